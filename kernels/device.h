@@ -1,0 +1,77 @@
+// All that the engine knows of a device: its description, memory, streams, events and op table.
+//
+//     Device *device;
+//     if (!device_open("auto", threads, &device, error)) ...
+//     device->ops[call.kind](device, &call, error);
+//     device->api->synchronize(device, error);
+//     device_close(device);
+//
+// One thread drives a device. Ops run on the compute stream. On a GPU, calls only queue their work, and the
+// two streams are ordered by events alone. On a CPU every call has finished when it returns.
+#pragma once
+
+#include "base/error.h"
+#include "kernels/ops.h"
+
+typedef enum { DEVICE_REFERENCE, DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+typedef enum { STREAM_COMPUTE, STREAM_COPY, STREAM_COUNT } Stream;
+
+// What the planner needs. It can describe a device that is not present.
+typedef struct {
+    DeviceKind kind;
+    char name[96];
+    int threads;            // of a CPU
+    int compute_capability; // of a GPU: 90 for sm_90
+    bool has_bf16;          // whether the ops take bf16 products
+    int64_t total_bytes;    // of a GPU, as are the next two
+    int64_t free_bytes;     // what other processes leave to this one, driver_bytes included
+    int64_t driver_bytes;   // a bound on the context and on what libraries allocate for themselves
+} DeviceInfo;
+
+typedef struct Device Device;
+typedef struct DeviceEvent DeviceEvent;
+typedef bool (*OpFunction)(Device *device, const OpCall *call, Error *error);
+
+typedef struct {
+    // Memory is aligned to 256 bytes and holds anything. The release calls accept NULL.
+    bool (*allocate)(Device *device, int64_t bytes, void **memory, Error *error);
+    void (*release)(Device *device, void *memory);
+    // Host memory that copies can use while the host goes on.
+    bool (*allocate_pinned)(Device *device, int64_t bytes, void **memory, Error *error);
+    void (*release_pinned)(Device *device, void *memory);
+
+    // The host side, pinned or not, is left alone until an event or synchronize shows that the copy is done.
+    bool (*upload)(Device *device, Stream stream, void *to, const void *from, int64_t bytes, Error *error);
+    bool (*download)(Device *device, Stream stream, void *to, const void *from, int64_t bytes, Error *error);
+
+    // A wait is for the event's latest record at the time of the call; with none, it returns at once.
+    bool (*event_create)(Device *device, DeviceEvent **event, Error *error);
+    void (*event_destroy)(Device *device, DeviceEvent *event);
+    bool (*event_record)(Device *device, DeviceEvent *event, Stream stream, Error *error);
+    bool (*stream_wait)(Device *device, Stream stream, DeviceEvent *event, Error *error);
+    bool (*host_wait)(Device *device, DeviceEvent *event, Error *error);
+    bool (*synchronize)(Device *device, Error *error); // both streams
+
+    // Shown every call of a plan, at its real addresses, before anything is loaded. For a library call that
+    // it has not seen, the back end chooses an engine, runs it and checks it, so that no step can be the
+    // first to fail. It may overwrite the operands. NULL where there is nothing to prepare.
+    bool (*warm_up)(Device *device, const OpCall *call, Error *error);
+    // Device memory that the process holds now, the driver's share included. NULL on a CPU.
+    int64_t (*used_bytes)(Device *device);
+    void (*close)(Device *device);
+} DeviceApi;
+
+// A back end's own state follows this, in a struct that starts with it.
+struct Device {
+    DeviceInfo info;
+    const DeviceApi *api;
+    OpFunction ops[OP_COUNT];
+};
+
+// `name` is auto, cpu, cuda, cuda:N or reference. `threads` of 0 means every core that the process may use.
+// A GPU has passed its self-check when this returns.
+bool device_open(const char *name, int threads, Device **device, Error *error);
+void device_close(Device *device); // accepts NULL
+
+// A pure function of the description, and of the call's shapes, types and parameters: addresses are unset.
+int64_t op_workspace_bytes(const DeviceInfo *info, const OpCall *call);

@@ -1,0 +1,160 @@
+// The ops that every back end implements. kernels/reference/ is their definition in code.
+//
+// Every operand is a strided matrix. Activations are [token, sample, feature], so row r belongs to token
+// r / batch and sample r % batch. Images are [pixel, channel], one image at a time.
+//
+// Rules for all ops:
+// - Arithmetic is fp32 or better, and an output is rounded once, to nearest even.
+// - Operands marked "fp32" are fp32. Each of the others is fp32 or bf16, independently, unless the op says
+//   otherwise. An operand marked "?" may be absent: its `rows` is 0.
+// - A "per-sample" operand is fp32 and has n rows; row r of the output uses its row r % n.
+// - Operands need only the alignment of their element. Fast paths may ask for 16 bytes.
+// - Outputs overlap no input, except where the op says "may be"; then the two are the same matrix.
+// - Results depend on values, shapes, strides and alignment, and never on timing or on what the workspace
+//   and the outputs held before, unless the op adds to its output.
+#pragma once
+
+#include "base/dtype.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    void *data;
+    DType type;
+    int64_t rows, cols;
+    int64_t stride; // elements from one row to the next
+} Matrix;
+
+typedef enum {
+    // out = alpha * a b + bias (+ out, with `accumulate`).
+    // in: a [m, k] ([k, m] with transpose_a), b [k, n] ([n, k] with transpose_b), bias? [1, n].
+    // out: [m, n]. a and b share a type. out has that type or fp32, and bias has out's type.
+    OP_GEMM,
+    // out = 0.
+    OP_ZERO,
+    // out = x + gate * y. Without x and gate, a converting copy.
+    // in: x?, y, gate? (per-sample). out may be x.
+    OP_GATED_ADD,
+    // out = f(x) * factor. in: x, factor? (x's shape).
+    OP_ACTIVATION,
+    // dx = dy * f'(x). in: x, dy.
+    OP_ACTIVATION_BACKWARD,
+    // out = normalise(x) * (scale_offset + scale) + shift, over each row.
+    // in: x, scale (per-sample), shift? (per-sample).
+    OP_NORM,
+    // dx = addend + the gradient of OP_NORM for x. in: x, scale, dy, addend?. dx may be addend.
+    OP_NORM_BACKWARD,
+    // RMS-normalises each head, multiplies it by its weight, then turns each adjacent pair (a, b) into
+    // (a cos - b sin, a sin + b cos).
+    // in: x [rows, 2 * heads * head_size] (all of q, then all of k), q_weight and k_weight (fp32
+    // [1, head_size]), angles (fp32 [rows / batch, head_size]: cos, sin, cos, sin, ...).
+    OP_QK_ROPE,
+    // The gradient of OP_QK_ROPE for x. in: x, q_weight, k_weight, angles, dy.
+    OP_QK_ROPE_BACKWARD,
+    // out = softmax(scale * q k^T + bias) v, for each sample and head. The scores are never stored whole.
+    // in: q, k, v (each [tokens * batch, heads * head_size]), bias? (fp32 [2 * tokens - 1, heads]; a score
+    // takes row key - query + tokens - 1). out: out, log_sum_exp? (fp32, dense [batch * heads, tokens],
+    // natural logarithm). q, k, v and out share a type. Probabilities may be rounded to it before a product.
+    OP_ATTENTION,
+    // in: q, k, v, out, log_sum_exp, d_out. out: dq, dk, dv. One type, no bias, not causal.
+    OP_ATTENTION_BACKWARD,
+    // out[r] = table[indices[r]]. in: table, indices (int32 [rows, 1], all within the table).
+    OP_GATHER,
+    // A 3 x 3 convolution; pixels outside x count as zero. Output pixel (y, x) reads from input pixel
+    // (y * stride - pad, x * stride - pad) on.
+    // in: x [height * width, c], weight [n, 3 * 3 * c] (row, column, channel), bias [1, n].
+    // out: [out_height * out_width, n]. All dense, and of one type.
+    OP_CONV,
+    // Normalises each group of channels over all pixels; then weight, bias and, if asked, SiLU.
+    // in: x [pixels, c], weight and bias (fp32 [1, c]).
+    OP_GROUP_NORM,
+    // Repeats each pixel 2 x 2 times. in: x [height * width, c]. out: [4 * height * width, c].
+    OP_UPSAMPLE,
+    // out[r] = weight * the sum over row r of (prediction - target)^2.
+    // in: prediction, target (fp32), weight (per-sample, one column). out: fp32 [rows, 1].
+    OP_SQUARED_ERROR,
+    // out = 2 * weight * (prediction - target). in: as OP_SQUARED_ERROR.
+    OP_SQUARED_ERROR_BACKWARD,
+    // out = sqrt(sum of x^2). in: x (fp32 [1, n]). out: fp32 [1, 1].
+    OP_GRADIENT_NORM,
+    // One step of torch.optim.AdamW, on the gradient times min(1, max_norm / (norm + 1e-6)); then the
+    // gradient becomes zero. When the norm is not finite, only the gradient changes.
+    // in: settings (fp32 [1, ADAMW_SETTING_COUNT]), norm (fp32 [1, 1]).
+    // out, all [1, n]: master, gradient, first moment and second moment (fp32, read and written), and
+    // working? (receives the rounded master).
+    OP_ADAMW,
+    OP_COUNT
+} OpKind;
+
+typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_QUICK_GELU } Activation;
+
+// The columns of OP_ADAMW's settings. They live on the device, so that a program is the same at every step.
+typedef enum {
+    ADAMW_LEARNING_RATE,
+    ADAMW_ONE_MINUS_BETA1, // the complements keep their precision in fp32
+    ADAMW_ONE_MINUS_BETA2,
+    ADAMW_EPSILON,
+    ADAMW_WEIGHT_DECAY,
+    ADAMW_CORRECTION1, // 1 - beta1^step
+    ADAMW_CORRECTION2, // 1 - beta2^step
+    ADAMW_MAX_NORM,    // 0 turns clipping off
+    ADAMW_SETTING_COUNT
+} AdamwSetting;
+
+typedef struct {
+    bool transpose_a, transpose_b, accumulate;
+    float alpha;
+} GemmParams;
+
+typedef struct {
+    bool subtract_mean; // LayerNorm; otherwise RMSNorm
+    float epsilon;
+    float scale_offset; // 1 for modulation, 0 for a learned weight
+} NormParams;
+
+typedef struct {
+    int64_t batch;
+    float epsilon;
+} RopeParams;
+
+typedef struct {
+    int64_t batch, heads;
+    float scale;
+    bool causal;
+} AttentionParams;
+
+typedef struct {
+    int64_t height, width; // of the input; OP_UPSAMPLE reads only these
+    int64_t out_height, out_width;
+    int stride, pad;
+} ImageParams;
+
+typedef struct {
+    int64_t groups;
+    float epsilon;
+    bool silu;
+} GroupNormParams;
+
+// A backward op takes the parameters of its forward op.
+typedef union {
+    GemmParams gemm;
+    Activation activation;
+    NormParams norm;
+    RopeParams rope;
+    AttentionParams attention;
+    ImageParams image;
+    GroupNormParams group_norm;
+} OpParams;
+
+enum { OP_MAX_INPUTS = 6, OP_MAX_OUTPUTS = 5 };
+
+typedef struct {
+    OpKind kind;
+    OpParams params;
+    Matrix in[OP_MAX_INPUTS], out[OP_MAX_OUTPUTS];
+    void *workspace; // op_workspace_bytes() of device memory, aligned to 256 bytes; an op allocates nothing
+    int64_t workspace_bytes;
+} OpCall;
+
+const char *op_name(OpKind kind);

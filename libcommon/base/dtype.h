@@ -1,0 +1,32 @@
+// Element types, and conversion between them on the host.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+typedef enum { DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I32 } DType;
+
+static inline int64_t dtype_bytes(DType type) {
+    return type == DTYPE_BF16 || type == DTYPE_F16 ? 2 : 4;
+}
+
+// "fp32", "bf16", "fp16" or "int32".
+const char *dtype_name(DType type);
+
+static inline float bf16_to_float(uint16_t value) {
+    uint32_t bits = (uint32_t)value << 16;
+    float result;
+    memcpy(&result, &bits, sizeof result);
+    return result;
+}
+
+// Rounds to nearest even; a NaN stays a NaN.
+static inline uint16_t bf16_from_float(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    return (uint16_t)(((bits & 0x7fffffff) > 0x7f800000 ? bits | 0x400000 : rounded) >> 16);
+}
+
+// Between any two floating types, or a plain copy for equal types. The ranges must not overlap.
+void dtype_convert(void *to, DType to_type, const void *from, DType from_type, int64_t count);

@@ -1,0 +1,42 @@
+// Allocation for bookkeeping and for buffers whose size was planned or checked against a limit. These calls
+// abort when the system refuses, so a size read from a file is checked first. Release with free().
+#pragma once
+
+#include <stdint.h>
+#include <stdlib.h>
+
+#define KIB ((int64_t)1 << 10)
+#define MIB ((int64_t)1 << 20)
+#define GIB ((int64_t)1 << 30)
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+// Zeroed, and never NULL, even for a count of 0.
+void *memory_new(int64_t count, size_t item_bytes) __attribute__((malloc, returns_nonnull));
+#define NEW(type, count) ((type *)memory_new(count, sizeof(type)))
+
+// Makes room for item number `count` in an array that has only ever grown through this call.
+void *memory_grow(void *items, int64_t count, size_t item_bytes) __attribute__((returns_nonnull));
+#define APPEND(items, count, ...)                                                             \
+    do {                                                                                      \
+        (items) = (__typeof__(items))memory_grow(items, count, sizeof(__typeof__(*(items)))); \
+        (items)[count] = (__VA_ARGS__);                                                       \
+        (count)++;                                                                            \
+    } while (0)
+
+char *string_format(const char *format, ...) __attribute__((format(printf, 1, 2), malloc, returns_nonnull));
+
+static inline int64_t min_i64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t max_i64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+static inline int64_t round_up(int64_t value, int64_t multiple) {
+    return divide_up(value, multiple) * multiple;
+}

@@ -1,0 +1,48 @@
+// The builders that models are written with; kernels/ops.h defines the mathematics. Names are relative to
+// the graph's scope. A builder with an `into` writes that tensor and returns it; given NO_TENSOR, or having
+// no `into`, it makes a new tensor of the graph's type.
+#pragma once
+
+#include "engine/graph.h"
+
+Tensor graph_gemm(Graph *g, Tensor a, Tensor b, Tensor bias, GemmParams params, Tensor into);
+
+// x W^T + b, from NAME.weight and NAME.bias. `into` may be fp32.
+Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into);
+// Several layers on the same input as one product, their outputs side by side.
+Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
+                           Tensor into);
+
+// x + gate * y, in x's type. `gate` is per-sample, or NO_TENSOR.
+Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into);
+Tensor graph_add(Graph *g, Tensor x, Tensor y);
+Tensor graph_copy(Graph *g, Tensor x, Tensor into);
+
+// f(x) * factor; `factor` may be NO_TENSOR.
+Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);
+
+// LayerNorm(x) * (1 + scale) + shift, with per-sample scale and shift.
+Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into);
+// With NAME.weight and NAME.bias.
+Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon);
+// With NAME.weight.
+Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
+
+// `qk` holds q, then k. The norms' weights are Q_NAME.weight and K_NAME.weight.
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
+                     float epsilon, Tensor into);
+// `bias` may be NO_TENSOR.
+Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
+                       Tensor into);
+
+// Rows of `table`, in the table's type.
+Tensor graph_gather(Graph *g, Tensor table, Tensor indices);
+
+// With NAME.weight, stored as [outputs, channels, 3, 3], and NAME.bias.
+Tensor graph_conv(Graph *g, Tensor x, const char *name, int64_t outputs, ImageParams params);
+// With NAME.weight and NAME.bias.
+Tensor graph_group_norm(Graph *g, Tensor x, const char *name, GroupNormParams params);
+Tensor graph_upsample(Graph *g, Tensor x, int64_t height, int64_t width);
+
+// Each row's weighted squared error, fp32 [rows, 1].
+Tensor graph_squared_error(Graph *g, Tensor prediction, Tensor target, Tensor weight);

@@ -1,0 +1,73 @@
+// What every tool does with its graphs: choose a device and a precision, plan, then run.
+//
+//     runtime_open(&options, &runtime, error);
+//     Graph *g = runtime_graph(runtime, "vae");             // as many as there are shapes
+//     ... build g ...
+//     runtime_bind(runtime, "vae", files, error);           // names and shapes are checked here
+//     runtime_plan(runtime, &(RuntimeNeeds){.host_bytes = ...}, error);
+//     if (options.plan) runtime_print_plan(...); else runtime_start(runtime, error);
+//     runtime_write(runtime, g, "pixels", pixels, DTYPE_F32, error);
+//     runtime_run(runtime, g, error);
+//     runtime_read(runtime, g, "moments", moments, DTYPE_F32, error);
+//
+// All graphs of a runtime share one arena, which never grows, and take turns in its scratch region: write
+// all inputs of a graph, run it and read its outputs before turning to another.
+#pragma once
+
+#include "engine/graph.h"
+#include "kernels/device.h"
+
+#include <jansson.h>
+
+typedef struct {
+    const char *device;          // --device
+    const char *mixed_precision; // --mixed-precision: auto, bf16, fp16 or no
+    int64_t memory_budget;       // --memory-budget in bytes, or 0 for what is free
+    int64_t threads;             // --threads, or 0
+    bool plan;                   // --plan
+    const char *gpu;             // --gpu: plan for this card and open no device; or NULL
+} RuntimeOptions;
+
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALL, RECOMPUTE_NONE } Recompute;
+
+typedef struct {
+    int64_t host_bytes; // what the caller will hold at its peak, beyond what the process holds already
+    int64_t disk_bytes; // what it will write
+    Recompute recompute;
+} RuntimeNeeds;
+
+typedef struct Runtime Runtime;
+
+bool runtime_open(const RuntimeOptions *options, Runtime **runtime, Error *error);
+void runtime_close(Runtime *runtime); // accepts NULL; destroys the graphs
+
+// What --mixed-precision came to on this device: DTYPE_BF16 or DTYPE_F32.
+DType runtime_precision(const Runtime *runtime);
+const DeviceInfo *runtime_device(const Runtime *runtime);
+WeightStore *runtime_weights(Runtime *runtime);
+
+// A new, empty graph in the runtime's precision.
+Graph *runtime_graph(Runtime *runtime, const char *component);
+
+// Finds every weight that the component's graphs name. `files` outlives the runtime. The weights of a
+// component that is never bound are random, for benchmarks.
+bool runtime_bind(Runtime *runtime, const char *component, const TensorFiles *files, Error *error);
+
+// Decides what is resident, streamed and recomputed. When nothing fits it fails, saying what is needed;
+// under --plan it succeeds, and runtime_print_plan fails instead.
+bool runtime_plan(Runtime *runtime, const RuntimeNeeds *needs, Error *error);
+
+// Prints the plan, as a table or a line of JSON, for a step that runs `g` `passes` times on
+// `micro_batch` samples.
+bool runtime_print_plan(const Runtime *runtime, const Graph *g, int64_t passes, int64_t micro_batch,
+                        bool json, Error *error);
+
+// Allocates, warms up each library call, zeroes the states and loads the resident weights.
+bool runtime_start(Runtime *runtime, Error *error);
+
+// `data` is dense, of `type`, and has the tensor's shape; floating types are converted. It may be reused as
+// soon as the call returns.
+bool runtime_write(Runtime *runtime, const Graph *g, const char *input, const void *data, DType type,
+                   Error *error);
+bool runtime_run(Runtime *runtime, const Graph *g, Error *error);
+bool runtime_read(Runtime *runtime, const Graph *g, const char *output, void *data, DType type, Error *error);
