@@ -1,0 +1,14 @@
+// The JSON files under configs/, which the build compiles into the library.
+#pragma once
+
+#include "base/json.h"
+
+// `path` is as in the source tree: "configs/gpus.json". It must be one that was there at build time.
+bool embedded_json_load(const char *path, JsonFile *file, Error *error);
+
+typedef struct {
+    const char *path, *text;
+} EmbeddedFile;
+
+// In order of path, and ended by {0}.
+extern const EmbeddedFile embedded_files[];

@@ -1,0 +1,49 @@
+// JSON files, over Jansson, with errors that name the file and the key.
+//
+//     JsonFile file;
+//     int64_t layers, channels = 64;
+//     bool ok = json_file_load(path, &file, error) &&
+//               json_file_int(&file, "num_layers", JSON_REQUIRED, 1, 1000, &layers, error) &&
+//               json_file_int(&file, "out_channels", JSON_OPTIONAL, 1, 4096, &channels, error);
+//     json_file_close(&file);
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+// The getters also work on one made by hand around an inner object: (JsonFile){inner, file.path}.
+typedef struct {
+    json_t *root; // an object
+    char *path;
+} JsonFile;
+
+// The file holds one object, in at most 64 MiB; a byte order mark is passed over.
+bool json_file_load(const char *path, JsonFile *file, Error *error);
+bool json_file_parse(const char *path, const char *text, int64_t bytes, JsonFile *file, Error *error);
+void json_file_close(JsonFile *file); // accepts a zeroed one, and one that failed to load
+
+// An optional key that is absent or null leaves the value as it was.
+typedef enum { JSON_REQUIRED, JSON_OPTIONAL } JsonNeed;
+
+// Ranges are inclusive. A string lasts as long as the file.
+bool json_file_int(const JsonFile *file, const char *key, JsonNeed need, int64_t min, int64_t max,
+                   int64_t *value, Error *error);
+bool json_file_double(const JsonFile *file, const char *key, JsonNeed need, double min, double max,
+                      double *value, Error *error);
+bool json_file_bool(const JsonFile *file, const char *key, JsonNeed need, bool *value, Error *error);
+bool json_file_string(const JsonFile *file, const char *key, JsonNeed need, const char **value, Error *error);
+// A list of 1 to `capacity` integers.
+bool json_file_ints(const JsonFile *file, const char *key, JsonNeed need, int64_t min, int64_t max,
+                    int64_t *values, int capacity, int *count, Error *error);
+
+// A new string from any bytes, such as a path: what is not UTF-8 becomes U+FFFD. NULL gives null.
+json_t *json_text(const char *text);
+// A new number; null if it is not finite, which JSON cannot hold.
+json_t *json_finite(double value);
+
+// As text that the caller frees: on one line, or indented. Reals read back exactly, and 1e-4 stays short.
+char *json_to_text(const json_t *value, bool indented);
+// Indented, and replaced atomically.
+bool json_save(const char *path, const json_t *value, Error *error);

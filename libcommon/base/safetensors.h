@@ -1,0 +1,82 @@
+// Reading and writing safetensors files.
+//
+//     TensorFiles *files;
+//     const TensorInfo *tensor;
+//     tensor_files_open(path, &files, error);
+//     tensor_files_require(files, "x_embedder.weight", 2, (int64_t[]){3072, 64}, &tensor, error);
+//     tensor_read(tensor, 0, tensor->count, values, DTYPE_F32, error);
+//     tensor_files_close(files);
+//
+// Opening reads and checks the headers only. After that, any thread may look up and read.
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+enum { TENSOR_MAX_RANK = 8 };
+
+// Lasts as long as its TensorFiles.
+typedef struct {
+    const char *name;
+    const char *stored_type; // as the file spells it: "BF16", "I64"
+    bool has_type;           // whether that is a DType; if not, the tensor cannot be read
+    DType type;
+    int rank;
+    int64_t shape[TENSOR_MAX_RANK];
+    int64_t count; // of elements
+    const char *path;
+    int fd;
+    int64_t offset, bytes; // from the start of the file
+} TensorInfo;
+
+// One file, or the shards of one model.
+typedef struct TensorFiles TensorFiles;
+
+// These fail, naming the file, if it is cut short, inconsistent, a Git LFS pointer, a pickle or GGUF.
+bool tensor_files_open(const char *path, TensorFiles **files, Error *error);
+// `label` names the set in messages. A tensor may be in one shard only.
+bool tensor_files_open_shards(const char *label, const char *const *paths, int64_t count, TensorFiles **files,
+                              Error *error);
+void tensor_files_close(TensorFiles *files); // accepts NULL
+
+const char *tensor_files_label(const TensorFiles *files); // the path, for one file
+int64_t tensor_files_count(const TensorFiles *files);
+const TensorInfo *tensor_files_at(const TensorFiles *files, int64_t index);      // in order of name
+const TensorInfo *tensor_files_find(const TensorFiles *files, const char *name); // NULL if absent
+const char *tensor_files_metadata(const TensorFiles *files, const char *key);    // NULL if absent
+
+// Fails unless the tensor is there, has a floating type and has this shape.
+bool tensor_files_require(const TensorFiles *files, const char *name, int rank, const int64_t *shape,
+                          const TensorInfo **tensor, Error *error);
+
+// Reads elements `first` to `first + count - 1`, converting between floating types.
+bool tensor_read(const TensorInfo *tensor, int64_t first, int64_t count, void *data, DType type,
+                 Error *error);
+
+typedef struct {
+    char text[TENSOR_MAX_RANK * 22 + 3];
+} ShapeText;
+
+ShapeText format_shape(int rank, const int64_t *shape); // "[3072, 64]"
+
+// Writes a file without holding it in memory. Declare every tensor, then give their elements in that order.
+//
+//     TensorWriter *writer = tensor_writer_new(path);
+//     tensor_writer_metadata(writer, "format", "pt");
+//     tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
+//     bool ok = tensor_writer_append(writer, &loss, DTYPE_F32, 1, error) && tensor_writer_commit(writer,
+//     error); tensor_writer_close(writer);
+typedef struct TensorWriter TensorWriter;
+
+TensorWriter *tensor_writer_new(const char *path); // the disk is untouched until the first append
+void tensor_writer_metadata(TensorWriter *writer, const char *key, const char *value);
+void tensor_writer_declare(TensorWriter *writer, const char *name, DType type, int rank,
+                           const int64_t *shape);
+// The next `count` elements, converted from `type` to the declared one. They may be part of a tensor, or run
+// on into the next.
+bool tensor_writer_append(TensorWriter *writer, const void *data, DType type, int64_t count, Error *error);
+// The next `count` elements are zero, and take no disk where the file system has holes.
+bool tensor_writer_skip(TensorWriter *writer, int64_t count, Error *error);
+// Once every element is given, puts the file in place atomically.
+bool tensor_writer_commit(TensorWriter *writer, Error *error);
+void tensor_writer_close(TensorWriter *writer); // discards what was not committed; accepts NULL

@@ -1,0 +1,23 @@
+// The main of every tool.
+//
+//     static bool run(void *settings, const Options *options, Error *error) { ... }
+//
+//     int main(int argc, char **argv) {
+//         Settings settings = {0};
+//         return tool_main(&tool, argc, argv, &settings, run);
+//     }
+#pragma once
+
+#include "base/options.h"
+
+typedef bool (*ToolFunction)(void *settings, const Options *options, Error *error);
+
+// Parses, answers --help and --version, applies --quiet and --json to base/log.h, and calls `run`. Prints a
+// failure as "tool: message" and returns the exit status. A reader that closes standard output early does not
+// interrupt the work; any other failure to write results makes the status 1.
+int tool_main(const Tool *tool, int argc, char **argv, void *settings, ToolFunction run);
+
+// After this call, the first SIGINT, SIGTERM or SIGHUP only sets a flag, so that the caller can save its work
+// and fail with STATUS_TRY_AGAIN. A second SIGINT ends the process at once.
+void tool_catch_stop_signals(void);
+bool tool_stop_requested(void);

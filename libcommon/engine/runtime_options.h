@@ -1,0 +1,11 @@
+// The flags that fill a RuntimeOptions: --device, --mixed-precision, --memory-budget, --plan and --gpu.
+//
+//     .groups = {..., {"Common", common_options, offsetof(Settings, common)},
+//                {"Device", runtime_options, offsetof(Settings, runtime)}}
+//
+// --threads reaches both structs.
+#pragma once
+
+#include "base/options.h"
+
+extern const Option runtime_options[];

@@ -1,0 +1,63 @@
+// Finds a model's files, given a diffusers folder, a hub id in the Hugging Face cache, or a built-in name.
+//
+//     ModelSource *source;
+//     const JsonFile *config;
+//     const TensorFiles *files;
+//     model_source_open(&options, &source, error);
+//     model_source_config(source, "vae", &config, error);
+//     model_source_tensors(source, "vae", &files, error);
+//     model_source_close(source);
+//
+// A component is "transformer", "vae", "text_encoder" (CLIP-L), "text_encoder_2" (T5), "scheduler",
+// "tokenizer" (CLIP's) or "tokenizer_2" (T5's). Each is looked for when it is first asked for, so a folder
+// needs only those that a tool uses. What these calls give lasts until the source is closed. One thread at a
+// time uses a source.
+#pragma once
+
+#include "base/hash.h"
+#include "base/json.h"
+#include "base/options.h"
+#include "base/safetensors.h"
+
+// Each is NULL when not given.
+typedef struct {
+    const char *model;     // --model
+    const char *vae;       // --vae: a folder or a file, in place of the model's own
+    const char *t5xxl;     // --t5xxl
+    const char *clip_l;    // --clip-l
+    const char *clip_g;    // --clip-g, which FLUX.1 refuses
+    const char *tokenizer; // --tokenizer: a folder
+} ModelOptions;
+
+extern const Option model_options[];
+
+typedef struct ModelSource ModelSource;
+
+// Fails with STATUS_USAGE when no model is named. Pipelines other than FLUX.1 are refused.
+bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error);
+void model_source_close(ModelSource *source); // accepts NULL
+
+// An absolute path, a hub id or a built-in name: it finds the same model from any folder.
+const char *model_source_name(const ModelSource *source);
+
+// flux1-dev and flux1-schnell have configs, but no weights or tokenizers.
+bool model_source_is_builtin(const ModelSource *source);
+
+// For a cache to remember: a new object with the model and its separate parts, by such names.
+json_t *model_source_to_json(const ModelSource *source);
+// Fills what `options` lacks from such an object, which may be NULL and must outlive them. The parts that
+// were remembered with another model than the one given are not used.
+void model_options_recall(ModelOptions *options, const json_t *remembered);
+
+// config.json, or the scheduler's scheduler_config.json.
+bool model_source_config(ModelSource *source, const char *component, const JsonFile **config, Error *error);
+bool model_source_tensors(ModelSource *source, const char *component, const TensorFiles **files,
+                          Error *error);
+// The path of a file that must exist: ("tokenizer", "vocab.json" or "merges.txt"), ("tokenizer_2",
+// "tokenizer.json").
+bool model_source_file(ModelSource *source, const char *component, const char *name, const char **path,
+                       Error *error);
+
+// Changes with the component's config or weights, and not with its place or its sharding. It reads a few KiB
+// of each tensor. For a tokenizer, it covers the files named above.
+bool model_source_fingerprint(ModelSource *source, const char *component, Hash *fingerprint, Error *error);
