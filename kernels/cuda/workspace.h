@@ -1,0 +1,38 @@
+// How the CUDA ops divide their work and their workspace. Everything here is a pure function of shapes, and
+// needs neither a GPU nor the toolkit: the planner takes the totals, and the ops take the offsets.
+#pragma once
+
+#include "kernels/device.h"
+
+int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call);
+
+// Portable attention takes one sample, `heads` heads and `queries` queries at a time.
+typedef struct {
+    int64_t tokens, head_size;
+    int64_t keys; // tokens, rounded up so that tensor cores can take the products
+    int64_t heads, queries;
+    // Offsets. In fp32, the probabilities and the score gradient overwrite what they are made from.
+    int64_t padded_k, padded_v;    // [keys, all heads * head_size], where keys > tokens
+    int64_t scores, probabilities; // [heads, queries, keys]: fp32, and the operands' type
+    int64_t d_probabilities, d_scores;
+    int64_t dk_sum, dv_sum; // fp32 [keys, heads * head_size]
+    int64_t bytes;
+} AttentionLayout;
+
+AttentionLayout attention_layout(const OpCall *call);
+
+// Portable convolution unfolds this many output pixels at a time.
+int64_t conv_chunk_pixels(const OpCall *call);
+
+// Group norm takes the moments of each channel over strips of pixels, then joins them.
+typedef struct {
+    int64_t strips, strip_pixels;
+    int64_t strip_means, strip_squares; // offsets of fp32 [strips, channels]
+    int64_t means, inverse_deviations;  // offsets of fp32 [1, channels]
+    int64_t bytes;
+} GroupNormLayout;
+
+GroupNormLayout group_norm_layout(const OpCall *call);
+
+// The gradient norm keeps this many partial sums, in fp64.
+int64_t gradient_norm_parts(const OpCall *call);
