@@ -56,6 +56,8 @@ Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const c
 
 // A trained matrix in the graph's type: a part of the state STATE_WORKING. `name` is not scoped.
 Tensor graph_parameter(Graph *g, const char *name, int64_t rows, int64_t cols);
+// Where a parameter, or a slice of one, starts in every state.
+int64_t tensor_state_element(const Graph *g, Tensor parameter);
 // A whole state, as [1, all parameters' elements]. Every parameter must have been declared.
 Tensor graph_state(Graph *g, StateKind kind, DType type);
 

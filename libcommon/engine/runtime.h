@@ -15,9 +15,8 @@
 #pragma once
 
 #include "engine/graph.h"
+#include "engine/schedule.h"
 #include "kernels/device.h"
-
-#include <jansson.h>
 
 typedef struct {
     const char *device;          // --device
@@ -28,12 +27,11 @@ typedef struct {
     const char *gpu;             // --gpu: plan for this card and open no device; or NULL
 } RuntimeOptions;
 
-typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALL, RECOMPUTE_NONE } Recompute;
-
 typedef struct {
     int64_t host_bytes; // what the caller will hold at its peak, beyond what the process holds already
     int64_t disk_bytes; // what it will write
     Recompute recompute;
+    bool stream_all; // keep no matrix resident, whatever the budget
 } RuntimeNeeds;
 
 typedef struct Runtime Runtime;
@@ -71,3 +69,16 @@ bool runtime_write(Runtime *runtime, const Graph *g, const char *input, const vo
                    Error *error);
 bool runtime_run(Runtime *runtime, const Graph *g, Error *error);
 bool runtime_read(Runtime *runtime, const Graph *g, const char *output, void *data, DType type, Error *error);
+
+// Elements [first, first + count) of a state.
+bool runtime_write_state(Runtime *runtime, StateKind kind, int64_t first, int64_t count, const float *values,
+                         Error *error);
+bool runtime_read_state(Runtime *runtime, StateKind kind, int64_t first, int64_t count, float *values,
+                        Error *error);
+
+// Measured, once started: the device memory in use, or on a CPU the process's peak resident size.
+int64_t runtime_peak_bytes(const Runtime *runtime);
+// Of the products and attention that one run of a planned graph needs, without what is recomputed.
+double runtime_flops(const Runtime *runtime, const Graph *g);
+// Says in one line what the plan came to.
+void runtime_describe(const Runtime *runtime, const Graph *g);

@@ -2,9 +2,8 @@
 // never addresses.
 #pragma once
 
-#include "base/dtype.h"
+#include "base/safetensors.h"
 
-typedef struct TensorFiles TensorFiles;
 typedef struct WeightStore WeightStore;
 
 // How the segments' tensors make up one matrix.
@@ -23,3 +22,47 @@ typedef enum {
     STATE_MOMENT2,
     STATE_COUNT
 } StateKind;
+
+enum { WEIGHT_MAX_PARTS = 4 };
+
+typedef struct {
+    char *name;
+    int64_t rows;
+    const TensorInfo *source; // NULL until bound
+} WeightPart;
+
+typedef struct {
+    char *component;
+    WeightLayout layout;
+    DType type;
+    int64_t rows, cols; // a vector has one column
+    WeightPart parts[WEIGHT_MAX_PARTS];
+    int part_count;
+} Weight;
+
+static inline int64_t weight_bytes(const Weight *weight) {
+    return weight->rows * weight->cols * dtype_bytes(weight->type);
+}
+
+WeightStore *weights_create(void);
+void weights_destroy(WeightStore *store); // accepts NULL
+
+// Takes over the weight's strings. A weight that was declared before keeps its handle.
+int weights_declare(WeightStore *store, Weight weight);
+int weights_count(const WeightStore *store);
+const Weight *weights_get(const WeightStore *store, int handle);
+
+// Finds the tensors of the component's weights, and fails on the first that is absent or has another shape.
+bool weights_bind(WeightStore *store, const char *component, const TensorFiles *files, Error *error);
+
+// Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
+bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, Error *error);
+
+// Returns the parameter's first element in every state; the same name gives the same place.
+int64_t weights_declare_parameter(WeightStore *store, const char *name, int64_t elements);
+int64_t weights_state_elements(const WeightStore *store);
+
+// A state takes memory once it is used, and has one type.
+void weights_use_state(WeightStore *store, StateKind kind, DType type);
+DType weights_state_type(const WeightStore *store, StateKind kind);
+int64_t weights_state_bytes(const WeightStore *store, StateKind kind);

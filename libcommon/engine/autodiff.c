@@ -1,0 +1,159 @@
+// The backward pass is more graph: each op's rule appends ordinary ops.
+#include "base/memory.h"
+#include "engine/gradient_map.h"
+#include "engine/graph_data.h"
+#include "engine/layers.h"
+
+#include <assert.h>
+
+typedef struct {
+    Graph *g;
+    GradientMap *map;
+    bool *trained; // for each forward buffer: whether it depends on a parameter
+} Backward;
+
+static bool is_trained(const Backward *b, Tensor t) {
+    return b->trained[t.buffer];
+}
+
+// Adds an op that can only overwrite its outputs, which are the gradients of `of`.
+static void contribute(Backward *b, Op op, const Tensor *of, int count) {
+    Tensor sums[OP_MAX_OUTPUTS] = {0};
+    for (int i = 0; i < count; i++) {
+        bool accumulate;
+        op.out[i] = gradient_target(b->map, of[i], &accumulate);
+        if (accumulate) {
+            sums[i] = op.out[i];
+            op.out[i] = graph_tensor(b->g, tensor_type(b->g, of[i]), of[i].rows, of[i].cols);
+        }
+    }
+    graph_add_op(b->g, &op);
+    for (int i = 0; i < count; i++)
+        if (sums[i].buffer)
+            graph_gated_add(b->g, sums[i], op.out[i], NO_TENSOR, sums[i]);
+}
+
+// Contributes alpha * left right to t, or its transpose when t is stored transposed.
+static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor left, Tensor right,
+                               GemmParams params) {
+    if (!is_trained(b, t))
+        return;
+    Tensor at = gradient_target(b->map, t, &params.accumulate);
+    if (transposed) {
+        GemmParams swapped = {!params.transpose_b, !params.transpose_a, params.accumulate, params.alpha};
+        graph_gemm(b->g, right, left, NO_TENSOR, swapped, at);
+    } else {
+        graph_gemm(b->g, left, right, NO_TENSOR, params, at);
+    }
+}
+
+// With `accumulate`, dy stays in place for the op that wrote the output before.
+static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
+    GemmParams p = op->params.gemm;
+    // A product's inputs share a type, though its output may be wider.
+    DType type = tensor_type(b->g, op->in[0]);
+    if (tensor_type(b->g, dy) != type)
+        dy = graph_copy(b->g, dy, graph_tensor(b->g, type, dy.rows, dy.cols));
+    contribute_product(b, op->in[0], p.transpose_a, dy, op->in[1],
+                       (GemmParams){.transpose_b = !p.transpose_b, .alpha = p.alpha});
+    contribute_product(b, op->in[1], p.transpose_b, op->in[0], dy,
+                       (GemmParams){.transpose_a = !p.transpose_a, .alpha = p.alpha});
+}
+
+static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
+    if (is_trained(b, op->in[1])) {
+        bool accumulate;
+        Tensor at = gradient_target(b->map, op->in[1], &accumulate);
+        graph_gated_add(b->g, accumulate ? at : NO_TENSOR, dy, op->in[2], at);
+    }
+    if (is_trained(b, op->in[0]))
+        gradient_hand_over(b->map, op->in[0], dy);
+}
+
+static void activation_rule(Backward *b, const Op *op, Tensor dy) {
+    assert(!op->in[1].buffer);
+    contribute(b, (Op){OP_ACTIVATION_BACKWARD, op->params, .in = {op->in[0], dy}}, op->in, 1);
+}
+
+static void norm_rule(Backward *b, const Op *op, Tensor dy) {
+    bool accumulate;
+    Tensor at = gradient_target(b->map, op->in[0], &accumulate);
+    graph_add_op(b->g, &(Op){OP_NORM_BACKWARD, op->params,
+                             .in = {op->in[0], op->in[1], dy, accumulate ? at : NO_TENSOR}, .out = {at}});
+}
+
+static void qk_rope_rule(Backward *b, const Op *op, Tensor dy) {
+    const Tensor *in = op->in;
+    contribute(b, (Op){OP_QK_ROPE_BACKWARD, op->params, .in = {in[0], in[1], in[2], in[3], dy}}, in, 1);
+}
+
+static void attention_rule(Backward *b, const Op *op, Tensor dy) {
+    const Tensor *in = op->in;
+    assert(!in[3].buffer && !op->params.attention.causal);
+    contribute(
+        b, (Op){OP_ATTENTION_BACKWARD, op->params, .in = {in[0], in[1], in[2], op->out[0], op->out[1], dy}},
+        in, 3);
+}
+
+static const struct {
+    void (*apply)(Backward *b, const Op *op, Tensor dy);
+    int inputs; // how many of the op's first inputs it gives a gradient
+} rules[OP_COUNT] = {
+    [OP_GEMM] = {gemm_rule, 2},
+    [OP_GATED_ADD] = {gated_add_rule, 2},
+    [OP_ACTIVATION] = {activation_rule, 1},
+    [OP_NORM] = {norm_rule, 1},
+    [OP_QK_ROPE] = {qk_rope_rule, 1},
+    [OP_ATTENTION] = {attention_rule, 3},
+    [OP_SQUARED_ERROR] = {NULL, 1}, // the root: see graph_backward
+};
+
+static bool reads_trained(const Backward *b, const Op *op) {
+    bool any = false;
+    for (int i = 0; i < OP_MAX_INPUTS; i++) {
+        if (is_trained(b, op->in[i])) {
+            assert(i < rules[op->kind].inputs && "this input has no gradient rule");
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void differentiate(Backward *b, int node, Tensor loss) {
+    Graph *g = b->g;
+    Op op = g->nodes[node].op;
+    g->current_block = g->nodes[node].block;
+    if (op.out[0].buffer == loss.buffer) {
+        assert(op.kind == OP_SQUARED_ERROR);
+        contribute(b, (Op){OP_SQUARED_ERROR_BACKWARD, .in = {op.in[0], op.in[1], op.in[2]}}, op.in, 1);
+        return;
+    }
+    Tensor dy = gradient_find(b->map, op.out[0]);
+    if (!dy.buffer)
+        return;
+    if (op.kind == OP_ATTENTION) {
+        AttentionParams p = op.params.attention;
+        op.out[1] = graph_tensor(g, DTYPE_F32, p.batch * p.heads, dy.rows / p.batch);
+        g->nodes[node].op = op;
+    }
+    assert(rules[op.kind].apply);
+    rules[op.kind].apply(b, &op, dy);
+}
+
+void graph_backward(Graph *g, Tensor loss) {
+    Backward b = {g, gradient_map_create(g), NEW(bool, g->buffer_count)};
+    for (int i = 1; i < g->buffer_count; i++)
+        b.trained[i] = g->buffers[i].kind == BUFFER_STATE;
+    int forward_count = g->node_count;
+    for (int i = 0; i < forward_count; i++)
+        if (reads_trained(&b, &g->nodes[i].op))
+            b.trained[g->nodes[i].op.out[0].buffer] = true;
+
+    g->building_backward = true;
+    for (int i = forward_count - 1; i >= 0; i--)
+        if (reads_trained(&b, &g->nodes[i].op))
+            differentiate(&b, i, loss);
+    g->current_block = 0;
+    gradient_map_destroy(b.map);
+    free(b.trained);
+}

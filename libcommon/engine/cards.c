@@ -1,0 +1,72 @@
+#include "engine/cards.h"
+
+#include "base/embedded.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+
+#define CARDS_PATH "configs/gpus.json"
+// The context, and what cuBLAS and cuDNN allocate for themselves.
+#define DRIVER_BYTES GIB
+
+static double card_number(const json_t *card, const char *key) {
+    return json_number_value(json_object_get(card, key));
+}
+
+static void name_known_cards(json_t *cards, const char *unknown, Error *error) {
+    error_set(error, STATUS_USAGE, "--gpu %s is not a described card; choose one of:", unknown);
+    const char *name;
+    const json_t *card;
+    json_object_foreach(cards, name, card) {
+        error_set(error, STATUS_USAGE, "%s %s", error->message, name);
+    }
+}
+
+bool card_describe(const char *name, DeviceInfo *info, Error *error) {
+    JsonFile cards;
+    if (!embedded_json_load(CARDS_PATH, &cards, error))
+        return false;
+    const json_t *card = json_object_get(cards.root, name);
+    bool known = card != NULL;
+    if (known) {
+        int capability = (int)card_number(card, "compute_capability");
+        int64_t bytes = (int64_t)card_number(card, "memory_mib") * MIB;
+        *info = (DeviceInfo){DEVICE_CUDA,
+                             .compute_capability = capability,
+                             .has_bf16 = capability >= 80,
+                             .total_bytes = bytes,
+                             .free_bytes = bytes,
+                             .driver_bytes = DRIVER_BYTES};
+        snprintf(info->name, sizeof info->name, "%s", name);
+    } else {
+        name_known_cards(cards.root, name, error);
+    }
+    json_file_close(&cards);
+    return known;
+}
+
+DeviceSpeed device_speed(const DeviceInfo *info) {
+    // A core with AVX2, reading from a solid-state disk.
+    DeviceSpeed speed = {.flops = 60e9 * (double)max_i64(info->threads, 1), .streamed_bytes = 1e9};
+    JsonFile cards;
+    Error ignored;
+    if (info->kind != DEVICE_CUDA || !embedded_json_load(CARDS_PATH, &cards, &ignored))
+        return speed;
+    int64_t nearest = INT64_MAX;
+    const char *name;
+    const json_t *card;
+    json_object_foreach(cards.root, name, card) {
+        // By architecture first, then by memory.
+        int64_t distance =
+            llabs((int64_t)card_number(card, "compute_capability") - info->compute_capability) * MIB +
+            llabs((int64_t)card_number(card, "memory_mib") - info->total_bytes / MIB);
+        if (distance < nearest) {
+            nearest = distance;
+            // Training reaches about 60% of the peak.
+            speed =
+                (DeviceSpeed){0.6e12 * card_number(card, "tflops"), 1e9 * card_number(card, "bus_gb_per_s")};
+        }
+    }
+    json_file_close(&cards);
+    return speed;
+}

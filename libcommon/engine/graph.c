@@ -1,0 +1,182 @@
+#include "engine/graph_data.h"
+
+#include "base/memory.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+Graph *graph_create(WeightStore *store, const char *component, DType type) {
+    Graph *g = NEW(Graph, 1);
+    *g = (Graph){.store = store, .component = string_format("%s", component), .type = type};
+    g->scope = NEW(char, 1);
+    graph_add_buffer(g, (Buffer){0});
+    return g;
+}
+
+void graph_destroy(Graph *g) {
+    if (!g)
+        return;
+    for (int i = 0; i < g->buffer_count; i++)
+        free(g->buffers[i].name);
+    free(g->buffers);
+    free(g->nodes);
+    free(g->component);
+    free(g->scope);
+    free(g);
+}
+
+DType graph_type(const Graph *g) {
+    return g->type;
+}
+
+DType tensor_type(const Graph *g, Tensor t) {
+    return g->buffers[t.buffer].type;
+}
+
+Tensor tensor_rows(Tensor t, int64_t first, int64_t count) {
+    assert(first >= 0 && count > 0 && first + count <= t.rows);
+    return (Tensor){t.buffer, t.row + first, t.col, count, t.cols};
+}
+
+Tensor tensor_cols(Tensor t, int64_t first, int64_t count) {
+    assert(first >= 0 && count > 0 && first + count <= t.cols);
+    return (Tensor){t.buffer, t.row, t.col + first, t.rows, count};
+}
+
+Tensor graph_add_buffer(Graph *g, Buffer buffer) {
+    APPEND(g->buffers, g->buffer_count, buffer);
+    return (Tensor){.buffer = g->buffer_count - 1, .rows = buffer.rows, .cols = buffer.cols};
+}
+
+int graph_find_buffer(const Graph *g, BufferKind kind, const char *name) {
+    for (int i = 1; i < g->buffer_count; i++)
+        if (g->buffers[i].kind == kind && strcmp(g->buffers[i].name, name) == 0)
+            return i;
+    assert(!"the graph has no such input or output");
+    return 0;
+}
+
+Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols) {
+    assert(rows > 0 && cols > 0);
+    return graph_add_buffer(g, (Buffer){.kind = BUFFER_SCRATCH, .type = type, .rows = rows, .cols = cols});
+}
+
+static void expose(Graph *g, Tensor t, BufferKind kind, const char *name) {
+    Buffer *buffer = &g->buffers[t.buffer];
+    assert(buffer->kind == BUFFER_SCRATCH && t.rows == buffer->rows && t.cols == buffer->cols);
+    buffer->kind = kind;
+    buffer->name = string_format("%s", name);
+}
+
+Tensor graph_input(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    Tensor t = graph_tensor(g, type, rows, cols);
+    expose(g, t, BUFFER_INPUT, name);
+    return t;
+}
+
+void graph_output(Graph *g, const char *name, Tensor t) {
+    expose(g, t, BUFFER_OUTPUT, name);
+}
+
+void graph_scope(Graph *g, const char *format, ...) {
+    // Through a copy, because an argument may be the old scope.
+    char scope[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(scope, sizeof scope, format, arguments);
+    va_end(arguments);
+    free(g->scope);
+    g->scope = string_format("%s", scope);
+}
+
+const char *graph_scope_name(const Graph *g) {
+    return g->scope;
+}
+
+Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    if (rows == 1)
+        return graph_joined_weight(g, &(Segment){name, cols}, 1, "", LAYOUT_VECTOR, type, 1);
+    return graph_joined_weight(g, &(Segment){name, rows}, 1, "", LAYOUT_MATRIX, type, cols);
+}
+
+Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
+                           WeightLayout layout, DType type, int64_t cols) {
+    assert(count <= WEIGHT_MAX_PARTS);
+    Weight weight = {.component = string_format("%s", g->component),
+                     .layout = layout,
+                     .type = type,
+                     .cols = layout == LAYOUT_VECTOR ? 1 : cols,
+                     .part_count = count};
+    for (int i = 0; i < count; i++) {
+        weight.parts[i].name = string_format("%s%s%s", g->scope, segments[i].name, suffix);
+        weight.parts[i].rows = segments[i].rows;
+        weight.rows += segments[i].rows;
+    }
+    Buffer buffer = {.kind = BUFFER_WEIGHT,
+                     .type = type,
+                     .rows = layout == LAYOUT_VECTOR ? 1 : weight.rows,
+                     .cols = layout == LAYOUT_VECTOR ? weight.rows : cols};
+    buffer.weight = weights_declare(g->store, weight);
+    return graph_add_buffer(g, buffer);
+}
+
+Tensor graph_parameter(Graph *g, const char *name, int64_t rows, int64_t cols) {
+    weights_use_state(g->store, STATE_WORKING, g->type);
+    int64_t first = weights_declare_parameter(g->store, name, rows * cols);
+    return graph_add_buffer(g, (Buffer){.kind = BUFFER_STATE,
+                                        .type = g->type,
+                                        .rows = rows,
+                                        .cols = cols,
+                                        .state = STATE_WORKING,
+                                        .first_element = first});
+}
+
+int64_t tensor_state_element(const Graph *g, Tensor parameter) {
+    const Buffer *buffer = &g->buffers[parameter.buffer];
+    assert(buffer->kind == BUFFER_STATE);
+    return buffer->first_element + parameter.row * buffer->cols + parameter.col;
+}
+
+Tensor graph_state(Graph *g, StateKind kind, DType type) {
+    weights_use_state(g->store, kind, type);
+    int64_t elements = weights_state_elements(g->store);
+    return graph_add_buffer(
+        g, (Buffer){.kind = BUFFER_STATE, .type = type, .rows = 1, .cols = elements, .state = kind});
+}
+
+void graph_add_op(Graph *g, const Op *op) {
+    APPEND(g->nodes, g->node_count, (Node){*op, g->current_block, g->building_backward});
+}
+
+void graph_begin_block(Graph *g) {
+    assert(!g->current_block);
+    g->current_block = ++g->block_count;
+}
+
+void graph_end_block(Graph *g) {
+    g->current_block = 0;
+}
+
+void graph_set_seldom(Graph *g) {
+    g->seldom = true;
+}
+
+void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter) {
+    g->linear_hook = hook;
+    g->adapter = adapter;
+}
+
+static Matrix describe_tensor(const Graph *g, Tensor t) {
+    const Buffer *buffer = &g->buffers[t.buffer];
+    return (Matrix){.type = buffer->type, .rows = t.rows, .cols = t.cols, .stride = buffer->cols};
+}
+
+OpCall graph_describe_call(const Graph *g, const Op *op) {
+    OpCall call = {.kind = op->kind, .params = op->params};
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        call.in[i] = describe_tensor(g, op->in[i]);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        call.out[i] = describe_tensor(g, op->out[i]);
+    return call;
+}

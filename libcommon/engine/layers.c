@@ -1,0 +1,142 @@
+#include "engine/layers.h"
+
+#include "engine/graph_data.h"
+
+#include <assert.h>
+
+// Adds the op, with `into` or a new tensor as its first output.
+static Tensor emit(Graph *g, Op op, Tensor into, DType type, int64_t rows, int64_t cols) {
+    assert(!into.buffer || (into.rows == rows && into.cols == cols));
+    op.out[0] = into.buffer ? into : graph_tensor(g, type, rows, cols);
+    graph_add_op(g, &op);
+    return op.out[0];
+}
+
+static Tensor vector(Graph *g, const char *name, const char *suffix, DType type, int64_t length) {
+    return graph_joined_weight(g, &(Segment){name, length}, 1, suffix, LAYOUT_VECTOR, type, 1);
+}
+
+static bool is_per_sample(const Graph *g, Tensor t, Tensor x) {
+    return !t.buffer || (tensor_type(g, t) == DTYPE_F32 && t.cols == x.cols && x.rows % t.rows == 0);
+}
+
+static bool is_dense(const Graph *g, Tensor t) {
+    return t.cols == g->buffers[t.buffer].cols;
+}
+
+Tensor graph_gemm(Graph *g, Tensor a, Tensor b, Tensor bias, GemmParams params, Tensor into) {
+    assert((params.transpose_a ? a.rows : a.cols) == (params.transpose_b ? b.cols : b.rows));
+    assert(tensor_type(g, a) == tensor_type(g, b));
+    assert(into.buffer || !params.accumulate);
+    return emit(g, (Op){OP_GEMM, {.gemm = params}, .in = {a, b, bias}}, into, g->type,
+                params.transpose_a ? a.cols : a.rows, params.transpose_b ? b.rows : b.cols);
+}
+
+Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into) {
+    return graph_joined_linear(g, x, &(Segment){name, outputs}, 1, true, into);
+}
+
+Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
+                           Tensor into) {
+    DType out_type = into.buffer ? tensor_type(g, into) : g->type;
+    Tensor weight = graph_joined_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, x.cols);
+    Tensor bias =
+        has_bias ? graph_joined_weight(g, segments, count, ".bias", LAYOUT_VECTOR, out_type, 1) : NO_TENSOR;
+    Tensor y = graph_gemm(g, x, weight, bias, (GemmParams){.transpose_b = true, .alpha = 1}, into);
+    if (g->linear_hook)
+        g->linear_hook(g->adapter, g, segments, count, x, y);
+    return y;
+}
+
+Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into) {
+    assert((!x.buffer || (x.rows == y.rows && x.cols == y.cols)) && is_per_sample(g, gate, y));
+    return emit(g, (Op){OP_GATED_ADD, .in = {x, y, gate}}, into, x.buffer ? tensor_type(g, x) : g->type,
+                y.rows, y.cols);
+}
+
+Tensor graph_add(Graph *g, Tensor x, Tensor y) {
+    return graph_gated_add(g, x, y, NO_TENSOR, NO_TENSOR);
+}
+
+Tensor graph_copy(Graph *g, Tensor x, Tensor into) {
+    return graph_gated_add(g, NO_TENSOR, x, NO_TENSOR, into);
+}
+
+Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into) {
+    assert(!factor.buffer || (factor.rows == x.rows && factor.cols == x.cols));
+    return emit(g, (Op){OP_ACTIVATION, {.activation = f}, .in = {x, factor}}, into, g->type, x.rows, x.cols);
+}
+
+static Tensor norm(Graph *g, Tensor x, Tensor scale, Tensor shift, NormParams params, Tensor into) {
+    assert(is_per_sample(g, scale, x) && is_per_sample(g, shift, x));
+    return emit(g, (Op){OP_NORM, {.norm = params}, .in = {x, scale, shift}}, into, g->type, x.rows, x.cols);
+}
+
+Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into) {
+    NormParams params = {.subtract_mean = true, .epsilon = epsilon, .scale_offset = 1};
+    return norm(g, x, scale, shift, params, into);
+}
+
+Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon) {
+    Tensor weight = vector(g, name, ".weight", DTYPE_F32, x.cols);
+    Tensor bias = vector(g, name, ".bias", DTYPE_F32, x.cols);
+    return norm(g, x, weight, bias, (NormParams){.subtract_mean = true, .epsilon = epsilon}, NO_TENSOR);
+}
+
+Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
+    Tensor weight = vector(g, name, ".weight", DTYPE_F32, x.cols);
+    return norm(g, x, weight, NO_TENSOR, (NormParams){.epsilon = epsilon}, NO_TENSOR);
+}
+
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
+                     float epsilon, Tensor into) {
+    assert(qk.rows % angles.rows == 0 && qk.cols % (2 * angles.cols) == 0);
+    Tensor q_weight = vector(g, q_name, ".weight", DTYPE_F32, angles.cols);
+    Tensor k_weight = vector(g, k_name, ".weight", DTYPE_F32, angles.cols);
+    RopeParams params = {.batch = qk.rows / angles.rows, .epsilon = epsilon};
+    return emit(g, (Op){OP_QK_ROPE, {.rope = params}, .in = {qk, q_weight, k_weight, angles}}, into, g->type,
+                qk.rows, qk.cols);
+}
+
+Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
+                       Tensor into) {
+    assert(q.rows % params.batch == 0 && q.cols % params.heads == 0);
+    assert(k.rows == q.rows && v.rows == q.rows && k.cols == q.cols && v.cols == q.cols);
+    return emit(g, (Op){OP_ATTENTION, {.attention = params}, .in = {q, k, v, bias}}, into, g->type, q.rows,
+                q.cols);
+}
+
+Tensor graph_gather(Graph *g, Tensor table, Tensor indices) {
+    assert(tensor_type(g, indices) == DTYPE_I32 && indices.cols == 1);
+    return emit(g, (Op){OP_GATHER, .in = {table, indices}}, NO_TENSOR, tensor_type(g, table), indices.rows,
+                table.cols);
+}
+
+Tensor graph_conv(Graph *g, Tensor x, const char *name, int64_t outputs, ImageParams params) {
+    assert(x.rows == params.height * params.width && is_dense(g, x) && tensor_type(g, x) == g->type);
+    Tensor weight =
+        graph_joined_weight(g, &(Segment){name, outputs}, 1, ".weight", LAYOUT_CONV, g->type, 9 * x.cols);
+    Tensor bias = vector(g, name, ".bias", g->type, outputs);
+    return emit(g, (Op){OP_CONV, {.image = params}, .in = {x, weight, bias}}, NO_TENSOR, g->type,
+                params.out_height * params.out_width, outputs);
+}
+
+Tensor graph_group_norm(Graph *g, Tensor x, const char *name, GroupNormParams params) {
+    assert(x.cols % params.groups == 0);
+    Tensor weight = vector(g, name, ".weight", DTYPE_F32, x.cols);
+    Tensor bias = vector(g, name, ".bias", DTYPE_F32, x.cols);
+    return emit(g, (Op){OP_GROUP_NORM, {.group_norm = params}, .in = {x, weight, bias}}, NO_TENSOR, g->type,
+                x.rows, x.cols);
+}
+
+Tensor graph_upsample(Graph *g, Tensor x, int64_t height, int64_t width) {
+    assert(x.rows == height * width);
+    ImageParams params = {.height = height, .width = width, .out_height = 2 * height, .out_width = 2 * width};
+    return emit(g, (Op){OP_UPSAMPLE, {.image = params}, .in = {x}}, NO_TENSOR, g->type, 4 * x.rows, x.cols);
+}
+
+Tensor graph_squared_error(Graph *g, Tensor prediction, Tensor target, Tensor weight) {
+    assert(target.rows == prediction.rows && target.cols == prediction.cols && weight.cols == 1);
+    return emit(g, (Op){OP_SQUARED_ERROR, .in = {prediction, target, weight}}, NO_TENSOR, DTYPE_F32,
+                prediction.rows, 1);
+}

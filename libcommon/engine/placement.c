@@ -1,0 +1,42 @@
+#include "engine/placement.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+// Among equals the longest-lived go first, so that what the backward pass keeps stacks up without holes.
+static int largest_first(const void *left, const void *right) {
+    const Lifetime *a = *(Lifetime *const *)left, *b = *(Lifetime *const *)right;
+    if (a->bytes != b->bytes)
+        return a->bytes > b->bytes ? -1 : 1;
+    int longer = (b->last - b->first) - (a->last - a->first);
+    return longer ? longer : (a > b) - (a < b);
+}
+
+int64_t place_lifetimes(Lifetime *lifetimes, int count) {
+    Lifetime **queue = NEW(Lifetime *, count);
+    for (int i = 0; i < count; i++)
+        queue[i] = &lifetimes[i];
+    qsort(queue, (size_t)count, sizeof(Lifetime *), largest_first);
+
+    Lifetime *placed = NEW(Lifetime, count); // by offset
+    int64_t total = 0;
+    for (int n = 0; n < count; n++) {
+        Lifetime next = *queue[n];
+        next.bytes = round_up(next.bytes, ARENA_ALIGNMENT);
+        next.offset = 0;
+        int at = 0;
+        for (; at < n && placed[at].offset < next.offset + next.bytes; at++)
+            if (placed[at].first <= next.last && next.first <= placed[at].last)
+                next.offset = max_i64(next.offset, placed[at].offset + placed[at].bytes);
+        while (at > 0 && placed[at - 1].offset > next.offset)
+            at--;
+        memmove(&placed[at + 1], &placed[at], (size_t)(n - at) * sizeof *placed);
+        placed[at] = next;
+        queue[n]->offset = next.offset;
+        total = max_i64(total, next.offset + next.bytes);
+    }
+    free(placed);
+    free(queue);
+    return total;
+}

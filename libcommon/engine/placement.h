@@ -1,0 +1,15 @@
+// Gives offsets to ranges of memory whose lifetimes are known, so that no two overlap while both are alive.
+#pragma once
+
+#include <stdint.h>
+
+enum { ARENA_ALIGNMENT = 256 };
+
+typedef struct {
+    int first, last; // inclusive times
+    int64_t bytes;
+    int64_t offset; // the result, a multiple of ARENA_ALIGNMENT
+} Lifetime;
+
+// Returns the bytes that all of them take.
+int64_t place_lifetimes(Lifetime *lifetimes, int count);

@@ -1,0 +1,52 @@
+#include "engine/program.h"
+
+static double op_flops(const Op *op) {
+    const Tensor *in = op->in, *out = op->out;
+    double outputs = (double)out[0].rows * (double)out[0].cols;
+    switch (op->kind) {
+    case OP_GEMM:
+        return 2 * outputs * (double)(op->params.gemm.transpose_a ? in[0].rows : in[0].cols);
+    case OP_CONV:
+        return 2 * outputs * (double)in[1].cols;
+    case OP_ATTENTION:
+        return 4 * outputs * (double)in[0].rows / (double)op->params.attention.batch;
+    case OP_ATTENTION_BACKWARD:
+        return 8 * outputs * (double)in[0].rows / (double)op->params.attention.batch;
+    default:
+        return 0;
+    }
+}
+
+static int64_t tensor_bytes(const Graph *g, Tensor t) {
+    return t.rows * t.cols * dtype_bytes(tensor_type(g, t));
+}
+
+static void add_op_cost(ProgramCost *cost, const Graph *g, const Op *op, bool recomputed) {
+    int64_t bytes = op->kind == OP_GEMM && op->params.gemm.accumulate ? tensor_bytes(g, op->out[0]) : 0;
+    bool touches_parameter = false;
+    for (int i = 0; i < OP_MAX_OPERANDS; i++) {
+        Tensor t = op_operand(op, i);
+        bytes += tensor_bytes(g, t);
+        touches_parameter = touches_parameter || g->buffers[t.buffer].kind == BUFFER_STATE;
+    }
+    double flops = op_flops(op);
+    *(recomputed ? &cost->recomputed_flops : &cost->flops) += flops;
+    if (flops == 0)
+        cost->elementwise_bytes += bytes;
+    else if (touches_parameter)
+        cost->adapter_bytes += bytes;
+    cost->launches++;
+}
+
+ProgramCost program_cost(const Program *program) {
+    const Graph *g = program->graph;
+    ProgramCost cost = {0};
+    for (int n = 0; n < program->entry_count; n++) {
+        const Entry *entry = &program->entries[n];
+        if (entry->stream == STREAM_COPY)
+            cost.streamed_bytes += buffer_bytes(&g->buffers[entry->buffer]);
+        else
+            add_op_cost(&cost, g, &g->nodes[entry->node].op, entry->recomputed);
+    }
+    return cost;
+}
