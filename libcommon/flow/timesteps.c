@@ -1,0 +1,73 @@
+#include "flow/timesteps.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+static const SigmaSchedule flux_schedule = {.dynamic = true,
+                                            .shift = 1,
+                                            .base_log_shift = 0.5,
+                                            .max_log_shift = 1.15,
+                                            .base_tokens = 256,
+                                            .max_tokens = 4096};
+
+static double shifted(double sigma, double shift) {
+    return shift * sigma / (1 + (shift - 1) * sigma);
+}
+
+static double schedule_shift(const SigmaSchedule *s, int64_t image_tokens) {
+    if (!s->dynamic)
+        return s->shift;
+    double along = (double)(image_tokens - s->base_tokens) / (double)(s->max_tokens - s->base_tokens);
+    return exp(s->base_log_shift + along * (s->max_log_shift - s->base_log_shift));
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *random) {
+    double normal = random_normal(random), uniform = random_uniform(random);
+    switch (s->law) {
+    case LAW_FLUX_SHIFT:
+        return (float)shifted(sigmoid(s->sigmoid_scale * normal),
+                              schedule_shift(&flux_schedule, image_tokens));
+    case LAW_SHIFT:
+        return (float)shifted(sigmoid(s->sigmoid_scale * normal), s->shift);
+    case LAW_SIGMOID:
+        return (float)sigmoid(s->sigmoid_scale * normal);
+    case LAW_LOGIT_NORMAL:
+        return (float)(1 - sigmoid(s->logit_mean + s->logit_std * normal));
+    case LAW_MODE:
+        return (float)(uniform + s->mode_scale * (pow(cos(M_PI * uniform / 2), 2) - 1 + uniform));
+    default:
+        return (float)uniform;
+    }
+}
+
+bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error) {
+    static const char *const unsupported[] = {"use_karras_sigmas",   "use_exponential_sigmas",
+                                              "use_beta_sigmas",     "invert_sigmas",
+                                              "stochastic_sampling", "shift_terminal"};
+    for (int i = 0; i < COUNT_OF(unsupported); i++) {
+        const json_t *value = json_object_get(config->root, unsupported[i]);
+        if (json_is_true(value) || json_number_value(value) != 0)
+            return fail(error, "%s sets %s, which the Euler sampler does not do; remove that key",
+                        config->path, unsupported[i]);
+    }
+    *s = flux_schedule;
+    s->dynamic = false;
+    return json_file_bool(config, "use_dynamic_shifting", JSON_OPTIONAL, &s->dynamic, error) &&
+           json_file_double(config, "shift", JSON_OPTIONAL, 0.01, 100, &s->shift, error) &&
+           json_file_double(config, "base_shift", JSON_OPTIONAL, -10, 10, &s->base_log_shift, error) &&
+           json_file_double(config, "max_shift", JSON_OPTIONAL, -10, 10, &s->max_log_shift, error) &&
+           json_file_int(config, "base_image_seq_len", JSON_OPTIONAL, 0, 1 << 20, &s->base_tokens, error) &&
+           json_file_int(config, "max_image_seq_len", JSON_OPTIONAL, s->base_tokens + 1, 1 << 24,
+                         &s->max_tokens, error);
+}
+
+void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, int64_t steps, float *sigmas) {
+    double shift = schedule_shift(schedule, image_tokens);
+    for (int64_t i = 0; i <= steps; i++)
+        sigmas[i] = (float)shifted((double)(steps - i) / (double)steps, shift);
+}

@@ -1,0 +1,35 @@
+// Noise levels. A sigma of 1 is pure noise: x = (1 - sigma) * latent + sigma * noise, and the model predicts
+// the velocity, noise - latent.
+#pragma once
+
+#include "base/json.h"
+#include "base/random.h"
+
+// In the order of TIMESTEP_LAW_NAMES.
+typedef enum { LAW_FLUX_SHIFT, LAW_SHIFT, LAW_SIGMOID, LAW_UNIFORM, LAW_LOGIT_NORMAL, LAW_MODE } TimestepLaw;
+#define TIMESTEP_LAW_NAMES "flux_shift|shift|sigmoid|uniform|logit_normal|mode"
+
+typedef struct {
+    TimestepLaw law;
+    double sigmoid_scale;         // of flux_shift, shift and sigmoid
+    double shift;                 // of shift
+    double logit_mean, logit_std; // of logit_normal; as in diffusers, a higher mean is less noise
+    double mode_scale;            // of mode
+} TimestepSampling;
+
+// A training sigma, from 0 to 1.
+float timestep_draw(const TimestepSampling *sampling, int64_t image_tokens, Random *random);
+
+// How a sampler's steps are moved toward the noisy end.
+typedef struct {
+    bool dynamic; // by a shift that grows with the image; otherwise by `shift`
+    double shift;
+    double base_log_shift, max_log_shift;
+    int64_t base_tokens, max_tokens;
+} SigmaSchedule;
+
+// From a scheduler_config.json. Settings that would change the steps in other ways are refused.
+bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *schedule, Error *error);
+
+// `steps + 1` sigmas, from 1 down to 0.
+void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, int64_t steps, float *sigmas);
