@@ -1,0 +1,23 @@
+// CLIP's text encoder, as a graph for one text. It gives the pooled vector that FLUX.1 takes: the final state
+// at the end-of-text token, not projected.
+#pragma once
+
+#include "base/json.h"
+#include "engine/graph.h"
+
+typedef struct {
+    int64_t vocabulary, positions, width, layers, heads, hidden_width;
+    int64_t end_id;
+    double epsilon;
+} ClipConfig;
+
+// Absent keys take transformers' defaults.
+bool clip_config_read(const JsonFile *file, ClipConfig *config, Error *error);
+
+// `tokens` is at most `positions`.
+// in:  "ids" (int32 [tokens, 1], each below `vocabulary`), "end" (int32 [1, 1]: clip_end_position).
+// out: "pooled" [1, width].
+void clip_build(Graph *g, const ClipConfig *config, int64_t tokens);
+
+// The position that transformers pools at.
+int32_t clip_end_position(const ClipConfig *config, const int32_t *ids, int64_t tokens);

@@ -1,0 +1,20 @@
+#include "models/supported.h"
+
+#include <stdlib.h>
+
+bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_t *supported, Error *error) {
+    const json_t *value = json_object_get(file->root, key);
+    bool absent = !value || json_is_null(value);
+    bool ok = absent ? need == JSON_OPTIONAL : json_equal(value, supported);
+    if (!ok) {
+        char *found = json_dumps(absent ? json_null() : value, JSON_ENCODE_ANY);
+        char *wanted = json_dumps(supported, JSON_ENCODE_ANY);
+        error_set(error, STATUS_FAILED,
+                  "%s: \"%s\" is %.200s, and only %s is supported; use this part of a FLUX.1 model",
+                  file->path, key, found, wanted);
+        free(found);
+        free(wanted);
+    }
+    json_decref(supported);
+    return ok;
+}
