@@ -1,0 +1,122 @@
+// The cache that the preparing tools fill and the trainer reads: its settings and its tensor records.
+// samples.h has the sample list, keys.h leads from a sample to its records, and FORMAT.md gives the bytes.
+//
+//     Cache *cache = cache_open("cache", CACHE_READ, error);
+//     SampleList list;
+//     cache_load_samples(cache, NULL, &list, error);
+//     cache_check_complete(cache, &list, error);
+//     CacheTensor pooled = {CACHE_POOLED, DTYPE_F32, 1, {768}, buffer};
+//     cache_read(cache, CACHE_TEXTS, cache_text_key(cache, list.samples[0].captions[0]), &pooled, 1, error);
+//
+// A process opens a cache once at a time, and does not use the handle after fork. Threads may share the
+// handle, except while one of them changes the settings. Any number of processes may read and write at once.
+// No transaction outlives a call, and no page of the file stays resident after one.
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/hash.h"
+
+#include <jansson.h>
+
+typedef struct Cache Cache;
+
+typedef enum {
+    CACHE_READ,   // creates no file and changes no data
+    CACHE_WRITE,  // an existing cache
+    CACHE_CREATE, // makes the folder and the cache if they are missing
+} CacheMode;
+
+bool cache_exists(const char *folder);
+
+// NULL if the cache is missing, cut short, not ours, or of a newer version.
+Cache *cache_open(const char *folder, CacheMode mode, Error *error);
+
+// Accepts NULL. Records that were put but not committed are lost.
+void cache_close(Cache *cache);
+
+const char *cache_folder(const Cache *cache);
+
+// Settings
+
+// Strings: the model and its separate parts, as absolute paths or a hub id.
+#define CACHE_MODEL "model"
+#define CACHE_VAE "vae"
+#define CACHE_T5XXL "t5xxl"
+#define CACHE_CLIP_L "clip_l"
+#define CACHE_CLIP_G "clip_g"
+#define CACHE_TOKENIZER "tokenizer"
+// Strings that change whenever an encoder's output could: weights, tokenizer, sequence length, precision.
+// Record keys derive from them, so an encoder sets its id before it asks for any key.
+#define CACHE_VAE_ID "vae_id"
+#define CACHE_TEXT_ID "text_id"
+// Strings: the dtype_name of each encoder's stored output.
+#define CACHE_VAE_PRECISION "vae_precision"
+#define CACHE_TEXT_PRECISION "text_precision"
+#define CACHE_MAX_SEQUENCE_LENGTH "max_sequence_length" // integer
+#define CACHE_VALIDATION_PROMPTS "validation_prompts"   // array of strings
+#define CACHE_RESOLUTIONS "resolutions"                 // array of integers, ascending; of the current list
+
+// The settings as they were at opening, or at this handle's last update: another process's changes never
+// move a running trainer to other records. The values are the cache's, and live until the next update.
+const json_t *cache_settings(const Cache *cache);
+const char *cache_setting_string(const Cache *cache, const char *name); // NULL if absent
+int64_t cache_setting_integer(const Cache *cache, const char *name);    // 0 if absent
+
+// Sets the keys of the object `changes` in one transaction and leaves the others; null removes a key.
+bool cache_update_settings(Cache *cache, const json_t *changes, Error *error);
+
+// Replaces or extends the validation prompts, dropping repeats. Call it after putting their records.
+bool cache_set_prompts(Cache *cache, const char *const *prompts, int64_t count, bool append, Error *error);
+
+// Records
+
+typedef enum { CACHE_LATENTS, CACHE_TEXTS } CacheTable;
+
+#define CACHE_LATENT_MEAN "latent_mean" // [C, H/8, W/8], as the VAE gives it
+#define CACHE_LATENT_STD "latent_std"   // [C, H/8, W/8]
+#define CACHE_TEXT "text"               // [L, D]
+#define CACHE_POOLED "pooled"           // [P]
+#define CACHE_T5_IDS "t5_ids"           // [L], int32
+#define CACHE_CLIP_IDS "clip_ids"       // [77], int32
+
+enum { CACHE_MAX_RANK = 4, CACHE_MAX_TENSORS = 32, CACHE_NAME_BYTES = 32 };
+
+typedef struct {
+    char name[CACHE_NAME_BYTES];
+    DType type;
+    int rank;
+    int64_t shape[CACHE_MAX_RANK];
+    void *data; // the caller's, dense
+} CacheTensor;
+
+typedef struct {
+    int count;
+    CacheTensor tensors[CACHE_MAX_TENSORS]; // with their stored types, and no data
+    int64_t stored_bytes;
+} CacheRecord;
+
+int64_t cache_tensor_elements(const CacheTensor *tensor);
+
+// Sets present[i] for each key. It sees committed records only.
+bool cache_contains(Cache *cache, CacheTable table, const Hash *keys, int64_t count, bool *present,
+                    Error *error);
+
+// The names, types and shapes in a record.
+bool cache_describe(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Error *error);
+
+// Fills the data of each of `tensors`, in the type that it asks for, and touches none of the record's others.
+// Fails if the record is absent or damaged, or if a tensor is absent or has another shape.
+bool cache_read(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count,
+                Error *error);
+
+// Stores the tensors in their own types, and refuses a value that is not finite. Records are committed in
+// batches of about a second or 32 MiB, by any change of settings, and by cache_commit.
+bool cache_put(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count, Error *error);
+bool cache_commit(Cache *cache, Error *error);
+
+typedef enum { CACHE_STAGE_BUCKET, CACHE_STAGE_VAE, CACHE_STAGE_TEXT } CacheStage;
+
+// A preparing tool's last call: commits, and touches the stage's stamp if this handle changed anything or the
+// stamp is missing.
+bool cache_finish(Cache *cache, CacheStage stage, Error *error);

@@ -1,0 +1,15 @@
+// From samples and prompts to their records, under the encoders that the cache's settings name.
+// The key functions are pure and quick, and do not say whether the record exists.
+#pragma once
+
+#include "cache-format/samples.h"
+
+// In CACHE_LATENTS. Equal files, cut alike, share a key.
+Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant);
+
+// In CACHE_TEXTS, for a caption, a validation prompt or "".
+Hash cache_text_key(const Cache *cache, const char *text);
+
+// Succeeds if every variant and caption of the list, and the empty prompt, has its record. Otherwise the
+// message counts what is missing and names the command that encodes it.
+bool cache_check_complete(Cache *cache, const SampleList *list, Error *error);

@@ -1,0 +1,52 @@
+// The sample list: what dit-bucket found, and all that an encoder needs to make each sample's records.
+// A stored list never changes, and is named by a hash of what training sees. Paths and sample ids are not in
+// that hash, so a run can go on after its images or its cache have moved.
+#pragma once
+
+#include "cache-format/cache.h"
+
+// One way to cut the image. Each has its own latent.
+typedef struct {
+    int x, y, width, height; // in the image's pixels after EXIF rotation
+    bool flip;               // left to right
+    int pipeline;            // the version of decoding and resizing that makes the pixels
+} SampleVariant;
+
+typedef struct {
+    const char *id;   // unique in the list, and safe as a file name
+    const char *path; // absolute, on the machine that ran dit-bucket
+    Hash content;     // of the file's bytes
+    int width, height;
+    int resolution;
+    int bucket_width, bucket_height;
+    int repeats; // times in an epoch, at least 1
+    float loss_weight;
+    bool held_out;
+    bool regularization;
+    const char *mask_path; // "" for no mask
+    Hash mask_content;
+    int variant_count, caption_count; // each at least 1
+    const SampleVariant *variants;
+    const char *const *captions; // UTF-8; "" is the empty prompt
+} Sample;
+
+typedef struct {
+    Hash id;
+    int64_t count; // at least 1
+    Sample *samples;
+    struct SampleStorage *storage; // what the samples point into
+} SampleList;
+
+// Loads the list named `id`, or the current one for NULL. The list outlives the cache.
+bool cache_load_samples(Cache *cache, const Hash *id, SampleList *list, Error *error);
+
+// Accepts a zeroed list, and one whose loading failed.
+void sample_list_free(SampleList *list);
+
+// The current list's id. `found` is false in a cache that has no list yet.
+bool cache_current_list(Cache *cache, Hash *id, bool *found, Error *error);
+
+// Stores a list and makes it current, with its resolutions, in one transaction. Earlier lists stay. Given
+// `extends`, it fails with "try again" unless that list is still the current one.
+bool cache_store_samples(Cache *cache, const Sample *samples, int64_t count, const Hash *extends,
+                         Error *error);

@@ -1,0 +1,58 @@
+// Pictures in memory, and the way from a file's bytes to them and back.
+//
+//     Image crop;
+//     if (!image_load_crop(path, content, (Rect){x, y, w, h}, 1024, 1024, &crop, error))
+//         return false;
+//     ... crop.pixels ...
+//     image_free(&crop);
+//
+// Every call may run on several threads at once. A call that fails leaves its Image zeroed.
+#pragma once
+
+#include "base/error.h"
+#include "base/hash.h"
+
+#include <stdint.h>
+
+// Raise it when the same file and crop start to give other pixels, so that cached latents are made again.
+enum { IMAGE_PIPELINE_VERSION = 1 };
+
+#define IMAGE_MAX_PIXELS ((int64_t)1 << 28)
+#define IMAGE_MAX_FILE_BYTES ((int64_t)1 << 30)
+
+typedef struct {
+    int width, height;
+    uint8_t *pixels; // [height, width, 3], RGB
+} Image;
+
+typedef struct {
+    int x, y, width, height;
+} Rect;
+
+// What decoding does to a picture that its owner may want to know.
+enum { IMAGE_NOTE_TRANSPARENT = 1, IMAGE_NOTE_CMYK = 2 };
+
+typedef struct {
+    int width, height; // upright
+    unsigned notes;
+} ImageFacts;
+
+// Black. Release with image_free, which accepts a zeroed Image.
+Image image_new(int width, int height);
+void image_free(Image *image);
+
+// Decodes a PNG or a JPEG, known by its content: upright, with 16 bits scaled to 8 and transparency blended
+// over white. A damaged or incomplete file fails. With `image` NULL it checks the whole file, faster and in
+// little memory. The message gives cause and remedy, but not the file's name.
+bool image_decode(const uint8_t *bytes, int64_t size, Image *image, ImageFacts *facts, Error *error);
+
+// Pillow's image.crop(crop).resize((width, height), LANCZOS), bit for bit. The crop lies inside the image.
+Image image_resize(const Image *image, Rect crop, int width, int height);
+
+// Exactly the pixels that the VAE gets for a sample. Fails, naming dit-bucket, if the file is gone or its
+// bytes no longer hash to `content`.
+bool image_load_crop(const char *path, Hash content, Rect crop, int width, int height, Image *image,
+                     Error *error);
+
+// The file appears whole or not at all.
+bool image_write_png(const Image *image, const char *path, Error *error);
