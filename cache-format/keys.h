@@ -10,6 +10,9 @@ Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant);
 // In CACHE_TEXTS, for a caption, a validation prompt or "".
 Hash cache_text_key(const Cache *cache, const char *text);
 
+// Sets encoded[i] if all of sample i's variants (CACHE_LATENTS) or captions (CACHE_TEXTS) have records.
+bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error);
+
 // Succeeds if every variant and caption of the list, and the empty prompt, has its record. Otherwise the
 // message counts what is missing and names the command that encodes it.
 bool cache_check_complete(Cache *cache, const SampleList *list, Error *error);

@@ -1,0 +1,205 @@
+#include "cache-format/handle.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "cache-format/record.h"
+
+#include <math.h>
+
+// A commit costs two syncs, which is more than encoding a small image does.
+#define COMMIT_SECONDS 1.0
+#define COMMIT_BYTES (32 * MIB)
+
+// The kernel maps up to 2 MiB around each page that a lookup touches.
+enum { LOOKUPS_BETWEEN_DROPS = 256 };
+
+static const struct {
+    Table table;
+    const char *noun, *encoder;
+} tables[] = {
+    [CACHE_LATENTS] = {TABLE_LATENTS, "latent", "dit-vae-encode"},
+    [CACHE_TEXTS] = {TABLE_TEXTS, "text", "dit-text-encode"},
+};
+
+Cache *cache_open(const char *folder, CacheMode mode, Error *error) {
+    Cache *cache = NEW(Cache, 1);
+    cache->folder = string_format("%s", folder);
+    cache->committed_at = clock_seconds();
+    pthread_mutex_init(&cache->pending_mutex, NULL);
+    cache->store = store_open(cache->folder, mode, error);
+    if (cache->store && settings_load(cache, error))
+        return cache;
+    cache_close(cache);
+    return NULL;
+}
+
+static void clear_pending(Cache *cache) {
+    for (int64_t i = 0; i < cache->pending_count; i++)
+        free((void *)cache->pending[i].value.data);
+    free(cache->pending);
+    cache->pending = NULL;
+    cache->pending_count = cache->pending_bytes = 0;
+}
+
+void cache_close(Cache *cache) {
+    if (!cache)
+        return;
+    clear_pending(cache);
+    pthread_mutex_destroy(&cache->pending_mutex);
+    json_decref(cache->settings);
+    store_close(cache->store);
+    free(cache->folder);
+    free(cache);
+}
+
+const char *cache_folder(const Cache *cache) {
+    return cache->folder;
+}
+
+typedef struct {
+    Hash key;
+    bool *present;
+} Lookup;
+
+typedef struct {
+    Table table;
+    const Lookup *lookups;
+    int64_t count;
+} LookupBatch;
+
+static int compare_lookups(const void *a, const void *b) {
+    return memcmp(&((const Lookup *)a)->key, &((const Lookup *)b)->key, sizeof(Hash));
+}
+
+static bool lookup_action(Transaction *transaction, void *context, Error *error) {
+    const LookupBatch *batch = context;
+    for (int64_t i = 0; i < batch->count; i++) {
+        Bytes value;
+        if (!store_get(transaction, batch->table, bytes_of_hash(&batch->lookups[i].key), &value, error))
+            return false;
+        *batch->lookups[i].present = value.data != NULL;
+    }
+    return true;
+}
+
+bool cache_contains(Cache *cache, CacheTable table, const Hash *keys, int64_t count, bool *present,
+                    Error *error) {
+    // In key order, each page of the tree is needed once.
+    Lookup *lookups = NEW(Lookup, count);
+    for (int64_t i = 0; i < count; i++)
+        lookups[i] = (Lookup){keys[i], &present[i]};
+    qsort(lookups, (size_t)count, sizeof *lookups, compare_lookups);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < count; first += LOOKUPS_BETWEEN_DROPS) {
+        LookupBatch batch = {tables[table].table, lookups + first,
+                             min_i64(LOOKUPS_BETWEEN_DROPS, count - first)};
+        ok = store_view(cache->store, lookup_action, &batch, error);
+    }
+    free(lookups);
+    return ok;
+}
+
+typedef struct {
+    const Cache *cache;
+    CacheTable table;
+    Hash key;
+    CacheRecord *description; // or NULL, to read the tensors
+    const CacheTensor *tensors;
+    int count;
+} Reading;
+
+static bool read_action(Transaction *transaction, void *context, Error *error) {
+    const Reading *reading = context;
+    const char *folder = reading->cache->folder;
+    const char *noun = tables[reading->table].noun, *encoder = tables[reading->table].encoder;
+    Bytes value;
+    if (!store_get(transaction, tables[reading->table].table, bytes_of_hash(&reading->key), &value, error))
+        return false;
+    if (!value.data)
+        return fail(error, "cache %s lacks a %s record; run `%s --cache %s`", folder, noun, encoder, folder);
+    Error cause;
+    if (reading->description ? record_describe(reading->key, value, reading->description, &cause)
+                             : record_decode(reading->key, value, reading->tensors, reading->count, &cause))
+        return true;
+    return fail(error, "cache %s: %s record %s %s; copy the cache again, or prepare a new one for this model",
+                folder, noun, hash_hex(reading->key).text, cause.message);
+}
+
+bool cache_describe(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Error *error) {
+    return store_view(cache->store, read_action, &(Reading){cache, table, key, record, NULL, 0}, error);
+}
+
+bool cache_read(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count,
+                Error *error) {
+    return store_view(cache->store, read_action, &(Reading){cache, table, key, NULL, tensors, count}, error);
+}
+
+static bool is_finite(const CacheTensor *tensor) {
+    if (tensor->type == DTYPE_I32)
+        return true;
+    float values[1024];
+    int64_t elements = cache_tensor_elements(tensor);
+    for (int64_t first = 0; first < elements; first += COUNT_OF(values)) {
+        int64_t count = min_i64(COUNT_OF(values), elements - first);
+        dtype_convert(values, DTYPE_F32, (const char *)tensor->data + first * dtype_bytes(tensor->type),
+                      tensor->type, count);
+        for (int64_t i = 0; i < count; i++)
+            if (!isfinite(values[i]))
+                return false;
+    }
+    return true;
+}
+
+static bool commit_action(Transaction *transaction, void *context, Error *error) {
+    Cache *cache = context;
+    for (int64_t i = 0; i < cache->pending_count; i++) {
+        const PendingRecord *record = &cache->pending[i];
+        if (!store_put(transaction, record->table, bytes_of_hash(&record->key), record->value,
+                       &cache->changed, error))
+            return false;
+    }
+    return true;
+}
+
+bool cache_commit(Cache *cache, Error *error) {
+    pthread_mutex_lock(&cache->pending_mutex);
+    bool ok = cache->pending_count == 0 || store_change(cache->store, commit_action, cache, error);
+    if (ok)
+        clear_pending(cache);
+    cache->committed_at = clock_seconds();
+    pthread_mutex_unlock(&cache->pending_mutex);
+    return ok;
+}
+
+bool cache_put(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count,
+               Error *error) {
+    for (int i = 0; i < count; i++) {
+        if (record_tensor_bytes(&tensors[i]) > RECORD_MAX_TENSOR_BYTES)
+            return fail(error, "%s is over the cache's limit of 2 GiB a tensor; lower --resolution",
+                        tensors[i].name);
+        if (!is_finite(&tensors[i]))
+            return fail(
+                error,
+                "%s has a value that is not finite, and was not cached; check the encoder's weights, or "
+                "try --mixed-precision no",
+                tensors[i].name);
+    }
+    PendingRecord record = {tables[table].table, key, record_encode(key, tensors, count)};
+    pthread_mutex_lock(&cache->pending_mutex);
+    APPEND(cache->pending, cache->pending_count, record);
+    cache->pending_bytes += record.value.size;
+    bool due =
+        cache->pending_bytes >= COMMIT_BYTES || clock_seconds() - cache->committed_at >= COMMIT_SECONDS;
+    pthread_mutex_unlock(&cache->pending_mutex);
+    return !due || cache_commit(cache, error);
+}
+
+bool cache_finish(Cache *cache, CacheStage stage, Error *error) {
+    static const char *const stamps[] = {"bucket.stamp", "vae.stamp", "text.stamp"};
+    char *path = path_join(cache->folder, stamps[stage]);
+    bool ok =
+        cache_commit(cache, error) && ((!cache->changed && path_exists(path)) || file_touch(path, error));
+    free(path);
+    return ok;
+}

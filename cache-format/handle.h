@@ -1,0 +1,29 @@
+// Inside cache-format only: what a Cache is.
+#pragma once
+
+#include "cache-format/store.h"
+
+#include <pthread.h>
+
+typedef struct {
+    Table table;
+    Hash key;
+    Bytes value;
+} PendingRecord;
+
+struct Cache {
+    char *folder;
+    Store *store;
+    json_t *settings;
+    bool changed;
+    pthread_mutex_t pending_mutex;
+    PendingRecord *pending;
+    int64_t pending_count, pending_bytes;
+    double committed_at;
+};
+
+// Reads the stored settings into the handle.
+bool settings_load(Cache *cache, Error *error);
+
+// cache_update_settings, as a part of the caller's transaction.
+bool settings_apply(Cache *cache, Transaction *transaction, const json_t *changes, Error *error);

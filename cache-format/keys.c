@@ -1,0 +1,92 @@
+#include "cache-format/keys.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+
+static Hasher *start_key(const Cache *cache, const char *encoder_setting) {
+    const char *encoder = cache_setting_string(cache, encoder_setting);
+    Hasher *hasher = hasher_new();
+    hasher_add_string(hasher, encoder ? encoder : "");
+    return hasher;
+}
+
+Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant) {
+    const SampleVariant *cut = &sample->variants[variant];
+    const int64_t recipe[] = {cut->x,    cut->y,        cut->width,           cut->height,
+                              cut->flip, cut->pipeline, sample->bucket_width, sample->bucket_height};
+    Hasher *hasher = start_key(cache, CACHE_VAE_ID);
+    hasher_add(hasher, sample->content.bytes, sizeof sample->content.bytes);
+    hasher_add(hasher, recipe, sizeof recipe);
+    return hasher_finish(hasher);
+}
+
+Hash cache_text_key(const Cache *cache, const char *text) {
+    Hasher *hasher = start_key(cache, CACHE_TEXT_ID);
+    hasher_add_string(hasher, text);
+    return hasher_finish(hasher);
+}
+
+static int key_count(const Sample *sample, CacheTable table) {
+    return table == CACHE_LATENTS ? sample->variant_count : sample->caption_count;
+}
+
+bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error) {
+    Hash *keys = NULL;
+    int64_t count = 0;
+    for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++)
+        for (int i = 0; i < key_count(sample, table); i++)
+            APPEND(keys, count,
+                   table == CACHE_LATENTS ? cache_latent_key(cache, sample, i)
+                                          : cache_text_key(cache, sample->captions[i]));
+    bool *present = NEW(bool, count);
+    bool ok = cache_contains(cache, table, keys, count, present, error);
+    for (int64_t sample = 0, key = 0; ok && sample < list->count; sample++) {
+        encoded[sample] = true;
+        for (int i = 0; i < key_count(&list->samples[sample], table); i++)
+            encoded[sample] &= present[key++];
+    }
+    free(present);
+    free(keys);
+    return ok;
+}
+
+static bool count_lacking(Cache *cache, const SampleList *list, CacheTable table, int64_t *count,
+                          Error *error) {
+    bool *encoded = NEW(bool, list->count);
+    bool ok = cache_list_encoded(cache, list, table, encoded, error);
+    *count = 0;
+    for (int64_t i = 0; i < list->count; i++)
+        *count += !encoded[i];
+    free(encoded);
+    return ok;
+}
+
+bool cache_check_complete(Cache *cache, const SampleList *list, Error *error) {
+    int64_t latents, texts;
+    Hash empty_prompt = cache_text_key(cache, "");
+    bool has_empty_prompt;
+    if (!count_lacking(cache, list, CACHE_LATENTS, &latents, error) ||
+        !count_lacking(cache, list, CACHE_TEXTS, &texts, error) ||
+        !cache_contains(cache, CACHE_TEXTS, &empty_prompt, 1, &has_empty_prompt, error))
+        return false;
+    const char *folder = cache_folder(cache);
+    const char *model = cache_setting_string(cache, CACHE_MODEL) ? "" : " --model MODEL";
+    if (latents > 0 && texts > 0)
+        return fail(error,
+                    "cache %s: of %" PRId64 " samples, %" PRId64 " have no latent and %" PRId64 " no encoded "
+                    "caption; run `dit-vae-encode --cache %s%s` and `dit-text-encode --cache %s`",
+                    folder, list->count, latents, texts, folder, model, folder);
+    if (latents > 0)
+        return fail(error,
+                    "cache %s: %" PRId64 " of %" PRId64
+                    " samples have no latent; run `dit-vae-encode --cache %s`",
+                    folder, latents, list->count, folder);
+    if (texts > 0)
+        return fail(error,
+                    "cache %s: %" PRId64 " of %" PRId64
+                    " samples have no encoded caption; run `dit-text-encode --cache %s`",
+                    folder, texts, list->count, folder);
+    return has_empty_prompt ||
+           fail(error, "cache %s lacks the empty prompt; run `dit-text-encode --cache %s`", folder, folder);
+}

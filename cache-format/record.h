@@ -1,0 +1,20 @@
+// Inside cache-format only: named tensors to bytes and back. Messages say what is wrong, but not where.
+#pragma once
+
+#include "cache-format/store.h"
+
+// The type of a tensor of plain bytes, which only sample lists have.
+#define RECORD_BYTES ((DType)255)
+
+#define RECORD_MAX_TENSOR_BYTES ((int64_t)1 << 31)
+
+int64_t record_tensor_bytes(const CacheTensor *tensor);
+
+// The caller frees the data. `key` enters the checksum, so a record is valid only under its own key.
+Bytes record_encode(Hash key, const CacheTensor *tensors, int count);
+
+// Checks the header only.
+bool record_describe(Hash key, Bytes bytes, CacheRecord *record, Error *error);
+
+// As cache_read.
+bool record_decode(Hash key, Bytes bytes, const CacheTensor *tensors, int count, Error *error);

@@ -1,0 +1,329 @@
+#include "cache-format/samples.h"
+
+#include "base/memory.h"
+#include "cache-format/handle.h"
+#include "cache-format/record.h"
+
+#include <assert.h>
+
+#define CURRENT_KEY "current"
+
+// A list is a record with these tensors. Those before LABELS make its id.
+enum { ROWS, WEIGHTS, CONTENTS, VARIANTS, CAPTIONS, LABELS, COLUMN_COUNT };
+enum { FLAG_HELD_OUT = 1, FLAG_REGULARIZATION = 2 };
+
+typedef struct {
+    int32_t width, height, resolution, bucket_width, bucket_height, repeats, flags, variant_count,
+        caption_count;
+} SampleRow;
+
+typedef struct {
+    int32_t x, y, width, height, flip, pipeline;
+} VariantRow;
+
+typedef struct {
+    Hash image, mask;
+} ContentRow;
+
+// Each is [rows, fields].
+static const CacheTensor blank_columns[COLUMN_COUNT] = {
+    {"samples", DTYPE_I32, 2, {0, sizeof(SampleRow) / sizeof(int32_t)}, NULL},
+    {"loss_weights", DTYPE_F32, 2, {0, 1}, NULL},
+    {"contents", RECORD_BYTES, 2, {0, sizeof(ContentRow)}, NULL},
+    {"variants", DTYPE_I32, 2, {0, sizeof(VariantRow) / sizeof(int32_t)}, NULL},
+    {"captions", RECORD_BYTES, 2, {0, 1}, NULL},
+    {"labels", RECORD_BYTES, 2, {0, 1}, NULL},
+};
+
+struct SampleStorage {
+    CacheTensor columns[COLUMN_COUNT];
+    SampleVariant *variants;
+    const char **captions;
+};
+
+static void allocate_columns(CacheTensor *columns) {
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        columns[i].data = NEW(char, record_tensor_bytes(&columns[i]));
+}
+
+static void free_columns(CacheTensor *columns) {
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        free(columns[i].data);
+}
+
+// In a column with no data, this only counts.
+static void add_rows(CacheTensor *column, const void *rows, int64_t count) {
+    int64_t used = record_tensor_bytes(column);
+    column->shape[0] += count;
+    if (column->data)
+        memcpy((char *)column->data + used, rows, (size_t)(record_tensor_bytes(column) - used));
+}
+
+static void add_string(CacheTensor *column, const char *text) {
+    add_rows(column, text, (int64_t)strlen(text) + 1);
+}
+
+static void add_sample(CacheTensor *columns, const Sample *sample) {
+    assert(sample->variant_count > 0 && sample->caption_count > 0 && sample->repeats > 0);
+    int flags = (sample->held_out ? FLAG_HELD_OUT : 0) | (sample->regularization ? FLAG_REGULARIZATION : 0);
+    SampleRow row = {
+        sample->width,   sample->height, sample->resolution,    sample->bucket_width, sample->bucket_height,
+        sample->repeats, flags,          sample->variant_count, sample->caption_count};
+    add_rows(&columns[ROWS], &row, 1);
+    add_rows(&columns[WEIGHTS], &sample->loss_weight, 1);
+    add_rows(&columns[CONTENTS], &(ContentRow){sample->content, sample->mask_content}, 1);
+    for (const SampleVariant *cut = sample->variants; cut < sample->variants + sample->variant_count; cut++)
+        add_rows(&columns[VARIANTS],
+                 &(VariantRow){cut->x, cut->y, cut->width, cut->height, cut->flip, cut->pipeline}, 1);
+    for (int i = 0; i < sample->caption_count; i++)
+        add_string(&columns[CAPTIONS], sample->captions[i]);
+    add_string(&columns[LABELS], sample->id);
+    add_string(&columns[LABELS], sample->path);
+    add_string(&columns[LABELS], sample->mask_path ? sample->mask_path : "");
+}
+
+static bool make_columns(CacheTensor *columns, const Sample *samples, int64_t count, Error *error) {
+    memcpy(columns, blank_columns, sizeof blank_columns);
+    for (int64_t i = 0; i < count; i++)
+        add_sample(columns, &samples[i]);
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        if (record_tensor_bytes(&columns[i]) > RECORD_MAX_TENSOR_BYTES)
+            return fail(error, "the sample list's %s take over 2 GiB; use fewer images or resolutions",
+                        columns[i].name);
+    allocate_columns(columns);
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        columns[i].shape[0] = 0;
+    for (int64_t i = 0; i < count; i++)
+        add_sample(columns, &samples[i]);
+    return true;
+}
+
+static Hash list_id(const CacheTensor *columns) {
+    Hasher *hasher = hasher_new();
+    for (int i = 0; i < LABELS; i++) {
+        hasher_add_int(hasher, record_tensor_bytes(&columns[i]));
+        hasher_add(hasher, columns[i].data, record_tensor_bytes(&columns[i]));
+    }
+    return hasher_finish(hasher);
+}
+
+static json_t *resolutions_of(const Sample *samples, int64_t count) {
+    json_t *resolutions = json_array();
+    for (int64_t i = 0; i < count; i++) {
+        size_t at = 0, size = json_array_size(resolutions);
+        while (at < size && json_integer_value(json_array_get(resolutions, at)) < samples[i].resolution)
+            at++;
+        if (json_integer_value(json_array_get(resolutions, at)) != samples[i].resolution)
+            json_array_insert_new(resolutions, at, json_integer(samples[i].resolution));
+    }
+    return resolutions;
+}
+
+typedef struct {
+    Hash id;
+    bool found;
+} Current;
+
+static bool current_action(Transaction *transaction, void *context, Error *error) {
+    Current *current = context;
+    Bytes value;
+    if (!store_get(transaction, TABLE_META, bytes_of_text(CURRENT_KEY), &value, error))
+        return false;
+    current->found = value.size == sizeof current->id;
+    if (current->found)
+        memcpy(&current->id, value.data, sizeof current->id);
+    return true;
+}
+
+bool cache_current_list(Cache *cache, Hash *id, bool *found, Error *error) {
+    Current current = {0};
+    bool ok = store_view(cache->store, current_action, &current, error);
+    *id = current.id;
+    *found = current.found;
+    return ok;
+}
+
+typedef struct {
+    Cache *cache;
+    const Hash *extends;
+    Hash id;
+    Bytes record;
+    json_t *settings;
+} NewList;
+
+static bool store_action(Transaction *transaction, void *context, Error *error) {
+    const NewList *list = context;
+    Cache *cache = list->cache;
+    Current current = {0};
+    if (!current_action(transaction, &current, error))
+        return false;
+    if (list->extends && !hash_equal(current.id, *list->extends))
+        return fail_try_again(
+            error, "cache %s: another dit-bucket has just changed the sample list; run this one again",
+            cache->folder);
+    Bytes id = bytes_of_hash(&list->id);
+    return store_put(transaction, TABLE_LISTS, id, list->record, &cache->changed, error) &&
+           store_put(transaction, TABLE_META, bytes_of_text(CURRENT_KEY), id, &cache->changed, error) &&
+           settings_apply(cache, transaction, list->settings, error);
+}
+
+bool cache_store_samples(Cache *cache, const Sample *samples, int64_t count, const Hash *extends,
+                         Error *error) {
+    assert(count > 0);
+    CacheTensor columns[COLUMN_COUNT];
+    if (!make_columns(columns, samples, count, error))
+        return false;
+    NewList list = {.cache = cache, .extends = extends, .id = list_id(columns)};
+    list.record = record_encode(list.id, columns, COLUMN_COUNT);
+    list.settings = json_pack("{s:o}", CACHE_RESOLUTIONS, resolutions_of(samples, count));
+    free_columns(columns);
+    bool ok = store_change(cache->store, store_action, &list, error);
+    json_decref(list.settings);
+    free((void *)list.record.data);
+    return ok;
+}
+
+// The number of strings in a column, or -1 if its last one has no end.
+static int64_t count_strings(const CacheTensor *column) {
+    const char *text = column->data, *end = text + column->shape[0];
+    if (text == end || end[-1] != '\0')
+        return -1;
+    int64_t count = 0;
+    for (; text < end; text += strlen(text) + 1)
+        count++;
+    return count;
+}
+
+static bool columns_agree(const CacheTensor *columns) {
+    int64_t count = columns[ROWS].shape[0], variants = 0, captions = 0;
+    const SampleRow *rows = columns[ROWS].data;
+    for (const SampleRow *row = rows; row < rows + count; row++) {
+        if (row->variant_count < 1 || row->caption_count < 1 || row->repeats < 1 || row->bucket_width < 1 ||
+            row->bucket_height < 1)
+            return false;
+        variants += row->variant_count;
+        captions += row->caption_count;
+    }
+    return columns[WEIGHTS].shape[0] == count && columns[CONTENTS].shape[0] == count &&
+           columns[VARIANTS].shape[0] == variants && count_strings(&columns[CAPTIONS]) == captions &&
+           count_strings(&columns[LABELS]) == 3 * count;
+}
+
+static const char *next_string(const char **cursor) {
+    const char *text = *cursor;
+    *cursor += strlen(text) + 1;
+    return text;
+}
+
+static void unpack_variants_and_captions(struct SampleStorage *storage) {
+    const CacheTensor *columns = storage->columns;
+    const VariantRow *rows = columns[VARIANTS].data;
+    storage->variants = NEW(SampleVariant, columns[VARIANTS].shape[0]);
+    for (int64_t i = 0; i < columns[VARIANTS].shape[0]; i++)
+        storage->variants[i] = (SampleVariant){rows[i].x,      rows[i].y,         rows[i].width,
+                                               rows[i].height, rows[i].flip != 0, rows[i].pipeline};
+    int64_t caption_count = count_strings(&columns[CAPTIONS]);
+    const char *text = columns[CAPTIONS].data;
+    storage->captions = NEW(const char *, caption_count);
+    for (int64_t i = 0; i < caption_count; i++)
+        storage->captions[i] = next_string(&text);
+}
+
+static void unpack_samples(SampleList *list) {
+    unpack_variants_and_captions(list->storage);
+    const CacheTensor *columns = list->storage->columns;
+    const SampleVariant *variants = list->storage->variants;
+    const char **captions = list->storage->captions, *labels = columns[LABELS].data;
+    list->count = columns[ROWS].shape[0];
+    list->samples = NEW(Sample, list->count);
+    for (int64_t i = 0; i < list->count; i++) {
+        const SampleRow *row = (const SampleRow *)columns[ROWS].data + i;
+        const ContentRow *contents = (const ContentRow *)columns[CONTENTS].data + i;
+        Sample *sample = &list->samples[i];
+        *sample = (Sample){.content = contents->image,
+                           .width = row->width,
+                           .height = row->height,
+                           .resolution = row->resolution,
+                           .bucket_width = row->bucket_width,
+                           .bucket_height = row->bucket_height,
+                           .repeats = row->repeats,
+                           .loss_weight = ((const float *)columns[WEIGHTS].data)[i],
+                           .held_out = row->flags & FLAG_HELD_OUT,
+                           .regularization = row->flags & FLAG_REGULARIZATION,
+                           .mask_content = contents->mask,
+                           .variant_count = row->variant_count,
+                           .caption_count = row->caption_count,
+                           .variants = variants,
+                           .captions = captions};
+        sample->id = next_string(&labels);
+        sample->path = next_string(&labels);
+        sample->mask_path = next_string(&labels);
+        variants += row->variant_count;
+        captions += row->caption_count;
+    }
+}
+
+static bool decode_list(Bytes bytes, SampleList *list, Error *error) {
+    CacheRecord record;
+    if (!record_describe(list->id, bytes, &record, error))
+        return false;
+    list->storage = NEW(struct SampleStorage, 1);
+    CacheTensor *columns = list->storage->columns;
+    memcpy(columns, blank_columns, sizeof blank_columns);
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        for (const CacheTensor *stored = record.tensors; stored < record.tensors + record.count; stored++)
+            if (strcmp(stored->name, columns[i].name) == 0 && stored->rank == 2 &&
+                stored->shape[1] == columns[i].shape[1])
+                columns[i].shape[0] = stored->shape[0];
+    allocate_columns(columns);
+    if (!record_decode(list->id, bytes, columns, COLUMN_COUNT, error))
+        return false;
+    if (!columns_agree(columns))
+        return fail(error, "is damaged");
+    unpack_samples(list);
+    return true;
+}
+
+typedef struct {
+    const char *folder;
+    SampleList *list;
+} Loading;
+
+static bool load_action(Transaction *transaction, void *context, Error *error) {
+    const Loading *loading = context;
+    Bytes bytes;
+    if (!store_get(transaction, TABLE_LISTS, bytes_of_hash(&loading->list->id), &bytes, error))
+        return false;
+    Error cause = {.message = "is missing"};
+    return (bytes.data && decode_list(bytes, loading->list, &cause)) ||
+           fail(error,
+                "cache %s: sample list %s %s; run dit-bucket again, with the images and flags that made it",
+                loading->folder, hash_hex(loading->list->id).text, cause.message);
+}
+
+bool cache_load_samples(Cache *cache, const Hash *id, SampleList *list, Error *error) {
+    *list = (SampleList){0};
+    bool found = true;
+    if (id)
+        list->id = *id;
+    else if (!cache_current_list(cache, &list->id, &found, error))
+        return false;
+    if (!found)
+        return fail(error, "cache %s has no samples; run `dit-bucket FOLDER --cache %s`", cache->folder,
+                    cache->folder);
+    if (store_view(cache->store, load_action, &(Loading){cache->folder, list}, error))
+        return true;
+    sample_list_free(list);
+    return false;
+}
+
+void sample_list_free(SampleList *list) {
+    if (list->storage) {
+        free_columns(list->storage->columns);
+        free(list->storage->variants);
+        free(list->storage->captions);
+        free(list->storage);
+    }
+    free(list->samples);
+    *list = (SampleList){0};
+}

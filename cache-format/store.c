@@ -1,0 +1,337 @@
+#include "cache-format/store.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <lmdb.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DATA_FILE "data.mdb"
+#define LOCK_FILE "lock.mdb"
+#define VERSION_KEY "version"
+
+// Later versions may add tables, and every rank, encoder and validator takes a reader's slot.
+enum { MAX_TABLES = 16, MAX_READERS = 1024, FREE_PAGES_TABLE = 0 };
+
+static const char *const table_names[TABLE_COUNT] = {"meta", "lists", "latents", "texts", "files"};
+
+struct Store {
+    const char *folder;
+    MDB_env *env;
+    MDB_dbi tables[TABLE_COUNT];
+    pthread_mutex_t mutex; // LMDB may move its map only while this process has no transaction
+    void *map;             // NULL until a read shows where it is
+    size_t map_bytes;
+};
+
+struct Transaction {
+    Store *store;
+    MDB_txn *txn;
+    bool read_only, map_full;
+};
+
+static bool fail_lmdb(const Store *store, int code, Error *error) {
+    const char *remedy = "check the folder and its disk";
+    bool short_write = code == EIO && disk_free_bytes(store->folder) < 64 * MIB; // LMDB's name for one
+    if (code == ENOSPC || code == EDQUOT || code == EFBIG || short_write)
+        remedy = "free some disk space and run the command again, or give another --cache";
+    else if (code == EACCES || code == EPERM || code == EROFS)
+        remedy = "check its permissions, or give another --cache";
+    else if (code == ENOMEM)
+        remedy = "raise the limit on address space (ulimit -v)";
+    else if (code == MDB_INVALID || code == MDB_CORRUPTED || code == MDB_PAGE_NOTFOUND ||
+             code == MDB_VERSION_MISMATCH || code == MDB_INCOMPATIBLE)
+        remedy = "it is damaged or not a cache: copy it again, or remove it and run dit-bucket";
+    return fail(error, "cache %s: %s; %s", store->folder, mdb_strerror(short_write ? ENOSPC : code), remedy);
+}
+
+static bool check(const Store *store, int code, Error *error) {
+    return code == MDB_SUCCESS || fail_lmdb(store, code, error);
+}
+
+static bool fail_absent(const char *folder, Error *error) {
+    return fail(error,
+                "there is no cache in %s; make one with `dit-bucket FOLDER --cache %s`, or correct --cache",
+                folder, folder);
+}
+
+// LMDB does not tell where its map is, and dropping pages of any other mapping would destroy them.
+static void find_map(Store *store, const void *inside) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return;
+    char *line = NULL;
+    size_t capacity = 0;
+    while (!store->map && getline(&line, &capacity, maps) > 0) {
+        char *rest;
+        uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, NULL, 16);
+        if (start <= (uintptr_t)inside && (uintptr_t)inside < end) {
+            store->map = (char *)inside - ((uintptr_t)inside - start);
+            store->map_bytes = end - start;
+        }
+    }
+    free(line);
+    (void)fclose(maps);
+}
+
+static void drop_pages(Store *store) {
+    if (store->map)
+        madvise(store->map, store->map_bytes, MADV_DONTNEED);
+}
+
+// A size of 0 takes the one that another process set.
+static int resize_map(Store *store, size_t bytes) {
+    store->map = NULL;
+    return mdb_env_set_mapsize(store->env, bytes);
+}
+
+static bool grow_map(Store *store, Error *error) {
+    MDB_envinfo info;
+    mdb_env_info(store->env, &info);
+    size_t step = (size_t)min_i64((int64_t)info.me_mapsize, 16 * GIB);
+    return check(store, resize_map(store, info.me_mapsize + step), error);
+}
+
+static bool run_once(Transaction *transaction, StoreAction action, void *context, Error *error) {
+    Store *store = transaction->store;
+    unsigned flags = transaction->read_only ? MDB_RDONLY : 0;
+    int code = mdb_txn_begin(store->env, NULL, flags, &transaction->txn);
+    while (code == MDB_MAP_RESIZED && (code = resize_map(store, 0)) == MDB_SUCCESS)
+        code = mdb_txn_begin(store->env, NULL, flags, &transaction->txn);
+    if (!check(store, code, error))
+        return false;
+    if (!action(transaction, context, error)) {
+        mdb_txn_abort(transaction->txn);
+        return false;
+    }
+    code = mdb_txn_commit(transaction->txn); // a reader commits too, which keeps the tables that it opened
+    transaction->map_full = code == MDB_MAP_FULL;
+    return check(store, code, error);
+}
+
+static bool run(Store *store, bool read_only, StoreAction action, void *context, Error *error) {
+    pthread_mutex_lock(&store->mutex);
+    Transaction transaction;
+    bool ok;
+    do {
+        transaction = (Transaction){.store = store, .read_only = read_only};
+        ok = run_once(&transaction, action, context, error);
+    } while (!ok && transaction.map_full && grow_map(store, error));
+    drop_pages(store);
+    pthread_mutex_unlock(&store->mutex);
+    return ok;
+}
+
+bool store_view(Store *store, StoreAction action, void *context, Error *error) {
+    return run(store, true, action, context, error);
+}
+
+bool store_change(Store *store, StoreAction action, void *context, Error *error) {
+    return run(store, false, action, context, error);
+}
+
+static MDB_val to_lmdb(Bytes bytes) {
+    return (MDB_val){(size_t)bytes.size, (void *)bytes.data};
+}
+
+bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, Error *error) {
+    Store *store = transaction->store;
+    MDB_val name = to_lmdb(key), found;
+    int code = mdb_get(transaction->txn, store->tables[table], &name, &found);
+    *value = (Bytes){0};
+    if (code != MDB_SUCCESS)
+        return code == MDB_NOTFOUND || fail_lmdb(store, code, error);
+    if (!store->map && transaction->read_only) // a writer's values may be on the heap
+        find_map(store, found.mv_data);
+    *value = (Bytes){found.mv_data, (int64_t)found.mv_size};
+    return true;
+}
+
+bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bool *changed, Error *error) {
+    Bytes old;
+    if (!store_get(transaction, table, key, &old, error))
+        return false;
+    if (old.data && old.size == value.size && memcmp(old.data, value.data, (size_t)value.size) == 0)
+        return true;
+    if (changed)
+        *changed = true;
+    MDB_val name = to_lmdb(key), data = to_lmdb(value);
+    int code = mdb_put(transaction->txn, transaction->store->tables[table], &name, &data, 0);
+    transaction->map_full = code == MDB_MAP_FULL;
+    return check(transaction->store, code, error);
+}
+
+static sigjmp_buf read_past_the_end;
+
+static void on_bus_error(int signal) {
+    (void)signal;
+    siglongjmp(read_past_the_end, 1);
+}
+
+static size_t count_free_pages_from(MDB_cursor *cursor, size_t first) {
+    size_t count = 0;
+    MDB_val key, pages;
+    while (mdb_cursor_get(cursor, &key, &pages, MDB_NEXT) == MDB_SUCCESS) {
+        size_t length, page; // a value is a length and that many page numbers, unaligned
+        memcpy(&length, pages.mv_data, sizeof length);
+        for (size_t i = 1; i <= length && i < pages.mv_size / sizeof page; i++) {
+            memcpy(&page, (const char *)pages.mv_data + i * sizeof page, sizeof page);
+            count += page >= first;
+        }
+    }
+    return count;
+}
+
+// 0 if the list of free pages itself lies past the end of the file.
+static size_t try_count_free_pages_from(MDB_cursor *cursor, size_t first) {
+    struct sigaction guard = {.sa_handler = on_bus_error}, previous;
+    sigaction(SIGBUS, &guard, &previous);
+    volatile size_t count = 0;
+    if (sigsetjmp(read_past_the_end, 1) == 0)
+        count = count_free_pages_from(cursor, first);
+    sigaction(SIGBUS, &previous, NULL);
+    return count;
+}
+
+// Reading a half-copied cache would end in SIGBUS. A sound file may also stop before its last page, because
+// LMDB does not write a page that the same transaction freed; then all that is missing is on the free list.
+static bool check_length(Transaction *transaction, void *context, Error *error) {
+    (void)context;
+    Store *store = transaction->store;
+    MDB_envinfo info;
+    MDB_stat tree;
+    struct stat file;
+    int fd;
+    mdb_env_info(store->env, &info);
+    mdb_env_stat(store->env, &tree);
+    mdb_env_get_fd(store->env, &fd);
+    if (fstat(fd, &file) != 0)
+        return fail_lmdb(store, errno, error);
+    size_t present = (size_t)file.st_size / tree.ms_psize, needed = info.me_last_pgno + 1;
+    if (present >= needed || info.me_last_txnid != mdb_txn_id(transaction->txn))
+        return true;
+    MDB_cursor *cursor;
+    if (!check(store, mdb_cursor_open(transaction->txn, FREE_PAGES_TABLE, &cursor), error))
+        return false;
+    size_t unused = try_count_free_pages_from(cursor, present);
+    mdb_cursor_close(cursor);
+    return unused >= needed - present || fail(error,
+                                              "cache %s: " DATA_FILE " is cut short (%" PRId64
+                                              " of %zu bytes); copy it again, or remove the "
+                                              "cache and run dit-bucket",
+                                              store->folder, (int64_t)file.st_size, needed * tree.ms_psize);
+}
+
+static bool is_blank(const Transaction *transaction) {
+    MDB_dbi root;
+    MDB_stat stat;
+    return mdb_dbi_open(transaction->txn, NULL, 0, &root) == MDB_SUCCESS &&
+           mdb_stat(transaction->txn, root, &stat) == MDB_SUCCESS && stat.ms_entries == 0;
+}
+
+static bool create_tables(Transaction *transaction, void *context, Error *error) {
+    (void)context;
+    Store *store = transaction->store;
+    if (!is_blank(transaction))
+        return true;
+    for (int i = 0; i < TABLE_COUNT; i++)
+        if (!check(store, mdb_dbi_open(transaction->txn, table_names[i], MDB_CREATE, &store->tables[i]),
+                   error))
+            return false;
+    const uint32_t version = CACHE_FORMAT_VERSION;
+    return store_put(transaction, TABLE_META, bytes_of_text(VERSION_KEY), (Bytes){&version, sizeof version},
+                     NULL, error);
+}
+
+static bool open_table(Transaction *transaction, Table table, Error *error) {
+    Store *store = transaction->store;
+    int code = mdb_dbi_open(transaction->txn, table_names[table], 0, &store->tables[table]);
+    return check(store, code == MDB_NOTFOUND ? MDB_INVALID : code, error);
+}
+
+static bool open_tables(Transaction *transaction, void *context, Error *error) {
+    (void)context;
+    Store *store = transaction->store;
+    if (is_blank(transaction))
+        return fail_absent(store->folder, error);
+    Bytes value;
+    if (!open_table(transaction, TABLE_META, error) ||
+        !store_get(transaction, TABLE_META, bytes_of_text(VERSION_KEY), &value, error))
+        return false;
+    uint32_t version = 0;
+    if (value.size == sizeof version)
+        memcpy(&version, value.data, sizeof version);
+    if (version == 0)
+        return fail_lmdb(store, MDB_INVALID, error);
+    if (version > CACHE_FORMAT_VERSION)
+        return fail(error,
+                    "cache %s has format version %" PRIu32
+                    ", and this dit reads up to version %d; update dit, or "
+                    "prepare another --cache",
+                    store->folder, version, CACHE_FORMAT_VERSION);
+    for (int i = TABLE_META + 1; i < TABLE_COUNT; i++)
+        if (!open_table(transaction, (Table)i, error))
+            return false;
+    return true;
+}
+
+bool cache_exists(const char *folder) {
+    char *path = path_join(folder, DATA_FILE);
+    struct stat file;
+    bool exists = stat(path, &file) == 0 ? file.st_size > 0 : errno == EACCES;
+    free(path);
+    return exists;
+}
+
+static unsigned open_flags(const char *folder, CacheMode mode) {
+    if (mode != CACHE_READ)
+        return MDB_NOTLS;
+    // LMDB would create a missing lock file, and refuse one that is read-only.
+    char *lock = path_join(folder, LOCK_FILE);
+    bool can_lock = access(lock, R_OK | W_OK) == 0;
+    free(lock);
+    return MDB_NOTLS | MDB_RDONLY | (can_lock ? 0 : MDB_NOLOCK);
+}
+
+static bool open_environment(Store *store, CacheMode mode, Error *error) {
+    int dead_readers;
+    // Without a size of ours, LMDB takes the file's own, or 1 MiB for a new one.
+    return check(store, mdb_env_create(&store->env), error) &&
+           check(store, mdb_env_set_maxdbs(store->env, MAX_TABLES), error) &&
+           check(store, mdb_env_set_maxreaders(store->env, MAX_READERS), error) &&
+           check(store, mdb_env_open(store->env, store->folder, open_flags(store->folder, mode), 0666),
+                 error) &&
+           check(store, mdb_reader_check(store->env, &dead_readers), error);
+}
+
+Store *store_open(const char *folder, CacheMode mode, Error *error) {
+    bool creating = mode == CACHE_CREATE;
+    if (!(creating ? directory_create(folder, error) : cache_exists(folder) || fail_absent(folder, error)))
+        return NULL;
+    Store *store = NEW(Store, 1);
+    store->folder = folder;
+    pthread_mutex_init(&store->mutex, NULL);
+    if (open_environment(store, mode, error) && store_view(store, check_length, NULL, error) &&
+        (!creating || store_change(store, create_tables, NULL, error)) &&
+        store_view(store, open_tables, NULL, error))
+        return store;
+    store_close(store);
+    return NULL;
+}
+
+void store_close(Store *store) {
+    if (!store)
+        return;
+    if (store->env)
+        mdb_env_close(store->env);
+    pthread_mutex_destroy(&store->mutex);
+    free(store);
+}

@@ -1,0 +1,42 @@
+// Inside cache-format only: the LMDB environment, as tables of bytes and transactions that last one call.
+#pragma once
+
+#include "cache-format/cache.h"
+
+enum { CACHE_FORMAT_VERSION = 1 };
+
+typedef enum { TABLE_META, TABLE_LISTS, TABLE_LATENTS, TABLE_TEXTS, TABLE_FILES, TABLE_COUNT } Table;
+
+typedef struct {
+    const void *data;
+    int64_t size;
+} Bytes;
+
+static inline Bytes bytes_of_text(const char *text) {
+    return (Bytes){text, (int64_t)strlen(text)};
+}
+
+static inline Bytes bytes_of_hash(const Hash *hash) {
+    return (Bytes){hash->bytes, sizeof hash->bytes};
+}
+
+typedef struct Store Store;
+typedef struct Transaction Transaction;
+
+// `folder` outlives the store.
+Store *store_open(const char *folder, CacheMode mode, Error *error);
+void store_close(Store *store); // accepts NULL
+
+typedef bool (*StoreAction)(Transaction *transaction, void *context, Error *error);
+
+// Runs `action` on a snapshot.
+bool store_view(Store *store, StoreAction action, void *context, Error *error);
+
+// Runs `action` and commits, or changes nothing. It runs again whenever the map has to grow.
+bool store_change(Store *store, StoreAction action, void *context, Error *error);
+
+// The value lasts until the transaction's next put or its end. An absent one has no data.
+bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, Error *error);
+
+// Writes nothing if the value is already there. Otherwise sets `*changed`, unless that is NULL.
+bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bool *changed, Error *error);
