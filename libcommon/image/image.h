@@ -18,6 +18,7 @@
 enum { IMAGE_PIPELINE_VERSION = 1 };
 
 #define IMAGE_MAX_PIXELS ((int64_t)1 << 28)
+#define IMAGE_MAX_SIDE 65500
 #define IMAGE_MAX_FILE_BYTES ((int64_t)1 << 30)
 
 typedef struct {

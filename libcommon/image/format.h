@@ -1,0 +1,16 @@
+// Which kind of picture a file holds.
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+typedef enum { IMAGE_FORMAT_UNKNOWN, IMAGE_FORMAT_PNG, IMAGE_FORMAT_JPEG, IMAGE_FORMAT_OTHER } ImageFormat;
+
+enum { IMAGE_SIGNATURE_BYTES = 64 };
+
+// From the file's first IMAGE_SIGNATURE_BYTES. Unless it is PNG or JPEG, `why_not` gives cause and remedy.
+ImageFormat image_format(const uint8_t *bytes, int64_t size, Error *why_not);
+
+// Whether the extension is one that pictures have, in any format.
+bool image_has_picture_name(const char *path);
