@@ -57,6 +57,10 @@ const char *cache_folder(const Cache *cache) {
     return cache->folder;
 }
 
+int64_t cache_bytes(const Cache *cache) {
+    return store_file_bytes(cache->store);
+}
+
 typedef struct {
     Hash key;
     bool *present;

@@ -36,6 +36,7 @@ Cache *cache_open(const char *folder, CacheMode mode, Error *error);
 void cache_close(Cache *cache);
 
 const char *cache_folder(const Cache *cache);
+int64_t cache_bytes(const Cache *cache); // of its data file
 
 // Settings
 

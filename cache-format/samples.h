@@ -47,6 +47,6 @@ void sample_list_free(SampleList *list);
 bool cache_current_list(Cache *cache, Hash *id, bool *found, Error *error);
 
 // Stores a list and makes it current, with its resolutions, in one transaction. Earlier lists stay. Given
-// `extends`, it fails with "try again" unless that list is still the current one.
+// `extends`, it fails with "try again" unless that list is still the current one (all zeros for none).
 bool cache_store_samples(Cache *cache, const Sample *samples, int64_t count, const Hash *extends,
                          Error *error);

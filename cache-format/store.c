@@ -169,6 +169,12 @@ bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bo
     return check(transaction->store, code, error);
 }
 
+int64_t store_file_bytes(const Store *store) {
+    int fd;
+    struct stat file;
+    return mdb_env_get_fd(store->env, &fd) == MDB_SUCCESS && fstat(fd, &file) == 0 ? file.st_size : 0;
+}
+
 static sigjmp_buf read_past_the_end;
 
 static void on_bus_error(int signal) {
@@ -208,14 +214,10 @@ static bool check_length(Transaction *transaction, void *context, Error *error) 
     Store *store = transaction->store;
     MDB_envinfo info;
     MDB_stat tree;
-    struct stat file;
-    int fd;
     mdb_env_info(store->env, &info);
     mdb_env_stat(store->env, &tree);
-    mdb_env_get_fd(store->env, &fd);
-    if (fstat(fd, &file) != 0)
-        return fail_lmdb(store, errno, error);
-    size_t present = (size_t)file.st_size / tree.ms_psize, needed = info.me_last_pgno + 1;
+    int64_t bytes = store_file_bytes(store);
+    size_t present = (size_t)bytes / tree.ms_psize, needed = info.me_last_pgno + 1;
     if (present >= needed || info.me_last_txnid != mdb_txn_id(transaction->txn))
         return true;
     MDB_cursor *cursor;
@@ -227,7 +229,7 @@ static bool check_length(Transaction *transaction, void *context, Error *error) 
                                               "cache %s: " DATA_FILE " is cut short (%" PRId64
                                               " of %zu bytes); copy it again, or remove the "
                                               "cache and run dit-bucket",
-                                              store->folder, (int64_t)file.st_size, needed * tree.ms_psize);
+                                              store->folder, bytes, needed * tree.ms_psize);
 }
 
 static bool is_blank(const Transaction *transaction) {

@@ -27,6 +27,8 @@ typedef struct Transaction Transaction;
 Store *store_open(const char *folder, CacheMode mode, Error *error);
 void store_close(Store *store); // accepts NULL
 
+int64_t store_file_bytes(const Store *store);
+
 typedef bool (*StoreAction)(Transaction *transaction, void *context, Error *error);
 
 // Runs `action` on a snapshot.

@@ -1,0 +1,14 @@
+// The commands of dit-cache. They print their results, and change nothing in the cache.
+#pragma once
+
+#include "cache-format/samples.h"
+
+bool inspect_list(Cache *cache, const SampleList *list, Error *error);
+bool inspect_stat(Cache *cache, const SampleList *list, Error *error);
+
+// Reads every record that the list and the prompts use. One that is not encoded yet is not a failure.
+bool inspect_verify(Cache *cache, const SampleList *list, Error *error);
+
+// Writes ID.safetensors for each sample, with the tensors of its first variant and caption in their stored
+// types. If only one encoder has run, the files hold that one's tensors.
+bool inspect_export(Cache *cache, const SampleList *list, const char *folder, Error *error);

@@ -1,0 +1,230 @@
+#include "prepare/scan.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "text/encoding.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define MAX_LISTING_BYTES GIB
+
+typedef struct {
+    FoundFiles *found;
+    json_t *seen; // a set of the absolute paths of files and folders
+    FoundFile *folders;
+    int64_t folder_count;
+} Scan;
+
+static bool is_junk_name(const char *name, size_t length) {
+    static const char *const names[] = {
+        "__MACOSX",   ".ipynb_checkpoints",        "@eaDir",    "$RECYCLE.BIN", ".git", ".thumbnails",
+        "lost+found", "System Volume Information", "Thumbs.db", "desktop.ini"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (strlen(names[i]) == length && strncasecmp(name, names[i], length) == 0)
+            return true;
+    return false;
+}
+
+// Hidden folders in general do not count, since ~/.cache holds downloaded data sets.
+static bool has_junk_part(const char *path) {
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (is_junk_name(part, length))
+            return true;
+        part += length;
+    }
+    return false;
+}
+
+// These are not even opened: a data set has as many of them as it has pictures.
+static bool is_sidecar(const char *name) {
+    static const char *const extensions[] = {".txt", ".caption", ".json", ".npz", ".xmp"};
+    for (int i = 0; i < COUNT_OF(extensions); i++)
+        if (path_has_suffix(name, extensions[i]))
+            return true;
+    return false;
+}
+
+static bool is_first_visit(Scan *scan, const char *path) {
+    if (json_object_get(scan->seen, path))
+        return false;
+    json_object_set_new_nocheck(scan->seen, path, json_true());
+    return true;
+}
+
+// Takes `path` and `problem`.
+static void add_file(Scan *scan, const char *shown, char *path, char *problem) {
+    APPEND(scan->found->files, scan->found->count, (FoundFile){string_format("%s", shown), path, problem});
+}
+
+// Takes `path`.
+static void add_new_file(Scan *scan, const char *shown, char *path) {
+    if (is_first_visit(scan, path))
+        add_file(scan, shown, path, NULL);
+    else
+        free(path);
+}
+
+static char *resolve_folder(const char *folder) {
+    char *path = realpath(folder, NULL);
+    return path ? path : path_absolute(folder);
+}
+
+static void queue_folder(Scan *scan, const char *shown) {
+    char *path = resolve_folder(shown);
+    if (is_first_visit(scan, path))
+        APPEND(scan->folders, scan->folder_count, (FoundFile){string_format("%s", shown), path, NULL});
+    else
+        free(path);
+}
+
+static int is_wanted(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && !is_junk_name(entry->d_name, strlen(entry->d_name)) &&
+           (entry->d_type == DT_DIR || !is_sidecar(entry->d_name));
+}
+
+static int compare_entries(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static void read_folder(Scan *scan, FoundFile folder) {
+    struct dirent **entries;
+    int count = scandir(folder.path, &entries, is_wanted, compare_entries);
+    if (count < 0) {
+        char *problem =
+            string_format("the folder cannot be read (%s); check its permissions", strerror(errno));
+        add_file(scan, folder.shown, string_format("%s", folder.path), problem);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        char *shown = path_join(folder.shown, entries[i]->d_name);
+        if (entries[i]->d_type != DT_REG && path_is_directory(shown))
+            queue_folder(scan, shown);
+        else
+            add_new_file(scan, shown, path_join(folder.path, entries[i]->d_name));
+        free(shown);
+        free(entries[i]);
+    }
+    free((void *)entries);
+}
+
+static void scan_folder(Scan *scan, const char *source) {
+    char *path = resolve_folder(source);
+    json_object_del(scan->seen, path); // a source is never excluded
+    free(path);
+    queue_folder(scan, source);
+    for (int64_t i = 0; i < scan->folder_count; i++)
+        read_folder(scan, scan->folders[i]);
+    found_files_free(&(FoundFiles){scan->folders, scan->folder_count});
+    scan->folders = NULL;
+    scan->folder_count = 0;
+}
+
+// A link to a file stays a link, because its caption lies beside it.
+static void scan_listed_file(Scan *scan, const char *shown) {
+    const char *name = path_name(shown);
+    if (name[0] == '\0' || name[0] == '.' || has_junk_part(shown) || is_sidecar(name) ||
+        path_is_directory(shown))
+        return;
+    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder);
+    if (path_exists(shown))
+        add_new_file(scan, shown, path_join(folder, name));
+    else
+        add_file(scan, shown, path_join(folder, name),
+                 string_format("there is no such file; correct the list"));
+    free(folder);
+    free(given_folder);
+}
+
+static bool read_input(char **text, int64_t *size, Error *error) {
+    size_t length = 0, count;
+    FILE *all = open_memstream(text, &length);
+    if (!all)
+        abort();
+    char block[4096];
+    int64_t total = 0;
+    while (total <= MAX_LISTING_BYTES && (count = fread(block, 1, sizeof block, stdin)) > 0)
+        total += (int64_t)fwrite(block, 1, count, all);
+    if (fclose(all) != 0)
+        abort();
+    *size = (int64_t)length;
+    return (total <= MAX_LISTING_BYTES && !ferror(stdin)) ||
+           fail(error, "standard input is unreadable or over 1 GiB; give `-` a list of files, one a line");
+}
+
+// File names are bytes, so a list is decoded only if it starts with a byte order mark.
+static bool decode_listing(char **text, int64_t *size, Error *error) {
+    if (strncmp(*text, "\xef\xbb\xbf", 3) != 0 && strncmp(*text, "\xff\xfe", 2) != 0 &&
+        strncmp(*text, "\xfe\xff", 2) != 0)
+        return true;
+    char *decoded;
+    if (!text_decode(*text, *size, &decoded, NULL, error))
+        return fail_within(error, "the list on standard input");
+    free(*text);
+    *text = decoded;
+    *size = (int64_t)strlen(decoded);
+    return true;
+}
+
+static bool scan_listing(Scan *scan, Error *error) {
+    char *text = NULL;
+    int64_t size;
+    bool ok = read_input(&text, &size, error) && decode_listing(&text, &size, error);
+    const char *line_ends = (int64_t)strlen(text) < size ? "" : "\r\n"; // `find -print0` ends each with a NUL
+    for (char *line = text; ok && line < text + size; line += strlen(line) + 1) {
+        line[strcspn(line, line_ends)] = '\0';
+        scan_listed_file(scan, line);
+    }
+    free(text);
+    return ok;
+}
+
+static int compare_files(const void *a, const void *b) {
+    return strcmp(((const FoundFile *)a)->shown, ((const FoundFile *)b)->shown);
+}
+
+static bool scan_source(Scan *scan, const char *source, Error *error) {
+    struct stat status;
+    if (strcmp(source, "-") == 0)
+        return scan_listing(scan, error);
+    if (stat(source, &status) != 0)
+        return fail(error, "%s: %s; give a folder of images", source, strerror(errno));
+    if (S_ISDIR(status.st_mode))
+        scan_folder(scan, source);
+    else
+        scan_listed_file(scan, source);
+    return true;
+}
+
+bool scan_sources(StringList sources, StringList excluded, FoundFiles *found, Error *error) {
+    *found = (FoundFiles){0};
+    Scan scan = {.found = found, .seen = json_object()};
+    for (int64_t i = 0; i < excluded.count; i++) {
+        char *path = resolve_folder(excluded.items[i]);
+        is_first_visit(&scan, path);
+        free(path);
+    }
+    bool ok = true;
+    for (int64_t i = 0; ok && i < sources.count; i++) {
+        int64_t first = found->count;
+        ok = scan_source(&scan, sources.items[i], error);
+        if (found->count > first)
+            qsort(found->files + first, (size_t)(found->count - first), sizeof *found->files, compare_files);
+    }
+    json_decref(scan.seen);
+    return ok;
+}
+
+void found_files_free(FoundFiles *found) {
+    for (int64_t i = 0; i < found->count; i++) {
+        free(found->files[i].shown);
+        free(found->files[i].path);
+        free(found->files[i].problem);
+    }
+    free(found->files);
+    *found = (FoundFiles){0};
+}
