@@ -1,0 +1,11 @@
+// What the back ends that compute on the host share: its memory, and streams and events with nothing to wait
+// for.
+#pragma once
+
+#include "kernels/device.h"
+
+// Its `close` frees the device.
+extern const DeviceApi host_api;
+
+// `threads` of 0 means every core that the affinity mask, OMP_NUM_THREADS and a container's quota allow.
+DeviceInfo host_describe(DeviceKind kind, int threads);

@@ -1,0 +1,386 @@
+#include "kernels/reference/reference.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+// An element of an optional operand, which may be per-sample.
+static double get_or(const Matrix *m, int64_t row, int64_t col, double absent) {
+    return m->rows ? matrix_get(m, row % m->rows, col) : absent;
+}
+
+static void gemm(const OpCall *call) {
+    const Matrix *a = &call->in[0], *b = &call->in[1], *bias = &call->in[2], *out = &call->out[0];
+    GemmParams p = call->params.gemm;
+    int64_t depth = p.transpose_a ? a->rows : a->cols;
+    for (int64_t i = 0; i < out->rows; i++) {
+        for (int64_t j = 0; j < out->cols; j++) {
+            double sum = 0;
+            for (int64_t k = 0; k < depth; k++)
+                sum += (p.transpose_a ? matrix_get(a, k, i) : matrix_get(a, i, k)) *
+                       (p.transpose_b ? matrix_get(b, j, k) : matrix_get(b, k, j));
+            double before = p.accumulate ? matrix_get(out, i, j) : 0;
+            matrix_set(out, i, j, p.alpha * sum + get_or(bias, 0, j, 0) + before);
+        }
+    }
+}
+
+static void zero(const OpCall *call) {
+    const Matrix *out = &call->out[0];
+    for (int64_t r = 0; r < out->rows; r++)
+        for (int64_t c = 0; c < out->cols; c++)
+            matrix_set(out, r, c, 0);
+}
+
+static void gated_add(const OpCall *call) {
+    const Matrix *x = &call->in[0], *y = &call->in[1], *gate = &call->in[2], *out = &call->out[0];
+    for (int64_t r = 0; r < out->rows; r++)
+        for (int64_t c = 0; c < out->cols; c++)
+            matrix_set(out, r, c, get_or(x, r, c, -0.0) + get_or(gate, r, c, 1) * matrix_get(y, r, c));
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+// Each activation is x * sigmoid(u), for u = linear * x + cubic * x^3, since 1 + tanh(z) = 2 sigmoid(2 z).
+static double activate(Activation f, double x, double *derivative) {
+    double linear = f == ACTIVATION_GELU_TANH ? 2 * sqrt(2 / M_PI) : f == ACTIVATION_QUICK_GELU ? 1.702 : 1;
+    double cubic = f == ACTIVATION_GELU_TANH ? 0.044715 * linear : 0;
+    double s = sigmoid(linear * x + cubic * x * x * x);
+    if (derivative)
+        *derivative = s + x * s * (1 - s) * (linear + 3 * cubic * x * x);
+    return x * s;
+}
+
+static void activation(const OpCall *call) {
+    const Matrix *x = &call->in[0], *factor = &call->in[1], *out = &call->out[0];
+    for (int64_t r = 0; r < out->rows; r++)
+        for (int64_t c = 0; c < out->cols; c++)
+            matrix_set(out, r, c,
+                       activate(call->params.activation, matrix_get(x, r, c), NULL) *
+                           get_or(factor, r, c, 1));
+}
+
+static void activation_backward(const OpCall *call) {
+    const Matrix *x = &call->in[0], *dy = &call->in[1], *dx = &call->out[0];
+    for (int64_t r = 0; r < dx->rows; r++) {
+        for (int64_t c = 0; c < dx->cols; c++) {
+            double derivative;
+            activate(call->params.activation, matrix_get(x, r, c), &derivative);
+            matrix_set(dx, r, c, matrix_get(dy, r, c) * derivative);
+        }
+    }
+}
+
+static Matrix columns(const Matrix *m, int64_t first, int64_t count) {
+    return (Matrix){(char *)m->data + first * dtype_bytes(m->type), m->type, m->rows, count, m->stride};
+}
+
+typedef struct {
+    double mean, inverse_deviation;
+} Moments;
+
+// Over `rows` whole rows of x, from `first` on.
+static Moments moments(const Matrix *x, int64_t first, int64_t rows, bool subtract_mean, double epsilon) {
+    double count = (double)(rows * x->cols), mean = 0, variance = 0;
+    for (int64_t r = first; subtract_mean && r < first + rows; r++)
+        for (int64_t c = 0; c < x->cols; c++)
+            mean += matrix_get(x, r, c) / count;
+    for (int64_t r = first; r < first + rows; r++)
+        for (int64_t c = 0; c < x->cols; c++)
+            variance += (matrix_get(x, r, c) - mean) * (matrix_get(x, r, c) - mean) / count;
+    return (Moments){mean, 1 / sqrt(variance + epsilon)};
+}
+
+static double normalised(const Matrix *x, int64_t row, int64_t col, Moments m) {
+    return (matrix_get(x, row, col) - m.mean) * m.inverse_deviation;
+}
+
+// Turns the gradient for a normalised row into the gradient for the row itself.
+static void normalise_backward(const Matrix *x, int64_t row, bool subtract_mean, double epsilon,
+                               double *gradient) {
+    Moments m = moments(x, row, 1, subtract_mean, epsilon);
+    double mean = 0, projection = 0;
+    for (int64_t c = 0; c < x->cols; c++) {
+        mean += subtract_mean ? gradient[c] / (double)x->cols : 0;
+        projection += gradient[c] * normalised(x, row, c, m) / (double)x->cols;
+    }
+    for (int64_t c = 0; c < x->cols; c++)
+        gradient[c] = (gradient[c] - mean - normalised(x, row, c, m) * projection) * m.inverse_deviation;
+}
+
+static void norm(const OpCall *call) {
+    const Matrix *x = &call->in[0], *scale = &call->in[1], *shift = &call->in[2], *out = &call->out[0];
+    NormParams p = call->params.norm;
+    for (int64_t r = 0; r < x->rows; r++) {
+        Moments m = moments(x, r, 1, p.subtract_mean, p.epsilon);
+        for (int64_t c = 0; c < x->cols; c++)
+            matrix_set(out, r, c,
+                       normalised(x, r, c, m) * (p.scale_offset + get_or(scale, r, c, 0)) +
+                           get_or(shift, r, c, 0));
+    }
+}
+
+static void norm_backward(const OpCall *call) {
+    const Matrix *x = &call->in[0], *scale = &call->in[1], *dy = &call->in[2], *addend = &call->in[3];
+    NormParams p = call->params.norm;
+    double *gradient = NEW(double, x->cols);
+    for (int64_t r = 0; r < x->rows; r++) {
+        for (int64_t c = 0; c < x->cols; c++)
+            gradient[c] = matrix_get(dy, r, c) * (p.scale_offset + get_or(scale, r, c, 0));
+        normalise_backward(x, r, p.subtract_mean, p.epsilon, gradient);
+        for (int64_t c = 0; c < x->cols; c++)
+            matrix_set(&call->out[0], r, c, get_or(addend, r, c, 0) + gradient[c]);
+    }
+    free(gradient);
+}
+
+static void qk_rope(const OpCall *call) {
+    const Matrix *angles = &call->in[3];
+    RopeParams p = call->params.rope;
+    int64_t size = angles->cols, width = call->in[0].cols;
+    for (int64_t first = 0; first < width; first += size) {
+        Matrix x = columns(&call->in[0], first, size), out = columns(&call->out[0], first, size);
+        const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
+        for (int64_t r = 0; r < x.rows; r++) {
+            Moments m = moments(&x, r, 1, false, p.epsilon);
+            for (int64_t c = 0; c < size; c += 2) {
+                double a = normalised(&x, r, c, m) * matrix_get(weight, 0, c);
+                double b = normalised(&x, r, c + 1, m) * matrix_get(weight, 0, c + 1);
+                double cosine = matrix_get(angles, r / p.batch, c);
+                double sine = matrix_get(angles, r / p.batch, c + 1);
+                matrix_set(&out, r, c, a * cosine - b * sine);
+                matrix_set(&out, r, c + 1, a * sine + b * cosine);
+            }
+        }
+    }
+}
+
+static void qk_rope_backward(const OpCall *call) {
+    const Matrix *angles = &call->in[3];
+    RopeParams p = call->params.rope;
+    int64_t size = angles->cols, width = call->in[0].cols;
+    double *gradient = NEW(double, size);
+    for (int64_t first = 0; first < width; first += size) {
+        Matrix x = columns(&call->in[0], first, size), dy = columns(&call->in[4], first, size);
+        const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
+        for (int64_t r = 0; r < x.rows; r++) {
+            for (int64_t c = 0; c < size; c += 2) {
+                double a = matrix_get(&dy, r, c), b = matrix_get(&dy, r, c + 1);
+                double cosine = matrix_get(angles, r / p.batch, c);
+                double sine = matrix_get(angles, r / p.batch, c + 1);
+                gradient[c] = (a * cosine + b * sine) * matrix_get(weight, 0, c);
+                gradient[c + 1] = (b * cosine - a * sine) * matrix_get(weight, 0, c + 1);
+            }
+            normalise_backward(&x, r, false, p.epsilon, gradient);
+            for (int64_t c = 0; c < size; c++)
+                matrix_set(&call->out[0], r, first + c, gradient[c]);
+        }
+    }
+    free(gradient);
+}
+
+// [tokens, head_size], for `index` = sample * heads + head.
+static Matrix head_of(const Matrix *m, AttentionParams p, int64_t index) {
+    int64_t size = m->cols / p.heads, offset = index / p.heads * m->stride + index % p.heads * size;
+    return (Matrix){(char *)m->data + offset * dtype_bytes(m->type), m->type, m->rows / p.batch, size,
+                    m->stride * p.batch};
+}
+
+static double dot(const Matrix *a, int64_t a_row, const Matrix *b, int64_t b_row) {
+    double sum = 0;
+    for (int64_t c = 0; c < a->cols; c++)
+        sum += matrix_get(a, a_row, c) * matrix_get(b, b_row, c);
+    return sum;
+}
+
+static void attention(const OpCall *call) {
+    const Matrix *bias = &call->in[3], *log_sum_exp = &call->out[1];
+    AttentionParams p = call->params.attention;
+    int64_t tokens = call->in[0].rows / p.batch;
+    double *scores = NEW(double, tokens);
+    for (int64_t h = 0; h < p.batch * p.heads; h++) {
+        Matrix q = head_of(&call->in[0], p, h), k = head_of(&call->in[1], p, h);
+        Matrix v = head_of(&call->in[2], p, h), out = head_of(&call->out[0], p, h);
+        for (int64_t i = 0; i < tokens; i++) {
+            int64_t keys = p.causal ? i + 1 : tokens;
+            double largest = -INFINITY, total = 0;
+            for (int64_t j = 0; j < keys; j++) {
+                scores[j] = p.scale * dot(&q, i, &k, j) + get_or(bias, j - i + tokens - 1, h % p.heads, 0);
+                largest = fmax(largest, scores[j]);
+            }
+            for (int64_t j = 0; j < keys; j++) {
+                scores[j] = exp(scores[j] - largest);
+                total += scores[j];
+            }
+            for (int64_t c = 0; c < v.cols; c++) {
+                double sum = 0;
+                for (int64_t j = 0; j < keys; j++)
+                    sum += scores[j] * matrix_get(&v, j, c);
+                matrix_set(&out, i, c, sum / total);
+            }
+            if (log_sum_exp->rows)
+                matrix_set(log_sum_exp, h, i, largest + log(total));
+        }
+    }
+    free(scores);
+}
+
+static void attention_backward(const OpCall *call) {
+    AttentionParams p = call->params.attention;
+    int64_t tokens = call->in[0].rows / p.batch, size = call->in[0].cols / p.heads, count = tokens * size;
+    for (int64_t h = 0; h < p.batch * p.heads; h++) {
+        Matrix q = head_of(&call->in[0], p, h), k = head_of(&call->in[1], p, h);
+        Matrix v = head_of(&call->in[2], p, h), out = head_of(&call->in[3], p, h);
+        Matrix d_out = head_of(&call->in[5], p, h);
+        double *dq = NEW(double, 3 * count), *dk = dq + count, *dv = dk + count;
+        for (int64_t i = 0; i < tokens; i++) {
+            double expected = dot(&d_out, i, &out, i);
+            for (int64_t j = 0; j < tokens; j++) {
+                double probability = exp(p.scale * dot(&q, i, &k, j) - matrix_get(&call->in[4], h, i));
+                double d_product = p.scale * probability * (dot(&d_out, i, &v, j) - expected);
+                for (int64_t c = 0; c < size; c++) {
+                    dq[i * size + c] += d_product * matrix_get(&k, j, c);
+                    dk[j * size + c] += d_product * matrix_get(&q, i, c);
+                    dv[j * size + c] += probability * matrix_get(&d_out, i, c);
+                }
+            }
+        }
+        for (int o = 0; o < 3; o++) {
+            Matrix gradient = head_of(&call->out[o], p, h);
+            for (int64_t i = 0; i < count; i++)
+                matrix_set(&gradient, i / size, i % size, dq[o * count + i]);
+        }
+        free(dq);
+    }
+}
+
+static void gather(const OpCall *call) {
+    const Matrix *table = &call->in[0], *indices = &call->in[1], *out = &call->out[0];
+    for (int64_t r = 0; r < out->rows; r++)
+        for (int64_t c = 0; c < out->cols; c++)
+            matrix_set(out, r, c, matrix_get(table, (int64_t)matrix_get(indices, r, 0), c));
+}
+
+static void conv(const OpCall *call) {
+    const Matrix *x = &call->in[0], *weight = &call->in[1], *bias = &call->in[2], *out = &call->out[0];
+    ImageParams p = call->params.image;
+    for (int64_t pixel = 0; pixel < out->rows; pixel++) {
+        for (int64_t n = 0; n < out->cols; n++) {
+            double sum = matrix_get(bias, 0, n);
+            for (int tap = 0; tap < 9; tap++) {
+                int64_t row = pixel / p.out_width * p.stride - p.pad + tap / 3;
+                int64_t col = pixel % p.out_width * p.stride - p.pad + tap % 3;
+                if (row < 0 || row >= p.height || col < 0 || col >= p.width)
+                    continue;
+                for (int64_t c = 0; c < x->cols; c++)
+                    sum += matrix_get(x, row * p.width + col, c) * matrix_get(weight, n, tap * x->cols + c);
+            }
+            matrix_set(out, pixel, n, sum);
+        }
+    }
+}
+
+static void group_norm(const OpCall *call) {
+    const Matrix *x = &call->in[0], *weight = &call->in[1], *bias = &call->in[2];
+    GroupNormParams p = call->params.group_norm;
+    int64_t size = x->cols / p.groups;
+    for (int64_t first = 0; first < x->cols; first += size) {
+        Matrix group = columns(x, first, size);
+        Moments m = moments(&group, 0, x->rows, true, p.epsilon);
+        for (int64_t r = 0; r < x->rows; r++) {
+            for (int64_t c = first; c < first + size; c++) {
+                double y = normalised(x, r, c, m) * matrix_get(weight, 0, c) + matrix_get(bias, 0, c);
+                matrix_set(&call->out[0], r, c, p.silu ? y * sigmoid(y) : y);
+            }
+        }
+    }
+}
+
+static void upsample(const OpCall *call) {
+    const Matrix *x = &call->in[0], *out = &call->out[0];
+    int64_t width = call->params.image.width;
+    for (int64_t r = 0; r < out->rows; r++)
+        for (int64_t c = 0; c < out->cols; c++)
+            matrix_set(out, r, c, matrix_get(x, r / (2 * width) / 2 * width + r % (2 * width) / 2, c));
+}
+
+static void squared_error(const OpCall *call) {
+    const Matrix *prediction = &call->in[0], *target = &call->in[1], *weight = &call->in[2];
+    for (int64_t r = 0; r < prediction->rows; r++) {
+        double sum = 0;
+        for (int64_t c = 0; c < prediction->cols; c++)
+            sum += pow(matrix_get(prediction, r, c) - matrix_get(target, r, c), 2);
+        matrix_set(&call->out[0], r, 0, get_or(weight, r, 0, 1) * sum);
+    }
+}
+
+static void squared_error_backward(const OpCall *call) {
+    const Matrix *prediction = &call->in[0], *target = &call->in[1], *weight = &call->in[2];
+    for (int64_t r = 0; r < prediction->rows; r++)
+        for (int64_t c = 0; c < prediction->cols; c++)
+            matrix_set(&call->out[0], r, c,
+                       2 * get_or(weight, r, 0, 1) *
+                           (matrix_get(prediction, r, c) - matrix_get(target, r, c)));
+}
+
+static void gradient_norm(const OpCall *call) {
+    matrix_set(&call->out[0], 0, 0, sqrt(dot(&call->in[0], 0, &call->in[0], 0)));
+}
+
+static void adamw(const OpCall *call) {
+    const Matrix *master = &call->out[0], *gradient = &call->out[1], *first = &call->out[2];
+    const Matrix *second = &call->out[3], *working = &call->out[4];
+    const float *s = call->in[0].data;
+    double length = matrix_get(&call->in[1], 0, 0), rate = s[ADAMW_LEARNING_RATE];
+    double clip = s[ADAMW_MAX_NORM] > 0 ? fmin(1, s[ADAMW_MAX_NORM] / (length + 1e-6)) : 1;
+    for (int64_t i = 0; i < master->cols; i++) {
+        double g = matrix_get(gradient, 0, i) * clip;
+        matrix_set(gradient, 0, i, 0);
+        if (!isfinite(length))
+            continue;
+        double m = matrix_get(first, 0, i), v = matrix_get(second, 0, i);
+        m += (g - m) * s[ADAMW_ONE_MINUS_BETA1];
+        v += (g * g - v) * s[ADAMW_ONE_MINUS_BETA2];
+        double step = m / s[ADAMW_CORRECTION1] / (sqrt(v / s[ADAMW_CORRECTION2]) + s[ADAMW_EPSILON]);
+        double value = matrix_get(master, 0, i) * (1 - rate * s[ADAMW_WEIGHT_DECAY]) - rate * step;
+        matrix_set(first, 0, i, m);
+        matrix_set(second, 0, i, v);
+        matrix_set(master, 0, i, value);
+        if (working->rows)
+            matrix_set(working, 0, i, value);
+    }
+}
+
+#define FOR_EACH_OP(X)                                   \
+    X(OP_GEMM, gemm)                                     \
+    X(OP_ZERO, zero)                                     \
+    X(OP_GATED_ADD, gated_add)                           \
+    X(OP_ACTIVATION, activation)                         \
+    X(OP_ACTIVATION_BACKWARD, activation_backward)       \
+    X(OP_NORM, norm)                                     \
+    X(OP_NORM_BACKWARD, norm_backward)                   \
+    X(OP_QK_ROPE, qk_rope)                               \
+    X(OP_QK_ROPE_BACKWARD, qk_rope_backward)             \
+    X(OP_ATTENTION, attention)                           \
+    X(OP_ATTENTION_BACKWARD, attention_backward)         \
+    X(OP_GATHER, gather)                                 \
+    X(OP_CONV, conv)                                     \
+    X(OP_GROUP_NORM, group_norm)                         \
+    X(OP_UPSAMPLE, upsample)                             \
+    X(OP_SQUARED_ERROR, squared_error)                   \
+    X(OP_SQUARED_ERROR_BACKWARD, squared_error_backward) \
+    X(OP_GRADIENT_NORM, gradient_norm)                   \
+    X(OP_ADAMW, adamw)
+
+static bool run(Device *device, const OpCall *call, Error *error) {
+    (void)device, (void)error;
+#define DEFINITION(kind, function) [kind] = (function),
+    static void (*const definitions[OP_COUNT])(const OpCall *) = {FOR_EACH_OP(DEFINITION)};
+    definitions[call->kind](call);
+    return true;
+}
+
+#define ENTRY(kind, function) [kind] = run,
+const OpFunction reference_ops[OP_COUNT] = {FOR_EACH_OP(ENTRY)};
