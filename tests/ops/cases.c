@@ -1,0 +1,339 @@
+// Values are scaled so that outputs are near 1, which is what the tolerances assume.
+#include "tests/ops/cases.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    FAR = 1 << 0,
+    LARGE = 1 << 1,
+    EXTREME = 1 << 2,
+    TRANSPOSE_A = 1 << 3,
+    TRANSPOSE_B = 1 << 4,
+    BIAS = 1 << 5,
+    ACCUMULATE = 1 << 6,
+    CAUSAL = 1 << 7,
+    FORWARD_ONLY = 1 << 8,
+};
+
+static Operand normal(int64_t rows, int64_t cols, TypeRule type, double deviation) {
+    return (Operand){.rows = rows, .cols = cols, .type = type, .fill = FILL_NORMAL, .deviation = deviation};
+}
+
+static Operand filled(int64_t rows, int64_t cols, TypeRule type, Fill fill) {
+    return (Operand){.rows = rows, .cols = cols, .type = type, .fill = fill, .deviation = 1};
+}
+
+static Operand output(int64_t rows, int64_t cols, TypeRule type) {
+    return filled(rows, cols, type, FILL_NONE);
+}
+
+static Operand when(bool present, Operand operand) {
+    return present ? operand : (Operand){0};
+}
+
+// Names the case OP/ROWSxCOLS/DETAIL, after its first input.
+__attribute__((format(printf, 4, 5))) static void add(CaseList *list, Case c, int flags, const char *format,
+                                                      ...) {
+    char detail[48];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(detail, sizeof detail, format, arguments);
+    va_end(arguments);
+    const Operand *first = c.in[0].rows ? &c.in[0] : &c.out[0];
+    (void)snprintf(c.name, sizeof c.name, "%s/%dx%d/%s%s", op_name(c.kind), (int)first->rows,
+                   (int)first->cols, detail, flags & EXTREME ? ",extreme" : "");
+    c.far = flags & FAR;
+    c.large = flags & LARGE;
+    c.rough = flags & EXTREME;
+    APPEND(list->items, list->count, c);
+}
+
+static void add_gemm(CaseList *list, int m, int n, int k, int flags) {
+    GemmParams p = {flags & TRANSPOSE_A, flags & TRANSPOSE_B, flags & ACCUMULATE, m % 2 ? 0.75f : 1};
+    Case c = {.kind = OP_GEMM, .params.gemm = p};
+    c.in[0] = normal(p.transpose_a ? k : m, p.transpose_a ? m : k, TYPE_A, 1);
+    c.in[1] = normal(p.transpose_b ? n : k, p.transpose_b ? k : n, TYPE_A, 1 / sqrt(k));
+    // The two are for the same type as a and b, and for fp32.
+    for (int wide = 0; wide < 2; wide++) {
+        TypeRule type = wide ? TYPE_F32 : TYPE_A;
+        c.in[2] = when(flags & BIAS, normal(1, n, type, 1));
+        c.out[0] = filled(m, n, type, p.accumulate ? FILL_NORMAL : FILL_NONE);
+        if (!wide || !(flags & LARGE) || p.transpose_a)
+            add(list, c, flags, "%c%c,n%d%s%s%s", "nt"[p.transpose_a], "nt"[p.transpose_b], n,
+                flags & BIAS ? ",bias" : "", p.accumulate ? ",accumulate" : "", wide ? ",wide" : "");
+    }
+}
+
+static void add_gemms(CaseList *list) {
+    static const int table[][4] = {
+        // m, n, k, flags
+        {1, 1, 1, 0},
+        {1, 200, 72, TRANSPOSE_B | BIAS},
+        {2, 3, 301, TRANSPOSE_B | BIAS},
+        {32, 272, 528, TRANSPOSE_B | BIAS | LARGE},       // modulation
+        {200, 16, 528, TRANSPOSE_B | LARGE},              // LoRA down
+        {200, 272, 16, TRANSPOSE_B | ACCUMULATE | LARGE}, // LoRA up
+        {200, 16, 528, LARGE},                            // their gradients
+        {200, 272, 16, ACCUMULATE | LARGE},               //
+        {272, 16, 528, TRANSPOSE_A | ACCUMULATE | LARGE}, //
+        {16, 272, 528, TRANSPOSE_A | ACCUMULATE | LARGE}, //
+        {70, 4, 48, TRANSPOSE_B},                         // a rank that is not a multiple of 16 bytes
+        {70, 48, 4, TRANSPOSE_B | ACCUMULATE},            //
+        {139, 131, 531, TRANSPOSE_B | BIAS | LARGE},      // several blocks in each direction
+        {1100, 40, 24, BIAS | ACCUMULATE | LARGE},        //
+        {25, 1100, 40, TRANSPOSE_B | BIAS | LARGE},       //
+        {19, 37, 2100, ACCUMULATE | LARGE},               //
+        {256, 256, 128, TRANSPOSE_B | BIAS | LARGE},      // large enough for a library
+        {257, 130, 260, BIAS | ACCUMULATE | LARGE},       //
+        {8, 8, 8, TRANSPOSE_B | FAR},                     //
+        {8, 8, 8, TRANSPOSE_A | ACCUMULATE | BIAS | FAR}, //
+    };
+    for (int i = 0; i < COUNT_OF(table); i++)
+        add_gemm(list, table[i][0], table[i][1], table[i][2], table[i][3]);
+    for (int form = 0; form < 16; form++) { // every set of TRANSPOSE_A, TRANSPOSE_B, BIAS and ACCUMULATE
+        add_gemm(list, 13, 35, 21, form * TRANSPOSE_A);
+        add_gemm(list, 24, 32, 16, form * TRANSPOSE_A);
+    }
+}
+
+// The shapes that every op on rows runs at: rows, cols, samples, flags.
+static const int row_shapes[][4] = {
+    {1, 1, 1, 0},        {6, 7, 3, 0},        {8, 40, 2, FAR},      {9, 131, 1, 0},      {4, 64, 4, 0},
+    {4, 3072, 2, LARGE}, {3, 4099, 3, LARGE}, {1030, 40, 2, LARGE}, {4, 72, 2, EXTREME},
+};
+
+static void add_gated_adds(CaseList *list, int rows, int cols, int samples, int flags) {
+    add(list, (Case){.kind = OP_ZERO, .out = {output(rows, cols, TYPE_A)}}, flags, "plain");
+    static const char *const forms[] = {"copy", "scale", "add", "gate", "add,in-place", "gate,in-place"};
+    for (int form = 0; form < COUNT_OF(forms); form++) {
+        Case c = {.kind = OP_GATED_ADD, .overwrites = form >= 4};
+        c.in[0] = when(form >= 2, normal(rows, cols, TYPE_A, 1));
+        c.in[1] = filled(rows, cols, TYPE_B, flags & EXTREME ? FILL_EXTREME : FILL_NORMAL);
+        c.in[2] = when(form % 2, normal(samples, cols, TYPE_F32, 1));
+        c.out[0] = output(rows, cols, c.overwrites ? TYPE_A : TYPE_C);
+        add(list, c, flags, "%s", forms[form]);
+    }
+}
+
+static void add_activations(CaseList *list, int rows, int cols, int flags) {
+    static const char *const names[] = {"gelu", "silu", "quick-gelu"};
+    for (int f = 0; f < (flags & LARGE ? 1 : COUNT_OF(names)); f++) {
+        Case c = {.kind = OP_ACTIVATION, .params.activation = (Activation)f};
+        c.in[0] = flags & EXTREME ? filled(rows, cols, TYPE_A, FILL_EXTREME) : normal(rows, cols, TYPE_A, 3);
+        c.out[0] = output(rows, cols, TYPE_B);
+        add(list, c, flags, "%s", names[f]);
+        c.in[1] = normal(rows, cols, TYPE_C, 1);
+        add(list, c, flags, "%s,factor", names[f]);
+        c.kind = OP_ACTIVATION_BACKWARD;
+        add(list, c, flags, "%s", names[f]);
+    }
+}
+
+static void add_norms(CaseList *list, int rows, int cols, int samples, int flags) {
+    for (int layer = 0; layer < 2; layer++) {
+        const char *name = layer ? "layer" : "rms";
+        Case c = {.kind = OP_NORM, .params.norm = {layer, cols < 10 ? 0.1f : 1e-6f, (float)layer}};
+        c.in[0] = normal(rows, cols, TYPE_A, 1);
+        c.in[0].mean = flags & EXTREME ? 300 : 0.5; // which ruins a variance taken from the sum of squares
+        c.tolerance = flags & EXTREME ? 3e-4 : 0;
+        c.in[1] = normal(samples, cols, TYPE_F32, 0.7);
+        c.in[2] = when(layer != (rows % 2), normal(samples, cols, TYPE_F32, 1));
+        c.out[0] = output(rows, cols, TYPE_B);
+        add(list, c, flags, "%s", name);
+        c.kind = OP_NORM_BACKWARD;
+        c.in[2] = normal(rows, cols, TYPE_C, 1);
+        add(list, c, flags, "%s", name);
+        c.in[3] = normal(rows, cols, TYPE_D, 1);
+        if (!(flags & LARGE))
+            add(list, c, flags, "%s,addend", name);
+        c.in[3].type = TYPE_B;
+        c.overwrites = 4;
+        add(list, c, flags, "%s,in-place", name);
+    }
+}
+
+static void add_squared_errors(CaseList *list, int rows, int cols, int samples, int flags) {
+    Case c = {.kind = OP_SQUARED_ERROR, .out = {output(rows, 1, TYPE_F32)}};
+    c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e6 : 1);
+    c.in[1] = normal(rows, cols, TYPE_F32, 1);
+    c.in[2] = filled(samples, 1, TYPE_F32, FILL_POSITIVE);
+    add(list, c, flags, "%d-samples", samples);
+    c.kind = OP_SQUARED_ERROR_BACKWARD;
+    c.out[0] = output(rows, cols, TYPE_B);
+    add(list, c, flags, "%d-samples", samples);
+}
+
+static void add_row_ops(CaseList *list) {
+    for (int i = 0; i < COUNT_OF(row_shapes); i++) {
+        int rows = row_shapes[i][0], cols = row_shapes[i][1], samples = row_shapes[i][2];
+        int flags = row_shapes[i][3];
+        add_gated_adds(list, rows, cols, samples, flags);
+        add_activations(list, rows, cols, flags);
+        add_norms(list, rows, cols, samples, flags);
+        add_squared_errors(list, rows, cols, samples, flags);
+        Case c = {.kind = OP_GATHER, .out = {output(rows, cols, TYPE_B)}};
+        c.in[0] = filled(8, cols, TYPE_A, flags & EXTREME ? FILL_EXTREME : FILL_NORMAL);
+        c.in[1] = filled(rows, 1, TYPE_I32, FILL_INDICES);
+        add(list, c, flags, "%d-rows", rows);
+    }
+}
+
+static void add_ropes(CaseList *list) {
+    static const int table[][5] = {
+        // tokens, batch, heads, head size, flags
+        {1, 1, 1, 2, 0},        {4, 2, 2, 16, FAR},     {3, 3, 3, 22, 0},  {5, 1, 3, 32, 0},
+        {3, 2, 1, 64, 0},       {3, 1, 5, 128, 0},      {2, 1, 1, 512, 0}, {2, 2, 24, 128, LARGE},
+        {300, 1, 2, 32, LARGE}, {3, 1, 2, 64, EXTREME},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        int tokens = table[i][0], batch = table[i][1], heads = table[i][2], size = table[i][3];
+        int flags = table[i][4], rows = tokens * batch, cols = 2 * heads * size;
+        Case c = {.kind = OP_QK_ROPE, .params.rope = {batch, size < 10 ? 0.1f : 1e-6f}};
+        c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e9 : 1.5);
+        c.in[1] = c.in[2] = normal(1, size, TYPE_F32, 1);
+        c.in[3] = filled(tokens, size, TYPE_F32, FILL_ANGLES);
+        c.out[0] = output(rows, cols, TYPE_B);
+        add(list, c, flags, "batch%d,size%d", batch, size);
+        c.kind = OP_QK_ROPE_BACKWARD;
+        c.in[4] = normal(rows, cols, TYPE_C, flags & EXTREME ? 1e9 : 1);
+        add(list, c, flags, "batch%d,size%d", batch, size);
+    }
+}
+
+static void add_attention(CaseList *list, int tokens, int batch, int heads, int size, int flags) {
+    int rows = tokens * batch, cols = heads * size;
+    AttentionParams p = {batch, heads, 1 / sqrtf((float)size), flags & CAUSAL};
+    Case c = {.kind = OP_ATTENTION, .params.attention = p, .tolerance = flags & EXTREME ? 1e-3 : 0};
+    c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 80 : 2); // where exp overflows
+    c.in[1] = normal(rows, cols, TYPE_A, 1);
+    c.in[2] = normal(rows, cols, TYPE_A, 1);
+    c.in[3] = when(flags & BIAS, normal(2 * tokens - 1, heads, TYPE_F32, 2));
+    c.out[0] = output(rows, cols, TYPE_A);
+    c.out[1] = when(!(flags & FORWARD_ONLY), output((int64_t)batch * heads, tokens, TYPE_F32));
+    c.out[1].dense = true;
+    add(list, c, flags, "batch%d,size%d%s%s", batch, size, flags & BIAS ? ",bias" : "",
+        p.causal ? ",causal" : "");
+    if (flags & (BIAS | CAUSAL | FORWARD_ONLY))
+        return;
+    c.kind = OP_ATTENTION_BACKWARD;
+    c.in[3] = c.out[0];
+    c.in[4] = c.out[1];
+    c.in[3].fill = c.in[4].fill = FILL_FORWARD;
+    c.in[5] = normal(rows, cols, TYPE_A, flags & EXTREME ? 0.02 : 1);
+    c.out[1] = c.out[2] = c.out[0];
+    add(list, c, flags, "batch%d,size%d", batch, size);
+}
+
+static void add_attentions(CaseList *list) {
+    static const int table[][5] = {
+        // tokens, batch, heads, head size, flags
+        {1, 1, 1, 16, 0},
+        {8, 1, 2, 16, FAR},
+        {7, 3, 2, 6, 0},
+        {33, 2, 3, 16, 0},
+        {17, 1, 2, 24, 0},
+        {32, 2, 2, 32, 0},
+        {37, 1, 2, 64, 0},
+        {19, 2, 2, 128, 0},
+        {45, 1, 1, 32, EXTREME},
+        {128, 1, 2, 64, LARGE},
+        {131, 1, 1, 128, LARGE},
+        {403, 1, 1, 16, LARGE},
+        {35, 1, 1, 512, FORWARD_ONLY},         // the VAE
+        {26, 2, 3, 64, BIAS | FORWARD_ONLY},   // T5
+        {300, 1, 2, 8, BIAS | LARGE},          //
+        {77, 2, 2, 16, CAUSAL | FORWARD_ONLY}, // CLIP
+        {300, 1, 1, 8, CAUSAL | BIAS | EXTREME | LARGE},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++)
+        add_attention(list, table[i][0], table[i][1], table[i][2], table[i][3], table[i][4]);
+}
+
+static void add_convs(CaseList *list) {
+    static const int table[][6] = {
+        // height, width, channels, outputs, stride, flags
+        {1, 1, 1, 1, 1, 0},  {5, 7, 3, 16, 1, 0},      {6, 5, 24, 3, 1, 0},      {8, 6, 16, 16, 2, 0},
+        {7, 9, 5, 19, 2, 0}, {9, 7, 72, 40, 1, LARGE}, {37, 35, 8, 8, 1, LARGE}, {16, 16, 32, 128, 1, LARGE},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        int height = table[i][0], width = table[i][1], channels = table[i][2], n = table[i][3];
+        int stride = table[i][4];
+        // Downsampling pads only the bottom and the right.
+        ImageParams p = {height, width, height / stride, width / stride, stride, stride == 1};
+        Case c = {.kind = OP_CONV, .params.image = p, .out = {output(p.out_height * p.out_width, n, TYPE_A)}};
+        c.in[0] = normal(p.height * p.width, channels, TYPE_A, 1);
+        c.in[1] = normal(n, 9 * (int64_t)channels, TYPE_A, 1 / sqrt(9 * channels));
+        c.in[2] = normal(1, n, TYPE_A, 1);
+        c.in[0].dense = c.in[1].dense = c.in[2].dense = c.out[0].dense = true;
+        add(list, c, table[i][5], "n%d,stride%d", n, stride);
+    }
+}
+
+static void add_image_ops(CaseList *list) {
+    static const int table[][5] = {
+        // height, width, channels, groups, flags
+        {1, 1, 4, 1, 0},    {2, 4, 16, 4, FAR},     {5, 3, 21, 3, 0},         {3, 7, 32, 32, 0},
+        {3, 3, 512, 32, 0}, {47, 45, 24, 2, LARGE}, {9, 9, 128, 32, EXTREME},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        int pixels = table[i][0] * table[i][1], channels = table[i][2], flags = table[i][4];
+        Operand x = normal(pixels, channels, TYPE_A, 1);
+        x.mean = flags & EXTREME ? 300 : 0.5;
+        for (int silu = 0; silu < 2; silu++) {
+            Case c = {.kind = OP_GROUP_NORM, .params.group_norm = {table[i][3], 1e-6f, silu}, .in = {x}};
+            c.in[1] = c.in[2] = normal(1, channels, TYPE_F32, 1);
+            c.out[0] = output(pixels, channels, TYPE_B);
+            c.tolerance = flags & EXTREME ? 3e-4 : 0;
+            add(list, c, flags, "%d-groups%s", table[i][3], silu ? ",silu" : "");
+        }
+        Case c = {
+            .kind = OP_UPSAMPLE, .params.image = {.height = table[i][0], .width = table[i][1]}, .in = {x}};
+        c.out[0] = output(4 * (int64_t)pixels, channels, TYPE_B);
+        add(list, c, flags, "width%d", table[i][1]);
+    }
+}
+
+static void add_optimizer_ops(CaseList *list) {
+    static const struct {
+        int count;
+        float norm, max_norm;
+        const char *name;
+    } table[] = {
+        {1, 0.5f, 1, "small"},    {131, 4, 1, "clipped"},   {1024, 4, 0, "unclipped"},
+        {70001, 3, 2, "clipped"}, {37, INFINITY, 1, "inf"}, {64, NAN, 0, "nan"},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        int n = table[i].count, flags = n > 10000 ? LARGE : 0;
+        Case c = {
+            .kind = OP_GRADIENT_NORM, .in = {normal(1, n, TYPE_F32, 1)}, .out = {output(1, 1, TYPE_F32)}};
+        add(list, c, flags, "plain");
+        // Each setting is large enough to show in the result.
+        c.kind = OP_ADAMW;
+        c.in[0] = (Operand){.rows = 1,
+                            .cols = ADAMW_SETTING_COUNT,
+                            .fill = FILL_GIVEN,
+                            .values = {0.5f, 0.1f, 0.01f, 0.02f, 0.3f, 0.271f, 0.0297f, table[i].max_norm}};
+        c.in[1] = (Operand){.rows = 1, .cols = 1, .fill = FILL_GIVEN, .values = {table[i].norm}};
+        c.out[0] = c.out[1] = c.out[2] = normal(1, n, TYPE_F32, 1);
+        c.out[3] = filled(1, n, TYPE_F32, FILL_POSITIVE);
+        add(list, c, flags, "n%d,%s", n, table[i].name);
+        c.out[4] = normal(1, n, TYPE_A, 1);
+        add(list, c, flags, "n%d,%s,working", n, table[i].name);
+    }
+}
+
+CaseList cases_list(void) {
+    CaseList list = {0};
+    add_gemms(&list);
+    add_row_ops(&list);
+    add_ropes(&list);
+    add_attentions(&list);
+    add_convs(&list);
+    add_image_ops(&list);
+    add_optimizer_ops(&list);
+    return list;
+}

@@ -1,0 +1,218 @@
+// Compares every op of a back end with the reference, and the reference's gradients with finite differences.
+// It prints TAP, a line for each op; a failure names the case, which a filter can then run alone.
+#include "base/memory.h"
+#include "tests/ops/trial.h"
+
+#include <stdio.h>
+
+static const char usage[] =
+    "usage: test-ops [--device cpu|cuda[:N]|reference] [--seed N] [--quick] [--no-far] [--list] [FILTER]\n"
+    "  FILTER    run the cases whose names contain this text, such as attention_backward/\n"
+    "  --quick   run each case and choice of types in one layout, and once\n"
+    "  --no-far  leave out the layout that needs 8.25 GiB of the device's address space\n"
+    "  --list    print the names of the cases\n";
+
+static const char *const layout_names[LAYOUT_COUNT] = {"dense", "padded", "odd", "mixed", "far"};
+static const char *const cpu_levels[] = {"baseline", "avx2", "avx512", "onednn"};
+
+typedef struct {
+    const char *device, *filter;
+    uint64_t seed;
+    bool quick, no_far, list;
+} Options;
+
+typedef struct {
+    const char *name;
+    Device *device;
+    Device *twin; // must give the same bits: on a CPU, it has another number of threads
+    int runs, failures;
+} Target;
+
+typedef struct {
+    Options options;
+    Target targets[COUNT_OF(cpu_levels)];
+    int target_count;
+    void *far_memory; // the first target's; several targets are all on the host
+    int lines, failed_lines;
+} Suite;
+
+static bool parse(int argc, char **argv, Options *options) {
+    *options = (Options){.device = "cpu", .filter = "", .seed = 1};
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--device") == 0 && i + 1 < argc)
+            options->device = argv[++i];
+        else if (strcmp(argv[i], "--seed") == 0 && i + 1 < argc)
+            options->seed = strtoull(argv[++i], NULL, 10);
+        else if (strcmp(argv[i], "--quick") == 0)
+            options->quick = true;
+        else if (strcmp(argv[i], "--no-far") == 0)
+            options->no_far = true;
+        else if (strcmp(argv[i], "--list") == 0)
+            options->list = true;
+        else if (argv[i][0] != '-' && !*options->filter)
+            options->filter = argv[i];
+        else
+            return false;
+    }
+    return true;
+}
+
+static bool open_cpu_level(Suite *suite, const char *level, Error *error) {
+    Target *target = &suite->targets[suite->target_count++];
+    *target = (Target){.name = level};
+    setenv("DIT_CPU", level, 1);
+    if (!device_open("cpu", 3, &target->device, error))
+        return false;
+    if (!strstr(target->device->info.name, level)) {
+        printf("ok %d - %s # SKIP not available here\n", ++suite->lines, level);
+        device_close(target->device);
+        suite->target_count--;
+        return true;
+    }
+    target->twin = target->device;
+    // oneDNN divides its sums by the number of threads.
+    return strcmp(level, "onednn") == 0 || device_open("cpu", 1, &target->twin, error);
+}
+
+static bool open_targets(Suite *suite, Error *error) {
+    if (strcmp(suite->options.device, "cpu") == 0) {
+        for (int i = 0; i < COUNT_OF(cpu_levels); i++)
+            if (!open_cpu_level(suite, cpu_levels[i], error))
+                return false;
+        if (!suite->target_count)
+            return fail(error, "the CPU back end reports none of its instruction levels");
+    } else {
+        Target *target = &suite->targets[suite->target_count++];
+        target->name = suite->options.device;
+        if (!device_open(target->name, 0, &target->device, error))
+            return false;
+        target->twin = target->device;
+    }
+    Device *first = suite->targets[0].device;
+    if (!suite->options.no_far && !first->api->allocate(first, FAR_BYTES, &suite->far_memory, error)) {
+        printf("ok %d - offsets past 2^31 # SKIP %s\n", ++suite->lines, error->message);
+        suite->far_memory = NULL;
+    }
+    return true;
+}
+
+static void close_targets(Suite *suite) {
+    if (suite->far_memory)
+        suite->targets[0].device->api->release(suite->targets[0].device, suite->far_memory);
+    for (Target *target = suite->targets; target < suite->targets + suite->target_count; target++) {
+        if (target->twin != target->device)
+            device_close(target->twin);
+        device_close(target->device);
+    }
+}
+
+static void print_failure(const char *where, const Problem *problem, const char *how, const Error *error) {
+    OpCall call = problem->before;
+    printf("# %s: %s, %s, types", where, problem->source->name, how);
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        if (call_operand(&call, i)->rows)
+            printf(" %s", dtype_name(call_operand(&call, i)->type));
+    printf(": %s\n", error->message);
+}
+
+static void run_trial(Target *target, Trial trial, const Problem *problem, bool twice) {
+    Error error;
+    uint64_t digest, again;
+    trial.device = target->device;
+    trial.poison = 0xff; // NaN in both types
+    bool ok = trial_run(&trial, problem, &digest, &error);
+    if (ok && twice) {
+        trial.device = target->twin;
+        trial.poison = 0x47;
+        ok = trial_run(&trial, problem, &again, &error) &&
+             (again == digest || fail(&error, "a second run gave other bits"));
+    }
+    target->runs++;
+    if (!ok && target->failures++ < 10)
+        print_failure(target->name, problem, layout_names[trial.layout], &error);
+}
+
+// `turn` counts problems, and spreads over them the layouts that not every problem runs in.
+static void run_problem(Suite *suite, const Problem *problem, unsigned turn) {
+    const Case *c = problem->source;
+    Layout chosen = (Layout)((turn + turn / LAYOUT_FAR) % LAYOUT_FAR);
+    for (Layout layout = 0; layout < LAYOUT_COUNT; layout++) {
+        bool wanted = layout == chosen || (!suite->options.quick && (!c->large || layout == LAYOUT_DENSE));
+        if (layout == LAYOUT_FAR ? !c->far || !suite->far_memory : !wanted)
+            continue;
+        Trial trial = {.layout = layout, .variation = turn, .far_memory = suite->far_memory};
+        for (int t = 0; t < suite->target_count; t++)
+            run_trial(&suite->targets[t], trial, problem, layout == chosen && !suite->options.quick);
+    }
+}
+
+static void run_case(Suite *suite, const Case *c, unsigned number, Target *gradients) {
+    unsigned used = problem_type_bits(c), turn = number + (unsigned)suite->options.seed;
+    for (unsigned types = 0; types < 1u << TYPE_LETTERS; types++) {
+        if (types & ~used || (c->large && types != 0 && types != used))
+            continue;
+        Problem problem = problem_make(c, types, suite->options.seed << 32 | number);
+        run_problem(suite, &problem, turn++);
+        if (types == 0 && problem_has_gradient(c)) {
+            Error error;
+            gradients->runs++;
+            if (!problem_check_gradient(&problem, &error)) {
+                gradients->failures++;
+                print_failure(gradients->name, &problem, "dense", &error);
+            }
+        }
+        problem_free(&problem);
+    }
+}
+
+static void report(Suite *suite, Target *target, OpKind kind) {
+    if (!target->runs)
+        return;
+    printf("%s %d - %s: %s, %d runs\n", target->failures ? "not ok" : "ok", ++suite->lines, target->name,
+           op_name(kind), target->runs);
+    suite->failed_lines += target->failures > 0;
+    target->runs = target->failures = 0;
+}
+
+static bool run_cases(Suite *suite, const CaseList *cases, Error *error) {
+    int total = 0;
+    for (OpKind kind = 0; kind < OP_COUNT; kind++) {
+        Target gradients = {.name = "finite differences"};
+        int matches = 0;
+        for (const Case *c = cases->items; c < cases->items + cases->count; c++) {
+            if (c->kind != kind || !strstr(c->name, suite->options.filter))
+                continue;
+            matches++;
+            if (suite->options.list)
+                puts(c->name);
+            else
+                run_case(suite, c, (unsigned)(c - cases->items), &gradients);
+        }
+        if (!matches && !*suite->options.filter)
+            return fail(error, "the table has no case for %s", op_name(kind));
+        for (int t = 0; t < suite->target_count; t++)
+            report(suite, &suite->targets[t], kind);
+        report(suite, &gradients, kind);
+        total += matches;
+    }
+    return total > 0 || fail(error, "no case has '%s' in its name; see --list", suite->options.filter);
+}
+
+int main(int argc, char **argv) {
+    Suite suite = {0};
+    if (!parse(argc, argv, &suite.options)) {
+        (void)fputs(usage, stderr);
+        return STATUS_USAGE;
+    }
+    (void)setvbuf(stdout, NULL, _IOLBF, 0);
+    Error error;
+    CaseList cases = cases_list();
+    bool ok = (suite.options.list || open_targets(&suite, &error)) && run_cases(&suite, &cases, &error);
+    if (!ok)
+        printf("not ok %d - %s\n", ++suite.lines, error.message);
+    if (!suite.options.list)
+        printf("1..%d\n", suite.lines);
+    close_targets(&suite);
+    free(cases.items);
+    return ok && !suite.failed_lines ? STATUS_DONE : STATUS_FAILED;
+}

@@ -1,0 +1,185 @@
+#include "tests/ops/problem.h"
+
+#include "base/memory.h"
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+// SplitMix64, here so that this test needs no library.
+static double uniform(uint64_t *state) {
+    uint64_t z = *state += 0x9e3779b97f4a7c15;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+    return (double)((z ^ (z >> 31)) >> 11) * 0x1p-53;
+}
+
+static double roughly_normal(uint64_t *state) {
+    double sum = 0;
+    for (int i = 0; i < 3; i++)
+        sum += 2 * uniform(state) - 1;
+    return sum;
+}
+
+static double extreme(uint64_t *state) {
+    static const double magnitudes[] = {0, 1e-40, 1e-20, 1e-4, 5, 10, 20, 52, 88, 89, 104, 700, 1e5, 1e12};
+    int choice = (int)(uniform(state) * 2 * COUNT_OF(magnitudes));
+    return choice % 2 ? -magnitudes[choice / 2] : magnitudes[choice / 2];
+}
+
+static double draw(const Case *c, const Operand *o, int64_t index, uint64_t *state) {
+    switch (o->fill) {
+    case FILL_NORMAL:
+        return o->mean + o->deviation * roughly_normal(state);
+    case FILL_POSITIVE:
+        return fabs(o->deviation * roughly_normal(state));
+    case FILL_EXTREME:
+        return extreme(state);
+    case FILL_ANGLES:
+        return index % 2 ? sin(1 + 0.7 * (double)(index - 1)) : cos(1 + 0.7 * (double)index);
+    case FILL_INDICES:
+        return index ? floor(uniform(state) * (double)c->in[0].rows) : (double)(c->in[0].rows - 1);
+    case FILL_GIVEN:
+        return o->values[index];
+    default:
+        return 0;
+    }
+}
+
+static Matrix matrix_new(DType type, int64_t rows, int64_t cols) {
+    return (Matrix){memory_new(rows * cols, (size_t)dtype_bytes(type)), type, rows, cols, cols};
+}
+
+static Matrix widened(const Matrix *m) {
+    Matrix wide = matrix_new(m->type == DTYPE_BF16 ? DTYPE_F32 : m->type, m->rows, m->cols);
+    dtype_convert(wide.data, wide.type, m->data, m->type, m->rows * m->cols);
+    return wide;
+}
+
+static void run_reference(const OpCall *call) {
+    Error error;
+    (void)reference_ops[call->kind](NULL, call, &error);
+}
+
+unsigned problem_type_bits(const Case *c) {
+    unsigned bits = 0;
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        if (case_operand(c, i)->type >= TYPE_A)
+            bits |= 1u << (case_operand(c, i)->type - TYPE_A);
+    return bits;
+}
+
+Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
+    Problem problem = {.source = c, .before = {.kind = c->kind, .params = c->params}};
+    for (int i = 0; i < OPERAND_COUNT; i++) {
+        const Operand *o = case_operand(c, i);
+        if (!o->rows)
+            continue;
+        bool narrow = o->type >= TYPE_A && types >> (o->type - TYPE_A) & 1;
+        Matrix *m = call_operand(&problem.before, i);
+        *m = matrix_new(narrow ? DTYPE_BF16 : o->type == TYPE_I32 ? DTYPE_I32 : DTYPE_F32, o->rows, o->cols);
+        for (int64_t e = 0; e < o->rows * o->cols; e++)
+            matrix_set(m, 0, e, draw(c, o, e, &seed));
+    }
+    const Matrix *in = problem.before.in;
+    if (c->in[3].fill == FILL_FORWARD)
+        run_reference(&(OpCall){
+            .kind = OP_ATTENTION, .params = c->params, .in = {in[0], in[1], in[2]}, .out = {in[3], in[4]}});
+    problem.expected = problem.before;
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        if (case_operand(c, i)->rows)
+            *call_operand(&problem.expected, i) = widened(call_operand(&problem.before, i));
+    run_reference(&problem.expected);
+    return problem;
+}
+
+void problem_free(Problem *problem) {
+    for (int i = 0; i < OPERAND_COUNT; i++) {
+        free(call_operand(&problem->before, i)->data);
+        free(call_operand(&problem->expected, i)->data);
+    }
+}
+
+// The error allowed before an output is rounded, as a part of 1 + its magnitude.
+static double arithmetic_tolerance(const Problem *problem, DType type) {
+    OpKind kind = problem->source->kind;
+    if (type == DTYPE_BF16 && (kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD))
+        return 1.5e-2; // probabilities may be rounded to bf16
+    return problem->source->tolerance > 0 ? problem->source->tolerance : 2e-5;
+}
+
+bool problem_check_output(const Problem *problem, int index, const Matrix *actual, Error *error) {
+    double tolerance = arithmetic_tolerance(problem, actual->type);
+    for (int64_t r = 0; r < actual->rows; r++) {
+        for (int64_t c = 0; c < actual->cols; c++) {
+            double got = matrix_get(actual, r, c), wanted = matrix_get(&problem->expected.out[index], r, c);
+            // Half a unit in the last place: one rounding, to nearest.
+            double rounding = actual->type == DTYPE_BF16 && wanted != 0 ? ldexp(1, ilogb(wanted) - 8) : 0;
+            if (!(fabs(got - wanted) <= rounding + tolerance * (1 + fabs(wanted))))
+                return fail(error, "output %d, row %lld, column %lld is %.9g, not %.9g", index, (long long)r,
+                            (long long)c, got, wanted);
+        }
+    }
+    return true;
+}
+
+typedef struct {
+    OpKind forward;
+    int shared_inputs; // the leading inputs that the two ops have in common
+    int dy, addend;    // inputs of the backward op; 0 where there is none
+} GradientRule;
+
+static const GradientRule gradient_rules[OP_COUNT] = {
+    [OP_ACTIVATION_BACKWARD] = {OP_ACTIVATION, 1, 1, 0},
+    [OP_NORM_BACKWARD] = {OP_NORM, 2, 2, 3},
+    [OP_QK_ROPE_BACKWARD] = {OP_QK_ROPE, 4, 4, 0},
+    [OP_ATTENTION_BACKWARD] = {OP_ATTENTION, 3, 5, 0},
+    [OP_SQUARED_ERROR_BACKWARD] = {OP_SQUARED_ERROR, 3, 0, 0},
+};
+
+bool problem_has_gradient(const Case *c) {
+    return gradient_rules[c->kind].shared_inputs > 0 && !c->rough && !c->large;
+}
+
+// The sum of the forward op's output, weighted by dy, with one input element moved.
+static double objective(const OpCall *forward, const Matrix *dy, float *element, float moved) {
+    float original = *element;
+    *element = moved;
+    run_reference(forward);
+    *element = original;
+    const Matrix *out = &forward->out[0];
+    double sum = 0;
+    for (int64_t e = 0; e < out->rows * out->cols; e++)
+        sum += matrix_get(out, 0, e) * (dy ? matrix_get(dy, 0, e) : 1);
+    return sum;
+}
+
+bool problem_check_gradient(const Problem *problem, Error *error) {
+    enum { PROBES = 8 };
+    const OpCall *backward = &problem->expected;
+    GradientRule rule = gradient_rules[backward->kind];
+    const Matrix *dy = rule.dy ? &backward->in[rule.dy] : NULL;
+    OpCall forward = {.kind = rule.forward, .params = backward->params};
+    memcpy(forward.in, backward->in, (size_t)rule.shared_inputs * sizeof(Matrix));
+    forward.out[0] = matrix_new(DTYPE_F32, forward.in[0].rows, dy ? dy->cols : 1);
+    uint64_t state = 1;
+    bool ok = true;
+    // Output i is the gradient for input i.
+    for (int i = 0; ok && backward->out[i].rows; i++) {
+        for (int probe = 0; ok && probe < PROBES; probe++) {
+            int64_t e = (int64_t)(uniform(&state) * (double)(forward.in[i].rows * forward.in[i].cols));
+            float *element = (float *)forward.in[i].data + e;
+            float above = *element + 0.01f, below = *element - 0.01f;
+            double slope =
+                (objective(&forward, dy, element, above) - objective(&forward, dy, element, below)) /
+                ((double)above - below);
+            double gradient = matrix_get(&backward->out[i], 0, e);
+            if (rule.addend && backward->in[rule.addend].rows)
+                gradient -= matrix_get(&backward->in[rule.addend], 0, e);
+            if (!(fabs(gradient - slope) <= 2e-3 * (1 + fabs(slope))))
+                ok = fail(error, "element %lld of gradient %d is %.6g, but finite differences give %.6g",
+                          (long long)e, i, gradient, slope);
+        }
+    }
+    free(forward.out[0].data);
+    return ok;
+}
