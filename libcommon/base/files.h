@@ -5,6 +5,10 @@
 
 #include <stdint.h>
 
+// Sets "cannot ACTION PATH: cause; remedy" from errno.
+void error_from_errno(Error *error, const char *action, const char *path);
+#define fail_errno(error, action, path) (error_from_errno(error, action, path), false)
+
 // `name` alone if it is absolute or `directory` is empty.
 char *path_join(const char *directory, const char *name);
 char *path_directory(const char *path);  // "." if it has none
@@ -34,10 +38,13 @@ bool file_read_at(int fd, const char *path, void *data, int64_t bytes, int64_t o
 // A whole file or pipe, with a NUL after it. One larger than `limit_bytes` is refused. `bytes` may be NULL.
 bool file_read(const char *path, int64_t limit_bytes, char **data, int64_t *bytes, Error *error);
 
+// What follows a UTF-8 byte order mark, if the text starts with one.
+const char *text_after_bom(const char *text);
+
 // Creates the file if need be, and sets its time to now.
 bool file_touch(const char *path, Error *error);
 
-// A file that is written aside under a hidden name, and takes the place of `path` when committed.
+// A file that is written aside, and takes the place of `path` when committed.
 //
 //     AtomicFile file;
 //     bool ok = atomic_file_open(&file, path, error) && atomic_file_write(&file, data, bytes, error) &&
@@ -46,12 +53,14 @@ bool file_touch(const char *path, Error *error);
 typedef struct {
     char *path, *aside;
     int fd;
+    bool is_named; // whether `aside` exists
     int64_t bytes; // written so far
 } AtomicFile;
 
 bool atomic_file_open(AtomicFile *file, const char *path, Error *error);
 bool atomic_file_write(AtomicFile *file, const void *data, int64_t bytes, Error *error);
-bool atomic_file_commit(AtomicFile *file, Error *error); // fsync, rename, fsync of the folder
+bool atomic_file_skip(AtomicFile *file, int64_t bytes, Error *error); // zeros, as a hole
+bool atomic_file_commit(AtomicFile *file, Error *error);              // fsync, rename, fsync of the folder
 void atomic_file_close(AtomicFile *file); // discards what was not committed; accepts a zeroed one
 
 bool file_write_atomic(const char *path, const void *data, int64_t bytes, Error *error);

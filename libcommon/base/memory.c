@@ -1,9 +1,9 @@
 #include "base/memory.h"
 
-#include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
-static void *required(void *memory) {
+void *memory_required(void *memory) {
     if (!memory) {
         fputs("out of host memory; close other programs or lower --memory-budget\n", stderr);
         abort();
@@ -12,21 +12,40 @@ static void *required(void *memory) {
 }
 
 void *memory_new(int64_t count, size_t item_bytes) {
-    return required(calloc(count ? (size_t)count : 1, item_bytes));
+    return memory_required(calloc(count ? (size_t)count : 1, item_bytes));
 }
 
 void *memory_grow(void *items, int64_t count, size_t item_bytes) {
     // The capacity is the next power of two, so it need not be stored.
     if (items && (count & (count - 1)))
         return items;
-    return required(reallocarray(items, count ? 2 * (size_t)count : 1, item_bytes));
+    return memory_required(reallocarray(items, count ? 2 * (size_t)count : 1, item_bytes));
+}
+
+char *string_vformat(const char *format, va_list arguments) {
+    char *text = NULL;
+    return memory_required(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
 char *string_format(const char *format, ...) {
-    char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = string_vformat(format, arguments);
     va_end(arguments);
-    return required(length < 0 ? NULL : text);
+    return text;
+}
+
+char *string_copy(const char *text) {
+    return memory_required(strdup(text));
+}
+
+void string_append(char **text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *tail = string_vformat(format, arguments);
+    va_end(arguments);
+    char *joined = string_format("%s%s", *text ? *text : "", tail);
+    free(tail);
+    free(*text);
+    *text = joined;
 }

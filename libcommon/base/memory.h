@@ -2,6 +2,7 @@
 // abort when the system refuses, so a size read from a file is checked first. Release with free().
 #pragma once
 
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -9,6 +10,9 @@
 #define MIB ((int64_t)1 << 20)
 #define GIB ((int64_t)1 << 30)
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+// Passes on what a library allocated, unless that is NULL.
+void *memory_required(void *memory) __attribute__((returns_nonnull));
 
 // Zeroed, and never NULL, even for a count of 0.
 void *memory_new(int64_t count, size_t item_bytes) __attribute__((malloc, returns_nonnull));
@@ -24,6 +28,11 @@ void *memory_grow(void *items, int64_t count, size_t item_bytes) __attribute__((
     } while (0)
 
 char *string_format(const char *format, ...) __attribute__((format(printf, 1, 2), malloc, returns_nonnull));
+char *string_vformat(const char *format, va_list arguments)
+    __attribute__((format(printf, 1, 0), malloc, returns_nonnull));
+char *string_copy(const char *text) __attribute__((malloc, returns_nonnull));
+// Adds to the end of a string that the caller owns, or to NULL.
+void string_append(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 static inline int64_t min_i64(int64_t a, int64_t b) {
     return a < b ? a : b;

@@ -78,7 +78,7 @@ typedef struct {
     size_t offset; // of the group's struct, in the tool's
 } OptionGroup;
 
-enum { MAX_OPTION_GROUPS = 12 };
+enum { MAX_OPTION_GROUPS = 12, MAX_THREADS = 4096 };
 
 typedef struct {
     const char *name;    // "dit-train"

@@ -59,6 +59,8 @@ typedef struct {
 
 ShapeText format_shape(int rank, const int64_t *shape); // "[3072, 64]"
 
+const char *tensor_stored_type(DType type); // as a file spells it
+
 // Writes a file without holding it in memory. Declare every tensor, then give their elements in that order.
 //
 //     TensorWriter *writer = tensor_writer_new(path);

@@ -12,3 +12,7 @@ int64_t system_available_bytes(void);
 
 int64_t system_resident_bytes(void);
 int64_t system_peak_resident_bytes(void);
+
+// As above, from the proc/ and sys/ of another root folder. The first is 0 where there is no quota.
+int system_core_quota_under(const char *root);
+int64_t system_available_bytes_under(const char *root);

@@ -10,6 +10,8 @@
 
 #include "base/options.h"
 
+#define DIT_VERSION "0.1.0"
+
 typedef bool (*ToolFunction)(void *settings, const Options *options, Error *error);
 
 // Parses, answers --help and --version, applies --quiet and --json to base/log.h, and calls `run`. Prints a

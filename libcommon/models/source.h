@@ -8,7 +8,7 @@
 //     model_source_tensors(source, "vae", &files, error);
 //     model_source_close(source);
 //
-// A component is "transformer", "vae", "text_encoder" (CLIP-L), "text_encoder_2" (T5), "scheduler",
+// A component's `name` is "transformer", "vae", "text_encoder" (CLIP-L), "text_encoder_2" (T5), "scheduler",
 // "tokenizer" (CLIP's) or "tokenizer_2" (T5's). Each is looked for when it is first asked for, so a folder
 // needs only those that a tool uses. What these calls give lasts until the source is closed. One thread at a
 // time uses a source.
@@ -50,14 +50,13 @@ json_t *model_source_to_json(const ModelSource *source);
 void model_options_recall(ModelOptions *options, const json_t *remembered);
 
 // config.json, or the scheduler's scheduler_config.json.
-bool model_source_config(ModelSource *source, const char *component, const JsonFile **config, Error *error);
-bool model_source_tensors(ModelSource *source, const char *component, const TensorFiles **files,
-                          Error *error);
+bool model_source_config(ModelSource *source, const char *name, const JsonFile **config, Error *error);
+bool model_source_tensors(ModelSource *source, const char *name, const TensorFiles **files, Error *error);
 // The path of a file that must exist: ("tokenizer", "vocab.json" or "merges.txt"), ("tokenizer_2",
 // "tokenizer.json").
-bool model_source_file(ModelSource *source, const char *component, const char *name, const char **path,
+bool model_source_file(ModelSource *source, const char *name, const char *file, const char **path,
                        Error *error);
 
 // Changes with the component's config or weights, and not with its place or its sharding. It reads a few KiB
 // of each tensor. For a tokenizer, it covers the files named above.
-bool model_source_fingerprint(ModelSource *source, const char *component, Hash *fingerprint, Error *error);
+bool model_source_fingerprint(ModelSource *source, const char *name, Hash *fingerprint, Error *error);

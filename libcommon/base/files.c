@@ -1,0 +1,268 @@
+#include "base/files.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char *remedy_for(int number) {
+    switch (number) {
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+        return "free some space, or use another disk";
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return "check its permissions, or use another place";
+    case EMFILE:
+        return "raise the limit with ulimit -n";
+    case EIO:
+        return "check the disk";
+    default:
+        return "check the path";
+    }
+}
+
+void error_from_errno(Error *error, const char *action, const char *path) {
+    int number = errno;
+    error_set(error, STATUS_FAILED, "cannot %s %s: %s; %s", action, path, strerror(number),
+              remedy_for(number));
+}
+
+bool directory_create(const char *path, Error *error) {
+    if (path_is_directory(path))
+        return true;
+    char *parent = path_directory(path);
+    bool ok = !strcmp(parent, path) || directory_create(parent, error);
+    free(parent);
+    if (!ok || mkdir(path, 0777) == 0)
+        return ok;
+    if (errno != EEXIST)
+        return fail_errno(error, "create the folder", path);
+    return path_is_directory(path) ||
+           fail(error, "%s is not a folder; move it, or choose another name", path);
+}
+
+bool directory_sync(const char *path, Error *error) {
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "open the folder", path);
+    // Some file systems cannot sync a folder.
+    bool ok = fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP || fail_errno(error, "write", path);
+    close(fd);
+    return ok;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)status, (void)type, (void)walk;
+    return remove(path) == 0 || errno == ENOENT ? 0 : -1;
+}
+
+bool path_remove_tree(const char *path, Error *error) {
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           fail_errno(error, "remove", path);
+}
+
+bool path_rename(const char *from, const char *to, Error *error) {
+    if (rename(from, to) != 0)
+        return fail_errno(error, "write", to);
+    char *directory = path_directory(to);
+    bool ok = directory_sync(directory, error);
+    free(directory);
+    return ok;
+}
+
+bool file_open(const char *path, int *fd, int64_t *bytes, Error *error) {
+    *fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (*fd < 0)
+        return fail_errno(error, "read", path);
+    struct stat status;
+    if (fstat(*fd, &status) != 0 || !S_ISREG(status.st_mode)) {
+        close(*fd);
+        *fd = -1;
+        return fail(error, "%s is not a regular file; check the path", path);
+    }
+    if (bytes)
+        *bytes = status.st_size;
+    return true;
+}
+
+bool file_read_at(int fd, const char *path, void *data, int64_t bytes, int64_t offset, Error *error) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t part = pread(fd, (char *)data + done, (size_t)(bytes - done), offset + done);
+        if (part == 0)
+            return fail(error, "%s is cut short before byte %" PRId64 "; restore it, or download it again",
+                        path, offset + bytes);
+        if (part < 0 && errno != EINTR)
+            return fail_errno(error, "read", path);
+        done += max_i64(part, 0);
+    }
+    return true;
+}
+
+// The size is a hint only: pipes and /proc have none, and a file can grow.
+static bool read_to_end(int fd, const char *path, int64_t limit_bytes, char **data, int64_t *bytes,
+                        Error *error) {
+    struct stat status;
+    int64_t expected = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
+    int64_t capacity = 0;
+    while (max_i64(expected, *bytes) <= limit_bytes) {
+        if (*bytes == capacity) {
+            capacity = max_i64(expected + 1, max_i64(2 * capacity, 4 * KIB));
+            char *larger = NEW(char, capacity + 1);
+            if (*data)
+                memcpy(larger, *data, (size_t)*bytes);
+            free(*data);
+            *data = larger;
+        }
+        ssize_t part = read(fd, *data + *bytes, (size_t)(capacity - *bytes));
+        if (part == 0)
+            return true;
+        if (part < 0 && errno != EINTR)
+            return fail_errno(error, "read", path);
+        *bytes += max_i64(part, 0);
+    }
+    return fail(error, "%s is larger than the limit of %s; check that it is the right file", path,
+                format_bytes(limit_bytes).text);
+}
+
+bool file_read(const char *path, int64_t limit_bytes, char **data, int64_t *bytes, Error *error) {
+    *data = NULL;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "read", path);
+    int64_t length = 0;
+    bool ok = read_to_end(fd, path, limit_bytes, data, &length, error);
+    close(fd);
+    if (!ok) {
+        free(*data);
+        *data = NULL;
+    } else if (bytes) {
+        *bytes = length;
+    }
+    return ok;
+}
+
+const char *text_after_bom(const char *text) {
+    return strncmp(text, "\xef\xbb\xbf", 3) ? text : text + 3;
+}
+
+bool file_touch(const char *path, Error *error) {
+    int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return fail_errno(error, "write", path);
+    bool ok = futimens(fd, NULL) == 0 || fail_errno(error, "write", path);
+    close(fd);
+    return ok;
+}
+
+static ShortText descriptor_path(int fd) {
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "/proc/self/fd/%d", fd);
+    return result;
+}
+
+// A file with no name leaves nothing behind when the process is killed. Not every file system has them.
+static int open_nameless(const char *directory) {
+    int fd = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (fd < 0 || path_exists(descriptor_path(fd).text))
+        return fd;
+    close(fd);
+    return -1;
+}
+
+bool atomic_file_open(AtomicFile *file, const char *path, Error *error) {
+    *file = (AtomicFile){.path = string_copy(path), .fd = -1};
+    if (path_exists(path) && !path_is_file(path))
+        return fail(error, "cannot write %s: it is not a regular file; choose another name", path);
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
+        return fail_errno(error, "write", path);
+    char *directory = path_directory(path);
+    file->aside = string_format("%s/.%016" PRIx64 ".partial", directory, unique);
+    file->fd = open_nameless(directory);
+    free(directory);
+    if (file->fd < 0) {
+        file->fd = open(file->aside, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        file->is_named = file->fd >= 0;
+    }
+    return file->fd >= 0 || fail_errno(error, "write", path);
+}
+
+bool atomic_file_write(AtomicFile *file, const void *data, int64_t bytes, Error *error) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t part =
+            pwrite(file->fd, (const char *)data + done, (size_t)(bytes - done), file->bytes + done);
+        if (part < 0 && errno != EINTR)
+            return fail_errno(error, "write", file->path);
+        done += max_i64(part, 0);
+    }
+    file->bytes += bytes;
+    return true;
+}
+
+bool atomic_file_skip(AtomicFile *file, int64_t bytes, Error *error) {
+    file->bytes += bytes;
+    return ftruncate(file->fd, file->bytes) == 0 || fail_errno(error, "write", file->path);
+}
+
+bool atomic_file_commit(AtomicFile *file, Error *error) {
+    if (fsync(file->fd) != 0)
+        return fail_errno(error, "write", file->path);
+    if (!file->is_named &&
+        linkat(AT_FDCWD, descriptor_path(file->fd).text, AT_FDCWD, file->aside, AT_SYMLINK_FOLLOW) != 0)
+        return fail_errno(error, "write", file->path);
+    file->is_named = true;
+    // Network file systems may report a failed write only now.
+    int closed = close(file->fd);
+    file->fd = -1;
+    if (closed != 0)
+        return fail_errno(error, "write", file->path);
+    file->is_named = !path_rename(file->aside, file->path, error);
+    return !file->is_named;
+}
+
+void atomic_file_close(AtomicFile *file) {
+    if (file->path && file->fd >= 0)
+        close(file->fd);
+    if (file->is_named)
+        unlink(file->aside);
+    free(file->path);
+    free(file->aside);
+    *file = (AtomicFile){0};
+}
+
+bool file_write_atomic(const char *path, const void *data, int64_t bytes, Error *error) {
+    AtomicFile file;
+    bool ok = atomic_file_open(&file, path, error) && atomic_file_write(&file, data, bytes, error) &&
+              atomic_file_commit(&file, error);
+    atomic_file_close(&file);
+    return ok;
+}
+
+bool file_lock(const char *path, bool wait, int *lock, Error *error) {
+    *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (*lock < 0)
+        return fail_errno(error, "lock", path);
+    if (flock(*lock, wait ? LOCK_EX : LOCK_EX | LOCK_NB) == 0)
+        return true;
+    bool ok = errno == EWOULDBLOCK || fail_errno(error, "lock", path);
+    close(*lock);
+    *lock = -1;
+    return ok;
+}
+
+void file_unlock(int lock) {
+    if (lock >= 0)
+        close(lock);
+}

@@ -1,0 +1,144 @@
+#include "base/log.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static struct {
+    pthread_mutex_t lock;
+    const char *tool;
+    bool quiet, json;
+    int output_errno;
+    char status_line[512];
+} state = {.lock = PTHREAD_MUTEX_INITIALIZER, .tool = "dit"};
+
+void log_configure(const char *tool, bool quiet, bool json) {
+    state.tool = tool;
+    state.quiet = quiet;
+    state.json = json;
+}
+
+bool log_is_quiet(void) {
+    return state.quiet;
+}
+
+bool log_is_json(void) {
+    return state.json;
+}
+
+static void begin_line(void) {
+    pthread_mutex_lock(&state.lock);
+    if (state.status_line[0])
+        fputs("\r\033[K", stderr);
+}
+
+static void end_line(void) {
+    fputs(state.status_line, stderr);
+    pthread_mutex_unlock(&state.lock);
+}
+
+void log_status_line(const char *text) {
+    begin_line();
+    snprintf(state.status_line, sizeof state.status_line, "%s", text);
+    end_line();
+}
+
+// Frees `text`.
+static void print_message(const char *kind, char *text) {
+    // File names and captions must not drive the terminal.
+    for (char *c = text; *c; c++)
+        if ((unsigned char)*c < ' ' && *c != '\n' && *c != '\t')
+            *c = '?';
+    begin_line();
+    fprintf(stderr, "%s: %s%s\n", state.tool, kind, text);
+    end_line();
+    free(text);
+}
+
+void log_note(const char *format, ...) {
+    if (state.quiet)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    print_message("", string_vformat(format, arguments));
+    va_end(arguments);
+}
+
+void log_warning(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_message("warning: ", string_vformat(format, arguments));
+    va_end(arguments);
+}
+
+void log_error(const char *message) {
+    print_message("", string_copy(message));
+}
+
+static void flush_output(void) {
+    if ((fflush(stdout) != 0 || ferror(stdout)) && !state.output_errno)
+        state.output_errno = errno ? errno : EIO;
+}
+
+// Frees `text`.
+static void print_result(char *text) {
+    begin_line();
+    puts(text);
+    flush_output();
+    end_line();
+    free(text);
+}
+
+void log_record(json_t *record) {
+    if (state.json && record)
+        print_result(json_to_text(record, false));
+    json_decref(record);
+}
+
+void log_result(json_t *record, const char *format, ...) {
+    log_record(record);
+    if (state.json)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    print_result(string_vformat(format, arguments));
+    va_end(arguments);
+}
+
+int log_output_errno(void) {
+    pthread_mutex_lock(&state.lock);
+    flush_output();
+    int result = state.output_errno;
+    pthread_mutex_unlock(&state.lock);
+    return result;
+}
+
+ShortText format_bytes(int64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double value = (double)bytes;
+    int unit = 0;
+    for (; fabs(value) >= 1023.95; unit++)
+        value /= 1024;
+    ShortText result;
+    snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0, value, units[unit]);
+    return result;
+}
+
+ShortText format_duration(double seconds) {
+    ShortText result;
+    int whole = (int)lround(fmin(fmax(seconds, 0), 2e9));
+    if (seconds < 9.95)
+        snprintf(result.text, sizeof result.text, "%.1fs", fmax(seconds, 0));
+    else if (whole < 60)
+        snprintf(result.text, sizeof result.text, "%ds", whole);
+    else if (whole < 3600)
+        snprintf(result.text, sizeof result.text, "%dm%02ds", whole / 60, whole % 60);
+    else
+        snprintf(result.text, sizeof result.text, "%dh%02dm", whole / 3600, whole / 60 % 60);
+    return result;
+}

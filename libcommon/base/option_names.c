@@ -1,0 +1,136 @@
+#include "base/memory.h"
+#include "base/options_internal.h"
+
+#include <string.h>
+
+// Every tool's options and aliases, so that one config file serves them all. A name that is listed for a tool
+// but is not in its tables is refused by that tool, rather than ignored.
+static const struct {
+    const char *tools; // NULL: common to all, and ignored by those that have no use for it
+    const char *flags, *with_values;
+} known[] = {
+    {NULL, "json|quiet",
+     "cache|model|pretrained-model-name-or-path|vae|ae|t5xxl|clip-l|clip-g|tokenizer|config|device|"
+     "mixed-precision|memory-budget|threads"},
+    {"dit-bucket", "append|upscale|random-flip|strict",
+     "sources|resolution|bucket-reso-steps|minimum-image-size|instance-prompt|trigger-word|repeats|"
+     "reg-data-dir|mask-dir|crop-style|validation-split|preview"},
+    {"dit-vae-encode|dit-text-encode", "", "shard"},
+    {"dit-text-encode", "append", "validation-prompt|validation-prompts|max-sequence-length"},
+    {"dit-train|dit-vae-encode|dit-text-encode|dit-validate", "plan", "gpu"},
+    {"dit-train", "use-dora|use-ema|force|gradient-checkpointing|benchmark",
+     "output-dir|output-name|model-type|lora-rank|rank|lora-alpha|lora-dropout|init-lora|lora-target|"
+     "optimizer|learning-rate|lr-scheduler|lr-warmup-steps|adam-beta1|adam-beta2|adam-epsilon|"
+     "adam-weight-decay|max-grad-norm|train-batch-size|gradient-accumulation-steps|max-train-steps|"
+     "num-train-epochs|timestep-sampling|seed|guidance-scale|caption-dropout-probability|prior-loss-weight|"
+     "base-model-precision|matmul-precision|recompute|reserve|checkpointing-steps|validation-steps|"
+     "checkpoints-total-limit|save-format|save-precision|resume-from-checkpoint|gpus|dump-step"},
+    {"dit-validate", "watch",
+     "targets|output-dir|validation-prompt|validation-resolution|validation-seed|"
+     "validation-num-inference-steps|validation-guidance|validation-negative-prompt|lora-scale|dump"},
+};
+
+enum { MAX_NAME_LENGTH = 64 };
+
+static bool same_letter(char a, char b) {
+    return (a == '_' ? '-' : a) == (b == '_' ? '-' : b);
+}
+
+// The name after the first in "a|b|c", or NULL.
+static const char *next_name(const char *names) {
+    const char *bar = strchr(names, '|');
+    return bar ? bar + 1 : NULL;
+}
+
+int name_position(const char *name, const char *names) {
+    for (int position = 0; names && name[0]; names = next_name(names), position++) {
+        size_t length = strcspn(names, "|"), same = 0;
+        while (same < length && same_letter(name[same], names[same]))
+            same++;
+        if (same == length && !name[same])
+            return position;
+    }
+    return -1;
+}
+
+const Binding *options_find(const Options *options, const char *name) {
+    for (int64_t i = 0; i < options->count; i++) {
+        const Option *option = options->bindings[i].option;
+        if (name_position(name, option->name) >= 0 || name_position(name, option->aliases) >= 0)
+            return &options->bindings[i];
+    }
+    return NULL;
+}
+
+static int64_t edit_distance(const char *name, const char *other, int other_length) {
+    int64_t row[MAX_NAME_LENGTH + 1];
+    for (int j = 0; j <= other_length; j++)
+        row[j] = j;
+    for (; *name; name++) {
+        int64_t diagonal = row[0]++;
+        for (int j = 1; j <= other_length; j++) {
+            int64_t replaced = diagonal + !same_letter(*name, other[j - 1]);
+            diagonal = row[j];
+            row[j] = min_i64(replaced, min_i64(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[other_length];
+}
+
+typedef struct {
+    const char *name;
+    int length;
+    int64_t distance;
+} Nearest;
+
+static void consider(Nearest *nearest, const char *name, const char *names) {
+    int64_t typed = (int64_t)strlen(name);
+    for (; names && typed <= MAX_NAME_LENGTH; names = next_name(names)) {
+        int length = (int)min_i64((int64_t)strcspn(names, "|"), MAX_NAME_LENGTH);
+        int64_t distance = edit_distance(name, names, length);
+        // A name with words left out (--batch-size) is nearer than its length suggests.
+        if (typed >= 4 && distance == length - typed)
+            distance = min_i64(distance, 2);
+        if (distance < nearest->distance && distance <= max_i64(2, typed / 3))
+            *nearest = (Nearest){names, length, distance};
+    }
+}
+
+static bool fail_unknown(const Options *options, const char *name, Origin origin, Error *error) {
+    Nearest nearest = {.distance = INT64_MAX};
+    consider(&nearest, name, "help|version");
+    for (int64_t i = 0; i < options->count; i++) {
+        const Option *option = options->bindings[i].option;
+        if (!option->positional)
+            consider(&nearest, name, option->name);
+        consider(&nearest, name, option->aliases);
+    }
+    for (int i = 0; origin == ORIGIN_CONFIG && i < COUNT_OF(known); i++) {
+        consider(&nearest, name, known[i].flags);
+        consider(&nearest, name, known[i].with_values);
+    }
+    if (nearest.name)
+        return fail_usage(error, "unknown option --%.100s; did you mean --%.*s?", name, nearest.length,
+                          nearest.name);
+    return fail_usage(error, "unknown option --%.100s; see %s --help", name, options->tool->name);
+}
+
+bool options_pass_over(const Options *options, const char *name, Origin origin, bool *takes_value,
+                       Error *error) {
+    const char *tool = options->tool->name, *owners = NULL;
+    for (int i = 0; i < COUNT_OF(known); i++) {
+        bool with_value = name_position(name, known[i].with_values) >= 0;
+        if (!with_value && name_position(name, known[i].flags) < 0)
+            continue;
+        *takes_value = with_value;
+        if (!known[i].tools)
+            return true;
+        if (name_position(tool, known[i].tools) >= 0)
+            return fail_usage(error, "--%s is not supported by this version of %s; leave it out", name, tool);
+        owners = owners ? owners : known[i].tools;
+    }
+    if (!owners)
+        return fail_unknown(options, name, origin, error);
+    return origin == ORIGIN_CONFIG || fail_usage(error, "--%s is not an option of %s; give it to %.*s", name,
+                                                 tool, (int)strcspn(owners, "|"), owners);
+}

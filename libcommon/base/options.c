@@ -1,0 +1,125 @@
+#include "base/memory.h"
+#include "base/options_internal.h"
+
+#include <assert.h>
+#include <string.h>
+
+const Option common_options[] = {
+    {"cache", OPTION_PATH, offsetof(CommonOptions, cache), .initial = "./cache", .value_name = "DIR",
+     .help = "the cache folder"},
+    {"config", OPTION_PATH, offsetof(CommonOptions, config), .value_name = "FILE",
+     .help = "options for all the tools, as JSON or one argument a line; the command line wins"},
+    {"threads", OPTION_INT, offsetof(CommonOptions, threads), .max = MAX_THREADS,
+     .help = "CPU threads (default: every core that the process may use)"},
+    {"json", OPTION_FLAG, offsetof(CommonOptions, json), .help = "print results as JSON Lines"},
+    {"quiet", OPTION_FLAG, offsetof(CommonOptions, quiet), .help = "print no progress or notes"},
+    {0}};
+
+static bool bind_groups(Options *options, void *settings, Error *error) {
+    for (int i = 0; i < MAX_OPTION_GROUPS; i++) {
+        const OptionGroup *group = &options->tool->groups[i];
+        for (const Option *option = group->options; option && option->name; option++) {
+            APPEND(options->bindings, options->count,
+                   (Binding){.option = option, .field = (char *)settings + group->offset + option->offset});
+            if (!binding_reset(options, &options->bindings[options->count - 1], error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool take_positional(Options *options, const char *argument, Error *error) {
+    for (int64_t i = 0; i < options->count; i++)
+        if (options->bindings[i].option->positional)
+            return options_assign(options, options->bindings[i].option->name, argument, ORIGIN_COMMAND_LINE,
+                                  error);
+    return fail_usage(
+        error, "unexpected argument '%.200s'; put quotes around a value that has spaces, or see %s --help",
+        argument, options->tool->name);
+}
+
+bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
+                       bool *took_next, Error *error) {
+    const Binding *binding = options_find(options, name);
+    bool takes_value = binding && binding->option->kind != OPTION_FLAG;
+    if (!binding && !options_pass_over(options, name, origin, &takes_value, error))
+        return false;
+    *took_next = takes_value && !value;
+    if (*took_next && (!next || !strncmp(next, "--", 2)))
+        return fail_usage(error, "--%s needs a value; write --%s=VALUE", name, name);
+    if (!binding)
+        return true;
+    if (!strcmp(binding->option->name, "config") && (binding->origin != ORIGIN_DEFAULT))
+        return fail_usage(error, "only one --config is read; join the files");
+    if (!value)
+        value = takes_value ? next : "true";
+    return options_assign(options, binding->option->name, value, origin, error);
+}
+
+static bool take_command_line(Options *options, int argc, char **argv, Error *error) {
+    bool ok = true, flags_ended = false;
+    for (int i = 1; ok && i < argc; i++) {
+        const char *argument = argv[i];
+        if (flags_ended || argument[0] != '-' || !argument[1]) {
+            ok = take_positional(options, argument, error);
+        } else if (!strcmp(argument, "--")) {
+            flags_ended = true;
+        } else if (argument[1] != '-') {
+            ok = fail_usage(error, "unknown option %.100s; options start with two hyphens, see %s --help",
+                            argument, options->tool->name);
+        } else {
+            char *value = string_copy(argument + 2), *name = strsep(&value, "=");
+            bool took_next = false;
+            ok = options_take_flag(options, name, value, i + 1 < argc ? argv[i + 1] : NULL,
+                                   ORIGIN_COMMAND_LINE, &took_next, error);
+            i += took_next;
+            free(name);
+        }
+    }
+    return ok;
+}
+
+bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Options **options, Error *error) {
+    Options *parsed = *options = NEW(Options, 1);
+    parsed->tool = tool;
+    if (!bind_groups(parsed, settings, error))
+        return false;
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
+        parsed->want_help |= !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
+        parsed->want_version |= !strcmp(argv[i], "--version");
+    }
+    if (parsed->want_help || parsed->want_version)
+        return true;
+    if (!take_command_line(parsed, argc, argv, error))
+        return false;
+    const Binding *config = options_find(parsed, "config");
+    return !config || config->origin == ORIGIN_DEFAULT ||
+           options_read_config(parsed, *(const char **)config->field, error);
+}
+
+void options_free(Options *options) {
+    if (!options)
+        return;
+    for (int64_t i = 0; i < options->count; i++)
+        free(options->bindings[i].items);
+    for (int64_t i = 0; i < options->string_count; i++)
+        free(options->strings[i]);
+    free(options->bindings);
+    free(options->strings);
+    free(options->config_directory);
+    free(options);
+}
+
+bool options_want_help(const Options *options) {
+    return options->want_help;
+}
+
+bool options_want_version(const Options *options) {
+    return options->want_version;
+}
+
+bool options_given(const Options *options, const char *name) {
+    const Binding *binding = options_find(options, name);
+    assert(binding);
+    return binding->origin != ORIGIN_DEFAULT;
+}

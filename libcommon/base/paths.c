@@ -1,0 +1,93 @@
+// The part of files.h that changes nothing on disk.
+#include "base/files.h"
+#include "base/memory.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+char *path_join(const char *directory, const char *name) {
+    if (name[0] == '/' || !directory[0])
+        return string_copy(name);
+    return string_format("%s%s%s", directory, path_has_suffix(directory, "/") ? "" : "/", name);
+}
+
+char *path_directory(const char *path) {
+    int length = (int)strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    while (length > 0 && path[length - 1] != '/')
+        length--;
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return length ? string_format("%.*s", length, path) : string_copy(".");
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+// The parent of a link is that of its target, so the name cannot just be cut off.
+static char *parent_of(const char *path) {
+    struct stat status;
+    char *target = lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(path, NULL) : NULL;
+    char *parent = path_directory(target ? target : path);
+    free(target);
+    return parent;
+}
+
+char *path_absolute(const char *path) {
+    char *result = path[0] == '/' ? string_copy("/") : getcwd(NULL, 0);
+    if (!result)
+        return string_copy(path);
+    char *parts = string_copy(path), *rest = NULL;
+    for (char *part = strtok_r(parts, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
+        if (!strcmp(part, "."))
+            continue;
+        char *next = strcmp(part, "..") ? path_join(result, part) : parent_of(result);
+        free(result);
+        result = next;
+    }
+    free(parts);
+    return result;
+}
+
+bool path_has_suffix(const char *path, const char *suffix) {
+    size_t length = strlen(path), suffix_length = strlen(suffix);
+    return length >= suffix_length && !strcasecmp(path + length - suffix_length, suffix);
+}
+
+bool path_exists(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0;
+}
+
+bool path_is_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool path_is_directory(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+char *executable_directory(void) {
+    char *executable = realpath("/proc/self/exe", NULL);
+    char *directory = executable ? path_directory(executable) : NULL;
+    free(executable);
+    return directory;
+}
+
+int64_t disk_free_bytes(const char *path) {
+    struct statvfs status;
+    if (statvfs(path, &status) == 0)
+        // Some network and FUSE file systems report no size at all.
+        return status.f_blocks ? (int64_t)(status.f_bavail * status.f_frsize) : -1;
+    char *parent = path_directory(path);
+    int64_t bytes = strcmp(parent, path) ? disk_free_bytes(parent) : -1;
+    free(parent);
+    return bytes;
+}

@@ -1,0 +1,105 @@
+#include "base/progress.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static const double BAR_INTERVAL_SECONDS = 0.1, LINE_INTERVAL_SECONDS = 30;
+enum { MIN_BAR_CELLS = 5, MAX_BAR_CELLS = 30 };
+
+Progress progress_start(const char *label, const char *item_name, int64_t done, int64_t total) {
+    const char *terminal = getenv("TERM");
+    double now = clock_seconds();
+    return (Progress){.label = label,
+                      .item_name = item_name,
+                      .items_per_unit = 1,
+                      .first = done,
+                      .done = done,
+                      .total = total,
+                      .started = now,
+                      .shown = now,
+                      .on_terminal = isatty(STDERR_FILENO) && !(terminal && !strcmp(terminal, "dumb"))};
+}
+
+char *progress_text(const Progress *progress, double now, int bar_cells) {
+    char *text = string_copy(progress->label);
+    if (progress->total > 0) {
+        string_append(&text, " %" PRId64 "%% ", 100 * progress->done / progress->total);
+        for (int cell = 0; cell < bar_cells; cell++)
+            string_append(&text, "%s%c%s", cell == 0 ? "[" : "",
+                          cell < bar_cells * progress->done / progress->total ? '#' : '-',
+                          cell == bar_cells - 1 ? "] " : "");
+        string_append(&text, "%" PRId64 "/%" PRId64, progress->done, progress->total);
+    } else {
+        string_append(&text, " %" PRId64, progress->done);
+    }
+    if (progress->detail[0])
+        string_append(&text, ", %s", progress->detail);
+    double elapsed = now - progress->started;
+    if (progress->done > progress->first && elapsed > 0) {
+        double units_per_second = (double)(progress->done - progress->first) / elapsed;
+        double rate = units_per_second * progress->items_per_unit;
+        string_append(&text, rate < 100 ? ", %.3g %s/s" : ", %.0f %s/s", rate, progress->item_name);
+        double left = (double)(progress->total - progress->done) / units_per_second;
+        if (left > 0)
+            string_append(&text, ", %s left", format_duration(left).text);
+        else
+            string_append(&text, ", %s in all", format_duration(elapsed).text);
+    }
+    return text;
+}
+
+static int terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static void show_bar(const Progress *progress, double now) {
+    // A line that wraps cannot be erased, so the bar takes only what the words leave.
+    int width = terminal_columns() - 1;
+    char *text = progress_text(progress, now, 0);
+    int room = width - (int)strlen(text) - (int)strlen("[] ");
+    if (room >= MIN_BAR_CELLS) {
+        free(text);
+        text =
+            progress_text(progress, now, (int)min_i64(room, MAX_BAR_CELLS) / MIN_BAR_CELLS * MIN_BAR_CELLS);
+    }
+    text[min_i64(width, (int64_t)strlen(text))] = '\0';
+    log_status_line(text);
+    free(text);
+}
+
+static void show_line(const Progress *progress, double now) {
+    char *text = progress_text(progress, now, 0);
+    log_note("%s", text);
+    free(text);
+}
+
+void progress_update(Progress *progress, int64_t done, const char *detail) {
+    progress->done = done;
+    snprintf(progress->detail, sizeof progress->detail, "%s", detail ? detail : "");
+    double now = clock_seconds();
+    double interval = progress->on_terminal ? BAR_INTERVAL_SECONDS : LINE_INTERVAL_SECONDS;
+    if (log_is_quiet() || now - progress->shown < interval)
+        return;
+    progress->shown = now;
+    progress->was_shown = true;
+    if (progress->on_terminal)
+        show_bar(progress, now);
+    else
+        show_line(progress, now);
+}
+
+void progress_finish(Progress *progress) {
+    if (!progress->was_shown)
+        return;
+    progress->was_shown = false;
+    log_status_line("");
+    show_line(progress, clock_seconds());
+}

@@ -1,0 +1,81 @@
+#include "base/tool.h"
+
+#include "base/log.h"
+#include "base/options_internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static atomic_bool stop_requested, interrupted;
+
+static void request_stop(int number) {
+    atomic_store(&stop_requested, true);
+    if (number == SIGINT && atomic_exchange(&interrupted, true))
+        _exit(STATUS_TRY_AGAIN);
+}
+
+void tool_catch_stop_signals(void) {
+    struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, hangup;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    // Under nohup, a run is meant to outlive its terminal.
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
+}
+
+bool tool_stop_requested(void) {
+    return atomic_load(&stop_requested);
+}
+
+// If a standard stream was closed, the next file opened would take its number, and messages would go into it.
+static void reserve_standard_streams(void) {
+    int fd = 0;
+    while (fd >= 0 && fd <= STDERR_FILENO)
+        fd = open("/dev/null", O_RDWR);
+    if (fd >= 0)
+        close(fd);
+}
+
+static bool flag_is_on(const Options *options, const char *name) {
+    const Binding *binding = options_find(options, name);
+    return binding && *(const bool *)binding->field;
+}
+
+static bool respond(const Options *options, void *settings, ToolFunction run, Error *error) {
+    if (options->want_help) {
+        options_print_help(options);
+    } else if (options->want_version) {
+        printf("%s %s\n", options->tool->name, DIT_VERSION);
+    } else {
+        log_configure(options->tool->name, flag_is_on(options, "quiet"), flag_is_on(options, "json"));
+        if (!run(settings, options, error))
+            return false;
+    }
+    int number = log_output_errno();
+    return !number || number == EPIPE ||
+           fail(error, "cannot write to standard output: %s; send it elsewhere", strerror(number));
+}
+
+int tool_main(const Tool *tool, int argc, char **argv, void *settings, ToolFunction run) {
+    reserve_standard_streams();
+    // Both become errors of the write that caused them.
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    log_configure(tool->name, false, false);
+    Error error = {.status = STATUS_FAILED};
+    Options *options;
+    bool ok = options_parse(tool, argc, argv, settings, &options, &error) &&
+              respond(options, settings, run, &error);
+    log_status_line("");
+    if (!ok) {
+        log_output_errno(); // so that the failure is the last line, where both streams go to one place
+        log_error(error.message);
+    }
+    options_free(options);
+    return ok ? STATUS_DONE : (int)error.status;
+}

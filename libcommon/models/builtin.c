@@ -1,0 +1,38 @@
+#include "models/builtin.h"
+
+#include "base/embedded.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+static const char DIRECTORY[] = "configs/models/";
+
+static json_t *load(const char *path) {
+    JsonFile file;
+    Error absent;
+    if (!embedded_json_load(path, &file, &absent))
+        return NULL;
+    const char *parent = json_string_value(json_object_get(file.root, "extends"));
+    json_t *model = parent ? builtin_model_by_name(parent) : json_object();
+    json_object_update_recursive(model, file.root);
+    json_file_close(&file);
+    return model;
+}
+
+json_t *builtin_model_by_name(const char *name) {
+    char *path = string_format("%s%s.json", DIRECTORY, name);
+    json_t *model = load(path);
+    free(path);
+    return model;
+}
+
+json_t *builtin_model_by_hub_id(const char *id) {
+    for (const EmbeddedFile *file = embedded_files; file->path; file++) {
+        json_t *model = strncmp(file->path, DIRECTORY, strlen(DIRECTORY)) ? NULL : load(file->path);
+        const char *own_id = json_string_value(json_object_get(json_object_get(model, "hub"), "id"));
+        if (own_id && !strcasecmp(own_id, id))
+            return model;
+        json_decref(model);
+    }
+    return NULL;
+}

@@ -1,0 +1,8 @@
+// The models described under configs/models/: an object with each component's config, and "hub" for where the
+// model is published. Each call gives a new object, or NULL if there is no such model.
+#pragma once
+
+#include <jansson.h>
+
+json_t *builtin_model_by_name(const char *name);
+json_t *builtin_model_by_hub_id(const char *id);

@@ -1,0 +1,15 @@
+// The flags that name a model and its parts.
+#include "models/source.h"
+
+const Option model_options[] = {
+    {"model", OPTION_MODEL, offsetof(ModelOptions, model), .value_name = "M",
+     .aliases = "pretrained-model-name-or-path",
+     .help = "a diffusers folder, or a hub id in the Hugging Face cache (default: what the cache remembers)"},
+    {"vae", OPTION_MODEL, offsetof(ModelOptions, vae), .aliases = "ae",
+     .help = "a VAE folder or file, in place of the model's"},
+    {"t5xxl", OPTION_MODEL, offsetof(ModelOptions, t5xxl), .help = "a T5 folder or file, likewise"},
+    {"clip-l", OPTION_MODEL, offsetof(ModelOptions, clip_l), .help = "a CLIP-L folder or file, likewise"},
+    {"clip-g", OPTION_MODEL, offsetof(ModelOptions, clip_g), .help = NULL},
+    {"tokenizer", OPTION_MODEL, offsetof(ModelOptions, tokenizer), .value_name = "DIR",
+     .help = "a folder with either tokenizer or both, likewise"},
+    {0}};

@@ -1,0 +1,71 @@
+#include "models/place.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "models/builtin.h"
+#include "models/hub.h"
+
+#include <errno.h>
+#include <string.h>
+
+char *place_name(const char *given) {
+    json_t *builtin = builtin_model_by_name(given);
+    bool is_path = path_exists(given) || !(builtin || hub_is_id(given));
+    json_decref(builtin);
+    return is_path ? path_absolute(given) : string_copy(given);
+}
+
+Place place_new(const char *flag, const char *given) {
+    return (Place){.flag = flag, .name = given ? place_name(given) : NULL};
+}
+
+void place_free(Place *place) {
+    free(place->name);
+    free(place->path);
+}
+
+// The download line is for a whole pipeline, which the repository of a separate part need not be.
+static char *download_advice(const Place *place) {
+    return strcmp(place->flag, "--model") ? string_format("get it with: hf download %s", place->name)
+                                          : hub_download_advice(place->name);
+}
+
+static bool find_in_hub_cache(Place *place, Error *error) {
+    place->path = hub_find_snapshot(place->name);
+    if (place->path)
+        return true;
+    char *cache = hub_cache_directory(), *advice = download_advice(place);
+    error_set(error, STATUS_FAILED, "%s %s is neither a folder nor in the Hugging Face cache (%.300s); %s",
+              place->flag, place->name, cache, advice);
+    free(advice);
+    free(cache);
+    return false;
+}
+
+bool place_find(Place *place, Error *error) {
+    if (place->path)
+        return true;
+    if (hub_is_id(place->name))
+        return find_in_hub_cache(place, error);
+    if (!path_exists(place->name))
+        return fail(error,
+                    "%s %s: %s; give a diffusers folder, or a hub id such as black-forest-labs/FLUX.1-dev",
+                    place->flag, place->name, strerror(errno));
+    place->is_file = !path_is_directory(place->name);
+    char *snapshot = place->is_file ? NULL : hub_snapshot_in(place->name);
+    place->path = snapshot ? snapshot : string_copy(place->name);
+    return true;
+}
+
+void place_report_missing(const Place *place, const char *directory, const char *name, Error *error) {
+    if (!hub_is_id(place->name)) {
+        error_set(error, STATUS_FAILED, "%s/%s is missing; copy or download it, or give another %s",
+                  directory, name, place->flag);
+        return;
+    }
+    char *path = path_join(directory, name), *advice = download_advice(place);
+    error_set(error, STATUS_FAILED, "%s %s is only partly in the Hugging Face cache, without %.200s; %s",
+              place->flag, place->name, path + strlen(place->path) + 1, advice);
+    free(advice);
+    free(path);
+}

@@ -1,0 +1,24 @@
+// Where a flag such as --model or --vae points: a folder, a file, or a snapshot in the Hugging Face cache.
+#pragma once
+
+#include "base/error.h"
+
+typedef struct {
+    const char *flag; // "--model"
+    char *name;       // as place_name gives it; NULL if the flag was not given
+    char *path;       // NULL until it is found
+    bool is_file;
+} Place;
+
+// A name that finds the same thing from any folder: an absolute path, a hub id or a built-in name. What
+// exists on disk comes first. The caller frees it.
+char *place_name(const char *given);
+
+// `given` may be NULL.
+Place place_new(const char *flag, const char *given);
+void place_free(Place *place);
+
+bool place_find(Place *place, Error *error);
+
+// Reports that `name` is not in `directory`, a folder of the place, with the remedy that suits the place.
+void place_report_missing(const Place *place, const char *directory, const char *name, Error *error);

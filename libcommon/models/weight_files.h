@@ -1,0 +1,16 @@
+// The weight files of one component, as diffusers and transformers save them.
+#pragma once
+
+#include "base/hash.h"
+#include "base/safetensors.h"
+
+// `path` is a safetensors file, or an index of shards (*.json). `*missing` is set to the name of a shard that
+// is not there, which the caller frees and reports; the call then fails with no message.
+bool weight_files_open(const char *path, TensorFiles **files, char **missing, Error *error);
+
+// Opens the first whole set in a folder: STEM.safetensors or its shards, then the fp16 and bf16 variants.
+bool weight_files_open_in(const char *directory, const char *stem, TensorFiles **files, char **missing,
+                          Error *error);
+
+// Each tensor's name, type and shape, and bytes from its start, middle and end.
+bool weight_files_hash(const TensorFiles *files, Hasher *hasher, Error *error);
