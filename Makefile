@@ -1,33 +1,69 @@
+# make            the tools, in build/bin/
+# make deps       installs the Debian packages that are missing
+# make test       everything quick, with and without sanitizers
+# make lint       formatting and static checks
+# docs/development.md has the other targets and the variables. Each mk/*.mk adds one subject.
+
 BUILD ?= build
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Werror
-ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -fopenmp -fPIC -fno-math-errno -I. -Ilibcommon $(WARNINGS) $(CFLAGS)
+# A build folder named asan is the sanitized build.
+SANITIZERS := $(if $(filter asan,$(notdir $(BUILD))),-fsanitize=address -fsanitize=undefined \
+	-fno-sanitize-recover=all -fno-omit-frame-pointer)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -fopenmp -I. -Ilibcommon
+ALL_CFLAGS = $(LANGUAGE) -fPIC -fno-math-errno $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 LDLIBS = -Wl,--as-needed -ldnnl -llmdb -lzstd -lxxhash -lpng -ljpeg -lexif -ljansson -lutf8proc \
 	-lpcre2-8 -ldl -lm
 
 SOURCES := $(wildcard libcommon/*/*.c cache-format/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c)
+EMBEDDED := $(sort $(wildcard configs/gpus.json configs/models/*.json))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(BUILD)/obj/embedded_files.o
 TOOLS := $(patsubst tools/%.c,$(BUILD)/bin/%,$(wildcard tools/*.c))
 LIBRARY := $(BUILD)/libdit.a
 
-.PHONY: all
+# $(call step,WHAT) goes before a command: it makes the target's folder and, unless V=1, hides the command.
+step = @mkdir -p $(@D) $(if $V,&& set -x,&& echo '  $1 $@') &&
+LINK = $(call step,LINK) $(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+# After $(MAKE), in a recipe: every core, unless the user chose a number.
+IN_PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+MAKEFLAGS += --no-print-directory --no-builtin-rules
+
+.PHONY: all deps ready clean always
 .SECONDARY:
+.DELETE_ON_ERROR:
 all: $(LIBRARY) $(TOOLS)
 
-$(BUILD)/obj/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+deps:
+	@scripts/install-packages build test
 
-$(BUILD)/obj/embedded_files.o: scripts/embed-files $(sort $(wildcard configs/gpus.json configs/models/*.json))
-	@mkdir -p $(@D)
-	$^ | $(CC) $(ALL_CFLAGS) -xc -c - -o $@
+# For targets that must work on a fresh machine: the packages first, and only then the compiler.
+ready: deps
+	@$(MAKE) $(IN_PARALLEL) all
+
+clean:
+	rm -rf $(BUILD)
+
+# $(call remember,TEXT) rewrites the target only when the text changes, so that what depends on it is remade.
+remember = @mkdir -p $(@D) && echo '$1' | cmp -s - $@ || echo '$1' >$@
+COMPILER_SETTINGS := $(CC) $(ALL_CFLAGS)
+$(BUILD)/obj/settings: always
+	$(call remember,$(COMPILER_SETTINGS))
+$(BUILD)/obj/members: always
+	$(call remember,$(SOURCES) $(EMBEDDED))
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/obj/settings
+	$(call step,CC) $(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/embedded_files.o: scripts/embed-files $(EMBEDDED) $(BUILD)/obj/settings $(BUILD)/obj/members
+	$(call step,CC) scripts/embed-files $(EMBEDDED) | $(CC) $(ALL_CFLAGS) -xc -c - -o $@
 
 $(LIBRARY): $(OBJECTS)
-	rm -f $@ && $(AR) qcs $@ $^
+	$(call step,AR) rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/bin/%: $(BUILD)/obj/tools/%.o $(LIBRARY)
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+	$(LINK)
 
-include $(wildcard mk/*.mk)
+# test.mk is last, because it runs the suites that the others register.
+include $(filter-out mk/test.mk,$(sort $(wildcard mk/*.mk))) mk/test.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,53 @@
+# make test. To add a suite from another fragment:
+#
+#     SUITES += suite/NAME          # with and without sanitizers; PLAIN_SUITES for without only
+#     suite/NAME: $(BUILD)/tests/PROGRAM
+#     	$(RUN_SUITE) $< ARGUMENTS
+#
+# scripts/run-suite says how a suite's tests are counted.
+
+RESULTS ?= $(BUILD)/test-results
+SUITE_SECONDS ?= 900
+RUN_SUITE = @DIT_BIN=$(abspath $(BUILD)/bin) scripts/run-suite $(RESULTS) \
+	$(if $(SANITIZERS),asan/)$(@:suite/%=%) $(SUITE_SECONDS)
+
+# Programs that tests use, in $(BUILD)/tests/. Every bats file may count on them.
+TEST_HELPERS += $(patsubst tests/slow/%.c,$(BUILD)/tests/%,$(wildcard tests/slow/*.c))
+$(BUILD)/tests/%: $(BUILD)/obj/tests/slow/%.o $(LIBRARY)
+	$(LINK)
+
+UNIT_SUPPORT := $(BUILD)/tests/libsupport.a
+$(UNIT_SUPPORT): $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c)))
+	$(call step,AR) rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(UNIT_SUPPORT) $(LIBRARY)
+	$(LINK) -lcmocka
+
+UNIT_SUITES := $(patsubst tests/unit/test_%.c,suite/unit/%,$(wildcard tests/unit/test_*.c))
+$(UNIT_SUITES): suite/unit/%: $(BUILD)/tests/test_% $(TEST_HELPERS)
+	$(RUN_SUITE) $<
+
+TOOL_SUITES := $(patsubst tests/%.bats,suite/%,$(wildcard tests/tools/*.bats))
+SLOW_SUITES := $(patsubst tests/%.bats,suite/%,$(wildcard tests/slow/*.bats))
+$(TOOL_SUITES) $(SLOW_SUITES): suite/%: all $(TEST_HELPERS)
+	$(RUN_SUITE) bats --tap --print-output-on-failure tests/$*.bats
+$(SLOW_SUITES): SUITE_SECONDS = 0
+
+SUITES += $(UNIT_SUITES) $(TOOL_SUITES)
+CHOSEN_SUITES := $(filter suite/$(ONLY)%,$(SUITES) $(if $(SANITIZERS),,$(PLAIN_SUITES)))
+
+.PHONY: test test-slow suites sanitized-suites $(SUITES) $(PLAIN_SUITES) $(SLOW_SUITES)
+suites: $(CHOSEN_SUITES)
+
+sanitized-suites:
+	@$(MAKE) BUILD=$(BUILD)/asan RESULTS=$(RESULTS) suites
+
+test: deps
+	@rm -rf $(RESULTS)
+	@$(MAKE) $(IN_PARALLEL) --keep-going suites $(if $(SANITIZERS)$(filter 0,$(ASAN)),,sanitized-suites); \
+		scripts/sum-suites $(RESULTS) $$?
+
+# One at a time: each may take most of the machine's memory.
+test-slow: ready
+	@rm -rf $(RESULTS)
+	@$(MAKE) -j1 --keep-going $(SLOW_SUITES) all; scripts/sum-suites $(RESULTS) $$?
