@@ -1,2 +1,88 @@
-# The CUDA back end. The loader and the workspace sizes are plain C, and always part of libdit.a.
-$(LIBRARY): $(BUILD)/obj/kernels/cuda/loader.o $(BUILD)/obj/kernels/cuda/workspace.o
+# The CUDA back end; docs/cuda.md lists the variables.
+
+# The loader and the workspace sizes are plain C, and always part of libdit.a.
+CUDA_LIBRARY_SOURCES := kernels/cuda/loader.c kernels/cuda/workspace.c
+$(LIBRARY): $(CUDA_LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
+
+# The module, which takes all else that it needs from libdit.a.
+CUDA_HOST_SOURCES := $(filter-out $(CUDA_LIBRARY_SOURCES),$(wildcard kernels/cuda/*.c))
+CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu)
+CUDA_MODULE := $(BUILD)/lib/libdit-cuda.so
+
+CUDA ?= 1
+ifeq ($(origin NVCC),undefined)
+NVCC := $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc) \
+	$(wildcard /usr/local/cuda/bin/nvcc /opt/cuda/bin/nvcc))
+endif
+CUDA_ROOT := $(patsubst %/bin/,%,$(dir $(realpath $(if $(NVCC),$(shell command -v $(NVCC))))))
+
+# $(call cuda_find,FILE,PREFIXES): the first such file in the usual folders of those prefixes.
+cuda_folders := include lib64 lib $(foreach name,include lib,$(name)/*-linux-gnu targets/*/$(name))
+cuda_find = $(firstword $(foreach prefix,$2,$(wildcard $(cuda_folders:%=$(prefix)/%/$1))))
+# PyTorch's pip packages keep their headers and versioned libraries in site-packages/nvidia/NAME.
+pip_prefixes = $(shell python3 -c 'import nvidia; print(*(p + "/$1" for p in nvidia.__path__))' 2>/dev/null)
+# $(call cuda_prefix,NAME,CHOSEN): the first prefix with both the header and the library.
+cuda_having = $(firstword $(foreach place,$2, \
+	$(and $(call cuda_find,$1.h,$(place)),$(call cuda_find,lib$1.so.[0-9]*,$(place)),$(place))))
+cuda_prefix = $(or $(call cuda_having,$1,$(or $2,$(CUDA_ROOT) /usr/local /usr)), \
+	$(if $2,,$(call cuda_having,$1,$(call pip_prefixes,$1))))
+cuda_folder = $(patsubst %/,%,$(dir $(call cuda_find,$1,$2)))
+
+CUBLAS_PREFIX := $(if $(CUDA_ROOT),$(call cuda_having,cublasLt,$(CUDA_ROOT) /usr))
+ifneq ($(CUBLAS_PREFIX),)
+CUDNN_PREFIX := $(strip $(call cuda_prefix,cudnn,$(CUDNN_HOME)))
+NCCL_PREFIX := $(strip $(call cuda_prefix,nccl,$(NCCL_HOME)))
+# Naming /usr/include would break the C++ library's own headers. cuDNN is first so that CUDNN_HOME wins.
+CUDA_INCLUDES := $(if $(CUDNN_PREFIX),-DDIT_WITH_CUDNN) $(addprefix -isystem ,$(filter-out /usr/include, \
+	$(call cuda_folder,cudnn.h,$(filter-out /usr/local,$(CUDNN_PREFIX))) \
+	$(call cuda_folder,cublasLt.h,$(CUBLAS_PREFIX))))
+endif
+
+cuda_known_archs = $(patsubst compute_%,%,$(shell $(NVCC) --list-gpu-arch))
+CUDA_ARCHS ?= $(filter $(cuda_known_archs),75 80 86 89 90 100 120)
+# The last one's PTX serves later cards.
+cuda_targets = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode=arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+NVCCFLAGS ?= -O2 -lineinfo
+ALL_NVCCFLAGS = -std=c++17 -I. -Ilibcommon -Werror=all-warnings -Xptxas=-warn-spills,-warn-lmem-usage \
+	-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra $(cuda_targets) $(NVCCFLAGS)
+
+CUBLAS_LIBRARIES := $(foreach name,cublas cublasLt,$(call cuda_find,lib$(name).so.[0-9]*,$(CUBLAS_PREFIX)))
+cuda_run_path := $(call cuda_folder,libcudnn.so.[0-9]*,$(CUDNN_PREFIX)) $(dir $(firstword $(CUBLAS_LIBRARIES)))
+CUDA_OBJECTS := $(patsubst %,$(BUILD)/obj/module/%.o,$(basename $(CUDA_HOST_SOURCES) $(CUDA_KERNEL_SOURCES)))
+CUDA_SETTINGS := $(BUILD)/obj/module/settings
+
+.PHONY: cuda cuda-settings-now
+all: cuda
+
+ifneq ($(filter 0,$(CUDA))$(findstring -fsanitize,$(ALL_CFLAGS)),)
+cuda: ;
+else ifeq ($(CUBLAS_PREFIX),)
+cuda:
+	@echo "Left out: the GPU back end, since no CUDA toolkit (nvcc and cuBLAS) was found. CUDA_HOME names one."
+else
+cuda: $(CUDA_MODULE)
+endif
+
+# Rewritten only when it changes, which then builds the module again.
+$(CUDA_SETTINGS): cuda-settings-now
+	@mkdir -p $(@D)
+	@echo '$(NVCC) $(ALL_NVCCFLAGS) $(CUDA_INCLUDES) $(cuda_run_path)' >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+$(BUILD)/obj/module/%.o: %.c $(CUDA_SETTINGS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) $(CUDA_INCLUDES) -fvisibility=hidden -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/module/%.o: %.cu $(CUDA_SETTINGS)
+	@mkdir -p $(@D)
+	$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c $< -o $@
+
+# The runtime is linked statically, and finds the driver by itself. cuDNN is loaded through the run path.
+$(CUDA_MODULE): $(CUDA_OBJECTS) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CXX) $(LDFLAGS) -shared -Wl,-z,defs,--exclude-libs,ALL $(cuda_run_path:%=-Wl,-rpath,%) $^ \
+		$(CUBLAS_LIBRARIES) $(call cuda_find,libcudart_static.a,$(CUDA_ROOT) /usr) -lrt -lpthread -ldl -o $@
+	@echo "GPU back end: $(CUDA_ARCHS:%=sm_%), with the toolkit in $(CUDA_ROOT)"
+	@echo "  cuDNN: $(or $(CUDNN_PREFIX),not found; convolutions take the portable path. CUDNN_HOME names it)"
+	@echo "  NCCL: $(or $(NCCL_PREFIX),not found) (no tool needs it yet)"

@@ -6,9 +6,37 @@
 #include <cuda_runtime_api.h>
 
 typedef struct {
+    void *memory;
+    int64_t bytes;
+} Allocation;
+
+typedef struct {
     Device device;
     cudaStream_t streams[STREAM_COUNT];
+    CudaNotice notice;
+    bool portable; // DIT_CUDA_PORTABLE
+    bool watchful; // DIT_SYNC
+
+    Allocation *allocations; // released ones are NULL
+    int64_t allocation_count;
+    int64_t held_at_open_bytes, free_at_open_bytes;
+
+    struct Findings *findings; // on the device, for inspect.cu
+    struct Blas *blas;
+    struct Dnn *dnn; // NULL until the first convolution
 } Gpu;
 
 // Turns a failure of the CUDA runtime into an error. `doing` completes "the GPU failed while ...".
 bool gpu_check(cudaError_t result, const char *doing, Error *error);
+
+static inline Matrix matrix_part(Matrix m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
+    char *data = (char *)m.data + (row * m.stride + col) * dtype_bytes(m.type);
+    Matrix part = {data, m.type, rows, cols, m.stride};
+    return part;
+}
+
+static inline Matrix workspace_matrix(const OpCall *call, int64_t offset, DType type, int64_t rows,
+                                      int64_t cols) {
+    Matrix m = {(char *)call->workspace + offset, type, rows, cols, cols};
+    return m;
+}

@@ -1,11 +1,11 @@
 #include "kernels/cuda/loader.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "kernels/cuda/module.h"
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdio.h>
 #include <unistd.h>
 
 // CUresult values, from cuda.h, which need not be installed.
@@ -82,7 +82,7 @@ static bool load_module(const char *path, CudaModuleOpen **open_gpu, Error *erro
 }
 
 static void show_notice(const char *message) {
-    fprintf(stderr, "%s\n", message);
+    log_warning("%s", message);
 }
 
 bool cuda_device_open(int index, bool optional, Device **device, Error *error) {

@@ -78,18 +78,8 @@ int64_t gradient_norm_parts(const OpCall *call) {
     return max_i64(1, min_i64(MOST_NORM_PARTS, divide_up(call->in[0].cols, NORM_PART_ELEMENTS)));
 }
 
-// What NVIDIA advises for cuBLASLt, but no more than a product split along k could use.
-static int64_t gemm_bytes(const DeviceInfo *info, const OpCall *call) {
-    const Matrix *a = &call->in[0], *out = &call->out[0];
-    int64_t depth = call->params.gemm.transpose_a ? a->rows : a->cols;
-    int64_t advised = info->compute_capability >= 90 ? 32 * MIB : 4 * MIB;
-    return min_i64(advised, min_i64(advised, out->rows * out->cols * 4) * divide_up(depth, 128));
-}
-
-static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
+static int64_t exact_bytes(const OpCall *call) {
     switch (call->kind) {
-    case OP_GEMM:
-        return gemm_bytes(info, call);
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_layout(call).bytes;
@@ -105,5 +95,6 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
 }
 
 int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
-    return round_up(exact_bytes(info, call), ALIGNMENT);
+    (void)info; // cuBLAS's workspace, which depends on the card, is part of driver_bytes
+    return round_up(exact_bytes(call), ALIGNMENT);
 }

@@ -1,0 +1,299 @@
+// cuBLAS is column-major, so it sees each matrix transposed, and is asked for out^T = b^T a^T.
+#include "kernels/cuda/blas.h"
+
+#include "base/memory.h"
+#include "kernels/cuda/api.h"
+#include "kernels/cuda/inspect.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/table.h"
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+#include <stdio.h>
+
+// Alignment beyond this makes no product faster. Ignoring it keeps the choice of algorithm, and so the bits
+// of a result, from depending on where the planner put a tensor.
+enum { FULL_ALIGNMENT = 16 };
+
+typedef struct Blas {
+    cublasLtHandle_t lt; // NULL when every product is portable
+    cublasHandle_t portable;
+    void *workspace;
+    size_t workspace_bytes;
+    Table choices;
+    bool told;
+} Blas;
+
+typedef enum { ENGINE_UNCHOSEN, ENGINE_LT, ENGINE_PORTABLE } Engine;
+
+typedef struct {
+    Engine engine;
+    bool tried;
+    cublasLtMatmulAlgo_t algorithm;
+} Choice;
+
+typedef struct {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t a, b, out;
+} Descriptors;
+
+// Runs `call` unless an earlier one has failed.
+#define THEN(status, call) ((status) = (status) == CUBLAS_STATUS_SUCCESS ? (call) : (status))
+
+static cudaDataType_t type_of(const Matrix *m) {
+    return m->type == DTYPE_F32 ? CUDA_R_32F : CUDA_R_16BF;
+}
+
+static cublasOperation_t operation_of(bool transpose) {
+    return transpose ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+// A single row may have any stride, but cuBLAS checks it all the same.
+static int64_t leading_dimension(const Matrix *m) {
+    return m->rows == 1 ? m->cols : m->stride;
+}
+
+static int64_t depth_of(const Product *p) {
+    return p->params.transpose_a ? p->a.rows : p->a.cols;
+}
+
+// In bytes, of every row of every matrix.
+static uint32_t alignment_of(const Matrix *m, int64_t step) {
+    uint64_t bits = (uintptr_t)m->data | (uint64_t)((leading_dimension(m) | step) * dtype_bytes(m->type));
+    bits |= FULL_ALIGNMENT;
+    return (uint32_t)(bits & -bits);
+}
+
+static char *describe_product(const Product *p) {
+    return string_format("a %lld x %lld x %lld product in %s", (long long)p->out.rows, (long long)p->out.cols,
+                         (long long)depth_of(p), dtype_name(p->a.type));
+}
+
+static bool check_status(cublasStatus_t status, const char *doing, Error *error) {
+    if (status == CUBLAS_STATUS_SUCCESS)
+        return true;
+    if (status == CUBLAS_STATUS_ALLOC_FAILED)
+        return gpu_fail_full(doing, error);
+    return fail(error,
+                "cuBLAS failed while %s (%s); check in nvidia-smi that the GPU has free memory and that the "
+                "driver suits CUDA %d, or use --device cpu",
+                doing, cublasGetStatusName(status), CUDART_VERSION / 1000);
+}
+
+static bool start_portable(Gpu *gpu, Blas *blas, Error *error) {
+    // The default mode never takes TF32 for fp32. Setting the stream drops the workspace, so it goes first.
+    cublasMath_t mode = CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+    cublasHandle_t handle = NULL;
+    cublasStatus_t status = cublasCreate(&handle);
+    blas->portable = status == CUBLAS_STATUS_SUCCESS ? handle : NULL;
+    THEN(status, cublasSetStream(handle, gpu->streams[STREAM_COMPUTE]));
+    THEN(status, cublasSetWorkspace(handle, blas->workspace, blas->workspace_bytes));
+    THEN(status, cublasSetMathMode(handle, mode));
+    return check_status(status, "starting", error);
+}
+
+bool blas_open(Gpu *gpu, Error *error) {
+    Blas *blas = gpu->blas = NEW(Blas, 1);
+    // NVIDIA's advice: Hopper's own kernels are passed over with less.
+    blas->workspace_bytes = (size_t)(gpu->device.info.compute_capability >= 90 ? 32 * MIB : 4 * MIB);
+    if (!gpu_check(cudaMalloc(&blas->workspace, blas->workspace_bytes), "starting cuBLAS", error) ||
+        !start_portable(gpu, blas, error))
+        return false;
+    if (!gpu->portable && cublasLtCreate(&blas->lt) != CUBLAS_STATUS_SUCCESS) {
+        blas->lt = NULL;
+        gpu->notice("cuBLASLt does not start; products take the portable path, which may be slower");
+    }
+    return true;
+}
+
+void blas_close(Blas *blas) {
+    if (!blas)
+        return;
+    if (blas->lt)
+        cublasLtDestroy(blas->lt);
+    if (blas->portable)
+        cublasDestroy(blas->portable);
+    cudaFree(blas->workspace);
+    table_clear(&blas->choices);
+    free(blas);
+}
+
+static cublasStatus_t describe_matrix(cublasLtMatrixLayout_t layout, const Matrix *m, int32_t count,
+                                      int64_t step) {
+    cublasStatus_t status = cublasLtMatrixLayoutInit(layout, type_of(m), (uint64_t)m->cols, (uint64_t)m->rows,
+                                                     leading_dimension(m));
+    if (count > 1) {
+        THEN(status, cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+                                                      sizeof count));
+        THEN(status, cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                      &step, sizeof step));
+    }
+    return status;
+}
+
+static cublasStatus_t describe(Descriptors *d, const Product *p, const void *bias) {
+    int32_t first = operation_of(p->params.transpose_b), second = operation_of(p->params.transpose_a);
+    uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
+    cublasStatus_t status = cublasLtMatmulDescInit(&d->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    THEN(status,
+         cublasLtMatmulDescSetAttribute(&d->operation, CUBLASLT_MATMUL_DESC_TRANSA, &first, sizeof first));
+    THEN(status,
+         cublasLtMatmulDescSetAttribute(&d->operation, CUBLASLT_MATMUL_DESC_TRANSB, &second, sizeof second));
+    if (p->bias.rows) {
+        THEN(status, cublasLtMatmulDescSetAttribute(&d->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
+                                                    sizeof epilogue));
+        THEN(status, cublasLtMatmulDescSetAttribute(&d->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                                    (const void *)&bias, sizeof bias));
+    }
+    THEN(status, describe_matrix(&d->a, &p->a, (int32_t)p->count, p->a_step));
+    THEN(status, describe_matrix(&d->b, &p->b, (int32_t)p->count, p->b_step));
+    THEN(status, describe_matrix(&d->out, &p->out, (int32_t)p->count, p->out_step));
+    return status;
+}
+
+static cublasStatus_t set_preferences(cublasLtMatmulPreference_t preference, const Blas *blas,
+                                      const Product *p) {
+    const struct {
+        cublasLtMatmulPreferenceAttributes_t name;
+        uint32_t value;
+    } settings[] = {
+        // The other schemes keep partial sums in the output's type.
+        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(&p->b, p->b_step)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(&p->a, p->a_step)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(&p->out, p->out_step)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(&p->out, p->out_step)},
+    };
+    uint64_t bytes = blas->workspace_bytes;
+    cublasStatus_t status = cublasLtMatmulPreferenceSetAttribute(
+        preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &bytes, sizeof bytes);
+    for (int i = 0; i < COUNT_OF(settings); i++)
+        THEN(status, cublasLtMatmulPreferenceSetAttribute(preference, settings[i].name, &settings[i].value,
+                                                          sizeof settings[i].value));
+    return status;
+}
+
+// The heuristic takes the bias's alignment from its address, and never reads it. So it is shown an address
+// that is aligned no better than that of any other product with the same key.
+static const void *least_aligned_bias(const Product *p) {
+    if (!p->bias.rows)
+        return NULL;
+    uint32_t alignment = alignment_of(&p->bias, 0);
+    return (const char *)p->bias.data + ((uintptr_t)p->bias.data & alignment ? 0 : alignment);
+}
+
+static bool find_algorithm(Blas *blas, const Product *p, cublasLtMatmulAlgo_t *algorithm) {
+    Descriptors d;
+    cublasLtMatmulPreferenceOpaque_t preference;
+    cublasLtMatmulHeuristicResult_t result = {0};
+    int found = 0;
+    cublasStatus_t status = describe(&d, p, least_aligned_bias(p));
+    THEN(status, cublasLtMatmulPreferenceInit(&preference));
+    THEN(status, set_preferences(&preference, blas, p));
+    THEN(status, cublasLtMatmulAlgoGetHeuristic(blas->lt, &d.operation, &d.b, &d.a, &d.out, &d.out,
+                                                &preference, 1, &result, &found));
+    *algorithm = result.algo;
+    return status == CUBLAS_STATUS_SUCCESS && found > 0 && result.state == CUBLAS_STATUS_SUCCESS;
+}
+
+static void give_way(Gpu *gpu, const Product *p, Choice *choice, const char *cause) {
+    choice->engine = ENGINE_PORTABLE;
+    if (gpu->blas->told)
+        return;
+    gpu->blas->told = true;
+    char *product = describe_product(p);
+    char *message =
+        string_format("cuBLASLt %s %s; this product and any like it take the portable path, which "
+                      "may be slower",
+                      cause, product);
+    gpu->notice(message);
+    free(message);
+    free(product);
+}
+
+static Choice *choose(Gpu *gpu, const Product *p) {
+    Blas *blas = gpu->blas;
+    const GemmParams *g = &p->params;
+    TableKey key = {{p->out.rows, p->out.cols, depth_of(p), p->a.type, p->out.type, g->transpose_a,
+                     g->transpose_b, g->accumulate, leading_dimension(&p->a), leading_dimension(&p->b),
+                     leading_dimension(&p->out), p->count, p->a_step, p->b_step, p->out_step,
+                     alignment_of(&p->a, p->a_step), alignment_of(&p->b, p->b_step),
+                     alignment_of(&p->out, p->out_step), p->bias.rows ? alignment_of(&p->bias, 0) : 0}};
+    Choice *choice = table_value(&blas->choices, &key, sizeof *choice);
+    if (choice->engine == ENGINE_UNCHOSEN) {
+        choice->engine = blas->lt ? ENGINE_LT : ENGINE_PORTABLE;
+        if (blas->lt && !find_algorithm(blas, p, &choice->algorithm))
+            give_way(gpu, p, choice, "has no algorithm for");
+    }
+    return choice;
+}
+
+static bool multiply_lt(Gpu *gpu, const Product *p, const Choice *choice) {
+    Blas *blas = gpu->blas;
+    float beta = p->params.accumulate ? 1 : 0;
+    Descriptors d;
+    cublasStatus_t status = describe(&d, p, p->bias.data);
+    THEN(status, cublasLtMatmul(blas->lt, &d.operation, &p->params.alpha, p->b.data, &d.b, p->a.data, &d.a,
+                                &beta, p->out.data, &d.out, p->out.data, &d.out, &choice->algorithm,
+                                blas->workspace, blas->workspace_bytes, gpu->streams[STREAM_COMPUTE]));
+    return status == CUBLAS_STATUS_SUCCESS;
+}
+
+static bool multiply_portably(Gpu *gpu, const Product *p, Error *error) {
+    const GemmParams *g = &p->params;
+    int64_t lda = leading_dimension(&p->a), ldb = leading_dimension(&p->b), ldc = leading_dimension(&p->out);
+    if ((p->out.rows | p->out.cols | depth_of(p) | lda | ldb | ldc | p->count) > INT32_MAX)
+        return fail(error, "a matrix has a side or a stride past 2^31, which cuBLAS does not take; use a "
+                           "smaller batch or image");
+    if (p->bias.rows && !gpu_spread_bias(gpu, p->out, p->bias, g->accumulate, error))
+        return false;
+    float beta = g->accumulate || p->bias.rows ? 1 : 0;
+    cublasStatus_t status = cublasGemmStridedBatchedEx(
+        gpu->blas->portable, operation_of(g->transpose_b), operation_of(g->transpose_a), (int)p->out.cols,
+        (int)p->out.rows, (int)depth_of(p), &g->alpha, p->b.data, type_of(&p->b), (int)ldb, p->b_step,
+        p->a.data, type_of(&p->a), (int)lda, p->a_step, &beta, p->out.data, type_of(&p->out), (int)ldc,
+        p->out_step, (int)p->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return check_status(status, "multiplying", error);
+}
+
+static bool multiply(Gpu *gpu, const Product *p, Choice *choice, Error *error) {
+    if (choice->engine == ENGINE_LT) {
+        if (multiply_lt(gpu, p, choice))
+            return true;
+        // A fault of earlier work also ends here, and is not cuBLASLt's.
+        if (!gpu_api.synchronize(&gpu->device, error))
+            return false;
+        give_way(gpu, p, choice, "refuses");
+    }
+    return multiply_portably(gpu, p, error);
+}
+
+bool blas_multiply(Gpu *gpu, const Product *product, Error *error) {
+    return multiply(gpu, product, choose(gpu, product), error);
+}
+
+static bool trial(Gpu *gpu, const Product *p, Choice *choice, bool *right, Error *error) {
+    return inspect_prepare_product(gpu, p, error) && multiply(gpu, p, choice, error) &&
+           inspect_compare(gpu, &p->out, right, error);
+}
+
+bool blas_warm_up(Gpu *gpu, const Product *product, Error *error) {
+    Choice *choice = choose(gpu, product);
+    while (!choice->tried) {
+        if (!trial(gpu, product, choice, &choice->tried, error))
+            return false;
+        if (choice->tried)
+            break;
+        if (choice->engine == ENGINE_PORTABLE) {
+            char *text = describe_product(product);
+            error_set(error, STATUS_FAILED,
+                      "cuBLAS gives wrong values for %s; unset NVIDIA_TF32_OVERRIDE if it is set, update the "
+                      "driver and the CUDA toolkit, or use --device cpu",
+                      text);
+            free(text);
+            return false;
+        }
+        give_way(gpu, product, choice, "gives wrong values for");
+    }
+    return true;
+}

@@ -1,0 +1,21 @@
+// Matrix products. cuBLASLt takes each one with its first heuristic result; where it has none, or fails its
+// trial, cublasGemmStridedBatchedEx does.
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+// `count` products as OP_GEMM defines them. Only a single product takes a bias.
+typedef struct {
+    Matrix a, b, bias, out;
+    GemmParams params;
+    int64_t count;
+    int64_t a_step, b_step, out_step; // elements from one product's matrix to the next one's
+} Product;
+
+bool blas_open(Gpu *gpu, Error *error);
+void blas_close(struct Blas *blas); // accepts NULL
+
+typedef bool ProductFunction(Gpu *gpu, const Product *product, Error *error);
+ProductFunction blas_multiply;
+// Gives a product of a new shape, layout or alignment its trial, which overwrites the operands.
+ProductFunction blas_warm_up;

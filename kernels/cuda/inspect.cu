@@ -1,0 +1,158 @@
+#include "kernels/cuda/pack.cuh"
+
+extern "C" {
+#include "kernels/cuda/inspect.h"
+}
+
+// The first samples are the corners of the first and last matrix, where tiles are cut short.
+enum { SAMPLES = 32, CORNER_SAMPLES = 8 };
+
+struct Sample {
+    int64_t offset; // in elements, from the output's start
+    double value, slack;
+};
+
+struct Findings {
+    Sample samples[SAMPLES];
+    int32_t fault;
+};
+
+bool inspect_open(Gpu *gpu, Error *error) {
+    return gpu_check(cudaMalloc((void **)&gpu->findings, sizeof(Findings)), "starting", error);
+}
+
+// SplitMix64's last step.
+DEVICE uint64_t scramble(uint64_t x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+static __global__ void noise_kernel(Matrix m, int64_t count, int64_t step, uint64_t seed) {
+    int64_t row, col;
+    if (!find_pack(count * m.rows, m.cols, &row, &col))
+        return;
+    Pack noise;
+    uint64_t state = scramble((uint64_t)thread_number() + (seed << 48));
+    EACH(i) {
+        state = state * 6364136223846793005 + 1442695040888963407;
+        noise.v[i] = (float)(int32_t)(state >> 32) * 0x1p-31F;
+    }
+    store(columns(m, row / m.rows * step, m.cols), row % m.rows, col, noise);
+}
+
+static bool fill(Gpu *gpu, Matrix m, int64_t count, int64_t step, uint64_t seed, Error *error) {
+    return launch_threads(gpu, count * m.rows * divide_up(m.cols, PACK), error, noise_kernel, m, count, step,
+                          seed);
+}
+
+// This block's place along one axis of the output.
+DEVICE int64_t pick(int64_t length, unsigned axis) {
+    if (blockIdx.x < CORNER_SAMPLES)
+        return blockIdx.x >> axis & 1 ? length - 1 : 0;
+    return (int64_t)(scramble(3 * blockIdx.x + axis) % (uint64_t)length);
+}
+
+struct Terms {
+    double sum, magnitude;
+};
+
+DEVICE void add_term(Terms *terms, double term) {
+    terms->sum += term;
+    terms->magnitude += fabs(term);
+}
+
+// The slack allows for any order of summation, for tensor cores, which truncate as they add, and for a second
+// rounding when `addend` joins the sum. It does not allow for TF32 in a short sum.
+DEVICE void record(Findings *findings, int64_t offset, Terms terms, double addend, double addend_magnitude,
+                   DType in_type, DType out_type) {
+    double sum = block_sum(terms.sum), magnitude = block_sum(terms.magnitude);
+    double summation = in_type == DTYPE_F32 ? 0x1p-19 : 0x1p-15,
+           rounding = out_type == DTYPE_F32 ? 0x1p-19 : 0x1p-7;
+    if (threadIdx.x == 0)
+        findings->samples[blockIdx.x] = {offset, sum + addend,
+                                         magnitude * summation + (fabs(sum) + addend_magnitude) * rounding};
+}
+
+static __global__ void predict_product_kernel(Findings *findings, Product p) {
+    int64_t row = pick(p.out.rows, 0), col = pick(p.out.cols, 1), matrix = pick(p.count, 2);
+    int64_t depth = p.params.transpose_a ? p.a.rows : p.a.cols;
+    Terms terms = {0, 0};
+    for (int64_t k = threadIdx.x; k < depth; k += blockDim.x) {
+        int64_t in_a = p.params.transpose_a ? k * p.a.stride + row : row * p.a.stride + k;
+        int64_t in_b = p.params.transpose_b ? col * p.b.stride + k : k * p.b.stride + col;
+        add_term(&terms, (double)p.params.alpha * load_one(p.a, 0, matrix * p.a_step + in_a) *
+                             load_one(p.b, 0, matrix * p.b_step + in_b));
+    }
+    int64_t offset = matrix * p.out_step + row * p.out.stride + col;
+    double bias = p.bias.rows ? load_one(p.bias, 0, col) : 0;
+    double before = p.params.accumulate ? load_one(p.out, 0, offset) : 0;
+    record(findings, offset, terms, bias + before, fabs(bias) + fabs(before), p.a.type, p.out.type);
+}
+
+bool inspect_prepare_product(Gpu *gpu, const Product *p, Error *error) {
+    return fill(gpu, p->a, p->count, p->a_step, 1, error) && fill(gpu, p->b, p->count, p->b_step, 2, error) &&
+           fill(gpu, p->bias, 1, 0, 3, error) && fill(gpu, p->out, p->count, p->out_step, 4, error) &&
+           launch(gpu, SAMPLES, WARP, error, predict_product_kernel, gpu->findings, *p);
+}
+
+static __global__ void predict_conv_kernel(Findings *findings, Matrix out, Matrix x, Matrix weight,
+                                           Matrix bias, ImageParams image) {
+    int64_t pixel = pick(image.out_height, 0) * image.out_width + pick(image.out_width, 1),
+            channel = pick(out.cols, 2);
+    Terms terms = {0, 0};
+    for (int64_t k = threadIdx.x; k < weight.cols; k += blockDim.x) {
+        int64_t source = tap_pixel(image, pixel, (int)(k / x.cols));
+        if (source >= 0)
+            add_term(&terms, (double)load_one(x, source, k % x.cols) * load_one(weight, channel, k));
+    }
+    double addend = load_one(bias, 0, channel);
+    record(findings, pixel * out.stride + channel, terms, addend, fabs(addend), x.type, out.type);
+}
+
+bool inspect_prepare_conv(Gpu *gpu, const OpCall *call, Error *error) {
+    const Matrix *in = call->in;
+    return fill(gpu, in[0], 1, 0, 1, error) && fill(gpu, in[1], 1, 0, 2, error) &&
+           fill(gpu, in[2], 1, 0, 3, error) &&
+           launch(gpu, SAMPLES, WARP, error, predict_conv_kernel, gpu->findings, call->out[0], in[0], in[1],
+                  in[2], call->params.image);
+}
+
+static bool clear_fault(Gpu *gpu, Error *error) {
+    return gpu_clear(gpu, {&gpu->findings->fault, DTYPE_I32, 1, 1, 1}, error);
+}
+
+static bool read_fault(Gpu *gpu, bool *none, Error *error) {
+    Device *device = &gpu->device;
+    int32_t fault = 0;
+    bool ok =
+        device->api->download(device, STREAM_COMPUTE, &fault, &gpu->findings->fault, sizeof fault, error) &&
+        device->api->synchronize(device, error);
+    *none = fault == 0;
+    return ok;
+}
+
+// Here and below, the threads that race all write the same value.
+static __global__ void compare_kernel(Findings *findings, Matrix out) {
+    Sample sample = findings->samples[threadIdx.x];
+    if (!(fabs(load_one(out, 0, sample.offset) - sample.value) <= sample.slack))
+        findings->fault = 1;
+}
+
+bool inspect_compare(Gpu *gpu, const Matrix *out, bool *right, Error *error) {
+    return clear_fault(gpu, error) && launch(gpu, 1, SAMPLES, error, compare_kernel, gpu->findings, *out) &&
+           read_fault(gpu, right, error);
+}
+
+static __global__ void finite_kernel(Findings *findings, Matrix m) {
+    int64_t row, col;
+    if (!find_pack(m.rows, m.cols, &row, &col))
+        return;
+    Pack pack = load(m, row, col);
+    EACH(i) if (!is_finite(pack.v[i])) findings->fault = 1;
+}
+
+bool inspect_finite(Gpu *gpu, const Matrix *m, bool *finite, Error *error) {
+    return clear_fault(gpu, error) && launch_packs(gpu, *m, error, finite_kernel, gpu->findings, *m) &&
+           read_fault(gpu, finite, error);
+}

@@ -1,0 +1,16 @@
+// Looks at values on the device, so that nothing large is copied to the host.
+//
+// A trial of a library call has three steps: prepare, make the call, compare. To prepare is to fill the
+// operands with noise, and to work out a sample of the outputs in fp64.
+#pragma once
+
+#include "kernels/cuda/blas.h"
+
+bool inspect_open(Gpu *gpu, Error *error);
+
+bool inspect_prepare_product(Gpu *gpu, const Product *product, Error *error);
+bool inspect_prepare_conv(Gpu *gpu, const OpCall *call, Error *error);
+
+// These two wait for the compute stream.
+bool inspect_compare(Gpu *gpu, const Matrix *out, bool *right, Error *error);
+bool inspect_finite(Gpu *gpu, const Matrix *m, bool *finite, Error *error);

@@ -1,0 +1,39 @@
+// The kernels, as the host code sees them. Each call queues work on the compute stream and returns.
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+typedef bool GpuOp(Gpu *gpu, const OpCall *call, Error *error);
+
+// elementwise.cu
+GpuOp gpu_zero, gpu_gated_add, gpu_activation, gpu_activation_backward, gpu_gather, gpu_upsample;
+bool gpu_clear(Gpu *gpu, Matrix out, Error *error);
+bool gpu_copy(Gpu *gpu, Matrix out, Matrix from, Error *error); // converts
+// Writes `bias` to each row of `out`, or adds it.
+bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix bias, bool accumulate, Error *error);
+// Row r of `patches` receives the 3 x 3 input pixels of output pixel first_pixel + r.
+bool gpu_unfold(Gpu *gpu, Matrix patches, Matrix x, ImageParams image, int64_t first_pixel, Error *error);
+
+// norm.cu and group_norm.cu
+GpuOp gpu_norm, gpu_norm_backward, gpu_qk_rope, gpu_qk_rope_backward, gpu_group_norm;
+
+// training.cu
+GpuOp gpu_squared_error, gpu_squared_error_backward, gpu_gradient_norm, gpu_adamw;
+
+// softmax.cu. A chunk is some queries of some heads of one sample. Its score matrices are [heads * queries,
+// keys]; the columns from `tokens` on are padding, and come out as zero.
+typedef struct {
+    int64_t heads, queries, tokens, first_query;
+    float scale;
+    bool causal;
+    Matrix scores, probabilities;
+    Matrix bias;        // ? [2 * tokens - 1, heads]
+    Matrix log_sum_exp; // ? [heads, queries]
+    // For the backward pass.
+    Matrix d_probabilities, d_scores;
+    Matrix out, d_out; // [queries, heads * head_size]
+} SoftmaxChunk;
+
+bool gpu_softmax(Gpu *gpu, const SoftmaxChunk *chunk, Error *error);
+// Makes the probabilities again, and the gradient for the unscaled scores.
+bool gpu_softmax_backward(Gpu *gpu, const SoftmaxChunk *chunk, Error *error);

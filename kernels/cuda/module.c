@@ -1,0 +1,94 @@
+// Opening a GPU: probe it, start the libraries, run the self-check, and account for the driver's memory.
+#include "kernels/cuda/module.h"
+
+#include "base/memory.h"
+#include "kernels/cuda/api.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/dispatch.h"
+#include "kernels/cuda/inspect.h"
+#include "kernels/cuda/self_check.h"
+
+#include <stdio.h>
+
+enum { OLDEST_CAPABILITY = 75, FIRST_BF16_CAPABILITY = 80 };
+
+// Allowances, not measurements. A context holds its own tables and a stack for every resident thread. The
+// libraries hold their workspaces, and load each kernel's code when it first runs.
+static const int64_t context_table_bytes = 256 * MIB, thread_stack_bytes = KIB;
+static const int64_t library_start_bytes = 128 * MIB, library_growth_bytes = 256 * MIB;
+
+static bool flag_is_set(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] && strcmp(value, "0") != 0;
+}
+
+static bool probe(Gpu *gpu, int index, int64_t *context_bytes, Error *error) {
+    struct cudaDeviceProp properties;
+    if (!gpu_check(cudaGetDeviceProperties(&properties, index), "describing itself", error))
+        return false;
+    DeviceInfo *info = &gpu->device.info;
+    info->kind = DEVICE_CUDA;
+    snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, properties.name);
+    info->compute_capability = properties.major * 10 + properties.minor;
+    info->has_bf16 = info->compute_capability >= FIRST_BF16_CAPABILITY;
+    info->total_bytes = (int64_t)properties.totalGlobalMem;
+    if (info->compute_capability < OLDEST_CAPABILITY)
+        return fail(error,
+                    "the %s has compute capability %d.%d, and dit needs 7.5 (Turing) or later; choose "
+                    "another GPU with --device cuda:N, or use --device cpu",
+                    info->name, properties.major, properties.minor);
+    int64_t threads = (int64_t)properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor;
+    *context_bytes = context_table_bytes + threads * thread_stack_bytes;
+    return true;
+}
+
+static bool start_context(Gpu *gpu, int index, Error *error) {
+    if (!gpu_check(cudaSetDevice(index), "starting", error))
+        return false;
+    for (Stream stream = 0; stream < STREAM_COUNT; stream++)
+        if (!gpu_check(cudaStreamCreateWithFlags(&gpu->streams[stream], cudaStreamNonBlocking), "starting",
+                       error))
+            return false;
+    return true;
+}
+
+static bool measure_free(int64_t *bytes, Error *error) {
+    size_t free_bytes = 0, total_bytes = 0;
+    cudaError_t result = cudaMemGetInfo(&free_bytes, &total_bytes);
+    *bytes = (int64_t)free_bytes;
+    return gpu_check(result, "reporting its memory", error);
+}
+
+// The runtime cannot say who holds what was in use when the context appeared. Whatever the context's true
+// size, free_bytes - driver_bytes leaves at least library_growth_bytes of what is free now.
+static void account(Gpu *gpu, int64_t context_bytes, int64_t free_at_start_bytes) {
+    DeviceInfo *info = &gpu->device.info;
+    int64_t library_bytes = max_i64(0, free_at_start_bytes - gpu->free_at_open_bytes);
+    gpu->held_at_open_bytes =
+        min_i64(context_bytes + library_bytes, info->total_bytes - gpu->free_at_open_bytes);
+    info->free_bytes = gpu->free_at_open_bytes + gpu->held_at_open_bytes;
+    info->driver_bytes = context_bytes + max_i64(library_bytes, library_start_bytes) + library_growth_bytes;
+}
+
+bool dit_cuda_open(int index, CudaNotice notice, Device **device, Error *error) {
+    Gpu *gpu = NEW(Gpu, 1);
+    gpu->device.api = &gpu_api;
+    for (OpKind kind = 0; kind < OP_COUNT; kind++)
+        gpu->device.ops[kind] = dispatch_op;
+    gpu->notice = notice;
+    gpu->portable = flag_is_set("DIT_CUDA_PORTABLE");
+    gpu->watchful = flag_is_set("DIT_SYNC");
+
+    int64_t context_bytes, free_at_start_bytes;
+    bool ok = probe(gpu, index, &context_bytes, error) && start_context(gpu, index, error) &&
+              measure_free(&free_at_start_bytes, error) && inspect_open(gpu, error) &&
+              blas_open(gpu, error) && self_check(gpu, error) &&
+              measure_free(&gpu->free_at_open_bytes, error);
+    if (!ok) {
+        gpu_api.close(&gpu->device);
+        return false;
+    }
+    account(gpu, context_bytes, free_at_start_bytes);
+    *device = &gpu->device;
+    return true;
+}

@@ -1,0 +1,211 @@
+// What the kernels share: loads and stores of eight neighbouring elements, and sums in a fixed order.
+//
+// A matrix's type and a pack's alignment are looked at when the kernel runs. The branch costs nothing beside
+// the memory traffic, one kernel serves every mix of types, and alignment changes no bit of a result.
+#pragma once
+
+#include "kernels/cuda/launch.cuh"
+
+extern "C" {
+#include "base/memory.h"
+#include "kernels/cuda/kernels.h"
+}
+
+#include <cuda_bf16.h>
+#include <float.h>
+
+#define DEVICE static __device__ __forceinline__
+#define EACH(i) _Pragma("unroll") for (int i = 0; i < PACK; i++) // NOLINT(bugprone-macro-parentheses)
+
+enum { PACK = 8, WARP = 32, BLOCK = 256 };
+#define ALL_LANES 0xffffffffU
+
+struct Pack {
+    float v[PACK];
+};
+
+DEVICE Pack pack_of(float value) {
+    Pack pack;
+    EACH(i) pack.v[i] = value;
+    return pack;
+}
+
+DEVICE float widen(uint32_t bf16_bits) {
+    return __uint_as_float(bf16_bits << 16);
+}
+
+DEVICE uint32_t narrow(float value) {
+    __nv_bfloat16_raw raw = __float2bfloat16_rn(value);
+    return raw.x;
+}
+
+DEVICE float load_one(const Matrix &m, int64_t row, int64_t col) {
+    int64_t index = row * m.stride + col;
+    return m.type == DTYPE_BF16 ? widen(((const uint16_t *)m.data)[index]) : ((const float *)m.data)[index];
+}
+
+DEVICE void store_one(const Matrix &m, int64_t row, int64_t col, float value) {
+    int64_t index = row * m.stride + col;
+    if (m.type == DTYPE_BF16)
+        ((uint16_t *)m.data)[index] = (uint16_t)narrow(value);
+    else
+        ((float *)m.data)[index] = value;
+}
+
+// How many elements of the pack at `col` come before `end`.
+DEVICE int pack_count(int64_t col, int64_t end) {
+    return end - col < PACK ? (int)(end - col) : PACK;
+}
+
+DEVICE bool is_whole(const void *address, int count) {
+    return count == PACK && (uintptr_t)address % 16 == 0;
+}
+
+// Elements past the end of the row are zero.
+DEVICE Pack load(const Matrix &m, int64_t row, int64_t col) {
+    int64_t index = row * m.stride + col;
+    int count = pack_count(col, m.cols);
+    Pack pack;
+    if (m.type == DTYPE_BF16) {
+        const uint16_t *from = (const uint16_t *)m.data + index;
+        if (is_whole(from, count)) {
+            uint4 bits = *(const uint4 *)from;
+            uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+            EACH(i) pack.v[i] = widen(pairs[i / 2] >> (i % 2 * 16));
+        } else {
+            EACH(i) pack.v[i] = i < count ? widen(from[i]) : 0;
+        }
+    } else {
+        const float *from = (const float *)m.data + index;
+        if (is_whole(from, count)) {
+            float4 low = ((const float4 *)from)[0], high = ((const float4 *)from)[1];
+            pack = {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+        } else {
+            EACH(i) pack.v[i] = i < count ? from[i] : 0;
+        }
+    }
+    return pack;
+}
+
+// For an operand that may be absent, or per-sample.
+DEVICE Pack load_or(const Matrix &m, int64_t row, int64_t col, float absent) {
+    if (m.rows == 0)
+        return pack_of(absent);
+    return load(m, row < m.rows ? row : row % m.rows, col);
+}
+
+DEVICE void store(const Matrix &m, int64_t row, int64_t col, const Pack &pack) {
+    int64_t index = row * m.stride + col;
+    int count = pack_count(col, m.cols);
+    const float *v = pack.v;
+    if (m.type == DTYPE_BF16) {
+        uint16_t *to = (uint16_t *)m.data + index;
+        uint32_t bits[PACK];
+        EACH(i) bits[i] = narrow(v[i]);
+        if (is_whole(to, count)) {
+            *(uint4 *)to = uint4{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16, bits[4] | bits[5] << 16,
+                                 bits[6] | bits[7] << 16};
+        } else {
+            EACH(i) if (i < count) to[i] = (uint16_t)bits[i];
+        }
+    } else {
+        float *to = (float *)m.data + index;
+        if (is_whole(to, count)) {
+            ((float4 *)to)[0] = float4{v[0], v[1], v[2], v[3]};
+            ((float4 *)to)[1] = float4{v[4], v[5], v[6], v[7]};
+        } else {
+            EACH(i) if (i < count) to[i] = v[i];
+        }
+    }
+}
+
+DEVICE Matrix columns(Matrix m, int64_t first, int64_t count) {
+    m.data = (char *)m.data + first * (m.type == DTYPE_BF16 ? 2 : 4);
+    m.cols = count;
+    return m;
+}
+
+DEVICE bool is_finite(float x) {
+    return fabsf(x) <= FLT_MAX;
+}
+
+DEVICE float sigmoid(float x) {
+    return __fdividef(1, 1 + expf(-x));
+}
+
+// The input pixel under one of the nine taps of a convolution's output pixel, or -1 outside the image.
+DEVICE int64_t tap_pixel(const ImageParams &image, int64_t out_pixel, int tap) {
+    int64_t y = out_pixel / image.out_width * image.stride - image.pad + tap / 3;
+    int64_t x = out_pixel % image.out_width * image.stride - image.pad + tap % 3;
+    return y >= 0 && y < image.height && x >= 0 && x < image.width ? y * image.width + x : -1;
+}
+
+// One thread for each pack.
+
+DEVICE int64_t thread_number() {
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+// False for the spare threads of the last block.
+DEVICE bool find_pack(int64_t rows, int64_t cols, int64_t *row, int64_t *col) {
+    uint64_t packs = (uint64_t)(cols + PACK - 1) / PACK, number = (uint64_t)thread_number();
+    *row = (int64_t)(number / packs);
+    *col = (int64_t)(number % packs) * PACK;
+    return *row < rows;
+}
+
+template <typename... Rest>
+static bool launch_threads(Gpu *gpu, int64_t threads, Error *error, Rest... rest) {
+    return launch(gpu, divide_up(threads, BLOCK), (int)min_i64(BLOCK, round_up(threads, WARP)), error,
+                  rest...);
+}
+
+template <typename... Rest> static bool launch_packs(Gpu *gpu, const Matrix &m, Error *error, Rest... rest) {
+    return launch_threads(gpu, m.rows * divide_up(m.cols, PACK), error, rest...);
+}
+
+// One block for each row. A kernel passes over its row several times; only the first pass misses the cache.
+
+#define EACH_PACK_OF_ROW(col, cols)                                 \
+    for (int64_t col = (int64_t)threadIdx.x * PACK; (col) < (cols); \
+         (col) += (int64_t)blockDim.x * PACK) // NOLINT
+
+template <typename... Rest> static bool launch_rows(Gpu *gpu, const Matrix &m, Error *error, Rest... rest) {
+    const int64_t packs_per_thread = 3;
+    int64_t threads = round_up(divide_up(m.cols, PACK * packs_per_thread), WARP);
+    return launch(gpu, m.rows, (int)min_i64(BLOCK, threads), error, rest...);
+}
+
+// Every thread takes part in these, and gets the same result.
+
+// Over each run of `lanes` lanes, a power of two.
+template <typename T> DEVICE T lane_sum(T value, int lanes) {
+    for (int offset = lanes / 2; offset > 0; offset /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, offset);
+    return value;
+}
+
+// Joins the values that the warps of the block hold.
+template <typename T> DEVICE T join_warps(T value, bool largest) {
+    __shared__ T of_warp[BLOCK / WARP];
+    if (blockDim.x == WARP)
+        return value;
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = of_warp[0];
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
+        value = largest ? (of_warp[warp] > value ? of_warp[warp] : value) : value + of_warp[warp];
+    __syncthreads(); // before the next call writes
+    return value;
+}
+
+template <typename T> DEVICE T block_sum(T value) {
+    return join_warps(lane_sum(value, WARP), false);
+}
+
+DEVICE float block_max(float value) {
+    for (int offset = WARP / 2; offset > 0; offset /= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, offset));
+    return join_warps(value, true);
+}

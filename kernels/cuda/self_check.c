@@ -1,0 +1,247 @@
+#include "kernels/cuda/self_check.h"
+
+#include "base/memory.h"
+#include "kernels/cuda/api.h"
+#include "kernels/cuda/dispatch.h"
+#include "kernels/cuda/workspace.h"
+#include "kernels/reference/reference.h"
+
+#include <assert.h>
+#include <math.h>
+
+enum { ARENA_BYTES = 256 * 1024, ALIGNMENT = 256, UNTOUCHED = 0x5a };
+enum {
+    BATCH = 2,
+    TOKENS = 3,
+    ROWS = BATCH * TOKENS,
+    HEADS = 2,
+    ATTENDED = 11,
+    SIDE = 6,
+    PIXELS = SIDE * SIDE
+};
+
+// The first takes the scalar paths. The others take 16-byte loads, and rows that need several warps.
+typedef struct {
+    DType type;
+    int64_t width, head_size, row_gap;
+} Variant;
+
+static const Variant variants[] = {{DTYPE_F32, 37, 6, 1}, {DTYPE_F32, 800, 16, 8}, {DTYPE_BF16, 800, 16, 8}};
+
+// A case is built in `expected`, and has the same offsets in the other two arenas.
+typedef struct {
+    char *expected, *found, *on_device;
+    int64_t used_bytes;
+    Variant variant;
+} Bench;
+
+static Matrix place(Bench *b, DType type, int64_t rows, int64_t cols, int64_t gap, double least) {
+    Matrix m = {b->expected + b->used_bytes, type, rows, cols, cols + gap};
+    int64_t bytes = round_up(rows * m.stride * dtype_bytes(type) + 1, ALIGNMENT);
+    b->used_bytes += bytes;
+    assert(b->used_bytes <= ARENA_BYTES);
+    memset(m.data, UNTOUCHED, (size_t)bytes);
+    uint32_t random = (uint32_t)b->used_bytes;
+    for (int64_t i = 0; i < rows * cols; i++) {
+        random = random * 1664525 + 1013904223;
+        matrix_set(&m, i / cols, i % cols, least + (1 - least) * ldexp(random, -32));
+    }
+    return m;
+}
+
+static Matrix strided(Bench *b, int64_t rows, int64_t cols) {
+    return place(b, b->variant.type, rows, cols, b->variant.row_gap, -1);
+}
+
+static Matrix dense(Bench *b, int64_t rows, int64_t cols) {
+    return place(b, b->variant.type, rows, cols, 0, -1);
+}
+
+static Matrix fp32(Bench *b, int64_t rows, int64_t cols) {
+    return place(b, DTYPE_F32, rows, cols, 0, -1);
+}
+
+static Matrix positive(Bench *b, int64_t rows, int64_t cols) {
+    return place(b, DTYPE_F32, rows, cols, 0, 0.25);
+}
+
+static Matrix indices(Bench *b, int64_t rows) {
+    Matrix m = place(b, DTYPE_I32, rows, 1, 0, 0);
+    for (int64_t r = 0; r < rows; r++)
+        matrix_set(&m, r, 0, (double)(rows - 1 - r));
+    return m;
+}
+
+static Matrix wide(Bench *b) {
+    return strided(b, ROWS, b->variant.width);
+}
+
+static Matrix per_sample(Bench *b) {
+    return fp32(b, BATCH, b->variant.width);
+}
+
+static Matrix heads(Bench *b) {
+    return strided(b, (int64_t)BATCH * ATTENDED, HEADS * b->variant.head_size);
+}
+
+static OpCall rope_case(Bench *b, bool backward) {
+    int64_t size = b->variant.head_size, width = size * 2 * HEADS;
+    OpCall call = {.params.rope = {BATCH, 1e-6F},
+                   .in = {strided(b, ROWS, width), fp32(b, 1, size), fp32(b, 1, size), fp32(b, TOKENS, size)},
+                   .out = {strided(b, ROWS, width)}};
+    if (backward)
+        call.in[4] = strided(b, ROWS, width);
+    return call;
+}
+
+static OpCall attention_case(Bench *b, bool backward) {
+    AttentionParams params = {BATCH, HEADS, 0.4F, .causal = !backward && b->variant.row_gap == 1};
+    Matrix log_sum_exp = fp32(b, (int64_t)BATCH * HEADS, ATTENDED);
+    if (backward)
+        return (OpCall){.params.attention = params,
+                        .in = {heads(b), heads(b), heads(b), heads(b), log_sum_exp, heads(b)},
+                        .out = {heads(b), heads(b), heads(b)}};
+    return (OpCall){.params.attention = params,
+                    .in = {heads(b), heads(b), heads(b), fp32(b, 2 * ATTENDED - 1, HEADS)},
+                    .out = {heads(b), log_sum_exp}};
+}
+
+static OpCall case_of(Bench *b, OpKind kind) {
+    int64_t width = b->variant.width, size = b->variant.head_size;
+    NormParams norm = {.subtract_mean = b->variant.type == DTYPE_F32, .epsilon = 1e-6F, .scale_offset = 1};
+    // Padded on two sides only, which keeps cuDNN out of a run that has no convolution.
+    ImageParams image = {SIDE, SIDE, SIDE / 2, SIDE / 2, .stride = 2};
+    switch (kind) {
+    case OP_GEMM:
+        return (OpCall){.params.gemm = {.transpose_b = true, .alpha = 0.5F},
+                        .in = {wide(b), strided(b, size, width), dense(b, 1, size)},
+                        .out = {strided(b, ROWS, size)}};
+    case OP_ZERO:
+        return (OpCall){.out = {wide(b)}};
+    case OP_GATED_ADD:
+        return (OpCall){.in = {wide(b), wide(b), per_sample(b)}, .out = {wide(b)}};
+    case OP_ACTIVATION:
+    case OP_ACTIVATION_BACKWARD:
+        return (OpCall){
+            .params.activation = ACTIVATION_GELU_TANH, .in = {wide(b), wide(b)}, .out = {wide(b)}};
+    case OP_NORM:
+        return (OpCall){.params.norm = norm, .in = {wide(b), per_sample(b), per_sample(b)}, .out = {wide(b)}};
+    case OP_NORM_BACKWARD:
+        return (OpCall){
+            .params.norm = norm, .in = {wide(b), per_sample(b), wide(b), wide(b)}, .out = {wide(b)}};
+    case OP_QK_ROPE:
+    case OP_QK_ROPE_BACKWARD:
+        return rope_case(b, kind == OP_QK_ROPE_BACKWARD);
+    case OP_ATTENTION:
+    case OP_ATTENTION_BACKWARD:
+        return attention_case(b, kind == OP_ATTENTION_BACKWARD);
+    case OP_GATHER:
+        return (OpCall){.in = {wide(b), indices(b, ROWS)}, .out = {wide(b)}};
+    case OP_CONV:
+        return (OpCall){.params.image = image,
+                        .in = {dense(b, PIXELS, size), dense(b, size, 9 * size), dense(b, 1, size)},
+                        .out = {dense(b, PIXELS / 4, size)}};
+    case OP_GROUP_NORM:
+        return (OpCall){.params.group_norm = {.groups = 2, .epsilon = 1e-6F, .silu = true},
+                        .in = {dense(b, PIXELS, size), fp32(b, 1, size), fp32(b, 1, size)},
+                        .out = {dense(b, PIXELS, size)}};
+    case OP_UPSAMPLE:
+        return (OpCall){.params.image = image,
+                        .in = {dense(b, PIXELS, size)},
+                        .out = {dense(b, (int64_t)4 * PIXELS, size)}};
+    case OP_SQUARED_ERROR:
+    case OP_SQUARED_ERROR_BACKWARD:
+        return (OpCall){.in = {wide(b), fp32(b, ROWS, width), fp32(b, BATCH, 1)},
+                        .out = {kind == OP_SQUARED_ERROR ? fp32(b, ROWS, 1) : wide(b)}};
+    case OP_GRADIENT_NORM:
+        return (OpCall){.in = {fp32(b, 1, 11 * width)}, .out = {fp32(b, 1, 1)}};
+    case OP_ADAMW:
+        return (OpCall){.in = {positive(b, 1, ADAMW_SETTING_COUNT), positive(b, 1, 1)},
+                        .out = {fp32(b, 1, width), fp32(b, 1, width), fp32(b, 1, width),
+                                positive(b, 1, width), dense(b, 1, width)}};
+    case OP_COUNT:
+        break;
+    }
+    abort();
+}
+
+static Matrix moved(const Bench *b, Matrix m, char *arena) {
+    if (m.rows)
+        m.data = arena + ((char *)m.data - b->expected);
+    return m;
+}
+
+static bool run_on_gpu(Gpu *gpu, const Bench *b, OpCall call, Error *error) {
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        call.in[i] = moved(b, call.in[i], b->on_device);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        call.out[i] = moved(b, call.out[i], b->on_device);
+    call.workspace = b->on_device + b->used_bytes;
+    call.workspace_bytes = cuda_workspace_bytes(&gpu->device.info, &call);
+    assert(b->used_bytes + call.workspace_bytes <= ARENA_BYTES);
+    Device *device = &gpu->device;
+    return dispatch_warm_up(device, &call, error) &&
+           gpu_api.upload(device, STREAM_COMPUTE, b->on_device, b->expected, b->used_bytes, error) &&
+           dispatch_op(device, &call, error) &&
+           gpu_api.download(device, STREAM_COMPUTE, b->found, b->on_device, b->used_bytes, error) &&
+           gpu_api.synchronize(device, error);
+}
+
+// Values that are close enough are made equal, so that what still differs in the arena is a fault: a wrong
+// value, or a write outside the outputs.
+static void forgive_rounding(const Bench *b, const Matrix *expected) {
+    Matrix found = moved(b, *expected, b->found);
+    double largest = 0;
+    for (int64_t r = 0; r < found.rows; r++)
+        for (int64_t c = 0; c < found.cols; c++)
+            largest = fmax(largest, fabs(matrix_get(expected, r, c)));
+    double slack = largest * (found.type == DTYPE_BF16 ? 2e-2 : 1e-4);
+    for (int64_t r = 0; r < found.rows; r++)
+        for (int64_t c = 0; c < found.cols; c++)
+            if (fabs(matrix_get(&found, r, c) - matrix_get(expected, r, c)) <= slack)
+                matrix_set(&found, r, c, matrix_get(expected, r, c));
+}
+
+static bool check_op(Gpu *gpu, Bench *b, OpKind kind, Error *error) {
+    b->used_bytes = 0;
+    OpCall call = case_of(b, kind);
+    call.kind = kind;
+    if (!run_on_gpu(gpu, b, call, error) || !reference_ops[kind](NULL, &call, error))
+        return false;
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        forgive_rounding(b, &call.out[i]);
+    if (memcmp(b->found, b->expected, (size_t)b->used_bytes) != 0)
+        return fail(error,
+                    "%s in %s gives wrong values on the %s; update the driver, run make gpu-check and report "
+                    "its result, or use --device cpu",
+                    op_name(kind), dtype_name(b->variant.type), gpu->device.info.name);
+    return true;
+}
+
+static bool multiplies(OpKind kind) {
+    return kind == OP_GEMM || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD || kind == OP_CONV;
+}
+
+static bool check_ops(Gpu *gpu, Bench *b, Error *error) {
+    for (int v = 0; v < COUNT_OF(variants); v++) {
+        b->variant = variants[v];
+        bool can_multiply = b->variant.type == DTYPE_F32 || gpu->device.info.has_bf16;
+        for (OpKind kind = 0; kind < OP_COUNT; kind++)
+            if ((can_multiply || !multiplies(kind)) && !check_op(gpu, b, kind, error))
+                return false;
+    }
+    return true;
+}
+
+bool self_check(Gpu *gpu, Error *error) {
+    void *on_device = NULL;
+    if (!gpu_check(cudaMalloc(&on_device, ARENA_BYTES), "starting", error))
+        return false;
+    Bench bench = {
+        .expected = NEW(char, ARENA_BYTES), .found = NEW(char, ARENA_BYTES), .on_device = on_device};
+    bool ok = check_ops(gpu, &bench, error);
+    cudaFree(on_device); // waits for any copy that a failure left behind
+    free(bench.expected);
+    free(bench.found);
+    return ok || fail_within(error, "GPU self-check");
+}
