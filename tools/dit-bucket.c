@@ -3,7 +3,6 @@
 
 static const Option image_options[] = {
     {"sources", OPTION_PATHS, offsetof(BucketJob, sources), .positional = true, .value_name = "SOURCE",
-     .aliases = "instance-data-dir|train-data-dir",
      .help = "a folder of PNG and JPEG images, an image, or - for a list of files on standard input"},
     {"append", OPTION_FLAG, offsetof(BucketJob, append),
      .help = "add to the cache's samples instead of replacing them"},
