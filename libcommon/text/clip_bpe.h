@@ -1,0 +1,16 @@
+// CLIP's cleaning, word splitting and byte-pair encoding, for text between added tokens.
+#pragma once
+
+#include "base/error.h"
+#include "text/span.h"
+#include "text/tokens.h"
+
+typedef struct ClipBpe ClipBpe;
+
+// `*bpe` is to be closed even after a failure.
+bool clip_bpe_open(const char *vocab_path, const char *merges_path, ClipBpe **bpe, Error *error);
+void clip_bpe_close(ClipBpe *bpe); // accepts NULL
+
+int32_t clip_bpe_find(const ClipBpe *bpe, const char *token); // negative if absent
+
+bool clip_bpe_encode(const ClipBpe *bpe, Span text, int32_t unknown_id, Tokens *tokens, Error *error);

@@ -1,0 +1,89 @@
+#include "text/normalizer.h"
+
+#include "text/charsmap.h"
+#include "text/pattern.h"
+#include "text/tokenizer_file.h"
+#include "text/unicode.h"
+
+// Only the fields of the step's own kind are set.
+struct NormalizerStep {
+    Charsmap *charsmap;
+    bool compose;
+    bool strip_start, strip_end;
+    Pattern *pattern;
+    char *replacement;
+};
+
+static bool load_charsmap(const JsonFile *file, NormalizerStep *step, Error *error) {
+    const char *base64;
+    if (!json_file_string(file, "precompiled_charsmap", JSON_REQUIRED, &base64, error))
+        return false;
+    step->charsmap = charsmap_from_base64(base64);
+    return step->charsmap || fail_malformed(error, file, "\"precompiled_charsmap\"");
+}
+
+static bool load_replacement(const JsonFile *file, NormalizerStep *step, Error *error) {
+    const json_t *pattern = json_object_get(file->root, "pattern");
+    const char *literal = json_string_value(json_object_get(pattern, "String"));
+    const char *source = literal ? literal : json_string_value(json_object_get(pattern, "Regex"));
+    const char *content = json_string_value(json_object_get(file->root, "content"));
+    if (!source || !content)
+        return fail_malformed(error, file, "the normalizer \"Replace\"");
+    step->replacement = span_copy(span_of(content));
+    return pattern_compile(source, literal, &step->pattern, error) || fail_within(error, "%s", file->path);
+}
+
+static bool load_step(const JsonFile *file, NormalizerStep *step, Error *error) {
+    const char *type = section_type(file->root);
+    if (strcmp(type, "Precompiled") == 0)
+        return load_charsmap(file, step, error);
+    if (strcmp(type, "Replace") == 0)
+        return load_replacement(file, step, error);
+    if (strcmp(type, "Strip") == 0)
+        return json_file_bool(file, "strip_left", JSON_REQUIRED, &step->strip_start, error) &&
+               json_file_bool(file, "strip_right", JSON_REQUIRED, &step->strip_end, error);
+    step->compose = strcmp(type, "NFKC") == 0;
+    return step->compose || fail_unsupported(error, file, "the normalizer", type);
+}
+
+bool normalizer_load(const JsonFile *file, Normalizer *normalizer, Error *error) {
+    SectionSteps steps = section_steps(file, "normalizer", "normalizers");
+    *normalizer = (Normalizer){NEW(NormalizerStep, steps.count), steps.count};
+    for (int64_t i = 0; i < steps.count; i++) {
+        JsonFile step = section_step(file, steps, i);
+        if (!load_step(&step, &normalizer->steps[i], error))
+            return false;
+    }
+    return true;
+}
+
+void normalizer_free(Normalizer *normalizer) {
+    for (int64_t i = 0; i < normalizer->count; i++) {
+        charsmap_free(normalizer->steps[i].charsmap);
+        pattern_free(normalizer->steps[i].pattern);
+        free(normalizer->steps[i].replacement);
+    }
+    free(normalizer->steps);
+}
+
+static void keep_only(char *text, Span part) {
+    memmove(text, part.data, (size_t)part.bytes);
+    text[part.bytes] = '\0';
+}
+
+bool normalizer_apply(const Normalizer *normalizer, char **text, Error *error) {
+    for (int64_t i = 0; i < normalizer->count; i++) {
+        const NormalizerStep *step = &normalizer->steps[i];
+        if (step->charsmap)
+            charsmap_apply(step->charsmap, text);
+        if (step->strip_start)
+            keep_only(*text, unicode_strip_start(span_of(*text)));
+        if (step->strip_end)
+            keep_only(*text, unicode_strip_end(span_of(*text)));
+        if (step->compose && !unicode_compose(text, true, error))
+            return false;
+        if (step->pattern && !pattern_replace(step->pattern, step->replacement, true, text, error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,287 @@
+#include "text/tokenizer.h"
+
+#include "base/files.h"
+#include "text/clip_bpe.h"
+#include "text/tokenizer_file.h"
+#include "text/unicode.h"
+#include "text/unigram.h"
+
+#include <assert.h>
+
+enum { NO_TOKEN = -1 };
+
+// Text that stands for one id wherever it occurs, and may swallow the white space beside it.
+typedef struct {
+    char *text;
+    int32_t id;
+    bool strip_before, strip_after;
+} AddedToken;
+
+struct Tokenizer {
+    ClipBpe *bpe; // one of these two
+    Unigram *unigram;
+    AddedToken *added;
+    int64_t added_count;
+    int32_t start_id, end_id, pad_id, unknown_id;
+    int64_t length; // or 0
+};
+
+// Each is an empty object where the file is absent.
+typedef struct {
+    JsonFile config, special_tokens;
+} SideFiles;
+
+static bool load_side_file(const char *neighbour, const char *name, JsonFile *file, Error *error) {
+    char *directory = path_directory(neighbour);
+    char *path = path_join(directory, name);
+    bool ok =
+        path_exists(path) ? json_file_load(path, file, error) : json_file_parse(path, "{}", 2, file, error);
+    free(path);
+    free(directory);
+    return ok;
+}
+
+static bool load_side_files(const char *neighbour, SideFiles *files, Error *error) {
+    return load_side_file(neighbour, "tokenizer_config.json", &files->config, error) &&
+           load_side_file(neighbour, "special_tokens_map.json", &files->special_tokens, error);
+}
+
+static void close_side_files(SideFiles *files) {
+    json_file_close(&files->config);
+    json_file_close(&files->special_tokens);
+}
+
+static AddedToken *find_added(const Tokenizer *tokenizer, const char *text) {
+    for (int64_t i = 0; i < tokenizer->added_count; i++)
+        if (strcmp(tokenizer->added[i].text, text) == 0)
+            return &tokenizer->added[i];
+    return NULL;
+}
+
+static AddedToken *find_or_add(Tokenizer *tokenizer, const char *text, int32_t id) {
+    AddedToken *token = find_added(tokenizer, text);
+    if (token)
+        return token;
+    APPEND(tokenizer->added, tokenizer->added_count,
+           (AddedToken){.text = span_copy(span_of(text)), .id = id});
+    return &tokenizer->added[tokenizer->added_count - 1];
+}
+
+static bool add_described_token(Tokenizer *tokenizer, const JsonFile *file, const json_t *description,
+                                int64_t id, Error *error) {
+    const char *text = json_string_value(json_object_get(description, "content"));
+    if (!text || !*text || id < 0 || id > TOKEN_ID_LIMIT)
+        return fail_malformed(error, file, "an added token");
+    if (json_is_true(json_object_get(description, "single_word")))
+        return fail_unsupported(error, file, "\"single_word\" on the token", text);
+    AddedToken *token = find_or_add(tokenizer, text, (int32_t)id);
+    token->strip_before = json_is_true(json_object_get(description, "lstrip"));
+    token->strip_after = json_is_true(json_object_get(description, "rstrip"));
+    return true;
+}
+
+static bool load_config(Tokenizer *tokenizer, const JsonFile *config, Error *error) {
+    // A tokenizer with no limit has 1e30 here.
+    double length = json_number_value(json_object_get(config->root, "model_max_length"));
+    tokenizer->length = length >= 2 && length < INT32_MAX ? (int64_t)length : 0;
+
+    static const char *const sides[] = {"padding_side", "truncation_side"};
+    for (int i = 0; i < COUNT_OF(sides); i++) {
+        const char *side = json_string_value(json_object_get(config->root, sides[i]));
+        if (side && strcmp(side, "right") != 0)
+            return fail_unsupported(error, config, sides[i], side);
+    }
+
+    const char *id;
+    json_t *description;
+    json_object_foreach(json_object_get(config->root, "added_tokens_decoder"), id, description) {
+        if (!add_described_token(tokenizer, config, description, strtoll(id, NULL, 10), error))
+            return false;
+    }
+    return true;
+}
+
+// A role's entry is the token itself, or a description of it.
+static const char *token_in_role(const JsonFile *file, const char *role) {
+    const json_t *entry = json_object_get(file->root, role);
+    return json_string_value(json_is_object(entry) ? json_object_get(entry, "content") : entry);
+}
+
+// As in transformers, special_tokens_map.json overrides only a config that lists no added tokens.
+static bool resolve_role(Tokenizer *tokenizer, const SideFiles *files, const char *role, const char *usual,
+                         const char *path, int32_t *id, Error *error) {
+    bool listed = json_object_get(files->config.root, "added_tokens_decoder");
+    const char *text = listed ? NULL : token_in_role(&files->special_tokens, role);
+    text = text ? text : token_in_role(&files->config, role);
+    text = text && *text ? text : usual;
+    const AddedToken *added = find_added(tokenizer, text);
+    if (added)
+        *id = added->id;
+    else
+        *id = tokenizer->bpe ? clip_bpe_find(tokenizer->bpe, text) : unigram_find(tokenizer->unigram, text);
+    if (*id < 0)
+        return fail(error, "%s lacks the %s \"%.100s\"; download the tokenizer's files again", path, role,
+                    text);
+    find_or_add(tokenizer, text, *id);
+    return true;
+}
+
+static bool hand_over(bool ok, Tokenizer *made, Tokenizer **tokenizer) {
+    if (!ok)
+        tokenizer_close(made);
+    *tokenizer = ok ? made : NULL;
+    return ok;
+}
+
+bool tokenizer_open_clip(const char *vocab_path, const char *merges_path, Tokenizer **tokenizer,
+                         Error *error) {
+    static const char end[] = "<|endoftext|>";
+    Tokenizer *t = NEW(Tokenizer, 1);
+    SideFiles files = {0};
+    bool ok = clip_bpe_open(vocab_path, merges_path, &t->bpe, error) &&
+              load_side_files(vocab_path, &files, error) && load_config(t, &files.config, error) &&
+              resolve_role(t, &files, "bos_token", "<|startoftext|>", vocab_path, &t->start_id, error) &&
+              resolve_role(t, &files, "eos_token", end, vocab_path, &t->end_id, error) &&
+              resolve_role(t, &files, "pad_token", end, vocab_path, &t->pad_id, error) &&
+              resolve_role(t, &files, "unk_token", end, vocab_path, &t->unknown_id, error);
+    close_side_files(&files);
+    return hand_over(ok, t, tokenizer);
+}
+
+static bool load_added_tokens(Tokenizer *tokenizer, const JsonFile *file, Error *error) {
+    const json_t *list = json_object_get(file->root, "added_tokens");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *description = json_array_get(list, i);
+        const json_t *id = json_object_get(description, "id");
+        if (!add_described_token(tokenizer, file, description,
+                                 json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error))
+            return false;
+    }
+    return true;
+}
+
+// The template is the text, then one special token; with no template, the text alone.
+static bool load_end_token(Tokenizer *tokenizer, const JsonFile *file, Error *error) {
+    json_t *processor = json_object_get(file->root, "post_processor");
+    tokenizer->end_id = NO_TOKEN;
+    if (!processor || json_is_null(processor))
+        return true;
+    const char *name;
+    json_t *text;
+    if (json_unpack(processor, "{s:[{s:o},{s:{s:s}}!]}", "single", "Sequence", &text, "SpecialToken", "id",
+                    &name) != 0)
+        return fail_unsupported(error, file, "this form of the post-processor", section_type(processor));
+    json_int_t id;
+    if (json_unpack(processor, "{s:{s:{s:[I!]}}}", "special_tokens", name, "ids", &id) != 0 || id < 0 ||
+        id > TOKEN_ID_LIMIT)
+        return fail_malformed(error, file, "the post-processor");
+    tokenizer->end_id = (int32_t)id;
+    return true;
+}
+
+bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error) {
+    Tokenizer *t = NEW(Tokenizer, 1);
+    t->start_id = NO_TOKEN;
+    JsonFile file;
+    SideFiles files = {0};
+    int32_t unused;
+    bool ok = json_file_load(path, &file, error) && unigram_open(&file, &t->unigram, error) &&
+              load_added_tokens(t, &file, error) && load_end_token(t, &file, error) &&
+              load_side_files(path, &files, error) && load_config(t, &files.config, error) &&
+              resolve_role(t, &files, "eos_token", "</s>", path, &unused, error) &&
+              resolve_role(t, &files, "pad_token", "<pad>", path, &t->pad_id, error) &&
+              resolve_role(t, &files, "unk_token", "<unk>", path, &t->unknown_id, error);
+    close_side_files(&files);
+    json_file_close(&file);
+    return hand_over(ok, t, tokenizer);
+}
+
+void tokenizer_close(Tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    clip_bpe_close(tokenizer->bpe);
+    unigram_close(tokenizer->unigram);
+    for (int64_t i = 0; i < tokenizer->added_count; i++)
+        free(tokenizer->added[i].text);
+    free(tokenizer->added);
+    free(tokenizer);
+}
+
+int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit) {
+    return tokenizer->length ? min_i64(tokenizer->length, limit) : limit;
+}
+
+Hash tokenizer_settings_hash(const Tokenizer *tokenizer) {
+    Hasher *hasher = hasher_new();
+    const int32_t roles[] = {tokenizer->start_id, tokenizer->end_id, tokenizer->pad_id,
+                             tokenizer->unknown_id};
+    for (int i = 0; i < COUNT_OF(roles); i++)
+        hasher_add_int(hasher, roles[i]);
+    for (int64_t i = 0; i < tokenizer->added_count; i++) {
+        const AddedToken *token = &tokenizer->added[i];
+        hasher_add_string(hasher, token->text);
+        hasher_add_int(hasher, token->id);
+        hasher_add_int(hasher, 2 * token->strip_before + token->strip_after);
+    }
+    return hasher_finish(hasher);
+}
+
+// The longest added token that `text` starts with, or NULL.
+static const AddedToken *added_token_at(const Tokenizer *tokenizer, Span text) {
+    const AddedToken *best = NULL;
+    for (int64_t i = 0; i < tokenizer->added_count; i++) {
+        const AddedToken *token = &tokenizer->added[i];
+        if (token->text[0] == text.data[0] && span_starts_with(text, span_of(token->text)) &&
+            (!best || strlen(token->text) > strlen(best->text)))
+            best = token;
+    }
+    return best;
+}
+
+static bool encode_text(const Tokenizer *tokenizer, Span text, Tokens *tokens, Error *error) {
+    for (Span rest = text; rest.bytes > 0;) {
+        Span plain = {rest.data, 0};
+        const AddedToken *added = NULL;
+        while (plain.bytes < rest.bytes &&
+               !(added = added_token_at(tokenizer, span_after(rest, plain.bytes))))
+            plain.bytes++;
+        rest = span_after(rest, plain.bytes + (added ? span_of(added->text).bytes : 0));
+        if (added && added->strip_before)
+            plain = unicode_strip_end(plain);
+        if (added && added->strip_after)
+            rest = unicode_strip_start(rest);
+
+        if (tokenizer->bpe
+                ? !clip_bpe_encode(tokenizer->bpe, plain, tokenizer->unknown_id, tokens, error)
+                : !unigram_encode(tokenizer->unigram, plain, plain.data == text.data, tokens, error))
+            return false;
+        if (added)
+            tokens_add(tokens, added->id);
+    }
+    return true;
+}
+
+bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int32_t *ids, int64_t length,
+                      int64_t *needed, Error *error) {
+    assert(length >= 2);
+    Span whole = span_of(text);
+    if (whole.bytes > TOKENIZER_MAX_TEXT_BYTES)
+        return fail(error, "the text is longer than 1 MiB; shorten it");
+    if (!unicode_is_valid(whole))
+        return fail(error, "the text is not UTF-8; convert it, for example with iconv");
+
+    int64_t closing = tokenizer->end_id != NO_TOKEN;
+    Tokens tokens = {ids, length - closing, 0};
+    if (tokenizer->start_id != NO_TOKEN)
+        tokens_add(&tokens, tokenizer->start_id);
+    if (!encode_text(tokenizer, whole, &tokens, error))
+        return false;
+    if (needed)
+        *needed = tokens.count + closing;
+    int64_t next = min_i64(tokens.count, tokens.capacity);
+    if (closing)
+        ids[next++] = tokenizer->end_id;
+    while (next < length)
+        ids[next++] = tokenizer->pad_id;
+    return true;
+}

@@ -1,0 +1,37 @@
+// CLIP's and T5's tokenizers, driven by a model's own files. The ids equal those of transformers'
+// CLIPTokenizer (without ftfy) and T5TokenizerFast, padded and truncated to a fixed length.
+//
+//     Tokenizer *tokenizer;
+//     tokenizer_open_t5("tokenizer_2/tokenizer.json", &tokenizer, error);
+//     tokenizer_encode(tokenizer, "a photo of a cat", ids, 512, &needed, error);
+//     tokenizer_close(tokenizer);
+//
+// tokenizer_config.json and special_tokens_map.json are read if they lie beside the named files. An open
+// tokenizer may be used by several threads.
+#pragma once
+
+#include "base/error.h"
+#include "base/hash.h"
+
+#include <stdint.h>
+
+enum { TOKENIZER_MAX_TEXT_BYTES = 1 << 20 };
+
+typedef struct Tokenizer Tokenizer;
+
+bool tokenizer_open_clip(const char *vocab_path, const char *merges_path, Tokenizer **tokenizer,
+                         Error *error);
+bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error);
+void tokenizer_close(Tokenizer *tokenizer); // accepts NULL
+
+// The length that its config pads to, or `limit` if that is less or the config gives none.
+int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit);
+
+// Covers what the two optional files change: the padding and the added tokens.
+Hash tokenizer_settings_hash(const Tokenizer *tokenizer);
+
+// Fills `ids` with the start token if any, the text's first tokens, the end token and padding. `length` is at
+// least 2. `needed`, if not NULL, gets the length that would hold the whole text. Fails for text that is too
+// long or not UTF-8.
+bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int32_t *ids, int64_t length,
+                      int64_t *needed, Error *error);

@@ -1,0 +1,104 @@
+"""Seeded texts that are hard to tokenize."""
+
+import random
+import unicodedata
+
+FIXED = [
+    "",
+    " ",
+    " \t\r\n ",
+    "a photo of a cat",
+    "  a   cat  ",
+    "wow!! cat!",
+    "it\u2019s \u201cok\u201d",
+    "A &amp; B",
+    "\ufb01 \uff211",
+    "a photo of sks bear " * 30,
+    "a dog, " * 200,
+    "x" * 700,
+    "\u732b\u72ac" * 80,
+]
+
+WORDS = (
+    "a an the of in on with photo painting portrait close-up cat dog sks ohwx Bear FOREST golden-hour bokeh "
+    "35mm f/1.8 8K 1girl 2024 3.14159 1,000,000 (masterpiece:1.2) [blurry] {x} #tag @user snake_case "
+    "CamelCase it's DON'T we're I've I'm she'll he'd 'tis o'clock http://example.com/a?b=c&d ... !!! ?! -- "
+    "café naïve Ångström Straße STRAẞE İstanbul ışık œuvre Việt Łódź ΟΔΥΣΣΕΥΣ Σ ΑΣ. Москва שלום مرحبا "
+    "नमस्ते สวัสดี 猫 東京タワー ｶﾞｷﾞ 한국어 ½ ™ ㎏ ① Ⅻ ǅ ſ 😀 👍🏽 👩‍👩‍👧 🇯🇵 ❤️ 1️⃣"
+).split()
+
+MARKERS = (
+    "</s> <pad> <unk> <extra_id_0> <extra_id_10> <extra_id_100> <extra_id_ <|startoftext|> <|endoftext|> "
+    "<|EndOfText|> <|endof </w> \u2581 \u2581\u2581 \uff1c/s\uff1e"
+).split()
+
+GAPS = [" "] * 12 + [
+    "",
+    "",
+    ", ",
+    ". ",
+    "  ",
+    "   ",
+    "\n",
+    "\r\n",
+    "\t",
+    "\u00a0",
+    "\u3000",
+    "\u200b",
+    "\u2028",
+]
+
+BLOCKS = [
+    (0x01, 0xFF),
+    (0x20, 0x7E),
+    (0x100, 0x2FF),
+    (0x300, 0x36F),
+    (0x370, 0x6FF),
+    (0x900, 0xEFF),
+    (0x1100, 0x11FF),
+    (0x1E00, 0x1FFF),
+    (0x2000, 0x27BF),
+    (0x3000, 0x33FF),
+    (0x4E00, 0x9FFF),
+    (0xAC00, 0xD7A3),
+    (0xF900, 0xFFFF),
+    (0x1D400, 0x1D7FF),
+    (0x1F100, 0x1F64F),
+    (0x01, 0x32000),
+]
+
+
+def character(rng: random.Random, block: tuple[int, int]) -> str:
+    """An assigned one: how the others are treated depends on each library's version of Unicode."""
+    while True:
+        candidate = chr(rng.randint(*block))
+        if unicodedata.category(candidate) not in ("Cn", "Cs"):
+            return candidate
+
+
+def fragment(rng: random.Random) -> str:
+    kind = rng.random()
+    if kind < 0.05:
+        return rng.choice(MARKERS)
+    if kind < 0.35:
+        block = rng.choice(BLOCKS)
+        return "".join(character(rng, block) for _ in range(rng.randint(1, 3)))
+    word = rng.choice(WORDS)
+    change = rng.choice(
+        [str, str, str, str.upper, lambda text: unicodedata.normalize("NFD", text)]
+    )
+    return change(word)
+
+
+def text(rng: random.Random) -> str:
+    count = rng.randint(40, 300) if rng.random() < 0.005 else rng.randint(1, 5)
+    parts = [rng.choice(GAPS) + fragment(rng) for _ in range(count)]
+    return "".join(parts).removeprefix(" ") + rng.choice([""] * 30 + GAPS)
+
+
+def texts(count: int, seed: int) -> list[str]:
+    rng = random.Random(seed)
+    found = dict.fromkeys(FIXED)
+    while len(found) < count:
+        found[text(rng)] = None
+    return list(found)

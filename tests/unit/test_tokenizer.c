@@ -1,0 +1,159 @@
+// Compares the tokenizers with transformers' on the cases that tests/tokenizers/generate.py wrote: the stored
+// ones, or those in the folder that the first argument names.
+#include "base/files.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "text/tokenizer.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#undef fail
+#include <cmocka.h>
+
+#define REAL_FOLDER "../shared/data/models/tokenizers"
+
+enum { MAX_LENGTH = 512, MAX_SHOWN = 10 };
+
+typedef struct {
+    const char *name;
+    bool real;
+    int64_t length;
+    size_t column; // of cases.jsonl
+} Subject;
+
+static const char *cases_folder = "tests/tokenizers/cases";
+
+static bool open_folder(const char *folder, Tokenizer **tokenizer, Error *error) {
+    char *vocab = path_join(folder, "vocab.json");
+    char *merges = path_join(folder, "merges.txt");
+    char *unigram = path_join(folder, "tokenizer.json");
+    bool ok = path_exists(vocab) ? tokenizer_open_clip(vocab, merges, tokenizer, error)
+                                 : tokenizer_open_t5(unigram, tokenizer, error);
+    free(vocab);
+    free(merges);
+    free(unigram);
+    return ok;
+}
+
+static Tokenizer *open_named(const char *parent, const char *name) {
+    char *folder = path_join(parent, name);
+    Tokenizer *tokenizer = NULL;
+    Error error;
+    if (!open_folder(folder, &tokenizer, &error))
+        fail_msg("%s", error.message);
+    free(folder);
+    return tokenizer;
+}
+
+static int64_t digest(const Tokenizer *tokenizer, const char *text, int64_t length) {
+    int32_t ids[MAX_LENGTH];
+    int64_t needed;
+    Error error;
+    assert_true(tokenizer_encode(tokenizer, text, ids, length, &needed, &error));
+    int64_t value = 0;
+    for (int64_t i = 0; i <= length; i++)
+        value = (value * 65599 + (i < length ? ids[i] : needed) + 1) % 999983;
+    return value;
+}
+
+static void ids_equal_transformers(void **state) {
+    const Subject *subject = *state;
+    if (subject->real && !path_exists(REAL_FOLDER))
+        skip();
+    Tokenizer *tokenizer = open_named(subject->real ? REAL_FOLDER : cases_folder, subject->name);
+    char *path = path_join(cases_folder, "cases.jsonl");
+    char *lines;
+    Error error;
+    assert_true(file_read(path, GIB, &lines, NULL, &error));
+    int64_t count = 0;
+    int64_t wrong = 0;
+    char *rest;
+    for (char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest), count++) {
+        json_t *row = json_loads(line, 0, NULL);
+        const char *text = json_string_value(json_array_get(row, 0));
+        assert_non_null(text);
+        int64_t expected = json_integer_value(json_array_get(row, subject->column));
+        if (digest(tokenizer, text, subject->length) != expected && wrong++ < MAX_SHOWN)
+            print_error("%s differs on line %lld: %.300s\n", subject->name, (long long)count + 1, line);
+        json_decref(row);
+    }
+    free(lines);
+    free(path);
+    tokenizer_close(tokenizer);
+    assert_true(count >= 2000);
+    assert_int_equal(wrong, 0);
+}
+
+static void bad_text_is_refused(void **state) {
+    (void)state;
+    Tokenizer *tokenizer = open_named(cases_folder, "clip");
+    int32_t ids[2];
+    Error error;
+    assert_false(tokenizer_encode(tokenizer, "it\x92s", ids, 2, NULL, &error));
+    assert_non_null(strstr(error.message, "UTF-8"));
+    char *text = memset(NEW(char, TOKENIZER_MAX_TEXT_BYTES + 2), 'x', TOKENIZER_MAX_TEXT_BYTES + 1);
+    assert_false(tokenizer_encode(tokenizer, text, ids, 2, NULL, &error));
+    assert_non_null(strstr(error.message, "1 MiB"));
+    assert_true(tokenizer_encode(tokenizer, text + 1, ids, 2, NULL, &error));
+    free(text);
+    tokenizer_close(tokenizer);
+}
+
+static void bad_files_are_refused_by_name(void **state) {
+    (void)state;
+    static const struct {
+        const char *changes, *complaint;
+    } cases[] = {
+        {"{\"model\": {\"type\": \"BPE\"}}", "BPE"},
+        {"{\"model\": {\"vocab\": [[\"a\", 0]], \"unk_id\": 1}}", "unk_id"},
+        {"{\"model\": {\"vocab\": [[0, \"a\"]], \"unk_id\": 0}}", "vocabulary"},
+        {"{\"model\": {\"byte_fallback\": true}}", "byte_fallback"},
+        {"{\"model\": null}", "vocabulary"},
+        {"{\"normalizer\": {\"type\": \"Lowercase\"}}", "Lowercase"},
+        {"{\"normalizer\": {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"/wAAAA==\"}}", "charsmap"},
+        {"{\"normalizer\": {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"AAAAAP8=\"}}", "charsmap"},
+        {"{\"normalizer\": {\"type\": \"Replace\", \"pattern\": {\"Regex\": \"(\"}, \"content\": \"\"}}",
+         "regular"},
+        {"{\"pre_tokenizer\": {\"type\": \"ByteLevel\"}}", "ByteLevel"},
+        {"{\"post_processor\": {\"type\": \"RobertaProcessing\"}}", "RobertaProcessing"},
+        {"{\"added_tokens\": [{\"id\": -4, \"content\": \"x\"}]}", "added token"},
+        {"{\"added_tokens\": [], \"model\": {\"vocab\": [[\"</s>\", 0]], \"unk_id\": 0}}", "<pad>"},
+    };
+    char folder[] = "/tmp/dit-tokenizer-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    char *path = path_join(folder, "tokenizer.json");
+    char *sound_path = path_join(cases_folder, "t5-old/tokenizer.json");
+    Error error;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        json_t *file = json_load_file(sound_path, 0, NULL);
+        json_t *changes = json_loads(cases[i].changes, 0, NULL);
+        assert_int_equal(json_object_update(file, changes), 0);
+        assert_int_equal(json_dump_file(file, path, 0), 0);
+        json_decref(changes);
+        json_decref(file);
+        Tokenizer *tokenizer;
+        assert_false(tokenizer_open_t5(path, &tokenizer, &error));
+        if (!strstr(error.message, path) || !strstr(error.message, cases[i].complaint))
+            fail_msg("%s gave: %s", cases[i].changes, error.message);
+    }
+    assert_true(path_remove_tree(folder, &error));
+    free(sound_path);
+    free(path);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1)
+        cases_folder = argv[1];
+    static Subject subjects[] = {{"clip", false, 16, 1},     {"t5-old", false, 24, 2},
+                                 {"t5-first", false, 24, 3}, {"clip-l", true, 77, 4},
+                                 {"t5-flux", true, 512, 5},  {"t5", true, 32, 6}};
+    struct CMUnitTest tests[COUNT_OF(subjects) + 2] = {cmocka_unit_test(bad_text_is_refused),
+                                                       cmocka_unit_test(bad_files_are_refused_by_name)};
+    for (int i = 0; i < COUNT_OF(subjects); i++)
+        tests[2 + i] = (struct CMUnitTest){
+            .name = subjects[i].name, .test_func = ids_equal_transformers, .initial_state = &subjects[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
