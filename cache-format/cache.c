@@ -176,8 +176,7 @@ bool cache_commit(Cache *cache, Error *error) {
     return ok;
 }
 
-bool cache_put(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count,
-               Error *error) {
+bool cache_check_record(const CacheTensor *tensors, int count, Error *error) {
     for (int i = 0; i < count; i++) {
         if (record_tensor_bytes(&tensors[i]) > RECORD_MAX_TENSOR_BYTES)
             return fail(error, "%s is over the cache's limit of 2 GiB a tensor; lower --resolution",
@@ -189,6 +188,18 @@ bool cache_put(Cache *cache, CacheTable table, Hash key, const CacheTensor *tens
                 "try --mixed-precision no",
                 tensors[i].name);
     }
+    return true;
+}
+
+// A batch is held twice while it is committed, and a record twice more while it is compressed.
+int64_t cache_write_bytes(int64_t record_bytes, int64_t count) {
+    return 2 * (min_i64(record_bytes * count, COMMIT_BYTES + record_bytes) + record_bytes);
+}
+
+bool cache_put(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count,
+               Error *error) {
+    if (!cache_check_record(tensors, count, error))
+        return false;
     PendingRecord record = {tables[table].table, key, record_encode(key, tensors, count)};
     pthread_mutex_lock(&cache->pending_mutex);
     APPEND(cache->pending, cache->pending_count, record);

@@ -48,13 +48,21 @@ int64_t cache_bytes(const Cache *cache); // of its data file
 #define CACHE_CLIP_G "clip_g"
 #define CACHE_TOKENIZER "tokenizer"
 // Strings that change whenever an encoder's output could: weights, tokenizer, sequence length, precision.
-// Record keys derive from them, so an encoder sets its id before it asks for any key.
+// Record keys derive from them.
 #define CACHE_VAE_ID "vae_id"
 #define CACHE_TEXT_ID "text_id"
 // Strings: the dtype_name of each encoder's stored output.
 #define CACHE_VAE_PRECISION "vae_precision"
 #define CACHE_TEXT_PRECISION "text_precision"
-#define CACHE_MAX_SEQUENCE_LENGTH "max_sequence_length" // integer
+// What the trainer needs to know of the encoders without their files: two reals, then integers.
+#define CACHE_VAE_SCALING_FACTOR "vae_scaling_factor"
+#define CACHE_VAE_SHIFT_FACTOR "vae_shift_factor"
+#define CACHE_LATENT_CHANNELS "latent_channels"
+#define CACHE_TEXT_TOKENS "text_tokens"
+#define CACHE_TEXT_WIDTH "text_width"
+#define CACHE_POOLED_WIDTH "pooled_width"
+
+#define CACHE_MAX_SEQUENCE_LENGTH "max_sequence_length" // integer, once a user has chosen one
 #define CACHE_VALIDATION_PROMPTS "validation_prompts"   // array of strings
 #define CACHE_RESOLUTIONS "resolutions"                 // array of integers, ascending; of the current list
 
@@ -115,6 +123,12 @@ bool cache_read(Cache *cache, CacheTable table, Hash key, const CacheTensor *ten
 // batches of about a second or 32 MiB, by any change of settings, and by cache_commit.
 bool cache_put(Cache *cache, CacheTable table, Hash key, const CacheTensor *tensors, int count, Error *error);
 bool cache_commit(Cache *cache, Error *error);
+
+// Fails if cache_put would refuse the tensors.
+bool cache_check_record(const CacheTensor *tensors, int count, Error *error);
+
+// A bound on the memory that putting `count` records of up to `record_bytes` takes.
+int64_t cache_write_bytes(int64_t record_bytes, int64_t count);
 
 typedef enum { CACHE_STAGE_BUCKET, CACHE_STAGE_VAE, CACHE_STAGE_TEXT } CacheStage;
 

@@ -4,27 +4,34 @@
 
 #include <inttypes.h>
 
-static Hasher *start_key(const Cache *cache, const char *encoder_setting) {
-    const char *encoder = cache_setting_string(cache, encoder_setting);
+static Hasher *start_key(const char *encoder) {
     Hasher *hasher = hasher_new();
     hasher_add_string(hasher, encoder ? encoder : "");
     return hasher;
 }
 
-Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant) {
+Hash cache_latent_key_under(const char *encoder, const Sample *sample, int variant) {
     const SampleVariant *cut = &sample->variants[variant];
     const int64_t recipe[] = {cut->x,    cut->y,        cut->width,           cut->height,
                               cut->flip, cut->pipeline, sample->bucket_width, sample->bucket_height};
-    Hasher *hasher = start_key(cache, CACHE_VAE_ID);
+    Hasher *hasher = start_key(encoder);
     hasher_add(hasher, sample->content.bytes, sizeof sample->content.bytes);
     hasher_add(hasher, recipe, sizeof recipe);
     return hasher_finish(hasher);
 }
 
-Hash cache_text_key(const Cache *cache, const char *text) {
-    Hasher *hasher = start_key(cache, CACHE_TEXT_ID);
+Hash cache_text_key_under(const char *encoder, const char *text) {
+    Hasher *hasher = start_key(encoder);
     hasher_add_string(hasher, text);
     return hasher_finish(hasher);
+}
+
+Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant) {
+    return cache_latent_key_under(cache_setting_string(cache, CACHE_VAE_ID), sample, variant);
+}
+
+Hash cache_text_key(const Cache *cache, const char *text) {
+    return cache_text_key_under(cache_setting_string(cache, CACHE_TEXT_ID), text);
 }
 
 static int key_count(const Sample *sample, CacheTable table) {

@@ -10,6 +10,10 @@ Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant);
 // In CACHE_TEXTS, for a caption, a validation prompt or "".
 Hash cache_text_key(const Cache *cache, const char *text);
 
+// The same under another encoder id, for an encoder that has not yet stored its own.
+Hash cache_latent_key_under(const char *encoder, const Sample *sample, int variant);
+Hash cache_text_key_under(const char *encoder, const char *text);
+
 // Sets encoded[i] if all of sample i's variants (CACHE_LATENTS) or captions (CACHE_TEXTS) have records.
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error);
 

@@ -15,7 +15,7 @@ static const struct {
     {"dit-bucket", "append|upscale|random-flip|strict",
      "sources|resolution|bucket-reso-steps|minimum-image-size|instance-prompt|trigger-word|repeats|"
      "reg-data-dir|mask-dir|crop-style|validation-split|preview"},
-    {"dit-vae-encode|dit-text-encode", "", "shard"},
+    {"dit-vae-encode|dit-text-encode", "", "shard|resolution"},
     {"dit-text-encode", "append", "validation-prompt|validation-prompts|max-sequence-length"},
     {"dit-train|dit-vae-encode|dit-text-encode|dit-validate", "plan", "gpu"},
     {"dit-train", "use-dora|use-ema|force|gradient-checkpointing|benchmark",

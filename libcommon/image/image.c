@@ -126,3 +126,9 @@ bool image_load_crop(const char *path, Hash content, Rect crop, int width, int h
     image_free(&whole);
     return inside || fail(error, "%s: its crop lies outside the picture; run dit-bucket again", path);
 }
+
+int64_t image_load_bytes(int source_width, int source_height, int width, int height) {
+    // At worst, the picture and the 16-bit coefficients of a progressive JPEG's four inks.
+    int64_t decoding = (int64_t)source_width * source_height * (3 + 4 * 2);
+    return decoding + (int64_t)width * (source_height + height) * 3;
+}

@@ -55,5 +55,8 @@ Image image_resize(const Image *image, Rect crop, int width, int height);
 bool image_load_crop(const char *path, Hash content, Rect crop, int width, int height, Image *image,
                      Error *error);
 
+// A bound on the memory that image_load_crop takes, beyond the file's bytes.
+int64_t image_load_bytes(int source_width, int source_height, int width, int height);
+
 // The file appears whole or not at all.
 bool image_write_png(const Image *image, const char *path, Error *error);

@@ -1,0 +1,30 @@
+// The work of dit-vae-encode and dit-text-encode: each stores the records that a cache lacks, and prints how
+// many it encoded and reused. Until a first record is ready, a failure leaves the cache as it was; after
+// that, it keeps the records that were made.
+#pragma once
+
+#include "base/options.h"
+#include "engine/runtime.h"
+#include "models/source.h"
+
+typedef struct {
+    CommonOptions common;
+    ModelOptions model;
+    RuntimeOptions runtime;
+    const char *shard;   // --shard, or NULL
+    IntList resolutions; // --resolution, which only --plan reads
+} EncodeOptions;
+
+// --shard and --resolution.
+extern const Option encode_options[];
+
+bool encode_latents(const EncodeOptions *options, Error *error);
+
+typedef struct {
+    StringList prompts;          // --validation-prompt
+    const char *prompts_file;    // --validation-prompts, or NULL
+    bool append;                 // --append
+    int64_t max_sequence_length; // --max-sequence-length, or 0
+} TextOptions;
+
+bool encode_texts(const EncodeOptions *options, const TextOptions *text_options, Error *error);

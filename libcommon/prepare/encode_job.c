@@ -1,0 +1,218 @@
+#include "prepare/encode_job.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+// Raise it when the same files start to give other records, so that cached ones are made again.
+enum { ENCODER_VERSION = 1 };
+
+enum { MAX_SHARDS = 1 << 20, MAX_PLANNED_RESOLUTION = 16384 };
+
+const Option encode_options[] = {
+    {"shard", OPTION_STRING, offsetof(EncodeOptions, shard), .value_name = "I/N",
+     .help = "encode only share I of N, counting from 0 or from 1"},
+    {"resolution", OPTION_INTS, offsetof(EncodeOptions, resolutions), .min = 16,
+     .max = MAX_PLANNED_RESOLUTION,
+     .help = "with --plan: plan for one image of this size, which needs no cache"},
+    {0}};
+
+// A whole number up to MAX_SHARDS that ends at `delimiter`, or -1.
+static int64_t parse_count(const char *text, char delimiter) {
+    char *end;
+    int64_t value = strtoll(text, &end, 10);
+    return isdigit((unsigned char)*text) && *end == delimiter && value <= MAX_SHARDS ? value : -1;
+}
+
+static bool parse_shard(EncodeJob *job, Error *error) {
+    const char *text = job->options->shard ? job->options->shard : "0/1";
+    int64_t shard = parse_count(text, '/');
+    job->shards = shard < 0 ? -1 : parse_count(strchr(text, '/') + 1, '\0');
+    if (job->shards < 1 || shard > job->shards)
+        return fail_usage(error, "--shard %s is not I/N with I at most N; for two shares, give 0/2 and 1/2",
+                          text);
+    job->shard = shard % job->shards;
+    return true;
+}
+
+static bool open_cache(EncodeJob *job, Error *error) {
+    const EncodeOptions *options = job->options;
+    bool needs_no_samples = options->resolutions.count > 0 || job->kind->table == CACHE_TEXTS;
+    if (options->runtime.plan && !cache_exists(options->common.cache)) {
+        return needs_no_samples ||
+               fail_usage(error, "there is no cache at %s to plan for; give --cache, or --resolution 1024",
+                          options->common.cache);
+    }
+    job->cache = cache_open(options->common.cache, options->runtime.plan ? CACHE_READ : CACHE_WRITE, error);
+    if (!job->cache)
+        return false;
+    job->remembered = json_deep_copy(cache_settings(job->cache));
+    return cache_load_samples(job->cache, NULL, &job->samples, error);
+}
+
+static bool open_model(EncodeJob *job, Error *error) {
+    ModelOptions model = job->options->model;
+    model_options_recall(&model, job->remembered);
+    if (!model_source_open(&model, &job->source, error)) {
+        if (model.model && !job->options->model.model)
+            error_prefix(error, "the model that cache %s remembers", job->options->common.cache);
+        return false;
+    }
+    job->has_files = !(job->options->runtime.plan && model_source_is_builtin(job->source));
+
+    // A part that is no longer separate is forgotten.
+    job->settings = json_pack("{s:n,s:n,s:n,s:n,s:n}", CACHE_VAE, CACHE_T5XXL, CACHE_CLIP_L, CACHE_CLIP_G,
+                              CACHE_TOKENIZER);
+    json_t *names = model_source_to_json(job->source);
+    json_object_update(job->settings, names);
+    json_decref(names);
+    return true;
+}
+
+// The device has no say in this, so that a cache can be completed on another one.
+static DType choose_stored_type(const EncodeJob *job) {
+    const char *asked = job->options->runtime.mixed_precision;
+    if (strcmp(asked, "auto") != 0)
+        return strcmp(asked, "no") == 0 ? DTYPE_F32 : DTYPE_BF16;
+    const char *before = json_string_value(json_object_get(job->remembered, job->kind->precision_setting));
+    return before && strcmp(before, dtype_name(DTYPE_F32)) == 0 ? DTYPE_F32 : DTYPE_BF16;
+}
+
+bool encode_job_open(EncodeJob *job, const EncodeKind *kind, const EncodeOptions *options, Error *error) {
+    job->kind = kind;
+    job->options = options;
+    if (options->runtime.gpu && !options->runtime.plan)
+        return fail_usage(error, "--gpu names a card to plan for; add --plan, or choose a GPU with --device");
+    if (!parse_shard(job, error) || !open_cache(job, error) || !open_model(job, error))
+        return false;
+    job->stored_type = choose_stored_type(job);
+    json_object_set_new(job->settings, kind->precision_setting, json_string(dtype_name(job->stored_type)));
+    return true;
+}
+
+void encode_job_close(EncodeJob *job) {
+    runtime_close(job->runtime);
+    model_source_close(job->source);
+    free(job->items);
+    json_decref(job->settings);
+    json_decref(job->remembered);
+    sample_list_free(&job->samples);
+    cache_close(job->cache);
+}
+
+bool encode_job_check_width(EncodeJob *job, const char *key, int64_t value, const char *part, Error *error) {
+    const JsonFile *transformer;
+    Error absent;
+    if (!model_source_config(job->source, "transformer", &transformer, &absent))
+        return true;
+    const json_t *wanted = json_object_get(transformer->root, key);
+    if (!json_is_integer(wanted) || json_integer_value(wanted) == value)
+        return true;
+    return fail(error,
+                "%s gives the transformer %" PRId64
+                " features, but %s has \"%s\": %lld; use parts of one model",
+                part, value, transformer->path, key, json_integer_value(wanted));
+}
+
+bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error) {
+    Hash fingerprints[ENCODE_MAX_COMPONENTS] = {0};
+    for (int i = 0; job->has_files && i < ENCODE_MAX_COMPONENTS && job->kind->components[i]; i++)
+        if (!model_source_fingerprint(job->source, job->kind->components[i], &fingerprints[i], error))
+            return false;
+    Hasher *hasher = hasher_new();
+    hasher_add_int(hasher, ENCODER_VERSION);
+    hasher_add(hasher, fingerprints, sizeof fingerprints);
+    hasher_add(hasher, &recipe, sizeof recipe);
+    hasher_add_string(hasher, dtype_name(job->stored_type));
+    job->id = hash_hex(hasher_finish(hasher));
+    json_object_set_new(job->settings, job->kind->id_setting, json_string(job->id.text));
+    return true;
+}
+
+void encode_job_add(EncodeJob *job, EncodeItem item) {
+    APPEND(job->items, job->count, item);
+}
+
+// The largest shape first, and a sample's item before an equal prompt.
+static int compare_items(const void *first, const void *second) {
+    const EncodeItem *a = first;
+    const EncodeItem *b = second;
+    if (a->shape != b->shape)
+        return a->shape > b->shape ? -1 : 1;
+    int order = memcmp(&a->key, &b->key, sizeof a->key);
+    return order ? order : a->in_every_shard - b->in_every_shard;
+}
+
+// Shares are dealt in an order that depends on the sample list alone, so every process agrees on them.
+static void keep_own_share(EncodeJob *job) {
+    qsort(job->items, (size_t)job->count, sizeof *job->items, compare_items);
+    int64_t kept = 0;
+    int64_t dealt = 0;
+    for (int64_t first = 0, next = 0; first < job->count; first = next) {
+        EncodeItem item = job->items[first];
+        bool own = !item.in_every_shard && dealt++ % job->shards == job->shard;
+        for (; next < job->count && hash_equal(job->items[next].key, item.key); next++)
+            own |= job->items[next].in_every_shard;
+        if (own)
+            job->items[kept++] = item;
+    }
+    job->count = kept;
+}
+
+bool encode_job_select(EncodeJob *job, Error *error) {
+    keep_own_share(job);
+    Hash *keys = NEW(Hash, job->count);
+    bool *present = NEW(bool, job->count);
+    for (int64_t i = 0; i < job->count; i++)
+        keys[i] = job->items[i].key;
+    bool ok = !job->cache || cache_contains(job->cache, job->kind->table, keys, job->count, present, error);
+    int64_t missing = 0;
+    for (int64_t i = 0; i < job->count; i++) {
+        if (!present[i]) {
+            job->disk_bytes += job->items[i].bytes;
+            job->items[missing++] = job->items[i];
+        }
+    }
+    job->reused = job->count - missing;
+    // With nothing missing, no item has moved.
+    job->count = job->options->runtime.plan && missing == 0 ? max_i64(job->count, 1) : missing;
+    free(present);
+    free(keys);
+    return ok;
+}
+
+bool encode_job_open_runtime(EncodeJob *job, Error *error) {
+    RuntimeOptions options = job->options->runtime;
+    if (job->stored_type == DTYPE_F32)
+        options.mixed_precision = "no";
+    return runtime_open(&options, &job->runtime, error);
+}
+
+bool encode_job_save_settings(EncodeJob *job, Error *error) {
+    job->settings_saved = job->settings_saved || cache_update_settings(job->cache, job->settings, error);
+    return job->settings_saved;
+}
+
+bool encode_job_finish(EncodeJob *job, Error *error) {
+    // An empty share has not shown that the model works, and leaves the settings to the others.
+    if (job->reused > 0 && !encode_job_save_settings(job, error))
+        return false;
+    if (!cache_finish(job->cache, job->kind->stage, error))
+        return false;
+    log_result(json_pack("{s:I,s:I}", "encoded", (json_int_t)job->encoded, "reused", (json_int_t)job->reused),
+               "encoded %" PRId64 ", reused %" PRId64, job->encoded, job->reused);
+    return true;
+}
+
+char *encode_item_name(const EncodeItem *item) {
+    if (item->sample)
+        return string_format("%s%s", item->text ? "the caption of " : "", item->sample->path);
+    enum { SHOWN_BYTES = 60 };
+    int bytes = (int)strcspn(item->text, "\r\n");
+    bytes = bytes < SHOWN_BYTES ? bytes : SHOWN_BYTES;
+    while (bytes > 0 && (item->text[bytes] & 0xc0) == 0x80)
+        bytes--;
+    return string_format("the prompt \"%.*s%s\"", bytes, item->text, item->text[bytes] ? "..." : "");
+}

@@ -1,0 +1,41 @@
+#include "base/tool.h"
+#include "engine/runtime_options.h"
+#include "prepare/encode.h"
+
+typedef struct {
+    TextOptions text;
+    EncodeOptions encode;
+} Settings;
+
+static const Option text_options[] = {
+    {"validation-prompt", OPTION_STRINGS, offsetof(TextOptions, prompts), .value_name = "TEXT",
+     .help = "a prompt for dit-validate; the prompts that are given replace the cache's list"},
+    {"validation-prompts", OPTION_PATH, offsetof(TextOptions, prompts_file), .value_name = "FILE",
+     .help = "such prompts, one a line"},
+    {"append", OPTION_FLAG, offsetof(TextOptions, append), .help = "add the prompts to the list instead"},
+    {"max-sequence-length", OPTION_INT, offsetof(TextOptions, max_sequence_length), .min = 2, .max = 4096,
+     .help = "T5 tokens that each text is padded or cut to; 512 for FLUX.1-dev, else 256"},
+    {0}};
+
+static const Tool tool = {
+    .name = "dit-text-encode",
+    .summary = "Encodes the captions and prompts that a cache lacks, and the empty prompt.",
+    .example = "dit-text-encode --cache ./cache --validation-prompt \"sks bear in a forest\"",
+    .notes =
+        "The cache remembers the model, the precision, the length and the prompts, so they are given once.",
+    .groups = {{"Text", text_options, offsetof(Settings, text)},
+               {"Work", encode_options, offsetof(Settings, encode)},
+               {"Model", model_options, offsetof(Settings, encode.model)},
+               {"Device", runtime_options, offsetof(Settings, encode.runtime)},
+               {"Common", common_options, offsetof(Settings, encode.common)}}};
+
+static bool run(void *settings, const Options *options, Error *error) {
+    (void)options;
+    const Settings *own = settings;
+    return encode_texts(&own->encode, &own->text, error);
+}
+
+int main(int argc, char **argv) {
+    Settings settings = {0};
+    return tool_main(&tool, argc, argv, &settings, run);
+}

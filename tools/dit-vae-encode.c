@@ -1,0 +1,22 @@
+#include "base/tool.h"
+#include "engine/runtime_options.h"
+#include "prepare/encode.h"
+
+static const Tool tool = {.name = "dit-vae-encode",
+                          .summary = "Encodes the images that a cache has no latents for.",
+                          .example = "dit-vae-encode --cache ./cache --model black-forest-labs/FLUX.1-dev",
+                          .notes = "The cache remembers the model and the precision, so they are given once.",
+                          .groups = {{"Work", encode_options, 0},
+                                     {"Model", model_options, offsetof(EncodeOptions, model)},
+                                     {"Device", runtime_options, offsetof(EncodeOptions, runtime)},
+                                     {"Common", common_options, offsetof(EncodeOptions, common)}}};
+
+static bool run(void *settings, const Options *options, Error *error) {
+    (void)options;
+    return encode_latents(settings, error);
+}
+
+int main(int argc, char **argv) {
+    EncodeOptions settings = {0};
+    return tool_main(&tool, argc, argv, &settings, run);
+}
