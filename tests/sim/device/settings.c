@@ -1,0 +1,106 @@
+#include "tests/sim/device/settings.h"
+
+#include "base/memory.h"
+#include "tests/sim/device/report.h"
+
+#include <string.h>
+
+// The sizes are estimates. The runtime reports less memory than the number on the box.
+static const SimCard cards[] = {
+    {"h100", "NVIDIA H100 80GB HBM3 (simulated)", 90, 132, 2048, 81000, 530},
+    {"a100-80g", "NVIDIA A100-SXM4-80GB (simulated)", 80, 108, 2048, 81000, 430},
+    {"a100-40g", "NVIDIA A100-SXM4-40GB (simulated)", 80, 108, 2048, 40300, 430},
+    {"l40s", "NVIDIA L40S (simulated)", 89, 142, 1536, 45400, 440},
+    {"a40", "NVIDIA A40 (simulated)", 86, 84, 1536, 45400, 280},
+    {"rtx-4090", "NVIDIA GeForce RTX 4090 (simulated)", 89, 128, 1536, 24100, 400},
+    {"rtx-8000", "Quadro RTX 8000 (simulated)", 75, 72, 1024, 45400, 180},
+};
+
+static const char *const fault_names[FAULT_COUNT] = {
+    [FAULT_NO_DRIVER] = "no-driver",
+    [FAULT_OLD_DRIVER] = "old-driver",
+    [FAULT_NO_DEVICE] = "no-device",
+    [FAULT_NO_KERNEL_IMAGE] = "no-kernel-image",
+    [FAULT_NO_PINNED_MEMORY] = "no-pinned-memory",
+    [FAULT_NO_CUBLASLT] = "no-cublaslt",
+    [FAULT_NO_CUDNN] = "no-cudnn",
+    [FAULT_NO_CUDNN_ENGINE] = "no-cudnn-engine",
+    [FAULT_WRONG_KERNEL] = "wrong-kernel",
+    [FAULT_WRONG_CUBLASLT] = "wrong-cublaslt",
+    [FAULT_WRONG_CUBLAS] = "wrong-cublas",
+    [FAULT_WRONG_CUDNN] = "wrong-cudnn",
+    [FAULT_SKIP_WAITS_FOR_COPIES] = "skip-waits-for-copies",
+    [FAULT_SKIP_WAITS_FOR_KERNELS] = "skip-waits-for-kernels",
+    [FAULT_SKIP_HOST_WAITS] = "skip-host-waits",
+};
+
+static const char *value_of(const char *variable) {
+    const char *value = getenv(variable);
+    return value && *value ? value : NULL;
+}
+
+// The first name is the default.
+static int find_name(const char *variable, const char *value, const char *const *names, int count) {
+    if (!value)
+        return 0;
+    for (int i = 0; i < count; i++)
+        if (strcmp(value, names[i]) == 0)
+            return i;
+    char *known = string_format("%s", names[0]);
+    for (int i = 1; i < count; i++) {
+        char *longer = string_format("%s, %s", known, names[i]);
+        free(known);
+        known = longer;
+    }
+    sim_stop("%s: '%s' is not one of %s", variable, value, known);
+}
+
+static int read_choice(const char *variable, const char *const *names, int count) {
+    return find_name(variable, value_of(variable), names, count);
+}
+
+static const SimCard *read_card(void) {
+    const char *ids[COUNT_OF(cards)];
+    for (int i = 0; i < COUNT_OF(cards); i++)
+        ids[i] = cards[i].id;
+    return &cards[read_choice("DIT_SIM_GPU", ids, COUNT_OF(cards))];
+}
+
+static void read_faults(bool *faults) {
+    const char *value = value_of("DIT_SIM_FAULT");
+    if (!value)
+        return;
+    char *list = string_format("%s", value);
+    for (char *rest = list; rest;)
+        faults[find_name("DIT_SIM_FAULT", strsep(&rest, ","), fault_names, FAULT_COUNT)] = true;
+    free(list);
+}
+
+static int64_t read_held_bytes(const SimCard *card) {
+    const char *value = value_of("DIT_SIM_HELD_MIB");
+    if (!value)
+        return 0;
+    char *end;
+    int64_t mib = strtoll(value, &end, 10);
+    if (*end || mib < 0 || mib > card->total_mib)
+        sim_stop("DIT_SIM_HELD_MIB: '%s' is not a number from 0 to %ld", value, card->total_mib);
+    return mib * MIB;
+}
+
+const SimSettings *sim_settings(void) {
+    static SimSettings settings;
+    if (settings.card)
+        return &settings;
+    static const char *const on_off[] = {"1", "0"};
+    static const char *const thread_orders[] = {"forward", "reverse"};
+    static const char *const stream_orders[] = {"late", "copies-first", "kernels-first"};
+    settings.card = read_card();
+    settings.arithmetic = read_choice("DIT_SIM_ARITHMETIC", on_off, COUNT_OF(on_off)) == 0;
+    settings.reverse_threads = read_choice("DIT_SIM_THREADS", thread_orders, COUNT_OF(thread_orders)) == 1;
+    settings.stream_order = read_choice("DIT_SIM_STREAMS", stream_orders, COUNT_OF(stream_orders));
+    settings.held_bytes = read_held_bytes(settings.card);
+    settings.skipped_barrier = value_of("DIT_SIM_SKIP_BARRIER");
+    settings.report_path = value_of("DIT_SIM_REPORT");
+    read_faults(settings.faults);
+    return &settings;
+}

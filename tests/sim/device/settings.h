@@ -1,0 +1,51 @@
+// The simulated card and its faults, read once from the environment. docs/simulator.md lists the variables.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *id, *name;
+    int compute_capability; // 90 for sm_90
+    int multiprocessors, multiprocessor_threads;
+    int64_t total_mib, context_mib;
+} SimCard;
+
+typedef enum { ORDER_LATE, ORDER_COPIES_FIRST, ORDER_KERNELS_FIRST } SimStreamOrder;
+
+typedef enum {
+    FAULT_NO_DRIVER,
+    FAULT_OLD_DRIVER,
+    FAULT_NO_DEVICE,
+    FAULT_NO_KERNEL_IMAGE,
+    FAULT_NO_PINNED_MEMORY,
+    FAULT_NO_CUBLASLT,
+    FAULT_NO_CUDNN,
+    FAULT_NO_CUDNN_ENGINE,
+    FAULT_WRONG_KERNEL,
+    FAULT_WRONG_CUBLASLT,
+    FAULT_WRONG_CUBLAS,
+    FAULT_WRONG_CUDNN,
+    FAULT_SKIP_WAITS_FOR_COPIES,
+    FAULT_SKIP_WAITS_FOR_KERNELS,
+    FAULT_SKIP_HOST_WAITS,
+    FAULT_COUNT
+} SimFault;
+
+typedef struct {
+    const SimCard *card;
+    bool arithmetic;
+    bool reverse_threads;
+    SimStreamOrder stream_order;
+    int64_t held_bytes;          // by another process
+    const char *skipped_barrier; // FILE:LINE, or NULL
+    const char *report_path;     // or NULL
+    bool faults[FAULT_COUNT];
+} SimSettings;
+
+// Stops the process when a variable has a value that it does not know.
+const SimSettings *sim_settings(void);
+
+static inline bool sim_fault(SimFault fault) {
+    return sim_settings()->faults[fault];
+}

@@ -1,0 +1,7 @@
+// The CUDA runtime's state, which the other stand-ins share.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+// Makes the context on first use, as any runtime call that needs one does, and says why it cannot.
+cudaError_t sim_context(void);

@@ -1,0 +1,92 @@
+// The driver and the runtime's context: whether there is a GPU, what it is, and errors.
+#include "base/memory.h"
+#include "tests/sim/device/grid.h"
+#include "tests/sim/device/memory.h"
+#include "tests/sim/device/report.h"
+#include "tests/sim/device/settings.h"
+#include "tests/sim/libraries/context.h"
+
+#include <cuda.h>
+#include <stdio.h>
+
+// With no driver, this answers as the toolkit's stub library does.
+CUresult cuInit(unsigned Flags) {
+    if (Flags != 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    return sim_fault(FAULT_NO_DRIVER)   ? CUDA_ERROR_STUB_LIBRARY
+           : sim_fault(FAULT_NO_DEVICE) ? CUDA_ERROR_NO_DEVICE
+                                        : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    if (cuInit(0) != CUDA_SUCCESS)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    *count = 1;
+    return CUDA_SUCCESS;
+}
+
+static cudaError_t find_device(int device) {
+    if (sim_fault(FAULT_NO_DRIVER) || sim_fault(FAULT_OLD_DRIVER))
+        return cudaErrorInsufficientDriver;
+    if (sim_fault(FAULT_NO_DEVICE))
+        return cudaErrorNoDevice;
+    return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+cudaError_t sim_context(void) {
+    static bool made;
+    if (made)
+        return cudaSuccess;
+    cudaError_t result = find_device(0);
+    if (result != cudaSuccess)
+        return result;
+    made = sim_memory_charge(sim_settings()->card->context_mib * MIB);
+    return made ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    cudaError_t result = find_device(device);
+    return result == cudaSuccess ? sim_context() : result;
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
+    cudaError_t result = find_device(device);
+    if (result != cudaSuccess)
+        return result;
+    const SimCard *card = sim_settings()->card;
+    *prop = (struct cudaDeviceProp){.major = card->compute_capability / 10,
+                                    .minor = card->compute_capability % 10,
+                                    .multiProcessorCount = card->multiprocessors,
+                                    .maxThreadsPerMultiProcessor = card->multiprocessor_threads,
+                                    .totalGlobalMem = card->total_mib * MIB,
+                                    .warpSize = SIM_WARP_SIZE,
+                                    .maxThreadsPerBlock = SIM_MAX_BLOCK_THREADS,
+                                    .sharedMemPerBlock = 48 * KIB};
+    snprintf(prop->name, sizeof prop->name, "%s", card->name);
+    return cudaSuccess;
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+    switch (error) {
+    case cudaSuccess:
+        return "no error";
+    case cudaErrorInvalidValue:
+        return "invalid argument";
+    case cudaErrorMemoryAllocation:
+        return "out of memory";
+    case cudaErrorInvalidConfiguration:
+        return "invalid configuration argument";
+    case cudaErrorInsufficientDriver:
+        return "CUDA driver version is insufficient for CUDA runtime version";
+    case cudaErrorNoDevice:
+        return "no CUDA-capable device is detected";
+    case cudaErrorInvalidDevice:
+        return "invalid device ordinal";
+    case cudaErrorNoKernelImageForDevice:
+        return "no kernel image is available for execution on the device";
+    case cudaErrorInvalidResourceHandle:
+        return "invalid resource handle";
+    default:
+        return "unrecognized error code";
+    }
+}

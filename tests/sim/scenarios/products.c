@@ -1,0 +1,132 @@
+#include "base/dtype.h"
+#include "base/memory.h"
+#include "tests/sim/scenarios/scenario.h"
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+
+typedef enum {
+    PLAIN,
+    BF16,
+    MIXED_TYPES,
+    SHORT_LD,
+    HOST_OPERAND,
+    PAST_THE_END,
+    OUTPUT_ON_INPUT,
+    BATCH_ON_ITSELF,
+    TF32,
+    UNDECLARED_ALIGNMENT,
+    OTHER_ALIGNMENT_FOR_BIAS,
+    SMALL_WORKSPACE,
+    ODD_WORKSPACE,
+    ATTRIBUTE_SIZE,
+} Variant;
+
+// By columns: [1 3 5; 2 4 6] times [1 4; 2 5; 3 6] is [22 49; 28 64].
+static const float values[] = {1, 2, 3, 4, 5, 6}, one = 1, zero = 0;
+
+static void *typed_on_device(const float *from, int count, DType type) {
+    char converted[sizeof values];
+    dtype_convert(converted, type, from, DTYPE_F32, count);
+    return on_device(converted, count * dtype_bytes(type));
+}
+
+static cublasHandle_t new_handle(unsigned math_mode) {
+    cublasHandle_t handle;
+    must(cublasCreate(&handle));
+    must(cublasSetMathMode(handle, (cublasMath_t)math_mode));
+    return handle;
+}
+
+static Outcome gemm(int variant) {
+    float fine[6] = {1, 2, 3, 4, 5, 6 + 0x1p-12f};
+    bool narrow = variant == BF16 || variant == MIXED_TYPES;
+    cudaDataType type = narrow ? CUDA_R_16BF : CUDA_R_32F;
+    const void *a =
+        variant == HOST_OPERAND ? fine : typed_on_device(fine, 6, narrow ? DTYPE_BF16 : DTYPE_F32);
+    void *b = typed_on_device(values, variant == PAST_THE_END ? 5 : 6, narrow ? DTYPE_BF16 : DTYPE_F32);
+    void *c = variant == OUTPUT_ON_INPUT ? b : on_device(NULL, 8 * sizeof(float));
+    int batch = variant == OUTPUT_ON_INPUT ? 1 : 2;
+    must(cublasGemmStridedBatchedEx(new_handle(variant == TF32 ? CUBLAS_TF32_TENSOR_OP_MATH : 0), CUBLAS_OP_N,
+                                    CUBLAS_OP_N, 2, 2, 3, &one, a, type, variant == SHORT_LD ? 1 : 2, 0, b,
+                                    variant == MIXED_TYPES ? CUDA_R_32F : type, 3, 0, &zero, c, CUDA_R_32F, 2,
+                                    variant == BATCH_ON_ITSELF ? 3 : 4, batch, CUBLAS_COMPUTE_32F,
+                                    CUBLAS_GEMM_DEFAULT));
+    float rest = narrow ? 0 : 0x1p-12f, expected[] = {22, 28 + 3 * rest, 49, 64 + 6 * rest};
+    return device_holds((float *)c + 4, expected, sizeof expected);
+}
+
+// 1024 + 3 + 3 is 1030, which bf16 rounds to 1032. A sum kept in bf16 stays at 1024.
+static Outcome long_sum(int math_mode) {
+    enum { DEPTH = 768 };
+    uint16_t terms[DEPTH] = {bf16_from_float(1024), [300] = bf16_from_float(3), [600] = bf16_from_float(3)};
+    uint16_t ones[DEPTH], expected = bf16_from_float(1032);
+    for (int i = 0; i < DEPTH; i++)
+        ones[i] = bf16_from_float(1);
+    void *sum = on_device(NULL, sizeof expected);
+    must(cublasGemmStridedBatchedEx(new_handle(math_mode), CUBLAS_OP_T, CUBLAS_OP_T, 1, 1, DEPTH, &one,
+                                    on_device(terms, sizeof terms), CUDA_R_16BF, DEPTH, 0,
+                                    on_device(ones, sizeof ones), CUDA_R_16BF, 1, 0, &zero, sum, CUDA_R_16BF,
+                                    1, 0, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    return device_holds(sum, &expected, sizeof expected);
+}
+
+// By columns: the transpose of [1 3; 2 4], times [1 3; 2 4], plus (1, 2) in each column.
+static Outcome matmul(int variant) {
+    const float expected[] = {6, 13, 12, 27};
+    const int32_t transpose = CUBLAS_OP_T, epilogue = CUBLASLT_EPILOGUE_BIAS;
+    const uint64_t workspace_bytes = 1024;
+    const float *a = on_device(values, sizeof values), *bias = a;
+    float *d = on_device(NULL, sizeof expected);
+    char *workspace = on_device(NULL, 2 * workspace_bytes);
+    cublasLtHandle_t handle;
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t layout;
+    cublasLtMatmulPreferenceOpaque_t preference;
+    cublasLtMatmulHeuristicResult_t result;
+    int count;
+    must(cublasLtCreate(&handle));
+    must(cublasLtMatrixLayoutInit(&layout, CUDA_R_32F, 2, 2, 2));
+    must(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    must(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
+                                        variant == ATTRIBUTE_SIZE ? 1 : sizeof transpose));
+    must(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
+                                        sizeof epilogue));
+    must(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias));
+    must(cublasLtMatmulPreferenceInit(&preference));
+    must(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                              &workspace_bytes, sizeof workspace_bytes));
+    must(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &layout, &layout, &layout, &layout, &preference,
+                                        1, &result, &count));
+    must(count != 1);
+    bias += variant == OTHER_ALIGNMENT_FOR_BIAS;
+    must(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias));
+    must(cublasLtMatmul(handle, &operation, &one, a + (variant == UNDECLARED_ALIGNMENT), &layout, a, &layout,
+                        &zero, d, &layout, d, &layout, &result.algo,
+                        workspace + 16L * (variant == ODD_WORKSPACE),
+                        workspace_bytes - (variant == SMALL_WORKSPACE), NULL));
+    return device_holds(d, expected, sizeof expected);
+}
+
+const Scenario product_scenarios[] = {
+    {"a batch of products", gemm, PLAIN, RIGHT},
+    {"a bf16 product", gemm, BF16, RIGHT},
+    {"a bf16 product on Turing", gemm, BF16, REFUSED, "bf16 needs sm_80", "DIT_SIM_GPU=rtx-8000"},
+    {"bf16 times fp32", gemm, MIXED_TYPES, REFUSED, "no product of bf16 and fp32"},
+    {"a short leading dimension", gemm, SHORT_LD, REFUSED, "leading dimension 1"},
+    {"an operand on the host", gemm, HOST_OPERAND, STOPPED, "is host memory"},
+    {"an operand past its allocation", gemm, PAST_THE_END, STOPPED, "not within one live allocation"},
+    {"an output over an input", gemm, OUTPUT_ON_INPUT, STOPPED, "B overlaps the output"},
+    {"outputs of a batch that overlap", gemm, BATCH_ON_ITSELF, STOPPED, "outputs 0 and 1"},
+    {"fp32 with TF32 allowed", gemm, TF32, WRONG},
+    {"a long bf16 sum", long_sum, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, RIGHT},
+    {"a long bf16 sum, with bf16 partial sums allowed", long_sum, CUBLAS_DEFAULT_MATH, WRONG},
+    {"cuBLASLt with a bias", matmul, PLAIN, RIGHT},
+    {"an alignment that the heuristic was not told", matmul, UNDECLARED_ALIGNMENT, REFUSED, "A aligned to"},
+    {"a bias less aligned than at the heuristic", matmul, OTHER_ALIGNMENT_FOR_BIAS, REFUSED,
+     "bias aligned to"},
+    {"too small a workspace", matmul, SMALL_WORKSPACE, REFUSED, "1024 bytes of workspace"},
+    {"a misaligned workspace", matmul, ODD_WORKSPACE, REFUSED, "aligned to 256"},
+    {"an attribute of the wrong size", matmul, ATTRIBUTE_SIZE, REFUSED, "takes 4 bytes, not 1"},
+    {0},
+};
