@@ -1,25 +1,49 @@
 #include "kernels/device.h"
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/loader.h"
+#include "kernels/cuda/workspace.h"
 #include "kernels/host.h"
 #include "kernels/reference/reference.h"
 
-static Device *reference_device_open(DeviceKind kind, int threads) {
+static Device *reference_device_open(void) {
     Device *device = NEW(Device, 1);
-    *device = (Device){.info = host_describe(kind, threads), .api = &host_api};
+    *device = (Device){.info = host_describe(DEVICE_REFERENCE, 1), .api = &host_api};
     memcpy(device->ops, reference_ops, sizeof device->ops);
     return device;
 }
 
+// The N of "cuda:N", 0 for "cuda", or -1.
+static int cuda_index(const char *name) {
+    if (strcmp(name, "cuda") == 0)
+        return 0;
+    if (strncmp(name, "cuda:", strlen("cuda:")) != 0)
+        return -1;
+    const char *number = name + strlen("cuda:");
+    size_t digits = strspn(number, "0123456789");
+    return digits >= 1 && digits <= 4 && !number[digits] ? (int)strtol(number, NULL, 10) : -1;
+}
+
 bool device_open(const char *name, int threads, Device **device, Error *error) {
     *device = NULL;
-    if (strcmp(name, "reference") == 0)
-        *device = reference_device_open(DEVICE_REFERENCE, threads);
-    else if (strcmp(name, "cpu") == 0 || strcmp(name, "auto") == 0)
-        *device = reference_device_open(DEVICE_CPU, threads);
-    else
+    if (strcmp(name, "reference") == 0) {
+        *device = reference_device_open();
+        return true;
+    }
+    if (strcmp(name, "cpu") == 0)
+        return cpu_device_open(threads, device, error);
+    if (cuda_index(name) >= 0)
+        return cuda_device_open(cuda_index(name), false, device, error);
+    if (strcmp(name, "auto") != 0)
         return fail_usage(error, "--device: '%s' is not a device; use auto, cpu, cuda or cuda:N", name);
-    return true;
+    if (!cuda_device_open(0, true, device, error))
+        return false;
+    if (*device)
+        return true;
+    log_note("found no NVIDIA GPU, so this runs on the CPU");
+    return cpu_device_open(threads, device, error);
 }
 
 void device_close(Device *device) {
@@ -28,6 +52,7 @@ void device_close(Device *device) {
 }
 
 int64_t op_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
-    (void)info, (void)call;
-    return 0;
+    if (info->kind == DEVICE_CUDA)
+        return cuda_workspace_bytes(info, call);
+    return info->kind == DEVICE_CPU ? cpu_workspace_bytes(info->threads, call) : 0;
 }

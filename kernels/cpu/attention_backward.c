@@ -1,0 +1,171 @@
+// The gradient of attention, from the probabilities of one block of queries and keys at a time.
+//
+// A task takes a whole head, at five products a block. With too few heads for the threads, some tasks take a
+// block of keys for dk and dv, and others a block of queries for dq. That costs seven products, and gives the
+// same bits, since every sum keeps its order.
+#include "kernels/cpu/heads.h"
+#include "kernels/cpu/parallel.h"
+
+enum { MAX_KEYS = 192, MAX_QUERIES = 192 };
+
+typedef struct {
+    const Kernels *kernels;
+    const OpCall *call;
+    Heads heads;
+    int threads;
+    int64_t block_keys, block_queries, key_blocks, tasks_per_head, stride, scores_stride;
+    int64_t shared_floats; // each query's d_out . out, which comes first in the workspace
+    // A worker's scratch. The names that end in _t are transposed panels, and those in _p are panels.
+    int64_t k_t, v_t, k_p, q, d_out, q_p, d_out_p, scores, d_scores, dq, dk, dv, floats;
+} Plan;
+
+static Plan plan_for(const Kernels *kernels, int threads, const OpCall *call) {
+    Heads h = heads_of(call);
+    Plan p = {kernels, call, h, .threads = parallel_threads(threads, heads_cycles(&h, 5))};
+    p.block_keys = even_part(h.tokens, MAX_KEYS, LINE_FLOATS);
+    p.block_queries = min_i64(h.tokens, even_part(h.tokens, MAX_QUERIES, 6));
+    p.key_blocks = divide_up(h.tokens, p.block_keys);
+    bool splits = p.key_blocks > 1 && 5 * round_up(h.count, p.threads) > 7 * h.count;
+    p.tasks_per_head = splits ? p.key_blocks + divide_up(h.tokens, p.block_queries) : 1;
+    p.stride = scratch_stride(h.size);
+    p.scores_stride = scratch_stride(p.block_keys);
+    scratch_take(&p.shared_floats, h.count * h.tokens);
+    int64_t key_floats = p.block_keys * p.stride, query_floats = p.block_queries * p.stride;
+    p.k_t = scratch_take(&p.floats, key_floats);
+    p.v_t = scratch_take(&p.floats, key_floats);
+    p.k_p = scratch_take(&p.floats, key_floats);
+    p.dk = scratch_take(&p.floats, key_floats);
+    p.dv = scratch_take(&p.floats, key_floats);
+    p.q = scratch_take(&p.floats, query_floats);
+    p.d_out = scratch_take(&p.floats, query_floats);
+    p.q_p = scratch_take(&p.floats, query_floats);
+    p.d_out_p = scratch_take(&p.floats, query_floats);
+    p.scores = scratch_take(&p.floats, p.block_queries * p.scores_stride);
+    p.d_scores = scratch_take(&p.floats, p.block_queries * p.scores_stride);
+    p.dq = scratch_take(&p.floats, splits ? query_floats : h.tokens * p.stride);
+    return p;
+}
+
+int64_t attention_backward_workspace_bytes(int threads, const OpCall *call) {
+    Plan p = plan_for(NULL, threads, call);
+    int64_t workers = min_i64(p.threads, p.heads.count * p.tasks_per_head);
+    return (p.shared_floats + workers * p.floats) * (int64_t)sizeof(float);
+}
+
+static void project_tokens(const void *context, int64_t task, int worker) {
+    (void)worker;
+    const Plan *p = context;
+    const Heads *h = &p->heads;
+    int64_t first = task * p->block_queries, end = min_i64(first + p->block_queries, h->tokens);
+    for (int64_t token = first; token < end; token++) {
+        for (int64_t head = 0; head < h->count; head++) {
+            Matrix out = head_part(h, &p->call->in[3], head, token, 1);
+            Matrix d_out = head_part(h, &p->call->in[5], head, token, 1);
+            ((float *)p->call->workspace)[head * h->tokens + token] = p->kernels->dot(&out, &d_out);
+        }
+    }
+}
+
+// One task: `area` has queries as rows and keys as columns.
+typedef struct {
+    const Plan *plan;
+    float *scratch;
+    int64_t head;
+    Block area;
+    bool wants_dq, wants_dk_dv;
+} Work;
+
+static Matrix widen(const Work *w, int64_t offset, int input, int64_t first, int64_t count) {
+    const Plan *p = w->plan;
+    Matrix from = head_part(&p->heads, &p->call->in[input], w->head, first, count);
+    Matrix wide = matrix_of_floats(w->scratch + offset, count, p->heads.size, p->stride);
+    p->kernels->convert(&wide, &from);
+    return wide;
+}
+
+static void write_gradient(const Work *w, int output, int64_t offset, int64_t first, int64_t end,
+                           float alpha) {
+    const Plan *p = w->plan;
+    Matrix out = head_part(&p->heads, &p->call->out[output], w->head, first, end - first);
+    Matrix sums = matrix_of_floats(w->scratch + offset, end - first, p->heads.size, p->stride);
+    p->kernels->finish(&out, &sums, alpha, &(Matrix){0}, false);
+}
+
+static void add_block(const Work *w, int64_t query, int64_t queries, int64_t key, int64_t keys) {
+    const Plan *p = w->plan;
+    const Kernels *kernels = p->kernels;
+    int64_t size = p->heads.size, stride = p->stride, across = p->scores_stride;
+    int64_t position = w->head * p->heads.tokens + query;
+    const float *log_sum_exp = (const float *)p->call->in[4].data + position;
+    const float *expected = (const float *)p->call->workspace + position;
+    float *s = w->scratch, *scores = s + p->scores, *d_scores = s + p->d_scores;
+
+    Matrix q = widen(w, p->q, 0, query, queries);
+    kernels->multiply(&(Product){queries, keys, size, q.data, stride, 1, s + p->k_t, scores, across, false});
+    Matrix d_out = widen(w, p->d_out, 5, query, queries);
+    kernels->multiply(
+        &(Product){queries, keys, size, d_out.data, stride, 1, s + p->v_t, d_scores, across, false});
+    for (int64_t i = 0; i < queries; i++)
+        kernels->softmax_backward(scores + i * across, d_scores + i * across, keys, p->heads.params.scale,
+                                  log_sum_exp[i], expected[i]);
+    if (w->wants_dk_dv) {
+        bool add = query > 0;
+        kernels->pack(s + p->d_out_p, &d_out, kernels->panel_cols);
+        kernels->multiply(
+            &(Product){keys, size, queries, scores, 1, across, s + p->d_out_p, s + p->dv, stride, add});
+        kernels->pack(s + p->q_p, &q, kernels->panel_cols);
+        kernels->multiply(
+            &(Product){keys, size, queries, d_scores, 1, across, s + p->q_p, s + p->dk, stride, add});
+    }
+    if (w->wants_dq) {
+        float *dq = s + p->dq + (query - w->area.first_row) * stride;
+        kernels->multiply(
+            &(Product){queries, size, keys, d_scores, across, 1, s + p->k_p, dq, stride, key > 0});
+    }
+}
+
+static void run_work(const Work *w) {
+    const Plan *p = w->plan;
+    const Heads *h = &p->heads;
+    Block area = w->area;
+    for (int64_t key = area.first_col; key < area.end_col; key += p->block_keys) {
+        int64_t keys = min_i64(p->block_keys, area.end_col - key), panel_cols = p->kernels->panel_cols;
+        Matrix k = head_part(h, &p->call->in[1], w->head, key, keys);
+        Matrix v = head_part(h, &p->call->in[2], w->head, key, keys);
+        p->kernels->pack_transposed(w->scratch + p->k_t, &k, panel_cols);
+        p->kernels->pack_transposed(w->scratch + p->v_t, &v, panel_cols);
+        if (w->wants_dq)
+            p->kernels->pack(w->scratch + p->k_p, &k, panel_cols);
+        for (int64_t query = area.first_row; query < area.end_row; query += p->block_queries)
+            add_block(w, query, min_i64(p->block_queries, area.end_row - query), key, keys);
+        if (w->wants_dk_dv) {
+            write_gradient(w, 1, p->dk, key, key + keys, h->params.scale);
+            write_gradient(w, 2, p->dv, key, key + keys, 1);
+        }
+    }
+    if (w->wants_dq)
+        write_gradient(w, 0, p->dq, area.first_row, area.end_row, h->params.scale);
+}
+
+static void run_task(const void *context, int64_t task, int worker) {
+    const Plan *p = context;
+    int64_t tokens = p->heads.tokens, part = task % p->tasks_per_head;
+    float *scratch = (float *)p->call->workspace + p->shared_floats + worker * p->floats;
+    Work w = {p, scratch, task / p->tasks_per_head, {0, tokens, 0, tokens}, true, true};
+    if (p->tasks_per_head > 1 && part < p->key_blocks) {
+        w.area.first_col = part * p->block_keys;
+        w.area.end_col = min_i64(w.area.first_col + p->block_keys, tokens);
+        w.wants_dq = false;
+    } else if (p->tasks_per_head > 1) {
+        w.area.first_row = (part - p->key_blocks) * p->block_queries;
+        w.area.end_row = min_i64(w.area.first_row + p->block_queries, tokens);
+        w.wants_dk_dv = false;
+    }
+    run_work(&w);
+}
+
+void attention_backward_run(const Cpu *cpu, const OpCall *call) {
+    Plan p = plan_for(cpu->kernels, cpu->threads, call);
+    parallel_run(p.threads, divide_up(p.heads.tokens, p.block_queries), project_tokens, &p);
+    parallel_run(p.threads, p.heads.count * p.tasks_per_head, run_task, &p);
+}

@@ -1,0 +1,48 @@
+// The parts of the CPU back end. Each has a function that sizes its workspace and one that runs in it.
+#pragma once
+
+#include "base/memory.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/onednn.h"
+
+typedef struct {
+    int threads;
+    const Kernels *kernels;
+    const OneDnn *onednn; // NULL where our own products are as fast
+} Cpu;
+
+// OP_GEMM and OP_CONV.
+int64_t product_workspace_bytes(int threads, const OpCall *call);
+void product_run(const Cpu *cpu, const OpCall *call);
+
+int64_t attention_workspace_bytes(int threads, const OpCall *call);
+void attention_run(const Cpu *cpu, const OpCall *call);
+
+int64_t attention_backward_workspace_bytes(int threads, const OpCall *call);
+void attention_backward_run(const Cpu *cpu, const OpCall *call);
+
+int64_t group_norm_workspace_bytes(int threads, const OpCall *call);
+void group_norm_run(const Cpu *cpu, const OpCall *call);
+
+int64_t gradient_norm_workspace_bytes(int threads, const OpCall *call);
+void gradient_norm_run(const Cpu *cpu, const OpCall *call);
+
+// The ops of Kernels.blocks.
+void blocks_run(const Cpu *cpu, const OpCall *call);
+
+// The stride of a scratch matrix: an odd number of lines, so that a column spreads over all cache sets.
+static inline int64_t scratch_stride(int64_t cols) {
+    return (divide_up(cols, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
+// Lays out scratch: returns the offset of `count` more floats, which start on a line.
+static inline int64_t scratch_take(int64_t *floats, int64_t count) {
+    int64_t offset = *floats;
+    *floats += round_up(count, LINE_FLOATS);
+    return offset;
+}
+
+// The size of each of the fewest equal parts of at most `limit`, which is a multiple of `multiple`.
+static inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple) {
+    return round_up(divide_up(total, divide_up(total, limit)), multiple);
+}

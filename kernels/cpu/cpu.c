@@ -1,0 +1,91 @@
+#include "kernels/cpu/cpu.h"
+
+#include "kernels/cpu/backend.h"
+#include "kernels/host.h"
+
+#include <stdio.h>
+
+typedef struct {
+    Device device;
+    Cpu cpu;
+} CpuDevice;
+
+// The ops that are not in Kernels.blocks, or need more than that.
+static const struct {
+    int64_t (*workspace_bytes)(int threads, const OpCall *call);
+    void (*run)(const Cpu *cpu, const OpCall *call);
+} parts[OP_COUNT] = {
+    [OP_GEMM] = {product_workspace_bytes, product_run},
+    [OP_CONV] = {product_workspace_bytes, product_run},
+    [OP_ATTENTION] = {attention_workspace_bytes, attention_run},
+    [OP_ATTENTION_BACKWARD] = {attention_backward_workspace_bytes, attention_backward_run},
+    [OP_GROUP_NORM] = {group_norm_workspace_bytes, group_norm_run},
+    [OP_GRADIENT_NORM] = {gradient_norm_workspace_bytes, gradient_norm_run},
+};
+
+static bool is_empty(const OpCall *call) {
+    return call->out[0].rows == 0 || call->out[0].cols == 0;
+}
+
+int64_t cpu_workspace_bytes(int threads, const OpCall *call) {
+    return parts[call->kind].run && !is_empty(call) ? parts[call->kind].workspace_bytes(threads, call) : 0;
+}
+
+static bool run(Device *device, const OpCall *call, Error *error) {
+    const Cpu *cpu = &((CpuDevice *)device)->cpu;
+    if (call->workspace_bytes < cpu_workspace_bytes(cpu->threads, call))
+        return fail(error, "%s was given too small a workspace; this is a bug in dit", op_name(call->kind));
+    if (!is_empty(call))
+        (parts[call->kind].run ? parts[call->kind].run : blocks_run)(cpu, call);
+    return true;
+}
+
+typedef enum { LEVEL_BASELINE, LEVEL_AVX2, LEVEL_AVX512, LEVEL_ONEDNN, LEVEL_AUTO, LEVEL_COUNT } Level;
+
+static const Kernels *best_kernels(Level limit) {
+#ifdef __x86_64__
+    if (limit >= LEVEL_AVX512 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw"))
+        return &avx512_kernels;
+    if (limit >= LEVEL_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return &avx2_kernels;
+#endif
+    (void)limit;
+    return &baseline_kernels;
+}
+
+static bool has_bf16_instructions(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512bf16"); // every processor with AMX has these too
+#else
+    return false;
+#endif
+}
+
+static bool read_level(Level *level, Error *error) {
+    static const char *const names[LEVEL_COUNT] = {"baseline", "avx2", "avx512", "onednn", "auto"};
+    const char *name = getenv("DIT_CPU");
+    for (*level = 0; *level < LEVEL_COUNT; (*level)++)
+        if (strcmp(name && *name ? name : "auto", names[*level]) == 0)
+            return true;
+    return fail_usage(error, "DIT_CPU: '%s' is not a level; use auto, baseline, avx2, avx512 or onednn",
+                      name);
+}
+
+bool cpu_device_open(int threads, Device **device, Error *error) {
+    Level level;
+    if (!read_level(&level, error))
+        return false;
+    CpuDevice *self = NEW(CpuDevice, 1);
+    DeviceInfo host = host_describe(DEVICE_CPU, threads);
+    self->device = (Device){.info = host, .api = &host_api};
+    self->cpu = (Cpu){.threads = host.threads, .kernels = best_kernels(level)};
+    if (level == LEVEL_ONEDNN || (level == LEVEL_AUTO && has_bf16_instructions()))
+        self->cpu.onednn = onednn_load(level == LEVEL_ONEDNN, has_bf16_instructions());
+    (void)snprintf(self->device.info.name, sizeof host.name, "%.64s (%.8s%s)", host.name,
+                   self->cpu.kernels->name, self->cpu.onednn ? ", onednn" : "");
+    for (int kind = 0; kind < OP_COUNT; kind++)
+        self->device.ops[kind] = run;
+    *device = &self->device;
+    return true;
+}

@@ -1,0 +1,73 @@
+// The inner loops, which are compiled once for each instruction level from the sources in simd/. The rest of
+// the back end divides work among threads and caches, and is the same at every level.
+#pragma once
+
+#include "kernels/ops.h"
+
+// Widths of fp32 scratch are multiples of this, which is the widest vector and a cache line.
+enum { LINE_FLOATS = 16 };
+
+// c = a b, or c += a b. Each element is summed from zero, in the order of the depth, whatever its position.
+typedef struct {
+    int64_t rows, cols, depth; // whole lines of c are written
+    const float *a;
+    int64_t a_row_step, a_depth_step;
+    const float *b; // in panels of Kernels.panel_cols
+    float *c;
+    int64_t c_stride;
+    bool add;
+} Product;
+
+// A part of an op's first output, or of its first input where the op reduces.
+typedef struct {
+    int64_t first_row, end_row, first_col, end_col;
+} Block;
+
+// A row of softmax, seen a block of keys at a time.
+typedef struct {
+    float largest, total;
+} RunningSoftmax;
+
+typedef struct {
+    const char *name;
+    int64_t panel_cols;
+    void (*multiply)(const Product *product);
+    // Both write a [depth, cols] matrix as fp32 panels of `panel_cols` columns, one after the other, with
+    // zeros up to a whole line. The last panel may be narrower. `pack_transposed` is given [cols, depth].
+    void (*pack)(float *to, const Matrix *from, int64_t panel_cols);
+    void (*pack_transposed)(float *to, const Matrix *from, int64_t panel_cols);
+    // A converting copy.
+    void (*convert)(const Matrix *to, const Matrix *from);
+    // out = alpha * sums + bias (+ out, with `accumulate`). `bias` may be absent.
+    void (*finish)(const Matrix *out, const Matrix *sums, float alpha, const Matrix *bias, bool accumulate);
+    // Of the first rows.
+    float (*dot)(const Matrix *a, const Matrix *b);
+
+    // Turns scale * scores + bias into weights relative to the largest score so far, and rescales `sums`, the
+    // row of the output, to match. `bias` may be NULL.
+    void (*softmax_step)(float *scores, int64_t count, float scale, const float *bias, RunningSoftmax *state,
+                         float *sums, int64_t sum_count);
+    // Turns products into probabilities, and the probabilities' gradient into that of the scores.
+    void (*softmax_backward)(float *scores, float *gradient, int64_t count, float scale, float log_sum_exp,
+                             float expected);
+
+    // Each column's mean, and its sum of squared deviations.
+    void (*column_moments)(const Matrix *x, float *means, float *squares);
+    // The ops that need no more than a loop. OP_GROUP_NORM's last pass finds each channel's mean, and then
+    // its inverse deviation, in the workspace.
+    void (*blocks[OP_COUNT])(const OpCall *call, Block block);
+} Kernels;
+
+extern const Kernels baseline_kernels;
+#ifdef __x86_64__
+extern const Kernels avx2_kernels, avx512_kernels;
+#endif
+
+static inline Matrix matrix_part(const Matrix *m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
+    return (Matrix){(char *)m->data + (row * m->stride + col) * dtype_bytes(m->type), m->type, rows, cols,
+                    m->stride};
+}
+
+static inline Matrix matrix_of_floats(float *data, int64_t rows, int64_t cols, int64_t stride) {
+    return (Matrix){data, DTYPE_F32, rows, cols, stride};
+}

@@ -1,0 +1,235 @@
+// Matrix products, and convolution as a product whose left side is unfolded a few pixels at a time.
+//
+// A task owns one tile of the output and sums over the whole depth, so threads share nothing, and the tile's
+// size changes no bit. For each block of the depth, a strip of b is packed to stay in the L2 cache while the
+// rows of a pass over it.
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/parallel.h"
+
+enum {
+    MAX_DEPTH = 384,
+    STRIP_FLOATS = 384 * 128,
+    STRIP_MULTIPLE = 64, // the widest panel
+    CHUNK_ROWS = 48,     // whole register tiles and whole lines
+    MAX_TILE_ROWS = 768,
+    MAX_TILE_COLS = 1024,
+    LIBRARY_FLOATS = 1 << 19, // scratch that oneDNN may ask for
+};
+
+typedef struct {
+    const Cpu *cpu;
+    const OpCall *call;
+    GemmParams params;
+    int64_t rows, cols, depth;
+    int threads;
+    int64_t tile_rows, tile_cols, tiles, block_depth, strip_cols;
+    bool suits_library;
+    int64_t a_stride, sums_stride;
+    int64_t a, b, sums, floats; // a worker's scratch
+} Plan;
+
+// Large tiles pack each element fewer times; small ones keep every thread busy to the end.
+static void choose_tiles(Plan *p) {
+    int64_t max_rows = MAX_TILE_ROWS, max_cols = MAX_TILE_COLS;
+    if (p->threads > 8) { // each has less of the shared cache
+        max_rows /= 2;
+        max_cols /= 2;
+    }
+    for (;;) {
+        p->tile_rows = min_i64(p->rows, even_part(p->rows, max_rows, 6));
+        p->tile_cols = min_i64(p->cols, even_part(p->cols, max_cols, STRIP_MULTIPLE));
+        p->tiles = divide_up(p->rows, p->tile_rows) * divide_up(p->cols, p->tile_cols);
+        bool balanced = round_up(p->tiles, p->threads) * 15 <= p->tiles * 16;
+        if (balanced || (p->tile_rows <= CHUNK_ROWS && p->tile_cols <= STRIP_MULTIPLE))
+            return;
+        if (p->tile_cols > max_i64(p->tile_rows, STRIP_MULTIPLE) || p->tile_rows <= CHUNK_ROWS)
+            max_cols = round_up(p->tile_cols, STRIP_MULTIPLE) - STRIP_MULTIPLE;
+        else
+            max_rows = round_up(p->tile_rows, 6) - 6;
+    }
+}
+
+static Plan plan_for(const Cpu *cpu, int threads, const OpCall *call) {
+    bool is_conv = call->kind == OP_CONV;
+    Plan p = {.cpu = cpu, .call = call, .rows = call->out[0].rows, .cols = call->out[0].cols};
+    p.params = is_conv ? (GemmParams){.transpose_b = true, .alpha = 1} : call->params.gemm;
+    p.depth = p.params.transpose_b ? call->in[1].cols : call->in[1].rows;
+    double padded_rows = (double)p.rows + 8, padded_cols = (double)p.cols + 8; // for the packing
+    p.threads = parallel_threads(threads, padded_rows * padded_cols * (double)(p.depth + 8) / 16);
+    choose_tiles(&p);
+    p.block_depth = min_i64(p.depth, even_part(p.depth, MAX_DEPTH, LINE_FLOATS));
+    p.strip_cols = min_i64(p.tile_cols, STRIP_FLOATS / p.block_depth / STRIP_MULTIPLE * STRIP_MULTIPLE);
+    p.suits_library =
+        p.rows >= 64 && p.cols >= 64 && p.depth >= 128 && p.rows * p.cols >= (1 << 22) / p.depth;
+    p.a_stride = scratch_stride(p.block_depth);
+    p.sums_stride = scratch_stride(p.tile_cols);
+    // What is used once needs room for one chunk only, and then stays in the cache.
+    int64_t all_rows = round_up(p.tile_rows, LINE_FLOATS), chunk_rows = min_i64(all_rows, CHUNK_ROWS);
+    bool keeps_a = p.params.transpose_a || p.strip_cols < p.tile_cols;
+    bool keeps_sums = p.block_depth < p.depth || p.suits_library;
+    p.sums = scratch_take(&p.floats, (keeps_sums ? all_rows : chunk_rows) * p.sums_stride);
+    p.a = scratch_take(&p.floats, (keeps_a ? all_rows : chunk_rows) * p.a_stride);
+    p.b = scratch_take(&p.floats, p.block_depth * round_up(p.strip_cols, LINE_FLOATS));
+    if (p.suits_library)
+        p.floats = max_i64(p.floats, p.a + LIBRARY_FLOATS);
+    return p;
+}
+
+int64_t product_workspace_bytes(int threads, const OpCall *call) {
+    Plan p = plan_for(NULL, threads, call);
+    return min_i64(p.threads, p.tiles) * p.floats * (int64_t)sizeof(float);
+}
+
+// Rows from `first_pixel` and columns from `first_k` of the matrix that has each pixel's 3 x 3 inputs as a
+// row.
+static void unfold(const Plan *p, const Matrix *to, int64_t first_pixel, int64_t first_k) {
+    const Matrix *x = &p->call->in[0];
+    ImageParams image = p->call->params.image;
+    // One copy serves a tap and a run of pixels in one row of the image.
+    for (int64_t done = 0, pixels; done < to->rows; done += pixels) {
+        int64_t out_row = (first_pixel + done) / image.out_width;
+        int64_t out_col = (first_pixel + done) % image.out_width;
+        pixels = min_i64(to->rows - done, image.out_width - out_col);
+        for (int64_t k = 0, channels; k < to->cols; k += channels) {
+            int64_t tap = (first_k + k) / x->cols, channel = (first_k + k) % x->cols;
+            int64_t row = out_row * image.stride - image.pad + tap / 3;
+            int64_t col = out_col * image.stride - image.pad + tap % 3;
+            channels = min_i64(to->cols - k, x->cols - channel);
+            int64_t first = col < 0 ? divide_up(-col, image.stride) : 0;
+            int64_t end = min_i64(pixels, divide_up(image.width - col, image.stride));
+            if (row < 0 || row >= image.height)
+                end = 0;
+            for (int64_t i = 0; i < pixels; i++)
+                if (i < first || i >= end)
+                    memset(matrix_part(to, done + i, 1, k, channels).data, 0,
+                           (size_t)(channels * dtype_bytes(to->type)));
+            if (first >= end)
+                continue;
+            int64_t pixel = row * image.width + col + first * image.stride;
+            Matrix from = matrix_part(x, pixel, end - first, channel, channels);
+            Matrix inside = matrix_part(to, done + first, end - first, k, channels);
+            from.stride *= image.stride;
+            p->cpu->kernels->convert(&inside, &from);
+        }
+    }
+}
+
+// A part of a, or of b, as it is stored.
+static Matrix stored_part(const Matrix *m, bool transposed, int64_t row, int64_t rows, int64_t col,
+                          int64_t cols) {
+    return transposed ? matrix_part(m, col, cols, row, rows) : matrix_part(m, row, rows, col, cols);
+}
+
+static void finish(const Plan *p, const Matrix *sums, int64_t row, int64_t col) {
+    const Matrix *bias = &p->call->in[2];
+    Matrix out = matrix_part(&p->call->out[0], row, sums->rows, col, sums->cols);
+    Matrix offset = bias->rows ? matrix_part(bias, 0, 1, col, sums->cols) : *bias;
+    p->cpu->kernels->finish(&out, sums, p->params.alpha, &offset, p->params.accumulate);
+}
+
+// One strip of b, already packed, against all of the tile's rows. `strip` is a Block of the output.
+static void multiply_strip(const Plan *p, float *scratch, Block strip, int64_t tile_col, int64_t k,
+                           int64_t depth) {
+    bool transposed = p->params.transpose_a, keeps_a = transposed || p->strip_cols < p->tile_cols;
+    for (int64_t row = strip.first_row; row < strip.end_row; row += CHUNK_ROWS) {
+        int64_t rows = min_i64(CHUNK_ROWS, strip.end_row - row), within = row - strip.first_row;
+        float *a = scratch + p->a + (keeps_a ? within * (transposed ? depth : p->a_stride) : 0);
+        if (!transposed && strip.first_col == tile_col) {
+            Matrix wide = matrix_of_floats(a, rows, depth, p->a_stride);
+            if (p->call->kind == OP_CONV) {
+                unfold(p, &wide, row, k);
+            } else {
+                Matrix from = matrix_part(&p->call->in[0], row, rows, k, depth);
+                p->cpu->kernels->convert(&wide, &from);
+            }
+        }
+        Product product = {
+            .rows = rows,
+            .cols = strip.end_col - strip.first_col,
+            .depth = depth,
+            .a = a,
+            .a_row_step = transposed ? 1 : p->a_stride,
+            .a_depth_step = transposed ? round_up(rows, LINE_FLOATS) : 1,
+            .b = scratch + p->b,
+            .c = scratch + p->sums +
+                 (depth < p->depth ? within * p->sums_stride + strip.first_col - tile_col : 0),
+            .c_stride = p->sums_stride,
+            .add = k > 0,
+        };
+        p->cpu->kernels->multiply(&product);
+        if (k + depth == p->depth) {
+            Matrix sums = matrix_of_floats(product.c, rows, product.cols, product.c_stride);
+            finish(p, &sums, row, strip.first_col);
+        }
+    }
+}
+
+static void multiply_tile(const Plan *p, float *scratch, Block tile) {
+    const Kernels *kernels = p->cpu->kernels;
+    for (int64_t k = 0; k < p->depth; k += p->block_depth) {
+        int64_t depth = min_i64(p->block_depth, p->depth - k);
+        if (p->params.transpose_a) {
+            Matrix a = matrix_part(&p->call->in[0], k, depth, tile.first_row, tile.end_row - tile.first_row);
+            kernels->pack(scratch + p->a, &a, CHUNK_ROWS);
+        }
+        for (int64_t col = tile.first_col; col < tile.end_col; col += p->strip_cols) {
+            Block strip = {tile.first_row, tile.end_row, col, min_i64(col + p->strip_cols, tile.end_col)};
+            Matrix b =
+                stored_part(&p->call->in[1], p->params.transpose_b, k, depth, col, strip.end_col - col);
+            (p->params.transpose_b ? kernels->pack_transposed : kernels->pack)(scratch + p->b, &b,
+                                                                               kernels->panel_cols);
+            multiply_strip(p, scratch, strip, tile.first_col, k, depth);
+        }
+    }
+}
+
+// Returns the first row that it left to multiply_tile. oneDNN gives plain fp32 sums, so that the rest of the
+// op, and its single rounding, are the same code either way.
+static int64_t multiply_tile_with_library(const Plan *p, float *scratch, Block tile) {
+    const Matrix *x = &p->call->in[0];
+    int64_t cols = tile.end_col - tile.first_col, step = p->tile_rows, unfolded_floats = 0;
+    if (p->call->kind == OP_CONV) {
+        unfolded_floats = LIBRARY_FLOATS / 2;
+        step = unfolded_floats * (int64_t)sizeof(float) / (p->depth * dtype_bytes(x->type)) / 32 * 32;
+    }
+    LibraryProduct product = {
+        .b = stored_part(&p->call->in[1], p->params.transpose_b, 0, p->depth, tile.first_col, cols),
+        .transpose_a = p->params.transpose_a,
+        .transpose_b = p->params.transpose_b,
+        .scratch = scratch + p->a + unfolded_floats,
+        .scratch_bytes = (p->floats - p->a - unfolded_floats) * (int64_t)sizeof(float),
+    };
+    int64_t row = tile.first_row;
+    for (int64_t rows; step > 0 && row < tile.end_row; row += rows) {
+        rows = min_i64(step, tile.end_row - row);
+        if (p->call->kind == OP_CONV) {
+            product.a = (Matrix){scratch + p->a, x->type, rows, p->depth, p->depth};
+            unfold(p, &product.a, row, 0);
+        } else {
+            product.a = stored_part(x, p->params.transpose_a, row, rows, 0, p->depth);
+        }
+        product.c = matrix_of_floats(scratch + p->sums, rows, cols, cols);
+        if (!onednn_multiply(p->cpu->onednn, &product))
+            break;
+        finish(p, &product.c, row, tile.first_col);
+    }
+    return row;
+}
+
+static void run_tile(const void *context, int64_t task, int worker) {
+    const Plan *p = context;
+    float *scratch = (float *)p->call->workspace + worker * p->floats;
+    // Tiles that run at the same time read the same weights.
+    int64_t down = divide_up(p->rows, p->tile_rows);
+    int64_t row = task % down * p->tile_rows, col = task / down * p->tile_cols;
+    Block tile = {row, min_i64(row + p->tile_rows, p->rows), col, min_i64(col + p->tile_cols, p->cols)};
+    if (p->suits_library && onednn_takes(p->cpu->onednn, p->call->in[0].type))
+        tile.first_row = multiply_tile_with_library(p, scratch, tile);
+    if (tile.first_row < tile.end_row)
+        multiply_tile(p, scratch, tile);
+}
+
+void product_run(const Cpu *cpu, const OpCall *call) {
+    Plan p = plan_for(cpu, cpu->threads, call);
+    parallel_run(p.threads, p.tiles, run_tile, &p);
+}

@@ -1,0 +1,37 @@
+// One instruction level's table. A level_*.c file sets the vector width and the target, and includes this.
+#pragma once
+
+#include "kernels/cpu/simd/product.h"
+#include "kernels/cpu/simd/rows.h"
+#include "kernels/cpu/simd/softmax.h"
+
+const Kernels LEVEL_KERNELS = {
+    .name = LEVEL_NAME,
+    .panel_cols = PANEL_COLS,
+    .multiply = multiply,
+    .pack = pack,
+    .pack_transposed = pack_transposed,
+    .convert = convert,
+    .finish = finish,
+    .dot = dot,
+    .softmax_step = softmax_step,
+    .softmax_backward = softmax_backward,
+    .column_moments = column_moments,
+    .blocks =
+        {
+            [OP_ZERO] = zero,
+            [OP_GATED_ADD] = gated_add,
+            [OP_ACTIVATION] = activation,
+            [OP_ACTIVATION_BACKWARD] = activation_backward,
+            [OP_NORM] = norm,
+            [OP_NORM_BACKWARD] = norm_backward,
+            [OP_QK_ROPE] = qk_rope,
+            [OP_QK_ROPE_BACKWARD] = qk_rope_backward,
+            [OP_GATHER] = gather,
+            [OP_GROUP_NORM] = group_norm,
+            [OP_UPSAMPLE] = upsample,
+            [OP_SQUARED_ERROR] = squared_error,
+            [OP_SQUARED_ERROR_BACKWARD] = squared_error_backward,
+            [OP_ADAMW] = adamw,
+        },
+};

@@ -1,0 +1,218 @@
+// The register tile of every matrix product, and the copies that feed and drain it.
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+enum { TILE_ROWS = 6, PANEL_COLS = TILE_VECTORS * LANES, CACHE_LINE_BYTES = 64 };
+
+// `rows` and `vectors` are constants wherever this is inlined, so the sums stay in registers.
+INLINE void multiply_tile(const Product *p, const float *a, const float *b, float *c, int rows, int vectors) {
+    int64_t row_step = p->a_row_step, depth_step = p->a_depth_step, c_stride = p->c_stride;
+    int64_t width = (int64_t)vectors * LANES;
+    Vec sums[TILE_ROWS][TILE_VECTORS];
+#pragma GCC unroll 6
+    for (int r = 0; r < rows; r++) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++) {
+            sums[r][v] = splat(0);
+            if (v * LANES % LINE_FLOATS == 0)
+                __builtin_prefetch(c + r * c_stride + v * LANES, 1);
+        }
+    }
+    const float *end = b + p->depth * width;
+#pragma GCC unroll 4
+    for (; b != end; a += depth_step, b += width) {
+        Vec right[TILE_VECTORS];
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++)
+            right[v] = load_floats(b + v * LANES);
+#pragma GCC unroll 6
+        for (int r = 0; r < rows; r++) {
+            Vec left = splat(a[r * row_step]);
+#pragma GCC unroll 4
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = vec_fma(left, right[v], sums[r][v]);
+        }
+    }
+    bool add = p->add;
+#pragma GCC unroll 6
+    for (int r = 0; r < rows; r++, c += c_stride) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; v++)
+            store_floats(c + v * LANES, add ? sums[r][v] + load_floats(c + v * LANES) : sums[r][v]);
+    }
+}
+
+INLINE void multiply_rows(const Product *p, int64_t first, int rows) {
+    const float *a = p->a + first * p->a_row_step;
+    int64_t cols = round_up(p->cols, LINE_FLOATS);
+    for (int64_t col = 0; col < cols; col += PANEL_COLS) {
+        const float *b = p->b + col * p->depth;
+        float *c = p->c + first * p->c_stride + col;
+        if (cols - col >= PANEL_COLS)
+            multiply_tile(p, a, b, c, rows, TILE_VECTORS);
+#if TILE_VECTORS == 4
+        else if (cols - col == 3 * (int64_t)LANES)
+            multiply_tile(p, a, b, c, rows, 3);
+        else if (cols - col == 2 * (int64_t)LANES)
+            multiply_tile(p, a, b, c, rows, 2);
+        else
+            multiply_tile(p, a, b, c, rows, 1);
+#endif
+    }
+}
+
+KERNEL void multiply(const Product *p) {
+    int64_t row = 0;
+    // Eight rows are quicker as 4 + 4 than as 6 + 2, which has too few sums to hide the latency.
+    for (; p->rows - row >= TILE_ROWS && p->rows - row != 8; row += TILE_ROWS)
+        multiply_rows(p, row, TILE_ROWS);
+    for (; p->rows - row >= 4; row += 4)
+        multiply_rows(p, row, 4);
+    for (; row < p->rows; row++)
+        multiply_rows(p, row, 1);
+}
+
+// Rows of a large matrix lie on different pages, where the processor does not look ahead by itself.
+INLINE void prefetch_row(const Matrix *m, int64_t row) {
+    if (row >= m->rows)
+        return;
+    const char *data = row_of(m, row).data;
+    int64_t bytes = min_i64(m->cols * dtype_bytes(m->type), 2 * KIB);
+    for (int64_t i = 0; i < bytes; i += CACHE_LINE_BYTES)
+        __builtin_prefetch(data + i);
+}
+
+enum { ROWS_AHEAD = 4 };
+
+KERNEL void pack(float *to, const Matrix *from, int64_t panel_cols) {
+    int64_t depth = from->rows, cols = round_up(from->cols, LINE_FLOATS);
+    for (int64_t k = 0; k < depth; k++) {
+        prefetch_row(from, k + ROWS_AHEAD);
+        Row row = row_of(from, k);
+        for (int64_t col = 0; col < cols; col += panel_cols) {
+            int64_t width = min_i64(panel_cols, cols - col);
+            float *line = to + col * depth + k * width;
+            for (int64_t i = 0; i < width; i += LANES)
+                store_floats(line + i, load(row, col + i));
+        }
+    }
+}
+
+// Transposing works on 8 x 8 words at every level. A word is one fp32 or two bf16.
+typedef uint32_t Words __attribute__((vector_size(32)));
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Words){__VA_ARGS__})
+#endif
+
+INLINE void transpose_words(Words w[8]) {
+    Words pairs[8], fours[8];
+#pragma GCC unroll 4
+    for (int i = 0; i < 8; i += 2) {
+        pairs[i] = SHUFFLE(w[i], w[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[i + 1] = SHUFFLE(w[i], w[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 8; i += 2) {
+        int first = i / 4 * 4 + i / 2 % 2;
+        fours[i] = SHUFFLE(pairs[first], pairs[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[i + 1] = SHUFFLE(pairs[first], pairs[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        w[i] = SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        w[i + 4] = SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+}
+
+// Eight rows of `from` become eight columns of `to`, as far as whole blocks reach. Returns that depth.
+INLINE int64_t transpose_rows(float *to, int64_t width, const Matrix *from, int64_t first, bool is_bf16) {
+    int64_t element = is_bf16 ? 2 : 4, step = (int64_t)sizeof(Words) / element,
+            pitch = from->stride * element;
+    int64_t depth = from->cols / step * step, ahead = first + 16 <= from->rows ? 8 * pitch : 0;
+    const char *source = row_of(from, first).data;
+    for (int64_t k = 0; k < depth; k += step, source += sizeof(Words)) {
+        Words w[8];
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++) {
+            memcpy(&w[i], source + i * pitch, sizeof(Words));
+            __builtin_prefetch(source + i * pitch + ahead);
+        }
+        transpose_words(w);
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++) {
+            Words even = is_bf16 ? w[i] << 16 : w[i], odd = w[i] & 0xffff0000;
+            memcpy(to, &even, sizeof even);
+            to += width;
+            if (is_bf16) {
+                memcpy(to, &odd, sizeof odd);
+                to += width;
+            }
+        }
+    }
+    return depth;
+}
+
+KERNEL void pack_transposed(float *to, const Matrix *from, int64_t panel_cols) {
+    int64_t depth = from->cols, cols = round_up(from->rows, LINE_FLOATS);
+    bool is_bf16 = from->type == DTYPE_BF16;
+    for (int64_t col = 0; col < cols; col += 8) {
+        int64_t panel = col / panel_cols * panel_cols, width = min_i64(panel_cols, cols - panel), done = 0;
+        float *columns = to + panel * depth + (col - panel);
+        if (col + 8 <= from->rows)
+            done = is_bf16 ? transpose_rows(columns, width, from, col, true)
+                           : transpose_rows(columns, width, from, col, false);
+        for (int64_t k = done; k < depth; k++) {
+            memset(columns + k * width, 0, sizeof(Words));
+            for (int64_t i = 0; i < min_i64(8, from->rows - col); i++) {
+                const void *element = row_part(from, col + i, k, 1).data;
+                columns[k * width + i] =
+                    is_bf16 ? bf16_to_float(*(const uint16_t *)element) : *(const float *)element;
+            }
+        }
+    }
+}
+
+INLINE void copy_row(Row to, Row from) {
+    if (to.is_bf16 == from.is_bf16) {
+        memcpy(to.data, from.data, (size_t)(to.count * (to.is_bf16 ? 2 : 4)));
+        return;
+    }
+    int64_t i = 0;
+    for (; from.is_bf16 && i + LANES <= to.count; i += LANES) // feeds products, so it has a loop of its own
+        store_floats(to.data + 4 * i, load_whole(from.data, true, i));
+    for (; i < to.count; i += LANES)
+        store(to, i, load(from, i));
+}
+
+KERNEL void convert(const Matrix *to, const Matrix *from) {
+    for (int64_t r = 0; r < from->rows; r++) {
+        prefetch_row(from, r + ROWS_AHEAD);
+        copy_row(row_of(to, r), row_of(from, r));
+    }
+}
+
+KERNEL void finish(const Matrix *out, const Matrix *sums, float alpha, const Matrix *bias, bool accumulate) {
+    Row offset = row_of(bias, 0);
+    for (int64_t r = 0; r < out->rows; r++) {
+        prefetch_row(out, r + ROWS_AHEAD);
+        Row to = row_of(out, r);
+        const float *from = (const float *)sums->data + r * sums->stride;
+        for (int64_t i = 0; i < to.count; i += LANES) {
+            Vec v = load(row_of_floats(from, to.count), i) * alpha;
+            if (offset.data)
+                v += load(offset, i);
+            store(to, i, accumulate ? v + load(to, i) : v);
+        }
+    }
+}
+
+KERNEL float dot(const Matrix *a, const Matrix *b) {
+    Row left = row_of(a, 0), right = row_of(b, 0);
+    Vec sum = splat(0);
+    for (int64_t i = 0; i < left.count; i += LANES)
+        sum = vec_fma(load(left, i), load(right, i), sum);
+    return sum_lanes(sum);
+}

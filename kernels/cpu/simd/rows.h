@@ -1,0 +1,264 @@
+// The ops that work on an element or a row at a time.
+#pragma once
+
+#include "kernels/cpu/simd/product.h"
+
+INLINE Row row_in(const Matrix *m, int64_t row, Block b) {
+    return row_part(m, row, b.first_col, b.end_col - b.first_col);
+}
+
+KERNEL void zero(const OpCall *call, Block b) {
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row out = row_in(&call->out[0], r, b);
+        memset(out.data, 0, (size_t)(out.count * (out.is_bf16 ? 2 : 4)));
+    }
+}
+
+KERNEL void gated_add(const OpCall *call, Block b) {
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_in(&call->in[0], r, b), y = row_in(&call->in[1], r, b), gate = row_in(&call->in[2], r, b);
+        Row out = row_in(&call->out[0], r, b);
+        if (!x.data && !gate.data) {
+            copy_row(out, y);
+            continue;
+        }
+        for (int64_t i = 0; i < out.count; i += LANES) {
+            Vec v = gate.data ? load(gate, i) * load(y, i) : load(y, i);
+            store(out, i, x.data ? load(x, i) + v : v);
+        }
+    }
+}
+
+// Each activation is x * sigmoid(linear * x + cubic * x^3).
+typedef struct {
+    float linear, cubic;
+} Curve;
+
+static const Curve curves[] = {
+    [ACTIVATION_GELU_TANH] = {1.59576912f, 1.59576912f * 0.044715f},
+    [ACTIVATION_SILU] = {1, 0},
+    [ACTIVATION_QUICK_GELU] = {1.702f, 0},
+};
+
+INLINE Vec gate_of(Curve curve, Vec x) {
+    return sigmoid(x * vec_fma(x * curve.cubic, x, splat(curve.linear)));
+}
+
+KERNEL void activation(const OpCall *call, Block b) {
+    Curve curve = curves[call->params.activation];
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_in(&call->in[0], r, b), factor = row_in(&call->in[1], r, b);
+        Row out = row_in(&call->out[0], r, b);
+        for (int64_t i = 0; i < out.count; i += LANES) {
+            Vec v = load(x, i);
+            v *= gate_of(curve, v);
+            store(out, i, factor.data ? v * load(factor, i) : v);
+        }
+    }
+}
+
+KERNEL void activation_backward(const OpCall *call, Block b) {
+    Curve curve = curves[call->params.activation];
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_in(&call->in[0], r, b), dy = row_in(&call->in[1], r, b), dx = row_in(&call->out[0], r, b);
+        for (int64_t i = 0; i < dx.count; i += LANES) {
+            Vec v = load(x, i), s = gate_of(curve, v);
+            Vec slope = vec_fma(v * (3 * curve.cubic), v, splat(curve.linear));
+            store(dx, i, load(dy, i) * vec_fma(s * (1 - s) * v, slope, s));
+        }
+    }
+}
+
+typedef struct {
+    float mean, inverse_deviation;
+} Moments;
+
+INLINE Moments row_moments(Row x, bool subtract_mean, float epsilon) {
+    Vec sum = splat(0), squares = splat(0);
+    for (int64_t i = 0; subtract_mean && i < x.count; i += LANES)
+        sum += load(x, i);
+    float mean = subtract_mean ? sum_lanes(sum) / (float)x.count : 0;
+    for (int64_t i = 0; i < x.count; i += LANES) {
+        Vec deviation = keep_first(load(x, i) - mean, x.count - i, 0);
+        squares = vec_fma(deviation, deviation, squares);
+    }
+    return (Moments){mean, 1 / sqrtf(sum_lanes(squares) / (float)x.count + epsilon)};
+}
+
+INLINE Vec normalised(Row x, int64_t i, Moments m) {
+    return (load(x, i) - m.mean) * m.inverse_deviation;
+}
+
+KERNEL void norm(const OpCall *call, Block b) {
+    NormParams p = call->params.norm;
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_of(&call->in[0], r), scale = row_of(&call->in[1], r), shift = row_of(&call->in[2], r);
+        Row out = row_of(&call->out[0], r);
+        Moments m = row_moments(x, p.subtract_mean, p.epsilon);
+        for (int64_t i = 0; i < x.count; i += LANES) {
+            Vec v = normalised(x, i, m) * (load(scale, i) + p.scale_offset);
+            store(out, i, shift.data ? v + load(shift, i) : v);
+        }
+    }
+}
+
+KERNEL void norm_backward(const OpCall *call, Block b) {
+    NormParams p = call->params.norm;
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_of(&call->in[0], r), scale = row_of(&call->in[1], r), dy = row_of(&call->in[2], r);
+        Row addend = row_of(&call->in[3], r), dx = row_of(&call->out[0], r);
+        Moments m = row_moments(x, p.subtract_mean, p.epsilon);
+        Vec sum = splat(0), products = splat(0);
+        for (int64_t i = 0; i < x.count; i += LANES) {
+            Vec gradient = load(dy, i) * (load(scale, i) + p.scale_offset);
+            sum += gradient;
+            products = vec_fma(gradient, normalised(x, i, m), products);
+        }
+        float mean = p.subtract_mean ? sum_lanes(sum) / (float)x.count : 0;
+        float projection = sum_lanes(products) / (float)x.count;
+        for (int64_t i = 0; i < x.count; i += LANES) {
+            Vec gradient = load(dy, i) * (load(scale, i) + p.scale_offset);
+            Vec v = (gradient - mean - normalised(x, i, m) * projection) * m.inverse_deviation;
+            store(dx, i, addend.data ? v + load(addend, i) : v);
+        }
+    }
+}
+
+// Turns each pair by its angle, or back.
+INLINE Vec rotate(Vec v, Vec angles, bool back) {
+    Mask is_odd = (lane_numbers() & 1) == 1;
+    Vec swapped = swap_pairs(angles);
+    Vec cosine = choose(is_odd, swapped, angles), signed_sine = choose(is_odd, angles, -swapped);
+    Vec other = swap_pairs(v);
+    return vec_fma(v, cosine, other * (back ? -signed_sine : signed_sine));
+}
+
+KERNEL void qk_rope(const OpCall *call, Block b) {
+    int64_t size = call->in[3].cols, width = call->in[0].cols;
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row angles = row_of(&call->in[3], r / call->params.rope.batch);
+        for (int64_t first = 0; first < width; first += size) {
+            Row x = row_part(&call->in[0], r, first, size), out = row_part(&call->out[0], r, first, size);
+            Row weight = row_of(&call->in[first < width / 2 ? 1 : 2], 0);
+            Moments m = row_moments(x, false, call->params.rope.epsilon);
+            for (int64_t i = 0; i < size; i += LANES)
+                store(out, i, rotate(normalised(x, i, m) * load(weight, i), load(angles, i), false));
+        }
+    }
+}
+
+KERNEL void qk_rope_backward(const OpCall *call, Block b) {
+    int64_t size = call->in[3].cols, width = call->in[0].cols;
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row angles = row_of(&call->in[3], r / call->params.rope.batch);
+        for (int64_t first = 0; first < width; first += size) {
+            Row x = row_part(&call->in[0], r, first, size), dy = row_part(&call->in[4], r, first, size);
+            Row dx = row_part(&call->out[0], r, first, size);
+            Row weight = row_of(&call->in[first < width / 2 ? 1 : 2], 0);
+            Moments m = row_moments(x, false, call->params.rope.epsilon);
+            Vec products = splat(0);
+            for (int64_t i = 0; i < size; i += LANES)
+                products +=
+                    rotate(load(dy, i), load(angles, i), true) * load(weight, i) * normalised(x, i, m);
+            float projection = sum_lanes(products) / (float)size;
+            for (int64_t i = 0; i < size; i += LANES) {
+                Vec gradient = rotate(load(dy, i), load(angles, i), true) * load(weight, i);
+                store(dx, i, (gradient - normalised(x, i, m) * projection) * m.inverse_deviation);
+            }
+        }
+    }
+}
+
+KERNEL void gather(const OpCall *call, Block b) {
+    const int32_t *indices = call->in[1].data;
+    for (int64_t r = b.first_row; r < b.end_row; r++)
+        copy_row(row_in(&call->out[0], r, b), row_in(&call->in[0], indices[r * call->in[1].stride], b));
+}
+
+KERNEL void upsample(const OpCall *call, Block b) {
+    int64_t width = call->params.image.width;
+    for (int64_t r = b.first_row; r < b.end_row; r++)
+        copy_row(row_in(&call->out[0], r, b),
+                 row_in(&call->in[0], r / (4 * width) * width + r % (2 * width) / 2, b));
+}
+
+KERNEL void column_moments(const Matrix *x, float *means, float *squares) {
+    // A line of columns at a time: the caller keeps x small enough to stay in the cache.
+    for (int64_t i = 0; i < x->cols; i += LANES) {
+        Vec sum = splat(0), deviations = splat(0);
+        for (int64_t r = 0; r < x->rows; r++)
+            sum += load(row_of(x, r), i);
+        Vec mean = sum / (float)x->rows;
+        for (int64_t r = 0; r < x->rows; r++) {
+            Vec deviation = load(row_of(x, r), i) - mean;
+            deviations = vec_fma(deviation, deviation, deviations);
+        }
+        store(row_of_floats(means, x->cols), i, mean);
+        store(row_of_floats(squares, x->cols), i, deviations);
+    }
+}
+
+KERNEL void group_norm(const OpCall *call, Block b) {
+    Matrix moments = matrix_of_floats(call->workspace, 2, call->in[0].cols, call->in[0].cols);
+    Row mean = row_in(&moments, 0, b), inverse_deviation = row_in(&moments, 1, b);
+    Row weight = row_in(&call->in[1], 0, b), bias = row_in(&call->in[2], 0, b);
+    bool silu = call->params.group_norm.silu;
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_in(&call->in[0], r, b), out = row_in(&call->out[0], r, b);
+        for (int64_t i = 0; i < x.count; i += LANES) {
+            Vec v =
+                (load(x, i) - load(mean, i)) * load(inverse_deviation, i) * load(weight, i) + load(bias, i);
+            store(out, i, silu ? v * sigmoid(v) : v);
+        }
+    }
+}
+
+INLINE float first_float(const Matrix *m, int64_t row) {
+    return ((const float *)m->data)[row % m->rows * m->stride];
+}
+
+KERNEL void squared_error(const OpCall *call, Block b) {
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row prediction = row_of(&call->in[0], r), target = row_of(&call->in[1], r);
+        Vec sum = splat(0);
+        for (int64_t i = 0; i < target.count; i += LANES) {
+            Vec difference = load(prediction, i) - load(target, i);
+            sum = vec_fma(difference, difference, sum);
+        }
+        ((float *)call->out[0].data)[r * call->out[0].stride] = first_float(&call->in[2], r) * sum_lanes(sum);
+    }
+}
+
+KERNEL void squared_error_backward(const OpCall *call, Block b) {
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row prediction = row_in(&call->in[0], r, b), target = row_in(&call->in[1], r, b);
+        Row out = row_in(&call->out[0], r, b);
+        float factor = 2 * first_float(&call->in[2], r);
+        for (int64_t i = 0; i < out.count; i += LANES)
+            store(out, i, (load(prediction, i) - load(target, i)) * factor);
+    }
+}
+
+KERNEL void adamw(const OpCall *call, Block b) {
+    const float *s = call->in[0].data;
+    float length = first_float(&call->in[1], 0), rate = s[ADAMW_LEARNING_RATE];
+    float clip = s[ADAMW_MAX_NORM] > 0 ? fminf(1, s[ADAMW_MAX_NORM] / (length + 1e-6f)) : 1;
+    float decay = rate * s[ADAMW_WEIGHT_DECAY], step = rate / s[ADAMW_CORRECTION1];
+    float unbias = 1 / sqrtf(s[ADAMW_CORRECTION2]), epsilon = s[ADAMW_EPSILON];
+    float first_rate = s[ADAMW_ONE_MINUS_BETA1], second_rate = s[ADAMW_ONE_MINUS_BETA2];
+    Row master = row_in(&call->out[0], 0, b), gradient = row_in(&call->out[1], 0, b);
+    Row first = row_in(&call->out[2], 0, b), second = row_in(&call->out[3], 0, b);
+    Row working = row_in(&call->out[4], 0, b);
+    for (int64_t i = 0; isfinite(length) && i < master.count; i += LANES) {
+        Vec g = load(gradient, i) * clip, m = load(first, i), v = load(second, i), value = load(master, i);
+        m += (g - m) * first_rate;
+        v += (g * g - v) * second_rate;
+        value -= value * decay + step * m / (vec_sqrt(v) * unbias + epsilon);
+        store(first, i, m);
+        store(second, i, v);
+        store(master, i, value);
+        if (working.data)
+            store(working, i, value);
+    }
+    memset(gradient.data, 0, (size_t)gradient.count * sizeof(float));
+}

@@ -1,0 +1,200 @@
+// Vectors of LANES floats. Only the few functions that name an intrinsic differ between levels.
+#pragma once
+
+#include "base/memory.h"
+#include "kernels/cpu/kernels.h"
+
+#include <math.h>
+
+#ifdef LEVEL_TARGET
+#include <immintrin.h>
+#define KERNEL static __attribute__((target(LEVEL_TARGET)))
+#else
+#define KERNEL static
+#endif
+#define INLINE KERNEL inline __attribute__((always_inline))
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+typedef int32_t Mask __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+INLINE Vec splat(float value) {
+    return value - (Vec){0};
+}
+
+INLINE Vec choose(Mask mask, Vec yes, Vec no) {
+    return (Vec)((mask & (Mask)yes) | (~mask & (Mask)no));
+}
+
+// vec_max and vec_min give b when either is NaN.
+#if LANES == 16
+#define vec_fma _mm512_fmadd_ps
+#define vec_max _mm512_max_ps
+#define vec_min _mm512_min_ps
+#define vec_sqrt _mm512_sqrt_ps
+#define swap_pairs(v) _mm512_permute_ps(v, 0xb1)
+#define extend(halves) ((Bits)_mm512_cvtepu16_epi32((__m256i)(halves)))
+#define shorten(bits) ((Halves)_mm512_cvtepi32_epi16((__m512i)(bits)))
+#elif LANES == 8
+#define vec_fma _mm256_fmadd_ps
+#define vec_max _mm256_max_ps
+#define vec_min _mm256_min_ps
+#define vec_sqrt _mm256_sqrt_ps
+#define swap_pairs(v) _mm256_permute_ps(v, 0xb1)
+#define extend(halves) ((Bits)_mm256_cvtepu16_epi32((__m128i)(halves)))
+INLINE Halves shorten(Bits bits) {
+    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
+                                    _mm256_extracti128_si256((__m256i)bits, 1));
+}
+#else
+#define vec_fma(a, b, c) ((a) * (b) + (c))
+#define extend(halves) __builtin_convertvector(halves, Bits)
+#define shorten(bits) __builtin_convertvector(bits, Halves)
+INLINE Vec vec_max(Vec a, Vec b) {
+    return choose(a > b, a, b);
+}
+
+INLINE Vec vec_min(Vec a, Vec b) {
+    return choose(a < b, a, b);
+}
+
+INLINE Vec vec_sqrt(Vec v) {
+    return (Vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])};
+}
+
+INLINE Vec swap_pairs(Vec v) {
+    return (Vec){v[1], v[0], v[3], v[2]};
+}
+#endif
+
+INLINE Mask lane_numbers(void) {
+    static const int32_t numbers[LINE_FLOATS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    Mask lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes;
+}
+
+// The first `count` lanes, and `rest` in the others.
+INLINE Vec keep_first(Vec v, int64_t count, float rest) {
+    return count >= LANES ? v : choose(lane_numbers() < (int32_t)count, v, splat(rest));
+}
+
+INLINE float sum_lanes(Vec v) {
+    float sums[4] = {0};
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        sums[i % 4] += v[i];
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
+
+INLINE float max_lane(Vec v) {
+    float largest = v[0];
+#pragma GCC unroll 16
+    for (int i = 1; i < LANES; i++)
+        largest = v[i] > largest ? v[i] : largest;
+    return largest;
+}
+
+// Within 3e-7. It is 0 below -87.7 and infinite above 88.4, and a NaN stays one.
+INLINE Vec vec_exp(Vec x) {
+    x = vec_min(splat(89), vec_max(splat(-88), x));
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits with the exponent's bias.
+    const float shifter = 0x1.8p23f + 127;
+    Vec shifted = vec_fma(x, splat(1.44269504f), splat(shifter)), n = shifted - shifter;
+    Vec r = vec_fma(n, splat(2.12194440e-4f), vec_fma(n, splat(-0.693359375f), x));
+    // The polynomial with the least relative error for |r| <= ln(2) / 2.
+    Vec p = vec_fma(splat(0.00829031325f), r, splat(0.0418979856f));
+    p = vec_fma(p, r, splat(0.166676366f));
+    p = vec_fma(p, r, splat(0.499991491f));
+    p = vec_fma(p, r, splat(0.999999707f));
+    p = vec_fma(p, r, splat(1));
+    return p * (Vec)((Bits)shifted << 23);
+}
+
+INLINE Vec sigmoid(Vec x) {
+    return 1 / (1 + vec_exp(-x));
+}
+
+INLINE Vec load_floats(const void *from) {
+    Vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void store_floats(void *to, Vec v) {
+    memcpy(to, &v, sizeof v);
+}
+
+// One row of an operand, of `count` elements. The type is tested for each vector, which costs little beside
+// the memory traffic and spares a copy of every loop for every mix of types.
+typedef struct {
+    char *data; // NULL for an absent operand
+    int64_t count;
+    bool is_bf16;
+} Row;
+
+INLINE Row row_part(const Matrix *m, int64_t row, int64_t first_col, int64_t count) {
+    if (!m->rows)
+        return (Row){0};
+    // Per-sample operands repeat.
+    Matrix part = matrix_part(m, row < m->rows ? row : row % m->rows, 1, first_col, count);
+    return (Row){part.data, count, m->type == DTYPE_BF16};
+}
+
+INLINE Row row_of(const Matrix *m, int64_t row) {
+    return row_part(m, row, 0, m->cols);
+}
+
+INLINE Row row_of_floats(const float *data, int64_t count) {
+    return (Row){(char *)data, count, false};
+}
+
+INLINE Vec load_whole(const char *data, bool is_bf16, int64_t i) {
+    if (!is_bf16)
+        return load_floats(data + 4 * i);
+    Halves halves;
+    memcpy(&halves, data + 2 * i, sizeof halves);
+    return (Vec)(extend(halves) << 16);
+}
+
+INLINE void store_whole(char *data, bool is_bf16, int64_t i, Vec v) {
+    if (!is_bf16) {
+        store_floats(data + 4 * i, v);
+        return;
+    }
+    Bits bits = (Bits)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    Mask is_nan = (Mask)(bits & 0x7fffffff) > 0x7f800000;
+    Halves halves = shorten((Bits)choose(is_nan, (Vec)(bits | 0x400000), (Vec)rounded) >> 16);
+    memcpy(data + 2 * i, &halves, sizeof halves);
+}
+
+KERNEL __attribute__((noinline, cold)) Vec load_tail(const char *data, bool is_bf16, int64_t i, int64_t end) {
+    char whole[sizeof(Vec)] = {0};
+    int64_t element = is_bf16 ? 2 : 4;
+    if (i < end)
+        memcpy(whole, data + i * element, (size_t)((end - i) * element));
+    return load_whole(whole, is_bf16, 0);
+}
+
+KERNEL __attribute__((noinline, cold)) void store_tail(char *data, bool is_bf16, int64_t i, int64_t end,
+                                                       Vec v) {
+    char whole[sizeof(Vec)];
+    int64_t element = is_bf16 ? 2 : 4;
+    store_whole(whole, is_bf16, 0, v);
+    memcpy(data + i * element, whole, (size_t)((end - i) * element));
+}
+
+// Elements past the row's end read as zero.
+INLINE Vec load(Row row, int64_t i) {
+    return i + LANES <= row.count ? load_whole(row.data, row.is_bf16, i)
+                                  : load_tail(row.data, row.is_bf16, i, row.count);
+}
+
+// Elements past the row's end are not written.
+INLINE void store(Row row, int64_t i, Vec v) {
+    if (i + LANES <= row.count)
+        store_whole(row.data, row.is_bf16, i, v);
+    else
+        store_tail(row.data, row.is_bf16, i, row.count, v);
+}
