@@ -1,6 +1,7 @@
 #include "kernels/host.h"
 
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <omp.h>
@@ -91,41 +92,25 @@ const DeviceApi host_api = {
     .close = close_device,
 };
 
-// The first line that starts with `prefix`, without its newline.
-static bool find_line(const char *path, const char *prefix, char *line, int size) {
-    FILE *file = fopen(path, "re");
+static void read_processor_name(char *name, size_t size) {
+    (void)snprintf(name, size, "CPU");
+    FILE *file = fopen("/proc/cpuinfo", "re");
     if (!file)
-        return false;
-    bool found = false;
-    while (!found && fgets(line, size, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
-    (void)fclose(file);
-    if (found)
-        line[strcspn(line, "\n")] = '\0';
-    return found;
-}
-
-// A rented container often shows all of its host's cores and may use a few. More threads are throttled.
-static int usable_cores(void) {
-    int cores = omp_get_max_threads();
-    char line[64], *rest = line;
-    long long quota = 0, period = 0;
-    if (find_line("/sys/fs/cgroup/cpu.max", "", line, sizeof line)) {
-        quota = strtoll(line, &rest, 10);
-        period = strtoll(rest, NULL, 10);
-    } else if (find_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "", line, sizeof line)) {
-        quota = strtoll(line, NULL, 10);
-        if (find_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", line, sizeof line))
-            period = strtoll(line, NULL, 10);
+        return;
+    char line[256];
+    while (fgets(line, sizeof line, file)) {
+        const char *colon = strstr(line, ": ");
+        if (colon && strncmp(line, "model name", strlen("model name")) == 0) {
+            (void)snprintf(name, size, "%.*s", (int)strcspn(colon + 2, "\n"), colon + 2);
+            break;
+        }
     }
-    return quota > 0 && period > 0 ? (int)min_i64(cores, divide_up(quota, period)) : cores;
+    (void)fclose(file);
 }
 
 DeviceInfo host_describe(DeviceKind kind, int threads) {
-    DeviceInfo info = {.kind = kind, .threads = threads > 0 ? threads : usable_cores(), .has_bf16 = true};
-    char line[256];
-    const char *name =
-        find_line("/proc/cpuinfo", "model name", line, sizeof line) ? strstr(line, ": ") : NULL;
-    (void)snprintf(info.name, sizeof info.name, "%.64s", name ? name + 2 : "CPU");
+    DeviceInfo info = {.kind = kind, .has_bf16 = true};
+    info.threads = threads > 0 ? threads : (int)min_i64(system_cores(), omp_get_max_threads());
+    read_processor_name(info.name, sizeof info.name);
     return info;
 }
