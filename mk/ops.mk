@@ -3,5 +3,8 @@
 OPS_TEST := $(BUILD)/tests/test-ops
 
 $(OPS_TEST): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/ops/*.c)) $(LIBRARY)
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+	$(LINK)
+
+SUITES += suite/ops
+suite/ops: $(OPS_TEST)
+	$(RUN_SUITE) $< --device cpu $(if $(SANITIZERS),--quick)
