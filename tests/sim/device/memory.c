@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define POISON_FILE_BYTES (8 * MIB)
+#define POISON_FILE_BYTES (16 * MIB)
 #define GUARD_BYTES (1 * MIB)
 #define DEVICE_PAGE_BYTES (2 * MIB) // the driver rounds large allocations up to this
 #define RESERVED_BYTES (1024 * GIB)
@@ -26,6 +26,7 @@ typedef struct {
 static char *reserved;
 static int64_t reserved_used;
 static int poison_file;
+static int protection_key; // -1 where the processor has none
 static Allocation *allocations;
 static int64_t allocation_count;
 static int64_t device_bytes, pinned_bytes;
@@ -55,6 +56,7 @@ static void start(void) {
     for (int64_t done = 0; done < POISON_FILE_BYTES; done += (int64_t)sizeof poison)
         if (write(poison_file, poison, sizeof poison) != sizeof poison)
             sim_stop("cannot write the poison pattern; lift ulimit -f");
+    protection_key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
     struct sigaction handler = {.sa_sigaction = explain_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     sigaction(SIGSEGV, &handler, &earlier_handler);
 }
@@ -65,6 +67,11 @@ static void map_poison(char *pages, int64_t bytes, int protection) {
         if (mmap(pages + done, min_i64(bytes - done, POISON_FILE_BYTES), protection,
                  MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, poison_file, 0) == MAP_FAILED)
             sim_stop("cannot map %ld bytes; raise vm.max_map_count", bytes);
+}
+
+static void protect(const Allocation *allocation, int protection) {
+    if (pkey_mprotect(allocation->pages, allocation->page_bytes, protection, protection_key) != 0)
+        sim_stop("cannot change the protection of %ld bytes", allocation->bytes);
 }
 
 static int64_t charged_bytes(int64_t bytes) {
@@ -100,10 +107,13 @@ void *sim_memory_allocate(SimSpace space, int64_t bytes) {
     reserved_used += GUARD_BYTES + new.page_bytes;
     if (reserved_used + GUARD_BYTES > RESERVED_BYTES)
         sim_stop("more than %ld GiB were allocated over the life of the process", RESERVED_BYTES / GIB);
-    if (space == SPACE_PINNED)
+    if (space == SPACE_PINNED) {
         map_poison(new.pages, new.page_bytes, PROT_READ | PROT_WRITE);
-    else if (sim_settings()->arithmetic)
+    } else if (sim_settings()->arithmetic) {
         map_poison(new.pages, new.page_bytes, PROT_NONE);
+        if (protection_key >= 0)
+            protect(&new, PROT_READ | PROT_WRITE);
+    }
     // Alignment leaves a little room on each side, which only the sanitizer can watch.
     ASAN_POISON_MEMORY_REGION(new.pages, new.data - new.pages);
     ASAN_POISON_MEMORY_REGION(new.data + bytes, round_up(bytes, SIM_ALIGNMENT) - bytes);
@@ -150,10 +160,13 @@ void sim_memory_require(const char *call, const char *operand, const void *memor
 void sim_memory_open_for(const char *work) {
     bool changes = !work != !running_work;
     running_work = work;
-    for (int64_t i = 0; changes && i < allocation_count; i++) {
-        const Allocation *each = &allocations[i];
-        if (each->space == SPACE_DEVICE &&
-            mprotect(each->pages, each->page_bytes, work ? PROT_READ | PROT_WRITE : PROT_NONE) != 0)
-            sim_stop("cannot change the protection of %ld bytes", each->bytes);
+    if (!changes || !reserved)
+        return;
+    if (protection_key >= 0) {
+        pkey_set(protection_key, work ? 0 : PKEY_DISABLE_ACCESS);
+        return;
     }
+    for (int64_t i = 0; i < allocation_count; i++)
+        if (allocations[i].space == SPACE_DEVICE)
+            protect(&allocations[i], work ? PROT_READ | PROT_WRITE : PROT_NONE);
 }

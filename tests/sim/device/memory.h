@@ -30,6 +30,6 @@ void sim_memory_require(const char *call, const char *operand, const void *memor
 bool sim_memory_charge(int64_t bytes);
 int64_t sim_memory_free_bytes(void);
 
-// Opens device memory for the work of this name, or closes it with NULL. Only a change between open and
-// closed costs a system call, so a run of queued work pays once.
+// Opens device memory for the work of this name, or closes it with NULL. With a protection key
+// this is one instruction. Without, it walks the page tables, once for each run of queued work.
 void sim_memory_open_for(const char *work);

@@ -35,7 +35,7 @@ __attribute__((destructor)) static void write_report(void) {
     const char *path = sim_settings()->report_path;
     if (!path)
         return;
-    FILE *file = fopen(path, "w");
+    FILE *file = fopen(path, "a");
     if (!file)
         sim_stop("DIT_SIM_REPORT: cannot write %s", path);
     fprintf(file, "{\"gpu\": \"%s\"", sim_settings()->card->id);

@@ -13,7 +13,7 @@ typedef struct {
     int64_t refusals;
 } SimCounts;
 
-// Written to DIT_SIM_REPORT, as one line of JSON, when the process ends.
+// Appended to DIT_SIM_REPORT, as one line of JSON, when the process ends.
 extern SimCounts sim_counts;
 
 // For what a GPU would not report, or would report only as a dead context: prints, and exits with

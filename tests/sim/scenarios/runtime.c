@@ -2,6 +2,7 @@
 #include "tests/sim/scenarios/scenario.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 enum { ALL_WAITS, NO_WAIT_FOR_UPLOAD, NO_WAIT_FOR_READER, NO_WAIT_FOR_SLOT, NO_WAIT_FOR_RESULT };
 enum { ROUNDS = 3 };
@@ -95,6 +96,12 @@ static Outcome misuse(int variant) {
     return RIGHT;
 }
 
+static Outcome misuse_without_keys(int variant) {
+    while (pkey_alloc(0, 0) >= 0)
+        continue;
+    return misuse(variant);
+}
+
 static const char copies_first[] = "DIT_SIM_STREAMS=copies-first";
 static const char kernels_first[] = "DIT_SIM_STREAMS=kernels-first";
 
@@ -115,6 +122,7 @@ const Scenario runtime_scenarios[] = {
     {"more than another process leaves", fresh_memory, 2, REFUSED, NULL, "DIT_SIM_HELD_MIB=79000"},
     {"an unknown card", fresh_memory, 1, STOPPED, "not one of h100, ", "DIT_SIM_GPU=h1000"},
     {"the host reads device memory", misuse, HOST_READ, STOPPED, "the host touched"},
+    {"the same, with no protection keys", misuse_without_keys, HOST_READ, STOPPED, "the host touched"},
     {"a copy past an allocation", misuse, COPY_PAST_END, REFUSED, "leave an allocation"},
     {"a copy past a pinned buffer", misuse, COPY_PAST_PINNED, REFUSED, "leave an allocation"},
     {"a copy in the wrong direction", misuse, COPY_BACKWARDS, REFUSED, "another direction"},
