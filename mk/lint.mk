@@ -14,7 +14,7 @@ TIDY_FILES = $(filter-out $(if $(CUBLAS_PREFIX),,$(TOOLKIT_FILES)),$(filter %.c,
 TIDY_FLAGS = $(LANGUAGE)
 tidy/kernels/cuda/% tidy/tests/sim/%: TIDY_FLAGS += $(CUDA_INCLUDES)
 
-RUFF_VERSION := 0.14.6
+RUFF_VERSION := 0.17.8
 RUFF ?= $(or $(shell command -v ruff),build/ruff/bin/ruff)
 
 .PHONY: lint lint-format lint-includes lint-shell lint-python format

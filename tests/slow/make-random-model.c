@@ -1,0 +1,210 @@
+// Writes a diffusers folder with FLUX.1's real configs, tokenizers, tensors and shards, and random weights.
+#include "base/files.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/safetensors.h"
+#include "base/tool.h"
+
+#include <math.h>
+
+typedef struct {
+    const char *lists, *output, *variant;
+    StringList only;
+    bool sparse;
+} Settings;
+
+static const Option own_options[] = {
+    {"lists", OPTION_PATH, offsetof(Settings, lists), .initial = "../shared/data/models", .value_name = "DIR",
+     .help = "the real configs, tokenizers and tensor lists"},
+    {"output", OPTION_PATH, offsetof(Settings, output), .value_name = "DIR", .help = "the folder to write"},
+    {"variant", OPTION_CHOICE, offsetof(Settings, variant), .initial = "flux1-dev",
+     .choices = "flux1-dev|flux1-schnell", .help = "the model"},
+    {"only", OPTION_STRINGS, offsetof(Settings, only), .value_name = "COMPONENT",
+     .help = "write the weights of this component alone; repeatable"},
+    {"sparse", OPTION_FLAG, offsetof(Settings, sparse),
+     .help = "all weights zero, in files that take no disk"},
+    {0}};
+
+static const Tool tool = {.name = "make-random-model",
+                          .summary =
+                              "Writes a real-size FLUX.1 folder with random bf16 weights: 34 GB in all.",
+                          .example = "make-random-model --output big/ --only transformer",
+                          .groups = {{"Options", own_options, 0}}};
+
+typedef struct {
+    const char *name;
+    int rank;
+    int64_t shape[TENSOR_MAX_RANK], count;
+} ListedTensor;
+
+// A large tensor repeats its first values. The period is prime, so that its rows all differ.
+enum { PERIOD = 1000003 };
+
+static bool copy_file(const char *from_directory, const char *to_directory, const char *name, Error *error) {
+    char *from = path_join(from_directory, name), *to = path_join(to_directory, name), *data;
+    char *parent = path_directory(to);
+    int64_t bytes;
+    bool ok = file_read(from, 16 * MIB, &data, &bytes, error) && directory_create(parent, error) &&
+              file_write_atomic(to, data, bytes, error);
+    free(data);
+    free(parent);
+    free(to);
+    free(from);
+    return ok;
+}
+
+static bool copy_small_files(const Settings *settings, Error *error) {
+    static const struct {
+        const char *from, *to, *names[7]; // from NULL: the variant's folder
+    } sets[] = {{NULL,
+                 "",
+                 {"model_index.json", "scheduler/scheduler_config.json", "transformer/config.json",
+                  "vae/config.json", "text_encoder/config.json", "text_encoder_2/config.json"}},
+                {"tokenizers/clip-l",
+                 "tokenizer",
+                 {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"}},
+                {"tokenizers/t5", "tokenizer_2", {"spiece.model", "special_tokens_map.json"}},
+                {"tokenizers/t5-flux", "tokenizer_2", {"tokenizer.json", "tokenizer_config.json"}}};
+    bool ok = true;
+    for (int i = 0; i < COUNT_OF(sets); i++) {
+        char *from = path_join(settings->lists, sets[i].from ? sets[i].from : settings->variant);
+        char *to = path_join(settings->output, sets[i].to);
+        for (const char *const *name = sets[i].names; ok && *name; name++)
+            ok = copy_file(from, to, *name, error);
+        free(to);
+        free(from);
+    }
+    return ok;
+}
+
+// After a heading, each line is name, type and shape. The names point into `text`.
+static int64_t parse_list(char *text, ListedTensor **tensors) {
+    int64_t count = 0;
+    strsep(&text, "\n");
+    for (char *line = strsep(&text, "\n"); line && line[0]; line = strsep(&text, "\n")) {
+        ListedTensor tensor = {.name = strsep(&line, "\t"), .count = 1};
+        strsep(&line, "\t");
+        for (; line && tensor.rank < TENSOR_MAX_RANK; tensor.rank++) {
+            tensor.shape[tensor.rank] = strtoll(strsep(&line, ","), NULL, 10);
+            tensor.count *= tensor.shape[tensor.rank];
+        }
+        APPEND(*tensors, count, tensor);
+    }
+    return count;
+}
+
+// Products keep the scale of their input, and norms have weights near 1.
+static bool write_random(TensorWriter *writer, const ListedTensor *tensor, int64_t position, Error *error) {
+    float mean = tensor->rank == 1 && !path_has_suffix(tensor->name, "bias") ? 1 : 0;
+    float deviation = tensor->rank == 1 ? 0.02f : sqrtf((float)tensor->shape[0] / (float)tensor->count);
+    if (path_has_suffix(tensor->name, "SelfAttention.q.weight"))
+        deviation /= 8; // T5 does not scale its scores
+    int64_t period = min_i64(PERIOD, tensor->count);
+    float *values = NEW(float, period);
+    uint16_t *stored = NEW(uint16_t, period);
+    Random random = random_stream(0, RANDOM_BENCHMARK, (uint64_t)position);
+    random_fill_normal(&random, values, period);
+#pragma omp simd
+    for (int64_t i = 0; i < period; i++)
+        stored[i] = bf16_from_float(mean + deviation * values[i]);
+    bool ok = true;
+    for (int64_t done = 0; ok && done < tensor->count; done += period)
+        ok = tensor_writer_append(writer, stored, DTYPE_BF16, min_i64(period, tensor->count - done), error);
+    free(stored);
+    free(values);
+    return ok;
+}
+
+// With no map, one file holds them all.
+static const char *file_of(const ListedTensor *tensor, const json_t *map, const char *single) {
+    const char *shard = json_string_value(json_object_get(map, tensor->name));
+    return shard ? shard : single;
+}
+
+static bool write_files(const Settings *settings, const char *directory, const ListedTensor *tensors,
+                        int64_t count, const json_t *map, const char *single, Error *error) {
+    bool ok = true, *written = NEW(bool, count);
+    for (int64_t first = 0; ok && first < count; first++) {
+        if (written[first])
+            continue;
+        const char *name = file_of(&tensors[first], map, single);
+        char *path = path_join(directory, name);
+        TensorWriter *writer = tensor_writer_new(path);
+        tensor_writer_metadata(writer, "format", "pt");
+        for (int64_t i = first; i < count; i++)
+            if (!strcmp(file_of(&tensors[i], map, single), name))
+                tensor_writer_declare(writer, tensors[i].name, DTYPE_BF16, tensors[i].rank, tensors[i].shape);
+        for (int64_t i = first; ok && i < count; i++) {
+            if (strcmp(file_of(&tensors[i], map, single), name) != 0)
+                continue;
+            written[i] = true;
+            ok = settings->sparse ? tensor_writer_skip(writer, tensors[i].count, error)
+                                  : write_random(writer, &tensors[i], i, error);
+        }
+        ok = ok && tensor_writer_commit(writer, error);
+        tensor_writer_close(writer);
+        free(path);
+    }
+    free(written);
+    return ok;
+}
+
+static bool write_component(const Settings *settings, const char *component, const char *stem, Error *error) {
+    char *from = string_format("%s/%s/%s", settings->lists, settings->variant, component);
+    char *to = path_join(settings->output, component), *single = string_format("%s.safetensors", stem);
+    char *index_path = string_format("%s/%s.index.json", from, single);
+    // The variants differ in the transformer only, so the other lists are kept once.
+    char *list_path =
+        string_format("%s/%s/%s/tensors.tsv", settings->lists,
+                      strcmp(component, "transformer") ? "flux1-dev" : settings->variant, component);
+    char *list;
+    JsonFile index = {0};
+    ListedTensor *tensors = NULL;
+    bool ok = file_read(list_path, 16 * MIB, &list, NULL, error);
+    if (ok && path_exists(index_path))
+        ok = json_file_load(index_path, &index, error) && copy_file(from, to, path_name(index_path), error);
+    int64_t count = ok ? parse_list(list, &tensors) : 0;
+    ok = ok &&
+         write_files(settings, to, tensors, count, json_object_get(index.root, "weight_map"), single, error);
+    json_file_close(&index);
+    free(tensors);
+    free(list);
+    free(list_path);
+    free(index_path);
+    free(single);
+    free(to);
+    free(from);
+    return ok;
+}
+
+static bool run(void *untyped, const Options *options, Error *error) {
+    static const struct {
+        const char *name, *stem;
+    } components[] = {{"transformer", "diffusion_pytorch_model"},
+                      {"vae", "diffusion_pytorch_model"},
+                      {"text_encoder", "model"},
+                      {"text_encoder_2", "model"}};
+    const Settings *settings = untyped;
+    if (!options_given(options, "output"))
+        return fail_usage(error, "give --output, the folder to write");
+    bool chosen[COUNT_OF(components)] = {false};
+    for (int64_t i = 0; i < settings->only.count; i++) {
+        int found = 0;
+        while (found < COUNT_OF(components) && strcmp(components[found].name, settings->only.items[i]) != 0)
+            found++;
+        if (found == COUNT_OF(components))
+            return fail_usage(error, "--only takes transformer, vae, text_encoder or text_encoder_2");
+        chosen[found] = true;
+    }
+    bool ok = copy_small_files(settings, error);
+    for (int i = 0; ok && i < COUNT_OF(components); i++)
+        if (chosen[i] || settings->only.count == 0)
+            ok = write_component(settings, components[i].name, components[i].stem, error);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    Settings settings = {0};
+    return tool_main(&tool, argc, argv, &settings, run);
+}

@@ -1,0 +1,347 @@
+#include "base/files.h"
+#include "base/memory.h"
+#include "models/hub.h"
+#include "models/source.h"
+
+#include "tests/unit/support.h"
+
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define DEV "black-forest-labs/FLUX.1-dev"
+#define REPOSITORY "hub/models--black-forest-labs--FLUX.1-dev"
+#define DIFFUSION "diffusion_pytorch_model.safetensors"
+
+static Error error;
+static ModelSource *source;
+static const JsonFile *config;
+static const TensorFiles *files;
+static const char *path;
+
+static bool open_with(ModelOptions options) {
+    model_source_close(source);
+    return model_source_open(&options, &source, &error);
+}
+
+static bool open_model(const char *model) {
+    return open_with((ModelOptions){.model = model});
+}
+
+// A tensor of 4096 values for each name in "a b c". Its last is `last`, and the rest are zero.
+static void put_weights(const char *file, const char *names, float last) {
+    put_text(file, "");
+    TensorWriter *writer = tensor_writer_new(file);
+    char *copy = string_copy(names);
+    int count = 0;
+    for (char *rest = copy; rest; count++)
+        tensor_writer_declare(writer, strsep(&rest, " "), DTYPE_F32, 1, (int64_t[]){4096});
+    for (int i = 0; i < count; i++)
+        assert_ok(tensor_writer_skip(writer, 4095, &error) &&
+                  tensor_writer_append(writer, &last, DTYPE_F32, 1, &error));
+    assert_ok(tensor_writer_commit(writer, &error));
+    tensor_writer_close(writer);
+    free(copy);
+}
+
+static int64_t config_mark(const char *component) {
+    assert_ok(model_source_config(source, component, &config, &error));
+    return json_integer_value(json_object_get(config->root, "mark"));
+}
+
+static Hash fingerprint_of(const char *model, const char *component) {
+    Hash hash = {0};
+    assert_ok(open_model(model) && model_source_fingerprint(source, component, &hash, &error));
+    return hash;
+}
+
+static void components_are_looked_for_when_asked(void **state) {
+    (void)state;
+    put_text("m/transformer/config.json", "{\"_class_name\": \"FluxTransformer2DModel\", \"mark\": 1}");
+    put_weights("m/transformer/" DIFFUSION, "a", 1);
+    put_weights("m/transformer/stray.safetensors", "b", 1);
+    assert_ok(open_with((ModelOptions){.model = "m/", .vae = "./gone"}));
+    assert_text(path_absolute("m"), model_source_name(source));
+    assert_int_equal(config_mark("transformer"), 1);
+    assert_ok(model_source_tensors(source, "transformer", &files, &error));
+    assert_int_equal(tensor_files_count(files), 1);
+    assert_refused(model_source_config(source, "vae", &config, &error), "/gone: No such file");
+    assert_refused(model_source_config(source, "scheduler", &config, &error),
+                   "m/scheduler/scheduler_config.json is missing");
+    assert_refused(model_source_tensors(source, "text_encoder", &files, &error),
+                   "text_encoder/model.safetensors is missing");
+    assert_refused(model_source_file(source, "tokenizer", "merges.txt", &path, &error),
+                   "tokenizer/merges.txt is missing");
+    assert_ok(open_model("m/transformer"));
+    assert_int_equal(config_mark("transformer"), 1);
+}
+
+static bool open_t5(void) {
+    return open_model("m") && model_source_tensors(source, "text_encoder_2", &files, &error);
+}
+
+static void shards_come_from_the_first_whole_index(void **state) {
+    (void)state;
+    const char *index = "m/text_encoder_2/model.safetensors.index.json";
+    put_text("m/text_encoder_2/pytorch_model.bin", "");
+    assert_refused(open_t5(), "only as a PyTorch pickle");
+    put_text(index, "{\"weight_map\": {\"a\": \"1.safetensors\", \"b\": \"2.safetensors\"}}");
+    put_weights("m/text_encoder_2/1.safetensors", "a", 1);
+    assert_refused(open_t5(), "text_encoder_2/2.safetensors is missing");
+    put_text("m/text_encoder_2/model.safetensors.index.fp16.json",
+             "{\"weight_map\": {\"h\": \"h.safetensors\"}}");
+    put_weights("m/text_encoder_2/h.safetensors", "h", 1);
+    assert_ok(open_t5());
+    assert_non_null(tensor_files_find(files, "h"));
+    put_weights("m/text_encoder_2/2.safetensors", "b", 1);
+    assert_ok(open_t5());
+    assert_true(tensor_files_count(files) == 2 && tensor_files_find(files, "b"));
+    put_weights("m/text_encoder_2/2.safetensors", "c", 1);
+    assert_refused(open_t5(), "puts tensor b in 2.safetensors, which lacks it");
+    put_text(index, "{\"weight_map\": {\"a\": \"../1.safetensors\"}}");
+    assert_refused(open_t5(), "has no weight_map");
+}
+
+static void other_models_are_refused_by_name(void **state) {
+    (void)state;
+    setenv("HF_HUB_CACHE", "hub", 1);
+    put_text("sd3/model_index.json", "{\"_class_name\": \"StableDiffusion3Pipeline\"}");
+    put_text("bare/transformer/config.json", "{\"_class_name\": \"SD3Transformer2DModel\"}");
+    put_text("t5/config.json", "{\"model_type\": \"t5\"}");
+    put_text("flux1-dev.safetensors", "");
+    assert_refused(open_model("sd3"), "is a StableDiffusion3Pipeline");
+    assert_refused(open_model("bare"), "is a SD3Transformer2DModel");
+    assert_refused(open_model("t5"), "is a t5");
+    assert_refused(open_model("sd35-large"), "SD3 is not supported");
+    assert_refused(open_model("flux1-dev.safetensors"), "is a single file");
+    assert_refused(open_model("a/b c"), "/a/b c: No such file");
+    assert_null(strstr(error.message, "hf download"));
+    assert_refused(open_with((ModelOptions){.model = "flux1-dev", .clip_g = "g"}), "--clip-g");
+    assert_refused(open_model(NULL), "give --model");
+    assert_int_equal(error.status, STATUS_USAGE);
+}
+
+static void the_hub_cache_is_where_its_library_puts_it(void **state) {
+    (void)state;
+    static const char *const places[][3] = {{"HOME", "/home/u", "/home/u/.cache/huggingface/hub"},
+                                            {"XDG_CACHE_HOME", "/x", "/x/huggingface/hub"},
+                                            {"HF_HOME", "~/hf", "/home/u/hf/hub"},
+                                            {"HUGGINGFACE_HUB_CACHE", "/old", "/old"},
+                                            {"HF_HUB_CACHE", "/c", "/c"}};
+    for (int i = 0; i < COUNT_OF(places); i++)
+        unsetenv(places[i][0]);
+    for (int i = 0; i < COUNT_OF(places); i++) {
+        setenv(places[i][0], places[i][1], 1);
+        assert_text(hub_cache_directory(), places[i][2]);
+    }
+}
+
+static void hub_ids_are_found_or_get_a_download_line(void **state) {
+    (void)state;
+    setenv("HF_HUB_CACHE", "hub", 1);
+    assert_refused(open_model(DEV), "(34 GB) with: hf download " DEV " model_index.json ");
+    assert_contains(error.message, "licence (FLUX.1 [dev] Non-Commercial) at https://huggingface.co/" DEV);
+    assert_contains(error.message, "hf auth login");
+    assert_refused(open_model("black-forest-labs/FLUX.1-schnell"), "licence (Apache-2.0)");
+    assert_refused(open_model("someone/tuned"), "hf download someone/tuned --include '*/*'");
+
+    put_text(REPOSITORY "/snapshots/new/vae/config.json", "{\"mark\": 2}");
+    assert_ok(open_model(DEV));
+    assert_int_equal(config_mark("vae"), 2);
+    put_text(REPOSITORY "/snapshots/old/vae/config.json", "{\"mark\": 1}");
+    put_text(REPOSITORY "/refs/main", "new\n");
+    assert_int_equal(symlink("../../../blobs/f00", REPOSITORY "/snapshots/new/vae/" DIFFUSION), 0);
+    assert_ok(open_model(DEV));
+    assert_string_equal(model_source_name(source), DEV);
+    assert_int_equal(config_mark("vae"), 2);
+    assert_refused(model_source_tensors(source, "vae", &files, &error), "without vae/" DIFFUSION "; accept");
+    put_weights(REPOSITORY "/blobs/f00", "a", 1);
+    assert_ok(model_source_tensors(source, "vae", &files, &error));
+    assert_ok(open_model(REPOSITORY));
+    assert_int_equal(config_mark("vae"), 2);
+}
+
+static void separate_parts_replace_the_models_own(void **state) {
+    (void)state;
+    put_text("m/vae/config.json", "{\"mark\": 1}");
+    put_text("m/text_encoder/config.json", "{\"mark\": 2}");
+    put_text("other/vae/config.json", "{\"mark\": 3}");
+    put_weights("other/vae/" DIFFUSION, "a", 1);
+    const char *vaes[] = {"other", "other/vae", "other/vae/" DIFFUSION};
+    for (int i = 0; i < COUNT_OF(vaes); i++) {
+        assert_ok(open_with((ModelOptions){.model = "m", .vae = vaes[i]}));
+        assert_int_equal(config_mark("vae"), 3);
+        assert_ok(model_source_tensors(source, "vae", &files, &error));
+    }
+    put_text("lone/config.json", "{\"mark\": 9}");
+    put_weights("lone/x.safetensors", "encoder.down.0.block.0.conv1.weight", 1);
+    const char *lone = "lone/x.safetensors";
+    assert_ok(open_with((ModelOptions){.model = "m", .vae = lone, .clip_l = lone, .t5xxl = lone}));
+    assert_int_equal(config_mark("text_encoder"), 2);
+    assert_int_equal(config_mark("text_encoder_2"), 0);
+    assert_int_equal(json_integer_value(json_object_get(config->root, "d_model")), 4096);
+    assert_refused(model_source_tensors(source, "vae", &files, &error), "Black Forest Labs' tensor names");
+}
+
+static void a_tokenizer_folder_may_hold_either(void **state) {
+    (void)state;
+    put_text("m/tokenizer_2/tokenizer.json", "own");
+    put_text("t/vocab.json", "clip");
+    put_text("t/tokenizer.json", "{\"model\": {\"vocab\": {}}}");
+    assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "t"}));
+    assert_ok(model_source_file(source, "tokenizer", "vocab.json", &path, &error));
+    assert_text(get_text(path), "clip");
+    assert_ok(model_source_file(source, "tokenizer_2", "tokenizer.json", &path, &error));
+    assert_text(get_text(path), "own");
+    put_text("t/tokenizer.json", "{\"model\": {\"vocab\": []}}");
+    assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "t"}));
+    assert_ok(model_source_file(source, "tokenizer_2", "tokenizer.json", &path, &error));
+    assert_text(path_absolute("t/tokenizer.json"), path);
+    assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "."}));
+    assert_refused(model_source_file(source, "tokenizer", "vocab.json", &path, &error), "has no tokenizer");
+}
+
+static void parts_are_recalled_with_their_model_only(void **state) {
+    (void)state;
+    put_text("m/model_index.json", "{}");
+    assert_ok(open_with((ModelOptions){.model = "m", .vae = "v", .t5xxl = "t"}));
+    json_t *remembered = model_source_to_json(source);
+    ModelOptions none = {0}, same = {.model = "./m/", .vae = "w"}, other = {.model = "n"};
+    model_options_recall(&none, NULL);
+    assert_null(none.model);
+    model_options_recall(&none, remembered);
+    model_options_recall(&same, remembered);
+    model_options_recall(&other, remembered);
+    assert_text(path_absolute("m"), none.model);
+    assert_text(path_absolute("v"), none.vae);
+    assert_text(path_absolute("t"), same.t5xxl);
+    assert_string_equal(same.vae, "w");
+    assert_null(other.vae);
+    json_decref(remembered);
+}
+
+static void fingerprints_follow_content_not_place(void **state) {
+    (void)state;
+    put_text("m/vae/config.json", "{\"x\": 1, \"y\": 2, \"_name_or_path\": \"here\"}");
+    put_weights("m/vae/" DIFFUSION, "b a", 1);
+    put_text("n/vae/config.json", "{\"y\":2,\"x\":1}");
+    put_text("n/vae/" DIFFUSION ".index.json", "{\"weight_map\": {\"a\": \"1\", \"b\": \"2\"}}");
+    put_weights("n/vae/1", "a", 1);
+    put_weights("n/vae/2", "b", 1);
+    Hash first = fingerprint_of("m", "vae");
+    assert_true(hash_equal(first, fingerprint_of("n", "vae")));
+    put_weights("n/vae/2", "b", 2);
+    assert_false(hash_equal(first, fingerprint_of("n", "vae")));
+    put_text("m/vae/config.json", "{\"x\": 1, \"y\": 3}");
+    assert_false(hash_equal(first, fingerprint_of("m", "vae")));
+    put_text("m/tokenizer/vocab.json", "{}");
+    put_text("m/tokenizer/merges.txt", "a b");
+    first = fingerprint_of("m", "tokenizer");
+    put_text("m/tokenizer/merges.txt", "a c");
+    assert_false(hash_equal(first, fingerprint_of("m", "tokenizer")));
+}
+
+static void write_real_folder(const char *variant) {
+    char *lists = path_join(source_root(), "../shared/data/models"), *directory = executable_directory();
+    char *program = path_join(directory, "make-random-model");
+    int status = -1;
+    bool present = path_is_directory(lists);
+    if (present && fork() == 0)
+        _exit(execl(program, program, "--sparse", "--output=real", "--variant", variant, "--lists", lists,
+                    NULL));
+    wait(&status);
+    free(program);
+    free(directory);
+    free(lists);
+    if (!present)
+        skip();
+    assert_int_equal(status, 0);
+}
+
+static void assert_builtin_agrees(ModelSource *builtin, const char *component) {
+    const JsonFile *described;
+    assert_ok(model_source_config(builtin, component, &described, &error));
+    assert_ok(model_source_config(source, component, &config, &error));
+    const char *key;
+    json_t *value;
+    json_object_foreach(described->root, key, value) {
+        // The published config leaves this one to diffusers' default.
+        if (strcmp(key, "axes_dims_rope") != 0)
+            assert_true(json_equal(value, json_object_get(config->root, key)));
+    }
+}
+
+static void check_real_model(const char *variant, int64_t transformer_weights) {
+    const struct {
+        const char *name;
+        int64_t weights;
+    } components[] = {{"transformer", transformer_weights},
+                      {"vae", 83819683},
+                      {"text_encoder", 123060480},
+                      {"text_encoder_2", 4762310656}};
+    write_real_folder(variant);
+    ModelSource *builtin;
+    assert_ok(model_source_open(&(ModelOptions){.model = variant}, &builtin, &error) && open_model("real"));
+    assert_true(model_source_is_builtin(builtin) && !model_source_is_builtin(source));
+    assert_refused(model_source_tensors(builtin, "vae", &files, &error),
+                   "the hub id black-forest-labs/FLUX.1-");
+    assert_builtin_agrees(builtin, "scheduler");
+    for (int i = 0; i < COUNT_OF(components); i++) {
+        assert_builtin_agrees(builtin, components[i].name);
+        assert_ok(model_source_tensors(source, components[i].name, &files, &error));
+        int64_t weights = 0;
+        for (int64_t j = 0; j < tensor_files_count(files); j++)
+            weights += tensor_files_at(files, j)->count;
+        assert_int_equal(weights, components[i].weights);
+    }
+    model_source_close(builtin);
+}
+
+static void the_real_dev_lists_load(void **state) {
+    (void)state;
+    check_real_model("flux1-dev", 11901408320);
+}
+
+static void the_real_schnell_lists_load(void **state) {
+    (void)state;
+    check_real_model("flux1-schnell", 11891178560);
+}
+
+static void the_download_line_fetches_all_that_is_needed(void **state) {
+    (void)state;
+    write_real_folder("flux1-dev");
+    setenv("HF_HUB_CACHE", "hub", 1);
+    assert_refused(open_model(DEV), "hf download");
+    char *names = string_copy(strstr(error.message, "hf download") + strlen("hf download " DEV " "));
+    for (char *rest = names; rest;) {
+        const char *name = strsep(&rest, " ");
+        char *from = path_join("real", name), *to = path_join(REPOSITORY "/snapshots/1", name);
+        put_text(to, "");
+        assert_int_equal(rename(from, to), 0);
+        free(to);
+        free(from);
+    }
+    free(names);
+    static const char *const components[] = {"transformer", "vae",       "text_encoder", "text_encoder_2",
+                                             "scheduler",   "tokenizer", "tokenizer_2"};
+    for (int i = 0; i < COUNT_OF(components); i++)
+        fingerprint_of(DEV, components[i]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {scratch_test(components_are_looked_for_when_asked),
+                                       scratch_test(shards_come_from_the_first_whole_index),
+                                       scratch_test(other_models_are_refused_by_name),
+                                       cmocka_unit_test(the_hub_cache_is_where_its_library_puts_it),
+                                       scratch_test(hub_ids_are_found_or_get_a_download_line),
+                                       scratch_test(separate_parts_replace_the_models_own),
+                                       scratch_test(a_tokenizer_folder_may_hold_either),
+                                       scratch_test(parts_are_recalled_with_their_model_only),
+                                       scratch_test(fingerprints_follow_content_not_place),
+                                       scratch_test(the_real_dev_lists_load),
+                                       scratch_test(the_real_schnell_lists_load),
+                                       scratch_test(the_download_line_fetches_all_that_is_needed)};
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    model_source_close(source);
+    return failures;
+}
