@@ -269,7 +269,7 @@ static bool open_tables(Transaction *transaction, void *context, Error *error) {
         !store_get(transaction, TABLE_META, bytes_of_text(VERSION_KEY), &value, error))
         return false;
     uint32_t version = 0;
-    if (value.size == sizeof version)
+    if (value.data && value.size == sizeof version)
         memcpy(&version, value.data, sizeof version);
     if (version == 0)
         return fail_lmdb(store, MDB_INVALID, error);

@@ -9,7 +9,7 @@
 #define REMEDY "save it as plain text in UTF-8"
 #define UTF8_MARK "\xef\xbb\xbf"
 
-enum { END_OF_FILE_MARK = 0x1a, BYTE_ORDER_MARK = 0xfeff, ZERO_WIDTH_SPACE = 0x200b };
+enum { END_OF_FILE_MARK = 0x1a, ZERO_WIDTH_SPACE = 0x200b };
 
 static bool starts_with(const char *bytes, int64_t size, const char *prefix, int64_t length) {
     return size >= length && memcmp(bytes, prefix, (size_t)length) == 0;
@@ -82,12 +82,15 @@ static bool tidy(char *text, const char *end) {
     for (const char *in = text; in < end; in++) {
         if (*in == '\0')
             return false;
-        if (starts_with(in, end - in, UTF8_MARK, 3))
+        if (starts_with(in, end - in, UTF8_MARK, 3)) {
             in += 2;
-        else if (*in != '\r')
+        } else if (*in != '\r' && *in != '\n') {
             *out++ = *in;
-        else if (in + 1 == end || (in[1] != '\n' && !starts_with(in, end - in, "\r\r\n", 3)))
+        } else if (!starts_with(in, end - in, "\r\n", 2) && !starts_with(in, end - in, "\r\r\n", 3)) {
+            while (out > text && (out[-1] == ' ' || out[-1] == '\t'))
+                out--;
             *out++ = '\n';
+        }
     }
     *out = '\0';
     return true;
@@ -119,9 +122,8 @@ bool text_decode(const char *bytes, int64_t size, char **text, bool *guessed, Er
 
 static bool is_space(int32_t code) {
     utf8proc_category_t category = utf8proc_category(code);
-    return (code >= '\t' && code <= '\r') || code == ZERO_WIDTH_SPACE || code == BYTE_ORDER_MARK ||
-           category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
-           category == UTF8PROC_CATEGORY_ZP;
+    return (code >= '\t' && code <= '\r') || code == ZERO_WIDTH_SPACE || category == UTF8PROC_CATEGORY_ZS ||
+           category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
 void text_trim(char *text) {

@@ -1,0 +1,184 @@
+// The expected pixels are Pillow's, from tests/images/make_images.py.
+#include "base/files.h"
+#include "base/memory.h"
+#include "image/image.h"
+
+#include <glob.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#define IMAGES "tests/images/"
+
+static Error error;
+
+static uint8_t *read_bytes(const char *path, int64_t *size) {
+    char *bytes;
+    assert_true(file_read(path, MIB, &bytes, size, &error));
+    return (uint8_t *)bytes;
+}
+
+static bool decode(const char *path, Image *image, ImageFacts *facts) {
+    int64_t size;
+    uint8_t *bytes = read_bytes(path, &size);
+    bool ok = image_decode(bytes, size, image, facts, &error);
+    free(bytes);
+    return ok;
+}
+
+static Image read_ppm(const char *path) {
+    int64_t size;
+    char *bytes = (char *)read_bytes(path, &size), *rest;
+    int width = (int)strtol(bytes + 2, &rest, 10), height = (int)strtol(rest, NULL, 10);
+    Image image = image_new(width, height);
+    size_t pixel_bytes = (size_t)width * height * 3;
+    memcpy(image.pixels, bytes + size - pixel_bytes, pixel_bytes);
+    free(bytes);
+    return image;
+}
+
+// Frees both.
+static void expect_close(const char *name, Image *got, Image *expected, int tolerance) {
+    if (got->width != expected->width || got->height != expected->height)
+        fail_msg("%s is %dx%d", name, got->width, got->height);
+    for (int i = 0; i < got->width * got->height * 3; i++)
+        if (abs(got->pixels[i] - expected->pixels[i]) > tolerance)
+            fail_msg("%s: byte %d is %d, not %d", name, i, got->pixels[i], expected->pixels[i]);
+    image_free(got);
+    image_free(expected);
+}
+
+static void for_each_file(const char *pattern, size_t count, void (*check)(const char *path)) {
+    glob_t found;
+    assert_int_equal(glob(pattern, 0, NULL, &found), 0);
+    assert_int_equal(found.gl_pathc, count);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        check(found.gl_pathv[i]);
+    globfree(&found);
+}
+
+static void check_decoding(const char *path) {
+    Image image;
+    ImageFacts facts, checked;
+    assert_true(decode(path, &image, &facts));
+    assert_true(decode(path, NULL, &checked));
+    assert_memory_equal(&facts, &checked, sizeof facts);
+    assert_true(facts.width == image.width && facts.height == image.height);
+    assert_int_equal(facts.notes, strstr(path, "alpha")  ? IMAGE_NOTE_TRANSPARENT
+                                  : strstr(path, "cmyk") ? IMAGE_NOTE_CMYK
+                                                         : 0);
+    char *ppm = string_format("%s.ppm", path);
+    Image expected = read_ppm(ppm);
+    free(ppm);
+    // Builds of libjpeg may round differently.
+    expect_close(path, &image, &expected, path_has_suffix(path, ".jpg") ? 2 : 0);
+}
+
+static void every_format_decodes_as_in_pillow(void **state) {
+    (void)state;
+    for_each_file(IMAGES "formats/*g", 20, check_decoding);
+}
+
+static void check_resizing(const char *path) {
+    char *name = (char *)path_name(path);
+    int numbers[4];
+    for (int i = 0; i < 4; i++, name++)
+        numbers[i] = (int)strtol(name, &name, 10);
+    Hash content;
+    Image image, expected = read_ppm(path);
+    assert_true(hash_file(IMAGES "sizes/wide.png", &content, &error));
+    assert_true(image_load_crop(IMAGES "sizes/wide.png", content,
+                                (Rect){numbers[0], numbers[1], numbers[2], numbers[3]}, expected.width,
+                                expected.height, &image, &error));
+    expect_close(path, &image, &expected, 0);
+}
+
+static void resizing_gives_pillows_bytes(void **state) {
+    (void)state;
+    for_each_file(IMAGES "resized/*.ppm", 7, check_resizing);
+}
+
+static void check_cuts(const char *path) {
+    int64_t size;
+    uint8_t *bytes = read_bytes(path, &size);
+    for (int64_t cut = 0; cut < size; cut++) {
+        Image image;
+        ImageFacts facts;
+        if (image_decode(bytes, cut, &image, &facts, &error) ||
+            image_decode(bytes, cut, NULL, &facts, &error))
+            fail_msg("%s decoded from %d bytes", path, (int)cut);
+        assert_null(image.pixels);
+    }
+    assert_non_null(strstr(error.message, "cut short"));
+    free(bytes);
+}
+
+static void a_file_cut_anywhere_is_refused(void **state) {
+    (void)state;
+    for_each_file(IMAGES "formats/[abcp]*g", 7, check_cuts);
+}
+
+static void a_file_that_lost_its_middle_is_refused(void **state) {
+    (void)state;
+    const char *const paths[] = {IMAGES "sizes/square.jpg", IMAGES "sizes/wide.png"};
+    for (int i = 0; i < COUNT_OF(paths); i++) {
+        int64_t size;
+        uint8_t *bytes = read_bytes(paths[i], &size);
+        memmove(bytes + size / 2, bytes + size - 20, 20);
+        ImageFacts facts;
+        assert_false(image_decode(bytes, size / 2 + 20, NULL, &facts, &error));
+        free(bytes);
+    }
+}
+
+static void check_unread(const char *path) {
+    ImageFacts facts;
+    assert_false(decode(path, NULL, &facts));
+    assert_non_null(strcasestr(error.message, strrchr(path, '.') + 1));
+    assert_non_null(strstr(error.message, "convert"));
+}
+
+static void other_formats_and_huge_pictures_are_named(void **state) {
+    (void)state;
+    for_each_file(IMAGES "unread/*", 5, check_unread);
+    Image image;
+    ImageFacts facts;
+    assert_false(decode(IMAGES "sizes/huge.png", &image, &facts));
+    assert_non_null(strstr(error.message, "60000x60000"));
+}
+
+static void a_written_png_reads_back_until_it_changes(void **state) {
+    (void)state;
+    char path[] = "/tmp/dit-image-XXXXXX";
+    close(mkstemp(path));
+    Image image = read_ppm(IMAGES "formats/rgb.png.ppm"), read;
+    Rect all = {0, 0, image.width, image.height};
+    Hash content;
+    assert_true(image_write_png(&image, path, &error) && hash_file(path, &content, &error));
+    assert_false(image_load_crop(path, content, (Rect){1, 0, all.width, all.height}, 8, 8, &read, &error));
+    assert_true(image_load_crop(path, content, all, all.width, all.height, &read, &error));
+    image.pixels[0]++;
+    assert_true(image_write_png(&image, path, &error));
+    image.pixels[0]--;
+    expect_close(path, &read, &image, 0);
+    assert_false(image_load_crop(path, content, all, 8, 8, &read, &error));
+    assert_non_null(strstr(error.message, "has changed"));
+    unlink(path);
+    assert_false(image_load_crop(path, content, all, 8, 8, &read, &error));
+    assert_non_null(strstr(error.message, "dit-bucket"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_format_decodes_as_in_pillow),
+                                       cmocka_unit_test(resizing_gives_pillows_bytes),
+                                       cmocka_unit_test(a_file_cut_anywhere_is_refused),
+                                       cmocka_unit_test(a_file_that_lost_its_middle_is_refused),
+                                       cmocka_unit_test(other_formats_and_huge_pictures_are_named),
+                                       cmocka_unit_test(a_written_png_reads_back_until_it_changes)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
