@@ -44,18 +44,19 @@ CUDA_ARCHS ?= $(filter $(cuda_known_archs),75 80 86 89 90 100 120)
 cuda_targets = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode=arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 NVCCFLAGS ?= -O2 -lineinfo
-ALL_NVCCFLAGS = -std=c++17 -I. -Ilibcommon -Werror=all-warnings -Xptxas=-warn-spills,-warn-lmem-usage \
-	-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra $(cuda_targets) $(NVCCFLAGS)
+ALL_NVCCFLAGS = -std=c++17 -I. -Ilibcommon -Werror=all-warnings -Wno-deprecated-gpu-targets \
+	-Xptxas=-warn-spills,-warn-lmem-usage -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra \
+	$(cuda_targets) $(NVCCFLAGS)
 
 CUBLAS_LIBRARIES := $(foreach name,cublas cublasLt,$(call cuda_find,lib$(name).so.[0-9]*,$(CUBLAS_PREFIX)))
 cuda_run_path := $(call cuda_folder,libcudnn.so.[0-9]*,$(CUDNN_PREFIX)) $(dir $(firstword $(CUBLAS_LIBRARIES)))
 CUDA_OBJECTS := $(patsubst %,$(BUILD)/obj/module/%.o,$(basename $(CUDA_HOST_SOURCES) $(CUDA_KERNEL_SOURCES)))
 CUDA_SETTINGS := $(BUILD)/obj/module/settings
 
-.PHONY: cuda cuda-settings-now
+.PHONY: cuda
 all: cuda
 
-ifneq ($(filter 0,$(CUDA))$(findstring -fsanitize,$(ALL_CFLAGS)),)
+ifneq ($(filter 0,$(CUDA))$(SANITIZERS),)
 cuda: ;
 else ifeq ($(CUBLAS_PREFIX),)
 cuda:
@@ -64,25 +65,20 @@ else
 cuda: $(CUDA_MODULE)
 endif
 
-# Rewritten only when it changes, which then builds the module again.
-$(CUDA_SETTINGS): cuda-settings-now
-	@mkdir -p $(@D)
-	@echo '$(NVCC) $(ALL_NVCCFLAGS) $(CUDA_INCLUDES) $(cuda_run_path)' >$@.new
-	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+$(CUDA_SETTINGS): always
+	$(call remember,$(COMPILER_SETTINGS) $(NVCC) $(ALL_NVCCFLAGS) $(CUDA_INCLUDES) $(cuda_run_path))
 
 $(BUILD)/obj/module/%.o: %.c $(CUDA_SETTINGS)
-	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) $(CUDA_INCLUDES) -fvisibility=hidden -MMD -MP -c $< -o $@
+	$(call step,CC) $(CC) $(ALL_CFLAGS) $(CUDA_INCLUDES) -fvisibility=hidden -MMD -MP -c $< -o $@
 
 $(BUILD)/obj/module/%.o: %.cu $(CUDA_SETTINGS)
-	@mkdir -p $(@D)
-	$(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c $< -o $@
+	$(call step,NVCC) $(NVCC) $(ALL_NVCCFLAGS) -MMD -MP -c $< -o $@
 
 # The runtime is linked statically, and finds the driver by itself. cuDNN is loaded through the run path.
 $(CUDA_MODULE): $(CUDA_OBJECTS) $(LIBRARY)
-	@mkdir -p $(@D)
-	$(CXX) $(LDFLAGS) -shared -Wl,-z,defs,--exclude-libs,ALL $(cuda_run_path:%=-Wl,-rpath,%) $^ \
-		$(CUBLAS_LIBRARIES) $(call cuda_find,libcudart_static.a,$(CUDA_ROOT) /usr) -lrt -lpthread -ldl -o $@
+	$(call step,LINK) $(CXX) $(LDFLAGS) -shared -Wl,-z,defs,--exclude-libs,ALL -o $@ $^ \
+		$(cuda_run_path:%=-Wl,-rpath,%) $(CUBLAS_LIBRARIES) \
+		$(call cuda_find,libcudart_static.a,$(CUDA_ROOT) /usr) -lrt -lpthread -ldl
 	@echo "GPU back end: $(CUDA_ARCHS:%=sm_%), with the toolkit in $(CUDA_ROOT)"
 	@echo "  cuDNN: $(or $(CUDNN_PREFIX),not found; convolutions take the portable path. CUDNN_HOME names it)"
 	@echo "  NCCL: $(or $(NCCL_PREFIX),not found) (no tool needs it yet)"

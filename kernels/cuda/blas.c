@@ -28,7 +28,7 @@ typedef enum { ENGINE_UNCHOSEN, ENGINE_LT, ENGINE_PORTABLE } Engine;
 
 typedef struct {
     Engine engine;
-    bool tried;
+    bool passed; // its trial
     cublasLtMatmulAlgo_t algorithm;
 } Choice;
 
@@ -62,6 +62,10 @@ static uint32_t alignment_of(const Matrix *m, int64_t step) {
     uint64_t bits = (uintptr_t)m->data | (uint64_t)((leading_dimension(m) | step) * dtype_bytes(m->type));
     bits |= FULL_ALIGNMENT;
     return (uint32_t)(bits & -bits);
+}
+
+static uint32_t bias_alignment(const Product *p) {
+    return p->bias.rows ? alignment_of(&p->bias, 0) : FULL_ALIGNMENT;
 }
 
 static char *describe_product(const Product *p) {
@@ -153,6 +157,8 @@ static cublasStatus_t describe(Descriptors *d, const Product *p, const void *bia
 
 static cublasStatus_t set_preferences(cublasLtMatmulPreference_t preference, const Blas *blas,
                                       const Product *p) {
+    // Some epilogues load the bias as widely as they store the output.
+    uint32_t out = (uint32_t)min_i64(alignment_of(&p->out, p->out_step), bias_alignment(p));
     const struct {
         cublasLtMatmulPreferenceAttributes_t name;
         uint32_t value;
@@ -161,8 +167,8 @@ static cublasStatus_t set_preferences(cublasLtMatmulPreference_t preference, con
         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(&p->b, p->b_step)},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(&p->a, p->a_step)},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(&p->out, p->out_step)},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(&p->out, p->out_step)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out},
     };
     uint64_t bytes = blas->workspace_bytes;
     cublasStatus_t status = cublasLtMatmulPreferenceSetAttribute(
@@ -178,7 +184,7 @@ static cublasStatus_t set_preferences(cublasLtMatmulPreference_t preference, con
 static const void *least_aligned_bias(const Product *p) {
     if (!p->bias.rows)
         return NULL;
-    uint32_t alignment = alignment_of(&p->bias, 0);
+    uint32_t alignment = bias_alignment(p);
     return (const char *)p->bias.data + ((uintptr_t)p->bias.data & alignment ? 0 : alignment);
 }
 
@@ -198,7 +204,8 @@ static bool find_algorithm(Blas *blas, const Product *p, cublasLtMatmulAlgo_t *a
 
 static void give_way(Gpu *gpu, const Product *p, Choice *choice, const char *cause) {
     choice->engine = ENGINE_PORTABLE;
-    if (gpu->blas->told)
+    // The self-check's odd little products say nothing of the run's own, which get their trials.
+    if (gpu->blas->told || !gpu->checked)
         return;
     gpu->blas->told = true;
     char *product = describe_product(p);
@@ -214,11 +221,26 @@ static void give_way(Gpu *gpu, const Product *p, Choice *choice, const char *cau
 static Choice *choose(Gpu *gpu, const Product *p) {
     Blas *blas = gpu->blas;
     const GemmParams *g = &p->params;
-    TableKey key = {{p->out.rows, p->out.cols, depth_of(p), p->a.type, p->out.type, g->transpose_a,
-                     g->transpose_b, g->accumulate, leading_dimension(&p->a), leading_dimension(&p->b),
-                     leading_dimension(&p->out), p->count, p->a_step, p->b_step, p->out_step,
-                     alignment_of(&p->a, p->a_step), alignment_of(&p->b, p->b_step),
-                     alignment_of(&p->out, p->out_step), p->bias.rows ? alignment_of(&p->bias, 0) : 0}};
+    TableKey key = {{p->out.rows,
+                     p->out.cols,
+                     depth_of(p),
+                     p->a.type,
+                     p->out.type,
+                     g->transpose_a,
+                     g->transpose_b,
+                     g->accumulate,
+                     leading_dimension(&p->a),
+                     leading_dimension(&p->b),
+                     leading_dimension(&p->out),
+                     p->count,
+                     p->a_step,
+                     p->b_step,
+                     p->out_step,
+                     alignment_of(&p->a, p->a_step),
+                     alignment_of(&p->b, p->b_step),
+                     alignment_of(&p->out, p->out_step),
+                     p->bias.rows,
+                     bias_alignment(p)}};
     Choice *choice = table_value(&blas->choices, &key, sizeof *choice);
     if (choice->engine == ENGINE_UNCHOSEN) {
         choice->engine = blas->lt ? ENGINE_LT : ENGINE_PORTABLE;
@@ -272,28 +294,29 @@ bool blas_multiply(Gpu *gpu, const Product *product, Error *error) {
     return multiply(gpu, product, choose(gpu, product), error);
 }
 
-static bool trial(Gpu *gpu, const Product *p, Choice *choice, bool *right, Error *error) {
+static bool trial(Gpu *gpu, const Product *p, Choice *choice, Error *error) {
     return inspect_prepare_product(gpu, p, error) && multiply(gpu, p, choice, error) &&
-           inspect_compare(gpu, &p->out, right, error);
+           inspect_compare(gpu, &p->out, &choice->passed, error);
+}
+
+static bool fail_wrong(const Product *p, Error *error) {
+    char *product = describe_product(p);
+    error_set(error, STATUS_FAILED,
+              "cuBLAS gives wrong values for %s; unset NVIDIA_TF32_OVERRIDE if it is set, update the driver "
+              "and the CUDA toolkit, or use --device cpu",
+              product);
+    free(product);
+    return false;
 }
 
 bool blas_warm_up(Gpu *gpu, const Product *product, Error *error) {
     Choice *choice = choose(gpu, product);
-    while (!choice->tried) {
-        if (!trial(gpu, product, choice, &choice->tried, error))
-            return false;
-        if (choice->tried)
-            break;
-        if (choice->engine == ENGINE_PORTABLE) {
-            char *text = describe_product(product);
-            error_set(error, STATUS_FAILED,
-                      "cuBLAS gives wrong values for %s; unset NVIDIA_TF32_OVERRIDE if it is set, update the "
-                      "driver and the CUDA toolkit, or use --device cpu",
-                      text);
-            free(text);
-            return false;
-        }
+    if (!choice->passed && !trial(gpu, product, choice, error))
+        return false;
+    if (!choice->passed && choice->engine == ENGINE_LT) {
         give_way(gpu, product, choice, "gives wrong values for");
+        if (!trial(gpu, product, choice, error))
+            return false;
     }
-    return true;
+    return choice->passed || fail_wrong(product, error);
 }

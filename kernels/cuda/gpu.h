@@ -16,6 +16,7 @@ typedef struct {
     CudaNotice notice;
     bool portable; // DIT_CUDA_PORTABLE
     bool watchful; // DIT_SYNC
+    bool checked;  // the self-check is over
 
     Allocation *allocations; // released ones are NULL
     int64_t allocation_count;

@@ -88,6 +88,7 @@ bool dit_cuda_open(int index, CudaNotice notice, Device **device, Error *error) 
         gpu_api.close(&gpu->device);
         return false;
     }
+    gpu->checked = true;
     account(gpu, context_bytes, free_at_start_bytes);
     *device = &gpu->device;
     return true;

@@ -34,9 +34,10 @@ DEVICE float widen(uint32_t bf16_bits) {
     return __uint_as_float(bf16_bits << 16);
 }
 
-DEVICE uint32_t narrow(float value) {
-    __nv_bfloat16_raw raw = __float2bfloat16_rn(value);
-    return raw.x;
+// Two bf16 values, the first in the low half.
+DEVICE uint32_t narrow(float first, float second) {
+    __nv_bfloat162_raw raw = __floats2bfloat162_rn(first, second);
+    return raw.x | (uint32_t)raw.y << 16;
 }
 
 DEVICE float load_one(const Matrix &m, int64_t row, int64_t col) {
@@ -47,7 +48,7 @@ DEVICE float load_one(const Matrix &m, int64_t row, int64_t col) {
 DEVICE void store_one(const Matrix &m, int64_t row, int64_t col, float value) {
     int64_t index = row * m.stride + col;
     if (m.type == DTYPE_BF16)
-        ((uint16_t *)m.data)[index] = (uint16_t)narrow(value);
+        ((uint16_t *)m.data)[index] = (uint16_t)narrow(value, 0);
     else
         ((float *)m.data)[index] = value;
 }
@@ -94,25 +95,24 @@ DEVICE Pack load_or(const Matrix &m, int64_t row, int64_t col, float absent) {
     return load(m, row < m.rows ? row : row % m.rows, col);
 }
 
+// __stwb is an ordinary store that stays whole. nvcc splits a plain one, to share code with the scalar path.
 DEVICE void store(const Matrix &m, int64_t row, int64_t col, const Pack &pack) {
     int64_t index = row * m.stride + col;
     int count = pack_count(col, m.cols);
     const float *v = pack.v;
     if (m.type == DTYPE_BF16) {
         uint16_t *to = (uint16_t *)m.data + index;
-        uint32_t bits[PACK];
-        EACH(i) bits[i] = narrow(v[i]);
+        uint32_t pairs[] = {narrow(v[0], v[1]), narrow(v[2], v[3]), narrow(v[4], v[5]), narrow(v[6], v[7])};
         if (is_whole(to, count)) {
-            *(uint4 *)to = uint4{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16, bits[4] | bits[5] << 16,
-                                 bits[6] | bits[7] << 16};
+            __stwb((uint4 *)to, uint4{pairs[0], pairs[1], pairs[2], pairs[3]});
         } else {
-            EACH(i) if (i < count) to[i] = (uint16_t)bits[i];
+            EACH(i) if (i < count) to[i] = (uint16_t)(pairs[i / 2] >> (i % 2 * 16));
         }
     } else {
         float *to = (float *)m.data + index;
         if (is_whole(to, count)) {
-            ((float4 *)to)[0] = float4{v[0], v[1], v[2], v[3]};
-            ((float4 *)to)[1] = float4{v[4], v[5], v[6], v[7]};
+            __stwb((float4 *)to, float4{v[0], v[1], v[2], v[3]});
+            __stwb((float4 *)to + 1, float4{v[4], v[5], v[6], v[7]});
         } else {
             EACH(i) if (i < count) to[i] = v[i];
         }

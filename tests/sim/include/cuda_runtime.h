@@ -120,6 +120,10 @@ inline float __uint_as_float(unsigned value) {
     return sim::same_bits<float>(value);
 }
 
+template <typename T> inline void __stwb(T *address, T value) {
+    *address = value;
+}
+
 inline float rsqrtf(float value) {
     return 1.0f / sqrtf(value);
 }
