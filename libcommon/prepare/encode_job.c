@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "models/provenance.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -52,6 +53,17 @@ static bool open_cache(EncodeJob *job, Error *error) {
     return cache_load_samples(job->cache, NULL, &job->samples, error);
 }
 
+// The cache will remember every part that is given, even one that only the other tool reads.
+static bool find_given_parts(EncodeJob *job, Error *error) {
+    const ModelOptions *given = &job->options->model;
+    const TensorFiles *files;
+    const char *path;
+    return (!given->vae || model_source_tensors(job->source, "vae", &files, error)) &&
+           (!given->clip_l || model_source_tensors(job->source, "text_encoder", &files, error)) &&
+           (!given->t5xxl || model_source_tensors(job->source, "text_encoder_2", &files, error)) &&
+           (!given->tokenizer || model_source_file(job->source, "tokenizer", "vocab.json", &path, error));
+}
+
 static bool open_model(EncodeJob *job, Error *error) {
     ModelOptions model = job->options->model;
     model_options_recall(&model, job->remembered);
@@ -68,7 +80,7 @@ static bool open_model(EncodeJob *job, Error *error) {
     json_t *names = model_source_to_json(job->source);
     json_object_update(job->settings, names);
     json_decref(names);
-    return true;
+    return !job->has_files || find_given_parts(job, error);
 }
 
 // The device has no say in this, so that a cache can be completed on another one.
@@ -117,18 +129,16 @@ bool encode_job_check_width(EncodeJob *job, const char *key, int64_t value, cons
 }
 
 bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error) {
-    Hash fingerprints[ENCODE_MAX_COMPONENTS] = {0};
-    for (int i = 0; job->has_files && i < ENCODE_MAX_COMPONENTS && job->kind->components[i]; i++)
-        if (!model_source_fingerprint(job->source, job->kind->components[i], &fingerprints[i], error))
-            return false;
     Hasher *hasher = hasher_new();
     hasher_add_int(hasher, ENCODER_VERSION);
-    hasher_add(hasher, fingerprints, sizeof fingerprints);
+    bool ok = true;
+    for (int i = 0; ok && job->has_files && i < ENCODE_MAX_COMPONENTS && job->kind->components[i]; i++)
+        ok = provenance_record(job->source, job->kind->components[i], job->settings, hasher, error);
     hasher_add(hasher, &recipe, sizeof recipe);
     hasher_add_string(hasher, dtype_name(job->stored_type));
     job->id = hash_hex(hasher_finish(hasher));
     json_object_set_new(job->settings, job->kind->id_setting, json_string(job->id.text));
-    return true;
+    return ok;
 }
 
 void encode_job_add(EncodeJob *job, EncodeItem item) {

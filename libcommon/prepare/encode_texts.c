@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "cache-format/keys.h"
 #include "models/clip.h"
+#include "models/provenance.h"
 #include "models/t5.h"
 #include "prepare/encode_job.h"
 #include "prepare/prompts.h"
@@ -99,24 +100,22 @@ static bool open_tokenizers(TextJob *texts, Hash *recipe, Error *error) {
     TextModel *clip = &texts->clip;
     TextModel *t5 = &texts->t5;
     const char *merges_path;
-    Hash parts[4];
     if (!model_source_file(source, "tokenizer", "vocab.json", &clip->vocabulary_path, error) ||
         !model_source_file(source, "tokenizer", "merges.txt", &merges_path, error) ||
         !model_source_file(source, "tokenizer_2", "tokenizer.json", &t5->vocabulary_path, error) ||
         !tokenizer_open_clip(clip->vocabulary_path, merges_path, &clip->tokenizer, error) ||
-        !tokenizer_open_t5(t5->vocabulary_path, &t5->tokenizer, error) ||
-        !model_source_fingerprint(source, "tokenizer", &parts[0], error) ||
-        !model_source_fingerprint(source, "tokenizer_2", &parts[1], error))
+        !tokenizer_open_t5(t5->vocabulary_path, &t5->tokenizer, error))
         return false;
     clip->tokens = tokenizer_length(clip->tokenizer, clip->tokens);
-    parts[2] = tokenizer_settings_hash(clip->tokenizer);
-    parts[3] = tokenizer_settings_hash(t5->tokenizer);
     Hasher *hasher = hasher_new();
-    hasher_add(hasher, parts, sizeof parts);
     hasher_add_int(hasher, clip->tokens);
     hasher_add_int(hasher, t5->tokens);
+    tokenizer_hash_settings(clip->tokenizer, hasher);
+    tokenizer_hash_settings(t5->tokenizer, hasher);
+    bool ok = provenance_record(source, "tokenizer", texts->job.settings, hasher, error) &&
+              provenance_record(source, "tokenizer_2", texts->job.settings, hasher, error);
     *recipe = hasher_finish(hasher);
-    return true;
+    return ok;
 }
 
 static int64_t record_bytes(const TextJob *texts) {

@@ -29,7 +29,7 @@ static bool load_replacement(const JsonFile *file, NormalizerStep *step, Error *
     const char *content = json_string_value(json_object_get(file->root, "content"));
     if (!source || !content)
         return fail_malformed(error, file, "the normalizer \"Replace\"");
-    step->replacement = span_copy(span_of(content));
+    step->replacement = string_copy(content);
     return pattern_compile(source, literal, &step->pattern, error) || fail_within(error, "%s", file->path);
 }
 

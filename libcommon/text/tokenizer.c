@@ -62,8 +62,7 @@ static AddedToken *find_or_add(Tokenizer *tokenizer, const char *text, int32_t i
     AddedToken *token = find_added(tokenizer, text);
     if (token)
         return token;
-    APPEND(tokenizer->added, tokenizer->added_count,
-           (AddedToken){.text = span_copy(span_of(text)), .id = id});
+    APPEND(tokenizer->added, tokenizer->added_count, (AddedToken){.text = string_copy(text), .id = id});
     return &tokenizer->added[tokenizer->added_count - 1];
 }
 
@@ -211,8 +210,7 @@ int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit) {
     return tokenizer->length ? min_i64(tokenizer->length, limit) : limit;
 }
 
-Hash tokenizer_settings_hash(const Tokenizer *tokenizer) {
-    Hasher *hasher = hasher_new();
+void tokenizer_hash_settings(const Tokenizer *tokenizer, Hasher *hasher) {
     const int32_t roles[] = {tokenizer->start_id, tokenizer->end_id, tokenizer->pad_id,
                              tokenizer->unknown_id};
     for (int i = 0; i < COUNT_OF(roles); i++)
@@ -223,7 +221,6 @@ Hash tokenizer_settings_hash(const Tokenizer *tokenizer) {
         hasher_add_int(hasher, token->id);
         hasher_add_int(hasher, 2 * token->strip_before + token->strip_after);
     }
-    return hasher_finish(hasher);
 }
 
 // The longest added token that `text` starts with, or NULL.

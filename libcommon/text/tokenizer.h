@@ -27,8 +27,8 @@ void tokenizer_close(Tokenizer *tokenizer); // accepts NULL
 // The length that its config pads to, or `limit` if that is less or the config gives none.
 int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit);
 
-// Covers what the two optional files change: the padding and the added tokens.
-Hash tokenizer_settings_hash(const Tokenizer *tokenizer);
+// Adds what the two optional files change: the special and the added tokens.
+void tokenizer_hash_settings(const Tokenizer *tokenizer, Hasher *hasher);
 
 // Fills `ids` with the start token if any, the text's first tokens, the end token and padding. `length` is at
 // least 2. `needed`, if not NULL, gets the length that would hold the whole text. Fails for text that is too

@@ -1,0 +1,186 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2154 # bats sets stderr
+
+load helpers
+load encoders
+
+WEIGHTS=model/vae/diffusion_pytorch_model.safetensors
+
+@test "it says what the disk will take, and a rerun needs no model flag and changes nothing" {
+    encodes 7 0 dit-vae-encode --model model
+    # 3 images of 8 x 8 latent pixels and 4 of 10 x 6, each with 32 values of 2 bytes.
+    contains "$stderr" "27.0 KiB of disk"
+    setting model "\"$PWD/model\""
+    setting vae_scaling_factor 0.3611
+    setting vae_shift_factor 0.1159
+    setting latent_channels 16
+    touch -d 2001-01-01 cache/vae.stamp
+    before=$(tree_hash cache)
+    mkdir elsewhere && cd elsewhere
+    # No VAE would fit in this budget.
+    encodes 0 7 dit-vae-encode --cache ../cache --memory-budget 1M
+    cd ..
+    [ "$(tree_hash cache)" = "$before" ]
+    [ "$(date -r cache/vae.stamp +%Y)" = 2001 ]
+}
+
+@test "only a changed image is encoded again, and equal files share a latent" {
+    encodes 7 0 dit-vae-encode --model model
+    touch -d 2001-01-01 cache/vae.stamp
+    cp photos/square/square-0.png photos/copy.png
+    printf x >>photos/wide/wide-0.png
+    bucket
+    encodes 1 6 dit-vae-encode
+    [ "$(date -r cache/vae.stamp +%Y)" != 2001 ]
+    setting with_latent 8
+}
+
+@test "other weights are encoded again, but a moved model is not" {
+    encodes 7 0 dit-vae-encode --model model
+    mv model moved
+    refuses 1 "the model that cache" dit-vae-encode
+    encodes 0 7 dit-vae-encode --model moved
+    mv moved model
+    overwrite $WEIGHTS encoder.conv_in.bias '\x00\x3c'
+    encodes 7 0 dit-vae-encode --model model
+}
+
+@test "a separate VAE is remembered, until another model is given" {
+    mv model/vae other-vae
+    encodes 7 0 dit-vae-encode --model model --vae other-vae
+    encodes 0 7 dit-vae-encode
+    setting vae "\"$PWD/other-vae\""
+    encodes 0 7 dit-vae-encode --model "$ROOT/tests/data/random-dev"
+    run -1 setting vae "\"$PWD/other-vae\""
+}
+
+@test "the precision is remembered, and no stores fp32" {
+    encodes 7 0 dit-vae-encode --model model --mixed-precision no
+    contains "$stderr" "54.0 KiB of disk"
+    encodes 0 7 dit-vae-encode
+    setting vae_precision '"fp32"'
+    encodes 7 0 dit-vae-encode --mixed-precision bf16
+    encodes 0 7 dit-vae-encode
+    setting vae_precision '"bf16"'
+}
+
+@test "shards, counted from 0 or from 1 and run together, give what one run gives" {
+    dit-text-encode --model model --max-sequence-length 8 --device cpu --threads 1
+    cp -r cache whole
+    cp -r cache together
+    encodes 7 0 dit-vae-encode --cache whole
+    encodes 3 0 dit-vae-encode --shard 0/3
+    encodes 2 0 dit-vae-encode --shard 1/3
+    encodes 0 3 dit-vae-encode --shard 3/3
+    encodes 2 0 dit-vae-encode --shard 2/3
+    encodes 0 0 dit-vae-encode --shard 8/9
+    dit-vae-encode --cache together --shard 1/2 --device cpu --threads 1 &
+    dit-vae-encode --cache together --shard 2/2 --device cpu --threads 1
+    wait $!
+    [ "$(exported cache)" = "$(exported whole)" ]
+    [ "$(exported together)" = "$(exported whole)" ]
+}
+
+@test "an image that changed or went is named, and the others are encoded" {
+    mv photos/tall/tall-0.png .
+    printf x >>photos/square/square-1.png
+    refuses 1 "run dit-bucket again" dit-vae-encode --model model --device cpu
+    contains "$stderr" tall-0.png
+    contains "$stderr" square-1.png
+    [ ! -e cache/vae.stamp ]
+    mv tall-0.png photos/tall
+    bucket
+    encodes 2 5 dit-vae-encode
+}
+
+@test "a bad model is named, and is not remembered" {
+    encodes 7 0 dit-vae-encode --model "$ROOT/tests/data/random-dev"
+    changes_nothing 1 nowhere dit-vae-encode --model nowhere
+    changes_nothing 1 nowhere dit-vae-encode --vae nowhere
+    changes_nothing 1 nowhere dit-vae-encode --t5xxl nowhere
+    changes_nothing 2 "is a description" dit-vae-encode --model flux1-dev
+
+    cp model/vae/config.json sound.json
+    while read -r edit complaint; do
+        sed "$edit" sound.json >model/vae/config.json
+        changes_nothing 1 "$complaint" dit-vae-encode --model model --device cpu
+    done <<'END'
+s/"silu"/"relu"/ act_fn
+s/DownEncoderBlock2D/AttnDownEncoderBlock2D/ down_block_types
+/latent_channels/s/16/4/ in_channels
+/norm_num_groups/s/4/3/ norm_num_groups
+/layers_per_block/s/[0-9]/7/ resnets
+/use_quant_conv/s/false/true/ quant_conv
+$d config.json
+END
+    cp sound.json model/vae/config.json
+
+    overwrite $WEIGHTS encoder.conv_in.bias '\xff\x7f'
+    changes_nothing 1 "not finite" dit-vae-encode --model model --device cpu
+    truncate -s -100 $WEIGHTS
+    changes_nothing 1 $WEIGHTS dit-vae-encode --model model
+    rm $WEIGHTS
+    changes_nothing 1 diffusion_pytorch_model dit-vae-encode --model model
+}
+
+@test "a bad flag or cache is named, and changes nothing" {
+    changes_nothing 2 --model dit-vae-encode
+    for shard in 3/2 1/0 1 /2 -1/2 1/2x 1/99999999999999999999; do
+        changes_nothing 2 --shard dit-vae-encode --model model --shard="$shard"
+    done
+    changes_nothing 2 --plan dit-vae-encode --model model --gpu h100
+    changes_nothing 1 --memory-budget dit-vae-encode --model model --device cpu --memory-budget 1M
+    refuses 1 dit-bucket dit-vae-encode --model model --cache absent
+    [ ! -e absent ]
+}
+
+@test "--plan changes nothing, and its budget is enough" {
+    before=$(tree_hash cache)
+    [ "$(planned disk_bytes dit-vae-encode --model model --device cpu)" = 27648 ]
+    budget=$(planned device_bytes dit-vae-encode --model model --device cpu --threads 1)
+    [ "$(tree_hash cache)" = "$before" ]
+    is_sanitized || encodes 7 0 dit-vae-encode --model model --memory-budget "$((budget / 1048576 + 1))M"
+}
+
+@test "--plan needs no cache and no files with a built-in model" {
+    rm -r cache
+    plan=(dit-vae-encode --model flux1-dev --gpu rtx-4090)
+    [ "$(planned disk_bytes "${plan[@]}" --resolution 512,1024)" = $((128 * 128 * 32 * 2)) ]
+    refuses 1 --memory-budget "${plan[@]}" --plan --resolution 4096 --memory-budget 2G
+    refuses 2 --resolution "${plan[@]}" --plan
+    [ ! -e cache ]
+}
+
+# interrupt SIGNAL: sends it once the cache has some latents, and leaves the tool's status in $status.
+interrupt() {
+    dit-vae-encode --model model --device reference --quiet &
+    while kill -0 $! && setting with_latent 0 >/dev/null; do
+        sleep 0.1
+    done
+    kill "-$1" $!
+    status=0
+    wait $! || status=$?
+}
+
+many_images() {
+    for i in $(seq 80); do
+        { cat photos/square/square-0.png && echo "$i"; } >"photos/$i.png"
+    done
+    bucket --instance-prompt a
+}
+
+@test "a killed run keeps what it committed, and the rerun does the rest" {
+    many_images
+    interrupt KILL
+    [ "$status" = 137 ]
+    [ ! -e cache/vae.stamp ]
+    kept=$(dit-cache stat --json | grep -oP '"with_latent": \K\d+')
+    encodes $((87 - kept)) "$kept" dit-vae-encode
+}
+
+@test "a stopped run says to try again" {
+    many_images
+    interrupt TERM
+    [ "$status" = 75 ]
+    [ ! -e cache/vae.stamp ]
+}
