@@ -39,7 +39,7 @@ lint-python:
 		$(RUFF) format --quiet --diff $(PYTHON_FILES))
 
 tidy/%: always
-	@findings=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) 2>&1) || { printf '%s\n' "$$findings"; exit 1; }
+	@findings=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) -fno-caret-diagnostics 2>&1) || { printf '%s\n' "$$findings"; exit 1; }
 
 build/ruff/bin/ruff:
 	@echo "Installing ruff $(RUFF_VERSION) in build/ruff."

@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-void check_succeeded(bool ok, const Error *error, const char *file, int line) {
-    if (!ok)
-        _assert_true(false, error->message, file, line);
+void end_test(const char *message, const char *file, int line) {
+    _assert_true(false, message, file, line);
+    abort();
 }
 
 void check_refused(bool ok, const Error *error, const char *part, const char *file, int line) {

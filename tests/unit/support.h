@@ -13,13 +13,13 @@
 #include <cmocka.h>
 
 // Both expect an Error named `error` in scope.
-#define assert_ok(call) check_succeeded(call, &error, __FILE__, __LINE__)
+#define assert_ok(call) ((call) ? (void)0 : end_test(error.message, __FILE__, __LINE__))
 #define assert_refused(call, part) check_refused(call, &error, part, __FILE__, __LINE__)
 #define assert_contains(text, part) check_contains(text, part, __FILE__, __LINE__)
 // Compares a string, and frees it.
 #define assert_text(text, expected) check_text(text, expected, __FILE__, __LINE__)
 
-void check_succeeded(bool ok, const Error *error, const char *file, int line);
+_Noreturn void end_test(const char *message, const char *file, int line);
 void check_refused(bool ok, const Error *error, const char *part, const char *file, int line);
 void check_contains(const char *text, const char *part, const char *file, int line);
 void check_text(char *text, const char *expected, const char *file, int line);

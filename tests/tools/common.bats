@@ -1,0 +1,54 @@
+#!/usr/bin/env bats
+# What holds for every tool.
+
+load helpers
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    TOOLS=("$ROOT"/tools/dit-*.c)
+    TOOLS=("${TOOLS[@]##*/}")
+    TOOLS=("${TOOLS[@]%.c}")
+}
+
+@test "help opens with an example, and the version names the tool" {
+    for tool in "${TOOLS[@]}"; do
+        run -0 "$DIT_BIN/$tool" --help
+        [ "${lines[0]}" = Example: ]
+        contains "${lines[1]}" "$tool"
+        run -0 "$DIT_BIN/$tool" --version
+        [[ $output =~ ^$tool\ [0-9]+\.[0-9]+\.[0-9]+$ ]]
+    done
+}
+
+@test "a mistyped flag exits 2, suggests the right one and writes nothing" {
+    mkdir empty && cd empty
+    for tool in "${TOOLS[@]}"; do
+        refuses 2 "$tool: unknown option --cahce; did you mean --cache?" "$DIT_BIN/$tool" --cahce x
+    done
+    [ -z "$(ls -A)" ]
+}
+
+# Options are read in order, so a complaint about the last shows that all before it were accepted.
+@test "every tool accepts the common flags" {
+    for tool in "${TOOLS[@]}"; do
+        refuses 2 "--the-last" "$DIT_BIN/$tool" --cache c --model m --pretrained_model_name_or_path m --vae v \
+            --ae v --t5xxl t --clip-l l --clip-g g --tokenizer t --config c.json --device cpu \
+            --mixed-precision no --memory-budget 8G --threads 1 --json --quiet --the-last
+    done
+}
+
+# Prints the options and aliases of a tool's help, each followed by "flag" or "value".
+options_of() {
+    "$DIT_BIN/$1" --help | sed -n '/^Usage:/,$p' | awk '
+        /^  --/ { kind = $0 ~ /^  --[a-z0-9-]+ [^ ]/ ? "value" : "flag"; print $1, kind }
+        { for (i = 2; i <= NF; i++) if ($(i - 1) == "also" && $i ~ /^--/) { sub(/;/, "", $i); print $i, kind } }'
+}
+
+@test "each tool's options are known to the others, for a shared config" {
+    options_of dit-cache >own
+    for tool in "${TOOLS[@]}"; do
+        options_of "$tool" | grep -vxFf own | awk '{ print $1 } $2 == "value" { print "1" }' >config
+        echo --the-last >>config
+        refuses 2 "--the-last" "$DIT_BIN/dit-cache" stat --config config
+    done
+}
