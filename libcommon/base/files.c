@@ -266,3 +266,22 @@ void file_unlock(int lock) {
     if (lock >= 0)
         close(lock);
 }
+
+bool file_copy(const char *from, const char *to, Error *error) {
+    int fd;
+    int64_t bytes;
+    if (!file_open(from, &fd, &bytes, error))
+        return false;
+    AtomicFile file;
+    char *chunk = NEW(char, MIB);
+    bool ok = atomic_file_open(&file, to, error);
+    for (int64_t done = 0; ok && done < bytes; done += MIB) {
+        int64_t part = min_i64(MIB, bytes - done);
+        ok = file_read_at(fd, from, chunk, part, done, error) && atomic_file_write(&file, chunk, part, error);
+    }
+    ok = ok && atomic_file_commit(&file, error);
+    atomic_file_close(&file);
+    free(chunk);
+    close(fd);
+    return ok;
+}

@@ -21,6 +21,7 @@ bool path_has_suffix(const char *path, const char *suffix); // in either case
 bool path_exists(const char *path);
 bool path_is_file(const char *path);
 bool path_is_directory(const char *path);
+bool directory_has(const char *directory, const char *name);
 
 char *executable_directory(void); // NULL if the system does not say
 
@@ -64,6 +65,7 @@ bool atomic_file_commit(AtomicFile *file, Error *error);              // fsync, 
 void atomic_file_close(AtomicFile *file); // discards what was not committed; accepts a zeroed one
 
 bool file_write_atomic(const char *path, const void *data, int64_t bytes, Error *error);
+bool file_copy(const char *from, const char *to, Error *error); // atomic too
 
 // An exclusive flock on `path`, which is created if need be. When another holds it: waits if `wait`, else
 // succeeds with `*lock` set to -1. The lock ends with file_unlock or with the process.

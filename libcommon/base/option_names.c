@@ -24,7 +24,8 @@ static const struct {
      "adam-weight-decay|max-grad-norm|train-batch-size|gradient-accumulation-steps|max-train-steps|"
      "num-train-epochs|timestep-sampling|seed|guidance-scale|caption-dropout-probability|prior-loss-weight|"
      "base-model-precision|matmul-precision|recompute|reserve|checkpointing-steps|validation-steps|"
-     "checkpoints-total-limit|save-format|save-precision|resume-from-checkpoint|gpus|dump-step"},
+     "checkpoints-total-limit|save-format|save-precision|resume-from-checkpoint|gpus|dump-step|"
+     "sigmoid-scale|discrete-flow-shift|logit-mean|logit-std|mode-scale|stream-weights"},
     {"dit-validate", "watch",
      "targets|output-dir|validation-prompt|validation-resolution|validation-seed|"
      "validation-num-inference-steps|validation-guidance|validation-negative-prompt|lora-scale|dump"},

@@ -91,3 +91,10 @@ int64_t disk_free_bytes(const char *path) {
     free(parent);
     return bytes;
 }
+
+bool directory_has(const char *directory, const char *name) {
+    char *path = path_join(directory, name);
+    bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
