@@ -1,0 +1,48 @@
+// A checkpoint: a folder with all that a resume needs, which is whole or absent. docs/training.md gives the
+// format.
+#pragma once
+
+#include "adapters/lora.h"
+#include "base/json.h"
+
+enum { CHECKPOINT_FORMAT_VERSION = 1 };
+
+// All randomness follows from these.
+typedef struct {
+    int64_t step;    // steps done
+    int64_t samples; // samples taken from the stream
+    int64_t updates; // steps that were not skipped
+} RunPosition;
+
+typedef struct {
+    const Lora *lora;
+    Runtime *runtime;
+    StateKind master;
+    RunPosition at;
+    json_t *settings;    // what decides the result
+    const char *adapter; // this step's adapter file, which is copied in
+} CheckpointContents;
+
+// Writes it aside, syncs it, and renames it to checkpoint-STEP in the run's folder.
+bool checkpoint_save(const char *run_folder, const CheckpointContents *contents, Error *error);
+// Without the adapter.
+int64_t checkpoint_state_bytes(const Lora *lora);
+
+// Removes all but the newest `keep` of those up to `step`.
+bool checkpoint_prune(const char *run_folder, int64_t step, int64_t keep, Error *error);
+
+typedef struct {
+    char *path;
+    RunPosition at;
+    JsonFile record;
+    const json_t *settings;
+    TensorFiles *state;
+} Checkpoint;
+
+// Verifies the checksums. A newer format is a usage error. Close it even after a failure.
+bool checkpoint_open(const char *path, Checkpoint *checkpoint, Error *error);
+void checkpoint_close(Checkpoint *checkpoint); // accepts a zeroed one
+
+// Fills the parameters and the optimizer's state of a started runtime.
+bool checkpoint_restore(const Checkpoint *checkpoint, const Lora *lora, Runtime *runtime, StateKind master,
+                        Error *error);

@@ -1,0 +1,18 @@
+// What the encoders left in a cache, as the transformer's users need to know it.
+#pragma once
+
+#include "cache-format/cache.h"
+#include "models/flux_config.h"
+#include "models/source.h"
+
+// Opens --model, or else the model that the cache remembers, and reads its transformer's config. `cache` may
+// be NULL. Close the source even after a failure.
+bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
+                      FluxConfig *config, Error *error);
+
+// Fails, naming the tool to run, if the cache's latents or texts have other sizes than the transformer takes.
+bool cache_matches_transformer(const Cache *cache, const FluxConfig *config, Error *error);
+
+// `text` is [tokens, D] of `type`, and `pooled` [P]. Either may be NULL.
+bool read_encoded_text(Cache *cache, const FluxConfig *config, const char *caption, void *text, DType type,
+                       float *pooled, Error *error);

@@ -1,0 +1,42 @@
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "train/step.h"
+#include "train/train.h"
+
+// A step's time without any modulation window that fell into it.
+static bool timed_step(Trainer *t, StepResult *result, double *seconds, Error *error) {
+    double began = clock_seconds() - t->window_seconds;
+    bool ok = step_accumulate(t, result, NULL, error) && step_update(t, result, error);
+    *seconds = clock_seconds() - t->window_seconds - began;
+    return ok;
+}
+
+bool train_benchmark(Trainer *t, Error *error) {
+    StepResult result;
+    double mean = 0, total = 0, seconds;
+    // The first step touches fresh memory, so it counts only if it is the only one.
+    if (!trainer_plan(t, 0, 0, error) || !trainer_start(t, NULL, error) ||
+        !timed_step(t, &result, &mean, error))
+        return false;
+    while (t->at.step < t->total_steps) {
+        if (!timed_step(t, &result, &seconds, error))
+            return false;
+        total += seconds;
+        mean = total / (double)(t->at.step - 1);
+    }
+    // Each step pays for its share of a window, as in a long run.
+    double samples = (double)t->dataset.order.step_samples;
+    seconds = mean + t->window_seconds * samples / (double)(t->windows_evaluated * t->window.samples);
+    double flops =
+        runtime_flops(t->runtime, trainer_largest_pass(t)) * (double)t->options->recipe.accumulation_steps;
+    int64_t peak_bytes = runtime_peak_bytes(t->runtime);
+    const char *device = runtime_device(t->runtime)->name;
+    log_result(json_pack("{s:f, s:f, s:I, s:o, s:s, s:o}", "seconds_per_step", seconds, "tflops",
+                         flops / seconds / 1e12, "peak_bytes", (json_int_t)peak_bytes, "device",
+                         json_text(device), "precision", dtype_name(runtime_precision(t->runtime)), "loss",
+                         json_finite(result.loss)),
+               "seconds_per_step %.4g  tflops %.4g  peak_bytes %lld (%s)  on %s", seconds,
+               flops / seconds / 1e12, (long long)peak_bytes, format_bytes(peak_bytes).text, device);
+    return true;
+}

@@ -1,0 +1,141 @@
+#include "train/dataset.h"
+
+#include "base/memory.h"
+#include "cache-format/keys.h"
+#include "flow/encoded.h"
+
+// An epoch's order is held in memory.
+#define MAX_EPOCH_LENGTH 100000000
+
+int64_t bucket_tokens(Bucket bucket) {
+    return flux_image_tokens(bucket.width_px, bucket.height_px);
+}
+
+static int find_bucket(Dataset *d, Bucket bucket) {
+    for (int b = 0; b < d->bucket_count; b++)
+        if (d->buckets[b].width_px == bucket.width_px && d->buckets[b].height_px == bucket.height_px)
+            return b;
+    APPEND(d->buckets, d->bucket_count, bucket);
+    if (bucket_tokens(bucket) > bucket_tokens(d->buckets[d->largest_bucket]))
+        d->largest_bucket = d->bucket_count - 1;
+    return d->bucket_count - 1;
+}
+
+static void describe_order(Dataset *d, int64_t item_count) {
+    d->order = (OrderSpec){d->items, item_count, d->bucket_count, recipe_step_samples(d->recipe),
+                           (uint64_t)d->recipe->seed};
+}
+
+bool dataset_open(Dataset *d, Cache *cache, const FluxConfig *config, const Recipe *recipe, bool shapes_only,
+                  Error *error) {
+    int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);
+    *d = (Dataset){cache, .config = config, .recipe = recipe,
+                   .text_tokens = tokens ? tokens : flux_text_tokens(config)};
+    if (!cache_load_samples(cache, NULL, &d->samples, error))
+        return false;
+    if (!shapes_only &&
+        !(cache_check_complete(cache, &d->samples, error) && cache_matches_transformer(cache, config, error)))
+        return false;
+    d->items = NEW(OrderItem, d->samples.count);
+    for (int64_t i = 0; i < d->samples.count; i++) {
+        const Sample *sample = &d->samples.samples[i];
+        if (!sample->held_out)
+            d->items[i] = (OrderItem){find_bucket(d, (Bucket){sample->bucket_width, sample->bucket_height}),
+                                      sample->repeats};
+    }
+    describe_order(d, d->samples.count);
+    int64_t length = order_epoch_length(&d->order);
+    return (length >= 1 && length <= MAX_EPOCH_LENGTH) ||
+           fail(error,
+                "cache %s has %lld samples an epoch, and the limits are 1 and %d; run dit-bucket with other "
+                "--repeats",
+                cache_folder(cache), (long long)length, MAX_EPOCH_LENGTH);
+}
+
+Dataset dataset_random(const FluxConfig *config, const Recipe *recipe, Bucket bucket, int64_t text_tokens) {
+    Dataset d = {.config = config, .recipe = recipe, .text_tokens = text_tokens, .items = NEW(OrderItem, 1)};
+    d.items[0] = (OrderItem){find_bucket(&d, bucket), 1};
+    describe_order(&d, 1);
+    return d;
+}
+
+void dataset_release(Dataset *d) {
+    sample_list_free(&d->samples);
+    free(d->buckets);
+    free(d->items);
+    *d = (Dataset){0};
+}
+
+static Random stream(const Dataset *d, RandomPurpose purpose, int64_t position) {
+    return random_stream((uint64_t)d->recipe->seed, purpose, (uint64_t)position);
+}
+
+Draw dataset_draw(const Dataset *d, Order *order, int64_t position) {
+    int64_t item = order_at(order, position);
+    Draw draw = {position, .bucket = d->items[item].bucket, .caption = "", .loss_weight = 1};
+    Random level = stream(d, RANDOM_TIMESTEP, position);
+    draw.sigma = timestep_draw(&d->recipe->timesteps, bucket_tokens(d->buckets[draw.bucket]), &level);
+    if (!d->cache)
+        return draw;
+    draw.sample = &d->samples.samples[item];
+    draw.loss_weight = draw.sample->loss_weight;
+    Random dropout = stream(d, RANDOM_CAPTION_DROPOUT, position),
+           choice = stream(d, RANDOM_CAPTION_CHOICE, position);
+    if (random_uniform(&dropout) >= d->recipe->caption_dropout)
+        draw.caption = draw.sample->captions[random_below(&choice, draw.sample->caption_count)];
+    return draw;
+}
+
+// Turns standard normal values into a draw from the sample's distribution. `spare` is as large as the latent.
+static bool draw_latent(const Dataset *d, const Draw *draw, float *latent, float *spare, Error *error) {
+    Bucket bucket = d->buckets[draw->bucket];
+    CacheTensor mean = {
+        CACHE_LATENT_MEAN,
+        DTYPE_F32,
+        3,
+        {d->config->latent_channels, bucket.height_px / LATENT_PX, bucket.width_px / LATENT_PX},
+        spare};
+    int64_t count = cache_tensor_elements(&mean);
+    float *deviation = NEW(float, count);
+    CacheTensor tensors[] = {
+        mean, {CACHE_LATENT_STD, DTYPE_F32, 3, {mean.shape[0], mean.shape[1], mean.shape[2]}, deviation}};
+    Random choice = stream(d, RANDOM_LATENT_CHOICE, draw->position);
+    Hash key =
+        cache_latent_key(d->cache, draw->sample, (int)random_below(&choice, draw->sample->variant_count));
+    bool ok = cache_read(d->cache, CACHE_LATENTS, key, tensors, COUNT_OF(tensors), error);
+
+    const json_t *settings = cache_settings(d->cache);
+    float scale = (float)json_number_value(json_object_get(settings, CACHE_VAE_SCALING_FACTOR));
+    float shift = (float)json_number_value(json_object_get(settings, CACHE_VAE_SHIFT_FACTOR));
+    for (int64_t i = 0; i < count; i++)
+        latent[i] = (spare[i] + deviation[i] * latent[i] - shift) * scale;
+    free(deviation);
+    return ok || fail_within(error, "%s", draw->sample->path);
+}
+
+bool dataset_latent_and_noise(const Dataset *d, const Draw *draw, float *latent, float *noise, Error *error) {
+    int64_t count = bucket_tokens(d->buckets[draw->bucket]) * d->config->token_width;
+    Random for_latent = stream(d, RANDOM_LATENT_DRAW, draw->position),
+           for_noise = stream(d, RANDOM_NOISE, draw->position);
+    random_fill_normal(&for_latent, latent, count);
+    bool ok = !d->cache || draw_latent(d, draw, latent, noise, error);
+    random_fill_normal(&for_noise, noise, count);
+    return ok;
+}
+
+bool dataset_text(const Dataset *d, const Draw *draw, void *text, DType type, float *pooled, Error *error) {
+    if (d->cache)
+        return read_encoded_text(d->cache, d->config, draw->caption, text, type, pooled, error) ||
+               fail_within(error, "the caption of %s", draw->sample->path);
+    Random random = stream(d, RANDOM_BENCHMARK, draw->position);
+    if (pooled)
+        random_fill_uniform(&random, pooled, d->config->pooled_width, -1, 1);
+    int64_t width = d->config->text_width;
+    float *row = NEW(float, width);
+    for (int64_t token = 0; text && token < d->text_tokens; token++) {
+        random_fill_uniform(&random, row, width, -1, 1);
+        dtype_convert((char *)text + token * width * dtype_bytes(type), type, row, DTYPE_F32, width);
+    }
+    free(row);
+    return true;
+}

@@ -1,0 +1,52 @@
+// What the run trains on, by position in its stream: which sample, caption, noise level and noise. All of it
+// follows from the seed and the position, so any thread, and any resumed run, sees the same.
+#pragma once
+
+#include "cache-format/samples.h"
+#include "models/flux_config.h"
+#include "train/options.h"
+#include "train/order.h"
+
+typedef struct {
+    int64_t width_px, height_px;
+} Bucket;
+
+typedef struct {
+    Cache *cache; // NULL for random data
+    SampleList samples;
+    const FluxConfig *config;
+    const Recipe *recipe;
+    int64_t text_tokens;
+    Bucket *buckets;
+    int bucket_count, largest_bucket;
+    OrderItem *items; // for each sample
+    OrderSpec order;
+} Dataset;
+
+// The cache's current list, which must be fully encoded unless `shapes_only`. The cache, config and recipe
+// outlive the dataset. Release it even after a failure.
+bool dataset_open(Dataset *dataset, Cache *cache, const FluxConfig *config, const Recipe *recipe,
+                  bool shapes_only, Error *error);
+// One sample of random values.
+Dataset dataset_random(const FluxConfig *config, const Recipe *recipe, Bucket bucket, int64_t text_tokens);
+void dataset_release(Dataset *dataset); // accepts a zeroed one
+
+int64_t bucket_tokens(Bucket bucket);
+
+typedef struct {
+    int64_t position;
+    const Sample *sample; // NULL for random data
+    int bucket;
+    const char *caption;
+    float sigma, loss_weight;
+} Draw;
+
+// `order` is the calling thread's own.
+Draw dataset_draw(const Dataset *dataset, Order *order, int64_t position);
+
+// Both are [C, H/8, W/8]. The latent is a fresh draw from the VAE's distribution, in the transformer's scale.
+bool dataset_latent_and_noise(const Dataset *dataset, const Draw *draw, float *latent, float *noise,
+                              Error *error);
+// `text` is [text tokens, D] of `type`, and `pooled` [P]. Either may be NULL.
+bool dataset_text(const Dataset *dataset, const Draw *draw, void *text, DType type, float *pooled,
+                  Error *error);

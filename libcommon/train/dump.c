@@ -1,0 +1,114 @@
+// --dump-step: one step's inputs, outputs and gradients, for comparison with other implementations.
+#include "adapters/lora_tensors.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "train/optimizer.h"
+#include "train/step.h"
+#include "train/train.h"
+
+enum { LATENTS, NOISE, PREDICTION, SIGMAS, TEXT, POOLED, BATCH_TENSORS };
+
+typedef struct {
+    const char *name;
+    int rank;
+    int64_t shape[4];
+    int64_t sample_count; // elements of one sample
+    float *values;
+} BatchTensor;
+
+static bool describe_batch(Trainer *t, BatchTensor *tensors, Error *error) {
+    const Dataset *d = &t->dataset;
+    int64_t samples = d->order.step_samples;
+    int index = dataset_draw(d, &t->order, 0).bucket;
+    for (int64_t i = 1; i < samples; i++)
+        if (dataset_draw(d, &t->order, i).bucket != index)
+            return fail_usage(
+                error,
+                "--dump-step needs a first step from one bucket, and no bucket has %lld samples; "
+                "use a smaller --train-batch-size",
+                (long long)samples);
+    Bucket bucket = d->buckets[index];
+    const char *const latent_names[] = {
+        [LATENTS] = "latents", [NOISE] = "noise", [PREDICTION] = "prediction"};
+    for (int i = 0; i < COUNT_OF(latent_names); i++)
+        tensors[i] = (BatchTensor){
+            latent_names[i],
+            4,
+            {samples, t->config.latent_channels, bucket.height_px / LATENT_PX, bucket.width_px / LATENT_PX},
+            .sample_count = bucket_tokens(bucket) * t->config.token_width};
+    tensors[SIGMAS] = (BatchTensor){"sigmas", 1, {samples}, .sample_count = 1};
+    tensors[TEXT] = (BatchTensor){"text",
+                                  3,
+                                  {samples, d->text_tokens, t->config.text_width},
+                                  .sample_count = d->text_tokens * t->config.text_width};
+    tensors[POOLED] =
+        (BatchTensor){"pooled", 2, {samples, t->config.pooled_width}, .sample_count = t->config.pooled_width};
+    return true;
+}
+
+static float *sample_values(const BatchTensor *tensor, int64_t sample) {
+    return tensor->values + sample * tensor->sample_count;
+}
+
+static bool read_inputs(Trainer *t, const BatchTensor *tensors, Error *error) {
+    const Dataset *d = &t->dataset;
+    for (int64_t i = 0; i < d->order.step_samples; i++) {
+        Draw draw = dataset_draw(d, &t->order, i);
+        *sample_values(&tensors[SIGMAS], i) = draw.sigma;
+        if (!dataset_latent_and_noise(d, &draw, sample_values(&tensors[LATENTS], i),
+                                      sample_values(&tensors[NOISE], i), error) ||
+            !dataset_text(d, &draw, sample_values(&tensors[TEXT], i), DTYPE_F32,
+                          sample_values(&tensors[POOLED], i), error))
+            return false;
+    }
+    return true;
+}
+
+static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *writer, Error *error) {
+    for (int i = 0; i < BATCH_TENSORS; i++)
+        tensor_writer_declare(writer, tensors[i].name, DTYPE_F32, tensors[i].rank, tensors[i].shape);
+    tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
+    lora_tensors_declare(t->lora, "param.", DTYPE_F32, writer);
+    lora_tensors_declare(t->lora, "grad.", DTYPE_F32, writer);
+    lora_tensors_declare(t->lora, "updated.", DTYPE_F32, writer);
+
+    StepResult result;
+    if (!step_accumulate(t, &result, tensors[PREDICTION].values, error))
+        return false;
+    for (int i = 0; i < BATCH_TENSORS; i++)
+        if (!tensor_writer_append(writer, tensors[i].values, DTYPE_F32,
+                                  tensors[i].shape[0] * tensors[i].sample_count, error))
+            return false;
+    StateKind master = master_state(t->runtime);
+    return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
+           lora_tensors_append(t->lora, t->runtime, master, 1, writer, error) &&
+           lora_tensors_append(t->lora, t->runtime, STATE_GRADIENT, 1, writer, error) &&
+           step_update(t, &result, error) &&
+           lora_tensors_append(t->lora, t->runtime, master, 1, writer, error) &&
+           tensor_writer_commit(writer, error);
+}
+
+bool train_dump_step(Trainer *t, Error *error) {
+    BatchTensor tensors[BATCH_TENSORS];
+    if (!describe_batch(t, tensors, error))
+        return false;
+    int64_t bytes = 0;
+    for (int i = 0; i < BATCH_TENSORS; i++)
+        bytes += tensors[i].shape[0] * tensors[i].sample_count * (int64_t)sizeof(float);
+    if (!trainer_plan(t, 2 * bytes, 0, error))
+        return false;
+
+    for (int i = 0; i < BATCH_TENSORS; i++)
+        tensors[i].values = NEW(float, tensors[i].shape[0] * tensors[i].sample_count);
+    const char *path = t->options->dump_step;
+    TensorWriter *writer = tensor_writer_new(path);
+    bool ok = read_inputs(t, tensors, error) && trainer_start(t, NULL, error) &&
+              write_step(t, tensors, writer, error);
+    tensor_writer_close(writer);
+    for (int i = 0; i < BATCH_TENSORS; i++)
+        free(tensors[i].values);
+    if (ok)
+        log_result(json_pack("{s:o}", "path", json_text(path)), "%s", path);
+    return ok;
+}

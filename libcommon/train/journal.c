@@ -1,0 +1,95 @@
+#include "train/journal.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "checkpoint/run_folder.h"
+
+#include <errno.h>
+#include <math.h>
+#include <unistd.h>
+
+static const double STATUS_INTERVAL_SECONDS = 2, LOSS_SMOOTHING = 0.05;
+
+static bool fail_metrics(const Journal *j, Error *error) {
+    return fail(error, "cannot write %s: %s; make room or fix its permissions, and run again to resume",
+                j->metrics_path, strerror(errno));
+}
+
+static off_t bytes_through_step(FILE *metrics, int64_t last_step) {
+    off_t kept = 0;
+    char *line = NULL;
+    size_t capacity = 0;
+    for (ssize_t length; (length = getline(&line, &capacity, metrics)) > 0 && line[length - 1] == '\n';
+         kept += length) {
+        json_t *record = json_loads(line, 0, NULL);
+        json_int_t step = json_integer_value(json_object_get(record, "step"));
+        json_decref(record);
+        if (step < 1 || step > last_step)
+            break;
+    }
+    free(line);
+    return kept;
+}
+
+bool journal_open(Journal *j, const Trainer *t, Error *error) {
+    *j = (Journal){.metrics_path = path_join(t->options->output_dir, RUN_METRICS_FILE),
+                   .status_path = path_join(t->options->output_dir, RUN_STATUS_FILE),
+                   .progress =
+                       progress_start("training", "images", t->at.step, max_i64(t->total_steps, t->at.step)),
+                   .smooth_loss = NAN};
+    j->progress.items_per_unit = (double)t->dataset.order.step_samples;
+    j->metrics = fopen(j->metrics_path, "a+e");
+    if (!j->metrics || ftruncate(fileno(j->metrics), bytes_through_step(j->metrics, t->at.step)) != 0 ||
+        fseek(j->metrics, 0, SEEK_END) != 0)
+        return fail_metrics(j, error);
+    return true;
+}
+
+void journal_close(Journal *j) {
+    if (j->metrics)
+        fclose(j->metrics);
+    free(j->metrics_path);
+    free(j->status_path);
+    *j = (Journal){0};
+}
+
+bool journal_step(Journal *j, const StepResult *result, int64_t step, double seconds, json_t *samples,
+                  Error *error) {
+    json_t *record = json_pack("{s:I, s:o, s:f, s:o, s:f, s:O}", "step", (json_int_t)step, "loss",
+                               json_finite(result->loss), "lr", result->learning_rate, "grad_norm",
+                               json_finite(result->gradient_norm), "seconds", round(seconds * 1e6) / 1e6,
+                               "samples", samples);
+    char *line = json_to_text(record, false);
+    bool ok = (fprintf(j->metrics, "%s\n", line) >= 0 && fflush(j->metrics) == 0) || fail_metrics(j, error);
+    free(line);
+    json_decref(record);
+
+    double weight = fmax(LOSS_SMOOTHING, 1 / (double)(step - j->progress.first));
+    if (isfinite(result->loss))
+        j->smooth_loss =
+            isnan(j->smooth_loss) ? result->loss : j->smooth_loss + weight * (result->loss - j->smooth_loss);
+    char detail[32];
+    snprintf(detail, sizeof detail, "loss %.4f", j->smooth_loss);
+    progress_update(&j->progress, step, detail);
+    return ok && (clock_seconds() - j->status_written < STATUS_INTERVAL_SECONDS ||
+                  journal_status(j, "running", error));
+}
+
+bool journal_sync(Journal *j, Error *error) {
+    return fsync(fileno(j->metrics)) == 0 || fail_metrics(j, error);
+}
+
+bool journal_status(Journal *j, const char *state, Error *error) {
+    const Progress *p = &j->progress;
+    j->status_written = clock_seconds();
+    double steps_per_second = (double)(p->done - p->first) / (j->status_written - p->started);
+    json_t *status = json_pack(
+        "{s:s, s:I, s:I, s:o, s:o, s:o}", "state", state, "step", (json_int_t)p->done, "total_steps",
+        (json_int_t)p->total, "loss", json_finite(j->smooth_loss), "images_per_second",
+        json_finite(steps_per_second * p->items_per_unit), "seconds_left",
+        json_finite(steps_per_second > 0 ? round((double)(p->total - p->done) / steps_per_second) : NAN));
+    bool ok = json_save(j->status_path, status, error);
+    json_decref(status);
+    return ok;
+}

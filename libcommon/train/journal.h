@@ -1,0 +1,29 @@
+// What a run says about itself while it goes: metrics.jsonl, status.json and the progress line.
+#pragma once
+
+#include "base/progress.h"
+#include "train/step.h"
+
+#include <stdio.h>
+
+typedef struct {
+    char *metrics_path, *status_path;
+    FILE *metrics;
+    Progress progress;
+    double smooth_loss; // over about the last twenty steps
+    double status_written;
+} Journal;
+
+// Drops the lines of steps after the trainer's, which will be taken again. Close it even after a failure.
+bool journal_open(Journal *journal, const Trainer *trainer, Error *error);
+void journal_close(Journal *journal); // accepts a zeroed one
+
+// Records the step that the trainer has just taken. `samples` is the array of their ids.
+bool journal_step(Journal *journal, const StepResult *result, int64_t step, double seconds, json_t *samples,
+                  Error *error);
+
+// Puts the metrics on disk, so that no checkpoint is ahead of them.
+bool journal_sync(Journal *journal, Error *error);
+
+// `state` is running, stopped, failed or finished.
+bool journal_status(Journal *journal, const char *state, Error *error);

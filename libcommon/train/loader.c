@@ -1,0 +1,190 @@
+#include "train/loader.h"
+
+#include "base/memory.h"
+#include "models/flux_inputs.h"
+
+#include <pthread.h>
+
+// One is in use while the other is filled.
+enum { SLOTS = 2 };
+
+struct Loader {
+    const Dataset *dataset;
+    DType text_type;
+    int64_t first_position, end_position;
+    Order order;
+    MicroBatch slots[SLOTS];
+    float *latent, *noise; // of one sample, as is the text
+    char *text;
+
+    pthread_t thread;
+    bool started;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    int64_t filled, taken; // counts of micro-batches; the last one taken is still in use
+    bool stopping, failed;
+    Error error;
+};
+
+int64_t micro_batch_size(const Recipe *recipe, int64_t available) {
+    if (available >= recipe->batch_size)
+        return recipe->batch_size;
+    int64_t size = 1;
+    while (2 * size <= available)
+        size *= 2;
+    return size;
+}
+
+// Of one sample of the largest bucket.
+typedef struct {
+    int64_t latent_count, angle_count, text_bytes;
+} SampleSizes;
+
+static SampleSizes largest_sample(const Dataset *d, DType text_type) {
+    int64_t tokens = bucket_tokens(d->buckets[d->largest_bucket]);
+    return (SampleSizes){tokens * d->config->token_width, (d->text_tokens + tokens) * d->config->head_size,
+                         d->text_tokens * d->config->text_width * dtype_bytes(text_type)};
+}
+
+int64_t loader_host_bytes(const Dataset *d, DType text_type) {
+    SampleSizes sizes = largest_sample(d, text_type);
+    // Reading a record takes a few copies of it.
+    int64_t samples = SLOTS * d->recipe->batch_size + 6,
+            floats = samples * 2 * sizes.latent_count + SLOTS * sizes.angle_count;
+    return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + order_host_bytes(&d->order);
+}
+
+static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error) {
+    const Dataset *d = l->dataset;
+    const Draw *draw = &batch->draws[index];
+    if (!dataset_latent_and_noise(d, draw, l->latent, l->noise, error) ||
+        !dataset_text(d, draw, l->text, l->text_type, NULL, error))
+        return false;
+
+    Bucket bucket = d->buckets[draw->bucket];
+    int64_t count = bucket_tokens(bucket) * d->config->token_width;
+    float *noisy = l->latent, *velocity = l->noise;
+    for (int64_t i = 0; i < count; i++) {
+        float latent = l->latent[i], noise = l->noise[i];
+        noisy[i] = (1 - draw->sigma) * latent + draw->sigma * noise;
+        velocity[i] = noise - latent;
+    }
+    LatentLayout layout = {d->config->latent_channels, bucket.width_px, bucket.height_px, index, batch->size};
+    flux_pack(layout, noisy, batch->noisy);
+    flux_pack(layout, velocity, batch->target);
+    batch->loss_weights[index] = (float)(draw->loss_weight / (double)(count * d->order.step_samples));
+
+    int64_t row_bytes = d->config->text_width * dtype_bytes(l->text_type);
+    for (int64_t token = 0; token < d->text_tokens; token++)
+        memcpy((char *)batch->text + (token * batch->size + index) * row_bytes, l->text + token * row_bytes,
+               (size_t)row_bytes);
+    return true;
+}
+
+static bool fill(Loader *l, MicroBatch *batch, int64_t position, Error *error) {
+    const Dataset *d = l->dataset;
+    int64_t left_in_step = d->order.step_samples - (position - l->first_position) % d->order.step_samples,
+            alike = 0;
+    for (; alike < min_i64(left_in_step, d->recipe->batch_size); alike++) {
+        batch->draws[alike] = dataset_draw(d, &l->order, position + alike);
+        if (batch->draws[alike].bucket != batch->draws[0].bucket)
+            break;
+    }
+    batch->size = micro_batch_size(d->recipe, alike);
+    Bucket bucket = d->buckets[batch->draws[0].bucket];
+    flux_angles(d->config, d->text_tokens, bucket.width_px, bucket.height_px, batch->angles);
+    for (int64_t i = 0; i < batch->size; i++)
+        if (!add_sample(l, batch, i, error))
+            return false;
+    return true;
+}
+
+static bool wait_for_slot(Loader *l) {
+    pthread_mutex_lock(&l->mutex);
+    while (!l->stopping && l->filled - max_i64(l->taken - 1, 0) >= SLOTS)
+        pthread_cond_wait(&l->changed, &l->mutex);
+    bool go_on = !l->stopping;
+    pthread_mutex_unlock(&l->mutex);
+    return go_on;
+}
+
+static void *load(void *argument) {
+    Loader *l = argument;
+    bool ok = true;
+    for (int64_t position = l->first_position; ok && position < l->end_position && wait_for_slot(l);) {
+        MicroBatch *batch = &l->slots[l->filled % SLOTS];
+        ok = fill(l, batch, position, &l->error);
+        position += batch->size;
+        pthread_mutex_lock(&l->mutex);
+        l->filled += ok;
+        l->failed = !ok;
+        pthread_cond_broadcast(&l->changed);
+        pthread_mutex_unlock(&l->mutex);
+    }
+    return NULL;
+}
+
+bool loader_start(const Dataset *d, DType text_type, int64_t position, int64_t steps, Loader **loader,
+                  Error *error) {
+    SampleSizes sizes = largest_sample(d, text_type);
+    Loader *l = *loader = NEW(Loader, 1);
+    *l = (Loader){.dataset = d,
+                  .text_type = text_type,
+                  .first_position = position,
+                  .end_position = position + steps * d->order.step_samples,
+                  .order = order_create(d->order),
+                  .latent = NEW(float, sizes.latent_count),
+                  .noise = NEW(float, sizes.latent_count),
+                  .text = NEW(char, sizes.text_bytes),
+                  .mutex = PTHREAD_MUTEX_INITIALIZER,
+                  .changed = PTHREAD_COND_INITIALIZER};
+    int64_t batch = d->recipe->batch_size;
+    for (int i = 0; i < SLOTS; i++)
+        l->slots[i] = (MicroBatch){.draws = NEW(Draw, batch),
+                                   .noisy = NEW(float, batch *sizes.latent_count),
+                                   .target = NEW(float, batch *sizes.latent_count),
+                                   .text = NEW(char, batch *sizes.text_bytes),
+                                   .angles = NEW(float, sizes.angle_count),
+                                   .loss_weights = NEW(float, batch)};
+    int status = pthread_create(&l->thread, NULL, load, l);
+    l->started = status == 0;
+    return l->started ||
+           fail(error, "cannot start the loader thread: %s; raise the limit on processes", strerror(status));
+}
+
+void loader_stop(Loader *l) {
+    if (!l)
+        return;
+    pthread_mutex_lock(&l->mutex);
+    l->stopping = true;
+    pthread_cond_broadcast(&l->changed);
+    pthread_mutex_unlock(&l->mutex);
+    if (l->started)
+        pthread_join(l->thread, NULL);
+    for (int i = 0; i < SLOTS; i++) {
+        MicroBatch *slot = &l->slots[i];
+        void *arrays[] = {slot->draws, slot->noisy,  slot->target,
+                          slot->text,  slot->angles, slot->loss_weights};
+        for (int n = 0; n < COUNT_OF(arrays); n++)
+            free(arrays[n]);
+    }
+    order_release(&l->order);
+    free(l->latent);
+    free(l->noise);
+    free(l->text);
+    free(l);
+}
+
+bool loader_next(Loader *l, const MicroBatch **batch, Error *error) {
+    pthread_mutex_lock(&l->mutex);
+    while (l->filled == l->taken && !l->failed)
+        pthread_cond_wait(&l->changed, &l->mutex);
+    bool ok = l->filled > l->taken;
+    if (ok)
+        *batch = &l->slots[l->taken++ % SLOTS];
+    else
+        *error = l->error;
+    pthread_cond_broadcast(&l->changed);
+    pthread_mutex_unlock(&l->mutex);
+    return ok;
+}

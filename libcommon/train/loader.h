@@ -1,0 +1,32 @@
+// A thread that prepares micro-batches ahead of the device: it reads the cache, draws the noise, and lays
+// out inputs and targets as the graphs take them.
+#pragma once
+
+#include "train/dataset.h"
+
+// Consecutive samples of one bucket and one step.
+typedef struct {
+    int64_t size;
+    Draw *draws;
+    float *noisy, *target; // [image tokens * size, token width]
+    void *text;            // [text tokens * size, D], in the loader's type
+    float *angles;         // [all tokens, head size]
+    float *loss_weights;   // [size]: they turn summed squared errors into the step's mean
+} MicroBatch;
+
+// The largest size of at most `available` samples. A size is the batch size or a power of two below it, so
+// that few shapes have to be planned.
+int64_t micro_batch_size(const Recipe *recipe, int64_t available);
+
+typedef struct Loader Loader;
+
+int64_t loader_host_bytes(const Dataset *dataset, DType text_type);
+
+// Prepares `steps` steps from this position on. The dataset outlives the loader, which must be stopped even
+// if this fails.
+bool loader_start(const Dataset *dataset, DType text_type, int64_t position, int64_t steps, Loader **loader,
+                  Error *error);
+void loader_stop(Loader *loader); // accepts NULL
+
+// Waits for the next micro-batch, which lasts until the next call.
+bool loader_next(Loader *loader, const MicroBatch **batch, Error *error);

@@ -1,0 +1,113 @@
+#include "train/options.h"
+
+#include "adapters/lora_file.h"
+
+#include <string.h>
+
+#define RUN(field) offsetof(TrainOptions, field)
+#define RECIPE(field) offsetof(Recipe, field)
+#define MAX_STEPS 1e9
+
+const Option run_options[] = {
+    {"output-dir", OPTION_PATH, RUN(output_dir), "output", "where the adapter and checkpoints go",
+     .value_name = "DIR"},
+    {"output-name", OPTION_STRING, RUN(output_name),
+     .help = "names the files in adapters/; the folder's name if absent", .value_name = "NAME"},
+    {"max-train-steps", OPTION_INT, RUN(steps), .help = "steps to take; 1000 if no length is given",
+     .max = MAX_STEPS},
+    {"num-train-epochs", OPTION_INT, RUN(epochs), .help = "passes over the samples, unless steps are given",
+     .max = 1e6},
+    {"init-lora", OPTION_PATH, RUN(init_lora), .help = "start from this adapter, at its rank and strength",
+     .value_name = "FILE"},
+    {"checkpointing-steps", OPTION_INT, RUN(checkpointing_steps), "250", "steps between checkpoints",
+     .min = 1, .max = MAX_STEPS},
+    {"validation-steps", OPTION_INT, RUN(validation_steps),
+     .help = "steps between adapters for dit-validate; those of the checkpoints if absent", .max = MAX_STEPS},
+    {"checkpoints-total-limit", OPTION_INT, RUN(checkpoint_limit),
+     .help = "checkpoints to keep; all if absent", .max = MAX_STEPS},
+    {"resume-from-checkpoint", OPTION_MODEL, RUN(resume),
+     .help = "go on even with changed settings, or refuse to go on", .value_name = "latest|none|DIR"},
+    {"save-format", OPTION_CHOICE, RUN(save_format), "diffusers", "the adapter's layout",
+     .choices = "diffusers"},
+    {"save-precision", OPTION_ENUM, RUN(save_precision), "auto",
+     "the adapter's number type; auto is bf16, or fp32 under --mixed-precision no",
+     .choices = "auto|bf16|fp16|fp32|float"},
+    {"force", OPTION_FLAG, RUN(force), .help = "accept a learning rate above 0.01"},
+    {0}};
+
+const Option recipe_options[] = {
+    {"lora-rank", OPTION_INT, RECIPE(rank), "16", "the adapter's rank", .aliases = "rank", .min = 1,
+     .max = LORA_MAX_RANK},
+    {"lora-alpha", OPTION_DOUBLE, RECIPE(alpha),
+     .help = "scales the adapter by alpha / rank; the rank if absent", .above_min = true, .max = 1e6},
+    {"learning-rate", OPTION_DOUBLE, RECIPE(learning_rate), "1e-4", .help = "AdamW's step size", .max = 1e6},
+    {"train-batch-size", OPTION_INT, RECIPE(batch_size), "1", "samples in a pass", .min = 1, .max = 1024},
+    {"gradient-accumulation-steps", OPTION_INT, RECIPE(accumulation_steps), "1", "batches in a step",
+     .min = 1, .max = 4096},
+    {"lr-scheduler", OPTION_ENUM, RECIPE(schedule), "constant", "the rate after warm-up",
+     .choices = "constant|constant_with_warmup|linear|cosine"},
+    {"lr-warmup-steps", OPTION_INT, RECIPE(warmup_steps), "0", "steps over which the rate rises from 0",
+     .max = MAX_STEPS},
+    {"seed", OPTION_INT, RECIPE(seed), "42", .help = "decides the order, the noise and the adapter's start"},
+    {"caption-dropout-probability", OPTION_DOUBLE, RECIPE(caption_dropout), "0",
+     "how often a sample trains with the empty prompt", .max = 1},
+    {"guidance-scale", OPTION_DOUBLE, RECIPE(guidance), "1",
+     "the guidance input of FLUX.1-dev while training", .max = 100},
+    {"model-type", OPTION_CHOICE, RECIPE(model_type), "lora", "what is trained", .choices = "lora"},
+    {"lora-target", OPTION_CHOICE, RECIPE(lora_target), "all+ffs", "the layers that are adapted",
+     .choices = "all+ffs"},
+    {"optimizer", OPTION_CHOICE, RECIPE(optimizer), "adamw", "the optimizer", .choices = "adamw"},
+    {"adam-beta1", OPTION_DOUBLE, RECIPE(beta1), "0.9", "decay of the first moment", .max = 1,
+     .below_max = true},
+    {"adam-beta2", OPTION_DOUBLE, RECIPE(beta2), "0.999", "decay of the second moment", .max = 1,
+     .below_max = true},
+    {"adam-epsilon", OPTION_DOUBLE, RECIPE(epsilon), "1e-8", "added to the denominator", .min = 1e-30,
+     .max = 1},
+    {"adam-weight-decay", OPTION_DOUBLE, RECIPE(weight_decay), "1e-4", "decoupled weight decay", .max = 100},
+    {"max-grad-norm", OPTION_DOUBLE, RECIPE(max_grad_norm), "1", "clips the gradient to this norm; 0 is off",
+     .max = 1e30},
+    {"timestep-sampling", OPTION_ENUM, RECIPE(timesteps.law), "flux_shift", "how noise levels are drawn",
+     .choices = TIMESTEP_LAW_NAMES},
+    {"sigmoid-scale", OPTION_DOUBLE, RECIPE(timesteps.sigmoid_scale), "1",
+     "the spread of flux_shift, shift and sigmoid", .max = 100},
+    {"discrete-flow-shift", OPTION_DOUBLE, RECIPE(timesteps.shift), "3", "the factor of shift",
+     .above_min = true, .max = 100},
+    {"logit-mean", OPTION_DOUBLE, RECIPE(timesteps.logit_mean), "0", "of logit_normal; higher is less noise",
+     .min = -100, .max = 100},
+    {"logit-std", OPTION_DOUBLE, RECIPE(timesteps.logit_std), "1", "of logit_normal", .max = 100},
+    {"mode-scale", OPTION_DOUBLE, RECIPE(timesteps.mode_scale), "1.29", "of mode", .min = -1, .max = 1.75},
+    {0}};
+
+const Option engine_options[] = {
+    {"recompute", OPTION_ENUM, RUN(recompute), "auto",
+     "blocks that run again instead of keeping their activations", .choices = "auto|all|none"},
+    {"stream-weights", OPTION_ENUM, RUN(stream_weights), "auto", "weights that are read again for each use",
+     .choices = "auto|all"},
+    {"gradient-checkpointing", OPTION_FLAG, RUN(gradient_checkpointing),
+     .help = "accepted; --recompute decides"},
+    {"base-model-precision", OPTION_CHOICE, RUN(base_precision), "auto", .choices = "auto"},
+    {"matmul-precision", OPTION_CHOICE, RUN(matmul_precision), "auto", .choices = "auto"},
+    {"benchmark", OPTION_FLAG, RUN(benchmark),
+     .help = "time real steps on random weights and data, and save nothing"},
+    {"resolution", OPTION_INTS, RUN(resolutions), .help = "for --plan and --benchmark, in place of a cache",
+     .min = 16, .max = 16384},
+    {"max-sequence-length", OPTION_INT, RUN(text_tokens), .help = "the T5 length that goes with --resolution",
+     .min = 2, .max = 4096},
+    {"dump-step", OPTION_PATH, RUN(dump_step),
+     .help = "take one step and write its tensors, and nothing else", .value_name = "FILE"},
+    {0}};
+
+bool train_options_check(const TrainOptions *o, Error *error) {
+    if (o->recipe.learning_rate > 0.01 && !o->force)
+        return fail_usage(error,
+                          "--learning-rate %g would wreck an AdamW run; use about 1e-4, or add --force",
+                          o->recipe.learning_rate);
+    if (o->output_name && (!o->output_name[0] || o->output_name[0] == '.' || strpbrk(o->output_name, "/\n") ||
+                           strlen(o->output_name) > 160))
+        return fail_usage(error,
+                          "--output-name must be a file name of at most 160 bytes, with no slash or leading "
+                          "dot; give the folder with --output-dir");
+    if (o->dump_step && o->benchmark)
+        return fail_usage(error, "--dump-step and --benchmark are different jobs; give one of them");
+    return true;
+}

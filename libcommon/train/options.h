@@ -1,0 +1,65 @@
+// The flags of dit-train.
+#pragma once
+
+#include "engine/runtime.h"
+#include "flow/timesteps.h"
+#include "models/source.h"
+
+typedef enum {
+    SCHEDULE_CONSTANT,
+    SCHEDULE_CONSTANT_WITH_WARMUP,
+    SCHEDULE_LINEAR,
+    SCHEDULE_COSINE
+} LrSchedule;
+
+// What decides the result. A run goes on by itself only while these stay as they were.
+typedef struct {
+    const char *model_type, *lora_target, *optimizer;
+    int64_t rank;
+    double alpha; // 0 until resolved, for the rank
+    double learning_rate;
+    LrSchedule schedule;
+    int64_t warmup_steps;
+    double beta1, beta2, epsilon, weight_decay, max_grad_norm;
+    int64_t batch_size, accumulation_steps;
+    TimestepSampling timesteps;
+    int64_t seed;
+    double guidance, caption_dropout;
+} Recipe;
+
+typedef enum { SAVE_AUTO, SAVE_BF16, SAVE_FP16, SAVE_FP32, SAVE_FLOAT } SavePrecision;
+typedef enum { STREAM_WEIGHTS_AUTO, STREAM_WEIGHTS_ALL } StreamWeights;
+
+typedef struct {
+    CommonOptions common;
+    ModelOptions model;
+    RuntimeOptions runtime;
+    Recipe recipe;
+
+    const char *output_dir, *output_name, *init_lora, *resume;
+    int64_t steps, epochs;
+    int64_t checkpointing_steps, validation_steps, checkpoint_limit;
+    const char *save_format;
+    SavePrecision save_precision;
+    bool force;
+
+    Recompute recompute;
+    StreamWeights stream_weights;
+    bool gradient_checkpointing;
+    const char *base_precision, *matmul_precision;
+    bool benchmark;
+    const char *dump_step;
+    IntList resolutions;
+    int64_t text_tokens;
+} TrainOptions;
+
+extern const Option run_options[];    // in TrainOptions
+extern const Option recipe_options[]; // in Recipe
+extern const Option engine_options[]; // in TrainOptions
+
+// Refuses flags that contradict each other, or that are almost surely a slip.
+bool train_options_check(const TrainOptions *options, Error *error);
+
+static inline int64_t recipe_step_samples(const Recipe *recipe) {
+    return recipe->batch_size * recipe->accumulation_steps;
+}

@@ -1,0 +1,234 @@
+// A training run in its output folder: steps, adapters, checkpoints and the result.
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/tool.h"
+#include "checkpoint/run_folder.h"
+#include "train/journal.h"
+#include "train/optimizer.h"
+#include "train/resume.h"
+#include "train/train.h"
+
+#include <math.h>
+
+enum { MAX_SKIPPED_IN_A_ROW = 20 };
+
+typedef struct {
+    Trainer *trainer;
+    const TrainOptions *options;
+    char *name; // of the adapters
+    json_t *settings;
+    Checkpoint resumed;
+    Journal journal;
+    int lock;
+    int skipped_in_a_row;
+} Run;
+
+static DType save_type(const TrainOptions *o) {
+    if (o->save_precision == SAVE_AUTO)
+        return strcmp(o->runtime.mixed_precision, "no") == 0 ? DTYPE_F32 : DTYPE_BF16;
+    return o->save_precision == SAVE_BF16   ? DTYPE_BF16
+           : o->save_precision == SAVE_FP16 ? DTYPE_F16
+                                            : DTYPE_F32;
+}
+
+int64_t train_disk_bytes(const Trainer *t, int64_t steps_done) {
+    const TrainOptions *o = t->options;
+    int64_t steps = t->total_steps - steps_done, checkpoints = divide_up(steps, o->checkpointing_steps);
+    int64_t adapters = checkpoints + (o->validation_steps ? steps / o->validation_steps : 0) + 1;
+    if (o->checkpoint_limit)
+        checkpoints = min_i64(checkpoints, o->checkpoint_limit + 1);
+    int64_t adapter_bytes = lora_element_count(t->lora) * dtype_bytes(save_type(o));
+    return adapters * adapter_bytes + checkpoints * (adapter_bytes + checkpoint_state_bytes(t->lora));
+}
+
+static char *adapter_name(const TrainOptions *o) {
+    char *folder = path_absolute(o->output_dir);
+    const char *name = o->output_name ? o->output_name : path_name(folder);
+    name += strspn(name, ".");
+    char *copy = string_format("%s", name[0] ? name : "lora");
+    free(folder);
+    return copy;
+}
+
+static bool lock_folder(Run *run, Error *error) {
+    const char *folder = run->options->output_dir;
+    char *path = path_join(folder, ".lock");
+    bool ok = directory_create(folder, error) && file_lock(path, false, &run->lock, error);
+    free(path);
+    return ok && (run->lock >= 0 ||
+                  fail(error, "another dit-train is writing to %s; wait for it, or use another --output-dir",
+                       folder));
+}
+
+static bool save_json(const Run *run, const char *name, json_t *value, Error *error) {
+    char *path = path_join(run->options->output_dir, name);
+    bool ok = json_save(path, value, error);
+    json_decref(value);
+    free(path);
+    return ok;
+}
+
+static bool describe_run(const Run *run, const Options *parsed, Error *error) {
+    const Trainer *t = run->trainer;
+    json_t *config = options_to_json(parsed);
+    json_object_set_new(config, "model", json_text(model_source_name(t->source)));
+    json_object_set_new(config, "max_train_steps", json_integer(t->total_steps));
+    json_object_del(config, "resume_from_checkpoint");
+    char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
+    bool ok = save_json(run, RUN_CONFIG_FILE, config, error) &&
+              save_json(run, RUN_RECORD_FILE, json_pack("{s:O}", "settings", run->settings), error) &&
+              directory_create(adapters, error);
+    free(adapters);
+    return ok;
+}
+
+static bool save(Run *run, bool with_checkpoint, Error *error) {
+    const Trainer *t = run->trainer;
+    const TrainOptions *o = run->options;
+    char *adapter = run_adapter_path(o->output_dir, run->name, t->at.step);
+    CheckpointContents contents = {t->lora, t->runtime,    master_state(t->runtime),
+                                   t->at,   run->settings, adapter};
+    bool ok = lora_file_save(adapter, t->lora, t->runtime, contents.master, save_type(o), error);
+    if (ok && with_checkpoint)
+        ok =
+            journal_sync(&run->journal, error) && checkpoint_save(o->output_dir, &contents, error) &&
+            (!o->checkpoint_limit || checkpoint_prune(o->output_dir, t->at.step, o->checkpoint_limit, error));
+    if (ok)
+        log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->at.step, "path", json_text(adapter)), "%s",
+                   adapter);
+    free(adapter);
+    return ok;
+}
+
+static json_t *next_sample_ids(Trainer *t) {
+    json_t *ids = json_array();
+    for (int64_t i = 0; i < t->dataset.order.step_samples; i++)
+        json_array_append_new(ids,
+                              json_text(dataset_draw(&t->dataset, &t->order, t->at.samples + i).sample->id));
+    return ids;
+}
+
+static bool check_finite(Run *run, const StepResult *result, const json_t *ids, Error *error) {
+    if (isfinite(result->gradient_norm)) {
+        run->skipped_in_a_row = 0;
+        return true;
+    }
+    char *names = json_to_text(ids, false);
+    log_warning("step %lld is skipped: its gradient is not finite; samples %s",
+                (long long)run->trainer->at.step, names);
+    free(names);
+    return ++run->skipped_in_a_row < MAX_SKIPPED_IN_A_ROW ||
+           fail(error,
+                "%d steps in a row had no finite gradient; check the model's files, or lower --learning-rate",
+                MAX_SKIPPED_IN_A_ROW);
+}
+
+static bool take_step(Run *run, Error *error) {
+    Trainer *t = run->trainer;
+    double began = clock_seconds();
+    json_t *ids = next_sample_ids(t);
+    StepResult result;
+    bool ok = step_accumulate(t, &result, NULL, error) && step_update(t, &result, error) &&
+              journal_step(&run->journal, &result, t->at.step, clock_seconds() - began, ids, error) &&
+              check_finite(run, &result, ids, error);
+    json_decref(ids);
+    return ok;
+}
+
+static bool take_steps(Run *run, Error *error) {
+    const Trainer *t = run->trainer;
+    const TrainOptions *o = run->options;
+    tool_catch_stop_signals();
+    while (t->at.step < t->total_steps) {
+        if (!take_step(run, error))
+            return false;
+        bool last = t->at.step == t->total_steps, stopping = !last && tool_stop_requested();
+        bool checkpoint = last || stopping || t->at.step % o->checkpointing_steps == 0;
+        if ((checkpoint || (o->validation_steps && t->at.step % o->validation_steps == 0)) &&
+            !save(run, checkpoint, error))
+            return false;
+        if (stopping)
+            return fail_try_again(
+                error, "stopped by a signal after step %lld, and saved in %s; run the same command to go on",
+                (long long)t->at.step, o->output_dir);
+    }
+    return true;
+}
+
+// From the checkpoint, so that a run which was killed just after its last one needs no model to finish.
+static bool publish_result(const Run *run, const char *checkpoint, Error *error) {
+    char *from = path_join(checkpoint, LORA_FILE_NAME),
+         *to = path_join(run->options->output_dir, LORA_FILE_NAME);
+    Hash wanted, present;
+    bool ok = hash_file(from, &wanted, error);
+    if (ok && !(path_exists(to) && hash_file(to, &present, error) && hash_equal(wanted, present)))
+        ok = file_copy(from, to, error);
+    if (ok)
+        log_note("finished %lld steps: the adapter is %s", (long long)run->trainer->at.step, to);
+    free(from);
+    free(to);
+    return ok;
+}
+
+static bool conclude(Run *run, bool ok, const char *checkpoint, Error *error) {
+    progress_finish(&run->journal.progress);
+    if (ok && publish_result(run, checkpoint, error))
+        return journal_status(&run->journal, "finished", error);
+    Error ignored;
+    journal_status(&run->journal, error->status == STATUS_TRY_AGAIN ? "stopped" : "failed", &ignored);
+    return false;
+}
+
+static bool plan_run(Run *run, Error *error) {
+    const char *folder = run->options->output_dir;
+    int64_t needed = train_disk_bytes(run->trainer, run->resumed.at.step),
+            available = disk_free_bytes(folder);
+    if (available >= 0 && needed > available)
+        return fail(error,
+                    "this run writes %s, and %s has %s free; make room, or save less with "
+                    "--checkpoints-total-limit or --checkpointing-steps",
+                    format_bytes(needed).text, folder, format_bytes(available).text);
+    return trainer_plan(run->trainer, 0, needed, error);
+}
+
+static bool train(Run *run, const Options *parsed, Error *error) {
+    Trainer *t = run->trainer;
+    const char *folder = run->options->output_dir;
+    // A new folder is made only once the run is known to fit.
+    bool is_new = !path_exists(folder);
+    if ((!is_new && !lock_folder(run, error)) || !resume_settings(t, parsed, &run->settings, error) ||
+        !resume_find(run->options, run->settings, &run->resumed, error))
+        return false;
+    const Checkpoint *resumed = run->resumed.path ? &run->resumed : NULL;
+    if (resumed && resumed->at.step >= t->total_steps) {
+        t->at = resumed->at;
+        if (is_new)
+            return fail_usage(error, "%s is already at step %lld; give a larger --max-train-steps",
+                              resumed->path, (long long)t->at.step);
+        return journal_open(&run->journal, t, error) && conclude(run, true, resumed->path, error);
+    }
+    if (resumed)
+        log_note("going on from %s", resumed->path);
+    if (!plan_run(run, error) || (is_new && !lock_folder(run, error)) || !trainer_start(t, resumed, error) ||
+        !run_remove_partial(folder, error) || !describe_run(run, parsed, error) ||
+        !journal_open(&run->journal, t, error))
+        return false;
+    char *last = run_checkpoint_path(folder, t->total_steps);
+    bool ok =
+        conclude(run, journal_status(&run->journal, "running", error) && take_steps(run, error), last, error);
+    free(last);
+    return ok;
+}
+
+bool train_run(Trainer *trainer, const Options *parsed, Error *error) {
+    Run run = {trainer, trainer->options, adapter_name(trainer->options), .lock = -1};
+    bool ok = train(&run, parsed, error);
+    journal_close(&run.journal);
+    checkpoint_close(&run.resumed);
+    json_decref(run.settings);
+    file_unlock(run.lock);
+    free(run.name);
+    return ok;
+}

@@ -1,0 +1,26 @@
+#include "train/train.h"
+
+static bool print_plan(Trainer *t, Error *error) {
+    const TrainOptions *o = t->options;
+    return trainer_plan(t, 0, train_disk_bytes(t, 0), error) &&
+           runtime_print_plan(t->runtime, trainer_largest_pass(t), o->recipe.accumulation_steps,
+                              o->recipe.batch_size, o->common.json, error);
+}
+
+static bool do_job(Trainer *t, const Options *parsed, Error *error) {
+    if (t->options->runtime.plan)
+        return print_plan(t, error);
+    if (t->options->benchmark)
+        return train_benchmark(t, error);
+    return t->options->dump_step ? train_dump_step(t, error) : train_run(t, parsed, error);
+}
+
+bool train_main(TrainOptions *options, const Options *parsed, Error *error) {
+    if (!train_options_check(options, error))
+        return false;
+    Trainer trainer;
+    bool ok = trainer_open(&trainer, options, options_given(parsed, "lora-rank"), error) &&
+              do_job(&trainer, parsed, error);
+    trainer_close(&trainer);
+    return ok;
+}

@@ -1,0 +1,15 @@
+// The four jobs of dit-train.
+#pragma once
+
+#include "train/trainer.h"
+
+// Does the one that the options ask for. `parsed` is what filled them.
+bool train_main(TrainOptions *options, const Options *parsed, Error *error);
+
+// Each takes an open trainer.
+bool train_run(Trainer *trainer, const Options *parsed, Error *error);
+bool train_dump_step(Trainer *trainer, Error *error);
+bool train_benchmark(Trainer *trainer, Error *error);
+
+// What a run would still write, after `steps_done`.
+int64_t train_disk_bytes(const Trainer *trainer, int64_t steps_done);

@@ -1,0 +1,47 @@
+#include "validate/options.h"
+
+#include "models/flux_config.h"
+
+#include <stdlib.h>
+
+#define AT(field) offsetof(ValidateOptions, field)
+enum { MAX_SIDE_PX = 8192 };
+
+const Option validate_options[] = {
+    {"targets", OPTION_PATHS, AT(targets), .positional = true,
+     .value_name = "OUTPUT-DIR|CHECKPOINT|LORA-FILE"},
+    {"output-dir", OPTION_PATH, AT(output_dir), "output",
+     "the run, if none is named; and where a lone file's pictures go", .value_name = "DIR"},
+    {"validation-prompt", OPTION_STRINGS, AT(prompts), .help = "in place of the cache's prompts; repeatable",
+     .value_name = "TEXT"},
+    {"validation-resolution", OPTION_STRING, AT(size),
+     .help = "the pictures' size; the training resolution if absent", .value_name = "N|WxH"},
+    {"validation-seed", OPTION_INT, AT(seed), "42",
+     .help = "decides the noise, which is the same for every picture"},
+    {"validation-num-inference-steps", OPTION_INT, AT(steps),
+     .help = "28 for FLUX.1-dev and 4 for schnell if absent", .min = 1, .max = 1000},
+    {"validation-guidance", OPTION_DOUBLE, AT(guidance), "3.5", "the guidance input of FLUX.1-dev",
+     .max = 100},
+    {"lora-scale", OPTION_DOUBLES, AT(lora_scales), "1", "strengths to render each adapter at", .min = -100,
+     .max = 100},
+    {"dump", OPTION_PATH, AT(dump),
+     .help = "render one adapter with the first prompt, and write noise, latents and pixels",
+     .value_name = "FILE"},
+    {"resolution", OPTION_INTS, AT(training_resolutions),
+     .help = "the training resolution, for --plan without a cache", .min = 16, .max = MAX_SIDE_PX},
+    {0}};
+
+static bool is_side(int64_t px) {
+    return px >= FLUX_TOKEN_PX && px <= MAX_SIDE_PX && px % FLUX_TOKEN_PX == 0;
+}
+
+bool parse_picture_size(const char *text, int64_t *width_px, int64_t *height_px, Error *error) {
+    char *end;
+    *width_px = *height_px = strtoll(text, &end, 10);
+    if (*end == 'x' || *end == 'X')
+        *height_px = strtoll(end + 1, &end, 10);
+    return (!*end && is_side(*width_px) && is_side(*height_px)) ||
+           fail_usage(error,
+                      "--validation-resolution %.100s is no size; give N or WxH, in multiples of %d up to %d",
+                      text, FLUX_TOKEN_PX, MAX_SIDE_PX);
+}

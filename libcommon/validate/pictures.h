@@ -1,0 +1,31 @@
+// The pictures that are still to be made. A picture's file name holds a hash of all that decides it, so the
+// folder itself records what is done.
+#pragma once
+
+#include "cache-format/cache.h"
+#include "flow/sampler.h"
+#include "validate/subjects.h"
+
+typedef struct {
+    const Subject *subject;
+    const char *prompt;
+    double scale;
+    char *path;
+} Picture;
+
+typedef struct {
+    Picture *items; // those of one subject and scale are together
+    int64_t count;
+} PictureList;
+
+typedef struct {
+    const ValidateOptions *options;
+    const Cache *cache;
+    StringList prompts;
+    SamplerSettings sampler;
+    Hash model;
+} PictureRecipe;
+
+// Adds the subject's missing pictures; under --dump, its first one whether missing or not.
+bool pictures_add(PictureList *list, const PictureRecipe *recipe, const Subject *subject, Error *error);
+void pictures_release(PictureList *list);

@@ -1,0 +1,23 @@
+#include "base/tool.h"
+#include "engine/runtime_options.h"
+#include "validate/validate.h"
+
+static const Tool tool = {
+    .name = "dit-validate",
+    .summary = "Renders the validation prompts with each adapter that has no pictures yet.",
+    .example = "dit-validate --cache ./cache output/\n"
+               "dit-validate my-lora.safetensors --validation-prompt \"sks bear on a beach\"",
+    .groups = {{"Sampling", validate_options, 0},
+               {"Common", common_options, offsetof(ValidateOptions, common)},
+               {"Model", model_options, offsetof(ValidateOptions, model)},
+               {"Device", runtime_options, offsetof(ValidateOptions, runtime)}}};
+
+static bool run(void *settings, const Options *options, Error *error) {
+    (void)options;
+    return validate_main(settings, error);
+}
+
+int main(int argc, char **argv) {
+    ValidateOptions settings = {0};
+    return tool_main(&tool, argc, argv, &settings, run);
+}
