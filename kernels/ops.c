@@ -24,3 +24,7 @@ const char *op_name(OpKind kind) {
     };
     return names[kind];
 }
+
+bool op_multiplies(OpKind kind) {
+    return kind == OP_GEMM || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD || kind == OP_CONV;
+}

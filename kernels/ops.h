@@ -158,3 +158,5 @@ typedef struct {
 } OpCall;
 
 const char *op_name(OpKind kind);
+// Whether the op holds matrix products, which in bf16 need a device with has_bf16.
+bool op_multiplies(OpKind kind);

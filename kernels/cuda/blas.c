@@ -263,19 +263,21 @@ static bool multiply_lt(Gpu *gpu, const Product *p, const Choice *choice) {
 
 static bool multiply_portably(Gpu *gpu, const Product *p, Error *error) {
     const GemmParams *g = &p->params;
-    int64_t lda = leading_dimension(&p->a), ldb = leading_dimension(&p->b), ldc = leading_dimension(&p->out);
-    if ((p->out.rows | p->out.cols | depth_of(p) | lda | ldb | ldc | p->count) > INT32_MAX)
+    const Matrix *out = p->sums.rows ? &p->sums : &p->out;
+    int64_t lda = leading_dimension(&p->a), ldb = leading_dimension(&p->b), ldc = leading_dimension(out);
+    if ((out->rows | out->cols | depth_of(p) | lda | ldb | ldc | p->count) > INT32_MAX)
         return fail(error, "a matrix has a side or a stride past 2^31, which cuBLAS does not take; use a "
                            "smaller batch or image");
-    if (p->bias.rows && !gpu_spread_bias(gpu, p->out, p->bias, g->accumulate, error))
+    if (p->bias.rows && !gpu_spread_bias(gpu, *out, g->accumulate ? p->out : (Matrix){0}, p->bias, error))
         return false;
     float beta = g->accumulate || p->bias.rows ? 1 : 0;
     cublasStatus_t status = cublasGemmStridedBatchedEx(
-        gpu->blas->portable, operation_of(g->transpose_b), operation_of(g->transpose_a), (int)p->out.cols,
-        (int)p->out.rows, (int)depth_of(p), &g->alpha, p->b.data, type_of(&p->b), (int)ldb, p->b_step,
-        p->a.data, type_of(&p->a), (int)lda, p->a_step, &beta, p->out.data, type_of(&p->out), (int)ldc,
-        p->out_step, (int)p->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-    return check_status(status, "multiplying", error);
+        gpu->blas->portable, operation_of(g->transpose_b), operation_of(g->transpose_a), (int)out->cols,
+        (int)out->rows, (int)depth_of(p), &g->alpha, p->b.data, type_of(&p->b), (int)ldb, p->b_step,
+        p->a.data, type_of(&p->a), (int)lda, p->a_step, &beta, out->data, type_of(out), (int)ldc, p->out_step,
+        (int)p->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return check_status(status, "multiplying", error) &&
+           (!p->sums.rows || gpu_copy(gpu, p->out, p->sums, error));
 }
 
 static bool multiply(Gpu *gpu, const Product *p, Choice *choice, Error *error) {

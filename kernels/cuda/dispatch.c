@@ -10,12 +10,10 @@
 #include <assert.h>
 
 static Product gemm_product(const OpCall *call) {
-    return (Product){.a = call->in[0],
-                     .b = call->in[1],
-                     .bias = call->in[2],
-                     .out = call->out[0],
-                     .params = call->params.gemm,
-                     .count = 1};
+    Product product = {call->in[0], call->in[1], call->in[2], call->out[0], call->params.gemm, .count = 1};
+    if (gemm_needs_sums(call))
+        product.sums = workspace_matrix(call, 0, DTYPE_F32, product.out.rows, product.out.cols);
+    return product;
 }
 
 static bool gpu_gemm(Gpu *gpu, const OpCall *call, Error *error) {

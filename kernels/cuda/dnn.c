@@ -179,7 +179,7 @@ static bool convolve(Gpu *gpu, const OpCall *call, Choice *choice, Error *error)
         return true;
     }
     // The sum is added to the bias, so that it is rounded once.
-    if (!gpu_spread_bias(gpu, call->out[0], call->in[2], false, error))
+    if (!gpu_spread_bias(gpu, call->out[0], (Matrix){0}, call->in[2], error))
         return false;
     const float one = 1;
     if (dnn->cudnnConvolutionForward(dnn->handle, &one, dnn->x, call->in[0].data, dnn->weight,

@@ -34,9 +34,9 @@ bool gpu_copy(Gpu *gpu, Matrix out, Matrix from, Error *error) {
     return launch_packs(gpu, out, error, gated_add_kernel, out, Matrix{}, from, Matrix{});
 }
 
-bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix bias, bool accumulate, Error *error) {
+bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *error) {
     bias.stride = 0;
-    return launch_packs(gpu, out, error, gated_add_kernel, out, accumulate ? out : Matrix{}, bias, Matrix{});
+    return launch_packs(gpu, out, error, gated_add_kernel, out, addend, bias, Matrix{});
 }
 
 // Each activation is x * sigmoid(linear * x + cubic * x^3).

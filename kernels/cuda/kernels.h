@@ -9,8 +9,8 @@ typedef bool GpuOp(Gpu *gpu, const OpCall *call, Error *error);
 GpuOp gpu_zero, gpu_gated_add, gpu_activation, gpu_activation_backward, gpu_gather, gpu_upsample;
 bool gpu_clear(Gpu *gpu, Matrix out, Error *error);
 bool gpu_copy(Gpu *gpu, Matrix out, Matrix from, Error *error); // converts
-// Writes `bias` to each row of `out`, or adds it.
-bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix bias, bool accumulate, Error *error);
+// out = addend? + bias, in each row. out may be addend.
+bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *error);
 // Row r of `patches` receives the 3 x 3 input pixels of output pixel first_pixel + r.
 bool gpu_unfold(Gpu *gpu, Matrix patches, Matrix x, ImageParams image, int64_t first_pixel, Error *error);
 

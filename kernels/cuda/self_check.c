@@ -218,16 +218,12 @@ static bool check_op(Gpu *gpu, Bench *b, OpKind kind, Error *error) {
     return true;
 }
 
-static bool multiplies(OpKind kind) {
-    return kind == OP_GEMM || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD || kind == OP_CONV;
-}
-
 static bool check_ops(Gpu *gpu, Bench *b, Error *error) {
     for (int v = 0; v < COUNT_OF(variants); v++) {
         b->variant = variants[v];
         bool can_multiply = b->variant.type == DTYPE_F32 || gpu->device.info.has_bf16;
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if ((can_multiply || !multiplies(kind)) && !check_op(gpu, b, kind, error))
+            if ((can_multiply || !op_multiplies(kind)) && !check_op(gpu, b, kind, error))
                 return false;
     }
     return true;

@@ -2,7 +2,8 @@
 
 #include "base/memory.h"
 
-enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16 };
+enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
+enum { MOST_PIXELS = 65536, PIXEL_MULTIPLE = 256 };
 enum { MOST_STRIPS = 8192, LEAST_STRIP_PIXELS = 32, MOST_NORM_PARTS = 1024, NORM_PART_ELEMENTS = 8192 };
 static const int64_t attention_chunk_bytes = 256 * MIB;
 static const int64_t conv_chunk_bytes = 128 * MIB;
@@ -20,6 +21,10 @@ static int64_t even_part(int64_t count, int64_t most, int64_t multiple) {
     return min_i64(most, round_up(divide_up(count, parts), multiple));
 }
 
+bool gemm_needs_sums(const OpCall *call) {
+    return call->params.gemm.accumulate && call->in[2].rows && call->out[0].type != DTYPE_F32;
+}
+
 AttentionLayout attention_layout(const OpCall *call) {
     const Matrix *q = &call->in[0];
     const AttentionParams *params = &call->params.attention;
@@ -35,7 +40,7 @@ AttentionLayout attention_layout(const OpCall *call) {
     most_queries = min_i64(most_queries, attention_chunk_bytes / query_bytes);
     layout.queries = even_part(layout.tokens, most_queries, QUERY_MULTIPLE);
     int64_t head_bytes = layout.queries * query_bytes + 2 * sum_bytes;
-    layout.heads = even_part(params->heads, attention_chunk_bytes / head_bytes, 1);
+    layout.heads = even_part(params->heads, min_i64(MOST_HEADS, attention_chunk_bytes / head_bytes), 1);
 
     int64_t *total = &layout.bytes, scores = layout.heads * layout.queries * layout.keys;
     if (layout.keys > layout.tokens) {
@@ -58,9 +63,9 @@ static int64_t patch_bytes(const OpCall *call) {
 }
 
 int64_t conv_chunk_pixels(const OpCall *call) {
-    // Whole multiples of 256 pixels keep every chunk's output aligned alike.
-    int64_t most = max_i64(1, conv_chunk_bytes / patch_bytes(call) / 256) * 256;
-    return even_part(call->out[0].rows, most, 256);
+    // Whole multiples keep every chunk's output aligned alike.
+    int64_t most = min_i64(MOST_PIXELS, conv_chunk_bytes / patch_bytes(call));
+    return even_part(call->out[0].rows, max_i64(1, most / PIXEL_MULTIPLE) * PIXEL_MULTIPLE, PIXEL_MULTIPLE);
 }
 
 GroupNormLayout group_norm_layout(const OpCall *call) {
@@ -80,6 +85,8 @@ int64_t gradient_norm_parts(const OpCall *call) {
 
 static int64_t exact_bytes(const OpCall *call) {
     switch (call->kind) {
+    case OP_GEMM:
+        return gemm_needs_sums(call) ? call->out[0].rows * call->out[0].cols * 4 : 0;
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_layout(call).bytes;

@@ -6,6 +6,10 @@
 
 int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call);
 
+// The portable product starts from the bias plus the old output. In bf16 that would be a second rounding, so
+// it then works in an fp32 copy of the output.
+bool gemm_needs_sums(const OpCall *call);
+
 // Portable attention takes one sample, `heads` heads and `queries` queries at a time.
 typedef struct {
     int64_t tokens, head_size;

@@ -243,6 +243,9 @@ static void add_attentions(CaseList *list) {
         {128, 1, 2, 64, LARGE},
         {131, 1, 1, 128, LARGE},
         {403, 1, 1, 16, LARGE},
+        {1027, 1, 2, 2, LARGE},                // a GPU takes these queries in two chunks
+        {9, 2, 19, 8, BIAS},                   // and these heads
+        {9, 2, 19, 8, 0},                      //
         {35, 1, 1, 512, FORWARD_ONLY},         // the VAE
         {26, 2, 3, 64, BIAS | FORWARD_ONLY},   // T5
         {300, 1, 2, 8, BIAS | LARGE},          //
@@ -256,8 +259,11 @@ static void add_attentions(CaseList *list) {
 static void add_convs(CaseList *list) {
     static const int table[][6] = {
         // height, width, channels, outputs, stride, flags
-        {1, 1, 1, 1, 1, 0},  {5, 7, 3, 16, 1, 0},      {6, 5, 24, 3, 1, 0},      {8, 6, 16, 16, 2, 0},
-        {7, 9, 5, 19, 2, 0}, {9, 7, 72, 40, 1, LARGE}, {37, 35, 8, 8, 1, LARGE}, {16, 16, 32, 128, 1, LARGE},
+        {1, 1, 1, 1, 1, 0},         {5, 7, 3, 16, 1, 0},
+        {6, 5, 24, 3, 1, 0},        {8, 6, 16, 16, 2, 0},
+        {7, 9, 5, 19, 2, 0},        {9, 7, 72, 40, 1, LARGE},
+        {37, 35, 8, 8, 1, LARGE},   {16, 16, 32, 128, 1, LARGE},
+        {516, 514, 1, 2, 2, LARGE}, // a GPU takes these pixels in two chunks
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
         int height = table[i][0], width = table[i][1], channels = table[i][2], n = table[i][3];

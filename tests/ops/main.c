@@ -115,7 +115,14 @@ static void print_failure(const char *where, const Problem *problem, const char 
     printf(": %s\n", error->message);
 }
 
+static bool can_run(const DeviceInfo *info, const OpCall *call) {
+    return info->kind != DEVICE_CUDA || info->has_bf16 || !op_multiplies(call->kind) ||
+           call->in[0].type != DTYPE_BF16;
+}
+
 static void run_trial(Target *target, Trial trial, const Problem *problem, bool twice) {
+    if (!can_run(&target->device->info, &problem->before))
+        return;
     Error error;
     uint64_t digest, again;
     trial.device = target->device;
