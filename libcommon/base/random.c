@@ -14,7 +14,10 @@ enum { BLOCK_WORDS = 4, BATCH_BLOCKS = 64, BATCH_WORDS = BLOCK_WORDS * BATCH_BLO
 #define FOR_EACH_VECTOR_WIDTH
 #endif
 
-static inline philox4x32_ctr_t draw_block(const Random *random, uint64_t block) {
+// A call left inside a loop would keep it from being vectorised.
+#define INLINED inline __attribute__((always_inline))
+
+static INLINED philox4x32_ctr_t draw_block(const Random *random, uint64_t block) {
     philox4x32_ctr_t counter = {{(uint32_t)block, (uint32_t)(block >> 32) | (uint32_t)random->purpose << 24,
                                  (uint32_t)random->position, (uint32_t)(random->position >> 32)}};
     philox4x32_key_t key = {{(uint32_t)random->seed, (uint32_t)(random->seed >> 32)}};
@@ -22,7 +25,7 @@ static inline philox4x32_ctr_t draw_block(const Random *random, uint64_t block) 
 }
 
 // The logarithm, sine and cosine are series, because libm's differ between versions and do not vectorise.
-static inline float log_of(float x) {
+static INLINED float log_of(float x) {
     int32_t bits;
     memcpy(&bits, &x, sizeof bits);
     int32_t exponent = (bits - 0x3f3504f3) >> 23; // leaves a factor between sqrt(1/2) and sqrt(2)
@@ -38,7 +41,7 @@ typedef struct {
 } NormalPair;
 
 // Box-Muller. The angle covers the right half of the circle, and one more bit mirrors it.
-static inline NormalPair normal_pair(uint32_t radius_bits, uint32_t angle_bits) {
+static INLINED NormalPair normal_pair(uint32_t radius_bits, uint32_t angle_bits) {
     float radius = sqrtf(-2 * log_of(((float)(int32_t)(radius_bits >> 1) + 0.5f) * 0x1p-31f));
     float a = (float)(int32_t)(angle_bits | 1) * (float)(M_PI * 0x1p-32), q = a * a;
     float sine = 1 - q * (1.0f / 110);

@@ -5,7 +5,7 @@
 
 static Error error;
 
-// The values are those of xxh128sum.
+// The values are those of Python's xxhash.xxh3_128_hexdigest.
 static void hashes_are_xxh3(void **state) {
     (void)state;
     HashText empty = hash_hex(hash_bytes("", 0)), abc = hash_hex(hash_bytes("abc", 3));
