@@ -7,8 +7,7 @@
 #include "kernels/cpu/parallel.h"
 
 enum {
-    MAX_DEPTH = 384,
-    STRIP_FLOATS = 384 * 128,
+    STRIP_FLOATS = 1 << 16,
     STRIP_MULTIPLE = 64, // the widest panel
     CHUNK_ROWS = 48,     // whole register tiles and whole lines
     MAX_TILE_ROWS = 768,
@@ -23,7 +22,7 @@ typedef struct {
     int64_t rows, cols, depth;
     int threads;
     int64_t tile_rows, tile_cols, tiles, block_depth, strip_cols;
-    bool suits_library;
+    bool suits_library, keeps_a;
     int64_t a_stride, sums_stride;
     int64_t a, b, sums, floats; // a worker's scratch
 } Plan;
@@ -57,18 +56,20 @@ static Plan plan_for(const Cpu *cpu, int threads, const OpCall *call) {
     double padded_rows = (double)p.rows + 8, padded_cols = (double)p.cols + 8; // for the packing
     p.threads = parallel_threads(threads, padded_rows * padded_cols * (double)(p.depth + 8) / 16);
     choose_tiles(&p);
-    p.block_depth = min_i64(p.depth, even_part(p.depth, MAX_DEPTH, LINE_FLOATS));
+    // A strip is long in the direction in which b is stored, so that it touches few pages.
+    p.block_depth = min_i64(p.depth, even_part(p.depth, p.params.transpose_b ? 512 : 256, LINE_FLOATS));
     p.strip_cols = min_i64(p.tile_cols, STRIP_FLOATS / p.block_depth / STRIP_MULTIPLE * STRIP_MULTIPLE);
-    p.suits_library =
-        p.rows >= 64 && p.cols >= 64 && p.depth >= 128 && p.rows * p.cols >= (1 << 22) / p.depth;
+    // The bf16 instructions take the depth in pairs.
+    p.suits_library = p.rows >= 64 && p.cols >= 64 && p.depth >= 128 && p.depth % 2 == 0 &&
+                      p.rows * p.cols >= (1 << 22) / p.depth;
     p.a_stride = scratch_stride(p.block_depth);
     p.sums_stride = scratch_stride(p.tile_cols);
     // What is used once needs room for one chunk only, and then stays in the cache.
     int64_t all_rows = round_up(p.tile_rows, LINE_FLOATS), chunk_rows = min_i64(all_rows, CHUNK_ROWS);
-    bool keeps_a = p.params.transpose_a || p.strip_cols < p.tile_cols;
+    p.keeps_a = p.params.transpose_a || p.strip_cols < p.tile_cols;
     bool keeps_sums = p.block_depth < p.depth || p.suits_library;
     p.sums = scratch_take(&p.floats, (keeps_sums ? all_rows : chunk_rows) * p.sums_stride);
-    p.a = scratch_take(&p.floats, (keeps_a ? all_rows : chunk_rows) * p.a_stride);
+    p.a = scratch_take(&p.floats, (p.keeps_a ? all_rows : chunk_rows) * p.a_stride);
     p.b = scratch_take(&p.floats, p.block_depth * round_up(p.strip_cols, LINE_FLOATS));
     if (p.suits_library)
         p.floats = max_i64(p.floats, p.a + LIBRARY_FLOATS);
@@ -130,10 +131,10 @@ static void finish(const Plan *p, const Matrix *sums, int64_t row, int64_t col) 
 // One strip of b, already packed, against all of the tile's rows. `strip` is a Block of the output.
 static void multiply_strip(const Plan *p, float *scratch, Block strip, int64_t tile_col, int64_t k,
                            int64_t depth) {
-    bool transposed = p->params.transpose_a, keeps_a = transposed || p->strip_cols < p->tile_cols;
+    bool transposed = p->params.transpose_a;
     for (int64_t row = strip.first_row; row < strip.end_row; row += CHUNK_ROWS) {
         int64_t rows = min_i64(CHUNK_ROWS, strip.end_row - row), within = row - strip.first_row;
-        float *a = scratch + p->a + (keeps_a ? within * (transposed ? depth : p->a_stride) : 0);
+        float *a = scratch + p->a + (p->keeps_a ? within * (transposed ? depth : p->a_stride) : 0);
         if (!transposed && strip.first_col == tile_col) {
             Matrix wide = matrix_of_floats(a, rows, depth, p->a_stride);
             if (p->call->kind == OP_CONV) {

@@ -74,23 +74,24 @@ static void add_gemms(CaseList *list) {
         {1, 1, 1, 0},
         {1, 200, 72, TRANSPOSE_B | BIAS},
         {2, 3, 301, TRANSPOSE_B | BIAS},
-        {32, 272, 528, TRANSPOSE_B | BIAS | LARGE},       // modulation
-        {200, 16, 528, TRANSPOSE_B | LARGE},              // LoRA down
-        {200, 272, 16, TRANSPOSE_B | ACCUMULATE | LARGE}, // LoRA up
-        {200, 16, 528, LARGE},                            // their gradients
-        {200, 272, 16, ACCUMULATE | LARGE},               //
-        {272, 16, 528, TRANSPOSE_A | ACCUMULATE | LARGE}, //
-        {16, 272, 528, TRANSPOSE_A | ACCUMULATE | LARGE}, //
-        {70, 4, 48, TRANSPOSE_B},                         // a rank that is not a multiple of 16 bytes
-        {70, 48, 4, TRANSPOSE_B | ACCUMULATE},            //
-        {139, 131, 531, TRANSPOSE_B | BIAS | LARGE},      // several blocks in each direction
-        {1100, 40, 24, BIAS | ACCUMULATE | LARGE},        //
-        {25, 1100, 40, TRANSPOSE_B | BIAS | LARGE},       //
-        {19, 37, 2100, ACCUMULATE | LARGE},               //
-        {256, 256, 128, TRANSPOSE_B | BIAS | LARGE},      // large enough for a library
-        {257, 130, 260, BIAS | ACCUMULATE | LARGE},       //
-        {8, 8, 8, TRANSPOSE_B | FAR},                     //
-        {8, 8, 8, TRANSPOSE_A | ACCUMULATE | BIAS | FAR}, //
+        {32, 272, 528, TRANSPOSE_B | BIAS | LARGE},        // modulation
+        {200, 16, 528, TRANSPOSE_B | LARGE},               // LoRA down
+        {200, 272, 16, TRANSPOSE_B | ACCUMULATE | LARGE},  // LoRA up
+        {200, 16, 528, LARGE},                             // their gradients
+        {200, 272, 16, ACCUMULATE | LARGE},                //
+        {272, 16, 528, TRANSPOSE_A | ACCUMULATE | LARGE},  //
+        {16, 272, 528, TRANSPOSE_A | ACCUMULATE | LARGE},  //
+        {70, 4, 48, TRANSPOSE_B},                          // a rank that is not a multiple of 16 bytes
+        {70, 48, 4, TRANSPOSE_B | ACCUMULATE},             //
+        {139, 131, 531, TRANSPOSE_B | BIAS | LARGE},       // several blocks in each direction
+        {1100, 40, 24, BIAS | ACCUMULATE | LARGE},         //
+        {25, 1100, 40, TRANSPOSE_B | BIAS | LARGE},        //
+        {19, 37, 2100, ACCUMULATE | LARGE},                //
+        {256, 256, 128, TRANSPOSE_B | BIAS | LARGE},       // large enough for a library
+        {257, 130, 260, BIAS | ACCUMULATE | LARGE},        //
+        {131, 150, 288, TRANSPOSE_A | ACCUMULATE | LARGE}, //
+        {8, 8, 8, TRANSPOSE_B | FAR},                      //
+        {8, 8, 8, TRANSPOSE_A | ACCUMULATE | BIAS | FAR},  //
     };
     for (int i = 0; i < COUNT_OF(table); i++)
         add_gemm(list, table[i][0], table[i][1], table[i][2], table[i][3]);
@@ -262,7 +263,7 @@ static void add_convs(CaseList *list) {
         {1, 1, 1, 1, 1, 0},         {5, 7, 3, 16, 1, 0},
         {6, 5, 24, 3, 1, 0},        {8, 6, 16, 16, 2, 0},
         {7, 9, 5, 19, 2, 0},        {9, 7, 72, 40, 1, LARGE},
-        {37, 35, 8, 8, 1, LARGE},   {16, 16, 32, 128, 1, LARGE},
+        {37, 35, 8, 8, 1, LARGE},   {18, 17, 232, 64, 1, LARGE},
         {516, 514, 1, 2, 2, LARGE}, // a GPU takes these pixels in two chunks
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
