@@ -1,0 +1,44 @@
+#!/usr/bin/env bats
+# The five tools on FLUX.1-dev's real configs, tokenizers and tensors, with random weights. The model takes
+# 34 GB of temporary disk; DIT_REAL_SIZE_MODEL names one that make-random-model has already written.
+
+load ../tools/helpers
+
+PATH=$DIT_BIN:$PATH
+
+setup_file() {
+    [ -d "$SHARED/data" ] || return 0
+    cd "$BATS_FILE_TMPDIR" || return
+    export MODEL=${DIT_REAL_SIZE_MODEL:-$PWD/model}
+    [ -d "$MODEL" ] || "$TEST_BIN/make-random-model" --lists "$SHARED/data/models" --output "$MODEL"
+}
+
+setup() {
+    need_shared
+    cd "$BATS_FILE_TMPDIR" || return
+}
+
+@test "photos and prompts are encoded at 256 px" {
+    mkdir photos
+    cp "$SHARED"/data/images/photos/dog_0[01].jpg photos
+    dit-bucket photos --resolution 256 --instance-prompt "a photo of sks dog"
+    dit-vae-encode --model "$MODEL"
+    dit-text-encode --validation-prompt "a photo of sks dog"
+    dit-cache verify
+}
+
+@test "the transformer takes steps in the memory that is free, and the same step in 6 GiB" {
+    dit-train --max-train-steps 2 --checkpointing-steps 1
+    jq -se 'length == 2 and all(.loss > 0 and .grad_norm > 0)' output/metrics.jsonl
+    sed 's/^/# /' output/metrics.jsonl >&3
+
+    dit-train --plan --json --memory-budget 6G | jq -e '.streamed_bytes > 2e10'
+    dit-train --max-train-steps 1 --memory-budget 6G --output-dir small
+    sed 's/^/# /' small/metrics.jsonl >&3
+    cmp {output,small}/checkpoint-1/state.safetensors
+}
+
+@test "the result is rendered" {
+    run -0 --separate-stderr dit-validate output/checkpoint-2 --validation-num-inference-steps 1
+    [ -s "$output" ]
+}

@@ -1,0 +1,44 @@
+# What the tests of dit-train and dit-validate share. Each starts in a folder of its own, with `cache`: 7 images
+# in 3 buckets and two validation prompts, encoded with a small model.
+# shellcheck disable=SC2154,SC2034 # bats sets the variables, and the tests use ours
+
+MODEL=$ROOT/tests/data/random-dev
+LORAS=$ROOT/tests/data/loras
+RESULT=pytorch_lora_weights.safetensors
+PATH=$DIT_BIN:$PATH
+
+setup_file() {
+    cd "$BATS_FILE_TMPDIR" || return
+    bucket
+    dit-vae-encode --model "$MODEL" --device cpu --quiet >/dev/null
+    dit-text-encode --max-sequence-length 8 --validation-prompt "a red circle" --validation-prompt "a blue square" \
+        --device cpu --quiet >/dev/null 2>&1
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    cp -r "$BATS_FILE_TMPDIR/cache" .
+}
+
+bucket() {
+    dit-bucket "$ROOT/tests/data/images" --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --quiet \
+        "$@" >/dev/null
+}
+
+train() {
+    dit-train --device cpu --threads 1 --quiet "$@"
+}
+
+# leaves_alone FOLDER STATUS PART COMMAND...: it is refused, and the folder is as it was.
+leaves_alone() {
+    local folder=$1 before
+    shift
+    before=$(tree_hash "$folder")
+    refuses "$@"
+    [ "$(tree_hash "$folder")" = "$before" ]
+}
+
+# tensor_types FILE: the number types in a safetensors file.
+tensor_types() {
+    head -c $((8 + $(od -An -N8 -tu8 "$1"))) "$1" | tail -c +9 | jq -r '[.[].dtype // empty] | unique | join(" ")'
+}

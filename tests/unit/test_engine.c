@@ -1,0 +1,299 @@
+// Properties of autodiff, planner and executor over seeded random graphs.
+#include "base/memory.h"
+#include "base/random.h"
+#include "engine/executor.h"
+#include "engine/layers.h"
+#include "engine/placement.h"
+
+#include "tests/unit/support.h"
+
+#include <math.h>
+
+enum { TOKENS = 5, BATCH = 2, ROWS = TOKENS * BATCH, WIDTH = 8, BLOCKS = 4, OPS_IN_A_BLOCK = 6 };
+#define UNLIMITED (INT64_MAX / 2)
+
+static Error error;
+static Device *device;
+
+typedef struct {
+    uint64_t seed;
+    Random random;
+    WeightStore *store;
+    Graph *g;
+    Tensor angles, per_sample;
+    Tensor values[OPS_IN_A_BLOCK + 1]; // [ROWS, WIDTH] each; the first is the block's input
+    int value_count, layer_count;
+} Model;
+
+static Tensor any_value(Model *m) {
+    return m->values[random_below(&m->random, m->value_count)];
+}
+
+static Tensor trained_product(Model *m, Tensor x, int64_t outputs, Tensor into, bool accumulate) {
+    bool transposed = random_below(&m->random, 2);
+    char *name = string_format("p%d", m->layer_count++);
+    Tensor p = graph_parameter(m->g, name, transposed ? outputs : x.cols, transposed ? x.cols : outputs);
+    free(name);
+    return graph_gemm(m->g, x, p, NO_TENSOR, (GemmParams){false, transposed, accumulate, 0.7f}, into);
+}
+
+// A frozen layer with a trained term added to some of its columns.
+static Tensor adapted_linear(Model *m, Tensor x, int64_t outputs) {
+    graph_scope(m->g, "layer%d.", m->layer_count++);
+    Tensor y = graph_linear(m->g, x, "linear", outputs, NO_TENSOR);
+    trained_product(m, x, outputs - 2, tensor_cols(y, 1, outputs - 2), true);
+    return y;
+}
+
+// Its halves come from different producers, and one of them only hands its gradient on.
+static Tensor concatenation(Model *m) {
+    Tensor whole = graph_tensor(m->g, DTYPE_F32, ROWS, WIDTH);
+    graph_gated_add(m->g, tensor_rows(any_value(m), 2, 4), tensor_rows(any_value(m), 6, 4), m->per_sample,
+                    tensor_rows(whole, 0, 4));
+    trained_product(m, tensor_cols(tensor_rows(any_value(m), 0, 6), 3, 5), WIDTH, tensor_rows(whole, 4, 6),
+                    false);
+    return whole;
+}
+
+static Tensor attention(Model *m) {
+    Tensor qkv = adapted_linear(m, any_value(m), 3 * (int64_t)WIDTH);
+    Tensor qk =
+        graph_qk_rope(m->g, tensor_cols(qkv, 0, 2 * (int64_t)WIDTH), "q", "k", m->angles, 1e-2f, NO_TENSOR);
+    Tensor v = random_below(&m->random, 2) ? any_value(m) : tensor_cols(qkv, 2 * (int64_t)WIDTH, WIDTH);
+    // The weights of q and k are small, and the scale makes up for them.
+    return graph_attention(m->g, tensor_cols(qk, 0, WIDTH), tensor_cols(qk, WIDTH, WIDTH), v, NO_TENSOR,
+                           (AttentionParams){BATCH, 2, 500, false}, NO_TENSOR);
+}
+
+static Tensor random_op(Model *m) {
+    Tensor x = any_value(m), y = any_value(m);
+    switch (random_below(&m->random, 6)) {
+    case 0:
+        return adapted_linear(m, x, WIDTH);
+    case 1:
+        return graph_gated_add(m->g, x, y, m->per_sample, NO_TENSOR);
+    case 2:
+        return graph_activation(m->g, ACTIVATION_GELU_TANH, x, NO_TENSOR, NO_TENSOR);
+    case 3:
+        return graph_modulated_norm(m->g, x, m->per_sample, m->per_sample, 0.1f, NO_TENSOR);
+    case 4:
+        return concatenation(m);
+    default:
+        return attention(m);
+    }
+}
+
+static Model random_model(uint64_t seed) {
+    Model m = {seed, random_stream(seed, RANDOM_BENCHMARK, 0), .store = weights_create()};
+    Graph *g = m.g = graph_create(m.store, "model", DTYPE_F32);
+    m.angles = graph_input(g, "angles", DTYPE_F32, TOKENS, WIDTH / 2);
+    m.per_sample = graph_input(g, "per_sample", DTYPE_F32, BATCH, WIDTH);
+    Tensor x = adapted_linear(&m, graph_input(g, "x", DTYPE_F32, ROWS, WIDTH), WIDTH);
+    for (int block = 0; block < BLOCKS; block++) {
+        graph_begin_block(g);
+        m.values[0] = x;
+        for (m.value_count = 1; m.value_count <= OPS_IN_A_BLOCK; m.value_count++)
+            m.values[m.value_count] = random_op(&m);
+        x = graph_add(g, any_value(&m), m.values[OPS_IN_A_BLOCK]);
+        graph_end_block(g);
+    }
+    Tensor loss = graph_squared_error(g, tensor_rows(x, 2, ROWS - 2),
+                                      graph_input(g, "target", DTYPE_F32, ROWS - 2, WIDTH),
+                                      graph_input(g, "weights", DTYPE_F32, BATCH, 1));
+    graph_output(g, "loss", loss);
+    graph_backward(g, loss);
+    return m;
+}
+
+static void release_model(Model *m) {
+    graph_destroy(m->g);
+    weights_destroy(m->store);
+}
+
+static Plan plan_model(Model *m, const DeviceInfo *info, int64_t budget, Recompute recompute,
+                       bool stream_all) {
+    Plan plan = plan_create(&(PlanRequest){info,
+                                           {1e9, 1e9 * (double)(m->seed % 5 + 1) / 20},
+                                           m->store,
+                                           &m->g,
+                                           1,
+                                           budget,
+                                           recompute,
+                                           stream_all});
+    assert_ok(program_check(&plan.programs[0], &error));
+    return plan;
+}
+
+static float *random_values(uint64_t seed, uint64_t position, int64_t count) {
+    float *values = NEW(float, count);
+    Random random = random_stream(seed, RANDOM_NOISE, position);
+    random_fill_uniform(&random, values, count, -0.5f, 0.5f);
+    return values;
+}
+
+// Returns the loss, and fills `gradient`.
+static double evaluate(const Model *m, const Plan *plan, const float *parameters, float *gradient) {
+    Executor *executor;
+    assert_ok(executor_open(device, m->store, plan, &executor, &error));
+    const Program *program = &plan->programs[0];
+    int64_t count = weights_state_elements(m->store);
+    assert_ok(executor_write(executor, (ArenaRange){plan->state_offsets[STATE_WORKING], DTYPE_F32, count},
+                             parameters, DTYPE_F32, &error));
+    for (int i = 1; i < m->g->buffer_count; i++) {
+        const Buffer *buffer = &m->g->buffers[i];
+        if (buffer->kind != BUFFER_INPUT)
+            continue;
+        ArenaRange range = {program->port_offsets[i], DTYPE_F32, buffer->rows * buffer->cols};
+        float *values = random_values(m->seed, (uint64_t)i, range.count);
+        assert_ok(executor_write(executor, range, values, DTYPE_F32, &error));
+        free(values);
+    }
+    float losses[ROWS - 2];
+    ArenaRange loss = {program->port_offsets[graph_find_buffer(m->g, BUFFER_OUTPUT, "loss")], DTYPE_F32,
+                       COUNT_OF(losses)};
+    assert_ok(executor_run(executor, program, &error) &&
+              executor_read(executor, loss, losses, DTYPE_F32, &error));
+    assert_ok(executor_read(executor, (ArenaRange){plan->state_offsets[STATE_GRADIENT], DTYPE_F32, count},
+                            gradient, DTYPE_F32, &error));
+    executor_close(executor);
+    double sum = 0;
+    for (int i = 0; i < COUNT_OF(losses); i++)
+        sum += losses[i];
+    return sum;
+}
+
+static void check_slopes(Model *m) {
+    Plan plan = plan_model(m, &device->info, UNLIMITED, RECOMPUTE_NONE, false);
+    int64_t count = weights_state_elements(m->store);
+    float *parameters = random_values(m->seed, 0, count), *gradient = NEW(float, count),
+          *moved = NEW(float, count);
+    evaluate(m, &plan, parameters, gradient);
+    for (uint64_t trial = 0; trial < 3; trial++) {
+        const float step = 1e-3f;
+        float *direction = random_values(m->seed, 1000 + trial, count);
+        double slope = 0, squares = 0, losses[2];
+        for (int64_t i = 0; i < count; i++) {
+            slope += (double)gradient[i] * direction[i];
+            squares += (double)gradient[i] * gradient[i];
+        }
+        for (int side = 0; side < 2; side++) {
+            for (int64_t i = 0; i < count; i++)
+                moved[i] = parameters[i] + (side ? step : -step) * direction[i];
+            losses[side] = evaluate(m, &plan, moved, moved);
+        }
+        double measured = (losses[1] - losses[0]) / (2 * step);
+        if (!(squares > 0 && fabs(measured - slope) < 2e-3 * sqrt(squares)))
+            fail_msg("seed %d: the loss has slope %g, and the gradient says %g", (int)m->seed, measured,
+                     slope);
+        free(direction);
+    }
+    free(parameters);
+    free(gradient);
+    free(moved);
+    plan_release(&plan);
+}
+
+static void gradients_match_finite_differences(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        Model m = random_model(seed);
+        check_slopes(&m);
+        release_model(&m);
+    }
+}
+
+static void every_budget_gives_the_same_bits(void **state) {
+    (void)state;
+    int streaming = 0, recomputing = 0;
+    for (uint64_t seed = 0; seed < 30; seed++) {
+        Model m = random_model(seed);
+        int64_t count = weights_state_elements(m.store);
+        float *parameters = random_values(seed, 0, count), *wanted = NEW(float, count),
+              *found = NEW(float, count);
+        Plan roomy = plan_model(&m, &device->info, UNLIMITED, RECOMPUTE_AUTO, false);
+        Plan least = plan_model(&m, &device->info, 0, RECOMPUTE_AUTO, false);
+        assert_true(roomy.fits && !least.fits && least.arena_bytes < roomy.arena_bytes);
+        ProgramCost cost = program_cost(&roomy.programs[0]);
+        assert_true(cost.streamed_bytes == 0 && cost.recomputed_flops == 0);
+        double loss = evaluate(&m, &roomy, parameters, wanted);
+        for (int64_t part = 0; part < 8; part++) {
+            int64_t budget = least.arena_bytes + (roomy.arena_bytes - least.arena_bytes) * part / 8;
+            Plan plan = plan_model(&m, &device->info, budget, RECOMPUTE_AUTO, false);
+            assert_true(plan.fits && plan.arena_bytes <= budget);
+            assert_true(evaluate(&m, &plan, parameters, found) == loss);
+            assert_memory_equal(found, wanted, (size_t)count * sizeof(float));
+            cost = program_cost(&plan.programs[0]);
+            streaming += cost.streamed_bytes > 0;
+            recomputing += cost.recomputed_flops > 0;
+            plan_release(&plan);
+        }
+        plan_release(&roomy);
+        plan_release(&least);
+        free(parameters);
+        free(wanted);
+        free(found);
+        release_model(&m);
+    }
+    assert_true(streaming > 30 && recomputing > 30);
+}
+
+static void the_checker_finds_each_missing_wait_and_early_reuse(void **state) {
+    (void)state;
+    Model m = random_model(1);
+    DeviceInfo gpu = {DEVICE_CUDA, .compute_capability = 90};
+    Plan plan = plan_model(&m, &gpu, UNLIMITED, RECOMPUTE_ALL, true);
+    Program *program = &plan.programs[0];
+    int waits = 0, moves = 0;
+    for (int n = 0; n < program->entry_count; n++) {
+        Entry *entry = &program->entries[n], sound = *entry;
+        if (entry->waits_for != NO_ENTRY) {
+            entry->waits_for = NO_ENTRY;
+            assert_refused(program_check(program, &error), "reuses memory too early");
+            waits++;
+        }
+        *entry = sound;
+        if (entry->stream == STREAM_COMPUTE && m.g->nodes[entry->node].op.kind == OP_GEMM &&
+            entry->offsets[0] != NOT_IN_SCRATCH) {
+            entry->offsets[OP_MAX_INPUTS] = entry->offsets[0];
+            assert_refused(program_check(program, &error), "reuses memory too early");
+            moves++;
+        }
+        *entry = sound;
+    }
+    assert_true(waits > 20 && moves > 20);
+    plan_release(&plan);
+    release_model(&m);
+}
+
+static void live_ranges_never_overlap(void **state) {
+    (void)state;
+    Random random = random_stream(0, RANDOM_BENCHMARK, 0);
+    Lifetime all[300];
+    int64_t sum = 0;
+    for (int i = 0; i < COUNT_OF(all); i++) {
+        int first = (int)random_below(&random, 200);
+        all[i] = (Lifetime){first, first + (int)random_below(&random, 30),
+                            .bytes = 1 + random_below(&random, 8 * GIB)};
+        sum += all[i].bytes;
+    }
+    int64_t total = place_lifetimes(all, COUNT_OF(all));
+    assert_true(total < sum / 4);
+    for (const Lifetime *a = all; a < all + COUNT_OF(all); a++) {
+        assert_true(a->offset % ARENA_ALIGNMENT == 0 && a->offset + a->bytes <= total);
+        for (const Lifetime *b = all; b < a; b++)
+            assert_true(a->last < b->first || b->last < a->first || a->offset + a->bytes <= b->offset ||
+                        b->offset + b->bytes <= a->offset);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gradients_match_finite_differences),
+        cmocka_unit_test(every_budget_gives_the_same_bits),
+        cmocka_unit_test(the_checker_finds_each_missing_wait_and_early_reuse),
+        cmocka_unit_test(live_ranges_never_overlap),
+    };
+    int failed = !device_open("reference", 1, &device, &error) || cmocka_run_group_tests(tests, NULL, NULL);
+    device_close(device);
+    return failed;
+}

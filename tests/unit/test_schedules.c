@@ -1,0 +1,94 @@
+// Noise levels and learning rates, against values from diffusers 0.35.2 and from the normal distribution.
+#include "base/memory.h"
+#include "flow/timesteps.h"
+#include "train/optimizer.h"
+
+#include "tests/unit/support.h"
+
+static Error error;
+
+static void timestep_laws_have_their_quantiles(void **state) {
+    (void)state;
+    static const double shares[] = {0.1, 0.5, 0.9};
+    static const struct {
+        TimestepSampling sampling;
+        int64_t tokens;
+        double quantiles[3];
+    } laws[] = {
+        // k e^z / (1 + k e^z), for z = -1.2816, 0 and 1.2816 times the scale.
+        {{LAW_SIGMOID, .sigmoid_scale = 2}, 1, {0.0715, 0.5, 0.9285}},
+        {{LAW_SHIFT, .sigmoid_scale = 1, .shift = 3}, 1, {0.4544, 0.75, 0.9153}},
+        {{LAW_FLUX_SHIFT, .sigmoid_scale = 1}, 4096, {0.4672, 0.7595, 0.9192}},
+        {{LAW_FLUX_SHIFT, .sigmoid_scale = 1}, 1024, {0.3426, 0.6525, 0.8712}},
+        {{.law = LAW_UNIFORM}, 1, {0.1, 0.5, 0.9}},
+        // compute_density_for_timestep_sampling, through the scheduler's table.
+        {{LAW_LOGIT_NORMAL, .logit_mean = 0.5, .logit_std = 1.5}, 1, {0.082, 0.378, 0.806}},
+        {{LAW_MODE, .mode_scale = 1.29}, 1, {0.198, 0.5, 0.803}},
+    };
+    enum { DRAWS = 40000 };
+    for (int law = 0; law < COUNT_OF(laws); law++) {
+        int below[3] = {0};
+        for (uint64_t i = 0; i < DRAWS; i++) {
+            Random random = random_stream(1, RANDOM_TIMESTEP, i);
+            float sigma = timestep_draw(&laws[law].sampling, laws[law].tokens, &random);
+            assert_true(sigma >= 0 && sigma <= 1);
+            for (int q = 0; q < 3; q++)
+                below[q] += sigma < laws[law].quantiles[q];
+        }
+        for (int q = 0; q < 3; q++)
+            assert_float_equal((double)below[q] / DRAWS, shares[q], 0.008);
+    }
+}
+
+static bool read_schedule(const char *text, SigmaSchedule *schedule) {
+    JsonFile config;
+    bool ok = json_file_parse("scheduler", text, (int64_t)strlen(text), &config, &error) &&
+              sigma_schedule_read(&config, schedule, &error);
+    json_file_close(&config);
+    return ok;
+}
+
+static void sampler_sigmas_follow_the_scheduler_config(void **state) {
+    (void)state;
+    static const struct {
+        const char *config;
+        float sigmas[5];
+    } cases[] = {
+        {"{\"use_dynamic_shifting\": true, \"shift\": 3.0}", {1, 0.904531f, 0.759511f, 0.512844f, 0}},
+        {"{\"shift\": 1.0}", {1, 0.75f, 0.5f, 0.25f, 0}},
+    };
+    SigmaSchedule schedule;
+    for (int c = 0; c < COUNT_OF(cases); c++) {
+        float sigmas[5];
+        assert_ok(read_schedule(cases[c].config, &schedule));
+        sigma_schedule_fill(&schedule, 4096, 4, sigmas);
+        for (int i = 0; i < 5; i++)
+            assert_float_equal(sigmas[i], cases[c].sigmas[i], 1e-6);
+    }
+    assert_refused(read_schedule("{\"use_karras_sigmas\": true}", &schedule), "use_karras_sigmas");
+}
+
+static void learning_rates_follow_get_scheduler(void **state) {
+    (void)state;
+    static const double rates[][6] = {
+        [SCHEDULE_CONSTANT] = {0, 0.5, 1, 1, 1, 1},
+        [SCHEDULE_CONSTANT_WITH_WARMUP] = {0, 0.5, 1, 1, 1, 1},
+        [SCHEDULE_LINEAR] = {0, 0.5, 1, 0.75, 0.5, 0.25},
+        [SCHEDULE_COSINE] = {0, 0.5, 1, 0.853553, 0.5, 0.146447},
+    };
+    for (int schedule = 0; schedule < COUNT_OF(rates); schedule++) {
+        Recipe recipe = {.learning_rate = 2, .schedule = (LrSchedule)schedule, .warmup_steps = 2};
+        for (int step = 1; step <= 6; step++)
+            assert_float_equal(scheduled_learning_rate(&recipe, step, 6) / 2, rates[schedule][step - 1],
+                               1e-6);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(timestep_laws_have_their_quantiles),
+        cmocka_unit_test(sampler_sigmas_follow_the_scheduler_config),
+        cmocka_unit_test(learning_rates_follow_get_scheduler),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
