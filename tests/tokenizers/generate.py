@@ -46,11 +46,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_small_clip(folder: Path) -> None:
     """Some bytes have no token, and "!" pads, as in CLIP-G."""
-    letters = [
-        letter
-        for byte, letter in bytes_to_unicode().items()
-        if 32 < byte < 127 or byte >= 0xC0
-    ]
+    letters = [letter for byte, letter in bytes_to_unicode().items() if 32 < byte < 127 or byte >= 0xC0]
     merges = [
         "t h",
         "th e</w>",
@@ -64,35 +60,23 @@ def write_small_clip(folder: Path) -> None:
         ". .",
         "o f</w>",
     ]
-    tokens = (
-        letters
-        + [letter + "</w>" for letter in letters]
-        + [merge.replace(" ", "") for merge in merges]
-    )
+    tokens = letters + [letter + "</w>" for letter in letters] + [merge.replace(" ", "") for merge in merges]
     tokens += ["<|startoftext|>", "<|endoftext|>"]
-    write_json(
-        folder / "vocab.json", {token: index for index, token in enumerate(tokens)}
-    )
+    write_json(folder / "vocab.json", {token: index for index, token in enumerate(tokens)})
     write_json(folder / "special_tokens_map.json", {"pad_token": "!"})
-    (folder / "merges.txt").write_text(
-        "\n".join(["#version: 0.2", *merges, ""]), encoding="utf-8"
-    )
+    (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *merges, ""]), encoding="utf-8")
 
 
 def write_small_t5(folder: Path, normalizer: Any, pre_tokenizer: Any) -> None:
     """Equal scores make ties, and one piece spans a space."""
-    pieces = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), ("\u2581", -2.0)]
+    pieces = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), ("▁", -2.0)]
     pieces += [(letter, -4.0) for letter in string.ascii_lowercase + ".!"]
-    pieces += [
-        (piece, -6.0)
-        for piece in "\u2581a \u2581of \u2581photo at \u2581c xx xxx .. of\u2581a".split()
-    ]
+    longer = ["▁a", "▁of", "▁photo", "at", "▁c", "xx", "xxx", "..", "of▁a"]
+    pieces += [(piece, -6.0) for piece in longer]
     tokenizer = Tokenizer(models.Unigram(pieces, unk_id=2))
     tokenizer.normalizer = normalizer
     tokenizer.pre_tokenizer = pre_tokenizer
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single="$A </s>", special_tokens=[("</s>", 1)]
-    )
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
     tokenizer.add_special_tokens(
         ["<pad>", "</s>", "<unk>", AddedToken("<extra_id_0>", lstrip=True, rstrip=True)]
     )
@@ -105,15 +89,11 @@ def write_small(output: Path) -> None:
     write_small_t5(
         output / "t5-old",
         normalizers.NFKC(),
-        pre_tokenizers.Sequence(
-            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
-        ),
+        pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]),
     )
     write_small_t5(
         output / "t5-first",
-        normalizers.Sequence(
-            [normalizers.Replace(Regex(" {2,}"), " "), normalizers.Replace("?", "$0")]
-        ),
+        normalizers.Sequence([normalizers.Replace(Regex(" {2,}"), " "), normalizers.Replace("?", "$0")]),
         pre_tokenizers.Metaspace(prepend_scheme="first", split=False),
     )
 
@@ -134,17 +114,13 @@ def load(folder: Path) -> PreTrainedTokenizerBase:
                 dirs_exist_ok=True,
                 copy_function=shutil.copyfile,
             )
-        shutil.copytree(
-            folder, complete, dirs_exist_ok=True, copy_function=shutil.copyfile
-        )
+        shutil.copytree(folder, complete, dirs_exist_ok=True, copy_function=shutil.copyfile)
         return T5TokenizerFast.from_pretrained(complete)
 
 
 def digest(tokenizer: PreTrainedTokenizerBase, text: str, length: int) -> int:
     """A 20-bit polynomial hash of the padded ids and of the whole text's length in tokens."""
-    ids = tokenizer(
-        text, padding="max_length", max_length=length, truncation=True
-    ).input_ids
+    ids = tokenizer(text, padding="max_length", max_length=length, truncation=True).input_ids
     value = 0
     for number in [*ids, len(tokenizer(text, verbose=False).input_ids)]:
         value = (value * 65599 + number + 1) % 999983
@@ -162,17 +138,13 @@ def main() -> None:
     tokenizers = [(load(arguments.output / name), length) for name, length in SMALL]
     if REAL_FOLDER.exists():
         tokenizers += [(load(REAL_FOLDER / name), length) for name, length in REAL]
-    with (arguments.output / "cases.jsonl").open(
-        "w", encoding="utf-8", newline=""
-    ) as cases:
+    with (arguments.output / "cases.jsonl").open("w", encoding="utf-8", newline="") as cases:
         for text in texts(arguments.count, arguments.seed):
             case = [
                 text,
                 *(digest(tokenizer, text, length) for tokenizer, length in tokenizers),
             ]
-            cases.write(
-                json.dumps(case, ensure_ascii=False, separators=(",", ":")) + "\n"
-            )
+            cases.write(json.dumps(case, ensure_ascii=False, separators=(",", ":")) + "\n")
 
 
 if __name__ == "__main__":

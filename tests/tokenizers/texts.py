@@ -25,28 +25,14 @@ WORDS = (
     "CamelCase it's DON'T we're I've I'm she'll he'd 'tis o'clock http://example.com/a?b=c&d ... !!! ?! -- "
     "café naïve Ångström Straße STRAẞE İstanbul ışık œuvre Việt Łódź ΟΔΥΣΣΕΥΣ Σ ΑΣ. Москва שלום مرحبا "
     "नमस्ते สวัสดี 猫 東京タワー ｶﾞｷﾞ 한국어 ½ ™ ㎏ ① Ⅻ ǅ ſ 😀 👍🏽 👩‍👩‍👧 🇯🇵 ❤️ 1️⃣"
-).split()
+)
 
 MARKERS = (
     "</s> <pad> <unk> <extra_id_0> <extra_id_10> <extra_id_100> <extra_id_ <|startoftext|> <|endoftext|> "
     "<|EndOfText|> <|endof </w> \u2581 \u2581\u2581 \uff1c/s\uff1e"
-).split()
+)
 
-GAPS = [" "] * 12 + [
-    "",
-    "",
-    ", ",
-    ". ",
-    "  ",
-    "   ",
-    "\n",
-    "\r\n",
-    "\t",
-    "\u00a0",
-    "\u3000",
-    "\u200b",
-    "\u2028",
-]
+GAPS = [" "] * 12 + ["", "", ", ", ". ", "  ", "   ", "\n", "\r\n", *"\t\u00a0\u3000\u200b\u2028"]
 
 BLOCKS = [
     (0x01, 0xFF),
@@ -79,14 +65,12 @@ def character(rng: random.Random, block: tuple[int, int]) -> str:
 def fragment(rng: random.Random) -> str:
     kind = rng.random()
     if kind < 0.05:
-        return rng.choice(MARKERS)
+        return rng.choice(MARKERS.split())
     if kind < 0.35:
         block = rng.choice(BLOCKS)
         return "".join(character(rng, block) for _ in range(rng.randint(1, 3)))
-    word = rng.choice(WORDS)
-    change = rng.choice(
-        [str, str, str, str.upper, lambda text: unicodedata.normalize("NFD", text)]
-    )
+    word = rng.choice(WORDS.split())
+    change = rng.choice([str, str, str, str.upper, lambda text: unicodedata.normalize("NFD", text)])
     return change(word)
 
 

@@ -166,7 +166,7 @@ many_images() {
     for i in $(seq 80); do
         { cat photos/square/square-0.png && echo "$i"; } >"photos/$i.png"
     done
-    bucket --instance-prompt a
+    bucket
 }
 
 @test "a killed run keeps what it committed, and the rerun does the rest" {

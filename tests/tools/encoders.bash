@@ -11,7 +11,7 @@ setup() {
 }
 
 bucket() {
-    dit-bucket photos --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --quiet "$@" >/dev/null
+    dit-bucket photos --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --instance-prompt a --quiet >/dev/null
 }
 
 # encodes NEW REUSED COMMAND...: it succeeds, and ends with these counts.

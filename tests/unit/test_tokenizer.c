@@ -3,15 +3,10 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "tests/unit/support.h"
 #include "text/tokenizer.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
-
-#undef fail
-#include <cmocka.h>
 
 #define REAL_FOLDER "../shared/data/models/tokenizers"
 
@@ -42,8 +37,7 @@ static Tokenizer *open_named(const char *parent, const char *name) {
     char *folder = path_join(parent, name);
     Tokenizer *tokenizer = NULL;
     Error error;
-    if (!open_folder(folder, &tokenizer, &error))
-        fail_msg("%s", error.message);
+    assert_ok(open_folder(folder, &tokenizer, &error));
     free(folder);
     return tokenizer;
 }
@@ -52,7 +46,7 @@ static int64_t digest(const Tokenizer *tokenizer, const char *text, int64_t leng
     int32_t ids[MAX_LENGTH];
     int64_t needed;
     Error error;
-    assert_true(tokenizer_encode(tokenizer, text, ids, length, &needed, &error));
+    assert_ok(tokenizer_encode(tokenizer, text, ids, length, &needed, &error));
     int64_t value = 0;
     for (int64_t i = 0; i <= length; i++)
         value = (value * 65599 + (i < length ? ids[i] : needed) + 1) % 999983;
@@ -67,7 +61,7 @@ static void ids_equal_transformers(void **state) {
     char *path = path_join(cases_folder, "cases.jsonl");
     char *lines;
     Error error;
-    assert_true(file_read(path, GIB, &lines, NULL, &error));
+    assert_ok(file_read(path, GIB, &lines, NULL, &error));
     int64_t count = 0;
     int64_t wrong = 0;
     char *rest;
@@ -92,12 +86,10 @@ static void bad_text_is_refused(void **state) {
     Tokenizer *tokenizer = open_named(cases_folder, "clip");
     int32_t ids[2];
     Error error;
-    assert_false(tokenizer_encode(tokenizer, "it\x92s", ids, 2, NULL, &error));
-    assert_non_null(strstr(error.message, "UTF-8"));
+    assert_refused(tokenizer_encode(tokenizer, "it\x92s", ids, 2, NULL, &error), "UTF-8");
     char *text = memset(NEW(char, TOKENIZER_MAX_TEXT_BYTES + 2), 'x', TOKENIZER_MAX_TEXT_BYTES + 1);
-    assert_false(tokenizer_encode(tokenizer, text, ids, 2, NULL, &error));
-    assert_non_null(strstr(error.message, "1 MiB"));
-    assert_true(tokenizer_encode(tokenizer, text + 1, ids, 2, NULL, &error));
+    assert_refused(tokenizer_encode(tokenizer, text, ids, 2, NULL, &error), "1 MiB");
+    assert_ok(tokenizer_encode(tokenizer, text + 1, ids, 2, NULL, &error));
     free(text);
     tokenizer_close(tokenizer);
 }
@@ -122,10 +114,8 @@ static void bad_files_are_refused_by_name(void **state) {
         {"{\"added_tokens\": [{\"id\": -4, \"content\": \"x\"}]}", "added token"},
         {"{\"added_tokens\": [], \"model\": {\"vocab\": [[\"</s>\", 0]], \"unk_id\": 0}}", "<pad>"},
     };
-    char folder[] = "/tmp/dit-tokenizer-XXXXXX";
-    assert_non_null(mkdtemp(folder));
-    char *path = path_join(folder, "tokenizer.json");
-    char *sound_path = path_join(cases_folder, "t5-old/tokenizer.json");
+    const char *path = "tokenizer.json";
+    char *sound_path = path_join(source_root(), "tests/tokenizers/cases/t5-old/tokenizer.json");
     Error error;
     for (int i = 0; i < COUNT_OF(cases); i++) {
         json_t *file = json_load_file(sound_path, 0, NULL);
@@ -135,13 +125,10 @@ static void bad_files_are_refused_by_name(void **state) {
         json_decref(changes);
         json_decref(file);
         Tokenizer *tokenizer;
-        assert_false(tokenizer_open_t5(path, &tokenizer, &error));
-        if (!strstr(error.message, path) || !strstr(error.message, cases[i].complaint))
-            fail_msg("%s gave: %s", cases[i].changes, error.message);
+        assert_refused(tokenizer_open_t5(path, &tokenizer, &error), cases[i].complaint);
+        assert_contains(error.message, path);
     }
-    assert_true(path_remove_tree(folder, &error));
     free(sound_path);
-    free(path);
 }
 
 int main(int argc, char **argv) {
@@ -151,7 +138,7 @@ int main(int argc, char **argv) {
                                  {"t5-first", false, 24, 3}, {"clip-l", true, 77, 4},
                                  {"t5-flux", true, 512, 5},  {"t5", true, 32, 6}};
     struct CMUnitTest tests[COUNT_OF(subjects) + 2] = {cmocka_unit_test(bad_text_is_refused),
-                                                       cmocka_unit_test(bad_files_are_refused_by_name)};
+                                                       scratch_test(bad_files_are_refused_by_name)};
     for (int i = 0; i < COUNT_OF(subjects); i++)
         tests[2 + i] = (struct CMUnitTest){
             .name = subjects[i].name, .test_func = ids_equal_transformers, .initial_state = &subjects[i]};
