@@ -55,6 +55,8 @@ suite/sim:
 else
 sim: $(SIM_MODULE) $(SIM_TOOLS) $(SIM_BIN)/test-ops
 
+suite/slow/simulated-gpu: sim
+
 PLAIN_SUITES += suite/sim/stand-ins
 suite/sim/stand-ins: $(SIM_SCENARIOS)
 	$(RUN_SUITE) $<

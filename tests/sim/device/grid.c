@@ -21,7 +21,7 @@ static struct {
     SimKernel kernel;
     const void *arguments;
     unsigned threads, turn;
-    bool reverse;
+    bool reverse, ignores_barriers;
     Stop warp_stop, block_stop; // where the first lane of this warp, and the first warp, stopped
     SimSite skipped_barrier;
     // Two sets: the first lane reaches the next shuffle before the last has read this one.
@@ -106,7 +106,8 @@ static inline void suspend(Stop stop) {
 }
 
 void sim_barrier(SimSite site) {
-    if (site.line != block.skipped_barrier.line || strcmp(site.file, block.skipped_barrier.file) != 0)
+    bool skipped = site.line == block.skipped_barrier.line && strstr(site.file, block.skipped_barrier.file);
+    if (!skipped && !block.ignores_barriers)
         suspend((Stop){STOP_BARRIER, site});
 }
 
@@ -136,10 +137,11 @@ void sim_grid_run(SimKernel kernel, const void *arguments, uint3 grid_size, unsi
     block.arguments = arguments;
     block.threads = block_threads;
     block.reverse = settings->reverse_threads;
+    block.ignores_barriers = sim_fault(FAULT_WRONG_KERNEL);
     sim_place = (SimPlace){.block_size = {block_threads, 1, 1}, .grid_size = grid_size};
     running = sim_fiber_host();
     uint64_t count = (uint64_t)grid_size.x * grid_size.y * grid_size.z;
-    for (uint64_t i = sim_fault(FAULT_WRONG_KERNEL) ? 1 : 0; i < count; i++) {
+    for (uint64_t i = 0; i < count; i++) {
         uint64_t index = block.reverse ? count - 1 - i : i, row = index / grid_size.x;
         sim_place.block = (uint3){index % grid_size.x, row % grid_size.y, row / grid_size.y};
         give_turn(0);

@@ -31,7 +31,8 @@ static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_WRONG_CUDNN] = "wrong-cudnn",
     [FAULT_SKIP_WAITS_FOR_COPIES] = "skip-waits-for-copies",
     [FAULT_SKIP_WAITS_FOR_KERNELS] = "skip-waits-for-kernels",
-    [FAULT_SKIP_HOST_WAITS] = "skip-host-waits",
+    [FAULT_SKIP_HOST_WAITS_FOR_COPIES] = "skip-host-waits-for-copies",
+    [FAULT_SKIP_HOST_WAITS_FOR_KERNELS] = "skip-host-waits-for-kernels",
 };
 
 static const char *value_of(const char *variable) {

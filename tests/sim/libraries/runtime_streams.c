@@ -63,13 +63,16 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return cudaSuccess;
 }
 
+static bool follows_kernels(SimPoint point) {
+    return point.stream && sim_stream_computes(point.stream);
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
     if (flags != cudaEventWaitDefault)
         return sim_refuse(cudaErrorInvalidValue, "%s: flags %#x", __func__, flags);
     SimPoint point = live(__func__, event)->recorded;
-    bool for_kernels = point.stream && sim_stream_computes(point.stream);
     sim_counts.stream_waits++;
-    if (!sim_fault(for_kernels ? FAULT_SKIP_WAITS_FOR_KERNELS : FAULT_SKIP_WAITS_FOR_COPIES))
+    if (!sim_fault(follows_kernels(point) ? FAULT_SKIP_WAITS_FOR_KERNELS : FAULT_SKIP_WAITS_FOR_COPIES))
         sim_stream_wait(sim_stream(stream), point);
     return cudaSuccess;
 }
@@ -77,7 +80,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     SimPoint point = live(__func__, event)->recorded;
     sim_counts.host_waits++;
-    if (!sim_fault(FAULT_SKIP_HOST_WAITS))
+    if (!sim_fault(follows_kernels(point) ? FAULT_SKIP_HOST_WAITS_FOR_KERNELS
+                                          : FAULT_SKIP_HOST_WAITS_FOR_COPIES))
         sim_run_until(point);
     return cudaSuccess;
 }

@@ -1,0 +1,88 @@
+#!/usr/bin/env bats
+# What a user sees when the driver, a library or the GPU's memory is missing or wrong.
+# shellcheck disable=SC2154 # bats sets stderr
+
+load helpers
+
+train() {
+    "$SIM_BIN/dit-train" --benchmark --model "$TINY_MODEL" --resolution 64 --max-train-steps 1 "$@"
+}
+
+# falls_back FAULT FILTER MESSAGE: the ops still agree with the reference, and the cause is told once.
+falls_back() {
+    DIT_SIM_FAULT=$1 DIT_SIM_REPORT=$COUNTS run -0 --separate-stderr \
+        "$SIM_BIN/test-ops" --device cuda --quick --no-far "$2"
+    contains "$stderr" "$3"
+    holds "$(grep -c 'portable path' <<<"$stderr") == 1"
+}
+
+need_cudnn() {
+    grep -q cudnnCreate "$SIM_BIN/../lib/libdit-cuda.so" || skip "built without cuDNN"
+}
+
+@test "with nothing wrong, no product takes the portable path" {
+    DIT_SIM_REPORT=$COUNTS run -0 train
+    contains "$output" "H100"
+    [[ $output != *warning* ]]
+    holds "$(counted cublaslt_calls) > 0 && $(counted cublas_calls) == 0 && $(counted refusals) == 0"
+}
+
+@test "with no driver or no GPU, auto says so and takes the CPU, and cuda fails" {
+    for fault in no-driver no-device; do
+        DIT_SIM_FAULT=$fault run -0 train --plan
+        contains "$output" "no NVIDIA GPU"
+        DIT_SIM_FAULT=$fault refuses 1 "no NVIDIA GPU was found" train --device cuda
+    done
+}
+
+@test "a GPU that cannot be used is an error, even for auto" {
+    DIT_SIM_FAULT=old-driver refuses 1 "driver is too old" train
+    DIT_SIM_FAULT=no-kernel-image refuses 1 "no code for this GPU" train
+    refuses 1 "the last one is cuda:0" train --device cuda:1
+}
+
+@test "a wrong kernel stops the run, and is named" {
+    DIT_SIM_FAULT=wrong-kernel refuses 1 "norm in fp32 gives wrong values" train
+}
+
+@test "memory that another process holds is a reason to try again, however much is left" {
+    for mib in 81000 80450 80400 80350 80200; do
+        DIT_SIM_HELD_MIB=$mib refuses 75 "try again" train
+    done
+    DIT_SIM_FAULT=no-pinned-memory refuses 75 "would not pin" train
+}
+
+@test "products go on without cuBLASLt" {
+    falls_back no-cublaslt gemm/ "cuBLASLt has no algorithm"
+    holds "$(counted cublaslt_calls) == 0"
+    falls_back no-cublaslt attention "cuBLASLt has no algorithm"
+}
+
+@test "a wrong cuBLASLt gives way, and a wrong cuBLAS after it stops the run" {
+    falls_back wrong-cublaslt gemm/ "cuBLASLt gives wrong values"
+    DIT_SIM_FAULT=wrong-cublaslt,wrong-cublas refuses 1 "cuBLAS gives wrong values" train
+}
+
+@test "convolutions use cuDNN, and go on without it" {
+    need_cudnn
+    DIT_SIM_REPORT=$COUNTS "$SIM_BIN/test-ops" --device cuda --quick --no-far conv/
+    holds "$(counted cudnn_calls) > 0"
+    falls_back no-cudnn conv/ "cuDNN does not load"
+    falls_back no-cudnn-engine conv/ "cuDNN has no algorithm"
+    falls_back wrong-cudnn conv/ "cuDNN gives wrong values"
+}
+
+@test "every card trains within its plan, with no call refused" {
+    export DIT_SIM_ARITHMETIC=0
+    for card in rtx-8000 rtx-4090 a40 l40s a100-40g a100-80g h100; do
+        planned=$(DIT_SIM_GPU=$card train --plan --json | jq .device_bytes)
+        DIT_SIM_GPU=$card DIT_SIM_REPORT=$COUNTS train
+        holds "$(counted refusals) == 0 && $(counted peak_device_bytes) <= $planned"
+    done
+}
+
+@test "a card without bf16 says so, and trains" {
+    DIT_SIM_GPU=rtx-8000 run -0 --separate-stderr train --json --mixed-precision bf16
+    contains "$stderr" "has no bf16"
+    jq -e '.loss > 0' <<<"$output"
+}

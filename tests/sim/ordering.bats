@@ -1,0 +1,85 @@
+#!/usr/bin/env bats
+# Barriers and waits: with all of them, no order changes a bit; without any one, a test fails.
+
+load helpers
+
+STREAM_ORDERS=(late copies-first kernels-first)
+
+train() {
+    "$SIM_BIN/dit-train" --cache "$BATS_FILE_TMPDIR/cache" --device cuda --save-precision fp32 \
+        --init-lora "$ROOT/tests/data/loras/schnell-rank8.safetensors" --max-train-steps 2 "$@"
+}
+
+# trains_alike FLAG...: it writes the adapter that the run with resident weights wrote.
+trains_alike() {
+    local output
+    output=$(mktemp -d -p "$BATS_TEST_TMPDIR")
+    train --output-dir "$output" "$@" &&
+        cmp {"$output","$BATS_FILE_TMPDIR/resident"}/pytorch_lora_weights.safetensors
+}
+
+setup_file() {
+    local cache=(--cache "$BATS_FILE_TMPDIR/cache")
+    "$DIT_BIN/dit-bucket" "$ROOT/tests/data/images/tall" "${cache[@]}" --resolution 64 --bucket-reso-steps 16 \
+        --minimum-image-size 16
+    "$DIT_BIN/dit-vae-encode" "${cache[@]}" --device cpu --model "$TINY_MODEL"
+    "$DIT_BIN/dit-text-encode" "${cache[@]}" --device cpu --max-sequence-length 16
+    train --output-dir "$BATS_FILE_TMPDIR/resident"
+    # A plan that does not fit reports the least that would.
+    SMALL_BUDGET=$({ train --plan --json --memory-budget 1M || true; } | jq .device_bytes)
+    export SMALL_BUDGET
+}
+
+@test "the ops agree with the reference in the other thread order" {
+    DIT_SIM_THREADS=reverse "$SIM_BIN/test-ops" --device cuda --quick --no-far
+}
+
+@test "removing any one __syncthreads fails the test of the ops" {
+    cd "$ROOT"
+    barriers=$(grep -rno '__syncthreads()' kernels/cuda | cut -d: -f1,2)
+    [ -n "$barriers" ]
+    for barrier in $barriers; do
+        found=
+        for order in forward reverse; do
+            DIT_SIM_SKIP_BARRIER=$barrier DIT_SIM_THREADS=$order run "$SIM_BIN/test-ops" --device cuda --quick
+            found+=$output
+            ((status == 0)) || break
+        done
+        echo "without $barrier"
+        contains "$found" "not ok"
+    done
+}
+
+@test "streamed weights give the resident run's bits, in every order of the streams" {
+    train --plan --json --memory-budget "$SMALL_BUDGET" | jq -e '.streamed_bytes > 0'
+    for order in "${STREAM_ORDERS[@]}"; do
+        DIT_SIM_STREAMS=$order trains_alike --memory-budget "$SMALL_BUDGET"
+    done
+}
+
+# is_missed FAULT: some order of the streams then gives another result.
+is_missed() {
+    local order
+    for order in "${STREAM_ORDERS[@]}"; do
+        DIT_SIM_FAULT=$1 DIT_SIM_STREAMS=$order run trains_alike --memory-budget "$SMALL_BUDGET"
+        [[ $output != *"simulated GPU stopped"* ]]
+        ((status == 0)) || return 0
+    done
+    return 1
+}
+
+@test "without its waits for uploads, a kernel reads a weight too early" {
+    is_missed skip-waits-for-copies
+}
+
+@test "without its waits for kernels, an upload overwrites what is still read" {
+    is_missed skip-waits-for-kernels
+}
+
+@test "without the host's waits for uploads, a pinned slot is refilled too early" {
+    is_missed skip-host-waits-for-copies
+}
+
+@test "without the host's waits for the compute stream, a result is read too early" {
+    is_missed skip-host-waits-for-kernels
+}
