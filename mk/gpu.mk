@@ -1,0 +1,19 @@
+# make gpu-check and make gpu-kit. docs/gpu-check.md describes them.
+
+GPU_KIT := $(BUILD)/gpu-kit/$(shell uname -m).tar.gz
+GPU_REPORT ?= $(BUILD)/gpu-check/report.txt
+GPU_SECONDS ?= 580
+
+.PHONY: gpu-check gpu-check-programs gpu-kit
+
+# It builds in a folder of its own, and installs nothing.
+gpu-check:
+	@tests/gpu/check.sh $(if $(filter 1,$(SIM)),simulated,real) $(BUILD)/gpu-check $(GPU_KIT) '$(GPU_REPORT)' \
+		$(GPU_SECONDS)
+
+gpu-check-programs: all $(BUILD)/tests/test-ops $(BUILD)/tests/parity-compare
+
+gpu-kit:
+	@scripts/install-packages build
+	@CC='$(CC)' tests/gpu/kit.sh $(GPU_KIT) '$(LANGUAGE)' '$(filter -l%,$(LDLIBS))' \
+		$(SOURCES) $(wildcard tools/*.c tests/ops/*.c tests/parity/*.c)
