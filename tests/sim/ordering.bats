@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Barriers and waits: with all of them, no order changes a bit; without any one, a test fails.
+# shellcheck disable=SC2030,SC2031 # run sets status and output afresh each time
 
 load helpers
 
