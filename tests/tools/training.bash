@@ -20,6 +20,7 @@ setup() {
     cp -r "$BATS_FILE_TMPDIR/cache" .
 }
 
+# shellcheck disable=SC2120 # the tests pass flags
 bucket() {
     dit-bucket "$ROOT/tests/data/images" --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --quiet \
         "$@" >/dev/null
