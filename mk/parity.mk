@@ -18,3 +18,29 @@ $(PEER_VENV)/installed: tests/parity/requirements.txt
 
 fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_fixtures
+
+# docs/parity.md describes the comparisons.
+PARITY_COMPARE := $(BUILD)/tests/parity-compare
+PARITY := env PARITY_COMPARE=$(abspath $(PARITY_COMPARE)) PEER_PYTHON=$(PEER_PYTHON) tests/parity/run.sh
+
+$(PARITY_COMPARE): $(BUILD)/obj/tests/parity/compare.o $(LIBRARY)
+	$(LINK)
+
+.PHONY: parity parity-record
+parity: deps venv
+	@$(MAKE) $(IN_PARALLEL) $(TOOLS) $(PARITY_COMPARE) sim
+	$(PARITY) $(BUILD)/bin cpu live
+	$(if $(CUBLAS_PREFIX),$(PARITY) $(SIM_BIN) cuda live)
+
+parity-record: $(TOOLS) $(PARITY_COMPARE) venv
+	$(PARITY) $(BUILD)/bin cpu record
+
+SUITES += suite/parity/cpu
+suite/parity/cpu: $(TOOLS) $(PARITY_COMPARE)
+	$(RUN_SUITE) $(PARITY) $(BUILD)/bin cpu
+
+ifneq ($(CUBLAS_PREFIX),)
+PLAIN_SUITES += suite/parity/sim
+suite/parity/sim: sim $(PARITY_COMPARE)
+	$(RUN_SUITE) $(PARITY) $(SIM_BIN) cuda
+endif

@@ -43,13 +43,13 @@ def randomise(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def write_transformer(model: Path, shard_size: str, **config: object) -> FluxTransformer2DModel:
+def write_transformer(
+    model: Path, shard_size: str, text_width: int = TEXT_WIDTH, **config: object
+) -> FluxTransformer2DModel:
     transformer = FluxTransformer2DModel(
-        joint_attention_dim=TEXT_WIDTH, pooled_projection_dim=POOLED_WIDTH, **config
+        joint_attention_dim=text_width, pooled_projection_dim=POOLED_WIDTH, **config
     )
-    randomise(transformer).bfloat16().save_pretrained(
-        model / "transformer", max_shard_size=shard_size
-    )
+    randomise(transformer).bfloat16().save_pretrained(model / "transformer", max_shard_size=shard_size)
     parts.write_index_and_scheduler(model, dev=transformer.config.guidance_embeds)
     return transformer
 
@@ -64,16 +64,12 @@ def write_encoders(model: Path) -> None:
     vae.bfloat16().save_pretrained(model / "vae")
 
 
-def write_lora(
-    name: str, transformer: FluxTransformer2DModel, rank: int, alpha: int | None
-) -> None:
+def write_lora(name: str, transformer: FluxTransformer2DModel, rank: int, alpha: int | None) -> None:
     """On every attention and MLP layer in the blocks. With no alpha, the file has no metadata."""
     layers = {
         layer_name: layer
         for layer_name, layer in transformer.named_modules()
-        if isinstance(layer, torch.nn.Linear)
-        and "blocks" in layer_name
-        and "norm" not in layer_name
+        if isinstance(layer, torch.nn.Linear) and "blocks" in layer_name and "norm" not in layer_name
     }
     tensors = {}
     for layer_name, layer in layers.items():
@@ -102,9 +98,7 @@ def write_images() -> None:
         folder.mkdir(parents=True)
         for index, caption in enumerate(captions):
             pixels = np.asarray(draw_clutter(rng, size)) + grain.integers(-8, 9, (*size[::-1], 1))
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
-                folder / f"{shape}-{index}.png"
-            )
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{shape}-{index}.png")
             (folder / f"{shape}-{index}.txt").write_text(caption.strip() + "\n", encoding="utf-8")
 
 

@@ -1,10 +1,8 @@
-"""Draws the pictures that the tiny model learns from, and the concept that the demo teaches it."""
+"""Draws the pictures that the tiny model learns from and that tests use."""
 
 import math
 import random
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from PIL import Image, ImageDraw
 

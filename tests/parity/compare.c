@@ -1,0 +1,168 @@
+// Compares what a tool wrote with the peer's values, by relative L2 error.
+//
+//     parity-compare full|half EXPECTED.safetensors ACTUAL.safetensors
+//
+// `full` is for an fp32 run, and checks every tensor of EXPECTED. `half` is for a 16-bit step, and checks the
+// prediction and the joined gradients against PyTorch's own bf16 errors, which EXPECTED's metadata holds.
+// It prints the errors on one line, and exits 1 if any is over its limit.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/safetensors.h"
+
+static const double VALUE_LIMIT = 1e-4, GRADIENT_LIMIT = 1e-3, BF16_MARGIN = 1.5;
+
+// Sums of squares, which add up over tensors.
+typedef struct {
+    double difference, expected;
+} Squares;
+
+// Over the tensors whose names start alike.
+typedef struct {
+    double joined, worst;
+    const char *worst_name;
+} Errors;
+
+static double relative_error(Squares squares) {
+    if (squares.difference == 0)
+        return 0;
+    double error = sqrt(squares.difference / squares.expected);
+    return isnan(error) ? INFINITY : error;
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+// Adds `sign` times the tensor PREFIX + NAME, which must have the type and shape of `like`, to `sums`.
+static bool add_tensor(const TensorFiles *file, const char *prefix, const char *name, const TensorInfo *like,
+                       double sign, double *sums, Error *error) {
+    char full_name[512];
+    snprintf(full_name, sizeof full_name, "%s%s", prefix, name);
+    const TensorInfo *tensor = tensor_files_find(file, full_name);
+    ShapeText shape = format_shape(like->rank, like->shape);
+    if (!tensor || strcmp(format_shape(tensor->rank, tensor->shape).text, shape.text) != 0 ||
+        strcmp(tensor->stored_type, like->stored_type) != 0)
+        return fail(error, "%s has no %s of %s %s", tensor_files_label(file), full_name, like->stored_type,
+                    shape.text);
+    union Element {
+        float real;
+        int32_t id;
+    } *values = NEW(union Element, tensor->count);
+    bool is_ids = tensor->type == DTYPE_I32;
+    bool ok = tensor_read(tensor, 0, tensor->count, values, is_ids ? DTYPE_I32 : DTYPE_F32, error);
+    for (int64_t i = 0; ok && i < tensor->count; i++)
+        sums[i] += sign * (is_ids ? (double)values[i].id : values[i].real);
+    free(values);
+    return ok;
+}
+
+// The peer's `update.NAME` is the tool's `updated.NAME` less its `param.NAME`.
+static bool add_actual(const TensorFiles *actual, const TensorInfo *like, double *sums, Error *error) {
+    if (!starts_with(like->name, "update."))
+        return add_tensor(actual, "", like->name, like, 1, sums, error);
+    const char *name = like->name + strlen("update.");
+    return add_tensor(actual, "updated.", name, like, 1, sums, error) &&
+           add_tensor(actual, "param.", name, like, -1, sums, error);
+}
+
+static bool measure_tensor(const TensorFiles *expected, const TensorFiles *actual, const TensorInfo *tensor,
+                           Squares *squares, Error *error) {
+    double *wanted = NEW(double, tensor->count), *found = NEW(double, tensor->count);
+    bool ok = add_tensor(expected, "", tensor->name, tensor, 1, wanted, error) &&
+              add_actual(actual, tensor, found, error);
+    *squares = (Squares){0};
+    for (int64_t i = 0; ok && i < tensor->count; i++) {
+        squares->difference += (found[i] - wanted[i]) * (found[i] - wanted[i]);
+        squares->expected += wanted[i] * wanted[i];
+    }
+    free(wanted);
+    free(found);
+    return ok;
+}
+
+// A group is a tensor's whole name, or with a final dot the start of several.
+static bool in_group(const char *name, const char *group) {
+    return group[strlen(group) - 1] == '.' ? starts_with(name, group) : strcmp(name, group) == 0;
+}
+
+static bool measure_group(const TensorFiles *expected, const TensorFiles *actual, const char *group,
+                          Errors *errors, Error *error) {
+    Squares joined = {0};
+    *errors = (Errors){0};
+    for (int64_t i = 0; i < tensor_files_count(expected); i++) {
+        const TensorInfo *tensor = tensor_files_at(expected, i);
+        if (!in_group(tensor->name, group))
+            continue;
+        Squares squares;
+        if (!measure_tensor(expected, actual, tensor, &squares, error))
+            return false;
+        joined.difference += squares.difference;
+        joined.expected += squares.expected;
+        if (relative_error(squares) >= errors->worst)
+            *errors = (Errors){.worst = relative_error(squares), .worst_name = tensor->name};
+    }
+    errors->joined = relative_error(joined);
+    return errors->worst_name || fail(error, "%s has no %s", tensor_files_label(expected), group);
+}
+
+static bool compare_full(const TensorFiles *expected, const TensorFiles *actual, Error *error) {
+    if (tensor_files_count(expected) == 0)
+        return fail(error, "%s has no tensors", tensor_files_label(expected));
+    bool ok = true;
+    char group[64] = "";
+    for (int64_t i = 0; i < tensor_files_count(expected); i++) {
+        const char *name = tensor_files_at(expected, i)->name;
+        if (i > 0 && in_group(name, group))
+            continue;
+        int stem = (int)strcspn(name, ".");
+        snprintf(group, sizeof group, "%.*s", stem + 1, name);
+        Errors errors;
+        if (!measure_group(expected, actual, group, &errors, error))
+            return false;
+        double limit = strstr(group, "_ids") ? 0 : name[stem] ? GRADIENT_LIMIT : VALUE_LIMIT;
+        printf("%.*s %.1e  ", stem, name, errors.worst);
+        if (errors.worst > limit)
+            ok = fail(error, "%s is off by %.2e; the limit is %g", errors.worst_name, errors.worst, limit);
+    }
+    return ok;
+}
+
+static bool compare_half(const TensorFiles *expected, const TensorFiles *actual, Error *error) {
+    static const struct {
+        const char *label, *group, *key;
+    } CHECKS[] = {{"prediction", "prediction", "bf16_prediction_error"},
+                  {"gradients", "grad.", "bf16_gradient_error"}};
+    bool ok = true;
+    for (int i = 0; i < COUNT_OF(CHECKS); i++) {
+        const char *stored = tensor_files_metadata(expected, CHECKS[i].key);
+        if (!stored)
+            return fail(error, "%s has no %s", tensor_files_label(expected), CHECKS[i].key);
+        Errors errors;
+        if (!measure_group(expected, actual, CHECKS[i].group, &errors, error))
+            return false;
+        double ratio = errors.joined / strtod(stored, NULL);
+        printf("%s %.1e (%.2f of PyTorch's in bf16)  ", CHECKS[i].label, errors.joined, ratio);
+        if (!(ratio <= BF16_MARGIN))
+            ok = fail(error, "the error of the %s is over %g times PyTorch's", CHECKS[i].label, BF16_MARGIN);
+    }
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4 || (strcmp(argv[1], "full") != 0 && strcmp(argv[1], "half") != 0)) {
+        fputs("usage: parity-compare full|half EXPECTED.safetensors ACTUAL.safetensors\n", stderr);
+        return STATUS_USAGE;
+    }
+    Error error;
+    TensorFiles *expected = NULL, *actual = NULL;
+    bool ok = tensor_files_open(argv[2], &expected, &error) && tensor_files_open(argv[3], &actual, &error) &&
+              (strcmp(argv[1], "full") == 0 ? compare_full : compare_half)(expected, actual, &error);
+    puts(ok ? "" : error.message);
+    tensor_files_close(expected);
+    tensor_files_close(actual);
+    return ok ? STATUS_DONE : STATUS_FAILED;
+}

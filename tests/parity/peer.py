@@ -1,0 +1,195 @@
+"""Does with diffusers the jobs that run.sh listed in WORK/jobs, and writes WORK/expected/.
+
+Only random draws and resized crops are taken from the tools, and those are checked here.
+"""
+
+import argparse
+import functools
+import json
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import diffusers
+import numpy as np
+import torch
+import transformers
+from diffusers import FluxPipeline
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from tests.parity.training_step import Batch, Tensors, parse_flags, take_step
+
+
+@dataclass
+class Cache:
+    """What the peer makes of one of run.sh's caches."""
+
+    pipeline: FluxPipeline
+    text_length: int
+    prompt: str
+    samples: list[Tensors]
+
+
+@functools.cache
+def load_pipeline(model: str) -> FluxPipeline:
+    pipeline = FluxPipeline.from_pretrained(model, torch_dtype=torch.float32)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def read_pixels(path: Path) -> torch.Tensor:
+    """[1, 3, H, W], from -1 to 1."""
+    levels = torch.from_numpy(np.array(Image.open(path).convert("RGB")))
+    return levels.permute(2, 0, 1)[None] / 127.5 - 1
+
+
+def check_standard_normal(values: torch.Tensor, what: str) -> None:
+    """Allows five standard errors in each of three moments."""
+    bound = 5 / values.numel() ** 0.5
+    assert abs(values.mean()) < bound, f"{what}: the mean is {values.mean()}"
+    assert abs(values.square().mean() - 1) < 2**0.5 * bound, f"{what}: deviation {values.std()}"
+    assert abs(values.pow(4).mean() - 3) < 96**0.5 * bound, f"{what}: not bell-shaped"
+
+
+def check_uncorrelated(draws: torch.Tensor) -> None:
+    correlations = torch.corrcoef(draws.flatten(1)) - torch.eye(len(draws))
+    assert correlations.abs().max() < 5 / draws[0].numel() ** 0.5, "two draws are alike"
+
+
+class Peer:
+    """Each public method is a kind of job."""
+
+    def __init__(self, work: Path) -> None:
+        self.work = work
+        self.caches: dict[str, Cache] = {}
+        (work / "expected").mkdir(exist_ok=True)
+
+    def _path(self, side: str, name: str) -> Path:
+        return self.work / side / f"{name}.safetensors"
+
+    def _save(self, name: str, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
+        packed = {key: tensor.contiguous() for key, tensor in tensors.items()}
+        save_file(packed, self._path("expected", name), metadata)
+
+    @torch.no_grad()
+    def encode(self, name: str, model: str, length: str, prompt: str, images: str) -> None:
+        pipeline = load_pipeline(model)
+        cache = self.caches[name] = Cache(pipeline, int(length), prompt, [])
+        lines = (self.work / name / "samples.jsonl").read_text(encoding="utf-8").splitlines()
+        samples = [sample for sample in map(json.loads, lines) if "id" in sample]
+        files = {path.name: path for path in Path(images).iterdir() if path.suffix != ".txt"}
+        assert sorted(Path(sample["path"]).name for sample in samples) == sorted(files)
+        for sample in samples:
+            image, caption = files[Path(sample["path"]).name], sample["caption"]
+            if image.with_suffix(".txt").exists():
+                assert caption == image.with_suffix(".txt").read_text(encoding="utf-8").strip()
+            pixels = read_pixels(self.work / name / "previews" / f"{sample['id']}.png")
+            if sample["bucket"] == [sample["width"], sample["height"]]:
+                assert torch.equal(pixels, read_pixels(image)), f"{image} was resampled"
+            posterior = pipeline.vae.encode(pixels).latent_dist
+            text, pooled, _ = pipeline.encode_prompt(caption, max_sequence_length=int(length))
+            padded = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
+            tensors = {
+                "latent_mean": posterior.mean,
+                "latent_std": posterior.std,
+                "text": text,
+                "pooled": pooled,
+                "t5_ids": pipeline.tokenizer_2(caption, max_length=int(length), **padded).input_ids.int(),
+                "clip_ids": pipeline.tokenizer(caption, **padded).input_ids.int(),
+            }
+            cache.samples.append({key: tensor[0].clone() for key, tensor in tensors.items()})
+            self._save(f"{name}-{image.stem}", cache.samples[-1])
+
+    def step(self, name: str, cache_name: str, *arguments: str) -> None:
+        cache, flags = self.caches[cache_name], parse_flags(list(arguments))
+        dump = load_file(self._path("actual", name))
+        assert len(dump["sigmas"]) == flags.train_batch_size * flags.gradient_accumulation_steps
+        assert ((dump["sigmas"] > 0) & (dump["sigmas"] <= 1)).all()
+
+        # A dump does not name its samples: each is the one whose distribution is nearest.
+        vae = cache.pipeline.vae.config
+        draws, samples = [], []
+        for latents in dump["latents"] / vae.scaling_factor + vae.shift_factor:
+            fitting = [s for s in cache.samples if s["latent_mean"].shape == latents.shape]
+            samples.append(min(fitting, key=lambda s, z=latents: (z - s["latent_mean"]).norm()))
+            draws.append((latents - samples[-1]["latent_mean"]) / samples[-1]["latent_std"])
+        assert len(set(map(id, samples))) == len(samples), "a sample is in the batch twice"
+        check_standard_normal(torch.stack(draws), "the draw from the VAE's distribution")
+        check_standard_normal(dump["noise"], "the noise")
+        check_uncorrelated(torch.stack([*draws, *dump["noise"]]))
+
+        text, pooled = (torch.stack([s[key] for s in samples]) for key in ("text", "pooled"))
+        batch = Batch(dump["latents"], dump["noise"], dump["sigmas"], text, pooled)
+        results, metadata = take_step(cache.pipeline.transformer, batch, flags)
+        trained = {key for key in dump if key.startswith("grad.")}
+        assert trained == {key for key in results if key.startswith("grad.")}
+        results["loss"] = results["loss"].view_as(dump["loss"])
+        # With the sigmas, a stored case says so at once if dit-train's random draws change.
+        self._save(name, results | {"sigmas": batch.sigmas, "pooled": pooled}, metadata)
+
+    @torch.no_grad()
+    def sample(self, name: str, cache_name: str, lora: str, *arguments: str) -> None:
+        cache = self.caches[cache_name]
+        pipeline = cache.pipeline
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--validation-resolution", required=True)
+        usual_steps = 28 if pipeline.transformer.config.guidance_embeds else 4
+        parser.add_argument("--validation-num-inference-steps", type=int, default=usual_steps)
+        flags = parser.parse_args(arguments)
+        width, height = map(int, flags.validation_resolution.split("x"))
+        noise = load_file(self._path("actual", name))["noise"]
+        check_standard_normal(noise, "the noise")
+
+        def denoise() -> torch.Tensor:
+            packed = pipeline(
+                cache.prompt,
+                width=width,
+                height=height,
+                num_inference_steps=flags.validation_num_inference_steps,
+                guidance_scale=3.5,
+                max_sequence_length=cache.text_length,
+                latents=FluxPipeline._pack_latents(noise, *noise.shape),
+                output_type="latent",
+            ).images
+            return FluxPipeline._unpack_latents(packed, height, width, pipeline.vae_scale_factor)
+
+        plain = denoise()
+        pipeline.load_lora_weights(lora)
+        latents = denoise()
+        pipeline.unload_lora_weights()
+        assert (latents - plain).norm() > 0.01 * plain.norm(), "the LoRA is too weak to test"
+        vae = pipeline.vae
+        pixels = vae.decode(latents / vae.config.scaling_factor + vae.config.shift_factor).sample
+        self._save(name, {"latents": latents, "pixels": pixels.clamp(-1, 1)})
+
+    def picture(self, sample_name: str, folder: str) -> None:
+        """The one PNG in the folder is the sample's pixels, rounded."""
+        (path,) = Path(folder).glob("*.png")
+        expected = load_file(self._path("expected", sample_name))["pixels"]
+        levels = 127.5 * (read_pixels(path) - expected).abs().max()
+        assert levels < 0.6, f"{path} is off by up to {levels:.1f} levels of 255"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    work = parser.parse_args().work
+    for library in (diffusers, transformers):
+        library.logging.set_verbosity_error()
+        library.logging.disable_progress_bar()
+    peer = Peer(work)
+    failed = False
+    for line in (work / "jobs").read_text(encoding="utf-8").splitlines():
+        kind, *arguments = line.split("\t")
+        try:
+            getattr(peer, kind)(*arguments)
+        except (AssertionError, FileNotFoundError, KeyError):
+            print(f"{kind} {arguments[0]} failed:\n{traceback.format_exc()}", file=sys.stderr)
+            failed = True
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+#!/usr/bin/env bash
+# Runs the tools and compares what they write with diffusers. Prints TAP; exits 1 if a check fails.
+#
+#     tests/parity/run.sh BIN DEVICE [stored|live|record]
+#
+# stored  compares with tests/parity/expected/, and needs only bash, coreutils, grep and sed
+# live    compares with the peer, run by $PEER_PYTHON, and adds the cases that are too large to store
+# record  is the stored cases compared live; it then replaces tests/parity/expected/
+#
+# $PARITY_COMPARE is the program built from compare.c. $PARITY_WORK names a new folder to work in and keep.
+set -euo pipefail
+
+if (($# < 2)) || [[ ! ${3:-stored} =~ ^(stored|live|record)$ ]]; then
+    echo "usage: $0 BIN DEVICE [stored|live|record]" >&2
+    exit 2
+fi
+bin=$(realpath "$1")
+device=$2
+mode=${3:-stored}
+cd "$(dirname "$0")/../.."
+compare=${PARITY_COMPARE:-build/tests/parity-compare}
+data=tests/data
+shared=../shared/data
+
+if [[ -n ${PARITY_WORK:-} ]]; then
+    work=$PARITY_WORK
+    mkdir "$work"
+else
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+fi
+mkdir "$work/actual" "$work/logs"
+checks=() # "LABEL full|half CASE FILE"
+count=0
+failures=0
+
+report() { # STATUS LABEL DETAIL
+    count=$((count + 1))
+    if (($1 == 0)); then
+        echo "ok $count - $2$3"
+    else
+        echo "not ok $count - $2$3"
+        failures=$((failures + 1))
+    fi
+}
+
+# A failure is left for the case's comparison to report, with this log, so that the other cases still run.
+tool() { # CASE TOOL ARGUMENT...
+    "$bin/$2" "${@:3}" 2>>"$work/logs/$1" || echo "$2 failed with status $?" >>"$work/logs/$1"
+}
+
+compute() { # CASE TOOL CACHE PRECISION ARGUMENT...
+    tool "$1" "$2" --cache "$work/$3/cache" --mixed-precision "$4" --device "$device" "${@:5}" >/dev/null
+}
+
+ask_peer() { # one line of tab-separated arguments for peer.py
+    (IFS=$'\t' && echo "$*") >>"$work/jobs"
+}
+
+# Fills the cache NAME, and gives each sample's export and preview the name of its image.
+encode() { # NAME MODEL IMAGES TEXT_LENGTH PROMPT BUCKET_FLAG...
+    local name=$1 model=$2 images=$3 length=$4 prompt=$5 folder=$work/$1 line id stem
+    mkdir "$folder"
+    tool "$name" dit-bucket "$images" --cache "$folder/cache" --preview "$folder/previews" --json "${@:6}" \
+        >"$folder/samples.jsonl"
+    compute "$name" dit-vae-encode "$name" no --model "$model"
+    compute "$name" dit-text-encode "$name" no --max-sequence-length "$length" --validation-prompt "$prompt"
+    tool "$name" dit-cache export "$folder/export" --cache "$folder/cache" >/dev/null
+    ask_peer encode "$name" "$model" "$length" "$prompt" "$images"
+    grep -q '"id"' "$folder/samples.jsonl" || checks+=("$name full $name $name")
+    while read -r line; do
+        [[ $line =~ \"id\":\ ?\"([^\"]+)\" ]] || continue
+        id=${BASH_REMATCH[1]}
+        [[ $line =~ \"path\":\ ?\"([^\"]+)\" ]]
+        stem=$(basename "${BASH_REMATCH[1]%.*}")
+        ln -s "../$name/export/$id.safetensors" "$work/actual/$name-$stem.safetensors"
+        checks+=("$name-$stem full $name $name-$stem")
+    done <"$folder/samples.jsonl"
+}
+
+step() { # NAME CACHE "PRECISION..." TRAIN_FLAG...
+    local name=$1 cache=$2 precision label kind
+    ask_peer step "$name" "$cache" "${@:4}"
+    for precision in $3; do
+        label=$name kind=full
+        [[ $precision == no ]] || label=$name-$precision kind=half
+        compute "$label" dit-train "$cache" "$precision" --output-dir "$work/$label" "${@:4}" \
+            --dump-step "$work/actual/$label.safetensors"
+        checks+=("$label $kind $label $name")
+    done
+}
+
+sample() { # NAME CACHE LORA VALIDATE_FLAG...
+    ask_peer sample "$@"
+    compute "$1" dit-validate "$2" no --output-dir "$work/$1" --dump "$work/actual/$1.safetensors" "${@:3}"
+    checks+=("$1 full $1 $1")
+}
+
+stored_cases() {
+    local small=(--resolution 64 --bucket-reso-steps 16 --minimum-image-size 16)
+    encode dev-square $data/random-dev $data/images/square 24 "a blue ring" "${small[@]}"
+    encode dev-wide $data/random-dev $data/images/wide 13 "a photo of sks" "${small[@]}"
+    encode schnell-tall $data/random-schnell $data/images/tall 100 "the white cross" "${small[@]}"
+
+    # At the default epsilon, a gradient element that lands near 1e-8 magnifies rounding in its update a
+    # thousandfold. Only schnell-batch, which has no such element, keeps the default.
+    step dev-batch dev-square "no bf16" --init-lora $data/loras/dev-rank4.safetensors \
+        --learning-rate 1e-2 --train-batch-size 3 --max-grad-norm 0 --adam-epsilon 1e-5
+    # Adam's first step ignores the gradient's scale, and so clipping, unless epsilon is near that scale.
+    step dev-clipped dev-wide "no bf16" --init-lora $data/loras/dev-rank3-alpha6.safetensors \
+        --learning-rate 1e-2 --lora-alpha 1.5 --gradient-accumulation-steps 2 --guidance-scale 3.5 \
+        --max-grad-norm 0.05 --adam-epsilon 1e-4 --adam-weight-decay 0.5 --seed 7
+    step schnell-batch schnell-tall "no bf16" --init-lora $data/loras/schnell-rank8.safetensors \
+        --learning-rate 1e-2 --train-batch-size 2
+
+    sample dev-sample dev-wide $data/loras/dev-rank3-alpha6.safetensors \
+        --validation-resolution 80x48 --validation-num-inference-steps 5
+    sample schnell-sample schnell-tall $data/loras/schnell-rank8.safetensors --validation-resolution 48x80
+}
+
+# Real photos, tokenizers and T5 weights, at the usual sizes.
+live_cases() {
+    if [[ ! -d $shared ]]; then
+        report 0 photos " # SKIP $shared is absent"
+        return
+    fi
+    "$PEER_PYTHON" -m tests.parity.real_model "$work/real-model" $shared/models/tokenizers
+    encode photos "$work/real-model" $shared/images/photos 512 "a photo of sks dog in a forest" \
+        --resolution 512 --instance-prompt "A photo of sks dog, café & 猫 (2 of them)!"
+    compute photos-sample dit-train photos no --output-dir "$work/run" --max-train-steps 6 \
+        --learning-rate 3e-3 --lora-rank 8 --lora-alpha 4
+    local lora=$work/run/pytorch_lora_weights.safetensors
+    local sampler=(--validation-resolution 512x512 --validation-num-inference-steps 4)
+    compute photos-sample dit-validate photos no "$work/run" "${sampler[@]}"
+    sample photos-sample photos "$lora" "${sampler[@]}"
+    ask_peer picture photos-sample "$work/run/validation/step-6"
+    step photos-step photos "no bf16" --init-lora "$lora" --learning-rate 1e-2 --adam-epsilon 1e-5
+}
+
+stored_cases
+expected=tests/parity/expected
+if [[ $mode != stored ]]; then
+    [[ $mode == record ]] || live_cases
+    expected=$work/expected
+    status=0
+    "$PEER_PYTHON" -m tests.parity.peer "$work" || status=$?
+    report $status "the peer accepts the tools' previews, latents, noise and pictures" ""
+fi
+
+for check in "${checks[@]}"; do
+    read -r label kind case reference <<<"$check"
+    status=0
+    detail=$("$compare" "$kind" "$expected/$reference.safetensors" "$work/actual/$label.safetensors" 2>&1) ||
+        status=$?
+    # A sanitizer can fail a tool after it has written good output.
+    ! grep -q '^dit-.* failed with status' "$work/logs/$case" || status=1
+    report $status "$label" ": ${detail%  }"
+    ((status == 0)) || tail -n 20 "$work/logs/$case" | sed 's/^/# /'
+done
+echo "1..$count"
+((failures == 0)) || exit 1
+
+if [[ $mode == record ]]; then
+    rm -rf tests/parity/expected
+    cp -r "$expected" tests/parity/expected
+fi
