@@ -47,11 +47,17 @@ static Tensor declare(Graph *g, const char *module, LoraMatrix matrix, int64_t r
     return parameter;
 }
 
+static int name(Graph *g, Tensor slice, const char *module, LoraMatrix matrix) {
+    char *text = string_format("transformer.%s.lora_%c.weight", module, matrix == LORA_A ? 'A' : 'B');
+    int number = graph_name_trained(g, slice, text, false);
+    free(text);
+    return number;
+}
+
 // Takes over the layer's name.
 static void remember(Lora *lora, LoraLayer layer) {
-    // Parameters are placed in order of first declaration, so only a new one lies past the last.
-    if (!lora->layer_count ||
-        layer.first_element[LORA_B] > lora->layers[lora->layer_count - 1].first_element[LORA_B])
+    // Tensors are numbered in order of first declaration, so only a new one comes after the last.
+    if (!lora->layer_count || layer.tensors[LORA_B] > lora->layers[lora->layer_count - 1].tensors[LORA_B])
         APPEND(lora->layers, lora->layer_count, layer);
     else
         free(layer.module);
@@ -85,8 +91,8 @@ static void adapt_linear(void *adapter, Graph *g, const Segment *segments, int c
         graph_gemm(g, tensor_cols(down, first_rank, rank), b, NO_TENSOR,
                    (GemmParams){.transpose_b = true, .accumulate = true, .alpha = lora->scale},
                    tensor_cols(y, first_output, layer.outputs));
-        layer.first_element[LORA_A] = tensor_state_element(g, tensor_rows(a, first_rank, rank));
-        layer.first_element[LORA_B] = tensor_state_element(g, b);
+        layer.tensors[LORA_A] = name(g, tensor_rows(a, first_rank, layer.rank), layer.module, LORA_A);
+        layer.tensors[LORA_B] = name(g, tensor_cols(b, 0, layer.rank), layer.module, LORA_B);
         remember(lora, layer);
         first_rank += rank;
     }
@@ -96,17 +102,8 @@ void lora_attach(Lora *lora, Graph *g) {
     graph_set_linear_hook(g, adapt_linear, lora);
 }
 
-LoraShape lora_shape(const LoraLayer *layer, LoraMatrix matrix) {
-    if (matrix == LORA_A)
-        return (LoraShape){{layer->rank, layer->inputs}, layer->rank * layer->inputs};
-    return (LoraShape){{layer->outputs, layer->rank}, layer->outputs * layer->rank};
-}
-
-int64_t lora_element_count(const Lora *lora) {
-    int64_t count = 0;
-    for (int i = 0; i < lora->layer_count; i++)
-        count += lora->layers[i].rank * (lora->layers[i].inputs + lora->layers[i].outputs);
-    return count;
+const TrainedTensor *lora_tensor(const Runtime *runtime, const LoraLayer *layer, LoraMatrix matrix) {
+    return &runtime_parameters(runtime)->tensors[layer->tensors[matrix]];
 }
 
 int64_t lora_largest_matrix(const Lora *lora) {
@@ -117,41 +114,8 @@ int64_t lora_largest_matrix(const Lora *lora) {
     return count;
 }
 
-static void copy_columns(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                         LoraShape shape) {
-    for (int64_t row = 0; row < shape.sizes[0]; row++)
-        memcpy(to + row * to_stride, from + row * from_stride, (size_t)shape.sizes[1] * sizeof(float));
-}
-
-// A's padding is whole rows at its end, which are left alone.
-static int64_t stored_stride(const LoraLayer *layer, LoraMatrix matrix) {
-    return matrix == LORA_A ? layer->inputs : padded(layer->rank);
-}
-
-bool lora_write(Runtime *runtime, StateKind state, const LoraLayer *layer, LoraMatrix matrix,
-                const float *values, Error *error) {
-    LoraShape shape = lora_shape(layer, matrix);
-    int64_t stride = stored_stride(layer, matrix), count = shape.sizes[0] * stride;
-    float *stored = NEW(float, count);
-    copy_columns(stored, stride, values, shape.sizes[1], shape);
-    bool ok = runtime_write_state(runtime, state, layer->first_element[matrix], count, stored, error);
-    free(stored);
-    return ok;
-}
-
-bool lora_read(Runtime *runtime, StateKind state, const LoraLayer *layer, LoraMatrix matrix, float *values,
-               Error *error) {
-    LoraShape shape = lora_shape(layer, matrix);
-    int64_t stride = stored_stride(layer, matrix), count = shape.sizes[0] * stride;
-    float *stored = NEW(float, count);
-    bool ok = runtime_read_state(runtime, state, layer->first_element[matrix], count, stored, error);
-    copy_columns(values, shape.sizes[1], stored, stride, shape);
-    free(stored);
-    return ok;
-}
-
 void lora_initial_values(const LoraLayer *layer, LoraMatrix matrix, uint64_t seed, float *values) {
-    int64_t count = lora_shape(layer, matrix).count;
+    int64_t count = layer->rank * (matrix == LORA_A ? layer->inputs : layer->outputs);
     if (matrix == LORA_B) {
         memset(values, 0, (size_t)count * sizeof(float));
         return;

@@ -3,7 +3,7 @@
 //     Lora *lora = lora_create(alpha / rank, lora_rank_in_blocks, &rank);
 //     lora_attach(lora, g);      // before the model is built, for each of its graphs
 //     ... runtime_start ...
-//     lora_write(runtime, STATE_WORKING, layer, LORA_A, values, error);
+//     runtime_write_state(runtime, master, lora_tensor(runtime, layer, LORA_A), values, error);
 #pragma once
 
 #include "engine/runtime.h"
@@ -13,7 +13,7 @@ typedef enum { LORA_A, LORA_B, LORA_MATRICES } LoraMatrix;
 typedef struct {
     char *module; // as diffusers names it: "transformer_blocks.0.attn.to_q"
     int64_t inputs, outputs, rank;
-    int64_t first_element[LORA_MATRICES]; // in the states, where the rank is padded
+    int tensors[LORA_MATRICES]; // their numbers among the trained tensors
 } LoraLayer;
 
 // The rank that a module gets, or 0 for none.
@@ -39,18 +39,8 @@ void lora_attach(Lora *lora, Graph *g);
 const LoraLayer *lora_find(const Lora *lora, const char *module); // NULL if it is not adapted
 
 // A is [rank, inputs] and B is [outputs, rank].
-typedef struct {
-    int64_t sizes[2], count;
-} LoraShape;
-LoraShape lora_shape(const LoraLayer *layer, LoraMatrix matrix);
-int64_t lora_element_count(const Lora *lora);
+const TrainedTensor *lora_tensor(const Runtime *runtime, const LoraLayer *layer, LoraMatrix matrix);
 int64_t lora_largest_matrix(const Lora *lora); // in elements
-
-// One matrix of one state, dense and without the padding.
-bool lora_write(Runtime *runtime, StateKind state, const LoraLayer *layer, LoraMatrix matrix,
-                const float *values, Error *error);
-bool lora_read(Runtime *runtime, StateKind state, const LoraLayer *layer, LoraMatrix matrix, float *values,
-               Error *error);
 
 // A uniform in +-inputs^-0.5, and B zero. A layer's values depend on the seed and its name alone.
 void lora_initial_values(const LoraLayer *layer, LoraMatrix matrix, uint64_t seed, float *values);

@@ -1,9 +1,9 @@
 #include "adapters/lora_file.h"
 
-#include "adapters/lora_tensors.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "engine/state_file.h"
 
 #include <math.h>
 #include <stddef.h>
@@ -147,12 +147,13 @@ bool lora_file_check(const LoraFile *file, const Lora *lora, const char *remedy,
 bool lora_file_values(const LoraFileLayer *stored, const LoraLayer *layer, LoraMatrix matrix, double b_scale,
                       float *values, Error *error) {
     const TensorInfo *tensor = stored->matrices[matrix];
-    LoraShape shape = lora_shape(layer, matrix);
+    int64_t cols = matrix == LORA_A ? layer->inputs : layer->rank,
+            rows = matrix == LORA_A ? layer->rank : layer->outputs;
     float *read = NEW(float, tensor->count), scale = matrix == LORA_B ? (float)(stored->scale * b_scale) : 1;
     bool ok = tensor_read(tensor, 0, tensor->count, read, DTYPE_F32, error);
-    memset(values, 0, (size_t)shape.count * sizeof(float));
+    memset(values, 0, (size_t)(rows * cols) * sizeof(float));
     for (int64_t i = 0; ok && i < tensor->count; i++) {
-        values[i / tensor->shape[1] * shape.sizes[1] + i % tensor->shape[1]] = read[i] * scale;
+        values[i / tensor->shape[1] * cols + i % tensor->shape[1]] = read[i] * scale;
         if (!isfinite(read[i] * scale))
             ok = fail(error, "%s: %s is not finite; use an earlier save of this adapter", tensor->path,
                       tensor->name);
@@ -182,9 +183,13 @@ bool lora_file_save(const char *path, const Lora *lora, Runtime *runtime, StateK
     char *metadata = describe(lora);
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_metadata(writer, METADATA_KEY, metadata);
-    lora_tensors_declare(lora, "", type, writer);
-    bool ok = lora_tensors_append(lora, runtime, state, lora->scale, writer, error) &&
-              tensor_writer_commit(writer, error);
+    state_declare(runtime_parameters(runtime), "", type, writer);
+    bool ok = true;
+    for (int i = 0; ok && i < lora->layer_count; i++)
+        for (LoraMatrix matrix = LORA_A; ok && matrix < LORA_MATRICES; matrix++)
+            ok = state_append_tensor(runtime, state, lora_tensor(runtime, &lora->layers[i], matrix),
+                                     matrix == LORA_B ? lora->scale : 1, writer, error);
+    ok = ok && tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     free(metadata);
     return ok;

@@ -1,36 +1,46 @@
 #include "checkpoint/checkpoint.h"
 
 #include "adapters/lora_file.h"
-#include "adapters/lora_tensors.h"
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
+#include "engine/state_file.h"
 
 #define RECORD_FILE "checkpoint.json"
 #define STATE_FILE "state.safetensors"
 
 static const char *const checked_files[] = {STATE_FILE, LORA_FILE_NAME};
-static const char *const prefixes[] = {"param.", "exp_avg.",
-                                       "exp_avg_sq."}; // of the master, then the moments
 
-static StateKind stored_state(int index, StateKind master) {
-    return (StateKind[]){master, STATE_MOMENT1, STATE_MOMENT2}[index];
+// What goes before a tensor's name for this state, or NULL if the state is not saved.
+static const char *saved_prefix(const Parameters *p, StateKind kind) {
+    static const char *const prefixes[STATE_COUNT] = {[STATE_MOMENT1] = "exp_avg.",
+                                                      [STATE_MOMENT2] = "exp_avg_sq.",
+                                                      [STATE_PRODIGY_SUM] = "prodigy_s.",
+                                                      [STATE_INITIAL] = "initial.",
+                                                      [STATE_AVERAGE] = "ema."};
+    return kind == p->master ? "param." : p->used[kind] ? prefixes[kind] : NULL;
 }
 
-int64_t checkpoint_state_bytes(const Lora *lora) {
-    return COUNT_OF(prefixes) * lora_element_count(lora) * (int64_t)sizeof(float);
+int64_t checkpoint_state_bytes(const Parameters *p) {
+    int64_t bytes = p->side_bytes;
+    for (StateKind kind = 0; kind < STATE_COUNT; kind++)
+        bytes += saved_prefix(p, kind) ? parameters_trained_elements(p) * dtype_bytes(p->types[kind]) : 0;
+    return bytes;
 }
 
 static bool write_state(const char *folder, const CheckpointContents *c, Error *error) {
+    const Parameters *p = runtime_parameters(c->runtime);
     char *path = path_join(folder, STATE_FILE);
     TensorWriter *writer = tensor_writer_new(path);
-    for (int i = 0; i < COUNT_OF(prefixes); i++)
-        lora_tensors_declare(c->lora, prefixes[i], DTYPE_F32, writer);
+    for (StateKind kind = 0; kind < STATE_COUNT; kind++)
+        if (saved_prefix(p, kind))
+            state_declare(p, saved_prefix(p, kind), p->types[kind], writer);
+    side_states_declare(p, writer);
     bool ok = true;
-    for (int i = 0; ok && i < COUNT_OF(prefixes); i++)
-        ok = lora_tensors_append(c->lora, c->runtime, stored_state(i, c->master), 1, writer, error);
-    ok = ok && tensor_writer_commit(writer, error);
+    for (StateKind kind = 0; ok && kind < STATE_COUNT; kind++)
+        ok = !saved_prefix(p, kind) || state_append(c->runtime, kind, writer, error);
+    ok = ok && side_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     free(path);
     return ok;
@@ -144,11 +154,10 @@ void checkpoint_close(Checkpoint *c) {
     *c = (Checkpoint){0};
 }
 
-bool checkpoint_restore(const Checkpoint *c, const Lora *lora, Runtime *runtime, StateKind master,
-                        Error *error) {
-    for (int i = 0; i < COUNT_OF(prefixes); i++)
-        if (!lora_tensors_load(lora, runtime, stored_state(i, master), c->state, prefixes[i], error))
+bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
+    const Parameters *p = runtime_parameters(runtime);
+    for (StateKind kind = 0; kind < STATE_COUNT; kind++)
+        if (saved_prefix(p, kind) && !state_load(runtime, kind, c->state, saved_prefix(p, kind), error))
             return false;
-    return master == STATE_WORKING ||
-           lora_tensors_load(lora, runtime, STATE_WORKING, c->state, prefixes[0], error);
+    return side_states_load(runtime, c->state, error);
 }

@@ -2,8 +2,8 @@
 // format.
 #pragma once
 
-#include "adapters/lora.h"
 #include "base/json.h"
+#include "engine/runtime.h"
 
 enum { CHECKPOINT_FORMAT_VERSION = 1 };
 
@@ -15,9 +15,7 @@ typedef struct {
 } RunPosition;
 
 typedef struct {
-    const Lora *lora;
     Runtime *runtime;
-    StateKind master;
     RunPosition at;
     json_t *settings;    // what decides the result
     const char *adapter; // this step's adapter file, which is copied in
@@ -26,7 +24,7 @@ typedef struct {
 // Writes it aside, syncs it, and renames it to checkpoint-STEP in the run's folder.
 bool checkpoint_save(const char *run_folder, const CheckpointContents *contents, Error *error);
 // Without the adapter.
-int64_t checkpoint_state_bytes(const Lora *lora);
+int64_t checkpoint_state_bytes(const Parameters *parameters);
 
 // Removes all but the newest `keep` of those up to `step`.
 bool checkpoint_prune(const char *run_folder, int64_t step, int64_t keep, Error *error);
@@ -44,5 +42,4 @@ bool checkpoint_open(const char *path, Checkpoint *checkpoint, Error *error);
 void checkpoint_close(Checkpoint *checkpoint); // accepts a zeroed one
 
 // Fills the parameters and the optimizer's state of a started runtime.
-bool checkpoint_restore(const Checkpoint *checkpoint, const Lora *lora, Runtime *runtime, StateKind master,
-                        Error *error);
+bool checkpoint_restore(const Checkpoint *checkpoint, Runtime *runtime, Error *error);

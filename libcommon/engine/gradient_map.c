@@ -90,8 +90,8 @@ Tensor gradient_find(GradientMap *map, Tensor t) {
 static Tensor parameter_gradient(Graph *g, Tensor t) {
     Buffer buffer = g->buffers[t.buffer];
     buffer.state = STATE_GRADIENT;
-    buffer.type = DTYPE_F32;
-    weights_use_state(g->store, buffer.state, buffer.type);
+    buffer.type = graph_parameters(g)->types[STATE_GRADIENT];
+    parameters_use_state(graph_parameters(g), buffer.state, buffer.type);
     return same_place_in(graph_add_buffer(g, buffer), t);
 }
 

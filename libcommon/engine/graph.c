@@ -121,28 +121,52 @@ Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const c
     return graph_add_buffer(g, buffer);
 }
 
-Tensor graph_parameter(Graph *g, const char *name, int64_t rows, int64_t cols) {
-    weights_use_state(g->store, STATE_WORKING, g->type);
-    int64_t first = weights_declare_parameter(g->store, name, rows * cols);
-    return graph_add_buffer(g, (Buffer){.kind = BUFFER_STATE,
-                                        .type = g->type,
-                                        .rows = rows,
-                                        .cols = cols,
-                                        .state = STATE_WORKING,
-                                        .first_element = first});
+Parameters *graph_parameters(Graph *g) {
+    return weights_parameters(g->store);
 }
 
-int64_t tensor_state_element(const Graph *g, Tensor parameter) {
-    const Buffer *buffer = &g->buffers[parameter.buffer];
-    assert(buffer->kind == BUFFER_STATE);
-    return buffer->first_element + parameter.row * buffer->cols + parameter.col;
+static Tensor state_buffer(Graph *g, StateKind kind, DType type, int64_t first, int64_t rows, int64_t cols) {
+    if (kind != STATE_SIDE)
+        parameters_use_state(graph_parameters(g), kind, type);
+    return graph_add_buffer(g,
+                            (Buffer){BUFFER_STATE, type, rows, cols, .state = kind, .first_element = first});
+}
+
+Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols) {
+    return state_buffer(g, STATE_WORKING, g->type, parameters_place(graph_parameters(g), key, rows * cols),
+                        rows, cols);
+}
+
+Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length) {
+    Parameters *p = graph_parameters(g);
+    return state_buffer(g, p->master, p->types[p->master], parameters_place(p, key, length), 1, length);
+}
+
+int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector) {
+    const Buffer *buffer = &g->buffers[slice.buffer];
+    assert(buffer->kind == BUFFER_STATE && (slice.rows == 1 || !is_vector));
+    TrainedTensor tensor = {.name = string_format("%s", name),
+                            .first_element = buffer->first_element + slice.row * buffer->cols + slice.col,
+                            .rows = slice.rows,
+                            .cols = slice.cols,
+                            .stride = slice.rows == 1 ? slice.cols : buffer->cols,
+                            .rank = is_vector ? 1 : 2,
+                            .shape = {is_vector ? slice.cols : slice.rows, slice.cols}};
+    return parameters_add_tensor(graph_parameters(g), tensor);
 }
 
 Tensor graph_state(Graph *g, StateKind kind, DType type) {
-    weights_use_state(g->store, kind, type);
-    int64_t elements = weights_state_elements(g->store);
-    return graph_add_buffer(
-        g, (Buffer){.kind = BUFFER_STATE, .type = type, .rows = 1, .cols = elements, .state = kind});
+    return state_buffer(g, kind, type, 0, 1, graph_parameters(g)->elements);
+}
+
+Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor *tensor) {
+    return tensor_cols(state_buffer(g, kind, type, tensor->first_element, tensor->rows, tensor->stride), 0,
+                       tensor->cols);
+}
+
+Tensor graph_side_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    const SideState *side = parameters_add_side(graph_parameters(g), name, type, rows, cols);
+    return state_buffer(g, STATE_SIDE, type, side->first_element, rows, cols);
 }
 
 void graph_add_op(Graph *g, const Op *op) {

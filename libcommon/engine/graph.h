@@ -54,12 +54,21 @@ Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols);
 
-// A trained matrix in the graph's type: a part of the state STATE_WORKING. `name` is not scoped.
-Tensor graph_parameter(Graph *g, const char *name, int64_t rows, int64_t cols);
-// Where a parameter, or a slice of one, starts in every state.
-int64_t tensor_state_element(const Graph *g, Tensor parameter);
-// A whole state, as [1, all parameters' elements]. Every parameter must have been declared.
+Parameters *graph_parameters(Graph *g);
+
+// A trained matrix, as products read it: a part of STATE_WORKING. `key` is not scoped.
+Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols);
+// A trained vector, read from the master so that it keeps its precision.
+Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length);
+// Names a slice of a parameter for files and optimizers, and returns its number among the trained tensors. In
+// a file it is a vector if `is_vector`, else [rows, cols].
+int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector);
+
+// For optimizers, once every parameter is declared: a whole state, as [1, elements]; one trained tensor's
+// part of a state; and a new side state.
 Tensor graph_state(Graph *g, StateKind kind, DType type);
+Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor *tensor);
+Tensor graph_side_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
 
 typedef struct {
     OpKind kind;

@@ -33,6 +33,7 @@ static bool choose_precision(Runtime *r, Error *error) {
     if (wants_bf16 && !r->info.has_bf16)
         log_warning("%s has no bf16 products, so this runs in fp32", r->info.name);
     r->precision = wants_bf16 && r->info.has_bf16 ? DTYPE_BF16 : DTYPE_F32;
+    parameters_set_precision(runtime_parameters(r), r->precision, true);
     return true;
 }
 
@@ -81,8 +82,8 @@ const DeviceInfo *runtime_device(const Runtime *r) {
     return &r->info;
 }
 
-WeightStore *runtime_weights(Runtime *r) {
-    return r->store;
+Parameters *runtime_parameters(const Runtime *r) {
+    return weights_parameters(r->store);
 }
 
 Graph *runtime_graph(Runtime *r, const char *component) {
@@ -176,20 +177,54 @@ bool runtime_read(Runtime *r, const Graph *g, const char *output, void *data, DT
     return executor_read(r->executor, port_range(r, g, BUFFER_OUTPUT, output), data, type, error);
 }
 
-static ArenaRange state_range(const Runtime *r, StateKind kind, int64_t first, int64_t count) {
-    assert(first >= 0 && first + count <= weights_state_elements(r->store));
-    DType type = weights_state_type(r->store, kind);
+static ArenaRange state_range(const Runtime *r, StateKind kind, DType type, int64_t first, int64_t count) {
+    assert((first + count) * dtype_bytes(type) <= weights_state_bytes(r->store, kind));
     return (ArenaRange){r->plan.state_offsets[kind] + first * dtype_bytes(type), type, count};
 }
 
-bool runtime_write_state(Runtime *r, StateKind kind, int64_t first, int64_t count, const float *values,
-                         Error *error) {
-    return executor_write(r->executor, state_range(r, kind, first, count), values, DTYPE_F32, error);
+// With the padding at the end of each row.
+static ArenaRange tensor_range(const Runtime *r, StateKind kind, const TrainedTensor *t) {
+    return state_range(r, kind, runtime_parameters(r)->types[kind], t->first_element, t->rows * t->stride);
 }
 
-bool runtime_read_state(Runtime *r, StateKind kind, int64_t first, int64_t count, float *values,
+static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      const TrainedTensor *t) {
+    for (int64_t row = 0; row < t->rows; row++)
+        memcpy(to + row * to_stride, from + row * from_stride, (size_t)t->cols * sizeof(float));
+}
+
+bool runtime_write_state(Runtime *r, StateKind kind, const TrainedTensor *t, const float *values,
+                         Error *error) {
+    float *padded = NEW(float, t->rows * t->stride);
+    copy_rows(padded, t->stride, values, t->cols, t);
+    bool ok = true;
+    for (StateKind state = kind == STATE_MASTER ? STATE_WORKING : kind; ok && state <= kind; state++)
+        ok = !runtime_parameters(r)->used[state] ||
+             executor_write(r->executor, tensor_range(r, state, t), padded, DTYPE_F32, error);
+    free(padded);
+    return ok;
+}
+
+bool runtime_read_state(Runtime *r, StateKind kind, const TrainedTensor *t, float *values, Error *error) {
+    float *padded = NEW(float, t->rows * t->stride);
+    bool ok = executor_read(r->executor, tensor_range(r, kind, t), padded, DTYPE_F32, error);
+    copy_rows(values, t->cols, padded, t->stride, t);
+    free(padded);
+    return ok;
+}
+
+bool runtime_write_side(Runtime *r, const SideState *side, int64_t first, int64_t count, const void *data,
                         Error *error) {
-    return executor_read(r->executor, state_range(r, kind, first, count), values, DTYPE_F32, error);
+    return executor_write(r->executor,
+                          state_range(r, STATE_SIDE, side->type, side->first_element + first, count), data,
+                          side->type, error);
+}
+
+bool runtime_read_side(Runtime *r, const SideState *side, int64_t first, int64_t count, void *data,
+                       Error *error) {
+    return executor_read(r->executor,
+                         state_range(r, STATE_SIDE, side->type, side->first_element + first, count), data,
+                         side->type, error);
 }
 
 int64_t runtime_peak_bytes(const Runtime *r) {

@@ -42,7 +42,8 @@ void runtime_close(Runtime *runtime); // accepts NULL; destroys the graphs
 // What --mixed-precision came to on this device: DTYPE_BF16 or DTYPE_F32.
 DType runtime_precision(const Runtime *runtime);
 const DeviceInfo *runtime_device(const Runtime *runtime);
-WeightStore *runtime_weights(Runtime *runtime);
+// They start as (the precision, fp32 updates).
+Parameters *runtime_parameters(const Runtime *runtime);
 
 // A new, empty graph in the runtime's precision.
 Graph *runtime_graph(Runtime *runtime, const char *component);
@@ -70,11 +71,17 @@ bool runtime_write(Runtime *runtime, const Graph *g, const char *input, const vo
 bool runtime_run(Runtime *runtime, const Graph *g, Error *error);
 bool runtime_read(Runtime *runtime, const Graph *g, const char *output, void *data, DType type, Error *error);
 
-// Elements [first, first + count) of a state.
-bool runtime_write_state(Runtime *runtime, StateKind kind, int64_t first, int64_t count, const float *values,
+// One trained tensor's part of a state; `values` is dense. Writing the master writes the working copy too,
+// and a state that no graph uses is passed over.
+bool runtime_write_state(Runtime *runtime, StateKind kind, const TrainedTensor *tensor, const float *values,
                          Error *error);
-bool runtime_read_state(Runtime *runtime, StateKind kind, int64_t first, int64_t count, float *values,
+bool runtime_read_state(Runtime *runtime, StateKind kind, const TrainedTensor *tensor, float *values,
                         Error *error);
+// Elements [first, first + count) of a side state, in its own type.
+bool runtime_write_side(Runtime *runtime, const SideState *side, int64_t first, int64_t count,
+                        const void *data, Error *error);
+bool runtime_read_side(Runtime *runtime, const SideState *side, int64_t first, int64_t count, void *data,
+                       Error *error);
 
 // Measured, once started: the device memory in use, or on a CPU the process's peak resident size.
 int64_t runtime_peak_bytes(const Runtime *runtime);

@@ -5,22 +5,17 @@
 #include <assert.h>
 #include <jansson.h>
 
-// Parameters start on 256 bytes in every state, as products like.
-enum { PARAMETER_ALIGNMENT = 128 };
-
 struct WeightStore {
     Weight *weights;
     int count;
-    json_t *handles, *parameters; // hash tables: key to handle, and name to first element
-    int64_t state_elements;
-    bool state_used[STATE_COUNT];
-    DType state_types[STATE_COUNT];
+    json_t *handles; // a hash table
+    Parameters parameters;
 };
 
 WeightStore *weights_create(void) {
     WeightStore *store = NEW(WeightStore, 1);
     store->handles = json_object();
-    store->parameters = json_object();
+    store->parameters = parameters_create();
     return store;
 }
 
@@ -37,7 +32,7 @@ void weights_destroy(WeightStore *store) {
         release_weight(&store->weights[i]);
     free(store->weights);
     json_decref(store->handles);
-    json_decref(store->parameters);
+    parameters_release(&store->parameters);
     free(store);
 }
 
@@ -91,31 +86,10 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
     return true;
 }
 
-int64_t weights_declare_parameter(WeightStore *store, const char *name, int64_t elements) {
-    const json_t *known = json_object_get(store->parameters, name);
-    if (known)
-        return json_integer_value(known);
-    int64_t first = store->state_elements;
-    json_object_set_new(store->parameters, name, json_integer(first));
-    store->state_elements += round_up(elements, PARAMETER_ALIGNMENT);
-    return first;
-}
-
-int64_t weights_state_elements(const WeightStore *store) {
-    return store->state_elements;
-}
-
-void weights_use_state(WeightStore *store, StateKind kind, DType type) {
-    assert(!store->state_used[kind] || store->state_types[kind] == type);
-    store->state_used[kind] = true;
-    store->state_types[kind] = type;
-}
-
-DType weights_state_type(const WeightStore *store, StateKind kind) {
-    assert(store->state_used[kind]);
-    return store->state_types[kind];
+Parameters *weights_parameters(WeightStore *store) {
+    return &store->parameters;
 }
 
 int64_t weights_state_bytes(const WeightStore *store, StateKind kind) {
-    return store->state_used[kind] ? store->state_elements * dtype_bytes(store->state_types[kind]) : 0;
+    return parameters_state_bytes(&store->parameters, kind);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/safetensors.h"
+#include "engine/parameters.h"
 
 typedef struct WeightStore WeightStore;
 
@@ -12,16 +13,6 @@ typedef enum {
     LAYOUT_VECTOR, // each is [rows]; they are joined into one row
     LAYOUT_CONV,   // one [rows, cols / 9, 3, 3], reordered so that channels come last
 } WeightLayout;
-
-// Arrays that have an element for each element of each parameter, all at the same offsets.
-typedef enum {
-    STATE_WORKING, // what products read
-    STATE_MASTER,  // fp32; absent when the working copy is fp32 itself
-    STATE_GRADIENT,
-    STATE_MOMENT1,
-    STATE_MOMENT2,
-    STATE_COUNT
-} StateKind;
 
 enum { WEIGHT_MAX_PARTS = 4 };
 
@@ -58,11 +49,5 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
 // Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, Error *error);
 
-// Returns the parameter's first element in every state; the same name gives the same place.
-int64_t weights_declare_parameter(WeightStore *store, const char *name, int64_t elements);
-int64_t weights_state_elements(const WeightStore *store);
-
-// A state takes memory once it is used, and has one type.
-void weights_use_state(WeightStore *store, StateKind kind, DType type);
-DType weights_state_type(const WeightStore *store, StateKind kind);
+Parameters *weights_parameters(WeightStore *store);
 int64_t weights_state_bytes(const WeightStore *store, StateKind kind);

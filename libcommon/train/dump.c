@@ -1,9 +1,9 @@
 // --dump-step: one step's inputs, outputs and gradients, for comparison with other implementations.
-#include "adapters/lora_tensors.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "train/optimizer.h"
+#include "engine/state_file.h"
+
 #include "train/step.h"
 #include "train/train.h"
 
@@ -69,9 +69,9 @@ static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *wri
     for (int i = 0; i < BATCH_TENSORS; i++)
         tensor_writer_declare(writer, tensors[i].name, DTYPE_F32, tensors[i].rank, tensors[i].shape);
     tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
-    lora_tensors_declare(t->lora, "param.", DTYPE_F32, writer);
-    lora_tensors_declare(t->lora, "grad.", DTYPE_F32, writer);
-    lora_tensors_declare(t->lora, "updated.", DTYPE_F32, writer);
+    state_declare(runtime_parameters(t->runtime), "param.", DTYPE_F32, writer);
+    state_declare(runtime_parameters(t->runtime), "grad.", DTYPE_F32, writer);
+    state_declare(runtime_parameters(t->runtime), "updated.", DTYPE_F32, writer);
 
     StepResult result;
     if (!step_accumulate(t, &result, tensors[PREDICTION].values, error))
@@ -80,13 +80,11 @@ static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *wri
         if (!tensor_writer_append(writer, tensors[i].values, DTYPE_F32,
                                   tensors[i].shape[0] * tensors[i].sample_count, error))
             return false;
-    StateKind master = master_state(t->runtime);
+    StateKind master = runtime_parameters(t->runtime)->master;
     return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
-           lora_tensors_append(t->lora, t->runtime, master, 1, writer, error) &&
-           lora_tensors_append(t->lora, t->runtime, STATE_GRADIENT, 1, writer, error) &&
-           step_update(t, &result, error) &&
-           lora_tensors_append(t->lora, t->runtime, master, 1, writer, error) &&
-           tensor_writer_commit(writer, error);
+           state_append(t->runtime, master, writer, error) &&
+           state_append(t->runtime, STATE_GRADIENT, writer, error) && step_update(t, &result, error) &&
+           state_append(t->runtime, master, writer, error) && tensor_writer_commit(writer, error);
 }
 
 bool train_dump_step(Trainer *t, Error *error) {

@@ -4,13 +4,9 @@
 
 #include <math.h>
 
-StateKind master_state(const Runtime *runtime) {
-    return runtime_precision(runtime) == DTYPE_F32 ? STATE_WORKING : STATE_MASTER;
-}
-
 Graph *optimizer_build(Runtime *runtime) {
     Graph *g = runtime_graph(runtime, "optimizer");
-    StateKind master = master_state(runtime);
+    StateKind master = runtime_parameters(runtime)->master;
     Tensor gradient = graph_state(g, STATE_GRADIENT, DTYPE_F32), norm = graph_tensor(g, DTYPE_F32, 1, 1);
     graph_add_op(g, &(Op){OP_GRADIENT_NORM, .in = {gradient}, .out = {norm}});
     graph_output(g, "norm", norm);

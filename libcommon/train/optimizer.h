@@ -3,9 +3,6 @@
 
 #include "train/options.h"
 
-// The fp32 copy that the optimizer updates.
-StateKind master_state(const Runtime *runtime);
-
 // Adds the update's graph to the runtime. Every parameter must have been declared.
 Graph *optimizer_build(Runtime *runtime);
 

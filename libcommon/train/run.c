@@ -6,7 +6,6 @@
 #include "base/tool.h"
 #include "checkpoint/run_folder.h"
 #include "train/journal.h"
-#include "train/optimizer.h"
 #include "train/resume.h"
 #include "train/train.h"
 
@@ -39,8 +38,10 @@ int64_t train_disk_bytes(const Trainer *t, int64_t steps_done) {
     int64_t adapters = checkpoints + (o->validation_steps ? steps / o->validation_steps : 0) + 1;
     if (o->checkpoint_limit)
         checkpoints = min_i64(checkpoints, o->checkpoint_limit + 1);
-    int64_t adapter_bytes = lora_element_count(t->lora) * dtype_bytes(save_type(o));
-    return adapters * adapter_bytes + checkpoints * (adapter_bytes + checkpoint_state_bytes(t->lora));
+    int64_t adapter_bytes =
+        parameters_trained_elements(runtime_parameters(t->runtime)) * dtype_bytes(save_type(o));
+    return adapters * adapter_bytes +
+           checkpoints * (adapter_bytes + checkpoint_state_bytes(runtime_parameters(t->runtime)));
 }
 
 static char *adapter_name(const TrainOptions *o) {
@@ -88,9 +89,9 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
     const Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
     char *adapter = run_adapter_path(o->output_dir, run->name, t->at.step);
-    CheckpointContents contents = {t->lora, t->runtime,    master_state(t->runtime),
-                                   t->at,   run->settings, adapter};
-    bool ok = lora_file_save(adapter, t->lora, t->runtime, contents.master, save_type(o), error);
+    CheckpointContents contents = {t->runtime, t->at, run->settings, adapter};
+    bool ok = lora_file_save(adapter, t->lora, t->runtime, runtime_parameters(t->runtime)->master,
+                             save_type(o), error);
     if (ok && with_checkpoint)
         ok =
             journal_sync(&run->journal, error) && checkpoint_save(o->output_dir, &contents, error) &&

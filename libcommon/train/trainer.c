@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/layers.h"
+#include "engine/state_file.h"
 #include "flow/encoded.h"
 #include "train/optimizer.h"
 
@@ -188,7 +189,7 @@ void trainer_close(Trainer *t) {
 bool trainer_plan(Trainer *t, int64_t host_bytes, int64_t disk_bytes, Error *error) {
     const TrainOptions *o = t->options;
     int64_t floats = o->recipe.batch_size * t->window.width + 4 * lora_largest_matrix(t->lora);
-    RuntimeNeeds needs = {.host_bytes = host_bytes + floats * (int64_t)sizeof(float) +
+    RuntimeNeeds needs = {.host_bytes = host_bytes + STATE_FILE_HOST_BYTES + floats * (int64_t)sizeof(float) +
                                         order_host_bytes(&t->dataset.order) +
                                         loader_host_bytes(&t->dataset, runtime_precision(t->runtime)) +
                                         modulation_window_host_bytes(&t->window),
@@ -205,9 +206,8 @@ static bool initialise_matrix(Trainer *t, const LoraLayer *layer, LoraMatrix mat
         lora_initial_values(layer, matrix, (uint64_t)t->options->recipe.seed, values);
     else if (!lora_file_values(stored, layer, matrix, 1 / (double)t->lora->scale, values, error))
         return false;
-    StateKind master = master_state(t->runtime);
-    return lora_write(t->runtime, master, layer, matrix, values, error) &&
-           (master == STATE_WORKING || lora_write(t->runtime, STATE_WORKING, layer, matrix, values, error));
+    return runtime_write_state(t->runtime, runtime_parameters(t->runtime)->master,
+                               lora_tensor(t->runtime, layer, matrix), values, error);
 }
 
 static bool initialise_lora(Trainer *t, Error *error) {
@@ -227,8 +227,7 @@ bool trainer_start(Trainer *t, const Checkpoint *checkpoint, Error *error) {
     return loader_start(&t->dataset, runtime_precision(t->runtime), t->at.samples,
                         t->total_steps - t->at.step, &t->loader, error) &&
            runtime_start(t->runtime, error) &&
-           (checkpoint ? checkpoint_restore(checkpoint, t->lora, t->runtime, master_state(t->runtime), error)
-                       : initialise_lora(t, error));
+           (checkpoint ? checkpoint_restore(checkpoint, t->runtime, error) : initialise_lora(t, error));
 }
 
 const Graph *trainer_pass(const Trainer *t, int bucket, int64_t batch) {

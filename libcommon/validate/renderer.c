@@ -105,9 +105,11 @@ bool renderer_use_adapter(Renderer *r, const char *path, double scale, Error *er
         const LoraLayer *layer = &r->lora->layers[i];
         const LoraFileLayer *stored = lora_file_find(&file, layer->module);
         for (LoraMatrix matrix = LORA_A; ok && matrix < LORA_MATRICES; matrix++) {
-            memset(values, 0, (size_t)lora_shape(layer, matrix).count * sizeof(float));
+            const TrainedTensor *tensor = lora_tensor(r->runtime, layer, matrix);
+            memset(values, 0, (size_t)(tensor->rows * tensor->cols) * sizeof(float));
             ok = (!stored || lora_file_values(stored, layer, matrix, scale, values, error)) &&
-                 lora_write(r->runtime, STATE_WORKING, layer, matrix, values, error);
+                 runtime_write_state(r->runtime, runtime_parameters(r->runtime)->master, tensor, values,
+                                     error);
         }
     }
     free(values);

@@ -136,7 +136,7 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
     Executor *executor;
     assert_ok(executor_open(device, m->store, plan, &executor, &error));
     const Program *program = &plan->programs[0];
-    int64_t count = weights_state_elements(m->store);
+    int64_t count = weights_parameters(m->store)->elements;
     assert_ok(executor_write(executor, (ArenaRange){plan->state_offsets[STATE_WORKING], DTYPE_F32, count},
                              parameters, DTYPE_F32, &error));
     for (int i = 1; i < m->g->buffer_count; i++) {
@@ -164,7 +164,7 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
 
 static void check_slopes(Model *m) {
     Plan plan = plan_model(m, &device->info, UNLIMITED, RECOMPUTE_NONE, false);
-    int64_t count = weights_state_elements(m->store);
+    int64_t count = weights_parameters(m->store)->elements;
     float *parameters = random_values(m->seed, 0, count), *gradient = NEW(float, count),
           *moved = NEW(float, count);
     evaluate(m, &plan, parameters, gradient);
@@ -207,7 +207,7 @@ static void every_budget_gives_the_same_bits(void **state) {
     int streaming = 0, recomputing = 0;
     for (uint64_t seed = 0; seed < 30; seed++) {
         Model m = random_model(seed);
-        int64_t count = weights_state_elements(m.store);
+        int64_t count = weights_parameters(m.store)->elements;
         float *parameters = random_values(seed, 0, count), *wanted = NEW(float, count),
               *found = NEW(float, count);
         Plan roomy = plan_model(&m, &device->info, UNLIMITED, RECOMPUTE_AUTO, false);

@@ -1,0 +1,78 @@
+#include "engine/parameters.h"
+
+#include "base/memory.h"
+
+#include <assert.h>
+
+// In bytes, even for a 16-bit state, this is the alignment that products like.
+enum { PARAMETER_ALIGNMENT = 128, SIDE_ALIGNMENT_BYTES = 256 };
+
+Parameters parameters_create(void) {
+    return (Parameters){.master = STATE_WORKING, .places = json_object(), .tensor_numbers = json_object()};
+}
+
+void parameters_release(Parameters *p) {
+    for (int i = 0; i < p->tensor_count; i++)
+        free(p->tensors[i].name);
+    for (int i = 0; i < p->side_count; i++)
+        free(p->sides[i].name);
+    free(p->tensors);
+    free(p->sides);
+    json_decref(p->places);
+    json_decref(p->tensor_numbers);
+}
+
+void parameters_set_precision(Parameters *p, DType working, bool fp32_updates) {
+    assert(!p->elements);
+    p->master = fp32_updates && working != DTYPE_F32 ? STATE_MASTER : STATE_WORKING;
+    p->types[STATE_WORKING] = working;
+    p->types[STATE_GRADIENT] = fp32_updates ? DTYPE_F32 : working;
+}
+
+int64_t parameters_place(Parameters *p, const char *key, int64_t elements) {
+    const json_t *known = json_object_get(p->places, key);
+    if (known)
+        return json_integer_value(known);
+    int64_t first = p->elements;
+    json_object_set_new(p->places, key, json_integer(first));
+    p->elements += round_up(elements, PARAMETER_ALIGNMENT);
+    return first;
+}
+
+int parameters_add_tensor(Parameters *p, TrainedTensor tensor) {
+    const json_t *known = json_object_get(p->tensor_numbers, tensor.name);
+    if (known) {
+        free(tensor.name);
+        return (int)json_integer_value(known);
+    }
+    json_object_set_new(p->tensor_numbers, tensor.name, json_integer(p->tensor_count));
+    APPEND(p->tensors, p->tensor_count, tensor);
+    return p->tensor_count - 1;
+}
+
+const SideState *parameters_add_side(Parameters *p, const char *name, DType type, int64_t rows,
+                                     int64_t cols) {
+    SideState side = {string_format("%s", name), type, rows, cols, p->side_bytes / dtype_bytes(type)};
+    p->side_bytes += round_up(rows * cols * dtype_bytes(type), SIDE_ALIGNMENT_BYTES);
+    APPEND(p->sides, p->side_count, side);
+    return &p->sides[p->side_count - 1];
+}
+
+void parameters_use_state(Parameters *p, StateKind kind, DType type) {
+    assert(p->types[kind] == type || !(p->used[kind] || kind <= STATE_GRADIENT));
+    p->used[kind] = true;
+    p->types[kind] = type;
+}
+
+int64_t parameters_state_bytes(const Parameters *p, StateKind kind) {
+    if (kind == STATE_SIDE)
+        return p->side_bytes;
+    return p->used[kind] ? p->elements * dtype_bytes(p->types[kind]) : 0;
+}
+
+int64_t parameters_trained_elements(const Parameters *p) {
+    int64_t count = 0;
+    for (int i = 0; i < p->tensor_count; i++)
+        count += p->tensors[i].rows * p->tensors[i].cols;
+    return count;
+}

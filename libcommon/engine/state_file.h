@@ -1,0 +1,23 @@
+// States as named tensors of a safetensors file, moved a piece at a time. Declare all of a file's tensors
+// first, then append them in the same order.
+#pragma once
+
+#include "engine/runtime.h"
+
+// Host memory that any of these calls takes.
+#define STATE_FILE_HOST_BYTES ((int64_t)16 << 20)
+
+// One tensor, times `scale`.
+bool state_append_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor, float scale,
+                         TensorWriter *writer, Error *error);
+
+// Every trained tensor of a state, as PREFIX + its name. Loading needs each, with its shape.
+void state_declare(const Parameters *parameters, const char *prefix, DType type, TensorWriter *writer);
+bool state_append(Runtime *runtime, StateKind state, TensorWriter *writer, Error *error);
+bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, const char *prefix,
+                Error *error);
+
+// Every side state, under its own name and type.
+void side_states_declare(const Parameters *parameters, TensorWriter *writer);
+bool side_states_append(Runtime *runtime, TensorWriter *writer, Error *error);
+bool side_states_load(Runtime *runtime, const TensorFiles *files, Error *error);
