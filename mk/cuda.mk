@@ -32,7 +32,8 @@ CUBLAS_PREFIX := $(if $(CUDA_ROOT),$(call cuda_having,cublasLt,$(CUDA_ROOT) /usr
 ifneq ($(CUBLAS_PREFIX),)
 CUDNN_PREFIX := $(strip $(call cuda_prefix,cudnn,$(CUDNN_HOME)))
 NCCL_PREFIX := $(strip $(call cuda_prefix,nccl,$(NCCL_HOME)))
-# Naming /usr/include would break the C++ library's own headers. cuDNN is first so that CUDNN_HOME wins.
+# cuDNN is first, so that CUDNN_HOME wins. The compiler's own folders are not named: that would break the C++
+# library's headers, or put another toolkit's before this one's.
 CUDA_INCLUDES := $(if $(CUDNN_PREFIX),-DDIT_WITH_CUDNN) $(addprefix -isystem ,$(filter-out /usr/include, \
 	$(call cuda_folder,cudnn.h,$(filter-out /usr/local,$(CUDNN_PREFIX))) \
 	$(call cuda_folder,cublasLt.h,$(CUBLAS_PREFIX))))

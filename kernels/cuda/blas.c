@@ -53,10 +53,6 @@ static int64_t leading_dimension(const Matrix *m) {
     return m->rows == 1 ? m->cols : m->stride;
 }
 
-static int64_t depth_of(const Product *p) {
-    return p->params.transpose_a ? p->a.rows : p->a.cols;
-}
-
 // In bytes, of every row of every matrix.
 static uint32_t alignment_of(const Matrix *m, int64_t step) {
     uint64_t bits = (uintptr_t)m->data | (uint64_t)((leading_dimension(m) | step) * dtype_bytes(m->type));
@@ -70,7 +66,7 @@ static uint32_t bias_alignment(const Product *p) {
 
 static char *describe_product(const Product *p) {
     return string_format("a %lld x %lld x %lld product in %s", (long long)p->out.rows, (long long)p->out.cols,
-                         (long long)depth_of(p), dtype_name(p->a.type));
+                         (long long)product_depth(p), dtype_name(p->a.type));
 }
 
 static bool check_status(cublasStatus_t status, const char *doing, Error *error) {
@@ -223,7 +219,7 @@ static Choice *choose(Gpu *gpu, const Product *p) {
     const GemmParams *g = &p->params;
     TableKey key = {{p->out.rows,
                      p->out.cols,
-                     depth_of(p),
+                     product_depth(p),
                      p->a.type,
                      p->out.type,
                      g->transpose_a,
@@ -265,7 +261,7 @@ static bool multiply_portably(Gpu *gpu, const Product *p, Error *error) {
     const GemmParams *g = &p->params;
     const Matrix *out = p->sums.rows ? &p->sums : &p->out;
     int64_t lda = leading_dimension(&p->a), ldb = leading_dimension(&p->b), ldc = leading_dimension(out);
-    if ((out->rows | out->cols | depth_of(p) | lda | ldb | ldc | p->count) > INT32_MAX)
+    if ((out->rows | out->cols | product_depth(p) | lda | ldb | ldc | p->count) > INT32_MAX)
         return fail(error, "a matrix has a side or a stride past 2^31, which cuBLAS does not take; use a "
                            "smaller batch or image");
     if (p->bias.rows && !gpu_spread_bias(gpu, *out, g->accumulate ? p->out : (Matrix){0}, p->bias, error))
@@ -273,7 +269,7 @@ static bool multiply_portably(Gpu *gpu, const Product *p, Error *error) {
     float beta = g->accumulate || p->bias.rows ? 1 : 0;
     cublasStatus_t status = cublasGemmStridedBatchedEx(
         gpu->blas->portable, operation_of(g->transpose_b), operation_of(g->transpose_a), (int)out->cols,
-        (int)out->rows, (int)depth_of(p), &g->alpha, p->b.data, type_of(&p->b), (int)ldb, p->b_step,
+        (int)out->rows, (int)product_depth(p), &g->alpha, p->b.data, type_of(&p->b), (int)ldb, p->b_step,
         p->a.data, type_of(&p->a), (int)lda, p->a_step, &beta, out->data, type_of(out), (int)ldc, p->out_step,
         (int)p->count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     return check_status(status, "multiplying", error) &&

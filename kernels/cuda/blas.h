@@ -13,6 +13,10 @@ typedef struct {
     Matrix sums;                      // ? fp32, out's shape: the workspace of gemm_needs_sums
 } Product;
 
+static inline int64_t product_depth(const Product *p) {
+    return p->params.transpose_a ? p->a.rows : p->a.cols;
+}
+
 bool blas_open(Gpu *gpu, Error *error);
 void blas_close(struct Blas *blas); // accepts NULL
 

@@ -83,9 +83,9 @@ bool gpu_group_norm(Gpu *gpu, const OpCall *call, Error *error) {
                  workspace_matrix(call, layout.means, DTYPE_F32, 1, x.cols),
                  workspace_matrix(call, layout.inverse_deviations, DTYPE_F32, 1, x.cols)};
     int64_t size = x.cols / params.groups;
-    Matrix parts_by_group = {nullptr, DTYPE_F32, params.groups, layout.strips * size, 0};
     return launch_packs(gpu, m.strip_means, error, strip_moments_kernel, m, x) &&
-           launch_rows(gpu, parts_by_group, error, group_moments_kernel, m, x.rows, size, params.epsilon) &&
+           launch(gpu, params.groups, row_threads(layout.strips * size), error, group_moments_kernel, m,
+                  x.rows, size, params.epsilon) &&
            launch_packs(gpu, x, error, group_norm_kernel, call->out[0], x, call->in[1], call->in[2], m,
                         params.silu);
 }

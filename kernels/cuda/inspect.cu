@@ -74,9 +74,8 @@ DEVICE void record(Findings *findings, int64_t offset, Terms terms, double adden
                                          magnitude * summation + (fabs(sum) + addend_magnitude) * rounding};
 }
 
-static __global__ void predict_product_kernel(Findings *findings, Product p) {
+static __global__ void predict_product_kernel(Findings *findings, Product p, int64_t depth) {
     int64_t row = pick(p.out.rows, 0), col = pick(p.out.cols, 1), matrix = pick(p.count, 2);
-    int64_t depth = p.params.transpose_a ? p.a.rows : p.a.cols;
     Terms terms = {0, 0};
     for (int64_t k = threadIdx.x; k < depth; k += blockDim.x) {
         int64_t in_a = p.params.transpose_a ? k * p.a.stride + row : row * p.a.stride + k;
@@ -91,9 +90,10 @@ static __global__ void predict_product_kernel(Findings *findings, Product p) {
 }
 
 bool inspect_prepare_product(Gpu *gpu, const Product *p, Error *error) {
+    int64_t depth = product_depth(p);
     return fill(gpu, p->a, p->count, p->a_step, 1, error) && fill(gpu, p->b, p->count, p->b_step, 2, error) &&
            fill(gpu, p->bias, 1, 0, 3, error) && fill(gpu, p->out, p->count, p->out_step, 4, error) &&
-           launch(gpu, SAMPLES, WARP, error, predict_product_kernel, gpu->findings, *p);
+           launch(gpu, SAMPLES, row_threads(depth), error, predict_product_kernel, gpu->findings, *p, depth);
 }
 
 static __global__ void predict_conv_kernel(Findings *findings, Matrix out, Matrix x, Matrix weight,
@@ -114,8 +114,8 @@ bool inspect_prepare_conv(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix *in = call->in;
     return fill(gpu, in[0], 1, 0, 1, error) && fill(gpu, in[1], 1, 0, 2, error) &&
            fill(gpu, in[2], 1, 0, 3, error) &&
-           launch(gpu, SAMPLES, WARP, error, predict_conv_kernel, gpu->findings, call->out[0], in[0], in[1],
-                  in[2], call->params.image);
+           launch(gpu, SAMPLES, row_threads(in[1].cols), error, predict_conv_kernel, gpu->findings,
+                  call->out[0], in[0], in[1], in[2], call->params.image);
 }
 
 static bool clear_fault(Gpu *gpu, Error *error) {

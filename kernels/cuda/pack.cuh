@@ -170,10 +170,13 @@ template <typename... Rest> static bool launch_packs(Gpu *gpu, const Matrix &m, 
     for (int64_t col = (int64_t)threadIdx.x * PACK; (col) < (cols); \
          (col) += (int64_t)blockDim.x * PACK) // NOLINT
 
-template <typename... Rest> static bool launch_rows(Gpu *gpu, const Matrix &m, Error *error, Rest... rest) {
+static inline int row_threads(int64_t cols) {
     const int64_t packs_per_thread = 3;
-    int64_t threads = round_up(divide_up(m.cols, PACK * packs_per_thread), WARP);
-    return launch(gpu, m.rows, (int)min_i64(BLOCK, threads), error, rest...);
+    return (int)min_i64(BLOCK, round_up(divide_up(cols, PACK * packs_per_thread), WARP));
+}
+
+template <typename... Rest> static bool launch_rows(Gpu *gpu, const Matrix &m, Error *error, Rest... rest) {
+    return launch(gpu, m.rows, row_threads(m.cols), error, rest...);
 }
 
 // Every thread takes part in these, and gets the same result.

@@ -218,12 +218,13 @@ static bool check_op(Gpu *gpu, Bench *b, OpKind kind, Error *error) {
     return true;
 }
 
-static bool check_ops(Gpu *gpu, Bench *b, Error *error) {
+static bool check_ops(Gpu *gpu, Bench *b, bool multiplying, Error *error) {
     for (int v = 0; v < COUNT_OF(variants); v++) {
         b->variant = variants[v];
-        bool can_multiply = b->variant.type == DTYPE_F32 || gpu->device.info.has_bf16;
+        if (multiplying && b->variant.type == DTYPE_BF16 && !gpu->device.info.has_bf16)
+            continue;
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if ((can_multiply || !op_multiplies(kind)) && !check_op(gpu, b, kind, error))
+            if (op_multiplies(kind) == multiplying && !check_op(gpu, b, kind, error))
                 return false;
     }
     return true;
@@ -235,7 +236,8 @@ bool self_check(Gpu *gpu, Error *error) {
         return false;
     Bench bench = {
         .expected = NEW(char, ARENA_BYTES), .found = NEW(char, ARENA_BYTES), .on_device = on_device};
-    bool ok = check_ops(gpu, &bench, error);
+    // Kernels first, since the trial of a product would blame their faults on cuBLAS.
+    bool ok = check_ops(gpu, &bench, false, error) && check_ops(gpu, &bench, true, error);
     cudaFree(on_device); // waits for any copy that a failure left behind
     free(bench.expected);
     free(bench.found);
