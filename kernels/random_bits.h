@@ -1,7 +1,7 @@
 // Random bits as a function of a key and a counter, the same in C and CUDA, in any order and on any thread.
 //
 //     RandomKey row_key = random_subkey(key, row);
-//     uint32_t bits = random_bits(row_key, column);
+//     uint32_t bits = counter_bits(row_key, column);
 //
 // A key is derived rarely, and may be slow. The bits need only 32-bit arithmetic, so that they vectorise.
 #pragma once
@@ -38,7 +38,7 @@ RANDOM_FUNCTION RandomKey random_subkey(RandomKey key, uint64_t index) {
     } while (0)
 
 // For more than 2^32 elements, take a subkey for the upper half of the index.
-RANDOM_FUNCTION uint32_t random_bits(RandomKey key, uint32_t counter) {
+RANDOM_FUNCTION uint32_t counter_bits(RandomKey key, uint32_t counter) {
     RANDOM_SCRAMBLE(counter, key);
     return counter;
 }
