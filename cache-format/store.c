@@ -40,9 +40,10 @@ struct Transaction {
 
 static bool fail_lmdb(const Store *store, int code, Error *error) {
     const char *remedy = "check the folder and its disk";
-    bool short_write = code == EIO && disk_free_bytes(store->folder) < 64 * MIB; // LMDB's name for one
-    if (code == ENOSPC || code == EDQUOT || code == EFBIG || short_write)
+    if (code == ENOSPC || code == EDQUOT || code == EFBIG)
         remedy = "free some disk space and run the command again, or give another --cache";
+    else if (code == EIO) // also LMDB's name for a write that stopped short
+        remedy = "its disk is full, over quota or failing: free some space and run the command again";
     else if (code == EACCES || code == EPERM || code == EROFS)
         remedy = "check its permissions, or give another --cache";
     else if (code == ENOMEM)
@@ -50,7 +51,7 @@ static bool fail_lmdb(const Store *store, int code, Error *error) {
     else if (code == MDB_INVALID || code == MDB_CORRUPTED || code == MDB_PAGE_NOTFOUND ||
              code == MDB_VERSION_MISMATCH || code == MDB_INCOMPATIBLE)
         remedy = "it is damaged or not a cache: copy it again, or remove it and run dit-bucket";
-    return fail(error, "cache %s: %s; %s", store->folder, mdb_strerror(short_write ? ENOSPC : code), remedy);
+    return fail(error, "cache %s: %s; %s", store->folder, mdb_strerror(code), remedy);
 }
 
 static bool check(const Store *store, int code, Error *error) {

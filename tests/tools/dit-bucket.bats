@@ -251,3 +251,19 @@ refuses_each_bad_call() {
     [ "$(jq -s 'map(select(.skipped)) | length' <<<"$output")" = 2 ]
     contains "$stderr" 'found 189 images'
 }
+
+@test "a cache that cannot grow keeps its list, and the rerun finishes" {
+    bucket photos
+    before=$("$DIT_BIN/dit-cache" ls)
+    mkdir more
+    for i in {1..300}; do ln photos/wide.png "more/$i.png"; done
+    limited() (
+        ulimit -f $(($(stat -c %s cache/data.mdb) / 1024 + 1))
+        "$DIT_BIN/dit-bucket" more --instance-prompt x
+    )
+    sleep 0.1
+    refuses 1 'free some' limited
+    [ "$("$DIT_BIN/dit-cache" ls)" = "$before" ]
+    bucket more --instance-prompt x
+    contains "$stderr" 'lists 300 samples'
+}
