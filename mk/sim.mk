@@ -62,6 +62,8 @@ suite/sim/stand-ins: $(SIM_SCENARIOS)
 	$(RUN_SUITE) $<
 
 SUITES += suite/sim/ops
+# Otherwise gcc 12's leak check can crash on the thread-local data of a library that was loaded late.
+suite/sim/ops: export ASAN_OPTIONS := intercept_tls_get_addr=0
 suite/sim/ops: $(SIM_MODULE) $(SIM_BIN)/test-ops
 	$(RUN_SUITE) $(SIM_BIN)/test-ops --device cuda $(if $(SANITIZERS),--quick)
 

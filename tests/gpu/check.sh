@@ -93,7 +93,7 @@ describe_machine() {
     git log -1 --format='commit %h' 2>/dev/null
     grep -h -m1 -e PRETTY_NAME -e 'model name' -e MemTotal /etc/os-release /proc/cpuinfo /proc/meminfo
     echo "$(nproc) cores"
-    "${CC:-cc}" --version | head -n 1
+    ${CC:-cc} --version | head -n 1
     nvcc --version | tail -n 1
     if [[ $1 == simulated ]]; then
         echo "simulated GPU: ${DIT_SIM_GPU:-h100}"
