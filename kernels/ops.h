@@ -33,8 +33,8 @@ typedef enum {
     OP_GEMM,
     // out = 0.
     OP_ZERO,
-    // out = x + gate * y. Without x and gate, a converting copy.
-    // in: x?, y, gate? (per-sample). out may be x.
+    // out = x + gate * y + shift. With y alone, a converting copy.
+    // in: x?, y, gate? and shift? (per-sample). out may be x.
     OP_GATED_ADD,
     // out = f(x) * factor. in: x, factor? (x's shape).
     OP_ACTIVATION,
@@ -48,10 +48,25 @@ typedef enum {
     // RMS-normalises each head, multiplies it by its weight, then turns each adjacent pair (a, b) into
     // (a cos - b sin, a sin + b cos).
     // in: x [rows, 2 * heads * head_size] (all of q, then all of k), q_weight and k_weight (fp32
-    // [1, head_size]), angles (fp32 [rows / batch, head_size]: cos, sin, cos, sin, ...).
+    // [1, head_size]), angles? (fp32 [rows / batch, head_size]: cos, sin, cos, sin, ...).
     OP_QK_ROPE,
-    // The gradient of OP_QK_ROPE for x. in: x, q_weight, k_weight, angles, dy.
+    // The gradient of OP_QK_ROPE for x. in: x, q_weight, k_weight, angles?, dy.
     OP_QK_ROPE_BACKWARD,
+    // The gradients of OP_QK_ROPE for its weights. in: x, angles?, dy.
+    // out: dq_weight and dk_weight (fp32 [1, head_size]).
+    OP_QK_WEIGHT_BACKWARD,
+    // out[s] = the sum of x[r] * factor[r] over the rows with r % n = s (+ out[s], with `accumulate`).
+    // in: x, factor? (x's shape). out: [n, x's columns].
+    OP_COLUMN_SUM,
+    // out = x / (1 - probability) where an element is kept, and 0 elsewhere. That depends only on its
+    // sample's
+    // key, the layer, its token and its column, so this is its own backward op.
+    // in: x, keys (int32 [batch, 2]: the low and the high half of each sample's key). out may be x.
+    OP_DROPOUT,
+    // The length of each row of W + scale * B A, whose square is taken as at least DORA_LEAST_SQUARE.
+    // in: W [n, k], B [n, rank], W A^T (fp32 [n, rank]), A A^T (fp32 [rank, rank]).
+    // out: norm? and reciprocal? (fp32 [1, n]; at least one).
+    OP_DORA_NORM,
     // out = softmax(scale * q k^T + bias) v, for each sample and head. The scores are never stored whole.
     // in: q, k, v (each [tokens * batch, heads * head_size]), bias? (fp32 [2 * tokens - 1, heads]; a score
     // takes row key - query + tokens - 1). out: out, log_sum_exp? (fp32, dense [batch * heads, tokens],
@@ -87,7 +102,9 @@ typedef enum {
     OP_COUNT
 } OpKind;
 
-typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_QUICK_GELU } Activation;
+typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_QUICK_GELU, ACTIVATION_GELU_ERF } Activation;
+
+#define DORA_LEAST_SQUARE 1e-24F
 
 // The columns of OP_ADAMW's settings. They live on the device, so that a program is the same at every step.
 typedef enum {
@@ -136,6 +153,11 @@ typedef struct {
     bool silu;
 } GroupNormParams;
 
+typedef struct {
+    float probability; // from 0, and below 1
+    uint32_t layer;
+} DropoutParams;
+
 // A backward op takes the parameters of its forward op.
 typedef union {
     GemmParams gemm;
@@ -145,6 +167,9 @@ typedef union {
     AttentionParams attention;
     ImageParams image;
     GroupNormParams group_norm;
+    DropoutParams dropout;
+    bool accumulate; // OP_COLUMN_SUM
+    float scale;     // OP_DORA_NORM
 } OpParams;
 
 enum { OP_MAX_INPUTS = 6, OP_MAX_OUTPUTS = 5 };

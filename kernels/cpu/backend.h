@@ -27,6 +27,12 @@ void group_norm_run(const Cpu *cpu, const OpCall *call);
 int64_t gradient_norm_workspace_bytes(int threads, const OpCall *call);
 void gradient_norm_run(const Cpu *cpu, const OpCall *call);
 
+int64_t column_sum_workspace_bytes(int threads, const OpCall *call);
+void column_sum_run(const Cpu *cpu, const OpCall *call);
+
+int64_t qk_weight_workspace_bytes(int threads, const OpCall *call);
+void qk_weight_run(const Cpu *cpu, const OpCall *call);
+
 // The ops of Kernels.blocks.
 void blocks_run(const Cpu *cpu, const OpCall *call);
 

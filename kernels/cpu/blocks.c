@@ -42,7 +42,7 @@ static void run_block(const void *context, int64_t task, int worker) {
 void blocks_run(const Cpu *cpu, const OpCall *call) {
     OpKind kind = call->kind;
     bool reduces = kind == OP_NORM || kind == OP_NORM_BACKWARD || kind == OP_QK_ROPE ||
-                   kind == OP_QK_ROPE_BACKWARD || kind == OP_SQUARED_ERROR;
+                   kind == OP_QK_ROPE_BACKWARD || kind == OP_SQUARED_ERROR || kind == OP_DORA_NORM;
     Job job = job_for(cpu, call, reduces ? &call->in[0] : &call->out[0], reduces);
     run_job(&job, run_block);
 }

@@ -19,12 +19,15 @@ static const struct {
     [OP_CONV] = {product_workspace_bytes, product_run},
     [OP_ATTENTION] = {attention_workspace_bytes, attention_run},
     [OP_ATTENTION_BACKWARD] = {attention_backward_workspace_bytes, attention_backward_run},
+    [OP_QK_WEIGHT_BACKWARD] = {qk_weight_workspace_bytes, qk_weight_run},
+    [OP_COLUMN_SUM] = {column_sum_workspace_bytes, column_sum_run},
     [OP_GROUP_NORM] = {group_norm_workspace_bytes, group_norm_run},
     [OP_GRADIENT_NORM] = {gradient_norm_workspace_bytes, gradient_norm_run},
 };
 
 static bool is_empty(const OpCall *call) {
-    return call->out[0].rows == 0 || call->out[0].cols == 0;
+    const Matrix *out = &call->out[call->kind == OP_DORA_NORM && !call->out[0].rows];
+    return out->rows == 0 || out->cols == 0;
 }
 
 int64_t cpu_workspace_bytes(int threads, const OpCall *call) {

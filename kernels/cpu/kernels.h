@@ -6,6 +6,7 @@
 
 // Widths of fp32 scratch are multiples of this, which is the widest vector and a cache line.
 enum { LINE_FLOATS = 16 };
+enum { MOST_SUMMED_COLS = 4096 };
 
 // c = a b, or c += a b. Each element is summed from zero, in the order of the depth, whatever its position.
 typedef struct {
@@ -53,6 +54,12 @@ typedef struct {
 
     // Each column's mean, and its sum of squared deviations.
     void (*column_moments)(const Matrix *x, float *means, float *squares);
+    // out (+)= the sum of x * factor? over rows first, first + step, ..., of at most MOST_SUMMED_COLS
+    // columns.
+    void (*sum_rows)(const Matrix *out, const Matrix *x, const Matrix *factor, int64_t first, int64_t step,
+                     bool accumulate);
+    // Some rows' part of OP_QK_WEIGHT_BACKWARD's outputs, one after the other.
+    void (*qk_weight_sums)(const OpCall *call, int64_t first_row, int64_t end_row, float *sums);
     // The ops that need no more than a loop. OP_GROUP_NORM's last pass finds each channel's mean, and then
     // its inverse deviation, in the workspace.
     void (*blocks[OP_COUNT])(const OpCall *call, Block block);

@@ -1,6 +1,7 @@
 #include "kernels/reference/reference.h"
 
 #include "base/memory.h"
+#include "kernels/dropout_mask.h"
 
 #include <math.h>
 
@@ -33,18 +34,30 @@ static void zero(const OpCall *call) {
 }
 
 static void gated_add(const OpCall *call) {
-    const Matrix *x = &call->in[0], *y = &call->in[1], *gate = &call->in[2], *out = &call->out[0];
+    const Matrix *x = &call->in[0], *y = &call->in[1], *gate = &call->in[2], *shift = &call->in[3];
+    const Matrix *out = &call->out[0];
     for (int64_t r = 0; r < out->rows; r++)
         for (int64_t c = 0; c < out->cols; c++)
-            matrix_set(out, r, c, get_or(x, r, c, -0.0) + get_or(gate, r, c, 1) * matrix_get(y, r, c));
+            matrix_set(out, r, c,
+                       get_or(x, r, c, -0.0) + get_or(gate, r, c, 1) * matrix_get(y, r, c) +
+                           get_or(shift, r, c, -0.0));
 }
 
 static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
-// Each activation is x * sigmoid(u), for u = linear * x + cubic * x^3, since 1 + tanh(z) = 2 sigmoid(2 z).
+static double exact_gelu(double x, double *derivative) {
+    double below = erfc(-x / sqrt(2)) / 2;
+    if (derivative)
+        *derivative = below + x * exp(-x * x / 2) / sqrt(2 * M_PI);
+    return x * below;
+}
+
+// The others are x * sigmoid(u), for u = linear * x + cubic * x^3, since 1 + tanh(z) = 2 sigmoid(2 z).
 static double activate(Activation f, double x, double *derivative) {
+    if (f == ACTIVATION_GELU_ERF)
+        return exact_gelu(x, derivative);
     double linear = f == ACTIVATION_GELU_TANH ? 2 * sqrt(2 / M_PI) : f == ACTIVATION_QUICK_GELU ? 1.702 : 1;
     double cubic = f == ACTIVATION_GELU_TANH ? 0.044715 * linear : 0;
     double s = sigmoid(linear * x + cubic * x * x * x);
@@ -136,10 +149,24 @@ static void norm_backward(const OpCall *call) {
     free(gradient);
 }
 
+typedef struct {
+    double a, b;
+} Pair;
+
+// Turns a pair by its angle, or with a direction of -1 back.
+static Pair turned(Pair pair, const Matrix *angles, int64_t token, int64_t col, double direction) {
+    double cosine = get_or(angles, token, col, 1), sine = direction * get_or(angles, token, col + 1, 0);
+    return (Pair){pair.a * cosine - pair.b * sine, pair.a * sine + pair.b * cosine};
+}
+
+static Pair pair_at(const Matrix *m, int64_t row, int64_t col) {
+    return (Pair){matrix_get(m, row, col), matrix_get(m, row, col + 1)};
+}
+
 static void qk_rope(const OpCall *call) {
     const Matrix *angles = &call->in[3];
     RopeParams p = call->params.rope;
-    int64_t size = angles->cols, width = call->in[0].cols;
+    int64_t size = call->in[1].cols, width = call->in[0].cols;
     for (int64_t first = 0; first < width; first += size) {
         Matrix x = columns(&call->in[0], first, size), out = columns(&call->out[0], first, size);
         const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
@@ -148,10 +175,9 @@ static void qk_rope(const OpCall *call) {
             for (int64_t c = 0; c < size; c += 2) {
                 double a = normalised(&x, r, c, m) * matrix_get(weight, 0, c);
                 double b = normalised(&x, r, c + 1, m) * matrix_get(weight, 0, c + 1);
-                double cosine = matrix_get(angles, r / p.batch, c);
-                double sine = matrix_get(angles, r / p.batch, c + 1);
-                matrix_set(&out, r, c, a * cosine - b * sine);
-                matrix_set(&out, r, c + 1, a * sine + b * cosine);
+                Pair result = turned((Pair){a, b}, angles, r / p.batch, c, 1);
+                matrix_set(&out, r, c, result.a);
+                matrix_set(&out, r, c + 1, result.b);
             }
         }
     }
@@ -160,18 +186,16 @@ static void qk_rope(const OpCall *call) {
 static void qk_rope_backward(const OpCall *call) {
     const Matrix *angles = &call->in[3];
     RopeParams p = call->params.rope;
-    int64_t size = angles->cols, width = call->in[0].cols;
+    int64_t size = call->in[1].cols, width = call->in[0].cols;
     double *gradient = NEW(double, size);
     for (int64_t first = 0; first < width; first += size) {
         Matrix x = columns(&call->in[0], first, size), dy = columns(&call->in[4], first, size);
         const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
         for (int64_t r = 0; r < x.rows; r++) {
             for (int64_t c = 0; c < size; c += 2) {
-                double a = matrix_get(&dy, r, c), b = matrix_get(&dy, r, c + 1);
-                double cosine = matrix_get(angles, r / p.batch, c);
-                double sine = matrix_get(angles, r / p.batch, c + 1);
-                gradient[c] = (a * cosine + b * sine) * matrix_get(weight, 0, c);
-                gradient[c + 1] = (b * cosine - a * sine) * matrix_get(weight, 0, c + 1);
+                Pair back = turned(pair_at(&dy, r, c), angles, r / p.batch, c, -1);
+                gradient[c] = back.a * matrix_get(weight, 0, c);
+                gradient[c + 1] = back.b * matrix_get(weight, 0, c + 1);
             }
             normalise_backward(&x, r, false, p.epsilon, gradient);
             for (int64_t c = 0; c < size; c++)
@@ -179,6 +203,50 @@ static void qk_rope_backward(const OpCall *call) {
         }
     }
     free(gradient);
+}
+
+static void qk_weight_backward(const OpCall *call) {
+    RopeParams p = call->params.rope;
+    int64_t size = call->out[0].cols, width = call->in[0].cols;
+    double *sums = NEW(double, 2 * size);
+    for (int64_t first = 0; first < width; first += size) {
+        Matrix x = columns(&call->in[0], first, size), dy = columns(&call->in[2], first, size);
+        double *sum = first < width / 2 ? sums : sums + size;
+        for (int64_t r = 0; r < x.rows; r++) {
+            Moments m = moments(&x, r, 1, false, p.epsilon);
+            for (int64_t c = 0; c < size; c += 2) {
+                Pair back = turned(pair_at(&dy, r, c), &call->in[1], r / p.batch, c, -1);
+                sum[c] += back.a * normalised(&x, r, c, m);
+                sum[c + 1] += back.b * normalised(&x, r, c + 1, m);
+            }
+        }
+    }
+    for (int64_t i = 0; i < 2 * size; i++)
+        matrix_set(&call->out[i / size], 0, i % size, sums[i]);
+    free(sums);
+}
+
+static void column_sum(const OpCall *call) {
+    const Matrix *x = &call->in[0], *factor = &call->in[1], *out = &call->out[0];
+    for (int64_t s = 0; s < out->rows; s++) {
+        for (int64_t c = 0; c < out->cols; c++) {
+            double sum = call->params.accumulate ? matrix_get(out, s, c) : 0;
+            for (int64_t r = s; r < x->rows; r += out->rows)
+                sum += matrix_get(x, r, c) * get_or(factor, r, c, 1);
+            matrix_set(out, s, c, sum);
+        }
+    }
+}
+
+static void dropout(const OpCall *call) {
+    const Matrix *x = &call->in[0], *keys = &call->in[1];
+    DropoutParams p = call->params.dropout;
+    for (int64_t r = 0; r < x->rows; r++) {
+        for (int64_t c = 0; c < x->cols; c++) {
+            bool keep = counter_bits(dropout_row_key(keys, p, r), (uint32_t)c) >= dropout_threshold(p);
+            matrix_set(&call->out[0], r, c, keep ? matrix_get(x, r, c) / (1.0 - p.probability) : 0);
+        }
+    }
 }
 
 // [tokens, head_size], for `index` = sample * heads + head.
@@ -193,6 +261,21 @@ static double dot(const Matrix *a, int64_t a_row, const Matrix *b, int64_t b_row
     for (int64_t c = 0; c < a->cols; c++)
         sum += matrix_get(a, a_row, c) * matrix_get(b, b_row, c);
     return sum;
+}
+
+static void dora_norm(const OpCall *call) {
+    const Matrix *weight = &call->in[0], *up = &call->in[1], *projected = &call->in[2], *gram = &call->in[3];
+    double s = call->params.scale;
+    for (int64_t r = 0; r < weight->rows; r++) {
+        double square = dot(weight, r, weight, r) + 2 * s * dot(up, r, projected, r);
+        for (int64_t j = 0; j < up->cols; j++)
+            square += s * s * matrix_get(up, r, j) * dot(gram, j, up, r);
+        double length = sqrt(square < DORA_LEAST_SQUARE ? DORA_LEAST_SQUARE : square);
+        if (call->out[0].rows)
+            matrix_set(&call->out[0], 0, r, length);
+        if (call->out[1].rows)
+            matrix_set(&call->out[1], 0, r, 1 / length);
+    }
 }
 
 static void attention(const OpCall *call) {
@@ -363,6 +446,10 @@ static void adamw(const OpCall *call) {
     X(OP_NORM_BACKWARD, norm_backward)                   \
     X(OP_QK_ROPE, qk_rope)                               \
     X(OP_QK_ROPE_BACKWARD, qk_rope_backward)             \
+    X(OP_QK_WEIGHT_BACKWARD, qk_weight_backward)         \
+    X(OP_COLUMN_SUM, column_sum)                         \
+    X(OP_DROPOUT, dropout)                               \
+    X(OP_DORA_NORM, dora_norm)                           \
     X(OP_ATTENTION, attention)                           \
     X(OP_ATTENTION_BACKWARD, attention_backward)         \
     X(OP_GATHER, gather)                                 \

@@ -17,6 +17,7 @@ enum {
     ACCUMULATE = 1 << 6,
     CAUSAL = 1 << 7,
     FORWARD_ONLY = 1 << 8,
+    UNTURNED = 1 << 9,
 };
 
 static Operand normal(int64_t rows, int64_t cols, TypeRule type, double deviation) {
@@ -117,11 +118,14 @@ static void add_gated_adds(CaseList *list, int rows, int cols, int samples, int 
         c.in[2] = when(form % 2, normal(samples, cols, TYPE_F32, 1));
         c.out[0] = output(rows, cols, c.overwrites ? TYPE_A : TYPE_C);
         add(list, c, flags, "%s", forms[form]);
+        c.in[3] = normal(1, cols, TYPE_F32, 1);
+        if (form < 2 || form == 5)
+            add(list, c, flags, "%s,shift", forms[form]);
     }
 }
 
 static void add_activations(CaseList *list, int rows, int cols, int flags) {
-    static const char *const names[] = {"gelu", "silu", "quick-gelu"};
+    static const char *const names[] = {"gelu", "silu", "quick-gelu", "exact-gelu"};
     for (int f = 0; f < (flags & LARGE ? 1 : COUNT_OF(names)); f++) {
         Case c = {.kind = OP_ACTIVATION, .params.activation = (Activation)f};
         c.in[0] = flags & EXTREME ? filled(rows, cols, TYPE_A, FILL_EXTREME) : normal(rows, cols, TYPE_A, 3);
@@ -168,6 +172,29 @@ static void add_squared_errors(CaseList *list, int rows, int cols, int samples, 
     add(list, c, flags, "%d-samples", samples);
 }
 
+static void add_column_sums(CaseList *list, int rows, int cols, int samples, int flags) {
+    for (int form = 0; form < 4; form++) {
+        Case c = {.kind = OP_COLUMN_SUM, .params.accumulate = form / 2};
+        c.in[0] = normal(rows, cols, TYPE_A, sqrt((double)samples / rows));
+        c.in[1] = when(form % 2, normal(rows, cols, TYPE_B, 1));
+        c.out[0] = filled(samples, cols, TYPE_C, c.params.accumulate ? FILL_NORMAL : FILL_NONE);
+        add(list, c, flags, "%d-samples%s%s", samples, form % 2 ? ",factor" : "",
+            form / 2 ? ",accumulate" : "");
+    }
+}
+
+static void add_dropouts(CaseList *list, int rows, int cols, int samples, int flags) {
+    Case c = {.kind = OP_DROPOUT, .params.dropout = {0.3f, (uint32_t)cols}};
+    c.in[0] = filled(rows, cols, TYPE_A, flags & EXTREME ? FILL_EXTREME : FILL_NORMAL);
+    c.in[1] = normal(samples, 2, TYPE_I32, 7e8);
+    c.out[0] = output(rows, cols, TYPE_B);
+    add(list, c, flags, "%d-samples", samples);
+    c.params.dropout.probability = rows % 2 ? 0 : 0.9f;
+    c.out[0].type = TYPE_A;
+    c.overwrites = 1;
+    add(list, c, flags, "%d-samples,in-place", samples);
+}
+
 static void add_row_ops(CaseList *list) {
     for (int i = 0; i < COUNT_OF(row_shapes); i++) {
         int rows = row_shapes[i][0], cols = row_shapes[i][1], samples = row_shapes[i][2];
@@ -176,32 +203,72 @@ static void add_row_ops(CaseList *list) {
         add_activations(list, rows, cols, flags);
         add_norms(list, rows, cols, samples, flags);
         add_squared_errors(list, rows, cols, samples, flags);
+        add_column_sums(list, rows, cols, samples, flags);
+        add_dropouts(list, rows, cols, samples, flags);
         Case c = {.kind = OP_GATHER, .out = {output(rows, cols, TYPE_B)}};
         c.in[0] = filled(8, cols, TYPE_A, flags & EXTREME ? FILL_EXTREME : FILL_NORMAL);
         c.in[1] = filled(rows, 1, TYPE_I32, FILL_INDICES);
         add(list, c, flags, "%d-rows", rows);
     }
+    add_column_sums(list, 3 * 256 + 1, 9, 3, 0); // the last strip lacks two samples
+    add_column_sums(list, 4608, 24, 1, LARGE);
+    add_dropouts(list, 2, 16400, 1, LARGE); // a CPU takes these rows in two blocks
+}
+
+static void add_rope(CaseList *list, int tokens, int batch, int heads, int size, int flags) {
+    int rows = tokens * batch, cols = 2 * heads * size;
+    const char *turn = flags & UNTURNED ? ",unturned" : "";
+    Case c = {.kind = OP_QK_ROPE, .params.rope = {batch, size < 10 ? 0.1f : 1e-6f}};
+    c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e9 : 1.5);
+    c.in[1] = c.in[2] = normal(1, size, TYPE_F32, 1);
+    c.in[3] = when(!(flags & UNTURNED), filled(tokens, size, TYPE_F32, FILL_ANGLES));
+    c.out[0] = output(rows, cols, TYPE_B);
+    add(list, c, flags, "batch%d,size%d%s", batch, size, turn);
+    c.kind = OP_QK_ROPE_BACKWARD;
+    c.in[4] = normal(rows, cols, TYPE_C, flags & EXTREME ? 1e9 : 1);
+    add(list, c, flags, "batch%d,size%d%s", batch, size, turn);
+    Case weights = {.kind = OP_QK_WEIGHT_BACKWARD, .params = c.params};
+    weights.in[0] = c.in[0];
+    weights.in[1] = c.in[3];
+    weights.in[2] = normal(rows, cols, TYPE_C, 1 / sqrt(rows * heads));
+    weights.out[0] = weights.out[1] = output(1, size, TYPE_F32);
+    add(list, weights, flags, "batch%d,size%d%s", batch, size, turn);
 }
 
 static void add_ropes(CaseList *list) {
     static const int table[][5] = {
         // tokens, batch, heads, head size, flags
-        {1, 1, 1, 2, 0},        {4, 2, 2, 16, FAR},     {3, 3, 3, 22, 0},  {5, 1, 3, 32, 0},
-        {3, 2, 1, 64, 0},       {3, 1, 5, 128, 0},      {2, 1, 1, 512, 0}, {2, 2, 24, 128, LARGE},
-        {300, 1, 2, 32, LARGE}, {3, 1, 2, 64, EXTREME},
+        {1, 1, 1, 2, 0},        {4, 2, 2, 16, FAR},     {3, 3, 3, 22, 0},        {5, 1, 3, 32, 0},
+        {3, 2, 1, 64, 0},       {3, 1, 5, 128, 0},      {2, 1, 1, 512, 0},       {2, 2, 24, 128, LARGE},
+        {300, 1, 2, 32, LARGE}, {3, 1, 2, 64, EXTREME}, {3, 2, 3, 64, UNTURNED}, {19, 1, 1, 6, UNTURNED},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++)
+        add_rope(list, table[i][0], table[i][1], table[i][2], table[i][3], table[i][4]);
+}
+
+static void add_dora_norms(CaseList *list) {
+    static const int table[][4] = {
+        // rows, cols, rank, flags
+        {1, 30, 1, 0},          {8, 64, 16, FAR},    {19, 131, 5, 0},      {9, 40, 40, 0},
+        {20, 3072, 256, LARGE}, {5, 72, 300, LARGE}, {1030, 48, 8, LARGE},
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
-        int tokens = table[i][0], batch = table[i][1], heads = table[i][2], size = table[i][3];
-        int flags = table[i][4], rows = tokens * batch, cols = 2 * heads * size;
-        Case c = {.kind = OP_QK_ROPE, .params.rope = {batch, size < 10 ? 0.1f : 1e-6f}};
-        c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e9 : 1.5);
-        c.in[1] = c.in[2] = normal(1, size, TYPE_F32, 1);
-        c.in[3] = filled(tokens, size, TYPE_F32, FILL_ANGLES);
-        c.out[0] = output(rows, cols, TYPE_B);
-        add(list, c, flags, "batch%d,size%d", batch, size);
-        c.kind = OP_QK_ROPE_BACKWARD;
-        c.in[4] = normal(rows, cols, TYPE_C, flags & EXTREME ? 1e9 : 1);
-        add(list, c, flags, "batch%d,size%d", batch, size);
+        int rows = table[i][0], cols = table[i][1], rank = table[i][2];
+        Case c = {.kind = OP_DORA_NORM, .params.scale = 0.5f};
+        c.in[0] = normal(rows, cols, TYPE_A, 2 / sqrt(cols));
+        c.in[1] = normal(rows, rank, TYPE_B, 1 / sqrt(rank));
+        c.in[2] = normal(rows, rank, TYPE_F32, 0.3);
+        c.in[3] = normal(rank, rank, TYPE_F32, 0.3);
+        for (int outputs = 1; outputs < 4; outputs++) {
+            c.out[0] = when(outputs & 1, output(1, rows, TYPE_F32));
+            c.out[1] = when(outputs & 2, output(1, rows, TYPE_F32));
+            add(list, c, table[i][3], "rank%d%s%s", rank, outputs & 1 ? ",norm" : "",
+                outputs & 2 ? ",reciprocal" : "");
+        }
+        c.in[1].mean = 1;
+        c.in[3].mean = -100; // far past what rounding could do
+        if (i == 2)
+            add(list, c, 0, "rank%d,negative", rank);
     }
 }
 
@@ -338,6 +405,7 @@ CaseList cases_list(void) {
     add_gemms(&list);
     add_row_ops(&list);
     add_ropes(&list);
+    add_dora_norms(&list);
     add_attentions(&list);
     add_convs(&list);
     add_image_ops(&list);

@@ -1,6 +1,7 @@
 // One instruction level's table. A level_*.c file sets the vector width and the target, and includes this.
 #pragma once
 
+#include "kernels/cpu/simd/gradients.h"
 #include "kernels/cpu/simd/product.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/softmax.h"
@@ -17,6 +18,8 @@ const Kernels LEVEL_KERNELS = {
     .softmax_step = softmax_step,
     .softmax_backward = softmax_backward,
     .column_moments = column_moments,
+    .sum_rows = sum_rows,
+    .qk_weight_sums = qk_weight_sums,
     .blocks =
         {
             [OP_ZERO] = zero,
@@ -27,6 +30,8 @@ const Kernels LEVEL_KERNELS = {
             [OP_NORM_BACKWARD] = norm_backward,
             [OP_QK_ROPE] = qk_rope,
             [OP_QK_ROPE_BACKWARD] = qk_rope_backward,
+            [OP_DROPOUT] = dropout,
+            [OP_DORA_NORM] = dora_norm,
             [OP_GATHER] = gather,
             [OP_GROUP_NORM] = group_norm,
             [OP_UPSAMPLE] = upsample,

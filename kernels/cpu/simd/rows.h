@@ -17,30 +17,50 @@ KERNEL void zero(const OpCall *call, Block b) {
 KERNEL void gated_add(const OpCall *call, Block b) {
     for (int64_t r = b.first_row; r < b.end_row; r++) {
         Row x = row_in(&call->in[0], r, b), y = row_in(&call->in[1], r, b), gate = row_in(&call->in[2], r, b);
-        Row out = row_in(&call->out[0], r, b);
-        if (!x.data && !gate.data) {
+        Row shift = row_in(&call->in[3], r, b), out = row_in(&call->out[0], r, b);
+        if (!x.data && !gate.data && !shift.data) {
             copy_row(out, y);
             continue;
         }
         for (int64_t i = 0; i < out.count; i += LANES) {
             Vec v = gate.data ? load(gate, i) * load(y, i) : load(y, i);
-            store(out, i, x.data ? load(x, i) + v : v);
+            v = x.data ? load(x, i) + v : v;
+            store(out, i, shift.data ? v + load(shift, i) : v);
         }
     }
 }
 
-// Each activation is x * sigmoid(linear * x + cubic * x^3).
+// An activation is x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
 typedef struct {
     float linear, cubic;
+    bool is_normal;
 } Curve;
 
 static const Curve curves[] = {
-    [ACTIVATION_GELU_TANH] = {1.59576912f, 1.59576912f * 0.044715f},
-    [ACTIVATION_SILU] = {1, 0},
-    [ACTIVATION_QUICK_GELU] = {1.702f, 0},
+    [ACTIVATION_GELU_TANH] = {1.59576912f, 1.59576912f * 0.044715f, false},
+    [ACTIVATION_SILU] = {1, 0, false},
+    [ACTIVATION_QUICK_GELU] = {1.702f, 0, false},
+    [ACTIVATION_GELU_ERF] = {.is_normal = true},
 };
 
+INLINE Vec normal_density(Vec x) {
+    return 0.39894228f * vec_exp(-0.5f * x * x);
+}
+
+// Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.
+INLINE Vec normal_distribution(Vec x) {
+    Vec t = 1 / vec_fma(vec_max(x, -x), splat(0.2316419f), splat(1));
+    Vec p = vec_fma(splat(1.330274429f), t, splat(-1.821255978f));
+    p = vec_fma(p, t, splat(1.781477937f));
+    p = vec_fma(p, t, splat(-0.356563782f));
+    p = vec_fma(p, t, splat(0.319381530f));
+    Vec tail = normal_density(x) * p * t;
+    return choose(x < 0, tail, 1 - tail);
+}
+
 INLINE Vec gate_of(Curve curve, Vec x) {
+    if (curve.is_normal)
+        return normal_distribution(x);
     return sigmoid(x * vec_fma(x * curve.cubic, x, splat(curve.linear)));
 }
 
@@ -64,7 +84,9 @@ KERNEL void activation_backward(const OpCall *call, Block b) {
         for (int64_t i = 0; i < dx.count; i += LANES) {
             Vec v = load(x, i), s = gate_of(curve, v);
             Vec slope = vec_fma(v * (3 * curve.cubic), v, splat(curve.linear));
-            store(dx, i, load(dy, i) * vec_fma(s * (1 - s) * v, slope, s));
+            Vec derivative =
+                curve.is_normal ? vec_fma(v, normal_density(v), s) : vec_fma(s * (1 - s) * v, slope, s);
+            store(dx, i, load(dy, i) * derivative);
         }
     }
 }
@@ -124,17 +146,19 @@ KERNEL void norm_backward(const OpCall *call, Block b) {
     }
 }
 
-// Turns each pair by its angle, or back.
-INLINE Vec rotate(Vec v, Vec angles, bool back) {
+// Turns each pair by its angle, if there are any, or back.
+INLINE Vec rotate(Vec v, Row row_angles, int64_t i, bool back) {
+    if (!row_angles.data)
+        return v;
     Mask is_odd = (lane_numbers() & 1) == 1;
-    Vec swapped = swap_pairs(angles);
+    Vec angles = load(row_angles, i), swapped = swap_pairs(angles);
     Vec cosine = choose(is_odd, swapped, angles), signed_sine = choose(is_odd, angles, -swapped);
     Vec other = swap_pairs(v);
     return vec_fma(v, cosine, other * (back ? -signed_sine : signed_sine));
 }
 
 KERNEL void qk_rope(const OpCall *call, Block b) {
-    int64_t size = call->in[3].cols, width = call->in[0].cols;
+    int64_t size = call->in[1].cols, width = call->in[0].cols;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
         Row angles = row_of(&call->in[3], r / call->params.rope.batch);
         for (int64_t first = 0; first < width; first += size) {
@@ -142,13 +166,13 @@ KERNEL void qk_rope(const OpCall *call, Block b) {
             Row weight = row_of(&call->in[first < width / 2 ? 1 : 2], 0);
             Moments m = row_moments(x, false, call->params.rope.epsilon);
             for (int64_t i = 0; i < size; i += LANES)
-                store(out, i, rotate(normalised(x, i, m) * load(weight, i), load(angles, i), false));
+                store(out, i, rotate(normalised(x, i, m) * load(weight, i), angles, i, false));
         }
     }
 }
 
 KERNEL void qk_rope_backward(const OpCall *call, Block b) {
-    int64_t size = call->in[3].cols, width = call->in[0].cols;
+    int64_t size = call->in[1].cols, width = call->in[0].cols;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
         Row angles = row_of(&call->in[3], r / call->params.rope.batch);
         for (int64_t first = 0; first < width; first += size) {
@@ -158,11 +182,10 @@ KERNEL void qk_rope_backward(const OpCall *call, Block b) {
             Moments m = row_moments(x, false, call->params.rope.epsilon);
             Vec products = splat(0);
             for (int64_t i = 0; i < size; i += LANES)
-                products +=
-                    rotate(load(dy, i), load(angles, i), true) * load(weight, i) * normalised(x, i, m);
+                products += rotate(load(dy, i), angles, i, true) * load(weight, i) * normalised(x, i, m);
             float projection = sum_lanes(products) / (float)size;
             for (int64_t i = 0; i < size; i += LANES) {
-                Vec gradient = rotate(load(dy, i), load(angles, i), true) * load(weight, i);
+                Vec gradient = rotate(load(dy, i), angles, i, true) * load(weight, i);
                 store(dx, i, (gradient - normalised(x, i, m) * projection) * m.inverse_deviation);
             }
         }

@@ -1,0 +1,88 @@
+// The sums that make the gradients of small weights, and the ops of adapters.
+#pragma once
+
+#include "kernels/cpu/simd/rows.h"
+#include "kernels/dropout_mask.h"
+
+KERNEL void sum_rows(const Matrix *out, const Matrix *x, const Matrix *factor, int64_t first, int64_t step,
+                     bool accumulate) {
+    Vec sums[MOST_SUMMED_COLS / LANES];
+    memset(sums, 0, (size_t)divide_up(out->cols, LANES) * sizeof(Vec));
+    for (int64_t r = first; r < x->rows; r += step) {
+        Row terms = row_of(x, r), factors = row_of(factor, r);
+        for (int64_t i = 0, v = 0; i < terms.count; i += LANES, v++)
+            sums[v] += factors.data ? load(terms, i) * load(factors, i) : load(terms, i);
+    }
+    Row result = row_of(out, 0);
+    for (int64_t i = 0, v = 0; i < result.count; i += LANES, v++)
+        store(result, i, accumulate ? load(result, i) + sums[v] : sums[v]);
+}
+
+KERNEL void qk_weight_sums(const OpCall *call, int64_t first_row, int64_t end_row, float *sums) {
+    int64_t size = call->out[0].cols, width = call->in[0].cols;
+    memset(sums, 0, 2 * (size_t)size * sizeof(float));
+    for (int64_t r = first_row; r < end_row; r++) {
+        Row angles = row_of(&call->in[1], r / call->params.rope.batch);
+        for (int64_t first = 0; first < width; first += size) {
+            Row x = row_part(&call->in[0], r, first, size), dy = row_part(&call->in[2], r, first, size);
+            Row sum = row_of_floats(first < width / 2 ? sums : sums + size, size);
+            Moments m = row_moments(x, false, call->params.rope.epsilon);
+            for (int64_t i = 0; i < size; i += LANES)
+                store(sum, i,
+                      vec_fma(rotate(load(dy, i), angles, i, true), normalised(x, i, m), load(sum, i)));
+        }
+    }
+}
+
+KERNEL void dropout(const OpCall *call, Block b) {
+    DropoutParams p = call->params.dropout;
+    uint32_t threshold = dropout_threshold(p);
+    float scale = 1 / (1 - p.probability);
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row x = row_in(&call->in[0], r, b), out = row_in(&call->out[0], r, b);
+        RandomKey key = dropout_row_key(&call->in[1], p, r);
+        for (int64_t i = 0; i < out.count; i += LANES) {
+            Bits bits = (Bits)lane_numbers() + (uint32_t)(b.first_col + i);
+            RANDOM_SCRAMBLE(bits, key);
+            store(out, i, choose(bits >= threshold, load(x, i) * scale, splat(0)));
+        }
+    }
+}
+
+// Two sums at once, so that neither waits for the other.
+INLINE float sum_of_squares(Row x) {
+    Vec even = splat(0), odd = splat(0);
+    for (int64_t i = 0; i < x.count; i += 2 * (int64_t)LANES) {
+        Vec first = load(x, i), second = load(x, i + LANES);
+        even = vec_fma(first, first, even);
+        odd = vec_fma(second, second, odd);
+    }
+    return sum_lanes(even + odd);
+}
+
+INLINE float element_of(Row row, int64_t i) {
+    return row.is_bf16 ? bf16_to_float(((const uint16_t *)row.data)[i]) : ((const float *)row.data)[i];
+}
+
+KERNEL void dora_norm(const OpCall *call, Block b) {
+    const Matrix *gram = &call->in[3];
+    float s = call->params.scale;
+    for (int64_t r = b.first_row; r < b.end_row; r++) {
+        Row up = row_of(&call->in[1], r), projected = row_of(&call->in[2], r);
+        Vec change = splat(0);
+        for (int64_t i = 0; i < up.count; i += LANES) {
+            Vec mixed = splat(0);
+            for (int64_t j = 0; j < up.count; j++) {
+                Row products = row_of_floats((const float *)gram->data + j * gram->stride, up.count);
+                mixed = vec_fma(splat(element_of(up, j)), load(products, i), mixed);
+            }
+            change = vec_fma(load(up, i), 2 * load(projected, i) + s * mixed, change);
+        }
+        float square = sum_of_squares(row_of(&call->in[0], r)) + s * sum_lanes(change);
+        float length = sqrtf(square < DORA_LEAST_SQUARE ? DORA_LEAST_SQUARE : square);
+        if (call->out[0].rows)
+            ((float *)call->out[0].data)[r] = length;
+        if (call->out[1].rows)
+            ((float *)call->out[1].data)[r] = 1 / length;
+    }
+}
