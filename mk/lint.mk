@@ -9,10 +9,12 @@ PYTHON_FILES = $(filter %.py,$(FILES))
 SHELL_FILES = $(filter %.sh %.bash %.bats scripts/% .ci/run,$(FILES))
 
 # These include the CUDA toolkit's headers.
-TOOLKIT_FILES = $(filter-out $(CUDA_LIBRARY_SOURCES),$(filter kernels/cuda/%.c tests/sim/%.c,$(FILES)))
-TIDY_FILES = $(filter-out $(if $(CUBLAS_PREFIX),,$(TOOLKIT_FILES)),$(filter %.c,$(FILES)))
+TOOLKIT_FILES = $(filter-out $(CUDA_LIBRARY_SOURCES),$(filter %.cu kernels/cuda/%.c tests/sim/%.c,$(FILES)))
+TIDY_FILES = $(filter-out $(if $(CUBLAS_PREFIX),,$(TOOLKIT_FILES)),$(filter %.c %.cu,$(FILES)))
 TIDY_FLAGS = $(LANGUAGE)
 tidy/kernels/cuda/% tidy/tests/sim/%: TIDY_FLAGS += $(CUDA_INCLUDES)
+# Clang does not know this CUDA, so kernels are read as the simulated device compiles them.
+SIMULATED_LANGUAGE = -x c++ -std=c++17 -I. -Ilibcommon -Itests/sim/include $(CUDA_INCLUDES)
 
 RUFF_VERSION := 0.17.8
 RUFF ?= $(or $(shell command -v ruff),build/ruff/bin/ruff)
@@ -39,7 +41,8 @@ lint-python:
 		$(RUFF) format --quiet --diff $(PYTHON_FILES))
 
 tidy/%: always
-	@findings=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) -fno-caret-diagnostics 2>&1) || { printf '%s\n' "$$findings"; exit 1; }
+	@findings=$$(clang-tidy --quiet $* -- $(if $(filter %.cu,$*),$(SIMULATED_LANGUAGE),$(TIDY_FLAGS)) \
+		-fno-caret-diagnostics 2>&1) || { printf '%s\n' "$$findings"; exit 1; }
 
 build/ruff/bin/ruff:
 	@echo "Installing ruff $(RUFF_VERSION) in build/ruff."

@@ -53,13 +53,6 @@ struct ModelSource {
     Component components[COMPONENT_COUNT];
 };
 
-static bool has_file(const char *directory, const char *name) {
-    char *path = path_join(directory, name);
-    bool found = path_exists(path);
-    free(path);
-    return found;
-}
-
 static bool load_json_in(const char *directory, const char *name, JsonFile *file, Error *error) {
     char *path = path_join(directory, name);
     bool ok = json_file_load(path, file, error);
@@ -74,7 +67,7 @@ static bool check_family(const Place *model, Error *error) {
                                           "FluxTransformer2DModel"};
     bool ok = true;
     for (int i = 0; ok && i < COUNT_OF(files); i++) {
-        if (!has_file(model->path, files[i]))
+        if (!directory_has(model->path, files[i]))
             continue;
         JsonFile file;
         const char *found = NULL;
@@ -181,8 +174,8 @@ void model_options_recall(ModelOptions *options, const json_t *remembered) {
 static bool has_t5_tokenizer(const char *directory) {
     JsonFile file;
     Error absent;
-    if (!has_file(directory, "vocab.json"))
-        return has_file(directory, "tokenizer.json");
+    if (!directory_has(directory, "vocab.json"))
+        return directory_has(directory, "tokenizer.json");
     bool found = load_json_in(directory, "tokenizer.json", &file, &absent) &&
                  json_is_array(json_object_get(json_object_get(file.root, "model"), "vocab"));
     json_file_close(&file);
@@ -192,8 +185,8 @@ static bool has_t5_tokenizer(const char *directory) {
 // --tokenizer may hold just one of the two; the other then comes from the model.
 static bool tokenizer_place_serves(const Place *place, const ComponentKind *kind, bool *serves,
                                    Error *error) {
-    bool clip = has_file(place->path, "tokenizer") || has_file(place->path, "vocab.json");
-    bool t5 = has_file(place->path, "tokenizer_2") || has_t5_tokenizer(place->path);
+    bool clip = directory_has(place->path, "tokenizer") || directory_has(place->path, "vocab.json");
+    bool t5 = directory_has(place->path, "tokenizer_2") || has_t5_tokenizer(place->path);
     *serves = strcmp(kind->name, "tokenizer") ? t5 : clip;
     return clip || t5 ||
            fail(error,
@@ -206,9 +199,9 @@ static bool tokenizer_place_serves(const Place *place, const ComponentKind *kind
 static char *directory_of(const Place *place, const ComponentKind *kind, bool is_separate) {
     if (place->is_file)
         return path_directory(place->path);
-    bool is_own = is_separate || (kind == &component_kinds[0] && has_file(place->path, kind->config));
-    return is_own && !has_file(place->path, kind->name) ? string_copy(place->path)
-                                                        : path_join(place->path, kind->name);
+    bool is_own = is_separate || (kind == &component_kinds[0] && directory_has(place->path, kind->config));
+    return is_own && !directory_has(place->path, kind->name) ? string_copy(place->path)
+                                                             : path_join(place->path, kind->name);
 }
 
 static bool locate(ModelSource *source, const char *name, Component **located, Error *error) {
@@ -236,7 +229,7 @@ static bool locate(ModelSource *source, const char *name, Component **located, E
 }
 
 static bool require_file(const Component *component, const char *name, Error *error) {
-    if (has_file(component->directory, name))
+    if (directory_has(component->directory, name))
         return true;
     place_report_missing(component->place, component->directory, name, error);
     return false;
@@ -253,11 +246,11 @@ static void use_builtin_config(Component *component, const json_t *model, const 
 static bool load_config_of_file(ModelSource *source, Component *component, Error *error) {
     const ComponentKind *kind = component->kind;
     if (!strncmp(path_name(component->place->path), kind->weight_stem, strlen(kind->weight_stem)) &&
-        has_file(component->directory, kind->config))
+        directory_has(component->directory, kind->config))
         return load_json_in(component->directory, kind->config, &component->config, error);
     char *replaced = source->builtin ? NULL : path_join(source->places[PLACE_MODEL].path, kind->name);
     bool ok = true;
-    if (replaced && has_file(replaced, kind->config)) {
+    if (replaced && directory_has(replaced, kind->config)) {
         ok = load_json_in(replaced, kind->config, &component->config, error);
     } else {
         json_t *standard = builtin_model_by_name("flux1-dev");

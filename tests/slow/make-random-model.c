@@ -42,12 +42,9 @@ typedef struct {
 enum { PERIOD = 1000003 };
 
 static bool copy_file(const char *from_directory, const char *to_directory, const char *name, Error *error) {
-    char *from = path_join(from_directory, name), *to = path_join(to_directory, name), *data;
+    char *from = path_join(from_directory, name), *to = path_join(to_directory, name);
     char *parent = path_directory(to);
-    int64_t bytes;
-    bool ok = file_read(from, 16 * MIB, &data, &bytes, error) && directory_create(parent, error) &&
-              file_write_atomic(to, data, bytes, error);
-    free(data);
+    bool ok = directory_create(parent, error) && file_copy(from, to, error);
     free(parent);
     free(to);
     free(from);
