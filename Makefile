@@ -11,8 +11,8 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 # A build folder named asan is the sanitized build.
 SANITIZERS := $(if $(filter asan,$(notdir $(BUILD))),-fsanitize=address -fsanitize=undefined \
 	-fno-sanitize-recover=all -fno-omit-frame-pointer)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -fopenmp -I. -Ilibcommon
-ALL_CFLAGS = $(LANGUAGE) -fPIC -fno-math-errno $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
+C_DIALECT := -std=c11 -D_GNU_SOURCE -fopenmp -I. -Ilibcommon
+ALL_CFLAGS = $(C_DIALECT) -fPIC -fno-math-errno $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 LDLIBS = -Wl,--as-needed -ldnnl -llmdb -lzstd -lxxhash -lpng -ljpeg -lexif -ljansson -lutf8proc \
 	-lpcre2-8 -ldl -lm
 

@@ -15,5 +15,5 @@ gpu-check-programs: all $(BUILD)/tests/test-ops $(BUILD)/tests/parity-compare
 
 gpu-kit:
 	@scripts/install-packages build
-	@CC='$(CC)' tests/gpu/kit.sh $(GPU_KIT) '$(LANGUAGE)' '$(filter -l%,$(LDLIBS))' \
+	@CC='$(CC)' tests/gpu/kit.sh $(GPU_KIT) '$(C_DIALECT)' '$(filter -l%,$(LDLIBS))' \
 		$(SOURCES) $(wildcard tools/*.c tests/ops/*.c tests/parity/*.c)
