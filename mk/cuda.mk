@@ -41,9 +41,11 @@ endif
 
 cuda_known_archs = $(patsubst compute_%,%,$(shell $(NVCC) --list-gpu-arch))
 CUDA_ARCHS ?= $(filter $(cuda_known_archs),75 80 86 89 90 100 120)
+# 86 and 89 add no instruction that the kernels use, so they are assembled from 80's PTX, which saves time.
+cuda_ptx = compute_$(if $(filter 86 89,$1),80,$1)
 # The last one's PTX serves later cards.
-cuda_targets = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode=arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+cuda_targets = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=$(call cuda_ptx,$(arch)),code=sm_$(arch)) \
+	$(foreach ptx,$(call cuda_ptx,$(lastword $(CUDA_ARCHS))),-gencode=arch=$(ptx),code=$(ptx))
 NVCCFLAGS ?= -O2 -lineinfo
 ALL_NVCCFLAGS = -std=c++17 -I. -Ilibcommon -Werror=all-warnings -Wno-deprecated-gpu-targets \
 	-Xptxas=-warn-spills,-warn-lmem-usage -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra \
