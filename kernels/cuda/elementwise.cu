@@ -15,43 +15,48 @@ bool gpu_zero(Gpu *gpu, const OpCall *call, Error *error) {
     return gpu_clear(gpu, call->out[0], error);
 }
 
-static __global__ void gated_add_kernel(Matrix out, Matrix x, Matrix y, Matrix gate) {
+static __global__ void gated_add_kernel(Matrix out, Matrix x, Matrix y, Matrix gate, Matrix shift) {
     int64_t row, col;
     if (!find_pack(out.rows, out.cols, &row, &col))
         return;
     // Minus zero keeps a copy exact.
     Pack sum = load_or(x, row, col, -0.0F), term = load(y, row, col), factor = load_or(gate, row, col, 1);
     EACH(i) sum.v[i] += factor.v[i] * term.v[i];
+    Pack offset = load_or(shift, row, col, -0.0F);
+    EACH(i) sum.v[i] += offset.v[i];
     store(out, row, col, sum);
 }
 
 bool gpu_gated_add(Gpu *gpu, const OpCall *call, Error *error) {
     return launch_packs(gpu, call->out[0], error, gated_add_kernel, call->out[0], call->in[0], call->in[1],
-                        call->in[2]);
+                        call->in[2], call->in[3]);
 }
 
 bool gpu_copy(Gpu *gpu, Matrix out, Matrix from, Error *error) {
-    return launch_packs(gpu, out, error, gated_add_kernel, out, Matrix{}, from, Matrix{});
+    return launch_packs(gpu, out, error, gated_add_kernel, out, Matrix{}, from, Matrix{}, Matrix{});
 }
 
 bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *error) {
     bias.stride = 0;
-    return launch_packs(gpu, out, error, gated_add_kernel, out, addend, bias, Matrix{});
+    return launch_packs(gpu, out, error, gated_add_kernel, out, addend, bias, Matrix{}, Matrix{});
 }
 
-// Each activation is x * sigmoid(linear * x + cubic * x^3).
+// An activation is x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
 struct Curve {
     float linear, cubic;
+    bool is_normal;
 };
 
 static Curve curve_of(Activation activation) {
     const double gelu = 1.5957691216057308; // 2 sqrt(2 / pi)
     if (activation == ACTIVATION_GELU_TANH)
-        return {(float)gelu, (float)(0.044715 * gelu)};
-    return {activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0};
+        return {(float)gelu, (float)(0.044715 * gelu), false};
+    return {activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0, activation == ACTIVATION_GELU_ERF};
 }
 
 DEVICE float curve_gate(Curve curve, float x) {
+    if (curve.is_normal)
+        return 0.5F * erfcf(-0.70710678F * x);
     return sigmoid((curve.linear + curve.cubic * x * x) * x);
 }
 
@@ -69,16 +74,20 @@ bool gpu_activation(Gpu *gpu, const OpCall *call, Error *error) {
                         curve_of(call->params.activation));
 }
 
+DEVICE float curve_derivative(Curve curve, float x) {
+    float gate = curve_gate(curve, x);
+    if (curve.is_normal)
+        return gate + x * 0.39894228F * expf(-0.5F * x * x);
+    float bend = x * gate * (1 - gate); // zero far out, where the square below could overflow
+    return gate + bend * curve.linear + bend * x * x * 3 * curve.cubic;
+}
+
 static __global__ void activation_backward_kernel(Matrix dx, Matrix x, Matrix dy, Curve curve) {
     int64_t row, col;
     if (!find_pack(dx.rows, dx.cols, &row, &col))
         return;
     Pack in = load(x, row, col), gradient = load(dy, row, col);
-    EACH(i) {
-        float value = in.v[i], gate = curve_gate(curve, value);
-        float bend = value * gate * (1 - gate); // zero far out, where the square below could overflow
-        gradient.v[i] *= gate + bend * curve.linear + bend * value * value * 3 * curve.cubic;
-    }
+    EACH(i) gradient.v[i] *= curve_derivative(curve, in.v[i]);
     store(dx, row, col, gradient);
 }
 

@@ -14,8 +14,16 @@ bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *er
 // Row r of `patches` receives the 3 x 3 input pixels of output pixel first_pixel + r.
 bool gpu_unfold(Gpu *gpu, Matrix patches, Matrix x, ImageParams image, int64_t first_pixel, Error *error);
 
-// norm.cu and group_norm.cu
-GpuOp gpu_norm, gpu_norm_backward, gpu_qk_rope, gpu_qk_rope_backward, gpu_group_norm;
+// norm.cu, rope.cu and group_norm.cu
+GpuOp gpu_norm, gpu_norm_backward, gpu_qk_rope, gpu_qk_rope_backward, gpu_qk_weight_backward, gpu_group_norm;
+
+// column_sum.cu
+GpuOp gpu_column_sum;
+// OP_COLUMN_SUM in one launch, which suits few rows.
+bool gpu_join_strips(Gpu *gpu, Matrix out, Matrix sums, bool accumulate, Error *error);
+
+// adapters.cu
+GpuOp gpu_dropout, gpu_dora_norm;
 
 // training.cu
 GpuOp gpu_squared_error, gpu_squared_error_backward, gpu_gradient_norm, gpu_adamw;

@@ -212,3 +212,16 @@ DEVICE float block_max(float value) {
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, offset));
     return join_warps(value, true);
 }
+
+// Sees the packs of a whole block as rows of `lanes` packs, and gives thread i the sum of column i, or zero
+// past the last. Every thread takes part, once in a kernel.
+DEVICE float sum_down_block(const Pack &pack, int lanes) {
+    __shared__ float values[BLOCK * PACK];
+    EACH(i) values[threadIdx.x * PACK + i] = pack.v[i];
+    __syncthreads();
+    int width = lanes * PACK, col = (int)threadIdx.x;
+    float sum = 0;
+    for (int i = col; col < width && i < BLOCK * PACK; i += width)
+        sum += values[i];
+    return sum;
+}

@@ -123,11 +123,13 @@ static OpCall case_of(Bench *b, OpKind kind) {
     case OP_ZERO:
         return (OpCall){.out = {wide(b)}};
     case OP_GATED_ADD:
-        return (OpCall){.in = {wide(b), wide(b), per_sample(b)}, .out = {wide(b)}};
+        return (OpCall){.in = {wide(b), wide(b), per_sample(b), per_sample(b)}, .out = {wide(b)}};
     case OP_ACTIVATION:
     case OP_ACTIVATION_BACKWARD:
-        return (OpCall){
-            .params.activation = ACTIVATION_GELU_TANH, .in = {wide(b), wide(b)}, .out = {wide(b)}};
+        return (OpCall){.params.activation =
+                            b->variant.row_gap == 1 ? ACTIVATION_GELU_ERF : ACTIVATION_GELU_TANH,
+                        .in = {wide(b), wide(b)},
+                        .out = {wide(b)}};
     case OP_NORM:
         return (OpCall){.params.norm = norm, .in = {wide(b), per_sample(b), per_sample(b)}, .out = {wide(b)}};
     case OP_NORM_BACKWARD:
@@ -222,8 +224,6 @@ static void forgive_rounding(const Bench *b, const Matrix *expected) {
 }
 
 static bool check_op(Gpu *gpu, Bench *b, OpKind kind, Error *error) {
-    if (kind >= OP_QK_WEIGHT_BACKWARD && kind <= OP_DORA_NORM)
-        return true;
     b->used_bytes = 0;
     OpCall call = case_of(b, kind);
     call.kind = kind;

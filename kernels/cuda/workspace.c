@@ -79,6 +79,14 @@ GroupNormLayout group_norm_layout(const OpCall *call) {
     return layout;
 }
 
+int64_t column_sum_strips(const OpCall *call) {
+    return divide_up(call->in[0].rows, COLUMN_SUM_STRIP_TOKENS * call->out[0].rows);
+}
+
+int64_t qk_weight_strips(const OpCall *call) {
+    return divide_up(call->in[0].rows * (call->in[0].cols / call->out[0].cols / 2), QK_STRIP_HEADS);
+}
+
 int64_t gradient_norm_parts(const OpCall *call) {
     return max_i64(1, min_i64(MOST_NORM_PARTS, divide_up(call->in[0].cols, NORM_PART_ELEMENTS)));
 }
@@ -90,6 +98,12 @@ static int64_t exact_bytes(const OpCall *call) {
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_layout(call).bytes;
+    case OP_QK_WEIGHT_BACKWARD:
+        return qk_weight_strips(call) * 2 * call->out[0].cols * 4;
+    case OP_COLUMN_SUM:
+        return column_sum_strips(call) > 1
+                   ? column_sum_strips(call) * call->out[0].rows * call->out[0].cols * 4
+                   : 0;
     case OP_CONV:
         return conv_chunk_pixels(call) * patch_bytes(call);
     case OP_GROUP_NORM:

@@ -38,5 +38,10 @@ typedef struct {
 
 GroupNormLayout group_norm_layout(const OpCall *call);
 
+// These two keep fp32 sums for each strip, of so many tokens or heads. A column sum of one strip keeps none.
+enum { COLUMN_SUM_STRIP_TOKENS = 256, QK_STRIP_HEADS = 256 };
+int64_t column_sum_strips(const OpCall *call);
+int64_t qk_weight_strips(const OpCall *call);
+
 // The gradient norm keeps this many partial sums, in fp64.
 int64_t gradient_norm_parts(const OpCall *call);
