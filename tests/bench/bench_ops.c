@@ -109,6 +109,7 @@ int main(int argc, char **argv) {
     }
     Matrix x = bf16(TOKENS, WIDTH), qk = bf16(TOKENS, 2 * (int64_t)WIDTH), image = bf16(65536, 128);
     Matrix row = fp32(1, WIDTH), head = fp32(1, 128), angles = fp32(TOKENS, 128);
+    Matrix keys = fp32(1, 2); // any bits will do
     OpParams norm = {.norm = {true, 1e-6f, 1}}, rope = {.rope = {1, 1e-6f}};
     const Entry entries[] = {
         gemm("linear-forward", "nt", TOKENS, WIDTH, WIDTH, DTYPE_BF16),
@@ -118,6 +119,9 @@ int main(int argc, char **argv) {
         gemm("text-forward", "nt", 512, WIDTH, 4 * (int64_t)WIDTH, DTYPE_BF16),
         gemm("text-backward", "nn", 512, 4 * (int64_t)WIDTH, WIDTH, DTYPE_BF16),
         gemm("modulation", "nt", 32, 3 * (int64_t)WIDTH, WIDTH, DTYPE_BF16),
+        gemm("one-row-forward", "nt", 1, 6 * (int64_t)WIDTH, WIDTH, DTYPE_BF16),
+        gemm("one-row-backward", "nn", 1, WIDTH, 6 * (int64_t)WIDTH, DTYPE_BF16),
+        gemm("one-row-weight-gradient", "tn+", 6 * (int64_t)WIDTH, WIDTH, 1, DTYPE_BF16),
         gemm("lora-down", "nt", TOKENS, RANK, WIDTH, DTYPE_BF16),
         gemm("lora-up", "nt+", TOKENS, WIDTH, RANK, DTYPE_BF16),
         gemm("lora-a-gradient", "tn+", RANK, WIDTH, TOKENS, DTYPE_BF16),
@@ -139,6 +143,17 @@ int main(int argc, char **argv) {
         {"norm-backward", {OP_NORM_BACKWARD, norm, .in = {x, row, x, x}, .out = {x}}, 0},
         {"rope-forward", {OP_QK_ROPE, rope, .in = {qk, head, head, angles}, .out = {qk}}, 0},
         {"rope-backward", {OP_QK_ROPE_BACKWARD, rope, .in = {qk, head, head, angles, qk}, .out = {qk}}, 0},
+        {"rope-weight-gradient",
+         {OP_QK_WEIGHT_BACKWARD, rope, .in = {qk, angles, qk}, .out = {head, head}},
+         0},
+        {"column-sum", {OP_COLUMN_SUM, .in = {x, x}, .out = {row}}, 0},
+        {"dropout", {OP_DROPOUT, {.dropout = {0.1f, 0}}, .in = {x, keys}, .out = {x}}, 0},
+        {"dora-norm",
+         {OP_DORA_NORM,
+          {.scale = 1},
+          .in = {bf16(WIDTH, WIDTH), bf16(WIDTH, RANK), fp32(WIDTH, RANK), fp32(RANK, RANK)},
+          .out = {row}},
+         0},
     };
     Device *device;
     Error error;

@@ -82,6 +82,10 @@ static void add_gemms(CaseList *list) {
         {200, 272, 16, ACCUMULATE | LARGE},                //
         {272, 16, 528, TRANSPOSE_A | ACCUMULATE | LARGE},  //
         {16, 272, 528, TRANSPOSE_A | ACCUMULATE | LARGE},  //
+        {40, 72, 4608, TRANSPOSE_A | ACCUMULATE | LARGE},  // a weight's gradient
+        {1100, 272, 1, TRANSPOSE_A | ACCUMULATE | LARGE},  // modulation's gradients
+        {1100, 272, 3, TRANSPOSE_A | LARGE},               //
+        {1, 272, 2100, ACCUMULATE | LARGE},                //
         {70, 4, 48, TRANSPOSE_B},                          // a rank that is not a multiple of 16 bytes
         {70, 48, 4, TRANSPOSE_B | ACCUMULATE},             //
         {139, 131, 531, TRANSPOSE_B | BIAS | LARGE},       // several blocks in each direction

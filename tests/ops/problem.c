@@ -122,22 +122,47 @@ bool problem_check_output(const Problem *problem, int index, const Matrix *actua
     return true;
 }
 
+enum { NONE = -1 };
+
 typedef struct {
     OpKind forward;
     int shared_inputs; // the leading inputs that the two ops have in common
-    int dy, addend;    // inputs of the backward op; 0 where there is none
+    int dy, addend;    // inputs of the backward op
 } GradientRule;
 
 static const GradientRule gradient_rules[OP_COUNT] = {
-    [OP_ACTIVATION_BACKWARD] = {OP_ACTIVATION, 1, 1, 0},
+    [OP_ACTIVATION_BACKWARD] = {OP_ACTIVATION, 1, 1, NONE},
     [OP_NORM_BACKWARD] = {OP_NORM, 2, 2, 3},
-    [OP_QK_ROPE_BACKWARD] = {OP_QK_ROPE, 4, 4, 0},
-    [OP_ATTENTION_BACKWARD] = {OP_ATTENTION, 3, 5, 0},
-    [OP_SQUARED_ERROR_BACKWARD] = {OP_SQUARED_ERROR, 3, 0, 0},
+    [OP_QK_ROPE_BACKWARD] = {OP_QK_ROPE, 4, 4, NONE},
+    [OP_QK_WEIGHT_BACKWARD] = {OP_QK_ROPE, 1, 2, NONE},
+    [OP_COLUMN_SUM] = {OP_GATED_ADD, 2, 0, NONE},
+    [OP_DROPOUT] = {OP_DROPOUT, 2, 0, NONE},
+    [OP_ATTENTION_BACKWARD] = {OP_ATTENTION, 3, 5, NONE},
+    [OP_SQUARED_ERROR_BACKWARD] = {OP_SQUARED_ERROR, 3, NONE, NONE},
 };
 
 bool problem_has_gradient(const Case *c) {
-    return gradient_rules[c->kind].shared_inputs > 0 && !c->rough && !c->large;
+    return gradient_rules[c->kind].shared_inputs > 0 && !c->rough && !c->large &&
+           !(c->kind == OP_COLUMN_SUM && c->params.accumulate);
+}
+
+// Gives the forward op the weights whose gradients the backward op makes without seeing them, and returns the
+// input that the first gradient is for. The forward op is linear in them, so any values of their shape will
+// do.
+static int supply_weights(OpCall *forward, const OpCall *backward, const Matrix *any) {
+    if (backward->kind == OP_QK_WEIGHT_BACKWARD) {
+        forward->in[1] = any[0];
+        forward->in[2] = any[1];
+        forward->in[3] = backward->in[1];
+        return 1;
+    }
+    if (backward->kind != OP_COLUMN_SUM)
+        return 0;
+    // The gradient of a gate, or without a factor that of a shift.
+    int input = backward->in[1].rows ? 2 : 3;
+    forward->in[1] = backward->in[input == 2];
+    forward->in[input] = any[0];
+    return input;
 }
 
 // The sum of the forward op's output, weighted by dy, with one input element moved.
@@ -157,23 +182,23 @@ bool problem_check_gradient(const Problem *problem, Error *error) {
     enum { PROBES = 8 };
     const OpCall *backward = &problem->expected;
     GradientRule rule = gradient_rules[backward->kind];
-    const Matrix *dy = rule.dy ? &backward->in[rule.dy] : NULL;
+    const Matrix *dy = rule.dy != NONE ? &problem->before.in[rule.dy] : NULL;
     OpCall forward = {.kind = rule.forward, .params = backward->params};
     memcpy(forward.in, backward->in, (size_t)rule.shared_inputs * sizeof(Matrix));
     forward.out[0] = matrix_new(DTYPE_F32, forward.in[0].rows, dy ? dy->cols : 1);
     uint64_t state = 1;
     bool ok = true;
-    // Output i is the gradient for input i.
+    Matrix *varied = &forward.in[supply_weights(&forward, backward, problem->before.out)];
     for (int i = 0; ok && backward->out[i].rows; i++) {
         for (int probe = 0; ok && probe < PROBES; probe++) {
-            int64_t e = (int64_t)(uniform(&state) * (double)(forward.in[i].rows * forward.in[i].cols));
-            float *element = (float *)forward.in[i].data + e;
+            int64_t e = (int64_t)(uniform(&state) * (double)(varied[i].rows * varied[i].cols));
+            float *element = (float *)varied[i].data + e;
             float above = *element + 0.01f, below = *element - 0.01f;
             double slope =
                 (objective(&forward, dy, element, above) - objective(&forward, dy, element, below)) /
                 ((double)above - below);
             double gradient = matrix_get(&backward->out[i], 0, e);
-            if (rule.addend && backward->in[rule.addend].rows)
+            if (rule.addend != NONE && backward->in[rule.addend].rows)
                 gradient -= matrix_get(&backward->in[rule.addend], 0, e);
             if (!(fabs(gradient - slope) <= 2e-3 * (1 + fabs(slope))))
                 ok = fail(error, "element %lld of gradient %d is %.6g, but finite differences give %.6g",
