@@ -1,23 +1,37 @@
 """Writes the random-weight models, LoRAs and images that README.md describes: `make fixtures`."""
 
 import json
+import os
 import random
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from diffusers import FluxTransformer2DModel
+from diffusers import FluxTransformer2DModel, SD3Transformer2DModel
 from PIL import Image
 from safetensors.torch import save_file
 
 from tests.data import parts
+from tests.data.tiny_tokenizers import write_json
 from tests.demo.pictures import draw_clutter
 
 DATA = Path(__file__).parent
 TEXT_WIDTH = 48
 POOLED_WIDTH = 32
 SHARED_PARTS = ("vae", "text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
+SD3_MODELS = {
+    "sd3": {"num_layers": 2, "num_attention_heads": 1},
+    "sd35-medium": {
+        "num_layers": 3,
+        "num_attention_heads": 1,
+        "qk_norm": "rms_norm",
+        "dual_attention_layers": (0, 1),
+    },
+    "sd35-large": {"num_layers": 1, "num_attention_heads": 2, "qk_norm": "rms_norm"},
+}
+SD3_POOLED_WIDTHS = (24, 16)
 IMAGES = {
     "square": (
         (64, 64),
@@ -64,12 +78,81 @@ def write_encoders(model: Path) -> None:
     vae.bfloat16().save_pretrained(model / "vae")
 
 
-def write_lora(name: str, transformer: FluxTransformer2DModel, rank: int, alpha: int | None) -> None:
+def link(path: Path, target: str) -> None:
+    """`target` starts at this folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(os.path.relpath(DATA / target, path.parent))
+
+
+def copy_json(source: Path, target: Path, **changes: object) -> None:
+    write_json(target, json.loads(source.read_text(encoding="utf-8")) | changes)
+
+
+def write_sd3_encoders(model: Path) -> None:
+    """The two CLIPs together are narrower than T5, as the real ones are."""
+    dev = DATA / "random-dev"
+    link(model / "tokenizer", "random-dev/tokenizer")
+    for name in ("vocab.json", "merges.txt"):
+        link(model / "tokenizer_2" / name, f"random-dev/tokenizer/{name}")
+    for name in ("special_tokens_map.json", "tokenizer_config.json"):
+        copy_json(dev / "tokenizer" / name, model / "tokenizer_2" / name, pad_token="!")
+    size = len(json.loads((dev / "tokenizer/vocab.json").read_text(encoding="utf-8")))
+    clip_l = parts.make_projected_clip(size, 2, 2, SD3_POOLED_WIDTHS[0], "quick_gelu")
+    clip_g = parts.make_projected_clip(size, 3, 3, SD3_POOLED_WIDTHS[1], "gelu")
+    randomise(clip_l).half().save_pretrained(model / "text_encoder")
+    randomise(clip_g).half().save_pretrained(model / "text_encoder_2")
+    weights = "vae/diffusion_pytorch_model.safetensors"
+    link(model / weights, f"random-dev/{weights}")
+    copy_json(dev / "vae/config.json", model / "vae/config.json", scaling_factor=1.5305, shift_factor=0.0609)
+
+
+def write_sd3_transformer(model: Path, config: dict[str, Any]) -> SD3Transformer2DModel:
+    """Its position table is random, so that one computed from the formula cannot pass for it."""
+    transformer = SD3Transformer2DModel(
+        sample_size=8,
+        pos_embed_max_size=12,
+        attention_head_dim=64,
+        caption_projection_dim=64 * config["num_attention_heads"],
+        joint_attention_dim=TEXT_WIDTH,
+        pooled_projection_dim=sum(SD3_POOLED_WIDTHS),
+        **config,
+    )
+    table = transformer.pos_embed.pos_embed
+    table.copy_(torch.randint_like(table, -3, 4) / 4)
+    randomise(transformer).bfloat16().save_pretrained(model / "transformer")
+    return transformer
+
+
+def write_sd3_models() -> None:
+    write_sd3_encoders(DATA / "random-sd3")
+    for name, config in SD3_MODELS.items():
+        model = DATA / f"random-{name}"
+        write_lora(f"{name}-rank4", write_sd3_transformer(model, config), rank=4, alpha=4)
+        parts.write_sd3_index_and_scheduler(model, has_t5=name != "sd3")
+        if name == "sd3":
+            continue
+        for part in SHARED_PARTS:
+            link(model / part, f"random-sd3/{part}")
+        link(model / "text_encoder_3", "random-dev/text_encoder_2")
+        link(model / "tokenizer_3", "random-dev/tokenizer_2")
+
+
+def write_lora(
+    name: str,
+    transformer: torch.nn.Module,
+    rank: int,
+    alpha: int | None,
+    *,
+    modulation: bool = False,
+    dora: bool = False,
+) -> None:
     """On every attention and MLP layer in the blocks. With no alpha, the file has no metadata."""
     layers = {
         layer_name: layer
         for layer_name, layer in transformer.named_modules()
-        if isinstance(layer, torch.nn.Linear) and "blocks" in layer_name and "norm" not in layer_name
+        if isinstance(layer, torch.nn.Linear)
+        and "blocks" in layer_name
+        and (modulation or "norm" not in layer_name)
     }
     tensors = {}
     for layer_name, layer in layers.items():
@@ -77,13 +160,16 @@ def write_lora(name: str, transformer: FluxTransformer2DModel, rank: int, alpha:
         up = torch.randn(layer.out_features, rank) * 0.1
         tensors[f"transformer.{layer_name}.lora_A.weight"] = down.bfloat16()
         tensors[f"transformer.{layer_name}.lora_B.weight"] = up.bfloat16()
+        if dora:
+            magnitudes = layer.weight.float().norm(dim=1) * (0.75 + torch.rand(layer.out_features) / 2)
+            tensors[f"transformer.{layer_name}.lora_magnitude_vector"] = magnitudes.bfloat16()
     config = {
         "r": rank,
         "lora_alpha": alpha,
         "target_modules": list(layers),
         "rank_pattern": {},
         "alpha_pattern": {},
-    }
+    } | ({"use_dora": True} if dora else {})
     prefixed = {f"transformer.{key}": value for key, value in config.items()}
     metadata = {"lora_adapter_metadata": json.dumps(prefixed)} if alpha else None
     (DATA / "loras").mkdir(exist_ok=True)
@@ -103,8 +189,8 @@ def write_images() -> None:
 
 
 def main() -> None:
-    for folder in ("random-dev", "random-schnell", "loras", "images"):
-        shutil.rmtree(DATA / folder, ignore_errors=True)
+    for folder in (*DATA.glob("random-*"), DATA / "loras", DATA / "images"):
+        shutil.rmtree(folder, ignore_errors=True)
     torch.manual_seed(0)
     write_encoders(DATA / "random-dev")
     dev = write_transformer(
@@ -126,11 +212,14 @@ def main() -> None:
         axes_dims_rope=(8, 28, 28),
     )
     for part in SHARED_PARTS:
-        (DATA / "random-schnell" / part).symlink_to(f"../random-dev/{part}")
+        link(DATA / "random-schnell" / part, f"random-dev/{part}")
     write_lora("dev-rank4", dev, rank=4, alpha=4)
     write_lora("dev-rank3-alpha6", dev, rank=3, alpha=6)
     write_lora("schnell-rank8", schnell, rank=8, alpha=None)
     write_images()
+    write_sd3_models()
+    write_lora("dev-dora-rank4", dev, rank=4, alpha=4, dora=True)
+    write_lora("dev-ai-toolkit-rank2", dev, rank=2, alpha=2, modulation=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Small, untrained parts of a FLUX pipeline, with the real ones' architecture."""
+"""Small, untrained parts of FLUX and SD3 pipelines, with the real ones' architecture."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from diffusers import __version__ as diffusers_version
 from transformers import (
     CLIPTextConfig,
     CLIPTextModel,
+    CLIPTextModelWithProjection,
     CLIPTokenizer,
     T5Config,
     T5EncoderModel,
@@ -48,6 +49,22 @@ def make_clip(vocabulary_size: int, width: int) -> CLIPTextModel:
     return CLIPTextModel(config).eval()
 
 
+def make_projected_clip(
+    vocabulary_size: int, heads: int, layers: int, projected_width: int, activation: str
+) -> CLIPTextModelWithProjection:
+    """With heads of 8."""
+    config = make_clip(vocabulary_size, 8 * heads).config
+    config.update(
+        {
+            "num_attention_heads": heads,
+            "num_hidden_layers": layers,
+            "projection_dim": projected_width,
+            "hidden_act": activation,
+        }
+    )
+    return CLIPTextModelWithProjection(config).eval()
+
+
 def make_t5(vocabulary_size: int, width: int) -> T5EncoderModel:
     """Its table has spare rows, like the real one."""
     config = T5Config(
@@ -84,6 +101,24 @@ def write_index_and_scheduler(model: Path, dev: bool) -> None:
         "tokenizer": ["transformers", "CLIPTokenizer"],
         "tokenizer_2": ["transformers", "T5TokenizerFast"],
         "transformer": ["diffusers", "FluxTransformer2DModel"],
+        "vae": ["diffusers", "AutoencoderKL"],
+    }
+    write_json(model / "model_index.json", index)
+
+
+def write_sd3_index_and_scheduler(model: Path, has_t5: bool) -> None:
+    FlowMatchEulerDiscreteScheduler(shift=3.0).save_pretrained(model / "scheduler")
+    index = {
+        "_class_name": "StableDiffusion3Pipeline",
+        "_diffusers_version": diffusers_version,
+        "scheduler": ["diffusers", "FlowMatchEulerDiscreteScheduler"],
+        "text_encoder": ["transformers", "CLIPTextModelWithProjection"],
+        "text_encoder_2": ["transformers", "CLIPTextModelWithProjection"],
+        "text_encoder_3": ["transformers", "T5EncoderModel"] if has_t5 else [None, None],
+        "tokenizer": ["transformers", "CLIPTokenizer"],
+        "tokenizer_2": ["transformers", "CLIPTokenizer"],
+        "tokenizer_3": ["transformers", "T5TokenizerFast"] if has_t5 else [None, None],
+        "transformer": ["diffusers", "SD3Transformer2DModel"],
         "vae": ["diffusers", "AutoencoderKL"],
     }
     write_json(model / "model_index.json", index)
