@@ -16,7 +16,7 @@ CLIP_VOCABULARY_SIZE = 49408
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("tokenizers", type=Path, help="holds clip-l/ and t5-flux/")
+    parser.add_argument("tokenizers", type=Path, help="holds clip-l/, t5/ and t5-flux/")
     arguments = parser.parse_args()
     model: Path = arguments.model
     t5 = snapshot_download("google/flan-t5-small", allow_patterns=["config.json", "*.safetensors"])
@@ -36,9 +36,12 @@ def main() -> None:
     links = {
         "text_encoder_2": Path(t5),
         "tokenizer": arguments.tokenizers / "clip-l",
-        "tokenizer_2": arguments.tokenizers / "t5-flux",
+        "tokenizer_2/tokenizer.json": arguments.tokenizers / "t5-flux" / "tokenizer.json",
+        "tokenizer_2/tokenizer_config.json": arguments.tokenizers / "t5-flux" / "tokenizer_config.json",
+        "tokenizer_2/spiece.model": arguments.tokenizers / "t5" / "spiece.model",
         "vae": DATA / "random-dev" / "vae",
     }
+    (model / "tokenizer_2").mkdir()
     for part, target in links.items():
         (model / part).symlink_to(target.resolve())
 

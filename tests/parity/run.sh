@@ -147,6 +147,7 @@ if [[ $mode != stored ]]; then
     report $status "the peer accepts the tools' previews, latents, noise and pictures" ""
 fi
 
+case_shown=
 for check in "${checks[@]}"; do
     read -r label kind case reference <<<"$check"
     status=0
@@ -155,7 +156,10 @@ for check in "${checks[@]}"; do
     # A sanitizer can fail a tool after it has written good output.
     ! grep -q '^dit-.* failed with status' "$work/logs/$case" || status=1
     report $status "$label" ": ${detail%  }"
-    ((status == 0)) || tail -n 20 "$work/logs/$case" | sed 's/^/# /'
+    if ((status != 0)) && [[ $case != "$case_shown" ]]; then
+        tail -n 20 "$work/logs/$case" | sed 's/^/# /'
+        case_shown=$case
+    fi
 done
 echo "1..$count"
 ((failures == 0)) || exit 1
