@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Teaches the bundled tiny FLUX, which draws only plain shapes, to draw a smiley.
+#
+#     tests/demo/demo.sh BIN FOLDER [DEVICE]
+#
+# Run it from the repository's root. It replaces FOLDER/cache and FOLDER/output.
+set -euo pipefail
+
+bin=${1:?usage: $0 BIN FOLDER [DEVICE]}
+folder=${2:?usage: $0 BIN FOLDER [DEVICE]}
+common=(--cache "$folder/cache" --device "${3:-cpu}")
+output=$folder/output
+steps=300
+
+run() { # TOOL ARGUMENT...
+    local word line="\$ $bin/$1"
+    for word in "${@:2}"; do
+        [[ $word != *" "* ]] || word="\"$word\""
+        line+=" $word"
+    done
+    printf '\n%s\n' "$line"
+    "$bin/$1" "${@:2}"
+}
+
+rm -rf "$folder/cache" "$output"
+mkdir -p "$folder"
+
+run dit-bucket tests/demo/smiley --cache "$folder/cache" --resolution 64
+run dit-vae-encode "${common[@]}" --model tests/data/tiny-flux
+# No training picture has a purple background.
+run dit-text-encode "${common[@]}" --max-sequence-length 16 --validation-prompt "a smiley on a purple background"
+run dit-train "${common[@]}" --output-dir "$output" --max-train-steps $steps --checkpointing-steps $steps \
+    --train-batch-size 4 --lora-rank 8 --learning-rate 3e-3 --lr-scheduler cosine --lr-warmup-steps 10
+run dit-validate "${common[@]}" "$output"
+
+cp "$output"/validation/step-0/*.png "$folder/before.png"
+cp "$output"/validation/step-$steps/*.png "$folder/after.png"
+cat <<EOF
+
+"a smiley on a purple background", in $SECONDS s:
+  before    $folder/before.png
+  after     $folder/after.png
+  both      $output/validation/index.html
+  the LoRA  $output/pytorch_lora_weights.safetensors
+EOF
