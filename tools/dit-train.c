@@ -2,16 +2,18 @@
 #include "engine/runtime_options.h"
 #include "train/train.h"
 
-static const Tool tool = {.name = "dit-train",
-                          .summary = "Trains a FLUX.1 LoRA on a prepared cache. Run it again to resume.",
-                          .example = "dit-train --cache ./cache --max-train-steps 1000\n"
-                                     "dit-train --plan --model flux1-dev --resolution 1024 --gpu rtx-4090",
-                          .groups = {{"Run", run_options, 0},
-                                     {"Recipe", recipe_options, offsetof(TrainOptions, recipe)},
-                                     {"Common", common_options, offsetof(TrainOptions, common)},
-                                     {"Model", model_options, offsetof(TrainOptions, model)},
-                                     {"Device", runtime_options, offsetof(TrainOptions, runtime)},
-                                     {"Memory and measurement", engine_options, 0}}};
+static const Tool tool = {
+    .name = "dit-train",
+    .summary =
+        "Trains a LoRA for FLUX.1 or SD3, or all their weights, on a prepared cache. Run it again to resume.",
+    .example = "dit-train --cache ./cache --max-train-steps 1000\n"
+               "dit-train --plan --model flux1-dev --resolution 1024 --gpu rtx-4090",
+    .groups = {{"Run", run_options, 0},
+               {"Recipe", recipe_options, offsetof(TrainOptions, recipe)},
+               {"Common", common_options, offsetof(TrainOptions, common)},
+               {"Model", model_options, offsetof(TrainOptions, model)},
+               {"Device", runtime_options, offsetof(TrainOptions, runtime)},
+               {"Memory and measurement", engine_options, 0}}};
 
 static bool run(void *settings, const Options *options, Error *error) {
     return train_main(settings, options, error);

@@ -13,8 +13,7 @@ static const Tool tool = {
                {"Device", runtime_options, offsetof(ValidateOptions, runtime)}}};
 
 static bool run(void *settings, const Options *options, Error *error) {
-    (void)options;
-    return validate_main(settings, error);
+    return validate_main(settings, options, error);
 }
 
 int main(int argc, char **argv) {

@@ -1,46 +1,62 @@
-// LoRA: a layer's output gains scale * x A^T B^T, and B A is never formed.
+// LoRA: a layer's output gains scale * x A^T B^T. DoRA then rescales each output, so that its row of
+// W + scale * B A has a trained length. B A is never formed.
 //
-//     Lora *lora = lora_create(alpha / rank, lora_rank_in_blocks, &rank);
-//     lora_attach(lora, g);      // before the model is built, for each of its graphs
+//     Lora *lora = lora_create(settings);
+//     lora_attach(lora, g, batch);      // before the model is built, for each of its graphs
+//     lora_finish(lora, runtime);
 //     ... runtime_start ...
-//     runtime_write_state(runtime, master, lora_tensor(runtime, layer, LORA_A), values, error);
+//     lora_load(lora, runtime, &source, error);     // adapters/lora_file.h
 #pragma once
 
 #include "engine/runtime.h"
 
-typedef enum { LORA_A, LORA_B, LORA_MATRICES } LoraMatrix;
+typedef enum { LORA_A, LORA_B, LORA_MAGNITUDE, LORA_PARTS } LoraPart;
+
+// What follows the module in a part's key.
+extern const char *const lora_suffixes[LORA_PARTS];
+#define LORA_KEY_PREFIX "transformer."
 
 typedef struct {
     char *module; // as diffusers names it: "transformer_blocks.0.attn.to_q"
     int64_t inputs, outputs, rank;
-    int tensors[LORA_MATRICES]; // their numbers among the trained tensors
+    int numbers[LORA_PARTS]; // among the trained tensors
+    const Graph *graph;      // the first one that has the layer, and there:
+    Tensor weight, parts[LORA_PARTS];
 } LoraLayer;
 
 // The rank that a module gets, or 0 for none.
 typedef int64_t (*LoraRankRule)(const void *context, const char *module);
 
-// The set all+ffs: every attention and MLP layer in the blocks. The context is the rank, an int64_t.
-int64_t lora_rank_in_blocks(const void *context, const char *module);
-
 typedef struct {
     float scale;
+    float dropout; // on the adapter's input; graphs then have the input "dropout_keys", int32 [batch, 2]
+    bool is_dora;
     LoraRankRule rank_of;
     const void *context; // outlives the building of the graphs
-    LoraLayer *layers;   // in the order in which the model builds them
+} LoraSettings;
+
+typedef struct {
+    LoraSettings settings;
+    LoraLayer *layers; // in the order in which the model builds them
     int layer_count;
+    Tensor dropout_keys; // of the graph that is being built
+    Graph *measure;      // DoRA: sets each magnitude to its row's present length
 } Lora;
 
-Lora *lora_create(float scale, LoraRankRule rank_of, const void *context);
+Lora *lora_create(LoraSettings settings);
 void lora_destroy(Lora *lora); // accepts NULL
 
 // Adapts the linear layers that are built in `g` from now on. Graphs of one runtime share the parameters.
-void lora_attach(Lora *lora, Graph *g);
+void lora_attach(Lora *lora, Graph *g, int64_t batch);
+// After the last of those graphs.
+void lora_finish(Lora *lora, Runtime *runtime);
 
 const LoraLayer *lora_find(const Lora *lora, const char *module); // NULL if it is not adapted
 
-// A is [rank, inputs] and B is [outputs, rank].
-const TrainedTensor *lora_tensor(const Runtime *runtime, const LoraLayer *layer, LoraMatrix matrix);
-int64_t lora_largest_matrix(const Lora *lora); // in elements
+static inline int lora_part_count(const Lora *lora) {
+    return lora->settings.is_dora ? LORA_PARTS : LORA_MAGNITUDE;
+}
 
-// A uniform in +-inputs^-0.5, and B zero. A layer's values depend on the seed and its name alone.
-void lora_initial_values(const LoraLayer *layer, LoraMatrix matrix, uint64_t seed, float *values);
+// A is [rank, inputs], B is [outputs, rank], and the magnitude [outputs].
+const TrainedTensor *lora_tensor(const Runtime *runtime, const LoraLayer *layer, LoraPart part);
+int64_t lora_largest_part(const Lora *lora); // in elements

@@ -1,16 +1,16 @@
 #include "adapters/lora_file.h"
 
+#include "adapters/targets.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "engine/state_file.h"
 
 #include <math.h>
-#include <stddef.h>
 #include <stdio.h>
 
 #define METADATA_KEY "lora_adapter_metadata"
-#define KEY_PREFIX "transformer."
+#define KEY_PREFIX LORA_KEY_PREFIX
 
 // The first few names of a list that may be long, for a message.
 typedef struct {
@@ -41,21 +41,22 @@ static const TensorInfo *find_tensor(const LoraFile *file, const char *module, c
     return tensor;
 }
 
-static const char *const suffixes[] = {[LORA_A] = ".lora_A.weight", [LORA_B] = ".lora_B.weight", ".alpha"};
-
 // Whether the key belongs to a layer that has both matrices. A's key adds the layer.
 static bool take_key(LoraFile *file, const char *key) {
-    for (int i = 0; i < COUNT_OF(suffixes); i++) {
-        char *module = module_of(key, suffixes[i]);
+    for (int i = 0; i <= LORA_PARTS; i++) {
+        char *module = module_of(key, i < LORA_PARTS ? lora_suffixes[i] : ".alpha");
         if (!module)
             continue;
-        const TensorInfo *a = find_tensor(file, module, suffixes[LORA_A]),
-                         *b = find_tensor(file, module, suffixes[LORA_B]);
-        if (a && b && i == LORA_A)
-            APPEND(file->layers, file->layer_count, (LoraFileLayer){module, {a, b}, a->shape[0], 1});
+        LoraFileLayer layer = {.module = module};
+        for (int part = 0; part < LORA_PARTS; part++)
+            layer.parts[part] = find_tensor(file, module, lora_suffixes[part]);
+        bool whole = layer.parts[LORA_A] && layer.parts[LORA_B];
+        file->is_dora = file->is_dora || i == LORA_MAGNITUDE;
+        if (whole && i == LORA_A)
+            APPEND(file->layers, file->layer_count, layer);
         else
             free(module);
-        return a && b;
+        return whole;
     }
     return false;
 }
@@ -65,21 +66,25 @@ static const json_t *metadata_alpha(const json_t *metadata, const char *module) 
     const char *pattern;
     const json_t *alpha;
     json_object_foreach(json_object_get(metadata, KEY_PREFIX "alpha_pattern"), pattern, alpha) {
-        ptrdiff_t start = (ptrdiff_t)strlen(module) - (ptrdiff_t)strlen(pattern);
-        if (start >= 0 && strcmp(module + start, pattern) == 0 && (start == 0 || module[start - 1] == '.'))
+        if (module_matches(module, pattern, strlen(pattern)))
             return alpha;
     }
     return json_object_get(metadata, KEY_PREFIX "lora_alpha");
 }
 
 static bool read_scale(const LoraFile *file, const json_t *metadata, LoraFileLayer *layer, Error *error) {
-    const TensorInfo *a = layer->matrices[LORA_A], *b = layer->matrices[LORA_B];
+    const TensorInfo *a = layer->parts[LORA_A], *b = layer->parts[LORA_B];
     const TensorInfo *stored = find_tensor(file, layer->module, ".alpha");
+    layer->rank = a->shape[0];
     if (a->rank != 2 || b->rank != 2 || b->shape[1] != layer->rank || layer->rank < 1 ||
         layer->rank > LORA_MAX_RANK)
         return fail(error, "%s: %s is %s and its B is %s; they must share a rank of 1 to %d", a->path,
                     a->name, format_shape(a->rank, a->shape).text, format_shape(b->rank, b->shape).text,
                     LORA_MAX_RANK);
+    const TensorInfo *magnitude = layer->parts[LORA_MAGNITUDE];
+    if (magnitude && (magnitude->rank != 1 || magnitude->count != b->shape[0]))
+        return fail(error, "%s: %s must have one value for each row of B; save the adapter again", a->path,
+                    magnitude->name);
     const json_t *declared = metadata_alpha(metadata, layer->module);
     float alpha = json_is_number(declared) ? (float)json_number_value(declared) : (float)layer->rank;
     if (stored && (stored->count != 1 || !stored->has_type || stored->type == DTYPE_I32))
@@ -135,31 +140,13 @@ bool lora_file_check(const LoraFile *file, const Lora *lora, const char *remedy,
     for (int i = 0; i < file->layer_count; i++) {
         const LoraFileLayer *stored = &file->layers[i];
         const LoraLayer *layer = lora_find(lora, stored->module);
-        if (!layer || stored->rank > layer->rank || stored->matrices[LORA_A]->shape[1] != layer->inputs ||
-            stored->matrices[LORA_B]->shape[0] != layer->outputs)
-            list_name(&strangers, stored->matrices[LORA_A]->name);
+        if (!layer || stored->rank > layer->rank || stored->parts[LORA_A]->shape[1] != layer->inputs ||
+            stored->parts[LORA_B]->shape[0] != layer->outputs)
+            list_name(&strangers, stored->parts[LORA_A]->name);
     }
     return !strangers.count ||
            fail(error, "%s: %d layers have no place here, or another size (%s); %s",
                 tensor_files_label(file->tensors), strangers.count, strangers.text, remedy);
-}
-
-bool lora_file_values(const LoraFileLayer *stored, const LoraLayer *layer, LoraMatrix matrix, double b_scale,
-                      float *values, Error *error) {
-    const TensorInfo *tensor = stored->matrices[matrix];
-    int64_t cols = matrix == LORA_A ? layer->inputs : layer->rank,
-            rows = matrix == LORA_A ? layer->rank : layer->outputs;
-    float *read = NEW(float, tensor->count), scale = matrix == LORA_B ? (float)(stored->scale * b_scale) : 1;
-    bool ok = tensor_read(tensor, 0, tensor->count, read, DTYPE_F32, error);
-    memset(values, 0, (size_t)(rows * cols) * sizeof(float));
-    for (int64_t i = 0; ok && i < tensor->count; i++) {
-        values[i / tensor->shape[1] * cols + i % tensor->shape[1]] = read[i] * scale;
-        if (!isfinite(read[i] * scale))
-            ok = fail(error, "%s: %s is not finite; use an earlier save of this adapter", tensor->path,
-                      tensor->name);
-    }
-    free(read);
-    return ok;
 }
 
 static char *describe(const Lora *lora) {
@@ -171,7 +158,7 @@ static char *describe(const Lora *lora) {
     json_t *metadata =
         json_pack("{s:I, s:I, s:o, s:{}, s:{}, s:b}", KEY_PREFIX "r", rank, KEY_PREFIX "lora_alpha", rank,
                   KEY_PREFIX "target_modules", modules, KEY_PREFIX "rank_pattern", KEY_PREFIX "alpha_pattern",
-                  KEY_PREFIX "use_dora", false);
+                  KEY_PREFIX "use_dora", lora->settings.is_dora);
     char *text = json_to_text(metadata, false);
     json_decref(metadata);
     return text;
@@ -183,12 +170,17 @@ bool lora_file_save(const char *path, const Lora *lora, Runtime *runtime, StateK
     char *metadata = describe(lora);
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_metadata(writer, METADATA_KEY, metadata);
-    state_declare(runtime_parameters(runtime), "", type, writer);
+    int parts = lora_part_count(lora), count = lora->layer_count * parts;
+    for (int i = 0; i < count; i++) {
+        const TrainedTensor *tensor = lora_tensor(runtime, &lora->layers[i / parts], (LoraPart)(i % parts));
+        tensor_writer_declare(writer, tensor->name, i % parts == LORA_MAGNITUDE ? DTYPE_F32 : type,
+                              tensor->rank, tensor->shape);
+    }
     bool ok = true;
-    for (int i = 0; ok && i < lora->layer_count; i++)
-        for (LoraMatrix matrix = LORA_A; ok && matrix < LORA_MATRICES; matrix++)
-            ok = state_append_tensor(runtime, state, lora_tensor(runtime, &lora->layers[i], matrix),
-                                     matrix == LORA_B ? lora->scale : 1, writer, error);
+    for (int i = 0; ok && i < count; i++)
+        ok = state_append_tensor(runtime, state,
+                                 lora_tensor(runtime, &lora->layers[i / parts], (LoraPart)(i % parts)),
+                                 i % parts == LORA_B ? lora->settings.scale : 1, writer, error);
     ok = ok && tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     free(metadata);

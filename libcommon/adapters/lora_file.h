@@ -8,7 +8,7 @@ enum { LORA_MAX_RANK = 4096 };
 
 typedef struct {
     char *module;
-    const TensorInfo *matrices[LORA_MATRICES];
+    const TensorInfo *parts[LORA_PARTS]; // the magnitude is NULL unless it is a DoRA
     int64_t rank;
     double scale; // alpha / rank
 } LoraFileLayer;
@@ -17,9 +17,11 @@ typedef struct {
     TensorFiles *tensors;
     LoraFileLayer *layers;
     int layer_count;
+    bool is_dora;
 } LoraFile;
 
-// Fails, naming them, if there are keys that are not a layer's A, B or alpha. Close it in either case.
+// Fails, naming them, if there are keys that are not a layer's A, B, magnitude or alpha. Close it in either
+// case.
 bool lora_file_open(const char *path, LoraFile *file, Error *error);
 void lora_file_close(LoraFile *file); // accepts a zeroed one
 
@@ -29,12 +31,7 @@ const LoraFileLayer *lora_file_find(const LoraFile *file, const char *module); /
 // message.
 bool lora_file_check(const LoraFile *file, const Lora *lora, const char *remedy, Error *error);
 
-// A checked layer's matrix, in the shape of `layer`, whose rank may be the higher. B is multiplied by the
-// file's own scale and by `b_scale`. Fails if a value is not finite.
-bool lora_file_values(const LoraFileLayer *stored, const LoraLayer *layer, LoraMatrix matrix, double b_scale,
-                      float *values, Error *error);
-
 // Folds the scale into B and declares alpha = rank, so that every loader gives the same strength. All layers
-// have one rank. The file is replaced atomically.
+// have one rank. Magnitudes stay fp32. The file is replaced atomically.
 bool lora_file_save(const char *path, const Lora *lora, Runtime *runtime, StateKind state, DType type,
                     Error *error);

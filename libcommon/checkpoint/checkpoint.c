@@ -1,16 +1,18 @@
 #include "checkpoint/checkpoint.h"
 
-#include "adapters/lora_file.h"
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "checkpoint/model_folder.h"
 #include "checkpoint/run_folder.h"
 #include "engine/state_file.h"
 
+#include <dirent.h>
+#include <errno.h>
+#include <unistd.h>
+
 #define RECORD_FILE "checkpoint.json"
 #define STATE_FILE "state.safetensors"
-
-static const char *const checked_files[] = {STATE_FILE, LORA_FILE_NAME};
 
 // What goes before a tensor's name for this state, or NULL if the state is not saved.
 static const char *saved_prefix(const Parameters *p, StateKind kind) {
@@ -31,15 +33,16 @@ int64_t checkpoint_state_bytes(const Parameters *p) {
 
 static bool write_state(const char *folder, const CheckpointContents *c, Error *error) {
     const Parameters *p = runtime_parameters(c->runtime);
+    StateKind elsewhere = c->weights_file ? p->master : STATE_COUNT;
     char *path = path_join(folder, STATE_FILE);
     TensorWriter *writer = tensor_writer_new(path);
     for (StateKind kind = 0; kind < STATE_COUNT; kind++)
-        if (saved_prefix(p, kind))
+        if (saved_prefix(p, kind) && kind != elsewhere)
             state_declare(p, saved_prefix(p, kind), p->types[kind], writer);
     side_states_declare(p, writer);
     bool ok = true;
     for (StateKind kind = 0; ok && kind < STATE_COUNT; kind++)
-        ok = !saved_prefix(p, kind) || state_append(c->runtime, kind, writer, error);
+        ok = !saved_prefix(p, kind) || kind == elsewhere || state_append(c->runtime, kind, writer, error);
     ok = ok && side_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     free(path);
@@ -55,18 +58,39 @@ static bool checksum(const char *folder, const char *name, HashText *text, Error
     return ok;
 }
 
+// Of the files in folder/inner, and in its folders.
+static bool add_checksums(json_t *checksums, const char *folder, const char *inner,
+                          Error *error) { // NOLINT(misc-no-recursion)
+    char *path = path_join(folder, inner);
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, NULL, alphasort);
+    bool ok = count >= 0 || fail(error, "cannot list %s: %s", path, strerror(errno));
+    for (int i = 0; i < count; i++) {
+        char *name = path_join(inner, entries[i]->d_name), *child = path_join(folder, name);
+        HashText text;
+        if (ok && entries[i]->d_name[0] != '.')
+            ok = path_is_directory(child)
+                     ? add_checksums(checksums, folder, name, error)
+                     : checksum(folder, name, &text, error) &&
+                           json_object_set_new(checksums, name, json_string(text.text)) == 0;
+        free(child);
+        free(name);
+        free(entries[i]);
+    }
+    free(entries);
+    free(path);
+    return ok;
+}
+
 static bool write_record(const char *folder, const CheckpointContents *c, Error *error) {
     json_t *checksums = json_object();
     json_t *record = json_pack("{s:s, s:i, s:I, s:I, s:I, s:O, s:o}", "format", "dit-checkpoint", "version",
                                CHECKPOINT_FORMAT_VERSION, "step", (json_int_t)c->at.step, "samples",
                                (json_int_t)c->at.samples, "updates", (json_int_t)c->at.updates, "settings",
                                c->settings, "checksums", checksums);
-    bool ok = true;
-    for (int i = 0; ok && i < COUNT_OF(checked_files); i++) {
-        HashText text;
-        ok = checksum(folder, checked_files[i], &text, error);
-        json_object_set_new(checksums, checked_files[i], json_string(text.text));
-    }
+    if (c->weights_file)
+        json_object_set_new(record, "weights", json_string(c->weights_file));
+    bool ok = add_checksums(checksums, folder, "", error);
     char *path = path_join(folder, RECORD_FILE);
     ok = ok && json_save(path, record, error);
     json_decref(record);
@@ -84,16 +108,16 @@ static bool discard(const char *run_folder, const char *path, Error *error) {
 
 bool checkpoint_save(const char *run_folder, const CheckpointContents *c, Error *error) {
     char *path = run_checkpoint_path(run_folder, c->at.step), *aside = run_partial_path(run_folder);
-    char *adapter = path_join(aside, LORA_FILE_NAME);
+
     // One that is already there is damaged, or the run would have resumed from it.
     bool ok = (!path_exists(path) || discard(run_folder, path, error)) && directory_create(aside, error) &&
-              write_state(aside, c, error) && file_copy(c->adapter, adapter, error) &&
+              write_state(aside, c, error) && c->write_results(c->context, aside, error) &&
               write_record(aside, c, error) && path_rename(aside, path, error);
     if (!ok) {
         Error ignored;
         path_remove_tree(aside, &ignored);
     }
-    free(adapter);
+
     free(aside);
     free(path);
     return ok;
@@ -123,32 +147,54 @@ static bool read_record(Checkpoint *c, Error *error) {
            json_file_int(record, "updates", JSON_REQUIRED, 0, c->at.step, &c->at.updates, error);
 }
 
+static json_t *checksums_of(const Checkpoint *c) {
+    return json_object_get(c->record.root, "checksums");
+}
+
+static bool has_checksum(const char *folder, const char *name, const json_t *expected) {
+    HashText found;
+    Error ignored;
+    return json_is_string(expected) && checksum(folder, name, &found, &ignored) &&
+           strcmp(json_string_value(expected), found.text) == 0;
+}
+
 static bool verify(const Checkpoint *c, Error *error) {
-    for (int i = 0; i < COUNT_OF(checked_files); i++) {
-        const char *expected = json_string_value(
-            json_object_get(json_object_get(c->record.root, "checksums"), checked_files[i]));
-        HashText found;
-        if (!checksum(c->path, checked_files[i], &found, error))
-            return false;
-        if (!expected || strcmp(expected, found.text) != 0)
-            return fail(error, "%s/%s does not match its checksum; use an earlier checkpoint", c->path,
-                        checked_files[i]);
+    if (!json_object_get(checksums_of(c), STATE_FILE))
+        return fail(error, "%s has no checksums; use an earlier checkpoint", c->record.path);
+    const char *name;
+    const json_t *expected;
+    json_object_foreach(checksums_of(c), name, expected) {
+        if (name[0] == '/' || strstr(name, "..") || !has_checksum(c->path, name, expected))
+            return fail(error, "%s/%s does not match its checksum; use an earlier checkpoint", c->path, name);
     }
     return true;
 }
 
-bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
-    *c = (Checkpoint){.path = string_format("%s", path)};
-    char *record = path_join(path, RECORD_FILE), *state = path_join(path, STATE_FILE);
-    bool ok = json_file_load(record, &c->record, error) && read_record(c, error) && verify(c, error) &&
-              tensor_files_open(state, &c->state, error);
-    free(record);
-    free(state);
+static bool open_tensors(const Checkpoint *c, const char *name, TensorFiles **files, Error *error) {
+    char *path = path_join(c->path, name);
+    bool ok = tensor_files_open(path, files, error);
+    free(path);
     return ok;
+}
+
+static bool open_record(const char *path, Checkpoint *c, Error *error) {
+    *c = (Checkpoint){.path = string_format("%s", path)};
+    char *record = path_join(path, RECORD_FILE);
+    bool ok = json_file_load(record, &c->record, error) && read_record(c, error);
+    free(record);
+    return ok;
+}
+
+bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
+    const char *weights = NULL;
+    return open_record(path, c, error) && verify(c, error) && open_tensors(c, STATE_FILE, &c->state, error) &&
+           json_file_string(&c->record, "weights", JSON_OPTIONAL, &weights, error) &&
+           (!weights || open_tensors(c, weights, &c->weights, error));
 }
 
 void checkpoint_close(Checkpoint *c) {
     tensor_files_close(c->state);
+    tensor_files_close(c->weights);
     json_file_close(&c->record);
     free(c->path);
     *c = (Checkpoint){0};
@@ -156,8 +202,44 @@ void checkpoint_close(Checkpoint *c) {
 
 bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
-    for (StateKind kind = 0; kind < STATE_COUNT; kind++)
-        if (saved_prefix(p, kind) && !state_load(runtime, kind, c->state, saved_prefix(p, kind), error))
+    for (StateKind kind = 0; kind < STATE_COUNT; kind++) {
+        bool elsewhere = kind == p->master && c->weights;
+        if (saved_prefix(p, kind) && !state_load(runtime, kind, elsewhere ? c->weights : c->state,
+                                                 elsewhere ? "" : saved_prefix(p, kind), error))
             return false;
+    }
     return side_states_load(runtime, c->state, error);
+}
+
+// A whole model is linked where the file system allows, to save its size in disk and time.
+static bool publish_file(const Checkpoint *c, const char *name, const char *run_folder, Error *error) {
+    char *from = path_join(c->path, name), *to = path_join(run_folder, name), *parent = path_directory(to);
+    char *aside = run_partial_path(run_folder);
+    bool ok =
+        directory_create(parent, error) && path_remove_tree(aside, error) &&
+        (path_has_suffix(name, MODEL_WEIGHTS_FILE) && link(from, aside) == 0 ? path_rename(aside, to, error)
+                                                                             : file_copy(from, to, error));
+    free(aside);
+    free(parent);
+    free(to);
+    free(from);
+    return ok;
+}
+
+static bool publish_files(const Checkpoint *c, const char *run_folder, Error *error) {
+    const char *name;
+    const json_t *expected;
+    json_object_foreach(checksums_of(c), name, expected) {
+        if (strcmp(name, STATE_FILE) != 0 && !has_checksum(run_folder, name, expected) &&
+            !publish_file(c, name, run_folder, error))
+            return false;
+    }
+    return true;
+}
+
+bool checkpoint_publish(const char *path, const char *run_folder, Error *error) {
+    Checkpoint c;
+    bool ok = open_record(path, &c, error) && publish_files(&c, run_folder, error);
+    checkpoint_close(&c);
+    return ok;
 }

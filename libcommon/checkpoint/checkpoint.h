@@ -17,13 +17,16 @@ typedef struct {
 typedef struct {
     Runtime *runtime;
     RunPosition at;
-    json_t *settings;    // what decides the result
-    const char *adapter; // this step's adapter file, which is copied in
+    json_t *settings; // what decides the result
+                      // Writes the step's result: files, or folders of files.
+    bool (*write_results)(const void *context, const char *folder, Error *error);
+    const void *context;
+    const char *weights_file; // one of those files, if it holds the parameters exactly; else NULL
 } CheckpointContents;
 
 // Writes it aside, syncs it, and renames it to checkpoint-STEP in the run's folder.
 bool checkpoint_save(const char *run_folder, const CheckpointContents *contents, Error *error);
-// Without the adapter.
+// With the parameters, and without the results.
 int64_t checkpoint_state_bytes(const Parameters *parameters);
 
 // Removes all but the newest `keep` of those up to `step`.
@@ -35,6 +38,7 @@ typedef struct {
     JsonFile record;
     const json_t *settings;
     TensorFiles *state;
+    TensorFiles *weights; // NULL if the parameters are in the state
 } Checkpoint;
 
 // Verifies the checksums. A newer format is a usage error. Close it even after a failure.
@@ -43,3 +47,7 @@ void checkpoint_close(Checkpoint *checkpoint); // accepts a zeroed one
 
 // Fills the parameters and the optimizer's state of a started runtime.
 bool checkpoint_restore(const Checkpoint *checkpoint, Runtime *runtime, Error *error);
+
+// Puts the results of a checkpoint that was just written, or verified, into the run's folder, unless they are
+// there.
+bool checkpoint_publish(const char *path, const char *run_folder, Error *error);

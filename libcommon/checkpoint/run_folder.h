@@ -11,6 +11,10 @@
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
 #define RUN_ADAPTERS_FOLDER "adapters"
+// Results, in the run's folder and in each checkpoint. adapters/lora_file.h names the adapter's.
+#define RUN_EMA_LORA_FILE "pytorch_lora_weights_ema.safetensors"
+#define RUN_MODEL_FOLDER "transformer"
+#define RUN_EMA_MODEL_FOLDER "transformer_ema"
 
 char *run_checkpoint_path(const char *folder, int64_t step);
 char *run_adapter_path(const char *folder, const char *name, int64_t step);

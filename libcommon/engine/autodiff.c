@@ -47,9 +47,19 @@ static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor le
     }
 }
 
+// Contributes x * factor to a per-sample operand, summed over each sample's tokens.
+static void contribute_sum(Backward *b, Tensor t, Tensor x, Tensor factor) {
+    if (!is_trained(b, t))
+        return;
+    Op sum = {OP_COLUMN_SUM, .in = {x, factor}};
+    sum.out[0] = gradient_target(b->map, t, &sum.params.accumulate);
+    graph_add_op(b->g, &sum);
+}
+
 // With `accumulate`, dy stays in place for the op that wrote the output before.
 static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
     GemmParams p = op->params.gemm;
+    contribute_sum(b, op->in[2], dy, NO_TENSOR);
     // A product's inputs share a type, though its output may be wider.
     DType type = tensor_type(b->g, op->in[0]);
     if (tensor_type(b->g, dy) != type)
@@ -61,6 +71,8 @@ static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
 }
 
 static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
+    contribute_sum(b, op->in[2], dy, op->in[1]);
+    contribute_sum(b, op->in[3], dy, NO_TENSOR);
     if (is_trained(b, op->in[1])) {
         bool accumulate;
         Tensor at = gradient_target(b->map, op->in[1], &accumulate);
@@ -75,7 +87,27 @@ static void activation_rule(Backward *b, const Op *op, Tensor dy) {
     contribute(b, (Op){OP_ACTIVATION_BACKWARD, op->params, .in = {op->in[0], dy}}, op->in, 1);
 }
 
+static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
+    contribute(b, (Op){OP_DROPOUT, op->params, .in = {dy, op->in[1]}}, op->in, 1);
+}
+
+// The op's x, with neither scale nor shift.
+static Tensor normalised(Graph *g, const Op *op) {
+    Tensor zeros = graph_tensor(g, DTYPE_F32, 1, op->in[0].cols);
+    graph_add_op(g, &(Op){OP_ZERO, .out = {zeros}});
+    Op norm = {OP_NORM, op->params, .in = {op->in[0], zeros},
+               .out = {graph_tensor(g, g->type, op->in[0].rows, zeros.cols)}};
+    norm.params.norm.scale_offset = 1;
+    graph_add_op(g, &norm);
+    return norm.out[0];
+}
+
 static void norm_rule(Backward *b, const Op *op, Tensor dy) {
+    if (is_trained(b, op->in[1]))
+        contribute_sum(b, op->in[1], dy, normalised(b->g, op));
+    contribute_sum(b, op->in[2], dy, NO_TENSOR);
+    if (!is_trained(b, op->in[0]))
+        return;
     bool accumulate;
     Tensor at = gradient_target(b->map, op->in[0], &accumulate);
     graph_add_op(b->g, &(Op){OP_NORM_BACKWARD, op->params,
@@ -84,6 +116,8 @@ static void norm_rule(Backward *b, const Op *op, Tensor dy) {
 
 static void qk_rope_rule(Backward *b, const Op *op, Tensor dy) {
     const Tensor *in = op->in;
+    if (is_trained(b, in[1]))
+        contribute(b, (Op){OP_QK_WEIGHT_BACKWARD, op->params, .in = {in[0], in[3], dy}}, in + 1, 2);
     contribute(b, (Op){OP_QK_ROPE_BACKWARD, op->params, .in = {in[0], in[1], in[2], in[3], dy}}, in, 1);
 }
 
@@ -99,16 +133,16 @@ static const struct {
     void (*apply)(Backward *b, const Op *op, Tensor dy);
     int inputs; // how many of the op's first inputs it gives a gradient
 } rules[OP_COUNT] = {
-    [OP_GEMM] = {gemm_rule, 2},
-    [OP_GATED_ADD] = {gated_add_rule, 2},
-    [OP_ACTIVATION] = {activation_rule, 1},
-    [OP_NORM] = {norm_rule, 1},
-    [OP_QK_ROPE] = {qk_rope_rule, 1},
-    [OP_ATTENTION] = {attention_rule, 3},
-    [OP_SQUARED_ERROR] = {NULL, 1}, // the root: see graph_backward
+    [OP_GEMM] = {gemm_rule, 3},           [OP_GATED_ADD] = {gated_add_rule, 4},
+    [OP_DROPOUT] = {dropout_rule, 1},     [OP_ACTIVATION] = {activation_rule, 1},
+    [OP_NORM] = {norm_rule, 3},           [OP_QK_ROPE] = {qk_rope_rule, 3},
+    [OP_ATTENTION] = {attention_rule, 3}, [OP_SQUARED_ERROR] = {NULL, 1}, // the root: see graph_backward
 };
 
 static bool reads_trained(const Backward *b, const Op *op) {
+    // DoRA takes its norm as a constant.
+    if (op->kind == OP_DORA_NORM)
+        return false;
     bool any = false;
     for (int i = 0; i < OP_MAX_INPUTS; i++) {
         if (is_trained(b, op->in[i])) {

@@ -1,11 +1,12 @@
 #include "engine/executor.h"
 
 #include "base/memory.h"
+#include "base/progress.h"
 #include "engine/transfer.h"
 
 struct Executor {
     Device *device;
-    const WeightStore *store;
+    WeightStore *store;
     const Plan *plan;
     char *arena;
     Transfer *transfer;
@@ -40,17 +41,18 @@ static OpCall bind_call(const Executor *e, const Graph *g, const Entry *entry) {
 typedef struct {
     const WeightStore *store;
     int weight;
+    DType type;
 } WeightSource;
 
 static bool read_weight(const void *context, int64_t first, int64_t count, void *to, Error *error) {
     const WeightSource *source = context;
-    return weights_read(source->store, source->weight, first, count, to, error);
+    return weights_read(source->store, source->weight, first, count, to, source->type, error);
 }
 
-static bool fetch(Executor *e, int weight, int64_t offset, Error *error) {
+static bool fetch(Executor *e, int weight, DType type, int64_t offset, Error *error) {
     const Weight *w = weights_get(e->store, weight);
-    return transfer_upload(e->transfer, STREAM_COPY, e->arena + offset, w->type, w->rows * w->cols,
-                           read_weight, &(WeightSource){e->store, weight}, error);
+    return transfer_upload(e->transfer, STREAM_COPY, e->arena + offset, type, w->rows * w->cols, read_weight,
+                           &(WeightSource){e->store, weight, type}, error);
 }
 
 static bool create_events(Executor *e, Error *error) {
@@ -86,23 +88,41 @@ static bool zero_states(Executor *e, Error *error) {
     return !count || e->device->ops[OP_ZERO](e->device, &call, error);
 }
 
-static bool load_residents(Executor *e, Error *error) {
-    bool ok = true;
-    for (int w = 0; ok && w < weights_count(e->store); w++)
-        if (e->plan->weight_offsets[w] != NOT_RESIDENT)
-            ok = fetch(e, w, e->plan->weight_offsets[w], error);
-    return ok;
+static bool load_weight(Executor *e, int handle, Error *error) {
+    const Weight *weight = weights_get(e->store, handle);
+    const Parameters *parameters = weights_parameters(e->store);
+    for (StateKind state = STATE_WORKING; weight->is_trained && state <= STATE_MASTER; state++) {
+        DType type = parameters->types[state];
+        if (parameters->used[state] &&
+            !fetch(e, handle, type, e->plan->state_offsets[state] + weight->first_element * dtype_bytes(type),
+                   error))
+            return false;
+    }
+    int64_t offset = e->plan->weight_offsets[handle];
+    return offset == NOT_RESIDENT || fetch(e, handle, weight->type, offset, error);
 }
 
-bool executor_open(Device *device, const WeightStore *store, const Plan *plan, Executor **executor,
-                   Error *error) {
+bool executor_load(Executor *e, Error *error) {
+    int count = weights_count(e->store);
+    Progress progress = progress_start("loading", "tensors", 0, count);
+    bool ok = e->device->api->synchronize(e->device, error);
+    for (int w = 0; ok && w < count; w++) {
+        ok = load_weight(e, w, error);
+        // A small model needs no bar.
+        if (e->plan->arena_bytes > GIB)
+            progress_update(&progress, w + 1, NULL);
+    }
+    progress_finish(&progress);
+    return ok && e->device->api->synchronize(e->device, error);
+}
+
+bool executor_open(Device *device, WeightStore *store, const Plan *plan, Executor **executor, Error *error) {
     Executor *e = *executor = NEW(Executor, 1);
     *e = (Executor){.device = device, .store = store, .plan = plan};
     const DeviceApi *api = device->api;
     return api->allocate(device, plan->arena_bytes, (void **)&e->arena, error) &&
            transfer_open(device, plan->arena_bytes, &e->transfer, error) && create_events(e, error) &&
-           warm_up(e, error) && zero_states(e, error) && api->synchronize(device, error) &&
-           load_residents(e, error) && api->synchronize(device, error);
+           warm_up(e, error) && zero_states(e, error) && executor_load(e, error);
 }
 
 void executor_close(Executor *e) {
@@ -122,8 +142,9 @@ void executor_close(Executor *e) {
 }
 
 static bool run_entry(Executor *e, const Program *program, const Entry *entry, Error *error) {
+    const Buffer *fetched = &program->graph->buffers[entry->buffer];
     if (entry->stream == STREAM_COPY)
-        return fetch(e, program->graph->buffers[entry->buffer].weight, entry->offsets[0], error);
+        return fetch(e, fetched->weight, fetched->type, entry->offsets[0], error);
     OpCall call = bind_call(e, program->graph, entry);
     return e->device->ops[call.kind](e->device, &call, error);
 }

@@ -7,9 +7,11 @@ typedef struct Executor Executor;
 
 // Allocates, shows each call to the back end, zeroes the states and loads the resident weights. The device,
 // store and plan outlive the executor, which must be closed even if this fails.
-bool executor_open(Device *device, const WeightStore *store, const Plan *plan, Executor **executor,
-                   Error *error);
+bool executor_open(Device *device, WeightStore *store, const Plan *plan, Executor **executor, Error *error);
 void executor_close(Executor *executor); // accepts NULL
+
+// Loads the resident and the trained weights again, from their present sources.
+bool executor_load(Executor *executor, Error *error);
 
 // Queues the program's entries.
 bool executor_run(Executor *executor, const Program *program, Error *error);

@@ -94,14 +94,8 @@ const char *graph_scope_name(const Graph *g) {
     return g->scope;
 }
 
-Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
-    if (rows == 1)
-        return graph_joined_weight(g, &(Segment){name, cols}, 1, "", LAYOUT_VECTOR, type, 1);
-    return graph_joined_weight(g, &(Segment){name, rows}, 1, "", LAYOUT_MATRIX, type, cols);
-}
-
-Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
-                           WeightLayout layout, DType type, int64_t cols) {
+static int declare_weight(Graph *g, const Segment *segments, int count, const char *suffix,
+                          WeightLayout layout, DType type, int64_t cols) {
     assert(count <= WEIGHT_MAX_PARTS);
     Weight weight = {.component = string_format("%s", g->component),
                      .layout = layout,
@@ -113,12 +107,56 @@ Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const c
         weight.parts[i].rows = segments[i].rows;
         weight.rows += segments[i].rows;
     }
-    Buffer buffer = {.kind = BUFFER_WEIGHT,
-                     .type = type,
-                     .rows = layout == LAYOUT_VECTOR ? 1 : weight.rows,
-                     .cols = layout == LAYOUT_VECTOR ? weight.rows : cols};
-    buffer.weight = weights_declare(g->store, weight);
-    return graph_add_buffer(g, buffer);
+    return weights_declare(g->store, weight);
+}
+
+static Tensor frozen_weight(Graph *g, int handle) {
+    const Weight *w = weights_get(g->store, handle);
+    bool is_vector = w->layout == LAYOUT_VECTOR;
+    return graph_add_buffer(g, (Buffer){BUFFER_WEIGHT, w->type, is_vector ? 1 : w->rows,
+                                        is_vector ? w->rows : w->cols, .weight = handle});
+}
+
+// All parameters have the graph's type, so one that an op takes in another is read through a copy.
+static Tensor trained_weight(Graph *g, int handle, DType type) {
+    const Weight *w = weights_get(g->store, handle);
+    bool is_vector = w->layout == LAYOUT_VECTOR;
+    assert(w->layout != LAYOUT_CONV);
+    Tensor whole =
+        graph_parameter(g, w->parts[0].name, is_vector ? 1 : w->rows, is_vector ? w->rows : w->cols);
+    for (int64_t i = 0, first = 0; i < w->part_count; first += w->parts[i++].rows) {
+        Tensor part = (is_vector ? tensor_cols : tensor_rows)(whole, first, w->parts[i].rows);
+        graph_name_trained(g, part, w->parts[i].name, is_vector);
+    }
+    weights_set_trained(g->store, handle, g->buffers[whole.buffer].first_element);
+    if (type == g->type)
+        return whole;
+    Tensor converted = graph_tensor(g, type, whole.rows, whole.cols);
+    graph_add_op(g, &(Op){OP_GATED_ADD, .in = {NO_TENSOR, whole}, .out = {converted}});
+    return converted;
+}
+
+Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    Segment whole = {name, rows == 1 ? cols : rows};
+    return frozen_weight(
+        g, declare_weight(g, &whole, 1, "", rows == 1 ? LAYOUT_VECTOR : LAYOUT_MATRIX, type, cols));
+}
+
+Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
+                           WeightLayout layout, DType type, int64_t cols) {
+    int handle = declare_weight(g, segments, count, suffix, layout, type, cols);
+    return g->trains_weights ? trained_weight(g, handle, type) : frozen_weight(g, handle);
+}
+
+void graph_train_weights(Graph *g) {
+    g->trains_weights = true;
+}
+
+Tensor graph_borrow(Graph *g, const Graph *from, Tensor t) {
+    Buffer buffer = from->buffers[t.buffer];
+    assert(from->store == g->store && (buffer.kind == BUFFER_WEIGHT || buffer.kind == BUFFER_STATE));
+    t.buffer = graph_add_buffer(g, buffer).buffer;
+    return t;
 }
 
 Parameters *graph_parameters(Graph *g) {

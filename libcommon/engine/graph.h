@@ -47,12 +47,17 @@ typedef struct {
     int64_t rows;
 } Segment;
 
-// A frozen weight, converted to `type` when it is fetched. The file's tensor is [rows, cols], with any
-// trailing dimensions of 1; or [cols] when rows is 1.
+// A frozen weight, converted to `type` when it is fetched. The file's tensor is [rows, cols], perhaps with
+// leading dimensions of 1 or its columns in several; or [cols] when rows is 1.
 Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
-// The tensors NAME + suffix of all segments, as the layout describes.
+// A layer's weight: the tensors NAME + suffix of all segments, as the layout describes.
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols);
+
+// From now on, layers' weights are parameters that start from their files' values.
+void graph_train_weights(Graph *g);
+// A weight or parameter of another graph of the same store.
+Tensor graph_borrow(Graph *g, const Graph *from, Tensor t);
 
 Parameters *graph_parameters(Graph *g);
 
@@ -84,8 +89,16 @@ void graph_end_block(Graph *g);
 // Marks a graph that runs seldom: the weights that only it reads are streamed, whatever the budget.
 void graph_set_seldom(Graph *g);
 
-// Lets an adapter add its term to y, the output of each linear layer that is built from now on.
-typedef void (*LinearHook)(void *adapter, Graph *g, const Segment *segments, int count, Tensor x, Tensor y);
+// A linear layer that is being built: y = x weight^T + bias.
+typedef struct {
+    const Segment *segments;
+    int count;
+    bool has_bias;
+    Tensor x, weight, y;
+} Linear;
+
+// Lets an adapter build, in its own way, each linear layer from now on.
+typedef void (*LinearHook)(void *adapter, Graph *g, const Linear *linear);
 void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter);
 
 // Appends the ops that add the gradient of the sum of `loss` to STATE_GRADIENT. `loss` is the result of

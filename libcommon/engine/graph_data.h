@@ -31,7 +31,7 @@ struct Graph {
     Node *nodes; // in running order, the backward ones last
     int node_count;
     int block_count, current_block;
-    bool building_backward, seldom;
+    bool building_backward, seldom, trains_weights;
     LinearHook linear_hook;
     void *adapter;
 };

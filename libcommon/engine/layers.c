@@ -38,14 +38,25 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
 
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into) {
-    DType out_type = into.buffer ? tensor_type(g, into) : g->type;
     Tensor weight = graph_joined_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, x.cols);
-    Tensor bias =
-        has_bias ? graph_joined_weight(g, segments, count, ".bias", LAYOUT_VECTOR, out_type, 1) : NO_TENSOR;
-    Tensor y = graph_gemm(g, x, weight, bias, (GemmParams){.transpose_b = true, .alpha = 1}, into);
+    Linear linear = {segments, count,  has_bias,
+                     x,        weight, into.buffer ? into : graph_tensor(g, g->type, x.rows, weight.rows)};
     if (g->linear_hook)
-        g->linear_hook(g->adapter, g, segments, count, x, y);
-    return y;
+        g->linear_hook(g->adapter, g, &linear);
+    else
+        graph_plain_linear(g, &linear);
+    return linear.y;
+}
+
+void graph_plain_linear(Graph *g, const Linear *linear) {
+    Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
+    graph_gemm(g, linear->x, linear->weight, bias, (GemmParams){.transpose_b = true, .alpha = 1}, linear->y);
+}
+
+Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type) {
+    return linear->has_bias
+               ? graph_joined_weight(g, linear->segments, linear->count, ".bias", LAYOUT_VECTOR, type, 1)
+               : NO_TENSOR;
 }
 
 Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into) {
@@ -60,6 +71,17 @@ Tensor graph_add(Graph *g, Tensor x, Tensor y) {
 
 Tensor graph_copy(Graph *g, Tensor x, Tensor into) {
     return graph_gated_add(g, NO_TENSOR, x, NO_TENSOR, into);
+}
+
+Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into) {
+    assert(is_per_sample(g, scale, x) && is_per_sample(g, shift, x));
+    return emit(g, (Op){OP_GATED_ADD, .in = {NO_TENSOR, x, scale, shift}}, into, g->type, x.rows, x.cols);
+}
+
+Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params) {
+    assert(x.rows % keys.rows == 0);
+    return emit(g, (Op){OP_DROPOUT, {.dropout = params}, .in = {x, keys}}, NO_TENSOR, tensor_type(g, x),
+                x.rows, x.cols);
 }
 
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into) {
@@ -88,12 +110,13 @@ Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
     return norm(g, x, weight, NO_TENSOR, (NormParams){.epsilon = epsilon}, NO_TENSOR);
 }
 
-Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
-                     float epsilon, Tensor into) {
-    assert(qk.rows % angles.rows == 0 && qk.cols % (2 * angles.cols) == 0);
-    Tensor q_weight = vector(g, q_name, ".weight", DTYPE_F32, angles.cols);
-    Tensor k_weight = vector(g, k_name, ".weight", DTYPE_F32, angles.cols);
-    RopeParams params = {.batch = qk.rows / angles.rows, .epsilon = epsilon};
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
+                     Tensor angles, float epsilon, Tensor into) {
+    assert(qk.cols % (2 * head_size) == 0 &&
+           (!angles.buffer || (qk.rows % angles.rows == 0 && angles.cols == head_size)));
+    Tensor q_weight = vector(g, q_name, ".weight", DTYPE_F32, head_size);
+    Tensor k_weight = vector(g, k_name, ".weight", DTYPE_F32, head_size);
+    RopeParams params = {.batch = angles.buffer ? qk.rows / angles.rows : 1, .epsilon = epsilon};
     return emit(g, (Op){OP_QK_ROPE, {.rope = params}, .in = {qk, q_weight, k_weight, angles}}, into, g->type,
                 qk.rows, qk.cols);
 }

@@ -13,10 +13,18 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into);
 
+// For hooks: the layer as it is built without one; and its bias, or NO_TENSOR.
+void graph_plain_linear(Graph *g, const Linear *linear);
+Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
+
 // x + gate * y, in x's type. `gate` is per-sample, or NO_TENSOR.
 Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into);
 Tensor graph_add(Graph *g, Tensor x, Tensor y);
 Tensor graph_copy(Graph *g, Tensor x, Tensor into);
+// scale * x + shift; each is per-sample, or NO_TENSOR.
+Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into);
+// `keys` is int32 [batch, 2].
+Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params);
 
 // f(x) * factor; `factor` may be NO_TENSOR.
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);
@@ -28,9 +36,9 @@ Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon);
 // With NAME.weight.
 Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
 
-// `qk` holds q, then k. The norms' weights are Q_NAME.weight and K_NAME.weight.
-Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
-                     float epsilon, Tensor into);
+// `qk` holds q, then k. The norms' weights are Q_NAME.weight and K_NAME.weight. `angles` may be NO_TENSOR.
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
+                     Tensor angles, float epsilon, Tensor into);
 // `bias` may be NO_TENSOR.
 Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
                        Tensor into);

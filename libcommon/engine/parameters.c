@@ -50,6 +50,11 @@ int parameters_add_tensor(Parameters *p, TrainedTensor tensor) {
     return p->tensor_count - 1;
 }
 
+TrainedTensor *parameters_find(const Parameters *p, const char *name) {
+    const json_t *number = json_object_get(p->tensor_numbers, name);
+    return number ? &p->tensors[json_integer_value(number)] : NULL;
+}
+
 const SideState *parameters_add_side(Parameters *p, const char *name, DType type, int64_t rows,
                                      int64_t cols) {
     SideState side = {string_format("%s", name), type, rows, cols, p->side_bytes / dtype_bytes(type)};

@@ -65,6 +65,7 @@ void parameters_set_precision(Parameters *p, DType working, bool fp32_updates);
 int64_t parameters_place(Parameters *p, const char *key, int64_t elements);
 // Takes over the name. Returns the tensor's number, which is the earlier one if the name is known.
 int parameters_add_tensor(Parameters *p, TrainedTensor tensor);
+TrainedTensor *parameters_find(const Parameters *p, const char *name); // NULL if absent
 const SideState *parameters_add_side(Parameters *p, const char *name, DType type, int64_t rows, int64_t cols);
 
 void parameters_use_state(Parameters *p, StateKind kind, DType type);

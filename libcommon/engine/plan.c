@@ -62,7 +62,8 @@ static void classify_weights(Planner *p) {
                 often[g->buffers[i].weight] = true;
     }
     for (int w = 0; w < p->weight_count; w++) {
-        if (weights_get(request->store, w)->layout == LAYOUT_VECTOR)
+        const Weight *weight = weights_get(request->store, w);
+        if (weight->layout == LAYOUT_VECTOR && !weight->is_trained)
             continue;
         p->streamed[w] = true;
         if (often[w] && !request->stream_all)

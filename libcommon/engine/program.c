@@ -108,25 +108,32 @@ static Program place_activations(const Graph *g, const DeviceInfo *device, int r
 static void insert_fetches(Program *program, Slots slots, const bool *streamed) {
     const Graph *g = program->graph;
     Entry *entries = NULL;
-    int count = 0, fetches = 0, last_reader[MAX_SLOTS];
+    int count = 0, slot = 0, latest = 0, last_reader[MAX_SLOTS];
     for (int i = 0; i < MAX_SLOTS; i++)
         last_reader[i] = NO_ENTRY;
     for (int n = 0; n < program->entry_count; n++) {
         Entry op = program->entries[n];
-        int first_fetch = fetches;
+        unsigned slots_read = 0;
         for (int i = 0; i < OP_MAX_INPUTS; i++) {
             int buffer = g->nodes[op.node].op.in[i].buffer;
             if (!is_streamed(g, buffer, streamed))
                 continue;
-            int slot = fetches++ % slots.count;
+            // The latest fetch is still in its slot.
+            if (buffer != latest) {
+                latest = buffer;
+                slot = (slot + 1) % slots.count;
+                op.waits_for = count;
+                APPEND(entries, count,
+                       (Entry){STREAM_COPY, .buffer = buffer, .waits_for = last_reader[slot],
+                               .event = NO_EVENT,
+                               .offsets = {program->activation_bytes + slot * slots.bytes}});
+            }
             op.offsets[i] = program->activation_bytes + slot * slots.bytes;
-            op.waits_for = count;
-            APPEND(entries, count,
-                   (Entry){STREAM_COPY, .buffer = buffer, .waits_for = last_reader[slot], .event = NO_EVENT,
-                           .offsets = {op.offsets[i]}});
+            slots_read |= 1u << slot;
         }
-        for (int fetch = first_fetch; fetch < fetches; fetch++)
-            last_reader[fetch % slots.count] = count;
+        for (int i = 0; i < slots.count; i++)
+            if (slots_read >> i & 1)
+                last_reader[i] = count;
         APPEND(entries, count, op);
     }
     for (int n = 0; n < count; n++)

@@ -93,7 +93,8 @@ Graph *runtime_graph(Runtime *r, const char *component) {
 }
 
 bool runtime_bind(Runtime *r, const char *component, const TensorFiles *files, Error *error) {
-    return weights_bind(r->store, component, files, error);
+    return weights_bind(r->store, component, files, error) &&
+           (!r->executor || executor_load(r->executor, error));
 }
 
 // The programs do not exist yet when the process is measured. Recomputation and fetches at most triple them.

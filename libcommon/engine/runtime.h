@@ -49,7 +49,7 @@ Parameters *runtime_parameters(const Runtime *runtime);
 Graph *runtime_graph(Runtime *runtime, const char *component);
 
 // Finds every weight that the component's graphs name. `files` outlives the runtime. The weights of a
-// component that is never bound are random, for benchmarks.
+// component that is never bound are random, for benchmarks. Once started, it loads the weights again.
 bool runtime_bind(Runtime *runtime, const char *component, const TensorFiles *files, Error *error);
 
 // Decides what is resident, streamed and recomputed. When nothing fits it fails, saying what is needed;

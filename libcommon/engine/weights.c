@@ -52,6 +52,11 @@ int weights_declare(WeightStore *store, Weight weight) {
     return handle;
 }
 
+void weights_set_trained(WeightStore *store, int handle, int64_t first_element) {
+    store->weights[handle].is_trained = true;
+    store->weights[handle].first_element = first_element;
+}
+
 int weights_count(const WeightStore *store) {
     return store->count;
 }
@@ -60,16 +65,30 @@ const Weight *weights_get(const WeightStore *store, int handle) {
     return &store->weights[handle];
 }
 
-static bool bind_part(const Weight *weight, WeightPart *part, const TensorFiles *files, Error *error) {
-    int64_t shape[TENSOR_MAX_RANK] = {part->rows, weight->cols, 1, 1};
+// Whether it is the matrix in another shape: a convolution that is applied as a product, or a table in a
+// batch of 1.
+static bool is_reshaped(const TensorInfo *found, int64_t rows, int64_t cols) {
+    return found && found->count == rows * cols &&
+           ((found->rank == 4 && found->shape[0] == rows) ||
+            (found->rank == 3 && found->shape[0] == 1 && found->shape[1] == rows));
+}
+
+static bool bind_part(WeightStore *store, const Weight *weight, WeightPart *part, const TensorFiles *files,
+                      Error *error) {
+    int64_t shape[TENSOR_MAX_RANK] = {part->rows, weight->cols, 3, 3};
     int rank = weight->layout == LAYOUT_VECTOR ? 1 : 2;
     const TensorInfo *found = tensor_files_find(files, part->name);
     if (weight->layout == LAYOUT_CONV) {
         rank = 4;
-        shape[1] = weight->cols / 9;
-        shape[2] = shape[3] = 3;
-    } else if (weight->layout == LAYOUT_MATRIX && found && found->rank == 4) {
-        rank = 4; // a 1 x 1 convolution
+        shape[1] /= 9;
+    } else if (weight->layout == LAYOUT_MATRIX && is_reshaped(found, part->rows, weight->cols)) {
+        rank = found->rank;
+        memcpy(shape, found->shape, sizeof shape);
+    }
+    if (weight->is_trained) {
+        TrainedTensor *trained = parameters_find(&store->parameters, part->name);
+        trained->rank = rank;
+        memcpy(trained->shape, shape, sizeof trained->shape);
     }
     return tensor_files_require(files, part->name, rank, shape, &part->source, error);
 }
@@ -80,7 +99,7 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
         if (strcmp(weight->component, component) != 0)
             continue;
         for (int i = 0; i < weight->part_count; i++)
-            if (!bind_part(weight, &weight->parts[i], files, error))
+            if (!bind_part(store, weight, &weight->parts[i], files, error))
                 return false;
     }
     return true;

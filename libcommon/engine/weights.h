@@ -29,6 +29,8 @@ typedef struct {
     int64_t rows, cols; // a vector has one column
     WeightPart parts[WEIGHT_MAX_PARTS];
     int part_count;
+    bool is_trained; // then it is only the starting value of a parameter, which lies at:
+    int64_t first_element;
 } Weight;
 
 static inline int64_t weight_bytes(const Weight *weight) {
@@ -40,6 +42,7 @@ void weights_destroy(WeightStore *store); // accepts NULL
 
 // Takes over the weight's strings. A weight that was declared before keeps its handle.
 int weights_declare(WeightStore *store, Weight weight);
+void weights_set_trained(WeightStore *store, int handle, int64_t first_element);
 int weights_count(const WeightStore *store);
 const Weight *weights_get(const WeightStore *store, int handle);
 
@@ -47,7 +50,8 @@ const Weight *weights_get(const WeightStore *store, int handle);
 bool weights_bind(WeightStore *store, const char *component, const TensorFiles *files, Error *error);
 
 // Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
-bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, Error *error);
+bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
+                  Error *error);
 
 Parameters *weights_parameters(WeightStore *store);
 int64_t weights_state_bytes(const WeightStore *store, StateKind kind);

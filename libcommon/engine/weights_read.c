@@ -71,9 +71,10 @@ static bool read_piece(const Weight *weight, int handle, int64_t first, int64_t 
                                          : read_joined(weight, first, count, to, error);
 }
 
-bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to,
+bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
                   Error *error) {
-    const Weight *weight = weights_get(store, handle);
+    Weight converted = *weights_get(store, handle), *weight = &converted;
+    converted.type = type;
     bool ok = true;
 #pragma omp parallel for schedule(static) if (count > PIECE_ELEMENTS)
     for (int64_t done = 0; done < count; done += PIECE_ELEMENTS) {

@@ -4,7 +4,7 @@
 #include "cache-format/keys.h"
 
 bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
-                      FluxConfig *config, Error *error) {
+                      TransformerConfig *config, Error *error) {
     ModelOptions model = *options;
     model_options_recall(&model, cache ? cache_settings(cache) : NULL);
     *source = NULL;
@@ -13,17 +13,18 @@ bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSour
                    ? fail_within(error, "the model that cache %s remembers", cache_folder(cache))
                    : false;
     const JsonFile *file;
-    return model_source_config(*source, "transformer", &file, error) && flux_config_read(file, config, error);
+    return model_source_config(*source, "transformer", &file, error) &&
+           transformer_config_read(file, config, error);
 }
 
-bool cache_matches_transformer(const Cache *cache, const FluxConfig *config, Error *error) {
+bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error) {
     const struct {
         const char *setting, *what, *tool;
         int64_t needed;
     } sizes[] = {
         {CACHE_LATENT_CHANNELS, "latent channels", "dit-vae-encode", config->latent_channels},
-        {CACHE_TEXT_WIDTH, "T5 features", "dit-text-encode", config->text_width},
-        {CACHE_POOLED_WIDTH, "CLIP features", "dit-text-encode", config->pooled_width},
+        {CACHE_TEXT_WIDTH, "text features", "dit-text-encode", config->text_width},
+        {CACHE_POOLED_WIDTH, "pooled features", "dit-text-encode", config->pooled_width},
     };
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         int64_t cached = cache_setting_integer(cache, sizes[i].setting);
@@ -36,8 +37,8 @@ bool cache_matches_transformer(const Cache *cache, const FluxConfig *config, Err
     return true;
 }
 
-bool read_encoded_text(Cache *cache, const FluxConfig *config, const char *caption, void *text, DType type,
-                       float *pooled, Error *error) {
+bool read_encoded_text(Cache *cache, const TransformerConfig *config, const char *caption, void *text,
+                       DType type, float *pooled, Error *error) {
     CacheTensor tensors[2];
     int count = 0;
     int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);

@@ -3,20 +3,25 @@
 #pragma once
 
 #include "adapters/lora.h"
-#include "models/flux.h"
+#include "models/transformer.h"
 
 typedef struct {
-    const FluxConfig *config;
+    const TransformerConfig *config;
     Graph *graph;
     int64_t samples, width;
     float *sigmas, *pooled; // [samples] and [samples, P], which the caller fills
     float *values;          // [samples, width], once evaluated
 } ModulationWindow;
 
-// Adds its graph to the runtime. `config` outlives the window.
-ModulationWindow modulation_window_create(Runtime *runtime, const FluxConfig *config, Lora *lora,
+// Adds its graph to the runtime. `config` outlives the window, and `lora` may be NULL.
+ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
                                           int64_t samples);
 void modulation_window_release(ModulationWindow *window); // accepts a zeroed one
 int64_t modulation_window_host_bytes(const ModulationWindow *window);
 
 bool modulation_window_evaluate(ModulationWindow *window, Runtime *runtime, double guidance, Error *error);
+
+// Writes the inputs of transformer_modulation, in any graph. `pooled` is [samples, P].
+bool modulation_write_inputs(Runtime *runtime, const Graph *g, const TransformerConfig *config,
+                             int64_t samples, const float *sigmas, const float *pooled, double guidance,
+                             Error *error);

@@ -1,26 +1,32 @@
 #include "flow/sampler.h"
 
 #include "base/memory.h"
-#include "models/flux_inputs.h"
-
-static int64_t image_tokens(const Sampler *s) {
-    return flux_image_tokens(s->settings.width_px, s->settings.height_px);
-}
+#include "models/tokens.h"
 
 static int64_t latent_count(const Sampler *s) {
-    return image_tokens(s) * s->window.config->token_width;
+    return image_tokens(s->shape.width_px, s->shape.height_px) * s->window.config->token_width;
 }
 
-static int64_t angle_count(const Sampler *s) {
-    return (s->settings.text_tokens + image_tokens(s)) * s->window.config->head_size;
+static int64_t position_count(const Sampler *s) {
+    return s->window.config->family->position_count(s->window.config, s->shape);
 }
 
-Sampler sampler_create(Runtime *runtime, const FluxConfig *config, Lora *lora, SamplerSettings settings) {
-    Sampler s = {settings, runtime, runtime_graph(runtime, "transformer"),
-                 modulation_window_create(runtime, config, lora, settings.steps)};
-    lora_attach(lora, s.graph);
-    FluxShape shape = {.batch = 1, .text_tokens = settings.text_tokens, .image_tokens = image_tokens(&s)};
-    graph_output(s.graph, "velocity", flux_transformer(s.graph, config, shape));
+// As in diffusers, a guidance of 1 or less turns it off.
+int sampler_prompt_count(const TransformerConfig *config, const SamplerSettings *settings) {
+    return config->family->uses_negative_prompt && settings->guidance > 1 ? 2 : 1;
+}
+
+Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
+                       SamplerSettings settings) {
+    Sampler s = {settings,
+                 {1, settings.text_tokens, settings.width_px, settings.height_px},
+                 runtime,
+                 .graph = runtime_graph(runtime, "transformer")};
+    s.window = modulation_window_create(runtime, config, lora,
+                                        settings.steps * sampler_prompt_count(config, &settings));
+    lora_attach(lora, s.graph, 1);
+    Tensor modulation = transformer_modulation_input(s.graph, config, 1);
+    graph_output(s.graph, "velocity", config->family->velocity(s.graph, config, s.shape, modulation));
     return s;
 }
 
@@ -30,47 +36,57 @@ void sampler_release(Sampler *s) {
 
 int64_t sampler_host_bytes(const Sampler *s) {
     return modulation_window_host_bytes(&s->window) +
-           (2 * latent_count(s) + angle_count(s)) * (int64_t)sizeof(float);
+           (3 * latent_count(s) + position_count(s)) * (int64_t)sizeof(float);
 }
 
-static bool predict(Sampler *s, int64_t step, const float *tokens, const float *text, const float *angles,
+// With the modulation in this row of the window. `velocity` is shaped as the latent.
+static bool predict(Sampler *s, int64_t row, const float *latent, const float *text, const void *positions,
                     float *velocity, Error *error) {
-    const float *modulation = s->window.values + step * s->window.width;
-    return runtime_write(s->runtime, s->graph, "latents", tokens, DTYPE_F32, error) &&
-           runtime_write(s->runtime, s->graph, "text", text, DTYPE_F32, error) &&
-           runtime_write(s->runtime, s->graph, "angles", angles, DTYPE_F32, error) &&
-           runtime_write(s->runtime, s->graph, "modulation", modulation, DTYPE_F32, error) &&
-           runtime_run(s->runtime, s->graph, error) &&
-           runtime_read(s->runtime, s->graph, "velocity", velocity, DTYPE_F32, error);
+    const TransformerConfig *config = s->window.config;
+    float *tokens = NEW(float, latent_count(s));
+    tokens_pack(config, s->shape, 0, LATENT_TOKENS, latent, tokens);
+    bool ok =
+        runtime_write(s->runtime, s->graph, "latents", tokens, DTYPE_F32, error) &&
+        runtime_write(s->runtime, s->graph, "text", text, DTYPE_F32, error) &&
+        runtime_write(s->runtime, s->graph, "positions", positions, config->family->position_type, error) &&
+        runtime_write(s->runtime, s->graph, "modulation", s->window.values + row * s->window.width, DTYPE_F32,
+                      error) &&
+        runtime_run(s->runtime, s->graph, error) &&
+        runtime_read(s->runtime, s->graph, "velocity", tokens, DTYPE_F32, error);
+    tokens_unpack(config, s->shape, 0, VELOCITY_TOKENS, tokens, velocity);
+    free(tokens);
+    return ok;
 }
 
-bool sampler_run(Sampler *s, const float *text, const float *pooled, float *latent, SamplerHook hook,
-                 void *context, Error *error) {
+bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, SamplerHook hook, void *context,
+                 Error *error) {
     const SamplerSettings *settings = &s->settings;
-    const FluxConfig *config = s->window.config;
-    int64_t count = latent_count(s);
-    float *sigmas = NEW(float, settings->steps + 1), *angles = NEW(float, angle_count(s));
-    float *tokens = NEW(float, count), *velocity = NEW(float, count);
-    sigma_schedule_fill(&settings->schedule, image_tokens(s), settings->steps, sigmas);
-    flux_angles(config, settings->text_tokens, settings->width_px, settings->height_px, angles);
-    for (int64_t step = 0; step < settings->steps; step++) {
-        s->window.sigmas[step] = sigmas[step];
-        memcpy(s->window.pooled + step * config->pooled_width, pooled,
+    const TransformerConfig *config = s->window.config;
+    int64_t count = latent_count(s), passes = sampler_prompt_count(config, settings);
+    float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, passes *count);
+    void *positions = NEW(float, position_count(s));
+    sigma_schedule_fill(&settings->schedule, count / config->token_width, settings->steps, sigmas);
+    config->family->fill_positions(config, s->shape, positions);
+    for (int64_t row = 0; row < s->window.samples; row++) {
+        s->window.sigmas[row] = sigmas[row / passes];
+        memcpy(s->window.pooled + row * config->pooled_width, prompts[row % passes].pooled,
                (size_t)config->pooled_width * sizeof(float));
     }
 
-    LatentLayout layout = {config->latent_channels, settings->width_px, settings->height_px, .batch = 1};
-    flux_pack(layout, latent, tokens);
     bool ok = modulation_window_evaluate(&s->window, s->runtime, settings->guidance, error);
     for (int64_t step = 0; ok && step < settings->steps; step++) {
-        ok = predict(s, step, tokens, text, angles, velocity, error) && hook(context, error);
+        for (int64_t pass = 0; ok && pass < passes; pass++)
+            ok = predict(s, step * passes + pass, latent, prompts[pass].text, positions,
+                         velocities + pass * count, error);
+        // With one pass the two are the same.
+        const float *positive = velocities, *negative = velocities + (passes - 1) * count;
         for (int64_t i = 0; i < count; i++)
-            tokens[i] += (sigmas[step + 1] - sigmas[step]) * velocity[i];
+            latent[i] += (sigmas[step + 1] - sigmas[step]) *
+                         (negative[i] + (float)settings->guidance * (positive[i] - negative[i]));
+        ok = ok && hook(context, error);
     }
-    flux_unpack(layout, tokens, latent);
     free(sigmas);
-    free(angles);
-    free(tokens);
-    free(velocity);
+    free(positions);
+    free(velocities);
     return ok;
 }

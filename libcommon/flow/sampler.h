@@ -1,4 +1,5 @@
-// Euler sampling: from pure noise to a latent, one pass of the transformer a step.
+// Euler sampling: from pure noise to a latent, with one pass of the transformer a step, or two under
+// classifier-free guidance.
 #pragma once
 
 #include "flow/modulation.h"
@@ -12,19 +13,28 @@ typedef struct {
 
 typedef struct {
     SamplerSettings settings;
+    PassShape shape;
     Runtime *runtime;
     Graph *graph;
-    ModulationWindow window; // a row for each step
+    ModulationWindow window; // a row for each pass
 } Sampler;
 
 // Adds its graphs to the runtime. `config` outlives the sampler.
-Sampler sampler_create(Runtime *runtime, const FluxConfig *config, Lora *lora, SamplerSettings settings);
+Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
+                       SamplerSettings settings);
 void sampler_release(Sampler *sampler); // accepts a zeroed one
 int64_t sampler_host_bytes(const Sampler *sampler);
 
 // Called after each step; sampling stops if it fails.
 typedef bool (*SamplerHook)(void *context, Error *error);
 
-// `text` is [text tokens, D] and `pooled` [P]. `latent` is [C, H/8, W/8]: noise before, and the result after.
-bool sampler_run(Sampler *sampler, const float *text, const float *pooled, float *latent, SamplerHook hook,
+typedef struct {
+    float *text, *pooled; // [text tokens, D] and [P]
+} EncodedPrompt;
+
+// 1, or 2 if a negative prompt follows the prompt.
+int sampler_prompt_count(const TransformerConfig *config, const SamplerSettings *settings);
+
+// `latent` is [C, H/8, W/8]: noise before, and the result after.
+bool sampler_run(Sampler *sampler, const EncodedPrompt *prompts, float *latent, SamplerHook hook,
                  void *context, Error *error);

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+enum { TABLE_LENGTH = 1000 };
+
 static const SigmaSchedule flux_schedule = {.dynamic = true,
                                             .shift = 1,
                                             .base_log_shift = 0.5,
@@ -68,6 +70,9 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
 
 void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, int64_t steps, float *sigmas) {
     double shift = schedule_shift(schedule, image_tokens);
-    for (int64_t i = 0; i <= steps; i++)
-        sigmas[i] = (float)shifted((double)(steps - i) / (double)steps, shift);
+    double last = schedule->ends_at_table_minimum ? shifted(1.0 / TABLE_LENGTH, schedule->dynamic ? 1 : shift)
+                                                  : 1 / (double)steps;
+    for (int64_t i = 0; i < steps; i++)
+        sigmas[i] = (float)shifted(1 + (last - 1) * (double)i / (double)max_i64(steps - 1, 1), shift);
+    sigmas[steps] = 0;
 }

@@ -22,7 +22,9 @@ float timestep_draw(const TimestepSampling *sampling, int64_t image_tokens, Rand
 
 // How a sampler's steps are moved toward the noisy end.
 typedef struct {
-    bool dynamic; // by a shift that grows with the image; otherwise by `shift`
+    bool dynamic;               // by a shift that grows with the image; otherwise by `shift`
+    bool ends_at_table_minimum; // SD3's pipeline spaces its steps down to the least sigma of its training
+                                // table
     double shift;
     double base_log_shift, max_log_shift;
     int64_t base_tokens, max_tokens;

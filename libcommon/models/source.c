@@ -66,7 +66,9 @@ static bool check_family(const Place *model, Error *error) {
     static const char *const classes[] = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline",
                                           "FluxTransformer2DModel"};
     bool ok = true;
-    for (int i = 0; ok && i < COUNT_OF(files); i++) {
+    // Beside transformer/, a config.json is a training run's.
+    int count = COUNT_OF(files) - directory_has(model->path, files[1]);
+    for (int i = 0; ok && i < count; i++) {
         if (!directory_has(model->path, files[i]))
             continue;
         JsonFile file;

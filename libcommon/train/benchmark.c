@@ -1,6 +1,8 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
+#include "train/passes.h"
 #include "train/step.h"
 #include "train/train.h"
 
@@ -27,9 +29,10 @@ bool train_benchmark(Trainer *t, Error *error) {
     }
     // Each step pays for its share of a window, as in a long run.
     double samples = (double)t->dataset.order.step_samples;
-    seconds = mean + t->window_seconds * samples / (double)(t->windows_evaluated * t->window.samples);
+    seconds =
+        mean + t->window_seconds * samples / (double)max_i64(t->windows_evaluated * t->window.samples, 1);
     double flops =
-        runtime_flops(t->runtime, trainer_largest_pass(t)) * (double)t->options->recipe.accumulation_steps;
+        runtime_flops(t->runtime, passes_largest(t)) * (double)t->options->recipe.accumulation_steps;
     int64_t peak_bytes = runtime_peak_bytes(t->runtime);
     const char *device = runtime_device(t->runtime)->name;
     log_result(json_pack("{s:f, s:f, s:I, s:o, s:s, s:o}", "seconds_per_step", seconds, "tflops",

@@ -8,7 +8,11 @@
 #define MAX_EPOCH_LENGTH 100000000
 
 int64_t bucket_tokens(Bucket bucket) {
-    return flux_image_tokens(bucket.width_px, bucket.height_px);
+    return image_tokens(bucket.width_px, bucket.height_px);
+}
+
+PassShape dataset_shape(const Dataset *d, int bucket, int64_t batch) {
+    return (PassShape){batch, d->text_tokens, d->buckets[bucket].width_px, d->buckets[bucket].height_px};
 }
 
 static int find_bucket(Dataset *d, Bucket bucket) {
@@ -26,11 +30,11 @@ static void describe_order(Dataset *d, int64_t item_count) {
                            (uint64_t)d->recipe->seed};
 }
 
-bool dataset_open(Dataset *d, Cache *cache, const FluxConfig *config, const Recipe *recipe, bool shapes_only,
-                  Error *error) {
+bool dataset_open(Dataset *d, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
+                  bool shapes_only, Error *error) {
     int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);
     *d = (Dataset){cache, .config = config, .recipe = recipe,
-                   .text_tokens = tokens ? tokens : flux_text_tokens(config)};
+                   .text_tokens = tokens ? tokens : config->text_tokens};
     if (!cache_load_samples(cache, NULL, &d->samples, error))
         return false;
     if (!shapes_only &&
@@ -52,7 +56,8 @@ bool dataset_open(Dataset *d, Cache *cache, const FluxConfig *config, const Reci
                 cache_folder(cache), (long long)length, MAX_EPOCH_LENGTH);
 }
 
-Dataset dataset_random(const FluxConfig *config, const Recipe *recipe, Bucket bucket, int64_t text_tokens) {
+Dataset dataset_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
+                       int64_t text_tokens) {
     Dataset d = {.config = config, .recipe = recipe, .text_tokens = text_tokens, .items = NEW(OrderItem, 1)};
     d.items[0] = (OrderItem){find_bucket(&d, bucket), 1};
     describe_order(&d, 1);
@@ -75,6 +80,8 @@ Draw dataset_draw(const Dataset *d, Order *order, int64_t position) {
     Draw draw = {position, .bucket = d->items[item].bucket, .caption = "", .loss_weight = 1};
     Random level = stream(d, RANDOM_TIMESTEP, position);
     draw.sigma = timestep_draw(&d->recipe->timesteps, bucket_tokens(d->buckets[draw.bucket]), &level);
+    Random masks = stream(d, RANDOM_ADAPTER_DROPOUT, position);
+    draw.dropout_key = random_bits(&masks);
     if (!d->cache)
         return draw;
     draw.sample = &d->samples.samples[item];

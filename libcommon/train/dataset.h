@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache-format/samples.h"
-#include "models/flux_config.h"
+#include "models/transformer.h"
 #include "train/options.h"
 #include "train/order.h"
 
@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     Cache *cache; // NULL for random data
     SampleList samples;
-    const FluxConfig *config;
+    const TransformerConfig *config;
     const Recipe *recipe;
     int64_t text_tokens;
     Bucket *buckets;
@@ -25,13 +25,15 @@ typedef struct {
 
 // The cache's current list, which must be fully encoded unless `shapes_only`. The cache, config and recipe
 // outlive the dataset. Release it even after a failure.
-bool dataset_open(Dataset *dataset, Cache *cache, const FluxConfig *config, const Recipe *recipe,
+bool dataset_open(Dataset *dataset, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
                   bool shapes_only, Error *error);
 // One sample of random values.
-Dataset dataset_random(const FluxConfig *config, const Recipe *recipe, Bucket bucket, int64_t text_tokens);
+Dataset dataset_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
+                       int64_t text_tokens);
 void dataset_release(Dataset *dataset); // accepts a zeroed one
 
 int64_t bucket_tokens(Bucket bucket);
+PassShape dataset_shape(const Dataset *dataset, int bucket, int64_t batch);
 
 typedef struct {
     int64_t position;
@@ -39,6 +41,7 @@ typedef struct {
     int bucket;
     const char *caption;
     float sigma, loss_weight;
+    uint64_t dropout_key; // of the adapter
 } Draw;
 
 // `order` is the calling thread's own.

@@ -1,7 +1,7 @@
 #include "train/loader.h"
 
 #include "base/memory.h"
-#include "models/flux_inputs.h"
+#include "models/tokens.h"
 
 #include <pthread.h>
 
@@ -35,14 +35,15 @@ int64_t micro_batch_size(const Recipe *recipe, int64_t available) {
     return size;
 }
 
-// Of one sample of the largest bucket.
+// Of one sample of the largest bucket; the positions are a whole batch's.
 typedef struct {
-    int64_t latent_count, angle_count, text_bytes;
+    int64_t latent_count, position_count, text_bytes;
 } SampleSizes;
 
 static SampleSizes largest_sample(const Dataset *d, DType text_type) {
-    int64_t tokens = bucket_tokens(d->buckets[d->largest_bucket]);
-    return (SampleSizes){tokens * d->config->token_width, (d->text_tokens + tokens) * d->config->head_size,
+    PassShape shape = dataset_shape(d, d->largest_bucket, d->recipe->batch_size);
+    return (SampleSizes){image_tokens(shape.width_px, shape.height_px) * d->config->token_width,
+                         d->config->family->position_count(d->config, shape),
                          d->text_tokens * d->config->text_width * dtype_bytes(text_type)};
 }
 
@@ -50,7 +51,7 @@ int64_t loader_host_bytes(const Dataset *d, DType text_type) {
     SampleSizes sizes = largest_sample(d, text_type);
     // Reading a record takes a few copies of it.
     int64_t samples = SLOTS * d->recipe->batch_size + 6,
-            floats = samples * 2 * sizes.latent_count + SLOTS * sizes.angle_count;
+            floats = samples * 2 * sizes.latent_count + SLOTS * sizes.position_count;
     return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + order_host_bytes(&d->order);
 }
 
@@ -69,9 +70,9 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
         noisy[i] = (1 - draw->sigma) * latent + draw->sigma * noise;
         velocity[i] = noise - latent;
     }
-    LatentLayout layout = {d->config->latent_channels, bucket.width_px, bucket.height_px, index, batch->size};
-    flux_pack(layout, noisy, batch->noisy);
-    flux_pack(layout, velocity, batch->target);
+    PassShape shape = dataset_shape(d, draw->bucket, batch->size);
+    tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
+    tokens_pack(d->config, shape, index, VELOCITY_TOKENS, velocity, batch->target);
     batch->loss_weights[index] = (float)(draw->loss_weight / (double)(count * d->order.step_samples));
 
     int64_t row_bytes = d->config->text_width * dtype_bytes(l->text_type);
@@ -91,8 +92,8 @@ static bool fill(Loader *l, MicroBatch *batch, int64_t position, Error *error) {
             break;
     }
     batch->size = micro_batch_size(d->recipe, alike);
-    Bucket bucket = d->buckets[batch->draws[0].bucket];
-    flux_angles(d->config, d->text_tokens, bucket.width_px, bucket.height_px, batch->angles);
+    d->config->family->fill_positions(d->config, dataset_shape(d, batch->draws[0].bucket, batch->size),
+                                      batch->positions);
     for (int64_t i = 0; i < batch->size; i++)
         if (!add_sample(l, batch, i, error))
             return false;
@@ -144,7 +145,7 @@ bool loader_start(const Dataset *d, DType text_type, int64_t position, int64_t s
                                    .noisy = NEW(float, batch *sizes.latent_count),
                                    .target = NEW(float, batch *sizes.latent_count),
                                    .text = NEW(char, batch *sizes.text_bytes),
-                                   .angles = NEW(float, sizes.angle_count),
+                                   .positions = NEW(float, sizes.position_count),
                                    .loss_weights = NEW(float, batch)};
     int status = pthread_create(&l->thread, NULL, load, l);
     l->started = status == 0;
@@ -163,8 +164,8 @@ void loader_stop(Loader *l) {
         pthread_join(l->thread, NULL);
     for (int i = 0; i < SLOTS; i++) {
         MicroBatch *slot = &l->slots[i];
-        void *arrays[] = {slot->draws, slot->noisy,  slot->target,
-                          slot->text,  slot->angles, slot->loss_weights};
+        void *arrays[] = {slot->draws, slot->noisy,     slot->target,
+                          slot->text,  slot->positions, slot->loss_weights};
         for (int n = 0; n < COUNT_OF(arrays); n++)
             free(arrays[n]);
     }

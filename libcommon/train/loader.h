@@ -10,7 +10,7 @@ typedef struct {
     Draw *draws;
     float *noisy, *target; // [image tokens * size, token width]
     void *text;            // [text tokens * size, D], in the loader's type
-    float *angles;         // [all tokens, head size]
+    void *positions;       // as the model's family makes them
     float *loss_weights;   // [size]: they turn summed squared errors into the step's mean
 } MicroBatch;
 

@@ -24,7 +24,7 @@ const Option run_options[] = {
     {"validation-steps", OPTION_INT, RUN(validation_steps),
      .help = "steps between adapters for dit-validate; those of the checkpoints if absent", .max = MAX_STEPS},
     {"checkpoints-total-limit", OPTION_INT, RUN(checkpoint_limit),
-     .help = "checkpoints to keep; all if absent", .max = MAX_STEPS},
+     .help = "checkpoints to keep; if absent, all, or 2 of a full fine-tune", .max = MAX_STEPS},
     {"resume-from-checkpoint", OPTION_MODEL, RUN(resume),
      .help = "go on even with changed settings, or refuse to go on", .value_name = "latest|none|DIR"},
     {"save-format", OPTION_CHOICE, RUN(save_format), "diffusers", "the adapter's layout",
@@ -53,9 +53,15 @@ const Option recipe_options[] = {
      "how often a sample trains with the empty prompt", .max = 1},
     {"guidance-scale", OPTION_DOUBLE, RECIPE(guidance), "1",
      "the guidance input of FLUX.1-dev while training", .max = 100},
-    {"model-type", OPTION_CHOICE, RECIPE(model_type), "lora", "what is trained", .choices = "lora"},
-    {"lora-target", OPTION_CHOICE, RECIPE(lora_target), "all+ffs", "the layers that are adapted",
-     .choices = "all+ffs"},
+    {"model-type", OPTION_ENUM, RECIPE(model_type), "lora", "an adapter, or all the transformer's weights",
+     .choices = "lora|full"},
+    {"lora-target", OPTION_STRING, RECIPE(lora_target), "all+ffs",
+     "the layers to adapt: all, mmdit, context, context+ffs, all+ffs, all+ffs+embedder, ai-toolkit, tiny, "
+     "nano, or names such as to_q,to_out.0",
+     .value_name = "SET|NAMES"},
+    {"use-dora", OPTION_FLAG, RECIPE(use_dora), "false", .help = "train each output's magnitude too"},
+    {"lora-dropout", OPTION_DOUBLE, RECIPE(lora_dropout), "0", "the share of the adapter's inputs to drop",
+     .max = 1, .below_max = true},
     {"optimizer", OPTION_CHOICE, RECIPE(optimizer), "adamw", "the optimizer", .choices = "adamw"},
     {"adam-beta1", OPTION_DOUBLE, RECIPE(beta1), "0.9", "decay of the first moment", .max = 1,
      .below_max = true},
@@ -66,8 +72,8 @@ const Option recipe_options[] = {
     {"adam-weight-decay", OPTION_DOUBLE, RECIPE(weight_decay), "1e-4", "decoupled weight decay", .max = 100},
     {"max-grad-norm", OPTION_DOUBLE, RECIPE(max_grad_norm), "1", "clips the gradient to this norm; 0 is off",
      .max = 1e30},
-    {"timestep-sampling", OPTION_ENUM, RECIPE(timesteps.law), "flux_shift", "how noise levels are drawn",
-     .choices = TIMESTEP_LAW_NAMES},
+    {"timestep-sampling", OPTION_ENUM, RECIPE(timesteps.law), "flux_shift",
+     "how noise levels are drawn; shift for SD3 unless given", .choices = TIMESTEP_LAW_NAMES},
     {"sigmoid-scale", OPTION_DOUBLE, RECIPE(timesteps.sigmoid_scale), "1",
      "the spread of flux_shift, shift and sigmoid", .max = 100},
     {"discrete-flow-shift", OPTION_DOUBLE, RECIPE(timesteps.shift), "3", "the factor of shift",
@@ -107,6 +113,9 @@ bool train_options_check(const TrainOptions *o, Error *error) {
         return fail_usage(error,
                           "--output-name must be a file name of at most 160 bytes, with no slash or leading "
                           "dot; give the folder with --output-dir");
+    if (o->recipe.model_type == MODEL_FULL && (o->recipe.use_dora || o->init_lora))
+        return fail_usage(error, "%s is for an adapter, and --model-type is full; leave one of them out",
+                          o->init_lora ? "--init-lora" : "--use-dora");
     if (o->dump_step && o->benchmark)
         return fail_usage(error, "--dump-step and --benchmark are different jobs; give one of them");
     return true;

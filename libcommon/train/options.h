@@ -12,9 +12,14 @@ typedef enum {
     SCHEDULE_COSINE
 } LrSchedule;
 
+typedef enum { MODEL_LORA, MODEL_FULL } ModelType;
+
 // What decides the result. A run goes on by itself only while these stay as they were.
 typedef struct {
-    const char *model_type, *lora_target, *optimizer;
+    ModelType model_type;
+    bool use_dora;
+    double lora_dropout;
+    const char *lora_target, *optimizer;
     int64_t rank;
     double alpha; // 0 until resolved, for the rank
     double learning_rate;

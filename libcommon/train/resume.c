@@ -100,6 +100,16 @@ static bool open_named(const TrainOptions *o, const SavedList *saved, bool holds
     return checkpoint_open(o->resume, checkpoint, error);
 }
 
+// These decide which tensors a checkpoint holds.
+static const char *changed_fixed_setting(const json_t *before, const json_t *now) {
+    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target", "--use-dora"};
+    for (int i = 0; i < COUNT_OF(fixed); i++)
+        if (json_object_get(before, fixed[i]) &&
+            !same_value(json_object_get(before, fixed[i]), json_object_get(now, fixed[i])))
+            return fixed[i];
+    return NULL;
+}
+
 // Against the checkpoint's settings; before the first checkpoint, against those that the run started with.
 static bool check_changes(const TrainOptions *o, json_t *settings, const Checkpoint *checkpoint,
                           Error *error) {
@@ -108,10 +118,10 @@ static bool check_changes(const TrainOptions *o, json_t *settings, const Checkpo
     bool ok = checkpoint->path || !path_exists(path) || json_file_load(path, &record, error);
     const json_t *before = checkpoint->path ? checkpoint->settings : json_object_get(record.root, "settings");
     char *changes = describe_changes(before, settings);
-    const json_t *rank = json_object_get(checkpoint->settings, "--lora-rank");
-    if (ok && rank && json_integer_value(rank) != o->recipe.rank)
-        ok = fail_usage(error, "%s holds another run: %s; a rank cannot change, so use another --output-dir",
-                        checkpoint->path, changes);
+    const char *fixed = changed_fixed_setting(checkpoint->settings, settings);
+    if (ok && fixed)
+        ok = fail_usage(error, "%s holds another run: %s; %s cannot change, so use another --output-dir",
+                        checkpoint->path, changes, fixed);
     else if (ok && changes && !o->resume)
         ok = fail_usage(
             error,
@@ -128,7 +138,8 @@ static bool check_changes(const TrainOptions *o, json_t *settings, const Checkpo
 
 static bool choose_checkpoint(const TrainOptions *o, const SavedList *saved, Checkpoint *checkpoint,
                               Error *error) {
-    bool has_result = directory_has(o->output_dir, LORA_FILE_NAME);
+    bool has_result =
+        directory_has(o->output_dir, LORA_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
     bool holds_run = saved->count || has_result || directory_has(o->output_dir, RUN_RECORD_FILE);
     if (o->resume && strcmp(o->resume, "none") == 0)
         return !holds_run || fail_usage(error,
@@ -139,8 +150,8 @@ static bool choose_checkpoint(const TrainOptions *o, const SavedList *saved, Che
         return open_named(o, saved, holds_run, checkpoint, error);
     if (has_result && !saved->count)
         return fail_usage(error,
-                          "%s holds a finished adapter, and no checkpoint to go on from; use another "
-                          "--output-dir, with --init-lora to start from that adapter",
+                          "%s holds a finished adapter or model, and no checkpoint to go on from; use "
+                          "another --output-dir, with --init-lora or --model to start from it",
                           o->output_dir);
     return open_newest(saved, checkpoint, error);
 }

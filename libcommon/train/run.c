@@ -6,6 +6,7 @@
 #include "base/tool.h"
 #include "checkpoint/run_folder.h"
 #include "train/journal.h"
+#include "train/result.h"
 #include "train/resume.h"
 #include "train/train.h"
 
@@ -24,24 +25,16 @@ typedef struct {
     int skipped_in_a_row;
 } Run;
 
-static DType save_type(const TrainOptions *o) {
-    if (o->save_precision == SAVE_AUTO)
-        return strcmp(o->runtime.mixed_precision, "no") == 0 ? DTYPE_F32 : DTYPE_BF16;
-    return o->save_precision == SAVE_BF16   ? DTYPE_BF16
-           : o->save_precision == SAVE_FP16 ? DTYPE_F16
-                                            : DTYPE_F32;
-}
-
 int64_t train_disk_bytes(const Trainer *t, int64_t steps_done) {
     const TrainOptions *o = t->options;
     int64_t steps = t->total_steps - steps_done, checkpoints = divide_up(steps, o->checkpointing_steps);
-    int64_t adapters = checkpoints + (o->validation_steps ? steps / o->validation_steps : 0) + 1;
+    int64_t saves = checkpoints + (o->validation_steps ? steps / o->validation_steps : 0);
+    if (!t->lora)
+        checkpoints = saves;
     if (o->checkpoint_limit)
         checkpoints = min_i64(checkpoints, o->checkpoint_limit + 1);
-    int64_t adapter_bytes =
-        parameters_trained_elements(runtime_parameters(t->runtime)) * dtype_bytes(save_type(o));
-    return adapters * adapter_bytes +
-           checkpoints * (adapter_bytes + checkpoint_state_bytes(runtime_parameters(t->runtime)));
+    // A whole model's result shares its disk with the last checkpoint.
+    return (t->lora ? (saves + 2) * result_bytes(t) : 0) + checkpoints * result_checkpoint_bytes(t);
 }
 
 static char *adapter_name(const TrainOptions *o) {
@@ -80,26 +73,26 @@ static bool describe_run(const Run *run, const Options *parsed, Error *error) {
     char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
     bool ok = save_json(run, RUN_CONFIG_FILE, config, error) &&
               save_json(run, RUN_RECORD_FILE, json_pack("{s:O}", "settings", run->settings), error) &&
-              directory_create(adapters, error);
+              (!t->lora || directory_create(adapters, error));
     free(adapters);
     return ok;
 }
 
+// A full fine-tune has no adapter, so its checkpoints stand in for them.
 static bool save(Run *run, bool with_checkpoint, Error *error) {
     const Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
-    char *adapter = run_adapter_path(o->output_dir, run->name, t->at.step);
-    CheckpointContents contents = {t->runtime, t->at, run->settings, adapter};
-    bool ok = lora_file_save(adapter, t->lora, t->runtime, runtime_parameters(t->runtime)->master,
-                             save_type(o), error);
-    if (ok && with_checkpoint)
+    char *path = t->lora ? run_adapter_path(o->output_dir, run->name, t->at.step)
+                         : run_checkpoint_path(o->output_dir, t->at.step);
+    bool ok = !t->lora || result_save_adapter(t, path, error);
+    if (ok && (with_checkpoint || !t->lora))
         ok =
-            journal_sync(&run->journal, error) && checkpoint_save(o->output_dir, &contents, error) &&
+            journal_sync(&run->journal, error) && result_save_checkpoint(t, run->settings, error) &&
             (!o->checkpoint_limit || checkpoint_prune(o->output_dir, t->at.step, o->checkpoint_limit, error));
     if (ok)
-        log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->at.step, "path", json_text(adapter)), "%s",
-                   adapter);
-    free(adapter);
+        log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->at.step, "path", json_text(path)), "%s",
+                   path);
+    free(path);
     return ok;
 }
 
@@ -160,16 +153,12 @@ static bool take_steps(Run *run, Error *error) {
 
 // From the checkpoint, so that a run which was killed just after its last one needs no model to finish.
 static bool publish_result(const Run *run, const char *checkpoint, Error *error) {
-    char *from = path_join(checkpoint, LORA_FILE_NAME),
-         *to = path_join(run->options->output_dir, LORA_FILE_NAME);
-    Hash wanted, present;
-    bool ok = hash_file(from, &wanted, error);
-    if (ok && !(path_exists(to) && hash_file(to, &present, error) && hash_equal(wanted, present)))
-        ok = file_copy(from, to, error);
+    const Trainer *t = run->trainer;
+    char *result = path_join(run->options->output_dir, t->lora ? LORA_FILE_NAME : RUN_MODEL_FOLDER);
+    bool ok = checkpoint_publish(checkpoint, run->options->output_dir, error);
     if (ok)
-        log_note("finished %lld steps: the adapter is %s", (long long)run->trainer->at.step, to);
-    free(from);
-    free(to);
+        log_note("finished %lld steps: the result is %s", (long long)t->at.step, result);
+    free(result);
     return ok;
 }
 

@@ -2,10 +2,22 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "models/flux_inputs.h"
+#include "models/tokens.h"
 #include "train/optimizer.h"
+#include "train/passes.h"
 
 #include <math.h>
+
+static bool read_conditioning(Trainer *t, int64_t position, int64_t count, float *sigmas, float *pooled,
+                              Error *error) {
+    for (int64_t i = 0; i < count; i++) {
+        Draw draw = dataset_draw(&t->dataset, &t->order, position + i);
+        sigmas[i] = draw.sigma;
+        if (!dataset_text(&t->dataset, &draw, NULL, DTYPE_F32, pooled + i * t->config.pooled_width, error))
+            return false;
+    }
+    return true;
+}
 
 // Windows are aligned to the position in the run, so a sample has the same row whenever the run resumed.
 static bool move_window(Trainer *t, int64_t position, Error *error) {
@@ -14,14 +26,8 @@ static bool move_window(Trainer *t, int64_t position, Error *error) {
     if (start == t->window_start)
         return true;
     double began = clock_seconds();
-    for (int64_t i = 0; i < window->samples; i++) {
-        Draw draw = dataset_draw(&t->dataset, &t->order, start + i);
-        window->sigmas[i] = draw.sigma;
-        if (!dataset_text(&t->dataset, &draw, NULL, DTYPE_F32, window->pooled + i * t->config.pooled_width,
-                          error))
-            return false;
-    }
-    if (!modulation_window_evaluate(window, t->runtime, t->options->recipe.guidance, error))
+    if (!read_conditioning(t, start, window->samples, window->sigmas, window->pooled, error) ||
+        !modulation_window_evaluate(window, t->runtime, t->options->recipe.guidance, error))
         return false;
     t->window_start = start;
     t->windows_evaluated++;
@@ -46,6 +52,27 @@ static bool write_modulation(Trainer *t, const Graph *g, const MicroBatch *batch
     return ok;
 }
 
+static bool write_conditioning(Trainer *t, const Graph *g, const MicroBatch *batch, Error *error) {
+    float *sigmas = NEW(float, batch->size), *pooled = NEW(float, batch->size * t->config.pooled_width);
+    bool ok = read_conditioning(t, batch->draws[0].position, batch->size, sigmas, pooled, error) &&
+              modulation_write_inputs(t->runtime, g, &t->config, batch->size, sigmas, pooled,
+                                      t->options->recipe.guidance, error);
+    free(sigmas);
+    free(pooled);
+    return ok;
+}
+
+static bool write_dropout_keys(Trainer *t, const Graph *g, const MicroBatch *batch, Error *error) {
+    if (!t->lora || t->lora->settings.dropout == 0)
+        return true;
+    uint64_t *keys = NEW(uint64_t, batch->size);
+    for (int64_t i = 0; i < batch->size; i++)
+        keys[i] = batch->draws[i].dropout_key;
+    bool ok = runtime_write(t->runtime, g, "dropout_keys", keys, DTYPE_I32, error);
+    free(keys);
+    return ok;
+}
+
 static bool add_loss(Trainer *t, const Graph *g, int64_t rows, double *loss, Error *error) {
     float *losses = NEW(float, rows);
     bool ok = runtime_read(t->runtime, g, "loss", losses, DTYPE_F32, error);
@@ -57,14 +84,13 @@ static bool add_loss(Trainer *t, const Graph *g, int64_t rows, double *loss, Err
 
 static bool read_predictions(Trainer *t, const Graph *g, const MicroBatch *batch, float *predictions,
                              Error *error) {
-    Bucket bucket = t->dataset.buckets[batch->draws[0].bucket];
-    int64_t count = bucket_tokens(bucket) * t->config.token_width;
+    PassShape shape = dataset_shape(&t->dataset, batch->draws[0].bucket, batch->size);
+    int64_t count = image_tokens(shape.width_px, shape.height_px) * t->config.token_width;
     float *tokens = NEW(float, batch->size *count);
     bool ok = runtime_read(t->runtime, g, "prediction", tokens, DTYPE_F32, error);
-    for (int64_t i = 0; i < batch->size; i++) {
-        LatentLayout layout = {t->config.latent_channels, bucket.width_px, bucket.height_px, i, batch->size};
-        flux_unpack(layout, tokens, predictions + (batch->draws[i].position - t->at.samples) * count);
-    }
+    for (int64_t i = 0; i < batch->size; i++)
+        tokens_unpack(&t->config, shape, i, VELOCITY_TOKENS, tokens,
+                      predictions + (batch->draws[i].position - t->at.samples) * count);
     free(tokens);
     return ok;
 }
@@ -73,11 +99,12 @@ static bool run_micro_batch(Trainer *t, const MicroBatch *batch, double *loss, f
                             Error *error) {
     Runtime *runtime = t->runtime;
     int bucket = batch->draws[0].bucket;
-    const Graph *g = trainer_pass(t, bucket, batch->size);
-    return write_modulation(t, g, batch, error) &&
+    const Graph *g = passes_find(t, bucket, batch->size);
+    return (t->window.graph ? write_modulation : write_conditioning)(t, g, batch, error) &&
+           write_dropout_keys(t, g, batch, error) &&
            runtime_write(runtime, g, "latents", batch->noisy, DTYPE_F32, error) &&
            runtime_write(runtime, g, "text", batch->text, runtime_precision(runtime), error) &&
-           runtime_write(runtime, g, "angles", batch->angles, DTYPE_F32, error) &&
+           runtime_write(runtime, g, "positions", batch->positions, t->config.family->position_type, error) &&
            runtime_write(runtime, g, "target", batch->target, DTYPE_F32, error) &&
            runtime_write(runtime, g, "loss_weights", batch->loss_weights, DTYPE_F32, error) &&
            runtime_run(runtime, g, error) &&

@@ -1,9 +1,11 @@
 #include "train/train.h"
 
+#include "train/passes.h"
+
 static bool print_plan(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
     return trainer_plan(t, 0, train_disk_bytes(t, 0), error) &&
-           runtime_print_plan(t->runtime, trainer_largest_pass(t), o->recipe.accumulation_steps,
+           runtime_print_plan(t->runtime, passes_largest(t), o->recipe.accumulation_steps,
                               o->recipe.batch_size, o->common.json, error);
 }
 
@@ -19,8 +21,7 @@ bool train_main(TrainOptions *options, const Options *parsed, Error *error) {
     if (!train_options_check(options, error))
         return false;
     Trainer trainer;
-    bool ok = trainer_open(&trainer, options, options_given(parsed, "lora-rank"), error) &&
-              do_job(&trainer, parsed, error);
+    bool ok = trainer_open(&trainer, options, parsed, error) && do_job(&trainer, parsed, error);
     trainer_close(&trainer);
     return ok;
 }

@@ -1,18 +1,15 @@
 #include "train/trainer.h"
 
+#include "adapters/lora_load.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "engine/layers.h"
 #include "engine/state_file.h"
 #include "flow/encoded.h"
-#include "train/optimizer.h"
+#include "models/provenance.h"
+#include "train/passes.h"
 
-#include <assert.h>
-
+enum { FULL_CHECKPOINTS_KEPT = 2 };
 enum { DEFAULT_STEPS = 1000, DEFAULT_BENCHMARK_STEPS = 6 };
-// Samples in a modulation window. Each window reads 6 GB of FLUX's weights, and holds 4 MB a sample on the
-// host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
-enum { GPU_WINDOW = 128, CPU_WINDOW = 32 };
 
 static bool needs_no_data(const TrainOptions *o) {
     return o->runtime.plan || o->benchmark;
@@ -36,10 +33,11 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
                 "--resolution %lld is not what cache %s was prepared at; run dit-bucket with it, "
                 "then dit-vae-encode",
                 (long long)o->resolutions.items[i], o->common.cache);
-    if (o->text_tokens && o->text_tokens != t->dataset.text_tokens)
+    int64_t cached_tokens = t->dataset.text_tokens - t->config.clip_tokens;
+    if (o->text_tokens && o->text_tokens != cached_tokens)
         return fail_usage(error,
                           "--max-sequence-length is %lld, but cache %s has %lld; run dit-text-encode with it",
-                          (long long)o->text_tokens, o->common.cache, (long long)t->dataset.text_tokens);
+                          (long long)o->text_tokens, o->common.cache, (long long)cached_tokens);
     return true;
 }
 
@@ -48,17 +46,17 @@ static bool open_random_data(Trainer *t, Error *error) {
     Bucket bucket = {0};
     for (int64_t i = 0; i < o->resolutions.count; i++)
         bucket.width_px = bucket.height_px = max_i64(bucket.width_px, o->resolutions.items[i]);
-    if (bucket.width_px % FLUX_TOKEN_PX)
+    if (bucket.width_px % TOKEN_PX)
         return fail_usage(error, "--resolution %lld is not a multiple of %d; round it",
-                          (long long)bucket.width_px, FLUX_TOKEN_PX);
-    int64_t text_tokens = flux_text_tokens(&t->config);
+                          (long long)bucket.width_px, TOKEN_PX);
+    int64_t text_tokens = t->config.text_tokens;
     if (!bucket.width_px) {
         bucket = t->dataset.buckets[t->dataset.largest_bucket];
         text_tokens = t->dataset.text_tokens;
         dataset_release(&t->dataset);
     }
-    t->dataset =
-        dataset_random(&t->config, &o->recipe, bucket, o->text_tokens ? o->text_tokens : text_tokens);
+    t->dataset = dataset_random(&t->config, &o->recipe, bucket,
+                                o->text_tokens ? t->config.clip_tokens + o->text_tokens : text_tokens);
     return true;
 }
 
@@ -85,7 +83,9 @@ static bool open_model_and_data(Trainer *t, Error *error) {
         return open_random_data(t, error);
     if (!dataset_open(&t->dataset, t->cache, &t->config, &o->recipe, shapes_only, error))
         return false;
-    return o->benchmark ? open_random_data(t, error) : shapes_only || check_prepared_as_asked(t, error);
+    return o->benchmark ? open_random_data(t, error)
+                        : shapes_only || (check_prepared_as_asked(t, error) &&
+                                          provenance_check(t->cache, &o->model, error));
 }
 
 static bool open_initial_lora(Trainer *t, bool rank_given, Error *error) {
@@ -103,6 +103,7 @@ static bool open_initial_lora(Trainer *t, bool rank_given, Error *error) {
                           "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
                           (long long)o->recipe.rank, o->init_lora, (long long)rank);
     o->recipe.rank = rank;
+    o->recipe.use_dora = o->recipe.use_dora || t->initial.is_dora;
     return true;
 }
 
@@ -116,61 +117,48 @@ static int64_t count_steps(const Trainer *t) {
     return o->epochs ? divide_up(o->epochs * order_epoch_length(order), order->step_samples) : DEFAULT_STEPS;
 }
 
-static const Pass *find_pass(const Trainer *t, int bucket, int64_t batch) {
-    for (int i = 0; i < t->pass_count; i++)
-        if (t->passes[i].shape.batch == batch &&
-            t->passes[i].shape.image_tokens == bucket_tokens(t->dataset.buckets[bucket]))
-            return &t->passes[i];
-    return NULL;
+static bool check_sizes(const Trainer *t, Error *error) {
+    for (const Bucket *bucket = t->dataset.buckets; bucket < t->dataset.buckets + t->dataset.bucket_count;
+         bucket++)
+        if (!transformer_check_size(&t->config, bucket->width_px, bucket->height_px, error))
+            return false;
+    return true;
 }
 
-static void build_pass(Trainer *t, int bucket, int64_t batch) {
-    FluxShape shape = {batch, t->dataset.text_tokens, bucket_tokens(t->dataset.buckets[bucket])};
-    Graph *g = runtime_graph(t->runtime, "transformer");
-    lora_attach(t->lora, g);
-    Tensor prediction = flux_transformer(g, &t->config, shape);
-    Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
-    Tensor loss =
-        graph_squared_error(g, prediction, target, graph_input(g, "loss_weights", DTYPE_F32, batch, 1));
-    graph_output(g, "prediction", prediction);
-    graph_output(g, "loss", loss);
-    graph_backward(g, loss);
-    APPEND(t->passes, t->pass_count, (Pass){shape, g});
+static bool open_weights(Trainer *t, Error *error) {
+    if (t->config.is_step_distilled)
+        log_warning(
+            "training on FLUX.1-schnell erodes its four-step sampling; an adapter trained on FLUX.1-dev "
+            "also works with it");
+    return model_source_config(t->source, "transformer", &t->base.config, error) &&
+           model_source_tensors(t->source, "transformer", &t->base.tensors, error);
 }
 
-static void build_graphs(Trainer *t) {
-    const Recipe *recipe = &t->options->recipe;
-    t->lora = lora_create((float)(recipe->alpha / (double)recipe->rank), lora_rank_in_blocks, &recipe->rank);
-    for (int bucket = 0; bucket < t->dataset.bucket_count; bucket++) {
-        // Only a step that buckets share is cut into smaller batches.
-        int64_t smallest = t->dataset.bucket_count > 1 ? 1 : recipe->batch_size;
-        for (int64_t available = recipe->batch_size; available >= smallest; available--) {
-            int64_t batch = micro_batch_size(recipe, available);
-            if (!find_pass(t, bucket, batch))
-                build_pass(t, bucket, batch);
-        }
-    }
-    int64_t window = runtime_device(t->runtime)->kind == DEVICE_CUDA ? GPU_WINDOW : CPU_WINDOW;
-    t->window = modulation_window_create(t->runtime, &t->config, t->lora, window);
-    t->update = optimizer_build(t->runtime);
+static void resolve_defaults(Trainer *t, const Options *parsed) {
+    TrainOptions *o = t->options;
+    if (o->recipe.alpha == 0)
+        o->recipe.alpha = (double)o->recipe.rank;
+    if (t->config.family->has_static_shift && !options_given(parsed, "timestep-sampling"))
+        o->recipe.timesteps.law = LAW_SHIFT;
+    if (o->recipe.model_type == MODEL_FULL && !options_given(parsed, "checkpoints-total-limit"))
+        o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;
+    t->total_steps = count_steps(t);
 }
 
-bool trainer_open(Trainer *t, TrainOptions *options, bool rank_given, Error *error) {
+bool trainer_open(Trainer *t, TrainOptions *options, const Options *parsed, Error *error) {
     *t = (Trainer){.options = options, .window_start = -1};
-    const TensorFiles *files = NULL;
-    if (!open_model_and_data(t, error) || (options->init_lora && !open_initial_lora(t, rank_given, error)) ||
-        (!needs_no_data(options) && !model_source_tensors(t->source, "transformer", &files, error)) ||
+    if (!open_model_and_data(t, error) || !check_sizes(t, error) ||
+        (options->init_lora && !open_initial_lora(t, options_given(parsed, "lora-rank"), error)) ||
+        (!needs_no_data(options) && !open_weights(t, error)) ||
         !runtime_open(&options->runtime, &t->runtime, error))
         return false;
-    if (options->recipe.alpha == 0)
-        options->recipe.alpha = (double)options->recipe.rank;
-    t->total_steps = count_steps(t);
+    resolve_defaults(t, parsed);
     t->order = order_create(t->dataset.order);
-    build_graphs(t);
-    return (!files || runtime_bind(t->runtime, "transformer", files, error)) &&
+    return passes_build(t, error) &&
+           (!t->base.tensors || runtime_bind(t->runtime, "transformer", t->base.tensors, error)) &&
            (!options->init_lora ||
             lora_file_check(&t->initial, t->lora,
-                            "--init-lora takes an adapter for this model's attention and MLP layers", error));
+                            "give an adapter for this model, and a --lora-target that covers it", error));
 }
 
 void trainer_close(Trainer *t) {
@@ -188,7 +176,7 @@ void trainer_close(Trainer *t) {
 
 bool trainer_plan(Trainer *t, int64_t host_bytes, int64_t disk_bytes, Error *error) {
     const TrainOptions *o = t->options;
-    int64_t floats = o->recipe.batch_size * t->window.width + 4 * lora_largest_matrix(t->lora);
+    int64_t floats = o->recipe.batch_size * t->window.width + (t->lora ? 4 * lora_largest_part(t->lora) : 0);
     RuntimeNeeds needs = {.host_bytes = host_bytes + STATE_FILE_HOST_BYTES + floats * (int64_t)sizeof(float) +
                                         order_host_bytes(&t->dataset.order) +
                                         loader_host_bytes(&t->dataset, runtime_precision(t->runtime)) +
@@ -199,43 +187,16 @@ bool trainer_plan(Trainer *t, int64_t host_bytes, int64_t disk_bytes, Error *err
     return runtime_plan(t->runtime, &needs, error);
 }
 
-static bool initialise_matrix(Trainer *t, const LoraLayer *layer, LoraMatrix matrix, float *values,
-                              Error *error) {
-    const LoraFileLayer *stored = lora_file_find(&t->initial, layer->module);
-    if (!stored)
-        lora_initial_values(layer, matrix, (uint64_t)t->options->recipe.seed, values);
-    else if (!lora_file_values(stored, layer, matrix, 1 / (double)t->lora->scale, values, error))
-        return false;
-    return runtime_write_state(t->runtime, runtime_parameters(t->runtime)->master,
-                               lora_tensor(t->runtime, layer, matrix), values, error);
-}
-
-static bool initialise_lora(Trainer *t, Error *error) {
-    float *values = NEW(float, lora_largest_matrix(t->lora));
-    bool ok = true;
-    for (int i = 0; ok && i < t->lora->layer_count; i++)
-        ok = initialise_matrix(t, &t->lora->layers[i], LORA_A, values, error) &&
-             initialise_matrix(t, &t->lora->layers[i], LORA_B, values, error);
-    free(values);
-    return ok;
-}
-
 bool trainer_start(Trainer *t, const Checkpoint *checkpoint, Error *error) {
-    runtime_describe(t->runtime, trainer_largest_pass(t));
+    runtime_describe(t->runtime, passes_largest(t));
     if (checkpoint)
         t->at = checkpoint->at;
-    return loader_start(&t->dataset, runtime_precision(t->runtime), t->at.samples,
-                        t->total_steps - t->at.step, &t->loader, error) &&
-           runtime_start(t->runtime, error) &&
-           (checkpoint ? checkpoint_restore(checkpoint, t->runtime, error) : initialise_lora(t, error));
-}
-
-const Graph *trainer_pass(const Trainer *t, int bucket, int64_t batch) {
-    const Pass *pass = find_pass(t, bucket, batch);
-    assert(pass);
-    return pass->graph;
-}
-
-const Graph *trainer_largest_pass(const Trainer *t) {
-    return trainer_pass(t, t->dataset.largest_bucket, t->options->recipe.batch_size);
+    if (!loader_start(&t->dataset, runtime_precision(t->runtime), t->at.samples, t->total_steps - t->at.step,
+                      &t->loader, error) ||
+        !runtime_start(t->runtime, error))
+        return false;
+    if (checkpoint)
+        return checkpoint_restore(checkpoint, t->runtime, error);
+    return !t->lora || lora_load(t->lora, t->runtime,
+                                 &(LoraSource){&t->initial, 1, (uint64_t)t->options->recipe.seed}, error);
 }

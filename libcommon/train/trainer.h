@@ -4,13 +4,15 @@
 #pragma once
 
 #include "adapters/lora_file.h"
+#include "adapters/targets.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/model_folder.h"
 #include "flow/modulation.h"
 #include "train/loader.h"
 
 // The forward and backward pass for one shape of micro-batch.
 typedef struct {
-    FluxShape shape;
+    int64_t batch, image_tokens;
     Graph *graph;
 } Pass;
 
@@ -18,18 +20,20 @@ typedef struct {
     TrainOptions *options;
     Cache *cache; // NULL if a plan or benchmark has none
     ModelSource *source;
-    FluxConfig config;
+    TransformerConfig config;
+    BaseModel base; // unset in a plan or benchmark
     Dataset dataset;
     LoraFile initial; // --init-lora
     int64_t total_steps;
 
     Runtime *runtime;
-    Lora *lora;
+    LoraTargets targets;
+    Lora *lora; // NULL in a full fine-tune
     Pass *passes;
     int pass_count;
     Graph *update;
 
-    ModulationWindow window;
+    ModulationWindow window;   // has no graph if the modulation is trained, and so a part of each pass
     int64_t window_start;      // the position of its first sample; negative before the first evaluation
     int64_t windows_evaluated; // with the next: what modulation has cost so far
     double window_seconds;
@@ -40,7 +44,7 @@ typedef struct {
 
 // Opens the cache, the model and the device, builds the graphs, and resolves the options that depend on them.
 // It reads no weight. Close the trainer even after a failure.
-bool trainer_open(Trainer *trainer, TrainOptions *options, bool rank_given, Error *error);
+bool trainer_open(Trainer *trainer, TrainOptions *options, const Options *parsed, Error *error);
 void trainer_close(Trainer *trainer);
 
 // `host_bytes` is what the caller will hold beyond the trainer's own.
@@ -48,7 +52,3 @@ bool trainer_plan(Trainer *trainer, int64_t host_bytes, int64_t disk_bytes, Erro
 
 // Loads the model, and the adapter from `checkpoint` or else its starting values.
 bool trainer_start(Trainer *trainer, const Checkpoint *checkpoint, Error *error);
-
-const Graph *trainer_pass(const Trainer *trainer, int bucket, int64_t batch);
-// A whole batch of the largest bucket.
-const Graph *trainer_largest_pass(const Trainer *trainer);

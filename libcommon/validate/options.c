@@ -1,6 +1,6 @@
 #include "validate/options.h"
 
-#include "models/flux_config.h"
+#include "models/transformer.h"
 
 #include <stdlib.h>
 
@@ -19,9 +19,11 @@ const Option validate_options[] = {
     {"validation-seed", OPTION_INT, AT(seed), "42",
      .help = "decides the noise, which is the same for every picture"},
     {"validation-num-inference-steps", OPTION_INT, AT(steps),
-     .help = "28 for FLUX.1-dev and 4 for schnell if absent", .min = 1, .max = 1000},
-    {"validation-guidance", OPTION_DOUBLE, AT(guidance), "3.5", "the guidance input of FLUX.1-dev",
-     .max = 100},
+     .help = "if absent, 28, or 4 for FLUX.1-schnell", .min = 1, .max = 1000},
+    {"validation-guidance", OPTION_DOUBLE, AT(guidance),
+     .help = "if absent, 3.5 for FLUX.1-dev, 7 for SD3 and 4.5 for SD3.5", .max = 100},
+    {"validation-negative-prompt", OPTION_STRING, AT(negative_prompt),
+     .help = "what SD3's guidance steers away from; empty if absent", .value_name = "TEXT"},
     {"lora-scale", OPTION_DOUBLES, AT(lora_scales), "1", "strengths to render each adapter at", .min = -100,
      .max = 100},
     {"dump", OPTION_PATH, AT(dump),
@@ -32,7 +34,7 @@ const Option validate_options[] = {
     {0}};
 
 static bool is_side(int64_t px) {
-    return px >= FLUX_TOKEN_PX && px <= MAX_SIDE_PX && px % FLUX_TOKEN_PX == 0;
+    return px >= TOKEN_PX && px <= MAX_SIDE_PX && px % TOKEN_PX == 0;
 }
 
 bool parse_picture_size(const char *text, int64_t *width_px, int64_t *height_px, Error *error) {
@@ -43,5 +45,5 @@ bool parse_picture_size(const char *text, int64_t *width_px, int64_t *height_px,
     return (!*end && is_side(*width_px) && is_side(*height_px)) ||
            fail_usage(error,
                       "--validation-resolution %.100s is no size; give N or WxH, in multiples of %d up to %d",
-                      text, FLUX_TOKEN_PX, MAX_SIDE_PX);
+                      text, TOKEN_PX, MAX_SIDE_PX);
 }

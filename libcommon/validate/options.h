@@ -10,10 +10,11 @@ typedef struct {
     RuntimeOptions runtime;
 
     StringList targets, prompts;
-    const char *output_dir, *size, *dump;
+    const char *negative_prompt, *output_dir, *size, *dump;
     IntList training_resolutions;
     int64_t seed, steps;
     double guidance;
+
     DoubleList lora_scales;
 } ValidateOptions;
 

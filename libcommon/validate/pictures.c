@@ -24,11 +24,12 @@ static void make_slug(const char *prompt, char slug[SLUG_LENGTH + 2]) {
 
 static char *picture_path(const PictureRecipe *recipe, const Picture *picture, Hash adapter) {
     const SamplerSettings *s = &recipe->sampler;
-    char *identity =
-        string_format("%s %s %s %lldx%lld %lld %lld %.17g %.17g", hash_hex(recipe->model).text,
-                      hash_hex(adapter).text, hash_hex(cache_text_key(recipe->cache, picture->prompt)).text,
-                      (long long)s->width_px, (long long)s->height_px, (long long)s->steps,
-                      (long long)recipe->options->seed, s->guidance, picture->scale);
+    char *identity = string_format(
+        "%s %s %s %s %lldx%lld %lld %lld %.17g %.17g", hash_hex(recipe->model).text, hash_hex(adapter).text,
+        hash_hex(cache_text_key(recipe->cache, picture->prompt)).text,
+        recipe->negative_prompt ? hash_hex(cache_text_key(recipe->cache, recipe->negative_prompt)).text : "",
+        (long long)s->width_px, (long long)s->height_px, (long long)s->steps,
+        (long long)recipe->options->seed, s->guidance, picture->scale);
     char slug[SLUG_LENGTH + 2];
     make_slug(picture->prompt, slug);
     char *scale = picture->scale == 1 ? NULL : string_format("scale%g-", picture->scale);
@@ -46,10 +47,20 @@ static bool is_listed(const PictureList *list, const char *path) {
     return false;
 }
 
+static bool identify(const Subject *subject, Hash *identity, Error *error) {
+    if (!subject->model)
+        return !subject->adapter || hash_file(subject->adapter, identity, error);
+    ModelSource *source = NULL;
+    bool ok = model_source_open(&(ModelOptions){.model = subject->model}, &source, error) &&
+              model_source_fingerprint(source, "transformer", identity, error);
+    model_source_close(source);
+    return ok;
+}
+
 bool pictures_add(PictureList *list, const PictureRecipe *recipe, const Subject *subject, Error *error) {
     const ValidateOptions *o = recipe->options;
     Hash adapter = {0};
-    if (subject->adapter && !hash_file(subject->adapter, &adapter, error))
+    if (!identify(subject, &adapter, error))
         return false;
     int64_t scales = subject->adapter && !o->dump ? o->lora_scales.count : 1;
     for (int64_t s = 0; s < scales; s++) {

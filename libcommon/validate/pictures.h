@@ -22,6 +22,7 @@ typedef struct {
     const ValidateOptions *options;
     const Cache *cache;
     StringList prompts;
+    const char *negative_prompt; // NULL if the sampler has no use for one
     SamplerSettings sampler;
     Hash model;
 } PictureRecipe;

@@ -24,16 +24,15 @@ static bool run_and_wait(char **arguments, Error *error) {
     while (waitpid(child, &status, 0) < 0 && errno == EINTR)
         continue;
     if (WIFEXITED(status) && WEXITSTATUS(status) == STATUS_TRY_AGAIN)
-        return fail_try_again(error,
-                              "dit-text-encode could not encode the new --validation-prompt now; try again");
+        return fail_try_again(error, "dit-text-encode could not encode the new prompt now; try again");
     return status == 0 ||
-           fail(error,
-                "dit-text-encode could not encode the new --validation-prompt; mend what it reports above");
+           fail(error, "dit-text-encode could not encode the new prompt; mend what it reports above");
 }
 
 // In a process of its own, whose memory is gone before ours is planned. The model and the precision are left
 // to the cache, because others would make a running trainer's records stale.
-static bool encode_prompts(const ValidateOptions *o, const StringList *prompts, Error *error) {
+static bool encode_prompts(const ValidateOptions *o, const char *flag, const StringList *prompts,
+                           Error *error) {
     char **arguments = NULL, *directory = executable_directory();
     int count = 0;
     APPEND(arguments, count, path_join(directory ? directory : "", "dit-text-encode"));
@@ -47,7 +46,7 @@ static bool encode_prompts(const ValidateOptions *o, const StringList *prompts, 
     if (o->runtime.threads)
         APPEND(arguments, count, string_format("--threads=%lld", (long long)o->runtime.threads));
     for (int64_t i = 0; i < prompts->count; i++)
-        APPEND(arguments, count, string_format("--validation-prompt=%s", prompts->items[i]));
+        APPEND(arguments, count, string_format("%s=%s", flag, prompts->items[i]));
     APPEND(arguments, count, NULL);
     bool ok = run_and_wait(arguments, error);
     for (int i = 0; i < count; i++)
@@ -55,6 +54,17 @@ static bool encode_prompts(const ValidateOptions *o, const StringList *prompts, 
     free(arguments);
     free(directory);
     return ok;
+}
+
+static bool require_encoded(const ValidateOptions *o, Cache *cache, const char *flag,
+                            const StringList *prompts, Error *error) {
+    bool present = true;
+    for (int64_t i = 0; present && i < prompts->count; i++) {
+        Hash key = cache_text_key(cache, prompts->items[i]);
+        if (!cache_contains(cache, CACHE_TEXTS, &key, 1, &present, error))
+            return false;
+    }
+    return present || encode_prompts(o, flag, prompts, error);
 }
 
 bool validation_prompts(const ValidateOptions *o, Cache *cache, StringList *prompts, Error *error) {
@@ -66,15 +76,12 @@ bool validation_prompts(const ValidateOptions *o, Cache *cache, StringList *prom
             "cache %s has no validation prompts; give --validation-prompt TEXT, here or to dit-text-encode",
             cache_folder(cache));
     prompts->items = NEW(const char *, prompts->count);
-    bool complete = true;
-    for (int64_t i = 0; i < prompts->count; i++) {
+    for (int64_t i = 0; i < prompts->count; i++)
         prompts->items[i] =
             o->prompts.count ? o->prompts.items[i] : json_string_value(json_array_get(cached, (size_t)i));
-        Hash key = cache_text_key(cache, prompts->items[i]);
-        bool present;
-        if (!cache_contains(cache, CACHE_TEXTS, &key, 1, &present, error))
-            return false;
-        complete = complete && present;
-    }
-    return complete || encode_prompts(o, prompts, error);
+    return require_encoded(o, cache, "--validation-prompt", prompts, error);
+}
+
+bool require_negative_prompt(const ValidateOptions *o, Cache *cache, const char *prompt, Error *error) {
+    return require_encoded(o, cache, "--validation-negative-prompt", &(StringList){&prompt, 1}, error);
 }

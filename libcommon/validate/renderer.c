@@ -1,5 +1,6 @@
 #include "validate/renderer.h"
 
+#include "adapters/lora_load.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
 #include "image/image.h"
@@ -10,9 +11,10 @@ static int64_t rank_of(const void *ranks, const char *module) {
     return json_integer_value(json_object_get(ranks, module));
 }
 
-static bool collect_ranks(Renderer *r, const char *path, Error *error) {
+static bool collect_ranks(Renderer *r, const char *path, bool *is_dora, Error *error) {
     LoraFile file;
     bool ok = lora_file_open(path, &file, error);
+    *is_dora = *is_dora || file.is_dora;
     for (int i = 0; ok && i < file.layer_count; i++)
         if (file.layers[i].rank > rank_of(r->ranks, file.layers[i].module))
             json_object_set_new(r->ranks, file.layers[i].module, json_integer(file.layers[i].rank));
@@ -25,7 +27,7 @@ static bool open_checked(const Renderer *r, const char *path, LoraFile *file, Er
            lora_file_check(file, r->lora, "give --model the model that this adapter was trained on", error);
 }
 
-static bool read_vae_config(Renderer *r, ModelSource *source, const FluxConfig *config, Error *error) {
+static bool read_vae_config(Renderer *r, ModelSource *source, const TransformerConfig *config, Error *error) {
     const JsonFile *file;
     if (!model_source_config(source, "vae", &file, error) || !vae_config_read(file, &r->vae, error))
         return false;
@@ -47,20 +49,23 @@ static int64_t text_count(const Renderer *r) {
     return r->sampler.settings.text_tokens * r->sampler.window.config->text_width;
 }
 
-bool renderer_open(Renderer *r, const RuntimeOptions *options, ModelSource *source, const FluxConfig *config,
-                   SamplerSettings settings, StringList adapters, Error *error) {
-    *r = (Renderer){.ranks = json_object(),
-                    .latent_count =
-                        flux_image_tokens(settings.width_px, settings.height_px) * config->token_width,
+bool renderer_open(Renderer *r, const RuntimeOptions *options, ModelSource *source,
+                   const TransformerConfig *config, SamplerSettings settings, StringList adapters,
+                   Error *error) {
+    *r = (Renderer){.base = source,
+                    .ranks = json_object(),
+                    .latent_count = image_tokens(settings.width_px, settings.height_px) * config->token_width,
                     .pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px};
+    LoraSettings adapter = {.scale = 1, .rank_of = rank_of, .context = r->ranks};
     for (int64_t i = 0; i < adapters.count; i++)
-        if (!collect_ranks(r, adapters.items[i], error))
+        if (!collect_ranks(r, adapters.items[i], &adapter.is_dora, error))
             return false;
     if (!read_vae_config(r, source, config, error) || !runtime_open(options, &r->runtime, error))
         return false;
     // Each adapter's own scale goes into its B.
-    r->lora = lora_create(1, rank_of, r->ranks);
+    r->lora = lora_create(adapter);
     r->sampler = sampler_create(r->runtime, config, r->lora, settings);
+    lora_finish(r->lora, r->runtime);
     r->decoder = runtime_graph(r->runtime, "vae");
     graph_set_seldom(r->decoder);
     vae_build_decoder(r->decoder, &r->vae, settings.height_px, settings.width_px);
@@ -71,7 +76,7 @@ bool renderer_open(Renderer *r, const RuntimeOptions *options, ModelSource *sour
         ok = open_checked(r, adapters.items[i], &file, error);
         lora_file_close(&file);
     }
-    int64_t floats = 3 * (r->latent_count + r->pixel_count + text_count(r) + lora_largest_matrix(r->lora));
+    int64_t floats = 4 * (r->latent_count + r->pixel_count + text_count(r) + lora_largest_part(r->lora));
     RuntimeNeeds needs = {.host_bytes = floats * (int64_t)sizeof(float) + sampler_host_bytes(&r->sampler)};
     return ok && runtime_plan(r->runtime, &needs, error);
 }
@@ -79,6 +84,7 @@ bool renderer_open(Renderer *r, const RuntimeOptions *options, ModelSource *sour
 void renderer_close(Renderer *r) {
     sampler_release(&r->sampler);
     runtime_close(r->runtime);
+    model_source_close(r->tuned);
     lora_destroy(r->lora);
     json_decref(r->ranks);
     free(r->noise);
@@ -87,32 +93,28 @@ void renderer_close(Renderer *r) {
     *r = (Renderer){0};
 }
 
-bool renderer_start(Renderer *r, uint64_t seed, Error *error) {
+static bool use_weights(Renderer *r, const char *model, Error *error) {
+    if (model || r->tuned) {
+        model_source_close(r->tuned);
+        r->tuned = NULL;
+        if ((model && !model_source_open(&(ModelOptions){.model = model}, &r->tuned, error)) ||
+            !bind(r, model ? r->tuned : r->base, "transformer", error))
+            return false;
+    }
+    if (r->started)
+        return true;
+    r->started = true;
     r->noise = NEW(float, r->latent_count);
     r->latent = NEW(float, r->latent_count);
     r->pixels = NEW(float, r->pixel_count);
-    Random random = random_stream(seed, RANDOM_VALIDATION_NOISE, 0);
-    random_fill_normal(&random, r->noise, r->latent_count);
     runtime_describe(r->runtime, r->sampler.graph);
     return runtime_start(r->runtime, error);
 }
 
-bool renderer_use_adapter(Renderer *r, const char *path, double scale, Error *error) {
+bool renderer_use(Renderer *r, const char *model, const char *adapter, double scale, Error *error) {
     LoraFile file = {0};
-    float *values = NEW(float, lora_largest_matrix(r->lora));
-    bool ok = !path || open_checked(r, path, &file, error);
-    for (int i = 0; ok && i < r->lora->layer_count; i++) {
-        const LoraLayer *layer = &r->lora->layers[i];
-        const LoraFileLayer *stored = lora_file_find(&file, layer->module);
-        for (LoraMatrix matrix = LORA_A; ok && matrix < LORA_MATRICES; matrix++) {
-            const TrainedTensor *tensor = lora_tensor(r->runtime, layer, matrix);
-            memset(values, 0, (size_t)(tensor->rows * tensor->cols) * sizeof(float));
-            ok = (!stored || lora_file_values(stored, layer, matrix, scale, values, error)) &&
-                 runtime_write_state(r->runtime, runtime_parameters(r->runtime)->master, tensor, values,
-                                     error);
-        }
-    }
-    free(values);
+    bool ok = use_weights(r, model, error) && (!adapter || open_checked(r, adapter, &file, error)) &&
+              lora_load(r->lora, r->runtime, &(LoraSource){&file, .strength = scale}, error);
     lora_file_close(&file);
     return ok;
 }
@@ -138,15 +140,24 @@ static bool decode(Renderer *r, Error *error) {
     return ok;
 }
 
-bool renderer_draw(Renderer *r, Cache *cache, const char *prompt, SamplerHook hook, void *context,
-                   Error *error) {
-    const FluxConfig *config = r->sampler.window.config;
-    float *text = NEW(float, text_count(r)), *pooled = NEW(float, config->pooled_width);
+bool renderer_draw(Renderer *r, Cache *cache, const char *const *prompts, uint64_t seed, SamplerHook hook,
+                   void *context, Error *error) {
+    const TransformerConfig *config = r->sampler.window.config;
+    Random random = random_stream(seed, RANDOM_VALIDATION_NOISE, 0);
+    random_fill_normal(&random, r->noise, r->latent_count);
     memcpy(r->latent, r->noise, (size_t)r->latent_count * sizeof(float));
-    bool ok = read_encoded_text(cache, config, prompt, text, DTYPE_F32, pooled, error) &&
-              sampler_run(&r->sampler, text, pooled, r->latent, hook, context, error) && decode(r, error);
-    free(text);
-    free(pooled);
+    EncodedPrompt encoded[2] = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < sampler_prompt_count(config, &r->sampler.settings); i++) {
+        encoded[i] = (EncodedPrompt){NEW(float, text_count(r)), NEW(float, config->pooled_width)};
+        ok = read_encoded_text(cache, config, prompts[i], encoded[i].text, DTYPE_F32, encoded[i].pooled,
+                               error);
+    }
+    ok = ok && sampler_run(&r->sampler, encoded, r->latent, hook, context, error) && decode(r, error);
+    for (int i = 0; i < COUNT_OF(encoded); i++) {
+        free(encoded[i].text);
+        free(encoded[i].pooled);
+    }
     return ok;
 }
 

@@ -10,6 +10,8 @@
 
 typedef struct {
     Runtime *runtime;
+    bool started;
+    ModelSource *base, *tuned; // the second is that of a fine-tuned transformer, while it is in use
     VaeConfig vae;
     json_t *ranks; // the highest that any adapter gives each module
     Lora *lora;
@@ -23,17 +25,17 @@ typedef struct {
 // Checks that every adapter fits the model, and plans; it reads no weight. `config` outlives the renderer,
 // which must be closed even after a failure.
 bool renderer_open(Renderer *renderer, const RuntimeOptions *options, ModelSource *source,
-                   const FluxConfig *config, SamplerSettings settings, StringList adapters, Error *error);
+                   const TransformerConfig *config, SamplerSettings settings, StringList adapters,
+                   Error *error);
 void renderer_close(Renderer *renderer); // accepts a zeroed one
 
-bool renderer_start(Renderer *renderer, uint64_t seed, Error *error);
+// Loads what the next pictures are drawn with. `adapter` is one of those that the renderer was opened for,
+// and `model` a folder with a fine-tuned transformer; each may be NULL.
+bool renderer_use(Renderer *renderer, const char *model, const char *adapter, double scale, Error *error);
 
-// `path` is one of those that the renderer was opened for, or NULL for the base model.
-bool renderer_use_adapter(Renderer *renderer, const char *path, double scale, Error *error);
-
-// Fills `latent` and `pixels`, from a prompt that is in the cache.
-bool renderer_draw(Renderer *renderer, Cache *cache, const char *prompt, SamplerHook hook, void *context,
-                   Error *error);
+// Fills `noise`, `latent` and `pixels`. `prompts` are in the cache, and as many as the sampler takes.
+bool renderer_draw(Renderer *renderer, Cache *cache, const char *const *prompts, uint64_t seed,
+                   SamplerHook hook, void *context, Error *error);
 
 bool renderer_write_png(const Renderer *renderer, const char *path, Error *error);
 // The noise, the latent and the pixels, as safetensors.

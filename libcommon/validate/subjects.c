@@ -11,10 +11,14 @@ static void add(SubjectList *list, Subject subject, const char *folder, const ch
     APPEND(list->items, list->count, subject);
 }
 
-static void add_step(SubjectList *list, const char *run, const char *adapter, int64_t step) {
+static char *copy(const char *text) {
+    return text ? string_format("%s", text) : NULL;
+}
+
+static void add_step(SubjectList *list, const char *run, const char *adapter, const char *model,
+                     int64_t step) {
     char *name = string_format("step-%lld", (long long)step);
-    add(list, (Subject){adapter ? string_format("%s", adapter) : NULL, step, .run = string_format("%s", run)},
-        run, name);
+    add(list, (Subject){copy(adapter), copy(model), step, .run = copy(run)}, run, name);
     free(name);
 }
 
@@ -29,12 +33,12 @@ static void add_file(SubjectList *list, const char *path, const char *output_dir
     int64_t step = strcmp(parent_name, RUN_ADAPTERS_FOLDER) == 0 ? adapter_name_step(name)
                                                                  : checkpoint_name_step(parent_name);
     if (step >= 0 && is_run(run)) {
-        add_step(list, run, path, step);
+        add_step(list, run, path, NULL, step);
     } else {
         const char *dot = strrchr(name, '.');
         char *stem = string_format(
             "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
-        add(list, (Subject){string_format("%s", path), .step = -1}, output_dir, stem);
+        add(list, (Subject){copy(path), .step = -1}, output_dir, stem);
         free(stem);
     }
     free(absolute);
@@ -42,12 +46,28 @@ static void add_file(SubjectList *list, const char *path, const char *output_dir
     free(run);
 }
 
+// `folder` holds transformer/.
+static void add_model(SubjectList *list, const char *folder, const char *output_dir) {
+    char *absolute = path_absolute(folder), *run = path_directory(absolute);
+    int64_t step = checkpoint_name_step(path_name(absolute));
+    if (step >= 0 && is_run(run))
+        add_step(list, run, NULL, folder, step);
+    else
+        add(list, (Subject){.model = copy(folder), .step = -1}, output_dir, path_name(absolute));
+    free(absolute);
+    free(run);
+}
+
 static void add_run(SubjectList *list, const char *run) {
-    SavedList adapters = run_list_adapters(run);
+    SavedList adapters = run_list_adapters(run), checkpoints = run_list_checkpoints(run);
     for (int64_t i = 0; i < adapters.count; i++)
-        add_step(list, run, adapters.items[i].path, adapters.items[i].step);
-    add_step(list, run, NULL, 0);
+        add_step(list, run, adapters.items[i].path, NULL, adapters.items[i].step);
+    for (int64_t i = 0; i < checkpoints.count; i++)
+        if (directory_has(checkpoints.items[i].path, RUN_MODEL_FOLDER))
+            add_step(list, run, NULL, checkpoints.items[i].path, checkpoints.items[i].step);
+    add_step(list, run, NULL, NULL, 0);
     saved_list_release(&adapters);
+    saved_list_release(&checkpoints);
 }
 
 static bool add_target(SubjectList *list, const char *target, const char *output_dir, Error *error) {
@@ -57,6 +77,8 @@ static bool add_target(SubjectList *list, const char *target, const char *output
         char *path = path_join(target, LORA_FILE_NAME);
         add_file(list, path, output_dir);
         free(path);
+    } else if (directory_has(target, RUN_MODEL_FOLDER)) {
+        add_model(list, target, output_dir);
     } else if (path_is_file(target)) {
         add_file(list, target, output_dir);
     } else if (path_has_suffix(target, ".safetensors") || strstr(path_name(target), "checkpoint-")) {
@@ -77,6 +99,7 @@ bool subjects_find(const ValidateOptions *o, SubjectList *list, Error *error) {
 void subjects_release(SubjectList *list) {
     for (int64_t i = 0; i < list->count; i++) {
         free(list->items[i].adapter);
+        free(list->items[i].model);
         free(list->items[i].run);
         free(list->items[i].validation);
         free(list->items[i].pictures);

@@ -11,15 +11,14 @@
 #include "validate/prompts.h"
 #include "validate/renderer.h"
 
-enum { DEV_STEPS = 28, SCHNELL_STEPS = 4 };
-
 typedef struct {
     const ValidateOptions *options;
+    const Options *parsed;
     SubjectList subjects;
     json_t *locks; // for each validation folder that was tried: its lock, or -1 if another copy holds it
     Cache *cache;
     ModelSource *source;
-    FluxConfig config;
+    TransformerConfig config;
     PictureRecipe recipe;
     PictureList pictures;
     Renderer renderer;
@@ -56,7 +55,7 @@ static bool choose_size(Validation *v, SamplerSettings *s, Error *error) {
                        : json_integer_value(json_array_get(cached, json_array_size(cached) - 1));
     for (int64_t i = 0; i < o->training_resolutions.count; i++)
         side = max_i64(side, o->training_resolutions.items[i]);
-    s->width_px = s->height_px = side - side % FLUX_TOKEN_PX;
+    s->width_px = s->height_px = side - side % TOKEN_PX;
     return s->width_px ||
            fail_usage(error,
                       "there is no cache at %s to take the size from; give --cache, or --resolution 1024",
@@ -80,10 +79,13 @@ static bool open_model(Validation *v, Error *error) {
         !model_source_config(v->source, "scheduler", &scheduler, error) ||
         !sigma_schedule_read(scheduler, &s->schedule, error))
         return false;
-    s->text_tokens = text_tokens ? text_tokens : flux_text_tokens(&v->config);
-    s->steps = o->steps ? o->steps : v->config.has_guidance ? DEV_STEPS : SCHNELL_STEPS;
-    s->guidance = o->guidance;
-    return true;
+    s->text_tokens = text_tokens ? text_tokens : v->config.text_tokens;
+    s->steps = o->steps ? o->steps : v->config.sampling_steps;
+    s->guidance = options_given(v->parsed, "validation-guidance") ? o->guidance : v->config.sampling_guidance;
+    s->schedule.ends_at_table_minimum = v->config.family->has_static_shift;
+    if (sampler_prompt_count(&v->config, s) > 1)
+        v->recipe.negative_prompt = o->negative_prompt ? o->negative_prompt : "";
+    return transformer_check_size(&v->config, s->width_px, s->height_px, error);
 }
 
 static bool open_renderer(Validation *v, Error *error) {
@@ -147,14 +149,19 @@ static bool render(Validation *v, const Picture *picture, const Picture **loaded
         return true;
     bool in_place = *loaded && (*loaded)->subject == subject && (*loaded)->scale == picture->scale;
     *loaded = picture;
-    if ((!in_place && !renderer_use_adapter(&v->renderer, subject->adapter, picture->scale, error)) ||
-        !renderer_draw(&v->renderer, v->cache, picture->prompt, after_step, v, error) ||
+    if (!in_place && !renderer_use(&v->renderer, subject->model, subject->adapter, picture->scale, error))
+        return false;
+    // Only now, so that loading the model does not count in the rate.
+    if (!v->progress.label)
+        v->progress = progress_start("sampling", "steps", 0, v->pictures.count * v->recipe.sampler.steps);
+    if (!renderer_draw(&v->renderer, v->cache, (const char *[]){picture->prompt, v->recipe.negative_prompt},
+                       (uint64_t)v->options->seed, after_step, v, error) ||
         (dump && !renderer_write_dump(&v->renderer, dump, error)) ||
         !directory_create(subject->pictures, error) ||
         !renderer_write_png(&v->renderer, picture->path, error))
         return false;
     log_result(json_pack("{s:o, s:o, s:o, s:o, s:f}", "path", json_text(picture->path), "adapter",
-                         json_text(subject->adapter), "step",
+                         json_text(subject->model ? subject->model : subject->adapter), "step",
                          subject->step < 0 ? json_null() : json_integer(subject->step), "prompt",
                          json_text(picture->prompt), "lora_scale", picture->scale),
                "%s", picture->path);
@@ -162,10 +169,10 @@ static bool render(Validation *v, const Picture *picture, const Picture **loaded
 }
 
 static bool render_all(Validation *v, Error *error) {
-    if (!open_renderer(v, error) || !renderer_start(&v->renderer, (uint64_t)v->options->seed, error))
+    if (!open_renderer(v, error))
         return false;
     tool_catch_stop_signals();
-    v->progress = progress_start("sampling", "steps", 0, v->pictures.count * v->recipe.sampler.steps);
+
     const Picture *loaded = NULL;
     bool ok = true;
     for (int64_t i = 0; ok && i < v->pictures.count; i++)
@@ -197,12 +204,14 @@ static bool validate(Validation *v, Error *error) {
         return true;
     return open_model(v, error) && cache_matches_transformer(v->cache, &v->config, error) &&
            model_source_fingerprint(v->source, "transformer", &v->recipe.model, error) &&
-           validation_prompts(o, v->cache, &v->recipe.prompts, error) && list_pictures(v, error) &&
-           (!v->pictures.count || render_all(v, error));
+           validation_prompts(o, v->cache, &v->recipe.prompts, error) &&
+           (!v->recipe.negative_prompt ||
+            require_negative_prompt(o, v->cache, v->recipe.negative_prompt, error)) &&
+           list_pictures(v, error) && (!v->pictures.count || render_all(v, error));
 }
 
-bool validate_main(const ValidateOptions *options, Error *error) {
-    Validation v = {options, .locks = json_object()};
+bool validate_main(const ValidateOptions *options, const Options *parsed, Error *error) {
+    Validation v = {options, parsed, .locks = json_object()};
     bool ok = validate(&v, error);
     renderer_close(&v.renderer);
     pictures_release(&v.pictures);

@@ -124,7 +124,7 @@ same_run() {
     train --max-train-steps 2
     leaves_alone output 2 "--learning-rate was 0.0001 and is now 0.0002" train --max-train-steps 3 --learning-rate 2e-4
     leaves_alone output 2 "already holds a run" train --resume-from-checkpoint none
-    leaves_alone output 2 "a rank cannot change" train --rank 4 --resume-from-checkpoint latest
+    leaves_alone output 2 "--lora-rank cannot change" train --rank 4 --resume-from-checkpoint latest
     leaves_alone output 2 "is not a folder" train --resume-from-checkpoint checkpoint-9
     run -0 --separate-stderr train --max-train-steps 3 --learning-rate 2e-4 --resume-from-checkpoint latest
     contains "$stderr" "--learning-rate was 0.0001 and is now 0.0002"
@@ -272,7 +272,7 @@ same_run() {
 
 @test "it links no encoder, tokenizer or image library" {
     run -0 nm "$DIT_BIN/dit-train"
-    contains "$output" flux_transformer
+    contains "$output" flux_family
     run -1 grep -E ' [TU] (vae_build|t5_|clip_|tokenizer_|image_|png_|jpeg_|exif_|pcre2_)' <<<"$output"
     run -0 readelf -d "$DIT_BIN/dit-train"
     run -1 grep -E 'png|jpeg|exif|pcre|cuda|cublas' <<<"$output"

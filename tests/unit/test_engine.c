@@ -20,9 +20,10 @@ typedef struct {
     Random random;
     WeightStore *store;
     Graph *g;
-    Tensor angles, per_sample;
+    Tensor angles, per_sample, keys;
     Tensor values[OPS_IN_A_BLOCK + 1]; // [ROWS, WIDTH] each; the first is the block's input
     int value_count, layer_count;
+    bool trains_weights;
 } Model;
 
 static Tensor any_value(Model *m) {
@@ -57,17 +58,17 @@ static Tensor concatenation(Model *m) {
 
 static Tensor attention(Model *m) {
     Tensor qkv = adapted_linear(m, any_value(m), 3 * (int64_t)WIDTH);
-    Tensor qk =
-        graph_qk_rope(m->g, tensor_cols(qkv, 0, 2 * (int64_t)WIDTH), "q", "k", m->angles, 1e-2f, NO_TENSOR);
+    Tensor qk = graph_qk_rope(m->g, tensor_cols(qkv, 0, 2 * (int64_t)WIDTH), "q", "k", WIDTH / 2, m->angles,
+                              1e-2f, NO_TENSOR);
     Tensor v = random_below(&m->random, 2) ? any_value(m) : tensor_cols(qkv, 2 * (int64_t)WIDTH, WIDTH);
-    // The weights of q and k are small, and the scale makes up for them.
+    // Frozen weights are small, and the scale makes up for those of q and k.
     return graph_attention(m->g, tensor_cols(qk, 0, WIDTH), tensor_cols(qk, WIDTH, WIDTH), v, NO_TENSOR,
-                           (AttentionParams){BATCH, 2, 500, false}, NO_TENSOR);
+                           (AttentionParams){BATCH, 2, m->trains_weights ? 2 : 500, false}, NO_TENSOR);
 }
 
 static Tensor random_op(Model *m) {
     Tensor x = any_value(m), y = any_value(m);
-    switch (random_below(&m->random, 6)) {
+    switch (random_below(&m->random, 8)) {
     case 0:
         return adapted_linear(m, x, WIDTH);
     case 1:
@@ -78,6 +79,10 @@ static Tensor random_op(Model *m) {
         return graph_modulated_norm(m->g, x, m->per_sample, m->per_sample, 0.1f, NO_TENSOR);
     case 4:
         return concatenation(m);
+    case 5:
+        return graph_dropout(m->g, x, m->keys, (DropoutParams){0.3f, (uint32_t)m->layer_count++});
+    case 6:
+        return graph_scale_and_shift(m->g, x, m->per_sample, tensor_rows(m->per_sample, 1, 1), NO_TENSOR);
     default:
         return attention(m);
     }
@@ -88,6 +93,12 @@ static Model random_model(uint64_t seed) {
     Graph *g = m.g = graph_create(m.store, "model", DTYPE_F32);
     m.angles = graph_input(g, "angles", DTYPE_F32, TOKENS, WIDTH / 2);
     m.per_sample = graph_input(g, "per_sample", DTYPE_F32, BATCH, WIDTH);
+    m.keys = graph_input(g, "keys", DTYPE_I32, BATCH, 2);
+    if (seed % 2)
+        m.per_sample = trained_product(&m, m.per_sample, WIDTH, NO_TENSOR, false);
+    m.trains_weights = seed % 4 == 1;
+    if (m.trains_weights)
+        graph_train_weights(g);
     Tensor x = adapted_linear(&m, graph_input(g, "x", DTYPE_F32, ROWS, WIDTH), WIDTH);
     for (int block = 0; block < BLOCKS; block++) {
         graph_begin_block(g);
@@ -234,12 +245,12 @@ static void every_budget_gives_the_same_bits(void **state) {
         free(found);
         release_model(&m);
     }
-    assert_true(streaming > 30 && recomputing > 30);
+    assert_true(streaming > 20 && recomputing > 30);
 }
 
 static void the_checker_finds_each_missing_wait_and_early_reuse(void **state) {
     (void)state;
-    Model m = random_model(1);
+    Model m = random_model(2);
     DeviceInfo gpu = {DEVICE_CUDA, .compute_capability = 90};
     Plan plan = plan_model(&m, &gpu, UNLIMITED, RECOMPUTE_ALL, true);
     Program *program = &plan.programs[0];
@@ -260,7 +271,7 @@ static void the_checker_finds_each_missing_wait_and_early_reuse(void **state) {
         }
         *entry = sound;
     }
-    assert_true(waits > 20 && moves > 20);
+    assert_true(waits > 10 && moves > 10);
     plan_release(&plan);
     release_model(&m);
 }

@@ -1,0 +1,75 @@
+#include "adapters/targets.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+#define IMAGE_ATTENTION "to_q,to_k,to_v,to_out.0"
+#define TEXT_ATTENTION "add_q_proj,add_k_proj,add_v_proj,to_add_out"
+#define TEXT_MLP "ff_context.net.0.proj,ff_context.net.2"
+#define ALL_AND_MLPS \
+    IMAGE_ATTENTION "," TEXT_ATTENTION "," TEXT_MLP ",ff.net.0.proj,ff.net.2,proj_mlp,proj_out"
+#define SEPARATORS ", "
+
+static const struct {
+    const char *name, *layers;
+} sets[] = {
+    {"all+ffs", ALL_AND_MLPS},
+    {"all", IMAGE_ATTENTION "," TEXT_ATTENTION},
+    {"mmdit", IMAGE_ATTENTION},
+    {"context", TEXT_ATTENTION},
+    {"context+ffs", TEXT_ATTENTION "," TEXT_MLP},
+    {"all+ffs+embedder", ALL_AND_MLPS ",x_embedder"},
+    {"ai-toolkit", ALL_AND_MLPS ",norm.linear,norm1.linear,norm1_context.linear"},
+    {"tiny", "single_transformer_blocks.7.proj_out,single_transformer_blocks.20.proj_out"},
+    {"nano", "single_transformer_blocks.7.proj_out"},
+};
+
+LoraTargets lora_targets(const char *text, int64_t rank) {
+    for (int i = 0; i < COUNT_OF(sets); i++)
+        if (strcmp(text, sets[i].name) == 0)
+            return (LoraTargets){sets[i].layers, true, rank};
+    return (LoraTargets){text, false, rank};
+}
+
+bool module_matches(const char *module, const char *name, size_t length) {
+    if (length > strlen(module))
+        return false;
+    size_t start = strlen(module) - length;
+    return strncmp(module + start, name, length) == 0 && (start == 0 || module[start - 1] == '.');
+}
+
+// Moves past the separators, and gives the length of the name there; 0 at the end.
+static size_t next_name(const char **names) {
+    *names += strspn(*names, SEPARATORS);
+    return strcspn(*names, SEPARATORS);
+}
+
+int64_t lora_targets_rank(const void *context, const char *module) {
+    const LoraTargets *targets = context;
+    // The sets mean the single blocks' proj_out, not the final layer; and SD3's patch layer is a convolution
+    // to other programs.
+    if ((targets->is_named_set && strcmp(module, "proj_out") == 0) || strcmp(module, "pos_embed.proj") == 0)
+        return 0;
+    const char *name = targets->names;
+    for (size_t length; (length = next_name(&name)); name += length)
+        if (module_matches(module, name, length))
+            return targets->rank;
+    return 0;
+}
+
+bool lora_targets_check(const LoraTargets *targets, const char *const *modules, int count, Error *error) {
+    const char *name = targets->names;
+    for (size_t length; !targets->is_named_set && (length = next_name(&name)); name += length) {
+        bool found = false;
+        for (int i = 0; !found && i < count; i++)
+            found = module_matches(modules[i], name, length);
+        if (!found)
+            return fail_usage(error,
+                              "--lora-target %.*s is neither a set nor a linear layer of this model; give a "
+                              "set such as all+ffs, or names such as to_q,to_out.0",
+                              (int)min_i64((int64_t)length, 200), name);
+    }
+    return count ||
+           fail_usage(error, "--lora-target names no layer of this model; give a set such as all+ffs");
+}

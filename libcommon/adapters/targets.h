@@ -1,0 +1,25 @@
+// Which layers an adapter covers: one of SimpleTuner's named sets, or a list of layer names.
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    const char *names; // separated by commas; each matches a whole module, or its end after a dot
+    bool is_named_set;
+    int64_t rank;
+} LoraTargets;
+
+// `text` outlives the result.
+LoraTargets lora_targets(const char *text, int64_t rank);
+
+// A LoraRankRule, whose context is a LoraTargets.
+int64_t lora_targets_rank(const void *targets, const char *module);
+
+// Fails if a name of the user's list matches none of the modules, or a named set matches none at all.
+bool lora_targets_check(const LoraTargets *targets, const char *const *modules, int count, Error *error);
+
+// Whether the first `length` bytes of `name` are the module, or its end after a dot.
+bool module_matches(const char *module, const char *name, size_t length);

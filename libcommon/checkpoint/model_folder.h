@@ -1,0 +1,17 @@
+// A fine-tuned transformer as the folder that diffusers loads.
+#pragma once
+
+#include "base/json.h"
+#include "engine/runtime.h"
+
+#define MODEL_CONFIG_FILE "config.json"
+#define MODEL_WEIGHTS_FILE "diffusion_pytorch_model.safetensors"
+
+typedef struct {
+    const JsonFile *config;
+    const TensorFiles *tensors; // those that are not trained are copied from here
+} BaseModel;
+
+// Writes the state a piece at a time, as `type`. Creates the folder.
+bool model_folder_save(const char *folder, BaseModel base, Runtime *runtime, StateKind state, DType type,
+                       Error *error);

@@ -1,0 +1,15 @@
+// Between the host's latents and noise levels and what the graphs of models/transformer.h take and give.
+#pragma once
+
+#include "models/transformer.h"
+
+// SINUSOID_WIDTH values, for a sigma or a guidance scale.
+void fill_sinusoid(float value, float *sinusoid);
+
+typedef enum { LATENT_TOKENS, VELOCITY_TOKENS } TokenKind;
+
+// Between one latent [C, H/8, W/8] and that sample's rows of [image tokens * batch, 4 C].
+void tokens_pack(const TransformerConfig *config, PassShape shape, int64_t sample, TokenKind kind,
+                 const float *latent, float *tokens);
+void tokens_unpack(const TransformerConfig *config, PassShape shape, int64_t sample, TokenKind kind,
+                   const float *tokens, float *latent);
