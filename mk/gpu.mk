@@ -13,6 +13,10 @@ gpu-check:
 
 gpu-check-programs: all $(BUILD)/tests/test-ops $(BUILD)/tests/parity-compare
 
+PLAIN_SUITES += suite/gpu/check
+suite/gpu/check:
+	$(RUN_SUITE) bats --tap --print-output-on-failure tests/gpu/check.bats
+
 gpu-kit:
 	@scripts/install-packages build
 	@CC='$(CC)' tests/gpu/kit.sh $(GPU_KIT) '$(C_DIALECT)' '$(filter -l%,$(LDLIBS))' \

@@ -140,6 +140,14 @@ benchmark() { # NAME PERCENT FLAG...
     finish_parts
 }
 
+# Streaming and recomputation change no bit, so a difference is a race or a stray write.
+same_loss() { # LOG LOG
+    local losses
+    mapfile -t losses < <(grep -ho '"loss": [^,}]*' "$@")
+    printf '%s\n' "${losses[@]}"
+    ((${#losses[@]} == 2)) && [[ ${losses[0]} == "${losses[1]}" && ${losses[0]} != *null ]]
+}
+
 rm -rf "$logs"
 if ! mkdir -p "$logs" "$(dirname "$report")" || ! : >"$report"; then
     echo "gpu-check: cannot write $report or $logs; set GPU_REPORT or BUILD" >&2
@@ -149,7 +157,7 @@ trap interrupt INT TERM
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 echo "$title"
 
-export -f describe_machine
+export -f describe_machine same_loss
 start machine 4 bash -c "describe_machine $mode"
 finish_parts
 build_all
@@ -168,7 +176,13 @@ finish_parts
 
 benchmark step-512 76 --resolution 512
 benchmark step-1024 88 --resolution 1024
-benchmark step-1024-streamed 100 --resolution 1024 --memory-budget 12G
+benchmark step-1024-streamed 99 --resolution 1024 --memory-budget 12G
+if [[ $mode == simulated ]]; then
+    skip same-loss "arithmetic is off"
+else
+    start same-loss 100 bash -c 'same_loss "$@"' - "$logs"/step-1024{,-streamed}.log
+fi
+finish_parts
 
 printf '\nReport: %s\n%s\n' "$report" "$totals"
 (($(count 'FAIL|TIMEOUT') == 0))
