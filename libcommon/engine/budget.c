@@ -35,12 +35,11 @@ int64_t budget_host_bytes(const Budget *budget, const DeviceInfo *device, const 
     return budget->process_bytes + transfer_host_bytes(device, plan->arena_bytes);
 }
 
-bool budget_check(const Budget *budget, const PlanRequest *request, const Plan *plan, bool check_host,
-                  Error *error) {
-    const DeviceInfo *device = request->device;
+bool budget_check(const Budget *budget, const DeviceInfo *device, const Plan *plan, bool check_host,
+                  const char *remedy, Error *error) {
+
     int64_t needed = budget_device_bytes(budget, plan), host_needed = budget_host_bytes(budget, device, plan);
-    const char *less =
-        request->recompute == RECOMPUTE_NONE ? "drop --recompute none" : "use a smaller resolution or batch";
+    const char *less = remedy ? remedy : "use a device with more memory";
     if (!plan->fits && budget->requested_bytes && needed > budget->requested_bytes)
         return fail(
             error,

@@ -19,5 +19,5 @@ int64_t budget_device_bytes(const Budget *budget, const Plan *plan);
 int64_t budget_host_bytes(const Budget *budget, const DeviceInfo *device, const Plan *plan);
 
 // Fails with what is needed and the remedy, unless the plan fits. The host is checked if `check_host`.
-bool budget_check(const Budget *budget, const PlanRequest *request, const Plan *plan, bool check_host,
-                  Error *error);
+bool budget_check(const Budget *budget, const DeviceInfo *device, const Plan *plan, bool check_host,
+                  const char *remedy, Error *error);

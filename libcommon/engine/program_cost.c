@@ -33,7 +33,7 @@ static void add_op_cost(ProgramCost *cost, const Graph *g, const Op *op, bool re
     *(recomputed ? &cost->recomputed_flops : &cost->flops) += flops;
     if (flops == 0)
         cost->elementwise_bytes += bytes;
-    else if (touches_parameter)
+    else if (touches_parameter && !g->trains_weights)
         cost->adapter_bytes += bytes;
     cost->launches++;
 }

@@ -18,9 +18,9 @@ struct Runtime {
     WeightStore *store;
     Graph **graphs;
     int graph_count;
-    int64_t disk_bytes;
+    RuntimeNeeds needs;
     Budget budget;
-    PlanRequest request;
+
     Plan plan;
     Executor *executor;
 };
@@ -106,22 +106,22 @@ static int64_t program_bytes_bound(const Runtime *r) {
 }
 
 static bool check_fit(const Runtime *r, Error *error) {
-    return budget_check(&r->budget, &r->request, &r->plan, r->device != NULL, error);
+    return budget_check(&r->budget, &r->info, &r->plan, r->device != NULL, r->needs.remedy, error);
 }
 
 bool runtime_plan(Runtime *r, const RuntimeNeeds *needs, Error *error) {
-    r->disk_bytes = needs->disk_bytes;
+    r->needs = *needs;
     r->budget =
         budget_measure(&r->info, r->options.memory_budget, needs->host_bytes + program_bytes_bound(r));
-    r->request = (PlanRequest){.device = &r->info,
-                               .speed = device_speed(&r->info),
-                               .store = r->store,
-                               .graphs = r->graphs,
-                               .graph_count = r->graph_count,
-                               .arena_budget = r->budget.limit_bytes - r->budget.outside_bytes,
-                               .recompute = needs->recompute,
-                               .stream_all = needs->stream_all};
-    r->plan = plan_create(&r->request);
+    PlanRequest request = {.device = &r->info,
+                           .speed = device_speed(&r->info),
+                           .store = r->store,
+                           .graphs = r->graphs,
+                           .graph_count = r->graph_count,
+                           .arena_budget = r->budget.limit_bytes - r->budget.outside_bytes,
+                           .recompute = needs->recompute,
+                           .stream_all = needs->stream_all};
+    r->plan = plan_create(&request);
     for (int i = 0; i < r->plan.program_count; i++)
         if (!program_check(&r->plan.programs[i], error))
             return false;
@@ -137,7 +137,7 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
                          .budget_bytes = r->budget.limit_bytes,
                          .device_bytes = budget_device_bytes(&r->budget, &r->plan),
                          .host_bytes = budget_host_bytes(&r->budget, &r->info, &r->plan),
-                         .disk_bytes = r->disk_bytes,
+                         .disk_bytes = r->needs.disk_bytes,
                          .passes = passes,
                          .micro_batch = micro_batch};
     plan_report_print(&report, &r->plan, plan_program(&r->plan, g), json);

@@ -31,7 +31,8 @@ typedef struct {
     int64_t host_bytes; // what the caller will hold at its peak, beyond what the process holds already
     int64_t disk_bytes; // what it will write
     Recompute recompute;
-    bool stream_all; // keep no matrix resident, whatever the budget
+    const char *remedy; // what would need less memory, for when nothing fits; NULL if only more memory helps
+    bool stream_all;    // keep no matrix resident, whatever the budget
 } RuntimeNeeds;
 
 typedef struct Runtime Runtime;

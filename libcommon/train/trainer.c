@@ -174,6 +174,16 @@ void trainer_close(Trainer *t) {
     cache_close(t->cache);
 }
 
+static const char *memory_remedy(const Trainer *t) {
+    if (t->options->recompute == RECOMPUTE_NONE)
+        return "drop --recompute none";
+    if (!t->lora && runtime_parameters(t->runtime)->types[STATE_GRADIENT] == DTYPE_F32)
+        return "use --optimizer adamw8bit or adafactor in bf16, or train a LoRA";
+    if (t->options->recipe.batch_size > 1)
+        return "lower --train-batch-size, and raise --gradient-accumulation-steps to match";
+    return t->lora ? "use a smaller resolution or --lora-rank" : "use --optimizer adafactor, or train a LoRA";
+}
+
 bool trainer_plan(Trainer *t, int64_t host_bytes, int64_t disk_bytes, Error *error) {
     const TrainOptions *o = t->options;
     int64_t floats = o->recipe.batch_size * t->window.width + (t->lora ? 4 * lora_largest_part(t->lora) : 0);
@@ -183,6 +193,7 @@ bool trainer_plan(Trainer *t, int64_t host_bytes, int64_t disk_bytes, Error *err
                                         modulation_window_host_bytes(&t->window),
                           .disk_bytes = disk_bytes,
                           .recompute = o->recompute,
+                          .remedy = memory_remedy(t),
                           .stream_all = o->stream_weights == STREAM_WEIGHTS_ALL};
     return runtime_plan(t->runtime, &needs, error);
 }

@@ -77,7 +77,8 @@ bool renderer_open(Renderer *r, const RuntimeOptions *options, ModelSource *sour
         lora_file_close(&file);
     }
     int64_t floats = 4 * (r->latent_count + r->pixel_count + text_count(r) + lora_largest_part(r->lora));
-    RuntimeNeeds needs = {.host_bytes = floats * (int64_t)sizeof(float) + sampler_host_bytes(&r->sampler)};
+    RuntimeNeeds needs = {.host_bytes = floats * (int64_t)sizeof(float) + sampler_host_bytes(&r->sampler),
+                          .remedy = "use a smaller --validation-resolution"};
     return ok && runtime_plan(r->runtime, &needs, error);
 }
 

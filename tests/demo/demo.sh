@@ -40,6 +40,5 @@ cat <<EOF
 "a smiley on a purple background", in $SECONDS s:
   before    $folder/before.png
   after     $folder/after.png
-  both      $output/validation/index.html
   the LoRA  $output/pytorch_lora_weights.safetensors
 EOF
