@@ -98,7 +98,7 @@ char *hub_download_advice(const char *id) {
     if (!model)
         return string_format(
             "if it is gated, accept its licence at https://huggingface.co/%s and give your token "
-            "to 'hf auth login'; then get it (about 34 GB for a FLUX.1 model) with: "
+            "to 'hf auth login'; then get it (about 34 GB for FLUX.1, 16 to 28 GB for SD3) with: "
             "hf download %s --include '*/*'",
             id, id);
     char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "

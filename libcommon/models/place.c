@@ -9,6 +9,8 @@
 #include <string.h>
 
 char *place_name(const char *given) {
+    if (!strcmp(given, PLACE_NONE))
+        return string_copy(given);
     json_t *builtin = builtin_model_by_name(given);
     bool is_path = path_exists(given) || !(builtin || hub_is_id(given));
     json_decref(builtin);

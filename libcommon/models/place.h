@@ -3,6 +3,9 @@
 
 #include "base/error.h"
 
+// The name that leaves a part out, whatever is on disk.
+#define PLACE_NONE "none"
+
 typedef struct {
     const char *flag; // "--model"
     char *name;       // as place_name gives it; NULL if the flag was not given

@@ -20,14 +20,50 @@ bool provenance_record(ModelSource *source, const char *component, json_t *setti
     return true;
 }
 
-static bool has_changed(const Cache *cache, ModelSource *source, const char *component) {
+void provenance_note_absent_t5(const ModelSource *source, json_t *settings) {
+    TextComponents t5 = model_source_pipeline(source)->text[TEXT_T5];
+    const char *components[] = {t5.encoder, t5.tokenizer};
+    for (int i = 0; !model_source_text(source, TEXT_T5).encoder && i < COUNT_OF(components); i++) {
+        char *name = setting_name(components[i]);
+        json_object_set_new(settings, name, json_null());
+        free(name);
+    }
+}
+
+// NULL if the cache has none.
+static const char *recorded_fingerprint(const Cache *cache, const char *component) {
     char *name = setting_name(component);
     const char *recorded = cache_setting_string(cache, name);
     free(name);
+    return recorded;
+}
+
+// `component` may be NULL.
+static bool has_changed(const Cache *cache, ModelSource *source, const char *component) {
+    const char *recorded = component ? recorded_fingerprint(cache, component) : NULL;
     Hash fingerprint;
     Error unreadable;
     return recorded && model_source_fingerprint(source, component, &fingerprint, &unreadable) &&
            strcmp(recorded, hash_hex(fingerprint).text) != 0;
+}
+
+// The title of the first that differs, or NULL.
+static const char *changed_text_part(const Cache *cache, ModelSource *source, const ModelOptions *given) {
+    static const TextComponents titles[TEXT_ENCODER_COUNT] = {{"CLIP encoder", "CLIP tokenizer"},
+                                                              {"CLIP-G encoder", "CLIP-G tokenizer"},
+                                                              {"T5 encoder", "T5 tokenizer"}};
+    for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
+        TextComponents own = model_source_text(source, kind);
+        if (has_changed(cache, source, own.encoder))
+            return titles[kind].encoder;
+        if (has_changed(cache, source, own.tokenizer))
+            return titles[kind].tokenizer;
+    }
+    // A transformer takes texts with T5 or without, so only a flag that asks for the other kind is refused.
+    bool had_t5 = recorded_fingerprint(cache, model_source_pipeline(source)->text[TEXT_T5].encoder);
+    bool has_t5 = model_source_text(source, TEXT_T5).encoder;
+    return given->t5xxl && cache_setting_string(cache, CACHE_TEXT_ID) && had_t5 != has_t5 ? "choice of T5"
+                                                                                          : NULL;
 }
 
 // Parts that the cache remembers as separate still count when the rest of the model is given anew.
@@ -47,30 +83,23 @@ static void append_flag(char **command, const char *flag, const char *value) {
 }
 
 bool provenance_check(const Cache *cache, const ModelOptions *given, Error *error) {
-    static const struct {
-        const char *component, *title, *tool;
-    } parts[] = {{"vae", "VAE", "dit-vae-encode"},
-                 {"text_encoder", "CLIP encoder", "dit-text-encode"},
-                 {"text_encoder_2", "T5 encoder", "dit-text-encode"},
-                 {"tokenizer", "CLIP tokenizer", "dit-text-encode"},
-                 {"tokenizer_2", "T5 tokenizer", "dit-text-encode"}};
     ModelSource *source = open_source(cache, given);
-    int changed = 0;
-    if (!source || model_source_is_builtin(source))
-        changed = COUNT_OF(parts);
-    while (changed < COUNT_OF(parts) && !has_changed(cache, source, parts[changed].component))
-        changed++;
-    if (changed < COUNT_OF(parts)) {
-        char *command = string_format("%s --cache %s", parts[changed].tool, cache_folder(cache));
+    bool is_real = source && !model_source_is_builtin(source);
+    bool is_vae = is_real && has_changed(cache, source, "vae");
+    const char *changed = is_vae ? "VAE" : is_real ? changed_text_part(cache, source, given) : NULL;
+    if (changed) {
+        char *command = string_format("%s --cache %s", is_vae ? "dit-vae-encode" : "dit-text-encode",
+                                      cache_folder(cache));
         append_flag(&command, "--model", given->model);
         append_flag(&command, "--vae", given->vae);
         append_flag(&command, "--t5xxl", given->t5xxl);
         append_flag(&command, "--clip-l", given->clip_l);
+        append_flag(&command, "--clip-g", given->clip_g);
         append_flag(&command, "--tokenizer", given->tokenizer);
         error_set(error, STATUS_FAILED, "cache %s was encoded with another %s than %s has now; run `%s`",
-                  cache_folder(cache), parts[changed].title, model_source_name(source), command);
+                  cache_folder(cache), changed, model_source_name(source), command);
         free(command);
     }
     model_source_close(source);
-    return changed == COUNT_OF(parts);
+    return !changed;
 }

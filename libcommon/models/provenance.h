@@ -8,6 +8,9 @@
 bool provenance_record(ModelSource *source, const char *component, json_t *settings, Hasher *hasher,
                        Error *error);
 
+// If the model does without T5, makes `settings` remove the fingerprints of an earlier one.
+void provenance_note_absent_t5(const ModelSource *source, json_t *settings);
+
 // Fails, naming the command that mends it, if an encoder or tokenizer of the model is not the one that made
 // the records. `given` holds the command line's flags; the cache supplies the rest. A part that cannot be
 // read on this machine passes, because a copied cache needs only the transformer.

@@ -3,12 +3,20 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "models/builtin.h"
-#include "models/place.h"
+#include "models/part.h"
 #include "models/weight_files.h"
 
 #include <assert.h>
 
-typedef enum { PLACE_MODEL, PLACE_VAE, PLACE_T5, PLACE_CLIP, PLACE_TOKENIZER, PLACE_COUNT } PlaceKind;
+typedef enum {
+    PLACE_MODEL,
+    PLACE_VAE,
+    PLACE_T5,
+    PLACE_CLIP_L,
+    PLACE_CLIP_G,
+    PLACE_TOKENIZER,
+    PLACE_COUNT
+} PlaceKind;
 
 static const struct {
     const char *flag, *key;
@@ -17,31 +25,45 @@ static const struct {
                               {"--vae", "vae", offsetof(ModelOptions, vae)},
                               {"--t5xxl", "t5xxl", offsetof(ModelOptions, t5xxl)},
                               {"--clip-l", "clip_l", offsetof(ModelOptions, clip_l)},
+                              {"--clip-g", "clip_g", offsetof(ModelOptions, clip_g)},
                               {"--tokenizer", "tokenizer", offsetof(ModelOptions, tokenizer)}};
 
-enum { COMPONENT_COUNT = 7, MAX_COMPONENT_FILES = 2 };
+enum { MAX_COMPONENT_FILES = 3 };
 
 typedef struct {
-    const char *name;
     PlaceKind override;
     const char *config;                     // or NULL
     const char *weight_stem;                // or NULL
     const char *files[MAX_COMPONENT_FILES]; // of a tokenizer
 } ComponentKind;
 
+// Encoders and tokenizers are each in the order of TextEncoderKind.
+enum {
+    TRANSFORMER,
+    VAE,
+    SCHEDULER,
+    ENCODERS,
+    TOKENIZERS = ENCODERS + TEXT_ENCODER_COUNT,
+    COMPONENT_COUNT = TOKENIZERS + TEXT_ENCODER_COUNT
+};
+
 static const ComponentKind component_kinds[COMPONENT_COUNT] = {
-    {"transformer", PLACE_MODEL, "config.json", "diffusion_pytorch_model", {NULL}},
-    {"vae", PLACE_VAE, "config.json", "diffusion_pytorch_model", {NULL}},
-    {"text_encoder", PLACE_CLIP, "config.json", "model", {NULL}},
-    {"text_encoder_2", PLACE_T5, "config.json", "model", {NULL}},
-    {"scheduler", PLACE_MODEL, "scheduler_config.json", NULL, {NULL}},
-    {"tokenizer", PLACE_TOKENIZER, NULL, NULL, {"vocab.json", "merges.txt"}},
-    {"tokenizer_2", PLACE_TOKENIZER, NULL, NULL, {"tokenizer.json"}}};
+    {PLACE_MODEL, "config.json", "diffusion_pytorch_model", {NULL}},
+    {PLACE_VAE, "config.json", "diffusion_pytorch_model", {NULL}},
+    {PLACE_MODEL, "scheduler_config.json", NULL, {NULL}},
+    {PLACE_CLIP_L, "config.json", "model", {NULL}},
+    {PLACE_CLIP_G, "config.json", "model", {NULL}},
+    {PLACE_T5, "config.json", "model", {NULL}},
+    {PLACE_TOKENIZER, NULL, NULL, {"vocab.json", "merges.txt"}},
+    // Only its config says that CLIP-G pads with another token than CLIP-L.
+    {PLACE_TOKENIZER, NULL, NULL, {"vocab.json", "merges.txt", "tokenizer_config.json"}},
+    {PLACE_TOKENIZER, NULL, NULL, {"tokenizer.json"}}};
 
 typedef struct {
     const ComponentKind *kind;
-    Place *place;    // NULL until it is located, and for a part of a built-in model
-    char *directory; // for a lone file, the one it lies in
+    const char *name; // NULL if the model has no such part
+    Place *place;     // NULL until it is located, and for a part of a built-in model
+    char *directory;  // for a lone file, the one it lies in
     JsonFile config;
     TensorFiles *tensors;
     char *paths[MAX_COMPONENT_FILES];
@@ -50,6 +72,7 @@ typedef struct {
 struct ModelSource {
     Place places[PLACE_COUNT];
     json_t *builtin; // or NULL
+    const Pipeline *pipeline;
     Component components[COMPONENT_COUNT];
 };
 
@@ -60,49 +83,18 @@ static bool load_json_in(const char *directory, const char *name, JsonFile *file
     return ok;
 }
 
-// Any one of these files may be absent, but each that is there must be FLUX.1's.
-static bool check_family(const Place *model, Error *error) {
-    static const char *const files[] = {"model_index.json", "transformer/config.json", "config.json"};
-    static const char *const classes[] = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline",
-                                          "FluxTransformer2DModel"};
-    bool ok = true;
-    // Beside transformer/, a config.json is a training run's.
-    int count = COUNT_OF(files) - directory_has(model->path, files[1]);
-    for (int i = 0; ok && i < count; i++) {
-        if (!directory_has(model->path, files[i]))
-            continue;
-        JsonFile file;
-        const char *found = NULL;
-        ok = load_json_in(model->path, files[i], &file, error) &&
-             json_file_string(&file, "model_type", JSON_OPTIONAL, &found, error) &&
-             json_file_string(&file, "_class_name", JSON_OPTIONAL, &found, error);
-        for (int j = 0; found && j < COUNT_OF(classes); j++)
-            if (!strcmp(found, classes[j]))
-                found = NULL;
-        if (ok && found)
-            ok = fail(error,
-                      "--model %s is a %.100s, which is not supported; give a FLUX.1 model (FluxPipeline)",
-                      model->name, found);
-        json_file_close(&file);
-    }
-    return ok;
-}
-
-static bool find_model(ModelSource *source, const ModelOptions *options, Error *error) {
+static bool find_model(ModelSource *source, bool *lacks_t5, Error *error) {
     Place *model = &source->places[PLACE_MODEL];
-    if (!options->model)
+    if (!model->name)
         return fail_usage(error,
                           "no model is named; give --model with a diffusers folder, or a hub id such as "
                           "black-forest-labs/FLUX.1-dev");
-    if (options->clip_g)
-        return fail_usage(error, "--clip-g is for SD3, and FLUX.1 has no such encoder; leave it out");
     source->builtin = builtin_model_by_name(model->name);
-    if (source->builtin)
+    if (source->builtin) {
+        const json_t *transformer = json_object_get(source->builtin, "transformer");
+        source->pipeline = pipeline_by_class(json_string_value(json_object_get(transformer, "_class_name")));
         return true;
-    if (!strncmp(options->model, "sd3", 3) && !strchr(options->model, '/') && !path_exists(options->model))
-        return fail(error,
-                    "--model %s: SD3 is not supported; the built-in names are flux1-dev and flux1-schnell",
-                    options->model);
+    }
     if (!place_find(model, error))
         return false;
     if (model->is_file)
@@ -110,7 +102,28 @@ static bool find_model(ModelSource *source, const ModelOptions *options, Error *
                     "--model %s is a single file, which this version does not read; give a diffusers folder, "
                     "or a hub id such as black-forest-labs/FLUX.1-dev",
                     model->name);
-    return check_family(model, error);
+    return pipeline_identify(model, &source->pipeline, lacks_t5, error);
+}
+
+static bool name_components(ModelSource *source, bool lacks_t5, Error *error) {
+    const Pipeline *pipeline = source->pipeline;
+    const char *t5 = source->places[PLACE_T5].name;
+    bool has_t5 = t5 ? strcmp(t5, PLACE_NONE) != 0 : !lacks_t5;
+    if (!has_t5 && !pipeline->t5_is_optional)
+        return fail_usage(error, "--t5xxl none is for SD3, and %s needs T5; leave it out", pipeline->title);
+    if (source->places[PLACE_CLIP_G].name && !pipeline->text[TEXT_CLIP_G].encoder)
+        return fail_usage(error, "--clip-g is for SD3, and %s has no such encoder; leave it out",
+                          pipeline->title);
+    source->components[TRANSFORMER].name = "transformer";
+    source->components[VAE].name = "vae";
+    source->components[SCHEDULER].name = "scheduler";
+    for (int i = 0; i < TEXT_ENCODER_COUNT; i++) {
+        if (i == TEXT_T5 && !has_t5)
+            continue;
+        source->components[ENCODERS + i].name = pipeline->text[i].encoder;
+        source->components[TOKENIZERS + i].name = pipeline->text[i].tokenizer;
+    }
+    return true;
 }
 
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
@@ -120,7 +133,8 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
                                       *(const char *const *)((const char *)options + place_kinds[i].offset));
     for (int i = 0; i < COMPONENT_COUNT; i++)
         opened->components[i].kind = &component_kinds[i];
-    bool ok = find_model(opened, options, error);
+    bool lacks_t5 = false;
+    bool ok = find_model(opened, &lacks_t5, error) && name_components(opened, lacks_t5, error);
     if (!ok)
         model_source_close(opened);
     *source = ok ? opened : NULL;
@@ -152,6 +166,15 @@ bool model_source_is_builtin(const ModelSource *source) {
     return source->builtin != NULL;
 }
 
+const Pipeline *model_source_pipeline(const ModelSource *source) {
+    return source->pipeline;
+}
+
+TextComponents model_source_text(const ModelSource *source, TextEncoderKind kind) {
+    return (TextComponents){source->components[ENCODERS + kind].name,
+                            source->components[TOKENIZERS + kind].name};
+}
+
 json_t *model_source_to_json(const ModelSource *source) {
     json_t *object = json_object();
     for (int i = 0; i < PLACE_COUNT; i++)
@@ -172,60 +195,38 @@ void model_options_recall(ModelOptions *options, const json_t *remembered) {
     }
 }
 
-// CLIP's folders have a tokenizer.json too, of another kind.
-static bool has_t5_tokenizer(const char *directory) {
-    JsonFile file;
-    Error absent;
-    if (!directory_has(directory, "vocab.json"))
-        return directory_has(directory, "tokenizer.json");
-    bool found = load_json_in(directory, "tokenizer.json", &file, &absent) &&
-                 json_is_array(json_object_get(json_object_get(file.root, "model"), "vocab"));
-    json_file_close(&file);
-    return found;
-}
-
-// --tokenizer may hold just one of the two; the other then comes from the model.
-static bool tokenizer_place_serves(const Place *place, const ComponentKind *kind, bool *serves,
-                                   Error *error) {
-    bool clip = directory_has(place->path, "tokenizer") || directory_has(place->path, "vocab.json");
-    bool t5 = directory_has(place->path, "tokenizer_2") || has_t5_tokenizer(place->path);
-    *serves = strcmp(kind->name, "tokenizer") ? t5 : clip;
-    return clip || t5 ||
-           fail(error,
-                "--tokenizer %s has no tokenizer; give a folder with CLIP's vocab.json and "
-                "merges.txt, or T5's tokenizer.json",
-                place->name);
-}
-
-// A separate part may be its own folder or that of a whole pipeline, and so may a transformer.
-static char *directory_of(const Place *place, const ComponentKind *kind, bool is_separate) {
-    if (place->is_file)
-        return path_directory(place->path);
-    bool is_own = is_separate || (kind == &component_kinds[0] && directory_has(place->path, kind->config));
-    return is_own && !directory_has(place->path, kind->name) ? string_copy(place->path)
-                                                             : path_join(place->path, kind->name);
+// Where a flag that names a separate part has it, or NULL if the part is to be the model's own.
+static bool find_separate(Place *place, const Component *component, char **directory, Error *error) {
+    if (!place_find(place, error))
+        return false;
+    ptrdiff_t index = component->kind - component_kinds;
+    if (index >= TOKENIZERS)
+        return part_find_tokenizer(place, (TextEncoderKind)(index - TOKENIZERS), directory, error);
+    *directory = index == ENCODERS + TEXT_T5 ? part_find_t5(place) : part_find(place, component->name);
+    return true;
 }
 
 static bool locate(ModelSource *source, const char *name, Component **located, Error *error) {
     Component *component = source->components;
-    while (strcmp(component->kind->name, name) != 0) {
+    while (!component->name || strcmp(component->name, name) != 0) {
         component++;
         assert(component < source->components + COMPONENT_COUNT);
     }
     *located = component;
     if (component->place)
         return true;
-    const ComponentKind *kind = component->kind;
-    Place *place = &source->places[kind->override];
-    bool is_separate = kind->override != PLACE_MODEL && place->name;
-    if (is_separate && !place_find(place, error))
+    Place *model = &source->places[PLACE_MODEL], *separate = &source->places[component->kind->override];
+    if (separate != model && separate->name &&
+        !find_separate(separate, component, &component->directory, error))
         return false;
-    if (is_separate && kind->override == PLACE_TOKENIZER &&
-        !tokenizer_place_serves(place, kind, &is_separate, error))
-        return false;
-    if (is_separate || !source->builtin) {
-        component->place = is_separate ? place : &source->places[PLACE_MODEL];
-        component->directory = directory_of(component->place, kind, is_separate);
+    if (component->directory) {
+        component->place = separate;
+    } else if (!source->builtin) {
+        // --model may name a transformer's own folder.
+        bool may_be_own = component == &source->components[TRANSFORMER] &&
+                          directory_has(model->path, component->kind->config);
+        component->place = model;
+        component->directory = may_be_own ? part_find(model, name) : path_join(model->path, name);
     }
     return true;
 }
@@ -238,25 +239,24 @@ static bool require_file(const Component *component, const char *name, Error *er
 }
 
 static void use_builtin_config(Component *component, const json_t *model, const char *label) {
-    component->config =
-        (JsonFile){json_incref(json_object_get(model, component->kind->name)),
-                   string_format("the built-in %s config of %s", component->kind->name, label)};
+    component->config = (JsonFile){json_incref(json_object_get(model, component->name)),
+                                   string_format("the built-in %s config of %s", component->name, label)};
 }
 
 // A lone file has no config of its own, unless it still lies in the folder that it was saved to. It then
-// takes that of the part which it replaces, or else that of FLUX.1's.
+// takes that of the part which it replaces, or else the usual one.
 static bool load_config_of_file(ModelSource *source, Component *component, Error *error) {
     const ComponentKind *kind = component->kind;
     if (!strncmp(path_name(component->place->path), kind->weight_stem, strlen(kind->weight_stem)) &&
         directory_has(component->directory, kind->config))
         return load_json_in(component->directory, kind->config, &component->config, error);
-    char *replaced = source->builtin ? NULL : path_join(source->places[PLACE_MODEL].path, kind->name);
+    char *replaced = source->builtin ? NULL : path_join(source->places[PLACE_MODEL].path, component->name);
     bool ok = true;
     if (replaced && directory_has(replaced, kind->config)) {
         ok = load_json_in(replaced, kind->config, &component->config, error);
     } else {
-        json_t *standard = builtin_model_by_name("flux1-dev");
-        use_builtin_config(component, standard, "FLUX.1");
+        json_t *standard = builtin_model_by_name(source->pipeline->builtin);
+        use_builtin_config(component, standard, source->pipeline->title);
         json_decref(standard);
     }
     free(replaced);
@@ -305,11 +305,11 @@ static bool open_tensors(Component *component, Error *error) {
         return false;
     if (tensor_files_find(files, "encoder.down.0.block.0.conv1.weight") ||
         tensor_files_find(files, "double_blocks.0.img_attn.qkv.weight")) {
-        error_set(
-            error, STATUS_FAILED,
-            "%s has Black Forest Labs' tensor names, which this version does not read; use the %s folder of "
-            "the diffusers model",
-            tensor_files_label(files), component->kind->name);
+        error_set(error, STATUS_FAILED,
+                  "%s has the original release's tensor names, which this version does not read; use the %s "
+                  "folder of "
+                  "the diffusers model",
+                  tensor_files_label(files), component->name);
         tensor_files_close(files);
         return false;
     }
@@ -355,25 +355,25 @@ static void hash_config(const JsonFile *config, Hasher *hasher) {
     json_decref(kept);
 }
 
-static bool hash_component(ModelSource *source, const ComponentKind *kind, bool is_real, Hasher *hasher,
-                           Error *error) {
+static bool hash_component(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {
+    const ComponentKind *kind = component->kind;
     for (int i = 0; i < MAX_COMPONENT_FILES && kind->files[i]; i++) {
         const char *path;
         Hash hash;
-        if (!model_source_file(source, kind->name, kind->files[i], &path, error) ||
+        if (!model_source_file(source, component->name, kind->files[i], &path, error) ||
             !hash_file(path, &hash, error))
             return false;
         hasher_add(hasher, hash.bytes, sizeof hash.bytes);
     }
     const JsonFile *config;
     if (kind->config) {
-        if (!model_source_config(source, kind->name, &config, error))
+        if (!model_source_config(source, component->name, &config, error))
             return false;
         hash_config(config, hasher);
     }
     const TensorFiles *files;
-    return !kind->weight_stem || !is_real ||
-           (model_source_tensors(source, kind->name, &files, error) &&
+    return !kind->weight_stem || !component->place ||
+           (model_source_tensors(source, component->name, &files, error) &&
             weight_files_hash(files, hasher, error));
 }
 
@@ -382,7 +382,7 @@ bool model_source_fingerprint(ModelSource *source, const char *name, Hash *finge
     if (!locate(source, name, &component, error))
         return false;
     Hasher *hasher = hasher_new();
-    bool ok = hash_component(source, component->kind, component->place != NULL, hasher, error);
+    bool ok = hash_component(source, component, hasher, error);
     *fingerprint = hasher_finish(hasher);
     return ok;
 }

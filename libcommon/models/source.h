@@ -8,22 +8,22 @@
 //     model_source_tensors(source, "vae", &files, error);
 //     model_source_close(source);
 //
-// A component's `name` is "transformer", "vae", "text_encoder" (CLIP-L), "text_encoder_2" (T5), "scheduler",
-// "tokenizer" (CLIP's) or "tokenizer_2" (T5's). Each is looked for when it is first asked for, so a folder
-// needs only those that a tool uses. What these calls give lasts until the source is closed. One thread at a
-// time uses a source.
+// A component's `name` is that of its folder in a pipeline: "transformer", "vae", "scheduler", or one that
+// model_source_text gives. Each is looked for when it is first asked for, so a folder needs only those that a
+// tool uses. What these calls give lasts until the source is closed. One thread at a time uses a source.
 #pragma once
 
 #include "base/hash.h"
 #include "base/json.h"
 #include "base/options.h"
 #include "base/safetensors.h"
+#include "models/pipeline.h"
 
 // Each is NULL when not given.
 typedef struct {
     const char *model;     // --model
     const char *vae;       // --vae: a folder or a file, in place of the model's own
-    const char *t5xxl;     // --t5xxl
+    const char *t5xxl;     // --t5xxl; for SD3 it may be "none"
     const char *clip_l;    // --clip-l
     const char *clip_g;    // --clip-g, which FLUX.1 refuses
     const char *tokenizer; // --tokenizer: a folder
@@ -33,15 +33,19 @@ extern const Option model_options[];
 
 typedef struct ModelSource ModelSource;
 
-// Fails with STATUS_USAGE when no model is named. Pipelines other than FLUX.1 are refused.
+// Fails with STATUS_USAGE when no model is named. Pipelines other than FLUX.1 and SD3 are refused.
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error);
 void model_source_close(ModelSource *source); // accepts NULL
 
 // An absolute path, a hub id or a built-in name: it finds the same model from any folder.
 const char *model_source_name(const ModelSource *source);
 
-// flux1-dev and flux1-schnell have configs, but no weights or tokenizers.
+// Those in configs/models/ have configs, but no weights or tokenizers.
 bool model_source_is_builtin(const ModelSource *source);
+
+const Pipeline *model_source_pipeline(const ModelSource *source);
+// NULLs for an encoder that the model does without. One whose files are merely missing is still named.
+TextComponents model_source_text(const ModelSource *source, TextEncoderKind kind);
 
 // For a cache to remember: a new object with the model and its separate parts, by such names.
 json_t *model_source_to_json(const ModelSource *source);
@@ -52,8 +56,8 @@ void model_options_recall(ModelOptions *options, const json_t *remembered);
 // config.json, or the scheduler's scheduler_config.json.
 bool model_source_config(ModelSource *source, const char *name, const JsonFile **config, Error *error);
 bool model_source_tensors(ModelSource *source, const char *name, const TensorFiles **files, Error *error);
-// The path of a file that must exist: ("tokenizer", "vocab.json" or "merges.txt"), ("tokenizer_2",
-// "tokenizer.json").
+// The path of a tokenizer's file, which must exist: CLIP's "vocab.json" or "merges.txt", T5's
+// "tokenizer.json", or CLIP-G's "tokenizer_config.json".
 bool model_source_file(ModelSource *source, const char *name, const char *file, const char **path,
                        Error *error);
 

@@ -10,7 +10,7 @@ bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_
         char *found = json_dumps(absent ? json_null() : value, JSON_ENCODE_ANY);
         char *wanted = json_dumps(supported, JSON_ENCODE_ANY);
         error_set(error, STATUS_FAILED,
-                  "%s: \"%s\" is %.200s, and only %s is supported; use this part of a FLUX.1 model",
+                  "%s: \"%s\" is %.200s, and only %s is supported; use this part of a FLUX.1 or SD3 model",
                   file->path, key, found, wanted);
         free(found);
         free(wanted);

@@ -1,4 +1,4 @@
-// Writes a diffusers folder with FLUX.1's real configs, tokenizers, tensors and shards, and random weights.
+// Writes a diffusers folder with a model's real configs, tokenizers, tensors and shards, and random weights.
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -19,7 +19,7 @@ static const Option own_options[] = {
      .help = "the real configs, tokenizers and tensor lists"},
     {"output", OPTION_PATH, offsetof(Settings, output), .value_name = "DIR", .help = "the folder to write"},
     {"variant", OPTION_CHOICE, offsetof(Settings, variant), .initial = "flux1-dev",
-     .choices = "flux1-dev|flux1-schnell", .help = "the model"},
+     .choices = "flux1-dev|flux1-schnell|sd3-medium|sd35-medium|sd35-large", .help = "the model"},
     {"only", OPTION_STRINGS, offsetof(Settings, only), .value_name = "COMPONENT",
      .help = "write the weights of this component alone; repeatable"},
     {"sparse", OPTION_FLAG, offsetof(Settings, sparse),
@@ -27,8 +27,7 @@ static const Option own_options[] = {
     {0}};
 
 static const Tool tool = {.name = "make-random-model",
-                          .summary =
-                              "Writes a real-size FLUX.1 folder with random bf16 weights: 34 GB in all.",
+                          .summary = "Writes a real-size model with random bf16 weights: up to 34 GB.",
                           .example = "make-random-model --output big/ --only transformer",
                           .groups = {{"Options", own_options, 0}}};
 
@@ -51,20 +50,40 @@ static bool copy_file(const char *from_directory, const char *to_directory, cons
     return ok;
 }
 
+// Which variants have a part.
+typedef enum { ALL, FLUX, SD3 } Users;
+
+static bool is_used(const Settings *settings, Users users) {
+    return users == ALL || users == (strncmp(settings->variant, "flux", 4) ? SD3 : FLUX);
+}
+
 static bool copy_small_files(const Settings *settings, Error *error) {
     static const struct {
+        Users users;
         const char *from, *to, *names[7]; // from NULL: the variant's folder
-    } sets[] = {{NULL,
-                 "",
-                 {"model_index.json", "scheduler/scheduler_config.json", "transformer/config.json",
-                  "vae/config.json", "text_encoder/config.json", "text_encoder_2/config.json"}},
-                {"tokenizers/clip-l",
-                 "tokenizer",
-                 {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"}},
-                {"tokenizers/t5", "tokenizer_2", {"spiece.model", "special_tokens_map.json"}},
-                {"tokenizers/t5-flux", "tokenizer_2", {"tokenizer.json", "tokenizer_config.json"}}};
+    } sets[] = {
+        {ALL,
+         NULL,
+         "",
+         {"model_index.json", "scheduler/scheduler_config.json", "transformer/config.json", "vae/config.json",
+          "text_encoder/config.json", "text_encoder_2/config.json"}},
+        {ALL,
+         "tokenizers/clip-l",
+         "tokenizer",
+         {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"}},
+        {FLUX, "tokenizers/t5", "tokenizer_2", {"spiece.model", "special_tokens_map.json"}},
+        {FLUX, "tokenizers/t5-flux", "tokenizer_2", {"tokenizer.json", "tokenizer_config.json"}},
+        {SD3, NULL, "", {"text_encoder_3/config.json"}},
+        {SD3, "tokenizers/clip-l", "tokenizer_2", {"vocab.json", "merges.txt"}},
+        {SD3, "tokenizers/clip-g", "tokenizer_2", {"tokenizer_config.json", "special_tokens_map.json"}},
+        {SD3,
+         "tokenizers/t5",
+         "tokenizer_3",
+         {"spiece.model", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json"}}};
     bool ok = true;
     for (int i = 0; i < COUNT_OF(sets); i++) {
+        if (!is_used(settings, sets[i].users))
+            continue;
         char *from = path_join(settings->lists, sets[i].from ? sets[i].from : settings->variant);
         char *to = path_join(settings->output, sets[i].to);
         for (const char *const *name = sets[i].names; ok && *name; name++)
@@ -147,14 +166,19 @@ static bool write_files(const Settings *settings, const char *directory, const L
     return ok;
 }
 
-static bool write_component(const Settings *settings, const char *component, const char *stem, Error *error) {
-    char *from = string_format("%s/%s/%s", settings->lists, settings->variant, component);
-    char *to = path_join(settings->output, component), *single = string_format("%s.safetensors", stem);
+typedef struct {
+    Users users;
+    const char *name, *stem;
+    const char *list; // the folder of its tensor list, which variants share; NULL if it has its own
+} Component;
+
+static bool write_component(const Settings *settings, const Component *component, Error *error) {
+    char *from = string_format("%s/%s/%s", settings->lists, settings->variant, component->name);
+    char *to = path_join(settings->output, component->name);
+    char *single = string_format("%s.safetensors", component->stem);
     char *index_path = string_format("%s/%s.index.json", from, single);
-    // The variants differ in the transformer only, so the other lists are kept once.
-    char *list_path =
-        string_format("%s/%s/%s/tensors.tsv", settings->lists,
-                      strcmp(component, "transformer") ? "flux1-dev" : settings->variant, component);
+    char *list_path = component->list ? string_format("%s/%s/tensors.tsv", settings->lists, component->list)
+                                      : path_join(from, "tensors.tsv");
     char *list;
     JsonFile index = {0};
     ListedTensor *tensors = NULL;
@@ -176,28 +200,31 @@ static bool write_component(const Settings *settings, const char *component, con
 }
 
 static bool run(void *untyped, const Options *options, Error *error) {
-    static const struct {
-        const char *name, *stem;
-    } components[] = {{"transformer", "diffusion_pytorch_model"},
-                      {"vae", "diffusion_pytorch_model"},
-                      {"text_encoder", "model"},
-                      {"text_encoder_2", "model"}};
+    static const Component components[] = {{ALL, "transformer", "diffusion_pytorch_model", NULL},
+                                           {ALL, "vae", "diffusion_pytorch_model", "flux1-dev/vae"},
+                                           {FLUX, "text_encoder", "model", "flux1-dev/text_encoder"},
+                                           {FLUX, "text_encoder_2", "model", "flux1-dev/text_encoder_2"},
+                                           {SD3, "text_encoder", "model", "sd3-medium/text_encoder"},
+                                           {SD3, "text_encoder_2", "model", "sd3-medium/text_encoder_2"},
+                                           {SD3, "text_encoder_3", "model", "flux1-dev/text_encoder_2"}};
     const Settings *settings = untyped;
     if (!options_given(options, "output"))
         return fail_usage(error, "give --output, the folder to write");
     bool chosen[COUNT_OF(components)] = {false};
     for (int64_t i = 0; i < settings->only.count; i++) {
         int found = 0;
-        while (found < COUNT_OF(components) && strcmp(components[found].name, settings->only.items[i]) != 0)
+        while (found < COUNT_OF(components) && (!is_used(settings, components[found].users) ||
+                                                strcmp(components[found].name, settings->only.items[i]) != 0))
             found++;
         if (found == COUNT_OF(components))
-            return fail_usage(error, "--only takes transformer, vae, text_encoder or text_encoder_2");
+            return fail_usage(error, "--only %s: %s has no such weights; give a folder's name, such as vae",
+                              settings->only.items[i], settings->variant);
         chosen[found] = true;
     }
     bool ok = copy_small_files(settings, error);
     for (int i = 0; ok && i < COUNT_OF(components); i++)
-        if (chosen[i] || settings->only.count == 0)
-            ok = write_component(settings, components[i].name, components[i].stem, error);
+        if (chosen[i] || (settings->only.count == 0 && is_used(settings, components[i].users)))
+            ok = write_component(settings, &components[i], error);
     return ok;
 }
 

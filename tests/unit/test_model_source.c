@@ -105,18 +105,21 @@ static void shards_come_from_the_first_whole_index(void **state) {
 static void other_models_are_refused_by_name(void **state) {
     (void)state;
     setenv("HF_HUB_CACHE", "hub", 1);
-    put_text("sd3/model_index.json", "{\"_class_name\": \"StableDiffusion3Pipeline\"}");
-    put_text("bare/transformer/config.json", "{\"_class_name\": \"SD3Transformer2DModel\"}");
+    put_text("xl/model_index.json", "{\"_class_name\": \"StableDiffusionXLPipeline\"}");
+    put_text("bare/transformer/config.json", "{\"_class_name\": \"SanaTransformer2DModel\"}");
+    put_text("mixed/model_index.json", "{\"_class_name\": \"FluxPipeline\"}");
+    put_text("mixed/transformer/config.json", "{\"_class_name\": \"SD3Transformer2DModel\"}");
     put_text("t5/config.json", "{\"model_type\": \"t5\"}");
     put_text("flux1-dev.safetensors", "");
-    assert_refused(open_model("sd3"), "is a StableDiffusion3Pipeline");
-    assert_refused(open_model("bare"), "is a SD3Transformer2DModel");
+    assert_refused(open_model("xl"), "is a StableDiffusionXLPipeline");
+    assert_refused(open_model("bare"), "is a SanaTransformer2DModel");
     assert_refused(open_model("t5"), "is a t5");
-    assert_refused(open_model("sd35-large"), "SD3 is not supported");
+    assert_refused(open_model("mixed"), "but the folder is FLUX.1's");
     assert_refused(open_model("flux1-dev.safetensors"), "is a single file");
     assert_refused(open_model("a/b c"), "/a/b c: No such file");
     assert_null(strstr(error.message, "hf download"));
     assert_refused(open_with((ModelOptions){.model = "flux1-dev", .clip_g = "g"}), "--clip-g");
+    assert_refused(open_with((ModelOptions){.model = "flux1-dev", .t5xxl = "none"}), "FLUX.1 needs T5");
     assert_refused(open_model(NULL), "give --model");
     assert_int_equal(error.status, STATUS_USAGE);
 }
@@ -180,7 +183,8 @@ static void separate_parts_replace_the_models_own(void **state) {
     assert_int_equal(config_mark("text_encoder"), 2);
     assert_int_equal(config_mark("text_encoder_2"), 0);
     assert_int_equal(json_integer_value(json_object_get(config->root, "d_model")), 4096);
-    assert_refused(model_source_tensors(source, "vae", &files, &error), "Black Forest Labs' tensor names");
+    assert_refused(model_source_tensors(source, "vae", &files, &error),
+                   "the original release's tensor names");
 }
 
 static void a_tokenizer_folder_may_hold_either(void **state) {
@@ -199,6 +203,62 @@ static void a_tokenizer_folder_may_hold_either(void **state) {
     assert_text(path_absolute("t/tokenizer.json"), path);
     assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "."}));
     assert_refused(model_source_file(source, "tokenizer", "vocab.json", &path, &error), "has no tokenizer");
+}
+
+static void put_sd3_index(const char *t5_entry) {
+    char *text = string_format("{\"_class_name\": \"StableDiffusion3Pipeline\"%s}", t5_entry);
+    put_text("sd3/model_index.json", text);
+    free(text);
+}
+
+static bool sd3_has_t5(const char *t5xxl) {
+    assert_ok(open_with((ModelOptions){.model = "sd3", .t5xxl = t5xxl}));
+    return model_source_text(source, TEXT_T5).encoder;
+}
+
+static void sd3_does_without_t5_only_when_told(void **state) {
+    (void)state;
+    put_text("sd3/transformer/config.json", "{\"_class_name\": \"SD3Transformer2DModel\"}");
+    assert_true(sd3_has_t5(NULL));
+    put_sd3_index(", \"text_encoder_3\": [\"transformers\", \"T5EncoderModel\"]");
+    assert_true(sd3_has_t5(NULL));
+    put_text("none", "");
+    assert_false(sd3_has_t5("none"));
+    assert_true(sd3_has_t5("./none"));
+    put_sd3_index(", \"text_encoder_3\": [null, null]");
+    assert_false(sd3_has_t5(NULL));
+    put_sd3_index("");
+    assert_false(sd3_has_t5(NULL));
+    assert_true(sd3_has_t5("t5"));
+}
+
+static void assert_tokenizer_is(const char *component, const char *file, const char *text) {
+    assert_ok(model_source_file(source, component, file, &path, &error));
+    assert_text(get_text(path), text);
+}
+
+static void parts_are_found_in_a_pipeline_of_the_other_family(void **state) {
+    (void)state;
+    put_sd3_index("");
+    put_text("sd3/text_encoder_2/config.json", "{\"mark\": 1}");
+    put_text("sd3/text_encoder_3/config.json", "{\"mark\": 2}");
+    put_text("sd3/tokenizer_2/vocab.json", "g");
+    put_text("sd3/tokenizer_3/tokenizer.json", "sd3");
+    put_text("flux/text_encoder_2/config.json", "{\"mark\": 3}");
+    put_text("flux/tokenizer_2/tokenizer.json", "flux");
+    put_weights("g.safetensors", "a", 1);
+    assert_ok(open_with((ModelOptions){.model = "flux", .t5xxl = "sd3", .tokenizer = "sd3"}));
+    assert_int_equal(config_mark("text_encoder_2"), 2);
+    assert_tokenizer_is("tokenizer_2", "tokenizer.json", "sd3");
+    assert_ok(open_with((ModelOptions){.model = "sd3", .t5xxl = "flux", .tokenizer = "flux"}));
+    assert_int_equal(config_mark("text_encoder_2"), 1);
+    assert_int_equal(config_mark("text_encoder_3"), 3);
+    assert_tokenizer_is("tokenizer_2", "vocab.json", "g");
+    assert_tokenizer_is("tokenizer_3", "tokenizer.json", "flux");
+    assert_ok(open_with((ModelOptions){.model = "sd35-large", .clip_g = "g.safetensors"}));
+    assert_ok(model_source_tensors(source, "text_encoder_2", &files, &error));
+    assert_int_equal(config_mark("text_encoder_2"), 0);
+    assert_int_equal(json_integer_value(json_object_get(config->root, "hidden_size")), 1280);
 }
 
 static void parts_are_recalled_with_their_model_only(void **state) {
@@ -271,61 +331,80 @@ static void assert_builtin_agrees(ModelSource *builtin, const char *component) {
     }
 }
 
-static void check_real_model(const char *variant, int64_t transformer_weights) {
-    const struct {
-        const char *name;
-        int64_t weights;
-    } components[] = {{"transformer", transformer_weights},
-                      {"vae", 83819683},
-                      {"text_encoder", 123060480},
-                      {"text_encoder_2", 4762310656}};
-    write_real_folder(variant);
-    ModelSource *builtin;
-    assert_ok(model_source_open(&(ModelOptions){.model = variant}, &builtin, &error) && open_model("real"));
-    assert_true(model_source_is_builtin(builtin) && !model_source_is_builtin(source));
-    assert_refused(model_source_tensors(builtin, "vae", &files, &error),
-                   "the hub id black-forest-labs/FLUX.1-");
-    assert_builtin_agrees(builtin, "scheduler");
-    for (int i = 0; i < COUNT_OF(components); i++) {
-        assert_builtin_agrees(builtin, components[i].name);
-        assert_ok(model_source_tensors(source, components[i].name, &files, &error));
-        int64_t weights = 0;
-        for (int64_t j = 0; j < tensor_files_count(files); j++)
-            weights += tensor_files_at(files, j)->count;
-        assert_int_equal(weights, components[i].weights);
-    }
-    model_source_close(builtin);
+typedef struct {
+    const char *variant, *hub_id;
+    int64_t transformer, encoders[TEXT_ENCODER_COUNT]; // their weights
+} RealModel;
+
+static void assert_real_component(ModelSource *builtin, const char *component, int64_t weights) {
+    assert_builtin_agrees(builtin, component);
+    assert_ok(model_source_tensors(source, component, &files, &error));
+    for (int64_t i = 0; i < tensor_files_count(files); i++)
+        weights -= tensor_files_at(files, i)->count;
+    assert_int_equal(weights, 0);
 }
 
-static void the_real_dev_lists_load(void **state) {
-    (void)state;
-    check_real_model("flux1-dev", 11901408320);
-}
-
-static void the_real_schnell_lists_load(void **state) {
-    (void)state;
-    check_real_model("flux1-schnell", 11891178560);
-}
-
-static void the_download_line_fetches_all_that_is_needed(void **state) {
-    (void)state;
-    write_real_folder("flux1-dev");
+// Moves just the files that the tools' download line names into the hub's cache.
+static void download(const char *id) {
     setenv("HF_HUB_CACHE", "hub", 1);
-    assert_refused(open_model(DEV), "hf download");
-    char *names = string_copy(strstr(error.message, "hf download") + strlen("hf download " DEV " "));
-    for (char *rest = names; rest;) {
+    assert_refused(open_model(id), "hf download");
+    char *names = string_copy(strstr(error.message, "hf download ") + strlen("hf download ")), *rest = names;
+    assert_string_equal(strsep(&rest, " "), id);
+    while (rest) {
         const char *name = strsep(&rest, " ");
-        char *from = path_join("real", name), *to = path_join(REPOSITORY "/snapshots/1", name);
+        char *from = path_join("real", name);
+        char *to = string_format("hub/models--%.*s--%s/snapshots/1/%s", (int)strcspn(id, "/"), id,
+                                 path_name(id), name);
         put_text(to, "");
         assert_int_equal(rename(from, to), 0);
         free(to);
         free(from);
     }
     free(names);
-    static const char *const components[] = {"transformer", "vae",       "text_encoder", "text_encoder_2",
-                                             "scheduler",   "tokenizer", "tokenizer_2"};
-    for (int i = 0; i < COUNT_OF(components); i++)
-        fingerprint_of(DEV, components[i]);
+}
+
+static void check_real_model(const RealModel *model) {
+    write_real_folder(model->variant);
+    download(model->hub_id);
+    ModelSource *builtin;
+    assert_ok(model_source_open(&(ModelOptions){.model = model->variant}, &builtin, &error) &&
+              open_model(model->hub_id));
+    assert_true(model_source_is_builtin(builtin) && !model_source_is_builtin(source));
+    assert_refused(model_source_tensors(builtin, "vae", &files, &error), model->hub_id);
+    assert_builtin_agrees(builtin, "scheduler");
+    assert_real_component(builtin, "transformer", model->transformer);
+    assert_real_component(builtin, "vae", 83819683);
+    for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
+        TextComponents text = model_source_text(source, kind);
+        assert_int_equal(text.encoder != NULL, model->encoders[kind] > 0);
+        if (!text.encoder)
+            continue;
+        assert_real_component(builtin, text.encoder, model->encoders[kind]);
+        Hash hash;
+        assert_ok(model_source_fingerprint(source, text.tokenizer, &hash, &error));
+    }
+    model_source_close(builtin);
+}
+
+static void the_download_lines_fetch_all_of_the_real_models(void **state) {
+    (void)state;
+    static const RealModel models[] = {
+        {"flux1-dev", DEV, 11901408320, {123060480, 0, 4762310656}},
+        {"flux1-schnell", "black-forest-labs/FLUX.1-schnell", 11891178560, {123060480, 0, 4762310656}},
+        {"sd3-medium",
+         "stabilityai/stable-diffusion-3-medium-diffusers",
+         2084951104,
+         {123650304, 694659840, 4762310656}},
+        {"sd35-medium",
+         "stabilityai/stable-diffusion-3.5-medium",
+         2469663936,
+         {123650304, 694659840, 4762310656}},
+        {"sd35-large",
+         "stabilityai/stable-diffusion-3.5-large",
+         8146280768,
+         {123650304, 694659840, 4762310656}}};
+    for (int i = 0; i < COUNT_OF(models); i++)
+        check_real_model(&models[i]);
 }
 
 int main(void) {
@@ -338,9 +417,9 @@ int main(void) {
                                        scratch_test(a_tokenizer_folder_may_hold_either),
                                        scratch_test(parts_are_recalled_with_their_model_only),
                                        scratch_test(fingerprints_follow_content_not_place),
-                                       scratch_test(the_real_dev_lists_load),
-                                       scratch_test(the_real_schnell_lists_load),
-                                       scratch_test(the_download_line_fetches_all_that_is_needed)};
+                                       scratch_test(sd3_does_without_t5_only_when_told),
+                                       scratch_test(parts_are_found_in_a_pipeline_of_the_other_family),
+                                       scratch_test(the_download_lines_fetch_all_of_the_real_models)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     model_source_close(source);
     return failures;

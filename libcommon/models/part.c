@@ -1,0 +1,54 @@
+#include "models/part.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+
+char *part_find(const Place *place, const char *name) {
+    if (place->is_file)
+        return path_directory(place->path);
+    return directory_has(place->path, name) ? path_join(place->path, name) : string_copy(place->path);
+}
+
+char *part_find_t5(const Place *place) {
+    return part_find(place,
+                     directory_has(place->path, "text_encoder_3") ? "text_encoder_3" : "text_encoder_2");
+}
+
+// CLIP's folders have a tokenizer.json too, of another kind.
+static bool has_t5_tokenizer(const char *directory) {
+    if (!directory_has(directory, "vocab.json"))
+        return directory_has(directory, "tokenizer.json");
+    char *path = path_join(directory, "tokenizer.json");
+    JsonFile file;
+    Error absent;
+    bool found = json_file_load(path, &file, &absent) &&
+                 json_is_array(json_object_get(json_object_get(file.root, "model"), "vocab"));
+    json_file_close(&file);
+    free(path);
+    return found;
+}
+
+// A pipeline's folder for this tokenizer; "" for the place itself; or NULL. Loose CLIP files are CLIP-L's.
+static const char *tokenizer_folder(const char *path, TextEncoderKind kind) {
+    bool second_is_clip = directory_has(path, "tokenizer_2/vocab.json");
+    if (kind == TEXT_CLIP_L)
+        return directory_has(path, "tokenizer") ? "tokenizer" : directory_has(path, "vocab.json") ? "" : NULL;
+    if (kind == TEXT_CLIP_G)
+        return second_is_clip ? "tokenizer_2" : NULL;
+    if (directory_has(path, "tokenizer_3"))
+        return "tokenizer_3";
+    if (directory_has(path, "tokenizer_2") && !second_is_clip)
+        return "tokenizer_2";
+    return has_t5_tokenizer(path) ? "" : NULL;
+}
+
+bool part_find_tokenizer(const Place *place, TextEncoderKind kind, char **directory, Error *error) {
+    const char *folder = tokenizer_folder(place->path, kind);
+    *directory = !folder ? NULL : folder[0] ? path_join(place->path, folder) : string_copy(place->path);
+    for (TextEncoderKind other = 0; !folder && other < TEXT_ENCODER_COUNT; other++)
+        folder = tokenizer_folder(place->path, other);
+    return folder || fail(error,
+                          "--tokenizer %s has no tokenizer; give a folder with CLIP's vocab.json and "
+                          "merges.txt, or T5's tokenizer.json",
+                          place->name);
+}

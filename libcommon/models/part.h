@@ -1,0 +1,12 @@
+// Where a part lies in a place that was given for it alone. That may be a file, the part's own folder, or a
+// whole pipeline of any family. The place has been found, and the caller frees the folder's path.
+#pragma once
+
+#include "models/pipeline.h"
+
+// For a part that has this name in every pipeline.
+char *part_find(const Place *place, const char *name);
+char *part_find_t5(const Place *place);
+
+// `*directory` is NULL if the place has only other tokenizers. Fails if it has none at all.
+bool part_find_tokenizer(const Place *place, TextEncoderKind kind, char **directory, Error *error);

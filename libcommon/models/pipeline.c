@@ -1,0 +1,77 @@
+#include "models/pipeline.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+static const Pipeline pipelines[] = {
+    {.title = "FLUX.1",
+     .builtin = "flux1-dev",
+     .classes = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline", "FluxTransformer2DModel"},
+     .text = {[TEXT_CLIP_L] = {"text_encoder", "tokenizer"}, [TEXT_T5] = {"text_encoder_2", "tokenizer_2"}}},
+    {.title = "SD3",
+     .builtin = "sd3-medium",
+     .classes = {"StableDiffusion3Pipeline", "StableDiffusion3Img2ImgPipeline",
+                 "StableDiffusion3InpaintPipeline", "SD3Transformer2DModel"},
+     .text = {[TEXT_CLIP_L] = {"text_encoder", "tokenizer"},
+              [TEXT_CLIP_G] = {"text_encoder_2", "tokenizer_2"},
+              [TEXT_T5] = {"text_encoder_3", "tokenizer_3"}},
+     .t5_is_optional = true,
+     .takes_clip_states = true}};
+
+const Pipeline *pipeline_by_class(const char *name) {
+    for (int i = 0; i < COUNT_OF(pipelines); i++)
+        for (int j = 0; j < PIPELINE_CLASSES; j++)
+            if (!strcmp(name, pipelines[i].classes[j]))
+                return &pipelines[i];
+    return NULL;
+}
+
+// `*pipeline` is NULL, or what an earlier file has shown.
+static bool read_class(const Place *model, const JsonFile *file, const Pipeline **pipeline, Error *error) {
+    const char *name = NULL;
+    if (!json_file_string(file, "model_type", JSON_OPTIONAL, &name, error) ||
+        !json_file_string(file, "_class_name", JSON_OPTIONAL, &name, error))
+        return false;
+    if (!name)
+        return true;
+    const Pipeline *found = pipeline_by_class(name);
+    if (!found)
+        return fail(error,
+                    "--model %s is a %.100s, which is not supported; give a FLUX.1 or SD3 model "
+                    "(FluxPipeline or StableDiffusion3Pipeline)",
+                    model->name, name);
+    if (*pipeline && found != *pipeline)
+        return fail(error, "%s describes a %s, but the folder is %s's; use parts of one model", file->path,
+                    name, (*pipeline)->title);
+    *pipeline = found;
+    return true;
+}
+
+// A pipeline that was saved without a part has [null, null] for it.
+static bool lists_component(const JsonFile *index, const char *name) {
+    const json_t *entry = json_object_get(index->root, name);
+    entry = json_is_array(entry) ? json_array_get(entry, 0) : entry;
+    return entry && !json_is_null(entry);
+}
+
+bool pipeline_identify(const Place *model, const Pipeline **pipeline, bool *lacks_t5, Error *error) {
+    static const char *const files[] = {"model_index.json", "transformer/config.json", "config.json"};
+    const Pipeline *found = NULL;
+    *lacks_t5 = false;
+    bool ok = true;
+    for (int i = 0; ok && i < COUNT_OF(files); i++) {
+        if (!directory_has(model->path, files[i]))
+            continue;
+        char *path = path_join(model->path, files[i]);
+        JsonFile file;
+        ok = json_file_load(path, &file, error) && read_class(model, &file, &found, error);
+        if (ok && i == 0 && found && found->t5_is_optional)
+            *lacks_t5 = !lists_component(&file, found->text[TEXT_T5].encoder);
+        json_file_close(&file);
+        free(path);
+    }
+    *pipeline = found ? found : &pipelines[0];
+    return ok;
+}
