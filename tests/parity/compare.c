@@ -4,6 +4,7 @@
 //
 // `full` is for an fp32 run, and checks every tensor of EXPECTED. `half` is for a 16-bit step, and checks the
 // prediction and the joined gradients against PyTorch's own bf16 errors, which EXPECTED's metadata holds.
+// A tensor whose name is in that metadata is stored folded, and the entry is its shape.
 // It prints the errors on one line, and exits 1 if any is over its limit.
 #include <math.h>
 #include <stdio.h>
@@ -37,43 +38,61 @@ static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-// Adds `sign` times the tensor PREFIX + NAME, which must have the type and shape of `like`, to `sums`.
+// A full fine-tune's gradients are too large to store, so each element is added, with a random sign, to a
+// random one of a few sums (a count sketch). That keeps the L2 norms of a tensor and of its error, to about
+// 5% with 256 sums, and the error of a single element exactly.
+static void fold(double value, int64_t index, double *sums, int64_t count) {
+    uint32_t bits = (uint32_t)index;
+    for (int i = 0; i < 3; i++)
+        bits = (bits ^ bits >> 16) * 0x45d9f3bU;
+    sums[(bits >> 16) % count] += bits >> 31 ? -value : value;
+}
+
+// Adds `sign` times the tensor PREFIX + NAME to `sums`. It must have the type of `like`, and its shape unless
+// it is to be folded from `whole_shape`.
 static bool add_tensor(const TensorFiles *file, const char *prefix, const char *name, const TensorInfo *like,
-                       double sign, double *sums, Error *error) {
+                       const char *whole_shape, double sign, double *sums, Error *error) {
     char full_name[512];
     snprintf(full_name, sizeof full_name, "%s%s", prefix, name);
     const TensorInfo *tensor = tensor_files_find(file, full_name);
-    ShapeText shape = format_shape(like->rank, like->shape);
-    if (!tensor || strcmp(format_shape(tensor->rank, tensor->shape).text, shape.text) != 0 ||
+    ShapeText own_shape = format_shape(like->rank, like->shape);
+    const char *shape = whole_shape ? whole_shape : own_shape.text;
+    if (!tensor || strcmp(format_shape(tensor->rank, tensor->shape).text, shape) != 0 ||
         strcmp(tensor->stored_type, like->stored_type) != 0)
         return fail(error, "%s has no %s of %s %s", tensor_files_label(file), full_name, like->stored_type,
-                    shape.text);
+                    shape);
     union Element {
         float real;
         int32_t id;
     } *values = NEW(union Element, tensor->count);
     bool is_ids = tensor->type == DTYPE_I32;
     bool ok = tensor_read(tensor, 0, tensor->count, values, is_ids ? DTYPE_I32 : DTYPE_F32, error);
-    for (int64_t i = 0; ok && i < tensor->count; i++)
-        sums[i] += sign * (is_ids ? (double)values[i].id : values[i].real);
+    for (int64_t i = 0; ok && i < tensor->count; i++) {
+        double value = sign * (is_ids ? (double)values[i].id : values[i].real);
+        if (whole_shape)
+            fold(value, i, sums, like->count);
+        else
+            sums[i] += value;
+    }
     free(values);
     return ok;
 }
 
 // The peer's `update.NAME` is the tool's `updated.NAME` less its `param.NAME`.
-static bool add_actual(const TensorFiles *actual, const TensorInfo *like, double *sums, Error *error) {
+static bool add_actual(const TensorFiles *actual, const TensorInfo *like, const char *whole_shape,
+                       double *sums, Error *error) {
     if (!starts_with(like->name, "update."))
-        return add_tensor(actual, "", like->name, like, 1, sums, error);
+        return add_tensor(actual, "", like->name, like, whole_shape, 1, sums, error);
     const char *name = like->name + strlen("update.");
-    return add_tensor(actual, "updated.", name, like, 1, sums, error) &&
-           add_tensor(actual, "param.", name, like, -1, sums, error);
+    return add_tensor(actual, "updated.", name, like, whole_shape, 1, sums, error) &&
+           add_tensor(actual, "param.", name, like, whole_shape, -1, sums, error);
 }
 
 static bool measure_tensor(const TensorFiles *expected, const TensorFiles *actual, const TensorInfo *tensor,
                            Squares *squares, Error *error) {
     double *wanted = NEW(double, tensor->count), *found = NEW(double, tensor->count);
-    bool ok = add_tensor(expected, "", tensor->name, tensor, 1, wanted, error) &&
-              add_actual(actual, tensor, found, error);
+    bool ok = add_tensor(expected, "", tensor->name, tensor, NULL, 1, wanted, error) &&
+              add_actual(actual, tensor, tensor_files_metadata(expected, tensor->name), found, error);
     *squares = (Squares){0};
     for (int64_t i = 0; ok && i < tensor->count; i++) {
         squares->difference += (found[i] - wanted[i]) * (found[i] - wanted[i]);

@@ -4,7 +4,6 @@ Only random draws and resized crops are taken from the tools, and those are chec
 """
 
 import argparse
-import functools
 import json
 import sys
 import traceback
@@ -15,28 +14,33 @@ import diffusers
 import numpy as np
 import torch
 import transformers
-from diffusers import FluxPipeline
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from tests.parity.training_step import Batch, Tensors, parse_flags, take_step
+from tests.parity.families import Conditions, Family, Tensors, load_family
+from tests.parity.results import using_result
+from tests.parity.training_step import Batch, parse_flags, take_step
+
+FOLDED_LENGTH = 256
 
 
 @dataclass
 class Cache:
     """What the peer makes of one of run.sh's caches."""
 
-    pipeline: FluxPipeline
+    family: Family
     text_length: int
     prompt: str
     samples: list[Tensors]
 
 
-@functools.cache
-def load_pipeline(model: str) -> FluxPipeline:
-    pipeline = FluxPipeline.from_pretrained(model, torch_dtype=torch.float32)
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline
+def fold(tensor: torch.Tensor) -> torch.Tensor:
+    """As compare.c's `fold`, which says why."""
+    bits = np.arange(tensor.numel(), dtype=np.uint32)
+    for _ in range(3):
+        bits = (bits ^ bits >> 16) * np.uint32(0x45D9F3B)
+    signed = tensor.flatten().double().numpy() * np.where(bits >> 31, -1, 1)
+    return torch.from_numpy(np.bincount((bits >> 16) % FOLDED_LENGTH, signed, FOLDED_LENGTH)).float()
 
 
 def read_pixels(path: Path) -> torch.Tensor:
@@ -61,8 +65,9 @@ def check_uncorrelated(draws: torch.Tensor) -> None:
 class Peer:
     """Each public method is a kind of job."""
 
-    def __init__(self, work: Path) -> None:
+    def __init__(self, work: Path, *, is_for_storage: bool) -> None:
         self.work = work
+        self.is_for_storage = is_for_storage
         self.caches: dict[str, Cache] = {}
         (work / "expected").mkdir(exist_ok=True)
 
@@ -75,8 +80,8 @@ class Peer:
 
     @torch.no_grad()
     def encode(self, name: str, model: str, length: str, prompt: str, images: str) -> None:
-        pipeline = load_pipeline(model)
-        cache = self.caches[name] = Cache(pipeline, int(length), prompt, [])
+        family = load_family(model)
+        cache = self.caches[name] = Cache(family, int(length), prompt, [])
         lines = (self.work / name / "samples.jsonl").read_text(encoding="utf-8").splitlines()
         samples = [sample for sample in map(json.loads, lines) if "id" in sample]
         files = {path.name: path for path in Path(images).iterdir() if path.suffix != ".txt"}
@@ -88,17 +93,9 @@ class Peer:
             pixels = read_pixels(self.work / name / "previews" / f"{sample['id']}.png")
             if sample["bucket"] == [sample["width"], sample["height"]]:
                 assert torch.equal(pixels, read_pixels(image)), f"{image} was resampled"
-            posterior = pipeline.vae.encode(pixels).latent_dist
-            text, pooled, _ = pipeline.encode_prompt(caption, max_sequence_length=int(length))
-            padded = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
-            tensors = {
-                "latent_mean": posterior.mean,
-                "latent_std": posterior.std,
-                "text": text,
-                "pooled": pooled,
-                "t5_ids": pipeline.tokenizer_2(caption, max_length=int(length), **padded).input_ids.int(),
-                "clip_ids": pipeline.tokenizer(caption, **padded).input_ids.int(),
-            }
+            posterior = family.pipeline.vae.encode(pixels).latent_dist
+            tensors = {"latent_mean": posterior.mean, "latent_std": posterior.std}
+            tensors |= family.encode(caption, int(length))
             cache.samples.append({key: tensor[0].clone() for key, tensor in tensors.items()})
             self._save(f"{name}-{image.stem}", cache.samples[-1])
 
@@ -109,7 +106,7 @@ class Peer:
         assert ((dump["sigmas"] > 0) & (dump["sigmas"] <= 1)).all()
 
         # A dump does not name its samples: each is the one whose distribution is nearest.
-        vae = cache.pipeline.vae.config
+        vae = cache.family.pipeline.vae.config
         draws, samples = [], []
         for latents in dump["latents"] / vae.scaling_factor + vae.shift_factor:
             fitting = [s for s in cache.samples if s["latent_mean"].shape == latents.shape]
@@ -121,52 +118,43 @@ class Peer:
         check_uncorrelated(torch.stack([*draws, *dump["noise"]]))
 
         text, pooled = (torch.stack([s[key] for s in samples]) for key in ("text", "pooled"))
-        batch = Batch(dump["latents"], dump["noise"], dump["sigmas"], text, pooled)
-        results, metadata = take_step(cache.pipeline.transformer, batch, flags)
+        conditions = Conditions(dump["sigmas"], text, pooled, flags.guidance_scale)
+        results, metadata = take_step(cache.family, Batch(dump["latents"], dump["noise"], conditions), flags)
         trained = {key for key in dump if key.startswith("grad.")}
         assert trained == {key for key in results if key.startswith("grad.")}
         results["loss"] = results["loss"].view_as(dump["loss"])
+        if self.is_for_storage and flags.model_type == "full":
+            large = [key for key, value in results.items() if "." in key and value.numel() > FOLDED_LENGTH]
+            metadata |= {key: json.dumps(results[key].shape) for key in large}
+            results |= {key: fold(results[key]) for key in large}
         # With the sigmas, a stored case says so at once if dit-train's random draws change.
-        self._save(name, results | {"sigmas": batch.sigmas, "pooled": pooled}, metadata)
+        self._save(name, results | {"sigmas": conditions.sigmas, "pooled": pooled}, metadata)
 
     @torch.no_grad()
-    def sample(self, name: str, cache_name: str, lora: str, *arguments: str) -> None:
+    def sample(self, name: str, cache_name: str, target: str, *arguments: str) -> None:
         cache = self.caches[cache_name]
-        pipeline = cache.pipeline
-        parser = argparse.ArgumentParser()
-        parser.add_argument("--validation-resolution", required=True)
-        usual_steps = 28 if pipeline.transformer.config.guidance_embeds else 4
-        parser.add_argument("--validation-num-inference-steps", type=int, default=usual_steps)
-        flags = parser.parse_args(arguments)
-        width, height = map(int, flags.validation_resolution.split("x"))
+        parser = argparse.ArgumentParser(argument_default=argparse.SUPPRESS)
+        parser.add_argument("--validation-resolution", dest="size", required=True)
+        parser.add_argument("--validation-num-inference-steps", dest="num_inference_steps", type=int)
+        parser.add_argument("--validation-guidance", dest="guidance_scale", type=float)
+        parser.add_argument("--validation-negative-prompt", dest="negative_prompt")
+        settings = vars(parser.parse_args(arguments))
+        settings["width"], settings["height"] = map(int, settings.pop("size").split("x"))
+        settings |= {"prompt": cache.prompt, "max_sequence_length": cache.text_length}
         noise = load_file(self._path("actual", name))["noise"]
         check_standard_normal(noise, "the noise")
 
-        def denoise() -> torch.Tensor:
-            packed = pipeline(
-                cache.prompt,
-                width=width,
-                height=height,
-                num_inference_steps=flags.validation_num_inference_steps,
-                guidance_scale=3.5,
-                max_sequence_length=cache.text_length,
-                latents=FluxPipeline._pack_latents(noise, *noise.shape),
-                output_type="latent",
-            ).images
-            return FluxPipeline._unpack_latents(packed, height, width, pipeline.vae_scale_factor)
-
-        plain = denoise()
-        pipeline.load_lora_weights(lora)
-        latents = denoise()
-        pipeline.unload_lora_weights()
-        assert (latents - plain).norm() > 0.01 * plain.norm(), "the LoRA is too weak to test"
-        vae = pipeline.vae
+        plain = cache.family.denoise(noise, **settings)
+        with using_result(cache.family.pipeline, Path(target)):
+            latents = cache.family.denoise(noise, **settings)
+        assert (latents - plain).norm() > 0.01 * plain.norm(), f"{target} changes too little to test"
+        vae = cache.family.pipeline.vae
         pixels = vae.decode(latents / vae.config.scaling_factor + vae.config.shift_factor).sample
         self._save(name, {"latents": latents, "pixels": pixels.clamp(-1, 1)})
 
     def picture(self, sample_name: str, folder: str) -> None:
-        """The one PNG in the folder is the sample's pixels, rounded."""
-        (path,) = Path(folder).glob("*.png")
+        """The one PNG under the folder is the sample's pixels, rounded."""
+        (path,) = Path(folder).rglob("*.png")
         expected = load_file(self._path("expected", sample_name))["pixels"]
         levels = 127.5 * (read_pixels(path) - expected).abs().max()
         assert levels < 0.6, f"{path} is off by up to {levels:.1f} levels of 255"
@@ -175,11 +163,13 @@ class Peer:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    work = parser.parse_args().work
+    parser.add_argument("mode", choices=["live", "record"])
+    options = parser.parse_args()
+    work = options.work
     for library in (diffusers, transformers):
         library.logging.set_verbosity_error()
         library.logging.disable_progress_bar()
-    peer = Peer(work)
+    peer = Peer(work, is_for_storage=options.mode == "record")
     failed = False
     for line in (work / "jobs").read_text(encoding="utf-8").splitlines():
         kind, *arguments = line.split("\t")

@@ -30,6 +30,9 @@ else
     trap 'rm -rf "$work"' EXIT
 fi
 mkdir "$work/actual" "$work/logs"
+small=(--resolution 64 --bucket-reso-steps 16 --minimum-image-size 16)
+# Where a gradient is zero, the update is weight decay alone. The default would be a few fp32 roundings of it.
+steady=(--learning-rate 1e-2 --adam-epsilon 1e-5 --adam-weight-decay 0.5)
 checks=() # "LABEL full|half CASE FILE"
 count=0
 failures=0
@@ -90,14 +93,22 @@ step() { # NAME CACHE "PRECISION..." TRAIN_FLAG...
     done
 }
 
-sample() { # NAME CACHE LORA VALIDATE_FLAG...
+sample() { # NAME CACHE TARGET VALIDATE_FLAG...
     ask_peer sample "$@"
     compute "$1" dit-validate "$2" no --output-dir "$work/$1" --dump "$work/actual/$1.safetensors" "${@:3}"
     checks+=("$1 full $1 $1")
 }
 
-stored_cases() {
-    local small=(--resolution 64 --bucket-reso-steps 16 --minimum-image-size 16)
+# A short run, whose result and its average diffusers must load and draw as dit-validate does.
+results() { # NAME CACHE PRECISION TRAIN_FLAG...
+    local name=$1 cache=$2 run=$work/$1-run
+    local sampler=(--validation-resolution 80x48 --validation-num-inference-steps 3)
+    compute "$name" dit-train "$cache" "$3" --output-dir "$run" --max-train-steps 4 "${@:4}"
+    sample "$name" "$cache" "$run" "${sampler[@]}"
+    ask_peer picture "$name" "$run/validation"
+}
+
+flux_cases() {
     encode dev-square $data/random-dev $data/images/square 24 "a blue ring" "${small[@]}"
     encode dev-wide $data/random-dev $data/images/wide 13 "a photo of sks" "${small[@]}"
     encode schnell-tall $data/random-schnell $data/images/tall 100 "the white cross" "${small[@]}"
@@ -116,10 +127,24 @@ stored_cases() {
     sample dev-sample dev-wide $data/loras/dev-rank3-alpha6.safetensors \
         --validation-resolution 80x48 --validation-num-inference-steps 5
     sample schnell-sample schnell-tall $data/loras/schnell-rank8.safetensors --validation-resolution 48x80
+
+    step dev-full dev-wide "no bf16" --model-type full "${steady[@]}" --train-batch-size 2
+    step dev-dora dev-wide "no bf16" --init-lora $data/loras/dev-dora-rank4.safetensors --use-dora \
+        --lora-alpha 6 "${steady[@]}" --train-batch-size 2
+    step dev-modulation dev-wide no --init-lora $data/loras/dev-ai-toolkit-rank2.safetensors \
+        --lora-target ai-toolkit "${steady[@]}" --gradient-accumulation-steps 2
+    local sampler=(--validation-resolution 48x32 --validation-num-inference-steps 3)
+    sample dev-dora-sample dev-wide $data/loras/dev-dora-rank4.safetensors "${sampler[@]}"
+    sample dev-modulation-sample dev-wide $data/loras/dev-ai-toolkit-rank2.safetensors "${sampler[@]}"
+}
+
+result_cases() {
+    results dev-dora-result dev-wide bf16 --use-dora --lora-rank 4 --lora-alpha 8 --learning-rate 3e-3
+    results dev-full-result dev-wide bf16 --model-type full --learning-rate 1e-3
 }
 
 # Real photos, tokenizers and T5 weights, at the usual sizes.
-live_cases() {
+photo_cases() {
     if [[ ! -d $shared ]]; then
         report 0 photos " # SKIP $shared is absent"
         return
@@ -137,13 +162,16 @@ live_cases() {
     step photos-step photos "no bf16" --init-lora "$lora" --learning-rate 1e-2 --adam-epsilon 1e-5
 }
 
-stored_cases
+flux_cases
 expected=tests/parity/expected
 if [[ $mode != stored ]]; then
-    [[ $mode == record ]] || live_cases
+    if [[ $mode == live ]]; then
+        result_cases
+        photo_cases
+    fi
     expected=$work/expected
     status=0
-    "$PEER_PYTHON" -m tests.parity.peer "$work" || status=$?
+    "$PEER_PYTHON" -m tests.parity.peer "$work" "$mode" || status=$?
     report $status "the peer accepts the tools' previews, latents, noise and pictures" ""
 fi
 

@@ -1,4 +1,4 @@
-"""One LoRA step by diffusers, PEFT and torch.optim, on the inputs that dit-train drew."""
+"""One training step by diffusers, PEFT and torch.optim, on the inputs that dit-train drew."""
 
 import argparse
 import copy
@@ -7,29 +7,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from diffusers import FluxPipeline, FluxTransformer2DModel
 from peft import LoraConfig
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-Tensors = dict[str, torch.Tensor]
+from tests.parity.families import Conditions, Family, Tensors
 
 
 @dataclass
 class Batch:
     latents: torch.Tensor
     noise: torch.Tensor
-    sigmas: torch.Tensor
-    text: torch.Tensor
-    pooled: torch.Tensor
+    conditions: Conditions
 
 
 def parse_flags(flags: list[str]) -> argparse.Namespace:
     """dit-train's flags, with its documented defaults."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("--init-lora", type=Path, required=True)
+    start = parser.add_mutually_exclusive_group(required=True)
+    start.add_argument("--init-lora", type=Path)
+    start.add_argument("--model-type", choices=["full"])
+    parser.add_argument("--use-dora", action="store_true")
+    parser.add_argument("--lora-target", help="must be the layers of --init-lora")
     parser.add_argument("--lora-alpha", type=float)
-    parser.add_argument("--learning-rate", type=float, default=1e-4)
+    parser.add_argument("--learning-rate", type=float, required=True)
     parser.add_argument("--adam-epsilon", type=float, default=1e-8)
     parser.add_argument("--adam-weight-decay", type=float, default=1e-4)
     parser.add_argument("--max-grad-norm", type=float, default=1)
@@ -40,49 +41,44 @@ def parse_flags(flags: list[str]) -> argparse.Namespace:
     return parser.parse_args(flags)
 
 
-def add_lora(transformer: FluxTransformer2DModel, path: Path, alpha: float | None) -> None:
+def add_lora(transformer: torch.nn.Module, flags: argparse.Namespace) -> None:
     """Gives the adapter the file's strength, whatever alpha it is trained with."""
-    tensors = load_file(path)
-    with safe_open(path, "pt") as file:
+    tensors = load_file(flags.init_lora)
+    with safe_open(flags.init_lora, "pt") as file:
         declared = json.loads((file.metadata() or {}).get("lora_adapter_metadata", "{}"))
     downs = {name: tensor for name, tensor in tensors.items() if "lora_A" in name}
     rank = len(next(iter(downs.values())))
-    alpha = alpha or rank
+    alpha = flags.lora_alpha or rank
     layers = [name.removeprefix("transformer.").removesuffix(".lora_A.weight") for name in downs]
-    transformer.add_adapter(LoraConfig(r=rank, lora_alpha=alpha, target_modules=layers))
+    transformer.add_adapter(
+        LoraConfig(r=rank, lora_alpha=alpha, target_modules=layers, use_dora=flags.use_dora)
+    )
     up_scale = declared.get("transformer.lora_alpha", rank) / alpha
-    for name, weight in trained_weights(transformer).items():
-        weight.data = tensors[name].float() * (up_scale if "lora_B" in name else 1)
+    weights = trained_weights(transformer)
+    for name, tensor in tensors.items():
+        weights[name].data = tensor.float() * (up_scale if "lora_B" in name else 1)
+    # A DoRA that starts from a plain LoRA starts as that LoRA.
+    for name in weights.keys() - tensors.keys():
+        layer = transformer.get_submodule(name.removeprefix("transformer.").rpartition(".")[0])
+        weights[name].data = (layer.weight + layer.get_delta_weight("default")).norm(dim=1).detach()
 
 
-def trained_weights(transformer: FluxTransformer2DModel) -> Tensors:
+def saved_name(parameter: str) -> str:
+    if ".lora_" not in parameter:
+        return parameter
+    return "transformer." + parameter.replace(".default", "").replace("vector.weight", "vector")
+
+
+def trained_weights(transformer: torch.nn.Module) -> Tensors:
     return {
-        "transformer." + name.replace(".default", ""): weight
-        for name, weight in transformer.named_parameters()
-        if weight.requires_grad
+        saved_name(name): weight for name, weight in transformer.named_parameters() if weight.requires_grad
     }
 
 
-def forward_and_backward(transformer: FluxTransformer2DModel, batch: Batch, guidance_scale: float) -> Tensors:
-    count, _, height, width = batch.latents.shape
-    sigmas = batch.sigmas.view(-1, 1, 1, 1)
+def forward_and_backward(family: Family, transformer: torch.nn.Module, batch: Batch) -> Tensors:
+    sigmas = batch.conditions.sigmas.view(-1, 1, 1, 1)
     noisy = (1 - sigmas) * batch.latents + sigmas * batch.noise
-    guidance = torch.full((count,), guidance_scale) if transformer.config.guidance_embeds else None
-    dtype = transformer.dtype
-    if dtype != torch.float32:
-        # diffusers would multiply these by 1000 in bf16, which turns guidance 3.5 into 3504.
-        exact = [1000 * value for value in (batch.sigmas, guidance) if value is not None]
-        transformer.time_text_embed.register_forward_pre_hook(lambda _, old: (*exact, old[-1]))
-    packed = transformer(
-        hidden_states=FluxPipeline._pack_latents(noisy, *noisy.shape).to(dtype),
-        encoder_hidden_states=batch.text.to(dtype),
-        pooled_projections=batch.pooled.to(dtype),
-        timestep=batch.sigmas,
-        guidance=guidance,
-        img_ids=FluxPipeline._prepare_latent_image_ids(1, height // 2, width // 2, "cpu", torch.float),
-        txt_ids=torch.zeros(batch.text.shape[1], 3),
-    ).sample
-    prediction = FluxPipeline._unpack_latents(packed, 8 * height, 8 * width, 8).float()
+    prediction = family.predict(transformer, noisy, batch.conditions).float()
     loss = torch.nn.functional.mse_loss(prediction, batch.noise - batch.latents)
     loss.backward()
     results = {"prediction": prediction.detach(), "loss": loss.detach()}
@@ -97,14 +93,13 @@ def joined_error(found: Tensors, expected: Tensors, prefix: str) -> float:
     return ((ours - theirs).norm() / theirs.norm()).item()
 
 
-def take_step(
-    base: FluxTransformer2DModel, batch: Batch, flags: argparse.Namespace
-) -> tuple[Tensors, dict[str, str]]:
+def take_step(family: Family, batch: Batch, flags: argparse.Namespace) -> tuple[Tensors, dict[str, str]]:
     """The fp32 results, and as metadata PyTorch's own errors in bf16."""
-    transformer = copy.deepcopy(base)
-    add_lora(transformer, flags.init_lora, flags.lora_alpha)
-    rough = forward_and_backward(copy.deepcopy(transformer).bfloat16(), batch, flags.guidance_scale)
-    results = forward_and_backward(transformer, batch, flags.guidance_scale)
+    transformer = copy.deepcopy(family.pipeline.transformer).requires_grad_()
+    if flags.init_lora:
+        add_lora(transformer, flags)
+    rough = forward_and_backward(family, copy.deepcopy(transformer).bfloat16(), batch)
+    results = forward_and_backward(family, transformer, batch)
 
     weights = trained_weights(transformer)
     before = {name: weight.detach().clone() for name, weight in weights.items()}

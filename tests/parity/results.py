@@ -1,0 +1,52 @@
+"""Loads what dit-train wrote as a user of diffusers would, and checks that every key found its place."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from diffusers import DiffusionPipeline
+from peft import get_peft_model_state_dict
+from safetensors.torch import load_file
+
+from tests.parity.families import Tensors
+
+
+def check_loaded(loaded: Tensors, stored: Tensors, path: Path) -> None:
+    """The loaders only warn about a key that is unused or missing."""
+    assert loaded.keys() == stored.keys(), f"{path}: unused or missing: {loaded.keys() ^ stored.keys()}"
+    for key, tensor in stored.items():
+        assert torch.equal(loaded[key], tensor.float()), f"{path}: {key} was not loaded"
+
+
+@contextlib.contextmanager
+def using_adapter(pipeline: DiffusionPipeline, path: Path) -> Iterator[None]:
+    pipeline.load_lora_weights(path.parent, weight_name=path.name, adapter_name="result")
+    try:
+        loaded = get_peft_model_state_dict(pipeline.transformer, adapter_name="result")
+        check_loaded({f"transformer.{key}": value for key, value in loaded.items()}, load_file(path), path)
+        yield
+    finally:
+        pipeline.unload_lora_weights()
+
+
+@contextlib.contextmanager
+def using_transformer(pipeline: DiffusionPipeline, folder: Path) -> Iterator[None]:
+    base = pipeline.transformer
+    tuned = type(base).from_pretrained(folder, torch_dtype=torch.float32)
+    stored = {key: value for file in folder.glob("*.safetensors") for key, value in load_file(file).items()}
+    check_loaded(tuned.state_dict(), stored, folder)
+    pipeline.transformer = tuned
+    try:
+        yield
+    finally:
+        pipeline.transformer = base
+
+
+def using_result(pipeline: DiffusionPipeline, target: Path) -> contextlib.AbstractContextManager[None]:
+    """`target` is dit-validate's: an adapter's file, or a folder that holds a result."""
+    if (target / "transformer").is_dir():
+        return using_transformer(pipeline, target / "transformer")
+    return using_adapter(
+        pipeline, target if target.is_file() else target / "pytorch_lora_weights.safetensors"
+    )
