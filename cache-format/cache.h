@@ -86,8 +86,9 @@ typedef enum { CACHE_LATENTS, CACHE_TEXTS } CacheTable;
 #define CACHE_LATENT_STD "latent_std"   // [C, H/8, W/8]
 #define CACHE_TEXT "text"               // [L, D]
 #define CACHE_POOLED "pooled"           // [P]
-#define CACHE_T5_IDS "t5_ids"           // [L], int32
+#define CACHE_T5_IDS "t5_ids"           // int32: one for each of T5's rows; absent without T5
 #define CACHE_CLIP_IDS "clip_ids"       // [77], int32
+#define CACHE_CLIP_G_IDS "clip_g_ids"   // likewise, for SD3
 
 enum { CACHE_MAX_RANK = 4, CACHE_MAX_TENSORS = 32, CACHE_NAME_BYTES = 32 };
 

@@ -5,11 +5,26 @@
 #include "models/supported.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MAX_SIZE = 1 << 20, MAX_COUNT = 1 << 10 };
 
 // The published configs give this id by mistake; the true one is the vocabulary's largest.
 enum { LEGACY_END_ID = 2 };
+
+static bool read_activation(const JsonFile *file, Activation *activation, Error *error) {
+    const char *name = "quick_gelu";
+    if (!json_file_string(file, "hidden_act", JSON_OPTIONAL, &name, error))
+        return false;
+    bool is_exact = strcmp(name, "gelu") == 0;
+    *activation = is_exact ? ACTIVATION_GELU_ERF : ACTIVATION_QUICK_GELU;
+    return is_exact || strcmp(name, "quick_gelu") == 0 ||
+           fail(
+               error,
+               "%s: \"hidden_act\" is %.100s, and only quick_gelu and gelu are supported; use this part of a "
+               "FLUX.1 or SD3 model",
+               file->path, name);
+}
 
 bool clip_config_read(const JsonFile *file, ClipConfig *config, Error *error) {
     ClipConfig *c = config;
@@ -19,17 +34,19 @@ bool clip_config_read(const JsonFile *file, ClipConfig *config, Error *error) {
                       .layers = 12,
                       .heads = 8,
                       .hidden_width = 2048,
+                      .projected_width = 512,
                       .end_id = 49407,
                       .epsilon = 1e-5};
     bool ok =
         config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip_text_model"), error) &&
-        config_supports(file, "hidden_act", JSON_OPTIONAL, json_string("quick_gelu"), error) &&
+        read_activation(file, &c->activation, error) &&
         json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
         json_file_int(file, "max_position_embeddings", JSON_OPTIONAL, 2, MAX_COUNT, &c->positions, error) &&
         json_file_int(file, "hidden_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&
         json_file_int(file, "num_hidden_layers", JSON_OPTIONAL, 1, MAX_COUNT, &c->layers, error) &&
         json_file_int(file, "num_attention_heads", JSON_OPTIONAL, 1, MAX_COUNT, &c->heads, error) &&
         json_file_int(file, "intermediate_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->hidden_width, error) &&
+        json_file_int(file, "projection_dim", JSON_OPTIONAL, 1, MAX_SIZE, &c->projected_width, error) &&
         json_file_int(file, "eos_token_id", JSON_OPTIONAL, 0, MAX_SIZE, &c->end_id, error) &&
         json_file_double(file, "layer_norm_eps", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
     if (ok && c->width % c->heads)
@@ -61,11 +78,11 @@ static Tensor self_attention(Graph *g, const ClipConfig *config, Tensor x) {
 static Tensor feed_forward(Graph *g, const ClipConfig *config, Tensor x) {
     Tensor h = graph_layer_norm(g, x, "layer_norm2", (float)config->epsilon);
     h = graph_linear(g, h, "mlp.fc1", config->hidden_width, NO_TENSOR);
-    h = graph_activation(g, ACTIVATION_QUICK_GELU, h, NO_TENSOR, NO_TENSOR);
+    h = graph_activation(g, config->activation, h, NO_TENSOR, NO_TENSOR);
     return add_projection(g, x, h, "mlp.fc2");
 }
 
-void clip_build(Graph *g, const ClipConfig *config, int64_t tokens) {
+void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, bool with_states) {
     Tensor ids = graph_input(g, "ids", DTYPE_I32, tokens, 1);
     Tensor end = graph_input(g, "end", DTYPE_I32, 1, 1);
 
@@ -77,6 +94,8 @@ void clip_build(Graph *g, const ClipConfig *config, int64_t tokens) {
     Tensor x = graph_add(g, tensor_rows(positions, 0, tokens), graph_gather(g, words, ids));
 
     for (int layer = 0; layer < config->layers; layer++) {
+        if (with_states && layer == config->layers - 1)
+            graph_output(g, "states", x);
         graph_scope(g, "text_model.encoder.layers.%d.", layer);
         graph_begin_block(g);
         x = feed_forward(g, config, self_attention(g, config, x));
@@ -84,7 +103,12 @@ void clip_build(Graph *g, const ClipConfig *config, int64_t tokens) {
     }
     graph_scope(g, "text_model.");
     x = graph_gather(g, x, end);
-    graph_output(g, "pooled", graph_layer_norm(g, x, "final_layer_norm", (float)config->epsilon));
+    x = graph_layer_norm(g, x, "final_layer_norm", (float)config->epsilon);
+    graph_scope(g, "%s", "");
+    if (with_states)
+        x = graph_joined_linear(g, x, &(Segment){"text_projection", config->projected_width}, 1, false,
+                                NO_TENSOR);
+    graph_output(g, "pooled", x);
 }
 
 int32_t clip_end_position(const ClipConfig *config, const int32_t *ids, int64_t tokens) {

@@ -23,6 +23,7 @@ bool encode_latents(const EncodeOptions *options, Error *error);
 typedef struct {
     StringList prompts;          // --validation-prompt
     const char *prompts_file;    // --validation-prompts, or NULL
+    const char *negative_prompt; // --validation-negative-prompt, or NULL
     bool append;                 // --append
     int64_t max_sequence_length; // --max-sequence-length, or 0
 } TextOptions;

@@ -56,12 +56,25 @@ static bool open_cache(EncodeJob *job, Error *error) {
 // The cache will remember every part that is given, even one that only the other tool reads.
 static bool find_given_parts(EncodeJob *job, Error *error) {
     const ModelOptions *given = &job->options->model;
+    const char *encoders[TEXT_ENCODER_COUNT] = {given->clip_l, given->clip_g, given->t5xxl};
     const TensorFiles *files;
+    for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
+        const char *component = model_source_text(job->source, kind).encoder;
+        if (encoders[kind] && component && !model_source_tensors(job->source, component, &files, error))
+            return false;
+    }
     const char *path;
     return (!given->vae || model_source_tensors(job->source, "vae", &files, error)) &&
-           (!given->clip_l || model_source_tensors(job->source, "text_encoder", &files, error)) &&
-           (!given->t5xxl || model_source_tensors(job->source, "text_encoder_2", &files, error)) &&
            (!given->tokenizer || model_source_file(job->source, "tokenizer", "vocab.json", &path, error));
+}
+
+static bool read_transformer(EncodeJob *job, Error *error) {
+    const JsonFile *file;
+    Error absent;
+    if (!model_source_config(job->source, "transformer", &file, &absent))
+        return true;
+    job->transformer_path = file->path;
+    return transformer_config_read(file, &job->transformer, error);
 }
 
 static bool open_model(EncodeJob *job, Error *error) {
@@ -80,7 +93,7 @@ static bool open_model(EncodeJob *job, Error *error) {
     json_t *names = model_source_to_json(job->source);
     json_object_update(job->settings, names);
     json_decref(names);
-    return !job->has_files || find_given_parts(job, error);
+    return (!job->has_files || find_given_parts(job, error)) && read_transformer(job, error);
 }
 
 // The device has no say in this, so that a cache can be completed on another one.
@@ -114,26 +127,21 @@ void encode_job_close(EncodeJob *job) {
     cache_close(job->cache);
 }
 
-bool encode_job_check_width(EncodeJob *job, const char *key, int64_t value, const char *part, Error *error) {
-    const JsonFile *transformer;
-    Error absent;
-    if (!model_source_config(job->source, "transformer", &transformer, &absent))
-        return true;
-    const json_t *wanted = json_object_get(transformer->root, key);
-    if (!json_is_integer(wanted) || json_integer_value(wanted) == value)
-        return true;
-    return fail(error,
-                "%s gives the transformer %" PRId64
-                " features, but %s has \"%s\": %lld; use parts of one model",
-                part, value, transformer->path, key, json_integer_value(wanted));
+bool encode_job_check_width(const EncodeJob *job, const char *key, int64_t taken, int64_t given,
+                            const char *part, Error *error) {
+    return !job->transformer_path || given == taken ||
+           fail(error,
+                "%s gives the transformer %" PRId64 " features, but it takes %" PRId64
+                " (\"%s\" in %s); use parts of one model",
+                part, given, taken, key, job->transformer_path);
 }
 
 bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error) {
     Hasher *hasher = hasher_new();
     hasher_add_int(hasher, ENCODER_VERSION);
     bool ok = true;
-    for (int i = 0; ok && job->has_files && i < ENCODE_MAX_COMPONENTS && job->kind->components[i]; i++)
-        ok = provenance_record(job->source, job->kind->components[i], job->settings, hasher, error);
+    for (int i = 0; ok && job->has_files && i < job->component_count; i++)
+        ok = provenance_record(job->source, job->components[i], job->settings, hasher, error);
     hasher_add(hasher, &recipe, sizeof recipe);
     hasher_add_string(hasher, dtype_name(job->stored_type));
     job->id = hash_hex(hasher_finish(hasher));

@@ -1,6 +1,7 @@
 // What the two encode jobs share. Each calls these in order:
 //
 //     encode_job_open(&job, &kind, options, error);
+//     ... list the components ...
 //     encode_job_identify(&job, recipe, error);
 //     encode_job_add(&job, item);                        // for all that the cache should hold
 //     encode_job_select(&job, error);
@@ -14,16 +15,14 @@
 #pragma once
 
 #include "cache-format/samples.h"
+#include "models/transformer.h"
 #include "prepare/encode.h"
-
-enum { ENCODE_MAX_COMPONENTS = 2 };
 
 typedef struct {
     const char *singular, *plural; // of an item
     CacheTable table;
     CacheStage stage;
     const char *id_setting, *precision_setting;
-    const char *components[ENCODE_MAX_COMPONENTS]; // that have weights; the rest are NULL
 } EncodeKind;
 
 // One record.
@@ -45,6 +44,10 @@ typedef struct {
     json_t *remembered; // the cache's settings at the start
     SampleList samples;
     ModelSource *source;
+    const char *transformer_path; // of its config; NULL if that is not on this machine
+    TransformerConfig transformer;
+    const char *components[TEXT_ENCODER_COUNT]; // whose weights it runs
+    int component_count;
     bool has_files;    // false for a built-in description, which can only be planned
     DType stored_type; // of the records
     HashText id;       // of the encoder; keys derive from it
@@ -60,9 +63,10 @@ typedef struct {
 bool encode_job_open(EncodeJob *job, const EncodeKind *kind, const EncodeOptions *options, Error *error);
 void encode_job_close(EncodeJob *job);
 
-// Fails if the transformer's config gives `key` another value than `value`, which `part` would feed it. A
+// Fails if `part` would feed the transformer `given` features where its config's `key` comes to `taken`. A
 // model whose transformer is not on this machine passes.
-bool encode_job_check_width(EncodeJob *job, const char *key, int64_t value, const char *part, Error *error);
+bool encode_job_check_width(const EncodeJob *job, const char *key, int64_t taken, int64_t given,
+                            const char *part, Error *error);
 
 // Sets the id from the components' files, the stored type and `recipe`: all else that a record depends on.
 bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error);
@@ -77,7 +81,7 @@ bool encode_job_open_runtime(EncodeJob *job, Error *error);
 
 typedef struct {
     int count;
-    CacheTensor tensors[4];
+    CacheTensor tensors[2 + TEXT_ENCODER_COUNT];
 } EncodedRecord;
 
 // Items are started and finished one at a time, in order.

@@ -9,15 +9,14 @@
 
 #include <inttypes.h>
 
-enum { REDUCTION = 8, PIXELS_A_TOKEN = 4, MAX_LOADS_AHEAD = 12 };
+enum { MAX_LOADS_AHEAD = 12 };
 
 static const EncodeKind latent_kind = {.singular = "image",
                                        .plural = "images",
                                        .table = CACHE_LATENTS,
                                        .stage = CACHE_STAGE_VAE,
                                        .id_setting = CACHE_VAE_ID,
-                                       .precision_setting = CACHE_VAE_PRECISION,
-                                       .components = {"vae"}};
+                                       .precision_setting = CACHE_VAE_PRECISION};
 
 typedef struct {
     EncodeJob job;
@@ -37,15 +36,17 @@ static bool read_config(LatentJob *latents, Error *error) {
     if (!model_source_config(job->source, "vae", &file, error) ||
         !vae_config_read(file, &latents->config, error))
         return false;
-    if (vae_reduction(config) != REDUCTION)
+    if (vae_reduction(config) != LATENT_PX)
         return fail(error,
-                    "%s: \"block_out_channels\" shrinks an image %" PRId64 " times, not 8; use FLUX.1's VAE",
+                    "%s: \"block_out_channels\" shrinks an image %" PRId64
+                    " times, not 8; use the model's own VAE",
                     file->path, vae_reduction(config));
     json_object_set_new(job->settings, CACHE_VAE_SCALING_FACTOR, json_real(config->scaling_factor));
     json_object_set_new(job->settings, CACHE_VAE_SHIFT_FACTOR, json_real(config->shift_factor));
     json_object_set_new(job->settings, CACHE_LATENT_CHANNELS, json_integer(config->latent_channels));
-    return encode_job_check_width(job, "in_channels", PIXELS_A_TOKEN * config->latent_channels, file->path,
-                                  error);
+    job->components[job->component_count++] = "vae";
+    return encode_job_check_width(job, "in_channels", job->transformer.latent_channels,
+                                  config->latent_channels, file->path, error);
 }
 
 static int64_t pixel_count(const Sample *sample) {
@@ -53,7 +54,7 @@ static int64_t pixel_count(const Sample *sample) {
 }
 
 static int64_t latent_pixel_count(const Sample *sample) {
-    return pixel_count(sample) / REDUCTION / REDUCTION;
+    return pixel_count(sample) / LATENT_PX / LATENT_PX;
 }
 
 static void add_item(LatentJob *latents, const Sample *sample, int variant, Hash key) {
@@ -69,7 +70,7 @@ static void add_planned_item(LatentJob *latents) {
     const IntList *resolutions = &latents->job.options->resolutions;
     int side = 0;
     for (int64_t i = 0; i < resolutions->count; i++)
-        side = (int)max_i64(side, resolutions->items[i] / REDUCTION * REDUCTION);
+        side = (int)max_i64(side, resolutions->items[i] / LATENT_PX * LATENT_PX);
     latents->planned =
         (Sample){.path = "", .width = side, .height = side, .bucket_width = side, .bucket_height = side};
     add_item(latents, &latents->planned, 0, (Hash){0});
@@ -86,6 +87,18 @@ static void add_items(LatentJob *latents) {
         for (int variant = 0; variant < sample->variant_count; variant++)
             add_item(latents, sample, variant, cache_latent_key_under(job->id.text, sample, variant));
     }
+}
+
+// Every sample counts, not just this shard's or the new ones: the trainer would refuse the whole cache.
+static bool check_sizes(const EncodeJob *job, Error *error) {
+    for (int64_t i = 0; job->transformer_path && i < job->count; i++) {
+        const Sample *sample = job->items[i].sample;
+        if (transformer_check_size(&job->transformer, sample->bucket_width, sample->bucket_height, error))
+            continue;
+        return sample->path[0] ? fail_within(error, "the bucket that dit-bucket gave %s", sample->path)
+                               : fail_within(error, "--resolution");
+    }
+    return true;
 }
 
 static void build_graphs(LatentJob *latents) {
@@ -144,8 +157,8 @@ static bool finish_image(void *state, int64_t index, EncodedRecord *record, Erro
         dtype_convert(latents->record + c * pixels * dtype_bytes(type), type, latents->channel, DTYPE_F32,
                       pixels);
     }
-    int64_t height = item->sample->bucket_height / REDUCTION;
-    int64_t width = item->sample->bucket_width / REDUCTION;
+    int64_t height = item->sample->bucket_height / LATENT_PX;
+    int64_t width = item->sample->bucket_width / LATENT_PX;
     *record = (EncodedRecord){
         2,
         {{CACHE_LATENT_MEAN, type, 3, {channels, height, width}, latents->record},
@@ -197,7 +210,8 @@ bool encode_latents(const EncodeOptions *options, Error *error) {
               encode_job_identify(job, (Hash){0}, error);
     if (ok)
         add_items(&latents);
-    ok = ok && encode_job_select(job, error) && (job->count == 0 || encode_missing(&latents, error)) &&
+    ok = ok && check_sizes(job, error) && encode_job_select(job, error) &&
+         (job->count == 0 || encode_missing(&latents, error)) &&
          (options->runtime.plan || encode_job_finish(job, error));
     image_loader_destroy(latents.loader);
     free((void *)latents.graphs);

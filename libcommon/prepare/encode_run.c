@@ -9,8 +9,8 @@
 #include <inttypes.h>
 
 static bool bind_weights(EncodeJob *job, Error *error) {
-    for (int i = 0; job->has_files && i < ENCODE_MAX_COMPONENTS && job->kind->components[i]; i++) {
-        const char *component = job->kind->components[i];
+    for (int i = 0; job->has_files && i < job->component_count; i++) {
+        const char *component = job->components[i];
         const TensorFiles *files;
         if (!model_source_tensors(job->source, component, &files, error) ||
             !runtime_bind(job->runtime, component, files, error))

@@ -123,7 +123,7 @@ encode_all() {
         changes_nothing 1 "$complaint" "${attempt[@]}"
         cp sound "model/$file"
     done <<'END'
-text_encoder/config.json s/quick_gelu/gelu/ hidden_act
+text_encoder/config.json s/quick_gelu/relu/ hidden_act
 text_encoder/config.json /vocab_size/s/[0-9]\+/9/ vocab_size
 text_encoder/config.json /intermediate_size/s/[0-9]\+/9/ mlp.fc1
 text_encoder_2/config.json s/gated-gelu/relu/ feed_forward_proj
