@@ -42,7 +42,8 @@ need_cudnn() {
 }
 
 @test "a wrong kernel stops the run, and is named" {
-    DIT_SIM_FAULT=wrong-kernel refuses 1 "norm in fp32 gives wrong values" train
+    DIT_SIM_FAULT=wrong-kernel refuses 1 "make gpu-check" train
+    [[ $stderr =~ self-check:\ [a-z_]+\ in\ fp32\ gives\ wrong\ values ]]
 }
 
 @test "memory that another process holds is a reason to try again, however much is left" {
