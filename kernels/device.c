@@ -8,6 +8,9 @@
 #include "kernels/host.h"
 #include "kernels/reference/reference.h"
 
+// They only fill a pinned slot, in which more would find no piece to read.
+enum { MOST_GPU_THREADS = 16 };
+
 static Device *reference_device_open(void) {
     Device *device = NEW(Device, 1);
     *device = (Device){.info = host_describe(DEVICE_REFERENCE, 1), .api = &host_api};
@@ -26,6 +29,14 @@ static int cuda_index(const char *name) {
     return digits >= 1 && digits <= 4 && !number[digits] ? (int)strtol(number, NULL, 10) : -1;
 }
 
+static bool gpu_device_open(int index, bool optional, int threads, Device **device, Error *error) {
+    if (!cuda_device_open(index, optional, device, error))
+        return false;
+    if (*device)
+        (*device)->info.threads = (int)min_i64(host_threads(threads), MOST_GPU_THREADS);
+    return true;
+}
+
 bool device_open(const char *name, int threads, Device **device, Error *error) {
     *device = NULL;
     if (strcmp(name, "reference") == 0) {
@@ -35,10 +46,10 @@ bool device_open(const char *name, int threads, Device **device, Error *error) {
     if (strcmp(name, "cpu") == 0)
         return cpu_device_open(threads, device, error);
     if (cuda_index(name) >= 0)
-        return cuda_device_open(cuda_index(name), false, device, error);
+        return gpu_device_open(cuda_index(name), false, threads, device, error);
     if (strcmp(name, "auto") != 0)
         return fail_usage(error, "--device: '%s' is not a device; use auto, cpu, cuda or cuda:N", name);
-    if (!cuda_device_open(0, true, device, error))
+    if (!gpu_device_open(0, true, threads, device, error))
         return false;
     if (*device)
         return true;

@@ -20,7 +20,7 @@ typedef enum { STREAM_COMPUTE, STREAM_COPY, STREAM_COUNT } Stream;
 typedef struct {
     DeviceKind kind;
     char name[96];
-    int threads;            // of a CPU
+    int threads;            // of the host: they read weights, and run a CPU's ops
     int compute_capability; // of a GPU: 90 for sm_90
     bool has_bf16;          // whether the ops take bf16 products
     int64_t total_bytes;    // of a GPU, as are the next two

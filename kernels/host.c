@@ -108,9 +108,12 @@ static void read_processor_name(char *name, size_t size) {
     (void)fclose(file);
 }
 
+int host_threads(int threads) {
+    return threads > 0 ? threads : (int)min_i64(system_cores(), omp_get_max_threads());
+}
+
 DeviceInfo host_describe(DeviceKind kind, int threads) {
-    DeviceInfo info = {.kind = kind, .has_bf16 = true};
-    info.threads = threads > 0 ? threads : (int)min_i64(system_cores(), omp_get_max_threads());
+    DeviceInfo info = {.kind = kind, .threads = host_threads(threads), .has_bf16 = true};
     read_processor_name(info.name, sizeof info.name);
     return info;
 }

@@ -8,4 +8,5 @@
 extern const DeviceApi host_api;
 
 // `threads` of 0 means every core that the affinity mask, OMP_NUM_THREADS and a container's quota allow.
+int host_threads(int threads);
 DeviceInfo host_describe(DeviceKind kind, int threads);

@@ -42,17 +42,19 @@ typedef struct {
     const WeightStore *store;
     int weight;
     DType type;
+    int threads;
 } WeightSource;
 
 static bool read_weight(const void *context, int64_t first, int64_t count, void *to, Error *error) {
     const WeightSource *source = context;
-    return weights_read(source->store, source->weight, first, count, to, source->type, error);
+    return weights_read(source->store, source->weight, first, count, to, source->type, source->threads,
+                        error);
 }
 
 static bool fetch(Executor *e, int weight, DType type, int64_t offset, Error *error) {
     const Weight *w = weights_get(e->store, weight);
     return transfer_upload(e->transfer, STREAM_COPY, e->arena + offset, type, w->rows * w->cols, read_weight,
-                           &(WeightSource){e->store, weight, type}, error);
+                           &(WeightSource){e->store, weight, type, e->device->info.threads}, error);
 }
 
 static bool create_events(Executor *e, Error *error) {

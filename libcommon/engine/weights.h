@@ -51,7 +51,7 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
 
 // Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
-                  Error *error);
+                  int threads, Error *error);
 
 Parameters *weights_parameters(WeightStore *store);
 int64_t weights_state_bytes(const WeightStore *store, StateKind kind);

@@ -72,11 +72,11 @@ static bool read_piece(const Weight *weight, int handle, int64_t first, int64_t 
 }
 
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
-                  Error *error) {
+                  int threads, Error *error) {
     Weight converted = *weights_get(store, handle), *weight = &converted;
     converted.type = type;
     bool ok = true;
-#pragma omp parallel for schedule(static) if (count > PIECE_ELEMENTS)
+#pragma omp parallel for num_threads(threads) schedule(static) if (count > PIECE_ELEMENTS)
     for (int64_t done = 0; done < count; done += PIECE_ELEMENTS) {
         Error own;
         if (!read_piece(weight, handle, first + done, min_i64(PIECE_ELEMENTS, count - done),
