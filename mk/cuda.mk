@@ -9,10 +9,21 @@ CUDA_HOST_SOURCES := $(filter-out $(CUDA_LIBRARY_SOURCES),$(wildcard kernels/cud
 CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu)
 CUDA_MODULE := $(BUILD)/lib/libdit-cuda.so
 
+# A tool and its module must agree on these, so each holds their checksum. The second module is the simulated one.
+CUDA_INTERFACE := $(sort $(wildcard kernels/*.h kernels/cuda/workspace.[ch])) kernels/cuda/module.h \
+	libcommon/base/dtype.h libcommon/base/error.h
+CUDA_INTERFACE_FLAG = -DDIT_CUDA_INTERFACE=$(firstword $(shell cat $(CUDA_INTERFACE) | cksum))
+cuda_interface_holders := $(BUILD)/obj/kernels/cuda/loader.o \
+	$(foreach module,module sim,$(BUILD)/obj/$(module)/kernels/cuda/module.o)
+$(cuda_interface_holders): $(CUDA_INTERFACE)
+$(cuda_interface_holders): private ALL_CFLAGS += $(CUDA_INTERFACE_FLAG)
+
 CUDA ?= 1
 ifeq ($(origin NVCC),undefined)
-NVCC := $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc) \
-	$(wildcard /usr/local/cuda/bin/nvcc /opt/cuda/bin/nvcc))
+# Ubuntu 22.04's package puts CUDA 11 on PATH, often beside a later toolkit.
+cuda_if_recent = $(if $(shell $1 --version 2>/dev/null | grep -E 'release (1[2-9]|[2-9][0-9])\.'),$1)
+NVCC := $(firstword $(foreach nvcc,$(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc) \
+	$(wildcard /usr/local/cuda/bin/nvcc /opt/cuda/bin/nvcc),$(call cuda_if_recent,$(nvcc))))
 endif
 CUDA_ROOT := $(patsubst %/bin/,%,$(dir $(realpath $(if $(NVCC),$(shell command -v $(NVCC))))))
 
@@ -47,7 +58,8 @@ cuda_ptx = compute_$(if $(filter 86 89,$1),80,$1)
 cuda_targets = $(foreach arch,$(CUDA_ARCHS),-gencode=arch=$(call cuda_ptx,$(arch)),code=sm_$(arch)) \
 	$(foreach ptx,$(call cuda_ptx,$(lastword $(CUDA_ARCHS))),-gencode=arch=$(ptx),code=$(ptx))
 NVCCFLAGS ?= -O2 -lineinfo
-ALL_NVCCFLAGS = -std=c++17 -I. -Ilibcommon -Werror=all-warnings -Wno-deprecated-gpu-targets \
+cuda_strictness = $(if $(filter -Wno-error,$(CPPFLAGS) $(CFLAGS)),,-Werror=all-warnings)
+ALL_NVCCFLAGS = -std=c++17 -I. -Ilibcommon $(cuda_strictness) -Wno-deprecated-gpu-targets \
 	-Xptxas=-warn-spills,-warn-lmem-usage -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra \
 	$(cuda_targets) $(NVCCFLAGS)
 
@@ -63,7 +75,7 @@ ifneq ($(filter 0,$(CUDA))$(SANITIZERS),)
 cuda: ;
 else ifeq ($(CUBLAS_PREFIX),)
 cuda:
-	@echo "Left out: the GPU back end, since no CUDA toolkit (nvcc and cuBLAS) was found. CUDA_HOME names one."
+	@echo "Left out: the GPU back end, since no CUDA toolkit (12 or later, with cuBLAS) was found. CUDA_HOME names one."
 else
 cuda: $(CUDA_MODULE)
 endif

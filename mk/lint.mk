@@ -12,7 +12,7 @@ SHELL_FILES = $(filter %.sh %.bash %.bats scripts/% .ci/run,$(FILES))
 TOOLKIT_FILES = $(filter-out $(CUDA_LIBRARY_SOURCES),$(filter %.cu kernels/cuda/%.c tests/sim/%.c,$(FILES)))
 TIDY_FILES = $(filter-out $(if $(CUBLAS_PREFIX),,$(TOOLKIT_FILES)),$(filter %.c %.cu,$(FILES)))
 TIDY_FLAGS = $(C_DIALECT)
-tidy/kernels/cuda/% tidy/tests/sim/%: TIDY_FLAGS += $(CUDA_INCLUDES)
+tidy/kernels/cuda/% tidy/tests/sim/%: TIDY_FLAGS += $(CUDA_INCLUDES) $(CUDA_INTERFACE_FLAG)
 # Clang does not know this CUDA, so kernels are read as the simulated device compiles them.
 SIMULATED_LANGUAGE = -x c++ -std=c++17 -I. -Ilibcommon -Itests/sim/include $(CUDA_INCLUDES)
 

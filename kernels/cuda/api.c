@@ -8,7 +8,7 @@
 bool gpu_fail_full(const char *doing, Error *error) {
     return fail_try_again(error,
                           "the GPU ran out of memory while %s; see in nvidia-smi which processes hold it, "
-                          "and try again when they have ended",
+                          "and try again when they have ended; if no other does, lower --memory-budget",
                           doing);
 }
 

@@ -75,8 +75,8 @@ static bool check_status(cublasStatus_t status, const char *doing, Error *error)
     if (status == CUBLAS_STATUS_ALLOC_FAILED)
         return gpu_fail_full(doing, error);
     return fail(error,
-                "cuBLAS failed while %s (%s); check in nvidia-smi that the GPU has free memory and that the "
-                "driver suits CUDA %d, or use --device cpu",
+                "cuBLAS failed while %s (%s); leave it more memory with a lower --memory-budget, check in "
+                "nvidia-smi that the driver suits CUDA %d, or use --device cpu",
                 doing, cublasGetStatusName(status), CUDART_VERSION / 1000);
 }
 

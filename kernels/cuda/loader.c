@@ -34,6 +34,12 @@ static void *load_driver(void) {
     return driver;
 }
 
+static const char *driver_error_text(void *driver, int result) {
+    int (*describe)(int, const char **) = (int (*)(int, const char **))dlsym(driver, "cuGetErrorString");
+    const char *text;
+    return describe && describe(result, &text) == DRIVER_SUCCESS ? text : "unknown";
+}
+
 static bool count_gpus(int *count, Error *error) {
     *count = 0;
     void *driver = load_driver();
@@ -59,9 +65,9 @@ static bool count_gpus(int *count, Error *error) {
         return fail_try_again(error, "the NVIDIA driver has no memory to start; try again when other "
                                      "processes have freed some");
     return fail(error,
-                "the NVIDIA driver does not start (cuInit gives error %d); check nvidia-smi, reboot if the "
+                "the NVIDIA driver does not start (CUDA error %d, %s); check nvidia-smi, reboot if the "
                 "driver was updated, or use --device cpu",
-                result);
+                result, driver_error_text(driver, result));
 }
 
 // The module is never unloaded: the CUDA runtime inside it has exit handlers.
@@ -78,6 +84,12 @@ static bool load_module(const char *path, CudaModuleOpen **open_gpu, Error *erro
                     "the CUDA module does not load (%s); add the CUDA toolkit's libraries to "
                     "LD_LIBRARY_PATH, run make again on this machine, or use --device cpu",
                     dlerror());
+    const uint32_t *interface = dlsym(module, "dit_cuda_interface");
+    if (!interface || *interface != DIT_CUDA_INTERFACE)
+        return fail(error,
+                    "%s was built from another version of dit; run make again with nvcc on PATH, copy bin/ "
+                    "and lib/ together, or use --device cpu",
+                    path);
     return true;
 }
 

@@ -10,6 +10,8 @@
 
 #include <stdio.h>
 
+const uint32_t dit_cuda_interface = DIT_CUDA_INTERFACE;
+
 enum { OLDEST_CAPABILITY = 75, FIRST_BF16_CAPABILITY = 80 };
 
 // Allowances, not measurements. A context holds its own tables and a stack for every resident thread. The

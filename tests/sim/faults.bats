@@ -37,8 +37,20 @@ need_cudnn() {
 
 @test "a GPU that cannot be used is an error, even for auto" {
     DIT_SIM_FAULT=old-driver refuses 1 "driver is too old" train
+    DIT_SIM_FAULT=mismatched-driver refuses 1 "error 803, system has unsupported display driver" train
     DIT_SIM_FAULT=no-kernel-image refuses 1 "no code for this GPU" train
     refuses 1 "the last one is cuda:0" train --device cuda:1
+}
+
+@test "a module from another version is refused before it is called" {
+    cd "$BATS_TEST_TMPDIR"
+    mkdir bin lib
+    cp "$SIM_BIN/dit-train" bin
+    cp "$SIM_BIN/../lib/libcuda.so.1" lib
+    for checksum in '' 'const unsigned dit_cuda_interface = 1;'; do
+        cc -shared -fPIC -xc - -o lib/libdit-cuda.so <<<"$checksum void dit_cuda_open(void) { __builtin_trap(); }"
+        SIM_BIN=bin refuses 1 "libdit-cuda.so was built from another version" train
+    done
 }
 
 @test "a wrong kernel stops the run, and is named" {

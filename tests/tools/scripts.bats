@@ -68,3 +68,27 @@ mock() {
     [ "${lines[0]}" = "Installing missing Debian packages with sudo: bats jq" ]
     contains "${lines[2]}" "install --yes --no-install-recommends bats jq"
 }
+
+# toolkit FOLDER RELEASE: an nvcc that only tells its version.
+toolkit() {
+    mkdir -p "$1/bin"
+    printf '#!/bin/sh\necho "Cuda compilation tools, release %s, V%s.0"\n' "$2" "$2" >"$1/bin/nvcc"
+    chmod +x "$1/bin/nvcc"
+}
+
+# make_value VARIABLE SETTING...
+make_value() {
+    env -u MAKEFLAGS -u NVCC make -s -C "$ROOT" "BUILD=$PWD/build" --eval "show: ; @echo '\$($1)'" show "${@:2}"
+}
+
+@test "make passes over a CUDA toolkit that is too old" {
+    toolkit old 11.5
+    toolkit new 12.0
+    [ "$(PATH=$PWD/new/bin:$PATH make_value NVCC "CUDA_HOME=$PWD/old")" = "$PWD/new/bin/nvcc" ]
+    [ "$(PATH=$PWD/old/bin:$PATH make_value NVCC "CUDA_HOME=$PWD/new")" = "$PWD/new/bin/nvcc" ]
+}
+
+@test "-Wno-error covers nvcc too" {
+    contains "$(make_value ALL_NVCCFLAGS CUDA_ARCHS=90 CPPFLAGS=)" -Werror
+    [[ $(make_value ALL_NVCCFLAGS CUDA_ARCHS=90 CPPFLAGS=-Wno-error) != *-Werror* ]]
+}

@@ -19,6 +19,7 @@ static const SimCard cards[] = {
 static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_NO_DRIVER] = "no-driver",
     [FAULT_OLD_DRIVER] = "old-driver",
+    [FAULT_MISMATCHED_DRIVER] = "mismatched-driver",
     [FAULT_NO_DEVICE] = "no-device",
     [FAULT_NO_KERNEL_IMAGE] = "no-kernel-image",
     [FAULT_NO_PINNED_MEMORY] = "no-pinned-memory",

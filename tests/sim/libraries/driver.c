@@ -13,6 +13,8 @@
 CUresult cuInit(unsigned Flags) {
     if (Flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
+    if (sim_fault(FAULT_MISMATCHED_DRIVER))
+        return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
     return sim_fault(FAULT_NO_DRIVER)   ? CUDA_ERROR_STUB_LIBRARY
            : sim_fault(FAULT_NO_DEVICE) ? CUDA_ERROR_NO_DEVICE
                                         : CUDA_SUCCESS;
@@ -22,6 +24,12 @@ CUresult cuDeviceGetCount(int *count) {
     if (cuInit(0) != CUDA_SUCCESS)
         return CUDA_ERROR_NOT_INITIALIZED;
     *count = 1;
+    return CUDA_SUCCESS;
+}
+
+// The driver and the runtime number their errors alike.
+CUresult cuGetErrorString(CUresult error, const char **pStr) {
+    *pStr = cudaGetErrorString((cudaError_t)error);
     return CUDA_SUCCESS;
 }
 
@@ -78,6 +86,8 @@ const char *cudaGetErrorString(cudaError_t error) {
         return "invalid configuration argument";
     case cudaErrorInsufficientDriver:
         return "CUDA driver version is insufficient for CUDA runtime version";
+    case cudaErrorSystemDriverMismatch:
+        return "system has unsupported display driver / cuda driver combination";
     case cudaErrorNoDevice:
         return "no CUDA-capable device is detected";
     case cudaErrorInvalidDevice:
