@@ -34,7 +34,9 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
                 "then dit-vae-encode",
                 (long long)o->resolutions.items[i], o->common.cache);
     int64_t cached_tokens = t->dataset.text_tokens - t->config.clip_tokens;
-    if (o->text_tokens && o->text_tokens != cached_tokens)
+    // Without T5, the length that the cache was given has no effect on its texts.
+    int64_t chosen_tokens = cache_setting_integer(t->cache, CACHE_MAX_SEQUENCE_LENGTH);
+    if (o->text_tokens && o->text_tokens != cached_tokens && o->text_tokens != chosen_tokens)
         return fail_usage(error,
                           "--max-sequence-length is %lld, but cache %s has %lld; run dit-text-encode with it",
                           (long long)o->text_tokens, o->common.cache, (long long)cached_tokens);

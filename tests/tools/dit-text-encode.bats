@@ -78,6 +78,14 @@ encode_all() {
     setting validation_prompts '[]'
 }
 
+@test "a negative prompt is encoded, and leaves the list alone" {
+    encodes 9 0 dit-text-encode --model model --max-sequence-length 16 --validation-prompt good
+    encodes 1 9 dit-text-encode --validation-negative-prompt bad
+    encodes 0 10 dit-text-encode --append --validation-negative-prompt bad
+    setting validation_prompts '["good"]'
+    encodes 0 9 dit-text-encode --validation-prompt bad
+}
+
 @test "a caption or prompt that T5 cuts is reported, even under --quiet" {
     yes a | head -n 63 | tr '\n' ' ' >photos/wide/wide-0.txt
     yes a | head -n 64 | tr '\n' ' ' >photos/wide/wide-1.txt
@@ -158,4 +166,63 @@ END
     [ "$(planned streamed_bytes "${plan[@]}")" = 0 ]
     [ "$(planned streamed_bytes "${plan[@]}" --memory-budget 4G)" -gt 4000000000 ]
     [ ! -e cache ]
+}
+
+SD3=$ROOT/tests/data/random-sd35-medium
+
+@test "SD3's text is the CLIPs' 77 rows, then T5's" {
+    cp -rL "$SD3" sd3
+    encodes 8 0 dit-text-encode --model sd3
+    setting text_tokens $((77 + 256))
+    setting text_width 48
+    setting pooled_width $((24 + 16))
+    rm -r sd3/transformer
+    encodes 0 8 dit-text-encode
+    encodes 8 0 dit-text-encode --max-sequence-length 16
+    setting text_tokens $((77 + 16))
+    overwrite sd3/text_encoder_2/model.safetensors text_projection.weight '\x00\x3c'
+    encodes 8 0 dit-text-encode
+    encodes 0 8 dit-text-encode --clip-g "$SD3" --clip-l "$SD3/text_encoder/model.safetensors" --t5xxl model
+}
+
+@test "SD3 does without T5 when the model or the flag says so, and says it" {
+    encodes 7 0 dit-vae-encode --model "$ROOT/tests/data/random-sd3"
+    encodes 8 0 dit-text-encode
+    contains "$stderr" "T5 is left out, because model_index.json does not list it: 77 rows of zeros"
+    contains "$stderr" "wide-1.png has 119 tokens, and is cut at CLIP's limit of 77"
+    setting text_tokens 154
+    encodes 8 0 dit-text-encode --model "$SD3" --max-sequence-length 16
+    refuses 1 "dit-text-encode --cache ./cache --t5xxl none" dit-train --t5xxl none
+    encodes 0 8 dit-text-encode --t5xxl none
+    contains "$stderr" "T5 is left out, by --t5xxl none"
+    encodes 0 8 dit-text-encode
+    setting text_tokens 154
+    dit-train --plan --device cpu --max-sequence-length 16
+    refuses 1 "another choice of T5" dit-train --t5xxl "$SD3"
+    encodes 0 8 dit-text-encode --t5xxl "$SD3"
+    setting text_tokens $((77 + 16))
+}
+
+@test "a missing or mismatched part of SD3 is refused, T5 included" {
+    cp -rL "$SD3" sd3
+    attempt=(dit-text-encode --model sd3 --device cpu)
+    for part in text_encoder_3 text_encoder_3/model.safetensors tokenizer_3; do
+        mv "sd3/$part" away
+        changes_nothing 1 "--t5xxl none does without it" "${attempt[@]}"
+        mv away "sd3/$part"
+    done
+    changes_nothing 1 pooled_projection_dim "${attempt[@]}" --clip-g sd3/text_encoder
+    changes_nothing 1 model_type "${attempt[@]}" --clip-g model
+    changes_nothing 2 "FLUX.1 needs T5" dit-text-encode --model model --t5xxl none
+    sed -i '/joint_attention_dim/s/48/32/' sd3/transformer/config.json
+    changes_nothing 1 "states of 40 features" "${attempt[@]}" --t5xxl none
+    rm sd3/tokenizer_2/tokenizer_config.json sd3/transformer/config.json
+    changes_nothing 1 tokenizer_2/tokenizer_config.json "${attempt[@]}"
+}
+
+@test "SD3's built-in descriptions can be planned" {
+    rm -r cache
+    plan=(dit-text-encode --model sd35-large --gpu rtx-4090)
+    [ "$(planned disk_bytes "${plan[@]}")" = $(((333 * 4096 + 2048) * 2 + (256 + 2 * 77) * 4)) ]
+    [ "$(planned disk_bytes "${plan[@]}" --t5xxl none)" = $(((154 * 4096 + 2048) * 2 + 2 * 77 * 4)) ]
 }

@@ -184,3 +184,17 @@ many_images() {
     [ "$status" = 75 ]
     [ ! -e cache/vae.stamp ]
 }
+
+@test "a bucket past SD3's position grid is refused before anything is encoded" {
+    sd3=(dit-vae-encode --model "$ROOT/tests/data/random-sd3")
+    # The grid has 12 tokens a side, so only the buckets that are not square are past it.
+    dit-bucket photos --resolution 176 --upscale --bucket-reso-steps 16 --minimum-image-size 16
+    changes_nothing 1 "past this model's position grid, whose sides are at most 192 px" "${sd3[@]}"
+    contains "$stderr" "$PWD/photos/"
+    bucket
+    encodes 7 0 "${sd3[@]}"
+    setting vae_scaling_factor 1.5305
+    plan=(dit-vae-encode --plan --gpu h100 --model sd3-medium --resolution)
+    "${plan[@]}" 3072
+    refuses 1 "at most 3072 px" "${plan[@]}" 3088
+}
