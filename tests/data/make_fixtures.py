@@ -88,19 +88,22 @@ def copy_json(source: Path, target: Path, **changes: object) -> None:
     write_json(target, json.loads(source.read_text(encoding="utf-8")) | changes)
 
 
+def write_sd3_clips(model: Path, vocabulary_size: int) -> None:
+    """The two together are narrower than T5, as the real ones are."""
+    clip_l = parts.make_projected_clip(vocabulary_size, 2, 2, SD3_POOLED_WIDTHS[0], "quick_gelu")
+    clip_g = parts.make_projected_clip(vocabulary_size, 3, 3, SD3_POOLED_WIDTHS[1], "gelu")
+    randomise(clip_l).half().save_pretrained(model / "text_encoder")
+    randomise(clip_g).half().save_pretrained(model / "text_encoder_2")
+
+
 def write_sd3_encoders(model: Path) -> None:
-    """The two CLIPs together are narrower than T5, as the real ones are."""
     dev = DATA / "random-dev"
     link(model / "tokenizer", "random-dev/tokenizer")
     for name in ("vocab.json", "merges.txt"):
         link(model / "tokenizer_2" / name, f"random-dev/tokenizer/{name}")
     for name in ("special_tokens_map.json", "tokenizer_config.json"):
         copy_json(dev / "tokenizer" / name, model / "tokenizer_2" / name, pad_token="!")
-    size = len(json.loads((dev / "tokenizer/vocab.json").read_text(encoding="utf-8")))
-    clip_l = parts.make_projected_clip(size, 2, 2, SD3_POOLED_WIDTHS[0], "quick_gelu")
-    clip_g = parts.make_projected_clip(size, 3, 3, SD3_POOLED_WIDTHS[1], "gelu")
-    randomise(clip_l).half().save_pretrained(model / "text_encoder")
-    randomise(clip_g).half().save_pretrained(model / "text_encoder_2")
+    write_sd3_clips(model, len(json.loads((dev / "tokenizer/vocab.json").read_text(encoding="utf-8"))))
     weights = "vae/diffusion_pytorch_model.safetensors"
     link(model / weights, f"random-dev/{weights}")
     copy_json(dev / "vae/config.json", model / "vae/config.json", scaling_factor=1.5305, shift_factor=0.0609)
@@ -110,12 +113,10 @@ def write_sd3_transformer(model: Path, config: dict[str, Any]) -> SD3Transformer
     """Its position table is random, so that one computed from the formula cannot pass for it."""
     transformer = SD3Transformer2DModel(
         sample_size=8,
-        pos_embed_max_size=12,
         attention_head_dim=64,
         caption_projection_dim=64 * config["num_attention_heads"],
-        joint_attention_dim=TEXT_WIDTH,
         pooled_projection_dim=sum(SD3_POOLED_WIDTHS),
-        **config,
+        **{"pos_embed_max_size": 12, "joint_attention_dim": TEXT_WIDTH} | config,
     )
     table = transformer.pos_embed.pos_embed
     table.copy_(torch.randint_like(table, -3, 4) / 4)

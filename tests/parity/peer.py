@@ -18,7 +18,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tests.parity.families import Conditions, Family, Tensors, load_family
-from tests.parity.results import using_result
+from tests.parity.results import LORA_FILE, using_result
 from tests.parity.training_step import Batch, parse_flags, take_step
 
 FOLDED_LENGTH = 256
@@ -129,6 +129,21 @@ class Peer:
             results |= {key: fold(results[key]) for key in large}
         # With the sigmas, a stored case says so at once if dit-train's random draws change.
         self._save(name, results | {"sigmas": conditions.sigmas, "pooled": pooled}, metadata)
+
+    def saved(self, name: str, cache_name: str, *arguments: str) -> None:
+        """A run of one step saves what that step's dump holds, and leaves the rest as the base model's."""
+        flags = parse_flags(list(arguments))
+        dump = load_file(self._path("actual", name))
+        wanted = {key.removeprefix("updated."): dump[key] for key in dump if key.startswith("updated.")}
+        if flags.model_type == "full":
+            wanted = self.caches[cache_name].family.pipeline.transformer.state_dict() | wanted
+            found = load_file(self.work / name / "transformer" / "diffusion_pytorch_model.safetensors")
+        else:
+            found = load_file(self.work / name / LORA_FILE)
+        for key, tensor in wanted.items():
+            if "lora_B" in key and flags.lora_alpha:
+                tensor *= flags.lora_alpha / tensor.shape[1]
+        torch.testing.assert_close(found, dict(wanted), rtol=1e-6, atol=0, check_dtype=False)
 
     @torch.no_grad()
     def sample(self, name: str, cache_name: str, target: str, *arguments: str) -> None:

@@ -11,6 +11,8 @@ from safetensors.torch import load_file
 
 from tests.parity.families import Tensors
 
+LORA_FILE = "pytorch_lora_weights.safetensors"
+
 
 def check_loaded(loaded: Tensors, stored: Tensors, path: Path) -> None:
     """The loaders only warn about a key that is unused or missing."""
@@ -47,6 +49,4 @@ def using_result(pipeline: DiffusionPipeline, target: Path) -> contextlib.Abstra
     """`target` is dit-validate's: an adapter's file, or a folder that holds a result."""
     if (target / "transformer").is_dir():
         return using_transformer(pipeline, target / "transformer")
-    return using_adapter(
-        pipeline, target if target.is_file() else target / "pytorch_lora_weights.safetensors"
-    )
+    return using_adapter(pipeline, target if target.is_file() else target / LORA_FILE)

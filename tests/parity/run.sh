@@ -91,6 +91,9 @@ step() { # NAME CACHE "PRECISION..." TRAIN_FLAG...
             --dump-step "$work/actual/$label.safetensors"
         checks+=("$label $kind $label $name")
     done
+    [[ $mode == live ]] || return 0
+    compute "$name" dit-train "$cache" no --output-dir "$work/$name" "${@:4}" --max-train-steps 1
+    ask_peer saved "$name" "$cache" "${@:4}"
 }
 
 sample() { # NAME CACHE TARGET VALIDATE_FLAG...
@@ -138,9 +141,47 @@ flux_cases() {
     sample dev-modulation-sample dev-wide $data/loras/dev-ai-toolkit-rank2.safetensors "${sampler[@]}"
 }
 
+sd3_cases() {
+    encode sd3 $data/random-sd3 $data/images/wide 256 "a photo of sks" "${small[@]}"
+    encode sd35-medium $data/random-sd35-medium $data/images/tall 19 "a blue ring!" "${small[@]}"
+    encode sd35-large $data/random-sd35-large $data/images/square 8 "the white cross" "${small[@]}"
+
+    local batch=("${steady[@]}" --train-batch-size 2) sampler=(--validation-num-inference-steps 3)
+    step sd3-lora sd3 no --init-lora $data/loras/sd3-rank4.safetensors "${batch[@]}"
+    step sd35-medium-lora sd35-medium "no bf16" --init-lora $data/loras/sd35-medium-rank4.safetensors \
+        "${batch[@]}"
+    step sd35-large-dora sd35-large no --init-lora $data/loras/sd35-large-rank4.safetensors --use-dora \
+        "${batch[@]}"
+    step sd3-full sd3 no --model-type full "${batch[@]}"
+    step sd35-medium-full sd35-medium "no bf16" --model-type full "${steady[@]}" \
+        --gradient-accumulation-steps 2 --max-grad-norm 0.05
+    step sd35-large-full sd35-large no --model-type full "${steady[@]}" --train-batch-size 3
+
+    sample sd3-sample sd3 $data/loras/sd3-rank4.safetensors "${sampler[@]}" --validation-resolution 48x32
+    sample sd35-medium-sample sd35-medium $data/loras/sd35-medium-rank4.safetensors "${sampler[@]}" \
+        --validation-resolution 32x80 --validation-negative-prompt "a red circle"
+    sample sd35-large-sample sd35-large $data/loras/sd35-large-rank4.safetensors "${sampler[@]}" \
+        --validation-resolution 192x16 --validation-negative-prompt "black" --validation-guidance 2
+}
+
 result_cases() {
     results dev-dora-result dev-wide bf16 --use-dora --lora-rank 4 --lora-alpha 8 --learning-rate 3e-3
     results dev-full-result dev-wide bf16 --model-type full --learning-rate 1e-3
+    results sd3-lora-result sd3 bf16 --lora-rank 4 --lora-alpha 2 --learning-rate 1e-2
+    results sd35-medium-lora-result sd35-medium no --lora-target ai-toolkit --lora-rank 4 --learning-rate 3e-3
+    results sd35-medium-dora-result sd35-medium no --use-dora --lora-target ai-toolkit --lora-rank 4 \
+        --learning-rate 3e-3
+    results sd35-large-dora-result sd35-large bf16 --use-dora --lora-rank 4 --learning-rate 3e-3
+    results sd3-full-result sd3 no --model-type full --learning-rate 1e-3
+    results sd35-medium-full-result sd35-medium bf16 --model-type full --learning-rate 1e-3
+
+    # Steps from trained adapters, on layers that the stored ones lack.
+    local result=pytorch_lora_weights.safetensors
+    step sd35-medium-modulation sd35-medium no --init-lora "$work/sd35-medium-lora-result-run/$result" \
+        --lora-target ai-toolkit "${steady[@]}" --train-batch-size 2
+    step sd35-medium-modulation-dora sd35-medium no --init-lora "$work/sd35-medium-dora-result-run/$result" \
+        --use-dora --lora-target ai-toolkit "${steady[@]}" --gradient-accumulation-steps 2
+    step schnell-full schnell-tall no --model-type full "${steady[@]}"
 }
 
 # Real photos, tokenizers and T5 weights, at the usual sizes.
@@ -149,8 +190,8 @@ photo_cases() {
         report 0 photos " # SKIP $shared is absent"
         return
     fi
-    "$PEER_PYTHON" -m tests.parity.real_model "$work/real-model" $shared/models/tokenizers
-    encode photos "$work/real-model" $shared/images/photos 512 "a photo of sks dog in a forest" \
+    "$PEER_PYTHON" -m tests.parity.real_model "$work/real" $shared/models/tokenizers
+    encode photos "$work/real/flux" $shared/images/photos 512 "a photo of sks dog in a forest" \
         --resolution 512 --instance-prompt "A photo of sks dog, café & 猫 (2 of them)!"
     compute photos-sample dit-train photos no --output-dir "$work/run" --max-train-steps 6 \
         --learning-rate 3e-3 --lora-rank 8 --lora-alpha 4
@@ -160,9 +201,15 @@ photo_cases() {
     sample photos-sample photos "$lora" "${sampler[@]}"
     ask_peer picture photos-sample "$work/run/validation/step-6"
     step photos-step photos "no bf16" --init-lora "$lora" --learning-rate 1e-2 --adam-epsilon 1e-5
+
+    encode sd3-photos "$work/real/sd3" $shared/images/photos 256 "a photo of sks dog! In a forest" \
+        --resolution 256 --instance-prompt "A photo of sks dog, café & 猫 (2 of them)!"
+    results sd3-photos-result sd3-photos bf16 --lora-rank 8 --learning-rate 3e-3
+    step sd3-photos-full sd3-photos no --model-type full "${steady[@]}"
 }
 
 flux_cases
+sd3_cases
 expected=tests/parity/expected
 if [[ $mode != stored ]]; then
     if [[ $mode == live ]]; then
