@@ -25,6 +25,11 @@ const char *op_name(OpKind kind) {
         [OP_SQUARED_ERROR_BACKWARD] = "squared_error_backward",
         [OP_GRADIENT_NORM] = "gradient_norm",
         [OP_ADAMW] = "adamw",
+        [OP_ADAMW8] = "adamw8",
+        [OP_ADAFACTOR] = "adafactor",
+        [OP_PRODIGY_ESTIMATE] = "prodigy_estimate",
+        [OP_PRODIGY_STEP] = "prodigy_step",
+        [OP_AVERAGE] = "average",
     };
     return names[kind];
 }

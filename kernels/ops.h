@@ -91,14 +91,38 @@ typedef enum {
     OP_SQUARED_ERROR,
     // out = 2 * weight * (prediction - target). in: as OP_SQUARED_ERROR.
     OP_SQUARED_ERROR_BACKWARD,
-    // out = sqrt(sum of x^2). in: x (fp32 [1, n]). out: fp32 [1, 1].
+    // out = sqrt(sum of x^2). in: x [1, n]. out: fp32 [1, 1].
     OP_GRADIENT_NORM,
-    // One step of torch.optim.AdamW, on the gradient times min(1, max_norm / (norm + 1e-6)); then the
-    // gradient becomes zero. When the norm is not finite, only the gradient changes.
-    // in: settings (fp32 [1, ADAMW_SETTING_COUNT]), norm (fp32 [1, 1]).
-    // out, all [1, n]: master, gradient, first moment and second moment (fp32, read and written), and
-    // working? (receives the rounded master).
+
+    // The optimizers. They read and write their outputs, and share these inputs:
+    // - settings (fp32 [1, UPDATE_SETTING_COUNT]).
+    // - norm (fp32 [1, 1]). The gradient counts times min(1, max_norm / (norm + 1e-6)). When the norm is not
+    //   finite, the weights and the state stay as they are.
+    // - key (int32 [1, 2]: the low and the high half). Weights and moments in bf16 are rounded
+    //   stochastically, by the key, the stream and the element's place; kernels/update_rules.h says how.
+
+    // One step of torch.optim.AdamW; then the gradient becomes zero, whatever the norm.
+    // in: settings, norm, key. out, of one shape: weights, gradient, first moment, second moment, and
+    // working? (receives the new weights, rounded to nearest).
     OP_ADAMW,
+    // The same step, with moments as bitsandbytes keeps them: each is the nearest code of its codebook
+    // (kernels/moment_codes.h) times the largest magnitude among CODE_BLOCK elements, counted along the rows.
+    // in: settings, norm, key, gradient. out: weights (the gradient's shape), first codes and second codes
+    // (uint8 [1, elements]), scales (fp32 [2, blocks]).
+    OP_ADAMW8,
+    // One step of transformers' Adafactor, without momentum, relative steps or scaling by the weights.
+    // in: settings, norm, key, gradient [m, n]. out: weights [m, n], the average squares of the rows
+    // (fp32 [1, m]) and of the columns (fp32 [1, n]).
+    OP_ADAFACTOR,
+    // The first half of a step of Prodigy: its averages and its scalars. Then the gradient becomes zero,
+    // whatever the norm. All fp32, and [1, n] but for the scalars. in: settings, norm, weights, initial
+    // weights.
+    // out: gradient, first moment, second moment, s, scalars [1, PRODIGY_SCALAR_COUNT].
+    OP_PRODIGY_ESTIMATE,
+    // The second half. All fp32. in: settings, scalars, first moment, second moment. out: weights.
+    OP_PRODIGY_STEP,
+    // average += (weights - average) * share. in: settings, norm, weights [1, n]. out: average (fp32 [1, n]).
+    OP_AVERAGE,
     OP_COUNT
 } OpKind;
 
@@ -106,18 +130,34 @@ typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_QUICK_GELU, ACT
 
 #define DORA_LEAST_SQUARE 1e-24F
 
-// The columns of OP_ADAMW's settings. They live on the device, so that a program is the same at every step.
+// The optimizers' settings. They live on the device, so that a program is the same at every step.
 typedef enum {
-    ADAMW_LEARNING_RATE,
-    ADAMW_ONE_MINUS_BETA1, // the complements keep their precision in fp32
-    ADAMW_ONE_MINUS_BETA2,
-    ADAMW_EPSILON,
-    ADAMW_WEIGHT_DECAY,
-    ADAMW_CORRECTION1, // 1 - beta1^step
-    ADAMW_CORRECTION2, // 1 - beta2^step
-    ADAMW_MAX_NORM,    // 0 turns clipping off
-    ADAMW_SETTING_COUNT
-} AdamwSetting;
+    UPDATE_LEARNING_RATE,
+    UPDATE_ONE_MINUS_BETA1, // the complements keep their precision in fp32
+    UPDATE_ONE_MINUS_BETA2,
+    UPDATE_EPSILON, // Adafactor adds it to each square, and the others to the root
+    UPDATE_WEIGHT_DECAY,
+    UPDATE_CORRECTION1,     // AdamW's 1 - beta1^step
+    UPDATE_CORRECTION2,     // AdamW's 1 - beta2^step
+    UPDATE_MAX_NORM,        // 0 turns clipping off
+    UPDATE_ONE_MINUS_BETA3, // Prodigy's
+    UPDATE_COUPLED_DECAY,   // Prodigy adds the weights times this to the gradient
+    UPDATE_AVERAGE_SHARE,
+    UPDATE_SETTING_COUNT
+} UpdateSetting;
+
+enum { CODE_BLOCK = 256 };
+
+// They start at zero.
+typedef enum {
+    PRODIGY_DISTANCE, // d, which counts as at least PRODIGY_FIRST_DISTANCE
+    PRODIGY_NUMERATOR,
+    PRODIGY_UPDATES,
+    PRODIGY_STEP, // the size of the latest step, or 0 if it is to move nothing
+    PRODIGY_SCALAR_COUNT
+} ProdigyScalar;
+
+#define PRODIGY_FIRST_DISTANCE 1e-6F
 
 typedef struct {
     bool transpose_a, transpose_b, accumulate;
@@ -158,6 +198,11 @@ typedef struct {
     uint32_t layer;
 } DropoutParams;
 
+typedef struct {
+    bool corrects_bias;
+    bool safeguard; // leaves the learning rate out of s, so that a warm-up does not inflate d
+} ProdigyParams;
+
 // A backward op takes the parameters of its forward op.
 typedef union {
     GemmParams gemm;
@@ -168,6 +213,8 @@ typedef union {
     ImageParams image;
     GroupNormParams group_norm;
     DropoutParams dropout;
+    ProdigyParams prodigy;
+    uint32_t stream; // of random bits, below 2^24: OP_ADAMW, OP_ADAMW8 and OP_ADAFACTOR
     bool accumulate; // OP_COLUMN_SUM
     float scale;     // OP_DORA_NORM
 } OpParams;

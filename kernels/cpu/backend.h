@@ -33,6 +33,12 @@ void column_sum_run(const Cpu *cpu, const OpCall *call);
 int64_t qk_weight_workspace_bytes(int threads, const OpCall *call);
 void qk_weight_run(const Cpu *cpu, const OpCall *call);
 
+int64_t adafactor_workspace_bytes(int threads, const OpCall *call);
+void adafactor_run(const Cpu *cpu, const OpCall *call);
+
+int64_t prodigy_estimate_workspace_bytes(int threads, const OpCall *call);
+void prodigy_estimate_run(const Cpu *cpu, const OpCall *call);
+
 // The ops of Kernels.blocks.
 void blocks_run(const Cpu *cpu, const OpCall *call);
 

@@ -1,6 +1,7 @@
 // Ops that are bound by memory: each task takes one block of elements.
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/update_rules.h"
 
 #include <math.h>
 
@@ -43,7 +44,7 @@ void blocks_run(const Cpu *cpu, const OpCall *call) {
     OpKind kind = call->kind;
     bool reduces = kind == OP_NORM || kind == OP_NORM_BACKWARD || kind == OP_QK_ROPE ||
                    kind == OP_QK_ROPE_BACKWARD || kind == OP_SQUARED_ERROR || kind == OP_DORA_NORM;
-    Job job = job_for(cpu, call, reduces ? &call->in[0] : &call->out[0], reduces);
+    Job job = job_for(cpu, call, reduces ? &call->in[0] : &call->out[kind == OP_ADAMW8], reduces);
     run_job(&job, run_block);
 }
 
@@ -129,4 +130,25 @@ void gradient_norm_run(const Cpu *cpu, const OpCall *call) {
     for (int64_t i = 0; i < block_count(&job); i++)
         sum += ((const double *)call->workspace)[i];
     *(float *)call->out[0].data = (float)sqrt(sum);
+}
+
+int64_t prodigy_estimate_workspace_bytes(int threads, const OpCall *call) {
+    (void)threads;
+    return 2 * divide_up(call->out[0].cols, BLOCK_ELEMENTS) * (int64_t)sizeof(double);
+}
+
+static void estimate_block(const void *context, int64_t task, int worker) {
+    (void)worker;
+    const Job *job = context;
+    job->cpu->kernels->prodigy_sums(job->call, block_of(job, task),
+                                    (double *)job->call->workspace + 2 * task);
+}
+
+void prodigy_estimate_run(const Cpu *cpu, const OpCall *call) {
+    Job job = job_for(cpu, call, &call->out[0], false);
+    run_job(&job, estimate_block);
+    double sums[2] = {0};
+    for (int64_t i = 0; i < 2 * block_count(&job); i++)
+        sums[i % 2] += ((const double *)call->workspace)[i];
+    prodigy_conclude(call, sums[0], sums[1]);
 }

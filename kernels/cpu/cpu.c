@@ -23,6 +23,8 @@ static const struct {
     [OP_COLUMN_SUM] = {column_sum_workspace_bytes, column_sum_run},
     [OP_GROUP_NORM] = {group_norm_workspace_bytes, group_norm_run},
     [OP_GRADIENT_NORM] = {gradient_norm_workspace_bytes, gradient_norm_run},
+    [OP_ADAFACTOR] = {adafactor_workspace_bytes, adafactor_run},
+    [OP_PRODIGY_ESTIMATE] = {prodigy_estimate_workspace_bytes, prodigy_estimate_run},
 };
 
 static bool is_empty(const OpCall *call) {

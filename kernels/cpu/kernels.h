@@ -60,6 +60,18 @@ typedef struct {
                      bool accumulate);
     // Some rows' part of OP_QK_WEIGHT_BACKWARD's outputs, one after the other.
     void (*qk_weight_sums)(const OpCall *call, int64_t first_row, int64_t end_row, float *sums);
+
+    // Adds the squares of one row to `column_sums`, and returns their sum. Here and in the next two, the
+    // floats go on to a whole line.
+    float (*add_squares)(const Matrix *x, int64_t row, float *column_sums);
+    // One row of OP_ADAFACTOR's directions is the gradient times both factors. The first returns the sum of
+    // their squares; the second subtracts them from the decayed weights.
+    float (*adafactor_squares)(const OpCall *call, int64_t row, float row_factor,
+                               const float *column_factors);
+    void (*adafactor_move)(const OpCall *call, int64_t row, float row_factor, const float *column_factors);
+    // One block of OP_PRODIGY_ESTIMATE, which gives its part of the two sums.
+    void (*prodigy_sums)(const OpCall *call, Block block, double *sums);
+
     // The ops that need no more than a loop. OP_GROUP_NORM's last pass finds each channel's mean, and then
     // its inverse deviation, in the workspace.
     void (*blocks[OP_COUNT])(const OpCall *call, Block block);

@@ -53,13 +53,18 @@ static const struct {
     [OP_SQUARED_ERROR_BACKWARD] = {gpu_squared_error_backward, NULL},
     [OP_GRADIENT_NORM] = {gpu_gradient_norm, NULL},
     [OP_ADAMW] = {gpu_adamw, NULL},
+    [OP_ADAMW8] = {gpu_adamw8, NULL},
+    [OP_ADAFACTOR] = {gpu_adafactor, NULL},
+    [OP_PRODIGY_ESTIMATE] = {gpu_prodigy_estimate, NULL},
+    [OP_PRODIGY_STEP] = {gpu_prodigy_step, NULL},
+    [OP_AVERAGE] = {gpu_average, NULL},
 };
 
 static bool check_outputs(Gpu *gpu, const OpCall *call, Error *error) {
     for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
         const Matrix *out = &call->out[i];
         bool finite = true;
-        if (out->rows && out->type != DTYPE_I32 && !inspect_finite(gpu, out, &finite, error))
+        if (out->rows && dtype_is_floating(out->type) && !inspect_finite(gpu, out, &finite, error))
             return false;
         if (!finite)
             return fail(error,

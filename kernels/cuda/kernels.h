@@ -26,7 +26,11 @@ bool gpu_join_strips(Gpu *gpu, Matrix out, Matrix sums, bool accumulate, Error *
 GpuOp gpu_dropout, gpu_dora_norm;
 
 // training.cu
-GpuOp gpu_squared_error, gpu_squared_error_backward, gpu_gradient_norm, gpu_adamw;
+GpuOp gpu_squared_error, gpu_squared_error_backward, gpu_gradient_norm;
+GpuOp gpu_prodigy_estimate, gpu_prodigy_step, gpu_average;
+
+// adamw.cu and adafactor.cu
+GpuOp gpu_adamw, gpu_adamw8, gpu_adafactor;
 
 // softmax.cu. A chunk is some queries of some heads of one sample. Its score matrices are [heads * queries,
 // keys]; the columns from `tokens` on are padding, and come out as zero.

@@ -207,10 +207,21 @@ template <typename T> DEVICE T block_sum(T value) {
     return join_warps(lane_sum(value, WARP), false);
 }
 
-DEVICE float block_max(float value) {
+template <typename T> DEVICE double sum_of_parts(const T *parts, int64_t count) {
+    double sum = 0;
+    for (int64_t i = threadIdx.x; i < count; i += blockDim.x)
+        sum += parts[i];
+    return block_sum(sum);
+}
+
+DEVICE float warp_max(float value) {
     for (int offset = WARP / 2; offset > 0; offset /= 2)
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, offset));
-    return join_warps(value, true);
+    return value;
+}
+
+DEVICE float block_max(float value) {
+    return join_warps(warp_max(value), true);
 }
 
 // Sees the packs of a whole block as rows of `lanes` packs, and gives thread i the sum of column i, or zero

@@ -110,6 +110,43 @@ static OpCall attention_case(Bench *b, bool backward) {
                     .out = {heads(b), log_sum_exp}};
 }
 
+static Matrix codes(Bench *b, int64_t count) {
+    Matrix m = place(b, DTYPE_U8, 1, count, 0, 0);
+    for (int64_t i = 0; i < count; i++)
+        matrix_set(&m, 0, i, (double)((i * 37 + b->used_bytes / ALIGNMENT) % 128 + 128));
+    return m;
+}
+
+static OpCall optimizer_case(Bench *b, OpKind kind) {
+    int64_t width = b->variant.width, count = ROWS * width;
+    Matrix settings = positive(b, 1, UPDATE_SETTING_COUNT), norm = positive(b, 1, 1);
+    Matrix key = place(b, DTYPE_I32, 1, 2, 0, INT32_MIN);
+    switch (kind) {
+    case OP_ADAMW:
+        return (OpCall){.in = {settings, norm, key},
+                        .out = {dense(b, 1, width), dense(b, 1, width), dense(b, 1, width),
+                                positive(b, 1, width), dense(b, 1, width)}};
+    case OP_ADAMW8:
+        return (OpCall){
+            .in = {settings, norm, key, wide(b)},
+            .out = {wide(b), codes(b, count), codes(b, count), positive(b, 2, divide_up(count, CODE_BLOCK))}};
+    case OP_ADAFACTOR:
+        return (OpCall){.in = {settings, norm, key, wide(b)},
+                        .out = {wide(b), positive(b, 1, ROWS), positive(b, 1, width)}};
+    case OP_PRODIGY_ESTIMATE:
+        return (OpCall){.params.prodigy = {true, true},
+                        .in = {settings, norm, positive(b, 1, width), fp32(b, 1, width)},
+                        .out = {positive(b, 1, width), fp32(b, 1, width), positive(b, 1, width),
+                                fp32(b, 1, width), positive(b, 1, PRODIGY_SCALAR_COUNT)}};
+    case OP_PRODIGY_STEP:
+        return (OpCall){
+            .in = {settings, positive(b, 1, PRODIGY_SCALAR_COUNT), fp32(b, 1, width), positive(b, 1, width)},
+            .out = {fp32(b, 1, width)}};
+    default:
+        return (OpCall){.in = {settings, norm, dense(b, 1, width)}, .out = {fp32(b, 1, width)}};
+    }
+}
+
 static OpCall case_of(Bench *b, OpKind kind) {
     int64_t width = b->variant.width, size = b->variant.head_size;
     NormParams norm = {.subtract_mean = b->variant.type == DTYPE_F32, .epsilon = 1e-6F, .scale_offset = 1};
@@ -175,11 +212,14 @@ static OpCall case_of(Bench *b, OpKind kind) {
         return (OpCall){.in = {wide(b), fp32(b, ROWS, width), fp32(b, BATCH, 1)},
                         .out = {kind == OP_SQUARED_ERROR ? fp32(b, ROWS, 1) : wide(b)}};
     case OP_GRADIENT_NORM:
-        return (OpCall){.in = {fp32(b, 1, 11 * width)}, .out = {fp32(b, 1, 1)}};
+        return (OpCall){.in = {dense(b, 1, 11 * width)}, .out = {fp32(b, 1, 1)}};
     case OP_ADAMW:
-        return (OpCall){.in = {positive(b, 1, ADAMW_SETTING_COUNT), positive(b, 1, 1)},
-                        .out = {fp32(b, 1, width), fp32(b, 1, width), fp32(b, 1, width),
-                                positive(b, 1, width), dense(b, 1, width)}};
+    case OP_ADAMW8:
+    case OP_ADAFACTOR:
+    case OP_PRODIGY_ESTIMATE:
+    case OP_PRODIGY_STEP:
+    case OP_AVERAGE:
+        return optimizer_case(b, kind);
     case OP_COUNT:
         break;
     }
@@ -216,7 +256,7 @@ static void forgive_rounding(const Bench *b, const Matrix *expected) {
     for (int64_t r = 0; r < found.rows; r++)
         for (int64_t c = 0; c < found.cols; c++)
             largest = fmax(largest, fabs(matrix_get(expected, r, c)));
-    double slack = largest * (found.type == DTYPE_BF16 ? 2e-2 : 1e-4);
+    double slack = found.type == DTYPE_U8 ? 1 : largest * (found.type == DTYPE_BF16 ? 2e-2 : 1e-4);
     for (int64_t r = 0; r < found.rows; r++)
         for (int64_t c = 0; c < found.cols; c++)
             if (fabs(matrix_get(&found, r, c) - matrix_get(expected, r, c)) <= slack)

@@ -1,5 +1,6 @@
-// The loss, the gradient's norm and the optimizer.
+// The loss, the gradient's norm, Prodigy and the weights' average.
 #include "kernels/cuda/pack.cuh"
+#include "kernels/update_rules.h"
 
 extern "C" {
 #include "kernels/cuda/workspace.h"
@@ -57,62 +58,96 @@ static __global__ void partial_squares_kernel(double *parts, Matrix x) {
 }
 
 static __global__ void root_of_sum_kernel(Matrix out, const double *parts, int64_t count) {
-    double sum = 0;
-    for (int64_t i = threadIdx.x; i < count; i += blockDim.x)
-        sum += parts[i];
-    sum = block_sum(sum);
+    double sum = sum_of_parts(parts, count);
     if (threadIdx.x == 0)
         store_one(out, 0, 0, (float)sqrt(sum));
 }
 
 bool gpu_gradient_norm(Gpu *gpu, const OpCall *call, Error *error) {
-    int64_t count = gradient_norm_parts(call);
+    int64_t count = flat_sum_parts(call->in[0].cols);
     double *parts = (double *)call->workspace;
     return launch(gpu, count, BLOCK, error, partial_squares_kernel, parts, call->in[0]) &&
            launch(gpu, 1, WARP, error, root_of_sum_kernel, call->out[0], parts, count);
 }
 
-struct Adamw {
-    const float *settings, *norm;
-    Matrix master, gradient, first, second, working;
-};
-
-static __global__ void adamw_kernel(Adamw a) {
-    int64_t row, col;
-    if (!find_pack(1, a.master.cols, &row, &col))
-        return;
-    Pack gradient = load(a.gradient, 0, col);
-    store(a.gradient, 0, col, pack_of(0));
-    const float *s = a.settings;
-    float norm = *a.norm, rate = s[ADAMW_LEARNING_RATE];
-    if (!is_finite(norm))
-        return;
-    float clip = s[ADAMW_MAX_NORM] > 0 ? fminf(1, s[ADAMW_MAX_NORM] / (norm + 1e-6F)) : 1;
-    float step = rate / s[ADAMW_CORRECTION1], spread = 1 / sqrtf(s[ADAMW_CORRECTION2]);
-    float decay = rate * s[ADAMW_WEIGHT_DECAY];
-    Pack master = load(a.master, 0, col), first = load(a.first, 0, col), second = load(a.second, 0, col);
-    EACH(i) {
-        float g = gradient.v[i] * clip;
-        first.v[i] += (g - first.v[i]) * s[ADAMW_ONE_MINUS_BETA1];
-        second.v[i] += (g * g - second.v[i]) * s[ADAMW_ONE_MINUS_BETA2];
-        master.v[i] -=
-            decay * master.v[i] + step * first.v[i] / (sqrtf(second.v[i]) * spread + s[ADAMW_EPSILON]);
+// Each block leaves its part of the two sums in the workspace.
+static __global__ void prodigy_sums_kernel(OpCall call) {
+    const float *s = update_settings(&call);
+    const Matrix *out = call.out;
+    ProdigyRates rates = prodigy_rates(&call);
+    float clip = update_clip(&call), coupled = s[UPDATE_COUPLED_DECAY],
+          third_rate = s[UPDATE_ONE_MINUS_BETA3];
+    float first_rate = s[UPDATE_ONE_MINUS_BETA1], second_rate = s[UPDATE_ONE_MINUS_BETA2];
+    double progress = 0, total = 0;
+    for (int64_t col = thread_number() * PACK; col < out[0].cols;
+         col += (int64_t)gridDim.x * blockDim.x * PACK) {
+        Pack gradient = load(out[0], 0, col);
+        store(out[0], 0, col, pack_of(0));
+        if (!rates.moves)
+            continue;
+        Pack weights = load(call.in[2], 0, col), initial = load(call.in[3], 0, col);
+        Pack m = load(out[1], 0, col), v = load(out[2], 0, col), sum = load(out[3], 0, col);
+        float own_progress = 0, own_total = 0;
+        EACH(i) {
+            float g = gradient.v[i] * clip + weights.v[i] * coupled, scaled = g * rates.distance;
+            m.v[i] += (scaled - m.v[i]) * first_rate;
+            v.v[i] += (scaled * scaled - v.v[i]) * second_rate;
+            sum.v[i] += g * rates.sum_rate - sum.v[i] * third_rate;
+            own_progress += g * (initial.v[i] - weights.v[i]);
+            own_total += fabsf(sum.v[i]);
+        }
+        store(out[1], 0, col, m);
+        store(out[2], 0, col, v);
+        store(out[3], 0, col, sum);
+        progress += own_progress;
+        total += own_total;
     }
-    store(a.first, 0, col, first);
-    store(a.second, 0, col, second);
-    store(a.master, 0, col, master);
-    if (a.working.rows)
-        store(a.working, 0, col, master);
+    progress = block_sum(progress);
+    total = block_sum(total);
+    if (threadIdx.x == 0) {
+        ((double *)call.workspace)[blockIdx.x] = progress;
+        ((double *)call.workspace)[gridDim.x + blockIdx.x] = total;
+    }
 }
 
-bool gpu_adamw(Gpu *gpu, const OpCall *call, Error *error) {
-    const Matrix *out = call->out;
-    Adamw a = {(const float *)call->in[0].data,
-               (const float *)call->in[1].data,
-               out[0],
-               out[1],
-               out[2],
-               out[3],
-               out[4]};
-    return launch_packs(gpu, a.master, error, adamw_kernel, a);
+static __global__ void prodigy_conclude_kernel(OpCall call, int64_t count) {
+    const double *parts = (const double *)call.workspace;
+    double progress = sum_of_parts(parts, count), total = sum_of_parts(parts + count, count);
+    if (threadIdx.x == 0)
+        prodigy_conclude(&call, progress, total);
+}
+
+bool gpu_prodigy_estimate(Gpu *gpu, const OpCall *call, Error *error) {
+    int64_t count = flat_sum_parts(call->out[0].cols);
+    return launch(gpu, count, BLOCK, error, prodigy_sums_kernel, *call) &&
+           launch(gpu, 1, WARP, error, prodigy_conclude_kernel, *call, count);
+}
+
+static __global__ void prodigy_step_kernel(OpCall call) {
+    const float *s = update_settings(&call), *scalars = (const float *)call.in[1].data;
+    float step = scalars[PRODIGY_STEP], decay = step * s[UPDATE_WEIGHT_DECAY];
+    float epsilon = scalars[PRODIGY_DISTANCE] * s[UPDATE_EPSILON];
+    int64_t row, col;
+    if (!find_pack(1, call.out[0].cols, &row, &col) || step == 0)
+        return;
+    Pack weights = load(call.out[0], 0, col), m = load(call.in[2], 0, col), v = load(call.in[3], 0, col);
+    EACH(i) weights.v[i] -= weights.v[i] * decay + step * (m.v[i] / (sqrtf(v.v[i]) + epsilon));
+    store(call.out[0], 0, col, weights);
+}
+
+bool gpu_prodigy_step(Gpu *gpu, const OpCall *call, Error *error) {
+    return launch_packs(gpu, call->out[0], error, prodigy_step_kernel, *call);
+}
+
+static __global__ void average_kernel(OpCall call) {
+    int64_t row, col;
+    if (!find_pack(1, call.out[0].cols, &row, &col) || update_is_skipped(&call))
+        return;
+    Pack weights = load(call.in[2], 0, col), average = load(call.out[0], 0, col);
+    EACH(i) average.v[i] += (weights.v[i] - average.v[i]) * update_settings(&call)[UPDATE_AVERAGE_SHARE];
+    store(call.out[0], 0, col, average);
+}
+
+bool gpu_average(Gpu *gpu, const OpCall *call, Error *error) {
+    return launch_packs(gpu, call->out[0], error, average_kernel, *call);
 }

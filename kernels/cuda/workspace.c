@@ -87,8 +87,22 @@ int64_t qk_weight_strips(const OpCall *call) {
     return divide_up(call->in[0].rows * (call->in[0].cols / call->out[0].cols / 2), QK_STRIP_HEADS);
 }
 
-int64_t gradient_norm_parts(const OpCall *call) {
-    return max_i64(1, min_i64(MOST_NORM_PARTS, divide_up(call->in[0].cols, NORM_PART_ELEMENTS)));
+int64_t flat_sum_parts(int64_t elements) {
+    return max_i64(1, min_i64(MOST_NORM_PARTS, divide_up(elements, NORM_PART_ELEMENTS)));
+}
+
+AdafactorLayout adafactor_layout(const OpCall *call) {
+    enum { LANE_COLS = 8 };
+    int64_t rows = call->out[0].rows, cols = call->out[0].cols;
+    AdafactorLayout layout = {divide_up(rows, ADAFACTOR_TILE_ROWS), divide_up(cols, ADAFACTOR_TILE_COLS),
+                              divide_up(rows, ADAFACTOR_JOINED), .lanes = 1};
+    while (layout.lanes < divide_up(min_i64(cols, ADAFACTOR_TILE_COLS), LANE_COLS))
+        layout.lanes *= 2;
+    layout.row_sums = reserve(&layout.bytes, layout.tiles_across * rows * 4);
+    layout.column_sums = reserve(&layout.bytes, layout.tiles_down * cols * 4);
+    layout.row_totals = reserve(&layout.bytes, layout.row_groups * 4);
+    layout.squares = reserve(&layout.bytes, layout.tiles_down * layout.tiles_across * 4);
+    return layout;
 }
 
 static int64_t exact_bytes(const OpCall *call) {
@@ -109,7 +123,11 @@ static int64_t exact_bytes(const OpCall *call) {
     case OP_GROUP_NORM:
         return group_norm_layout(call).bytes;
     case OP_GRADIENT_NORM:
-        return gradient_norm_parts(call) * (int64_t)sizeof(double);
+        return flat_sum_parts(call->in[0].cols) * (int64_t)sizeof(double);
+    case OP_PRODIGY_ESTIMATE:
+        return 2 * flat_sum_parts(call->out[0].cols) * (int64_t)sizeof(double);
+    case OP_ADAFACTOR:
+        return adafactor_layout(call).bytes;
     default:
         return 0;
     }

@@ -43,5 +43,17 @@ enum { COLUMN_SUM_STRIP_TOKENS = 256, QK_STRIP_HEADS = 256 };
 int64_t column_sum_strips(const OpCall *call);
 int64_t qk_weight_strips(const OpCall *call);
 
-// The gradient norm keeps this many partial sums, in fp64.
-int64_t gradient_norm_parts(const OpCall *call);
+// The gradient norm and Prodigy keep this many parts of each sum, in fp64.
+int64_t flat_sum_parts(int64_t elements);
+
+// Adafactor works on tiles, and joins the averages of ADAFACTOR_JOINED rows in a group.
+enum { ADAFACTOR_TILE_ROWS = 128, ADAFACTOR_TILE_COLS = 256, ADAFACTOR_JOINED = 256 };
+typedef struct {
+    int64_t tiles_down, tiles_across, row_groups;
+    int lanes;                     // threads along a row of a tile, a power of two
+    int64_t row_sums, column_sums; // offsets of fp32 [tiles_across, rows] and [tiles_down, columns]
+    int64_t row_totals, squares;   // offsets of an fp32 sum for each group, and for each tile
+    int64_t bytes;
+} AdafactorLayout;
+
+AdafactorLayout adafactor_layout(const OpCall *call);

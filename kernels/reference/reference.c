@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/dropout_mask.h"
+#include "kernels/reference/optimizers.h"
 
 #include <math.h>
 
@@ -412,30 +413,6 @@ static void gradient_norm(const OpCall *call) {
     matrix_set(&call->out[0], 0, 0, sqrt(dot(&call->in[0], 0, &call->in[0], 0)));
 }
 
-static void adamw(const OpCall *call) {
-    const Matrix *master = &call->out[0], *gradient = &call->out[1], *first = &call->out[2];
-    const Matrix *second = &call->out[3], *working = &call->out[4];
-    const float *s = call->in[0].data;
-    double length = matrix_get(&call->in[1], 0, 0), rate = s[ADAMW_LEARNING_RATE];
-    double clip = s[ADAMW_MAX_NORM] > 0 ? fmin(1, s[ADAMW_MAX_NORM] / (length + 1e-6)) : 1;
-    for (int64_t i = 0; i < master->cols; i++) {
-        double g = matrix_get(gradient, 0, i) * clip;
-        matrix_set(gradient, 0, i, 0);
-        if (!isfinite(length))
-            continue;
-        double m = matrix_get(first, 0, i), v = matrix_get(second, 0, i);
-        m += (g - m) * s[ADAMW_ONE_MINUS_BETA1];
-        v += (g * g - v) * s[ADAMW_ONE_MINUS_BETA2];
-        double step = m / s[ADAMW_CORRECTION1] / (sqrt(v / s[ADAMW_CORRECTION2]) + s[ADAMW_EPSILON]);
-        double value = matrix_get(master, 0, i) * (1 - rate * s[ADAMW_WEIGHT_DECAY]) - rate * step;
-        matrix_set(first, 0, i, m);
-        matrix_set(second, 0, i, v);
-        matrix_set(master, 0, i, value);
-        if (working->rows)
-            matrix_set(working, 0, i, value);
-    }
-}
-
 #define FOR_EACH_OP(X)                                   \
     X(OP_GEMM, gemm)                                     \
     X(OP_ZERO, zero)                                     \
@@ -459,7 +436,12 @@ static void adamw(const OpCall *call) {
     X(OP_SQUARED_ERROR, squared_error)                   \
     X(OP_SQUARED_ERROR_BACKWARD, squared_error_backward) \
     X(OP_GRADIENT_NORM, gradient_norm)                   \
-    X(OP_ADAMW, adamw)
+    X(OP_ADAMW, reference_adamw)                         \
+    X(OP_ADAMW8, reference_adamw8)                       \
+    X(OP_ADAFACTOR, reference_adafactor)                 \
+    X(OP_PRODIGY_ESTIMATE, reference_prodigy_estimate)   \
+    X(OP_PRODIGY_STEP, reference_prodigy_step)           \
+    X(OP_AVERAGE, reference_average)
 
 static bool run(Device *device, const OpCall *call, Error *error) {
     (void)device, (void)error;

@@ -87,7 +87,7 @@ static bool read_scale(const LoraFile *file, const json_t *metadata, LoraFileLay
                     magnitude->name);
     const json_t *declared = metadata_alpha(metadata, layer->module);
     float alpha = json_is_number(declared) ? (float)json_number_value(declared) : (float)layer->rank;
-    if (stored && (stored->count != 1 || !stored->has_type || stored->type == DTYPE_I32))
+    if (stored && (stored->count != 1 || !stored->has_type || !dtype_is_floating(stored->type)))
         return fail(error, "%s: %s must be one floating-point number; save the adapter again", a->path,
                     stored->name);
     if (stored && !tensor_read(stored, 0, 1, &alpha, DTYPE_F32, error))

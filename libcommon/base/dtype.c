@@ -6,7 +6,7 @@
 #include <math.h>
 
 const char *dtype_name(DType type) {
-    static const char *const names[] = {"fp32", "bf16", "fp16", "int32"};
+    static const char *const names[] = {"fp32", "bf16", "fp16", "int32", "uint8"};
     return names[type];
 }
 
@@ -58,7 +58,7 @@ static void narrow(uint16_t *restrict to, DType type, const float *restrict from
 }
 
 void dtype_convert(void *to, DType to_type, const void *from, DType from_type, int64_t count) {
-    assert(to_type == from_type || (to_type != DTYPE_I32 && from_type != DTYPE_I32));
+    assert(to_type == from_type || (dtype_is_floating(to_type) && dtype_is_floating(from_type)));
     if (to_type == from_type) {
         memcpy(to, from, (size_t)(count * dtype_bytes(to_type)));
     } else if (to_type == DTYPE_F32) {

@@ -1,16 +1,21 @@
 // Element types, and conversion between them on the host.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
-typedef enum { DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I32 } DType;
+typedef enum { DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I32, DTYPE_U8 } DType;
 
 static inline int64_t dtype_bytes(DType type) {
-    return type == DTYPE_BF16 || type == DTYPE_F16 ? 2 : 4;
+    return type == DTYPE_U8 ? 1 : type == DTYPE_BF16 || type == DTYPE_F16 ? 2 : 4;
 }
 
-// "fp32", "bf16", "fp16" or "int32".
+static inline bool dtype_is_floating(DType type) {
+    return type != DTYPE_I32 && type != DTYPE_U8;
+}
+
+// "fp32", "bf16", "fp16", "int32" or "uint8".
 const char *dtype_name(DType type);
 
 static inline float bf16_to_float(uint16_t value) {

@@ -18,14 +18,17 @@ static const struct {
     {"dit-vae-encode|dit-text-encode", "", "shard|resolution"},
     {"dit-text-encode", "append", "validation-prompt|validation-prompts|max-sequence-length"},
     {"dit-train|dit-vae-encode|dit-text-encode|dit-validate", "plan", "gpu"},
-    {"dit-train", "use-dora|use-ema|force|gradient-checkpointing|benchmark",
+    {"dit-train",
+     "use-dora|use-ema|force|gradient-checkpointing|benchmark|prodigy-decouple|prodigy-use-bias-correction|"
+     "prodigy-safeguard-warmup",
      "output-dir|output-name|model-type|lora-rank|rank|lora-alpha|lora-dropout|init-lora|lora-target|"
      "optimizer|learning-rate|lr-scheduler|lr-warmup-steps|adam-beta1|adam-beta2|adam-epsilon|"
      "adam-weight-decay|max-grad-norm|train-batch-size|gradient-accumulation-steps|max-train-steps|"
      "num-train-epochs|timestep-sampling|seed|guidance-scale|caption-dropout-probability|prior-loss-weight|"
      "base-model-precision|matmul-precision|recompute|reserve|checkpointing-steps|validation-steps|"
      "checkpoints-total-limit|save-format|save-precision|resume-from-checkpoint|gpus|dump-step|"
-     "sigmoid-scale|discrete-flow-shift|logit-mean|logit-std|mode-scale|stream-weights"},
+     "sigmoid-scale|discrete-flow-shift|logit-mean|logit-std|mode-scale|prodigy-beta3|ema-decay|stream-"
+     "weights"},
     {"dit-validate", "watch",
      "targets|output-dir|validation-prompt|validation-resolution|validation-seed|"
      "validation-num-inference-steps|validation-guidance|validation-negative-prompt|lora-scale|dump"},

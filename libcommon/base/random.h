@@ -21,6 +21,7 @@ typedef enum {
     RANDOM_LATENT_CHOICE,
     RANDOM_ADAPTER_DROPOUT,
     RANDOM_CROP,
+    RANDOM_ROUNDING,
 } RandomPurpose;
 
 typedef struct {

@@ -27,8 +27,11 @@ struct TensorFiles {
 };
 
 const char *tensor_stored_type(DType type) {
-    static const char *const names[] = {
-        [DTYPE_F32] = "F32", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16", [DTYPE_I32] = "I32"};
+    static const char *const names[] = {[DTYPE_F32] = "F32",
+                                        [DTYPE_BF16] = "BF16",
+                                        [DTYPE_F16] = "F16",
+                                        [DTYPE_I32] = "I32",
+                                        [DTYPE_U8] = "U8"};
     return names[type];
 }
 
@@ -60,7 +63,7 @@ static const char *read_entry(const json_t *entry, int64_t data_offset, TensorIn
     tensor->stored_type = json_string_value(json_object_get(entry, "dtype"));
     if (!tensor->stored_type)
         return "has no type";
-    for (DType type = DTYPE_F32; type <= DTYPE_I32; type++) {
+    for (DType type = DTYPE_F32; type <= DTYPE_U8; type++) {
         if (!strcmp(tensor->stored_type, tensor_stored_type(type))) {
             tensor->has_type = true;
             tensor->type = type;
@@ -246,10 +249,12 @@ const char *tensor_files_metadata(const TensorFiles *files, const char *key) {
 }
 
 static bool check_readable_as(const TensorInfo *tensor, DType type, Error *error) {
-    if (tensor->has_type && (tensor->type == DTYPE_I32) == (type == DTYPE_I32))
+    if (tensor->has_type &&
+        (tensor->type == type || (dtype_is_floating(tensor->type) && dtype_is_floating(type))))
         return true;
     return fail(error, "%s: tensor %s is stored as %.40s, which is not read; use a file in %s", tensor->path,
-                tensor->name, tensor->stored_type, type == DTYPE_I32 ? "int32" : "bf16, fp16 or fp32");
+                tensor->name, tensor->stored_type,
+                dtype_is_floating(type) ? "bf16, fp16 or fp32" : dtype_name(type));
 }
 
 bool tensor_files_require(const TensorFiles *files, const char *name, int rank, const int64_t *shape,

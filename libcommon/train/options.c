@@ -32,7 +32,8 @@ const Option run_options[] = {
     {"save-precision", OPTION_ENUM, RUN(save_precision), "auto",
      "the adapter's number type; auto is bf16, or fp32 under --mixed-precision no",
      .choices = "auto|bf16|fp16|fp32|float"},
-    {"force", OPTION_FLAG, RUN(force), .help = "accept a learning rate above 0.01"},
+    {"force", OPTION_FLAG, RUN(force),
+     .help = "accept a learning rate above 0.01, or below 0.1 with prodigy"},
     {0}};
 
 const Option recipe_options[] = {
@@ -40,7 +41,8 @@ const Option recipe_options[] = {
      .max = LORA_MAX_RANK},
     {"lora-alpha", OPTION_DOUBLE, RECIPE(alpha),
      .help = "scales the adapter by alpha / rank; the rank if absent", .above_min = true, .max = 1e6},
-    {"learning-rate", OPTION_DOUBLE, RECIPE(learning_rate), "1e-4", .help = "AdamW's step size", .max = 1e6},
+    {"learning-rate", OPTION_DOUBLE, RECIPE(learning_rate),
+     .help = "the step size; if absent, 1e-4, or 1e-5 for a full fine-tune, or 1 with prodigy", .max = 1e6},
     {"train-batch-size", OPTION_INT, RECIPE(batch_size), "1", "samples in a pass", .min = 1, .max = 1024},
     {"gradient-accumulation-steps", OPTION_INT, RECIPE(accumulation_steps), "1", "batches in a step",
      .min = 1, .max = 4096},
@@ -62,7 +64,8 @@ const Option recipe_options[] = {
     {"use-dora", OPTION_FLAG, RECIPE(use_dora), "false", .help = "train each output's magnitude too"},
     {"lora-dropout", OPTION_DOUBLE, RECIPE(lora_dropout), "0", "the share of the adapter's inputs to drop",
      .max = 1, .below_max = true},
-    {"optimizer", OPTION_CHOICE, RECIPE(optimizer), "adamw", "the optimizer", .choices = "adamw"},
+    {"optimizer", OPTION_ENUM, RECIPE(optimizer), "adamw", "the rule that updates the weights",
+     .choices = "adamw|adamw_bf16|adamw8bit|adafactor|prodigy"},
     {"adam-beta1", OPTION_DOUBLE, RECIPE(beta1), "0.9", "decay of the first moment", .max = 1,
      .below_max = true},
     {"adam-beta2", OPTION_DOUBLE, RECIPE(beta2), "0.999", "decay of the second moment", .max = 1,
@@ -72,6 +75,19 @@ const Option recipe_options[] = {
     {"adam-weight-decay", OPTION_DOUBLE, RECIPE(weight_decay), "1e-4", "decoupled weight decay", .max = 100},
     {"max-grad-norm", OPTION_DOUBLE, RECIPE(max_grad_norm), "1", "clips the gradient to this norm; 0 is off",
      .max = 1e30},
+    {"prodigy-beta3", OPTION_DOUBLE, RECIPE(prodigy_beta3), "0",
+     "decay of the sums behind Prodigy's step size; 0 is the root of --adam-beta2", .max = 1,
+     .below_max = true},
+    {"prodigy-decouple", OPTION_FLAG, RECIPE(prodigy_decouple), "true",
+     .help = "decay the weights, rather than add them to the gradient"},
+    {"prodigy-use-bias-correction", OPTION_FLAG, RECIPE(prodigy_corrects_bias), "true",
+     .help = "apply Adam's bias correction"},
+    {"prodigy-safeguard-warmup", OPTION_FLAG, RECIPE(prodigy_safeguard), "true",
+     .help = "keep a warm-up from inflating Prodigy's step size"},
+    {"use-ema", OPTION_FLAG, RECIPE(use_ema), "false",
+     .help = "also keep and write a moving average of the weights"},
+    {"ema-decay", OPTION_DOUBLE, RECIPE(ema_decay), "0.995", "the most of the average that a step keeps",
+     .max = 1, .below_max = true},
     {"timestep-sampling", OPTION_ENUM, RECIPE(timesteps.law), "flux_shift",
      "how noise levels are drawn; shift for SD3 unless given", .choices = TIMESTEP_LAW_NAMES},
     {"sigmoid-scale", OPTION_DOUBLE, RECIPE(timesteps.sigmoid_scale), "1",
@@ -103,11 +119,26 @@ const Option engine_options[] = {
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE"},
     {0}};
 
+double default_learning_rate(const Recipe *recipe) {
+    return recipe->optimizer == OPTIMIZER_PRODIGY ? 1 : recipe->model_type == MODEL_FULL ? 1e-5 : 1e-4;
+}
+
+static bool check_learning_rate(const Recipe *recipe, Error *error) {
+    double rate = recipe->learning_rate;
+    if (recipe->optimizer == OPTIMIZER_PRODIGY)
+        return rate >= 0.1 || fail_usage(error,
+                                         "--learning-rate %g would stall Prodigy, which finds its own step "
+                                         "size and multiplies it by this; use 1, or add --force",
+                                         rate);
+    return rate <= 0.01 ||
+           fail_usage(error, "--learning-rate %g would wreck an %s run; use about %s, or add --force", rate,
+                      recipe->optimizer == OPTIMIZER_ADAFACTOR ? "Adafactor" : "AdamW",
+                      recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
+}
+
 bool train_options_check(const TrainOptions *o, Error *error) {
-    if (o->recipe.learning_rate > 0.01 && !o->force)
-        return fail_usage(error,
-                          "--learning-rate %g would wreck an AdamW run; use about 1e-4, or add --force",
-                          o->recipe.learning_rate);
+    if (!o->force && !check_learning_rate(&o->recipe, error))
+        return false;
     if (o->output_name && (!o->output_name[0] || o->output_name[0] == '.' || strpbrk(o->output_name, "/\n") ||
                            strlen(o->output_name) > 160))
         return fail_usage(error,

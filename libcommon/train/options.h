@@ -14,18 +14,31 @@ typedef enum {
 
 typedef enum { MODEL_LORA, MODEL_FULL } ModelType;
 
+typedef enum {
+    OPTIMIZER_ADAMW,
+    OPTIMIZER_ADAMW_BF16,
+    OPTIMIZER_ADAMW8BIT,
+    OPTIMIZER_ADAFACTOR,
+    OPTIMIZER_PRODIGY
+} OptimizerKind;
+
 // What decides the result. A run goes on by itself only while these stay as they were.
 typedef struct {
     ModelType model_type;
     bool use_dora;
     double lora_dropout;
-    const char *lora_target, *optimizer;
+    const char *lora_target;
     int64_t rank;
     double alpha; // 0 until resolved, for the rank
+    OptimizerKind optimizer;
     double learning_rate;
     LrSchedule schedule;
     int64_t warmup_steps;
     double beta1, beta2, epsilon, weight_decay, max_grad_norm;
+    double prodigy_beta3; // 0 for the root of beta2
+    bool prodigy_decouple, prodigy_corrects_bias, prodigy_safeguard;
+    bool use_ema;
+    double ema_decay;
     int64_t batch_size, accumulation_steps;
     TimestepSampling timesteps;
     int64_t seed;
@@ -61,6 +74,8 @@ typedef struct {
 extern const Option run_options[];    // in TrainOptions
 extern const Option recipe_options[]; // in Recipe
 extern const Option engine_options[]; // in TrainOptions
+
+double default_learning_rate(const Recipe *recipe);
 
 // Refuses flags that contradict each other, or that are almost surely a slip.
 bool train_options_check(const TrainOptions *options, Error *error);

@@ -66,7 +66,8 @@ static bool check_targets(const Trainer *t, Error *error) {
 bool passes_build(Trainer *t, Error *error) {
     const Recipe *recipe = &t->options->recipe;
     if (recipe->model_type == MODEL_FULL) {
-        parameters_set_precision(runtime_parameters(t->runtime), runtime_precision(t->runtime), true);
+        parameters_set_precision(runtime_parameters(t->runtime), runtime_precision(t->runtime),
+                                 optimizer_needs_fp32(recipe->optimizer));
     } else {
         t->targets = lora_targets(recipe->lora_target, recipe->rank);
         t->lora = lora_create((LoraSettings){(float)(recipe->alpha / (double)recipe->rank),
@@ -92,6 +93,6 @@ bool passes_build(Trainer *t, Error *error) {
             return false;
         lora_finish(t->lora, t->runtime);
     }
-    t->update = optimizer_build(t->runtime);
+    t->optimizer = optimizer_build(t->runtime, recipe);
     return true;
 }

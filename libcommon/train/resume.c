@@ -102,7 +102,8 @@ static bool open_named(const TrainOptions *o, const SavedList *saved, bool holds
 
 // These decide which tensors a checkpoint holds.
 static const char *changed_fixed_setting(const json_t *before, const json_t *now) {
-    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target", "--use-dora"};
+    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target",
+                                        "--use-dora",   "--optimizer", "--use-ema"};
     for (int i = 0; i < COUNT_OF(fixed); i++)
         if (json_object_get(before, fixed[i]) &&
             !same_value(json_object_get(before, fixed[i]), json_object_get(now, fixed[i])))

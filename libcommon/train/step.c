@@ -125,8 +125,8 @@ bool step_accumulate(Trainer *t, StepResult *result, float *predictions, Error *
 bool step_update(Trainer *t, StepResult *result, Error *error) {
     const Recipe *recipe = &t->options->recipe;
     result->learning_rate = scheduled_learning_rate(recipe, t->at.step + 1, t->total_steps);
-    if (!optimizer_step(t->runtime, t->update, recipe, t->at.updates + 1, result->learning_rate,
-                        &result->gradient_norm, error))
+    if (!optimizer_step(&t->optimizer, t->at.updates + 1, result->learning_rate, &result->gradient_norm,
+                        error))
         return false;
     t->at.step++;
     t->at.samples += t->dataset.order.step_samples;

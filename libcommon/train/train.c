@@ -18,6 +18,8 @@ static bool do_job(Trainer *t, const Options *parsed, Error *error) {
 }
 
 bool train_main(TrainOptions *options, const Options *parsed, Error *error) {
+    if (!options_given(parsed, "learning-rate"))
+        options->recipe.learning_rate = default_learning_rate(&options->recipe);
     if (!train_options_check(options, error))
         return false;
     Trainer trainer;

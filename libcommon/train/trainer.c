@@ -210,6 +210,7 @@ bool trainer_start(Trainer *t, const Checkpoint *checkpoint, Error *error) {
         return false;
     if (checkpoint)
         return checkpoint_restore(checkpoint, t->runtime, error);
-    return !t->lora || lora_load(t->lora, t->runtime,
-                                 &(LoraSource){&t->initial, 1, (uint64_t)t->options->recipe.seed}, error);
+    return (!t->lora || lora_load(t->lora, t->runtime,
+                                  &(LoraSource){&t->initial, 1, (uint64_t)t->options->recipe.seed}, error)) &&
+           optimizer_start(&t->optimizer, error);
 }

@@ -9,6 +9,7 @@
 #include "checkpoint/model_folder.h"
 #include "flow/modulation.h"
 #include "train/loader.h"
+#include "train/optimizer.h"
 
 // The forward and backward pass for one shape of micro-batch.
 typedef struct {
@@ -31,7 +32,7 @@ typedef struct {
     Lora *lora; // NULL in a full fine-tune
     Pass *passes;
     int pass_count;
-    Graph *update;
+    Optimizer optimizer;
 
     ModulationWindow window;   // has no graph if the modulation is trained, and so a part of each pass
     int64_t window_start;      // the position of its first sample; negative before the first evaluation

@@ -375,32 +375,107 @@ static void add_image_ops(CaseList *list) {
     }
 }
 
+typedef struct {
+    int rows, cols;
+    float norm, max_norm;
+    const char *name;
+} UpdateCase;
+
+// The inputs that the optimizers share. Each setting is large enough to show in the result.
+static Case update_case(OpKind kind, UpdateCase u) {
+    Case c = {.kind = kind, .params.stream = (uint32_t)u.cols, .coarse = true};
+    c.in[0] =
+        (Operand){.rows = 1,
+                  .cols = UPDATE_SETTING_COUNT,
+                  .fill = FILL_GIVEN,
+                  .values = {0.5f, 0.1f, 0.01f, 0.02f, 0.3f, 0.271f, 0.0297f, u.max_norm, 0.2f, 0.15f, 0.4f}};
+    c.in[1] = (Operand){.rows = 1, .cols = 1, .fill = FILL_GIVEN, .values = {u.norm}};
+    c.in[2] = normal(1, 2, TYPE_I32, 5e8);
+    return c;
+}
+
+static void add_update(CaseList *list, Case c, UpdateCase u, const char *detail) {
+    add(list, c, u.rows * u.cols > 10000 ? LARGE : 0, "%dx%d,%s%s", u.rows, u.cols, u.name, detail);
+}
+
+static void add_tensor_updates(CaseList *list, UpdateCase u) {
+    int m = u.rows, n = u.cols;
+    Case c = update_case(OP_ADAMW, u);
+    c.out[0] = c.out[1] = normal(m, n, TYPE_A, 1);
+    c.out[2] = normal(m, n, TYPE_B, 1);
+    c.out[3] = filled(m, n, TYPE_B, FILL_POSITIVE);
+    add_update(list, c, u, "");
+    c.out[0] = c.out[1] = normal(m, n, TYPE_F32, 1);
+    c.out[4] = normal(m, n, TYPE_A, 1);
+    add_update(list, c, u, ",working");
+
+    c = update_case(OP_ADAMW8, u);
+    c.in[3] = c.out[0] = normal(m, n, TYPE_A, 1);
+    c.out[1] = c.out[2] = filled(1, (int64_t)m * n, TYPE_U8, FILL_CODES);
+    c.out[3] = filled(2, divide_up((int64_t)m * n, CODE_BLOCK), TYPE_F32, FILL_POSITIVE);
+    add_update(list, c, u, "");
+    // So that the old moments decide the new ones, and those reach every level of the codebooks.
+    c.in[3].deviation = 1e-7;
+    c.in[0].values[UPDATE_LEARNING_RATE] = 0.01f;
+    add_update(list, c, u, ",faint");
+
+    c = update_case(OP_ADAFACTOR, u);
+    c.in[3] = c.out[0] = normal(m, n, TYPE_A, 1);
+    c.out[1] = filled(1, m, TYPE_F32, FILL_POSITIVE);
+    c.out[2] = filled(1, n, TYPE_F32, FILL_POSITIVE);
+    c.in[0].values[UPDATE_ONE_MINUS_BETA2] = 0.3f;
+    add_update(list, c, u, "");
+    c.in[3].deviation = 5;
+    add_update(list, c, u, ",limited");
+}
+
+static void add_flat_updates(CaseList *list, UpdateCase u) {
+    int n = u.cols;
+    Operand any = normal(1, n, TYPE_F32, 1), positive = filled(1, n, TYPE_F32, FILL_POSITIVE);
+    Operand scalars = {
+        .rows = 1, .cols = PRODIGY_SCALAR_COUNT, .fill = FILL_GIVEN, .values = {0.002f, 3, 4, 0.7f}};
+    add_update(
+        list,
+        (Case){.kind = OP_GRADIENT_NORM, .in = {normal(1, n, TYPE_A, 1)}, .out = {output(1, 1, TYPE_F32)}}, u,
+        "");
+
+    Case c = update_case(OP_PRODIGY_ESTIMATE, u);
+    // The weights have moved against the gradient, so that d grows.
+    c.in[2] = c.in[3] = c.out[0] = c.out[3] = any;
+    c.in[3].mean = c.out[0].mean = 3;
+    c.out[1] = normal(1, n, TYPE_F32, 0.01);
+    c.out[2] = positive;
+    c.out[4] = scalars;
+    for (int both = 0; both < 2; both++) {
+        c.params.prodigy = (ProdigyParams){both, both};
+        add_update(list, c, u, both ? ",corrected,safeguard" : "");
+    }
+
+    c = update_case(OP_PRODIGY_STEP, u);
+    c.in[1] = scalars;
+    c.in[1].values[PRODIGY_DISTANCE] = 2;
+    c.in[1].values[PRODIGY_STEP] = isfinite(u.norm) ? 0.7f : 0;
+    c.in[2] = c.out[0] = any;
+    c.in[3] = positive;
+    add_update(list, c, u, "");
+
+    c = update_case(OP_AVERAGE, u);
+    c.in[2] = normal(1, n, TYPE_A, 1);
+    c.out[0] = any;
+    add_update(list, c, u, "");
+}
+
 static void add_optimizer_ops(CaseList *list) {
-    static const struct {
-        int count;
-        float norm, max_norm;
-        const char *name;
-    } table[] = {
-        {1, 0.5f, 1, "small"},    {131, 4, 1, "clipped"},   {1024, 4, 0, "unclipped"},
-        {70001, 3, 2, "clipped"}, {37, INFINITY, 1, "inf"}, {64, NAN, 0, "nan"},
+    static const UpdateCase table[] = {
+        {1, 1, 0.5f, 1, "unclipped"},   {1, 37, 4, 1, "clipped"},  {1, 1024, 4, 0, "off"},
+        {1, 300, INFINITY, 1, "inf"},   {1, 300, NAN, 0, "nan"},   {1, 70001, 2, 1, "clipped"},
+        {300, 3, 0.5f, 1, "unclipped"}, {70, 16, 2, 1, "clipped"}, {5, 41, NAN, 1, "nan"},
+        {261, 300, 2, 1, "clipped"},
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
-        int n = table[i].count, flags = n > 10000 ? LARGE : 0;
-        Case c = {
-            .kind = OP_GRADIENT_NORM, .in = {normal(1, n, TYPE_F32, 1)}, .out = {output(1, 1, TYPE_F32)}};
-        add(list, c, flags, "plain");
-        // Each setting is large enough to show in the result.
-        c.kind = OP_ADAMW;
-        c.in[0] = (Operand){.rows = 1,
-                            .cols = ADAMW_SETTING_COUNT,
-                            .fill = FILL_GIVEN,
-                            .values = {0.5f, 0.1f, 0.01f, 0.02f, 0.3f, 0.271f, 0.0297f, table[i].max_norm}};
-        c.in[1] = (Operand){.rows = 1, .cols = 1, .fill = FILL_GIVEN, .values = {table[i].norm}};
-        c.out[0] = c.out[1] = c.out[2] = normal(1, n, TYPE_F32, 1);
-        c.out[3] = filled(1, n, TYPE_F32, FILL_POSITIVE);
-        add(list, c, flags, "n%d,%s", n, table[i].name);
-        c.out[4] = normal(1, n, TYPE_A, 1);
-        add(list, c, flags, "n%d,%s,working", n, table[i].name);
+        add_tensor_updates(list, table[i]);
+        if (table[i].rows == 1)
+            add_flat_updates(list, table[i]);
     }
 }
 

@@ -6,7 +6,7 @@
 enum { OPERAND_COUNT = OP_MAX_INPUTS + OP_MAX_OUTPUTS };
 
 // Operands with the same letter share a type, and a case runs with every letter as fp32 and as bf16.
-typedef enum { TYPE_F32, TYPE_I32, TYPE_A, TYPE_B, TYPE_C, TYPE_D } TypeRule;
+typedef enum { TYPE_F32, TYPE_I32, TYPE_U8, TYPE_A, TYPE_B, TYPE_C, TYPE_D } TypeRule;
 enum { TYPE_LETTERS = 4 };
 
 typedef enum {
@@ -16,6 +16,7 @@ typedef enum {
     FILL_EXTREME,  // from denormal to 1e12, of both signs
     FILL_ANGLES,   // cos, sin, cos, sin, ...
     FILL_INDICES,  // rows of the first input, its last row among them
+    FILL_CODES,    // 0 to 255
     FILL_GIVEN,    // `values`
     FILL_FORWARD,  // what attention gives for the first three inputs
 } Fill;
@@ -25,7 +26,7 @@ typedef struct {
     TypeRule type;
     Fill fill;
     double mean, deviation;
-    float values[ADAMW_SETTING_COUNT];
+    float values[UPDATE_SETTING_COUNT];
     bool dense;
 } Operand;
 
@@ -38,6 +39,7 @@ typedef struct {
     bool far;         // also runs with its last rows more than 2^31 elements from its first
     bool large;       // runs in fewer layouts
     bool rough;       // too steep for finite differences
+    bool coarse;      // rounds stochastically or to codes, and must nearly always round as the reference does
     double tolerance; // replaces the usual allowance for fp32 arithmetic
 } Case;
 

@@ -38,6 +38,8 @@ static double draw(const Case *c, const Operand *o, int64_t index, uint64_t *sta
         return index % 2 ? sin(1 + 0.7 * (double)(index - 1)) : cos(1 + 0.7 * (double)index);
     case FILL_INDICES:
         return index ? floor(uniform(state) * (double)c->in[0].rows) : (double)(c->in[0].rows - 1);
+    case FILL_CODES:
+        return floor(256 * uniform(state));
     case FILL_GIVEN:
         return o->values[index];
     default:
@@ -49,8 +51,8 @@ static Matrix matrix_new(DType type, int64_t rows, int64_t cols) {
     return (Matrix){memory_new(rows * cols, (size_t)dtype_bytes(type)), type, rows, cols, cols};
 }
 
-static Matrix widened(const Matrix *m) {
-    Matrix wide = matrix_new(m->type == DTYPE_BF16 ? DTYPE_F32 : m->type, m->rows, m->cols);
+static Matrix copy_of(const Matrix *m, bool widens) {
+    Matrix wide = matrix_new(widens && m->type == DTYPE_BF16 ? DTYPE_F32 : m->type, m->rows, m->cols);
     dtype_convert(wide.data, wide.type, m->data, m->type, m->rows * m->cols);
     return wide;
 }
@@ -75,8 +77,9 @@ Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
         if (!o->rows)
             continue;
         bool narrow = o->type >= TYPE_A && types >> (o->type - TYPE_A) & 1;
+        DType plain = o->type == TYPE_I32 ? DTYPE_I32 : o->type == TYPE_U8 ? DTYPE_U8 : DTYPE_F32;
         Matrix *m = call_operand(&problem.before, i);
-        *m = matrix_new(narrow ? DTYPE_BF16 : o->type == TYPE_I32 ? DTYPE_I32 : DTYPE_F32, o->rows, o->cols);
+        *m = matrix_new(narrow ? DTYPE_BF16 : plain, o->rows, o->cols);
         for (int64_t e = 0; e < o->rows * o->cols; e++)
             matrix_set(m, 0, e, draw(c, o, e, &seed));
     }
@@ -87,7 +90,7 @@ Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
     problem.expected = problem.before;
     for (int i = 0; i < OPERAND_COUNT; i++)
         if (case_operand(c, i)->rows)
-            *call_operand(&problem.expected, i) = widened(call_operand(&problem.before, i));
+            *call_operand(&problem.expected, i) = copy_of(call_operand(&problem.before, i), !c->coarse);
     run_reference(&problem.expected);
     return problem;
 }
@@ -109,12 +112,17 @@ static double arithmetic_tolerance(const Problem *problem, DType type) {
 
 bool problem_check_output(const Problem *problem, int index, const Matrix *actual, Error *error) {
     double tolerance = arithmetic_tolerance(problem, actual->type);
+    bool coarse = problem->source->coarse;
+    // Where a value is all but on a boundary, fp32 may put it one step from where the reference does.
+    int64_t near_misses = coarse ? 1 + actual->rows * actual->cols / 500 : 0;
     for (int64_t r = 0; r < actual->rows; r++) {
         for (int64_t c = 0; c < actual->cols; c++) {
             double got = matrix_get(actual, r, c), wanted = matrix_get(&problem->expected.out[index], r, c);
-            // Half a unit in the last place: one rounding, to nearest.
-            double rounding = actual->type == DTYPE_BF16 && wanted != 0 ? ldexp(1, ilogb(wanted) - 8) : 0;
-            if (!(fabs(got - wanted) <= rounding + tolerance * (1 + fabs(wanted))))
+            double step = actual->type == DTYPE_BF16 && wanted != 0 ? ldexp(1, ilogb(wanted) - 7)
+                                                                    : actual->type == DTYPE_U8;
+            double excess = fabs(got - wanted) - tolerance * (1 + fabs(wanted));
+            // Half a step is one rounding, to nearest.
+            if (!(excess <= (coarse ? 0 : step / 2) || (excess <= step && near_misses-- > 0)))
                 return fail(error, "output %d, row %lld, column %lld is %.9g, not %.9g", index, (long long)r,
                             (long long)c, got, wanted);
         }

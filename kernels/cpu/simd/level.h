@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/simd/gradients.h"
+#include "kernels/cpu/simd/optimizers.h"
 #include "kernels/cpu/simd/product.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/softmax.h"
@@ -20,6 +21,10 @@ const Kernels LEVEL_KERNELS = {
     .column_moments = column_moments,
     .sum_rows = sum_rows,
     .qk_weight_sums = qk_weight_sums,
+    .add_squares = add_squares,
+    .adafactor_squares = adafactor_squares,
+    .adafactor_move = adafactor_move,
+    .prodigy_sums = prodigy_sums,
     .blocks =
         {
             [OP_ZERO] = zero,
@@ -38,5 +43,8 @@ const Kernels LEVEL_KERNELS = {
             [OP_SQUARED_ERROR] = squared_error,
             [OP_SQUARED_ERROR_BACKWARD] = squared_error_backward,
             [OP_ADAMW] = adamw,
+            [OP_ADAMW8] = adamw8,
+            [OP_PRODIGY_STEP] = prodigy_step,
+            [OP_AVERAGE] = average,
         },
 };

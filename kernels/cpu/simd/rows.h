@@ -7,11 +7,13 @@ INLINE Row row_in(const Matrix *m, int64_t row, Block b) {
     return row_part(m, row, b.first_col, b.end_col - b.first_col);
 }
 
+INLINE void clear_row(Row row) {
+    memset(row.data, 0, (size_t)(row.count * (row.is_bf16 ? 2 : 4)));
+}
+
 KERNEL void zero(const OpCall *call, Block b) {
-    for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row out = row_in(&call->out[0], r, b);
-        memset(out.data, 0, (size_t)(out.count * (out.is_bf16 ? 2 : 4)));
-    }
+    for (int64_t r = b.first_row; r < b.end_row; r++)
+        clear_row(row_in(&call->out[0], r, b));
 }
 
 KERNEL void gated_add(const OpCall *call, Block b) {
@@ -260,28 +262,4 @@ KERNEL void squared_error_backward(const OpCall *call, Block b) {
         for (int64_t i = 0; i < out.count; i += LANES)
             store(out, i, (load(prediction, i) - load(target, i)) * factor);
     }
-}
-
-KERNEL void adamw(const OpCall *call, Block b) {
-    const float *s = call->in[0].data;
-    float length = first_float(&call->in[1], 0), rate = s[ADAMW_LEARNING_RATE];
-    float clip = s[ADAMW_MAX_NORM] > 0 ? fminf(1, s[ADAMW_MAX_NORM] / (length + 1e-6f)) : 1;
-    float decay = rate * s[ADAMW_WEIGHT_DECAY], step = rate / s[ADAMW_CORRECTION1];
-    float unbias = 1 / sqrtf(s[ADAMW_CORRECTION2]), epsilon = s[ADAMW_EPSILON];
-    float first_rate = s[ADAMW_ONE_MINUS_BETA1], second_rate = s[ADAMW_ONE_MINUS_BETA2];
-    Row master = row_in(&call->out[0], 0, b), gradient = row_in(&call->out[1], 0, b);
-    Row first = row_in(&call->out[2], 0, b), second = row_in(&call->out[3], 0, b);
-    Row working = row_in(&call->out[4], 0, b);
-    for (int64_t i = 0; isfinite(length) && i < master.count; i += LANES) {
-        Vec g = load(gradient, i) * clip, m = load(first, i), v = load(second, i), value = load(master, i);
-        m += (g - m) * first_rate;
-        v += (g * g - v) * second_rate;
-        value -= value * decay + step * m / (vec_sqrt(v) * unbias + epsilon);
-        store(first, i, m);
-        store(second, i, v);
-        store(master, i, value);
-        if (working.data)
-            store(working, i, value);
-    }
-    memset(gradient.data, 0, (size_t)gradient.count * sizeof(float));
 }

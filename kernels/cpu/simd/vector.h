@@ -36,6 +36,10 @@ INLINE Vec choose(Mask mask, Vec yes, Vec no) {
 #define swap_pairs(v) _mm512_permute_ps(v, 0xb1)
 #define extend(halves) ((Bits)_mm512_cvtepu16_epi32((__m256i)(halves)))
 #define shorten(bits) ((Halves)_mm512_cvtepi32_epi16((__m512i)(bits)))
+#define look_up(table, index) \
+    _mm512_permutexvar_ps((__m512i)(index), _mm512_broadcast_f32x8(_mm256_loadu_ps(table)))
+#define load_bytes(from) ((Mask)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(from))))
+#define store_bytes(to, v) _mm_storeu_si128((__m128i *)(to), _mm512_cvtepi32_epi8((__m512i)(v)))
 #elif LANES == 8
 #define vec_fma _mm256_fmadd_ps
 #define vec_max _mm256_max_ps
@@ -46,6 +50,12 @@ INLINE Vec choose(Mask mask, Vec yes, Vec no) {
 INLINE Halves shorten(Bits bits) {
     return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
                                     _mm256_extracti128_si256((__m256i)bits, 1));
+}
+#define look_up(table, index) _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)(index))
+#define load_bytes(from) ((Mask)_mm256_cvtepu8_epi32(_mm_loadu_si64(from)))
+INLINE void store_bytes(uint8_t *to, Mask v) {
+    __m128i halves = (__m128i)shorten((Bits)v);
+    _mm_storeu_si64(to, _mm_packus_epi16(halves, halves));
 }
 #else
 #define vec_fma(a, b, c) ((a) * (b) + (c))
@@ -65,6 +75,20 @@ INLINE Vec vec_sqrt(Vec v) {
 
 INLINE Vec swap_pairs(Vec v) {
     return (Vec){v[1], v[0], v[3], v[2]};
+}
+
+// In a table of eight.
+INLINE Vec look_up(const float *table, Mask index) {
+    return (Vec){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+}
+
+INLINE Mask load_bytes(const uint8_t *from) {
+    return (Mask){from[0], from[1], from[2], from[3]};
+}
+
+INLINE void store_bytes(uint8_t *to, Mask v) {
+    for (int i = 0; i < LANES; i++)
+        to[i] = (uint8_t)v[i];
 }
 #endif
 

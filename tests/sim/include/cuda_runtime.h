@@ -17,6 +17,10 @@
 
 #include "tests/sim/device/grid.h"
 
+extern "C" {
+#include "kernels/ops.h"
+}
+
 #include <math.h>
 #include <string.h>
 #include <type_traits>
@@ -44,8 +48,35 @@ inline unsigned lane_in_group(unsigned place, int width) {
     return place < (unsigned)width ? lane - lane % width + place : lane;
 }
 
+#if __has_builtin(__builtin_clear_padding)
+constexpr bool clears_padding = true;
+#else
+constexpr bool clears_padding = false;
+#define __builtin_clear_padding(address) (void)(address)
+#endif
+
+// Into memory that is zero, so that no stale pointer stays in the padding.
+template <typename T> void copy_values(T &to, const T &from) {
+    to = from;
+    __builtin_clear_padding(&to);
+}
+
+// A member at a time: given a long array of structs, gcc 12's builtin clears the wrong bytes.
+inline void copy_values(OpCall &to, const OpCall &from) {
+    to.kind = from.kind;
+    copy_values(to.params, from.params);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        copy_values(to.in[i], from.in[i]);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        copy_values(to.out[i], from.out[i]);
+    to.workspace = from.workspace;
+    to.workspace_bytes = from.workspace_bytes;
+}
+
 // The kernel's parameters by value, as a launch takes them.
 template <typename... Parameters> struct Arguments {
+    void fill() {
+    }
     template <typename Kernel, typename... Earlier> void call(Kernel kernel, const Earlier &...all) const {
         kernel(all...);
     }
@@ -54,19 +85,15 @@ template <typename... Parameters> struct Arguments {
 template <typename First, typename... Rest> struct Arguments<First, Rest...> {
     First first;
     Arguments<Rest...> rest;
+    void fill(First value, Rest... others) {
+        copy_values(first, value);
+        rest.fill(others...);
+    }
     template <typename Kernel, typename... Earlier>
     void call(Kernel kernel, const Earlier &...earlier) const {
         rest.call(kernel, earlier..., first);
     }
 };
-
-inline Arguments<> pack() {
-    return {};
-}
-
-template <typename First, typename... Rest> Arguments<First, Rest...> pack(First first, Rest... rest) {
-    return {first, pack(rest...)};
-}
 
 template <typename... Parameters> void call_kernel(void (*function)(), const void *arguments) {
     ((const Arguments<Parameters...> *)arguments)->call((void (*)(Parameters...))function);
@@ -74,17 +101,13 @@ template <typename... Parameters> void call_kernel(void (*function)(), const voi
 
 template <typename... Parameters, typename... Given>
 cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...), Given &&...given) {
-    Arguments<Parameters...> arguments = [](Parameters... converted) { return pack(converted...); }(given...);
+    Arguments<Parameters...> arguments;
+    memset((void *)&arguments, 0, sizeof arguments);
+    arguments.fill(given...);
     static_assert(std::is_trivially_copyable_v<decltype(arguments)> && alignof(decltype(arguments)) <= 16);
     static_assert(sizeof arguments <= 4096, "a kernel takes at most 4 KiB of parameters");
-#if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&arguments);
-    constexpr bool searchable = true;
-#else
-    constexpr bool searchable = false;
-#endif
     SimKernel erased = {(void (*)())kernel, call_kernel<Parameters...>};
-    return sim_launch(config, erased, &arguments, sizeof arguments, searchable);
+    return sim_launch(config, erased, &arguments, sizeof arguments, clears_padding);
 }
 
 } // namespace sim
@@ -118,6 +141,10 @@ template <typename T> inline T shuffle_xor(SimSite site, unsigned mask, T value,
 
 inline float __uint_as_float(unsigned value) {
     return sim::same_bits<float>(value);
+}
+
+inline unsigned __float_as_uint(float value) {
+    return sim::same_bits<unsigned>(value);
 }
 
 template <typename T> inline void __stwb(T *address, T value) {

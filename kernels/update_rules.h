@@ -1,0 +1,97 @@
+// The scalar parts of the optimizers' ops, the same in C and CUDA.
+#pragma once
+
+#include "kernels/ops.h"
+#include "kernels/random_bits.h"
+
+#include <math.h>
+
+#define RULE RANDOM_FUNCTION
+
+RULE const float *update_settings(const OpCall *call) {
+    return (const float *)call->in[0].data;
+}
+
+RULE bool update_is_skipped(const OpCall *call) {
+    return !(*(const float *)call->in[1].data < INFINITY);
+}
+
+// What multiplies the gradient.
+RULE float update_clip(const OpCall *call) {
+    float most = update_settings(call)[UPDATE_MAX_NORM];
+    return most > 0 ? fminf(1, most / (*(const float *)call->in[1].data + 1e-6F)) : 1;
+}
+
+// An element's random bits are counter_bits(this key, its column). The low half rounds its weight, and the
+// high half its moments: it is added to the fp32 bit pattern, whose low half is then dropped.
+RULE RandomKey rounding_key(const OpCall *call, int64_t row, int64_t col) {
+    const uint32_t *halves = (const uint32_t *)call->in[2].data;
+    return random_subkey((RandomKey)halves[1] << 32 | halves[0],
+                         (uint64_t)call->params.stream << 40 | (uint64_t)row << 8 | (uint64_t)col >> 32);
+}
+
+// m += (g - m) * first; v += (g^2 - v) * second; w -= w * decay + step * m / (sqrt(v) * spread + epsilon).
+typedef struct {
+    float clip, first, second, decay, step, spread, epsilon;
+} AdamwRates;
+
+RULE AdamwRates adamw_rates(const OpCall *call) {
+    const float *s = update_settings(call);
+    AdamwRates r;
+    r.clip = update_clip(call);
+    r.first = s[UPDATE_ONE_MINUS_BETA1];
+    r.second = s[UPDATE_ONE_MINUS_BETA2];
+    r.decay = s[UPDATE_LEARNING_RATE] * s[UPDATE_WEIGHT_DECAY];
+    r.step = s[UPDATE_LEARNING_RATE] / s[UPDATE_CORRECTION1];
+    r.spread = 1 / sqrtf(s[UPDATE_CORRECTION2]);
+    r.epsilon = s[UPDATE_EPSILON];
+    return r;
+}
+
+// One of Adafactor's averages, given the mean square of its row or column before clipping.
+RULE float adafactor_average(const OpCall *call, float average, float mean_square) {
+    const float *s = update_settings(call);
+    float clip = update_clip(call), share = s[UPDATE_ONE_MINUS_BETA2];
+    return average * (1 - share) + (mean_square * clip * clip + s[UPDATE_EPSILON]) * share;
+}
+
+// The learning rate, lowered where the directions' root mean square is above 1.
+RULE float adafactor_step(const OpCall *call, double sum_of_squares) {
+    double count = (double)(call->out[0].rows * call->out[0].cols);
+    return update_settings(call)[UPDATE_LEARNING_RATE] / fmaxf(1, sqrtf((float)(sum_of_squares / count)));
+}
+
+typedef struct {
+    bool moves;     // otherwise only the gradient and PRODIGY_STEP change
+    float distance; // d
+    float step;     // d * learning rate * bias correction
+    float sum_rate; // the gradient's factor in s
+} ProdigyRates;
+
+RULE ProdigyRates prodigy_rates(const OpCall *call) {
+    const float *s = update_settings(call), *scalars = (const float *)call->out[4].data;
+    float t = scalars[PRODIGY_UPDATES] + 1;
+    float correction = sqrtf(-expm1f(t * log1pf(-s[UPDATE_ONE_MINUS_BETA2]))) /
+                       -expm1f(t * log1pf(-s[UPDATE_ONE_MINUS_BETA1]));
+    ProdigyRates r;
+    r.moves = !update_is_skipped(call) && s[UPDATE_LEARNING_RATE] > 0;
+    r.distance = fmaxf(scalars[PRODIGY_DISTANCE], PRODIGY_FIRST_DISTANCE);
+    r.step = r.distance * s[UPDATE_LEARNING_RATE] * (call->params.prodigy.corrects_bias ? correction : 1);
+    r.sum_rate = r.distance / PRODIGY_FIRST_DISTANCE * (call->params.prodigy.safeguard ? r.distance : r.step);
+    return r;
+}
+
+// Ends OP_PRODIGY_ESTIMATE, given the sums of g * (initial - weights) and of |s|.
+RULE void prodigy_conclude(const OpCall *call, double progress, double total) {
+    ProdigyRates r = prodigy_rates(call);
+    float *scalars = (float *)call->out[4].data;
+    scalars[PRODIGY_STEP] = 0;
+    if (!r.moves || total == 0)
+        return;
+    double numerator = scalars[PRODIGY_NUMERATOR] * (1.0 - update_settings(call)[UPDATE_ONE_MINUS_BETA3]) +
+                       progress * r.step * r.distance / PRODIGY_FIRST_DISTANCE;
+    scalars[PRODIGY_DISTANCE] = fmaxf(r.distance, (float)(numerator / total));
+    scalars[PRODIGY_NUMERATOR] = (float)numerator;
+    scalars[PRODIGY_UPDATES] += 1;
+    scalars[PRODIGY_STEP] = r.step;
+}
