@@ -1,4 +1,4 @@
-# make bench: a LoRA step beside diffusers + PEFT. BENCH_FLAGS="--rounds 5 --threads 8" changes its settings.
+# make bench: training steps beside diffusers + PEFT. BENCH_FLAGS="--case sd3-lora --rounds 5" changes its settings.
 # make bench-ops: single ops, on one thread.
 OPS_BENCH := $(BUILD)/tests/bench-ops
 

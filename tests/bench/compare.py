@@ -1,4 +1,4 @@
-"""A LoRA step at FLUX.1's real width, by dit-train and by diffusers + PEFT, in turns on the same threads."""
+"""Training steps at the models' real width, by dit-train and by diffusers + PEFT, on the same threads."""
 
 import argparse
 import json
@@ -10,22 +10,9 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.bench.cases import CASES, Case
+
 GIB = 1 << 30
-RESOLUTION = 512
-RANK = 16
-# FLUX.1-dev, with 1 of its 19 double blocks and 2 of its 38 single blocks.
-CONFIG = {
-    "_class_name": "FluxTransformer2DModel",
-    "attention_head_dim": 128,
-    "guidance_embeds": True,
-    "in_channels": 64,
-    "joint_attention_dim": 4096,
-    "num_attention_heads": 24,
-    "num_layers": 1,
-    "num_single_layers": 2,
-    "patch_size": 1,
-    "pooled_projection_dim": 768,
-}
 
 
 @dataclass
@@ -40,21 +27,15 @@ class Contestant:
         return self.best["seconds_per_step"]
 
     def run(self, flags: list[str]) -> None:
-        with subprocess.Popen(
-            self.command + flags, stdout=subprocess.PIPE, text=True
-        ) as process:
+        with subprocess.Popen(self.command + flags, stdout=subprocess.PIPE, text=True) as process:
             output = process.stdout.read()
             # The kernel measures every contestant's peak resident size in the same way.
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != 0:
-            sys.exit(
-                f"{self.name} ended with status {process.returncode}: {' '.join(process.args)}"
-            )
+            sys.exit(f"{self.name} ended with status {process.returncode}: {' '.join(process.args)}")
         report = json.loads(output.splitlines()[-1])
-        print(
-            f"  {self.name}: {report['seconds_per_step']:.2f} s a step", file=sys.stderr
-        )
+        print(f"  {self.name}: {report['seconds_per_step']:.2f} s a step", file=sys.stderr)
         if not self.best or report["seconds_per_step"] < self.seconds:
             self.best = report
         self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
@@ -74,9 +55,7 @@ def measure_products(build: Path, threads: int) -> tuple[str, float]:
     return outputs[0].splitlines()[0], max(map(float, rates))
 
 
-def print_results(
-    ours: list[Contestant], peers: list[Contestant], peak_gflops: float
-) -> None:
+def print_results(ours: list[Contestant], peers: list[Contestant], peak_gflops: float) -> None:
     print(f"{'':44}{'s/step':>8}{'peak GiB':>10}")
     for c in ours + peers:
         name = f"{c.name}, {c.best['precision']}" if c in peers else c.name
@@ -88,74 +67,64 @@ def print_results(
                 f"in {own.peak_bytes / peer.peak_bytes:.2f} times the memory"
             )
     gflops = 1000 * ours[0].best["tflops"]
-    print(
-        f"{ours[0].name}: {gflops:.0f} GFLOP/s, {gflops / peak_gflops:.0%} of the best product measured"
-    )
+    print(f"{ours[0].name}: {gflops:.0f} GFLOP/s, {gflops / peak_gflops:.0%} of the best product measured")
+
+
+def missed_targets(case: Case, ours: list[Contestant], peers: list[Contestant]) -> list[str]:
+    own, fastest = ours[0], min(peers, key=lambda c: c.seconds)
+    missed = []
+    if own.seconds > fastest.seconds:
+        missed.append(f"{own.name} is slower than {fastest.name}")
+    if own.peak_bytes >= fastest.peak_bytes:
+        missed.append(f"{own.name} takes more memory than {fastest.name}")
+    for c in ours:
+        if c.name in case.most_cost:
+            cost, limit = c.seconds / own.seconds, case.most_cost[c.name]
+            print(f"{c.name} against {own.name}: {cost:.3f} times the time")
+            if cost > limit:
+                missed.append(f"{c.name} takes more than {limit} times the time of {own.name}")
+    return missed
+
+
+def run_case(case: Case, options: argparse.Namespace) -> list[str]:
+    """Prints the case's results, and returns the targets that it missed."""
+    train = [str(options.build / "bin/dit-train"), "--benchmark", "--json", "--quiet", "--device", "cpu"]
+    peer = [sys.executable, "-m", "tests.bench.peer_step"]
+    ours = [Contestant(name, train + flags) for name, flags in case.ours.items()]
+    peers = [Contestant(name, peer + flags) for name, flags in case.peers.items()]
+    peak_gflops = 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "transformer").mkdir()
+        (Path(folder) / "transformer/config.json").write_text(json.dumps(case.config))
+        flags = [*case.flags, "--model", folder, "--threads", str(options.threads)]
+        flags += ["--resolution", str(options.resolution), "--max-train-steps", str(options.steps + 1)]
+        for number in range(options.rounds):
+            print(f"{case.title}; round {number + 1} of {options.rounds}", file=sys.stderr)
+            cpu, gflops = measure_products(options.build, options.threads)
+            peak_gflops = max(peak_gflops, gflops)
+            for contestant in ours + peers:
+                contestant.run(flags)
+
+    print(f"\n{case.title}, {options.resolution} px; best of {options.rounds}\nCPU: {cpu}")
+    print_results(ours, peers, peak_gflops)
+    return missed_targets(case, ours, peers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--case", action="append", choices=CASES, help="repeatable; the default is all")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument(
-        "--rounds", type=int, default=2, help="each contestant's best is reported"
-    )
-    parser.add_argument(
-        "--steps",
-        type=int,
-        default=1,
-        help="timed steps a round, after one that is not",
-    )
+    parser.add_argument("--resolution", type=int, default=512)
+    parser.add_argument("--rounds", type=int, default=1, help="each contestant's best is reported")
+    parser.add_argument("--steps", type=int, default=1, help="timed steps a round, after one that is not")
     options = parser.parse_args()
     if min(options.threads, options.rounds, options.steps) < 1:
         parser.error("--threads, --rounds and --steps must be at least 1")
-
-    train = [
-        str(options.build / "bin/dit-train"),
-        "--benchmark",
-        "--json",
-        "--quiet",
-        "--device",
-        "cpu",
-    ]
-    peer = [sys.executable, "-m", "tests.bench.peer_step"]
-    ours = [
-        Contestant("dit", train),
-        Contestant("dit in fp32", [*train, "--mixed-precision", "no"]),
-    ]
-    peers = [
-        Contestant("diffusers", peer),
-        Contestant("diffusers with checkpointing", [*peer, "--gradient-checkpointing"]),
-    ]
-    peak_gflops = 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "transformer").mkdir()
-        (Path(folder) / "transformer/config.json").write_text(json.dumps(CONFIG))
-        flags = [
-            "--model",
-            folder,
-            "--threads",
-            str(options.threads),
-            "--resolution",
-            str(RESOLUTION),
-        ]
-        flags += ["--lora-rank", str(RANK), "--max-train-steps", str(options.steps + 1)]
-        for number in range(options.rounds):
-            print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-            cpu, gflops = measure_products(options.build, options.threads)
-            peak_gflops = max(peak_gflops, gflops)
-            for pair in zip(ours, peers, strict=True):
-                for contestant in pair:
-                    contestant.run(flags)
-
-    print(f"CPU: {cpu}")
-    print(
-        f"Width 3072, 1 double and 2 single blocks, {RESOLUTION} px, rank {RANK}; best of {options.rounds}"
-    )
-    print_results(ours, peers, peak_gflops)
-    fastest = min(peers, key=lambda c: c.seconds)
-    if ours[0].seconds > fastest.seconds or ours[0].peak_bytes >= fastest.peak_bytes:
-        sys.exit("dit is slower than the peer's fastest setting, or takes more memory")
+    sys.stdout.reconfigure(line_buffering=True)
+    missed = [f"{name}: {text}" for name in options.case or CASES for text in run_case(CASES[name], options)]
+    if missed:
+        sys.exit("\n".join(missed))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,63 @@
+"""What `make bench` runs: models at their real width with a few blocks, and who trains them."""
+
+from dataclasses import dataclass, field
+
+FLUX = {
+    "_class_name": "FluxTransformer2DModel",
+    "attention_head_dim": 128,
+    "guidance_embeds": True,
+    "in_channels": 64,
+    "joint_attention_dim": 4096,
+    "num_attention_heads": 24,
+    "num_layers": 1,
+    "num_single_layers": 2,
+    "patch_size": 1,
+    "pooled_projection_dim": 768,
+}
+# SD3.5 Medium. Its position table is cut as its blocks are, or it would outweigh them.
+SD3 = {
+    "_class_name": "SD3Transformer2DModel",
+    "attention_head_dim": 64,
+    "caption_projection_dim": 1536,
+    "dual_attention_layers": [0, 1],
+    "in_channels": 16,
+    "joint_attention_dim": 4096,
+    "num_attention_heads": 24,
+    "num_layers": 4,
+    "out_channels": 16,
+    "patch_size": 2,
+    "pooled_projection_dim": 2048,
+    "pos_embed_max_size": 160,
+    "qk_norm": "rms_norm",
+}
+LORA = ["--lora-rank", "16"]
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    config: dict
+    flags: list[str]  # for every contestant
+    # Each contestant's name and own flags. The first of `ours` is held against the fastest of `peers`.
+    ours: dict[str, list[str]] = field(default_factory=lambda: {"dit": []})
+    peers: dict[str, list[str]] = field(default_factory=lambda: {"diffusers": []})
+    # Contestants of ours that may take only so many times the first one's time.
+    most_cost: dict[str, float] = field(default_factory=dict)
+
+
+CASES = {
+    "flux-lora": Case(
+        "FLUX.1 LoRA of rank 16: width 3072, 1 double and 2 single blocks",
+        FLUX,
+        LORA,
+        ours={"dit": [], "dit with DoRA": ["--use-dora"], "dit in fp32": ["--mixed-precision", "no"]},
+        peers={"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]},
+        most_cost={"dit with DoRA": 1.1},
+    ),
+    "sd3-lora": Case("SD3.5 LoRA of rank 16: width 1536, 4 blocks, 2 with dual attention", SD3, LORA),
+    "flux-full": Case(
+        "FLUX.1 full fine-tune with AdamW: width 3072, 1 double and 4 single blocks",
+        FLUX | {"num_single_layers": 4},
+        ["--model-type", "full"],
+    ),
+}
