@@ -46,6 +46,11 @@ static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }
 
+// For a count that is not negative, and may be past 64 bits.
+static inline int64_t saturated_i64(double count) {
+    return count < 0x1p63 ? (int64_t)count : INT64_MAX;
+}
+
 static inline int64_t round_up(int64_t value, int64_t multiple) {
     return divide_up(value, multiple) * multiple;
 }

@@ -133,6 +133,15 @@ bool checkpoint_prune(const char *run_folder, int64_t step, int64_t keep, Error 
     return ok;
 }
 
+int64_t checkpoint_growth(const char *run_folder, int64_t step, int64_t saves, int64_t keep) {
+    SavedList list = run_list_checkpoints(run_folder);
+    int64_t held = 0;
+    for (int64_t i = 0; i < list.count; i++)
+        held += list.items[i].step <= step;
+    saved_list_release(&list);
+    return keep ? min_i64(saves, max_i64(keep - held, 0) + 1) : saves;
+}
+
 static bool read_record(Checkpoint *c, Error *error) {
     const JsonFile *record = &c->record;
     int64_t version;

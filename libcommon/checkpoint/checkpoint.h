@@ -31,6 +31,9 @@ int64_t checkpoint_state_bytes(const Parameters *parameters);
 
 // Removes all but the newest `keep` of those up to `step`.
 bool checkpoint_prune(const char *run_folder, int64_t step, int64_t keep, Error *error);
+// The most checkpoints that the folder will hold beyond those up to `step`, if `saves` more are each saved
+// and then pruned to `keep`; 0 keeps all.
+int64_t checkpoint_growth(const char *run_folder, int64_t step, int64_t saves, int64_t keep);
 
 typedef struct {
     char *path;

@@ -2,8 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
-
-#include <math.h>
+#include "base/memory.h"
 
 static ProgramCost step_cost(const Program *program, int64_t passes) {
     ProgramCost cost = program_cost(program);
@@ -22,8 +21,8 @@ static void print_json(const PlanReport *report, const ProgramCost *cost) {
         {"disk_bytes", report->disk_bytes},
         {"micro_batch", report->micro_batch},
         {"streamed_bytes", cost->streamed_bytes},
-        {"step_flops", llround(cost->flops)},
-        {"recomputed_flops", llround(cost->recomputed_flops)},
+        {"step_flops", saturated_i64(cost->flops)},
+        {"recomputed_flops", saturated_i64(cost->recomputed_flops)},
         {"elementwise_bytes", cost->elementwise_bytes},
         {"adapter_bytes", cost->adapter_bytes},
         {"launches", cost->launches},

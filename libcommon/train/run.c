@@ -28,13 +28,16 @@ typedef struct {
 int64_t train_disk_bytes(const Trainer *t, int64_t steps_done) {
     const TrainOptions *o = t->options;
     int64_t steps = t->total_steps - steps_done, checkpoints = divide_up(steps, o->checkpointing_steps);
-    int64_t saves = checkpoints + (o->validation_steps ? steps / o->validation_steps : 0);
-    if (!t->lora)
-        checkpoints = saves;
-    if (o->checkpoint_limit)
-        checkpoints = min_i64(checkpoints, o->checkpoint_limit + 1);
-    // A whole model's result shares its disk with the last checkpoint.
-    return (t->lora ? (saves + 2) * result_bytes(t) : 0) + checkpoints * result_checkpoint_bytes(t);
+    bool saves_between = o->validation_steps % o->checkpointing_steps != 0;
+    int64_t saves = checkpoints + (saves_between ? steps / o->validation_steps : 0);
+    checkpoints =
+        checkpoint_growth(o->output_dir, steps_done, t->lora ? checkpoints : saves, o->checkpoint_limit);
+    // A whole model's result shares its disk with the last checkpoint, but outlives it in an extended run.
+    int64_t results = t->lora ? saves + 2
+                              : directory_has(o->output_dir, RUN_MODEL_FOLDER) +
+                                    directory_has(o->output_dir, RUN_EMA_MODEL_FOLDER);
+    return saturated_i64((double)results * (double)result_bytes(t) +
+                         (double)checkpoints * (double)result_checkpoint_bytes(t));
 }
 
 static char *adapter_name(const TrainOptions *o) {

@@ -259,6 +259,16 @@ same_run() {
     refuses 2 "a100-80g" plan --gpu voodoo
 }
 
+@test "the plan counts each save once, and its counts do not wrap" {
+    plan() {
+        train --plan --json "$@"
+    }
+    [ "$(plan --validation-steps 250 | jq .disk_bytes)" = "$(plan | jq .disk_bytes)" ]
+    run -1 --separate-stderr plan --cache none --model flux1-dev --gpu h100 --resolution 8192 --train-batch-size 256 \
+        --model-type full --max-train-steps 1000000000 --checkpointing-steps 1 --checkpoints-total-limit 0
+    jq -e '.disk_bytes > 9e18 and .step_flops > 9e18' <<<"$output"
+}
+
 @test "the peak resident size stays within --memory-budget" {
     ! is_sanitized || skip "the sanitizers have memory of their own"
     mkdir -p wide/transformer
