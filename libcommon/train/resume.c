@@ -137,11 +137,25 @@ static bool check_changes(const TrainOptions *o, json_t *settings, const Checkpo
     return ok;
 }
 
+// For a folder without a run, whose files are therefore someone else's.
+static bool check_nothing_in_the_way(const char *folder, Error *error) {
+    static const char *const written[] = {RUN_CONFIG_FILE, RUN_METRICS_FILE, RUN_STATUS_FILE};
+    for (int i = 0; i < COUNT_OF(written); i++)
+        if (directory_has(folder, written[i]))
+            return fail_usage(error,
+                              "%s holds a %s that is no run's, and training would overwrite it; rename that "
+                              "file, or use another --output-dir",
+                              folder, written[i]);
+    return true;
+}
+
 static bool choose_checkpoint(const TrainOptions *o, const SavedList *saved, Checkpoint *checkpoint,
                               Error *error) {
     bool has_result =
         directory_has(o->output_dir, LORA_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
     bool holds_run = saved->count || has_result || directory_has(o->output_dir, RUN_RECORD_FILE);
+    if (!holds_run && !check_nothing_in_the_way(o->output_dir, error))
+        return false;
     if (o->resume && strcmp(o->resume, "none") == 0)
         return !holds_run || fail_usage(error,
                                         "%s already holds a run, and --resume-from-checkpoint is none; use "

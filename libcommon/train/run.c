@@ -59,24 +59,26 @@ static bool lock_folder(Run *run, Error *error) {
                        folder));
 }
 
-static bool save_json(const Run *run, const char *name, json_t *value, Error *error) {
+static bool save_json(const Run *run, const char *name, const json_t *value, Error *error) {
     char *path = path_join(run->options->output_dir, name);
     bool ok = json_save(path, value, error);
-    json_decref(value);
     free(path);
     return ok;
 }
 
 static bool describe_run(const Run *run, const Options *parsed, Error *error) {
     const Trainer *t = run->trainer;
-    json_t *config = options_to_json(parsed);
+    json_t *config = options_to_json(parsed), *record = json_pack("{s:O}", "settings", run->settings);
     json_object_set_new(config, "model", json_text(model_source_name(t->source)));
     json_object_set_new(config, "max_train_steps", json_integer(t->total_steps));
     json_object_del(config, "resume_from_checkpoint");
     char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
-    bool ok = save_json(run, RUN_CONFIG_FILE, config, error) &&
-              save_json(run, RUN_RECORD_FILE, json_pack("{s:O}", "settings", run->settings), error) &&
+    // The record goes first, because it marks the other files as a run's.
+    bool ok = save_json(run, RUN_RECORD_FILE, record, error) &&
+              save_json(run, RUN_CONFIG_FILE, config, error) &&
               (!t->lora || directory_create(adapters, error));
+    json_decref(record);
+    json_decref(config);
     free(adapters);
     return ok;
 }

@@ -136,6 +136,13 @@ same_run() {
     leaves_alone output 2 "holds a finished adapter" train --resume-from-checkpoint latest
 }
 
+@test "a user's own config.json in the output folder is not overwritten" {
+    mkdir output
+    echo '{"max_train_steps": 1, "instance_prompt": "sks"}' >output/config.json
+    refuses 2 "holds a config.json that is no run's" train --config output/config.json
+    jq -e '.instance_prompt == "sks"' output/config.json
+}
+
 @test "a damaged checkpoint is named and passed over, and a newer format is refused" {
     train --max-train-steps 4 --checkpointing-steps 2 --output-dir whole
     cp -r whole output
