@@ -93,3 +93,14 @@ bool journal_status(Journal *j, const char *state, Error *error) {
     json_decref(status);
     return ok;
 }
+
+bool journal_says_finished(const Trainer *t) {
+    char *path = path_join(t->options->output_dir, RUN_STATUS_FILE);
+    json_t *status = json_load_file(path, 0, NULL);
+    const char *state = json_string_value(json_object_get(status, "state"));
+    bool finished = state && strcmp(state, "finished") == 0 &&
+                    json_integer_value(json_object_get(status, "step")) == t->at.step;
+    json_decref(status);
+    free(path);
+    return finished;
+}

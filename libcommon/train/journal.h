@@ -27,3 +27,5 @@ bool journal_sync(Journal *journal, Error *error);
 
 // `state` is running, stopped, failed or finished.
 bool journal_status(Journal *journal, const char *state, Error *error);
+// Whether status.json already says that the run finished at the trainer's step.
+bool journal_says_finished(const Trainer *trainer);

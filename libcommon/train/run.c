@@ -176,6 +176,23 @@ static bool conclude(Run *run, bool ok, const char *checkpoint, Error *error) {
     return false;
 }
 
+// When the checkpoint leaves no step to take.
+static bool finish_again(Run *run, const char *checkpoint, Error *error) {
+    const Trainer *t = run->trainer;
+    const TrainOptions *o = run->options;
+    char *own = run_checkpoint_path(o->output_dir, t->at.step);
+    bool is_own = path_exists(own);
+    free(own);
+    if (!is_own || (t->at.step > t->total_steps && !o->resume))
+        return fail_usage(
+            error, "%s is already at step %lld, and this run has %lld; give a larger --max-train-steps%s",
+            checkpoint, (long long)t->at.step, (long long)t->total_steps,
+            is_own ? ", or another --output-dir" : "");
+    if (journal_says_finished(t))
+        return publish_result(run, checkpoint, error);
+    return journal_open(&run->journal, t, error) && conclude(run, true, checkpoint, error);
+}
+
 static bool plan_run(Run *run, Error *error) {
     const char *folder = run->options->output_dir;
     int64_t needed = train_disk_bytes(run->trainer, run->resumed.at.step),
@@ -199,10 +216,7 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     const Checkpoint *resumed = run->resumed.path ? &run->resumed : NULL;
     if (resumed && resumed->at.step >= t->total_steps) {
         t->at = resumed->at;
-        if (is_new)
-            return fail_usage(error, "%s is already at step %lld; give a larger --max-train-steps",
-                              resumed->path, (long long)t->at.step);
-        return journal_open(&run->journal, t, error) && conclude(run, true, resumed->path, error);
+        return finish_again(run, resumed->path, error);
     }
     if (resumed)
         log_note("going on from %s", resumed->path);

@@ -112,12 +112,15 @@ same_run() {
 
 @test "a finished run is left as it is, and its result comes back if lost" {
     train --max-train-steps 2
-    before=$(tree_hash output/checkpoint-2)
+    before=$(tree_hash output)
     mv "output/$RESULT" result
     run -0 train --max-train-steps 2
     [ -z "$output" ]
     cmp result "output/$RESULT"
-    [ "$(tree_hash output/checkpoint-2)" = "$before" ]
+    [ "$(tree_hash output)" = "$before" ]
+    leaves_alone output 2 "is already at step 2, and this run has 1" train --max-train-steps 1
+    mkdir empty
+    refuses 2 "is already at step 2" train --max-train-steps 2 --output-dir empty --resume-from-checkpoint output/checkpoint-2
 }
 
 @test "changed settings are refused by name, or applied with latest" {
