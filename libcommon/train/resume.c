@@ -85,13 +85,13 @@ static bool same_folder(const char *a, const char *b) {
     return same;
 }
 
-static bool open_named(const TrainOptions *o, const SavedList *saved, bool holds_run, Checkpoint *checkpoint,
+static bool open_named(const TrainOptions *o, const SavedList *saved, bool holds_work, Checkpoint *checkpoint,
                        Error *error) {
     if (!path_is_directory(o->resume))
         return fail_usage(
             error, "--resume-from-checkpoint %s is not a folder; give latest, none or a checkpoint-N folder",
             o->resume);
-    if (holds_run && !(saved->count && same_folder(saved->items[0].path, o->resume)))
+    if (holds_work && !(saved->count && same_folder(saved->items[0].path, o->resume)))
         return fail_usage(
             error,
             "--resume-from-checkpoint %s would overwrite the run in %s; give latest to go on with "
@@ -162,7 +162,7 @@ static bool choose_checkpoint(const TrainOptions *o, const SavedList *saved, Che
                                         "another --output-dir",
                                         o->output_dir);
     if (o->resume && strcmp(o->resume, "latest") != 0)
-        return open_named(o, saved, holds_run, checkpoint, error);
+        return open_named(o, saved, saved->count || has_result, checkpoint, error);
     if (has_result && !saved->count)
         return fail_usage(error,
                           "%s holds a finished adapter or model, and no checkpoint to go on from; use "

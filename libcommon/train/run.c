@@ -150,8 +150,10 @@ static bool take_steps(Run *run, Error *error) {
             return false;
         if (stopping)
             return fail_try_again(
-                error, "stopped by a signal after step %lld, and saved in %s; run the same command to go on",
-                (long long)t->at.step, o->output_dir);
+                error,
+                "stopped by a signal after step %lld, and saved in %s; to go on, run the same command%s",
+                (long long)t->at.step, o->output_dir,
+                o->resume && strcmp(o->resume, "latest") != 0 ? " with --resume-from-checkpoint latest" : "");
     }
     return true;
 }

@@ -146,6 +146,16 @@ same_run() {
     jq -e '.instance_prompt == "sks"' output/config.json
 }
 
+@test "a branch that was killed before its first checkpoint starts again from the named one" {
+    train --max-train-steps 2 --checkpointing-steps 1
+    branch=(--max-train-steps 2 --output-dir branch --resume-from-checkpoint output/checkpoint-1)
+    train "${branch[@]}"
+    rm -r branch/checkpoint-2 "branch/$RESULT"
+    train "${branch[@]}"
+    cmp {output,branch}/"$RESULT"
+    [ "$(jq .step branch/metrics.jsonl)" = 2 ]
+}
+
 @test "a damaged checkpoint is named and passed over, and a newer format is refused" {
     train --max-train-steps 4 --checkpointing-steps 2 --output-dir whole
     cp -r whole output
