@@ -140,10 +140,11 @@ bool train_options_check(const TrainOptions *o, Error *error) {
     if (!o->force && !check_learning_rate(&o->recipe, error))
         return false;
     if (o->output_name && (!o->output_name[0] || o->output_name[0] == '.' || strpbrk(o->output_name, "/\n") ||
-                           strlen(o->output_name) > 160))
+                           strlen(o->output_name) > MAX_OUTPUT_NAME_BYTES))
         return fail_usage(error,
-                          "--output-name must be a file name of at most 160 bytes, with no slash or leading "
-                          "dot; give the folder with --output-dir");
+                          "--output-name must be a file name of at most %d bytes, with no slash or leading "
+                          "dot; give the folder with --output-dir",
+                          MAX_OUTPUT_NAME_BYTES);
     if (o->recipe.model_type == MODEL_FULL && (o->recipe.use_dora || o->init_lora))
         return fail_usage(error, "%s is for an adapter, and --model-type is full; leave one of them out",
                           o->init_lora ? "--init-lora" : "--use-dora");

@@ -5,6 +5,9 @@
 #include "flow/timesteps.h"
 #include "models/source.h"
 
+// Leaves room in a file's name for the step and the suffix.
+enum { MAX_OUTPUT_NAME_BYTES = 160 };
+
 typedef enum {
     SCHEDULE_CONSTANT,
     SCHEDULE_CONSTANT_WITH_WARMUP,

@@ -44,7 +44,10 @@ static char *adapter_name(const TrainOptions *o) {
     char *folder = path_absolute(o->output_dir);
     const char *name = o->output_name ? o->output_name : path_name(folder);
     name += strspn(name, ".");
-    char *copy = string_format("%s", name[0] ? name : "lora");
+    int length = (int)min_i64((int64_t)strlen(name), MAX_OUTPUT_NAME_BYTES);
+    while (length && (name[length] & 0xc0) == 0x80) // not within a UTF-8 character
+        length--;
+    char *copy = length ? string_format("%.*s", length, name) : string_copy("lora");
     free(folder);
     return copy;
 }

@@ -29,6 +29,12 @@ same_run() {
     [ "$(tree_hash cache)" = "$before" ]
 }
 
+@test "a folder's long name is cut between characters to name the adapters" {
+    name=$(printf '猫%.0s' {1..83})
+    train --max-train-steps 1 --output-dir "$name"
+    [ -f "$name/adapters/$(printf '猫%.0s' {1..53})-1.safetensors" ]
+}
+
 @test "the loss falls" {
     train --max-train-steps 42 --learning-rate 5e-3 --timestep-sampling sigmoid --sigmoid-scale 0
     jq -se 'map(.loss) | (.[35:] | add) < 0.8 * (.[:7] | add)' output/metrics.jsonl
