@@ -3,6 +3,7 @@
 #include "adapters/lora_file.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "checkpoint/model_folder.h"
 #include "checkpoint/run_folder.h"
 
 static void add(SubjectList *list, Subject subject, const char *folder, const char *name) {
@@ -46,16 +47,32 @@ static void add_file(SubjectList *list, const char *path, const char *output_dir
     free(run);
 }
 
-// `folder` holds transformer/.
+static bool is_transformer(const char *folder) {
+    return directory_has(folder, MODEL_WEIGHTS_FILE) ||
+           directory_has(folder, MODEL_WEIGHTS_FILE ".index.json");
+}
+
+// `folder` is a transformer's, or holds transformer/.
 static void add_model(SubjectList *list, const char *folder, const char *output_dir) {
-    char *absolute = path_absolute(folder), *run = path_directory(absolute);
-    int64_t step = checkpoint_name_step(path_name(absolute));
+    char *absolute = path_absolute(folder);
+    char *checkpoint = is_transformer(folder) ? path_directory(absolute) : copy(absolute);
+    char *run = path_directory(checkpoint);
+    int64_t step = checkpoint_name_step(path_name(checkpoint));
     if (step >= 0 && is_run(run))
         add_step(list, run, NULL, folder, step);
     else
         add(list, (Subject){.model = copy(folder), .step = -1}, output_dir, path_name(absolute));
     free(absolute);
+    free(checkpoint);
     free(run);
+}
+
+// Any other name may be that of a run which has not started.
+static bool names_saved_step(const char *path) {
+    char *absolute = path_absolute(path);
+    bool names = path_has_suffix(absolute, ".safetensors") || checkpoint_name_step(path_name(absolute)) >= 0;
+    free(absolute);
+    return names;
 }
 
 static void add_run(SubjectList *list, const char *run) {
@@ -77,11 +94,11 @@ static bool add_target(SubjectList *list, const char *target, const char *output
         char *path = path_join(target, LORA_FILE_NAME);
         add_file(list, path, output_dir);
         free(path);
-    } else if (directory_has(target, RUN_MODEL_FOLDER)) {
+    } else if (directory_has(target, RUN_MODEL_FOLDER) || is_transformer(target)) {
         add_model(list, target, output_dir);
     } else if (path_is_file(target)) {
         add_file(list, target, output_dir);
-    } else if (path_has_suffix(target, ".safetensors") || strstr(path_name(target), "checkpoint-")) {
+    } else if (names_saved_step(target)) {
         return fail(error, "there is no adapter at %s; give a run's folder, a checkpoint or an adapter file",
                     target);
     }

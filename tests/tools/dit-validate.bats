@@ -72,7 +72,7 @@ png_size() {
 }
 
 @test "a run that has not started, or that another copy is at, is silent" {
-    run -0 dit-validate --cache nowhere
+    run -0 dit-validate --cache nowhere output from-checkpoint-250
     [ -z "$output" ]
     [ ! -e output ]
     short_run
@@ -103,6 +103,7 @@ png_size() {
 @test "what is missing or mismatched is named with its remedy, and nothing is written" {
     lora=$LORAS/dev-rank4.safetensors
     refuses 1 "there is no adapter at typo.safetensors" validate typo.safetensors
+    refuses 1 "there is no adapter at output/checkpoint-9/" validate output/checkpoint-9/
     refuses 1 "dit-bucket" validate "$lora" --cache nowhere
     refuses 2 "multiples of 16" validate "$lora" --validation-resolution 100
     refuses 2 "--dump renders one adapter" validate --dump dump

@@ -107,8 +107,9 @@ EOF
     pictures=("${lines[@]}")
     [ "$(cut -d/ -f3 <<<"$output" | xargs)" = "step-2 step-1 step-0" ]
     [ "$(sha256sum "${pictures[@]}" | cut -c-64 | sort -u | wc -l)" = 3 ]
-    run -0 validate output/checkpoint-1
+    run -0 validate output/checkpoint-1 output/checkpoint-2/transformer
     [ -z "$output" ]
+    cmp "$(validate output/transformer/)" "${pictures[0]}"
 
     cp -r output/checkpoint-1 lone
     cmp "$(validate lone --output-dir other)" "${pictures[1]}"
