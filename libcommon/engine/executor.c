@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/progress.h"
+#include "base/tool.h"
 #include "engine/transfer.h"
 
 struct Executor {
@@ -109,7 +110,9 @@ bool executor_load(Executor *e, Error *error) {
     Progress progress = progress_start("loading", "tensors", 0, count);
     bool ok = e->device->api->synchronize(e->device, error);
     for (int w = 0; ok && w < count; w++) {
-        ok = load_weight(e, w, error);
+        ok = tool_stop_requested()
+                 ? fail_try_again(error, "stopped by a signal while loading the model; run again")
+                 : load_weight(e, w, error);
         // A small model needs no bar.
         if (e->plan->arena_bytes > GIB)
             progress_update(&progress, w + 1, NULL);

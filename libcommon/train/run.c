@@ -142,7 +142,6 @@ static bool take_step(Run *run, Error *error) {
 static bool take_steps(Run *run, Error *error) {
     const Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
-    tool_catch_stop_signals();
     while (t->at.step < t->total_steps) {
         if (!take_step(run, error))
             return false;
@@ -225,6 +224,7 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     }
     if (resumed)
         log_note("going on from %s", resumed->path);
+    tool_catch_stop_signals();
     if (!plan_run(run, error) || (is_new && !lock_folder(run, error)) || !trainer_start(t, resumed, error) ||
         !run_remove_partial(folder, error) || !describe_run(run, parsed, error) ||
         !journal_open(&run->journal, t, error))

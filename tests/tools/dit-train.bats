@@ -192,6 +192,21 @@ same_run() {
     same_run whole output
 }
 
+@test "a signal exits 75 from the moment that loading begins" {
+    mkfifo messages
+    dit-train --device cpu --threads 1 --max-train-steps 100000 --checkpointing-steps 100000 >/dev/null 2>messages 3>&- &
+    trainer=$!
+    {
+        read -r plan
+        kill -TERM $trainer
+        rest=$(cat)
+    } <messages
+    wait $trainer || stopped=$?
+    contains "$plan" "planned peak"
+    contains "$rest" "stopped by a signal"
+    [ "$stopped" = 75 ]
+}
+
 @test "a full disk during a save leaves the older checkpoint, and nothing partial" {
     train --max-train-steps 1
     limited() (
