@@ -29,6 +29,11 @@ void parameters_set_precision(Parameters *p, DType working, bool fp32_updates) {
     p->types[STATE_GRADIENT] = fp32_updates ? DTYPE_F32 : working;
 }
 
+void parameters_narrow_gradient(Parameters *p) {
+    assert(!p->elements);
+    p->types[STATE_GRADIENT] = p->types[STATE_WORKING];
+}
+
 int64_t parameters_place(Parameters *p, const char *key, int64_t elements) {
     const json_t *known = json_object_get(p->places, key);
     if (known)

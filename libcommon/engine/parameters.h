@@ -60,6 +60,8 @@ void parameters_release(Parameters *p);
 // Before any is declared. With `fp32_updates` the gradient and the master are fp32; without, the optimizer
 // updates the working copy, from a gradient of that type.
 void parameters_set_precision(Parameters *p, DType working, bool fp32_updates);
+// After that: gives the gradient the working copy's type, whatever the master's.
+void parameters_narrow_gradient(Parameters *p);
 
 // Returns the parameter's first element; the same key gives the same place.
 int64_t parameters_place(Parameters *p, const char *key, int64_t elements);

@@ -63,11 +63,19 @@ static bool check_targets(const Trainer *t, Error *error) {
     return ok;
 }
 
+static bool is_one_pass_a_step(const Trainer *t) {
+    const Recipe *recipe = &t->options->recipe;
+    return recipe->accumulation_steps == 1 && (recipe->batch_size == 1 || t->dataset.bucket_count == 1);
+}
+
 bool passes_build(Trainer *t, Error *error) {
     const Recipe *recipe = &t->options->recipe;
     if (recipe->model_type == MODEL_FULL) {
         parameters_set_precision(runtime_parameters(t->runtime), runtime_precision(t->runtime),
                                  optimizer_needs_fp32(recipe->optimizer));
+        // With nothing to add up, the gradient is rounded once, as under torch's autocast.
+        if (recipe->optimizer == OPTIMIZER_ADAMW && is_one_pass_a_step(t))
+            parameters_narrow_gradient(runtime_parameters(t->runtime));
     } else {
         t->targets = lora_targets(recipe->lora_target, recipe->rank);
         t->lora = lora_create((LoraSettings){(float)(recipe->alpha / (double)recipe->rank),

@@ -179,7 +179,8 @@ void trainer_close(Trainer *t) {
 static const char *memory_remedy(const Trainer *t) {
     if (t->options->recompute == RECOMPUTE_NONE)
         return "drop --recompute none";
-    if (!t->lora && runtime_parameters(t->runtime)->types[STATE_GRADIENT] == DTYPE_F32)
+    if (!t->lora &&
+        (optimizer_needs_fp32(t->options->recipe.optimizer) || runtime_precision(t->runtime) == DTYPE_F32))
         return "use --optimizer adamw8bit or adafactor in bf16, or train a LoRA";
     if (t->options->recipe.batch_size > 1)
         return "lower --train-batch-size, and raise --gradient-accumulation-steps to match";

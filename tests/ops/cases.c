@@ -405,7 +405,7 @@ static void add_tensor_updates(CaseList *list, UpdateCase u) {
     c.out[2] = normal(m, n, TYPE_B, 1);
     c.out[3] = filled(m, n, TYPE_B, FILL_POSITIVE);
     add_update(list, c, u, "");
-    c.out[0] = c.out[1] = normal(m, n, TYPE_F32, 1);
+    c.out[0] = normal(m, n, TYPE_F32, 1);
     c.out[4] = normal(m, n, TYPE_A, 1);
     add_update(list, c, u, ",working");
 

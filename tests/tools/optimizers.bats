@@ -48,6 +48,16 @@ resumes_exactly() {
     [ "$(state_types exact param.) $(state_types adapter param.)" = "F32 F32" ]
 }
 
+@test "a full fine-tune with adamw takes 16 bytes a weight, and 18 to add up passes" {
+    planned() {
+        "$DIT_BIN/dit-train" --plan --json --model flux1-dev --resolution 256 --gpu h100 --model-type full "$@" |
+            jq '.device_bytes / 11901408320 | round'
+    }
+    [ "$(planned)" -eq 16 ]
+    [ "$(planned --train-batch-size 2)" -eq 16 ]
+    [ "$(planned --gradient-accumulation-steps 2)" -eq 18 ]
+}
+
 @test "the average is written beside the weights, lags them, and does not change them" {
     common=(--max-train-steps 3 --learning-rate 1e-2 --mixed-precision no)
     train "${common[@]}" --output-dir plain
