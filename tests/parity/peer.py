@@ -167,6 +167,11 @@ class Peer:
         pixels = vae.decode(latents / vae.config.scaling_factor + vae.config.shift_factor).sample
         self._save(name, {"latents": latents, "pixels": pixels.clamp(-1, 1)})
 
+    def distinct(self, *sample_names: str) -> None:
+        """Neither of two samples could pass for the other."""
+        first, second = (load_file(self._path("expected", name))["latents"] for name in sample_names)
+        assert (first - second).norm() > 1e-3 * first.norm(), "the two are alike"
+
     def picture(self, sample_name: str, folder: str) -> None:
         """The one PNG under the folder is the sample's pixels, rounded."""
         (path,) = Path(folder).rglob("*.png")

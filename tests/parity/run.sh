@@ -106,9 +106,20 @@ sample() { # NAME CACHE TARGET VALIDATE_FLAG...
 results() { # NAME CACHE PRECISION TRAIN_FLAG...
     local name=$1 cache=$2 run=$work/$1-run
     local sampler=(--validation-resolution 80x48 --validation-num-inference-steps 3)
-    compute "$name" dit-train "$cache" "$3" --output-dir "$run" --max-train-steps 4 "${@:4}"
+    compute "$name" dit-train "$cache" "$3" --output-dir "$run" --max-train-steps 4 --use-ema "${@:4}"
     sample "$name" "$cache" "$run" "${sampler[@]}"
     ask_peer picture "$name" "$run/validation"
+
+    local average=$run/pytorch_lora_weights_ema.safetensors
+    if [[ -d $run/transformer ]]; then
+        # dit-validate takes a folder that holds transformer/.
+        average=$work/$name-average
+        mkdir "$average"
+        ln -s "../$name-run/transformer_ema" "$average/transformer"
+    fi
+    sample "$name-ema" "$cache" "$average" "${sampler[@]}"
+    ask_peer picture "$name-ema" "$work/$name-ema"
+    ask_peer distinct "$name" "$name-ema"
 }
 
 flux_cases() {
