@@ -184,6 +184,8 @@ static const char *memory_remedy(const Trainer *t) {
         return "use --optimizer adamw8bit or adafactor in bf16, or train a LoRA";
     if (t->options->recipe.batch_size > 1)
         return "lower --train-batch-size, and raise --gradient-accumulation-steps to match";
+    if (!t->lora && t->options->recipe.optimizer == OPTIMIZER_ADAFACTOR)
+        return "train a LoRA";
     return t->lora ? "use a smaller resolution or --lora-rank" : "use --optimizer adafactor, or train a LoRA";
 }
 

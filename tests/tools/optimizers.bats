@@ -58,13 +58,13 @@ resumes_exactly() {
     [ "$(planned --gradient-accumulation-steps 2)" -eq 18 ]
 }
 
-@test "the average is written beside the weights, lags them, and does not change them" {
+@test "the average is written beside the weights, differs from them, and does not change them" {
     common=(--max-train-steps 3 --learning-rate 1e-2 --mixed-precision no)
     train "${common[@]}" --output-dir plain
     train "${common[@]}" --use-ema --output-dir averaged
     [ ! -e plain/$EMA_RESULT ]
-    cmp {plain,averaged}/$RESULT
-    run -1 cmp -s averaged/{$RESULT,$EMA_RESULT}
+    cmp {plain,averaged}/"$RESULT"
+    run -1 cmp -s averaged/{"$RESULT",$EMA_RESULT}
     train --max-train-steps 1 --init-lora averaged/$EMA_RESULT --output-dir on-top
 }
 
@@ -85,4 +85,13 @@ resumes_exactly() {
     refuses 2 "would wreck an Adafactor run" train --optimizer adafactor --learning-rate 1
     refuses 2 "would wreck an AdamW run" train --optimizer adamw8bit --learning-rate 1
     [ ! -e output ]
+}
+
+@test "a full fine-tune that does not fit is pointed to a leaner optimizer, if there is one" {
+    plan=(dit-train --plan --model flux1-dev --resolution 1024 --model-type full)
+    "${plan[@]}" --gpu h100 --optimizer adamw8bit
+    run -1 --separate-stderr "${plan[@]}" --gpu rtx-4090 --optimizer adamw8bit
+    [[ $stderr == *"use --optimizer adafactor"* ]]
+    run -1 --separate-stderr "${plan[@]}" --gpu rtx-4090 --optimizer adafactor
+    [[ $stderr == *"train a LoRA"* && $stderr != *--optimizer* ]]
 }

@@ -23,7 +23,13 @@ INLINE Vec round_randomly(Vec v, Bits random) {
 }
 
 INLINE void store_randomly(Row row, int64_t i, Vec v, Bits random) {
-    store(row, i, row.is_bf16 ? round_randomly(v, random) : v);
+    v = row.is_bf16 ? round_randomly(v, random) : v;
+    if (!row.is_bf16 || i + LANES > row.count) {
+        store(row, i, v);
+        return;
+    }
+    Halves halves = shorten((Bits)v >> 16); // spares the second rounding, which would change nothing
+    memcpy(row.data + 2 * i, &halves, sizeof halves);
 }
 
 // Moves the moments, and returns the new weights.
@@ -186,7 +192,7 @@ KERNEL void adafactor_move(const OpCall *call, int64_t row, float row_factor, co
     for (int64_t i = 0; i < weights.count; i += LANES) {
         Vec value = load(weights, i);
         value -= value * decay + load(gradient, i) * row_factor * load_floats(column_factors + i);
-        store(weights, i, weights.is_bf16 ? round_randomly(value, column_bits(key, i)) : value);
+        store_randomly(weights, i, value, weights.is_bf16 ? column_bits(key, i) : (Bits){0});
     }
 }
 
