@@ -86,9 +86,13 @@ static bool spoil_step(const Run *run, Error *error) {
     padded.cols = padded.stride;
     for (int i = 0; i < MOST_ELEMENTS; i++)
         values[i] = NAN;
-    return runtime_write_state(run->runtime, STATE_GRADIENT, &padded, values, error) &&
-           optimizer_step(&run->optimizer, SPOILED_STEP, run->recipe.learning_rate, &norm, error) &&
-           (isnan(norm) || fail(error, "the norm of NaN is %g", norm));
+    bool ok = runtime_write_state(run->runtime, STATE_GRADIENT, &padded, values, error) &&
+              optimizer_step(&run->optimizer, SPOILED_STEP, run->recipe.learning_rate, &norm, error) &&
+              (isnan(norm) || fail(error, "the norm of NaN is %g", norm)) &&
+              runtime_read_state(run->runtime, STATE_GRADIENT, &padded, values, error);
+    for (int64_t i = 0; ok && i < padded.rows * padded.cols; i++)
+        ok = values[i] == 0 || fail(error, "element %lld of the gradient was not cleared", (long long)i);
+    return ok;
 }
 
 static bool take_steps(Run *run, Formula weights, Formula gradient, Error *error) {
