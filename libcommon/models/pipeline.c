@@ -61,7 +61,9 @@ bool pipeline_identify(const Place *model, const Pipeline **pipeline, bool *lack
     const Pipeline *found = NULL;
     *lacks_t5 = false;
     bool ok = true;
-    for (int i = 0; ok && i < COUNT_OF(files); i++) {
+    // Beside transformer/, a config.json is a training run's.
+    int count = COUNT_OF(files) - directory_has(model->path, files[1]);
+    for (int i = 0; ok && i < count; i++) {
         if (!directory_has(model->path, files[i]))
             continue;
         char *path = path_join(model->path, files[i]);
