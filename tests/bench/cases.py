@@ -41,7 +41,7 @@ class Case:
     # Each contestant's name and own flags. The first of `ours` is held against the fastest of `peers`.
     ours: dict[str, list[str]] = field(default_factory=lambda: {"dit": []})
     peers: dict[str, list[str]] = field(default_factory=lambda: {"diffusers": []})
-    # Contestants of ours that may take only so many times the first one's time.
+    # Flags that may add only so much to the first one's processor time: 1.1 is a tenth.
     most_cost: dict[str, float] = field(default_factory=dict)
 
 
@@ -50,9 +50,9 @@ CASES = {
         "FLUX.1 LoRA of rank 16: width 3072, 1 double and 2 single blocks",
         FLUX,
         LORA,
-        ours={"dit": [], "dit with DoRA": ["--use-dora"], "dit in fp32": ["--mixed-precision", "no"]},
+        ours={"dit": [], "dit in fp32": ["--mixed-precision", "no"]},
         peers={"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]},
-        most_cost={"dit with DoRA": 1.1},
+        most_cost={"--use-dora": 1.1},
     ),
     "sd3-lora": Case("SD3.5 LoRA of rank 16: width 1536, 4 blocks, 2 with dual attention", SD3, LORA),
     "flux-full": Case(

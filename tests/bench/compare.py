@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,15 @@ from pathlib import Path
 from tests.bench.cases import CASES, Case
 
 GIB = 1 << 30
+
+
+def wait_for(process: subprocess.Popen) -> resource.struct_rusage:
+    """The kernel measures every contestant's peak resident size and processor time in the same way."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        sys.exit(f"status {process.returncode} from {' '.join(process.args)}")
+    return usage
 
 
 @dataclass
@@ -29,11 +39,7 @@ class Contestant:
     def run(self, flags: list[str]) -> None:
         with subprocess.Popen(self.command + flags, stdout=subprocess.PIPE, text=True) as process:
             output = process.stdout.read()
-            # The kernel measures every contestant's peak resident size in the same way.
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            sys.exit(f"{self.name} ended with status {process.returncode}: {' '.join(process.args)}")
+            usage = wait_for(process)
         report = json.loads(output.splitlines()[-1])
         print(f"  {self.name}: {report['seconds_per_step']:.2f} s a step", file=sys.stderr)
         if not self.best or report["seconds_per_step"] < self.seconds:
@@ -70,19 +76,25 @@ def print_results(ours: list[Contestant], peers: list[Contestant], peak_gflops: 
     print(f"{ours[0].name}: {gflops:.0f} GFLOP/s, {gflops / peak_gflops:.0%} of the best product measured")
 
 
-def missed_targets(case: Case, ours: list[Contestant], peers: list[Contestant]) -> list[str]:
+def cost_of_flag(command: list[str], flag: str) -> float:
+    """Processor time with the flag over that without. A shared machine's speed drifts by more than such a
+    cost from one minute to the next, so the two run at once and feel the same drift."""
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    processes = [
+        subprocess.Popen(command + extra, stdout=subprocess.DEVNULL, env=environment)
+        for extra in ([], [flag])
+    ]
+    plain, flagged = (usage.ru_utime + usage.ru_stime for usage in map(wait_for, processes))
+    return flagged / plain
+
+
+def missed_targets(ours: list[Contestant], peers: list[Contestant]) -> list[str]:
     own, fastest = ours[0], min(peers, key=lambda c: c.seconds)
     missed = []
     if own.seconds > fastest.seconds:
         missed.append(f"{own.name} is slower than {fastest.name}")
     if own.peak_bytes >= fastest.peak_bytes:
         missed.append(f"{own.name} takes more memory than {fastest.name}")
-    for c in ours:
-        if c.name in case.most_cost:
-            cost, limit = c.seconds / own.seconds, case.most_cost[c.name]
-            print(f"{c.name} against {own.name}: {cost:.3f} times the time")
-            if cost > limit:
-                missed.append(f"{c.name} takes more than {limit} times the time of {own.name}")
     return missed
 
 
@@ -104,10 +116,16 @@ def run_case(case: Case, options: argparse.Namespace) -> list[str]:
             peak_gflops = max(peak_gflops, gflops)
             for contestant in ours + peers:
                 contestant.run(flags)
+        costs = {flag: cost_of_flag(ours[0].command + flags, flag) for flag in case.most_cost}
 
     print(f"\n{case.title}, {options.resolution} px; best of {options.rounds}\nCPU: {cpu}")
     print_results(ours, peers, peak_gflops)
-    return missed_targets(case, ours, peers)
+    missed = missed_targets(ours, peers)
+    for flag, cost in costs.items():
+        print(f"{flag}: {cost:.3f} times the processor time")
+        if cost > case.most_cost[flag]:
+            missed.append(f"{flag} takes more than {case.most_cost[flag]} times the processor time")
+    return missed
 
 
 def main() -> None:
