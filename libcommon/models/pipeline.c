@@ -62,7 +62,7 @@ bool pipeline_identify(const Place *model, const Pipeline **pipeline, bool *lack
     *lacks_t5 = false;
     bool ok = true;
     // Beside transformer/, a config.json is a training run's.
-    int count = COUNT_OF(files) - directory_has(model->path, files[1]);
+    int count = directory_has(model->path, files[1]) ? 2 : COUNT_OF(files);
     for (int i = 0; ok && i < count; i++) {
         if (!directory_has(model->path, files[i]))
             continue;
