@@ -63,8 +63,8 @@ resumes_exactly() {
     train "${common[@]}" --output-dir plain
     train "${common[@]}" --use-ema --output-dir averaged
     [ ! -e plain/$EMA_RESULT ]
-    cmp {plain,averaged}/""$RESULT""
-    run -1 cmp -s averaged/{""$RESULT"",$EMA_RESULT}
+    cmp {plain,averaged}/"$RESULT"
+    run -1 cmp -s averaged/{"$RESULT",$EMA_RESULT}
     train --max-train-steps 1 --init-lora averaged/$EMA_RESULT --output-dir on-top
 }
 
