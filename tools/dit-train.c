@@ -14,6 +14,7 @@ static const Tool tool = {
                 "save-format|config|memory-budget|plan",
     .groups = {{"Run", run_options, 0},
                {"Recipe", recipe_options, offsetof(TrainOptions, recipe)},
+               {"Metadata", metadata_options, offsetof(TrainOptions, metadata)},
                {"Common", common_options, offsetof(TrainOptions, common)},
                {"Model", model_options, offsetof(TrainOptions, model)},
                {"Device", runtime_options, offsetof(TrainOptions, runtime)},

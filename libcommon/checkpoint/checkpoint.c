@@ -11,7 +11,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#define RECORD_FILE "checkpoint.json"
 #define STATE_FILE "state.safetensors"
 #define POSITION_CHECKSUM "position_checksum"
 #define SKIPPED_IN_A_ROW "skipped_in_a_row"
@@ -107,7 +106,7 @@ static bool write_record(const char *folder, const CheckpointContents *c, json_t
     if (c->weights_file)
         json_object_set_new(record, "weights", json_string(c->weights_file));
     bool ok = add_checksums(checksums, folder, "", error);
-    char *path = path_join(folder, RECORD_FILE);
+    char *path = path_join(folder, CHECKPOINT_RECORD_FILE);
     ok = ok && json_save(path, record, error);
     json_decref(record);
     free(path);
@@ -127,7 +126,7 @@ bool checkpoint_save(const char *run_folder, const CheckpointContents *c, Error 
     json_t *checksums = json_object();
     // One that is already there is damaged, or the run would have resumed from it.
     bool ok = (!path_exists(path) || discard(run_folder, path, error)) && directory_create(aside, error) &&
-              write_state(aside, c, checksums, error) &&
+              write_state(aside, c, checksums, error) && run_images_save(c->images, aside, error) &&
               c->write_results(c->context, aside, checksums, error) &&
               write_record(aside, c, checksums, error) && path_rename(aside, path, error);
     if (!ok) {
@@ -213,7 +212,7 @@ static bool open_tensors(const Checkpoint *c, const char *name, TensorFiles **fi
 
 static bool open_record(const char *path, Checkpoint *c, Error *error) {
     *c = (Checkpoint){.path = string_copy(path)};
-    char *record = path_join(path, RECORD_FILE);
+    char *record = path_join(path, CHECKPOINT_RECORD_FILE);
     bool ok = json_file_load(record, &c->record, error) && read_record(c, error);
     free(record);
     return ok;
@@ -272,8 +271,8 @@ static bool publish_files(const Checkpoint *c, const char *run_folder, Error *er
     const char *name;
     const json_t *expected;
     json_object_foreach(checksums_of(c), name, expected) {
-        if (strcmp(name, STATE_FILE) != 0 && !is_published(c, name, run_folder, expected) &&
-            !publish_file(c, name, run_folder, error))
+        if (strcmp(name, STATE_FILE) != 0 && strcmp(name, RUN_IMAGES_FILE) != 0 &&
+            !is_published(c, name, run_folder, expected) && !publish_file(c, name, run_folder, error))
             return false;
     }
     return true;

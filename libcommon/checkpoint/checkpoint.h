@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "checkpoint/run_images.h"
 #include "engine/runtime.h"
 
 enum { CHECKPOINT_FORMAT_VERSION = 1 };
@@ -22,6 +23,7 @@ typedef struct {
     Runtime *runtime;
     RunPosition at;
     json_t *settings; // what decides the result
+    const RunImages *images;
 
     // Writes the step's result: files, or folders of files. It may add a file's hash to `checksums`, under
     // its path within the folder; the other files are read back for theirs.

@@ -10,6 +10,8 @@
 #define RUN_STATUS_FILE "status.json"
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
+#define RUN_IMAGES_FILE "run-images.txt" // in each checkpoint too
+#define CHECKPOINT_RECORD_FILE "checkpoint.json"
 #define RUN_ADAPTERS_FOLDER "adapters"
 #define RUN_SUPERSEDED_FOLDER RUN_ADAPTERS_FOLDER "/superseded"
 // Results, in the run's folder and in each checkpoint. adapters/lora_file.h names the adapter's.

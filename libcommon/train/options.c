@@ -7,6 +7,7 @@
 
 #define RUN(field) offsetof(TrainOptions, field)
 #define RECIPE(field) offsetof(Recipe, field)
+#define METADATA(field) offsetof(MetadataOptions, field)
 #define MAX_STEPS 1e9
 
 const Option run_options[] = {
@@ -134,6 +135,17 @@ const Option recipe_options[] = {
     {"precondition-outputs", OPTION_FLAG, RECIPE(timesteps.weighs_as_latent), "false",
      .help = "take the error of the predicted latent, which is the velocity's times sigma"},
     BASE_PRECISION_OPTIONS(RECIPE(base_precision)),
+    {0}};
+
+const Option metadata_options[] = {
+    {"metadata-title", OPTION_STRING, METADATA(title), .help = "the result's title"},
+    {"metadata-author", OPTION_STRING, METADATA(author), .help = "its author"},
+    {"metadata-description", OPTION_STRING, METADATA(description), .help = "its description"},
+    {"metadata-license", OPTION_STRING, METADATA(license), .help = "its licence"},
+    {"metadata-tags", OPTION_STRING, METADATA(tags), .help = "its tags, with commas between them"},
+    {"training-comment", OPTION_STRING, METADATA(comment), .help = "a comment to record with the settings"},
+    {"no-metadata", OPTION_FLAG, METADATA(hides_training),
+     .help = "record nothing of the training: no settings, steps, base model, trigger word or comment"},
     {0}};
 
 const Option engine_options[] = {

@@ -67,11 +67,18 @@ typedef struct {
 typedef enum { SAVE_AUTO, SAVE_BF16, SAVE_FP16, SAVE_FP32, SAVE_FLOAT } SavePrecision;
 typedef enum { STREAM_WEIGHTS_AUTO, STREAM_WEIGHTS_ALL } StreamWeights;
 
+// What the user says of the result. A text that is absent is NULL.
+typedef struct {
+    bool hides_training;
+    const char *title, *author, *description, *license, *tags, *comment;
+} MetadataOptions;
+
 typedef struct {
     CommonOptions common;
     ModelOptions model;
     RuntimeOptions runtime;
     Recipe recipe;
+    MetadataOptions metadata;
 
     const char *output_dir, *output_name, *init_lora, *resume;
     int64_t steps, epochs;
@@ -94,9 +101,10 @@ typedef struct {
     int64_t text_tokens;
 } TrainOptions;
 
-extern const Option run_options[];    // in TrainOptions
-extern const Option recipe_options[]; // in Recipe
-extern const Option engine_options[]; // in TrainOptions
+extern const Option run_options[];      // in TrainOptions
+extern const Option recipe_options[];   // in Recipe
+extern const Option metadata_options[]; // in MetadataOptions
+extern const Option engine_options[];   // in TrainOptions
 
 double default_learning_rate(const Recipe *recipe);
 

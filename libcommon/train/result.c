@@ -94,8 +94,12 @@ static bool write_results(const void *context, const char *folder, json_t *check
 
 bool result_save_checkpoint(const Trainer *t, json_t *settings, const char *adapter, Error *error) {
     Results results = {t, settings, adapter};
-    CheckpointContents contents = {
-        t->runtime,    t->at,    settings,
-        write_results, &results, result_is_exact(t) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL};
+    CheckpointContents contents = {t->runtime,
+                                   t->at,
+                                   settings,
+                                   &t->images,
+                                   write_results,
+                                   &results,
+                                   result_is_exact(t) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL};
     return checkpoint_save(t->options->output_dir, &contents, error);
 }

@@ -43,19 +43,35 @@ static const char *instance_prompt(const SampleList *list) {
     return prompt;
 }
 
-json_t *result_metadata(const Trainer *t, const json_t *settings) {
-    json_t *published = builtin_model_like(t->base.config->root);
+static void set_text(json_t *metadata, const char *key, const char *text) {
+    if (text && *text)
+        json_object_set_new(metadata, key, json_text(text));
+}
+
+static void add_training(json_t *metadata, const Trainer *t, const json_t *settings) {
     char *title = model_source_title(t->source);
-    json_t *metadata =
-        json_pack("{s:s+, s:o, s:o, s:o}", METADATA_ARCHITECTURE,
-                  json_string_value(json_object_get(published, "architecture")),
-                  t->lora ? ARCHITECTURE_OF_LORA : "", METADATA_BASE_MODEL, json_text(title), METADATA_STEPS,
-                  json_sprintf("%lld", (long long)t->at.step), METADATA_SETTINGS, main_settings(t, settings));
     const char *trigger = cache_setting_string(t->cache, CACHE_TRIGGER_WORD);
-    trigger = trigger ? trigger : instance_prompt(&t->dataset.samples);
-    if (trigger && *trigger)
-        json_object_set_new(metadata, METADATA_TRIGGER, json_text(trigger));
+    set_text(metadata, METADATA_BASE_MODEL, title);
+    json_object_set_new(metadata, METADATA_STEPS, json_sprintf("%lld", (long long)t->at.step));
+    json_object_set_new(metadata, METADATA_SETTINGS, main_settings(t, settings));
+    set_text(metadata, METADATA_TRIGGER, trigger ? trigger : instance_prompt(&t->dataset.samples));
+    set_text(metadata, "ss_training_comment", t->options->metadata.comment);
     free(title);
+}
+
+json_t *result_metadata(const Trainer *t, const json_t *settings) {
+    const MetadataOptions *given = &t->options->metadata;
+    json_t *published = builtin_model_like(t->base.config->root);
+    json_t *metadata = json_pack("{s:s+}", METADATA_ARCHITECTURE,
+                                 json_string_value(json_object_get(published, "architecture")),
+                                 t->lora ? ARCHITECTURE_OF_LORA : "");
+    if (!given->hides_training)
+        add_training(metadata, t, settings);
+    set_text(metadata, "modelspec.title", given->title);
+    set_text(metadata, "modelspec.author", given->author);
+    set_text(metadata, "modelspec.description", given->description);
+    set_text(metadata, "modelspec.license", given->license);
+    set_text(metadata, "modelspec.tags", given->tags);
     json_decref(published);
     return metadata;
 }

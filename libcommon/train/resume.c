@@ -238,7 +238,8 @@ static bool compare_settings(const Trainer *t, const Options *parsed, json_t *se
 
 // For a folder without a run, whose files are therefore someone else's.
 static bool check_nothing_in_the_way(const char *folder, Error *error) {
-    static const char *const written[] = {RUN_CONFIG_FILE, RUN_METRICS_FILE, RUN_STATUS_FILE};
+    static const char *const written[] = {RUN_CONFIG_FILE, RUN_METRICS_FILE, RUN_STATUS_FILE,
+                                          RUN_IMAGES_FILE};
     for (int i = 0; i < COUNT_OF(written); i++)
         if (directory_has(folder, written[i]))
             return fail_usage(error,

@@ -81,6 +81,7 @@ static bool describe_run(const Run *run, const Options *parsed, Error *error) {
     char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
     // The record goes first, because it marks the other files as a run's.
     bool ok = save_json(run, RUN_RECORD_FILE, record, error) &&
+              run_images_save(&t->images, run->options->output_dir, error) &&
               save_json(run, RUN_CONFIG_FILE, config, error) &&
               (!t->lora || directory_create(adapters, error));
     json_decref(record);
@@ -285,6 +286,9 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
         log_note("going on from %s", resumed->path);
+    if (resumed && !run_images_load(resumed->path, t->cache, &t->images, error))
+        return false;
+    run_images_add(&t->images, &t->dataset.samples);
     tool_catch_stop_signals();
     // The disk is checked again once started, since the engine's temporary file may share it.
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||

@@ -182,6 +182,7 @@ void trainer_close(Trainer *t) {
     runtime_close(t->runtime);
     lora_file_close(&t->initial);
     dataset_release(&t->dataset);
+    run_images_release(&t->images);
     model_source_close(t->source);
     cache_close(t->cache);
 }

@@ -25,6 +25,7 @@ typedef struct {
     BaseModel base;            // unset in a plan or benchmark
     const TensorFiles *stored; // the transformer's, for their types; NULL if a plan or benchmark finds none
     Dataset dataset;
+    RunImages images;
     LoraFile initial; // --init-lora
     int64_t total_steps;
 
