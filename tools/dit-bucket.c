@@ -18,7 +18,7 @@ static const Option regularization_options[] = {
 static const Option list_options[] = {
     {"append", OPTION_FLAG, FIELD(append), .help = "add to the cache's samples instead of replacing them"},
     {"strict", OPTION_FLAG, FIELD(strict), .help = "fail if any file is left out"},
-    {"preview", OPTION_PATH, FIELD(preview), .value_name = "DIR",
+    {"preview", OPTION_PATH, FIELD(preview), .is_output = true, .value_name = "DIR",
      .help = "write each crop as ID.png, with exactly the pixels that the VAE gets"},
     {0}};
 
@@ -36,7 +36,7 @@ static const Tool tool = {
                {"The list", list_options, 0},
                {"Common", common_options, FIELD(common)}}};
 
-static bool run(void *job, const Options *options, Error *error) {
+static bool run(void *job, Options *options, Error *error) {
     return bucket_job_run(job, options, error);
 }
 

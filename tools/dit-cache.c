@@ -40,7 +40,7 @@ static Command find_command(const char *name) {
     return NULL;
 }
 
-static bool run(void *opaque, const Options *options, Error *error) {
+static bool run(void *opaque, Options *options, Error *error) {
     (void)options;
     const Settings *settings = opaque;
     StringList words = settings->words;

@@ -42,7 +42,7 @@ static const Tool tool = {
     .everyday = "to|model|lora-scale",
     .groups = {{"Command", own_options, 0}, {"Common", common_options, offsetof(Settings, common)}}};
 
-static bool run(void *opaque, const Options *options, Error *error) {
+static bool run(void *opaque, Options *options, Error *error) {
     static const struct {
         const char *name;
         int paths;

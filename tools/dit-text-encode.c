@@ -34,7 +34,7 @@ static const Tool tool = {
                {"Device", runtime_options, offsetof(Settings, encode.runtime)},
                {"Common", common_options, offsetof(Settings, encode.common)}}};
 
-static bool run(void *settings, const Options *options, Error *error) {
+static bool run(void *settings, Options *options, Error *error) {
     (void)options;
     const Settings *own = settings;
     return encode_texts(&own->encode, &own->text, error);

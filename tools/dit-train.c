@@ -21,7 +21,7 @@ static const Tool tool = {
                {"Memory and measurement", engine_options, 0},
                {"Under a launcher", rank_options, offsetof(TrainOptions, rank_timeout_seconds)}}};
 
-static bool run(void *settings, const Options *options, Error *error) {
+static bool run(void *settings, Options *options, Error *error) {
     return train_main(settings, options, error);
 }
 

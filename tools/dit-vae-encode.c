@@ -12,7 +12,7 @@ static const Tool tool = {.name = "dit-vae-encode",
                                      {"Device", runtime_options, offsetof(EncodeOptions, runtime)},
                                      {"Common", common_options, offsetof(EncodeOptions, common)}}};
 
-static bool run(void *settings, const Options *options, Error *error) {
+static bool run(void *settings, Options *options, Error *error) {
     (void)options;
     return encode_latents(settings, error);
 }

@@ -17,7 +17,7 @@ static const Tool tool = {.name = "dit-validate",
                                      {"Model", model_options, offsetof(ValidateOptions, model)},
                                      {"Device", runtime_options, offsetof(ValidateOptions, runtime)}}};
 
-static bool run(void *settings, const Options *options, Error *error) {
+static bool run(void *settings, Options *options, Error *error) {
     return validate_main(settings, options, error);
 }
 

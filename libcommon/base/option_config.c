@@ -30,7 +30,7 @@ static bool take_setting(Translation *t, const char *name, const json_t *value, 
     return ok;
 }
 
-static bool take_settings(Translation *t, json_t *settings, const ConfigFile *file, Error *error) {
+static void take_settings(Translation *t, json_t *settings, const ConfigFile *file, Error *error) {
     const char *name;
     const json_t *value;
     json_object_foreach(settings, name, value) {
@@ -41,9 +41,21 @@ static bool take_settings(Translation *t, json_t *settings, const ConfigFile *fi
         int line = (int)json_integer_value(json_object_get(file->lines, written ? written : name));
         if (written)
             error_prefix(error, "%s", written);
-        return line ? fail_within(error, "%s, line %d", t->path, line) : fail_within(error, "%s", t->path);
+        if (line)
+            error_prefix(error, "%s, line %d", t->path, line);
+        else
+            error_prefix(error, "%s", t->path);
+        options_fault(t->options, error);
     }
-    return true;
+}
+
+static void mark_peer_defaults(Translation *t) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach(t->defaults, name, value) {
+        const Binding *binding = options_find(t->options, name);
+        t->options->bindings[binding - t->options->bindings].is_peer_default = true;
+    }
 }
 
 static void remark_on_defaults(Translation *t) {
@@ -71,10 +83,13 @@ static bool take_file(Options *options, const char *path, ConfigFile *file, Erro
     if (json_object_size(file->settings) == 0)
         options_remark(options, REMARK_WARNING, string_format("%s holds no settings", path));
     Translation t;
-    bool ok = (translation_run(&t, options, path, file, error) || fail_within(error, "%s", path)) &&
-              take_settings(&t, t.settings, file, error) && take_settings(&t, t.defaults, file, error);
-    if (ok)
+    bool ok = translation_run(&t, options, path, file, error) || fail_within(error, "%s", path);
+    if (ok) {
+        take_settings(&t, t.settings, file, error);
+        take_settings(&t, t.defaults, file, error);
+        mark_peer_defaults(&t);
         remark_on_defaults(&t);
+    }
     if (ok && t.unneeded)
         options_remark(options, REMARK_NOTE, string_format("%s: not needed here: %s", path, t.unneeded));
     translation_close(&t);
@@ -83,9 +98,8 @@ static bool take_file(Options *options, const char *path, ConfigFile *file, Erro
 
 bool options_read_config(Options *options, const char *path, Error *error) {
     ConfigFile file;
-    bool ok = config_file_read(options, path, &file, error) && take_file(options, path, &file, error);
+    if (!config_file_read(options, path, &file, error) || !take_file(options, path, &file, error))
+        options_fault(options, error);
     config_file_close(&file);
-    if (!ok)
-        error->status = STATUS_USAGE;
-    return ok;
+    return !options->fault_count || fail_usage(error, "%s", options->faults[options->fault_count - 1]);
 }

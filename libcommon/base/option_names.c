@@ -10,9 +10,9 @@ static const struct {
     const char *tools; // NULL: common to all, and ignored by those that have no use for it
     const char *flags, *with_values;
 } known[] = {
-    {NULL, "json|quiet",
+    {NULL, "json|quiet|overwrite",
      "cache|model|pretrained-model-name-or-path|vae|ae|t5xxl|clip-l|clip-g|tokenizer|config|device|"
-     "mixed-precision|memory-budget|threads"},
+     "mixed-precision|memory-budget|threads|text-encoding|model-variant"},
     {"dit-bucket",
      "append|upscale|random-flip|strict|alpha-mask|shuffle-caption|enable-wildcard|enable-bucket",
      "sources|resolution|bucket-reso-steps|minimum-image-size|instance-prompt|trigger-word|repeats|"
@@ -34,14 +34,15 @@ static const struct {
      "checkpoints-total-limit|save-format|save-precision|resume-from-checkpoint|gpus|dump-step|"
      "sigmoid-scale|discrete-flow-shift|logit-mean|logit-std|mode-scale|prodigy-beta3|ema-decay|"
      "stream-weights"},
-    {"dit-train", "precondition-outputs|profile|deterministic",
+    {"dit-train", "precondition-outputs|profile|deterministic|no-metadata",
      "checkpointing-epochs|validation-epochs|lora-init|training-shift|loss-weighting|lr-num-cycles|lr-power|"
-     "lr-end|lr-half-period|lr-warmup-ratio|lr-scaling|grad-clip-method|rank-timeout"},
+     "lr-end|lr-half-period|lr-warmup-ratio|lr-scaling|grad-clip-method|rank-timeout|metadata-title|metadata-"
+     "author|metadata-description|metadata-license|metadata-tags|training-comment"},
     {"dit-train|dit-validate", "", "base-model-precision|matmul-precision"},
     {"dit-validate", "watch",
      "targets|output-dir|validation-prompt|validation-resolution|validation-seed|"
      "validation-num-inference-steps|validation-guidance|validation-negative-prompt|lora-scale|dump|"
-     "dump-loss|max-validation-images"},
+     "dump-loss|max-validation-images|num-validation-images"},
     {"dit-lora", "transformer-only", "to|save-format|save-precision|lora-scale"},
 };
 

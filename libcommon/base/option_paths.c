@@ -1,5 +1,6 @@
 // Where the paths in options lead.
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/memory.h"
 #include "base/options_internal.h"
 
@@ -45,13 +46,26 @@ bool options_resolve_path(Options *options, const Option *option, bool may_be_na
         *path = options_keep(options, expanded ? expanded : string_copy(text));
         return true;
     }
-    bool is_written = name_position(option->name, "output-dir|cache|preview|dump|dump-step") >= 0;
     *path = options_config_path(options, text,
-                                may_be_name  ? PATH_MAY_BE_NAME
-                                : is_written ? PATH_TO_WRITE
-                                             : PATH_TO_READ);
+                                may_be_name         ? PATH_MAY_BE_NAME
+                                : option->is_output ? PATH_TO_WRITE
+                                                    : PATH_TO_READ);
     bool has_drive = isalpha((unsigned char)text[0]) && text[1] == ':' && (text[2] == '/' || text[2] == '\\');
     return !has_drive || path_exists(*path) ||
            fail_usage(error, "%s %.200s is a path on Windows; give the path on this machine", option->name,
                       text);
+}
+
+void options_add_inputs(const Options *options) {
+    for (const Binding *binding = options->bindings; binding < options->bindings + options->count;
+         binding++) {
+        OptionKind kind = binding->option->kind;
+        if (binding->option->is_output)
+            continue;
+        if (kind == OPTION_PATH || kind == OPTION_MODEL)
+            inputs_add(*(const char **)binding->field);
+        const StringList *list = kind == OPTION_PATHS || kind == OPTION_MODELS ? binding->field : NULL;
+        for (int64_t i = 0; list && i < list->count; i++)
+            inputs_add(list->items[i]);
+    }
 }

@@ -232,8 +232,7 @@ static json_t *value_to_json(const Option *option, Value value) {
     return result;
 }
 
-// NULL if there is nothing to say.
-static json_t *binding_to_json(const Binding *binding) {
+json_t *binding_to_json(const Binding *binding) {
     const Option *option = binding->option;
     bool is_set = option->initial || binding->origin != ORIGIN_DEFAULT;
     if (!option_is_list(option)) {
@@ -247,6 +246,45 @@ static json_t *binding_to_json(const Binding *binding) {
     for (int64_t i = 0; i < list.count; i++)
         json_array_append_new(array, value_to_json(option, list.items[i]));
     return array;
+}
+
+bool binding_is_at_default(const Binding *binding) {
+    List field;
+    Binding fresh = {.option = binding->option, .field = &field};
+    Options *owner = NEW(Options, 1);
+    Error never;
+    binding_reset(owner, &fresh, &never);
+    fresh.origin = binding->origin;
+    json_t *initial = binding_to_json(&fresh), *present = binding_to_json(binding);
+    bool is_same = initial == present || json_equal(initial, present);
+    json_decref(initial);
+    json_decref(present);
+    free(fresh.items);
+    options_free(owner);
+    return is_same;
+}
+
+bool options_inherit(Options *options, const json_t *settings, Error *error) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)settings, key, value) {
+        const Binding *binding = options_find(options, key);
+        if (!binding || binding->origin != ORIGIN_DEFAULT || json_is_null(value))
+            continue;
+        const char *name = binding->option->name;
+        bool is_list = json_is_array(value) && option_is_list(binding->option);
+        bool ok = !is_list || options_assign(options, name, NULL, ORIGIN_INHERITED, error);
+        for (size_t i = 0; ok && i < (is_list ? json_array_size(value) : 1); i++) {
+            const json_t *item = is_list ? json_array_get(value, i) : value;
+            char *text =
+                json_is_string(item) ? string_copy(json_string_value(item)) : json_to_text(item, false);
+            ok = options_assign(options, name, text, ORIGIN_INHERITED, error);
+            free(text);
+        }
+        if (!ok)
+            return false;
+    }
+    return true;
 }
 
 json_t *options_to_json(const Options *options) {

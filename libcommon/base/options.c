@@ -6,14 +6,20 @@
 #include <assert.h>
 #include <string.h>
 
+enum { MAX_FAULTS = 100 };
+
 const Option common_options[] = {
     {"cache", OPTION_PATH, offsetof(CommonOptions, cache), .initial = "./cache", .value_name = "DIR",
-     .help = "the cache folder"},
+     .help = "the cache folder", .is_output = true},
     {"config", OPTION_PATH, offsetof(CommonOptions, config), .value_name = "FILE",
      .help = "options for all the tools, ours or another trainer's, as JSON, TOML, YAML or one argument a "
              "line; the command line wins"},
     {"threads", OPTION_INT, offsetof(CommonOptions, threads), .max = MAX_THREADS,
      .help = "CPU threads (default: every core that the process may use)"},
+    {"text-encoding", OPTION_STRING, offsetof(CommonOptions, text_encoding), .value_name = "NAME",
+     .help = "of captions, tables, configs and prompt files, as iconv names it (default: UTF-8)"},
+    {"overwrite", OPTION_FLAG, offsetof(CommonOptions, overwrite),
+     .help = "let an output replace a file of another kind; never an input"},
     {"json", OPTION_FLAG, offsetof(CommonOptions, json), .help = "print results as JSON Lines"},
     {"quiet", OPTION_FLAG, offsetof(CommonOptions, quiet), .help = "print no progress or notes"},
     {0}};
@@ -116,6 +122,7 @@ void options_free(Options *options) {
     free(options->bindings);
     free(options->strings);
     free(options->remarks);
+    free((void *)options->faults);
     free(options->config_directory);
     free(options);
 }
@@ -127,6 +134,15 @@ const char *options_keep(Options *options, char *text) {
 
 void options_remark(Options *options, RemarkKind kind, char *text) {
     APPEND(options->remarks, options->remark_count, (Remark){kind, options_keep(options, text)});
+}
+
+bool options_fault(Options *options, const Error *error) {
+    for (int64_t i = 0; i < options->fault_count; i++)
+        if (!strcmp(options->faults[i], error->message))
+            return true;
+    if (options->fault_count < MAX_FAULTS)
+        APPEND(options->faults, options->fault_count, options_keep(options, string_copy(error->message)));
+    return true;
 }
 
 void options_print_remarks(const Options *options) {
@@ -144,6 +160,11 @@ bool options_given(const Options *options, const char *name) {
     const Binding *binding = options_find(options, name);
     assert(binding);
     return binding->origin != ORIGIN_DEFAULT;
+}
+
+bool options_inherited(const Options *options, const char *name) {
+    const Binding *binding = options_find(options, name);
+    return binding && binding->origin == ORIGIN_INHERITED;
 }
 
 bool options_typed(const Options *options, const char *name) {

@@ -70,6 +70,13 @@ typedef struct {
     bool above_min;         // min itself is refused
     bool below_max;         // max itself is refused
     bool positional;        // a list that takes the arguments that are not flags; `name` is its config key
+    bool is_output;         // a path that is written. Any other path is an input (base/inputs.h)
+    // When the option has an effect, if not always; one that is given in vain is named in a warning. Every
+    // clause must hold, and spaces separate them: "use-ema" (is on, or not 0 or empty),
+    // "optimizer=adamw|prodigy",
+    // "!max-train-steps", "!model-type=full". A slash means or: "shuffle-caption/enable-wildcard". A list
+    // counts as its first item, so "command=merge" works.
+    const char *needs;
 } Option;
 
 typedef struct {
@@ -93,14 +100,17 @@ typedef struct {
     // "sd3", or NULL.
     const char *(*model_family)(const char *model);
     bool is_silent_when_idle; // then it calls options_print_remarks itself, once it has work
+    bool settles_options;     // it inherits or works out values, and then calls options_name_unused itself
 } Tool;
 
 typedef struct {
-    const char *cache;  // --cache
-    const char *config; // --config, or NULL
-    bool json;          // --json
-    bool quiet;         // --quiet
-    int64_t threads;    // --threads, or 0
+    const char *cache;         // --cache
+    const char *config;        // --config, or NULL
+    bool json;                 // --json
+    bool quiet;                // --quiet
+    int64_t threads;           // --threads, or 0
+    bool overwrite;            // --overwrite
+    const char *text_encoding; // --text-encoding, or NULL
 } CommonOptions;
 
 extern const Option common_options[];
@@ -117,8 +127,19 @@ void options_free(Options *options); // accepts NULL
 // Prints, once, what the config file gave to say: another trainer's defaults, what is not needed, and so on.
 void options_print_remarks(const Options *options);
 
-// Whether the command line or the config file set it. `name` is in the tool's tables.
+// Warns, once each, of the options that the user gave and whose `needs` do not hold now.
+void options_name_unused(const Options *options);
+// The same for one option, for a reason that no table can state: "--NAME has no effect WHY".
+void options_unused(const Options *options, const char *name, const char *why);
+
+// Sets each option that has not been given from `settings`, which has the form of options_to_json. Keys that
+// the tool lacks are passed over.
+bool options_inherit(Options *options, const json_t *settings, Error *error);
+
+// Whether the command line, the config file or options_inherit set it. `name` is in the tool's tables.
 bool options_given(const Options *options, const char *name);
+// Whether it was options_inherit that set it.
+bool options_inherited(const Options *options, const char *name);
 // Whether the command line itself set it. False for a name that the tool's tables lack.
 bool options_typed(const Options *options, const char *name);
 

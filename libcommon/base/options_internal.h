@@ -5,14 +5,16 @@
 #include "base/peer.h"
 
 // A later origin wins over an earlier one.
-typedef enum { ORIGIN_DEFAULT, ORIGIN_CONFIG, ORIGIN_COMMAND_LINE } Origin;
+typedef enum { ORIGIN_DEFAULT, ORIGIN_INHERITED, ORIGIN_CONFIG, ORIGIN_COMMAND_LINE } Origin;
 
 // An option, and its field in the tool's settings.
 typedef struct {
     const Option *option;
     void *field;
     Origin origin;
-    void *items; // of a list; kept here too, since the tool may point the field elsewhere
+    void *items;          // of a list; kept here too, since the tool may point the field elsewhere
+    bool is_peer_default; // the config file's trainer implies the value
+    bool is_named_unused;
 } Binding;
 
 typedef enum { REMARK_NOTE, REMARK_WARNING } RemarkKind;
@@ -32,6 +34,8 @@ struct Options {
     Peer peer; // whose config file it is
     Remark *remarks;
     int64_t remark_count;
+    const char **faults; // of the config file
+    int64_t fault_count;
     bool want_help, want_manual, want_version;
 };
 
@@ -45,6 +49,9 @@ bool options_take_flag(Options *options, const char *name, const char *value, co
 // These take `text`, and free it with the options.
 const char *options_keep(Options *options, char *text);
 void options_remark(Options *options, RemarkKind kind, char *text);
+// Keeps the message as one of the config file's faults, and returns true so that reading goes on:
+// `check(..., error) || options_fault(options, error)`. The parse then fails, and the tool prints them all.
+bool options_fault(Options *options, const Error *error);
 
 #define fail_needs_value(name, error) \
     fail_usage(error, "--%.100s needs a value; write --%.100s=VALUE", name, name)
@@ -58,6 +65,8 @@ typedef enum { PATH_TO_READ, PATH_TO_WRITE, PATH_MAY_BE_NAME } PathUse;
 const char *options_config_path(Options *options, const char *text, PathUse use);
 bool options_resolve_path(Options *options, const Option *option, bool may_be_name, const char *text,
                           Origin origin, const char **path, Error *error);
+// Adds the paths that are read to base/inputs.h.
+void options_add_inputs(const Options *options);
 
 // option_values.c
 
@@ -67,6 +76,9 @@ bool binding_reset(Options *options, Binding *binding, Error *error); // to the 
 // Sets each binding of this name from text, unless a later origin has set it. A list drops what an earlier
 // origin gave it, and then takes the text, which may be NULL for none.
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error);
+
+bool binding_is_at_default(const Binding *binding);
+json_t *binding_to_json(const Binding *binding); // a new value; NULL if it is unset
 
 // option_names.c
 

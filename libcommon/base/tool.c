@@ -69,13 +69,19 @@ static bool flag_is_on(const Options *options, const char *name) {
     return binding && *(const bool *)binding->field;
 }
 
+static bool may_overwrite;
+
+bool tool_may_overwrite(void) {
+    return may_overwrite;
+}
+
 bool tool_check_output(Error *error) {
     int number = log_output_errno();
     return !number || number == EPIPE ||
            fail(error, "cannot write to standard output: %s; send it elsewhere", strerror(number));
 }
 
-static bool respond(const Options *options, void *settings, ToolFunction run, Error *error) {
+static bool respond(Options *options, void *settings, ToolFunction run, Error *error) {
     if (log_is_muted() && (options->want_help || options->want_version))
         return true;
     if (options->want_help) {
@@ -86,6 +92,10 @@ static bool respond(const Options *options, void *settings, ToolFunction run, Er
         log_configure(options->tool->name, flag_is_on(options, "quiet"), flag_is_on(options, "json"));
         if (!options->tool->is_silent_when_idle)
             options_print_remarks(options);
+        if (!options->tool->settles_options)
+            options_name_unused(options);
+        may_overwrite = flag_is_on(options, "overwrite");
+        options_add_inputs(options);
         if (!run(settings, options, error))
             return false;
     }
@@ -106,6 +116,9 @@ bool tool_run(const Tool *tool, int argc, char **argv, void *settings, ToolFunct
     bool ok =
         options_parse(tool, argc, argv, settings, &options, error) && respond(options, settings, run, error);
     log_status_line("");
+    // The last of a config file's faults is in `error`.
+    for (int64_t i = 0; i < options->fault_count - 1 && !log_is_muted(); i++)
+        log_error(options->faults[i]);
     log_output_errno(); // so that a failure is the last line, where both streams go to one place
     options_free(options);
     return ok;

@@ -1,6 +1,6 @@
 // The main of every tool.
 //
-//     static bool run(void *settings, const Options *options, Error *error) { ... }
+//     static bool run(void *settings, Options *options, Error *error) { ... }
 //
 //     int main(int argc, char **argv) {
 //         Settings settings = {0};
@@ -12,7 +12,7 @@
 
 #define DIT_VERSION "0.1.0"
 
-typedef bool (*ToolFunction)(void *settings, const Options *options, Error *error);
+typedef bool (*ToolFunction)(void *settings, Options *options, Error *error);
 
 // Parses, answers --help and --version, applies --quiet and --json to base/log.h, and calls `run`. Prints a
 // failure as "tool: message" and returns the exit status. A reader that closes standard output early does not
@@ -22,6 +22,8 @@ int tool_main(const Tool *tool, int argc, char **argv, void *settings, ToolFunct
 bool tool_run(const Tool *tool, int argc, char **argv, void *settings, ToolFunction run, Error *error);
 // Its check that the results were written, for a child process that does not return to it.
 bool tool_check_output(Error *error);
+
+bool tool_may_overwrite(void); // whether --overwrite was given
 
 // After this call, the first SIGINT, SIGTERM or SIGHUP only sets a flag, so that the caller can save its work
 // and fail with STATUS_TRY_AGAIN. A second SIGINT ends the process at once. On a terminal, each

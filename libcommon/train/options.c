@@ -12,7 +12,7 @@
 
 const Option run_options[] = {
     {"output-dir", OPTION_PATH, RUN(output_dir), "output", "where the adapter and checkpoints go",
-     .value_name = "DIR"},
+     .is_output = true, .value_name = "DIR"},
     {"output-name", OPTION_STRING, RUN(output_name),
      .help = "names the files in adapters/; the folder's name if absent", .value_name = "NAME"},
     {"max-train-steps", OPTION_INT, RUN(steps), .help = "steps to take; 1000 if no length is given",
@@ -173,7 +173,7 @@ const Option engine_options[] = {
      .min = 16, .max = 16384},
     {"max-sequence-length", OPTION_INT, RUN(text_tokens), .help = "the T5 length that goes with --resolution",
      .min = 2, .max = 4096},
-    {"dump-step", OPTION_PATH, RUN(dump_step),
+    {"dump-step", OPTION_PATH, RUN(dump_step), .is_output = true,
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE"},
     {0}};
 

@@ -199,7 +199,7 @@ static bool write_component(const Settings *settings, const Component *component
     return ok;
 }
 
-static bool run(void *untyped, const Options *options, Error *error) {
+static bool run(void *untyped, Options *options, Error *error) {
     static const Component components[] = {{ALL, "transformer", "diffusion_pytorch_model", NULL},
                                            {ALL, "vae", "diffusion_pytorch_model", "flux1-dev/vae"},
                                            {FLUX, "text_encoder", "model", "flux1-dev/text_encoder"},

@@ -20,7 +20,7 @@ static const Tool tool = {.name = "dit-x",
                           .example = "dit-x --json",
                           .groups = {{"Common", common_options, 0}}};
 
-static bool talk(void *settings, const Options *options, Error *error) {
+static bool talk(void *settings, Options *options, Error *error) {
     (void)settings, (void)options, (void)error;
     log_note("note \033[2J");
     log_result(json_pack("{s:o}", "path", json_text("a\xff")), "a%s", "\xff");
@@ -28,7 +28,7 @@ static bool talk(void *settings, const Options *options, Error *error) {
     return true;
 }
 
-static bool stop_when_asked(void *settings, const Options *options, Error *error) {
+static bool stop_when_asked(void *settings, Options *options, Error *error) {
     (void)settings, (void)options;
     tool_catch_stop_signals();
     bool early = tool_stop_requested();
@@ -36,7 +36,7 @@ static bool stop_when_asked(void *settings, const Options *options, Error *error
     return early || !tool_stop_requested() || fail_try_again(error, "stopped");
 }
 
-static bool interrupt_twice(void *settings, const Options *options, Error *error) {
+static bool interrupt_twice(void *settings, Options *options, Error *error) {
     (void)settings, (void)options, (void)error;
     tool_catch_stop_signals();
     raise(SIGINT);
@@ -44,7 +44,7 @@ static bool interrupt_twice(void *settings, const Options *options, Error *error
     return true;
 }
 
-static bool wait_for_a_child(void *settings, const Options *options, Error *error) {
+static bool wait_for_a_child(void *settings, Options *options, Error *error) {
     (void)settings, (void)options;
     pid_t child = fork();
     if (child == 0)
@@ -54,13 +54,13 @@ static bool wait_for_a_child(void *settings, const Options *options, Error *erro
            fail_usage(error, "no status");
 }
 
-static bool run_with_children_ignored(void *settings, const Options *options, Error *error) {
+static bool run_with_children_ignored(void *settings, Options *options, Error *error) {
     (void)options;
     signal(SIGCHLD, SIG_IGN);
     return tool_run(&tool, 1, (char *[]){"x", NULL}, settings, wait_for_a_child, error);
 }
 
-static bool show_progress(void *settings, const Options *options, Error *error) {
+static bool show_progress(void *settings, Options *options, Error *error) {
     (void)settings, (void)options, (void)error;
     Progress progress = progress_start("work", "images", 0, 4);
     progress_update(&progress, 1, NULL);

@@ -1,0 +1,69 @@
+#include "base/inputs.h"
+
+#include "base/memory.h"
+
+#include <ftw.h>
+#include <jansson.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+// Two sets of device and inode numbers, and the folders whose members are not yet in the second.
+static json_t *added, *members, *unlisted;
+
+typedef struct {
+    char text[40];
+} Identity;
+
+static Identity identity_of(const struct stat *status) {
+    Identity identity;
+    snprintf(identity.text, sizeof identity.text, "%lx:%lx", (unsigned long)status->st_dev,
+             (unsigned long)status->st_ino);
+    return identity;
+}
+
+void inputs_add(const char *path) {
+    struct stat status;
+    if (!path || stat(path, &status) != 0)
+        return;
+    pthread_mutex_lock(&lock);
+    if (!added) {
+        added = json_object();
+        members = json_object();
+        unlisted = json_array();
+    }
+    if (S_ISDIR(status.st_mode) && !json_object_get(added, identity_of(&status).text))
+        json_array_append_new(unlisted, json_string_nocheck(path));
+    json_object_set_new(added, identity_of(&status).text, json_true());
+    pthread_mutex_unlock(&lock);
+}
+
+bool inputs_include(const char *path) {
+    struct stat status;
+    pthread_mutex_lock(&lock);
+    bool found = stat(path, &status) == 0 && json_object_get(added, identity_of(&status).text);
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static int add_member(const char *path, const struct stat *status, int type, struct FTW *place) {
+    (void)path;
+    if (type != FTW_NS && place->level > 0)
+        json_object_set_new(members, identity_of(status).text, json_true());
+    return 0;
+}
+
+// Folders are listed only when asked about, since one may hold a million photos.
+bool inputs_surround(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return false;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < json_array_size(unlisted); i++)
+        nftw(json_string_value(json_array_get(unlisted, i)), add_member, 16, 0);
+    json_array_clear(unlisted);
+    bool found = json_object_get(members, identity_of(&status).text);
+    pthread_mutex_unlock(&lock);
+    return found;
+}

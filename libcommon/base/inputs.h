@@ -1,0 +1,13 @@
+// The files and folders that this process reads, which no output may replace (see checkpoint/output.h).
+// Every path option is among them, unless its row says `is_output`. Any thread may call these.
+#pragma once
+
+#include <stdbool.h>
+
+// Adds a file, or a folder with all that is in it or linked from it. NULL and a missing path are passed over.
+void inputs_add(const char *path);
+
+// Whether `path` is one that was added, under any name: links and hard links count.
+bool inputs_include(const char *path);
+// Whether it lies in a folder that was added.
+bool inputs_surround(const char *path);

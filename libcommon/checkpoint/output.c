@@ -1,0 +1,77 @@
+#include "checkpoint/output.h"
+
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/safetensors.h"
+#include "base/tool.h"
+
+#include <sys/stat.h>
+
+static const char *const kind_names[] = {[FILE_OTHER] = "a file of another kind",
+                                         [FILE_ADAPTER] = "an adapter",
+                                         [FILE_TRANSFORMER] = "a model",
+                                         [FILE_DUMP] = "a dump",
+                                         [FILE_SAMPLE] = "an exported sample"};
+
+static bool mentions_any(const TensorFiles *files, const char *const *texts) {
+    while (*texts && !tensor_files_mention(files, *texts))
+        texts++;
+    return *texts;
+}
+
+static FileKind kind_of_tensors(const TensorFiles *files) {
+    static const char *const adapter[] = {"lora", "lokr_", "hada_", NULL};
+    static const char *const blocks[] = {"transformer_blocks.", "double_blocks.", "single_blocks.",
+                                         "joint_blocks.", NULL};
+    static const char *const other_parts[] = {"encoder", "decoder.", "down_blocks.", "input_blocks.", NULL};
+    // First, since a step's dump holds the gradients of an adapter or a model.
+    if (tensor_files_find(files, "noise") || tensor_files_find(files, "by_sigma"))
+        return FILE_DUMP;
+    if (tensor_files_metadata(files, "caption") &&
+        (tensor_files_find(files, "latent_mean") || tensor_files_find(files, "text")))
+        return FILE_SAMPLE;
+    if (mentions_any(files, adapter))
+        return FILE_ADAPTER;
+    return mentions_any(files, blocks) && !mentions_any(files, other_parts) ? FILE_TRANSFORMER : FILE_OTHER;
+}
+
+FileKind file_kind(const char *path) {
+    TensorFiles *files = NULL;
+    Error unread;
+    FileKind kind = tensor_files_open(path, &files, &unread) ? kind_of_tensors(files) : FILE_OTHER;
+    tensor_files_close(files);
+    return kind;
+}
+
+static bool refuse_input(const char *path, Error *error) {
+    return fail_usage(error, "%s is an input of this command, and is not replaced; name another output",
+                      path);
+}
+
+bool output_check_own(const char *path, bool is_own, Error *error) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return true;
+    if (inputs_include(path) || (!is_own && inputs_surround(path)))
+        return refuse_input(path, error);
+    if (!S_ISREG(status.st_mode))
+        return fail_usage(error, "cannot write %s: it is not a regular file; choose another name", path);
+    // An empty file, as mktemp makes, has nothing to lose.
+    return is_own || status.st_size == 0 || tool_may_overwrite() ||
+           fail_usage(error, "%s is %s, and is not replaced; name another output, or add --overwrite", path,
+                      kind_names[file_kind(path)]);
+}
+
+bool output_check(const char *path, FileKind kind, Error *error) {
+    // In a folder that is read, an adapter or a model is part of the input. No tool reads the other kinds.
+    if ((kind == FILE_ADAPTER || kind == FILE_TRANSFORMER) && inputs_surround(path))
+        return refuse_input(path, error);
+    return output_check_own(path, kind != FILE_OTHER && file_kind(path) == kind, error);
+}
+
+bool output_check_folder(const char *path, Error *error) {
+    if (inputs_include(path))
+        return fail_usage(error, "%s is an input of this command; name another folder to write into", path);
+    return !path_exists(path) || path_is_directory(path) ||
+           fail_usage(error, "%s is a file; name a folder to write into", path);
+}
