@@ -26,7 +26,7 @@ bool document_read_text(const char *path, char **text, Error *error) {
     int64_t size;
     *text = NULL;
     bool ok = file_read(path, 16 * MIB, &bytes, &size, error) &&
-              (text_decode(bytes, size, text, NULL, error) || fail_within(error, "%s", path));
+              (text_decode_document(bytes, size, text, error) || fail_within(error, "%s", path));
     free(bytes);
     return ok;
 }

@@ -6,10 +6,32 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#define REMEDY "save it as plain text in UTF-8"
 #define UTF8_MARK "\xef\xbb\xbf"
 
 enum { END_OF_FILE_MARK = 0x1a, ZERO_WIDTH_SPACE = 0x200b, LONGEST_SPACE_BYTES = 3 };
+
+static char named[64]; // empty for UTF-8
+
+bool text_use_encoding(const char *name, Error *error) {
+    named[0] = '\0';
+    if (!name || !strcasecmp(name, "UTF-8") || !strcasecmp(name, "UTF8"))
+        return true;
+    // iconv's Shift JIS reads a backslash as a yen sign. Windows and browsers mean CP932 by that name.
+    if (!strcasecmp(name, "SHIFT_JIS") || !strcasecmp(name, "SHIFT-JIS") || !strcasecmp(name, "SJIS"))
+        name = "CP932";
+    // To iconv, an empty name is the locale's encoding, and "//IGNORE" drops what it cannot read.
+    bool is_name = name[0] && !strchr(name, '/') && strlen(name) < sizeof named;
+    iconv_t converter;
+    if (!is_name || (intptr_t)(converter = iconv_open("UTF-8", name)) == -1) {
+        return fail_usage(error,
+                          "--text-encoding '%.64s' is not known; give one such as WINDOWS-1252, CP1251, GBK, "
+                          "SHIFT_JIS or UTF-16 (`iconv -l` lists them)",
+                          name);
+    }
+    iconv_close(converter);
+    memcpy(named, name, strlen(name) + 1);
+    return true;
+}
 
 static bool starts_with(const char *bytes, int64_t size, const char *prefix, int64_t length) {
     return size >= length && memcmp(bytes, prefix, (size_t)length) == 0;
@@ -19,64 +41,13 @@ int64_t text_mark_bytes(const char *bytes, int64_t size) {
     return starts_with(bytes, size, UTF8_MARK, 3) ? 3 : 0;
 }
 
+bool text_has_utf16_mark(const char *bytes, int64_t size) {
+    return starts_with(bytes, size, "\xff\xfe", 2) || starts_with(bytes, size, "\xfe\xff", 2);
+}
+
 bool text_check_start(const char *bytes, int64_t size, Error *error) {
-    return !starts_with(bytes, size, "{\\rtf", 5) || fail(error, "it is rich text (RTF); " REMEDY);
-}
-
-const char *text_wide_encoding(const char *bytes, int64_t size) {
-    if (starts_with(bytes, size, "\xff\xfe\0\0", 4))
-        return "UTF-32LE";
-    if (starts_with(bytes, size, "\0\0\xfe\xff", 4))
-        return "UTF-32BE";
-    if (starts_with(bytes, size, "\xff\xfe", 2))
-        return "UTF-16LE";
-    if (starts_with(bytes, size, "\xfe\xff", 2))
-        return "UTF-16BE";
-    // With no mark, spaces and Latin letters show which byte of a pair is the high one.
-    if (!memchr(bytes, 0, (size_t)size))
-        return NULL;
-    int64_t zeros[2] = {0, 0};
-    for (int64_t i = 0; i + 1 < size; i += 2)
-        if (!bytes[i] != !bytes[i + 1])
-            zeros[bytes[i] != 0]++;
-    bool only_padded = (int64_t)strnlen(bytes, (size_t)size) > 1 && zeros[0] + zeros[1] <= 1;
-    if (size % 2 != 0 || only_padded || max_i64(zeros[0], zeros[1]) * 20 <= size)
-        return NULL;
-    return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
-}
-
-static uint32_t unit_at(const char *bytes, int width, bool big_endian) {
-    uint32_t unit = 0;
-    for (int i = 0; i < width; i++)
-        unit = unit << 8 | (uint8_t)bytes[big_endian ? i : width - 1 - i];
-    return unit;
-}
-
-int64_t text_whole_lines(const TextEncoding *encoding, const char *bytes, int64_t size) {
-    int width = !encoding->wide ? 1 : strstr(encoding->wide, "16") ? 2 : 4;
-    bool big_endian = encoding->wide && strstr(encoding->wide, "BE");
-    // A return ends a line unless "\n" or "\r\n" follows it, which the last two may not show.
-    uint32_t next = '\n', after = '\n';
-    for (int64_t end = size - size % width; end > 0; end -= width) {
-        uint32_t unit = unit_at(bytes + end - width, width, big_endian);
-        if (unit == '\n' || (unit == '\r' && next != '\n' && !(next == '\r' && after == '\n')))
-            return end;
-        after = next;
-        next = unit;
-    }
-    return 0;
-}
-
-// Writes at most 3 bytes for each one read, and moves `*out` past them.
-static bool convert(const char *encoding, const char *bytes, int64_t size, char **out) {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return false;
-    char *in = (char *)bytes;
-    size_t in_left = (size_t)size, out_left = 3 * in_left;
-    bool ok = iconv(converter, &in, &in_left, out, &out_left) != (size_t)-1;
-    iconv_close(converter);
-    return ok;
+    return !starts_with(bytes, size, "{\\rtf", 5) ||
+           fail(error, "it is rich text (RTF); save it as plain text in UTF-8");
 }
 
 // Of the UTF-8 sequence at `bytes`; 0 if there is none.
@@ -84,87 +55,120 @@ static int64_t sequence_length(const char *bytes, int64_t size, int32_t *code) {
     return max_i64(utf8proc_iterate((const uint8_t *)bytes, size, code), 0);
 }
 
-static int64_t ascii_length(const char *bytes, int64_t size) {
-    int64_t length = 0;
-    while (length < size && (uint8_t)bytes[length] < 0x80)
-        length++;
-    return length;
+// How many of the bytes are UTF-8 without a NUL.
+static int64_t utf8_length(const char *bytes, int64_t size) {
+    int32_t code;
+    int64_t at = 0;
+    for (int64_t length = 1; length > 0 && at < size && bytes[at]; at += length)
+        length = (uint8_t)bytes[at] < 0x80 ? 1 : sequence_length(bytes + at, size - at, &code);
+    return at;
 }
 
-void text_survey(TextEncoding *encoding, const char *bytes, int64_t size) {
-    if (encoding->wide)
-        return;
-    int32_t code;
-    for (int64_t at = text_mark_bytes(bytes, size); (at += ascii_length(bytes + at, size - at)) < size;) {
-        int64_t length = sequence_length(bytes + at, size - at, &code);
-        encoding->sequences += length > 1;
-        encoding->strays += length == 0;
-        at += max_i64(length, 1);
-    }
-}
-
-// A UTF-8 file into which a few Windows-1252 bytes were pasted keeps its UTF-8 characters.
-static bool decode_narrow(const TextEncoding *encoding, const char *bytes, int64_t size, char **out) {
-    if (encoding->strays > encoding->sequences)
-        return convert("WINDOWS-1252", bytes, size, out);
-    int32_t code;
-    for (int64_t at = 0, length; at < size; at += max_i64(length, 1)) {
-        length = encoding->strays ? sequence_length(bytes + at, size - at, &code) : size;
-        *out = mempcpy(*out, bytes + at, (size_t)length);
-        if (length == 0 && !convert("WINDOWS-1252", bytes + at, 1, out))
-            return false;
-    }
-    return true;
+// `text` is sound up to `at`, where it has a NUL or what `encoding` lacks.
+static bool fail_at(const char *text, int64_t at, bool is_nul, const char *encoding, const char *remedy,
+                    Error *error) {
+    long long line = 1;
+    for (int64_t i = 0; i < at; i++)
+        line += text[i] == '\n';
+    return fail(error, "it is not text in %s (line %lld%s); save it as UTF-8%s", encoding, line,
+                is_nul ? " has a NUL" : "", remedy);
 }
 
 // Marks are dropped wherever they are, since joining files leaves them in the middle.
-static bool tidy(char *text, const char *end) {
-    while (end > text && (end[-1] == '\0' || end[-1] == END_OF_FILE_MARK))
+static char *tidied(const char *text, int64_t size) {
+    const char *end = text + size;
+    while (end > text && end[-1] == END_OF_FILE_MARK)
         end--;
-    char *out = text;
+    char *result = NEW(char, size + 1), *out = result;
     for (const char *in = text; in < end; in++) {
-        if (*in == '\0')
-            return false;
         if (starts_with(in, end - in, UTF8_MARK, 3)) {
             in += 2;
         } else if (*in != '\r' && *in != '\n') {
             *out++ = *in;
         } else if (!starts_with(in, end - in, "\r\n", 2) && !starts_with(in, end - in, "\r\r\n", 3)) {
-            while (out > text && (out[-1] == ' ' || out[-1] == '\t'))
+            while (out > result && (out[-1] == ' ' || out[-1] == '\t'))
                 out--;
             *out++ = '\n';
         }
     }
     *out = '\0';
-    return true;
+    return result;
 }
 
-bool text_decode_part(const TextEncoding *encoding, const char *bytes, int64_t size, char **text,
-                      Error *error) {
-    *text = NULL;
-    int64_t mark_bytes = text_mark_bytes(bytes, size);
-    bytes += mark_bytes;
-    size -= mark_bytes;
-    char *buffer = NEW(char, (encoding->wide || encoding->strays ? 3 : 1) * size + 1), *end = buffer;
-    bool decoded = encoding->wide ? convert(encoding->wide, bytes, size, &end)
-                                  : decode_narrow(encoding, bytes, size, &end);
-    if (!decoded || !tidy(buffer, end)) {
-        free(buffer);
-        return fail(error, "it is not text in UTF-8, UTF-16 or Windows-1252; " REMEDY);
-    }
-    *text = memory_required(realloc(buffer, strlen(buffer) + 1));
-    return true;
+static bool take_utf8(const char *bytes, int64_t size, const char *remedy, char **text, Error *error) {
+    int64_t sound = utf8_length(bytes, size);
+    *text = sound == size ? tidied(bytes, size) : NULL;
+    return *text || fail_at(bytes, sound, !bytes[sound], "UTF-8", remedy, error);
 }
 
-bool text_decode(const char *bytes, int64_t size, char **text, bool *guessed, Error *error) {
-    *text = NULL;
-    TextEncoding encoding = {.wide = text_wide_encoding(bytes, size)};
-    text_survey(&encoding, bytes, size);
-    if (!text_check_start(bytes, size, error) || !text_decode_part(&encoding, bytes, size, text, error))
+bool text_decode_utf8(const char *bytes, int64_t size, char **text, Error *error) {
+    return take_utf8(bytes, size, "", text, error);
+}
+
+// Fills `out`, which has 4 bytes for each one read. Returns whether it reached the end.
+static bool convert(const char *bytes, int64_t size, char *out, int64_t *length) {
+    iconv_t converter = iconv_open("UTF-8", named);
+    char *in = (char *)bytes, *end = out;
+    size_t in_left = (size_t)size, out_left = 4 * in_left;
+    // The second call yields a last letter that iconv kept back in case an accent followed.
+    bool whole = (intptr_t)converter != -1 &&
+                 iconv(converter, &in, &in_left, &end, &out_left) != (size_t)-1 &&
+                 iconv(converter, NULL, NULL, &end, &out_left) != (size_t)-1;
+    if ((intptr_t)converter != -1)
+        iconv_close(converter);
+    *length = end - out;
+    return whole;
+}
+
+// An encoding that knows the mark drops it or makes it UTF-8's. Any other makes something else of it.
+static bool contradicts_mark(const char *bytes, int64_t size) {
+    char out[4 * 2];
+    int64_t length;
+    if (!text_has_utf16_mark(bytes, size))
         return false;
-    if (guessed)
-        *guessed = encoding.strays > 0;
-    return true;
+    convert(bytes, 2, out, &length);
+    return length > 0 && !text_mark_bytes(out, length);
+}
+
+static bool take_named(const char *bytes, int64_t size, char **text, Error *error) {
+    char *out = NEW(char, 4 * size + 1);
+    int64_t length;
+    bool whole = convert(bytes, size, out, &length);
+    int64_t sound = utf8_length(out, length);
+    bool ok = true;
+    if (contradicts_mark(bytes, size))
+        ok = fail(error, "it has the mark of UTF-16, and --text-encoding is %s; save it as UTF-8", named);
+    else if (utf8_length(bytes, size) == size && (length != size || memcmp(out, bytes, (size_t)size) != 0))
+        ok = fail(error,
+                  "it reads as UTF-8, and --text-encoding is %s; save all files as UTF-8 and drop the flag, "
+                  "or save this one as UTF-8 with a byte order mark",
+                  named);
+    else if (!whole || sound < length)
+        ok = fail_at(out, sound, sound < length && !out[sound], named, ", or correct --text-encoding", error);
+    *text = ok ? tidied(out, length) : NULL;
+    free(out);
+    return ok;
+}
+
+bool text_decode(const char *bytes, int64_t size, char **text, Error *error) {
+    *text = NULL;
+    if (!text_check_start(bytes, size, error))
+        return false;
+    if (text_mark_bytes(bytes, size))
+        return text_decode_utf8(bytes, size, text, error);
+    if (named[0])
+        return take_named(bytes, size, text, error);
+    return take_utf8(bytes, size,
+                     text_has_utf16_mark(bytes, size) ? ", or give --text-encoding UTF-16"
+                                                      : ", or name its encoding with --text-encoding",
+                     text, error);
+}
+
+bool text_decode_document(const char *bytes, int64_t size, char **text, Error *error) {
+    *text = NULL;
+    return utf8_length(bytes, size) == size
+               ? text_check_start(bytes, size, error) && text_decode_utf8(bytes, size, text, error)
+               : text_decode(bytes, size, text, error);
 }
 
 static bool is_space(int32_t code) {

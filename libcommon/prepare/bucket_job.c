@@ -1,6 +1,7 @@
 #include "prepare/bucket_job.h"
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/tool.h"
 #include "prepare/dataset.h"
@@ -46,6 +47,20 @@ static bool examine_files(Work *work, Error *error) {
 static const char *source_name(const Subset *subset) {
     return strcmp(subset->sources.items[0], "-") == 0 ? "the list on standard input"
                                                       : subset->sources.items[0];
+}
+
+// One wrong encoding spoils many captions, so their images are not merely left out.
+static bool check_encodings(const Entries *entries, Error *error) {
+    const Entry *first = NULL;
+    int64_t count = 0;
+    for (const Entry *entry = entries->items; entry < entries->items + entries->count; entry++)
+        if (entry->caption.notes & CAPTION_NOT_TEXT) {
+            log_warning("%s: %s", entry->found.shown, entry->found.problem);
+            first = first ? first : entry;
+            count++;
+        }
+    return !first || fail(error, "%" PRId64 " caption%s cannot be read, starting with %s: %s", count,
+                          plural(count), first->found.shown, first->found.problem);
 }
 
 static bool check_left_out(const Work *work, int64_t left_out, Error *error) {
@@ -151,7 +166,7 @@ static bool run(Work *work, const Options *options, Error *error) {
         return false;
     work->threads = choose_threads(job->common.threads, work->entries.survey.count);
     tool_catch_stop_signals();
-    if (!examine_files(work, error))
+    if (!examine_files(work, error) || !check_encodings(&work->entries, error))
         return false;
     work->dataset = dataset_build(&work->entries, &work->previous, job->append, work->subsets.balance);
     int64_t left_out = dataset_report_left_out(&work->entries);

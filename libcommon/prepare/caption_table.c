@@ -74,7 +74,7 @@ static bool append_caption(json_t *captions, const json_t *value, Error *error) 
     if (size > CAPTION_MAX_BYTES)
         return fail(error, LONG_CAPTION);
     char *text;
-    if (!text_decode(json_string_value(value), size, &text, NULL, error))
+    if (!text_decode_utf8(json_string_value(value), size, &text, error))
         return false;
     text_trim(text);
     if (captions)
@@ -228,9 +228,9 @@ bool caption_json_parse(const char *text, const char *column, json_t *captions, 
 static bool parse_rows(json_t *root, TableText *text, const char *column, CaptionTable *table, Error *error) {
     table->rows = 0;
     table->unmatched_keys = json_array();
-    bool ok = root                                    ? parse_json(root, column, table, error)
-              : path_has_suffix(text->path, ".jsonl") ? parse_jsonl(text, column, table, error)
-                                                      : table_parse_csv(text, column, table, error);
+    bool ok = root            ? parse_json(root, column, table, error)
+              : text->is_json ? parse_jsonl(text, column, table, error)
+                              : table_parse_csv(text, column, table, error);
     ok = ok && (json_array_size(table->unmatched_keys) == 0 ||
                 table_choose_column(table->unmatched_keys, column, &(int64_t){0}, table, error));
     json_decref(table->unmatched_keys);
@@ -255,9 +255,9 @@ static bool parse_table(json_t *root, TableText *text, const char *column, Capti
 static bool load_whole(const char *path, const char *column, CaptionTable *table, Error *error) {
     char *bytes, *text;
     int64_t size;
-    if (!file_read(path, JSON_TABLE_MAX_BYTES, &bytes, &size, error))
+    if (!file_read(path, WHOLE_TABLE_MAX_BYTES, &bytes, &size, error))
         return false;
-    bool ok = text_decode(bytes, size, &text, &table->guessed, error);
+    bool ok = text_decode_document(bytes, size, &text, error);
     free(bytes);
     json_t *root = NULL;
     ok = ok && load_json(text, JSON_ROOM_TABLE, &root, error);
@@ -271,9 +271,8 @@ static bool load_lines(TableText *text, const char *column, CaptionTable *table,
     const char *first;
     if (!table_text_next(text, &first, error))
         return fail_within(error, "%s", text->path);
-    if (first && first[0] == '[' && path_has_suffix(text->path, ".jsonl"))
+    if (first && first[0] == '[' && text->is_json)
         return load_whole(text->path, column, table, error);
-    table->guessed = text->encoding.strays > 0;
     return parse_table(NULL, text, column, table, error) || fail_within(error, "%s", text->path);
 }
 
@@ -286,7 +285,8 @@ bool caption_table_load(const char *path, const char *column, CaptionTable *tabl
     if (path_has_suffix(path, ".json"))
         return load_whole(path, column, table, error);
     TableText text;
-    bool ok = table_text_open(path, &text, error) && load_lines(&text, column, table, error);
+    bool ok = table_text_open(path, path_has_suffix(path, ".jsonl"), &text, error) &&
+              load_lines(&text, column, table, error);
     table_text_close(&text);
     return ok;
 }

@@ -6,11 +6,10 @@
 #include <jansson.h>
 #include <stdint.h>
 
-enum { CAPTION_MAX_BYTES = 1 << 20, TABLE_MAX_BYTES = 1 << 29, JSON_TABLE_MAX_BYTES = 32 << 20 };
+enum { CAPTION_MAX_BYTES = 1 << 20, TABLE_MAX_BYTES = 1 << 29 };
 
 typedef struct {
     json_t *captions;       // an array of strings for each image, by caption_table_key of its name
-    bool guessed;           // it was read as Windows-1252
     bool unrelated;         // the failure is that no column names images, or none holds captions
     json_t *unmatched_keys; // only while parsing JSON: the first row's, until some row has a caption's key
     int64_t rows;

@@ -46,15 +46,15 @@ static bool read_caption_file(CaptionFile file, const char *column, json_t *text
     const char *path = file.path;
     if (!file.is_file)
         return fail(error, "its caption %s is a broken link or not a file; replace it", path);
-    char *bytes, *text;
+    char *bytes, *text = NULL;
     int64_t size;
-    bool guessed = false;
     if (!file_read(path, CAPTION_MAX_BYTES, &bytes, &size, error))
         return fail_within(error, "its caption");
-    bool ok = text_decode(bytes, size, &text, &guessed, error);
+    bool is_json = path_has_suffix(path, ".json"), ok = text_check_start(bytes, size, error);
+    if (ok && !(ok = (is_json ? text_decode_document : text_decode)(bytes, size, &text, error)))
+        *notes |= CAPTION_NOT_TEXT;
     free(bytes);
-    *notes |= guessed ? CAPTION_GUESSED : 0;
-    if (ok && path_has_suffix(path, ".json")) {
+    if (ok && is_json) {
         ok = caption_json_parse(text, column, texts, error);
     } else if (ok) {
         text_trim(text);

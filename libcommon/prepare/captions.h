@@ -9,7 +9,7 @@ enum { CAPTION_MAX_ALTERNATIVES = 1000 };
 
 enum {
     CAPTION_LACKING = 1,       // its caption is empty, or it has neither one nor a prompt
-    CAPTION_GUESSED = 2,       // read as Windows-1252
+    CAPTION_NOT_TEXT = 2,      // with a failure: its file is not in the encoding that is in use
     CAPTION_LINES_DROPPED = 4, // by --caption-lines first
     CAPTION_FILE_UNREAD = 8,   // it has a caption file, with another extension than was asked for
     CAPTION_TWO_SOURCES = 16,  // its file is read, and its row in a table is not

@@ -112,8 +112,6 @@ static void warn_of_table(const Table *table) {
         log_warning("not read: %s", table->problem);
         return;
     }
-    if (table->parsed.guessed)
-        log_warning("%s is not UTF-8, and was read as Windows-1252", table->path);
     size_t unmatched = json_object_size(table->parsed.captions) - json_object_size(table->matched);
     const char *name;
     const json_t *row;

@@ -53,7 +53,8 @@ static void apply_folder(Entry *entry, const char *name) {
     const char *caption = name + strcspn(name, "_/");
     Error not_text;
     if (*caption++ == '_')
-        (void)text_decode(caption, (int64_t)strcspn(caption, "/"), &entry->folder_caption, NULL, &not_text);
+        (void)text_decode_document(caption, (int64_t)strcspn(caption, "/"), &entry->folder_caption,
+                                   &not_text);
 }
 
 static void announce(json_t *seen, const Entry *entry, const char *name) {

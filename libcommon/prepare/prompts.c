@@ -2,7 +2,6 @@
 
 #include "base/encoding.h"
 #include "base/files.h"
-#include "base/log.h"
 #include "base/memory.h"
 
 #include <string.h>
@@ -14,11 +13,8 @@ static bool read_text(const char *path, char **text, Error *error) {
     int64_t size;
     if (!file_read(path, MAX_FILE_MIB * MIB, &bytes, &size, error))
         return false;
-    bool guessed = false;
-    bool ok = text_decode(bytes, size, text, &guessed, error) || fail_within(error, "%s", path);
+    bool ok = text_decode(bytes, size, text, error) || fail_within(error, "%s", path);
     free(bytes);
-    if (ok && guessed)
-        log_warning("%s is not UTF-8, and was read as Windows-1252", path);
     return ok;
 }
 

@@ -166,11 +166,10 @@ static bool read_input(char **text, int64_t *size, Error *error) {
 
 // File names are bytes, so a list is decoded only if it starts with a byte order mark.
 static bool decode_listing(char **text, int64_t *size, Error *error) {
-    if (strncmp(*text, "\xef\xbb\xbf", 3) != 0 && strncmp(*text, "\xff\xfe", 2) != 0 &&
-        strncmp(*text, "\xfe\xff", 2) != 0)
+    if (!text_mark_bytes(*text, *size) && !text_has_utf16_mark(*text, *size))
         return true;
     char *decoded;
-    if (!text_decode(*text, *size, &decoded, NULL, error))
+    if (!text_decode(*text, *size, &decoded, error))
         return fail_within(error, "the list on standard input");
     free(*text);
     *text = decoded;

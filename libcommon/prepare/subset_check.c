@@ -57,7 +57,7 @@ static bool clean_text(const char *flag, const char **text, OwnedMemory *owned, 
     char *clean;
     if (!*text)
         return true;
-    if (!text_decode(*text, (int64_t)strlen(*text), &clean, NULL, error))
+    if (!text_decode_utf8(*text, (int64_t)strlen(*text), &clean, error))
         return fail_usage(error, "%s is not valid text; type it in UTF-8", flag);
     text_trim(clean);
     *text = own(owned, clean);

@@ -1,4 +1,4 @@
-// A table is read in blocks of 2 MiB, whose edges must not show.
+// A large table is read in blocks of 2 MiB, whose edges must not show.
 #include "base/memory.h"
 #include "prepare/caption_table_text.h"
 
@@ -6,20 +6,17 @@
 
 #include <string.h>
 
-enum { BLOCK_BYTES = 2 << 20, FILLER_UNITS = 4096 };
+enum { BLOCK_BYTES = 2 << 20, FILLER_BYTES = 4096 };
 
-// Lines of letters fill the first block but for `before_edge` units, and then comes `end`, with a unit of
-// `width` bytes for each of its bytes.
-static void put_table(int width, bool big_endian, int before_edge, const char *end) {
-    int64_t start = BLOCK_BYTES / width - before_edge, units = start + (int64_t)strlen(end);
-    char *bytes = NEW(char, units *width);
-    for (int64_t i = 0; i < units; i++)
-        bytes[i * width + (big_endian ? width - 1 : 0)] = (char)(i >= start ? end[i - start]
-                                                                 : (start - 1 - i) % FILLER_UNITS ? 'x'
-                                                                                                  : '\n');
-    if (width == 4)
-        memcpy(bytes, (char[]){'\xff', '\xfe'}, 2);
-    put_bytes("table", bytes, units * width);
+// Lines of letters fill the file but for `middle`, which starts `before_edge` bytes before the second block.
+static void put_table(int before_edge, const char *middle) {
+    int64_t start = BLOCK_BYTES - before_edge, size = WHOLE_TABLE_MAX_BYTES + 1;
+    char *bytes = memset(NEW(char, size), 'x', (size_t)size);
+    for (int64_t i = (start - 1) % FILLER_BYTES; i < size - 1; i += FILLER_BYTES)
+        bytes[i] = '\n';
+    for (int64_t i = 0; middle[i]; i++)
+        bytes[start + i] = middle[i];
+    put_bytes("table", bytes, size);
     free(bytes);
 }
 
@@ -28,7 +25,7 @@ static char *read_lines(void) {
     TableText text;
     Error error;
     char *all = string_copy("");
-    assert_ok(table_text_open("table", &text, &error));
+    assert_ok(table_text_open("table", false, &text, &error));
     for (const char *line;;) {
         assert_ok(table_text_next(&text, &line, &error));
         if (!line)
@@ -42,23 +39,26 @@ static char *read_lines(void) {
 
 static void a_line_end_may_cross_the_edge(void **state) {
     (void)state;
-    for (int before_edge = 1; before_edge <= 9; before_edge++)
-        for (int form = 0; form < 4; form++) {
-            put_table((int[]){1, 2, 2, 4}[form], form == 2, before_edge, "a \r\r\n\xe9\r\rb\r\nc");
-            assert_text(read_lines(), "a|\u00e9||b|c|");
-        }
+    for (int before_edge = 1; before_edge <= 10; before_edge++) {
+        put_table(before_edge, "a \r\r\n\u00e9\r\rb\r\nc\n");
+        assert_text(read_lines(), "a|\u00e9||b|c|");
+    }
 }
 
-static void the_whole_file_decides_the_encoding(void **state) {
+static void a_later_block_must_be_utf8_too(void **state) {
     (void)state;
-    put_table(1, false, 3, "\xc3\xa9\n\xe9\xe9\n");
-    assert_text(read_lines(), "\u00c3\u00a9|\u00e9\u00e9|");
-    put_table(1, false, 1, "\xc3\xa9\n\xe9\n");
-    assert_text(read_lines(), "\u00e9|\u00e9|");
+    put_table(0, "\xe9\n");
+    TableText text;
+    Error error;
+    assert_ok(table_text_open("table", false, &text, &error));
+    for (const char *line; table_text_next(&text, &line, &error);)
+        assert_non_null(line);
+    assert_non_null(strstr(error.message, "must be UTF-8"));
+    table_text_close(&text);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(a_line_end_may_cross_the_edge),
-                                       scratch_test(the_whole_file_decides_the_encoding)};
+                                       scratch_test(a_later_block_must_be_utf8_too)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
