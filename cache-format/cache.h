@@ -50,6 +50,7 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 #define CACHE_CLIP_L "clip_l"
 #define CACHE_CLIP_G "clip_g"
 #define CACHE_TOKENIZER "tokenizer"
+#define CACHE_MODEL_VARIANT "model_variant" // string, if --model-variant was given
 // Strings that change whenever an encoder's output could: weights, tokenizer, sequence length, precision.
 // Record keys derive from them.
 #define CACHE_VAE_ID "vae_id"

@@ -12,9 +12,7 @@ bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSour
         return model.model && !options->model
                    ? fail_within(error, "the model that cache %s remembers", cache_folder(cache))
                    : false;
-    const JsonFile *file;
-    return model_source_config(*source, "transformer", &file, error) &&
-           transformer_config_read(file, config, error);
+    return model_source_transformer(*source, config, error);
 }
 
 bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error) {

@@ -15,6 +15,8 @@ static json_t *load(const char *path) {
     const char *parent = json_string_value(json_object_get(file.root, "extends"));
     json_t *model = parent ? builtin_model_by_name(parent) : json_object();
     json_object_update_recursive(model, file.root);
+    const char *name = path + strlen(DIRECTORY);
+    json_object_set_new(model, "name", json_stringn(name, strlen(name) - strlen(".json")));
     json_file_close(&file);
     return model;
 }
@@ -30,7 +32,7 @@ json_t *builtin_model_by_hub_id(const char *id) {
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         json_t *model = strncmp(file->path, DIRECTORY, strlen(DIRECTORY)) ? NULL : load(file->path);
         const char *own_id = json_string_value(json_object_get(json_object_get(model, "hub"), "id"));
-        if (own_id && !strcasecmp(own_id, id))
+        if (own_id && !strcasecmp(own_id, id) && !json_is_true(json_object_get(model, "derived")))
             return model;
         json_decref(model);
     }

@@ -1,6 +1,7 @@
 // The models described under configs/models/: an object with each component's config, "hub" for where the
-// model is published, and its "architecture" in the metadata of safetensors files. Each call gives a new
-// object, or NULL if there is no such model.
+// model is published, its "architecture" in the metadata of safetensors files, and its "name". One that is
+// "derived" stands for other people's fine-tunes of the model that "hub" names. Each call gives a new object,
+// or NULL if there is no such model.
 #pragma once
 
 #include <jansson.h>

@@ -86,11 +86,6 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
                     file->path);
     c->latent_channels /= (int64_t)PATCH * PATCH;
     c->has_qk_norm = true;
-    // Only the guidance input tells dev from schnell.
-    c->is_step_distilled = !c->has_guidance;
-    c->text_tokens = c->has_guidance ? 512 : 256;
-    c->sampling_steps = c->has_guidance ? 28 : 4;
-    c->sampling_guidance = 3.5;
     return true;
 }
 

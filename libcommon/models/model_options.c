@@ -1,11 +1,14 @@
 // The flags that name a model and its parts.
 #include "models/source.h"
+#include "models/variant.h"
 
 const Option model_options[] = {
     {"model", OPTION_MODEL, offsetof(ModelOptions, model), .value_name = "M",
      .aliases = "pretrained-model-name-or-path",
      .help = "a diffusers folder, a single file, or a hub id in the Hugging Face cache (default: what the "
              "cache remembers)"},
+    {"model-variant", OPTION_CHOICE, offsetof(ModelOptions, variant), .value_name = "NAME",
+     .choices = VARIANT_NAMES, .help = "which model this is, where its tensors cannot tell"},
     {"vae", OPTION_MODEL, offsetof(ModelOptions, vae), .aliases = "ae",
      .help = "a VAE folder or file, in place of the model's"},
     {"t5xxl", OPTION_MODEL, offsetof(ModelOptions, t5xxl),

@@ -97,6 +97,7 @@ static ModelSource *open_source(const Cache *cache, const ModelOptions *given) {
     ModelOptions options = *given;
     options.model = NULL;
     model_options_recall(&options, cache_settings(cache));
+    options.variant = given->variant;
     options.model = given->model ? given->model : options.model;
     ModelSource *source;
     Error unreadable;
@@ -120,6 +121,7 @@ bool provenance_check(const Cache *cache, const ModelOptions *given, Error *erro
         char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");
         append_flag(&command, "--cache", cache_folder(cache));
         append_flag(&command, "--model", given->model);
+        append_flag(&command, "--model-variant", given->variant);
         append_flag(&command, "--vae", given->vae);
         append_flag(&command, "--t5xxl", given->t5xxl);
         append_flag(&command, "--clip-l", given->clip_l);

@@ -67,9 +67,6 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
     // The norm is what tells SD3.5 from SD3.
     c->has_qk_norm = qk_norm != NULL;
     c->clip_tokens = 77;
-    c->text_tokens = c->clip_tokens + 256;
-    c->sampling_steps = 28;
-    c->sampling_guidance = c->has_qk_norm ? 4.5 : 7;
     return true;
 }
 

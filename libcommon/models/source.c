@@ -19,6 +19,8 @@ static const struct {
                               {"--clip-g", "clip_g", offsetof(ModelOptions, clip_g)},
                               {"--tokenizer", "tokenizer", offsetof(ModelOptions, tokenizer)}};
 
+static const char VARIANT_KEY[] = "model_variant";
+
 static const ComponentKind component_kinds[COMPONENT_COUNT] = {
     {PLACE_MODEL, "transformer", "config.json", "diffusion_pytorch_model", .part = PART_TRANSFORMER},
     {PLACE_VAE, "VAE", "config.json", "diffusion_pytorch_model", .part = PART_VAE},
@@ -69,6 +71,11 @@ static bool open_single_file(ModelSource *source, Error *error) {
            pipeline_identify_file(model, transformer->tensors, &source->pipeline, error);
 }
 
+static const Pipeline *pipeline_of_builtin(const json_t *model) {
+    return pipeline_by_class(
+        json_string_value(json_object_get(json_object_get(model, "transformer"), "_class_name")));
+}
+
 static bool find_model(ModelSource *source, bool *lacks_t5, Error *error) {
     Place *model = &source->places[PLACE_MODEL];
     if (!model->name)
@@ -78,14 +85,28 @@ static bool find_model(ModelSource *source, bool *lacks_t5, Error *error) {
             "black-forest-labs/FLUX.1-dev");
     source->builtin = builtin_model_by_name(model->name);
     if (source->builtin) {
-        const json_t *transformer = json_object_get(source->builtin, "transformer");
-        source->pipeline = pipeline_by_class(json_string_value(json_object_get(transformer, "_class_name")));
+        source->pipeline = pipeline_of_builtin(source->builtin);
         return true;
     }
     if (!place_find(model, error))
         return false;
     return model->is_file ? open_single_file(source, error)
                           : pipeline_identify(model, &source->pipeline, lacks_t5, error);
+}
+
+static bool name_variant(ModelSource *source, const char *given, Error *error) {
+    const char *model = model_source_name(source);
+    json_t *described = given             ? builtin_model_by_name(given)
+                        : source->builtin ? json_incref(source->builtin)
+                                          : builtin_model_by_hub_id(model);
+    bool fits = described && pipeline_of_builtin(described) == source->pipeline;
+    source->variant = fits ? string_copy(json_string_value(json_object_get(described, "name"))) : NULL;
+    source->variant_is_given = given != NULL;
+    json_decref(described);
+    return fits || !given ||
+           fail_usage(error,
+                      "--model-variant %s contradicts --model %s, which is %s; give one of that family",
+                      given, model, source->pipeline->title);
 }
 
 static bool name_components(ModelSource *source, bool lacks_t5, Error *error) {
@@ -117,7 +138,8 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
     for (int i = 0; i < COMPONENT_COUNT; i++)
         opened->components[i].kind = &component_kinds[i];
     bool lacks_t5 = false;
-    bool ok = find_model(opened, &lacks_t5, error) && name_components(opened, lacks_t5, error);
+    bool ok = find_model(opened, &lacks_t5, error) && name_variant(opened, options->variant, error) &&
+              name_components(opened, lacks_t5, error);
     if (!ok)
         model_source_close(opened);
     *source = ok ? opened : NULL;
@@ -139,6 +161,7 @@ void model_source_close(ModelSource *source) {
         place_free(&source->places[i]);
     place_free(&source->above);
     json_decref(source->builtin);
+    free(source->variant);
     free(source);
 }
 
@@ -161,6 +184,10 @@ char *model_source_title(const ModelSource *source) {
     return title;
 }
 
+const char *model_source_variant(const ModelSource *source) {
+    return source->variant;
+}
+
 const Pipeline *model_source_pipeline(const ModelSource *source) {
     return source->pipeline;
 }
@@ -175,6 +202,8 @@ json_t *model_source_to_json(const ModelSource *source) {
     for (int i = 0; i < PLACE_COUNT; i++)
         if (source->places[i].name)
             json_object_set_new(object, place_kinds[i].key, json_text(source->places[i].name));
+    if (source->variant_is_given)
+        json_object_set_new(object, VARIANT_KEY, json_string(source->variant));
     return object;
 }
 
@@ -188,6 +217,8 @@ void model_options_recall(ModelOptions *options, const json_t *remembered) {
         if (!*field)
             *field = json_string_value(json_object_get(remembered, place_kinds[i].key));
     }
+    if (same && !options->variant)
+        options->variant = json_string_value(json_object_get(remembered, VARIANT_KEY));
 }
 
 // Where a flag that names a separate part has it, or NULL if the part is to be the model's own.

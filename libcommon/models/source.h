@@ -19,6 +19,7 @@
 #include "base/options.h"
 #include "base/safetensors.h"
 #include "models/pipeline.h"
+#include "models/transformer.h"
 
 // Each is NULL when not given.
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     const char *clip_l;    // --clip-l
     const char *clip_g;    // --clip-g, which FLUX.1 refuses
     const char *tokenizer; // --tokenizer: a folder
+    const char *variant;   // --model-variant
 } ModelOptions;
 
 extern const Option model_options[];
@@ -47,6 +49,9 @@ char *model_source_title(const ModelSource *source);
 // Those in configs/models/ have configs, but no weights or tokenizers.
 bool model_source_is_builtin(const ModelSource *source);
 
+// What --model-variant says, or else what a built-in name or a published model's hub id implies; or NULL.
+const char *model_source_variant(const ModelSource *source);
+
 const Pipeline *model_source_pipeline(const ModelSource *source);
 // NULLs for an encoder that the model does without. One whose files are merely missing is still named.
 TextComponents model_source_text(const ModelSource *source, TextEncoderKind kind);
@@ -59,6 +64,8 @@ void model_options_recall(ModelOptions *options, const json_t *remembered);
 
 // config.json, or the scheduler's scheduler_config.json.
 bool model_source_config(ModelSource *source, const char *name, const JsonFile **config, Error *error);
+// The transformer's config, used as its variant is.
+bool model_source_transformer(ModelSource *source, TransformerConfig *config, Error *error);
 bool model_source_tensors(ModelSource *source, const char *name, const TensorFiles **files, Error *error);
 // For a plan, which needs no weights but depends on their types: NULL where that call would fail.
 const TensorFiles *model_source_tensors_if_any(ModelSource *source, const char *name);

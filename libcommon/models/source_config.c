@@ -4,6 +4,7 @@
 #include "models/builtin.h"
 #include "models/inferred_config.h"
 #include "models/source_internal.h"
+#include "models/variant.h"
 
 #include <assert.h>
 
@@ -95,7 +96,7 @@ static bool note_absent_projection(ModelSource *source, Component *component, Er
     return true;
 }
 
-static bool load(ModelSource *source, Component *component, Error *error) {
+static bool load_own(ModelSource *source, Component *component, Error *error) {
     assert(component->kind->config);
     if (!component->place) {
         use_builtin(component, json_incref(source->builtin), model_source_name(source));
@@ -104,13 +105,17 @@ static bool load(ModelSource *source, Component *component, Error *error) {
     if (!component->place->is_file)
         return source_require_file(component, component->kind->config, error) &&
                load_in(component->directory, component, error);
-    if (component->kind->weight_stem)
-        return load_for_file(source, component, error) && note_absent_projection(source, component, error);
+    return load_for_file(source, component, error) && note_absent_projection(source, component, error);
+}
+
+static bool load(ModelSource *source, Component *component, Error *error) {
+    if (component != &source->components[SCHEDULER] || (component->place && !component->place->is_file))
+        return load_own(source, component, error);
     // A single file is sampled as the published model of its kind is.
-    Component *transformer = &source->components[TRANSFORMER];
-    if (!transformer->config.root && !load_for_file(source, transformer, error))
+    TransformerConfig transformer;
+    if (!model_source_transformer(source, &transformer, error))
         return false;
-    use_builtin(component, builtin_model_like(transformer->config.root), source->pipeline->title);
+    use_builtin(component, builtin_model_by_name(transformer.variant), source->pipeline->title);
     return true;
 }
 
@@ -122,4 +127,15 @@ bool model_source_config(ModelSource *source, const char *name, const JsonFile *
         json_file_close(&component->config);
     *config = &component->config;
     return ok;
+}
+
+bool model_source_transformer(ModelSource *source, TransformerConfig *config, Error *error) {
+    Component *component;
+    if (!source_locate(source, "transformer", &component, error) ||
+        !(component->config.root || load_own(source, component, error))) {
+        json_file_close(&component->config);
+        return false;
+    }
+    return transformer_config_read(&component->config, config, error) &&
+           variant_apply(config, source->variant, component->config.path, error);
 }

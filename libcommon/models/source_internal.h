@@ -51,6 +51,8 @@ struct ModelSource {
     Place places[PLACE_COUNT];
     Place above; // the nearest folder with tokenizers above a single file; it has no name if there is none
     json_t *builtin; // or NULL
+    char *variant;   // as model_source_variant gives it
+    bool variant_is_given;
     const Pipeline *pipeline;
     Component components[COMPONENT_COUNT];
 };

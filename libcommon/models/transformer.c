@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "engine/layers.h"
+#include "models/variant.h"
 
 enum { MAX_MODULATION_LAYERS = 3 * MAX_BLOCKS + 1 };
 
@@ -38,7 +39,7 @@ bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *
     c->latent_channels = in_channels;
     bool ok = c->family->read_config(file, c, error);
     c->token_width = c->latent_channels * PATCH * PATCH;
-    return ok;
+    return ok && variant_apply(c, NULL, file->path, error);
 }
 
 bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_t height_px, Error *error) {

@@ -25,9 +25,11 @@ typedef struct {
 
     int64_t clip_tokens; // SD3: CLIP's share of the text tokens, before T5's
 
-    // How the model is meant to be used.
+    // How the model is meant to be used (models/variant.h).
+    const char *variant;     // a built-in model's name
+    bool variant_is_assumed; // another has the same layers, and nothing said which this is
     int64_t text_tokens, sampling_steps;
-    double sampling_guidance;
+    double sampling_guidance; // without a guidance input, the classifier-free scale, where 1 is off
     bool is_step_distilled;
 } TransformerConfig;
 

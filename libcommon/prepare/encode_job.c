@@ -3,7 +3,9 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "models/builtin.h"
 #include "models/provenance.h"
+#include "models/variant.h"
 #include "ranks/ranks.h"
 
 #include <ctype.h>
@@ -92,13 +94,30 @@ static bool find_given_parts(EncodeJob *job, Error *error) {
            (!given->tokenizer || model_source_file(job->source, "tokenizer", "vocab.json", &path, error));
 }
 
+// Where the transformer is not on this machine, the variant's description stands for it.
+static bool read_variant(EncodeJob *job, Error *error) {
+    const char *variant = model_source_variant(job->source);
+    JsonFile described = {0};
+    json_t *model = variant ? builtin_model_by_name(variant) : NULL;
+    described.root = json_object_get(model, "transformer");
+    bool ok = !model || (transformer_config_read(&described, &job->transformer, error) &&
+                         variant_apply(&job->transformer, variant, variant, error));
+    json_decref(model);
+    return ok;
+}
+
 static bool read_transformer(EncodeJob *job, Error *error) {
     const JsonFile *file;
     Error absent;
     if (!model_source_config(job->source, "transformer", &file, &absent))
-        return true;
+        return read_variant(job, error);
     job->transformer_path = file->path;
-    return transformer_config_read(file, &job->transformer, error);
+    if (!model_source_transformer(job->source, &job->transformer, error))
+        return false;
+    // Latents are the same for every variant.
+    if (job->kind->table == CACHE_TEXTS)
+        variant_note_assumed(&job->transformer);
+    return true;
 }
 
 static bool open_model(EncodeJob *job, Error *error) {
@@ -112,8 +131,8 @@ static bool open_model(EncodeJob *job, Error *error) {
     job->has_files = !(job->options->runtime.plan && model_source_is_builtin(job->source));
 
     // A part that is no longer separate is forgotten.
-    job->settings = json_pack("{s:n,s:n,s:n,s:n,s:n}", CACHE_VAE, CACHE_T5XXL, CACHE_CLIP_L, CACHE_CLIP_G,
-                              CACHE_TOKENIZER);
+    job->settings = json_pack("{s:n,s:n,s:n,s:n,s:n,s:n}", CACHE_MODEL_VARIANT, CACHE_VAE, CACHE_T5XXL,
+                              CACHE_CLIP_L, CACHE_CLIP_G, CACHE_TOKENIZER);
     json_t *names = model_source_to_json(job->source);
     json_object_update(job->settings, names);
     json_decref(names);
