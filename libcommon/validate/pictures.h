@@ -9,6 +9,7 @@
 typedef struct {
     const char *prompt;
     double scale;
+    int64_t seed;
     char *path;
 } Picture;
 

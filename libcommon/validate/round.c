@@ -96,7 +96,7 @@ static bool draw(Round *r, const Subject *subject, const Picture *picture, Error
         return true;
     if (!load(r, subject, picture->scale, error))
         return false;
-    if (!renderer_draw(&r->renderer, prompts, (uint64_t)r->options->seed, after_pass, r, error))
+    if (!renderer_draw(&r->renderer, prompts, (uint64_t)picture->seed, after_pass, r, error))
         return blame_subject(r, subject, error);
     if ((dump && !renderer_write_dump(&r->renderer, dump, error)) ||
         !directory_create(subject->pictures, error) ||

@@ -36,6 +36,14 @@ png_size() {
     [ "$(png_size "$output")" = "32 48" ]
 }
 
+@test "--num-validation-images gives each prompt successive seeds" {
+    one=("$LORAS/dev-rank4.safetensors" --validation-prompt "a red circle")
+    renders 3 "${one[@]}" --num-validation-images 3 --validation-seed 5
+    third=${lines[2]}
+    renders 1 "${one[@]}" --validation-seed 7 --output-dir apart
+    cmp "$third" "$output"
+}
+
 @test "a checkpoint and its adapter are the same step of their run" {
     short_run
     renders 2 output/checkpoint-1
