@@ -1,5 +1,6 @@
 #include "base/tool.h"
 #include "prepare/bucket_job.h"
+#include "stages/later_stages.h"
 
 #define FIELD(name) offsetof(BucketJob, name)
 
@@ -28,6 +29,7 @@ static const Tool tool = {
     .example =
         "dit-bucket photos/ --cache ./cache --resolution 1024 --instance-prompt \"a photo of sks bear\"",
     .notes = "Next: dit-vae-encode and dit-text-encode.",
+    .later = &later_stages,
     .everyday = "sources|cache|resolution|instance-prompt|trigger-word|repeats|config",
     .groups = {{"Images", subset_image_options, FIELD(subset)},
                {"Captions", subset_caption_options, FIELD(subset)},

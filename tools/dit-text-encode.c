@@ -2,6 +2,7 @@
 #include "models/family_name.h"
 #include "prepare/encode.h"
 #include "ranks/ranks.h"
+#include "stages/later_stages.h"
 
 typedef struct {
     TextOptions text;
@@ -27,6 +28,7 @@ static const Tool tool = {
     .example = "dit-text-encode --cache ./cache --validation-prompt \"sks bear in a forest\"",
     .notes = "The cache remembers the model, precision, length and prompts: give them once.",
     .model_family = model_family_name,
+    .later = &later_stages,
     .everyday = "cache|validation-prompt|model|config|device|memory-budget",
     .groups = {{"Text", text_options, offsetof(Settings, text)},
                {"Work", encode_options, offsetof(Settings, encode)},

@@ -1,11 +1,13 @@
 #include "engine/runtime_options.h"
 #include "prepare/encode.h"
 #include "ranks/ranks.h"
+#include "stages/later_stages.h"
 
 static const Tool tool = {.name = "dit-vae-encode",
                           .summary = "Encodes the images that a cache has no latents for.",
                           .example = "dit-vae-encode --cache ./cache --model black-forest-labs/FLUX.1-dev",
                           .notes = "The cache remembers the model and the precision, so they are given once.",
+                          .later = &later_stages,
                           .everyday = "cache|model|config|device|memory-budget",
                           .groups = {{"Work", encode_options, 0},
                                      {"Model", model_options, offsetof(EncodeOptions, model)},

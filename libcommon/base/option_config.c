@@ -21,7 +21,8 @@ static bool take_setting(Translation *t, const char *name, const json_t *value, 
     if (json_is_null(value))
         return true;
     if (!binding)
-        return options_pass_over(t->options, name, ORIGIN_CONFIG, &takes_value, error);
+        return t->options->is_rehearsal ||
+               options_pass_over(t->options, name, ORIGIN_CONFIG, &takes_value, error);
     if (!json_is_array(value) || !option_is_list(binding->option))
         return take_scalar(t, name, json_array_size(value) == 1 ? json_array_get(value, 0) : value, error);
     bool ok = options_assign(t->options, binding->option->name, NULL, ORIGIN_CONFIG, error);
@@ -96,9 +97,63 @@ static bool take_file(Options *options, const char *path, ConfigFile *file, Erro
     return ok;
 }
 
+// What was typed for this tool, such as the model, is taken to be typed for the later ones too.
+static void copy_typed(const Options *from, Options *to) {
+    for (const Binding *typed = from->bindings; typed < from->bindings + from->count; typed++) {
+        const Binding *binding = options_find(to, typed->option->name);
+        if (typed->origin != ORIGIN_COMMAND_LINE || !binding)
+            continue;
+        json_t *value = binding_to_json(typed);
+        options_assign_json(to, binding->option, value, ORIGIN_COMMAND_LINE, &(Error){0});
+        json_decref(value);
+    }
+}
+
+static void rehearse_later_stages(Options *options, const char *path, ConfigFile *file) {
+    Tool tool = *options->tool->later;
+    tool.model_family = options->tool->model_family;
+    void *settings = NEW(char, (int64_t)tool.settings_bytes);
+    Options *later;
+    Error error;
+    bool ok = options_new(&tool, settings, &later, &error);
+    later->is_rehearsal = true;
+    copy_typed(options, later);
+    if (!ok || !take_file(later, path, file, &error))
+        options_fault(later, &error);
+    tool.find_faults(settings, later);
+    bool is_refused = options->fault_count > 0;
+    for (int64_t i = 0; i < later->fault_count; i++) {
+        error_set(&error, STATUS_USAGE, "%s", later->faults[i]);
+        if (is_refused)
+            options_fault(options, &error);
+        else
+            options_remark(options, REMARK_WARNING,
+                           string_format("a later tool will refuse this: %s", error.message));
+    }
+    options_free(later);
+    free(settings);
+}
+
+static void find_all_faults(Options *options, const char *path, ConfigFile *file) {
+    const Tool *tool = options->tool;
+    // A copy, since translation edits the settings.
+    ConfigFile as_read = *file;
+    as_read.settings = json_copy(file->settings);
+    Error error;
+    if (!take_file(options, path, file, &error))
+        options_fault(options, &error);
+    if (options->fault_count && tool->find_faults)
+        tool->find_faults(options->settings, options);
+    if (tool->later)
+        rehearse_later_stages(options, path, &as_read);
+    json_decref(as_read.settings);
+}
+
 bool options_read_config(Options *options, const char *path, Error *error) {
     ConfigFile file;
-    if (!config_file_read(options, path, &file, error) || !take_file(options, path, &file, error))
+    if (config_file_read(options, path, &file, error))
+        find_all_faults(options, path, &file);
+    else
         options_fault(options, error);
     config_file_close(&file);
     return !options->fault_count || fail_usage(error, "%s", options->faults[options->fault_count - 1]);

@@ -264,24 +264,26 @@ bool binding_is_at_default(const Binding *binding) {
     return is_same;
 }
 
+bool options_assign_json(Options *options, const Option *option, const json_t *value, Origin origin,
+                         Error *error) {
+    bool is_list = json_is_array(value) && option_is_list(option);
+    bool ok = !is_list || options_assign(options, option->name, NULL, origin, error);
+    for (size_t i = 0; ok && i < (is_list ? json_array_size(value) : 1); i++) {
+        const json_t *item = is_list ? json_array_get(value, i) : value;
+        char *text = json_is_string(item) ? string_copy(json_string_value(item)) : json_to_text(item, false);
+        ok = options_assign(options, option->name, text, origin, error);
+        free(text);
+    }
+    return ok;
+}
+
 bool options_inherit(Options *options, const json_t *settings, Error *error) {
     const char *key;
     const json_t *value;
     json_object_foreach((json_t *)settings, key, value) {
         const Binding *binding = options_find(options, key);
-        if (!binding || binding->origin != ORIGIN_DEFAULT || json_is_null(value))
-            continue;
-        const char *name = binding->option->name;
-        bool is_list = json_is_array(value) && option_is_list(binding->option);
-        bool ok = !is_list || options_assign(options, name, NULL, ORIGIN_INHERITED, error);
-        for (size_t i = 0; ok && i < (is_list ? json_array_size(value) : 1); i++) {
-            const json_t *item = is_list ? json_array_get(value, i) : value;
-            char *text =
-                json_is_string(item) ? string_copy(json_string_value(item)) : json_to_text(item, false);
-            ok = options_assign(options, name, text, ORIGIN_INHERITED, error);
-            free(text);
-        }
-        if (!ok)
+        if (binding && binding->origin == ORIGIN_DEFAULT && !json_is_null(value) &&
+            !options_assign_json(options, binding->option, value, ORIGIN_INHERITED, error))
             return false;
     }
     return true;

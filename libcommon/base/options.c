@@ -1,3 +1,4 @@
+#include "base/encoding.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -24,7 +25,10 @@ const Option common_options[] = {
     {"quiet", OPTION_FLAG, offsetof(CommonOptions, quiet), .help = "print no progress or notes"},
     {0}};
 
-static bool bind_groups(Options *options, void *settings, Error *error) {
+bool options_new(const Tool *tool, void *settings, Options **made, Error *error) {
+    Options *options = *made = NEW(Options, 1);
+    options->tool = tool;
+    options->settings = settings;
     for (int i = 0; i < MAX_OPTION_GROUPS; i++) {
         const OptionGroup *group = &options->tool->groups[i];
         for (const Option *option = group->options; option && option->name; option++) {
@@ -94,10 +98,9 @@ static bool take_command_line(Options *options, int argc, char **argv, Error *er
 }
 
 bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Options **options, Error *error) {
-    Options *parsed = *options = NEW(Options, 1);
-    parsed->tool = tool;
-    if (!bind_groups(parsed, settings, error))
+    if (!options_new(tool, settings, options, error))
         return false;
+    Options *parsed = *options;
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         parsed->want_manual |= !strcmp(argv[i], "--help=man");
         parsed->want_help |= parsed->want_manual || !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
@@ -108,8 +111,14 @@ bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Opti
     if (!take_command_line(parsed, argc, argv, error))
         return false;
     const Binding *config = options_find(parsed, "config");
-    return !config || config->origin == ORIGIN_DEFAULT ||
-           options_read_config(parsed, *(const char **)config->field, error);
+    if (!config)
+        return true;
+    // Twice: the command line's encoding is the config file's, and the file may name that of the others.
+    const char *const *encoding = options_find(parsed, "text-encoding")->field;
+    return text_use_encoding(*encoding, error) &&
+           (config->origin == ORIGIN_DEFAULT ||
+            (options_read_config(parsed, *(const char **)config->field, error) &&
+             text_use_encoding(*encoding, error)));
 }
 
 void options_free(Options *options) {

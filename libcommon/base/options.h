@@ -87,7 +87,11 @@ typedef struct {
 
 enum { MAX_OPTION_GROUPS = 12, MAX_THREADS = 4096 };
 
-typedef struct {
+// A parsed command line. It owns the strings and lists in the tool's settings.
+typedef struct Options Options;
+
+typedef struct Tool Tool;
+struct Tool {
     const char *name;    // "dit-train"
     const char *summary; // a sentence
     const char *example; // one or more command lines, with which --help opens
@@ -101,7 +105,14 @@ typedef struct {
     const char *(*model_family)(const char *model);
     bool is_silent_when_idle; // then it calls options_print_remarks itself, once it has work
     bool settles_options;     // it inherits or works out values, and then calls options_name_unused itself
-} Tool;
+    // The stages that follow, as one tool. A config file's faults for them are named along with this tool's,
+    // or in warnings if this tool finds none, since their own command lines may yet mend them.
+    const Tool *later;
+    size_t settings_bytes; // of a tool that is another's `later`
+    // Gives options_fault what is wrong between options. Called to complete the list of a config file's
+    // faults.
+    void (*find_faults)(void *settings, Options *options);
+};
 
 typedef struct {
     const char *cache;         // --cache
@@ -115,14 +126,15 @@ typedef struct {
 
 extern const Option common_options[];
 
-// A parsed command line. It owns the strings and lists in the tool's settings.
-typedef struct Options Options;
-
 // Sets every field that the tables name: the default, then --config, then the command line. A list on the
 // command line replaces the config file's. Failures have STATUS_USAGE. With --help or --version nothing
 // else is looked at. `*options` is to be freed even after a failure.
 bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Options **options, Error *error);
 void options_free(Options *options); // accepts NULL
+
+// Keeps the message as one of the config file's faults, and returns true so that reading goes on:
+// `check(..., error) || options_fault(options, error)`. The parse then fails, and the tool prints them all.
+bool options_fault(Options *options, const Error *error);
 
 // Prints, once, what the config file gave to say: another trainer's defaults, what is not needed, and so on.
 void options_print_remarks(const Options *options);

@@ -26,6 +26,8 @@ typedef struct {
 
 struct Options {
     const Tool *tool;
+    void *settings;
+    bool is_rehearsal; // for an earlier tool, which has named the unknown options already
     Binding *bindings;
     int64_t count;
     char **strings; // all that the settings point to
@@ -41,6 +43,9 @@ struct Options {
 
 // options.c
 
+// With every field at its default. `*made` is to be freed even after a failure.
+bool options_new(const Tool *tool, void *settings, Options **made, Error *error);
+
 // Takes --name, with its `value` if it came joined to one, else with `next` (which may be NULL) if it needs
 // it.
 bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
@@ -49,10 +54,6 @@ bool options_take_flag(Options *options, const char *name, const char *value, co
 // These take `text`, and free it with the options.
 const char *options_keep(Options *options, char *text);
 void options_remark(Options *options, RemarkKind kind, char *text);
-// Keeps the message as one of the config file's faults, and returns true so that reading goes on:
-// `check(..., error) || options_fault(options, error)`. The parse then fails, and the tool prints them all.
-bool options_fault(Options *options, const Error *error);
-
 #define fail_needs_value(name, error) \
     fail_usage(error, "--%.100s needs a value; write --%.100s=VALUE", name, name)
 
@@ -77,6 +78,9 @@ bool binding_reset(Options *options, Binding *binding, Error *error); // to the 
 // origin gave it, and then takes the text, which may be NULL for none.
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error);
 
+// The same from a value of binding_to_json.
+bool options_assign_json(Options *options, const Option *option, const json_t *value, Origin origin,
+                         Error *error);
 bool binding_is_at_default(const Binding *binding);
 json_t *binding_to_json(const Binding *binding); // a new value; NULL if it is unset
 

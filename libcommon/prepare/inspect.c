@@ -8,6 +8,7 @@
 #include "base/safetensors.h"
 #include "cache-format/collect.h"
 #include "cache-format/verify.h"
+#include "checkpoint/output.h"
 #include "prepare/sample_report.h"
 
 #include <inttypes.h>
@@ -176,6 +177,22 @@ static bool write_records(const char *path, const Sample *sample, const CacheRec
     return ok;
 }
 
+static char *exported_path(const Sample *sample, const char *folder) {
+    char *name = string_format("%s.safetensors", path_name(sample->id)), *path = path_join(folder, name);
+    free(name);
+    return path;
+}
+
+static bool check_outputs(const SampleList *list, const char *folder, Error *error) {
+    bool ok = output_check_folder(folder, error);
+    for (int64_t i = 0; ok && i < list->count; i++) {
+        char *path = exported_path(&list->samples[i], folder);
+        ok = output_check(path, FILE_SAMPLE, error);
+        free(path);
+    }
+    return ok;
+}
+
 static bool export_sample(Cache *cache, const Sample *sample, const Coverage *coverage, const char *folder,
                           Error *error) {
     const Hash keys[] = {[CACHE_LATENTS] = cache_latent_key(cache, sample, 0),
@@ -185,12 +202,11 @@ static bool export_sample(Cache *cache, const Sample *sample, const Coverage *co
     for (CacheTable table = CACHE_LATENTS; ok && table <= CACHE_TEXTS; table++)
         ok = coverage->counts[table] == 0 ||
              read_whole_record(cache, table, keys[table], &records[table], error);
-    char *name = string_format("%s.safetensors", path_name(sample->id)), *path = path_join(folder, name);
+    char *path = exported_path(sample, folder);
     ok = ok && write_records(path, sample, records, COUNT_OF(records), error);
     if (ok)
         log_result(json_pack("{s:o, s:o}", "id", json_text(sample->id), "path", json_text(path)), "%s", path);
     free(path);
-    free(name);
     record_free(&records[CACHE_LATENTS]);
     record_free(&records[CACHE_TEXTS]);
     return ok;
@@ -212,7 +228,8 @@ static bool check_exportable(Cache *cache, const SampleList *list, const Coverag
 bool inspect_export(Cache *cache, const SampleList *list, const char *folder, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error) &&
-              check_exportable(cache, list, &coverage, error) && directory_create(folder, error);
+              check_exportable(cache, list, &coverage, error) && check_outputs(list, folder, error) &&
+              directory_create(folder, error);
     Progress progress = progress_start("exporting", "samples", 0, list->count);
     for (int64_t i = 0; ok && i < list->count; i++) {
         ok = export_sample(cache, &list->samples[i], &coverage, folder, error);

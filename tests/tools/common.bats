@@ -67,7 +67,8 @@ words() {
     for tool in "${TOOLS[@]}"; do
         refuses 2 "--the-last" "$DIT_BIN/$tool" --cache c --model m --pretrained_model_name_or_path m --vae v \
             --ae v --t5xxl t --clip-l l --clip-g g --tokenizer t --config c.json --device cpu \
-            --mixed-precision no --memory-budget 8G --threads 1 --json --quiet --the-last
+            --mixed-precision no --memory-budget 8G --threads 1 --json --quiet --overwrite \
+            --text-encoding cp1251 --model-variant flux1-dev --the-last
     done
 }
 

@@ -28,7 +28,7 @@ static const Option own_options[] = {
     {"crop-style", OPTION_ENUM, offsetof(Settings, crop), .initial = "center",
      .choices = "corner|center|at_random"},
     {"instance-prompt", OPTION_STRING, offsetof(Settings, prompt), .aliases = "caption|text"},
-    {"preview", OPTION_PATH, offsetof(Settings, preview), .value_name = "DIR"},
+    {"preview", OPTION_PATH, offsetof(Settings, preview), .value_name = "DIR", .is_output = true},
     {"resolution", OPTION_INTS, offsetof(Settings, resolutions), .initial = "1024", .min = 16},
     {"sources", OPTION_PATHS, offsetof(Settings, sources), .positional = true},
     {0}};
@@ -205,13 +205,16 @@ static void every_kind_of_config_says_the_same(void **state) {
     assert_ok(parse_for(&bare_tool, "--config job/a.txt") && parse_for(&bare_tool, "--config job/a.json"));
 }
 
-static void a_config_is_read_in_any_encoding(void **state) {
+static void a_config_is_read_in_the_encoding_that_is_named(void **state) {
     (void)state;
     put_bytes("utf16", "\xff\xfe-\0-\0t\0e\0x\0t\0=\0\xe9\0\r\0\n\0", 22);
     put_text("windows", "{\"text\": \"\xe9\"}\r");
-    assert_ok(parse("--config utf16"));
+    assert_refused(parse("--config utf16"), "--text-encoding");
+    assert_refused(parse("--config windows"), "--text-encoding");
+    assert_refused(parse("--text-encoding klingon"), "--text-encoding");
+    assert_ok(parse("--config utf16 --text-encoding UTF-16"));
     assert_string_equal(settings.prompt, "\u00e9");
-    assert_ok(parse("--config windows"));
+    assert_ok(parse("--config windows --text-encoding cp1252"));
     assert_string_equal(settings.prompt, "\u00e9");
 }
 
@@ -276,7 +279,7 @@ int main(void) {
                                        cmocka_unit_test(common_flags_pass_where_they_mean_nothing),
                                        cmocka_unit_test(sizes_are_binary),
                                        scratch_test(every_kind_of_config_says_the_same),
-                                       scratch_test(a_config_is_read_in_any_encoding),
+                                       scratch_test(a_config_is_read_in_the_encoding_that_is_named),
                                        scratch_test(mistakes_in_a_config_name_the_file),
                                        scratch_test(resolved_options_are_a_config_for_any_folder)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
