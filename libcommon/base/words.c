@@ -4,7 +4,7 @@
 #include "base/memory.h"
 
 #include <ctype.h>
-#include <stdbool.h>
+#include <math.h>
 #include <string.h>
 
 char *as_keyword(const char *text) {
@@ -26,4 +26,16 @@ char *shell_word(const char *text) {
         end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
     *end = '\'';
     return word;
+}
+
+bool text_to_real(const char *text, double *value) {
+    char *plain = string_copy(text), *end = plain;
+    for (const char *at = text; *at; at++)
+        if (*at != '_' || at == text || !isdigit((unsigned char)at[-1]) || !isdigit((unsigned char)at[1]))
+            *end++ = *at;
+    *end = '\0';
+    *value = strtod(plain, &end);
+    bool ok = end != plain && !end[strspn(end, " ")] && isfinite(*value);
+    free(plain);
+    return ok;
 }
