@@ -10,8 +10,9 @@ enum { MAX_SIDE_PX = 8192 };
 const Option validate_options[] = {
     {"targets", OPTION_PATHS, AT(targets), .positional = true,
      .value_name = "OUTPUT-DIR|CHECKPOINT|LORA-FILE"},
-    {"output-dir", OPTION_PATH, AT(output_dir), "output", .is_output = true,
-     "the run, if none is named; and where a lone file's pictures go", .value_name = "DIR"},
+    {"output-dir", OPTION_PATH, AT(output_dir), "output",
+     "the run, if none is named; and where a lone file's pictures go", .is_output = true,
+     .value_name = "DIR"},
     {"validation-prompt", OPTION_STRINGS, AT(prompts), .help = "in place of the cache's prompts; repeatable",
      .value_name = "TEXT"},
     {"validation-resolution", OPTION_STRING, AT(size),
