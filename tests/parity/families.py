@@ -114,6 +114,6 @@ class Sd3(Family):
 def load_family(model: str) -> Family:
     index = json.loads(Path(model, "model_index.json").read_text(encoding="utf-8"))
     if index["_class_name"] == "FluxPipeline":
-        return Flux(FluxPipeline.from_pretrained(model, torch_dtype=torch.float32))
+        return Flux(FluxPipeline.from_pretrained(model, dtype=torch.float32))
     absent = {part: None for part, entry in index.items() if entry == [None, None]}
-    return Sd3(StableDiffusion3Pipeline.from_pretrained(model, torch_dtype=torch.float32, **absent))
+    return Sd3(StableDiffusion3Pipeline.from_pretrained(model, dtype=torch.float32, **absent))

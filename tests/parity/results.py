@@ -35,7 +35,7 @@ def using_adapter(pipeline: DiffusionPipeline, path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def using_transformer(pipeline: DiffusionPipeline, folder: Path) -> Iterator[None]:
     base = pipeline.transformer
-    tuned = type(base).from_pretrained(folder, torch_dtype=torch.float32)
+    tuned = type(base).from_pretrained(folder, dtype=torch.float32)
     stored = {key: value for file in folder.glob("*.safetensors") for key, value in load_file(file).items()}
     check_loaded(tuned.state_dict(), stored, folder)
     pipeline.transformer = tuned

@@ -297,7 +297,7 @@ class Adapters(unittest.TestCase):
         )
         run = train_lora("wide", "--save-format", "kohya")
         dump = trained_dump("wide", run)
-        model = FluxTransformer2DModel.from_pretrained(folder / "transformer", torch_dtype=torch.float32)
+        model = FluxTransformer2DModel.from_pretrained(folder / "transformer", dtype=torch.float32)
         family = Flux(FluxPipeline(None, None, None, None, None, None, model))
         plain = predict(family, model, dump)
         load_whole(family.pipeline, run / LORA_FILE)
