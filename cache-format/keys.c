@@ -67,12 +67,15 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
             APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, s->captions[i]), s->id});
     }
     APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, ""), "empty-prompt"});
-    const json_t *prompts = json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS);
+    json_t *prompts = json_array();
+    json_array_extend(prompts, json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS));
+    json_array_extend(prompts, json_object_get(cache_settings(cache), CACHE_NEGATIVE_PROMPTS));
     for (size_t i = 0; i < json_array_size(prompts); i++) {
         const char *prompt = json_string_value(json_array_get(prompts, i));
         if (prompt)
             APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, prompt), "validation-prompt"});
     }
+    json_decref(prompts);
     cache_keys_sort(keys, all);
     *count = 1;
     for (int64_t i = 1; i < all; i++)

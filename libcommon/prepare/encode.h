@@ -25,7 +25,9 @@ typedef struct {
     StringList prompts;          // --validation-prompt
     const char *prompts_file;    // --validation-prompts, or NULL
     const char *negative_prompt; // --validation-negative-prompt, or NULL
+    StringList texts;            // --extra-text
     bool append;                 // --append
+    bool keeps_model;            // --keep-model
     int64_t max_sequence_length; // --max-sequence-length, or 0
 } TextOptions;
 
