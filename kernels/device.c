@@ -19,15 +19,6 @@ static Device *reference_device_open(void) {
     return device;
 }
 
-// The N of "cuda:N", or -1.
-static int cuda_index(const char *name) {
-    if (strncmp(name, "cuda:", strlen("cuda:")) != 0)
-        return -1;
-    const char *number = name + strlen("cuda:");
-    size_t digits = strspn(number, "0123456789");
-    return digits >= 1 && digits <= 4 && !number[digits] ? (int)strtol(number, NULL, 10) : -1;
-}
-
 static bool gpu_device_open(int index, bool optional, int threads, Device **device, Error *error) {
     if (!cuda_device_open(index, optional, device, error))
         return false;
@@ -40,6 +31,8 @@ static bool gpu_device_open(int index, bool optional, int threads, Device **devi
 
 bool device_open(const char *name, int threads, Device **device, Error *error) {
     *device = NULL;
+    if (!device_check_name(name, error))
+        return false;
     if (strcmp(name, "reference") == 0) {
         *device = reference_device_open();
         return true;
@@ -48,10 +41,8 @@ bool device_open(const char *name, int threads, Device **device, Error *error) {
         return cpu_device_open(threads, device, error);
     if (strcmp(name, "cuda") == 0)
         return gpu_device_open(CUDA_BY_RANK, false, threads, device, error);
-    if (cuda_index(name) >= 0)
-        return gpu_device_open(cuda_index(name), false, threads, device, error);
-    if (strcmp(name, "auto") != 0)
-        return fail_usage(error, "--device: '%s' is not a device; use auto, cpu, cuda or cuda:N", name);
+    if (device_cuda_index(name) >= 0)
+        return gpu_device_open(device_cuda_index(name), false, threads, device, error);
     if (!gpu_device_open(CUDA_BY_RANK, true, threads, device, error))
         return false;
     if (*device)

@@ -112,6 +112,8 @@ struct Device {
 // `name` is auto, cpu, cuda, cuda:N or reference. `threads` of 0 means every core that the process may use.
 // A GPU has passed its self-check when this returns.
 bool device_open(const char *name, int threads, Device **device, Error *error);
+bool device_check_name(const char *name, Error *error);
+int device_cuda_index(const char *name); // the N of "cuda:N", or -1
 // Makes the devices of a launcher's ranks one group, and tries its collectives. Every rank calls it, or none.
 bool device_connect(Device *device, Error *error);
 void device_close(Device *device); // accepts NULL

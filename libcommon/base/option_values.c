@@ -52,9 +52,7 @@ typedef struct {
 } List;
 
 bool parse_real(const char *text, double *value) {
-    char *end;
-    *value = strtod(text, &end);
-    return end != text && !end[strspn(end, " ")] && isfinite(*value);
+    return text_to_real(text, value);
 }
 
 static bool parse_integer(const char *text, int64_t *value) {
@@ -64,7 +62,7 @@ static bool parse_integer(const char *text, int64_t *value) {
     if (end != text && !*end)
         return errno == 0;
     double real; // 1e4, or 16.0
-    if (!parse_real(text, &real) || fabs(real) > 0x1p53 || real != floor(real))
+    if (!text_to_real(text, &real) || fabs(real) > 0x1p53 || real != floor(real))
         return false;
     *value = (int64_t)real;
     return true;
@@ -135,7 +133,7 @@ static bool parse_value(Options *options, const Option *option, const char *text
         else
             expected = kind == OPTION_INT ? "a whole number" : "a size such as 8G or 900M";
     } else if (kind == OPTION_DOUBLE) {
-        if (parse_real(text, &value->real))
+        if (text_to_real(text, &value->real))
             number = value->real;
         else
             expected = "a number";

@@ -1,6 +1,7 @@
 #include "stages/later_stages.h"
 
 #include "engine/runtime_options.h"
+#include "kernels/device.h"
 #include "ranks/ranks.h"
 #include "train/options.h"
 #include "validate/options.h"
@@ -19,6 +20,8 @@ static void find_faults(void *untyped, Options *options) {
     if (!options_given(options, "learning-rate"))
         settings->train.recipe.learning_rate = default_learning_rate(&settings->train.recipe);
     if (!train_options_check(&settings->train, &error))
+        options_fault(options, &error);
+    if (!device_check_name(settings->train.runtime.device, &error))
         options_fault(options, &error);
     if (settings->validate.size &&
         !parse_picture_size(settings->validate.size, &width_px, &height_px, &error))
