@@ -1,3 +1,4 @@
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/tool.h"
 #include "checkpoint/lora_commands.h"
@@ -13,31 +14,34 @@ typedef struct {
     LoraCommandOptions command;
 } Settings;
 
+#define WRITES "command=convert|merge"
 #define OWN(field) offsetof(Settings, command.field)
 
 static const Option own_options[] = {
     {"command", OPTION_STRINGS, offsetof(Settings, words), .positional = true},
     {"to", OPTION_CHOICE, OWN(format), .aliases = "save-format", .choices = "diffusers|kohya|single-file",
+     .needs = WRITES,
      .help = "the layout to write; merge writes a single file if OUT ends in .safetensors, else a folder"},
     {"save-precision", OPTION_CHOICE, OWN(precision), "auto", "the number type; auto keeps the input's",
-     .choices = "auto|bf16|fp16|fp32|float"},
+     .choices = "auto|bf16|fp16|fp32|float", .needs = WRITES},
     {"model", OPTION_MODEL, OWN(model), .value_name = "M", .aliases = "pretrained-model-name-or-path",
-     .help = "the model to merge into; for convert, it tells the family where the adapter does not"},
-    {"lora-scale", OPTION_DOUBLE, OWN(strength), "1", "the adapter's strength in a merge", .min = -100,
-     .max = 100},
+     .help = "the model to merge into; convert checks the adapter against it, and takes the family from it",
+     .needs = WRITES},
+    {"lora-scale", OPTION_DOUBLE, OWN(strength), "1", "multiplies the adapter's strength", .min = -100,
+     .max = 100, .needs = WRITES},
     {"transformer-only", OPTION_FLAG, OWN(transformer_only),
-     .help = "leave out what the adapter has for text encoders"},
+     .help = "leave out what the adapter has for text encoders", .needs = WRITES},
     {0}};
 
 static const Tool tool = {
     .name = "dit-lora",
-    .summary =
-        "Describes, converts and merges LoRA and DoRA files in diffusers', kohya's and XLabs' layouts.",
+    .summary = "Describes, converts and merges LoRA and DoRA files in diffusers', PEFT's, kohya's and XLabs' "
+               "layouts.",
     .example = "dit-lora convert --to kohya output/pytorch_lora_weights.safetensors bear.safetensors",
     .usage = COMMANDS " [OPTION]...",
     .notes = "Commands:\n"
              "  info FILE       layout, rank, alpha, base model, trigger word and settings\n"
-             "  convert IN OUT  the same adapter in another layout, at the same strength\n"
+             "  convert IN OUT  the same adapter in another layout, number type or strength\n"
              "  merge LORA OUT  the model's transformer with the adapter in its weights",
     .everyday = "to|model|lora-scale",
     .groups = {{"Command", own_options, 0}, {"Common", common_options, offsetof(Settings, common)}}};
@@ -50,7 +54,6 @@ static bool run(void *opaque, Options *options, Error *error) {
     } commands[] = {{"info", 1, lora_command_info},
                     {"convert", 2, lora_command_convert},
                     {"merge", 2, lora_command_merge}};
-    (void)options;
     const Settings *settings = opaque;
     StringList words = settings->words;
     if (words.count == 0)
@@ -63,6 +66,11 @@ static bool run(void *opaque, Options *options, Error *error) {
         if (words.count != 1 + commands[i].paths || !words.items[words.count - 1][0])
             return fail_usage(error, "%s takes %s; use " COMMANDS, commands[i].name,
                               commands[i].paths == 1 ? "one file" : "an adapter and a path to write");
+        const char *format = settings->command.format;
+        if (commands[i].run == lora_command_merge && format && !strcmp(format, "kohya") &&
+            path_has_suffix(words.items[2], ".safetensors"))
+            options_unused(options, "to",
+                           "here: merge writes a whole model, and convert writes kohya's adapters");
         return commands[i].run(&settings->command, words.items + 1, error);
     }
     return fail_usage(error, "there is no command `%s`; use " COMMANDS, words.items[0]);

@@ -138,6 +138,7 @@ static void spell(char *name, const char *start, int block, const char *end) {
 static LayerNames describe(const Group *group, const Row *row, int block) {
     LayerNames layer = {.publisher = group->publisher,
                         .is_in_block = group->original != NULL,
+                        .block = block,
                         .is_modulation = row->kind == MODULATION,
                         .has_scale = row->kind == SCALE};
     spell(layer.original, group->original, block, row->original);

@@ -7,6 +7,8 @@
 
 typedef enum { PUBLISHER_ANY, PUBLISHER_BFL, PUBLISHER_STABILITY } Publisher;
 
+#define SD3_PATCH_LAYER "pos_embed.proj"
+
 enum { MAX_FUSED_PARTS = 4, LAYER_NAME_BYTES = 96 };
 
 typedef struct {
@@ -15,6 +17,7 @@ typedef struct {
     char parts[MAX_FUSED_PARTS][LAYER_NAME_BYTES]; // "transformer_blocks.0.attn.to_q", ...
     int part_count;
     bool is_in_block;
+    int block; // its number, or 0 outside the blocks
     bool is_modulation;
     bool has_scale; // a norm, whose weight the publisher calls "scale"
 } LayerNames;

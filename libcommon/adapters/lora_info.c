@@ -1,9 +1,12 @@
 #include "adapters/lora_info.h"
 
+#include "adapters/lora_family.h"
 #include "adapters/lora_metadata.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+
+#include <utf8proc.h>
 
 // One number, or the lowest and highest if they differ.
 static json_t *range(double lowest, double highest) {
@@ -28,7 +31,9 @@ static void add_sizes(const LoraFile *file, json_t *info) {
         ranks[1] = i && ranks[1] > rank ? ranks[1] : rank;
         alphas[0] = i && alphas[0] < alpha ? alphas[0] : alpha;
         alphas[1] = i && alphas[1] > alpha ? alphas[1] : alpha;
-        weights += layer->rank * (layer->inputs + layer->outputs) + layer->has_magnitude * layer->outputs;
+        weights += layer->rank * (layer->inputs + layer->outputs) +
+                   (layer->has_magnitude && !layer->scales_inputs) * layer->outputs;
+        weights += layer->scales_inputs ? layer->parts[LORA_MAGNITUDE].count : 0;
     }
     json_object_set_new(info, "rank", range(ranks[0], ranks[1]));
     json_object_set_new(info, "alpha", range(alphas[0], alphas[1]));
@@ -64,9 +69,28 @@ static void add_origin(const LoraFile *file, json_t *info) {
     json_object_set_new(info, "settings", parsed ? parsed : json_null());
 }
 
+// JSON leaves these as they are: DEL, the C1 controls, and what breaks or reorders a line.
+static bool steers_terminal(utf8proc_int32_t c) {
+    return (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
+static char *quote(const json_t *value) {
+    char *json = json_to_text(value, false), *quoted = NEW(char, 6 * (int64_t)strlen(json) + 1),
+         *end = quoted;
+    for (const char *at = json; *at;) {
+        utf8proc_int32_t c;
+        int bytes = (int)max_i64(1, utf8proc_iterate((const utf8proc_uint8_t *)at, -1, &c));
+        end += steers_terminal(c) ? snprintf(end, 7, "\\u%04X", (unsigned)c)
+                                  : snprintf(end, 5, "%.*s", bytes, at);
+        at += bytes;
+    }
+    free(json);
+    return quoted;
+}
+
 // Text from the file is quoted if it could be taken for anything else, or could steer a terminal.
 static void print_field(const char *name, const json_t *value) {
-    char *quoted = json_to_text(value, false);
+    char *quoted = quote(value);
     const char *text = json_string_value(value);
     bool is_plain = text && *text && strlen(quoted) == strlen(text) + 2;
     if (!json_is_null(value))
@@ -80,7 +104,7 @@ void lora_print_info(const LoraFile *file) {
     const TensorInfo *first = &file->layers[0].parts[LORA_A];
     json_t *info = json_pack("{s:o, s:s, s:s, s:o, s:s}", "path", json_text(first->path), "layout",
                              layouts[file->layout], "kind", file->is_dora ? "dora" : "lora", "family",
-                             json_text(families[lora_guess_publisher(file)]), "dtype",
+                             json_text(families[lora_publisher(file)]), "dtype",
                              first->fp8 ? "fp8" : dtype_name(lora_stored_type(file)));
     add_sizes(file, info);
     json_object_set_new(info, "targets", targets(file));

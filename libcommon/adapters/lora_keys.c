@@ -4,44 +4,79 @@
 #include "base/memory.h"
 #include "base/name_list.h"
 
+#include <stdio.h>
+
+// PEFT's endings may have the adapter's name inside: ".lora_A.default.weight".
 static const struct {
-    const char *suffix;
+    const char *text;
     int role;
-} endings[] = {{".lora_A.weight", LORA_A},
-               {".lora_B.weight", LORA_B},
-               {".lora_A.default.weight", LORA_A},
-               {".lora_B.default.weight", LORA_B},
-               {".lora_down.weight", LORA_A},
-               {".lora_up.weight", LORA_B},
-               {".lora.down.weight", LORA_A},
-               {".lora.up.weight", LORA_B},
-               {".down.weight", LORA_A},
-               {".up.weight", LORA_B},
-               {".lora_magnitude_vector", LORA_MAGNITUDE},
-               {".lora_magnitude_vector.weight", LORA_MAGNITUDE},
-               {".dora_scale", LORA_MAGNITUDE},
-               {".alpha", LORA_ALPHA}};
+    bool may_have_name;
+} endings[] = {{".lora_A", LORA_A, true},
+               {".lora_B", LORA_B, true},
+               {".lora_magnitude_vector", LORA_MAGNITUDE, true},
+               {".lora_down", LORA_A, false},
+               {".lora_up", LORA_B, false},
+               {".lora.down", LORA_A, false},
+               {".lora.up", LORA_B, false},
+               {".down", LORA_A, false},
+               {".up", LORA_B, false},
+               {".dora_scale", LORA_MAGNITUDE, false},
+               {".magnitude", LORA_MAGNITUDE, false},
+               {".alpha", LORA_ALPHA, false},
+               {".lora_alpha", LORA_ALPHA, false}};
 
-static const char *const transformer_prefixes[] = {LORA_KEY_PREFIX, "base_model.model.", "diffusion_model.",
-                                                   "lora_unet_",    "lora_transformer_", "lycoris_"};
-static const char *const encoder_prefixes[] = {"lora_te", "text_encoder"};
+// One file may mix these. Any other prefix must be the same on every key, as a wrapper's is.
+static const char *const usual_prefixes[] = {
+    "", LORA_KEY_PREFIX, PEFT_KEY_PREFIX, "diffusion_model.", "lora_unet_", "lora_transformer_", "lycoris_"};
 
-static size_t prefix_length(const char *key, const char *const *prefixes, int count) {
-    for (int i = 0; i < count; i++)
-        if (!strncmp(key, prefixes[i], strlen(prefixes[i])))
-            return strlen(prefixes[i]);
-    return 0;
+// torch.compile, FSDP and activation checkpointing put these into a name, wherever they wrap a module.
+static const char *const inner_wrappers[] = {"_orig_mod", "_fsdp_wrapped_module",
+                                             "_checkpoint_wrapped_module"};
+
+static bool starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
 }
 
-// The key without its prefix and ending, or NULL if it has no known ending.
-static char *split_key(const char *key, int *role) {
-    key += prefix_length(key, transformer_prefixes, COUNT_OF(transformer_prefixes));
-    for (int i = 0; i < COUNT_OF(endings); i++) {
-        *role = endings[i].role;
-        if (path_has_suffix(key, endings[i].suffix))
-            return string_format("%.*s", (int)(strlen(key) - strlen(endings[i].suffix)), key);
+// Trained embeddings count too: OneTrainer's bundle_emb and ai-toolkit's emb_params.
+static bool is_for_encoder(const char *key) {
+    static const char *const starts[] = {"lora_te", "bundle_emb.", "emb_params", "clip_l", "clip_g", "t5"};
+    for (int i = 0; i < COUNT_OF(starts); i++)
+        if (starts_with(key, starts[i]))
+            return true;
+    return strstr(key, "text_encoder") || strstr(key, "text_model.");
+}
+
+bool lora_key_is_for_other_model(const char *key) {
+    return is_for_encoder(key) || strstr(key, "controlnet");
+}
+
+static char *unwrapped(const char *key) {
+    char *name = string_copy(key);
+    for (int i = 0; i < COUNT_OF(inner_wrappers); i++) {
+        size_t length = strlen(inner_wrappers[i]);
+        for (char *at; (at = strstr(name, inner_wrappers[i])) && at[length];)
+            memmove(at, at + length + 1, strlen(at + length));
     }
-    return NULL;
+    return name;
+}
+
+// Cuts the ending off a key, and gives its role, or -1. `*adapter` gets the adapter's name, or "".
+static int cut_ending(char *key, const char **adapter) {
+    if (path_has_suffix(key, ".weight"))
+        key[strlen(key) - strlen(".weight")] = '\0';
+    char *dot = strrchr(key, '.');
+    for (int has_name = 0; dot && has_name < 2; has_name++) {
+        *adapter = has_name ? dot + 1 : "";
+        *dot = has_name ? '\0' : '.';
+        for (int i = 0; i < COUNT_OF(endings); i++) {
+            if (path_has_suffix(key, endings[i].text) &&
+                (!has_name || (endings[i].may_have_name && strcmp(*adapter, "bias") != 0))) {
+                key[strlen(key) - strlen(endings[i].text)] = '\0';
+                return endings[i].role;
+            }
+        }
+    }
+    return -1;
 }
 
 static bool identify(const char *name, StoredLayer *layer) {
@@ -67,23 +102,75 @@ static bool identify(const char *name, StoredLayer *layer) {
     return true;
 }
 
-// `numbers` is a hash table of the layers so far.
-static bool place(LoraKeys *keys, json_t *numbers, const TensorInfo *tensor) {
-    int role;
-    char *name = split_key(tensor->name, &role);
+static bool is_usual_prefix(const char *name, size_t length) {
+    for (int i = 0; i < COUNT_OF(usual_prefixes); i++)
+        if (strlen(usual_prefixes[i]) == length && starts_with(name, usual_prefixes[i]))
+            return true;
+    return false;
+}
+
+// Gives the length of the shortest prefix after which a layer's name follows, or -1. No wrapper is called a
+// block, so a layer inside another model's block does not pass for one of the final layers.
+static ptrdiff_t find_layer(const char *name, StoredLayer *layer) {
+    const char *block = strstr(name, "block"), *last_dot = strrchr(name, '.');
+    for (const char *at = name; *at && (!block || at <= block); at++) {
+        bool is_boundary = at == name || at[-1] == '.' || (at[-1] == '_' && (!last_dot || last_dot < at));
+        if ((is_boundary || is_usual_prefix(name, (size_t)(at - name))) && identify(at, layer))
+            return at - name;
+        if (starts_with(at, "single_"))
+            break;
+    }
+    return -1;
+}
+
+typedef struct {
+    LoraKeys *keys;
+    json_t *numbers; // a hash table of the layers so far
+    char *prefix;    // of the first layer; "" if it is a usual one
+    char *adapter;   // the name in the first key that has one
+    bool is_mixed;   // a later key had another
+} Sorter;
+
+// Whether the text is the first of its kind, or the same as that.
+static bool agrees(Sorter *sorter, char **first, const char *text, size_t length) {
+    if (!*first)
+        *first = string_format("%.*s", (int)length, text);
+    bool is_same = strlen(*first) == length && starts_with(text, *first);
+    sorter->is_mixed = sorter->is_mixed || !is_same;
+    return is_same;
+}
+
+static StoredLayer *layer_named(Sorter *sorter, const char *name) {
+    LoraKeys *keys = sorter->keys;
     StoredLayer fresh = {0};
-    if (name && !json_object_get(numbers, name) && identify(name, &fresh)) {
-        json_object_set_new(numbers, name, json_integer(keys->count));
+    ptrdiff_t start = find_layer(name, &fresh);
+    if (start < 0 ||
+        !agrees(sorter, &sorter->prefix, name, is_usual_prefix(name, (size_t)start) ? 0 : (size_t)start))
+        return NULL;
+    if (!json_object_get(sorter->numbers, name + start)) {
+        const char *peft = strstr(name, PEFT_KEY_PREFIX);
+        peft = peft && strlen(peft) < sizeof fresh.peft_name ? peft + strlen(PEFT_KEY_PREFIX) : name + start;
+        snprintf(fresh.peft_name, sizeof fresh.peft_name, "%s", peft);
+        json_object_set_new(sorter->numbers, name + start, json_integer(keys->count));
         APPEND(keys->layers, keys->count, fresh);
     }
-    const json_t *number = name ? json_object_get(numbers, name) : NULL;
+    return keys->layers ? &keys->layers[json_integer_value(json_object_get(sorter->numbers, name + start))]
+                        : NULL;
+}
+
+static bool place(Sorter *sorter, const TensorInfo *tensor) {
+    const char *adapter;
+    char *name = unwrapped(tensor->name);
+    int role = cut_ending(name, &adapter);
+    bool is_known = role >= 0 && !lora_key_is_for_other_model(name) &&
+                    (!*adapter || agrees(sorter, &sorter->adapter, adapter, strlen(adapter)));
+    StoredLayer *layer = is_known ? layer_named(sorter, name) : NULL;
     free(name);
-    StoredLayer *layer = number && keys->layers ? &keys->layers[json_integer_value(number)] : NULL;
     if (!layer || layer->tensors[role])
         return false;
     layer->tensors[role] = tensor;
-    if (layer->has_original_name || !strncmp(tensor->name, "lora_", strlen("lora_")))
-        keys->layout = strstr(tensor->name, ".processor.") ? LORA_XLABS : LORA_KOHYA;
+    if (layer->has_original_name || starts_with(tensor->name, "lora_"))
+        sorter->keys->layout = strstr(tensor->name, ".processor.") ? LORA_XLABS : LORA_KOHYA;
     return true;
 }
 
@@ -93,11 +180,15 @@ static void list_unpaired(const StoredLayer *layer, NameList *unknown) {
             name_list_add(unknown, layer->tensors[role]->name);
 }
 
-static const char *remedy_for(const TensorFiles *files) {
+static const char *remedy_for(const TensorFiles *files, bool is_mixed) {
     if (tensor_files_mention(files, ".lokr_w") || tensor_files_mention(files, ".hada_w"))
         return "LyCORIS's LoKr and LoHa are not read, so give a LoRA or DoRA";
     if (tensor_files_mention(files, "input_blocks") || tensor_files_mention(files, "down_blocks"))
         return "they are a UNet's, as in SD 1.5 and SDXL, so give an adapter for FLUX.1 or SD3";
+    if (tensor_files_mention(files, "controlnet"))
+        return "they are a ControlNet's, so give an adapter for the transformer itself";
+    if (is_mixed)
+        return "the other keys have another prefix or adapter name, so give one adapter for one model";
     if (!lora_keys_present(files) && tensor_files_mention(files, ".bias"))
         return "it is a whole model, so give it to --model";
     return "give an adapter in diffusers', kohya's or XLabs' layout, with an A and a B for each layer";
@@ -105,23 +196,26 @@ static const char *remedy_for(const TensorFiles *files) {
 
 bool lora_keys_sort(const TensorFiles *files, LoraKeys *keys, Error *error) {
     *keys = (LoraKeys){0};
-    json_t *numbers = json_object();
+    Sorter sorter = {keys, .numbers = json_object()};
     NameList unknown = {0};
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);
-        if (prefix_length(tensor->name, encoder_prefixes, COUNT_OF(encoder_prefixes)))
+        if (is_for_encoder(tensor->name))
             keys->encoder_keys++;
-        else if (!place(keys, numbers, tensor))
+        else if (!place(&sorter, tensor))
             name_list_add(&unknown, tensor->name);
     }
-    json_decref(numbers);
+    json_decref(sorter.numbers);
+    free(sorter.prefix);
+    free(sorter.adapter);
     for (int i = 0; i < keys->count; i++)
         list_unpaired(&keys->layers[i], &unknown);
     const char *path = tensor_files_label(files);
     if (unknown.count)
         return fail(error, "%s: %d keys are not part of a transformer LoRA (%s); %s", path, unknown.count,
-                    unknown.text, remedy_for(files));
-    return keys->count || fail(error, "%s has no layer of a transformer LoRA; %s", path, remedy_for(files));
+                    unknown.text, remedy_for(files, sorter.is_mixed));
+    return keys->count ||
+           fail(error, "%s has no layer of a transformer LoRA; %s", path, remedy_for(files, false));
 }
 
 bool lora_keys_present(const TensorFiles *files) {

@@ -55,13 +55,13 @@ static int64_t part_outputs(const Fused *fused, int part) {
     return fused->names.part_count == 1 ? fused->first->outputs : fused_rows(part, fused->first->inputs);
 }
 
-static void declare_tensor(const Job *job, const Fused *fused, const char *ending, DType type,
+static void declare_tensor(const Job *job, const Fused *fused, const char *ending, DType type, int rank,
                            const int64_t *shape) {
     char *key = string_format("lora_unet_%s", fused->names.original);
     for (char *dot = key; (dot = strchr(dot, '.'));)
         *dot = '_';
     string_append(&key, "%s", ending);
-    tensor_writer_declare(job->writer, key, type, shape ? 2 : 0, shape);
+    tensor_writer_declare(job->writer, key, type, rank, shape);
     free(key);
 }
 
@@ -69,10 +69,14 @@ static void declare(const Job *job, const Fused *fused, DType type) {
     int64_t rank = fused_rank(job, fused), outputs = 0;
     for (int part = 0; part < fused->names.part_count; part++)
         outputs += part_outputs(fused, part);
-    declare_tensor(job, fused, ".lora_down.weight", type, (int64_t[]){rank, fused->first->inputs});
-    declare_tensor(job, fused, ".lora_up.weight", type, (int64_t[]){outputs, rank});
+    const char *module = fused->first->module;
+    int64_t shape[4];
+    declare_tensor(job, fused, ".lora_down.weight", type,
+                   lora_part_shape(module, LORA_A, rank, fused->first->inputs, shape), shape);
+    declare_tensor(job, fused, ".lora_up.weight", type, lora_part_shape(module, LORA_B, outputs, rank, shape),
+                   shape);
     enum { EXACT_IN_BF16 = 256 };
-    declare_tensor(job, fused, ".alpha", rank <= EXACT_IN_BF16 ? type : DTYPE_F32, NULL);
+    declare_tensor(job, fused, ".alpha", rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
 }
 
 static bool append_a(const Job *job, const Fused *fused, int member, Error *error) {

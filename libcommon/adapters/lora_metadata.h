@@ -11,14 +11,12 @@
 #define METADATA_STEPS "ss_steps"
 #define METADATA_SETTINGS "dit_settings"
 
-// From its keys, metadata or sizes; PUBLISHER_ANY if none of them tells.
-Publisher lora_guess_publisher(const LoraFile *file);
-
 // That of its A and B matrices: bf16 for fp8, and fp32 if they differ.
 DType lora_stored_type(const LoraFile *file);
 
-// A new object, without the keys that describe the file's layout or bytes.
+// A new object, without the keys that describe the file's layout or bytes. It also leaves out, with a note,
+// those that tell of the trainer's own files and folders.
 json_t *lora_portable_metadata(const LoraFile *file);
 
-// A new object: what of the adapter's metadata is true of a model that it is merged into.
+// The same for a model that the adapter is merged into, which has no use for the captions' words either.
 json_t *lora_merged_metadata(const LoraFile *file);

@@ -27,16 +27,25 @@ static bool survey(const TensorInfo *b, int count, int64_t width, Occupancy *use
     return ok;
 }
 
+bool lora_scales_inputs(const StoredLayer *stored) {
+    const TensorInfo *a = stored->tensors[LORA_A], *magnitude = stored->tensors[LORA_MAGNITUDE];
+    return magnitude && magnitude->rank == a->rank && magnitude->shape[0] == 1 &&
+           magnitude->shape[1] == a->shape[1] && magnitude->count == a->shape[1] &&
+           !strstr(magnitude->name, "lora_magnitude_vector");
+}
+
 static LoraFileLayer whole_layer(const StoredLayer *stored) {
     const TensorInfo *a = stored->tensors[LORA_A], *b = stored->tensors[LORA_B];
-    LoraFileLayer layer = {.inputs = a->shape[1],
+    LoraFileLayer layer = {.inputs = a->count / a->shape[0],
                            .outputs = b->shape[0],
                            .rank = a->shape[0],
-                           .has_magnitude = stored->tensors[LORA_MAGNITUDE] != NULL};
+                           .has_magnitude = stored->tensors[LORA_MAGNITUDE] != NULL,
+                           .scales_inputs = lora_scales_inputs(stored)};
     bool swaps = stored->has_original_name && layer_swaps_halves(&stored->names, layer.outputs, layer.inputs);
     for (int part = 0; part < (layer.has_magnitude ? LORA_PARTS : LORA_MAGNITUDE); part++) {
         layer.parts[part] = *stored->tensors[part];
-        layer.parts[part].has_swapped_halves = swaps && part != LORA_A;
+        layer.parts[part].has_swapped_halves =
+            swaps && (part == LORA_B || (part == LORA_MAGNITUDE && !layer.scales_inputs));
     }
     return layer;
 }
@@ -45,7 +54,7 @@ static LoraFileLayer part_of(LoraFileLayer layer, int part, int64_t own_rank) {
     layer.outputs = fused_rows(part, layer.inputs);
     int64_t first = fused_first_row(part, layer.inputs);
     layer.parts[LORA_B] = tensor_info_rows(&layer.parts[LORA_B], first, layer.outputs);
-    if (layer.has_magnitude)
+    if (layer.has_magnitude && !layer.scales_inputs)
         layer.parts[LORA_MAGNITUDE] = tensor_info_rows(&layer.parts[LORA_MAGNITUDE], first, layer.outputs);
     if (own_rank) {
         layer.rank = own_rank;

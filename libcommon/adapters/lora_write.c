@@ -2,6 +2,7 @@
 
 #include "adapters/lora_file.h"
 #include "adapters/lora_kohya.h"
+#include "adapters/peft_config.h"
 #include "base/json.h"
 #include "base/memory.h"
 
@@ -36,18 +37,32 @@ static char *peft_config(const LoraContents *contents) {
     return text;
 }
 
+int lora_part_shape(const char *module, LoraPart part, int64_t rows, int64_t cols, int64_t shape[4]) {
+    bool is_convolution = !strcmp(module, SD3_PATCH_LAYER) && (part != LORA_A || cols % 4 == 0);
+    int64_t side = is_convolution && part == LORA_A ? 2 : 1;
+    bool is_turned = is_convolution && part == LORA_MAGNITUDE;
+    shape[0] = is_turned ? 1 : rows;
+    shape[1] = is_turned ? rows : cols / (side * side);
+    shape[2] = shape[3] = side;
+    return is_convolution ? 4 : part == LORA_MAGNITUDE ? 1 : 2;
+}
+
 // The part's rank as a tensor: 0 if the layer has no such part.
-static int part_shape(const LoraShape *layer, LoraPart part, int64_t shape[2]) {
-    shape[0] = part == LORA_A ? layer->rank : layer->outputs;
-    shape[1] = part == LORA_A ? layer->inputs : part == LORA_B ? layer->rank : 1;
-    return part != LORA_MAGNITUDE ? 2 : layer->has_magnitude;
+static int part_shape(const LoraShape *layer, LoraPart part, int64_t shape[4]) {
+    if (part == LORA_MAGNITUDE && !layer->has_magnitude)
+        return 0;
+    return lora_part_shape(layer->module, part, part == LORA_A ? layer->rank : layer->outputs,
+                           part == LORA_A   ? layer->inputs
+                           : part == LORA_B ? layer->rank
+                                            : 1,
+                           shape);
 }
 
 static bool write_diffusers(TensorWriter *writer, const LoraContents *contents, DType type, Error *error) {
     char *config = peft_config(contents);
     tensor_writer_metadata(writer, LORA_CONFIG_METADATA, config);
     free(config);
-    int64_t shape[2];
+    int64_t shape[4];
     for (int i = 0; i < contents->count * LORA_PARTS; i++) {
         const LoraShape *layer = &contents->layers[i / LORA_PARTS];
         LoraPart part = (LoraPart)(i % LORA_PARTS);
@@ -62,9 +77,10 @@ static bool write_diffusers(TensorWriter *writer, const LoraContents *contents, 
         LoraPart part = (LoraPart)(i % LORA_PARTS);
         if (!part_shape(&contents->layers[i / LORA_PARTS], part, shape))
             continue;
-        float *values = NEW(float, shape[0] * shape[1]);
+        int64_t count = shape[0] * shape[1] * shape[2] * shape[3];
+        float *values = NEW(float, count);
         ok = contents->read(contents->context, i / LORA_PARTS, part, values, error) &&
-             tensor_writer_append(writer, values, DTYPE_F32, shape[0] * shape[1], error);
+             tensor_writer_append(writer, values, DTYPE_F32, count, error);
         free(values);
     }
     return ok;

@@ -29,6 +29,10 @@ typedef struct {
 
 bool lora_write(const char *path, const LoraContents *contents, const LoraFormat *format, Error *error);
 
+// Gives the rank and shape under which other programs store a part of `rows` x `cols` values. To them, SD3's
+// patch layer is a 2 x 2 convolution.
+int lora_part_shape(const char *module, LoraPart part, int64_t rows, int64_t cols, int64_t shape[4]);
+
 // Warns, and returns true, if diffusers would not read this layer from a file in kohya's layout.
 bool lora_warn_of_kohya_layer(Publisher publisher, const char *module);
 

@@ -1,8 +1,10 @@
 #include "adapters/targets.h"
 
+#include "adapters/layer_names.h"
 #include "base/memory.h"
 
 #include <fnmatch.h>
+#include <jansson.h>
 #include <string.h>
 
 #define IMAGE_ATTENTION "to_q,to_k,to_v,to_out.0"
@@ -33,6 +35,34 @@ LoraTargets lora_targets(const char *text, int64_t rank) {
     return (LoraTargets){text, false, rank};
 }
 
+// Layers that differ only in their block's number share a pattern.
+char *lora_targets_text(const char *const *modules, int count) {
+    json_t *blocks = json_object(), *numbers;
+    for (int i = 0; i < count; i++) {
+        const char *start = strstr(modules[i], "blocks.");
+        const char *number = start ? start + strlen("blocks.") : modules[i] + strlen(modules[i]);
+        int digits = (int)strcspn(number, ".");
+        char *key = string_format("%.*s%s%s", (int)(number - modules[i]), modules[i], start ? "*" : "",
+                                  number + digits);
+        const char *known = json_string_value(json_object_get(blocks, key));
+        json_object_set_new(blocks, key,
+                            json_sprintf("%s%s%.*s", known ? known : "", known ? "|" : "", digits, number));
+        free(key);
+    }
+    char *text = NULL;
+    const char *key;
+    json_object_foreach(blocks, key, numbers) {
+        const char *star = strchr(key, '*'), *comma = text ? "," : "";
+        if (star)
+            string_append(&text, "%s%.*s@(%s)%s", comma, (int)(star - key), key, json_string_value(numbers),
+                          star + 1);
+        else
+            string_append(&text, "%s^%s", comma, key);
+    }
+    json_decref(blocks);
+    return text;
+}
+
 bool module_matches(const char *module, const char *name, size_t length) {
     if (length > strlen(module))
         return false;
@@ -41,9 +71,15 @@ bool module_matches(const char *module, const char *name, size_t length) {
 }
 
 static bool target_matches(const char *module, const char *name, size_t length) {
-    if (strcspn(name, "*?[(") >= length)
+    int is_anchored = name[0] == '^';
+    // Other programs take SD3's patch layer for a convolution, so no pattern includes it by chance.
+    if (!strcmp(module, SD3_PATCH_LAYER))
+        return length == strlen(module) + (size_t)is_anchored &&
+               !strncmp(name + is_anchored, module, strlen(module));
+    if (strcspn(name, "*?[(^") >= length)
         return module_matches(module, name, length);
-    char *pattern = string_format("?(*.)%.*s", (int)length, name);
+    char *pattern =
+        string_format("%s%.*s", is_anchored ? "" : "?(*.)", (int)length - is_anchored, name + is_anchored);
     bool matches = fnmatch(pattern, module, FNM_EXTMATCH) == 0;
     free(pattern);
     return matches;
@@ -57,9 +93,8 @@ static size_t next_name(const char **names) {
 
 int64_t lora_targets_rank(const void *context, const char *module) {
     const LoraTargets *targets = context;
-    // The sets mean the single blocks' proj_out, not the final layer; and SD3's patch layer is a convolution
-    // to other programs.
-    if ((targets->is_named_set && strcmp(module, "proj_out") == 0) || strcmp(module, "pos_embed.proj") == 0)
+    // The sets mean the single blocks' proj_out, not the final layer.
+    if (targets->is_named_set && strcmp(module, "proj_out") == 0)
         return 0;
     const char *name = targets->names;
     for (size_t length; (length = next_name(&name)); name += length)

@@ -8,7 +8,7 @@
 
 typedef struct {
     // Separated by commas. Each matches a whole module, or its end after a dot, and may hold *, [0-3] or
-    // @(7|20).
+    // @(7|20). After a ^, it matches a whole module only.
     const char *names;
     bool is_named_set;
     int64_t rank;
@@ -16,6 +16,9 @@ typedef struct {
 
 // `text` outlives the result.
 LoraTargets lora_targets(const char *text, int64_t rank);
+
+// A new string that names exactly these modules.
+char *lora_targets_text(const char *const *modules, int count);
 
 // A LoraRankRule, whose context is a LoraTargets.
 int64_t lora_targets_rank(const void *targets, const char *module);

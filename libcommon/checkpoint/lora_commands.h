@@ -1,4 +1,4 @@
-// The commands of dit-lora. `paths` are the adapter, as a file or a run's folder, and then what to write.
+// The commands of dit-lora. `paths` are the adapter, as a file or a folder, and then what to write.
 #pragma once
 
 #include "base/error.h"

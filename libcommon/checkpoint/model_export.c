@@ -54,7 +54,8 @@ static bool append(const ModelExport *export, TensorWriter *writer, const Tensor
     const LoraFileLayer *layer = adapted_layer(export, tensor);
     LoraMerge merge = {0};
     int64_t start = swaps_halves ? tensor->count / 2 : 0;
-    bool ok = (!layer || lora_merge_open(&merge, layer, export->strength, error)) &&
+    bool ok = (!layer || lora_merge_open(&merge, export->adapter, layer, export->base.tensors,
+                                         export->strength, error)) &&
               append_range(writer, tensor, &merge, start, tensor->count, error) &&
               append_range(writer, tensor, &merge, 0, start, error);
     lora_merge_close(&merge);
@@ -116,11 +117,10 @@ bool model_export_file(const ModelExport *export, Publisher publisher, const cha
 
 // The config comes last, so that a folder which has it is whole.
 bool model_export_folder(const ModelExport *export, const char *folder, Error *error) {
-    char *config = path_join(folder, MODEL_CONFIG_FILE), *weights = path_join(folder, MODEL_WEIGHTS_FILE);
+    char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
     bool ok = check(export, folder, error) && directory_create(folder, error) &&
               write_weights(export, PUBLISHER_ANY, weights, error) &&
-              json_save(config, export->base.config->root, error);
-    free(config);
+              model_folder_save_config(folder, export->base.config, error);
     free(weights);
     return ok;
 }

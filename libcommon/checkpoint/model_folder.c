@@ -39,16 +39,25 @@ static bool write_weights(TensorWriter *writer, const TensorFiles *base, Runtime
     return ok && tensor_writer_commit(writer, error);
 }
 
+bool model_folder_save_config(const char *folder, const JsonFile *config, Error *error) {
+    char *path = path_join(folder, MODEL_CONFIG_FILE);
+    json_t *public = json_copy(config->root);
+    json_object_del(public, "_name_or_path");
+    bool ok = json_save(path, public, error);
+    json_decref(public);
+    free(path);
+    return ok;
+}
+
 bool model_folder_save(const char *folder, BaseModel base, Runtime *runtime, StateKind state, DType type,
                        json_t *metadata, Hash *checksum, Error *error) {
-    char *config = path_join(folder, MODEL_CONFIG_FILE), *weights = path_join(folder, MODEL_WEIGHTS_FILE);
+    char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
     TensorWriter *writer = tensor_writer_new(weights);
     tensor_writer_checksum(writer, checksum);
     tensor_writer_add_metadata(writer, metadata);
-    bool ok = directory_create(folder, error) && json_save(config, base.config->root, error) &&
+    bool ok = directory_create(folder, error) && model_folder_save_config(folder, base.config, error) &&
               write_weights(writer, base.tensors, runtime, state, type, error);
     tensor_writer_close(writer);
-    free(config);
     free(weights);
     return ok;
 }

@@ -12,6 +12,9 @@ typedef struct {
     const TensorFiles *tensors; // those that are not trained are copied from here
 } BaseModel;
 
+// Writes the config into the folder, without the path that diffusers loaded the base model from.
+bool model_folder_save_config(const char *folder, const JsonFile *config, Error *error);
+
 // Writes the state a piece at a time, as `type`. Creates the folder. `checksum` gets the hash of the weights'
 // file.
 bool model_folder_save(const char *folder, BaseModel base, Runtime *runtime, StateKind state, DType type,

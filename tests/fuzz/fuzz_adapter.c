@@ -1,4 +1,5 @@
 // Adapter files: their keys in each layout, their metadata, and the layers that these make.
+#include "adapters/lora_family.h"
 #include "adapters/lora_info.h"
 #include "adapters/lora_metadata.h"
 #include "base/memory.h"
@@ -23,8 +24,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             read_part(layer, LORA_A, layer->rank, layer->inputs);
             read_part(layer, LORA_B, layer->outputs, layer->rank);
             if (layer->has_magnitude)
-                read_part(layer, LORA_MAGNITUDE, 1, layer->outputs);
+                read_part(layer, LORA_MAGNITUDE, 1, layer->parts[LORA_MAGNITUDE].count);
         }
+        fuzz_check(lora_check_published(&file, &error), &error);
+        lora_file_covering_target(&file);
         lora_print_info(&file);
         json_decref(lora_merged_metadata(&file));
     }

@@ -252,15 +252,15 @@ END
     cp "$KOHYA" "$FORMS/flux1-schnell.safetensors" files
     cp -rL "$SCHNELL" files/model
     adapter=files/schnell-kohya.safetensors single=files/flux1-schnell.safetensors
-    leaves_alone files 2 "would be lost" dit-lora convert --to diffusers $adapter ./$adapter
-    leaves_alone files 2 "would be lost" dit-lora merge --model $single $adapter $single
+    leaves_alone files 2 "is an input" dit-lora convert --to diffusers $adapter ./$adapter
+    leaves_alone files 2 "is an input" dit-lora merge --model $single $adapter $single
     leaves_alone files 2 "already holds a model" dit-lora merge --model $single $adapter files/model
     # A merge that was cut off before its config can be run again, but never over its own input.
     dit-lora merge --model $single $adapter merged
     rm merged/config.json
     dit-lora merge --model $single $adapter merged
     [ -s merged/config.json ]
-    leaves_alone merged 2 "would be lost" dit-lora merge --model merged $adapter merged
+    leaves_alone merged 2 "is an input" dit-lora merge --model merged $adapter merged
     leaves_alone files 2 "is a folder" dit-lora convert --to kohya $adapter files
     refuses 2 "--to diffusers or --to kohya" dit-lora convert $adapter out
     refuses 2 "give --model" dit-lora merge $adapter out
