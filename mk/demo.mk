@@ -23,4 +23,4 @@ suite/sim/precision: $(BUILD)/tests/step-error
 
 PLAIN_SUITES += suite/demo
 suite/demo: $(TOOLS) $(addprefix $(BUILD)/tests/,picture-distance add-outliers step-error)
-	$(RUN_SUITE) bats --tap --print-output-on-failure tests/demo/demo.bats tests/demo/precision.bats
+	$(RUN_SUITE) bats --tap --print-output-on-failure tests/demo

@@ -4,6 +4,6 @@
 .PHONY: parity-forms
 parity: parity-forms
 parity-forms: deps ready venv
-	DIT_BIN=$(BUILD)/bin $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms
+	$(call run_shown,parity/forms) $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms
 
 TEST_HELPERS += $(BUILD)/tests/parity-compare

@@ -32,4 +32,4 @@ deb: build-deps
 
 PLAIN_SUITES += suite/install
 suite/install: all man
-	$(RUN_SUITE) bats --tap --print-output-on-failure tests/install/install.bats
+	$(RUN_SUITE) bats --tap --print-output-on-failure tests/install

@@ -2,4 +2,4 @@
 
 PLAIN_SUITES += suite/manual
 suite/manual: all
-	$(RUN_SUITE) bats --tap --print-output-on-failure tests/manual/commands.bats tests/manual/text.bats
+	$(RUN_SUITE) bats --tap --print-output-on-failure tests/manual

@@ -2,7 +2,7 @@
 
 PLAIN_SUITES += suite/plans/full-size suite/plans/budgets-cpu
 suite/plans/full-size: all
-	$(RUN_SUITE) bats --tap --print-output-on-failure tests/plans/plans.bats
+	$(RUN_SUITE) bats --tap --print-output-on-failure tests/plans
 
 suite/plans/budgets-cpu: all $(BUILD)/tests/make-random-transformer
 	$(RUN_SUITE) tests/plans/budgets.sh cpu 1 2 3 4

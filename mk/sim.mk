@@ -44,15 +44,19 @@ $(SIM_TOOLS): $(SIM_BIN)/%: $(BUILD)/bin/%
 $(SIM_BIN)/test-ops: $(OPS_TEST)
 	$(call step,COPY) cp -f $< $@
 
+SIM_SUITES := $(patsubst tests/%.bats,suite/%,$(wildcard tests/sim/*.bats))
+
 .PHONY: sim
 ifeq ($(CUBLAS_FOLDER),)
-SIM_LEFT_OUT := Left out: the simulated GPU, since it needs the headers of the CUDA toolkit.
 sim:
-	@echo "$(SIM_LEFT_OUT)"
+	@echo "Left out: the simulated GPU, since it needs the headers of the CUDA toolkit."
 
-PLAIN_SUITES += suite/sim
-suite/sim:
-	$(RUN_SUITE) echo "ok 1 # skip $(SIM_LEFT_OUT)"
+# Every suite that needs it, from any fragment, so that each is listed as skipped.
+SIM_LEFT_OUT := $(SIM_SUITES) $(addprefix suite/,sim/stand-ins sim/ops faults/kills-sim parity/sim parity/optimizers-sim \
+	plans/budgets-sim)
+PLAIN_SUITES += $(SIM_LEFT_OUT)
+$(SIM_LEFT_OUT):
+	$(RUN_SUITE) echo "ok 1 # skip the simulated GPU needs the headers of the CUDA toolkit"
 else
 sim: $(SIM_MODULE) $(SIM_TOOLS) $(SIM_BIN)/test-ops
 
@@ -68,7 +72,6 @@ suite/sim/ops: export ASAN_OPTIONS := intercept_tls_get_addr=0
 suite/sim/ops: $(SIM_MODULE) $(SIM_BIN)/test-ops
 	$(RUN_SUITE) $(SIM_BIN)/test-ops --device cuda $(if $(SANITIZERS),--quick)
 
-SIM_SUITES := $(patsubst tests/%.bats,suite/%,$(wildcard tests/sim/*.bats))
 PLAIN_SUITES += $(SIM_SUITES)
 $(SIM_SUITES): suite/%: sim
 	$(RUN_SUITE) bats --tap --print-output-on-failure tests/$*.bats

@@ -10,6 +10,8 @@ RESULTS ?= $(BUILD)/test-results
 SUITE_SECONDS ?= 900
 RUN_SUITE = @DIT_BIN=$(abspath $(BUILD)/bin) scripts/run-suite $(RESULTS) \
 	$(if $(SANITIZERS),asan/)$(@:suite/%=%) $(SUITE_SECONDS)
+# $(call run_shown,NAME) goes before a long check outside `make test`: it is counted as a suite, and shows its output.
+run_shown = @DIT_BIN=$(abspath $(BUILD)/bin) SHOW_OUTPUT=1 scripts/run-suite $(RESULTS) $1 0
 
 # Programs that tests use, in $(BUILD)/tests/. Every bats file may count on them.
 TEST_HELPERS += $(patsubst tests/slow/%.c,$(BUILD)/tests/%,$(wildcard tests/slow/*.c))
@@ -45,6 +47,7 @@ CHOSEN_SUITES := $(filter-out $(EXCEPT:%=suite/%%), \
 suites: $(CHOSEN_SUITES)
 
 sanitized-suites:
+	@$(if $(filter all,$(ASAN))$(ONLY),,echo "Left out of the sanitized run, unless ASAN=all: $(SELDOM_SANITIZED:suite/%=%).")
 	@$(MAKE) BUILD=$(BUILD)/asan RESULTS=$(RESULTS) suites
 
 # Earlier versions lack what the suites use.
@@ -59,5 +62,6 @@ test: recent-bats
 
 # One at a time: each may take most of the machine's memory.
 test-slow: recent-bats ready
+	@scripts/install-packages slow
 	@rm -rf $(RESULTS)
 	@$(MAKE) -j1 --keep-going $(SLOW_SUITES) all; scripts/sum-suites $(RESULTS) $$?

@@ -8,7 +8,7 @@ parity: parity-tokenizers
 parity-tokenizers: venv $(BUILD)/tests/test_tokenizer
 	$(PEER_PYTHON) -m tests.tokenizers.generate $(BUILD)/tokenizer-cases --count $(TOKENIZER_TEXTS) \
 		--seed $(TOKENIZER_SEED)
-	$(BUILD)/tests/test_tokenizer $(BUILD)/tokenizer-cases
+	$(call run_shown,parity/tokenizers) $(BUILD)/tests/test_tokenizer $(BUILD)/tokenizer-cases
 
 # Rewrites the cases that `make test` uses.
 tokenizer-cases: venv

@@ -1,10 +1,12 @@
 #!/usr/bin/env bats
 # The scripts that make test and make lint rest on.
 # shellcheck disable=SC2016 # a mock expands its own arguments
+# shellcheck disable=SC2030,SC2031 # run sets lines in the shell of its test
 
 load helpers
 
 setup() {
+    unset STRICT
     cd "$BATS_TEST_TMPDIR" || return
 }
 
@@ -32,6 +34,68 @@ counted() {
     run -1 "$ROOT/scripts/sum-suites" results 2
     [ "${lines[-1]}" = "1 passed, 1 failed" ]
     run -1 "$ROOT/scripts/sum-suites" absent 0
+}
+
+@test "unittest's summary is counted, a suite of no tests is a skip, and one that ends before its plan fails" {
+    counted "3 passed, 0 failed" 'Ran 3 tests in 1s\n\nOK\n' 0
+    counted "1 passed, 3 failed, 1 skipped" 'Ran 5 tests in 1s\n\nFAILED (failures=1, errors=2, skipped=1)\n' 1
+    counted "0 passed, 0 failed, 1 skipped" 'Ran 0 tests in 1s\n\nOK\n' 0
+    counted "0 passed, 0 failed, 1 skipped" '1..0\n' 0
+    counted "1 passed, 1 failed" '1..2\nok 1 a\n' 0
+}
+
+# strictly EXPECTED SUITE COMMAND...: the closing line under STRICT=1, in a tree that has no ../shared until a test
+# makes one.
+strictly() {
+    mkdir -p tree/{scripts,tests}
+    cp "$ROOT/scripts/run-suite" tree/scripts
+    cp "$ROOT/tests/expected-skips.bash" tree/tests
+    rm -rf results
+    local ended=0
+    STRICT=1 tree/scripts/run-suite results "$2" 100 "${@:3}" || ended=$?
+    run "-$ended" "$ROOT/scripts/sum-suites" results 0
+    [ "${lines[-1]}" = "$1" ]
+    if [[ $1 == *" 0 failed"* ]]; then [ $ended = 0 ]; else [ $ended = 1 ]; fi
+}
+
+@test "under STRICT=1, an undeclared skip fails in bats, cmocka, unittest and every other form" {
+    printf '%s "%s" { %s; }\n' @test passes true @test "shows the page" 'skip "no chromium"' >page.bats
+    strictly "1 passed, 1 failed" tools/validation-page "$BATS_ROOT/bin/bats" --tap page.bats
+    contains "$output" "    shows the page # skip no chromium"
+
+    printf '#include <%s.h>\n' setjmp stdarg stddef stdint cmocka >skips.c
+    echo 'static void lazy(void **state) { skip(); }
+        int main(void) { struct CMUnitTest t[] = {cmocka_unit_test(lazy)}; return cmocka_run_group_tests(t, 0, 0); }' >>skips.c
+    cc skips.c -lcmocka -o skips
+    strictly "0 passed, 1 failed" unit/cache ./skips
+    contains "$output" "    # SKIP lazy"
+
+    # As Python 3.11 prints it.
+    summary='\n\nRan 2 tests in 0.000s\n\nOK (skipped=1)\n'
+    strictly "1 passed, 1 failed" parity/forms printf "test_a (t.T.test_a) ... skipped 'no PEFT'$summary"
+    strictly "1 passed, 1 failed" parity/forms printf ".s$summary"
+    COMFYUI='' strictly "1 passed, 0 failed, 1 skipped" parity/forms \
+        printf "test_a (t.T.test_a) ... skipped 'COMFYUI names no checkout'$summary"
+
+    strictly "1 passed, 2 failed" name echo "1 passed, 0 failed, 2 skipped"
+    strictly "0 passed, 1 failed" name sh -c 'exit 77'
+    strictly "0 passed, 1 failed" name echo 1..0
+}
+
+@test "a declared skip passes only in its suite, and only where its cause holds" {
+    memory='ok 1 a # skip the sanitizers have memory of their own\n'
+    strictly "0 passed, 0 failed, 1 skipped" asan/tools/dit-train printf "$memory"
+    strictly "0 passed, 1 failed" tools/dit-train printf "$memory"
+    strictly "0 passed, 1 failed, 1 skipped" asan/tools/dit-train printf "${memory}ok 2 b # skip no MPI\n"
+
+    toolkit="ok 1 # skip the simulated GPU needs the headers of the CUDA toolkit"
+    NVCC=absent strictly "0 passed, 0 failed, 1 skipped" sim/ops echo "$toolkit"
+    NVCC=true strictly "0 passed, 1 failed" sim/ops echo "$toolkit"
+
+    data="ok 1 a # skip no reference data in ../shared"
+    strictly "0 passed, 0 failed, 1 skipped" tools/configs echo "$data"
+    mkdir -p shared/data
+    strictly "0 passed, 1 failed" tools/configs echo "$data"
 }
 
 # includes STATUS FILE HEADER
@@ -120,4 +184,11 @@ make_value() {
         contains "$(make_value $flags CUDA_ARCHS=90 STRICT=1)" -Werror
         [[ $(make_value $flags CUDA_ARCHS=90 STRICT=) != *-Werror* ]]
     done
+}
+
+@test "without the CUDA toolkit, each suite that needs it is listed as skipped" {
+    diff <(make_value CHOSEN_SUITES ONLY= EXCEPT= | xargs -n1 | sort) \
+        <(make_value CHOSEN_SUITES ONLY= EXCEPT= NVCC= | xargs -n1 | sort)
+    run -0 env -u MAKEFLAGS make -s -C "$ROOT" "BUILD=$PWD/build" NVCC= suite/sim/ops
+    contains "$output" "0 failed   1 skipped"
 }
