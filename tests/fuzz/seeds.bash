@@ -34,7 +34,7 @@ seed_safetensors() {
             "${type%:*}" "${type#*:}" \
             '"b":{"dtype":"F32","shape":[],"data_offsets":['"${type#*:},$((${type#*:} + 4))"']}' >"${type%:*}"
     done
-    head -c 16000 "$tests/released/format-1/prodigy/pytorch_lora_weights.safetensors" >whole
+    head -c 16000 "$tests/released/5873e4e/stored/prodigy/pytorch_lora_weights.safetensors" >whole
     printf 'version https://git-lfs.github.com/spec/v1\n' >pointer
     printf 'GGUF\3\0\0\0\0\0\0\0' >gguf
     printf 'PK\3\4\0\0\0\0\0\0' >zip
@@ -141,7 +141,7 @@ seed_model() {
 }
 
 seed_run() {
-    local run=$tests/released/format-1/adamw
+    local run=$tests/released/5873e4e/stored/adamw
     bundle "$run" checkpoint-2/checkpoint.json >checkpoint
     {
         bundle "$run" {run,status}.json metrics.jsonl
