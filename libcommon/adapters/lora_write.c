@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 
+#include <math.h>
+
 // PEFT takes the first pattern that ends a module's name, so the final "proj_out" must follow the blocks'.
 static json_t *ranks_by_module(const LoraContents *contents) {
     json_t *ranks = json_object();
@@ -86,7 +88,60 @@ static bool write_diffusers(TensorWriter *writer, const LoraContents *contents, 
     return ok;
 }
 
-bool lora_write(const char *path, const LoraContents *contents, const LoraFormat *format, Error *error) {
+static int64_t matrix_elements(const LoraShape *layer, LoraPart part) {
+    return layer->rank * (part == LORA_A ? layer->inputs : layer->outputs);
+}
+
+static bool root_mean_square(const LoraContents *contents, LoraPart part, double *result, Error *error) {
+    double squares = 0, total = 0;
+    bool ok = true;
+    for (int i = 0; ok && i < contents->count; i++) {
+        int64_t count = matrix_elements(&contents->layers[i], part);
+        float *values = NEW(float, count);
+        ok = contents->read(contents->context, i, part, values, error);
+        for (int64_t j = 0; j < count; j++)
+            squares += (double)values[j] * values[j];
+        total += (double)count;
+        free(values);
+    }
+    *result = sqrt(squares / total);
+    return ok;
+}
+
+// B is multiplied by a power of two, and A is divided by it.
+typedef struct {
+    const LoraContents *contents;
+    int exponent;
+} Balanced;
+
+// With a small alpha folded in, B may sink among fp16's subnormal numbers, where few digits are left.
+static bool balance_for_fp16(Balanced *balanced, Error *error) {
+    static const double coarser_than_bf16 = 0x1p-17;
+    double a, b;
+    if (!root_mean_square(balanced->contents, LORA_A, &a, error) ||
+        !root_mean_square(balanced->contents, LORA_B, &b, error))
+        return false;
+    if (b > 0 && b < coarser_than_bf16 && a > b && isfinite(a))
+        balanced->exponent = ilogb(a / b) / 2;
+    return true;
+}
+
+static bool read_balanced(const void *context, int layer, LoraPart part, float *values, Error *error) {
+    const Balanced *balanced = context;
+    const LoraContents *contents = balanced->contents;
+    bool ok = contents->read(contents->context, layer, part, values, error);
+    int64_t count =
+        balanced->exponent && part != LORA_MAGNITUDE ? matrix_elements(&contents->layers[layer], part) : 0;
+    for (int64_t i = 0; i < count; i++)
+        values[i] = ldexpf(values[i], part == LORA_B ? balanced->exponent : -balanced->exponent);
+    return ok;
+}
+
+bool lora_write(const char *path, const LoraContents *given, const LoraFormat *format, Error *error) {
+    Balanced balanced = {given, .exponent = 0};
+    if (format->type == DTYPE_F16 && !balance_for_fp16(&balanced, error))
+        return false;
+    const LoraContents *contents = &(LoraContents){given->layers, given->count, read_balanced, &balanced};
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_add_metadata(writer, format->metadata);

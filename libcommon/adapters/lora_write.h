@@ -27,7 +27,7 @@ typedef struct {
     json_t *metadata;    // strings, to which those of the layout are added; or NULL
 } LoraFormat;
 
-bool lora_write(const char *path, const LoraContents *contents, const LoraFormat *format, Error *error);
+bool lora_write(const char *path, const LoraContents *given, const LoraFormat *format, Error *error);
 
 // Gives the rank and shape under which other programs store a part of `rows` x `cols` values. To them, SD3's
 // patch layer is a 2 x 2 convolution.

@@ -150,6 +150,11 @@ bool peft_layer_scale(const PeftConfig *config, const StoredLayer *layer, double
     if (layer->tensors[LORA_ALPHA]) {
         if (!tensor_read_number(layer->tensors[LORA_ALPHA], &alpha, error))
             return false;
+        double stated = config->is_present ? peft_number_for(&config->alpha, layer->peft_name) : alpha;
+        // A tensor of 16 bits rounds it.
+        if (fabs(stated - alpha) > fabs(alpha) / 128 && is_first_remark(a->path))
+            log_warning("%s: %s is %g, and counts in place of the %g in PEFT's config", a->path,
+                        layer->tensors[LORA_ALPHA]->name, alpha, stated);
     } else if (config->is_present) {
         double stated_rank = peft_number_for(&config->rank, layer->peft_name);
         if (stated_rank != 0 && stated_rank != rank)

@@ -151,6 +151,7 @@ static bool check_folder_target(const char *path, const char *adapter_hash, Erro
 static bool write_merged(const LoraCommandOptions *options, ModelSource *source, const ModelExport *export,
                          const char *path, Error *error) {
     add_to_inputs(export->base.tensors);
+    inputs_add(export->base.config->path);
     if (options->format ? strcmp(options->format, "diffusers") != 0 : path_has_suffix(path, ".safetensors"))
         return check_file_target(path, FILE_TRANSFORMER, error) && directory_create_above(path, error) &&
                model_export_file(export, model_source_pipeline(source)->publisher, path, error);

@@ -204,6 +204,25 @@ END
     done
 }
 
+@test "an adapter with a small alpha keeps its digits in fp16" {
+    dit-lora convert --to diffusers --save-precision fp16 "$ADAPTERS/peft-folded.safetensors" rounded
+    dit-lora merge --model "$MODEL" --save-precision fp32 rounded expected
+    # Down to 2^-18 of the strength, and back.
+    cp rounded weak
+    for scale in 0.015625 0.015625 0.015625 64 64 64; do
+        dit-lora convert --to diffusers --lora-scale $scale weak next
+        mv next weak
+    done
+    dit-lora merge --model "$MODEL" --save-precision fp32 weak actual
+    agrees "expected/$WEIGHTS" "actual/$WEIGHTS"
+}
+
+@test "an alpha tensor that contradicts the config is named" {
+    edited "$FORMS/schnell-kohya.safetensors" both '.__metadata__.lora_adapter_metadata = "{\"lora_alpha\": 8}"'
+    run -0 dit-lora info both
+    contains "$output" "is 2, and counts in place of the 8"
+}
+
 @test "a DoRA in some layers only is not converted into one that diffusers would misread" {
     zeros plain transformer.x_embedder 128 64
     bundle partial "" "$LORAS/dev-dora-rank4.safetensors" "" plain
