@@ -71,16 +71,29 @@ void options_unused(const Options *options, const char *name, const char *why) {
     log_warning("--%s has no effect %s", binding->option->name, why);
 }
 
-void options_name_unused(const Options *options) {
+// Why the first clause that fails does so with these values, as a new string; or NULL.
+static char *explain_needs(const Options *values, const Binding *binding) {
+    char *needs = binding->option->needs ? string_copy(binding->option->needs) : NULL, *why = NULL;
+    for (char *rest = needs; rest && !why;)
+        why = explain_clause(values, binding, strsep(&rest, " "));
+    free(needs);
+    return why;
+}
+
+void options_name_unused_in(const Options *options, const Options *const *cases, int64_t count) {
     for (const Binding *binding = options->bindings; binding < options->bindings + options->count;
          binding++) {
-        char *needs = binding->option->needs ? string_copy(binding->option->needs) : NULL;
-        for (char *rest = needs; rest;) {
-            char *why = explain_clause(options, binding, strsep(&rest, " "));
-            if (why)
-                options_unused(options, binding->option->name, why);
+        char *why = NULL;
+        for (int64_t i = 0; i < count && (i == 0 || why); i++) {
             free(why);
+            why = explain_needs(cases[i], binding);
         }
-        free(needs);
+        if (why)
+            options_unused(options, binding->option->name, why);
+        free(why);
     }
+}
+
+void options_name_unused(const Options *options) {
+    options_name_unused_in(options, &options, 1);
 }

@@ -141,6 +141,8 @@ void options_print_remarks(const Options *options);
 
 // Warns, once each, of the options that the user gave and whose `needs` do not hold now.
 void options_name_unused(const Options *options);
+// The same where their `needs` hold in none of `cases`, each of which has every option that those name.
+void options_name_unused_in(const Options *options, const Options *const *cases, int64_t count);
 // The same for one option, for a reason that no table can state: "--NAME has no effect WHY".
 void options_unused(const Options *options, const char *name, const char *why);
 
