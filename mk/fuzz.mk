@@ -16,8 +16,8 @@ FUZZED_SOURCES := $(filter-out %_help.c %_writer.c %/resize.c,$(wildcard libcomm
 	$(addprefix cache-format/,record.c samples.c) libcommon/checkpoint/checkpoint.c libcommon/train/journal.c \
 	$(addprefix libcommon/validate/,events.c history.c html.c ledger.c page*.c report.c) \
 	$(addprefix libcommon/prepare/,caption*.c description*.c entry_folders.c subset.c subset_check.c) \
-	$(addprefix libcommon/adapters/,layer_names.c lora_file.c lora_info.c lora_keys.c lora_metadata.c \
-		lora_split.c) \
+	$(addprefix libcommon/adapters/,layer_names.c lora_family.c lora_file.c lora_info.c lora_keys.c \
+		lora_metadata.c lora_split.c peft_*.c targets.c) \
 	$(addprefix libcommon/models/,inferred_config.c original_*.c pipeline.c source*.c transformer.c vae_config.c \
 		weight_*.c)))
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/fuzz/%.o,$(FUZZED_SOURCES) tests/fuzz/support.c)

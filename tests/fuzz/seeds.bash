@@ -119,7 +119,7 @@ seed_adapter() {
     header "$layer.lora_down.weight:2,4" "$layer.lora_up.weight:8,2" "$layer.dora_scale:8,1" >sd3
     layer=double_blocks.0.processor.qkv_lora1
     header "$layer.down.weight:2,4" "$layer.up.weight:12,2" >xlabs
-    words "$tests"/../libcommon/adapters/{layer_names,lora_keys}.c
+    words "$tests"/../libcommon/adapters/{layer_names,lora_keys,peft_config}.c
 }
 
 seed_model() {
