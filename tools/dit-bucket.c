@@ -17,7 +17,9 @@ static const Option regularization_options[] = {
     {0}};
 
 static const Option list_options[] = {
-    {"append", OPTION_FLAG, FIELD(append), .help = "add to the cache's samples instead of replacing them"},
+    {"append", OPTION_FLAG, FIELD(append),
+     .help =
+         "add to the cache's samples, with their resolutions, bucket rules and trigger word unless given"},
     {"strict", OPTION_FLAG, FIELD(strict), .help = "fail if any file is left out"},
     {"preview", OPTION_PATH, FIELD(preview), .is_output = true, .value_name = "DIR",
      .help = "write each crop as ID.png, with exactly the pixels that the VAE gets"},
@@ -29,6 +31,7 @@ static const Tool tool = {
     .example =
         "dit-bucket photos/ --cache ./cache --resolution 1024 --instance-prompt \"a photo of sks bear\"",
     .notes = "Next: dit-vae-encode and dit-text-encode.",
+    .settles_options = true,
     .later = &later_stages,
     .everyday = "sources|cache|resolution|instance-prompt|trigger-word|repeats|config",
     .groups = {{"Images", subset_image_options, FIELD(subset)},

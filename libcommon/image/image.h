@@ -79,3 +79,5 @@ int64_t image_load_bytes(int source_width, int source_height, int width, int hei
 
 // The file appears whole or not at all.
 bool image_write_png(const Image *image, const char *path, Error *error);
+// Whether the file has the chunks that image_write_png starts with. Cameras and editors write others.
+bool image_is_our_png(const char *path);

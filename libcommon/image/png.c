@@ -5,6 +5,7 @@
 
 #include <png.h>
 #include <string.h>
+#include <unistd.h>
 
 #define XMP_KEYWORD "XML:com.adobe.xmp"
 #define EXIF_KEYWORD "Raw profile type exif"
@@ -156,4 +157,17 @@ bool image_write_png(const Image *image, const char *path, Error *error) {
                   : fail(error, "%s: libpng could not encode it (%s); try a smaller size", path, png.message);
     free(bytes);
     return ok;
+}
+
+bool image_is_our_png(const char *path) {
+    enum { IHDR_AT = 12, DEPTH_AT = 24, SRGB_AT = 37, IDAT_AT = 50 };
+    char start[IDAT_AT + 4];
+    int fd;
+    Error unread;
+    if (!file_open(path, &fd, NULL, &unread))
+        return false;
+    bool ok = file_read_at(fd, path, start, sizeof start, 0, &unread);
+    close(fd);
+    return ok && memcmp(start + IHDR_AT, "IHDR", 4) == 0 && memcmp(start + DEPTH_AT, "\x08\x02", 2) == 0 &&
+           memcmp(start + SRGB_AT, "sRGB", 4) == 0 && memcmp(start + IDAT_AT, "IDAT", 4) == 0;
 }

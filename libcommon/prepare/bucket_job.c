@@ -1,10 +1,9 @@
 #include "prepare/bucket_job.h"
 
-#include "base/json.h"
-#include "base/log.h"
 #include "base/system.h"
 #include "base/tool.h"
 #include "prepare/dataset.h"
+#include "prepare/list_settings.h"
 #include "prepare/sample_report.h"
 
 #include <inttypes.h>
@@ -44,25 +43,6 @@ static bool examine_files(Work *work, Error *error) {
     return ok && entries_complete(&work->entries, work->threads.waiting, error);
 }
 
-static const char *source_name(const Subset *subset) {
-    return strcmp(subset->sources.items[0], "-") == 0 ? "the list on standard input"
-                                                      : subset->sources.items[0];
-}
-
-// One wrong encoding spoils many captions, so their images are not merely left out.
-static bool check_encodings(const Entries *entries, Error *error) {
-    const Entry *first = NULL;
-    int64_t count = 0;
-    for (const Entry *entry = entries->items; entry < entries->items + entries->count; entry++)
-        if (entry->caption.notes & CAPTION_NOT_TEXT) {
-            log_warning("%s: %s", entry->found.shown, entry->found.problem);
-            first = first ? first : entry;
-            count++;
-        }
-    return !first || fail(error, "%" PRId64 " caption%s cannot be read, starting with %s: %s", count,
-                          plural(count), first->found.shown, first->found.problem);
-}
-
 static bool check_left_out(const Work *work, int64_t left_out, Error *error) {
     if (left_out == 0 || (!work->job->strict && work->dataset.added_count > 0))
         return true;
@@ -72,24 +52,6 @@ static bool check_left_out(const Work *work, int64_t left_out, Error *error) {
     return fail(error, "%s: %" PRId64 " file%s left out, starting with %s: %s",
                 work->dataset.added_count ? "--strict" : "no usable image", left_out, plural(left_out),
                 first->found.shown, first->found.problem);
-}
-
-static bool check_subsets_have_files(const Work *work, Error *error) {
-    const Entry *entry = work->entries.items, *end = entry + work->entries.count;
-    for (const Subset *subset = work->subsets.items; subset < work->subsets.items + work->subsets.count;
-         subset++) {
-        bool any = false;
-        for (; entry < end && entry->subset == subset; entry++)
-            any |= !entry->unused;
-        if (!any)
-            return fail(error, "no images in %s%s%s; give a folder of PNG, JPEG or WebP files",
-                        source_name(subset), subset->sources.count > 1 ? " or the other sources" : "",
-                        subset->listed_only ? " that the table names"
-                        : subset->recursive ? ""
-                                            : ", whose folders kohya does not search");
-    }
-    return work->dataset.added_count > 0 ||
-           fail(error, "no images in the sources; give a folder of PNG, JPEG or WebP files");
 }
 
 static bool check_samples(const Work *work, Error *error) {
@@ -109,32 +71,9 @@ static bool check_samples(const Work *work, Error *error) {
            fail(error,
                 "no image in %s%s has a caption; write one in NAME%s beside each%s, or give "
                 "--instance-prompt for those with no such file",
-                source_name(first),
+                source_name(first->sources.items[0]),
                 first->sources.count > 1 || work->subsets.count > 1 ? " or the other sources" : "",
                 extension ? extension : ".txt", extension ? " (see --caption-extension)" : "");
-}
-
-// An absent `value` removes the setting, unless the list is being extended.
-static bool store_setting(const Work *work, Cache *cache, const char *name, json_t *value, Error *error) {
-    if (!value && (work->job->append || !json_object_get(cache_settings(cache), name)))
-        return true;
-    json_t *changes = json_pack("{s:O?}", name, value);
-    bool ok = cache_update_settings(cache, changes, error);
-    json_decref(changes);
-    return ok;
-}
-
-static bool store_for_trainer(const Work *work, Cache *cache, Error *error) {
-    const SubsetList *subsets = &work->subsets;
-    json_t *trigger = NULL, *options = json_object_size(subsets->training) ? subsets->training : NULL;
-    for (const Subset *subset = subsets->items; !trigger && subset < subsets->items + subsets->count;
-         subset++)
-        if (subset->captions.trigger_word && !subset->regularization)
-            trigger = json_text(subset->captions.trigger_word);
-    bool ok = store_setting(work, cache, CACHE_TRAINING_OPTIONS, options, error) &&
-              store_setting(work, cache, CACHE_TRIGGER_WORD, trigger, error);
-    json_decref(trigger);
-    return ok;
 }
 
 static bool store_dataset(const Work *work, Error *error) {
@@ -145,7 +84,8 @@ static bool store_dataset(const Work *work, Error *error) {
               dataset_store_masks(&work->dataset, cache, work->threads.decoding, error) &&
               cache_store_samples(cache, work->dataset.samples, work->dataset.count,
                                   work->job->append ? extends : NULL, error) &&
-              store_for_trainer(work, cache, error) && cache_finish(cache, CACHE_STAGE_BUCKET, error);
+              list_settings_store(cache, &work->subsets, work->job->append, error) &&
+              cache_finish(cache, CACHE_STAGE_BUCKET, error);
     cache_close(cache);
     return ok;
 }
@@ -158,21 +98,22 @@ static Threads choose_threads(int64_t asked, int64_t files) {
     return (Threads){(int)decoding, (int)max_i64(decoding, waiting)};
 }
 
-static bool run(Work *work, const Options *options, Error *error) {
+static bool run(Work *work, Options *options, Error *error) {
     const BucketJob *job = work->job;
-    const char *outputs[] = {job->common.cache, job->preview};
-    if (!subset_list_make(&work->subsets, job, options, error) ||
-        !entries_find(&work->entries, &work->subsets, (StringList){outputs, job->preview ? 2 : 1}, error))
+    if ((job->append && !list_settings_inherit(job->common.cache, options, error)) ||
+        !subset_list_make(&work->subsets, job, options, error) ||
+        !entries_find(&work->entries, &work->subsets, error))
         return false;
     work->threads = choose_threads(job->common.threads, work->entries.survey.count);
     tool_catch_stop_signals();
-    if (!examine_files(work, error) || !check_encodings(&work->entries, error))
+    if (!examine_files(work, error))
         return false;
     work->dataset = dataset_build(&work->entries, &work->previous, job->append, work->subsets.balance);
     int64_t left_out = dataset_report_left_out(&work->entries);
-    if (!check_left_out(work, left_out, error) || !check_subsets_have_files(work, error) ||
-        !check_samples(work, error))
+    if (!check_left_out(work, left_out, error) ||
+        !entries_check_sources(&work->entries, &work->subsets, error) || !check_samples(work, error))
         return false;
+    dataset_name_unused(&work->dataset, &work->subsets, options);
     dataset_warn(&work->dataset);
     if ((job->preview && !dataset_preview(&work->dataset, job->preview, work->threads.decoding, error)) ||
         !store_dataset(work, error))
@@ -182,7 +123,7 @@ static bool run(Work *work, const Options *options, Error *error) {
     return true;
 }
 
-bool bucket_job_run(const BucketJob *job, const Options *options, Error *error) {
+bool bucket_job_run(const BucketJob *job, Options *options, Error *error) {
     Work work = {.job = job};
     bool ok = run(&work, options, error);
     dataset_free(&work.dataset);

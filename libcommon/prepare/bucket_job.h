@@ -16,5 +16,6 @@ typedef struct {
     Balance balance;
 } BucketJob;
 
-// The cache is created or changed only once everything else has succeeded.
-bool bucket_job_run(const BucketJob *job, const Options *options, Error *error);
+// `job` holds the values of `options`, to which --append adds the list's. The cache is created or changed
+// only once everything else has succeeded.
+bool bucket_job_run(const BucketJob *job, Options *options, Error *error);

@@ -3,35 +3,16 @@
 #include "base/encoding.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "base/json_keys.h"
 #include "base/memory.h"
+#include "prepare/names.h"
 
 #include <string.h>
-#include <utf8proc.h>
 
-#define CAPTION_COLUMNS "text|caption|captions|prompt|description"
+#define JSON_CAPTION_KEYS "caption|captions|text"
 #define LONG_CAPTION "its caption is over the limit of 1 MiB; shorten it"
 
 // How much a first reading keeps of a table that may yet prove faulty, and about what Jansson adds to a row.
 enum { FIRST_ROOM_BYTES = 96 << 20, ROW_BYTES = 256, CAPTION_BYTES = 96 };
-
-// macOS puts a narrow space in a screenshot's name, where people type a plain one.
-static int32_t plain_character(int32_t code, void *unused) {
-    (void)unused;
-    return code == '\\' ? '/' : utf8proc_category(code) == UTF8PROC_CATEGORY_ZS ? ' ' : code;
-}
-
-char *caption_table_key(const char *name) {
-    uint8_t *mapped;
-    utf8proc_map_custom((const uint8_t *)name, 0, &mapped,
-                        UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE, plain_character, NULL);
-    char *key = mapped ? (char *)mapped : string_copy(name);
-    text_trim(key);
-    const char *start = key;
-    while (strncmp(start, "./", 2) == 0)
-        start += 2;
-    return memmove(key, start, strlen(start) + 1);
-}
 
 bool table_has_name(const char *names, const char *name) {
     for (size_t length; *names; names += length + (names[length] == '|')) {
@@ -40,6 +21,11 @@ bool table_has_name(const char *names, const char *name) {
             return true;
     }
     return false;
+}
+
+bool table_is_caption_column(const char *name, const char *column) {
+    return column ? hash_equal(name_folded_key(column), name_folded_key(name))
+                  : table_has_name("text|caption|captions|prompt|description", name);
 }
 
 bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
@@ -51,7 +37,7 @@ bool table_choose_column(const json_t *columns, const char *column, int64_t *pos
         const char *name = json_string_value(json_array_get(columns, i));
         if (i < NAMES_SHOWN)
             string_append(&names, "%s'%.60s'", i ? ", " : "", name);
-        if (column ? strcasecmp(column, name) == 0 : table_has_name(CAPTION_COLUMNS, name)) {
+        if (table_is_caption_column(name, column)) {
             *position = (int64_t)i;
             found++;
         }
@@ -104,7 +90,7 @@ bool table_add_row(CaptionTable *table, const char *name, const json_t *value, E
         return fail(error, "its image's name is over the limit of 1 MiB; check that it is the right file");
     if (table->room_bytes < 0)
         return append_captions(NULL, value, error);
-    char *key = caption_table_key(name);
+    char *key = name_normalized(name);
     if (!json_object_get(table->captions, key))
         json_object_set_new_nocheck(table->captions, key, json_array());
     bool ok = append_captions(json_object_get(table->captions, key), value, error);
@@ -112,13 +98,16 @@ bool table_add_row(CaptionTable *table, const char *name, const json_t *value, E
     return ok;
 }
 
-// The row's value in the first of `names` that it has, or NULL.
+// The row's value in the first of `names` that it has, in either case; or NULL.
 static json_t *field_of(const json_t *row, const char *names) {
+    const char *key;
+    json_t *value;
     for (size_t length; *names; names += length + (names[length] == '|')) {
         length = strcspn(names, "|");
-        json_t *value = json_get_by_part(row, names, length);
-        if (value)
-            return value;
+        json_object_foreach((json_t *)row, key, value) {
+            if (strlen(key) == length && strncasecmp(key, names, length) == 0)
+                return value;
+        }
     }
     return NULL;
 }
@@ -126,8 +115,8 @@ static json_t *field_of(const json_t *row, const char *names) {
 // kohya puts a row's tags after its caption.
 static bool add_kohya_row(CaptionTable *table, const char *name, const json_t *row, const char *column,
                           Error *error) {
-    const json_t *caption = json_is_object(row) ? json_object_get(row, column ? column : "caption") : row;
-    const char *tags = column ? NULL : json_string_value(json_object_get(row, "tags"));
+    const json_t *caption = json_is_object(row) ? field_of(row, column ? column : JSON_CAPTION_KEYS) : row;
+    const char *tags = column ? NULL : json_string_value(field_of(row, "tags"));
     if (!tags || !tags[0])
         return table_add_row(table, name, caption, error);
     if (json_string_length(caption) + strlen(tags) > CAPTION_MAX_BYTES)
@@ -217,9 +206,7 @@ bool caption_json_parse(const char *text, const char *column, json_t *captions, 
         return true;
     json_t *root;
     bool ok = load_json(text, JSON_ROOM_CAPTION, &root, error) &&
-              append_captions(
-                  captions, column ? json_object_get(root, column) : field_of(root, "caption|captions|text"),
-                  error);
+              append_captions(captions, field_of(root, column ? column : JSON_CAPTION_KEYS), error);
     json_decref(root);
     return ok;
 }
@@ -274,6 +261,10 @@ static bool load_lines(TableText *text, const char *column, CaptionTable *table,
     if (first && first[0] == '[' && text->is_json)
         return load_whole(text->path, column, table, error);
     return parse_table(NULL, text, column, table, error) || fail_within(error, "%s", text->path);
+}
+
+bool caption_table_has_extension(const char *path) {
+    return path_has_suffix(path, ".csv") || path_has_suffix(path, ".tsv") || path_has_suffix(path, ".jsonl");
 }
 
 bool caption_table_load(const char *path, const char *column, CaptionTable *table, Error *error) {

@@ -9,7 +9,7 @@
 enum { CAPTION_MAX_BYTES = 1 << 20, TABLE_MAX_BYTES = 1 << 29 };
 
 typedef struct {
-    json_t *captions;       // an array of strings for each image, by caption_table_key of its name
+    json_t *captions;       // an array of strings for each image, by name_normalized of its name
     bool unrelated;         // the failure is that no column names images, or none holds captions
     json_t *unmatched_keys; // only while parsing JSON: the first row's, until some row has a caption's key
     int64_t rows;
@@ -20,8 +20,8 @@ typedef struct {
 // fault is refused within 256 MiB, wherever the fault lies.
 bool caption_table_load(const char *path, const char *column, CaptionTable *table, Error *error);
 
-// A path in the one spelling that Windows, macOS and Linux agree on. The caller frees it.
-char *caption_table_key(const char *name);
+// Whether the extension is that of CSV, TSV or JSONL.
+bool caption_table_has_extension(const char *path);
 
 // Appends to `captions` those of a .json file beside an image. One without a caption adds none.
 bool caption_json_parse(const char *text, const char *column, json_t *captions, Error *error);
@@ -33,6 +33,7 @@ bool caption_json_parse(const char *text, const char *column, json_t *captions, 
 // `columns` is an array of names. Gives the position of the captions' column, or fails.
 bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
                          Error *error);
+bool table_is_caption_column(const char *name, const char *column);
 bool table_has_name(const char *names, const char *name); // among "a|b|c", in either case
 // `value` is a string, an array of strings, null or NULL.
 bool table_add_row(CaptionTable *table, const char *name, const json_t *value, Error *error);

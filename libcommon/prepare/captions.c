@@ -13,37 +13,43 @@
 #define TRIGGER_MARK "[trigger]"
 
 typedef struct {
-    char *path; // NULL if there is none
+    char *path;        // NULL if there is none
+    const char *rival; // another whose name fits as well; or NULL
     bool is_file;
 } CaptionFile;
 
 // A broken link counts, so that it is reported.
-static CaptionFile existing(const char *image_path, int length, const char *extension) {
+static CaptionFile existing(const char *image_path, const Neighbours *neighbours, int length,
+                            const char *extension) {
     char *path = string_format("%.*s%s%s", length, image_path, extension[0] == '.' ? "" : ".", extension);
     struct stat status;
     if (lstat(path, &status) == 0)
-        return (CaptionFile){path, S_ISREG(status.st_mode) || path_is_file(path)};
+        return (CaptionFile){path, .is_file = S_ISREG(status.st_mode) || path_is_file(path)};
+    const char *rival, *other = neighbours_find(neighbours, path, (int)strlen(path) - length, &rival);
     free(path);
-    return (CaptionFile){0};
+    return other ? (CaptionFile){string_copy(other), rival, path_is_file(other)} : (CaptionFile){0};
 }
 
-static CaptionFile find_caption_file(const char *image_path, const char *extension) {
+static CaptionFile find_caption_file(const char *image_path, const Neighbours *neighbours,
+                                     const char *extension) {
     int whole = (int)strlen(image_path), stem = path_stem_bytes(image_path);
     const struct {
         int length;
         const char *extension;
-    } usual[] = {{stem, ".txt"},     {stem, ".TXT"},     {whole, ".txt"},
-                 {stem, ".txt.txt"}, {stem, ".caption"}, {stem, ".json"}};
-    CaptionFile file = extension ? existing(image_path, stem, extension) : (CaptionFile){0};
+    } usual[] = {{stem, ".txt"}, {whole, ".txt"}, {stem, ".txt.txt"}, {stem, ".caption"}, {stem, ".json"}};
+    CaptionFile file = extension ? existing(image_path, neighbours, stem, extension) : (CaptionFile){0};
     for (int i = 0; !file.path && i < COUNT_OF(usual); i++)
         if (!extension || path_has_suffix(usual[i].extension, extension))
-            file = existing(image_path, usual[i].length, usual[i].extension);
+            file = existing(image_path, neighbours, usual[i].length, usual[i].extension);
     return file;
 }
 
 static bool read_caption_file(CaptionFile file, const char *column, json_t *texts, unsigned *notes,
                               Error *error) {
     const char *path = file.path;
+    if (file.rival)
+        return fail(error, "both %s and %s may be its caption; name one exactly as the image", path,
+                    file.rival);
     if (!file.is_file)
         return fail(error, "its caption %s is a broken link or not a file; replace it", path);
     char *bytes, *text = NULL;
@@ -56,37 +62,46 @@ static bool read_caption_file(CaptionFile file, const char *column, json_t *text
     free(bytes);
     if (ok && is_json) {
         ok = caption_json_parse(text, column, texts, error);
+        *notes |= json_array_size(texts) ? CAPTION_FROM_COLUMN : 0;
     } else if (ok) {
         text_trim(text);
         json_array_append_new(texts, json_text(text));
     }
     free(text);
-    return ok || fail_within(error, "its caption %s", path);
+    return ok || fail_within(error, "%s%s", *notes & CAPTION_NOT_TEXT ? "" : "its caption ", path);
 }
 
-static bool read_own_texts(const char *image_path, const json_t *row, const CaptionRule *rule, json_t *texts,
-                           unsigned *notes, Error *error) {
+static bool read_own_texts(const char *image_path, const Neighbours *neighbours, const json_t *row,
+                           const CaptionRule *rule, json_t *texts, unsigned *notes, Error *error) {
     bool has_row = json_array_size(row) > 0, row_wins = has_row && (rule->table || rule->column);
-    CaptionFile file = row_wins ? (CaptionFile){0} : find_caption_file(image_path, rule->extension);
+    CaptionFile file =
+        row_wins ? (CaptionFile){0} : find_caption_file(image_path, neighbours, rule->extension);
     bool ok = !file.path || read_caption_file(file, rule->column, texts, notes, error);
-    if (json_array_size(texts) == 0 && has_row)
+    if (json_array_size(texts) == 0 && has_row) {
         json_array_extend(texts, (json_t *)row);
-    else if (has_row && !json_equal(texts, row))
+        *notes |= CAPTION_FROM_COLUMN;
+    } else if (has_row && !json_equal(texts, row)) {
         *notes |= CAPTION_TWO_SOURCES;
-    if (!file.path && !has_row && rule->extension && (file = find_caption_file(image_path, NULL)).path)
+    }
+    if (!file.path && !has_row && rule->extension &&
+        (file = find_caption_file(image_path, neighbours, NULL)).path)
         *notes |= CAPTION_FILE_UNREAD;
     free(file.path);
     return ok;
 }
 
-static json_t *name_as_text(const char *image_path) {
+static bool read_name(const char *image_path, json_t *texts, unsigned *notes, Error *error) {
     const char *name = path_name(image_path);
-    char *text = string_format("%.*s", path_stem_bytes(name), name);
+    char *text;
+    if (!text_decode_document(name, path_stem_bytes(name), &text, error)) {
+        *notes |= CAPTION_NOT_TEXT;
+        return fail_within(error, "the name of %s", image_path);
+    }
     for (char *gap = text; (gap = strchr(gap, '_'));)
         *gap = ' ';
-    json_t *result = json_text(text);
+    json_array_append_new(texts, json_text(text));
     free(text);
-    return result;
+    return true;
 }
 
 static bool joins(char a, char b) {
@@ -123,6 +138,7 @@ static char *with_trigger(const char *text, const char *trigger) {
 
 // Takes `text`.
 static void add_distinct(Caption *caption, char *text) {
+    caption->notes |= strstr(text, TRIGGER_MARK) ? CAPTION_BARE_MARK : 0;
     for (int i = 0; i < caption->count; i++)
         if (strcmp(caption->texts[i], text) == 0) {
             free(text);
@@ -159,14 +175,14 @@ static void add_lines(Caption *caption, const char *text, const CaptionRule *rul
     }
 }
 
-bool caption_read(const char *image_path, const json_t *row, const char *prompt, const CaptionRule *rule,
-                  Caption *caption, Error *error) {
+bool caption_read(const char *image_path, const Neighbours *neighbours, const json_t *row, const char *prompt,
+                  const CaptionRule *rule, Caption *caption, Error *error) {
     *caption = (Caption){0};
     json_t *texts = json_array();
     bool ok = rule->strategy != CAPTIONS_FROM_FILES ||
-              read_own_texts(image_path, row, rule, texts, &caption->notes, error);
+              read_own_texts(image_path, neighbours, row, rule, texts, &caption->notes, error);
     if (rule->strategy == CAPTIONS_FROM_NAMES)
-        json_array_append_new(texts, name_as_text(image_path));
+        ok = read_name(image_path, texts, &caption->notes, error);
     for (size_t i = 0; i < json_array_size(texts); i++)
         add_lines(caption, json_string_value(json_array_get(texts, i)), rule);
     bool own = json_array_size(texts) > 0;

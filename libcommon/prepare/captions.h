@@ -3,17 +3,20 @@
 #pragma once
 
 #include "prepare/caption_table.h"
+#include "prepare/names.h"
 #include "prepare/subset.h"
 
 enum { CAPTION_MAX_ALTERNATIVES = 1000 };
 
 enum {
     CAPTION_LACKING = 1,       // its caption is empty, or it has neither one nor a prompt
-    CAPTION_NOT_TEXT = 2,      // with a failure: its file is not in the encoding that is in use
+    CAPTION_NOT_TEXT = 2,      // with a failure: its file or name is not in the encoding that is in use
     CAPTION_LINES_DROPPED = 4, // by --caption-lines first
     CAPTION_FILE_UNREAD = 8,   // it has a caption file, with another extension than was asked for
     CAPTION_TWO_SOURCES = 16,  // its file is read, and its row in a table is not
     CAPTION_OWN = 32,          // it did not have to take a prompt
+    CAPTION_FROM_COLUMN = 64,  // it is from a table or a JSON file
+    CAPTION_BARE_MARK = 128,   // it holds [trigger], and there is no trigger word
 };
 
 typedef struct {
@@ -24,8 +27,8 @@ typedef struct {
 
 // `row` is the image's array from a table, and `prompt` the caption if it has none; either may be NULL. It
 // fails if a caption file is there but unusable. Free the caption after a failure too.
-bool caption_read(const char *image_path, const json_t *row, const char *prompt, const CaptionRule *rule,
-                  Caption *caption, Error *error);
+bool caption_read(const char *image_path, const Neighbours *neighbours, const json_t *row, const char *prompt,
+                  const CaptionRule *rule, Caption *caption, Error *error);
 void caption_free(Caption *caption);
 
 // caption_variants.c: variant `number` of a caption, with wildcards drawn and tags shuffled as the rule says.

@@ -35,12 +35,16 @@ void dataset_warn(const Dataset *dataset);
 // The results on standard output.
 void dataset_report(const Dataset *dataset);
 
+// dataset_options.c: warns of each option that was given and had no effect.
+void dataset_name_unused(const Dataset *dataset, const SubsetList *subsets, const Options *options);
+
 // dataset_summary.c: the closing lines on standard error.
 void dataset_summarize(const Dataset *dataset, int64_t left_out);
 
 // dataset_pixels.c
 
-// Writes ID.png for each added sample, ID.N.png for its further variants, and ID.mask.png.
+// Writes ID.png for each added sample, ID.N.png for its further variants, and ID.mask.png. It
+// writes none if one would replace an input or a file that is no preview.
 bool dataset_preview(const Dataset *dataset, const char *folder, int threads, Error *error);
 
 // Stores the masks of the added samples that the cache lacks, or has damaged.

@@ -2,13 +2,16 @@
 #include "prepare/dataset.h"
 
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "base/tool.h"
 #include "cache-format/keys.h"
+#include "checkpoint/output.h"
 #include "image/image.h"
 #include "models/transformer.h"
+#include "prepare/own_folders.h"
 
 #include <string.h>
 
@@ -103,11 +106,46 @@ static void list_tasks(Batch *batch, bool masked_only) {
                 APPEND(batch->tasks, batch->count, (Task){i, variant});
 }
 
-static bool write_preview(const Batch *batch, Task task, bool of_mask, Error *error) {
-    char *path = string_format("%s/%s", batch->folder, batch->dataset->samples[task.sample].id);
+static char *preview_path(const Batch *batch, Task task, bool of_mask) {
+    char *path = path_join(batch->folder, batch->dataset->samples[task.sample].id);
     if (task.variant > 0)
         string_append(&path, ".%d", task.variant);
     string_append(&path, "%s.png", of_mask ? ".mask" : "");
+    return path;
+}
+
+// Previews among the images would be samples in the next call.
+static bool check_preview_folder(const Survey *survey, const char *folder, Error *error) {
+    char *resolved = realpath(folder, NULL);
+    const SurveyedFile *inside = NULL;
+    for (const SurveyedFile *file = survey->files; resolved && file < survey->files + survey->count; file++) {
+        if (!file->is_picture)
+            continue;
+        inputs_add(file->path);
+        size_t length = (size_t)(path_name(file->path) - file->path) - 1;
+        if (!inside && length == strlen(resolved) && strncmp(file->path, resolved, length) == 0)
+            inside = file;
+    }
+    free(resolved);
+    return (!path_is_directory(folder) || output_check_folder(folder, error)) &&
+           (!inside || fail_usage(error, "%s holds %s, an input of this command; name a folder of its own",
+                                  folder, inside->shown));
+}
+
+static bool check_previews(const Batch *batch, Error *error) {
+    bool ok = check_preview_folder(&batch->dataset->entries->survey, batch->folder, error);
+    for (const Task *task = batch->tasks; ok && task < batch->tasks + batch->count; task++)
+        for (int of_mask = 0; ok && of_mask <= sample_has_mask(&batch->dataset->samples[task->sample]);
+             of_mask++) {
+            char *path = preview_path(batch, *task, of_mask);
+            ok = output_check_own(path, file_is_preview(path), error);
+            free(path);
+        }
+    return ok;
+}
+
+static bool write_preview(const Batch *batch, Task task, bool of_mask, Error *error) {
+    char *path = preview_path(batch, task, of_mask);
     Image image;
     bool ok =
         load_variant(batch->dataset, task, of_mask, &image, error) && image_write_png(&image, path, error);
@@ -123,11 +161,11 @@ static bool preview_variant(const Batch *batch, Task task, Error *error) {
 }
 
 bool dataset_preview(const Dataset *dataset, const char *folder, int threads, Error *error) {
-    if (!directory_create(folder, error))
-        return fail_within(error, "--preview");
     Batch batch = {dataset, .folder = folder};
     list_tasks(&batch, false);
-    bool ok = run_batch(&batch, preview_variant, "previewing", threads, error);
+    bool ok = ((check_previews(&batch, error) && directory_create(folder, error)) ||
+               fail_within(error, "--preview")) &&
+              run_batch(&batch, preview_variant, "previewing", threads, error);
     free(batch.tasks);
     return ok;
 }

@@ -41,6 +41,8 @@ static const struct {
      .what = "with a missing or empty caption will train on the empty prompt, or the trigger word alone"},
     {.of_caption = CAPTION_FILE_UNREAD,
      .what = "had a caption file of another extension, which was not read (see --caption-extension)"},
+    {.of_caption = CAPTION_BARE_MARK,
+     .what = "will have [trigger] in the caption as it is (see --trigger-word)"},
     {.of_caption = CAPTION_LINES_DROPPED,
      .what = "had a caption of several lines, of which only the first is used (see --caption-lines)"},
     {.of_caption = CAPTION_TWO_SOURCES,

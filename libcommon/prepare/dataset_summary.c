@@ -1,6 +1,7 @@
 #include "prepare/dataset.h"
 
 #include "base/log.h"
+#include "base/words.h"
 #include "prepare/sample_report.h"
 
 #include <inttypes.h>
@@ -110,12 +111,28 @@ static void note_epoch(const Dataset *dataset) {
                     dataset->surplus);
 }
 
+static void note_labels(const Entries *entries) {
+    if (entries->labels.count == 0)
+        return;
+    char *remedy = string_copy("");
+    if (entries->unused_labels) {
+        char *folder = shell_word(entries->unused_labels);
+        string_append(&remedy, "; --mask-dir %s uses the masks", folder);
+        free(folder);
+    }
+    log_note("OneTrainer's masks (NAME" MASK_LABEL
+             ") and conditioning images, which are not samples: %" PRId64 "%s",
+             entries->labels.count, remedy);
+    free(remedy);
+}
+
 void dataset_summarize(const Dataset *dataset, int64_t left_out) {
     int64_t buckets = note_histogram(dataset), count;
     const Entry **images = distinct_images(dataset, &count);
     note_sizes(dataset);
     note_duplicates(dataset->entries, images, count);
     note_captions(images, count);
+    note_labels(dataset->entries);
     note_epoch(dataset);
     log_note("found %" PRId64 " image%s and left out %" PRId64 ", after reading %" PRId64
              " new or changed; the cache lists %" PRId64 " sample%s in %" PRId64 " bucket%s",

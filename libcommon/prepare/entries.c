@@ -1,16 +1,17 @@
 #include "prepare/entries.h"
 
+#include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/tool.h"
 #include "image/image.h"
 
 #include <string.h>
 
-static StringList folders_not_to_search(const SubsetList *subsets, StringList outputs) {
+static StringList folders_not_to_search(const SubsetList *subsets) {
     StringList folders = {0};
-    for (int64_t i = 0; i < outputs.count; i++)
-        APPEND(folders.items, folders.count, outputs.items[i]);
     for (const Subset *subset = subsets->items; subset < subsets->items + subsets->count; subset++) {
-        if (subset->mask_folder)
+        if (subset->mask_folder && !mask_folder_holds_images(subset->mask_folder))
             APPEND(folders.items, folders.count, subset->mask_folder);
         if (subset->regularization || subset->held_out)
             APPEND(folders.items, folders.count, subset->sources.items[0]);
@@ -18,24 +19,39 @@ static StringList folders_not_to_search(const SubsetList *subsets, StringList ou
     return folders;
 }
 
+static bool pass_over_label(Entries *entries, const Subset *subset, const FoundFile *file) {
+    bool is_mask = path_has_suffix(file->shown, MASK_LABEL);
+    if (!is_mask && !path_has_suffix(file->shown, CONDITION_LABEL))
+        return false;
+    index_set(&entries->labels, index_key(file->path), 0);
+    if (is_mask && !subset->mask_folder && !subset->regularization && !entries->unused_labels)
+        entries->unused_labels =
+            file->source_bytes ? string_format("%.*s", file->source_bytes, file->shown) : string_copy(".");
+    return true;
+}
+
 static bool add_subset(Entries *entries, const Subset *subset, StringList excluded, Error *error) {
     FoundFiles found;
     bool ok = scan_sources(subset->sources, excluded, subset->recursive, &found, error);
     int64_t first = entries->count;
-    for (const FoundFile *file = found.files; file < found.files + found.count; file++)
-        APPEND(entries->items, entries->count,
-               (Entry){*file, subset, survey_add(&entries->survey, file), NO_MASK,
-                       .repeats = (int)subset->repeats});
+    for (FoundFile *file = found.files; file < found.files + found.count; file++)
+        if (pass_over_label(entries, subset, file))
+            found_file_free(file);
+        else
+            APPEND(entries->items, entries->count,
+                   (Entry){*file, subset, survey_add(&entries->survey, file), NO_MASK,
+                           .repeats = (int)subset->repeats});
     free(found.files);
-    if (!ok || found.count == 0)
+    APPEND(entries->overlaps, entries->subset_count, found.overlaps);
+    int64_t count = entries->count - first;
+    if (!ok || count == 0)
         return ok;
-    entries_apply_kohya_folders(entries->items + first, found.count);
-    return !subset->mask_folder ||
-           entries_find_masks(entries->items + first, found.count, &entries->survey, error);
+    entries_apply_kohya_folders(entries->items + first, count);
+    return !subset->mask_folder || entries_find_masks(entries->items + first, count, &entries->survey, error);
 }
 
-bool entries_find(Entries *entries, const SubsetList *subsets, StringList outputs, Error *error) {
-    StringList excluded = folders_not_to_search(subsets, outputs);
+bool entries_find(Entries *entries, const SubsetList *subsets, Error *error) {
+    StringList excluded = folders_not_to_search(subsets);
     bool ok = true;
     for (int64_t i = 0; ok && i < subsets->count; i++)
         ok = add_subset(entries, &subsets->items[i], excluded, error);
@@ -80,6 +96,18 @@ static bool take_findings(const Survey *survey, Entry *entry) {
     return true;
 }
 
+static bool check_faults(json_t *faults, Error *error) {
+    size_t count = json_object_size(faults);
+    const char *message, *first = json_object_iter_key(json_object_iter(faults));
+    const json_t *value;
+    if (count <= 1)
+        return count == 0 || fail(error, "%s", first);
+    json_object_foreach(faults, message, value) {
+        log_error(message);
+    }
+    return fail(error, "%zu files of captions cannot be read, starting with %s", count, first);
+}
+
 bool entries_complete(Entries *entries, int threads, Error *error) {
     int64_t kept = 0;
     for (Entry *entry = entries->items; entry < entries->items + entries->count; entry++)
@@ -88,19 +116,26 @@ bool entries_complete(Entries *entries, int threads, Error *error) {
         else
             entry_free(entry);
     entries->count = kept;
+    json_t *faults = json_object();
     for (int64_t first = 0, end = 0; first < kept; first = end) {
         while (end < kept && entries->items[end].subset == entries->items[first].subset)
             end++;
-        if (!entries_read_captions(entries->items + first, end - first, threads, error))
-            return false;
+        entries_read_captions(entries->items + first, end - first, threads, faults);
     }
-    return true;
+    bool ok = tool_stop_requested() ? fail_try_again(error, STOPPED_MESSAGE) : check_faults(faults, error);
+    json_decref(faults);
+    return ok;
 }
 
 void entries_free(Entries *entries) {
     for (int64_t i = 0; i < entries->count; i++)
         entry_free(&entries->items[i]);
     free(entries->items);
+    for (int64_t i = 0; i < entries->subset_count; i++)
+        free(entries->overlaps[i]);
+    free((void *)entries->overlaps);
+    index_free(&entries->labels);
+    free(entries->unused_labels);
     survey_free(&entries->survey);
     *entries = (Entries){0};
 }

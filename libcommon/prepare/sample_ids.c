@@ -54,6 +54,16 @@ static char *make_stem(const char *path, int64_t parts) {
                          hash_hex(hasher_finish(hasher)).text);
 }
 
+bool name_starts_with_id(const char *name) {
+    const char *hash = name + strcspn(name, "-.");
+    if (hash == name || *hash++ != '-' || strspn(hash, "0123456789abcdef") != HASH_DIGITS ||
+        hash[HASH_DIGITS] != '-')
+        return false;
+    const char *resolution = hash + HASH_DIGITS + 1;
+    size_t digits = strspn(resolution, "0123456789_");
+    return digits > 0 && strcspn(resolution, ".") == digits;
+}
+
 char *sample_id(SampleIds *ids, const char *path, int resolution) {
     Hash key = index_key(path);
     for (int64_t parts = 2; index_find(&ids->places, key) == INDEX_ABSENT; parts++) {

@@ -18,5 +18,8 @@ typedef struct {
 SampleIds sample_ids_new(const SampleList *previous, const Index *listed);
 void sample_ids_free(SampleIds *ids);
 
+// Whether a file's name is an id, alone or before a dot.
+bool name_starts_with_id(const char *name);
+
 // The caller frees it. `path` is absolute.
 char *sample_id(SampleIds *ids, const char *path, int resolution);

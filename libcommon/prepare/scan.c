@@ -2,8 +2,12 @@
 
 #include "base/encoding.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "cache-format/cache.h"
+#include "image/format.h"
 #include "prepare/index.h"
+#include "prepare/own_folders.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -13,13 +17,15 @@
 
 #define MAX_LISTING_BYTES GIB
 
+enum { EXCLUDED = INT32_MAX }; // in place of a source
+
 typedef struct {
     FoundFiles *found;
-    Index seen; // a set of the absolute paths of files and folders
+    Index seen; // by absolute path: the source that first led to each file and folder
     FoundFile *folders;
     int64_t folder_count;
     bool recursive;
-    int source_bytes, depth; // of the files being added
+    int source, source_bytes, depth; // of the files being added
 } Scan;
 
 static bool is_junk_name(const char *name, size_t length) {
@@ -43,8 +49,7 @@ static bool has_junk_part(const char *path) {
     return false;
 }
 
-// These are not even opened: a data set has as many of them as it has pictures.
-static bool is_sidecar(const char *name) {
+bool is_sidecar(const char *name) {
     static const char *const extensions[] = {".txt", ".caption", ".json", ".npz", ".xmp"};
     for (int i = 0; i < COUNT_OF(extensions); i++)
         if (path_has_suffix(name, extensions[i]))
@@ -53,13 +58,15 @@ static bool is_sidecar(const char *name) {
 }
 
 static bool is_first_visit(Scan *scan, const char *path) {
-    return index_add(&scan->seen, index_key(path), 0) == INDEX_ABSENT;
+    int64_t earlier = index_add(&scan->seen, index_key(path), scan->source);
+    scan->found->overlaps[scan->source] |= earlier != INDEX_ABSENT && earlier < scan->source;
+    return earlier == INDEX_ABSENT;
 }
 
 // Takes `path` and `problem`.
 static void add_file(Scan *scan, const char *shown, char *path, char *problem) {
     APPEND(scan->found->files, scan->found->count,
-           (FoundFile){string_copy(shown), path, problem, scan->source_bytes, scan->depth});
+           (FoundFile){string_copy(shown), path, problem, scan->source_bytes, scan->source, scan->depth});
 }
 
 // Takes `path`.
@@ -99,6 +106,14 @@ static int compare_entries(const struct dirent **a, const struct dirent **b) {
 
 static void read_folder(Scan *scan, FoundFile folder) {
     scan->depth = folder.depth;
+    const char *output = folder.depth > 0 ? folder_output_kind(folder.path) : NULL;
+    bool has_previews = !output && folder.depth > 0 && folder_holds_previews(folder.path);
+    if (output || has_previews)
+        log_note("passed over %s: it is %s", folder.shown, output ? output : "a folder of previews");
+    if (output)
+        return;
+    // Opening and closing a cache's files would release this process's locks on them.
+    bool is_cache = cache_exists(folder.path);
     struct dirent **entries;
     int count = scandir(folder.path, &entries, is_wanted, compare_entries);
     if (count < 0) {
@@ -109,10 +124,11 @@ static void read_folder(Scan *scan, FoundFile folder) {
     }
     for (int i = 0; i < count; i++) {
         char *shown = path_join(folder.shown, entries[i]->d_name);
-        if (entries[i]->d_type == DT_REG || !path_is_directory(shown))
-            add_new_file(scan, shown, path_join(folder.path, entries[i]->d_name));
-        else if (scan->recursive)
+        bool is_folder = entries[i]->d_type != DT_REG && path_is_directory(shown);
+        if (is_folder && scan->recursive)
             queue_folder(scan, shown, folder.depth + 1);
+        else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)))
+            add_new_file(scan, shown, path_join(folder.path, entries[i]->d_name));
         free(shown);
         free(entries[i]);
     }
@@ -127,7 +143,7 @@ static void scan_folder(Scan *scan, const char *source) {
     queue_folder(scan, source, 0);
     for (int64_t i = 0; i < scan->folder_count; i++)
         read_folder(scan, scan->folders[i]);
-    found_files_free(&(FoundFiles){scan->folders, scan->folder_count});
+    found_files_free(&(FoundFiles){.files = scan->folders, .count = scan->folder_count});
     scan->folders = NULL;
     scan->folder_count = 0;
 }
@@ -210,16 +226,17 @@ static bool scan_source(Scan *scan, const char *source, Error *error) {
 }
 
 bool scan_sources(StringList sources, StringList excluded, bool recursive, FoundFiles *found, Error *error) {
-    *found = (FoundFiles){0};
+    *found = (FoundFiles){.overlaps = NEW(bool, sources.count)};
     Scan scan = {.found = found, .recursive = recursive};
     for (int64_t i = 0; i < excluded.count; i++) {
         char *path = resolve_folder(excluded.items[i]);
-        is_first_visit(&scan, path);
+        index_set(&scan.seen, index_key(path), EXCLUDED);
         free(path);
     }
     bool ok = true;
     for (int64_t i = 0; ok && i < sources.count; i++) {
         int64_t first = found->count;
+        scan.source = (int)i;
         ok = scan_source(&scan, sources.items[i], error);
         if (found->count > first)
             qsort(found->files + first, (size_t)(found->count - first), sizeof *found->files, compare_files);
@@ -238,10 +255,22 @@ void found_files_free(FoundFiles *found) {
     for (int64_t i = 0; i < found->count; i++)
         found_file_free(&found->files[i]);
     free(found->files);
+    free(found->overlaps);
     *found = (FoundFiles){0};
 }
 
 int path_stem_bytes(const char *path) {
     const char *dot = strrchr(path_name(path), '.');
     return dot ? (int)(dot - path) : (int)strlen(path);
+}
+
+const char *source_name(const char *source) {
+    return strcmp(source, "-") == 0 ? "the list on standard input" : source;
+}
+
+bool sources_name_images(StringList sources) {
+    for (int64_t i = 0; i < sources.count; i++)
+        if (image_has_picture_name(sources.items[i]))
+            return true;
+    return false;
 }

@@ -10,20 +10,32 @@ typedef struct {
     char *path;       // absolute, with the links in its folder resolved
     char *problem;    // why a file or folder cannot be used; or NULL
     int source_bytes; // of `shown`: the folder that was given, or for a lone file its own, and a slash
+    int source;       // its place among the sources
     int depth;        // folders between that one and the file
 } FoundFile;
 
 typedef struct {
     FoundFile *files;
     int64_t count;
+    bool *overlaps; // for each source: it led to a file or folder that an earlier one had
 } FoundFiles;
 
 // A source is a folder, a file, or "-" for a list of files on standard input. Each source's files come in the
 // byte order of their paths, and a file comes once. Captions, hidden files, what operating systems leave
-// behind and the `excluded` folders (which need not exist) are passed over. Free `found` after a failure too.
+// behind, dit's own outputs and the `excluded` folders (which need not exist) are passed over. Free `found`
+// after a failure too.
 bool scan_sources(StringList sources, StringList excluded, bool recursive, FoundFiles *found, Error *error);
 void found_file_free(FoundFile *file);
 void found_files_free(FoundFiles *found);
+
+// Whether it is named like a caption or another file that goes with a picture. These are not even opened: a
+// data set has as many of them as it has pictures.
+bool is_sidecar(const char *name);
+
+// Whether some are images, as in `photos/*`, where the other files are captions or strays.
+bool sources_name_images(StringList sources);
+// For a message.
+const char *source_name(const char *source);
 
 // Of a path without its extension.
 int path_stem_bytes(const char *path);

@@ -4,8 +4,9 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "image/format.h"
+#include "prepare/caption_table.h"
 #include "prepare/description.h"
+#include "prepare/scan.h"
 
 #include <string.h>
 
@@ -13,9 +14,12 @@ typedef struct {
     SubsetList *list;
     const BucketJob *job;
     const Options *options;
+    json_t *overruled; // for each given option, whether every description's entry so far set it otherwise
 } Maker;
 
-static bool add_subset(SubsetList *list, Subset subset, Error *error) {
+static bool add_subset(SubsetList *list, Subset subset, const Options *settled, Error *error) {
+    int64_t count = list->count;
+    APPEND(list->settled, count, settled);
     APPEND(list->items, list->count, subset);
     return subset_tidy(&list->items[list->count - 1], &list->owned, error);
 }
@@ -44,20 +48,50 @@ static void leave_subject_out(json_t *given, const BucketJob *job) {
     json_object_del(given, "mask-dir");
     if (job->class_prompt)
         json_object_set_new(given, "instance-prompt", json_text(job->class_prompt));
+    if (job->class_images)
+        json_object_set_new(given, "max-num-samples", json_integer(job->class_images));
+}
+
+// Whether the command line gave what a description's entry would set under `name`.
+static bool is_typed(const Options *options, const char *name, bool regularization) {
+    if (strcmp(name, "base-size") == 0 && options_typed(options, "resolution"))
+        return true;
+    if (regularization && strcmp(name, "instance-prompt") == 0)
+        return options_typed(options, "class-prompt");
+    if (regularization && strcmp(name, "max-num-samples") == 0)
+        return options_typed(options, "num-class-images");
+    return options_typed(options, name);
+}
+
+static void record_overruled(const Maker *maker, const json_t *settings) {
+    json_t *given = subset_settings(maker->options), *value;
+    const char *name;
+    json_object_foreach(given, name, value) {
+        const json_t *used = json_object_get(settings, name);
+        if (!used || json_is_false(json_object_get(maker->overruled, name)))
+            continue;
+        // A list of one stands for its item.
+        bool is_same = json_equal(used, value) ||
+                       (json_array_size(value) == 1 && json_equal(used, json_array_get(value, 0)));
+        json_object_set_new(maker->overruled, name,
+                            json_boolean(!is_same && !options_typed(maker->options, name)));
+    }
+    json_decref(given);
 }
 
 // Adds the peer's defaults that it takes to `defaulted`.
 static json_t *merge_settings(const Maker *maker, const Description *description, json_t *described,
                               json_t *defaulted) {
     json_t *settings = subset_settings(maker->options), *value;
-    if (description_is_on(described, "regularization"))
+    bool regularization = description_is_on(described, "regularization");
+    if (regularization)
         leave_subject_out(settings, maker->job);
+    if (json_object_get(described, "resolution") && options_inherited(maker->options, "base-size"))
+        json_object_del(settings, "base-size");
     const char *name;
     json_object_foreach(described, name, value) {
-        const char *rival = strcmp(name, "base-size") == 0 && options_typed(maker->options, "resolution")
-                                ? "resolution"
-                                : name;
-        if (!(json_object_get(settings, rival) && options_typed(maker->options, rival)))
+        bool is_given = json_object_get(settings, name) || strcmp(name, "base-size") == 0;
+        if (!is_given || !is_typed(maker->options, name, regularization))
             json_object_set(settings, name, value);
     }
     json_object_foreach(description->defaults, name, value) {
@@ -68,6 +102,7 @@ static json_t *merge_settings(const Maker *maker, const Description *description
     }
     if (!options_typed(maker->options, "kohya-folders"))
         json_object_set_new(settings, "kohya-folders", json_string("never"));
+    record_overruled(maker, settings);
     return settings;
 }
 
@@ -78,14 +113,14 @@ static bool add_described(const Maker *maker, const char *path, const Descriptio
     resolve_path(described, "mask-dir", path);
     resolve_path(described, "metadata-file", path);
     json_t *settings = merge_settings(maker, description, described, defaulted);
-    Subset subset;
+    Subset *subset = own(&list->owned, NEW(Subset, 1)); // `parsed` points into it
     Options *parsed;
-    bool ok = subset_parse(settings, &subset, &parsed, error);
+    bool ok = subset_parse(settings, subset, &parsed, error);
     APPEND(list->parsed, list->parsed_count, parsed);
     json_decref(settings);
-    if (ok && !path_is_directory(subset.sources.items[0]))
-        return fail(error, "%s is not a folder; correct the path", subset.sources.items[0]);
-    return ok && add_subset(list, subset, error);
+    if (ok && !path_is_directory(subset->sources.items[0]))
+        return fail(error, "%s is not a folder; correct the path", subset->sources.items[0]);
+    return ok && add_subset(list, *subset, parsed, error);
 }
 
 static void note_keys(const char *path, const char *what, json_t *keys, bool with_values) {
@@ -135,14 +170,6 @@ static bool add_description(const Maker *maker, const char *path, const json_t *
     return ok || fail_within(error, "%s", path);
 }
 
-// As in `dit-bucket photos/*`, where a .json file is a caption or a stray.
-static bool names_images(StringList sources) {
-    for (int64_t i = 0; i < sources.count; i++)
-        if (image_has_picture_name(sources.items[i]))
-            return true;
-    return false;
-}
-
 static bool add_document(const Maker *maker, const char *path, Error *error) {
     json_t *root;
     if (!document_load(path, &root, error))
@@ -150,8 +177,6 @@ static bool add_document(const Maker *maker, const char *path, Error *error) {
     bool ok = true;
     if (is_description(root))
         ok = add_description(maker, path, root, error);
-    else if (maker->job->subset.sources.count > 1)
-        log_warning("%s is no dataset description, and is passed over", path);
     else
         ok = fail_usage(
             error,
@@ -163,14 +188,24 @@ static bool add_document(const Maker *maker, const char *path, Error *error) {
 }
 
 // A table alone stands for the images that it lists, below its folder.
-static void take_table_as_source(Subset *subset, OwnedMemory *owned) {
+static void take_table_as_source(Subset *subset, const Options *options, OwnedMemory *owned) {
     const char *source = subset->sources.items[0];
-    if (subset->sources.count > 1 || !path_is_file(source) ||
-        !(path_has_suffix(source, ".jsonl") || path_has_suffix(source, ".csv")))
+    if (subset->sources.count > 1 || !path_is_file(source) || !caption_table_has_extension(source))
         return;
+    if (subset->captions.table && !path_is_same(subset->captions.table, source))
+        options_unused(options, "metadata-file", "where the source is a table");
     subset->captions.table = source;
     subset->listed_only = true;
     subset->sources.items[0] = own(owned, path_directory(source));
+}
+
+static void name_overruled(const Maker *maker) {
+    const char *name;
+    const json_t *always;
+    json_object_foreach(maker->overruled, name, always) {
+        if (json_is_true(always))
+            options_unused(maker->options, name, "in a config file, since the dataset description sets it");
+    }
 }
 
 static bool add_sources(const Maker *maker, Error *error) {
@@ -179,7 +214,7 @@ static bool add_sources(const Maker *maker, Error *error) {
     StringList all = plain.sources;
     plain.recursive = true;
     plain.sources = (StringList){(const char **)own(&list->owned, (void *)NEW(const char *, all.count)), 0};
-    bool may_describe = !names_images(all);
+    bool may_describe = !sources_name_images(all);
     for (int64_t i = 0; i < all.count; i++) {
         const char *source = all.items[i];
         if (!may_describe || document_format(source) == DOCUMENT_NONE || !path_is_file(source))
@@ -187,13 +222,16 @@ static bool add_sources(const Maker *maker, Error *error) {
         else if (!add_document(maker, source, error))
             return false;
     }
-    if (plain.sources.count == 0)
+    if (plain.sources.count == 0) {
+        name_overruled(maker);
         return true;
-    take_table_as_source(&plain, &list->owned);
-    return add_subset(list, plain, error);
+    }
+    take_table_as_source(&plain, maker->options, &list->owned);
+    return add_subset(list, plain, maker->options, error);
 }
 
-static bool add_regularization(SubsetList *list, const BucketJob *job, Error *error) {
+static bool add_regularization(const Maker *maker, Error *error) {
+    const BucketJob *job = maker->job;
     if (!path_is_directory(job->regularization_folder))
         return fail(error,
                     "--reg-data-dir %s is not a folder; give a folder of images of the subject's class",
@@ -208,7 +246,7 @@ static bool add_regularization(SubsetList *list, const BucketJob *job, Error *er
                      .shapes = job->subset.shapes};
     subset.captions.instance_prompt = job->class_prompt;
     subset.captions.trigger_word = subset.captions.table = NULL;
-    return add_subset(list, subset, error);
+    return add_subset(maker->list, subset, maker->options, error);
 }
 
 bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *options, Error *error) {
@@ -216,8 +254,11 @@ bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *opt
     list->training = json_object();
     if (job->subset.sources.count == 0 && !(job->append && job->regularization_folder))
         return fail_usage(error, "no source was given; name a folder of images, as in `dit-bucket photos/`");
-    return add_sources(&(Maker){list, job, options}, error) &&
-           (!job->regularization_folder || add_regularization(list, job, error));
+    Maker maker = {list, job, options, json_object()};
+    bool ok =
+        add_sources(&maker, error) && (!job->regularization_folder || add_regularization(&maker, error));
+    json_decref(maker.overruled);
+    return ok;
 }
 
 void subset_list_free(SubsetList *list) {
@@ -225,6 +266,7 @@ void subset_list_free(SubsetList *list) {
         options_free(list->parsed[i]);
     free((void *)list->parsed);
     free(list->items);
+    free((void *)list->settled);
     json_decref(list->training);
     owned_free(&list->owned);
     *list = (SubsetList){0};

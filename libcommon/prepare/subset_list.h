@@ -6,7 +6,8 @@
 
 // It starts zeroed, and is to be freed even after a failure.
 typedef struct {
-    Subset *items; // after subset_tidy
+    Subset *items;           // after subset_tidy
+    const Options **settled; // for each: the options that hold its values
     int64_t count;
     Balance balance;
     json_t *training; // an object of the dit-train options that descriptions set

@@ -14,7 +14,7 @@ static void require_utf8(const char *text) {
 static void read_caption(const json_t *row, const CaptionRule *rule) {
     Error error = {0};
     Caption caption;
-    if (fuzz_check(caption_read("a.png", row, NULL, rule, &caption, &error), &error)) {
+    if (fuzz_check(caption_read("a.png", &(Neighbours){0}, row, NULL, rule, &caption, &error), &error)) {
         fuzz_require(caption.count > 0, "there is a caption");
         for (int i = 0; i < caption.count; i++) {
             char *variant = caption_variant(caption.texts[i], rule, i + 1);

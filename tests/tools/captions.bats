@@ -14,14 +14,9 @@ CLEAN='a square|a tall one|a wide one'
     [ "$(samples 'select(.width == .height).caption')" = $'a bear’s café\nat night' ]
     expected=$output
     { printf '\xef\xbb\xbf' && sed 's/$/\r/' clean; } >notepad
-    iconv -f UTF-8 -t UTF-16 clean >utf16
-    iconv -f UTF-8 -t WINDOWS-1252 clean >ansi
-    for variant in notepad utf16 ansi; do
-        cp "$variant" photos/square.txt
-        bucket photos
-        [ "$output" = "$expected" ]
-    done
-    contains "$stderr" 'Windows-1252: photos/square.jpg'
+    cp notepad photos/square.txt
+    bucket photos
+    [ "$output" = "$expected" ]
     mv photos/square.txt photos/square.jpg.txt
     bucket photos
     [ "$output" = "$expected" ]
@@ -123,11 +118,10 @@ EOF
         'more\café PM.png,crème' gone.jpg,x >clean
     for encoding in UTF-8 UTF-16 WINDOWS-1252; do
         sed 's/$/\r/' clean | iconv -f UTF-8 -t $encoding >photos/metadata.csv
-        bucket photos
+        bucket photos --text-encoding $encoding
         [ "$(samples '.captions // .caption')" = $'crème|a bear’s "den",\nat night|["one","two"]' ]
         contains "$stderr" 'not among the images: 1, starting with gone.jpg'
     done
-    contains "$stderr" 'metadata.csv is not UTF-8'
 }
 
 @test "a caption file wins over a row unless the table is asked for, and a table as a source lists its images" {

@@ -64,7 +64,7 @@ load bucket
     [ "$output" = "$expected" ]
     bucket - < <(find photos -print0)
     [ "$output" = "$expected" ]
-    bucket - < <(find photos | sed 's/$/\r/' | iconv -f UTF-8 -t UTF-16)
+    bucket - < <(printf '\xef\xbb\xbf' && find photos -type f | sed 's/$/\r/')
     [ "$output" = "$expected" ]
     bucket - <<<$'photos/wide.png\n\nphotos/typo'
     left_out photos/typo 'no such file'
