@@ -1,7 +1,9 @@
 #include "cache-format/access.h"
 
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/memory.h"
+#include "base/words.h"
 #include "cache-format/volume.h"
 
 #include <errno.h>
@@ -15,9 +17,40 @@
 // A slot for each reader, after a header.
 enum { LOCK_FILE_BYTES = 64 * MAX_READERS + 4096 };
 
+// LMDB's mark, which follows a page's header in the data file, and starts the lock file.
+#define LMDB_MAGIC 0xBEEFC0DEU
+enum { DATA_MAGIC_OFFSET = 16, BLANK_BYTES = 4096 };
+
+// Whether it is absent, has LMDB's mark, or starts with zeros, as one that LMDB has yet to fill does.
+static bool is_lmdb_file(const char *folder, const char *name, int magic_offset, size_t blank_bytes) {
+    static const char zeros[BLANK_BYTES];
+    char *path = path_join(folder, name), start[BLANK_BYTES] = {0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    free(path);
+    if (fd < 0)
+        return true;
+    bool is_read = read(fd, start, sizeof start) >= 0;
+    close(fd);
+    uint32_t magic;
+    memcpy(&magic, start + magic_offset, sizeof magic);
+    return is_read && (magic == LMDB_MAGIC || !memcmp(start, zeros, blank_bytes));
+}
+
 // LMDB starts a file with one write of two pages, which a kill or a full disk can stop after the first.
 static bool is_unborn(const struct stat *file) {
     return file->st_size == 0 || file->st_size == sysconf(_SC_PAGESIZE);
+}
+
+// Opening would empty a short data file, and write over any lock file. A real cache's is disposable.
+static bool check_is_ours(const char *folder, Error *error) {
+    const char *other = !is_lmdb_file(folder, DATA_FILE, DATA_MAGIC_OFFSET, BLANK_BYTES) ? DATA_FILE
+                        : !cache_exists(folder) && !is_lmdb_file(folder, LOCK_FILE, 0, sizeof LMDB_MAGIC)
+                            ? LOCK_FILE
+                            : NULL;
+    return !other || fail(error,
+                          "cache %s: its %s is damaged or not a cache's file, and is left alone; copy the "
+                          "cache again, or give another --cache",
+                          folder, other);
 }
 
 bool cache_exists(const char *folder) {
@@ -29,9 +62,12 @@ bool cache_exists(const char *folder) {
 }
 
 bool fail_no_cache(const char *folder, Error *error) {
-    return fail(error,
-                "there is no cache in %s; make one with `dit-bucket FOLDER --cache %s`, or correct --cache",
-                folder, folder);
+    char *word = shell_word(folder);
+    error_set(error, STATUS_FAILED,
+              "there is no cache in %s; make one with `dit-bucket FOLDER --cache %s`, or correct --cache",
+              folder, word);
+    free(word);
+    return false;
 }
 
 // A volume without locks has no writer to keep out, so a failure is passed over.
@@ -41,12 +77,12 @@ static void lock(int fd, int operation) {
 }
 
 void access_take_turn(const Access *access, bool writing) {
-    if (writing || !access->uses_lock_file)
-        lock(access->data, writing ? LOCK_EX : LOCK_SH);
+    if (writing || !access->is_listed_reader)
+        lock(access->data, writing || access->uses_lock_file ? LOCK_EX : LOCK_SH);
 }
 
 void access_end_turn(const Access *access, bool writing) {
-    if (writing || !access->uses_lock_file)
+    if (writing || !access->is_listed_reader)
         lock(access->data, LOCK_UN);
 }
 
@@ -115,16 +151,45 @@ static bool open_data(Access *access, const char *folder, CacheMode mode, Error 
     return ok;
 }
 
+// LMDB lists a reader only if it can lock the byte at its process id, and two containers can have the same
+// id. Taking that lock first settles it. Closing the descriptor would release LMDB's locks too, so it stays.
+static void join_readers(Access *access, const char *folder, CacheMode mode) {
+    if (mode == CACHE_READ && !reader_can_lock(folder))
+        return;
+    char *path = path_join(folder, LOCK_FILE);
+    access->lock_file = open(path, O_RDWR | O_CLOEXEC);
+    free(path);
+    struct flock own = {.l_type = F_WRLCK, .l_start = getpid(), .l_len = 1};
+    access->is_listed_reader = fcntl(access->lock_file, F_SETLK, &own) == 0;
+    access->uses_lock_file = access->is_listed_reader || mode != CACHE_READ;
+}
+
+static void add_inputs(const char *folder) {
+    static const char *const names[] = {DATA_FILE, LOCK_FILE};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        char *path = path_join(folder, names[i]);
+        inputs_add(path);
+        free(path);
+    }
+}
+
 bool access_begin(Access *access, const char *folder, CacheMode mode, Error *error) {
-    *access = (Access){-1, -1, mode != CACHE_READ || reader_can_lock(folder)};
-    return (mode == CACHE_CREATE ? directory_create(folder, error)
-                                 : cache_exists(folder) || fail_no_cache(folder, error)) &&
-           lock_folder(access, folder, mode, error) &&
-           (mode == CACHE_READ || (volume_check(folder, error) && prepare_lock_file(folder, mode, error))) &&
-           open_data(access, folder, mode, error);
+    *access = (Access){.folder = -1, .data = -1, .lock_file = -1};
+    if (!check_is_ours(folder, error) ||
+        !(mode == CACHE_CREATE ? directory_create(folder, error)
+                               : cache_exists(folder) || fail_no_cache(folder, error)) ||
+        !lock_folder(access, folder, mode, error) ||
+        (mode != CACHE_READ && !(volume_check(folder, error) && prepare_lock_file(folder, mode, error))) ||
+        !open_data(access, folder, mode, error))
+        return false;
+    join_readers(access, folder, mode);
+    add_inputs(folder);
+    return true;
 }
 
 void access_end(Access *access) {
+    if (access->lock_file >= 0)
+        close(access->lock_file);
     if (access->data >= 0)
         close(access->data);
     if (access->folder >= 0)

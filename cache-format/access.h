@@ -10,15 +10,18 @@
 enum { MAX_READERS = 1024 };
 
 typedef struct {
-    int folder, data;    // descriptors, or -1
-    bool uses_lock_file; // false for a reader that goes without LMDB's locks
+    int folder, data, lock_file; // descriptors, or -1
+    bool uses_lock_file;         // false for a reader that goes without LMDB's locks
+    // Whether LMDB's table of readers guards its reads. A writer for which it does not reads in write
+    // transactions.
+    bool is_listed_reader;
 } Access;
 
 // Makes the files ready for LMDB to open. End it even after a failure.
 bool access_begin(Access *access, const char *folder, CacheMode mode, Error *error);
 void access_end(Access *access);
 
-// Around each transaction: a writer and a reader without LMDB's locks take turns.
+// Around each transaction: a writer and a reader that is not listed take turns.
 void access_take_turn(const Access *access, bool writing);
 void access_end_turn(const Access *access, bool writing);
 

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/finite.h"
 #include "base/memory.h"
+#include "base/words.h"
 #include "cache-format/record.h"
 
 // A commit costs two syncs, which is more than encoding a small image does.
@@ -131,9 +132,12 @@ bool cache_examine(Cache *cache, CacheTable table, Hash key, RecordState *state,
 }
 
 char *cache_mending_command(const Cache *cache, CacheTable table) {
-    return tables[table].encoder
-               ? string_format("`%s --cache %s --verify`", tables[table].encoder, cache->folder)
-               : string_copy(BUCKET_AGAIN);
+    char *folder = shell_word(cache->folder);
+    char *command = tables[table].encoder
+                        ? string_format("`%s --cache %s --verify`", tables[table].encoder, folder)
+                        : string_copy(BUCKET_AGAIN);
+    free(folder);
+    return command;
 }
 
 typedef struct {

@@ -59,7 +59,7 @@ static bool fail_lmdb(const Store *store, int code, Error *error) {
         remedy = "raise the limit on address space (ulimit -v)";
     else if (code == MDB_INVALID || code == MDB_CORRUPTED || code == MDB_PAGE_NOTFOUND ||
              code == MDB_VERSION_MISMATCH || code == MDB_INCOMPATIBLE)
-        remedy = "it is damaged or not a cache: copy it again, or remove it and run dit-bucket";
+        remedy = "it is damaged or not a cache: copy it again, or give another --cache";
     return fail(error, "cache %s: %s; %s", store->folder, mdb_strerror(code), remedy);
 }
 
@@ -116,9 +116,13 @@ static bool renew_map_if_due(Store *store, Error *error) {
            check(store, resize_map(store, map_size(store)), error);
 }
 
+static bool reads_as_writer(const Store *store) {
+    return store->access.uses_lock_file && !store->access.is_listed_reader;
+}
+
 static bool run_once(Transaction *transaction, StoreAction action, void *context, Error *error) {
     Store *store = transaction->store;
-    unsigned flags = transaction->read_only ? MDB_RDONLY : 0;
+    unsigned flags = transaction->read_only && !reads_as_writer(store) ? MDB_RDONLY : 0;
     if (!check(store, store->map_failure, error) ||
         (transaction->read_only && !renew_map_if_due(store, error)))
         return false;
@@ -282,7 +286,8 @@ static bool check_length(Transaction *transaction, void *context, Error *error) 
     mdb_env_stat(store->env, &tree);
     int64_t bytes = store_file_bytes(store);
     size_t present = (size_t)bytes / tree.ms_psize, needed = info.me_last_pgno + 1;
-    if (present >= needed || info.me_last_txnid != mdb_txn_id(transaction->txn))
+    // Only a read transaction shows the free list. The process that has this one's id has made the check.
+    if (present >= needed || reads_as_writer(store) || info.me_last_txnid != mdb_txn_id(transaction->txn))
         return true;
     MDB_cursor *cursor;
     if (!check(store, mdb_cursor_open(transaction->txn, FREE_PAGES_TABLE, &cursor), error))
