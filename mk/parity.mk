@@ -18,6 +18,7 @@ $(PEER_VENV)/installed: tests/parity/requirements.txt
 
 fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_fixtures
+	$(PEER_PYTHON) -m tests.data.make_adapters
 
 # docs/parity.md describes the comparisons.
 PARITY_COMPARE := $(BUILD)/tests/parity-compare

@@ -15,8 +15,11 @@ static const Tool tool = {.name = "dit-vae-encode",
                                      {"Common", common_options, offsetof(EncodeOptions, common)}}};
 
 static bool run(void *settings, Options *options, Error *error) {
-    (void)options;
-    return encode_latents(settings, error);
+    const EncodeOptions *own = settings;
+    // In a config file it is dit-bucket's.
+    if (!own->runtime.plan && options_typed(options, "resolution"))
+        options_unused(options, "resolution", "without --plan; dit-bucket chooses the sizes");
+    return encode_latents(own, error);
 }
 
 int main(int argc, char **argv) {

@@ -26,7 +26,7 @@ static bool read_activation(const JsonFile *file, Activation *activation, Error 
                file->path, name);
 }
 
-bool clip_config_read(const JsonFile *file, ClipConfig *c, Error *error) {
+static bool read_text_config(const JsonFile *file, ClipConfig *c, Error *error) {
     *c = (ClipConfig){.vocabulary = 49408,
                       .positions = 77,
                       .width = 512,
@@ -56,6 +56,20 @@ bool clip_config_read(const JsonFile *file, ClipConfig *c, Error *error) {
             error,
             "%s: \"num_attention_heads\" does not divide \"hidden_size\"; restore the model's own file",
             file->path);
+    return ok;
+}
+
+// A whole CLIP, with its vision model, has the text model's config inside its own.
+bool clip_config_read(const JsonFile *file, ClipConfig *c, Error *error) {
+    json_t *inner = json_object_get(file->root, "text_config");
+    if (!json_is_object(inner))
+        return read_text_config(file, c, error);
+    JsonFile text = {json_copy(inner), file->path};
+    json_object_set(text.root, "projection_dim", json_object_get(file->root, "projection_dim"));
+    json_object_set(text.root, "has_projection", json_object_get(file->root, "has_projection"));
+    bool ok = config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip"), error) &&
+              read_text_config(&text, c, error);
+    json_decref(text.root);
     return ok;
 }
 

@@ -14,18 +14,31 @@ char *part_find_t5(const Place *place) {
                      directory_has(place->path, "text_encoder_3") ? "text_encoder_3" : "text_encoder_2");
 }
 
-// CLIP's folders have a tokenizer.json too, of another kind.
-static bool has_t5_tokenizer(const char *directory) {
-    if (!directory_has(directory, "vocab.json"))
-        return directory_has(directory, "tokenizer.json");
+// Of the vocabulary in a folder's tokenizer.json: CLIP's is an object, and T5's an array.
+static json_type vocabulary_type(const char *directory) {
     char *path = path_join(directory, "tokenizer.json");
     JsonFile file;
     Error absent;
-    bool found = json_file_load(path, &file, &absent) &&
-                 json_is_array(json_object_get(json_object_get(file.root, "model"), "vocab"));
+    const json_t *vocabulary = json_file_load(path, &file, &absent)
+                                   ? json_object_get(json_object_get(file.root, "model"), "vocab")
+                                   : NULL;
+    json_type type = vocabulary ? json_typeof(vocabulary) : JSON_NULL;
     json_file_close(&file);
     free(path);
+    return type;
+}
+
+static bool has_clip_tokenizer(const char *parent, const char *folder) {
+    char *directory = path_join(parent, folder);
+    bool found = directory_has(directory, "vocab.json") || vocabulary_type(directory) == JSON_OBJECT;
+    free(directory);
     return found;
+}
+
+// A damaged tokenizer.json that lies alone counts, so that it is named when it is read.
+static bool has_t5_tokenizer(const char *directory) {
+    return directory_has(directory, "tokenizer.json") &&
+           (!has_clip_tokenizer(directory, ".") || vocabulary_type(directory) == JSON_ARRAY);
 }
 
 // In a checkout, in the portable package around one, or in the checkout's comfy/; or NULL.
@@ -44,14 +57,13 @@ static const char *comfy_folder(const char *path, TextEncoderKind kind) {
 static const char *tokenizer_folder(const char *path, TextEncoderKind kind) {
     if (comfy_folder(path, kind))
         return comfy_folder(path, kind);
-    bool second_is_clip = directory_has(path, "tokenizer_2/vocab.json");
     if (kind == TEXT_CLIP_L)
-        return directory_has(path, "tokenizer") ? "tokenizer" : directory_has(path, "vocab.json") ? "" : NULL;
+        return directory_has(path, "tokenizer") ? "tokenizer" : has_clip_tokenizer(path, ".") ? "" : NULL;
     if (kind == TEXT_CLIP_G)
-        return second_is_clip ? "tokenizer_2" : NULL;
+        return has_clip_tokenizer(path, "tokenizer_2") ? "tokenizer_2" : NULL;
     if (directory_has(path, "tokenizer_3"))
         return "tokenizer_3";
-    if (directory_has(path, "tokenizer_2") && !second_is_clip)
+    if (directory_has(path, "tokenizer_2") && !has_clip_tokenizer(path, "tokenizer_2"))
         return "tokenizer_2";
     return has_t5_tokenizer(path) ? "" : NULL;
 }
@@ -63,13 +75,13 @@ bool part_find_tokenizer(const Place *place, TextEncoderKind kind, char **direct
         folder = tokenizer_folder(place->path, other);
     return folder || fail(error,
                           "--tokenizer %s has no tokenizer; give a ComfyUI checkout, a diffusers folder, or "
-                          "a folder with CLIP's vocab.json and merges.txt or T5's tokenizer.json",
+                          "a folder with a tokenizer.json, or CLIP's vocab.json and merges.txt",
                           place->name);
 }
 
 char *part_find_tokenizers_above(const char *file) {
     char *folder = path_directory(file);
-    while (!directory_has(folder, "comfy/sd1_tokenizer") && !directory_has(folder, "tokenizer/merges.txt")) {
+    while (!directory_has(folder, "comfy/sd1_tokenizer") && !has_clip_tokenizer(folder, "tokenizer")) {
         char *parent = strcmp(folder, "/") ? path_directory(folder) : NULL;
         free(folder);
         if (!parent)

@@ -97,6 +97,7 @@ static bool check_is_nothing_else(const Place *place, const TensorFiles *files, 
         {"controlnet", "is a ControlNet, which is not supported" USE_SUPPORTED},
         {part_marks[PART_VAE], "is a VAE; give it to --vae"},
         {part_marks[PART_CLIP_L], "is a CLIP; give it to --clip-l or --clip-g"},
+        {"embeddings.token_embedding.", "is a CLIP; give it to --clip-l or --clip-g"},
         {part_marks[PART_T5], "is a T5; give it to --t5xxl"}};
     for (int i = 0; i < COUNT_OF(others); i++)
         if (tensor_files_mention(files, others[i][0]))

@@ -1,5 +1,6 @@
 #include "models/provenance.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/words.h"
 
@@ -7,6 +8,9 @@
 
 // A part has one fingerprint with its config, and one of its weights alone.
 enum { WHOLE, WEIGHTS, FINGERPRINTS };
+
+// What a tool that runs no encoder reads to check one: a VAE or CLIP-L, and never T5.
+#define CHECKED_BYTES (512 * MIB)
 
 static char *setting_name(const char *component, int which) {
     return string_format(which == WHOLE ? "%s_fingerprint" : "%s_weights_fingerprint", component);
@@ -30,6 +34,23 @@ bool provenance_record(ModelSource *source, const char *component, json_t *setti
                             is_repeated ? json_null() : json_string(hash_hex(fingerprints[which]).text));
         free(name);
     }
+    return true;
+}
+
+static json_t *content_setting(WeightContent content) {
+    return content.is_other ? json_string(hash_hex(content.hash).text) : json_null();
+}
+
+bool provenance_record_content(Cache *cache, ModelSource *source, const char *component, bool is_plan,
+                               json_t *settings, CacheNotes *notes, Hasher *hasher, Error *error) {
+    WeightContent content;
+    if (!weight_content_find(cache, source, component, is_plan ? 0 : INT64_MAX, &content, notes, error))
+        return false;
+    if (content.is_other)
+        hasher_add(hasher, &content.hash, sizeof content.hash);
+    char *name = string_format("%s_content", component);
+    json_object_set_new(settings, name, content_setting(content));
+    free(name);
     return true;
 }
 
@@ -60,29 +81,42 @@ static bool was_recorded(const Cache *cache, const char *component, int which, H
     return recorded && !strcmp(recorded, hash_hex(fingerprint).text);
 }
 
+static bool has_other_content(Cache *cache, ModelSource *source, const char *component) {
+    WeightContent content;
+    Error unreadable;
+    if (!weight_content_find(cache, source, component, CHECKED_BYTES, &content, NULL, &unreadable) ||
+        !content.is_known)
+        return false;
+    char *name = string_format("%s_content", component);
+    const char *recorded = cache_setting_string(cache, name);
+    free(name);
+    return recorded ? strcmp(recorded, hash_hex(content.hash).text) != 0 : content.is_other;
+}
+
 // `component` may be NULL. Where either side is a single file, with no config, equal weights are enough.
-static bool has_changed(const Cache *cache, ModelSource *source, const char *component) {
+static bool has_changed(Cache *cache, ModelSource *source, const char *component, bool has_weights) {
     Hash now[FINGERPRINTS];
     Error unreadable;
     if (!component || !recorded_fingerprint(cache, component, WHOLE) ||
         model_source_is_from_above(source, component) ||
         !take_fingerprints(source, component, now, &unreadable))
         return false;
-    return !was_recorded(cache, component, WHOLE, now[WHOLE]) &&
-           !was_recorded(cache, component, WHOLE, now[WEIGHTS]) &&
+    if (was_recorded(cache, component, WHOLE, now[WHOLE]))
+        return has_weights && has_other_content(cache, source, component);
+    return !was_recorded(cache, component, WHOLE, now[WEIGHTS]) &&
            !was_recorded(cache, component, WEIGHTS, now[WHOLE]);
 }
 
 // The title of the first that differs, or NULL.
-static const char *changed_text_part(const Cache *cache, ModelSource *source, const ModelOptions *given) {
+static const char *changed_text_part(Cache *cache, ModelSource *source, const ModelOptions *given) {
     static const TextComponents titles[TEXT_ENCODER_COUNT] = {{"CLIP encoder", "CLIP tokenizer"},
                                                               {"CLIP-G encoder", "CLIP-G tokenizer"},
                                                               {"T5 encoder", "T5 tokenizer"}};
     for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
         TextComponents own = model_source_text(source, kind);
-        if (has_changed(cache, source, own.encoder))
+        if (has_changed(cache, source, own.encoder, true))
             return titles[kind].encoder;
-        if (has_changed(cache, source, own.tokenizer))
+        if (has_changed(cache, source, own.tokenizer, false))
             return titles[kind].tokenizer;
     }
     // A transformer takes texts with T5 or without, so only a flag that asks for the other kind is refused.
@@ -112,10 +146,30 @@ static void append_flag(char **command, const char *flag, const char *value) {
     free(word);
 }
 
-bool provenance_check(const Cache *cache, const ModelOptions *given, Error *error) {
+static void name_unread_parts(ModelSource *source, const ModelOptions *given) {
+    const struct {
+        const char *flag, *value, *component;
+    } parts[] = {{"--vae", given->vae, "vae"},
+                 {"--clip-l", given->clip_l, model_source_text(source, TEXT_CLIP_L).encoder},
+                 {"--clip-g", given->clip_g, model_source_text(source, TEXT_CLIP_G).encoder},
+                 {"--t5xxl", given->t5xxl, model_source_text(source, TEXT_T5).encoder},
+                 {"--tokenizer", given->tokenizer, model_source_text(source, TEXT_CLIP_L).tokenizer}};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        Hash fingerprint;
+        Error cause;
+        if (parts[i].value && parts[i].component &&
+            !model_source_weights_fingerprint(source, parts[i].component, &fingerprint, &cause))
+            log_warning("%s has no effect, and the cache's records are used as they are: %s", parts[i].flag,
+                        cause.message);
+    }
+}
+
+bool provenance_check(Cache *cache, const ModelOptions *given, Error *error) {
     ModelSource *source = open_source(cache, given);
     bool is_real = source && !model_source_is_builtin(source);
-    bool is_vae = is_real && has_changed(cache, source, "vae");
+    if (is_real)
+        name_unread_parts(source, given);
+    bool is_vae = is_real && has_changed(cache, source, "vae", true);
     const char *changed = is_vae ? "VAE" : is_real ? changed_text_part(cache, source, given) : NULL;
     if (changed) {
         char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");

@@ -1,6 +1,7 @@
 #include "models/source_internal.h"
 
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/memory.h"
 #include "models/builtin.h"
 #include "models/hub.h"
@@ -28,9 +29,10 @@ static const ComponentKind component_kinds[COMPONENT_COUNT] = {
     {PLACE_CLIP_L, "CLIP-L", "config.json", "model", .part = PART_CLIP_L},
     {PLACE_CLIP_G, "CLIP-G", "config.json", "model", .part = PART_CLIP_G},
     {PLACE_T5, "T5", "config.json", "model", .part = PART_T5},
-    {PLACE_TOKENIZER, "CLIP", .files = {"vocab.json", "merges.txt"}},
+    {PLACE_TOKENIZER, "CLIP", .files = {"vocab.json", "merges.txt", "tokenizer.json"}},
     // Only its config says that CLIP-G pads with another token than CLIP-L.
-    {PLACE_TOKENIZER, "CLIP", .files = {"vocab.json", "merges.txt", "tokenizer_config.json"}},
+    {PLACE_TOKENIZER, "CLIP",
+     .files = {"vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json"}},
     {PLACE_TOKENIZER, "T5", .files = {"tokenizer.json"}}};
 
 static bool open_tensors(const ModelSource *source, Component *component, Error *error) {
@@ -130,6 +132,15 @@ static bool name_components(ModelSource *source, bool lacks_t5, Error *error) {
     return true;
 }
 
+// Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
+static void add_inputs(ModelSource *source) {
+    Error reported_later;
+    for (Place *place = source->places + (source->builtin != NULL); place < source->places + PLACE_COUNT;
+         place++)
+        if (place->name && strcmp(place->name, PLACE_NONE) != 0 && place_find(place, &reported_later))
+            inputs_add(place->path);
+}
+
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
     ModelSource *opened = NEW(ModelSource, 1);
     for (int i = 0; i < PLACE_COUNT; i++)
@@ -140,7 +151,9 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
     bool lacks_t5 = false;
     bool ok = find_model(opened, &lacks_t5, error) && name_variant(opened, options->variant, error) &&
               name_components(opened, lacks_t5, error);
-    if (!ok)
+    if (ok)
+        add_inputs(opened);
+    else
         model_source_close(opened);
     *source = ok ? opened : NULL;
     return ok;
@@ -327,8 +340,27 @@ bool model_source_file(ModelSource *source, const char *name, const char *file, 
     }
     if (!component->paths[slot])
         component->paths[slot] = path_join(component->directory, file);
+    inputs_add(component->paths[slot]);
     *path = component->paths[slot];
     return true;
+}
+
+bool source_has_vocab_file(const Component *component) {
+    return component->kind != &component_kinds[TOKENIZERS + TEXT_T5] &&
+           (directory_has(component->directory, "vocab.json") ||
+            !directory_has(component->directory, "tokenizer.json"));
+}
+
+bool model_source_clip_tokenizer(ModelSource *source, const char *name, const char **path,
+                                 const char **merges_path, Error *error) {
+    Component *component;
+    *merges_path = NULL;
+    if (!source_locate(source, name, &component, error) || !require_real(source, component, error))
+        return false;
+    return source_has_vocab_file(component)
+               ? model_source_file(source, name, "vocab.json", path, error) &&
+                     model_source_file(source, name, "merges.txt", merges_path, error)
+               : model_source_file(source, name, "tokenizer.json", path, error);
 }
 
 bool model_source_borrows_clip_g_tokenizer(const ModelSource *source) {

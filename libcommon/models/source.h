@@ -69,10 +69,12 @@ bool model_source_transformer(ModelSource *source, TransformerConfig *config, Er
 bool model_source_tensors(ModelSource *source, const char *name, const TensorFiles **files, Error *error);
 // For a plan, which needs no weights but depends on their types: NULL where that call would fail.
 const TensorFiles *model_source_tensors_if_any(ModelSource *source, const char *name);
-// The path of a tokenizer's file, which must exist: CLIP's "vocab.json" or "merges.txt", T5's
-// "tokenizer.json", or CLIP-G's "tokenizer_config.json".
+// The path of a tokenizer's file, such as T5's "tokenizer.json", which must exist.
 bool model_source_file(ModelSource *source, const char *name, const char *file, const char **path,
                        Error *error);
+// As tokenizer_open_clip takes them.
+bool model_source_clip_tokenizer(ModelSource *source, const char *name, const char **path,
+                                 const char **merges_path, Error *error);
 
 // Whether CLIP-G's tokenizer, whose files have been asked for, is CLIP-L's and so needs another pad token.
 bool model_source_borrows_clip_g_tokenizer(const ModelSource *source);
@@ -80,7 +82,10 @@ bool model_source_borrows_clip_g_tokenizer(const ModelSource *source);
 bool model_source_is_from_above(ModelSource *source, const char *name);
 
 // Changes with the component's config or weights, and not with its place or its sharding. It reads a few KiB
-// of each tensor. For a tokenizer, it covers the files named above.
+// of each tensor. For a tokenizer, it covers its vocabulary and merges, and CLIP-G's config.
 bool model_source_fingerprint(ModelSource *source, const char *name, Hash *fingerprint, Error *error);
 // The same without the config, which is the whole fingerprint where a single file has none.
 bool model_source_weights_fingerprint(ModelSource *source, const char *name, Hash *fingerprint, Error *error);
+// A single file's fingerprint leaves out a config that it took from another folder. This mixes that into
+// `hash`.
+void model_source_add_borrowed_config(ModelSource *source, const char *name, Hash *hash);

@@ -1,5 +1,6 @@
 // A component's config: its own, that of the part which it replaces, or one that fits its tensors.
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/memory.h"
 #include "models/builtin.h"
 #include "models/inferred_config.h"
@@ -10,6 +11,7 @@
 
 static bool load_in(const char *directory, Component *component, Error *error) {
     char *path = path_join(directory, component->kind->config);
+    inputs_add(path);
     json_file_close(&component->config);
     bool ok = json_file_load(path, &component->config, error);
     free(path);
@@ -56,6 +58,7 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
         return true;
     char *folder = folder_with_config(source, &source->places[PLACE_TOKENIZER], component);
     folder = folder ? folder : folder_with_config(source, &source->above, component);
+    component->has_borrowed_config = folder != NULL;
     bool ok = folder ? load_in(folder, component, error)
                      : fit != CONFIG_UNKNOWN ||
                            fail(error,
@@ -66,12 +69,18 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
     return ok;
 }
 
+// STEM.safetensors, or a variant or an index: the names that diffusers and transformers pair with
+// config.json.
+static bool has_saved_name(const Component *component) {
+    const char *name = path_name(component->place->path), *stem = component->kind->weight_stem;
+    return !strncmp(name, stem, strlen(stem)) && name[strlen(stem)] == '.';
+}
+
 // A lone file has no config of its own, unless it still lies in the folder that it was saved to.
 static bool load_for_file(ModelSource *source, Component *component, Error *error) {
     const ComponentKind *kind = component->kind;
     Place *model = &source->places[PLACE_MODEL];
-    if ((component->place != model || kind->part == PART_TRANSFORMER) &&
-        !strncmp(path_name(component->place->path), kind->weight_stem, strlen(kind->weight_stem)) &&
+    if ((component->place != model || kind->part == PART_TRANSFORMER) && has_saved_name(component) &&
         directory_has(component->directory, kind->config))
         return load_in(component->directory, component, error);
     if (model->is_file)

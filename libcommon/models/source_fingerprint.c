@@ -23,11 +23,18 @@ static bool hash_weights(ModelSource *source, const Component *component, Weight
             weight_files_hash(files, choice, hasher, error));
 }
 
+static bool is_read(const Component *tokenizer, const char *file) {
+    return !tokenizer->place || !strcmp(file, "tokenizer_config.json") ||
+           source_has_vocab_file(tokenizer) == (strcmp(file, "tokenizer.json") != 0);
+}
+
 static bool hash_component(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {
     const ComponentKind *kind = component->kind;
     for (int i = 0; i < MAX_COMPONENT_FILES && kind->files[i]; i++) {
         const char *path;
         Hash hash;
+        if (!is_read(component, kind->files[i]))
+            continue;
         if (!model_source_file(source, component->name, kind->files[i], &path, error) ||
             !hash_file(path, &hash, error))
             return false;
@@ -64,4 +71,15 @@ bool model_source_fingerprint(ModelSource *source, const char *name, Hash *finge
 bool model_source_weights_fingerprint(ModelSource *source, const char *name, Hash *fingerprint,
                                       Error *error) {
     return fingerprint_of(source, name, true, fingerprint, error);
+}
+
+void model_source_add_borrowed_config(ModelSource *source, const char *name, Hash *hash) {
+    Component *component;
+    Error absent;
+    if (!source_locate(source, name, &component, &absent) || !component->has_borrowed_config)
+        return;
+    Hasher *hasher = hasher_new();
+    hasher_add(hasher, hash, sizeof *hash);
+    hash_config(&component->config, hasher);
+    *hash = hasher_finish(hasher);
 }

@@ -14,7 +14,7 @@ typedef enum {
     PLACE_COUNT
 } PlaceKind;
 
-enum { MAX_COMPONENT_FILES = 3 };
+enum { MAX_COMPONENT_FILES = 4 };
 
 typedef struct {
     PlaceKind override;
@@ -22,7 +22,7 @@ typedef struct {
     const char *config;      // or NULL
     const char *weight_stem; // or NULL; with the next
     PartKind part;
-    const char *files[MAX_COMPONENT_FILES]; // of a tokenizer
+    const char *files[MAX_COMPONENT_FILES]; // that a tokenizer may have
 } ComponentKind;
 
 // Encoders and tokenizers are each in the order of TextEncoderKind.
@@ -41,7 +41,7 @@ typedef struct {
     Place *place;     // NULL until it is located, and for a part of a built-in model
     char *directory;  // for a lone file, the one it lies in
     JsonFile config;
-    bool has_inferred_config;
+    bool has_inferred_config, has_borrowed_config;
     bool is_borrowed; // CLIP-L's tokenizer, standing in for CLIP-G's
     TensorFiles *tensors;
     char *paths[MAX_COMPONENT_FILES];
@@ -60,3 +60,6 @@ struct ModelSource {
 // Finds the component of this name, and where its files are to be.
 bool source_locate(ModelSource *source, const char *name, Component **located, Error *error);
 bool source_require_file(const Component *component, const char *name, Error *error);
+// Whether a tokenizer is vocab.json and merges.txt, and not tokenizer.json, which is all that transformers 5
+// saves.
+bool source_has_vocab_file(const Component *component);

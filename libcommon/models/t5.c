@@ -21,6 +21,7 @@ bool t5_config_read(const JsonFile *file, T5Config *c, Error *error) {
     return config_supports(file, "model_type", JSON_OPTIONAL, json_string("t5"), error) &&
            config_supports(file, "feed_forward_proj", JSON_REQUIRED, json_string("gated-gelu"), error) &&
            config_supports(file, "dense_act_fn", JSON_OPTIONAL, json_string("gelu_new"), error) &&
+           config_supports(file, "is_decoder", JSON_OPTIONAL, json_false(), error) &&
            config_supports(file, "is_gated_act", JSON_OPTIONAL, json_true(), error) &&
            json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
            json_file_int(file, "d_model", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&

@@ -1,6 +1,7 @@
 #include "models/weight_files.h"
 
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/json.h"
 #include "base/memory.h"
 
@@ -17,6 +18,7 @@ static bool list_shards(const JsonFile *index, char ***paths, int64_t *count, ch
             continue;
         json_object_set_new(seen, shard, json_true());
         char *path = path_join(directory, shard);
+        inputs_add(path);
         APPEND(*paths, *count, path);
         if (!*missing && !path_exists(path))
             *missing = string_copy(shard);
@@ -82,8 +84,10 @@ bool weight_files_open_in(const char *directory, const char *stem, TensorFiles *
                                           "safetensors.index.bf16.json", "bf16.safetensors"};
     *missing = NULL;
     for (int i = 0; i < COUNT_OF(endings); i++) {
+        // Of an index and a single file, diffusers takes the first and transformers the second.
+        int next = strcmp(stem, "model") ? i : i ^ 1;
         // A download of one variant often brings the other's index too, without its shards.
-        char *path = string_format("%s/%s.%s", directory, stem, endings[i]), *shard = NULL;
+        char *path = string_format("%s/%s.%s", directory, stem, endings[next]), *shard = NULL;
         bool exists = path_exists(path), ok = exists && weight_files_open(path, files, &shard, error);
         free(path);
         if (exists && !shard) {
@@ -136,4 +140,25 @@ bool weight_files_hash(const TensorFiles *files, WeightChoice choice, Hasher *ha
         }
     }
     return true;
+}
+
+bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *error) {
+    enum { CHUNK_BYTES = 256 << 10 };
+    char *chunk = NEW(char, CHUNK_BYTES);
+    Hasher *hasher = hasher_new();
+    bool ok = true;
+    for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
+        const TensorInfo *tensor = tensor_files_at(files, i);
+        if (is_optional(tensor->name) && strcmp(tensor->name, "text_projection.weight") != 0)
+            continue;
+        hasher_add(hasher, &tensor->scale, sizeof tensor->scale);
+        for (int64_t first = 0; ok && first < tensor->bytes; first += CHUNK_BYTES) {
+            int64_t bytes = min_i64(CHUNK_BYTES, tensor->bytes - first);
+            ok = tensor_read_stored(tensor, first, bytes, chunk, error);
+            hasher_add(hasher, chunk, bytes);
+        }
+    }
+    *hash = hasher_finish(hasher);
+    free(chunk);
+    return ok;
 }

@@ -17,3 +17,5 @@ typedef enum { WEIGHTS_ALL, WEIGHTS_NEEDED } WeightChoice;
 
 // Each tensor's name, type, scale and shape, and bytes from its start, middle and end.
 bool weight_files_hash(const TensorFiles *files, WeightChoice choice, Hasher *hasher, Error *error);
+// Every byte of each tensor that can change an encoder's output.
+bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *error);

@@ -22,6 +22,8 @@ static const char *const unread_forms[][2] = {{".bitsandbytes__", "by bitsandbyt
                                               {".SCB", "by bitsandbytes (int8)"},
                                               {".weight._data", "by Quanto"},
                                               {".qweight", "by SVDQuant or GPTQ"},
+                                              {".weight_scale_inv", "with a scale for each block"},
+                                              {".weight_quantizer.", "by Model Optimizer"},
                                               {".weight_scale_2", "to NVFP4"}};
 
 // ComfyUI's older and newer names for a weight's scale, and what else its fp8 files hold that is no weight.
@@ -104,7 +106,14 @@ static const char *usual_name(const TensorFiles *files, const char *prefix, cons
     return has_both ? name : "shared.weight";
 }
 
-static bool select_part(TensorFiles *files, const char *prefix, Error *error) {
+// transformers 5 saves a CLIPTextModel without the start of its tensors' names.
+static const char *omitted_start(PartKind kind, const char *name) {
+    bool is_bare = starts_with(name, "embeddings.") || starts_with(name, "encoder.layers.") ||
+                   starts_with(name, "final_layer_norm.");
+    return (kind == PART_CLIP_L || kind == PART_CLIP_G) && is_bare ? "text_model." : "";
+}
+
+static bool select_part(TensorFiles *files, PartKind kind, const char *prefix, Error *error) {
     TensorInfo *view = NULL;
     int64_t count = 0;
     bool ok = true;
@@ -116,7 +125,8 @@ static bool select_part(TensorFiles *files, const char *prefix, Error *error) {
         if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name))
             continue;
         ok = read_scale(files, &tensor, error);
-        tensor.name = string_copy(usual_name(files, prefix, tensor.name + strlen(prefix)));
+        const char *name = usual_name(files, prefix, tensor.name + strlen(prefix));
+        tensor.name = string_format("%s%s", omitted_start(kind, name), name);
         APPEND(view, count, tensor);
     }
     return tensor_files_replace(files, view, count, error) && ok;
@@ -124,7 +134,7 @@ static bool select_part(TensorFiles *files, const char *prefix, Error *error) {
 
 bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
     const char *prefix = bundle_prefix(files, kind);
-    return select_part(files, prefix ? prefix : "", error) &&
+    return select_part(files, kind, prefix ? prefix : "", error) &&
            (kind != PART_TRANSFORMER || transformer_use_diffusers_names(files, error)) &&
            (kind != PART_VAE || vae_use_diffusers_names(files, error));
 }

@@ -19,6 +19,10 @@ enum { RECORDS_VERIFIED = 2048, BYTES_VERIFIED = 256 << 20 };
 
 enum { MAX_SHARDS = 1 << 20, MAX_PLANNED_RESOLUTION = 16384 };
 
+// What the cache remembers with a model, and forgets with it.
+static const char *const model_settings[] = {CACHE_MODEL_VARIANT, CACHE_VAE,    CACHE_T5XXL,
+                                             CACHE_CLIP_L,        CACHE_CLIP_G, CACHE_TOKENIZER};
+
 const Option encode_options[] = {
     {"shard", OPTION_STRING, offsetof(EncodeOptions, shard), .value_name = "I/N",
      .help = "encode only share I of N, counting from 0 or from 1"},
@@ -26,7 +30,8 @@ const Option encode_options[] = {
      .max = MAX_PLANNED_RESOLUTION,
      .help = "with --plan: plan for one image of this size, which needs no cache"},
     {"verify", OPTION_FLAG, offsetof(EncodeOptions, verify),
-     .help = "check every record that is reused, even in a large cache, and encode the damaged ones again"},
+     .help = "check every record that is reused, even in a large cache, and encode the damaged ones again",
+     .needs = "!plan"},
     {0}};
 
 // A whole number up to MAX_SHARDS that ends at `delimiter`, or -1.
@@ -89,9 +94,10 @@ static bool find_given_parts(EncodeJob *job, Error *error) {
         if (encoders[kind] && component && !model_source_tensors(job->source, component, &files, error))
             return false;
     }
-    const char *path;
+    const char *path, *merges_path;
     return (!given->vae || model_source_tensors(job->source, "vae", &files, error)) &&
-           (!given->tokenizer || model_source_file(job->source, "tokenizer", "vocab.json", &path, error));
+           (!given->tokenizer ||
+            model_source_clip_tokenizer(job->source, "tokenizer", &path, &merges_path, error));
 }
 
 // Where the transformer is not on this machine, the variant's description stands for it.
@@ -130,9 +136,9 @@ static bool open_model(EncodeJob *job, Error *error) {
     }
     job->has_files = !(job->options->runtime.plan && model_source_is_builtin(job->source));
 
-    // A part that is no longer separate is forgotten.
-    job->settings = json_pack("{s:n,s:n,s:n,s:n,s:n,s:n}", CACHE_MODEL_VARIANT, CACHE_VAE, CACHE_T5XXL,
-                              CACHE_CLIP_L, CACHE_CLIP_G, CACHE_TOKENIZER);
+    job->settings = json_object();
+    for (int i = 0; i < COUNT_OF(model_settings); i++)
+        json_object_set_new(job->settings, model_settings[i], json_null());
     json_t *names = model_source_to_json(job->source);
     json_object_update(job->settings, names);
     json_decref(names);
@@ -164,6 +170,7 @@ void encode_job_close(EncodeJob *job) {
     runtime_close(job->runtime);
     model_source_close(job->source);
     free(job->items);
+    free(job->notes.items);
     json_decref(job->settings);
     json_decref(job->remembered);
     sample_list_free(&job->samples);
@@ -184,7 +191,10 @@ bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error) {
     hasher_add_int(hasher, ENCODER_VERSION);
     bool ok = true;
     for (int i = 0; ok && job->has_files && i < job->component_count; i++)
-        ok = provenance_record(job->source, job->components[i], job->settings, hasher, error);
+        ok = provenance_record(job->source, job->components[i], job->settings, hasher, error) &&
+             (!job->cache || provenance_record_content(job->cache, job->source, job->components[i],
+                                                       job->options->runtime.plan, job->settings, &job->notes,
+                                                       hasher, error));
     hasher_add(hasher, &recipe, sizeof recipe);
     hasher_add_string(hasher, dtype_name(job->stored_type));
     job->id = hash_hex(hasher_finish(hasher));
@@ -275,13 +285,30 @@ bool encode_job_select(EncodeJob *job, Error *error) {
 bool encode_job_open_runtime(EncodeJob *job, Error *error) {
     RuntimeOptions options = job->options->runtime;
     options.avoids_fp16 = true;
+    if (!strcmp(options.mixed_precision, "fp16"))
+        log_note("encoders overflow in fp16, so under --mixed-precision fp16 this computes in fp32 and "
+                 "stores bf16");
     if (job->stored_type == DTYPE_F32)
         options.mixed_precision = "no";
     return runtime_open(&options, &job->runtime, error);
 }
 
+static void name_forgotten_settings(const EncodeJob *job) {
+    for (int i = 0; i < COUNT_OF(model_settings); i++) {
+        const char *before = json_string_value(json_object_get(job->remembered, model_settings[i]));
+        if (before && json_is_null(json_object_get(job->settings, model_settings[i])))
+            log_warning(
+                "the cache's %s, %s, went with another --model and is dropped; give it again to keep it",
+                model_settings[i], before);
+    }
+}
+
 bool encode_job_save_settings(EncodeJob *job, Error *error) {
-    job->settings_saved = job->settings_saved || cache_update_settings(job->cache, job->settings, error);
+    if (job->settings_saved)
+        return true;
+    name_forgotten_settings(job);
+    job->settings_saved = cache_add_notes(job->cache, &job->notes, error) &&
+                          cache_update_settings(job->cache, job->settings, error);
     return job->settings_saved;
 }
 

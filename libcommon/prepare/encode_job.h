@@ -14,6 +14,7 @@
 //     encode_job_close(&job);
 #pragma once
 
+#include "cache-format/notes.h"
 #include "cache-format/samples.h"
 #include "models/transformer.h"
 #include "prepare/encode.h"
@@ -52,6 +53,7 @@ typedef struct {
     DType stored_type; // of the records
     HashText id;       // of the encoder; keys derive from it
     json_t *settings;  // what the cache is to remember
+    CacheNotes notes;  // likewise
     bool settings_saved;
     EncodeItem *items;
     int64_t count;

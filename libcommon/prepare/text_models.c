@@ -70,8 +70,7 @@ static bool open_tokenizer(TextModel *model, ModelSource *source, Error *error) 
         return model_source_file(source, name, "tokenizer.json", &model->vocabulary_path, error) &&
                tokenizer_open_t5(model->vocabulary_path, &model->tokenizer, error);
     const char *merges_path;
-    bool ok = model_source_file(source, name, "vocab.json", &model->vocabulary_path, error) &&
-              model_source_file(source, name, "merges.txt", &merges_path, error) &&
+    bool ok = model_source_clip_tokenizer(source, name, &model->vocabulary_path, &merges_path, error) &&
               tokenizer_open_clip(model->vocabulary_path, merges_path, &model->tokenizer, error);
     if (ok && model->kind == TEXT_CLIP_G && model_source_borrows_clip_g_tokenizer(source))
         tokenizer_pad_as_clip_g(model->tokenizer);

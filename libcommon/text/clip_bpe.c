@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "text/pattern.h"
+#include "text/tokenizer_file.h"
 #include "text/unicode.h"
 #include "text/vocabulary.h"
 
@@ -33,17 +34,15 @@ struct ClipBpe {
     int32_t alphabet[256]; // the printable character that stands for each byte
 };
 
-static bool load_vocabulary(ClipBpe *bpe, const char *path, Error *error) {
-    JsonFile file;
-    bool ok = json_file_load(path, &file, error);
-    for (void *item = ok ? json_object_iter(file.root) : NULL; ok && item;
-         item = json_object_iter_next(file.root, item)) {
+static bool read_vocabulary(ClipBpe *bpe, const JsonFile *file, Error *error) {
+    bool ok = true;
+    for (void *item = json_object_iter(file->root); ok && item;
+         item = json_object_iter_next(file->root, item)) {
         const char *token = json_object_iter_key(item);
         int64_t id = 0;
-        ok = json_file_int(&file, token, JSON_REQUIRED, 0, TOKEN_ID_LIMIT, &id, error);
+        ok = json_file_int(file, token, JSON_REQUIRED, 0, TOKEN_ID_LIMIT, &id, error);
         vocabulary_add(&bpe->ids, span_of(token), (int32_t)id);
     }
-    json_file_close(&file);
     vocabulary_sort(&bpe->ids);
     return ok;
 }
@@ -70,7 +69,23 @@ static bool load_merges(ClipBpe *bpe, const char *path, Error *error) {
     return ok;
 }
 
-bool clip_bpe_open(const char *vocab_path, const char *merges_path, ClipBpe **bpe, Error *error) {
+// Each is "FIRST SECOND", or a list of the two.
+static bool read_merges(ClipBpe *bpe, const JsonFile *file, const json_t *merges, Error *error) {
+    bool ok = json_is_array(merges);
+    for (size_t i = 0; ok && i < json_array_size(merges); i++) {
+        json_t *merge = json_array_get(merges, i);
+        const char *first, *second;
+        char *line = json_unpack(merge, "[ss!]", &first, &second) == 0 ? string_format("%s %s", first, second)
+                     : json_is_string(merge)                           ? string_copy(json_string_value(merge))
+                                                                       : NULL;
+        ok = line && add_merge(bpe, line);
+        free(line);
+    }
+    vocabulary_sort(&bpe->ranks);
+    return ok || fail_malformed(error, file, "the list of merges");
+}
+
+static bool create(ClipBpe **bpe, Error *error) {
     *bpe = NEW(ClipBpe, 1);
     for (int byte = 0, spare = 256; byte < 256; byte++) {
         bool printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
@@ -79,7 +94,26 @@ bool clip_bpe_open(const char *vocab_path, const char *merges_path, ClipBpe **bp
     for (int i = 0; i < PATTERN_COUNT; i++)
         if (!pattern_compile(pattern_sources[i], false, &(*bpe)->patterns[i], error))
             return false;
-    return load_vocabulary(*bpe, vocab_path, error) && load_merges(*bpe, merges_path, error);
+    return true;
+}
+
+bool clip_bpe_open(const char *vocab_path, const char *merges_path, ClipBpe **bpe, Error *error) {
+    JsonFile vocab = {0};
+    bool ok = create(bpe, error) && json_file_load(vocab_path, &vocab, error) &&
+              read_vocabulary(*bpe, &vocab, error);
+    json_file_close(&vocab);
+    return ok && load_merges(*bpe, merges_path, error);
+}
+
+// As transformers' CLIPTokenizer does, it takes only the vocabulary and the merges from the file.
+bool clip_bpe_read(const JsonFile *file, ClipBpe **bpe, Error *error) {
+    const json_t *model = json_object_get(file->root, "model");
+    const char *suffix = json_string_value(json_object_get(model, "end_of_word_suffix"));
+    JsonFile vocab = {json_object_get(model, "vocab"), file->path};
+    if (!json_is_object(vocab.root) || !suffix || strcmp(suffix, END_OF_WORD) != 0)
+        return fail(error, "%s is not CLIP's tokenizer; use the tokenizer of FLUX.1 or SD3", file->path);
+    return create(bpe, error) && read_vocabulary(*bpe, &vocab, error) &&
+           read_merges(*bpe, file, json_object_get(model, "merges"), error);
 }
 
 void clip_bpe_close(ClipBpe *bpe) {

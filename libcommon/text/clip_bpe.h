@@ -1,7 +1,7 @@
 // CLIP's cleaning, word splitting and byte-pair encoding, for text between added tokens.
 #pragma once
 
-#include "base/error.h"
+#include "base/json.h"
 #include "text/span.h"
 #include "text/tokens.h"
 
@@ -9,7 +9,8 @@ typedef struct ClipBpe ClipBpe;
 
 // `*bpe` is to be closed even after a failure.
 bool clip_bpe_open(const char *vocab_path, const char *merges_path, ClipBpe **bpe, Error *error);
-void clip_bpe_close(ClipBpe *bpe); // accepts NULL
+bool clip_bpe_read(const JsonFile *file, ClipBpe **bpe, Error *error); // from a tokenizer.json
+void clip_bpe_close(ClipBpe *bpe);                                     // accepts NULL
 
 int32_t clip_bpe_find(const ClipBpe *bpe, const char *token); // negative if absent
 

@@ -94,6 +94,9 @@ static bool load_config(Tokenizer *tokenizer, const JsonFile *config, Error *err
             return fail_unsupported(error, config, sides[i], side);
     }
 
+    if (json_is_true(json_object_get(config->root, "split_special_tokens")))
+        return fail_unsupported(error, config, "the setting", "split_special_tokens");
+
     const char *id;
     json_t *description;
     json_object_foreach(json_object_get(config->root, "added_tokens_decoder"), id, description) {
@@ -135,26 +138,6 @@ static bool hand_over(bool ok, Tokenizer *made, Tokenizer **tokenizer) {
     return ok;
 }
 
-bool tokenizer_open_clip(const char *vocab_path, const char *merges_path, Tokenizer **tokenizer,
-                         Error *error) {
-    static const char end[] = "<|endoftext|>";
-    Tokenizer *t = NEW(Tokenizer, 1);
-    SideFiles files = {0};
-    bool ok = clip_bpe_open(vocab_path, merges_path, &t->bpe, error) &&
-              load_side_files(vocab_path, &files, error) && load_config(t, &files.config, error) &&
-              resolve_role(t, &files, "bos_token", "<|startoftext|>", vocab_path, &t->start_id, error) &&
-              resolve_role(t, &files, "eos_token", end, vocab_path, &t->end_id, error) &&
-              resolve_role(t, &files, "pad_token", end, vocab_path, &t->pad_id, error) &&
-              resolve_role(t, &files, "unk_token", end, vocab_path, &t->unknown_id, error);
-    close_side_files(&files);
-    return hand_over(ok, t, tokenizer);
-}
-
-void tokenizer_pad_as_clip_g(Tokenizer *tokenizer) {
-    // It is the first token of the byte alphabet.
-    tokenizer->pad_id = find_or_add(tokenizer, "!", 0)->id;
-}
-
 static bool load_added_tokens(Tokenizer *tokenizer, const JsonFile *file, Error *error) {
     const json_t *list = json_object_get(file->root, "added_tokens");
     for (size_t i = 0; i < json_array_size(list); i++) {
@@ -165,6 +148,55 @@ static bool load_added_tokens(Tokenizer *tokenizer, const JsonFile *file, Error 
             return false;
     }
     return true;
+}
+
+// Beside vocab.json, the two files in which other versions of transformers list the tokens that were added.
+static bool load_tokens_beside(Tokenizer *tokenizer, const char *neighbour, Error *error) {
+    JsonFile whole = {0}, added = {0};
+    bool ok = load_side_file(neighbour, "tokenizer.json", &whole, error) &&
+              load_added_tokens(tokenizer, &whole, error) &&
+              load_side_file(neighbour, "added_tokens.json", &added, error);
+    const char *text;
+    json_t *id;
+    json_object_foreach(added.root, text, id) {
+        json_t *description = json_pack("{s:s}", "content", text);
+        ok = ok && (find_added(tokenizer, text) ||
+                    add_described_token(tokenizer, &added, description,
+                                        json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error));
+        json_decref(description);
+    }
+    json_file_close(&whole);
+    json_file_close(&added);
+    return ok;
+}
+
+static bool load_clip_roles(Tokenizer *t, const SideFiles *files, const char *path, Error *error) {
+    static const char end[] = "<|endoftext|>";
+    return load_config(t, &files->config, error) &&
+           resolve_role(t, files, "bos_token", "<|startoftext|>", path, &t->start_id, error) &&
+           resolve_role(t, files, "eos_token", end, path, &t->end_id, error) &&
+           resolve_role(t, files, "pad_token", end, path, &t->pad_id, error) &&
+           resolve_role(t, files, "unk_token", end, path, &t->unknown_id, error);
+}
+
+bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error) {
+    Tokenizer *t = NEW(Tokenizer, 1);
+    SideFiles files = {0};
+    JsonFile whole = {0};
+    bool ok = (merges_path ? clip_bpe_open(path, merges_path, &t->bpe, error)
+                           : json_file_load(path, &whole, error) && clip_bpe_read(&whole, &t->bpe, error) &&
+                                 load_added_tokens(t, &whole, error)) &&
+              load_side_files(path, &files, error) && load_clip_roles(t, &files, path, error) &&
+              (!merges_path || json_object_get(files.config.root, "added_tokens_decoder") ||
+               load_tokens_beside(t, path, error));
+    json_file_close(&whole);
+    close_side_files(&files);
+    return hand_over(ok, t, tokenizer);
+}
+
+void tokenizer_pad_as_clip_g(Tokenizer *tokenizer) {
+    // It is the first token of the byte alphabet.
+    tokenizer->pad_id = find_or_add(tokenizer, "!", 0)->id;
 }
 
 // The template is the text, then one special token; with no template, the text alone.

@@ -1,4 +1,4 @@
-// CLIP's and T5's tokenizers, driven by a model's own files. The ids equal those of transformers'
+// CLIP's and T5's tokenizers, driven by a model's own files. The ids equal those of transformers 4's
 // CLIPTokenizer (without ftfy) and T5TokenizerFast, padded and truncated to a fixed length.
 //
 //     Tokenizer *tokenizer;
@@ -19,8 +19,8 @@ enum { TOKENIZER_MAX_TEXT_BYTES = 1 << 20 };
 
 typedef struct Tokenizer Tokenizer;
 
-bool tokenizer_open_clip(const char *vocab_path, const char *merges_path, Tokenizer **tokenizer,
-                         Error *error);
+// `path` is vocab.json; or, with a NULL `merges_path`, tokenizer.json. The ids are the same.
+bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error);
 bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error);
 void tokenizer_close(Tokenizer *tokenizer); // accepts NULL
 

@@ -54,7 +54,7 @@ def quickest(work: Callable[[], object], times: int) -> float:
 def infer(folder: Path) -> dict:
     """Seconds for an item, with the models loaded."""
     dtype = fastest_type()
-    pipeline = FluxPipeline.from_pretrained(folder / "model", torch_dtype=dtype)
+    pipeline = FluxPipeline.from_pretrained(folder / "model", dtype=dtype)
     pipeline.set_progress_bar_config(disable=True)
     pipeline.vae.to(memory_format=torch.channels_last)
     pixels = torch.rand(1, 3, RESOLUTION, RESOLUTION, dtype=dtype).to(memory_format=torch.channels_last)
@@ -70,7 +70,7 @@ def infer(folder: Path) -> dict:
 
 def train(folder: Path) -> dict:
     dtype = fastest_type()
-    model = FluxTransformer2DModel.from_pretrained(folder / "model/transformer", torch_dtype=dtype).train()
+    model = FluxTransformer2DModel.from_pretrained(folder / "model/transformer", dtype=dtype).train()
     add_lora(model, 16)
     seconds = seconds_per_step(model, lambda: loss_of_random_sample(model, RESOLUTION, dtype), 2)
     return {"first_step_end": time.time() - seconds, "seconds_per_step": seconds}

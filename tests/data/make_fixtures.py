@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from diffusers import FluxTransformer2DModel, SD3Transformer2DModel
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from tests.data import parts
 from tests.data.make_forms import write_forms
+from tests.data.make_resaved import write_resaved
 from tests.data.tiny_tokenizers import write_json
 from tests.demo.pictures import draw_clutter
 
@@ -73,6 +74,10 @@ def write_encoders(model: Path) -> None:
     clip_size, t5_size = map(len, parts.write_tokenizers(model))
     clip = randomise(parts.make_clip(clip_size, POOLED_WIDTH))
     clip.half().save_pretrained(model / "text_encoder")
+    # Under the names that the published models have, and transformers 4 gave.
+    weights = model / "text_encoder" / "model.safetensors"
+    renamed = {f"text_model.{name}": tensor.clone() for name, tensor in load_file(weights).items()}
+    save_file(renamed, weights, {"format": "pt"})
     t5 = randomise(parts.make_t5(t5_size, TEXT_WIDTH))
     t5.bfloat16().save_pretrained(model / "text_encoder_2")
     vae = randomise(parts.make_vae((8, 16, 32, 32), groups=4, layers=2))
@@ -223,6 +228,7 @@ def main() -> None:
     write_lora("dev-dora-rank4", dev, rank=4, alpha=4, dora=True)
     write_lora("dev-ai-toolkit-rank2", dev, rank=2, alpha=2, modulation=True)
     write_forms()
+    write_resaved()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def save(name: str, tensors: Tensors) -> None:
 
 
 def load(kind: type, folder: str) -> torch.nn.Module:
-    return kind.from_pretrained(DATA / folder, torch_dtype=torch.bfloat16).bfloat16()
+    return kind.from_pretrained(DATA / folder, dtype=torch.bfloat16).bfloat16()
 
 
 def write_flux() -> None:

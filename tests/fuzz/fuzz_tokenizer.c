@@ -26,6 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Tokenizer *tokenizer;
     if (fuzz_check(tokenizer_open_clip("vocab.json", "merges.txt", &tokenizer, &error), &error))
         encode(tokenizer, text);
+    if (fuzz_check(tokenizer_open_clip("tokenizer.json", NULL, &tokenizer, &error), &error))
+        encode(tokenizer, text);
     if (fuzz_check(tokenizer_open_t5("tokenizer.json", &tokenizer, &error), &error))
         encode(tokenizer, text);
     free(text);

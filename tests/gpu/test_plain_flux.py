@@ -13,7 +13,7 @@ class PlainFluxTest(unittest.TestCase):
     def compare(self, fixture: str, checkpointing: bool) -> None:
         torch.manual_seed(0)
         peer = FluxTransformer2DModel.from_pretrained(
-            f"tests/data/{fixture}/transformer", torch_dtype=torch.float32
+            f"tests/data/{fixture}/transformer", dtype=torch.float32
         )
         shape = dict(peer.config)
         plain = PlainFlux(shape)

@@ -94,7 +94,7 @@ class Peer:
             pixels = read_pixels(self.work / name / "previews" / f"{sample['id']}.png")
             if sample["bucket"] == [sample["width"], sample["height"]]:
                 assert torch.equal(pixels, read_pixels(image)), f"{image} was resampled"
-            posterior = family.pipeline.vae.encode(pixels).latent_dist
+            posterior = family.pipeline.vae.encode(pixels.contiguous()).latent_dist
             tensors = {"latent_mean": posterior.mean, "latent_std": posterior.std}
             tensors |= family.encode(caption, int(length))
             cache.samples.append({key: tensor[0].clone() for key, tensor in tensors.items()})

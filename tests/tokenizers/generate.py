@@ -9,12 +9,13 @@ tokenizers are written beside it, and cover the forms of the files that the real
 
 import argparse
 import json
-import shutil
+import re
 import string
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import regex
 from tokenizers import (
     AddedToken,
     Regex,
@@ -24,12 +25,17 @@ from tokenizers import (
     pre_tokenizers,
     processors,
 )
-from transformers import CLIPTokenizer, PreTrainedTokenizerBase, T5TokenizerFast
-from transformers.models.clip.tokenization_clip import BasicTokenizer, bytes_to_unicode
+from transformers import CLIPTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+from transformers.models.bert.tokenization_bert_legacy import BasicTokenizer
 
 from tests.tokenizers.texts import texts
 
 REAL_FOLDER = Path("../shared/data/models/tokenizers")
+ALPHABET = bytes_to_unicode()
+# What transformers 5 tokenizes otherwise: control and format characters, ideographs, a capital sigma, and CLIP's
+# own markers in another case.
+UNLIKE_IN_5 = regex.compile(r"(?![\t\n\r])[\p{C}\ufffd\u0345\p{Han}\u03a3]|<\|")
 
 # Folder and length, in the order of test_tokenizer.c's table.
 SMALL = [("clip", 16), ("t5-old", 24), ("t5-first", 24)]
@@ -98,33 +104,56 @@ def write_small(output: Path) -> None:
     )
 
 
-def load(folder: Path) -> PreTrainedTokenizerBase:
-    if (folder / "vocab.json").exists():
-        tokenizer = CLIPTokenizer.from_pretrained(folder)
-        tokenizer.fix_text, tokenizer.nlp = (
-            None,
-            BasicTokenizer(strip_accents=False, do_split_on_punc=False),
-        )
-        return tokenizer
-    with tempfile.TemporaryDirectory() as complete:
-        if folder.parent == REAL_FOLDER:
-            shutil.copytree(
-                REAL_FOLDER / "t5",
-                complete,
-                dirs_exist_ok=True,
-                copy_function=shutil.copyfile,
-            )
-        shutil.copytree(folder, complete, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        return T5TokenizerFast.from_pretrained(complete)
+Encode = Callable[[str], list[int]]
 
 
-def digest(tokenizer: PreTrainedTokenizerBase, text: str, length: int) -> int:
+def load_clip(folder: Path) -> tuple[PreTrainedTokenizerBase, Encode]:
+    """Between added tokens, text is first cleaned as transformers 4 cleans it without ftfy."""
+    tokenizer = CLIPTokenizer.from_pretrained(folder)
+    backend = tokenizer.backend_tokenizer
+    cleaner = BasicTokenizer(strip_accents=False, do_split_on_punc=False)
+    added = re.compile("(" + "|".join(map(re.escape, tokenizer.get_added_vocab())) + ")")
+
+    def encode_word(word: str) -> list[int]:
+        if word in (tokenizer.bos_token, tokenizer.eos_token):
+            return [backend.token_to_id(word)]
+        return [piece.id for piece in backend.model.tokenize("".join(ALPHABET[b] for b in word.encode()))]
+
+    def encode_plain(text: str) -> list[int]:
+        # No class of transformers 4's pattern has U+0345.
+        clean = " ".join(cleaner.tokenize(text)).replace("\u0345", " ")
+        words = backend.pre_tokenizer[0].pre_tokenize_str(clean)
+        return [token for word, _ in words for token in encode_word(word)]
+
+    def encode(text: str) -> list[int]:
+        ids = [tokenizer.bos_token_id]
+        for index, part in enumerate(added.split(text)):
+            ids += [backend.token_to_id(part)] if index % 2 else encode_plain(part)
+        ids.append(tokenizer.eos_token_id)
+        if not UNLIKE_IN_5.search(text):
+            assert ids == tokenizer(text, verbose=False).input_ids, f"transformers 5 differs on {text!r}"
+        return ids
+
+    return tokenizer, encode
+
+
+def load_t5(folder: Path) -> tuple[PreTrainedTokenizerBase, Encode]:
+    """As its tokenizer.json says. T5Tokenizer would put steps of its own in place of the file's."""
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), pad_token="<pad>")
+    return tokenizer, lambda text: tokenizer(text, verbose=False).input_ids
+
+
+def digest(ids: list[int], pad: int, length: int) -> int:
     """A 20-bit polynomial hash of the padded ids and of the whole text's length in tokens."""
-    ids = tokenizer(text, padding="max_length", max_length=length, truncation=True).input_ids
+    fitted = [*ids[:-1][: length - 1], ids[-1], *[pad] * (length - len(ids))]
     value = 0
-    for number in [*ids, len(tokenizer(text, verbose=False).input_ids)]:
+    for number in [*fitted, len(ids)]:
         value = (value * 65599 + number + 1) % 999983
     return value
+
+
+def load(folder: Path) -> tuple[PreTrainedTokenizerBase, Encode]:
+    return (load_clip if (folder / "vocab.json").exists() else load_t5)(folder)
 
 
 def main() -> None:
@@ -135,6 +164,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     write_small(arguments.output)
+    CLIPTokenizer.from_pretrained(arguments.output / "clip").save_pretrained(arguments.output / "clip-saved")
     tokenizers = [(load(arguments.output / name), length) for name, length in SMALL]
     if REAL_FOLDER.exists():
         tokenizers += [(load(REAL_FOLDER / name), length) for name, length in REAL]
@@ -142,7 +172,7 @@ def main() -> None:
         for text in texts(arguments.count, arguments.seed):
             case = [
                 text,
-                *(digest(tokenizer, text, length) for tokenizer, length in tokenizers),
+                *(digest(encode(text), own.pad_token_id, length) for (own, encode), length in tokenizers),
             ]
             cases.write(json.dumps(case, ensure_ascii=False, separators=(",", ":")) + "\n")
 

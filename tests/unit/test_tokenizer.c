@@ -24,12 +24,13 @@ static const char *cases_folder = "tests/tokenizers/cases";
 static bool open_folder(const char *folder, Tokenizer **tokenizer, Error *error) {
     char *vocab = path_join(folder, "vocab.json");
     char *merges = path_join(folder, "merges.txt");
-    char *unigram = path_join(folder, "tokenizer.json");
-    bool ok = path_exists(vocab) ? tokenizer_open_clip(vocab, merges, tokenizer, error)
-                                 : tokenizer_open_t5(unigram, tokenizer, error);
+    char *whole = path_join(folder, "tokenizer.json");
+    bool ok = path_exists(vocab)                  ? tokenizer_open_clip(vocab, merges, tokenizer, error)
+              : strstr(path_name(folder), "clip") ? tokenizer_open_clip(whole, NULL, tokenizer, error)
+                                                  : tokenizer_open_t5(whole, tokenizer, error);
     free(vocab);
     free(merges);
-    free(unigram);
+    free(whole);
     return ok;
 }
 
@@ -159,9 +160,10 @@ static void files_past_a_limit_are_refused(void **state) {
 int main(int argc, char **argv) {
     if (argc > 1)
         cases_folder = argv[1];
-    static Subject subjects[] = {{"clip", false, 16, 1},     {"t5-old", false, 24, 2},
-                                 {"t5-first", false, 24, 3}, {"clip-l", true, 77, 4},
-                                 {"t5-flux", true, 512, 5},  {"t5", true, 32, 6}};
+    static Subject subjects[] = {{"clip", false, 16, 1},   {"clip-saved", false, 16, 1},
+                                 {"t5-old", false, 24, 2}, {"t5-first", false, 24, 3},
+                                 {"clip-l", true, 77, 4},  {"t5-flux", true, 512, 5},
+                                 {"t5", true, 32, 6}};
     struct CMUnitTest tests[COUNT_OF(subjects) + 3] = {cmocka_unit_test(bad_text_is_refused),
                                                        scratch_test(bad_files_are_refused_by_name),
                                                        scratch_test(files_past_a_limit_are_refused)};
