@@ -8,6 +8,8 @@
 
 #include <assert.h>
 
+#define CONFIG_FILE "tokenizer_config.json"
+
 enum { NO_TOKEN = -1, MAX_ADDED_TOKENS = 10000 };
 
 // Text that stands for one id wherever it occurs, and may swallow the white space beside it.
@@ -31,18 +33,38 @@ typedef struct {
     JsonFile config, special_tokens;
 } SideFiles;
 
+// For no limit, transformers writes a model_max_length that is too large for any integer type.
+static bool load_with_reals(const char *path, JsonFile *file, Error *error) {
+    char *text;
+    int64_t bytes;
+    if (!file_read(path, JSON_ROOM_SMALL * MIB, &text, &bytes, error))
+        return false;
+    json_t *root =
+        json_parse_bounded(text, bytes, JSON_DECODE_INT_AS_REAL, JSON_ROOM_SMALL, &(json_error_t){0});
+    bool ok = json_is_object(root);
+    if (ok) {
+        *file = (JsonFile){root, string_copy(path)};
+    } else {
+        json_decref(root);
+        ok = json_file_parse(path, text, bytes, file, error); // for its message
+    }
+    free(text);
+    return ok;
+}
+
 static bool load_side_file(const char *neighbour, const char *name, JsonFile *file, Error *error) {
     char *directory = path_directory(neighbour);
     char *path = path_join(directory, name);
-    bool ok =
-        path_exists(path) ? json_file_load(path, file, error) : json_file_parse(path, "{}", 2, file, error);
+    bool ok = !path_exists(path)           ? json_file_parse(path, "{}", 2, file, error)
+              : !strcmp(name, CONFIG_FILE) ? load_with_reals(path, file, error)
+                                           : json_file_load(path, file, error);
     free(path);
     free(directory);
     return ok;
 }
 
 static bool load_side_files(const char *neighbour, SideFiles *files, Error *error) {
-    return load_side_file(neighbour, "tokenizer_config.json", &files->config, error) &&
+    return load_side_file(neighbour, CONFIG_FILE, &files->config, error) &&
            load_side_file(neighbour, "special_tokens_map.json", &files->special_tokens, error);
 }
 

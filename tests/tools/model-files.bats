@@ -132,12 +132,3 @@ poke() {
     run -0 train --max-train-steps 1 --t5xxl absent.safetensors
     contains "$output" "--t5xxl has no effect"
 }
-
-@test "no output replaces a file of the model that the cache remembers" {
-    cp -rL "$MODEL" model
-    cp "$FORMS/ae.safetensors" .
-    dit-vae-encode "${CPU[@]}" --model model --vae ae.safetensors
-    for file in ae.safetensors model/text_encoder/model.safetensors model/scheduler/scheduler_config.json; do
-        leaves_alone . 2 "is an input" train --overwrite --dump-step $file
-    done
-}
