@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "models/builtin.h"
 #include "models/hub.h"
@@ -20,7 +21,7 @@ static const struct {
                               {"--clip-g", "clip_g", offsetof(ModelOptions, clip_g)},
                               {"--tokenizer", "tokenizer", offsetof(ModelOptions, tokenizer)}};
 
-static const char VARIANT_KEY[] = "model_variant";
+static const char VARIANT_KEY[] = "model_variant", VARIANT_OWNER_KEY[] = "model_variant_fingerprint";
 
 static const ComponentKind component_kinds[COMPONENT_COUNT] = {
     {PLACE_MODEL, "transformer", "config.json", "diffusion_pytorch_model", .part = PART_TRANSFORMER},
@@ -96,7 +97,26 @@ static bool find_model(ModelSource *source, bool *lacks_t5, Error *error) {
                           : pipeline_identify(model, &source->pipeline, lacks_t5, error);
 }
 
-static bool name_variant(ModelSource *source, const char *given, Error *error) {
+// A new string, or null where the weights are not on this machine.
+static json_t *transformer_fingerprint(ModelSource *source) {
+    Hash hash;
+    Error absent;
+    return !source->builtin && model_source_weights_fingerprint(source, "transformer", &hash, &absent)
+               ? json_string(hash_hex(hash).text)
+               : json_null();
+}
+
+// The variant that was given for the same transformer in another place, or NULL.
+static const char *variant_of_copy(ModelSource *source, const json_t *remembered) {
+    const json_t *owner = json_object_get(remembered, VARIANT_OWNER_KEY);
+    json_t *own = json_is_string(owner) ? transformer_fingerprint(source) : NULL;
+    bool is_copy = json_equal(own, owner);
+    json_decref(own);
+    return is_copy ? json_string_value(json_object_get(remembered, VARIANT_KEY)) : NULL;
+}
+
+static bool name_variant(ModelSource *source, const ModelOptions *options, Error *error) {
+    const char *given = options->variant ? options->variant : variant_of_copy(source, options->remembered);
     const char *model = model_source_name(source);
     json_t *described = given             ? builtin_model_by_name(given)
                         : source->builtin ? json_incref(source->builtin)
@@ -149,8 +169,8 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
     for (int i = 0; i < COMPONENT_COUNT; i++)
         opened->components[i].kind = &component_kinds[i];
     bool lacks_t5 = false;
-    bool ok = find_model(opened, &lacks_t5, error) && name_variant(opened, options->variant, error) &&
-              name_components(opened, lacks_t5, error);
+    bool ok = find_model(opened, &lacks_t5, error) && name_components(opened, lacks_t5, error) &&
+              name_variant(opened, options, error);
     if (ok)
         add_inputs(opened);
     else
@@ -210,13 +230,15 @@ TextComponents model_source_text(const ModelSource *source, TextEncoderKind kind
                             source->components[TOKENIZERS + kind].name};
 }
 
-json_t *model_source_to_json(const ModelSource *source) {
+json_t *model_source_to_json(ModelSource *source) {
     json_t *object = json_object();
     for (int i = 0; i < PLACE_COUNT; i++)
         if (source->places[i].name)
             json_object_set_new(object, place_kinds[i].key, json_text(source->places[i].name));
     if (source->variant_is_given)
         json_object_set_new(object, VARIANT_KEY, json_string(source->variant));
+    json_object_set_new(object, VARIANT_OWNER_KEY,
+                        source->variant_is_given ? transformer_fingerprint(source) : json_null());
     return object;
 }
 
@@ -230,8 +252,20 @@ void model_options_recall(ModelOptions *options, const json_t *remembered) {
         if (!*field)
             *field = json_string_value(json_object_get(remembered, place_kinds[i].key));
     }
+    options->remembered = remembered;
     if (same && !options->variant)
         options->variant = json_string_value(json_object_get(remembered, VARIANT_KEY));
+}
+
+// The families' VAEs have the same shapes, and other latents.
+static void check_vae_family(const ModelSource *source, const Place *place) {
+    const Pipeline *own;
+    bool lacks_t5;
+    Error unknown;
+    if (directory_has(place->path, "model_index.json") &&
+        pipeline_identify(place, &own, &lacks_t5, &unknown) && own != source->pipeline)
+        log_warning("--vae %s is %s's, and a %s model cannot use its latents unless it was trained on them",
+                    place->name, own->title, source->pipeline->title);
 }
 
 // Where a flag that names a separate part has it, or NULL if the part is to be the model's own.
@@ -282,8 +316,11 @@ bool source_locate(ModelSource *source, const char *name, Component **located, E
     }
     *located = component;
     Place *model = &source->places[PLACE_MODEL], *separate = &source->places[component->kind->override];
+    bool is_new = !component->place;
     if (separate != model && !try_place(separate, component, error))
         return false;
+    if (is_new && component->place == &source->places[PLACE_VAE])
+        check_vae_family(source, separate);
     if (component->place || source->builtin)
         return true;
     if (model->is_file && component->kind->override == PLACE_TOKENIZER)

@@ -23,13 +23,14 @@
 
 // Each is NULL when not given.
 typedef struct {
-    const char *model;     // --model
-    const char *vae;       // --vae: a folder or a file, in place of the model's own
-    const char *t5xxl;     // --t5xxl; for SD3 it may be "none"
-    const char *clip_l;    // --clip-l
-    const char *clip_g;    // --clip-g, which FLUX.1 refuses
-    const char *tokenizer; // --tokenizer: a folder
-    const char *variant;   // --model-variant
+    const char *model;        // --model
+    const char *vae;          // --vae: a folder or a file, in place of the model's own
+    const char *t5xxl;        // --t5xxl; for SD3 it may be "none"
+    const char *clip_l;       // --clip-l
+    const char *clip_g;       // --clip-g, which FLUX.1 refuses
+    const char *tokenizer;    // --tokenizer: a folder
+    const char *variant;      // --model-variant
+    const json_t *remembered; // set by model_options_recall
 } ModelOptions;
 
 extern const Option model_options[];
@@ -57,9 +58,10 @@ const Pipeline *model_source_pipeline(const ModelSource *source);
 TextComponents model_source_text(const ModelSource *source, TextEncoderKind kind);
 
 // For a cache to remember: a new object with the model and its separate parts, by such names.
-json_t *model_source_to_json(const ModelSource *source);
+json_t *model_source_to_json(ModelSource *source);
 // Fills what `options` lacks from such an object, which may be NULL and must outlive them. The parts that
-// were remembered with another model than the one given are not used.
+// were remembered with another model than the one given are not used. The variant is, if that model is a
+// copy.
 void model_options_recall(ModelOptions *options, const json_t *remembered);
 
 // config.json, or the scheduler's scheduler_config.json.

@@ -55,7 +55,8 @@ bool variant_apply(TransformerConfig *c, const char *name, const char *path, Err
 void variant_note_assumed(const TransformerConfig *config) {
     static bool is_said;
     if (config->variant_is_assumed && !is_said)
-        log_note("this FLUX.1 has no guidance input, so it is assumed to be schnell; --model-variant "
-                 "flux1-dedistilled says otherwise, and --model-variant flux1-schnell confirms it");
+        log_note("this FLUX.1 has no guidance input, so it is assumed to be schnell; to say which it is, "
+                 "give dit-text-encode "
+                 "--model-variant flux1-dedistilled or flux1-schnell");
     is_said |= config->variant_is_assumed;
 }

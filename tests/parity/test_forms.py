@@ -276,7 +276,7 @@ class Adapters(unittest.TestCase):
         for case, path, dump in self.written("dev"):
             with self.subTest(case):
                 if case == "all+ffs+embedder in kohya":  # as dit-train warns: no spelling of it loads
-                    self.assertRaisesRegex(ValueError, "img_in", with_adapter, "dev", path)
+                    self.assertRaisesRegex(AssertionError, "keys were used", with_adapter, "dev", path)
                 else:
                     check_prediction("written, in diffusers", "dev", with_adapter("dev", path), dump)
 

@@ -125,10 +125,12 @@ poke() {
     contains "$(dit-text-encode "${CPU[@]}")" "reused 0"
 }
 
-@test "a part that is dropped, or cannot be checked, is named" {
+@test "a part that is dropped, cannot be checked or is another family's is named" {
     dit-vae-encode "${CPU[@]}" --vae "$FORMS/ae.safetensors"
     run -0 dit-vae-encode "${CPU[@]}" --model "$DATA/random-schnell"
     contains "$output" "ae.safetensors, went with another --model and is dropped"
     run -0 train --max-train-steps 1 --t5xxl absent.safetensors
     contains "$output" "--t5xxl has no effect"
+    run -0 dit-vae-encode "${CPU[@]}" --vae "$DATA/random-sd3"
+    contains "$output" "is SD3's, and a FLUX.1 model cannot use its latents"
 }

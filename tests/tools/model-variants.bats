@@ -28,10 +28,13 @@ text_tokens() {
     contains "$output" "encoded 0"
 }
 
-@test "the cache remembers the variant with its model, and it decides the texts' length" {
+@test "the cache remembers the variant with its model or a copy, and it decides the texts' length" {
     dit-vae-encode --model "$SCHNELL" --model-variant flux1-dedistilled "${CPU[@]}"
     run -0 dit-text-encode "${CPU[@]}"
     [[ $output != *assumed* ]]
+    [ "$(text_tokens)" = 512 ]
+    cp -rL "$SCHNELL" moved
+    dit-text-encode --model moved "${CPU[@]}"
     [ "$(text_tokens)" = 512 ]
     dit-text-encode --model "$DATA/random-dev" "${CPU[@]}"
     dit-text-encode --model "$SCHNELL" "${CPU[@]}"
