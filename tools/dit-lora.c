@@ -46,6 +46,15 @@ static const Tool tool = {
     .everyday = "to|model|lora-scale",
     .groups = {{"Command", own_options, 0}, {"Common", common_options, offsetof(Settings, common)}}};
 
+// A config file's save_format is that of the run's adapter, so only the flag makes a folder of such a name.
+static void settle_single_file(LoraCommandOptions *command, const Options *options) {
+    if (!command->format || !strcmp(command->format, "single-file") ||
+        (!strcmp(command->format, "diffusers") && options_typed(options, "to")))
+        return;
+    options_unused(options, "to", "here: merge writes a whole model, and convert writes an adapter");
+    command->format = NULL;
+}
+
 static bool run(void *opaque, Options *options, Error *error) {
     static const struct {
         const char *name;
@@ -54,7 +63,7 @@ static bool run(void *opaque, Options *options, Error *error) {
     } commands[] = {{"info", 1, lora_command_info},
                     {"convert", 2, lora_command_convert},
                     {"merge", 2, lora_command_merge}};
-    const Settings *settings = opaque;
+    Settings *settings = opaque;
     StringList words = settings->words;
     if (words.count == 0)
         return fail_usage(error, "no command was given; use " COMMANDS);
@@ -66,11 +75,8 @@ static bool run(void *opaque, Options *options, Error *error) {
         if (words.count != 1 + commands[i].paths || !words.items[words.count - 1][0])
             return fail_usage(error, "%s takes %s; use " COMMANDS, commands[i].name,
                               commands[i].paths == 1 ? "one file" : "an adapter and a path to write");
-        const char *format = settings->command.format;
-        if (commands[i].run == lora_command_merge && format && !strcmp(format, "kohya") &&
-            path_has_suffix(words.items[2], ".safetensors"))
-            options_unused(options, "to",
-                           "here: merge writes a whole model, and convert writes kohya's adapters");
+        if (commands[i].run == lora_command_merge && path_has_suffix(words.items[2], ".safetensors"))
+            settle_single_file(&settings->command, options);
         return commands[i].run(&settings->command, words.items + 1, error);
     }
     return fail_usage(error, "there is no command `%s`; use " COMMANDS, words.items[0]);

@@ -174,6 +174,16 @@ static bool place(Sorter *sorter, const TensorInfo *tensor) {
     return true;
 }
 
+static bool has_usual_prefix(const char *key) {
+    const char *adapter;
+    char *name = unwrapped(key);
+    StoredLayer layer;
+    ptrdiff_t start = cut_ending(name, &adapter) < 0 ? -1 : find_layer(name, &layer);
+    bool has = start >= 0 && is_usual_prefix(name, (size_t)start);
+    free(name);
+    return has;
+}
+
 static void list_unpaired(const StoredLayer *layer, NameList *unknown) {
     for (int role = 0; !(layer->tensors[LORA_A] && layer->tensors[LORA_B]) && role < LORA_ROLES; role++)
         if (layer->tensors[role])
@@ -197,6 +207,9 @@ static const char *remedy_for(const TensorFiles *files, bool is_mixed) {
 bool lora_keys_sort(const TensorFiles *files, LoraKeys *keys, Error *error) {
     *keys = (LoraKeys){0};
     Sorter sorter = {keys, .numbers = json_object()};
+    // So that a refusal names the odd keys, wherever they sort.
+    for (int64_t i = 0; !sorter.prefix && i < tensor_files_count(files); i++)
+        sorter.prefix = has_usual_prefix(tensor_files_at(files, i)->name) ? string_copy("") : NULL;
     NameList unknown = {0};
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);

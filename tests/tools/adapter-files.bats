@@ -119,7 +119,7 @@ END
         refuses 1 "$part" dit-lora info other
     done <<'END'
 ControlNet sub("^transformer"; "controlnet")
-prefix sub("^transformer.transformer_blocks"; "transformer.refiner.transformer_blocks")
+refiner. sub("^transformer.transformer_blocks"; "transformer.refiner.transformer_blocks")
 extra_blocks sub("single_transformer_blocks.0.proj_out"; "extra_blocks.0.proj_out")
 .second. if contains("single") then sub(".weight$"; ".first.weight") else sub(".weight$"; ".second.weight") end
 END
@@ -270,6 +270,12 @@ END
     [ "$(cat files/photos/notes.txt)" = mine ]
     rm files/photos/notes.txt
     leaves_alone files 2 "is a model" "${merge[@]}" files/a.safetensors files/photos
+}
+
+@test "a training config's save_format does not make a folder of a merge's .safetensors" {
+    echo '{"save_format": "diffusers"}' >shared.json
+    dit-lora merge --config shared.json --model "$MODEL" "$PEFT" merged.safetensors
+    [ -f merged.safetensors ]
 }
 
 @test "convert and merge pass on no paths and no folders' names" {
