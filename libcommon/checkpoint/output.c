@@ -4,14 +4,15 @@
 #include "base/inputs.h"
 #include "base/safetensors.h"
 #include "base/tool.h"
+#include "checkpoint/run_folder.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 
-static const char *const kind_names[] = {[FILE_OTHER] = "a file of another kind",
-                                         [FILE_ADAPTER] = "an adapter",
-                                         [FILE_TRANSFORMER] = "a model",
-                                         [FILE_DUMP] = "a dump",
-                                         [FILE_SAMPLE] = "an exported sample"};
+static const char *const kind_names[] = {
+    [FILE_OTHER] = "a file of another kind", [FILE_ADAPTER] = "an adapter",
+    [FILE_TRANSFORMER] = "a model",          [FILE_DUMP] = "a dump",
+    [FILE_SAMPLE] = "an exported sample",    [FILE_OF_CHECKPOINT] = "part of a checkpoint"};
 
 static bool mentions_any(const TensorFiles *files, const char *const *texts) {
     while (*texts && !tensor_files_mention(files, *texts))
@@ -30,12 +31,26 @@ static FileKind kind_of_tensors(const TensorFiles *files) {
     if (tensor_files_metadata(files, "caption") &&
         (tensor_files_find(files, "latent_mean") || tensor_files_find(files, "text")))
         return FILE_SAMPLE;
+    // An optimizer's state is named after the weights that it serves.
+    if (tensor_files_mention(files, "exp_avg"))
+        return FILE_OTHER;
     if (mentions_any(files, adapter))
         return FILE_ADAPTER;
     return mentions_any(files, blocks) && !mentions_any(files, other_parts) ? FILE_TRANSFORMER : FILE_OTHER;
 }
 
+// A checkpoint's weights lie in its folder, or one below.
+static bool is_in_checkpoint(const char *path) {
+    char *folder = path_directory(path);
+    bool is_in =
+        directory_has(folder, CHECKPOINT_RECORD_FILE) || directory_has(folder, "../" CHECKPOINT_RECORD_FILE);
+    free(folder);
+    return is_in;
+}
+
 FileKind file_kind(const char *path) {
+    if (is_in_checkpoint(path))
+        return FILE_OF_CHECKPOINT;
     TensorFiles *files = NULL;
     Error unread;
     FileKind kind = tensor_files_open(path, &files, &unread) ? kind_of_tensors(files) : FILE_OTHER;

@@ -13,9 +13,10 @@
 typedef enum {
     FILE_OTHER,
     FILE_ADAPTER,
-    FILE_TRANSFORMER, // a model's transformer and nothing else, whole or a shard
-    FILE_DUMP,        // from --dump, --dump-loss or --dump-step
-    FILE_SAMPLE,      // from dit-cache export
+    FILE_TRANSFORMER,   // a model's transformer and nothing else, whole or a shard
+    FILE_DUMP,          // from --dump, --dump-loss or --dump-step
+    FILE_SAMPLE,        // from dit-cache export
+    FILE_OF_CHECKPOINT, // any file there, since a resume needs them all
 } FileKind;
 
 FileKind file_kind(const char *path);

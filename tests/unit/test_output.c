@@ -27,6 +27,7 @@ static void a_file_is_known_by_its_content(void **state) {
                  {TRANSFORMER, FILE_TRANSFORMER},
                  {"random-dev/vae/diffusion_pytorch_model.safetensors", FILE_OTHER},
                  {"random-dev/text_encoder/model.safetensors", FILE_OTHER},
+                 {"../released/5873e4e/stored/adamw/checkpoint-2/state.safetensors", FILE_OTHER},
                  {"images/square/square-0.png", FILE_OTHER}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         copy_fixture(cases[i].fixture, "lora.safetensors");
@@ -47,6 +48,9 @@ static void an_output_replaces_only_its_own_kind(void **state) {
     assert_refused(output_check(".", FILE_DUMP, &error), "not a regular file");
     assert_refused(output_check_folder("notes", &error), "is a file");
     assert_ok(output_check_own("notes", true, &error));
+    copy_fixture(ADAPTER, "saved/adapter");
+    put_text("saved/checkpoint.json", "{}");
+    assert_refused(output_check("saved/adapter", FILE_ADAPTER, &error), "part of a checkpoint");
 }
 
 // The last test, since inputs are never taken back, and a later file might get one's inode.
