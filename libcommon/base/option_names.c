@@ -21,7 +21,8 @@ static const struct {
      "caption-separator|caption-variants|resolution-type|base-size|crop-aspect-buckets|min-bucket-reso|"
      "max-bucket-reso|crop-variants|class-prompt|num-class-images|reg-balance"},
     {"dit-vae-encode|dit-text-encode", "verify", "shard|resolution"},
-    {"dit-text-encode", "append", "validation-prompt|validation-prompts|max-sequence-length"},
+    {"dit-text-encode", "append|keep-model",
+     "extra-text|validation-prompt|validation-prompts|max-sequence-length"},
     {"dit-train|dit-vae-encode|dit-text-encode|dit-validate", "plan", "gpu"},
     {"dit-train",
      "use-dora|use-ema|force|gradient-checkpointing|benchmark|prodigy-decouple|prodigy-use-bias-correction|"
@@ -42,7 +43,8 @@ static const struct {
     {"dit-validate", "watch",
      "targets|output-dir|validation-prompt|validation-resolution|validation-seed|"
      "validation-num-inference-steps|validation-guidance|validation-negative-prompt|lora-scale|dump|"
-     "dump-loss|max-validation-images|num-validation-images"},
+     "dump-loss|max-validation-images|num-validation-images|validation-prompts|validation-guidance-real|true-"
+     "cfg-scale"},
     {"dit-lora", "transformer-only", "to|save-format|save-precision|lora-scale"},
 };
 

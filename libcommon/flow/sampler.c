@@ -2,17 +2,20 @@
 
 #include "base/memory.h"
 
-// As in diffusers, a guidance of 1 or less turns it off.
-int sampler_prompt_count(const TransformerConfig *config, const SamplerSettings *settings) {
-    return config->family->uses_negative_prompt && settings->guidance > 1 ? 2 : 1;
+int sampler_prompt_count(const SamplerSettings *settings) {
+    return settings->cfg_scale > 1 ? 2 : 1;
+}
+
+bool sampler_shapes_match(const SamplerSettings *a, const SamplerSettings *b) {
+    return a->width_px == b->width_px && a->height_px == b->height_px && a->text_tokens == b->text_tokens &&
+           a->steps == b->steps && sampler_prompt_count(a) == sampler_prompt_count(b);
 }
 
 Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
                        SamplerSettings settings) {
     PassShape shape = {1, settings.text_tokens, settings.width_px, settings.height_px};
-    Sampler s = {settings,
-                 .window = modulation_window_create(
-                     runtime, config, lora, settings.steps * sampler_prompt_count(config, &settings))};
+    Sampler s = {settings, .window = modulation_window_create(
+                               runtime, config, lora, settings.steps * sampler_prompt_count(&settings))};
     s.predictor = predictor_create(runtime, config, lora, shape);
     return s;
 }
@@ -30,7 +33,7 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
                  Error *error) {
     const SamplerSettings *settings = &s->settings;
     const TransformerConfig *config = s->window.config;
-    int64_t count = predictor_latent_count(&s->predictor), passes = sampler_prompt_count(config, settings);
+    int64_t count = predictor_latent_count(&s->predictor), passes = sampler_prompt_count(settings);
     float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, (passes * count));
     void *positions = predictor_positions(&s->predictor);
     sigma_schedule_fill(&settings->schedule, count / config->token_width, settings->steps, sigmas);
@@ -51,7 +54,7 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
         const float *positive = velocities, *negative = velocities + (passes - 1) * count;
         for (int64_t i = 0; i < count; i++)
             latent[i] += (sigmas[step + 1] - sigmas[step]) *
-                         (negative[i] + (float)settings->guidance * (positive[i] - negative[i]));
+                         (negative[i] + (float)settings->cfg_scale * (positive[i] - negative[i]));
         ok = ok && hook(context, error);
     }
     free(sigmas);

@@ -8,7 +8,8 @@
 
 typedef struct {
     int64_t width_px, height_px, text_tokens, steps;
-    double guidance;
+    double guidance;  // for the model's guidance input, if it has one
+    double cfg_scale; // of classifier-free guidance; as in diffusers, 1 or less turns it off
     SigmaSchedule schedule;
 } SamplerSettings;
 
@@ -17,6 +18,9 @@ typedef struct {
     Predictor predictor;
     ModulationWindow window; // a row for each pass
 } Sampler;
+
+// Whether a sampler that was made for one serves the other, once its `settings` are replaced.
+bool sampler_shapes_match(const SamplerSettings *a, const SamplerSettings *b);
 
 // Adds its graphs to the runtime. `config` outlives the sampler.
 Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
@@ -29,7 +33,7 @@ typedef struct {
 } EncodedPrompt;
 
 // 1, or 2 if a negative prompt follows the prompt.
-int sampler_prompt_count(const TransformerConfig *config, const SamplerSettings *settings);
+int sampler_prompt_count(const SamplerSettings *settings);
 
 // `latent` is [C, H/8, W/8]: noise before, and the result after. `hook` follows each step.
 bool sampler_run(Sampler *sampler, const EncodedPrompt *prompts, float *latent, PassHook hook, void *context,

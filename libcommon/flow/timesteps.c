@@ -35,6 +35,8 @@ float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *ran
     case LAW_FLUX_SHIFT:
         return (float)shifted(sigmoid(s->sigmoid_scale * normal),
                               schedule_shift(&flux_schedule, image_tokens));
+    case LAW_UNIFORM_FLUX_SHIFT:
+        return (float)shifted(uniform, schedule_shift(&flux_schedule, image_tokens));
     case LAW_SHIFT:
         return (float)shifted(sigmoid(s->sigmoid_scale * normal), s->shift);
     case LAW_SIGMOID:

@@ -6,8 +6,16 @@
 #include "base/random.h"
 
 // In the order of TIMESTEP_LAW_NAMES.
-typedef enum { LAW_FLUX_SHIFT, LAW_SHIFT, LAW_SIGMOID, LAW_UNIFORM, LAW_LOGIT_NORMAL, LAW_MODE } TimestepLaw;
-#define TIMESTEP_LAW_NAMES "flux_shift|shift|sigmoid|uniform|logit_normal|mode"
+typedef enum {
+    LAW_FLUX_SHIFT,
+    LAW_SHIFT,
+    LAW_SIGMOID,
+    LAW_UNIFORM,
+    LAW_LOGIT_NORMAL,
+    LAW_MODE,
+    LAW_UNIFORM_FLUX_SHIFT
+} TimestepLaw;
+#define TIMESTEP_LAW_NAMES "flux_shift|shift|sigmoid|uniform|logit_normal|mode|uniform_flux_shift"
 
 typedef enum { WEIGHTING_NONE, WEIGHTING_SIGMA_SQRT, WEIGHTING_COSMAP } LossWeighting;
 

@@ -25,7 +25,8 @@ static const EncodeKind text_kind = {.singular = "text",
 typedef struct {
     EncodeJob job;
     const TextOptions *options;
-    PromptList prompts;
+    json_t *given, *kept; // prompts; the second is NULL if the given ones replace the cache's
+    json_t *prompt_texts; // of both, and their negative prompts
     TextModels models;
 } TextJob;
 
@@ -48,7 +49,7 @@ static bool find_optional_t5(const EncodeJob *job, Error *error) {
 // SD3's variants all take the same text, so where the transformer is absent any of them can stand for it.
 static bool read_usual_transformer(EncodeJob *job, Error *error) {
     const Pipeline *pipeline = model_source_pipeline(job->source);
-    if (job->transformer_path || !pipeline->takes_clip_states)
+    if (job->transformer.family || !pipeline->takes_clip_states)
         return true;
     ModelSource *usual;
     const JsonFile *file;
@@ -91,6 +92,15 @@ static bool read_configs(TextJob *texts, Error *error) {
     return check_widths(texts, error);
 }
 
+// With --keep-model the cache's own length holds, whatever the transformer.
+static bool keep_length(TextJob *texts) {
+    int64_t rows = json_integer_value(json_object_get(texts->job.remembered, CACHE_TEXT_TOKENS));
+    if (!texts->options->keeps_model || !rows || !texts->models.t5)
+        return false;
+    texts->models.t5->tokens = rows - texts->job.transformer.clip_tokens;
+    return texts->models.t5->tokens > 0;
+}
+
 // A length that the user once chose stays; a default follows the model. On a machine without the
 // transformer, a cache keeps the length that it has.
 static bool choose_length(TextJob *texts, Error *error) {
@@ -109,7 +119,7 @@ static bool choose_length(TextJob *texts, Error *error) {
     return tokens > 0 ||
            fail(error,
                 "--model %s has no transformer/config.json to take the texts' length from; give "
-                "--max-sequence-length (512 for FLUX.1-dev, 256 for schnell)",
+                "--max-sequence-length (512 for FLUX.1-dev, 256 for schnell), or --model-variant",
                 model_source_name(job->source));
 }
 
@@ -133,6 +143,49 @@ static bool identify(TextJob *texts, Error *error) {
     return encode_job_identify(job, recipe, error);
 }
 
+static bool keep_model(EncodeJob *job, Error *error) {
+    const char *id = json_string_value(json_object_get(job->remembered, CACHE_TEXT_ID));
+    job->settings_saved = true;
+    return (id && !strcmp(id, job->id.text)) ||
+           fail(error,
+                "the text encoders of %s are not those that made cache %s; give --model those, or run "
+                "dit-text-encode with this model to encode every text again",
+                model_source_name(job->source), job->options->common.cache);
+}
+
+static void add_prompt_texts(TextJob *texts, const json_t *entries, const char *trigger) {
+    static const char *const keys[] = {PROMPT_TEXT, PROMPT_NEGATIVE};
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        for (int k = 0; k < COUNT_OF(keys); k++) {
+            char *text = prompt_text(json_array_get(entries, i), keys[k], trigger);
+            if (text)
+                json_array_append_new(texts->prompt_texts, json_string_nocheck(text));
+            free(text);
+        }
+    }
+}
+
+static bool list_prompt_texts(TextJob *texts, Error *error) {
+    const TextOptions *o = texts->options;
+    const char *trigger = json_string_value(json_object_get(texts->job.remembered, CACHE_TRIGGER_WORD));
+    if (o->append || !(o->prompts.count || o->prompts_file))
+        texts->kept = prompts_of_cache(texts->job.remembered);
+    for (size_t i = 0; texts->job.cache && i < json_array_size(texts->given); i++)
+        if (!prompt_check_trigger(json_array_get(texts->given, i), trigger, error))
+            return false;
+    json_t *unlisted = json_array();
+    for (int64_t i = 0; i < o->texts.count; i++)
+        json_array_append_new(texts->prompt_texts, json_string_nocheck(o->texts.items[i]));
+    if (o->negative_prompt)
+        json_array_append_new(unlisted,
+                              json_pack("{s:o}", PROMPT_TEXT, json_string_nocheck(o->negative_prompt)));
+    add_prompt_texts(texts, texts->kept, trigger);
+    add_prompt_texts(texts, texts->given, trigger);
+    add_prompt_texts(texts, unlisted, trigger);
+    json_decref(unlisted);
+    return true;
+}
+
 static void add_item(TextJob *texts, const char *text, const Sample *sample, bool in_every_shard) {
     encode_job_add(&texts->job, (EncodeItem){.key = cache_text_key_under(texts->job.id.text, text),
                                              .bytes = text_models_record_bytes(&texts->models),
@@ -148,16 +201,8 @@ static void add_items(TextJob *texts) {
     for (int64_t i = 0; i < job->samples.count; i++)
         for (int caption = 0; caption < job->samples.samples[i].caption_count; caption++)
             add_item(texts, job->samples.samples[i].captions[caption], &job->samples.samples[i], false);
-    for (int64_t i = 0; i < texts->prompts.count; i++)
-        add_item(texts, texts->prompts.items[i], NULL, true);
-    if (texts->options->negative_prompt)
-        add_item(texts, texts->options->negative_prompt, NULL, true);
-    if (texts->prompts.given && !texts->options->append)
-        return;
-    const json_t *kept = json_object_get(job->remembered, CACHE_VALIDATION_PROMPTS);
-    for (size_t i = 0; i < json_array_size(kept); i++)
-        if (json_is_string(json_array_get(kept, i)))
-            add_item(texts, json_string_value(json_array_get(kept, i)), NULL, true);
+    for (size_t i = 0; i < json_array_size(texts->prompt_texts); i++)
+        add_item(texts, json_string_value(json_array_get(texts->prompt_texts, i)), NULL, true);
 }
 
 // Finds what is wrong with any text before the weights are loaded.
@@ -210,25 +255,32 @@ static bool encode_missing(TextJob *texts, Error *error) {
     return encode_job_run(job, &encoder, error);
 }
 
-static bool save_prompts(const TextJob *texts, Error *error) {
-    const PromptList *prompts = &texts->prompts;
-    return !prompts->given ||
-           cache_set_prompts(texts->job.cache, prompts->items, prompts->count, texts->options->append, error);
+static bool read_prompts(TextJob *texts, Error *error) {
+    json_t *warnings = json_array();
+    bool ok =
+        prompts_read(&texts->options->prompts, texts->options->prompts_file, texts->given, warnings, error);
+    prompts_print_warnings(warnings);
+    json_decref(warnings);
+    return ok;
 }
 
 bool encode_texts(const EncodeOptions *options, const TextOptions *text_options, Error *error) {
-    TextJob texts = {.options = text_options};
+    TextJob texts = {.options = text_options, .given = json_array(), .prompt_texts = json_array()};
     EncodeJob *job = &texts.job;
-    bool ok = prompt_list_load(text_options, &texts.prompts, error) &&
-              encode_job_open(job, &text_kind, options, error) && read_configs(&texts, error) &&
-              choose_length(&texts, error) && identify(&texts, error);
+    bool ok = read_prompts(&texts, error) && encode_job_open(job, &text_kind, options, error) &&
+              list_prompt_texts(&texts, error) && read_configs(&texts, error) &&
+              (keep_length(&texts) || choose_length(&texts, error)) && identify(&texts, error) &&
+              (!text_options->keeps_model || keep_model(job, error));
     if (ok)
         add_items(&texts);
     ok = ok && encode_job_select(job, error) && (job->count == 0 || encode_missing(&texts, error)) &&
          (options->runtime.plan ||
-          ((!ranks_is_first() || save_prompts(&texts, error)) && encode_job_finish(job, error)));
+          ((!ranks_is_first() || prompts_store(job->cache, texts.kept, texts.given, error)) &&
+           encode_job_finish(job, error)));
     text_models_close(&texts.models);
     encode_job_close(job);
-    prompt_list_free(&texts.prompts);
+    json_decref(texts.given);
+    json_decref(texts.kept);
+    json_decref(texts.prompt_texts);
     return ok;
 }

@@ -106,20 +106,27 @@ static int write_events(FILE *out, const History *h) {
     int losses = 0;
     for (int64_t i = -1; i < h->step_count; i++) {
         const StepMetrics *at = i < 0 ? &start : &h->steps[i];
-        double validation = NAN;
+        double validation[2] = {NAN, NAN}; // of the weights, and of their average
         for (; result < end && result->step <= at->step; result++)
-            if (result->step == at->step && result_is_on_curve(result))
-                validation = result_loss(result);
-        losses += !isnan(validation);
+            if (result->step == at->step && result->loss)
+                validation[result->is_average] = result_loss(result);
+        losses += !isnan(validation[0]) + !isnan(validation[1]);
         Message summary = {0};
         put_scalar(&summary, "train/loss", at->loss);
         put_scalar(&summary, "train/lr", at->learning_rate);
         put_scalar(&summary, "train/grad_norm", at->gradient_norm);
-        put_scalar(&summary, "validation/loss", validation);
+        put_scalar(&summary, "validation/loss", validation[0]);
+        put_scalar(&summary, "validation/loss_ema", validation[1]);
         if (summary.length)
             write_event(out, at->unix_time, at->step, EVENT_SUMMARY, &summary);
     }
     return losses;
+}
+
+static bool is_own_name(const char *name) {
+    int length = 0;
+    sscanf(name, NAME_PREFIX "%*10[0-9].%*6[0-9].%*8[0-9a-f]" NAME_SUFFIX "%n", &length);
+    return length && !name[length];
 }
 
 static bool remove_others(const char *folder, const char *kept, Error *error) {
@@ -129,11 +136,10 @@ static bool remove_others(const char *folder, const char *kept, Error *error) {
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(directory));) {
         const char *name = entry->d_name;
-        if (strncmp(name, NAME_PREFIX, strlen(NAME_PREFIX)) != 0 || !path_has_suffix(name, NAME_SUFFIX) ||
-            !strcmp(name, kept))
+        if (!is_own_name(name) || !strcmp(name, kept))
             continue;
         char *path = path_join(folder, name);
-        ok = path_remove_tree(path, error);
+        ok = !path_is_file(path) || path_remove_tree(path, error);
         free(path);
     }
     closedir(directory);

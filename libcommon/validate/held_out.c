@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "cache-format/keys.h"
+#include "checkpoint/run_images.h"
 
 #include <string.h>
 
@@ -12,45 +13,113 @@ static int by_content(const void *left, const void *right) {
     return order ? order : strcmp(a->captions[0], b->captions[0]);
 }
 
-// `trained` is an object whose keys are the contents to pass over.
-static void take_held_out(HeldOut *held, const json_t *trained) {
+#define IMAGES_KEY "held_out"
+
+static void take_from_own_list(HeldOut *held, Cache *cache, const Ledger *ledger, const RunImages *run) {
+    const char *name = json_string_value(json_object_get(ledger_run_settings(ledger), "samples"));
+    Hash id;
+    Error collected; // by dit-cache gc; or this is another cache
+    if (!name || !hash_from_hex(name, &id) || !cache_load_samples(cache, &id, &held->list, &collected))
+        return;
     for (const Sample *s = held->list.samples; s < held->list.samples + held->list.count; s++)
-        if (s->held_out && !json_object_get(trained, hash_hex(s->content).text))
+        if (s->held_out && run_images_holds_out(run, s->content))
             APPEND(held->samples, held->count, *s);
 }
 
-static bool take_from_current_list(HeldOut *held, Cache *cache, Error *error) {
+static bool load_current_list(HeldOut *held, Cache *cache, Error *error) {
     Hash current;
     bool found;
-    if (!cache_current_list(cache, &current, &found, error))
-        return false;
-    if (!found || (held->list.count && hash_equal(current, held->list.id)))
-        return true;
-    json_t *trained = json_object();
-    for (int64_t i = 0; i < held->list.count; i++)
-        json_object_set_new(trained, hash_hex(held->list.samples[i].content).text, json_true());
     sample_list_free(&held->list);
-    bool ok = cache_load_samples(cache, &current, &held->list, error);
-    take_held_out(held, trained);
-    json_decref(trained);
-    return ok;
+    return cache_current_list(cache, &current, &found, error) &&
+           (!found || cache_load_samples(cache, &current, &held->list, error));
 }
 
-bool held_out_find(HeldOut *held, Cache *cache, const json_t *run_settings, int64_t limit, Error *error) {
-    const json_t *guidance = json_object_get(run_settings, "--guidance-scale");
+// `run` is NULL for a lone file.
+static void take_from_current_list(HeldOut *held, const RunImages *run) {
+    const Sample *first = held->list.samples, *end = first + held->list.count;
+    bool is_same_dataset = !run, holds_any_out = false;
+    for (const Sample *s = first; s < end; s++) {
+        is_same_dataset = is_same_dataset || (!s->regularization && run_images_has_trained(run, s->content));
+        holds_any_out |= s->held_out;
+    }
+    for (const Sample *s = first; s < end; s++) {
+        bool is_unseen = !run || !(run->has_unknown || run_images_has_trained(run, s->content));
+        if (run && run->held_out.count ? run_images_holds_out(run, s->content)
+                                       : s->held_out && is_same_dataset && is_unseen)
+            APPEND(held->samples, held->count, *s);
+    }
+    if (held->count || !run || !(holds_any_out || run->held_out.count))
+        return;
+    held->why_not =
+        run->held_out.count ? "the cache no longer has the images that it held out; prepare them again"
+        : run->has_unknown  ? "its sample list is gone from the cache, so it may have trained on any image"
+        : is_same_dataset   ? "it trained on the images that the cache now holds out"
+                            : "it held no images out, and the cache now has another dataset";
+}
+
+static json_t *contents_of(const HeldOut *held) {
+    json_t *contents = json_object();
+    for (int64_t i = 0; i < held->count; i++)
+        json_object_set_new(contents, hash_hex(held->samples[i].content).text, json_true());
+    return contents;
+}
+
+// A curve is not given up for one on fewer images, since its pruned steps cannot be measured again.
+static bool has_images_of_curve(const HeldOut *held, const Ledger *ledger, const RunImages *run) {
+    json_t *contents = contents_of(held), *value;
+    const char *name;
+    bool has = true;
+    json_object_foreach(json_object_get(ledger->record, IMAGES_KEY), name, value) {
+        Hash content;
+        has = has && (json_object_get(contents, name) || !hash_from_hex(name, &content) ||
+                      run_images_has_trained(run, content));
+    }
+    json_decref(contents);
+    return has;
+}
+
+static bool take_for_run(HeldOut *held, Cache *cache, Ledger *ledger, const RunImages *run, Error *error) {
+    take_from_own_list(held, cache, ledger, run);
+    if (!held->count) {
+        if (!load_current_list(held, cache, error))
+            return false;
+        take_from_current_list(held, run);
+        if (!has_images_of_curve(held, ledger, run)) {
+            held->count = 0;
+            held->why_not = "the cache no longer has all the images of its curve; prepare them again";
+        }
+    }
+    if (held->count)
+        json_object_set_new(ledger->record, IMAGES_KEY, contents_of(held));
+    return true;
+}
+
+bool held_out_find(HeldOut *held, Cache *cache, Ledger *ledger, int64_t limit, Error *error) {
+    bool is_run = ledger && folder_is_run(ledger->home);
+    const json_t *guidance = is_run ? json_object_get(ledger_run_settings(ledger), "--guidance-scale") : NULL;
     *held = (HeldOut){.guidance = guidance ? json_number_value(guidance) : 1};
-    const char *list_name = json_string_value(json_object_get(run_settings, "samples"));
-    Hash id;
-    Error collected; // by dit-cache gc; or this is another cache
-    if (list_name && hash_from_hex(list_name, &id) && cache_load_samples(cache, &id, &held->list, &collected))
-        take_held_out(held, NULL);
-    if (!held->count && !take_from_current_list(held, cache, error))
-        return false;
-    if (!held->count)
-        return true;
+    RunImages run = {0};
+    bool ok = is_run ? run_images_load(ledger->home, cache, &run, error) &&
+                           take_for_run(held, cache, ledger, &run, error)
+                     : load_current_list(held, cache, error);
+    run_images_release(&run);
+    if (ok && !is_run)
+        take_from_current_list(held, NULL);
+    if (!ok || !held->count)
+        return ok;
     qsort(held->samples, (size_t)held->count, sizeof(Sample), by_content);
     held->count = limit ? min_i64(held->count, limit) : held->count;
     return cache_check_complete(cache, &(SampleList){.count = held->count, .samples = held->samples}, error);
+}
+
+bool held_out_is_known_to(const HeldOut *held, Cache *cache, const char *run) {
+    RunImages images;
+    Error damaged;
+    bool is_known = !run_images_load(run, cache, &images, &damaged) || images.has_unknown;
+    for (int64_t i = 0; i < held->count; i++)
+        is_known = is_known || run_images_has_trained(&images, held->samples[i].content);
+    run_images_release(&images);
+    return is_known;
 }
 
 void held_out_release(HeldOut *held) {

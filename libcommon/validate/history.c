@@ -33,12 +33,29 @@ static void read_metrics(History *h, FILE *file) {
         h->steps[i].unix_time += (double)facts.st_mtime - elapsed;
 }
 
-// By a resume with other settings, so that it is no longer on the way to the run's result.
-static bool is_superseded(const Ledger *ledger, const char *key) {
+static bool was_set_aside(const Ledger *ledger, const char *key) {
     char *moved = string_format("%s/" RUN_SUPERSEDED_FOLDER "/%s", ledger->home, path_name(key));
-    bool is = key[0] && !directory_has(ledger->home, key) && path_exists(moved);
+    bool was = key[0] && !directory_has(ledger->home, key) && path_exists(moved);
     free(moved);
-    return is;
+    return was;
+}
+
+// By a resume from an earlier step, so that it is no longer on the way to the run's result.
+static bool is_superseded(const History *h, const Result *result) {
+    if (result->step <= 0 || directory_has(h->ledger->home, result->key))
+        return false;
+    if (was_set_aside(h->ledger, result->key) ||
+        (h->step_count && result->step > h->steps[h->step_count - 1].step))
+        return true;
+    const char *key;
+    const json_t *entry;
+    json_object_foreach(result->is_average ? json_object_get(h->ledger->record, "subjects") : NULL, key,
+                        entry) {
+        if (json_integer_value(json_object_get(entry, "step")) == result->step &&
+            was_set_aside(h->ledger, key))
+            return true;
+    }
+    return false;
 }
 
 static json_t *existing_pictures(const Ledger *ledger, const char *folder, json_t *described) {
@@ -54,12 +71,12 @@ static json_t *existing_pictures(const Ledger *ledger, const char *folder, json_
 }
 
 static void add_result(History *h, const char *key, const json_t *entry) {
-    const char *basis = json_string_value(json_object_get(h->ledger->record, "basis"));
+    const char *basis = ledger_basis(h->ledger);
     Result result = {key, json_string_value(json_object_get(entry, "folder")),
                      json_integer_value(json_object_get(entry, "step")),
                      json_is_true(json_object_get(entry, "is_average")),
                      .loss = basis ? json_object_get(json_object_get(entry, "losses"), basis) : NULL};
-    if (!result.folder || is_superseded(h->ledger, key))
+    if (!result.folder || is_superseded(h, &result))
         return;
     result.pictures = existing_pictures(h->ledger, result.folder, json_object_get(entry, "pictures"));
     if (result.loss || json_object_size(result.pictures))
@@ -79,8 +96,9 @@ static const Result *find_best(const History *h) {
     const Result *best = NULL;
     int points = 0;
     for (const Result *r = h->results; r < h->results + h->result_count; r++) {
-        points += result_is_on_curve(r);
-        if (result_is_on_curve(r) && (!best || result_loss(r) < result_loss(best)))
+        bool is_point = result_is_on_curve(r, r->is_average);
+        points += is_point;
+        if (is_point && (!best || result_loss(r) < result_loss(best)))
             best = r;
     }
     return points > 1 ? best : NULL;

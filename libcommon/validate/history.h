@@ -26,7 +26,7 @@ typedef struct {
     int64_t step_count;
     Result *results; // by step, and then the lone files
     int64_t result_count;
-    const Result *best; // the point of the validation curve with the least loss, if it has two
+    const Result *best; // the point of either validation curve with the least loss, if there are two
 } History;
 
 // What cannot be read is left out.
@@ -37,8 +37,9 @@ static inline double result_loss(const Result *result) {
     return json_number_value(json_object_get(result->loss, "loss"));
 }
 
-static inline bool result_is_on_curve(const Result *result) {
-    return result->loss && result->step >= 0 && !result->is_average;
+// The averaged weights have a curve of their own.
+static inline bool result_is_on_curve(const Result *result, bool of_averages) {
+    return result->loss && result->step >= 0 && result->is_average == of_averages;
 }
 
 // Their order in a History; 0 for results of two runs that belong side by side.

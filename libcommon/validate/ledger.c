@@ -1,7 +1,9 @@
 #include "validate/ledger.h"
 
+#include "adapters/lora_file.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
 
 #include <sys/stat.h>
@@ -19,11 +21,29 @@ static void read_record(Ledger *l) {
     json_decref(stored);
 }
 
+static bool check_report(const Ledger *l, const char *name, const char *mark, Error *error) {
+    char *path = path_join(l->folder, name), start[4096] = "";
+    FILE *file = path_is_file(path) ? fopen(path, "re") : NULL;
+    if (file) {
+        start[fread(start, 1, sizeof start - 1, file)] = '\0';
+        fclose(file);
+    }
+    bool ok = output_check_own(path, (file && !start[0]) || strstr(start, mark), error);
+    free(path);
+    return ok;
+}
+
+bool ledger_check_reports(const Ledger *l, Error *error) {
+    return check_report(l, LEDGER_PAGE_FILE, LEDGER_PAGE_MARK, error) &&
+           check_report(l, LEDGER_LOSS_FILE, "\"by_sigma\"", error);
+}
+
 bool ledger_open(Ledger *l, const char *home, Error *error) {
     *l = (Ledger){string_copy(home), path_join(home, VALIDATION_FOLDER), .lock = -1,
                   .record = json_pack("{s:i, s:{}}", "version", RECORD_VERSION, "subjects"),
                   .run = json_load_kept(home, RUN_RECORD_FILE)};
-    return (!folder_is_run(home) && !path_is_directory(l->folder)) || ledger_hold(l, error);
+    return (!folder_is_run(home) && !path_is_directory(l->folder)) ||
+           (ledger_check_reports(l, error) && ledger_hold(l, error));
 }
 
 bool ledger_hold(Ledger *l, Error *error) {
@@ -67,18 +87,39 @@ const json_t *ledger_run_settings(const Ledger *l) {
     return json_object_get(l->run, "settings");
 }
 
+const char *ledger_basis(const Ledger *l) {
+    return json_string_value(json_object_get(l->record, "basis"));
+}
+
+// Any write changes a file's ctime, and no program can set it back.
 static json_t *file_stamp(const char *path) {
     struct stat facts;
     if (!path || stat(path, &facts) != 0)
         return json_null();
-    return json_sprintf("%lld %lld.%09ld", (long long)facts.st_size, (long long)facts.st_mtim.tv_sec,
-                        facts.st_mtim.tv_nsec);
+    return json_sprintf("%lld %llu %lld.%09ld", (long long)facts.st_size, (unsigned long long)facts.st_ino,
+                        (long long)facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
+}
+
+// Another program's adapter may have its strength in a file beside it.
+static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
+    LoraFile file;
+    bool ok = lora_file_open(adapter, &file, error);
+    Hasher *hasher = hasher_new();
+    hasher_add(hasher, identity, sizeof *identity);
+    for (int i = 0; ok && i < file.layer_count; i++)
+        hasher_add(hasher, &file.layers[i].scale, sizeof file.layers[i].scale);
+    *identity = hasher_finish(hasher);
+    lora_file_close(&file);
+    return ok;
 }
 
 static bool identify(const Subject *subject, Hash *identity, Error *error) {
     *identity = (Hash){0};
+    if (subject->adapter)
+        return hash_file(subject->adapter, identity, error) &&
+               (subject->step >= 0 || add_strengths(subject->adapter, identity, error));
     if (!subject->model)
-        return !subject->adapter || hash_file(subject->adapter, identity, error);
+        return true;
     ModelSource *source = NULL;
     bool ok = model_source_open(&(ModelOptions){.model = subject->model}, &source, error) &&
               model_source_fingerprint(source, "transformer", identity, error);
@@ -92,6 +133,18 @@ static json_t *new_entry(const Subject *subject, Hash identity) {
                      subject->is_average, "losses", "pictures");
 }
 
+// For a step that was taken again, or whose average is now known by another file.
+static void forget_lost_average(Ledger *l, int64_t step) {
+    json_t *subjects = json_object_get(l->record, "subjects"), *entry;
+    const char *key;
+    void *next;
+    json_object_foreach_safe(subjects, next, key, entry) {
+        if (json_is_true(json_object_get(entry, "is_average")) &&
+            json_integer_value(json_object_get(entry, "step")) == step && !directory_has(l->home, key))
+            json_object_del(subjects, key);
+    }
+}
+
 bool ledger_enter(Ledger *l, const Subject *subject, json_t **entry, Hash *identity, Error *error) {
     json_t *subjects = json_object_get(l->record, "subjects"), *key = json_text(subject->key);
     *entry = json_object_get(subjects, json_string_value(key));
@@ -101,13 +154,15 @@ bool ledger_enter(Ledger *l, const Subject *subject, json_t **entry, Hash *ident
                     json_is_object(json_object_get(*entry, "losses")) &&
                     json_is_object(json_object_get(*entry, "pictures"));
     // With the stamp, an idle call need not read gigabytes of adapters.
-    json_t *stamp = file_stamp(subject->adapter);
+    json_t *stamp = file_stamp(subject->step < 0 ? NULL : subject->adapter);
     bool ok = true;
     if (is_known && json_is_string(stamp) && json_equal(stamp, json_object_get(*entry, "stamp")))
         *identity = known;
     else
         ok = identify(subject, identity, error);
     if (ok && !(is_known && hash_equal(known, *identity))) {
+        if (is_known || subject->is_average)
+            forget_lost_average(l, subject->step);
         *entry = new_entry(subject, *identity);
         json_object_set_new(subjects, json_string_value(key), *entry);
     }

@@ -1,16 +1,22 @@
 // A validation folder: its lock, and the record of what its files are. loss.jsonl, the page and the events
 // are made from that record, and a record that is lost is made again.
 //
-//     {"version": 1, "basis": BASIS, "subjects": {KEY: {
-//         "identity": HASH, "stamp": "SIZE TIME", "folder": "step-250", "step": 250, "is_average": false,
+//     {"version": 1, "basis": BASIS, "held_out": {CONTENT: true}, "subjects": {KEY: {
+//         "identity": HASH, "stamp": "...", "folder": "step-250", "step": 250, "is_average": false,
 //         "losses": {BASIS: {"loss": 0.41, "by_sigma": [...], "images": 12}},
 //         "pictures": {FILE: {"recipe": HASH, "prompt": "...", "settings": "...", "scale": 1,
 //                             "width": 1024, "height": 1024}}}}}
 //
-// A basis is a hash of all that decides a loss besides the subject. Losses of the latest one are shown.
+// A basis is a hash of all that decides a loss besides the subject. Losses of the latest one are shown, and
+// "held_out" has its images.
 #pragma once
 
 #include "validate/subjects.h"
+
+#define LEDGER_LOSS_FILE "loss.jsonl"
+#define LEDGER_PAGE_FILE "index.html"
+// The end of the page's title, by which it is known again.
+#define LEDGER_PAGE_MARK " · validation</title>"
 
 typedef struct {
     char *home, *folder;
@@ -28,6 +34,10 @@ void ledger_close(Ledger *ledger);
 bool ledger_save(const Ledger *ledger, Error *error);
 
 const json_t *ledger_run_settings(const Ledger *ledger); // NULL without a run
+const char *ledger_basis(const Ledger *ledger);          // NULL if no loss was ever measured
+
+// Fails if the page or the losses would replace a file that dit did not write.
+bool ledger_check_reports(const Ledger *ledger, Error *error);
 
 // The subject's entry, which the ledger owns, and the hash of its weights: zero for the base model. An entry
 // starts anew when they have changed.

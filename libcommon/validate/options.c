@@ -1,11 +1,11 @@
 #include "validate/options.h"
 
+#include "base/prompt_file.h"
 #include "models/transformer.h"
 
 #include <stdlib.h>
 
 #define AT(field) offsetof(ValidateOptions, field)
-enum { MAX_SIDE_PX = 8192 };
 
 const Option validate_options[] = {
     {"targets", OPTION_PATHS, AT(targets), .positional = true,
@@ -15,6 +15,8 @@ const Option validate_options[] = {
      .value_name = "DIR"},
     {"validation-prompt", OPTION_STRINGS, AT(prompts), .help = "in place of the cache's prompts; repeatable",
      .value_name = "TEXT"},
+    {"validation-prompts", OPTION_PATH, AT(prompts_file), .value_name = "FILE",
+     .help = "likewise, one a line, each with its own --w, --h, --d, --s, --l, --g and --n if it needs them"},
     {"validation-resolution", OPTION_STRING, AT(size),
      .help = "the pictures' size; the training resolution if absent", .value_name = "N|WxH"},
     {"validation-seed", OPTION_INT, AT(seed), "42",
@@ -22,28 +24,33 @@ const Option validate_options[] = {
     {"num-validation-images", OPTION_INT, AT(image_count), "1", "pictures a prompt, with successive seeds",
      .min = 1, .max = 1000},
     {"validation-num-inference-steps", OPTION_INT, AT(steps),
-     .help = "if absent, 28, or 4 for FLUX.1-schnell", .min = 1, .max = 1000},
+     .help = "if absent, 28, or 4 for FLUX.1-schnell", .min = 1, .max = MAX_SAMPLING_STEPS},
     {"validation-guidance", OPTION_DOUBLE, AT(guidance),
-     .help = "if absent, 3.5 for FLUX.1-dev, 7 for SD3 and 4.5 for SD3.5", .max = 100},
+     .help = "FLUX.1-dev's guidance input, and for other models the classifier-free scale; if absent, 3.5, "
+             "or 1 for schnell, 7 for SD3 and 4.5 for SD3.5",
+     .max = MAX_GUIDANCE},
+    {"validation-guidance-real", OPTION_DOUBLE, AT(cfg_scale), .aliases = "true-cfg-scale",
+     .help = "the classifier-free scale for any model, FLUX.1-dev too; 1 is off", .max = MAX_GUIDANCE},
     {"validation-negative-prompt", OPTION_STRING, AT(negative_prompt),
-     .help = "what SD3's guidance steers away from; empty if absent", .value_name = "TEXT"},
+     .help = "what classifier-free guidance steers away from; empty if absent", .value_name = "TEXT"},
     {"lora-scale", OPTION_DOUBLES, AT(lora_scales), "1", "strengths to render each adapter at", .min = -100,
      .max = 100},
     {"max-validation-images", OPTION_INT, AT(max_held_out),
      .help = "measure the loss on at most this many of the held-out images; all if absent", .min = 1},
-    {"watch", OPTION_FLAG, AT(watch), .help = "stay, and go on until the finished run is validated"},
-    {"dump", OPTION_PATH, AT(dump), .is_output = true,
+    {"watch", OPTION_FLAG, AT(watch), .needs = "!plan",
+     .help = "stay, and go on until the finished run is validated"},
+    {"dump", OPTION_PATH, AT(dump), .is_output = true, .needs = "!plan",
      .help = "render one adapter with the first prompt, and write noise, latents and pixels",
      .value_name = "FILE"},
-    {"dump-loss", OPTION_PATH, AT(dump_loss), .is_output = true,
+    {"dump-loss", OPTION_PATH, AT(dump_loss), .is_output = true, .needs = "!plan",
      .help = "measure one adapter's loss, and write it with its noise", .value_name = "FILE"},
     {"resolution", OPTION_INTS, AT(training_resolutions),
-     .help = "the training resolution, for --plan without a cache", .min = 16, .max = MAX_SIDE_PX},
+     .help = "the training resolution, for --plan without a cache", .min = 16, .max = MAX_PICTURE_SIDE_PX},
     BASE_PRECISION_OPTIONS(AT(base_precision)),
     {0}};
 
 static bool is_side(int64_t px) {
-    return px >= TOKEN_PX && px <= MAX_SIDE_PX && px % TOKEN_PX == 0;
+    return px >= TOKEN_PX && px <= MAX_PICTURE_SIDE_PX && px % TOKEN_PX == 0;
 }
 
 bool parse_picture_size(const char *text, int64_t *width_px, int64_t *height_px, Error *error) {
@@ -54,5 +61,5 @@ bool parse_picture_size(const char *text, int64_t *width_px, int64_t *height_px,
     return (!*end && is_side(*width_px) && is_side(*height_px)) ||
            fail_usage(error,
                       "--validation-resolution %.100s is no size; give N or WxH, in multiples of %d up to %d",
-                      text, TOKEN_PX, MAX_SIDE_PX);
+                      text, TOKEN_PX, MAX_PICTURE_SIDE_PX);
 }

@@ -11,12 +11,16 @@ typedef struct {
     BasePrecision base_precision;
 
     StringList targets, prompts;
-    const char *negative_prompt, *output_dir, *size, *dump, *dump_loss;
+    const char *prompts_file, *negative_prompt, *output_dir, *size, *dump, *dump_loss;
     IntList training_resolutions;
     int64_t seed, image_count, steps, max_held_out;
-    double guidance;
+    double guidance, cfg_scale;
     DoubleList lora_scales;
     bool watch;
+
+    // No flags: what the two prompt flags hold, as in prepare/prompts.h. They are read once, since the file
+    // may be a pipe. The first is NULL if the prompts are the cache's.
+    json_t *own_prompts, *prompt_warnings;
 } ValidateOptions;
 
 static inline bool validate_dumps(const ValidateOptions *options) {

@@ -75,9 +75,9 @@ static void write_summary(const Page *page) {
     fputs("</dd></div>\n", out);
     if (h->best) {
         fprintf(out,
-                "<div><dt>Best step</dt><dd class=\"best\">★ %lld</dd></div>\n<div><dt>Its validation "
+                "<div><dt>Best step</dt><dd class=\"best\">★ %lld%s</dd></div>\n<div><dt>Its validation "
                 "loss</dt><dd>",
-                (long long)h->best->step);
+                (long long)h->best->step, result_suffix(h->best));
         write_best_loss(out, h);
         fputs("</dd></div>\n<div><dt>Its file</dt><dd>", out);
         write_best_file(out, &page->runs[0]);
@@ -131,7 +131,7 @@ static void write_comparison(const Page *page) {
         fputs("<td>", out);
         write_progress(out, h);
         if (h->best) {
-            fprintf(out, "<td class=\"best\">★ %lld<td>", (long long)h->best->step);
+            fprintf(out, "<td class=\"best\">★ %lld%s<td>", (long long)h->best->step, result_suffix(h->best));
             write_best_loss(out, h);
             const json_t *own = json_object_get(h->ledger->record, "basis");
             is_comparable = is_comparable && (!basis || json_equal(basis, own));
@@ -161,7 +161,7 @@ char *page_text(const History *histories, int count, int own) {
           "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>",
           out);
     write_title(&page);
-    fprintf(out, " · validation</title>\n<style>\n%s</style>\n<h1>",
+    fprintf(out, LEDGER_PAGE_MARK "\n<style>\n%s</style>\n<h1>",
             embedded_text("libcommon/validate/page.css"));
     write_title(&page);
     fputs("</h1>\n", out);

@@ -20,10 +20,10 @@ typedef struct {
     double last_step, low, high;
 } Frame;
 
-static Curve validation_curve(const History *h) {
+static Curve validation_curve(const History *h, bool of_averages) {
     Curve curve = {NEW(Point, h->result_count), 0};
     for (const Result *r = h->results; r < h->results + h->result_count; r++)
-        if (result_is_on_curve(r))
+        if (result_is_on_curve(r, of_averages))
             curve.points[curve.count++] = (Point){(double)r->step, result_loss(r)};
     return curve;
 }
@@ -98,22 +98,24 @@ static void write_line(FILE *out, const Frame *frame, const Curve *curve, const 
     fputs("\"/></svg>\n", out);
 }
 
-static void write_dots(const Page *page, const Frame *frame, const Curve *curve, const PageRun *run) {
+static void write_dots(const Page *page, const Frame *frame, const Curve *curve, const PageRun *run,
+                       bool of_averages) {
     const Result *best = run->history->best;
+    const char *suffix = of_averages ? ", EMA" : "";
     for (const Point *p = curve->points; p < curve->points + curve->count; p++) {
-        bool is_best = best && p->step == (double)best->step;
+        bool is_best = best && best->is_average == of_averages && p->step == (double)best->step;
         double x = x_of(frame, p->step), y = y_of(frame, p->loss);
         fprintf(page->out, "<circle class=\"c%d%s\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%s\"><title>",
                 run->colour, is_best ? " best" : "", x, y, is_best ? "6" : "2.5");
         html_text(page->out, run->name);
-        fprintf(page->out, ", step %.0f: %#.5g</title></circle>\n", p->step, p->loss);
+        fprintf(page->out, ", step %.0f%s: %#.5g</title></circle>\n", p->step, suffix, p->loss);
         if (is_best && page->run_count == 1)
             fprintf(page->out,
-                    "<text class=\"best%s\" x=\"%.2f%%\" y=\"%.2f%%\" dy=\"-14\">★ step %.0f</text>\n",
+                    "<text class=\"best%s\" x=\"%.2f%%\" y=\"%.2f%%\" dy=\"-14\">★ step %.0f%s</text>\n",
                     x > 85   ? " end"
                     : x < 15 ? " start"
                              : "",
-                    x, y, p->step);
+                    x, y, p->step, suffix);
     }
 }
 
@@ -126,39 +128,49 @@ static void write_curves(const Page *page, const Frame *frame, const Curve *curv
     }
     for (int i = 0; i < page->run_count; i++) {
         write_line(page->out, frame, &curves[i], "curve", page->runs[i].colour);
-        if (is_validation)
-            write_dots(page, frame, &curves[i], &page->runs[i]);
+        const Curve *averages = &curves[page->run_count + i];
+        if (averages->count)
+            write_line(page->out, frame, averages, "average", page->runs[i].colour);
+        if (is_validation) {
+            write_dots(page, frame, &curves[i], &page->runs[i], false);
+            write_dots(page, frame, averages, &page->runs[i], true);
+        }
     }
 }
 
 static void write_chart(const Page *page, bool is_validation) {
-    Curve *curves = NEW(Curve, page->run_count);
-    int64_t points = 0;
+    int count = 2 * page->run_count; // each run's own, and then those of their averaged weights
+    Curve *curves = NEW(Curve, count);
+    int64_t points = 0, averages = 0;
     double last_step = 1;
     for (int i = 0; i < page->run_count; i++) {
         const History *h = page->runs[i].history;
-        curves[i] =
-            is_validation ? validation_curve(h) : training_curve(h, h->step_count / SMOOTHING_SHARE / 2);
+        curves[i] = is_validation ? validation_curve(h, false)
+                                  : training_curve(h, h->step_count / SMOOTHING_SHARE / 2);
+        if (is_validation)
+            curves[page->run_count + i] = validation_curve(h, true);
         points += curves[i].count;
+        averages += curves[page->run_count + i].count;
         last_step = fmax(last_step, h->step_count ? (double)h->steps[h->step_count - 1].step : 0);
     }
     const char *title = is_validation ? "Validation loss" : "Training loss";
-    fprintf(page->out, "<section><h2>%s <small>%s</small></h2>\n", title,
-            is_validation ? "by step: held-out images, fixed noise" : "by step, smoothed");
-    if (points) {
-        Frame frame = frame_around(curves, page->run_count, last_step);
+    fprintf(page->out, "<section><h2>%s <small>%s%s</small></h2>\n", title,
+            is_validation ? "by step: held-out images, fixed noise" : "by step, smoothed",
+            averages ? "; dashed: EMA" : "");
+    if (points + averages) {
+        Frame frame = frame_around(curves, count, last_step);
         fprintf(page->out, "<div class=\"chart\"><svg role=\"img\" aria-label=\"%s\">\n", title);
         write_curves(page, &frame, curves, is_validation);
         fputs("</svg></div>", page->out);
     } else {
         fprintf(page->out, "<p class=\"empty\">%s</p>",
-                is_validation && !json_object_get(page->runs[0].history->ledger->record, "basis")
+                is_validation && !ledger_basis(page->runs[0].history->ledger)
                     ? "No images were held out, so there is no curve and no best step. Before training, give "
                       "dit-bucket <code>--validation-split</code>."
                     : "Nothing has been measured yet.");
     }
     fputs("</section>\n", page->out);
-    for (int i = 0; i < page->run_count; i++)
+    for (int i = 0; i < count; i++)
         free(curves[i].points);
     free(curves);
 }

@@ -80,9 +80,7 @@ static void write_column_name(FILE *out, const Result *column) {
         html_text(out, column->folder);
     else
         fprintf(out, "step %lld%s", (long long)column->step,
-                is_base(column)      ? ", base"
-                : column->is_average ? ", EMA"
-                                     : "");
+                is_base(column) ? ", base" : result_suffix(column));
 }
 
 static void write_cell(FILE *out, const Row *row, const Result *column) {
@@ -157,7 +155,7 @@ void page_write_grid(const Page *page) {
     Grid grid = {page, .bands = json_object()};
     for (int i = 0; i < page->run_count; i++)
         add_run(&grid, page->runs[i].history);
-    fputs("<section class=\"pictures\"><h2>Pictures <small>prompts by steps, all from the same "
+    fputs("<section class=\"pictures\"><h2>Pictures <small>prompts by steps, each row from the same "
           "noise</small></h2>\n",
           page->out);
     if (grid.column_count) {

@@ -20,6 +20,11 @@ typedef struct {
     int run_count;
 } Page;
 
+// What follows its step.
+static inline const char *result_suffix(const Result *result) {
+    return result->is_average ? ", EMA" : "";
+}
+
 // For an element's text or a quoted attribute. NULL writes nothing.
 void html_text(FILE *out, const char *text);
 // As a relative URL's path; the caller frees it.

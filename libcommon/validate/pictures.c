@@ -3,8 +3,10 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "cache-format/keys.h"
+#include "prepare/prompts.h"
 
 #include <ctype.h>
+#include <math.h>
 
 enum { SLUG_LENGTH = 48 };
 
@@ -22,87 +24,194 @@ static void make_slug(const char *prompt, char slug[SLUG_LENGTH + 2]) {
     slug[length] = '\0';
 }
 
-Hash pictures_model_identity(const PictureRecipe *recipe) {
-    const char *rounding = base_precision_remark(recipe->options->base_precision);
+static int64_t own_integer(const json_t *prompt, const char *key, int64_t usual) {
+    const json_t *own = json_object_get(prompt, key);
+    return json_is_integer(own) ? json_integer_value(own) : usual;
+}
+
+static double own_real(const json_t *prompt, const char *key, double usual) {
+    const json_t *own = json_object_get(prompt, key);
+    return json_is_number(own) ? json_number_value(own) : usual;
+}
+
+// Rounded down to whole tokens, as kohya does.
+static int64_t own_side(const json_t *prompt, const char *key, int64_t usual) {
+    return min_i64(max_i64(own_integer(prompt, key, usual) / TOKEN_PX, 1) * TOKEN_PX, MAX_PICTURE_SIDE_PX);
+}
+
+SamplerSettings recipe_sampler(const PictureRecipe *recipe, const json_t *prompt) {
+    SamplerSettings s = recipe->sampler;
+    s.width_px = own_side(prompt, PROMPT_WIDTH, s.width_px);
+    s.height_px = own_side(prompt, PROMPT_HEIGHT, s.height_px);
+    s.steps = min_i64(max_i64(own_integer(prompt, PROMPT_STEPS, s.steps), 1), MAX_SAMPLING_STEPS);
+    s.guidance = recipe->config->has_guidance ? own_real(prompt, PROMPT_GUIDANCE, s.guidance) : 0;
+    s.cfg_scale = fmax(own_real(prompt, PROMPT_CFG_SCALE, s.cfg_scale), 1);
+    return s;
+}
+
+bool recipe_needs_trigger(const PictureRecipe *recipe) {
+    const char *negative = recipe->options->negative_prompt;
+    bool needs = negative && strstr(negative, PROMPT_TRIGGER_MARK);
+    for (size_t i = 0; !needs && i < json_array_size(recipe->prompts); i++)
+        needs = prompt_has_trigger(json_array_get(recipe->prompts, i));
+    return needs;
+}
+
+// Empty for the defaults. What a card makes of `auto` is no setting, so results stay when the card changes.
+static char *precision_remark(const ValidateOptions *o) {
+    const char *asked = o->runtime.mixed_precision;
+    return string_format("%s%s",
+                         !strcmp(asked, "no")     ? ", fp32"
+                         : !strcmp(asked, "fp16") ? ", fp16"
+                                                  : "",
+                         base_precision_remark(o->base_precision));
+}
+
+Hash recipe_model_identity(const PictureRecipe *recipe) {
+    char *rounding = precision_remark(recipe->options);
     char *text = string_format("%s%s", hash_hex(recipe->model).text, rounding);
     Hash identity = rounding[0] ? hash_bytes(text, (int64_t)strlen(text)) : recipe->model;
+    free(rounding);
     free(text);
     return identity;
 }
 
-static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture, Hash adapter,
+// The scheduler and the variant count through the noise levels that they give.
+static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture, Hash weights,
                              double scale) {
-    const SamplerSettings *s = &recipe->sampler;
-    char *identity = string_format(
-        "%s %s %s %s %lldx%lld %lld %lld %.17g %.17g", hash_hex(pictures_model_identity(recipe)).text,
-        hash_hex(adapter).text, hash_hex(cache_text_key(recipe->cache, picture->prompt)).text,
-        recipe->negative_prompt ? hash_hex(cache_text_key(recipe->cache, recipe->negative_prompt)).text : "",
-        (long long)s->width_px, (long long)s->height_px, (long long)s->steps, (long long)picture->seed,
-        s->guidance, scale);
-    HashText hash = hash_hex(hash_bytes(identity, (int64_t)strlen(identity)));
-    free(identity);
-    return hash;
+    const SamplerSettings *s = &picture->sampler;
+    Hash negative = {0};
+    if (picture->negative_prompt)
+        negative = cache_text_key(recipe->cache, picture->negative_prompt);
+    Hash parts[] = {recipe_model_identity(recipe), recipe->vae, weights,
+                    cache_text_key(recipe->cache, picture->prompt), negative};
+    int64_t integers[] = {s->width_px, s->height_px, picture->seed};
+    double reals[] = {s->guidance, s->cfg_scale, scale};
+    float sigmas[MAX_SAMPLING_STEPS + 1];
+    sigma_schedule_fill(&s->schedule, image_tokens(s->width_px, s->height_px), s->steps, sigmas);
+    Hasher *hasher = hasher_new();
+    hasher_add(hasher, parts, sizeof parts);
+    hasher_add(hasher, integers, sizeof integers);
+    hasher_add(hasher, reals, sizeof reals);
+    hasher_add(hasher, sigmas, s->steps * (int64_t)sizeof(float));
+    return hash_hex(hasher_finish(hasher));
 }
 
-static char *picture_path(const PictureRecipe *recipe, const Picture *picture, const char *folder,
-                          Hash adapter) {
+static char *picture_path(const PictureRecipe *recipe, const Picture *picture, const PictureSubject *of) {
     char slug[SLUG_LENGTH + 2];
     make_slug(picture->prompt, slug);
     char *scale = picture->scale == 1 ? NULL : string_format("scale%g-", picture->scale);
-    char *path = string_format("%s/%s%s%.10s.png", folder, slug, scale ? scale : "",
-                               picture_hash(recipe, picture, adapter, picture->scale).text);
+    char *path = string_format("%s/%s%s%.10s.png", of->subject->pictures, slug, scale ? scale : "",
+                               picture_hash(recipe, picture, of->identity, picture->scale).text);
     free(scale);
     return path;
 }
 
 // Pictures of one recipe differ only in their adapter and its scale.
 static json_t *describe(const PictureRecipe *recipe, const Picture *picture) {
-    const SamplerSettings *s = &recipe->sampler;
-    char *settings =
-        string_format("%lld×%lld, %lld steps, guidance %g, seed %lld", (long long)s->width_px,
-                      (long long)s->height_px, (long long)s->steps, s->guidance, (long long)picture->seed);
-    string_append(&settings, "%s", base_precision_remark(recipe->options->base_precision));
-    if (recipe->negative_prompt && recipe->negative_prompt[0])
-        string_append(&settings, ", negative prompt: %s", recipe->negative_prompt);
+    const SamplerSettings *s = &picture->sampler;
+    bool has_guidance = recipe->config->has_guidance;
+    char *precision = precision_remark(recipe->options);
+    char *settings = string_format(
+        "%lld×%lld, %lld steps, guidance %g, seed %lld%s", (long long)s->width_px, (long long)s->height_px,
+        (long long)s->steps, has_guidance ? s->guidance : s->cfg_scale, (long long)picture->seed, precision);
+    if (has_guidance && picture->negative_prompt)
+        string_append(&settings, ", classifier-free guidance %g", s->cfg_scale);
+    if (picture->negative_prompt && picture->negative_prompt[0])
+        string_append(&settings, ", negative prompt: %s", picture->negative_prompt);
     json_t *description = json_pack(
         "{s:s, s:o, s:o, s:f, s:I, s:I}", "recipe", picture_hash(recipe, picture, (Hash){0}, 1).text,
         "prompt", json_text(picture->prompt), "settings", json_text(settings), "scale", picture->scale,
         "width", (json_int_t)s->width_px, "height", (json_int_t)s->height_px);
+    free(precision);
     free(settings);
     return description;
 }
 
-static bool is_listed(const PictureList *list, const char *path) {
-    for (int64_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i].path, path) == 0)
-            return true;
-    return false;
+// All that the page says of a picture. The caller frees it.
+static char *caption_of(const json_t *description) {
+    json_t *parts =
+        json_pack("[O?, O?, O?]", json_object_get(description, "prompt"),
+                  json_object_get(description, "settings"), json_object_get(description, "scale"));
+    char *caption = json_to_text(parts, false);
+    json_decref(parts);
+    return caption;
 }
 
-PictureList pictures_missing(const PictureRecipe *recipe, const Subject *subject, Hash identity,
-                             json_t *described) {
-    const ValidateOptions *o = recipe->options;
-    PictureList list = {0};
-    int64_t scales = subject->adapter && !o->dump ? o->lora_scales.count : 1;
-    for (int64_t s = 0; s < scales; s++) {
-        for (int64_t p = 0; p < (o->dump ? 1 : recipe->prompts.count * o->image_count); p++) {
-            Picture picture = {recipe->prompts.items[p / o->image_count],
-                               .seed = (int64_t)((uint64_t)o->seed + (uint64_t)(p % o->image_count)),
-                               .scale = subject->adapter ? o->lora_scales.items[s] : 1};
-            picture.path = picture_path(recipe, &picture, subject->pictures, identity);
-            json_object_set_new(described, path_name(picture.path), describe(recipe, &picture));
-            if (o->dump || !(path_exists(picture.path) || is_listed(&list, picture.path)))
-                APPEND(list.items, list.count, picture);
-            else
-                free(picture.path);
-        }
+// A picture of another VAE or model, which the page could not tell from a current one, leaves the page.
+static void update_descriptions(json_t *described, json_t *current) {
+    json_t *captions = json_object(), *description;
+    const char *name;
+    void *next;
+    json_object_foreach(current, name, description) {
+        char *caption = caption_of(description);
+        json_object_set_new(captions, caption, json_true());
+        free(caption);
     }
-    return list;
+    json_object_foreach_safe(described, next, name, description) {
+        char *caption = caption_of(description);
+        if (!json_object_get(current, name) && json_object_get(captions, caption))
+            json_object_del(described, name);
+        free(caption);
+    }
+    json_object_update(described, current);
+    json_decref(captions);
+}
+
+static void picture_release(Picture *picture) {
+    free(picture->prompt);
+    free(picture->negative_prompt);
+    free(picture->path);
+}
+
+// Picture number `index` of one scale: the prompts in order, each with its successive seeds.
+static bool make_picture(const PictureRecipe *recipe, const PictureSubject *of, int64_t index,
+                         Picture *picture, Error *error) {
+    const ValidateOptions *o = recipe->options;
+    json_t *prompt = json_copy(json_array_get(recipe->prompts, (size_t)(index / o->image_count)));
+    picture->sampler = recipe_sampler(recipe, prompt);
+    picture->seed =
+        (int64_t)((uint64_t)own_integer(prompt, PROMPT_SEED, o->seed) + (uint64_t)(index % o->image_count));
+    if (sampler_prompt_count(&picture->sampler) == 1)
+        json_object_del(prompt, PROMPT_NEGATIVE);
+    else if (!json_is_string(json_object_get(prompt, PROMPT_NEGATIVE)))
+        json_object_set_new(prompt, PROMPT_NEGATIVE,
+                            json_string_nocheck(o->negative_prompt ? o->negative_prompt : ""));
+    picture->prompt = prompt_text(prompt, PROMPT_TEXT, of->trigger);
+    picture->negative_prompt = prompt_text(prompt, PROMPT_NEGATIVE, of->trigger);
+    picture->path = picture_path(recipe, picture, of);
+    bool ok = prompt_check_trigger(prompt, of->trigger, error);
+    json_decref(prompt);
+    return ok;
+}
+
+bool pictures_missing(const PictureRecipe *recipe, const PictureSubject *of, json_t *described,
+                      PictureList *list, Error *error) {
+    const ValidateOptions *o = recipe->options;
+    int64_t each = recipe_prompt_count(recipe) * o->image_count;
+    int64_t count = o->dump ? 1 : each * (of->subject->adapter ? o->lora_scales.count : 1);
+    json_t *current = json_object();
+    bool ok = true;
+    *list = (PictureList){0};
+    for (int64_t i = 0; ok && each && i < count; i++) {
+        Picture picture = {.scale = of->subject->adapter ? o->lora_scales.items[i / each] : 1};
+        ok = make_picture(recipe, of, i % each, &picture, error);
+        bool is_repeated = json_object_get(current, path_name(picture.path));
+        json_object_set_new(current, path_name(picture.path), describe(recipe, &picture));
+        if (!is_repeated && (o->dump || !path_exists(picture.path)))
+            APPEND(list->items, list->count, picture);
+        else
+            picture_release(&picture);
+    }
+    if (ok)
+        update_descriptions(described, current);
+    json_decref(current);
+    return ok;
 }
 
 void pictures_release(PictureList *list) {
     for (int64_t i = 0; i < list->count; i++)
-        free(list->items[i].path);
+        picture_release(&list->items[i]);
     free(list->items);
     *list = (PictureList){0};
 }

@@ -7,9 +7,10 @@
 #include "validate/subjects.h"
 
 typedef struct {
-    const char *prompt;
-    double scale;
+    char *prompt, *negative_prompt; // the second is NULL without classifier-free guidance
+    SamplerSettings sampler;
     int64_t seed;
+    double scale;
     char *path;
 } Picture;
 
@@ -21,17 +22,31 @@ typedef struct {
 typedef struct {
     const ValidateOptions *options;
     const Cache *cache;
-    StringList prompts;
-    const char *negative_prompt; // NULL if the sampler has no use for one
-    SamplerSettings sampler;
-    Hash model;
+    const TransformerConfig *config;
+    json_t *prompts;         // entries, as in prepare/prompts.h
+    SamplerSettings sampler; // for a prompt with no settings of its own
+    Hash model, vae;
 } PictureRecipe;
 
-// Of the model, as --base-model-precision and --matmul-precision leave it.
-Hash pictures_model_identity(const PictureRecipe *recipe);
+static inline int64_t recipe_prompt_count(const PictureRecipe *recipe) {
+    return (int64_t)json_array_size(recipe->prompts);
+}
+
+// For one of the prompts, or for NULL.
+SamplerSettings recipe_sampler(const PictureRecipe *recipe, const json_t *prompt);
+// Whether a picture depends on the subject's trigger word.
+bool recipe_needs_trigger(const PictureRecipe *recipe);
+// Of the model, as the three precision flags leave it.
+Hash recipe_model_identity(const PictureRecipe *recipe);
+
+typedef struct {
+    const Subject *subject;
+    Hash identity;       // of its weights
+    const char *trigger; // or NULL
+} PictureSubject;
 
 // The subject's missing pictures; under --dump, its first one whether missing or not. Missing or not, each is
-// described in `described`, the "pictures" of its ledger's entry.
-PictureList pictures_missing(const PictureRecipe *recipe, const Subject *subject, Hash identity,
-                             json_t *described);
+// described in `described`, the "pictures" of its ledger's entry. Release the list even after a failure.
+bool pictures_missing(const PictureRecipe *recipe, const PictureSubject *subject, json_t *described,
+                      PictureList *list, Error *error);
 void pictures_release(PictureList *list);

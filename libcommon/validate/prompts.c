@@ -1,8 +1,11 @@
 #include "validate/prompts.h"
 
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "cache-format/keys.h"
+#include "models/provenance.h"
+#include "prepare/prompts.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,24 +32,67 @@ static bool run_and_wait(char **arguments, Error *error) {
            fail(error, "dit-text-encode could not encode the new prompt; mend what it reports above");
 }
 
-// In a process of its own, whose memory is gone before ours is planned. The model and the precision are left
-// to the cache, because others would make a running trainer's records stale.
-static bool encode_prompts(const ValidateOptions *o, const char *flag, const StringList *prompts,
-                           Error *error) {
+static bool remembers_its_encoders(const Cache *cache) {
+    ModelOptions remembered = {0};
+    model_options_recall(&remembered, cache_settings(cache));
+    ModelSource *source = NULL;
+    Error absent;
+    bool is_here = model_source_open(&remembered, &source, &absent);
+    for (TextEncoderKind kind = 0; is_here && kind < TEXT_ENCODER_COUNT; kind++) {
+        const char *encoder = model_source_text(source, kind).encoder;
+        is_here = !encoder || model_source_tensors_if_any(source, encoder);
+    }
+    model_source_close(source);
+    return is_here && provenance_check(cache, &(ModelOptions){0}, &absent);
+}
+
+// --model may name another transformer, which has no encoders or other ones; so it counts only where the
+// cache's model has moved. Parts that the cache remembers as separate stay so.
+static ModelOptions choose_encoders(const ValidateOptions *o, const Cache *cache) {
+    ModelOptions chosen = o->model;
+    chosen.model = NULL;
+    model_options_recall(&chosen, cache_settings(cache));
+    if (o->model.model && !remembers_its_encoders(cache))
+        chosen.model = o->model.model;
+    return chosen;
+}
+
+static bool is_typed_prompt(const ValidateOptions *o, const char *text) {
+    for (int64_t i = 0; i < o->prompts.count; i++)
+        if (!strcmp(o->prompts.items[i], text))
+            return true;
+    return false;
+}
+
+// In a process of its own, whose memory is gone before ours is planned. The cache keeps its model, length and
+// precision, because others would make a running trainer's records stale.
+static bool encode(const ValidateOptions *o, const Cache *cache, const StringList *texts, Error *error) {
+    ModelOptions model = choose_encoders(o, cache);
+    const char *flags[][2] = {{"cache", o->common.cache},     {"device", o->runtime.device},
+                              {"model", model.model},         {"t5xxl", model.t5xxl},
+                              {"clip-l", model.clip_l},       {"clip-g", model.clip_g},
+                              {"tokenizer", model.tokenizer}, {"model-variant", model.variant},
+                              {"keep-model", "true"},         {"quiet", o->common.quiet ? "true" : NULL}};
     char **arguments = NULL, *directory = executable_directory();
     int count = 0;
     APPEND(arguments, count, path_join(directory ? directory : "", "dit-text-encode"));
-    APPEND(arguments, count, string_format("--cache=%s", o->common.cache));
-    APPEND(arguments, count, string_format("--device=%s", o->runtime.device));
-    APPEND(arguments, count, string_format("--quiet=%s", o->common.quiet ? "true" : "false"));
-    APPEND(arguments, count, string_copy("--append"));
+    for (int i = 0; i < COUNT_OF(flags); i++)
+        if (flags[i][1])
+            APPEND(arguments, count, string_format("--%s=%s", flags[i][0], flags[i][1]));
     if (o->runtime.memory_budget)
         APPEND(arguments, count,
                string_format("--memory-budget=%lldK", (long long)(o->runtime.memory_budget / KIB)));
     if (o->runtime.threads)
         APPEND(arguments, count, string_format("--threads=%lld", (long long)o->runtime.threads));
-    for (int64_t i = 0; i < prompts->count; i++)
-        APPEND(arguments, count, string_format("%s=%s", flag, prompts->items[i]));
+    bool appends = false;
+    for (int64_t i = 0; i < texts->count; i++) {
+        bool is_typed = is_typed_prompt(o, texts->items[i]);
+        appends |= is_typed;
+        APPEND(arguments, count,
+               string_format("--%s=%s", is_typed ? "validation-prompt" : "extra-text", texts->items[i]));
+    }
+    if (appends)
+        APPEND(arguments, count, string_copy("--append"));
     APPEND(arguments, count, NULL);
     bool ok = run_and_wait(arguments, error);
     for (int i = 0; i < count; i++)
@@ -56,30 +102,44 @@ static bool encode_prompts(const ValidateOptions *o, const char *flag, const Str
     return ok;
 }
 
-static bool require_encoded(const ValidateOptions *o, Cache *cache, const char *flag,
-                            const StringList *prompts, Error *error) {
-    bool present = true;
-    for (int64_t i = 0; present && i < prompts->count; i++) {
-        Hash key = cache_text_key(cache, prompts->items[i]);
-        if (!cache_contains(cache, CACHE_TEXTS, &key, 1, &present, error))
-            return false;
+bool require_encoded(const ValidateOptions *o, Cache *cache, const StringList *texts, Error *error) {
+    StringList missing = {0};
+    json_t *seen = json_object();
+    bool ok = true;
+    for (int64_t i = 0; ok && i < texts->count; i++) {
+        Hash key = cache_text_key(cache, texts->items[i]);
+        bool present = json_object_get(seen, hash_hex(key).text);
+        json_object_set_new(seen, hash_hex(key).text, json_true());
+        ok = present || cache_contains(cache, CACHE_TEXTS, &key, 1, &present, error);
+        if (!present)
+            APPEND(missing.items, missing.count, texts->items[i]);
     }
-    return present || encode_prompts(o, flag, prompts, error);
+    ok = ok && (!missing.count || encode(o, cache, &missing, error));
+    json_decref(seen);
+    free(missing.items);
+    return ok;
 }
 
-StringList validation_prompts(const ValidateOptions *o, const Cache *cache) {
-    const json_t *cached = cache ? json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS) : NULL;
-    StringList prompts = {.count = o->prompts.count ? o->prompts.count : (int64_t)json_array_size(cached)};
-    prompts.items = NEW(const char *, prompts.count);
-    for (int64_t i = 0; i < prompts.count; i++)
-        prompts.items[i] =
-            o->prompts.count ? o->prompts.items[i] : json_string_value(json_array_get(cached, (size_t)i));
-    return prompts;
+void warn_of_other_encoders(const ValidateOptions *o, const Cache *cache) {
+    ModelOptions given = o->model;
+    given.vae = NULL; // any VAE of the right sizes may decode
+    Error differs;
+    if (!provenance_check(cache, &given, &differs))
+        log_warning("the cache's records are used as they are: %s", differs.message);
 }
 
-bool require_prompts(const ValidateOptions *o, Cache *cache, const StringList *prompts, const char *negative,
-                     Error *error) {
-    return require_encoded(o, cache, "--validation-prompt", prompts, error) &&
-           (!negative ||
-            require_encoded(o, cache, "--validation-negative-prompt", &(StringList){&negative, 1}, error));
+bool read_own_prompts(ValidateOptions *o, const Options *parsed, Error *error) {
+    // A config's file gives way to typed prompts, and need not be on a machine that was given only the cache.
+    bool is_shared = o->prompts_file && !options_typed(parsed, "validation-prompts");
+    bool is_absent = is_shared && !path_exists(o->prompts_file);
+    const char *path =
+        is_absent || (is_shared && options_typed(parsed, "validation-prompt")) ? NULL : o->prompts_file;
+    o->own_prompts = o->prompts.count || path ? json_array() : NULL;
+    o->prompt_warnings = json_array();
+    if (is_absent && !o->own_prompts)
+        json_array_append_new(
+            o->prompt_warnings,
+            json_string(
+                "the config's validation_prompts file does not exist, so the cache's prompts are rendered"));
+    return prompts_read(&o->prompts, path, o->own_prompts, o->prompt_warnings, error);
 }

@@ -4,10 +4,11 @@
 #include "cache-format/cache.h"
 #include "validate/options.h"
 
-// --validation-prompt if given, else the list of the cache, which may be NULL. The caller frees the array;
-// the strings are the options' or the cache's.
-StringList validation_prompts(const ValidateOptions *options, const Cache *cache);
+// Fills `own_prompts` and `prompt_warnings`, which the caller releases even after a failure.
+bool read_own_prompts(ValidateOptions *options, const Options *parsed, Error *error);
 
-// Runs dit-text-encode for those that the cache lacks. `negative` may be NULL.
-bool require_prompts(const ValidateOptions *options, Cache *cache, const StringList *prompts,
-                     const char *negative, Error *error);
+// Runs dit-text-encode for those of the texts that the cache lacks.
+bool require_encoded(const ValidateOptions *options, Cache *cache, const StringList *texts, Error *error);
+
+// Warns if the encoders that the model's flags name are not those that made the cache.
+void warn_of_other_encoders(const ValidateOptions *options, const Cache *cache);

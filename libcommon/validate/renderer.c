@@ -51,27 +51,41 @@ void renderer_needs_add(RendererNeeds *needs, const Subject *subject) {
         APPEND(needs->adapters.items, needs->adapters.count, subject->adapter);
 }
 
+void renderer_needs_picture(RendererNeeds *needs, const SamplerSettings *settings) {
+    for (int i = 0; i < needs->shape_count; i++)
+        if (sampler_shapes_match(&needs->shapes[i], settings))
+            return;
+    APPEND(needs->shapes, needs->shape_count, *settings);
+}
+
 void renderer_needs_release(RendererNeeds *needs) {
+    free(needs->shapes);
     free(needs->adapters.items);
     free(needs->held_out);
 }
 
-static void build_sampler(Renderer *r) {
+static void add_canvas(Renderer *r, SamplerSettings settings) {
     const TransformerConfig *config = &r->setup->config;
-    SamplerSettings settings = r->setup->recipe.sampler;
-    r->latent_count = image_tokens(settings.width_px, settings.height_px) * config->token_width;
-    r->pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
-    r->sampler = sampler_create(r->runtime, config, r->lora, settings);
-    r->decoder = runtime_graph(r->runtime, "vae");
-    graph_set_seldom(r->decoder);
-    vae_build_decoder(r->decoder, &r->vae, settings.height_px, settings.width_px);
+    Canvas *c = &r->canvases[r->canvas_count++];
+    c->latent_count = image_tokens(settings.width_px, settings.height_px) * config->token_width;
+    c->pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
+    c->sampler = sampler_create(r->runtime, config, r->lora, settings);
+    c->decoder = runtime_graph(r->runtime, "vae");
+    graph_set_seldom(c->decoder);
+    vae_build_decoder(c->decoder, &r->vae, settings.height_px, settings.width_px);
+    if (c->pixel_count > r->pixel_count) {
+        r->canvas = c;
+        r->latent_count = c->latent_count;
+        r->pixel_count = c->pixel_count;
+    }
 }
 
 static bool plan(const Renderer *r, Error *error) {
     int64_t floats = 4 * (r->latent_count + r->pixel_count + text_count(r) + lora_largest_part(r->lora));
-    RuntimeNeeds needs = {.host_bytes = floats * (int64_t)sizeof(float) + loss_meter_host_bytes(&r->meter) +
-                                        (r->decoder ? sampler_host_bytes(&r->sampler) : 0),
-                          .remedy = r->decoder ? "use a smaller --validation-resolution" : NULL};
+    RuntimeNeeds needs = {.host_bytes = floats * (int64_t)sizeof(float) + loss_meter_host_bytes(&r->meter),
+                          .remedy = r->canvas ? "use a smaller --validation-resolution" : NULL};
+    for (int i = 0; i < r->canvas_count; i++)
+        needs.host_bytes += sampler_host_bytes(&r->canvases[i].sampler);
     return runtime_plan(r->runtime, &needs, error);
 }
 
@@ -81,7 +95,7 @@ bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, 
     LoraSettings adapter = {.scale = 1, .rank_of = rank_of, .context = r->ranks};
     for (int64_t i = 0; i < needs->adapters.count; i++)
         collect_ranks(r, needs->adapters.items[i], &adapter.is_dora);
-    if ((needs->draws && !read_vae_config(r, setup->source, &setup->config, error)) ||
+    if ((needs->shape_count && !read_vae_config(r, setup->source, &setup->config, error)) ||
         !runtime_open(options, &r->runtime, error))
         return false;
     // The weights of a fine-tune take the place of the base's, and must not be rounded as an fp8 base is.
@@ -90,8 +104,9 @@ bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, 
                                                : model_source_tensors_if_any(setup->source, "transformer"));
     // Each adapter's own scale goes into its B.
     r->lora = lora_create(adapter);
-    if (needs->draws)
-        build_sampler(r);
+    r->canvases = NEW(Canvas, needs->shape_count);
+    for (int i = 0; i < needs->shape_count; i++)
+        add_canvas(r, needs->shapes[i]);
     r->meter =
         (LossMeter){r->runtime, &setup->config, r->lora, .text_tokens = setup->recipe.sampler.text_tokens};
     for (int64_t i = 0; i < needs->held_out_count; i++)
@@ -100,12 +115,14 @@ bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, 
     lora_finish(r->lora, r->runtime);
     r->has_base_weights = true;
     return (options->plan || (bind(r, setup->source, "transformer", error) &&
-                              (!needs->draws || bind(r, setup->source, "vae", error)))) &&
+                              (!needs->shape_count || bind(r, setup->source, "vae", error)))) &&
            plan(r, error);
 }
 
 void renderer_close(Renderer *r) {
-    sampler_release(&r->sampler);
+    for (int i = 0; i < r->canvas_count; i++)
+        sampler_release(&r->canvases[i].sampler);
+    free(r->canvases);
     loss_meter_release(&r->meter);
     runtime_close(r->runtime);
     model_source_close(r->tuned);
@@ -119,7 +136,7 @@ void renderer_close(Renderer *r) {
 }
 
 const Graph *renderer_main_graph(const Renderer *r) {
-    return r->decoder ? r->sampler.predictor.graph : r->meter.predictors[0].graph;
+    return r->canvas ? r->canvas->sampler.predictor.graph : r->meter.predictors[0].graph;
 }
 
 static bool use_weights(Renderer *r, const char *model, Error *error) {
@@ -159,16 +176,16 @@ bool renderer_load_adapter(Renderer *r, double scale, Error *error) {
 
 // The decoder's images have their channels last.
 static bool decode(Renderer *r, Error *error) {
-    int64_t channels = r->vae.latent_channels, positions = r->latent_count / channels;
-    float *buffer = NEW(float, max_i64(r->latent_count, r->pixel_count));
-    for (int64_t i = 0; i < r->latent_count; i++)
+    int64_t channels = r->vae.latent_channels, positions = r->canvas->latent_count / channels;
+    float *buffer = NEW(float, max_i64(r->canvas->latent_count, r->canvas->pixel_count));
+    for (int64_t i = 0; i < r->canvas->latent_count; i++)
         buffer[i % positions * channels + i / positions] =
             r->latent[i] / (float)r->vae.scaling_factor + (float)r->vae.shift_factor;
-    bool ok = runtime_write(r->runtime, r->decoder, "latents", buffer, DTYPE_F32, error) &&
-              runtime_run(r->runtime, r->decoder, error) &&
-              runtime_read(r->runtime, r->decoder, "pixels", buffer, DTYPE_F32, error);
-    positions = r->pixel_count / VAE_IMAGE_CHANNELS;
-    for (int64_t i = 0; ok && i < r->pixel_count; i++) {
+    bool ok = runtime_write(r->runtime, r->canvas->decoder, "latents", buffer, DTYPE_F32, error) &&
+              runtime_run(r->runtime, r->canvas->decoder, error) &&
+              runtime_read(r->runtime, r->canvas->decoder, "pixels", buffer, DTYPE_F32, error);
+    positions = r->canvas->pixel_count / VAE_IMAGE_CHANNELS;
+    for (int64_t i = 0; ok && i < r->canvas->pixel_count; i++) {
         ok = isfinite(buffer[i]) ||
              fail(error, "the picture is not finite; lower --lora-scale, or check the model's files");
         r->pixels[i % VAE_IMAGE_CHANNELS * positions + i / VAE_IMAGE_CHANNELS] =
@@ -178,20 +195,24 @@ static bool decode(Renderer *r, Error *error) {
     return ok;
 }
 
-bool renderer_draw(Renderer *r, const char *const *prompts, uint64_t seed, PassHook hook, void *context,
-                   Error *error) {
-    const TransformerConfig *config = r->sampler.window.config;
-    Random random = random_stream(seed, RANDOM_VALIDATION_NOISE, 0);
-    random_fill_normal(&random, r->noise, r->latent_count);
-    memcpy(r->latent, r->noise, (size_t)r->latent_count * sizeof(float));
+bool renderer_draw(Renderer *r, const Picture *picture, PassHook hook, void *context, Error *error) {
+    const TransformerConfig *config = &r->setup->config;
+    const char *prompts[] = {picture->prompt, picture->negative_prompt};
+    r->canvas = r->canvases;
+    while (!sampler_shapes_match(&r->canvas->sampler.settings, &picture->sampler))
+        r->canvas++;
+    r->canvas->sampler.settings = picture->sampler;
+    Random random = random_stream((uint64_t)picture->seed, RANDOM_VALIDATION_NOISE, 0);
+    random_fill_normal(&random, r->noise, r->canvas->latent_count);
+    memcpy(r->latent, r->noise, (size_t)r->canvas->latent_count * sizeof(float));
     EncodedPrompt encoded[2] = {0};
     bool ok = true;
-    for (int i = 0; ok && i < sampler_prompt_count(config, &r->sampler.settings); i++) {
+    for (int i = 0; ok && i < COUNT_OF(prompts) && prompts[i]; i++) {
         encoded[i] = (EncodedPrompt){NEW(float, text_count(r)), NEW(float, config->pooled_width)};
         ok = read_encoded_text(r->setup->cache, config, prompts[i], encoded[i].text, DTYPE_F32,
                                encoded[i].pooled, error);
     }
-    ok = ok && sampler_run(&r->sampler, encoded, r->latent, hook, context, error) && decode(r, error);
+    ok = ok && sampler_run(&r->canvas->sampler, encoded, r->latent, hook, context, error) && decode(r, error);
     for (int i = 0; i < COUNT_OF(encoded); i++) {
         free(encoded[i].text);
         free(encoded[i].pooled);
@@ -200,9 +221,10 @@ bool renderer_draw(Renderer *r, const char *const *prompts, uint64_t seed, PassH
 }
 
 bool renderer_write_png(const Renderer *r, const char *path, Error *error) {
-    Image image = image_new((int)r->sampler.settings.width_px, (int)r->sampler.settings.height_px);
-    int64_t positions = r->pixel_count / VAE_IMAGE_CHANNELS;
-    for (int64_t i = 0; i < r->pixel_count; i++)
+    Image image =
+        image_new((int)r->canvas->sampler.settings.width_px, (int)r->canvas->sampler.settings.height_px);
+    int64_t positions = r->canvas->pixel_count / VAE_IMAGE_CHANNELS;
+    for (int64_t i = 0; i < r->canvas->pixel_count; i++)
         image.pixels[i % positions * VAE_IMAGE_CHANNELS + i / positions] =
             (uint8_t)lrintf((r->pixels[i] / 2 + 0.5f) * 255);
     bool ok = image_write_png(&image, path, error);
@@ -211,16 +233,16 @@ bool renderer_write_png(const Renderer *r, const char *path, Error *error) {
 }
 
 bool renderer_write_dump(const Renderer *r, const char *path, Error *error) {
-    int64_t width = r->sampler.settings.width_px, height = r->sampler.settings.height_px;
+    int64_t width = r->canvas->sampler.settings.width_px, height = r->canvas->sampler.settings.height_px;
     int64_t latent_shape[] = {1, r->vae.latent_channels, height / LATENT_PX, width / LATENT_PX};
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_allow_non_finite(writer);
     tensor_writer_declare(writer, "noise", DTYPE_F32, 4, latent_shape);
     tensor_writer_declare(writer, "latents", DTYPE_F32, 4, latent_shape);
     tensor_writer_declare(writer, "pixels", DTYPE_F32, 4, (int64_t[]){1, VAE_IMAGE_CHANNELS, height, width});
-    bool ok = tensor_writer_append(writer, r->noise, DTYPE_F32, r->latent_count, error) &&
-              tensor_writer_append(writer, r->latent, DTYPE_F32, r->latent_count, error) &&
-              tensor_writer_append(writer, r->pixels, DTYPE_F32, r->pixel_count, error) &&
+    bool ok = tensor_writer_append(writer, r->noise, DTYPE_F32, r->canvas->latent_count, error) &&
+              tensor_writer_append(writer, r->latent, DTYPE_F32, r->canvas->latent_count, error) &&
+              tensor_writer_append(writer, r->pixels, DTYPE_F32, r->canvas->pixel_count, error) &&
               tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     return ok;

@@ -16,14 +16,23 @@
 
 typedef struct {
     StringList adapters;
-    bool draws;
+    SamplerSettings *shapes; // of the pictures, each once
+    int shape_count;
     bool loads_tuned_models; // in place of the base, for full fine-tunes
     const HeldOut **held_out;
     int64_t held_out_count;
 } RendererNeeds;
 
 void renderer_needs_add(RendererNeeds *needs, const Subject *subject); // which outlives them
-void renderer_needs_release(RendererNeeds *needs);                     // the two arrays
+void renderer_needs_picture(RendererNeeds *needs, const SamplerSettings *settings);
+void renderer_needs_release(RendererNeeds *needs); // the arrays
+
+// The graphs for pictures of one shape.
+typedef struct {
+    Sampler sampler;
+    Graph *decoder;
+    int64_t latent_count, pixel_count;
+} Canvas;
 
 typedef struct {
     const Setup *setup;
@@ -38,11 +47,12 @@ typedef struct {
 
     // The rest is zero unless it draws.
     VaeConfig vae;
-    Sampler sampler;
-    Graph *decoder;
-    int64_t latent_count, pixel_count;
-    float *noise, *latent; // [C, H/8, W/8], in the transformer's scale
-    float *pixels;         // [3, H, W], from -1 to 1
+    Canvas *canvases;
+    int canvas_count;
+    Canvas *canvas;                    // that of the last picture; at first the largest
+    int64_t latent_count, pixel_count; // of the largest
+    float *noise, *latent;             // [C, H/8, W/8], in the transformer's scale
+    float *pixels;                     // [3, H, W], from -1 to 1
 } Renderer;
 
 // Plans, and reads no weight. `setup` outlives the renderer, which must be closed even after a failure.
@@ -56,9 +66,8 @@ bool renderer_choose(Renderer *renderer, const char *model, const char *adapter,
 bool renderer_start(Renderer *renderer, Error *error); // does nothing the second time
 bool renderer_load_adapter(Renderer *renderer, double scale, Error *error);
 
-// Fills `noise`, `latent` and `pixels`. `prompts` are in the cache, and as many as the sampler takes.
-bool renderer_draw(Renderer *renderer, const char *const *prompts, uint64_t seed, PassHook hook,
-                   void *context, Error *error);
+// Fills `noise`, `latent` and `pixels`. The picture's texts are in the cache, and its shape among the needs.
+bool renderer_draw(Renderer *renderer, const Picture *picture, PassHook hook, void *context, Error *error);
 
 bool renderer_write_png(const Renderer *renderer, const char *path, Error *error);
 // The noise, the latent and the pixels, as safetensors.

@@ -6,45 +6,57 @@
 #include "validate/events.h"
 #include "validate/page.h"
 
-#define LOSS_FILE "loss.jsonl"
-#define PAGE_FILE "index.html"
-
 static bool write_losses(const History *h, Error *error) {
     char *text = NULL;
     for (const Result *r = h->results; r < h->results + h->result_count; r++) {
         if (!r->loss)
             continue;
         json_t *record =
-            json_pack("{s:o}", "step", result_is_on_curve(r) ? json_integer(r->step) : json_null());
+            json_pack("{s:o}", "step", result_is_on_curve(r, false) ? json_integer(r->step) : json_null());
         json_object_update(record, r->loss);
         json_object_set_new(record, "adapter", r->key[0] ? json_string(r->key) : json_null());
+        if (result_is_on_curve(r, true))
+            json_object_set_new(record, "ema_step", json_integer(r->step));
         char *line = json_to_text(record, false);
         string_append(&text, "%s\n", line);
         free(line);
         json_decref(record);
     }
-    bool ok = (!text && !directory_has(h->ledger->folder, LOSS_FILE)) ||
-              ledger_write(h->ledger, LOSS_FILE, text ? text : "", error);
+    bool ok = (!text && !directory_has(h->ledger->folder, LEDGER_LOSS_FILE)) ||
+              ledger_write(h->ledger, LEDGER_LOSS_FILE, text ? text : "", error);
     free(text);
     return ok;
 }
 
 static bool write_page(const History *histories, int count, int own, Error *error) {
     char *text = page_text(histories, count, own);
-    bool ok = ledger_write(histories[own].ledger, PAGE_FILE, text, error);
+    bool ok = ledger_write(histories[own].ledger, LEDGER_PAGE_FILE, text, error);
     free(text);
     return ok;
 }
 
-bool report_publish(const HomeFolder *homes, int count, Error *error) {
+// Every run's page shows this one.
+static int64_t estimate_bytes(const History *h, int pages) {
+    enum { PAGE_BYTES = 16384, STEP_BYTES = 100, PICTURE_BYTES = 512 };
+    int64_t items = h->result_count;
+    for (int64_t i = 0; i < h->result_count; i++)
+        items += (int64_t)json_object_size(h->results[i].pictures);
+    return pages * (PAGE_BYTES + items * PICTURE_BYTES) + h->step_count * STEP_BYTES;
+}
+
+bool report_publish(const HomeFolder *homes, int count, int64_t *bytes, Error *error) {
     History *histories = NEW(History, count);
-    for (int i = 0; i < count; i++)
+    *bytes = 0;
+    for (int i = 0; i < count; i++) {
         histories[i] = history_read(&homes[i].ledger);
+        *bytes += estimate_bytes(&histories[i], count);
+    }
     bool ok = true;
     for (int i = 0; ok && i < count; i++)
         ok = homes[i].ledger.lock < 0 ||
-             (ledger_save(&homes[i].ledger, error) && write_losses(&histories[i], error) &&
-              write_page(histories, count, i, error) && events_write(&histories[i], error));
+             (ledger_check_reports(&homes[i].ledger, error) && ledger_save(&homes[i].ledger, error) &&
+              write_losses(&histories[i], error) && write_page(histories, count, i, error) &&
+              events_write(&histories[i], error));
     for (int i = 0; i < count; i++)
         history_release(&histories[i]);
     free(histories);
@@ -54,5 +66,5 @@ bool report_publish(const HomeFolder *homes, int count, Error *error) {
 void report_name_pages(const HomeFolder *homes, int count) {
     for (int i = 0; i < count; i++)
         if (homes[i].ledger.lock >= 0)
-            log_note("the page is %s/" PAGE_FILE, homes[i].ledger.folder);
+            log_note("the page is %s/" LEDGER_PAGE_FILE, homes[i].ledger.folder);
 }

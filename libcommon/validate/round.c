@@ -1,10 +1,14 @@
 #include "validate/round.h"
 
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/tool.h"
+#include "checkpoint/output.h"
+#include "validate/prompts.h"
+#include "validate/remarks.h"
 #include "validate/renderer.h"
 #include "validate/report.h"
 #include "validate/tasks.h"
@@ -20,19 +24,40 @@ typedef struct {
     Renderer renderer;
     int64_t passes; // of all tasks; a sampler's step counts as one
     Progress progress;
-    double loaded_scale;      // NaN until the task's weights are in place
-    bool is_subject_at_fault; // for the last failure
+    double loaded_scale;       // NaN until the task's weights are in place
+    bool is_subject_at_fault;  // for the last failure
+    int64_t unreported_pixels; // rendered or measured since the reports were written
 } Round;
+
+// The reports grow with the run, so rewriting them after each step would take quadratic bytes. They are
+// rewritten once this much work has been done for each of their bytes, which at real sizes is every step.
+enum { PIXELS_A_REPORTED_BYTE = 8 };
+
+static bool encode_prompts(const Round *r, Error *error) {
+    StringList texts = {0};
+    for (const Task *task = r->tasks.items; task < r->tasks.items + r->tasks.count; task++) {
+        for (const Picture *p = task->pictures.items; p < task->pictures.items + task->pictures.count; p++) {
+            APPEND(texts.items, texts.count, p->prompt);
+            if (p->negative_prompt)
+                APPEND(texts.items, texts.count, p->negative_prompt);
+        }
+    }
+    bool ok = require_encoded(r->options, r->setup.cache, &texts, error);
+    free(texts.items);
+    return ok;
+}
 
 static bool open_renderer(Round *r, Error *error) {
     RendererNeeds needs = {0};
     for (const Task *task = r->tasks.items; task < r->tasks.items + r->tasks.count; task++) {
-        needs.draws = needs.draws || task->pictures.count;
+        for (int64_t i = 0; i < task->pictures.count; i++) {
+            renderer_needs_picture(&needs, &task->pictures.items[i].sampler);
+            r->passes += task->pictures.items[i].sampler.steps;
+        }
         renderer_needs_add(&needs, task->subject);
         if (task->needs_loss)
             APPEND(needs.held_out, needs.held_out_count, &task->home->held_out);
-        r->passes += task->pictures.count * r->setup.recipe.sampler.steps +
-                     (task->needs_loss ? task->home->held_out.count * LOSS_LEVELS : 0);
+        r->passes += task->needs_loss ? task->home->held_out.count * LOSS_LEVELS : 0;
     }
     bool ok = renderer_open(&r->renderer, &r->setup, &needs, error);
     renderer_needs_release(&needs);
@@ -78,6 +103,8 @@ static bool measure(Round *r, const Task *task, Error *error) {
         return false;
     if (!loss_measure(&r->renderer.meter, r->setup.cache, held, after_pass, r, &loss, error))
         return blame_subject(r, subject, error);
+    for (int64_t i = 0; i < held->count; i++)
+        r->unreported_pixels += (int64_t)held->samples[i].bucket_width * held->samples[i].bucket_height;
     json_t *levels = json_array();
     for (int level = 0; level < LOSS_LEVELS; level++)
         json_array_append_new(levels, json_real(loss.by_level[level]));
@@ -91,21 +118,23 @@ static bool measure(Round *r, const Task *task, Error *error) {
 }
 
 static bool draw(Round *r, const Subject *subject, const Picture *picture, Error *error) {
-    const char *dump = r->options->dump, *prompts[] = {picture->prompt, r->setup.recipe.negative_prompt};
+    const char *dump = r->options->dump;
     if (!dump && path_exists(picture->path))
         return true;
     if (!load(r, subject, picture->scale, error))
         return false;
-    if (!renderer_draw(&r->renderer, prompts, (uint64_t)picture->seed, after_pass, r, error))
+    if (!renderer_draw(&r->renderer, picture, after_pass, r, error))
         return blame_subject(r, subject, error);
     if ((dump && !renderer_write_dump(&r->renderer, dump, error)) ||
         !directory_create(subject->pictures, error) ||
         !renderer_write_png(&r->renderer, picture->path, error))
         return false;
-    log_result(json_pack("{s:o, s:o, s:o, s:o, s:f}", "path", json_text(picture->path), "adapter",
+    r->unreported_pixels += picture->sampler.width_px * picture->sampler.height_px;
+    log_result(json_pack("{s:o, s:o, s:o, s:o, s:f, s:I, s:b}", "path", json_text(picture->path), "adapter",
                          json_text(subject_path(subject)), "step",
                          subject->step < 0 ? json_null() : json_integer(subject->step), "prompt",
-                         json_text(picture->prompt), "lora_scale", picture->scale),
+                         json_text(picture->prompt), "lora_scale", picture->scale, "seed",
+                         (json_int_t)picture->seed, "ema", subject->is_average),
                "%s", picture->path);
     return true;
 }
@@ -136,8 +165,9 @@ static void warn_of_other_model(const Round *r, const Ledger *ledger) {
 }
 
 static bool perform_all(Round *r, Error *error) {
-    if (!open_renderer(r, error))
+    if (!encode_prompts(r, error) || !open_renderer(r, error))
         return false;
+    int64_t report_bytes = 0;
     tool_catch_stop_signals();
     for (const Task *task = r->tasks.items; task < r->tasks.items + r->tasks.count; task++) {
         if (task->subject->step >= 0 && (task == r->tasks.items || task[-1].home != task->home))
@@ -148,10 +178,27 @@ static bool perform_all(Round *r, Error *error) {
                 return false;
             failures_add_subject(&r->outcome->failures, task->subject, error);
         }
-        if (!report_publish(r->tasks.homes, r->tasks.home_count, error))
+        if (r->unreported_pixels < report_bytes * PIXELS_A_REPORTED_BYTE)
+            continue;
+        r->unreported_pixels = 0;
+        if (!report_publish(r->tasks.homes, r->tasks.home_count, &report_bytes, error))
             return false;
     }
     return true;
+}
+
+// The model's files are inputs by now.
+static bool check_dumps(const ValidateOptions *o, const Subject *subject, Error *error) {
+    LoraFile adapter = {0};
+    Error reported_later;
+    if (subject->adapter && lora_file_open(subject->adapter, &adapter, &reported_later))
+        inputs_add(adapter.config_path);
+    lora_file_close(&adapter);
+    inputs_add(o->common.cache);
+    inputs_add(subject_path(subject));
+    inputs_add(folder_is_run(subject->home) ? subject->home : NULL);
+    return (!o->dump || output_check(o->dump, FILE_DUMP, error)) &&
+           (!o->dump_loss || output_check(o->dump_loss, FILE_DUMP, error));
 }
 
 static bool work(Round *r, const Options *parsed, const SubjectList *subjects, Error *error) {
@@ -160,21 +207,25 @@ static bool work(Round *r, const Options *parsed, const SubjectList *subjects, E
         return false;
     if (tasks_busy_homes(&r->tasks) == r->tasks.home_count && !validate_dumps(o))
         return true;
-    if (!setup_open(&r->setup, o, parsed, error))
+    if (!setup_open(&r->setup, o, parsed, subjects_first_run(subjects), error) ||
+        (validate_dumps(o) && !check_dumps(o, subjects->items, error)))
         return false;
-    if (o->dump && !r->setup.recipe.prompts.count)
+    if (o->dump && !recipe_prompt_count(&r->setup.recipe))
         return fail(error, "cache %s has no validation prompts for --dump; give --validation-prompt TEXT",
                     o->common.cache);
     if (!tasks_find_held_out(&r->tasks, r->setup.cache, &r->setup.recipe, &r->outcome->failures, error))
         return false;
-    tasks_list(&r->tasks, subjects, &r->setup.recipe, &r->outcome->failures);
-    if (r->tasks.count)
-        options_print_remarks(parsed);
+    tasks_list(&r->tasks, subjects, r->setup.cache, &r->setup.recipe, &r->outcome->failures);
+    bool *has_spoken = r->tasks.count ? &r->outcome->has_spoken_at_work : &r->outcome->has_spoken_idle;
+    if (!*has_spoken && !r->outcome->has_spoken_at_work)
+        remarks_print(&r->setup, parsed, subjects, &r->tasks);
+    *has_spoken = true;
     bool ok = !r->tasks.count || perform_all(r, error);
     progress_finish(&r->progress);
     // Also when idle or short of memory, since the training curve grows meanwhile.
     Error later;
-    ok = report_publish(r->tasks.homes, r->tasks.home_count, ok ? error : &later) && ok;
+    int64_t bytes;
+    ok = report_publish(r->tasks.homes, r->tasks.home_count, &bytes, ok ? error : &later) && ok;
     if (ok && r->outcome->did_work)
         report_name_pages(r->tasks.homes, r->tasks.home_count);
     return ok;

@@ -9,7 +9,8 @@
 typedef struct {
     bool did_work;
     bool met_another_copy;
-    Failures failures; // with those of earlier rounds
+    bool has_spoken_idle, has_spoken_at_work; // so that --watch makes its remarks once
+    Failures failures;                        // with those of earlier rounds
 } RoundOutcome;
 
 bool round_run(const ValidateOptions *options, const Options *parsed, const SubjectList *subjects,

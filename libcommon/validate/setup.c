@@ -1,8 +1,9 @@
 #include "validate/setup.h"
 
 #include "base/memory.h"
+#include "checkpoint/run_folder.h"
 #include "flow/encoded.h"
-#include "validate/prompts.h"
+#include "prepare/prompts.h"
 
 static bool choose_size(const Setup *setup, SamplerSettings *s, Error *error) {
     const ValidateOptions *o = setup->recipe.options;
@@ -32,15 +33,72 @@ static bool choose_sampler(Setup *setup, const Options *parsed, Error *error) {
         return false;
     s->steps = o->steps ? o->steps : config->sampling_steps;
     s->guidance = options_given(parsed, "validation-guidance") ? o->guidance : config->sampling_guidance;
+    s->cfg_scale = options_given(parsed, "validation-guidance-real") ? o->cfg_scale
+                   : config->has_guidance                            ? 1
+                                                                     : s->guidance;
     s->schedule.ends_at_table_minimum = config->family->has_static_shift;
-    if (sampler_prompt_count(config, s) > 1)
-        setup->recipe.negative_prompt = o->negative_prompt ? o->negative_prompt : "";
-    return transformer_check_size(config, s->width_px, s->height_px, error);
+    for (size_t i = 0; i == 0 || i < json_array_size(setup->recipe.prompts); i++) {
+        SamplerSettings own = recipe_sampler(&setup->recipe, json_array_get(setup->recipe.prompts, i));
+        if (!transformer_check_size(config, own.width_px, own.height_px, error))
+            return false;
+    }
+    return true;
 }
 
-bool setup_open(Setup *setup, const ValidateOptions *o, const Options *parsed, Error *error) {
+// NULL unless the model has the transformer of that fingerprint.
+static ModelSource *open_if_same(ModelOptions model, const Cache *cache, const char *transformer) {
+    model_options_recall(&model, cache_settings(cache));
+    ModelSource *source = NULL;
+    Hash own;
+    Error other;
+    if (model_source_open(&model, &source, &other) &&
+        model_source_fingerprint(source, "transformer", &own, &other) &&
+        !strcmp(hash_hex(own).text, transformer))
+        return source;
+    model_source_close(source);
+    return NULL;
+}
+
+// A run may have been trained on another model than the cache's, or the cache prepared again since. What the
+// flags leave open then comes from the run's `config`, which outlives the result.
+static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, const json_t *record,
+                                 const json_t *config) {
+    const char *transformer =
+        json_string_value(json_object_get(json_object_get(record, "settings"), "transformer"));
+    if (!transformer || !cache)
+        return *given;
+    ModelOptions model = *given;
+    ModelSource *source = open_if_same(model, cache, transformer);
+    if (!source && !given->model) {
+        model.model = json_string_value(json_object_get(config, "model"));
+        model.vae = model.vae ? model.vae : json_string_value(json_object_get(config, "vae"));
+        source = open_if_same(model, cache, transformer);
+        // Training needs no VAE, so the run's model may have none.
+        if (source && !model_source_tensors_if_any(source, "vae") && !given->vae) {
+            const char *separate = cache_setting_string(cache, CACHE_VAE);
+            model.vae = separate ? separate : cache_setting_string(cache, CACHE_MODEL);
+        }
+    }
+    if (!source)
+        return *given;
+    model_source_close(source);
+    model.variant =
+        model.variant ? model.variant : json_string_value(json_object_get(config, "model_variant"));
+    return model;
+}
+
+static bool open_model(Setup *setup, const char *run, Error *error) {
+    json_t *record = run ? json_load_kept(run, RUN_RECORD_FILE) : NULL;
+    setup->run_config = run ? json_load_kept(run, RUN_CONFIG_FILE) : NULL;
+    ModelOptions model = model_of_run(&setup->recipe.options->model, setup->cache, record, setup->run_config);
+    json_decref(record);
+    return open_transformer(&model, setup->cache, &setup->source, &setup->config, error);
+}
+
+bool setup_open(Setup *setup, const ValidateOptions *o, const Options *parsed, const char *run,
+                Error *error) {
     bool plans = o->runtime.plan;
-    *setup = (Setup){.recipe.options = o};
+    *setup = (Setup){.recipe = {o, .config = &setup->config}};
     PictureRecipe *recipe = &setup->recipe;
     if (!plans || cache_exists(o->common.cache)) {
         recipe->cache = setup->cache = cache_open(o->common.cache, CACHE_READ, error);
@@ -51,20 +109,22 @@ bool setup_open(Setup *setup, const ValidateOptions *o, const Options *parsed, E
     if (!plans && !text_tokens)
         return fail(error, "cache %s has no encoded text; run dit-text-encode --validation-prompt TEXT",
                     o->common.cache);
-    recipe->prompts = validation_prompts(o, setup->cache);
+    recipe->prompts = o->own_prompts ? json_incref(o->own_prompts)
+                                     : prompts_of_cache(setup->cache ? cache_settings(setup->cache) : NULL);
     // A loss needs only the transformer.
-    if (!choose_size(setup, &recipe->sampler, error) ||
-        !open_transformer(&o->model, setup->cache, &setup->source, &setup->config, error) ||
-        ((plans || recipe->prompts.count) && !choose_sampler(setup, parsed, error)))
+    bool draws = recipe_prompt_count(recipe) && (o->dump || !o->dump_loss);
+    if (!choose_size(setup, &recipe->sampler, error) || !open_model(setup, run, error) ||
+        ((plans || draws) && !choose_sampler(setup, parsed, error)))
         return false;
     recipe->sampler.text_tokens = text_tokens ? text_tokens : setup->config.text_tokens;
     return plans || (cache_matches_transformer(setup->cache, &setup->config, error) &&
                      model_source_fingerprint(setup->source, "transformer", &recipe->model, error) &&
-                     require_prompts(o, setup->cache, &recipe->prompts, recipe->negative_prompt, error));
+                     (!draws || model_source_fingerprint(setup->source, "vae", &recipe->vae, error)));
 }
 
 void setup_close(Setup *setup) {
-    free(setup->recipe.prompts.items);
+    json_decref(setup->recipe.prompts);
+    json_decref(setup->run_config);
     model_source_close(setup->source);
     cache_close(setup->cache);
     *setup = (Setup){0};

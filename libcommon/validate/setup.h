@@ -8,9 +8,11 @@ typedef struct {
     ModelSource *source;
     TransformerConfig config;
     PictureRecipe recipe;
+    json_t *run_config;
 } Setup;
 
-// Opens no device. Except under --plan, it has the prompts that the cache lacks encoded. Close it even after
-// a failure.
-bool setup_open(Setup *setup, const ValidateOptions *options, const Options *parsed, Error *error);
+// Opens no device. `run`, which may be NULL, is the folder of the run whose model is the default. Close it
+// even after a failure.
+bool setup_open(Setup *setup, const ValidateOptions *options, const Options *parsed, const char *run,
+                Error *error);
 void setup_close(Setup *setup); // accepts a zeroed one

@@ -1,6 +1,6 @@
 #include "validate/subjects.h"
 
-#include "adapters/lora_file.h"
+#include "adapters/lora_metadata.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "checkpoint/model_folder.h"
@@ -18,7 +18,36 @@ bool subject_is_at(const Subject *subject, const char *home) {
     return !strcmp(subject->home, home) || path_is_same(subject->home, home);
 }
 
+char *subject_trigger(const Subject *subject) {
+    TensorFiles *adapter = NULL;
+    ModelSource *model = NULL;
+    Error unreadable;
+    const TensorFiles *files = NULL;
+    if (subject->adapter && tensor_files_open(subject->adapter, &adapter, &unreadable))
+        files = adapter;
+    else if (subject->model &&
+             model_source_open(&(ModelOptions){.model = subject->model}, &model, &unreadable))
+        files = model_source_tensors_if_any(model, "transformer");
+    const char *recorded = files ? tensor_files_metadata(files, METADATA_TRIGGER) : NULL;
+    char *trigger = recorded && recorded[0] ? string_copy(recorded) : NULL;
+    tensor_files_close(adapter);
+    model_source_close(model);
+    return trigger;
+}
+
+// Links are followed. The caller frees it.
+static char *run_around(const char *path) {
+    char *folder = realpath(path, NULL);
+    for (char *slash; folder && !folder_is_run(folder) && (slash = strrchr(folder, '/')) && slash > folder;)
+        *slash = '\0';
+    if (folder && folder_is_run(folder))
+        return folder;
+    free(folder);
+    return NULL;
+}
+
 static void release(Subject *subject) {
+    free(subject->origin);
     free(subject->adapter);
     free(subject->model);
     free(subject->key);
@@ -30,6 +59,7 @@ static void release(Subject *subject) {
 static void add(SubjectList *list, Subject subject, const char *home, const char *name) {
     char *validation = path_join(home, VALIDATION_FOLDER);
     subject.home = string_copy(home);
+    subject.origin = subject.step < 0 ? run_around(subject_path(&subject)) : NULL;
     subject.pictures = path_join(validation, name);
     free(validation);
     for (const Subject *other = list->items; other < list->items + list->count; other++) {
@@ -47,10 +77,29 @@ static void add_step(SubjectList *list, const char *run, Subject subject) {
     free(name);
 }
 
+// `folder` is a checkpoint or the run itself, and may hold no averaged weights.
+static void add_average_in(SubjectList *list, const char *run, const char *folder, int64_t step) {
+    bool is_model = directory_has(folder, RUN_EMA_MODEL_FOLDER);
+    const char *name = is_model ? RUN_EMA_MODEL_FOLDER : RUN_EMA_LORA_FILE;
+    if (!directory_has(folder, name))
+        return;
+    Subject subject = {
+        .step = step, .is_average = true, .key = path_join(folder == run ? "" : path_name(folder), name)};
+    *(is_model ? &subject.model : &subject.adapter) = path_join(folder, name);
+    add_step(list, run, subject);
+}
+
+static void add_average(SubjectList *list, const char *run, int64_t step) {
+    char *checkpoint = run_checkpoint_path(run, step);
+    add_average_in(list, run, checkpoint, step);
+    free(checkpoint);
+}
+
 static void add_saved_adapter(SubjectList *list, const char *run, const char *path, int64_t step) {
     add_step(
         list, run,
         (Subject){string_copy(path), .step = step, .key = path_join(RUN_ADAPTERS_FOLDER, path_name(path))});
+    add_average(list, run, step);
 }
 
 // Unlike the checkpoint's own copy, it is never pruned. Returns false if the run has none of this step.
@@ -76,12 +125,14 @@ static void add_file(SubjectList *list, const char *path, const char *output_dir
         const char *dot = strrchr(name, '.');
         char *stem = string_format(
             "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
-        add(list, (Subject){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir, stem);
+        add(list, (Subject){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,
+            strcmp(name, PEFT_FILE_NAME) == 0 ? parent_name : stem);
         free(stem);
     } else if (strcmp(name, LORA_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
         add_step(list, run,
                  (Subject){string_copy(path), .step = step, .is_average = !strcmp(name, RUN_EMA_LORA_FILE),
                            .key = path_join(parent_name, name)});
+        add_average(list, run, step);
     }
     free(absolute);
     free(parent);
@@ -100,6 +151,7 @@ static void add_saved_model(SubjectList *list, const char *run, const char *fold
                        .step = checkpoint_name_step(checkpoint),
                        .is_average = !strcmp(part, RUN_EMA_MODEL_FOLDER),
                        .key = path_join(checkpoint, part)});
+    add_average(list, run, checkpoint_name_step(checkpoint));
 }
 
 // `folder` is a transformer's, or holds transformer/.
@@ -127,6 +179,8 @@ static void add_run(SubjectList *list, const char *run) {
         list->runs_failed++;
     else if (!state || strcmp(state, "finished") != 0)
         list->runs_under_way++;
+    int64_t last_step =
+        state && !strcmp(state, "finished") ? json_integer_value(json_object_get(status, "step")) : 0;
     json_decref(status);
 
     SavedList adapters = run_list_adapters(run), checkpoints = run_list_checkpoints(run);
@@ -135,6 +189,9 @@ static void add_run(SubjectList *list, const char *run) {
     for (const Saved *saved = checkpoints.items; saved < checkpoints.items + checkpoints.count; saved++)
         if (directory_has(saved->path, RUN_MODEL_FOLDER))
             add_saved_model(list, run, saved->path, path_name(saved->path), RUN_MODEL_FOLDER);
+    // The result's average stands in for that of a last checkpoint which was deleted.
+    if (last_step > (checkpoints.count ? checkpoints.items[0].step : 0))
+        add_average_in(list, run, run, last_step);
     add_step(list, run, (Subject){.key = string_copy("")});
     saved_list_release(&adapters);
     saved_list_release(&checkpoints);
@@ -152,25 +209,27 @@ static bool add_absent(SubjectList *list, const char *target, Error *error) {
     char *absolute = path_absolute(target), *run = path_directory(absolute);
     int64_t step = checkpoint_name_step(path_name(absolute));
     bool ok = true;
-    if (step >= 0 && folder_is_run(run) && has_later_checkpoint(run, step))
+    if (step >= 0 && folder_is_run(run) && has_later_checkpoint(run, step)) {
         list->pruned = add_adapter_of_step(list, run, step) ? list->pruned : target;
-    else if (step >= 0 || path_has_suffix(absolute, ".safetensors"))
+    } else if (step >= 0 || path_has_suffix(absolute, ".safetensors")) {
         ok = fail(error, "there is no adapter at %s; give a run's folder, a checkpoint or an adapter file",
                   target);
-    else
+    } else {
         list->runs_under_way++;
+        list->unstarted = target;
+    }
     free(absolute);
     free(run);
     return ok;
 }
 
 static bool add_target(SubjectList *list, const char *target, const char *output_dir, Error *error) {
+    char *adapter = folder_is_run(target) ? NULL : lora_file_in(target);
     if (folder_is_run(target)) {
         add_run(list, target);
-    } else if (directory_has(target, LORA_FILE_NAME)) {
-        char *path = path_join(target, LORA_FILE_NAME);
-        add_file(list, path, output_dir);
-        free(path);
+    } else if (adapter) {
+        add_file(list, adapter, output_dir);
+        free(adapter);
     } else if (directory_has(target, RUN_MODEL_FOLDER) || is_transformer(target)) {
         add_model(list, target, output_dir);
     } else if (path_is_file(target)) {
@@ -187,6 +246,13 @@ bool subjects_find(const ValidateOptions *o, SubjectList *list, Error *error) {
         if (!add_target(list, o->targets.items[i], o->output_dir, error))
             return false;
     return o->targets.count || add_target(list, o->output_dir, o->output_dir, error);
+}
+
+const char *subjects_first_run(const SubjectList *list) {
+    for (const Subject *s = list->items; s < list->items + list->count; s++)
+        if (s->step >= 0 || s->origin)
+            return s->origin ? s->origin : s->home;
+    return NULL;
 }
 
 void subjects_release(SubjectList *list) {

@@ -12,6 +12,7 @@ typedef struct {
     bool is_average;
     char *key;      // its path within its run, or from the root; "" for the base model
     char *home;     // its run, or else --output-dir
+    char *origin;   // for a lone file in a run's folder, that folder; else NULL
     char *pictures; // a folder in the home's VALIDATION_FOLDER
 } Subject;
 
@@ -20,18 +21,25 @@ typedef struct {
     int64_t count;
     int runs_under_way, runs_failed; // a run that has not started, or was stopped, is under way
     const char *pruned;              // an argument that names a checkpoint which the trainer has removed
+    const char *unstarted;           // one that is no run yet
 } SubjectList;
 
-// A run gives its adapters or its full checkpoints, newest first, and then the base model; one that has not
-// started gives nothing. Release the list even after a failure.
+// A run gives its adapters or its full checkpoints, newest first and each before its average, and then the
+// base model; one that has not started gives nothing. Release the list even after a failure.
 bool subjects_find(const ValidateOptions *options, SubjectList *subjects, Error *error);
 void subjects_release(SubjectList *subjects);
+
+// The folder of the first run that one of them belongs to or lies in, or NULL.
+const char *subjects_first_run(const SubjectList *subjects);
 
 static inline const char *subject_path(const Subject *subject) {
     return subject->model ? subject->model : subject->adapter;
 }
 
 bool subject_is_at(const Subject *subject, const char *home);
+
+// The trigger word that its file records, as a new string; or NULL.
+char *subject_trigger(const Subject *subject);
 
 bool folder_is_run(const char *folder);
 // Its status.json: a new object, or NULL.

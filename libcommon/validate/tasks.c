@@ -2,6 +2,7 @@
 
 #include "adapters/lora_file.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 // Past the last one if it is not open yet.
@@ -31,23 +32,28 @@ int tasks_busy_homes(const TaskList *tasks) {
 bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *recipe, Failures *failures,
                          Error *error) {
     const ValidateOptions *o = recipe->options;
-    bool has_other_work = recipe->prompts.count && !o->dump_loss, has_any = false;
+    bool has_other_work = recipe_prompt_count(recipe) && !o->dump_loss, has_any = false;
+    const HomeFolder *why_not = NULL;
     for (HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
-        if (!held_out_find(&home->held_out, cache, ledger_run_settings(&home->ledger), o->max_held_out,
-                           error)) {
+        if (!held_out_find(&home->held_out, cache, &home->ledger, o->max_held_out, error)) {
             if (!has_other_work)
                 return false;
             failures_add(failures, home->ledger.folder, error);
             held_out_release(&home->held_out);
         }
+        has_any = has_any || (!o->dump_loss && home->ledger.run && ledger_basis(&home->ledger));
+        why_not = home->held_out.why_not ? home : why_not;
         if (!home->held_out.count)
             continue;
         has_any = true;
-        home->basis = hash_hex(held_out_basis(&home->held_out, cache, pictures_model_identity(recipe)));
+        home->basis = hash_hex(held_out_basis(&home->held_out, cache, recipe_model_identity(recipe)));
         json_object_set_new(home->ledger.record, "basis", json_string(home->basis.text));
     }
     if (has_any || has_other_work)
         return true;
+    if (why_not)
+        return fail(error, "there are no held-out images to measure %s on: %s", why_not->ledger.home,
+                    why_not->held_out.why_not);
     if (o->dump_loss)
         return fail(error,
                     "cache %s has no held-out images for --dump-loss; give dit-bucket --validation-split",
@@ -66,19 +72,44 @@ static bool can_open(const char *adapter, Error *error) {
     return ok;
 }
 
-static bool add_task(TaskList *tasks, Task task, const PictureRecipe *recipe, Error *error) {
+// A lone file that lies in a run is that run's work, whatever --output-dir is.
+static bool may_measure(const Task *task, Cache *cache) {
+    const char *origin = task->subject->origin;
+    if (!origin || !held_out_is_known_to(&task->home->held_out, cache, origin))
+        return true;
+    log_warning("no validation loss is measured for %s: its run may have trained on the held-out images",
+                subject_path(task->subject));
+    return false;
+}
+
+static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity, Error *error) {
+    char *own = recipe_needs_trigger(recipe) ? subject_trigger(task->subject) : NULL;
+    if (own && !task->home->trigger && task->subject->step >= 0)
+        task->home->trigger = string_copy(own);
+    const char *trigger = subject_path(task->subject) ? own : task->home->trigger;
+    PictureSubject of = {task->subject, identity,
+                         trigger ? trigger : cache_setting_string(recipe->cache, CACHE_TRIGGER_WORD)};
+    bool ok = pictures_missing(recipe, &of, json_object_get(task->entry, "pictures"), &task->pictures, error);
+    free(own);
+    return ok;
+}
+
+static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureRecipe *recipe, Error *error) {
     const ValidateOptions *o = recipe->options;
     Hash identity;
     if (!ledger_enter(&task.home->ledger, task.subject, &task.entry, &identity, error))
         return false;
-    bool has_loss = json_object_get(json_object_get(task.entry, "losses"), task.home->basis.text);
-    task.needs_loss = o->dump_loss || (task.home->held_out.count && !has_loss && !o->dump);
-    if (o->dump || !o->dump_loss)
-        task.pictures =
-            pictures_missing(recipe, task.subject, identity, json_object_get(task.entry, "pictures"));
-    if (!task.needs_loss && !task.pictures.count)
+    const char *basis = ledger_basis(&task.home->ledger);
+    bool has_loss = basis && json_object_get(json_object_get(task.entry, "losses"), basis);
+    task.home->lacks_loss |= !has_loss;
+    task.needs_loss =
+        task.home->held_out.count && (o->dump_loss || (!has_loss && !o->dump)) && may_measure(&task, cache);
+    if (o->dump_loss && !task.needs_loss)
+        return fail(error, "--dump-loss has no images to measure; give a run's folder");
+    bool ok = (o->dump_loss && !o->dump) || list_pictures(&task, recipe, identity, error);
+    if (ok && !task.needs_loss && !task.pictures.count)
         return true;
-    if (!can_open(task.subject->adapter, error)) {
+    if (!ok || !can_open(task.subject->adapter, error)) {
         pictures_release(&task.pictures);
         return false;
     }
@@ -86,14 +117,14 @@ static bool add_task(TaskList *tasks, Task task, const PictureRecipe *recipe, Er
     return true;
 }
 
-void tasks_list(TaskList *tasks, const SubjectList *subjects, const PictureRecipe *recipe,
+void tasks_list(TaskList *tasks, const SubjectList *subjects, Cache *cache, const PictureRecipe *recipe,
                 Failures *failures) {
     bool dumps = validate_dumps(recipe->options);
     for (int64_t i = 0; i < (dumps ? 1 : subjects->count); i++) {
         Task task = {&subjects->items[i], .home = home_of(tasks, &subjects->items[i])};
         Error error;
         if ((dumps || !task.home->ledger.is_busy) && !failures_have_subject(failures, task.subject) &&
-            !add_task(tasks, task, recipe, &error))
+            !add_task(tasks, task, cache, recipe, &error))
             failures_add_subject(failures, task.subject, &error);
     }
 }
@@ -102,6 +133,7 @@ void tasks_release(TaskList *tasks) {
     for (int64_t i = 0; i < tasks->count; i++)
         pictures_release(&tasks->items[i].pictures);
     for (int i = 0; i < tasks->home_count; i++) {
+        free(tasks->homes[i].trigger);
         ledger_close(&tasks->homes[i].ledger);
         held_out_release(&tasks->homes[i].held_out);
     }

@@ -11,6 +11,8 @@ typedef struct {
     Ledger ledger;
     HeldOut held_out;
     HashText basis;
+    char *trigger;   // its newest subject's, for the base model; or NULL
+    bool lacks_loss; // one of its subjects has no point on the curve
 } HomeFolder;
 
 typedef struct {
@@ -37,6 +39,6 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
                          Error *error);
 
 // In the subjects' order. One that cannot be read joins the failures, and one that is among them is left out.
-void tasks_list(TaskList *tasks, const SubjectList *subjects, const PictureRecipe *recipe,
+void tasks_list(TaskList *tasks, const SubjectList *subjects, Cache *cache, const PictureRecipe *recipe,
                 Failures *failures);
 void tasks_release(TaskList *tasks);

@@ -1,11 +1,15 @@
 #include "validate/validate.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/tool.h"
+#include "validate/prompts.h"
 #include "validate/renderer.h"
 #include "validate/round.h"
+
+#include <unistd.h>
 
 // --watch looks for new saves often. Anything else, such as free memory or a new prompt, costs more to look
 // for.
@@ -26,12 +30,18 @@ static bool print_plan(Validation *v, Error *error) {
     HeldOut held = {0};
     Renderer renderer = {0};
     RendererNeeds needs = {0};
-    bool ok = subjects_find(o, &v->subjects, error) && setup_open(&setup, o, v->parsed, error);
+    bool ok = subjects_find(o, &v->subjects, error) &&
+              setup_open(&setup, o, v->parsed, subjects_first_run(&v->subjects), error);
+    options_name_unused(v->parsed);
     Error not_encoded; // only their sizes matter
     if (ok && setup.cache)
         held_out_find(&held, setup.cache, NULL, o->max_held_out, &not_encoded);
     APPEND(needs.held_out, needs.held_out_count, &held);
-    needs.draws = setup.recipe.prompts.count || !held.count;
+    for (int64_t i = 0; ok && i < max_i64(recipe_prompt_count(&setup.recipe), !held.count); i++) {
+        SamplerSettings settings =
+            recipe_sampler(&setup.recipe, json_array_get(setup.recipe.prompts, (size_t)i));
+        renderer_needs_picture(&needs, &settings);
+    }
     for (int64_t i = 0; i < v->subjects.count; i++)
         renderer_needs_add(&needs, &v->subjects.items[i]);
     ok = ok && renderer_open(&renderer, &setup, &needs, error) &&
@@ -110,13 +120,35 @@ static bool watch(Validation *v, Error *error) {
     }
 }
 
-bool validate_main(const ValidateOptions *o, const Options *parsed, Error *error) {
+// Under cron it is usual for a run not to have started. At a terminal it is more likely a slip.
+static void mention_unstarted(Validation *v) {
+    Error reported_later;
+    const char *target = isatty(STDERR_FILENO) && look(v, &reported_later) ? v->subjects.unstarted : NULL;
+    if (target)
+        log_warning(path_exists(target) ? "%s holds no run, adapter or model%s"
+                                        : "there is no such folder as %s%s",
+                    target, v->options->watch ? "; waiting for a run to start there" : "");
+}
+
+static bool is_one_path(const char *a, const char *b) {
+    char *first = path_absolute(a), *second = path_absolute(b);
+    bool is_one = !strcmp(first, second) || path_is_same(a, b);
+    free(first);
+    free(second);
+    return is_one;
+}
+
+static bool validate(const ValidateOptions *o, const Options *parsed, Error *error) {
     if (!base_precision_check(o->base_precision, false, error))
         return false;
     if (o->watch && validate_dumps(o))
         return fail_usage(error,
                           "--watch follows a run, and a dump is of one adapter; leave one of them out");
+    if (o->dump && o->dump_loss && is_one_path(o->dump, o->dump_loss))
+        return fail_usage(error, "--dump and --dump-loss are both %s; give each its own file", o->dump);
     Validation v = {o, .parsed = parsed};
+    if (!o->runtime.plan)
+        mention_unstarted(&v);
     bool ok = o->runtime.plan ? print_plan(&v, error) : o->watch ? watch(&v, error) : catch_up(&v, error);
     if (v.outcome.failures.count) {
         if (ok)
@@ -126,5 +158,12 @@ bool validate_main(const ValidateOptions *o, const Options *parsed, Error *error
         ok = false;
     }
     subjects_release(&v.subjects);
+    return ok;
+}
+
+bool validate_main(ValidateOptions *o, const Options *parsed, Error *error) {
+    bool ok = read_own_prompts(o, parsed, error) && validate(o, parsed, error);
+    json_decref(o->own_prompts);
+    json_decref(o->prompt_warnings);
     return ok;
 }

@@ -3,4 +3,4 @@
 
 #include "validate/options.h"
 
-bool validate_main(const ValidateOptions *options, const Options *parsed, Error *error);
+bool validate_main(ValidateOptions *options, const Options *parsed, Error *error);

@@ -5,10 +5,6 @@ load helpers
 load training
 load validation
 
-png_size() {
-    od -An -j16 -N8 -tu4 --endian=big "$1" | xargs
-}
-
 @test "a run gives each adapter's pictures, newest first, then the base model's, once" {
     short_run
     renders 6 output/

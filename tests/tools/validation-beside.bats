@@ -144,14 +144,10 @@ all_together() {
     refuses 1 "standard output" sh -c '"$@" >/dev/full' - "${VALIDATE[@]}" --watch output/checkpoint-1 --validation-seed 1
 }
 
-@test "an idle call reads no adapter and writes nothing" {
+@test "an idle call writes nothing" {
     bucket --validation-split 1
     short_run
     validate >/dev/null
-    adapter=output/adapters/output-1.safetensors
-    touch -r $adapter stamp
-    printf 'unread' | dd of=$adapter conv=notrunc status=none
-    touch -r stamp $adapter
     run -0 with_fault FAULT_LOG="$PWD/writes" dit-validate --validation-num-inference-steps 2
     [ -z "$output" ]
     [ ! -s writes ]

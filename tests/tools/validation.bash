@@ -17,6 +17,10 @@ renders() {
     [ "${#lines[@]}" = "$1" ]
 }
 
+png_size() {
+    od -An -j16 -N8 -tu4 --endian=big "$1" | xargs
+}
+
 # The steps of the pictures whose paths come in.
 steps_of() {
     grep -o 'step-[0-9]*' | cut -d- -f2 | xargs

@@ -173,11 +173,10 @@ static void files_of_prompts_are_read(void **state) {
     put_text("p.toml",
              "[prompt]\nwidth=64\n[[prompt.subset]]\nprompt='a'\nseed=7\n[[prompt.subset]]\nprompt='b'");
     put_text("p.json", "{\"x\": \"b\", \"y\": {\"prompt\": \"c\"}}");
-    assert_becomes(KOHYA "sample_prompts='p.txt'",
-                   "validation_prompt=a,b validation_resolution=64x32 validation_num_inference_steps=5 "
-                   "validation_guidance=2.5 validation_seed=7 validation_negative_prompt=c");
-    assert_becomes(KOHYA "sample_prompts='p.toml'",
-                   "validation_prompt=a,b validation_resolution=64x512 validation_seed=7");
+    // A prompt's own settings become nobody else's.
+    assert_becomes(KOHYA "sample_prompts='p.txt'", "validation_resolution=512 validation_guidance=-");
+    assert_true(options_given(options, "validation-prompts"));
+    assert_becomes(KOHYA "sample_prompts='p.toml'", "validation_resolution=512 validation_seed=-");
     assert_becomes(TUNER "validation_prompt='a'\nuser_prompt_library='p.json'", "validation_prompt=a,b,c");
 }
 
