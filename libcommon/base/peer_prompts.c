@@ -43,6 +43,9 @@ bool take_prompt_library(Translation *t, Error *error) {
     bool ok = document_load(path, &library, error) &&
               (json_is_object(library) || fail(error, "%s is a list; write {\"name\": \"prompt\"}", path));
     json_object_foreach(library, name, entry) {
+        if (json_object_size(entry) > 1)
+            translation_warn(t, "validation-prompt",
+                             "user_prompt_library: of the entry %.80s, only the prompt is used", name);
         ok = ok && add_prompt(t, json_is_object(entry) ? json_object_get(entry, "prompt") : entry, error);
     }
     json_decref(library);

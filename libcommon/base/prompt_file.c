@@ -59,7 +59,7 @@ static json_t *parse_number(const Field *field, const char *text) {
     char *end;
     errno = 0;
     long long whole = strtoll(text, &end, 10);
-    bool is_whole = end > text && !*end && !errno;
+    bool is_whole = end > text && !errno && !end[*end == '.' ? 1 + strspn(end + 1, "0") : 0];
     double real;
     if (!parse_real(text, &real) || real < field->min || real > field->max)
         return NULL;

@@ -1,4 +1,5 @@
 // The pictures: a band for each prompt, in it a row for each scale and run, and a column for each step.
+#include "base/files.h"
 #include "base/memory.h"
 #include "validate/page_parts.h"
 
@@ -83,6 +84,14 @@ static void write_column_name(FILE *out, const Result *column) {
                 is_base(column) ? ", base" : result_suffix(column));
 }
 
+// The page gets passed on, so of a lone file's absolute path it shows only the name and one folder.
+static const char *shown_path(const Result *result) {
+    const char *name = path_name(result->key);
+    const char *slash =
+        name > result->key ? memrchr(result->key, '/', (size_t)(name - 1 - result->key)) : NULL;
+    return slash ? slash + 1 : result->key;
+}
+
 static void write_cell(FILE *out, const Row *row, const Result *column) {
     const History *h = row->run->history;
     const Result *result = find_result(h->results, h->result_count, column);
@@ -95,7 +104,7 @@ static void write_cell(FILE *out, const Row *row, const Result *column) {
                 row->run->url, url);
         write_column_name(out, column);
         fputs("\"></a><figcaption title=\"", out);
-        html_text(out, result->key);
+        html_text(out, shown_path(result));
         fprintf(out, "\"><b>%s", is_best ? "★ " : "");
         write_column_name(out, column);
         fputs("</b>", out);

@@ -192,7 +192,8 @@ def record_events(path: Path) -> None:
         (
             1e9 + 3,
             300,
-            {"train/loss": 0.25, "train/lr": 0, "train/grad_norm": 0.125, "validation/loss": 0.625},
+            {"train/loss": 0.25, "train/lr": 0, "train/grad_norm": 0.125, "validation/loss": 0.625}
+            | {"validation/loss_ema": 0.75},
         ),
     ]
     events = [

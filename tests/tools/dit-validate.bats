@@ -60,6 +60,8 @@ load validation
     jq -e '(.path | startswith("alone/validation/dev-rank3-alpha6/")) and .step == null and .prompt == "a red circle"' <<<"$output"
     renders 2 "$LORAS"/dev-rank{4,3-alpha6}.safetensors "${common[@]}"
     cmp alone/validation/*/*.png "${lines[1]}"
+    grep -q 'title="loras/dev-rank4.safetensors"' output/validation/index.html
+    run -1 grep -qF "$ROOT" output/validation/index.html
 }
 
 @test "a run that has not started, or that another copy is at, is silent" {

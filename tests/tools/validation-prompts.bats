@@ -38,7 +38,7 @@ is_drawn_by() {
 
 @test "kohya's sample_prompts keep their settings, in each form and through either tool" {
     printf '%s\n' 'a cat --w 96 --h 64 --d 7' 'a dog --w 32 --h 48' >p.txt
-    echo '["a cat --w 96 --h 64 --d 7", {"prompt": "a dog", "width": 32, "height": "48"}]' >p.json
+    echo '["a cat --w 96 --h 64 --d 7", {"prompt": "a dog", "width": 32.0, "height": "48"}]' >p.json
     printf '%s\n' '[prompt]' 'width = 32' 'height = 48' '[[prompt.subset]]' 'prompt = "a cat"' 'width = 96' 'height = 64' \
         'seed = 7' '[[prompt.subset]]' 'prompt = "a dog"' >p.toml
     for form in txt json toml; do
