@@ -32,7 +32,7 @@ static bool run_and_wait(char **arguments, Error *error) {
            fail(error, "dit-text-encode could not encode the new prompt; mend what it reports above");
 }
 
-static bool remembers_its_encoders(const Cache *cache) {
+static bool remembers_its_encoders(Cache *cache) {
     ModelOptions remembered = {0};
     model_options_recall(&remembered, cache_settings(cache));
     ModelSource *source = NULL;
@@ -48,7 +48,7 @@ static bool remembers_its_encoders(const Cache *cache) {
 
 // --model may name another transformer, which has no encoders or other ones; so it counts only where the
 // cache's model has moved. Parts that the cache remembers as separate stay so.
-static ModelOptions choose_encoders(const ValidateOptions *o, const Cache *cache) {
+static ModelOptions choose_encoders(const ValidateOptions *o, Cache *cache) {
     ModelOptions chosen = o->model;
     chosen.model = NULL;
     model_options_recall(&chosen, cache_settings(cache));
@@ -66,7 +66,7 @@ static bool is_typed_prompt(const ValidateOptions *o, const char *text) {
 
 // In a process of its own, whose memory is gone before ours is planned. The cache keeps its model, length and
 // precision, because others would make a running trainer's records stale.
-static bool encode(const ValidateOptions *o, const Cache *cache, const StringList *texts, Error *error) {
+static bool encode(const ValidateOptions *o, Cache *cache, const StringList *texts, Error *error) {
     ModelOptions model = choose_encoders(o, cache);
     const char *flags[][2] = {{"cache", o->common.cache},     {"device", o->runtime.device},
                               {"model", model.model},         {"t5xxl", model.t5xxl},
@@ -120,7 +120,7 @@ bool require_encoded(const ValidateOptions *o, Cache *cache, const StringList *t
     return ok;
 }
 
-void warn_of_other_encoders(const ValidateOptions *o, const Cache *cache) {
+void warn_of_other_encoders(const ValidateOptions *o, Cache *cache) {
     ModelOptions given = o->model;
     given.vae = NULL; // any VAE of the right sizes may decode
     Error differs;

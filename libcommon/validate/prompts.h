@@ -11,4 +11,4 @@ bool read_own_prompts(ValidateOptions *options, const Options *parsed, Error *er
 bool require_encoded(const ValidateOptions *options, Cache *cache, const StringList *texts, Error *error);
 
 // Warns if the encoders that the model's flags name are not those that made the cache.
-void warn_of_other_encoders(const ValidateOptions *options, const Cache *cache);
+void warn_of_other_encoders(const ValidateOptions *options, Cache *cache);

@@ -72,11 +72,13 @@ static void name_unused_guidance(const Remarks *r) {
 static void name_unused_for_pictures(const Remarks *r, const SubjectList *subjects) {
     const ValidateOptions *o = r->recipe->options;
     if (!recipe_prompt_count(r->recipe) || (o->dump_loss && !o->dump)) {
-        name_unused(r,
-                    "validation-prompt|validation-prompts|validation-resolution|validation-seed|resolution|"
-                    "num-validation-images|validation-num-inference-steps|validation-guidance|"
-                    "validation-guidance-real|validation-negative-prompt|lora-scale",
-                    o->dump_loss ? "with --dump-loss, which renders nothing" : "without validation prompts");
+        if (r->has_work)
+            name_unused(
+                r,
+                "validation-prompt|validation-prompts|validation-resolution|validation-seed|resolution|"
+                "num-validation-images|validation-num-inference-steps|validation-guidance|"
+                "validation-guidance-real|validation-negative-prompt|lora-scale",
+                o->dump_loss ? "with --dump-loss, which renders nothing" : "without validation prompts");
         return;
     }
     name_overruled(r);
@@ -127,7 +129,7 @@ void remarks_print(const Setup *setup, const Options *parsed, const SubjectList 
             log_warning("no validation loss is measured for %s: %s", home->ledger.home,
                         home->held_out.why_not);
     }
-    if (!measures || (o->dump && !o->dump_loss))
+    if (r.has_work && (!measures || (o->dump && !o->dump_loss)))
         name_unused(&r, "max-validation-images", "where no loss is measured");
     for (int64_t i = 0; i < subjects->count; i++)
         uses_output_dir |= subject_is_at(&subjects->items[i], o->output_dir);

@@ -4,6 +4,6 @@
 #include "validate/setup.h"
 #include "validate/tasks.h"
 
-// A call with nothing to do names only flags of its own command line, so that cron stays silent.
+// A call with nothing to do names only the typed flags that its prompts and model have no use for.
 void remarks_print(const Setup *setup, const Options *parsed, const SubjectList *subjects,
                    const TaskList *tasks);

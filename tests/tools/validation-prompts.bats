@@ -110,10 +110,10 @@ is_drawn_by() {
 }
 
 @test "a flag that has no effect is named, also when nothing is left to do" {
-    renders 2 "$LORA"
-    renders 0 "$LORA" --validation-negative-prompt blurry --max-validation-images 1
-    contains "$stderr" "--validation-negative-prompt has no effect without classifier-free guidance"
+    renders 2 "$LORA" --max-validation-images 1
     contains "$stderr" "--max-validation-images has no effect"
+    renders 0 "$LORA" --validation-negative-prompt blurry
+    contains "$stderr" "--validation-negative-prompt has no effect without classifier-free guidance"
     renders 1 "$LORA" --validation-prompts <(echo 'a red circle --d 1 --n blurry') --validation-seed 2
     contains "$stderr" "--validation-seed has no effect"
     contains "$stderr" "--n has no effect"
