@@ -1,132 +1,131 @@
-// The command that started another trainer, as people keep it in a .sh, .bat or .ps1 file. It is split here
-// and not by wordexp, which would read the environment, expand wildcards and eat a Windows path's
-// backslashes.
+// The command that started another trainer, as people keep it in a .sh, .bat or .ps1 file.
 #include "base/config_file.h"
 #include "base/files.h"
 #include "base/json_keys.h"
 #include "base/memory.h"
+#include "base/peer.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
-#define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
+static const char *without_folder(const char *path) {
+    const char *name = path_name(path), *backslash = strrchr(name, '\\');
+    return backslash ? backslash + 1 : name;
+}
 
-typedef struct {
-    const char *at;
-    int line;
-    json_t *variables;
-    bool has_script;
-    char *words; // each with a NUL after it
-    int64_t used;
-} Reader;
+// A notebook puts ! before a command.
+static bool is_launcher(const char *word) {
+    return !fnmatch("?([!a-z])@(python*([0-9.])|py|accelerate|torchrun|deepspeed)?(.exe)?([\"'])",
+                    without_folder(word), FNM_EXTMATCH);
+}
 
-bool is_saved_command(const char *text) {
-    static const char *const starts[] = {"accelerate launch ", "python ", "python3 "};
-    for (; *text; text += strcspn(text, "\n")) {
-        text += strspn(text, " \t\n");
-        for (int i = 0; i < COUNT_OF(starts); i++)
-            if (!strncmp(text, starts[i], strlen(starts[i])))
-                return true;
+// Whether a launcher comes first, after any variables and wrappers, and goes on as a command would.
+static bool starts_launcher(char *line) {
+    for (char *word; (word = strsep(&line, " \t"));) {
+        word += *word == '(';
+        const char *rest = line ? line + strspn(line, " \t") : "";
+        if (rest[0] && is_launcher(word))
+            return !strncmp(rest, "launch", 6) || strspn(rest, "-\\^`$%") ||
+                   (strstr(rest, ".py") && !strspn(rest, "=:"));
+        const char *joint = !strcmp(word, "cd") ? strstr(rest, "&&") : NULL;
+        if (joint)
+            line += joint + 2 - line;
+        else if (word[0] && !is_assignment(word) &&
+                 name_position(word, "if|then|else|do|nohup|time|exec|env|call|&|uv|poetry|run") < 0)
+            break;
     }
     return false;
 }
 
-static bool emit(Reader *r, const char *text, size_t length, Error *error) {
-    if (r->used + (int64_t)length > MIB)
-        return fail(error, "the command is past the limit of 1 MiB; check that it is the right file");
-    memcpy(r->words + r->used, text, length);
-    r->used += (int64_t)length;
+bool is_saved_command(const char *text) {
+    char *copy = string_copy(text), *rest = copy;
+    bool found = false;
+    while (rest && !found)
+        found = starts_launcher(strsep(&rest, "\n"));
+    free(copy);
+    return found;
+}
+
+// The place of the Python script that a command launches, or -1.
+static int64_t script_position(const ArgumentList *command) {
+    bool is_launched = false;
+    for (int64_t i = 0; i < command->count && strcmp(command->items[0].text, "echo") != 0; i++) {
+        if (is_launched && path_has_suffix(command->items[i].text, ".py"))
+            return i;
+        is_launched = is_launched || is_launcher(command->items[i].text);
+    }
+    return -1;
+}
+
+static bool is_a_trainers(const ArgumentList *command, int64_t script) {
+    json_t *flags = json_object();
+    for (int64_t i = script + 1; i < command->count; i++) {
+        const char *word = command->items[i].text;
+        if (!strncmp(word, "--", 2))
+            json_set_by_part(flags, word + 2, strcspn(word + 2, "="), json_true());
+    }
+    Peer peer = peer_recognise(flags, without_folder(command->items[script].text));
+    json_decref(flags);
+    return peer != PEER_NONE;
+}
+
+// The first that is known for a trainer's, or else the first with a script.
+static const ArgumentList *training_command(const CommandList *commands) {
+    const ArgumentList *first = NULL;
+    for (const ArgumentList *command = commands->items; command < commands->items + commands->count;
+         command++) {
+        int64_t script = script_position(command);
+        if (script >= 0 && is_a_trainers(command, script))
+            return command;
+        first = first || script < 0 ? first : command;
+    }
+    return first;
+}
+
+static void read_launcher(const Argument *words, int64_t count, ConfigFile *file) {
+    for (int64_t i = 0; i < count; i++) {
+        const char *name = words[i].text + strspn(words[i].text, "-"), *sign = strchr(name, '=');
+        if (strncmp(words[i].text, "--", 2) != 0 && !is_assignment(words[i].text))
+            continue;
+        const char *value = sign                                           ? sign + 1
+                            : i + 1 < count && words[i + 1].text[0] != '-' ? words[i + 1].text
+                                                                           : "true";
+        char *key = option_key(name);
+        json_set_by_part(file->launcher, key, strcspn(key, "="), json_string_nocheck(value));
+        free(key);
+    }
+}
+
+static bool check_other_command(const ArgumentList *command, const ArgumentList *training, ConfigFile *file,
+                                Error *error) {
+    const Argument *first = command->items, *last = &command->items[command->count - 1];
+    if (command > training && !strncmp(first->text, "--", 2))
+        return fail(
+            error,
+            "line %d: the command ends here, and more flags follow on line %d; end this line with \\, and "
+            "keep comments out of the command",
+            training->items[training->count - 1].line, first->line);
+    if (script_position(command) >= 0)
+        config_file_warn(file, "line %d runs another script, which is neither run nor read", first->line);
+    if (command < training && !strcasecmp(first->text, "cd") && !last->unknown &&
+        strcmp(last->text, "./") != 0)
+        config_file_warn(file, "line %d: cd is not followed; a relative path starts at this file's folder",
+                         first->line);
     return true;
 }
 
-static bool emit_variable(Reader *r, Error *error) {
-    bool braced = r->at[1] == '{';
-    const char *name = r->at + 1 + braced;
-    size_t length = strspn(name, NAME_LETTERS);
-    const char *value = json_string_value(json_get_by_part(r->variables, name, length));
-    if (!value || (braced && name[length] != '}')) {
-        // Before the script it may not matter, so it is left for a later use to trip over.
-        if (r->has_script)
-            return fail(error, "%.*s needs a shell to work it out; write its value instead",
-                        (int)min_i64((int64_t)strcspn(r->at, " \"\n"), 80), r->at);
-        return emit(r, r->at++, 1, error);
-    }
-    r->at = name + length + braced;
-    return emit(r, value, strlen(value), error);
-}
-
-static bool is_continuation(const char *at) {
-    return at[0] && strchr("\\^`", at[0]) && (at[1] == '\n' || !at[1]);
-}
-
-static bool read_word(Reader *r, Error *error) {
-    bool ok = true;
-    char quote = 0;
-    while (ok && *r->at && (quote || !(strchr(" \t\n", *r->at) || is_continuation(r->at)))) {
-        char letter = *r->at, next = r->at[1];
-        if (quote ? letter == quote : letter == '"' || letter == '\'') {
-            quote = (char)(quote ? 0 : letter);
-            r->at++;
-        } else if (quote != '\'' && letter == '$' && next && strchr(NAME_LETTERS "{(", next)) {
-            ok = emit_variable(r, error);
-        } else {
-            r->at += quote != '\'' && letter == '\\' && next && strchr(quote ? "\"$" : "\"$' ", next);
-            r->line += *r->at == '\n';
-            ok = emit(r, r->at++, 1, error);
-        }
-    }
-    return ok && (!quote || fail(error, "a quote is left open; close it")) && emit(r, "", 1, error);
-}
-
-// False at the end of the text, or of the script's command.
-static bool find_word(Reader *r) {
-    for (;; r->line++) {
-        r->at += strspn(r->at, " \t");
-        if (*r->at == '#')
-            r->at += strcspn(r->at, "\n");
-        bool continues = is_continuation(r->at);
-        r->at += continues;
-        if (*r->at != '\n')
-            return *r->at && !(r->has_script && (strchr("|>&;", *r->at) || !strncmp(r->at, "2>", 2)));
-        if (r->has_script && !continues)
+bool saved_command_find(const CommandList *commands, ConfigFile *file, ArgumentList *arguments,
+                        Error *error) {
+    const ArgumentList *training = training_command(commands);
+    if (!training)
+        return fail(error, "line 1: the command runs no .py script; keep only its arguments, one a line");
+    for (int64_t i = 0; i < commands->count; i++)
+        if (&commands->items[i] != training &&
+            !check_other_command(&commands->items[i], training, file, error))
             return false;
-        r->at++;
-    }
-}
-
-static void take_word_before_script(Reader *r, const char *word, char **script) {
-    size_t length = strspn(word, NAME_LETTERS);
-    if (word[length] == '=' && strchr(word, '$')) {
-        json_set_by_part(r->variables, word, length, json_null());
-    } else if (word[length] == '=') {
-        json_set_by_part(r->variables, word, length, json_string_nocheck(word + length + 1));
-    } else if (path_has_suffix(word, ".py")) {
-        const char *name = path_name(word), *backslash = strrchr(name, '\\');
-        *script = string_copy(backslash ? backslash + 1 : name);
-        r->has_script = true;
-    }
-}
-
-// What follows a command is not read, so a flag there shows that a line lost its continuation mark.
-static bool check_end(Reader *r, Error *error) {
-    if (!r->has_script)
-        return fail(error, "the command runs no .py script; keep only its arguments, one a line");
-    return strncmp(r->at + strspn(r->at, " \t\n"), "--", 2) != 0 ||
-           fail(error, "the command ends here, and more flags follow; end this line with \\");
-}
-
-bool saved_command_split(const char *text, char **script, ArgumentList *arguments, Error *error) {
-    Reader r = {text, 1, json_object(), .words = NEW(char, MIB)};
-    bool ok = true;
-    while (ok && find_word(&r)) {
-        const char *word = r.words + r.used;
-        ok = read_word(&r, error);
-        if (ok && r.has_script)
-            APPEND(arguments->items, arguments->count, (Argument){string_copy(word), r.line});
-        else if (ok)
-            take_word_before_script(&r, word, script);
-    }
-    ok = (ok && check_end(&r, error)) || fail_within(error, "line %d", r.line);
-    json_decref(r.variables);
-    free(r.words);
-    return ok;
+    int64_t script = script_position(training);
+    file->script = string_copy(without_folder(training->items[script].text));
+    read_launcher(training->items, script, file);
+    *arguments = (ArgumentList){training->items + script + 1, training->count - script - 1};
+    return true;
 }

@@ -12,8 +12,10 @@ bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool ext
     name += strncmp(name, "--", 2) ? 0 : 2;
     char *key = option_key(name);
     json_object_set_new_nocheck(file->spellings, key, json_string_nocheck(name));
-    json_t *earlier = extends ? json_object_get(file->settings, key) : NULL;
-    if (json_is_array(earlier))
+    json_t *earlier = json_object_get(file->settings, key);
+    if (!extends && earlier && !json_is_null(earlier) && !json_equal(earlier, value))
+        json_object_set_new_nocheck(file->repeated, key, json_true());
+    if (extends && json_is_array(earlier))
         json_array_append_new(earlier, value);
     else
         json_object_set_new_nocheck(file->settings, key, extends ? json_pack("[o]", value) : value);
@@ -23,8 +25,15 @@ bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool ext
                 MAX_CONFIG_NAMES);
 }
 
-static bool is_comment(const char *name) {
-    return (name[0] && strchr("_#/$", name[0])) || !strcmp(name, "comment");
+void config_file_warn(ConfigFile *file, const char *format, ...) {
+    enum { MAX_WARNINGS = 100 };
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = string_vformat(format, arguments);
+    va_end(arguments);
+    if (json_array_size(file->warnings) < MAX_WARNINGS)
+        json_array_append_new(file->warnings, json_string_nocheck(text));
+    free(text);
 }
 
 // SimpleTuner has no sections, and many options that take a table. In other files, a name that merely
@@ -45,7 +54,7 @@ static bool take_table(ConfigFile *file, json_t *table, int *tables, Error *erro
     json_t *value;
     for (int objects = 0; objects < 2; objects++) {
         json_object_foreach(table, name, value) {
-            if (json_is_object(value) != objects || is_comment(name))
+            if (json_is_object(value) != objects || is_comment_key(name))
                 continue;
             if (!(objects && !is_option_table(file, name)
                       ? take_table(file, value, tables, error)
@@ -59,7 +68,7 @@ static bool take_table(ConfigFile *file, json_t *table, int *tables, Error *erro
 static bool take_document(const char *path, DocumentFormat format, const char *text, ConfigFile *file,
                           Error *error) {
     json_t *root;
-    if (!document_parse(path, format, text, &root, error))
+    if (!document_parse_quietly(path, format, text, &root, file->repeated, error))
         return false;
     bool ok = json_is_object(root) && !json_object_get(root, "datasets")
                   ? take_table(file, root, &(int){0}, error) || fail_within(error, "%s", path)
@@ -75,14 +84,18 @@ char setting_separator(const char *line) {
     const char *end = line;
     while (isalnum((unsigned char)*end) || *end == '_' || (*end == '-' && end > line))
         end++;
+    if (*line == '"' || *line == '\'') {
+        const char *close = line + 1 + strcspn(line + 1, "\"'\n");
+        end = *close == *line ? close + 1 : line;
+    }
     end += strspn(end, " \t");
     return (char)(end > line && (*end == '=' || (*end == ':' && strchr(" \n", end[1]))) ? *end : 0);
 }
 
-// For a pipe, or a name that does not tell.
+// For a pipe, or a name without the ending that JSON, TOML or YAML defines. The first setting tells.
 static DocumentFormat guess_format(const char *text) {
     text += strspn(text, " \t\n");
-    if (*text == '{')
+    if (*text == '{' || (*text == '[' && text[1 + strspn(text + 1, " \t\n")] == '{'))
         return DOCUMENT_JSON;
     if (is_saved_command(text))
         return DOCUMENT_NONE;
@@ -95,7 +108,13 @@ static DocumentFormat guess_format(const char *text) {
 }
 
 bool config_file_read(const Options *options, const char *path, ConfigFile *file, Error *error) {
-    *file = (ConfigFile){json_object(), json_object(), json_object(), NULL};
+    *file = (ConfigFile){.settings = json_object(),
+                         .spellings = json_object(),
+                         .lines = json_object(),
+                         .launcher = json_object(),
+                         .repeated = json_object(),
+                         .warnings = json_array(),
+                         .faults = json_array()};
     char *text;
     if (!document_read_text(path, &text, error))
         return fail_within(error, "--config");
@@ -103,7 +122,7 @@ bool config_file_read(const Options *options, const char *path, ConfigFile *file
     if (format == DOCUMENT_NONE)
         format = guess_format(text);
     bool ok = format != DOCUMENT_NONE ? take_document(path, format, text, file, error)
-                                      : config_read_arguments(options, text, file, error);
+                                      : config_read_arguments(options, path, text, file, error);
     if (!ok && format == DOCUMENT_NONE) {
         Error inner = *error;
         error_set(error, inner.status, "%s, %s", path, inner.message);
@@ -116,6 +135,10 @@ void config_file_close(ConfigFile *file) {
     json_decref(file->settings);
     json_decref(file->spellings);
     json_decref(file->lines);
+    json_decref(file->launcher);
+    json_decref(file->repeated);
+    json_decref(file->warnings);
+    json_decref(file->faults);
     free(file->script);
     *file = (ConfigFile){0};
 }

@@ -11,6 +11,10 @@ typedef struct {
     json_t *spellings; // each name as it is written
     json_t *lines;     // each name's line number, where the syntax gives one
     char *script;      // the Python script that a saved command runs, without its folder; or NULL
+    json_t *launcher;  // the flags and variables before that script, as strings
+    json_t *repeated;  // the set of names that lost a value to a later one
+    json_t *warnings;  // an array of strings
+    json_t *faults;    // likewise; reading went on after each
 } ConfigFile;
 
 // `options` tells which flags take a value. Close the file after a failure too.
@@ -21,10 +25,12 @@ void config_file_close(ConfigFile *file);
 
 // Takes `value`. An earlier one is replaced, unless `extends`: then both go into a list.
 bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool extends, Error *error);
+void config_file_warn(ConfigFile *file, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 typedef struct {
     char *text;
     int line;
+    const char *unknown; // where in the file it has something that only a shell can work out; or NULL
 } Argument;
 
 typedef struct {
@@ -36,9 +42,27 @@ typedef struct {
 char setting_separator(const char *line);
 
 // One argument a line, or a saved command. Messages start with the line.
-bool config_read_arguments(const Options *options, char *text, ConfigFile *file, Error *error);
+bool config_read_arguments(const Options *options, const char *path, char *text, ConfigFile *file,
+                           Error *error);
 
-// Whether a line starts with "accelerate launch" or "python".
+// config_shell.c
+
+typedef struct {
+    ArgumentList *items;
+    int64_t count;
+    char *letters; // of all the words
+} CommandList;
+
+// A script's commands, without their redirections. Variables are those that the text itself sets; nothing is
+// run. Free the list after a failure too.
+bool shell_split(const char *path, const char *text, CommandList *commands, Error *error);
+void command_list_free(CommandList *commands);
+bool is_assignment(const char *word); // NAME=VALUE
+
+// config_command.c
+
+// Whether a line starts "accelerate launch", Python or their like.
 bool is_saved_command(const char *text);
-// The arguments after the first Python script. Variables are those that the text itself sets; nothing is run.
-bool saved_command_split(const char *text, char **script, ArgumentList *arguments, Error *error);
+// The arguments of the training script, which last as long as `commands`. Fills in the script and its
+// launcher.
+bool saved_command_find(const CommandList *commands, ConfigFile *file, ArgumentList *arguments, Error *error);

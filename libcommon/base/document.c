@@ -4,8 +4,12 @@
 #include "base/encoding.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/options.h"
+#include "base/words.h"
 
+#include <stdio.h>
 #include <string.h>
 
 DocumentFormat document_format(const char *path) {
@@ -61,18 +65,26 @@ static const char *remedy_for(DocumentFormat format, const char *text, const cha
     return text[strspn(text, " \t\n")] ? "correct it" : "it is empty, so save it again";
 }
 
-bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root, Error *error) {
+json_t *document_scalar(const char *text) {
+    char written[32];
+    long long number = strtoll(text, NULL, 10);
+    snprintf(written, sizeof written, "%lld", number);
+    return strcmp(text, written) ? json_string_nocheck(text) : json_integer(number);
+}
+
+bool document_parse_quietly(const char *path, DocumentFormat format, const char *text, json_t **root,
+                            json_t *repeated, Error *error) {
     const char *name = format == DOCUMENT_TOML ? "TOML" : format == DOCUMENT_YAML ? "YAML" : "JSON";
     int64_t bytes = (int64_t)strlen(text);
     json_error_t fault = {0};
     *root = NULL;
     if (format == DOCUMENT_NONE || format == DOCUMENT_JSON)
-        *root = json_parse_bounded(text, bytes, 0, JSON_ROOM_DOCUMENT, &fault);
+        *root = json_to_document(text, repeated, &fault);
     else if (bytes > MIB)
         return fail(error, "%s is larger than the 1 MiB that %s may take; check that it is the right file",
                     path, name);
     else
-        *root = (format == DOCUMENT_TOML ? toml_to_json : yaml_to_json)(text, &fault);
+        *root = format == DOCUMENT_TOML ? toml_to_json(text, &fault) : yaml_to_json(text, repeated, &fault);
     if (json_is_object(*root) || json_is_array(*root))
         return true;
     if (*root) {
@@ -85,10 +97,29 @@ bool document_parse(const char *path, DocumentFormat format, const char *text, j
         return fail(error, "%s cannot be read as %s: %s; check that it is the right file", path, name,
                     fault.text);
     char *line = line_of(text, fault.line);
-    error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %s); %s", path, name, fault.line,
-              fault.text, remedy_for(format, text, line, fault.text));
+    // Jansson quotes a short string, which may be a password.
+    const char *quoted = strstr(fault.text, " near '\"");
+    error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %.*s); %s", path, name, fault.line,
+              (int)(quoted ? (size_t)(quoted - fault.text) : strlen(fault.text)), fault.text,
+              remedy_for(format, text, line, fault.text));
     free(line);
     return false;
+}
+
+bool is_comment_key(const char *name) {
+    return (name[0] && strchr("_#/$", name[0])) || !strcmp(name, "comment");
+}
+
+bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root, Error *error) {
+    json_t *repeated = json_object(), *value;
+    bool ok = document_parse_quietly(path, format, text, root, repeated, error);
+    const char *key;
+    json_object_foreach(repeated, key, value) {
+        if (ok && !is_comment_key(key))
+            log_warning("%s: %.80s is given twice, and only its last value counts", path, key);
+    }
+    json_decref(repeated);
+    return ok;
 }
 
 bool document_load(const char *path, json_t **root, Error *error) {
@@ -101,14 +132,22 @@ bool document_load(const char *path, json_t **root, Error *error) {
 }
 
 bool value_is_on(const json_t *value) {
-    static const char *const off[] = {"false", "no", "off", "none"};
-    const char *text = json_string_value(value);
-    if (!text)
+    if (!json_is_string(value))
         return json_is_true(value) || json_number_value(value) != 0 || json_array_size(value) > 0 ||
                json_object_size(value) > 0;
-    for (int i = 0; i < COUNT_OF(off); i++)
-        if (!strcasecmp(text, off[i]))
-            return false;
-    char *end;
-    return strtod(text, &end) != 0 || *end;
+    char *word = as_keyword(json_string_value(value));
+    double number;
+    bool is_on =
+        text_to_real(word, &number) ? number != 0 : word[0] && name_position(word, "false|no|off|none") < 0;
+    free(word);
+    return is_on;
+}
+
+bool value_is_switch(const json_t *value) {
+    if (!value_is_on(value) || !json_is_string(value))
+        return !value_is_on(value) || json_is_true(value) || json_is_number(value);
+    char *word = as_keyword(json_string_value(value));
+    bool is_switch = name_position(word, "true|yes|on") >= 0 || text_to_real(word, &(double){0});
+    free(word);
+    return is_switch;
 }

@@ -3,7 +3,9 @@
 //     json_t *root;
 //     if (document_load(path, &root, error)) { ...; json_decref(root); }
 //
-// The text may be in any encoding that base/encoding.h reads. docs/options.md has the limits.
+// Only true, false and plain whole numbers have a type. Any other value is a string, as it was typed, since
+// 1.10 or a bare no may be a trigger word. The text may be in any encoding that base/encoding.h reads.
+// docs/options.md has the limits.
 #pragma once
 
 #include "base/error.h"
@@ -17,13 +19,21 @@ typedef enum { DOCUMENT_NONE, DOCUMENT_JSON, DOCUMENT_TOML, DOCUMENT_YAML } Docu
 DocumentFormat document_format(const char *path);
 
 // `*root` is an object or an array, or NULL after a failure. A file whose name tells no format is JSON.
-// Dates become strings, as do numbers that are not finite.
+// Tables keep the file's order. Of a key that comes twice the last value counts, and a warning says so.
 bool document_load(const char *path, json_t **root, Error *error);
 
 // The two halves of document_load. The caller frees the text; `path` is only for messages in the second.
 bool document_read_text(const char *path, char **text, Error *error);
 bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root, Error *error);
+// The same, but it adds the keys that come twice to the set `repeated`, and prints nothing.
+bool document_parse_quietly(const char *path, DocumentFormat format, const char *text, json_t **root,
+                            json_t *repeated, Error *error);
+
+// Whether a key is one that people use for remarks, such as "_note".
+bool is_comment_key(const char *name);
 
 // Whether a setting is anything but false, zero, "no", "off", "none", or empty. People put these in quotes
 // too.
 bool value_is_on(const json_t *value);
+// Whether it is a number, a word for on or off, or empty. A slip such as "flase" is none of them.
+bool value_is_switch(const json_t *value);

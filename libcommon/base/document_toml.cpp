@@ -1,10 +1,11 @@
 // toml++ is a C++ library, so this is the one C++ file.
 #include <toml++/toml.h>
 
-#include <cmath>
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
-#include <sstream>
+#include <string>
+#include <vector>
 
 #include <jansson.h>
 
@@ -49,34 +50,78 @@ bool has_too_deep_key(const char *text) {
     return dots > MAX_NESTING;
 }
 
-json_t *convert_scalar(const toml::node &node) {
-    if (const auto *text = node.as_string())
-        return json_stringn_nocheck(text->get().c_str(), strlen(text->get().c_str()));
-    if (const auto *integer = node.as_integer())
-        return json_integer(integer->get());
+// toml++ gives a value's place in lines and characters, and keeps no text of a number or a date.
+class Source {
+  public:
+    explicit Source(const char *whole) : text(whole), line_starts{0} {
+        for (const char *at = text;; at++) {
+            if ((*at & 0xc0) != 0x80)
+                offsets.push_back(static_cast<uint32_t>(at - text));
+            if (*at == '\n')
+                line_starts.push_back(offsets.size());
+            if (!*at)
+                break;
+        }
+    }
+
+    std::string typed(const toml::node &node) const {
+        const toml::source_position place = node.source().begin;
+        const char *start = text + offsets.at(line_starts.at(place.line - 1) + place.column - 1);
+        std::string word(start, strcspn(start, ",]}#\r\n"));
+        return word.erase(word.find_last_not_of(" \t") + 1);
+    }
+
+  private:
+    const char *text;
+    std::vector<uint32_t> offsets;   // of each character, in bytes
+    std::vector<size_t> line_starts; // in characters
+};
+
+struct Conversion {
+    Source source;
+    json_error_t *fault;
+    int tables_left; // with dotted keys, two bytes make a table
+};
+
+json_t *convert_scalar(const toml::node &node, const Conversion &conversion) {
     if (const auto *flag = node.as_boolean())
         return json_boolean(flag->get());
-    if (const auto *real = node.as_floating_point(); real && std::isfinite(real->get()))
-        return json_real(real->get());
-    std::ostringstream written;
-    written << toml::toml_formatter(node);
-    return json_string(written.str().c_str());
+    const auto *text = node.as_string();
+    if (!text)
+        return document_scalar(conversion.source.typed(node).c_str());
+    if (text->get().find('\0') != std::string::npos)
+        return refuse(conversion.fault, static_cast<int>(node.source().begin.line), HOLDS_NUL);
+    return json_string_nocheck(text->get().c_str());
 }
 
-// NULL if it is nested too deep, or has too many tables: with dotted keys, two bytes make one.
-json_t *convert(const toml::node &node, int levels_left, int &tables_left) {
+using Member = std::pair<const char *, const toml::node *>;
+
+// toml++ sorts a table by its keys.
+std::vector<Member> in_file_order(const toml::table &table) {
+    std::vector<Member> members;
+    for (const auto &[key, member] : table)
+        members.emplace_back(key.data(), &member);
+    std::stable_sort(members.begin(), members.end(), [](const Member &a, const Member &b) {
+        return a.second->source().begin < b.second->source().begin;
+    });
+    return members;
+}
+
+json_t *convert(const toml::node &node, int levels_left, Conversion &conversion) {
     if (node.is_value())
-        return convert_scalar(node);
+        return convert_scalar(node, conversion);
+    conversion.tables_left -= node.is_table();
+    if (levels_left <= 0 || conversion.tables_left < 0)
+        return refuse(conversion.fault, 0, levels_left <= 0 ? TOO_DEEP : "it has over 100,000 tables");
     json_t *result = node.is_table() ? json_object() : json_array();
-    tables_left -= node.is_table();
-    bool ok = levels_left > 0 && tables_left >= 0;
+    bool ok = true;
     if (const auto *table = node.as_table())
-        for (const auto &[key, member] : *table)
-            ok = ok && json_object_set_new_nocheck(result, key.data(),
-                                                   convert(member, levels_left - 1, tables_left)) == 0;
+        for (const auto &[key, member] : in_file_order(*table))
+            ok = ok &&
+                 json_object_set_new_nocheck(result, key, convert(*member, levels_left - 1, conversion)) == 0;
     else
         for (const toml::node &item : *node.as_array())
-            ok = ok && json_array_append_new(result, convert(item, levels_left - 1, tables_left)) == 0;
+            ok = ok && json_array_append_new(result, convert(item, levels_left - 1, conversion)) == 0;
     if (ok)
         return result;
     json_decref(result);
@@ -87,10 +132,12 @@ json_t *convert(const toml::node &node, int levels_left, int &tables_left) {
 
 json_t *toml_to_json(const char *text, json_error_t *fault) {
     try {
-        int tables_left = 1 + 100000; // with the root
-        json_t *root =
-            has_too_deep_key(text) ? nullptr : convert(toml::parse(text), MAX_NESTING, tables_left);
-        return root ? root : refuse(fault, 0, tables_left < 0 ? "it has over 100,000 tables" : TOO_DEEP);
+        // toml++ would pass over a byte order mark, and count the columns without it.
+        text += strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
+        if (has_too_deep_key(text))
+            return refuse(fault, 0, TOO_DEEP);
+        Conversion conversion{Source(text), fault, 1 + 100000}; // with the root
+        return convert(toml::parse(text), MAX_NESTING, conversion);
     } catch (const toml::parse_error &error) {
         return refuse(fault, static_cast<int>(error.source().begin.line), error.what());
     }

@@ -1,10 +1,7 @@
-// libyaml's events, as Jansson values. Plain scalars get their types as in OmegaConf, which x-flux uses:
-// YAML 1.1's truth values, and 1e-5 a number.
+// libyaml's events, as Jansson values.
 #include "base/document_syntax.h"
 #include "base/memory.h"
 
-#include <errno.h>
-#include <math.h>
 #include <string.h>
 #include <yaml.h>
 
@@ -15,6 +12,7 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;
     json_t *anchors; // name: [value, its expanded bytes, its levels of nesting]
+    json_t *repeated;
     int64_t expanded_bytes;
     int deepest;
     json_error_t *fault;
@@ -34,43 +32,18 @@ static bool next_event(Reader *reader) {
     return false;
 }
 
-static bool is_one_of(const char *text, const char *const *words) {
-    while (*words && strcasecmp(text, *words) != 0)
-        words++;
-    return *words;
-}
-
-// NULL if it is not one. 100_000 is.
-static json_t *number_of(const char *text) {
-    char digits[64], *end;
-    size_t length = 0;
-    if (text[0] == '_' || strlen(text) >= sizeof digits || text[strspn(text, "0123456789+-._eE")])
-        return NULL;
-    for (; *text; text++)
-        if (*text != '_')
-            digits[length++] = *text;
-    digits[length] = '\0';
-    errno = 0;
-    long long integer = strtoll(digits, &end, 10);
-    // A folder named 007 keeps its zeros.
-    if (!*end)
-        return errno || (digits[0] == '0' && digits[1]) ? NULL : json_integer(integer);
-    double real = strtod(digits, &end);
-    return *end || !isfinite(real) ? NULL : json_real(real);
-}
-
-static json_t *scalar_of(const yaml_event_t *event) {
+static json_t *read_scalar(Reader *reader) {
+    const yaml_event_t *event = &reader->event;
     const char *text = (const char *)event->data.scalar.value, *tag = (const char *)event->data.scalar.tag;
+    if (strlen(text) < event->data.scalar.length)
+        return refuse(reader, event->start_mark, HOLDS_NUL);
     if (event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE || (tag && !strcmp(tag, YAML_STR_TAG)))
         return json_string_nocheck(text);
-    if (is_one_of(text, (const char *[]){"", "~", "null", NULL}))
+    if (!text[0] || !strcmp(text, "~") || !strcasecmp(text, "null"))
         return json_null();
-    if (is_one_of(text, (const char *[]){"true", "yes", "on", NULL}))
-        return json_true();
-    if (is_one_of(text, (const char *[]){"false", "no", "off", NULL}))
-        return json_false();
-    json_t *number = number_of(text);
-    return number ? number : json_string_nocheck(text);
+    if (!strcmp(text, "true") || !strcmp(text, "false"))
+        return json_boolean(text[0] == 't');
+    return document_scalar(text);
 }
 
 static json_t *read_value(Reader *reader, int depth);
@@ -82,17 +55,20 @@ static void merge(json_t *object, json_t *from) {
         json_object_update_missing(object, json_array_get(from, i));
 }
 
-static bool read_member(Reader *reader, json_t *object, int depth) {
+// `seen` has the keys that the mapping itself has given.
+static bool read_member(Reader *reader, json_t *object, json_t *seen, int depth) {
     if (reader->event.type != YAML_SCALAR_EVENT)
         return refuse(reader, reader->event.start_mark, "a key is not a plain name");
     char *key = string_copy((const char *)reader->event.data.scalar.value);
     reader->expanded_bytes += (int64_t)strlen(key);
     json_t *value = next_event(reader) ? read_value(reader, depth) : NULL;
     bool ok = value;
-    if (ok && !strcmp(key, "<<"))
+    if (ok && !strcmp(key, "<<")) {
         merge(object, value);
-    else if (ok)
+    } else if (ok) {
+        json_object_set_nocheck(json_object_get(seen, key) ? reader->repeated : seen, key, json_true());
         json_object_set_nocheck(object, key, value);
+    }
     json_decref(value);
     free(key);
     return ok;
@@ -100,15 +76,17 @@ static bool read_member(Reader *reader, json_t *object, int depth) {
 
 static json_t *read_collection(Reader *reader, int depth) {
     bool is_mapping = reader->event.type == YAML_MAPPING_START_EVENT;
-    json_t *result = is_mapping ? json_object() : json_array();
-    for (bool ok = next_event(reader); ok; ok = ok && next_event(reader)) {
-        if (reader->event.type == YAML_MAPPING_END_EVENT || reader->event.type == YAML_SEQUENCE_END_EVENT)
-            return result;
-        ok = is_mapping ? read_member(reader, result, depth)
-                        : json_array_append_new(result, read_value(reader, depth)) == 0;
-    }
-    json_decref(result);
-    return NULL;
+    json_t *result = is_mapping ? json_object() : json_array(), *seen = json_object();
+    yaml_event_type_t end = is_mapping ? YAML_MAPPING_END_EVENT : YAML_SEQUENCE_END_EVENT;
+    bool ok = next_event(reader);
+    while (ok && reader->event.type != end)
+        ok = (is_mapping ? read_member(reader, result, seen, depth)
+                         : json_array_append_new(result, read_value(reader, depth)) == 0) &&
+             next_event(reader);
+    json_decref(seen);
+    if (!ok)
+        json_decref(result);
+    return ok ? result : NULL;
 }
 
 static bool count_in(Reader *reader, int64_t bytes, int depth) {
@@ -145,7 +123,7 @@ static json_t *read_value(Reader *reader, int depth) {
     json_t *value = NULL;
     if (count_in(reader, VALUE_BYTES + (is_scalar ? (int64_t)event->data.scalar.length : 0),
                  depth + !is_scalar))
-        value = is_scalar ? scalar_of(event) : read_collection(reader, depth + 1);
+        value = is_scalar ? read_scalar(reader) : read_collection(reader, depth + 1);
     if (value && anchor)
         json_object_set_new_nocheck(
             reader->anchors, anchor,
@@ -178,8 +156,8 @@ static json_t *read_stream(Reader *reader) {
     return NULL;
 }
 
-json_t *yaml_to_json(const char *text, json_error_t *fault) {
-    Reader reader = {.anchors = json_object(), .fault = fault};
+json_t *yaml_to_json(const char *text, json_t *repeated, json_error_t *fault) {
+    Reader reader = {.anchors = json_object(), .repeated = repeated, .fault = fault};
     memory_required(yaml_parser_initialize(&reader.parser) ? &reader : NULL);
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, strlen(text));
     json_t *root = read_stream(&reader);

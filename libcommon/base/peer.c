@@ -48,32 +48,59 @@ static bool lists(const char *words, const char *name, bool with_wildcards) {
 }
 
 Peer peer_recognise(const json_t *settings, const char *script) {
-    for (Peer peer = PEER_NONE + 1; script && peer < PEER_COUNT; peer++)
-        if (lists(text_at(table_of(peer), "scripts"), script, false))
-            return peer;
     for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++) {
         const char *marker = text_at(table_of(peer), "markers");
         for (int length; (length = next_word(&marker)); marker += length)
             if (json_get_by_part(settings, marker, (size_t)length))
                 return peer;
     }
+    for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
+        if (peer_script_kind(peer, script)[0])
+            return peer;
     return PEER_NONE;
+}
+
+const char *peer_script_kind(Peer peer, const char *script) {
+    const char *kind = script ? text_at(json_object_get(table_of(peer), "scripts"), script) : NULL;
+    return kind ? kind : "";
+}
+
+const char *peer_foreign(const json_t *settings) {
+    const char *key;
+    const json_t *message;
+    json_object_foreach(json_object_get(table_of(PEER_NONE), "foreign"), key, message) {
+        if (json_object_get(settings, key))
+            return json_string_value(message);
+    }
+    return NULL;
 }
 
 const char *peer_title(Peer peer) {
     return text_at(table_of(peer), "title");
 }
 
+static const json_t *group_of(const json_t *table, const char *kind, const char *name) {
+    size_t i;
+    const json_t *group;
+    json_array_foreach(json_object_get(table, kind), i, group) {
+        if (lists(text_at(group, "names"), name, false))
+            return group;
+    }
+    return NULL;
+}
+
 static PeerRule rule_in(const json_t *table, const char *name) {
     const char *ours = text_at(json_object_get(table, "renamed"), name);
     if (ours || lists(text_at(table, "interpreted"), name, false))
-        return (PeerRule){ours ? RULE_RENAMED : RULE_INTERPRETED, ours, NULL};
-    size_t i;
-    const json_t *refusal;
-    json_array_foreach(json_object_get(table, "refused"), i, refusal) {
-        if (lists(text_at(refusal, "names"), name, false))
-            return (PeerRule){RULE_REFUSED, text_at(refusal, "remedy"), text_at(refusal, "unless")};
-    }
+        return (PeerRule){.kind = ours ? RULE_RENAMED : RULE_INTERPRETED, .text = ours};
+    const json_t *group = group_of(table, "refused", name);
+    if (group)
+        return (PeerRule){RULE_REFUSED, text_at(group, "remedy"), text_at(group, "unless"), NULL};
+    group = group_of(table, "unused", name);
+    const char *tool = text_at(group, "tool");
+    if (group)
+        return (PeerRule){RULE_UNUSED, text_at(group, "why"), text_at(group, "unless"),
+                          tool ? tool : "dit-train"};
     return (PeerRule){.kind = lists(text_at(table, "not_needed"), name, false) ? RULE_NOT_NEEDED : RULE_NONE};
 }
 
@@ -112,6 +139,8 @@ static void append_names(char **names, const json_t *table) {
     size_t i;
     json_object_foreach(json_object_get(table, "renamed"), name, value) append_words(names, name);
     json_array_foreach(json_object_get(table, "refused"), i, value)
+        append_words(names, text_at(value, "names"));
+    json_array_foreach(json_object_get(table, "unused"), i, value)
         append_words(names, text_at(value, "names"));
     append_words(names, text_at(table, "interpreted"));
     append_words(names, text_at(table, "not_needed"));

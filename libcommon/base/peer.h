@@ -2,13 +2,18 @@
 //
 //     title          for messages
 //     markers        names that show a file to be this trainer's
-//     scripts        its programs, which show the same of a saved command
+//     [scripts]      its programs = the FAMILY-TYPE that each trains, for what a saved command leaves open
 //     [renamed]      its name = ours, where the meaning is the same
-//     interpreted    names that its peer_*.c file deals with; one that is left over is not needed
-//     [[refused]]    names, the remedy, and with `unless` the one value that is accepted besides "off"
-//     not_needed     names, or wildcards, which never match a name of ours
+//     interpreted    names that its peer_*.c file deals with; one that is left over does nothing in that
+//                    trainer either, and is not needed
+//     [[refused]]    names that would change the trained weights, and the remedy
+//     [[unused]]     names that would change some other output, `why` they do not, and the `tool` that
+//                    warns of it, if that is not dit-train
+//     not_needed     names that change nothing but speed, memory and rounding; or wildcards, which never
+//                    match a name of ours
 //     [defaults.X]   by our names, where X is all, lora, full, flux, sd3, FAMILY-TYPE or an optimizer
 //
+// A refused or unused name is accepted if it is off, or has a value that `unless` lists as "a|b".
 // Lists of names are split at white space. common.toml holds for every file, and has the spellings of values.
 // The tables are loaded at first use, by one thread.
 #pragma once
@@ -16,19 +21,35 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+// For SimpleTuner's target_downsample_size, in a config file and in a backend alike.
+#define DOWNSAMPLE_REMEDY \
+    "each image is shrunk until it just covers its bucket; remove it and maximum_image_size"
+
 // In the order in which their markers are tried.
 typedef enum { PEER_NONE, PEER_SIMPLETUNER, PEER_KOHYA, PEER_XFLUX, PEER_DIFFUSERS, PEER_COUNT } Peer;
 
-// `script` may be NULL.
+// By the settings, or failing that by `script`, which may be NULL.
 Peer peer_recognise(const json_t *settings, const char *script);
 const char *peer_title(Peer peer);
+// What to say of a file from a program whose files are not read; otherwise NULL.
+const char *peer_foreign(const json_t *settings);
+// "flux-lora" or the like for one of the peer's own scripts, and otherwise "".
+const char *peer_script_kind(Peer peer, const char *script);
 
-typedef enum { RULE_NONE, RULE_RENAMED, RULE_INTERPRETED, RULE_REFUSED, RULE_NOT_NEEDED } PeerRuleKind;
+typedef enum {
+    RULE_NONE,
+    RULE_RENAMED,
+    RULE_INTERPRETED,
+    RULE_REFUSED,
+    RULE_UNUSED,
+    RULE_NOT_NEEDED
+} PeerRuleKind;
 
 typedef struct {
     PeerRuleKind kind;
-    const char *text;   // our name, or the remedy
+    const char *text;   // our name, the remedy, or why it is unused
     const char *unless; // or NULL
+    const char *tool;   // that names an unused one
 } PeerRule;
 
 // Names have underscores. `is_ours` says that one of our tools has an option of this name.

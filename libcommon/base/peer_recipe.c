@@ -17,6 +17,10 @@ json_t *take_keyword_arguments(Translation *t, const char *key) {
         char *value = strchr(word, '=');
         if (value || (*word && !values)) {
             values = json_array();
+            int length = (int)min_i64((int64_t)strcspn(word, "="), 60);
+            if (json_get_by_part(arguments, word, (size_t)length))
+                translation_tell(t, "dit-train", "%s: %.*s is given twice, and only its last value counts",
+                                 key, length, word);
             json_set_by_part(arguments, word, strcspn(word, "="), values);
         }
         const char *item = value ? value + 1 : word;
@@ -56,47 +60,49 @@ static bool apply_optimizer_argument(Translation *t, const char *name, const jso
         }
     if (strcmp(name, "betas") != 0 || json_array_size(values) != 2)
         return name_position(name, "fused|foreach") >= 0;
-    json_object_set(t->settings, "adam_beta1", json_array_get(values, 0));
-    json_object_set(t->settings, "adam_beta2", json_array_get(values, 1));
+    setting_put(t, "adam_beta1", "%s", value_text(t, json_array_get(values, 0)));
+    setting_put(t, "adam_beta2", "%s", value_text(t, json_array_get(values, 1)));
     return true;
 }
 
-bool apply_optimizer_arguments(Translation *t, const char *key, json_t *arguments, Error *error) {
+void apply_optimizer_arguments(Translation *t, const char *key, json_t *arguments) {
     const char *name;
     const json_t *values;
     json_object_foreach(arguments, name, values) {
         if (apply_optimizer_argument(t, name, values) || !translation_decides(t, "optimizer"))
             continue;
         char *what = string_format("%s: %.60s=%.60s", key, name, value_text(t, values));
-        return translation_refuse(options_keep(t->options, what), "remove it to train without", error);
+        translation_refuse(t, options_keep(t->options, what), "remove it to train without");
     }
-    return true;
 }
 
 void take_8bit_adam(Translation *t) {
     const char *optimizer = setting_text(t, "optimizer");
     if ((!optimizer || !strcasecmp(optimizer, "adamw")) && setting_take_flag(t, "use_8bit_adam"))
-        setting_put(t, "optimizer", "adamw8bit");
+        json_object_set_new(t->settings, "optimizer", json_string("adamw8bit"));
 }
 
-bool take_weighting_scheme(Translation *t, const char *absent, Error *error) {
-    const char *given = setting_take(t, "weighting_scheme"), *scheme = given ? given : absent;
+void take_weighting_scheme(Translation *t, const char *absent) {
+    const char *given = setting_text(t, "weighting_scheme"), *scheme = given ? given : absent;
     bool draws = name_position(scheme, "logit_normal|mode") >= 0;
     bool weighs = name_position(scheme, "sigma_sqrt|cosmap") >= 0;
     if (!draws && !weighs && name_position(scheme, "none|uniform") < 0)
-        return fail(error,
-                    "weighting_scheme takes none|uniform|logit_normal|mode|sigma_sqrt|cosmap, not '%.80s'",
-                    scheme);
-    setting_imply(t, !given || setting_text(t, "timestep_sampling"), "timestep_sampling",
-                  draws ? scheme : "uniform");
+        translation_fault(
+            t, "weighting_scheme takes none|uniform|logit_normal|mode|sigma_sqrt|cosmap, not '%.80s'",
+            scheme);
+    const char *law = setting_text(t, "timestep_sampling");
+    if (draws && law && strcmp(law, scheme) != 0)
+        setting_drop(t, "weighting_scheme", "timestep-sampling",
+                     "beside timestep_sampling, which decides the same");
+    setting_take(t, "weighting_scheme");
+    setting_imply(t, !given || law, "timestep_sampling", draws ? scheme : "uniform");
     if (weighs)
         setting_put(t, "loss_weighting", "%s", scheme);
-    return true;
 }
 
 void drop_constant_warmup(Translation *t) {
     const char *schedule = setting_chosen(t, "lr_scheduler");
-    if (schedule[0] && strcasecmp(schedule, "constant") != 0)
+    if (t->peer == PEER_SIMPLETUNER || (schedule[0] && strcasecmp(schedule, "constant") != 0))
         return;
     json_object_del(t->defaults, "lr_warmup_steps");
     if (setting_take_flag(t, "lr_warmup_steps") + setting_take_flag(t, "lr_warmup_ratio"))
@@ -119,21 +125,44 @@ static bool mark_blocks(const char *list, bool *chosen) {
     return true;
 }
 
-bool block_pattern(Translation *t, const char *key, const char *list, const char **pattern, Error *error) {
+const char *block_pattern(Translation *t, const char *key, const char *list) {
     bool chosen[MAX_BLOCK_NUMBER + 1] = {0};
-    if (!list || !strcasecmp(list, "all")) {
-        *pattern = "*";
-        return true;
-    }
+    if (!list || !strcasecmp(list, "all"))
+        return "*";
     if (strcasecmp(list, "none") != 0 && !mark_blocks(list, chosen))
-        return fail(error, "%s takes block numbers such as 0,1,5-8, not '%.80s'; correct it", key, list);
+        translation_fault(t, "%s takes block numbers such as 0,1,5-8, not '%.80s'; correct it", key, list);
     char *numbers = NULL;
     for (int i = 0; i <= MAX_BLOCK_NUMBER; i++)
         if (chosen[i])
             string_append(&numbers, "%s%d", numbers ? "|" : "", i);
-    *pattern = options_keep(t->options, string_format("@(%s)", numbers ? numbers : "none"));
+    char *pattern = string_format("@(%s)", numbers ? numbers : "none");
     free(numbers);
-    return true;
+    return options_keep(t->options, pattern);
+}
+
+void take_launcher(Translation *t) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach(t->file->launcher, name, value) {
+        const char *text = json_string_value(value);
+        // kohya's own default overrides the launcher's.
+        if (!strcmp(name, "mixed_precision") && t->peer != PEER_KOHYA && !setting_text(t, name))
+            setting_put(t, name, "%s", text);
+        else if (name_position(name, "multi_gpu|num_processes|num_machines|nproc_per_node|nnodes|num_gpus") >=
+                     0 &&
+                 !same_value_text(text, "1"))
+            translation_tell(t, "dit-train",
+                             "the launcher's %s has no effect; for several GPUs, and their larger batch, "
+                             "start dit-train with mpirun -np N",
+                             name);
+        else if (name_position(name, "config_file|gpu_ids|cpu|CUDA_VISIBLE_DEVICES") >= 0)
+            translation_tell(t, "dit-train",
+                             "the launcher's %s has no effect; --device, --mixed-precision and mpirun choose "
+                             "how dit-train runs",
+                             name);
+        else
+            string_append(&t->unneeded, "%sthe launcher's %.80s", t->unneeded ? ", " : "", name);
+    }
 }
 
 void leave_resolution_to_dit_bucket(Translation *t) {

@@ -12,14 +12,16 @@ bool xflux_is_full(Translation *t) {
 // A name that is none of its own is a path.
 static void take_model(Translation *t) {
     const char *name = setting_text(t, "model_name");
-    if (!setting_move(t, "model_name", "model"))
+    if (!name)
         return;
-    if (name_position(name, "flux-dev|flux-dev-fp8") >= 0)
-        setting_put(t, "model", "black-forest-labs/FLUX.1-dev");
+    const char *hub_id = name_position(name, "flux-dev|flux-dev-fp8") >= 0 ? "black-forest-labs/FLUX.1-dev"
+                         : !strcmp(name, "flux-schnell") ? "black-forest-labs/FLUX.1-schnell"
+                                                         : NULL;
+    if (hub_id)
+        json_object_set_new(t->settings, "model_name", json_string(hub_id));
+    setting_move(t, "model_name", "model");
     if (!strcmp(name, "flux-dev-fp8"))
         setting_put(t, "base_model_precision", "fp8");
-    if (!strcmp(name, "flux-schnell"))
-        setting_put(t, "model", "black-forest-labs/FLUX.1-schnell");
 }
 
 // img_size is an image's longer side.
@@ -39,17 +41,19 @@ static void take_images(Translation *t) {
 }
 
 // A list that is null means every block, unlike one that is absent.
-static bool take_blocks(Translation *t, Error *error) {
+static void take_blocks(Translation *t) {
     bool is_default = !json_object_get(t->settings, "single_blocks");
-    const char *listed = setting_take(t, "single_blocks"), *singles, *doubles;
-    if (!block_pattern(t, "single_blocks", is_default ? "1-4" : listed, &singles, error) ||
-        !block_pattern(t, "double_blocks", setting_take(t, "double_blocks"), &doubles, error))
-        return false;
-    char *target = string_format(
-        "@(transformer_blocks.%s.attn.*|single_transformer_blocks.%s.@(attn.*|proj_out))", doubles, singles);
+    const char *listed = setting_take(t, "single_blocks"), *doubles = setting_take(t, "double_blocks");
+    char *target =
+        string_format("@(transformer_blocks.%s.attn.*|single_transformer_blocks.%s.@(attn.*|proj_out))",
+                      block_pattern(t, "double_blocks", doubles),
+                      block_pattern(t, "single_blocks", is_default ? "1-4" : listed));
+    if ((listed || doubles) && setting_text(t, "lora_target"))
+        translation_warn(
+            t, "lora-target",
+            "single_blocks and double_blocks have no effect beside lora_target, which decides the same");
     setting_imply(t, is_default || setting_text(t, "lora_target"), "lora_target", target);
     free(target);
-    return true;
 }
 
 static void take_samples(Translation *t) {
@@ -61,7 +65,7 @@ static void take_samples(Translation *t) {
         setting_put(t, "validation_resolution", "%sx%s", width ? width : "1024", height ? height : "1024");
 }
 
-bool xflux_interpret(Translation *t, Error *error) {
+void xflux_interpret(Translation *t) {
     take_model(t);
     take_images(t);
     take_samples(t);
@@ -69,5 +73,6 @@ bool xflux_interpret(Translation *t, Error *error) {
         translation_warn(t, "model-type",
                          "without a rank this is a fine-tune of every weight; x-flux's scripts would train "
                          "only the text stream's attention, or a ControlNet");
-    return t->is_full || take_blocks(t, error);
+    else
+        take_blocks(t);
 }

@@ -1,5 +1,6 @@
 #include "base/translation.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/options_internal.h"
 #include "base/words.h"
@@ -8,7 +9,7 @@
 
 static const struct {
     bool (*is_full)(Translation *t);
-    bool (*interpret)(Translation *t, Error *error);
+    void (*interpret)(Translation *t);
 } interpreters[PEER_COUNT] = {[PEER_SIMPLETUNER] = {simpletuner_is_full, simpletuner_interpret},
                               [PEER_KOHYA] = {kohya_is_full, kohya_interpret},
                               [PEER_XFLUX] = {xflux_is_full, xflux_interpret},
@@ -40,7 +41,7 @@ static void tidy_keyword(Translation *t, const char *key) {
                            "resolution_type|report_to|log_with") < 0)
         return;
     char *small = as_keyword(text);
-    setting_put(t, key, "%s", small);
+    json_object_set_new(t->settings, key, json_string_nocheck(small));
     free(small);
 }
 
@@ -48,57 +49,83 @@ static PeerRule rule_for(const Translation *t, const char *key) {
     return peer_rule(t->peer, key, options_use_of(t->options, key) != USE_UNKNOWN);
 }
 
-static bool check_refused(Translation *t, const char *key, PeerRule rule, Error *error) {
-    bool is_on = setting_is_on(t, key);
-    const char *text = setting_take(t, key);
-    if (!is_on || (rule.unless && same_value_text(text, rule.unless)))
-        return true;
-    return translation_refuse_value(key, text, rule.text, error);
-}
-
-static bool apply_rule(Translation *t, const char *key, Error *error) {
-    if (t->peer != PEER_NONE && is_blank(key, json_object_get(t->settings, key)))
+static void tidy(Translation *t, const char *key) {
+    // diffusers has no front end, and requires an instance_prompt, which may be empty.
+    bool is_meant = t->peer == PEER_DIFFUSERS && !strcmp(key, "instance_prompt");
+    if (t->peer != PEER_NONE && !is_meant && is_blank(key, json_object_get(t->settings, key)))
         json_object_set_new(t->settings, key, json_null());
     tidy_keyword(t, key);
-    PeerRule rule = rule_for(t, key);
-    const Binding *binding = options_find(t->options, key);
-    if (rule.kind == RULE_RENAMED)
-        setting_move(t, key, rule.text);
-    else if (rule.kind == RULE_NOT_NEEDED)
-        setting_pass_over(t, key);
-    else if (binding && t->peer != PEER_NONE && name_position(key, binding->option->aliases) >= 0)
-        setting_move(t, key, options_keep(t->options, option_key(binding->option->name)));
-    return rule.kind != RULE_REFUSED || check_refused(t, key, rule, error);
 }
 
-static bool pass_over_if_interpreted(Translation *t, const char *key, Error *error) {
-    (void)error;
+static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
+    if (!setting_is_on(t, key))
+        return true;
+    char *small = as_keyword(setting_text(t, key));
+    bool is_accepted = unless && (same_value_text(small, unless) || name_position(small, unless) >= 0);
+    free(small);
+    return is_accepted;
+}
+
+// Of two names for one option, the later counts in our own files, as on a command line.
+static void take_alias(Translation *t, const char *key, const Option *option) {
+    const char *ours = options_keep(t->options, option_key(option->name));
+    if (t->peer == PEER_NONE && !setting_text(t, ours))
+        return;
+    void *next = t->peer == PEER_NONE ? json_object_iter_at(t->settings, key) : NULL;
+    while (next && strcmp(json_object_iter_key(next), ours) != 0)
+        next = json_object_iter_next(t->settings, next);
+    if (next)
+        setting_move(t, ours, key);
+    else
+        setting_move(t, key, ours);
+}
+
+static void apply_rule(Translation *t, const char *key) {
+    PeerRule rule = rule_for(t, key);
+    const Binding *binding = options_find(t->options, key);
+    if (rule.kind == RULE_RENAMED) {
+        setting_move(t, key, rule.text);
+    } else if (rule.kind == RULE_NOT_NEEDED) {
+        setting_pass_over(t, key);
+    } else if (rule.kind == RULE_REFUSED || rule.kind == RULE_UNUSED) {
+        bool is_asked = !asks_for_nothing(t, key, rule.unless);
+        const char *text = setting_take(t, key);
+        if (is_asked && rule.kind == RULE_REFUSED)
+            translation_refuse_value(t, key, text, rule.text);
+        else if (is_asked)
+            translation_tell(t, rule.tool, "%s has no effect: %s", key, rule.text);
+    } else if (binding && name_position(key, binding->option->aliases) >= 0) {
+        take_alias(t, key, binding->option);
+    }
+}
+
+static void pass_over_if_interpreted(Translation *t, const char *key) {
     if (rule_for(t, key).kind == RULE_INTERPRETED)
         setting_pass_over(t, key);
-    return true;
+}
+
+// Inside double quotes, "out\test" is valid in every syntax, and holds a tab.
+static void check_path(Translation *t, const char *key) {
+    const Binding *binding = options_find(t->options, key);
+    OptionKind kind = binding ? binding->option->kind : OPTION_FLAG;
+    const char *text =
+        kind == OPTION_PATH || kind == OPTION_PATHS || kind == OPTION_MODEL ? setting_text(t, key) : NULL;
+    if (text && strpbrk(text, "\a\b\f\n\r\t\v") && !path_exists(text))
+        translation_fault(t,
+                          "%s has a control character in it; a backslash inside double quotes starts an "
+                          "escape, so write paths with /",
+                          key);
 }
 
 // Over the names that are there at the start, so that `visit` may edit the settings.
-static bool for_each_setting(Translation *t, bool (*visit)(Translation *t, const char *key, Error *error),
-                             Error *error) {
+static void for_each_setting(Translation *t, void (*visit)(Translation *t, const char *key)) {
     json_t *copy = json_copy(t->settings), *value;
     const char *key;
-    bool ok = true;
-    json_object_foreach(copy, key, value) ok = ok && visit(t, key, error);
+    json_object_foreach(copy, key, value) visit(t, key);
     json_decref(copy);
-    return ok;
 }
 
-static bool names_sd3(const char *text) {
-    return text && (strcasestr(text, "sd3") || strcasestr(text, "stable-diffusion-3"));
-}
-
-// By what the file says, else by the model's own files, else by the model's name.
-static bool is_for_sd3(Translation *t) {
-    const char *said[] = {t->script, setting_text(t, "network_module"), setting_text(t, "model_family")};
-    for (int i = 0; i < COUNT_OF(said); i++)
-        if (said[i] && said[i][0])
-            return names_sd3(said[i]);
+static const char *family_of_model(Translation *t) {
     const char *model = setting_chosen(t, "model");
     if (!model[0])
         model = setting_chosen(t, "pretrained_model_name_or_path");
@@ -106,7 +133,22 @@ static bool is_for_sd3(Translation *t) {
     const char *found =
         options_typed(t->options, "model") ? model : options_config_path(t->options, model, PATH_MAY_BE_NAME);
     const char *family = look && model[0] ? look(found) : NULL;
-    return family ? names_sd3(family) : setting_is_on(t, "clip_g") || names_sd3(model);
+    if (family || path_exists(found))
+        return family;
+    // Its maker's hub id, before it is downloaded.
+    return !strncmp(model, "stabilityai/stable-diffusion-3", 30) ? "sd3"
+           : !strncmp(model, "black-forest-labs/", 18)           ? "flux"
+                                                                 : NULL;
+}
+
+// By what the file says, else by the model, else by a flag that only SD3 has or by the peer's own script.
+static bool is_for_sd3(Translation *t) {
+    const char *said = setting_text(t, "network_module");
+    said = said ? said : setting_text(t, "model_family");
+    said = said ? said : family_of_model(t);
+    if (said)
+        return strstr(said, "sd3");
+    return setting_is_on(t, "clip_g") || setting_text(t, "lora_blocks") || strstr(t->script_kind, "sd3");
 }
 
 static void add_defaults(Translation *t, const char *section) {
@@ -142,9 +184,11 @@ static void drop_overruled_defaults(Translation *t) {
     }
 }
 
-static bool interpret(Translation *t, Error *error) {
-    const char *chosen_type = setting_chosen(t, "model_type");
+static void interpret(Translation *t) {
     t->is_sd3 = is_for_sd3(t);
+    if (t->peer == PEER_KOHYA)
+        kohya_take_architecture(t);
+    const char *chosen_type = setting_chosen(t, "model_type");
     t->is_full = chosen_type[0] ? !strcasecmp(chosen_type, "full") : interpreters[t->peer].is_full(t);
     const char *family = t->is_sd3 ? "sd3" : "flux", *type = t->is_full ? "full" : "lora";
     add_defaults(t, "all");
@@ -152,28 +196,55 @@ static bool interpret(Translation *t, Error *error) {
     add_defaults(t, family);
     add_defaults(t, options_keep(t->options, string_format("%s-%s", family, type)));
     setting_imply(t, true, "model_type", type);
-    if (!interpreters[t->peer].interpret(t, error))
-        return false;
+    interpreters[t->peer].interpret(t);
     add_defaults(t, setting_chosen(t, "optimizer"));
     drop_constant_warmup(t);
     drop_overruled_defaults(t);
-    return true;
+}
+
+static void report_reading(Translation *t) {
+    size_t i;
+    const char *key;
+    json_t *value;
+    json_array_foreach(t->file->faults, i, value) {
+        Error error;
+        error_set(&error, STATUS_USAGE, "%s, %s", t->path, json_string_value(value));
+        options_fault(t->options, &error);
+    }
+    json_array_foreach(t->file->warnings, i, value) translation_tell(t, NULL, "%s", json_string_value(value));
+    json_object_foreach(t->file->repeated, key, value) {
+        // Another tool's option may be a list, to which each value adds.
+        if (!is_comment_key(key) &&
+            (options_find(t->options, key) || options_use_of(t->options, key) == USE_UNKNOWN))
+            translation_tell(t, NULL, "%.80s is given twice, and only its last or innermost value counts",
+                             key);
+    }
 }
 
 bool translation_run(Translation *t, Options *options, const char *path, ConfigFile *file, Error *error) {
     *t = (Translation){.options = options,
                        .path = path,
                        .peer = peer_recognise(file->settings, file->script),
-                       .script = file->script ? file->script : "",
+                       .file = file,
                        .settings = file->settings,
                        .typed = typed_settings(options),
                        .defaults = json_object(),
                        .written = json_object()};
+    const char *foreign = peer_foreign(file->settings);
+    if (foreign)
+        return fail_usage(error, "%s", foreign);
     options->peer = t->peer;
-    if (!for_each_setting(t, apply_rule, error) || (t->peer != PEER_NONE && !interpret(t, error)))
-        return false;
+    t->script_kind = peer_script_kind(t->peer, file->script);
+    report_reading(t);
+    for_each_setting(t, tidy);
+    for_each_setting(t, apply_rule);
+    take_launcher(t);
+    if (t->peer != PEER_NONE)
+        interpret(t);
     describe_services(t);
-    return for_each_setting(t, pass_over_if_interpreted, error);
+    for_each_setting(t, pass_over_if_interpreted);
+    for_each_setting(t, check_path);
+    return true;
 }
 
 void translation_close(Translation *t) {

@@ -15,12 +15,16 @@ typedef struct {
     json_t *training;    // options of dit-train
     json_t *unneeded;    // a set of the peer's keys that were passed over
     json_t *warnings;    // an array of strings
+    const char *entry;   // the name of the one being read, or NULL
+    json_t *faults;      // each message, with its first entry's name
+    ExitStatus status;   // of the first fault
 } Description;
 
 // Whether a loaded document has the outline of either.
 bool is_description(const json_t *root);
 
-// The message names the entry and the key, but not the file. Free the description after a failure too.
+// The message names every fault, with its entry and key, but not the file. Free the description after a
+// failure too.
 bool description_read(const json_t *root, Description *description, Error *error);
 void description_free(Description *description);
 
@@ -29,7 +33,9 @@ void description_free(Description *description);
 typedef enum {
     KEY_RENAMED,  // `meaning` is our option
     KEY_OWN,      // the reader deals with it
-    KEY_UNNEEDED, // it does not change what is trained
+    KEY_SWITCH,   // likewise, and it is true or false
+    KEY_UNNEEDED, // it changes nothing but speed and the peer's own caches
+    KEY_UNUSED,   // unless it is off, a warning says that it has no effect; `meaning` says why
     KEY_REFUSED,  // unless it is off; `meaning` says what to do instead
 } KeyKind;
 
@@ -40,9 +46,15 @@ typedef struct {
     const char *meaning;
 } PeerKey;
 
+// Keeps the message as a fault of the present entry, so that reading can go on.
+void description_fault(Description *description, const Error *error);
+// Lists the key as not needed, if the entry has it.
+void description_pass_over(Description *description, const json_t *entry, const char *key);
+// Once for each text.
+void description_warn(Description *description, const char *text);
+
 // Checks every key of `entry`, and puts the renamed ones in `settings`.
-bool description_take_keys(Description *description, const PeerKey *keys, json_t *entry, json_t *settings,
-                           Error *error);
+void description_take_keys(Description *description, const PeerKey *keys, json_t *entry, json_t *settings);
 // Sets one of our options, for the peer's `key`, and checks the value, which it takes.
 bool description_set(json_t *settings, const char *key, const char *option, json_t *value, Error *error);
 

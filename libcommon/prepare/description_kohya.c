@@ -2,6 +2,7 @@
 #include "prepare/description.h"
 
 #include "base/memory.h"
+#include "base/words.h"
 
 #include <math.h>
 #include <string.h>
@@ -25,11 +26,12 @@ static const PeerKey keys[] = {
     {"bucket_reso_steps", KEY_RENAMED, "bucket-reso-steps"},
     {"min_bucket_reso", KEY_RENAMED, "min-bucket-reso"},
     {"max_bucket_reso", KEY_RENAMED, "max-bucket-reso"},
-    {"resolution|num_repeats|random_crop|bucket_no_upscale|validation_split|batch_size|caption_dropout_rate|"
-     "network_multiplier",
+    {"resolution|num_repeats|validation_split|batch_size|caption_dropout_rate|"
+     "network_multiplier|resize_interpolation",
      KEY_OWN, NULL},
-    {"cache_info|validation_seed|token_warmup_min|custom_attributes|resize_interpolation", KEY_UNNEEDED,
-     NULL},
+    {"random_crop|bucket_no_upscale", KEY_SWITCH, NULL},
+    {"cache_info|token_warmup_min|custom_attributes", KEY_UNNEEDED, NULL},
+    {"validation_seed", KEY_UNUSED, "the held-out images take no seed"},
     {"color_aug|face_crop_aug_range", KEY_REFUSED,
      "latents are cached, so remove it, or augment the files beforehand"},
     {"caption_tag_dropout_rate|token_warmup_step|keep_tokens_separator|secondary_separator", KEY_REFUSED,
@@ -37,18 +39,24 @@ static const PeerKey keys[] = {
     {"caption_dropout_every_n_epochs", KEY_REFUSED, "use caption_dropout_rate"},
     {0}};
 
+// 0 if it is no number.
+static double side_of(const json_t *value) {
+    double side = json_number_value(value);
+    return !json_is_string(value) || text_to_real(json_string_value(value), &side) ? side : 0;
+}
+
 // N, [W, H] or "W,H".
 static bool take_resolution(const json_t *entry, json_t *settings, Error *error) {
     json_t *value = json_object_get(entry, "resolution");
     if (!value)
         return true;
     const char *text = json_string_value(value);
-    double width = json_number_value(json_is_array(value) ? json_array_get(value, 0) : value);
-    double height = json_array_size(value) > 1 ? json_number_value(json_array_get(value, 1)) : width;
+    double width = side_of(json_is_array(value) ? json_array_get(value, 0) : value);
+    double height = json_array_size(value) > 1 ? side_of(json_array_get(value, 1)) : width;
     char *end = "";
-    if (text) {
+    if (text && strchr(text, ',')) {
         width = strtod(text, &end);
-        height = *end == ',' ? strtod(end + 1, &end) : width;
+        height = *end == ',' ? strtod(end + 1, &end) : 0;
     }
     if (*end || json_array_size(value) > 2 || !(width >= 16 && height >= 16 && width + height < 1e6))
         return fail(error, "resolution must be a size in pixels, or [width, height]; correct it");
@@ -58,7 +66,7 @@ static bool take_resolution(const json_t *entry, json_t *settings, Error *error)
            description_set(settings, "resolution", "resolution", json_integer(llround(width)), error);
 }
 
-static bool take_own_keys(const json_t *entry, json_t *settings, Error *error) {
+static bool take_own_keys(Description *description, const json_t *entry, json_t *settings, Error *error) {
     double multiplier = 1, split = -1;
     if (!description_number(entry, "network_multiplier", &multiplier, error) ||
         !description_number(entry, "validation_split", &split, error))
@@ -67,6 +75,10 @@ static bool take_own_keys(const json_t *entry, json_t *settings, Error *error) {
         return fail_usage(error,
                           "network_multiplier is not supported, and ignoring it would change the result; "
                           "train the datasets as separate adapters");
+    const char *filter = json_string_value(json_object_get(entry, "resize_interpolation"));
+    if (filter && filter[0] && strcasecmp(filter, "lanczos") != 0)
+        return fail_usage(error, "resize_interpolation is not supported, and ignoring it would change the "
+                                 "result; images are resized with Lanczos, so remove it");
     if (split >= 0)
         json_object_set_new(settings, split >= 1 ? "held-out" : "validation-split",
                             split >= 1 ? json_true() : json_real(split));
@@ -77,6 +89,8 @@ static bool take_own_keys(const json_t *entry, json_t *settings, Error *error) {
         json_object_set_new(settings, "upscale",
                             json_boolean(!description_is_on(entry, "bucket_no_upscale")));
     if (description_is_on(entry, "bucket_no_upscale")) {
+        description_pass_over(description, entry, "min_bucket_reso");
+        description_pass_over(description, entry, "max_bucket_reso");
         json_object_set_new(settings, "min-bucket-reso", json_null());
         json_object_set_new(settings, "max-bucket-reso", json_null());
     }
@@ -94,13 +108,13 @@ static bool take_training(Description *description, const json_t *entry, Error *
     if (!description_number(entry, "batch_size", &batch, error) ||
         !description_number(entry, "caption_dropout_rate", &dropout, error))
         return false;
-    if (batch > 1024 || dropout > 1)
-        return fail(error, "batch_size may be at most 1024, and caption_dropout_rate at most 1; correct it");
+    if (batch > 1024 || batch != floor(batch) || dropout > 1)
+        return fail(
+            error,
+            "batch_size must be a whole number up to 1024, and caption_dropout_rate at most 1; correct it");
     double earlier = json_number_value(json_object_get(description->training, "train-batch-size"));
-    if (batch >= 1 && earlier >= 1 && batch != earlier && json_array_size(description->warnings) == 0)
-        json_array_append_new(
-            description->warnings,
-            json_string("the datasets' batch_size differs, and all will take the smallest"));
+    if (batch >= 1 && earlier >= 1 && batch != earlier)
+        description_warn(description, "the datasets' batch_size differs, and all will take the smallest");
     if (batch >= 1 && (earlier == 0 || batch < earlier))
         json_object_set_new(description->training, "train-batch-size", json_integer((json_int_t)batch));
 
@@ -113,19 +127,24 @@ static bool take_training(Description *description, const json_t *entry, Error *
     return true;
 }
 
-static bool read_subset(Description *description, json_t *entry, const char *name, Error *error) {
+static void read_subset(Description *description, json_t *entry, Error *error) {
     double repeats = 1;
-    if (!description_number(entry, "num_repeats", &repeats, error))
-        return false;
-    if (repeats == 0)
-        return true;
+    if (description_number(entry, "num_repeats", &repeats, error) && repeats == 0) {
+        description_warn(description, "a subset with num_repeats = 0 is left out");
+        return;
+    }
     json_t *settings = json_object();
-    bool ok = description_take_keys(description, keys, entry, settings, error) &&
-              (json_is_string(json_object_get(entry, "image_dir")) ||
-               fail(error, "it has no image_dir; add one")) &&
-              take_own_keys(entry, settings, error) && take_training(description, entry, error);
-    json_array_append_new(description->subsets, json_pack("{s:s, s:o}", "name", name, "settings", settings));
-    return ok;
+    description_take_keys(description, keys, entry, settings);
+    if (!json_is_string(json_object_get(entry, "image_dir"))) {
+        error_set(error, STATUS_FAILED, "it has no image_dir; add one");
+        description_fault(description, error);
+    }
+    if (!take_own_keys(description, entry, settings, error))
+        description_fault(description, error);
+    if (!take_training(description, entry, error))
+        description_fault(description, error);
+    json_array_append_new(description->subsets,
+                          json_pack("{s:s, s:o}", "name", description->entry, "settings", settings));
 }
 
 enum { MAX_SUBSETS = 10000 };
@@ -155,8 +174,11 @@ static bool read_dataset(Description *description, json_t *general, json_t *data
         json_object_del(entry, "subsets");
         json_object_update(entry, json_array_get(subsets, i));
         char *name = string_format("dataset %zu, subset %zu", number, i + 1);
-        ok = count_in(entry, totals, error) &&
-             (read_subset(description, entry, name, error) || fail_within(error, "%s", name));
+        description->entry = name;
+        ok = count_in(entry, totals, error);
+        if (ok)
+            read_subset(description, entry, error);
+        description->entry = NULL;
         free(name);
         json_decref(entry);
     }
@@ -172,10 +194,10 @@ bool description_read_kohya(const json_t *root, Description *description, Error 
                                       "caption-extension", ".caption", "caption-lines", "first");
     const json_t *datasets = json_object_get(root, "datasets");
     json_t *general = json_object_get(root, "general");
+    description_take_keys(description, outline, (json_t *)root, NULL);
     bool ok =
-        description_take_keys(description, outline, (json_t *)root, NULL, error) &&
-        ((json_is_array(datasets) && (!general || json_is_object(general))) ||
-         fail(error, "its outline is wrong; write [general] with one bracket, and [[datasets]] with two"));
+        (json_is_array(datasets) && (!general || json_is_object(general))) ||
+        fail(error, "its outline is wrong; write [general] with one bracket, and [[datasets]] with two");
     Totals totals = {0};
     for (size_t i = 0; ok && i < json_array_size(datasets); i++)
         ok = read_dataset(description, general, json_array_get(datasets, i), i + 1, &totals, error);

@@ -50,7 +50,8 @@ layers() {
     layers job/output/adapters/last-4.safetensors >names
     grep -q lora_unet_double_blocks_1_img_mod_lin.alpha names
     run -1 grep single_blocks names
-    grep -qx 'dit-train: job/kohya.toml: not needed here: blocks_to_swap, sdpa, max_train_steps' train.log
+    grep -qx 'dit-train: job/kohya.toml: not needed here: sdpa, blocks_to_swap' train.log
+    grep -q 'max_train_steps has no effect beside max_train_epochs' train.log
     grep "taking kohya's defaults:" train.log | grep -e --lora-alpha=1 | grep -v -e --lora-rank -e --model-type
     run -0 dit-lora info job/output/adapters/last-4.safetensors --config job/kohya.toml
     [[ $output != *defaults* ]]
@@ -64,7 +65,11 @@ layers() {
     jq -se 'all(.bucket == [64, 64])' samples
     resolved '.train_batch_size == 4 and .grad_clip_method == "value" and .base_model_precision == "int8"
         and .lr_power == 0.8 and .discrete_flow_shift == 2 and .adam_epsilon == 1e-7'
-    grep -qF "hf upload --exclude='checkpoint-*' -- someone/shapes $PWD/job/output ." train.log
+    # shellcheck disable=SC2317 # eval calls it
+    hf() { [ -s "$5" ] && echo "${*:1:4} ${5##*/} $6"; }
+    run -0 eval "$(sed -n 's/.*push_to_hub.*use: //p' train.log)"
+    [ "$output" = "upload --private -- someone/shapes pytorch_lora_weights.safetensors pytorch_lora_weights.safetensors
+upload --private -- someone/shapes README.md README.md" ]
     run -1 grep upload bucket.log
 }
 
@@ -73,6 +78,10 @@ layers() {
     jq -se 'all(.caption == "a photo of \"sks\" shape" and .bucket == [64, 64] and .repeats == 1)' samples
     resolved '.lora_rank == 4 and .optimizer == "adamw8bit" and .timestep_sampling == "uniform"'
     grep -q "wandb.init.* output $PWD/job/output/metrics.jsonl" train.log
+    printf '%s\n' 'import sys' 'def init(**named): return sys.modules[__name__]' 'def log(row, step): print(row)' >wandb.py
+    run -0 eval "$(sed -n 's/.*wandb: .*use: //p' train.log)"
+    contains "$output" "'loss': "
+    [[ $output != *2_shape* && $output != *samples* ]]
 }
 
 @test "an x-flux config drives the five tools, on x-flux's layers" {
@@ -84,11 +93,12 @@ layers() {
     run -1 grep -e single_transformer_blocks.1 -e ff -e norm names
 }
 
-@test "the model's own files decide whose defaults apply" {
+@test "the model's own files decide whose defaults apply, whatever the script is called" {
     ln -sfn "$ROOT/tests/data/random-sd3" job/model
-    printf '%s\n' --instance_data_dir=img --pretrained_model_name_or_path=model --resolution=64 >job/args
+    echo python my_train.py --instance_data_dir=img --pretrained_model_name_or_path=model --resolution=64 --rank=4 >job/args
     run -0 dit-train --config job/args --plan --device cpu
     contains "$output" --timestep-sampling=logit_normal
+    contains "$output" --lora-target=
 }
 
 @test "a printed command keeps the user's text as text" {
@@ -97,8 +107,8 @@ layers() {
     jq -n --arg name "$name" '{push_to_hub: true, hub_model_id: $name, output_dir: $name}' >c.json
     run -0 dit-train --config c.json --plan --model job/model --resolution 64 --device cpu
     # shellcheck disable=SC2317 # eval calls it
-    hf() { printf '%s\n' "$4" "$5"; }
-    [ "$(eval "${lines[0]#*use: }")" = "$name"$'\n'"$PWD/$name" ]
+    hf() { printf '%s\n' "$3" "$4"; }
+    [ "$(eval "${lines[0]#*use: }" | tail -n 2)" = "$name"$'\n'"$PWD/$name/README.md" ]
     [ ! -e ran ]
 }
 

@@ -1,4 +1,5 @@
 #include "base/document.h"
+#include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
 
@@ -28,11 +29,12 @@ static void each_format_gives_the_same_however_it_was_saved(void **state) {
     (void)state;
     static const char *const files[][2] = {
         {"a.json", "{\"n\": 1000,\n\"on\": true, \"rate\": 1e-5,\n\"sets\": [{\"dir\": \"caf\xe9\"}]}\n"},
-        {"a.TOML", "n = 1_000\non = true # so\nrate = 1e-5\n[[sets]]\ndir = 'caf\xe9'\n"},
-        {"a.yml.txt", "---\nn: 1_000\non: yes\nrate: 1e-5\nsets:\n  - dir: caf\xe9\n---\n"}};
-    const char *expected = "{\"n\":1000,\"on\":true,\"rate\":1e-5,\"sets\":[{\"dir\":\"caf\u00e9\"}]}";
+        {"a.TOML", "n = 1000\non = true # so\nrate = 1e-5\n[[sets]]\ndir = 'caf\xe9'\n"},
+        {"a.yml.txt", "---\nn: 1000\non: true\nrate: 1e-5\nsets:\n  - dir: caf\xe9\n---\n"}};
+    const char *expected = "{\"n\":1000,\"on\":true,\"rate\":\"1e-5\",\"sets\":[{\"dir\":\"caf\u00e9\"}]}";
     for (int i = 0; i < COUNT_OF(files); i++) {
-        put_text(files[i][0], files[i][1]); // Windows-1252
+        put_text(files[i][0], files[i][1]);
+        assert_ok(text_use_encoding("WINDOWS-1252", &error));
         assert_text(loaded(files[i][0]), expected);
         char wide[512] = "\xff\xfe", *end = wide + 2; // UTF-16 with CRLF, as PowerShell writes
         for (const char *c = files[i][1]; *c; c++, end += 2) {
@@ -41,8 +43,10 @@ static void each_format_gives_the_same_however_it_was_saved(void **state) {
             *end = *c;
         }
         put_bytes(files[i][0], wide, end - wide);
+        assert_ok(text_use_encoding("UTF-16", &error));
         assert_text(loaded(files[i][0]), expected);
     }
+    assert_ok(text_use_encoding(NULL, &error));
 }
 
 static void yaml_has_anchors_merges_and_quoted_text(void **state) {
@@ -53,6 +57,20 @@ static void yaml_has_anchors_merges_and_quoted_text(void **state) {
         "{\"base\":{\"x\":1,\"y\":2},\"use\":{\"x\":1,\"y\":\"3\",\"z\":[\"007\",null,\"1.2.3\",-4]}}");
     put_text("a.toml", "day = 2024-05-01\nrate = inf\n");
     assert_text(loaded("a.toml"), "{\"day\":\"2024-05-01\",\"rate\":\"inf\"}");
+}
+
+static void values_stay_as_they_were_typed(void **state) {
+    (void)state;
+    put_text("a.yaml", "a: [no, on, Yes, True, 3e5, 1.10, 2024_01, +7, 0x1F, 12]");
+    assert_text(loaded("a.yaml"),
+                "{\"a\":[\"no\",\"on\",\"Yes\",\"True\",\"3e5\",\"1.10\",\"2024_01\",\"+7\",\"0x1F\",12]}");
+    put_text("a.toml", "b = 1.50 # c\na = ['\u00e9\u4e16', 3e5,1.10 ,\n\t2024_01, {c = 0x1F}, 12]\nd=+7");
+    assert_text(loaded("a.toml"), "{\"a\":[\"\u00e9\u4e16\",\"3e5\",\"1.10\",\"2024_01\",{\"c\":\"0x1F\"},12]"
+                                  ",\"b\":\"1.50\",\"d\":\"+7\"}");
+    put_text("a.json", "[3e5,1.10,-2,\"a \\\" 1.5\",123456789012345678901,true]");
+    assert_text(loaded("a.json"), "[\"3e5\",\"1.10\",-2,\"a \\\" 1.5\",\"123456789012345678901\",true]");
+    assert_refused(loads("a.toml", "a = \"b\\u0000c\""), "NUL");
+    assert_refused(loads("a.yaml", "a: \"b\\0c\""), "NUL");
 }
 
 static void slips_are_named(void **state) {
@@ -115,6 +133,7 @@ static void limits_hold(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(each_format_gives_the_same_however_it_was_saved),
                                        scratch_test(yaml_has_anchors_merges_and_quoted_text),
+                                       scratch_test(values_stay_as_they_were_typed),
                                        scratch_test(slips_are_named), scratch_test(limits_hold)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -189,8 +189,8 @@ static void every_kind_of_config_says_the_same(void **state) {
     put_text("job/pasted",
              "--strict \\\nTrue\n--instance_prompt \u201ca photo of 'sks'\u201d \\\n--preview=crops ^\n"
              "--model=black-forest-labs/FLUX.1-dev `\n--ae 'parts/vae'\n'my photos'\n/data");
-    put_text("job/a.bat", "set ORG=black-forest-labs\r\npython C:\\a\\b.py my\\ photos /data --strict ^\r\n"
-                          " --instance_prompt=\"a photo of 'sks'\" --preview crops --model ${ORG}/FLUX.1-dev "
+    put_text("job/a.bat", "set ORG=black-forest-labs\r\npython C:\\a\\b.py \"my photos\" /data --strict ^\r\n"
+                          " --instance_prompt=\"a photo of 'sks'\" --preview crops --model %ORG%/FLUX.1-dev "
                           "--ae parts\\vae\r\npause");
     static const char *const files[] = {"job/a.json", "job/a.txt",  "job/a.toml.txt",
                                         "job/yaml",   "job/pasted", "job/a.bat"};
@@ -235,7 +235,7 @@ static void mistakes_in_a_config_name_the_file(void **state) {
         {"\u2014strict", "with two plain hyphens"},
         {"\u200e--strict", "is not an argument"},
         {"\033[1m--strict", "is not an argument"},
-        {"```\n--strict\n```", "line 1: '```' is not an argument"},
+        {"```\n--strict\n```", "line 3: '```' is not an argument"},
         {"export REPEATS=3", "is not an argument"},
         {"--strict\n--repeats=0", "c, line 2: --repeats must be at least 1"},
         {"preview = 'C:\\crops'", "is a path on Windows"},

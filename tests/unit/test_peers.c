@@ -1,33 +1,8 @@
 // Other trainers' settings. What each should become is read from that trainer's source.
 #include "base/json.h"
-#include "base/memory.h"
-#include "base/options_internal.h"
 #include "base/translation.h"
 
-#include "tests/unit/all_tools.h"
-#include "tests/unit/support.h"
-
-#define KOHYA "network_module='networks.lora_flux'\n"
-#define KOHYA_SD3 "network_module='networks.lora_sd3'\n"
-#define TUNER "model_family='flux'\nmodel_type='lora'\n"
-#define DIFFUSERS "instance_data_dir='a'\n"
-#define DIFFUSERS_SD3 DIFFUSERS "pretrained_model_name_or_path='stabilityai/stable-diffusion-3.5-large'\n"
-#define XFLUX "model_name='flux-dev'\nrank=8\n"
-
-static Error error;
-static AllSettings settings;
-static Options *options;
-
-// A first line that starts with -- is typed on the command line.
-static bool parse(const char *config) {
-    char *typed = string_format("%.*s", config[0] == '-' ? (int)strcspn(config, "\n") : 0, config);
-    put_text("c", config + strlen(typed));
-    options_free(options);
-    bool ok = options_parse(&all_tools, typed[0] ? 3 : 2, (char *[]){"dit-all", "--config=c", typed},
-                            &settings, &options, &error);
-    free(typed);
-    return ok;
-}
+#include "tests/unit/peer_configs.h"
 
 // `expected` is "name=value ...", where a value of - means that the option was left alone.
 static void assert_becomes(const char *config, const char *expected) {
@@ -161,6 +136,152 @@ static void xflux_is_understood(void **state) {
     assert_non_null(strstr(options->remarks[0].text, "random_ratio: x-flux crops"));
 }
 
+static void the_model_and_the_flags_decide_and_not_a_scripts_name(void **state) {
+    (void)state;
+#define SD3 " --pretrained_model_name_or_path=stabilityai/stable-diffusion-3.5-large"
+#define FLUX " --pretrained_model_name_or_path=black-forest-labs/FLUX.1-dev"
+    static const char *const cases[][2] = {
+        {"python my_train.py --instance_data_dir=a --rank=4" SD3,
+         "model_type=lora max_sequence_length=77 guidance_scale=-"},
+        {"python not_sd3.py --instance_data_dir=a --rank=4" FLUX, "model_type=lora guidance_scale=3.5"},
+        {"python train_dreambooth_flux.py --instance_data_dir=a --rank=4" SD3,
+         "model_type=lora guidance_scale=-"},
+        {"python flux_train.py --instance_data_dir=a" FLUX, "model_type=lora train_batch_size=4"},
+        {"python mine.py --network_module networks.lora_sd3", "model_type=lora precondition_outputs=true"},
+        {"python my_network.py --train_data_dir a", "model_type=full"},
+        {DIFFUSERS "pretrained_model_name_or_path='./better-than-sd3'", "guidance_scale=3.5"},
+        {0}};
+    assert_all_become(cases);
+}
+
+static void a_key_means_what_its_trainer_does_with_it(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {KOHYA "model_type='flux'", "model_type=lora"},
+        {"train_data_dir='a'\nmodel_type='flux'\nunet_lr=1e-3", "model_type=full learning_rate=2e-6"},
+        {KOHYA "dataset_config='a.toml'\ndataset_repeats=5", "repeats=5"},
+        {KOHYA "sample_every_n_steps=5\nsample_every_n_epochs=2", "validation_steps=- validation_epochs=2"},
+        {KOHYA "max_train_epochs=10\nsave_n_epoch_ratio=3", "checkpointing_epochs=3"},
+        {KOHYA "training_shift=1.5\nmax_timestep=500", "training_shift=3"},
+        {KOHYA "no_metadata=true\nmetadata_author='me'\ntraining_comment=1.10",
+         "no_metadata=true metadata_author=me training_comment=1.10"},
+        {"[b]\n" KOHYA "seed=1\n[a]\nseed=2", "seed=2"},
+        {DIFFUSERS "num_validation_images=3\ninstance_prompt=''", "num_validation_images=3 instance_prompt="},
+        {"python a.py --instance_data_dir a --optimizer prodigy --prodigy_decouple False",
+         "prodigy_decouple=-"},
+        {"accelerate launch --mixed_precision=fp16 a.py --instance_data_dir a", "mixed_precision=fp16"},
+        {"accelerate launch --mixed_precision=fp16 a.py --network_dim 1", "mixed_precision=no"},
+        {TUNER "adam_beta1=0.5\nadam_beta2=0.5\nadam_epsilon=0.5\nadam_weight_decay=0.5",
+         "adam_beta1=- adam_beta2=- adam_epsilon=1e-6 adam_weight_decay=0.01"},
+        {TUNER "adam_beta2=0.5\ndeepspeed_config='a.json'", "adam_beta2=0.5 optimizer=adamw adam_epsilon=-"},
+        {TUNER "adam_beta2=0.5\noptimizer_beta1=0.8\noptimizer_beta2=0.7", "adam_beta1=0.8 adam_beta2=0.7"},
+        {TUNER "tokenizer_max_length=77", "max_sequence_length=-"},
+        {"model_family='sd3'\ntokenizer_max_length=77", "max_sequence_length=77"},
+        {"model_family='sd3'\ntokenizer_max_length=256", "max_sequence_length=154"},
+        {"model_family='sd3'\ntokenizer_max_length=256\ni_know_what_i_am_doing=true",
+         "max_sequence_length=256"},
+        {TUNER "pretrained_vae_model_name_or_path='madebyollin/sdxl-vae-fp16-fix'", "vae=-"},
+        {TUNER "pretrained_vae_model_name_or_path='a/b'", "vae=a/b"},
+        {TUNER "lr_scheduler='constant'\nlr_warmup_steps=7", "lr_warmup_steps=7"},
+        {TUNER "validation_prompt='a'\nvalidation_disable=true", "validation_prompt=-"},
+        {"max_train_steps: 100_000\nuse_ema: yes\nmixed_precision: no",
+         "max_train_steps=100000 use_ema=true mixed_precision=no"},
+        {0}};
+    assert_all_become(cases);
+}
+
+static void text_stays_as_typed(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"trigger_word: no", "no"},           {"trigger_word: on", "on"},
+        {"trigger_word: 3e5", "3e5"},         {"trigger_word: 1.10", "1.10"},
+        {"trigger_word: 2024_01", "2024_01"}, {"trigger_word = 1.10", "1.10"},
+        {"trigger_word = 3e5", "3e5"},        {"{\"trigger_word\": 1.10}", "1.10"},
+        {"\"--trigger_word\" = 1_0", "1_0"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        assert_ok(parse(cases[i][0]));
+        assert_string_equal(settings.subset.captions.trigger_word, cases[i][1]);
+    }
+}
+
+static void the_loser_of_two_keys_is_named(void **state) {
+    (void)state;
+    static const char *const cases[][3] = {
+        {"{\"seed\": 1, \"seed\": 2}", "seed=2", "seed is given twice"},
+        {"seed: 1\nseed: 2", "seed=2", "seed is given twice"},
+        {"\n--seed=1\n--seed 2", "seed=2", "seed is given twice"},
+        {"lora-rank: 1\nlora_rank: 2", "lora_rank=2", "lora_rank is given twice"},
+        {"a:\n  seed: 2\nseed: 1", "seed=2", "seed is given twice"},
+        {"rank=1\nlora_rank=2", "lora_rank=2", "rank has no effect beside lora_rank"},
+        {"lora_rank=1\nrank=2", "lora_rank=2", "lora_rank has no effect beside rank"},
+        {KOHYA "learning_rate=1e-4\nunet_lr=2e-4", "learning_rate=2e-4",
+         "learning_rate has no effect beside unet_lr"},
+        {KOHYA "max_train_steps=9\nmax_train_epochs=2", "max_train_steps=-", "max_train_steps has no effect"},
+        {KOHYA "train_data_dir='a'\ndataset_config='b'", "repeats=-", "train_data_dir has no effect"},
+        {KOHYA "optimizer_args=['eps=1e-5','eps=1e-6']", "adam_epsilon=1e-6", "eps is given twice"},
+        {TUNER "flux_lora_target='tiny'\npeft_lora_target_modules=['to_q']", "lora_target=to_q",
+         "flux_lora_target has no effect"},
+        {"python prepare.py --a\npython b.py --network_dim 3", "lora_rank=3", "line 1 runs another script"},
+        {"accelerate launch --num_processes 2 b.py --network_dim 3", "lora_rank=3",
+         "num_processes has no effect"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        assert_becomes(cases[i][0], cases[i][1]);
+        if (!remarks_hold(REMARK_WARNING, cases[i][2]))
+            fail_msg("no warning has \"%s\"", cases[i][2]);
+    }
+    assert_ok(parse("a: &a {seed: 1}\nb: {<<: *a}\n_note: a\n_note: b"));
+    assert_int_equal(options->remark_count, 0);
+}
+
+static void windows_shells_are_read_by_their_own_rules(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"@echo off\nREM it's mine\nset \"Who=it's $5\"\npython a.py ^--instance_prompt \"%WHO% 100%%\" ^\n "
+         "--seed 1 2>&1",
+         "it's $5 100%"},
+        {"set P=a \"b\" c\npython a.py --instance_prompt \"%P%; #1 \\\"d\\\"\" ^\n --seed 1\npause",
+         "a b c; #1 \"d\""},
+        {"$Who = 'it''s'\npython a.py `\n --instance_prompt \"$who `\"a\\b`\" `$5\" `\n --seed 1",
+         "it's \"a\\b\" $5"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        assert_becomes(cases[i][0], "seed=1");
+        assert_string_equal(settings.subset.captions.instance_prompt, cases[i][1]);
+    }
+}
+
+static void every_fault_is_named_at_once(void **state) {
+    (void)state;
+    assert_false(parse(KOHYA "color_aug=true\nloss_type='huber'\nnetwork_args=['a=1','b=1']\nresolution='x'"
+                             "\nsede=1\nnetwork_dim=0"));
+    static const char *const parts[] = {"color_aug",        "loss_type", "network_args: a", "network_args: b",
+                                        "resolution takes", "sede",      "network_dim"};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        assert_true(faults_hold(parts[i]));
+    assert_int_equal(options->fault_count, COUNT_OF(parts));
+    assert_false(parse("\n--seed = 1\nrepeats: 2\n--rank=0\n--optimizer"));
+    assert_int_equal(options->fault_count, 4);
+}
+
+static void no_message_shows_a_token(void **state) {
+    (void)state;
+    static const char *const cases[] = {"\n--seed=1\nexport HF_TOKEN=secret",
+                                        "\n--seed=1\nHF_TOKEN=secret",
+                                        "\n--hub_token = secret",
+                                        "\n\u2014hub_token secret",
+                                        "python a.py --network_dim 1 --hub_token= secret",
+                                        "python a.py --seed ${A:-secret}",
+                                        "{\"wandb_api_key\" \"secret\"}",
+                                        TUNER "tread_config={key='secret'}",
+                                        TUNER "assistant_lora_path='https://a/b?token=secret'"};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        assert_false(parse(cases[i]));
+        assert_false(faults_hold("secret"));
+    }
+    assert_ok(
+        parse("HF_TOKEN=secret python a.py --network_dim 1 --wandb_api_key \"$KEY\" --hub_token=$(cat a)"));
+    assert_false(remarks_hold(REMARK_NOTE, "secret") || remarks_hold(REMARK_WARNING, "secret"));
+}
+
 static void our_own_files_take_no_peer_default(void **state) {
     (void)state;
     assert_becomes("rank=2\nresolution='512,768'\nlr_warmup_steps=3\npush_to_hub=false\nallow_tf32=true",
@@ -182,6 +303,7 @@ static void files_of_prompts_are_read(void **state) {
 
 static void what_would_change_the_result_is_refused(void **state) {
     (void)state;
+    put_text("b.json", "[{\"crop\": true, \"resolution\": 512}]");
     static const char *const cases[][2] = {
         {"train_text_encoder=true", "are not trained; remove it, and use a trigger word"},
         {KOHYA "text_encoder_lr=5e-5", "set network_train_unet_only = true"},
@@ -208,6 +330,21 @@ static void what_would_change_the_result_is_refused(void **state) {
         {"dataset_name='someone/dogs'", "hf download"},
         {DIFFUSERS "with_prior_preservation=true", "needs class_data_dir"},
         {KOHYA "network_train_unet_only=false\ntext_encoder_lr=[]", "training the text encoders"},
+        {KOHYA "model_type='chroma'", "only flux and sd3"},
+        {KOHYA_SD3 "max_timestep=500", "every noise level is trained"},
+        {TUNER "masked_loss_probability=0", "a mask applies at every step"},
+        {TUNER "output_dir='{env:HOME}/a'", "the environment is not read"},
+        {TUNER "data_backend_config='b.json'\nmaximum_image_size=2048\ntarget_downsample_size=1024",
+         "just covers its bucket"},
+        {"output_dir=\"out\\test\"", "write paths with /"},
+        {"\n--instance_prompt \"a\" --rank 4", "another flag follows --instance_prompt"},
+        {"python a.py --instance_data_dir a --instance_prompt=a b", "a word belongs to no flag"},
+        {"python a.py --output_dir `date`", "needs a shell"},
+        {"python a.py ^\n --output_dir %OUT%", "%OUT% needs a shell"},
+        {"A=1\nif true; then A=2; fi\npython a.py --seed $A", "$A needs a shell"},
+        {"python a.py \\\n # --rank 1 \\\n # --rank 2 \\\n --seed 1", "more flags follow on line 4"},
+        {"job: extension\nconfig:\n  name: a", "ai-toolkit's configs are not read"},
+        {DIFFUSERS "center_crop='flase'", "center_crop takes true or false"},
         {"save_every_n_steps=5", "it is kohya's name for --checkpointing_steps"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_refused(parse(cases[i][0]), cases[i][1]);
@@ -246,6 +383,13 @@ int main(void) {
                                        scratch_test(simpletuner_is_understood),
                                        scratch_test(diffusers_is_understood),
                                        scratch_test(xflux_is_understood),
+                                       scratch_test(the_model_and_the_flags_decide_and_not_a_scripts_name),
+                                       scratch_test(a_key_means_what_its_trainer_does_with_it),
+                                       scratch_test(text_stays_as_typed),
+                                       scratch_test(the_loser_of_two_keys_is_named),
+                                       scratch_test(windows_shells_are_read_by_their_own_rules),
+                                       scratch_test(every_fault_is_named_at_once),
+                                       scratch_test(no_message_shows_a_token),
                                        scratch_test(our_own_files_take_no_peer_default),
                                        scratch_test(a_section_may_be_named_like_a_wildcard),
                                        scratch_test(files_of_prompts_are_read),

@@ -1,0 +1,59 @@
+// JSON, through Jansson, which keeps neither a number's digits nor a key's earlier value.
+#include "base/document_syntax.h"
+#include "base/json_keys.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+// Of the string, number or other character at `at`.
+static size_t token_length(const char *at) {
+    if (*at != '"')
+        return strchr("-0123456789", *at) ? strspn(at, "0123456789+-.eE") : 1;
+    size_t length = 1;
+    while (at[length] && at[length] != '"')
+        length += at[length] == '\\' && at[length + 1] ? 2 : 1;
+    return length + (at[length] == '"');
+}
+
+// With each number in quotes, unless it is a whole one that Jansson can hold.
+static char *quote_numbers(const char *text) {
+    enum { MAX_WHOLE_DIGITS = 18 };
+    char *quoted = NEW(char, 2 * (int64_t)strlen(text) + 3), *end = quoted;
+    for (size_t length; *text; text += length) {
+        length = token_length(text);
+        bool is_quoted = *text != '"' && length > 1 &&
+                         (1 + strspn(text + 1, "0123456789") < length || length > MAX_WHOLE_DIGITS);
+        end = stpcpy(mempcpy(stpcpy(end, is_quoted ? "\"" : ""), text, length), is_quoted ? "\"" : "");
+    }
+    return quoted;
+}
+
+static void find_repeated_keys(const char *text, json_t *repeated) {
+    json_t *open = json_array(); // the keys so far of each object that is still open
+    for (size_t length; *text; text += length) {
+        length = token_length(text);
+        size_t last = json_array_size(open) - 1;
+        if (*text == '{')
+            json_array_append_new(open, json_object());
+        if (*text == '}')
+            json_array_remove(open, last);
+        if (*text != '"' || text[length + strspn(text + length, " \t\r\n")] != ':')
+            continue;
+        json_t *keys = json_array_get(open, last);
+        json_set_by_part(json_get_by_part(keys, text + 1, length - 2) ? repeated : keys, text + 1, length - 2,
+                         json_true());
+    }
+    json_decref(open);
+}
+
+json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault) {
+    char *quoted = quote_numbers(text);
+    int64_t bytes = (int64_t)strlen(quoted);
+    json_t *root = json_parse_bounded(quoted, bytes, JSON_REJECT_DUPLICATES, JSON_ROOM_DOCUMENT, fault);
+    if (!root && json_error_code(fault) == json_error_duplicate_key) {
+        find_repeated_keys(quoted, repeated);
+        root = json_parse_bounded(quoted, bytes, 0, JSON_ROOM_DOCUMENT, fault);
+    }
+    free(quoted);
+    return root;
+}
