@@ -101,7 +101,7 @@ static int64_t clip_rows(const TextModels *models) {
     return models->takes_clip_states ? models->all[0].tokens : 0;
 }
 
-// In place of a missing T5's states, diffusers puts as many rows of zeros as CLIP has.
+// In place of a missing T5's states, there are as many rows of zeros as CLIP has.
 int64_t text_models_rows(const TextModels *models) {
     return clip_rows(models) + (models->t5 ? models->t5->tokens : clip_rows(models));
 }

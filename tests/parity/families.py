@@ -87,9 +87,13 @@ class Flux(Family):
 
 
 class Sd3(Family):
+    def _t5_rows(self, length: int) -> int:
+        """Without T5, the tools put as many rows of zeros as CLIP has. diffusers puts as many as it is told."""
+        return self.pipeline.tokenizer_max_length if self.pipeline.text_encoder_3 is None else length
+
     def encode(self, caption: str, length: int) -> Tensors:
         text, _, pooled, _ = self.pipeline.encode_prompt(
-            caption, None, None, do_classifier_free_guidance=False, max_sequence_length=length
+            caption, None, None, do_classifier_free_guidance=False, max_sequence_length=self._t5_rows(length)
         )
         tensors = {"text": text, "pooled": pooled, "clip_ids": token_ids(self.pipeline.tokenizer, caption)}
         if self.pipeline.tokenizer_3 is not None:
@@ -107,6 +111,7 @@ class Sd3(Family):
     def denoise(self, noise: torch.Tensor, **arguments: object) -> torch.Tensor:
         guidance = 4.5 if self.pipeline.transformer.config.qk_norm else 7
         defaults = {"num_inference_steps": 28, "guidance_scale": guidance}
+        arguments["max_sequence_length"] = self._t5_rows(arguments["max_sequence_length"])
         return self.pipeline(latents=noise, output_type="latent", **defaults | arguments).images
 
 
