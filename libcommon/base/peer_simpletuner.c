@@ -246,6 +246,13 @@ static void take_validation(Translation *t) {
         setting_drop(t, "validation_prompt", "validation-prompt", "with validation_disable");
         setting_drop(t, "user_prompt_library", "validation-prompt", "with validation_disable");
     }
+    // Only its FLUX.1 pipeline takes this; SD3's scale is validation_guidance.
+    double scale;
+    if (t->is_sd3)
+        setting_pass_over(t, "validation_guidance_real");
+    else if (text_to_real(setting_chosen(t, "validation_guidance_real"), &scale) && scale > 1)
+        json_object_set(t->defaults, "validation_negative_prompt",
+                        json_object_get(peer_defaults(t->peer, "sd3"), "validation_negative_prompt"));
     if (!take_prompt_library(t, &error))
         translation_fault(t, "%s", error.message);
     if (!strchr(setting_chosen(t, "validation_resolution"), ',') || !setting_text(t, "validation_resolution"))

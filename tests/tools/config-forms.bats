@@ -85,3 +85,11 @@ backend() {
     refuses 1 'disabled must be true or false' dit-bucket b.json
     contains "$stderr" "repeats takes a whole number"
 }
+
+@test "a config's batch size that loses to the description's is named" {
+    printf '%s\n' '[[datasets]]' 'batch_size = 3' '[[datasets.subsets]]' 'image_dir = "photos"' 'class_tokens = "a"' >d.toml
+    printf '%s\n' 'dataset_config = "d.toml"' 'network_dim = 2' 'train_batch_size = 2' >c.toml
+    [ "$(caption --config c.toml)" = a ]
+    run -0 dit-train --config c.toml --plan --model "$ROOT/tests/data/random-dev" --device cpu
+    contains "$output" "--train-batch-size has no effect beside the dataset's description"
+}
