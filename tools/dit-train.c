@@ -10,6 +10,8 @@ static const Tool tool = {
     .example = "dit-train --cache ./cache --max-train-steps 1000\n"
                "dit-train --plan --model flux1-dev --resolution 1024 --gpu rtx-4090",
     .model_family = model_family_name,
+    .settles_options = true,
+    .find_faults = train_options_find_faults,
     .everyday = "cache|output-dir|max-train-steps|learning-rate|lora-rank|train-batch-size|optimizer|"
                 "save-format|config|memory-budget|plan",
     .groups = {{"Run", run_options, 0},

@@ -3,15 +3,15 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/memory.h"
-#include "checkpoint/model_folder.h"
+#include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
 #include "engine/state_file.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <unistd.h>
 
-#define STATE_FILE "state.safetensors"
+#define PARAMETER_PREFIX "param."
+#define AVERAGE_PREFIX "ema."
 #define POSITION_CHECKSUM "position_checksum"
 #define SKIPPED_IN_A_ROW "skipped_in_a_row"
 
@@ -21,8 +21,8 @@ static const char *saved_prefix(const Parameters *p, StateKind kind) {
                                                       [STATE_MOMENT2] = "exp_avg_sq.",
                                                       [STATE_PRODIGY_SUM] = "prodigy_s.",
                                                       [STATE_INITIAL] = "initial.",
-                                                      [STATE_AVERAGE] = "ema."};
-    return kind == p->master ? "param." : p->used[kind] ? prefixes[kind] : NULL;
+                                                      [STATE_AVERAGE] = AVERAGE_PREFIX};
+    return kind == p->master ? PARAMETER_PREFIX : p->used[kind] ? prefixes[kind] : NULL;
 }
 
 int64_t checkpoint_state_bytes(const Parameters *p) {
@@ -35,7 +35,7 @@ int64_t checkpoint_state_bytes(const Parameters *p) {
 static bool write_state(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
     const Parameters *p = runtime_parameters(c->runtime);
     StateKind elsewhere = c->weights_file ? p->master : STATE_COUNT;
-    char *path = path_join(folder, STATE_FILE);
+    char *path = path_join(folder, CHECKPOINT_STATE_FILE);
     TensorWriter *writer = tensor_writer_new(path);
     Hash hash = {0};
     tensor_writer_checksum(writer, &hash);
@@ -47,7 +47,7 @@ static bool write_state(const char *folder, const CheckpointContents *c, json_t 
     for (StateKind kind = 0; ok && kind < STATE_COUNT; kind++)
         ok = !saved_prefix(p, kind) || kind == elsewhere || state_append(c->runtime, kind, writer, error);
     ok = ok && side_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
-    json_object_set_new(checksums, STATE_FILE, json_string(hash_hex(hash).text));
+    json_object_set_new(checksums, CHECKPOINT_STATE_FILE, json_string(hash_hex(hash).text));
     tensor_writer_close(writer);
     free(path);
     return ok;
@@ -96,11 +96,12 @@ static HashText position_checksum(RunPosition at) {
 }
 
 static bool write_record(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
-    json_t *record = json_pack("{s:s, s:i, s:I, s:I, s:I, s:O, s:O}", "format", "dit-checkpoint", "version",
+    json_t *record = json_pack("{s:s, s:i, s:I, s:I, s:I, s:O, s:O}", "format", CHECKPOINT_FORMAT, "version",
                                CHECKPOINT_FORMAT_VERSION, "step", (json_int_t)c->at.step, "samples",
                                (json_int_t)c->at.samples, "updates", (json_int_t)c->at.updates, "settings",
                                c->settings, "checksums", checksums);
     json_object_set_new(record, POSITION_CHECKSUM, json_string(position_checksum(c->at).text));
+    json_object_set(record, "options", c->options);
     if (c->at.skipped_in_a_row)
         json_object_set_new(record, SKIPPED_IN_A_ROW, json_integer(c->at.skipped_in_a_row));
     if (c->weights_file)
@@ -113,52 +114,20 @@ static bool write_record(const char *folder, const CheckpointContents *c, json_t
     return ok;
 }
 
-// Through a hidden name, so that a kill leaves no half of it under its own.
-static bool discard(const char *run_folder, const char *path, Error *error) {
-    char *partial = run_partial_path(run_folder);
-    bool ok = path_rename(path, partial, error) && path_remove_tree(partial, error);
-    free(partial);
-    return ok;
-}
-
 bool checkpoint_save(const char *run_folder, const CheckpointContents *c, Error *error) {
-    char *path = run_checkpoint_path(run_folder, c->at.step), *aside = run_partial_path(run_folder);
+    char *aside = run_partial_path(run_folder);
     json_t *checksums = json_object();
-    // One that is already there is damaged, or the run would have resumed from it.
-    bool ok = (!path_exists(path) || discard(run_folder, path, error)) && directory_create(aside, error) &&
-              write_state(aside, c, checksums, error) && run_images_save(c->images, aside, error) &&
+    bool ok = directory_create(aside, error) && write_state(aside, c, checksums, error) &&
+              run_images_save(c->images, aside, error) &&
               c->write_results(c->context, aside, checksums, error) &&
-              write_record(aside, c, checksums, error) && path_rename(aside, path, error);
+              write_record(aside, c, checksums, error) && checkpoint_commit(run_folder, c->at.step, error);
     if (!ok) {
         Error ignored;
         path_remove_tree(aside, &ignored);
     }
     json_decref(checksums);
     free(aside);
-    free(path);
     return ok;
-}
-
-bool checkpoint_prune(const char *run_folder, int64_t previous, int64_t step, int64_t keep, Error *error) {
-    SavedList list = run_list_checkpoints(run_folder);
-    bool ok = true;
-    for (int64_t i = 0; ok && i < list.count; i++) {
-        const Saved *saved = &list.items[i];
-        bool passed_over = previous < saved->step && saved->step < step;
-        if (passed_over || (saved->step <= step && keep-- <= 0))
-            ok = discard(run_folder, saved->path, error);
-    }
-    saved_list_release(&list);
-    return ok;
-}
-
-int64_t checkpoint_growth(const char *run_folder, int64_t step, int64_t saves, int64_t keep) {
-    SavedList list = run_list_checkpoints(run_folder);
-    int64_t held = 0;
-    for (int64_t i = 0; i < list.count; i++)
-        held += list.items[i].step <= step;
-    saved_list_release(&list);
-    return keep ? min_i64(saves, max_i64(keep - held, 0) + 1) : saves;
 }
 
 static bool read_record(Checkpoint *c, Error *error) {
@@ -188,17 +157,35 @@ static bool has_checksum(const char *folder, const char *name, const json_t *exp
            strcmp(json_string_value(expected), found.text) == 0;
 }
 
-static bool verify(const Checkpoint *c, Error *error) {
-    if (!json_object_get(checksums_of(c), STATE_FILE))
-        return fail(error, "%s has no checksums; use an earlier checkpoint", c->record.path);
+static bool verify_record(const Checkpoint *c, const char *weights, Error *error) {
+    const json_t *checksums = checksums_of(c);
     const char *position = json_string_value(json_object_get(c->record.root, POSITION_CHECKSUM));
-    if (position && strcmp(position, position_checksum(c->at).text) != 0)
-        return fail(error, "%s does not match its checksum; use an earlier checkpoint", c->record.path);
+    if (!position)
+        return fail(error,
+                    "%s has no " POSITION_CHECKSUM
+                    "; if it is older than the first release, train one more step "
+                    "with that release",
+                    c->record.path);
+    if (strcmp(position, position_checksum(c->at).text) != 0)
+        return fail(error, "%s does not match its checksum", c->record.path);
+    if (!json_is_object(c->settings))
+        return fail(error, "%s has no settings", c->record.path);
+    const char *const needed[] = {CHECKPOINT_STATE_FILE, weights};
+    for (int i = 0; i < COUNT_OF(needed); i++)
+        if (needed[i] && !json_object_get(checksums, needed[i]))
+            return fail(error, "%s has no checksum for %s", c->record.path, needed[i]);
+    return true;
+}
+
+static bool verify_files(const Checkpoint *c, Error *error) {
     const char *name;
     const json_t *expected;
     json_object_foreach(checksums_of(c), name, expected) {
-        if (name[0] == '/' || strstr(name, "..") || !has_checksum(c->path, name, expected))
-            return fail(error, "%s/%s does not match its checksum; use an earlier checkpoint", c->path, name);
+        bool is_inside = name[0] != '/' && !strstr(name, "..");
+        if (is_inside && !directory_has(c->path, name))
+            return fail(error, "%s/%s is missing; put it back", c->path, name);
+        if (!is_inside || !has_checksum(c->path, name, expected))
+            return fail(error, "%s/%s does not match its checksum", c->path, name);
     }
     return true;
 }
@@ -220,8 +207,10 @@ static bool open_record(const char *path, Checkpoint *c, Error *error) {
 
 bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
     const char *weights = NULL;
-    return open_record(path, c, error) && verify(c, error) && open_tensors(c, STATE_FILE, &c->state, error) &&
+    return open_record(path, c, error) &&
            json_file_string(&c->record, "weights", JSON_OPTIONAL, &weights, error) &&
+           verify_record(c, weights, error) && verify_files(c, error) &&
+           open_tensors(c, CHECKPOINT_STATE_FILE, &c->state, error) &&
            (!weights || open_tensors(c, weights, &c->weights, error));
 }
 
@@ -244,43 +233,9 @@ bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
     return side_states_load(runtime, c->state, CHECKPOINT_LOSS_SCALE, error);
 }
 
-// A whole model is linked where the file system allows, to save its size in disk and time.
-static bool publish_file(const Checkpoint *c, const char *name, const char *run_folder, Error *error) {
-    char *from = path_join(c->path, name), *to = path_join(run_folder, name);
-    char *aside = run_partial_path(run_folder);
-    bool ok =
-        directory_create_above(to, error) && path_remove_tree(aside, error) &&
-        (path_has_suffix(name, MODEL_WEIGHTS_FILE) && link(from, aside) == 0 ? path_rename(aside, to, error)
-                                                                             : file_copy(from, to, error));
-    free(aside);
-    free(to);
-    free(from);
-    return ok;
-}
-
-static bool is_published(const Checkpoint *c, const char *name, const char *run_folder,
-                         const json_t *expected) {
-    char *from = path_join(c->path, name), *to = path_join(run_folder, name);
-    bool published = path_is_same(from, to) || has_checksum(run_folder, name, expected);
-    free(to);
-    free(from);
-    return published;
-}
-
-static bool publish_files(const Checkpoint *c, const char *run_folder, Error *error) {
-    const char *name;
-    const json_t *expected;
-    json_object_foreach(checksums_of(c), name, expected) {
-        if (strcmp(name, STATE_FILE) != 0 && strcmp(name, RUN_IMAGES_FILE) != 0 &&
-            !is_published(c, name, run_folder, expected) && !publish_file(c, name, run_folder, error))
-            return false;
-    }
-    return true;
-}
-
-bool checkpoint_publish(const char *path, const char *run_folder, Error *error) {
-    Checkpoint c;
-    bool ok = open_record(path, &c, error) && publish_files(&c, run_folder, error);
-    checkpoint_close(&c);
-    return ok;
+const TensorInfo *checkpoint_find_parameter(const Checkpoint *c, const char *name, bool averaged) {
+    char *saved = string_format("%s%s", averaged ? AVERAGE_PREFIX : PARAMETER_PREFIX, name);
+    const TensorInfo *tensor = tensor_files_find(c->state, saved);
+    free(saved);
+    return tensor;
 }

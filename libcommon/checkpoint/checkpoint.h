@@ -23,6 +23,7 @@ typedef struct {
     Runtime *runtime;
     RunPosition at;
     json_t *settings; // what decides the result
+    json_t *options;  // that were given, for a resume to inherit
     const RunImages *images;
 
     // Writes the step's result: files, or folders of files. It may add a file's hash to `checksums`, under
@@ -36,13 +37,6 @@ typedef struct {
 bool checkpoint_save(const char *run_folder, const CheckpointContents *contents, Error *error);
 // With the parameters, and without the results.
 int64_t checkpoint_state_bytes(const Parameters *parameters);
-
-// Removes all but the newest `keep` of those up to `step`. The run saved or resumed at `previous`, and then
-// at `step`: any between the two was passed over as damaged, and goes too.
-bool checkpoint_prune(const char *run_folder, int64_t previous, int64_t step, int64_t keep, Error *error);
-// The most checkpoints that the folder will hold beyond those up to `step`, if `saves` more are each saved
-// and then pruned to `keep`; 0 keeps all.
-int64_t checkpoint_growth(const char *run_folder, int64_t step, int64_t saves, int64_t keep);
 
 typedef struct {
     char *path;
@@ -60,6 +54,5 @@ void checkpoint_close(Checkpoint *checkpoint); // accepts a zeroed one
 // Fills the parameters and the optimizer's state of a started runtime.
 bool checkpoint_restore(const Checkpoint *checkpoint, Runtime *runtime, Error *error);
 
-// Puts the results of a checkpoint that was just written, or verified, into the run's folder, unless they are
-// there.
-bool checkpoint_publish(const char *path, const char *run_folder, Error *error);
+// A trained tensor, or its average, as the state holds it; NULL if it does not.
+const TensorInfo *checkpoint_find_parameter(const Checkpoint *checkpoint, const char *name, bool averaged);

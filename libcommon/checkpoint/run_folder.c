@@ -1,14 +1,52 @@
 #include "checkpoint/run_folder.h"
 
+#include "adapters/lora_metadata.h"
 #include "base/files.h"
+#include "base/inputs.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 #include <dirent.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define CHECKPOINT_PREFIX "checkpoint-"
 #define ADAPTER_SUFFIX ".safetensors"
+
+bool run_has_record(const char *folder) {
+    json_t *record = json_load_kept(folder, RUN_RECORD_FILE);
+    bool has = json_object_get(json_object_get(record, "settings"), "samples");
+    json_decref(record);
+    return has;
+}
+
+bool run_is_own_checkpoint(const char *path) {
+    char *record = path_join(path, CHECKPOINT_RECORD_FILE), *state = path_join(path, CHECKPOINT_STATE_FILE);
+    char *text = NULL;
+    TensorFiles *tensors = NULL;
+    Error unreadable;
+    // Every optimizer keeps a state under a name with "exp_avg".
+    bool is_own =
+        (path_is_file(record) && file_read(record, 16 * MIB, &text, NULL, &unreadable) &&
+         strstr(text, "\"" CHECKPOINT_FORMAT "\"")) ||
+        (tensor_files_open(state, &tensors, &unreadable) && tensor_files_mention(tensors, "exp_avg"));
+    tensor_files_close(tensors);
+    free(text);
+    free(state);
+    free(record);
+    return is_own;
+}
+
+bool run_files_are_equal(const char *first, const char *second) {
+    struct stat a, b;
+    Hash hashes[2];
+    Error unreadable;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_size == b.st_size &&
+           (path_is_same(first, second) ||
+            (hash_file(first, &hashes[0], &unreadable) && hash_file(second, &hashes[1], &unreadable) &&
+             hash_equal(hashes[0], hashes[1])));
+}
 
 char *run_checkpoint_path(const char *folder, int64_t step) {
     char *name = string_format(CHECKPOINT_PREFIX "%lld", (long long)step), *path = path_join(folder, name);
@@ -59,8 +97,25 @@ static SavedList list_saved(const char *folder, int64_t (*step_of)(const char *n
     return list;
 }
 
+static SavedList list_checkpoints(const char *folder, bool own) {
+    SavedList list = list_saved(folder, checkpoint_name_step);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < list.count; i++) {
+        if (run_is_own_checkpoint(list.items[i].path) == own)
+            list.items[kept++] = list.items[i];
+        else
+            free(list.items[i].path);
+    }
+    list.count = kept;
+    return list;
+}
+
 SavedList run_list_checkpoints(const char *folder) {
-    return list_saved(folder, checkpoint_name_step);
+    return list_checkpoints(folder, true);
+}
+
+SavedList run_list_others_checkpoints(const char *folder) {
+    return list_checkpoints(folder, false);
 }
 
 SavedList run_list_adapters(const char *folder) {
@@ -77,18 +132,38 @@ void saved_list_release(SavedList *list) {
     *list = (SavedList){0};
 }
 
-bool run_supersede_adapters(const char *folder, int64_t step, Error *error) {
-    SavedList list = run_list_adapters(folder);
-    char *superseded = path_join(folder, RUN_SUPERSEDED_FOLDER);
-    bool ok = true;
-    for (int64_t i = 0; ok && i < list.count && list.items[i].step > step; i++) {
-        char *path = path_join(superseded, path_name(list.items[i].path));
-        ok = directory_create(superseded, error) && path_rename(list.items[i].path, path, error);
-        if (ok)
-            log_note("an adapter of the earlier settings is now %s", path);
-        free(path);
+bool run_set_aside(const char *folder, const char *path, Error *error) {
+    char *superseded = path_join(folder, RUN_SUPERSEDED_FOLDER), *to = path_join(superseded, path_name(path));
+    int stem = (int)(strlen(path_name(path)) - strlen(ADAPTER_SUFFIX));
+    for (int number = 2; path_exists(to); number++) {
+        free(to);
+        to = string_format("%s/%.*s.%d" ADAPTER_SUFFIX, superseded, stem, path_name(path), number);
     }
+    bool ok = directory_create(superseded, error) && path_rename(path, to, error);
+    if (ok)
+        log_note("%s is set aside as %s", path, to);
+    free(to);
     free(superseded);
+    return ok;
+}
+
+static bool is_own_adapter(const char *folder, const char *name, const Saved *saved) {
+    char *path = run_adapter_path(folder, name, saved->step);
+    TensorFiles *tensors = NULL;
+    Error unreadable;
+    bool is_own = strcmp(path, saved->path) == 0 || (tensor_files_open(saved->path, &tensors, &unreadable) &&
+                                                     tensor_files_metadata(tensors, METADATA_SETTINGS));
+    tensor_files_close(tensors);
+    free(path);
+    return is_own && !inputs_include(saved->path);
+}
+
+bool run_supersede_adapters(const char *folder, const char *name, int64_t step, Error *error) {
+    SavedList list = run_list_adapters(folder);
+    bool ok = true;
+    for (int64_t i = 0; ok && i < list.count && list.items[i].step > step; i++)
+        ok =
+            !is_own_adapter(folder, name, &list.items[i]) || run_set_aside(folder, list.items[i].path, error);
     saved_list_release(&list);
     return ok;
 }

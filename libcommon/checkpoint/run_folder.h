@@ -10,14 +10,23 @@
 #define RUN_STATUS_FILE "status.json"
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
+#define RUN_WRITTEN_FILE ".written.json"
 #define RUN_IMAGES_FILE "run-images.txt" // in each checkpoint too
 #define CHECKPOINT_RECORD_FILE "checkpoint.json"
+#define CHECKPOINT_STATE_FILE "state.safetensors"
+#define CHECKPOINT_FORMAT "dit-checkpoint"
 #define RUN_ADAPTERS_FOLDER "adapters"
 #define RUN_SUPERSEDED_FOLDER RUN_ADAPTERS_FOLDER "/superseded"
 // Results, in the run's folder and in each checkpoint. adapters/lora_file.h names the adapter's.
 #define RUN_EMA_LORA_FILE "pytorch_lora_weights_ema.safetensors"
 #define RUN_MODEL_FOLDER "transformer"
 #define RUN_EMA_MODEL_FOLDER "transformer_ema"
+
+// Whether the folder has a run.json that dit-train wrote.
+bool run_has_record(const char *folder);
+// Whether dit wrote this folder, by its record or else its state. It may be damaged.
+bool run_is_own_checkpoint(const char *path);
+bool run_files_are_equal(const char *first, const char *second); // false if either cannot be read
 
 char *run_checkpoint_path(const char *folder, int64_t step);
 char *run_adapter_path(const char *folder, const char *name, int64_t step);
@@ -37,14 +46,17 @@ typedef struct {
     int64_t count;
 } SavedList;
 
-SavedList run_list_checkpoints(const char *folder);
+SavedList run_list_checkpoints(const char *folder);        // dit's own
+SavedList run_list_others_checkpoints(const char *folder); // all else of such a name
 SavedList run_list_adapters(const char *folder);
 void saved_list_release(SavedList *list);
 
-// Moves the adapters past `step` out of the run's own, into RUN_SUPERSEDED_FOLDER.
-bool run_supersede_adapters(const char *folder, int64_t step, Error *error);
+// Moves an adapter into RUN_SUPERSEDED_FOLDER, under a name that is free there.
+bool run_set_aside(const char *folder, const char *path, Error *error);
+// The same for those past `step` that dit saved, or that have the run's `name`.
+bool run_supersede_adapters(const char *folder, const char *name, int64_t step, Error *error);
 
 // Removes what a killed trainer left half written. Only the holder of the folder's lock may call it.
 bool run_remove_partial(const char *folder, Error *error);
-// The hidden name under which a checkpoint is written, or removed.
+// The hidden name under which a checkpoint or a result is written, or removed.
 char *run_partial_path(const char *folder);

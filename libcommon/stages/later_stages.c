@@ -1,7 +1,6 @@
 #include "stages/later_stages.h"
 
 #include "engine/runtime_options.h"
-#include "kernels/device.h"
 #include "ranks/ranks.h"
 #include "train/options.h"
 #include "validate/options.h"
@@ -17,12 +16,7 @@ static void find_faults(void *untyped, Options *options) {
     Settings *settings = untyped;
     Error error;
     int64_t width_px, height_px;
-    if (!options_given(options, "learning-rate"))
-        settings->train.recipe.learning_rate = default_learning_rate(&settings->train.recipe);
-    if (!train_options_check(&settings->train, &error))
-        options_fault(options, &error);
-    if (!device_check_name(settings->train.runtime.device, &error))
-        options_fault(options, &error);
+    train_options_find_faults(&settings->train, options);
     if (settings->validate.size &&
         !parse_picture_size(settings->validate.size, &width_px, &height_px, &error))
         options_fault(options, &error);
@@ -33,6 +27,7 @@ const Tool later_stages = {.name = "dit-train",
                            .find_faults = find_faults,
                            .groups = {{"", run_options, AT(train)},
                                       {"", engine_options, AT(train)},
+                                      {"", metadata_options, AT(train.metadata)},
                                       {"", recipe_options, AT(train.recipe)},
                                       {"", rank_options, AT(train.rank_timeout_seconds)},
                                       {"", common_options, AT(train.common)},

@@ -1,13 +1,25 @@
-// What a finished run adds to its result, from the result's own files: a model card, and for --save-format
-// single-file the whole model as NAME.safetensors. Checkpoints hold neither, so any format resumes.
+// What a finished run puts at the top of its folder: the result of its last checkpoint, a model card, and for
+// --save-format single-file the whole model as NAME.safetensors. It replaces only files that dit wrote.
 #pragma once
 
+#include "checkpoint/written.h"
 #include "train/trainer.h"
 
-// Before the first step: refuses what could not be written at the end, and says what will not load where.
-bool delivery_check(const Trainer *trainer, const char *name, Error *error);
+typedef struct {
+    const Trainer *trainer;
+    const char *name; // of the adapters
+    Written *written;
+    const char *checkpoint;   // the newest whole one, or NULL
+    const Checkpoint *opened; // the same one if the run is found finished, and only then
+    bool was_delivered;       // the run had finished at this step already
+} Delivery;
+
+// Before the first step: finds which files are dit's, refuses what could not be written at the end, and says
+// what will not load where.
+bool delivery_check(const Delivery *delivery, bool has_steps_left, Error *error);
 
 int64_t delivery_bytes(const Trainer *trainer);
 
-// Leaves a single file alone that is newer than the result.
-bool delivery_write(const Trainer *trainer, const char *name, Error *error);
+// Writes what is missing or out of date, and names the result. Without a checkpoint, the result is there
+// already.
+bool delivery_write(const Delivery *delivery, Error *error);

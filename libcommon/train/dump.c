@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/output.h"
 #include "engine/state_file.h"
 #include "ranks/ranks.h"
 #include "train/layout.h"
@@ -119,7 +120,8 @@ static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *wri
 
 bool train_dump_step(Trainer *t, Error *error) {
     BatchTensor tensors[BATCH_TENSORS];
-    if (!describe_batch(t, tensors, error))
+    if ((ranks_is_first() && !output_check(t->options->dump_step, FILE_DUMP, error)) ||
+        !describe_batch(t, tensors, error))
         return false;
     int64_t bytes = 0;
     for (int i = 0; i < BATCH_TENSORS; i++)

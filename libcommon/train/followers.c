@@ -31,10 +31,10 @@ bool followers_start(const Trainer *t, const json_t *settings, Resume *resume, E
     return check_same_run(t, settings, error) && share_start(resume, &resume->checkpoint.path, error);
 }
 
-bool followers_take_requests(Requests *requests, Error *error) {
-    double counts[] = {tool_take_save_request(), tool_stop_requested()};
+bool followers_take_requests(bool can_save, Requests *requests, Error *error) {
+    double counts[] = {can_save && tool_take_save_request(), tool_stop_requested(), !can_save};
     bool ok = ranks_sum(counts, COUNT_OF(counts), error);
-    *requests = (Requests){counts[0] > 0, counts[1] > 0};
+    *requests = counts[2] > 0 ? (Requests){0} : (Requests){counts[0] > 0, counts[1] > 0};
     return ok;
 }
 
@@ -58,8 +58,9 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
         return false;
     for (Requests asked = {0}; t->at.step < t->total_steps && !asked.stop;) {
         StepResult result;
-        if (!step_take(t, &result, error) || !followers_take_requests(&asked, error) ||
-            !runtime_lend_states(t->runtime, error))
+        if (!step_take(t, &result, error))
+            return t->is_starved && step_end_starved(t, error);
+        if (!followers_take_requests(true, &asked, error) || !runtime_lend_states(t->runtime, error))
             return false;
     }
     return true;

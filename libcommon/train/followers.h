@@ -15,5 +15,6 @@ typedef struct {
     bool save, stop;
 } Requests;
 
-// Every rank calls this after each step, and then runtime_lend_states.
-bool followers_take_requests(Requests *requests, Error *error);
+// Every rank calls this after each step, and then runtime_lend_states. Requests wait for a step at which rank
+// 0 `can_save`.
+bool followers_take_requests(bool can_save, Requests *requests, Error *error);

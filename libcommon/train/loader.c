@@ -24,8 +24,9 @@ struct Loader {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     int64_t filled, taken; // counts of micro-batches; the last one taken is still in use
-    bool stopping, failed;
-    Error error;
+    bool stopping;
+    int64_t first_unread; // the count at the first micro-batch that could not be read, or 0
+    Error error;          // of that one
 };
 
 // Of one sample of the largest bucket; the positions are a whole batch's.
@@ -122,13 +123,14 @@ static bool wait_for_slot(Loader *l) {
 
 static void *load(void *argument) {
     Loader *l = argument;
-    bool ok = true;
-    for (ShareCursor cursor = {0}; ok && cursor.step < l->steps && wait_for_slot(l);) {
+    for (ShareCursor cursor = {0}; cursor.step < l->steps && wait_for_slot(l);) {
         MicroBatch *batch = &l->slots[l->filled % SLOTS];
-        ok = fill(l, batch, &cursor, &l->error);
+        Error later;
+        bool ok = fill(l, batch, &cursor, l->first_unread ? &later : &l->error);
         pthread_mutex_lock(&l->mutex);
-        l->filled += ok;
-        l->failed = !ok;
+        l->filled++;
+        if (!ok && !l->first_unread)
+            l->first_unread = l->filled;
         pthread_cond_broadcast(&l->changed);
         pthread_mutex_unlock(&l->mutex);
     }
@@ -189,12 +191,11 @@ void loader_stop(Loader *l) {
 
 bool loader_next(Loader *l, const MicroBatch **batch, Error *error) {
     pthread_mutex_lock(&l->mutex);
-    while (l->filled == l->taken && !l->failed)
+    while (l->filled == l->taken)
         pthread_cond_wait(&l->changed, &l->mutex);
-    bool ok = l->filled > l->taken;
-    if (ok)
-        *batch = &l->slots[l->taken++ % SLOTS];
-    else
+    *batch = &l->slots[l->taken++ % SLOTS];
+    bool ok = !l->first_unread || l->taken < l->first_unread;
+    if (!ok)
         *error = l->error;
     pthread_cond_broadcast(&l->changed);
     pthread_mutex_unlock(&l->mutex);

@@ -28,5 +28,6 @@ bool loader_start(const Dataset *dataset, DType text_type, Share share, int64_t 
                   Error *error);
 void loader_stop(Loader *loader); // accepts NULL
 
-// Waits for the next micro-batch, which lasts until the next call.
+// Waits for the next micro-batch, which lasts until the next call. From the first that could not be read
+// it fails, and still sets `*batch`: the sizes and draws are right, and the values are not.
 bool loader_next(Loader *loader, const MicroBatch **batch, Error *error);

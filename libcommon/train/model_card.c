@@ -2,18 +2,24 @@
 
 #include "adapters/lora_metadata.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "models/builtin.h"
 #include "models/hub.h"
 #include "train/result.h"
+#include "train/result_metadata.h"
 
+// In the cards of runs that keep no record of what they wrote.
 #define MARK "<!-- dit-train writes this file anew while it has this line. -->"
+
+static const char *const card_names[] = {"README.md", "model-card.md"};
 
 typedef struct {
     const Trainer *trainer;
     const json_t *metadata;
     const char *single_file;
+    const char *base;
     const char *hub_id; // of the base model, or of the published one with its sizes; or NULL
     char *text;
 } Card;
@@ -22,20 +28,39 @@ static const char *recorded(const Card *card, const char *key) {
     return json_string_value(json_object_get(card->metadata, key));
 }
 
-// JSON's strings are YAML's and Python's too, and are one line.
+// The bytes of the character that `text` starts with, if YAML forbids it or takes it for a line break; else
+// 0. The text is valid UTF-8.
+static int unprintable_bytes(const char *text, unsigned *code) {
+    const unsigned char *b = (const unsigned char *)text;
+    int bytes = b[0] < 0x80 ? 1 : b[0] < 0xc0 || b[0] >= 0xf0 ? 0 : b[0] < 0xe0 ? 2 : 3;
+    *code = bytes == 1 ? b[0] : b[0] & (bytes == 2 ? 0x1f : 0x0f);
+    for (int i = 1; i < bytes; i++)
+        *code = *code << 6 | (b[i] & 0x3f);
+    bool is_unprintable = *code < ' ' || (*code >= 0x7f && *code <= 0x9f) || *code == 0x2028 ||
+                          *code == 0x2029 || *code == 0xfeff || *code >= 0xfffe;
+    return is_unprintable ? bytes : 0;
+}
+
+// As a string of YAML's and of Python's, on one line.
 static void append_quoted(Card *card, const char *before, const char *text, const char *after) {
-    json_t *string = json_text(text);
-    char *quoted = json_to_text(string, false);
-    string_append(&card->text, "%s%s%s", before, quoted, after);
-    free(quoted);
-    json_decref(string);
+    string_append(&card->text, "%s\"", before);
+    while (*text) {
+        unsigned code;
+        int bytes = unprintable_bytes(text, &code);
+        if (bytes)
+            string_append(&card->text, "\\u%04x", code);
+        else
+            string_append(&card->text, "%s%c", *text == '"' || *text == '\\' ? "\\" : "", *text);
+        text += bytes ? bytes : 1;
+    }
+    string_append(&card->text, "\"%s", after);
 }
 
 // A character reference is text to Markdown and to HTML.
 static void append_text(Card *card, const char *before, const char *text, const char *after) {
     string_append(&card->text, "%s", before);
     for (; *text; text++) {
-        if ((unsigned char)*text < ' ' || strchr("\\`*[]<>&|~$#", *text))
+        if ((unsigned char)*text < ' ' || *text == 0x7f || strchr("\\`*[]<>&|~$#", *text))
             string_append(&card->text, "&#%d;", *text);
         else
             string_append(&card->text, "%c", *text);
@@ -50,8 +75,19 @@ static void append_front_matter(Card *card) {
         append_quoted(card, "base_model: ", card->hub_id, "\n");
     if (trigger)
         append_quoted(card, "instance_prompt: ", trigger, "\n");
-    string_append(&card->text, "tags: [text-to-image%s]\n---\n" MARK "\n\n",
-                  card->trainer->lora ? ", lora" : "");
+    string_append(&card->text, "tags: [text-to-image%s", card->trainer->lora ? ", lora" : "");
+    char *tags = string_copy(recorded(card, METADATA_TAGS) ? recorded(card, METADATA_TAGS) : ""),
+         *rest = NULL;
+    for (char *tag = strtok_r(tags, ",", &rest); tag; tag = strtok_r(NULL, ",", &rest))
+        if (tag[strspn(tag, " ")])
+            append_quoted(card, ", ", tag + strspn(tag, " "), "");
+    free(tags);
+    string_append(&card->text, "]\n---\n\n");
+}
+
+static void append_recorded(Card *card, const char *before, const char *key) {
+    if (recorded(card, key))
+        append_text(card, before, recorded(card, key), "\n");
 }
 
 static void append_diffusers_use(Card *card) {
@@ -62,7 +98,7 @@ static void append_diffusers_use(Card *card) {
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
         return;
     }
-    const char *base = card->hub_id ? card->hub_id : recorded(card, METADATA_BASE_MODEL);
+    const char *base = card->hub_id ? card->hub_id : card->base;
     string_append(&card->text, "```python\nimport diffusers, torch\n\n");
     if (!t->lora)
         string_append(&card->text,
@@ -111,54 +147,65 @@ static bool has_sizes_of(const json_t *config, const json_t *published) {
     return true;
 }
 
-// The first of the two names that is free or holds a card; NULL if neither does.
-static char *card_path(const char *folder) {
-    static const char *const names[] = {"README.md", "model-card.md"};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        char *path = path_join(folder, names[i]), *text = NULL;
+void model_card_adopt(Written *written) {
+    for (int i = 0; i < COUNT_OF(card_names); i++) {
+        char *path = path_join(written->folder, card_names[i]), *text = NULL;
         Error unreadable;
-        bool is_ours =
-            !path_exists(path) ||
-            (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable) && strstr(text, MARK));
+        if (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable) && strstr(text, MARK))
+            written_adopt(written, card_names[i]);
         free(text);
-        if (is_ours)
-            return path;
         free(path);
     }
-    return NULL;
 }
 
-bool model_card_write(const Trainer *t, const char *name, const json_t *metadata, const char *single_file,
-                      Error *error) {
-    json_t *published = builtin_model_like(t->base.config->root), *hub = json_object_get(published, "hub");
-    bool is_published_size = has_sizes_of(t->base.config->root, json_object_get(published, "transformer"));
+static bool put_card(Written *written, const char *text, Error *error) {
+    for (int i = 0; i < COUNT_OF(card_names); i++)
+        if (written_may_replace(written, card_names[i]))
+            return written_put_text(written, card_names[i], text, error);
+    log_note("no model card is written: dit wrote neither the %s nor the %s in %s", card_names[0],
+             card_names[1], written->folder);
+    return true;
+}
+
+bool model_card_write(const Trainer *t, Written *written, const char *name, const json_t *metadata,
+                      const char *single_file, Error *error) {
+    json_t *variant = builtin_model_by_name(t->config.variant), *hub = json_object_get(variant, "hub");
+    json_t *title = json_text(t->base_title);
+    bool is_published_size = has_sizes_of(t->base.config->root, json_object_get(variant, "transformer"));
+    // Another publisher's model would load with the wrong pipeline, or be credited for what it is not.
+    bool is_published = is_published_size && !json_is_true(json_object_get(variant, "derived")) &&
+                        !t->config.variant_is_assumed;
     Card card = {t, metadata, .single_file = single_file};
-    const char *base = recorded(&card, METADATA_BASE_MODEL), *trigger = recorded(&card, METADATA_TRIGGER);
-    card.hub_id = hub_is_id(base)     ? base
-                  : is_published_size ? json_string_value(json_object_get(hub, "id"))
-                                      : NULL;
+    card.base = recorded(&card, METADATA_BASE_MODEL) ? recorded(&card, METADATA_BASE_MODEL)
+                                                     : json_string_value(title);
+    card.hub_id = hub_is_id(card.base) ? card.base
+                  : is_published       ? json_string_value(json_object_get(hub, "id"))
+                                       : NULL;
 
     append_front_matter(&card);
-    append_text(&card, "# ", name, "\n\n");
+    append_text(&card, "# ", recorded(&card, METADATA_TITLE) ? recorded(&card, METADATA_TITLE) : name,
+                "\n\n");
     append_text(&card,
                 !t->lora                    ? "A full fine-tune of "
                 : t->lora->settings.is_dora ? "A DoRA for "
                                             : "A LoRA for ",
-                base, ".\n");
-    if (is_published_size)
+                card.base, ".\n");
+    if (is_published_size && !t->config.variant_is_assumed)
         append_text(&card, "The published model of this kind is under this licence: ",
                     json_string_value(json_object_get(hub, "licence")), ".\n");
-    if (trigger)
-        append_text(&card, "\nPut this in the prompt: ", trigger, "\n");
+    append_recorded(&card, "\n", METADATA_DESCRIPTION);
+    append_recorded(&card, "\nAuthor: ", METADATA_AUTHOR);
+    append_recorded(&card, "\nLicence: ", METADATA_LICENSE);
+    append_recorded(&card, "\nPut this in the prompt: ", METADATA_TRIGGER);
     string_append(&card.text, "\n## Use\n\n");
     append_diffusers_use(&card);
     append_comfy_use(&card);
-    append_settings(&card);
+    if (recorded(&card, METADATA_SETTINGS) && recorded(&card, METADATA_STEPS))
+        append_settings(&card);
 
-    char *path = card_path(t->options->output_dir);
-    bool ok = !path || file_write_atomic(path, card.text, (int64_t)strlen(card.text), error);
-    free(path);
+    bool ok = put_card(written, card.text, error);
     free(card.text);
-    json_decref(published);
+    json_decref(title);
+    json_decref(variant);
     return ok;
 }

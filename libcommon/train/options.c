@@ -1,53 +1,64 @@
 #include "train/options.h"
 
 #include "adapters/lora_file.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "kernels/device.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #define RUN(field) offsetof(TrainOptions, field)
 #define RECIPE(field) offsetof(Recipe, field)
 #define METADATA(field) offsetof(MetadataOptions, field)
 #define MAX_STEPS 1e9
+#define SAVES "!benchmark !dump-step"
 
 const Option run_options[] = {
     {"output-dir", OPTION_PATH, RUN(output_dir), "output", "where the adapter and checkpoints go",
-     .is_output = true, .value_name = "DIR"},
+     .is_output = true, .value_name = "DIR", .needs = SAVES},
     {"output-name", OPTION_STRING, RUN(output_name),
-     .help = "names the files in adapters/; the folder's name if absent", .value_name = "NAME"},
+     .help = "names the files in adapters/; the folder's name if absent", .value_name = "NAME",
+     .needs = SAVES},
     {"max-train-steps", OPTION_INT, RUN(steps), .help = "steps to take; 1000 if no length is given",
      .max = MAX_STEPS},
     {"num-train-epochs", OPTION_INT, RUN(epochs), .help = "passes over the samples, unless steps are given",
-     .max = 1e6},
+     .max = 1e6, .needs = "!max-train-steps !benchmark"},
     {"init-lora", OPTION_PATH, RUN(init_lora), .help = "start from this adapter, at its rank and strength",
-     .value_name = "FILE"},
+     .value_name = "FILE|DIR"},
     {"checkpointing-steps", OPTION_INT, RUN(checkpointing_steps), "250", "steps between checkpoints",
-     .min = 1, .max = MAX_STEPS},
+     .min = 1, .max = MAX_STEPS, .needs = SAVES},
     {"validation-steps", OPTION_INT, RUN(validation_steps),
-     .help = "steps between adapters for dit-validate; those of the checkpoints if absent", .max = MAX_STEPS},
+     .help = "steps between adapters for dit-validate; those of the checkpoints if absent", .max = MAX_STEPS,
+     .needs = SAVES},
     {"checkpointing-epochs", OPTION_INT, RUN(checkpointing_epochs), .max = 1e6,
-     .help = "epochs between checkpoints, unless steps are given"},
+     .help = "epochs between checkpoints, unless steps are given", .needs = SAVES},
     {"validation-epochs", OPTION_INT, RUN(validation_epochs), .max = 1e6,
-     .help = "epochs between adapters for dit-validate, unless steps are given"},
+     .help = "epochs between adapters for dit-validate, unless steps are given",
+     .needs = SAVES " !validation-steps"},
     {"checkpoints-total-limit", OPTION_INT, RUN(checkpoint_limit),
-     .help = "checkpoints to keep; if absent, all, or 2 of a full fine-tune", .max = MAX_STEPS},
+     .help = "checkpoints to keep; if absent, all, or 2 of a full fine-tune", .max = MAX_STEPS,
+     .needs = SAVES},
     {"resume-from-checkpoint", OPTION_MODEL, RUN(resume),
-     .help = "go on even with changed settings, or refuse to go on", .value_name = "latest|none|DIR"},
+     .help = "go on with the run's options and any that are given, or refuse to go on",
+     .value_name = "latest|none|DIR", .needs = SAVES},
     {"save-format", OPTION_CHOICE, RUN(save_format), "diffusers",
      "the result's layout; single-file adds the whole model, with any adapter merged, as NAME.safetensors",
-     .choices = "diffusers|kohya|single-file"},
+     .choices = "diffusers|kohya|single-file", .needs = SAVES},
     {"save-precision", OPTION_ENUM, RUN(save_precision), "auto",
      "the adapter's number type; auto is bf16, or fp32 under --mixed-precision no",
-     .choices = "auto|bf16|fp16|fp32|float"},
+     .choices = "auto|bf16|fp16|fp32|float", .needs = SAVES},
     {"force", OPTION_FLAG, RUN(force),
      .help = "accept a learning rate above 0.01, or below 0.1 with prodigy"},
     {0}};
 
 const Option recipe_options[] = {
     {"lora-rank", OPTION_INT, RECIPE(rank), "16", "the adapter's rank", .aliases = "rank", .min = 1,
-     .max = LORA_MAX_RANK},
+     .max = LORA_MAX_RANK, .needs = "!model-type=full"},
     {"lora-alpha", OPTION_DOUBLE, RECIPE(alpha),
-     .help = "scales the adapter by alpha / rank; the rank if absent", .above_min = true, .max = 1e6},
+     .help = "scales the adapter by alpha / rank; the rank if absent", .above_min = true, .max = 1e6,
+     .needs = "!model-type=full"},
     {"learning-rate", OPTION_DOUBLE, RECIPE(learning_rate),
      .help = "the step size; if absent, 1e-4, or 1e-5 for a full fine-tune, or 1 with prodigy", .max = 1e6},
     {"train-batch-size", OPTION_INT, RECIPE(batch_size), "1", "samples that each rank takes at a time",
@@ -63,14 +74,18 @@ const Option recipe_options[] = {
     {"lr-warmup-steps", OPTION_INT, RECIPE(warmup_steps), "0", "steps over which the rate rises from 0",
      .max = MAX_STEPS},
     {"lr-warmup-ratio", OPTION_DOUBLE, RECIPE(warmup_ratio), "0",
-     "the warm-up as a share of the run, unless its steps are given", .max = 1},
+     "the warm-up as a share of the run, unless its steps are given", .max = 1, .needs = "!lr-warmup-steps"},
     {"lr-num-cycles", OPTION_DOUBLE, RECIPE(schedule_cycles), "1",
-     "falls of cosine_with_restarts; falls and rises of cosine_with_min_lr", .above_min = true, .max = 1e6},
-    {"lr-power", OPTION_DOUBLE, RECIPE(schedule_power), "1", "of polynomial", .max = 100},
+     "falls of cosine_with_restarts; falls and rises of cosine_with_min_lr", .above_min = true, .max = 1e6,
+     .needs = "lr-scheduler=cosine_with_restarts|cosine_with_min_lr"},
+    {"lr-power", OPTION_DOUBLE, RECIPE(schedule_power), "1", "of polynomial", .max = 100,
+     .needs = "lr-scheduler=polynomial"},
     {"lr-end", OPTION_DOUBLE, RECIPE(final_learning_rate), "1e-7",
-     "the least rate of polynomial, cosine_with_min_lr and the waves", .max = 1e6},
+     "the least rate of polynomial, cosine_with_min_lr and the waves", .max = 1e6,
+     .needs = "lr-scheduler=polynomial|cosine_with_min_lr|sine|cosine_wave"},
     {"lr-half-period", OPTION_INT, RECIPE(half_period_steps), "1000",
-     "steps from a wave's crest to its trough", .min = 1, .max = MAX_STEPS},
+     "steps from a wave's crest to its trough", .min = 1, .max = MAX_STEPS,
+     .needs = "lr-scheduler=sine|cosine_wave"},
     {"lr-scaling", OPTION_ENUM, RECIPE(scaling), "none",
      "multiplies the rate by the samples in a step, or by their root", .choices = "none|linear|sqrt"},
     {"seed", OPTION_INT, RECIPE(seed), "42", .help = "decides the order, the noise and the adapter's start"},
@@ -85,51 +100,56 @@ const Option recipe_options[] = {
     {"lora-target", OPTION_STRING, RECIPE(lora_target), "all+ffs",
      "the layers to adapt: all, mmdit, context, context+ffs, all+ffs, all+ffs+embedder, ai-toolkit, tiny, "
      "nano, or names such as to_q,to_out.0",
-     .value_name = "SET|NAMES"},
+     .value_name = "SET|NAMES", .needs = "!model-type=full"},
     {"lora-init", OPTION_ENUM, RECIPE(lora_init), "uniform",
      "A starts uniform in +-inputs^-0.5, or normal with a deviation of 1 / rank",
-     .choices = "uniform|gaussian"},
+     .choices = "uniform|gaussian", .needs = "!model-type=full"},
     {"use-dora", OPTION_FLAG, RECIPE(use_dora), "false", .help = "train each output's magnitude too"},
     {"lora-dropout", OPTION_DOUBLE, RECIPE(lora_dropout), "0", "the share of the adapter's inputs to drop",
-     .max = 1, .below_max = true},
+     .max = 1, .below_max = true, .needs = "!model-type=full"},
     {"optimizer", OPTION_ENUM, RECIPE(optimizer), "adamw", "the rule that updates the weights",
      .choices = "adamw|adamw_bf16|adamw8bit|adafactor|prodigy"},
     {"adam-beta1", OPTION_DOUBLE, RECIPE(beta1), "0.9", "decay of the first moment", .max = 1,
-     .below_max = true},
+     .below_max = true, .needs = "!optimizer=adafactor"},
     {"adam-beta2", OPTION_DOUBLE, RECIPE(beta2), "0.999", "decay of the second moment", .max = 1,
-     .below_max = true},
+     .below_max = true, .needs = "!optimizer=adafactor"},
     {"adam-epsilon", OPTION_DOUBLE, RECIPE(epsilon), "1e-8", "added to the denominator", .min = 1e-30,
-     .max = 1},
+     .max = 1, .needs = "!optimizer=adafactor"},
     {"adam-weight-decay", OPTION_DOUBLE, RECIPE(weight_decay), "1e-4", "decoupled weight decay", .max = 100},
     {"max-grad-norm", OPTION_DOUBLE, RECIPE(max_grad_norm), "1", "clips the gradient to this norm; 0 is off",
      .max = 1e30},
     {"grad-clip-method", OPTION_ENUM, RECIPE(clip_method), "norm",
-     "with value, --max-grad-norm bounds each element instead", .choices = "norm|value"},
+     "with value, --max-grad-norm bounds each element instead", .choices = "norm|value",
+     .needs = "max-grad-norm"},
     {"prodigy-beta3", OPTION_DOUBLE, RECIPE(prodigy_beta3), "0",
      "decay of the sums behind Prodigy's step size; 0 is the root of --adam-beta2", .max = 1,
-     .below_max = true},
+     .below_max = true, .needs = "optimizer=prodigy"},
     {"prodigy-decouple", OPTION_FLAG, RECIPE(prodigy_decouple), "true",
-     .help = "decay the weights, rather than add them to the gradient"},
+     .help = "decay the weights, rather than add them to the gradient", .needs = "optimizer=prodigy"},
     {"prodigy-use-bias-correction", OPTION_FLAG, RECIPE(prodigy_corrects_bias), "true",
-     .help = "apply Adam's bias correction"},
+     .help = "apply Adam's bias correction", .needs = "optimizer=prodigy"},
     {"prodigy-safeguard-warmup", OPTION_FLAG, RECIPE(prodigy_safeguard), "true",
-     .help = "keep a warm-up from inflating Prodigy's step size"},
+     .help = "keep a warm-up from inflating Prodigy's step size", .needs = "optimizer=prodigy"},
     {"use-ema", OPTION_FLAG, RECIPE(use_ema), "false",
      .help = "also keep and write a moving average of the weights"},
     {"ema-decay", OPTION_DOUBLE, RECIPE(ema_decay), "0.995", "the most of the average that a step keeps",
-     .max = 1, .below_max = true},
+     .max = 1, .below_max = true, .needs = "use-ema"},
     {"timestep-sampling", OPTION_ENUM, RECIPE(timesteps.law), "flux_shift",
      "how noise levels are drawn; shift for SD3 unless given", .choices = TIMESTEP_LAW_NAMES},
     {"sigmoid-scale", OPTION_DOUBLE, RECIPE(timesteps.sigmoid_scale), "1",
-     "the spread of flux_shift, shift and sigmoid", .max = 100},
+     "the spread of flux_shift, shift and sigmoid", .max = 100,
+     .needs = "timestep-sampling=flux_shift|shift|sigmoid"},
     {"discrete-flow-shift", OPTION_DOUBLE, RECIPE(timesteps.shift), "3", "the factor of shift",
-     .above_min = true, .max = 100},
+     .above_min = true, .max = 100, .needs = "timestep-sampling=shift"},
     {"logit-mean", OPTION_DOUBLE, RECIPE(timesteps.logit_mean), "0", "of logit_normal; higher is less noise",
-     .min = -100, .max = 100},
-    {"logit-std", OPTION_DOUBLE, RECIPE(timesteps.logit_std), "1", "of logit_normal", .max = 100},
-    {"mode-scale", OPTION_DOUBLE, RECIPE(timesteps.mode_scale), "1.29", "of mode", .min = -1, .max = 1.75},
+     .min = -100, .max = 100, .needs = "timestep-sampling=logit_normal"},
+    {"logit-std", OPTION_DOUBLE, RECIPE(timesteps.logit_std), "1", "of logit_normal", .max = 100,
+     .needs = "timestep-sampling=logit_normal"},
+    {"mode-scale", OPTION_DOUBLE, RECIPE(timesteps.mode_scale), "1.29", "of mode", .min = -1, .max = 1.75,
+     .needs = "timestep-sampling=mode"},
     {"training-shift", OPTION_DOUBLE, RECIPE(timesteps.training_shift), "1",
-     "shifts uniform, logit_normal and mode by this factor", .above_min = true, .max = 100},
+     "shifts uniform, logit_normal and mode by this factor", .above_min = true, .max = 100,
+     .needs = "timestep-sampling=uniform|logit_normal|mode"},
     {"loss-weighting", OPTION_ENUM, RECIPE(timesteps.weighting), "none",
      "weights the loss by its noise level", .choices = "none|sigma_sqrt|cosmap"},
     {"precondition-outputs", OPTION_FLAG, RECIPE(timesteps.weighs_as_latent), "false",
@@ -138,14 +158,17 @@ const Option recipe_options[] = {
     {0}};
 
 const Option metadata_options[] = {
-    {"metadata-title", OPTION_STRING, METADATA(title), .help = "the result's title"},
-    {"metadata-author", OPTION_STRING, METADATA(author), .help = "its author"},
-    {"metadata-description", OPTION_STRING, METADATA(description), .help = "its description"},
-    {"metadata-license", OPTION_STRING, METADATA(license), .help = "its licence"},
-    {"metadata-tags", OPTION_STRING, METADATA(tags), .help = "its tags, with commas between them"},
-    {"training-comment", OPTION_STRING, METADATA(comment), .help = "a comment to record with the settings"},
+    {"metadata-title", OPTION_STRING, METADATA(title), .help = "the result's title", .needs = SAVES},
+    {"metadata-author", OPTION_STRING, METADATA(author), .help = "its author", .needs = SAVES},
+    {"metadata-description", OPTION_STRING, METADATA(description), .help = "its description", .needs = SAVES},
+    {"metadata-license", OPTION_STRING, METADATA(license), .help = "its licence", .needs = SAVES},
+    {"metadata-tags", OPTION_STRING, METADATA(tags), .help = "its tags, with commas between them",
+     .needs = SAVES},
+    {"training-comment", OPTION_STRING, METADATA(comment), .help = "a comment to record with the settings",
+     .needs = SAVES " !no-metadata"},
     {"no-metadata", OPTION_FLAG, METADATA(hides_training),
-     .help = "record nothing of the training: no settings, steps, base model, trigger word or comment"},
+     .help = "record nothing of the training: no settings, steps, base model, trigger word or comment",
+     .needs = SAVES},
     {0}};
 
 const Option engine_options[] = {
@@ -158,7 +181,7 @@ const Option engine_options[] = {
     {"gpus", OPTION_INT, RUN(runtime.gpus), .help = "with --plan: plan for one of this many ranks", .min = 1,
      .max = 4096},
     {"profile", OPTION_FLAG, RUN(runtime.profile),
-     .help = "wait for each op, and at the end print the time by op"},
+     .help = "wait for each op, and at the end print the time by op", .needs = "!plan !dump-step"},
     {"deterministic", OPTION_FLAG, RUN(runtime.deterministic),
      .help = "repeat a GPU run bit for bit, with a slower backward pass of attention; a CPU always does"},
     {"recompute", OPTION_ENUM, RUN(recompute), "auto",
@@ -168,59 +191,115 @@ const Option engine_options[] = {
     {"gradient-checkpointing", OPTION_FLAG, RUN(gradient_checkpointing),
      .help = "accepted; --recompute decides"},
     {"benchmark", OPTION_FLAG, RUN(benchmark),
-     .help = "time real steps on random weights and data, and save nothing"},
+     .help = "time real steps on random weights and data, and save nothing", .needs = "!plan"},
     {"resolution", OPTION_INTS, RUN(resolutions), .help = "for --plan and --benchmark, in place of a cache",
      .min = 16, .max = 16384},
     {"max-sequence-length", OPTION_INT, RUN(text_tokens), .help = "the T5 length that goes with --resolution",
      .min = 2, .max = 4096},
     {"dump-step", OPTION_PATH, RUN(dump_step), .is_output = true,
-     .help = "take one step and write its tensors, and nothing else", .value_name = "FILE"},
+     .help = "take one step and write its tensors, and nothing else", .value_name = "FILE", .needs = "!plan"},
     {0}};
 
 double default_learning_rate(const Recipe *recipe) {
     return recipe->optimizer == OPTIMIZER_PRODIGY ? 1 : recipe->model_type == MODEL_FULL ? 1e-5 : 1e-4;
 }
 
+static double scaled_learning_rate(const Recipe *recipe, int64_t step_samples) {
+    double factor = recipe->scaling == LR_SCALING_SQRT ? sqrt((double)step_samples) : (double)step_samples;
+    return recipe->learning_rate * (recipe->scaling == LR_SCALING_NONE ? 1 : factor);
+}
+
 void recipe_scale_learning_rate(Recipe *recipe, int64_t step_samples) {
-    if (recipe->scaling != LR_SCALING_NONE)
-        recipe->learning_rate *=
-            recipe->scaling == LR_SCALING_SQRT ? sqrt((double)step_samples) : (double)step_samples;
+    recipe->learning_rate = scaled_learning_rate(recipe, step_samples);
     recipe->scaling = LR_SCALING_NONE;
 }
 
-static bool check_learning_rate(const Recipe *recipe, Error *error) {
-    double rate = recipe->learning_rate;
+static bool check_learning_rate(const TrainOptions *o, Error *error) {
+    if (o->force)
+        return true;
+    const Recipe *recipe = &o->recipe;
+    double rate = scaled_learning_rate(recipe, recipe_step_samples(recipe));
+    bool reaches_end = recipe->schedule >= SCHEDULE_COSINE_WITH_MIN_LR;
+    char named[128];
+    if (reaches_end && recipe->final_learning_rate > rate) {
+        rate = recipe->final_learning_rate;
+        snprintf(named, sizeof named, "--lr-end %g", rate);
+    } else if (rate != recipe->learning_rate) {
+        snprintf(named, sizeof named, "--learning-rate %g, which --lr-scaling makes %g,",
+                 recipe->learning_rate, rate);
+    } else {
+        snprintf(named, sizeof named, "--learning-rate %g", rate);
+    }
     if (recipe->optimizer == OPTIMIZER_PRODIGY)
-        return rate >= 0.1 || fail_usage(error,
-                                         "--learning-rate %g would stall Prodigy, which finds its own step "
-                                         "size and multiplies it by this; use 1, or add --force",
-                                         rate);
-    return rate <= 0.01 ||
-           fail_usage(error, "--learning-rate %g would wreck an %s run; use about %s, or add --force", rate,
-                      recipe->optimizer == OPTIMIZER_ADAFACTOR ? "Adafactor" : "AdamW",
-                      recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
+        return rate >= 0.1 ||
+               fail_usage(error,
+                          "%s would stall Prodigy, which finds its own step size and multiplies "
+                          "it by this; use 1, or add --force",
+                          named);
+    return rate <= 0.01 || fail_usage(error, "%s would wreck an %s run; use about %s, or add --force", named,
+                                      recipe->optimizer == OPTIMIZER_ADAFACTOR ? "Adafactor" : "AdamW",
+                                      recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
 }
 
-bool train_options_check(const TrainOptions *o, Error *error) {
+static bool check_micro_batch(const TrainOptions *o, Error *error) {
     if (o->micro_batch_size && o->recipe.batch_size % o->micro_batch_size)
         return fail_usage(error,
                           "--micro-batch-size %lld does not divide --train-batch-size %lld; give one that "
                           "does, or leave it out",
                           (long long)o->micro_batch_size, (long long)o->recipe.batch_size);
-    if (!o->force && !check_learning_rate(&o->recipe, error))
-        return false;
+    return true;
+}
+
+static bool check_output_name(const TrainOptions *o, Error *error) {
     if (o->output_name && (!o->output_name[0] || o->output_name[0] == '.' || strpbrk(o->output_name, "/\n") ||
                            strlen(o->output_name) > MAX_OUTPUT_NAME_BYTES))
         return fail_usage(error,
                           "--output-name must be a file name of at most %d bytes, with no slash or leading "
                           "dot; give the folder with --output-dir",
                           MAX_OUTPUT_NAME_BYTES);
+    return true;
+}
+
+static bool check_model_type(const TrainOptions *o, Error *error) {
     if (o->recipe.model_type == MODEL_FULL && (o->recipe.use_dora || o->init_lora))
         return fail_usage(error, "%s is for an adapter, and --model-type is full; leave one of them out",
                           o->init_lora ? "--init-lora" : "--use-dora");
-    if (!base_precision_check(o->recipe.base_precision, o->recipe.model_type == MODEL_FULL, error))
-        return false;
-    if (o->dump_step && o->benchmark)
-        return fail_usage(error, "--dump-step and --benchmark are different jobs; give one of them");
     return true;
+}
+
+static bool check_base_precision(const TrainOptions *o, Error *error) {
+    return base_precision_check(o->recipe.base_precision, o->recipe.model_type == MODEL_FULL, error);
+}
+
+static bool check_job(const TrainOptions *o, Error *error) {
+    return !o->dump_step || !o->benchmark ||
+           fail_usage(error, "--dump-step and --benchmark are different jobs; give one of them");
+}
+
+static bool (*const checks[])(const TrainOptions *, Error *) = {check_micro_batch,    check_learning_rate,
+                                                                check_output_name,    check_model_type,
+                                                                check_base_precision, check_job};
+
+bool train_options_check(const TrainOptions *o, Error *error) {
+    for (int i = 0; i < COUNT_OF(checks); i++)
+        if (!checks[i](o, error))
+            return false;
+    return true;
+}
+
+void train_options_find_faults(void *settings, Options *options) {
+    TrainOptions o = *(const TrainOptions *)settings;
+    Error error;
+    o.recipe.ranks = max_i64(o.runtime.gpus, 1);
+    if (!options_given(options, "learning-rate"))
+        o.recipe.learning_rate = default_learning_rate(&o.recipe);
+    for (int i = 0; i < COUNT_OF(checks); i++)
+        if (!checks[i](&o, &error))
+            options_fault(options, &error);
+    if (!device_check_name(o.runtime.device, &error))
+        options_fault(options, &error);
+    if (o.init_lora && !path_exists(o.init_lora)) {
+        error_set(&error, STATUS_USAGE, "--init-lora %s does not exist; check the path", o.init_lora);
+        options_fault(options, &error);
+    }
 }

@@ -15,7 +15,7 @@ typedef enum {
     SCHEDULE_LINEAR,
     SCHEDULE_COSINE,
     SCHEDULE_COSINE_WITH_RESTARTS,
-    SCHEDULE_COSINE_WITH_MIN_LR,
+    SCHEDULE_COSINE_WITH_MIN_LR, // this one and those below use final_learning_rate
     SCHEDULE_POLYNOMIAL,
     SCHEDULE_SINE,
     SCHEDULE_COSINE_WAVE
@@ -113,6 +113,9 @@ void recipe_scale_learning_rate(Recipe *recipe, int64_t step_samples);
 
 // Refuses flags that contradict each other, or that are almost surely a slip.
 bool train_options_check(const TrainOptions *options, Error *error);
+
+// For Tool.find_faults: each of those, and what else can be told without a cache or a model.
+void train_options_find_faults(void *settings, Options *options);
 
 static inline int64_t recipe_step_samples(const Recipe *recipe) {
     return recipe->batch_size * recipe->accumulation_steps * recipe->ranks;

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
+#include "train/inherit.h"
 #include "train/result_metadata.h"
 
 DType result_type(const Trainer *t) {
@@ -56,7 +57,17 @@ static bool save_adapter(const Trainer *t, const json_t *settings, StateKind sta
 }
 
 bool result_save_adapter(const Trainer *t, const json_t *settings, const char *path, Error *error) {
-    return save_adapter(t, settings, runtime_parameters(t->runtime)->master, path, error);
+    StateKind master = runtime_parameters(t->runtime)->master;
+    if (!path_exists(path))
+        return save_adapter(t, settings, master, path, error);
+    const char *folder = t->options->output_dir;
+    char *aside = run_partial_path(folder);
+    bool ok = save_adapter(t, settings, master, aside, error) &&
+              (run_files_are_equal(aside, path)
+                   ? run_remove_partial(folder, error)
+                   : run_set_aside(folder, path, error) && path_rename(aside, path, error));
+    free(aside);
+    return ok;
 }
 
 static bool save_model(const Trainer *t, const json_t *settings, StateKind state, const char *path,
@@ -94,12 +105,12 @@ static bool write_results(const void *context, const char *folder, json_t *check
 
 bool result_save_checkpoint(const Trainer *t, json_t *settings, const char *adapter, Error *error) {
     Results results = {t, settings, adapter};
-    CheckpointContents contents = {t->runtime,
-                                   t->at,
-                                   settings,
-                                   &t->images,
-                                   write_results,
-                                   &results,
-                                   result_is_exact(t) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL};
-    return checkpoint_save(t->options->output_dir, &contents, error);
+    CheckpointContents contents = {
+        t->runtime, t->at,
+        settings,   inheritable_without_paths(t->inheritable),
+        &t->images, write_results,
+        &results,   result_is_exact(t) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL};
+    bool ok = checkpoint_save(t->options->output_dir, &contents, error);
+    json_decref(contents.options);
+    return ok;
 }

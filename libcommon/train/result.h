@@ -12,7 +12,7 @@ LoraLayout result_layout(const Trainer *trainer); // of an adapter
 // Of one set of weights.
 int64_t result_bytes(const Trainer *trainer);
 
-// The adapter alone, to this path. `settings` are the run's.
+// The adapter alone, to this path; another one that is there is set aside. `settings` are the run's.
 bool result_save_adapter(const Trainer *trainer, const json_t *settings, const char *path, Error *error);
 
 // A checkpoint of the trainer as it is now, with the result's files in it. `adapter` is where this step's

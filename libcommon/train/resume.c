@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/tool.h"
 #include "checkpoint/run_folder.h"
 #include "ranks/ranks.h"
 #include "train/journal.h"
@@ -11,6 +12,7 @@
 
 #define PRECISION_KEY "--mixed-precision"
 #define FALLBACK_KEY "precision without bf16"
+#define INIT_LORA_KEY "--init-lora"
 #define RANKS_KEY "ranks"
 
 // What the card makes of it is no setting, so that a run can go on with another card.
@@ -31,12 +33,12 @@ bool resume_settings(const Trainer *t, const Options *parsed, json_t **settings,
     Hash model, initial;
     const char *init_lora = t->options->init_lora;
     if (!model_source_fingerprint(t->source, "transformer", &model, error) ||
-        (init_lora && !hash_file(init_lora, &initial, error)))
+        (init_lora && !lora_file_hash(init_lora, &initial, error)))
         return false;
     *settings =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "samples", hash_hex(t->dataset.samples.id).text,
                   "transformer", hash_hex(model).text, "VAE", cache_setting_string(t->cache, CACHE_VAE_ID),
-                  "text encoders", cache_setting_string(t->cache, CACHE_TEXT_ID), "--init-lora",
+                  "text encoders", cache_setting_string(t->cache, CACHE_TEXT_ID), INIT_LORA_KEY,
                   init_lora ? hash_hex(initial).text : "none", PRECISION_KEY, asked_precision(t));
     json_object_set_new(*settings, FALLBACK_KEY, json_string(dtype_name(DTYPE_F16)));
     json_object_set_new(*settings, RANKS_KEY, json_integer(ranks_place()->count));
@@ -52,8 +54,11 @@ bool resume_settings(const Trainer *t, const Options *parsed, json_t **settings,
     return true;
 }
 
-void resume_note_micro_batch(json_t *settings, const Trainer *t) {
+void resume_complete_settings(json_t *settings, const Trainer *t, const Resume *resume) {
     json_object_set_new(settings, "micro_batch", json_integer(t->dataset.micro_batch));
+    json_t *started_from = json_object_get(resume->checkpoint.settings, INIT_LORA_KEY);
+    if (started_from)
+        json_object_set(settings, INIT_LORA_KEY, started_from);
 }
 
 // Versions that did not note it took the whole batch in one pass.
@@ -63,7 +68,8 @@ static int64_t noted_micro_batch(const json_t *settings) {
 }
 
 json_t *resume_record(const Trainer *t, json_t *settings) {
-    return json_pack("{s:O, s:I}", "settings", settings, "total_steps", (json_int_t)t->total_steps);
+    return json_pack("{s:O, s:I, s:O}", "settings", settings, "total_steps", (json_int_t)t->total_steps,
+                     "options", t->inheritable);
 }
 
 static json_t *default_value(const Option *option) {
@@ -139,17 +145,21 @@ static char *describe_changes(const json_t *before, json_t *now) {
 }
 
 static bool open_newest(const SavedList *saved, Checkpoint *checkpoint, Error *error) {
+    Error newest;
     for (int64_t i = 0; i < saved->count; i++) {
         if (checkpoint_open(saved->items[i].path, checkpoint, error))
             return true;
         checkpoint_close(checkpoint);
         if (error->status == STATUS_USAGE)
             return false;
-        log_warning("passing over a damaged checkpoint: %s", error->message);
+        if (i == 0)
+            newest = *error;
+        if (saved->count > 1)
+            log_warning("passing over a damaged checkpoint: %s", error->message);
     }
     return !saved->count ||
-           fail(error, "no checkpoint beside %s is whole; restore one, or use another --output-dir",
-                saved->items[0].path);
+           fail(error, "no checkpoint is whole, so restore one or use another --output-dir: %s",
+                newest.message);
 }
 
 static bool open_named(const TrainOptions *o, const SavedList *saved, bool holds_work, Checkpoint *checkpoint,
@@ -178,20 +188,25 @@ static const char *changed_fixed_setting(const json_t *before, const json_t *now
     return NULL;
 }
 
-static bool check_changes(const TrainOptions *o, const json_t *before, json_t *settings,
-                          const Checkpoint *checkpoint, Error *error) {
+static bool check_changes(const Trainer *t, const json_t *before, json_t *settings, const Resume *resume,
+                          Error *error) {
+    const TrainOptions *o = t->options;
+    const char *checkpoint = resume->checkpoint.path;
     char *changes = describe_changes(before, settings);
-    const char *fixed = checkpoint->path ? changed_fixed_setting(before, settings) : NULL;
+    const char *fixed = resume->step ? changed_fixed_setting(before, settings) : NULL;
     bool ok = true;
     if (fixed)
         ok = fail_usage(error, "%s holds another run: %s; %s cannot change, so use another --output-dir",
-                        checkpoint->path, changes, fixed);
+                        checkpoint ? checkpoint : o->output_dir, changes, fixed);
     else if (changes && !o->resume)
         ok = fail_usage(
             error,
             "%s holds another run: %s; use another --output-dir, or --resume-from-checkpoint latest "
             "to apply the change",
             o->output_dir, changes);
+    else if (changes && resume->step >= t->total_steps)
+        log_warning("no step is left to take, so this has no effect without a larger --max-train-steps: %s",
+                    changes);
     else if (changes)
         log_warning("going on with changed settings: %s", changes);
     free(changes);
@@ -201,9 +216,18 @@ static bool check_changes(const TrainOptions *o, const json_t *before, json_t *s
 // Beside a checkpoint, a run.json that is damaged only leaves open where the later adapters came from.
 static bool load_record(const char *folder, const Checkpoint *checkpoint, JsonFile *record, Error *error) {
     char *path = path_join(folder, RUN_RECORD_FILE);
-    bool ok = !path_exists(path) || json_file_load(path, record, error) || checkpoint->path;
+    bool ok =
+        !path_exists(path) || json_file_load(path, record, error) || checkpoint->path || tool_may_overwrite();
     free(path);
     return ok;
+}
+
+// The weights come from the checkpoint, whatever --init-lora is now.
+static void pass_over_init_lora(const Options *parsed, const json_t *settings, json_t *saved, json_t *last) {
+    if (!json_equal(json_object_get(settings, INIT_LORA_KEY), json_object_get(saved, INIT_LORA_KEY)))
+        options_unused(parsed, "init-lora", "on a run that goes on from a checkpoint");
+    json_object_del(saved, INIT_LORA_KEY);
+    json_object_del(last, INIT_LORA_KEY);
 }
 
 // The checkpoint's settings decide whether the run may go on. Those in run.json, which the last trainer had,
@@ -217,9 +241,11 @@ static bool compare_settings(const Trainer *t, const Options *parsed, json_t *se
     json_t *saved = with_later_flags(checkpoint->settings, parsed);
     adopt_fallback(t, last);
     adopt_fallback(t, saved);
+    if (checkpoint->path && t->options->resume)
+        pass_over_init_lora(parsed, settings, saved, last);
     int64_t saved_samples = step_samples(saved);
     bool keeps_saved_step = adopt_ranks(saved, settings), keeps_last_step = adopt_ranks(last, settings);
-    ok = ok && check_changes(t->options, checkpoint->path ? saved : last, settings, checkpoint, error);
+    ok = ok && check_changes(t, checkpoint->path ? saved : last, settings, resume, error);
     if (ok && !keeps_saved_step)
         log_warning(
             "on this number of ranks a step takes %lld samples, and it took %lld; to keep that, change "
@@ -236,19 +262,6 @@ static bool compare_settings(const Trainer *t, const Options *parsed, json_t *se
     return ok;
 }
 
-// For a folder without a run, whose files are therefore someone else's.
-static bool check_nothing_in_the_way(const char *folder, Error *error) {
-    static const char *const written[] = {RUN_CONFIG_FILE, RUN_METRICS_FILE, RUN_STATUS_FILE,
-                                          RUN_IMAGES_FILE};
-    for (int i = 0; i < COUNT_OF(written); i++)
-        if (directory_has(folder, written[i]))
-            return fail_usage(error,
-                              "%s holds a %s that is no run's, and training would overwrite it; rename that "
-                              "file, or use another --output-dir",
-                              folder, written[i]);
-    return true;
-}
-
 // The step of a finished run that needs no checkpoint, because this one would only take its steps again; or
 // 0. A last checkpoint that is there is checked instead, since the result may share its damage.
 static int64_t step_already_reached(const Trainer *t, const SavedList *saved) {
@@ -262,9 +275,7 @@ static bool choose_checkpoint(const Trainer *t, const SavedList *saved, Resume *
     Checkpoint *checkpoint = &resume->checkpoint;
     bool has_result =
         directory_has(o->output_dir, LORA_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
-    bool holds_run = saved->count || has_result || directory_has(o->output_dir, RUN_RECORD_FILE);
-    if (!holds_run && !check_nothing_in_the_way(o->output_dir, error))
-        return false;
+    bool holds_run = saved->count || has_result || run_has_record(o->output_dir);
     if (o->resume && strcmp(o->resume, "none") == 0)
         return !holds_run || fail_usage(error,
                                         "%s already holds a run, and --resume-from-checkpoint is none; use "
@@ -275,21 +286,24 @@ static bool choose_checkpoint(const Trainer *t, const SavedList *saved, Resume *
     resume->step = has_result ? step_already_reached(t, saved) : 0;
     if (resume->step)
         return true;
-    if (has_result && !saved->count)
+    bool may_replace = t->lora && tool_may_overwrite() && !run_has_record(o->output_dir);
+    if (has_result && !saved->count && !may_replace)
         return fail_usage(error,
                           "%s holds a finished adapter or model, and no checkpoint to go on from; use "
                           "another --output-dir, with --init-lora or --model to start from it",
                           o->output_dir);
+    if (o->resume && !saved->count)
+        log_note("%s has no checkpoint to resume from, so the run starts at its first step", o->output_dir);
     return open_newest(saved, checkpoint, error);
 }
 
 bool resume_find(const Trainer *t, const Options *parsed, json_t *settings, Resume *resume, Error *error) {
     *resume = (Resume){0};
     SavedList saved = run_list_checkpoints(t->options->output_dir);
-    bool ok =
-        choose_checkpoint(t, &saved, resume, error) && compare_settings(t, parsed, settings, resume, error);
+    bool ok = choose_checkpoint(t, &saved, resume, error);
     if (resume->checkpoint.path)
         resume->step = resume->checkpoint.at.step;
+    ok = ok && compare_settings(t, parsed, settings, resume, error);
     resume->micro_batch = noted_micro_batch(resume->checkpoint.settings);
     saved_list_release(&saved);
     return ok;

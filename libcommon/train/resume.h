@@ -18,8 +18,8 @@ typedef struct {
 bool resume_find(const Trainer *trainer, const Options *parsed, json_t *settings, Resume *resume,
                  Error *error);
 
-// Adds the size that the planner chose, for a later resume to keep.
-void resume_note_micro_batch(json_t *settings, const Trainer *trainer);
+// Adds, for a later resume to keep, the size that the planner chose and the adapter that the run began with.
+void resume_complete_settings(json_t *settings, const Trainer *trainer, const Resume *resume);
 
 // What run.json holds. The caller releases it.
 json_t *resume_record(const Trainer *trainer, json_t *settings);

@@ -4,9 +4,12 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/tool.h"
+#include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
 #include "train/delivery.h"
+#include "train/folder_check.h"
 #include "train/followers.h"
+#include "train/inherit.h"
 #include "train/journal.h"
 #include "train/layout.h"
 #include "train/result.h"
@@ -24,6 +27,7 @@ typedef struct {
     json_t *settings;
     Resume resume;
     int64_t checkpoint_step; // of the newest whole one
+    Written written;
     Journal journal;
     int lock;
 } Run;
@@ -72,20 +76,36 @@ static bool save_json(const Run *run, const char *name, const json_t *value, Err
     return ok;
 }
 
-static bool describe_run(const Run *run, const Options *parsed, Error *error) {
+// One that the user has changed, or gives as --config, stays as it is.
+static bool write_config(Run *run, const Options *parsed, Error *error) {
+    static const char *const left_out[] = {"resume_from_checkpoint", "overwrite", "num_train_epochs",
+                                           "checkpointing_epochs", "validation_epochs"};
+    json_t *config = options_to_json(parsed);
+    json_object_set_new(config, "model", json_text(model_source_name(run->trainer->source)));
+    if (model_source_variant(run->trainer->source))
+        json_object_set_new(config, "model_variant", json_string(model_source_variant(run->trainer->source)));
+    json_object_set_new(config, "max_train_steps", json_integer(run->trainer->total_steps));
+    for (int i = 0; i < COUNT_OF(left_out); i++)
+        json_object_del(config, left_out[i]);
+    char *text = json_to_text(config, true);
+    string_append(&text, "\n");
+    bool ok = !written_may_replace(&run->written, RUN_CONFIG_FILE) ||
+              written_put_text(&run->written, RUN_CONFIG_FILE, text, error);
+    free(text);
+    json_decref(config);
+    return ok;
+}
+
+static bool describe_run(Run *run, const Options *parsed, Error *error) {
     const Trainer *t = run->trainer;
-    json_t *config = options_to_json(parsed), *record = resume_record(t, run->settings);
-    json_object_set_new(config, "model", json_text(model_source_name(t->source)));
-    json_object_set_new(config, "max_train_steps", json_integer(t->total_steps));
-    json_object_del(config, "resume_from_checkpoint");
+    json_t *record = resume_record(t, run->settings);
     char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
     // The record goes first, because it marks the other files as a run's.
     bool ok = save_json(run, RUN_RECORD_FILE, record, error) &&
               run_images_save(&t->images, run->options->output_dir, error) &&
-              save_json(run, RUN_CONFIG_FILE, config, error) &&
+              written_save(&run->written, error) && write_config(run, parsed, error) &&
               (!t->lora || directory_create(adapters, error));
     json_decref(record);
-    json_decref(config);
     free(adapters);
     return ok;
 }
@@ -139,6 +159,13 @@ static bool check_finite(Trainer *t, const StepResult *result, const json_t *ids
                 runtime_precision(t->runtime) == DTYPE_F16 ? ", or try --mixed-precision no" : "");
 }
 
+static bool check_trained(const Trainer *t, RunPosition at, Error *error) {
+    return at.updates > 0 ||
+           fail(error, "all %lld steps were skipped, so nothing was trained; check the model's files%s",
+                (long long)at.step,
+                runtime_precision(t->runtime) == DTYPE_F16 ? ", or try --mixed-precision no" : "");
+}
+
 // Keeps the steps since the last checkpoint. The run still fails, with the cache's message.
 static void save_before_failing(Run *run) {
     Error error;
@@ -155,8 +182,11 @@ static bool take_step(Run *run, Error *error) {
     json_t *ids = next_sample_ids(t);
     StepResult result;
     bool ok = step_take(t, &result, error);
-    if (!ok && t->is_starved && t->at.step > run->checkpoint_step)
-        save_before_failing(run);
+    if (!ok && t->is_starved) {
+        if (t->at.step > run->checkpoint_step)
+            save_before_failing(run);
+        step_end_starved(t, error);
+    }
     ok = ok && journal_step(&run->journal, &result, t->at.step, clock_seconds() - began, ids, error) &&
          check_finite(t, &result, ids, error);
     json_decref(ids);
@@ -168,7 +198,8 @@ static bool take_steps(Run *run, Error *error) {
     const TrainOptions *o = run->options;
     while (t->at.step < t->total_steps) {
         Requests asked;
-        if (!take_step(run, error) || !followers_take_requests(&asked, error))
+        if (!take_step(run, error) || (t->at.step == t->total_steps && !check_trained(t, t->at, error)) ||
+            !followers_take_requests(checkpoint_can_save(o->output_dir, t->at.step), &asked, error))
             return false;
         bool last = t->at.step == t->total_steps, stopping = !last && asked.stop;
         bool checkpoint = last || stopping || asked.save || t->at.step % o->checkpointing_steps == 0;
@@ -189,21 +220,28 @@ static bool take_steps(Run *run, Error *error) {
 
 // From the checkpoint, so that a run which was killed just after its last one needs no model to finish. With
 // no checkpoint, the result is already there.
-static bool publish_result(const Run *run, const char *checkpoint, Error *error) {
-    const Trainer *t = run->trainer;
-    char *result = path_join(run->options->output_dir, result_name(t, 0));
-    bool ok = (!checkpoint || checkpoint_publish(checkpoint, run->options->output_dir, error)) &&
-              delivery_write(t, run->name, error);
-    if (ok)
-        log_note("finished %lld steps: the result is %s", (long long)t->at.step, result);
-    free(result);
+static bool publish_result(Run *run, const char *checkpoint, bool was_delivered, Error *error) {
+    const Checkpoint *resumed = &run->resume.checkpoint;
+    bool is_resumed = resumed->path && resumed->at.step == run->trainer->at.step;
+    return delivery_write(&(Delivery){run->trainer, run->name, &run->written, checkpoint,
+                                      is_resumed ? resumed : NULL, was_delivered},
+                          error);
+}
+
+// A later resume is to keep the form that a finished run has just been given.
+static bool note_new_form(const Run *run, Error *error) {
+    json_t *record = json_load_kept(run->options->output_dir, RUN_RECORD_FILE);
+    json_t *options = json_object_get(record, "options");
+    inheritable_update_form(options, run->trainer->inheritable);
+    bool ok = !options || !run->written.has_changed_a_file || save_json(run, RUN_RECORD_FILE, record, error);
+    json_decref(record);
     return ok;
 }
 
 static bool conclude(Run *run, bool ok, const char *checkpoint, Error *error) {
     progress_finish(&run->journal.progress);
     runtime_print_profile(run->trainer->runtime, run->trainer->at.step - run->resume.step);
-    if (ok && publish_result(run, checkpoint, error))
+    if (ok && publish_result(run, checkpoint, false, error))
         return journal_status(&run->journal, "finished", error);
     Error ignored;
     journal_status(&run->journal, error->status == STATUS_TRY_AGAIN ? "stopped" : "failed", &ignored);
@@ -214,11 +252,24 @@ static bool conclude(Run *run, bool ok, const char *checkpoint, Error *error) {
 static bool clear_leftovers(const Run *run, Error *error) {
     const char *folder = run->options->output_dir;
     return run_remove_partial(folder, error) &&
-           (!run->resume.diverges || run_supersede_adapters(folder, run->resume.step, error));
+           (!run->resume.diverges || run_supersede_adapters(folder, run->name, run->resume.step, error));
+}
+
+static void name_unused_options(const Run *run, const Options *parsed) {
+    const Trainer *t = run->trainer;
+    if (t->at.step > t->total_steps)
+        log_warning(
+            "%s is at step %lld already, past the %lld that are asked for; its result is of that step",
+            run->options->output_dir, (long long)t->at.step, (long long)t->total_steps);
+    SavedList saved = run_list_checkpoints(run->options->output_dir);
+    if (journal_finished_step(run->options->output_dir) == t->at.step && run->options->checkpoint_limit &&
+        saved.count > run->options->checkpoint_limit)
+        options_unused(parsed, "checkpoints-total-limit", "on a finished run");
+    saved_list_release(&saved);
 }
 
 // When no step is left to take.
-static bool finish_again(Run *run, Error *error) {
+static bool finish_again(Run *run, const Options *parsed, Error *error) {
     Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
     const char *checkpoint = run->resume.checkpoint.path;
@@ -231,9 +282,12 @@ static bool finish_again(Run *run, Error *error) {
             error, "%s is already at step %lld, and this run has %lld; give a larger --max-train-steps%s",
             checkpoint ? checkpoint : o->output_dir, (long long)t->at.step, (long long)t->total_steps,
             is_own ? ", or another --output-dir" : "");
+    name_unused_options(run, parsed);
+    if (checkpoint && !check_trained(t, run->resume.checkpoint.at, error))
+        return false;
     if (journal_finished_step(o->output_dir) == t->at.step) {
         log_note("%s has no step left to take; a larger --max-train-steps extends it", o->output_dir);
-        return publish_result(run, checkpoint, error);
+        return publish_result(run, checkpoint, true, error) && note_new_form(run, error);
     }
     return journal_open(&run->journal, t, error) &&
            conclude(run, clear_leftovers(run, error) && prune(run, error), checkpoint, error);
@@ -257,7 +311,7 @@ static bool plan_run(Run *run, Error *error) {
     if ((run->lock >= 0 && !run_remove_partial(folder, error)) || !check_disk(run, error) ||
         !layout_plan(run->trainer, &request, error))
         return false;
-    resume_note_micro_batch(run->settings, run->trainer);
+    resume_complete_settings(run->settings, run->trainer, &run->resume);
     return true;
 }
 
@@ -271,18 +325,31 @@ static bool lock_new_folder(Run *run, Error *error) {
                  folder));
 }
 
+static bool check_outputs(Run *run, Error *error) {
+    const Trainer *t = run->trainer;
+    const char *folder = run->options->output_dir;
+    bool has_steps_left = run->resume.step < t->total_steps;
+    run->written = written_open(folder);
+    if (!run->written.is_recorded && run_has_record(folder))
+        written_adopt(&run->written, RUN_CONFIG_FILE);
+    return (!has_steps_left || folder_check_saves(t, run->name, run->resume.step, error)) &&
+           delivery_check(&(Delivery){t, run->name, &run->written, .checkpoint = run->resume.checkpoint.path},
+                          has_steps_left, error);
+}
+
 static bool train(Run *run, const Options *parsed, Error *error) {
     Trainer *t = run->trainer;
     const char *folder = run->options->output_dir;
     // A new folder is made only once the run is known to fit.
     bool is_new = !path_exists(folder);
-    if ((!is_new && !lock_folder(run, error)) || !resume_settings(t, parsed, &run->settings, error) ||
-        !resume_find(t, parsed, run->settings, &run->resume, error) || !delivery_check(t, run->name, error) ||
+    if (!folder_check(t, error) || (!is_new && !lock_folder(run, error)) ||
+        !resume_settings(t, parsed, &run->settings, error) ||
+        !resume_find(t, parsed, run->settings, &run->resume, error) || !check_outputs(run, error) ||
         !followers_start(t, run->settings, &run->resume, error))
         return false;
     run->checkpoint_step = run->resume.step;
     if (run->resume.step >= t->total_steps)
-        return finish_again(run, error);
+        return finish_again(run, parsed, error);
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
         log_note("going on from %s", resumed->path);
@@ -306,6 +373,7 @@ bool train_run(Trainer *trainer, const Options *parsed, Error *error) {
     Run run = {trainer, trainer->options, adapter_name(trainer->options), .lock = -1};
     bool ok = train(&run, parsed, error);
     journal_close(&run.journal);
+    written_close(&run.written);
     checkpoint_close(&run.resume.checkpoint);
     json_decref(run.settings);
     file_unlock(run.lock);

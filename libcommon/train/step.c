@@ -10,11 +10,31 @@
 
 #include <math.h>
 
-// Notes a failed read of the cache. Several ranks would first have to agree on it, so they just fail.
+static bool is_alone(const Trainer *t) {
+    return runtime_device(t->runtime)->ranks == 1;
+}
+
+// Notes a failed read of the cache. One of several ranks goes on with what its buffers hold, since the others
+// wait for its part in the passes; they agree on it before the update.
 static bool starve(Trainer *t, const Error *error) {
-    t->is_starved = runtime_device(t->runtime)->ranks == 1;
-    t->starved_by = *error;
-    return false;
+    if (!t->read_failed)
+        t->starved_by = *error;
+    t->read_failed = true;
+    t->is_starved = is_alone(t);
+    return !is_alone(t);
+}
+
+static bool agree_on_reads(Trainer *t, Error *error) {
+    double failures = t->read_failed;
+    if (!ranks_sum(&failures, 1, error))
+        return false;
+    t->is_starved = failures > 0;
+    if (t->read_failed)
+        *error = t->starved_by;
+    else if (t->is_starved)
+        error_set(error, STATUS_FAILED,
+                  "another rank cannot read its cache; run `dit-cache verify` on each host");
+    return !t->is_starved;
 }
 
 // Fills one row of each.
@@ -112,8 +132,8 @@ static bool stage(Trainer *t, StepResult *result, Error *error) {
     if (t->staged)
         return true;
     double began = clock_seconds();
-    if (!loader_next(t->loader, &t->staged, error))
-        return starve(t, error);
+    if (!loader_next(t->loader, &t->staged, error) && !starve(t, error))
+        return false;
     result->data_seconds += clock_seconds() - began;
     Runtime *runtime = t->runtime;
     const MicroBatch *batch = t->staged;
@@ -161,7 +181,7 @@ static bool queue_passes(Trainer *t, Losses *losses, StepResult *result, float *
         losses->count += bucket_tokens(t->dataset.buckets[batch->draws[0].bucket]) * batch->size;
         result->flops += runtime_flops(t->runtime, g);
     }
-    return true;
+    return agree_on_reads(t, error);
 }
 
 // Frees the losses.
@@ -183,7 +203,9 @@ static bool conclude(Trainer *t, StepResult *result, Error *error) {
         !loss_scale_after_overflow(t->runtime, ++t->tries, isfinite(result->loss), &result->try_again, error))
         return false;
     if (result->try_again) {
-        t->is_starved = false; // of the step after this one
+        if (t->read_failed) // for the step after this one, whose rows the window may hold
+            t->window_start = -1;
+        t->is_starved = t->read_failed = false;
         return trainer_rewind(t, error);
     }
     t->tries = 0;
@@ -213,6 +235,14 @@ bool step_take(Trainer *t, StepResult *result, Error *error) {
             return false;
     } while (result->try_again);
     return true;
+}
+
+bool step_end_starved(Trainer *t, Error *error) {
+    // The failure that is reported is the first, so the other ranks wait for one that has the cause.
+    Error later;
+    if (runtime_lend_states(t->runtime, &later) && !t->read_failed)
+        ranks_meet(error);
+    return false;
 }
 
 bool step_accumulate(Trainer *t, StepResult *result, float *predictions, Error *error) {

@@ -16,7 +16,11 @@ typedef struct {
 // After a failure, the state is still that of `at` only if the trainer is_starved.
 bool step_take(Trainer *trainer, StepResult *result, Error *error);
 
-// The same in two halves, for a step of one bucket whose updates have not joined its pass. The first leaves
+// Every rank of a starved trainer calls this, rank 0 once it has saved. It returns false, and leaves the
+// cause in `error`.
+bool step_end_starved(Trainer *trainer, Error *error);
+
+// A step in two halves, for a step of one bucket whose updates have not joined its pass. The first leaves
 // the gradient in STATE_GRADIENT, and fills this rank's part of `predictions`: [samples, C, H/8, W/8].
 bool step_accumulate(Trainer *trainer, StepResult *result, float *predictions, Error *error);
 bool step_update(Trainer *trainer, StepResult *result, Error *error);

@@ -3,6 +3,7 @@
 #include "base/tool.h"
 #include "ranks/ranks.h"
 #include "train/followers.h"
+#include "train/inherit.h"
 #include "train/layout.h"
 #include "train/passes.h"
 
@@ -34,11 +35,13 @@ static bool join_ranks(TrainOptions *options, Error *error) {
     return true;
 }
 
-bool train_main(TrainOptions *options, const Options *parsed, Error *error) {
+bool train_main(TrainOptions *options, Options *parsed, Error *error) {
     tool_catch_save_signals(); // first, since either would kill a trainer that is still opening its files
+    if (!join_ranks(options, error) || !inherit_run_options(options, parsed, error))
+        return false;
     if (!options_given(parsed, "learning-rate"))
         options->recipe.learning_rate = default_learning_rate(&options->recipe);
-    if (!join_ranks(options, error) || !train_options_check(options, error))
+    if (!train_options_check(options, error))
         return false;
     Trainer trainer;
     bool ok = trainer_open(&trainer, options, parsed, error) && do_job(&trainer, parsed, error) &&

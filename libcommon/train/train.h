@@ -4,7 +4,7 @@
 #include "train/trainer.h"
 
 // Does the one that the options ask for. `parsed` is what filled them.
-bool train_main(TrainOptions *options, const Options *parsed, Error *error);
+bool train_main(TrainOptions *options, Options *parsed, Error *error);
 
 // Each takes an open trainer.
 bool train_run(Trainer *trainer, const Options *parsed, Error *error);

@@ -1,13 +1,18 @@
 #include "train/trainer.h"
 
 #include "adapters/lora_load.h"
+#include "base/files.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
 #include "models/provenance.h"
+#include "models/variant.h"
 #include "train/described.h"
+#include "train/inherit.h"
 #include "train/loss_scale.h"
 #include "train/passes.h"
+#include "train/result_metadata.h"
 
 enum { FULL_CHECKPOINTS_KEPT = 2 };
 enum { DEFAULT_STEPS = 1000, DEFAULT_BENCHMARK_STEPS = 6 };
@@ -100,6 +105,11 @@ static bool open_initial_lora(Trainer *t, const Options *parsed, Error *error) {
         return fail_usage(error,
                           "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
                           (long long)o->recipe.rank, o->init_lora, (long long)rank);
+    if (options_typed(parsed, "use-dora") && !o->recipe.use_dora && t->initial.is_dora)
+        return fail_usage(error, "--use-dora is false, but --init-lora %s is a DoRA; leave --use-dora out",
+                          o->init_lora);
+    if (!o->recipe.use_dora && t->initial.is_dora)
+        log_note("training a DoRA, because --init-lora %s is one", o->init_lora);
     o->recipe.rank = rank;
     if (!options_given(parsed, "lora-target"))
         o->recipe.lora_target = lora_file_covering_target(&t->initial);
@@ -128,21 +138,63 @@ static bool check_sizes(const Trainer *t, Error *error) {
     return true;
 }
 
+// No option need name these: the cache has a default, and remembers the model.
+static void add_inputs(const Trainer *t) {
+    char *transformer = path_join(model_source_name(t->source), "transformer");
+    inputs_add(t->options->common.cache);
+    inputs_add(model_source_name(t->source));
+    inputs_add(transformer);
+    free(transformer);
+}
+
 static bool open_weights(Trainer *t, Error *error) {
+    add_inputs(t);
+    variant_note_assumed(&t->config);
     if (t->config.is_step_distilled)
         log_warning(
             "training on FLUX.1-schnell erodes its four-step sampling; an adapter trained on FLUX.1-dev "
             "also works with it");
-    return model_source_config(t->source, "transformer", &t->base.config, error) &&
-           model_source_tensors(t->source, "transformer", &t->base.tensors, error);
+    if (!model_source_config(t->source, "transformer", &t->base.config, error) ||
+        !model_source_tensors(t->source, "transformer", &t->base.tensors, error))
+        return false;
+    t->base_title = result_base_model(t);
+    return true;
+}
+
+static bool has_regularization(const SampleList *list) {
+    for (int64_t i = 0; i < list->count; i++)
+        if (list->samples[i].regularization && !list->samples[i].held_out)
+            return true;
+    return false;
+}
+
+// First those whose rows say what they need, and then those that depend on the model, the data or the
+// machine.
+static void name_unused_options(const Trainer *t, const Options *parsed) {
+    const TrainOptions *o = t->options;
+    options_name_unused(parsed);
+    if (options_given(parsed, "checkpointing-steps"))
+        options_unused(parsed, "checkpointing-epochs", "with --checkpointing-steps");
+    if (!t->config.has_guidance)
+        options_unused(parsed, "guidance-scale", "on a model without a guidance input");
+    if (t->dataset.cache && !has_regularization(&t->dataset.samples))
+        options_unused(parsed, "prior-loss-weight", "without regularisation images");
+    if (o->recipe.ranks == 1)
+        options_unused(parsed, "rank-timeout", "on one process");
+    if (options_typed(parsed, "gradient-checkpointing"))
+        options_unused(parsed, "gradient-checkpointing", "of its own; --recompute decides");
+    else if (o->gradient_checkpointing)
+        log_note("gradient_checkpointing is not needed here; --recompute decides");
 }
 
 static void resolve_defaults(Trainer *t, const Options *parsed) {
     TrainOptions *o = t->options;
+    t->inheritable = inheritable_options(parsed);
     if (o->recipe.alpha == 0)
         o->recipe.alpha = (double)o->recipe.rank;
     if (t->config.family->has_static_shift && !options_given(parsed, "timestep-sampling"))
         o->recipe.timesteps.law = LAW_SHIFT;
+    name_unused_options(t, parsed);
     if (o->recipe.model_type == MODEL_FULL && !options_given(parsed, "checkpoints-total-limit"))
         o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;
     if (o->checkpointing_epochs && !options_given(parsed, "checkpointing-steps"))
@@ -169,6 +221,8 @@ bool trainer_open(Trainer *t, TrainOptions *options, const Options *parsed, Erro
     resolve_defaults(t, parsed);
     t->order = order_create(t->dataset.order);
     passes_build(t, LARGEST_PASS);
+    if (t->lora && t->initial.layer_count == t->lora->layer_count)
+        options_unused(parsed, "lora-init", "when --init-lora gives every layer");
     return (!t->lora || passes_check_targets(t, error)) && trainer_bind(t, error) &&
            (!options->init_lora ||
             lora_file_check(&t->initial, t->lora,
@@ -183,6 +237,8 @@ void trainer_close(Trainer *t) {
     lora_file_close(&t->initial);
     dataset_release(&t->dataset);
     run_images_release(&t->images);
+    json_decref(t->inheritable);
+    free(t->base_title);
     model_source_close(t->source);
     cache_close(t->cache);
 }

@@ -25,6 +25,8 @@ typedef struct {
     BaseModel base;            // unset in a plan or benchmark
     const TensorFiles *stored; // the transformer's, for their types; NULL if a plan or benchmark finds none
     Dataset dataset;
+    char *base_title;    // as results name the model; unset like `base`
+    json_t *inheritable; // train/inherit.h
     RunImages images;
     LoraFile initial; // --init-lora
     int64_t total_steps;
@@ -47,8 +49,9 @@ typedef struct {
     const MicroBatch *staged; // the next one, if its inputs are already on their way to the device
     RunPosition at;
     int tries; // at the next step that overflowed their loss scale
-    // A lone rank could not read the cache. The step after `at` cannot be taken, but the state is sound.
+    // Some rank could not read the cache. The step after `at` cannot be taken, but the state is sound.
     bool is_starved;
+    bool read_failed; // on this rank
     Error starved_by;
 } Trainer;
 

@@ -79,6 +79,34 @@ ends_with() {
     ends_with 75 "stopped by a signal after step"
 }
 
+# loses_cache RANK TENSOR FLAG...: that rank's records are damaged under a run that would never save by itself.
+loses_cache() {
+    local train=("${CPU[@]}" --checkpointing-steps 100000 "${@:3}") status=0 step
+    rm -rf output clean cache.?
+    cp -rL cache cache.0
+    cp -rL cache cache.1
+    on 1 "${train[@]}" --max-train-steps 100000 --cache cache.0 : \
+        -np 1 "${train[@]}" --max-train-steps 100000 --cache cache.1 >/dev/null 2>messages 3>&- &
+    job=$!
+    until [ -s output/metrics.jsonl ]; do
+        kill -0 $job
+        sleep 0.05
+    done
+    perl -0777 -e 'open F, "+<", $ARGV[0]; $_ = <F>; while (/\Q$ARGV[1]/g) { seek F, $-[0] + 100, 0; print F "damage" }' \
+        "cache.$1/data.mdb" "$2"
+    wait $job || status=$?
+    cat messages
+    [ "$status $(grep -c "cache.$1.* is damaged" messages)" = "1 1" ]
+    step=$(tail -n 1 output/metrics.jsonl | jq .step)
+    on 2 "${train[@]}" --max-train-steps "$step" --output-dir clean
+    cmp {output,clean}/"checkpoint-$step/state.safetensors"
+}
+
+@test "when one rank meets a damaged record, the last whole step is saved" {
+    loses_cache 1 latent_std --model-type full
+    loses_cache 0 clip_ids --rank 2 --lora-target to_v --gradient-accumulation-steps 2
+}
+
 @test "a rank that fails is named, once" {
     refuses 1 "rank 1, on" on 1 "${CPU[@]}" : -np 1 "${CPU[@]}" --cache absent
     [ "$(grep -c "there is no cache" <<<"$stderr")" = 1 ]

@@ -99,7 +99,7 @@ signalled() {
     run -137 signalled KILL 1 "${common[@]}"
     [ "$(cd output/adapters && echo *)" = "$(echo output-{1,2,3}.safetensors)" ]
     cp output/adapters/output-3.safetensors third
-    "${TRAIN[@]}" --max-train-steps 6 --learning-rate 1e-3 --resume-from-checkpoint latest
+    "${TRAIN[@]}" --checkpointing-steps 6 --validation-steps 0 --learning-rate 1e-3 --resume-from-checkpoint latest
     [ "$(cd output/adapters && echo *)" = "$(echo output-{1,2,6}.safetensors superseded)" ]
     cmp third output/adapters/superseded/output-3.safetensors
 }

@@ -143,7 +143,7 @@ same_run() {
     bucket --repeats 2
     leaves_alone output 2 "the samples changed" train --max-train-steps 4 --learning-rate 2e-4
     rm -r output/checkpoint-*
-    leaves_alone output 2 "holds a finished adapter" train --resume-from-checkpoint latest
+    leaves_alone output 2 "holds a finished adapter" train --resume-from-checkpoint latest --max-train-steps 4
 }
 
 @test "a user's own config.json in the output folder is not overwritten" {

@@ -39,3 +39,52 @@ metadata() {
     [ "$(metadata "bare/$RESULT" | jq -r 'keys[]' | sed s/modelspec.// | xargs)" = \
         "format lora_adapter_metadata architecture author description license tags title" ]
 }
+
+@test "the card and the metadata keep the hub id when --model names a copy, and only then" {
+    export HF_HUB_CACHE=$PWD/hub
+    mkdir -p hub/models--acme--tiny/{refs,snapshots}
+    printf abc >hub/models--acme--tiny/refs/main
+    cp -rL "$MODEL" hub/models--acme--tiny/snapshots/abc
+    cp -rL "$MODEL" flux
+    dit-vae-encode --model acme/tiny --device cpu --quiet
+    train --model-type full --max-train-steps 1 --output-dir tuned
+    for model in flux:acme/tiny tuned:tuned; do
+        for hub in hub absent; do
+            HF_HUB_CACHE=$PWD/$hub train "${SMALL[@]}" --max-train-steps 1 --model "${model%:*}" --output-dir "$hub-${model%:*}"
+            [ "$(metadata "$hub-${model%:*}/$RESULT" | jq -r .ss_sd_model_name)" = "${model#*:}" ]
+        done
+    done
+    grep -x 'base_model: "acme/tiny"' absent-flux/README.md
+}
+
+# YAML 1.2, section 5.1, allows none of these as they are, or takes them for line breaks.
+@test "the card's front matter escapes what YAML cannot hold" {
+    bucket --trigger-word $'a\x7f\xc2\x85\xc2\x9f\xe2\x80\xa8\xef\xbf\xbf\\"\xc3\xa9\xf0\x9f\x90\xbbz'
+    dit-text-encode --device cpu --threads 1 --quiet &>/dev/null
+    train "${SMALL[@]}" --max-train-steps 1 --metadata-tags $'x], \x7fy'
+    grep -Fx 'instance_prompt: "a\u007f\u0085\u009f\u2028\uffff\\\"é🐻z"' output/README.md
+    grep -Fx 'tags: [text-to-image, lora, "x]", "\u007fy"]' output/README.md
+}
+
+@test "a photo's name that serves as its caption is not taken for the trigger word" {
+    mkdir photos
+    cp "$ROOT"/tests/data/images/square/square-0.png photos/Jane_Doe.png
+    dit-bucket photos --caption-strategy filename --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --quiet
+    dit-vae-encode --device cpu --quiet
+    dit-text-encode --device cpu --quiet
+    train "${SMALL[@]}" --max-train-steps 1
+    run -1 grep -e Jane -e "$PWD" output/README.md <(header "output/$RESULT")
+}
+
+@test "a FLUX.1 without a guidance input is said to be taken for schnell, and the metadata follows the variant" {
+    mkdir plain
+    cp -rL "$MODEL/transformer" plain
+    jq '.guidance_embeds = false' "$MODEL/transformer/config.json" >plain/transformer/config.json
+    common=(dit-train --device cpu --threads 1 "${SMALL[@]}" --max-train-steps 1 --model plain)
+    run -0 "${common[@]}"
+    contains "$output" "assumed to be schnell"
+    metadata "output/$RESULT" | jq -e '.["modelspec.architecture"] == "flux-1-schnell/lora"'
+    run -0 "${common[@]}" --model-variant flux1-dedistilled
+    [[ $output != *schnell* ]]
+    metadata "output/$RESULT" | jq -e '.["modelspec.architecture"] == "flux-1-dev/lora"'
+}

@@ -1,6 +1,6 @@
 #include "base/files.h"
 #include "base/memory.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
 
 #include "tests/unit/support.h"
@@ -11,6 +11,10 @@ static Error error;
 static int64_t add_checkpoint(int64_t step) {
     char *path = run_checkpoint_path("run", step);
     assert_ok(directory_create(path, &error));
+    char *record = path_join(path, CHECKPOINT_RECORD_FILE);
+    static const char text[] = "{\"format\": \"" CHECKPOINT_FORMAT "\"}";
+    assert_ok(file_write_atomic(record, text, sizeof text - 1, &error));
+    free(record);
     free(path);
     SavedList list = run_list_checkpoints("run");
     int64_t count = list.count;

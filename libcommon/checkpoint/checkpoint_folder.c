@@ -1,0 +1,161 @@
+#include "checkpoint/checkpoint_folder.h"
+
+#include "adapters/lora_file.h"
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/memory.h"
+#include "checkpoint/model_folder.h"
+#include "checkpoint/run_folder.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// All that dit writes into a checkpoint. The last two show whose it is, so they are the last to go.
+static const char *const own_files[] = {LORA_FILE_NAME,
+                                        RUN_EMA_LORA_FILE,
+                                        RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE,
+                                        RUN_MODEL_FOLDER "/" MODEL_CONFIG_FILE,
+                                        RUN_EMA_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE,
+                                        RUN_EMA_MODEL_FOLDER "/" MODEL_CONFIG_FILE,
+                                        RUN_IMAGES_FILE,
+                                        CHECKPOINT_STATE_FILE,
+                                        CHECKPOINT_RECORD_FILE};
+static const char *const own_folders[] = {RUN_MODEL_FOLDER, RUN_EMA_MODEL_FOLDER};
+enum { ADAPTER_FILES = 2 };
+
+static int count_entries(const char *folder, const char *inner) {
+    char *path = path_join(folder, inner);
+    DIR *directory = opendir(path);
+    free(path);
+    int count = 0;
+    for (const struct dirent *entry; directory && (entry = readdir(directory));)
+        count += strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+    if (directory)
+        closedir(directory);
+    return count;
+}
+
+static bool has_others_files(const char *checkpoint) {
+    int others = count_entries(checkpoint, ".");
+    for (int i = 0; i < COUNT_OF(own_folders); i++)
+        others += count_entries(checkpoint, own_folders[i]) - directory_has(checkpoint, own_folders[i]);
+    for (int i = 0; i < COUNT_OF(own_files); i++)
+        others -= directory_has(checkpoint, own_files[i]);
+    return others > 0;
+}
+
+static bool holds_input(const char *checkpoint) {
+    bool holds = false;
+    for (int i = 0; i < COUNT_OF(own_files); i++) {
+        char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
+        holds = holds || inputs_include(path) || (strchr(own_files[i], '/') && inputs_include(folder));
+        free(folder);
+        free(path);
+    }
+    return holds;
+}
+
+// An adapter that can be read, and is not the one that was saved there, is someone's and no damage.
+static bool rescue_adapters(const char *run_folder, const char *checkpoint, Error *error) {
+    json_t *record = json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE);
+    bool ok = true;
+    for (int i = 0; ok && record && i < ADAPTER_FILES; i++) {
+        char *path = path_join(checkpoint, own_files[i]);
+        const char *saved =
+            json_string_value(json_object_get(json_object_get(record, "checksums"), own_files[i]));
+        TensorFiles *tensors = NULL;
+        Hash hash;
+        Error unreadable;
+        if (tensor_files_open(path, &tensors, &unreadable) && hash_file(path, &hash, &unreadable) &&
+            (!saved || strcmp(saved, hash_hex(hash).text) != 0))
+            ok = run_set_aside(run_folder, path, error);
+        tensor_files_close(tensors);
+        free(path);
+    }
+    json_decref(record);
+    return ok;
+}
+
+static bool remove_own_files(const char *checkpoint, Error *error) {
+    bool ok = true;
+    for (int i = 0; ok && i < COUNT_OF(own_files); i++) {
+        char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
+        ok = path_remove_tree(path, error);
+        rmdir(folder); // only if it is empty
+        free(folder);
+        free(path);
+    }
+    return ok;
+}
+
+static bool move_own_files(const char *from_folder, const char *to_folder, Error *error) {
+    bool ok = true;
+    for (int i = 0; ok && i < COUNT_OF(own_files); i++) {
+        char *from = path_join(from_folder, own_files[i]), *to = path_join(to_folder, own_files[i]);
+        ok = !path_exists(from) || (directory_create_above(to, error) && path_rename(from, to, error));
+        free(to);
+        free(from);
+    }
+    return ok;
+}
+
+static bool is_link(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
+// Through a hidden name, so that a kill leaves no half of it under its own. Of a link, only the link goes.
+static bool discard(const char *run_folder, const char *path, Error *error) {
+    if (!is_link(path) && !rescue_adapters(run_folder, path, error))
+        return false;
+    if (!is_link(path) && has_others_files(path))
+        return remove_own_files(path, error);
+    char *partial = run_partial_path(run_folder);
+    bool ok = path_rename(path, partial, error) && path_remove_tree(partial, error);
+    free(partial);
+    return ok;
+}
+
+bool checkpoint_can_save(const char *run_folder, int64_t step) {
+    char *path = run_checkpoint_path(run_folder, step);
+    bool can = !path_exists(path) || run_is_own_checkpoint(path) ||
+               (path_is_directory(path) && !count_entries(path, "."));
+    free(path);
+    return can;
+}
+
+// One that is already there is damaged, or the run would have resumed from it. A kill among the renames
+// leaves it damaged still.
+bool checkpoint_commit(const char *run_folder, int64_t step, Error *error) {
+    char *path = run_checkpoint_path(run_folder, step), *aside = run_partial_path(run_folder);
+    bool ok = run_is_own_checkpoint(path)
+                  ? rescue_adapters(run_folder, path, error) && move_own_files(aside, path, error) &&
+                        path_remove_tree(aside, error)
+                  : path_rename(aside, path, error);
+    free(aside);
+    free(path);
+    return ok;
+}
+
+bool checkpoint_prune(const char *run_folder, int64_t previous, int64_t step, int64_t keep, Error *error) {
+    SavedList list = run_list_checkpoints(run_folder);
+    bool ok = true;
+    for (int64_t i = 0; ok && i < list.count; i++) {
+        const Saved *saved = &list.items[i];
+        bool passed_over = previous < saved->step && saved->step < step;
+        if ((passed_over || (saved->step <= step && keep-- <= 0)) && !holds_input(saved->path))
+            ok = discard(run_folder, saved->path, error);
+    }
+    saved_list_release(&list);
+    return ok;
+}
+
+int64_t checkpoint_growth(const char *run_folder, int64_t step, int64_t saves, int64_t keep) {
+    SavedList list = run_list_checkpoints(run_folder);
+    int64_t held = 0;
+    for (int64_t i = 0; i < list.count; i++)
+        held += list.items[i].step <= step;
+    saved_list_release(&list);
+    return keep ? min_i64(saves, max_i64(keep - held, 0) + 1) : saves;
+}

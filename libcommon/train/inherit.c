@@ -1,0 +1,174 @@
+#include "train/inherit.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "checkpoint/run_folder.h"
+#include "ranks/ranks.h"
+
+#define NOT_KEPT "output-dir|resume-from-checkpoint"
+#define ALSO_KEPT "cache|mixed-precision|deterministic"
+#define PATHS "cache|model|vae|t5xxl|clip-l|clip-g|tokenizer|init-lora"
+
+// Each pair says one thing in two ways, so one that is given replaces both.
+static const char *const rivals[][2] = {{"max_train_steps", "num_train_epochs"},
+                                        {"checkpointing_steps", "checkpointing_epochs"},
+                                        {"validation_steps", "validation_epochs"},
+                                        {"lr_warmup_steps", "lr_warmup_ratio"}};
+
+static bool is_inheritable(const char *key) {
+    const Option *const tables[] = {run_options, recipe_options, metadata_options, model_options};
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        for (const Option *option = tables[i]; option->name; option++)
+            if (name_position(key, option->name) >= 0)
+                return name_position(key, NOT_KEPT) < 0;
+    return name_position(key, ALSO_KEPT) >= 0;
+}
+
+json_t *inheritable_options(const Options *parsed) {
+    json_t *options = options_to_json(parsed), *value;
+    const char *key;
+    void *next;
+    json_object_foreach_safe(options, next, key, value) {
+        if (!is_inheritable(key) || !options_given(parsed, key))
+            json_object_del(options, key);
+    }
+    return options;
+}
+
+static void update_option(json_t *stored, const json_t *now, const char *name) {
+    char *key = option_key(name);
+    json_object_del(stored, key);
+    json_object_set(stored, key, json_object_get(now, key));
+    free(key);
+}
+
+void inheritable_update_form(json_t *stored, const json_t *now) {
+    update_option(stored, now, "save-format");
+    update_option(stored, now, "save-precision");
+    update_option(stored, now, "output-name");
+    update_option(stored, now, "model-variant");
+    for (const Option *option = metadata_options; option->name; option++)
+        update_option(stored, now, option->name);
+}
+
+static void copy_options(json_t *to, const json_t *from, bool paths) {
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)from, key, value) {
+        if (is_inheritable(key) && (name_position(key, PATHS) >= 0) == paths)
+            json_object_set(to, key, value);
+    }
+}
+
+json_t *inheritable_without_paths(const json_t *inheritable) {
+    json_t *options = json_object();
+    copy_options(options, inheritable, false);
+    return options;
+}
+
+// Of the recipe, as it was worked out.
+static void copy_settings(json_t *to, const json_t *settings, const char *names) {
+    for (const Option *option = recipe_options; option->name; option++) {
+        char *flag = string_format("--%s", option->name), *key = option_key(option->name);
+        if (json_object_get(settings, flag) && (!names || name_position(key, names) >= 0))
+            json_object_set(to, key, json_object_get(settings, flag));
+        free(key);
+        free(flag);
+    }
+}
+
+// A run of the first release kept no list of what was given, but every option as it was worked out.
+static json_t *resolved_options(const TrainOptions *o, const Options *parsed, const char *run,
+                                const json_t *settings) {
+    json_t *options = json_object(), *config = json_load_kept(run, RUN_CONFIG_FILE);
+    const char *precision = json_string_value(json_object_get(settings, "--mixed-precision"));
+    if (precision && strcmp(precision, "bf16") != 0) // which stands for auto too
+        json_object_set_new(options, "mixed_precision", json_string(precision));
+    if (run_has_record(run)) {
+        copy_options(options, config, false);
+        copy_options(options, config, true);
+    }
+    copy_settings(options, settings, NULL);
+    // Its rate is scaled already, and its cache may be the default one of a project that has been copied.
+    if (o->recipe.scaling != LR_SCALING_NONE && options_given(parsed, "lr-scaling"))
+        json_object_del(options, "learning_rate");
+    const char *cache = json_string_value(json_object_get(options, "cache"));
+    if (cache && strcmp(path_name(cache), path_name(o->common.cache)) == 0 && path_exists(o->common.cache))
+        json_object_del(options, "cache");
+    json_decref(config);
+    return options;
+}
+
+// A checkpoint holds all that the starting adapter gave, so that file need not last.
+static void do_without_lost_adapter(json_t *options, const json_t *settings) {
+    const char *path = json_string_value(json_object_get(options, "init_lora"));
+    const char *hash = json_string_value(json_object_get(settings, "--init-lora"));
+    if (!hash || strcmp(hash, "none") == 0 || (path && path_exists(path)))
+        return;
+    json_object_del(options, "init_lora");
+    copy_settings(options, settings, "lora-rank|lora-target|use-dora");
+}
+
+// `checkpoint` may be NULL. The run's own record is the later one, unless a checkpoint is named.
+static json_t *read_options(const TrainOptions *o, const Options *parsed, const char *run,
+                            const char *checkpoint, bool is_named) {
+    json_t *of_run = json_load_kept(run, RUN_RECORD_FILE);
+    json_t *saved = checkpoint ? json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE) : NULL;
+    const json_t *record = is_named || !json_object_get(of_run, "settings") ? saved : of_run;
+    const json_t *settings = json_object_get(record, "settings"), *given = json_object_get(record, "options");
+    json_t *options = given ? inheritable_without_paths(given) : resolved_options(o, parsed, run, settings);
+    copy_options(options, json_object_get(of_run, "options"), true);
+    if (checkpoint)
+        do_without_lost_adapter(options, settings);
+    json_decref(saved);
+    json_decref(of_run);
+    return options;
+}
+
+static char *options_of_run(const TrainOptions *o, const Options *parsed) {
+    bool is_named = strcmp(o->resume, "latest") != 0;
+    SavedList saved = run_list_checkpoints(o->output_dir);
+    char *named = path_absolute(o->resume), *above = path_directory(named);
+    json_t *options =
+        is_named ? read_options(o, parsed, above, named, true)
+                 : read_options(o, parsed, o->output_dir, saved.count ? saved.items[0].path : NULL, false);
+    char *text = json_to_text(options, false);
+    json_decref(options);
+    saved_list_release(&saved);
+    free(above);
+    free(named);
+    return text;
+}
+
+// A cache or model that is not on this host is found as if it had never been given.
+static void drop_absent_paths(json_t *options) {
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(options, next, key, value) {
+        const char *path = json_string_value(value);
+        if (name_position(key, PATHS) >= 0 && strcmp(key, "init_lora") != 0 && path && path[0] == '/' &&
+            !path_exists(path))
+            json_object_del(options, key);
+    }
+}
+
+bool inherit_run_options(const TrainOptions *o, Options *parsed, Error *error) {
+    char *text =
+        ranks_is_first() && o->resume && strcmp(o->resume, "none") != 0 ? options_of_run(o, parsed) : NULL;
+    bool ok = ranks_broadcast_text(&text, error);
+    json_t *options = ok && text ? json_loads(text, 0, NULL) : NULL;
+    drop_absent_paths(options);
+    for (int i = 0; i < COUNT_OF(rivals); i++)
+        for (int side = 0; side < 2; side++)
+            if (options_given(parsed, rivals[i][side]))
+                json_object_del(options, rivals[i][!side]);
+    if (json_object_size(options)) {
+        log_note("options that are not given come from the run that is resumed");
+        ok = options_inherit(parsed, options, error) || fail_within(error, "the options of the resumed run");
+    }
+    json_decref(options);
+    free(text);
+    return ok;
+}

@@ -1,0 +1,165 @@
+#include "train/result_form.h"
+
+#include "adapters/lora_metadata.h"
+#include "adapters/lora_write.h"
+#include "base/memory.h"
+#include "train/result.h"
+#include "train/result_metadata.h"
+
+enum { PIECE_ELEMENTS = 1 << 20 };
+
+static bool read_adapter_form(const char *path, ResultForm *form, Error *error) {
+    LoraFile file;
+    bool ok = lora_file_open(path, &file, error);
+    if (ok)
+        *form = (ResultForm){file.layout, lora_stored_type(&file), lora_portable_metadata(&file)};
+    lora_file_close(&file);
+    return ok;
+}
+
+static bool read_model_form(const Trainer *t, const char *path, ResultForm *form, Error *error) {
+    const TrainedTensor *first = &runtime_parameters(t->runtime)->tensors[0];
+    TensorFiles *files = NULL;
+    const TensorInfo *tensor;
+    bool ok = tensor_files_open(path, &files, error) &&
+              tensor_files_require(files, first->name, first->rank, first->shape, &tensor, error);
+    if (ok) {
+        *form = (ResultForm){result_layout(t), tensor->type, tensor_files_copy_metadata(files)};
+        json_object_del(form->metadata, "format");
+    }
+    tensor_files_close(files);
+    return ok;
+}
+
+bool result_form_read(const Trainer *t, const char *path, ResultForm *form, Error *error) {
+    *form = (ResultForm){0};
+    return t->lora ? read_adapter_form(path, form, error) : read_model_form(t, path, form, error);
+}
+
+ResultForm result_form_wanted(const Trainer *t, const ResultForm *stored) {
+    ResultForm form = {result_layout(t),
+                       t->options->save_precision == SAVE_AUTO ? stored->type : result_type(t),
+                       json_deep_copy(stored->metadata)};
+    result_metadata_apply(t, form.metadata);
+    return form;
+}
+
+bool result_form_equal(const ResultForm *a, const ResultForm *b) {
+    return a->layout == b->layout && a->type == b->type && json_equal(a->metadata, b->metadata);
+}
+
+void result_form_release(ResultForm *form) {
+    json_decref(form->metadata);
+    *form = (ResultForm){0};
+}
+
+typedef struct {
+    const Trainer *trainer;
+    int result;
+    const Checkpoint *checkpoint;
+    LoraFile file;
+} Source;
+
+// NULL if there is no checkpoint, or its state lacks the tensor.
+static const TensorInfo *exact_tensor(const Source *s, const char *name) {
+    return s->checkpoint ? checkpoint_find_parameter(s->checkpoint, name, s->result > 0) : NULL;
+}
+
+static double saved_setting(const Source *s, const char *flag) {
+    return json_number_value(json_object_get(s->checkpoint->settings, flag));
+}
+
+static bool read_part(const void *context, int number, LoraPart part, float *values, Error *error) {
+    const Source *s = context;
+    const LoraLayer *layer = &s->trainer->lora->layers[number];
+    const TrainedTensor *trained = lora_tensor(s->trainer->runtime, layer, part);
+    const TensorInfo *exact = exact_tensor(s, trained->name);
+    if (!exact || exact->count != trained->rows * trained->cols) {
+        const LoraFileLayer *stored = lora_file_find(&s->file, layer->module);
+        return (
+            stored && stored->rank == layer->rank &&
+                    stored->has_magnitude == s->trainer->lora->settings.is_dora
+                ? lora_file_read(stored, part, 1, values, part == LORA_A ? layer->inputs : layer->rank, error)
+                : fail(error, "%s is not of this run's rank and layers; give the run's own options",
+                       tensor_files_label(s->file.tensors)));
+    }
+    float scale = (float)(saved_setting(s, "--lora-alpha") / saved_setting(s, "--lora-rank"));
+    bool ok = tensor_read(exact, 0, exact->count, values, DTYPE_F32, error);
+    for (int64_t i = 0; part == LORA_B && i < exact->count; i++)
+        values[i] *= scale;
+    return ok;
+}
+
+static bool write_adapter(Source *s, const char *from, const ResultForm *form, const char *to, Error *error) {
+    const Lora *lora = s->trainer->lora;
+    LoraShape *shapes = NEW(LoraShape, lora->layer_count);
+    for (int i = 0; i < lora->layer_count; i++)
+        shapes[i] = (LoraShape){lora->layers[i].module, lora->layers[i].inputs, lora->layers[i].outputs,
+                                lora->layers[i].rank, .has_magnitude = lora->settings.is_dora};
+    LoraFormat format = {form->layout, model_source_pipeline(s->trainer->source)->publisher, form->type,
+                         form->metadata};
+    bool ok = lora_file_open(from, &s->file, error) &&
+              lora_write(to, &(LoraContents){shapes, lora->layer_count, read_part, s}, &format, error);
+    lora_file_close(&s->file);
+    free(shapes);
+    return ok;
+}
+
+static bool append_tensor(const TensorInfo *tensor, float *piece, TensorWriter *writer, Error *error) {
+    bool ok = true;
+    for (int64_t first = 0; ok && first < tensor->count; first += PIECE_ELEMENTS) {
+        int64_t count = min_i64(PIECE_ELEMENTS, tensor->count - first);
+        ok = tensor_read(tensor, first, count, piece, DTYPE_F32, error) &&
+             tensor_writer_append(writer, piece, DTYPE_F32, count, error);
+    }
+    return ok;
+}
+
+// The trained tensors come first, as when a checkpoint is saved.
+static bool list_tensors(const Parameters *p, const TensorFiles *files, const TensorInfo **tensors,
+                         Error *error) {
+    int64_t count = 0;
+    for (const TrainedTensor *t = p->tensors; t < p->tensors + p->tensor_count; t++)
+        if (!tensor_files_require(files, t->name, t->rank, t->shape, &tensors[count++], error))
+            return false;
+    for (int64_t i = 0; i < tensor_files_count(files); i++)
+        if (!parameters_find(p, tensor_files_at(files, i)->name))
+            tensors[count++] = tensor_files_at(files, i);
+    return true;
+}
+
+static bool write_model(const Source *s, const char *from, const ResultForm *form, const char *to,
+                        Error *error) {
+    const Parameters *p = runtime_parameters(s->trainer->runtime);
+    TensorFiles *files;
+    if (!tensor_files_open(from, &files, error))
+        return false;
+    int64_t count = tensor_files_count(files);
+    const TensorInfo **tensors = NEW(const TensorInfo *, count + 1);
+    bool ok = list_tensors(p, files, tensors, error);
+    TensorWriter *writer = tensor_writer_new(to);
+    tensor_writer_add_metadata(writer, form->metadata);
+    tensor_writer_metadata(writer, "format", "pt");
+    for (int64_t i = 0; ok && i < count; i++)
+        tensor_writer_declare(writer, tensors[i]->name, i < p->tensor_count ? form->type : tensors[i]->type,
+                              tensors[i]->rank, tensors[i]->shape);
+    float *piece = NEW(float, PIECE_ELEMENTS);
+    for (int64_t i = 0; ok && i < count; i++) {
+        const TensorInfo *exact = exact_tensor(s, tensors[i]->name);
+        ok = append_tensor(exact && exact->count == tensors[i]->count ? exact : tensors[i], piece, writer,
+                           error);
+    }
+    ok = ok && tensor_writer_commit(writer, error);
+    free(piece);
+    free(tensors);
+    tensor_writer_close(writer);
+    tensor_files_close(files);
+    return ok;
+}
+
+bool result_form_write(const Trainer *t, int result, const Checkpoint *checkpoint, const char *from,
+                       const ResultForm *form, const char *to, Error *error) {
+    Source source = {t, result, .checkpoint = checkpoint};
+    return t->lora ? write_adapter(&source, from, form, to, error)
+                   : write_model(&source, from, form, to, error);
+}
