@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/options_internal.h"
+#include "base/words.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -61,7 +61,7 @@ static json_t *parse_number(const Field *field, const char *text) {
     long long whole = strtoll(text, &end, 10);
     bool is_whole = end > text && !errno && !end[*end == '.' ? 1 + strspn(end + 1, "0") : 0];
     double real;
-    if (!parse_real(text, &real) || real < field->min || real > field->max)
+    if (!text_to_real(text, &real) || real < field->min || real > field->max)
         return NULL;
     return field->kind == FIELD_REAL ? json_real(real) : is_whole ? json_integer(whole) : NULL;
 }

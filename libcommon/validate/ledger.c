@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
+#include "validate/contents.h"
 
 #include <sys/stat.h>
 
@@ -24,17 +25,17 @@ static void read_record(Ledger *l) {
 static bool check_report(const Ledger *l, const char *name, const char *mark, Error *error) {
     char *path = path_join(l->folder, name), start[4096] = "";
     FILE *file = path_is_file(path) ? fopen(path, "re") : NULL;
-    if (file) {
-        start[fread(start, 1, sizeof start - 1, file)] = '\0';
+    bool is_own = file && (!fread(start, 1, sizeof start - 1, file) || strstr(start, mark));
+    if (file)
         fclose(file);
-    }
-    bool ok = output_check_own(path, (file && !start[0]) || strstr(start, mark), error);
+    bool ok = output_check_own(path, is_own, error);
     free(path);
     return ok;
 }
 
 bool ledger_check_reports(const Ledger *l, Error *error) {
-    return check_report(l, LEDGER_PAGE_FILE, LEDGER_PAGE_MARK, error) &&
+    return check_report(l, RECORD_FILE, "\"subjects\"", error) &&
+           check_report(l, LEDGER_PAGE_FILE, LEDGER_PAGE_MARK, error) &&
            check_report(l, LEDGER_LOSS_FILE, "\"by_sigma\"", error);
 }
 
@@ -87,6 +88,12 @@ const json_t *ledger_run_settings(const Ledger *l) {
     return json_object_get(l->run, "settings");
 }
 
+json_t *ledger_notes(Ledger *l) {
+    if (!json_is_object(json_object_get(l->record, "notes")))
+        json_object_set_new(l->record, "notes", json_object());
+    return json_object_get(l->record, "notes");
+}
+
 const char *ledger_basis(const Ledger *l) {
     return json_string_value(json_object_get(l->record, "basis"));
 }
@@ -113,7 +120,7 @@ static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
     return ok;
 }
 
-static bool identify(const Subject *subject, Hash *identity, Error *error) {
+static bool identify(Ledger *l, const Subject *subject, Hash *identity, Error *error) {
     *identity = (Hash){0};
     if (subject->adapter)
         return hash_file(subject->adapter, identity, error) &&
@@ -122,7 +129,7 @@ static bool identify(const Subject *subject, Hash *identity, Error *error) {
         return true;
     ModelSource *source = NULL;
     bool ok = model_source_open(&(ModelOptions){.model = subject->model}, &source, error) &&
-              model_source_fingerprint(source, "transformer", identity, error);
+              content_of_part(source, "transformer", ledger_notes(l), identity, error);
     model_source_close(source);
     return ok;
 }
@@ -159,7 +166,7 @@ bool ledger_enter(Ledger *l, const Subject *subject, json_t **entry, Hash *ident
     if (is_known && json_is_string(stamp) && json_equal(stamp, json_object_get(*entry, "stamp")))
         *identity = known;
     else
-        ok = identify(subject, identity, error);
+        ok = identify(l, subject, identity, error);
     if (ok && !(is_known && hash_equal(known, *identity))) {
         if (is_known || subject->is_average)
             forget_lost_average(l, subject->step);

@@ -1,7 +1,8 @@
 // A validation folder: its lock, and the record of what its files are. loss.jsonl, the page and the events
 // are made from that record, and a record that is lost is made again.
 //
-//     {"version": 1, "basis": BASIS, "held_out": {CONTENT: true}, "subjects": {KEY: {
+//     {"version": 1, "basis": BASIS, "held_out": {CONTENT: true}, "notes": {HASH: HASH},
+//      "subjects": {KEY: {
 //         "identity": HASH, "stamp": "...", "folder": "step-250", "step": 250, "is_average": false,
 //         "losses": {BASIS: {"loss": 0.41, "by_sigma": [...], "images": 12}},
 //         "pictures": {FILE: {"recipe": HASH, "prompt": "...", "settings": "...", "scale": 1,
@@ -36,7 +37,9 @@ bool ledger_save(const Ledger *ledger, Error *error);
 const json_t *ledger_run_settings(const Ledger *ledger); // NULL without a run
 const char *ledger_basis(const Ledger *ledger);          // NULL if no loss was ever measured
 
-// Fails if the page or the losses would replace a file that dit did not write.
+json_t *ledger_notes(Ledger *ledger); // for validate/contents.h
+
+// Fails if the record, the page or the losses would replace a file that dit did not write.
 bool ledger_check_reports(const Ledger *ledger, Error *error);
 
 // The subject's entry, which the ledger owns, and the hash of its weights: zero for the base model. An entry

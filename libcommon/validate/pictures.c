@@ -83,8 +83,12 @@ static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture
     Hash negative = {0};
     if (picture->negative_prompt)
         negative = cache_text_key(recipe->cache, picture->negative_prompt);
-    Hash parts[] = {recipe_model_identity(recipe), recipe->vae, weights,
-                    cache_text_key(recipe->cache, picture->prompt), negative};
+    Hash parts[] = {recipe_model_identity(recipe),
+                    recipe->model_content,
+                    recipe->vae_content,
+                    weights,
+                    cache_text_key(recipe->cache, picture->prompt),
+                    negative};
     int64_t integers[] = {s->width_px, s->height_px, picture->seed};
     double reals[] = {s->guidance, s->cfg_scale, scale};
     float sigmas[MAX_SAMPLING_STEPS + 1];

@@ -23,13 +23,18 @@ typedef struct {
     const ValidateOptions *options;
     const Cache *cache;
     const TransformerConfig *config;
-    json_t *prompts;         // entries, as in prepare/prompts.h
-    SamplerSettings sampler; // for a prompt with no settings of its own
-    Hash model, vae;
+    json_t *prompts;                 // entries, as in prepare/prompts.h
+    SamplerSettings sampler;         // for a prompt with no settings of its own
+    Hash model;                      // the transformer's fingerprint
+    Hash model_content, vae_content; // as in validate/contents.h
 } PictureRecipe;
 
 static inline int64_t recipe_prompt_count(const PictureRecipe *recipe) {
     return (int64_t)json_array_size(recipe->prompts);
+}
+
+static inline bool recipe_draws(const PictureRecipe *recipe) {
+    return recipe_prompt_count(recipe) && (recipe->options->dump || !recipe->options->dump_loss);
 }
 
 // For one of the prompts, or for NULL.

@@ -71,7 +71,7 @@ static void name_unused_guidance(const Remarks *r) {
 
 static void name_unused_for_pictures(const Remarks *r, const SubjectList *subjects) {
     const ValidateOptions *o = r->recipe->options;
-    if (!recipe_prompt_count(r->recipe) || (o->dump_loss && !o->dump)) {
+    if (!recipe_draws(r->recipe)) {
         if (r->has_work)
             name_unused(
                 r,

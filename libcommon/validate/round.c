@@ -208,6 +208,7 @@ static bool work(Round *r, const Options *parsed, const SubjectList *subjects, E
     if (tasks_busy_homes(&r->tasks) == r->tasks.home_count && !validate_dumps(o))
         return true;
     if (!setup_open(&r->setup, o, parsed, subjects_first_run(subjects), error) ||
+        !tasks_identify_model(&r->tasks, r->setup.source, &r->setup.recipe, error) ||
         (validate_dumps(o) && !check_dumps(o, subjects->items, error)))
         return false;
     if (o->dump && !recipe_prompt_count(&r->setup.recipe))

@@ -112,14 +112,12 @@ bool setup_open(Setup *setup, const ValidateOptions *o, const Options *parsed, c
     recipe->prompts = o->own_prompts ? json_incref(o->own_prompts)
                                      : prompts_of_cache(setup->cache ? cache_settings(setup->cache) : NULL);
     // A loss needs only the transformer.
-    bool draws = recipe_prompt_count(recipe) && (o->dump || !o->dump_loss);
     if (!choose_size(setup, &recipe->sampler, error) || !open_model(setup, run, error) ||
-        ((plans || draws) && !choose_sampler(setup, parsed, error)))
+        ((plans || recipe_draws(recipe)) && !choose_sampler(setup, parsed, error)))
         return false;
     recipe->sampler.text_tokens = text_tokens ? text_tokens : setup->config.text_tokens;
     return plans || (cache_matches_transformer(setup->cache, &setup->config, error) &&
-                     model_source_fingerprint(setup->source, "transformer", &recipe->model, error) &&
-                     (!draws || model_source_fingerprint(setup->source, "vae", &recipe->vae, error)));
+                     model_source_fingerprint(setup->source, "transformer", &recipe->model, error));
 }
 
 void setup_close(Setup *setup) {

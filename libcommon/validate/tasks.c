@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "validate/contents.h"
 
 // Past the last one if it is not open yet.
 static HomeFolder *home_of(const TaskList *tasks, const Subject *subject) {
@@ -29,6 +30,28 @@ int tasks_busy_homes(const TaskList *tasks) {
     return busy;
 }
 
+bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error) {
+    int own = 0; // the first home whose notes can be saved
+    while (own < tasks->home_count - 1 && tasks->homes[own].ledger.is_busy)
+        own++;
+    json_t *notes = ledger_notes(&tasks->homes[own].ledger);
+    return content_of_part(source, "transformer", notes, &recipe->model_content, error) &&
+           (!recipe_draws(recipe) || content_of_part(source, "vae", notes, &recipe->vae_content, error));
+}
+
+// A fingerprint alone stands for the first content that a ledger met under it. So losses that were stored
+// without a content stay on the curve, which matters for checkpoints that have been pruned.
+static Hash model_for_losses(Ledger *ledger, const PictureRecipe *recipe) {
+    json_t *notes = ledger_notes(ledger), *content = json_string(hash_hex(recipe->model_content).text);
+    HashText fingerprint = hash_hex(recipe->model);
+    if (!json_object_get(notes, fingerprint.text))
+        json_object_set(notes, fingerprint.text, content);
+    bool is_first = json_equal(json_object_get(notes, fingerprint.text), content);
+    json_decref(content);
+    Hash parts[] = {recipe_model_identity(recipe), recipe->model_content};
+    return is_first ? parts[0] : hash_bytes(parts, sizeof parts);
+}
+
 bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *recipe, Failures *failures,
                          Error *error) {
     const ValidateOptions *o = recipe->options;
@@ -46,7 +69,8 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
         if (!home->held_out.count)
             continue;
         has_any = true;
-        home->basis = hash_hex(held_out_basis(&home->held_out, cache, recipe_model_identity(recipe)));
+        home->basis =
+            hash_hex(held_out_basis(&home->held_out, cache, model_for_losses(&home->ledger, recipe)));
         json_object_set_new(home->ledger.record, "basis", json_string(home->basis.text));
     }
     if (has_any || has_other_work)

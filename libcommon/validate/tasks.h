@@ -34,6 +34,9 @@ typedef struct {
 bool tasks_open_homes(TaskList *tasks, const SubjectList *subjects, Error *error);
 int tasks_busy_homes(const TaskList *tasks);
 
+// Fills the recipe's contents, with the notes of the homes.
+bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error);
+
 // Finds each home's held-out images. Fails if they are all there is to do, and there are none.
 bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *recipe, Failures *failures,
                          Error *error);

@@ -17,8 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     checkpoint_close(&checkpoint);
     (void)journal_finished_step(".");
     HomeFolder home = {0};
-    fuzz_require(ledger_open(&home.ledger, ".", &error) && report_publish(&home, 1, &(int64_t){0}, &error),
-                 "no record stops the report");
+    fuzz_require(!ledger_open(&home.ledger, ".", &error) || report_publish(&home, 1, &(int64_t){0}, &error),
+                 "no record of ours stops the report");
     ledger_close(&home.ledger);
     return 0;
 }

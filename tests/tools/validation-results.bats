@@ -133,6 +133,13 @@ other_images() {
     renders 1 "${one[@]}"
     [ "$(jq .loss $LOSSES)" != "$loss" ]
     loss=$(jq .loss $LOSSES)
+    # A fingerprint samples a tensor's start, middle and end, and this is a quarter of the way in.
+    weights=$(find model/transformer -name '*.safetensors' | sort | head -1)
+    at=$(header "$weights" | jq '[.[].data_offsets // empty] | max_by(.[1] - .[0]) | .[0] + ((.[1] - .[0]) / 16 | floor) * 4')
+    dd if=/dev/zero of="$weights" bs=1 count=512 conv=notrunc status=none seek=$(($(header_bytes "$weights") + at))
+    renders 1 "${one[@]}"
+    [ "$(jq .loss $LOSSES)" != "$loss" ]
+    loss=$(jq .loss $LOSSES)
     renders 1 "${one[@]}" --mixed-precision no
     [ "$(jq .loss $LOSSES)" != "$loss" ]
 }
@@ -170,7 +177,7 @@ other_images() {
     done
     cmp x.safetensors "$LORAS/dev-rank4.safetensors"
     refuses 2 "its own file" validate --dump both --dump-loss ./both
-    for name in index.html loss.jsonl; do
+    for name in index.html loss.jsonl .record.json; do
         mkdir -p "site-$name/validation"
         echo mine >"site-$name/validation/$name"
         leaves_alone "site-$name" 2 "$name is a file of another kind" validate x.safetensors --output-dir "site-$name"
