@@ -81,6 +81,8 @@ static bool holds_other_rows(const char *text, char delimiter) {
 
 static bool read_row(const Reader *reader) {
     const char *name = field(reader, reader->header.name_at), *caption = field(reader, reader->caption_at);
+    if (!name[0] && caption[0])
+        return fail(reader->error, "it has a caption and names no image; add the name, or remove the row");
     if (!name[0] || (name[0] == '#' && !image_has_picture_name(name)) ||
         table_has_name(TABLE_IMAGE_COLUMNS, name))
         return true;

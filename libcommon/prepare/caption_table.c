@@ -233,8 +233,9 @@ static bool parse_table(json_t *root, TableText *text, const char *column, Capti
     table->room_bytes = root ? 0 : FIRST_ROOM_BYTES;
     if (!parse_rows(root, text, column, table, error))
         return false;
+    table->unrelated = table->rows == 0;
     if (table->room_bytes >= 0)
-        return true;
+        return table->rows > 0 || fail(error, "it has no rows; export it again");
     table->room_bytes = INT64_MAX;
     return parse_rows(root, text, column, table, error);
 }

@@ -10,7 +10,7 @@ enum { CAPTION_MAX_BYTES = 1 << 20, TABLE_MAX_BYTES = 1 << 29 };
 
 typedef struct {
     json_t *captions;       // an array of strings for each image, by name_normalized of its name
-    bool unrelated;         // the failure is that no column names images, or none holds captions
+    bool unrelated;         // the failure is that it has no rows, or no column of images or of captions
     json_t *unmatched_keys; // only while parsing JSON: the first row's, until some row has a caption's key
     int64_t rows;
     int64_t room_bytes; // only while parsing: once it is used up, rows are checked and not kept

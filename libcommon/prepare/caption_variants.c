@@ -105,3 +105,18 @@ char *caption_variant(const char *text, const CaptionRule *rule, int64_t number)
     free(drawn);
     return shuffled;
 }
+
+int64_t caption_most_choices(const char *text) {
+    int64_t most = 0, choices = 0; // the second is 0 outside a wildcard
+    for (; *text; text++) {
+        if (!choices && *text == '{' && text[1] == '{') {
+            text++;
+        } else if (*text == (choices ? '|' : '{')) {
+            choices++;
+        } else if (*text == '}') {
+            most = max_i64(most, choices);
+            choices = 0;
+        }
+    }
+    return most;
+}

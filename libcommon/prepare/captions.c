@@ -6,9 +6,9 @@
 #include "base/memory.h"
 #include "prepare/scan.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <utf8proc.h>
 
 #define TRIGGER_MARK "[trigger]"
 
@@ -104,15 +104,28 @@ static bool read_name(const char *image_path, json_t *texts, unsigned *notes, Er
     return true;
 }
 
-static bool joins(char a, char b) {
-    return isalnum((unsigned char)a) && isalnum((unsigned char)b);
+// Scripts without letter case, such as Chinese, put no spaces between words.
+static bool is_in_word(const char *character) {
+    int32_t code;
+    utf8proc_iterate((const uint8_t *)character, -1, &code);
+    utf8proc_category_t category = utf8proc_category(code);
+    return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
+           category == UTF8PROC_CATEGORY_ND;
+}
+
+// Whether the characters before and at `at` belong to one word.
+static bool joins(const char *text, const char *at) {
+    const char *before = at;
+    while (before > text && (*--before & 0xc0) == 0x80)
+        continue;
+    return at > text && is_in_word(before) && is_in_word(at);
 }
 
 // As a whole word: "tasks" lacks "sks".
 static bool has_word(const char *text, const char *word) {
     size_t length = strlen(word);
     for (const char *at = strstr(text, word); at; at = strstr(at + 1, word))
-        if ((at == text || !joins(at[-1], at[0])) && !joins(at[length - 1], at[length]))
+        if (!joins(text, at) && !joins(text, at + length))
             return true;
     return false;
 }
@@ -139,6 +152,7 @@ static char *with_trigger(const char *text, const char *trigger) {
 // Takes `text`.
 static void add_distinct(Caption *caption, char *text) {
     caption->notes |= strstr(text, TRIGGER_MARK) ? CAPTION_BARE_MARK : 0;
+    caption->notes |= strchr(text, '\033') || strstr(text, "\ufffd") ? CAPTION_GARBLED : 0;
     for (int i = 0; i < caption->count; i++)
         if (strcmp(caption->texts[i], text) == 0) {
             free(text);
@@ -149,6 +163,8 @@ static void add_distinct(Caption *caption, char *text) {
 
 static void add_variants(Caption *caption, const char *text, const CaptionRule *rule) {
     char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
+    if (rule->wildcards && caption_most_choices(whole) > rule->variants)
+        caption->notes |= CAPTION_CHOICES_DROPPED;
     for (int64_t i = 0; i < (rule->shuffle || rule->wildcards ? rule->variants : 1); i++) {
         char *variant = caption_variant(whole, rule, i);
         add_distinct(caption, with_trigger(variant, rule->trigger_word));

@@ -159,6 +159,9 @@ static void replace_kept(Dataset *dataset, int64_t kept) {
         int64_t place = index_find(&places, index_key(dataset->samples[i].id));
         if (place == INDEX_ABSENT)
             continue;
+        const Subset *subset = dataset->origins[i]->subset;
+        dataset->samples[i].held_out |=
+            dataset->samples[place].held_out && subset->keeps_sides && !subset->regularization;
         dataset->samples[place] = dataset->samples[i];
         dataset->origins[place] = dataset->origins[i];
         dataset->samples[i].repeats = 0;

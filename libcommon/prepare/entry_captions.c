@@ -127,12 +127,14 @@ static void consult(Tables *tables, int64_t place, const FoundFile *image, bool 
     Table *table = &tables->items[place];
     table->is_among_sources |= !is_above;
     lookup->row = find_row(tables, table, image, is_above);
-    if (table->problem && !is_above && !(table->parsed.unrelated && tables->rule->instance_prompt))
+    bool is_optional = !tables->rule->table && !tables->rule->column && table->parsed.unrelated &&
+                       tables->rule->instance_prompt;
+    if (table->problem && !is_above && !is_optional)
         lookup->broken = place;
 }
 
-// From the image's own folder up through those that its path names.
-static Lookup look_up(Tables *tables, const FoundFile *image) {
+// From the image's own folder up to its source, or through all that its path names.
+static Lookup look_up(Tables *tables, const FoundFile *image, bool tables_above) {
     Lookup lookup = {.broken = -1};
     int folder_bytes = (int)(path_name(image->shown) - image->shown);
     neighbours_add_folder(&tables->neighbours, image->shown, folder_bytes);
@@ -140,7 +142,8 @@ static Lookup look_up(Tables *tables, const FoundFile *image) {
         consult(tables, 0, image, false, &lookup);
         return lookup;
     }
-    for (int length = folder_bytes; !lookup.row && length >= (image->shown[0] == '/'); length--) {
+    int top = tables_above ? image->shown[0] == '/' : image->source_bytes;
+    for (int length = folder_bytes; !lookup.row && length >= top; length--) {
         if (length > 0 && image->shown[length - 1] != '/')
             continue;
         int64_t place = table_in(tables, image->shown, length);
@@ -261,7 +264,8 @@ void entries_read_captions(Entry *items, int64_t count, int threads, json_t *fau
         load_table(&tables, tables.rule->table);
     Lookup *lookups = NEW(Lookup, count);
     for (int64_t i = 0; i < count; i++)
-        lookups[i] = wanted ? look_up(&tables, &items[i].found) : (Lookup){.broken = -1};
+        lookups[i] =
+            wanted ? look_up(&tables, &items[i].found, items->subset->tables_above) : (Lookup){.broken = -1};
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 16)
     for (int64_t i = 0; i < count; i++)
         if (!tool_stop_requested())

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "image/format.h"
 
 #include <string.h>
 
@@ -31,6 +32,8 @@ static bool check_file(const Subset *subset, const char *source, Yield yield, bo
         return true;
     if (beside_images && path_has_suffix(source, ".toml"))
         log_warning("%s is passed over among image files; give a description in a call of its own", source);
+    else if (image_has_picture_name(source) && path_name(source)[0] == '.')
+        log_warning("%s is passed over as a hidden file; rename it to use it", source);
     return beside_images || fail(error,
                                  "no images in %s; " GIVE_FOLDER
                                  ", a table with --metadata-file, or a list of files as `- <FILE`",

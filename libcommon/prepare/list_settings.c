@@ -40,6 +40,9 @@ bool list_settings_inherit(const char *folder, Options *options, Error *error) {
     json_object_update(settings, json_object_get(stored, CACHE_BUCKET_RULES));
     // Either of the two states the size, and a list of several resolutions has no one size.
     json_t *resolutions = json_object_get(stored, CACHE_RESOLUTIONS);
+    if (resolutions && !json_object_get(stored, CACHE_BUCKET_RULES))
+        log_warning("the list in %s does not record its bucket rules; give those that it was made with",
+                    folder);
     if (options_given(options, "resolution") || json_array_size(resolutions) > 1)
         json_object_del(settings, "base-size");
     if (!options_given(options, "base-size") && !json_object_get(settings, "base-size"))
@@ -81,7 +84,7 @@ bool list_settings_store(Cache *cache, const SubsetList *subsets, bool append, E
     }
     change(changes, cache, CACHE_TRAINING_OPTIONS, subsets->training, append);
     change(changes, cache, CACHE_TRIGGER_WORD, trigger, append);
-    change(changes, cache, CACHE_BUCKET_RULES, rules, append);
+    json_object_set(changes, CACHE_BUCKET_RULES, rules);
     bool ok = json_object_size(changes) == 0 || cache_update_settings(cache, changes, error);
     json_decref(changes);
     json_decref(rules);

@@ -127,6 +127,10 @@ static void read_folder(Scan *scan, FoundFile folder) {
         bool is_folder = entries[i]->d_type != DT_REG && path_is_directory(shown);
         if (is_folder && scan->recursive)
             queue_folder(scan, shown, folder.depth + 1);
+        else if (entries[i]->d_type == DT_LNK && !image_has_picture_name(shown) && !path_exists(shown))
+            add_file(scan, shown, path_join(folder.path, entries[i]->d_name),
+                     string_copy(
+                         "it is a broken link, perhaps to a folder; mount what it leads to, or remove it"));
         else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)))
             add_new_file(scan, shown, path_join(folder.path, entries[i]->d_name));
         free(shown);
@@ -200,7 +204,11 @@ static bool scan_listing(Scan *scan, Error *error) {
     const char *line_ends = (int64_t)strlen(text) < size ? "" : "\r\n"; // `find -print0` ends each with a NUL
     for (char *line = text; ok && line < text + size; line += strlen(line) + 1) {
         line[strcspn(line, line_ends)] = '\0';
-        scan_listed_file(scan, line);
+        char *name = string_copy(line);
+        if (!path_exists(name)) // blanks around it may be a slip, or part of the name
+            text_trim(name);
+        scan_listed_file(scan, name);
+        free(name);
     }
     free(text);
     return ok;

@@ -42,7 +42,9 @@ typedef struct {
 typedef struct {
     StringList sources;
     bool recursive;
-    bool listed_only; // images that the table of captions lacks are not used
+    bool listed_only;  // images that the table of captions lacks are not used
+    bool tables_above; // a table of captions may lie above a source
+    bool keeps_sides;  // no split was given, so --append leaves a held-out image held out
     KohyaFolders kohya_folders;
     int64_t repeats, max_images;
     double validation_split;

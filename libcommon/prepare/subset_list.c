@@ -18,6 +18,7 @@ typedef struct {
 } Maker;
 
 static bool add_subset(SubsetList *list, Subset subset, const Options *settled, Error *error) {
+    subset.keeps_sides = !options_given(settled, "validation-split");
     int64_t count = list->count;
     APPEND(list->settled, count, settled);
     APPEND(list->items, list->count, subset);
@@ -212,7 +213,7 @@ static bool add_sources(const Maker *maker, Error *error) {
     SubsetList *list = maker->list;
     Subset plain = maker->job->subset;
     StringList all = plain.sources;
-    plain.recursive = true;
+    plain.recursive = plain.tables_above = true;
     plain.sources = (StringList){(const char **)own(&list->owned, (void *)NEW(const char *, all.count)), 0};
     bool may_describe = !sources_name_images(all);
     for (int64_t i = 0; i < all.count; i++) {

@@ -151,3 +151,29 @@ END
     bucket d.toml --class-prompt typed --num-class-images 2
     [ "$(samples 'select(.regularization).caption')" = 'typed|typed' ]
 }
+
+@test "a broken link to a folder and a hidden image are named, and blanks in a list are no part of a name" {
+    ln -s ../unmounted photos/nas
+    refuses 1 'photos/nas: it is a broken link' "$DIT_BIN/dit-bucket" photos --strict
+    cp photos/wide.png .hidden.png
+    bucket photos .hidden.png
+    contains "$stderr" '.hidden.png is passed over'
+    bucket - --strict <<<$'photos/square.jpg \n  \n photos/tall.jpg\t\nphotos/wide.png'
+    [ "$(samples .path)" = "$PHOTOS" ]
+}
+
+@test "an image that is appended again stays held out, unless a split is given" {
+    bucket photos --validation-split 1
+    held=$(samples 'select(.held_out).path')
+    bucket photos --append
+    [ "$(samples 'select(.held_out).path')" = "${held:-one image}" ]
+    bucket photos --append --validation-split 0
+    [ "$(samples .held_out)" = 'null|null|null' ]
+}
+
+@test "--append takes the resolution of a list that the first release stored" {
+    cp -r "$ROOT/tests/released/5873e4e/stored/flux-cache" cache
+    bucket photos/square.jpg --append
+    [ "$(samples 'select(.path == "photos/square.jpg").bucket')" = '[32,32]' ]
+    contains "$stderr" 'does not record its bucket rules'
+}

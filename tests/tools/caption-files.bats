@@ -128,3 +128,32 @@ END
     bucket photos --instance-prompt x
     contains "$stderr" 'lie unread beside images that lack one: 3, starting with photos/a tall.txt'
 }
+
+@test "a table that was asked for must be readable, even with a prompt to fall back on" {
+    while IFS='=' read -r text cause; do
+        printf '%b' "$text" >table.csv
+        refuses 1 "$cause" "$DIT_BIN/dit-bucket" photos --metadata-file table.csv --instance-prompt x
+    done <<'END'
+wide.png,a bear\n=no header
+file_name,text\n=no rows
+file_name,label\nwide.png,a bear\n=none is named
+file_name,text\nwide.png,a bear\n,at night\n=line 3: it has a caption and names no image
+END
+}
+
+@test "the trigger word is a whole word in any script" {
+    echo 'который час' >photos/square.txt
+    echo 'это кот, серый' >photos/tall.txt
+    echo '一只кот在' >photos/wide.txt
+    bucket photos --trigger-word кот
+    [ "$(samples .caption)" = 'кот который час|это кот, серый|一只кот在' ]
+}
+
+@test "colour codes in a caption, and a wildcard's choices that are never drawn, are named" {
+    printf '\033[32ma square\033[0m' >photos/square.txt
+    echo '{a|b|c|d|e}' >photos/tall.txt
+    echo '{{a|b|c|d|e}} {a|b|c|d}' >photos/wide.txt
+    bucket photos --enable-wildcard
+    contains "$stderr" $'(U+FFFD) in it: photos/square.jpg\n'
+    contains "$stderr" $'(raise --caption-variants): photos/tall.jpg\n'
+}
