@@ -183,7 +183,7 @@ END
 }
 
 @test "--init-lora trains the file's own layers where no set has them all, from the file's strength" {
-    train --init-lora "$PEFT/$PEFT_FILE" --max-train-steps 1 --learning-rate 1e-9 --mixed-precision no
+    train --init-lora "$PEFT" --max-train-steps 1 --learning-rate 1e-9 --mixed-precision no
     outline='del(.__metadata__) | keys'
     diff <(header "$ADAPTERS/peft-folded.safetensors" | jq "$outline") <(header "output/$RESULT" | jq "$outline")
     draw expected "$ADAPTERS/peft-folded.safetensors"
