@@ -71,6 +71,12 @@ static void add(SubjectList *list, Subject subject, const char *home, const char
     APPEND(list->items, list->count, subject);
 }
 
+// -1 for a folder of another name, or that another trainer wrote.
+static int64_t own_checkpoint_step(const char *folder) {
+    int64_t step = checkpoint_name_step(path_name(folder));
+    return step >= 0 && run_is_own_checkpoint(folder) ? step : -1;
+}
+
 static void add_step(SubjectList *list, const char *run, Subject subject) {
     char *name = string_format("step-%lld", (long long)subject.step);
     add(list, subject, run, name);
@@ -91,7 +97,8 @@ static void add_average_in(SubjectList *list, const char *run, const char *folde
 
 static void add_average(SubjectList *list, const char *run, int64_t step) {
     char *checkpoint = run_checkpoint_path(run, step);
-    add_average_in(list, run, checkpoint, step);
+    if (run_is_own_checkpoint(checkpoint))
+        add_average_in(list, run, checkpoint, step);
     free(checkpoint);
 }
 
@@ -119,8 +126,8 @@ static bool add_adapter_of_step(SubjectList *list, const char *run, int64_t step
 static void add_file(SubjectList *list, const char *path, const char *output_dir) {
     char *absolute = path_absolute(path), *parent = path_directory(absolute), *run = path_directory(parent);
     const char *name = path_name(absolute), *parent_name = path_name(parent);
-    int64_t step = strcmp(parent_name, RUN_ADAPTERS_FOLDER) == 0 ? adapter_name_step(name)
-                                                                 : checkpoint_name_step(parent_name);
+    int64_t step =
+        strcmp(parent_name, RUN_ADAPTERS_FOLDER) == 0 ? adapter_name_step(name) : own_checkpoint_step(parent);
     if (step < 0 || !folder_is_run(run)) {
         const char *dot = strrchr(name, '.');
         char *stem = string_format(
@@ -160,7 +167,7 @@ static void add_model(SubjectList *list, const char *folder, const char *output_
     bool is_part = is_transformer(folder);
     char *checkpoint = is_part ? path_directory(absolute) : string_copy(absolute),
          *run = path_directory(checkpoint);
-    if (checkpoint_name_step(path_name(checkpoint)) >= 0 && folder_is_run(run))
+    if (own_checkpoint_step(checkpoint) >= 0 && folder_is_run(run))
         add_saved_model(list, run, folder, path_name(checkpoint),
                         is_part ? path_name(absolute) : RUN_MODEL_FOLDER);
     else

@@ -156,11 +156,20 @@ other_images() {
 @test "a run is validated on the model that it was trained on" {
     short_run --model-type full --optimizer adafactor --learning-rate 1e-3 --output-dir tuned
     cp -r "$MODEL" model
-    cp tuned/transformer/*.safetensors model/transformer
+    rm -r model/transformer
+    cp -r tuned/transformer model
     short_run --model model
     renders 6
     [ -z "$stderr" ]
     renders 0 --model model
+}
+
+@test "another trainer's checkpoint in the run's folder is no step of the run" {
+    short_run
+    mkdir output/checkpoint-4
+    cp "$LORAS/dev-rank4.safetensors" output/checkpoint-4/"$RESULT"
+    renders 2 output/checkpoint-4 --json
+    [ "$(jq .step <<<"$output" | xargs)" = "null null" ]
 }
 
 @test "a dump replaces only a dump, and the reports only dit's own" {
