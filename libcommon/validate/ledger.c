@@ -7,8 +7,6 @@
 #include "checkpoint/run_folder.h"
 #include "validate/contents.h"
 
-#include <sys/stat.h>
-
 #define RECORD_FILE ".record.json"
 enum { RECORD_VERSION = 1 };
 
@@ -98,15 +96,6 @@ const char *ledger_basis(const Ledger *l) {
     return json_string_value(json_object_get(l->record, "basis"));
 }
 
-// Any write changes a file's ctime, and no program can set it back.
-static json_t *file_stamp(const char *path) {
-    struct stat facts;
-    if (!path || stat(path, &facts) != 0)
-        return json_null();
-    return json_sprintf("%lld %llu %lld.%09ld", (long long)facts.st_size, (unsigned long long)facts.st_ino,
-                        (long long)facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
-}
-
 // Another program's adapter may have its strength in a file beside it.
 static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
     LoraFile file;
@@ -123,7 +112,7 @@ static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
 static bool identify(Ledger *l, const Subject *subject, Hash *identity, Error *error) {
     *identity = (Hash){0};
     if (subject->adapter)
-        return hash_file(subject->adapter, identity, error) &&
+        return content_of_file(subject->adapter, ledger_notes(l), identity, error) &&
                (subject->step >= 0 || add_strengths(subject->adapter, identity, error));
     if (!subject->model)
         return true;
@@ -160,22 +149,13 @@ bool ledger_enter(Ledger *l, const Subject *subject, json_t **entry, Hash *ident
     bool is_known = stored && hash_from_hex(stored, &known) &&
                     json_is_object(json_object_get(*entry, "losses")) &&
                     json_is_object(json_object_get(*entry, "pictures"));
-    // With the stamp, an idle call need not read gigabytes of adapters.
-    json_t *stamp = file_stamp(subject->step < 0 ? NULL : subject->adapter);
-    bool ok = true;
-    if (is_known && json_is_string(stamp) && json_equal(stamp, json_object_get(*entry, "stamp")))
-        *identity = known;
-    else
-        ok = identify(l, subject, identity, error);
+    bool ok = identify(l, subject, identity, error);
     if (ok && !(is_known && hash_equal(known, *identity))) {
         if (is_known || subject->is_average)
             forget_lost_average(l, subject->step);
         *entry = new_entry(subject, *identity);
         json_object_set_new(subjects, json_string_value(key), *entry);
     }
-    if (ok)
-        json_object_set(*entry, "stamp", stamp);
-    json_decref(stamp);
     json_decref(key);
     return ok;
 }

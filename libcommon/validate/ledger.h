@@ -3,7 +3,7 @@
 //
 //     {"version": 1, "basis": BASIS, "held_out": {CONTENT: true}, "notes": {HASH: HASH},
 //      "subjects": {KEY: {
-//         "identity": HASH, "stamp": "...", "folder": "step-250", "step": 250, "is_average": false,
+//         "identity": HASH, "folder": "step-250", "step": 250, "is_average": false,
 //         "losses": {BASIS: {"loss": 0.41, "by_sigma": [...], "images": 12}},
 //         "pictures": {FILE: {"recipe": HASH, "prompt": "...", "settings": "...", "scale": 1,
 //                             "width": 1024, "height": 1024}}}}}

@@ -6,7 +6,7 @@ load helpers
 load training
 load validation
 
-LORA=$LORAS/dev-rank4.safetensors
+LORA=$ROOT/tests/data/loras/dev-rank4.safetensors
 
 encode() {
     dit-text-encode --device cpu --threads 1 --quiet "$@" >/dev/null

@@ -99,7 +99,6 @@ other_images() {
 }
 
 @test "ten times the steps take about ten times the bytes" {
-    [ -r /proc/self/io ] || skip "the kernel does not count written bytes"
     bucket --validation-split 1
     for steps in 6 60; do
         train --max-train-steps $steps --validation-steps 1 --rank 2 --lora-target to_v --output-dir run-$steps >/dev/null
@@ -142,6 +141,21 @@ other_images() {
     loss=$(jq .loss $LOSSES)
     renders 1 "${one[@]}" --mixed-precision no
     [ "$(jq .loss $LOSSES)" != "$loss" ]
+}
+
+@test "a large adapter is read once, and again after any write" {
+    train --max-train-steps 1 --rank 1024 --save-precision float --learning-rate 1e-2 >/dev/null
+    adapter=output/adapters/output-1.safetensors
+    # A file that was written within two seconds is not noted.
+    # shellcheck disable=SC2016 # the inner shell expands it
+    eventually sh -c '[ $(($(date +%s) - $(stat -c %Z "$1"))) -gt 2 ]' - $adapter
+    renders 1 $adapter --validation-prompt "a red circle"
+    idle=$(sh -c '"$@" && sed -n "s/^rchar: //p" /proc/$$/io' - "${VALIDATE[@]}" $adapter --validation-prompt "a red circle")
+    ((idle > 0 && idle < $(stat -c %s $adapter)))
+    touch -r $adapter date
+    dd if=/dev/zero of=$adapter bs=1 count=8 seek="$(header_bytes $adapter)" conv=notrunc status=none
+    touch -r date $adapter
+    renders 1 $adapter --validation-prompt "a red circle"
 }
 
 @test "a PEFT folder is drawn at its own strength, and again when that changes" {
