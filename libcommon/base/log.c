@@ -80,12 +80,19 @@ void log_note_from_signal(const char *text) {
     errno = interrupted_errno;
 }
 
+// File names and captions must not drive the terminal. In UTF-8, the C1 controls are C2 80 to C2 9F.
+static void replace_controls(char *text) {
+    for (unsigned char *c = (unsigned char *)text; *c; c++) {
+        if (*c == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
+            c[0] = c[1] = '?';
+        else if ((*c < ' ' && *c != '\n' && *c != '\t') || *c == 0x7f)
+            *c = '?';
+    }
+}
+
 // Frees `text`.
 static void print_message(const char *kind, char *text) {
-    // File names and captions must not drive the terminal.
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c < ' ' && *c != '\n' && *c != '\t')
-            *c = '?';
+    replace_controls(text);
     begin_line();
     fprintf(stderr, "%s: %s%s\n", state.tool, kind, text);
     end_line();
@@ -121,6 +128,8 @@ static void flush_output(void) {
 
 // Frees `text`.
 static void print_result(char *text) {
+    if (isatty(STDOUT_FILENO))
+        replace_controls(text);
     begin_line();
     if (!state.muted)
         puts(text);

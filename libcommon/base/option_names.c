@@ -157,6 +157,8 @@ static char *explain_foreign(const char *name) {
                              strcmp(rule.text, "sources") ? "--" : "dit-bucket's ", rule.text);
     case RULE_REFUSED:
         return string_copy(rule.text);
+    case RULE_UNUSED:
+        return string_format("it is %s's; %s", peer_title(peer), rule.text);
     case RULE_NOT_NEEDED:
         return string_format("it is %s's, and is not needed here", peer_title(peer));
     case RULE_INTERPRETED:

@@ -51,10 +51,6 @@ typedef struct {
     int64_t count;
 } List;
 
-bool parse_real(const char *text, double *value) {
-    return text_to_real(text, value);
-}
-
 static bool parse_integer(const char *text, int64_t *value) {
     char *end;
     errno = 0;

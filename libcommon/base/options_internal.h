@@ -71,7 +71,6 @@ void options_add_inputs(const Options *options);
 
 // option_values.c
 
-bool parse_real(const char *text, double *value); // finite
 bool option_is_list(const Option *option);
 bool binding_reset(Options *options, Binding *binding, Error *error); // to the default
 // Sets each binding of this name from text, unless a later origin has set it. A list drops what an earlier

@@ -135,7 +135,9 @@ const Option recipe_options[] = {
     {"ema-decay", OPTION_DOUBLE, RECIPE(ema_decay), "0.995", "the most of the average that a step keeps",
      .max = 1, .below_max = true, .needs = "use-ema"},
     {"timestep-sampling", OPTION_ENUM, RECIPE(timesteps.law), "flux_shift",
-     "how noise levels are drawn; shift for SD3 unless given", .choices = TIMESTEP_LAW_NAMES},
+     "how noise levels are drawn: flux_shift, shift, sigmoid, uniform, logit_normal, mode or "
+     "uniform_flux_shift; shift for SD3 unless given",
+     .value_name = "NAME", .choices = TIMESTEP_LAW_NAMES},
     {"sigmoid-scale", OPTION_DOUBLE, RECIPE(timesteps.sigmoid_scale), "1",
      "the spread of flux_shift, shift and sigmoid", .max = 100,
      .needs = "timestep-sampling=flux_shift|shift|sigmoid"},

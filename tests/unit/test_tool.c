@@ -22,7 +22,7 @@ static const Tool tool = {.name = "dit-x",
 
 static bool talk(void *settings, Options *options, Error *error) {
     (void)settings, (void)options, (void)error;
-    log_note("note \033[2J");
+    log_note("note \033[2J\x7f\xc2\x9b");
     log_result(json_pack("{s:o}", "path", json_text("a\xff")), "a%s", "\xff");
     log_warning("careful");
     return true;
@@ -102,7 +102,7 @@ static void results_and_messages_are_apart(void **state) {
     (void)state;
     assert_int_equal(run(talk, NULL), 0);
     assert_text(get_text("out"), "a\xff\n");
-    assert_text(get_text("err"), "dit-x: note ?[2J\ndit-x: warning: careful\n");
+    assert_text(get_text("err"), "dit-x: note ?[2J???\ndit-x: warning: careful\n");
     assert_int_equal(run(talk, "--json"), 0);
     assert_text(get_text("out"), "{\"path\": \"a\ufffd\"}\n");
     assert_int_equal(run(talk, "--quiet"), 0);
