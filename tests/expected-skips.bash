@@ -33,6 +33,7 @@ grep -qw avx512_bf16 /proc/cpuinfo || may_skip '*ops' "bf16 # SKIP"
 unshare --map-root-user --mount mount -t tmpfs none . 2>/dev/null || may_skip '*' "this user cannot mount"
 unshare --map-root-user --net --pid --uts --fork --mount-proc true 2>/dev/null ||
     may_skip '*' "the kernel refuses namespaces"
+unshare --map-root-user --pid --fork true 2>/dev/null || may_skip '*' "this user cannot make a process namespace"
 [[ $(stat -fc %T /dev/shm) == tmpfs && $(stat -fc %T "${TMPDIR:-/tmp}") != tmpfs ]] ||
     may_skip '*' "it needs a tmpfs and a disk"
 [ "$(id -u)" = 0 ] || may_skip slow/gpu-check "a clean root needs debootstrap, run as root"
