@@ -11,8 +11,8 @@ FUZZ_CFLAGS := $(filter-out -fopenmp,$(C_DIALECT)) -O1 -gline-tables-only -fsani
 
 # Only the code that reads input is compiled again; the rest comes from the ordinary library.
 FUZZED_SOURCES := $(filter-out %_help.c %_writer.c %/resize.c,$(wildcard libcommon/text/*.c libcommon/image/*.c \
-	$(addprefix libcommon/base/,config*.c document*.c encoding.c json.c option*.c peer*.c safetensors*.c \
-		translation*.c words.c) \
+	$(addprefix libcommon/base/,config*.c document*.c encoding.c json.c option*.c peer*.c prompt_file.c \
+		safetensors*.c translation*.c words.c) \
 	$(addprefix cache-format/,record.c samples.c) libcommon/checkpoint/checkpoint.c libcommon/train/journal.c \
 	$(addprefix libcommon/validate/,events.c history.c html.c ledger.c page*.c report.c) \
 	$(addprefix libcommon/prepare/,caption*.c description*.c entry_folders.c subset.c subset_check.c) \

@@ -3,7 +3,9 @@
 parity: parity-validation
 parity-validation: deps ready venv
 	$(PEER_PYTHON) -m tests.parity.validation $(BUILD)/bin
+	$(PEER_PYTHON) -m tests.parity.guidance $(BUILD)/bin
 
 parity-record: parity-validation-record
 parity-validation-record: deps ready venv
 	$(PEER_PYTHON) -m tests.parity.validation $(BUILD)/bin --record
+	$(PEER_PYTHON) -m tests.parity.guidance $(BUILD)/bin --record
