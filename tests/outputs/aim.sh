@@ -214,7 +214,7 @@ possible_outputs() {
     "$1" --help | sed -En '/^Usage:/ { s/^Usage: \S+ |\[OPTION\]\S*//g; s/ \| /\n/g; p }' |
         sed -E 's/^([a-z]+) .*/\1/' | grep -oE '[[:alpha:]-]+'
     "$1" --help | grep -oP '^  --\S+ \S+' | grep -vE ' (N|X|I|TEXT|WORD|SIZE|WxH|EXT|[^A-Z ])+$' |
-        awk '{ print $1 }'
+        awk '$2 !~ /^(SET\|)?NAMES?$/ || $1 ~ /name|output|file|save|log/ { print $1 }'
 }
 
 covers_the_help() {

@@ -113,5 +113,4 @@ for_each_output() {
 # The options and commands of --help that name no output. The encoders write only into the cache that they read.
 NO_OUTPUTS='--config --model --vae --t5xxl --clip-l --clip-g --tokenizer --mask-dir --metadata-file --reg-data-dir
     --validation-prompts --init-lora --resume-from-checkpoint --cache ls stat verify gc info
-    --caption-column --text-encoding --model-variant --gpu --lr-scheduler --lora-target
     SOURCE OUTPUT-DIR CHECKPOINT LORA-FILE'
