@@ -106,6 +106,16 @@ validates_as_released() {
     done
 }
 
+@test "with latest, a run goes on with its own settings" {
+    for name in adamw:1e-4 adamw8bit:1e-4 fp16:3e-3; do
+        dit-train --output-dir "${name%:*}" --resume-from-checkpoint latest --max-train-steps "$ALL_STEPS" \
+            --cache flux-cache --model flux --device cpu --threads 1
+        has_released_steps "${name%:*}" "${name#*:}"
+    done
+    [ -s fp16/adapters/bear-5.safetensors ]
+    dit-lora info --json fp16/adapters/bear-5.safetensors | jq -e '.layout == "kohya"'
+}
+
 @test "a run's config.json is still read" {
     sed 's|/tmp/dit-release|..|' "$STORED/adamw/config.json" >adamw/config.json
     dit-train --config adamw/config.json --max-train-steps "$ALL_STEPS"
