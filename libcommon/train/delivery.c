@@ -213,6 +213,7 @@ static bool single_file_source(const Trainer *t, const char *from, HashText *tex
     return true;
 }
 
+// A run that keeps no record cannot tell that its file is up to date before it has merged it again.
 static bool write_single_file(const Delivery *d, int result, const char *from, Error *error) {
     const char *folder = d->trainer->options->output_dir, *present;
     char *name = single_file_name(d, result), *path = in_folder(d, name), *aside = run_partial_path(folder);
@@ -221,7 +222,9 @@ static bool write_single_file(const Delivery *d, int result, const char *from, E
               single_file_source(d->trainer, from, &source, error) &&
               ((present && strcmp(present, source.text) == 0) ||
                (run_remove_partial(folder, error) && export_result(d->trainer, from, aside, error) &&
-                written_commit(d->written, name, source.text, error)));
+                (!d->written->is_recorded && run_files_are_equal(aside, path)
+                     ? run_remove_partial(folder, error)
+                     : written_commit(d->written, name, source.text, error))));
     if (ok)
         log_note("the %s model as one file is %s", result ? "averaged" : "whole", path);
     free(aside);

@@ -30,7 +30,7 @@ plan() {
 @test "a run goes on with another base only when told to" {
     train --max-train-steps 1 --base-model-precision nf4
     leaves_alone output 2 '--base-model-precision was "nf4" and is now "auto"' train --max-train-steps 2
-    run -0 train --max-train-steps 2 --matmul-precision int8 --resume-from-checkpoint latest
+    run -0 train --max-train-steps 2 --base-model-precision auto --matmul-precision int8 --resume-from-checkpoint latest
     contains "$output" '--matmul-precision was "auto" and is now "int8"'
     train --config output/config.json --max-train-steps 3
 }

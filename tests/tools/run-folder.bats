@@ -148,6 +148,12 @@ foreign_checkpoint() {
     touch -d 2001-01-01 output/output.safetensors
     lora "${single[@]}" --max-train-steps 4
     [ "$(date -r output/output.safetensors +%Y)" = 2001 ]
+    # A run that keeps no record of what it wrote, as in the first release, is left as it is too.
+    cp -r output unrecorded
+    rm unrecorded/.written.json
+    before=$(tree_hash unrecorded)
+    lora "${single[@]}" --max-train-steps 4 --output-dir unrecorded --output-name output
+    [ "$(tree_hash unrecorded)" = "$before" ]
     lora "${single[@]}" --max-train-steps 4 --save-precision fp16
     [ "$(tensor_types output/output.safetensors)" = F16 ]
 }

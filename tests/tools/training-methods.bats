@@ -45,7 +45,7 @@ validate() {
         train "${flags[@]}" --max-train-steps 3 --output-dir "parts$n" --recompute all --stream-weights all
         [ "$(tree_hash "whole$n/checkpoint-3")" = "$(tree_hash "parts$n/checkpoint-3")" ]
     done
-    leaves_alone whole1 2 "--model-type cannot change" train --output-dir whole1 --resume-from-checkpoint latest
+    leaves_alone whole1 2 "--model-type cannot change" train --output-dir whole1 --model-type lora --resume-from-checkpoint latest
 }
 
 @test "every method starts as the base model" {
