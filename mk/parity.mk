@@ -30,9 +30,9 @@ $(PARITY_COMPARE): $(BUILD)/obj/tests/parity/compare.o $(LIBRARY)
 .PHONY: parity parity-record
 parity: deps venv
 	@$(MAKE) $(IN_PARALLEL) $(TOOLS) $(PARITY_COMPARE) sim
-	$(PARITY) $(BUILD)/bin cpu live
-	$(if $(CUBLAS_FOLDER),$(PARITY) $(SIM_BIN) cuda live)
-	$(PEER_PYTHON) -m unittest tests.gpu.test_plain_flux
+	$(call run_shown,parity/live-cpu) $(PARITY) $(BUILD)/bin cpu live
+	$(if $(CUBLAS_FOLDER),$(call run_shown,parity/live-sim) $(PARITY) $(SIM_BIN) cuda live)
+	$(call run_shown,parity/plain-flux) $(PEER_PYTHON) -m unittest --verbose tests.gpu.test_plain_flux
 
 parity-record: $(TOOLS) $(PARITY_COMPARE) venv
 	$(PARITY) $(BUILD)/bin cpu record

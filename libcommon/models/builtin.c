@@ -38,13 +38,3 @@ json_t *builtin_model_by_hub_id(const char *id) {
     }
     return NULL;
 }
-
-json_t *builtin_model_like(const json_t *config) {
-    if (!json_object_get(config, "pos_embed_max_size"))
-        return builtin_model_by_name(
-            json_is_true(json_object_get(config, "guidance_embeds")) ? "flux1-dev" : "flux1-schnell");
-    if (!json_is_string(json_object_get(config, "qk_norm")))
-        return builtin_model_by_name("sd3-medium");
-    return builtin_model_by_name(
-        json_array_size(json_object_get(config, "dual_attention_layers")) ? "sd35-medium" : "sd35-large");
-}

@@ -8,5 +8,3 @@
 
 json_t *builtin_model_by_name(const char *name);
 json_t *builtin_model_by_hub_id(const char *id);
-// The published model of this kind: dev or schnell by its guidance input, SD3's by their attention.
-json_t *builtin_model_like(const json_t *transformer_config);

@@ -131,7 +131,7 @@ static ModelSource *open_source(const Cache *cache, const ModelOptions *given) {
     ModelOptions options = *given;
     options.model = NULL;
     model_options_recall(&options, cache_settings(cache));
-    options.variant = given->variant;
+    options.variant = NULL; // no encoder depends on it, and it may be another model's
     options.model = given->model ? given->model : options.model;
     ModelSource *source;
     Error unreadable;

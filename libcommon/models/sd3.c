@@ -78,5 +78,4 @@ const Family sd3_family = {.class_name = "SD3Transformer2DModel",
                            .position_count = position_count,
                            .fill_positions = fill_positions,
                            .velocity_has_channels_last = true,
-                           .has_static_shift = true,
-                           .uses_negative_prompt = true};
+                           .has_static_shift = true};

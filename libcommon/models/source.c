@@ -21,7 +21,7 @@ static const struct {
                               {"--clip-g", "clip_g", offsetof(ModelOptions, clip_g)},
                               {"--tokenizer", "tokenizer", offsetof(ModelOptions, tokenizer)}};
 
-static const char VARIANT_KEY[] = "model_variant", VARIANT_OWNER_KEY[] = "model_variant_fingerprint";
+static const char VARIANT_KEY[] = "model_variant", FINGERPRINT_KEY[] = "transformer_fingerprint";
 
 static const ComponentKind component_kinds[COMPONENT_COUNT] = {
     {PLACE_MODEL, "transformer", "config.json", "diffusion_pytorch_model", .part = PART_TRANSFORMER},
@@ -106,17 +106,39 @@ static json_t *transformer_fingerprint(ModelSource *source) {
                : json_null();
 }
 
-// The variant that was given for the same transformer in another place, or NULL.
-static const char *variant_of_copy(ModelSource *source, const json_t *remembered) {
-    const json_t *owner = json_object_get(remembered, VARIANT_OWNER_KEY);
-    json_t *own = json_is_string(owner) ? transformer_fingerprint(source) : NULL;
-    bool is_copy = json_equal(own, owner);
+static bool is_remembered_transformer(ModelSource *source, const json_t *remembered) {
+    const json_t *recorded = json_object_get(remembered, FINGERPRINT_KEY);
+    json_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
+    bool is_same = json_equal(own, recorded);
     json_decref(own);
-    return is_copy ? json_string_value(json_object_get(remembered, VARIANT_KEY)) : NULL;
+    return is_same;
 }
 
-static bool name_variant(ModelSource *source, const ModelOptions *options, Error *error) {
-    const char *given = options->variant ? options->variant : variant_of_copy(source, options->remembered);
+static bool can_be_found(const char *name) {
+    Place place = place_new("", name);
+    Error absent;
+    bool found = name && (!strcmp(name, PLACE_NONE) || place_find(&place, &absent));
+    place_free(&place);
+    return found;
+}
+
+// The same transformer in another place keeps its variant. It keeps its separate parts too, unless it is a
+// second folder, which has parts of its own.
+static void recall_for_copy(ModelSource *source, const json_t *remembered, const char **variant) {
+    if (!is_remembered_transformer(source, remembered))
+        return;
+    *variant = *variant ? *variant : json_string_value(json_object_get(remembered, VARIANT_KEY));
+    if (!source->places[PLACE_MODEL].is_file &&
+        can_be_found(json_string_value(json_object_get(remembered, "model"))))
+        return;
+    for (int i = 0; i < PLACE_COUNT; i++) {
+        const char *part = json_string_value(json_object_get(remembered, place_kinds[i].key));
+        if (!source->places[i].name && can_be_found(part))
+            source->places[i] = place_new(place_kinds[i].flag, part);
+    }
+}
+
+static bool name_variant(ModelSource *source, const char *given, Error *error) {
     const char *model = model_source_name(source);
     json_t *described = given             ? builtin_model_by_name(given)
                         : source->builtin ? json_incref(source->builtin)
@@ -140,7 +162,6 @@ static bool name_components(ModelSource *source, bool lacks_t5, Error *error) {
     if (source->places[PLACE_CLIP_G].name && !pipeline->text[TEXT_CLIP_G].encoder)
         return fail_usage(error, "--clip-g is for SD3, and %s has no such encoder; leave it out",
                           pipeline->title);
-    source->components[TRANSFORMER].name = "transformer";
     source->components[VAE].name = "vae";
     source->components[SCHEDULER].name = "scheduler";
     for (int i = 0; i < TEXT_ENCODER_COUNT; i++) {
@@ -168,9 +189,12 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
                                       *(const char *const *)((const char *)options + place_kinds[i].offset));
     for (int i = 0; i < COMPONENT_COUNT; i++)
         opened->components[i].kind = &component_kinds[i];
-    bool lacks_t5 = false;
-    bool ok = find_model(opened, &lacks_t5, error) && name_components(opened, lacks_t5, error) &&
-              name_variant(opened, options, error);
+    opened->components[TRANSFORMER].name = "transformer";
+    const char *variant = options->variant;
+    bool lacks_t5 = false, ok = find_model(opened, &lacks_t5, error);
+    if (ok)
+        recall_for_copy(opened, options->remembered, &variant);
+    ok = ok && name_components(opened, lacks_t5, error) && name_variant(opened, variant, error);
     if (ok)
         add_inputs(opened);
     else
@@ -237,8 +261,8 @@ json_t *model_source_to_json(ModelSource *source) {
             json_object_set_new(object, place_kinds[i].key, json_text(source->places[i].name));
     if (source->variant_is_given)
         json_object_set_new(object, VARIANT_KEY, json_string(source->variant));
-    json_object_set_new(object, VARIANT_OWNER_KEY,
-                        source->variant_is_given ? transformer_fingerprint(source) : json_null());
+    bool has_more = json_object_size(object) > 1;
+    json_object_set_new(object, FINGERPRINT_KEY, has_more ? transformer_fingerprint(source) : json_null());
     return object;
 }
 
@@ -252,7 +276,7 @@ void model_options_recall(ModelOptions *options, const json_t *remembered) {
         if (!*field)
             *field = json_string_value(json_object_get(remembered, place_kinds[i].key));
     }
-    options->remembered = remembered;
+    options->remembered = same ? NULL : remembered;
     if (same && !options->variant)
         options->variant = json_string_value(json_object_get(remembered, VARIANT_KEY));
 }

@@ -60,8 +60,7 @@ TextComponents model_source_text(const ModelSource *source, TextEncoderKind kind
 // For a cache to remember: a new object with the model and its separate parts, by such names.
 json_t *model_source_to_json(ModelSource *source);
 // Fills what `options` lacks from such an object, which may be NULL and must outlive them. The parts that
-// were remembered with another model than the one given are not used. The variant is, if that model is a
-// copy.
+// were remembered with another model than the one given are not used, unless it has the same transformer.
 void model_options_recall(ModelOptions *options, const json_t *remembered);
 
 // config.json, or the scheduler's scheduler_config.json.

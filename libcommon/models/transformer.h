@@ -58,7 +58,6 @@ struct Family {
     void (*fill_positions)(const TransformerConfig *config, PassShape shape, void *positions);
     bool velocity_has_channels_last; // within a patch; the latents always have them first
     bool has_static_shift;           // trained with one timestep shift for all sizes
-    bool uses_negative_prompt;       // guidance is classifier-free
 };
 
 extern const Family flux_family, sd3_family;

@@ -134,3 +134,25 @@ poke() {
     run -0 dit-vae-encode "${CPU[@]}" --vae "$DATA/random-sd3"
     contains "$output" "is SD3's, and a FLUX.1 model cannot use its latents"
 }
+
+@test "a model that moved keeps the separate parts that the cache remembers" {
+    cp "$FORMS/flux1-schnell.safetensors" old.safetensors
+    cp -rL "$MODEL" old
+    for ending in "" .safetensors; do
+        dit-vae-encode "${CPU[@]}" --model old$ending --vae "$FORMS/ae.safetensors" --clip-l "$MODEL" --t5xxl "$MODEL" \
+            --tokenizer "$MODEL"
+        mv old$ending new$ending
+        contains "$(dit-vae-encode "${CPU[@]}" --model new$ending)" "encoded 0"
+        dit-cache stat --json | jq -e '.vae | endswith("ae.safetensors")'
+    done
+}
+
+@test "no output replaces a file of the model that the cache remembers" {
+    mkdir files
+    cp -rL "$MODEL" files/model
+    cp "$FORMS/ae.safetensors" files
+    dit-vae-encode "${CPU[@]}" --model files/model --vae files/ae.safetensors
+    for file in ae.safetensors model/text_encoder/model.safetensors model/scheduler/scheduler_config.json; do
+        leaves_alone files 2 "is an input" train --overwrite --dump-step files/$file
+    done
+}
