@@ -114,6 +114,24 @@ bool run_images_load(const char *folder, Cache *cache, RunImages *images, Error 
     return ok;
 }
 
+bool run_images_add_origin(RunImages *images, const char *path, Cache *cache, Error *error) {
+    enum { MOST_LEVELS = 3 }; // of adapters/superseded/NAME
+    char *folder = path && path_exists(path) ? path_absolute(path) : NULL;
+    for (int level = 0; folder && !run_is_own_checkpoint(folder) && !run_has_record(folder); level++) {
+        char *above = level < MOST_LEVELS ? path_directory(folder) : NULL;
+        free(folder);
+        folder = above;
+    }
+    RunImages origin = {0};
+    bool ok = !folder || run_images_load(folder, cache, &origin, error);
+    for (int64_t i = 0; ok && i < origin.trained.count; i++)
+        add_image(images, origin.trained.items[i], false);
+    tidy(images);
+    run_images_release(&origin);
+    free(folder);
+    return ok;
+}
+
 static char *print_set(char *end, const char *label, const ImageSet *set) {
     for (int64_t i = 0; i < set->count; i++)
         end += snprintf(end, LINE_BYTES + 1, "%s%s\n", label, hash_hex(set->items[i]).text);

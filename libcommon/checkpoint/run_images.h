@@ -33,4 +33,7 @@ bool run_images_holds_out(const RunImages *images, Hash content);
 
 // Adds a list that the run trains on from here. `images` may be zeroed.
 void run_images_add(RunImages *images, const SampleList *list);
+// If `path` is a run's folder or an adapter or model in one, adds what that run is known to have trained on.
+// `path` may be NULL.
+bool run_images_add_origin(RunImages *images, const char *path, Cache *cache, Error *error);
 bool run_images_save(const RunImages *images, const char *folder, Error *error);

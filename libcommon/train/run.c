@@ -1,4 +1,5 @@
 // A training run in its output folder: steps, adapters, checkpoints and the result.
+#include "adapters/lora_metadata.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -337,6 +338,17 @@ static bool check_outputs(Run *run, Error *error) {
                           has_steps_left, error);
 }
 
+static bool list_images(Trainer *t, const Checkpoint *resumed, Error *error) {
+    // A base model that merely lies in a run's folder has no record of a fine-tune in it.
+    bool is_tuned = tensor_files_metadata(t->base.tensors, METADATA_SETTINGS);
+    bool ok = resumed ? run_images_load(resumed->path, t->cache, &t->images, error)
+                      : run_images_add_origin(&t->images, t->options->init_lora, t->cache, error) &&
+                            run_images_add_origin(&t->images, is_tuned ? model_source_name(t->source) : NULL,
+                                                  t->cache, error);
+    run_images_add(&t->images, &t->dataset.samples);
+    return ok;
+}
+
 static bool train(Run *run, const Options *parsed, Error *error) {
     Trainer *t = run->trainer;
     const char *folder = run->options->output_dir;
@@ -353,9 +365,8 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
         log_note("going on from %s", resumed->path);
-    if (resumed && !run_images_load(resumed->path, t->cache, &t->images, error))
+    if (!list_images(t, resumed, error))
         return false;
-    run_images_add(&t->images, &t->dataset.samples);
     tool_catch_stop_signals();
     // The disk is checked again once started, since the engine's temporary file may share it.
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||

@@ -29,6 +29,15 @@ metadata() {
     [ "$(grep -c held-out early/run-images.txt)" = 3 ]
 }
 
+@test "a run that starts from another's adapter or model does not hold out what that one trained on" {
+    train "${SMALL[@]}" --max-train-steps 1 --output-dir adapter
+    train --model-type full --max-train-steps 1 --output-dir model
+    bucket --validation-split 3
+    train --max-train-steps 1 --init-lora adapter/adapters/adapter-1.safetensors --output-dir a
+    train "${SMALL[@]}" --max-train-steps 1 --model model --output-dir b
+    [ "$(cut -c1-8 {a,b}/run-images.txt | uniq -c | xargs)" = "14 trained" ]
+}
+
 @test "the metadata flags go under kohya's keys, and --no-metadata leaves out the training" {
     texts=(--metadata-title T --metadata-author A --metadata-description D --metadata-license L --metadata-tags "a, b"
         --training-comment C)
