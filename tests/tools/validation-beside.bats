@@ -35,7 +35,8 @@ keep_validating() {
 all_together() {
     local flags=(--max-train-steps 8 --checkpointing-steps 1 --checkpoints-total-limit 2 "$@") validators=()
     bucket --validation-split 1
-    train "${flags[@]}" --output-dir alone --output-name output >/dev/null
+    train "${flags[@]}" >/dev/null
+    mv output alone
     start_until checkpoint-3 dit-train --device cpu --threads 1 --quiet "${flags[@]}"
     # Any of the three may be the one that prints, so all their files must exist before the pattern is expanded.
     touch printed.{1..3}
@@ -124,7 +125,7 @@ all_together() {
     "${UNDER_SHIM[@]}" FAULT=STOP FAULT_ONLY=step-0/ FAULT_AT=1 "${VALIDATE[@]}" --watch --validation-seed 1 \
         >again 2>second 3>&- &
     eventually pgrep --runstates T --parent $!
-    mkdir output/"$RESULT"
+    echo "in the way" >output/checkpoint-2
     kill -CONT $held
     eventually is_gone $held
     pkill -CONT --parent $!
