@@ -37,8 +37,8 @@ $(SLOW_SUITES): SUITE_SECONDS = 0
 
 SUITES += $(UNIT_SUITES) $(TOOL_SUITES)
 # Long under the sanitizers, and mostly the same code as other suites; ASAN=all runs them there too.
-SELDOM_SANITIZED := $(addprefix suite/,sim/ops ranks/results $(addprefix tools/,cli dataset-training examples fp16 \
-	optimizers real-tensors speed training-methods validation-loss))
+SELDOM_SANITIZED := $(addprefix suite/,sim/ops ranks/results $(addprefix tools/,cli dataset-training every-option examples \
+	fp16 optimizers real-tensors speed training-methods validation-loss))
 SANITIZED_SUITES := $(filter-out $(if $(filter all,$(ASAN)),,$(SELDOM_SANITIZED)),$(SUITES))
 CHOSEN_SUITES := $(filter-out $(EXCEPT:%=suite/%%), \
 	$(filter suite/$(ONLY)%,$(if $(SANITIZERS),$(SANITIZED_SUITES),$(SUITES) $(PLAIN_SUITES))))
