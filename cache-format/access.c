@@ -44,7 +44,7 @@ static bool is_unborn(const struct stat *file) {
 // Opening would empty a short data file, and write over any lock file. A real cache's is disposable.
 static bool check_is_ours(const char *folder, Error *error) {
     const char *other = !is_lmdb_file(folder, DATA_FILE, DATA_MAGIC_OFFSET, BLANK_BYTES) ? DATA_FILE
-                        : !cache_exists(folder) && !is_lmdb_file(folder, LOCK_FILE, 0, sizeof LMDB_MAGIC)
+                        : !cache_exists(folder) && !is_lmdb_file(folder, LOCK_FILE, 0, sizeof(uint32_t))
                             ? LOCK_FILE
                             : NULL;
     return !other || fail(error,

@@ -88,7 +88,7 @@ class Flux(Family):
 
 class Sd3(Family):
     def _t5_rows(self, length: int) -> int:
-        """Without T5, the tools put as many rows of zeros as CLIP has. diffusers puts as many as it is told."""
+        """Without T5, the tools put as many rows of zeros as CLIP has, and diffusers must be told so."""
         return self.pipeline.tokenizer_max_length if self.pipeline.text_encoder_3 is None else length
 
     def encode(self, caption: str, length: int) -> Tensors:

@@ -33,8 +33,8 @@ from tests.tokenizers.texts import texts
 
 REAL_FOLDER = Path("../shared/data/models/tokenizers")
 ALPHABET = bytes_to_unicode()
-# What transformers 5 tokenizes otherwise: control and format characters, ideographs, a capital sigma, and CLIP's
-# own markers in another case.
+# What transformers 5 tokenizes otherwise: control and format characters, ideographs, a capital sigma,
+# and CLIP's own markers in another case.
 UNLIKE_IN_5 = regex.compile(r"(?![\t\n\r])[\p{C}\ufffd\u0345\p{Han}\u03a3]|<\|")
 
 # Folder and length, in the order of test_tokenizer.c's table.
