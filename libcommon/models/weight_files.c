@@ -162,3 +162,10 @@ bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *erro
     free(chunk);
     return ok;
 }
+
+FileStamp weight_files_stamp(const TensorFiles *files, Hash fingerprint) {
+    FileStamp stamp = {.hash = fingerprint};
+    for (int64_t i = 0; i < tensor_files_count(files); i++)
+        file_stamp_add(&stamp, tensor_files_at(files, i)->fd, tensor_files_at(files, i)->bytes);
+    return stamp;
+}

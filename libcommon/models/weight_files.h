@@ -1,7 +1,7 @@
 // The weight files of one component, as diffusers and transformers save them.
 #pragma once
 
-#include "base/hash.h"
+#include "base/file_stamp.h"
 #include "base/safetensors.h"
 
 // `path` is a safetensors file, or an index of shards (*.json). `*missing` is set to the name of a shard that
@@ -19,3 +19,5 @@ typedef enum { WEIGHTS_ALL, WEIGHTS_NEEDED } WeightChoice;
 bool weight_files_hash(const TensorFiles *files, WeightChoice choice, Hasher *hasher, Error *error);
 // Every byte of each tensor that can change an encoder's output.
 bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *error);
+// The files as they are now, to name a note of that hash.
+FileStamp weight_files_stamp(const TensorFiles *files, Hash fingerprint);
