@@ -79,24 +79,24 @@ void written_adopt(Written *w, const char *name) {
     json_object_set_new_nocheck(w->adopted, name, json_true());
 }
 
-// Between the two saves both contents count as dit's, so a kill leaves no file that looks like a user's.
+bool written_settle(Written *w, const char *name, Error *error) {
+    HashText hash;
+    if (json_object_size(find_or_set(w, name, NULL)) < 2 || !hash_of(w, name, &hash))
+        return true;
+    find_or_set(w, name, json_pack("{s:s}", hash.text, ""));
+    return written_save(w, error);
+}
+
+// Until it is settled both contents count as dit's, so a kill leaves no file that looks like a user's.
 bool written_commit(Written *w, const char *name, const char *source, Error *error) {
     char *aside = run_partial_path(w->folder), *path = path_join(w->folder, name);
-    json_t *contents = contents_of(w, name), *entry = NULL;
     Hash hash;
     bool ok = hash_file(aside, &hash, error);
-    if (ok) {
-        entry = json_pack("{s:s}", hash_hex(hash).text, source ? source : "");
-        json_object_update(contents, entry);
-    }
-    ok = ok && written_save(w, error) && directory_create_above(path, error) &&
-         path_rename(aside, path, error);
+    if (ok)
+        json_object_set_new(contents_of(w, name), hash_hex(hash).text, json_string(source ? source : ""));
     w->has_changed_a_file = true;
-    if (ok && !source && json_object_size(contents) > 1) {
-        find_or_set(w, name, json_incref(entry));
-        ok = written_save(w, error);
-    }
-    json_decref(entry);
+    ok = ok && written_save(w, error) && directory_create_above(path, error) &&
+         path_rename(aside, path, error) && (source || written_settle(w, name, error));
     free(path);
     free(aside);
     return ok;
@@ -113,7 +113,7 @@ bool written_put_text(Written *w, const char *name, const char *text, Error *err
     int64_t bytes = (int64_t)strlen(text);
     HashText found;
     if (hash_of(w, name, &found) && strcmp(found.text, hash_hex(hash_bytes(text, bytes)).text) == 0)
-        return true;
+        return written_settle(w, name, error);
     char *aside = run_partial_path(w->folder);
     bool ok = run_remove_partial(w->folder, error) && file_write_atomic(aside, text, bytes, error) &&
               written_commit(w, name, NULL, error);

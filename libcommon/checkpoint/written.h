@@ -27,6 +27,8 @@ void written_adopt(Written *written, const char *name);
 // that name stay known, so that one which comes back is seen to be stale. Without, it would be the user's
 // choice.
 bool written_commit(Written *written, const char *name, const char *source, Error *error);
+// For a file of dit's that is up to date: forgets the earlier contents, which a kill may have left on record.
+bool written_settle(Written *written, const char *name, Error *error);
 
 // Whether a small file is absent, or dit's and no input; and writing one, unless it has this text.
 bool written_may_replace(const Written *written, const char *name);

@@ -289,6 +289,7 @@ static bool write_result(const Delivery *d, int result, char **weights, Error *e
     Error refusal;
     if ((stored || is_own || !path_exists(path)) && output_check_own(path, is_own, &refusal)) {
         ok = update_result(d, result, stored ? stored : path, path, is_own && d->was_delivered, error) &&
+             written_settle(d->written, name, error) &&
              (t->lora || !stored || write_model_config(d, result, error));
         *weights = string_copy(path);
     } else {

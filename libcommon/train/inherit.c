@@ -36,20 +36,21 @@ json_t *inheritable_options(const Options *parsed) {
     return options;
 }
 
-static void update_option(json_t *stored, const json_t *now, const char *name) {
+static void update_option(json_t *stored, const json_t *now, const char *name, bool drops_absent) {
     char *key = option_key(name);
-    json_object_del(stored, key);
-    json_object_set(stored, key, json_object_get(now, key));
+    if (json_object_get(now, key))
+        json_object_set(stored, key, json_object_get(now, key));
+    else if (drops_absent)
+        json_object_del(stored, key);
     free(key);
 }
 
-void inheritable_update_form(json_t *stored, const json_t *now) {
-    update_option(stored, now, "save-format");
-    update_option(stored, now, "save-precision");
-    update_option(stored, now, "output-name");
-    update_option(stored, now, "model-variant");
+void inheritable_update_form(json_t *stored, const json_t *now, bool drops_absent) {
+    static const char *const names[] = {"save-format", "save-precision", "output-name", "model-variant"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        update_option(stored, now, names[i], drops_absent);
     for (const Option *option = metadata_options; option->name; option++)
-        update_option(stored, now, option->name);
+        update_option(stored, now, option->name, drops_absent);
 }
 
 static void copy_options(json_t *to, const json_t *from, bool paths) {

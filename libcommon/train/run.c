@@ -232,9 +232,10 @@ static bool publish_result(Run *run, const char *checkpoint, bool was_delivered,
 // A later resume is to keep the form that a finished run has just been given.
 static bool note_new_form(const Run *run, Error *error) {
     json_t *record = json_load_kept(run->options->output_dir, RUN_RECORD_FILE);
-    json_t *options = json_object_get(record, "options");
-    inheritable_update_form(options, run->trainer->inheritable);
-    bool ok = !options || !run->written.has_changed_a_file || save_json(run, RUN_RECORD_FILE, record, error);
+    json_t *options = json_object_get(record, "options"), *before = json_deep_copy(options);
+    inheritable_update_form(options, run->trainer->inheritable, run->written.has_changed_a_file);
+    bool ok = !options || json_equal(options, before) || save_json(run, RUN_RECORD_FILE, record, error);
+    json_decref(before);
     json_decref(record);
     return ok;
 }

@@ -149,10 +149,11 @@ foreign_checkpoint() {
     lora "${single[@]}" --max-train-steps 4
     [ "$(date -r output/output.safetensors +%Y)" = 2001 ]
     # A run that keeps no record of what it wrote, as in the first release, is left as it is too.
+    mkdir unrecorded
     cp -r output unrecorded
-    rm unrecorded/.written.json
+    rm unrecorded/output/.written.json
     before=$(tree_hash unrecorded)
-    lora "${single[@]}" --max-train-steps 4 --output-dir unrecorded --output-name output
+    lora "${single[@]}" --max-train-steps 4 --output-dir unrecorded/output
     [ "$(tree_hash unrecorded)" = "$before" ]
     lora "${single[@]}" --max-train-steps 4 --save-precision fp16
     [ "$(tensor_types output/output.safetensors)" = F16 ]
