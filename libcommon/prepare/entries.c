@@ -42,7 +42,7 @@ static bool add_subset(Entries *entries, const Subset *subset, StringList exclud
                    (Entry){*file, subset, survey_add(&entries->survey, file), NO_MASK,
                            .repeats = (int)subset->repeats});
     free(found.files);
-    APPEND(entries->overlaps, entries->subset_count, found.overlaps);
+    APPEND(entries->may_give_nothing, entries->subset_count, found.may_give_nothing);
     int64_t count = entries->count - first;
     if (!ok || count == 0)
         return ok;
@@ -132,8 +132,8 @@ void entries_free(Entries *entries) {
         entry_free(&entries->items[i]);
     free(entries->items);
     for (int64_t i = 0; i < entries->subset_count; i++)
-        free(entries->overlaps[i]);
-    free((void *)entries->overlaps);
+        free(entries->may_give_nothing[i]);
+    free((void *)entries->may_give_nothing);
     index_free(&entries->labels);
     free(entries->unused_labels);
     survey_free(&entries->survey);

@@ -31,7 +31,7 @@ typedef struct {
     Entry *items; // subset by subset
     int64_t count;
     Survey survey;
-    bool **overlaps; // for each subset, that of its FoundFiles
+    bool **may_give_nothing; // for each subset, that of its FoundFiles
     int64_t subset_count;
     Index labels;        // a set of OneTrainer's files, which are never samples
     char *unused_labels; // the source of the first such mask in a subset with no --mask-dir; or NULL

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/tool.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 typedef struct {
@@ -215,6 +216,8 @@ static bool is_stray(const Tables *tables, const Index *owned, const char *path)
         return true;
     }
     if (!path_has_suffix(path, ".txt") && !path_has_suffix(path, ".caption"))
+        return false;
+    if (!fnmatch("@(readme|licen[cs]e).txt", path_name(path), FNM_EXTMATCH | FNM_CASEFOLD))
         return false;
     int length = path_stem_bytes(path) - (path_has_suffix(path, ".txt.txt") ? 4 : 0);
     char *stem = string_format("%.*s", length, path);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "image/format.h"
+#include "prepare/caption_table.h"
 
 #include <string.h>
 
@@ -15,7 +16,11 @@ typedef struct {
     const Entry *left_out; // the first
 } Yield;
 
-static bool fail_folder(const Subset *subset, const char *source, Yield yield, Error *error) {
+// Among `photos/*` there may be a folder of other files. An empty one may be a mount point.
+static bool check_folder(const Subset *subset, const char *source, Yield yield, Error *error) {
+    if (!yield.left_out && source_is_beside_image(subset->sources, source) &&
+        folder_visible_count(source) > 0)
+        return true;
     if (yield.left_out)
         return fail(error, "no usable image in %s, which has %s: %s", source_name(source),
                     yield.left_out->found.shown, yield.left_out->found.problem);
@@ -30,6 +35,12 @@ static bool check_file(const Subset *subset, const char *source, Yield yield, bo
                        Error *error) {
     if (yield.left_out || (subset->captions.table && path_is_same(source, subset->captions.table)))
         return true;
+    if (!beside_images && sources_name_whole_folder(subset->sources, source) &&
+        (!caption_table_has_extension(source) || strncasecmp(path_name(source), "metadata.", 9) == 0)) {
+        if (!caption_table_has_extension(source))
+            log_note("passed over %s: it is not an image", source);
+        return true;
+    }
     if (beside_images && path_has_suffix(source, ".toml"))
         log_warning("%s is passed over among image files; give a description in a call of its own", source);
     else if (image_has_picture_name(source) && path_name(source)[0] == '.')
@@ -56,9 +67,9 @@ bool entries_check_sources(const Entries *entries, const SubsetList *subsets, Er
         bool beside_images = sources_name_images(subset->sources);
         for (int64_t k = 0; ok && k < subset->sources.count; k++) {
             const char *source = subset->sources.items[k];
-            ok = yields[k].is_used || entries->overlaps[i][k] ||
+            ok = yields[k].is_used || entries->may_give_nothing[i][k] ||
                  (strcmp(source, "-") == 0 || path_is_directory(source)
-                      ? fail_folder(subset, source, yields[k], error)
+                      ? check_folder(subset, source, yields[k], error)
                       : check_file(subset, source, yields[k], beside_images, error));
         }
         free(yields);

@@ -24,6 +24,7 @@ typedef struct {
     Index seen; // by absolute path: the source that first led to each file and folder
     FoundFile *folders;
     int64_t folder_count;
+    StringList sources;
     bool recursive;
     int source, source_bytes, depth; // of the files being added
 } Scan;
@@ -59,7 +60,7 @@ bool is_sidecar(const char *name) {
 
 static bool is_first_visit(Scan *scan, const char *path) {
     int64_t earlier = index_add(&scan->seen, index_key(path), scan->source);
-    scan->found->overlaps[scan->source] |= earlier != INDEX_ABSENT && earlier < scan->source;
+    scan->found->may_give_nothing[scan->source] |= earlier != INDEX_ABSENT && earlier < scan->source;
     return earlier == INDEX_ABSENT;
 }
 
@@ -106,8 +107,9 @@ static int compare_entries(const struct dirent **a, const struct dirent **b) {
 
 static void read_folder(Scan *scan, FoundFile folder) {
     scan->depth = folder.depth;
-    const char *output = folder.depth > 0 ? folder_output_kind(folder.path) : NULL;
-    bool has_previews = !output && folder.depth > 0 && folder_holds_previews(folder.path);
+    bool is_chosen = folder.depth == 0 && !source_is_beside_image(scan->sources, folder.shown);
+    const char *output = is_chosen ? NULL : folder_output_kind(folder.path);
+    bool has_previews = !output && !is_chosen && folder_holds_previews(folder.path);
     if (output || has_previews)
         log_note("passed over %s: it is %s", folder.shown, output ? output : "a folder of previews");
     if (output)
@@ -140,6 +142,12 @@ static void read_folder(Scan *scan, FoundFile folder) {
 }
 
 static void scan_folder(Scan *scan, const char *source) {
+    // `photos/*` brings along folders that a search of `photos` would pass over.
+    if (scan->sources.count > 1 && is_junk_name(path_name(source), strlen(path_name(source)))) {
+        scan->found->may_give_nothing[scan->source] = true;
+        return;
+    }
+    scan->found->may_give_nothing[scan->source] |= cache_exists(source) || folder_output_kind(source);
     char *path = resolve_folder(source);
     index_set(&scan->seen, index_key(path), INDEX_ABSENT); // a source is never excluded
     free(path);
@@ -234,8 +242,8 @@ static bool scan_source(Scan *scan, const char *source, Error *error) {
 }
 
 bool scan_sources(StringList sources, StringList excluded, bool recursive, FoundFiles *found, Error *error) {
-    *found = (FoundFiles){.overlaps = NEW(bool, sources.count)};
-    Scan scan = {.found = found, .recursive = recursive};
+    *found = (FoundFiles){.may_give_nothing = NEW(bool, sources.count)};
+    Scan scan = {.found = found, .sources = sources, .recursive = recursive};
     for (int64_t i = 0; i < excluded.count; i++) {
         char *path = resolve_folder(excluded.items[i]);
         index_set(&scan.seen, index_key(path), EXCLUDED);
@@ -263,7 +271,7 @@ void found_files_free(FoundFiles *found) {
     for (int64_t i = 0; i < found->count; i++)
         found_file_free(&found->files[i]);
     free(found->files);
-    free(found->overlaps);
+    free(found->may_give_nothing);
     *found = (FoundFiles){0};
 }
 
@@ -274,6 +282,38 @@ int path_stem_bytes(const char *path) {
 
 const char *source_name(const char *source) {
     return strcmp(source, "-") == 0 ? "the list on standard input" : source;
+}
+
+static bool have_same_folder(const char *a, const char *b) {
+    size_t length = (size_t)(path_name(a) - a);
+    return length == (size_t)(path_name(b) - b) && strncmp(a, b, length) == 0;
+}
+
+bool source_is_beside_image(StringList sources, const char *source) {
+    for (int64_t i = 0; i < sources.count; i++)
+        if (image_has_picture_name(sources.items[i]) && have_same_folder(sources.items[i], source))
+            return true;
+    return false;
+}
+
+bool sources_name_whole_folder(StringList sources, const char *source) {
+    int64_t named = 0;
+    for (int64_t i = 0; i < sources.count; i++)
+        named += have_same_folder(sources.items[i], source);
+    char *folder = path_directory(source);
+    bool is_whole = named > 1 && named == folder_visible_count(folder);
+    free(folder);
+    return is_whole;
+}
+
+int64_t folder_visible_count(const char *folder) {
+    DIR *listing = opendir(folder);
+    int64_t count = 0;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        count += entry->d_name[0] != '.';
+    if (listing)
+        closedir(listing);
+    return count;
 }
 
 bool sources_name_images(StringList sources) {

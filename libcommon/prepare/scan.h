@@ -17,7 +17,8 @@ typedef struct {
 typedef struct {
     FoundFile *files;
     int64_t count;
-    bool *overlaps; // for each source: it led to a file or folder that an earlier one had
+    // For each source: it led to what an earlier one had, or is a folder of dit's own or of a system's.
+    bool *may_give_nothing;
 } FoundFiles;
 
 // A source is a folder, a file, or "-" for a list of files on standard input. Each source's files come in the
@@ -34,6 +35,12 @@ bool is_sidecar(const char *name);
 
 // Whether some are images, as in `photos/*`, where the other files are captions or strays.
 bool sources_name_images(StringList sources);
+// Whether one of those is in the same folder as `source`, as `photos/*` would give them.
+bool source_is_beside_image(StringList sources, const char *source);
+// Whether they are as many in the folder of `source` as `*` finds there.
+bool sources_name_whole_folder(StringList sources, const char *source);
+// Of the entries that are not hidden.
+int64_t folder_visible_count(const char *folder);
 // For a message.
 const char *source_name(const char *source);
 

@@ -50,6 +50,31 @@ PHOTOS='photos/square.jpg|photos/tall.jpg|photos/wide.png'
     [ "$(samples .path)" = "${PHOTOS//photos/./photos}" ]
     contains "$stderr" "passed over ./any name: it is a run's folder"
     contains "$stderr" 'passed over ./crops: it is a folder of previews'
+    bucket photos cache 'any name' "${sizes[@]}" --minimum-image-size 16 --cache other
+    [ "$(samples .path)" = "$PHOTOS" ]
+}
+
+@test "a pattern gives what its folder gives, whatever else lies there" {
+    cd photos
+    mkdir notes __MACOSX
+    echo a >notes/a.md
+    bucket . --preview crops
+    bucket -- *
+    [ "$(samples .path)" = "${PHOTOS//photos\//}" ]
+    [[ $stderr != *warning* ]]
+    mkdir nas
+    refuses 1 'no images in nas' "$DIT_BIN/dit-bucket" -- *
+
+    mkdir -p ../set/{a,b}
+    cp wide.png ../set/a
+    cp tall.jpg ../set/b
+    cd ..
+    echo 'My photos' >set/README.txt
+    printf '%s\n' file_name,text a/wide.png,one b/tall.jpg,two >set/metadata.csv
+    bucket set/* --cache set/cache
+    bucket set/* --cache set/cache
+    [ "$(samples .caption)" = 'one|two' ]
+    refuses 1 'no images in set/README.txt' "$DIT_BIN/dit-bucket" set/a set/README.txt
 }
 
 @test "pictures in the cache's folder are samples" {

@@ -119,7 +119,7 @@ END
 
 @test "captions that go unread, and a [trigger] that stays, are named" {
     echo '[trigger] here' >photos/square.txt
-    echo notes >photos/notes.txt
+    echo notes | tee photos/{notes,README,License}.txt
     bucket photos
     contains "$stderr" '(see --trigger-word): photos/square.jpg'
     [[ $stderr != *unread* ]]
