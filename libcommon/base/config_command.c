@@ -27,11 +27,11 @@ static bool starts_launcher(char *line) {
         if (rest[0] && is_launcher(word))
             return !strncmp(rest, "launch", 6) || strspn(rest, "-\\^`$%") ||
                    (strstr(rest, ".py") && !strspn(rest, "=:"));
-        const char *joint = !strcmp(word, "cd") ? strstr(rest, "&&") : NULL;
+        const char *joint = name_position(word, "cd|source|.|conda|export") >= 0 ? strpbrk(rest, "&;") : NULL;
         if (joint)
-            line += joint + 2 - line;
+            line += joint + strspn(joint, "&;") - line;
         else if (word[0] && !is_assignment(word) &&
-                 name_position(word, "if|then|else|do|nohup|time|exec|env|call|&|uv|poetry|run") < 0)
+                 name_position(word, "if|then|else|do|nohup|time|exec|env|call|&|uv|poetry|run|srun") < 0)
             break;
     }
     return false;

@@ -128,6 +128,10 @@ static void take_network(Translation *t) {
     if (module && name_position(module, "networks.lora_flux|networks.lora_sd3") < 0)
         translation_refuse_value(t, "network_module", module,
                                  "set it to networks.lora_flux or networks.lora_sd3");
+    if (setting_is_on(t, "init_lora") && setting_take_flag(t, "dim_from_weights")) {
+        setting_drop(t, "lora_rank", "lora-rank", "with dim_from_weights");
+        setting_drop(t, "network_alpha", "lora-alpha", "with dim_from_weights");
+    }
     setting_move(t, "network_alpha", "lora_alpha");
     bool is_stated = setting_text(t, "network_train_unet_only");
     const char *rate = setting_take(t, "text_encoder_lr");

@@ -1,4 +1,5 @@
 // SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/options_internal.h"
 #include "base/translation.h"
@@ -79,24 +80,31 @@ static double backend_number(Translation *t, const json_t *entry, const char *ke
 // The file's sizes hold for each backend that has none, and only the backends say whether they crop.
 static void check_downsampling(Translation *t) {
     const char *name = setting_text(t, "data_backend_config");
-    if (!name || !setting_is_on(t, "target_downsample_size") || !translation_decides(t, "sources"))
+    if (!name || !translation_decides(t, "sources"))
         return;
     const char *path = options_config_path(t->options, name, PATH_TO_READ);
     Error named_by_dit_bucket;
-    char *text;
+    char *text = NULL;
     json_t *backends = NULL, *repeated = json_object(), *entry;
-    if (document_read_text(path, &text, &named_by_dit_bucket))
+    // A pipe can be read only once, by dit-bucket.
+    if (path_is_file(path) && document_read_text(path, &text, &named_by_dit_bucket))
         document_parse_quietly(path, document_format(path), text, &backends, repeated, &named_by_dit_bucket);
     size_t i;
+    bool any_crops = false;
     json_array_foreach(backends, i, entry) {
-        if (value_is_on(json_object_get(entry, "crop")) && !value_is_on(json_object_get(entry, "disabled")) &&
-            !value_is_on(json_object_get(entry, "disable")) &&
-            backend_number(t, entry, "maximum_image_size", 0) > 0 &&
+        if (!value_is_on(json_object_get(entry, "crop")) || value_is_on(json_object_get(entry, "disabled")) ||
+            value_is_on(json_object_get(entry, "disable")))
+            continue;
+        any_crops = true;
+        // An entry that has both sizes is checked as part of the description.
+        if (!(json_object_get(entry, "target_downsample_size") && json_object_get(entry, "resolution")) &&
             backend_number(t, entry, "target_downsample_size", 0) >
                 backend_number(t, entry, "resolution", 1024))
             translation_refuse(t, "target_downsample_size above the resolution, with crop,",
                                DOWNSAMPLE_REMEDY);
     }
+    if (any_crops && setting_take(t, "target_downsample_size"))
+        setting_take(t, "maximum_image_size");
     json_decref(backends);
     json_decref(repeated);
     free(text);

@@ -130,12 +130,16 @@ static bool check_downsampling(Description *description, const json_t *entry, Er
     if (!description_number(entry, "target_downsample_size", &size, error) ||
         !description_number(entry, "resolution", &resolution, error))
         return false;
-    if (description_is_on(entry, "crop") && description_is_on(entry, "maximum_image_size") &&
-        size > resolution)
+    if (!description_is_on(entry, "crop") || size == 0) {
+        description_pass_over(description, entry, "maximum_image_size");
+        description_pass_over(description, entry, "target_downsample_size");
+    } else if (resolution == 0) {
+        description_warn(description, "target_downsample_size is taken to be the resolution, which its entry "
+                                      "does not give; add resolution to the entry");
+    } else if (size > resolution) {
         return fail_usage(error, "target_downsample_size above the entry's resolution, with crop, is not "
                                  "supported, and ignoring it would change the result; " DOWNSAMPLE_REMEDY);
-    description_pass_over(description, entry, "maximum_image_size");
-    description_pass_over(description, entry, "target_downsample_size");
+    }
     return true;
 }
 

@@ -34,6 +34,13 @@ caption() {
     done
 }
 
+@test "a saved command may follow srun, or the set-up of its environment on the same line" {
+    for before in srun 'conda activate a &&' 'source venv/bin/activate;' 'cd . && . bin/activate && export A=1 &&'; do
+        echo "$before python a.py --instance_data_dir photos --instance_prompt 'a b'" >train.sh
+        [ "$(caption --config train.sh)" = 'a b' ]
+    done
+}
+
 @test "fluxgym's command keeps the sample prompts after its glued line mark" {
     need_shared
     cp "$SHARED"/data/user-configs/fluxgym-* .
@@ -59,8 +66,16 @@ backend() {
 @test "target_downsample_size is refused where it would change the crop" {
     backend '"crop": true, "maximum_image_size": 128, "target_downsample_size": 128'
     refuses 2 target_downsample_size dit-bucket b.json
+    backend '"crop": true, "target_downsample_size": 128'
+    echo '{"data_backend_config": "b.json", "maximum_image_size": 128, "resolution": 64}' >c.json
+    refuses 2 target_downsample_size dit-bucket --config c.json
+    sed -i 's/"resolution": 64,//' b.json
+    refuses 2 target_downsample_size dit-bucket --config c.json
+    sed -i 's/128/64/' b.json
+    [ "$(caption --config c.json)" = 1.10 ]
     backend '"crop": true, "maximum_image_size": 128, "target_downsample_size": 64'
     [ "$(caption b.json)" = 1.10 ]
+    run -1 grep target_downsample_size bucket.log
     backend '"crop": false, "maximum_image_size": 128, "target_downsample_size": 128'
     [ "$(caption b.json)" = 1.10 ]
 }

@@ -62,6 +62,8 @@ static void kohya_is_understood(void **state) {
         {KOHYA "network_args=['train_blocks=single','train_single_block_indices=1,3-4']",
          "lora_target=@(transformer_blocks.@(none)|single_transformer_blocks.@(1|3|4)).*"},
         {KOHYA "network_weights='a'", "lora_rank=- lora_alpha=-"},
+        {KOHYA "network_weights='a'\ndim_from_weights=true\nnetwork_dim=16\nnetwork_alpha=2",
+         "lora_rank=- lora_alpha=-"},
         {KOHYA_SD3 "weighting_scheme='logit_normal'\nlogit_mean=0.5",
          "timestep_sampling=logit_normal logit_mean=-0.5 precondition_outputs=true guidance_scale=-"},
         {"train_data_dir='a'", "model_type=full save_format=single-file"},
