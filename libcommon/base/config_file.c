@@ -65,6 +65,18 @@ static bool take_table(ConfigFile *file, json_t *table, int *tables, Error *erro
     return true;
 }
 
+// YAML reads DreamBooth's [V] as a list, and a wildcard's {a|b} as a table.
+static bool check_bare_brackets(const char *path, const json_t *root, const ConfigFile *file, Error *error) {
+    static const char *const keys[] = {"trigger_word", "instance_prompt", "class_prompt", "caption_prefix",
+                                       "caption_suffix"};
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        if (json_is_array(json_object_get(file->settings, keys[i])) ||
+            json_is_object(json_object_get(root, keys[i])))
+            return fail(error, "%s: %s takes one text; put it in quotes if it starts with [ or {", path,
+                        keys[i]);
+    return true;
+}
+
 static bool take_document(const char *path, DocumentFormat format, const char *text, ConfigFile *file,
                           Error *error) {
     json_t *root;
@@ -76,6 +88,7 @@ static bool take_document(const char *path, DocumentFormat format, const char *t
                          "%s holds a list of datasets or values, not options; give a dataset description to "
                          "dit-bucket without --config",
                          path);
+    ok = ok && (format != DOCUMENT_YAML || check_bare_brackets(path, root, file, error));
     json_decref(root);
     return ok;
 }

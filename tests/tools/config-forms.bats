@@ -41,6 +41,15 @@ caption() {
     done
 }
 
+@test "a YAML text in brackets is not taken for a list or a section" {
+    for text in '[V]' '{red|blue}'; do
+        echo "instance_prompt: $text" >c.yaml
+        refuses 2 'put it in quotes' dit-bucket photos --config c.yaml
+        echo "instance_prompt: '$text'" >c.yaml
+        [ "$(caption photos --config c.yaml --caption-strategy instanceprompt)" = "$text" ]
+    done
+}
+
 @test "fluxgym's command keeps the sample prompts after its glued line mark" {
     need_shared
     cp "$SHARED"/data/user-configs/fluxgym-* .
