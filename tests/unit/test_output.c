@@ -53,7 +53,6 @@ static void an_output_replaces_only_its_own_kind(void **state) {
     assert_refused(output_check("saved/adapter", FILE_ADAPTER, &error), "part of a checkpoint");
 }
 
-// The last test, since inputs are never taken back, and a later file might get one's inode.
 static void an_input_is_refused_under_any_name(void **state) {
     (void)state;
     copy_fixture(ADAPTER, "adapter");
@@ -71,6 +70,9 @@ static void an_input_is_refused_under_any_name(void **state) {
     }
     assert_refused(output_check("blob", FILE_TRANSFORMER, &error), "is an input");
     assert_refused(output_check_folder("model/.", &error), "is an input");
+    // As when a removed input's inode goes to a new file.
+    assert_false(unlink("adapter"));
+    assert_ok(output_check("hard", FILE_ADAPTER, &error));
 }
 
 int main(void) {
