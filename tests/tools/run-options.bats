@@ -41,8 +41,8 @@ stopped_after_two() {
     train "${RECIPE[@]}" --output-dir whole
     stopped_after_two "${RECIPE[@]}"
     for record in output/{run,checkpoint-2/checkpoint}.json; do
-        jq 'del(.options)' $record >older
-        mv older $record
+        jq 'del(.options)' "$record" >older
+        mv older "$record"
     done
     train --resume-from-checkpoint output/checkpoint-2 --output-dir branch
     train "${LATEST[@]}"

@@ -57,10 +57,10 @@ metadata() {
     cp -rL "$MODEL" flux
     dit-vae-encode --model acme/tiny --device cpu --quiet
     train --model-type full --max-train-steps 1 --output-dir tuned
-    for model in flux:acme/tiny tuned:tuned; do
+    for pair in flux:acme/tiny tuned:tuned; do
         for hub in hub absent; do
-            HF_HUB_CACHE=$PWD/$hub train "${SMALL[@]}" --max-train-steps 1 --model "${model%:*}" --output-dir "$hub-${model%:*}"
-            [ "$(metadata "$hub-${model%:*}/$RESULT" | jq -r .ss_sd_model_name)" = "${model#*:}" ]
+            HF_HUB_CACHE=$PWD/$hub train "${SMALL[@]}" --max-train-steps 1 --model "${pair%:*}" --output-dir "$hub-${pair%:*}"
+            [ "$(metadata "$hub-${pair%:*}/$RESULT" | jq -r .ss_sd_model_name)" = "${pair#*:}" ]
         done
     done
     grep -x 'base_model: "acme/tiny"' absent-flux/README.md
