@@ -1,4 +1,5 @@
 #include "train/delivery.h"
+#include "models/contents.h"
 
 #include "adapters/lora_metadata.h"
 #include "adapters/lora_write.h"
@@ -203,7 +204,7 @@ static bool export_result(const Trainer *t, const char *from, const char *to, Er
 static bool single_file_source(const Trainer *t, const char *from, HashText *text, Error *error) {
     Hash parts[2];
     if (!hash_file(from, &parts[0], error) ||
-        !model_source_fingerprint(t->source, "transformer", &parts[1], error))
+        !content_of_part(t->source, "transformer", t->content_notes, &parts[1], error))
         return false;
     ModelExport export = export_of_base(t);
     Hasher *hasher = hasher_new();

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/tool.h"
 #include "checkpoint/run_folder.h"
+#include "models/contents.h"
 #include "ranks/ranks.h"
 #include "train/journal.h"
 
@@ -14,6 +15,7 @@
 #define FALLBACK_KEY "precision without bf16"
 #define INIT_LORA_KEY "--init-lora"
 #define RANKS_KEY "ranks"
+#define NOTES_KEY "content_notes"
 
 // What the card makes of it is no setting, so that a run can go on with another card.
 static const char *asked_precision(const Trainer *t) {
@@ -28,18 +30,26 @@ static void adopt_fallback(const Trainer *t, json_t *stored) {
         json_object_set_new(stored, PRECISION_KEY, json_string("bf16"));
 }
 
+static bool find_model_content(const Trainer *t, Hash *content, Error *error) {
+    json_t *record = json_load_kept(t->options->output_dir, RUN_RECORD_FILE);
+    json_object_update(t->content_notes, json_object_get(record, NOTES_KEY));
+    json_decref(record);
+    return content_of_part(t->source, "transformer", t->content_notes, content, error);
+}
+
 // Keys that stand for a flag begin with its two hyphens.
 bool resume_settings(const Trainer *t, const Options *parsed, json_t **settings, Error *error) {
-    Hash model, initial;
+    Hash model, content, initial;
     const char *init_lora = t->options->init_lora;
     if (!model_source_fingerprint(t->source, "transformer", &model, error) ||
-        (init_lora && !lora_file_hash(init_lora, &initial, error)))
+        !find_model_content(t, &content, error) || (init_lora && !lora_file_hash(init_lora, &initial, error)))
         return false;
     *settings =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "samples", hash_hex(t->dataset.samples.id).text,
                   "transformer", hash_hex(model).text, "VAE", cache_setting_string(t->cache, CACHE_VAE_ID),
                   "text encoders", cache_setting_string(t->cache, CACHE_TEXT_ID), INIT_LORA_KEY,
                   init_lora ? hash_hex(initial).text : "none", PRECISION_KEY, asked_precision(t));
+    json_object_set_new(*settings, "transformer's weights", json_string(hash_hex(content).text));
     json_object_set_new(*settings, FALLBACK_KEY, json_string(dtype_name(DTYPE_F16)));
     json_object_set_new(*settings, RANKS_KEY, json_integer(ranks_place()->count));
     json_t *all = options_to_json(parsed);
@@ -68,8 +78,8 @@ static int64_t noted_micro_batch(const json_t *settings) {
 }
 
 json_t *resume_record(const Trainer *t, json_t *settings) {
-    return json_pack("{s:O, s:I, s:O}", "settings", settings, "total_steps", (json_int_t)t->total_steps,
-                     "options", t->inheritable);
+    return json_pack("{s:O, s:I, s:O, s:O}", "settings", settings, "total_steps", (json_int_t)t->total_steps,
+                     "options", t->inheritable, NOTES_KEY, t->content_notes);
 }
 
 static json_t *default_value(const Option *option) {

@@ -211,7 +211,7 @@ bool trainer_bind(Trainer *t, Error *error) {
 }
 
 bool trainer_open(Trainer *t, TrainOptions *options, const Options *parsed, Error *error) {
-    *t = (Trainer){.options = options, .window_start = -1};
+    *t = (Trainer){.options = options, .window_start = -1, .content_notes = json_object()};
     if (!open_model_and_data(t, parsed, error) || !check_sizes(t, error) ||
         (options->init_lora && !open_initial_lora(t, parsed, error)) ||
         (!needs_no_data(options) && !open_weights(t, error)) ||
@@ -238,6 +238,7 @@ void trainer_close(Trainer *t) {
     dataset_release(&t->dataset);
     run_images_release(&t->images);
     json_decref(t->inheritable);
+    json_decref(t->content_notes);
     free(t->base_title);
     model_source_close(t->source);
     cache_close(t->cache);

@@ -25,8 +25,9 @@ typedef struct {
     BaseModel base;            // unset in a plan or benchmark
     const TensorFiles *stored; // the transformer's, for their types; NULL if a plan or benchmark finds none
     Dataset dataset;
-    char *base_title;    // as results name the model; unset like `base`
-    json_t *inheritable; // train/inherit.h
+    char *base_title;      // as results name the model; unset like `base`
+    json_t *inheritable;   // train/inherit.h
+    json_t *content_notes; // models/contents.h; run.json keeps them
     RunImages images;
     LoraFile initial; // --init-lora
     int64_t total_steps;

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
-#include "validate/contents.h"
+#include "models/contents.h"
 
 #define RECORD_FILE ".record.json"
 enum { RECORD_VERSION = 1 };

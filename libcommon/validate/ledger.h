@@ -37,7 +37,7 @@ bool ledger_save(const Ledger *ledger, Error *error);
 const json_t *ledger_run_settings(const Ledger *ledger); // NULL without a run
 const char *ledger_basis(const Ledger *ledger);          // NULL if no loss was ever measured
 
-json_t *ledger_notes(Ledger *ledger); // for validate/contents.h
+json_t *ledger_notes(Ledger *ledger); // for models/contents.h
 
 // Fails if the record, the page or the losses would replace a file that dit did not write.
 bool ledger_check_reports(const Ledger *ledger, Error *error);

@@ -26,7 +26,7 @@ typedef struct {
     json_t *prompts;                 // entries, as in prepare/prompts.h
     SamplerSettings sampler;         // for a prompt with no settings of its own
     Hash model;                      // the transformer's fingerprint
-    Hash model_content, vae_content; // as in validate/contents.h
+    Hash model_content, vae_content; // as in models/contents.h
 } PictureRecipe;
 
 static inline int64_t recipe_prompt_count(const PictureRecipe *recipe) {

@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "validate/contents.h"
+#include "models/contents.h"
 
 // Past the last one if it is not open yet.
 static HomeFolder *home_of(const TaskList *tasks, const Subject *subject) {

@@ -97,3 +97,13 @@ metadata() {
     [[ $output != *schnell* ]]
     metadata "output/$RESULT" | jq -e '.["modelspec.architecture"] == "flux-1-dev/lora"'
 }
+
+@test "a run is not taken up with a transformer that differs in one byte" {
+    cp -r "$MODEL" model
+    train --model model --max-train-steps 1
+    shard=model/transformer/diffusion_pytorch_model-00002-of-00003.safetensors
+    # A quarter into the largest tensor, which is between the bytes that a fingerprint samples.
+    at=$(header $shard | jq 'del(.__metadata__) | map(.data_offsets) | max_by(.[1] - .[0]) | (3 * .[0] + .[1]) / 4')
+    printf x | dd of=$shard bs=1 seek=$(($(header_bytes $shard) + at)) conv=notrunc status=none
+    leaves_alone output 2 "holds another run: the transformer's weights changed;" train --model model --max-train-steps 1
+}

@@ -1,4 +1,4 @@
-#include "validate/contents.h"
+#include "models/contents.h"
 
 #include "base/files.h"
 #include "base/memory.h"
