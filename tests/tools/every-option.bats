@@ -29,7 +29,8 @@ declare -gA VALUE=(
     [sigmoid-scale]=3 [discrete-flow-shift]=9 [logit-mean]=1 [logit-std]=3 [mode-scale]=0.2 [training-shift]=2
     [metadata-title]=a [metadata-author]=a [metadata-description]=a [metadata-license]=a [metadata-tags]=a
     [training-comment]=a [reserve]=50G [micro-batch-size]=1 [gpus]=2 [dump-step]=output/dump [rank-timeout]=30
-    [timestep-sampling]=uniform [save-precision]=fp16 [validation-resolution]=32 [validation-seed]=7 [validation-num-inference-steps]=1
+    [timestep-sampling]=uniform [save-precision]=fp16 [validation-resolution]=32
+    [validation-seed]=7 [validation-num-inference-steps]=1
     [validation-guidance]=2 [num-validation-images]=2 [lora-scale]=0.5 [max-validation-images]=1 [dump]=output/dump
     [dump-loss]=output/dump [extra-text]=other [validation-guidance-real]=2
 )
@@ -178,7 +179,8 @@ with_an_adapter() {
     # The first two permit something, a CPU run is always deterministic, and the times go to standard error.
     EXCEPT="force resume-from-checkpoint deterministic profile ${MEMORY//|/ } $(options_of dit-train | cut -d' ' -f1 |
         grep -xE "$METADATA")"
-    walk '.*' written "${TRAIN[@]}" "${ADAPTER[@]}" --gradient-accumulation-steps=3 --max-grad-norm=1e-3 --max-train-steps=5
+    walk '.*' written "${TRAIN[@]}" "${ADAPTER[@]}" --gradient-accumulation-steps=3 --max-grad-norm=1e-3 \
+        --max-train-steps=5
 }
 
 @test "dit-train's options take effect or are named under each optimizer, schedule, sampler and method" {
