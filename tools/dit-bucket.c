@@ -1,5 +1,6 @@
 #include "base/tool.h"
 #include "prepare/bucket_job.h"
+#include "prepare/subset_list.h"
 #include "stages/later_stages.h"
 
 #define FIELD(name) offsetof(BucketJob, name)
@@ -32,6 +33,7 @@ static const Tool tool = {
         "dit-bucket photos/ --cache ./cache --resolution 1024 --instance-prompt \"a photo of sks bear\"",
     .notes = "Next: dit-vae-encode and dit-text-encode.",
     .settles_options = true,
+    .find_faults = subset_list_find_faults,
     .later = &later_stages,
     .everyday = "sources|cache|resolution|instance-prompt|trigger-word|repeats|config",
     .groups = {{"Images", subset_image_options, FIELD(subset)},

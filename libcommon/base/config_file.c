@@ -1,6 +1,8 @@
 #include "base/config_file.h"
 
 #include "base/document.h"
+#include "base/encoding.h"
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/options_internal.h"
 #include "base/peer.h"
@@ -128,9 +130,15 @@ bool config_file_read(const Options *options, const char *path, ConfigFile *file
                          .repeated = json_object(),
                          .warnings = json_array(),
                          .faults = json_array()};
-    char *text;
-    if (!document_read_text(path, &text, error))
+    char *bytes, *text;
+    int64_t size;
+    bool is_read = file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error);
+    file->is_not_text = is_read && !text_decode_document(bytes, size, &text, error);
+    free(bytes);
+    if (!is_read)
         return fail_within(error, "--config");
+    if (file->is_not_text)
+        return fail_within(error, "--config: %s", path);
     DocumentFormat format = document_format(path);
     if (format == DOCUMENT_NONE)
         format = guess_format(text);

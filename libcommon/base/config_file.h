@@ -15,6 +15,7 @@ typedef struct {
     json_t *repeated;  // the set of names that lost a value to a later one
     json_t *warnings;  // an array of strings
     json_t *faults;    // likewise; reading went on after each
+    bool is_not_text;  // it could not be decoded
 } ConfigFile;
 
 // `options` tells which flags take a value. Close the file after a failure too.

@@ -29,7 +29,7 @@ bool document_read_text(const char *path, char **text, Error *error) {
     char *bytes;
     int64_t size;
     *text = NULL;
-    bool ok = file_read(path, 16 * MIB, &bytes, &size, error) &&
+    bool ok = file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error) &&
               (text_decode_document(bytes, size, text, error) || fail_within(error, "%s", path));
     free(bytes);
     return ok;

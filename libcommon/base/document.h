@@ -23,6 +23,7 @@ DocumentFormat document_format(const char *path);
 bool document_load(const char *path, json_t **root, Error *error);
 
 // The two halves of document_load. The caller frees the text; `path` is only for messages in the second.
+enum { MAX_DOCUMENT_BYTES = 16 << 20 };
 bool document_read_text(const char *path, char **text, Error *error);
 bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root, Error *error);
 // The same, but it adds the keys that come twice to the set `repeated`, and prints nothing.

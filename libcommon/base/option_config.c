@@ -155,6 +155,9 @@ bool options_read_config(Options *options, const char *path, Error *error) {
         find_all_faults(options, path, &file);
     else
         options_fault(options, error);
+    bool is_not_text = file.is_not_text;
     config_file_close(&file);
+    if (is_not_text) // as for a caption
+        return fail(error, "%s", options->faults[0]);
     return !options->fault_count || fail_usage(error, "%s", options->faults[options->fault_count - 1]);
 }

@@ -127,8 +127,8 @@ typedef struct {
 extern const Option common_options[];
 
 // Sets every field that the tables name: the default, then --config, then the command line. A list on the
-// command line replaces the config file's. Failures have STATUS_USAGE. With --help or --version nothing
-// else is looked at. `*options` is to be freed even after a failure.
+// command line replaces the config file's. Failures have STATUS_USAGE, but for a config file that is not
+// text. With --help or --version nothing else is looked at. `*options` is to be freed even after a failure.
 bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Options **options, Error *error);
 void options_free(Options *options); // accepts NULL
 

@@ -262,6 +262,24 @@ bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *opt
     return ok;
 }
 
+void subset_list_find_faults(void *job, Options *options) {
+    StringList sources = ((const BucketJob *)job)->subset.sources;
+    for (int64_t i = 0; i < sources.count; i++) {
+        const char *path = sources.items[i];
+        if (document_format(path) == DOCUMENT_NONE || !path_is_file(path))
+            continue;
+        json_t *root;
+        Description description = {0};
+        Error error;
+        if (!document_load(path, &root, &error) ||
+            !(!is_description(root) || description_read(root, &description, &error) ||
+              fail_within(&error, "%s", path)))
+            options_fault(options, &error);
+        description_free(&description);
+        json_decref(root);
+    }
+}
+
 void subset_list_free(SubsetList *list) {
     for (int64_t i = 0; i < list->parsed_count; i++)
         options_free(list->parsed[i]);

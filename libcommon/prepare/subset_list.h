@@ -19,4 +19,6 @@ typedef struct {
 // For a description's entry, the command line wins, then the description, then --config, then the peer's
 // default. The job outlives the list.
 bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *options, Error *error);
+// Gives options_fault the faults of the descriptions among a BucketJob's sources.
+void subset_list_find_faults(void *job, Options *options);
 void subset_list_free(SubsetList *list);

@@ -6,6 +6,8 @@
 #include "tests/fuzz/support.h"
 #include "tests/unit/all_tools.h"
 
+#include <string.h>
+
 enum { MAX_ARGUMENTS = 32 };
 
 static void parse(const char *config, const char *typed) {
@@ -22,7 +24,8 @@ static void parse(const char *config, const char *typed) {
         fuzz_require(settings.train.recipe.rank >= 1 && settings.train.recipe.batch_size >= 1,
                      "values are in their ranges");
     } else {
-        fuzz_require(error.status == STATUS_USAGE, "a failure is one of usage");
+        fuzz_require(error.status == STATUS_USAGE || !strncmp(error.message, "--config: ", 10),
+                     "a failure is one of usage, unless the file is not text");
     }
     options_free(options);
     free(copy);

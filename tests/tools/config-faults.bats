@@ -22,6 +22,13 @@ names_all() {
     [ ! -e new ]
 }
 
+@test "dit-bucket names the faults of a config's dataset description along with the config's own" {
+    printf '%s\n' 'dataset_config = "d.toml"' 'network_dropout = 0.1' >run.toml
+    printf '%s\n' '[[datasets]]' '[[datasets.subsets]]' 'image_dir = "photos"' 'color_aug = true' >d.toml
+    run -2 --separate-stderr dit-bucket --config run.toml
+    names_all network_dropout color_aug
+}
+
 @test "a fault that a later command line may mend is a warning, before any encoding" {
     printf '%s\n' 'optimizer: sgd' 'max_train_steps: 1' >run.yaml
     run -0 --separate-stderr bucket --config run.yaml

@@ -62,7 +62,7 @@ caption() {
 
 @test "a config in another encoding is refused, or read in the one that is named" {
     printf '%s\n' 'sources: photos' 'caption_strategy: instanceprompt' 'instance_prompt: медведь' | iconv -f UTF-8 -t CP1251 >c.yaml
-    refuses 2 --text-encoding dit-bucket --config c.yaml
+    refuses 1 --text-encoding dit-bucket --config c.yaml
     [ "$(caption --config c.yaml --text-encoding CP1251)" = медведь ]
 }
 

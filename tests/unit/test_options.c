@@ -55,7 +55,8 @@ static bool parse_for(const Tool *parsed, const char *line) {
     bool ok = options_parse(parsed, argc, argv, &settings, &options, &error);
     free(copy);
     if (!ok)
-        assert_int_equal(error.status, STATUS_USAGE);
+        assert_int_equal(error.status,
+                         strstr(error.message, "is not text in") ? STATUS_FAILED : STATUS_USAGE);
     return ok;
 }
 
