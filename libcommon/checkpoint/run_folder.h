@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define RUN_RECORD_FILE "run.json"
+#define RUN_NOTES_KEY "content_notes" // in that record; see models/contents.h
 #define RUN_STATUS_FILE "status.json"
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"

@@ -1,6 +1,7 @@
 #include "models/contents.h"
 
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "models/weight_files.h"
 
@@ -37,7 +38,11 @@ bool content_of_part(ModelSource *source, const char *component, json_t *notes, 
         !model_source_fingerprint(source, component, &parts[0], error))
         return false;
     FileStamp stamp = weight_files_stamp(files, parts[0]);
-    if (!recall(notes, &stamp, &parts[1]) && !weight_files_hash_content(files, &parts[1], error))
+    bool is_noted = recall(notes, &stamp, &parts[1]);
+    if (!is_noted && stamp.bytes > GIB)
+        log_note("reading the %s's %s once, to know it by its content", component,
+                 format_bytes(stamp.bytes).text);
+    if (!is_noted && !weight_files_hash_content(files, &parts[1], error))
         return false;
     note(notes, &stamp, parts[1]);
     *content = hash_bytes(parts, sizeof parts);

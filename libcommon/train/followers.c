@@ -7,7 +7,11 @@
 #include "train/step.h"
 
 static bool check_same_run(const Trainer *t, const json_t *settings, Error *error) {
-    char *text = json_to_text(settings, false);
+    // Only rank 0 reads the whole model to know it; here its fingerprint serves.
+    json_t *shared = json_deep_copy(settings);
+    json_object_del(shared, MODEL_CONTENT_KEY);
+    char *text = json_to_text(shared, false);
+    json_decref(shared);
     string_append(&text, "%lld", (long long)t->total_steps);
     Hash hash = hash_bytes(text, (int64_t)strlen(text));
     free(text);

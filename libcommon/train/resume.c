@@ -15,7 +15,6 @@
 #define FALLBACK_KEY "precision without bf16"
 #define INIT_LORA_KEY "--init-lora"
 #define RANKS_KEY "ranks"
-#define NOTES_KEY "content_notes"
 
 // What the card makes of it is no setting, so that a run can go on with another card.
 static const char *asked_precision(const Trainer *t) {
@@ -30,26 +29,31 @@ static void adopt_fallback(const Trainer *t, json_t *stored) {
         json_object_set_new(stored, PRECISION_KEY, json_string("bf16"));
 }
 
-static bool find_model_content(const Trainer *t, Hash *content, Error *error) {
+bool resume_add_model_content(const Trainer *t, json_t *settings, Error *error) {
+    if (json_object_get(settings, MODEL_CONTENT_KEY))
+        return true;
     json_t *record = json_load_kept(t->options->output_dir, RUN_RECORD_FILE);
-    json_object_update(t->content_notes, json_object_get(record, NOTES_KEY));
+    json_object_update(t->content_notes, json_object_get(record, RUN_NOTES_KEY));
     json_decref(record);
-    return content_of_part(t->source, "transformer", t->content_notes, content, error);
+    Hash content;
+    if (!content_of_part(t->source, "transformer", t->content_notes, &content, error))
+        return false;
+    json_object_set_new(settings, MODEL_CONTENT_KEY, json_string(hash_hex(content).text));
+    return true;
 }
 
 // Keys that stand for a flag begin with its two hyphens.
 bool resume_settings(const Trainer *t, const Options *parsed, json_t **settings, Error *error) {
-    Hash model, content, initial;
+    Hash model, initial;
     const char *init_lora = t->options->init_lora;
     if (!model_source_fingerprint(t->source, "transformer", &model, error) ||
-        !find_model_content(t, &content, error) || (init_lora && !lora_file_hash(init_lora, &initial, error)))
+        (init_lora && !lora_file_hash(init_lora, &initial, error)))
         return false;
     *settings =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "samples", hash_hex(t->dataset.samples.id).text,
                   "transformer", hash_hex(model).text, "VAE", cache_setting_string(t->cache, CACHE_VAE_ID),
                   "text encoders", cache_setting_string(t->cache, CACHE_TEXT_ID), INIT_LORA_KEY,
                   init_lora ? hash_hex(initial).text : "none", PRECISION_KEY, asked_precision(t));
-    json_object_set_new(*settings, "transformer's weights", json_string(hash_hex(content).text));
     json_object_set_new(*settings, FALLBACK_KEY, json_string(dtype_name(DTYPE_F16)));
     json_object_set_new(*settings, RANKS_KEY, json_integer(ranks_place()->count));
     json_t *all = options_to_json(parsed);
@@ -79,7 +83,7 @@ static int64_t noted_micro_batch(const json_t *settings) {
 
 json_t *resume_record(const Trainer *t, json_t *settings) {
     return json_pack("{s:O, s:I, s:O, s:O}", "settings", settings, "total_steps", (json_int_t)t->total_steps,
-                     "options", t->inheritable, NOTES_KEY, t->content_notes);
+                     "options", t->inheritable, RUN_NOTES_KEY, t->content_notes);
 }
 
 static json_t *default_value(const Option *option) {
@@ -255,7 +259,8 @@ static bool compare_settings(const Trainer *t, const Options *parsed, json_t *se
         pass_over_init_lora(parsed, settings, saved, last);
     int64_t saved_samples = step_samples(saved);
     bool keeps_saved_step = adopt_ranks(saved, settings), keeps_last_step = adopt_ranks(last, settings);
-    ok = ok && check_changes(t, checkpoint->path ? saved : last, settings, resume, error);
+    ok = ok && ((!saved && !last) || resume_add_model_content(t, settings, error)) &&
+         check_changes(t, checkpoint->path ? saved : last, settings, resume, error);
     if (ok && !keeps_saved_step)
         log_warning(
             "on this number of ranks a step takes %lld samples, and it took %lld; to keep that, change "

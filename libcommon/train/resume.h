@@ -5,6 +5,11 @@
 
 // What decides the result: the recipe, and the identities of model, data and starting adapter.
 bool resume_settings(const Trainer *trainer, const Options *parsed, json_t **settings, Error *error);
+// Adds the hash of every byte of the transformer, unless it is there. That may take a read of the model, so a
+// new run leaves it until it is known to fit.
+bool resume_add_model_content(const Trainer *t, json_t *settings, Error *error);
+
+#define MODEL_CONTENT_KEY "transformer's weights"
 
 typedef struct {
     Checkpoint checkpoint; // to go on from; its path is NULL if there is none

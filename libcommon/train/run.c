@@ -314,7 +314,7 @@ static bool plan_run(Run *run, Error *error) {
         !layout_plan(run->trainer, &request, error))
         return false;
     resume_complete_settings(run->settings, run->trainer, &run->resume);
-    return true;
+    return resume_add_model_content(run->trainer, run->settings, error);
 }
 
 // The folder did not exist when this run chose where to start.

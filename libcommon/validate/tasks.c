@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/run_folder.h"
 #include "models/contents.h"
 
 // Past the last one if it is not open yet.
@@ -35,6 +36,8 @@ bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *r
     while (own < tasks->home_count - 1 && tasks->homes[own].ledger.is_busy)
         own++;
     json_t *notes = ledger_notes(&tasks->homes[own].ledger);
+    // The trainer has read these weights already.
+    json_object_update_missing(notes, json_object_get(tasks->homes[own].ledger.run, RUN_NOTES_KEY));
     return content_of_part(source, "transformer", notes, &recipe->model_content, error) &&
            (!recipe_draws(recipe) || content_of_part(source, "vae", notes, &recipe->vae_content, error));
 }
