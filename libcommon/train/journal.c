@@ -6,6 +6,7 @@
 #include "checkpoint/run_folder.h"
 
 #include <math.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const double STATUS_INTERVAL_SECONDS = 2, LOSS_SMOOTHING = 0.05;
@@ -34,6 +35,11 @@ bool journal_open(Journal *j, const Trainer *t, Error *error) {
                    .trainer = t,
                    .smooth_loss = NAN};
     j->progress.items_per_unit = (double)t->dataset.order.step_samples;
+    // The file is written in place, which must not reach a copy of the run that `cp -al` made.
+    struct stat status;
+    if (stat(j->metrics_path, &status) == 0 && status.st_nlink > 1 &&
+        !file_copy(j->metrics_path, j->metrics_path, error))
+        return false;
     j->metrics = fopen(j->metrics_path, "a+e");
     if (!j->metrics)
         return fail_errno(error, "write", j->metrics_path);

@@ -84,7 +84,8 @@ for_each_output() {
         "cache model run/checkpoint-1: $TRAIN --rank 2 --max-train-steps 2 --resume-from-checkpoint run/checkpoint-1")
     $output "dit-train --output-dir" folder "$RUNS" "${trainers[@]/%/ --output-dir @}" \
         "cache model run/pytorch_lora_weights.safetensors: $TRAIN --init-lora run/pytorch_lora_weights.safetensors
-            --resume-from-checkpoint latest --max-train-steps 2 --output-dir @"
+            --resume-from-checkpoint latest --max-train-steps 2 --output-dir @" \
+        "cache tuned: $TRAIN $FULL --model tuned --resume-from-checkpoint latest --max-train-steps 2 --output-dir @"
     $output "dit-train --output-name" file "$RUNS" \
         "${trainers[@]/%/ --save-format single-file --output-dir @FOLDER --output-name @STEM}"
     $output "dit-train --dump-step" file dump.safetensors "${trainers[@]/%/ --output-dir ../scratch/run --dump-step @}"
