@@ -168,6 +168,8 @@ static bool take_flag(const Options *options, Argument **at, const Argument *end
 }
 
 static bool take_arguments(const Options *options, const ArgumentList *list, ConfigFile *file, Error *error) {
+    if (!list->count)
+        return true;
     int loose_line = 0;
     for (Argument *at = list->items, *end = at + list->count; at < end; at++) {
         int line = at->line;

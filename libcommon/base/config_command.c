@@ -72,8 +72,8 @@ static bool is_a_trainers(const ArgumentList *command, int64_t script) {
 // The first that is known for a trainer's, or else the first with a script.
 static const ArgumentList *training_command(const CommandList *commands) {
     const ArgumentList *first = NULL;
-    for (const ArgumentList *command = commands->items; command < commands->items + commands->count;
-         command++) {
+    for (const ArgumentList *command = commands->items;
+         command && command < commands->items + commands->count; command++) {
         int64_t script = script_position(command);
         if (script >= 0 && is_a_trainers(command, script))
             return command;

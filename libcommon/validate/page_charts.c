@@ -56,7 +56,7 @@ static double tick_spacing(double span) {
 static Frame frame_around(const Curve *curves, int count, double last_step) {
     Frame frame = {last_step, INFINITY, -INFINITY};
     for (const Curve *curve = curves; curve < curves + count; curve++) {
-        for (const Point *p = curve->points; p < curve->points + curve->count; p++)
+        for (const Point *p = curve->points; p && p < curve->points + curve->count; p++)
             frame =
                 (Frame){fmax(frame.last_step, p->step), fmin(frame.low, p->loss), fmax(frame.high, p->loss)};
     }

@@ -189,6 +189,6 @@ make_value() {
 @test "without the CUDA toolkit, each suite that needs it is listed as skipped" {
     diff <(make_value CHOSEN_SUITES ONLY= EXCEPT= | xargs -n1 | sort) \
         <(make_value CHOSEN_SUITES ONLY= EXCEPT= NVCC= | xargs -n1 | sort)
-    run -0 env -u MAKEFLAGS make -s -C "$ROOT" "BUILD=$PWD/build" NVCC= suite/sim/ops
+    run -0 env -u MAKEFLAGS make -s -C "$ROOT" "BUILD=$PWD/build" "RESULTS=$PWD/results" NVCC= suite/sim/ops
     contains "$output" "0 failed   1 skipped"
 }
