@@ -311,10 +311,11 @@ static bool plan_run(Run *run, Error *error) {
                              run->resume.micro_batch};
     // What a kill left of a checkpoint may hold the very room that the next one needs.
     if ((run->lock >= 0 && !run_remove_partial(folder, error)) || !check_disk(run, error) ||
-        !layout_plan(run->trainer, &request, error))
+        !layout_plan(run->trainer, &request, error) ||
+        !resume_add_model_content(run->trainer, run->settings, error))
         return false;
     resume_complete_settings(run->settings, run->trainer, &run->resume);
-    return resume_add_model_content(run->trainer, run->settings, error);
+    return true;
 }
 
 // The folder did not exist when this run chose where to start.
