@@ -19,12 +19,14 @@ static void parse(const char *config, const char *typed) {
     AllSettings settings;
     Options *options;
     Error error = {0};
-    if (fuzz_check(options_parse(&all_tools, argc, argv, &settings, &options, &error), &error)) {
+    bool ok = options_parse(&all_tools, argc, argv, &settings, &options, &error);
+    bool is_unread = strncmp(error.message, "--config: ", strlen("--config: ")) == 0;
+    if (fuzz_check(ok, &error)) {
         json_decref(options_to_json(options));
         fuzz_require(settings.train.recipe.rank >= 1 && settings.train.recipe.batch_size >= 1,
                      "values are in their ranges");
     } else {
-        fuzz_require(error.status == STATUS_USAGE || !strncmp(error.message, "--config: ", 10),
+        fuzz_require(error.status == STATUS_USAGE || is_unread,
                      "a failure is one of usage, unless the file is not text");
     }
     options_free(options);
