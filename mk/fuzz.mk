@@ -13,7 +13,8 @@ FUZZ_CFLAGS := $(filter-out -fopenmp,$(C_DIALECT)) -O1 -gline-tables-only -fsani
 FUZZED_SOURCES := $(filter-out %_help.c %_writer.c %/resize.c,$(wildcard libcommon/text/*.c libcommon/image/*.c \
 	$(addprefix libcommon/base/,config*.c document*.c encoding.c json.c option*.c peer*.c prompt_file.c \
 		safetensors*.c translation*.c words.c) \
-	$(addprefix cache-format/,record.c samples.c) libcommon/checkpoint/checkpoint.c libcommon/train/journal.c \
+	$(addprefix cache-format/,record.c samples.c) libcommon/train/journal.c \
+	$(addprefix libcommon/checkpoint/,checkpoint.c run_images.c) \
 	$(addprefix libcommon/validate/,events.c history.c html.c ledger.c page*.c report.c) \
 	$(addprefix libcommon/prepare/,caption*.c description*.c entry_folders.c subset.c subset_check.c) \
 	$(addprefix libcommon/adapters/,layer_names.c lora_family.c lora_file.c lora_info.c lora_keys.c \

@@ -1,5 +1,7 @@
-// What a run and its validator keep in JSON, through to the page and the event file that are made of it.
+// What a run and its validator keep, through to the page and the event file that are made of it.
+#include "base/files.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/run_folder.h"
 #include "train/journal.h"
 #include "validate/report.h"
 
@@ -7,14 +9,18 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const names[] = {
-        "checkpoint-2/checkpoint.json", "run.json", "status.json", "metrics.jsonl",
-        "validation/.record.json",      NULL};
+        "checkpoint-2/checkpoint.json", "run.json",      "status.json", "metrics.jsonl",
+        "validation/.record.json",      RUN_IMAGES_FILE, NULL};
     fuzz_unpack(data, size, names);
     fuzz_write("validation/step-0/a.png", "", 0);
     Error error = {0};
     Checkpoint checkpoint;
     fuzz_check(checkpoint_open("checkpoint-2", &checkpoint, &error), &error);
     checkpoint_close(&checkpoint);
+    RunImages images = {0};
+    if (path_exists(RUN_IMAGES_FILE)) // without it, they would be looked for in a cache
+        fuzz_check(run_images_load(".", NULL, &images, &error), &error);
+    run_images_release(&images);
     (void)journal_finished_step(".");
     HomeFolder home = {0};
     fuzz_require(!ledger_open(&home.ledger, ".", &error) || report_publish(&home, 1, &(int64_t){0}, &error),

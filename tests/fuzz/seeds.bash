@@ -153,5 +153,6 @@ seed_run() {
 "adapters/a-2.safetensors":{"folder":"step-0","step":2,"is_average":false,"losses":{"b":{"loss":0.4}},
 "pictures":{"a.png":{"recipe":"r","prompt":"a <dog>","settings":"t","scale":0.5,"width":64,"height":32}}}}}'
     } >validated
+    printf '@@run-images.txt\ntrained  %032d\nheld-out %032d\ntrained  unknown\n' 1 2 >images
     words "$tests"/../libcommon/validate/page*.c
 }
