@@ -5,6 +5,7 @@
 #include "base/options_internal.h"
 #include "base/words.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -177,6 +178,7 @@ static bool extend_list(Options *options, Binding *binding, const char *text, Or
 static bool assign(Options *options, Binding *binding, const char *text, Origin origin, Error *error) {
     if (option_is_list(binding->option))
         return extend_list(options, binding, text, origin, error);
+    assert(text);
     Value value = {0};
     if (!parse_value(options, binding->option, text, origin, &value, error))
         return false;
