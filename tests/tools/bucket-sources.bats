@@ -68,7 +68,7 @@ PHOTOS='photos/square.jpg|photos/tall.jpg|photos/wide.png'
     mkdir -p ../set/{a,b}
     cp wide.png ../set/a
     cp tall.jpg ../set/b
-    cd ..
+    cd "$BATS_TEST_TMPDIR"
     echo 'My photos' >set/README.txt
     printf '%s\n' file_name,text a/wide.png,one b/tall.jpg,two >set/metadata.csv
     bucket set/* --cache set/cache
