@@ -124,9 +124,8 @@ static bool identify(Ledger *l, const Subject *subject, Hash *identity, Error *e
 }
 
 static json_t *new_entry(const Subject *subject, Hash identity) {
-    return json_pack("{s:s, s:o, s:I, s:b, s:{}, s:{}}", "identity", hash_hex(identity).text, "folder",
-                     json_text(path_name(subject->pictures)), "step", (json_int_t)subject->step, "is_average",
-                     subject->is_average, "losses", "pictures");
+    return json_pack("{s:s, s:I, s:b, s:{}, s:{}}", "identity", hash_hex(identity).text, "step",
+                     (json_int_t)subject->step, "is_average", subject->is_average, "losses", "pictures");
 }
 
 // For a step that was taken again, or whose average is now known by another file.
@@ -156,6 +155,8 @@ bool ledger_enter(Ledger *l, const Subject *subject, json_t **entry, Hash *ident
         *entry = new_entry(subject, *identity);
         json_object_set_new(subjects, json_string_value(key), *entry);
     }
+    if (ok)
+        json_object_set_new(*entry, "folder", json_text(path_name(subject->pictures)));
     json_decref(key);
     return ok;
 }

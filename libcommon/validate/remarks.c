@@ -97,12 +97,8 @@ static void name_unused_for_pictures(const Remarks *r, const SubjectList *subjec
 }
 
 static void warn_of_other_scheduler(const Setup *setup) {
-    const JsonFile *file;
-    Error absent;
-    if (!recipe_prompt_count(&setup->recipe) ||
-        !model_source_config(setup->source, "scheduler", &file, &absent))
-        return;
-    const char *name = json_string_value(json_object_get(file->root, "_class_name"));
+    const JsonFile *file = setup->scheduler;
+    const char *name = file ? json_string_value(json_object_get(file->root, "_class_name")) : NULL;
     if (name && strcmp(name, "FlowMatchEulerDiscreteScheduler") != 0)
         log_warning("%s describes a %.80s, and pictures are sampled with Euler's method", file->path, name);
 }

@@ -21,6 +21,7 @@ typedef struct {
     RoundOutcome *outcome;
     Setup setup;
     TaskList tasks;
+    int turn, turn_count;
     Renderer renderer;
     int64_t passes; // of all tasks; a sampler's step counts as one
     Progress progress;
@@ -207,7 +208,9 @@ static bool work(Round *r, const Options *parsed, const SubjectList *subjects, E
         return false;
     if (tasks_busy_homes(&r->tasks) == r->tasks.home_count && !validate_dumps(o))
         return true;
-    if (!setup_open(&r->setup, o, parsed, subjects_first_run(subjects), error) ||
+    const char *run = subjects_first_run(subjects);
+    r->turn_count = o->model.model ? 1 : tasks_take_turn(&r->tasks, r->turn, &run);
+    if (!setup_open(&r->setup, o, parsed, run, error) ||
         !tasks_identify_model(&r->tasks, r->setup.source, &r->setup.recipe, error) ||
         (validate_dumps(o) && !check_dumps(o, subjects->items, error)))
         return false;
@@ -227,20 +230,29 @@ static bool work(Round *r, const Options *parsed, const SubjectList *subjects, E
     Error later;
     int64_t bytes;
     ok = report_publish(r->tasks.homes, r->tasks.home_count, &bytes, ok ? error : &later) && ok;
-    if (ok && r->outcome->did_work)
+    if (ok && r->outcome->did_work && r->turn + 1 >= r->turn_count)
         report_name_pages(r->tasks.homes, r->tasks.home_count);
     return ok;
 }
 
 bool round_run(const ValidateOptions *options, const Options *parsed, const SubjectList *subjects,
                RoundOutcome *outcome, Error *error) {
-    outcome->did_work = false;
-    Round r = {options, .outcome = outcome};
-    bool ok = work(&r, parsed, subjects, error);
-    outcome->met_another_copy = tasks_busy_homes(&r.tasks) > 0;
-    renderer_close(&r.renderer);
-    setup_close(&r.setup);
-    tasks_release(&r.tasks);
-    malloc_trim(0); // what stayed resident would count against the next round's budget
+    outcome->did_work = outcome->met_another_copy = false;
+    bool ok = true;
+    for (int turn = 0, turn_count = 1; ok && turn < turn_count; turn++) {
+        Round r = {options, .outcome = outcome, .turn = turn};
+        ok = work(&r, parsed, subjects, error);
+        turn_count = r.turn_count;
+        // A model that cannot be used does not keep the others from their turn.
+        if (!ok && turn_count > 1 && error->status == STATUS_FAILED) {
+            failures_add(&outcome->failures, error->message, error);
+            ok = true;
+        }
+        outcome->met_another_copy |= tasks_busy_homes(&r.tasks) > 0;
+        renderer_close(&r.renderer);
+        setup_close(&r.setup);
+        tasks_release(&r.tasks);
+        malloc_trim(0); // what stayed resident would count against the next budget
+    }
     return ok;
 }

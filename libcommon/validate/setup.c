@@ -1,5 +1,6 @@
 #include "validate/setup.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "flow/encoded.h"
@@ -23,13 +24,24 @@ static bool choose_size(const Setup *setup, SamplerSettings *s, Error *error) {
                       o->common.cache);
 }
 
+// A full fine-tune's folder holds only a transformer, so the cache's model lends its scheduler.
+static ModelSource *source_of_scheduler(Setup *setup) {
+    const char *folder = model_source_name(setup->source);
+    if (!path_is_directory(folder) || directory_has(folder, "scheduler"))
+        return setup->source;
+    ModelOptions cached = {0};
+    Error absent;
+    model_options_recall(&cached, cache_settings(setup->cache));
+    return model_source_open(&cached, &setup->cached_model, &absent) ? setup->cached_model : setup->source;
+}
+
 static bool choose_sampler(Setup *setup, const Options *parsed, Error *error) {
     const ValidateOptions *o = setup->recipe.options;
     const TransformerConfig *config = &setup->config;
     SamplerSettings *s = &setup->recipe.sampler;
-    const JsonFile *scheduler;
-    if (!o->runtime.plan && !(model_source_config(setup->source, "scheduler", &scheduler, error) &&
-                              sigma_schedule_read(scheduler, &s->schedule, error)))
+    if (!o->runtime.plan &&
+        !(model_source_config(source_of_scheduler(setup), "scheduler", &setup->scheduler, error) &&
+          sigma_schedule_read(setup->scheduler, &s->schedule, error)))
         return false;
     s->steps = o->steps ? o->steps : config->sampling_steps;
     s->guidance = options_given(parsed, "validation-guidance") ? o->guidance : config->sampling_guidance;
@@ -124,6 +136,7 @@ void setup_close(Setup *setup) {
     json_decref(setup->recipe.prompts);
     json_decref(setup->run_config);
     model_source_close(setup->source);
+    model_source_close(setup->cached_model);
     cache_close(setup->cache);
     *setup = (Setup){0};
 }

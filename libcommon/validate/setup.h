@@ -6,6 +6,8 @@
 typedef struct {
     Cache *cache; // NULL for a plan without one
     ModelSource *source;
+    ModelSource *cached_model; // opened only to lend its scheduler
+    const JsonFile *scheduler; // NULL unless pictures are drawn
     TransformerConfig config;
     PictureRecipe recipe;
     json_t *run_config;

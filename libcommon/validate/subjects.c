@@ -132,8 +132,10 @@ static void add_file(SubjectList *list, const char *path, const char *output_dir
         const char *dot = strrchr(name, '.');
         char *stem = string_format(
             "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
+        bool has_stock_name =
+            !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, LORA_FILE_NAME) && !folder_is_run(parent));
         add(list, (Subject){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,
-            strcmp(name, PEFT_FILE_NAME) == 0 ? parent_name : stem);
+            has_stock_name ? parent_name : stem);
         free(stem);
     } else if (strcmp(name, LORA_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
         add_step(list, run,

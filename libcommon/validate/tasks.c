@@ -31,6 +31,23 @@ int tasks_busy_homes(const TaskList *tasks) {
     return busy;
 }
 
+int tasks_take_turn(TaskList *tasks, int turn, const char **run) {
+    json_t *turns = json_object();
+    const char *first = NULL;
+    for (HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
+        const char *base =
+            json_string_value(json_object_get(ledger_run_settings(&home->ledger), "transformer"));
+        if (base && !json_object_get(turns, base))
+            json_object_set_new(turns, base, json_integer((json_int_t)json_object_size(turns)));
+        home->sits_out = (base ? json_integer_value(json_object_get(turns, base)) : 0) != turn;
+        first = first || !base || home->sits_out ? first : home->ledger.home;
+    }
+    int count = (int)json_object_size(turns);
+    *run = count > 1 ? first : *run;
+    json_decref(turns);
+    return count;
+}
+
 bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error) {
     int own = 0; // the first home whose notes can be saved
     while (own < tasks->home_count - 1 && tasks->homes[own].ledger.is_busy)
@@ -61,6 +78,9 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
     bool has_other_work = recipe_prompt_count(recipe) && !o->dump_loss, has_any = false;
     const HomeFolder *why_not = NULL;
     for (HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
+        has_any |= home->sits_out;
+        if (home->sits_out)
+            continue;
         if (!held_out_find(&home->held_out, cache, &home->ledger, o->max_held_out, error)) {
             if (!has_other_work)
                 return false;
@@ -102,11 +122,7 @@ static bool can_open(const char *adapter, Error *error) {
 // A lone file that lies in a run is that run's work, whatever --output-dir is.
 static bool may_measure(const Task *task, Cache *cache) {
     const char *origin = task->subject->origin;
-    if (!origin || !held_out_is_known_to(&task->home->held_out, cache, origin))
-        return true;
-    log_warning("no validation loss is measured for %s: its run may have trained on the held-out images",
-                subject_path(task->subject));
-    return false;
+    return !origin || !held_out_is_known_to(&task->home->held_out, cache, origin);
 }
 
 static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity, Error *error) {
@@ -129,11 +145,15 @@ static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureReci
     const char *basis = ledger_basis(&task.home->ledger);
     bool has_loss = basis && json_object_get(json_object_get(task.entry, "losses"), basis);
     task.home->lacks_loss |= !has_loss;
-    task.needs_loss =
-        task.home->held_out.count && (o->dump_loss || (!has_loss && !o->dump)) && may_measure(&task, cache);
-    if (o->dump_loss && !task.needs_loss)
-        return fail(error, "--dump-loss has no images to measure; give a run's folder");
+    bool wants_loss = task.home->held_out.count && (o->dump_loss || (!has_loss && !o->dump));
+    task.needs_loss = wants_loss && may_measure(&task, cache);
     bool ok = (o->dump_loss && !o->dump) || list_pictures(&task, recipe, identity, error);
+    if (wants_loss && !task.needs_loss &&
+        (task.pictures.count || o->dump_loss || !recipe_prompt_count(recipe)))
+        log_warning("no validation loss is measured for %s: its run may have trained on the held-out images",
+                    subject_path(task.subject));
+    if (o->dump_loss && !task.needs_loss)
+        ok = fail(error, "--dump-loss has no images to measure; give a run's folder");
     if (ok && !task.needs_loss && !task.pictures.count)
         return true;
     if (!ok || !can_open(task.subject->adapter, error)) {
@@ -150,8 +170,8 @@ void tasks_list(TaskList *tasks, const SubjectList *subjects, Cache *cache, cons
     for (int64_t i = 0; i < (dumps ? 1 : subjects->count); i++) {
         Task task = {&subjects->items[i], .home = home_of(tasks, &subjects->items[i])};
         Error error;
-        if ((dumps || !task.home->ledger.is_busy) && !failures_have_subject(failures, task.subject) &&
-            !add_task(tasks, task, cache, recipe, &error))
+        if ((dumps || !task.home->ledger.is_busy) && !task.home->sits_out &&
+            !failures_have_subject(failures, task.subject) && !add_task(tasks, task, cache, recipe, &error))
             failures_add_subject(failures, task.subject, &error);
     }
 }

@@ -13,6 +13,7 @@ typedef struct {
     HashText basis;
     char *trigger;   // its newest subject's, for the base model; or NULL
     bool lacks_loss; // one of its subjects has no point on the curve
+    bool sits_out;   // it has another base model, and so another turn
 } HomeFolder;
 
 typedef struct {
@@ -33,6 +34,10 @@ typedef struct {
 // Opens the subjects' homes, and so locks them. Release the list even after a failure.
 bool tasks_open_homes(TaskList *tasks, const SubjectList *subjects, Error *error);
 int tasks_busy_homes(const TaskList *tasks);
+
+// Runs take turns, one for each base model; a home that is no run joins the first. Returns the number of
+// models, and if there are several, sets `*run` to the folder of a run whose turn this is.
+int tasks_take_turn(TaskList *tasks, int turn, const char **run);
 
 // Fills the recipe's contents, with the notes of the homes.
 bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error);

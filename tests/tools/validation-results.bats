@@ -29,6 +29,8 @@ other_images() {
     contains "$stderr" "it trained on the images that the cache now holds out"
     renders 2 output/"$RESULT" --output-dir elsewhere
     contains "$stderr" "its run may have trained on the held-out images"
+    renders 0 output/"$RESULT" --output-dir elsewhere
+    [ -z "$stderr" ]
     [ -z "$(find . -name loss.jsonl)" ]
 }
 
@@ -176,6 +178,33 @@ other_images() {
     renders 6
     [ -z "$stderr" ]
     renders 0 --model model
+}
+
+@test "runs on different models, one a full fine-tune's folder, are each validated on their own in one call" {
+    bucket --validation-split 1
+    short_run --model-type full --optimizer adafactor --learning-rate 1e-3 --output-dir tuned
+    short_run --model tuned --output-dir second
+    short_run
+    renders 12 output second
+    [ -z "$stderr" ]
+    grep -q second output/validation/index.html
+    renders 0 second
+    renders 0 output
+    validate tuned >/dev/null
+    [ "$(head -1 second/validation/loss.jsonl | jq .loss)" = "$(tail -1 tuned/validation/loss.jsonl | jq .loss)" ]
+    [ "$(head -1 $LOSSES | jq .loss)" = "$(head -1 tuned/validation/loss.jsonl | jq .loss)" ]
+    mkdir tuned/scheduler
+    run -1 --separate-stderr validate second output --validation-seed 1
+    contains "$stderr" scheduler_config.json
+    [ "$(grep -c ^output/ <<<"$output")" = 6 ]
+}
+
+@test "a folder of diffusers' names its adapter" {
+    mkdir mine
+    cp "$LORAS/dev-rank4.safetensors" mine/"$RESULT"
+    renders 2 mine
+    contains "$output" output/validation/mine/
+    grep -q 'src="mine/' output/validation/index.html
 }
 
 @test "another trainer's checkpoint in the run's folder is no step of the run" {
