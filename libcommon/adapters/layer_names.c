@@ -181,6 +181,21 @@ bool layer_by_diffusers_name(Publisher publisher, const char *name, LayerNames *
     return find(publisher, false, name, layer, part);
 }
 
+char **layer_diffusers_names(int blocks, int *count) {
+    char **names = NULL;
+    *count = 0;
+    for (const Group *group = groups; group < groups + COUNT_OF(groups); group++) {
+        for (const Row *row = group->rows; row->original; row++) {
+            for (int block = 0; block < (group->diffusers ? blocks : 1); block++) {
+                LayerNames layer = describe(group, row, block);
+                for (int part = 0; part < layer.part_count; part++)
+                    APPEND(names, *count, string_copy(layer.parts[part]));
+            }
+        }
+    }
+    return names;
+}
+
 // Q, K and V have the model's width each, and then comes the MLP.
 int64_t fused_first_row(int part, int64_t width) {
     return width * (part == MAX_FUSED_PARTS ? MAX_FUSED_PARTS - 1 + MLP_WIDTHS : part);

@@ -27,6 +27,10 @@ bool layer_by_original_name(Publisher publisher, const char *name, LayerNames *l
 // `*part` gets the name's position among the layer's parts.
 bool layer_by_diffusers_name(Publisher publisher, const char *name, LayerNames *layer, int *part);
 
+// diffusers' names of every family's layers, with this many blocks of each kind. The caller frees each, and
+// the array.
+char **layer_diffusers_names(int blocks, int *count);
+
 // For a layer of several parts, whose input has the model's width. `part` may be their count.
 int64_t fused_first_row(int part, int64_t width);
 int64_t fused_rows(int part, int64_t width);

@@ -118,3 +118,15 @@ bool lora_targets_check(const LoraTargets *targets, const char *const *modules, 
     return count ||
            fail_usage(error, "--lora-target names no layer of this model; give a set such as all+ffs");
 }
+
+bool lora_targets_check_any_model(const char *text, Error *error) {
+    enum { MAX_BLOCKS = 100 };
+    int count;
+    char **modules = layer_diffusers_names(MAX_BLOCKS, &count);
+    LoraTargets targets = lora_targets(text, 1);
+    bool ok = lora_targets_check(&targets, (const char *const *)modules, count, error);
+    for (int i = 0; i < count; i++)
+        free(modules[i]);
+    free(modules);
+    return ok;
+}

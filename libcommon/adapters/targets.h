@@ -26,5 +26,8 @@ int64_t lora_targets_rank(const void *targets, const char *module);
 // Fails if a name of the user's list matches none of the modules, or a named set matches none at all.
 bool lora_targets_check(const LoraTargets *targets, const char *const *modules, int count, Error *error);
 
+// The same before the model is known: it fails for a name that no model has.
+bool lora_targets_check_any_model(const char *text, Error *error);
+
 // Whether the first `length` bytes of `name` are the module, or its end after a dot.
 bool module_matches(const char *module, const char *name, size_t length);

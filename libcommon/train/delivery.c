@@ -155,9 +155,8 @@ bool delivery_check(const Delivery *d, bool has_steps_left, Error *error) {
     if (!t->lora || wants_single_file(t))
         return true;
     bool is_kohya = result_layout(t) == LORA_KOHYA;
-    if (t->lora->settings.is_dora && is_kohya)
-        return fail_usage(error, "--save-format kohya cannot hold a DoRA that loads as it was trained; use "
-                                 "diffusers, or single-file for ComfyUI");
+    if (!train_options_check_format(t->options, error))
+        return false;
     if (t->lora->settings.is_dora)
         log_note(
             "ComfyUI needs a DoRA as a merged model: add --save-format single-file, or run `dit-lora merge` "

@@ -1,7 +1,9 @@
 #include "train/options.h"
 
 #include "adapters/lora_file.h"
+#include "adapters/targets.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "kernels/device.h"
 
@@ -269,6 +271,14 @@ static bool check_model_type(const TrainOptions *o, Error *error) {
     return true;
 }
 
+bool train_options_check_format(const TrainOptions *o, Error *error) {
+    bool saves = !o->runtime.plan && !o->benchmark && !o->dump_step;
+    if (saves && o->recipe.model_type != MODEL_FULL && o->recipe.use_dora && !strcmp(o->save_format, "kohya"))
+        return fail_usage(error, "--save-format kohya cannot hold a DoRA that loads as it was trained; use "
+                                 "diffusers, or single-file for ComfyUI");
+    return true;
+}
+
 static bool check_base_precision(const TrainOptions *o, Error *error) {
     return base_precision_check(o->recipe.base_precision, o->recipe.model_type == MODEL_FULL, error);
 }
@@ -278,15 +288,22 @@ static bool check_job(const TrainOptions *o, Error *error) {
            fail_usage(error, "--dump-step and --benchmark are different jobs; give one of them");
 }
 
-static bool (*const checks[])(const TrainOptions *, Error *) = {check_micro_batch,    check_learning_rate,
-                                                                check_output_name,    check_model_type,
-                                                                check_base_precision, check_job};
+static bool (*const checks[])(const TrainOptions *, Error *) = {
+    check_micro_batch,    check_learning_rate, check_output_name,         check_model_type,
+    check_base_precision, check_job,           train_options_check_format};
 
 bool train_options_check(const TrainOptions *o, Error *error) {
-    for (int i = 0; i < COUNT_OF(checks); i++)
-        if (!checks[i](o, error))
-            return false;
-    return true;
+    bool ok = true;
+    for (int i = 0; i < COUNT_OF(checks); i++) {
+        Error fault;
+        if (checks[i](o, &fault))
+            continue;
+        if (!ok && !log_is_muted())
+            log_error(error->message);
+        *error = fault;
+        ok = false;
+    }
+    return ok;
 }
 
 void train_options_find_faults(void *settings, Options *options) {
@@ -298,6 +315,8 @@ void train_options_find_faults(void *settings, Options *options) {
     for (int i = 0; i < COUNT_OF(checks); i++)
         if (!checks[i](&o, &error))
             options_fault(options, &error);
+    if (o.recipe.model_type != MODEL_FULL && !lora_targets_check_any_model(o.recipe.lora_target, &error))
+        options_fault(options, &error);
     if (!device_check_name(o.runtime.device, &error))
         options_fault(options, &error);
     if (o.init_lora && !path_exists(o.init_lora)) {

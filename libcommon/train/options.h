@@ -111,8 +111,10 @@ double default_learning_rate(const Recipe *recipe);
 // Applies --lr-scaling, for a step of this many samples over all ranks.
 void recipe_scale_learning_rate(Recipe *recipe, int64_t step_samples);
 
-// Refuses flags that contradict each other, or that are almost surely a slip.
+// Refuses flags that contradict each other, or that are almost surely a slip. It prints all but the last.
 bool train_options_check(const TrainOptions *options, Error *error);
+// One of those, to repeat once --init-lora may have made the run a DoRA.
+bool train_options_check_format(const TrainOptions *options, Error *error);
 
 // For Tool.find_faults: each of those, and what else can be told without a cache or a model.
 void train_options_find_faults(void *settings, Options *options);

@@ -29,6 +29,17 @@ names_all() {
     names_all network_dropout color_aug
 }
 
+@test "a layer that no model has, and a DoRA in kohya's layout, are named before any encoding" {
+    printf '%s\n' 'lora_target: to_q,attention' 'use_dora: true' 'save_format: kohya' 'learning_rate: 0.5' >run.yaml
+    run -0 --separate-stderr bucket --config run.yaml
+    names_all "--lora-target attention" "cannot hold a DoRA"
+    run -2 --separate-stderr train --config run.yaml
+    names_all "--learning-rate 0.5" "cannot hold a DoRA"
+    echo 'lora_target: attn2.to_q,single_transformer_blocks.3?.proj_mlp,^proj_out,pos_embed.proj' >run.yaml
+    run -0 --separate-stderr bucket --config run.yaml
+    [ -z "$stderr" ]
+}
+
 @test "a fault that a later command line may mend is a warning, before any encoding" {
     printf '%s\n' 'optimizer: sgd' 'max_train_steps: 1' >run.yaml
     run -0 --separate-stderr bucket --config run.yaml
