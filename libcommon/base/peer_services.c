@@ -1,5 +1,7 @@
 // The tools never use the network, so where a file asks for an upload they say which command does it.
 #include "base/files.h"
+#include "base/hash.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/options_internal.h"
 #include "base/translation.h"
@@ -27,10 +29,14 @@ static const char *output_folder(Translation *t) {
 // As train/model_card.c chooses it: a README.md of the user's own is not the card.
 static const char *card_name(const char *folder) {
     char *path = path_join(folder, "README.md"), *text = NULL;
+    json_t *record = json_load_kept(folder, ".written.json");
     Error unreadable;
-    bool is_card =
-        !path_exists(path) || (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable) &&
-                               strstr(text, "<!-- dit-train writes"));
+    bool is_card = !path_exists(path);
+    if (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable))
+        is_card = json_object_get(json_object_get(json_object_get(record, "written"), "README.md"),
+                                  hash_hex(hash_bytes(text, (int64_t)strlen(text))).text) ||
+                  strstr(text, "<!-- dit-train writes");
+    json_decref(record);
     free(text);
     free(path);
     return is_card ? "README.md" : "model-card.md";

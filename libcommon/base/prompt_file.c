@@ -196,6 +196,13 @@ static bool read_document(Reader *r, Error *error) {
 
 bool prompt_file_read(const char *path, json_t *entries, json_t *warnings, Error *error) {
     Reader reader = {path, entries, .warnings = warnings};
-    return document_format(path) == DOCUMENT_NONE ? read_lines(&reader, error)
-                                                  : read_document(&reader, error);
+    size_t before = json_array_size(entries);
+    bool ok =
+        document_format(path) == DOCUMENT_NONE ? read_lines(&reader, error) : read_document(&reader, error);
+    if (ok && json_array_size(entries) == before) {
+        char *text = string_format("%s holds no prompts", path);
+        json_array_append_new(warnings, json_text(text));
+        free(text);
+    }
+    return ok;
 }

@@ -71,6 +71,11 @@ layers() {
     [ "$output" = "upload --private -- someone/shapes pytorch_lora_weights.safetensors pytorch_lora_weights.safetensors
 upload --private -- someone/shapes README.md README.md" ]
     run -1 grep upload bucket.log
+    run -0 dit-train --config job/simpletuner.json --device cpu
+    contains "$output" "/README.md README.md"
+    echo mine >>job/output/README.md
+    run -0 dit-train --config job/simpletuner.json --device cpu
+    contains "$output" "/model-card.md README.md"
 }
 
 @test "a saved diffusers command drives the five tools, and the trainer says how to chart the run" {

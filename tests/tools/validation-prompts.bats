@@ -137,3 +137,9 @@ is_drawn_by() {
     leaves_alone cache 1 "could not encode" validate "$LORA" --model moved --validation-prompt newer
     contains "$stderr" "are not those that made cache"
 }
+
+@test "a prompts file that holds no prompt is named" {
+    printf '# later\n\n' >prompts.txt
+    run -0 --separate-stderr dit-text-encode --device cpu --quiet --validation-prompts prompts.txt
+    contains "$stderr" "prompts.txt holds no prompts"
+}
