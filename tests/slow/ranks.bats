@@ -33,6 +33,11 @@ every_method() {
     most=$(planned device_bytes) least=$(planned device_bytes --memory-budget 1)
     holds "$(planned exchanged_bytes --memory-budget "$least") > $(planned exchanged_bytes)"
     holds "$(planned streamed_bytes --memory-budget "$least") > 0"
+    # A plan has an allowance for NCCL, and the ranks measure what it takes.
+    run -1 on 3 "${command[@]}" --memory-budget 1
+    [[ $output =~ give\ --memory-budget\ ([0-9]+)M ]]
+    more=$((BASH_REMATCH[1] * 1024 * 1024 - least))
+    most=$((most + more)) least=$((least + more))
     on 3 "${command[@]}" --output-dir roomy
     for setup in "late $least" "copies-first $least" "kernels-first $(((most + least) / 2))" \
         "copies-first $(((4 * most + least) / 5))"; do
