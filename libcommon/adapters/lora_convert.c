@@ -47,8 +47,8 @@ static bool check_layout(const LoraFile *file, LoraLayout layout, Publisher publ
     return true;
 }
 
-bool lora_convert_scaled(const LoraFile *file, LoraLayout layout, Publisher publisher, DType type,
-                         double strength, const char *path, Error *error) {
+bool lora_convert(const LoraFile *file, LoraLayout layout, Publisher publisher, DType type, double strength,
+                  const char *path, Error *error) {
     if (!lora_file_check_scales_outputs(file, error) || !check_layout(file, layout, publisher, error))
         return false;
     LoraShape *shapes = NEW(LoraShape, file->layer_count);

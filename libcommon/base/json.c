@@ -263,6 +263,10 @@ char *json_to_text(const json_t *value, bool indented) {
     return memory_required(text);
 }
 
+char *json_to_bare_text(const json_t *value) {
+    return json_is_string(value) ? string_copy(json_string_value(value)) : json_to_text(value, false);
+}
+
 bool json_save(const char *path, const json_t *value, Error *error) {
     char *text = json_to_text(value, true);
     string_append(&text, "\n");

@@ -64,5 +64,7 @@ json_t *json_finite(double value);
 
 // As text that the caller frees: on one line, or indented. Reals read back exactly, and 1e-4 stays short.
 char *json_to_text(const json_t *value, bool indented);
+// The same on one line, except that a string comes as it is, without quotes or escapes.
+char *json_to_bare_text(const json_t *value);
 // Indented, and replaced atomically.
 bool json_save(const char *path, const json_t *value, Error *error);

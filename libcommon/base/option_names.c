@@ -37,14 +37,14 @@ static const struct {
      "stream-weights"},
     {"dit-train", "precondition-outputs|profile|deterministic|no-metadata",
      "checkpointing-epochs|validation-epochs|lora-init|training-shift|loss-weighting|lr-num-cycles|lr-power|"
-     "lr-end|lr-half-period|lr-warmup-ratio|lr-scaling|grad-clip-method|rank-timeout|metadata-title|metadata-"
-     "author|metadata-description|metadata-license|metadata-tags|training-comment"},
+     "lr-end|lr-half-period|lr-warmup-ratio|lr-scaling|grad-clip-method|rank-timeout|metadata-title|"
+     "metadata-author|metadata-description|metadata-license|metadata-tags|training-comment"},
     {"dit-train|dit-validate", "", "base-model-precision|matmul-precision"},
     {"dit-validate", "watch",
      "targets|output-dir|validation-prompt|validation-resolution|validation-seed|"
      "validation-num-inference-steps|validation-guidance|validation-negative-prompt|lora-scale|dump|"
-     "dump-loss|max-validation-images|num-validation-images|validation-prompts|validation-guidance-real|true-"
-     "cfg-scale"},
+     "dump-loss|max-validation-images|num-validation-images|validation-prompts|validation-guidance-real|"
+     "true-cfg-scale"},
     {"dit-lora", "transformer-only", "to|save-format|save-precision|lora-scale"},
 };
 

@@ -266,7 +266,7 @@ bool options_assign_json(Options *options, const Option *option, const json_t *v
     bool ok = !is_list || options_assign(options, option->name, NULL, origin, error);
     for (size_t i = 0; ok && i < (is_list ? json_array_size(value) : 1); i++) {
         const json_t *item = is_list ? json_array_get(value, i) : value;
-        char *text = json_is_string(item) ? string_copy(json_string_value(item)) : json_to_text(item, false);
+        char *text = json_to_bare_text(item);
         ok = options_assign(options, option->name, text, origin, error);
         free(text);
     }

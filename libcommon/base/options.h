@@ -71,11 +71,12 @@ typedef struct {
     bool below_max;         // max itself is refused
     bool positional;        // a list that takes the arguments that are not flags; `name` is its config key
     bool is_output;         // a path that is written. Any other path is an input (base/inputs.h)
-    // When the option has an effect, if not always; one that is given in vain is named in a warning. Every
-    // clause must hold, and spaces separate them: "use-ema" (is on, or not 0 or empty),
-    // "optimizer=adamw|prodigy",
-    // "!max-train-steps", "!model-type=full". A slash means or: "shuffle-caption/enable-wildcard". A list
-    // counts as its first item, so "command=merge" works.
+    // When the option has an effect, if not always; one that is given in vain is named in a warning. Spaces
+    // separate clauses, which must all hold:
+    //     use-ema                            is on, or is not 0 or empty
+    //     optimizer=adamw|prodigy            has one of these values; a list counts as its first item
+    //     !model-type=full                   the opposite
+    //     shuffle-caption/enable-wildcard    either holds
     const char *needs;
 } Option;
 

@@ -135,8 +135,7 @@ static bool read_table(const Reader *r, json_t *table, json_t *entry, Error *err
     json_object_foreach(table, key, value) {
         if (!ok || json_is_null(value) || !strcmp(key, "subset"))
             continue;
-        char *text =
-            json_is_string(value) ? string_copy(json_string_value(value)) : json_to_text(value, false);
+        char *text = json_to_bare_text(value);
         if (!strcmp(key, PROMPT_TEXT))
             json_object_set(entry, key, value);
         else

@@ -9,7 +9,7 @@
 #include <string.h>
 
 static void write_item(FILE *stream, const json_t *item) {
-    char *text = json_is_string(item) ? string_copy(json_string_value(item)) : json_to_text(item, false);
+    char *text = json_to_bare_text(item);
     fputs(text, stream);
     free(text);
 }

@@ -28,6 +28,14 @@ char *shell_word(const char *text) {
     return word;
 }
 
+char *text_replace(const char *text, const char *part, const char *replacement) {
+    char *result = NEW(char, strlen(text) * (1 + strlen(replacement) / strlen(part)) + 1), *end = result;
+    for (const char *at; (at = strstr(text, part)); text = at + strlen(part))
+        end = stpcpy(mempcpy(end, text, (size_t)(at - text)), replacement);
+    memcpy(end, text, strlen(text) + 1);
+    return result;
+}
+
 bool text_to_real(const char *text, double *value) {
     char *plain = string_copy(text), *end = plain;
     for (const char *at = text; *at; at++)

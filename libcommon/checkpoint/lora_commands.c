@@ -94,9 +94,9 @@ bool lora_command_convert(const LoraCommandOptions *options, const char *const *
     bool ok = open_adapter(options, paths[0], &file, error) &&
               check_family(options, &file, &publisher, error) &&
               check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error) &&
-              lora_convert_scaled(&file, strcmp(options->format, "kohya") ? LORA_DIFFUSERS : LORA_KOHYA,
-                                  publisher, chosen_type(options, &type) ? type : lora_stored_type(&file),
-                                  options->strength, paths[1], error);
+              lora_convert(&file, strcmp(options->format, "kohya") ? LORA_DIFFUSERS : LORA_KOHYA, publisher,
+                           chosen_type(options, &type) ? type : lora_stored_type(&file), options->strength,
+                           paths[1], error);
     lora_file_close(&file);
     return ok && report(paths[1]);
 }

@@ -16,6 +16,7 @@
 #define CHECKPOINT_RECORD_FILE "checkpoint.json"
 #define CHECKPOINT_STATE_FILE "state.safetensors"
 #define CHECKPOINT_FORMAT "dit-checkpoint"
+#define VALIDATION_RECORD_FILE ".record.json" // in dit-validate's folder
 #define RUN_ADAPTERS_FOLDER "adapters"
 #define RUN_SUPERSEDED_FOLDER RUN_ADAPTERS_FOLDER "/superseded"
 // Results, in the run's folder and in each checkpoint. adapters/lora_file.h names the adapter's.

@@ -3,9 +3,8 @@
 // record, which therefore outlives the cache's sample lists.
 //
 //     RunImages images;
-//     if (run_images_load(run_folder, cache, &images, error) && run_images_holds_out(&images,
-//     sample->content))
-//         ...
+//     bool ok = run_images_load(run_folder, cache, &images, error);
+//     bool may_measure = ok && run_images_holds_out(&images, sample->content);
 //     run_images_release(&images);
 #pragma once
 

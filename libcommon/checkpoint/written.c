@@ -79,12 +79,20 @@ void written_adopt(Written *w, const char *name) {
     json_object_set_new_nocheck(w->adopted, name, json_true());
 }
 
-bool written_settle(Written *w, const char *name, Error *error) {
-    HashText hash;
-    if (json_object_size(find_or_set(w, name, NULL)) < 2 || !hash_of(w, name, &hash))
+static bool has_earlier_contents(const Written *w, const char *name) {
+    return json_object_size(find_or_set(w, name, NULL)) > 1;
+}
+
+static bool keep_only(Written *w, const char *name, HashText hash, Error *error) {
+    if (!has_earlier_contents(w, name))
         return true;
     find_or_set(w, name, json_pack("{s:s}", hash.text, ""));
     return written_save(w, error);
+}
+
+bool written_settle(Written *w, const char *name, Error *error) {
+    HashText hash;
+    return !has_earlier_contents(w, name) || !hash_of(w, name, &hash) || keep_only(w, name, hash, error);
 }
 
 // Until it is settled both contents count as dit's, so a kill leaves no file that looks like a user's.
@@ -96,7 +104,7 @@ bool written_commit(Written *w, const char *name, const char *source, Error *err
         json_object_set_new(contents_of(w, name), hash_hex(hash).text, json_string(source ? source : ""));
     w->has_changed_a_file = true;
     ok = ok && written_save(w, error) && directory_create_above(path, error) &&
-         path_rename(aside, path, error) && (source || written_settle(w, name, error));
+         path_rename(aside, path, error) && (source || keep_only(w, name, hash_hex(hash), error));
     free(path);
     free(aside);
     return ok;
@@ -113,7 +121,7 @@ bool written_put_text(Written *w, const char *name, const char *text, Error *err
     int64_t bytes = (int64_t)strlen(text);
     HashText found;
     if (hash_of(w, name, &found) && strcmp(found.text, hash_hex(hash_bytes(text, bytes)).text) == 0)
-        return written_settle(w, name, error);
+        return keep_only(w, name, found, error);
     char *aside = run_partial_path(w->folder);
     bool ok = run_remove_partial(w->folder, error) && file_write_atomic(aside, text, bytes, error) &&
               written_commit(w, name, NULL, error);

@@ -4,6 +4,7 @@
 #include "base/inputs.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cache-format/cache.h"
 #include "models/builtin.h"
 #include "models/hub.h"
 #include "models/part.h"
@@ -21,7 +22,7 @@ static const struct {
                               {"--clip-g", "clip_g", offsetof(ModelOptions, clip_g)},
                               {"--tokenizer", "tokenizer", offsetof(ModelOptions, tokenizer)}};
 
-static const char VARIANT_KEY[] = "model_variant", FINGERPRINT_KEY[] = "transformer_fingerprint";
+static const char FINGERPRINT_KEY[] = "transformer_fingerprint";
 
 static const ComponentKind component_kinds[COMPONENT_COUNT] = {
     {PLACE_MODEL, "transformer", "config.json", "diffusion_pytorch_model", .part = PART_TRANSFORMER},
@@ -127,7 +128,7 @@ static bool can_be_found(const char *name) {
 static void recall_for_copy(ModelSource *source, const json_t *remembered, const char **variant) {
     if (!is_remembered_transformer(source, remembered))
         return;
-    *variant = *variant ? *variant : json_string_value(json_object_get(remembered, VARIANT_KEY));
+    *variant = *variant ? *variant : json_string_value(json_object_get(remembered, CACHE_MODEL_VARIANT));
     if (!source->places[PLACE_MODEL].is_file &&
         can_be_found(json_string_value(json_object_get(remembered, "model"))))
         return;
@@ -260,7 +261,7 @@ json_t *model_source_to_json(ModelSource *source) {
         if (source->places[i].name)
             json_object_set_new(object, place_kinds[i].key, json_text(source->places[i].name));
     if (source->variant_is_given)
-        json_object_set_new(object, VARIANT_KEY, json_string(source->variant));
+        json_object_set_new(object, CACHE_MODEL_VARIANT, json_string(source->variant));
     bool has_more = json_object_size(object) > 1;
     json_object_set_new(object, FINGERPRINT_KEY, has_more ? transformer_fingerprint(source) : json_null());
     return object;
@@ -278,7 +279,7 @@ void model_options_recall(ModelOptions *options, const json_t *remembered) {
     }
     options->remembered = same ? NULL : remembered;
     if (same && !options->variant)
-        options->variant = json_string_value(json_object_get(remembered, VARIANT_KEY));
+        options->variant = json_string_value(json_object_get(remembered, CACHE_MODEL_VARIANT));
 }
 
 // The families' VAEs have the same shapes, and other latents.

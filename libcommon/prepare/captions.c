@@ -4,13 +4,13 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/words.h"
+#include "prepare/prompts.h"
 #include "prepare/scan.h"
 
 #include <string.h>
 #include <sys/stat.h>
 #include <utf8proc.h>
-
-#define TRIGGER_MARK "[trigger]"
 
 typedef struct {
     char *path;        // NULL if there is none
@@ -140,10 +140,7 @@ static char *join_words(const char *first, const char *second) {
 static char *with_trigger(const char *text, const char *trigger) {
     if (!trigger || !trigger[0])
         return string_copy(text);
-    char *marked = NEW(char, strlen(text) * (1 + strlen(trigger) / strlen(TRIGGER_MARK)) + 1), *end = marked;
-    for (const char *mark; (mark = strstr(text, TRIGGER_MARK)); text = mark + strlen(TRIGGER_MARK))
-        end = stpcpy(mempcpy(end, text, (size_t)(mark - text)), trigger);
-    memcpy(end, text, strlen(text) + 1);
+    char *marked = text_replace(text, TRIGGER_MARK, trigger);
     char *result = join_words(has_word(marked, trigger) ? NULL : trigger, marked);
     free(marked);
     return result;

@@ -10,8 +10,6 @@
 
 #include <dirent.h>
 
-#define VALIDATION_RECORD_FILE ".record.json"
-
 const char *folder_output_kind(const char *folder) {
     json_t *record = directory_has(folder, RUN_RECORD_FILE) ? json_load_kept(folder, RUN_RECORD_FILE) : NULL;
     bool is_run = json_object_get(record, "settings") && json_object_get(record, "total_steps");

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/words.h"
 
 #include <string.h>
 
@@ -46,8 +47,7 @@ json_t *prompts_of_cache(const json_t *settings) {
 
 bool prompt_has_trigger(const json_t *entry) {
     const char *negative = text_of(entry, PROMPT_NEGATIVE);
-    return strstr(text_of(entry, PROMPT_TEXT), PROMPT_TRIGGER_MARK) ||
-           (negative && strstr(negative, PROMPT_TRIGGER_MARK));
+    return strstr(text_of(entry, PROMPT_TEXT), TRIGGER_MARK) || (negative && strstr(negative, TRIGGER_MARK));
 }
 
 static const char *trigger_for(const json_t *entry, const char *trigger) {
@@ -55,22 +55,17 @@ static const char *trigger_for(const json_t *entry, const char *trigger) {
 }
 
 char *prompt_text(const json_t *entry, const char *key, const char *trigger) {
-    const char *rest = text_of(entry, key);
+    const char *text = text_of(entry, key);
+    if (!text)
+        return NULL;
     trigger = trigger_for(entry, trigger);
-    char *text = NULL;
-    for (const char *mark; rest && trigger && (mark = strstr(rest, PROMPT_TRIGGER_MARK));
-         rest = mark + strlen(PROMPT_TRIGGER_MARK))
-        string_append(&text, "%.*s%s", (int)(mark - rest), rest, trigger);
-    if (rest)
-        string_append(&text, "%s", rest);
-    return text;
+    return trigger ? text_replace(text, TRIGGER_MARK, trigger) : string_copy(text);
 }
 
 bool prompt_check_trigger(const json_t *entry, const char *trigger, Error *error) {
     return trigger_for(entry, trigger) || !prompt_has_trigger(entry) ||
-           fail(error,
-                "a validation prompt has " PROMPT_TRIGGER_MARK ", and there is no trigger word; write the "
-                "word in its place, or give dit-bucket --trigger-word");
+           fail(error, "a validation prompt has " TRIGGER_MARK ", and there is no trigger word; write the "
+                       "word in its place, or give dit-bucket --trigger-word");
 }
 
 typedef struct {

@@ -8,7 +8,7 @@
 #include "base/prompt_file.h"
 #include "cache-format/cache.h"
 
-#define PROMPT_TRIGGER_MARK "[trigger]"
+#define TRIGGER_MARK "[trigger]"
 
 // The flags' prompts as they are, then the file's; `path` may be NULL. Both arrays are the caller's.
 bool prompts_read(const StringList *typed, const char *path, json_t *entries, json_t *warnings, Error *error);

@@ -50,7 +50,8 @@ static bool has_junk_part(const char *path) {
     return false;
 }
 
-bool is_sidecar(const char *name) {
+// Captions and the like are not even opened: a data set has as many of them as it has pictures.
+static bool is_sidecar(const char *name) {
     static const char *const extensions[] = {".txt", ".caption", ".json", ".npz", ".xmp"};
     for (int i = 0; i < COUNT_OF(extensions); i++)
         if (path_has_suffix(name, extensions[i]))

@@ -29,10 +29,6 @@ bool scan_sources(StringList sources, StringList excluded, bool recursive, Found
 void found_file_free(FoundFile *file);
 void found_files_free(FoundFiles *found);
 
-// Whether it is named like a caption or another file that goes with a picture. These are not even opened: a
-// data set has as many of them as it has pictures.
-bool is_sidecar(const char *name);
-
 // Whether some are images, as in `photos/*`, where the other files are captions or strays.
 bool sources_name_images(StringList sources);
 // Whether one of those is in the same folder as `source`, as `photos/*` would give them.

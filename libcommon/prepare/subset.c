@@ -110,7 +110,7 @@ static const Tool subset_tool = {.name = "dit-bucket",
                                             {"", subset_described_options, 0}}};
 
 static char *as_argument(const char *name, const json_t *value) {
-    char *text = json_is_string(value) ? string_copy(json_string_value(value)) : json_to_text(value, false);
+    char *text = json_to_bare_text(value);
     char *argument = string_format("--%s=%s", name, text);
     free(text);
     return argument;

@@ -10,6 +10,8 @@
 #include "train/result.h"
 #include "train/result_metadata.h"
 
+#include <utf8proc.h>
+
 // In the cards of runs that keep no record of what they wrote.
 #define MARK "<!-- dit-train writes this file anew while it has this line. -->"
 
@@ -30,25 +32,21 @@ static const char *recorded(const Card *card, const char *key) {
 
 // The bytes of the character that `text` starts with, if YAML forbids it or takes it for a line break; else
 // 0. The text is valid UTF-8.
-static int unprintable_bytes(const char *text, unsigned *code) {
-    const unsigned char *b = (const unsigned char *)text;
-    int bytes = b[0] < 0x80 ? 1 : b[0] < 0xc0 || b[0] >= 0xf0 ? 0 : b[0] < 0xe0 ? 2 : 3;
-    *code = bytes == 1 ? b[0] : b[0] & (bytes == 2 ? 0x1f : 0x0f);
-    for (int i = 1; i < bytes; i++)
-        *code = *code << 6 | (b[i] & 0x3f);
+static int unprintable_bytes(const char *text, int32_t *code) {
+    int bytes = (int)utf8proc_iterate((const uint8_t *)text, -1, code);
     bool is_unprintable = *code < ' ' || (*code >= 0x7f && *code <= 0x9f) || *code == 0x2028 ||
-                          *code == 0x2029 || *code == 0xfeff || *code >= 0xfffe;
-    return is_unprintable ? bytes : 0;
+                          *code == 0x2029 || *code == 0xfeff || *code == 0xfffe || *code == 0xffff;
+    return bytes > 0 && is_unprintable ? bytes : 0;
 }
 
 // As a string of YAML's and of Python's, on one line.
 static void append_quoted(Card *card, const char *before, const char *text, const char *after) {
     string_append(&card->text, "%s\"", before);
     while (*text) {
-        unsigned code;
+        int32_t code;
         int bytes = unprintable_bytes(text, &code);
         if (bytes)
-            string_append(&card->text, "\\u%04x", code);
+            string_append(&card->text, "\\u%04x", (unsigned)code);
         else
             string_append(&card->text, "%s%c", *text == '"' || *text == '\\' ? "\\" : "", *text);
         text += bytes ? bytes : 1;
@@ -130,8 +128,7 @@ static void append_settings(Card *card) {
     append_text(card, "## Training\n\n| setting | value |\n|---|---|\n| steps | ",
                 recorded(card, METADATA_STEPS), " |\n");
     json_object_foreach(settings, name, value) {
-        char *shown =
-            json_is_string(value) ? string_copy(json_string_value(value)) : json_to_text(value, false);
+        char *shown = json_to_bare_text(value);
         append_text(card, "| ", name, " | ");
         append_text(card, "", shown, " |\n");
         free(shown);

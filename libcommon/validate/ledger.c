@@ -7,11 +7,10 @@
 #include "checkpoint/run_folder.h"
 #include "models/contents.h"
 
-#define RECORD_FILE ".record.json"
 enum { RECORD_VERSION = 1 };
 
 static void read_record(Ledger *l) {
-    json_t *stored = json_load_kept(l->folder, RECORD_FILE);
+    json_t *stored = json_load_kept(l->folder, VALIDATION_RECORD_FILE);
     if (json_integer_value(json_object_get(stored, "version")) == RECORD_VERSION) {
         json_object_update_missing(l->record, stored);
         json_object_update_missing(json_object_get(l->record, "subjects"),
@@ -32,7 +31,7 @@ static bool check_report(const Ledger *l, const char *name, const char *mark, Er
 }
 
 bool ledger_check_reports(const Ledger *l, Error *error) {
-    return check_report(l, RECORD_FILE, "\"subjects\"", error) &&
+    return check_report(l, VALIDATION_RECORD_FILE, "\"subjects\"", error) &&
            check_report(l, LEDGER_PAGE_FILE, LEDGER_PAGE_MARK, error) &&
            check_report(l, LEDGER_LOSS_FILE, "\"by_sigma\"", error);
 }
@@ -77,7 +76,7 @@ bool ledger_write(const Ledger *l, const char *name, const char *text, Error *er
 
 bool ledger_save(const Ledger *l, Error *error) {
     char *text = json_to_text(l->record, false);
-    bool ok = ledger_write(l, RECORD_FILE, text, error);
+    bool ok = ledger_write(l, VALIDATION_RECORD_FILE, text, error);
     free(text);
     return ok;
 }

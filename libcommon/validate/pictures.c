@@ -51,7 +51,7 @@ SamplerSettings recipe_sampler(const PictureRecipe *recipe, const json_t *prompt
 
 bool recipe_needs_trigger(const PictureRecipe *recipe) {
     const char *negative = recipe->options->negative_prompt;
-    bool needs = negative && strstr(negative, PROMPT_TRIGGER_MARK);
+    bool needs = negative && strstr(negative, TRIGGER_MARK);
     for (size_t i = 0; !needs && i < json_array_size(recipe->prompts); i++)
         needs = prompt_has_trigger(json_array_get(recipe->prompts, i));
     return needs;
