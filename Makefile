@@ -25,9 +25,10 @@ LDLIBS = -Wl,--as-needed -ldnnl -llmdb -lzstd -lxxhash -lpng -ljpeg -lexif \
 	-lwebpdemux -lwebp -llcms2 -lcsv -ljansson -lutf8proc \
 	-lpcre2-8 -lyaml $(TOML_LIBRARY) -lstdc++ -ldl -lm
 
-SOURCES := $(wildcard libcommon/*/*.c cache-format/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c)
+SOURCES := $(filter-out libcommon/ranks/mpi/%,$(wildcard libcommon/*/*.c libcommon/*/*/*.c)) \
+	$(wildcard cache-format/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c)
 CXX_SOURCES := $(wildcard libcommon/*/*.cpp)
-EMBEDDED := $(sort $(wildcard configs/gpus.json configs/models/*.json configs/peers/*.toml libcommon/validate/page.css libcommon/validate/page.js))
+EMBEDDED := $(sort $(wildcard configs/gpus.json configs/models/*.json configs/peers/*.toml libcommon/report/page.css libcommon/report/page.js))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(CXX_SOURCES:%.cpp=$(BUILD)/obj/%.o) $(BUILD)/obj/embedded_files.o
 TOOLS := $(patsubst tools/%.c,$(BUILD)/bin/%,$(wildcard tools/*.c))
 LIBRARY := $(BUILD)/libdit.a

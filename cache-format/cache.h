@@ -70,7 +70,7 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 #define CACHE_VALIDATION_PROMPTS "validation_prompts"   // array of strings
 #define CACHE_RESOLUTIONS "resolutions"                 // array of integers, ascending; of the current list
 #define CACHE_TRIGGER_WORD "trigger_word"               // string, if dit-bucket was given one
-// An object: for a validation prompt with settings of its own, its entries (prepare/prompts.h).
+// An object: for a validation prompt with settings of its own, its entries (dataset/prompts.h).
 #define CACHE_PROMPT_ENTRIES "prompt_entries"
 #define CACHE_NEGATIVE_PROMPTS "negative_prompts" // array of strings: those of the entries
 // An object: options of dit-train that a dataset description sets, by their names.

@@ -1,5 +1,5 @@
-// Hashes that a cache keeps for good, each under another hash. models/weight_content.h says what they are
-// for.
+// Hashes that a cache keeps for good, each under another hash. model_files/weight_content.h says what they
+// are for.
 #pragma once
 
 #include "cache-format/cache.h"

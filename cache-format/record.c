@@ -1,7 +1,7 @@
 #include "cache-format/record.h"
 
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 #include <assert.h>
 #include <stddef.h>

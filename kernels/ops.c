@@ -3,7 +3,7 @@
 const char *op_name(OpKind kind) {
     static const char *const names[OP_COUNT] = {
         [OP_GEMM] = "gemm",
-        [OP_CODED_GEMM] = "coded_gemm",
+        [OP_QUANTIZED_GEMM] = "quantized_gemm",
         [OP_INT8_GEMM] = "int8_gemm",
         [OP_ZERO] = "zero",
         [OP_GATED_ADD] = "gated_add",
@@ -39,12 +39,12 @@ const char *op_name(OpKind kind) {
     return names[kind];
 }
 
-static bool is_coded(OpKind kind) {
-    return kind == OP_CODED_GEMM || kind == OP_INT8_GEMM;
+static bool is_quantized(OpKind kind) {
+    return kind == OP_QUANTIZED_GEMM || kind == OP_INT8_GEMM;
 }
 
 bool op_multiplies(OpKind kind) {
-    return kind == OP_GEMM || is_coded(kind) || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD ||
+    return kind == OP_GEMM || is_quantized(kind) || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD ||
            kind == OP_CONV;
 }
 
@@ -54,7 +54,7 @@ double op_flops(const OpCall *call) {
     switch (call->kind) {
     case OP_GEMM:
         return 2 * outputs * (double)(call->params.gemm.transpose_a ? in[0].rows : in[0].cols);
-    case OP_CODED_GEMM:
+    case OP_QUANTIZED_GEMM:
     case OP_INT8_GEMM:
         return 2 * outputs * (double)in[0].cols;
     case OP_CONV:
@@ -70,7 +70,7 @@ double op_flops(const OpCall *call) {
 
 bool op_updates_outputs(const OpCall *call) {
     return call->kind >= OP_ADAMW || (call->kind == OP_GEMM && call->params.gemm.accumulate) ||
-           (is_coded(call->kind) && call->params.coded.accumulate) ||
+           (is_quantized(call->kind) && call->params.quantized.accumulate) ||
            (call->kind == OP_COLUMN_SUM && call->params.accumulate);
 }
 

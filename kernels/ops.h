@@ -5,8 +5,8 @@
 //
 // Rules for all ops:
 // - Arithmetic is fp32 or better, and an output is rounded once, to nearest even. Past fp16's range it is
-//   infinite. On a GPU, OP_GEMM, OP_CODED_GEMM and OP_CONV may also round the sum before its bias is added,
-//   as some of NVIDIA's kernels do.
+//   infinite. On a GPU, OP_GEMM, OP_QUANTIZED_GEMM and OP_CONV may also round the sum before its bias is
+//   added, as some of NVIDIA's kernels do.
 // - Operands marked "fp32" are fp32. Each of the others is fp32, bf16 or fp16, independently, unless the op
 //   says otherwise. An operand marked "?" may be absent: its `rows` is 0.
 // - A "per-sample" operand is fp32 and has n rows; row r of the output uses its row r % n.
@@ -40,10 +40,10 @@ typedef enum {
     // out: [m, n]. a and b share a type. out has that type or fp32, and bias has out's type.
     OP_GEMM,
     // out (+)= x W^T + bias, or with `backward` out (+)= x W, for a matrix W [n, k] in a format of
-    // kernels/codes.h other than CODES_ROTATED. Its values are rounded to x's type.
+    // kernels/quantized.h other than QUANT_ROTATED. Its values are rounded to x's type.
     // in: x, W's codes, bias? (not with `backward`). The types are as OP_GEMM's.
-    OP_CODED_GEMM,
-    // The same for CODES_ROTATED, in integers: x is scaled and rotated, and may then be rounded to a step of
+    OP_QUANTIZED_GEMM,
+    // The same for QUANT_ROTATED, in integers: x is scaled and rotated, and may then be rounded to a step of
     // at most 1/64 of its row's largest magnitude. A row that is not finite gives a row that is not.
     // in: x, W's codes, bias? (out's type; not with `backward`), W's column scales (fp32 [1, k]).
     OP_INT8_GEMM,
@@ -204,12 +204,12 @@ typedef struct {
     float alpha;
 } GemmParams;
 
-typedef enum { CODES_E4M3, CODES_E5M2, CODES_INT8, CODES_NF4, CODES_ROTATED } CodeFormat;
+typedef enum { QUANT_E4M3, QUANT_E5M2, QUANT_INT8, QUANT_NF4, QUANT_ROTATED } QuantFormat;
 
 typedef struct {
-    CodeFormat format;
+    QuantFormat format;
     bool backward, accumulate;
-} CodedParams;
+} QuantizedParams;
 
 typedef struct {
     bool subtract_mean; // LayerNorm; otherwise RMSNorm
@@ -253,7 +253,7 @@ typedef struct {
 // A backward op takes the parameters of its forward op.
 typedef union {
     GemmParams gemm;
-    CodedParams coded;
+    QuantizedParams quantized;
     Activation activation;
     NormParams norm;
     RopeParams rope;

@@ -1,7 +1,7 @@
 # The CUDA back end; docs/cuda.md lists the variables.
 
 # The loader and the workspace sizes are plain C, and always part of libdit.a.
-CUDA_LIBRARY_SOURCES := kernels/cuda/loader.c kernels/cuda/workspace.c kernels/cuda/coded_layout.c
+CUDA_LIBRARY_SOURCES := kernels/cuda/loader.c kernels/cuda/workspace.c kernels/cuda/quantized_layout.c
 $(LIBRARY): $(CUDA_LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
 
 # The module, which takes all else that it needs from libdit.a.

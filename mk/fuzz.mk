@@ -10,17 +10,8 @@ FUZZ_CFLAGS := $(filter-out -fopenmp,$(C_DIALECT)) -O1 -gline-tables-only -fsani
 	-fno-sanitize-recover=all
 
 # Only the code that reads input is compiled again; the rest comes from the ordinary library.
-FUZZED_SOURCES := $(filter-out %_help.c %_writer.c %/resize.c,$(wildcard libcommon/text/*.c libcommon/image/*.c \
-	$(addprefix libcommon/base/,config*.c document*.c encoding.c json.c option*.c peer*.c prompt_file.c \
-		safetensors*.c translation*.c words.c) \
-	$(addprefix cache-format/,record.c samples.c) libcommon/train/journal.c \
-	$(addprefix libcommon/checkpoint/,checkpoint.c run_images.c) \
-	$(addprefix libcommon/validate/,events.c history.c html.c ledger.c page*.c report.c) \
-	$(addprefix libcommon/prepare/,caption*.c description*.c entry_folders.c subset.c subset_check.c) \
-	$(addprefix libcommon/adapters/,layer_names.c lora_family.c lora_file.c lora_info.c lora_keys.c \
-		lora_metadata.c lora_split.c peft_*.c targets.c) \
-	$(addprefix libcommon/models/,inferred_config.c original_*.c pipeline.c source*.c transformer.c vae_config.c \
-		weight_*.c)))
+FUZZED_SOURCES := $(filter-out %_help.c %/resize.c,$(filter $(addsuffix /%,$(addprefix libcommon/,adapters/files base \
+	checkpoint cli dataset image model_files peers report safetensors text)) cache-format/%,$(SOURCES)))
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/fuzz/%.o,$(FUZZED_SOURCES) tests/fuzz/support.c)
 
 $(BUILD)/obj/fuzz/%.o: %.c

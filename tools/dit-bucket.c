@@ -1,7 +1,7 @@
-#include "base/tool.h"
-#include "prepare/bucket_job.h"
-#include "prepare/subset_list.h"
-#include "stages/later_stages.h"
+#include "cli/tool.h"
+#include "commands/later_stages.h"
+#include "dataset/bucket_job.h"
+#include "dataset/subset_list.h"
 
 #define FIELD(name) offsetof(BucketJob, name)
 

@@ -1,6 +1,6 @@
 #include "base/memory.h"
-#include "base/tool.h"
-#include "prepare/inspect.h"
+#include "cli/tool.h"
+#include "commands/cache.h"
 
 #define COMMANDS "ls | stat | verify | gc | export DIR"
 

@@ -1,7 +1,7 @@
 #include "base/files.h"
 #include "base/memory.h"
-#include "base/tool.h"
-#include "checkpoint/lora_commands.h"
+#include "cli/tool.h"
+#include "commands/lora.h"
 
 #include <omp.h>
 #include <string.h>

@@ -1,8 +1,8 @@
+#include "commands/later_stages.h"
+#include "encode/encode.h"
 #include "engine/runtime_options.h"
-#include "models/family_name.h"
-#include "prepare/encode.h"
+#include "model_files/family_name.h"
 #include "ranks/ranks.h"
-#include "stages/later_stages.h"
 
 typedef struct {
     TextOptions text;

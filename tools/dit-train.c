@@ -1,5 +1,5 @@
 #include "engine/runtime_options.h"
-#include "models/family_name.h"
+#include "model_files/family_name.h"
 #include "ranks/ranks.h"
 #include "train/train.h"
 

@@ -1,7 +1,7 @@
+#include "commands/later_stages.h"
+#include "encode/encode.h"
 #include "engine/runtime_options.h"
-#include "prepare/encode.h"
 #include "ranks/ranks.h"
-#include "stages/later_stages.h"
 
 static const Tool tool = {.name = "dit-vae-encode",
                           .summary = "Encodes the images that a cache has no latents for.",

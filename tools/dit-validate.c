@@ -1,6 +1,6 @@
-#include "base/tool.h"
+#include "cli/tool.h"
 #include "engine/runtime_options.h"
-#include "models/family_name.h"
+#include "model_files/family_name.h"
 #include "validate/validate.h"
 
 static const Tool tool = {.name = "dit-validate",

@@ -23,8 +23,8 @@ const Multiplier *cpu_multiplier(const Cpu *cpu, DType type, bool allows_pairs);
 int64_t product_workspace_bytes(int threads, const OpCall *call);
 void product_run(const Cpu *cpu, const OpCall *call);
 
-int64_t coded_product_workspace_bytes(int threads, const OpCall *call);
-void coded_product_run(const Cpu *cpu, const OpCall *call);
+int64_t quantized_product_workspace_bytes(int threads, const OpCall *call);
+void quantized_product_run(const Cpu *cpu, const OpCall *call);
 
 int64_t int8_product_workspace_bytes(int threads, const OpCall *call);
 void int8_product_run(const Cpu *cpu, const OpCall *call);

@@ -20,7 +20,7 @@ static const struct {
     void (*run)(const Cpu *cpu, const OpCall *call);
 } parts[OP_COUNT] = {
     [OP_GEMM] = {product_workspace_bytes, product_run},
-    [OP_CODED_GEMM] = {coded_product_workspace_bytes, coded_product_run},
+    [OP_QUANTIZED_GEMM] = {quantized_product_workspace_bytes, quantized_product_run},
     [OP_INT8_GEMM] = {int8_product_workspace_bytes, int8_product_run},
     [OP_CONV] = {product_workspace_bytes, product_run},
     [OP_ATTENTION] = {attention_workspace_bytes, attention_run},

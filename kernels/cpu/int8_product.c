@@ -1,9 +1,9 @@
 // OP_INT8_GEMM. Some rows of x are rotated and rounded, and then tiles of the output are shared out as in
 // product.c. A tile is one rotation wide, and its weights are packed a pass at a time, to stay in the L2
 // cache.
-#include "kernels/codes.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/quantized.h"
 
 enum { TILE_COLS = WIDEST_ROTATION, MIN_TILE_ROWS = 48, PASS_DEPTH = 4 * INT8_BLOCK };
 enum { MAX_CHUNK_ROWS = 1536, GROUP_ROWS = 2 * INT8_ROWS };
@@ -77,7 +77,7 @@ static void finish(const Plan *p, const Matrix *sums, int64_t row, int64_t col) 
     Matrix out = matrix_part(p->call->out[0], p->first_row + row, sums->rows, col, sums->cols);
     Matrix offset = bias->rows ? matrix_part(*bias, 0, 1, col, sums->cols) : *bias;
     p->cpu->kernels->rotate_back(sums, &(Int8Side){p->after.scales + col, p->after.rotation});
-    p->cpu->kernels->finish(&out, sums, 1, &offset, p->call->params.coded.accumulate);
+    p->cpu->kernels->finish(&out, sums, 1, &offset, p->call->params.quantized.accumulate);
 }
 
 static void run_tile(const void *context, int64_t task, int worker) {
@@ -90,7 +90,7 @@ static void run_tile(const void *context, int64_t task, int worker) {
     int64_t col = task / down * TILE_COLS, cols = min_i64(TILE_COLS, p->cols - col);
     for (int64_t k = 0; k < p->depth; k += PASS_DEPTH) {
         int64_t depth = min_i64(PASS_DEPTH, p->depth - k);
-        bool backward = p->call->params.coded.backward;
+        bool backward = p->call->params.quantized.backward;
         Matrix part = backward ? matrix_part(p->call->in[1], k, depth, col, cols)
                                : matrix_part(p->call->in[1], col, cols, k, depth);
         (backward ? kernels->pack_int8 : kernels->pack_int8_transposed)(weights, &part);
@@ -120,10 +120,11 @@ void int8_product_run(const Cpu *cpu, const OpCall *call) {
     const Matrix *codes = &call->in[1];
     float *row_scales = workspace_at(&p, p.row_scales);
     for (int64_t row = 0; row < codes->rows; row++)
-        row_scales[row] = *code_scales(codes, CODES_ROTATED, coded_inputs(call), row);
-    Int8Side rows = {row_scales, CODE_GROUP}, cols = {call->in[3].data, rotation_width(coded_inputs(call))};
-    p.before = call->params.coded.backward ? rows : cols;
-    p.after = call->params.coded.backward ? cols : rows;
+        row_scales[row] = *code_scales(codes, QUANT_ROTATED, quantized_inputs(call), row);
+    Int8Side rows = {row_scales, CODE_GROUP},
+             cols = {call->in[3].data, rotation_width(quantized_inputs(call))};
+    p.before = call->params.quantized.backward ? rows : cols;
+    p.after = call->params.quantized.backward ? cols : rows;
     for (; p.first_row < call->in[0].rows; p.first_row += p.rows) {
         p.rows = min_i64(p.chunk_rows, call->in[0].rows - p.first_row);
         parallel_run(p.threads, divide_up(p.rows, INT8_ROWS), round_rows, &p);

@@ -2,7 +2,7 @@
 // the back end divides work among threads and caches, and is the same at every level.
 #pragma once
 
-#include "kernels/codes.h"
+#include "kernels/quantized.h"
 
 // Widths of fp32 scratch are multiples of this, which is the widest vector and a cache line.
 enum { LINE_FLOATS = 16 };
@@ -30,7 +30,7 @@ typedef struct {
     int32_t offset; // undoes the raising of the weights to unsigned bytes
 } Int8Block;
 
-// The scales and the rotation on one side of a matrix in CODES_ROTATED.
+// The scales and the rotation on one side of a matrix in QUANT_ROTATED.
 typedef struct {
     const float *scales;
     int rotation;
@@ -86,9 +86,9 @@ typedef struct {
     // Of the first rows.
     float (*dot)(const Matrix *a, const Matrix *b);
 
-    // As kernels/codes.h describes them.
-    void (*encode)(CodeFormat format, const Matrix *values, const Matrix *codes);
-    void (*decode)(const CodedPart *part, const Matrix *values);
+    // As kernels/quantized.h describes them.
+    void (*encode)(QuantFormat format, const Matrix *values, const Matrix *codes);
+    void (*decode)(const QuantizedPart *part, const Matrix *values);
     void (*add_column_squares)(const Matrix *values, float *sums);
     void (*encode_rotated)(const Matrix *values, const float *column_scales, float *scratch,
                            const Matrix *codes);

@@ -4,10 +4,10 @@
 #include "base/memory.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/blas_timing.h"
-#include "kernels/cuda/coded.h"
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/inspect.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/table.h"
 
 #include <cublasLt.h>

@@ -2,10 +2,10 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/blas.h"
-#include "kernels/cuda/coded.h"
 #include "kernels/cuda/conv.h"
 #include "kernels/cuda/inspect.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/quantized.h"
 #include "kernels/cuda/workspace.h"
 
 #include <assert.h>
@@ -31,7 +31,7 @@ static const struct {
     GpuOp *run, *warm_up;
 } ops[OP_COUNT] = {
     [OP_GEMM] = {gpu_gemm, gpu_gemm_warm_up},
-    [OP_CODED_GEMM] = {gpu_coded_gemm, gpu_coded_gemm_warm_up},
+    [OP_QUANTIZED_GEMM] = {gpu_quantized_gemm, gpu_quantized_gemm_warm_up},
     [OP_INT8_GEMM] = {gpu_int8_gemm, gpu_int8_gemm_warm_up},
     [OP_ZERO] = {gpu_zero, NULL},
     [OP_GATED_ADD] = {gpu_gated_add, NULL},

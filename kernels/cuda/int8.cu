@@ -2,13 +2,13 @@
 #include "kernels/cuda/pack.cuh"
 
 extern "C" {
-#include "kernels/cuda/coded.h"
+#include "kernels/cuda/quantized.h"
 }
 
 static __global__ void gather_row_scales_kernel(float *scales, Matrix codes, int64_t k) {
     int64_t row = thread_number();
     if (row < codes.rows)
-        scales[row] = *code_scales(&codes, CODES_ROTATED, k, row);
+        scales[row] = *code_scales(&codes, QUANT_ROTATED, k, row);
 }
 
 bool gpu_gather_row_scales(Gpu *gpu, Matrix scales, Matrix codes, int64_t k, Error *error) {
@@ -54,7 +54,7 @@ DEVICE float plus_lane(float value, int distance) {
     return value + __shfl_xor_sync(ALL_LANES, value, distance);
 }
 
-// The H of kernels/codes.h, on the packs of a warp, all of whose lanes take part.
+// The H of kernels/quantized.h, on the packs of a warp, all of whose lanes take part.
 DEVICE Pack rotated(Pack pack, int width) {
     float *v = pack.v;
     float halves[] = {(v[0] + v[1] + v[2] + v[3]) / 2, (v[4] + v[5] + v[6] + v[7]) / 2};

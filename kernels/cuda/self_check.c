@@ -1,10 +1,10 @@
 #include "kernels/cuda/self_check.h"
 
 #include "base/memory.h"
-#include "kernels/codes.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/workspace.h"
+#include "kernels/quantized.h"
 #include "kernels/reference/reference.h"
 
 #include <assert.h>
@@ -152,19 +152,20 @@ static OpCall optimizer_case(Bench *b, OpKind kind) {
 }
 
 // Each variant has another format, and they take the two directions in turn.
-static OpCall coded_case(Bench *b, OpKind kind) {
+static OpCall quantized_case(Bench *b, OpKind kind) {
     bool is_wide = b->variant.width > WIDEST_ROTATION, is_fp32 = b->variant.type == DTYPE_F32;
-    CodeFormat plain = is_fp32 ? (is_wide ? CODES_INT8 : CODES_E5M2) : (is_wide ? CODES_E4M3 : CODES_NF4);
-    CodedParams p = {kind == OP_INT8_GEMM ? CODES_ROTATED : plain, is_wide == is_fp32, is_wide == is_fp32};
+    QuantFormat plain = is_fp32 ? (is_wide ? QUANT_INT8 : QUANT_E5M2) : (is_wide ? QUANT_E4M3 : QUANT_NF4);
+    QuantizedParams p = {kind == OP_INT8_GEMM ? QUANT_ROTATED : plain, is_wide == is_fp32,
+                         is_wide == is_fp32};
     int64_t n = kind == OP_INT8_GEMM ? CODE_GROUP : 16, k = is_wide ? WIDEST_ROTATION : CODE_GROUP;
     Matrix weights = place(b, DTYPE_U8, n, code_row_bytes(p.format, k), 0, 0);
     for (int64_t r = 0; r < n; r++) {
         for (int64_t i = 0; i < weights.cols; i++) // without the bit that could make a NaN
             code_row(&weights, r)[i] = (uint8_t)((r * weights.cols + i) * 2654435761 >> 16) & 0xbf;
-        for (int64_t i = 0; i < (p.format == CODES_NF4 ? code_groups(k) : 1); i++)
+        for (int64_t i = 0; i < (p.format == QUANT_NF4 ? code_groups(k) : 1); i++)
             code_scales(&weights, p.format, k, r)[i] = (float)(r + n + i) / 1024;
     }
-    return (OpCall){.params.coded = p,
+    return (OpCall){.params.quantized = p,
                     .in = {strided(b, ROWS, p.backward ? n : k), weights,
                            p.backward ? (Matrix){0} : dense(b, 1, n),
                            kind == OP_INT8_GEMM ? positive(b, 1, k) : (Matrix){0}},
@@ -181,9 +182,9 @@ static OpCall case_of(Bench *b, OpKind kind) {
         return (OpCall){.params.gemm = {.transpose_b = true, .alpha = 0.5F},
                         .in = {wide(b), strided(b, size, width), dense(b, 1, size)},
                         .out = {strided(b, ROWS, size)}};
-    case OP_CODED_GEMM:
+    case OP_QUANTIZED_GEMM:
     case OP_INT8_GEMM:
-        return coded_case(b, kind);
+        return quantized_case(b, kind);
     case OP_ZERO:
         return (OpCall){.out = {wide(b)}};
     case OP_GATED_ADD:

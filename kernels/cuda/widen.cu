@@ -2,27 +2,27 @@
 #include "kernels/cuda/pack.cuh"
 
 extern "C" {
-#include "kernels/cuda/coded.h"
+#include "kernels/cuda/quantized.h"
 }
 
 // Both fp8 types are fp16 with fewer bits, so no card needs fp8 instructions.
-DEVICE float code_value(CodeFormat format, uint32_t code) {
+DEVICE float code_value(QuantFormat format, uint32_t code) {
     static const float levels[] = NF4_LEVELS;
-    if (format == CODES_NF4)
+    if (format == QUANT_NF4)
         return levels[code & 15];
-    if (format == CODES_INT8)
+    if (format == QUANT_INT8)
         return (float)(int8_t)code;
-    if (format == CODES_E5M2)
+    if (format == QUANT_E5M2)
         return widen(DTYPE_F16, code << 8);
     return (code & 127) == 127 ? NAN : 256 * widen(DTYPE_F16, (code + (code & 128)) << 7);
 }
 
-static __global__ void widen_kernel(Matrix values, CodedPart part) {
+static __global__ void widen_kernel(Matrix values, QuantizedPart part) {
     int64_t row, col;
     if (!find_pack(values.rows, values.cols, &row, &col))
         return;
     const int half = CODE_GROUP / 2;
-    bool is_nf4 = part.format == CODES_NF4;
+    bool is_nf4 = part.format == QUANT_NF4;
     uint64_t at = (uint64_t)(part.first_col + col), group = at / CODE_GROUP;
     uint64_t codes =
         *(const uint64_t *)(code_row(&part.codes, row) + (is_nf4 ? group * half + at % half : at));
@@ -34,6 +34,6 @@ static __global__ void widen_kernel(Matrix values, CodedPart part) {
     store(values, row, col, pack);
 }
 
-bool gpu_widen(Gpu *gpu, Matrix values, CodedPart part, Error *error) {
+bool gpu_widen(Gpu *gpu, Matrix values, QuantizedPart part, Error *error) {
     return launch_packs(gpu, values, error, widen_kernel, values, part);
 }

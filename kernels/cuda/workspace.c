@@ -1,7 +1,7 @@
 #include "kernels/cuda/workspace.h"
 
 #include "base/memory.h"
-#include "kernels/cuda/coded_layout.h"
+#include "kernels/cuda/quantized_layout.h"
 
 enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
 enum { SUMS_BYTES = 32 << 20, MOST_SUMS_ROWS = 1024, SUMS_ROW_MULTIPLE = 32 };
@@ -183,7 +183,7 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
     switch (call->kind) {
     case OP_GEMM:
         return gemm_sums_rows(call) * call->out[0].cols * 4;
-    case OP_CODED_GEMM:
+    case OP_QUANTIZED_GEMM:
         return widened_layout(call).bytes;
     case OP_INT8_GEMM:
         return int8_layout(call).bytes;
@@ -238,7 +238,7 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_launches(info, call);
-    case OP_CODED_GEMM:
+    case OP_QUANTIZED_GEMM:
         return 2 * divide_up(call->out[0].cols, widened_layout(call).cols);
     case OP_INT8_GEMM:
         return int8_layout(call).launches;

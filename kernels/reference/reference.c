@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 #include "kernels/dropout_mask.h"
-#include "kernels/reference/coded.h"
 #include "kernels/reference/optimizers.h"
+#include "kernels/reference/quantized.h"
 #include "kernels/update_rules.h"
 
 #include <math.h>
@@ -443,7 +443,7 @@ static void gradient_norm(const OpCall *call) {
 
 #define FOR_EACH_OP(X)                                   \
     X(OP_GEMM, gemm)                                     \
-    X(OP_CODED_GEMM, reference_coded_gemm)               \
+    X(OP_QUANTIZED_GEMM, reference_quantized_gemm)       \
     X(OP_INT8_GEMM, reference_int8_gemm)                 \
     X(OP_ZERO, zero)                                     \
     X(OP_GATED_ADD, gated_add)                           \

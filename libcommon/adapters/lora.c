@@ -1,7 +1,7 @@
 #include "adapters/lora.h"
 
 #include "base/memory.h"
-#include "engine/layers.h"
+#include "engine/graph/layers.h"
 
 static const GemmParams times_transposed = {.transpose_b = true, .alpha = 1};
 
@@ -166,7 +166,7 @@ void lora_finish(Lora *lora, Runtime *runtime) {
     if (!lora->settings.is_dora || !lora->layer_count)
         return;
     Graph *g = lora->measure = runtime_graph(runtime, "transformer");
-    graph_set_seldom(g);
+    graph_set_always_stream(g);
     for (const LoraLayer *layer = lora->layers; layer < lora->layers + lora->layer_count; layer++) {
         Tensor parts[LORA_PARTS];
         for (int part = 0; part < LORA_PARTS; part++)

@@ -5,7 +5,7 @@
 //     lora_attach(lora, g, batch);      // before the model is built, for each of its graphs
 //     lora_finish(lora, runtime);
 //     ... runtime_start ...
-//     lora_load(lora, runtime, &source, error);     // adapters/lora_load.h
+//     lora_load(lora, runtime, &source, error);     // adapters/files/load.h
 #pragma once
 
 #include "engine/runtime.h"

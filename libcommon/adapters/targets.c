@@ -1,7 +1,7 @@
 #include "adapters/targets.h"
 
-#include "adapters/layer_names.h"
 #include "base/memory.h"
+#include "models/layer_names.h"
 
 #include <fnmatch.h>
 #include <jansson.h>

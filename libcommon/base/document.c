@@ -6,8 +6,8 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/options.h"
 #include "base/words.h"
+#include "cli/options.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
-#include "engine/state_file.h"
+#include "engine/run/state_file.h"
 
 #include <dirent.h>
 #include <errno.h>

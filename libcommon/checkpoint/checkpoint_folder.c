@@ -1,11 +1,11 @@
 #include "checkpoint/checkpoint_folder.h"
 
-#include "adapters/lora_file.h"
+#include "adapters/files/read.h"
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/memory.h"
-#include "checkpoint/model_folder.h"
 #include "checkpoint/run_folder.h"
+#include "model_files/model_folder.h"
 
 #include <dirent.h>
 #include <sys/stat.h>

@@ -2,9 +2,9 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
-#include "base/safetensors.h"
-#include "base/tool.h"
 #include "checkpoint/run_folder.h"
+#include "cli/tool.h"
+#include "safetensors/safetensors.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

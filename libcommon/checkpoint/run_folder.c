@@ -1,6 +1,6 @@
 #include "checkpoint/run_folder.h"
 
-#include "adapters/lora_metadata.h"
+#include "adapters/files/metadata.h"
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/json.h"

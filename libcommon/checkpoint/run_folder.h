@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define RUN_RECORD_FILE "run.json"
-#define RUN_NOTES_KEY "content_notes" // in that record; see models/contents.h
+#define RUN_NOTES_KEY "content_notes" // in that record; see model_files/contents.h
 #define RUN_STATUS_FILE "status.json"
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
@@ -19,7 +19,7 @@
 #define VALIDATION_RECORD_FILE ".record.json" // in dit-validate's folder
 #define RUN_ADAPTERS_FOLDER "adapters"
 #define RUN_SUPERSEDED_FOLDER RUN_ADAPTERS_FOLDER "/superseded"
-// Results, in the run's folder and in each checkpoint. adapters/lora_file.h names the adapter's.
+// Results, in the run's folder and in each checkpoint. adapters/files/read.h names the adapter's.
 #define RUN_EMA_LORA_FILE "pytorch_lora_weights_ema.safetensors"
 #define RUN_MODEL_FOLDER "transformer"
 #define RUN_EMA_MODEL_FOLDER "transformer_ema"

@@ -3,13 +3,13 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "engine/budget.h"
-#include "engine/cards.h"
-#include "engine/consensus.h"
-#include "engine/executor.h"
-#include "engine/headroom.h"
-#include "engine/lending.h"
-#include "engine/plan_report.h"
+#include "engine/plan/budget.h"
+#include "engine/plan/cards.h"
+#include "engine/plan/headroom.h"
+#include "engine/plan/plan_agreement.h"
+#include "engine/plan/plan_report.h"
+#include "engine/run/executor.h"
+#include "engine/run/shard_gather.h"
 
 #include <assert.h>
 #include <linux/magic.h>
@@ -165,7 +165,7 @@ static bool check_fit(const Runtime *r, Error *error) {
     return budget_check(&r->budget, &r->plan, r->remedy, error);
 }
 
-static bool needs_consensus(const Runtime *r) {
+static bool needs_agreement(const Runtime *r) {
     return r->device && r->device->info.ranks > 1 && !r->dissent.status;
 }
 
@@ -179,8 +179,8 @@ Candidate runtime_try_plan(Runtime *r, const RuntimeNeeds *needs) {
         needs->host_bytes + program_bytes_bound(r) + weights_host_bytes(r->store, r->info.threads),
         spill_folder(needs)});
     DeviceSpeed speed = device_speed(&r->info);
-    if (needs_consensus(r))
-        (void)consensus_before_plan(&r->budget, &speed, &r->dissent);
+    if (needs_agreement(r))
+        (void)plan_agree_before(&r->budget, &speed, &r->dissent);
     PlanRequest request = {.device = &r->info,
                            .speed = speed,
                            .store = r->store,
@@ -193,8 +193,8 @@ Candidate runtime_try_plan(Runtime *r, const RuntimeNeeds *needs) {
     r->plan = plan_create(&request);
     Error ignored;
     bool fits = check_fit(r, &ignored);
-    if (needs_consensus(r))
-        (void)consensus_after_plan(&r->plan, &r->info, &fits, &r->dissent);
+    if (needs_agreement(r))
+        (void)plan_agree_after(&r->plan, &r->info, &fits, &r->dissent);
     return (Candidate){fits ? r->plan.step_seconds : INFINITY, r->plan.step_cost.streamed_bytes > 0,
                        r->plan.step_cost.recomputed_flops > 0, r->plan.arena_bytes};
 }
@@ -325,7 +325,7 @@ bool runtime_write_state(Runtime *r, StateKind kind, const TrainedTensor *t, con
 
 bool runtime_read_state(Runtime *r, StateKind kind, const TrainedTensor *t, float *values, Error *error) {
     float *padded = NEW(float, t->rows * t->stride);
-    bool ok = lending_read(storage(r), tensor_range(r, kind, t), padded, DTYPE_F32, error);
+    bool ok = shard_gather_read(storage(r), tensor_range(r, kind, t), padded, DTYPE_F32, error);
     copy_rows(values, t->cols, padded, t->stride, t);
     free(padded);
     return ok;
@@ -338,11 +338,11 @@ bool runtime_write_side(Runtime *r, const SideState *side, int64_t first, int64_
 
 bool runtime_read_side(Runtime *r, const SideState *side, int64_t first, int64_t count, void *data,
                        Error *error) {
-    return lending_read(storage(r), side_range(side, first, count), data, side->type, error);
+    return shard_gather_read(storage(r), side_range(side, first, count), data, side->type, error);
 }
 
-bool runtime_lend_states(Runtime *r, Error *error) {
-    return lending_serve(storage(r), error);
+bool runtime_serve_shards(Runtime *r, Error *error) {
+    return shard_gather_serve(storage(r), error);
 }
 
 bool runtime_needs_lockstep(const Runtime *r, const Graph *g) {

@@ -14,7 +14,7 @@
 // all inputs of a graph, run it and read its outputs before turning to another.
 #pragma once
 
-#include "engine/plan.h"
+#include "engine/plan/plan.h"
 
 typedef struct {
     const char *device;          // --device
@@ -110,7 +110,7 @@ bool runtime_read_side(Runtime *runtime, const SideState *side, int64_t first, i
                        Error *error);
 
 // The other ranks stay in this call, and answer rank 0's reads of their shards, until it makes the call too.
-bool runtime_lend_states(Runtime *runtime, Error *error);
+bool runtime_serve_shards(Runtime *runtime, Error *error);
 // Whether a run of this graph exchanges shards, so that all ranks must run it at the same time.
 bool runtime_needs_lockstep(const Runtime *runtime, const Graph *g);
 

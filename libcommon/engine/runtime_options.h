@@ -6,6 +6,6 @@
 // --threads reaches both structs.
 #pragma once
 
-#include "base/options.h"
+#include "cli/options.h"
 
 extern const Option runtime_options[];

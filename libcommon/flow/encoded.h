@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache-format/cache.h"
-#include "models/source.h"
+#include "model_files/source.h"
 #include "models/transformer.h"
 
 // Opens --model, or else the model that the cache remembers, and reads its transformer's config. `cache` may

@@ -6,7 +6,7 @@
 ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
                                           int64_t samples) {
     Graph *g = runtime_graph(runtime, "transformer");
-    graph_set_seldom(g);
+    graph_set_always_stream(g);
     if (lora)
         lora_attach(lora, g, samples);
     graph_output(g, "modulation", transformer_modulation(g, config, samples));

@@ -7,7 +7,7 @@ Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Lo
     Graph *g = runtime_graph(runtime, "transformer");
     lora_attach(lora, g, 1);
     Tensor modulation = transformer_modulation_input(g, config, 1);
-    graph_output(g, "velocity", config->family->velocity(g, config, shape, modulation));
+    graph_output(g, "velocity", config->architecture->velocity(g, config, shape, modulation));
     return (Predictor){config, shape, runtime, g};
 }
 
@@ -16,7 +16,7 @@ int64_t predictor_latent_count(const Predictor *p) {
 }
 
 static int64_t position_count(const Predictor *p) {
-    return p->config->family->position_count(p->config, p->shape);
+    return p->config->architecture->position_count(p->config, p->shape);
 }
 
 int64_t predictor_host_bytes(const Predictor *p) {
@@ -25,7 +25,7 @@ int64_t predictor_host_bytes(const Predictor *p) {
 
 void *predictor_positions(const Predictor *p) {
     void *positions = NEW(float, position_count(p));
-    p->config->family->fill_positions(p->config, p->shape, positions);
+    p->config->architecture->fill_positions(p->config, p->shape, positions);
     return positions;
 }
 
@@ -35,7 +35,7 @@ bool predictor_run(const Predictor *p, const PredictorInputs *in, float *velocit
     bool ok = runtime_write(p->runtime, p->graph, "latents", tokens, DTYPE_F32, error) &&
               runtime_write(p->runtime, p->graph, "text", in->text, DTYPE_F32, error) &&
               runtime_write(p->runtime, p->graph, "positions", in->positions,
-                            p->config->family->position_type, error) &&
+                            p->config->architecture->position_type, error) &&
               runtime_write(p->runtime, p->graph, "modulation", in->modulation, DTYPE_F32, error) &&
               runtime_run(p->runtime, p->graph, error) &&
               runtime_read(p->runtime, p->graph, "velocity", tokens, DTYPE_F32, error);

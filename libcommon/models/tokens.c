@@ -18,7 +18,7 @@ static int64_t token_index(const TransformerConfig *c, PassShape shape, int64_t 
                            int64_t channel, int64_t y, int64_t x) {
     int64_t token = y / PATCH * (shape.width_px / TOKEN_PX) + x / PATCH,
             corner = y % PATCH * PATCH + x % PATCH;
-    bool channels_last = kind == VELOCITY_TOKENS && c->family->velocity_has_channels_last;
+    bool channels_last = kind == VELOCITY_TOKENS && c->architecture->velocity_has_channels_last;
     int64_t feature =
         channels_last ? corner * c->latent_channels + channel : channel * PATCH * PATCH + corner;
     return (token * shape.batch + sample) * c->token_width + feature;

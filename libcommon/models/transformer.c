@@ -1,22 +1,22 @@
 #include "models/transformer.h"
 
 #include "base/memory.h"
-#include "engine/layers.h"
+#include "engine/graph/layers.h"
 #include "models/variant.h"
 
 enum { MAX_MODULATION_LAYERS = 3 * MAX_BLOCKS + 1 };
 
-static const Family *const families[] = {&flux_family, &sd3_family};
+static const Architecture *const families[] = {&flux1_architecture, &sd3_architecture};
 
 bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *error) {
     *c = (TransformerConfig){0};
-    const char *kind = flux_family.class_name;
+    const char *kind = flux1_architecture.class_name;
     if (!json_file_string(file, "_class_name", JSON_OPTIONAL, &kind, error))
         return false;
     for (int i = 0; i < COUNT_OF(families); i++)
         if (strcmp(kind, families[i]->class_name) == 0)
-            c->family = families[i];
-    if (!c->family)
+            c->architecture = families[i];
+    if (!c->architecture)
         return fail(error, "%s describes a %s; give --model a FLUX.1 or SD3 model", file->path, kind);
 
     int64_t in_channels;
@@ -37,7 +37,7 @@ bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *
                     file->path, (long long)in_channels, (long long)out_channels);
     c->width = c->heads * c->head_size;
     c->latent_channels = in_channels;
-    bool ok = c->family->read_config(file, c, error);
+    bool ok = c->architecture->read_config(file, c, error);
     c->token_width = c->latent_channels * PATCH * PATCH;
     return ok && variant_apply(c, NULL, file->path, error);
 }
@@ -53,7 +53,7 @@ bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_
 int64_t transformer_modulation_width(const TransformerConfig *c) {
     ModulationLayer layers[MAX_MODULATION_LAYERS];
     int64_t width = 0;
-    for (int i = 0, count = c->family->list_modulation(c, layers); i < count; i++)
+    for (int i = 0, count = c->architecture->list_modulation(c, layers); i < count; i++)
         width += layers[i].vectors * c->width;
     return width;
 }
@@ -78,7 +78,7 @@ Tensor transformer_modulation(Graph *g, const TransformerConfig *c, int64_t samp
     graph_scope(g, "%s", "");
     ModulationLayer layers[MAX_MODULATION_LAYERS];
     Tensor all = graph_tensor(g, DTYPE_F32, samples, transformer_modulation_width(c));
-    for (int64_t i = 0, count = c->family->list_modulation(c, layers), first = 0; i < count; i++) {
+    for (int64_t i = 0, count = c->architecture->list_modulation(c, layers), first = 0; i < count; i++) {
         int64_t outputs = layers[i].vectors * d;
         graph_linear(g, vec, layers[i].module, outputs, tensor_cols(all, first, outputs));
         first += outputs;

@@ -4,16 +4,16 @@
 #pragma once
 
 #include "base/json.h"
-#include "engine/graph.h"
+#include "engine/graph/graph.h"
 
 // A token is a 2 x 2 patch of latent pixels, each of which stands for 8 x 8 image pixels.
 enum { PATCH = 2, LATENT_PX = 8, TOKEN_PX = PATCH * LATENT_PX };
 enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256 };
 
-typedef struct Family Family;
+typedef struct Architecture Architecture;
 
 typedef struct {
-    const Family *family;
+    const Architecture *architecture;
     int64_t double_blocks, single_blocks;
     int64_t heads, head_size, width;
     int64_t latent_channels, token_width; // token_width is a patch's features
@@ -43,7 +43,7 @@ typedef struct {
 } ModulationLayer;
 
 // One model file.
-struct Family {
+struct Architecture {
     const char *class_name;
     // Given the sizes that all families spell alike, reads the rest.
     bool (*read_config)(const JsonFile *file, TransformerConfig *config, Error *error);
@@ -60,7 +60,7 @@ struct Family {
     bool has_static_shift;           // trained with one timestep shift for all sizes
 };
 
-extern const Family flux_family, sd3_family;
+extern const Architecture flux1_architecture, sd3_architecture;
 
 // From transformer/config.json.
 bool transformer_config_read(const JsonFile *file, TransformerConfig *config, Error *error);

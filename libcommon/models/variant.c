@@ -5,23 +5,24 @@
 
 typedef struct {
     const char *name;
-    const Family *family;
+    const Architecture *architecture;
     int64_t t5_tokens, steps;
     double guidance; // without a guidance input, the classifier-free scale
     bool has_guidance, has_qk_norm, has_dual_attention, is_step_distilled;
 } Variant;
 
 static const Variant variants[] = {
-    {"flux1-dev", &flux_family, 512, 28, 3.5, .has_guidance = true, .has_qk_norm = true},
-    {"flux1-schnell", &flux_family, 256, 4, 1, .has_qk_norm = true, .is_step_distilled = true},
-    {"flux1-dedistilled", &flux_family, 512, 28, 3.5, .has_qk_norm = true},
-    {"sd3-medium", &sd3_family, 256, 28, 7, .has_qk_norm = false},
-    {"sd35-medium", &sd3_family, 256, 28, 4.5, .has_qk_norm = true, .has_dual_attention = true},
-    {"sd35-large", &sd3_family, 256, 28, 4.5, .has_qk_norm = true}};
+    {"flux1-dev", &flux1_architecture, 512, 28, 3.5, .has_guidance = true, .has_qk_norm = true},
+    {"flux1-schnell", &flux1_architecture, 256, 4, 1, .has_qk_norm = true, .is_step_distilled = true},
+    {"flux1-dedistilled", &flux1_architecture, 512, 28, 3.5, .has_qk_norm = true},
+    {"sd3-medium", &sd3_architecture, 256, 28, 7, .has_qk_norm = false},
+    {"sd35-medium", &sd3_architecture, 256, 28, 4.5, .has_qk_norm = true, .has_dual_attention = true},
+    {"sd35-large", &sd3_architecture, 256, 28, 4.5, .has_qk_norm = true}};
 
 static bool fits(const Variant *v, const TransformerConfig *c) {
     bool has_dual_attention = memchr(c->has_dual_attention, true, sizeof c->has_dual_attention);
-    return v->family == c->family && v->has_guidance == c->has_guidance && v->has_qk_norm == c->has_qk_norm &&
+    return v->architecture == c->architecture && v->has_guidance == c->has_guidance &&
+           v->has_qk_norm == c->has_qk_norm &&
            (!v->has_qk_norm || v->has_dual_attention == has_dual_attention);
 }
 

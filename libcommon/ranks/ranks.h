@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/dtype.h"
-#include "base/tool.h"
+#include "cli/tool.h"
 
 typedef struct {
     int rank, count;

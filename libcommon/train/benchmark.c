@@ -2,7 +2,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "train/layout.h"
+#include "train/batch_plan.h"
 #include "train/step.h"
 #include "train/train.h"
 

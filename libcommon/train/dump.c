@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/output.h"
-#include "engine/state_file.h"
+#include "engine/run/state_file.h"
 #include "ranks/ranks.h"
-#include "train/layout.h"
+#include "train/batch_plan.h"
 #include "train/loss_scale.h"
 #include "train/step.h"
 #include "train/train.h"
@@ -91,8 +91,8 @@ static bool accumulate(Trainer *t, const BatchTensor *prediction, StepResult *re
 // What the other ranks do while rank 0 writes the step.
 static bool follow_step(Trainer *t, const BatchTensor *tensors, Error *error) {
     StepResult result;
-    return accumulate(t, &tensors[PREDICTION], &result, error) && runtime_lend_states(t->runtime, error) &&
-           step_update(t, &result, error) && runtime_lend_states(t->runtime, error);
+    return accumulate(t, &tensors[PREDICTION], &result, error) && runtime_serve_shards(t->runtime, error) &&
+           step_update(t, &result, error) && runtime_serve_shards(t->runtime, error);
 }
 
 // Commits nothing if the step has to be tried again.
@@ -113,8 +113,8 @@ static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *wri
     StateKind master = runtime_parameters(t->runtime)->master;
     return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
            state_append(t->runtime, master, writer, error) && append_gradient(t, writer, error) &&
-           runtime_lend_states(t->runtime, error) && step_update(t, &result, error) &&
-           state_append(t->runtime, master, writer, error) && runtime_lend_states(t->runtime, error) &&
+           runtime_serve_shards(t->runtime, error) && step_update(t, &result, error) &&
+           state_append(t->runtime, master, writer, error) && runtime_serve_shards(t->runtime, error) &&
            (result.try_again || tensor_writer_commit(writer, error));
 }
 

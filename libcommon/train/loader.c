@@ -37,7 +37,7 @@ typedef struct {
 static SampleSizes largest_sample(const Dataset *d, DType text_type) {
     PassShape shape = dataset_shape(d, d->largest_bucket, d->micro_batch);
     return (SampleSizes){dataset_latent_count(d, d->largest_bucket),
-                         d->config->family->position_count(d->config, shape),
+                         d->config->architecture->position_count(d->config, shape),
                          d->text_tokens * d->config->text_width * dtype_bytes(text_type)};
 }
 
@@ -104,8 +104,8 @@ static bool fill(Loader *l, MicroBatch *batch, ShareCursor *cursor, Error *error
         batch->draws[i] = dataset_draw(d, &l->order, i < pass.count ? pass.position + i : pass.filler);
         batch->draws[i].loss_weight = i < pass.count ? batch->draws[i].loss_weight : 0;
     }
-    d->config->family->fill_positions(d->config, dataset_shape(d, batch->draws[0].bucket, batch->size),
-                                      batch->positions);
+    d->config->architecture->fill_positions(d->config, dataset_shape(d, batch->draws[0].bucket, batch->size),
+                                            batch->positions);
     for (int64_t i = 0; i < batch->size; i++)
         if (!add_sample(l, batch, i, error))
             return false;

@@ -2,7 +2,7 @@
 // out inputs and targets as the graphs take them.
 #pragma once
 
-#include "train/share.h"
+#include "train/rank_split.h"
 
 // Samples of one bucket and one step.
 typedef struct {

@@ -1,12 +1,12 @@
 #include "train/model_card.h"
 
-#include "adapters/lora_metadata.h"
+#include "adapters/files/metadata.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
+#include "model_files/hub.h"
 #include "models/builtin.h"
-#include "models/hub.h"
 #include "train/result.h"
 #include "train/result_metadata.h"
 
@@ -90,7 +90,7 @@ static void append_recorded(Card *card, const char *before, const char *key) {
 
 static void append_diffusers_use(Card *card) {
     const Trainer *t = card->trainer;
-    const Pipeline *pipeline = model_source_pipeline(t->source);
+    const Family *pipeline = model_source_family(t->source);
     if (pipeline->publisher == PUBLISHER_STABILITY && result_layout(t) == LORA_KOHYA) {
         string_append(&card->text,
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
@@ -102,7 +102,7 @@ static void append_diffusers_use(Card *card) {
         string_append(&card->text,
                       "tuned = diffusers.%s.from_pretrained(\"" RUN_MODEL_FOLDER
                       "\", torch_dtype=torch.bfloat16)\n",
-                      t->config.family->class_name);
+                      t->config.architecture->class_name);
     string_append(&card->text, "pipeline = diffusers.%s", pipeline->classes[0]);
     append_quoted(card, ".from_pretrained(", base, t->lora ? ", " : ", transformer=tuned, ");
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s```\n\n",

@@ -2,12 +2,12 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "engine/layers.h"
+#include "engine/graph/layers.h"
 #include "train/loss_scale.h"
 
 #include <math.h>
 
-enum { LEAST_CODED_ELEMENTS = 4096 }; // as in bitsandbytes, a smaller tensor keeps fp32 moments
+enum { LEAST_QUANTIZED_ELEMENTS = 4096 }; // as in bitsandbytes, a smaller tensor keeps fp32 moments
 
 // Updates are built for a span at a time: each parameter of a whole model, so that the planner can move its
 // states and a rank can own them; or all parameters at once, in few launches.
@@ -114,7 +114,7 @@ static Op tensor_update(const Builder *b, OptimizerKind kind, const TrainedTenso
         op.kind = OP_ADAFACTOR;
         op.out[1] = side(b, "exp_avg_sq_row", t, DTYPE_F32, 1, t->rows);
         op.out[2] = side(b, "exp_avg_sq_col", t, DTYPE_F32, 1, t->cols);
-    } else if (count >= LEAST_CODED_ELEMENTS) {
+    } else if (count >= LEAST_QUANTIZED_ELEMENTS) {
         op.kind = OP_ADAMW8;
         op.out[1] = side(b, "exp_avg_codes", t, DTYPE_U8, 1, count);
         op.out[2] = side(b, "exp_avg_sq_codes", t, DTYPE_U8, 1, count);

@@ -1,6 +1,6 @@
 #include "train/options.h"
 
-#include "adapters/lora_file.h"
+#include "adapters/files/read.h"
 #include "adapters/targets.h"
 #include "base/files.h"
 #include "base/log.h"

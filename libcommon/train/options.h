@@ -1,10 +1,10 @@
 // The flags of dit-train.
 #pragma once
 
-#include "adapters/lora_load.h"
+#include "adapters/files/load.h"
 #include "engine/runtime.h"
 #include "flow/timesteps.h"
-#include "models/source.h"
+#include "model_files/source.h"
 
 // Leaves room in a file's name for the step and the suffix.
 enum { MAX_OUTPUT_NAME_BYTES = 160 };

@@ -1,7 +1,7 @@
 #include "train/passes.h"
 
 #include "base/memory.h"
-#include "engine/layers.h"
+#include "engine/graph/layers.h"
 #include "train/loss_scale.h"
 #include "train/optimizer.h"
 
@@ -36,8 +36,8 @@ static void build_pass(Trainer *t, int bucket, int64_t batch, bool trains_modula
         graph_train_weights(g);
     Tensor modulation = trains_modulation ? transformer_modulation(g, &t->config, batch)
                                           : transformer_modulation_input(g, &t->config, batch);
-    Tensor prediction =
-        t->config.family->velocity(g, &t->config, dataset_shape(&t->dataset, bucket, batch), modulation);
+    Tensor prediction = t->config.architecture->velocity(
+        g, &t->config, dataset_shape(&t->dataset, bucket, batch), modulation);
     Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
     Tensor loss = graph_squared_error(g, t->dataset.has_masks ? masked(g, prediction) : prediction, target,
                                       graph_input(g, "loss_weights", DTYPE_F32, batch, 1));

@@ -1,6 +1,6 @@
 #include "train/result.h"
 
-#include "adapters/lora_write.h"
+#include "adapters/files/write.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
@@ -49,7 +49,7 @@ int64_t result_checkpoint_bytes(const Trainer *t) {
 
 static bool save_adapter(const Trainer *t, const json_t *settings, StateKind state, const char *path,
                          Error *error) {
-    LoraFormat format = {result_layout(t), model_source_pipeline(t->source)->publisher, result_type(t),
+    LoraFormat format = {result_layout(t), model_source_family(t->source)->publisher, result_type(t),
                          result_metadata(t, settings)};
     bool ok = lora_save(path, t->lora, t->runtime, state, &format, error);
     json_decref(format.metadata);

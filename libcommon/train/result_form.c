@@ -1,7 +1,7 @@
 #include "train/result_form.h"
 
-#include "adapters/lora_metadata.h"
-#include "adapters/lora_write.h"
+#include "adapters/files/metadata.h"
+#include "adapters/files/write.h"
 #include "base/memory.h"
 #include "train/result.h"
 #include "train/result_metadata.h"
@@ -96,7 +96,7 @@ static bool write_adapter(Source *s, const char *from, const ResultForm *form, c
     for (int i = 0; i < lora->layer_count; i++)
         shapes[i] = (LoraShape){lora->layers[i].module, lora->layers[i].inputs, lora->layers[i].outputs,
                                 lora->layers[i].rank, .has_magnitude = lora->settings.is_dora};
-    LoraFormat format = {form->layout, model_source_pipeline(s->trainer->source)->publisher, form->type,
+    LoraFormat format = {form->layout, model_source_family(s->trainer->source)->publisher, form->type,
                          form->metadata};
     bool ok = lora_file_open(from, &s->file, error) &&
               lora_write(to, &(LoraContents){shapes, lora->layer_count, read_part, s}, &format, error);

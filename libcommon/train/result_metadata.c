@@ -1,10 +1,10 @@
 #include "train/result_metadata.h"
 
-#include "adapters/lora_metadata.h"
+#include "adapters/files/metadata.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "model_files/hub.h"
 #include "models/builtin.h"
-#include "models/hub.h"
 
 #include <ctype.h>
 

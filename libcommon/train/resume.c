@@ -3,11 +3,11 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/tool.h"
 #include "checkpoint/run_folder.h"
-#include "models/contents.h"
+#include "cli/tool.h"
+#include "model_files/contents.h"
 #include "ranks/ranks.h"
-#include "train/journal.h"
+#include "train/metrics_log.h"
 
 #include <math.h>
 
@@ -280,7 +280,7 @@ static bool compare_settings(const Trainer *t, const Options *parsed, json_t *se
 // The step of a finished run that needs no checkpoint, because this one would only take its steps again; or
 // 0. A last checkpoint that is there is checked instead, since the result may share its damage.
 static int64_t step_already_reached(const Trainer *t, const SavedList *saved) {
-    int64_t finished = journal_finished_step(t->options->output_dir);
+    int64_t finished = metrics_log_finished_step(t->options->output_dir);
     bool has_last = saved->count && saved->items[0].step >= finished;
     return finished > t->total_steps || (finished == t->total_steps && !has_last) ? finished : 0;
 }

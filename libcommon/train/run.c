@@ -1,21 +1,21 @@
 // A training run in its output folder: steps, adapters, checkpoints and the result.
-#include "adapters/lora_metadata.h"
+#include "adapters/files/metadata.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/tool.h"
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
-#include "train/delivery.h"
+#include "cli/tool.h"
+#include "train/batch_plan.h"
+#include "train/export.h"
 #include "train/folder_check.h"
-#include "train/followers.h"
 #include "train/inherit.h"
-#include "train/journal.h"
-#include "train/layout.h"
+#include "train/metrics_log.h"
 #include "train/result.h"
 #include "train/resume.h"
 #include "train/train.h"
+#include "train/worker_ranks.h"
 
 #include <math.h>
 
@@ -29,7 +29,7 @@ typedef struct {
     Resume resume;
     int64_t checkpoint_step; // of the newest whole one
     Written written;
-    Journal journal;
+    MetricsLog journal;
     int lock;
 } Run;
 
@@ -44,7 +44,7 @@ int64_t train_disk_bytes(const Trainer *t, int64_t steps_done) {
     int64_t results = t->lora ? saves + 2
                               : directory_has(o->output_dir, RUN_MODEL_FOLDER) +
                                     directory_has(o->output_dir, RUN_EMA_MODEL_FOLDER);
-    return saturated_i64((double)results * (double)result_bytes(t) + (double)delivery_bytes(t) +
+    return saturated_i64((double)results * (double)result_bytes(t) + (double)export_bytes(t) +
                          (double)checkpoints * (double)result_checkpoint_bytes(t));
 }
 
@@ -127,7 +127,7 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
                          : run_checkpoint_path(o->output_dir, t->at.step);
     bool ok = !t->lora || result_save_adapter(t, run->settings, path, error);
     if (ok && (with_checkpoint || !t->lora))
-        ok = journal_sync(&run->journal, error) &&
+        ok = metrics_log_sync(&run->journal, error) &&
              result_save_checkpoint(t, run->settings, t->lora ? path : NULL, error) && prune(run, error);
     if (ok)
         log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->at.step, "path", json_text(path)), "%s",
@@ -183,12 +183,12 @@ static bool take_step(Run *run, Error *error) {
     json_t *ids = next_sample_ids(t);
     StepResult result;
     bool ok = step_take(t, &result, error);
-    if (!ok && t->is_starved) {
+    if (!ok && t->cache_read_failed) {
         if (t->at.step > run->checkpoint_step)
             save_before_failing(run);
         step_end_starved(t, error);
     }
-    ok = ok && journal_step(&run->journal, &result, t->at.step, clock_seconds() - began, ids, error) &&
+    ok = ok && metrics_log_step(&run->journal, &result, t->at.step, clock_seconds() - began, ids, error) &&
          check_finite(t, &result, ids, error);
     json_decref(ids);
     return ok;
@@ -200,14 +200,14 @@ static bool take_steps(Run *run, Error *error) {
     while (t->at.step < t->total_steps) {
         Requests asked;
         if (!take_step(run, error) || (t->at.step == t->total_steps && !check_trained(t, t->at, error)) ||
-            !followers_take_requests(checkpoint_can_save(o->output_dir, t->at.step), &asked, error))
+            !worker_ranks_take_requests(checkpoint_can_save(o->output_dir, t->at.step), &asked, error))
             return false;
         bool last = t->at.step == t->total_steps, stopping = !last && asked.stop;
         bool checkpoint = last || stopping || asked.save || t->at.step % o->checkpointing_steps == 0;
         if ((checkpoint || (o->validation_steps && t->at.step % o->validation_steps == 0)) &&
             !save(run, checkpoint, error))
             return false;
-        if (!runtime_lend_states(t->runtime, error))
+        if (!runtime_serve_shards(t->runtime, error))
             return false;
         if (stopping)
             return fail_try_again(
@@ -224,9 +224,9 @@ static bool take_steps(Run *run, Error *error) {
 static bool publish_result(Run *run, const char *checkpoint, bool was_delivered, Error *error) {
     const Checkpoint *resumed = &run->resume.checkpoint;
     bool is_resumed = resumed->path && resumed->at.step == run->trainer->at.step;
-    return delivery_write(&(Delivery){run->trainer, run->name, &run->written, checkpoint,
-                                      is_resumed ? resumed : NULL, was_delivered},
-                          error);
+    return export_write(&(Export){run->trainer, run->name, &run->written, checkpoint,
+                                  is_resumed ? resumed : NULL, was_delivered},
+                        error);
 }
 
 // A later resume is to keep the form that a finished run has just been given.
@@ -244,9 +244,9 @@ static bool conclude(Run *run, bool ok, const char *checkpoint, Error *error) {
     progress_finish(&run->journal.progress);
     runtime_print_profile(run->trainer->runtime, run->trainer->at.step - run->resume.step);
     if (ok && publish_result(run, checkpoint, false, error))
-        return journal_status(&run->journal, "finished", error);
+        return metrics_log_status(&run->journal, "finished", error);
     Error ignored;
-    journal_status(&run->journal, error->status == STATUS_TRY_AGAIN ? "stopped" : "failed", &ignored);
+    metrics_log_status(&run->journal, error->status == STATUS_TRY_AGAIN ? "stopped" : "failed", &ignored);
     return false;
 }
 
@@ -264,7 +264,7 @@ static void name_unused_options(const Run *run, const Options *parsed) {
             "%s is at step %lld already, past the %lld that are asked for; its result is of that step",
             run->options->output_dir, (long long)t->at.step, (long long)t->total_steps);
     SavedList saved = run_list_checkpoints(run->options->output_dir);
-    if (journal_finished_step(run->options->output_dir) == t->at.step && run->options->checkpoint_limit &&
+    if (metrics_log_finished_step(run->options->output_dir) == t->at.step && run->options->checkpoint_limit &&
         saved.count > run->options->checkpoint_limit)
         options_unused(parsed, "checkpoints-total-limit", "on a finished run");
     saved_list_release(&saved);
@@ -287,11 +287,11 @@ static bool finish_again(Run *run, const Options *parsed, Error *error) {
     name_unused_options(run, parsed);
     if (checkpoint && !check_trained(t, run->resume.checkpoint.at, error))
         return false;
-    if (journal_finished_step(o->output_dir) == t->at.step) {
+    if (metrics_log_finished_step(o->output_dir) == t->at.step) {
         log_note("%s has no step left to take; a larger --max-train-steps extends it", o->output_dir);
         return publish_result(run, checkpoint, true, error) && note_new_form(run, error);
     }
-    return journal_open(&run->journal, t, error) &&
+    return metrics_log_open(&run->journal, t, error) &&
            conclude(run, clear_leftovers(run, error) && prune(run, error), checkpoint, error);
 }
 
@@ -336,8 +336,8 @@ static bool check_outputs(Run *run, Error *error) {
     if (!run->written.is_recorded && run_has_record(folder))
         written_adopt(&run->written, RUN_CONFIG_FILE);
     return (!has_steps_left || folder_check_saves(t, run->name, run->resume.step, error)) &&
-           delivery_check(&(Delivery){t, run->name, &run->written, .checkpoint = run->resume.checkpoint.path},
-                          has_steps_left, error);
+           export_check(&(Export){t, run->name, &run->written, .checkpoint = run->resume.checkpoint.path},
+                        has_steps_left, error);
 }
 
 static bool list_images(Trainer *t, const Checkpoint *resumed, Error *error) {
@@ -359,7 +359,7 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     if (!folder_check(t, error) || (!is_new && !lock_folder(run, error)) ||
         !resume_settings(t, parsed, &run->settings, error) ||
         !resume_find(t, parsed, run->settings, &run->resume, error) || !check_outputs(run, error) ||
-        !followers_start(t, run->settings, &run->resume, error))
+        !worker_ranks_start(t, run->settings, &run->resume, error))
         return false;
     run->checkpoint_step = run->resume.step;
     if (run->resume.step >= t->total_steps)
@@ -373,11 +373,11 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     // The disk is checked again once started, since the engine's temporary file may share it.
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||
         !trainer_start(t, resumed, error) || !check_disk(run, error) || !clear_leftovers(run, error) ||
-        !describe_run(run, parsed, error) || !journal_open(&run->journal, t, error))
+        !describe_run(run, parsed, error) || !metrics_log_open(&run->journal, t, error))
         return false;
     char *last = run_checkpoint_path(folder, t->total_steps);
-    bool ok =
-        conclude(run, journal_status(&run->journal, "running", error) && take_steps(run, error), last, error);
+    bool ok = conclude(run, metrics_log_status(&run->journal, "running", error) && take_steps(run, error),
+                       last, error);
     free(last);
     return ok;
 }
@@ -385,7 +385,7 @@ static bool train(Run *run, const Options *parsed, Error *error) {
 bool train_run(Trainer *trainer, const Options *parsed, Error *error) {
     Run run = {trainer, trainer->options, adapter_name(trainer->options), .lock = -1};
     bool ok = train(&run, parsed, error);
-    journal_close(&run.journal);
+    metrics_log_close(&run.journal);
     written_close(&run.written);
     checkpoint_close(&run.resume.checkpoint);
     json_decref(run.settings);

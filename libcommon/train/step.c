@@ -20,7 +20,7 @@ static bool starve(Trainer *t, const Error *error) {
     if (!t->read_failed)
         t->starved_by = *error;
     t->read_failed = true;
-    t->is_starved = is_alone(t);
+    t->cache_read_failed = is_alone(t);
     return !is_alone(t);
 }
 
@@ -28,13 +28,13 @@ static bool agree_on_reads(Trainer *t, Error *error) {
     double failures = t->read_failed;
     if (!ranks_sum(&failures, 1, error))
         return false;
-    t->is_starved = failures > 0;
+    t->cache_read_failed = failures > 0;
     if (t->read_failed)
         *error = t->starved_by;
-    else if (t->is_starved)
+    else if (t->cache_read_failed)
         error_set(error, STATUS_FAILED,
                   "another rank cannot read its cache; run `dit-cache verify` on each host");
-    return !t->is_starved;
+    return !t->cache_read_failed;
 }
 
 // Fills one row of each.
@@ -125,7 +125,7 @@ static const Graph *pass_of(const Trainer *t, const MicroBatch *batch) {
 
 // Queues the inputs of the next micro-batch, unless they have been.
 static bool stage(Trainer *t, StepResult *result, Error *error) {
-    if (t->is_starved) {
+    if (t->cache_read_failed) {
         *error = t->starved_by;
         return false;
     }
@@ -142,7 +142,8 @@ static bool stage(Trainer *t, StepResult *result, Error *error) {
            write_dropout_keys(t, g, batch, error) &&
            runtime_write(runtime, g, "latents", batch->noisy, DTYPE_F32, error) &&
            runtime_write(runtime, g, "text", batch->text, runtime_precision(runtime), error) &&
-           runtime_write(runtime, g, "positions", batch->positions, t->config.family->position_type, error) &&
+           runtime_write(runtime, g, "positions", batch->positions, t->config.architecture->position_type,
+                         error) &&
            runtime_write(runtime, g, "target", batch->target, DTYPE_F32, error) &&
            (!batch->mask_roots ||
             runtime_write(runtime, g, "mask_roots", batch->mask_roots, DTYPE_F32, error)) &&
@@ -188,8 +189,8 @@ static bool queue_passes(Trainer *t, Losses *losses, StepResult *result, float *
 static bool finish_losses(Trainer *t, bool queued, Losses *losses, StepResult *result, Error *error) {
     bool ok = queued && runtime_finish_reads(t->runtime, error);
     // Or else the reads for a checkpoint would deliver the losses of half a step into freed memory.
-    if (!queued && t->is_starved)
-        t->is_starved = runtime_finish_reads(t->runtime, error);
+    if (!queued && t->cache_read_failed)
+        t->cache_read_failed = runtime_finish_reads(t->runtime, error);
     for (int64_t i = 0; ok && i < losses->count; i++)
         result->loss += losses->values[i];
     free(losses->values);
@@ -205,7 +206,7 @@ static bool conclude(Trainer *t, StepResult *result, Error *error) {
     if (result->try_again) {
         if (t->read_failed) // for the step after this one, whose rows the window may hold
             t->window_start = -1;
-        t->is_starved = t->read_failed = false;
+        t->cache_read_failed = t->read_failed = false;
         return trainer_rewind(t, error);
     }
     t->tries = 0;
@@ -222,10 +223,10 @@ static bool try_step(Trainer *t, StepResult *result, Error *error) {
     Losses losses = new_losses(&t->dataset);
     bool queued = queue_passes(t, &losses, result, NULL, error) &&
                   (t->updates_in_pass || queue_update(t, t->optimizer.update, result, error)) &&
-                  (!stages_next || stage(t, result, error) || t->is_starved);
+                  (!stages_next || stage(t, result, error) || t->cache_read_failed);
     if (finish_losses(t, queued, &losses, result, error) && conclude(t, result, error))
         return true;
-    t->is_starved = t->is_starved && !queued; // or else the update may have run, uncounted
+    t->cache_read_failed = t->cache_read_failed && !queued; // or else the update may have run, uncounted
     return false;
 }
 
@@ -240,7 +241,7 @@ bool step_take(Trainer *t, StepResult *result, Error *error) {
 bool step_end_starved(Trainer *t, Error *error) {
     // The failure that is reported is the first, so the other ranks wait for one that has the cause.
     Error later;
-    if (runtime_lend_states(t->runtime, &later) && !t->read_failed)
+    if (runtime_serve_shards(t->runtime, &later) && !t->read_failed)
         ranks_meet(error);
     return false;
 }

@@ -13,7 +13,7 @@ typedef struct {
 } StepResult;
 
 // Takes the step, and moves the trainer to the next. The host waits for the device once, at the end.
-// After a failure, the state is still that of `at` only if the trainer is_starved.
+// After a failure, the state is still that of `at` only if the trainer cache_read_failed.
 bool step_take(Trainer *trainer, StepResult *result, Error *error);
 
 // Every rank of a starved trainer calls this, rank 0 once it has saved. It returns false, and leaves the

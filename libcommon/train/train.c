@@ -1,11 +1,11 @@
 #include "train/train.h"
 
-#include "base/tool.h"
+#include "cli/tool.h"
 #include "ranks/ranks.h"
-#include "train/followers.h"
+#include "train/batch_plan.h"
 #include "train/inherit.h"
-#include "train/layout.h"
 #include "train/passes.h"
+#include "train/worker_ranks.h"
 
 static bool print_plan(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
@@ -21,7 +21,7 @@ static bool do_job(Trainer *t, const Options *parsed, Error *error) {
         return train_benchmark(t, error);
     if (t->options->dump_step)
         return train_dump_step(t, error);
-    return (ranks_is_first() ? train_run : followers_follow)(t, parsed, error);
+    return (ranks_is_first() ? train_run : worker_ranks_follow)(t, parsed, error);
 }
 
 static bool join_ranks(TrainOptions *options, Error *error) {

@@ -1,14 +1,14 @@
 #include "train/trainer.h"
 
-#include "adapters/lora_load.h"
+#include "adapters/files/load.h"
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
-#include "models/provenance.h"
+#include "model_files/provenance.h"
 #include "models/variant.h"
-#include "train/described.h"
+#include "train/dataset_options.h"
 #include "train/inherit.h"
 #include "train/loss_scale.h"
 #include "train/passes.h"
@@ -192,7 +192,7 @@ static void resolve_defaults(Trainer *t, const Options *parsed) {
     t->inheritable = inheritable_options(parsed);
     if (o->recipe.alpha == 0)
         o->recipe.alpha = (double)o->recipe.rank;
-    if (t->config.family->has_static_shift && !options_given(parsed, "timestep-sampling"))
+    if (t->config.architecture->has_static_shift && !options_given(parsed, "timestep-sampling"))
         o->recipe.timesteps.law = LAW_SHIFT;
     name_unused_options(t, parsed);
     if (o->recipe.model_type == MODEL_FULL && !options_given(parsed, "checkpoints-total-limit"))

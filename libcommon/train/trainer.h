@@ -3,11 +3,11 @@
 //     trainer_open(&trainer, ...);  layout_plan(...);  trainer_start(...);      // then train/step.h
 #pragma once
 
-#include "adapters/lora_file.h"
+#include "adapters/files/read.h"
 #include "adapters/targets.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/model_folder.h"
 #include "flow/modulation.h"
+#include "model_files/model_folder.h"
 #include "train/loader.h"
 #include "train/optimizer.h"
 
@@ -27,7 +27,7 @@ typedef struct {
     Dataset dataset;
     char *base_title;      // as results name the model; unset like `base`
     json_t *inheritable;   // train/inherit.h
-    json_t *content_notes; // models/contents.h; run.json keeps them
+    json_t *content_notes; // model_files/contents.h; run.json keeps them
     RunImages images;
     LoraFile initial; // --init-lora
     int64_t total_steps;
@@ -51,7 +51,7 @@ typedef struct {
     RunPosition at;
     int tries; // at the next step that overflowed their loss scale
     // Some rank could not read the cache. The step after `at` cannot be taken, but the state is sound.
-    bool is_starved;
+    bool cache_read_failed;
     bool read_failed; // on this rank
     Error starved_by;
 } Trainer;

@@ -26,17 +26,17 @@ void failures_add(Failures *f, const char *path, const Error *error) {
     f->last = *error;
 }
 
-static const char *name_of(const Subject *subject) {
+static const char *name_of(const Target *subject) {
     return subject_path(subject) ? subject_path(subject) : subject->pictures;
 }
 
-void failures_add_subject(Failures *f, const Subject *subject, const Error *error) {
+void failures_add_subject(Failures *f, const Target *subject, const Error *error) {
     if (subject->step > 0 && !path_exists(subject_path(subject)))
         log_note("%s was removed before its turn", subject_path(subject));
     else
         failures_add(f, name_of(subject), error);
 }
 
-bool failures_have_subject(const Failures *f, const Subject *subject) {
+bool failures_have_subject(const Failures *f, const Target *subject) {
     return has_failed(f, name_of(subject));
 }

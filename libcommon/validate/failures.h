@@ -1,7 +1,7 @@
 // Faults that concern one adapter or one run. The rest of the work goes on, and the tool then fails.
 #pragma once
 
-#include "validate/subjects.h"
+#include "validate/targets.h"
 
 enum { REMEMBERED_FAILURES = 1024 };
 
@@ -15,5 +15,5 @@ typedef struct {
 // Each is reported once: the last by the tool, the others here.
 void failures_add(Failures *failures, const char *path, const Error *error);
 // It is no fault that a checkpoint was pruned while it waited.
-void failures_add_subject(Failures *failures, const Subject *subject, const Error *error);
-bool failures_have_subject(const Failures *failures, const Subject *subject);
+void failures_add_subject(Failures *failures, const Target *subject, const Error *error);
+bool failures_have_subject(const Failures *failures, const Target *subject);

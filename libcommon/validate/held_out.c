@@ -15,8 +15,9 @@ static int by_content(const void *left, const void *right) {
 
 #define IMAGES_KEY "held_out"
 
-static void take_from_own_list(HeldOut *held, Cache *cache, const Ledger *ledger, const RunImages *run) {
-    const char *name = json_string_value(json_object_get(ledger_run_settings(ledger), "samples"));
+static void take_from_own_list(HeldOut *held, Cache *cache, const ResultsIndex *ledger,
+                               const RunImages *run) {
+    const char *name = json_string_value(json_object_get(results_index_run_settings(ledger), "samples"));
     Hash id;
     Error collected; // by dit-cache gc; or this is another cache
     if (!name || !hash_from_hex(name, &id) || !cache_load_samples(cache, &id, &held->list, &collected))
@@ -65,7 +66,7 @@ static json_t *contents_of(const HeldOut *held) {
 }
 
 // A curve is not given up for one on fewer images, since its pruned steps cannot be measured again.
-static bool has_images_of_curve(const HeldOut *held, const Ledger *ledger, const RunImages *run) {
+static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *ledger, const RunImages *run) {
     json_t *contents = contents_of(held), *value;
     const char *name;
     bool has = true;
@@ -78,7 +79,8 @@ static bool has_images_of_curve(const HeldOut *held, const Ledger *ledger, const
     return has;
 }
 
-static bool take_for_run(HeldOut *held, Cache *cache, Ledger *ledger, const RunImages *run, Error *error) {
+static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *ledger, const RunImages *run,
+                         Error *error) {
     take_from_own_list(held, cache, ledger, run);
     if (!held->count) {
         if (!load_current_list(held, cache, error))
@@ -94,9 +96,10 @@ static bool take_for_run(HeldOut *held, Cache *cache, Ledger *ledger, const RunI
     return true;
 }
 
-bool held_out_find(HeldOut *held, Cache *cache, Ledger *ledger, int64_t limit, Error *error) {
+bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *ledger, int64_t limit, Error *error) {
     bool is_run = ledger && folder_is_run(ledger->home);
-    const json_t *guidance = is_run ? json_object_get(ledger_run_settings(ledger), "--guidance-scale") : NULL;
+    const json_t *guidance =
+        is_run ? json_object_get(results_index_run_settings(ledger), "--guidance-scale") : NULL;
     *held = (HeldOut){.guidance = guidance ? json_number_value(guidance) : 1};
     RunImages run = {0};
     bool ok = is_run ? run_images_load(ledger->home, cache, &run, error) &&

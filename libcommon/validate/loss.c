@@ -2,9 +2,9 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/safetensors.h"
 #include "cache-format/keys.h"
 #include "flow/encoded.h"
+#include "safetensors/safetensors.h"
 
 #include <math.h>
 

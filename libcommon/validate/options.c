@@ -1,6 +1,6 @@
 #include "validate/options.h"
 
-#include "base/prompt_file.h"
+#include "cli/prompt_file.h"
 #include "models/transformer.h"
 
 #include <stdlib.h>

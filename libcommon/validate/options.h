@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/runtime.h"
-#include "models/source.h"
+#include "model_files/source.h"
 
 typedef struct {
     CommonOptions common;
@@ -18,7 +18,7 @@ typedef struct {
     DoubleList lora_scales;
     bool watch;
 
-    // No flags: what the two prompt flags hold, as in prepare/prompts.h. They are read once, since the file
+    // No flags: what the two prompt flags hold, as in dataset/prompts.h. They are read once, since the file
     // may be a pipe. The first is NULL if the prompts are the cache's.
     json_t *own_prompts, *prompt_warnings;
 } ValidateOptions;

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "cache-format/keys.h"
-#include "prepare/prompts.h"
+#include "dataset/prompts.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cache-format/cache.h"
-#include "flow/sampler.h"
-#include "validate/subjects.h"
+#include "generate/sampler.h"
+#include "validate/targets.h"
 
 typedef struct {
     char *prompt, *negative_prompt; // the second is NULL without classifier-free guidance
@@ -23,10 +23,10 @@ typedef struct {
     const ValidateOptions *options;
     const Cache *cache;
     const TransformerConfig *config;
-    json_t *prompts;                 // entries, as in prepare/prompts.h
+    json_t *prompts;                 // entries, as in dataset/prompts.h
     SamplerSettings sampler;         // for a prompt with no settings of its own
     Hash model;                      // the transformer's fingerprint
-    Hash model_content, vae_content; // as in models/contents.h
+    Hash model_content, vae_content; // as in model_files/contents.h
 } PictureRecipe;
 
 static inline int64_t recipe_prompt_count(const PictureRecipe *recipe) {
@@ -45,7 +45,7 @@ bool recipe_needs_trigger(const PictureRecipe *recipe);
 Hash recipe_model_identity(const PictureRecipe *recipe);
 
 typedef struct {
-    const Subject *subject;
+    const Target *subject;
     Hash identity;       // of its weights
     const char *trigger; // or NULL
 } PictureSubject;

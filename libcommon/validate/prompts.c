@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cache-format/keys.h"
-#include "models/provenance.h"
-#include "prepare/prompts.h"
+#include "dataset/prompts.h"
+#include "model_files/provenance.h"
 
 #include <errno.h>
 #include <fcntl.h>

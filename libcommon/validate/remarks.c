@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "dataset/prompts.h"
 #include "models/variant.h"
-#include "prepare/prompts.h"
 #include "validate/prompts.h"
 
 typedef struct {
@@ -69,7 +69,7 @@ static void name_unused_guidance(const Remarks *r) {
         log_warning("a prompt's --g has no effect on a model without a guidance input; --l is its guidance");
 }
 
-static void name_unused_for_pictures(const Remarks *r, const SubjectList *subjects) {
+static void name_unused_for_pictures(const Remarks *r, const TargetList *subjects) {
     const ValidateOptions *o = r->recipe->options;
     if (!recipe_draws(r->recipe)) {
         if (r->has_work)
@@ -88,7 +88,7 @@ static void name_unused_for_pictures(const Remarks *r, const SubjectList *subjec
     if (o->size && options_typed(r->parsed, "resolution"))
         name_unused(r, "resolution", "beside --validation-resolution");
     bool has_adapter = false, has_model = false;
-    for (const Subject *s = subjects->items; s < subjects->items + subjects->count; s++) {
+    for (const Target *s = subjects->items; s < subjects->items + subjects->count; s++) {
         has_adapter |= s->adapter != NULL;
         has_model |= s->model != NULL;
     }
@@ -103,7 +103,7 @@ static void warn_of_other_scheduler(const Setup *setup) {
         log_warning("%s describes a %.80s, and pictures are sampled with Euler's method", file->path, name);
 }
 
-void remarks_print(const Setup *setup, const Options *parsed, const SubjectList *subjects,
+void remarks_print(const Setup *setup, const Options *parsed, const TargetList *subjects,
                    const TaskList *tasks) {
     const ValidateOptions *o = setup->recipe.options;
     Remarks r = {&setup->recipe, parsed, .has_work = tasks->count > 0};

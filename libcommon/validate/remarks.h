@@ -5,5 +5,5 @@
 #include "validate/tasks.h"
 
 // A call with nothing to do names only the typed flags that its prompts and model have no use for.
-void remarks_print(const Setup *setup, const Options *parsed, const SubjectList *subjects,
+void remarks_print(const Setup *setup, const Options *parsed, const TargetList *subjects,
                    const TaskList *tasks);

@@ -1,6 +1,6 @@
 #include "validate/renderer.h"
 
-#include "adapters/lora_load.h"
+#include "adapters/files/load.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
 #include "image/image.h"
@@ -45,7 +45,7 @@ static int64_t text_count(const Renderer *r) {
     return r->setup->recipe.sampler.text_tokens * r->setup->config.text_width;
 }
 
-void renderer_needs_add(RendererNeeds *needs, const Subject *subject) {
+void renderer_needs_add(RendererNeeds *needs, const Target *subject) {
     needs->loads_tuned_models = needs->loads_tuned_models || subject->model;
     if (subject->adapter)
         APPEND(needs->adapters.items, needs->adapters.count, subject->adapter);
@@ -71,7 +71,7 @@ static void add_canvas(Renderer *r, SamplerSettings settings) {
     c->pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
     c->sampler = sampler_create(r->runtime, config, r->lora, settings);
     c->decoder = runtime_graph(r->runtime, "vae");
-    graph_set_seldom(c->decoder);
+    graph_set_always_stream(c->decoder);
     vae_build_decoder(c->decoder, &r->vae, settings.height_px, settings.width_px);
     if (c->pixel_count > r->pixel_count) {
         r->canvas = c;

@@ -8,11 +8,11 @@
 //     renderer_draw(...), or loss_measure(&renderer.meter, ...)
 #pragma once
 
-#include "adapters/lora_file.h"
-#include "models/vae.h"
+#include "adapters/files/read.h"
+#include "models/vae/vae.h"
 #include "validate/loss.h"
 #include "validate/setup.h"
-#include "validate/subjects.h"
+#include "validate/targets.h"
 
 typedef struct {
     StringList adapters;
@@ -23,7 +23,7 @@ typedef struct {
     int64_t held_out_count;
 } RendererNeeds;
 
-void renderer_needs_add(RendererNeeds *needs, const Subject *subject); // which outlives them
+void renderer_needs_add(RendererNeeds *needs, const Target *subject); // which outlives them
 void renderer_needs_picture(RendererNeeds *needs, const SamplerSettings *settings);
 void renderer_needs_release(RendererNeeds *needs); // the arrays
 

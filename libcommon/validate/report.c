@@ -3,8 +3,8 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "validate/events.h"
-#include "validate/page.h"
+#include "report/events.h"
+#include "report/page.h"
 
 static bool write_losses(const History *h, Error *error) {
     char *text = NULL;
@@ -22,15 +22,15 @@ static bool write_losses(const History *h, Error *error) {
         free(line);
         json_decref(record);
     }
-    bool ok = (!text && !directory_has(h->ledger->folder, LEDGER_LOSS_FILE)) ||
-              ledger_write(h->ledger, LEDGER_LOSS_FILE, text ? text : "", error);
+    bool ok = (!text && !directory_has(h->ledger->folder, RESULTS_LOSS_FILE)) ||
+              results_index_write(h->ledger, RESULTS_LOSS_FILE, text ? text : "", error);
     free(text);
     return ok;
 }
 
 static bool write_page(const History *histories, int count, int own, Error *error) {
     char *text = page_text(histories, count, own);
-    bool ok = ledger_write(histories[own].ledger, LEDGER_PAGE_FILE, text, error);
+    bool ok = results_index_write(histories[own].ledger, RESULTS_PAGE_FILE, text, error);
     free(text);
     return ok;
 }
@@ -54,9 +54,9 @@ bool report_publish(const HomeFolder *homes, int count, int64_t *bytes, Error *e
     bool ok = true;
     for (int i = 0; ok && i < count; i++)
         ok = homes[i].ledger.lock < 0 ||
-             (ledger_check_reports(&homes[i].ledger, error) && ledger_save(&homes[i].ledger, error) &&
-              write_losses(&histories[i], error) && write_page(histories, count, i, error) &&
-              events_write(&histories[i], error));
+             (results_index_check_reports(&homes[i].ledger, error) &&
+              results_index_save(&homes[i].ledger, error) && write_losses(&histories[i], error) &&
+              write_page(histories, count, i, error) && events_write(&histories[i], error));
     for (int i = 0; i < count; i++)
         history_release(&histories[i]);
     free(histories);
@@ -66,5 +66,5 @@ bool report_publish(const HomeFolder *homes, int count, int64_t *bytes, Error *e
 void report_name_pages(const HomeFolder *homes, int count) {
     for (int i = 0; i < count; i++)
         if (homes[i].ledger.lock >= 0)
-            log_note("the page is %s/" LEDGER_PAGE_FILE, homes[i].ledger.folder);
+            log_note("the page is %s/" RESULTS_PAGE_FILE, homes[i].ledger.folder);
 }

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "base/tool.h"
 #include "checkpoint/output.h"
+#include "cli/tool.h"
 #include "validate/prompts.h"
 #include "validate/remarks.h"
 #include "validate/renderer.h"
@@ -72,7 +72,7 @@ static bool after_pass(void *context, Error *error) {
 }
 
 // Notes that a failure need not keep the other subjects from their turn. A signal, or a lack of memory, does.
-static bool blame_subject(Round *r, const Subject *subject, Error *error) {
+static bool blame_subject(Round *r, const Target *subject, Error *error) {
     const char *path = subject_path(subject);
     r->is_subject_at_fault = error->status == STATUS_FAILED;
     if (r->is_subject_at_fault && path && !strstr(error->message, path))
@@ -80,7 +80,7 @@ static bool blame_subject(Round *r, const Subject *subject, Error *error) {
     return false;
 }
 
-static bool load(Round *r, const Subject *subject, double scale, Error *error) {
+static bool load(Round *r, const Target *subject, double scale, Error *error) {
     if (scale == r->loaded_scale)
         return true;
     if (isnan(r->loaded_scale) && !renderer_choose(&r->renderer, subject->model, subject->adapter, error))
@@ -97,7 +97,7 @@ static bool load(Round *r, const Subject *subject, double scale, Error *error) {
 }
 
 static bool measure(Round *r, const Task *task, Error *error) {
-    const Subject *subject = task->subject;
+    const Target *subject = task->subject;
     const HeldOut *held = &task->home->held_out;
     Loss loss;
     if (!load(r, subject, 1, error))
@@ -118,7 +118,7 @@ static bool measure(Round *r, const Task *task, Error *error) {
     return !dump || loss_write_dump(&r->renderer.meter, held, &loss, dump, error);
 }
 
-static bool draw(Round *r, const Subject *subject, const Picture *picture, Error *error) {
+static bool draw(Round *r, const Target *subject, const Picture *picture, Error *error) {
     const char *dump = r->options->dump;
     if (!dump && path_exists(picture->path))
         return true;
@@ -141,11 +141,11 @@ static bool draw(Round *r, const Subject *subject, const Picture *picture, Error
 }
 
 static bool perform(Round *r, const Task *task, Error *error) {
-    Ledger *ledger = &task->home->ledger;
+    ResultsIndex *ledger = &task->home->ledger;
     r->loaded_scale = NAN;
     // A folder is made only for an adapter that is known to load.
     if (!load(r, task->subject, task->needs_loss ? 1 : task->pictures.items[0].scale, error) ||
-        !ledger_hold(ledger, error))
+        !results_index_hold(ledger, error))
         return false;
     if (ledger->is_busy && !validate_dumps(r->options))
         return true;
@@ -158,8 +158,9 @@ static bool perform(Round *r, const Task *task, Error *error) {
     return true;
 }
 
-static void warn_of_other_model(const Round *r, const Ledger *ledger) {
-    const char *trained_on = json_string_value(json_object_get(ledger_run_settings(ledger), "transformer"));
+static void warn_of_other_model(const Round *r, const ResultsIndex *ledger) {
+    const char *trained_on =
+        json_string_value(json_object_get(results_index_run_settings(ledger), "transformer"));
     if (trained_on && strcmp(trained_on, hash_hex(r->setup.recipe.model).text) != 0)
         log_warning("%s was trained on another transformer than that of %s; --model chooses it", ledger->home,
                     model_source_name(r->setup.source));
@@ -189,7 +190,7 @@ static bool perform_all(Round *r, Error *error) {
 }
 
 // The model's files are inputs by now.
-static bool check_dumps(const ValidateOptions *o, const Subject *subject, Error *error) {
+static bool check_dumps(const ValidateOptions *o, const Target *subject, Error *error) {
     LoraFile adapter = {0};
     Error reported_later;
     if (subject->adapter && lora_file_open(subject->adapter, &adapter, &reported_later))
@@ -202,13 +203,13 @@ static bool check_dumps(const ValidateOptions *o, const Subject *subject, Error 
            (!o->dump_loss || output_check(o->dump_loss, FILE_DUMP, error));
 }
 
-static bool work(Round *r, const Options *parsed, const SubjectList *subjects, Error *error) {
+static bool work(Round *r, const Options *parsed, const TargetList *subjects, Error *error) {
     const ValidateOptions *o = r->options;
     if (!tasks_open_homes(&r->tasks, subjects, error))
         return false;
     if (tasks_busy_homes(&r->tasks) == r->tasks.home_count && !validate_dumps(o))
         return true;
-    const char *run = subjects_first_run(subjects);
+    const char *run = targets_first_run(subjects);
     r->turn_count = o->model.model ? 1 : tasks_take_turn(&r->tasks, r->turn, &run);
     if (!setup_open(&r->setup, o, parsed, run, error) ||
         !tasks_identify_model(&r->tasks, r->setup.source, &r->setup.recipe, error) ||
@@ -235,7 +236,7 @@ static bool work(Round *r, const Options *parsed, const SubjectList *subjects, E
     return ok;
 }
 
-bool round_run(const ValidateOptions *options, const Options *parsed, const SubjectList *subjects,
+bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *subjects,
                RoundOutcome *outcome, Error *error) {
     outcome->did_work = outcome->met_another_copy = false;
     bool ok = true;

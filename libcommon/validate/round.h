@@ -13,10 +13,10 @@ typedef struct {
     Failures failures;                        // with those of earlier rounds
 } RoundOutcome;
 
-bool round_run(const ValidateOptions *options, const Options *parsed, const SubjectList *subjects,
+bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *subjects,
                RoundOutcome *outcome, Error *error);
 
 // The same in a child process, because a GPU's context holds hundreds of MiB until its process ends. The
 // caller has no threads, and catches stop signals.
-bool round_run_apart(const ValidateOptions *options, const Options *parsed, const SubjectList *subjects,
-                     RoundOutcome *outcome, Error *error);
+bool round_run_in_subprocess(const ValidateOptions *options, const Options *parsed,
+                             const TargetList *subjects, RoundOutcome *outcome, Error *error);

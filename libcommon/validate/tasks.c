@@ -1,25 +1,25 @@
 #include "validate/tasks.h"
 
-#include "adapters/lora_file.h"
+#include "adapters/files/read.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
-#include "models/contents.h"
+#include "model_files/contents.h"
 
 // Past the last one if it is not open yet.
-static HomeFolder *home_of(const TaskList *tasks, const Subject *subject) {
+static HomeFolder *home_of(const TaskList *tasks, const Target *subject) {
     HomeFolder *home = tasks->homes;
     while (home < tasks->homes + tasks->home_count && !subject_is_at(subject, home->ledger.home))
         home++;
     return home;
 }
 
-bool tasks_open_homes(TaskList *tasks, const SubjectList *subjects, Error *error) {
+bool tasks_open_homes(TaskList *tasks, const TargetList *subjects, Error *error) {
     *tasks = (TaskList){.homes = NEW(HomeFolder, subjects->count)};
-    for (const Subject *s = subjects->items; s < subjects->items + subjects->count; s++)
+    for (const Target *s = subjects->items; s < subjects->items + subjects->count; s++)
         if (home_of(tasks, s) == tasks->homes + tasks->home_count &&
-            !ledger_open(&tasks->homes[tasks->home_count++].ledger, s->home, error))
+            !results_index_open(&tasks->homes[tasks->home_count++].ledger, s->home, error))
             return false;
     return true;
 }
@@ -36,7 +36,7 @@ int tasks_take_turn(TaskList *tasks, int turn, const char **run) {
     const char *first = NULL;
     for (HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
         const char *base =
-            json_string_value(json_object_get(ledger_run_settings(&home->ledger), "transformer"));
+            json_string_value(json_object_get(results_index_run_settings(&home->ledger), "transformer"));
         if (base && !json_object_get(turns, base))
             json_object_set_new(turns, base, json_integer((json_int_t)json_object_size(turns)));
         home->sits_out = (base ? json_integer_value(json_object_get(turns, base)) : 0) != turn;
@@ -52,7 +52,7 @@ bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *r
     int own = 0; // the first home whose notes can be saved
     while (own < tasks->home_count - 1 && tasks->homes[own].ledger.is_busy)
         own++;
-    json_t *notes = ledger_notes(&tasks->homes[own].ledger);
+    json_t *notes = results_index_notes(&tasks->homes[own].ledger);
     // The trainer has read these weights already.
     json_object_update_missing(notes, json_object_get(tasks->homes[own].ledger.run, RUN_NOTES_KEY));
     return content_of_part(source, "transformer", notes, &recipe->model_content, error) &&
@@ -61,8 +61,8 @@ bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *r
 
 // A fingerprint alone stands for the first content that a ledger met under it. So losses that were stored
 // without a content stay on the curve, which matters for checkpoints that have been pruned.
-static Hash model_for_losses(Ledger *ledger, const PictureRecipe *recipe) {
-    json_t *notes = ledger_notes(ledger), *content = json_string(hash_hex(recipe->model_content).text);
+static Hash model_for_losses(ResultsIndex *ledger, const PictureRecipe *recipe) {
+    json_t *notes = results_index_notes(ledger), *content = json_string(hash_hex(recipe->model_content).text);
     HashText fingerprint = hash_hex(recipe->model);
     if (!json_object_get(notes, fingerprint.text))
         json_object_set(notes, fingerprint.text, content);
@@ -87,7 +87,7 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
             failures_add(failures, home->ledger.folder, error);
             held_out_release(&home->held_out);
         }
-        has_any = has_any || (!o->dump_loss && home->ledger.run && ledger_basis(&home->ledger));
+        has_any = has_any || (!o->dump_loss && home->ledger.run && results_index_basis(&home->ledger));
         why_not = home->held_out.why_not ? home : why_not;
         if (!home->held_out.count)
             continue;
@@ -140,9 +140,9 @@ static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity
 static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureRecipe *recipe, Error *error) {
     const ValidateOptions *o = recipe->options;
     Hash identity;
-    if (!ledger_enter(&task.home->ledger, task.subject, &task.entry, &identity, error))
+    if (!results_index_enter(&task.home->ledger, task.subject, &task.entry, &identity, error))
         return false;
-    const char *basis = ledger_basis(&task.home->ledger);
+    const char *basis = results_index_basis(&task.home->ledger);
     bool has_loss = basis && json_object_get(json_object_get(task.entry, "losses"), basis);
     task.home->lacks_loss |= !has_loss;
     bool wants_loss = task.home->held_out.count && (o->dump_loss || (!has_loss && !o->dump));
@@ -164,7 +164,7 @@ static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureReci
     return true;
 }
 
-void tasks_list(TaskList *tasks, const SubjectList *subjects, Cache *cache, const PictureRecipe *recipe,
+void tasks_list(TaskList *tasks, const TargetList *subjects, Cache *cache, const PictureRecipe *recipe,
                 Failures *failures) {
     bool dumps = validate_dumps(recipe->options);
     for (int64_t i = 0; i < (dumps ? 1 : subjects->count); i++) {
@@ -181,7 +181,7 @@ void tasks_release(TaskList *tasks) {
         pictures_release(&tasks->items[i].pictures);
     for (int i = 0; i < tasks->home_count; i++) {
         free(tasks->homes[i].trigger);
-        ledger_close(&tasks->homes[i].ledger);
+        results_index_close(&tasks->homes[i].ledger);
         held_out_release(&tasks->homes[i].held_out);
     }
     free(tasks->items);

@@ -3,12 +3,12 @@
 
 #include "validate/failures.h"
 #include "validate/held_out.h"
-#include "validate/ledger.h"
 #include "validate/pictures.h"
+#include "validate/results_index.h"
 
 // A folder that results go to.
 typedef struct {
-    Ledger ledger;
+    ResultsIndex ledger;
     HeldOut held_out;
     HashText basis;
     char *trigger;   // its newest subject's, for the base model; or NULL
@@ -17,7 +17,7 @@ typedef struct {
 } HomeFolder;
 
 typedef struct {
-    const Subject *subject;
+    const Target *subject;
     HomeFolder *home;
     json_t *entry; // in the home's ledger
     bool needs_loss;
@@ -32,7 +32,7 @@ typedef struct {
 } TaskList;
 
 // Opens the subjects' homes, and so locks them. Release the list even after a failure.
-bool tasks_open_homes(TaskList *tasks, const SubjectList *subjects, Error *error);
+bool tasks_open_homes(TaskList *tasks, const TargetList *subjects, Error *error);
 int tasks_busy_homes(const TaskList *tasks);
 
 // Runs take turns, one for each base model; a home that is no run joins the first. Returns the number of
@@ -47,6 +47,6 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
                          Error *error);
 
 // In the subjects' order. One that cannot be read joins the failures, and one that is among them is left out.
-void tasks_list(TaskList *tasks, const SubjectList *subjects, Cache *cache, const PictureRecipe *recipe,
+void tasks_list(TaskList *tasks, const TargetList *subjects, Cache *cache, const PictureRecipe *recipe,
                 Failures *failures);
 void tasks_release(TaskList *tasks);

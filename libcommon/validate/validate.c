@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/tool.h"
+#include "cli/tool.h"
 #include "validate/prompts.h"
 #include "validate/renderer.h"
 #include "validate/round.h"
@@ -18,7 +18,7 @@ static const double POLL_SECONDS = 0.5, IDLE_ROUND_SECONDS = 30;
 typedef struct {
     const ValidateOptions *options;
     const Options *parsed;
-    SubjectList subjects;
+    TargetList subjects;
     RoundOutcome outcome;
     bool saw_training; // at any look so far
 } Validation;
@@ -30,8 +30,8 @@ static bool print_plan(Validation *v, Error *error) {
     HeldOut held = {0};
     Renderer renderer = {0};
     RendererNeeds needs = {0};
-    bool ok = subjects_find(o, &v->subjects, error) &&
-              setup_open(&setup, o, v->parsed, subjects_first_run(&v->subjects), error);
+    bool ok = targets_find(o, &v->subjects, error) &&
+              setup_open(&setup, o, v->parsed, targets_first_run(&v->subjects), error);
     options_name_unused(v->parsed);
     Error not_encoded; // only their sizes matter
     if (ok && setup.cache)
@@ -54,8 +54,8 @@ static bool print_plan(Validation *v, Error *error) {
 }
 
 static bool look(Validation *v, Error *error) {
-    subjects_release(&v->subjects);
-    bool ok = subjects_find(v->options, &v->subjects, error);
+    targets_release(&v->subjects);
+    bool ok = targets_find(v->options, &v->subjects, error);
     v->saw_training = v->saw_training || v->subjects.runs_under_way;
     return ok;
 }
@@ -68,8 +68,8 @@ static bool catch_up(Validation *v, Error *error) {
         if (validate_dumps(v->options) && (v->options->targets.count > 1 || !v->subjects.count))
             return fail_usage(error, "--dump renders one adapter, and --dump-loss measures one; name one "
                                      "run, checkpoint or adapter file");
-        if (!(v->options->watch ? round_run_apart : round_run)(v->options, v->parsed, &v->subjects,
-                                                               &v->outcome, error))
+        if (!(v->options->watch ? round_run_in_subprocess : round_run)(v->options, v->parsed, &v->subjects,
+                                                                       &v->outcome, error))
             return false;
     } while (v->outcome.did_work && !validate_dumps(v->options));
     if (v->subjects.pruned && !v->options->watch)
@@ -78,7 +78,7 @@ static bool catch_up(Validation *v, Error *error) {
     return true;
 }
 
-static int64_t digest(const SubjectList *subjects) {
+static int64_t digest(const TargetList *subjects) {
     int64_t sum = subjects->count + subjects->runs_under_way * GIB;
     for (int64_t i = 0; i < subjects->count; i++)
         sum += subjects->items[i].step;
@@ -157,7 +157,7 @@ static bool validate(const ValidateOptions *o, const Options *parsed, Error *err
             log_warning("%s", v.outcome.failures.last.message);
         ok = false;
     }
-    subjects_release(&v.subjects);
+    targets_release(&v.subjects);
     return ok;
 }
 

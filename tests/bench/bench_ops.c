@@ -3,8 +3,8 @@
 //
 //     bench-ops THREADS [FILTER]
 #include "base/memory.h"
-#include "kernels/codes.h"
 #include "kernels/device.h"
+#include "kernels/quantized.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -36,13 +36,13 @@ static Entry gemm(const char *name, const char *form, int64_t m, int64_t n, int6
     return (Entry){name, call, 2 * (double)(m * n * k)};
 }
 
-static Entry coded(const char *name, CodeFormat format, bool backward, int64_t n, int64_t k) {
+static Entry coded(const char *name, QuantFormat format, bool backward, int64_t n, int64_t k) {
     int64_t bytes = code_row_bytes(format, k);
-    OpCall call = {format == CODES_ROTATED ? OP_INT8_GEMM : OP_CODED_GEMM,
-                   {.coded = {format, backward}},
+    OpCall call = {format == QUANT_ROTATED ? OP_INT8_GEMM : OP_QUANTIZED_GEMM,
+                   {.quantized = {format, backward}},
                    .in = {bf16(TOKENS, backward ? n : k), {NULL, DTYPE_U8, n, bytes, bytes}},
                    .out = {bf16(TOKENS, backward ? k : n)}};
-    if (format == CODES_ROTATED)
+    if (format == QUANT_ROTATED)
         call.in[3] = fp32(1, k);
     return (Entry){name, call, op_flops(&call)};
 }
@@ -132,11 +132,11 @@ int main(int argc, char **argv) {
         gemm("linear-forward", "nt", TOKENS, WIDTH, WIDTH, DTYPE_BF16),
         gemm("linear-backward", "nn", TOKENS, WIDTH, WIDTH, DTYPE_BF16),
         gemm("linear-forward-fp32", "nt", TOKENS, WIDTH, WIDTH, DTYPE_F32),
-        coded("fp8-forward", CODES_E4M3, false, WIDTH, WIDTH),
-        coded("nf4-forward", CODES_NF4, false, WIDTH, WIDTH),
-        coded("nf4-backward", CODES_NF4, true, WIDTH, WIDTH),
-        coded("int8-product-forward", CODES_ROTATED, false, WIDTH, WIDTH),
-        coded("int8-product-backward", CODES_ROTATED, true, WIDTH, WIDTH),
+        coded("fp8-forward", QUANT_E4M3, false, WIDTH, WIDTH),
+        coded("nf4-forward", QUANT_NF4, false, WIDTH, WIDTH),
+        coded("nf4-backward", QUANT_NF4, true, WIDTH, WIDTH),
+        coded("int8-product-forward", QUANT_ROTATED, false, WIDTH, WIDTH),
+        coded("int8-product-backward", QUANT_ROTATED, true, WIDTH, WIDTH),
         gemm("weight-gradient", "tn+", WIDTH, WIDTH, TOKENS, DTYPE_BF16),
         gemm("text-forward", "nt", 512, WIDTH, 4 * (int64_t)WIDTH, DTYPE_BF16),
         gemm("text-backward", "nn", 512, 4 * (int64_t)WIDTH, WIDTH, DTYPE_BF16),

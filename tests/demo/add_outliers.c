@@ -4,7 +4,7 @@
 //
 //     add-outliers FROM.safetensors TO.safetensors
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

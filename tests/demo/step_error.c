@@ -4,7 +4,7 @@
 //
 //     step-error EXPECTED FOUND
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 // Adapter files: their keys in each layout, their metadata, and the layers that these make.
-#include "adapters/lora_family.h"
-#include "adapters/lora_info.h"
-#include "adapters/lora_metadata.h"
+#include "adapters/files/family.h"
+#include "adapters/files/info.h"
+#include "adapters/files/metadata.h"
 #include "base/memory.h"
 
 #include "tests/fuzz/support.h"

@@ -3,9 +3,9 @@
 #include "base/document.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "prepare/description.h"
-#include "prepare/entries.h"
-#include "prepare/subset.h"
+#include "dataset/entries.h"
+#include "dataset/subset.h"
+#include "peers/description.h"
 
 #include "tests/fuzz/support.h"
 

@@ -1,8 +1,8 @@
 // Models: a single file's tensor names, and a folder's index and configs.
 #include "base/memory.h"
-#include "models/source.h"
+#include "model_files/source.h"
 #include "models/transformer.h"
-#include "models/vae_config.h"
+#include "models/vae/config.h"
 
 #include "tests/fuzz/support.h"
 

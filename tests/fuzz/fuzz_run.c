@@ -2,7 +2,7 @@
 #include "base/files.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/run_folder.h"
-#include "train/journal.h"
+#include "train/metrics_log.h"
 #include "validate/report.h"
 
 #include "tests/fuzz/support.h"
@@ -21,10 +21,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (path_exists(RUN_IMAGES_FILE)) // without it, they would be looked for in a cache
         fuzz_check(run_images_load(".", NULL, &images, &error), &error);
     run_images_release(&images);
-    (void)journal_finished_step(".");
+    (void)metrics_log_finished_step(".");
     HomeFolder home = {0};
-    fuzz_require(!ledger_open(&home.ledger, ".", &error) || report_publish(&home, 1, &(int64_t){0}, &error),
+    fuzz_require(!results_index_open(&home.ledger, ".", &error) ||
+                     report_publish(&home, 1, &(int64_t){0}, &error),
                  "no record of ours stops the report");
-    ledger_close(&home.ledger);
+    results_index_close(&home.ledger);
     return 0;
 }

@@ -1,6 +1,6 @@
 // Safetensors files: the header, and the reads that it describes.
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 #include "tests/fuzz/support.h"
 

@@ -60,7 +60,7 @@ seed_config() {
     printf '@@c.json\n{"lora_type":"standard","user_prompt_library":"prompts.json","lr_scheduler":"sine",
 "resolution_type":"area","resolution":0.5}\n@@prompts.json\n{"a":"b","c":{"prompt":"d"}}' >library
     printf '@@c.sh\n--instance_data_dir=a\n--lora_blocks=1,2\n--with_prior_preservation\n--class_data_dir=b' >prior
-    words "$tests"/../configs/peers/*.toml "$tests"/../libcommon/base/peer_*.c
+    words "$tests"/../configs/peers/*.toml "$tests"/../libcommon/peers/*.c
 }
 
 seed_captions() {
@@ -94,7 +94,7 @@ num_repeats = 3
 class_tokens = "dog"
 is_reg = true' >kohya
     printf 'photos/10_sks dog/100_FUJI' >folders
-    words "$tests"/../libcommon/prepare/description_*.c
+    words "$tests"/../libcommon/peers/description_*.c
 }
 
 # header NAME:SHAPE...: that of a safetensors file of fp32 tensors, with one item of metadata.
@@ -119,7 +119,7 @@ seed_adapter() {
     header "$layer.lora_down.weight:2,4" "$layer.lora_up.weight:8,2" "$layer.dora_scale:8,1" >sd3
     layer=double_blocks.0.processor.qkv_lora1
     header "$layer.down.weight:2,4" "$layer.up.weight:12,2" >xlabs
-    words "$tests"/../libcommon/adapters/{layer_names,lora_keys,peft_config}.c
+    words "$tests"/../libcommon/{models/layer_names,adapters/files/{keys,peft_config}}.c
 }
 
 seed_model() {
@@ -137,7 +137,7 @@ seed_model() {
         bundle "$tests/data/$model" model_index.json {transformer,vae}/config.json | sed 's|^@@|@@m/|' >"$model"
     done
     printf '\n@@m/transformer/diffusion_pytorch_model.safetensors.index.json\n{"weight_map":{"a":"b"}}' >>random-dev
-    words "$tests"/../libcommon/{adapters/layer_names,models/{inferred_config,original_*,weight_view}}.c
+    words "$tests"/../libcommon/{models/layer_names,model_files/{inferred_config,original_*,weight_view}}.c
 }
 
 seed_run() {
@@ -154,5 +154,5 @@ seed_run() {
 "pictures":{"a.png":{"recipe":"r","prompt":"a <dog>","settings":"t","scale":0.5,"width":64,"height":32}}}}}'
     } >validated
     printf '@@run-images.txt\ntrained  %032d\nheld-out %032d\ntrained  unknown\n' 1 2 >images
-    words "$tests"/../libcommon/validate/page*.c
+    words "$tests"/../libcommon/report/page*.c
 }

@@ -110,5 +110,5 @@ is_validated() {
     follow docs/wsl2.md
     follow docs/gpu-check.md
     follow docs/performance.md
-    follow docs/architecture.md
+    follow docs/dev/architecture.md
 }

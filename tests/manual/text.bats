@@ -36,7 +36,7 @@ dead_links() {
 
 @test "each message that the troubleshooting page quotes is one of the tools'" {
     # With adjacent string literals joined.
-    cat libcommon/*/*.c cache-format/*.c kernels/*.c kernels/cuda/*.c | tr -d '\n' | sed 's/" *"//g' >"$BATS_TEST_TMPDIR/source"
+    cat libcommon/*/*.c libcommon/*/*/*.c cache-format/*.c kernels/*.c kernels/cuda/*.c | tr -d '\n' | sed 's/" *"//g' >"$BATS_TEST_TMPDIR/source"
     mapfile -t messages < <(sed -n '/^| message/,/^$/p' docs/troubleshooting.md | cut -d'|' -f2 | grep -o '`[^`]*`' | tr -d '`')
     ((${#messages[@]} > 20))
     for message in "${messages[@]}"; do

@@ -2,7 +2,7 @@
 #include "tests/ops/cases.h"
 
 #include "base/memory.h"
-#include "kernels/codes.h"
+#include "kernels/quantized.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -109,20 +109,20 @@ static void add_gemms(CaseList *list) {
 }
 
 // x [m, k] times W^T; or with TRANSPOSE_B, x [m, n] times W [n, k].
-static Case coded_case(CodeFormat format, const int *shape, TypeRule out_type) {
+static Case quantized_case(QuantFormat format, const int *shape, TypeRule out_type) {
     int m = shape[0], n = shape[1], k = shape[2], flags = shape[3];
-    CodedParams p = {format, flags & TRANSPOSE_B, flags & ACCUMULATE};
-    Case c = {.kind = format == CODES_ROTATED ? OP_INT8_GEMM : OP_CODED_GEMM, .params.coded = p};
+    QuantizedParams p = {format, flags & TRANSPOSE_B, flags & ACCUMULATE};
+    Case c = {.kind = format == QUANT_ROTATED ? OP_INT8_GEMM : OP_QUANTIZED_GEMM, .params.quantized = p};
     c.in[0] = normal(m, p.backward ? n : k, TYPE_A, 1);
-    c.in[1] = filled(n, code_row_bytes(format, k), TYPE_U8, FILL_CODES);
+    c.in[1] = filled(n, code_row_bytes(format, k), TYPE_U8, FILL_QUANTIZED);
     c.in[1].dense = true;
     c.in[2] = when(flags & BIAS, normal(1, n, out_type, 1));
-    c.in[3] = when(format == CODES_ROTATED, normal(1, k, TYPE_F32, 1));
+    c.in[3] = when(format == QUANT_ROTATED, normal(1, k, TYPE_F32, 1));
     c.out[0] = filled(m, p.backward ? k : n, out_type, p.accumulate ? FILL_NORMAL : FILL_NONE);
     return c;
 }
 
-static void add_coded_gemms(CaseList *list) {
+static void add_quantized_gemms(CaseList *list) {
     static const char *const names[] = {"e4m3", "e5m2", "int8", "nf4"};
     static const int table[][4] = {
         // m, n, k, flags
@@ -134,8 +134,8 @@ static void add_coded_gemms(CaseList *list) {
         {2, 3, 24700, TRANSPOSE_B | LARGE},
     };
     for (int i = 0; i < COUNT_OF(table); i++)
-        for (int format = table[i][3] & LARGE ? CODES_INT8 : 0; format < COUNT_OF(names); format++)
-            add(list, coded_case((CodeFormat)format, table[i], i % 2 ? TYPE_F32 : TYPE_A), table[i][3],
+        for (int format = table[i][3] & LARGE ? QUANT_INT8 : 0; format < COUNT_OF(names); format++)
+            add(list, quantized_case((QuantFormat)format, table[i], i % 2 ? TYPE_F32 : TYPE_A), table[i][3],
                 "%s,n%d", names[format], table[i][1]);
 }
 
@@ -153,7 +153,7 @@ static void add_int8_gemms(CaseList *list) {
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
         int flags = table[i][3];
-        Case c = coded_case(CODES_ROTATED, table[i], flags & LARGE ? TYPE_A : TYPE_B);
+        Case c = quantized_case(QUANT_ROTATED, table[i], flags & LARGE ? TYPE_A : TYPE_B);
         c.tolerance = 0.05;
         if (!(flags & LARGE))
             add(list, c, flags, "n%d,rounded", table[i][1]);
@@ -499,7 +499,7 @@ static void add_tensor_updates(CaseList *list, UpdateCase u) {
 
     c = update_case(OP_ADAMW8, u);
     c.in[3] = c.out[0] = normal(m, n, TYPE_A, 1);
-    c.out[1] = c.out[2] = filled(1, (int64_t)m * n, TYPE_U8, FILL_CODES);
+    c.out[1] = c.out[2] = filled(1, (int64_t)m * n, TYPE_U8, FILL_QUANTIZED);
     c.out[3] = filled(2, divide_up((int64_t)m * n, CODE_BLOCK), TYPE_F32, FILL_POSITIVE);
     add_update(list, c, u, "");
     // So that the old moments decide the new ones, and those reach every level of the codebooks.
@@ -581,7 +581,7 @@ static void add_optimizer_ops(CaseList *list) {
 CaseList cases_list(void) {
     CaseList list = {0};
     add_gemms(&list);
-    add_coded_gemms(&list);
+    add_quantized_gemms(&list);
     add_int8_gemms(&list);
     add_row_ops(&list);
     add_ropes(&list);

@@ -16,7 +16,7 @@ typedef enum {
     FILL_EXTREME,    // from denormal to 1e12, of both signs
     FILL_ANGLES,     // cos, sin, cos, sin, ...
     FILL_INDICES,    // rows of the first input, its last row among them
-    FILL_CODES,      // 0 to 255
+    FILL_QUANTIZED,  // 0 to 255
     FILL_FULL_SCALE, // an x that OP_INT8_GEMM scales and rotates into -1, 0 and 1, from normal values
     FILL_GIVEN,      // `values`
     FILL_FORWARD,    // what attention gives for the first three inputs

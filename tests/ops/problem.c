@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/reference/reference.h"
-#include "tests/ops/coded_values.h"
+#include "tests/ops/quantized_values.h"
 
 #include <math.h>
 
@@ -42,7 +42,7 @@ static double draw(const Case *c, const Operand *o, int64_t index, uint64_t *sta
         return index % 2 ? sin(1 + 0.7 * (double)(index - 1)) : cos(1 + 0.7 * (double)index);
     case FILL_INDICES:
         return index ? floor(uniform(state) * (double)c->in[0].rows) : (double)(c->in[0].rows - 1);
-    case FILL_CODES:
+    case FILL_QUANTIZED:
         return floor(256 * uniform(state));
     case FILL_GIVEN:
         return o->values[index];
@@ -96,11 +96,12 @@ Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
     if (c->in[3].fill == FILL_FORWARD)
         run_reference(&(OpCall){
             .kind = OP_ATTENTION, .params = c->params, .in = {in[0], in[1], in[2]}, .out = {in[3], in[4]}});
-    if (c->kind == OP_CODED_GEMM || c->kind == OP_INT8_GEMM)
-        coded_values_settle(c, &problem.before);
+    if (c->kind == OP_QUANTIZED_GEMM || c->kind == OP_INT8_GEMM)
+        quantized_values_settle(c, &problem.before);
     problem.expected = problem.before;
     for (int i = 0; i < OPERAND_COUNT; i++) {
-        bool keeps_type = c->coarse || (c->kind == OP_CODED_GEMM && i == 0); // the weights are rounded to x's
+        bool keeps_type =
+            c->coarse || (c->kind == OP_QUANTIZED_GEMM && i == 0); // the weights are rounded to x's
         if (case_operand(c, i)->rows)
             *call_operand(&problem.expected, i) = copy_of(call_operand(&problem.before, i), !keeps_type);
     }
@@ -133,7 +134,8 @@ static double step_at(DType type, double value) {
 // The bias that a library may add to a sum which it has already rounded, or NULL.
 static const Matrix *late_bias(const Problem *problem, DeviceKind device) {
     OpKind kind = problem->source->kind;
-    bool is_library = device == DEVICE_CUDA && (kind == OP_GEMM || kind == OP_CODED_GEMM || kind == OP_CONV);
+    bool is_library =
+        device == DEVICE_CUDA && (kind == OP_GEMM || kind == OP_QUANTIZED_GEMM || kind == OP_CONV);
     return is_library && problem->expected.in[2].rows ? &problem->expected.in[2] : NULL;
 }
 

@@ -13,7 +13,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 static const double VALUE_LIMIT = 1e-4, GRADIENT_LIMIT = 1e-3, BF16_MARGIN = 1.5;
 static const double FP16_MARGIN = 1.5 / 8, FP16_PICTURE_LIMIT = 5e-3;

@@ -4,7 +4,7 @@
 //
 // optimizers.py writes EXPECTED from the same cases, starting weights and gradients.
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 #include "train/optimizer.h"
 
 #include <math.h>

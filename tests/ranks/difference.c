@@ -6,7 +6,7 @@
 // With a --dump-step file, it is relative to how far EXPECTED has moved from that file's `param.` tensors.
 // It exits 1 if the difference is over LIMIT, or if EXPECTED is all zero.
 #include "base/memory.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -3,8 +3,8 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/safetensors.h"
-#include "base/tool.h"
+#include "cli/tool.h"
+#include "safetensors/safetensors.h"
 
 #include <math.h>
 

@@ -9,8 +9,8 @@
 static WeightStore *list_weights(const TransformerConfig *config) {
     WeightStore *store = weights_create();
     Graph *g = graph_create(store, "transformer", DTYPE_F32);
-    config->family->velocity(g, config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX},
-                             transformer_modulation(g, config, 1));
+    config->architecture->velocity(g, config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX},
+                                   transformer_modulation(g, config, 1));
     graph_destroy(g);
     return store;
 }

@@ -5,10 +5,10 @@
 #include "base/memory.h"
 #include "image/image.h"
 #include "models/builtin.h"
-#include "models/clip.h"
-#include "models/t5.h"
+#include "models/encoders/clip.h"
+#include "models/encoders/t5.h"
 #include "models/transformer.h"
-#include "models/vae.h"
+#include "models/vae/vae.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -39,8 +39,8 @@ static bool build_transformer(Graph *g, const JsonFile *file, Error *error) {
     TransformerConfig config;
     if (!transformer_config_read(file, &config, error))
         return false;
-    config.family->velocity(g, &config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX},
-                            transformer_modulation(g, &config, 1));
+    config.architecture->velocity(g, &config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX},
+                                  transformer_modulation(g, &config, 1));
     return true;
 }
 

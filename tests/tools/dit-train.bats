@@ -324,7 +324,7 @@ same_run() {
 
 @test "it links no encoder, tokenizer or image library" {
     run -0 nm "$DIT_BIN/dit-train"
-    contains "$output" flux_family
+    contains "$output" flux1_architecture
     run -1 grep -E ' [TU] (vae_build|t5_|clip_|tokenizer_|image_|png_|jpeg_|exif_|unigram_)' <<<"$output"
     run -0 readelf -d "$DIT_BIN/dit-train"
     run -1 grep -E 'png|jpeg|exif|cuda|cublas' <<<"$output"

@@ -111,7 +111,7 @@ includes() {
     includes 0 tests/unit/a.c '"train/train.h"'
     includes 1 libcommon/engine/a.c '"models/flux.h"'
     contains "$output" "libcommon/engine/a.c:1: engine/ is below models/"
-    includes 1 libcommon/base/a.c '"../engine/graph.h"'
+    includes 1 libcommon/base/a.c '"../engine/graph/graph.h"'
     includes 1 libcommon/models/a.c '"kernels/cuda/gpu.h"'
     includes 1 tools/a.c '<lmdb.h>'
 }

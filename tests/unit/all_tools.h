@@ -1,8 +1,8 @@
 // The options of several tools as one, so that every part of a config file applies.
 #pragma once
 
+#include "dataset/subset.h"
 #include "engine/runtime_options.h"
-#include "prepare/subset.h"
 #include "train/options.h"
 #include "validate/options.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "base/options_internal.h"
+#include "cli/options_internal.h"
 
 #include "tests/unit/all_tools.h"
 #include "tests/unit/support.h"

@@ -1,6 +1,6 @@
 #include "base/memory.h"
 #include "base/random.h"
-#include "prepare/buckets.h"
+#include "dataset/buckets.h"
 
 #include <string.h>
 

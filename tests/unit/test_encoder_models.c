@@ -1,8 +1,8 @@
 // The parts of the encoders that run on the host. tests/parity/ compares their graphs with PyTorch.
 #include "base/memory.h"
-#include "models/clip.h"
-#include "models/t5.h"
-#include "models/vae.h"
+#include "models/encoders/clip.h"
+#include "models/encoders/t5.h"
+#include "models/vae/vae.h"
 #include "tests/unit/support.h"
 
 #include <math.h>

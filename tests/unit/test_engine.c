@@ -1,10 +1,10 @@
 // Properties of autodiff, planner and executor over seeded random graphs.
 #include "base/memory.h"
 #include "base/random.h"
-#include "engine/executor.h"
+#include "engine/run/executor.h"
 
-#include "engine/layers.h"
-#include "engine/placement.h"
+#include "engine/graph/layers.h"
+#include "engine/plan/placement.h"
 
 #include "tests/unit/support.h"
 

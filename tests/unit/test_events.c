@@ -1,7 +1,7 @@
 #include "base/files.h"
 #include "base/memory.h"
+#include "report/events.h"
 #include "tests/unit/support.h"
-#include "validate/events.h"
 
 #include <glob.h>
 #include <math.h>
@@ -19,7 +19,7 @@ static void the_file_is_tensorboards_byte_for_byte(void **state) {
                         {.step = 300, .loss = last},
                         {.step = 300, .is_average = true, .loss = first},
                         {.step = -1, .loss = first}};
-    Ledger ledger = {.folder = (char[]){"."}};
+    ResultsIndex ledger = {.folder = (char[]){"."}};
     History history = {&ledger, NULL, steps, COUNT_OF(steps), results, COUNT_OF(results), NULL};
     Error error;
     assert_ok(events_write(&history, &error));

@@ -1,7 +1,7 @@
 #include "base/files.h"
 #include "base/memory.h"
-#include "models/hub.h"
-#include "models/source.h"
+#include "model_files/hub.h"
+#include "model_files/source.h"
 
 #include "tests/unit/support.h"
 

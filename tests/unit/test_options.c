@@ -1,10 +1,10 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "base/options_internal.h"
+#include "cli/options_internal.h"
 #include "engine/runtime.h"
 #include "engine/runtime_options.h"
-#include "models/source.h"
+#include "model_files/source.h"
 
 #include "tests/unit/support.h"
 

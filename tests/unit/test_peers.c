@@ -1,6 +1,6 @@
 // Other trainers' settings. What each should become is read from that trainer's source.
 #include "base/json.h"
-#include "base/translation.h"
+#include "peers/translation.h"
 
 #include "tests/unit/peer_configs.h"
 

@@ -1,6 +1,6 @@
 #include "base/files.h"
 #include "base/memory.h"
-#include "models/provenance.h"
+#include "model_files/provenance.h"
 #include "tests/unit/support.h"
 
 #include <unistd.h>

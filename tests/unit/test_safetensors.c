@@ -1,7 +1,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/safetensors.h"
+#include "safetensors/safetensors.h"
 
 #include "tests/unit/support.h"
 

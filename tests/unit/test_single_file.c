@@ -1,9 +1,9 @@
 // The publishers' files at their real sizes, as sparse files made from the lists in ../shared/data/models.
 #include "base/files.h"
 #include "base/memory.h"
+#include "model_files/original_transformer.h"
+#include "model_files/source.h"
 #include "models/builtin.h"
-#include "models/original_transformer.h"
-#include "models/source.h"
 
 #include "tests/unit/support.h"
 
@@ -91,7 +91,7 @@ static void each_transformer_shows_as_its_folder_and_is_written_back(void **stat
         assert_is_listed(files, folder);
         assert_has_config(source, models[i][0], "transformer");
         assert_has_config(source, models[i][0], "scheduler");
-        assert_is_written_as(files, model_source_pipeline(source)->publisher, "model.safetensors");
+        assert_is_written_as(files, model_source_family(source)->publisher, "model.safetensors");
         model_source_close(source);
     }
 }

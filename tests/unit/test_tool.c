@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "base/tool.h"
+#include "cli/tool.h"
 
 #include "tests/unit/support.h"
 

@@ -1,8 +1,8 @@
 // The autoencoder in strips gives what it gives in one piece, which tests/parity/ compares with diffusers.
 #include "base/memory.h"
 #include "engine/runtime.h"
-#include "models/source.h"
-#include "models/vae.h"
+#include "model_files/source.h"
+#include "models/vae/vae.h"
 #include "tests/unit/support.h"
 
 #include <math.h>

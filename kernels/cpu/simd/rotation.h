@@ -1,7 +1,7 @@
-// The H of kernels/codes.h, and weights in CODES_ROTATED.
+// The H of kernels/quantized.h, and weights in QUANT_ROTATED.
 #pragma once
 
-#include "kernels/cpu/simd/codes.h"
+#include "kernels/cpu/simd/quantized.h"
 
 // Reflects each four values that lie `step` apart, a multiple of LANES.
 INLINE void reflect_vectors(float *values, int64_t count, int64_t step) {
@@ -101,7 +101,7 @@ KERNEL void encode_rotated(const Matrix *values, const float *column_scales, flo
     float scale = largest_magnitude(row_of_floats(scratch, count), 0, count) / LARGEST_INT8;
     for (int64_t r = 0; r < CODE_GROUP; r++) {
         uint8_t *to = memset(code_row(codes, r), 0, (size_t)codes->cols);
-        *code_scales(codes, CODES_ROTATED, k, r) = sizes[r] * scale;
+        *code_scales(codes, QUANT_ROTATED, k, r) = sizes[r] * scale;
         for (int64_t i = 0; i < k; i += LANES)
             store_bytes(to + i, nearest_integer(load_floats(scratch + r * k + i) * (1 / scale)) & 255);
     }

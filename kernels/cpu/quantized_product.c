@@ -1,0 +1,47 @@
+// OP_QUANTIZED_GEMM: a panel of the weights is widened, and then takes part in an ordinary product.
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/quantized.h"
+
+#define PANEL_BYTES (32 * MIB)
+enum { TASK_ROWS = 16 };
+
+static int64_t panel_bytes(const OpCall *call, int64_t cols) {
+    return round_up(cols * call->in[0].cols * dtype_bytes(call->in[0].type), 256);
+}
+
+int64_t quantized_product_workspace_bytes(int threads, const OpCall *call) {
+    int64_t cols = quantized_panel_cols(call, PANEL_BYTES);
+    QuantizedPanel first = quantized_panel(call, 0, cols),
+                   last = quantized_panel(call, 0, (call->out[0].cols - 1) % cols + 1);
+    return panel_bytes(call, cols) + max_i64(product_workspace_bytes(threads, &first.gemm),
+                                             product_workspace_bytes(threads, &last.gemm));
+}
+
+typedef struct {
+    const Kernels *kernels;
+    QuantizedPanel panel;
+} Widening;
+
+static void widen_rows(const void *context, int64_t task, int worker) {
+    (void)worker;
+    const Widening *w = context;
+    const Matrix *panel = &w->panel.gemm.in[1];
+    int64_t first = task * TASK_ROWS, rows = min_i64(TASK_ROWS, panel->rows - first);
+    QuantizedPart part = w->panel.part;
+    part.codes = matrix_part(part.codes, first, rows, 0, part.codes.cols);
+    Matrix values = matrix_part(*panel, first, rows, 0, panel->cols);
+    w->kernels->decode(&part, &values);
+}
+
+void quantized_product_run(const Cpu *cpu, const OpCall *call) {
+    int64_t cols = quantized_panel_cols(call, PANEL_BYTES);
+    for (int64_t first = 0; first < call->out[0].cols; first += cols) {
+        Widening w = {cpu->kernels, quantized_panel(call, first, min_i64(cols, call->out[0].cols - first))};
+        OpCall *gemm = &w.panel.gemm;
+        gemm->workspace = (char *)call->workspace + panel_bytes(call, cols);
+        parallel_run(parallel_threads(cpu->threads, (double)(gemm->in[1].rows * gemm->in[1].cols)),
+                     divide_up(gemm->in[1].rows, TASK_ROWS), widen_rows, &w);
+        product_run(cpu, gemm);
+    }
+}

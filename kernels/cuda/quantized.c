@@ -1,0 +1,87 @@
+#include "kernels/cuda/quantized.h"
+
+#include "base/memory.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/quantized_layout.h"
+
+static bool quantized_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    WidenedLayout layout = widened_layout(call);
+    int64_t cols = layout.cols;
+    for (int64_t first = 0; first < call->out[0].cols; first += cols) {
+        QuantizedPanel panel = quantized_panel(call, first, min_i64(cols, call->out[0].cols - first));
+        const OpCall *gemm = &panel.gemm;
+        Product product = {gemm->in[0],  gemm->in[1],       gemm->in[2],
+                           gemm->out[0], gemm->params.gemm, .count = 1};
+        product.sums = workspace_matrix(call, layout.sums, DTYPE_F32, layout.sums_rows, product.out.cols);
+        if (warming ? !blas_warm_up(gpu, &product, error)
+                    : !gpu_widen(gpu, product.b, panel.part, error) || !blas_multiply(gpu, &product, error))
+            return false;
+    }
+    return true;
+}
+
+bool gpu_quantized_gemm(Gpu *gpu, const OpCall *call, Error *error) {
+    return quantized_gemm(gpu, call, false, error);
+}
+
+bool gpu_quantized_gemm_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
+    return quantized_gemm(gpu, call, true, error);
+}
+
+// The output's columns from `first` on, for the rows that `result` holds and `x` has rounded. Tensor cores
+// take int8 only with the depth along the rows of both operands, so the backward product transposes its
+// weights.
+static bool int8_columns(Gpu *gpu, const OpCall *call, Matrix x, Int8Result result, int64_t first,
+                         bool warming, Error *error) {
+    Int8Layout layout = int8_layout(call);
+    bool backward = call->params.quantized.backward;
+    int64_t cols = min_i64(layout.cols, result.out.cols - first);
+    Product product = {.a = x,
+                       .b = backward ? workspace_matrix(call, layout.transposed, DTYPE_U8, cols, x.cols)
+                                     : matrix_part(call->in[1], first, cols, 0, x.cols),
+                       .out = workspace_matrix(call, layout.sums, DTYPE_I32, x.rows, cols),
+                       .params = {.transpose_b = true, .alpha = 1},
+                       .count = 1};
+    if (warming)
+        return blas_warm_up(gpu, &product, error);
+    result.sums = product.out;
+    result.out = matrix_part(result.out, 0, x.rows, first, cols);
+    result.side.scales = matrix_part(result.side.scales, 0, 1, first, cols);
+    if (result.bias.rows)
+        result.bias = matrix_part(result.bias, 0, 1, first, cols);
+    return (!backward ||
+            gpu_transpose_bytes(gpu, product.b, matrix_part(call->in[1], 0, x.cols, first, cols), error)) &&
+           blas_multiply(gpu, &product, error) && gpu_finish_int8(gpu, &result, error);
+}
+
+static bool int8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    Int8Layout layout = int8_layout(call);
+    QuantizedParams p = call->params.quantized;
+    Matrix x = call->in[0], codes = call->in[1], out = call->out[0];
+    Int8Side of_rows = {workspace_matrix(call, layout.row_scales, DTYPE_F32, 1, codes.rows), CODE_GROUP};
+    Int8Side of_cols = {call->in[3], rotation_width(quantized_inputs(call))};
+    float *steps = workspace_matrix(call, layout.steps, DTYPE_F32, 1, layout.rows).data;
+    bool ok = warming || gpu_gather_row_scales(gpu, of_rows.scales, codes, quantized_inputs(call), error);
+    for (int64_t row = 0; ok && row < x.rows; row += layout.rows) {
+        int64_t rows = min_i64(layout.rows, x.rows - row);
+        Matrix bytes = workspace_matrix(call, layout.x, DTYPE_U8, rows, x.cols);
+        Int8Result result = {.out = matrix_part(out, row, rows, 0, out.cols),
+                             .bias = call->in[2],
+                             .steps = steps,
+                             .side = p.backward ? of_cols : of_rows,
+                             .accumulate = p.accumulate};
+        ok = warming || gpu_round_to_int8(gpu, bytes, steps, matrix_part(x, row, rows, 0, x.cols),
+                                          p.backward ? of_rows : of_cols, error);
+        for (int64_t col = 0; ok && col < out.cols; col += layout.cols)
+            ok = int8_columns(gpu, call, bytes, result, col, warming, error);
+    }
+    return ok;
+}
+
+bool gpu_int8_gemm(Gpu *gpu, const OpCall *call, Error *error) {
+    return int8_gemm(gpu, call, false, error);
+}
+
+bool gpu_int8_gemm_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
+    return int8_gemm(gpu, call, true, error);
+}

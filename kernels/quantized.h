@@ -1,0 +1,107 @@
+// Frozen weights in 8 or 4 bits. A matrix W [n, k] is stored as uint8 [n, code_row_bytes(format, k)], aligned
+// to CODE_ROW_ALIGNMENT. Each row holds its codes, padded with whole groups, and then its fp32 scales.
+//
+//     QUANT_E4M3, QUANT_E5M2   an fp8 value, times the row's scale
+//     QUANT_INT8               an integer from -127 to 127, times the row's scale
+//     QUANT_NF4                one of 16 levels, times its group's scale. Byte j of a group holds element
+//                              j in its low half, and element j + 32 in its high half
+//     QUANT_ROTATED            W = diag(r) H Q H diag(c), where Q and r are stored as in QUANT_INT8, and the
+//                              column scales c lie apart. n and k are multiples of CODE_GROUP
+//
+// H mixes each block of 4^p neighbours: it is the Kronecker power of the reflection that takes each of four
+// values to half their sum minus itself. So it is a Hadamard matrix and its own inverse. It spreads an
+// outlier evenly over the block, and leaves a constant as it is. Blocks have CODE_GROUP rows, and
+// rotation_width(k) columns.
+//
+// The inline functions are the same in C and CUDA.
+#pragma once
+
+#include "kernels/host_device.h"
+#include "kernels/ops.h"
+
+#include <math.h>
+
+enum { CODE_GROUP = 64, CODE_ROW_ALIGNMENT = 32, WIDEST_ROTATION = 256, LARGEST_INT8 = 127 };
+// Of OP_INT8_GEMM, so that no sum can pass 32 bits.
+enum { MOST_INT8_DEPTH = 1 << 17 };
+// Stands in for a smaller maximum, whose reciprocal could overflow.
+#define LEAST_MAXIMUM 1e-30F
+
+// The quantiles of a normal distribution that QLoRA defines.
+#define NF4_LEVELS                                                                                          \
+    {                                                                                                       \
+        -1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F,    \
+            -0.18477343022823334F, -0.09105003625154495F, 0.0F, 0.07958029955625534F, 0.16093020141124725F, \
+            0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F,          \
+            0.7229568362236023F, 1.0F                                                                       \
+    }
+
+HOST_DEVICE bool quant_is_fp8(QuantFormat format) {
+    return format == QUANT_E4M3 || format == QUANT_E5M2;
+}
+
+HOST_DEVICE int64_t code_groups(int64_t k) {
+    return (k + CODE_GROUP - 1) / CODE_GROUP;
+}
+
+// Where a row's scales start.
+HOST_DEVICE int64_t code_scales_offset(QuantFormat format, int64_t k) {
+    return code_groups(k) * (format == QUANT_NF4 ? CODE_GROUP / 2 : CODE_GROUP);
+}
+
+HOST_DEVICE int64_t code_row_bytes(QuantFormat format, int64_t k) {
+    int64_t bytes = code_scales_offset(format, k) + 4 * (format == QUANT_NF4 ? code_groups(k) : 1);
+    return (bytes + CODE_ROW_ALIGNMENT - 1) / CODE_ROW_ALIGNMENT * CODE_ROW_ALIGNMENT;
+}
+
+HOST_DEVICE uint8_t *code_row(const Matrix *codes, int64_t row) {
+    return (uint8_t *)codes->data + row * codes->stride;
+}
+
+HOST_DEVICE float *code_scales(const Matrix *codes, QuantFormat format, int64_t k, int64_t row) {
+    return (float *)(code_row(codes, row) + code_scales_offset(format, k));
+}
+
+HOST_DEVICE int rotation_width(int64_t k) {
+    return k % WIDEST_ROTATION == 0 ? WIDEST_ROTATION : CODE_GROUP;
+}
+
+// The k of an OP_QUANTIZED_GEMM or an OP_INT8_GEMM.
+HOST_DEVICE int64_t quantized_inputs(const OpCall *call) {
+    return call->params.quantized.backward ? call->out[0].cols : call->in[0].cols;
+}
+
+// A rectangle of a coded matrix of k columns, whose first column starts a group.
+typedef struct {
+    Matrix codes; // the rectangle's rows
+    QuantFormat format;
+    int64_t k, first_col;
+} QuantizedPart;
+
+// OP_QUANTIZED_GEMM as OP_GEMMs, each of which gives some of the output's columns from a part of W that was
+// widened into the start of the workspace.
+typedef struct {
+    QuantizedPart part;
+    OpCall gemm; // its second input is to receive the part
+} QuantizedPanel;
+
+// The columns of the output that one panel gives, if it may take about `most_bytes`.
+int64_t quantized_panel_cols(const OpCall *call, int64_t most_bytes);
+// The product's own workspace is left to the caller.
+QuantizedPanel quantized_panel(const OpCall *call, int64_t first_col, int64_t cols);
+
+// The rest runs on the host, on the calling thread. `values` are rows of W in any floating type, and `codes`
+// the same rows of the result.
+
+// Rounds to nearest, with scales that give the largest magnitude the largest code. Not for
+// QUANT_ROTATED. A row with a value that is not finite gets a scale that is not.
+void codes_encode(QuantFormat format, const Matrix *values, const Matrix *codes);
+// Not for QUANT_ROTATED.
+void codes_decode(const QuantizedPart *part, const Matrix *values);
+float codes_row_length(const Matrix *values, int64_t row);
+
+// Adds to each of `sums` its column's squares, once every row is scaled to a mean magnitude of 1.
+void codes_add_column_squares(const Matrix *values, float *sums);
+// CODE_GROUP rows of QUANT_ROTATED. `scratch` has room for them in fp32.
+void codes_encode_rotated(const Matrix *values, const float *column_scales, float *scratch,
+                          const Matrix *codes);

@@ -1,0 +1,8 @@
+// Writes an adapter file again, in another layout or type.
+#pragma once
+
+#include "adapters/files/read.h"
+
+// `publisher` is needed for kohya's layout only. `strength` multiplies B: 1 keeps the adapter's own.
+bool lora_convert(const LoraFile *file, LoraLayout layout, Publisher publisher, DType type, double strength,
+                  const char *path, Error *error);

@@ -1,0 +1,7 @@
+// dit-lora info.
+#pragma once
+
+#include "adapters/files/read.h"
+
+// Prints what the file is, as results.
+void lora_print_info(const LoraFile *file);

@@ -1,0 +1,137 @@
+#include "adapters/files/merge.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+enum { PIECE_ROWS = 64 };
+
+static bool read_parts(LoraMerge *merge, const LoraFileLayer *layer, double strength, Error *error) {
+    *merge =
+        (LoraMerge){layer,
+                    strength,
+                    {NEW(float, (layer->rank * layer->inputs)), NEW(float, (layer->outputs * layer->rank)),
+                     NEW(float, max_i64(layer->inputs, layer->outputs))}};
+    return lora_file_read(layer, LORA_A, 1, merge->parts[LORA_A], layer->inputs, error) &&
+           lora_file_read(layer, LORA_B, layer->scales_inputs ? 1 : strength, merge->parts[LORA_B],
+                          layer->rank, error) &&
+           (!layer->has_magnitude ||
+            lora_file_read(layer, LORA_MAGNITUDE, 1, merge->parts[LORA_MAGNITUDE], 0, error));
+}
+
+void lora_merge_close(LoraMerge *merge) {
+    for (int part = 0; part < LORA_PARTS; part++)
+        free(merge->parts[part]);
+    *merge = (LoraMerge){0};
+}
+
+static void set_length(float *row, int64_t count, float length) {
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        squares += (double)row[i] * row[i];
+    float factor = squares > 0 ? (float)(length / sqrt(squares)) : 0;
+    for (int64_t i = 0; i < count; i++)
+        row[i] *= factor;
+}
+
+// A run of columns stays in registers while the rank is summed.
+static void add_product(float *restrict row, const float *b, const float *a, int64_t rank, int64_t cols) {
+    enum { RUN = 32 };
+    int64_t col = 0;
+    for (; col + RUN <= cols; col += RUN) {
+        float sums[RUN] = {0};
+        for (int64_t k = 0; k < rank; k++)
+#pragma GCC unroll 32
+            for (int i = 0; i < RUN; i++)
+                sums[i] += b[k] * a[k * cols + col + i];
+        for (int i = 0; i < RUN; i++)
+            row[col + i] += sums[i];
+    }
+    for (; col < cols; col++)
+        for (int64_t k = 0; k < rank; k++)
+            row[col] += b[k] * a[k * cols + col];
+}
+
+static void add_row_product(const LoraMerge *merge, int64_t row, float *values) {
+    const LoraFileLayer *layer = merge->layer;
+    add_product(values, merge->parts[LORA_B] + row * layer->rank, merge->parts[LORA_A], layer->rank,
+                layer->inputs);
+}
+
+// A convolution has one magnitude for each input channel, which is this many columns.
+static int64_t columns_a_magnitude(const LoraFileLayer *layer) {
+    return layer->inputs / layer->parts[LORA_MAGNITUDE].count;
+}
+
+// Adds up the squares in each column of W + B A.
+static bool add_column_squares(const LoraFileLayer *layer, const TensorFiles *weights, double *squares,
+                               Error *error) {
+    char *name = string_format("%s.weight", layer->module);
+    const TensorInfo *weight = tensor_files_find(weights, name);
+    int64_t cols = layer->inputs, group = columns_a_magnitude(layer);
+    float *piece = NEW(float, (PIECE_ROWS * cols));
+    LoraMerge merge;
+    bool ok = read_parts(&merge, layer, 1, error);
+    for (int64_t first = 0; ok && first < layer->outputs; first += PIECE_ROWS) {
+        int64_t count = min_i64(PIECE_ROWS, layer->outputs - first);
+        ok = tensor_read(weight, first * cols, count * cols, piece, DTYPE_F32, error);
+#pragma omp parallel for schedule(static)
+        for (int64_t row = 0; row < count; row++)
+            add_row_product(&merge, first + row, piece + row * cols);
+        for (const float *row = piece; row < piece + count * cols; row += cols)
+            for (int64_t col = 0; col < cols; col++)
+                squares[col / group] += (double)row[col] * row[col];
+    }
+    lora_merge_close(&merge);
+    free(piece);
+    free(name);
+    return ok;
+}
+
+// The parts of a fused layer share one tensor of magnitudes, and its columns run through them all.
+static bool divide_by_column_lengths(LoraMerge *merge, const LoraFile *file, const TensorFiles *weights,
+                                     Error *error) {
+    const LoraFileLayer *layer = merge->layer;
+    double *squares = NEW(double, layer->inputs);
+    bool ok = true;
+    for (const LoraFileLayer *part = file->layers; ok && part < file->layers + file->layer_count; part++)
+        if (part->scales_inputs &&
+            !strcmp(part->parts[LORA_MAGNITUDE].name, layer->parts[LORA_MAGNITUDE].name))
+            ok = add_column_squares(part, weights, squares, error);
+    float *factors = merge->parts[LORA_MAGNITUDE];
+    for (int64_t col = layer->inputs - 1, group = columns_a_magnitude(layer); col >= 0; col--)
+        factors[col] =
+            squares[col / group] > 0 ? (float)(factors[col / group] / sqrt(squares[col / group])) : 0;
+    free(squares);
+    return ok;
+}
+
+bool lora_merge_open(LoraMerge *merge, const LoraFile *file, const LoraFileLayer *layer,
+                     const TensorFiles *weights, double strength, Error *error) {
+    return read_parts(merge, layer, strength, error) &&
+           (!layer->scales_inputs || divide_by_column_lengths(merge, file, weights, error));
+}
+
+static void merge_row_by_columns(const LoraMerge *merge, int64_t row, float *values) {
+    const float *factors = merge->parts[LORA_MAGNITUDE];
+    float *change = NEW(float, merge->layer->inputs);
+    add_row_product(merge, row, change);
+    for (int64_t col = 0; col < merge->layer->inputs; col++)
+        values[col] += (float)merge->strength * ((values[col] + change[col]) * factors[col] - values[col]);
+    free(change);
+}
+
+void lora_merge_rows(const LoraMerge *merge, int64_t first, int64_t count, float *weight) {
+    const LoraFileLayer *layer = merge->layer;
+#pragma omp parallel for schedule(static)
+    for (int64_t row = 0; row < count; row++) {
+        float *values = weight + row * layer->inputs;
+        if (layer->scales_inputs) {
+            merge_row_by_columns(merge, first + row, values);
+            continue;
+        }
+        add_row_product(merge, first + row, values);
+        if (layer->has_magnitude)
+            set_length(values, layer->inputs, merge->parts[LORA_MAGNITUDE][first + row]);
+    }
+}

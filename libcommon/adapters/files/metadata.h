@@ -1,0 +1,22 @@
+// What an adapter file says of itself.
+#pragma once
+
+#include "adapters/files/read.h"
+
+// Metadata that says where a result came from, under the names that other tools show.
+#define METADATA_ARCHITECTURE "modelspec.architecture"
+#define ARCHITECTURE_OF_LORA "/lora" // ends that value, for an adapter
+#define METADATA_TRIGGER "modelspec.trigger_phrase"
+#define METADATA_BASE_MODEL "ss_sd_model_name"
+#define METADATA_STEPS "ss_steps"
+#define METADATA_SETTINGS "dit_settings"
+
+// That of its A and B matrices: bf16 for fp8, and fp32 if they differ.
+DType lora_stored_type(const LoraFile *file);
+
+// A new object, without the keys that describe the file's layout or bytes. It also leaves out, with a note,
+// those that tell of the trainer's own files and folders.
+json_t *lora_portable_metadata(const LoraFile *file);
+
+// The same for a model that the adapter is merged into, which has no use for the captions' words either.
+json_t *lora_merged_metadata(const LoraFile *file);

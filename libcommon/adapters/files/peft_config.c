@@ -1,0 +1,170 @@
+#include "adapters/files/peft_config.h"
+
+#include "adapters/files/read.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "cli/options.h"
+
+#include <math.h>
+
+enum { PEFT_DEFAULT_ALPHA = 8 };
+
+#define READ_KEYS "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha_pattern|use_rslora|use_dora"
+// These act in training only, or choose the tensors that are saved, of which each is read or refused.
+#define SETTLED_KEYS                                                                                      \
+    "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|" \
+    "target_modules|exclude_modules|layers_to_transform|layers_pattern|modules_to_save|bias|lora_bias|"   \
+    "trainable_token_indices|ensure_weight_tying|lora_dropout|fan_in_fan_out|megatron_config|"            \
+    "megatron_core|loftq_config|eva_config|corda_config|astra_config|lora_ga_config|velora_config|"       \
+    "monteclora_config|qalora_group_size"
+// With one of these, a layer does not compute W + scale * B A.
+#define VARIANT_KEYS                                                                            \
+    "alora_invocation_tokens|use_qalora|use_bdlora|arrow_config|kasa_config|layer_replication|" \
+    "target_parameters"
+// The other values of init_lora_weights, such as pissa and olora, also change W.
+#define PLAIN_INITS "gaussian|eva|orthogonal|mica|nora"
+
+// As Python takes a value for true.
+static bool is_set(const json_t *value) {
+    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
+           json_array_size(value) || json_object_size(value);
+}
+
+// A validator opens one file many times.
+static bool is_first_remark(const char *path) {
+    static json_t *paths;
+    paths = paths ? paths : json_object();
+    return !json_object_get(paths, path) && !json_object_set_new_nocheck(paths, path, json_true());
+}
+
+static bool check_keys(const JsonFile *file, Error *error) {
+    const char *type = "LORA", *key;
+    if (!json_file_string(file, "peft_type", JSON_OPTIONAL, &type, error))
+        return false;
+    if (strcmp(type, "LORA") != 0)
+        return fail(error, "%s has peft_type %.40s, which is not read; give a LoRA or DoRA", file->path,
+                    type);
+    const char *init = json_string_value(json_object_get(file->root, "init_lora_weights"));
+    if (init && name_position(init, PLAIN_INITS) < 0 && strcasecmp(init, "gaussian") != 0)
+        return fail(error,
+                    "%s has init_lora_weights %.40s, so it fits only weights that PEFT has changed; save it "
+                    "as a plain LoRA, with save_pretrained's path_initial_model_for_weight_conversion",
+                    file->path, init);
+    char *unknown = NULL;
+    const json_t *value;
+    json_object_foreach(file->root, key, value) {
+        if (is_set(value) && name_position(key, VARIANT_KEYS) >= 0) {
+            free(unknown);
+            return fail(error, "%s has %s, a variant of LoRA that is not read; give a LoRA or DoRA",
+                        file->path, key);
+        }
+        if (is_set(value) && name_position(key, READ_KEYS "|" SETTLED_KEYS) < 0)
+            string_append(&unknown, "%s%.80s", unknown ? ", " : "", key);
+    }
+    if (unknown && is_first_remark(file->path))
+        log_warning("%s has settings that are unknown here, and are not applied: %.400s", file->path,
+                    unknown);
+    free(unknown);
+    return true;
+}
+
+static bool read_settings(const JsonFile *file, PeftConfig *config, Error *error) {
+    config->is_present = json_object_size(file->root) > 0;
+    config->alpha.usual = PEFT_DEFAULT_ALPHA;
+    config->is_rank_stabilised = is_set(json_object_get(file->root, "use_rslora"));
+    config->is_dora = is_set(json_object_get(file->root, "use_dora"));
+    return check_keys(file, error) && peft_number_read(file, "r", "rank_pattern", &config->rank, error) &&
+           peft_number_read(file, "lora_alpha", "alpha_pattern", &config->alpha, error);
+}
+
+// A pipeline puts its component's name before each key of the config, and a model by itself puts nothing.
+static void keep_transformers_settings(JsonFile *file) {
+    json_t *own = json_object(), *value;
+    const char *key;
+    json_object_foreach(file->root, key, value) {
+        const char *dot = strrchr(key, '.'), *name = dot ? dot + 1 : key;
+        if (!lora_key_is_for_other_model(key) && (dot || !json_object_get(own, name)))
+            json_object_set(own, name, value);
+    }
+    json_decref(file->root);
+    file->root = own;
+}
+
+static char *config_beside(const char *path) {
+    char *folder = path_directory(path), *config = path_join(folder, PEFT_CONFIG_FILE);
+    free(folder);
+    if (path_exists(config))
+        return config;
+    free(config);
+    return NULL;
+}
+
+// The folder's config is that of the file which the folder names, and of any with the keys that PEFT saves.
+char *peft_config_find(const TensorFiles *files) {
+    if (tensor_files_metadata(files, LORA_CONFIG_METADATA))
+        return NULL;
+    const char *path = tensor_files_label(files);
+    bool has_peft_keys = tensor_files_mention(files, PEFT_KEY_PREFIX);
+    char *folder = path_directory(path), *named = lora_file_in(folder), *target = realpath(path, NULL);
+    char *config = has_peft_keys || (named && path_is_same(named, path)) ? config_beside(path) : NULL;
+    if (!config && has_peft_keys && target)
+        config = config_beside(target);
+    free(folder);
+    free(named);
+    free(target);
+    return config;
+}
+
+bool peft_config_open(const TensorFiles *files, const char *path, PeftConfig *config, Error *error) {
+    *config = (PeftConfig){.path = path};
+    const char *text = tensor_files_metadata(files, LORA_CONFIG_METADATA), *label = tensor_files_label(files);
+    if (!text && !path) {
+        if (tensor_files_mention(files, PEFT_KEY_PREFIX) && !tensor_files_mention(files, "alpha") &&
+            is_first_remark(label))
+            log_warning("%s has PEFT's keys, but no " PEFT_CONFIG_FILE
+                        " lies beside it, so its alpha is taken to be its rank",
+                        label);
+        return true;
+    }
+    JsonFile file = {0};
+    bool ok = text ? json_file_parse(label, text, (int64_t)strlen(text), &file, error)
+                   : json_file_load(path, &file, error);
+    if (ok)
+        keep_transformers_settings(&file);
+    ok = ok && read_settings(&file, config, error);
+    json_file_close(&file);
+    return ok;
+}
+
+void peft_config_close(PeftConfig *config) {
+    peft_number_release(&config->rank);
+    peft_number_release(&config->alpha);
+    *config = (PeftConfig){0};
+}
+
+bool peft_layer_scale(const PeftConfig *config, const StoredLayer *layer, double *scale, Error *error) {
+    const TensorInfo *a = layer->tensors[LORA_A];
+    double rank = (double)a->shape[0], alpha = rank;
+    if (layer->tensors[LORA_ALPHA]) {
+        if (!tensor_read_number(layer->tensors[LORA_ALPHA], &alpha, error))
+            return false;
+        double stated = config->is_present ? peft_number_for(&config->alpha, layer->peft_name) : alpha;
+        // A tensor of 16 bits rounds it.
+        if (fabs(stated - alpha) > fabs(alpha) / 128 && is_first_remark(a->path))
+            log_warning("%s: %s is %g, and counts in place of the %g in PEFT's config", a->path,
+                        layer->tensors[LORA_ALPHA]->name, alpha, stated);
+    } else if (config->is_present) {
+        double stated_rank = peft_number_for(&config->rank, layer->peft_name);
+        if (stated_rank != 0 && stated_rank != rank)
+            return fail(error,
+                        "%s: %s has rank %g, but %s says %g, so its strength is unknown; give the adapter "
+                        "with the config that it was saved with",
+                        a->path, a->name, rank, config->path ? config->path : "its " LORA_CONFIG_METADATA,
+                        stated_rank);
+        alpha = (float)peft_number_for(&config->alpha, layer->peft_name);
+    }
+    *scale = alpha / (config->is_rank_stabilised ? sqrt(rank) : rank);
+    return true;
+}

@@ -1,8 +1,0 @@
-// Writes an adapter file again, in another layout or type.
-#pragma once
-
-#include "adapters/lora_file.h"
-
-// `publisher` is needed for kohya's layout only. `strength` multiplies B: 1 keeps the adapter's own.
-bool lora_convert(const LoraFile *file, LoraLayout layout, Publisher publisher, DType type, double strength,
-                  const char *path, Error *error);

@@ -1,7 +1,0 @@
-// dit-lora info.
-#pragma once
-
-#include "adapters/lora_file.h"
-
-// Prints what the file is, as results.
-void lora_print_info(const LoraFile *file);

@@ -1,0 +1,211 @@
+// Config files that hold arguments: one a line, or those of a saved command.
+#include "base/encoding.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "cli/config_file.h"
+#include "cli/options_internal.h"
+
+#include <string.h>
+
+static bool is_flag(const char *text) {
+    return !strncmp(text, "--", 2);
+}
+
+// Lines are often pasted from a script, so one pair of quotes around a whole value is dropped, even those of
+// a word processor.
+static char *unquote(char *text) {
+    static const char *const pairs[][2] = {{"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}};
+    text_trim(text);
+    for (int i = 0; i < COUNT_OF(pairs); i++) {
+        size_t length = strlen(pairs[i][0]);
+        char *last = strncmp(text, pairs[i][0], length) ? NULL : strstr(text + length, pairs[i][1]);
+        if (last && !last[length]) {
+            *last = '\0';
+            return text + length;
+        }
+    }
+    return text;
+}
+
+// Of sh, cmd or PowerShell.
+static void drop_continuation(char *line) {
+    size_t length = strlen(line);
+    if (length > 0 && strchr("\\^`", line[length - 1]) && (length == 1 || strchr(" \t\"'", line[length - 2])))
+        line[length - 1] = '\0';
+}
+
+// Whether a flag of ours or of another trainer follows in the text. A prompt's own --w or --d is neither.
+static bool holds_flag(const Options *options, const char *text) {
+    bool found = false;
+    for (const char *at = text; !found && (at = strstr(at, "--")); at += 2) {
+        char *name = string_format("%.*s", (int)min_i64((int64_t)strcspn(at + 2, "= \t"), 80), at + 2);
+        found = at > text && strchr(" \t\\^`", at[-1]) &&
+                (options_use_of(options, name) != USE_UNKNOWN || peer_lists_name(name));
+        free(name);
+    }
+    return found;
+}
+
+// A flag and its value become --name=value. Messages show no value, since it may be a token.
+static bool line_to_argument(const Options *options, char *line, char **argument, Error *error) {
+    if (!is_flag(line)) {
+        *argument = string_copy(unquote(line));
+        return true;
+    }
+    const char *gap = line + strcspn(line, "= \t");
+    if (*gap != '=' && gap[strspn(gap, " \t")] == '=')
+        return fail(error, "%.*s has a space before its =; write --name=value", (int)min_i64(gap - line, 80),
+                    line);
+    char *value = line, *name = strsep(&value, "= \t");
+    const char *plain = value ? unquote(value) : NULL;
+    if (plain && plain == value && holds_flag(options, plain))
+        return fail(error, "another flag follows %.80s; give each flag a line, or put the value in quotes",
+                    name);
+    *argument = plain ? string_format("%s=%s", name, plain) : string_copy(name);
+    return true;
+}
+
+// Reading goes on, so that one run names every fault.
+static void keep_fault(ConfigFile *file, int line, const Error *error) {
+    enum { MAX_FAULTS = 100 };
+    char *text = string_format("line %d: %s", line, error->message);
+    if (json_array_size(file->faults) < MAX_FAULTS)
+        json_array_append_new(file->faults, json_string_nocheck(text));
+    free(text);
+}
+
+static bool split_lines(const Options *options, char *text, ConfigFile *file, ArgumentList *arguments,
+                        Error *error) {
+    for (int number = 1; text; number++) {
+        char *line = strsep(&text, "\n"), *argument;
+        text_trim(line);
+        drop_continuation(line);
+        text_trim(line);
+        if (!line[0] || line[0] == '#')
+            continue;
+        if (arguments->count == MAX_JSON_VALUES)
+            return fail(error, "line %d: it is past the limit of %d arguments; name folders, not their files",
+                        number, MAX_JSON_VALUES);
+        if (line_to_argument(options, line, &argument, error))
+            APPEND(arguments->items, arguments->count, (Argument){.text = argument, .line = number});
+        else
+            keep_fault(file, number, error);
+    }
+    return true;
+}
+
+// Its hyphens may have become a dash, or follow colour codes or a character that does not show.
+static bool is_damaged_flag(const char *text) {
+    if (!strncmp(text, "\u2013", 3) || !strncmp(text, "\u2014", 3) || strchr(text, '\033'))
+        return true;
+    const char *ascii = text;
+    while ((unsigned char)*ascii >= 0x80)
+        ascii++;
+    return is_flag(ascii) || (text[0] == '-' && text[1]);
+}
+
+static bool take_source(const Options *options, ConfigFile *file, const char *text, Error *error) {
+    // Taken for a source, any of these would lose a setting.
+    bool is_export = !strncmp(text, "export ", 7);
+    if (setting_separator(text) || is_damaged_flag(text) || is_export || !strncmp(text, "```", 3)) {
+        size_t shown = is_export ? 7 + strcspn(text + 7, "=: ") : strcspn(text, "=: ");
+        char *name = string_format("%.*s", (int)shown, text);
+        shown = options_use_of(options, name) == USE_UNKNOWN ? shown : strlen(text); // ours hold no token
+        free(name);
+        return fail(error, "'%.*s%s' is not an argument; write --name=value, with two plain hyphens",
+                    (int)min_i64((int64_t)shown, 80), text, text[shown] ? "..." : "");
+    }
+    return config_file_set(file, "sources", json_string_nocheck(text), true, error);
+}
+
+static bool is_not_needed(const char *name) {
+    char *key = option_key(name);
+    // A wildcard may match a name of ours.
+    bool is_listed = peer_rule(peer_that_knows(key), key, true).kind == RULE_NOT_NEEDED;
+    free(key);
+    return is_listed;
+}
+
+// A value that is never used, such as that of --hub_token, may come from the environment.
+static bool check_known(const char *name, const Argument *first, const Argument *last, Error *error) {
+    for (const Argument *word = first; word <= last; word++)
+        if (word->unknown && !is_not_needed(name))
+            return fail(error, "%.*s needs a shell to work it out; write its value instead",
+                        (int)min_i64((int64_t)strcspn(word->unknown, " \"'\n:=-"), 80), word->unknown);
+    return true;
+}
+
+// How many of the arguments after a bare flag are its values. Another trainer's flag may have several.
+static int64_t count_values(OptionUse use, const Argument *next, const Argument *end) {
+    int64_t count = 0;
+    while (next + count < end && !is_flag(next[count].text) && (count == 0 || use == USE_UNKNOWN))
+        count++;
+    return use == USE_SWITCH && count && name_position(next->text, "true|True|1|false|False|0") < 0 ? 0
+                                                                                                    : count;
+}
+
+// Moves `*at` to the last argument that it takes.
+static bool take_flag(const Options *options, Argument **at, const Argument *end, ConfigFile *file,
+                      Error *error) {
+    char *joined = (*at)->text + 2, *name = strsep(&joined, "="), *key = option_key(name);
+    json_object_set_new_nocheck(file->lines, key, json_integer((*at)->line));
+    free(key);
+    OptionUse use = options_use_of(options, name);
+    int64_t count = joined ? 0 : count_values(use, *at + 1, end);
+    const Argument *flag = *at;
+    *at += count;
+    if (!check_known(name, flag, *at, error))
+        return false;
+    if (!joined && !count)
+        return use == USE_VALUE ? fail_needs_value(name, error)
+                                : config_file_set(file, name, json_true(), false, error);
+    json_t *value = count > 1 ? json_array() : json_string_nocheck(joined ? joined : flag[1].text);
+    for (int64_t i = 1; count > 1 && i <= count; i++)
+        json_array_append_new(value, json_string_nocheck(flag[i].text));
+    const Binding *binding = options_find(options, name);
+    bool extends = binding && option_is_list(binding->option);
+    return config_file_set(file, name, value, extends, error);
+}
+
+static bool take_arguments(const Options *options, const ArgumentList *list, ConfigFile *file, Error *error) {
+    if (!list->count)
+        return true;
+    int loose_line = 0;
+    for (Argument *at = list->items, *end = at + list->count; at < end; at++) {
+        int line = at->line;
+        bool is_source = !is_flag(at->text);
+        bool ok = is_source ? check_known("", at, at, error) && take_source(options, file, at->text, error)
+                            : take_flag(options, &at, end, file, error);
+        if (json_object_size(file->settings) > MAX_CONFIG_NAMES)
+            return fail_within(error, "line %d", line);
+        if (!ok)
+            keep_fault(file, line, error);
+        loose_line = loose_line || !ok || !is_source ? loose_line : line;
+    }
+    // Other trainers' scripts take only flags, so such a word is the rest of a value.
+    if (loose_line && file->script && peer_recognise(file->settings, file->script) != PEER_NONE) {
+        json_object_del(file->settings, "sources");
+        error_set(error, STATUS_USAGE,
+                  "a word belongs to no flag; put quotes around a value that has spaces");
+        keep_fault(file, loose_line, error);
+    }
+    return true;
+}
+
+bool config_read_arguments(const Options *options, const char *path, char *text, ConfigFile *file,
+                           Error *error) {
+    ArgumentList list = {0};
+    if (is_saved_command(text)) {
+        CommandList commands;
+        bool ok = shell_split(path, text, &commands, error) &&
+                  saved_command_find(&commands, file, &list, error) &&
+                  take_arguments(options, &list, file, error);
+        command_list_free(&commands);
+        return ok;
+    }
+    bool ok = split_lines(options, text, file, &list, error) && take_arguments(options, &list, file, error);
+    for (int64_t i = 0; i < list.count; i++)
+        free(list.items[i].text);
+    free(list.items);
+    return ok;
+}

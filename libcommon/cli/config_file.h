@@ -1,0 +1,69 @@
+// A --config file as one flat table of settings, whatever its syntax. Nothing here knows what a setting
+// means.
+#pragma once
+
+#include "cli/options.h"
+
+enum { MAX_CONFIG_NAMES = 2000 };
+
+typedef struct {
+    json_t *settings;  // in the file's order; names have underscores, and no leading hyphens
+    json_t *spellings; // each name as it is written
+    json_t *lines;     // each name's line number, where the syntax gives one
+    char *script;      // the Python script that a saved command runs, without its folder; or NULL
+    json_t *launcher;  // the flags and variables before that script, as strings
+    json_t *repeated;  // the set of names that lost a value to a later one
+    json_t *warnings;  // an array of strings
+    json_t *faults;    // likewise; reading went on after each
+    bool is_not_text;  // it could not be decoded
+} ConfigFile;
+
+// `options` tells which flags take a value. Close the file after a failure too.
+bool config_file_read(const Options *options, const char *path, ConfigFile *file, Error *error);
+void config_file_close(ConfigFile *file);
+
+// For the readers of each syntax.
+
+// Takes `value`. An earlier one is replaced, unless `extends`: then both go into a list.
+bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool extends, Error *error);
+void config_file_warn(ConfigFile *file, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+typedef struct {
+    char *text;
+    int line;
+    const char *unknown; // where in the file it has something that only a shell can work out; or NULL
+} Argument;
+
+typedef struct {
+    Argument *items;
+    int64_t count;
+} ArgumentList;
+
+// '=' or ':' if the line reads as "key = value" or "key: value"; otherwise 0.
+char setting_separator(const char *line);
+
+// One argument a line, or a saved command. Messages start with the line.
+bool config_read_arguments(const Options *options, const char *path, char *text, ConfigFile *file,
+                           Error *error);
+
+// config_shell.c
+
+typedef struct {
+    ArgumentList *items;
+    int64_t count;
+    char *letters; // of all the words
+} CommandList;
+
+// A script's commands, without their redirections. Variables are those that the text itself sets; nothing is
+// run. Free the list after a failure too.
+bool shell_split(const char *path, const char *text, CommandList *commands, Error *error);
+void command_list_free(CommandList *commands);
+bool is_assignment(const char *word); // NAME=VALUE
+
+// config_command.c
+
+// Whether a line starts "accelerate launch", Python or their like.
+bool is_saved_command(const char *text);
+// The arguments of the training script, which last as long as `commands`. Fills in the script and its
+// launcher.
+bool saved_command_find(const CommandList *commands, ConfigFile *file, ArgumentList *arguments, Error *error);

@@ -1,0 +1,99 @@
+// Names each option that was given and cannot take effect.
+#include "base/log.h"
+#include "base/memory.h"
+#include "cli/options_internal.h"
+
+#include <assert.h>
+#include <string.h>
+
+// One condition of Option.needs: NAME or NAME=A|B, or either after a "!".
+typedef struct {
+    const Binding *subject;
+    const char *values; // or NULL
+    bool is_negated;
+} Condition;
+
+static Condition condition_parse(const Options *options, char *text) {
+    bool is_negated = text[0] == '!';
+    char *values = text + is_negated;
+    const Binding *subject = options_find(options, strsep(&values, "="));
+    assert(subject);
+    return (Condition){subject, values, is_negated};
+}
+
+static bool condition_holds(Condition condition) {
+    json_t *whole = binding_to_json(condition.subject);
+    const json_t *value = json_is_array(whole) ? json_array_get(whole, 0) : whole;
+    bool holds = condition.values
+                     ? json_is_string(value) && name_position(json_string_value(value), condition.values) >= 0
+                     : json_is_true(value) || json_string_length(value) > 0 || json_number_value(value) != 0;
+    json_decref(whole);
+    return holds != condition.is_negated;
+}
+
+static void condition_describe(Condition condition, char **text) {
+    const Option *option = condition.subject->option;
+    if (!option->positional)
+        string_append(text, "--%s%s", option->name, condition.values ? " " : "");
+    string_append(text, "%s", condition.values ? condition.values : "");
+}
+
+// Why none of a clause's conditions holds, as a new string; or NULL.
+static char *explain_clause(const Options *options, const Binding *binding, char *clause) {
+    char *why = NULL;
+    while (clause) {
+        Condition condition = condition_parse(options, strsep(&clause, "/"));
+        // A shared config file holds options for a tool's other commands too.
+        if (condition_holds(condition) ||
+            (condition.subject->option->positional && binding->origin == ORIGIN_CONFIG)) {
+            free(why);
+            return NULL;
+        }
+        string_append(&why, "%s%s ", why ? " and " : "", condition.is_negated ? "with" : "without");
+        condition_describe(condition, &why);
+    }
+    return why;
+}
+
+// A config file that dit-train wrote lists every default, so a default value in a file asks for nothing.
+static bool was_asked_for(const Binding *binding) {
+    return binding->origin == ORIGIN_COMMAND_LINE ||
+           (binding->origin == ORIGIN_CONFIG && !binding->is_peer_default && !binding_is_at_default(binding));
+}
+
+void options_unused(const Options *options, const char *name, const char *why) {
+    const Binding *found = options_find(options, name);
+    assert(found);
+    Binding *binding = &options->bindings[found - options->bindings];
+    if (binding->is_named_unused || !was_asked_for(binding))
+        return;
+    binding->is_named_unused = true;
+    log_warning("--%s has no effect %s", binding->option->name, why);
+}
+
+// Why the first clause that fails does so with these values, as a new string; or NULL.
+static char *explain_needs(const Options *values, const Binding *binding) {
+    char *needs = binding->option->needs ? string_copy(binding->option->needs) : NULL, *why = NULL;
+    for (char *rest = needs; rest && !why;)
+        why = explain_clause(values, binding, strsep(&rest, " "));
+    free(needs);
+    return why;
+}
+
+void options_name_unused_in(const Options *options, const Options *const *cases, int64_t count) {
+    for (const Binding *binding = options->bindings; binding < options->bindings + options->count;
+         binding++) {
+        char *why = NULL;
+        for (int64_t i = 0; i < count && (i == 0 || why); i++) {
+            free(why);
+            why = explain_needs(cases[i], binding);
+        }
+        if (why)
+            options_unused(options, binding->option->name, why);
+        free(why);
+    }
+}
+
+void options_name_unused(const Options *options) {
+    options_name_unused_in(options, &options, 1);
+}

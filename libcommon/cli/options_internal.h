@@ -1,0 +1,105 @@
+// What the files behind options.h share.
+#pragma once
+
+#include "cli/options.h"
+#include "peers/peer.h"
+
+// A later origin wins over an earlier one.
+typedef enum { ORIGIN_DEFAULT, ORIGIN_INHERITED, ORIGIN_CONFIG, ORIGIN_COMMAND_LINE } Origin;
+
+// An option, and its field in the tool's settings.
+typedef struct {
+    const Option *option;
+    void *field;
+    Origin origin;
+    void *items;          // of a list; kept here too, since the tool may point the field elsewhere
+    bool is_peer_default; // the config file's trainer implies the value
+    bool is_named_unused;
+} Binding;
+
+typedef enum { REMARK_NOTE, REMARK_WARNING } RemarkKind;
+
+typedef struct {
+    RemarkKind kind;
+    const char *text; // NULL once printed
+} Remark;
+
+struct Options {
+    const Tool *tool;
+    void *settings;
+    bool is_rehearsal; // for an earlier tool, which has named the unknown options already
+    Binding *bindings;
+    int64_t count;
+    char **strings; // all that the settings point to
+    int64_t string_count;
+    char *config_directory;
+    Peer peer; // whose config file it is
+    Remark *remarks;
+    int64_t remark_count;
+    const char **faults; // of the config file
+    int64_t fault_count;
+    bool want_help, want_manual, want_version;
+};
+
+// options.c
+
+// With every field at its default. `*made` is to be freed even after a failure.
+bool options_new(const Tool *tool, void *settings, Options **made, Error *error);
+
+// Takes --name, with its `value` if it came joined to one, else with `next` (which may be NULL) if it needs
+// it.
+bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
+                       bool *took_next, Error *error);
+
+// These take `text`, and free it with the options.
+const char *options_keep(Options *options, char *text);
+void options_remark(Options *options, RemarkKind kind, char *text);
+#define fail_needs_value(name, error) \
+    fail_usage(error, "--%.100s needs a value; write --%.100s=VALUE", name, name)
+
+// option_paths.c
+
+// PATH_MAY_BE_NAME is left alone unless it exists, since it may be a hub id or "latest".
+typedef enum { PATH_TO_READ, PATH_TO_WRITE, PATH_MAY_BE_NAME } PathUse;
+
+// Where a path that the config file gives is, from here.
+const char *options_config_path(Options *options, const char *text, PathUse use);
+bool options_resolve_path(Options *options, const Option *option, bool may_be_name, const char *text,
+                          Origin origin, const char **path, Error *error);
+// Adds the paths that are read to base/inputs.h.
+void options_add_inputs(const Options *options);
+
+// option_values.c
+
+bool option_is_list(const Option *option);
+bool binding_reset(Options *options, Binding *binding, Error *error); // to the default
+// Sets each binding of this name from text, unless a later origin has set it. A list drops what an earlier
+// origin gave it, and then takes the text, which may be NULL for none.
+bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error);
+
+// The same from a value of binding_to_json.
+bool options_assign_json(Options *options, const Option *option, const json_t *value, Origin origin,
+                         Error *error);
+bool binding_is_at_default(const Binding *binding);
+json_t *binding_to_json(const Binding *binding); // a new value; NULL if it is unset
+
+// option_names.c
+
+// How this tool or another takes the option.
+typedef enum { USE_UNKNOWN, USE_SWITCH, USE_VALUE } OptionUse;
+OptionUse options_use_of(const Options *options, const char *name);
+
+// The tool's first option that has this name or alias, or NULL.
+const Binding *options_find(const Options *options, const char *name);
+// For a name that the tool's tables lack: succeeds if it is to be passed over, and says if a value follows.
+bool options_pass_over(const Options *options, const char *name, Origin origin, bool *takes_value,
+                       Error *error);
+
+// option_config.c
+
+bool options_read_config(Options *options, const char *path, Error *error);
+
+// option_help.c
+
+void options_print_help(const Options *options);
+void options_print_manual(const Options *options); // as a man page

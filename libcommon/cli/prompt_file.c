@@ -1,0 +1,207 @@
+#include "cli/prompt_file.h"
+
+#include "base/document.h"
+#include "base/encoding.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/words.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+
+typedef enum { FIELD_TEXT, FIELD_INTEGER, FIELD_REAL, FIELD_UNUSED } FieldKind;
+
+typedef struct {
+    const char *flag, *key; // on a line; in JSON or TOML
+    FieldKind kind;
+    double min, max;
+} Field;
+
+static const Field fields[] = {{"w", PROMPT_WIDTH, FIELD_INTEGER, 16, MAX_PICTURE_SIDE_PX},
+                               {"h", PROMPT_HEIGHT, FIELD_INTEGER, 16, MAX_PICTURE_SIDE_PX},
+                               {"d", PROMPT_SEED, FIELD_INTEGER, -0x1p63, 0x1p63},
+                               {"s", PROMPT_STEPS, FIELD_INTEGER, 1, MAX_SAMPLING_STEPS},
+                               {"l", PROMPT_CFG_SCALE, FIELD_REAL, 0, MAX_GUIDANCE},
+                               {"g", PROMPT_GUIDANCE, FIELD_REAL, 0, MAX_GUIDANCE},
+                               {"n", PROMPT_NEGATIVE, .kind = FIELD_TEXT},
+                               // kohya reads these for other models, or for a ControlNet.
+                               {"ss", "sample_sampler", .kind = FIELD_UNUSED},
+                               {"cn", "controlnet_image", .kind = FIELD_UNUSED},
+                               {"ctr", "cfg_trunc_ratio", .kind = FIELD_UNUSED},
+                               {"rcfg", "renorm_cfg", .kind = FIELD_UNUSED},
+                               {"fs", "flow_shift", .kind = FIELD_UNUSED}};
+
+typedef struct {
+    const char *path;
+    json_t *entries, *warnings;
+    char place[32]; // "line 3" or "entry 3"
+} Reader;
+
+static const Field *find_field(const char *name, size_t length, bool is_flag) {
+    for (const Field *f = fields; f < fields + COUNT_OF(fields); f++) {
+        const char *own = is_flag ? f->flag : f->key;
+        if (strlen(own) == length && !strncasecmp(name, own, length))
+            return f;
+    }
+    return NULL;
+}
+
+static void warn(const Reader *r, const char *name, const char *what) {
+    char *text = string_format("%s, %s: %.40s %s", r->path, r->place, name, what);
+    json_array_append_new(r->warnings, json_text(text));
+    free(text);
+}
+
+// NULL if the text is no number of the field's kind and range.
+static json_t *parse_number(const Field *field, const char *text) {
+    char *end;
+    errno = 0;
+    long long whole = strtoll(text, &end, 10);
+    bool is_whole = end > text && !errno && !end[*end == '.' ? 1 + strspn(end + 1, "0") : 0];
+    double real;
+    if (!text_to_real(text, &real) || real < field->min || real > field->max)
+        return NULL;
+    return field->kind == FIELD_REAL ? json_real(real) : is_whole ? json_integer(whole) : NULL;
+}
+
+// `field` may be NULL, and `name` is as the file has it.
+static bool set_field(const Reader *r, json_t *entry, const Field *field, const char *name, const char *text,
+                      Error *error) {
+    if (!field || field->kind == FIELD_UNUSED) {
+        warn(r, name, "has no effect; a prompt takes --w, --h, --d, --s, --l, --g and --n");
+        return true;
+    }
+    json_t *value = field->kind == FIELD_TEXT ? json_text(text) : parse_number(field, text);
+    if (value)
+        return json_object_set_new(entry, field->key, value) == 0;
+    if (field->min < 0)
+        return fail(error, "%s takes a whole number, not '%.40s'; correct it", name, text);
+    return fail(error, "%s takes a %snumber from %g to %g, not '%.40s'; correct it", name,
+                field->kind == FIELD_INTEGER ? "whole " : "", field->min, field->max, text);
+}
+
+static size_t letters_at(const char *text) {
+    size_t count = 0;
+    while (isalpha((unsigned char)text[count]))
+        count++;
+    return count;
+}
+
+// Two hyphens and a letter, at the start of a word; or the end of the line.
+static const char *next_flag(const char *line, const char *from) {
+    for (const char *at = from; (at = strstr(at, "--")); at++) {
+        bool follows_no_break_space = at - line > 1 && !strncmp(at - 2, "\u00a0", 2);
+        if (letters_at(at + 2) && (at == line || isblank((unsigned char)at[-1]) || follows_no_break_space))
+            return at;
+    }
+    return from + strlen(from);
+}
+
+static char *trimmed(const char *start, const char *end) {
+    char *text = string_format("%.*s", (int)(end - start), start);
+    text_trim(text);
+    return text;
+}
+
+// The prompt ends at the first flag that kohya has.
+static bool read_line(const Reader *r, const char *line, json_t *entry, Error *error) {
+    const char *flag = next_flag(line, line), *prompt_end = NULL;
+    bool ok = true;
+    while (ok && *flag) {
+        const char *value = flag + 2 + letters_at(flag + 2), *end = next_flag(line, value);
+        const Field *field = find_field(flag + 2, (size_t)(value - flag - 2), true);
+        char *name = trimmed(flag, value), *text = trimmed(value + (*value == '='), end);
+        prompt_end = field && !prompt_end ? flag : prompt_end;
+        if (prompt_end)
+            ok = set_field(r, entry, field, name, text, error);
+        else
+            warn(r, name, "is no setting, and stays part of the prompt");
+        free(name);
+        free(text);
+        flag = end;
+    }
+    char *prompt = trimmed(line, prompt_end ? prompt_end : flag);
+    json_object_set_new(entry, PROMPT_TEXT, json_text(prompt));
+    free(prompt);
+    return ok;
+}
+
+static bool read_table(const Reader *r, json_t *table, json_t *entry, Error *error) {
+    const char *key;
+    json_t *value;
+    bool ok = true;
+    json_object_foreach(table, key, value) {
+        if (!ok || json_is_null(value) || !strcmp(key, "subset"))
+            continue;
+        char *text = json_to_bare_text(value);
+        if (!strcmp(key, PROMPT_TEXT))
+            json_object_set(entry, key, value);
+        else
+            ok = set_field(r, entry, find_field(key, strlen(key), false), key, text, error);
+        free(text);
+    }
+    return ok;
+}
+
+static bool add_entry(const Reader *r, json_t *item, json_t *common, Error *error) {
+    if (json_array_size(r->entries) >= MAX_PROMPTS)
+        return fail(error, "%s has over the limit of %d prompts; check that it is the right file", r->path,
+                    MAX_PROMPTS);
+    json_t *entry = json_object();
+    json_array_append_new(r->entries, entry);
+    bool ok = read_table(r, common, entry, error) &&
+              (json_is_string(item) ? read_line(r, json_string_value(item), entry, error)
+                                    : read_table(r, item, entry, error)) &&
+              (json_is_string(json_object_get(entry, PROMPT_TEXT)) ||
+               fail(error, "it has no prompt; give each entry its text"));
+    return ok || fail_within(error, "%s, %s", r->path, r->place);
+}
+
+static bool read_lines(Reader *r, Error *error) {
+    char *bytes = NULL, *text = NULL;
+    int64_t size;
+    bool ok = file_read(r->path, MIB, &bytes, &size, error) &&
+              (text_decode(bytes, size, &text, error) || fail_within(error, "%s", r->path));
+    char *rest = text;
+    for (int number = 1; ok && rest; number++) {
+        char *line = strsep(&rest, "\n");
+        text_trim(line);
+        snprintf(r->place, sizeof r->place, "line %d", number);
+        json_t *item = json_text(line);
+        ok = !line[0] || line[0] == '#' || add_entry(r, item, NULL, error);
+        json_decref(item);
+    }
+    free(bytes);
+    free(text);
+    return ok;
+}
+
+static bool read_document(Reader *r, Error *error) {
+    json_t *root;
+    if (!document_load(r->path, &root, error))
+        return false;
+    json_t *common = json_object_get(root, "prompt"),
+           *items = common ? json_object_get(common, "subset") : root;
+    bool ok = json_is_array(items) || fail(error, "%s holds no list of prompts; write one a line", r->path);
+    for (size_t i = 0; ok && i < json_array_size(items); i++) {
+        snprintf(r->place, sizeof r->place, "entry %zu", i + 1);
+        ok = add_entry(r, json_array_get(items, i), common, error);
+    }
+    json_decref(root);
+    return ok;
+}
+
+bool prompt_file_read(const char *path, json_t *entries, json_t *warnings, Error *error) {
+    Reader reader = {path, entries, .warnings = warnings};
+    size_t before = json_array_size(entries);
+    bool ok =
+        document_format(path) == DOCUMENT_NONE ? read_lines(&reader, error) : read_document(&reader, error);
+    if (ok && json_array_size(entries) == before) {
+        char *text = string_format("%s holds no prompts", path);
+        json_array_append_new(warnings, json_text(text));
+        free(text);
+    }
+    return ok;
+}

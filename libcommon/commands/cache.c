@@ -1,0 +1,241 @@
+#include "commands/cache.h"
+
+#include "base/files.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/progress.h"
+#include "cache-format/collect.h"
+#include "cache-format/verify.h"
+#include "checkpoint/output.h"
+#include "dataset/sample_report.h"
+#include "safetensors/safetensors.h"
+
+#include <inttypes.h>
+
+// Which samples have their records, by CacheTable.
+typedef struct {
+    bool *encoded[2];
+    int64_t counts[2];
+} Coverage;
+
+static bool find_coverage(Cache *cache, const SampleList *list, Coverage *coverage, Error *error) {
+    *coverage = (Coverage){.encoded = {NEW(bool, list->count), NEW(bool, list->count)}};
+    for (CacheTable table = CACHE_LATENTS; table <= CACHE_TEXTS; table++) {
+        if (!cache_list_encoded(cache, list, table, coverage->encoded[table], error))
+            return false;
+        for (int64_t i = 0; i < list->count; i++)
+            coverage->counts[table] += coverage->encoded[table][i];
+    }
+    return true;
+}
+
+static void coverage_free(Coverage *coverage) {
+    free(coverage->encoded[CACHE_LATENTS]);
+    free(coverage->encoded[CACHE_TEXTS]);
+}
+
+// The caller frees it.
+static char *as_one_field(const char *text) {
+    char *field = string_copy(text);
+    for (char *c = field; *c; c++)
+        if ((unsigned char)*c < ' ')
+            *c = ' ';
+    return field;
+}
+
+bool inspect_list(Cache *cache, const SampleList *list, Error *error) {
+    Coverage coverage;
+    bool ok = find_coverage(cache, list, &coverage, error);
+    for (int64_t i = 0; ok && i < list->count; i++) {
+        const Sample *sample = &list->samples[i];
+        bool latent = coverage.encoded[CACHE_LATENTS][i], text = coverage.encoded[CACHE_TEXTS][i];
+        json_t *record = sample_to_json(sample, sample->path);
+        json_object_set_new(record, "has_latent", json_boolean(latent));
+        json_object_set_new(record, "has_text", json_boolean(text));
+        char *path = as_one_field(sample->path), *caption = as_one_field(sample->captions[0]);
+        log_result(record, "%s\t%dx%d\t%s\t%s\t%s\t%s", sample->id, sample->bucket_width,
+                   sample->bucket_height, latent ? "latent" : "-", text ? "text" : "-", path, caption);
+        free(path);
+        free(caption);
+    }
+    coverage_free(&coverage);
+    return ok;
+}
+
+static json_t *buckets_to_json(const SampleList *list) {
+    int64_t count;
+    BucketCount *buckets = count_buckets(list->samples, list->count, &count);
+    json_t *object = json_object();
+    for (int64_t i = 0; i < count; i++) {
+        char *name = string_format("%dx%d", buckets[i].width, buckets[i].height);
+        json_object_set_new(object, name, json_integer(buckets[i].samples));
+        free(name);
+    }
+    free(buckets);
+    return object;
+}
+
+static void print_fields(json_t *object) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(object, name, value) {
+        char *text =
+            json_is_string(value) ? as_one_field(json_string_value(value)) : json_to_text(value, false);
+        log_result(NULL, "%-20s %s", name, text);
+        free(text);
+    }
+    log_record(object);
+}
+
+bool inspect_stat(Cache *cache, const SampleList *list, Error *error) {
+    Coverage coverage;
+    bool ok = find_coverage(cache, list, &coverage, error);
+    coverage_free(&coverage);
+    if (!ok)
+        return false;
+    json_int_t epoch = 0;
+    for (int64_t i = 0; i < list->count; i++)
+        epoch += sample_times_in_epoch(&list->samples[i]);
+    Error lack;
+    bool complete = cache_check_complete(cache, list, &lack);
+    json_t *facts =
+        json_pack("{s:I, s:I, s:I, s:I, s:b, s:I, s:s, s:o}", "samples", (json_int_t)list->count,
+                  "samples_per_epoch", epoch, "with_latent", (json_int_t)coverage.counts[CACHE_LATENTS],
+                  "with_text", (json_int_t)coverage.counts[CACHE_TEXTS], "complete", complete, "bytes",
+                  (json_int_t)cache_bytes(cache), "sample_list", hash_hex(list->id).text, "buckets",
+                  buckets_to_json(list));
+    json_object_update_missing(facts, (json_t *)cache_settings(cache));
+    print_fields(facts);
+    if (!complete)
+        log_note("%s", lack.message);
+    return true;
+}
+
+static void record_free(CacheRecord *record) {
+    for (int i = 0; i < record->count; i++)
+        free(record->tensors[i].data);
+    record->count = 0;
+}
+
+// Free the record after a failure too.
+static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Error *error) {
+    record->count = 0;
+    if (!cache_describe(cache, table, key, record, error))
+        return false;
+    for (CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
+        tensor->data = NEW(char, cache_tensor_elements(tensor) * dtype_bytes(tensor->type));
+    return cache_read(cache, table, key, record->tensors, record->count, error);
+}
+
+static void report_damage(const KeyInUse *key) {
+    char *message = string_format("record %s is damaged", hash_hex(key->key).text);
+    log_result(json_pack("{s:o, s:s}", "id", json_text(key->owner), "damaged", message), "%s\t%s", key->owner,
+               message);
+    free(message);
+}
+
+bool inspect_verify(Cache *cache, const SampleList *list, Error *error) {
+    Verification result;
+    if (!cache_verify(cache, list, list->count, report_damage, &result, error))
+        return false;
+    log_result(json_pack("{s:I, s:I, s:I}", "sound", (json_int_t)result.sound, "missing",
+                         (json_int_t)result.missing, "damaged", (json_int_t)result.damaged),
+               "records: %" PRId64 " sound, %" PRId64 " not encoded yet, %" PRId64 " damaged", result.sound,
+               result.missing, result.damaged);
+    return cache_refuse_damage(cache, &result, error);
+}
+
+bool inspect_collect(Cache *cache, const SampleList *list, Error *error) {
+    Collected c;
+    if (!cache_collect(cache, list, &c, error))
+        return false;
+    log_result(json_pack("{s:I, s:I, s:I, s:I}", "removed_records", (json_int_t)c.records, "removed_lists",
+                         (json_int_t)c.lists, "bytes_before", (json_int_t)c.bytes_before, "bytes",
+                         (json_int_t)c.bytes_after),
+               "removed %" PRId64 " record%s and %" PRId64 " sample list%s; the cache was %s, and is %s",
+               c.records, plural(c.records), c.lists, plural(c.lists), format_bytes(c.bytes_before).text,
+               format_bytes(c.bytes_after).text);
+    return true;
+}
+
+static bool write_records(const char *path, const Sample *sample, const CacheRecord *records, int count,
+                          Error *error) {
+    TensorWriter *writer = tensor_writer_new(path);
+    tensor_writer_metadata(writer, "caption", sample->captions[0]);
+    for (const CacheRecord *record = records; record < records + count; record++)
+        for (const CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
+            tensor_writer_declare(writer, tensor->name, tensor->type, tensor->rank, tensor->shape);
+    bool ok = true;
+    for (const CacheRecord *record = records; record < records + count; record++)
+        for (const CacheTensor *tensor = record->tensors; ok && tensor < record->tensors + record->count;
+             tensor++)
+            ok = tensor_writer_append(writer, tensor->data, tensor->type, cache_tensor_elements(tensor),
+                                      error);
+    ok = ok && tensor_writer_commit(writer, error);
+    tensor_writer_close(writer);
+    return ok;
+}
+
+static char *exported_path(const Sample *sample, const char *folder) {
+    char *name = string_format("%s.safetensors", path_name(sample->id)), *path = path_join(folder, name);
+    free(name);
+    return path;
+}
+
+static bool check_outputs(const SampleList *list, const char *folder, Error *error) {
+    bool ok = output_check_folder(folder, error);
+    for (int64_t i = 0; ok && i < list->count; i++) {
+        char *path = exported_path(&list->samples[i], folder);
+        ok = output_check(path, FILE_SAMPLE, error);
+        free(path);
+    }
+    return ok;
+}
+
+static bool export_sample(Cache *cache, const Sample *sample, const Coverage *coverage, const char *folder,
+                          Error *error) {
+    const Hash keys[] = {[CACHE_LATENTS] = cache_latent_key(cache, sample, 0),
+                         [CACHE_TEXTS] = cache_text_key(cache, sample->captions[0])};
+    CacheRecord records[2] = {0};
+    bool ok = true;
+    for (CacheTable table = CACHE_LATENTS; ok && table <= CACHE_TEXTS; table++)
+        ok = coverage->counts[table] == 0 ||
+             read_whole_record(cache, table, keys[table], &records[table], error);
+    char *path = exported_path(sample, folder);
+    ok = ok && write_records(path, sample, records, COUNT_OF(records), error);
+    if (ok)
+        log_result(json_pack("{s:o, s:o}", "id", json_text(sample->id), "path", json_text(path)), "%s", path);
+    free(path);
+    record_free(&records[CACHE_LATENTS]);
+    record_free(&records[CACHE_TEXTS]);
+    return ok;
+}
+
+// One encoder's output can be exported alone, but only if it is whole and the other has never run.
+static bool check_exportable(Cache *cache, const SampleList *list, const Coverage *coverage, Error *error) {
+    if (cache_check_complete(cache, list, error))
+        return true;
+    bool only_latents =
+        coverage->counts[CACHE_LATENTS] == list->count && !cache_setting_string(cache, CACHE_TEXT_ID);
+    bool only_texts =
+        coverage->counts[CACHE_TEXTS] == list->count && !cache_setting_string(cache, CACHE_VAE_ID);
+    if (only_latents || only_texts)
+        log_warning("exporting %s only: %s", only_latents ? "latents" : "texts", error->message);
+    return only_latents || only_texts;
+}
+
+bool inspect_export(Cache *cache, const SampleList *list, const char *folder, Error *error) {
+    Coverage coverage;
+    bool ok = find_coverage(cache, list, &coverage, error) &&
+              check_exportable(cache, list, &coverage, error) && check_outputs(list, folder, error) &&
+              directory_create(folder, error);
+    Progress progress = progress_start("exporting", "samples", 0, list->count);
+    for (int64_t i = 0; ok && i < list->count; i++) {
+        ok = export_sample(cache, &list->samples[i], &coverage, folder, error);
+        progress_update(&progress, i + ok, NULL);
+    }
+    progress_finish(&progress);
+    coverage_free(&coverage);
+    return ok;
+}

@@ -1,0 +1,186 @@
+#include "commands/lora.h"
+
+#include "adapters/files/convert.h"
+#include "adapters/files/family.h"
+#include "adapters/files/info.h"
+#include "adapters/files/metadata.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/inputs.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "checkpoint/output.h"
+#include "cli/tool.h"
+#include "model_files/export.h"
+#include "model_files/source.h"
+
+#include <dirent.h>
+
+static bool open_adapter(const LoraCommandOptions *options, const char *path, LoraFile *file, Error *error) {
+    if (!lora_file_open_transformer(path, file, error) ||
+        (!options->transformer_only && !lora_file_check_no_encoder_keys(file, error)))
+        return false;
+    inputs_add(tensor_files_label(file->tensors));
+    inputs_add(file->config_path);
+    if (file->encoder_keys)
+        log_note("%d keys for text encoders are left out", file->encoder_keys);
+    if (options->strength != 1)
+        log_note("the adapter's strength is multiplied by %g", options->strength);
+    return true;
+}
+
+// A hub id, or an index of shards, is not the path of the weights.
+static void add_to_inputs(const TensorFiles *weights) {
+    for (int64_t i = 0; i < tensor_files_count(weights); i++)
+        inputs_add(tensor_files_at(weights, i)->path);
+}
+
+// False for auto.
+static bool chosen_type(const LoraCommandOptions *options, DType *type) {
+    if (!strcmp(options->precision, "auto"))
+        return false;
+    *type = !strcmp(options->precision, "bf16")   ? DTYPE_BF16
+            : !strcmp(options->precision, "fp16") ? DTYPE_F16
+                                                  : DTYPE_F32;
+    return true;
+}
+
+static bool check_file_target(const char *path, FileKind kind, Error *error) {
+    if (path_is_directory(path) || path_has_suffix(path, "/"))
+        return fail_usage(error, "%s is a folder; name the file to write, ending in .safetensors", path);
+    return output_check(path, kind, error);
+}
+
+static bool report(const char *path) {
+    log_result(json_pack("{s:o}", "path", json_text(path)), "%s", path);
+    return true;
+}
+
+bool lora_command_info(const LoraCommandOptions *options, const char *const *paths, Error *error) {
+    (void)options;
+    LoraFile file;
+    bool ok = lora_file_open_transformer(paths[0], &file, error) && lora_check_published(&file, error);
+    if (ok)
+        lora_print_info(&file);
+    lora_file_close(&file);
+    return ok;
+}
+
+// The weights of --model, where it has any, say exactly what fits.
+static bool check_family(const LoraCommandOptions *options, const LoraFile *file, Publisher *publisher,
+                         Error *error) {
+    *publisher = lora_publisher(file);
+    if (!options->model)
+        return lora_check_published(file, error);
+    ModelSource *source;
+    if (!model_source_open(&(ModelOptions){.model = options->model}, &source, error))
+        return false;
+    *publisher = model_source_family(source)->publisher;
+    const TensorFiles *weights = model_source_tensors_if_any(source, "transformer");
+    if (weights)
+        add_to_inputs(weights);
+    bool ok = weights ? lora_file_check_weights(file, weights, error)
+                      : lora_check_published(file, error) && lora_check_publisher(file, *publisher, error);
+    model_source_close(source);
+    return ok;
+}
+
+bool lora_command_convert(const LoraCommandOptions *options, const char *const *paths, Error *error) {
+    if (!options->format || !strcmp(options->format, "single-file"))
+        return fail_usage(error, "convert needs --to diffusers or --to kohya; for a whole model, use merge");
+    LoraFile file;
+    Publisher publisher;
+    DType type;
+    bool ok = open_adapter(options, paths[0], &file, error) &&
+              check_family(options, &file, &publisher, error) &&
+              check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error) &&
+              lora_convert(&file, strcmp(options->format, "kohya") ? LORA_DIFFUSERS : LORA_KOHYA, publisher,
+                           chosen_type(options, &type) ? type : lora_stored_type(&file), options->strength,
+                           paths[1], error);
+    lora_file_close(&file);
+    return ok && report(paths[1]);
+}
+
+#define METADATA_MERGED "dit_merged_adapter"
+
+static bool holds_merge_of(const char *weights_path, const char *adapter_hash) {
+    TensorFiles *weights = NULL;
+    Error ignored;
+    const char *merged = tensor_files_open(weights_path, &weights, &ignored)
+                             ? tensor_files_metadata(weights, METADATA_MERGED)
+                             : NULL;
+    bool holds = merged && !strcmp(merged, adapter_hash);
+    tensor_files_close(weights);
+    return holds;
+}
+
+// The name of something in the folder that a merge does not write, which the caller frees; or NULL. Hidden
+// files belong to git, to a file manager, or to a merge that was cut off.
+static char *find_stranger(const char *path) {
+    DIR *folder = opendir(path);
+    char *stranger = NULL;
+    for (const struct dirent *entry; folder && !stranger && (entry = readdir(folder));)
+        if (entry->d_name[0] != '.' && strcmp(entry->d_name, MODEL_WEIGHTS_FILE) != 0 &&
+            strcmp(entry->d_name, MODEL_CONFIG_FILE) != 0)
+            stranger = string_copy(entry->d_name);
+    if (folder)
+        closedir(folder);
+    return stranger;
+}
+
+// An earlier merge of the same adapter is replaced, so that one which was cut off can be run again.
+static bool check_folder_target(const char *path, const char *adapter_hash, Error *error) {
+    if (!output_check_folder(path, error))
+        return false;
+    // Loaders would prefer either of these to the merged file.
+    if (directory_has(path, "transformer") || directory_has(path, MODEL_WEIGHTS_FILE ".index.json"))
+        return fail_usage(error, "%s already holds a model; name a new folder", path);
+    char *weights = path_join(path, MODEL_WEIGHTS_FILE), *config = path_join(path, MODEL_CONFIG_FILE);
+    bool is_own = holds_merge_of(weights, adapter_hash);
+    char *stranger = is_own || tool_may_overwrite() ? NULL : find_stranger(path);
+    bool ok = (!stranger ||
+               fail_usage(error, "%s holds other things, such as %s; name a new folder, or add --overwrite",
+                          path, stranger)) &&
+              output_check_own(weights, is_own, error) && output_check_own(config, is_own, error);
+    free(stranger);
+    free(weights);
+    free(config);
+    return ok;
+}
+
+static bool write_merged(const LoraCommandOptions *options, ModelSource *source, const ModelExport *export,
+                         const char *path, Error *error) {
+    add_to_inputs(export->base.tensors);
+    inputs_add(export->base.config->path);
+    if (options->format ? strcmp(options->format, "diffusers") != 0 : path_has_suffix(path, ".safetensors"))
+        return check_file_target(path, FILE_TRANSFORMER, error) && directory_create_above(path, error) &&
+               model_export_file(export, model_source_family(source)->publisher, path, error);
+    Hash adapter;
+    if (!lora_file_hash(tensor_files_label(export->adapter->tensors), &adapter, error) ||
+        !check_folder_target(path, hash_hex(adapter).text, error))
+        return false;
+    json_object_set_new(export->metadata, METADATA_MERGED, json_string(hash_hex(adapter).text));
+    return model_export_folder(export, path, error);
+}
+
+bool lora_command_merge(const LoraCommandOptions *options, const char *const *paths, Error *error) {
+    LoraFile file = {0};
+    ModelSource *source;
+    ModelExport export = {.adapter = &file, .strength = options->strength};
+    export.has_type = chosen_type(options, &export.type);
+    bool ok = model_source_open(&(ModelOptions){.model = options->model}, &source, error) &&
+              model_source_config(source, "transformer", &export.base.config, error) &&
+              model_source_tensors(source, "transformer", &export.base.tensors, error) &&
+              open_adapter(options, paths[0], &file, error);
+    if (ok) {
+        char *title = model_source_title(source);
+        export.metadata = lora_merged_metadata(&file);
+        json_object_set_new(export.metadata, METADATA_BASE_MODEL, json_text(title));
+        free(title);
+    }
+    ok = ok && write_merged(options, source, &export, paths[1], error);
+    json_decref(export.metadata);
+    lora_file_close(&file);
+    model_source_close(source);
+    return ok && report(paths[1]);
+}

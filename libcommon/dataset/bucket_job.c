@@ -1,0 +1,134 @@
+#include "dataset/bucket_job.h"
+
+#include "base/system.h"
+#include "cli/tool.h"
+#include "dataset/dataset.h"
+#include "dataset/list_settings.h"
+#include "dataset/sample_report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// Checking a large progressive JPEG holds all of its coefficients.
+#define BYTES_PER_THREAD (256 * MIB)
+
+// Files that are out of the page cache, or on a network, come faster when many are asked for at once.
+enum { MAX_WAITING_THREADS = 16, FILES_PER_WAITING_THREAD = 256 };
+
+typedef struct {
+    const BucketJob *job;
+    Threads threads;
+    SubsetList subsets;
+    SampleList previous;
+    Entries entries;
+    Dataset dataset;
+} Work;
+
+// Without --append, a damaged list is simply replaced.
+static bool load_previous(Work *work, Cache *cache, Error *error) {
+    Hash id;
+    bool found;
+    return cache_current_list(cache, &id, &found, error) &&
+           (!found || cache_load_samples(cache, &id, &work->previous, error) || !work->job->append);
+}
+
+static bool examine_files(Work *work, Error *error) {
+    const char *folder = work->job->common.cache;
+    Cache *cache = NULL;
+    if (cache_exists(folder) && !(cache = cache_open(folder, CACHE_CREATE, error)))
+        return false;
+    bool ok = (!cache || load_previous(work, cache, error)) &&
+              survey_files(&work->entries.survey, cache, work->threads, error);
+    cache_close(cache);
+    return ok && entries_complete(&work->entries, work->threads.waiting, error);
+}
+
+static bool check_left_out(const Work *work, int64_t left_out, Error *error) {
+    if (left_out == 0 || (!work->job->strict && work->dataset.added_count > 0))
+        return true;
+    const Entry *first = work->entries.items;
+    while (!first->found.problem)
+        first++;
+    return fail(error, "%s: %" PRId64 " file%s left out, starting with %s: %s",
+                work->dataset.added_count ? "--strict" : "no usable image", left_out, plural(left_out),
+                first->found.shown, first->found.problem);
+}
+
+static bool check_samples(const Work *work, Error *error) {
+    const Dataset *dataset = &work->dataset;
+    const char *prompt = work->subsets.items->captions.instance_prompt;
+    bool captioned = prompt && prompt[0] == '\0', trained = false;
+    for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++) {
+        captioned |= sample->captions[0][0] != '\0' && !sample->regularization;
+        trained |= !sample->held_out && !sample->regularization;
+    }
+    if (!trained)
+        return fail_usage(
+            error, "every image is held out or for regularisation; lower --validation-split, or add images");
+    const Subset *first = work->subsets.items;
+    const char *extension = first->captions.extension;
+    return captioned ||
+           fail(error,
+                "no image in %s%s has a caption; write one in NAME%s beside each%s, or give "
+                "--instance-prompt for those with no such file",
+                source_name(first->sources.items[0]),
+                first->sources.count > 1 || work->subsets.count > 1 ? " or the other sources" : "",
+                extension ? extension : ".txt", extension ? " (see --caption-extension)" : "");
+}
+
+static bool store_dataset(const Work *work, Error *error) {
+    Cache *cache = cache_open(work->job->common.cache, CACHE_CREATE, error);
+    const Hash none = {0}, *extends = work->previous.count > 0 ? &work->previous.id : &none;
+    const Survey *survey = &work->entries.survey;
+    bool ok = cache && cache_remember_files(cache, survey->known, survey->count, error) &&
+              dataset_store_masks(&work->dataset, cache, work->threads.decoding, error) &&
+              cache_store_samples(cache, work->dataset.samples, work->dataset.count,
+                                  work->job->append ? extends : NULL, error) &&
+              list_settings_store(cache, &work->subsets, work->job->append, error) &&
+              cache_finish(cache, CACHE_STAGE_BUCKET, error);
+    cache_close(cache);
+    return ok;
+}
+
+static Threads choose_threads(int64_t asked, int64_t files) {
+    if (asked > 0)
+        return (Threads){(int)asked, (int)asked};
+    int64_t decoding = max_i64(1, min_i64(system_cores(), system_available_bytes() / BYTES_PER_THREAD));
+    int64_t waiting = min_i64(files / FILES_PER_WAITING_THREAD, MAX_WAITING_THREADS);
+    return (Threads){(int)decoding, (int)max_i64(decoding, waiting)};
+}
+
+static bool run(Work *work, Options *options, Error *error) {
+    const BucketJob *job = work->job;
+    if ((job->append && !list_settings_inherit(job->common.cache, options, error)) ||
+        !subset_list_make(&work->subsets, job, options, error) ||
+        !entries_find(&work->entries, &work->subsets, error))
+        return false;
+    work->threads = choose_threads(job->common.threads, work->entries.survey.count);
+    tool_catch_stop_signals();
+    if (!examine_files(work, error))
+        return false;
+    work->dataset = dataset_build(&work->entries, &work->previous, job->append, work->subsets.balance);
+    int64_t left_out = dataset_report_left_out(&work->entries);
+    if (!check_left_out(work, left_out, error) ||
+        !entries_check_sources(&work->entries, &work->subsets, error) || !check_samples(work, error))
+        return false;
+    dataset_name_unused(&work->dataset, &work->subsets, options);
+    dataset_warn(&work->dataset);
+    if ((job->preview && !dataset_preview(&work->dataset, job->preview, work->threads.decoding, error)) ||
+        !store_dataset(work, error))
+        return false;
+    dataset_report(&work->dataset);
+    dataset_summarize(&work->dataset, left_out);
+    return true;
+}
+
+bool bucket_job_run(const BucketJob *job, Options *options, Error *error) {
+    Work work = {.job = job};
+    bool ok = run(&work, options, error);
+    dataset_free(&work.dataset);
+    entries_free(&work.entries);
+    sample_list_free(&work.previous);
+    subset_list_free(&work.subsets);
+    return ok;
+}

@@ -1,0 +1,142 @@
+#include "dataset/prompts.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/words.h"
+
+#include <string.h>
+
+#define TRIGGER_KEY "trigger"
+
+bool prompts_read(const StringList *typed, const char *path, json_t *entries, json_t *warnings,
+                  Error *error) {
+    for (int64_t i = 0; i < typed->count; i++)
+        if (json_array_append_new(entries, json_pack("{s:s}", PROMPT_TEXT, typed->items[i])) != 0)
+            return fail(error, "a --validation-prompt is not UTF-8; set the terminal's encoding to that");
+    return !path || prompt_file_read(path, entries, warnings, error) ||
+           fail_within(error, "--validation-prompts");
+}
+
+void prompts_print_warnings(const json_t *warnings) {
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        log_warning("%s", json_string_value(json_array_get(warnings, i)));
+}
+
+static const char *text_of(const json_t *entry, const char *key) {
+    return json_string_value(json_object_get(entry, key));
+}
+
+json_t *prompts_of_cache(const json_t *settings) {
+    json_t *entries = json_array(), *text, *entry;
+    size_t i, k;
+    json_array_foreach(json_object_get(settings, CACHE_VALIDATION_PROMPTS), i, text) {
+        if (!json_is_string(text))
+            continue;
+        json_t *own =
+            json_object_get(json_object_get(settings, CACHE_PROMPT_ENTRIES), json_string_value(text));
+        if (!json_array_size(own))
+            json_array_append_new(entries, json_pack("{s:O}", PROMPT_TEXT, text));
+        json_array_foreach(own, k, entry) {
+            if (text_of(entry, PROMPT_TEXT))
+                json_array_append(entries, entry);
+        }
+    }
+    return entries;
+}
+
+bool prompt_has_trigger(const json_t *entry) {
+    const char *negative = text_of(entry, PROMPT_NEGATIVE);
+    return strstr(text_of(entry, PROMPT_TEXT), TRIGGER_MARK) || (negative && strstr(negative, TRIGGER_MARK));
+}
+
+static const char *trigger_for(const json_t *entry, const char *trigger) {
+    return trigger && trigger[0] ? trigger : text_of(entry, TRIGGER_KEY);
+}
+
+char *prompt_text(const json_t *entry, const char *key, const char *trigger) {
+    const char *text = text_of(entry, key);
+    if (!text)
+        return NULL;
+    trigger = trigger_for(entry, trigger);
+    return trigger ? text_replace(text, TRIGGER_MARK, trigger) : string_copy(text);
+}
+
+bool prompt_check_trigger(const json_t *entry, const char *trigger, Error *error) {
+    return trigger_for(entry, trigger) || !prompt_has_trigger(entry) ||
+           fail(error, "a validation prompt has " TRIGGER_MARK ", and there is no trigger word; write the "
+                       "word in its place, or give dit-bucket --trigger-word");
+}
+
+typedef struct {
+    json_t *texts, *entries, *negatives; // as the cache's three settings
+} Stored;
+
+static void append_once(json_t *array, json_t *value) {
+    size_t at = 0;
+    while (at < json_array_size(array) && !json_equal(json_array_get(array, at), value))
+        at++;
+    if (at == json_array_size(array))
+        json_array_append(array, value);
+    json_decref(value);
+}
+
+static void add_entries(Stored *s, const json_t *entries, const char *trigger) {
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_deep_copy(json_array_get(entries, i));
+        if (prompt_has_trigger(entry) && trigger_for(entry, trigger))
+            json_object_set_new(entry, TRIGGER_KEY, json_text(trigger_for(entry, trigger)));
+        char *text = prompt_text(entry, PROMPT_TEXT, NULL),
+             *negative = prompt_text(entry, PROMPT_NEGATIVE, NULL);
+        if (!json_object_get(s->entries, text)) {
+            json_array_append_new(s->texts, json_text(text));
+            json_object_set_new(s->entries, text, json_array());
+        }
+        append_once(json_object_get(s->entries, text), entry);
+        if (negative)
+            append_once(s->negatives, json_text(negative));
+        free(text);
+        free(negative);
+    }
+}
+
+// A setting that stays as it is is not written, so that two tools which add plain prompts lose none.
+static bool store_entries(Cache *cache, Stored *s, Error *error) {
+    const char *text;
+    json_t *own;
+    void *next;
+    json_object_foreach_safe(s->entries, next, text, own) {
+        if (json_array_size(own) == 1 && json_object_size(json_array_get(own, 0)) == 1)
+            json_object_del(s->entries, text);
+    }
+    json_t *entries = json_object_size(s->entries) ? s->entries : NULL;
+    const json_t *before = json_object_get(cache_settings(cache), CACHE_PROMPT_ENTRIES);
+    json_t *changes = json_pack("{s:O?, s:O?}", CACHE_PROMPT_ENTRIES, entries, CACHE_NEGATIVE_PROMPTS,
+                                json_array_size(s->negatives) ? s->negatives : NULL);
+    bool ok =
+        entries == before || json_equal(entries, before) || cache_update_settings(cache, changes, error);
+    json_decref(changes);
+    return ok;
+}
+
+bool prompts_store(Cache *cache, const json_t *kept, const json_t *given, Error *error) {
+    const char *trigger = cache_setting_string(cache, CACHE_TRIGGER_WORD);
+    Stored s = {json_array(), json_object(), json_array()};
+    add_entries(&s, kept, trigger);
+    const json_t *listed = json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS);
+    // A new trigger word changes the kept texts too.
+    bool appends = kept && (!listed || json_equal(s.texts, listed));
+    size_t first = appends ? json_array_size(s.texts) : 0;
+    add_entries(&s, given, trigger);
+    StringList texts = {0};
+    for (size_t i = first; i < json_array_size(s.texts); i++)
+        APPEND(texts.items, texts.count, json_string_value(json_array_get(s.texts, i)));
+    bool ok =
+        store_entries(cache, &s, error) &&
+        ((appends && !texts.count) || cache_set_prompts(cache, texts.items, texts.count, appends, error));
+    free(texts.items);
+    json_decref(s.texts);
+    json_decref(s.entries);
+    json_decref(s.negatives);
+    return ok;
+}

@@ -1,0 +1,150 @@
+#include "dataset/subset.h"
+
+#include "base/json.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+#define FIELD(name) offsetof(Subset, name)
+
+enum { MAX_VARIANTS = 64 };
+
+const Option subset_image_options[] = {
+    {"sources", OPTION_PATHS, FIELD(sources), .positional = true, .value_name = "SOURCE",
+     .help =
+         "a folder of images, an image, a dataset description, or - for a list of files on standard input"},
+    {"repeats", OPTION_INT, FIELD(repeats), "1", "times that each of these images comes in an epoch",
+     .min = 1, .max = 1000000},
+    {"kohya-folders", OPTION_ENUM, FIELD(kohya_folders), "auto",
+     "take repeats and a caption from a folder named like '10_sks dog'", .choices = "auto|always|never"},
+    {"validation-split", OPTION_DOUBLE, FIELD(validation_split), "0",
+     "images to hold out for dit-validate's loss: below 1 a fraction, else a count", .max = 1e9},
+    {"mask-dir", OPTION_PATH, FIELD(mask_folder), .value_name = "DIR",
+     .help = "masks for the loss, named as the images; white counts, black does not"},
+    {"alpha-mask", OPTION_FLAG, FIELD(alpha_mask), .help = "an image's own opacity is its mask"},
+    {0}};
+
+const Option subset_caption_options[] = {
+    {"instance-prompt", OPTION_STRING, FIELD(captions.instance_prompt), .value_name = "TEXT",
+     .help = "the caption of images that have none", .needs = "!caption-strategy=filename"},
+    {"trigger-word", OPTION_STRING, FIELD(captions.trigger_word), .value_name = "WORD",
+     .help = "put before each caption that lacks it, or in place of [trigger]"},
+    {"caption-strategy", OPTION_ENUM, FIELD(captions.strategy), "textfile",
+     "captions come from files and tables, from the images' names, or from --instance-prompt alone",
+     .choices = "textfile|filename|instanceprompt"},
+    {"caption-extension", OPTION_STRING, FIELD(captions.extension), .value_name = ".EXT",
+     .help = "read only these caption files; if absent, .txt, .caption or .json",
+     .needs = "caption-strategy=textfile"},
+    {"metadata-file", OPTION_PATH, FIELD(captions.table), .value_name = "FILE",
+     .help = "a table of captions; if absent, each metadata.jsonl, .csv or .tsv among the images",
+     .needs = "caption-strategy=textfile"},
+    {"caption-column", OPTION_STRING, FIELD(captions.column), .value_name = "NAME",
+     .help = "the column of a table, or the key of a .json caption", .needs = "caption-strategy=textfile"},
+    {"caption-lines", OPTION_ENUM, FIELD(captions.lines), "all",
+     "a file's lines are one caption, each an alternative, or only the first counts",
+     .choices = "all|each|first", .needs = "!enable-wildcard caption-strategy=textfile"},
+    {"caption-prefix", OPTION_STRING, FIELD(captions.prefix), .value_name = "TEXT",
+     .help = "put before every caption"},
+    {"caption-suffix", OPTION_STRING, FIELD(captions.suffix), .value_name = "TEXT",
+     .help = "put after every caption"},
+    {"shuffle-caption", OPTION_FLAG, FIELD(captions.shuffle),
+     .help = "cache several orders of a caption's tags"},
+    {"keep-tokens", OPTION_INT, FIELD(captions.keep_tokens), "0", "leading tags that are not shuffled",
+     .max = 1000000, .needs = "shuffle-caption"},
+    {"caption-separator", OPTION_STRING, FIELD(captions.separator), ",", "what lies between tags",
+     .value_name = "TEXT", .needs = "shuffle-caption"},
+    {"enable-wildcard", OPTION_FLAG, FIELD(captions.wildcards),
+     .help = "each line is an alternative, and {a|b} stands for a or b"},
+    {"caption-variants", OPTION_INT, FIELD(captions.variants), "4",
+     "shuffles or wildcard draws to cache for each caption", .min = 1, .max = MAX_VARIANTS,
+     .needs = "shuffle-caption/enable-wildcard"},
+    {0}};
+
+const Option subset_bucket_options[] = {
+    {"resolution", OPTION_INTS, FIELD(shapes.resolutions), "1024",
+     "buckets have an area of at most N x N; each N gives a sample of each image", .min = 16,
+     .max = MAX_RESOLUTION, .needs = "!base-size"},
+    {"resolution-type", OPTION_ENUM, FIELD(shapes.resolution_type), "pixel_area",
+     "with pixel, N is a bucket's shorter side instead", .choices = "pixel_area|pixel",
+     .needs = "!base-size enable-bucket"},
+    {"base-size", OPTION_STRING, FIELD(shapes.base_size), .value_name = "WxH",
+     .help = "takes the place of N x N, where that is not square"},
+    {"enable-bucket", OPTION_FLAG, FIELD(shapes.enable_buckets), "true",
+     .help = "with =false, every image is cropped to the shape of N x N"},
+    {"crop-aspect-buckets", OPTION_DOUBLES, FIELD(shapes.aspects), .min = 0.25, .max = 4,
+     .help = "the only shapes to use, as width / height", .needs = "enable-bucket"},
+    {"bucket-reso-steps", OPTION_INT, FIELD(shapes.step_px), "64",
+     "bucket sides are multiples of this, itself a multiple of 16", .min = 16, .max = 4096},
+    {"min-bucket-reso", OPTION_INT, FIELD(shapes.min_side_px), .max = 65536,
+     .help = "the shortest side of a full bucket",
+     .needs = "enable-bucket resolution-type=pixel_area/base-size"},
+    {"max-bucket-reso", OPTION_INT, FIELD(shapes.max_side_px), .max = 65536,
+     .help = "the longest side of a bucket", .needs = "enable-bucket"},
+    {"minimum-image-size", OPTION_INT, FIELD(shapes.minimum_px), "64", "leave out images with a shorter side",
+     .max = 65536},
+    {"upscale", OPTION_FLAG, FIELD(shapes.upscale),
+     .help = "enlarge small images instead of giving them smaller buckets"},
+    {"crop-style", OPTION_ENUM, FIELD(shapes.crop_style), "center", "which part of an image fills its bucket",
+     .choices = "center|random|corner"},
+    {"crop-variants", OPTION_INT, FIELD(shapes.crop_variants), "4", "random crops to cache for each image",
+     .min = 1, .max = MAX_VARIANTS, .needs = "crop-style=random"},
+    {"random-flip", OPTION_FLAG, FIELD(shapes.flip), .help = "cache each crop's mirror image too"},
+    {0}};
+
+// What only a description sets.
+static const Option subset_described_options[] = {
+    {"recursive", OPTION_FLAG, FIELD(recursive), .initial = "true"},
+    {"listed-only", OPTION_FLAG, .offset = FIELD(listed_only)},
+    {"regularization", OPTION_FLAG, .offset = FIELD(regularization)},
+    {"held-out", OPTION_FLAG, .offset = FIELD(held_out)},
+    {"max-num-samples", OPTION_INT, .offset = FIELD(max_images)},
+    {"minimum-area", OPTION_INT, .offset = FIELD(shapes.minimum_area)},
+    {"minimum-aspect-ratio", OPTION_DOUBLE, .offset = FIELD(shapes.minimum_aspect)},
+    {"maximum-aspect-ratio", OPTION_DOUBLE, .offset = FIELD(shapes.maximum_aspect)},
+    {0}};
+
+static const Tool subset_tool = {.name = "dit-bucket",
+                                 .groups = {{"", subset_image_options, 0},
+                                            {"", subset_caption_options, 0},
+                                            {"", subset_bucket_options, 0},
+                                            {"", subset_described_options, 0}}};
+
+static char *as_argument(const char *name, const json_t *value) {
+    char *text = json_to_bare_text(value);
+    char *argument = string_format("--%s=%s", name, text);
+    free(text);
+    return argument;
+}
+
+bool subset_parse(const json_t *settings, Subset *subset, Options **options, Error *error) {
+    char **arguments = NULL;
+    int count = 0;
+    APPEND(arguments, count, string_copy(subset_tool.name));
+    const char *name;
+    const json_t *value;
+    json_object_foreach((json_t *)settings, name, value) {
+        for (size_t i = 0; i < json_array_size(value); i++)
+            APPEND(arguments, count, as_argument(name, json_array_get(value, i)));
+        if (!json_is_array(value) && !json_is_null(value))
+            APPEND(arguments, count, as_argument(name, value));
+    }
+    *subset = (Subset){0};
+    bool ok = options_parse(&subset_tool, count, arguments, subset, options, error);
+    for (int i = 0; i < count; i++)
+        free(arguments[i]);
+    free((void *)arguments);
+    return ok;
+}
+
+json_t *subset_settings(const Options *options) {
+    json_t *all = options_to_json(options), *settings = json_object();
+    for (const OptionGroup *group = subset_tool.groups; group->options != subset_described_options; group++)
+        for (const Option *option = group->options; option->name; option++) {
+            char *key = option_key(option->name);
+            if (!option->positional && options_given(options, option->name))
+                json_object_set(settings, option->name, json_object_get(all, key));
+            free(key);
+        }
+    json_decref(all);
+    return settings;
+}

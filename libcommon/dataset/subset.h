@@ -1,0 +1,70 @@
+// The settings of one group of images. The command line makes one subset, and one more for regularisation
+// images; a dataset description makes one for each of its entries, through the same options.
+#pragma once
+
+#include "cli/options.h"
+#include "dataset/owned.h"
+
+enum { MAX_RESOLUTION = 4096 };
+
+typedef enum { KOHYA_FOLDERS_AUTO, KOHYA_FOLDERS_ALWAYS, KOHYA_FOLDERS_NEVER } KohyaFolders;
+typedef enum { CAPTIONS_FROM_FILES, CAPTIONS_FROM_NAMES, CAPTIONS_FROM_PROMPT } CaptionStrategy;
+typedef enum { CAPTION_LINES_ALL, CAPTION_LINES_EACH, CAPTION_LINES_FIRST } CaptionLines;
+typedef enum { RESOLUTION_AREA, RESOLUTION_SHORT_SIDE } ResolutionType;
+typedef enum { CROP_CENTRE, CROP_RANDOM, CROP_CORNER } CropStyle;
+
+// Strings may be NULL.
+typedef struct {
+    CaptionStrategy strategy;
+    const char *instance_prompt, *trigger_word, *prefix, *suffix;
+    const char *extension, *column, *table;
+    CaptionLines lines;
+    bool shuffle, wildcards;
+    const char *separator;
+    int64_t keep_tokens, variants;
+} CaptionRule;
+
+typedef struct {
+    IntList resolutions;
+    ResolutionType resolution_type;
+    const char *base_size;       // "WxH", or NULL
+    int base_width, base_height; // from that, by subset_tidy
+    bool enable_buckets, upscale;
+    DoubleList aspects;
+    int64_t step_px, min_side_px, max_side_px;
+    int64_t minimum_px, minimum_area;
+    double minimum_aspect, maximum_aspect;
+    CropStyle crop_style;
+    int64_t crop_variants;
+    bool flip;
+} ShapeRule;
+
+typedef struct {
+    StringList sources;
+    bool recursive;
+    bool listed_only;  // images that the table of captions lacks are not used
+    bool tables_above; // a table of captions may lie above a source
+    bool keeps_sides;  // no split was given, so --append leaves a held-out image held out
+    KohyaFolders kohya_folders;
+    int64_t repeats, max_images;
+    double validation_split;
+    bool regularization, held_out;
+    const char *mask_folder; // or NULL
+    bool alpha_mask;
+    CaptionRule captions;
+    ShapeRule shapes;
+} Subset;
+
+// All in Subset.
+extern const Option subset_image_options[], subset_caption_options[], subset_bucket_options[];
+
+// From an object whose keys name those options, or the few that only a description sets; null is the default.
+// `*options` owns the subset's strings and lists, and is to be freed even after a failure.
+bool subset_parse(const json_t *settings, Subset *subset, Options **options, Error *error);
+
+// Checks what the options alone cannot, cleans the texts, and makes the resolutions ascending and distinct.
+bool subset_tidy(Subset *subset, OwnedMemory *owned, Error *error);
+
+// A new object for subset_parse: the options that were given to a tool and belong to a subset, but for its
+// sources.
+json_t *subset_settings(const Options *options);

@@ -1,0 +1,34 @@
+// The work of dit-vae-encode and dit-text-encode: each stores the records that a cache lacks, and prints how
+// many it encoded and reused. Until a first record is ready, a failure leaves the cache as it was; after
+// that, it keeps the records that were made.
+#pragma once
+
+#include "cli/options.h"
+#include "engine/runtime.h"
+#include "model_files/source.h"
+
+typedef struct {
+    CommonOptions common;
+    ModelOptions model;
+    RuntimeOptions runtime;
+    const char *shard;   // --shard, or NULL
+    IntList resolutions; // --resolution, which only --plan reads
+    bool verify;         // --verify
+} EncodeOptions;
+
+// --shard, --resolution and --verify.
+extern const Option encode_options[];
+
+bool encode_latents(const EncodeOptions *options, Error *error);
+
+typedef struct {
+    StringList prompts;          // --validation-prompt
+    const char *prompts_file;    // --validation-prompts, or NULL
+    const char *negative_prompt; // --validation-negative-prompt, or NULL
+    StringList texts;            // --extra-text
+    bool append;                 // --append
+    bool keeps_model;            // --keep-model
+    int64_t max_sequence_length; // --max-sequence-length, or 0
+} TextOptions;
+
+bool encode_texts(const EncodeOptions *options, const TextOptions *text_options, Error *error);

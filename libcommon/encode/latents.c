@@ -1,0 +1,224 @@
+#include "encode/encode.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+#include "cache-format/keys.h"
+#include "encode/image_loader.h"
+#include "encode/job.h"
+#include "models/vae/vae.h"
+
+#include <inttypes.h>
+
+enum { MAX_LOADS_AHEAD = 12 };
+
+static const EncodeKind latent_kind = {.singular = "image",
+                                       .plural = "images",
+                                       .table = CACHE_LATENTS,
+                                       .stage = CACHE_STAGE_VAE,
+                                       .id_setting = CACHE_VAE_ID,
+                                       .precision_setting = CACHE_VAE_PRECISION};
+
+typedef struct {
+    EncodeJob job;
+    VaeConfig config;
+    Sample planned;       // stands for the image of --plan --resolution
+    const Graph **graphs; // of each item
+    ImageLoader *loader;
+    float *pixels, *moments;
+    float *channel; // one channel's means or deviations
+    char *record;   // the means, then the deviations, in the stored type
+} LatentJob;
+
+static bool read_config(LatentJob *latents, Error *error) {
+    EncodeJob *job = &latents->job;
+    const VaeConfig *config = &latents->config;
+    const JsonFile *file;
+    if (!model_source_config(job->source, "vae", &file, error) ||
+        !vae_config_read(file, &latents->config, error))
+        return false;
+    if (vae_reduction(config) != LATENT_PX)
+        return fail(error,
+                    "%s: \"block_out_channels\" shrinks an image %" PRId64
+                    " times, not 8; use the model's own VAE",
+                    file->path, vae_reduction(config));
+    json_object_set_new(job->settings, CACHE_VAE_SCALING_FACTOR, json_real(config->scaling_factor));
+    json_object_set_new(job->settings, CACHE_VAE_SHIFT_FACTOR, json_real(config->shift_factor));
+    json_object_set_new(job->settings, CACHE_LATENT_CHANNELS, json_integer(config->latent_channels));
+    job->components[job->component_count++] = "vae";
+    return encode_job_check_width(job, "in_channels", job->transformer.latent_channels,
+                                  config->latent_channels, file->path, error);
+}
+
+static int64_t pixel_count(const Sample *sample) {
+    return (int64_t)sample->bucket_width * sample->bucket_height;
+}
+
+static int64_t latent_pixel_count(const Sample *sample) {
+    return pixel_count(sample) / LATENT_PX / LATENT_PX;
+}
+
+static void add_item(LatentJob *latents, const Sample *sample, int variant, Hash key) {
+    int64_t values = 2 * latents->config.latent_channels * latent_pixel_count(sample);
+    encode_job_add(&latents->job, (EncodeItem){.key = key,
+                                               .shape = pixel_count(sample) << 24 | sample->bucket_width,
+                                               .bytes = values * dtype_bytes(latents->job.stored_type),
+                                               .sample = sample,
+                                               .variant = variant});
+}
+
+static void add_planned_item(LatentJob *latents) {
+    const IntList *resolutions = &latents->job.options->resolutions;
+    int side = 0;
+    for (int64_t i = 0; i < resolutions->count; i++)
+        side = (int)max_i64(side, resolutions->items[i] / LATENT_PX * LATENT_PX);
+    latents->planned =
+        (Sample){.path = "", .width = side, .height = side, .bucket_width = side, .bucket_height = side};
+    add_item(latents, &latents->planned, 0, (Hash){0});
+}
+
+static void add_items(LatentJob *latents) {
+    const EncodeJob *job = &latents->job;
+    if (job->options->runtime.plan && job->options->resolutions.count > 0) {
+        add_planned_item(latents);
+        return;
+    }
+    for (int64_t i = 0; i < job->samples.count; i++) {
+        const Sample *sample = &job->samples.samples[i];
+        for (int variant = 0; variant < sample->variant_count; variant++)
+            add_item(latents, sample, variant, cache_latent_key_under(job->id.text, sample, variant));
+    }
+}
+
+// Every sample counts, not just this shard's or the new ones: the trainer would refuse the whole cache.
+static bool check_sizes(const EncodeJob *job, Error *error) {
+    for (int64_t i = 0; job->transformer_path && i < job->count; i++) {
+        const Sample *sample = job->items[i].sample;
+        if (transformer_check_size(&job->transformer, sample->bucket_width, sample->bucket_height, error))
+            continue;
+        return sample->path[0] ? fail_within(error, "the bucket that dit-bucket gave %s", sample->path)
+                               : fail_within(error, "--resolution");
+    }
+    return true;
+}
+
+static void build_graphs(LatentJob *latents) {
+    const EncodeJob *job = &latents->job;
+    latents->graphs = NEW(const Graph *, job->count);
+    Graph *g = NULL;
+    for (int64_t i = 0; i < job->count; i++) {
+        const EncodeItem *item = &job->items[i];
+        if (i == 0 || item->shape != item[-1].shape) {
+            g = runtime_graph(job->runtime, "vae");
+            vae_build_encoder(g, &latents->config, item->sample->bucket_height, item->sample->bucket_width);
+        }
+        latents->graphs[i] = g;
+    }
+}
+
+static void scale_pixels(const Image *image, bool flip, float *pixels) {
+    for (int64_t y = 0; y < image->height; y++) {
+        for (int64_t x = 0; x < image->width; x++) {
+            const uint8_t *pixel =
+                image->pixels + (y * image->width + (flip ? image->width - 1 - x : x)) * VAE_IMAGE_CHANNELS;
+            for (int c = 0; c < VAE_IMAGE_CHANNELS; c++)
+                *pixels++ = (float)pixel[c] / 127.5F - 1;
+        }
+    }
+}
+
+static bool start_image(void *state, int64_t index, bool *unreadable, Error *error) {
+    LatentJob *latents = state;
+    const EncodeItem *item = &latents->job.items[index];
+    Image image;
+    *unreadable = !image_loader_next(latents->loader, &image, error);
+    if (*unreadable)
+        return false;
+    scale_pixels(&image, item->sample->variants[item->variant].flip, latents->pixels);
+    image_free(&image);
+    return runtime_write(latents->job.runtime, latents->graphs[index], "pixels", latents->pixels, DTYPE_F32,
+                         error) &&
+           runtime_run(latents->job.runtime, latents->graphs[index], error);
+}
+
+static bool finish_image(void *state, int64_t index, EncodedRecord *record, Error *error) {
+    LatentJob *latents = state;
+    const EncodeItem *item = &latents->job.items[index];
+    if (!runtime_read(latents->job.runtime, latents->graphs[index], "moments", latents->moments, DTYPE_F32,
+                      error))
+        return false;
+    DType type = latents->job.stored_type;
+    int64_t channels = latents->config.latent_channels;
+    int64_t pixels = latent_pixel_count(item->sample);
+    for (int64_t c = 0; c < 2 * channels; c++) {
+        for (int64_t i = 0; i < pixels; i++) {
+            float moment = latents->moments[i * 2 * channels + c];
+            latents->channel[i] = c < channels ? moment : vae_deviation(moment);
+        }
+        dtype_convert(latents->record + c * pixels * dtype_bytes(type), type, latents->channel, DTYPE_F32,
+                      pixels);
+    }
+    int64_t height = item->sample->bucket_height / LATENT_PX;
+    int64_t width = item->sample->bucket_width / LATENT_PX;
+    *record = (EncodedRecord){
+        2,
+        {{CACHE_LATENT_MEAN, type, 3, {channels, height, width}, latents->record},
+         {CACHE_LATENT_STD, type, 3, {channels, height, width}, latents->record + item->bytes / 2}}};
+    return true;
+}
+
+// A GPU encodes an image much faster than a core decodes one. A CPU's cores are all needed for the VAE.
+static int loads_ahead(const EncodeJob *job, int64_t load_bytes) {
+    if (runtime_device(job->runtime)->kind != DEVICE_CUDA)
+        return 1;
+    int64_t threads = job->options->common.threads ? job->options->common.threads : system_cores();
+    int64_t affordable = system_available_bytes() / 4 / load_bytes;
+    return (int)max_i64(1, min_i64(min_i64(threads, affordable), min_i64(job->count, MAX_LOADS_AHEAD)));
+}
+
+static bool encode_missing(LatentJob *latents, Error *error) {
+    EncodeJob *job = &latents->job;
+    if (!encode_job_open_runtime(job, error))
+        return false;
+    build_graphs(latents);
+
+    const EncodeItem *largest = &job->items[0];
+    int64_t pixel_values = VAE_IMAGE_CHANNELS * pixel_count(largest->sample);
+    int64_t latent_pixels = latent_pixel_count(largest->sample);
+    int64_t moment_values = 2 * latents->config.latent_channels * latent_pixels;
+    int64_t load_bytes = image_loader_bytes(job->items, job->count);
+    int ahead = loads_ahead(job, load_bytes);
+    if (!job->options->runtime.plan) {
+        latents->loader = image_loader_create(job->items, job->count, ahead);
+        latents->pixels = NEW(float, pixel_values);
+        latents->moments = NEW(float, moment_values);
+        latents->channel = NEW(float, latent_pixels);
+        latents->record = NEW(char, largest->bytes);
+    }
+    Encoder encoder = {.state = latents,
+                       .largest = latents->graphs[0],
+                       .host_bytes = (pixel_values + moment_values + latent_pixels) * dtype_bytes(DTYPE_F32) +
+                                     largest->bytes + ahead * load_bytes + pixel_values,
+                       .start = start_image,
+                       .finish = finish_image};
+    return encode_job_run(job, &encoder, error);
+}
+
+bool encode_latents(const EncodeOptions *options, Error *error) {
+    LatentJob latents = {0};
+    EncodeJob *job = &latents.job;
+    bool ok = encode_job_open(job, &latent_kind, options, error) && read_config(&latents, error) &&
+              encode_job_identify(job, (Hash){0}, error);
+    if (ok)
+        add_items(&latents);
+    ok = ok && check_sizes(job, error) && encode_job_select(job, error) &&
+         (job->count == 0 || encode_missing(&latents, error)) &&
+         (options->runtime.plan || encode_job_finish(job, error));
+    image_loader_destroy(latents.loader);
+    free((void *)latents.graphs);
+    free(latents.pixels);
+    free(latents.moments);
+    free(latents.channel);
+    free(latents.record);
+    encode_job_close(job);
+    return ok;
+}

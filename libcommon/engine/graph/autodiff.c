@@ -1,0 +1,223 @@
+// The backward pass is more graph: each op's rule appends ordinary ops.
+#include "base/memory.h"
+#include "engine/graph/gradient_map.h"
+#include "engine/graph/graph_data.h"
+#include "engine/graph/layers.h"
+
+#include <assert.h>
+
+typedef struct {
+    Graph *g;
+    GradientMap *map;
+    Tensor loss_scale;
+    bool *trained; // for each forward buffer: whether it depends on a parameter
+} Backward;
+
+static bool is_trained(const Backward *b, Tensor t) {
+    return b->trained[t.buffer];
+}
+
+// Adds an op that can only overwrite its outputs, which are the gradients of `of`.
+static void contribute(Backward *b, Op op, const Tensor *of, int count) {
+    Tensor sums[OP_MAX_OUTPUTS] = {0};
+    for (int i = 0; i < count; i++) {
+        bool accumulate;
+        op.out[i] = gradient_target(b->map, of[i], &accumulate);
+        if (accumulate) {
+            sums[i] = op.out[i];
+            op.out[i] = graph_tensor(b->g, tensor_type(b->g, of[i]), of[i].rows, of[i].cols);
+        }
+    }
+    graph_add_op(b->g, &op);
+    for (int i = 0; i < count; i++)
+        if (sums[i].buffer)
+            graph_gated_add(b->g, sums[i], op.out[i], NO_TENSOR, sums[i]);
+}
+
+// Contributes alpha * left right to t, or its transpose when t is stored transposed.
+static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor left, Tensor right,
+                               GemmParams params) {
+    if (!is_trained(b, t))
+        return;
+    Tensor at = gradient_target(b->map, t, &params.accumulate);
+    if (transposed) {
+        GemmParams swapped = {!params.transpose_b, !params.transpose_a, params.accumulate, params.alpha};
+        graph_gemm(b->g, right, left, NO_TENSOR, swapped, at);
+    } else {
+        graph_gemm(b->g, left, right, NO_TENSOR, params, at);
+    }
+}
+
+// Contributes x * factor to a per-sample operand, summed over each sample's tokens.
+static void contribute_sum(Backward *b, Tensor t, Tensor x, Tensor factor) {
+    if (!is_trained(b, t))
+        return;
+    Op sum = {OP_COLUMN_SUM, .in = {x, factor}};
+    sum.out[0] = gradient_target(b->map, t, &sum.params.accumulate);
+    graph_add_op(b->g, &sum);
+}
+
+// A product's inputs share a type, though its output may be wider.
+static Tensor as_operand(Graph *g, const Op *product, Tensor dy) {
+    DType type = tensor_type(g, product->in[0]);
+    return tensor_type(g, dy) == type ? dy : graph_copy(g, dy, graph_tensor(g, type, dy.rows, dy.cols));
+}
+
+// With `accumulate`, dy stays in place for the op that wrote the output before.
+static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
+    GemmParams p = op->params.gemm;
+    contribute_sum(b, op->in[2], dy, NO_TENSOR);
+    dy = as_operand(b->g, op, dy);
+    contribute_product(b, op->in[0], p.transpose_a, dy, op->in[1],
+                       (GemmParams){.transpose_b = !p.transpose_b, .alpha = p.alpha});
+    contribute_product(b, op->in[1], p.transpose_b, op->in[0], dy,
+                       (GemmParams){.transpose_a = !p.transpose_a, .alpha = p.alpha});
+}
+
+// The weights and the bias are frozen. An int8 product rounds dy by itself, from any type.
+static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
+    Op product = {
+        op->kind, op->params,
+        .in = {op->kind == OP_INT8_GEMM ? dy : as_operand(b->g, op, dy), op->in[1], NO_TENSOR, op->in[3]}};
+    product.params.quantized.backward = true;
+    product.out[0] = gradient_target(b->map, op->in[0], &product.params.quantized.accumulate);
+    graph_add_op(b->g, &product);
+}
+
+static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
+    contribute_sum(b, op->in[2], dy, op->in[1]);
+    contribute_sum(b, op->in[3], dy, NO_TENSOR);
+    if (is_trained(b, op->in[1]) && !op->in[0].buffer && !op->in[2].buffer) {
+        gradient_hand_over(b->map, op->in[1], dy);
+    } else if (is_trained(b, op->in[1])) {
+        bool accumulate;
+        Tensor at = gradient_target(b->map, op->in[1], &accumulate);
+        graph_gated_add(b->g, accumulate ? at : NO_TENSOR, dy, op->in[2], at);
+    }
+    if (is_trained(b, op->in[0]))
+        gradient_hand_over(b->map, op->in[0], dy);
+}
+
+static void activation_rule(Backward *b, const Op *op, Tensor dy) {
+    assert(!op->in[1].buffer);
+    contribute(b, (Op){OP_ACTIVATION_BACKWARD, op->params, .in = {op->in[0], dy}}, op->in, 1);
+}
+
+static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
+    contribute(b, (Op){OP_DROPOUT, op->params, .in = {dy, op->in[1]}}, op->in, 1);
+}
+
+// The op's x, with neither scale nor shift.
+static Tensor normalised(Graph *g, const Op *op) {
+    Tensor zeros = graph_tensor(g, DTYPE_F32, 1, op->in[0].cols);
+    graph_add_op(g, &(Op){OP_ZERO, .out = {zeros}});
+    Op norm = {OP_NORM, op->params, .in = {op->in[0], zeros},
+               .out = {graph_tensor(g, g->type, op->in[0].rows, zeros.cols)}};
+    norm.params.norm.scale_offset = 1;
+    graph_add_op(g, &norm);
+    return norm.out[0];
+}
+
+static void norm_rule(Backward *b, const Op *op, Tensor dy) {
+    if (is_trained(b, op->in[1]))
+        contribute_sum(b, op->in[1], dy, normalised(b->g, op));
+    contribute_sum(b, op->in[2], dy, NO_TENSOR);
+    if (!is_trained(b, op->in[0]))
+        return;
+    bool accumulate;
+    Tensor at = gradient_target(b->map, op->in[0], &accumulate);
+    graph_add_op(b->g, &(Op){OP_NORM_BACKWARD, op->params,
+                             .in = {op->in[0], op->in[1], dy, accumulate ? at : NO_TENSOR}, .out = {at}});
+}
+
+static void qk_rope_rule(Backward *b, const Op *op, Tensor dy) {
+    const Tensor *in = op->in;
+    if (is_trained(b, in[1]))
+        contribute(b, (Op){OP_QK_WEIGHT_BACKWARD, op->params, .in = {in[0], in[3], dy}}, in + 1, 2);
+    contribute(b, (Op){OP_QK_ROPE_BACKWARD, op->params, .in = {in[0], in[1], in[2], in[3], dy}}, in, 1);
+}
+
+static void attention_rule(Backward *b, const Op *op, Tensor dy) {
+    const Tensor *in = op->in;
+    assert(!in[3].buffer && !op->params.attention.causal);
+    contribute(
+        b, (Op){OP_ATTENTION_BACKWARD, op->params, .in = {in[0], in[1], in[2], op->out[0], op->out[1], dy}},
+        in, 3);
+}
+
+static const struct {
+    void (*apply)(Backward *b, const Op *op, Tensor dy);
+    int inputs; // how many of the op's first inputs it gives a gradient
+} rules[OP_COUNT] = {
+    [OP_QUANTIZED_GEMM] = {quantized_rule, 1},
+    [OP_INT8_GEMM] = {quantized_rule, 1},
+    [OP_GEMM] = {gemm_rule, 3},
+    [OP_GATED_ADD] = {gated_add_rule, 4},
+    [OP_DROPOUT] = {dropout_rule, 1},
+    [OP_ACTIVATION] = {activation_rule, 1},
+    [OP_NORM] = {norm_rule, 3},
+    [OP_QK_ROPE] = {qk_rope_rule, 3},
+    [OP_ATTENTION] = {attention_rule, 3},
+    [OP_SQUARED_ERROR] = {NULL, 1}, // the root: see graph_backward
+};
+
+static bool reads_trained(const Backward *b, const Op *op) {
+    // DoRA takes its norm as a constant.
+    if (op->kind == OP_DORA_NORM)
+        return false;
+    bool any = false;
+    for (int i = 0; i < OP_MAX_INPUTS; i++) {
+        if (is_trained(b, op->in[i])) {
+            assert(i < rules[op->kind].inputs && "this input has no gradient rule");
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void differentiate(Backward *b, int node, Tensor loss) {
+    Graph *g = b->g;
+    Op op = g->nodes[node].op;
+    if (!reads_trained(b, &op))
+        return;
+    g->current_block = g->nodes[node].block;
+    if (op.out[0].buffer == loss.buffer) {
+        assert(op.kind == OP_SQUARED_ERROR);
+        Tensor weight = op.in[2];
+        if (b->loss_scale.buffer)
+            weight = graph_scale_and_shift(g, weight, b->loss_scale, NO_TENSOR,
+                                           graph_tensor(g, DTYPE_F32, weight.rows, 1));
+        contribute(b, (Op){OP_SQUARED_ERROR_BACKWARD, .in = {op.in[0], op.in[1], weight}}, op.in, 1);
+        return;
+    }
+    Tensor dy = gradient_find(b->map, op.out[0]);
+    if (!dy.buffer)
+        return;
+    if (op.kind == OP_ATTENTION) {
+        AttentionParams p = op.params.attention;
+        op.out[1] = graph_tensor(g, DTYPE_F32, p.batch * p.heads, dy.rows / p.batch);
+        g->nodes[node].op = op;
+    }
+    assert(rules[op.kind].apply);
+    rules[op.kind].apply(b, &op, dy);
+}
+
+void graph_backward(Graph *g, Tensor loss, Tensor scale) {
+    Backward b = {g, gradient_map_create(g), scale, NEW(bool, g->buffer_count)};
+    for (int i = 1; i < g->buffer_count; i++)
+        b.trained[i] = g->buffers[i].kind == BUFFER_STATE;
+    int forward_count = g->node_count;
+    for (int i = 0; i < forward_count; i++)
+        if (reads_trained(&b, &g->nodes[i].op))
+            b.trained[g->nodes[i].op.out[0].buffer] = true;
+
+    g->building_backward = true;
+    for (int i = forward_count - 1; i >= 0; i -= 1 + g->nodes[i].yields_to) {
+        for (int earlier = 1; earlier <= g->nodes[i].yields_to; earlier++)
+            differentiate(&b, i - earlier, loss);
+        differentiate(&b, i, loss);
+    }
+    g->current_block = 0;
+    gradient_map_destroy(b.map);
+    free(b.trained);
+}

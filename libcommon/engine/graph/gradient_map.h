@@ -1,0 +1,21 @@
+// Where the gradient of each part of each forward buffer lies, while the backward pass is being built.
+// Readers of different slices contribute separately, and a residual connection hands its gradient on
+// without a copy, so a buffer's gradient is a set of rectangles that may lie in several buffers.
+#pragma once
+
+#include "engine/graph/graph.h"
+
+typedef struct GradientMap GradientMap;
+
+// Covers the buffers that the graph has now.
+GradientMap *gradient_map_create(Graph *g);
+void gradient_map_destroy(GradientMap *map);
+
+// The sum of the contributions to t so far, or NO_TENSOR if there is none. May add ops to gather it.
+Tensor gradient_find(GradientMap *map, Tensor t);
+
+// Where the next contribution to t goes: it is added there if *accumulate, and written otherwise.
+Tensor gradient_target(GradientMap *map, Tensor t, bool *accumulate);
+
+// Contributes `gradient` to t, taking over its memory if it can. Nothing may read `gradient` afterwards.
+void gradient_hand_over(GradientMap *map, Tensor t, Tensor gradient);

@@ -1,0 +1,268 @@
+#include "engine/graph/graph_data.h"
+
+#include "base/memory.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+Graph *graph_create(WeightStore *store, const char *component, DType type) {
+    Graph *g = NEW(Graph, 1);
+    *g = (Graph){.store = store,
+                 .component = string_format("%s", component),
+                 .type = type,
+                 .current_owner = EVERY_RANK};
+    g->scope = NEW(char, 1);
+    graph_add_buffer(g, (Buffer){0});
+    return g;
+}
+
+void graph_destroy(Graph *g) {
+    if (!g)
+        return;
+    for (int i = 0; i < g->buffer_count; i++)
+        free(g->buffers[i].name);
+    free(g->buffers);
+    free(g->nodes);
+    free(g->component);
+    free(g->scope);
+    free(g);
+}
+
+DType graph_type(const Graph *g) {
+    return g->type;
+}
+
+DType graph_wide_type(const Graph *g) {
+    return g->type == DTYPE_F16 ? DTYPE_F32 : g->type;
+}
+
+void graph_avoid_fp16(Graph *g) {
+    assert(g->buffer_count == 1);
+    g->type = graph_wide_type(g);
+}
+
+DType tensor_type(const Graph *g, Tensor t) {
+    return g->buffers[t.buffer].type;
+}
+
+Tensor tensor_rows(Tensor t, int64_t first, int64_t count) {
+    assert(first >= 0 && count > 0 && first + count <= t.rows);
+    return (Tensor){t.buffer, t.row + first, t.col, count, t.cols};
+}
+
+Tensor tensor_cols(Tensor t, int64_t first, int64_t count) {
+    assert(first >= 0 && count > 0 && first + count <= t.cols);
+    return (Tensor){t.buffer, t.row, t.col + first, t.rows, count};
+}
+
+Tensor graph_add_buffer(Graph *g, Buffer buffer) {
+    APPEND(g->buffers, g->buffer_count, buffer);
+    return (Tensor){.buffer = g->buffer_count - 1, .rows = buffer.rows, .cols = buffer.cols};
+}
+
+int graph_find_buffer(const Graph *g, BufferKind kind, const char *name) {
+    for (int i = 1; i < g->buffer_count; i++)
+        if (g->buffers[i].kind == kind && strcmp(g->buffers[i].name, name) == 0)
+            return i;
+    assert(!"the graph has no such input or output");
+    return 0;
+}
+
+Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols) {
+    assert(rows > 0 && cols > 0);
+    return graph_add_buffer(g, (Buffer){.kind = BUFFER_SCRATCH, .type = type, .rows = rows, .cols = cols});
+}
+
+static void expose(Graph *g, Tensor t, BufferKind kind, const char *name) {
+    Buffer *buffer = &g->buffers[t.buffer];
+    assert(buffer->kind == BUFFER_SCRATCH && t.rows == buffer->rows && t.cols == buffer->cols);
+    buffer->kind = kind;
+    buffer->name = string_format("%s", name);
+}
+
+Tensor graph_input(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    Tensor t = graph_tensor(g, type, rows, cols);
+    expose(g, t, BUFFER_INPUT, name);
+    return t;
+}
+
+void graph_output(Graph *g, const char *name, Tensor t) {
+    expose(g, t, BUFFER_OUTPUT, name);
+}
+
+void graph_scope(Graph *g, const char *format, ...) {
+    // Through a copy, because an argument may be the old scope.
+    char scope[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(scope, sizeof scope, format, arguments);
+    va_end(arguments);
+    free(g->scope);
+    g->scope = string_format("%s", scope);
+}
+
+const char *graph_scope_name(const Graph *g) {
+    return g->scope;
+}
+
+static Weight describe_weight(const Graph *g, const Segment *segments, int count, const char *suffix,
+                              WeightLayout layout, DType type, int64_t cols) {
+    assert(count <= WEIGHT_MAX_PARTS);
+    Weight weight = {.component = string_format("%s", g->component),
+                     .layout = layout,
+                     .type = type,
+                     .cols = layout == LAYOUT_VECTOR ? 1 : cols,
+                     .part_count = count};
+    for (int i = 0; i < count; i++) {
+        weight.parts[i].name = string_format("%s%s%s", g->scope, segments[i].name, suffix);
+        weight.parts[i].rows = segments[i].rows;
+        weight.rows += segments[i].rows;
+    }
+    return weight;
+}
+
+static Tensor frozen_weight(Graph *g, int handle) {
+    const Weight *w = weights_get(g->store, handle);
+    bool is_vector = w->layout == LAYOUT_VECTOR;
+    return graph_add_buffer(g, (Buffer){BUFFER_WEIGHT, w->type, is_vector ? 1 : w->rows,
+                                        is_vector ? w->rows : w->cols, .weight = handle});
+}
+
+// All parameters have the graph's type, so one that an op takes in another is read through a copy.
+static Tensor trained_weight(Graph *g, int handle, DType type) {
+    const Weight *w = weights_get(g->store, handle);
+    bool is_vector = w->layout == LAYOUT_VECTOR;
+    assert(w->layout != LAYOUT_CONV);
+    Tensor whole =
+        graph_parameter(g, w->parts[0].name, is_vector ? 1 : w->rows, is_vector ? w->rows : w->cols);
+    for (int64_t i = 0, first = 0; i < w->part_count; first += w->parts[i++].rows) {
+        Tensor part = (is_vector ? tensor_cols : tensor_rows)(whole, first, w->parts[i].rows);
+        graph_name_trained(g, part, w->parts[i].name, is_vector);
+    }
+    weights_set_trained(g->store, handle, g->buffers[whole.buffer].first_element);
+    if (type == g->type)
+        return whole;
+    Tensor converted = graph_tensor(g, type, whole.rows, whole.cols);
+    graph_add_op(g, &(Op){OP_GATED_ADD, .in = {NO_TENSOR, whole}, .out = {converted}});
+    return converted;
+}
+
+Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    Segment whole = {name, rows == 1 ? cols : rows};
+    Weight weight = describe_weight(g, &whole, 1, "", rows == 1 ? LAYOUT_VECTOR : LAYOUT_MATRIX, type, cols);
+    return frozen_weight(g, weights_declare(g->store, weight));
+}
+
+Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
+                           WeightLayout layout, DType type, int64_t cols) {
+    int handle = weights_declare(g->store, describe_weight(g, segments, count, suffix, layout, type, cols));
+    return g->trains_weights ? trained_weight(g, handle, type) : frozen_weight(g, handle);
+}
+
+Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs) {
+    if (g->trains_weights)
+        return graph_joined_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, inputs);
+    Weight weight = describe_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, inputs);
+    return frozen_weight(g, weights_declare_linear(g->store, weight, g->current_block != 0));
+}
+
+Tensor graph_weight_view(Graph *g, Tensor codes, WeightView view) {
+    return frozen_weight(g, weights_declare_view(g->store, g->buffers[codes.buffer].weight, view));
+}
+
+void graph_train_weights(Graph *g) {
+    g->trains_weights = true;
+}
+
+Tensor graph_borrow(Graph *g, const Graph *from, Tensor t) {
+    Buffer buffer = from->buffers[t.buffer];
+    assert(from->store == g->store && (buffer.kind == BUFFER_WEIGHT || buffer.kind == BUFFER_STATE));
+    t.buffer = graph_add_buffer(g, buffer).buffer;
+    return t;
+}
+
+Parameters *graph_parameters(Graph *g) {
+    return weights_parameters(g->store);
+}
+
+static Tensor state_buffer(Graph *g, StateKind kind, DType type, int64_t first, int64_t rows, int64_t cols) {
+    if (kind != STATE_SIDE)
+        parameters_use_state(graph_parameters(g), kind, type);
+    return graph_add_buffer(g,
+                            (Buffer){BUFFER_STATE, type, rows, cols, .state = kind, .first_element = first});
+}
+
+Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols) {
+    return state_buffer(g, STATE_WORKING, g->type, parameters_place(graph_parameters(g), key, rows * cols),
+                        rows, cols);
+}
+
+Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length) {
+    Parameters *p = graph_parameters(g);
+    return state_buffer(g, p->master, p->types[p->master], parameters_place(p, key, length), 1, length);
+}
+
+int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector) {
+    const Buffer *buffer = &g->buffers[slice.buffer];
+    assert(buffer->kind == BUFFER_STATE && (slice.rows == 1 || !is_vector));
+    TrainedTensor tensor = {.name = string_format("%s", name),
+                            .first_element = buffer->first_element + slice.row * buffer->cols + slice.col,
+                            .rows = slice.rows,
+                            .cols = slice.cols,
+                            .stride = slice.rows == 1 ? slice.cols : buffer->cols,
+                            .rank = is_vector ? 1 : 2,
+                            .shape = {is_vector ? slice.cols : slice.rows, slice.cols}};
+    return parameters_add_tensor(graph_parameters(g), tensor);
+}
+
+Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor *tensor) {
+    return tensor_cols(state_buffer(g, kind, type, tensor->first_element, tensor->rows, tensor->stride), 0,
+                       tensor->cols);
+}
+
+Tensor graph_side_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    const SideState *side = parameters_add_side(graph_parameters(g), name, type, rows, cols);
+    return state_buffer(g, STATE_SIDE, type, side->first_element, rows, cols);
+}
+
+void graph_add_op(Graph *g, const Op *op) {
+    APPEND(g->nodes, g->node_count,
+           (Node){*op, g->current_block, g->building_backward, .owner = g->current_owner});
+}
+
+int graph_op_count(const Graph *g) {
+    return g->node_count;
+}
+
+void graph_begin_block(Graph *g) {
+    assert(!g->current_block);
+    g->current_block = ++g->block_count;
+}
+
+void graph_end_block(Graph *g) {
+    g->current_block = 0;
+}
+
+void graph_set_always_stream(Graph *g) {
+    g->seldom = true;
+}
+
+void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter) {
+    g->linear_hook = hook;
+    g->adapter = adapter;
+}
+
+static Matrix describe_tensor(const Graph *g, Tensor t) {
+    const Buffer *buffer = &g->buffers[t.buffer];
+    return (Matrix){.type = buffer->type, .rows = t.rows, .cols = t.cols, .stride = buffer->cols};
+}
+
+OpCall graph_describe_call(const Graph *g, const Op *op) {
+    OpCall call = {.kind = op->kind, .params = op->params};
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        call.in[i] = describe_tensor(g, op->in[i]);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        call.out[i] = describe_tensor(g, op->out[i]);
+    return call;
+}

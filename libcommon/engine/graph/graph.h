@@ -1,0 +1,114 @@
+// A static graph of ops for one shape. A model is a function that builds one; nothing is computed, read or
+// allocated on a device here, so building cannot fail. Wrong shapes are bugs, and are asserted.
+//
+//     Graph *g = graph_create(store, "text_encoder", DTYPE_BF16);
+//     Tensor x = graph_input(g, "x", DTYPE_BF16, tokens, width);
+//     graph_scope(g, "layers.%d.", i);
+//     graph_output(g, "y", graph_linear(g, x, "mlp.fc1", 4 * width, NO_TENSOR));
+//
+// engine/graph/layers.h has the builders that models call. engine/runtime.h plans and runs graphs.
+#pragma once
+
+#include "engine/weights/weights.h"
+#include "kernels/ops.h"
+
+// A rectangle of one of the graph's buffers. Buffer 0 means no tensor.
+typedef struct {
+    int buffer;
+    int64_t row, col, rows, cols;
+} Tensor;
+#define NO_TENSOR ((Tensor){0})
+
+typedef struct Graph Graph;
+
+// `component` names the files that its weights come from. `type` is that of products and activations. The
+// store outlives the graph, and graphs that share it share their weights and parameters.
+Graph *graph_create(WeightStore *store, const char *component, DType type);
+void graph_destroy(Graph *g); // accepts NULL
+DType graph_type(const Graph *g);
+// For values that may pass fp16's largest, 65,504: fp32 in an fp16 graph, and otherwise the graph's type.
+DType graph_wide_type(const Graph *g);
+// Makes that the type of an empty graph, for a model that fp16 does not suit.
+void graph_avoid_fp16(Graph *g);
+DType tensor_type(const Graph *g, Tensor t);
+
+// Slices share memory with the whole. To concatenate, make the whole and let producers write its slices.
+Tensor tensor_rows(Tensor t, int64_t first, int64_t count);
+Tensor tensor_cols(Tensor t, int64_t first, int64_t count);
+
+Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols);
+// The host writes every input before each run, and may read outputs after it. An output is a whole buffer.
+Tensor graph_input(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
+void graph_output(Graph *g, const char *name, Tensor t);
+
+// Sets the prefix of the weight names that follow.
+void graph_scope(Graph *g, const char *format, ...) __attribute__((format(printf, 2, 3)));
+const char *graph_scope_name(const Graph *g);
+
+// Named rows of a joined weight.
+typedef struct {
+    const char *name;
+    int64_t rows;
+} Segment;
+
+// A frozen weight, converted to `type` when it is fetched. The file's tensor is [rows, cols], perhaps with
+// leading dimensions of 1 or its columns in several; or [cols] when rows is 1.
+Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
+// A layer's weight: the tensors NAME + suffix of all segments, as the layout describes.
+Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
+                           WeightLayout layout, DType type, int64_t cols);
+// A linear layer's matrix. One of uint8 holds codes, and only graph_times_weight multiplies with it.
+Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs);
+// Another view of the whole matrix that those codes belong to.
+Tensor graph_weight_view(Graph *g, Tensor codes, WeightView view);
+
+// From now on, layers' weights are parameters that start from their files' values.
+void graph_train_weights(Graph *g);
+// A weight or parameter of another graph of the same store.
+Tensor graph_borrow(Graph *g, const Graph *from, Tensor t);
+
+Parameters *graph_parameters(Graph *g);
+
+// A trained matrix, as products read it: a part of STATE_WORKING. `key` is not scoped.
+Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols);
+// A trained vector, read from the master so that it keeps its precision.
+Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length);
+// Names a slice of a parameter for files and optimizers, and returns its number among the trained tensors. In
+// a file it is a vector if `is_vector`, else [rows, cols].
+int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector);
+
+// For optimizers, once every parameter is declared: one trained tensor's part of a state; a side state.
+Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor *tensor);
+Tensor graph_side_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
+
+typedef struct {
+    OpKind kind;
+    OpParams params;
+    Tensor in[OP_MAX_INPUTS], out[OP_MAX_OUTPUTS];
+} Op;
+void graph_add_op(Graph *g, const Op *op);
+int graph_op_count(const Graph *g);
+
+// The ops between these calls are a block, which the planner may recompute instead of keeping its insides.
+void graph_begin_block(Graph *g);
+void graph_end_block(Graph *g);
+
+// Marks a graph that runs seldom: the weights that only it reads are streamed, whatever the budget.
+void graph_set_always_stream(Graph *g);
+
+// A linear layer that is being built: y = x weight^T + bias.
+typedef struct {
+    const Segment *segments;
+    int count;
+    bool has_bias;
+    Tensor x, weight, y;
+} Linear;
+
+// Lets an adapter build, in its own way, each linear layer from now on.
+typedef void (*LinearHook)(void *adapter, Graph *g, const Linear *linear);
+void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter);
+
+// Appends the ops that add the gradient of the sum of `loss`, times `scale` (fp32 [1, 1], or NO_TENSOR), to
+// STATE_GRADIENT. `loss` is the result of graph_squared_error. Only gradients that reach a parameter are
+// built.
+void graph_backward(Graph *g, Tensor loss, Tensor scale);

@@ -1,0 +1,58 @@
+// The inside of a graph, for the rest of the engine.
+#pragma once
+
+#include "engine/graph/graph_updates.h"
+
+typedef enum { BUFFER_SCRATCH, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_WEIGHT, BUFFER_STATE } BufferKind;
+
+// A dense matrix.
+typedef struct {
+    BufferKind kind;
+    DType type;
+    int64_t rows, cols;
+    char *name;      // of an input or output
+    int weight;      // the store's handle
+    StateKind state; // with the next: where in which state it lies
+    int64_t first_element;
+} Buffer;
+
+typedef struct {
+    Op op;
+    int block; // from 1; 0 outside the blocks
+    bool backward;
+    int owner;     // the rank that runs it, or EVERY_RANK
+    int yields_to; // this many nodes before it are differentiated first
+} Node;
+
+struct Graph {
+    WeightStore *store;
+    char *component, *scope;
+    DType type;
+    Buffer *buffers; // entry 0 is unused
+    int buffer_count;
+    Node *nodes; // in running order, the backward ones last
+    int node_count;
+    int block_count, current_block, current_owner;
+    bool building_backward, seldom, trains_weights;
+    LinearHook linear_hook;
+    void *adapter;
+};
+
+// Returns the whole of the new buffer.
+Tensor graph_add_buffer(Graph *g, Buffer buffer);
+// The input or output of this name, which must exist.
+int graph_find_buffer(const Graph *g, BufferKind kind, const char *name);
+
+static inline int64_t buffer_bytes(const Buffer *buffer) {
+    return buffer->rows * buffer->cols * dtype_bytes(buffer->type);
+}
+
+// Inputs and outputs under one index, inputs first.
+enum { OP_MAX_OPERANDS = OP_MAX_INPUTS + OP_MAX_OUTPUTS };
+
+static inline Tensor op_operand(const Op *op, int index) {
+    return index < OP_MAX_INPUTS ? op->in[index] : op->out[index - OP_MAX_INPUTS];
+}
+
+// The op as a device takes it, with no addresses yet.
+OpCall graph_describe_call(const Graph *g, const Op *op);

@@ -1,0 +1,173 @@
+#include "engine/graph/layers.h"
+
+#include "engine/graph/graph_data.h"
+
+#include <assert.h>
+
+// Adds the op, with `into` or a new tensor as its first output.
+static Tensor emit(Graph *g, Op op, Tensor into, DType type, int64_t rows, int64_t cols) {
+    assert(!into.buffer || (into.rows == rows && into.cols == cols));
+    op.out[0] = into.buffer ? into : graph_tensor(g, type, rows, cols);
+    graph_add_op(g, &op);
+    return op.out[0];
+}
+
+Tensor graph_layer_vector(Graph *g, const char *name, const char *suffix, DType type, int64_t length) {
+    return graph_joined_weight(g, &(Segment){name, length}, 1, suffix, LAYOUT_VECTOR, type, 1);
+}
+
+static bool is_per_sample(const Graph *g, Tensor t, Tensor x) {
+    return !t.buffer || (tensor_type(g, t) == DTYPE_F32 && t.cols == x.cols && x.rows % t.rows == 0);
+}
+
+Tensor graph_gemm(Graph *g, Tensor a, Tensor b, Tensor bias, GemmParams params, Tensor into) {
+    assert((params.transpose_a ? a.rows : a.cols) == (params.transpose_b ? b.cols : b.rows));
+    assert(tensor_type(g, a) == tensor_type(g, b));
+    assert(into.buffer || !params.accumulate);
+    return emit(g, (Op){OP_GEMM, {.gemm = params}, .in = {a, b, bias}}, into, g->type,
+                params.transpose_a ? a.cols : a.rows, params.transpose_b ? b.rows : b.cols);
+}
+
+static bool is_quantized(const Graph *g, Tensor weight) {
+    return tensor_type(g, weight) == DTYPE_U8;
+}
+
+static Tensor times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, bool accumulate, Tensor into) {
+    if (!is_quantized(g, weight))
+        return graph_gemm(g, x, weight, bias,
+                          (GemmParams){.transpose_b = true, .accumulate = accumulate, .alpha = 1}, into);
+    const Weight *coded = weights_get(g->store, g->buffers[weight.buffer].weight);
+    assert(x.cols == coded->inputs);
+    Op op = {
+        OP_QUANTIZED_GEMM, {.quantized = {coded->format, .accumulate = accumulate}}, .in = {x, weight, bias}};
+    if (coded->format == QUANT_ROTATED) {
+        op.kind = OP_INT8_GEMM;
+        op.in[3] = graph_weight_view(g, weight, VIEW_COLUMN_SCALES);
+    }
+    return emit(g, op, into, g->type, x.rows, weight.rows);
+}
+
+Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into) {
+    return times_weight(g, x, weight, bias, false, into);
+}
+
+Tensor graph_rows_as_long(Graph *g, Tensor weight) {
+    return is_quantized(g, weight)
+               ? tensor_rows(graph_weight_view(g, weight, VIEW_ROW_LENGTHS), weight.row, weight.rows)
+               : weight;
+}
+
+Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into) {
+    return graph_joined_linear(g, x, &(Segment){name, outputs}, 1, true, into);
+}
+
+Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
+                           Tensor into) {
+    Tensor weight = graph_linear_weight(g, segments, count, x.cols);
+    Linear linear = {segments, count,  has_bias,
+                     x,        weight, into.buffer ? into : graph_tensor(g, g->type, x.rows, weight.rows)};
+    if (g->linear_hook)
+        g->linear_hook(g->adapter, g, &linear);
+    else
+        graph_plain_linear(g, &linear);
+    return linear.y;
+}
+
+void graph_plain_linear(Graph *g, const Linear *linear) {
+    Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
+    graph_times_weight(g, linear->x, linear->weight, bias, linear->y);
+}
+
+void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op) {
+    Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
+    times_weight(g, linear->x, linear->weight, bias, true, linear->y);
+    g->nodes[g->node_count - 1].yields_to = g->node_count - 1 - first_op;
+}
+
+Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type) {
+    return linear->has_bias
+               ? graph_joined_weight(g, linear->segments, linear->count, ".bias", LAYOUT_VECTOR, type, 1)
+               : NO_TENSOR;
+}
+
+Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into) {
+    assert((!x.buffer || (x.rows == y.rows && x.cols == y.cols)) && is_per_sample(g, gate, y));
+    return emit(g, (Op){OP_GATED_ADD, .in = {x, y, gate}}, into, x.buffer ? tensor_type(g, x) : g->type,
+                y.rows, y.cols);
+}
+
+Tensor graph_add(Graph *g, Tensor x, Tensor y) {
+    return graph_gated_add(g, x, y, NO_TENSOR, NO_TENSOR);
+}
+
+Tensor graph_copy(Graph *g, Tensor x, Tensor into) {
+    return graph_gated_add(g, NO_TENSOR, x, NO_TENSOR, into);
+}
+
+Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into) {
+    assert(is_per_sample(g, scale, x) && is_per_sample(g, shift, x));
+    return emit(g, (Op){OP_GATED_ADD, .in = {NO_TENSOR, x, scale, shift}}, into, g->type, x.rows, x.cols);
+}
+
+Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params) {
+    assert(x.rows % keys.rows == 0);
+    return emit(g, (Op){OP_DROPOUT, {.dropout = params}, .in = {x, keys}}, NO_TENSOR, tensor_type(g, x),
+                x.rows, x.cols);
+}
+
+Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into) {
+    assert(!factor.buffer || (factor.rows == x.rows && factor.cols == x.cols));
+    return emit(g, (Op){OP_ACTIVATION, {.activation = f}, .in = {x, factor}}, into, g->type, x.rows, x.cols);
+}
+
+static Tensor norm(Graph *g, Tensor x, Tensor scale, Tensor shift, NormParams params, Tensor into) {
+    assert(is_per_sample(g, scale, x) && is_per_sample(g, shift, x));
+    return emit(g, (Op){OP_NORM, {.norm = params}, .in = {x, scale, shift}}, into, g->type, x.rows, x.cols);
+}
+
+Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into) {
+    NormParams params = {.subtract_mean = true, .epsilon = epsilon, .scale_offset = 1};
+    return norm(g, x, scale, shift, params, into);
+}
+
+Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon) {
+    Tensor weight = graph_layer_vector(g, name, ".weight", DTYPE_F32, x.cols);
+    Tensor bias = graph_layer_vector(g, name, ".bias", DTYPE_F32, x.cols);
+    return norm(g, x, weight, bias, (NormParams){.subtract_mean = true, .epsilon = epsilon}, NO_TENSOR);
+}
+
+Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
+    Tensor weight = graph_layer_vector(g, name, ".weight", DTYPE_F32, x.cols);
+    return norm(g, x, weight, NO_TENSOR, (NormParams){.epsilon = epsilon}, NO_TENSOR);
+}
+
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
+                     Tensor angles, float epsilon, Tensor into) {
+    assert(qk.cols % (2 * head_size) == 0 &&
+           (!angles.buffer || (qk.rows % angles.rows == 0 && angles.cols == head_size)));
+    Tensor q_weight = graph_layer_vector(g, q_name, ".weight", DTYPE_F32, head_size);
+    Tensor k_weight = graph_layer_vector(g, k_name, ".weight", DTYPE_F32, head_size);
+    RopeParams params = {.batch = angles.buffer ? qk.rows / angles.rows : 1, .epsilon = epsilon};
+    return emit(g, (Op){OP_QK_ROPE, {.rope = params}, .in = {qk, q_weight, k_weight, angles}}, into, g->type,
+                qk.rows, qk.cols);
+}
+
+Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
+                       Tensor into) {
+    assert(q.rows % params.batch == 0 && q.cols % params.heads == 0);
+    assert(k.rows == q.rows && v.rows == q.rows && k.cols == q.cols && v.cols == q.cols);
+    return emit(g, (Op){OP_ATTENTION, {.attention = params}, .in = {q, k, v, bias}}, into, g->type, q.rows,
+                q.cols);
+}
+
+Tensor graph_gather(Graph *g, Tensor table, Tensor indices) {
+    assert(tensor_type(g, indices) == DTYPE_I32 && indices.cols == 1);
+    return emit(g, (Op){OP_GATHER, .in = {table, indices}}, NO_TENSOR, tensor_type(g, table), indices.rows,
+                table.cols);
+}
+
+Tensor graph_squared_error(Graph *g, Tensor prediction, Tensor target, Tensor weight) {
+    assert(target.rows == prediction.rows && target.cols == prediction.cols && weight.cols == 1);
+    return emit(g, (Op){OP_SQUARED_ERROR, .in = {prediction, target, weight}}, NO_TENSOR, DTYPE_F32,
+                prediction.rows, 1);
+}

@@ -1,0 +1,60 @@
+// The builders that models are written with; kernels/ops.h defines the mathematics. Names are relative to
+// the graph's scope. A builder with an `into` writes that tensor and returns it; given NO_TENSOR, or having
+// no `into`, it makes a new tensor of the graph's type.
+#pragma once
+
+#include "engine/graph/graph.h"
+
+Tensor graph_gemm(Graph *g, Tensor a, Tensor b, Tensor bias, GemmParams params, Tensor into);
+
+// A layer's vector, NAME + suffix, as one row.
+Tensor graph_layer_vector(Graph *g, const char *name, const char *suffix, DType type, int64_t length);
+
+// x W^T + b, from NAME.weight and NAME.bias. `into` may be fp32.
+Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into);
+// Several layers on the same input as one product, their outputs side by side.
+Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
+                           Tensor into);
+
+// For hooks: the layer as it is built without one; and its bias, or NO_TENSOR.
+void graph_plain_linear(Graph *g, const Linear *linear);
+Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
+// Adds that layer to what the ops from number `first_op` on have written to y, and likewise adds its gradient
+// to theirs. A large product hides the read that adding takes; a thin one would be as slow again.
+void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op);
+// These two take whole segments of a Linear's weight, coded or not: x weight^T + bias?; and a matrix whose
+// rows are as long as the weight's.
+Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into);
+Tensor graph_rows_as_long(Graph *g, Tensor weight);
+
+// x + gate * y, in x's type. `gate` is per-sample, or NO_TENSOR.
+Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into);
+Tensor graph_add(Graph *g, Tensor x, Tensor y);
+Tensor graph_copy(Graph *g, Tensor x, Tensor into);
+// scale * x + shift; each is per-sample, or NO_TENSOR.
+Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into);
+// `keys` is int32 [batch, 2].
+Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params);
+
+// f(x) * factor; `factor` may be NO_TENSOR.
+Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);
+
+// LayerNorm(x) * (1 + scale) + shift, with per-sample scale and shift.
+Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into);
+// With NAME.weight and NAME.bias.
+Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon);
+// With NAME.weight.
+Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
+
+// `qk` holds q, then k. The norms' weights are Q_NAME.weight and K_NAME.weight. `angles` may be NO_TENSOR.
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
+                     Tensor angles, float epsilon, Tensor into);
+// `bias` may be NO_TENSOR.
+Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
+                       Tensor into);
+
+// Rows of `table`, in the table's type.
+Tensor graph_gather(Graph *g, Tensor table, Tensor indices);
+
+// Each row's weighted squared error, fp32 [rows, 1].
+Tensor graph_squared_error(Graph *g, Tensor prediction, Tensor target, Tensor weight);

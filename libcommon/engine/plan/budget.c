@@ -1,0 +1,124 @@
+#include "engine/plan/budget.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/system.h"
+#include "engine/run/spill.h"
+#include "ranks/ranks.h"
+
+// Code, what libraries allocate for themselves, and a spill file's buffer.
+#define LIBRARY_BYTES (36 * MIB + SPILL_PIECE_BYTES)
+#define THREAD_BYTES MIB
+// The buffers through which ranks exchange data, MPI's included.
+#define RANKS_BYTES (8 * MIB)
+
+// Two runs of one command must make the same plan. So this is coarse, and leaves a few mapped pages to
+// LIBRARY_BYTES: they are code, and how much of it is resident depends on the page cache.
+static int64_t held_bytes(int64_t resident) {
+    int64_t mapped = system_mapped_bytes();
+    return round_up(mapped <= 12 * MIB ? resident - mapped : resident, 4 * MIB);
+}
+
+Budget budget_measure(const BudgetRequest *request) {
+    const DeviceInfo *device = request->device;
+    int64_t resident = system_resident_bytes(),
+            available = system_available_bytes() / ranks_place()->local_count;
+    // Even an idle system holds a part for itself.
+    Budget budget = {*request, .host_free_bytes = resident + available,
+                     .host_idle_bytes = system_total_bytes() / 10 * 9 / ranks_place()->local_count};
+    budget.process_bytes = held_bytes(resident) + request->caller_bytes + LIBRARY_BYTES +
+                           device->threads * THREAD_BYTES + (device->ranks > 1 ? RANKS_BYTES : 0);
+    bool gpu = device->kind == DEVICE_CUDA;
+    // Unless told otherwise, leave the system a tenth: it needs a page cache to stream through.
+    budget.free_bytes =
+        gpu ? device->free_bytes : budget.host_free_bytes - (request->requested_bytes ? 0 : available / 10);
+    budget.idle_bytes =
+        gpu ? device->total_bytes - device->headroom_bytes
+            : budget.host_idle_bytes - (request->requested_bytes ? 0 : budget.host_idle_bytes / 10);
+    budget.limit_bytes = min_i64(request->requested_bytes ? request->requested_bytes : INT64_MAX,
+                                 max_i64(budget.free_bytes - request->reserved_bytes, 0));
+    budget.outside_bytes = gpu ? device->driver_bytes : budget.process_bytes;
+    return budget;
+}
+
+static int64_t file_weight_bytes(const Plan *plan) {
+    int64_t bytes = 0;
+    for (int i = 0; i < plan->holdings.count; i++)
+        bytes += plan->holdings.items[i].home == HOME_FILES ? plan->holdings.items[i].bytes : 0;
+    return bytes;
+}
+
+Footprint budget_footprint(const Budget *budget, const Plan *plan) {
+    const BudgetRequest *request = &budget->request;
+    Footprint use = {budget->outside_bytes + plan->arena_bytes, .spill_file_bytes = plan->spill_bytes};
+    use.host_bytes = use.device_bytes;
+    if (request->device->kind == DEVICE_CUDA) {
+        use.host_bytes = budget->process_bytes + transfer_host_bytes(request->device, plan->arena_bytes);
+        if (request->is_described || use.host_bytes + plan->spill_bytes <= budget->host_free_bytes / 10 * 9) {
+            use.host_bytes += plan->spill_bytes;
+            use.spill_file_bytes = 0;
+        }
+    }
+    // A host's ranks share its page cache.
+    use.reads_disk =
+        !request->is_described && plan->step_cost.file_bytes &&
+        use.host_bytes + file_weight_bytes(plan) / ranks_place()->local_count > budget->host_free_bytes;
+    return use;
+}
+
+static bool fail_held(const char *place, int64_t free_bytes, int64_t needed, Error *error) {
+    return fail_try_again(error,
+                          "%s has %s free, and this needs at least %s: other processes hold the rest; "
+                          "try again when they have finished",
+                          place, format_bytes(free_bytes).text, format_bytes(needed).text);
+}
+
+static bool fail_device(const Budget *budget, int64_t needed, const char *less, Error *error) {
+    const BudgetRequest *request = &budget->request;
+    const DeviceInfo *device = request->device;
+    bool could_fit = needed <= max_i64(budget->free_bytes, budget->idle_bytes);
+    if (request->requested_bytes && needed > request->requested_bytes && could_fit)
+        return fail(
+            error,
+            "--memory-budget %s is too small: this needs at least %s; give --memory-budget %lldM, or %s",
+            format_bytes(request->requested_bytes).text, format_bytes(needed).text,
+            (long long)divide_up(needed, MIB), less);
+    if (needed <= budget->free_bytes)
+        return fail(error, "--reserve %s leaves %s, and this needs at least %s; give --reserve %lldM, or %s",
+                    format_bytes(request->reserved_bytes).text, format_bytes(budget->limit_bytes).text,
+                    format_bytes(needed).text, (long long)((budget->free_bytes - needed) / MIB), less);
+    if (could_fit)
+        return fail_held(device->name, budget->free_bytes, needed, error);
+    if (device->headroom_bytes && needed <= device->total_bytes)
+        return fail(error,
+                    "%s has %s free beside its headroom of %s, and this needs at least %s; lower "
+                    "DIT_CUDA_HEADROOM, or %s",
+                    device->name, format_bytes(budget->free_bytes).text,
+                    format_bytes(device->headroom_bytes).text, format_bytes(needed).text, less);
+    return fail(error, "%s has %s of memory free, and this needs at least %s; %s", device->name,
+                format_bytes(budget->free_bytes).text, format_bytes(needed).text, less);
+}
+
+bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Error *error) {
+    Footprint use = budget_footprint(budget, plan);
+    const char *less = remedy ? remedy : "use a device with more memory",
+               *folder = budget->request.spill_folder;
+    if (!plan->fits)
+        return fail_device(budget, use.device_bytes, less, error);
+    if (budget->request.is_described)
+        return true;
+    if (use.host_bytes > budget->host_free_bytes && use.host_bytes <= budget->host_idle_bytes)
+        return fail_held("the host's memory", budget->host_free_bytes, use.host_bytes, error);
+    if (use.host_bytes > budget->host_free_bytes)
+        return fail(error, "the host has %s of memory free, and this needs %s; %s",
+                    format_bytes(budget->host_free_bytes).text, format_bytes(use.host_bytes).text,
+                    remedy ? remedy : "use a host with more memory");
+    int64_t disk_bytes = use.spill_file_bytes ? disk_free_bytes(folder) : -1;
+    // Each of a host's ranks has a file of its own.
+    use.spill_file_bytes *= ranks_place()->local_count;
+    return disk_bytes < 0 || use.spill_file_bytes <= disk_bytes ||
+           fail(error,
+                "%s have no room in memory, and %s has %s free for them; name a larger disk in TMPDIR, or %s",
+                format_bytes(use.spill_file_bytes).text, folder, format_bytes(disk_bytes).text, less);
+}

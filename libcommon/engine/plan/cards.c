@@ -1,0 +1,111 @@
+#include "engine/plan/cards.h"
+
+#include "base/embedded.h"
+#include "base/memory.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define CARDS_PATH "configs/gpus.json"
+// The context, and what cuBLAS and cuDNN allocate for themselves.
+#define DRIVER_BYTES GIB
+
+static double card_number(const json_t *card, const char *key) {
+    return json_number_value(json_object_get(card, key));
+}
+
+static void name_known_cards(json_t *cards, const char *unknown, Error *error) {
+    error_set(error, STATUS_USAGE,
+              "--gpu %s is not a described card; take one of these, with --memory-budget if yours has less:",
+              unknown);
+    const char *name;
+    const json_t *card;
+    json_object_foreach(cards, name, card) {
+        error_set(error, STATUS_USAGE, "%s %s", error->message, name);
+    }
+}
+
+bool card_describe(const char *name, DeviceInfo *info, Error *error) {
+    JsonFile cards;
+    if (!embedded_json_load(CARDS_PATH, &cards, error))
+        return false;
+    const json_t *card = json_object_get(cards.root, name);
+    bool known = card != NULL;
+    if (known) {
+        int capability = (int)card_number(card, "compute_capability");
+        int64_t bytes = (int64_t)card_number(card, "memory_mib") * MIB;
+        *info = (DeviceInfo){DEVICE_CUDA,
+                             .ranks = 1,
+                             .compute_capability = capability,
+                             .has_bf16 = capability >= 80,
+                             .total_bytes = bytes,
+                             .free_bytes = bytes,
+                             .driver_bytes = DRIVER_BYTES};
+        snprintf(info->name, sizeof info->name, "%s", name);
+    } else {
+        name_known_cards(cards.root, name, error);
+    }
+    json_file_close(&cards);
+    return known;
+}
+
+// More ranks than this are taken to span hosts, on a network of 100 Gb/s.
+enum { MOST_GPUS_A_HOST = 8 };
+static const double NETWORK_BYTES = 10e9;
+
+// A size or a socket may follow the name, as in "A100 80GB PCIe" and "A100-SXM4-40GB". A word, such as "Ti"
+// or "Laptop", makes it another card.
+static bool is_this_card(const json_t *card, const char *name, const DeviceInfo *info) {
+    const char *driver_name = json_string_value(json_object_get(card, "driver_name"));
+    const char *found = strcasestr(info->name, driver_name),
+               *rest = found ? found + strlen(driver_name) : NULL;
+    return strcmp(info->name, name) == 0 ||
+           (rest && (!*rest || *rest == '-' || (*rest == ' ' && !isalpha((unsigned char)rest[1]))));
+}
+
+// Training reaches about 60% of the peak. Files reach the bus through the host's threads, which are slower.
+static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool is_same) {
+    double peak = 1e12 * card_number(card, "tflops"), bus = 1e9 * card_number(card, "bus_gb_per_s");
+    return (DeviceSpeed){.flops = 0.6 * peak,
+                         .memory_bytes = 0.8e9 * card_number(card, "memory_gb_per_s"),
+                         .bus_bytes = bus,
+                         .link_bytes = info->ranks > MOST_GPUS_A_HOST ? fmin(bus, NETWORK_BYTES) : bus,
+                         .file_bytes = fmin(bus, 10e9),
+                         .launch_seconds = 4e-6,
+                         .exposed = 0.25,
+                         .peak_flops = is_same ? peak : 0};
+}
+
+DeviceSpeed device_speed(const DeviceInfo *info) {
+    // Cores with AVX2, and a solid-state disk.
+    DeviceSpeed speed = {.flops = 60e9 * (double)max_i64(info->threads, 1),
+                         .memory_bytes = 10e9,
+                         .bus_bytes = 1e9,
+                         .link_bytes = 1e9,
+                         .file_bytes = 2e9,
+                         .launch_seconds = 20e-6,
+                         .exposed = 1};
+    JsonFile cards;
+    Error ignored;
+    if (info->kind != DEVICE_CUDA || !embedded_json_load(CARDS_PATH, &cards, &ignored))
+        return speed;
+    int64_t nearest = INT64_MAX;
+    const char *name;
+    const json_t *card;
+    json_object_foreach(cards.root, name, card) {
+        // By name first, then by architecture, then by memory.
+        bool is_same = is_this_card(card, name, info);
+        int64_t distance =
+            !is_same * GIB +
+            llabs((int64_t)card_number(card, "compute_capability") - info->compute_capability) * MIB +
+            llabs((int64_t)card_number(card, "memory_mib") - info->total_bytes / MIB);
+        if (distance < nearest) {
+            nearest = distance;
+            speed = card_speed(card, info, is_same);
+        }
+    }
+    json_file_close(&cards);
+    return speed;
+}

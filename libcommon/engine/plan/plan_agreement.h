@@ -1,0 +1,9 @@
+// How ranks that work together come to one plan. Every rank makes both calls for each plan that it tries.
+#pragma once
+
+#include "engine/plan/budget.h"
+
+// Narrows the budget to what every rank can meet, and takes rank 0's speeds.
+bool plan_agree_before(Budget *budget, DeviceSpeed *speed, Error *error);
+// Clears `*fits` unless the plan fits on every rank. Fails if their plans differ.
+bool plan_agree_after(const Plan *plan, const DeviceInfo *device, bool *fits, Error *error);

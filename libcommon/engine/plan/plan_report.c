@@ -1,0 +1,77 @@
+#include "engine/plan/plan_report.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+static void print_json(const PlanReport *report, const char *device, const Footprint *use) {
+    const Cost *cost = &report->cost;
+    const struct {
+        const char *name;
+        int64_t value;
+    } counts[] = {
+        {"device_bytes", use->device_bytes},
+        {"host_bytes", use->host_bytes},
+        {"disk_bytes", saturated_i64((double)report->disk_bytes + (double)use->spill_file_bytes)},
+        {"micro_batch", report->micro_batch},
+        {"streamed_bytes", cost->streamed_bytes},
+        {"exchanged_bytes", cost->exchanged_bytes},
+        {"step_flops", saturated_i64(cost->flops)},
+        {"recomputed_flops", saturated_i64(cost->recomputed_flops)},
+        {"elementwise_bytes", cost->elementwise_bytes},
+        {"adapter_bytes", cost->adapter_bytes},
+        {"launches", cost->launches},
+    };
+    json_t *record = json_pack("{s:b, s:o, s:s, s:s, s:s}", "fits", report->fits, "device", json_text(device),
+                               "precision", dtype_name(report->precision), "base_precision",
+                               base_storage_name(report->base, report->precision), "matmul_precision",
+                               base_products_name(report->base, report->precision));
+    for (int i = 0; i < COUNT_OF(counts); i++)
+        json_object_set_new(record, counts[i].name, json_integer(counts[i].value));
+    log_record(record);
+}
+
+static void print_bytes(const char *label, int64_t bytes) {
+    log_result(NULL, "%-30s %s", label, format_bytes(bytes).text);
+}
+
+static void print_if_any(const char *label, int64_t bytes) {
+    if (bytes)
+        print_bytes(label, bytes);
+}
+
+static void print_table(const PlanReport *report, const Budget *budget, const Plan *plan,
+                        const Footprint *use) {
+    const Cost *cost = &report->cost;
+    const DeviceInfo *device = budget->request.device;
+    log_result(NULL, "%-30s %s, %s%s", "planned for", device->name, dtype_name(report->precision),
+               base_precision_remark(report->base));
+    if (device->ranks > 1)
+        log_result(NULL, "%-30s %d; the figures are for each", "ranks", device->ranks);
+    log_result(NULL, "%-30s %s", "fits", report->fits ? "yes" : "no");
+    print_bytes("budget", budget->limit_bytes);
+    print_if_any("reserved beside it", budget->request.reserved_bytes);
+    print_bytes("peak memory", use->device_bytes);
+    print_bytes("  resident weights", plan->resident_bytes);
+    print_bytes("  trained weights and state", plan->state_bytes);
+    print_bytes("  activations and streaming", plan->scratch_bytes);
+    print_bytes("  driver or process", budget->outside_bytes);
+    print_bytes("host memory", use->host_bytes);
+    print_if_any("  kept off the device", plan->spill_bytes - use->spill_file_bytes);
+    print_bytes("disk", report->disk_bytes);
+    print_if_any("  and a temporary file", use->spill_file_bytes);
+    log_result(NULL, "%-30s %lld x %lld", "passes x samples, a step", (long long)report->passes,
+               (long long)report->micro_batch);
+    log_result(NULL, "%-30s %.4g TFLOP", "work, a step", cost->flops / 1e12);
+    log_result(NULL, "%-30s %.4g TFLOP", "recomputed, a step", cost->recomputed_flops / 1e12);
+    print_bytes("streamed, a step", cost->streamed_bytes);
+    print_if_any("exchanged, a step", cost->exchanged_bytes);
+}
+
+void plan_report_print(const PlanReport *report, const Budget *budget, const Plan *plan, bool json) {
+    Footprint use = budget_footprint(budget, plan);
+    if (json)
+        print_json(report, budget->request.device->name, &use);
+    else
+        print_table(report, budget, plan, &use);
+}

@@ -1,0 +1,124 @@
+#include "engine/plan/schedule.h"
+
+#include "base/memory.h"
+#include "engine/graph/graph_data.h"
+
+enum { UNSEEN = -1, SHARED = 0 };
+
+// What the forward pass does with a buffer.
+typedef struct {
+    int block;       // the only one that touches it, else SHARED or UNSEEN
+    int last_block;  // to touch it
+    KeepLevel keeps; // the lowest level that keeps it
+    bool written;    // in its present life
+    bool needed;     // again, by its block's backward pass
+} BufferUse;
+
+typedef struct {
+    const Graph *g;
+    int pressure;
+    BufferUse *uses;
+    Schedule result;
+} Scheduler;
+
+int schedule_pressure(const Graph *g, KeepLevel of_every_block) {
+    return g->building_backward ? (int)of_every_block * g->block_count : 0;
+}
+
+static KeepLevel level_of(const Scheduler *s, int block) {
+    if (!block)
+        return KEEP_ALL;
+    return (KeepLevel)(s->pressure / s->g->block_count + (block <= s->pressure % s->g->block_count));
+}
+
+static void find_uses(Scheduler *s) {
+    const Graph *g = s->g;
+    for (int i = 0; i < g->buffer_count; i++)
+        s->uses[i].block = i && g->buffers[i].kind == BUFFER_SCRATCH ? UNSEEN : SHARED;
+    for (const Node *node = g->nodes; node < g->nodes + g->node_count && !node->backward; node++) {
+        KeepLevel keeps = node->op.kind == OP_ATTENTION  ? KEEP_ATTENTION
+                          : op_multiplies(node->op.kind) ? KEEP_PRODUCTS
+                                                         : KEEP_ALL;
+        for (int i = 0; i < OP_MAX_OPERANDS; i++) {
+            BufferUse *use = &s->uses[op_operand(&node->op, i).buffer];
+            use->block = use->block == UNSEEN || use->block == node->block ? node->block : SHARED;
+            use->last_block = node->block;
+            if (i >= OP_MAX_INPUTS && keeps > use->keeps)
+                use->keeps = keeps;
+        }
+    }
+    for (int i = 1; i < g->buffer_count; i++)
+        s->result.leaves_device[i] = g->buffers[i].kind == BUFFER_SCRATCH && s->uses[i].block == SHARED &&
+                                     level_of(s, s->uses[i].last_block) == KEEP_OFF_DEVICE;
+}
+
+static void run_node(Scheduler *s, int node, bool recomputed) {
+    ScheduledNode next = {node, recomputed, 0};
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
+        int buffer = s->g->nodes[node].op.out[i].buffer;
+        if (buffer && !s->uses[buffer].written)
+            next.fresh_outputs |= 1u << i;
+        s->uses[buffer].written = true;
+    }
+    s->result.order[s->result.count++] = next;
+}
+
+static bool writes_needed(const Scheduler *s, const Op *op) {
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        if (s->uses[op->out[i].buffer].needed)
+            return true;
+    return false;
+}
+
+// Marks what the op touches and its block has not kept.
+static void need_operands(Scheduler *s, const Node *node) {
+    for (int i = 0; i < OP_MAX_OPERANDS; i++) {
+        BufferUse *use = &s->uses[op_operand(&node->op, i).buffer];
+        if (use->block == node->block && use->keeps < level_of(s, node->block)) {
+            use->needed = true;
+            use->written = false;
+        }
+    }
+}
+
+// Runs again those forward nodes of a block that lead to something that its backward pass reads. A block's
+// forward nodes are together, and so are its backward ones.
+static void recompute_block(Scheduler *s, int first_forward, int first_backward) {
+    const Node *nodes = s->g->nodes;
+    int block = nodes[first_backward].block, end = first_forward;
+    while (nodes[end].block == block && !nodes[end].backward)
+        end++;
+    for (int n = first_backward; n < s->g->node_count && nodes[n].block == block; n++)
+        need_operands(s, &nodes[n]);
+    for (int n = end - 1; n >= first_forward; n--)
+        if (writes_needed(s, &nodes[n].op))
+            need_operands(s, &nodes[n]);
+    for (int n = first_forward; n < end; n++)
+        if (writes_needed(s, &nodes[n].op))
+            run_node(s, n, true);
+}
+
+Schedule schedule_create(const Graph *g, int pressure) {
+    Scheduler s = {g, pressure, NEW(BufferUse, g->buffer_count),
+                   .result = {NEW(ScheduledNode, 2 * (int64_t)g->node_count), 0, NEW(bool, g->buffer_count)}};
+    int *first_forward = NEW(int, g->block_count + 1);
+    find_uses(&s);
+    for (int n = 0; n < g->node_count; n++) {
+        const Node *node = &g->nodes[n];
+        bool begins = !n || node->block != node[-1].block || node->backward != node[-1].backward;
+        if (begins && !node->backward)
+            first_forward[node->block] = n;
+        else if (begins && level_of(&s, node->block) != KEEP_ALL)
+            recompute_block(&s, first_forward[node->block], n);
+        run_node(&s, n, false);
+    }
+    free(first_forward);
+    free(s.uses);
+    return s.result;
+}
+
+void schedule_release(Schedule *schedule) {
+    free(schedule->order);
+    free(schedule->leaves_device);
+    *schedule = (Schedule){0};
+}

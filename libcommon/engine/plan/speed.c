@@ -1,0 +1,39 @@
+#include "engine/plan/speed.h"
+
+#include <math.h>
+
+static double computing_seconds(const DeviceSpeed *speed, const Cost *cost) {
+    // A product hides most of its traffic behind its arithmetic.
+    double bytes =
+        (double)(cost->elementwise_bytes + cost->adapter_bytes) + 0.25 * (double)cost->product_bytes;
+    return (cost->flops + cost->recomputed_flops) / speed->flops + bytes / speed->memory_bytes +
+           (double)cost->launches * speed->launch_seconds;
+}
+
+double speed_seconds(const DeviceSpeed *speed, const Cost *cost) {
+    double computing = computing_seconds(speed, cost);
+    double copying = (double)(cost->streamed_bytes - cost->file_bytes) / speed->bus_bytes +
+                     (double)cost->exchanged_bytes / speed->link_bytes +
+                     (double)cost->file_bytes / speed->file_bytes;
+    return fmax(computing, copying) + speed->exposed * fmin(computing, copying);
+}
+
+static bool is_preferred(const Candidate *a, const Candidate *b) {
+    if (isfinite(a->seconds) && a->streams != b->streams)
+        return b->streams;
+    if (isfinite(a->seconds) && a->recomputes_products != b->recomputes_products)
+        return b->recomputes_products;
+    return a->bytes != b->bytes ? a->bytes < b->bytes : a->seconds < b->seconds;
+}
+
+int speed_choose(const Candidate *candidates, int count) {
+    int best = 0;
+    for (int i = 1; i < count; i++)
+        if (candidates[i].seconds < candidates[best].seconds)
+            best = i;
+    double limit = SPEED_TOLERANCE * candidates[best].seconds;
+    for (int i = 0; i < count; i++)
+        if (candidates[i].seconds <= limit && is_preferred(&candidates[i], &candidates[best]))
+            best = i;
+    return best;
+}

@@ -1,0 +1,137 @@
+#include "engine/run/state_file.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+enum { PIECE_ELEMENTS = 1 << 20 };
+
+static int64_t piece_rows(const TrainedTensor *tensor) {
+    return min_i64(tensor->rows, divide_up(PIECE_ELEMENTS, tensor->stride));
+}
+
+static TrainedTensor piece_of(const TrainedTensor *tensor, int64_t first_row) {
+    TrainedTensor piece = *tensor;
+    piece.first_element += first_row * tensor->stride;
+    piece.rows = min_i64(piece_rows(tensor), tensor->rows - first_row);
+    return piece;
+}
+
+bool state_append_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor, float scale,
+                         TensorWriter *writer, Error *error) {
+    float *values = NEW(float, piece_rows(tensor) * tensor->cols);
+    bool ok = true;
+    for (int64_t row = 0; ok && row < tensor->rows; row += piece_rows(tensor)) {
+        TrainedTensor piece = piece_of(tensor, row);
+        ok = runtime_read_state(runtime, state, &piece, values, error);
+        for (int64_t i = 0; scale != 1 && i < piece.rows * piece.cols; i++)
+            values[i] *= scale;
+        ok = ok && tensor_writer_append(writer, values, DTYPE_F32, piece.rows * piece.cols, error);
+    }
+    free(values);
+    return ok;
+}
+
+void state_declare(const Parameters *p, const char *prefix, DType type, TensorWriter *writer) {
+    for (int i = 0; i < p->tensor_count; i++) {
+        char *name = string_format("%s%s", prefix, p->tensors[i].name);
+        tensor_writer_declare(writer, name, type, p->tensors[i].rank, p->tensors[i].shape);
+        free(name);
+    }
+}
+
+bool state_append(Runtime *runtime, StateKind state, TensorWriter *writer, Error *error) {
+    const Parameters *p = runtime_parameters(runtime);
+    for (int i = 0; i < p->tensor_count; i++)
+        if (!state_append_tensor(runtime, state, &p->tensors[i], 1, writer, error))
+            return false;
+    return true;
+}
+
+static bool load_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor,
+                        const TensorInfo *stored, Error *error) {
+    float *values = NEW(float, piece_rows(tensor) * tensor->cols);
+    bool ok = true;
+    for (int64_t row = 0; ok && row < tensor->rows; row += piece_rows(tensor)) {
+        TrainedTensor piece = piece_of(tensor, row);
+        ok = tensor_read(stored, row * piece.cols, piece.rows * piece.cols, values, DTYPE_F32, error) &&
+             runtime_write_state(runtime, state, &piece, values, error);
+    }
+    free(values);
+    return ok;
+}
+
+bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, const char *prefix,
+                Error *error) {
+    const Parameters *p = runtime_parameters(runtime);
+    bool ok = true;
+    for (int i = 0; ok && i < p->tensor_count; i++) {
+        const TrainedTensor *tensor = &p->tensors[i];
+        char *name = string_format("%s%s", prefix, tensor->name);
+        const TensorInfo *stored;
+        ok = tensor_files_require(files, name, tensor->rank, tensor->shape, &stored, error) &&
+             load_tensor(runtime, state, tensor, stored, error);
+        free(name);
+    }
+    return ok;
+}
+
+static int by_name(const void *left, const void *right) {
+    return strcmp(((const SideState *)left)->name, ((const SideState *)right)->name);
+}
+
+// The order in which they were declared depends on the plan.
+static SideState *sorted_sides(const Parameters *p) {
+    SideState *sides = NEW(SideState, p->side_count);
+    for (int i = 0; i < p->side_count; i++)
+        sides[i] = p->sides[i];
+    qsort(sides, (size_t)p->side_count, sizeof *sides, by_name);
+    return sides;
+}
+
+void side_states_declare(const Parameters *p, TensorWriter *writer) {
+    SideState *sides = sorted_sides(p);
+    for (const SideState *side = sides; side != sides + p->side_count; side++)
+        tensor_writer_declare(writer, side->name, side->type, 2, (int64_t[]){side->rows, side->cols});
+    free(sides);
+}
+
+bool side_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
+    const Parameters *p = runtime_parameters(runtime);
+    SideState *sides = sorted_sides(p);
+    float *piece = NEW(float, PIECE_ELEMENTS);
+    bool ok = true;
+    for (const SideState *side = sides; ok && side != sides + p->side_count; side++) {
+        for (int64_t first = 0; ok && first < side->rows * side->cols; first += PIECE_ELEMENTS) {
+            int64_t count = min_i64(PIECE_ELEMENTS, side->rows * side->cols - first);
+            ok = runtime_read_side(runtime, side, first, count, piece, error) &&
+                 tensor_writer_append(writer, piece, side->type, count, error);
+        }
+    }
+    free(piece);
+    free(sides);
+    return ok;
+}
+
+bool side_states_load(Runtime *runtime, const TensorFiles *files, const char *optional, Error *error) {
+    const Parameters *p = runtime_parameters(runtime);
+    float *piece = NEW(float, PIECE_ELEMENTS);
+    bool ok = true;
+    for (const SideState *side = p->sides; ok && side != p->sides + p->side_count; side++) {
+        const TensorInfo *stored = tensor_files_find(files, side->name);
+        if (!stored && strcmp(side->name, optional) == 0)
+            continue;
+        ok = (stored && stored->has_type && stored->type == side->type &&
+              stored->count == side->rows * side->cols) ||
+             fail(error,
+                  "%s lacks %s, or has it in another size; resume with the settings that it was saved with",
+                  tensor_files_label(files), side->name);
+        for (int64_t first = 0; ok && first < stored->count; first += PIECE_ELEMENTS) {
+            int64_t count = min_i64(PIECE_ELEMENTS, stored->count - first);
+            ok = tensor_read(stored, first, count, piece, side->type, error) &&
+                 runtime_write_side(runtime, side, first, count, piece, error);
+        }
+    }
+    free(piece);
+    return ok;
+}

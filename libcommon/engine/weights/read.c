@@ -1,0 +1,96 @@
+// Fills memory with a weight's elements: joins its parts, converts them, and reorders convolutions.
+#include "base/memory.h"
+#include "base/random.h"
+#include "engine/weights/quantized.h"
+
+#include <assert.h>
+#include <pthread.h>
+
+// One thread cannot copy from the page cache as fast as a GPU's bus takes it.
+enum { PIECE_ELEMENTS = 1 << 20 };
+// Primes, so that rows differ, and weights too.
+enum { PATTERN_LENGTH = 65521, PATTERN_STEP_A_WEIGHT = 7919 };
+
+static float pattern[PATTERN_LENGTH];
+
+static void draw_pattern(void) {
+    // This range keeps activations near 1 at FLUX's width.
+    Random random = random_stream(0, RANDOM_BENCHMARK, UINT64_MAX);
+    random_fill_uniform(&random, pattern, PATTERN_LENGTH, -0.03f, 0.03f);
+}
+
+// Repeats a pattern, because drawing 12 billion numbers would take longer than the steps being timed.
+static void read_random(int64_t position, int64_t count, char *to, DType type) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, draw_pattern);
+    int64_t start = position % PATTERN_LENGTH, size = dtype_bytes(type);
+    int64_t head = min_i64(count, PATTERN_LENGTH - start), period = min_i64(count, PATTERN_LENGTH);
+    dtype_convert(to, type, pattern + start, DTYPE_F32, head);
+    dtype_convert(to + head * size, type, pattern, DTYPE_F32, period - head);
+    for (int64_t done = period; done < count; done += period)
+        memcpy(to + done * size, to, (size_t)(min_i64(period, count - done) * size));
+}
+
+static bool read_conv(const Weight *weight, int64_t first, int64_t count, char *to, Error *error) {
+    int64_t cols = weight->cols, channels = cols / CONV_TAPS;
+    float *stored = NEW(float, 2 * cols), *reordered = stored + cols;
+    bool ok = true;
+    for (int64_t done = 0; ok && done < count;) {
+        int64_t col = (first + done) % cols, part = min_i64(cols - col, count - done);
+        ok = tensor_read(weight->parts[0].source, first + done - col, cols, stored, DTYPE_F32, error);
+        for (int64_t i = 0; i < cols; i++)
+            reordered[i % CONV_TAPS * channels + i / CONV_TAPS] = stored[i];
+        dtype_convert(to + done * dtype_bytes(weight->type), weight->type, reordered + col, DTYPE_F32, part);
+        done += part;
+    }
+    free(stored);
+    return ok;
+}
+
+static bool read_joined(const Weight *weight, int64_t first, int64_t count, char *to, Error *error) {
+    int64_t part_first = 0;
+    for (int i = 0; i < weight->part_count; i++) {
+        int64_t part_end = part_first + weight->parts[i].rows * weight->cols;
+        int64_t from = max_i64(first, part_first), until = min_i64(first + count, part_end);
+        if (from < until &&
+            !tensor_read(weight->parts[i].source, from - part_first, until - from,
+                         to + (from - first) * dtype_bytes(weight->type), weight->type, error))
+            return false;
+        part_first = part_end;
+    }
+    return true;
+}
+
+bool weights_read_values(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
+                         Error *error) {
+    if (!weight->parts[0].source) {
+        read_random(first + PATTERN_STEP_A_WEIGHT * (int64_t)handle, count, to, weight->type);
+        return true;
+    }
+    return weight->layout == LAYOUT_CONV ? read_conv(weight, first, count, to, error)
+                                         : read_joined(weight, first, count, to, error);
+}
+
+bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
+                  int threads, Error *error) {
+    Weight converted = *weights_get(store, handle), *weight = &converted;
+    if (weight->view != VIEW_VALUES) {
+        assert(type == weight->type);
+        return weights_read_quantized(store, handle, first, count, to, threads, error);
+    }
+    converted.type = type;
+    bool ok = true;
+#pragma omp parallel for num_threads(threads) schedule(static) if (count > PIECE_ELEMENTS)
+    for (int64_t done = 0; done < count; done += PIECE_ELEMENTS) {
+        Error own;
+        if (!weights_read_values(weight, handle, first + done, min_i64(PIECE_ELEMENTS, count - done),
+                                 (char *)to + done * dtype_bytes(weight->type), &own)) {
+#pragma omp critical
+            {
+                *error = own;
+                ok = false;
+            }
+        }
+    }
+    return ok;
+}

@@ -1,0 +1,126 @@
+#include "model_files/export.h"
+
+#include "adapters/files/merge.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/progress.h"
+#include "model_files/inferred_config.h"
+#include "model_files/original_transformer.h"
+
+enum { PIECE_ELEMENTS = 1 << 20 };
+
+static DType written_type(const ModelExport *export, const TensorInfo *tensor) {
+    return export->has_type ? export->type : tensor->type;
+}
+
+int64_t model_export_bytes(const ModelExport *export) {
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < tensor_files_count(export->base.tensors); i++) {
+        const TensorInfo *tensor = tensor_files_at(export->base.tensors, i);
+        bytes += tensor->count * dtype_bytes(written_type(export, tensor));
+    }
+    return bytes;
+}
+
+static const LoraFileLayer *adapted_layer(const ModelExport *export, const TensorInfo *tensor) {
+    if (!export->adapter || !path_has_suffix(tensor->name, ".weight"))
+        return NULL;
+    char *module = string_format("%.*s", (int)(strlen(tensor->name) - strlen(".weight")), tensor->name);
+    const LoraFileLayer *layer = lora_file_find(export->adapter, module);
+    free(module);
+    return layer;
+}
+
+// Elements `first` to `end - 1`, which are whole rows if an adapter is merged.
+static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const LoraMerge *merge,
+                         int64_t first, int64_t end, Error *error) {
+    int64_t cols = merge->layer ? merge->layer->inputs : 1, step = round_up(PIECE_ELEMENTS, cols);
+    float *piece = NEW(float, min_i64(step, end - first));
+    bool ok = true;
+    for (; ok && first < end; first += step) {
+        int64_t count = min_i64(step, end - first);
+        ok = tensor_read(tensor, first, count, piece, DTYPE_F32, error);
+        if (ok && merge->layer)
+            lora_merge_rows(merge, first / cols, count / cols, piece);
+        ok = ok && tensor_writer_append(writer, piece, DTYPE_F32, count, error);
+    }
+    free(piece);
+    return ok;
+}
+
+static bool append(const ModelExport *export, TensorWriter *writer, const TensorInfo *tensor,
+                   bool swaps_halves, Error *error) {
+    const LoraFileLayer *layer = adapted_layer(export, tensor);
+    LoraMerge merge = {0};
+    int64_t start = swaps_halves ? tensor->count / 2 : 0;
+    bool ok = (!layer || lora_merge_open(&merge, export->adapter, layer, export->base.tensors,
+                                         export->strength, error)) &&
+              append_range(writer, tensor, &merge, start, tensor->count, error) &&
+              append_range(writer, tensor, &merge, 0, start, error);
+    lora_merge_close(&merge);
+    return ok;
+}
+
+static void declare(const ModelExport *export, TensorWriter *writer, const JoinedTensor *joined) {
+    TensorInfo whole = *joined->parts[0];
+    for (int i = 1; i < joined->part_count; i++)
+        whole.shape[0] += joined->parts[i]->shape[0];
+    tensor_writer_declare(writer, joined->name, written_type(export, &whole), whole.rank, whole.shape);
+}
+
+static void describe(const ModelExport *export, TensorWriter *writer, Publisher publisher) {
+    tensor_writer_metadata(writer, "format", "pt");
+    tensor_writer_add_metadata(writer, export->metadata);
+    const json_t *axes = json_object_get(export->base.config->root, ROPE_AXES_METADATA);
+    char *text = publisher != PUBLISHER_ANY && json_is_array(axes) ? json_to_text(axes, false) : NULL;
+    if (text)
+        tensor_writer_metadata(writer, ROPE_AXES_METADATA, text);
+    free(text);
+}
+
+static bool write_weights(const ModelExport *export, Publisher publisher, const char *path, Error *error) {
+    JoinedTensor *tensors;
+    int64_t count;
+    bool ok = transformer_list_joined(export->base.tensors, publisher, &tensors, &count, error);
+    TensorWriter *writer = tensor_writer_new(path);
+    describe(export, writer, publisher);
+    for (int64_t i = 0; ok && i < count; i++)
+        declare(export, writer, &tensors[i]);
+    Progress progress = progress_start("writing the model", "tensors", 0, count);
+    for (int64_t i = 0; ok && i < count; i++) {
+        for (int part = 0; ok && part < tensors[i].part_count; part++)
+            ok = append(export, writer, tensors[i].parts[part], tensors[i].swaps_halves, error);
+        progress_update(&progress, i + 1, NULL);
+    }
+    progress_finish(&progress);
+    ok = ok && tensor_writer_commit(writer, error);
+    tensor_writer_close(writer);
+    for (int64_t i = 0; i < count; i++)
+        free(tensors[i].name);
+    free(tensors);
+    return ok;
+}
+
+static bool check(const ModelExport *export, const char *path, Error *error) {
+    if (export->adapter && !lora_file_check_weights(export->adapter, export->base.tensors, error))
+        return false;
+    int64_t needed = model_export_bytes(export), available = disk_free_bytes(path);
+    return available < 0 || needed <= available ||
+           fail(error, "%s takes %s, and its disk has %s free; make room, and run the command again", path,
+                format_bytes(needed).text, format_bytes(available).text);
+}
+
+bool model_export_file(const ModelExport *export, Publisher publisher, const char *path, Error *error) {
+    return check(export, path, error) && write_weights(export, publisher, path, error);
+}
+
+// The config comes last, so that a folder which has it is whole.
+bool model_export_folder(const ModelExport *export, const char *folder, Error *error) {
+    char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
+    bool ok = check(export, folder, error) && directory_create(folder, error) &&
+              write_weights(export, PUBLISHER_ANY, weights, error) &&
+              model_folder_save_config(folder, export->base.config, error);
+    free(weights);
+    return ok;
+}

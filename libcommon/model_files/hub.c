@@ -1,0 +1,112 @@
+#include "model_files/hub.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "models/builtin.h"
+
+#include <dirent.h>
+#include <pwd.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char NAME_LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
+enum { MAX_NAME_LENGTH = 96 };
+
+static size_t name_length(const char *text) {
+    size_t length = strspn(text, NAME_LETTERS);
+    return text[0] == '.' || text[0] == '-' || length > MAX_NAME_LENGTH ? 0 : length;
+}
+
+bool hub_is_id(const char *text) {
+    size_t owner = name_length(text), name = text[owner] == '/' ? name_length(text + owner + 1) : 0;
+    return owner && name && !text[owner + 1 + name] && !strstr(text, "--") && !strstr(text, "..") &&
+           !path_has_suffix(text, ".safetensors");
+}
+
+static const char *home_directory(void) {
+    const char *home = getenv("HOME");
+    const struct passwd *user = home ? NULL : getpwuid(getuid());
+    return home ? home : user ? user->pw_dir : "";
+}
+
+char *hub_cache_directory(void) {
+    // In huggingface_hub's order.
+    static const struct {
+        const char *variable, *below;
+    } places[] = {{"HF_HUB_CACHE", ""},
+                  {"HUGGINGFACE_HUB_CACHE", ""},
+                  {"HF_HOME", "/hub"},
+                  {"XDG_CACHE_HOME", "/huggingface/hub"}};
+    for (int i = 0; i < COUNT_OF(places); i++) {
+        const char *value = getenv(places[i].variable);
+        if (!value || !value[0])
+            continue;
+        bool at_home = !strncmp(value, "~/", 2);
+        return string_format("%s%s%s", at_home ? home_directory() : "", value + at_home, places[i].below);
+    }
+    return string_format("%s/.cache/huggingface/hub", home_directory());
+}
+
+// A download of one fixed revision leaves no refs/main.
+static char *only_entry(const char *directory) {
+    DIR *listing = opendir(directory);
+    if (!listing)
+        return NULL;
+    char *name = NULL;
+    int count = 0;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        if (entry->d_name[0] != '.' && count++ == 0)
+            name = string_copy(entry->d_name);
+    closedir(listing);
+    if (count == 1)
+        return name;
+    free(name);
+    return NULL;
+}
+
+char *hub_snapshot_in(const char *repository) {
+    char *reference = path_join(repository, "refs/main"), *snapshots = path_join(repository, "snapshots");
+    char *revision;
+    Error absent;
+    if (file_read(reference, KIB, &revision, NULL, &absent))
+        revision[name_length(revision)] = '\0';
+    else
+        revision = only_entry(snapshots);
+    char *snapshot = revision && revision[0] ? path_join(snapshots, revision) : NULL;
+    free(revision);
+    free(snapshots);
+    free(reference);
+    if (snapshot && path_is_directory(snapshot))
+        return snapshot;
+    free(snapshot);
+    return NULL;
+}
+
+char *hub_find_snapshot(const char *id) {
+    char *repository = hub_cache_directory();
+    string_append(&repository, "/models--%.*s--%s", (int)strcspn(id, "/"), id, path_name(id));
+    char *snapshot = hub_snapshot_in(repository);
+    free(repository);
+    return snapshot;
+}
+
+char *hub_download_advice(const char *id) {
+    json_t *model = builtin_model_by_hub_id(id);
+    const json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
+    // hf's versions disagree on how to give several --include patterns. They agree on names, and on one
+    // pattern; that one leaves out the single-file copies of the weights at the top of a repository.
+    if (!model)
+        return string_format(
+            "if it is gated, accept its licence at https://huggingface.co/%s and give your token "
+            "to 'hf auth login'; then get it (about 34 GB for FLUX.1, 16 to 28 GB for SD3) with: "
+            "hf download %s --include '*/*'",
+            id, id);
+    char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
+                                 "'hf auth login', then get the files (%s) with: hf download %s",
+                                 json_string_value(json_object_get(hub, "licence")), id,
+                                 json_string_value(json_object_get(hub, "size")), id);
+    for (size_t i = 0; i < json_array_size(files); i++)
+        string_append(&advice, " %s", json_string_value(json_array_get(files, i)));
+    json_decref(model);
+    return advice;
+}

@@ -1,0 +1,30 @@
+// Where a flag such as --model or --vae points: a folder, a file, or a snapshot in the Hugging Face cache.
+#pragma once
+
+#include "base/error.h"
+
+// The name that leaves a part out, whatever is on disk.
+#define PLACE_NONE "none"
+
+typedef struct {
+    const char *flag; // "--model"
+    char *name;       // as place_name gives it; NULL if the flag was not given
+    char *path;       // NULL until it is found
+    bool is_file;
+} ModelLocation;
+
+// A name that finds the same thing from any folder: an absolute path, a hub id or a built-in name. What
+// exists on disk comes first. The caller frees it.
+char *place_name(const char *given);
+
+// `given` may be NULL.
+ModelLocation location_new(const char *flag, const char *given);
+void location_free(ModelLocation *place);
+
+// Sets `path` and `is_file` of a place that has a name, or fails saying how to get it. It may be called
+// again.
+bool location_find(ModelLocation *place, Error *error);
+
+// Reports that `name` is not in `directory`, a folder of the place, with the remedy that suits the place.
+void location_report_missing(const ModelLocation *place, const char *directory, const char *name,
+                             Error *error);

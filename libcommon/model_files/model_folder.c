@@ -1,0 +1,63 @@
+#include "model_files/model_folder.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "engine/run/state_file.h"
+
+enum { PIECE_ELEMENTS = 1 << 20 };
+
+static bool copy_tensor(const TensorInfo *tensor, TensorWriter *writer, Error *error) {
+    float *piece = NEW(float, PIECE_ELEMENTS);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < tensor->count; first += PIECE_ELEMENTS) {
+        int64_t count = min_i64(PIECE_ELEMENTS, tensor->count - first);
+        ok = tensor_read(tensor, first, count, piece, tensor->type, error) &&
+             tensor_writer_append(writer, piece, tensor->type, count, error);
+    }
+    free(piece);
+    return ok;
+}
+
+static bool is_carried_over(const Parameters *parameters, const TensorInfo *tensor) {
+    return tensor->has_type && !parameters_find(parameters, tensor->name);
+}
+
+static bool write_weights(TensorWriter *writer, const TensorFiles *base, Runtime *runtime, StateKind state,
+                          DType type, Error *error) {
+    const Parameters *parameters = runtime_parameters(runtime);
+    tensor_writer_metadata(writer, "format", "pt");
+    state_declare(parameters, "", type, writer);
+    for (int64_t i = 0; i < tensor_files_count(base); i++) {
+        const TensorInfo *tensor = tensor_files_at(base, i);
+        if (is_carried_over(parameters, tensor))
+            tensor_writer_declare(writer, tensor->name, tensor->type, tensor->rank, tensor->shape);
+    }
+    bool ok = state_append(runtime, state, writer, error);
+    for (int64_t i = 0; ok && i < tensor_files_count(base); i++)
+        ok = !is_carried_over(parameters, tensor_files_at(base, i)) ||
+             copy_tensor(tensor_files_at(base, i), writer, error);
+    return ok && tensor_writer_commit(writer, error);
+}
+
+bool model_folder_save_config(const char *folder, const JsonFile *config, Error *error) {
+    char *path = path_join(folder, MODEL_CONFIG_FILE);
+    json_t *public = json_copy(config->root);
+    json_object_del(public, "_name_or_path");
+    bool ok = json_save(path, public, error);
+    json_decref(public);
+    free(path);
+    return ok;
+}
+
+bool model_folder_save(const char *folder, BaseModel base, Runtime *runtime, StateKind state, DType type,
+                       json_t *metadata, Hash *checksum, Error *error) {
+    char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
+    TensorWriter *writer = tensor_writer_new(weights);
+    tensor_writer_checksum(writer, checksum);
+    tensor_writer_add_metadata(writer, metadata);
+    bool ok = directory_create(folder, error) && model_folder_save_config(folder, base.config, error) &&
+              write_weights(writer, base.tensors, runtime, state, type, error);
+    tensor_writer_close(writer);
+    free(weights);
+    return ok;
+}

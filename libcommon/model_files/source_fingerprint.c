@@ -1,0 +1,85 @@
+#include "model_files/source_internal.h"
+
+#include "base/memory.h"
+#include "model_files/weight_files.h"
+
+// Keys that say where or by which library version it was saved are left out.
+static void hash_config(const JsonFile *config, Hasher *hasher) {
+    json_t *kept = json_copy(config->root);
+    json_object_del(kept, "_name_or_path");
+    json_object_del(kept, "_diffusers_version");
+    json_object_del(kept, "transformers_version");
+    char *text = memory_required(json_dumps(kept, JSON_COMPACT | JSON_SORT_KEYS));
+    hasher_add_string(hasher, text);
+    free(text);
+    json_decref(kept);
+}
+
+static bool hash_weights(ModelSource *source, const Component *component, WeightChoice choice, Hasher *hasher,
+                         Error *error) {
+    const TensorFiles *files;
+    return !component->kind->weight_stem || !component->place ||
+           (model_source_tensors(source, component->name, &files, error) &&
+            weight_files_hash(files, choice, hasher, error));
+}
+
+static bool is_read(const Component *tokenizer, const char *file) {
+    return !tokenizer->place || !strcmp(file, "tokenizer_config.json") ||
+           source_has_vocab_file(tokenizer) == (strcmp(file, "tokenizer.json") != 0);
+}
+
+static bool hash_component(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {
+    const ComponentKind *kind = component->kind;
+    for (int i = 0; i < MAX_COMPONENT_FILES && kind->files[i]; i++) {
+        const char *path;
+        Hash hash;
+        if (!is_read(component, kind->files[i]))
+            continue;
+        if (!model_source_file(source, component->name, kind->files[i], &path, error) ||
+            !hash_file(path, &hash, error))
+            return false;
+        hasher_add(hasher, hash.bytes, sizeof hash.bytes);
+    }
+    const JsonFile *config;
+    if (kind->config) {
+        if (!model_source_config(source, component->name, &config, error))
+            return false;
+        if (component->has_inferred_config)
+            return hash_weights(source, component, WEIGHTS_NEEDED, hasher, error);
+        hash_config(config, hasher);
+    }
+    return hash_weights(source, component, WEIGHTS_ALL, hasher, error);
+}
+
+static bool fingerprint_of(ModelSource *source, const char *name, bool weights_only, Hash *fingerprint,
+                           Error *error) {
+    Component *component;
+    if (!source_locate(source, name, &component, error))
+        return false;
+    Hasher *hasher = hasher_new();
+    bool ok = weights_only && component->kind->weight_stem
+                  ? hash_weights(source, component, WEIGHTS_NEEDED, hasher, error)
+                  : hash_component(source, component, hasher, error);
+    *fingerprint = hasher_finish(hasher);
+    return ok;
+}
+
+bool model_source_fingerprint(ModelSource *source, const char *name, Hash *fingerprint, Error *error) {
+    return fingerprint_of(source, name, false, fingerprint, error);
+}
+
+bool model_source_weights_fingerprint(ModelSource *source, const char *name, Hash *fingerprint,
+                                      Error *error) {
+    return fingerprint_of(source, name, true, fingerprint, error);
+}
+
+void model_source_add_borrowed_config(ModelSource *source, const char *name, Hash *hash) {
+    Component *component;
+    Error absent;
+    if (!source_locate(source, name, &component, &absent) || !component->has_borrowed_config)
+        return;
+    Hasher *hasher = hasher_new();
+    hasher_add(hasher, hash, sizeof *hash);
+    hash_config(&component->config, hasher);
+    *hash = hasher_finish(hasher);
+}

@@ -1,0 +1,140 @@
+#include "model_files/weight_view.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "model_files/original_transformer.h"
+#include "model_files/original_vae.h"
+
+static const struct {
+    PartKind kind;
+    const char *prefix;
+} bundles[] = {{PART_TRANSFORMER, ORIGINAL_TRANSFORMER_PREFIX},
+               {PART_TRANSFORMER, "diffusion_model."},
+               {PART_VAE, "vae."},
+               {PART_VAE, "first_stage_model."},
+               {PART_CLIP_L, "text_encoders.clip_l.transformer."},
+               {PART_CLIP_G, "text_encoders.clip_g.transformer."},
+               {PART_T5, "text_encoders.t5xxl.transformer."}};
+
+// By a piece of one tensor's name.
+static const char *const unread_forms[][2] = {{".bitsandbytes__", "by bitsandbytes (NF4 or FP4)"},
+                                              {".absmax", "by bitsandbytes (NF4 or FP4)"},
+                                              {".SCB", "by bitsandbytes (int8)"},
+                                              {".weight._data", "by Quanto"},
+                                              {".qweight", "by SVDQuant or GPTQ"},
+                                              {".weight_scale_inv", "with a scale for each block"},
+                                              {".weight_quantizer.", "by Model Optimizer"},
+                                              {".weight_scale_2", "to NVFP4"}};
+
+// ComfyUI's older and newer names for a weight's scale, and what else its fp8 files hold that is no weight.
+static const char *const scale_endings[] = {".scale_weight", ".weight_scale"};
+static const char *const bookkeeping_endings[] = {".scale_weight", ".weight_scale", ".scale_input",
+                                                  ".input_scale",  ".comfy_quant",  "scaled_fp8"};
+
+static bool starts_with(const char *name, const char *prefix) {
+    return !strncmp(name, prefix, strlen(prefix));
+}
+
+// NULL if the file has none for this part.
+static const char *bundle_prefix(const TensorFiles *files, PartKind kind) {
+    for (int i = 0; i < COUNT_OF(bundles); i++)
+        for (int64_t j = 0; bundles[i].kind == kind && j < tensor_files_count(files); j++)
+            if (starts_with(tensor_files_at(files, j)->name, bundles[i].prefix))
+                return bundles[i].prefix;
+    return NULL;
+}
+
+bool weight_view_is_bundled(const TensorFiles *files, PartKind kind) {
+    return bundle_prefix(files, kind) != NULL;
+}
+
+static bool is_bookkeeping(const char *name) {
+    for (int i = 0; i < COUNT_OF(bookkeeping_endings); i++)
+        if (path_has_suffix(name, bookkeeping_endings[i]))
+            return true;
+    return false;
+}
+
+static bool belongs_elsewhere(const char *name, const char *prefix) {
+    for (int i = 0; !*prefix && i < COUNT_OF(bundles); i++)
+        if (starts_with(name, bundles[i].prefix))
+            return true;
+    return !starts_with(name, prefix);
+}
+
+static bool refuse_form(const TensorInfo *tensor, const char *form, Error *error) {
+    return fail(error,
+                "%s is quantised %s, which is not read (it has %.200s); use the bf16, fp16 or fp8 file, and "
+                "--base-model-precision to train in less memory",
+                tensor->path, form, tensor->name);
+}
+
+static bool check_form(const TensorInfo *tensor, Error *error) {
+    for (int i = 0; i < COUNT_OF(unread_forms); i++)
+        if (strstr(tensor->name, unread_forms[i][0]))
+            return refuse_form(tensor, unread_forms[i][1], error);
+    return true;
+}
+
+static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *error) {
+    for (int i = 0; path_has_suffix(weight->name, ".weight") && i < COUNT_OF(scale_endings); i++) {
+        char *name = string_format("%.*s%s", (int)(strlen(weight->name) - strlen(".weight")), weight->name,
+                                   scale_endings[i]);
+        const TensorInfo *stored = tensor_files_find(files, name);
+        free(name);
+        if (!stored)
+            continue;
+        if (stored->count != 1)
+            return refuse_form(stored, "with a scale for each row or block", error);
+        if (!weight->has_type || !dtype_is_floating(weight->type))
+            return refuse_form(stored, "to integers", error);
+        double scale;
+        if (!tensor_read_number(stored, &scale, error))
+            return false;
+        weight->scale = (float)scale;
+    }
+    return true;
+}
+
+// T5 has one table under two names, and a file may keep either.
+static const char *usual_name(const TensorFiles *files, const char *prefix, const char *name) {
+    if (strcmp(name, "encoder.embed_tokens.weight") != 0)
+        return name;
+    char *shared = string_format("%sshared.weight", prefix);
+    bool has_both = tensor_files_find(files, shared);
+    free(shared);
+    return has_both ? name : "shared.weight";
+}
+
+// transformers 5 saves a CLIPTextModel without the start of its tensors' names.
+static const char *omitted_start(PartKind kind, const char *name) {
+    bool is_bare = starts_with(name, "embeddings.") || starts_with(name, "encoder.layers.") ||
+                   starts_with(name, "final_layer_norm.");
+    return (kind == PART_CLIP_L || kind == PART_CLIP_G) && is_bare ? "text_model." : "";
+}
+
+static bool select_part(TensorFiles *files, PartKind kind, const char *prefix, Error *error) {
+    TensorInfo *view = NULL;
+    int64_t count = 0;
+    bool ok = true;
+    for (int64_t i = 0; ok && i < tensor_files_count(files); i++)
+        ok = belongs_elsewhere(tensor_files_at(files, i)->name, prefix) ||
+             check_form(tensor_files_at(files, i), error);
+    for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
+        TensorInfo tensor = *tensor_files_at(files, i);
+        if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name))
+            continue;
+        ok = read_scale(files, &tensor, error);
+        const char *name = usual_name(files, prefix, tensor.name + strlen(prefix));
+        tensor.name = string_format("%s%s", omitted_start(kind, name), name);
+        APPEND(view, count, tensor);
+    }
+    return tensor_files_replace(files, view, count, error) && ok;
+}
+
+bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
+    const char *prefix = bundle_prefix(files, kind);
+    return select_part(files, kind, prefix ? prefix : "", error) &&
+           (kind != PART_TRANSFORMER || transformer_use_diffusers_names(files, error)) &&
+           (kind != PART_VAE || vae_use_diffusers_names(files, error));
+}

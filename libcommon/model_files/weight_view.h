@@ -1,0 +1,13 @@
+// Shows one part of a model as diffusers would have saved it, whatever form its file has: among other parts,
+// under its publisher's names, or with its scales apart.
+#pragma once
+
+#include "safetensors/safetensors.h"
+
+typedef enum { PART_TRANSFORMER, PART_VAE, PART_CLIP_L, PART_CLIP_G, PART_T5, PART_COUNT } PartKind;
+
+// Whether the file has this part under a prefix, as an all-in-one file does.
+bool weight_view_is_bundled(const TensorFiles *files, PartKind kind);
+
+// Fails, naming the form, if the part is quantised otherwise than to fp8 with one scale a tensor.
+bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error);

@@ -1,0 +1,140 @@
+#include "models/encoders/clip.h"
+
+#include "base/memory.h"
+#include "engine/graph/layers.h"
+#include "models/supported.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MAX_SIZE = 1 << 20, MAX_COUNT = 1 << 10 };
+
+// The published configs give this id by mistake; the true one is the vocabulary's largest.
+enum { LEGACY_END_ID = 2 };
+
+static bool read_activation(const JsonFile *file, Activation *activation, Error *error) {
+    const char *name = "quick_gelu";
+    if (!json_file_string(file, "hidden_act", JSON_OPTIONAL, &name, error))
+        return false;
+    bool is_exact = strcmp(name, "gelu") == 0;
+    *activation = is_exact ? ACTIVATION_GELU_ERF : ACTIVATION_QUICK_GELU;
+    return is_exact || strcmp(name, "quick_gelu") == 0 ||
+           fail(
+               error,
+               "%s: \"hidden_act\" is %.100s, and only quick_gelu and gelu are supported; use this part of a "
+               "FLUX.1 or SD3 model",
+               file->path, name);
+}
+
+static bool read_text_config(const JsonFile *file, ClipConfig *c, Error *error) {
+    *c = (ClipConfig){.vocabulary = 49408,
+                      .positions = 77,
+                      .width = 512,
+                      .layers = 12,
+                      .heads = 8,
+                      .hidden_width = 2048,
+                      .projected_width = 512,
+                      .has_projection = true,
+                      .end_id = 49407,
+                      .epsilon = 1e-5};
+    bool ok =
+        config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip_text_model"), error) &&
+        read_activation(file, &c->activation, error) &&
+        json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
+        json_file_int(file, "max_position_embeddings", JSON_OPTIONAL, 2, MAX_COUNT, &c->positions, error) &&
+        json_file_int(file, "hidden_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&
+        json_file_int(file, "num_hidden_layers", JSON_OPTIONAL, 1, MAX_COUNT, &c->layers, error) &&
+        json_file_int(file, "num_attention_heads", JSON_OPTIONAL, 1, MAX_COUNT, &c->heads, error) &&
+        json_file_int(file, "intermediate_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->hidden_width, error) &&
+        json_file_int(file, "projection_dim", JSON_OPTIONAL, 1, MAX_SIZE, &c->projected_width, error) &&
+        json_file_bool(file, "has_projection", JSON_OPTIONAL, &c->has_projection, error) &&
+        json_file_int(file, "eos_token_id", JSON_OPTIONAL, 0, MAX_SIZE, &c->end_id, error) &&
+        json_file_double(file, "layer_norm_eps", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
+    c->projected_width = c->has_projection ? c->projected_width : c->width;
+    if (ok && c->width % c->heads)
+        return fail(
+            error,
+            "%s: \"num_attention_heads\" does not divide \"hidden_size\"; restore the model's own file",
+            file->path);
+    return ok;
+}
+
+// A whole CLIP, with its vision model, has the text model's config inside its own.
+bool clip_config_read(const JsonFile *file, ClipConfig *c, Error *error) {
+    json_t *inner = json_object_get(file->root, "text_config");
+    if (!json_is_object(inner))
+        return read_text_config(file, c, error);
+    JsonFile text = {json_copy(inner), file->path};
+    json_object_set(text.root, "projection_dim", json_object_get(file->root, "projection_dim"));
+    json_object_set(text.root, "has_projection", json_object_get(file->root, "has_projection"));
+    bool ok = config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip"), error) &&
+              read_text_config(&text, c, error);
+    json_decref(text.root);
+    return ok;
+}
+
+// The residual stream is fp32 in every precision.
+static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
+    return graph_add(g, x, graph_linear(g, h, name, x.cols, graph_tensor(g, DTYPE_F32, x.rows, x.cols)));
+}
+
+static Tensor self_attention(Graph *g, const ClipConfig *config, Tensor x) {
+    int64_t d = config->width;
+    int64_t head_size = d / config->heads;
+    Segment segments[] = {{"self_attn.q_proj", d}, {"self_attn.k_proj", d}, {"self_attn.v_proj", d}};
+    AttentionParams causal = {
+        .batch = 1, .heads = config->heads, .scale = 1 / sqrtf((float)head_size), .causal = true};
+    Tensor h = graph_layer_norm(g, x, "layer_norm1", (float)config->epsilon);
+    Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), true, NO_TENSOR);
+    h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d),
+                        NO_TENSOR, causal, NO_TENSOR);
+    return add_projection(g, x, h, "self_attn.out_proj");
+}
+
+static Tensor feed_forward(Graph *g, const ClipConfig *config, Tensor x) {
+    Tensor h = graph_layer_norm(g, x, "layer_norm2", (float)config->epsilon);
+    h = graph_linear(g, h, "mlp.fc1", config->hidden_width, NO_TENSOR);
+    h = graph_activation(g, config->activation, h, NO_TENSOR, NO_TENSOR);
+    return add_projection(g, x, h, "mlp.fc2");
+}
+
+void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, bool with_states) {
+    graph_avoid_fp16(g);
+    Tensor ids = graph_input(g, "ids", DTYPE_I32, tokens, 1);
+    Tensor end = graph_input(g, "end", DTYPE_I32, 1, 1);
+
+    graph_scope(g, "text_model.embeddings.");
+    Tensor words =
+        graph_weight(g, "token_embedding.weight", graph_type(g), config->vocabulary, config->width);
+    Tensor positions =
+        graph_weight(g, "position_embedding.weight", DTYPE_F32, config->positions, config->width);
+    Tensor x = graph_add(g, tensor_rows(positions, 0, tokens), graph_gather(g, words, ids));
+
+    for (int layer = 0; layer < config->layers; layer++) {
+        if (with_states && layer == config->layers - 1)
+            graph_output(g, "states", x);
+        graph_scope(g, "text_model.encoder.layers.%d.", layer);
+        graph_begin_block(g);
+        x = feed_forward(g, config, self_attention(g, config, x));
+        graph_end_block(g);
+    }
+    graph_scope(g, "text_model.");
+    x = graph_gather(g, x, end);
+    x = graph_layer_norm(g, x, "final_layer_norm", (float)config->epsilon);
+    graph_scope(g, "%s", "");
+    if (with_states && config->has_projection)
+        x = graph_joined_linear(g, x, &(Segment){"text_projection", config->projected_width}, 1, false,
+                                NO_TENSOR);
+    graph_output(g, "pooled", x);
+}
+
+int32_t clip_end_position(const ClipConfig *config, const int32_t *ids, int64_t tokens) {
+    int32_t end = 0;
+    for (int32_t i = 0; i < tokens; i++) {
+        if (config->end_id == LEGACY_END_ID)
+            end = ids[i] > ids[end] ? i : end;
+        else if (ids[i] == config->end_id)
+            return i;
+    }
+    return end;
+}

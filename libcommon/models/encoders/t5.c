@@ -1,0 +1,108 @@
+#include "models/encoders/t5.h"
+
+#include "base/memory.h"
+#include "engine/graph/layers.h"
+#include "models/supported.h"
+
+#include <math.h>
+
+enum { MAX_SIZE = 1 << 20, MAX_COUNT = 1 << 10 };
+
+bool t5_config_read(const JsonFile *file, T5Config *c, Error *error) {
+    *c = (T5Config){.vocabulary = 32128,
+                    .width = 512,
+                    .layers = 6,
+                    .heads = 8,
+                    .head_size = 64,
+                    .hidden_width = 2048,
+                    .buckets = 32,
+                    .max_distance = 128,
+                    .epsilon = 1e-6};
+    return config_supports(file, "model_type", JSON_OPTIONAL, json_string("t5"), error) &&
+           config_supports(file, "feed_forward_proj", JSON_REQUIRED, json_string("gated-gelu"), error) &&
+           config_supports(file, "dense_act_fn", JSON_OPTIONAL, json_string("gelu_new"), error) &&
+           config_supports(file, "is_decoder", JSON_OPTIONAL, json_false(), error) &&
+           config_supports(file, "is_gated_act", JSON_OPTIONAL, json_true(), error) &&
+           json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
+           json_file_int(file, "d_model", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&
+           json_file_int(file, "num_layers", JSON_OPTIONAL, 1, MAX_COUNT, &c->layers, error) &&
+           json_file_int(file, "num_heads", JSON_OPTIONAL, 1, MAX_COUNT, &c->heads, error) &&
+           json_file_int(file, "d_kv", JSON_OPTIONAL, 1, MAX_COUNT, &c->head_size, error) &&
+           json_file_int(file, "d_ff", JSON_OPTIONAL, 1, MAX_SIZE, &c->hidden_width, error) &&
+           json_file_int(file, "relative_attention_num_buckets", JSON_OPTIONAL, 4, 256, &c->buckets, error) &&
+           json_file_int(file, "relative_attention_max_distance", JSON_OPTIONAL, c->buckets / 4 + 1, MAX_SIZE,
+                         &c->max_distance, error) &&
+           json_file_double(file, "layer_norm_epsilon", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
+}
+
+// The residual stream grows to tens of thousands, where bf16 would lose each layer's smaller terms.
+static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
+    Segment segment = {name, x.cols};
+    Tensor y = graph_joined_linear(g, h, &segment, 1, false, graph_tensor(g, DTYPE_F32, x.rows, x.cols));
+    return graph_add(g, x, y);
+}
+
+static Tensor self_attention(Graph *g, const T5Config *config, Tensor x, Tensor bias) {
+    int64_t d = config->heads * config->head_size;
+    Segment segments[] = {{"SelfAttention.q", d}, {"SelfAttention.k", d}, {"SelfAttention.v", d}};
+    AttentionParams unscaled = {.batch = 1, .heads = config->heads, .scale = 1};
+    Tensor h = graph_rms_norm(g, x, "layer_norm", (float)config->epsilon);
+    Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
+    h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d), bias,
+                        unscaled, NO_TENSOR);
+    return add_projection(g, x, h, "SelfAttention.o");
+}
+
+static Tensor feed_forward(Graph *g, const T5Config *config, Tensor x) {
+    int64_t d = config->hidden_width;
+    Segment segments[] = {{"DenseReluDense.wi_0", d}, {"DenseReluDense.wi_1", d}};
+    Tensor h = graph_rms_norm(g, x, "layer_norm", (float)config->epsilon);
+    h = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
+    h = graph_activation(g, ACTIVATION_GELU_TANH, tensor_cols(h, 0, d), tensor_cols(h, d, d), NO_TENSOR);
+    return add_projection(g, x, h, "DenseReluDense.wo");
+}
+
+void t5_build(Graph *g, const T5Config *config, int64_t tokens) {
+    graph_avoid_fp16(g);
+    Tensor ids = graph_input(g, "ids", DTYPE_I32, tokens, 1);
+    Tensor buckets = graph_input(g, "buckets", DTYPE_I32, 2 * tokens - 1, 1);
+
+    graph_scope(g, "shared.");
+    Tensor embeddings = graph_weight(g, "weight", graph_type(g), config->vocabulary, config->width);
+    Tensor x =
+        graph_copy(g, graph_gather(g, embeddings, ids), graph_tensor(g, DTYPE_F32, tokens, config->width));
+
+    // The first layer's bias serves them all.
+    graph_scope(g, "encoder.block.0.layer.0.SelfAttention.relative_attention_bias.");
+    Tensor bias =
+        graph_gather(g, graph_weight(g, "weight", DTYPE_F32, config->buckets, config->heads), buckets);
+
+    for (int layer = 0; layer < config->layers; layer++) {
+        graph_begin_block(g);
+        graph_scope(g, "encoder.block.%d.layer.0.", layer);
+        x = self_attention(g, config, x, bias);
+        graph_scope(g, "encoder.block.%d.layer.1.", layer);
+        x = feed_forward(g, config, x);
+        graph_end_block(g);
+    }
+    graph_scope(g, "encoder.");
+    graph_output(g, "text", graph_rms_norm(g, x, "final_layer_norm", (float)config->epsilon));
+}
+
+// Half of a direction's buckets hold one distance each; the rest widen geometrically up to max_distance.
+static int64_t distance_bucket(const T5Config *config, int64_t distance) {
+    int64_t count = config->buckets / 2;
+    int64_t exact = count / 2;
+    if (distance < exact)
+        return distance;
+    double share = log((double)distance / (double)exact) / log((double)config->max_distance / (double)exact);
+    // A distance on a boundary (16, 32, 64) opens the next bucket, however the logarithm rounds.
+    return min_i64(exact + (int64_t)(share * (double)(count - exact) + 1e-9), count - 1);
+}
+
+void t5_fill_buckets(const T5Config *config, int64_t tokens, int32_t *buckets) {
+    for (int64_t offset = 1 - tokens; offset < tokens; offset++) {
+        int64_t first = offset > 0 ? config->buckets / 2 : 0;
+        buckets[offset + tokens - 1] = (int32_t)(first + distance_bucket(config, labs(offset)));
+    }
+}

@@ -1,0 +1,33 @@
+// A family of models: one row, which its own folder fills in.
+#pragma once
+
+#include "models/layer_names.h"
+#include "models/transformer.h"
+
+typedef enum { TEXT_CLIP_L, TEXT_CLIP_G, TEXT_T5, TEXT_ENCODER_COUNT } TextEncoderKind;
+
+// The names of two components, or two NULLs.
+typedef struct {
+    const char *encoder, *tokenizer;
+} TextComponents;
+
+enum { PIPELINE_CLASSES = 4 };
+
+typedef struct {
+    const char *title;
+    const char *builtin; // a model with this kind's usual configs
+    const Architecture *architecture;
+    Publisher publisher;
+    const char *classes[PIPELINE_CLASSES]; // diffusers' names for it and its transformer
+    TextComponents text[TEXT_ENCODER_COUNT];
+    bool t5_is_optional;
+    // The text that the transformer takes starts with the CLIPs' states, and their pooled vectors are
+    // projected.
+    bool takes_clip_states;
+} Family;
+
+// NULL if no kind has this class.
+const Family *family_by_class(const char *name);
+
+extern const Family flux1_family, sd3_family;
+extern const Family *const families[]; // ends with NULL

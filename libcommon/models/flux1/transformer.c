@@ -1,0 +1,98 @@
+// FLUX.1: SD3's double blocks (mmdit.c), then single blocks that treat all tokens alike.
+//
+//     t, w     = Sinusoid(1000 sigma), Sinusoid(1000 guidance)           tokens.c
+//     vec      = MLP(t) + MLP(w) + MLP(pooled text)                      transformer.c; schnell has no w
+//     x        = [Linear(txt); Linear(img)]                              n tokens of width d = 3072
+//     x        = DoubleBlock(x, vec, pe)                                 19 times; pe is in rope.c
+//     x        = SingleBlock(x, vec, pe)                                 38 times
+//     velocity = Linear((1 + scale) LayerNorm(x's image rows) + shift)
+//
+// Each shift, scale and gate is a linear layer of SiLU(vec). They come in ready, as `modulation`.
+#include "base/memory.h"
+#include "models/blocks/mmdit.h"
+#include "models/blocks/rope.h"
+
+#include <stdio.h>
+
+// Attention and the MLP side by side, between two linear layers.
+static Tensor single_block(Mmdit *m, Tensor x) {
+    Graph *g = m->g;
+    int64_t d = m->d, hidden = MLP_RATIO * d;
+    Segment linear1[] = {{"attn.to_q", d}, {"attn.to_k", d}, {"attn.to_v", d}, {"proj_mlp", hidden}};
+    Modulation mod = mmdit_next_modulation(m);
+
+    // q, k, v, mlp = Linear((1 + scale) LayerNorm(x) + shift)
+    Tensor h = mmdit_modulated_norm(m, x, mod);                                 // [n, d]
+    h = graph_joined_linear(g, h, linear1, COUNT_OF(linear1), true, NO_TENSOR); // [n, 7d]
+    Tensor qk = tensor_cols(h, 0, 2 * d), v = tensor_cols(h, 2 * d, d), mlp = tensor_cols(h, 3 * d, hidden);
+
+    // q, k = RoPE(RMSNorm(q)), RoPE(RMSNorm(k)), in each head
+    qk = graph_qk_rope(g, qk, "attn.norm_q", "attn.norm_k", m->config->head_size, m->angles, MMDIT_EPSILON,
+                       NO_TENSOR);
+
+    // h = [Attention(q, k, v), GELU(mlp)]. Attention has a tensor of its own, so that it can be kept alone.
+    h = mmdit_joint(m, graph_type(g), d + hidden); // [n, 5d]
+    graph_copy(g, mmdit_attend(m, qk, v), tensor_cols(h, 0, d));
+    graph_activation(g, ACTIVATION_GELU_TANH, mlp, NO_TENSOR, tensor_cols(h, d, hidden));
+
+    // x + gate Linear(h)
+    return graph_gated_add(g, x, mmdit_branch_output(m, h, "proj_out"), mod.gate, NO_TENSOR); // [n, d]
+}
+
+static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape, Tensor modulation) {
+    Mmdit m = mmdit_start(g, c, shape, modulation);
+    m.angles = graph_input(g, "positions", DTYPE_F32, m.tokens[TXT] + m.tokens[IMG], c->head_size);
+    Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
+
+    Tensor x = mmdit_embed_text(&m);                                 // [n, d]: the text's rows,
+    graph_linear(g, img, "x_embedder", m.d, mmdit_part(&m, x, IMG)); // then the image's
+    x = mmdit_double_blocks(&m, x, false);
+    for (int i = 0; i < c->single_blocks; i++) {
+        graph_scope(g, "single_transformer_blocks.%d.", i);
+        graph_begin_block(g);
+        x = single_block(&m, x);
+        graph_end_block(g);
+    }
+    return mmdit_final_layer(&m, x); // [image tokens, 64]
+}
+
+static int list_modulation(const TransformerConfig *c, ModulationLayer *layers) {
+    int count = mmdit_list_double_blocks(c, false, layers);
+    for (int i = 0; i < c->single_blocks; i++, count++) {
+        snprintf(layers[count].module, sizeof layers->module, "single_transformer_blocks.%d.norm.linear", i);
+        layers[count].vectors = 3;
+    }
+    return count + mmdit_list_final_layer(layers + count);
+}
+
+static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
+    int64_t patch = 1, *axes = c->axis_widths;
+    int axis_count = ROPE_AXES;
+    memcpy(axes, (int64_t[]){16, 56, 56}, sizeof c->axis_widths);
+    if (!json_file_int(file, "num_single_layers", JSON_REQUIRED, 0, MAX_BLOCKS, &c->single_blocks, error) ||
+        !json_file_int(file, "patch_size", JSON_OPTIONAL, 1, 1, &patch, error) ||
+        !json_file_bool(file, "guidance_embeds", JSON_OPTIONAL, &c->has_guidance, error) ||
+        !json_file_ints(file, "axes_dims_rope", JSON_OPTIONAL, 0, 512, axes, ROPE_AXES, &axis_count, error))
+        return false;
+    if (axis_count != ROPE_AXES || axes[0] + axes[1] + axes[2] != c->head_size ||
+        (axes[0] | axes[1] | axes[2]) % 2)
+        return fail(error,
+                    "%s: axes_dims_rope must be three even numbers that add up to attention_head_dim; "
+                    "restore the model's own config",
+                    file->path);
+    // Its channels are those of a whole patch.
+    if (c->latent_channels % ((int64_t)PATCH * PATCH))
+        return fail(error, "%s: in_channels must be a multiple of 4; restore the model's own config",
+                    file->path);
+    c->latent_channels /= (int64_t)PATCH * PATCH;
+    c->has_qk_norm = true;
+    return true;
+}
+
+const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",
+                                         .read_config = read_config,
+                                         .list_modulation = list_modulation,
+                                         .velocity = velocity,
+                                         .position_type = DTYPE_F32,
+                                         .position_count = rope_count,
+                                         .fill_positions = rope_fill};

@@ -1,0 +1,13 @@
+#include "models/family.h"
+
+const Family sd3_family = {.title = "SD3",
+                           .builtin = "sd3-medium",
+                           .architecture = &sd3_architecture,
+                           .publisher = PUBLISHER_STABILITY,
+                           .classes = {"StableDiffusion3Pipeline", "StableDiffusion3Img2ImgPipeline",
+                                       "StableDiffusion3InpaintPipeline", "SD3Transformer2DModel"},
+                           .text = {[TEXT_CLIP_L] = {"text_encoder", "tokenizer"},
+                                    [TEXT_CLIP_G] = {"text_encoder_2", "tokenizer_2"},
+                                    [TEXT_T5] = {"text_encoder_3", "tokenizer_3"}},
+                           .t5_is_optional = true,
+                           .takes_clip_states = true};

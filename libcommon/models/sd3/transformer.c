@@ -1,0 +1,81 @@
+// SD3 and SD3.5: double blocks only, with positions from a stored table.
+#include "base/memory.h"
+#include "models/blocks/mmdit.h"
+
+static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape, Tensor modulation) {
+    Mmdit m = mmdit_start(g, c, shape, modulation);
+    Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
+    Tensor cells = graph_input(g, "positions", DTYPE_I32, img.rows, 1);
+
+    Tensor x = mmdit_embed_text(&m);
+    Tensor table = graph_weight(g, "pos_embed.pos_embed", graph_type(g), c->grid * c->grid, m.d);
+    // A 2 x 2 convolution of stride 2 is a linear layer on patches.
+    img = graph_linear(g, img, "pos_embed.proj", m.d, NO_TENSOR);
+    graph_gated_add(g, img, graph_gather(g, table, cells), NO_TENSOR, mmdit_part(&m, x, IMG));
+    return mmdit_final_layer(&m, mmdit_double_blocks(&m, x, true));
+}
+
+static int list_modulation(const TransformerConfig *c, ModulationLayer *layers) {
+    int count = mmdit_list_double_blocks(c, true, layers);
+    return count + mmdit_list_final_layer(layers + count);
+}
+
+static int64_t position_count(const TransformerConfig *c, PassShape shape) {
+    (void)c;
+    return image_tokens(shape.width_px, shape.height_px) * shape.batch;
+}
+
+// An image takes the middle of the table.
+static void fill_positions(const TransformerConfig *c, PassShape shape, void *positions) {
+    int64_t rows = shape.height_px / TOKEN_PX, cols = shape.width_px / TOKEN_PX;
+    int64_t top = (c->grid - rows) / 2, left = (c->grid - cols) / 2;
+    int32_t *cells = positions;
+    for (int64_t i = 0; i < position_count(c, shape); i++) {
+        int64_t token = i / shape.batch;
+        cells[i] = (int32_t)((top + token / cols) * c->grid + left + token % cols);
+    }
+}
+
+static bool read_dual_attention(const JsonFile *file, TransformerConfig *c, Error *error) {
+    static const char key[] = "dual_attention_layers";
+    int64_t blocks[MAX_BLOCKS];
+    int count = 0;
+    const json_t *listed = json_object_get(file->root, key);
+    bool is_empty = json_is_array(listed) && !json_array_size(listed);
+    if (!is_empty &&
+        !json_file_ints(file, key, JSON_OPTIONAL, 0, MAX_BLOCKS - 1, blocks, MAX_BLOCKS, &count, error))
+        return false;
+    for (int i = 0; i < count; i++)
+        c->has_dual_attention[blocks[i]] = true;
+    return true;
+}
+
+static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
+    int64_t patch = PATCH, text_width = c->width;
+    const char *qk_norm = NULL;
+    if (!json_file_int(file, "patch_size", JSON_OPTIONAL, PATCH, PATCH, &patch, error) ||
+        !json_file_int(file, "caption_projection_dim", JSON_OPTIONAL, c->width, c->width, &text_width,
+                       error) ||
+        !json_file_int(file, "pos_embed_max_size", JSON_REQUIRED, 2, 4096, &c->grid, error) ||
+        !json_file_string(file, "qk_norm", JSON_OPTIONAL, &qk_norm, error) ||
+        !read_dual_attention(file, c, error))
+        return false;
+    if (qk_norm && strcmp(qk_norm, "rms_norm") != 0)
+        return fail(error,
+                    "%s: qk_norm is %s, and only rms_norm is supported; restore the model's own config",
+                    file->path, qk_norm);
+    // The norm is what tells SD3.5 from SD3.
+    c->has_qk_norm = qk_norm != NULL;
+    c->clip_tokens = 77;
+    return true;
+}
+
+const Architecture sd3_architecture = {.class_name = "SD3Transformer2DModel",
+                                       .read_config = read_config,
+                                       .list_modulation = list_modulation,
+                                       .velocity = velocity,
+                                       .position_type = DTYPE_I32,
+                                       .position_count = position_count,
+                                       .fill_positions = fill_positions,
+                                       .velocity_has_channels_last = true,
+                                       .has_static_shift = true};

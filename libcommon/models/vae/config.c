@@ -1,0 +1,60 @@
+#include "models/vae/config.h"
+
+#include "models/supported.h"
+
+enum { MAX_WIDTH = 1 << 14, MAX_BLOCKS = 16, MAX_LATENT_CHANNELS = 1024 };
+
+static json_t *repeated(const char *text, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(list, json_string(text));
+    return list;
+}
+
+static bool read_values(const JsonFile *file, VaeConfig *c, Error *error) {
+    return json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths, VAE_MAX_LEVELS,
+                          &c->levels, error) &&
+           json_file_int(file, "layers_per_block", JSON_OPTIONAL, 1, MAX_BLOCKS, &c->blocks_per_level,
+                         error) &&
+           json_file_int(file, "norm_num_groups", JSON_OPTIONAL, 1, MAX_WIDTH, &c->groups, error) &&
+           json_file_int(file, "latent_channels", JSON_OPTIONAL, 1, MAX_LATENT_CHANNELS, &c->latent_channels,
+                         error) &&
+           json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
+           json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
+           json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
+           json_file_double(file, "scaling_factor", JSON_OPTIONAL, 1e-6, 1e6, &c->scaling_factor, error) &&
+           json_file_double(file, "shift_factor", JSON_OPTIONAL, -1e6, 1e6, &c->shift_factor, error);
+}
+
+static bool check_design(const JsonFile *file, int levels, Error *error) {
+    return config_supports(file, "act_fn", JSON_OPTIONAL, json_string("silu"), error) &&
+           config_supports(file, "in_channels", JSON_OPTIONAL, json_integer(VAE_IMAGE_CHANNELS), error) &&
+           config_supports(file, "out_channels", JSON_OPTIONAL, json_integer(VAE_IMAGE_CHANNELS), error) &&
+           config_supports(file, "down_block_types", JSON_OPTIONAL, repeated("DownEncoderBlock2D", levels),
+                           error) &&
+           config_supports(file, "up_block_types", JSON_OPTIONAL, repeated("UpDecoderBlock2D", levels),
+                           error) &&
+           config_supports(file, "latents_mean", JSON_OPTIONAL, json_null(), error) &&
+           config_supports(file, "latents_std", JSON_OPTIONAL, json_null(), error);
+}
+
+bool vae_config_read(const JsonFile *file, VaeConfig *config, Error *error) {
+    *config = (VaeConfig){.blocks_per_level = 1,
+                          .groups = 32,
+                          .latent_channels = 4,
+                          .has_attention = true,
+                          .has_quant_conv = true,
+                          .has_post_quant_conv = true,
+                          .scaling_factor = 0.18215,
+                          .strip_pixels = 1 << 16};
+    if (!config_supports(file, "_class_name", JSON_OPTIONAL, json_string("AutoencoderKL"), error) ||
+        !read_values(file, config, error) || !check_design(file, config->levels, error))
+        return false;
+    for (int level = 0; level < config->levels; level++)
+        if (config->widths[level] % config->groups)
+            return fail(error,
+                        "%s: \"norm_num_groups\" does not divide each of \"block_out_channels\"; restore the "
+                        "model's own file",
+                        file->path);
+    return true;
+}

@@ -1,0 +1,53 @@
+// The autoencoder's layers on an image that is held as strips of rows. Each strip is a buffer of its own, so
+// a layer's output takes the place of its input as the strips go by. The result is that of the whole image:
+// a norm joins the moments of all strips, and a convolution reads its neighbours' border rows. The strips
+// depend on the image's size alone.
+#pragma once
+
+#include "engine/graph/graph.h"
+
+enum { MOST_IMAGE_STRIPS = 128 };
+
+typedef struct {
+    Graph *g;
+    int64_t height, width, channels;
+    int64_t strip_pixels; // what a strip should hold
+    int64_t strip_rows;   // of each but the last
+    int count;
+    Tensor strips[MOST_IMAGE_STRIPS];
+} StripImage;
+
+// Between a tensor [height * width, channels] and its strips.
+StripImage strips_split(Graph *g, Tensor whole, int64_t height, int64_t width, int64_t strip_pixels);
+Tensor strips_join(const StripImage *x);
+
+// A group norm of one image, which is applied to rows as they are read.
+typedef struct {
+    GroupNormParams params;
+    Tensor weight, bias, moments;
+} StripNorm;
+
+// All layers take NAME.weight and NAME.bias.
+StripNorm strips_measure(const StripImage *x, const char *name, GroupNormParams params);
+// Rows [first, end) as one tensor. `norm` may be NULL.
+Tensor strips_read(const StripImage *x, const StripNorm *norm, int64_t first, int64_t end);
+
+typedef enum {
+    RESIZE_NONE,
+    RESIZE_HALVE,  // stride 2, with zeros on the right and at the bottom only
+    RESIZE_DOUBLE, // each pixel is first repeated 2 x 2 times
+} Resize;
+
+// A 3 x 3 convolution, whose weight is stored as [channels, x's channels, 3, 3].
+typedef struct {
+    const char *name;
+    int64_t channels;
+    Resize resize;
+    const StripNorm *norm;    // of the input, or NULL
+    const StripImage *addend; // to the output, or NULL
+    // With these, `shortcut` receives a linear layer of the input, in the same pass over it.
+    const char *shortcut_name;
+    StripImage *shortcut;
+} StripConv;
+
+StripImage strips_convolve(const StripImage *x, StripConv conv);

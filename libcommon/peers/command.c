@@ -1,0 +1,131 @@
+// The command that started another trainer, as people keep it in a .sh, .bat or .ps1 file.
+#include "base/files.h"
+#include "base/json_keys.h"
+#include "base/memory.h"
+#include "cli/config_file.h"
+#include "peers/peer.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+static const char *without_folder(const char *path) {
+    const char *name = path_name(path), *backslash = strrchr(name, '\\');
+    return backslash ? backslash + 1 : name;
+}
+
+// A notebook puts ! before a command.
+static bool is_launcher(const char *word) {
+    return !fnmatch("?([!a-z])@(python*([0-9.])|py|accelerate|torchrun|deepspeed)?(.exe)?([\"'])",
+                    without_folder(word), FNM_EXTMATCH);
+}
+
+// Whether a launcher comes first, after any variables and wrappers, and goes on as a command would.
+static bool starts_launcher(char *line) {
+    for (char *word; (word = strsep(&line, " \t"));) {
+        word += *word == '(';
+        const char *rest = line ? line + strspn(line, " \t") : "";
+        if (rest[0] && is_launcher(word))
+            return !strncmp(rest, "launch", 6) || strspn(rest, "-\\^`$%") ||
+                   (strstr(rest, ".py") && !strspn(rest, "=:"));
+        const char *joint = name_position(word, "cd|source|.|conda|export") >= 0 ? strpbrk(rest, "&;") : NULL;
+        if (joint)
+            line += joint + strspn(joint, "&;") - line;
+        else if (word[0] && !is_assignment(word) &&
+                 name_position(word, "if|then|else|do|nohup|time|exec|env|call|&|uv|poetry|run|srun") < 0)
+            break;
+    }
+    return false;
+}
+
+bool is_saved_command(const char *text) {
+    char *copy = string_copy(text), *rest = copy;
+    bool found = false;
+    while (rest && !found)
+        found = starts_launcher(strsep(&rest, "\n"));
+    free(copy);
+    return found;
+}
+
+// The place of the Python script that a command launches, or -1.
+static int64_t script_position(const ArgumentList *command) {
+    bool is_launched = false;
+    for (int64_t i = 0; i < command->count && strcmp(command->items[0].text, "echo") != 0; i++) {
+        if (is_launched && path_has_suffix(command->items[i].text, ".py"))
+            return i;
+        is_launched = is_launched || is_launcher(command->items[i].text);
+    }
+    return -1;
+}
+
+static bool is_a_trainers(const ArgumentList *command, int64_t script) {
+    json_t *flags = json_object();
+    for (int64_t i = script + 1; i < command->count; i++) {
+        const char *word = command->items[i].text;
+        if (!strncmp(word, "--", 2))
+            json_set_by_part(flags, word + 2, strcspn(word + 2, "="), json_true());
+    }
+    Peer peer = peer_recognise(flags, without_folder(command->items[script].text));
+    json_decref(flags);
+    return peer != PEER_NONE;
+}
+
+// The first that is known for a trainer's, or else the first with a script.
+static const ArgumentList *training_command(const CommandList *commands) {
+    const ArgumentList *first = NULL;
+    for (const ArgumentList *command = commands->items;
+         command && command < commands->items + commands->count; command++) {
+        int64_t script = script_position(command);
+        if (script >= 0 && is_a_trainers(command, script))
+            return command;
+        first = first || script < 0 ? first : command;
+    }
+    return first;
+}
+
+static void read_launcher(const Argument *words, int64_t count, ConfigFile *file) {
+    for (int64_t i = 0; i < count; i++) {
+        const char *name = words[i].text + strspn(words[i].text, "-"), *sign = strchr(name, '=');
+        if (strncmp(words[i].text, "--", 2) != 0 && !is_assignment(words[i].text))
+            continue;
+        const char *value = sign                                           ? sign + 1
+                            : i + 1 < count && words[i + 1].text[0] != '-' ? words[i + 1].text
+                                                                           : "true";
+        char *key = option_key(name);
+        json_set_by_part(file->launcher, key, strcspn(key, "="), json_string_nocheck(value));
+        free(key);
+    }
+}
+
+static bool check_other_command(const ArgumentList *command, const ArgumentList *training, ConfigFile *file,
+                                Error *error) {
+    const Argument *first = command->items, *last = &command->items[command->count - 1];
+    if (command > training && !strncmp(first->text, "--", 2))
+        return fail(
+            error,
+            "line %d: the command ends here, and more flags follow on line %d; end this line with \\, and "
+            "keep comments out of the command",
+            training->items[training->count - 1].line, first->line);
+    if (script_position(command) >= 0)
+        config_file_warn(file, "line %d runs another script, which is neither run nor read", first->line);
+    if (command < training && !strcasecmp(first->text, "cd") && !last->unknown &&
+        strcmp(last->text, "./") != 0)
+        config_file_warn(file, "line %d: cd is not followed; a relative path starts at this file's folder",
+                         first->line);
+    return true;
+}
+
+bool saved_command_find(const CommandList *commands, ConfigFile *file, ArgumentList *arguments,
+                        Error *error) {
+    const ArgumentList *training = training_command(commands);
+    if (!training)
+        return fail(error, "line 1: the command runs no .py script; keep only its arguments, one a line");
+    for (int64_t i = 0; i < commands->count; i++)
+        if (&commands->items[i] != training &&
+            !check_other_command(&commands->items[i], training, file, error))
+            return false;
+    int64_t script = script_position(training);
+    file->script = string_copy(without_folder(training->items[script].text));
+    read_launcher(training->items, script, file);
+    *arguments = (ArgumentList){training->items + script + 1, training->count - script - 1};
+    return true;
+}

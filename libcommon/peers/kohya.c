@@ -1,0 +1,272 @@
+// kohya's sd-scripts: what configs/peers/kohya.toml lists as interpreted.
+#include "base/memory.h"
+#include "base/words.h"
+#include "cli/options_internal.h"
+#include "peers/translation.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { SMALLEST_BUCKET_PX = 256, LARGEST_BUCKET_PX = 1024, SIDE_STEP_PX = 16 };
+
+// Its model_type is flux or chroma. People add ours too, which is lora or full.
+void kohya_take_architecture(Translation *t) {
+    const char *type = setting_text(t, "model_type");
+    if (!type || name_position(type, "lora|full") >= 0)
+        return;
+    setting_take(t, "model_type");
+    if (strcmp(type, "flux") != 0)
+        translation_refuse_value(t, "model_type", type, "only flux and sd3 are trained here");
+}
+
+bool kohya_is_full(Translation *t) {
+    return !setting_is_on(t, "network_module") && !setting_is_on(t, "lora_rank") &&
+           !setting_is_on(t, "network_alpha") && !setting_is_on(t, "init_lora") &&
+           !strstr(t->script_kind, "lora");
+}
+
+// "W,H" is one shape, where our list would be two sizes. Both stay 0 if the file does not decide.
+static void take_resolution(Translation *t, long *width, long *height) {
+    const char *text = setting_take(t, "resolution");
+    if (!text || options_typed(t->options, "resolution"))
+        return;
+    char *end;
+    *width = *height = strtol(text, &end, 10);
+    end += strspn(end, " ");
+    if (*end == ',' || *end == 'x')
+        *height = strtol(end + 1, &end, 10);
+    if (*end || min_i64(*width, *height) < SIDE_STEP_PX || max_i64(*width, *height) > 65536) {
+        translation_fault(t, "resolution takes a size in pixels or \"width,height\", not '%.80s'; correct it",
+                          text);
+        return;
+    }
+    long side = lround(sqrt((double)(*width * *height)) / SIDE_STEP_PX) * SIDE_STEP_PX;
+    setting_put(t, "resolution", "%ld", *width == *height ? *width : side);
+    if (*width != *height) {
+        setting_put(t, "base_size", "%ldx%ld", *width, *height);
+        leave_resolution_to_dit_bucket(t);
+    }
+}
+
+static void take_buckets(Translation *t, bool is_described) {
+    long width = 0, height = 0;
+    take_resolution(t, &width, &height);
+    bool keeps_sizes = setting_take_flag(t, "bucket_no_upscale");
+    if (keeps_sizes)
+        setting_put(t, "upscale", "false");
+    if (keeps_sizes || !(is_described || setting_is_on(t, "enable_bucket"))) {
+        setting_pass_over(t, "min_bucket_reso");
+        setting_pass_over(t, "max_bucket_reso");
+    } else if (!is_described && min_i64(width, height) >= SMALLEST_BUCKET_PX &&
+               max_i64(width, height) <= LARGEST_BUCKET_PX) {
+        json_object_set_new(t->defaults, "min_bucket_reso", json_integer(SMALLEST_BUCKET_PX));
+        json_object_set_new(t->defaults, "max_bucket_reso", json_integer(LARGEST_BUCKET_PX));
+    }
+    if (setting_take_flag(t, "random_crop"))
+        setting_put(t, "crop_style", "random");
+}
+
+static void take_dataset(Translation *t) {
+    bool is_described = setting_move(t, "dataset_config", "sources");
+    take_buckets(t, is_described);
+    if (is_described) {
+        static const char *const replaced[] = {"train_data_dir", "reg_data_dir", "in_json",
+                                               "conditioning_data_dir"};
+        for (int i = 0; i < COUNT_OF(replaced); i++)
+            setting_drop(t, replaced[i], "sources", "beside dataset_config, which lists all the images");
+        setting_move(t, "dataset_repeats", "repeats");
+        leave_resolution_to_dit_bucket(t);
+        return;
+    }
+    setting_move(t, "train_data_dir", "sources");
+    if (setting_move(t, "in_json", "metadata_file")) {
+        setting_move(t, "dataset_repeats", "repeats");
+        json_object_del(t->defaults, "caption_extension");
+        setting_imply(t, true, "kohya_folders", "never");
+    }
+    if (setting_is_on(t, "masked_loss") && setting_move(t, "conditioning_data_dir", "mask_dir"))
+        setting_take(t, "masked_loss");
+    setting_drop(t, "conditioning_data_dir", "mask-dir", "without masked_loss");
+}
+
+static void take_block_choice(Translation *t, json_t *arguments) {
+    const char *part = value_text(t, json_object_get(arguments, "train_blocks")), *patterns[2];
+    const char *keys[] = {t->is_sd3 ? "train_block_indices" : "train_double_block_indices",
+                          "train_single_block_indices"};
+    if (part && name_position(part, "all|double|single") < 0)
+        translation_fault(t, "train_blocks takes all|double|single, not '%.80s'; correct it", part);
+    for (int i = 0; i < 2; i++) {
+        const char *list = value_text(t, json_object_get(arguments, keys[i]));
+        bool left_out = part && !strcmp(part, i ? "double" : "single");
+        if (left_out && list)
+            translation_warn(t, "lora-target", "%s has no effect with train_blocks=%s", keys[i], part);
+        patterns[i] = block_pattern(t, keys[i], left_out ? "none" : list);
+        json_object_del(arguments, keys[i]);
+    }
+    json_object_del(arguments, "train_blocks");
+    if (strcmp(patterns[0], "*") != 0 || strcmp(patterns[1], "*") != 0)
+        setting_put(t, "lora_target", "@(transformer_blocks.%s|single_transformer_blocks.%s).*", patterns[0],
+                    patterns[1]);
+}
+
+static void take_network_arguments(Translation *t) {
+    json_t *arguments = take_keyword_arguments(t, "network_args"), *values;
+    take_block_choice(t, arguments);
+    const char *name;
+    json_object_foreach(arguments, name, values) {
+        // A rank of 0 for some layers leaves them out, so it is not "off".
+        bool is_off = !strstr(name, "_dim") && !value_is_on(json_array_get(values, 0));
+        if (!is_off && name_position(name, "split_qkv|verbose|conv_dim|conv_alpha") < 0)
+            translation_refuse(t, options_keep(t->options, string_format("network_args: %.80s", name)),
+                               "remove it; lora_target chooses layers, and all have one rank and rate");
+    }
+    json_decref(arguments);
+}
+
+static void take_network(Translation *t) {
+    const char *module = setting_take(t, "network_module");
+    if (module && name_position(module, "networks.lora_flux|networks.lora_sd3") < 0)
+        translation_refuse_value(t, "network_module", module,
+                                 "set it to networks.lora_flux or networks.lora_sd3");
+    if (setting_is_on(t, "init_lora") && setting_take_flag(t, "dim_from_weights")) {
+        setting_drop(t, "lora_rank", "lora-rank", "with dim_from_weights");
+        setting_drop(t, "network_alpha", "lora-alpha", "with dim_from_weights");
+    }
+    setting_move(t, "network_alpha", "lora_alpha");
+    bool is_stated = setting_text(t, "network_train_unet_only");
+    const char *rate = setting_take(t, "text_encoder_lr");
+    bool has_rate = rate && rate[strspn(rate, "0., ")];
+    bool is_zero = rate && rate[0] && !has_rate; // an empty list means the transformer's rate
+    bool trains_encoders = !setting_take_flag(t, "network_train_unet_only") && !t->is_full && !is_zero;
+    if (trains_encoders && (is_stated || has_rate))
+        translation_refuse(t, "training the text encoders (text_encoder_lr, network_train_unet_only)",
+                           "set network_train_unet_only = true, and use a trigger word");
+    else if (trains_encoders)
+        translation_tell(t, "dit-train",
+                         "kohya would train CLIP too, and this run trains only the transformer; "
+                         "network_train_unet_only = true says so");
+    else if (has_rate)
+        translation_tell(t, "dit-train",
+                         "text_encoder_lr has no effect, since only the transformer is trained");
+    take_network_arguments(t);
+}
+
+static void take_optimizer(Translation *t) {
+    setting_move(t, "optimizer_type", "optimizer");
+    take_8bit_adam(t);
+    if (t->is_full)
+        setting_drop(t, "unet_lr", "learning-rate", "in a full fine-tune; give learning_rate");
+    else if (setting_is_on(t, "unet_lr"))
+        setting_move(t, "unet_lr", "learning_rate");
+    json_t *arguments = take_keyword_arguments(t, "optimizer_args");
+    if (translation_decides(t, "optimizer") && !strcasecmp(setting_chosen(t, "optimizer"), "adafactor") &&
+        !(json_object_get(arguments, "relative_step") && json_object_get(arguments, "scale_parameter")))
+        translation_refuse(t, "Adafactor's own step size",
+                           "add relative_step=False and scale_parameter=False to optimizer_args");
+    apply_optimizer_arguments(t, "optimizer_args", arguments);
+    json_decref(arguments);
+}
+
+// Where both are given, kohya counts in epochs, and dit would count in steps.
+static void take_counts(Translation *t) {
+    if (setting_is_on(t, "num_train_epochs") || options_typed(t->options, "num-train-epochs"))
+        setting_drop(t, "max_train_steps", "num-train-epochs",
+                     "beside max_train_epochs, which decides the same");
+    if (setting_is_on(t, "validation_epochs"))
+        setting_drop(t, "validation_steps", "validation-epochs",
+                     "beside sample_every_n_epochs, which decides the same");
+    double ratio = 0, epochs;
+    if (!text_to_real(setting_chosen(t, "num_train_epochs"), &epochs) &&
+        setting_is_on(t, "save_n_epoch_ratio"))
+        setting_drop(t, "save_n_epoch_ratio", "checkpointing-epochs",
+                     "without max_train_epochs; give save_every_n_epochs");
+    setting_take_number(t, "save_n_epoch_ratio", &ratio);
+    if (ratio > 0)
+        setting_put(t, "checkpointing_epochs", "%.0f", fmax(1, floor(epochs / ratio)));
+}
+
+static void take_schedule(Translation *t) {
+    const char *schedule = setting_chosen(t, "lr_scheduler");
+    double warmup, floor_ratio = 0, rate;
+    if (text_to_real(setting_chosen(t, "lr_warmup_steps"), &warmup) && warmup > 0 && warmup < 1)
+        setting_move(t, "lr_warmup_steps", "lr_warmup_ratio");
+    if (name_position(schedule, "cosine_with_restarts|cosine_with_min_lr") >= 0)
+        setting_move(t, "lr_scheduler_num_cycles", "lr_num_cycles");
+    if (!strcmp(schedule, "polynomial"))
+        setting_move(t, "lr_scheduler_power", "lr_power");
+    if (strcmp(schedule, "cosine_with_min_lr") != 0)
+        return;
+    bool is_default = !setting_text(t, "lr_scheduler_min_lr_ratio") && setting_text(t, "lr_end");
+    setting_take_number(t, "lr_scheduler_min_lr_ratio", &floor_ratio);
+    if (!is_default && text_to_real(setting_chosen(t, "learning_rate"), &rate))
+        setting_put(t, "lr_end", "%.15g", rate * floor_ratio);
+}
+
+// Its SD3 scripts take the drawn number as sigma itself, where diffusers counts from the noisy end.
+static void take_sd3_timesteps(Translation *t) {
+    double mean, least = 0, most = 1000;
+    setting_pass_over(t, "timestep_sampling");
+    setting_pass_over(t, "discrete_flow_shift");
+    setting_take_number(t, "min_timestep", &least);
+    setting_take_number(t, "max_timestep", &most);
+    if (least != 0 || (most != 1000 && most != 0))
+        translation_refuse(
+            t, "a range of min_timestep and max_timestep",
+            "every noise level is trained; remove both, and lean on some with weighting_scheme");
+    if (text_to_real(setting_chosen(t, "logit_mean"), &mean) && mean != 0) {
+        setting_take(t, "logit_mean");
+        setting_put(t, "logit_mean", "%.15g", -mean);
+    }
+    take_weighting_scheme(t, "uniform");
+}
+
+static void take_flux_timesteps(Translation *t) {
+    const char *prediction = setting_take(t, "model_prediction_type"),
+               *law = setting_text(t, "timestep_sampling");
+    if (prediction && strcmp(prediction, "raw") != 0)
+        translation_refuse_value(t, "model_prediction_type", prediction,
+                                 "FLUX.1 predicts the velocity; set it to raw");
+    if (!prediction)
+        translation_tell(t, "dit-train",
+                         "model_prediction_type is absent; this run takes raw, which FLUX.1 needs, and not "
+                         "kohya's sigma_scaled");
+    // Only its SD3 scripts have this name, and only its sigma_scaled predictions are weighted.
+    if (!law || name_position(law, "sigma|uniform") >= 0)
+        setting_drop(t, "training_shift", "training-shift", "on FLUX.1 in kohya; give discrete_flow_shift");
+    if (name_position(setting_chosen(t, "weighting_scheme"), "sigma_sqrt|cosmap") >= 0)
+        setting_drop(t, "weighting_scheme", "loss-weighting", "on raw predictions");
+    if ((law && strcmp(law, "sigma") != 0) || options_typed(t->options, "timestep-sampling"))
+        return;
+    json_object_del(t->settings, "timestep_sampling");
+    if (!setting_move(t, "discrete_flow_shift", "training_shift"))
+        setting_imply(t, true, "training_shift", "3");
+    take_weighting_scheme(t, "uniform");
+}
+
+static void take_services(Translation *t) {
+    setting_move(t, "log_with", "report_to");
+    setting_move(t, "log_tracker_name", "tracker_project_name");
+    setting_move(t, "wandb_run_name", "tracker_run_name");
+    if (!setting_move(t, "huggingface_repo_id", "hub_model_id"))
+        return;
+    const char *visibility = setting_take(t, "huggingface_repo_visibility");
+    setting_put(t, "push_to_hub", "true");
+    setting_put(t, "model_card_private", visibility && !strcmp(visibility, "public") ? "false" : "true");
+}
+
+void kohya_interpret(Translation *t) {
+    Error error;
+    if (t->file->script && setting_take(t, "config_file"))
+        translation_refuse(t, "config_file in a saved command", "give that file to --config");
+    if (setting_take_flag(t, "fp8_base") + setting_take_flag(t, "fp8_base_unet"))
+        setting_put(t, "base_model_precision", "fp8");
+    take_services(t);
+    take_dataset(t);
+    take_network(t);
+    take_optimizer(t);
+    take_counts(t);
+    take_schedule(t);
+    (t->is_sd3 ? take_sd3_timesteps : take_flux_timesteps)(t);
+    if (!take_kohya_prompts(t, &error))
+        translation_fault(t, "%s", error.message);
+}

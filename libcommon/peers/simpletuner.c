@@ -1,0 +1,299 @@
+// SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/words.h"
+#include "cli/options_internal.h"
+#include "peers/translation.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { SIDE_STEP_PX = 64, SD3_TOKENS = 154 };
+
+bool simpletuner_is_full(Translation *t) {
+    (void)t;
+    return true;
+}
+
+static void take_model(Translation *t) {
+    static const char *const flavours[][2] = {{"dev", "black-forest-labs/FLUX.1-dev"},
+                                              {"krea", "black-forest-labs/FLUX.1-Krea-dev"},
+                                              {"schnell", "black-forest-labs/FLUX.1-schnell"},
+                                              {"medium", "stabilityai/stable-diffusion-3.5-medium"},
+                                              {"large", "stabilityai/stable-diffusion-3.5-large"}};
+    const char *family = setting_take(t, "model_family"), *given = setting_take(t, "model_flavour");
+    if (family && name_position(family, "flux|sd3") < 0) {
+        translation_refuse_value(t, "model_family", family, "only flux and sd3 are trained here");
+        return;
+    }
+    // It discards a VAE with this in its name, as its own default has.
+    if (strstr(setting_chosen(t, "pretrained_vae_model_name_or_path"), "sdxl") ||
+        !strcmp(setting_chosen(t, "pretrained_vae_model_name_or_path"), "''"))
+        setting_pass_over(t, "pretrained_vae_model_name_or_path");
+    setting_move(t, "pretrained_vae_model_name_or_path", "vae");
+    const char *flavour = given ? given : t->is_sd3 ? "medium" : "krea";
+    if (!strcmp(flavour, "schnell") && !setting_take_flag(t, "disable_assistant_lora"))
+        translation_tell(
+            t, "dit-train",
+            "SimpleTuner would train schnell through its assistant adapter, and this run has none; "
+            "merge one into the model first, with dit-lora merge");
+    for (int i = 0; i < COUNT_OF(flavours); i++) {
+        if (strcmp(flavour, flavours[i][0]) != 0)
+            continue;
+        if (family)
+            setting_imply(t, true, "model", flavours[i][1]);
+        return;
+    }
+    translation_refuse_value(t, "model_flavour", flavour,
+                             "use dev, krea or schnell for flux, and medium or large for sd3");
+}
+
+static void take_text_length(Translation *t) {
+    double tokens = 0;
+    text_to_real(setting_chosen(t, "tokenizer_max_length"), &tokens);
+    if (!setting_is_on(t, "tokenizer_max_length") || (!t->is_sd3 && tokens == 512))
+        return;
+    if (!t->is_sd3)
+        setting_drop(t, "tokenizer_max_length", "max-sequence-length",
+                     "on FLUX.1 in SimpleTuner, nor here; write max_sequence_length");
+    else if (tokens > SD3_TOKENS && !setting_take_flag(t, "i_know_what_i_am_doing"))
+        setting_drop(t, "tokenizer_max_length", "max-sequence-length",
+                     "above 154 without i_know_what_i_am_doing");
+    setting_move(t, "tokenizer_max_length", "max_sequence_length");
+}
+
+// Under resolution_type = area, sizes are megapixels.
+static void take_megapixels(Translation *t, const char *key, int step_px) {
+    double area = -1;
+    setting_take_number(t, key, &area);
+    if (area >= 0)
+        setting_put(t, key, "%ld", lround(sqrt(area * 1e6) / step_px) * step_px);
+}
+
+// The entry's own number, or else the config file's.
+static double backend_number(Translation *t, const json_t *entry, const char *key, double absent) {
+    const char *text = value_text(t, json_object_get(entry, key));
+    double number;
+    return text_to_real(text ? text : setting_chosen(t, key), &number) ? number : absent;
+}
+
+// The file's sizes hold for each backend that has none, and only the backends say whether they crop.
+static void check_downsampling(Translation *t) {
+    const char *name = setting_text(t, "data_backend_config");
+    if (!name || !translation_decides(t, "sources"))
+        return;
+    const char *path = options_config_path(t->options, name, PATH_TO_READ);
+    Error named_by_dit_bucket;
+    char *text = NULL;
+    json_t *backends = NULL, *repeated = json_object(), *entry;
+    // A pipe can be read only once, by dit-bucket.
+    if (path_is_file(path) && document_read_text(path, &text, &named_by_dit_bucket))
+        document_parse_quietly(path, document_format(path), text, &backends, repeated, &named_by_dit_bucket);
+    size_t i;
+    bool any_crops = false;
+    json_array_foreach(backends, i, entry) {
+        if (!value_is_on(json_object_get(entry, "crop")) || value_is_on(json_object_get(entry, "disabled")) ||
+            value_is_on(json_object_get(entry, "disable")))
+            continue;
+        any_crops = true;
+        // An entry that has both sizes is checked as part of the description.
+        if (!(json_object_get(entry, "target_downsample_size") && json_object_get(entry, "resolution")) &&
+            backend_number(t, entry, "target_downsample_size", 0) >
+                backend_number(t, entry, "resolution", 1024))
+            translation_refuse(t, "target_downsample_size above the resolution, with crop,",
+                               DOWNSAMPLE_REMEDY);
+    }
+    if (any_crops && setting_take(t, "target_downsample_size"))
+        setting_take(t, "maximum_image_size");
+    json_decref(backends);
+    json_decref(repeated);
+    free(text);
+}
+
+static void take_dataset(Translation *t) {
+    check_downsampling(t);
+    if (!strcmp(setting_chosen(t, "resolution_type"), "area")) {
+        setting_take(t, "resolution_type");
+        setting_put(t, "resolution_type", "pixel_area");
+        take_megapixels(t, "resolution", SIDE_STEP_PX);
+        take_megapixels(t, "minimum_image_size", 1);
+    }
+    if (setting_move(t, "data_backend_config", "sources")) {
+        setting_drop(t, "repeats", "repeats",
+                     "outside a backend in SimpleTuner, nor here; move it into data_backend_config's file");
+        leave_resolution_to_dit_bucket(t);
+    }
+    if (setting_take_flag(t, "disable_multiline_split"))
+        setting_put(t, "caption_lines", "all");
+    if (setting_take_flag(t, "only_instance_prompt"))
+        setting_put(t, "caption_strategy", "instanceprompt");
+    else if (setting_is_on(t, "prepend_instance_prompt") &&
+             strcmp(setting_chosen(t, "caption_strategy"), "instanceprompt") != 0) {
+        if (setting_move(t, "instance_prompt", "caption_prefix"))
+            setting_take(t, "prepend_instance_prompt");
+        setting_drop(t, "prepend_instance_prompt", "caption-prefix",
+                     "without an instance_prompt beside it; give both in the backend");
+    }
+    double probability = 1;
+    setting_take_number(t, "masked_loss_probability", &probability);
+    if (probability != 1)
+        translation_refuse(t, "masked_loss_probability", "a mask applies at every step; remove it");
+}
+
+static void take_targets(Translation *t) {
+    const char *modules = setting_take(t, "peft_lora_target_modules");
+    if (!t->is_sd3 && !t->is_full)
+        setting_move(t, "flux_lora_target", "lora_target");
+    if (modules && modules[0])
+        setting_put(t, "lora_target", "%s", modules);
+}
+
+// Older versions wrote flux_ for flow_.
+static void take_timesteps(Translation *t) {
+    bool by_size =
+        setting_take_flag(t, "flow_schedule_auto_shift") + setting_take_flag(t, "flux_schedule_auto_shift");
+    bool uniform =
+        setting_take_flag(t, "flow_use_uniform_schedule") + setting_take_flag(t, "flux_use_uniform_schedule");
+    setting_move(t, "flow_matching_sigmoid_scale", "sigmoid_scale");
+    setting_move(t, "flow_sigmoid_scale", "sigmoid_scale");
+    if (!setting_text(t, "flow_schedule_shift"))
+        setting_move(t, "flux_schedule_shift", "flow_schedule_shift");
+    setting_drop(t, "flux_schedule_shift", "timestep-sampling",
+                 "beside flow_schedule_shift, which decides the same");
+    if (by_size) {
+        if (setting_is_on(t, "flow_schedule_shift"))
+            setting_drop(t, "flow_schedule_shift", "timestep-sampling",
+                         "beside flow_schedule_auto_shift, which decides the same");
+        setting_put(t, "timestep_sampling", uniform ? "uniform_flux_shift" : "flux_shift");
+        return;
+    }
+    double shift = 3;
+    setting_take_number(t, "flow_schedule_shift", &shift);
+    setting_imply(t, !uniform, "timestep_sampling", uniform ? "uniform" : "shift");
+    if (uniform || shift != 3)
+        setting_put(t, uniform ? "training_shift" : "discrete_flow_shift", "%.15g", shift > 0 ? shift : 1);
+}
+
+static void rename_schedule(Translation *t, const char *name) {
+    json_object_set_new(t->settings, "lr_scheduler", json_string(name));
+}
+
+// Its sine and cosine are endless waves, which take lr_warmup_steps from crest to trough. Its constant warms
+// up.
+static void take_schedule(Translation *t) {
+    if (!strcmp(setting_chosen(t, "lr_scheduler"), "cosine_with_warmup"))
+        rename_schedule(t, "cosine");
+    const char *schedule = setting_chosen(t, "lr_scheduler");
+    bool is_wave = !options_typed(t->options, "lr-scheduler") && name_position(schedule, "sine|cosine") >= 0;
+    if (!strcmp(schedule, "cosine_with_restarts") && translation_decides(t, "lr-scheduler"))
+        translation_refuse(t, "SimpleTuner's own cosine_with_restarts",
+                           "use sine, or give dit-train --lr-scheduler cosine_with_restarts");
+    if (is_wave && setting_is_on(t, "lr_warmup_steps"))
+        setting_move(t, "lr_warmup_steps", "lr_half_period");
+    if (is_wave && !strcmp(schedule, "cosine"))
+        rename_schedule(t, "cosine_wave");
+    if (is_wave || !strcmp(schedule, "polynomial"))
+        setting_imply(t, true, "lr_end", "4e-7");
+    if (!strcmp(schedule, "polynomial"))
+        setting_imply(t, true, "lr_power", "0.8");
+    if (setting_take_flag(t, "lr_scale"))
+        setting_put(t, "lr_scaling", setting_take_flag(t, "lr_scale_sqrt") ? "sqrt" : "linear");
+}
+
+// Only DeepSpeed's AdamW takes the adam_ keys, and it takes nothing else.
+static void take_adam_keys(Translation *t) {
+    static const char *const keys[][3] = {{"adam_beta1", "0.9", "optimizer_beta1 and optimizer_beta2"},
+                                          {"adam_beta2", "0.999", "optimizer_beta1 and optimizer_beta2"},
+                                          {"adam_epsilon", "1e-8", "eps in optimizer_config"},
+                                          {"adam_weight_decay", "0.01", "weight_decay in optimizer_config"}};
+    static const char *const others[] = {"optimizer_config", "optimizer_beta1", "optimizer_beta2"};
+    if (setting_is_on(t, "deepspeed_config")) {
+        setting_take(t, "deepspeed_config");
+        translation_tell(
+            t, "dit-train",
+            "deepspeed_config is not read; as under DeepSpeed, the optimizer is AdamW with the adam_ keys");
+        setting_put(t, "optimizer", "adamw");
+        for (int i = 0; i < COUNT_OF(others); i++)
+            setting_drop(t, others[i], "optimizer", "under DeepSpeed");
+        return;
+    }
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        const char *text = setting_text(t, keys[i][0]);
+        if (text && same_value_text(text, keys[i][1]))
+            setting_pass_over(t, keys[i][0]);
+        char *why = string_format("in SimpleTuner without DeepSpeed, nor here; write %s", keys[i][2]);
+        setting_drop(t, keys[i][0], keys[i][0], why);
+        free(why);
+    }
+}
+
+static void take_optimizer(Translation *t) {
+    take_adam_keys(t);
+    json_t *arguments = take_keyword_arguments(t, "optimizer_config");
+    apply_optimizer_arguments(t, "optimizer_config", arguments);
+    json_decref(arguments);
+    if (setting_text(t, "optimizer_beta1") && setting_text(t, "optimizer_beta2")) {
+        setting_move(t, "optimizer_beta1", "adam_beta1");
+        setting_move(t, "optimizer_beta2", "adam_beta2");
+    }
+    setting_drop(t, "optimizer_beta1", "adam-beta1", "without optimizer_beta2");
+    setting_drop(t, "optimizer_beta2", "adam-beta2", "without optimizer_beta1");
+    if (!strcasecmp(setting_chosen(t, "optimizer"), "prodigy")) {
+        setting_pass_over(t, "max_grad_norm");
+        translation_warn(t, "optimizer",
+                         "SimpleTuner's prodigy is the schedule-free variant; this run takes plain Prodigy");
+    }
+    if (setting_is_on(t, "use_ema") && setting_is_on(t, "ema_update_interval") &&
+        !same_value_text(setting_take(t, "ema_update_interval"), "1"))
+        translation_refuse(t, "ema_update_interval", "the average moves at every step; remove it");
+}
+
+static void take_validation(Translation *t) {
+    Error error;
+    if (setting_take_flag(t, "validation_disable")) {
+        setting_drop(t, "validation_prompt", "validation-prompt", "with validation_disable");
+        setting_drop(t, "user_prompt_library", "validation-prompt", "with validation_disable");
+    }
+    // Only its FLUX.1 pipeline takes this; SD3's scale is validation_guidance.
+    double scale;
+    if (t->is_sd3)
+        setting_pass_over(t, "validation_guidance_real");
+    else if (text_to_real(setting_chosen(t, "validation_guidance_real"), &scale) && scale > 1)
+        json_object_set(t->defaults, "validation_negative_prompt",
+                        json_object_get(peer_defaults(t->peer, "sd3"), "validation_negative_prompt"));
+    if (!take_prompt_library(t, &error))
+        translation_fault(t, "%s", error.message);
+    if (!strchr(setting_chosen(t, "validation_resolution"), ',') || !setting_text(t, "validation_resolution"))
+        return;
+    const char *sizes = setting_take(t, "validation_resolution");
+    setting_put(t, "validation_resolution", "%.*s", (int)strcspn(sizes, ","), sizes);
+    translation_warn(
+        t, "validation-resolution",
+        "only the first validation_resolution is rendered; give --validation-resolution for another");
+}
+
+// It replaces {env:NAME} in any value.
+static void check_placeholders(Translation *t) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach(t->settings, key, value) {
+        if (json_is_string(value) && strstr(json_string_value(value), "{env:"))
+            translation_fault(
+                t, "%.80s has {env:...} in it, and the environment is not read; write its value instead",
+                key);
+    }
+}
+
+void simpletuner_interpret(Translation *t) {
+    check_placeholders(t);
+    if (setting_is_on(t, "push_to_hub") && !setting_text(t, "model_card_private"))
+        setting_put(t, "model_card_private", "true");
+    take_text_length(t);
+    take_targets(t);
+    take_model(t);
+    take_dataset(t);
+    take_timesteps(t);
+    take_schedule(t);
+    take_optimizer(t);
+    take_validation(t);
+}

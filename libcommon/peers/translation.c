@@ -1,0 +1,256 @@
+#include "peers/translation.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/words.h"
+#include "cli/options_internal.h"
+
+#include <string.h>
+
+static const struct {
+    bool (*is_full)(Translation *t);
+    void (*interpret)(Translation *t);
+} interpreters[PEER_COUNT] = {[PEER_SIMPLETUNER] = {simpletuner_is_full, simpletuner_interpret},
+                              [PEER_KOHYA] = {kohya_is_full, kohya_interpret},
+                              [PEER_XFLUX] = {xflux_is_full, xflux_interpret},
+                              [PEER_DIFFUSERS] = {diffusers_is_full, diffusers_interpret}};
+
+static json_t *typed_settings(const Options *options) {
+    json_t *all = options_to_json(options), *value;
+    const char *key;
+    void *next;
+    json_object_foreach_safe(all, next, key, value) {
+        if (!options_typed(options, key))
+            json_object_del(all, key);
+    }
+    return all;
+}
+
+// The peers' front ends write a field that was left blank so.
+static bool is_blank(const char *key, const json_t *value) {
+    const char *text = json_string_value(value);
+    return text && (!text[0] || !strcmp(text, "None")) && !strstr(key, "negative_prompt");
+}
+
+// So that the peers' files can compare these as they are.
+static void tidy_keyword(Translation *t, const char *key) {
+    const char *text = json_string_value(json_object_get(t->settings, key));
+    if (!text ||
+        name_position(key, "model_family|model_flavour|model_type|model_prediction_type|network_module|"
+                           "optimizer|optimizer_type|lr_scheduler|timestep_sampling|weighting_scheme|"
+                           "resolution_type|report_to|log_with") < 0)
+        return;
+    char *small = as_keyword(text);
+    json_object_set_new(t->settings, key, json_string_nocheck(small));
+    free(small);
+}
+
+static PeerRule rule_for(const Translation *t, const char *key) {
+    return peer_rule(t->peer, key, options_use_of(t->options, key) != USE_UNKNOWN);
+}
+
+static void tidy(Translation *t, const char *key) {
+    // diffusers has no front end, and requires an instance_prompt, which may be empty.
+    bool is_meant = t->peer == PEER_DIFFUSERS && !strcmp(key, "instance_prompt");
+    if (t->peer != PEER_NONE && !is_meant && is_blank(key, json_object_get(t->settings, key)))
+        json_object_set_new(t->settings, key, json_null());
+    tidy_keyword(t, key);
+}
+
+static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
+    if (!setting_is_on(t, key))
+        return true;
+    char *small = as_keyword(setting_text(t, key));
+    bool is_accepted = unless && (same_value_text(small, unless) || name_position(small, unless) >= 0);
+    free(small);
+    return is_accepted;
+}
+
+// Of two names for one option, the later counts in our own files, as on a command line.
+static void take_alias(Translation *t, const char *key, const Option *option) {
+    const char *ours = options_keep(t->options, option_key(option->name));
+    if (t->peer == PEER_NONE && !setting_text(t, ours))
+        return;
+    void *next = t->peer == PEER_NONE ? json_object_iter_at(t->settings, key) : NULL;
+    while (next && strcmp(json_object_iter_key(next), ours) != 0)
+        next = json_object_iter_next(t->settings, next);
+    if (next)
+        setting_move(t, ours, key);
+    else
+        setting_move(t, key, ours);
+}
+
+static void apply_rule(Translation *t, const char *key) {
+    PeerRule rule = rule_for(t, key);
+    const Binding *binding = options_find(t->options, key);
+    if (rule.kind == RULE_RENAMED) {
+        setting_move(t, key, rule.text);
+    } else if (rule.kind == RULE_NOT_NEEDED) {
+        setting_pass_over(t, key);
+    } else if (rule.kind == RULE_REFUSED || rule.kind == RULE_UNUSED) {
+        bool is_asked = !asks_for_nothing(t, key, rule.unless);
+        const char *text = setting_take(t, key);
+        if (is_asked && rule.kind == RULE_REFUSED)
+            translation_refuse_value(t, key, text, rule.text);
+        else if (is_asked)
+            translation_tell(t, rule.tool, "%s has no effect: %s", key, rule.text);
+    } else if (binding && name_position(key, binding->option->aliases) >= 0) {
+        take_alias(t, key, binding->option);
+    }
+}
+
+static void pass_over_if_interpreted(Translation *t, const char *key) {
+    if (rule_for(t, key).kind == RULE_INTERPRETED)
+        setting_pass_over(t, key);
+}
+
+// Inside double quotes, "out\test" is valid in every syntax, and holds a tab.
+static void check_path(Translation *t, const char *key) {
+    const Binding *binding = options_find(t->options, key);
+    OptionKind kind = binding ? binding->option->kind : OPTION_FLAG;
+    const char *text =
+        kind == OPTION_PATH || kind == OPTION_PATHS || kind == OPTION_MODEL ? setting_text(t, key) : NULL;
+    if (text && strpbrk(text, "\a\b\f\n\r\t\v") && !path_exists(text))
+        translation_fault(t,
+                          "%s has a control character in it; a backslash inside double quotes starts an "
+                          "escape, so write paths with /",
+                          key);
+}
+
+// Over the names that are there at the start, so that `visit` may edit the settings.
+static void for_each_setting(Translation *t, void (*visit)(Translation *t, const char *key)) {
+    json_t *copy = json_copy(t->settings), *value;
+    const char *key;
+    json_object_foreach(copy, key, value) visit(t, key);
+    json_decref(copy);
+}
+
+static const char *family_of_model(Translation *t) {
+    const char *model = setting_chosen(t, "model");
+    if (!model[0])
+        model = setting_chosen(t, "pretrained_model_name_or_path");
+    const char *(*look)(const char *) = t->options->tool->model_family;
+    const char *found =
+        options_typed(t->options, "model") ? model : options_config_path(t->options, model, PATH_MAY_BE_NAME);
+    const char *family = look && model[0] ? look(found) : NULL;
+    if (family || path_exists(found))
+        return family;
+    // Its maker's hub id, before it is downloaded.
+    return !strncmp(model, "stabilityai/stable-diffusion-3", 30) ? "sd3"
+           : !strncmp(model, "black-forest-labs/", 18)           ? "flux"
+                                                                 : NULL;
+}
+
+// By what the file says, else by the model, else by a flag that only SD3 has or by the peer's own script.
+static bool is_for_sd3(Translation *t) {
+    const char *said = setting_text(t, "network_module");
+    said = said ? said : setting_text(t, "model_family");
+    said = said ? said : family_of_model(t);
+    if (said)
+        return strstr(said, "sd3");
+    return setting_is_on(t, "clip_g") || setting_text(t, "lora_blocks") || strstr(t->script_kind, "sd3");
+}
+
+static void add_defaults(Translation *t, const char *section) {
+    json_object_update(t->defaults, peer_defaults(t->peer, section));
+}
+
+static bool is_set(const Translation *t, const char *key) {
+    const json_t *value = json_object_get(t->settings, key);
+    return json_object_get(t->typed, key) || (value && !json_is_null(value));
+}
+
+// A default also gives way to an option that decides the same thing in another way.
+static void drop_overruled_defaults(Translation *t) {
+    static const char *const rivals[][2] = {{"max_train_steps", "num_train_epochs"},
+                                            {"num_train_epochs", "max_train_steps"},
+                                            {"checkpointing_steps", "checkpointing_epochs"},
+                                            {"validation_steps", "validation_epochs"},
+                                            {"validation_epochs", "validation_steps"},
+                                            {"lr_warmup_steps", "lr_warmup_ratio"},
+                                            {"lora_rank", "init_lora"},
+                                            {"lora_alpha", "init_lora"}};
+    for (int i = 0; i < COUNT_OF(rivals); i++)
+        if (setting_is_on(t, rivals[i][1]) || value_is_on(json_object_get(t->typed, rivals[i][1])))
+            json_object_del(t->defaults, rivals[i][0]);
+    // dit-lora is no stage of a run, though some of its options have the same names.
+    bool is_stage = options_find(t->options, "sources") || options_find(t->options, "device");
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(t->defaults, next, key, value) {
+        if (!is_stage || is_set(t, key) || !options_find(t->options, key))
+            json_object_del(t->defaults, key);
+    }
+}
+
+static void interpret(Translation *t) {
+    t->is_sd3 = is_for_sd3(t);
+    if (t->peer == PEER_KOHYA)
+        kohya_take_architecture(t);
+    const char *chosen_type = setting_chosen(t, "model_type");
+    t->is_full = chosen_type[0] ? !strcasecmp(chosen_type, "full") : interpreters[t->peer].is_full(t);
+    const char *family = t->is_sd3 ? "sd3" : "flux", *type = t->is_full ? "full" : "lora";
+    add_defaults(t, "all");
+    add_defaults(t, type);
+    add_defaults(t, family);
+    add_defaults(t, options_keep(t->options, string_format("%s-%s", family, type)));
+    setting_imply(t, true, "model_type", type);
+    interpreters[t->peer].interpret(t);
+    add_defaults(t, setting_chosen(t, "optimizer"));
+    drop_constant_warmup(t);
+    drop_overruled_defaults(t);
+}
+
+static void report_reading(Translation *t) {
+    size_t i;
+    const char *key;
+    json_t *value;
+    json_array_foreach(t->file->faults, i, value) {
+        Error error;
+        error_set(&error, STATUS_USAGE, "%s, %s", t->path, json_string_value(value));
+        options_fault(t->options, &error);
+    }
+    json_array_foreach(t->file->warnings, i, value) translation_tell(t, NULL, "%s", json_string_value(value));
+    json_object_foreach(t->file->repeated, key, value) {
+        // Another tool's option may be a list, to which each value adds.
+        if (!is_comment_key(key) &&
+            (options_find(t->options, key) || options_use_of(t->options, key) == USE_UNKNOWN))
+            translation_tell(t, NULL, "%.80s is given twice, and only its last or innermost value counts",
+                             key);
+    }
+}
+
+bool translation_run(Translation *t, Options *options, const char *path, ConfigFile *file, Error *error) {
+    *t = (Translation){.options = options,
+                       .path = path,
+                       .peer = peer_recognise(file->settings, file->script),
+                       .file = file,
+                       .settings = file->settings,
+                       .typed = typed_settings(options),
+                       .defaults = json_object(),
+                       .written = json_object()};
+    const char *foreign = peer_foreign(file->settings);
+    if (foreign)
+        return fail_usage(error, "%s", foreign);
+    options->peer = t->peer;
+    t->script_kind = peer_script_kind(t->peer, file->script);
+    report_reading(t);
+    for_each_setting(t, tidy);
+    for_each_setting(t, apply_rule);
+    take_launcher(t);
+    if (t->peer != PEER_NONE)
+        interpret(t);
+    describe_services(t);
+    for_each_setting(t, pass_over_if_interpreted);
+    for_each_setting(t, check_path);
+    return true;
+}
+
+void translation_close(Translation *t) {
+    json_decref(t->typed);
+    json_decref(t->defaults);
+    json_decref(t->written);
+    free(t->unneeded);
+    *t = (Translation){0};
+}

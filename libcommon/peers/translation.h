@@ -1,0 +1,112 @@
+// Puts a config file's settings into our words. translation.c applies the tables of peers/peer.h, and each
+// peer_*.c file does what a table cannot say. All edit one table of settings in place.
+#pragma once
+
+#include "base/document.h"
+#include "cli/config_file.h"
+#include "peers/peer.h"
+
+typedef struct {
+    Options *options;
+    const char *path;
+    Peer peer;
+    const ConfigFile *file;
+    const char *script_kind; // as from peer_script_kind
+    json_t *settings;        // the file's
+    json_t *typed;           // the command line's
+    json_t *defaults;        // the peer's, by our names
+    json_t *written;         // for a name of ours, the one that the file has
+    char *unneeded;          // "a, b", or NULL
+    bool is_sd3, is_full;
+} Translation;
+
+// Afterwards every name in `settings` is ours or unknown, and `defaults` holds only those that apply.
+// Faults go to options_fault; it fails only for a file that it cannot read at all. Close it after a failure
+// too.
+bool translation_run(Translation *t, Options *options, const char *path, ConfigFile *file, Error *error);
+void translation_close(Translation *t);
+
+// translation_edits.c: for the peers' files. Keys have underscores, and texts last as long as the options.
+
+// A list's items are joined with commas. NULL for NULL and null.
+const char *value_text(Translation *t, const json_t *value);
+// Whether two texts are one number, or one word in any case.
+bool same_value_text(const char *a, const char *b);
+
+const char *setting_text(Translation *t, const char *key); // NULL if absent
+bool setting_is_on(const Translation *t, const char *key);
+// What the run will have: the command line's value, else the file's, else the peer's default, else "".
+const char *setting_chosen(Translation *t, const char *key);
+
+// These remove the key. An absent one gives NULL, false, or `*number` as it was.
+const char *setting_take(Translation *t, const char *key);
+bool setting_take_flag(Translation *t, const char *key);
+void setting_take_number(Translation *t, const char *key, double *number);
+// Removes it, and lists it among those that are not needed.
+void setting_pass_over(Translation *t, const char *key);
+// Removes it. The tool that has `option` warns that it "has no effect WHY", unless it was typed too.
+void setting_drop(Translation *t, const char *key, const char *option, const char *why);
+
+// These name a different value that the file has for the key that they set. To rewrite one, take it first.
+
+// Whether there was one to move.
+bool setting_move(Translation *t, const char *from, const char *to);
+void setting_put(Translation *t, const char *key, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+// As the peer's default if `is_default`, which the run then prints; else as setting_put.
+void setting_imply(Translation *t, bool is_default, const char *key, const char *value);
+
+// Whether this tool has the option, and the command line leaves it to the file. What a tool has no use for
+// is neither refused nor warned of.
+bool translation_decides(const Translation *t, const char *option);
+void translation_warn(Translation *t, const char *option, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+// A warning in the tool of this name, or with NULL in every tool.
+void translation_tell(Translation *t, const char *tool, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// Keeps a fault of the file. Translation goes on, so that one run names them all.
+void translation_fault(Translation *t, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// The fault that `what` cannot be ignored.
+void translation_refuse(Translation *t, const char *what, const char *remedy);
+// The same, of "key = value".
+void translation_refuse_value(Translation *t, const char *key, const char *value, const char *remedy);
+
+// peer_*.c. The first of each pair tells whether the run is a full fine-tune, before any default is known.
+
+bool kohya_is_full(Translation *t);
+void kohya_interpret(Translation *t);
+void kohya_take_architecture(Translation *t); // comes first: its model_type is not ours
+bool simpletuner_is_full(Translation *t);
+void simpletuner_interpret(Translation *t);
+bool diffusers_is_full(Translation *t);
+void diffusers_interpret(Translation *t);
+bool xflux_is_full(Translation *t);
+void xflux_interpret(Translation *t);
+
+// peer_recipe.c: what several peers share.
+
+// Reads a list of name=value from `key`, however it is quoted and separated, as a new object of arrays of
+// strings.
+json_t *take_keyword_arguments(Translation *t, const char *key);
+void apply_optimizer_arguments(Translation *t, const char *key, json_t *arguments);
+void take_8bit_adam(Translation *t);
+// weighting_scheme, which is `absent` if the file lacks it.
+void take_weighting_scheme(Translation *t, const char *absent);
+// diffusers' constant schedule, which most peers use, does not warm up.
+void drop_constant_warmup(Translation *t);
+// "0,1,5-8" or "none" as a pattern of --lora-target. NULL and "all" are every block.
+const char *block_pattern(Translation *t, const char *key, const char *list);
+// What comes before a saved command's script.
+void take_launcher(Translation *t);
+// The resolutions are then a description's, and no other tool can check the cache against the file's.
+void leave_resolution_to_dit_bucket(Translation *t);
+
+// peer_prompts.c: files of validation prompts.
+
+bool take_kohya_prompts(Translation *t, Error *error);
+bool take_prompt_library(Translation *t, Error *error);
+
+// peer_services.c: says how to upload the result and the metrics.
+
+void describe_services(Translation *t);

@@ -1,0 +1,183 @@
+// The edits that a translation is made of.
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/words.h"
+#include "cli/options_internal.h"
+#include "peers/translation.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void write_item(FILE *stream, const json_t *item) {
+    char *text = json_to_bare_text(item);
+    fputs(text, stream);
+    free(text);
+}
+
+const char *value_text(Translation *t, const json_t *value) {
+    if (!value || json_is_null(value))
+        return NULL;
+    char *text;
+    size_t bytes;
+    FILE *stream = memory_required(open_memstream(&text, &bytes));
+    if (!json_is_array(value))
+        write_item(stream, value);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        fputs(i ? "," : "", stream);
+        write_item(stream, json_array_get(value, i));
+    }
+    fclose(stream);
+    return options_keep(t->options, text);
+}
+
+bool same_value_text(const char *a, const char *b) {
+    double first, second;
+    return text_to_real(a, &first) && text_to_real(b, &second) ? first == second : !strcasecmp(a, b);
+}
+
+const char *setting_text(Translation *t, const char *key) {
+    return value_text(t, json_object_get(t->settings, key));
+}
+
+bool setting_is_on(const Translation *t, const char *key) {
+    return value_is_on(json_object_get(t->settings, key));
+}
+
+const char *setting_chosen(Translation *t, const char *key) {
+    const json_t *tables[] = {t->typed, t->settings, t->defaults};
+    const char *text = NULL;
+    for (int i = 0; !text && i < COUNT_OF(tables); i++)
+        text = value_text(t, json_object_get(tables[i], key));
+    return text ? text : "";
+}
+
+const char *setting_take(Translation *t, const char *key) {
+    const char *text = setting_text(t, key);
+    json_object_del(t->settings, key);
+    return text;
+}
+
+bool setting_take_flag(Translation *t, const char *key) {
+    bool on = setting_is_on(t, key);
+    if (!value_is_switch(json_object_get(t->settings, key)))
+        translation_fault(t, "%s takes true or false, not '%.80s'; correct it", key, setting_text(t, key));
+    json_object_del(t->settings, key);
+    return on;
+}
+
+void setting_take_number(Translation *t, const char *key, double *number) {
+    const char *text = setting_take(t, key);
+    double value;
+    if (text && text_to_real(text, &value) && value >= 0 && value <= 1e9)
+        *number = value;
+    else if (text)
+        translation_fault(t, "%s takes a number from 0 to 1e9, not '%.80s'; correct it", key, text);
+}
+
+void setting_pass_over(Translation *t, const char *key) {
+    const json_t *value = json_object_get(t->settings, key);
+    const char *written = json_string_value(json_object_get(t->written, key));
+    if (value && !json_is_null(value))
+        string_append(&t->unneeded, "%s%.80s", t->unneeded ? ", " : "", written ? written : key);
+    json_object_del(t->settings, key);
+}
+
+void setting_drop(Translation *t, const char *key, const char *option, const char *why) {
+    const char *written = json_string_value(json_object_get(t->written, key));
+    if (setting_text(t, key) && options_find(t->options, option) && !options_typed(t->options, key))
+        translation_tell(t, NULL, "%.80s has no effect %s", written ? written : key, why);
+    json_object_del(t->written, key);
+    json_object_del(t->settings, key);
+}
+
+// Takes `value`. `winner` is the key that it comes from, or NULL.
+static void replace(Translation *t, const char *key, json_t *value, const char *winner) {
+    const char *earlier = setting_text(t, key), *text = value_text(t, value);
+    if (earlier && !same_value_text(earlier, text)) {
+        char *why = winner ? string_format("beside %.80s, which decides the same", winner)
+                           : string_format("beside the file's other keys, which make it %.80s", text);
+        setting_drop(t, key, key, why);
+        free(why);
+    }
+    json_object_set_new(t->settings, key, value);
+}
+
+bool setting_move(Translation *t, const char *from, const char *to) {
+    json_t *value = json_object_get(t->settings, from);
+    bool is_there = value && !json_is_null(value);
+    if (is_there) {
+        replace(t, to, json_incref(value), from);
+        json_object_set_new(t->written, to, json_string(from));
+    }
+    json_object_del(t->settings, from);
+    return is_there;
+}
+
+void setting_put(Translation *t, const char *key, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = string_vformat(format, arguments);
+    va_end(arguments);
+    replace(t, key, json_string_nocheck(text), NULL);
+    free(text);
+}
+
+void setting_imply(Translation *t, bool is_default, const char *key, const char *value) {
+    if (is_default)
+        json_object_set_new(t->defaults, key, json_string_nocheck(value));
+    else
+        setting_put(t, key, "%s", value);
+}
+
+bool translation_decides(const Translation *t, const char *option) {
+    return options_find(t->options, option) && !options_typed(t->options, option);
+}
+
+void translation_warn(Translation *t, const char *option, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = string_vformat(format, arguments);
+    va_end(arguments);
+    if (translation_decides(t, option))
+        options_remark(t->options, REMARK_WARNING, string_format("%s: %s", t->path, text));
+    free(text);
+}
+
+void translation_tell(Translation *t, const char *tool, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = string_vformat(format, arguments);
+    va_end(arguments);
+    // A program that is several tools in one has their options.
+    const char *mark = !tool                         ? "config"
+                       : !strcmp(tool, "dit-bucket") ? "sources"
+                       : !strcmp(tool, "dit-train")  ? "model-type"
+                                                     : "validation-seed";
+    if (options_find(t->options, mark))
+        options_remark(t->options, REMARK_WARNING, string_format("%s: %s", t->path, text));
+    free(text);
+}
+
+void translation_fault(Translation *t, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = string_vformat(format, arguments);
+    va_end(arguments);
+    Error error;
+    error_set(&error, STATUS_USAGE, "%s: %s", t->path, text);
+    options_fault(t->options, &error);
+    free(text);
+}
+
+void translation_refuse(Translation *t, const char *what, const char *remedy) {
+    translation_fault(t, "%.200s is not supported, and ignoring it would change the result; %s", what,
+                      remedy);
+}
+
+void translation_refuse_value(Translation *t, const char *key, const char *value, const char *remedy) {
+    // A table or an address may hold a token.
+    bool is_shown = !strchr(value, '{') && !strstr(value, "://");
+    char *what = is_shown ? string_format("%s = %.80s", key, value) : string_copy(key);
+    translation_refuse(t, what, remedy);
+    free(what);
+}

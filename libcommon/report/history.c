@@ -1,0 +1,135 @@
+#include "report/history.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "checkpoint/run_folder.h"
+
+#include <math.h>
+#include <sys/stat.h>
+
+static double number(const json_t *record, const char *key) {
+    const json_t *value = json_object_get(record, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static void read_metrics(History *h, FILE *file) {
+    char *line = NULL;
+    size_t capacity = 0;
+    double elapsed = 0;
+    while (getline(&line, &capacity, file) > 0) {
+        json_t *record = json_loads(line, 0, NULL); // the trainer may be half way through the last
+        int64_t step = json_integer_value(json_object_get(record, "step"));
+        elapsed += json_number_value(json_object_get(record, "seconds"));
+        if (step > (h->step_count ? h->steps[h->step_count - 1].step : 0))
+            APPEND(h->steps, h->step_count,
+                   (StepMetrics){step, number(record, "loss"), number(record, "lr"),
+                                 number(record, "grad_norm"), elapsed});
+        json_decref(record);
+    }
+    free(line);
+    struct stat facts = {0};
+    fstat(fileno(file), &facts);
+    for (int64_t i = 0; i < h->step_count; i++)
+        h->steps[i].unix_time += (double)facts.st_mtime - elapsed;
+}
+
+static bool was_set_aside(const ResultsIndex *ledger, const char *key) {
+    char *moved = string_format("%s/" RUN_SUPERSEDED_FOLDER "/%s", ledger->home, path_name(key));
+    bool was = key[0] && !directory_has(ledger->home, key) && path_exists(moved);
+    free(moved);
+    return was;
+}
+
+// By a resume from an earlier step, so that it is no longer on the way to the run's result.
+static bool is_superseded(const History *h, const Result *result) {
+    if (result->step <= 0 || directory_has(h->ledger->home, result->key))
+        return false;
+    if (was_set_aside(h->ledger, result->key) ||
+        (h->step_count && result->step > h->steps[h->step_count - 1].step))
+        return true;
+    const char *key;
+    const json_t *entry;
+    json_object_foreach(result->is_average ? json_object_get(h->ledger->record, "subjects") : NULL, key,
+                        entry) {
+        if (json_integer_value(json_object_get(entry, "step")) == result->step &&
+            was_set_aside(h->ledger, key))
+            return true;
+    }
+    return false;
+}
+
+static json_t *existing_pictures(const ResultsIndex *ledger, const char *folder, json_t *described) {
+    json_t *pictures = json_object(), *description;
+    char *path = path_join(ledger->folder, folder);
+    const char *name;
+    json_object_foreach(described, name, description) {
+        if (directory_has(path, name))
+            json_object_set(pictures, name, description);
+    }
+    free(path);
+    return pictures;
+}
+
+static void add_result(History *h, const char *key, const json_t *entry) {
+    const char *basis = results_index_basis(h->ledger);
+    Result result = {key, json_string_value(json_object_get(entry, "folder")),
+                     json_integer_value(json_object_get(entry, "step")),
+                     json_is_true(json_object_get(entry, "is_average")),
+                     .loss = basis ? json_object_get(json_object_get(entry, "losses"), basis) : NULL};
+    if (!result.folder || is_superseded(h, &result))
+        return;
+    result.pictures = existing_pictures(h->ledger, result.folder, json_object_get(entry, "pictures"));
+    if (result.loss || json_object_size(result.pictures))
+        h->results[h->result_count++] = result;
+    else
+        json_decref(result.pictures);
+}
+
+int result_compare(const void *left, const void *right) {
+    const Result *a = left, *b = right;
+    if (a->step < 0 || b->step < 0)
+        return a->step == b->step ? strcmp(a->key, b->key) : a->step < 0 ? 1 : -1;
+    return a->step != b->step ? (a->step > b->step) - (a->step < b->step) : a->is_average - b->is_average;
+}
+
+static const Result *find_best(const History *h) {
+    const Result *best = NULL;
+    int points = 0;
+    for (const Result *r = h->results; r < h->results + h->result_count; r++) {
+        bool is_point = result_is_on_curve(r, r->is_average);
+        points += is_point;
+        if (is_point && (!best || result_loss(r) < result_loss(best)))
+            best = r;
+    }
+    return points > 1 ? best : NULL;
+}
+
+History history_read(const ResultsIndex *ledger) {
+    History h = {ledger, .status = ledger->run ? run_status(ledger->home) : NULL};
+    char *path = path_join(ledger->home, RUN_METRICS_FILE);
+    FILE *metrics = ledger->run ? fopen(path, "re") : NULL;
+    free(path);
+    if (metrics) {
+        read_metrics(&h, metrics);
+        fclose(metrics);
+    }
+    const char *key;
+    const json_t *entry;
+    json_t *subjects = json_object_get(ledger->record, "subjects");
+    h.results = NEW(Result, (int64_t)json_object_size(subjects));
+    json_object_foreach(subjects, key, entry) {
+        add_result(&h, key, entry);
+    }
+    qsort(h.results, (size_t)h.result_count, sizeof(Result), result_compare);
+    h.best = find_best(&h);
+    return h;
+}
+
+void history_release(History *h) {
+    for (int64_t i = 0; i < h->result_count; i++)
+        json_decref(h->results[i].pictures);
+    json_decref(h->status);
+    free(h->results);
+    free(h->steps);
+    *h = (History){0};
+}

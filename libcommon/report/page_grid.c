@@ -1,0 +1,186 @@
+// The pictures: a band for each prompt, in it a row for each scale and run, and a column for each step.
+#include "base/files.h"
+#include "base/memory.h"
+#include "report/page_parts.h"
+
+typedef struct {
+    const Page *page;
+    Result *columns; // copies, which own nothing
+    int64_t column_count;
+    json_t *bands; // by recipe: {"first": a picture's description, "scales": [...]}
+} Grid;
+
+static const char *text_of(const json_t *description, const char *key) {
+    const char *text = json_string_value(json_object_get(description, key));
+    return text ? text : "";
+}
+
+static double number_of(const json_t *description, const char *key) {
+    return json_number_value(json_object_get(description, key));
+}
+
+static bool is_base(const Result *result) {
+    return !result->key[0];
+}
+
+static const Result *find_result(const Result *results, int64_t count, const Result *column) {
+    return count ? bsearch(column, results, (size_t)count, sizeof(Result), result_compare) : NULL;
+}
+
+// The base model has no scale, and its picture opens the row of each.
+static void add_to_band(Grid *grid, json_t *description, bool has_scale) {
+    const char *recipe = text_of(description, "recipe");
+    if (!json_object_get(grid->bands, recipe))
+        json_object_set_new(grid->bands, recipe, json_pack("{s:O, s:[]}", "first", description, "scales"));
+    json_t *scales = json_object_get(json_object_get(grid->bands, recipe), "scales");
+    double scale = number_of(description, "scale");
+    size_t at = 0;
+    while (at < json_array_size(scales) && json_real_value(json_array_get(scales, at)) < scale)
+        at++;
+    bool is_new = at == json_array_size(scales) || json_real_value(json_array_get(scales, at)) != scale;
+    if (has_scale ? is_new : !json_array_size(scales))
+        json_array_insert_new(scales, at, json_real(scale));
+}
+
+// Newest first, so that the prompts in use come before those of the past.
+static void add_run(Grid *grid, const History *h) {
+    for (int64_t i = h->result_count - 1; i >= 0; i--) {
+        const Result *result = &h->results[i];
+        const char *name;
+        json_t *description;
+        json_object_foreach(result->pictures, name, description) {
+            add_to_band(grid, description, !is_base(result));
+        }
+        if (json_object_size(result->pictures) && !find_result(grid->columns, grid->column_count, result)) {
+            APPEND(grid->columns, grid->column_count, *result);
+            qsort(grid->columns, (size_t)grid->column_count, sizeof(Result), result_compare);
+        }
+    }
+}
+
+typedef struct {
+    const PageRun *run;
+    const char *recipe;
+    double scale;
+} Row;
+
+// The file's name, or NULL. `result` may be NULL.
+static const char *find_picture(const Row *row, const Result *result) {
+    const char *name;
+    const json_t *description;
+    json_object_foreach(result ? result->pictures : NULL, name, description) {
+        if (!strcmp(text_of(description, "recipe"), row->recipe) &&
+            (is_base(result) || number_of(description, "scale") == row->scale))
+            return name;
+    }
+    return NULL;
+}
+
+static void write_column_name(FILE *out, const Result *column) {
+    if (column->step < 0)
+        html_text(out, column->folder);
+    else
+        fprintf(out, "step %lld%s", (long long)column->step,
+                is_base(column) ? ", base" : result_suffix(column));
+}
+
+// The page gets passed on, so of a lone file's absolute path it shows only the name and one folder.
+static const char *shown_path(const Result *result) {
+    const char *name = path_name(result->key);
+    const char *slash =
+        name > result->key ? memrchr(result->key, '/', (size_t)(name - 1 - result->key)) : NULL;
+    return slash ? slash + 1 : result->key;
+}
+
+static void write_cell(FILE *out, const Row *row, const Result *column) {
+    const History *h = row->run->history;
+    const Result *result = find_result(h->results, h->result_count, column);
+    const char *name = find_picture(row, result);
+    bool is_best = name && result == h->best;
+    fprintf(out, "<figure class=\"%s%s\">", is_base(column) ? "base" : "step", is_best ? " best" : "");
+    if (name) {
+        char *path = string_format("%s/%s", result->folder, name), *url = url_of_path(path);
+        fprintf(out, "<a href=\"%s%s\"><img loading=\"lazy\" src=\"%s%s\" alt=\"", row->run->url, url,
+                row->run->url, url);
+        write_column_name(out, column);
+        fputs("\"></a><figcaption title=\"", out);
+        html_text(out, shown_path(result));
+        fprintf(out, "\"><b>%s", is_best ? "★ " : "");
+        write_column_name(out, column);
+        fputs("</b>", out);
+        if (result->loss && (row->scale == 1 || is_base(result))) // the scale that it was measured at
+            fprintf(out, " <span>%#.5g</span>", result_loss(result));
+        fputs("</figcaption>", out);
+        free(path);
+        free(url);
+    } else {
+        fputs("<i></i>", out);
+    }
+    fputs("</figure>\n", out);
+}
+
+static void write_row(const Grid *grid, const Row *row, bool has_other_scales) {
+    FILE *out = grid->page->out;
+    const History *h = row->run->history;
+    bool has_any = false;
+    for (int64_t i = 0; i < h->result_count; i++)
+        has_any =
+            has_any || (find_picture(row, &h->results[i]) && !(has_other_scales && is_base(&h->results[i])));
+    if (!has_any)
+        return;
+    fputs("<div class=\"row\"><h4>", out);
+    if (grid->page->run_count > 1) {
+        fprintf(out, "<span class=\"key c%d\">", row->run->colour);
+        html_text(out, row->run->name);
+        fputs("</span> ", out);
+    }
+    if (has_other_scales || row->scale != 1)
+        fprintf(out, "<span>scale %g</span>", row->scale);
+    fputs("</h4><div class=\"cells\">\n", out);
+    for (int64_t i = 0; i < grid->column_count; i++)
+        write_cell(out, row, &grid->columns[i]);
+    fputs("</div></div>\n", out);
+}
+
+static void write_band(const Grid *grid, const char *recipe, const json_t *band) {
+    const Page *page = grid->page;
+    const json_t *first = json_object_get(band, "first"), *scales = json_object_get(band, "scales");
+    const char *prompt = text_of(first, "prompt");
+    fprintf(page->out, "<div class=\"band\" style=\"--shape: %.0f / %.0f\"><header><h3 dir=\"auto\">",
+            number_of(first, "width"), number_of(first, "height"));
+    html_text(page->out, prompt[0] ? prompt : "(the empty prompt)");
+    fputs("</h3><small>", page->out);
+    html_text(page->out, text_of(first, "settings"));
+    fputs("</small></header>\n", page->out);
+    for (size_t s = 0; s < json_array_size(scales); s++) {
+        double scale = json_real_value(json_array_get(scales, s));
+        for (const PageRun *run = page->runs; run < page->runs + page->run_count; run++)
+            write_row(grid, &(Row){run, recipe, scale}, json_array_size(scales) > 1);
+    }
+    fputs("</div>\n", page->out);
+}
+
+void page_write_grid(const Page *page) {
+    Grid grid = {page, .bands = json_object()};
+    for (int i = 0; i < page->run_count; i++)
+        add_run(&grid, page->runs[i].history);
+    fputs("<section class=\"pictures\"><h2>Pictures <small>prompts by steps, each row from the same "
+          "noise</small></h2>\n",
+          page->out);
+    if (grid.column_count) {
+        fputs("<div class=\"grid\"><div>\n", page->out);
+        const char *recipe;
+        const json_t *band;
+        json_object_foreach(grid.bands, recipe, band) {
+            write_band(&grid, recipe, band);
+        }
+        fputs("</div></div>", page->out);
+    } else {
+        fputs(
+            "<p class=\"empty\">There are none yet. Prompts come from <code>--validation-prompt</code>.</p>",
+            page->out);
+    }
+    fputs("</section>\n", page->out);
+    json_decref(grid.bands);
+    free(grid.columns);
+}

@@ -1,0 +1,191 @@
+// The writing half of safetensors.h.
+#include "base/files.h"
+#include "base/finite.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "safetensors/safetensors.h"
+
+#include <assert.h>
+#include <endian.h>
+
+typedef struct {
+    char *name;
+    DType type;
+    int64_t missing; // elements still to come
+} Declared;
+
+struct TensorWriter {
+    char *path;
+    json_t *header;
+    int64_t data_bytes;
+    Declared *tensors;
+    int64_t count, current;
+    bool started, allows_non_finite;
+    Hasher *hasher; // NULL unless a checksum is wanted
+    Hash *checksum;
+    AtomicFile file;
+};
+
+TensorWriter *tensor_writer_new(const char *path) {
+    TensorWriter *writer = NEW(TensorWriter, 1);
+    writer->path = string_copy(path);
+    writer->header = json_object();
+    return writer;
+}
+
+void tensor_writer_allow_non_finite(TensorWriter *writer) {
+    writer->allows_non_finite = true;
+}
+
+void tensor_writer_checksum(TensorWriter *writer, Hash *checksum) {
+    assert(!writer->started && !writer->hasher);
+    writer->hasher = hasher_new();
+    writer->checksum = checksum;
+}
+
+void tensor_writer_metadata(TensorWriter *writer, const char *key, const char *value) {
+    assert(!writer->started && value);
+    if (!json_object_get(writer->header, "__metadata__"))
+        json_object_set_new(writer->header, "__metadata__", json_object());
+    json_object_set_new(json_object_get(writer->header, "__metadata__"), key, json_text(value));
+}
+
+void tensor_writer_add_metadata(TensorWriter *writer, json_t *strings) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach(strings, key, value) {
+        tensor_writer_metadata(writer, key, json_string_value(value));
+    }
+}
+
+void tensor_writer_declare(TensorWriter *writer, const char *name, DType type, int rank,
+                           const int64_t *shape) {
+    assert(!writer->started && rank <= TENSOR_MAX_RANK && !json_object_get(writer->header, name));
+    json_t *sides = json_array();
+    int64_t count = 1;
+    for (int i = 0; i < rank; i++) {
+        json_array_append_new(sides, json_integer(shape[i]));
+        count *= shape[i];
+    }
+    json_int_t begin = writer->data_bytes;
+    writer->data_bytes += count * dtype_bytes(type);
+    json_object_set_new(writer->header, name,
+                        json_pack("{s:s, s:o, s:[I,I]}", "dtype", tensor_stored_type(type), "shape", sides,
+                                  "data_offsets", begin, (json_int_t)writer->data_bytes));
+    APPEND(writer->tensors, writer->count, (Declared){string_copy(name), type, count});
+}
+
+static bool write_bytes(TensorWriter *writer, const void *data, int64_t bytes, Error *error) {
+    if (writer->hasher)
+        hasher_add(writer->hasher, data, bytes);
+    return atomic_file_write(&writer->file, data, bytes, error);
+}
+
+static bool start(TensorWriter *writer, Error *error) {
+    if (writer->started)
+        return true;
+    writer->started = true;
+    char *text = memory_required(json_dumps(writer->header, JSON_COMPACT));
+    // Padded, so that readers which map the file find the data aligned.
+    int64_t length = round_up((int64_t)strlen(text), 8);
+    string_append(&text, "%8s", "");
+    uint64_t stored_length = htole64((uint64_t)length);
+    bool ok = atomic_file_open(&writer->file, writer->path, error) &&
+              write_bytes(writer, &stored_length, sizeof stored_length, error) &&
+              write_bytes(writer, text, length, error);
+    free(text);
+    return ok;
+}
+
+// Takes up to `wanted` elements from the first tensor that is not yet whole, and gives that tensor's type.
+static int64_t take(TensorWriter *writer, int64_t wanted, DType *type) {
+    while (writer->current < writer->count && writer->tensors[writer->current].missing == 0)
+        writer->current++;
+    assert(writer->current < writer->count);
+    Declared *tensor = &writer->tensors[writer->current];
+    int64_t taken = min_i64(wanted, tensor->missing);
+    tensor->missing -= taken;
+    *type = tensor->type;
+    return taken;
+}
+
+static bool is_storable(const TensorWriter *writer, const void *data, DType type, int64_t count) {
+    return writer->allows_non_finite || values_are_finite(data, type, count);
+}
+
+static bool fail_not_finite(const TensorWriter *writer, Error *error) {
+    return fail(error,
+                "cannot write %s: %s has a value that is not finite; check the weights that it came from, or "
+                "if training diverged, lower --learning-rate",
+                writer->path, writer->tensors[writer->current].name);
+}
+
+static bool write_converted(TensorWriter *writer, DType stored, const char *data, DType type, int64_t count,
+                            Error *error) {
+    if (!is_storable(writer, data, type, count))
+        return fail_not_finite(writer, error);
+    if (stored == type)
+        return write_bytes(writer, data, count * dtype_bytes(type), error);
+    float chunk[16 * KIB];
+    int64_t step = (int64_t)sizeof chunk / dtype_bytes(stored);
+    for (int64_t done = 0; done < count; done += step) {
+        int64_t part = min_i64(step, count - done);
+        dtype_convert(chunk, stored, data + done * dtype_bytes(type), type, part);
+        if (!is_storable(writer, chunk, stored, part))
+            return fail(error,
+                        "cannot write %s: %s has a value that is too large for %s; save it in a wider type",
+                        writer->path, writer->tensors[writer->current].name, dtype_name(stored));
+        if (!write_bytes(writer, chunk, part * dtype_bytes(stored), error))
+            return false;
+    }
+    return true;
+}
+
+bool tensor_writer_append(TensorWriter *writer, const void *data, DType type, int64_t count, Error *error) {
+    bool ok = start(writer, error);
+    for (int64_t done = 0; ok && done < count;) {
+        DType stored;
+        int64_t part = take(writer, count - done, &stored);
+        ok =
+            write_converted(writer, stored, (const char *)data + done * dtype_bytes(type), type, part, error);
+        done += part;
+    }
+    return ok;
+}
+
+bool tensor_writer_skip(TensorWriter *writer, int64_t count, Error *error) {
+    assert(!writer->hasher);
+    bool ok = start(writer, error);
+    while (ok && count > 0) {
+        DType stored;
+        int64_t part = take(writer, count, &stored);
+        ok = atomic_file_skip(&writer->file, part * dtype_bytes(stored), error);
+        count -= part;
+    }
+    return ok;
+}
+
+bool tensor_writer_commit(TensorWriter *writer, Error *error) {
+    for (int64_t i = 0; i < writer->count; i++)
+        assert(writer->tensors[i].missing == 0);
+    if (!start(writer, error))
+        return false;
+    if (writer->hasher)
+        *writer->checksum = hasher_finish(writer->hasher);
+    writer->hasher = NULL;
+    return atomic_file_commit(&writer->file, error);
+}
+
+void tensor_writer_close(TensorWriter *writer) {
+    if (!writer)
+        return;
+    atomic_file_close(&writer->file);
+    json_decref(writer->header);
+    if (writer->hasher)
+        hasher_finish(writer->hasher);
+    for (int64_t i = 0; i < writer->count; i++)
+        free(writer->tensors[i].name);
+    free(writer->tensors);
+    free(writer->path);
+    free(writer);
+}

@@ -1,0 +1,86 @@
+#include "train/worker_ranks.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "ranks/ranks.h"
+#include "train/batch_plan.h"
+#include "train/step.h"
+
+static bool check_same_run(const Trainer *t, const json_t *settings, Error *error) {
+    // Only rank 0 reads the whole model to know it; here its fingerprint serves.
+    json_t *shared = json_deep_copy(settings);
+    json_object_del(shared, MODEL_CONTENT_KEY);
+    char *text = json_to_text(shared, false);
+    json_decref(shared);
+    string_append(&text, "%lld", (long long)t->total_steps);
+    Hash hash = hash_bytes(text, (int64_t)strlen(text));
+    free(text);
+    int other;
+    return ranks_find_different(&hash, sizeof hash, &other, error) &&
+           (!other ||
+            fail_usage(error,
+                       "rank %d has other samples, model files or settings than rank 0; give every host "
+                       "the same cache, model and command",
+                       other));
+}
+
+// On the other ranks it sets the step, the micro-batch and the path, which the caller frees.
+static bool share_start(Resume *resume, char **checkpoint_path, Error *error) {
+    return ranks_broadcast(&resume->step, sizeof resume->step, error) &&
+           ranks_broadcast(&resume->micro_batch, sizeof resume->micro_batch, error) &&
+           ranks_broadcast_text(checkpoint_path, error);
+}
+
+bool worker_ranks_start(const Trainer *t, const json_t *settings, Resume *resume, Error *error) {
+    return check_same_run(t, settings, error) && share_start(resume, &resume->checkpoint.path, error);
+}
+
+bool worker_ranks_take_requests(bool can_save, Requests *requests, Error *error) {
+    double counts[] = {can_save && tool_take_save_request(), tool_stop_requested(), !can_save};
+    bool ok = ranks_sum(counts, COUNT_OF(counts), error);
+    *requests = counts[2] > 0 ? (Requests){0} : (Requests){counts[0] > 0, counts[1] > 0};
+    return ok;
+}
+
+static bool open_checkpoint(const char *path, Checkpoint *checkpoint, Error *error) {
+    if (!path_is_directory(path))
+        return fail(
+            error,
+            "rank 0 goes on from %s, which is not on this host; copy it here, or use an --output-dir that "
+            "all hosts share",
+            path);
+    return checkpoint_open(path, checkpoint, error);
+}
+
+static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
+    tool_catch_stop_signals();
+    // The folder is made here too, since a temporary file may go in it.
+    const char *folder = t->options->output_dir;
+    if (!layout_plan(t, &(LayoutRequest){0, 0, folder, resume->micro_batch}, error) ||
+        !directory_create(folder, error) ||
+        !trainer_start(t, resume->checkpoint.path ? &resume->checkpoint : NULL, error))
+        return false;
+    for (Requests asked = {0}; t->at.step < t->total_steps && !asked.stop;) {
+        StepResult result;
+        if (!step_take(t, &result, error))
+            return t->cache_read_failed && step_end_starved(t, error);
+        if (!worker_ranks_take_requests(true, &asked, error) || !runtime_serve_shards(t->runtime, error))
+            return false;
+    }
+    return true;
+}
+
+bool worker_ranks_follow(Trainer *t, const Options *parsed, Error *error) {
+    json_t *settings = NULL;
+    char *path = NULL;
+    Resume resume = {0};
+    bool ok =
+        resume_settings(t, parsed, &settings, error) && check_same_run(t, settings, error) &&
+        share_start(&resume, &path, error) &&
+        (resume.step >= t->total_steps ||
+         ((!path || open_checkpoint(path, &resume.checkpoint, error)) && take_steps(t, &resume, error)));
+    checkpoint_close(&resume.checkpoint);
+    json_decref(settings);
+    free(path);
+    return ok;
+}

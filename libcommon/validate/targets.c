@@ -1,0 +1,272 @@
+#include "validate/targets.h"
+
+#include "adapters/files/metadata.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "checkpoint/run_folder.h"
+#include "model_files/model_folder.h"
+
+bool folder_is_run(const char *folder) {
+    return directory_has(folder, RUN_RECORD_FILE);
+}
+
+json_t *run_status(const char *run) {
+    return json_load_kept(run, RUN_STATUS_FILE);
+}
+
+bool subject_is_at(const Target *subject, const char *home) {
+    return !strcmp(subject->home, home) || path_is_same(subject->home, home);
+}
+
+char *subject_trigger(const Target *subject) {
+    TensorFiles *adapter = NULL;
+    ModelSource *model = NULL;
+    Error unreadable;
+    const TensorFiles *files = NULL;
+    if (subject->adapter && tensor_files_open(subject->adapter, &adapter, &unreadable))
+        files = adapter;
+    else if (subject->model &&
+             model_source_open(&(ModelOptions){.model = subject->model}, &model, &unreadable))
+        files = model_source_tensors_if_any(model, "transformer");
+    const char *recorded = files ? tensor_files_metadata(files, METADATA_TRIGGER) : NULL;
+    char *trigger = recorded && recorded[0] ? string_copy(recorded) : NULL;
+    tensor_files_close(adapter);
+    model_source_close(model);
+    return trigger;
+}
+
+// Links are followed. The caller frees it.
+static char *run_around(const char *path) {
+    char *folder = realpath(path, NULL);
+    for (char *slash; folder && !folder_is_run(folder) && (slash = strrchr(folder, '/')) && slash > folder;)
+        *slash = '\0';
+    if (folder && folder_is_run(folder))
+        return folder;
+    free(folder);
+    return NULL;
+}
+
+static void release(Target *subject) {
+    free(subject->origin);
+    free(subject->adapter);
+    free(subject->model);
+    free(subject->key);
+    free(subject->home);
+    free(subject->pictures);
+}
+
+// Takes over the subject's strings. One that is named twice is listed once.
+static void add(TargetList *list, Target subject, const char *home, const char *name) {
+    char *validation = path_join(home, VALIDATION_FOLDER);
+    subject.home = string_copy(home);
+    subject.origin = subject.step < 0 ? run_around(subject_path(&subject)) : NULL;
+    subject.pictures = path_join(validation, name);
+    free(validation);
+    for (const Target *other = list->items; other < list->items + list->count; other++) {
+        if (!strcmp(other->key, subject.key) && subject_is_at(other, home)) {
+            release(&subject);
+            return;
+        }
+    }
+    APPEND(list->items, list->count, subject);
+}
+
+// -1 for a folder of another name, or that another trainer wrote.
+static int64_t own_checkpoint_step(const char *folder) {
+    int64_t step = checkpoint_name_step(path_name(folder));
+    return step >= 0 && run_is_own_checkpoint(folder) ? step : -1;
+}
+
+static void add_step(TargetList *list, const char *run, Target subject) {
+    char *name = string_format("step-%lld", (long long)subject.step);
+    add(list, subject, run, name);
+    free(name);
+}
+
+// `folder` is a checkpoint or the run itself, and may hold no averaged weights.
+static void add_average_in(TargetList *list, const char *run, const char *folder, int64_t step) {
+    bool is_model = directory_has(folder, RUN_EMA_MODEL_FOLDER);
+    const char *name = is_model ? RUN_EMA_MODEL_FOLDER : RUN_EMA_LORA_FILE;
+    if (!directory_has(folder, name))
+        return;
+    Target subject = {
+        .step = step, .is_average = true, .key = path_join(folder == run ? "" : path_name(folder), name)};
+    *(is_model ? &subject.model : &subject.adapter) = path_join(folder, name);
+    add_step(list, run, subject);
+}
+
+static void add_average(TargetList *list, const char *run, int64_t step) {
+    char *checkpoint = run_checkpoint_path(run, step);
+    if (run_is_own_checkpoint(checkpoint))
+        add_average_in(list, run, checkpoint, step);
+    free(checkpoint);
+}
+
+static void add_saved_adapter(TargetList *list, const char *run, const char *path, int64_t step) {
+    add_step(
+        list, run,
+        (Target){string_copy(path), .step = step, .key = path_join(RUN_ADAPTERS_FOLDER, path_name(path))});
+    add_average(list, run, step);
+}
+
+// Unlike the checkpoint's own copy, it is never pruned. Returns false if the run has none of this step.
+static bool add_adapter_of_step(TargetList *list, const char *run, int64_t step) {
+    SavedList adapters = run_list_adapters(run);
+    int64_t i = 0;
+    while (i < adapters.count && adapters.items[i].step != step)
+        i++;
+    bool found = i < adapters.count;
+    if (found)
+        add_saved_adapter(list, run, adapters.items[i].path, step);
+    saved_list_release(&adapters);
+    return found;
+}
+
+// A file that a run wrote belongs to that run: both its kinds lie two levels below the run's folder.
+static void add_file(TargetList *list, const char *path, const char *output_dir) {
+    char *absolute = path_absolute(path), *parent = path_directory(absolute), *run = path_directory(parent);
+    const char *name = path_name(absolute), *parent_name = path_name(parent);
+    int64_t step =
+        strcmp(parent_name, RUN_ADAPTERS_FOLDER) == 0 ? adapter_name_step(name) : own_checkpoint_step(parent);
+    if (step < 0 || !folder_is_run(run)) {
+        const char *dot = strrchr(name, '.');
+        char *stem = string_format(
+            "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
+        bool has_stock_name =
+            !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, LORA_FILE_NAME) && !folder_is_run(parent));
+        add(list, (Target){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,
+            has_stock_name ? parent_name : stem);
+        free(stem);
+    } else if (strcmp(name, LORA_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
+        add_step(list, run,
+                 (Target){string_copy(path), .step = step, .is_average = !strcmp(name, RUN_EMA_LORA_FILE),
+                          .key = path_join(parent_name, name)});
+        add_average(list, run, step);
+    }
+    free(absolute);
+    free(parent);
+    free(run);
+}
+
+static bool is_transformer(const char *folder) {
+    return directory_has(folder, MODEL_WEIGHTS_FILE) ||
+           directory_has(folder, MODEL_WEIGHTS_FILE ".index.json");
+}
+
+static void add_saved_model(TargetList *list, const char *run, const char *folder, const char *checkpoint,
+                            const char *part) {
+    add_step(list, run,
+             (Target){.model = string_copy(folder),
+                      .step = checkpoint_name_step(checkpoint),
+                      .is_average = !strcmp(part, RUN_EMA_MODEL_FOLDER),
+                      .key = path_join(checkpoint, part)});
+    add_average(list, run, checkpoint_name_step(checkpoint));
+}
+
+// `folder` is a transformer's, or holds transformer/.
+static void add_model(TargetList *list, const char *folder, const char *output_dir) {
+    char *absolute = path_absolute(folder);
+    bool is_part = is_transformer(folder);
+    char *checkpoint = is_part ? path_directory(absolute) : string_copy(absolute),
+         *run = path_directory(checkpoint);
+    if (own_checkpoint_step(checkpoint) >= 0 && folder_is_run(run))
+        add_saved_model(list, run, folder, path_name(checkpoint),
+                        is_part ? path_name(absolute) : RUN_MODEL_FOLDER);
+    else
+        add(list, (Target){.model = string_copy(folder), .step = -1, .key = string_copy(absolute)},
+            output_dir, path_name(absolute));
+    free(absolute);
+    free(checkpoint);
+    free(run);
+}
+
+static void add_run(TargetList *list, const char *run) {
+    // The state is read first, so that a run which counts as finished is listed whole.
+    json_t *status = run_status(run);
+    const char *state = json_string_value(json_object_get(status, "state"));
+    if (state && !strcmp(state, "failed"))
+        list->runs_failed++;
+    else if (!state || strcmp(state, "finished") != 0)
+        list->runs_under_way++;
+    int64_t last_step =
+        state && !strcmp(state, "finished") ? json_integer_value(json_object_get(status, "step")) : 0;
+    json_decref(status);
+
+    SavedList adapters = run_list_adapters(run), checkpoints = run_list_checkpoints(run);
+    for (int64_t i = 0; i < adapters.count; i++)
+        add_saved_adapter(list, run, adapters.items[i].path, adapters.items[i].step);
+    for (const Saved *saved = checkpoints.items; saved < checkpoints.items + checkpoints.count; saved++)
+        if (directory_has(saved->path, RUN_MODEL_FOLDER))
+            add_saved_model(list, run, saved->path, path_name(saved->path), RUN_MODEL_FOLDER);
+    // The result's average stands in for that of a last checkpoint which was deleted.
+    if (last_step > (checkpoints.count ? checkpoints.items[0].step : 0))
+        add_average_in(list, run, run, last_step);
+    add_step(list, run, (Target){.key = string_copy("")});
+    saved_list_release(&adapters);
+    saved_list_release(&checkpoints);
+}
+
+static bool has_later_checkpoint(const char *run, int64_t step) {
+    SavedList checkpoints = run_list_checkpoints(run);
+    bool has = checkpoints.count && checkpoints.items[0].step > step;
+    saved_list_release(&checkpoints);
+    return has;
+}
+
+// For a name with nothing to validate behind it: a pruned checkpoint, a slip, or a run that has not started.
+static bool add_absent(TargetList *list, const char *target, Error *error) {
+    char *absolute = path_absolute(target), *run = path_directory(absolute);
+    int64_t step = checkpoint_name_step(path_name(absolute));
+    bool ok = true;
+    if (step >= 0 && folder_is_run(run) && has_later_checkpoint(run, step)) {
+        list->pruned = add_adapter_of_step(list, run, step) ? list->pruned : target;
+    } else if (step >= 0 || path_has_suffix(absolute, ".safetensors")) {
+        ok = fail(error, "there is no adapter at %s; give a run's folder, a checkpoint or an adapter file",
+                  target);
+    } else {
+        list->runs_under_way++;
+        list->unstarted = target;
+    }
+    free(absolute);
+    free(run);
+    return ok;
+}
+
+static bool add_target(TargetList *list, const char *target, const char *output_dir, Error *error) {
+    char *adapter = folder_is_run(target) ? NULL : lora_file_in(target);
+    if (folder_is_run(target)) {
+        add_run(list, target);
+    } else if (adapter) {
+        add_file(list, adapter, output_dir);
+        free(adapter);
+    } else if (directory_has(target, RUN_MODEL_FOLDER) || is_transformer(target)) {
+        add_model(list, target, output_dir);
+    } else if (path_is_file(target)) {
+        add_file(list, target, output_dir);
+    } else {
+        return add_absent(list, target, error);
+    }
+    return true;
+}
+
+bool targets_find(const ValidateOptions *o, TargetList *list, Error *error) {
+    *list = (TargetList){0};
+    for (int64_t i = 0; i < o->targets.count; i++)
+        if (!add_target(list, o->targets.items[i], o->output_dir, error))
+            return false;
+    return o->targets.count || add_target(list, o->output_dir, o->output_dir, error);
+}
+
+const char *targets_first_run(const TargetList *list) {
+    for (const Target *s = list->items; s < list->items + list->count; s++)
+        if (s->step >= 0 || s->origin)
+            return s->origin ? s->origin : s->home;
+    return NULL;
+}
+
+void targets_release(TargetList *list) {
+    for (int64_t i = 0; i < list->count; i++)
+        release(&list->items[i]);
+    free(list->items);
+    *list = (TargetList){0};
+}

@@ -1,7 +1,0 @@
-// The values of the products with a coded matrix, which depend on each other.
-#pragma once
-
-#include "tests/ops/cases.h"
-
-// Turns the drawn operands of an OP_CODED_GEMM or an OP_INT8_GEMM into valid ones, whose outputs are near 1.
-void coded_values_settle(const Case *c, const OpCall *call);

@@ -1,0 +1,72 @@
+// What the trainer says of its speed.
+#include "train/throughput.h"
+
+#include "base/memory.h"
+#include "engine/plan/cards.h"
+#include "tests/unit/support.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static Error error;
+
+static Trainer trainer_on(const char *card) {
+    static TrainOptions options = {.common.cache = "photos"};
+    Trainer t = {.options = &options};
+    assert_ok(runtime_open(&(RuntimeOptions){"cpu", .plan = true, .gpu = card}, &t.runtime, &error));
+    return t;
+}
+
+static void the_rate_is_a_share_of_the_published_peak_where_there_is_one(void **state) {
+    (void)state;
+    Trainer gpu = trainer_on("a100-80g"), cpu = trainer_on(NULL);
+    Throughput pace = {0};
+    throughput_add(&pace, &gpu, &(StepResult){.flops = 78e12}, 0.5);
+    assert_string_equal(throughput_text(&pace, &gpu).text, "156 TFLOP/s, 50% of peak"); // of NVIDIA's 312
+    assert_string_equal(throughput_text(&pace, &cpu).text, "156 TFLOP/s");
+    runtime_close(gpu.runtime);
+    runtime_close(cpu.runtime);
+}
+
+static int peak_tflops(const char *driver_name, int capability, int64_t mib) {
+    DeviceInfo info = {DEVICE_CUDA, .ranks = 1, .compute_capability = capability, .total_bytes = mib * MIB};
+    (void)snprintf(info.name, sizeof info.name, "%s", driver_name);
+    return (int)(device_speed(&info).peak_flops / 1e12);
+}
+
+static void a_card_has_its_own_peak_and_never_that_of_a_like_name(void **state) {
+    (void)state;
+    assert_int_equal(peak_tflops("NVIDIA A100-SXM4-40GB", 80, 40339), 312);
+    assert_int_equal(peak_tflops("NVIDIA A100 80GB PCIe", 80, 81053), 312);
+    // The driver keeps a part of the memory, which brings this one nearer to the A10's.
+    assert_int_equal(peak_tflops("NVIDIA GeForce RTX 3090", 86, 23600), 71);
+    assert_int_equal(peak_tflops("NVIDIA GeForce RTX 3090 Ti", 86, 24564), 0);
+    assert_int_equal(peak_tflops("NVIDIA A10G", 86, 23028), 0);
+    assert_int_equal(peak_tflops("NVIDIA GeForce RTX 4060 Laptop GPU", 89, 8188), 0);
+}
+
+static void assert_cause(const Trainer *t, double data_share, double streaming_share, const char *part) {
+    char *cause = throughput_cause(t, data_share, streaming_share);
+    assert_contains(cause ? cause : "none", part);
+    free(cause);
+}
+
+static void the_cause_is_named_only_when_it_holds_steps_back(void **state) {
+    (void)state;
+    Trainer gpu = trainer_on("h100"), cpu = trainer_on(NULL);
+    assert_cause(&gpu, 0.4, 0, "wait for data 40% of the time; put cache photos");
+    assert_cause(&gpu, 0, 0.9, "streaming holds the steps back: it takes 90%");
+    assert_cause(&gpu, 0.01, 0.5, "none"); // hidden behind the kernels
+    assert_cause(&cpu, 0.01, 0.5, "streaming");
+    runtime_close(gpu.runtime);
+    runtime_close(cpu.runtime);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_rate_is_a_share_of_the_published_peak_where_there_is_one),
+        cmocka_unit_test(a_card_has_its_own_peak_and_never_that_of_a_like_name),
+        cmocka_unit_test(the_cause_is_named_only_when_it_holds_steps_back),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
