@@ -28,15 +28,15 @@ static const struct {
     {"nano", "single_transformer_blocks.7.proj_out"},
 };
 
-LoraTargets lora_targets(const char *text, int64_t rank) {
+AdapterTargets adapter_targets(const char *text, int64_t rank) {
     for (int i = 0; i < COUNT_OF(sets); i++)
         if (strcmp(text, sets[i].name) == 0)
-            return (LoraTargets){sets[i].layers, true, rank};
-    return (LoraTargets){text, false, rank};
+            return (AdapterTargets){sets[i].layers, true, rank};
+    return (AdapterTargets){text, false, rank};
 }
 
 // Layers that differ only in their block's number share a pattern.
-char *lora_targets_text(const char *const *modules, int count) {
+char *adapter_targets_text(const char *const *modules, int count) {
     json_t *blocks = json_object(), *numbers;
     for (int i = 0; i < count; i++) {
         const char *start = strstr(modules[i], "blocks.");
@@ -91,8 +91,8 @@ static size_t next_name(const char **names) {
     return strcspn(*names, SEPARATORS);
 }
 
-int64_t lora_targets_rank(const void *context, const char *module) {
-    const LoraTargets *targets = context;
+int64_t adapter_targets_rank(const void *context, const char *module) {
+    const AdapterTargets *targets = context;
     // The sets mean the single blocks' proj_out, not the final layer.
     if (targets->is_named_set && strcmp(module, "proj_out") == 0)
         return 0;
@@ -103,7 +103,8 @@ int64_t lora_targets_rank(const void *context, const char *module) {
     return 0;
 }
 
-bool lora_targets_check(const LoraTargets *targets, const char *const *modules, int count, Error *error) {
+bool adapter_targets_check(const AdapterTargets *targets, const char *const *modules, int count,
+                           Error *error) {
     const char *name = targets->names;
     for (size_t length; !targets->is_named_set && (length = next_name(&name)); name += length) {
         bool found = false;
@@ -119,12 +120,12 @@ bool lora_targets_check(const LoraTargets *targets, const char *const *modules, 
            fail_usage(error, "--lora-target names no layer of this model; give a set such as all+ffs");
 }
 
-bool lora_targets_check_any_model(const char *text, Error *error) {
+bool adapter_targets_check_any_model(const char *text, Error *error) {
     enum { MAX_BLOCKS = 100 };
     int count;
     char **modules = layer_diffusers_names(MAX_BLOCKS, &count);
-    LoraTargets targets = lora_targets(text, 1);
-    bool ok = lora_targets_check(&targets, (const char *const *)modules, count, error);
+    AdapterTargets targets = adapter_targets(text, 1);
+    bool ok = adapter_targets_check(&targets, (const char *const *)modules, count, error);
     for (int i = 0; i < count; i++)
         free(modules[i]);
     free(modules);

@@ -12,22 +12,23 @@ typedef struct {
     const char *names;
     bool is_named_set;
     int64_t rank;
-} LoraTargets;
+} AdapterTargets;
 
 // `text` outlives the result.
-LoraTargets lora_targets(const char *text, int64_t rank);
+AdapterTargets adapter_targets(const char *text, int64_t rank);
 
 // A new string that names exactly these modules.
-char *lora_targets_text(const char *const *modules, int count);
+char *adapter_targets_text(const char *const *modules, int count);
 
-// A LoraRankRule, whose context is a LoraTargets.
-int64_t lora_targets_rank(const void *targets, const char *module);
+// A AdapterRankRule, whose context is a AdapterTargets.
+int64_t adapter_targets_rank(const void *targets, const char *module);
 
 // Fails if a name of the user's list matches none of the modules, or a named set matches none at all.
-bool lora_targets_check(const LoraTargets *targets, const char *const *modules, int count, Error *error);
+bool adapter_targets_check(const AdapterTargets *targets, const char *const *modules, int count,
+                           Error *error);
 
 // The same before the model is known: it fails for a name that no model has.
-bool lora_targets_check_any_model(const char *text, Error *error);
+bool adapter_targets_check_any_model(const char *text, Error *error);
 
 // Whether the first `length` bytes of `name` are the module, or its end after a dot.
 bool module_matches(const char *module, const char *name, size_t length);

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 // All that dit writes into a checkpoint. The last two show whose it is, so they are the last to go.
-static const char *const own_files[] = {LORA_FILE_NAME,
+static const char *const own_files[] = {ADAPTER_FILE_NAME,
                                         RUN_EMA_LORA_FILE,
                                         RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE,
                                         RUN_MODEL_FOLDER "/" MODEL_CONFIG_FILE,

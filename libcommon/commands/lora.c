@@ -16,9 +16,10 @@
 
 #include <dirent.h>
 
-static bool open_adapter(const LoraCommandOptions *options, const char *path, LoraFile *file, Error *error) {
-    if (!lora_file_open_transformer(path, file, error) ||
-        (!options->transformer_only && !lora_file_check_no_encoder_keys(file, error)))
+static bool open_adapter(const LoraCommandOptions *options, const char *path, AdapterFile *file,
+                         Error *error) {
+    if (!adapter_file_open_transformer(path, file, error) ||
+        (!options->transformer_only && !adapter_file_check_no_encoder_keys(file, error)))
         return false;
     inputs_add(tensor_files_label(file->tensors));
     inputs_add(file->config_path);
@@ -58,20 +59,20 @@ static bool report(const char *path) {
 
 bool lora_command_info(const LoraCommandOptions *options, const char *const *paths, Error *error) {
     (void)options;
-    LoraFile file;
-    bool ok = lora_file_open_transformer(paths[0], &file, error) && lora_check_published(&file, error);
+    AdapterFile file;
+    bool ok = adapter_file_open_transformer(paths[0], &file, error) && adapter_check_published(&file, error);
     if (ok)
-        lora_print_info(&file);
-    lora_file_close(&file);
+        adapter_print_info(&file);
+    adapter_file_close(&file);
     return ok;
 }
 
 // The weights of --model, where it has any, say exactly what fits.
-static bool check_family(const LoraCommandOptions *options, const LoraFile *file, Publisher *publisher,
+static bool check_family(const LoraCommandOptions *options, const AdapterFile *file, Publisher *publisher,
                          Error *error) {
-    *publisher = lora_publisher(file);
+    *publisher = adapter_publisher(file);
     if (!options->model)
-        return lora_check_published(file, error);
+        return adapter_check_published(file, error);
     ModelSource *source;
     if (!model_source_open(&(ModelOptions){.model = options->model}, &source, error))
         return false;
@@ -79,8 +80,9 @@ static bool check_family(const LoraCommandOptions *options, const LoraFile *file
     const TensorFiles *weights = model_source_tensors_if_any(source, "transformer");
     if (weights)
         add_to_inputs(weights);
-    bool ok = weights ? lora_file_check_weights(file, weights, error)
-                      : lora_check_published(file, error) && lora_check_publisher(file, *publisher, error);
+    bool ok = weights
+                  ? adapter_file_check_weights(file, weights, error)
+                  : adapter_check_published(file, error) && adapter_check_publisher(file, *publisher, error);
     model_source_close(source);
     return ok;
 }
@@ -88,16 +90,16 @@ static bool check_family(const LoraCommandOptions *options, const LoraFile *file
 bool lora_command_convert(const LoraCommandOptions *options, const char *const *paths, Error *error) {
     if (!options->format || !strcmp(options->format, "single-file"))
         return fail_usage(error, "convert needs --to diffusers or --to kohya; for a whole model, use merge");
-    LoraFile file;
+    AdapterFile file;
     Publisher publisher;
     DType type;
     bool ok = open_adapter(options, paths[0], &file, error) &&
               check_family(options, &file, &publisher, error) &&
               check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error) &&
-              lora_convert(&file, strcmp(options->format, "kohya") ? LORA_DIFFUSERS : LORA_KOHYA, publisher,
-                           chosen_type(options, &type) ? type : lora_stored_type(&file), options->strength,
-                           paths[1], error);
-    lora_file_close(&file);
+              adapter_convert(&file, strcmp(options->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA,
+                              publisher, chosen_type(options, &type) ? type : adapter_stored_type(&file),
+                              options->strength, paths[1], error);
+    adapter_file_close(&file);
     return ok && report(paths[1]);
 }
 
@@ -156,7 +158,7 @@ static bool write_merged(const LoraCommandOptions *options, ModelSource *source,
         return check_file_target(path, FILE_TRANSFORMER, error) && directory_create_above(path, error) &&
                model_export_file(export, model_source_family(source)->publisher, path, error);
     Hash adapter;
-    if (!lora_file_hash(tensor_files_label(export->adapter->tensors), &adapter, error) ||
+    if (!adapter_file_hash(tensor_files_label(export->adapter->tensors), &adapter, error) ||
         !check_folder_target(path, hash_hex(adapter).text, error))
         return false;
     json_object_set_new(export->metadata, METADATA_MERGED, json_string(hash_hex(adapter).text));
@@ -164,7 +166,7 @@ static bool write_merged(const LoraCommandOptions *options, ModelSource *source,
 }
 
 bool lora_command_merge(const LoraCommandOptions *options, const char *const *paths, Error *error) {
-    LoraFile file = {0};
+    AdapterFile file = {0};
     ModelSource *source;
     ModelExport export = {.adapter = &file, .strength = options->strength};
     export.has_type = chosen_type(options, &export.type);
@@ -174,13 +176,13 @@ bool lora_command_merge(const LoraCommandOptions *options, const char *const *pa
               open_adapter(options, paths[0], &file, error);
     if (ok) {
         char *title = model_source_title(source);
-        export.metadata = lora_merged_metadata(&file);
+        export.metadata = adapter_merged_metadata(&file);
         json_object_set_new(export.metadata, METADATA_BASE_MODEL, json_text(title));
         free(title);
     }
     ok = ok && write_merged(options, source, &export, paths[1], error);
     json_decref(export.metadata);
-    lora_file_close(&file);
+    adapter_file_close(&file);
     model_source_close(source);
     return ok && report(paths[1]);
 }

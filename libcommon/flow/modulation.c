@@ -3,12 +3,12 @@
 #include "base/memory.h"
 #include "models/tokens.h"
 
-ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
+ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
                                           int64_t samples) {
     Graph *g = runtime_graph(runtime, "transformer");
     graph_set_always_stream(g);
     if (lora)
-        lora_attach(lora, g, samples);
+        adapter_attach(lora, g, samples);
     graph_output(g, "modulation", transformer_modulation(g, config, samples));
     return (ModulationWindow){config,
                               g,

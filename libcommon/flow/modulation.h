@@ -2,7 +2,7 @@
 // weights are never resident. The results wait on the host.
 #pragma once
 
-#include "adapters/lora.h"
+#include "adapters/adapter.h"
 #include "models/transformer.h"
 
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
 } ModulationWindow;
 
 // Adds its graph to the runtime. `config` outlives the window, and `lora` may be NULL.
-ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
+ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
                                           int64_t samples);
 void modulation_window_release(ModulationWindow *window); // accepts a zeroed one
 int64_t modulation_window_host_bytes(const ModulationWindow *window);

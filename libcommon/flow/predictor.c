@@ -3,9 +3,10 @@
 #include "base/memory.h"
 #include "models/tokens.h"
 
-Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Lora *lora, PassShape shape) {
+Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
+                           PassShape shape) {
     Graph *g = runtime_graph(runtime, "transformer");
-    lora_attach(lora, g, 1);
+    adapter_attach(lora, g, 1);
     Tensor modulation = transformer_modulation_input(g, config, 1);
     graph_output(g, "velocity", config->architecture->velocity(g, config, shape, modulation));
     return (Predictor){config, shape, runtime, g};

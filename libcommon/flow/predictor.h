@@ -1,7 +1,7 @@
 // The transformer's forward pass on one sample of one size, from a noisy latent to its velocity.
 #pragma once
 
-#include "adapters/lora.h"
+#include "adapters/adapter.h"
 #include "models/transformer.h"
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef bool (*PassHook)(void *context, Error *error);
 
 // Adds its graph to the runtime. `config` outlives the predictor, `lora` is not NULL, and the shape's batch
 // is 1.
-Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Lora *lora, PassShape shape);
+Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora, PassShape shape);
 
 int64_t predictor_latent_count(const Predictor *predictor);
 int64_t predictor_host_bytes(const Predictor *predictor); // with the positions

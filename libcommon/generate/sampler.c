@@ -11,7 +11,7 @@ bool sampler_shapes_match(const SamplerSettings *a, const SamplerSettings *b) {
            a->steps == b->steps && sampler_prompt_count(a) == sampler_prompt_count(b);
 }
 
-Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
+Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
                        SamplerSettings settings) {
     PassShape shape = {1, settings.text_tokens, settings.width_px, settings.height_px};
     Sampler s = {settings, .window = modulation_window_create(

@@ -23,7 +23,7 @@ typedef struct {
 bool sampler_shapes_match(const SamplerSettings *a, const SamplerSettings *b);
 
 // Adds its graphs to the runtime. `config` outlives the sampler.
-Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Lora *lora,
+Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
                        SamplerSettings settings);
 void sampler_release(Sampler *sampler); // accepts a zeroed one
 int64_t sampler_host_bytes(const Sampler *sampler);

@@ -23,17 +23,17 @@ int64_t model_export_bytes(const ModelExport *export) {
     return bytes;
 }
 
-static const LoraFileLayer *adapted_layer(const ModelExport *export, const TensorInfo *tensor) {
+static const AdapterFileLayer *adapted_layer(const ModelExport *export, const TensorInfo *tensor) {
     if (!export->adapter || !path_has_suffix(tensor->name, ".weight"))
         return NULL;
     char *module = string_format("%.*s", (int)(strlen(tensor->name) - strlen(".weight")), tensor->name);
-    const LoraFileLayer *layer = lora_file_find(export->adapter, module);
+    const AdapterFileLayer *layer = adapter_file_find(export->adapter, module);
     free(module);
     return layer;
 }
 
 // Elements `first` to `end - 1`, which are whole rows if an adapter is merged.
-static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const LoraMerge *merge,
+static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const AdapterMerge *merge,
                          int64_t first, int64_t end, Error *error) {
     int64_t cols = merge->layer ? merge->layer->inputs : 1, step = round_up(PIECE_ELEMENTS, cols);
     float *piece = NEW(float, min_i64(step, end - first));
@@ -42,7 +42,7 @@ static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const L
         int64_t count = min_i64(step, end - first);
         ok = tensor_read(tensor, first, count, piece, DTYPE_F32, error);
         if (ok && merge->layer)
-            lora_merge_rows(merge, first / cols, count / cols, piece);
+            adapter_merge_rows(merge, first / cols, count / cols, piece);
         ok = ok && tensor_writer_append(writer, piece, DTYPE_F32, count, error);
     }
     free(piece);
@@ -51,14 +51,14 @@ static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const L
 
 static bool append(const ModelExport *export, TensorWriter *writer, const TensorInfo *tensor,
                    bool swaps_halves, Error *error) {
-    const LoraFileLayer *layer = adapted_layer(export, tensor);
-    LoraMerge merge = {0};
+    const AdapterFileLayer *layer = adapted_layer(export, tensor);
+    AdapterMerge merge = {0};
     int64_t start = swaps_halves ? tensor->count / 2 : 0;
-    bool ok = (!layer || lora_merge_open(&merge, export->adapter, layer, export->base.tensors,
-                                         export->strength, error)) &&
+    bool ok = (!layer || adapter_merge_open(&merge, export->adapter, layer, export->base.tensors,
+                                            export->strength, error)) &&
               append_range(writer, tensor, &merge, start, tensor->count, error) &&
               append_range(writer, tensor, &merge, 0, start, error);
-    lora_merge_close(&merge);
+    adapter_merge_close(&merge);
     return ok;
 }
 
@@ -103,7 +103,7 @@ static bool write_weights(const ModelExport *export, Publisher publisher, const 
 }
 
 static bool check(const ModelExport *export, const char *path, Error *error) {
-    if (export->adapter && !lora_file_check_weights(export->adapter, export->base.tensors, error))
+    if (export->adapter && !adapter_file_check_weights(export->adapter, export->base.tensors, error))
         return false;
     int64_t needed = model_export_bytes(export), available = disk_free_bytes(path);
     return available < 0 || needed <= available ||

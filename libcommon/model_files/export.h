@@ -6,9 +6,9 @@
 
 typedef struct {
     BaseModel base;
-    const LoraFile *adapter; // or NULL
-    double strength;         // of the adapter: 1 for its own
-    bool has_type;           // without, each tensor keeps its own, and fp8 becomes bf16
+    const AdapterFile *adapter; // or NULL
+    double strength;            // of the adapter: 1 for its own
+    bool has_type;              // without, each tensor keeps its own, and fp8 becomes bf16
     DType type;
     json_t *metadata; // strings; or NULL
 } ModelExport;

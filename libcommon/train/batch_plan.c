@@ -33,7 +33,7 @@ static bool fits(Candidate outcome) {
 static RuntimeNeeds describe_needs(const Search *s) {
     const Trainer *t = s->t;
     const Dataset *d = &t->dataset;
-    int64_t floats = d->micro_batch * t->window.width + (t->lora ? 4 * lora_largest_part(t->lora) : 0) +
+    int64_t floats = d->micro_batch * t->window.width + (t->lora ? 4 * adapter_largest_part(t->lora) : 0) +
                      dataset_most_step_tokens(d);
     return (RuntimeNeeds){.host_bytes = s->request->host_bytes + STATE_FILE_HOST_BYTES +
                                         floats * (int64_t)sizeof(float) + order_host_bytes(&d->order) +

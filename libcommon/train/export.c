@@ -128,7 +128,7 @@ static bool check_result(const Export *d, int result, Error *error) {
 static bool check_single_file(const Export *d, int result, const char **source, Error *error) {
     char *name = single_file_name(d, result), *path = in_folder(d, name);
     const char *found = written_source(d->written, name);
-    bool ok = (strcmp(name, LORA_FILE_NAME) != 0 && strcmp(name, RUN_EMA_LORA_FILE) != 0 &&
+    bool ok = (strcmp(name, ADAPTER_FILE_NAME) != 0 && strcmp(name, RUN_EMA_LORA_FILE) != 0 &&
                output_check_own(path, found, error)) ||
               fail_usage(error, "--save-format %s would overwrite %s; give another --output-name",
                          d->trainer->options->save_format, path);
@@ -154,7 +154,7 @@ bool export_check(const Export *d, bool has_steps_left, Error *error) {
     }
     if (!t->lora || wants_single_file(t))
         return true;
-    bool is_kohya = result_layout(t) == LORA_KOHYA;
+    bool is_kohya = result_layout(t) == LAYOUT_KOHYA;
     if (!train_options_check_format(t->options, error))
         return false;
     if (t->lora->settings.is_dora)
@@ -162,7 +162,7 @@ bool export_check(const Export *d, bool has_steps_left, Error *error) {
             "ComfyUI needs a DoRA as a merged model: add --save-format single-file, or run `dit-lora merge` "
             "on the result");
     for (int i = 0; is_kohya && i < t->lora->layer_count; i++)
-        if (lora_warn_of_kohya_layer(model_source_family(t->source)->publisher, t->lora->layers[i].module))
+        if (adapter_warn_of_kohya_layer(model_source_family(t->source)->publisher, t->lora->layers[i].module))
             break;
     return true;
 }
@@ -182,20 +182,20 @@ int64_t export_bytes(const Trainer *t) {
 }
 
 static bool export_result(const Trainer *t, const char *from, const char *to, Error *error) {
-    LoraFile adapter = {0};
+    AdapterFile adapter = {0};
     TensorFiles *tuned = NULL;
-    bool ok = t->lora ? lora_file_open(from, &adapter, error) : tensor_files_open(from, &tuned, error);
+    bool ok = t->lora ? adapter_file_open(from, &adapter, error) : tensor_files_open(from, &tuned, error);
     ModelExport export = export_of_base(t);
     if (ok && t->lora) {
         export.adapter = &adapter;
-        export.metadata = lora_merged_metadata(&adapter);
+        export.metadata = adapter_merged_metadata(&adapter);
     } else if (ok) {
         export = (ModelExport){{t->base.config, tuned}, .metadata = tensor_files_copy_metadata(tuned)};
     }
     ok = ok && model_export_file(&export, model_source_family(t->source)->publisher, to, error);
     json_decref(export.metadata);
     tensor_files_close(tuned);
-    lora_file_close(&adapter);
+    adapter_file_close(&adapter);
     return ok;
 }
 

@@ -91,7 +91,7 @@ static void append_recorded(Card *card, const char *before, const char *key) {
 static void append_diffusers_use(Card *card) {
     const Trainer *t = card->trainer;
     const Family *pipeline = model_source_family(t->source);
-    if (pipeline->publisher == PUBLISHER_STABILITY && result_layout(t) == LORA_KOHYA) {
+    if (pipeline->publisher == PUBLISHER_STABILITY && result_layout(t) == LAYOUT_KOHYA) {
         string_append(&card->text,
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
         return;
@@ -106,17 +106,18 @@ static void append_diffusers_use(Card *card) {
     string_append(&card->text, "pipeline = diffusers.%s", pipeline->classes[0]);
     append_quoted(card, ".from_pretrained(", base, t->lora ? ", " : ", transformer=tuned, ");
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s```\n\n",
-                  t->lora ? "pipeline.load_lora_weights(\".\", weight_name=\"" LORA_FILE_NAME "\")\n" : "");
+                  t->lora ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
+                          : "");
 }
 
 static void append_comfy_use(Card *card) {
-    const Lora *lora = card->trainer->lora;
+    const Adapter *lora = card->trainer->lora;
     if (card->single_file)
         append_text(card, "For ComfyUI, put ", card->single_file, " in `models/diffusion_models`.\n\n");
     else if (lora && lora->settings.is_dora)
         string_append(&card->text, "ComfyUI needs a DoRA merged into the model: run `dit-lora merge`.\n\n");
     else if (lora)
-        string_append(&card->text, "For ComfyUI, put `" LORA_FILE_NAME "` in `models/loras`.\n\n");
+        string_append(&card->text, "For ComfyUI, put `" ADAPTER_FILE_NAME "` in `models/loras`.\n\n");
     else
         string_append(&card->text,
                       "For ComfyUI, run `dit-train` again with `--save-format single-file`.\n\n");

@@ -57,7 +57,7 @@ const Option run_options[] = {
 
 const Option recipe_options[] = {
     {"lora-rank", OPTION_INT, RECIPE(rank), "16", "the adapter's rank", .aliases = "rank", .min = 1,
-     .max = LORA_MAX_RANK, .needs = "!model-type=full"},
+     .max = ADAPTER_MAX_RANK, .needs = "!model-type=full"},
     {"lora-alpha", OPTION_DOUBLE, RECIPE(alpha),
      .help = "scales the adapter by alpha / rank; the rank if absent", .above_min = true, .max = 1e6,
      .needs = "!model-type=full"},
@@ -315,7 +315,7 @@ void train_options_find_faults(void *settings, Options *options) {
     for (int i = 0; i < COUNT_OF(checks); i++)
         if (!checks[i](&o, &error))
             options_fault(options, &error);
-    if (o.recipe.model_type != MODEL_FULL && !lora_targets_check_any_model(o.recipe.lora_target, &error))
+    if (o.recipe.model_type != MODEL_FULL && !adapter_targets_check_any_model(o.recipe.lora_target, &error))
         options_fault(options, &error);
     if (!device_check_name(o.runtime.device, &error))
         options_fault(options, &error);

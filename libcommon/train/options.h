@@ -42,7 +42,7 @@ typedef struct {
     double lora_dropout;
     const char *lora_target;
     int64_t rank;
-    LoraInit lora_init;
+    AdapterInit lora_init;
     double alpha; // 0 until resolved, for the rank
     OptimizerKind optimizer;
     double learning_rate;

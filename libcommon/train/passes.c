@@ -31,7 +31,7 @@ static Tensor masked(Graph *g, Tensor prediction) {
 static void build_pass(Trainer *t, int bucket, int64_t batch, bool trains_modulation) {
     Graph *g = runtime_graph(t->runtime, "transformer");
     if (t->lora)
-        lora_attach(t->lora, g, batch);
+        adapter_attach(t->lora, g, batch);
     else
         graph_train_weights(g);
     Tensor modulation = trains_modulation ? transformer_modulation(g, &t->config, batch)
@@ -53,11 +53,11 @@ static void build_pass(Trainer *t, int bucket, int64_t batch, bool trains_modula
 static bool adapts_modulation(const Trainer *t) {
     WeightStore *store = weights_create();
     Graph *g = graph_create(store, "transformer", DTYPE_F32);
-    Lora *trial = lora_create(t->lora->settings);
-    lora_attach(trial, g, 1);
+    Adapter *trial = adapter_create(t->lora->settings);
+    adapter_attach(trial, g, 1);
     transformer_modulation(g, &t->config, 1);
     bool adapts = trial->layer_count > 0;
-    lora_destroy(trial);
+    adapter_destroy(trial);
     graph_destroy(g);
     weights_destroy(store);
     return adapts;
@@ -67,7 +67,7 @@ bool passes_check_targets(const Trainer *t, Error *error) {
     const char **modules = NEW(const char *, t->lora->layer_count);
     for (int i = 0; i < t->lora->layer_count; i++)
         modules[i] = t->lora->layers[i].module;
-    bool ok = lora_targets_check(&t->targets, modules, t->lora->layer_count, error);
+    bool ok = adapter_targets_check(&t->targets, modules, t->lora->layer_count, error);
     free(modules);
     return ok;
 }
@@ -102,10 +102,10 @@ static void choose_trained(Trainer *t) {
         return;
     }
     runtime_set_base(t->runtime, "transformer", recipe->base_precision, t->stored);
-    t->targets = lora_targets(recipe->lora_target, recipe->rank);
-    t->lora =
-        lora_create((LoraSettings){(float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,
-                                   recipe->use_dora, lora_targets_rank, &t->targets});
+    t->targets = adapter_targets(recipe->lora_target, recipe->rank);
+    t->lora = adapter_create((AdapterSettings){(float)(recipe->alpha / (double)recipe->rank),
+                                               (float)recipe->lora_dropout, recipe->use_dora,
+                                               adapter_targets_rank, &t->targets});
 }
 
 // Only a step that buckets share is cut into smaller batches.
@@ -121,7 +121,7 @@ static void build_smaller_passes(Trainer *t, bool trains_modulation) {
 
 void passes_release(Trainer *t) {
     modulation_window_release(&t->window);
-    lora_destroy(t->lora);
+    adapter_destroy(t->lora);
     free(t->passes);
     t->lora = NULL;
     t->passes = NULL;
@@ -141,7 +141,7 @@ void passes_build(Trainer *t, PassesWanted wanted) {
                                              runtime_device(t->runtime)->kind == DEVICE_CUDA ? GPU_WINDOW
                                                                                              : CPU_WINDOW);
     if (t->lora)
-        lora_finish(t->lora, t->runtime);
+        adapter_finish(t->lora, t->runtime);
     if (!t->lora || t->lora->layer_count) // passes_check_targets refuses an adapter with none
         t->optimizer = optimizer_build(t->runtime, &t->options->recipe);
 }

@@ -27,19 +27,19 @@ int result_count(const Trainer *t) {
 }
 
 const char *result_name(const Trainer *t, int result) {
-    static const char *const adapters[] = {LORA_FILE_NAME, RUN_EMA_LORA_FILE};
+    static const char *const adapters[] = {ADAPTER_FILE_NAME, RUN_EMA_LORA_FILE};
     static const char *const models[] = {RUN_MODEL_FOLDER, RUN_EMA_MODEL_FOLDER};
     return t->lora ? adapters[result] : models[result];
 }
 
-LoraLayout result_layout(const Trainer *t) {
-    return t->lora && !strcmp(t->options->save_format, "kohya") ? LORA_KOHYA : LORA_DIFFUSERS;
+AdapterLayout result_layout(const Trainer *t) {
+    return t->lora && !strcmp(t->options->save_format, "kohya") ? LAYOUT_KOHYA : LAYOUT_DIFFUSERS;
 }
 
 // The zeros that kohya's fused layers hold bring a usual adapter to less than twice its size.
 int64_t result_bytes(const Trainer *t) {
     return parameters_trained_elements(runtime_parameters(t->runtime)) * dtype_bytes(result_type(t)) *
-           (result_layout(t) == LORA_KOHYA ? 2 : 1);
+           (result_layout(t) == LAYOUT_KOHYA ? 2 : 1);
 }
 
 int64_t result_checkpoint_bytes(const Trainer *t) {
@@ -49,9 +49,9 @@ int64_t result_checkpoint_bytes(const Trainer *t) {
 
 static bool save_adapter(const Trainer *t, const json_t *settings, StateKind state, const char *path,
                          Error *error) {
-    LoraFormat format = {result_layout(t), model_source_family(t->source)->publisher, result_type(t),
-                         result_metadata(t, settings)};
-    bool ok = lora_save(path, t->lora, t->runtime, state, &format, error);
+    AdapterFormat format = {result_layout(t), model_source_family(t->source)->publisher, result_type(t),
+                            result_metadata(t, settings)};
+    bool ok = adapter_save(path, t->lora, t->runtime, state, &format, error);
     json_decref(format.metadata);
     return ok;
 }

@@ -8,7 +8,7 @@ int result_count(const Trainer *trainer);
 // Of result number `result`, in a checkpoint and in the run's folder.
 const char *result_name(const Trainer *trainer, int result);
 DType result_type(const Trainer *trainer);
-LoraLayout result_layout(const Trainer *trainer); // of an adapter
+AdapterLayout result_layout(const Trainer *trainer); // of an adapter
 // Of one set of weights.
 int64_t result_bytes(const Trainer *trainer);
 

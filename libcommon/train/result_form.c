@@ -9,11 +9,11 @@
 enum { PIECE_ELEMENTS = 1 << 20 };
 
 static bool read_adapter_form(const char *path, ResultForm *form, Error *error) {
-    LoraFile file;
-    bool ok = lora_file_open(path, &file, error);
+    AdapterFile file;
+    bool ok = adapter_file_open(path, &file, error);
     if (ok)
-        *form = (ResultForm){file.layout, lora_stored_type(&file), lora_portable_metadata(&file)};
-    lora_file_close(&file);
+        *form = (ResultForm){file.layout, adapter_stored_type(&file), adapter_portable_metadata(&file)};
+    adapter_file_close(&file);
     return ok;
 }
 
@@ -57,7 +57,7 @@ typedef struct {
     const Trainer *trainer;
     int result;
     const Checkpoint *checkpoint;
-    LoraFile file;
+    AdapterFile file;
 } Source;
 
 // NULL if there is no checkpoint, or its state lacks the tensor.
@@ -69,19 +69,19 @@ static double saved_setting(const Source *s, const char *flag) {
     return json_number_value(json_object_get(s->checkpoint->settings, flag));
 }
 
-static bool read_part(const void *context, int number, LoraPart part, float *values, Error *error) {
+static bool read_part(const void *context, int number, AdapterPart part, float *values, Error *error) {
     const Source *s = context;
-    const LoraLayer *layer = &s->trainer->lora->layers[number];
-    const TrainedTensor *trained = lora_tensor(s->trainer->runtime, layer, part);
+    const AdapterLayer *layer = &s->trainer->lora->layers[number];
+    const TrainedTensor *trained = adapter_tensor(s->trainer->runtime, layer, part);
     const TensorInfo *exact = exact_tensor(s, trained->name);
     if (!exact || exact->count != trained->rows * trained->cols) {
-        const LoraFileLayer *stored = lora_file_find(&s->file, layer->module);
-        return (
-            stored && stored->rank == layer->rank &&
-                    stored->has_magnitude == s->trainer->lora->settings.is_dora
-                ? lora_file_read(stored, part, 1, values, part == LORA_A ? layer->inputs : layer->rank, error)
-                : fail(error, "%s is not of this run's rank and layers; give the run's own options",
-                       tensor_files_label(s->file.tensors)));
+        const AdapterFileLayer *stored = adapter_file_find(&s->file, layer->module);
+        return (stored && stored->rank == layer->rank &&
+                        stored->has_magnitude == s->trainer->lora->settings.is_dora
+                    ? adapter_file_read(stored, part, 1, values, part == LORA_A ? layer->inputs : layer->rank,
+                                        error)
+                    : fail(error, "%s is not of this run's rank and layers; give the run's own options",
+                           tensor_files_label(s->file.tensors)));
     }
     float scale = (float)(saved_setting(s, "--lora-alpha") / saved_setting(s, "--lora-rank"));
     bool ok = tensor_read(exact, 0, exact->count, values, DTYPE_F32, error);
@@ -91,16 +91,16 @@ static bool read_part(const void *context, int number, LoraPart part, float *val
 }
 
 static bool write_adapter(Source *s, const char *from, const ResultForm *form, const char *to, Error *error) {
-    const Lora *lora = s->trainer->lora;
-    LoraShape *shapes = NEW(LoraShape, lora->layer_count);
+    const Adapter *lora = s->trainer->lora;
+    AdapterShape *shapes = NEW(AdapterShape, lora->layer_count);
     for (int i = 0; i < lora->layer_count; i++)
-        shapes[i] = (LoraShape){lora->layers[i].module, lora->layers[i].inputs, lora->layers[i].outputs,
-                                lora->layers[i].rank, .has_magnitude = lora->settings.is_dora};
-    LoraFormat format = {form->layout, model_source_family(s->trainer->source)->publisher, form->type,
-                         form->metadata};
-    bool ok = lora_file_open(from, &s->file, error) &&
-              lora_write(to, &(LoraContents){shapes, lora->layer_count, read_part, s}, &format, error);
-    lora_file_close(&s->file);
+        shapes[i] = (AdapterShape){lora->layers[i].module, lora->layers[i].inputs, lora->layers[i].outputs,
+                                   lora->layers[i].rank, .has_magnitude = lora->settings.is_dora};
+    AdapterFormat format = {form->layout, model_source_family(s->trainer->source)->publisher, form->type,
+                            form->metadata};
+    bool ok = adapter_file_open(from, &s->file, error) &&
+              adapter_write(to, &(AdapterContents){shapes, lora->layer_count, read_part, s}, &format, error);
+    adapter_file_close(&s->file);
     free(shapes);
     return ok;
 }

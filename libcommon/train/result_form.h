@@ -4,7 +4,7 @@
 #include "train/trainer.h"
 
 typedef struct {
-    LoraLayout layout;
+    AdapterLayout layout;
     DType type;
     json_t *metadata;
 } ResultForm;

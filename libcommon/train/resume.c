@@ -47,7 +47,7 @@ bool resume_settings(const Trainer *t, const Options *parsed, json_t **settings,
     Hash model, initial;
     const char *init_lora = t->options->init_lora;
     if (!model_source_fingerprint(t->source, "transformer", &model, error) ||
-        (init_lora && !lora_file_hash(init_lora, &initial, error)))
+        (init_lora && !adapter_file_hash(init_lora, &initial, error)))
         return false;
     *settings =
         json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "samples", hash_hex(t->dataset.samples.id).text,
@@ -289,7 +289,7 @@ static bool choose_checkpoint(const Trainer *t, const SavedList *saved, Resume *
     const TrainOptions *o = t->options;
     Checkpoint *checkpoint = &resume->checkpoint;
     bool has_result =
-        directory_has(o->output_dir, LORA_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
+        directory_has(o->output_dir, ADAPTER_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
     bool holds_run = saved->count || has_result || run_has_record(o->output_dir);
     if (o->resume && strcmp(o->resume, "none") == 0)
         return !holds_run || fail_usage(error,

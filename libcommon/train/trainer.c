@@ -98,9 +98,9 @@ static bool open_model_and_data(Trainer *t, const Options *parsed, Error *error)
 
 static bool open_initial_lora(Trainer *t, const Options *parsed, Error *error) {
     TrainOptions *o = t->options;
-    if (!lora_file_open(o->init_lora, &t->initial, error))
+    if (!adapter_file_open(o->init_lora, &t->initial, error))
         return false;
-    int64_t rank = lora_file_largest_rank(&t->initial);
+    int64_t rank = adapter_file_largest_rank(&t->initial);
     if (options_given(parsed, "lora-rank") && rank != o->recipe.rank)
         return fail_usage(error,
                           "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
@@ -112,7 +112,7 @@ static bool open_initial_lora(Trainer *t, const Options *parsed, Error *error) {
         log_note("training a DoRA, because --init-lora %s is one", o->init_lora);
     o->recipe.rank = rank;
     if (!options_given(parsed, "lora-target"))
-        o->recipe.lora_target = lora_file_covering_target(&t->initial);
+        o->recipe.lora_target = adapter_file_covering_target(&t->initial);
     o->recipe.use_dora = o->recipe.use_dora || t->initial.is_dora;
     return true;
 }
@@ -225,8 +225,8 @@ bool trainer_open(Trainer *t, TrainOptions *options, const Options *parsed, Erro
         options_unused(parsed, "lora-init", "when --init-lora gives every layer");
     return (!t->lora || passes_check_targets(t, error)) && trainer_bind(t, error) &&
            (!options->init_lora ||
-            lora_file_check(&t->initial, t->lora,
-                            "give an adapter for this model, and a --lora-target that covers it", error));
+            adapter_file_check(&t->initial, t->lora,
+                               "give an adapter for this model, and a --lora-target that covers it", error));
 }
 
 void trainer_close(Trainer *t) {
@@ -234,7 +234,7 @@ void trainer_close(Trainer *t) {
     order_release(&t->order);
     passes_release(t);
     runtime_close(t->runtime);
-    lora_file_close(&t->initial);
+    adapter_file_close(&t->initial);
     dataset_release(&t->dataset);
     run_images_release(&t->images);
     json_decref(t->inheritable);
@@ -266,9 +266,9 @@ bool trainer_start(Trainer *t, const Checkpoint *checkpoint, Error *error) {
         return false;
     if (checkpoint)
         return checkpoint_restore(checkpoint, t->runtime, error);
-    return (!t->lora || lora_load(t->lora, t->runtime,
-                                  &(LoraSource){&t->initial, 1, (uint64_t)t->options->recipe.seed,
-                                                t->options->recipe.lora_init},
-                                  error)) &&
+    return (!t->lora || adapter_load(t->lora, t->runtime,
+                                     &(AdapterSource){&t->initial, 1, (uint64_t)t->options->recipe.seed,
+                                                      t->options->recipe.lora_init},
+                                     error)) &&
            optimizer_start(&t->optimizer, error);
 }

@@ -29,12 +29,12 @@ typedef struct {
     json_t *inheritable;   // train/inherit.h
     json_t *content_notes; // model_files/contents.h; run.json keeps them
     RunImages images;
-    LoraFile initial; // --init-lora
+    AdapterFile initial; // --init-lora
     int64_t total_steps;
 
     Runtime *runtime;
-    LoraTargets targets;
-    Lora *lora; // NULL in a full fine-tune
+    AdapterTargets targets;
+    Adapter *lora; // NULL in a full fine-tune
     Pass *passes;
     int pass_count;
     Optimizer optimizer;

@@ -12,7 +12,7 @@ enum { LOSS_LEVELS = 4 };
 typedef struct {
     Runtime *runtime;
     const TransformerConfig *config;
-    Lora *lora;
+    Adapter *lora;
     int64_t text_tokens;
     ModulationWindow window;
     Predictor *predictors; // one for each bucket

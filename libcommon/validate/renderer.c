@@ -13,14 +13,14 @@ static int64_t rank_of(const void *ranks, const char *module) {
 
 // An adapter that does not open fails when it is chosen.
 static void collect_ranks(Renderer *r, const char *path, bool *is_dora) {
-    LoraFile file;
+    AdapterFile file;
     Error later;
-    bool ok = lora_file_open(path, &file, &later);
+    bool ok = adapter_file_open(path, &file, &later);
     *is_dora = *is_dora || file.is_dora;
     for (int i = 0; ok && i < file.layer_count; i++)
         if (file.layers[i].rank > rank_of(r->ranks, file.layers[i].module))
             json_object_set_new(r->ranks, file.layers[i].module, json_integer(file.layers[i].rank));
-    lora_file_close(&file);
+    adapter_file_close(&file);
 }
 
 static bool read_vae_config(Renderer *r, ModelSource *source, const TransformerConfig *config, Error *error) {
@@ -81,7 +81,7 @@ static void add_canvas(Renderer *r, SamplerSettings settings) {
 }
 
 static bool plan(const Renderer *r, Error *error) {
-    int64_t floats = 4 * (r->latent_count + r->pixel_count + text_count(r) + lora_largest_part(r->lora));
+    int64_t floats = 4 * (r->latent_count + r->pixel_count + text_count(r) + adapter_largest_part(r->lora));
     RuntimeNeeds needs = {.host_bytes = floats * (int64_t)sizeof(float) + loss_meter_host_bytes(&r->meter),
                           .remedy = r->canvas ? "use a smaller --validation-resolution" : NULL};
     for (int i = 0; i < r->canvas_count; i++)
@@ -92,7 +92,7 @@ static bool plan(const Renderer *r, Error *error) {
 bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, Error *error) {
     const RuntimeOptions *options = &setup->recipe.options->runtime;
     *r = (Renderer){setup, .ranks = json_object()};
-    LoraSettings adapter = {.scale = 1, .rank_of = rank_of, .context = r->ranks};
+    AdapterSettings adapter = {.scale = 1, .rank_of = rank_of, .context = r->ranks};
     for (int64_t i = 0; i < needs->adapters.count; i++)
         collect_ranks(r, needs->adapters.items[i], &adapter.is_dora);
     if ((needs->shape_count && !read_vae_config(r, setup->source, &setup->config, error)) ||
@@ -103,7 +103,7 @@ bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, 
                      needs->loads_tuned_models ? NULL
                                                : model_source_tensors_if_any(setup->source, "transformer"));
     // Each adapter's own scale goes into its B.
-    r->lora = lora_create(adapter);
+    r->lora = adapter_create(adapter);
     r->canvases = NEW(Canvas, needs->shape_count);
     for (int i = 0; i < needs->shape_count; i++)
         add_canvas(r, needs->shapes[i]);
@@ -112,7 +112,7 @@ bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, 
     for (int64_t i = 0; i < needs->held_out_count; i++)
         if (!loss_meter_prepare(&r->meter, needs->held_out[i], error))
             return false;
-    lora_finish(r->lora, r->runtime);
+    adapter_finish(r->lora, r->runtime);
     r->has_base_weights = true;
     return (options->plan || (bind(r, setup->source, "transformer", error) &&
                               (!needs->shape_count || bind(r, setup->source, "vae", error)))) &&
@@ -126,8 +126,8 @@ void renderer_close(Renderer *r) {
     loss_meter_release(&r->meter);
     runtime_close(r->runtime);
     model_source_close(r->tuned);
-    lora_file_close(&r->adapter);
-    lora_destroy(r->lora);
+    adapter_file_close(&r->adapter);
+    adapter_destroy(r->lora);
     json_decref(r->ranks);
     free(r->noise);
     free(r->latent);
@@ -151,11 +151,11 @@ static bool use_weights(Renderer *r, const char *model, Error *error) {
 }
 
 bool renderer_choose(Renderer *r, const char *model, const char *adapter, Error *error) {
-    lora_file_close(&r->adapter);
+    adapter_file_close(&r->adapter);
     return (!adapter ||
-            (lora_file_open(adapter, &r->adapter, error) &&
-             lora_file_check(&r->adapter, r->lora, "give --model the model that this adapter was trained on",
-                             error))) &&
+            (adapter_file_open(adapter, &r->adapter, error) &&
+             adapter_file_check(&r->adapter, r->lora,
+                                "give --model the model that this adapter was trained on", error))) &&
            use_weights(r, model, error);
 }
 
@@ -171,7 +171,7 @@ bool renderer_start(Renderer *r, Error *error) {
 }
 
 bool renderer_load_adapter(Renderer *r, double scale, Error *error) {
-    return lora_load(r->lora, r->runtime, &(LoraSource){&r->adapter, .strength = scale}, error);
+    return adapter_load(r->lora, r->runtime, &(AdapterSource){&r->adapter, .strength = scale}, error);
 }
 
 // The decoder's images have their channels last.

@@ -39,10 +39,10 @@ typedef struct {
     Runtime *runtime;
     bool started;
     bool has_base_weights;
-    ModelSource *tuned; // a fine-tuned transformer, while it is in use
-    LoraFile adapter;   // likewise; both stay open, so they outlast their names
-    json_t *ranks;      // the highest that any adapter gives each module
-    Lora *lora;
+    ModelSource *tuned;  // a fine-tuned transformer, while it is in use
+    AdapterFile adapter; // likewise; both stay open, so they outlast their names
+    json_t *ranks;       // the highest that any adapter gives each module
+    Adapter *lora;
     LossMeter meter;
 
     // The rest is zero unless it draws.

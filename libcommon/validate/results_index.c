@@ -97,14 +97,14 @@ const char *results_index_basis(const ResultsIndex *l) {
 
 // Another program's adapter may have its strength in a file beside it.
 static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
-    LoraFile file;
-    bool ok = lora_file_open(adapter, &file, error);
+    AdapterFile file;
+    bool ok = adapter_file_open(adapter, &file, error);
     Hasher *hasher = hasher_new();
     hasher_add(hasher, identity, sizeof *identity);
     for (int i = 0; ok && i < file.layer_count; i++)
         hasher_add(hasher, &file.layers[i].scale, sizeof file.layers[i].scale);
     *identity = hasher_finish(hasher);
-    lora_file_close(&file);
+    adapter_file_close(&file);
     return ok;
 }
 

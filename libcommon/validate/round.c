@@ -191,11 +191,11 @@ static bool perform_all(Round *r, Error *error) {
 
 // The model's files are inputs by now.
 static bool check_dumps(const ValidateOptions *o, const Target *subject, Error *error) {
-    LoraFile adapter = {0};
+    AdapterFile adapter = {0};
     Error reported_later;
-    if (subject->adapter && lora_file_open(subject->adapter, &adapter, &reported_later))
+    if (subject->adapter && adapter_file_open(subject->adapter, &adapter, &reported_later))
         inputs_add(adapter.config_path);
-    lora_file_close(&adapter);
+    adapter_file_close(&adapter);
     inputs_add(o->common.cache);
     inputs_add(subject_path(subject));
     inputs_add(folder_is_run(subject->home) ? subject->home : NULL);

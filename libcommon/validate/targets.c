@@ -133,11 +133,11 @@ static void add_file(TargetList *list, const char *path, const char *output_dir)
         char *stem = string_format(
             "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
         bool has_stock_name =
-            !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, LORA_FILE_NAME) && !folder_is_run(parent));
+            !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, ADAPTER_FILE_NAME) && !folder_is_run(parent));
         add(list, (Target){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,
             has_stock_name ? parent_name : stem);
         free(stem);
-    } else if (strcmp(name, LORA_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
+    } else if (strcmp(name, ADAPTER_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
         add_step(list, run,
                  (Target){string_copy(path), .step = step, .is_average = !strcmp(name, RUN_EMA_LORA_FILE),
                           .key = path_join(parent_name, name)});
@@ -233,7 +233,7 @@ static bool add_absent(TargetList *list, const char *target, Error *error) {
 }
 
 static bool add_target(TargetList *list, const char *target, const char *output_dir, Error *error) {
-    char *adapter = folder_is_run(target) ? NULL : lora_file_in(target);
+    char *adapter = folder_is_run(target) ? NULL : adapter_file_in(target);
     if (folder_is_run(target)) {
         add_run(list, target);
     } else if (adapter) {

@@ -113,9 +113,9 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
 }
 
 static bool can_open(const char *adapter, Error *error) {
-    LoraFile file = {0};
-    bool ok = !adapter || lora_file_open(adapter, &file, error);
-    lora_file_close(&file);
+    AdapterFile file = {0};
+    bool ok = !adapter || adapter_file_open(adapter, &file, error);
+    adapter_file_close(&file);
     return ok;
 }
 

@@ -6,31 +6,31 @@
 
 #include "tests/fuzz/support.h"
 
-static void read_part(const LoraFileLayer *layer, LoraPart part, int64_t rows, int64_t cols) {
+static void read_part(const AdapterFileLayer *layer, AdapterPart part, int64_t rows, int64_t cols) {
     Error error = {0};
     float *values = NEW(float, rows *cols);
-    fuzz_check(lora_file_read(layer, part, 1, values, cols, &error), &error);
+    fuzz_check(adapter_file_read(layer, part, 1, values, cols, &error), &error);
     free(values);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error = {0};
-    LoraFile file;
+    AdapterFile file;
     fuzz_write_tensors("lora.safetensors", data, size);
-    if (fuzz_check(lora_file_open_transformer("lora.safetensors", &file, &error), &error)) {
-        for (const LoraFileLayer *layer = file.layers; layer < file.layers + file.layer_count; layer++) {
+    if (fuzz_check(adapter_file_open_transformer("lora.safetensors", &file, &error), &error)) {
+        for (const AdapterFileLayer *layer = file.layers; layer < file.layers + file.layer_count; layer++) {
             fuzz_require(layer->rank > 0 && layer->inputs > 0 && layer->outputs > 0, "a layer has a shape");
-            fuzz_require(lora_file_find(&file, layer->module) == layer, "a layer comes once");
+            fuzz_require(adapter_file_find(&file, layer->module) == layer, "a layer comes once");
             read_part(layer, LORA_A, layer->rank, layer->inputs);
             read_part(layer, LORA_B, layer->outputs, layer->rank);
             if (layer->has_magnitude)
-                read_part(layer, LORA_MAGNITUDE, 1, layer->parts[LORA_MAGNITUDE].count);
+                read_part(layer, DORA_MAGNITUDE, 1, layer->parts[DORA_MAGNITUDE].count);
         }
-        fuzz_check(lora_check_published(&file, &error), &error);
-        lora_file_covering_target(&file);
-        lora_print_info(&file);
-        json_decref(lora_merged_metadata(&file));
+        fuzz_check(adapter_check_published(&file, &error), &error);
+        adapter_file_covering_target(&file);
+        adapter_print_info(&file);
+        json_decref(adapter_merged_metadata(&file));
     }
-    lora_file_close(&file);
+    adapter_file_close(&file);
     return 0;
 }

@@ -4,5 +4,5 @@
 #include "adapters/files/read.h"
 
 // `publisher` is needed for kohya's layout only. `strength` multiplies B: 1 keeps the adapter's own.
-bool lora_convert(const LoraFile *file, LoraLayout layout, Publisher publisher, DType type, double strength,
-                  const char *path, Error *error);
+bool adapter_convert(const AdapterFile *file, AdapterLayout layout, Publisher publisher, DType type,
+                     double strength, const char *path, Error *error);

@@ -19,7 +19,7 @@ static const Published published[] = {
 
 // In a block, the narrower side of each layer is the model's width. Outside, only the final layer's outputs
 // are not.
-static int64_t model_width(const LoraFileLayer *layer) {
+static int64_t model_width(const AdapterFileLayer *layer) {
     if (strstr(layer->module, "blocks."))
         return min_i64(layer->inputs, layer->outputs);
     return path_has_suffix(layer->module, "_out") || path_has_suffix(layer->module, "norm_out.linear")
@@ -27,14 +27,14 @@ static int64_t model_width(const LoraFileLayer *layer) {
                : layer->outputs;
 }
 
-static int64_t largest_width(const LoraFile *file) {
+static int64_t largest_width(const AdapterFile *file) {
     int64_t width = 0;
     for (int i = 0; i < file->layer_count; i++)
         width = max_i64(width, model_width(&file->layers[i]));
     return width;
 }
 
-static const Published *published_like(const LoraFile *file) {
+static const Published *published_like(const AdapterFile *file) {
     int64_t width = largest_width(file);
     for (int i = 0; i < COUNT_OF(published); i++)
         if (published[i].width == width)
@@ -42,14 +42,14 @@ static const Published *published_like(const LoraFile *file) {
     return NULL;
 }
 
-static int count_layers(const LoraFile *file, const char *ending) {
+static int count_layers(const AdapterFile *file, const char *ending) {
     int count = 0;
     for (int i = 0; i < file->layer_count; i++)
         count += path_has_suffix(file->layers[i].module, ending);
     return count;
 }
 
-Publisher lora_publisher(const LoraFile *file) {
+Publisher adapter_publisher(const AdapterFile *file) {
     if (file->publisher != PUBLISHER_ANY)
         return file->publisher;
     const Published *model = published_like(file);
@@ -66,7 +66,7 @@ Publisher lora_publisher(const LoraFile *file) {
                                                                                  : PUBLISHER_ANY;
 }
 
-static bool has_published_size(const LoraFileLayer *layer, const LayerNames *names, int64_t width) {
+static bool has_published_size(const AdapterFileLayer *layer, const LayerNames *names, int64_t width) {
     // The layers that are not square, in widths.
     static const struct {
         const char *name;
@@ -84,7 +84,7 @@ static bool has_published_size(const LoraFileLayer *layer, const LayerNames *nam
     return layer->outputs == layer->inputs;
 }
 
-static bool is_part_of(const Published *model, const LoraFileLayer *layer) {
+static bool is_part_of(const Published *model, const AdapterFileLayer *layer) {
     LayerNames names;
     int part;
     if (!layer_by_diffusers_name(model->publisher, layer->module, &names, &part))
@@ -94,7 +94,7 @@ static bool is_part_of(const Published *model, const LoraFileLayer *layer) {
            has_published_size(layer, &names, model->width);
 }
 
-bool lora_check_published(const LoraFile *file, Error *error) {
+bool adapter_check_published(const AdapterFile *file, Error *error) {
     if (largest_width(file) <= WIDEST_SMALL_MODEL)
         return true;
     const Published *model = published_like(file);
@@ -110,7 +110,7 @@ bool lora_check_published(const LoraFile *file, Error *error) {
 }
 
 // Only these are believed: trainers have labelled FLUX.1's adapters with their default, Stable Diffusion 1.
-bool lora_check_stated_family(const LoraFile *file, Error *error) {
+bool adapter_check_stated_family(const AdapterFile *file, Error *error) {
     static const char *const keys[] = {METADATA_ARCHITECTURE, "ss_base_model_version"};
     static const char *const others[] = {"flux2",  "flux.2", "flux-2", "flux_2", "flux3",   "flux.3",
                                          "flux-3", "qwen",   "krea2",  "krea-2", "hunyuan", "hidream"};
@@ -127,7 +127,7 @@ bool lora_check_stated_family(const LoraFile *file, Error *error) {
     return true;
 }
 
-bool lora_check_publisher(const LoraFile *file, Publisher publisher, Error *error) {
+bool adapter_check_publisher(const AdapterFile *file, Publisher publisher, Error *error) {
     const Published *model = published_like(file);
     bool is_other = (model && model->publisher != publisher) ||
                     (file->publisher != PUBLISHER_ANY && file->publisher != publisher);

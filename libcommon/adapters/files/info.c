@@ -21,11 +21,11 @@ static json_t *range(double lowest, double highest) {
     return result;
 }
 
-static void add_sizes(const LoraFile *file, json_t *info) {
+static void add_sizes(const AdapterFile *file, json_t *info) {
     double ranks[2] = {0}, alphas[2] = {0};
     json_int_t weights = 0;
     for (int i = 0; i < file->layer_count; i++) {
-        const LoraFileLayer *layer = &file->layers[i];
+        const AdapterFileLayer *layer = &file->layers[i];
         double rank = (double)layer->rank, alpha = (float)(layer->scale * rank);
         ranks[0] = i && ranks[0] < rank ? ranks[0] : rank;
         ranks[1] = i && ranks[1] > rank ? ranks[1] : rank;
@@ -33,7 +33,7 @@ static void add_sizes(const LoraFile *file, json_t *info) {
         alphas[1] = i && alphas[1] > alpha ? alphas[1] : alpha;
         weights += layer->rank * (layer->inputs + layer->outputs) +
                    (layer->has_magnitude && !layer->scales_inputs) * layer->outputs;
-        weights += layer->scales_inputs ? layer->parts[LORA_MAGNITUDE].count : 0;
+        weights += layer->scales_inputs ? layer->parts[DORA_MAGNITUDE].count : 0;
     }
     json_object_set_new(info, "rank", range(ranks[0], ranks[1]));
     json_object_set_new(info, "alpha", range(alphas[0], alphas[1]));
@@ -42,7 +42,7 @@ static void add_sizes(const LoraFile *file, json_t *info) {
 }
 
 // The layers' names within their blocks, as --lora-target takes them.
-static json_t *targets(const LoraFile *file) {
+static json_t *targets(const AdapterFile *file) {
     json_t *seen = json_object();
     char *names = NULL;
     for (int i = 0; i < file->layer_count; i++) {
@@ -58,7 +58,7 @@ static json_t *targets(const LoraFile *file) {
     return text;
 }
 
-static void add_origin(const LoraFile *file, json_t *info) {
+static void add_origin(const AdapterFile *file, json_t *info) {
     static const char *const keys[][2] = {{"base_model", METADATA_BASE_MODEL},
                                           {"architecture", METADATA_ARCHITECTURE},
                                           {"trigger_word", METADATA_TRIGGER},
@@ -98,14 +98,14 @@ static void print_field(const char *name, const json_t *value) {
     free(quoted);
 }
 
-void lora_print_info(const LoraFile *file) {
+void adapter_print_info(const AdapterFile *file) {
     static const char *const layouts[] = {"diffusers", "kohya", "xlabs"};
     static const char *const families[] = {NULL, "FLUX.1", "SD3"};
     const TensorInfo *first = &file->layers[0].parts[LORA_A];
     json_t *info = json_pack("{s:o, s:s, s:s, s:o, s:s}", "path", json_text(first->path), "layout",
                              layouts[file->layout], "kind", file->is_dora ? "dora" : "lora", "family",
-                             json_text(families[lora_publisher(file)]), "dtype",
-                             first->fp8 ? "fp8" : dtype_name(lora_stored_type(file)));
+                             json_text(families[adapter_publisher(file)]), "dtype",
+                             first->fp8 ? "fp8" : dtype_name(adapter_stored_type(file)));
     add_sizes(file, info);
     json_object_set_new(info, "targets", targets(file));
     json_object_set_new(info, "text_encoder_keys", json_integer(file->encoder_keys));

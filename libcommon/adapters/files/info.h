@@ -4,4 +4,4 @@
 #include "adapters/files/read.h"
 
 // Prints what the file is, as results.
-void lora_print_info(const LoraFile *file);
+void adapter_print_info(const AdapterFile *file);

@@ -13,21 +13,22 @@ static const struct {
     bool may_have_name;
 } endings[] = {{".lora_A", LORA_A, true},
                {".lora_B", LORA_B, true},
-               {".lora_magnitude_vector", LORA_MAGNITUDE, true},
+               {".lora_magnitude_vector", DORA_MAGNITUDE, true},
                {".lora_down", LORA_A, false},
                {".lora_up", LORA_B, false},
                {".lora.down", LORA_A, false},
                {".lora.up", LORA_B, false},
                {".down", LORA_A, false},
                {".up", LORA_B, false},
-               {".dora_scale", LORA_MAGNITUDE, false},
-               {".magnitude", LORA_MAGNITUDE, false},
+               {".dora_scale", DORA_MAGNITUDE, false},
+               {".magnitude", DORA_MAGNITUDE, false},
                {".alpha", LORA_ALPHA, false},
                {".lora_alpha", LORA_ALPHA, false}};
 
 // One file may mix these. Any other prefix must be the same on every key, as a wrapper's is.
 static const char *const usual_prefixes[] = {
-    "", LORA_KEY_PREFIX, PEFT_KEY_PREFIX, "diffusion_model.", "lora_unet_", "lora_transformer_", "lycoris_"};
+    "",           ADAPTER_KEY_PREFIX,  PEFT_KEY_PREFIX, "diffusion_model.",
+    "lora_unet_", "lora_transformer_", "lycoris_"};
 
 // torch.compile, FSDP and activation checkpointing put these into a name, wherever they wrap a module.
 static const char *const inner_wrappers[] = {"_orig_mod", "_fsdp_wrapped_module",
@@ -46,7 +47,7 @@ static bool is_for_encoder(const char *key) {
     return strstr(key, "text_encoder") || strstr(key, "text_model.");
 }
 
-bool lora_key_is_for_other_model(const char *key) {
+bool adapter_key_is_for_other_model(const char *key) {
     return is_for_encoder(key) || strstr(key, "controlnet");
 }
 
@@ -124,7 +125,7 @@ static ptrdiff_t find_layer(const char *name, StoredLayer *layer) {
 }
 
 typedef struct {
-    LoraKeys *keys;
+    AdapterKeys *keys;
     json_t *numbers; // a hash table of the layers so far
     char *prefix;    // of the first layer; "" if it is a usual one
     char *adapter;   // the name in the first key that has one
@@ -141,7 +142,7 @@ static bool agrees(Sorter *sorter, char **first, const char *text, size_t length
 }
 
 static StoredLayer *layer_named(Sorter *sorter, const char *name) {
-    LoraKeys *keys = sorter->keys;
+    AdapterKeys *keys = sorter->keys;
     StoredLayer fresh = {0};
     ptrdiff_t start = find_layer(name, &fresh);
     if (start < 0 ||
@@ -162,7 +163,7 @@ static bool place(Sorter *sorter, const TensorInfo *tensor) {
     const char *adapter;
     char *name = unwrapped(tensor->name);
     int role = cut_ending(name, &adapter);
-    bool is_known = role >= 0 && !lora_key_is_for_other_model(name) &&
+    bool is_known = role >= 0 && !adapter_key_is_for_other_model(name) &&
                     (!*adapter || agrees(sorter, &sorter->adapter, adapter, strlen(adapter)));
     StoredLayer *layer = is_known ? layer_named(sorter, name) : NULL;
     free(name);
@@ -170,7 +171,7 @@ static bool place(Sorter *sorter, const TensorInfo *tensor) {
         return false;
     layer->tensors[role] = tensor;
     if (layer->has_original_name || starts_with(tensor->name, "lora_"))
-        sorter->keys->layout = strstr(tensor->name, ".processor.") ? LORA_XLABS : LORA_KOHYA;
+        sorter->keys->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
     return true;
 }
 
@@ -199,13 +200,13 @@ static const char *remedy_for(const TensorFiles *files, bool is_mixed) {
         return "they are a ControlNet's, so give an adapter for the transformer itself";
     if (is_mixed)
         return "the other keys have another prefix or adapter name, so give one adapter for one model";
-    if (!lora_keys_present(files) && tensor_files_mention(files, ".bias"))
+    if (!adapter_keys_present(files) && tensor_files_mention(files, ".bias"))
         return "it is a whole model, so give it to --model";
     return "give an adapter in diffusers', kohya's or XLabs' layout, with an A and a B for each layer";
 }
 
-bool lora_keys_sort(const TensorFiles *files, LoraKeys *keys, Error *error) {
-    *keys = (LoraKeys){0};
+bool adapter_keys_sort(const TensorFiles *files, AdapterKeys *keys, Error *error) {
+    *keys = (AdapterKeys){0};
     Sorter sorter = {keys, .numbers = json_object()};
     // So that a refusal names the odd keys, wherever they sort.
     for (int64_t i = 0; !sorter.prefix && i < tensor_files_count(files); i++)
@@ -231,6 +232,6 @@ bool lora_keys_sort(const TensorFiles *files, LoraKeys *keys, Error *error) {
            fail(error, "%s has no layer of a transformer LoRA; %s", path, remedy_for(files, false));
 }
 
-bool lora_keys_present(const TensorFiles *files) {
+bool adapter_keys_present(const TensorFiles *files) {
     return tensor_files_mention(files, "lora") || tensor_files_mention(files, "lycoris");
 }

@@ -13,12 +13,12 @@ enum { ABSENT = -1 };
 typedef struct {
     LayerNames names;
     int members[MAX_FUSED_PARTS]; // the layer that is each part, or ABSENT
-    const LoraShape *first;       // the first that was found
+    const AdapterShape *first;    // the first that was found
     bool shares_a;
 } Fused;
 
 typedef struct {
-    const LoraContents *contents;
+    const AdapterContents *contents;
     TensorWriter *writer;
     int64_t rank; // of each part
     Fused *layers;
@@ -26,7 +26,7 @@ typedef struct {
 } Job;
 
 static bool add_member(Job *job, Publisher publisher, int number, Error *error) {
-    const LoraShape *layer = &job->contents->layers[number];
+    const AdapterShape *layer = &job->contents->layers[number];
     Fused fresh = {.members = {ABSENT, ABSENT, ABSENT, ABSENT}, .first = layer, .shares_a = true};
     int part, at = 0;
     if (!layer_by_diffusers_name(publisher, layer->module, &fresh.names, &part))
@@ -72,9 +72,9 @@ static void declare(const Job *job, const Fused *fused, DType type) {
     const char *module = fused->first->module;
     int64_t shape[4];
     declare_tensor(job, fused, ".lora_down.weight", type,
-                   lora_part_shape(module, LORA_A, rank, fused->first->inputs, shape), shape);
-    declare_tensor(job, fused, ".lora_up.weight", type, lora_part_shape(module, LORA_B, outputs, rank, shape),
-                   shape);
+                   adapter_part_shape(module, LORA_A, rank, fused->first->inputs, shape), shape);
+    declare_tensor(job, fused, ".lora_up.weight", type,
+                   adapter_part_shape(module, LORA_B, outputs, rank, shape), shape);
     enum { EXACT_IN_BF16 = 256 };
     declare_tensor(job, fused, ".alpha", rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
 }
@@ -129,8 +129,8 @@ static void describe(const Job *job, Publisher publisher) {
     tensor_writer_metadata(job->writer, "ss_network_alpha", rank);
 }
 
-bool lora_write_kohya(TensorWriter *writer, const LoraContents *contents, const LoraFormat *format,
-                      Error *error) {
+bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, const AdapterFormat *format,
+                         Error *error) {
     Job job = {.contents = contents, .writer = writer};
     bool ok = true;
     for (int i = 0; ok && i < contents->count; i++)
@@ -147,7 +147,7 @@ bool lora_write_kohya(TensorWriter *writer, const LoraContents *contents, const 
     return ok;
 }
 
-bool lora_warn_of_kohya_layer(Publisher publisher, const char *module) {
+bool adapter_warn_of_kohya_layer(Publisher publisher, const char *module) {
     LayerNames names;
     int part;
     if (publisher == PUBLISHER_BFL &&

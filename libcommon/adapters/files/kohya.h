@@ -4,5 +4,5 @@
 #include "adapters/files/write.h"
 
 // Declares and appends every tensor.
-bool lora_write_kohya(TensorWriter *writer, const LoraContents *contents, const LoraFormat *format,
-                      Error *error);
+bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, const AdapterFormat *format,
+                         Error *error);

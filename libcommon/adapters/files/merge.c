@@ -6,23 +6,23 @@
 
 enum { PIECE_ROWS = 64 };
 
-static bool read_parts(LoraMerge *merge, const LoraFileLayer *layer, double strength, Error *error) {
+static bool read_parts(AdapterMerge *merge, const AdapterFileLayer *layer, double strength, Error *error) {
     *merge =
-        (LoraMerge){layer,
-                    strength,
-                    {NEW(float, (layer->rank * layer->inputs)), NEW(float, (layer->outputs * layer->rank)),
-                     NEW(float, max_i64(layer->inputs, layer->outputs))}};
-    return lora_file_read(layer, LORA_A, 1, merge->parts[LORA_A], layer->inputs, error) &&
-           lora_file_read(layer, LORA_B, layer->scales_inputs ? 1 : strength, merge->parts[LORA_B],
-                          layer->rank, error) &&
+        (AdapterMerge){layer,
+                       strength,
+                       {NEW(float, (layer->rank * layer->inputs)), NEW(float, (layer->outputs * layer->rank)),
+                        NEW(float, max_i64(layer->inputs, layer->outputs))}};
+    return adapter_file_read(layer, LORA_A, 1, merge->parts[LORA_A], layer->inputs, error) &&
+           adapter_file_read(layer, LORA_B, layer->scales_inputs ? 1 : strength, merge->parts[LORA_B],
+                             layer->rank, error) &&
            (!layer->has_magnitude ||
-            lora_file_read(layer, LORA_MAGNITUDE, 1, merge->parts[LORA_MAGNITUDE], 0, error));
+            adapter_file_read(layer, DORA_MAGNITUDE, 1, merge->parts[DORA_MAGNITUDE], 0, error));
 }
 
-void lora_merge_close(LoraMerge *merge) {
-    for (int part = 0; part < LORA_PARTS; part++)
+void adapter_merge_close(AdapterMerge *merge) {
+    for (int part = 0; part < ADAPTER_PARTS; part++)
         free(merge->parts[part]);
-    *merge = (LoraMerge){0};
+    *merge = (AdapterMerge){0};
 }
 
 static void set_length(float *row, int64_t count, float length) {
@@ -52,25 +52,25 @@ static void add_product(float *restrict row, const float *b, const float *a, int
             row[col] += b[k] * a[k * cols + col];
 }
 
-static void add_row_product(const LoraMerge *merge, int64_t row, float *values) {
-    const LoraFileLayer *layer = merge->layer;
+static void add_row_product(const AdapterMerge *merge, int64_t row, float *values) {
+    const AdapterFileLayer *layer = merge->layer;
     add_product(values, merge->parts[LORA_B] + row * layer->rank, merge->parts[LORA_A], layer->rank,
                 layer->inputs);
 }
 
 // A convolution has one magnitude for each input channel, which is this many columns.
-static int64_t columns_a_magnitude(const LoraFileLayer *layer) {
-    return layer->inputs / layer->parts[LORA_MAGNITUDE].count;
+static int64_t columns_a_magnitude(const AdapterFileLayer *layer) {
+    return layer->inputs / layer->parts[DORA_MAGNITUDE].count;
 }
 
 // Adds up the squares in each column of W + B A.
-static bool add_column_squares(const LoraFileLayer *layer, const TensorFiles *weights, double *squares,
+static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles *weights, double *squares,
                                Error *error) {
     char *name = string_format("%s.weight", layer->module);
     const TensorInfo *weight = tensor_files_find(weights, name);
     int64_t cols = layer->inputs, group = columns_a_magnitude(layer);
     float *piece = NEW(float, (PIECE_ROWS * cols));
-    LoraMerge merge;
+    AdapterMerge merge;
     bool ok = read_parts(&merge, layer, 1, error);
     for (int64_t first = 0; ok && first < layer->outputs; first += PIECE_ROWS) {
         int64_t count = min_i64(PIECE_ROWS, layer->outputs - first);
@@ -82,23 +82,23 @@ static bool add_column_squares(const LoraFileLayer *layer, const TensorFiles *we
             for (int64_t col = 0; col < cols; col++)
                 squares[col / group] += (double)row[col] * row[col];
     }
-    lora_merge_close(&merge);
+    adapter_merge_close(&merge);
     free(piece);
     free(name);
     return ok;
 }
 
 // The parts of a fused layer share one tensor of magnitudes, and its columns run through them all.
-static bool divide_by_column_lengths(LoraMerge *merge, const LoraFile *file, const TensorFiles *weights,
+static bool divide_by_column_lengths(AdapterMerge *merge, const AdapterFile *file, const TensorFiles *weights,
                                      Error *error) {
-    const LoraFileLayer *layer = merge->layer;
+    const AdapterFileLayer *layer = merge->layer;
     double *squares = NEW(double, layer->inputs);
     bool ok = true;
-    for (const LoraFileLayer *part = file->layers; ok && part < file->layers + file->layer_count; part++)
+    for (const AdapterFileLayer *part = file->layers; ok && part < file->layers + file->layer_count; part++)
         if (part->scales_inputs &&
-            !strcmp(part->parts[LORA_MAGNITUDE].name, layer->parts[LORA_MAGNITUDE].name))
+            !strcmp(part->parts[DORA_MAGNITUDE].name, layer->parts[DORA_MAGNITUDE].name))
             ok = add_column_squares(part, weights, squares, error);
-    float *factors = merge->parts[LORA_MAGNITUDE];
+    float *factors = merge->parts[DORA_MAGNITUDE];
     for (int64_t col = layer->inputs - 1, group = columns_a_magnitude(layer); col >= 0; col--)
         factors[col] =
             squares[col / group] > 0 ? (float)(factors[col / group] / sqrt(squares[col / group])) : 0;
@@ -106,14 +106,14 @@ static bool divide_by_column_lengths(LoraMerge *merge, const LoraFile *file, con
     return ok;
 }
 
-bool lora_merge_open(LoraMerge *merge, const LoraFile *file, const LoraFileLayer *layer,
-                     const TensorFiles *weights, double strength, Error *error) {
+bool adapter_merge_open(AdapterMerge *merge, const AdapterFile *file, const AdapterFileLayer *layer,
+                        const TensorFiles *weights, double strength, Error *error) {
     return read_parts(merge, layer, strength, error) &&
            (!layer->scales_inputs || divide_by_column_lengths(merge, file, weights, error));
 }
 
-static void merge_row_by_columns(const LoraMerge *merge, int64_t row, float *values) {
-    const float *factors = merge->parts[LORA_MAGNITUDE];
+static void merge_row_by_columns(const AdapterMerge *merge, int64_t row, float *values) {
+    const float *factors = merge->parts[DORA_MAGNITUDE];
     float *change = NEW(float, merge->layer->inputs);
     add_row_product(merge, row, change);
     for (int64_t col = 0; col < merge->layer->inputs; col++)
@@ -121,8 +121,8 @@ static void merge_row_by_columns(const LoraMerge *merge, int64_t row, float *val
     free(change);
 }
 
-void lora_merge_rows(const LoraMerge *merge, int64_t first, int64_t count, float *weight) {
-    const LoraFileLayer *layer = merge->layer;
+void adapter_merge_rows(const AdapterMerge *merge, int64_t first, int64_t count, float *weight) {
+    const AdapterFileLayer *layer = merge->layer;
 #pragma omp parallel for schedule(static)
     for (int64_t row = 0; row < count; row++) {
         float *values = weight + row * layer->inputs;
@@ -132,6 +132,6 @@ void lora_merge_rows(const LoraMerge *merge, int64_t first, int64_t count, float
         }
         add_row_product(merge, first + row, values);
         if (layer->has_magnitude)
-            set_length(values, layer->inputs, merge->parts[LORA_MAGNITUDE][first + row]);
+            set_length(values, layer->inputs, merge->parts[DORA_MAGNITUDE][first + row]);
     }
 }

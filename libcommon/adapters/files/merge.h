@@ -4,17 +4,17 @@
 #include "adapters/files/read.h"
 
 typedef struct {
-    const LoraFileLayer *layer;
+    const AdapterFileLayer *layer;
     double strength;
-    float *parts[LORA_PARTS]; // for a DoRA that scales inputs, the last holds each magnitude over its
-                              // column's length
-} LoraMerge;
+    float *parts[ADAPTER_PARTS]; // for a DoRA that scales inputs, the last holds each magnitude over its
+                                 // column's length
+} AdapterMerge;
 
 // `weights` are the model's, which fit the file. Close it even after a failure.
-bool lora_merge_open(LoraMerge *merge, const LoraFile *file, const LoraFileLayer *layer,
-                     const TensorFiles *weights, double strength, Error *error);
-void lora_merge_close(LoraMerge *merge); // accepts a zeroed one
+bool adapter_merge_open(AdapterMerge *merge, const AdapterFile *file, const AdapterFileLayer *layer,
+                        const TensorFiles *weights, double strength, Error *error);
+void adapter_merge_close(AdapterMerge *merge); // accepts a zeroed one
 
 // `weight` holds rows `first` to `first + count - 1`. As in PEFT, the strength multiplies B A. For a DoRA
 // that scales inputs it multiplies the whole change, as in ComfyUI.
-void lora_merge_rows(const LoraMerge *merge, int64_t first, int64_t count, float *weight);
+void adapter_merge_rows(const AdapterMerge *merge, int64_t first, int64_t count, float *weight);

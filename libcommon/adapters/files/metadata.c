@@ -14,7 +14,7 @@
 // Front ends take an adapter's trigger words from it.
 #define CAPTION_KEYS "ss_tag_frequency"
 
-DType lora_stored_type(const LoraFile *file) {
+DType adapter_stored_type(const AdapterFile *file) {
     DType type = file->layers[0].parts[LORA_A].type;
     for (int i = 0; i < file->layer_count; i++)
         if (file->layers[i].parts[LORA_A].type != type || file->layers[i].parts[LORA_B].type != type)
@@ -40,7 +40,7 @@ static void shorten_path(json_t *metadata, const char *key) {
 }
 
 // A title, a description or a comment was written to be published, whatever it holds.
-static json_t *public_metadata(const LoraFile *file, const char *private_keys) {
+static json_t *public_metadata(const AdapterFile *file, const char *private_keys) {
     json_t *metadata = tensor_files_copy_metadata(file->tensors), *value;
     shorten_path(metadata, METADATA_BASE_MODEL);
     shorten_path(metadata, "ss_vae_name");
@@ -63,11 +63,11 @@ static json_t *public_metadata(const LoraFile *file, const char *private_keys) {
     return metadata;
 }
 
-json_t *lora_portable_metadata(const LoraFile *file) {
+json_t *adapter_portable_metadata(const AdapterFile *file) {
     return public_metadata(file, DATASET_KEYS);
 }
 
-json_t *lora_merged_metadata(const LoraFile *file) {
+json_t *adapter_merged_metadata(const AdapterFile *file) {
     json_t *metadata = public_metadata(file, DATASET_KEYS "|" CAPTION_KEYS);
     const char *architecture = tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE);
     if (architecture && path_has_suffix(architecture, ARCHITECTURE_OF_LORA))

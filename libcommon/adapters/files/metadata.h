@@ -12,11 +12,11 @@
 #define METADATA_SETTINGS "dit_settings"
 
 // That of its A and B matrices: bf16 for fp8, and fp32 if they differ.
-DType lora_stored_type(const LoraFile *file);
+DType adapter_stored_type(const AdapterFile *file);
 
 // A new object, without the keys that describe the file's layout or bytes. It also leaves out, with a note,
 // those that tell of the trainer's own files and folders.
-json_t *lora_portable_metadata(const LoraFile *file);
+json_t *adapter_portable_metadata(const AdapterFile *file);
 
 // The same for a model that the adapter is merged into, which has no use for the captions' words either.
-json_t *lora_merged_metadata(const LoraFile *file);
+json_t *adapter_merged_metadata(const AdapterFile *file);

@@ -85,7 +85,7 @@ static void keep_transformers_settings(JsonFile *file) {
     const char *key;
     json_object_foreach(file->root, key, value) {
         const char *dot = strrchr(key, '.'), *name = dot ? dot + 1 : key;
-        if (!lora_key_is_for_other_model(key) && (dot || !json_object_get(own, name)))
+        if (!adapter_key_is_for_other_model(key) && (dot || !json_object_get(own, name)))
             json_object_set(own, name, value);
     }
     json_decref(file->root);
@@ -107,7 +107,7 @@ char *peft_config_find(const TensorFiles *files) {
         return NULL;
     const char *path = tensor_files_label(files);
     bool has_peft_keys = tensor_files_mention(files, PEFT_KEY_PREFIX);
-    char *folder = path_directory(path), *named = lora_file_in(folder), *target = realpath(path, NULL);
+    char *folder = path_directory(path), *named = adapter_file_in(folder), *target = realpath(path, NULL);
     char *config = has_peft_keys || (named && path_is_same(named, path)) ? config_beside(path) : NULL;
     if (!config && has_peft_keys && target)
         config = config_beside(target);

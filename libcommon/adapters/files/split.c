@@ -27,35 +27,35 @@ static bool survey(const TensorInfo *b, int count, int64_t width, Occupancy *use
     return ok;
 }
 
-bool lora_scales_inputs(const StoredLayer *stored) {
-    const TensorInfo *a = stored->tensors[LORA_A], *magnitude = stored->tensors[LORA_MAGNITUDE];
+bool adapter_scales_inputs(const StoredLayer *stored) {
+    const TensorInfo *a = stored->tensors[LORA_A], *magnitude = stored->tensors[DORA_MAGNITUDE];
     return magnitude && magnitude->rank == a->rank && magnitude->shape[0] == 1 &&
            magnitude->shape[1] == a->shape[1] && magnitude->count == a->shape[1] &&
            !strstr(magnitude->name, "lora_magnitude_vector");
 }
 
-static LoraFileLayer whole_layer(const StoredLayer *stored) {
+static AdapterFileLayer whole_layer(const StoredLayer *stored) {
     const TensorInfo *a = stored->tensors[LORA_A], *b = stored->tensors[LORA_B];
-    LoraFileLayer layer = {.inputs = a->count / a->shape[0],
-                           .outputs = b->shape[0],
-                           .rank = a->shape[0],
-                           .has_magnitude = stored->tensors[LORA_MAGNITUDE] != NULL,
-                           .scales_inputs = lora_scales_inputs(stored)};
+    AdapterFileLayer layer = {.inputs = a->count / a->shape[0],
+                              .outputs = b->shape[0],
+                              .rank = a->shape[0],
+                              .has_magnitude = stored->tensors[DORA_MAGNITUDE] != NULL,
+                              .scales_inputs = adapter_scales_inputs(stored)};
     bool swaps = stored->has_original_name && layer_swaps_halves(&stored->names, layer.outputs, layer.inputs);
-    for (int part = 0; part < (layer.has_magnitude ? LORA_PARTS : LORA_MAGNITUDE); part++) {
+    for (int part = 0; part < (layer.has_magnitude ? ADAPTER_PARTS : DORA_MAGNITUDE); part++) {
         layer.parts[part] = *stored->tensors[part];
         layer.parts[part].has_swapped_halves =
-            swaps && (part == LORA_B || (part == LORA_MAGNITUDE && !layer.scales_inputs));
+            swaps && (part == LORA_B || (part == DORA_MAGNITUDE && !layer.scales_inputs));
     }
     return layer;
 }
 
-static LoraFileLayer part_of(LoraFileLayer layer, int part, int64_t own_rank) {
+static AdapterFileLayer part_of(AdapterFileLayer layer, int part, int64_t own_rank) {
     layer.outputs = fused_rows(part, layer.inputs);
     int64_t first = fused_first_row(part, layer.inputs);
     layer.parts[LORA_B] = tensor_info_rows(&layer.parts[LORA_B], first, layer.outputs);
     if (layer.has_magnitude && !layer.scales_inputs)
-        layer.parts[LORA_MAGNITUDE] = tensor_info_rows(&layer.parts[LORA_MAGNITUDE], first, layer.outputs);
+        layer.parts[DORA_MAGNITUDE] = tensor_info_rows(&layer.parts[DORA_MAGNITUDE], first, layer.outputs);
     if (own_rank) {
         layer.rank = own_rank;
         layer.first_column = part * own_rank;
@@ -74,10 +74,11 @@ static bool is_all_zero(const TensorInfo *tensor, bool *zero, Error *error) {
     return ok;
 }
 
-bool lora_split(const StoredLayer *stored, LoraFileLayer parts[MAX_FUSED_PARTS], int *count, Error *error) {
+bool adapter_split(const StoredLayer *stored, AdapterFileLayer parts[MAX_FUSED_PARTS], int *count,
+                   Error *error) {
     const LayerNames *names = &stored->names;
     const TensorInfo *b = stored->tensors[LORA_B];
-    LoraFileLayer whole = whole_layer(stored);
+    AdapterFileLayer whole = whole_layer(stored);
     *count = 0;
     if (names->part_count == 1) {
         whole.module = string_copy(names->parts[0]);

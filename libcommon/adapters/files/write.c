@@ -9,20 +9,21 @@
 #include <math.h>
 
 // PEFT takes the first pattern that ends a module's name, so the final "proj_out" must follow the blocks'.
-static json_t *ranks_by_module(const LoraContents *contents) {
+static json_t *ranks_by_module(const AdapterContents *contents) {
     json_t *ranks = json_object();
     bool is_mixed = false;
     for (int i = 0; i < contents->count; i++)
         is_mixed = is_mixed || contents->layers[i].rank != contents->layers[0].rank;
     for (int is_final = 0; is_mixed && is_final < 2; is_final++)
-        for (const LoraShape *layer = contents->layers; layer < contents->layers + contents->count; layer++)
+        for (const AdapterShape *layer = contents->layers; layer < contents->layers + contents->count;
+             layer++)
             if (is_final == !strcmp(layer->module, "proj_out"))
                 json_object_set_new(ranks, layer->module, json_integer(layer->rank));
     return ranks;
 }
 
 // diffusers' loader needs the patterns even when they are empty.
-static char *peft_config(const LoraContents *contents) {
+static char *peft_config(const AdapterContents *contents) {
     json_t *modules = json_array(), *ranks = ranks_by_module(contents);
     bool is_dora = false;
     for (int i = 0; i < contents->count; i++) {
@@ -30,69 +31,70 @@ static char *peft_config(const LoraContents *contents) {
         is_dora = is_dora || contents->layers[i].has_magnitude;
     }
     json_int_t rank = contents->layers[0].rank;
-    json_t *config =
-        json_pack("{s:I, s:I, s:o, s:O, s:o, s:b}", LORA_KEY_PREFIX "r", rank, LORA_KEY_PREFIX "lora_alpha",
-                  rank, LORA_KEY_PREFIX "target_modules", modules, LORA_KEY_PREFIX "rank_pattern", ranks,
-                  LORA_KEY_PREFIX "alpha_pattern", ranks, LORA_KEY_PREFIX "use_dora", is_dora);
+    json_t *config = json_pack(
+        "{s:I, s:I, s:o, s:O, s:o, s:b}", ADAPTER_KEY_PREFIX "r", rank, ADAPTER_KEY_PREFIX "lora_alpha", rank,
+        ADAPTER_KEY_PREFIX "target_modules", modules, ADAPTER_KEY_PREFIX "rank_pattern", ranks,
+        ADAPTER_KEY_PREFIX "alpha_pattern", ranks, ADAPTER_KEY_PREFIX "use_dora", is_dora);
     char *text = json_to_text(config, false);
     json_decref(config);
     return text;
 }
 
-int lora_part_shape(const char *module, LoraPart part, int64_t rows, int64_t cols, int64_t shape[4]) {
+int adapter_part_shape(const char *module, AdapterPart part, int64_t rows, int64_t cols, int64_t shape[4]) {
     bool is_convolution = !strcmp(module, SD3_PATCH_LAYER) && (part != LORA_A || cols % 4 == 0);
     int64_t side = is_convolution && part == LORA_A ? 2 : 1;
-    bool is_turned = is_convolution && part == LORA_MAGNITUDE;
+    bool is_turned = is_convolution && part == DORA_MAGNITUDE;
     shape[0] = is_turned ? 1 : rows;
     shape[1] = is_turned ? rows : cols / (side * side);
     shape[2] = shape[3] = side;
-    return is_convolution ? 4 : part == LORA_MAGNITUDE ? 1 : 2;
+    return is_convolution ? 4 : part == DORA_MAGNITUDE ? 1 : 2;
 }
 
 // The part's rank as a tensor: 0 if the layer has no such part.
-static int part_shape(const LoraShape *layer, LoraPart part, int64_t shape[4]) {
-    if (part == LORA_MAGNITUDE && !layer->has_magnitude)
+static int part_shape(const AdapterShape *layer, AdapterPart part, int64_t shape[4]) {
+    if (part == DORA_MAGNITUDE && !layer->has_magnitude)
         return 0;
-    return lora_part_shape(layer->module, part, part == LORA_A ? layer->rank : layer->outputs,
-                           part == LORA_A   ? layer->inputs
-                           : part == LORA_B ? layer->rank
-                                            : 1,
-                           shape);
+    return adapter_part_shape(layer->module, part, part == LORA_A ? layer->rank : layer->outputs,
+                              part == LORA_A   ? layer->inputs
+                              : part == LORA_B ? layer->rank
+                                               : 1,
+                              shape);
 }
 
-static bool write_diffusers(TensorWriter *writer, const LoraContents *contents, DType type, Error *error) {
+static bool write_diffusers(TensorWriter *writer, const AdapterContents *contents, DType type, Error *error) {
     char *config = peft_config(contents);
     tensor_writer_metadata(writer, LORA_CONFIG_METADATA, config);
     free(config);
     int64_t shape[4];
-    for (int i = 0; i < contents->count * LORA_PARTS; i++) {
-        const LoraShape *layer = &contents->layers[i / LORA_PARTS];
-        LoraPart part = (LoraPart)(i % LORA_PARTS);
-        char *key = lora_part_key(layer->module, part);
+    for (int i = 0; i < contents->count * ADAPTER_PARTS; i++) {
+        const AdapterShape *layer = &contents->layers[i / ADAPTER_PARTS];
+        AdapterPart part = (AdapterPart)(i % ADAPTER_PARTS);
+        char *key = adapter_part_key(layer->module, part);
         int rank = part_shape(layer, part, shape);
         if (rank)
-            tensor_writer_declare(writer, key, part == LORA_MAGNITUDE ? DTYPE_F32 : type, rank, shape);
+            tensor_writer_declare(writer, key, part == DORA_MAGNITUDE ? DTYPE_F32 : type, rank, shape);
         free(key);
     }
     bool ok = true;
-    for (int i = 0; ok && i < contents->count * LORA_PARTS; i++) {
-        LoraPart part = (LoraPart)(i % LORA_PARTS);
-        if (!part_shape(&contents->layers[i / LORA_PARTS], part, shape))
+    for (int i = 0; ok && i < contents->count * ADAPTER_PARTS; i++) {
+        AdapterPart part = (AdapterPart)(i % ADAPTER_PARTS);
+        if (!part_shape(&contents->layers[i / ADAPTER_PARTS], part, shape))
             continue;
         int64_t count = shape[0] * shape[1] * shape[2] * shape[3];
         float *values = NEW(float, count);
-        ok = contents->read(contents->context, i / LORA_PARTS, part, values, error) &&
+        ok = contents->read(contents->context, i / ADAPTER_PARTS, part, values, error) &&
              tensor_writer_append(writer, values, DTYPE_F32, count, error);
         free(values);
     }
     return ok;
 }
 
-static int64_t matrix_elements(const LoraShape *layer, LoraPart part) {
+static int64_t matrix_elements(const AdapterShape *layer, AdapterPart part) {
     return layer->rank * (part == LORA_A ? layer->inputs : layer->outputs);
 }
 
-static bool root_mean_square(const LoraContents *contents, LoraPart part, double *result, Error *error) {
+static bool root_mean_square(const AdapterContents *contents, AdapterPart part, double *result,
+                             Error *error) {
     double squares = 0, total = 0;
     bool ok = true;
     for (int i = 0; ok && i < contents->count; i++) {
@@ -110,7 +112,7 @@ static bool root_mean_square(const LoraContents *contents, LoraPart part, double
 
 // B is multiplied by a power of two, and A is divided by it.
 typedef struct {
-    const LoraContents *contents;
+    const AdapterContents *contents;
     int exponent;
 } Balanced;
 
@@ -126,57 +128,60 @@ static bool balance_for_fp16(Balanced *balanced, Error *error) {
     return true;
 }
 
-static bool read_balanced(const void *context, int layer, LoraPart part, float *values, Error *error) {
+static bool read_balanced(const void *context, int layer, AdapterPart part, float *values, Error *error) {
     const Balanced *balanced = context;
-    const LoraContents *contents = balanced->contents;
+    const AdapterContents *contents = balanced->contents;
     bool ok = contents->read(contents->context, layer, part, values, error);
     int64_t count =
-        balanced->exponent && part != LORA_MAGNITUDE ? matrix_elements(&contents->layers[layer], part) : 0;
+        balanced->exponent && part != DORA_MAGNITUDE ? matrix_elements(&contents->layers[layer], part) : 0;
     for (int64_t i = 0; i < count; i++)
         values[i] = ldexpf(values[i], part == LORA_B ? balanced->exponent : -balanced->exponent);
     return ok;
 }
 
-bool lora_write(const char *path, const LoraContents *given, const LoraFormat *format, Error *error) {
+bool adapter_write(const char *path, const AdapterContents *given, const AdapterFormat *format,
+                   Error *error) {
     Balanced balanced = {given, .exponent = 0};
     if (format->type == DTYPE_F16 && !balance_for_fp16(&balanced, error))
         return false;
-    const LoraContents *contents = &(LoraContents){given->layers, given->count, read_balanced, &balanced};
+    const AdapterContents *contents =
+        &(AdapterContents){given->layers, given->count, read_balanced, &balanced};
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_add_metadata(writer, format->metadata);
-    bool ok = (format->layout == LORA_KOHYA ? lora_write_kohya(writer, contents, format, error)
-                                            : write_diffusers(writer, contents, format->type, error)) &&
+    bool ok = (format->layout == LAYOUT_KOHYA ? adapter_write_kohya(writer, contents, format, error)
+                                              : write_diffusers(writer, contents, format->type, error)) &&
               tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     return ok;
 }
 
 typedef struct {
-    const Lora *lora;
+    const Adapter *adapter;
     Runtime *runtime;
     StateKind state;
 } Trained;
 
-static bool read_trained(const void *context, int layer, LoraPart part, float *values, Error *error) {
+static bool read_trained(const void *context, int layer, AdapterPart part, float *values, Error *error) {
     const Trained *t = context;
-    const TrainedTensor *tensor = lora_tensor(t->runtime, &t->lora->layers[layer], part);
+    const TrainedTensor *tensor = adapter_tensor(t->runtime, &t->adapter->layers[layer], part);
     bool ok = runtime_read_state(t->runtime, t->state, tensor, values, error);
     for (int64_t i = 0; part == LORA_B && i < tensor->rows * tensor->cols; i++)
-        values[i] *= t->lora->settings.scale;
+        values[i] *= t->adapter->settings.scale;
     return ok;
 }
 
-bool lora_save(const char *path, const Lora *lora, Runtime *runtime, StateKind state,
-               const LoraFormat *format, Error *error) {
-    LoraShape *shapes = NEW(LoraShape, lora->layer_count);
-    for (int i = 0; i < lora->layer_count; i++) {
-        const LoraLayer *layer = &lora->layers[i];
-        shapes[i] = (LoraShape){layer->module, layer->inputs, layer->outputs, layer->rank,
-                                .has_magnitude = lora->settings.is_dora};
+bool adapter_save(const char *path, const Adapter *adapter, Runtime *runtime, StateKind state,
+                  const AdapterFormat *format, Error *error) {
+    AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
+    for (int i = 0; i < adapter->layer_count; i++) {
+        const AdapterLayer *layer = &adapter->layers[i];
+        shapes[i] = (AdapterShape){layer->module, layer->inputs, layer->outputs, layer->rank,
+                                   .has_magnitude = adapter->settings.is_dora};
     }
-    LoraContents contents = {shapes, lora->layer_count, read_trained, &(Trained){lora, runtime, state}};
-    bool ok = lora_write(path, &contents, format, error);
+    AdapterContents contents = {shapes, adapter->layer_count, read_trained,
+                                &(Trained){adapter, runtime, state}};
+    bool ok = adapter_write(path, &contents, format, error);
     free(shapes);
     return ok;
 }
