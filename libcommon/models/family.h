@@ -13,8 +13,9 @@ typedef struct {
 
 enum { PIPELINE_CLASSES = 4 };
 
-typedef struct {
-    const char *title;
+struct Family {
+    const char *name;  // its folder's, such as "flux1"
+    const char *title; // for messages, such as "FLUX.1"
     const char *builtin; // a model with this kind's usual configs
     const Architecture *architecture;
     Publisher publisher;
@@ -24,10 +25,13 @@ typedef struct {
     // The text that the transformer takes starts with the CLIPs' states, and their pooled vectors are
     // projected.
     bool takes_clip_states;
-} Family;
+};
 
 // NULL if no kind has this class.
 const Family *family_by_class(const char *name);
+
+// All the titles, for a message: "FLUX.1 or SD3". The text lasts as long as the process.
+const char *family_titles(void);
 
 extern const Family flux1_family, sd3_family;
 extern const Family *const families[]; // ends with NULL

@@ -2,22 +2,20 @@
 
 #include "base/memory.h"
 #include "engine/graph/layers.h"
+#include "models/family.h"
 #include "models/variant.h"
 
 enum { MAX_MODULATION_LAYERS = 3 * MAX_BLOCKS + 1 };
 
-static const Architecture *const families[] = {&flux1_architecture, &sd3_architecture};
-
 bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *error) {
     *c = (TransformerConfig){0};
-    const char *kind = flux1_architecture.class_name;
+    const char *kind = families[0]->architecture->class_name;
     if (!json_file_string(file, "_class_name", JSON_OPTIONAL, &kind, error))
         return false;
-    for (int i = 0; i < COUNT_OF(families); i++)
-        if (strcmp(kind, families[i]->class_name) == 0)
-            c->architecture = families[i];
-    if (!c->architecture)
-        return fail(error, "%s describes a %s; give --model a FLUX.1 or SD3 model", file->path, kind);
+    c->family = family_by_class(kind);
+    if (!c->family || strcmp(kind, c->family->architecture->class_name))
+        return fail(error, "%s describes a %s; give --model a %s model", file->path, kind, family_titles());
+    c->architecture = c->family->architecture;
 
     int64_t in_channels;
     if (!json_file_int(file, "num_layers", JSON_REQUIRED, 1, MAX_BLOCKS, &c->double_blocks, error) ||

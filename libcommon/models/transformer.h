@@ -11,8 +11,10 @@ enum { PATCH = 2, LATENT_PX = 8, TOKEN_PX = PATCH * LATENT_PX };
 enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256 };
 
 typedef struct Architecture Architecture;
+typedef struct Family Family; // models/family.h
 
 typedef struct {
+    const Family *family;
     const Architecture *architecture;
     int64_t double_blocks, single_blocks;
     int64_t heads, head_size, width;

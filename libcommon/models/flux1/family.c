@@ -1,6 +1,7 @@
 #include "models/family.h"
 
 const Family flux1_family = {
+    .name = "flux1",
     .title = "FLUX.1",
     .builtin = "flux1-dev",
     .architecture = &flux1_architecture,

@@ -1,6 +1,7 @@
 #include "models/family.h"
 
-const Family sd3_family = {.title = "SD3",
+const Family sd3_family = {.name = "sd3",
+                           .title = "SD3",
                            .builtin = "sd3-medium",
                            .architecture = &sd3_architecture,
                            .publisher = PUBLISHER_STABILITY,
