@@ -74,7 +74,7 @@ static void row_lengths(const Adapter *adapter, Graph *g, Tensor w, Tensor a, Te
         graph_gemm(g, a, a, NO_TENSOR, times_transposed, graph_tensor(g, DTYPE_F32, a.rows, a.rows));
     graph_add_op(g, &(Op){OP_DORA_NORM,
                           {.scale = adapter->settings.scale},
-                          .in = {graph_rows_as_long(g, w), b, aw, gram},
+                          .in = {graph_same_row_norms(g, w), b, aw, gram},
                           .out = {lengths, reciprocals}});
 }
 

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
-#include "engine/run/state_file.h"
+#include "engine/state_file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -26,7 +26,7 @@ static const char *saved_prefix(const Parameters *p, StateKind kind) {
 }
 
 int64_t checkpoint_state_bytes(const Parameters *p) {
-    int64_t bytes = p->side_bytes;
+    int64_t bytes = p->aux_bytes;
     for (StateKind kind = 0; kind < STATE_COUNT; kind++)
         bytes += saved_prefix(p, kind) ? parameters_trained_elements(p) * dtype_bytes(p->types[kind]) : 0;
     return bytes;
@@ -42,11 +42,11 @@ static bool write_state(const char *folder, const CheckpointContents *c, json_t 
     for (StateKind kind = 0; kind < STATE_COUNT; kind++)
         if (saved_prefix(p, kind) && kind != elsewhere)
             state_declare(p, saved_prefix(p, kind), p->types[kind], writer);
-    side_states_declare(p, writer);
+    aux_states_declare(p, writer);
     bool ok = true;
     for (StateKind kind = 0; ok && kind < STATE_COUNT; kind++)
         ok = !saved_prefix(p, kind) || kind == elsewhere || state_append(c->runtime, kind, writer, error);
-    ok = ok && side_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
+    ok = ok && aux_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
     json_object_set_new(checksums, CHECKPOINT_STATE_FILE, json_string(hash_hex(hash).text));
     tensor_writer_close(writer);
     free(path);
@@ -230,7 +230,7 @@ bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
                                                  elsewhere ? "" : saved_prefix(p, kind), error))
             return false;
     }
-    return side_states_load(runtime, c->state, CHECKPOINT_LOSS_SCALE, error);
+    return aux_states_load(runtime, c->state, CHECKPOINT_LOSS_SCALE, error);
 }
 
 const TensorInfo *checkpoint_find_parameter(const Checkpoint *c, const char *name, bool averaged) {

@@ -3,11 +3,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "engine/plan/budget.h"
-#include "engine/plan/cards.h"
-#include "engine/plan/headroom.h"
-#include "engine/plan/plan_agreement.h"
-#include "engine/plan/plan_report.h"
+#include "engine/budget/budget.h"
+#include "engine/budget/gpu_specs.h"
+#include "engine/budget/headroom.h"
+#include "engine/budget/plan_agreement.h"
+#include "engine/budget/plan_report.h"
 #include "engine/run/executor.h"
 #include "engine/run/shard_gather.h"
 
@@ -301,8 +301,8 @@ static StateRange tensor_range(const Runtime *r, StateKind kind, const TrainedTe
     return (StateRange){kind, runtime_parameters(r)->types[kind], t->first_element, t->rows * t->stride};
 }
 
-static StateRange side_range(const SideState *side, int64_t first, int64_t count) {
-    return (StateRange){STATE_SIDE, side->type, side->first_element + first, count};
+static StateRange side_range(const AuxState *side, int64_t first, int64_t count) {
+    return (StateRange){STATE_AUX, side->type, side->first_element + first, count};
 }
 
 static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride,
@@ -331,13 +331,13 @@ bool runtime_read_state(Runtime *r, StateKind kind, const TrainedTensor *t, floa
     return ok;
 }
 
-bool runtime_write_side(Runtime *r, const SideState *side, int64_t first, int64_t count, const void *data,
-                        Error *error) {
+bool runtime_write_aux(Runtime *r, const AuxState *side, int64_t first, int64_t count, const void *data,
+                       Error *error) {
     return storage_write_state(storage(r), side_range(side, first, count), data, side->type, error);
 }
 
-bool runtime_read_side(Runtime *r, const SideState *side, int64_t first, int64_t count, void *data,
-                       Error *error) {
+bool runtime_read_aux(Runtime *r, const AuxState *side, int64_t first, int64_t count, void *data,
+                      Error *error) {
     return shard_gather_read(storage(r), side_range(side, first, count), data, side->type, error);
 }
 

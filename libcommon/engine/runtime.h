@@ -14,7 +14,7 @@
 // all inputs of a graph, run it and read its outputs before turning to another.
 #pragma once
 
-#include "engine/plan/plan.h"
+#include "engine/plan/plan_request.h"
 
 typedef struct {
     const char *device;          // --device
@@ -104,10 +104,10 @@ bool runtime_write_state(Runtime *runtime, StateKind kind, const TrainedTensor *
 bool runtime_read_state(Runtime *runtime, StateKind kind, const TrainedTensor *tensor, float *values,
                         Error *error);
 // Elements [first, first + count) of a side state, in its own type.
-bool runtime_write_side(Runtime *runtime, const SideState *side, int64_t first, int64_t count,
-                        const void *data, Error *error);
-bool runtime_read_side(Runtime *runtime, const SideState *side, int64_t first, int64_t count, void *data,
+bool runtime_write_aux(Runtime *runtime, const AuxState *side, int64_t first, int64_t count, const void *data,
                        Error *error);
+bool runtime_read_aux(Runtime *runtime, const AuxState *side, int64_t first, int64_t count, void *data,
+                      Error *error);
 
 // The other ranks stay in this call, and answer rank 0's reads of their shards, until it makes the call too.
 bool runtime_serve_shards(Runtime *runtime, Error *error);

@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "engine/run/state_file.h"
+#include "engine/state_file.h"
 
 enum { PIECE_ELEMENTS = 1 << 20 };
 

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "engine/run/state_file.h"
+#include "engine/state_file.h"
 #include "train/passes.h"
 
 #include <math.h>

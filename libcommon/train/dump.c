@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/output.h"
-#include "engine/run/state_file.h"
+#include "engine/state_file.h"
 #include "ranks/ranks.h"
 #include "train/batch_plan.h"
 #include "train/loss_scale.h"

@@ -9,7 +9,7 @@
 static const double FIRST_GAIN = 256;
 
 static Tensor state_tensor(Graph *g) {
-    return graph_side_state(g, CHECKPOINT_LOSS_SCALE, DTYPE_F32, 1, LOSS_SCALE_STATE_COUNT);
+    return graph_aux_state(g, CHECKPOINT_LOSS_SCALE, DTYPE_F32, 1, LOSS_SCALE_STATE_COUNT);
 }
 
 Tensor loss_scale_factor(Graph *pass) {
@@ -28,17 +28,17 @@ Tensor loss_scale_whole_norm(Graph *update, Tensor norms) {
 }
 
 // NULL if the loss is not scaled.
-static const SideState *find_state(Runtime *runtime) {
+static const AuxState *find_state(Runtime *runtime) {
     return runtime_precision(runtime) == DTYPE_F16
-               ? parameters_add_side(runtime_parameters(runtime), CHECKPOINT_LOSS_SCALE, DTYPE_F32, 1,
-                                     LOSS_SCALE_STATE_COUNT)
+               ? parameters_add_aux(runtime_parameters(runtime), CHECKPOINT_LOSS_SCALE, DTYPE_F32, 1,
+                                    LOSS_SCALE_STATE_COUNT)
                : NULL;
 }
 
 static bool write_scale(Runtime *runtime, double scale, Error *error) {
-    const SideState *state = find_state(runtime);
+    const AuxState *state = find_state(runtime);
     float values[LOSS_SCALE_STATE_COUNT] = {[LOSS_SCALE_VALUE] = (float)fmin(scale, LOSS_SCALE_MOST)};
-    return !state || runtime_write_side(runtime, state, 0, LOSS_SCALE_STATE_COUNT, values, error);
+    return !state || runtime_write_aux(runtime, state, 0, LOSS_SCALE_STATE_COUNT, values, error);
 }
 
 bool loss_scale_start(Runtime *runtime, int64_t squares, Error *error) {
@@ -47,9 +47,9 @@ bool loss_scale_start(Runtime *runtime, int64_t squares, Error *error) {
 }
 
 bool loss_scale_read(Runtime *runtime, float *scale, Error *error) {
-    const SideState *state = find_state(runtime);
+    const AuxState *state = find_state(runtime);
     *scale = 1;
-    return !state || runtime_read_side(runtime, state, LOSS_SCALE_VALUE, 1, scale, error);
+    return !state || runtime_read_aux(runtime, state, LOSS_SCALE_VALUE, 1, scale, error);
 }
 
 bool loss_scale_after_overflow(Runtime *runtime, int tries, bool loss_is_finite, bool *try_again,

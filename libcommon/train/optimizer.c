@@ -73,7 +73,7 @@ static Tensor part(const Builder *b, StateKind kind, const TrainedTensor *tensor
 static Tensor side(const Builder *b, const char *prefix, const TrainedTensor *tensor, DType type,
                    int64_t rows, int64_t cols) {
     char *name = string_format("%s.%s", prefix, tensor->name);
-    Tensor state = graph_side_state(b->g, name, type, rows, cols);
+    Tensor state = graph_aux_state(b->g, name, type, rows, cols);
     free(name);
     return state;
 }
@@ -97,7 +97,7 @@ static void add_prodigy(const Builder *b) {
     ProdigyParams params = {b->recipe->prodigy_corrects_bias, b->recipe->prodigy_safeguard};
     Tensor weights = state(b, b->p->master);
     Tensor first = new_state(b, STATE_MOMENT1, DTYPE_F32), second = new_state(b, STATE_MOMENT2, DTYPE_F32);
-    Tensor scalars = graph_side_state(g, "prodigy_scalars", DTYPE_F32, 1, PRODIGY_SCALAR_COUNT);
+    Tensor scalars = graph_aux_state(g, "prodigy_scalars", DTYPE_F32, 1, PRODIGY_SCALAR_COUNT);
     graph_add_op(g, &(Op){OP_PRODIGY_ESTIMATE, .params.prodigy = params,
                           .in = {b->settings, b->norm, weights, new_state(b, STATE_INITIAL, DTYPE_F32)},
                           .out = {state(b, STATE_GRADIENT), first, second,

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "engine/plan/budget.h"
+#include "engine/budget/budget.h"
 
 #include "tests/unit/support.h"
 

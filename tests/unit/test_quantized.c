@@ -104,7 +104,7 @@ static void each_value_gets_its_nearest_code(void **state) {
     scale_part(w, 4, 8, 1, w.cols - 1, 1e-5); // fp8's subnormals
     for (BaseStorage storage = BASE_FP8; storage <= BASE_NF4; storage++) {
         Layer layer = make_layer((BasePrecision){.storage = storage}, w);
-        Matrix values = decoded(layer), lengths = read_view(layer, VIEW_ROW_LENGTHS, 7, 2);
+        Matrix values = decoded(layer), lengths = read_view(layer, VIEW_ROW_NORMS, 7, 2);
         int64_t group = storage == BASE_NF4 ? 64 : w.cols;
         for (int64_t r = 0; r < w.rows; r++) {
             double square = 0;
@@ -135,7 +135,7 @@ static void ranges_and_threads_change_no_bit(void **state) {
         Layer one = make_layer(precisions[i], w), other = open_layer(precisions[i], PART_ROWS, w.cols);
         Matrix whole = read_view(one, VIEW_QUANTIZED, GIB, 3),
                pieces = read_view(other, VIEW_QUANTIZED, 4999, 1);
-        assert_true(weights_get(one.store, one.handle)->is_costly);
+        assert_true(weights_get(one.store, one.handle)->is_slow_to_read);
         assert_memory_equal(whole.data, pieces.data, (size_t)(whole.rows * whole.cols));
         free(whole.data);
         free(pieces.data);
@@ -185,7 +185,7 @@ static void an_fp8_file_keeps_its_codes(void **state) {
         put_bytes("layer.safetensors", file, sizeof file);
         Layer layer = open_layer((BasePrecision){.storage = BASE_AUTO}, 8, 16);
         assert_int_equal(weights_get(layer.store, layer.handle)->view, VIEW_QUANTIZED);
-        assert_false(weights_get(layer.store, layer.handle)->is_costly);
+        assert_false(weights_get(layer.store, layer.handle)->is_slow_to_read);
         ((TensorInfo *)tensor_files_find(layer.files, "k"))->scale = 0.3f;
         Matrix values = decoded(layer);
         for (int code = 0; code < 256; code++) {

@@ -2,7 +2,7 @@
 #include "train/throughput.h"
 
 #include "base/memory.h"
-#include "engine/plan/cards.h"
+#include "engine/budget/gpu_specs.h"
 #include "tests/unit/support.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "engine/graph/gradient_map.h"
 
 #include "base/memory.h"
-#include "engine/graph/graph_data.h"
+#include "engine/graph/graph_internal.h"
 #include "engine/graph/layers.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "engine/graph/graph_data.h"
+#include "engine/graph/graph_internal.h"
 
 #include "base/memory.h"
 
@@ -187,7 +187,7 @@ Parameters *graph_parameters(Graph *g) {
 }
 
 static Tensor state_buffer(Graph *g, StateKind kind, DType type, int64_t first, int64_t rows, int64_t cols) {
-    if (kind != STATE_SIDE)
+    if (kind != STATE_AUX)
         parameters_use_state(graph_parameters(g), kind, type);
     return graph_add_buffer(g,
                             (Buffer){BUFFER_STATE, type, rows, cols, .state = kind, .first_element = first});
@@ -221,9 +221,9 @@ Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor 
                        tensor->cols);
 }
 
-Tensor graph_side_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
-    const SideState *side = parameters_add_side(graph_parameters(g), name, type, rows, cols);
-    return state_buffer(g, STATE_SIDE, type, side->first_element, rows, cols);
+Tensor graph_aux_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
+    const AuxState *side = parameters_add_aux(graph_parameters(g), name, type, rows, cols);
+    return state_buffer(g, STATE_AUX, type, side->first_element, rows, cols);
 }
 
 void graph_add_op(Graph *g, const Op *op) {
@@ -242,6 +242,10 @@ void graph_begin_block(Graph *g) {
 
 void graph_end_block(Graph *g) {
     g->current_block = 0;
+}
+
+void graph_set_owner(Graph *g, int rank) {
+    g->current_owner = rank;
 }
 
 void graph_set_always_stream(Graph *g) {

@@ -79,7 +79,7 @@ int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector)
 
 // For optimizers, once every parameter is declared: one trained tensor's part of a state; a side state.
 Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor *tensor);
-Tensor graph_side_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
+Tensor graph_aux_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
 
 typedef struct {
     OpKind kind;
@@ -112,3 +112,15 @@ void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter);
 // STATE_GRADIENT. `loss` is the result of graph_squared_error. Only gradients that reach a parameter are
 // built.
 void graph_backward(Graph *g, Tensor loss, Tensor scale);
+
+enum { EVERY_RANK = -1 };
+
+// The ops that follow are this rank's alone, until the next call. What they write of a state is kept by that
+// rank alone, but for the working copy, which it sends to the others. A tensor that they write parts of is
+// summed over the ranks before an op of EVERY_RANK reads it.
+void graph_set_owner(Graph *g, int rank);
+
+// Calls `add_ops` once for each parameter of a graph that has its backward pass. What it adds goes just after
+// the last op that needs the parameter.
+typedef void (*ParameterHook)(void *context, int parameter);
+void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context);

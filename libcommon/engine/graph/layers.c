@@ -1,6 +1,6 @@
 #include "engine/graph/layers.h"
 
-#include "engine/graph/graph_data.h"
+#include "engine/graph/graph_internal.h"
 
 #include <assert.h>
 
@@ -51,9 +51,9 @@ Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor
     return times_weight(g, x, weight, bias, false, into);
 }
 
-Tensor graph_rows_as_long(Graph *g, Tensor weight) {
+Tensor graph_same_row_norms(Graph *g, Tensor weight) {
     return is_quantized(g, weight)
-               ? tensor_rows(graph_weight_view(g, weight, VIEW_ROW_LENGTHS), weight.row, weight.rows)
+               ? tensor_rows(graph_weight_view(g, weight, VIEW_ROW_NORMS), weight.row, weight.rows)
                : weight;
 }
 

@@ -25,7 +25,7 @@ void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op);
 // These two take whole segments of a Linear's weight, coded or not: x weight^T + bias?; and a matrix whose
 // rows are as long as the weight's.
 Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into);
-Tensor graph_rows_as_long(Graph *g, Tensor weight);
+Tensor graph_same_row_norms(Graph *g, Tensor weight);
 
 // x + gate * y, in x's type. `gate` is per-sample, or NO_TENSOR.
 Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into);

@@ -2,18 +2,6 @@
 
 #include "base/memory.h"
 
-void cost_add(Cost *sum, const Cost *part, int64_t times) {
-    sum->flops += part->flops * (double)times;
-    sum->recomputed_flops += part->recomputed_flops * (double)times;
-    sum->elementwise_bytes += part->elementwise_bytes * times;
-    sum->adapter_bytes += part->adapter_bytes * times;
-    sum->product_bytes += part->product_bytes * times;
-    sum->launches += part->launches * times;
-    sum->streamed_bytes += part->streamed_bytes * times;
-    sum->file_bytes += part->file_bytes * times;
-    sum->exchanged_bytes += part->exchanged_bytes * times;
-}
-
 static bool touches_state(const Graph *g, const Op *op) {
     for (int i = 0; i < OP_MAX_OPERANDS; i++)
         if (g->buffers[op_operand(op, i).buffer].kind == BUFFER_STATE)

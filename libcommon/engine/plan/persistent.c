@@ -21,7 +21,7 @@ static void list_weights(Holdings *h, const WeightStore *store) {
 
 // Of the side states, only the 8-bit moments are large.
 static void list_states(Holdings *h, const Parameters *p) {
-    for (StateKind state = 0; state < STATE_SIDE; state++) {
+    for (StateKind state = 0; state < STATE_AUX; state++) {
         h->first_of[state] = h->count;
         for (int i = 0; p->used[state] && i < p->count; i++) {
             add(h, state, p->types[state], p->spans[i].first_element, p->spans[i].elements,
@@ -30,9 +30,9 @@ static void list_states(Holdings *h, const Parameters *p) {
                 h->items[h->count - 1].home = HOME_NONE;
         }
     }
-    h->first_of[STATE_SIDE] = h->count;
-    for (const SideState *side = p->sides; side != p->sides + p->side_count; side++)
-        add(h, STATE_SIDE, side->type, side->first_element, side->rows * side->cols, side->type == DTYPE_U8);
+    h->first_of[STATE_AUX] = h->count;
+    for (const AuxState *side = p->sides; side != p->sides + p->side_count; side++)
+        add(h, STATE_AUX, side->type, side->first_element, side->rows * side->cols, side->type == DTYPE_U8);
     h->first_of[STATE_COUNT] = h->count;
 }
 
@@ -102,6 +102,7 @@ int holdings_of_buffer(const Holdings *h, const Buffer *buffer) {
 }
 
 Home holdings_other_home(const Holdings *h, const WeightStore *store, int number) {
-    return h->items[number].state == STATE_FROZEN && !weights_get(store, number)->is_costly ? HOME_FILES
-                                                                                            : HOME_SPILL;
+    return h->items[number].state == STATE_FROZEN && !weights_get(store, number)->is_slow_to_read
+               ? HOME_FILES
+               : HOME_SPILL;
 }

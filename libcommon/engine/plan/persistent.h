@@ -2,7 +2,7 @@
 // part of each state, and each side state.
 #pragma once
 
-#include "engine/graph/graph_data.h"
+#include "engine/graph/graph_internal.h"
 
 enum { NO_HOLDING = -1, NOT_HERE = -1 };
 #define STATE_FROZEN STATE_COUNT // no state at all

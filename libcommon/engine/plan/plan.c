@@ -1,8 +1,8 @@
 #include "engine/plan/plan.h"
 
 #include "base/memory.h"
+#include "engine/plan/eviction.h"
 #include "engine/plan/liveness.h"
-#include "engine/plan/residency.h"
 
 #include <assert.h>
 #include <math.h>

@@ -5,28 +5,8 @@
 // The arena holds the scratch region that the programs share, then the states, then the resident weights.
 #pragma once
 
+#include "engine/plan/plan_request.h"
 #include "engine/plan/program.h"
-#include "engine/plan/speed.h"
-
-// Of the step whose time the planner shortens.
-typedef struct {
-    const Graph *graph;
-    int64_t runs;
-} StepPart;
-
-enum { STEP_PARTS = 2 };
-
-typedef struct {
-    const DeviceInfo *device; // outlives the plan
-    DeviceSpeed speed;
-    const WeightStore *store;
-    Graph *const *graphs;
-    int graph_count;
-    StepPart step[STEP_PARTS]; // the largest first; if there is none, one run of the largest graph
-    int64_t arena_budget;
-    Recompute recompute;
-    bool stream_all;
-} PlanRequest;
 
 // Sizes are those of the rank that needs most.
 typedef struct {

@@ -1,7 +1,7 @@
 #include "engine/plan/schedule.h"
 
 #include "base/memory.h"
-#include "engine/graph/graph_data.h"
+#include "engine/graph/graph_internal.h"
 
 enum { UNSEEN = -1, SHARED = 0 };
 

@@ -3,8 +3,6 @@
 
 #include "engine/graph/graph.h"
 
-typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALL, RECOMPUTE_NONE } Recompute;
-
 // What a block keeps for its backward pass, besides its input.
 typedef enum {
     KEEP_ALL,

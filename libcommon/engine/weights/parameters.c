@@ -71,14 +71,13 @@ TrainedTensor *parameters_find(const Parameters *p, const char *name) {
     return number ? &p->tensors[json_integer_value(number)] : NULL;
 }
 
-const SideState *parameters_add_side(Parameters *p, const char *name, DType type, int64_t rows,
-                                     int64_t cols) {
+const AuxState *parameters_add_aux(Parameters *p, const char *name, DType type, int64_t rows, int64_t cols) {
     const json_t *known = json_object_get(p->side_numbers, name);
     if (known)
         return &p->sides[json_integer_value(known)];
     json_object_set_new(p->side_numbers, name, json_integer(p->side_count));
-    SideState side = {string_format("%s", name), type, rows, cols, p->side_bytes / dtype_bytes(type)};
-    p->side_bytes += round_up(rows * cols * dtype_bytes(type), SIDE_ALIGNMENT_BYTES);
+    AuxState side = {string_format("%s", name), type, rows, cols, p->aux_bytes / dtype_bytes(type)};
+    p->aux_bytes += round_up(rows * cols * dtype_bytes(type), SIDE_ALIGNMENT_BYTES);
     APPEND(p->sides, p->side_count, side);
     return &p->sides[p->side_count - 1];
 }

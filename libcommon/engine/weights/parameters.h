@@ -18,7 +18,7 @@ typedef enum {
     STATE_PRODIGY_SUM,
     STATE_INITIAL,
     STATE_AVERAGE,
-    STATE_SIDE, // not such an array: it holds the side states
+    STATE_AUX, // not such an array: it holds the side states
     STATE_COUNT
 } StateKind;
 
@@ -36,8 +36,8 @@ typedef struct {
     char *name;
     DType type;
     int64_t rows, cols;
-    int64_t first_element; // in STATE_SIDE, in elements of its own type
-} SideState;
+    int64_t first_element; // in STATE_AUX, in elements of its own type
+} AuxState;
 
 // One parameter's part of each flat state, with its padding.
 typedef struct {
@@ -57,9 +57,9 @@ typedef struct {
     int count;
     TrainedTensor *tensors; // in order of declaration
     int tensor_count;
-    SideState *sides;
+    AuxState *sides;
     int side_count;
-    int64_t side_bytes;
+    int64_t aux_bytes;
     json_t *places, *tensor_numbers, *side_numbers; // hash tables, by name
 } Parameters;
 
@@ -78,7 +78,7 @@ TrainedTensor *parameters_find(const Parameters *p, const char *name); // NULL i
 // The number of the parameter that holds this element.
 int parameters_at(const Parameters *p, int64_t element);
 // The same name gives the same state.
-const SideState *parameters_add_side(Parameters *p, const char *name, DType type, int64_t rows, int64_t cols);
+const AuxState *parameters_add_aux(Parameters *p, const char *name, DType type, int64_t rows, int64_t cols);
 
 // These two are for the flat states. One takes no memory until it is used, and then keeps its type.
 void parameters_use_state(Parameters *p, StateKind kind, DType type);

@@ -98,7 +98,7 @@ int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) 
         weight.type = DTYPE_U8;
         weight.inputs = weight.cols;
         weight.cols = code_row_bytes(weight.format, weight.inputs);
-        weight.is_costly = !layer.stored || !quant_is_fp8(weight.format);
+        weight.is_slow_to_read = !layer.stored || !quant_is_fp8(weight.format);
     }
     return weights_declare(store, weight);
 }
@@ -113,7 +113,7 @@ int weights_declare_view(WeightStore *store, int codes, WeightView view) {
     weight.codes = codes;
     weight.column_scales = NULL;
     weight.type = DTYPE_F32;
-    weight.is_costly = true;
+    weight.is_slow_to_read = true;
     weight.rows = view == VIEW_COLUMN_SCALES ? 1 : weight.rows;
     weight.cols = view == VIEW_COLUMN_SCALES ? weight.inputs : 1;
     return weights_declare(store, weight);

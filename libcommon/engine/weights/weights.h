@@ -22,7 +22,7 @@ enum { CONV_TAPS = 3 * 3 };
 typedef enum {
     VIEW_VALUES,
     VIEW_QUANTIZED,     // uint8 [n, the bytes of a coded row]
-    VIEW_ROW_LENGTHS,   // fp32 [n, 1], of the values that the codes stand for
+    VIEW_ROW_NORMS,     // fp32 [n, 1], of the values that the codes stand for
     VIEW_COLUMN_SCALES, // fp32 [1, k]
 } WeightView;
 
@@ -41,8 +41,8 @@ typedef struct {
     int64_t rows, cols; // a vector has one column
     WeightPart parts[WEIGHT_MAX_PARTS];
     int part_count;
-    bool is_costly;  // to read: if it is streamed, it is converted once and kept off the device
-    bool is_trained; // then it is only the starting value of a parameter, which lies at:
+    bool is_slow_to_read; // to read: if it is streamed, it is converted once and kept off the device
+    bool is_trained;      // then it is only the starting value of a parameter, which lies at:
     int64_t first_element;
     WeightView view;
     // For the other views than VIEW_VALUES.

@@ -1,6 +1,6 @@
 // The views of a coded matrix. They are worked out from the file's values a band of rows at a time, so no
 // tensor is ever held whole, and neither the range that is asked for nor the threads change a bit.
-#include "engine/weights/quantized.h"
+#include "engine/weights/quantize.h"
 
 #include "base/memory.h"
 #include "kernels/quantized.h"
@@ -208,7 +208,7 @@ bool weights_read_quantized(const WeightStore *store, int handle, int64_t first,
                             int threads, Error *error) {
     const Weight *weight = weights_get(store, handle);
     Reading r = reading_of(store, weight->view == VIEW_QUANTIZED ? handle : weight->codes);
-    if (weight->view != VIEW_ROW_LENGTHS && r.quantized->format == QUANT_ROTATED &&
+    if (weight->view != VIEW_ROW_NORMS && r.quantized->format == QUANT_ROTATED &&
         !require_column_scales(&r, threads, error))
         return false;
     if (weight->view == VIEW_COLUMN_SCALES) {

@@ -1,4 +1,4 @@
-#include "engine/run/state_file.h"
+#include "engine/state_file.h"
 
 #include "base/memory.h"
 
@@ -77,34 +77,34 @@ bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, con
 }
 
 static int by_name(const void *left, const void *right) {
-    return strcmp(((const SideState *)left)->name, ((const SideState *)right)->name);
+    return strcmp(((const AuxState *)left)->name, ((const AuxState *)right)->name);
 }
 
 // The order in which they were declared depends on the plan.
-static SideState *sorted_sides(const Parameters *p) {
-    SideState *sides = NEW(SideState, p->side_count);
+static AuxState *sorted_sides(const Parameters *p) {
+    AuxState *sides = NEW(AuxState, p->side_count);
     for (int i = 0; i < p->side_count; i++)
         sides[i] = p->sides[i];
     qsort(sides, (size_t)p->side_count, sizeof *sides, by_name);
     return sides;
 }
 
-void side_states_declare(const Parameters *p, TensorWriter *writer) {
-    SideState *sides = sorted_sides(p);
-    for (const SideState *side = sides; side != sides + p->side_count; side++)
+void aux_states_declare(const Parameters *p, TensorWriter *writer) {
+    AuxState *sides = sorted_sides(p);
+    for (const AuxState *side = sides; side != sides + p->side_count; side++)
         tensor_writer_declare(writer, side->name, side->type, 2, (int64_t[]){side->rows, side->cols});
     free(sides);
 }
 
-bool side_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
+bool aux_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
-    SideState *sides = sorted_sides(p);
+    AuxState *sides = sorted_sides(p);
     float *piece = NEW(float, PIECE_ELEMENTS);
     bool ok = true;
-    for (const SideState *side = sides; ok && side != sides + p->side_count; side++) {
+    for (const AuxState *side = sides; ok && side != sides + p->side_count; side++) {
         for (int64_t first = 0; ok && first < side->rows * side->cols; first += PIECE_ELEMENTS) {
             int64_t count = min_i64(PIECE_ELEMENTS, side->rows * side->cols - first);
-            ok = runtime_read_side(runtime, side, first, count, piece, error) &&
+            ok = runtime_read_aux(runtime, side, first, count, piece, error) &&
                  tensor_writer_append(writer, piece, side->type, count, error);
         }
     }
@@ -113,11 +113,11 @@ bool side_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
     return ok;
 }
 
-bool side_states_load(Runtime *runtime, const TensorFiles *files, const char *optional, Error *error) {
+bool aux_states_load(Runtime *runtime, const TensorFiles *files, const char *optional, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
     float *piece = NEW(float, PIECE_ELEMENTS);
     bool ok = true;
-    for (const SideState *side = p->sides; ok && side != p->sides + p->side_count; side++) {
+    for (const AuxState *side = p->sides; ok && side != p->sides + p->side_count; side++) {
         const TensorInfo *stored = tensor_files_find(files, side->name);
         if (!stored && strcmp(side->name, optional) == 0)
             continue;
@@ -129,7 +129,7 @@ bool side_states_load(Runtime *runtime, const TensorFiles *files, const char *op
         for (int64_t first = 0; ok && first < stored->count; first += PIECE_ELEMENTS) {
             int64_t count = min_i64(PIECE_ELEMENTS, stored->count - first);
             ok = tensor_read(stored, first, count, piece, side->type, error) &&
-                 runtime_write_side(runtime, side, first, count, piece, error);
+                 runtime_write_aux(runtime, side, first, count, piece, error);
         }
     }
     free(piece);

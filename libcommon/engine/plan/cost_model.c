@@ -1,6 +1,18 @@
-#include "engine/plan/speed.h"
+#include "engine/plan/cost_model.h"
 
 #include <math.h>
+
+void cost_add(Cost *sum, const Cost *part, int64_t times) {
+    sum->flops += part->flops * (double)times;
+    sum->recomputed_flops += part->recomputed_flops * (double)times;
+    sum->elementwise_bytes += part->elementwise_bytes * times;
+    sum->adapter_bytes += part->adapter_bytes * times;
+    sum->product_bytes += part->product_bytes * times;
+    sum->launches += part->launches * times;
+    sum->streamed_bytes += part->streamed_bytes * times;
+    sum->file_bytes += part->file_bytes * times;
+    sum->exchanged_bytes += part->exchanged_bytes * times;
+}
 
 static double computing_seconds(const DeviceSpeed *speed, const Cost *cost) {
     // A product hides most of its traffic behind its arithmetic.

@@ -1,7 +1,7 @@
 // How ranks that work together come to one plan. Every rank makes both calls for each plan that it tries.
 #pragma once
 
-#include "engine/plan/budget.h"
+#include "engine/budget/budget.h"
 
 // Narrows the budget to what every rank can meet, and takes rank 0's speeds.
 bool plan_agree_before(Budget *budget, DeviceSpeed *speed, Error *error);

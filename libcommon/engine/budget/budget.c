@@ -1,4 +1,4 @@
-#include "engine/plan/budget.h"
+#include "engine/budget/budget.h"
 
 #include "base/files.h"
 #include "base/log.h"

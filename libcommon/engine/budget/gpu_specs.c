@@ -1,4 +1,4 @@
-#include "engine/plan/cards.h"
+#include "engine/budget/gpu_specs.h"
 
 #include "base/embedded.h"
 #include "base/memory.h"

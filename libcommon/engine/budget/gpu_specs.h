@@ -1,7 +1,8 @@
 // The GPU descriptions of configs/gpus.json, and the speeds that the planner assumes.
 #pragma once
 
-#include "engine/plan/speed.h"
+#include "engine/plan/cost_model.h"
+#include "kernels/device.h"
 
 // An idle card of this name. An unknown name is a usage error that lists the known ones.
 bool card_describe(const char *name, DeviceInfo *info, Error *error);

@@ -1,7 +1,7 @@
 // The inside of a graph, for the rest of the engine.
 #pragma once
 
-#include "engine/graph/graph_updates.h"
+#include "engine/graph/graph.h"
 
 typedef enum { BUFFER_SCRATCH, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_WEIGHT, BUFFER_STATE } BufferKind;
 

@@ -18,7 +18,7 @@ bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, con
                 Error *error);
 
 // Every side state, under its own name and type.
-void side_states_declare(const Parameters *parameters, TensorWriter *writer);
-bool side_states_append(Runtime *runtime, TensorWriter *writer, Error *error);
+void aux_states_declare(const Parameters *parameters, TensorWriter *writer);
+bool aux_states_append(Runtime *runtime, TensorWriter *writer, Error *error);
 // The one named `optional` stays as it is if the files lack it.
-bool side_states_load(Runtime *runtime, const TensorFiles *files, const char *optional, Error *error);
+bool aux_states_load(Runtime *runtime, const TensorFiles *files, const char *optional, Error *error);

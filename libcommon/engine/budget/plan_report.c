@@ -1,4 +1,4 @@
-#include "engine/plan/plan_report.h"
+#include "engine/budget/plan_report.h"
 
 #include "base/json.h"
 #include "base/log.h"

@@ -1,7 +1,7 @@
 // Fills memory with a weight's elements: joins its parts, converts them, and reorders convolutions.
 #include "base/memory.h"
 #include "base/random.h"
-#include "engine/weights/quantized.h"
+#include "engine/weights/quantize.h"
 
 #include <assert.h>
 #include <pthread.h>

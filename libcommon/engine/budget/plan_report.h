@@ -1,7 +1,7 @@
 // What --plan prints.
 #pragma once
 
-#include "engine/plan/budget.h"
+#include "engine/budget/budget.h"
 
 // Of a step that runs `passes` passes of `micro_batch` samples.
 typedef struct {

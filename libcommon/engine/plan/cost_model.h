@@ -1,7 +1,22 @@
 // A rough model of time. It only ranks plans, and no figure from it is a measurement.
 #pragma once
 
-#include "engine/plan/op_costs.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+// What one run does, on one rank.
+typedef struct {
+    double flops, recomputed_flops; // of products and attention
+    int64_t elementwise_bytes;      // moved by all other ops
+    int64_t adapter_bytes;          // by an adapter's own products
+    int64_t product_bytes;          // by the other products
+    int64_t launches;
+    int64_t streamed_bytes;  // to and from the host
+    int64_t file_bytes;      // the part of those that comes from the model's files
+    int64_t exchanged_bytes; // given to collectives
+} Cost;
+
+void cost_add(Cost *sum, const Cost *part, int64_t times);
 
 // Rates are a second.
 typedef struct {

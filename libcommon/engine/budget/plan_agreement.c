@@ -1,4 +1,4 @@
-#include "engine/plan/plan_agreement.h"
+#include "engine/budget/plan_agreement.h"
 
 #include "base/memory.h"
 #include "ranks/ranks.h"

@@ -1,4 +1,4 @@
-#include "engine/plan/headroom.h"
+#include "engine/budget/headroom.h"
 
 #include "base/log.h"
 #include "base/memory.h"

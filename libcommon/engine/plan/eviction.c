@@ -1,4 +1,4 @@
-#include "engine/plan/residency.h"
+#include "engine/plan/eviction.h"
 
 #include "base/memory.h"
 #include "engine/plan/placement.h"
@@ -25,7 +25,7 @@ Residency residency_create(Holdings *holdings, const WeightStore *store, int ran
     // By what a byte costs off the device: frozen weights never travel back, the optimizer's own states
     // travel once a step, and the last two in every pass.
     static const StateKind leaving[] = {STATE_FROZEN, STATE_AVERAGE, STATE_MOMENT1, STATE_MOMENT2,
-                                        STATE_SIDE,   STATE_MASTER,  STATE_WORKING, STATE_GRADIENT};
+                                        STATE_AUX,    STATE_MASTER,  STATE_WORKING, STATE_GRADIENT};
     Residency r = {holdings, store, ranks, .order = NEW(Concession, 2 * (int64_t)holdings->count)};
     list_concessions(&r, STATE_WORKING, true);
     for (int i = 0; i < COUNT_OF(leaving); i++)
