@@ -161,11 +161,7 @@ static bool verify_record(const Checkpoint *c, const char *weights, Error *error
     const json_t *checksums = checksums_of(c);
     const char *position = json_string_value(json_object_get(c->record.root, POSITION_CHECKSUM));
     if (!position)
-        return fail(error,
-                    "%s has no " POSITION_CHECKSUM
-                    "; if it is older than the first release, train one more step "
-                    "with that release",
-                    c->record.path);
+        return fail(error, "%s has no " POSITION_CHECKSUM, c->record.path);
     if (strcmp(position, position_checksum(c->at).text) != 0)
         return fail(error, "%s does not match its checksum", c->record.path);
     if (!json_is_object(c->settings))

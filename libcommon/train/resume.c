@@ -22,13 +22,6 @@ static const char *asked_precision(const Trainer *t) {
     return strcmp(asked, "auto") == 0 ? "bf16" : asked;
 }
 
-// Versions that had no fp16 took fp32 on a card without bf16, and stored that as if it had been asked for.
-static void adopt_fallback(const Trainer *t, json_t *stored) {
-    if (stored && !json_object_get(stored, FALLBACK_KEY) && !runtime_device(t->runtime)->has_bf16 &&
-        strcmp(asked_precision(t), "bf16") == 0)
-        json_object_set_new(stored, PRECISION_KEY, json_string("bf16"));
-}
-
 bool resume_add_model_content(const Trainer *t, json_t *settings, Error *error) {
     if (json_object_get(settings, MODEL_CONTENT_KEY))
         return true;
@@ -75,12 +68,6 @@ void resume_complete_settings(json_t *settings, const Trainer *t, const Resume *
         json_object_set(settings, INIT_LORA_KEY, started_from);
 }
 
-// Versions that did not note it took the whole batch in one pass.
-static int64_t noted_micro_batch(const json_t *settings) {
-    const json_t *noted = json_object_get(settings, "micro_batch");
-    return json_integer_value(noted ? noted : json_object_get(settings, "--train-batch-size"));
-}
-
 json_t *resume_record(const Trainer *t, json_t *settings) {
     return json_pack("{s:O, s:I, s:O, s:O}", "settings", settings, "total_steps", (json_int_t)t->total_steps,
                      "options", t->inheritable, RUN_NOTES_KEY, t->content_notes);
@@ -114,7 +101,7 @@ static bool same_value(const json_t *a, const json_t *b) {
 }
 
 static int64_t rank_count(const json_t *settings) {
-    return max_i64(1, json_integer_value(json_object_get(settings, RANKS_KEY)));
+    return json_integer_value(json_object_get(settings, RANKS_KEY));
 }
 
 static const char *const split_keys[] = {"--train-batch-size", "--gradient-accumulation-steps"};
@@ -253,8 +240,6 @@ static bool compare_settings(const Trainer *t, const Options *parsed, json_t *se
     bool ok = load_record(t->options->output_dir, checkpoint, &record, error);
     json_t *last = with_later_flags(json_object_get(record.root, "settings"), parsed);
     json_t *saved = with_later_flags(checkpoint->settings, parsed);
-    adopt_fallback(t, last);
-    adopt_fallback(t, saved);
     if (checkpoint->path && t->options->resume)
         pass_over_init_lora(parsed, settings, saved, last);
     int64_t saved_samples = step_samples(saved);
@@ -319,7 +304,7 @@ bool resume_find(const Trainer *t, const Options *parsed, json_t *settings, Resu
     if (resume->checkpoint.path)
         resume->step = resume->checkpoint.at.step;
     ok = ok && compare_settings(t, parsed, settings, resume, error);
-    resume->micro_batch = noted_micro_batch(resume->checkpoint.settings);
+    resume->micro_batch = json_integer_value(json_object_get(resume->checkpoint.settings, "micro_batch"));
     saved_list_release(&saved);
     return ok;
 }

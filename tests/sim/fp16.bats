@@ -27,16 +27,12 @@ SMALL=(--rank 2 --lora-target to_v)
     holds "$(counted refusals) == 0"
 }
 
-@test "a run goes on from a card with bf16, and from a version that took fp32 on this one" {
+@test "a run goes on from a card with bf16, and one in fp32 does not become fp16" {
     on a40 dit-train "${SMALL[@]}" --max-train-steps 1
     on rtx-8000 dit-train "${SMALL[@]}" --max-train-steps 2
 
-    train "${SMALL[@]}" --max-train-steps 1 --mixed-precision no --output-dir older
-    again=(on rtx-8000 dit-train "${SMALL[@]}" --max-train-steps 2 --output-dir older)
-    refuses 2 '--mixed-precision was "no"' "${again[@]}"
-    sed -i '/"precision without bf16"/d' older/{run,checkpoint-1/checkpoint}.json
-    "${again[@]}"
-    follows older output
+    train "${SMALL[@]}" --max-train-steps 1 --mixed-precision no --output-dir fp32
+    refuses 2 '--mixed-precision was "no"' on rtx-8000 dit-train "${SMALL[@]}" --max-train-steps 2 --output-dir fp32
 }
 
 @test "the loss scale adds no wait for the GPU" {
