@@ -14,13 +14,6 @@
 #define CHECKPOINT_PREFIX "checkpoint-"
 #define ADAPTER_SUFFIX ".safetensors"
 
-bool run_has_record(const char *folder) {
-    json_t *record = json_load_kept(folder, RUN_RECORD_FILE);
-    bool has = json_object_get(json_object_get(record, "settings"), "samples");
-    json_decref(record);
-    return has;
-}
-
 bool run_is_own_checkpoint(const char *path) {
     char *record = path_join(path, CHECKPOINT_RECORD_FILE), *state = path_join(path, CHECKPOINT_STATE_FILE);
     char *text = NULL;
@@ -130,6 +123,26 @@ void saved_list_release(SavedList *list) {
         free(list->items[i].path);
     free(list->items);
     *list = (SavedList){0};
+}
+
+bool folder_is_run(const char *folder) {
+    if (!directory_has(folder, RUN_RECORD_FILE))
+        return false;
+    json_t *record = json_load_kept(folder, RUN_RECORD_FILE);
+    SavedList checkpoints = record ? (SavedList){0} : run_list_checkpoints(folder);
+    bool is_run = checkpoints.count || json_object_get(json_object_get(record, "settings"), "samples");
+    saved_list_release(&checkpoints);
+    json_decref(record);
+    return is_run;
+}
+
+char *run_around(const char *path, bool or_checkpoint) {
+    char *folder = realpath(path, NULL);
+    for (char *slash; folder && (slash = strrchr(folder, '/')); *slash = '\0')
+        if (folder_is_run(folder) || (or_checkpoint && run_is_own_checkpoint(folder)))
+            return folder;
+    free(folder);
+    return NULL;
 }
 
 bool run_set_aside(const char *folder, const char *path, Error *error) {

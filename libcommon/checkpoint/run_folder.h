@@ -24,8 +24,11 @@
 #define RUN_MODEL_FOLDER "transformer"
 #define RUN_EMA_MODEL_FOLDER "transformer_ema"
 
-// Whether the folder has a run.json that dit-train wrote.
-bool run_has_record(const char *folder);
+// Whether the folder has a run.json that dit-train wrote. One that is damaged counts beside a checkpoint.
+bool folder_is_run(const char *folder);
+// The nearest folder at or above `path` that is a run's, or with `or_checkpoint` a checkpoint; else NULL.
+// Links are followed.
+char *run_around(const char *path, bool or_checkpoint);
 // Whether dit wrote this folder, by its record or else its state. It may be damaged.
 bool run_is_own_checkpoint(const char *path);
 bool run_files_are_equal(const char *first, const char *second); // false if either cannot be read

@@ -115,13 +115,7 @@ bool run_images_load(const char *folder, Cache *cache, RunImages *images, Error 
 }
 
 bool run_images_add_origin(RunImages *images, const char *path, Cache *cache, Error *error) {
-    enum { MOST_LEVELS = 3 }; // of adapters/superseded/NAME
-    char *folder = path && path_exists(path) ? path_absolute(path) : NULL;
-    for (int level = 0; folder && !run_is_own_checkpoint(folder) && !run_has_record(folder); level++) {
-        char *above = level < MOST_LEVELS ? path_directory(folder) : NULL;
-        free(folder);
-        folder = above;
-    }
+    char *folder = path ? run_around(path, true) : NULL;
     RunImages origin = {0};
     bool ok = !folder || run_images_load(folder, cache, &origin, error);
     for (int64_t i = 0; ok && i < origin.trained.count; i++)

@@ -1,7 +1,6 @@
 #include "dataset/own_folders.h"
 
 #include "base/files.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "dataset/sample_ids.h"
@@ -11,10 +10,7 @@
 #include <dirent.h>
 
 const char *folder_output_kind(const char *folder) {
-    json_t *record = directory_has(folder, RUN_RECORD_FILE) ? json_load_kept(folder, RUN_RECORD_FILE) : NULL;
-    bool is_run = json_object_get(record, "settings") && json_object_get(record, "total_steps");
-    json_decref(record);
-    return is_run                                          ? "a run's folder"
+    return folder_is_run(folder)                           ? "a run's folder"
            : directory_has(folder, VALIDATION_RECORD_FILE) ? "dit-validate's folder"
                                                            : NULL;
 }

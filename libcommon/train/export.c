@@ -141,7 +141,7 @@ static bool check_single_file(const Export *d, int result, const char **source, 
 
 bool export_check(const Export *d, bool has_steps_left, Error *error) {
     const Trainer *t = d->trainer;
-    bool is_unrecorded_run = !d->written->is_recorded && run_has_record(t->options->output_dir);
+    bool is_unrecorded_run = !d->written->is_recorded && folder_is_run(t->options->output_dir);
     if (is_unrecorded_run)
         model_card_adopt(d->written);
     for (int i = 0; i < result_count(t); i++) {

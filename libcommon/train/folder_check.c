@@ -11,7 +11,7 @@
 
 static bool holds_run(const char *folder) {
     SavedList saved = run_list_checkpoints(folder);
-    bool holds = saved.count || run_has_record(folder);
+    bool holds = saved.count || folder_is_run(folder);
     saved_list_release(&saved);
     return holds;
 }

@@ -86,7 +86,7 @@ static json_t *resolved_options(const TrainOptions *o, const Options *parsed, co
     const char *precision = json_string_value(json_object_get(settings, "--mixed-precision"));
     if (precision && strcmp(precision, "bf16") != 0) // which stands for auto too
         json_object_set_new(options, "mixed_precision", json_string(precision));
-    if (run_has_record(run)) {
+    if (folder_is_run(run)) {
         copy_options(options, config, false);
         copy_options(options, config, true);
     }

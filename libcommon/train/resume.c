@@ -275,7 +275,7 @@ static bool choose_checkpoint(const Trainer *t, const SavedList *saved, Resume *
     Checkpoint *checkpoint = &resume->checkpoint;
     bool has_result =
         directory_has(o->output_dir, ADAPTER_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
-    bool holds_run = saved->count || has_result || run_has_record(o->output_dir);
+    bool holds_run = saved->count || has_result || folder_is_run(o->output_dir);
     if (o->resume && strcmp(o->resume, "none") == 0)
         return !holds_run || fail_usage(error,
                                         "%s already holds a run, and --resume-from-checkpoint is none; use "
@@ -286,7 +286,7 @@ static bool choose_checkpoint(const Trainer *t, const SavedList *saved, Resume *
     resume->step = has_result ? step_already_reached(t, saved) : 0;
     if (resume->step)
         return true;
-    bool may_replace = t->lora && tool_may_overwrite() && !run_has_record(o->output_dir);
+    bool may_replace = t->lora && tool_may_overwrite() && !folder_is_run(o->output_dir);
     if (has_result && !saved->count && !may_replace)
         return fail_usage(error,
                           "%s holds a finished adapter or model, and no checkpoint to go on from; use "

@@ -333,7 +333,7 @@ static bool check_outputs(Run *run, Error *error) {
     const char *folder = run->options->output_dir;
     bool has_steps_left = run->resume.step < t->total_steps;
     run->written = written_open(folder);
-    if (!run->written.is_recorded && run_has_record(folder))
+    if (!run->written.is_recorded && folder_is_run(folder))
         written_adopt(&run->written, RUN_CONFIG_FILE);
     return (!has_steps_left || folder_check_saves(t, run->name, run->resume.step, error)) &&
            export_check(&(Export){t, run->name, &run->written, .checkpoint = run->resume.checkpoint.path},

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "cache-format/keys.h"
+#include "checkpoint/run_folder.h"
 #include "checkpoint/run_images.h"
 
 #include <string.h>

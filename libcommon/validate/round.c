@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "checkpoint/output.h"
+#include "checkpoint/run_folder.h"
 #include "cli/tool.h"
 #include "validate/prompts.h"
 #include "validate/remarks.h"

@@ -6,10 +6,6 @@
 #include "checkpoint/run_folder.h"
 #include "model_files/model_folder.h"
 
-bool folder_is_run(const char *folder) {
-    return directory_has(folder, RUN_RECORD_FILE);
-}
-
 json_t *run_status(const char *run) {
     return json_load_kept(run, RUN_STATUS_FILE);
 }
@@ -35,17 +31,6 @@ char *subject_trigger(const Target *subject) {
     return trigger;
 }
 
-// Links are followed. The caller frees it.
-static char *run_around(const char *path) {
-    char *folder = realpath(path, NULL);
-    for (char *slash; folder && !folder_is_run(folder) && (slash = strrchr(folder, '/')) && slash > folder;)
-        *slash = '\0';
-    if (folder && folder_is_run(folder))
-        return folder;
-    free(folder);
-    return NULL;
-}
-
 static void release(Target *subject) {
     free(subject->origin);
     free(subject->adapter);
@@ -59,7 +44,7 @@ static void release(Target *subject) {
 static void add(TargetList *list, Target subject, const char *home, const char *name) {
     char *validation = path_join(home, VALIDATION_FOLDER);
     subject.home = string_copy(home);
-    subject.origin = subject.step < 0 ? run_around(subject_path(&subject)) : NULL;
+    subject.origin = subject.step < 0 ? run_around(subject_path(&subject), false) : NULL;
     subject.pictures = path_join(validation, name);
     free(validation);
     for (const Target *other = list->items; other < list->items + list->count; other++) {

@@ -41,6 +41,5 @@ bool subject_is_at(const Target *subject, const char *home);
 // The trigger word that its file records, as a new string; or NULL.
 char *subject_trigger(const Target *subject);
 
-bool folder_is_run(const char *folder);
 // Its status.json: a new object, or NULL.
 json_t *run_status(const char *run);

@@ -35,7 +35,9 @@ metadata() {
     bucket --validation-split 3
     train --max-train-steps 1 --init-lora adapter/adapters/adapter-1.safetensors --output-dir a
     train "${SMALL[@]}" --max-train-steps 1 --model model --output-dir b
-    [ "$(cut -c1-8 {a,b}/run-images.txt | uniq -c | xargs)" = "14 trained" ]
+    ln -s adapter/adapters/adapter-1.safetensors link.safetensors
+    train --max-train-steps 1 --init-lora link.safetensors --output-dir c
+    [ "$(cut -c1-8 {a,b,c}/run-images.txt | uniq -c | xargs)" = "21 trained" ]
 }
 
 @test "the metadata flags go under kohya's keys, and --no-metadata leaves out the training" {
