@@ -1,7 +1,7 @@
 #include "cli/tool.h"
 #include "commands/later_stages.h"
 #include "dataset/bucket_job.h"
-#include "dataset/subset_list.h"
+#include "dataset/sources/subset_list.h"
 
 #define FIELD(name) offsetof(BucketJob, name)
 

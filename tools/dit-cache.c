@@ -32,8 +32,10 @@ static Command find_command(const char *name) {
     static const struct {
         const char *name;
         Command run;
-    } commands[] = {
-        {"ls", inspect_list}, {"stat", inspect_stat}, {"verify", inspect_verify}, {"gc", inspect_collect}};
+    } commands[] = {{"ls", cache_command_ls},
+                    {"stat", cache_command_stat},
+                    {"verify", cache_command_verify},
+                    {"gc", cache_command_gc}};
     for (int i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
             return commands[i].run;
@@ -55,10 +57,11 @@ static bool run(void *opaque, Options *options, Error *error) {
     if (!command && (words.count != 2 || words.items[1][0] == '\0'))
         return fail_usage(error, "export takes one folder; use `dit-cache export DIR`");
     Cache *cache =
-        cache_open(settings->common.cache, command == inspect_collect ? CACHE_ALONE : CACHE_READ, error);
+        cache_open(settings->common.cache, command == cache_command_gc ? CACHE_ALONE : CACHE_READ, error);
     SampleList list = {0};
-    bool ok = cache && cache_load_samples(cache, NULL, &list, error) &&
-              (command ? command(cache, &list, error) : inspect_export(cache, &list, words.items[1], error));
+    bool ok =
+        cache && cache_load_samples(cache, NULL, &list, error) &&
+        (command ? command(cache, &list, error) : cache_command_export(cache, &list, words.items[1], error));
     sample_list_free(&list);
     cache_close(cache);
     return ok;

@@ -16,6 +16,8 @@ void error_from_errno(Error *error, const char *action, const char *path);
 char *path_join(const char *directory, const char *name);
 char *path_directory(const char *path);  // "." if it has none
 const char *path_name(const char *path); // what follows the last slash, inside `path`
+int path_stem_bytes(const char *path);   // the length of all but its extension
+int path_folder_bytes(const char *path); // the length up to its last slash, inclusive
 // From the root, without "." parts or a final slash. It need not exist. Links are kept, unless ".." follows.
 char *path_absolute(const char *path);
 // The path of `name` in the lib folder beside the executable's folder.

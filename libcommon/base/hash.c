@@ -20,6 +20,10 @@ Hash hash_bytes(const void *data, int64_t bytes) {
     return canonical(XXH3_128bits(data, (size_t)bytes));
 }
 
+Hash hash_string(const char *text) {
+    return hash_bytes(text, (int64_t)strlen(text));
+}
+
 bool hash_file(const char *path, Hash *hash, Error *error) {
     int fd;
     int64_t bytes;

@@ -19,6 +19,7 @@ typedef struct {
 } HashText;
 
 Hash hash_bytes(const void *data, int64_t bytes);
+Hash hash_string(const char *text); // without its NUL
 bool hash_file(const char *path, Hash *hash, Error *error);
 bool hash_equal(Hash a, Hash b);
 HashText hash_hex(Hash hash);

@@ -30,6 +30,15 @@ const char *path_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+int path_stem_bytes(const char *path) {
+    const char *dot = strrchr(path_name(path), '.');
+    return dot ? (int)(dot - path) : (int)strlen(path);
+}
+
+int path_folder_bytes(const char *path) {
+    return (int)(path_name(path) - path);
+}
+
 // The parent of a link is that of its target, so the name cannot just be cut off.
 static char *parent_of(const char *path) {
     struct stat status;

@@ -44,7 +44,7 @@ static char *as_one_field(const char *text) {
     return field;
 }
 
-bool inspect_list(Cache *cache, const SampleList *list, Error *error) {
+bool cache_command_ls(Cache *cache, const SampleList *list, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error);
     for (int64_t i = 0; ok && i < list->count; i++) {
@@ -88,7 +88,7 @@ static void print_fields(json_t *object) {
     log_record(object);
 }
 
-bool inspect_stat(Cache *cache, const SampleList *list, Error *error) {
+bool cache_command_stat(Cache *cache, const SampleList *list, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error);
     coverage_free(&coverage);
@@ -135,7 +135,7 @@ static void report_damage(const KeyInUse *key) {
     free(message);
 }
 
-bool inspect_verify(Cache *cache, const SampleList *list, Error *error) {
+bool cache_command_verify(Cache *cache, const SampleList *list, Error *error) {
     Verification result;
     if (!cache_verify(cache, list, list->count, report_damage, &result, error))
         return false;
@@ -146,7 +146,7 @@ bool inspect_verify(Cache *cache, const SampleList *list, Error *error) {
     return cache_refuse_damage(cache, &result, error);
 }
 
-bool inspect_collect(Cache *cache, const SampleList *list, Error *error) {
+bool cache_command_gc(Cache *cache, const SampleList *list, Error *error) {
     Collected c;
     if (!cache_collect(cache, list, &c, error))
         return false;
@@ -225,7 +225,7 @@ static bool check_exportable(Cache *cache, const SampleList *list, const Coverag
     return only_latents || only_texts;
 }
 
-bool inspect_export(Cache *cache, const SampleList *list, const char *folder, Error *error) {
+bool cache_command_export(Cache *cache, const SampleList *list, const char *folder, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error) &&
               check_exportable(cache, list, &coverage, error) && check_outputs(list, folder, error) &&

@@ -2,9 +2,9 @@
 
 #include "base/system.h"
 #include "cli/tool.h"
-#include "dataset/dataset.h"
-#include "dataset/list_settings.h"
 #include "dataset/sample_report.h"
+#include "dataset/samples/dataset.h"
+#include "dataset/sources/stored_options.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 // images; a dataset description makes one for each of its entries, through the same options.
 #pragma once
 
+#include "base/pool.h"
 #include "cli/options.h"
-#include "dataset/owned.h"
 
 enum { MAX_RESOLUTION = 4096 };
 
@@ -63,7 +63,7 @@ extern const Option subset_image_options[], subset_caption_options[], subset_buc
 bool subset_parse(const json_t *settings, Subset *subset, Options **options, Error *error);
 
 // Checks what the options alone cannot, cleans the texts, and makes the resolutions ascending and distinct.
-bool subset_tidy(Subset *subset, OwnedMemory *owned, Error *error);
+bool subset_tidy(Subset *subset, Pool *pool, Error *error);
 
 // A new object for subset_parse: the options that were given to a tool and belong to a subset, but for its
 // sources.

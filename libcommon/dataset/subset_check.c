@@ -1,7 +1,7 @@
 #include "dataset/subset.h"
 
 #include "base/encoding.h"
-#include "dataset/buckets.h"
+#include "dataset/samples/buckets.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -17,11 +17,11 @@ static int compare_integers(const void *a, const void *b) {
     return (int)(*(const int64_t *)a - *(const int64_t *)b);
 }
 
-static bool sort_resolutions(IntList *list, OwnedMemory *owned, Error *error) {
+static bool sort_resolutions(IntList *list, Pool *pool, Error *error) {
     IntList given = *list;
     if (given.count == 0)
         return fail_usage(error, "--resolution is empty; give a number such as 1024");
-    *list = (IntList){own(owned, NEW(int64_t, given.count)), 0};
+    *list = (IntList){pool_keep(pool, NEW(int64_t, given.count)), 0};
     memcpy(list->items, given.items, (size_t)given.count * sizeof *list->items);
     qsort(list->items, (size_t)given.count, sizeof *list->items, compare_integers);
     for (int64_t i = 0; i < given.count; i++) {
@@ -53,18 +53,18 @@ static bool take_base_size(ShapeRule *shapes, Error *error) {
 }
 
 // So that a prompt gives the tokens that the same text gives from a file.
-static bool clean_text(const char *flag, const char **text, OwnedMemory *owned, Error *error) {
+static bool clean_text(const char *flag, const char **text, Pool *pool, Error *error) {
     char *clean;
     if (!*text)
         return true;
     if (!text_decode_utf8(*text, (int64_t)strlen(*text), &clean, error))
         return fail_usage(error, "%s is not valid text; type it in UTF-8", flag);
     text_trim(clean);
-    *text = own(owned, clean);
+    *text = pool_keep(pool, clean);
     return true;
 }
 
-bool subset_tidy(Subset *subset, OwnedMemory *owned, Error *error) {
+bool subset_tidy(Subset *subset, Pool *pool, Error *error) {
     CaptionRule *captions = &subset->captions;
     ShapeRule *shapes = &subset->shapes;
     if (subset->validation_split > 1 && subset->validation_split != floor(subset->validation_split))
@@ -74,11 +74,11 @@ bool subset_tidy(Subset *subset, OwnedMemory *owned, Error *error) {
     if (captions->strategy == CAPTIONS_FROM_PROMPT && !captions->instance_prompt)
         return fail_usage(error, "the caption strategy is instanceprompt, and there is no prompt; give %s",
                           subset->regularization ? "--class-prompt" : "--instance-prompt");
-    return sort_resolutions(&shapes->resolutions, owned, error) &&
+    return sort_resolutions(&shapes->resolutions, pool, error) &&
            check_unit("--bucket-reso-steps", shapes->step_px, error) &&
            (!shapes->base_size || take_base_size(shapes, error)) &&
-           clean_text("--instance-prompt", &captions->instance_prompt, owned, error) &&
-           clean_text("--trigger-word", &captions->trigger_word, owned, error) &&
-           clean_text("--caption-prefix", &captions->prefix, owned, error) &&
-           clean_text("--caption-suffix", &captions->suffix, owned, error);
+           clean_text("--instance-prompt", &captions->instance_prompt, pool, error) &&
+           clean_text("--trigger-word", &captions->trigger_word, pool, error) &&
+           clean_text("--caption-prefix", &captions->prefix, pool, error) &&
+           clean_text("--caption-suffix", &captions->suffix, pool, error);
 }

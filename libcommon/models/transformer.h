@@ -5,9 +5,8 @@
 
 #include "base/json.h"
 #include "engine/graph/graph.h"
+#include "models/latent_grid.h"
 
-// A token is a 2 x 2 patch of latent pixels, each of which stands for 8 x 8 image pixels.
-enum { PATCH = 2, LATENT_PX = 8, TOKEN_PX = PATCH * LATENT_PX };
 enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256 };
 
 typedef struct Architecture Architecture;

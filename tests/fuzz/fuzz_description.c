@@ -3,9 +3,9 @@
 #include "base/document.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "dataset/entries.h"
+#include "dataset/files/image_list.h"
+#include "dataset/sources/description.h"
 #include "dataset/subset.h"
-#include "peers/description.h"
 
 #include "tests/fuzz/support.h"
 
@@ -13,12 +13,12 @@ static void check_entry(const json_t *settings) {
     Error error = {0};
     Subset subset;
     Options *options = NULL;
-    OwnedMemory owned = {0};
+    Pool pool = {0};
     if (fuzz_check(subset_parse(settings, &subset, &options, &error), &error)) {
         fuzz_require(subset.sources.count > 0, "an entry names its folder");
-        fuzz_check(subset_tidy(&subset, &owned, &error), &error);
+        fuzz_check(subset_tidy(&subset, &pool, &error), &error);
     }
-    owned_free(&owned);
+    pool_free(&pool);
     options_free(options);
 }
 

@@ -94,7 +94,7 @@ num_repeats = 3
 class_tokens = "dog"
 is_reg = true' >kohya
     printf 'photos/10_sks dog/100_FUJI' >folders
-    words "$tests"/../libcommon/peers/description_*.c
+    words "$tests"/../libcommon/dataset/sources/description_*.c
 }
 
 # header NAME:SHAPE...: that of a safetensors file of fp32 tensors, with one item of metadata.

@@ -1,6 +1,6 @@
 #include "base/memory.h"
 #include "base/random.h"
-#include "dataset/buckets.h"
+#include "dataset/samples/buckets.h"
 
 #include <string.h>
 

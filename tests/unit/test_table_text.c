@@ -1,6 +1,6 @@
 // A large table is read in blocks of 2 MiB, whose edges must not show.
 #include "base/memory.h"
-#include "dataset/caption_table_text.h"
+#include "dataset/captions/table_text.h"
 
 #include "tests/unit/support.h"
 

@@ -1,0 +1,22 @@
+// Allocations that are freed together. It starts zeroed.
+#pragma once
+
+#include "base/memory.h"
+
+typedef struct {
+    void **items;
+    int64_t count;
+} Pool;
+
+// Takes over an allocation, and returns it.
+static inline void *pool_keep(Pool *pool, void *memory) {
+    APPEND(pool->items, pool->count, memory);
+    return memory;
+}
+
+static inline void pool_free(Pool *pool) {
+    for (int64_t i = 0; i < pool->count; i++)
+        free(pool->items[i]);
+    free((void *)pool->items);
+    *pool = (Pool){0};
+}

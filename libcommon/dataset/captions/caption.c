@@ -1,0 +1,217 @@
+#include "dataset/captions/caption.h"
+
+#include "base/encoding.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/words.h"
+#include "dataset/files/scan.h"
+#include "dataset/prompts.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <utf8proc.h>
+
+typedef struct {
+    char *path;        // NULL if there is none
+    const char *rival; // another whose name fits as well; or NULL
+    bool is_file;
+} CaptionFile;
+
+// A broken link counts, so that it is reported.
+static CaptionFile existing(const char *image_path, const Neighbours *neighbours, int length,
+                            const char *extension) {
+    char *path = string_format("%.*s%s%s", length, image_path, extension[0] == '.' ? "" : ".", extension);
+    struct stat status;
+    if (lstat(path, &status) == 0)
+        return (CaptionFile){path, .is_file = S_ISREG(status.st_mode) || path_is_file(path)};
+    const char *rival, *other = neighbours_find(neighbours, path, (int)strlen(path) - length, &rival);
+    free(path);
+    return other ? (CaptionFile){string_copy(other), rival, path_is_file(other)} : (CaptionFile){0};
+}
+
+static CaptionFile find_caption_file(const char *image_path, const Neighbours *neighbours,
+                                     const char *extension) {
+    int whole = (int)strlen(image_path), stem = path_stem_bytes(image_path);
+    const struct {
+        int length;
+        const char *extension;
+    } usual[] = {{stem, ".txt"}, {whole, ".txt"}, {stem, ".txt.txt"}, {stem, ".caption"}, {stem, ".json"}};
+    CaptionFile file = extension ? existing(image_path, neighbours, stem, extension) : (CaptionFile){0};
+    for (int i = 0; !file.path && i < COUNT_OF(usual); i++)
+        if (!extension || path_has_suffix(usual[i].extension, extension))
+            file = existing(image_path, neighbours, usual[i].length, usual[i].extension);
+    return file;
+}
+
+static bool read_caption_file(CaptionFile file, const char *column, json_t *texts, unsigned *notes,
+                              Error *error) {
+    const char *path = file.path;
+    if (file.rival)
+        return fail(error, "both %s and %s may be its caption; name one exactly as the image", path,
+                    file.rival);
+    if (!file.is_file)
+        return fail(error, "its caption %s is a broken link or not a file; replace it", path);
+    char *bytes, *text = NULL;
+    int64_t size;
+    if (!file_read(path, CAPTION_MAX_BYTES, &bytes, &size, error))
+        return fail_within(error, "its caption");
+    bool is_json = path_has_suffix(path, ".json"), ok = text_check_start(bytes, size, error);
+    if (ok && !(ok = (is_json ? text_decode_document : text_decode)(bytes, size, &text, error)))
+        *notes |= CAPTION_NOT_TEXT;
+    free(bytes);
+    if (ok && is_json) {
+        ok = caption_json_parse(text, column, texts, error);
+        *notes |= json_array_size(texts) ? CAPTION_FROM_COLUMN : 0;
+    } else if (ok) {
+        text_trim(text);
+        json_array_append_new(texts, json_text(text));
+    }
+    free(text);
+    return ok || fail_within(error, "%s%s", *notes & CAPTION_NOT_TEXT ? "" : "its caption ", path);
+}
+
+static bool read_own_texts(const char *image_path, const Neighbours *neighbours, const json_t *row,
+                           const CaptionRule *rule, json_t *texts, unsigned *notes, Error *error) {
+    bool has_row = json_array_size(row) > 0, row_wins = has_row && (rule->table || rule->column);
+    CaptionFile file =
+        row_wins ? (CaptionFile){0} : find_caption_file(image_path, neighbours, rule->extension);
+    bool ok = !file.path || read_caption_file(file, rule->column, texts, notes, error);
+    if (json_array_size(texts) == 0 && has_row) {
+        json_array_extend(texts, (json_t *)row);
+        *notes |= CAPTION_FROM_COLUMN;
+    } else if (has_row && !json_equal(texts, row)) {
+        *notes |= CAPTION_TWO_SOURCES;
+    }
+    if (!file.path && !has_row && rule->extension &&
+        (file = find_caption_file(image_path, neighbours, NULL)).path)
+        *notes |= CAPTION_FILE_UNREAD;
+    free(file.path);
+    return ok;
+}
+
+static bool read_name(const char *image_path, json_t *texts, unsigned *notes, Error *error) {
+    const char *name = path_name(image_path);
+    char *text;
+    if (!text_decode_document(name, path_stem_bytes(name), &text, error)) {
+        *notes |= CAPTION_NOT_TEXT;
+        return fail_within(error, "the name of %s", image_path);
+    }
+    for (char *gap = text; (gap = strchr(gap, '_'));)
+        *gap = ' ';
+    json_array_append_new(texts, json_text(text));
+    free(text);
+    return true;
+}
+
+// Scripts without letter case, such as Chinese, put no spaces between words.
+static bool is_in_word(const char *character) {
+    int32_t code;
+    utf8proc_iterate((const uint8_t *)character, -1, &code);
+    utf8proc_category_t category = utf8proc_category(code);
+    return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
+           category == UTF8PROC_CATEGORY_ND;
+}
+
+// Whether the characters before and at `at` belong to one word.
+static bool joins(const char *text, const char *at) {
+    const char *before = at;
+    while (before > text && (*--before & 0xc0) == 0x80)
+        continue;
+    return at > text && is_in_word(before) && is_in_word(at);
+}
+
+// As a whole word: "tasks" lacks "sks".
+static bool has_word(const char *text, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = strstr(text, word); at; at = strstr(at + 1, word))
+        if (!joins(text, at) && !joins(text, at + length))
+            return true;
+    return false;
+}
+
+// With a space between, if both have text. Either may be NULL.
+static char *join_words(const char *first, const char *second) {
+    first = first ? first : "";
+    second = second ? second : "";
+    return string_format("%s%s%s", first, first[0] && second[0] ? " " : "", second);
+}
+
+static char *with_trigger(const char *text, const char *trigger) {
+    if (!trigger || !trigger[0])
+        return string_copy(text);
+    char *marked = text_replace(text, TRIGGER_MARK, trigger);
+    char *result = join_words(has_word(marked, trigger) ? NULL : trigger, marked);
+    free(marked);
+    return result;
+}
+
+// Takes `text`.
+static void add_distinct(Caption *caption, char *text) {
+    caption->notes |= strstr(text, TRIGGER_MARK) ? CAPTION_BARE_MARK : 0;
+    caption->notes |= strchr(text, '\033') || strstr(text, "\ufffd") ? CAPTION_GARBLED : 0;
+    for (int i = 0; i < caption->count; i++)
+        if (strcmp(caption->texts[i], text) == 0) {
+            free(text);
+            return;
+        }
+    APPEND(caption->texts, caption->count, text);
+}
+
+static void add_variants(Caption *caption, const char *text, const CaptionRule *rule) {
+    char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
+    if (rule->wildcards && caption_most_choices(whole) > rule->variants)
+        caption->notes |= CAPTION_CHOICES_DROPPED;
+    for (int64_t i = 0; i < (rule->shuffle || rule->wildcards ? rule->variants : 1); i++) {
+        char *variant = caption_variant(whole, rule, i);
+        add_distinct(caption, with_trigger(variant, rule->trigger_word));
+        free(variant);
+    }
+    free(whole);
+    free(prefixed);
+}
+
+static void add_lines(Caption *caption, const char *text, const CaptionRule *rule) {
+    CaptionLines lines = rule->wildcards ? CAPTION_LINES_EACH : rule->lines;
+    for (size_t length; *text && caption->count <= CAPTION_MAX_ALTERNATIVES;
+         text += length + (text[length] == '\n')) {
+        length = strcspn(text, lines == CAPTION_LINES_ALL ? "" : "\n");
+        char *line = string_format("%.*s", (int)length, text);
+        text_trim(line);
+        if (line[0])
+            add_variants(caption, line, rule);
+        free(line);
+        if (lines == CAPTION_LINES_FIRST && text[length]) {
+            caption->notes |= CAPTION_LINES_DROPPED;
+            return;
+        }
+    }
+}
+
+bool caption_read(const char *image_path, const Neighbours *neighbours, const json_t *row, const char *prompt,
+                  const CaptionRule *rule, Caption *caption, Error *error) {
+    *caption = (Caption){0};
+    json_t *texts = json_array();
+    bool ok = rule->strategy != CAPTIONS_FROM_FILES ||
+              read_own_texts(image_path, neighbours, row, rule, texts, &caption->notes, error);
+    if (rule->strategy == CAPTIONS_FROM_NAMES)
+        ok = read_name(image_path, texts, &caption->notes, error);
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        add_lines(caption, json_string_value(json_array_get(texts, i)), rule);
+    bool own = json_array_size(texts) > 0;
+    json_decref(texts);
+    caption->notes |= own ? CAPTION_OWN : 0;
+    if (caption->count == 0) {
+        add_variants(caption, prompt && !own ? prompt : "", rule);
+        caption->notes |= prompt && !own ? 0 : CAPTION_LACKING;
+    }
+    return ok && (caption->count <= CAPTION_MAX_ALTERNATIVES ||
+                  fail(error, "it has over the limit of %d captions; keep fewer", CAPTION_MAX_ALTERNATIVES));
+}
+
+void caption_free(Caption *caption) {
+    for (int i = 0; i < caption->count; i++)
+        free(caption->texts[i]);
+    free((void *)caption->texts);
+    *caption = (Caption){0};
+}

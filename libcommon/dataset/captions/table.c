@@ -1,0 +1,284 @@
+#include "dataset/captions/table.h"
+
+#include "base/encoding.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "dataset/files/name_matching.h"
+
+#include <string.h>
+
+#define JSON_CAPTION_KEYS "caption|captions|text"
+#define LONG_CAPTION "its caption is over the limit of 1 MiB; shorten it"
+
+// How much a first reading keeps of a table that may yet prove faulty, and about what Jansson adds to a row.
+enum { FIRST_ROOM_BYTES = 96 << 20, ROW_BYTES = 256, CAPTION_BYTES = 96 };
+
+bool table_has_name(const char *names, const char *name) {
+    for (size_t length; *names; names += length + (names[length] == '|')) {
+        length = strcspn(names, "|");
+        if (strlen(name) == length && strncasecmp(names, name, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool table_is_caption_column(const char *name, const char *column) {
+    return column ? hash_equal(name_folded_key(column), name_folded_key(name))
+                  : table_has_name("text|caption|captions|prompt|description", name);
+}
+
+bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
+                         Error *error) {
+    enum { NAMES_SHOWN = 12 };
+    char *names = string_copy("");
+    int found = 0;
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        const char *name = json_string_value(json_array_get(columns, i));
+        if (i < NAMES_SHOWN)
+            string_append(&names, "%s'%.60s'", i ? ", " : "", name);
+        if (table_is_caption_column(name, column)) {
+            *position = (int64_t)i;
+            found++;
+        }
+    }
+    table->unrelated = found == 0 && !column;
+    if (found != 1)
+        error_set(error, STATUS_FAILED, "of its columns (%s), %s named %s; give one with --caption-column",
+                  names, found ? "several are" : "none is", column ? column : "like text or caption");
+    free(names);
+    return found == 1;
+}
+
+// With `captions` NULL, these two only check.
+static bool append_caption(json_t *captions, const json_t *value, Error *error) {
+    if (!value || json_is_null(value))
+        return true;
+    if (!json_is_string(value))
+        return fail(error, "its caption is not text; put it in quotes, or give another --caption-column");
+    int64_t size = (int64_t)json_string_length(value);
+    if (size > CAPTION_MAX_BYTES)
+        return fail(error, LONG_CAPTION);
+    char *text;
+    if (!text_decode_utf8(json_string_value(value), size, &text, error))
+        return false;
+    text_trim(text);
+    if (captions)
+        json_array_append_new(captions, json_string_nocheck(text));
+    free(text);
+    return true;
+}
+
+static bool append_captions(json_t *captions, const json_t *value, Error *error) {
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!append_caption(captions, json_array_get(value, i), error))
+            return false;
+    return json_is_array(value) || append_caption(captions, value, error);
+}
+
+static int64_t kept_bytes(const json_t *value) {
+    int64_t bytes = CAPTION_BYTES + (int64_t)json_string_length(value);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        bytes += CAPTION_BYTES + (int64_t)json_string_length(json_array_get(value, i));
+    return bytes;
+}
+
+bool table_add_row(CaptionTable *table, const char *name, const json_t *value, Error *error) {
+    table->rows++;
+    table->room_bytes -= ROW_BYTES + (int64_t)strlen(name) + kept_bytes(value);
+    if (strlen(name) > CAPTION_MAX_BYTES)
+        return fail(error, "its image's name is over the limit of 1 MiB; check that it is the right file");
+    if (table->room_bytes < 0)
+        return append_captions(NULL, value, error);
+    char *key = name_normalized(name);
+    if (!json_object_get(table->captions, key))
+        json_object_set_new_nocheck(table->captions, key, json_array());
+    bool ok = append_captions(json_object_get(table->captions, key), value, error);
+    free(key);
+    return ok;
+}
+
+// The row's value in the first of `names` that it has, in either case; or NULL.
+static json_t *field_of(const json_t *row, const char *names) {
+    const char *key;
+    json_t *value;
+    for (size_t length; *names; names += length + (names[length] == '|')) {
+        length = strcspn(names, "|");
+        json_object_foreach((json_t *)row, key, value) {
+            if (strlen(key) == length && strncasecmp(key, names, length) == 0)
+                return value;
+        }
+    }
+    return NULL;
+}
+
+// kohya puts a row's tags after its caption.
+static bool add_kohya_row(CaptionTable *table, const char *name, const json_t *row, const char *column,
+                          Error *error) {
+    const json_t *caption = json_is_object(row) ? field_of(row, column ? column : JSON_CAPTION_KEYS) : row;
+    const char *tags = column ? NULL : json_string_value(field_of(row, "tags"));
+    if (!tags || !tags[0])
+        return table_add_row(table, name, caption, error);
+    if (json_string_length(caption) + strlen(tags) > CAPTION_MAX_BYTES)
+        return fail(error, LONG_CAPTION);
+    const char *text = json_string_length(caption) ? json_string_value(caption) : "";
+    json_t *joined = json_sprintf("%s%s%s", text, text[0] ? ", " : "", tags);
+    bool ok = table_add_row(table, name, joined, error);
+    json_decref(joined);
+    return ok;
+}
+
+static bool add_json_row(CaptionTable *table, json_t *row, const char *column, Error *error) {
+    const char *name = json_string_value(field_of(row, TABLE_IMAGE_COLUMNS)), *key;
+    if (!name) {
+        table->unrelated = table->rows == 0;
+        return fail(error, "it names no image; add \"file_name\"");
+    }
+    if (json_object_get(row, "image_path") && field_of(row, "caption|tags")) {
+        json_array_clear(table->unmatched_keys);
+        return add_kohya_row(table, name, row, column, error);
+    }
+    json_t *keys = json_array(), *value;
+    json_object_foreach(row, key, value) {
+        json_array_append_new(keys, json_string(key));
+    }
+    int64_t position = -1;
+    bool ok = table_choose_column(keys, column, &position, table, error);
+    value = ok ? json_object_get(row, json_string_value(json_array_get(keys, (size_t)position))) : NULL;
+    table->unrelated = false;
+    // A row with no such key merely lacks its caption, provided that some row has one.
+    if (ok)
+        json_array_clear(table->unmatched_keys);
+    else if (table->rows == 0)
+        json_array_extend(table->unmatched_keys, keys);
+    json_decref(keys);
+    return (ok || position < 0) && table_add_row(table, name, value, error);
+}
+
+static bool parse_line(CaptionTable *table, const char *line, const char *column, Error *error) {
+    if (!line[strspn(line, " \t")])
+        return true;
+    json_error_t fault;
+    json_t *row = json_parse_bounded(line, (int64_t)strlen(line), 0, JSON_ROOM_SMALL, &fault);
+    bool ok = json_is_object(row) ? add_json_row(table, row, column, error)
+                                  : fail(error, "it is not one JSON object (%s); write each image on a line",
+                                         row ? "it is a list" : fault.text);
+    json_decref(row);
+    return ok;
+}
+
+static bool parse_jsonl(TableText *text, const char *column, CaptionTable *table, Error *error) {
+    table_text_rewind(text);
+    const char *line;
+    for (size_t number = 1; table_text_next(text, &line, error); number++) {
+        if (!line)
+            return true;
+        if (!parse_line(table, line, column, error))
+            return fail_within(error, "line %zu", number);
+    }
+    return false;
+}
+
+static bool load_json(const char *text, JsonRoomMib room, json_t **root, Error *error) {
+    json_error_t fault;
+    *root = json_parse_bounded(text, (int64_t)strlen(text), 0, room, &fault);
+    return *root || (fault.line > 0 ? fail(error, "line %d: it is not valid JSON (%s); correct it",
+                                           fault.line, fault.text)
+                                    : fail(error, "%s; use JSONL, with an image on each line", fault.text));
+}
+
+// An object keyed by image, or a list of rows.
+static bool parse_json(json_t *root, const char *column, CaptionTable *table, Error *error) {
+    json_t *row;
+    const char *name;
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(root); i++)
+        ok = add_json_row(table, json_array_get(root, i), column, error) ||
+             fail_within(error, "row %zu", i + 1);
+    json_object_foreach(root, name, row) {
+        ok = ok && (add_kohya_row(table, name, row, column, error) || fail_within(error, "%.200s", name));
+    }
+    return ok;
+}
+
+bool caption_json_parse(const char *text, const char *column, json_t *captions, Error *error) {
+    if (text[strspn(text, " \t\n")] == '\0')
+        return true;
+    json_t *root;
+    bool ok = load_json(text, JSON_ROOM_CAPTION, &root, error) &&
+              append_captions(captions, field_of(root, column ? column : JSON_CAPTION_KEYS), error);
+    json_decref(root);
+    return ok;
+}
+
+// `root` is that of a JSON table; any other is in `text`.
+static bool parse_rows(json_t *root, TableText *text, const char *column, CaptionTable *table, Error *error) {
+    table->rows = 0;
+    table->unmatched_keys = json_array();
+    bool ok = root            ? parse_json(root, column, table, error)
+              : text->is_json ? parse_jsonl(text, column, table, error)
+                              : table_parse_csv(text, column, table, error);
+    ok = ok && (json_array_size(table->unmatched_keys) == 0 ||
+                table_choose_column(table->unmatched_keys, column, &(int64_t){0}, table, error));
+    json_decref(table->unmatched_keys);
+    table->unmatched_keys = NULL;
+    if (!ok || table->room_bytes < 0)
+        json_object_clear(table->captions);
+    return ok;
+}
+
+// A table that outgrows its room is read again, once it is known to be sound.
+static bool parse_table(json_t *root, TableText *text, const char *column, CaptionTable *table,
+                        Error *error) {
+    table->room_bytes = root ? 0 : FIRST_ROOM_BYTES;
+    if (!parse_rows(root, text, column, table, error))
+        return false;
+    table->unrelated = table->rows == 0;
+    if (table->room_bytes >= 0)
+        return table->rows > 0 || fail(error, "it has no rows; export it again");
+    table->room_bytes = INT64_MAX;
+    return parse_rows(root, text, column, table, error);
+}
+
+static bool load_whole(const char *path, const char *column, CaptionTable *table, Error *error) {
+    char *bytes, *text;
+    int64_t size;
+    if (!file_read(path, WHOLE_TABLE_MAX_BYTES, &bytes, &size, error))
+        return false;
+    bool ok = text_decode_document(bytes, size, &text, error);
+    free(bytes);
+    json_t *root = NULL;
+    ok = ok && load_json(text, JSON_ROOM_TABLE, &root, error);
+    free(text);
+    ok = ok && parse_table(root, NULL, column, table, error);
+    json_decref(root);
+    return ok || fail_within(error, "%s", path);
+}
+
+static bool load_lines(TableText *text, const char *column, CaptionTable *table, Error *error) {
+    const char *first;
+    if (!table_text_next(text, &first, error))
+        return fail_within(error, "%s", text->path);
+    if (first && first[0] == '[' && text->is_json)
+        return load_whole(text->path, column, table, error);
+    return parse_table(NULL, text, column, table, error) || fail_within(error, "%s", text->path);
+}
+
+bool caption_table_has_extension(const char *path) {
+    return path_has_suffix(path, ".csv") || path_has_suffix(path, ".tsv") || path_has_suffix(path, ".jsonl");
+}
+
+bool caption_table_load(const char *path, const char *column, CaptionTable *table, Error *error) {
+    *table = (CaptionTable){.captions = json_object()};
+    if (path_has_suffix(path, ".parquet")) {
+        table->unrelated = true;
+        return fail(error, "%s: Parquet is not read; export it as metadata.jsonl or metadata.csv", path);
+    }
+    if (path_has_suffix(path, ".json"))
+        return load_whole(path, column, table, error);
+    TableText text;
+    bool ok = table_text_open(path, path_has_suffix(path, ".jsonl"), &text, error) &&
+              load_lines(&text, column, table, error);
+    table_text_close(&text);
+    return ok;
+}

@@ -1,0 +1,320 @@
+#include "dataset/files/scan.h"
+
+#include "base/encoding.h"
+#include "base/files.h"
+#include "base/hash_map.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "cache-format/cache.h"
+#include "dataset/files/own_outputs.h"
+#include "image/format.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define MAX_LISTING_BYTES GIB
+
+enum { EXCLUDED = INT32_MAX }; // in place of a source
+
+typedef struct {
+    FoundFiles *found;
+    HashMap seen; // by absolute path: the source that first led to each file and folder
+    FoundFile *folders;
+    int64_t folder_count;
+    StringList sources;
+    bool recursive;
+    int source, source_bytes, depth; // of the files being added
+} Scan;
+
+static bool is_junk_name(const char *name, size_t length) {
+    static const char *const names[] = {
+        "__MACOSX",   ".ipynb_checkpoints",        "@eaDir",    "$RECYCLE.BIN", ".git", ".thumbnails",
+        "lost+found", "System Volume Information", "Thumbs.db", "desktop.ini"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (strlen(names[i]) == length && strncasecmp(name, names[i], length) == 0)
+            return true;
+    return false;
+}
+
+// Hidden folders in general do not count, since ~/.cache holds downloaded data sets.
+static bool has_junk_part(const char *path) {
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (is_junk_name(part, length))
+            return true;
+        part += length;
+    }
+    return false;
+}
+
+// Captions and the like are not even opened: a data set has as many of them as it has pictures.
+static bool is_sidecar(const char *name) {
+    static const char *const extensions[] = {".txt", ".caption", ".json", ".npz", ".xmp"};
+    for (int i = 0; i < COUNT_OF(extensions); i++)
+        if (path_has_suffix(name, extensions[i]))
+            return true;
+    return false;
+}
+
+static bool is_first_visit(Scan *scan, const char *path) {
+    int64_t earlier = hash_map_add(&scan->seen, hash_string(path), scan->source);
+    scan->found->may_give_nothing[scan->source] |= earlier != HASH_MAP_ABSENT && earlier < scan->source;
+    return earlier == HASH_MAP_ABSENT;
+}
+
+// Takes `path` and `problem`.
+static void add_file(Scan *scan, const char *shown, char *path, char *problem) {
+    APPEND(scan->found->files, scan->found->count,
+           (FoundFile){string_copy(shown), path, problem, scan->source_bytes, scan->source, scan->depth});
+}
+
+// Takes `path`.
+static void add_new_file(Scan *scan, const char *shown, char *path) {
+    if (is_first_visit(scan, path))
+        add_file(scan, shown, path, NULL);
+    else
+        free(path);
+}
+
+static char *resolve_folder(const char *folder) {
+    char *path = realpath(folder, NULL);
+    return path ? path : path_absolute(folder);
+}
+
+static void queue_folder(Scan *scan, const char *shown, int depth) {
+    char *path = resolve_folder(shown);
+    if (!is_first_visit(scan, path))
+        free(path);
+    else if (depth > SCAN_MAX_DEPTH)
+        add_file(
+            scan, shown, path,
+            string_format("it lies over the limit of %d folders deep; move it up, or name it as a source",
+                          SCAN_MAX_DEPTH));
+    else
+        APPEND(scan->folders, scan->folder_count, (FoundFile){string_copy(shown), path, .depth = depth});
+}
+
+static int is_wanted(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && !is_junk_name(entry->d_name, strlen(entry->d_name)) &&
+           (entry->d_type == DT_DIR || !is_sidecar(entry->d_name));
+}
+
+static int compare_entries(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static void read_folder(Scan *scan, FoundFile folder) {
+    scan->depth = folder.depth;
+    bool is_chosen = folder.depth == 0 && !source_is_beside_image(scan->sources, folder.shown);
+    const char *output = is_chosen ? NULL : folder_output_kind(folder.path);
+    bool has_previews = !output && !is_chosen && folder_holds_previews(folder.path);
+    if (output || has_previews)
+        log_note("passed over %s: it is %s", folder.shown, output ? output : "a folder of previews");
+    if (output)
+        return;
+    // Opening and closing a cache's files would release this process's locks on them.
+    bool is_cache = cache_exists(folder.path);
+    struct dirent **entries;
+    int count = scandir(folder.path, &entries, is_wanted, compare_entries);
+    if (count < 0) {
+        char *problem =
+            string_format("the folder cannot be read (%s); check its permissions", strerror(errno));
+        add_file(scan, folder.shown, string_copy(folder.path), problem);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        char *shown = path_join(folder.shown, entries[i]->d_name);
+        bool is_folder = entries[i]->d_type != DT_REG && path_is_directory(shown);
+        if (is_folder && scan->recursive)
+            queue_folder(scan, shown, folder.depth + 1);
+        else if (entries[i]->d_type == DT_LNK && !image_has_picture_name(shown) && !path_exists(shown))
+            add_file(scan, shown, path_join(folder.path, entries[i]->d_name),
+                     string_copy(
+                         "it is a broken link, perhaps to a folder; mount what it leads to, or remove it"));
+        else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)))
+            add_new_file(scan, shown, path_join(folder.path, entries[i]->d_name));
+        free(shown);
+        free(entries[i]);
+    }
+    free((void *)entries);
+}
+
+static void scan_folder(Scan *scan, const char *source) {
+    // `photos/*` brings along folders that a search of `photos` would pass over.
+    if (scan->sources.count > 1 && is_junk_name(path_name(source), strlen(path_name(source)))) {
+        scan->found->may_give_nothing[scan->source] = true;
+        return;
+    }
+    scan->found->may_give_nothing[scan->source] |= cache_exists(source) || folder_output_kind(source);
+    char *path = resolve_folder(source);
+    hash_map_set(&scan->seen, hash_string(path), HASH_MAP_ABSENT); // a source is never excluded
+    free(path);
+    scan->source_bytes = (int)strlen(source) + !path_has_suffix(source, "/");
+    queue_folder(scan, source, 0);
+    for (int64_t i = 0; i < scan->folder_count; i++)
+        read_folder(scan, scan->folders[i]);
+    found_files_free(&(FoundFiles){.files = scan->folders, .count = scan->folder_count});
+    scan->folders = NULL;
+    scan->folder_count = 0;
+}
+
+// A link to a file stays a link, because its caption lies beside it.
+static void scan_listed_file(Scan *scan, const char *shown) {
+    const char *name = path_name(shown);
+    if (name[0] == '\0' || name[0] == '.' || has_junk_part(shown) || is_sidecar(name) ||
+        path_is_directory(shown))
+        return;
+    scan->source_bytes = (int)(name - shown);
+    scan->depth = 0;
+    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder);
+    if (path_exists(shown))
+        add_new_file(scan, shown, path_join(folder, name));
+    else
+        add_file(scan, shown, path_join(folder, name),
+                 string_copy("there is no such file; correct the list"));
+    free(folder);
+    free(given_folder);
+}
+
+static bool read_input(char **text, int64_t *size, Error *error) {
+    size_t length = 0, count;
+    FILE *all = memory_required(open_memstream(text, &length));
+    char block[4096];
+    int64_t total = 0;
+    while (total <= MAX_LISTING_BYTES && (count = fread(block, 1, sizeof block, stdin)) > 0)
+        total += (int64_t)fwrite(block, 1, count, all);
+    if (fclose(all) != 0)
+        abort();
+    *size = (int64_t)length;
+    return (total <= MAX_LISTING_BYTES && !ferror(stdin)) ||
+           fail(error, "standard input is unreadable or over 1 GiB; give `-` a list of files, one a line");
+}
+
+// File names are bytes, so a list is decoded only if it starts with a byte order mark.
+static bool decode_listing(char **text, int64_t *size, Error *error) {
+    if (!text_mark_bytes(*text, *size) && !text_has_utf16_mark(*text, *size))
+        return true;
+    char *decoded;
+    if (!text_decode(*text, *size, &decoded, error))
+        return fail_within(error, "the list on standard input");
+    free(*text);
+    *text = decoded;
+    *size = (int64_t)strlen(decoded);
+    return true;
+}
+
+static bool scan_listing(Scan *scan, Error *error) {
+    char *text = NULL;
+    int64_t size;
+    bool ok = read_input(&text, &size, error) && decode_listing(&text, &size, error);
+    const char *line_ends = (int64_t)strlen(text) < size ? "" : "\r\n"; // `find -print0` ends each with a NUL
+    for (char *line = text; ok && line < text + size; line += strlen(line) + 1) {
+        line[strcspn(line, line_ends)] = '\0';
+        char *name = string_copy(line);
+        if (!path_exists(name)) // blanks around it may be a slip, or part of the name
+            text_trim(name);
+        scan_listed_file(scan, name);
+        free(name);
+    }
+    free(text);
+    return ok;
+}
+
+static int compare_files(const void *a, const void *b) {
+    return strcmp(((const FoundFile *)a)->shown, ((const FoundFile *)b)->shown);
+}
+
+static bool scan_source(Scan *scan, const char *source, Error *error) {
+    struct stat status;
+    if (strcmp(source, "-") == 0)
+        return scan_listing(scan, error);
+    if (stat(source, &status) != 0)
+        return fail(error,
+                    "%s: %s; give a folder of images, and put quotes around a name or prompt that has spaces",
+                    source, strerror(errno));
+    if (S_ISDIR(status.st_mode))
+        scan_folder(scan, source);
+    else
+        scan_listed_file(scan, source);
+    return true;
+}
+
+bool scan_sources(StringList sources, StringList excluded, bool recursive, FoundFiles *found, Error *error) {
+    *found = (FoundFiles){.may_give_nothing = NEW(bool, sources.count)};
+    Scan scan = {.found = found, .sources = sources, .recursive = recursive};
+    for (int64_t i = 0; i < excluded.count; i++) {
+        char *path = resolve_folder(excluded.items[i]);
+        hash_map_set(&scan.seen, hash_string(path), EXCLUDED);
+        free(path);
+    }
+    bool ok = true;
+    for (int64_t i = 0; ok && i < sources.count; i++) {
+        int64_t first = found->count;
+        scan.source = (int)i;
+        ok = scan_source(&scan, sources.items[i], error);
+        if (found->count > first)
+            qsort(found->files + first, (size_t)(found->count - first), sizeof *found->files, compare_files);
+    }
+    hash_map_free(&scan.seen);
+    return ok;
+}
+
+void found_file_free(FoundFile *file) {
+    free(file->shown);
+    free(file->path);
+    free(file->problem);
+}
+
+void found_files_free(FoundFiles *found) {
+    for (int64_t i = 0; i < found->count; i++)
+        found_file_free(&found->files[i]);
+    free(found->files);
+    free(found->may_give_nothing);
+    *found = (FoundFiles){0};
+}
+
+const char *source_name(const char *source) {
+    return strcmp(source, "-") == 0 ? "the list on standard input" : source;
+}
+
+static bool have_same_folder(const char *a, const char *b) {
+    size_t length = (size_t)(path_name(a) - a);
+    return length == (size_t)(path_name(b) - b) && strncmp(a, b, length) == 0;
+}
+
+bool source_is_beside_image(StringList sources, const char *source) {
+    for (int64_t i = 0; i < sources.count; i++)
+        if (image_has_picture_name(sources.items[i]) && have_same_folder(sources.items[i], source))
+            return true;
+    return false;
+}
+
+bool sources_name_whole_folder(StringList sources, const char *source) {
+    int64_t named = 0;
+    for (int64_t i = 0; i < sources.count; i++)
+        named += have_same_folder(sources.items[i], source);
+    char *folder = path_directory(source);
+    bool is_whole = named > 1 && named == folder_visible_count(folder);
+    free(folder);
+    return is_whole;
+}
+
+int64_t folder_visible_count(const char *folder) {
+    DIR *listing = opendir(folder);
+    int64_t count = 0;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        count += entry->d_name[0] != '.';
+    if (listing)
+        closedir(listing);
+    return count;
+}
+
+bool sources_name_images(StringList sources) {
+    for (int64_t i = 0; i < sources.count; i++)
+        if (image_has_picture_name(sources.items[i]))
+            return true;
+    return false;
+}

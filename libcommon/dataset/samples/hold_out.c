@@ -1,0 +1,93 @@
+#include "dataset/samples/hold_out.h"
+
+#include "base/hash_map.h"
+#include "base/memory.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef enum { WAS_HELD_OUT, IS_NEW, WAS_TRAINED } Past;
+
+typedef struct {
+    double split;
+    Past past;
+    Hash content;
+} Candidate;
+
+static int compare_contents(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    int order = memcmp(&a->content, &b->content, sizeof a->content);
+    return order ? order : (int)a->past - (int)b->past;
+}
+
+static int compare_candidates(const void *left, const void *right) {
+    const Candidate *a = left, *b = right;
+    if (a->split != b->split)
+        return a->split < b->split ? -1 : 1;
+    return a->past != b->past ? (int)a->past - (int)b->past : compare_contents(a, b);
+}
+
+// By content and by path, so that a file keeps its side when it is moved or edited.
+static HashMap recall_sides(const SampleList *previous) {
+    HashMap sides = {0};
+    for (const Sample *old = previous->samples; old < previous->samples + previous->count; old++) {
+        Past side = old->held_out ? WAS_HELD_OUT : WAS_TRAINED;
+        hash_map_set(&sides, old->content, side);
+        hash_map_set(&sides, hash_string(old->path), side);
+    }
+    return sides;
+}
+
+static Past past_of(const Sample *sample, const HashMap *sides) {
+    int64_t side = hash_map_get(sides, sample->content);
+    side = side != HASH_MAP_ABSENT ? side : hash_map_get(sides, hash_string(sample->path));
+    return side == HASH_MAP_ABSENT ? IS_NEW : (Past)side;
+}
+
+// One for each distinct content, pool by pool, in the order in which they are taken.
+static Candidate *list_candidates(const Sample *samples, const double *splits, int64_t count,
+                                  const SampleList *previous, int64_t *distinct) {
+    HashMap sides = {0};
+    Candidate *all = NEW(Candidate, count);
+    int64_t listed = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (splits[i] == 0)
+            continue;
+        if (listed == 0)
+            sides = recall_sides(previous);
+        all[listed++] = (Candidate){splits[i], past_of(&samples[i], &sides), samples[i].content};
+    }
+    hash_map_free(&sides);
+    qsort(all, (size_t)listed, sizeof *all, compare_contents);
+    *distinct = 0;
+    for (int64_t i = 0; i < listed; i++)
+        if (i == 0 || !hash_equal(all[i].content, all[*distinct - 1].content))
+            all[(*distinct)++] = all[i];
+    qsort(all, (size_t)*distinct, sizeof *all, compare_candidates);
+    return all;
+}
+
+static int64_t share_of(double split, int64_t pool) {
+    if (split >= 1)
+        return min_i64((int64_t)split, pool);
+    return max_i64(1, min_i64(llround(split * (double)pool), pool - 1));
+}
+
+void hold_out(Sample *samples, const double *splits, int64_t count, const SampleList *previous) {
+    int64_t distinct;
+    Candidate *all = list_candidates(samples, splits, count, previous, &distinct);
+    HashMap held = {0};
+    for (int64_t first = 0, end = 0; first < distinct; first = end) {
+        while (end < distinct && all[end].split == all[first].split)
+            end++;
+        for (int64_t i = 0; i < share_of(all[first].split, end - first); i++)
+            hash_map_set(&held, all[first + i].content, 0);
+    }
+    for (int64_t i = 0; i < count; i++)
+        if (samples[i].held_out)
+            hash_map_set(&held, samples[i].content, 0);
+    for (int64_t i = 0; i < count; i++)
+        samples[i].held_out = hash_map_get(&held, samples[i].content) != HASH_MAP_ABSENT;
+    hash_map_free(&held);
+    free(all);
+}

@@ -1,0 +1,78 @@
+#include "dataset/samples/ids.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#include <ctype.h>
+
+enum { NAME_LETTERS = 40, HASH_DIGITS = 8 };
+
+// Takes `stem`.
+static void reserve(SampleIds *ids, Hash path, char *stem) {
+    hash_map_set(&ids->places, path, ids->stems.count);
+    hash_map_set(&ids->taken, hash_string(stem), 0);
+    pool_keep(&ids->stems, stem);
+}
+
+SampleIds sample_ids_new(const SampleList *previous, const HashMap *listed) {
+    SampleIds ids = {0};
+    for (int64_t i = 0; i < previous->count; i++) {
+        const char *id = previous->samples[i].id, *dash = strrchr(id, '-');
+        Hash path = hash_string(previous->samples[i].path);
+        if (dash && (!listed || hash_map_get(listed, path) != HASH_MAP_ABSENT))
+            reserve(&ids, path, memory_required(strndup(id, (size_t)(dash - id))));
+    }
+    return ids;
+}
+
+void sample_ids_free(SampleIds *ids) {
+    pool_free(&ids->stems);
+    hash_map_free(&ids->places);
+    hash_map_free(&ids->taken);
+}
+
+static const char *last_parts(const char *path, int64_t parts) {
+    const char *start = path + strlen(path);
+    while (start > path && (start[-1] != '/' || --parts > 0))
+        start--;
+    return start;
+}
+
+static char *make_stem(const char *path, int64_t parts) {
+    const char *name = path_name(path), *dot = strrchr(name, '.');
+    char letters[NAME_LETTERS + 1] = "";
+    int length = 0;
+    for (const char *c = name; *c && c != dot && length < NAME_LETTERS; c++)
+        if (isalnum((unsigned char)*c))
+            letters[length++] = *c;
+        else if (length > 0 && letters[length - 1] != '_')
+            letters[length++] = '_';
+    Hasher *hasher = hasher_new();
+    hasher_add_string(hasher, last_parts(path, parts));
+    hasher_add_int(hasher, parts);
+    return string_format("%s-%.*s", length ? letters : "image", HASH_DIGITS,
+                         hash_hex(hasher_finish(hasher)).text);
+}
+
+bool name_starts_with_id(const char *name) {
+    const char *hash = name + strcspn(name, "-.");
+    if (hash == name || *hash++ != '-' || strspn(hash, "0123456789abcdef") != HASH_DIGITS ||
+        hash[HASH_DIGITS] != '-')
+        return false;
+    const char *resolution = hash + HASH_DIGITS + 1;
+    size_t digits = strspn(resolution, "0123456789_");
+    return digits > 0 && strcspn(resolution, ".") == digits;
+}
+
+char *sample_id(SampleIds *ids, const char *path, int resolution) {
+    Hash key = hash_string(path);
+    for (int64_t parts = 2; hash_map_get(&ids->places, key) == HASH_MAP_ABSENT; parts++) {
+        char *stem = make_stem(path, parts);
+        if (hash_map_get(&ids->taken, hash_string(stem)) == HASH_MAP_ABSENT)
+            reserve(ids, key, stem);
+        else
+            free(stem);
+    }
+    return string_format("%s-%d", (const char *)ids->stems.items[hash_map_get(&ids->places, key)],
+                         resolution);
+}

@@ -1,0 +1,216 @@
+// What dit-bucket makes from samples' pixels, on all cores: previews and masks.
+#include "dataset/samples/dataset.h"
+
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/system.h"
+#include "cache-format/keys.h"
+#include "checkpoint/output.h"
+#include "cli/tool.h"
+#include "dataset/files/own_outputs.h"
+#include "image/image.h"
+#include "models/latent_grid.h"
+
+#include <string.h>
+
+typedef struct {
+    int64_t sample;
+    int variant;
+} Task;
+
+typedef struct {
+    const Dataset *dataset;
+    Task *tasks;
+    int64_t count;
+    const char *folder; // for previews
+    Cache *cache;       // for masks
+} Batch;
+
+static void mirror(Image *image) {
+    for (int64_t y = 0; y < image->height; y++) {
+        uint8_t *left = image->pixels + y * image->width * 3, *right = left + (int64_t)(image->width - 1) * 3,
+                held[3];
+        for (; left < right; left += 3, right -= 3) {
+            memcpy(held, left, 3);
+            memcpy(left, right, 3);
+            memcpy(right, held, 3);
+        }
+    }
+}
+
+static int rescale(int64_t value, int64_t from, int64_t to) {
+    return (int)((value * to + from / 2) / from);
+}
+
+// The variant's part of the image or of its mask, which may have another size.
+static bool load_variant(const Dataset *dataset, Task task, bool of_mask, Image *image, Error *error) {
+    const Sample *sample = &dataset->samples[task.sample];
+    const SampleVariant *cut = &sample->variants[task.variant];
+    const Entry *entry = dataset->origins[task.sample];
+    int64_t file = of_mask ? entry->mask : entry->file;
+    const FileFacts *facts = &dataset->entries->survey.known[file].facts;
+    Rect crop = {(int)min_i64(rescale(cut->x, sample->width, facts->width), facts->width - 1),
+                 (int)min_i64(rescale(cut->y, sample->height, facts->height), facts->height - 1), 0, 0};
+    crop.width = (int)max_i64(1, rescale(cut->x + cut->width, sample->width, facts->width) - crop.x);
+    crop.height = (int)max_i64(1, rescale(cut->y + cut->height, sample->height, facts->height) - crop.y);
+    ImageUse use = !of_mask                     ? (ImageUse)cut->pipeline
+                   : entry->mask == entry->file ? IMAGE_OPACITY
+                                                : IMAGE_AS_MASK;
+    bool ok = image_load_crop(dataset->entries->survey.files[file].shown, facts->content, use, crop,
+                              sample->bucket_width, sample->bucket_height, image, error);
+    if (ok && cut->flip)
+        mirror(image);
+    return ok;
+}
+
+static int threads_that_fit(const Batch *batch, int threads) {
+    const Survey *survey = &batch->dataset->entries->survey;
+    int64_t largest = 1;
+    for (const KnownFile *file = survey->known; file < survey->known + survey->count; file++)
+        if (survey->files[file - survey->known].is_picture)
+            largest = max_i64(largest, image_load_bytes(file->facts.width, file->facts.height, 0, 0));
+    return (int)max_i64(1, min_i64(threads, system_available_bytes() / largest));
+}
+
+static bool run_batch(const Batch *batch, bool (*run)(const Batch *, Task, Error *), const char *label,
+                      int threads, Error *error) {
+    Progress progress = progress_start(label, "images", 0, batch->count);
+    int64_t done = 0;
+    _Atomic bool ok = true;
+#pragma omp parallel for num_threads(threads_that_fit(batch, threads)) schedule(dynamic)
+    for (int64_t i = 0; i < batch->count; i++) {
+        Error own_error;
+        if (!ok)
+            continue;
+        bool finished = tool_stop_requested() ? fail_try_again(&own_error, STOPPED_MESSAGE)
+                                              : run(batch, batch->tasks[i], &own_error);
+#pragma omp critical(pixels_progress)
+        if (finished) {
+            progress_update(&progress, ++done, NULL);
+        } else {
+            *error = own_error;
+            ok = false;
+        }
+    }
+    progress_finish(&progress);
+    return ok;
+}
+
+static void list_tasks(Batch *batch, bool masked_only) {
+    const Dataset *dataset = batch->dataset;
+    for (int64_t i = 0; i < dataset->count; i++)
+        for (int variant = 0; dataset->origins[i] && variant < dataset->samples[i].variant_count; variant++)
+            if (!masked_only || sample_has_mask(&dataset->samples[i]))
+                APPEND(batch->tasks, batch->count, (Task){i, variant});
+}
+
+static char *preview_path(const Batch *batch, Task task, bool of_mask) {
+    char *path = path_join(batch->folder, batch->dataset->samples[task.sample].id);
+    if (task.variant > 0)
+        string_append(&path, ".%d", task.variant);
+    string_append(&path, "%s.png", of_mask ? ".mask" : "");
+    return path;
+}
+
+// Previews among the images would be samples in the next call.
+static bool check_preview_folder(const Survey *survey, const char *folder, Error *error) {
+    char *resolved = realpath(folder, NULL);
+    const SurveyedFile *inside = NULL;
+    for (const SurveyedFile *file = survey->files; resolved && file < survey->files + survey->count; file++) {
+        if (!file->is_picture)
+            continue;
+        inputs_add(file->path);
+        size_t length = (size_t)(path_name(file->path) - file->path) - 1;
+        if (!inside && length == strlen(resolved) && strncmp(file->path, resolved, length) == 0)
+            inside = file;
+    }
+    free(resolved);
+    return (!path_is_directory(folder) || output_check_folder(folder, error)) &&
+           (!inside || fail_usage(error, "%s holds %s, an input of this command; name a folder of its own",
+                                  folder, inside->shown));
+}
+
+static bool check_previews(const Batch *batch, Error *error) {
+    bool ok = check_preview_folder(&batch->dataset->entries->survey, batch->folder, error);
+    for (const Task *task = batch->tasks; ok && task < batch->tasks + batch->count; task++)
+        for (int of_mask = 0; ok && of_mask <= sample_has_mask(&batch->dataset->samples[task->sample]);
+             of_mask++) {
+            char *path = preview_path(batch, *task, of_mask);
+            ok = output_check_own(path, file_is_preview(path), error);
+            free(path);
+        }
+    return ok;
+}
+
+static bool write_preview(const Batch *batch, Task task, bool of_mask, Error *error) {
+    char *path = preview_path(batch, task, of_mask);
+    Image image;
+    bool ok =
+        load_variant(batch->dataset, task, of_mask, &image, error) && image_write_png(&image, path, error);
+    image_free(&image);
+    free(path);
+    return ok;
+}
+
+static bool preview_variant(const Batch *batch, Task task, Error *error) {
+    return write_preview(batch, task, false, error) &&
+           (!sample_has_mask(&batch->dataset->samples[task.sample]) ||
+            write_preview(batch, task, true, error));
+}
+
+bool dataset_preview(const Dataset *dataset, const char *folder, int threads, Error *error) {
+    Batch batch = {dataset, .folder = folder};
+    list_tasks(&batch, false);
+    bool ok = ((check_previews(&batch, error) && directory_create(folder, error)) ||
+               fail_within(error, "--preview")) &&
+              run_batch(&batch, preview_variant, "previewing", threads, error);
+    free(batch.tasks);
+    return ok;
+}
+
+// Each latent pixel gets the mean of the red channel over its square, as in kohya and SimpleTuner.
+static bool store_mask(const Batch *batch, Task task, Error *error) {
+    Image image;
+    if (!load_variant(batch->dataset, task, true, &image, error))
+        return false;
+    int64_t width = image.width / LATENT_PX, height = image.height / LATENT_PX, count = width * height;
+    float *weights = NEW(float, count);
+    for (int64_t y = 0; y < image.height; y++)
+        for (int64_t x = 0; x < image.width; x++)
+            weights[y / LATENT_PX * width + x / LATENT_PX] += (float)image.pixels[(y * image.width + x) * 3];
+    bool blank = true;
+    for (int64_t i = 0; i < count; i++) {
+        weights[i] /= 255 * LATENT_PX * LATENT_PX;
+        blank &= weights[i] == 0;
+    }
+    const Sample *sample = &batch->dataset->samples[task.sample];
+    if (blank)
+        log_warning("%s is black all over a crop, which will then teach nothing; paint the subject white",
+                    sample->mask_path);
+    CacheTensor tensor = {CACHE_MASK, DTYPE_F32, 2, {height, width}, weights};
+    bool ok = cache_put(batch->cache, CACHE_MASKS, cache_mask_key(sample, task.variant), &tensor, 1, error);
+    free(weights);
+    image_free(&image);
+    return ok;
+}
+
+bool dataset_store_masks(const Dataset *dataset, Cache *cache, int threads, Error *error) {
+    Batch batch = {dataset, .cache = cache};
+    list_tasks(&batch, true);
+    bool ok = true;
+    int64_t missing = 0;
+    for (const Task *task = batch.tasks; ok && task < batch.tasks + batch.count; task++) {
+        RecordState state;
+        ok = cache_examine(cache, CACHE_MASKS, cache_mask_key(&dataset->samples[task->sample], task->variant),
+                           &state, error);
+        if (ok && state != RECORD_SOUND)
+            batch.tasks[missing++] = *task;
+    }
+    batch.count = missing;
+    ok = ok && (missing == 0 ||
+                (run_batch(&batch, store_mask, "masking", threads, error) && cache_commit(cache, error)));
+    free(batch.tasks);
+    return ok;
+}

@@ -1,0 +1,293 @@
+#include "dataset/sources/subset_list.h"
+
+#include "base/document.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "dataset/captions/table.h"
+#include "dataset/files/scan.h"
+#include "dataset/sources/description.h"
+
+#include <string.h>
+
+typedef struct {
+    SubsetList *list;
+    const BucketJob *job;
+    const Options *options;
+    json_t *overruled; // for each given option, whether every description's entry so far set it otherwise
+} Maker;
+
+static bool add_subset(SubsetList *list, Subset subset, const Options *settled, Error *error) {
+    subset.keeps_sides = !options_given(settled, "validation-split");
+    int64_t count = list->count;
+    APPEND(list->settled, count, settled);
+    APPEND(list->items, list->count, subset);
+    return subset_tidy(&list->items[list->count - 1], &list->pool, error);
+}
+
+// From the description's folder, as in a config file; or from the current one, as the peers take it.
+static void resolve_path(json_t *settings, const char *option, const char *description_path) {
+    const char *written = json_string_value(json_object_get(settings, option));
+    if (!written)
+        return;
+    char *folder = path_directory(description_path), *name = string_copy(written);
+    for (char *slash = name; !path_exists(written) && (slash = strchr(slash, '\\'));)
+        *slash = '/';
+    char *beside = path_join(strcmp(folder, ".") == 0 ? "" : folder, name);
+    json_object_set_new(settings, option,
+                        json_string_nocheck(path_exists(beside) || !path_exists(name) ? beside : name));
+    free(beside);
+    free(name);
+    free(folder);
+}
+
+// Regularisation images show the class, so they take neither the subject's prompt nor its trigger word.
+static void leave_subject_out(json_t *given, const BucketJob *job) {
+    json_object_del(given, "instance-prompt");
+    json_object_del(given, "trigger-word");
+    json_object_del(given, "validation-split");
+    json_object_del(given, "mask-dir");
+    if (job->class_prompt)
+        json_object_set_new(given, "instance-prompt", json_text(job->class_prompt));
+    if (job->class_images)
+        json_object_set_new(given, "max-num-samples", json_integer(job->class_images));
+}
+
+// Whether the command line gave what a description's entry would set under `name`.
+static bool is_typed(const Options *options, const char *name, bool regularization) {
+    if (strcmp(name, "base-size") == 0 && options_typed(options, "resolution"))
+        return true;
+    if (regularization && strcmp(name, "instance-prompt") == 0)
+        return options_typed(options, "class-prompt");
+    if (regularization && strcmp(name, "max-num-samples") == 0)
+        return options_typed(options, "num-class-images");
+    return options_typed(options, name);
+}
+
+static void record_overruled(const Maker *maker, const json_t *settings) {
+    json_t *given = subset_settings(maker->options), *value;
+    const char *name;
+    json_object_foreach(given, name, value) {
+        const json_t *used = json_object_get(settings, name);
+        if (!used || json_is_false(json_object_get(maker->overruled, name)))
+            continue;
+        // A list of one stands for its item.
+        bool is_same = json_equal(used, value) ||
+                       (json_array_size(value) == 1 && json_equal(used, json_array_get(value, 0)));
+        json_object_set_new(maker->overruled, name,
+                            json_boolean(!is_same && !options_typed(maker->options, name)));
+    }
+    json_decref(given);
+}
+
+// Adds the peer's defaults that it takes to `defaulted`.
+static json_t *merge_settings(const Maker *maker, const Description *description, json_t *described,
+                              json_t *defaulted) {
+    json_t *settings = subset_settings(maker->options), *value;
+    bool regularization = description_is_on(described, "regularization");
+    if (regularization)
+        leave_subject_out(settings, maker->job);
+    if (json_object_get(described, "resolution") && options_inherited(maker->options, "base-size"))
+        json_object_del(settings, "base-size");
+    const char *name;
+    json_object_foreach(described, name, value) {
+        bool is_given = json_object_get(settings, name) || strcmp(name, "base-size") == 0;
+        if (!is_given || !is_typed(maker->options, name, regularization))
+            json_object_set(settings, name, value);
+    }
+    json_object_foreach(description->defaults, name, value) {
+        if (!json_object_get(settings, name)) {
+            json_object_set(settings, name, value);
+            json_object_set(defaulted, name, value);
+        }
+    }
+    if (!options_typed(maker->options, "kohya-folders"))
+        json_object_set_new(settings, "kohya-folders", json_string("never"));
+    record_overruled(maker, settings);
+    return settings;
+}
+
+static bool add_described(const Maker *maker, const char *path, const Description *description,
+                          json_t *described, json_t *defaulted, Error *error) {
+    SubsetList *list = maker->list;
+    resolve_path(described, "sources", path);
+    resolve_path(described, "mask-dir", path);
+    resolve_path(described, "metadata-file", path);
+    json_t *settings = merge_settings(maker, description, described, defaulted);
+    Subset *subset = pool_keep(&list->pool, NEW(Subset, 1)); // `parsed` points into it
+    Options *parsed;
+    bool ok = subset_parse(settings, subset, &parsed, error);
+    APPEND(list->parsed, list->parsed_count, parsed);
+    json_decref(settings);
+    if (ok && !path_is_directory(subset->sources.items[0]))
+        return fail(error, "%s is not a folder; correct the path", subset->sources.items[0]);
+    return ok && add_subset(list, *subset, parsed, error);
+}
+
+static void note_keys(const char *path, const char *what, json_t *keys, bool with_values) {
+    char *text = NULL;
+    const char *name;
+    const json_t *value;
+    json_object_foreach(keys, name, value) {
+        string_append(&text, "%s%s%s", text ? ", " : "", with_values ? "--" : "", name);
+        if (!with_values)
+            continue;
+        char *shown = json_to_text(value, false);
+        string_append(&text, "=%s", shown);
+        free(shown);
+    }
+    if (text)
+        log_note("%s: %s: %s", path, what, text);
+    free(text);
+}
+
+static void report_description(const char *path, const Description *description, json_t *defaulted) {
+    char *what = string_format("taking %s's defaults", description->peer);
+    note_keys(path, what, defaulted, true);
+    free(what);
+    note_keys(path, "not needed here", description->unneeded, false);
+    note_keys(path, "the cache passes on to dit-train", description->training, true);
+    for (size_t i = 0; i < json_array_size(description->warnings); i++)
+        log_warning("%s: %s", path, json_string_value(json_array_get(description->warnings, i)));
+}
+
+static bool add_description(const Maker *maker, const char *path, const json_t *root, Error *error) {
+    Description description;
+    json_t *defaulted = json_object();
+    bool ok = description_read(root, &description, error);
+    for (size_t i = 0; ok && i < json_array_size(description.subsets); i++) {
+        const json_t *entry = json_array_get(description.subsets, i);
+        ok = add_described(maker, path, &description, json_object_get(entry, "settings"), defaulted, error) ||
+             fail_within(error, "%.200s", json_string_value(json_object_get(entry, "name")));
+    }
+    if (ok) {
+        report_description(path, &description, defaulted);
+        json_object_update(maker->list->training, description.training);
+        if (!options_given(maker->options, "reg-balance"))
+            maker->list->balance = (Balance)name_position(description.balance, BALANCE_NAMES);
+    }
+    json_decref(defaulted);
+    description_free(&description);
+    return ok || fail_within(error, "%s", path);
+}
+
+static bool add_document(const Maker *maker, const char *path, Error *error) {
+    json_t *root;
+    if (!document_load(path, &root, error))
+        return false;
+    bool ok = true;
+    if (is_description(root))
+        ok = add_description(maker, path, root, error);
+    else
+        ok = fail_usage(
+            error,
+            "%s is neither kohya's dataset file, with [[datasets]], nor SimpleTuner's list of backends; "
+            "give settings with --config, and captions with --metadata-file",
+            path);
+    json_decref(root);
+    return ok;
+}
+
+// A table alone stands for the images that it lists, below its folder.
+static void take_table_as_source(Subset *subset, const Options *options, Pool *pool) {
+    const char *source = subset->sources.items[0];
+    if (subset->sources.count > 1 || !path_is_file(source) || !caption_table_has_extension(source))
+        return;
+    if (subset->captions.table && !path_is_same(subset->captions.table, source))
+        options_unused(options, "metadata-file", "where the source is a table");
+    subset->captions.table = source;
+    subset->listed_only = true;
+    subset->sources.items[0] = pool_keep(pool, path_directory(source));
+}
+
+static void name_overruled(const Maker *maker) {
+    const char *name;
+    const json_t *always;
+    json_object_foreach(maker->overruled, name, always) {
+        if (json_is_true(always))
+            options_unused(maker->options, name, "in a config file, since the dataset description sets it");
+    }
+}
+
+static bool add_sources(const Maker *maker, Error *error) {
+    SubsetList *list = maker->list;
+    Subset plain = maker->job->subset;
+    StringList all = plain.sources;
+    plain.recursive = plain.tables_above = true;
+    plain.sources =
+        (StringList){(const char **)pool_keep(&list->pool, (void *)NEW(const char *, all.count)), 0};
+    bool may_describe = !sources_name_images(all);
+    for (int64_t i = 0; i < all.count; i++) {
+        const char *source = all.items[i];
+        if (!may_describe || document_format(source) == DOCUMENT_NONE || !path_is_file(source))
+            plain.sources.items[plain.sources.count++] = source;
+        else if (!add_document(maker, source, error))
+            return false;
+    }
+    if (plain.sources.count == 0) {
+        name_overruled(maker);
+        return true;
+    }
+    take_table_as_source(&plain, maker->options, &list->pool);
+    return add_subset(list, plain, maker->options, error);
+}
+
+static bool add_regularization(const Maker *maker, Error *error) {
+    const BucketJob *job = maker->job;
+    if (!path_is_directory(job->regularization_folder))
+        return fail(error,
+                    "--reg-data-dir %s is not a folder; give a folder of images of the subject's class",
+                    job->regularization_folder);
+    Subset subset = {.sources = {(const char **)&job->regularization_folder, 1},
+                     .recursive = true,
+                     .kohya_folders = job->subset.kohya_folders,
+                     .repeats = 1,
+                     .max_images = job->class_images,
+                     .regularization = true,
+                     .captions = job->subset.captions,
+                     .shapes = job->subset.shapes};
+    subset.captions.instance_prompt = job->class_prompt;
+    subset.captions.trigger_word = subset.captions.table = NULL;
+    return add_subset(maker->list, subset, maker->options, error);
+}
+
+bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *options, Error *error) {
+    list->balance = job->balance;
+    list->training = json_object();
+    if (job->subset.sources.count == 0 && !(job->append && job->regularization_folder))
+        return fail_usage(error, "no source was given; name a folder of images, as in `dit-bucket photos/`");
+    Maker maker = {list, job, options, json_object()};
+    bool ok =
+        add_sources(&maker, error) && (!job->regularization_folder || add_regularization(&maker, error));
+    json_decref(maker.overruled);
+    return ok;
+}
+
+void subset_list_find_faults(void *job, Options *options) {
+    StringList sources = ((const BucketJob *)job)->subset.sources;
+    for (int64_t i = 0; i < sources.count; i++) {
+        const char *path = sources.items[i];
+        if (document_format(path) == DOCUMENT_NONE || !path_is_file(path))
+            continue;
+        json_t *root;
+        Description description = {0};
+        Error error;
+        if (!document_load(path, &root, &error) ||
+            !(!is_description(root) || description_read(root, &description, &error) ||
+              fail_within(&error, "%s", path)))
+            options_fault(options, &error);
+        description_free(&description);
+        json_decref(root);
+    }
+}
+
+void subset_list_free(SubsetList *list) {
+    for (int64_t i = 0; i < list->parsed_count; i++)
+        options_free(list->parsed[i]);
+    free((void *)list->parsed);
+    free(list->items);
+    free((void *)list->settled);
+    json_decref(list->training);
+    pool_free(&list->pool);
+    *list = (SubsetList){0};
+}
