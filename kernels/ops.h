@@ -130,7 +130,8 @@ typedef enum {
     // working? (receives the new weights, rounded to nearest).
     OP_ADAMW,
     // The same step, with moments as bitsandbytes keeps them: each is the nearest code of its codebook
-    // (kernels/moment_codes.h) times the largest magnitude among CODE_BLOCK elements, counted along the rows.
+    // (kernels/moment_codes.h) times the largest magnitude among ADAMW8_BLOCK elements, counted along the
+    // rows.
     // in: settings, norm, key, gradient. out: weights (the gradient's shape), first codes and second codes
     // (uint8 [1, elements]), scales (fp32 [2, blocks]).
     OP_ADAMW8,
@@ -183,7 +184,7 @@ typedef enum {
     UPDATE_SETTING_COUNT
 } UpdateSetting;
 
-enum { CODE_BLOCK = 256 };
+enum { ADAMW8_BLOCK = 256 };
 
 // They start at zero.
 typedef enum {

@@ -1,16 +1,17 @@
-// Frozen weights in 8 or 4 bits. A matrix W [n, k] is stored as uint8 [n, code_row_bytes(format, k)], aligned
-// to CODE_ROW_ALIGNMENT. Each row holds its codes, padded with whole groups, and then its fp32 scales.
+// Frozen weights in 8 or 4 bits. A matrix W [n, k] is stored as uint8 [n, quant_row_bytes(format, k)],
+// aligned to QUANT_ROW_ALIGNMENT. Each row holds its codes, padded with whole groups, and then its fp32
+// scales.
 //
 //     QUANT_E4M3, QUANT_E5M2   an fp8 value, times the row's scale
 //     QUANT_INT8               an integer from -127 to 127, times the row's scale
 //     QUANT_NF4                one of 16 levels, times its group's scale. Byte j of a group holds element
 //                              j in its low half, and element j + 32 in its high half
 //     QUANT_ROTATED            W = diag(r) H Q H diag(c), where Q and r are stored as in QUANT_INT8, and the
-//                              column scales c lie apart. n and k are multiples of CODE_GROUP
+//                              column scales c lie apart. n and k are multiples of QUANT_GROUP
 //
 // H mixes each block of 4^p neighbours: it is the Kronecker power of the reflection that takes each of four
 // values to half their sum minus itself. So it is a Hadamard matrix and its own inverse. It spreads an
-// outlier evenly over the block, and leaves a constant as it is. Blocks have CODE_GROUP rows, and
+// outlier evenly over the block, and leaves a constant as it is. Blocks have QUANT_GROUP rows, and
 // rotation_width(k) columns.
 //
 // The inline functions are the same in C and CUDA.
@@ -21,7 +22,7 @@
 
 #include <math.h>
 
-enum { CODE_GROUP = 64, CODE_ROW_ALIGNMENT = 32, WIDEST_ROTATION = 256, LARGEST_INT8 = 127 };
+enum { QUANT_GROUP = 64, QUANT_ROW_ALIGNMENT = 32, WIDEST_ROTATION = 256, LARGEST_INT8 = 127 };
 // Of OP_INT8_GEMM, so that no sum can pass 32 bits.
 enum { MOST_INT8_DEPTH = 1 << 17 };
 // Stands in for a smaller maximum, whose reciprocal could overflow.
@@ -40,30 +41,30 @@ HOST_DEVICE bool quant_is_fp8(QuantFormat format) {
     return format == QUANT_E4M3 || format == QUANT_E5M2;
 }
 
-HOST_DEVICE int64_t code_groups(int64_t k) {
-    return (k + CODE_GROUP - 1) / CODE_GROUP;
+HOST_DEVICE int64_t quant_groups(int64_t k) {
+    return (k + QUANT_GROUP - 1) / QUANT_GROUP;
 }
 
 // Where a row's scales start.
-HOST_DEVICE int64_t code_scales_offset(QuantFormat format, int64_t k) {
-    return code_groups(k) * (format == QUANT_NF4 ? CODE_GROUP / 2 : CODE_GROUP);
+HOST_DEVICE int64_t quant_scales_offset(QuantFormat format, int64_t k) {
+    return quant_groups(k) * (format == QUANT_NF4 ? QUANT_GROUP / 2 : QUANT_GROUP);
 }
 
-HOST_DEVICE int64_t code_row_bytes(QuantFormat format, int64_t k) {
-    int64_t bytes = code_scales_offset(format, k) + 4 * (format == QUANT_NF4 ? code_groups(k) : 1);
-    return (bytes + CODE_ROW_ALIGNMENT - 1) / CODE_ROW_ALIGNMENT * CODE_ROW_ALIGNMENT;
+HOST_DEVICE int64_t quant_row_bytes(QuantFormat format, int64_t k) {
+    int64_t bytes = quant_scales_offset(format, k) + 4 * (format == QUANT_NF4 ? quant_groups(k) : 1);
+    return (bytes + QUANT_ROW_ALIGNMENT - 1) / QUANT_ROW_ALIGNMENT * QUANT_ROW_ALIGNMENT;
 }
 
-HOST_DEVICE uint8_t *code_row(const Matrix *codes, int64_t row) {
+HOST_DEVICE uint8_t *quant_row(const Matrix *codes, int64_t row) {
     return (uint8_t *)codes->data + row * codes->stride;
 }
 
-HOST_DEVICE float *code_scales(const Matrix *codes, QuantFormat format, int64_t k, int64_t row) {
-    return (float *)(code_row(codes, row) + code_scales_offset(format, k));
+HOST_DEVICE float *quant_scales(const Matrix *codes, QuantFormat format, int64_t k, int64_t row) {
+    return (float *)(quant_row(codes, row) + quant_scales_offset(format, k));
 }
 
 HOST_DEVICE int rotation_width(int64_t k) {
-    return k % WIDEST_ROTATION == 0 ? WIDEST_ROTATION : CODE_GROUP;
+    return k % WIDEST_ROTATION == 0 ? WIDEST_ROTATION : QUANT_GROUP;
 }
 
 // The k of an OP_QUANTIZED_GEMM or an OP_INT8_GEMM.
@@ -95,13 +96,12 @@ QuantizedPanel quantized_panel(const OpCall *call, int64_t first_col, int64_t co
 
 // Rounds to nearest, with scales that give the largest magnitude the largest code. Not for
 // QUANT_ROTATED. A row with a value that is not finite gets a scale that is not.
-void codes_encode(QuantFormat format, const Matrix *values, const Matrix *codes);
+void quantize_rows(QuantFormat format, const Matrix *values, const Matrix *codes);
 // Not for QUANT_ROTATED.
-void codes_decode(const QuantizedPart *part, const Matrix *values);
-float codes_row_length(const Matrix *values, int64_t row);
+void dequantize_part(const QuantizedPart *part, const Matrix *values);
+float matrix_row_norm(const Matrix *values, int64_t row);
 
 // Adds to each of `sums` its column's squares, once every row is scaled to a mean magnitude of 1.
-void codes_add_column_squares(const Matrix *values, float *sums);
-// CODE_GROUP rows of QUANT_ROTATED. `scratch` has room for them in fp32.
-void codes_encode_rotated(const Matrix *values, const float *column_scales, float *scratch,
-                          const Matrix *codes);
+void quant_add_column_squares(const Matrix *values, float *sums);
+// QUANT_GROUP rows of QUANT_ROTATED. `scratch` has room for them in fp32.
+void quantize_rotated(const Matrix *values, const float *column_scales, float *scratch, const Matrix *codes);

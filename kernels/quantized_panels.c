@@ -7,7 +7,7 @@ int64_t quantized_panel_cols(const OpCall *call, int64_t most_bytes) {
     const Matrix *x = &call->in[0];
     int64_t cols = call->out[0].cols;
     int64_t most = min_i64(MOST_PANEL_COLS, most_bytes / (x->cols * dtype_bytes(x->type)));
-    return min_i64(cols, even_part(cols, max_i64(1, most / CODE_GROUP) * CODE_GROUP, CODE_GROUP));
+    return min_i64(cols, even_part(cols, max_i64(1, most / QUANT_GROUP) * QUANT_GROUP, QUANT_GROUP));
 }
 
 // Sizing a workspace goes without addresses.

@@ -120,8 +120,8 @@ void int8_product_run(const Cpu *cpu, const OpCall *call) {
     const Matrix *codes = &call->in[1];
     float *row_scales = workspace_at(&p, p.row_scales);
     for (int64_t row = 0; row < codes->rows; row++)
-        row_scales[row] = *code_scales(codes, QUANT_ROTATED, quantized_inputs(call), row);
-    Int8Side rows = {row_scales, CODE_GROUP},
+        row_scales[row] = *quant_scales(codes, QUANT_ROTATED, quantized_inputs(call), row);
+    Int8Side rows = {row_scales, QUANT_GROUP},
              cols = {call->in[3].data, rotation_width(quantized_inputs(call))};
     p.before = call->params.quantized.backward ? rows : cols;
     p.after = call->params.quantized.backward ? cols : rows;

@@ -2,7 +2,7 @@
 #include "kernels/cuda/rounding.cuh"
 #include "kernels/moment_codes.h"
 
-static_assert(CODE_BLOCK == WARP * PACK, "a warp takes one block of codes");
+static_assert(ADAMW8_BLOCK == WARP * PACK, "a warp takes one block of codes");
 
 DEVICE void adamw_pack(const OpCall &call, Pack *weights, const Pack &gradient, Pack *m, Pack *v) {
     AdamwRates r = adamw_rates(&call);
@@ -75,7 +75,7 @@ struct Codes {
 DEVICE Codes codes_at(const OpCall &call, int cells, int64_t first) {
     const Matrix &codes = call.out[cells], &scales = call.out[3];
     return {cells, pack_count(first, codes.cols), (uint8_t *)codes.data + first,
-            (float *)scales.data + (cells - 1) * scales.stride + first / CODE_BLOCK};
+            (float *)scales.data + (cells - 1) * scales.stride + first / ADAMW8_BLOCK};
 }
 
 DEVICE bool is_one_word(const Codes &codes) {
@@ -138,7 +138,7 @@ DEVICE void store_elements(const Matrix &m, int64_t row, int64_t col, const Pack
 
 static __global__ void adamw8_kernel(OpCall call) {
     int64_t first = thread_number() * PACK, row = first / call.out[0].cols, col = first % call.out[0].cols;
-    if (update_is_skipped(&call) || first / CODE_BLOCK >= call.out[3].cols)
+    if (update_is_skipped(&call) || first / ADAMW8_BLOCK >= call.out[3].cols)
         return;
     Codes m_codes = codes_at(call, SIGNED_CELLS, first), v_codes = codes_at(call, UNSIGNED_CELLS, first);
     Pack weights = load_elements(call.out[0], row, col), m = load_moment(m_codes), v = load_moment(v_codes);

@@ -8,7 +8,7 @@ extern "C" {
 static __global__ void gather_row_scales_kernel(float *scales, Matrix codes, int64_t k) {
     int64_t row = thread_number();
     if (row < codes.rows)
-        scales[row] = *code_scales(&codes, QUANT_ROTATED, k, row);
+        scales[row] = *quant_scales(&codes, QUANT_ROTATED, k, row);
 }
 
 bool gpu_gather_row_scales(Gpu *gpu, Matrix scales, Matrix codes, int64_t k, Error *error) {
@@ -16,14 +16,14 @@ bool gpu_gather_row_scales(Gpu *gpu, Matrix scales, Matrix codes, int64_t k, Err
 }
 
 // A block holds a square of bytes as words, with a spare word a row that spreads a column over the banks.
-enum { SIDE = CODE_GROUP, SIDE_WORDS = SIDE / 4, ROW_THREADS = BLOCK / SIDE };
+enum { SIDE = QUANT_GROUP, SIDE_WORDS = SIDE / 4, ROW_THREADS = BLOCK / SIDE };
 typedef uint32_t Square[SIDE][SIDE_WORDS + 1];
 
 // Rows past the end repeat the last one.
 DEVICE void load_square(Square square, const Matrix &m, int64_t first_row, int64_t first_col) {
     unsigned row = threadIdx.x / ROW_THREADS, word = threadIdx.x % ROW_THREADS * 4;
     int64_t source = first_row + row < m.rows ? first_row + row : m.rows - 1;
-    uint4 words = *(const uint4 *)(code_row(&m, source) + first_col + 4 * word);
+    uint4 words = *(const uint4 *)(quant_row(&m, source) + first_col + 4 * word);
     square[row][word] = words.x;
     square[row][word + 1] = words.y;
     square[row][word + 2] = words.z;
@@ -42,7 +42,7 @@ static __global__ void transpose_bytes_kernel(Matrix to, Matrix from) {
 #pragma unroll
     for (int i = 0; i < 16; i++)
         words[i / 4] |= (square[row + i][col / 4] >> (col % 4 * 8) & 255) << (i % 4 * 8);
-    *(uint4 *)(code_row(&to, first_col + col) + first_row + row) =
+    *(uint4 *)(quant_row(&to, first_col + col) + first_row + row) =
         uint4{words[0], words[1], words[2], words[3]};
 }
 
@@ -95,7 +95,7 @@ static __global__ void round_kernel(Matrix bytes, float *steps, Matrix x, Int8Si
         // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
         EACH(i) codes |= (uint64_t)(__float_as_uint(pack.v[i] * inverse + 0x1.8p23F) & 255) << 8 * i;
         if (col < x.cols)
-            *(uint64_t *)(code_row(&bytes, blockIdx.x) + col) = codes;
+            *(uint64_t *)(quant_row(&bytes, blockIdx.x) + col) = codes;
     }
 }
 

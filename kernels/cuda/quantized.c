@@ -58,7 +58,7 @@ static bool int8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) 
     Int8Layout layout = int8_layout(call);
     QuantizedParams p = call->params.quantized;
     Matrix x = call->in[0], codes = call->in[1], out = call->out[0];
-    Int8Side of_rows = {workspace_matrix(call, layout.row_scales, DTYPE_F32, 1, codes.rows), CODE_GROUP};
+    Int8Side of_rows = {workspace_matrix(call, layout.row_scales, DTYPE_F32, 1, codes.rows), QUANT_GROUP};
     Int8Side of_cols = {call->in[3], rotation_width(quantized_inputs(call))};
     float *steps = workspace_matrix(call, layout.steps, DTYPE_F32, 1, layout.rows).data;
     bool ok = warming || gpu_gather_row_scales(gpu, of_rows.scales, codes, quantized_inputs(call), error);

@@ -9,7 +9,7 @@ GpuOp gpu_quantized_gemm, gpu_quantized_gemm_warm_up, gpu_int8_gemm, gpu_int8_ge
 // widen.cu
 bool gpu_widen(Gpu *gpu, Matrix values, QuantizedPart part, Error *error);
 
-// int8.cu. Bytes are signed here, and widths are multiples of CODE_GROUP.
+// int8.cu. Bytes are signed here, and widths are multiples of QUANT_GROUP.
 
 // The scales and the rotation on one side of a matrix in QUANT_ROTATED.
 typedef struct {

@@ -129,9 +129,9 @@ static OpCall optimizer_case(Bench *b, OpKind kind) {
                         .out = {dense(b, 1, width), dense(b, 1, width), dense(b, 1, width),
                                 positive(b, 1, width), dense(b, 1, width)}};
     case OP_ADAMW8:
-        return (OpCall){
-            .in = {settings, norm, key, wide(b)},
-            .out = {wide(b), codes(b, count), codes(b, count), positive(b, 2, divide_up(count, CODE_BLOCK))}};
+        return (OpCall){.in = {settings, norm, key, wide(b)},
+                        .out = {wide(b), codes(b, count), codes(b, count),
+                                positive(b, 2, divide_up(count, ADAMW8_BLOCK))}};
     case OP_ADAFACTOR:
         return (OpCall){.in = {settings, norm, key, wide(b)},
                         .out = {wide(b), positive(b, 1, ROWS), positive(b, 1, width)}};
@@ -157,13 +157,13 @@ static OpCall quantized_case(Bench *b, OpKind kind) {
     QuantFormat plain = is_fp32 ? (is_wide ? QUANT_INT8 : QUANT_E5M2) : (is_wide ? QUANT_E4M3 : QUANT_NF4);
     QuantizedParams p = {kind == OP_INT8_GEMM ? QUANT_ROTATED : plain, is_wide == is_fp32,
                          is_wide == is_fp32};
-    int64_t n = kind == OP_INT8_GEMM ? CODE_GROUP : 16, k = is_wide ? WIDEST_ROTATION : CODE_GROUP;
-    Matrix weights = place(b, DTYPE_U8, n, code_row_bytes(p.format, k), 0, 0);
+    int64_t n = kind == OP_INT8_GEMM ? QUANT_GROUP : 16, k = is_wide ? WIDEST_ROTATION : QUANT_GROUP;
+    Matrix weights = place(b, DTYPE_U8, n, quant_row_bytes(p.format, k), 0, 0);
     for (int64_t r = 0; r < n; r++) {
         for (int64_t i = 0; i < weights.cols; i++) // without the bit that could make a NaN
-            code_row(&weights, r)[i] = (uint8_t)((r * weights.cols + i) * 2654435761 >> 16) & 0xbf;
-        for (int64_t i = 0; i < (p.format == QUANT_NF4 ? code_groups(k) : 1); i++)
-            code_scales(&weights, p.format, k, r)[i] = (float)(r + n + i) / 1024;
+            quant_row(&weights, r)[i] = (uint8_t)((r * weights.cols + i) * 2654435761 >> 16) & 0xbf;
+        for (int64_t i = 0; i < (p.format == QUANT_NF4 ? quant_groups(k) : 1); i++)
+            quant_scales(&weights, p.format, k, r)[i] = (float)(r + n + i) / 1024;
     }
     return (OpCall){.params.quantized = p,
                     .in = {strided(b, ROWS, p.backward ? n : k), weights,

@@ -21,14 +21,14 @@ static __global__ void widen_kernel(Matrix values, QuantizedPart part) {
     int64_t row, col;
     if (!find_pack(values.rows, values.cols, &row, &col))
         return;
-    const int half = CODE_GROUP / 2;
+    const int half = QUANT_GROUP / 2;
     bool is_nf4 = part.format == QUANT_NF4;
-    uint64_t at = (uint64_t)(part.first_col + col), group = at / CODE_GROUP;
+    uint64_t at = (uint64_t)(part.first_col + col), group = at / QUANT_GROUP;
     uint64_t codes =
-        *(const uint64_t *)(code_row(&part.codes, row) + (is_nf4 ? group * half + at % half : at));
-    if (is_nf4 && at % CODE_GROUP >= half)
+        *(const uint64_t *)(quant_row(&part.codes, row) + (is_nf4 ? group * half + at % half : at));
+    if (is_nf4 && at % QUANT_GROUP >= half)
         codes >>= 4;
-    float scale = code_scales(&part.codes, part.format, part.k, row)[is_nf4 ? group : 0];
+    float scale = quant_scales(&part.codes, part.format, part.k, row)[is_nf4 ? group : 0];
     Pack pack;
     EACH(i) pack.v[i] = code_value(part.format, (uint32_t)(codes >> 8 * i) & 255) * scale;
     store(values, row, col, pack);

@@ -77,11 +77,11 @@ static int nearest_code(const double *book, double value) {
 void reference_adamw8(const OpCall *call) {
     const Matrix *gradient = &call->in[3], *weights = &call->out[0], *codes = &call->out[1];
     const Matrix *scales = &call->out[3];
-    double books[2][CODES], moments[2][CODE_BLOCK];
+    double books[2][CODES], moments[2][ADAMW8_BLOCK];
     make_codebook(true, books[0]);
     make_codebook(false, books[1]);
     for (int64_t block = 0; !update_is_skipped(call) && block < scales->cols; block++) {
-        int64_t first = block * CODE_BLOCK, count = min_i64(CODE_BLOCK, codes->cols - first);
+        int64_t first = block * ADAMW8_BLOCK, count = min_i64(ADAMW8_BLOCK, codes->cols - first);
         for (int64_t i = 0; i < count; i++) {
             int64_t e = first + i, r = e / weights->cols, c = e % weights->cols;
             for (int k = 0; k < 2; k++)

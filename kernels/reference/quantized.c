@@ -8,8 +8,8 @@
 static float code_value(QuantFormat format, const uint8_t *row, int64_t col) {
     static const float levels[] = NF4_LEVELS;
     if (format == QUANT_NF4) {
-        int64_t half = CODE_GROUP / 2;
-        return levels[row[col / CODE_GROUP * half + col % half] >> (col / half % 2 * 4) & 15];
+        int64_t half = QUANT_GROUP / 2;
+        return levels[row[col / QUANT_GROUP * half + col % half] >> (col / half % 2 * 4) & 15];
     }
     if (quant_is_fp8(format))
         return fp8_values(format == QUANT_E4M3 ? FP8_E4M3 : FP8_E5M2)[row[col]];
@@ -18,8 +18,8 @@ static float code_value(QuantFormat format, const uint8_t *row, int64_t col) {
 
 static float scale_at(const OpCall *call, int64_t row, int64_t col) {
     QuantFormat format = call->params.quantized.format;
-    return code_scales(&call->in[1], format, quantized_inputs(call),
-                       row)[format == QUANT_NF4 ? col / CODE_GROUP : 0];
+    return quant_scales(&call->in[1], format, quantized_inputs(call),
+                        row)[format == QUANT_NF4 ? col / QUANT_GROUP : 0];
 }
 
 static void store(const OpCall *call, int64_t row, int64_t col, double sum) {
@@ -36,7 +36,7 @@ void reference_quantized_gemm(const OpCall *call) {
         for (int64_t d = 0; d < x->cols; d++) {
             int64_t row = p.backward ? d : j, col = p.backward ? j : d;
             matrix_set(&weights, 0, d,
-                       code_value(p.format, code_row(&call->in[1], row), col) * scale_at(call, row, col));
+                       code_value(p.format, quant_row(&call->in[1], row), col) * scale_at(call, row, col));
         }
         for (int64_t i = 0; i < out->rows; i++) {
             double sum = 0;
@@ -73,13 +73,13 @@ void reference_int8_gemm(const OpCall *call) {
     for (int64_t i = 0; i < out->rows; i++) {
         for (int64_t d = 0; d < x->cols; d++)
             given[d] = matrix_get(x, i, d) * side_scale(call, backward, d);
-        reference_rotate(given, x->cols, backward ? CODE_GROUP : across);
+        reference_rotate(given, x->cols, backward ? QUANT_GROUP : across);
         for (int64_t j = 0; j < out->cols; j++) {
             sums[j] = 0;
             for (int64_t d = 0; d < x->cols; d++)
-                sums[j] += given[d] * (int8_t)(backward ? code_row(codes, d)[j] : code_row(codes, j)[d]);
+                sums[j] += given[d] * (int8_t)(backward ? quant_row(codes, d)[j] : quant_row(codes, j)[d]);
         }
-        reference_rotate(sums, out->cols, backward ? across : CODE_GROUP);
+        reference_rotate(sums, out->cols, backward ? across : QUANT_GROUP);
         for (int64_t j = 0; j < out->cols; j++)
             store(call, i, j, sums[j] * side_scale(call, !backward, j));
     }

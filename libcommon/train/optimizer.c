@@ -118,7 +118,7 @@ static Op tensor_update(const Builder *b, OptimizerKind kind, const TrainedTenso
         op.kind = OP_ADAMW8;
         op.out[1] = side(b, "exp_avg_codes", t, DTYPE_U8, 1, count);
         op.out[2] = side(b, "exp_avg_sq_codes", t, DTYPE_U8, 1, count);
-        op.out[3] = side(b, "absmax", t, DTYPE_F32, 2, divide_up(count, CODE_BLOCK));
+        op.out[3] = side(b, "absmax", t, DTYPE_F32, 2, divide_up(count, ADAMW8_BLOCK));
     } else {
         op.kind = OP_ADAMW;
         op.in[3] = NO_TENSOR;

@@ -37,7 +37,7 @@ static Entry gemm(const char *name, const char *form, int64_t m, int64_t n, int6
 }
 
 static Entry coded(const char *name, QuantFormat format, bool backward, int64_t n, int64_t k) {
-    int64_t bytes = code_row_bytes(format, k);
+    int64_t bytes = quant_row_bytes(format, k);
     OpCall call = {format == QUANT_ROTATED ? OP_INT8_GEMM : OP_QUANTIZED_GEMM,
                    {.quantized = {format, backward}},
                    .in = {bf16(TOKENS, backward ? n : k), {NULL, DTYPE_U8, n, bytes, bytes}},

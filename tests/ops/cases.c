@@ -114,7 +114,7 @@ static Case quantized_case(QuantFormat format, const int *shape, TypeRule out_ty
     QuantizedParams p = {format, flags & TRANSPOSE_B, flags & ACCUMULATE};
     Case c = {.kind = format == QUANT_ROTATED ? OP_INT8_GEMM : OP_QUANTIZED_GEMM, .params.quantized = p};
     c.in[0] = normal(m, p.backward ? n : k, TYPE_A, 1);
-    c.in[1] = filled(n, code_row_bytes(format, k), TYPE_U8, FILL_QUANTIZED);
+    c.in[1] = filled(n, quant_row_bytes(format, k), TYPE_U8, FILL_QUANTIZED);
     c.in[1].dense = true;
     c.in[2] = when(flags & BIAS, normal(1, n, out_type, 1));
     c.in[3] = when(format == QUANT_ROTATED, normal(1, k, TYPE_F32, 1));
@@ -500,7 +500,7 @@ static void add_tensor_updates(CaseList *list, UpdateCase u) {
     c = update_case(OP_ADAMW8, u);
     c.in[3] = c.out[0] = normal(m, n, TYPE_A, 1);
     c.out[1] = c.out[2] = filled(1, (int64_t)m * n, TYPE_U8, FILL_QUANTIZED);
-    c.out[3] = filled(2, divide_up((int64_t)m * n, CODE_BLOCK), TYPE_F32, FILL_POSITIVE);
+    c.out[3] = filled(2, divide_up((int64_t)m * n, ADAMW8_BLOCK), TYPE_F32, FILL_POSITIVE);
     add_update(list, c, u, "");
     // So that the old moments decide the new ones, and those reach every level of the codebooks.
     c.in[3].deviation = 1e-7;

@@ -32,10 +32,10 @@ static void fill_full_scale(const OpCall *call) {
     for (int64_t r = 0; r < x->rows; r++) {
         for (int64_t d = 0; d < x->cols; d++)
             row[d] = fmax(-1, fmin(1, round(matrix_get(x, r, d)))) * varied(1, r);
-        reference_rotate(row, x->cols, backward ? CODE_GROUP : rotation_width(k));
+        reference_rotate(row, x->cols, backward ? QUANT_GROUP : rotation_width(k));
         for (int64_t d = 0; d < x->cols; d++)
             matrix_set(x, r, d,
-                       row[d] / (backward ? *code_scales(&call->in[1], QUANT_ROTATED, k, d)
+                       row[d] / (backward ? *quant_scales(&call->in[1], QUANT_ROTATED, k, d)
                                           : matrix_get(&call->in[3], 0, d)));
     }
     free(row);
@@ -48,10 +48,10 @@ void quantized_values_settle(const Case *c, const OpCall *call) {
     double size = 1 / (typical_value(p.format) * sqrt((double)call->in[0].cols));
     bool is_rotated = p.format == QUANT_ROTATED;
     for (int64_t r = 0; r < codes->rows; r++) {
-        for (uint8_t *code = code_row(codes, r); code < code_row(codes, r + 1); code++)
+        for (uint8_t *code = quant_row(codes, r); code < quant_row(codes, r + 1); code++)
             *code = valid_code(p.format, *code);
-        for (int64_t group = 0; group < (p.format == QUANT_NF4 ? code_groups(k) : 1); group++)
-            code_scales(codes, p.format, k, r)[group] =
+        for (int64_t group = 0; group < (p.format == QUANT_NF4 ? quant_groups(k) : 1); group++)
+            quant_scales(codes, p.format, k, r)[group] =
                 (float)(is_rotated ? varied(p.backward ? 1 : size, r) : 1.3 * varied(size, r + group));
     }
     for (int64_t col = 0; is_rotated && col < k; col++)

@@ -82,7 +82,7 @@ static Matrix decoded(Layer layer) {
     const Weight *weight = weights_get(layer.store, layer.handle);
     Matrix values = new_matrix(DTYPE_F32, weight->rows, weight->inputs);
     QuantizedPart part = {read_view(layer, VIEW_QUANTIZED, GIB, 1), weight->format, values.cols, 0};
-    codes_decode(&part, &values);
+    dequantize_part(&part, &values);
     free(part.codes.data);
     return values;
 }
@@ -148,20 +148,20 @@ static void ranges_and_threads_change_no_bit(void **state) {
 static void every_level_gives_the_same_codes(void **state) {
     (void)state;
     const Kernels *levels[] = {&baseline_kernels, cpu_best_kernels()};
-    Matrix w = normal(3, CODE_GROUP, COLS), scratch = new_matrix(DTYPE_F32, CODE_GROUP, COLS);
+    Matrix w = normal(3, QUANT_GROUP, COLS), scratch = new_matrix(DTYPE_F32, QUANT_GROUP, COLS);
     static const QuantFormat formats[] = {QUANT_E4M3, QUANT_INT8, QUANT_NF4, QUANT_ROTATED};
     for (int f = 0; f < COUNT_OF(formats); f++) {
         Matrix codes[2];
         for (int i = 0; i < 2; i++) {
             float column_scales[COLS] = {0};
-            codes[i] = new_matrix(DTYPE_U8, CODE_GROUP, code_row_bytes(formats[f], COLS));
+            codes[i] = new_matrix(DTYPE_U8, QUANT_GROUP, quant_row_bytes(formats[f], COLS));
             levels[i]->add_column_squares(&w, column_scales);
             if (formats[f] == QUANT_ROTATED)
                 levels[i]->encode_rotated(&w, column_scales, scratch.data, &codes[i]);
             else
                 levels[i]->encode(formats[f], &w, &codes[i]);
         }
-        assert_memory_equal(codes[0].data, codes[1].data, (size_t)(CODE_GROUP * codes[0].cols));
+        assert_memory_equal(codes[0].data, codes[1].data, (size_t)(QUANT_GROUP * codes[0].cols));
         free(codes[0].data);
         free(codes[1].data);
     }
@@ -204,10 +204,10 @@ static void e5m2_gets_its_nearest_code(void **state) {
     (void)state;
     Matrix w = normal(9, 1, COLS), values = new_matrix(DTYPE_F32, 1, COLS);
     scale_part(w, 0, 1, 0, COLS / 2, 1e-9); // the subnormals
-    Matrix codes = new_matrix(DTYPE_U8, 1, code_row_bytes(QUANT_E5M2, COLS));
-    codes_encode(QUANT_E5M2, &w, &codes);
-    codes_decode(&(QuantizedPart){codes, QUANT_E5M2, COLS, 0}, &values);
-    double scale = *code_scales(&codes, QUANT_E5M2, COLS, 0);
+    Matrix codes = new_matrix(DTYPE_U8, 1, quant_row_bytes(QUANT_E5M2, COLS));
+    quantize_rows(QUANT_E5M2, &w, &codes);
+    dequantize_part(&(QuantizedPart){codes, QUANT_E5M2, COLS, 0}, &values);
+    double scale = *quant_scales(&codes, QUANT_E5M2, COLS, 0);
     for (int64_t c = 0; c < COLS; c++) {
         double exact = matrix_get(&w, 0, c), distance = fabs(matrix_get(&values, 0, c) - exact);
         assert_true(isfinite(distance));

@@ -42,7 +42,7 @@ KERNEL void pack_int8(uint8_t *to, const Matrix *from) {
             Bits words = {0};
 #pragma GCC unroll 4
             for (int r = 0; r < 4; r++)
-                words |= (Bits)load_bytes(code_row(from, depth + r) + col) << 8 * r;
+                words |= (Bits)load_bytes(quant_row(from, depth + r) + col) << 8 * r;
             store_floats(packed_word(to, from->rows, depth, col), (Vec)(words ^ RAISE_BYTES));
         }
     }
@@ -55,8 +55,8 @@ KERNEL void pack_int8_transposed(uint8_t *to, const Matrix *from) {
             Words w[8];
 #pragma GCC unroll 8
             for (int i = 0; i < 8; i++) {
-                memcpy(&w[i], code_row(from, col + i) + depth, sizeof(Words));
-                __builtin_prefetch(code_row(from, col + i) + depth + ahead);
+                memcpy(&w[i], quant_row(from, col + i) + depth, sizeof(Words));
+                __builtin_prefetch(quant_row(from, col + i) + depth + ahead);
             }
             transpose_words(w);
 #pragma GCC unroll 8

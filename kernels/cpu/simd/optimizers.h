@@ -74,11 +74,11 @@ INLINE Mask code_numbers(int cells, Vec magnitudes) {
 
 // One block of one moment. Past `count` it is zero.
 INLINE void decode_block(int cells, const uint8_t *codes, int64_t count, float scale, Vec *values) {
-    uint8_t whole[CODE_BLOCK];
-    if (count < CODE_BLOCK)
+    uint8_t whole[ADAMW8_BLOCK];
+    if (count < ADAMW8_BLOCK)
         codes = memcpy(memset(whole, cells == SIGNED_CELLS ? SIGNED_ZERO_CODE : 0, sizeof whole), codes,
                        (size_t)count);
-    for (int64_t i = 0; i < CODE_BLOCK; i += LANES) {
+    for (int64_t i = 0; i < ADAMW8_BLOCK; i += LANES) {
         Mask code = load_bytes(codes + i);
         if (cells == SIGNED_CELLS) {
             Mask number = code - SIGNED_ZERO_CODE, negative = number >> 31;
@@ -93,11 +93,11 @@ INLINE void decode_block(int cells, const uint8_t *codes, int64_t count, float s
 // Returns the scale.
 INLINE float encode_block(int cells, const Vec *values, uint8_t *codes, int64_t count) {
     Vec largest = splat(0);
-    for (int v = 0; v < CODE_BLOCK / LANES; v++)
+    for (int v = 0; v < ADAMW8_BLOCK / LANES; v++)
         largest = vec_max(vec_abs(values[v]), largest);
     float scale = max_lane(largest), inverse = scale >= FLT_MIN ? 1 / scale : 0;
-    uint8_t whole[CODE_BLOCK], *to = count < CODE_BLOCK ? whole : codes;
-    for (int64_t i = 0; i < CODE_BLOCK; i += LANES) {
+    uint8_t whole[ADAMW8_BLOCK], *to = count < ADAMW8_BLOCK ? whole : codes;
+    for (int64_t i = 0; i < ADAMW8_BLOCK; i += LANES) {
         Mask number = code_numbers(cells, vec_abs(values[i / LANES]) * inverse), code = number - 1;
         if (cells == SIGNED_CELLS) {
             Mask negative = (Mask)values[i / LANES] >> 31;
@@ -124,17 +124,17 @@ INLINE void move_elements(const Matrix *m, int64_t first, int64_t count, Vec *va
 
 // The block is of the codes.
 KERNEL void adamw8(const OpCall *call, Block b) {
-    enum { VECTORS = CODE_BLOCK / LANES };
+    enum { VECTORS = ADAMW8_BLOCK / LANES };
     AdamwRates rates = adamw_rates(call);
     RandomKey key = rounding_key(call, 0, b.first_col);
     Vec weights[VECTORS], gradient[VECTORS], m[VECTORS], v[VECTORS];
-    for (int64_t first = b.first_col; !update_is_skipped(call) && first < b.end_col; first += CODE_BLOCK) {
-        int64_t count = min_i64(CODE_BLOCK, b.end_col - first);
+    for (int64_t first = b.first_col; !update_is_skipped(call) && first < b.end_col; first += ADAMW8_BLOCK) {
+        int64_t count = min_i64(ADAMW8_BLOCK, b.end_col - first);
         uint8_t *m_codes = (uint8_t *)call->out[1].data + first,
                 *v_codes = (uint8_t *)call->out[2].data + first;
-        float *m_scale = (float *)call->out[3].data + first / CODE_BLOCK,
+        float *m_scale = (float *)call->out[3].data + first / ADAMW8_BLOCK,
               *v_scale = m_scale + call->out[3].stride;
-        if (count < CODE_BLOCK) {
+        if (count < ADAMW8_BLOCK) {
             memset(weights, 0, sizeof weights);
             memset(gradient, 0, sizeof gradient);
         }

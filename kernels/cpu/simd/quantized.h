@@ -4,7 +4,7 @@
 #include "kernels/cpu/simd/vector.h"
 #include "kernels/quantized.h"
 
-enum { NF4_BYTES = CODE_GROUP / 2 };
+enum { NF4_BYTES = QUANT_GROUP / 2 };
 
 // Magnitudes are compared by their bits, among which a NaN is the largest, so that none gets lost.
 INLINE Mask larger_bits(Mask largest, Vec v) {
@@ -78,8 +78,8 @@ INLINE Mask nf4_code(Vec v) {
 }
 
 INLINE void encode_nf4(Row from, uint8_t *codes, float *scales) {
-    for (int64_t col = 0; col < from.count; col += CODE_GROUP, codes += NF4_BYTES) {
-        float inverse = 1 / (*scales++ = largest_magnitude(from, col, col + CODE_GROUP));
+    for (int64_t col = 0; col < from.count; col += QUANT_GROUP, codes += NF4_BYTES) {
+        float inverse = 1 / (*scales++ = largest_magnitude(from, col, col + QUANT_GROUP));
         for (int64_t i = 0; i < NF4_BYTES; i += LANES)
             store_bytes(codes + i, nf4_code(load(from, col + i) * inverse) |
                                        nf4_code(load(from, col + NF4_BYTES + i) * inverse) << 4);
@@ -91,8 +91,8 @@ KERNEL void encode(QuantFormat format, const Matrix *values, const Matrix *codes
     float largest_code = format == QUANT_E4M3 ? 448 : format == QUANT_E5M2 ? 57344 : LARGEST_INT8;
     for (int64_t r = 0; r < values->rows; r++) {
         Row from = row_of(values, r);
-        uint8_t *to = memset(code_row(codes, r), 0, (size_t)codes->cols);
-        float *scales = code_scales(codes, format, k, r);
+        uint8_t *to = memset(quant_row(codes, r), 0, (size_t)codes->cols);
+        float *scales = quant_scales(codes, format, k, r);
         if (format == QUANT_NF4) {
             encode_nf4(from, to, scales);
             continue;
@@ -115,7 +115,7 @@ INLINE Vec int8_values(Mask bytes) {
 INLINE Vec code_values(QuantFormat format, const uint8_t *row, int64_t col) {
     static const float levels[] = NF4_LEVELS;
     if (format == QUANT_NF4) {
-        Mask code = load_bytes(row + col / CODE_GROUP * NF4_BYTES + col % NF4_BYTES) >>
+        Mask code = load_bytes(row + col / QUANT_GROUP * NF4_BYTES + col % NF4_BYTES) >>
                     (int32_t)(col / NF4_BYTES % 2 * 4);
         return choose((code & 8) > 0, look_up(levels + 8, code & 7), look_up(levels, code & 7));
     }
@@ -132,12 +132,12 @@ KERNEL void decode(const QuantizedPart *part, const Matrix *values) {
     QuantFormat format = part->format;
     for (int64_t r = 0; r < values->rows; r++) {
         Row to = row_of(values, r);
-        const uint8_t *codes = code_row(&part->codes, r);
-        const float *scales = code_scales(&part->codes, format, part->k, r);
+        const uint8_t *codes = quant_row(&part->codes, r);
+        const float *scales = quant_scales(&part->codes, format, part->k, r);
         for (int64_t i = 0; i < to.count; i += LANES) {
             int64_t col = part->first_col + i;
             store(to, i,
-                  code_values(format, codes, col) * scales[format == QUANT_NF4 ? col / CODE_GROUP : 0]);
+                  code_values(format, codes, col) * scales[format == QUANT_NF4 ? col / QUANT_GROUP : 0]);
         }
     }
 }

@@ -44,7 +44,7 @@ KERNEL void rotate_blocks(float *values, int64_t count, int width) {
         rotate_line(values + i);
     reflect_vectors(values, count, LINE_FLOATS);
     if (width == WIDEST_ROTATION)
-        reflect_vectors(values, count, CODE_GROUP);
+        reflect_vectors(values, count, QUANT_GROUP);
 }
 
 // The mean of the squares or of the magnitudes, summed in the same order at every level: a run that goes on
@@ -82,9 +82,9 @@ KERNEL void add_column_squares(const Matrix *values, float *sums) {
 // Rows and columns are levelled first, so that no small one drowns in the rounding of those it is mixed with.
 KERNEL void encode_rotated(const Matrix *values, const float *column_scales, float *scratch,
                            const Matrix *codes) {
-    int64_t k = values->cols, count = CODE_GROUP * k;
-    float sizes[CODE_GROUP];
-    for (int64_t r = 0; r < CODE_GROUP; r++) {
+    int64_t k = values->cols, count = QUANT_GROUP * k;
+    float sizes[QUANT_GROUP];
+    for (int64_t r = 0; r < QUANT_GROUP; r++) {
         Row from = row_of(values, r);
         float *row = scratch + r * k;
         for (int64_t i = 0; i < k; i += LANES)
@@ -95,13 +95,13 @@ KERNEL void encode_rotated(const Matrix *values, const float *column_scales, flo
             store_floats(row + i, load_floats(row + i) * inverse);
         rotate_blocks(row, k, rotation_width(k));
         // Rows are mixed as soon as they are there, while the cache holds them.
-        for (int64_t step = 1; step < CODE_GROUP && (r + 1) % (4 * step) == 0; step *= 4)
+        for (int64_t step = 1; step < QUANT_GROUP && (r + 1) % (4 * step) == 0; step *= 4)
             reflect_vectors(row + k - 4 * step * k, 4 * step * k, step * k);
     }
     float scale = largest_magnitude(row_of_floats(scratch, count), 0, count) / LARGEST_INT8;
-    for (int64_t r = 0; r < CODE_GROUP; r++) {
-        uint8_t *to = memset(code_row(codes, r), 0, (size_t)codes->cols);
-        *code_scales(codes, QUANT_ROTATED, k, r) = sizes[r] * scale;
+    for (int64_t r = 0; r < QUANT_GROUP; r++) {
+        uint8_t *to = memset(quant_row(codes, r), 0, (size_t)codes->cols);
+        *quant_scales(codes, QUANT_ROTATED, k, r) = sizes[r] * scale;
         for (int64_t i = 0; i < k; i += LANES)
             store_bytes(to + i, nearest_integer(load_floats(scratch + r * k + i) * (1 / scale)) & 255);
     }

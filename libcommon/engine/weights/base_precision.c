@@ -31,7 +31,7 @@ bool base_precision_check(BasePrecision precision, bool trains_weights, Error *e
 }
 
 static bool can_rotate(LayerFacts layer) {
-    return layer.has_whole_groups && layer.inputs % CODE_GROUP == 0 && layer.inputs <= MOST_INT8_DEPTH &&
+    return layer.has_whole_groups && layer.inputs % QUANT_GROUP == 0 && layer.inputs <= MOST_INT8_DEPTH &&
            layer.outputs <= MOST_INT8_DEPTH;
 }
 

@@ -38,7 +38,7 @@ bool base_precision_check(BasePrecision precision, bool trains_weights, Error *e
 
 typedef struct {
     int64_t inputs, outputs;
-    bool has_whole_groups; // each of its segments has a multiple of CODE_GROUP outputs
+    bool has_whole_groups; // each of its segments has a multiple of QUANT_GROUP outputs
     bool is_in_block;
     Fp8Kind stored; // if all of its tensors are of that kind
 } LayerFacts;

@@ -30,7 +30,7 @@ typedef struct {
 typedef bool (*BandTask)(const Reading *r, Band *band, int64_t task, const void *context, Error *error);
 
 static int64_t band_rows(const Weight *quantized) {
-    return quantized->format == QUANT_ROTATED ? CODE_GROUP : PLAIN_BAND_ROWS;
+    return quantized->format == QUANT_ROTATED ? QUANT_GROUP : PLAIN_BAND_ROWS;
 }
 
 // Whether the file holds the very codes.
@@ -110,7 +110,7 @@ static bool sum_strip(const Reading *r, Band *band, int64_t strip, const void *c
         move_to(r, band, number);
         if (!read_values(r, band, error))
             return false;
-        codes_add_column_squares(&band->values, (float *)context + strip * r->source.cols);
+        quant_add_column_squares(&band->values, (float *)context + strip * r->source.cols);
     }
     return true;
 }
@@ -149,8 +149,8 @@ static bool read_stored_codes(const Reading *r, const Band *band, Error *error) 
             !tensor_read_stored(part->source, (from - part_first) * k, rows * k, band->wide, error))
             return false;
         for (int64_t i = 0, row = from - band->first_row; i < rows; i++, row++) {
-            memcpy(code_row(&band->codes, row), (char *)band->wide + i * k, (size_t)k);
-            *code_scales(&band->codes, r->quantized->format, k, row) = part->source->scale;
+            memcpy(quant_row(&band->codes, row), (char *)band->wide + i * k, (size_t)k);
+            *quant_scales(&band->codes, r->quantized->format, k, row) = part->source->scale;
         }
     }
     return true;
@@ -162,9 +162,9 @@ static bool read_codes(const Reading *r, const Band *band, Error *error) {
     if (!read_values(r, band, error))
         return false;
     if (r->quantized->format == QUANT_ROTATED)
-        codes_encode_rotated(&band->values, r->quantized->column_scales, band->wide, &band->codes);
+        quantize_rotated(&band->values, r->quantized->column_scales, band->wide, &band->codes);
     else
-        codes_encode(r->quantized->format, &band->values, &band->codes);
+        quantize_rows(r->quantized->format, &band->values, &band->codes);
     return true;
 }
 
@@ -196,11 +196,11 @@ static bool measure_rows(const Reading *r, Band *band, int64_t number, const voi
         return false;
     if (!is_rotated) {
         values = (Matrix){band->wide, DTYPE_F32, values.rows, values.cols, values.cols};
-        codes_decode(&(QuantizedPart){band->codes, r->quantized->format, values.cols, 0}, &values);
+        dequantize_part(&(QuantizedPart){band->codes, r->quantized->format, values.cols, 0}, &values);
     }
     int64_t end = min_i64(range->end, band->first_row + values.rows);
     for (int64_t row = max_i64(range->first, band->first_row); row < end; row++)
-        ((float *)range->to)[row - range->first] = codes_row_length(&values, row - band->first_row);
+        ((float *)range->to)[row - range->first] = matrix_row_norm(&values, row - band->first_row);
     return true;
 }
 

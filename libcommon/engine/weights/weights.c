@@ -85,7 +85,7 @@ static LayerFacts layer_facts(const WeightStore *store, const Weight *weight, bo
         const TensorInfo *found =
             store->quantized_files ? tensor_files_find(store->quantized_files, weight->parts[i].name) : NULL;
         layer.stored = found && (i == 0 || found->fp8 == layer.stored) ? found->fp8 : FP8_NONE;
-        layer.has_whole_groups = layer.has_whole_groups && weight->parts[i].rows % CODE_GROUP == 0;
+        layer.has_whole_groups = layer.has_whole_groups && weight->parts[i].rows % QUANT_GROUP == 0;
     }
     return layer;
 }
@@ -97,7 +97,7 @@ int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) 
         weight.view = VIEW_QUANTIZED;
         weight.type = DTYPE_U8;
         weight.inputs = weight.cols;
-        weight.cols = code_row_bytes(weight.format, weight.inputs);
+        weight.cols = quant_row_bytes(weight.format, weight.inputs);
         weight.is_slow_to_read = !layer.stored || !quant_is_fp8(weight.format);
     }
     return weights_declare(store, weight);
