@@ -5,11 +5,15 @@
 
 #include "cache-format/cache.h"
 
+// The last step of decoding that an image needs. It is part of a latent's key, so a new step gets a new
+// number, and the images that do not need it keep their latents.
+enum { PIPELINE_PLAIN = 1, PIPELINE_COLOUR_PROFILE = 2, PIPELINE_TEXT_ORIENTATION = 3 };
+
 // One way to cut the image. Each has its own latent.
 typedef struct {
     int x, y, width, height; // in the image's pixels after it is turned upright
     bool flip;               // left to right
-    int pipeline;            // the version of decoding and resizing that makes the pixels
+    int pipeline;            // PIPELINE_...
 } SampleVariant;
 
 typedef struct {

@@ -43,11 +43,11 @@ static void *run_load(void *argument) {
     Load *load = argument;
     const Sample *sample = load->item->sample;
     const SampleVariant *cut = &sample->variants[load->item->variant];
-    if (cut->pipeline < IMAGE_AS_STORED || cut->pipeline > IMAGE_UPRIGHT)
+    if (cut->pipeline < PIPELINE_PLAIN || cut->pipeline > PIPELINE_TEXT_ORIENTATION)
         load->ok =
             fail(&load->error, "%s was bucketed by another version; run dit-bucket again", sample->path);
     else
-        load->ok = image_load_crop(sample->path, sample->content, (ImageUse)cut->pipeline,
+        load->ok = image_load_crop(sample->path, sample->content, IMAGE_AS_PICTURE,
                                    (Rect){cut->x, cut->y, cut->width, cut->height}, sample->bucket_width,
                                    sample->bucket_height, &load->image, &load->error);
     return NULL;

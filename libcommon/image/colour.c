@@ -119,8 +119,7 @@ static void blend(uint8_t *pixels, int64_t count, int background) {
 }
 
 void decoding_finish_colour(Decoding *decoding, ImageUse use) {
-    bool in_srgb = use == IMAGE_IN_SRGB || use == IMAGE_UPRIGHT;
-    if (decoding->profile && in_srgb)
+    if (decoding->profile && use == IMAGE_AS_PICTURE)
         decoding->notes |= judge_profile(decoding);
     uint8_t *pixels = decoding->image.pixels;
     if (!pixels)
@@ -129,7 +128,7 @@ void decoding_finish_colour(Decoding *decoding, ImageUse use) {
         apply_profile(decoding);
     for (int64_t i = 0; use == IMAGE_OPACITY && i < pixel_count(decoding); i++)
         memset(pixels + i * pixel_bytes(decoding), 255, decoding->layout == PIXELS_INKS ? 4 : 3);
-    bool over_white = decoding->layout == PIXELS_RGBA && (in_srgb || use == IMAGE_AS_STORED);
+    bool over_white = decoding->layout == PIXELS_RGBA && use == IMAGE_AS_PICTURE;
     if (decoding->layout != PIXELS_RGB)
         blend(pixels, pixel_count(decoding), over_white ? 255 : 0);
 }

@@ -39,8 +39,8 @@ void decoding_read_exif(Decoding *decoding, const uint8_t *bytes, int64_t size);
 // changes nothing if that has none.
 void decoding_read_xmp(Decoding *decoding, const void *bytes, int64_t size);
 void decoding_read_exif_text(Decoding *decoding, const char *text);
-// Leaves in `orientation` the one that holds for this use.
-void decoding_settle_orientation(Decoding *decoding, ImageUse use);
+// Leaves in `orientation` the one that holds.
+void decoding_settle_orientation(Decoding *decoding);
 
 // colour.c
 

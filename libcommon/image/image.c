@@ -78,7 +78,7 @@ static bool decode_for(ImageUse use, const uint8_t *bytes, int64_t size, Image *
     else
         image_free(&decoding.image);
     free(decoding.profile);
-    decoding_settle_orientation(&decoding, use);
+    decoding_settle_orientation(&decoding);
     int width = decoding.image.width, height = decoding.image.height;
     *facts = swaps_sides(decoding.orientation) ? (ImageFacts){height, width, decoding.notes}
                                                : (ImageFacts){width, height, decoding.notes};
@@ -90,7 +90,7 @@ static bool decode_for(ImageUse use, const uint8_t *bytes, int64_t size, Image *
 }
 
 bool image_decode(const uint8_t *bytes, int64_t size, Image *image, ImageFacts *facts, Error *error) {
-    return decode_for(IMAGE_UPRIGHT, bytes, size, image, facts, error);
+    return decode_for(IMAGE_AS_PICTURE, bytes, size, image, facts, error);
 }
 
 static bool load_unchanged(const char *path, Hash content, ImageUse use, Image *image, Error *error) {

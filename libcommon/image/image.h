@@ -1,7 +1,7 @@
 // Pictures in memory, and the way from a file's bytes to them and back.
 //
 //     Image crop;
-//     if (!image_load_crop(path, content, IMAGE_IN_SRGB, (Rect){x, y, w, h}, 1024, 1024, &crop, error))
+//     if (!image_load_crop(path, content, IMAGE_AS_PICTURE, (Rect){x, y, w, h}, 1024, 1024, &crop, error))
 //         return false;
 //     ... crop.pixels ...
 //     image_free(&crop);
@@ -17,14 +17,11 @@
 // Raise it when a file starts to give other ImageFacts, so that remembered ones are learned again.
 enum { IMAGE_DECODER_VERSION = 3 };
 
-// Which pixels to make of a file. The first three are the pipelines that a cache records: a way of decoding
-// that gives other pixels gets a new number, so that cached latents stay valid.
+// Which pixels to make of a file.
 typedef enum {
-    IMAGE_AS_STORED = 1, // over white, with any colour profile ignored
-    IMAGE_IN_SRGB = 2,   // over white, after its colour profile; the same unless it has IMAGE_NOTE_PROFILE
-    IMAGE_UPRIGHT = 3,   // the same unless it has IMAGE_NOTE_TURNED_BY_TEXT, which only 1 and 2 ignore
-    IMAGE_AS_MASK,       // over black, with any colour profile ignored
-    IMAGE_OPACITY,       // white where it is opaque
+    IMAGE_AS_PICTURE, // in sRGB, over white
+    IMAGE_AS_MASK,    // over black, with any colour profile ignored
+    IMAGE_OPACITY,    // white where it is opaque
 } ImageUse;
 
 #define IMAGE_MAX_PIXELS ((int64_t)1 << 28)

@@ -71,9 +71,8 @@ void decoding_read_exif_text(Decoding *decoding, const char *text) {
     free(bytes);
 }
 
-void decoding_settle_orientation(Decoding *decoding, ImageUse use) {
-    if (decoding->has_exif_orientation || decoding->text_orientation <= 1 || use == IMAGE_AS_STORED ||
-        use == IMAGE_IN_SRGB)
+void decoding_settle_orientation(Decoding *decoding) {
+    if (decoding->has_exif_orientation || decoding->text_orientation <= 1)
         return;
     decoding->orientation = decoding->text_orientation;
     decoding->notes |= IMAGE_NOTE_TURNED_BY_TEXT;

@@ -94,7 +94,7 @@ static void check_resizing(const char *path) {
     Hash content;
     Image image, expected = read_ppm(path);
     assert_true(hash_file(IMAGES "sizes/wide.png", &content, &error));
-    assert_true(image_load_crop(IMAGES "sizes/wide.png", content, IMAGE_IN_SRGB,
+    assert_true(image_load_crop(IMAGES "sizes/wide.png", content, IMAGE_AS_PICTURE,
                                 (Rect){numbers[0], numbers[1], numbers[2], numbers[3]}, expected.width,
                                 expected.height, &image, &error));
     expect_close(path, &image, &expected, 0);
@@ -103,30 +103,6 @@ static void check_resizing(const char *path) {
 static void resizing_gives_pillows_bytes(void **state) {
     (void)state;
     for_each_file(IMAGES "resized/*.ppm", 7, check_resizing);
-}
-
-static Image load_whole(const char *path, ImageUse use) {
-    Hash content;
-    Image image;
-    assert_true(hash_file(path, &content, &error));
-    assert_true(image_load_crop(path, content, use, (Rect){0, 0, 19, 13}, 19, 13, &image, &error));
-    return image;
-}
-
-static void the_first_pipeline_still_ignores_profiles(void **state) {
-    (void)state;
-    Image image = load_whole(IMAGES "formats/profile.png", IMAGE_AS_STORED);
-    Image expected = read_ppm(IMAGES "formats/rgb.png.ppm");
-    expect_close("profile.png", &image, &expected, 0);
-}
-
-static void the_first_two_pipelines_still_ignore_xmp(void **state) {
-    (void)state;
-    for (ImageUse use = IMAGE_AS_STORED; use <= IMAGE_IN_SRGB; use++) {
-        Image image = load_whole(IMAGES "formats/text-6.png", use);
-        Image expected = read_ppm(IMAGES "formats/rgb.png.ppm");
-        expect_close("text-6.png", &image, &expected, 0);
-    }
 }
 
 static void a_damaged_profile_is_noted_and_ignored(void **state) {
@@ -201,25 +177,23 @@ static void a_written_png_reads_back_until_it_changes(void **state) {
     Rect all = {0, 0, image.width, image.height};
     Hash content;
     assert_true(image_write_png(&image, path, &error) && hash_file(path, &content, &error));
-    assert_false(image_load_crop(path, content, IMAGE_IN_SRGB, (Rect){1, 0, all.width, all.height}, 8, 8,
+    assert_false(image_load_crop(path, content, IMAGE_AS_PICTURE, (Rect){1, 0, all.width, all.height}, 8, 8,
                                  &read, &error));
-    assert_true(image_load_crop(path, content, IMAGE_IN_SRGB, all, all.width, all.height, &read, &error));
+    assert_true(image_load_crop(path, content, IMAGE_AS_PICTURE, all, all.width, all.height, &read, &error));
     image.pixels[0]++;
     assert_true(image_write_png(&image, path, &error));
     image.pixels[0]--;
     expect_close(path, &read, &image, 0);
-    assert_false(image_load_crop(path, content, IMAGE_IN_SRGB, all, 8, 8, &read, &error));
+    assert_false(image_load_crop(path, content, IMAGE_AS_PICTURE, all, 8, 8, &read, &error));
     assert_non_null(strstr(error.message, "has changed"));
     unlink(path);
-    assert_false(image_load_crop(path, content, IMAGE_IN_SRGB, all, 8, 8, &read, &error));
+    assert_false(image_load_crop(path, content, IMAGE_AS_PICTURE, all, 8, 8, &read, &error));
     assert_non_null(strstr(error.message, "dit-bucket"));
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_format_decodes_as_in_pillow),
                                        cmocka_unit_test(resizing_gives_pillows_bytes),
-                                       cmocka_unit_test(the_first_pipeline_still_ignores_profiles),
-                                       cmocka_unit_test(the_first_two_pipelines_still_ignore_xmp),
                                        cmocka_unit_test(a_damaged_profile_is_noted_and_ignored),
                                        cmocka_unit_test(a_file_cut_anywhere_is_refused),
                                        cmocka_unit_test(a_file_that_lost_its_middle_is_refused),

@@ -45,9 +45,9 @@ static void cut_variants(Sample *sample, const ShapeRule *shapes, const FileFact
     uint64_t seed;
     memcpy(&seed, sample->content.bytes, sizeof seed);
     Random random = random_stream(seed, RANDOM_CROP, (uint64_t)sample->resolution);
-    int pipeline = facts->notes & IMAGE_NOTE_TURNED_BY_TEXT ? IMAGE_UPRIGHT
-                   : facts->notes & IMAGE_NOTE_PROFILE      ? IMAGE_IN_SRGB
-                                                            : IMAGE_AS_STORED;
+    int pipeline = facts->notes & IMAGE_NOTE_TURNED_BY_TEXT ? PIPELINE_TEXT_ORIENTATION
+                   : facts->notes & IMAGE_NOTE_PROFILE      ? PIPELINE_COLOUR_PROFILE
+                                                            : PIPELINE_PLAIN;
     for (int64_t i = 0; i < crops; i++) {
         int64_t first = places * i / crops, offset = places;
         if (shapes->crop_style == CROP_RANDOM)

@@ -55,9 +55,7 @@ static bool load_variant(const Dataset *dataset, Task task, bool of_mask, Image 
                  (int)min_i64(rescale(cut->y, sample->height, facts->height), facts->height - 1), 0, 0};
     crop.width = (int)max_i64(1, rescale(cut->x + cut->width, sample->width, facts->width) - crop.x);
     crop.height = (int)max_i64(1, rescale(cut->y + cut->height, sample->height, facts->height) - crop.y);
-    ImageUse use = !of_mask                     ? (ImageUse)cut->pipeline
-                   : entry->mask == entry->file ? IMAGE_OPACITY
-                                                : IMAGE_AS_MASK;
+    ImageUse use = !of_mask ? IMAGE_AS_PICTURE : entry->mask == entry->file ? IMAGE_OPACITY : IMAGE_AS_MASK;
     bool ok = image_load_crop(dataset->entries->survey.files[file].shown, facts->content, use, crop,
                               sample->bucket_width, sample->bucket_height, image, error);
     if (ok && cut->flip)
