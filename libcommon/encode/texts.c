@@ -66,9 +66,11 @@ static bool check_widths(const TextJob *texts, Error *error) {
     char *clips = string_copy(models->all[0].config_path);
     for (int i = 1; i < models->clip_count; i++)
         string_append(&clips, " with %s", models->all[i].config_path);
-    bool ok = encode_job_check_width(job, "pooled_projection_dim", job->transformer.pooled_width,
+    bool ok = encode_job_check_width(job, "pooled_projection_dim",
+                                     transformer_text_width(&job->transformer, CACHE_POOLED),
                                      models->pooled_width, clips, error) &&
-              (!models->t5 || encode_job_check_width(job, "joint_attention_dim", job->transformer.text_width,
+              (!models->t5 || encode_job_check_width(job, "joint_attention_dim",
+                                                     transformer_text_width(&job->transformer, CACHE_TEXT),
                                                      models->text_width, models->t5->config_path, error));
     if (ok && models->states_width > models->text_width)
         ok = fail(error,
@@ -86,7 +88,7 @@ static bool read_configs(TextJob *texts, Error *error) {
         !text_models_read(models, job->source, job->stored_type, error))
         return false;
     if (!models->t5)
-        models->text_width = job->transformer.text_width;
+        models->text_width = transformer_text_width(&job->transformer, CACHE_TEXT);
     for (int i = 0; i < models->count; i++)
         job->components[job->component_count++] = models->all[i].components.encoder;
     return check_widths(texts, error);

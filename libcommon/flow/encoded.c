@@ -15,42 +15,50 @@ bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSour
     return model_source_transformer(*source, config, error);
 }
 
-bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error) {
-    const struct {
-        const char *setting, *what, *tool;
-        int64_t needed;
-    } sizes[] = {
-        {CACHE_LATENT_CHANNELS, "latent channels", "dit-vae-encode", config->latent_channels},
-        {CACHE_TEXT_WIDTH, "text features", "dit-text-encode", config->text_width},
-        {CACHE_POOLED_WIDTH, "pooled features", "dit-text-encode", config->pooled_width},
-    };
-    for (int i = 0; i < COUNT_OF(sizes); i++) {
-        int64_t cached = cache_setting_integer(cache, sizes[i].setting);
-        if (cached && cached != sizes[i].needed)
-            return fail(error,
-                        "cache %s has %lld %s, but this --model takes %lld; run %s with the same --model",
-                        cache_folder(cache), (long long)cached, sizes[i].what, (long long)sizes[i].needed,
-                        sizes[i].tool);
-    }
-    return true;
+// The cache notes a size under `setting`, once `tool` has run.
+static bool check_size(const Cache *cache, const char *setting, int64_t needed, const char *name,
+                       const char *unit, const char *tool, Error *error) {
+    int64_t cached = cache_setting_integer(cache, setting);
+    return !cached || cached == needed ||
+           fail(error, "cache %s has %lld %s %s, but this --model takes %lld; run %s with the same --model",
+                cache_folder(cache), (long long)cached, name, unit, (long long)needed, tool);
 }
 
-void latent_to_transformer_scale(const Cache *cache, float *latent, int64_t count) {
+bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error) {
+    bool ok = check_size(cache, CACHE_LATENT_CHANNELS, config->latent_channels, "latent", "channels",
+                         "dit-vae-encode", error);
+    for (const TextTensor *tensor = config->text; ok && tensor->name; tensor++) {
+        char *setting = string_format("%s_width", tensor->name);
+        ok = check_size(cache, setting, tensor->width, tensor->name, "features", "dit-text-encode", error);
+        free(setting);
+    }
+    return ok;
+}
+
+bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sample, int variant,
+                 const float *normal, float *latent, Error *error) {
+    int64_t channels = config->latent_channels, rows = sample->bucket_height / LATENT_PX,
+            cols = sample->bucket_width / LATENT_PX, count = channels * rows * cols;
+    float *deviation = normal ? NEW(float, count) : NULL;
+    CacheTensor tensors[] = {{CACHE_LATENT_MEAN, DTYPE_F32, 3, {channels, rows, cols}, latent},
+                             {CACHE_LATENT_STD, DTYPE_F32, 3, {channels, rows, cols}, deviation}};
+    bool ok = cache_read(cache, CACHE_LATENTS, cache_latent_key(cache, sample, variant), tensors,
+                         normal ? 2 : 1, error);
     const json_t *settings = cache_settings(cache);
     float scale = (float)json_number_value(json_object_get(settings, CACHE_VAE_SCALING_FACTOR));
     float shift = (float)json_number_value(json_object_get(settings, CACHE_VAE_SHIFT_FACTOR));
     for (int64_t i = 0; i < count; i++)
-        latent[i] = (latent[i] - shift) * scale;
+        latent[i] = ((normal ? latent[i] + deviation[i] * normal[i] : latent[i]) - shift) * scale;
+    free(deviation);
+    return ok;
 }
 
-bool read_encoded_text(Cache *cache, const TransformerConfig *config, const char *caption, void *text,
-                       DType type, float *pooled, Error *error) {
-    CacheTensor tensors[2];
-    int count = 0;
-    int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);
-    if (text)
-        tensors[count++] = (CacheTensor){CACHE_TEXT, type, 2, {tokens, config->text_width}, text};
-    if (pooled)
-        tensors[count++] = (CacheTensor){CACHE_POOLED, DTYPE_F32, 1, {config->pooled_width}, pooled};
-    return cache_read(cache, CACHE_TEXTS, cache_text_key(cache, caption), tensors, count, error);
+bool read_loss_mask(Cache *cache, const Sample *sample, int variant, float *mask, Error *error) {
+    int64_t rows = sample->bucket_height / LATENT_PX, cols = sample->bucket_width / LATENT_PX;
+    if (sample_has_mask(sample))
+        return cache_read(cache, CACHE_MASKS, cache_mask_key(sample, variant),
+                          &(CacheTensor){CACHE_MASK, DTYPE_F32, 2, {rows, cols}, mask}, 1, error);
+    for (int64_t i = 0; i < rows * cols; i++)
+        mask[i] = 1;
+    return true;
 }

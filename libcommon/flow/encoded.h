@@ -1,7 +1,7 @@
 // What the encoders left in a cache, as the transformer's users need to know it.
 #pragma once
 
-#include "cache-format/cache.h"
+#include "cache-format/samples.h"
 #include "model_files/source.h"
 #include "models/transformer.h"
 
@@ -13,9 +13,10 @@ bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSour
 // Fails, naming the tool to run, if the cache's latents or texts have other sizes than the transformer takes.
 bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error);
 
-// From the scale of the cache's VAE, in place.
-void latent_to_transformer_scale(const Cache *cache, float *latent, int64_t count);
+// A sample's latent, [C, H/8, W/8], in the transformer's scale: the draw from the VAE's distribution that the
+// standard normal values in `normal` stand for, or with NULL its mean.
+bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sample, int variant,
+                 const float *normal, float *latent, Error *error);
 
-// `text` is [tokens, D] of `type`, and `pooled` [P]. Either may be NULL.
-bool read_encoded_text(Cache *cache, const TransformerConfig *config, const char *caption, void *text,
-                       DType type, float *pooled, Error *error);
+// [H/8, W/8]: how much each latent pixel counts in the loss, from 0 to 1. Without a mask, each counts 1.
+bool read_loss_mask(Cache *cache, const Sample *sample, int variant, float *mask, Error *error);

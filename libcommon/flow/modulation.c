@@ -1,58 +1,60 @@
 #include "flow/modulation.h"
 
 #include "base/memory.h"
-#include "models/tokens.h"
 
-ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
+Conditioning conditioning_create(const TransformerConfig *config, int64_t samples) {
+    return (Conditioning){config, samples, NEW(float, samples),
+                          text_batch_create(config, TEXT_VECTOR, 1, DTYPE_F32, samples)};
+}
+
+void conditioning_release(Conditioning *c) {
+    free(c->sigmas);
+    text_batch_release(&c->text);
+}
+
+bool conditioning_write(const Conditioning *c, Runtime *runtime, const Graph *g, double guidance,
+                        Error *error) {
+    float *rows = NEW(float, (c->samples * SINUSOID_WIDTH));
+    for (int64_t i = 0; i < c->samples; i++)
+        c->config->architecture->embed_scalar(c->sigmas[i], rows + i * SINUSOID_WIDTH);
+    bool ok = runtime_write(runtime, g, "sigma", rows, DTYPE_F32, error);
+    if (ok && c->config->has_guidance) {
+        for (int64_t i = 0; i < c->samples; i++)
+            c->config->architecture->embed_scalar((float)guidance, rows + i * SINUSOID_WIDTH);
+        ok = runtime_write(runtime, g, "guidance", rows, DTYPE_F32, error);
+    }
+    free(rows);
+    return ok && text_batch_write(&c->text, runtime, g, error);
+}
+
+ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,
                                           int64_t samples) {
     Graph *g = runtime_graph(runtime, "transformer");
     graph_set_always_stream(g);
-    if (lora)
-        adapter_attach(lora, g, samples);
-    graph_output(g, "modulation", transformer_modulation(g, config, samples));
-    return (ModulationWindow){config,
-                              g,
-                              samples,
-                              transformer_modulation_width(config),
-                              NEW(float, samples),
-                              NEW(float, samples * config->pooled_width),
-                              NULL};
+    if (adapter)
+        adapter_attach(adapter, g, samples);
+    Tensor modulation = transformer_modulation(g, config, samples);
+    graph_output(g, "modulation", modulation);
+    return (ModulationWindow){conditioning_create(config, samples), g, modulation.cols, NULL};
 }
 
 void modulation_window_release(ModulationWindow *w) {
-    free(w->sigmas);
-    free(w->pooled);
+    conditioning_release(&w->inputs);
     free(w->values);
     *w = (ModulationWindow){0};
 }
 
 int64_t modulation_window_host_bytes(const ModulationWindow *w) {
-    return w->graph
-               ? w->samples * (w->width + w->config->pooled_width + SINUSOID_WIDTH) * (int64_t)sizeof(float)
-               : 0;
-}
-
-bool modulation_write_inputs(Runtime *runtime, const Graph *g, const TransformerConfig *config,
-                             int64_t samples, const float *sigmas, const float *pooled, double guidance,
-                             Error *error) {
-    float *sinusoids = NEW(float, (samples * SINUSOID_WIDTH));
-    for (int64_t i = 0; i < samples; i++)
-        fill_sinusoid(sigmas[i], sinusoids + i * SINUSOID_WIDTH);
-    bool ok = runtime_write(runtime, g, "sigma", sinusoids, DTYPE_F32, error);
-    if (ok && config->has_guidance) {
-        for (int64_t i = 0; i < samples; i++)
-            fill_sinusoid((float)guidance, sinusoids + i * SINUSOID_WIDTH);
-        ok = runtime_write(runtime, g, "guidance", sinusoids, DTYPE_F32, error);
-    }
-    free(sinusoids);
-    return ok && runtime_write(runtime, g, "pooled", pooled, DTYPE_F32, error);
+    if (!w->graph)
+        return 0;
+    int64_t row = w->width + text_elements(w->inputs.config, TEXT_VECTOR, 1) + SINUSOID_WIDTH;
+    return w->inputs.samples * row * (int64_t)sizeof(float);
 }
 
 bool modulation_window_evaluate(ModulationWindow *w, Runtime *runtime, double guidance, Error *error) {
     if (!w->values)
-        w->values = NEW(float, w->samples * w->width);
-    return modulation_write_inputs(runtime, w->graph, w->config, w->samples, w->sigmas, w->pooled, guidance,
-                                   error) &&
+        w->values = NEW(float, w->inputs.samples * w->width);
+    return conditioning_write(&w->inputs, runtime, w->graph, guidance, error) &&
            runtime_run(runtime, w->graph, error) &&
            runtime_read(runtime, w->graph, "modulation", w->values, DTYPE_F32, error);
 }

@@ -3,12 +3,12 @@
 #include "base/memory.h"
 #include "models/tokens.h"
 
-Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
+Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,
                            PassShape shape) {
     Graph *g = runtime_graph(runtime, "transformer");
-    adapter_attach(lora, g, 1);
-    Tensor modulation = transformer_modulation_input(g, config, 1);
-    graph_output(g, "velocity", config->architecture->velocity(g, config, shape, modulation));
+    adapter_attach(adapter, g, 1);
+
+    graph_output(g, "velocity", transformer_velocity(g, config, shape, MODULATION_IS_INPUT));
     return (Predictor){config, shape, runtime, g};
 }
 
@@ -33,11 +33,8 @@ void *predictor_positions(const Predictor *p) {
 bool predictor_run(const Predictor *p, const PredictorInputs *in, float *velocity, Error *error) {
     float *tokens = NEW(float, predictor_latent_count(p));
     tokens_pack(p->config, p->shape, 0, LATENT_TOKENS, in->latent, tokens);
-    bool ok = runtime_write(p->runtime, p->graph, "latents", tokens, DTYPE_F32, error) &&
-              runtime_write(p->runtime, p->graph, "text", in->text, DTYPE_F32, error) &&
-              runtime_write(p->runtime, p->graph, "positions", in->positions,
-                            p->config->architecture->position_type, error) &&
-              runtime_write(p->runtime, p->graph, "modulation", in->modulation, DTYPE_F32, error) &&
+    PassInputs inputs = {tokens, in->text, in->positions, in->modulation};
+    bool ok = pass_write_inputs(p->runtime, p->graph, p->config, &inputs, error) &&
               runtime_run(p->runtime, p->graph, error) &&
               runtime_read(p->runtime, p->graph, "velocity", tokens, DTYPE_F32, error);
     tokens_unpack(p->config, p->shape, 0, VELOCITY_TOKENS, tokens, velocity);

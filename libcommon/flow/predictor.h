@@ -2,7 +2,7 @@
 #pragma once
 
 #include "adapters/adapter.h"
-#include "models/transformer.h"
+#include "flow/pass.h"
 
 typedef struct {
     const TransformerConfig *config;
@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     const float *latent;     // [C, H/8, W/8]
-    const float *text;       // [text tokens, D]
+    const TextBatch *text;   // the sequences
     const float *modulation; // a row of a ModulationWindow
     const void *positions;
 } PredictorInputs;
@@ -21,9 +21,10 @@ typedef struct {
 // Called between passes; the work stops if it fails.
 typedef bool (*PassHook)(void *context, Error *error);
 
-// Adds its graph to the runtime. `config` outlives the predictor, `lora` is not NULL, and the shape's batch
-// is 1.
-Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora, PassShape shape);
+// Adds its graph to the runtime. `config` outlives the predictor, `adapter` is not NULL, and the shape's
+// batch is 1.
+Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,
+                           PassShape shape);
 
 int64_t predictor_latent_count(const Predictor *predictor);
 int64_t predictor_host_bytes(const Predictor *predictor); // with the positions

@@ -7,12 +7,13 @@
 
 enum { TABLE_LENGTH = 1000 };
 
-static const SigmaSchedule flux_schedule = {.dynamic = true,
-                                            .shift = 1,
-                                            .base_log_shift = 0.5,
-                                            .max_log_shift = 1.15,
-                                            .base_tokens = 256,
-                                            .max_tokens = 4096};
+// The defaults of diffusers' FlowMatchEulerDiscreteScheduler, with its dynamic shift turned on.
+static const SigmaSchedule default_schedule = {.dynamic = true,
+                                               .shift = 1,
+                                               .base_log_shift = 0.5,
+                                               .max_log_shift = 1.15,
+                                               .base_tokens = 256,
+                                               .max_tokens = 4096};
 
 static double shifted(double sigma, double shift) {
     return shift * sigma / (1 + (shift - 1) * sigma);
@@ -32,11 +33,11 @@ static double sigmoid(double x) {
 float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *random) {
     double normal = random_normal(random), uniform = random_uniform(random);
     switch (s->law) {
-    case LAW_FLUX_SHIFT:
+    case LAW_DYNAMIC_SHIFT:
         return (float)shifted(sigmoid(s->sigmoid_scale * normal),
-                              schedule_shift(&flux_schedule, image_tokens));
-    case LAW_UNIFORM_FLUX_SHIFT:
-        return (float)shifted(uniform, schedule_shift(&flux_schedule, image_tokens));
+                              schedule_shift(&default_schedule, image_tokens));
+    case LAW_UNIFORM_DYNAMIC_SHIFT:
+        return (float)shifted(uniform, schedule_shift(&default_schedule, image_tokens));
     case LAW_SHIFT:
         return (float)shifted(sigmoid(s->sigmoid_scale * normal), s->shift);
     case LAW_SIGMOID:
@@ -71,7 +72,7 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
             return fail(error, "%s sets %s, which the Euler sampler does not do; remove that key",
                         config->path, unsupported[i]);
     }
-    *s = flux_schedule;
+    *s = default_schedule;
     s->dynamic = false;
     return json_file_bool(config, "use_dynamic_shifting", JSON_OPTIONAL, &s->dynamic, error) &&
            config_supports(config, "num_train_timesteps", JSON_OPTIONAL, json_integer(TABLE_LENGTH), error) &&

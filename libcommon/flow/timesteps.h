@@ -4,24 +4,13 @@
 
 #include "base/json.h"
 #include "base/random.h"
-
-// In the order of TIMESTEP_LAW_NAMES.
-typedef enum {
-    LAW_FLUX_SHIFT,
-    LAW_SHIFT,
-    LAW_SIGMOID,
-    LAW_UNIFORM,
-    LAW_LOGIT_NORMAL,
-    LAW_MODE,
-    LAW_UNIFORM_FLUX_SHIFT
-} TimestepLaw;
-#define TIMESTEP_LAW_NAMES "flux_shift|shift|sigmoid|uniform|logit_normal|mode|uniform_flux_shift"
+#include "models/timestep_law.h"
 
 typedef enum { WEIGHTING_NONE, WEIGHTING_SIGMA_SQRT, WEIGHTING_COSMAP } LossWeighting;
 
 typedef struct {
     TimestepLaw law;
-    double sigmoid_scale;         // of flux_shift, shift and sigmoid
+    double sigmoid_scale;         // of the dynamic shift, shift and sigmoid
     double shift;                 // of shift
     double logit_mean, logit_std; // of logit_normal; as in diffusers, a higher mean is less noise
     double mode_scale;            // of mode
@@ -39,7 +28,7 @@ float timestep_loss_weight(const TimestepSampling *sampling, float sigma);
 // How a sampler's steps are moved toward the noisy end.
 typedef struct {
     bool dynamic;               // by a shift that grows with the image; otherwise by `shift`
-    bool ends_at_table_minimum; // as SD3's pipeline does: at the least sigma of its training table
+    bool ends_at_table_minimum; // the last sigma before 0 is the least of 1000 training levels, not 1 / steps
     double shift;
     double base_log_shift, max_log_shift;
     int64_t base_tokens, max_tokens;

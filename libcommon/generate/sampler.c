@@ -11,12 +11,12 @@ bool sampler_shapes_match(const SamplerSettings *a, const SamplerSettings *b) {
            a->steps == b->steps && sampler_prompt_count(a) == sampler_prompt_count(b);
 }
 
-Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
+Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,
                        SamplerSettings settings) {
     PassShape shape = {1, settings.text_tokens, settings.width_px, settings.height_px};
     Sampler s = {settings, .window = modulation_window_create(
-                               runtime, config, lora, settings.steps * sampler_prompt_count(&settings))};
-    s.predictor = predictor_create(runtime, config, lora, shape);
+                               runtime, config, adapter, settings.steps * sampler_prompt_count(&settings))};
+    s.predictor = predictor_create(runtime, config, adapter, shape);
     return s;
 }
 
@@ -32,21 +32,21 @@ int64_t sampler_host_bytes(const Sampler *s) {
 bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHook hook, void *context,
                  Error *error) {
     const SamplerSettings *settings = &s->settings;
-    const TransformerConfig *config = s->window.config;
+    const TransformerConfig *config = s->predictor.config;
     int64_t count = predictor_latent_count(&s->predictor), passes = sampler_prompt_count(settings);
     float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, (passes * count));
     void *positions = predictor_positions(&s->predictor);
     sigma_schedule_fill(&settings->schedule, count / config->token_width, settings->steps, sigmas);
-    for (int64_t row = 0; row < s->window.samples; row++) {
-        s->window.sigmas[row] = sigmas[row / passes];
-        memcpy(s->window.pooled + row * config->pooled_width, prompts[row % passes].pooled,
-               (size_t)config->pooled_width * sizeof(float));
+    Conditioning *rows = &s->window.inputs;
+    for (int64_t row = 0; row < rows->samples; row++) {
+        rows->sigmas[row] = sigmas[row / passes];
+        text_batch_set(&rows->text, rows->samples, row, &prompts[row % passes].vectors);
     }
 
     bool ok = modulation_window_evaluate(&s->window, s->predictor.runtime, settings->guidance, error);
     for (int64_t step = 0; ok && step < settings->steps; step++) {
         for (int64_t pass = 0; ok && pass < passes; pass++) {
-            PredictorInputs inputs = {latent, prompts[pass].text,
+            PredictorInputs inputs = {latent, &prompts[pass].sequences,
                                       s->window.values + (step * passes + pass) * s->window.width, positions};
             ok = predictor_run(&s->predictor, &inputs, velocities + pass * count, error);
         }

@@ -23,13 +23,13 @@ typedef struct {
 bool sampler_shapes_match(const SamplerSettings *a, const SamplerSettings *b);
 
 // Adds its graphs to the runtime. `config` outlives the sampler.
-Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Adapter *lora,
+Sampler sampler_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,
                        SamplerSettings settings);
 void sampler_release(Sampler *sampler); // accepts a zeroed one
 int64_t sampler_host_bytes(const Sampler *sampler);
 
 typedef struct {
-    float *text, *pooled; // [text tokens, D] and [P]
+    TextBatch sequences, vectors; // in fp32
 } EncodedPrompt;
 
 // 1, or 2 if a negative prompt follows the prompt.

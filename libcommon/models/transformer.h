@@ -1,13 +1,26 @@
-// A diffusion transformer of any family, as two graphs. The first turns (sigma, guidance, pooled text) into
-// shifts, scales and gates; while its weights are frozen it can run ahead, for many samples at once. The
-// second predicts the velocity. models/tokens.h prepares their inputs.
+// A diffusion transformer of any family, as two graphs. The modulation graph turns the noise level, the
+// guidance scale and the text's vectors into shifts, scales and gates; while its weights are frozen it can
+// run ahead, for many samples at once. The velocity graph does the rest. models/tokens.h prepares their
+// inputs.
 #pragma once
 
 #include "base/json.h"
-#include "engine/graph/graph.h"
 #include "models/latent_grid.h"
+#include "models/modulation.h"
+#include "models/timestep_law.h"
 
 enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256 };
+
+// A text record is a list of named tensors. A sequence, [text tokens, width], is an input of the velocity
+// graph, and a vector, [width], of the modulation graph.
+typedef enum { TEXT_SEQUENCE, TEXT_VECTOR, TEXT_KINDS } TextKind;
+enum { MAX_TEXT_TENSORS = 4 };
+
+typedef struct {
+    const char *name; // in the cache, and of the graph's input
+    TextKind kind;
+    int64_t width;
+} TextTensor;
 
 typedef struct Architecture Architecture;
 typedef struct Family Family; // models/family.h
@@ -17,8 +30,8 @@ typedef struct {
     const Architecture *architecture;
     int64_t double_blocks, single_blocks;
     int64_t heads, head_size, width;
-    int64_t latent_channels, token_width; // token_width is a patch's features
-    int64_t text_width, pooled_width;
+    int64_t latent_channels, token_width;  // token_width is a patch's features
+    TextTensor text[MAX_TEXT_TENSORS + 1]; // ends with a NULL name
     bool has_guidance, has_qk_norm;
     int64_t axis_widths[ROPE_AXES];      // FLUX.1: how a head's rotary pairs are shared between the axes
     int64_t grid;                        // SD3: the side of its position table, in tokens
@@ -38,27 +51,31 @@ typedef struct {
     int64_t batch, text_tokens, width_px, height_px;
 } PassShape;
 
-typedef struct {
-    char module[64];
-    int vectors; // of the model's width
-} ModulationLayer;
-
-// One model file.
+// A family's graphs and their inputs.
 struct Architecture {
-    const char *class_name;
-    // Given the sizes that all families spell alike, reads the rest.
+    const char *class_name; // diffusers'
+    // Sets the sizes and lists the text tensors, from transformer/config.json.
     bool (*read_config)(const JsonFile *file, TransformerConfig *config, Error *error);
-    // In the order in which `velocity` takes them. Returns their count.
-    int (*list_modulation)(const TransformerConfig *config, ModulationLayer *layers);
-    // Inputs: "latents" [image tokens * batch, token width], "text" [text tokens * batch, D] and "positions".
-    // `modulation` is fp32 [batch, modulation width]. Returns fp32, shaped as the latents.
-    Tensor (*velocity)(Graph *g, const TransformerConfig *config, PassShape shape, Tensor modulation);
-    // The input "positions": four bytes an element.
+
+    // The input of every modulation layer. It reads the text's vectors, and "sigma" and, if the model has it,
+    // "guidance", which are [samples, SINUSOID_WIDTH] as `embed_scalar` fills them.
+    Tensor (*conditioning)(Graph *g, const TransformerConfig *config, int64_t samples);
+    void (*embed_scalar)(float value, float *row);
+    void (*list_modulation)(const TransformerConfig *config, ModulationLayers *layers);
+
+    // Estimates noise - latent, in fp32 and shaped as the input "latents", [image tokens * batch, token
+    // width]. It also reads "positions" and the text's sequences, [text tokens * batch, width].
+    Tensor (*velocity)(Graph *g, const TransformerConfig *config, PassShape shape,
+                       const ModulationValues *modulation);
+    bool velocity_has_channels_last; // within a patch; the latents always have them first
+
+    // The input "positions", whose elements take four bytes.
     DType position_type;
     int64_t (*position_count)(const TransformerConfig *config, PassShape shape);
     void (*fill_positions)(const TransformerConfig *config, PassShape shape, void *positions);
-    bool velocity_has_channels_last; // within a patch; the latents always have them first
-    bool has_static_shift;           // trained with one timestep shift for all sizes
+
+    TimestepLaw timestep_law;            // for training, unless the user chooses one
+    bool sampling_ends_at_table_minimum; // see SigmaSchedule
 };
 
 extern const Architecture flux1_architecture, sd3_architecture;
@@ -74,12 +91,15 @@ static inline int64_t image_tokens(int64_t width_px, int64_t height_px) {
     return width_px / TOKEN_PX * (height_px / TOKEN_PX);
 }
 
-// The values that the modulation graph gives for one sample.
-int64_t transformer_modulation_width(const TransformerConfig *config);
+// The width of the text tensor of this name, or 0 if the model takes none.
+int64_t transformer_text_width(const TransformerConfig *config, const char *name);
 
-// Inputs: "sigma" and, if the model has it, "guidance" (sinusoids, [samples, 256]); "pooled" [samples, P].
-// Returns fp32 [samples, modulation width].
+// Builds the modulation graph, and returns fp32 [samples, modulation width].
 Tensor transformer_modulation(Graph *g, const TransformerConfig *config, int64_t samples);
 
-// The same shape, as the input "modulation".
-Tensor transformer_modulation_input(Graph *g, const TransformerConfig *config, int64_t samples);
+// A pass either takes its modulation as the input "modulation", or holds the modulation graph too.
+typedef enum { MODULATION_IS_INPUT, MODULATION_IN_PASS } ModulationSource;
+
+// Builds the velocity graph, and returns its prediction.
+Tensor transformer_velocity(Graph *g, const TransformerConfig *config, PassShape shape,
+                            ModulationSource source);

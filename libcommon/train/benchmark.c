@@ -29,8 +29,8 @@ bool train_benchmark(Trainer *t, Error *error) {
     }
     // Each step pays for its share of a window, as in a long run.
     double samples = (double)share_samples(&t->dataset);
-    seconds =
-        mean + t->window_seconds * samples / (double)max_i64(t->windows_evaluated * t->window.samples, 1);
+    seconds = mean + t->window_seconds * samples /
+                         (double)max_i64(t->windows_evaluated * t->window.inputs.samples, 1);
     runtime_print_profile(t->runtime, t->at.step);
     int64_t peak_bytes = runtime_peak_bytes(t->runtime);
     const char *device = runtime_device(t->runtime)->name;

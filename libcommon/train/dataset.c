@@ -120,64 +120,32 @@ Draw dataset_draw(const Dataset *d, Order *order, int64_t position) {
     return draw;
 }
 
-// Turns standard normal values into a draw from the sample's distribution. `spare` is as large as the latent.
-static bool draw_latent(const Dataset *d, const Draw *draw, float *latent, float *spare, Error *error) {
-    Bucket bucket = d->buckets[draw->bucket];
-    CacheTensor mean = {
-        CACHE_LATENT_MEAN,
-        DTYPE_F32,
-        3,
-        {d->config->latent_channels, bucket.height_px / LATENT_PX, bucket.width_px / LATENT_PX},
-        spare};
-    int64_t count = cache_tensor_elements(&mean);
-    float *deviation = NEW(float, count);
-    CacheTensor tensors[] = {
-        mean, {CACHE_LATENT_STD, DTYPE_F32, 3, {mean.shape[0], mean.shape[1], mean.shape[2]}, deviation}};
-    Hash key = cache_latent_key(d->cache, draw->sample, draw->variant);
-    bool ok = cache_read(d->cache, CACHE_LATENTS, key, tensors, COUNT_OF(tensors), error);
-    for (int64_t i = 0; i < count; i++)
-        latent[i] = spare[i] + deviation[i] * latent[i];
-    latent_to_transformer_scale(d->cache, latent, count);
-    free(deviation);
-    return ok || fail_within(error, "%s", draw->sample->path);
-}
-
 bool dataset_latent_and_noise(const Dataset *d, const Draw *draw, float *latent, float *noise, Error *error) {
     int64_t count = dataset_latent_count(d, draw->bucket);
     Random for_latent = stream(d, RANDOM_LATENT_DRAW, draw->position),
            for_noise = stream(d, RANDOM_NOISE, draw->position);
-    random_fill_normal(&for_latent, latent, count);
-    bool ok = !d->cache || draw_latent(d, draw, latent, noise, error);
+    random_fill_normal(&for_latent, d->cache ? noise : latent, count);
+    bool ok = !d->cache ||
+              read_latent(d->cache, d->config, draw->sample, draw->variant, noise, latent, error) ||
+              fail_within(error, "%s", draw->sample->path);
     random_fill_normal(&for_noise, noise, count);
     return ok;
 }
 
-bool dataset_mask(const Dataset *d, const Draw *draw, float *weights, Error *error) {
-    Bucket bucket = d->buckets[draw->bucket];
-    CacheTensor mask = {
-        CACHE_MASK, DTYPE_F32, 2, {bucket.height_px / LATENT_PX, bucket.width_px / LATENT_PX}, weights};
-    if (sample_has_mask(draw->sample))
-        return cache_read(d->cache, CACHE_MASKS, cache_mask_key(draw->sample, draw->variant), &mask, 1,
-                          error) ||
-               fail_within(error, "the mask of %s", draw->sample->path);
-    for (int64_t i = 0; i < cache_tensor_elements(&mask); i++)
-        weights[i] = 1;
-    return true;
-}
-
-bool dataset_text(const Dataset *d, const Draw *draw, void *text, DType type, float *pooled, Error *error) {
+bool dataset_text(const Dataset *d, const Draw *draw, const TextBatch *text, Error *error) {
     if (d->cache)
-        return read_encoded_text(d->cache, d->config, draw->caption, text, type, pooled, error) ||
+        return text_batch_read(text, d->cache, draw->caption, error) ||
                fail_within(error, "the caption of %s", draw->sample->path);
     Random random = stream(d, RANDOM_BENCHMARK, draw->position);
-    if (pooled)
-        random_fill_uniform(&random, pooled, d->config->pooled_width, -1, 1);
-    int64_t width = d->config->text_width;
-    float *row = NEW(float, width);
-    for (int64_t token = 0; text && token < d->text_tokens; token++) {
-        random_fill_uniform(&random, row, width, -1, 1);
-        dtype_convert((char *)text + token * width * dtype_bytes(type), type, row, DTYPE_F32, width);
+    for (const CacheTensor *tensor = text->tensors; tensor < text->tensors + text->count; tensor++) {
+        int64_t width = tensor->shape[tensor->rank - 1];
+        float *row = NEW(float, width);
+        for (int64_t first = 0; first < cache_tensor_elements(tensor); first += width) {
+            random_fill_uniform(&random, row, width, -1, 1);
+            dtype_convert((char *)tensor->data + first * dtype_bytes(tensor->type), tensor->type, row,
+                          DTYPE_F32, width);
+        }
+        free(row);
     }
-    free(row);
     return true;
 }

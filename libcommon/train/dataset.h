@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache-format/samples.h"
-#include "models/transformer.h"
+#include "flow/text.h"
 #include "train/options.h"
 #include "train/order.h"
 
@@ -54,8 +54,5 @@ Draw dataset_draw(const Dataset *dataset, Order *order, int64_t position);
 // Both are [C, H/8, W/8]. The latent is a fresh draw from the VAE's distribution, in the transformer's scale.
 bool dataset_latent_and_noise(const Dataset *dataset, const Draw *draw, float *latent, float *noise,
                               Error *error);
-// [H/8, W/8]: how much each latent pixel counts in the loss, from 0 to 1. Without a mask, all count whole.
-bool dataset_mask(const Dataset *dataset, const Draw *draw, float *weights, Error *error);
-// `text` is [text tokens, D] of `type`, and `pooled` [P]. Either may be NULL.
-bool dataset_text(const Dataset *dataset, const Draw *draw, void *text, DType type, float *pooled,
-                  Error *error);
+// Fills a batch of one sample.
+bool dataset_text(const Dataset *dataset, const Draw *draw, const TextBatch *text, Error *error);

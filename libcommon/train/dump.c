@@ -10,66 +10,64 @@
 #include "train/step.h"
 #include "train/train.h"
 
-enum { LATENTS, NOISE, PREDICTION, SIGMAS, TEXT, POOLED, BATCH_TENSORS };
-
+// The step's samples, one after another in each tensor.
 typedef struct {
-    const char *name;
-    int rank;
-    int64_t shape[4];
-    int64_t sample_elements;
-    float *values;
-} BatchTensor;
+    int64_t samples, latent_count;
+    Bucket bucket;
+    float *latents, *noise, *prediction, *sigmas;
+    TextBatch text[TEXT_KINDS];
+} StepTensors;
 
-static bool describe_batch(Trainer *t, BatchTensor *tensors, Error *error) {
+static bool describe_step(Trainer *t, StepTensors *s, Error *error) {
     const Dataset *d = &t->dataset;
-    int64_t samples = d->order.step_samples;
-    int index = dataset_draw(d, &t->order, 0).bucket;
-    for (int64_t i = 1; i < samples; i++)
-        if (dataset_draw(d, &t->order, i).bucket != index)
+    int bucket = dataset_draw(d, &t->order, 0).bucket;
+    *s = (StepTensors){d->order.step_samples, dataset_latent_count(d, bucket), .bucket = d->buckets[bucket]};
+    for (int64_t i = 1; i < s->samples; i++)
+        if (dataset_draw(d, &t->order, i).bucket != bucket)
             return fail_usage(
                 error,
                 "--dump-step needs a first step from one bucket, and no bucket has %lld samples; "
                 "use a smaller --train-batch-size",
-                (long long)samples);
-    Bucket bucket = d->buckets[index];
-    const char *const latent_names[] = {
-        [LATENTS] = "latents", [NOISE] = "noise", [PREDICTION] = "prediction"};
-    for (int i = 0; i < COUNT_OF(latent_names); i++)
-        tensors[i] = (BatchTensor){
-            latent_names[i],
-            4,
-            {samples, t->config.latent_channels, bucket.height_px / LATENT_PX, bucket.width_px / LATENT_PX},
-            .sample_elements = dataset_latent_count(d, index)};
-    tensors[SIGMAS] = (BatchTensor){"sigmas", 1, {samples}, .sample_elements = 1};
-    tensors[TEXT] = (BatchTensor){"text",
-                                  3,
-                                  {samples, d->text_tokens, t->config.text_width},
-                                  .sample_elements = d->text_tokens * t->config.text_width};
-    tensors[POOLED] = (BatchTensor){
-        "pooled", 2, {samples, t->config.pooled_width}, .sample_elements = t->config.pooled_width};
+                (long long)s->samples);
     return true;
 }
 
-static int64_t all_elements(const BatchTensor *tensor) {
-    return tensor->shape[0] * tensor->sample_elements;
-}
-
-static float *sample_values(const BatchTensor *tensor, int64_t sample) {
-    return tensor->values + sample * tensor->sample_elements;
-}
-
-static bool read_inputs(Trainer *t, const BatchTensor *tensors, Error *error) {
+static bool read_inputs(Trainer *t, StepTensors *s, Error *error) {
     const Dataset *d = &t->dataset;
-    for (int64_t i = 0; i < d->order.step_samples; i++) {
+    s->latents = NEW(float, s->samples * s->latent_count);
+    s->noise = NEW(float, s->samples * s->latent_count);
+    s->prediction = NEW(float, s->samples * s->latent_count);
+    s->sigmas = NEW(float, s->samples);
+    for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
+        s->text[kind] = text_batch_create(&t->config, kind, d->text_tokens, DTYPE_F32, s->samples);
+    for (int64_t i = 0; i < s->samples; i++) {
         Draw draw = dataset_draw(d, &t->order, i);
-        *sample_values(&tensors[SIGMAS], i) = draw.sigma;
-        if (!dataset_latent_and_noise(d, &draw, sample_values(&tensors[LATENTS], i),
-                                      sample_values(&tensors[NOISE], i), error) ||
-            !dataset_text(d, &draw, sample_values(&tensors[TEXT], i), DTYPE_F32,
-                          sample_values(&tensors[POOLED], i), error))
+        TextBatch sequences = text_batch_view(&s->text[TEXT_SEQUENCE], i),
+                  vectors = text_batch_view(&s->text[TEXT_VECTOR], i);
+        s->sigmas[i] = draw.sigma;
+        if (!dataset_latent_and_noise(d, &draw, s->latents + i * s->latent_count,
+                                      s->noise + i * s->latent_count, error) ||
+            !dataset_text(d, &draw, &sequences, error) || !dataset_text(d, &draw, &vectors, error))
             return false;
     }
     return true;
+}
+
+enum { MAX_STEP_TENSORS = 4 + MAX_TEXT_TENSORS };
+
+// Each with one sample's shape. Returns their count.
+static int list_tensors(const Trainer *t, const StepTensors *s, CacheTensor *list) {
+    int64_t c = t->config.latent_channels, h = s->bucket.height_px / LATENT_PX,
+            w = s->bucket.width_px / LATENT_PX;
+    int count = 0;
+    list[count++] = (CacheTensor){"latents", DTYPE_F32, 3, {c, h, w}, s->latents};
+    list[count++] = (CacheTensor){"noise", DTYPE_F32, 3, {c, h, w}, s->noise};
+    list[count++] = (CacheTensor){"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction};
+    list[count++] = (CacheTensor){"sigmas", DTYPE_F32, 0, {0}, s->sigmas};
+    for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
+        for (int i = 0; i < s->text[kind].count; i++)
+            list[count++] = s->text[kind].tensors[i];
+    return count;
 }
 
 static bool append_gradient(Trainer *t, TensorWriter *writer, Error *error) {
@@ -82,33 +80,36 @@ static bool append_gradient(Trainer *t, TensorWriter *writer, Error *error) {
 }
 
 // Each rank leaves the others' predictions zero.
-static bool accumulate(Trainer *t, const BatchTensor *prediction, StepResult *result, Error *error) {
-    Exchange sum = {EXCHANGE_SUM_TO_ROOT, prediction->values, DTYPE_F32, all_elements(prediction), 0};
-    memset(prediction->values, 0, (size_t)sum.count * sizeof(float));
-    return step_accumulate(t, result, prediction->values, error) && ranks_wait(ranks_post(sum), error);
+static bool accumulate(Trainer *t, const StepTensors *s, StepResult *result, Error *error) {
+    Exchange sum = {EXCHANGE_SUM_TO_ROOT, s->prediction, DTYPE_F32, s->samples * s->latent_count, 0};
+    memset(s->prediction, 0, (size_t)sum.count * sizeof(float));
+    return step_accumulate(t, result, s->prediction, error) && ranks_wait(ranks_post(sum), error);
 }
 
 // What the other ranks do while rank 0 writes the step.
-static bool follow_step(Trainer *t, const BatchTensor *tensors, Error *error) {
+static bool follow_step(Trainer *t, const StepTensors *s, Error *error) {
     StepResult result;
-    return accumulate(t, &tensors[PREDICTION], &result, error) && runtime_serve_shards(t->runtime, error) &&
+    return accumulate(t, s, &result, error) && runtime_serve_shards(t->runtime, error) &&
            step_update(t, &result, error) && runtime_serve_shards(t->runtime, error);
 }
 
 // Commits nothing if the step has to be tried again.
-static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *writer, Error *error) {
-    for (int i = 0; i < BATCH_TENSORS; i++)
-        tensor_writer_declare(writer, tensors[i].name, DTYPE_F32, tensors[i].rank, tensors[i].shape);
+static bool write_step(Trainer *t, const StepTensors *s, TensorWriter *writer, Error *error) {
+    CacheTensor list[MAX_STEP_TENSORS];
+    int count = list_tensors(t, s, list);
+    for (const CacheTensor *x = list; x < list + count; x++)
+        tensor_writer_declare(writer, x->name, DTYPE_F32, x->rank + 1,
+                              (int64_t[]){s->samples, x->shape[0], x->shape[1], x->shape[2]});
     tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
     state_declare(runtime_parameters(t->runtime), "param.", DTYPE_F32, writer);
     state_declare(runtime_parameters(t->runtime), "grad.", DTYPE_F32, writer);
     state_declare(runtime_parameters(t->runtime), "updated.", DTYPE_F32, writer);
 
     StepResult result;
-    if (!accumulate(t, &tensors[PREDICTION], &result, error))
+    if (!accumulate(t, s, &result, error))
         return false;
-    for (int i = 0; i < BATCH_TENSORS; i++)
-        if (!tensor_writer_append(writer, tensors[i].values, DTYPE_F32, all_elements(&tensors[i]), error))
+    for (const CacheTensor *x = list; x < list + count; x++)
+        if (!tensor_writer_append(writer, x->data, DTYPE_F32, s->samples * cache_tensor_elements(x), error))
             return false;
     StateKind master = runtime_parameters(t->runtime)->master;
     return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
@@ -119,28 +120,31 @@ static bool write_step(Trainer *t, const BatchTensor *tensors, TensorWriter *wri
 }
 
 bool train_dump_step(Trainer *t, Error *error) {
-    BatchTensor tensors[BATCH_TENSORS];
+    StepTensors s;
     if ((ranks_is_first() && !output_check(t->options->dump_step, FILE_DUMP, error)) ||
-        !describe_batch(t, tensors, error))
+        !describe_step(t, &s, error))
         return false;
-    int64_t bytes = 0;
-    for (int i = 0; i < BATCH_TENSORS; i++)
-        bytes += all_elements(&tensors[i]) * (int64_t)sizeof(float);
+    int64_t sample_floats = 3 * s.latent_count + 1 +
+                            text_elements(&t->config, TEXT_SEQUENCE, t->dataset.text_tokens) +
+                            text_elements(&t->config, TEXT_VECTOR, 1);
+    int64_t bytes = s.samples * sample_floats * (int64_t)sizeof(float);
     if (!layout_plan(t, &(LayoutRequest){.host_bytes = 2 * bytes}, error))
         return false;
 
-    for (int i = 0; i < BATCH_TENSORS; i++)
-        tensors[i].values = NEW(float, all_elements(&tensors[i]));
     const char *path = t->options->dump_step;
-    bool ok = read_inputs(t, tensors, error) && trainer_start(t, NULL, error);
+    bool ok = read_inputs(t, &s, error) && trainer_start(t, NULL, error);
     while (ok && t->at.step == 0) {
         TensorWriter *writer = tensor_writer_new(path);
         tensor_writer_allow_non_finite(writer);
-        ok = ranks_is_first() ? write_step(t, tensors, writer, error) : follow_step(t, tensors, error);
+        ok = ranks_is_first() ? write_step(t, &s, writer, error) : follow_step(t, &s, error);
         tensor_writer_close(writer);
     }
-    for (int i = 0; i < BATCH_TENSORS; i++)
-        free(tensors[i].values);
+    free(s.latents);
+    free(s.noise);
+    free(s.prediction);
+    free(s.sigmas);
+    for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
+        text_batch_release(&s.text[kind]);
     if (ok)
         log_result(json_pack("{s:o}", "path", json_text(path)), "%s", path);
     return ok;

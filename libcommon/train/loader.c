@@ -1,6 +1,8 @@
 #include "train/loader.h"
 
 #include "base/memory.h"
+#include "flow/encoded.h"
+#include "flow/pass.h"
 #include "models/tokens.h"
 
 #include <math.h>
@@ -11,13 +13,12 @@ enum { SLOTS = 2 };
 
 struct Loader {
     const Dataset *dataset;
-    DType text_type;
     Share share;
     int64_t steps;
     Order order;
     MicroBatch slots[SLOTS];
     float *latent, *noise; // of one sample, as is the text
-    char *text;
+    TextBatch text;
 
     pthread_t thread;
     bool started;
@@ -38,7 +39,7 @@ static SampleSizes largest_sample(const Dataset *d, DType text_type) {
     PassShape shape = dataset_shape(d, d->largest_bucket, d->micro_batch);
     return (SampleSizes){dataset_latent_count(d, d->largest_bucket),
                          d->config->architecture->position_count(d->config, shape),
-                         d->text_tokens * d->config->text_width * dtype_bytes(text_type)};
+                         text_elements(d->config, TEXT_SEQUENCE, d->text_tokens) * dtype_bytes(text_type)};
 }
 
 int64_t loader_host_bytes(const Dataset *d, DType text_type) {
@@ -54,8 +55,8 @@ static bool apply_mask(Loader *l, MicroBatch *batch, int64_t index, float *veloc
     const Dataset *d = l->dataset;
     const Draw *draw = &batch->draws[index];
     float *roots = l->latent;
-    if (!dataset_mask(d, draw, roots, error))
-        return false;
+    if (!read_loss_mask(d->cache, draw->sample, draw->variant, roots, error))
+        return fail_within(error, "the mask of %s", draw->sample->path);
     int64_t count = dataset_latent_count(d, draw->bucket);
     int64_t pixels = count / d->config->latent_channels;
     for (int64_t i = 0; i < count; i++) {
@@ -71,27 +72,19 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     const Dataset *d = l->dataset;
     const Draw *draw = &batch->draws[index];
     if (!dataset_latent_and_noise(d, draw, l->latent, l->noise, error) ||
-        !dataset_text(d, draw, l->text, l->text_type, NULL, error))
+        !dataset_text(d, draw, &l->text, error))
         return false;
 
     int64_t count = dataset_latent_count(d, draw->bucket);
     float *noisy = l->latent, *velocity = l->noise;
-    for (int64_t i = 0; i < count; i++) {
-        float latent = l->latent[i], noise = l->noise[i];
-        noisy[i] = (1 - draw->sigma) * latent + draw->sigma * noise;
-        velocity[i] = noise - latent;
-    }
+    flow_add_noise(draw->sigma, l->latent, l->noise, count, noisy, velocity);
     PassShape shape = dataset_shape(d, draw->bucket, batch->size);
     tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
     if (d->has_masks && !apply_mask(l, batch, index, velocity, error))
         return false;
     tokens_pack(d->config, shape, index, VELOCITY_TOKENS, velocity, batch->target);
     batch->loss_weights[index] = (float)(draw->loss_weight / (double)(count * d->order.step_samples));
-
-    int64_t row_bytes = d->config->text_width * dtype_bytes(l->text_type);
-    for (int64_t token = 0; token < d->text_tokens; token++)
-        memcpy((char *)batch->text + (token * batch->size + index) * row_bytes, l->text + token * row_bytes,
-               (size_t)row_bytes);
+    text_batch_set(&batch->text, batch->size, index, &l->text);
     return true;
 }
 
@@ -142,24 +135,25 @@ bool loader_start(const Dataset *d, DType text_type, Share share, int64_t steps,
     SampleSizes sizes = largest_sample(d, text_type);
     Loader *l = *loader = NEW(Loader, 1);
     *l = (Loader){.dataset = d,
-                  .text_type = text_type,
+
                   .share = share,
                   .steps = steps,
                   .order = order_create(d->order),
                   .latent = NEW(float, sizes.latent_count),
                   .noise = NEW(float, sizes.latent_count),
-                  .text = NEW(char, sizes.text_bytes),
+                  .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, 1),
                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                   .changed = PTHREAD_COND_INITIALIZER};
     int64_t batch = d->micro_batch;
     for (int i = 0; i < SLOTS; i++)
-        l->slots[i] = (MicroBatch){.draws = NEW(Draw, batch),
-                                   .noisy = NEW(float, batch *sizes.latent_count),
-                                   .target = NEW(float, batch *sizes.latent_count),
-                                   .mask_roots = d->has_masks ? NEW(float, batch *sizes.latent_count) : NULL,
-                                   .text = NEW(char, batch *sizes.text_bytes),
-                                   .positions = NEW(float, sizes.position_count),
-                                   .loss_weights = NEW(float, batch)};
+        l->slots[i] = (MicroBatch){
+            .draws = NEW(Draw, batch),
+            .noisy = NEW(float, batch *sizes.latent_count),
+            .target = NEW(float, batch *sizes.latent_count),
+            .mask_roots = d->has_masks ? NEW(float, batch *sizes.latent_count) : NULL,
+            .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, batch),
+            .positions = NEW(float, sizes.position_count),
+            .loss_weights = NEW(float, batch)};
     int status = pthread_create(&l->thread, NULL, load, l);
     l->started = status == 0;
     return l->started ||
@@ -177,15 +171,16 @@ void loader_stop(Loader *l) {
         pthread_join(l->thread, NULL);
     for (int i = 0; i < SLOTS; i++) {
         MicroBatch *slot = &l->slots[i];
-        void *arrays[] = {slot->draws, slot->noisy,     slot->target,      slot->mask_roots,
-                          slot->text,  slot->positions, slot->loss_weights};
+        void *arrays[] = {slot->draws,      slot->noisy,     slot->target,
+                          slot->mask_roots, slot->positions, slot->loss_weights};
         for (int n = 0; n < COUNT_OF(arrays); n++)
             free(arrays[n]);
+        text_batch_release(&slot->text);
     }
     order_release(&l->order);
     free(l->latent);
     free(l->noise);
-    free(l->text);
+    text_batch_release(&l->text);
     free(l);
 }
 

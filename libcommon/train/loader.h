@@ -13,7 +13,7 @@ typedef struct {
     // Likewise, or NULL without masks. The target is already multiplied by it, and the prediction is to be,
     // so that each squared error is weighted by its mask.
     float *mask_roots;
-    void *text;          // [text tokens * size, D], in the loader's type
+    TextBatch text;      // the sequences, in the loader's type
     void *positions;     // as the model's family makes them
     float *loss_weights; // [size]: they turn summed squared errors into the step's mean
 } MicroBatch;

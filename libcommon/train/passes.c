@@ -5,8 +5,8 @@
 #include "train/loss_scale.h"
 #include "train/optimizer.h"
 
-// Samples in a modulation window. Each window reads 6 GB of FLUX's weights, and holds 4 MB a sample on the
-// host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
+// Samples in a modulation window. In a 12B model, each window reads 6 GB of weights, and holds 4 MB a sample
+// on the host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
 enum { GPU_WINDOW = 128, CPU_WINDOW = 32 };
 
 // Buckets of equal area share a graph, because positions are an input.
@@ -34,10 +34,8 @@ static void build_pass(Trainer *t, int bucket, int64_t batch, bool trains_modula
         adapter_attach(t->lora, g, batch);
     else
         graph_train_weights(g);
-    Tensor modulation = trains_modulation ? transformer_modulation(g, &t->config, batch)
-                                          : transformer_modulation_input(g, &t->config, batch);
-    Tensor prediction = t->config.architecture->velocity(
-        g, &t->config, dataset_shape(&t->dataset, bucket, batch), modulation);
+    Tensor prediction = transformer_velocity(g, &t->config, dataset_shape(&t->dataset, bucket, batch),
+                                             trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
     Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
     Tensor loss = graph_squared_error(g, t->dataset.has_masks ? masked(g, prediction) : prediction, target,
                                       graph_input(g, "loss_weights", DTYPE_F32, batch, 1));

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "flow/pass.h"
 #include "models/tokens.h"
 #include "ranks/ranks.h"
 #include "train/loss_scale.h"
@@ -37,25 +38,23 @@ static bool agree_on_reads(Trainer *t, Error *error) {
     return !t->cache_read_failed;
 }
 
-// Fills one row of each.
-static bool read_conditioning(Trainer *t, const Draw *draw, int64_t row, float *sigmas, float *pooled,
-                              Error *error) {
-    sigmas[row] = draw->sigma;
-    return dataset_text(&t->dataset, draw, NULL, DTYPE_F32, pooled + row * t->config.pooled_width, error) ||
-           starve(t, error);
+static bool read_conditioning(Trainer *t, const Draw *draw, Conditioning *rows, int64_t row, Error *error) {
+    rows->sigmas[row] = draw->sigma;
+    TextBatch vectors = text_batch_view(&rows->text, row);
+    return dataset_text(&t->dataset, draw, &vectors, error) || starve(t, error);
 }
 
 // Windows hold this rank's samples, and are aligned to their numbers in the run, so a sample has the same row
 // whenever the run resumed.
 static bool move_window(Trainer *t, int64_t number, Error *error) {
     ModulationWindow *window = &t->window;
-    int64_t start = number - number % window->samples;
+    int64_t start = number - number % window->inputs.samples;
     if (start == t->window_start)
         return true;
     double began = clock_seconds();
-    for (int64_t row = 0; row < window->samples; row++) {
+    for (int64_t row = 0; row < window->inputs.samples; row++) {
         Draw draw = dataset_draw(&t->dataset, &t->order, share_position(&t->share, &t->dataset, start + row));
-        if (!read_conditioning(t, &draw, row, window->sigmas, window->pooled, error))
+        if (!read_conditioning(t, &draw, &window->inputs, row, error))
             return false;
     }
     if (!modulation_window_evaluate(window, t->runtime, t->options->recipe.guidance, error))
@@ -66,32 +65,36 @@ static bool move_window(Trainer *t, int64_t number, Error *error) {
     return true;
 }
 
-// Comes before the other inputs, because a new window uses the scratch region.
-static bool write_modulation(Trainer *t, const Graph *g, const MicroBatch *batch, Error *error) {
+// Copies the micro-batch's rows out of the window. Moving the window uses the scratch region, so this comes
+// before any input of the pass is written.
+static bool gather_modulation(Trainer *t, const MicroBatch *batch, float *rows, Error *error) {
     int64_t width = t->window.width;
-    float *rows = NEW(float, batch->size *width);
-    bool ok = true;
-    for (int64_t i = 0; ok && i < batch->size; i++) {
+    for (int64_t i = 0; i < batch->size; i++) {
         int64_t number = share_number(&t->share, &t->dataset, batch->draws[i].position);
-        ok = move_window(t, number, error);
-        if (ok)
-            memcpy(rows + i * width, t->window.values + (number - t->window_start) * width,
-                   (size_t)width * sizeof(float));
+        if (!move_window(t, number, error))
+            return false;
+        memcpy(rows + i * width, t->window.values + (number - t->window_start) * width,
+               (size_t)width * sizeof(float));
     }
-    ok = ok && runtime_write(t->runtime, g, "modulation", rows, DTYPE_F32, error);
-    free(rows);
-    return ok;
+    return true;
 }
 
 static bool write_conditioning(Trainer *t, const Graph *g, const MicroBatch *batch, Error *error) {
-    float *sigmas = NEW(float, batch->size), *pooled = NEW(float, batch->size * t->config.pooled_width);
+    Conditioning rows = conditioning_create(&t->config, batch->size);
     bool ok = true;
     for (int64_t i = 0; ok && i < batch->size; i++)
-        ok = read_conditioning(t, &batch->draws[i], i, sigmas, pooled, error);
-    ok = ok && modulation_write_inputs(t->runtime, g, &t->config, batch->size, sigmas, pooled,
-                                       t->options->recipe.guidance, error);
-    free(sigmas);
-    free(pooled);
+        ok = read_conditioning(t, &batch->draws[i], &rows, i, error);
+    ok = ok && conditioning_write(&rows, t->runtime, g, t->options->recipe.guidance, error);
+    conditioning_release(&rows);
+    return ok;
+}
+
+static bool write_model_inputs(Trainer *t, const Graph *g, const MicroBatch *batch, Error *error) {
+    float *rows = t->window.graph ? NEW(float, batch->size * t->window.width) : NULL;
+    PassInputs inputs = {batch->noisy, &batch->text, batch->positions, rows};
+    bool ok = (rows ? gather_modulation(t, batch, rows, error) : write_conditioning(t, g, batch, error)) &&
+              pass_write_inputs(t->runtime, g, &t->config, &inputs, error);
+    free(rows);
     return ok;
 }
 
@@ -138,12 +141,7 @@ static bool stage(Trainer *t, StepResult *result, Error *error) {
     Runtime *runtime = t->runtime;
     const MicroBatch *batch = t->staged;
     const Graph *g = pass_of(t, batch);
-    return (t->window.graph ? write_modulation : write_conditioning)(t, g, batch, error) &&
-           write_dropout_keys(t, g, batch, error) &&
-           runtime_write(runtime, g, "latents", batch->noisy, DTYPE_F32, error) &&
-           runtime_write(runtime, g, "text", batch->text, runtime_precision(runtime), error) &&
-           runtime_write(runtime, g, "positions", batch->positions, t->config.architecture->position_type,
-                         error) &&
+    return write_model_inputs(t, g, batch, error) && write_dropout_keys(t, g, batch, error) &&
            runtime_write(runtime, g, "target", batch->target, DTYPE_F32, error) &&
            (!batch->mask_roots ||
             runtime_write(runtime, g, "mask_roots", batch->mask_roots, DTYPE_F32, error)) &&

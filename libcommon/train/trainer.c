@@ -192,8 +192,8 @@ static void resolve_defaults(Trainer *t, const Options *parsed) {
     t->inheritable = inheritable_options(parsed);
     if (o->recipe.alpha == 0)
         o->recipe.alpha = (double)o->recipe.rank;
-    if (t->config.architecture->has_static_shift && !options_given(parsed, "timestep-sampling"))
-        o->recipe.timesteps.law = LAW_SHIFT;
+    if (!options_given(parsed, "timestep-sampling"))
+        o->recipe.timesteps.law = t->config.architecture->timestep_law;
     name_unused_options(t, parsed);
     if (o->recipe.model_type == MODEL_FULL && !options_given(parsed, "checkpoints-total-limit"))
         o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;

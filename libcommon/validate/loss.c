@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "cache-format/keys.h"
 #include "flow/encoded.h"
 #include "safetensors/safetensors.h"
 
@@ -11,7 +10,7 @@
 static const float sigmas[LOSS_LEVELS] = {0.2f, 0.4f, 0.6f, 0.8f};
 // Enough passes to hide the streaming of the modulation's weights.
 enum { WINDOW_IMAGES = 8 };
-enum { LATENT, NOISE, NOISY, VELOCITY, MASK, ARRAYS };
+enum { LATENT, TARGET, NOISY, VELOCITY, MASK, ARRAYS };
 
 static const Predictor *find_predictor(const LossMeter *m, const Sample *sample) {
     for (const Predictor *p = m->predictors; p < m->predictors + m->predictor_count; p++)
@@ -45,8 +44,8 @@ int64_t loss_meter_host_bytes(const LossMeter *m) {
     int64_t most = 0;
     for (const Predictor *p = m->predictors; p < m->predictors + m->predictor_count; p++) {
         // Reading a record takes a few copies of it.
-        int64_t floats =
-            (ARRAYS + 3) * predictor_latent_count(p) + 3 * m->text_tokens * m->config->text_width;
+        int64_t floats = (ARRAYS + 3) * predictor_latent_count(p) +
+                         3 * text_elements(m->config, TEXT_SEQUENCE, m->text_tokens);
         most = max_i64(most, predictor_host_bytes(p) + floats * (int64_t)sizeof(float));
     }
     return most + modulation_window_host_bytes(&m->window);
@@ -58,21 +57,6 @@ static void draw_noise(const Sample *sample, int level, float *noise, int64_t co
     memcpy(&key, sample->content.bytes, sizeof key);
     Random random = random_stream(key, RANDOM_HELD_OUT_NOISE, (uint64_t)level);
     random_fill_normal(&random, noise, count);
-}
-
-// The mean of the VAE's distribution, in the transformer's scale; and the weight of each of its positions.
-static bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sample, float *latent,
-                        float *mask, Error *error) {
-    int64_t rows = sample->bucket_height / LATENT_PX, cols = sample->bucket_width / LATENT_PX;
-    CacheTensor mean = {CACHE_LATENT_MEAN, DTYPE_F32, 3, {config->latent_channels, rows, cols}, latent};
-    if (!cache_read(cache, CACHE_LATENTS, cache_latent_key(cache, sample, 0), &mean, 1, error))
-        return false;
-    latent_to_transformer_scale(cache, latent, cache_tensor_elements(&mean));
-    for (int64_t i = 0; i < rows * cols; i++)
-        mask[i] = 1;
-    return !sample_has_mask(sample) ||
-           cache_read(cache, CACHE_MASKS, cache_mask_key(sample, 0),
-                      &(CacheTensor){CACHE_MASK, DTYPE_F32, 2, {rows, cols}, mask}, 1, error);
 }
 
 typedef struct {
@@ -87,41 +71,43 @@ static bool add_image(const Measuring *job, const Sample *sample, const float *m
                       Error *error) {
     const LossMeter *m = job->meter;
     const Predictor *predictor = find_predictor(m, sample);
-    int64_t count = predictor_latent_count(predictor), positions = count / m->config->latent_channels;
-    float *arrays = NEW(float, ARRAYS *count), *text = NEW(float, m->text_tokens * m->config->text_width);
-    float *latent = arrays + LATENT * count, *noise = arrays + NOISE * count, *noisy = arrays + NOISY * count;
+    int64_t count = predictor_latent_count(predictor), pixels = count / m->config->latent_channels;
+    float *arrays = NEW(float, ARRAYS *count);
+    TextBatch text = text_batch_create(m->config, TEXT_SEQUENCE, m->text_tokens, DTYPE_F32, 1);
+    float *latent = arrays + LATENT * count, *target = arrays + TARGET * count,
+          *noisy = arrays + NOISY * count;
     float *velocity = arrays + VELOCITY * count, *mask = arrays + MASK * count;
-    void *places = predictor_positions(predictor);
-    bool ok = (read_latent(job->cache, m->config, sample, latent, mask, error) &&
-               read_encoded_text(job->cache, m->config, sample->captions[0], text, DTYPE_F32, NULL, error)) ||
+    void *positions = predictor_positions(predictor);
+    bool ok = (read_latent(job->cache, m->config, sample, 0, NULL, latent, error) &&
+               read_loss_mask(job->cache, sample, 0, mask, error) &&
+               text_batch_read(&text, job->cache, sample->captions[0], error)) ||
               fail_within(error, "%s", sample->path);
     for (int level = 0; ok && level < LOSS_LEVELS; level++) {
-        draw_noise(sample, level, noise, count);
-        for (int64_t i = 0; i < count; i++)
-            noisy[i] = (1 - sigmas[level]) * latent[i] + sigmas[level] * noise[i];
-        PredictorInputs inputs = {noisy, text, modulation + level * m->window.width, places};
+        draw_noise(sample, level, noisy, count);
+        flow_add_noise(sigmas[level], latent, noisy, count, noisy, target);
+        PredictorInputs inputs = {noisy, &text, modulation + level * m->window.width, positions};
         ok = predictor_run(predictor, &inputs, velocity, error) && job->hook(job->context, error);
         double sum = 0;
         for (int64_t i = 0; i < count; i++) {
-            double miss = velocity[i] - (noise[i] - latent[i]);
-            sum += mask[i % positions] * miss * miss;
+            double miss = velocity[i] - target[i];
+            sum += mask[i % pixels] * miss * miss;
         }
         sums[level] += sum / (double)count;
     }
     free(arrays);
-    free(text);
-    free(places);
+    text_batch_release(&text);
+    free(positions);
     return ok;
 }
 
 // Rows past the last image repeat it.
 static bool evaluate_window(const Measuring *job, const HeldOut *held, int64_t first, Error *error) {
     LossMeter *m = job->meter;
-    for (int64_t row = 0; row < m->window.samples; row++) {
+    for (int64_t row = 0; row < m->window.inputs.samples; row++) {
         const Sample *sample = &held->samples[min_i64(first + row / LOSS_LEVELS, held->count - 1)];
-        m->window.sigmas[row] = sigmas[row % LOSS_LEVELS];
-        if (!read_encoded_text(job->cache, m->config, sample->captions[0], NULL, DTYPE_F32,
-                               m->window.pooled + row * m->config->pooled_width, error))
+        m->window.inputs.sigmas[row] = sigmas[row % LOSS_LEVELS];
+        TextBatch vectors = text_batch_view(&m->window.inputs.text, row);
+        if (!text_batch_read(&vectors, job->cache, sample->captions[0], error))
             return fail_within(error, "the caption of %s", sample->path);
     }
     return modulation_window_evaluate(&m->window, m->runtime, held->guidance, error);

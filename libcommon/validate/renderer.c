@@ -2,7 +2,6 @@
 
 #include "adapters/files/load.h"
 #include "base/memory.h"
-#include "flow/encoded.h"
 #include "image/image.h"
 
 #include <math.h>
@@ -42,7 +41,7 @@ static bool bind(Renderer *r, ModelSource *source, const char *component, Error 
 }
 
 static int64_t text_count(const Renderer *r) {
-    return r->setup->recipe.sampler.text_tokens * r->setup->config.text_width;
+    return text_elements(&r->setup->config, TEXT_SEQUENCE, r->setup->recipe.sampler.text_tokens);
 }
 
 void renderer_needs_add(RendererNeeds *needs, const Target *subject) {
@@ -208,14 +207,16 @@ bool renderer_draw(Renderer *r, const Picture *picture, PassHook hook, void *con
     EncodedPrompt encoded[2] = {0};
     bool ok = true;
     for (int i = 0; ok && i < COUNT_OF(prompts) && prompts[i]; i++) {
-        encoded[i] = (EncodedPrompt){NEW(float, text_count(r)), NEW(float, config->pooled_width)};
-        ok = read_encoded_text(r->setup->cache, config, prompts[i], encoded[i].text, DTYPE_F32,
-                               encoded[i].pooled, error);
+        encoded[i].sequences =
+            text_batch_create(config, TEXT_SEQUENCE, picture->sampler.text_tokens, DTYPE_F32, 1);
+        encoded[i].vectors = text_batch_create(config, TEXT_VECTOR, 1, DTYPE_F32, 1);
+        ok = text_batch_read(&encoded[i].sequences, r->setup->cache, prompts[i], error) &&
+             text_batch_read(&encoded[i].vectors, r->setup->cache, prompts[i], error);
     }
     ok = ok && sampler_run(&r->canvas->sampler, encoded, r->latent, hook, context, error) && decode(r, error);
     for (int i = 0; i < COUNT_OF(encoded); i++) {
-        free(encoded[i].text);
-        free(encoded[i].pooled);
+        text_batch_release(&encoded[i].sequences);
+        text_batch_release(&encoded[i].vectors);
     }
     return ok;
 }

@@ -48,7 +48,7 @@ static bool choose_sampler(Setup *setup, const Options *parsed, Error *error) {
     s->cfg_scale = options_given(parsed, "validation-guidance-real") ? o->cfg_scale
                    : config->has_guidance                            ? 1
                                                                      : s->guidance;
-    s->schedule.ends_at_table_minimum = config->architecture->has_static_shift;
+    s->schedule.ends_at_table_minimum = config->architecture->sampling_ends_at_table_minimum;
     for (size_t i = 0; i == 0 || i < json_array_size(setup->recipe.prompts); i++) {
         SamplerSettings own = recipe_sampler(&setup->recipe, json_array_get(setup->recipe.prompts, i));
         if (!transformer_check_size(config, own.width_px, own.height_px, error))

@@ -9,8 +9,7 @@
 static WeightStore *list_weights(const TransformerConfig *config) {
     WeightStore *store = weights_create();
     Graph *g = graph_create(store, "transformer", DTYPE_F32);
-    config->architecture->velocity(g, config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX},
-                                   transformer_modulation(g, config, 1));
+    transformer_velocity(g, config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX}, MODULATION_IN_PASS);
     graph_destroy(g);
     return store;
 }

@@ -39,8 +39,7 @@ static bool build_transformer(Graph *g, const JsonFile *file, Error *error) {
     TransformerConfig config;
     if (!transformer_config_read(file, &config, error))
         return false;
-    config.architecture->velocity(g, &config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX},
-                                  transformer_modulation(g, &config, 1));
+    transformer_velocity(g, &config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX}, MODULATION_IN_PASS);
     return true;
 }
 

@@ -18,8 +18,8 @@ static void timestep_laws_have_their_quantiles(void **state) {
         // k e^z / (1 + k e^z), for z = -1.2816, 0 and 1.2816 times the scale.
         {{LAW_SIGMOID, .sigmoid_scale = 2}, 1, {0.0715, 0.5, 0.9285}},
         {{LAW_SHIFT, .sigmoid_scale = 1, .shift = 3}, 1, {0.4544, 0.75, 0.9153}},
-        {{LAW_FLUX_SHIFT, .sigmoid_scale = 1}, 4096, {0.4672, 0.7595, 0.9192}},
-        {{LAW_FLUX_SHIFT, .sigmoid_scale = 1}, 1024, {0.3426, 0.6525, 0.8712}},
+        {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1}, 4096, {0.4672, 0.7595, 0.9192}},
+        {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1}, 1024, {0.3426, 0.6525, 0.8712}},
         {{LAW_UNIFORM, .training_shift = 1}, 1, {0.1, 0.5, 0.9}},
         // compute_density_for_timestep_sampling, through the scheduler's table.
         {{LAW_LOGIT_NORMAL, .logit_mean = 0.5, .logit_std = 1.5, .training_shift = 1},

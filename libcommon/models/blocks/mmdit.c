@@ -3,36 +3,79 @@
 #include "base/memory.h"
 
 #include <math.h>
-#include <stdio.h>
 
-typedef struct {
-    const char *q, *k, *v, *q_norm, *k_norm, *out;
-} AttentionNames;
+enum { TEXT_STATES, TEXT_POOLED };
 
 static const struct {
-    const char *modulation, *mlp_in, *mlp_out;
     AttentionNames attention;
+    const char *mlp_in, *mlp_out;
 } names[STREAMS] = {
-    [TXT] = {"norm1_context.linear",
+    [TXT] = {{"attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj", "attn.norm_added_q",
+              "attn.norm_added_k", "attn.to_add_out"},
              "ff_context.net.0.proj",
-             "ff_context.net.2",
-             {"attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj", "attn.norm_added_q",
-              "attn.norm_added_k", "attn.to_add_out"}},
-    [IMG] = {"norm1.linear",
+             "ff_context.net.2"},
+    [IMG] = {{"attn.to_q", "attn.to_k", "attn.to_v", "attn.norm_q", "attn.norm_k", "attn.to_out.0"},
              "ff.net.0.proj",
-             "ff.net.2",
-             {"attn.to_q", "attn.to_k", "attn.to_v", "attn.norm_q", "attn.norm_k", "attn.to_out.0"}},
+             "ff.net.2"},
 };
-static const AttentionNames dual_names = {"attn2.to_q",   "attn2.to_k",   "attn2.to_v",
-                                          "attn2.norm_q", "attn2.norm_k", "attn2.to_out.0"};
 
-Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape, Tensor modulation) {
-    return (Mmdit){g,
-                   config,
-                   config->width,
-                   shape.batch,
-                   {shape.text_tokens, image_tokens(shape.width_px, shape.height_px)},
-                   .modulation = modulation};
+bool mmdit_read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
+    TextTensor *states = &c->text[TEXT_STATES], *pooled = &c->text[TEXT_POOLED];
+    *states = (TextTensor){"text", TEXT_SEQUENCE, 0};
+    *pooled = (TextTensor){"pooled", TEXT_VECTOR, 0};
+    if (!json_file_int(file, "num_layers", JSON_REQUIRED, 1, MAX_BLOCKS, &c->double_blocks, error) ||
+        !json_file_int(file, "num_attention_heads", JSON_REQUIRED, 1, 256, &c->heads, error) ||
+        !json_file_int(file, "attention_head_dim", JSON_REQUIRED, 2, 512, &c->head_size, error) ||
+        !json_file_int(file, "joint_attention_dim", JSON_REQUIRED, 1, 65536, &states->width, error) ||
+        !json_file_int(file, "pooled_projection_dim", JSON_REQUIRED, 1, 65536, &pooled->width, error) ||
+        !json_file_int(file, "in_channels", JSON_REQUIRED, 1, 4096, &c->latent_channels, error))
+        return false;
+    c->width = c->heads * c->head_size;
+    int64_t out_channels = c->latent_channels;
+    if (!json_file_int(file, "out_channels", JSON_OPTIONAL, 1, 4096, &out_channels, error))
+        return false;
+    return out_channels == c->latent_channels ||
+           fail(error,
+                "%s has %lld input and %lld output channels, as the Fill and Control models do; "
+                "give --model a text-to-image model",
+                file->path, (long long)c->latent_channels, (long long)out_channels);
+}
+
+// Linear(SiLU(Linear(input)))
+static Tensor embed(Graph *g, const char *embedder, Tensor input, int64_t d) {
+    graph_scope(g, "time_text_embed.%s_embedder.", embedder);
+    Tensor h = graph_linear(g, input, "linear_1", d, NO_TENSOR);
+    h = graph_activation(g, ACTIVATION_SILU, h, NO_TENSOR, NO_TENSOR);
+    return graph_linear(g, h, "linear_2", d, graph_tensor(g, DTYPE_F32, input.rows, d));
+}
+
+// vec = MLP(Sinusoid(sigma)) + MLP(Sinusoid(guidance)) + MLP(pooled text)
+Tensor mmdit_conditioning(Graph *g, const TransformerConfig *c, int64_t samples) {
+    const TextTensor *pooled = &c->text[TEXT_POOLED];
+    DType type = graph_type(g);
+    int64_t d = c->width;
+    Tensor vec = embed(g, "timestep", graph_input(g, "sigma", type, samples, SINUSOID_WIDTH), d);
+    if (c->has_guidance)
+        vec = graph_add(g, vec,
+                        embed(g, "guidance", graph_input(g, "guidance", type, samples, SINUSOID_WIDTH), d));
+    vec = graph_add(g, vec, embed(g, "text", graph_input(g, pooled->name, type, samples, pooled->width), d));
+    return graph_activation(g, ACTIVATION_SILU, vec, NO_TENSOR, NO_TENSOR);
+}
+
+void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int img_vectors) {
+    modulation_add_layer(layers, txt_vectors, "transformer_blocks.%d." TXT_MODULATION, block);
+    modulation_add_layer(layers, img_vectors, "transformer_blocks.%d." IMG_MODULATION, block);
+}
+
+void mmdit_list_final_layer(ModulationLayers *layers) {
+    modulation_add_layer(layers, 2, "norm_out.linear");
+}
+
+Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
+                  const ModulationValues *modulation) {
+    int64_t img_tokens = image_tokens(shape.width_px, shape.height_px);
+    return (Mmdit){g,          config,   config->width, shape.batch, {shape.text_tokens, img_tokens},
+                   modulation, NO_TENSOR};
 }
 
 Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols) {
@@ -43,36 +86,27 @@ static Tensor new_residual(const Mmdit *m) {
     return mmdit_joint(m, graph_wide_type(m->g), m->d);
 }
 
-Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name) {
-    return graph_linear(m->g, h, name, m->d, graph_tensor(m->g, graph_wide_type(m->g), h.rows, m->d));
+Tensor mmdit_stream(const Mmdit *m, Tensor joint, int stream) {
+    int64_t rows_per_token = joint.rows / (m->tokens[TXT] + m->tokens[IMG]);
+    return tensor_rows(joint, stream == TXT ? 0 : m->tokens[TXT] * rows_per_token,
+                       m->tokens[stream] * rows_per_token);
 }
 
-Tensor mmdit_part(const Mmdit *m, Tensor t, int stream) {
-    int64_t rows_a_token = t.rows / (m->tokens[TXT] + m->tokens[IMG]);
-    return tensor_rows(t, stream == TXT ? 0 : m->tokens[TXT] * rows_a_token,
-                       m->tokens[stream] * rows_a_token);
+static Tensor vector(const Mmdit *m, const char *layer, int index) {
+    return modulation_vector(m->modulation, m->g, layer, index);
 }
 
-static Tensor next_vector(Mmdit *m) {
-    Tensor taken = tensor_cols(m->modulation, 0, m->d);
-    m->modulation.col += m->d;
-    m->modulation.cols -= m->d;
-    return taken;
+Modulation mmdit_modulation(const Mmdit *m, const char *layer, int index) {
+    return (Modulation){vector(m, layer, 3 * index), vector(m, layer, 3 * index + 1),
+                        vector(m, layer, 3 * index + 2)};
 }
 
-Modulation mmdit_next_modulation(Mmdit *m) {
-    Modulation mod;
-    mod.shift = next_vector(m);
-    mod.scale = next_vector(m);
-    mod.gate = next_vector(m);
-    return mod;
+Modulation mmdit_final_modulation(const Mmdit *m, const char *layer) {
+    return (Modulation){.scale = vector(m, layer, 0), .shift = vector(m, layer, 1)};
 }
 
-// A stream's last modulation has no gate, and has its scale first.
-static Modulation last_modulation(Mmdit *m) {
-    Modulation mod = {.scale = next_vector(m)};
-    mod.shift = next_vector(m);
-    return mod;
+StreamModulation mmdit_stream_modulation(const Mmdit *m, const char *layer) {
+    return (StreamModulation){mmdit_modulation(m, layer, 0), mmdit_modulation(m, layer, 1)};
 }
 
 Tensor mmdit_modulated_norm(const Mmdit *m, Tensor x, Modulation mod) {
@@ -85,7 +119,11 @@ Tensor mmdit_attend(const Mmdit *m, Tensor qk, Tensor v) {
                            NO_TENSOR);
 }
 
-// Room for the queries, keys and values of some tokens. Without a norm, qk is a part of qkv.
+Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name) {
+    return graph_linear(m->g, h, name, m->d, graph_tensor(m->g, graph_wide_type(m->g), h.rows, m->d));
+}
+
+// Room for q, k and v, and for q and k after their norm. Without a norm, qk is a slice of qkv.
 typedef struct {
     Tensor qkv, qk;
 } Heads;
@@ -97,8 +135,11 @@ static Heads new_heads(const Mmdit *m, int64_t rows) {
 }
 
 static void project(const Mmdit *m, Tensor h, const AttentionNames *n, Tensor angles, Heads into) {
+    // q, k, v = Linear(h)
     Segment layers[] = {{n->q, m->d}, {n->k, m->d}, {n->v, m->d}};
     graph_joined_linear(m->g, h, layers, COUNT_OF(layers), true, into.qkv);
+
+    // q, k = RoPE(RMSNorm(q)), RoPE(RMSNorm(k)). SD3.5 has no RoPE, and SD3 no norm either.
     if (m->config->has_qk_norm)
         graph_qk_rope(m->g, tensor_cols(into.qkv, 0, 2 * m->d), n->q_norm, n->k_norm, m->config->head_size,
                       angles, MMDIT_EPSILON, into.qk);
@@ -108,98 +149,73 @@ static Tensor attend(const Mmdit *m, Heads heads) {
     return mmdit_attend(m, heads.qk, tensor_cols(heads.qkv, 2 * m->d, m->d));
 }
 
-// SD3.5 Medium's second attention, among the image's tokens alone.
-static Tensor dual_attention(const Mmdit *m, Tensor h) {
+Tensor mmdit_self_attention(const Mmdit *m, Tensor h, const AttentionNames *n) {
     Heads heads = new_heads(m, h.rows);
-    project(m, h, &dual_names, NO_TENSOR, heads);
-    return mmdit_branch_output(m, attend(m, heads), dual_names.out);
+    project(m, h, n, NO_TENSOR, heads);
+    return mmdit_branch_output(m, attend(m, heads), n->out);
 }
 
-static Tensor mlp(const Mmdit *m, Tensor h, int stream) {
-    h = graph_linear(m->g, h, names[stream].mlp_in, MLP_RATIO * m->d, NO_TENSOR);
-    h = graph_activation(m->g, ACTIVATION_GELU_TANH, h, NO_TENSOR, NO_TENSOR);
-    return mmdit_branch_output(m, h, names[stream].mlp_out);
+// One stream's rows of q, k and v, from (1 + scale) LayerNorm(x) + shift.
+static void project_stream(const Mmdit *m, int stream, Tensor x, Modulation mod, Heads heads) {
+    project(m, mmdit_modulated_norm(m, mmdit_stream(m, x, stream), mod), &names[stream].attention,
+            m->angles.buffer ? mmdit_stream(m, m->angles, stream) : NO_TENSOR,
+            (Heads){mmdit_stream(m, heads.qkv, stream), mmdit_stream(m, heads.qk, stream)});
+}
+
+BlockTensors mmdit_joint_attention(const Mmdit *m, Tensor x, Modulation txt, Modulation img) {
+    Heads heads = new_heads(m, x.rows);
+    project_stream(m, TXT, x, txt, heads);
+    project_stream(m, IMG, x, img, heads);
+    BlockTensors t = {.attn = attend(m, heads)};
+    t.mid = new_residual(m);
+    t.out = new_residual(m);
+    return t;
+}
+
+void mmdit_update_stream(const Mmdit *m, int stream, Tensor x, StreamModulation mod, BlockTensors t) {
+    Graph *g = m->g;
+
+    // x += gate Linear(attn)
+    Tensor h = mmdit_branch_output(m, mmdit_stream(m, t.attn, stream), names[stream].attention.out);
+    x = graph_gated_add(g, x, h, mod.attn.gate, mmdit_stream(m, t.mid, stream));
+
+    // h = Linear(GELU(Linear((1 + scale) LayerNorm(x) + shift)))
+    h = mmdit_modulated_norm(m, x, mod.mlp);
+    h = graph_linear(g, h, names[stream].mlp_in, MLP_RATIO * m->d, NO_TENSOR);
+    h = graph_activation(g, ACTIVATION_GELU_TANH, h, NO_TENSOR, NO_TENSOR);
+    h = mmdit_branch_output(m, h, names[stream].mlp_out);
+
+    // x += gate h
+    graph_gated_add(g, x, h, mod.mlp.gate, mmdit_stream(m, t.out, stream));
 }
 
 // Each stream has its own weights and modulation, and only the attention is over both.
-//
-//     q, k, v = Linear((1 + scale1) LayerNorm(x) + shift1)
-//     q, k    = RoPE(RMSNorm(q)), RoPE(RMSNorm(k))                 SD3.5 has no RoPE, and SD3 neither
-//     x      += gate1 Linear(Attention(q, k, v))
-//     x      += gate2 MLP((1 + scale2) LayerNorm(x) + shift2)
-static Tensor double_block(Mmdit *m, Tensor x, bool drop_text, bool dual) {
-    Graph *g = m->g;
-    Modulation mod1[STREAMS], mod2[STREAMS] = {0};
-    Heads heads = new_heads(m, x.rows);
-    for (int s = 0; s < STREAMS; s++) {
-        bool ends = s == TXT && drop_text;
-        mod1[s] = ends ? last_modulation(m) : mmdit_next_modulation(m);
-        if (!ends)
-            mod2[s] = mmdit_next_modulation(m);
-        project(m, mmdit_modulated_norm(m, mmdit_part(m, x, s), mod1[s]), &names[s].attention,
-                m->angles.buffer ? mmdit_part(m, m->angles, s) : NO_TENSOR,
-                (Heads){mmdit_part(m, heads.qkv, s), mmdit_part(m, heads.qk, s)});
-    }
-    Tensor attn = attend(m, heads);
+Tensor mmdit_double_block(const Mmdit *m, Tensor x) {
+    StreamModulation txt = mmdit_stream_modulation(m, TXT_MODULATION);
+    StreamModulation img = mmdit_stream_modulation(m, IMG_MODULATION);
 
-    Tensor mid = new_residual(m), out = new_residual(m);
-    for (int s = drop_text ? IMG : TXT; s < STREAMS; s++) {
-        Tensor y = mmdit_part(m, x, s);
-        if (s == IMG && dual) {
-            Modulation mod = mmdit_next_modulation(m);
-            y = graph_gated_add(g, y, dual_attention(m, mmdit_modulated_norm(m, y, mod)), mod.gate,
-                                NO_TENSOR);
-        }
-        Tensor h = mmdit_branch_output(m, mmdit_part(m, attn, s), names[s].attention.out);
-        y = graph_gated_add(g, y, h, mod1[s].gate, mmdit_part(m, mid, s));
-        graph_gated_add(g, y, mlp(m, mmdit_modulated_norm(m, y, mod2[s]), s), mod2[s].gate,
-                        mmdit_part(m, out, s));
-    }
-    return out;
+    // attn = Attention([q_txt; q_img], [k_txt; k_img], [v_txt; v_img])
+    BlockTensors t = mmdit_joint_attention(m, x, txt.attn, img.attn); // [n, d]
+
+    // x += gate1 Linear(attn), then x += gate2 MLP((1 + scale2) LayerNorm(x) + shift2)
+    mmdit_update_stream(m, TXT, mmdit_stream(m, x, TXT), txt, t);
+    mmdit_update_stream(m, IMG, mmdit_stream(m, x, IMG), img, t);
+    return t.out; // [n, d]
 }
 
 Tensor mmdit_embed_text(const Mmdit *m) {
-    Tensor txt =
-        graph_input(m->g, "text", graph_type(m->g), m->tokens[TXT] * m->batch, m->config->text_width);
+    const TextTensor *states = &m->config->text[TEXT_STATES];
+    Tensor txt = graph_input(m->g, states->name, graph_type(m->g), m->tokens[TXT] * m->batch, states->width);
     Tensor x = new_residual(m);
     graph_scope(m->g, "%s", "");
-    graph_linear(m->g, txt, "context_embedder", m->d, mmdit_part(m, x, TXT));
+    graph_linear(m->g, txt, "context_embedder", m->d, mmdit_stream(m, x, TXT));
     return x;
 }
 
-Tensor mmdit_double_blocks(Mmdit *m, Tensor x, bool drop_text) {
-    for (int i = 0; i < m->config->double_blocks; i++) {
-        graph_scope(m->g, "transformer_blocks.%d.", i);
-        graph_begin_block(m->g);
-        x = double_block(m, x, drop_text && i == m->config->double_blocks - 1,
-                         m->config->has_dual_attention[i]);
-        graph_end_block(m->g);
-    }
-    return x;
-}
-
-Tensor mmdit_final_layer(Mmdit *m, Tensor x) {
-    Tensor h = mmdit_modulated_norm(m, mmdit_part(m, x, IMG), last_modulation(m));
+// Linear((1 + scale) LayerNorm(img) + shift)
+Tensor mmdit_final_layer(const Mmdit *m, Tensor x) {
     int64_t outputs = m->config->token_width;
     graph_scope(m->g, "%s", "");
+    Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, IMG), mmdit_final_modulation(m, "norm_out.linear"));
     return graph_linear(m->g, h, "proj_out", outputs, graph_tensor(m->g, DTYPE_F32, h.rows, outputs));
-}
-
-int mmdit_list_double_blocks(const TransformerConfig *c, bool drop_text, ModulationLayer *layers) {
-    int count = 0;
-    for (int i = 0; i < c->double_blocks; i++) {
-        int vectors[STREAMS] = {
-            [TXT] = drop_text && i == c->double_blocks - 1 ? 2 : 6, [IMG] = c->has_dual_attention[i] ? 9 : 6};
-        for (int s = 0; s < STREAMS; s++, count++) {
-            snprintf(layers[count].module, sizeof layers->module, "transformer_blocks.%d.%s", i,
-                     names[s].modulation);
-            layers[count].vectors = vectors[s];
-        }
-    }
-    return count;
-}
-
-int mmdit_list_final_layer(ModulationLayer *layers) {
-    *layers = (ModulationLayer){"norm_out.linear", 2};
-    return 1;
 }

@@ -1,5 +1,5 @@
-// The multimodal blocks that FLUX.1 took over from SD3: text and image tokens have weights of their own, and
-// meet in one attention. For the model files only.
+// MMDiT, the transformer of SD3 that FLUX.1 builds on: text and image tokens have weights of their own, and
+// meet in one attention. For the families' own files only.
 #pragma once
 
 #include "engine/graph/layers.h"
@@ -9,45 +9,84 @@
 enum { TXT, IMG, STREAMS };
 enum { MLP_RATIO = 4 };
 
+// The keys that both families' configs spell alike. `latent_channels` gets in_channels.
+bool mmdit_read_config(const JsonFile *file, TransformerConfig *config, Error *error);
+
+// SiLU(vec), from the noise level, the guidance scale and the pooled text.
+Tensor mmdit_conditioning(Graph *g, const TransformerConfig *config, int64_t samples);
+
+// The modulation layers of a double block, with this many vectors for each stream; and of the final layer.
+void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int img_vectors);
+void mmdit_list_final_layer(ModulationLayers *layers);
+
+// What every block of one pass needs.
 typedef struct {
     Graph *g;
     const TransformerConfig *config;
     int64_t d, batch, tokens[STREAMS];
-    Tensor angles;     // of the rotary positions, if the family has them
-    Tensor modulation; // the columns that no layer has taken yet
+    const ModulationValues *modulation;
+    Tensor angles; // of the rotary positions, if the family has them
 } Mmdit;
+
+Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
+                  const ModulationValues *modulation);
+
+// A new tensor over the joint sequence, which is the text's tokens and then the image's.
+Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols);
+// One stream's rows of such a tensor.
+Tensor mmdit_stream(const Mmdit *m, Tensor joint, int stream);
 
 typedef struct {
     Tensor shift, scale, gate;
 } Modulation;
 
-Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape, Tensor modulation);
+// Triple number `index` among the outputs of `layer`, which is named within the graph's scope.
+Modulation mmdit_modulation(const Mmdit *m, const char *layer, int index);
+// The outputs of a layer that modulates a stream for the last time: a scale, then a shift, and no gate.
+Modulation mmdit_final_modulation(const Mmdit *m, const char *layer);
 
-// A new tensor over the joint sequence, which is text tokens, then image tokens; and one stream's rows of
-// one.
-Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols);
-Tensor mmdit_part(const Mmdit *m, Tensor t, int stream);
-
-// The last layer of a branch. FLUX.1's residual stream and its branches' outputs overflow fp16, so both have
-// the graph's wide type.
-Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name);
-
-// Takes the next three vectors, so the calls follow the order of the family's list_modulation.
-Modulation mmdit_next_modulation(Mmdit *m);
 // (1 + scale) LayerNorm(x) + shift
 Tensor mmdit_modulated_norm(const Mmdit *m, Tensor x, Modulation mod);
 
 // Attention over `qk` (q, then k) and `v`.
 Tensor mmdit_attend(const Mmdit *m, Tensor qk, Tensor v);
 
-// The joint sequence with the text embedded; the image's rows are left for the caller to write. It leaves the
-// graph's scope empty.
-Tensor mmdit_embed_text(const Mmdit *m);
-// All double blocks. With `drop_text`, the last one leaves the text's rows unwritten.
-Tensor mmdit_double_blocks(Mmdit *m, Tensor x, bool drop_text);
-// The velocity, in fp32, from the image's rows.
-Tensor mmdit_final_layer(Mmdit *m, Tensor x);
+// The last linear layer of a branch. Its output and the residual stream overflow fp16 in FLUX.1, so both have
+// the graph's wide type.
+Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name);
 
-// Their modulation layers. Each returns the count that it wrote.
-int mmdit_list_double_blocks(const TransformerConfig *config, bool drop_text, ModulationLayer *layers);
-int mmdit_list_final_layer(ModulationLayer *layers);
+// The joint sequence with the text embedded; the caller writes the image's rows. It empties the graph's
+// scope.
+Tensor mmdit_embed_text(const Mmdit *m);
+
+Tensor mmdit_double_block(const Mmdit *m, Tensor x);
+
+// The velocity, in fp32, from the image's rows.
+Tensor mmdit_final_layer(const Mmdit *m, Tensor x);
+
+// The parts of a double block, from which SD3 makes its variants.
+
+#define TXT_MODULATION "norm1_context.linear"
+#define IMG_MODULATION "norm1.linear"
+
+typedef struct {
+    Modulation attn, mlp;
+} StreamModulation;
+
+StreamModulation mmdit_stream_modulation(const Mmdit *m, const char *layer);
+
+// Tensors over the joint sequence: the attention's result, and room for x after each of the two branches.
+typedef struct {
+    Tensor attn, mid, out;
+} BlockTensors;
+
+BlockTensors mmdit_joint_attention(const Mmdit *m, Tensor x, Modulation txt, Modulation img);
+// Adds the attention and the MLP to one stream's rows `x`, and writes them to `t.out`.
+void mmdit_update_stream(const Mmdit *m, int stream, Tensor x, StreamModulation mod, BlockTensors t);
+
+typedef struct {
+    const char *q, *k, *v, *q_norm, *k_norm, *out;
+} AttentionNames;
+
+// Linear(Attention(q, k, v)) among the rows of `h` alone, without positions.
+Tensor mmdit_self_attention(const Mmdit *m, Tensor h, const AttentionNames *names);

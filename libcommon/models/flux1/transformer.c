@@ -1,7 +1,7 @@
-// FLUX.1: SD3's double blocks (mmdit.c), then single blocks that treat all tokens alike.
+// FLUX.1: MMDiT's double blocks, then single blocks that treat all tokens alike.
 //
 //     t, w     = Sinusoid(1000 sigma), Sinusoid(1000 guidance)           tokens.c
-//     vec      = MLP(t) + MLP(w) + MLP(pooled text)                      transformer.c; schnell has no w
+//     vec      = MLP(t) + MLP(w) + MLP(pooled text)                      mmdit.c; schnell has no w
 //     x        = [Linear(txt); Linear(img)]                              n tokens of width d = 3072
 //     x        = DoubleBlock(x, vec, pe)                                 19 times; pe is in rope.c
 //     x        = SingleBlock(x, vec, pe)                                 38 times
@@ -11,15 +11,14 @@
 #include "base/memory.h"
 #include "models/blocks/mmdit.h"
 #include "models/blocks/rope.h"
-
-#include <stdio.h>
+#include "models/tokens.h"
 
 // Attention and the MLP side by side, between two linear layers.
-static Tensor single_block(Mmdit *m, Tensor x) {
+static Tensor single_block(const Mmdit *m, Tensor x) {
     Graph *g = m->g;
     int64_t d = m->d, hidden = MLP_RATIO * d;
     Segment linear1[] = {{"attn.to_q", d}, {"attn.to_k", d}, {"attn.to_v", d}, {"proj_mlp", hidden}};
-    Modulation mod = mmdit_next_modulation(m);
+    Modulation mod = mmdit_modulation(m, "norm.linear", 0);
 
     // q, k, v, mlp = Linear((1 + scale) LayerNorm(x) + shift)
     Tensor h = mmdit_modulated_norm(m, x, mod);                                 // [n, d]
@@ -39,14 +38,20 @@ static Tensor single_block(Mmdit *m, Tensor x) {
     return graph_gated_add(g, x, mmdit_branch_output(m, h, "proj_out"), mod.gate, NO_TENSOR); // [n, d]
 }
 
-static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape, Tensor modulation) {
+static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
+                       const ModulationValues *modulation) {
     Mmdit m = mmdit_start(g, c, shape, modulation);
     m.angles = graph_input(g, "positions", DTYPE_F32, m.tokens[TXT] + m.tokens[IMG], c->head_size);
     Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
 
-    Tensor x = mmdit_embed_text(&m);                                 // [n, d]: the text's rows,
-    graph_linear(g, img, "x_embedder", m.d, mmdit_part(&m, x, IMG)); // then the image's
-    x = mmdit_double_blocks(&m, x, false);
+    Tensor x = mmdit_embed_text(&m);                                   // [n, d]: the text's rows,
+    graph_linear(g, img, "x_embedder", m.d, mmdit_stream(&m, x, IMG)); // then the image's
+    for (int i = 0; i < c->double_blocks; i++) {
+        graph_scope(g, "transformer_blocks.%d.", i);
+        graph_begin_block(g);
+        x = mmdit_double_block(&m, x);
+        graph_end_block(g);
+    }
     for (int i = 0; i < c->single_blocks; i++) {
         graph_scope(g, "single_transformer_blocks.%d.", i);
         graph_begin_block(g);
@@ -56,20 +61,20 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape, Te
     return mmdit_final_layer(&m, x); // [image tokens, 64]
 }
 
-static int list_modulation(const TransformerConfig *c, ModulationLayer *layers) {
-    int count = mmdit_list_double_blocks(c, false, layers);
-    for (int i = 0; i < c->single_blocks; i++, count++) {
-        snprintf(layers[count].module, sizeof layers->module, "single_transformer_blocks.%d.norm.linear", i);
-        layers[count].vectors = 3;
-    }
-    return count + mmdit_list_final_layer(layers + count);
+static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
+    for (int i = 0; i < c->double_blocks; i++)
+        mmdit_list_block(layers, i, 6, 6);
+    for (int i = 0; i < c->single_blocks; i++)
+        modulation_add_layer(layers, 3, "single_transformer_blocks.%d.norm.linear", i);
+    mmdit_list_final_layer(layers);
 }
 
 static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
     int64_t patch = 1, *axes = c->axis_widths;
     int axis_count = ROPE_AXES;
     memcpy(axes, (int64_t[]){16, 56, 56}, sizeof c->axis_widths);
-    if (!json_file_int(file, "num_single_layers", JSON_REQUIRED, 0, MAX_BLOCKS, &c->single_blocks, error) ||
+    if (!mmdit_read_config(file, c, error) ||
+        !json_file_int(file, "num_single_layers", JSON_REQUIRED, 0, MAX_BLOCKS, &c->single_blocks, error) ||
         !json_file_int(file, "patch_size", JSON_OPTIONAL, 1, 1, &patch, error) ||
         !json_file_bool(file, "guidance_embeds", JSON_OPTIONAL, &c->has_guidance, error) ||
         !json_file_ints(file, "axes_dims_rope", JSON_OPTIONAL, 0, 512, axes, ROPE_AXES, &axis_count, error))
@@ -91,8 +96,11 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
 
 const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",
                                          .read_config = read_config,
+                                         .conditioning = mmdit_conditioning,
+                                         .embed_scalar = fill_sinusoid,
                                          .list_modulation = list_modulation,
                                          .velocity = velocity,
                                          .position_type = DTYPE_F32,
                                          .position_count = rope_count,
-                                         .fill_positions = rope_fill};
+                                         .fill_positions = rope_fill,
+                                         .timestep_law = LAW_DYNAMIC_SHIFT};

@@ -1,8 +1,39 @@
 // SD3 and SD3.5: double blocks only, with positions from a stored table.
 #include "base/memory.h"
 #include "models/blocks/mmdit.h"
+#include "models/tokens.h"
 
-static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape, Tensor modulation) {
+// SD3.5 Medium's second attention, among the image's tokens alone. Returns the image's rows.
+static Tensor add_dual_attention(const Mmdit *m, Tensor img) {
+    static const AttentionNames names = {"attn2.to_q",   "attn2.to_k",   "attn2.to_v",
+                                         "attn2.norm_q", "attn2.norm_k", "attn2.to_out.0"};
+    Modulation mod = mmdit_modulation(m, IMG_MODULATION, 2);
+
+    // img + gate Linear(Attention((1 + scale) LayerNorm(img) + shift))
+    Tensor h = mmdit_self_attention(m, mmdit_modulated_norm(m, img, mod), &names);
+    return graph_gated_add(m->g, img, h, mod.gate, NO_TENSOR);
+}
+
+static Tensor dual_attention_block(const Mmdit *m, Tensor x) {
+    StreamModulation txt = mmdit_stream_modulation(m, TXT_MODULATION);
+    StreamModulation img = mmdit_stream_modulation(m, IMG_MODULATION);
+    BlockTensors t = mmdit_joint_attention(m, x, txt.attn, img.attn);
+    mmdit_update_stream(m, TXT, mmdit_stream(m, x, TXT), txt, t);
+    mmdit_update_stream(m, IMG, add_dual_attention(m, mmdit_stream(m, x, IMG)), img, t);
+    return t.out;
+}
+
+// Nothing reads the text after this block's attention, so its rows of the result stay unwritten.
+static Tensor last_block(const Mmdit *m, Tensor x, bool has_dual_attention) {
+    StreamModulation img = mmdit_stream_modulation(m, IMG_MODULATION);
+    BlockTensors t = mmdit_joint_attention(m, x, mmdit_final_modulation(m, TXT_MODULATION), img.attn);
+    x = mmdit_stream(m, x, IMG);
+    mmdit_update_stream(m, IMG, has_dual_attention ? add_dual_attention(m, x) : x, img, t);
+    return t.out;
+}
+
+static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
+                       const ModulationValues *modulation) {
     Mmdit m = mmdit_start(g, c, shape, modulation);
     Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
     Tensor cells = graph_input(g, "positions", DTYPE_I32, img.rows, 1);
@@ -11,13 +42,23 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape, Te
     Tensor table = graph_weight(g, "pos_embed.pos_embed", graph_type(g), c->grid * c->grid, m.d);
     // A 2 x 2 convolution of stride 2 is a linear layer on patches.
     img = graph_linear(g, img, "pos_embed.proj", m.d, NO_TENSOR);
-    graph_gated_add(g, img, graph_gather(g, table, cells), NO_TENSOR, mmdit_part(&m, x, IMG));
-    return mmdit_final_layer(&m, mmdit_double_blocks(&m, x, true));
+    graph_gated_add(g, img, graph_gather(g, table, cells), NO_TENSOR, mmdit_stream(&m, x, IMG));
+    for (int i = 0; i < c->double_blocks; i++) {
+        graph_scope(g, "transformer_blocks.%d.", i);
+        graph_begin_block(g);
+        if (i == c->double_blocks - 1)
+            x = last_block(&m, x, c->has_dual_attention[i]);
+        else
+            x = c->has_dual_attention[i] ? dual_attention_block(&m, x) : mmdit_double_block(&m, x);
+        graph_end_block(g);
+    }
+    return mmdit_final_layer(&m, x);
 }
 
-static int list_modulation(const TransformerConfig *c, ModulationLayer *layers) {
-    int count = mmdit_list_double_blocks(c, true, layers);
-    return count + mmdit_list_final_layer(layers + count);
+static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
+    for (int i = 0; i < c->double_blocks; i++)
+        mmdit_list_block(layers, i, i == c->double_blocks - 1 ? 2 : 6, c->has_dual_attention[i] ? 9 : 6);
+    mmdit_list_final_layer(layers);
 }
 
 static int64_t position_count(const TransformerConfig *c, PassShape shape) {
@@ -51,6 +92,8 @@ static bool read_dual_attention(const JsonFile *file, TransformerConfig *c, Erro
 }
 
 static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
+    if (!mmdit_read_config(file, c, error))
+        return false;
     int64_t patch = PATCH, text_width = c->width;
     const char *qk_norm = NULL;
     if (!json_file_int(file, "patch_size", JSON_OPTIONAL, PATCH, PATCH, &patch, error) ||
@@ -72,10 +115,13 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
 
 const Architecture sd3_architecture = {.class_name = "SD3Transformer2DModel",
                                        .read_config = read_config,
+                                       .conditioning = mmdit_conditioning,
+                                       .embed_scalar = fill_sinusoid,
                                        .list_modulation = list_modulation,
                                        .velocity = velocity,
                                        .position_type = DTYPE_I32,
                                        .position_count = position_count,
                                        .fill_positions = fill_positions,
                                        .velocity_has_channels_last = true,
-                                       .has_static_shift = true};
+                                       .timestep_law = LAW_SHIFT,
+                                       .sampling_ends_at_table_minimum = true};

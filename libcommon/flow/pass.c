@@ -1,0 +1,18 @@
+#include "flow/pass.h"
+
+void flow_add_noise(float sigma, const float *latent, const float *noise, int64_t count, float *noisy,
+                    float *velocity) {
+    for (int64_t i = 0; i < count; i++) {
+        float x = latent[i], epsilon = noise[i];
+        noisy[i] = (1 - sigma) * x + sigma * epsilon;
+        velocity[i] = epsilon - x;
+    }
+}
+
+bool pass_write_inputs(Runtime *runtime, const Graph *g, const TransformerConfig *config,
+                       const PassInputs *in, Error *error) {
+    return (!in->modulation || runtime_write(runtime, g, "modulation", in->modulation, DTYPE_F32, error)) &&
+           runtime_write(runtime, g, "latents", in->tokens, DTYPE_F32, error) &&
+           text_batch_write(in->text, runtime, g, error) &&
+           runtime_write(runtime, g, "positions", in->positions, config->architecture->position_type, error);
+}

@@ -1,0 +1,33 @@
+// adaLN modulation: linear layers turn one conditioning vector into the shifts, scales and gates of every
+// block. Their outputs lie side by side in one fp32 tensor, where a block finds its own by the layer's name.
+#pragma once
+
+#include "engine/graph/graph.h"
+
+typedef struct {
+    char name[64];
+    int64_t first_col, cols;
+} ModulationLayer;
+
+// Starts with only `vector_width` set. The owner frees `items`.
+typedef struct {
+    int64_t vector_width;
+    ModulationLayer *items;
+    int count;
+    int64_t cols; // of all the layers
+} ModulationLayers;
+
+// Adds a layer whose output is `vectors` shifts, scales and gates.
+void modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// Applies every layer to `conditioning`, and returns [its rows, layers->cols].
+Tensor modulation_build(Graph *g, const ModulationLayers *layers, Tensor conditioning);
+
+typedef struct {
+    ModulationLayers layers;
+    Tensor all; // [batch, layers.cols]
+} ModulationValues;
+
+// Vector number `index` of a listed layer, which is named within the graph's scope.
+Tensor modulation_vector(const ModulationValues *values, const Graph *g, const char *layer, int index);
