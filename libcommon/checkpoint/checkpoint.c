@@ -34,18 +34,18 @@ int64_t checkpoint_state_bytes(const Parameters *p) {
 
 static bool write_state(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
     const Parameters *p = runtime_parameters(c->runtime);
-    StateKind elsewhere = c->weights_file ? p->master : STATE_COUNT;
+    StateKind in_result = c->weights_file ? p->master : STATE_COUNT;
     char *path = path_join(folder, CHECKPOINT_STATE_FILE);
     TensorWriter *writer = tensor_writer_new(path);
     Hash hash = {0};
     tensor_writer_checksum(writer, &hash);
     for (StateKind kind = 0; kind < STATE_COUNT; kind++)
-        if (saved_prefix(p, kind) && kind != elsewhere)
+        if (saved_prefix(p, kind) && kind != in_result)
             state_declare(p, saved_prefix(p, kind), p->types[kind], writer);
     aux_states_declare(p, writer);
     bool ok = true;
     for (StateKind kind = 0; ok && kind < STATE_COUNT; kind++)
-        ok = !saved_prefix(p, kind) || kind == elsewhere || state_append(c->runtime, kind, writer, error);
+        ok = !saved_prefix(p, kind) || kind == in_result || state_append(c->runtime, kind, writer, error);
     ok = ok && aux_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
     json_object_set_new(checksums, CHECKPOINT_STATE_FILE, json_string(hash_hex(hash).text));
     tensor_writer_close(writer);
@@ -53,16 +53,7 @@ static bool write_state(const char *folder, const CheckpointContents *c, json_t 
     return ok;
 }
 
-static bool checksum(const char *folder, const char *name, HashText *text, Error *error) {
-    char *path = path_join(folder, name);
-    Hash hash = {0};
-    bool ok = hash_file(path, &hash, error);
-    *text = hash_hex(hash);
-    free(path);
-    return ok;
-}
-
-// Of the files in folder/inner, and in its folders, that have none yet.
+// Adds the checksum of each file under folder/inner that has none yet.
 static bool add_checksums(json_t *checksums, const char *folder, const char *inner,
                           Error *error) { // NOLINT(misc-no-recursion)
     char *path = path_join(folder, inner);
@@ -75,7 +66,7 @@ static bool add_checksums(json_t *checksums, const char *folder, const char *inn
         if (ok && entries[i]->d_name[0] != '.' && !json_object_get(checksums, name))
             ok = path_is_directory(child)
                      ? add_checksums(checksums, folder, name, error)
-                     : checksum(folder, name, &text, error) &&
+                     : run_file_checksum(folder, name, &text, error) &&
                            json_object_set_new(checksums, name, json_string(text.text)) == 0;
         free(child);
         free(name);
@@ -106,27 +97,23 @@ static bool write_record(const char *folder, const CheckpointContents *c, json_t
         json_object_set_new(record, SKIPPED_IN_A_ROW, json_integer(c->at.skipped_in_a_row));
     if (c->weights_file)
         json_object_set_new(record, "weights", json_string(c->weights_file));
-    bool ok = add_checksums(checksums, folder, "", error);
-    char *path = path_join(folder, CHECKPOINT_RECORD_FILE);
-    ok = ok && json_save(path, record, error);
+    bool ok = add_checksums(checksums, folder, "", error) &&
+              run_save_json(folder, CHECKPOINT_RECORD_FILE, record, error);
     json_decref(record);
-    free(path);
     return ok;
 }
 
 bool checkpoint_save(const char *run_folder, const CheckpointContents *c, Error *error) {
-    char *aside = run_partial_path(run_folder);
+    char *partial = run_partial_path(run_folder);
     json_t *checksums = json_object();
-    bool ok = directory_create(aside, error) && write_state(aside, c, checksums, error) &&
-              run_images_save(c->images, aside, error) &&
-              c->write_results(c->context, aside, checksums, error) &&
-              write_record(aside, c, checksums, error) && checkpoint_commit(run_folder, c->at.step, error);
-    if (!ok) {
-        Error ignored;
-        path_remove_tree(aside, &ignored);
-    }
+    bool ok = directory_create(partial, error) && write_state(partial, c, checksums, error) &&
+              run_images_save(c->images, partial, error) &&
+              c->write_results(c->context, partial, checksums, error) &&
+              write_record(partial, c, checksums, error) && checkpoint_commit(run_folder, c->at.step, error);
+    if (!ok)
+        path_remove_tree(partial, &(Error){0});
     json_decref(checksums);
-    free(aside);
+    free(partial);
     return ok;
 }
 
@@ -146,19 +133,8 @@ static bool read_record(Checkpoint *c, Error *error) {
                          error);
 }
 
-static json_t *checksums_of(const Checkpoint *c) {
-    return json_object_get(c->record.root, "checksums");
-}
-
-static bool has_checksum(const char *folder, const char *name, const json_t *expected) {
-    HashText found;
-    Error ignored;
-    return json_is_string(expected) && checksum(folder, name, &found, &ignored) &&
-           strcmp(json_string_value(expected), found.text) == 0;
-}
-
 static bool verify_record(const Checkpoint *c, const char *weights, Error *error) {
-    const json_t *checksums = checksums_of(c);
+    const json_t *checksums = json_object_get(c->record.root, "checksums");
     const char *position = json_string_value(json_object_get(c->record.root, POSITION_CHECKSUM));
     if (!position)
         return fail(error, "%s has no " POSITION_CHECKSUM, c->record.path);
@@ -176,11 +152,13 @@ static bool verify_record(const Checkpoint *c, const char *weights, Error *error
 static bool verify_files(const Checkpoint *c, Error *error) {
     const char *name;
     const json_t *expected;
-    json_object_foreach(checksums_of(c), name, expected) {
+    json_object_foreach(json_object_get(c->record.root, "checksums"), name, expected) {
         bool is_inside = name[0] != '/' && !strstr(name, "..");
         if (is_inside && !directory_has(c->path, name))
             return fail(error, "%s/%s is missing; put it back", c->path, name);
-        if (!is_inside || !has_checksum(c->path, name, expected))
+        HashText found;
+        if (!is_inside || !json_is_string(expected) || !run_file_checksum(c->path, name, &found, error) ||
+            strcmp(json_string_value(expected), found.text) != 0)
             return fail(error, "%s/%s does not match its checksum", c->path, name);
     }
     return true;
@@ -193,17 +171,13 @@ static bool open_tensors(const Checkpoint *c, const char *name, TensorFiles **fi
     return ok;
 }
 
-static bool open_record(const char *path, Checkpoint *c, Error *error) {
+bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
     *c = (Checkpoint){.path = string_copy(path)};
     char *record = path_join(path, CHECKPOINT_RECORD_FILE);
-    bool ok = json_file_load(record, &c->record, error) && read_record(c, error);
+    bool is_loaded = json_file_load(record, &c->record, error);
     free(record);
-    return ok;
-}
-
-bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
     const char *weights = NULL;
-    return open_record(path, c, error) &&
+    return is_loaded && read_record(c, error) &&
            json_file_string(&c->record, "weights", JSON_OPTIONAL, &weights, error) &&
            verify_record(c, weights, error) && verify_files(c, error) &&
            open_tensors(c, CHECKPOINT_STATE_FILE, &c->state, error) &&
@@ -221,9 +195,9 @@ void checkpoint_close(Checkpoint *c) {
 bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
     for (StateKind kind = 0; kind < STATE_COUNT; kind++) {
-        bool elsewhere = kind == p->master && c->weights;
-        if (saved_prefix(p, kind) && !state_load(runtime, kind, elsewhere ? c->weights : c->state,
-                                                 elsewhere ? "" : saved_prefix(p, kind), error))
+        bool in_result = kind == p->master && c->weights;
+        if (saved_prefix(p, kind) && !state_load(runtime, kind, in_result ? c->weights : c->state,
+                                                 in_result ? "" : saved_prefix(p, kind), error))
             return false;
     }
     return aux_states_load(runtime, c->state, CHECKPOINT_LOSS_SCALE, error);

@@ -1,5 +1,5 @@
-// A checkpoint: a folder with all that a resume needs, which is whole or absent. docs/formats.md gives the
-// format.
+// Saves and loads a checkpoint: a folder with everything that a resume needs. It appears atomically, and its
+// files have checksums. docs/formats.md gives the format.
 #pragma once
 
 #include "base/json.h"
@@ -11,7 +11,7 @@ enum { CHECKPOINT_FORMAT_VERSION = 1 };
 // The side state that only a run in fp16 has.
 #define CHECKPOINT_LOSS_SCALE "loss_scale"
 
-// All randomness follows from the first three.
+// How far a run has got. With the seed, the first three decide every random value that is still to come.
 typedef struct {
     int64_t step;    // steps done
     int64_t samples; // samples taken from the stream
@@ -22,8 +22,8 @@ typedef struct {
 typedef struct {
     Runtime *runtime;
     RunPosition at;
-    json_t *settings; // what decides the result
-    json_t *options;  // that were given, for a resume to inherit
+    json_t *settings; // all that decides the result; a resume compares them
+    json_t *options;  // those that the user gave; a resume inherits them
     const RunImages *images;
 
     // Writes the step's result: files, or folders of files. It may add a file's hash to `checksums`, under
@@ -33,9 +33,9 @@ typedef struct {
     const char *weights_file; // one of those files, if it holds the parameters exactly; else NULL
 } CheckpointContents;
 
-// Writes it aside, syncs it, and renames it to checkpoint-STEP in the run's folder.
+// Writes it under a hidden name, syncs it, and renames it to checkpoint-STEP in the run's folder.
 bool checkpoint_save(const char *run_folder, const CheckpointContents *contents, Error *error);
-// With the parameters, and without the results.
+// The size of the parameters and the optimizer's state, without the results.
 int64_t checkpoint_state_bytes(const Parameters *parameters);
 
 typedef struct {

@@ -22,7 +22,7 @@ static const char *const own_files[] = {ADAPTER_FILE_NAME,
                                         CHECKPOINT_STATE_FILE,
                                         CHECKPOINT_RECORD_FILE};
 static const char *const own_folders[] = {RUN_MODEL_FOLDER, RUN_EMA_MODEL_FOLDER};
-enum { ADAPTER_FILES = 2 };
+enum { ADAPTER_FILES = 2 }; // the first of own_files
 
 static int count_entries(const char *folder, const char *inner) {
     char *path = path_join(folder, inner);
@@ -36,7 +36,7 @@ static int count_entries(const char *folder, const char *inner) {
     return count;
 }
 
-static bool has_others_files(const char *checkpoint) {
+static bool has_user_files(const char *checkpoint) {
     int others = count_entries(checkpoint, ".");
     for (int i = 0; i < COUNT_OF(own_folders); i++)
         others += count_entries(checkpoint, own_folders[i]) - directory_has(checkpoint, own_folders[i]);
@@ -56,7 +56,7 @@ static bool holds_input(const char *checkpoint) {
     return holds;
 }
 
-// An adapter that can be read, and is not the one that was saved there, is someone's and no damage.
+// A readable adapter that does not match its checksum was put there by the user, so it is set aside and kept.
 static bool rescue_adapters(const char *run_folder, const char *checkpoint, Error *error) {
     json_t *record = json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE);
     bool ok = true;
@@ -65,10 +65,11 @@ static bool rescue_adapters(const char *run_folder, const char *checkpoint, Erro
         const char *saved =
             json_string_value(json_object_get(json_object_get(record, "checksums"), own_files[i]));
         TensorFiles *tensors = NULL;
-        Hash hash;
+        HashText found;
         Error unreadable;
-        if (tensor_files_open(path, &tensors, &unreadable) && hash_file(path, &hash, &unreadable) &&
-            (!saved || strcmp(saved, hash_hex(hash).text) != 0))
+        if (tensor_files_open(path, &tensors, &unreadable) &&
+            run_file_checksum(checkpoint, own_files[i], &found, &unreadable) &&
+            (!saved || strcmp(saved, found.text) != 0))
             ok = run_set_aside(run_folder, path, error);
         tensor_files_close(tensors);
         free(path);
@@ -105,11 +106,12 @@ static bool is_link(const char *path) {
     return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
 
-// Through a hidden name, so that a kill leaves no half of it under its own. Of a link, only the link goes.
+// Renames the checkpoint before removing it, so that a kill never leaves half of one under its real name. If
+// it is a link, only the link goes.
 static bool discard(const char *run_folder, const char *path, Error *error) {
     if (!is_link(path) && !rescue_adapters(run_folder, path, error))
         return false;
-    if (!is_link(path) && has_others_files(path))
+    if (!is_link(path) && has_user_files(path))
         return remove_own_files(path, error);
     char *partial = run_partial_path(run_folder);
     bool ok = path_rename(path, partial, error) && path_remove_tree(partial, error);
@@ -125,15 +127,15 @@ bool checkpoint_can_save(const char *run_folder, int64_t step) {
     return can;
 }
 
-// One that is already there is damaged, or the run would have resumed from it. A kill among the renames
-// leaves it damaged still.
+// A checkpoint that is already at this step must be damaged, or the run would have resumed from it. So its
+// files can be replaced one by one: a kill in between only leaves it damaged.
 bool checkpoint_commit(const char *run_folder, int64_t step, Error *error) {
-    char *path = run_checkpoint_path(run_folder, step), *aside = run_partial_path(run_folder);
+    char *path = run_checkpoint_path(run_folder, step), *partial = run_partial_path(run_folder);
     bool ok = run_is_own_checkpoint(path)
-                  ? rescue_adapters(run_folder, path, error) && move_own_files(aside, path, error) &&
-                        path_remove_tree(aside, error)
-                  : path_rename(aside, path, error);
-    free(aside);
+                  ? rescue_adapters(run_folder, path, error) && move_own_files(partial, path, error) &&
+                        path_remove_tree(partial, error)
+                  : path_rename(partial, path, error);
+    free(partial);
     free(path);
     return ok;
 }

@@ -41,6 +41,22 @@ bool run_files_are_equal(const char *first, const char *second) {
              hash_equal(hashes[0], hashes[1])));
 }
 
+bool run_file_checksum(const char *folder, const char *name, HashText *checksum, Error *error) {
+    char *path = path_join(folder, name);
+    Hash hash = {0};
+    bool ok = hash_file(path, &hash, error);
+    *checksum = hash_hex(hash);
+    free(path);
+    return ok;
+}
+
+bool run_save_json(const char *folder, const char *name, const json_t *value, Error *error) {
+    char *path = path_join(folder, name);
+    bool ok = json_save(path, value, error);
+    free(path);
+    return ok;
+}
+
 char *run_checkpoint_path(const char *folder, int64_t step) {
     char *name = string_format(CHECKPOINT_PREFIX "%lld", (long long)step), *path = path_join(folder, name);
     free(name);
@@ -54,6 +70,7 @@ char *run_adapter_path(const char *folder, const char *name, int64_t step) {
     return path;
 }
 
+// The number that `text` starts with, if exactly `ending` follows it; else -1.
 static int64_t step_before(const char *text, const char *ending) {
     size_t digits = strspn(text, "0123456789");
     return digits && digits < 18 && strcmp(text + digits, ending) == 0 ? strtoll(text, NULL, 10) : -1;

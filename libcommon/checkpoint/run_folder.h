@@ -2,16 +2,16 @@
 // caller's to free.
 #pragma once
 
-#include "base/error.h"
+#include "base/hash.h"
 
-#include <stdint.h>
+#include <jansson.h>
 
 #define RUN_RECORD_FILE "run.json"
 #define RUN_NOTES_KEY "content_notes" // in that record; see model_files/contents.h
 #define RUN_STATUS_FILE "status.json"
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
-#define RUN_WRITTEN_FILE ".written.json"
+#define RUN_MANIFEST_FILE ".written.json"
 #define RUN_IMAGES_FILE "run-images.txt" // in each checkpoint too
 #define CHECKPOINT_RECORD_FILE "checkpoint.json"
 #define CHECKPOINT_STATE_FILE "state.safetensors"
@@ -29,9 +29,13 @@ bool folder_is_run(const char *folder);
 // The nearest folder at or above `path` that is a run's, or with `or_checkpoint` a checkpoint; else NULL.
 // Links are followed.
 char *run_around(const char *path, bool or_checkpoint);
-// Whether dit wrote this folder, by its record or else its state. It may be damaged.
+// Whether it is a checkpoint of dit's, whole or damaged. Other trainers use the name checkpoint-N too.
 bool run_is_own_checkpoint(const char *path);
+
 bool run_files_are_equal(const char *first, const char *second); // false if either cannot be read
+// The hash of folder/name, as checkpoints and the manifest record it.
+bool run_file_checksum(const char *folder, const char *name, HashText *checksum, Error *error);
+bool run_save_json(const char *folder, const char *name, const json_t *value, Error *error);
 
 char *run_checkpoint_path(const char *folder, int64_t step);
 char *run_adapter_path(const char *folder, const char *name, int64_t step);
@@ -40,6 +44,7 @@ char *run_adapter_path(const char *folder, const char *name, int64_t step);
 int64_t checkpoint_name_step(const char *name);
 int64_t adapter_name_step(const char *name);
 
+// A checkpoint or an adapter.
 typedef struct {
     int64_t step;
     char *path;
@@ -52,16 +57,16 @@ typedef struct {
 } SavedList;
 
 SavedList run_list_checkpoints(const char *folder);        // dit's own
-SavedList run_list_others_checkpoints(const char *folder); // all else of such a name
+SavedList run_list_others_checkpoints(const char *folder); // whatever else is named checkpoint-N
 SavedList run_list_adapters(const char *folder);
 void saved_list_release(SavedList *list);
 
 // Moves an adapter into RUN_SUPERSEDED_FOLDER, under a name that is free there.
 bool run_set_aside(const char *folder, const char *path, Error *error);
-// The same for those past `step` that dit saved, or that have the run's `name`.
+// Sets aside every adapter past `step` that dit saved, or that has the run's `name`.
 bool run_supersede_adapters(const char *folder, const char *name, int64_t step, Error *error);
 
 // Removes what a killed trainer left half written. Only the holder of the folder's lock may call it.
 bool run_remove_partial(const char *folder, Error *error);
-// The hidden name under which a checkpoint or a result is written, or removed.
+// The hidden name that a checkpoint or a result has while it is being written or removed.
 char *run_partial_path(const char *folder);

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 
-// A line an image, since a dataset may have more of them than a JSON file may have values.
+// The file has a line for each image, since a dataset may have more of them than a JSON file may have values.
 #define TRAINED "trained  "
 #define HELD_OUT "held-out "
 #define UNKNOWN TRAINED "unknown"
@@ -19,7 +19,8 @@ static bool set_has(const ImageSet *set, Hash content) {
     return set->count && bsearch(&content, set->items, (size_t)set->count, sizeof(Hash), by_bytes);
 }
 
-static void set_tidy(ImageSet *set, const ImageSet *without) {
+// Sorts the set, and drops repeats and what is in `without`.
+static void set_normalize(ImageSet *set, const ImageSet *without) {
     if (set->count)
         qsort(set->items, (size_t)set->count, sizeof(Hash), by_bytes);
     ImageSet kept = {0};
@@ -35,9 +36,9 @@ static void add_image(RunImages *images, Hash content, bool held_out) {
     APPEND(set->items, set->count, content);
 }
 
-static void tidy(RunImages *images) {
-    set_tidy(&images->trained, &(ImageSet){0});
-    set_tidy(&images->held_out, images->has_unknown ? &images->held_out : &images->trained);
+static void normalize(RunImages *images) {
+    set_normalize(&images->trained, &(ImageSet){0});
+    set_normalize(&images->held_out, images->has_unknown ? &images->held_out : &images->trained);
 }
 
 bool run_images_has_trained(const RunImages *images, Hash content) {
@@ -51,7 +52,7 @@ bool run_images_holds_out(const RunImages *images, Hash content) {
 void run_images_add(RunImages *images, const SampleList *list) {
     for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++)
         add_image(images, sample->content, sample->held_out);
-    tidy(images);
+    normalize(images);
 }
 
 static bool read_record(const char *path, RunImages *images, Error *error) {
@@ -78,8 +79,8 @@ static void add_named_list(RunImages *images, Cache *cache, const char *folder, 
     const char *name = json_string_value(json_object_get(json_object_get(record, "settings"), "samples"));
     SampleList list = {0};
     Hash id;
-    Error collected;
-    if (name && hash_from_hex(name, &id) && cache_load_samples(cache, &id, &list, &collected))
+    Error missing;
+    if (name && hash_from_hex(name, &id) && cache_load_samples(cache, &id, &list, &missing))
         run_images_add(images, &list);
     else if (name)
         images->has_unknown = true;
@@ -87,6 +88,8 @@ static void add_named_list(RunImages *images, Cache *cache, const char *folder, 
     json_decref(record);
 }
 
+// The first release kept no run-images.txt, but the settings of a run and of its checkpoints name sample
+// lists.
 static void add_named_lists(RunImages *images, Cache *cache, const char *folder) {
     char *absolute = path_absolute(folder), *parent = path_directory(absolute);
     bool is_run = directory_has(folder, RUN_RECORD_FILE);
@@ -109,7 +112,7 @@ bool run_images_load(const char *folder, Cache *cache, RunImages *images, Error 
         ok = read_record(path, images, error);
     else
         add_named_lists(images, cache, folder);
-    tidy(images);
+    normalize(images);
     free(path);
     return ok;
 }
@@ -120,7 +123,7 @@ bool run_images_add_origin(RunImages *images, const char *path, Cache *cache, Er
     bool ok = !folder || run_images_load(folder, cache, &origin, error);
     for (int64_t i = 0; ok && i < origin.trained.count; i++)
         add_image(images, origin.trained.items[i], false);
-    tidy(images);
+    normalize(images);
     run_images_release(&origin);
     free(folder);
     return ok;

@@ -10,7 +10,7 @@
 
 #include "cache-format/samples.h"
 
-// Sorted, and each once.
+// Sorted, without repeats.
 typedef struct {
     Hash *items;
     int64_t count;

@@ -86,10 +86,10 @@ static void adopt_result(const Export *d, int result) {
     bool is_of_other_step = finished && recorded_step(&form) >= 0 && recorded_step(&form) != finished;
     if (shares_checkpoint(d, name, &form, finished) ||
         (newest && !is_of_other_step && run_files_are_equal(path, newest)) ||
-        (!d->written->is_recorded && looks_delivered(d, name, &form, finished))) {
-        written_adopt(d->written, name);
-        if (!d->written->is_recorded)
-            written_adopt(d->written, config);
+        (!d->manifest->exists && looks_delivered(d, name, &form, finished))) {
+        manifest_adopt(d->manifest, name);
+        if (!d->manifest->exists)
+            manifest_adopt(d->manifest, config);
     }
     result_form_release(&form);
     free(newest);
@@ -105,7 +105,7 @@ static void adopt_single_file(const Export *d, int result) {
     Error unreadable;
     if (file_kind(path) == FILE_TRANSFORMER && tensor_files_open(path, &files, &unreadable) &&
         tensor_files_metadata(files, METADATA_SETTINGS))
-        written_adopt(d->written, name);
+        manifest_adopt(d->manifest, name);
     tensor_files_close(files);
     free(path);
     free(name);
@@ -113,7 +113,7 @@ static void adopt_single_file(const Export *d, int result) {
 
 static bool check_result(const Export *d, int result, Error *error) {
     char *name = result_file_name(d->trainer, result, MODEL_WEIGHTS_FILE), *path = in_folder(d, name);
-    bool is_own = written_source(d->written, name);
+    bool is_own = manifest_source(d->manifest, name);
     bool ok =
         output_check_own(path, is_own, error) ||
         fail_usage(error, "the result would replace %s, which %s", path,
@@ -127,7 +127,7 @@ static bool check_result(const Export *d, int result, Error *error) {
 // `source` may be NULL. It gets what the file that is there was made from, or NULL.
 static bool check_single_file(const Export *d, int result, const char **source, Error *error) {
     char *name = single_file_name(d, result), *path = in_folder(d, name);
-    const char *found = written_source(d->written, name);
+    const char *found = manifest_source(d->manifest, name);
     bool ok = (strcmp(name, ADAPTER_FILE_NAME) != 0 && strcmp(name, RUN_EMA_LORA_FILE) != 0 &&
                output_check_own(path, found, error)) ||
               fail_usage(error, "--save-format %s would overwrite %s; give another --output-name",
@@ -141,9 +141,9 @@ static bool check_single_file(const Export *d, int result, const char **source, 
 
 bool export_check(const Export *d, bool has_steps_left, Error *error) {
     const Trainer *t = d->trainer;
-    bool is_unrecorded_run = !d->written->is_recorded && folder_is_run(t->options->output_dir);
+    bool is_unrecorded_run = !d->manifest->exists && folder_is_run(t->options->output_dir);
     if (is_unrecorded_run)
-        model_card_adopt(d->written);
+        model_card_adopt(d->manifest);
     for (int i = 0; i < result_count(t); i++) {
         adopt_result(d, i);
         if (is_unrecorded_run)
@@ -222,9 +222,9 @@ static bool write_single_file(const Export *d, int result, const char *from, Err
               single_file_source(d->trainer, from, &source, error) &&
               ((present && strcmp(present, source.text) == 0) ||
                (run_remove_partial(folder, error) && export_result(d->trainer, from, aside, error) &&
-                (!d->written->is_recorded && run_files_are_equal(aside, path)
+                (!d->manifest->exists && run_files_are_equal(aside, path)
                      ? run_remove_partial(folder, error)
-                     : written_commit(d->written, name, source.text, error))));
+                     : manifest_commit(d->manifest, name, source.text, error))));
     if (ok)
         log_note("the %s model as one file is %s", result ? "averaged" : "whole", path);
     free(aside);
@@ -243,7 +243,7 @@ static bool replace_result(const Export *d, int result, const char *stored, cons
     bool ok = run_remove_partial(t->options->output_dir, error) &&
               (form ? result_form_write(t, result, d->opened, stored, form, aside, error)
                     : (!t->lora && link(stored, aside) == 0) || file_copy(stored, aside, error)) &&
-              written_commit(d->written, name, NULL, error);
+              manifest_commit(d->manifest, name, NULL, error);
     free(aside);
     free(name);
     return ok;
@@ -272,8 +272,8 @@ static bool update_result(const Export *d, int result, const char *stored, const
 static bool write_model_config(const Export *d, int result, Error *error) {
     char *name = result_file_name(d->trainer, result, MODEL_CONFIG_FILE);
     char *from = path_join(d->checkpoint, name), *text = NULL;
-    bool ok = !written_may_replace(d->written, name) ||
-              (file_read(from, GIB, &text, NULL, error) && written_put_text(d->written, name, text, error));
+    bool ok = !manifest_may_replace(d->manifest, name) ||
+              (file_read(from, GIB, &text, NULL, error) && manifest_put_text(d->manifest, name, text, error));
     free(text);
     free(from);
     free(name);
@@ -285,11 +285,11 @@ static bool write_result(const Export *d, int result, char **weights, Error *err
     const Trainer *t = d->trainer;
     char *name = result_file_name(t, result, MODEL_WEIGHTS_FILE), *path = in_folder(d, name);
     char *stored = d->checkpoint ? path_join(d->checkpoint, name) : NULL;
-    bool is_own = written_source(d->written, name), ok = true;
+    bool is_own = manifest_source(d->manifest, name), ok = true;
     Error refusal;
     if ((stored || is_own || !path_exists(path)) && output_check_own(path, is_own, &refusal)) {
         ok = update_result(d, result, stored ? stored : path, path, is_own && d->was_delivered, error) &&
-             written_settle(d->written, name, error) &&
+             manifest_drop_old_hashes(d->manifest, name, error) &&
              (t->lora || !stored || write_model_config(d, result, error));
         *weights = string_copy(path);
     } else {
@@ -306,12 +306,12 @@ static bool write_result(const Export *d, int result, char **weights, Error *err
 
 static bool write_card(const Export *d, const char *weights, Error *error) {
     // A run that keeps no record has a card of its own time, which stays unless the result has changed.
-    if (!d->written->is_recorded && d->was_delivered && directory_has(d->written->folder, "README.md"))
+    if (!d->manifest->exists && d->was_delivered && directory_has(d->manifest->folder, "README.md"))
         return true;
     char *single = wants_single_file(d->trainer) ? single_file_name(d, 0) : NULL;
     ResultForm form;
     bool ok = result_form_read(d->trainer, weights, &form, error) &&
-              model_card_write(d->trainer, d->written, d->name, form.metadata, single, error);
+              model_card_write(d->trainer, d->manifest, d->name, form.metadata, single, error);
     result_form_release(&form);
     free(single);
     return ok;

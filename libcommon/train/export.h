@@ -2,13 +2,13 @@
 // --save-format single-file the whole model as NAME.safetensors. It replaces only files that dit wrote.
 #pragma once
 
-#include "checkpoint/written.h"
+#include "checkpoint/manifest.h"
 #include "train/trainer.h"
 
 typedef struct {
     const Trainer *trainer;
     const char *name; // of the adapters
-    Written *written;
+    Manifest *manifest;
     const char *checkpoint;   // the newest whole one, or NULL
     const Checkpoint *opened; // the same one if the run is found finished, and only then
     bool was_delivered;       // the run had finished at this step already

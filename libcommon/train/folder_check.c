@@ -67,7 +67,7 @@ bool folder_check(const Trainer *t, Error *error) {
                        check_file(folder, RUN_CONFIG_FILE, NULL, false, error) &&
                        check_file(folder, RUN_IMAGES_FILE, NULL, false, error))) &&
            check_file(folder, RUN_RECORD_FILE, "settings", is_run, error) &&
-           check_file(folder, RUN_WRITTEN_FILE, "written", is_run, error) &&
+           check_file(folder, RUN_MANIFEST_FILE, "written", is_run, error) &&
            check_file(folder, RUN_STATUS_FILE, "total_steps", is_run, error) &&
            check_file(folder, RUN_METRICS_FILE, "grad_norm", is_run, error);
 }

@@ -145,27 +145,27 @@ static bool has_sizes_of(const json_t *config, const json_t *published) {
     return true;
 }
 
-void model_card_adopt(Written *written) {
+void model_card_adopt(Manifest *manifest) {
     for (int i = 0; i < COUNT_OF(card_names); i++) {
-        char *path = path_join(written->folder, card_names[i]), *text = NULL;
+        char *path = path_join(manifest->folder, card_names[i]), *text = NULL;
         Error unreadable;
         if (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable) && strstr(text, MARK))
-            written_adopt(written, card_names[i]);
+            manifest_adopt(manifest, card_names[i]);
         free(text);
         free(path);
     }
 }
 
-static bool put_card(Written *written, const char *text, Error *error) {
+static bool put_card(Manifest *manifest, const char *text, Error *error) {
     for (int i = 0; i < COUNT_OF(card_names); i++)
-        if (written_may_replace(written, card_names[i]))
-            return written_put_text(written, card_names[i], text, error);
+        if (manifest_may_replace(manifest, card_names[i]))
+            return manifest_put_text(manifest, card_names[i], text, error);
     log_note("no model card is written: dit wrote neither the %s nor the %s in %s", card_names[0],
-             card_names[1], written->folder);
+             card_names[1], manifest->folder);
     return true;
 }
 
-bool model_card_write(const Trainer *t, Written *written, const char *name, const json_t *metadata,
+bool model_card_write(const Trainer *t, Manifest *manifest, const char *name, const json_t *metadata,
                       const char *single_file, Error *error) {
     json_t *variant = builtin_model_by_name(t->config.variant), *hub = json_object_get(variant, "hub");
     json_t *title = json_text(t->base_title);
@@ -201,7 +201,7 @@ bool model_card_write(const Trainer *t, Written *written, const char *name, cons
     if (recorded(&card, METADATA_SETTINGS) && recorded(&card, METADATA_STEPS))
         append_settings(&card);
 
-    bool ok = put_card(written, card.text, error);
+    bool ok = put_card(manifest, card.text, error);
     free(card.text);
     json_decref(title);
     json_decref(variant);

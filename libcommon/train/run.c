@@ -28,7 +28,7 @@ typedef struct {
     json_t *settings;
     Resume resume;
     int64_t checkpoint_step; // of the newest whole one
-    Written written;
+    Manifest manifest;
     MetricsLog journal;
     int lock;
 } Run;
@@ -70,13 +70,6 @@ static bool lock_folder(Run *run, Error *error) {
                        folder));
 }
 
-static bool save_json(const Run *run, const char *name, const json_t *value, Error *error) {
-    char *path = path_join(run->options->output_dir, name);
-    bool ok = json_save(path, value, error);
-    free(path);
-    return ok;
-}
-
 // One that the user has changed, or gives as --config, stays as it is.
 static bool write_config(Run *run, const Options *parsed, Error *error) {
     static const char *const left_out[] = {"resume_from_checkpoint", "overwrite", "num_train_epochs",
@@ -90,8 +83,8 @@ static bool write_config(Run *run, const Options *parsed, Error *error) {
         json_object_del(config, left_out[i]);
     char *text = json_to_text(config, true);
     string_append(&text, "\n");
-    bool ok = !written_may_replace(&run->written, RUN_CONFIG_FILE) ||
-              written_put_text(&run->written, RUN_CONFIG_FILE, text, error);
+    bool ok = !manifest_may_replace(&run->manifest, RUN_CONFIG_FILE) ||
+              manifest_put_text(&run->manifest, RUN_CONFIG_FILE, text, error);
     free(text);
     json_decref(config);
     return ok;
@@ -102,9 +95,9 @@ static bool describe_run(Run *run, const Options *parsed, Error *error) {
     json_t *record = resume_record(t, run->settings);
     char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
     // The record goes first, because it marks the other files as a run's.
-    bool ok = save_json(run, RUN_RECORD_FILE, record, error) &&
+    bool ok = run_save_json(run->options->output_dir, RUN_RECORD_FILE, record, error) &&
               run_images_save(&t->images, run->options->output_dir, error) &&
-              written_save(&run->written, error) && write_config(run, parsed, error) &&
+              manifest_save(&run->manifest, error) && write_config(run, parsed, error) &&
               (!t->lora || directory_create(adapters, error));
     json_decref(record);
     free(adapters);
@@ -224,7 +217,7 @@ static bool take_steps(Run *run, Error *error) {
 static bool publish_result(Run *run, const char *checkpoint, bool was_delivered, Error *error) {
     const Checkpoint *resumed = &run->resume.checkpoint;
     bool is_resumed = resumed->path && resumed->at.step == run->trainer->at.step;
-    return export_write(&(Export){run->trainer, run->name, &run->written, checkpoint,
+    return export_write(&(Export){run->trainer, run->name, &run->manifest, checkpoint,
                                   is_resumed ? resumed : NULL, was_delivered},
                         error);
 }
@@ -233,8 +226,9 @@ static bool publish_result(Run *run, const char *checkpoint, bool was_delivered,
 static bool note_new_form(const Run *run, Error *error) {
     json_t *record = json_load_kept(run->options->output_dir, RUN_RECORD_FILE);
     json_t *options = json_object_get(record, "options"), *before = json_deep_copy(options);
-    inheritable_update_form(options, run->trainer->inheritable, run->written.has_changed_a_file);
-    bool ok = !options || json_equal(options, before) || save_json(run, RUN_RECORD_FILE, record, error);
+    inheritable_update_form(options, run->trainer->inheritable, run->manifest.has_changed_a_file);
+    bool ok = !options || json_equal(options, before) ||
+              run_save_json(run->options->output_dir, RUN_RECORD_FILE, record, error);
     json_decref(before);
     json_decref(record);
     return ok;
@@ -332,11 +326,11 @@ static bool check_outputs(Run *run, Error *error) {
     const Trainer *t = run->trainer;
     const char *folder = run->options->output_dir;
     bool has_steps_left = run->resume.step < t->total_steps;
-    run->written = written_open(folder);
-    if (!run->written.is_recorded && folder_is_run(folder))
-        written_adopt(&run->written, RUN_CONFIG_FILE);
+    run->manifest = manifest_open(folder);
+    if (!run->manifest.exists && folder_is_run(folder))
+        manifest_adopt(&run->manifest, RUN_CONFIG_FILE);
     return (!has_steps_left || folder_check_saves(t, run->name, run->resume.step, error)) &&
-           export_check(&(Export){t, run->name, &run->written, .checkpoint = run->resume.checkpoint.path},
+           export_check(&(Export){t, run->name, &run->manifest, .checkpoint = run->resume.checkpoint.path},
                         has_steps_left, error);
 }
 
@@ -386,7 +380,7 @@ bool train_run(Trainer *trainer, const Options *parsed, Error *error) {
     Run run = {trainer, trainer->options, adapter_name(trainer->options), .lock = -1};
     bool ok = train(&run, parsed, error);
     metrics_log_close(&run.journal);
-    written_close(&run.written);
+    manifest_close(&run.manifest);
     checkpoint_close(&run.resume.checkpoint);
     json_decref(run.settings);
     file_unlock(run.lock);

@@ -1,0 +1,122 @@
+#include "checkpoint/manifest.h"
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/inputs.h"
+#include "base/json.h"
+#include "checkpoint/run_folder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Manifest manifest_open(const char *folder) {
+    json_t *record = json_load_kept(folder, RUN_MANIFEST_FILE), *files = json_object_get(record, "written");
+    bool exists = json_is_object(files);
+    files = exists ? json_incref(files) : json_object();
+    json_decref(record);
+    return (Manifest){folder, files, json_object(), .exists = exists};
+}
+
+void manifest_close(Manifest *m) {
+    json_decref(m->files);
+    json_decref(m->adopted);
+    *m = (Manifest){0};
+}
+
+// Sets the name's entry to `hashes` unless that is NULL, and returns the entry. A file's name need not be
+// UTF-8, but a JSON key must be.
+static json_t *find_or_set(const Manifest *m, const char *name, json_t *hashes) {
+    json_t *key = json_text(name);
+    if (hashes)
+        json_object_set_new(m->files, json_string_value(key), hashes);
+    hashes = json_object_get(m->files, json_string_value(key));
+    json_decref(key);
+    return hashes;
+}
+
+static json_t *hashes_of(Manifest *m, const char *name) {
+    json_t *hashes = find_or_set(m, name, NULL);
+    return json_is_object(hashes) ? hashes : find_or_set(m, name, json_object());
+}
+
+bool manifest_save(Manifest *m, Error *error) {
+    const char *name;
+    json_t *unused;
+    json_object_foreach(m->adopted, name, unused) {
+        HashText hash;
+        if (run_file_checksum(m->folder, name, &hash, &(Error){0}))
+            json_object_set_new(hashes_of(m, name), hash.text, json_string(""));
+    }
+    json_object_clear(m->adopted);
+    m->exists = true;
+    json_t *record = json_pack("{s:O}", "written", m->files);
+    bool ok = run_save_json(m->folder, RUN_MANIFEST_FILE, record, error);
+    json_decref(record);
+    return ok;
+}
+
+const char *manifest_source(const Manifest *m, const char *name) {
+    const json_t *hashes = find_or_set(m, name, NULL);
+    HashText hash;
+    if (json_object_get(m->adopted, name))
+        return "";
+    return hashes && run_file_checksum(m->folder, name, &hash, &(Error){0})
+               ? json_string_value(json_object_get(hashes, hash.text))
+               : NULL;
+}
+
+void manifest_adopt(Manifest *m, const char *name) {
+    json_object_set_new_nocheck(m->adopted, name, json_true());
+}
+
+static bool has_old_hashes(const Manifest *m, const char *name) {
+    return json_object_size(find_or_set(m, name, NULL)) > 1;
+}
+
+static bool keep_only(Manifest *m, const char *name, HashText hash, Error *error) {
+    if (!has_old_hashes(m, name))
+        return true;
+    find_or_set(m, name, json_pack("{s:s}", hash.text, ""));
+    return manifest_save(m, error);
+}
+
+bool manifest_drop_old_hashes(Manifest *m, const char *name, Error *error) {
+    HashText hash;
+    return !has_old_hashes(m, name) || !run_file_checksum(m->folder, name, &hash, &(Error){0}) ||
+           keep_only(m, name, hash, error);
+}
+
+// Both hashes are on record during the rename, so a kill leaves no file that looks like the user's.
+bool manifest_commit(Manifest *m, const char *name, const char *source, Error *error) {
+    char *partial = run_partial_path(m->folder), *path = path_join(m->folder, name);
+    Hash hash;
+    bool ok = hash_file(partial, &hash, error);
+    if (ok)
+        json_object_set_new(hashes_of(m, name), hash_hex(hash).text, json_string(source ? source : ""));
+    m->has_changed_a_file = true;
+    ok = ok && manifest_save(m, error) && directory_create_above(path, error) &&
+         path_rename(partial, path, error) && (source || keep_only(m, name, hash_hex(hash), error));
+    free(path);
+    free(partial);
+    return ok;
+}
+
+bool manifest_may_replace(const Manifest *m, const char *name) {
+    char *path = path_join(m->folder, name);
+    bool may = !path_exists(path) || (manifest_source(m, name) && !inputs_include(path));
+    free(path);
+    return may;
+}
+
+bool manifest_put_text(Manifest *m, const char *name, const char *text, Error *error) {
+    int64_t bytes = (int64_t)strlen(text);
+    HashText found;
+    if (run_file_checksum(m->folder, name, &found, &(Error){0}) &&
+        strcmp(found.text, hash_hex(hash_bytes(text, bytes)).text) == 0)
+        return keep_only(m, name, found, error);
+    char *partial = run_partial_path(m->folder);
+    bool ok = run_remove_partial(m->folder, error) && file_write_atomic(partial, text, bytes, error) &&
+              manifest_commit(m, name, NULL, error);
+    free(partial);
+    return ok;
+}
