@@ -1,10 +1,12 @@
 #include "report/events.h"
 
 #include "base/files.h"
+#include "base/hash.h"
 #include "base/memory.h"
 
 #include <dirent.h>
 #include <math.h>
+#include <string.h>
 
 #define NAME_PREFIX "events.out.tfevents."
 #define NAME_SUFFIX ".dit"
@@ -109,7 +111,7 @@ static int write_events(FILE *out, const History *h) {
         double validation[2] = {NAN, NAN}; // of the weights, and of their average
         for (; result < end && result->step <= at->step; result++)
             if (result->step == at->step && result->loss)
-                validation[result->is_average] = result_loss(result);
+                validation[result->is_ema] = result_loss(result);
         losses += !isnan(validation[0]) + !isnan(validation[1]);
         Message summary = {0};
         put_scalar(&summary, "train/loss", at->loss);
@@ -158,9 +160,9 @@ bool events_write(const History *h, Error *error) {
     char *name = string_format(NAME_PREFIX "%010lld.%06d.%.8s" NAME_SUFFIX,
                                (long long)h->steps[h->step_count - 1].step, losses,
                                hash_hex(hash_bytes(data, (int64_t)bytes)).text);
-    char *path = path_join(h->ledger->folder, name);
+    char *path = path_join(h->index->folder, name);
     bool ok = (path_exists(path) || file_write_atomic(path, data, (int64_t)bytes, error)) &&
-              remove_others(h->ledger->folder, name, error);
+              remove_others(h->index->folder, name, error);
     free(path);
     free(name);
     free(data);

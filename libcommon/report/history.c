@@ -5,6 +5,7 @@
 #include "checkpoint/run_folder.h"
 
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static double number(const json_t *record, const char *key) {
@@ -33,34 +34,33 @@ static void read_metrics(History *h, FILE *file) {
         h->steps[i].unix_time += (double)facts.st_mtime - elapsed;
 }
 
-static bool was_set_aside(const ResultsIndex *ledger, const char *key) {
-    char *moved = string_format("%s/" RUN_SUPERSEDED_FOLDER "/%s", ledger->home, path_name(key));
-    bool was = key[0] && !directory_has(ledger->home, key) && path_exists(moved);
+static bool was_set_aside(const ResultsIndex *index, const char *key) {
+    char *moved = string_format("%s/" RUN_SUPERSEDED_FOLDER "/%s", index->output_dir, path_name(key));
+    bool was = key[0] && !directory_has(index->output_dir, key) && path_exists(moved);
     free(moved);
     return was;
 }
 
 // By a resume from an earlier step, so that it is no longer on the way to the run's result.
 static bool is_superseded(const History *h, const Result *result) {
-    if (result->step <= 0 || directory_has(h->ledger->home, result->key))
+    if (result->step <= 0 || directory_has(h->index->output_dir, result->key))
         return false;
-    if (was_set_aside(h->ledger, result->key) ||
+    if (was_set_aside(h->index, result->key) ||
         (h->step_count && result->step > h->steps[h->step_count - 1].step))
         return true;
     const char *key;
     const json_t *entry;
-    json_object_foreach(result->is_average ? json_object_get(h->ledger->record, "subjects") : NULL, key,
-                        entry) {
+    json_object_foreach(result->is_ema ? json_object_get(h->index->record, "subjects") : NULL, key, entry) {
         if (json_integer_value(json_object_get(entry, "step")) == result->step &&
-            was_set_aside(h->ledger, key))
+            was_set_aside(h->index, key))
             return true;
     }
     return false;
 }
 
-static json_t *existing_pictures(const ResultsIndex *ledger, const char *folder, json_t *described) {
+static json_t *existing_pictures(const ResultsIndex *index, const char *folder, json_t *described) {
     json_t *pictures = json_object(), *description;
-    char *path = path_join(ledger->folder, folder);
+    char *path = path_join(index->folder, folder);
     const char *name;
     json_object_foreach(described, name, description) {
         if (directory_has(path, name))
@@ -71,14 +71,14 @@ static json_t *existing_pictures(const ResultsIndex *ledger, const char *folder,
 }
 
 static void add_result(History *h, const char *key, const json_t *entry) {
-    const char *basis = results_index_basis(h->ledger);
+    const char *basis = results_index_basis(h->index);
     Result result = {key, json_string_value(json_object_get(entry, "folder")),
                      json_integer_value(json_object_get(entry, "step")),
                      json_is_true(json_object_get(entry, "is_average")),
                      .loss = basis ? json_object_get(json_object_get(entry, "losses"), basis) : NULL};
     if (!result.folder || is_superseded(h, &result))
         return;
-    result.pictures = existing_pictures(h->ledger, result.folder, json_object_get(entry, "pictures"));
+    result.pictures = existing_pictures(h->index, result.folder, json_object_get(entry, "pictures"));
     if (result.loss || json_object_size(result.pictures))
         h->results[h->result_count++] = result;
     else
@@ -89,14 +89,14 @@ int result_compare(const void *left, const void *right) {
     const Result *a = left, *b = right;
     if (a->step < 0 || b->step < 0)
         return a->step == b->step ? strcmp(a->key, b->key) : a->step < 0 ? 1 : -1;
-    return a->step != b->step ? (a->step > b->step) - (a->step < b->step) : a->is_average - b->is_average;
+    return a->step != b->step ? (a->step > b->step) - (a->step < b->step) : a->is_ema - b->is_ema;
 }
 
 static const Result *find_best(const History *h) {
     const Result *best = NULL;
     int points = 0;
     for (const Result *r = h->results; r < h->results + h->result_count; r++) {
-        bool is_point = result_is_on_curve(r, r->is_average);
+        bool is_point = result_is_on_curve(r, r->is_ema);
         points += is_point;
         if (is_point && (!best || result_loss(r) < result_loss(best)))
             best = r;
@@ -104,10 +104,10 @@ static const Result *find_best(const History *h) {
     return points > 1 ? best : NULL;
 }
 
-History history_read(const ResultsIndex *ledger) {
-    History h = {ledger, .status = ledger->run ? run_status(ledger->home) : NULL};
-    char *path = path_join(ledger->home, RUN_METRICS_FILE);
-    FILE *metrics = ledger->run ? fopen(path, "re") : NULL;
+History history_read(const ResultsIndex *index) {
+    History h = {index, .status = index->run ? json_load_kept(index->output_dir, RUN_STATUS_FILE) : NULL};
+    char *path = path_join(index->output_dir, RUN_METRICS_FILE);
+    FILE *metrics = index->run ? fopen(path, "re") : NULL;
     free(path);
     if (metrics) {
         read_metrics(&h, metrics);
@@ -115,9 +115,9 @@ History history_read(const ResultsIndex *ledger) {
     }
     const char *key;
     const json_t *entry;
-    json_t *subjects = json_object_get(ledger->record, "subjects");
-    h.results = NEW(Result, (int64_t)json_object_size(subjects));
-    json_object_foreach(subjects, key, entry) {
+    json_t *targets = json_object_get(index->record, "subjects");
+    h.results = NEW(Result, (int64_t)json_object_size(targets));
+    json_object_foreach(targets, key, entry) {
         add_result(&h, key, entry);
     }
     qsort(h.results, (size_t)h.result_count, sizeof(Result), result_compare);

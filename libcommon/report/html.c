@@ -3,6 +3,7 @@
 #include "report/page_parts.h"
 
 #include <ctype.h>
+#include <string.h>
 
 void html_text(FILE *out, const char *text) {
     for (; text && *text; text++) {

@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "report/page_parts.h"
 
+#include <string.h>
+
 // The length of the folders that all the runs lie in.
 static size_t shared_folders(const Page *page) {
     const char *first = page->runs[0].name;
@@ -16,18 +18,18 @@ static size_t shared_folders(const Page *page) {
 }
 
 // A run has the same colour on every page.
-static void add_run(Page *page, const History *histories, int index, int own) {
-    const ResultsIndex *ledger = histories[index].ledger;
+static void add_run(Page *page, const History *histories, int number, int own) {
+    const ResultsIndex *index = histories[number].index;
     APPEND(page->runs, page->run_count,
-           (PageRun){&histories[index], path_absolute(ledger->home),
-                     url_between(histories[own].ledger->folder, ledger->folder), index % PAGE_COLOURS});
+           (PageRun){&histories[number], path_absolute(index->output_dir),
+                     url_between(histories[own].index->folder, index->folder), number % PAGE_COLOURS});
 }
 
 // Each gets the shortest name that tells it from the others.
 static void list_runs(Page *page, const History *histories, int count, int own) {
     add_run(page, histories, own, own);
     for (int i = 0; i < count; i++)
-        if (i != own && histories[i].ledger->run && histories[own].ledger->run)
+        if (i != own && histories[i].index->run && histories[own].index->run)
             add_run(page, histories, i, own);
     size_t shared = shared_folders(page);
     for (PageRun *run = page->runs; run < page->runs + page->run_count; run++)
@@ -45,7 +47,7 @@ static void write_progress(FILE *out, const History *h) {
     const char *state = json_string_value(json_object_get(h->status, "state"));
     html_text(out, state ? state : "starting");
     fprintf(out, ", step %lld of %lld", h->step_count ? (long long)h->steps[h->step_count - 1].step : 0,
-            (long long)json_integer_value(json_object_get(h->ledger->run, "total_steps")));
+            (long long)json_integer_value(json_object_get(h->index->run, "total_steps")));
 }
 
 static void write_best_loss(FILE *out, const History *h) {
@@ -61,14 +63,14 @@ static void write_best_file(FILE *out, const PageRun *run) {
     fputs("<code>", out);
     html_text(out, key[0] ? key : "the base model");
     fputs("</code>", out);
-    if (!directory_has(run->history->ledger->home, key))
+    if (!directory_has(run->history->index->output_dir, key))
         fputs(" <small>no longer on disk</small>", out);
 }
 
 static void write_summary(const Page *page) {
     const History *h = page->runs[0].history;
     FILE *out = page->out;
-    if (!h->ledger->run)
+    if (!h->index->run)
         return;
     fputs("<dl class=\"summary\"><div><dt>Training</dt><dd>", out);
     write_progress(out, h);
@@ -87,7 +89,7 @@ static void write_summary(const Page *page) {
 }
 
 static const json_t *setting_of(const PageRun *run, const char *key) {
-    return json_object_get(results_index_run_settings(run->history->ledger), key);
+    return json_object_get(results_index_run_settings(run->history->index), key);
 }
 
 static bool runs_differ_in(const Page *page, const char *key) {
@@ -102,7 +104,7 @@ static bool runs_differ_in(const Page *page, const char *key) {
 static void write_differences(const Page *page, const PageRun *run) {
     const char *key;
     const json_t *value;
-    json_object_foreach(json_object_get(run->history->ledger->run, "settings"), key, value) {
+    json_object_foreach(json_object_get(run->history->index->run, "settings"), key, value) {
         if (!runs_differ_in(page, key))
             continue;
         char *text = json_is_string(value)
@@ -133,7 +135,7 @@ static void write_comparison(const Page *page) {
         if (h->best) {
             fprintf(out, "<td class=\"best\">★ %lld%s<td>", (long long)h->best->step, result_suffix(h->best));
             write_best_loss(out, h);
-            const json_t *own = json_object_get(h->ledger->record, "basis");
+            const json_t *own = json_object_get(h->index->record, "basis");
             is_comparable = is_comparable && (!basis || json_equal(basis, own));
             basis = own;
         } else {
@@ -168,7 +170,7 @@ char *page_text(const History *histories, int count, int own) {
         write_summary(&page);
     else
         write_comparison(&page);
-    if (histories[own].ledger->run)
+    if (histories[own].index->run)
         page_write_charts(&page);
     page_write_grid(&page);
     fprintf(out, "<script>\n%s</script>\n</html>\n", embedded_text("libcommon/report/page.js"));

@@ -20,10 +20,10 @@ typedef struct {
     double last_step, low, high;
 } Frame;
 
-static Curve validation_curve(const History *h, bool of_averages) {
+static Curve validation_curve(const History *h, bool of_ema) {
     Curve curve = {NEW(Point, h->result_count), 0};
     for (const Result *r = h->results; r < h->results + h->result_count; r++)
-        if (result_is_on_curve(r, of_averages))
+        if (result_is_on_curve(r, of_ema))
             curve.points[curve.count++] = (Point){(double)r->step, result_loss(r)};
     return curve;
 }
@@ -99,11 +99,11 @@ static void write_line(FILE *out, const Frame *frame, const Curve *curve, const 
 }
 
 static void write_dots(const Page *page, const Frame *frame, const Curve *curve, const PageRun *run,
-                       bool of_averages) {
+                       bool of_ema) {
     const Result *best = run->history->best;
-    const char *suffix = of_averages ? ", EMA" : "";
+    const char *suffix = of_ema ? ", EMA" : "";
     for (const Point *p = curve->points; p < curve->points + curve->count; p++) {
-        bool is_best = best && best->is_average == of_averages && p->step == (double)best->step;
+        bool is_best = best && best->is_ema == of_ema && p->step == (double)best->step;
         double x = x_of(frame, p->step), y = y_of(frame, p->loss);
         fprintf(page->out, "<circle class=\"c%d%s\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%s\"><title>",
                 run->colour, is_best ? " best" : "", x, y, is_best ? "6" : "2.5");
@@ -164,7 +164,7 @@ static void write_chart(const Page *page, bool is_validation) {
         fputs("</svg></div>", page->out);
     } else {
         fprintf(page->out, "<p class=\"empty\">%s</p>",
-                is_validation && !results_index_basis(page->runs[0].history->ledger)
+                is_validation && !results_index_basis(page->runs[0].history->index)
                     ? "No images were held out, so there is no curve and no best step. Before training, give "
                       "dit-bucket <code>--validation-split</code>."
                     : "Nothing has been measured yet.");

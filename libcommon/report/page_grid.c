@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "report/page_parts.h"
 
+#include <string.h>
+
 typedef struct {
     const Page *page;
     Result *columns; // copies, which own nothing

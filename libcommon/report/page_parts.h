@@ -22,7 +22,7 @@ typedef struct {
 
 // What follows its step.
 static inline const char *result_suffix(const Result *result) {
-    return result->is_average ? ", EMA" : "";
+    return result->is_ema ? ", EMA" : "";
 }
 
 // For an element's text or a quoted attribute. NULL writes nothing.

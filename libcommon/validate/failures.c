@@ -26,17 +26,17 @@ void failures_add(Failures *f, const char *path, const Error *error) {
     f->last = *error;
 }
 
-static const char *name_of(const Target *subject) {
-    return subject_path(subject) ? subject_path(subject) : subject->pictures;
+static const char *name_of(const Target *target) {
+    return target_path(target) ? target_path(target) : target->pictures;
 }
 
-void failures_add_subject(Failures *f, const Target *subject, const Error *error) {
-    if (subject->step > 0 && !path_exists(subject_path(subject)))
-        log_note("%s was removed before its turn", subject_path(subject));
+void failures_add_target(Failures *f, const Target *target, const Error *error) {
+    if (target->step > 0 && !path_exists(target_path(target)))
+        log_note("%s was removed before its turn", target_path(target));
     else
-        failures_add(f, name_of(subject), error);
+        failures_add(f, name_of(target), error);
 }
 
-bool failures_have_subject(const Failures *f, const Target *subject) {
-    return has_failed(f, name_of(subject));
+bool failures_have_target(const Failures *f, const Target *target) {
+    return has_failed(f, name_of(target));
 }

@@ -15,5 +15,5 @@ typedef struct {
 // Each is reported once: the last by the tool, the others here.
 void failures_add(Failures *failures, const char *path, const Error *error);
 // It is no fault that a checkpoint was pruned while it waited.
-void failures_add_subject(Failures *failures, const Target *subject, const Error *error);
-bool failures_have_subject(const Failures *failures, const Target *subject);
+void failures_add_target(Failures *failures, const Target *target, const Error *error);
+bool failures_have_target(const Failures *failures, const Target *target);

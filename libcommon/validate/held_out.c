@@ -16,9 +16,8 @@ static int by_content(const void *left, const void *right) {
 
 #define IMAGES_KEY "held_out"
 
-static void take_from_own_list(HeldOut *held, Cache *cache, const ResultsIndex *ledger,
-                               const RunImages *run) {
-    const char *name = json_string_value(json_object_get(results_index_run_settings(ledger), "samples"));
+static void take_from_own_list(HeldOut *held, Cache *cache, const ResultsIndex *index, const RunImages *run) {
+    const char *name = json_string_value(json_object_get(results_index_run_settings(index), "samples"));
     Hash id;
     Error collected; // by dit-cache gc; or this is another cache
     if (!name || !hash_from_hex(name, &id) || !cache_load_samples(cache, &id, &held->list, &collected))
@@ -67,11 +66,11 @@ static json_t *contents_of(const HeldOut *held) {
 }
 
 // A curve is not given up for one on fewer images, since its pruned steps cannot be measured again.
-static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *ledger, const RunImages *run) {
+static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *index, const RunImages *run) {
     json_t *contents = contents_of(held), *value;
     const char *name;
     bool has = true;
-    json_object_foreach(json_object_get(ledger->record, IMAGES_KEY), name, value) {
+    json_object_foreach(json_object_get(index->record, IMAGES_KEY), name, value) {
         Hash content;
         has = has && (json_object_get(contents, name) || !hash_from_hex(name, &content) ||
                       run_images_has_trained(run, content));
@@ -80,31 +79,31 @@ static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *ledger,
     return has;
 }
 
-static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *ledger, const RunImages *run,
+static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *index, const RunImages *run,
                          Error *error) {
-    take_from_own_list(held, cache, ledger, run);
+    take_from_own_list(held, cache, index, run);
     if (!held->count) {
         if (!load_current_list(held, cache, error))
             return false;
         take_from_current_list(held, run);
-        if (!has_images_of_curve(held, ledger, run)) {
+        if (!has_images_of_curve(held, index, run)) {
             held->count = 0;
             held->why_not = "the cache no longer has all the images of its curve; prepare them again";
         }
     }
     if (held->count)
-        json_object_set_new(ledger->record, IMAGES_KEY, contents_of(held));
+        json_object_set_new(index->record, IMAGES_KEY, contents_of(held));
     return true;
 }
 
-bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *ledger, int64_t limit, Error *error) {
-    bool is_run = ledger && folder_is_run(ledger->home);
+bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *index, int64_t limit, Error *error) {
+    bool is_run = index && folder_is_run(index->output_dir);
     const json_t *guidance =
-        is_run ? json_object_get(results_index_run_settings(ledger), "--guidance-scale") : NULL;
+        is_run ? json_object_get(results_index_run_settings(index), "--guidance-scale") : NULL;
     *held = (HeldOut){.guidance = guidance ? json_number_value(guidance) : 1};
     RunImages run = {0};
-    bool ok = is_run ? run_images_load(ledger->home, cache, &run, error) &&
-                           take_for_run(held, cache, ledger, &run, error)
+    bool ok = is_run ? run_images_load(index->output_dir, cache, &run, error) &&
+                           take_for_run(held, cache, index, &run, error)
                      : load_current_list(held, cache, error);
     run_images_release(&run);
     if (ok && !is_run)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache-format/samples.h"
-#include "validate/results_index.h"
+#include "report/results_index.h"
 
 typedef struct {
     SampleList list; // what the samples point into
@@ -13,9 +13,9 @@ typedef struct {
 } HeldOut;
 
 // Those that the run held out and never trained on. For a run that held none out, those that the cache now
-// holds out of the same dataset; and without a run, all that it holds out. The ledger, which may be NULL,
+// holds out of the same dataset; and without a run, all that it holds out. The index, which may be NULL,
 // remembers a run's, and no others replace them. A `limit` of 0 is none. Release it even after a failure.
-bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *ledger, int64_t limit, Error *error);
+bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *index, int64_t limit, Error *error);
 void held_out_release(HeldOut *held); // accepts a zeroed one
 
 // Whether that run may have trained on one of them.

@@ -22,14 +22,14 @@ static const Predictor *find_predictor(const LossMeter *m, const Sample *sample)
 bool loss_meter_prepare(LossMeter *m, const HeldOut *held, Error *error) {
     if (held->count && !m->window.graph)
         m->window =
-            modulation_window_create(m->runtime, m->config, m->lora, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
+            modulation_window_create(m->runtime, m->config, m->adapter, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
         PassShape shape = {1, m->text_tokens, s->bucket_width, s->bucket_height};
         if (!transformer_check_size(m->config, shape.width_px, shape.height_px, error))
             return fail_within(error, "%s", s->path);
         if (!find_predictor(m, s))
             APPEND(m->predictors, m->predictor_count,
-                   predictor_create(m->runtime, m->config, m->lora, shape));
+                   predictor_create(m->runtime, m->config, m->adapter, shape));
     }
     return true;
 }
@@ -64,10 +64,10 @@ typedef struct {
     Cache *cache;
     PassHook hook;
     void *context;
-} Measuring;
+} LossJob;
 
 // Adds the image's error at each level to `sums`. `modulation` has a row for each level.
-static bool add_image(const Measuring *job, const Sample *sample, const float *modulation, double *sums,
+static bool add_image(const LossJob *job, const Sample *sample, const float *modulation, double *sums,
                       Error *error) {
     const LossMeter *m = job->meter;
     const Predictor *predictor = find_predictor(m, sample);
@@ -101,7 +101,7 @@ static bool add_image(const Measuring *job, const Sample *sample, const float *m
 }
 
 // Rows past the last image repeat it.
-static bool evaluate_window(const Measuring *job, const HeldOut *held, int64_t first, Error *error) {
+static bool evaluate_window(const LossJob *job, const HeldOut *held, int64_t first, Error *error) {
     LossMeter *m = job->meter;
     for (int64_t row = 0; row < m->window.inputs.samples; row++) {
         const Sample *sample = &held->samples[min_i64(first + row / LOSS_LEVELS, held->count - 1)];
@@ -115,7 +115,7 @@ static bool evaluate_window(const Measuring *job, const HeldOut *held, int64_t f
 
 bool loss_measure(LossMeter *m, Cache *cache, const HeldOut *held, PassHook hook, void *context, Loss *loss,
                   Error *error) {
-    Measuring job = {m, cache, hook, context};
+    LossJob job = {m, cache, hook, context};
     *loss = (Loss){0};
     for (int64_t i = 0; i < held->count; i++) {
         int64_t row = i % WINDOW_IMAGES * LOSS_LEVELS;

@@ -12,7 +12,7 @@ enum { LOSS_LEVELS = 4 };
 typedef struct {
     Runtime *runtime;
     const TransformerConfig *config;
-    Adapter *lora;
+    Adapter *adapter;
     int64_t text_tokens;
     ModulationWindow window;
     Predictor *predictors; // one for each bucket

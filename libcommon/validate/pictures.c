@@ -58,7 +58,7 @@ bool recipe_needs_trigger(const PictureRecipe *recipe) {
 }
 
 // Empty for the defaults. What a card makes of `auto` is no setting, so results stay when the card changes.
-static char *precision_remark(const ValidateOptions *o) {
+static char *precision_suffix(const ValidateOptions *o) {
     const char *asked = o->runtime.mixed_precision;
     return string_format("%s%s",
                          !strcmp(asked, "no")     ? ", fp32"
@@ -68,7 +68,7 @@ static char *precision_remark(const ValidateOptions *o) {
 }
 
 Hash recipe_model_identity(const PictureRecipe *recipe) {
-    char *rounding = precision_remark(recipe->options);
+    char *rounding = precision_suffix(recipe->options);
     char *text = string_format("%s%s", hash_hex(recipe->model).text, rounding);
     Hash identity = rounding[0] ? hash_bytes(text, (int64_t)strlen(text)) : recipe->model;
     free(rounding);
@@ -101,11 +101,11 @@ static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture
     return hash_hex(hasher_finish(hasher));
 }
 
-static char *picture_path(const PictureRecipe *recipe, const Picture *picture, const PictureSubject *of) {
+static char *picture_path(const PictureRecipe *recipe, const Picture *picture, const PictureTarget *of) {
     char slug[SLUG_LENGTH + 2];
     make_slug(picture->prompt, slug);
     char *scale = picture->scale == 1 ? NULL : string_format("scale%g-", picture->scale);
-    char *path = string_format("%s/%s%s%.10s.png", of->subject->pictures, slug, scale ? scale : "",
+    char *path = string_format("%s/%s%s%.10s.png", of->target->pictures, slug, scale ? scale : "",
                                picture_hash(recipe, picture, of->identity, picture->scale).text);
     free(scale);
     return path;
@@ -115,7 +115,7 @@ static char *picture_path(const PictureRecipe *recipe, const Picture *picture, c
 static json_t *describe(const PictureRecipe *recipe, const Picture *picture) {
     const SamplerSettings *s = &picture->sampler;
     bool has_guidance = recipe->config->has_guidance;
-    char *precision = precision_remark(recipe->options);
+    char *precision = precision_suffix(recipe->options);
     char *settings = string_format(
         "%lld×%lld, %lld steps, guidance %g, seed %lld%s", (long long)s->width_px, (long long)s->height_px,
         (long long)s->steps, has_guidance ? s->guidance : s->cfg_scale, (long long)picture->seed, precision);
@@ -169,7 +169,7 @@ static void picture_release(Picture *picture) {
 }
 
 // Picture number `index` of one scale: the prompts in order, each with its successive seeds.
-static bool make_picture(const PictureRecipe *recipe, const PictureSubject *of, int64_t index,
+static bool make_picture(const PictureRecipe *recipe, const PictureTarget *of, int64_t index,
                          Picture *picture, Error *error) {
     const ValidateOptions *o = recipe->options;
     json_t *prompt = json_copy(json_array_get(recipe->prompts, (size_t)(index / o->image_count)));
@@ -189,16 +189,16 @@ static bool make_picture(const PictureRecipe *recipe, const PictureSubject *of, 
     return ok;
 }
 
-bool pictures_missing(const PictureRecipe *recipe, const PictureSubject *of, json_t *described,
+bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *of, json_t *described,
                       PictureList *list, Error *error) {
     const ValidateOptions *o = recipe->options;
     int64_t each = recipe_prompt_count(recipe) * o->image_count;
-    int64_t count = o->dump ? 1 : each * (of->subject->adapter ? o->lora_scales.count : 1);
+    int64_t count = o->dump ? 1 : each * (of->target->adapter ? o->lora_scales.count : 1);
     json_t *current = json_object();
     bool ok = true;
     *list = (PictureList){0};
     for (int64_t i = 0; ok && each && i < count; i++) {
-        Picture picture = {.scale = of->subject->adapter ? o->lora_scales.items[i / each] : 1};
+        Picture picture = {.scale = of->target->adapter ? o->lora_scales.items[i / each] : 1};
         ok = make_picture(recipe, of, i % each, &picture, error);
         bool is_repeated = json_object_get(current, path_name(picture.path));
         json_object_set_new(current, path_name(picture.path), describe(recipe, &picture));

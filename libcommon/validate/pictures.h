@@ -39,19 +39,19 @@ static inline bool recipe_draws(const PictureRecipe *recipe) {
 
 // For one of the prompts, or for NULL.
 SamplerSettings recipe_sampler(const PictureRecipe *recipe, const json_t *prompt);
-// Whether a picture depends on the subject's trigger word.
+// Whether a picture depends on the target's trigger word.
 bool recipe_needs_trigger(const PictureRecipe *recipe);
 // Of the model, as the three precision flags leave it.
 Hash recipe_model_identity(const PictureRecipe *recipe);
 
 typedef struct {
-    const Target *subject;
+    const Target *target;
     Hash identity;       // of its weights
     const char *trigger; // or NULL
-} PictureSubject;
+} PictureTarget;
 
-// The subject's missing pictures; under --dump, its first one whether missing or not. Missing or not, each is
-// described in `described`, the "pictures" of its ledger's entry. Release the list even after a failure.
-bool pictures_missing(const PictureRecipe *recipe, const PictureSubject *subject, json_t *described,
+// The target's missing pictures; under --dump, its first one whether missing or not. Missing or not, each is
+// described in `described`, the "pictures" of its index's entry. Release the list even after a failure.
+bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *target, json_t *described,
                       PictureList *list, Error *error);
 void pictures_release(PictureList *list);

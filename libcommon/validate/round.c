@@ -8,11 +8,11 @@
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
 #include "cli/tool.h"
+#include "report/publish.h"
 #include "validate/prompts.h"
-#include "validate/remarks.h"
 #include "validate/renderer.h"
-#include "validate/report.h"
 #include "validate/tasks.h"
+#include "validate/warnings.h"
 
 #include <malloc.h>
 #include <math.h>
@@ -22,16 +22,16 @@ typedef struct {
     RoundOutcome *outcome;
     Setup setup;
     TaskList tasks;
-    int turn, turn_count;
+    int group, group_count;
     Renderer renderer;
     int64_t passes; // of all tasks; a sampler's step counts as one
     Progress progress;
     double loaded_scale;       // NaN until the task's weights are in place
-    bool is_subject_at_fault;  // for the last failure
+    bool is_target_at_fault;   // for the last failure
     int64_t unreported_pixels; // rendered or measured since the reports were written
 } Round;
 
-// The reports grow with the run, so rewriting them after each step would take quadratic bytes. They are
+// The reports grow with the run, so rewriting them after each save would take quadratic time. They are
 // rewritten once this much work has been done for each of their bytes, which at real sizes is every step.
 enum { PIXELS_A_REPORTED_BYTE = 8 };
 
@@ -56,10 +56,10 @@ static bool open_renderer(Round *r, Error *error) {
             renderer_needs_picture(&needs, &task->pictures.items[i].sampler);
             r->passes += task->pictures.items[i].sampler.steps;
         }
-        renderer_needs_add(&needs, task->subject);
+        renderer_needs_add(&needs, task->target);
         if (task->needs_loss)
-            APPEND(needs.held_out, needs.held_out_count, &task->home->held_out);
-        r->passes += task->needs_loss ? task->home->held_out.count * LOSS_LEVELS : 0;
+            APPEND(needs.held_out, needs.held_out_count, &task->output->held_out);
+        r->passes += task->needs_loss ? task->output->held_out.count * LOSS_LEVELS : 0;
     }
     bool ok = renderer_open(&r->renderer, &r->setup, &needs, error);
     renderer_needs_release(&needs);
@@ -72,24 +72,25 @@ static bool after_pass(void *context, Error *error) {
     return !tool_stop_requested() || fail_try_again(error, STOPPED_MESSAGE);
 }
 
-// Notes that a failure need not keep the other subjects from their turn. A signal, or a lack of memory, does.
-static bool blame_subject(Round *r, const Target *subject, Error *error) {
-    const char *path = subject_path(subject);
-    r->is_subject_at_fault = error->status == STATUS_FAILED;
-    if (r->is_subject_at_fault && path && !strstr(error->message, path))
+// Marks the failure as this target's, so that the others are still done. A signal or a lack of memory stops
+// all.
+static bool blame_target(Round *r, const Target *target, Error *error) {
+    const char *path = target_path(target);
+    r->is_target_at_fault = error->status == STATUS_FAILED;
+    if (r->is_target_at_fault && path && !strstr(error->message, path))
         error_prefix(error, "%s", path);
     return false;
 }
 
-static bool load(Round *r, const Target *subject, double scale, Error *error) {
+static bool load(Round *r, const Target *target, double scale, Error *error) {
     if (scale == r->loaded_scale)
         return true;
-    if (isnan(r->loaded_scale) && !renderer_choose(&r->renderer, subject->model, subject->adapter, error))
-        return blame_subject(r, subject, error);
+    if (isnan(r->loaded_scale) && !renderer_choose(&r->renderer, target->model, target->adapter, error))
+        return blame_target(r, target, error);
     if (!renderer_start(&r->renderer, error))
         return false;
     if (!renderer_load_adapter(&r->renderer, scale, error))
-        return blame_subject(r, subject, error);
+        return blame_target(r, target, error);
     r->loaded_scale = scale;
     // Only now, so that loading the model does not count in the rate.
     if (!r->progress.label)
@@ -98,73 +99,75 @@ static bool load(Round *r, const Target *subject, double scale, Error *error) {
 }
 
 static bool measure(Round *r, const Task *task, Error *error) {
-    const Target *subject = task->subject;
-    const HeldOut *held = &task->home->held_out;
+    const Target *target = task->target;
+    const HeldOut *held = &task->output->held_out;
     Loss loss;
-    if (!load(r, subject, 1, error))
+    if (!load(r, target, 1, error))
         return false;
     if (!loss_measure(&r->renderer.meter, r->setup.cache, held, after_pass, r, &loss, error))
-        return blame_subject(r, subject, error);
+        return blame_target(r, target, error);
     for (int64_t i = 0; i < held->count; i++)
         r->unreported_pixels += (int64_t)held->samples[i].bucket_width * held->samples[i].bucket_height;
     json_t *levels = json_array();
     for (int level = 0; level < LOSS_LEVELS; level++)
         json_array_append_new(levels, json_real(loss.by_level[level]));
-    json_object_set_new(json_object_get(task->entry, "losses"), task->home->basis.text,
+    json_object_set_new(json_object_get(task->entry, "losses"), task->output->basis.text,
                         json_pack("{s:f, s:o, s:I}", "loss", loss.mean, "by_sigma", levels, "images",
                                   (json_int_t)held->count));
-    log_note("%s: validation loss %.5f", subject_path(subject) ? subject_path(subject) : "the base model",
+    log_note("%s: validation loss %.5f", target_path(target) ? target_path(target) : "the base model",
              loss.mean);
     const char *dump = r->options->dump_loss;
     return !dump || loss_write_dump(&r->renderer.meter, held, &loss, dump, error);
 }
 
-static bool draw(Round *r, const Target *subject, const Picture *picture, Error *error) {
+static bool draw(Round *r, const Target *target, const Picture *picture, Error *error) {
     const char *dump = r->options->dump;
     if (!dump && path_exists(picture->path))
         return true;
-    if (!load(r, subject, picture->scale, error))
+    if (!load(r, target, picture->scale, error))
         return false;
-    if (!renderer_draw(&r->renderer, picture, after_pass, r, error))
-        return blame_subject(r, subject, error);
-    if ((dump && !renderer_write_dump(&r->renderer, dump, error)) ||
-        !directory_create(subject->pictures, error) ||
-        !renderer_write_png(&r->renderer, picture->path, error))
+    GeneratedPicture result;
+    bool ok = (renderer_draw(&r->renderer, picture, after_pass, r, &result, error) ||
+               blame_target(r, target, error)) &&
+              (!dump || generated_write_dump(&result, dump, error)) &&
+              directory_create(target->pictures, error) && generated_write_png(&result, picture->path, error);
+    generated_release(&result);
+    if (!ok)
         return false;
     r->unreported_pixels += picture->sampler.width_px * picture->sampler.height_px;
     log_result(json_pack("{s:o, s:o, s:o, s:o, s:f, s:I, s:b}", "path", json_text(picture->path), "adapter",
-                         json_text(subject_path(subject)), "step",
-                         subject->step < 0 ? json_null() : json_integer(subject->step), "prompt",
+                         json_text(target_path(target)), "step",
+                         target->step < 0 ? json_null() : json_integer(target->step), "prompt",
                          json_text(picture->prompt), "lora_scale", picture->scale, "seed",
-                         (json_int_t)picture->seed, "ema", subject->is_average),
+                         (json_int_t)picture->seed, "ema", target->is_ema),
                "%s", picture->path);
     return true;
 }
 
 static bool perform(Round *r, const Task *task, Error *error) {
-    ResultsIndex *ledger = &task->home->ledger;
+    ResultsIndex *index = task->output->index;
     r->loaded_scale = NAN;
     // A folder is made only for an adapter that is known to load.
-    if (!load(r, task->subject, task->needs_loss ? 1 : task->pictures.items[0].scale, error) ||
-        !results_index_hold(ledger, error))
+    if (!load(r, task->target, task->needs_loss ? 1 : task->pictures.items[0].scale, error) ||
+        !results_index_hold(index, error))
         return false;
-    if (ledger->is_busy && !validate_dumps(r->options))
+    if (index->is_busy && !validate_dumps(r->options))
         return true;
     if (task->needs_loss && !measure(r, task, error))
         return false;
     for (int64_t i = 0; i < task->pictures.count; i++)
-        if (!draw(r, task->subject, &task->pictures.items[i], error))
+        if (!draw(r, task->target, &task->pictures.items[i], error))
             return false;
     r->outcome->did_work = true;
     return true;
 }
 
-static void warn_of_other_model(const Round *r, const ResultsIndex *ledger) {
+static void warn_of_other_model(const Round *r, const ResultsIndex *index) {
     const char *trained_on =
-        json_string_value(json_object_get(results_index_run_settings(ledger), "transformer"));
+        json_string_value(json_object_get(results_index_run_settings(index), "transformer"));
     if (trained_on && strcmp(trained_on, hash_hex(r->setup.recipe.model).text) != 0)
-        log_warning("%s was trained on another transformer than that of %s; --model chooses it", ledger->home,
-                    model_source_name(r->setup.source));
+        log_warning("%s was trained on another transformer than that of %s; --model chooses it",
+                    index->output_dir, model_source_name(r->setup.source));
 }
 
 static bool perform_all(Round *r, Error *error) {
@@ -173,84 +176,84 @@ static bool perform_all(Round *r, Error *error) {
     int64_t report_bytes = 0;
     tool_catch_stop_signals();
     for (const Task *task = r->tasks.items; task < r->tasks.items + r->tasks.count; task++) {
-        if (task->subject->step >= 0 && (task == r->tasks.items || task[-1].home != task->home))
-            warn_of_other_model(r, &task->home->ledger);
-        r->is_subject_at_fault = false;
+        if (task->target->step >= 0 && (task == r->tasks.items || task[-1].output != task->output))
+            warn_of_other_model(r, task->output->index);
+        r->is_target_at_fault = false;
         if (!perform(r, task, error)) {
-            if (!r->is_subject_at_fault)
+            if (!r->is_target_at_fault)
                 return false;
-            failures_add_subject(&r->outcome->failures, task->subject, error);
+            failures_add_target(&r->outcome->failures, task->target, error);
         }
         if (r->unreported_pixels < report_bytes * PIXELS_A_REPORTED_BYTE)
             continue;
         r->unreported_pixels = 0;
-        if (!report_publish(r->tasks.homes, r->tasks.home_count, &report_bytes, error))
+        if (!report_publish(r->tasks.indexes, r->tasks.output_count, &report_bytes, error))
             return false;
     }
     return true;
 }
 
-// The model's files are inputs by now.
-static bool check_dumps(const ValidateOptions *o, const Target *subject, Error *error) {
+// A dump may not replace an input. Opening the model has already marked its files as inputs.
+static bool check_dumps(const ValidateOptions *o, const Target *target, Error *error) {
     AdapterFile adapter = {0};
     Error reported_later;
-    if (subject->adapter && adapter_file_open(subject->adapter, &adapter, &reported_later))
+    if (target->adapter && adapter_file_open(target->adapter, &adapter, &reported_later))
         inputs_add(adapter.config_path);
     adapter_file_close(&adapter);
     inputs_add(o->common.cache);
-    inputs_add(subject_path(subject));
-    inputs_add(folder_is_run(subject->home) ? subject->home : NULL);
+    inputs_add(target_path(target));
+    inputs_add(folder_is_run(target->output_dir) ? target->output_dir : NULL);
     return (!o->dump || output_check(o->dump, FILE_DUMP, error)) &&
            (!o->dump_loss || output_check(o->dump_loss, FILE_DUMP, error));
 }
 
-static bool work(Round *r, const Options *parsed, const TargetList *subjects, Error *error) {
+static bool work(Round *r, const Options *parsed, const TargetList *targets, Error *error) {
     const ValidateOptions *o = r->options;
-    if (!tasks_open_homes(&r->tasks, subjects, error))
+    if (!tasks_open_outputs(&r->tasks, targets, error))
         return false;
-    if (tasks_busy_homes(&r->tasks) == r->tasks.home_count && !validate_dumps(o))
+    if (tasks_busy_outputs(&r->tasks) == r->tasks.output_count && !validate_dumps(o))
         return true;
-    const char *run = targets_first_run(subjects);
-    r->turn_count = o->model.model ? 1 : tasks_take_turn(&r->tasks, r->turn, &run);
+    const char *run = targets_first_run(targets);
+    r->group_count = o->model.model ? 1 : tasks_select_group(&r->tasks, r->group, &run);
     if (!setup_open(&r->setup, o, parsed, run, error) ||
         !tasks_identify_model(&r->tasks, r->setup.source, &r->setup.recipe, error) ||
-        (validate_dumps(o) && !check_dumps(o, subjects->items, error)))
+        (validate_dumps(o) && !check_dumps(o, targets->items, error)))
         return false;
     if (o->dump && !recipe_prompt_count(&r->setup.recipe))
         return fail(error, "cache %s has no validation prompts for --dump; give --validation-prompt TEXT",
                     o->common.cache);
     if (!tasks_find_held_out(&r->tasks, r->setup.cache, &r->setup.recipe, &r->outcome->failures, error))
         return false;
-    tasks_list(&r->tasks, subjects, r->setup.cache, &r->setup.recipe, &r->outcome->failures);
-    bool *has_spoken = r->tasks.count ? &r->outcome->has_spoken_at_work : &r->outcome->has_spoken_idle;
-    if (!*has_spoken && !r->outcome->has_spoken_at_work)
-        remarks_print(&r->setup, parsed, subjects, &r->tasks);
-    *has_spoken = true;
+    tasks_list(&r->tasks, targets, r->setup.cache, &r->setup.recipe, &r->outcome->failures);
+    bool *has_warned = r->tasks.count ? &r->outcome->has_warned_at_work : &r->outcome->has_warned_idle;
+    if (!*has_warned && !r->outcome->has_warned_at_work)
+        warnings_print(&r->setup, parsed, targets, &r->tasks);
+    *has_warned = true;
     bool ok = !r->tasks.count || perform_all(r, error);
     progress_finish(&r->progress);
     // Also when idle or short of memory, since the training curve grows meanwhile.
     Error later;
     int64_t bytes;
-    ok = report_publish(r->tasks.homes, r->tasks.home_count, &bytes, ok ? error : &later) && ok;
-    if (ok && r->outcome->did_work && r->turn + 1 >= r->turn_count)
-        report_name_pages(r->tasks.homes, r->tasks.home_count);
+    ok = report_publish(r->tasks.indexes, r->tasks.output_count, &bytes, ok ? error : &later) && ok;
+    if (ok && r->outcome->did_work && r->group + 1 >= r->group_count)
+        report_name_pages(r->tasks.indexes, r->tasks.output_count);
     return ok;
 }
 
-bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *subjects,
+bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *targets,
                RoundOutcome *outcome, Error *error) {
     outcome->did_work = outcome->met_another_copy = false;
     bool ok = true;
-    for (int turn = 0, turn_count = 1; ok && turn < turn_count; turn++) {
-        Round r = {options, .outcome = outcome, .turn = turn};
-        ok = work(&r, parsed, subjects, error);
-        turn_count = r.turn_count;
-        // A model that cannot be used does not keep the others from their turn.
-        if (!ok && turn_count > 1 && error->status == STATUS_FAILED) {
+    for (int group = 0, group_count = 1; ok && group < group_count; group++) {
+        Round r = {options, .outcome = outcome, .group = group};
+        ok = work(&r, parsed, targets, error);
+        group_count = r.group_count;
+        // If one base model cannot be used, the runs on the others are still validated.
+        if (!ok && group_count > 1 && error->status == STATUS_FAILED) {
             failures_add(&outcome->failures, error->message, error);
             ok = true;
         }
-        outcome->met_another_copy |= tasks_busy_homes(&r.tasks) > 0;
+        outcome->met_another_copy |= tasks_busy_outputs(&r.tasks) > 0;
         renderer_close(&r.renderer);
         setup_close(&r.setup);
         tasks_release(&r.tasks);

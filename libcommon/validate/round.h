@@ -1,5 +1,5 @@
-// One round of validation: it does what the subjects lack, and brings their reports up to date. After it the
-// tool holds no lock or cache.
+// One round of validation: it makes the pictures and losses that the targets lack, and brings their reports
+// up to date. After it the tool holds no lock or cache.
 #pragma once
 
 #include "validate/failures.h"
@@ -9,14 +9,14 @@
 typedef struct {
     bool did_work;
     bool met_another_copy;
-    bool has_spoken_idle, has_spoken_at_work; // so that --watch makes its remarks once
+    bool has_warned_idle, has_warned_at_work; // so that --watch warns only once
     Failures failures;                        // with those of earlier rounds
 } RoundOutcome;
 
-bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *subjects,
+bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *targets,
                RoundOutcome *outcome, Error *error);
 
 // The same in a child process, because a GPU's context holds hundreds of MiB until its process ends. The
 // caller has no threads, and catches stop signals.
-bool round_run_in_subprocess(const ValidateOptions *options, const Options *parsed,
-                             const TargetList *subjects, RoundOutcome *outcome, Error *error);
+bool round_run_in_subprocess(const ValidateOptions *options, const Options *parsed, const TargetList *targets,
+                             RoundOutcome *outcome, Error *error);

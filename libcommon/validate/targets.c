@@ -5,24 +5,20 @@
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "model_files/model_folder.h"
+#include "report/results_index.h"
 
-json_t *run_status(const char *run) {
-    return json_load_kept(run, RUN_STATUS_FILE);
+bool target_is_at(const Target *target, const char *output_dir) {
+    return !strcmp(target->output_dir, output_dir) || path_is_same(target->output_dir, output_dir);
 }
 
-bool subject_is_at(const Target *subject, const char *home) {
-    return !strcmp(subject->home, home) || path_is_same(subject->home, home);
-}
-
-char *subject_trigger(const Target *subject) {
+char *target_trigger(const Target *target) {
     TensorFiles *adapter = NULL;
     ModelSource *model = NULL;
     Error unreadable;
     const TensorFiles *files = NULL;
-    if (subject->adapter && tensor_files_open(subject->adapter, &adapter, &unreadable))
+    if (target->adapter && tensor_files_open(target->adapter, &adapter, &unreadable))
         files = adapter;
-    else if (subject->model &&
-             model_source_open(&(ModelOptions){.model = subject->model}, &model, &unreadable))
+    else if (target->model && model_source_open(&(ModelOptions){.model = target->model}, &model, &unreadable))
         files = model_source_tensors_if_any(model, "transformer");
     const char *recorded = files ? tensor_files_metadata(files, METADATA_TRIGGER) : NULL;
     char *trigger = recorded && recorded[0] ? string_copy(recorded) : NULL;
@@ -31,29 +27,29 @@ char *subject_trigger(const Target *subject) {
     return trigger;
 }
 
-static void release(Target *subject) {
-    free(subject->origin);
-    free(subject->adapter);
-    free(subject->model);
-    free(subject->key);
-    free(subject->home);
-    free(subject->pictures);
+static void release(Target *target) {
+    free(target->origin);
+    free(target->adapter);
+    free(target->model);
+    free(target->key);
+    free(target->output_dir);
+    free(target->pictures);
 }
 
-// Takes over the subject's strings. One that is named twice is listed once.
-static void add(TargetList *list, Target subject, const char *home, const char *name) {
-    char *validation = path_join(home, VALIDATION_FOLDER);
-    subject.home = string_copy(home);
-    subject.origin = subject.step < 0 ? run_around(subject_path(&subject), false) : NULL;
-    subject.pictures = path_join(validation, name);
+// Takes over the target's strings. One that is named twice is listed once.
+static void add(TargetList *list, Target target, const char *output_dir, const char *name) {
+    char *validation = path_join(output_dir, VALIDATION_FOLDER);
+    target.output_dir = string_copy(output_dir);
+    target.origin = target.step < 0 ? run_around(target_path(&target), false) : NULL;
+    target.pictures = path_join(validation, name);
     free(validation);
     for (const Target *other = list->items; other < list->items + list->count; other++) {
-        if (!strcmp(other->key, subject.key) && subject_is_at(other, home)) {
-            release(&subject);
+        if (!strcmp(other->key, target.key) && target_is_at(other, output_dir)) {
+            release(&target);
             return;
         }
     }
-    APPEND(list->items, list->count, subject);
+    APPEND(list->items, list->count, target);
 }
 
 // -1 for a folder of another name, or that another trainer wrote.
@@ -62,28 +58,28 @@ static int64_t own_checkpoint_step(const char *folder) {
     return step >= 0 && run_is_own_checkpoint(folder) ? step : -1;
 }
 
-static void add_step(TargetList *list, const char *run, Target subject) {
-    char *name = string_format("step-%lld", (long long)subject.step);
-    add(list, subject, run, name);
+static void add_step(TargetList *list, const char *run, Target target) {
+    char *name = string_format("step-%lld", (long long)target.step);
+    add(list, target, run, name);
     free(name);
 }
 
 // `folder` is a checkpoint or the run itself, and may hold no averaged weights.
-static void add_average_in(TargetList *list, const char *run, const char *folder, int64_t step) {
+static void add_ema_in(TargetList *list, const char *run, const char *folder, int64_t step) {
     bool is_model = directory_has(folder, RUN_EMA_MODEL_FOLDER);
     const char *name = is_model ? RUN_EMA_MODEL_FOLDER : RUN_EMA_LORA_FILE;
     if (!directory_has(folder, name))
         return;
-    Target subject = {
-        .step = step, .is_average = true, .key = path_join(folder == run ? "" : path_name(folder), name)};
-    *(is_model ? &subject.model : &subject.adapter) = path_join(folder, name);
-    add_step(list, run, subject);
+    Target target = {
+        .step = step, .is_ema = true, .key = path_join(folder == run ? "" : path_name(folder), name)};
+    *(is_model ? &target.model : &target.adapter) = path_join(folder, name);
+    add_step(list, run, target);
 }
 
-static void add_average(TargetList *list, const char *run, int64_t step) {
+static void add_ema(TargetList *list, const char *run, int64_t step) {
     char *checkpoint = run_checkpoint_path(run, step);
     if (run_is_own_checkpoint(checkpoint))
-        add_average_in(list, run, checkpoint, step);
+        add_ema_in(list, run, checkpoint, step);
     free(checkpoint);
 }
 
@@ -91,7 +87,7 @@ static void add_saved_adapter(TargetList *list, const char *run, const char *pat
     add_step(
         list, run,
         (Target){string_copy(path), .step = step, .key = path_join(RUN_ADAPTERS_FOLDER, path_name(path))});
-    add_average(list, run, step);
+    add_ema(list, run, step);
 }
 
 // Unlike the checkpoint's own copy, it is never pruned. Returns false if the run has none of this step.
@@ -124,9 +120,9 @@ static void add_file(TargetList *list, const char *path, const char *output_dir)
         free(stem);
     } else if (strcmp(name, ADAPTER_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
         add_step(list, run,
-                 (Target){string_copy(path), .step = step, .is_average = !strcmp(name, RUN_EMA_LORA_FILE),
+                 (Target){string_copy(path), .step = step, .is_ema = !strcmp(name, RUN_EMA_LORA_FILE),
                           .key = path_join(parent_name, name)});
-        add_average(list, run, step);
+        add_ema(list, run, step);
     }
     free(absolute);
     free(parent);
@@ -143,9 +139,9 @@ static void add_saved_model(TargetList *list, const char *run, const char *folde
     add_step(list, run,
              (Target){.model = string_copy(folder),
                       .step = checkpoint_name_step(checkpoint),
-                      .is_average = !strcmp(part, RUN_EMA_MODEL_FOLDER),
+                      .is_ema = !strcmp(part, RUN_EMA_MODEL_FOLDER),
                       .key = path_join(checkpoint, part)});
-    add_average(list, run, checkpoint_name_step(checkpoint));
+    add_ema(list, run, checkpoint_name_step(checkpoint));
 }
 
 // `folder` is a transformer's, or holds transformer/.
@@ -167,7 +163,7 @@ static void add_model(TargetList *list, const char *folder, const char *output_d
 
 static void add_run(TargetList *list, const char *run) {
     // The state is read first, so that a run which counts as finished is listed whole.
-    json_t *status = run_status(run);
+    json_t *status = json_load_kept(run, RUN_STATUS_FILE);
     const char *state = json_string_value(json_object_get(status, "state"));
     if (state && !strcmp(state, "failed"))
         list->runs_failed++;
@@ -185,7 +181,7 @@ static void add_run(TargetList *list, const char *run) {
             add_saved_model(list, run, saved->path, path_name(saved->path), RUN_MODEL_FOLDER);
     // The result's average stands in for that of a last checkpoint which was deleted.
     if (last_step > (checkpoints.count ? checkpoints.items[0].step : 0))
-        add_average_in(list, run, run, last_step);
+        add_ema_in(list, run, run, last_step);
     add_step(list, run, (Target){.key = string_copy("")});
     saved_list_release(&adapters);
     saved_list_release(&checkpoints);
@@ -199,37 +195,37 @@ static bool has_later_checkpoint(const char *run, int64_t step) {
 }
 
 // For a name with nothing to validate behind it: a pruned checkpoint, a slip, or a run that has not started.
-static bool add_absent(TargetList *list, const char *target, Error *error) {
-    char *absolute = path_absolute(target), *run = path_directory(absolute);
+static bool add_absent(TargetList *list, const char *argument, Error *error) {
+    char *absolute = path_absolute(argument), *run = path_directory(absolute);
     int64_t step = checkpoint_name_step(path_name(absolute));
     bool ok = true;
     if (step >= 0 && folder_is_run(run) && has_later_checkpoint(run, step)) {
-        list->pruned = add_adapter_of_step(list, run, step) ? list->pruned : target;
+        list->pruned = add_adapter_of_step(list, run, step) ? list->pruned : argument;
     } else if (step >= 0 || path_has_suffix(absolute, ".safetensors")) {
         ok = fail(error, "there is no adapter at %s; give a run's folder, a checkpoint or an adapter file",
-                  target);
+                  argument);
     } else {
         list->runs_under_way++;
-        list->unstarted = target;
+        list->unstarted = argument;
     }
     free(absolute);
     free(run);
     return ok;
 }
 
-static bool add_target(TargetList *list, const char *target, const char *output_dir, Error *error) {
-    char *adapter = folder_is_run(target) ? NULL : adapter_file_in(target);
-    if (folder_is_run(target)) {
-        add_run(list, target);
+static bool add_argument(TargetList *list, const char *argument, const char *output_dir, Error *error) {
+    char *adapter = folder_is_run(argument) ? NULL : adapter_file_in(argument);
+    if (folder_is_run(argument)) {
+        add_run(list, argument);
     } else if (adapter) {
         add_file(list, adapter, output_dir);
         free(adapter);
-    } else if (directory_has(target, RUN_MODEL_FOLDER) || is_transformer(target)) {
-        add_model(list, target, output_dir);
-    } else if (path_is_file(target)) {
-        add_file(list, target, output_dir);
+    } else if (directory_has(argument, RUN_MODEL_FOLDER) || is_transformer(argument)) {
+        add_model(list, argument, output_dir);
+    } else if (path_is_file(argument)) {
+        add_file(list, argument, output_dir);
     } else {
-        return add_absent(list, target, error);
+        return add_absent(list, argument, error);
     }
     return true;
 }
@@ -237,15 +233,15 @@ static bool add_target(TargetList *list, const char *target, const char *output_
 bool targets_find(const ValidateOptions *o, TargetList *list, Error *error) {
     *list = (TargetList){0};
     for (int64_t i = 0; i < o->targets.count; i++)
-        if (!add_target(list, o->targets.items[i], o->output_dir, error))
+        if (!add_argument(list, o->targets.items[i], o->output_dir, error))
             return false;
-    return o->targets.count || add_target(list, o->output_dir, o->output_dir, error);
+    return o->targets.count || add_argument(list, o->output_dir, o->output_dir, error);
 }
 
 const char *targets_first_run(const TargetList *list) {
     for (const Target *s = list->items; s < list->items + list->count; s++)
         if (s->step >= 0 || s->origin)
-            return s->origin ? s->origin : s->home;
+            return s->origin ? s->origin : s->output_dir;
     return NULL;
 }
 

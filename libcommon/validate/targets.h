@@ -3,17 +3,15 @@
 
 #include "validate/options.h"
 
-#define VALIDATION_FOLDER "validation"
-
 typedef struct {
     char *adapter; // its file, or NULL
     char *model; // a folder that holds a fine-tuned transformer/, or NULL; with neither, it is the base model
     int64_t step; // in its run; -1 for a lone file
-    bool is_average;
-    char *key;      // its path within its run, or from the root; "" for the base model
-    char *home;     // its run, or else --output-dir
-    char *origin;   // for a lone file in a run's folder, that folder; else NULL
-    char *pictures; // a folder in the home's VALIDATION_FOLDER
+    bool is_ema;
+    char *key;        // its path within its run, or from the root; "" for the base model
+    char *output_dir; // its run's folder, or else --output-dir
+    char *origin;     // for a lone file in a run's folder, that folder; else NULL
+    char *pictures;   // a folder in the validation folder of `output_dir`
 } Target;
 
 typedef struct {
@@ -26,20 +24,17 @@ typedef struct {
 
 // A run gives its adapters or its full checkpoints, newest first and each before its average, and then the
 // base model; one that has not started gives nothing. Release the list even after a failure.
-bool targets_find(const ValidateOptions *options, TargetList *subjects, Error *error);
-void targets_release(TargetList *subjects);
+bool targets_find(const ValidateOptions *options, TargetList *targets, Error *error);
+void targets_release(TargetList *targets);
 
 // The folder of the first run that one of them belongs to or lies in, or NULL.
-const char *targets_first_run(const TargetList *subjects);
+const char *targets_first_run(const TargetList *targets);
 
-static inline const char *subject_path(const Target *subject) {
-    return subject->model ? subject->model : subject->adapter;
+static inline const char *target_path(const Target *target) {
+    return target->model ? target->model : target->adapter;
 }
 
-bool subject_is_at(const Target *subject, const char *home);
+bool target_is_at(const Target *target, const char *output_dir);
 
 // The trigger word that its file records, as a new string; or NULL.
-char *subject_trigger(const Target *subject);
-
-// Its status.json: a new object, or NULL.
-json_t *run_status(const char *run);
+char *target_trigger(const Target *target);

@@ -6,63 +6,69 @@
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "model_files/contents.h"
+#include "validate/target_entry.h"
 
-// Past the last one if it is not open yet.
-static HomeFolder *home_of(const TaskList *tasks, const Target *subject) {
-    HomeFolder *home = tasks->homes;
-    while (home < tasks->homes + tasks->home_count && !subject_is_at(subject, home->ledger.home))
-        home++;
-    return home;
+// The next free one if it is not open yet.
+static OutputFolder *output_of(const TaskList *tasks, const Target *target) {
+    OutputFolder *output = tasks->outputs;
+    while (output < tasks->outputs + tasks->output_count && !target_is_at(target, output->index->output_dir))
+        output++;
+    return output;
 }
 
-bool tasks_open_homes(TaskList *tasks, const TargetList *subjects, Error *error) {
-    *tasks = (TaskList){.homes = NEW(HomeFolder, subjects->count)};
-    for (const Target *s = subjects->items; s < subjects->items + subjects->count; s++)
-        if (home_of(tasks, s) == tasks->homes + tasks->home_count &&
-            !results_index_open(&tasks->homes[tasks->home_count++].ledger, s->home, error))
+bool tasks_open_outputs(TaskList *tasks, const TargetList *targets, Error *error) {
+    *tasks = (TaskList){.outputs = NEW(OutputFolder, targets->count),
+                        .indexes = NEW(ResultsIndex, targets->count)};
+    for (const Target *s = targets->items; s < targets->items + targets->count; s++) {
+        OutputFolder *output = output_of(tasks, s);
+        if (output->index)
+            continue;
+        output->index = &tasks->indexes[tasks->output_count++];
+        if (!results_index_open(output->index, s->output_dir, error))
             return false;
+    }
     return true;
 }
 
-int tasks_busy_homes(const TaskList *tasks) {
+int tasks_busy_outputs(const TaskList *tasks) {
     int busy = 0;
-    for (int i = 0; i < tasks->home_count; i++)
-        busy += tasks->homes[i].ledger.is_busy;
+    for (int i = 0; i < tasks->output_count; i++)
+        busy += tasks->outputs[i].index->is_busy;
     return busy;
 }
 
-int tasks_take_turn(TaskList *tasks, int turn, const char **run) {
-    json_t *turns = json_object();
+int tasks_select_group(TaskList *tasks, int group, const char **run) {
+    json_t *groups = json_object();
     const char *first = NULL;
-    for (HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
+    for (OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count; output++) {
         const char *base =
-            json_string_value(json_object_get(results_index_run_settings(&home->ledger), "transformer"));
-        if (base && !json_object_get(turns, base))
-            json_object_set_new(turns, base, json_integer((json_int_t)json_object_size(turns)));
-        home->sits_out = (base ? json_integer_value(json_object_get(turns, base)) : 0) != turn;
-        first = first || !base || home->sits_out ? first : home->ledger.home;
+            json_string_value(json_object_get(results_index_run_settings(output->index), "transformer"));
+        if (base && !json_object_get(groups, base))
+            json_object_set_new(groups, base, json_integer((json_int_t)json_object_size(groups)));
+        output->is_skipped = (base ? json_integer_value(json_object_get(groups, base)) : 0) != group;
+        first = first || !base || output->is_skipped ? first : output->index->output_dir;
     }
-    int count = (int)json_object_size(turns);
+    int count = (int)json_object_size(groups);
     *run = count > 1 ? first : *run;
-    json_decref(turns);
+    json_decref(groups);
     return count;
 }
 
 bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error) {
-    int own = 0; // the first home whose notes can be saved
-    while (own < tasks->home_count - 1 && tasks->homes[own].ledger.is_busy)
+    int own = 0; // the first folder whose notes can be saved
+    while (own < tasks->output_count - 1 && tasks->outputs[own].index->is_busy)
         own++;
-    json_t *notes = results_index_notes(&tasks->homes[own].ledger);
+    json_t *notes = results_index_notes(tasks->outputs[own].index);
     // The trainer has read these weights already.
-    json_object_update_missing(notes, json_object_get(tasks->homes[own].ledger.run, RUN_NOTES_KEY));
+    json_object_update_missing(notes, json_object_get(tasks->outputs[own].index->run, RUN_NOTES_KEY));
     return content_of_part(source, "transformer", notes, &recipe->model_content, error) &&
            (!recipe_draws(recipe) || content_of_part(source, "vae", notes, &recipe->vae_content, error));
 }
 
-// A fingerprint alone stands for the first content that a ledger met under it. So losses that were stored
-// without a content stay on the curve, which matters for checkpoints that have been pruned.
-static Hash model_for_losses(ResultsIndex *ledger, const PictureRecipe *recipe) {
-    json_t *notes = results_index_notes(ledger), *content = json_string(hash_hex(recipe->model_content).text);
+// The first weights that an index met under a fingerprint are known by that fingerprint alone. Stored losses
+// that have no content hash then stay on the curve; those of pruned checkpoints could not be measured again.
+static Hash model_for_losses(ResultsIndex *index, const PictureRecipe *recipe) {
+    json_t *notes = results_index_notes(index), *content = json_string(hash_hex(recipe->model_content).text);
     HashText fingerprint = hash_hex(recipe->model);
     if (!json_object_get(notes, fingerprint.text))
         json_object_set(notes, fingerprint.text, content);
@@ -76,30 +82,30 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
                          Error *error) {
     const ValidateOptions *o = recipe->options;
     bool has_other_work = recipe_prompt_count(recipe) && !o->dump_loss, has_any = false;
-    const HomeFolder *why_not = NULL;
-    for (HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
-        has_any |= home->sits_out;
-        if (home->sits_out)
+    const OutputFolder *why_not = NULL;
+    for (OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count; output++) {
+        has_any |= output->is_skipped;
+        if (output->is_skipped)
             continue;
-        if (!held_out_find(&home->held_out, cache, &home->ledger, o->max_held_out, error)) {
+        if (!held_out_find(&output->held_out, cache, output->index, o->max_held_out, error)) {
             if (!has_other_work)
                 return false;
-            failures_add(failures, home->ledger.folder, error);
-            held_out_release(&home->held_out);
+            failures_add(failures, output->index->folder, error);
+            held_out_release(&output->held_out);
         }
-        has_any = has_any || (!o->dump_loss && home->ledger.run && results_index_basis(&home->ledger));
-        why_not = home->held_out.why_not ? home : why_not;
-        if (!home->held_out.count)
+        has_any = has_any || (!o->dump_loss && output->index->run && results_index_basis(output->index));
+        why_not = output->held_out.why_not ? output : why_not;
+        if (!output->held_out.count)
             continue;
         has_any = true;
-        home->basis =
-            hash_hex(held_out_basis(&home->held_out, cache, model_for_losses(&home->ledger, recipe)));
-        json_object_set_new(home->ledger.record, "basis", json_string(home->basis.text));
+        output->basis =
+            hash_hex(held_out_basis(&output->held_out, cache, model_for_losses(output->index, recipe)));
+        json_object_set_new(output->index->record, "basis", json_string(output->basis.text));
     }
     if (has_any || has_other_work)
         return true;
     if (why_not)
-        return fail(error, "there are no held-out images to measure %s on: %s", why_not->ledger.home,
+        return fail(error, "there are no held-out images to measure %s on: %s", why_not->index->output_dir,
                     why_not->held_out.why_not);
     if (o->dump_loss)
         return fail(error,
@@ -121,17 +127,17 @@ static bool can_open(const char *adapter, Error *error) {
 
 // A lone file that lies in a run is that run's work, whatever --output-dir is.
 static bool may_measure(const Task *task, Cache *cache) {
-    const char *origin = task->subject->origin;
-    return !origin || !held_out_is_known_to(&task->home->held_out, cache, origin);
+    const char *origin = task->target->origin;
+    return !origin || !held_out_is_known_to(&task->output->held_out, cache, origin);
 }
 
 static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity, Error *error) {
-    char *own = recipe_needs_trigger(recipe) ? subject_trigger(task->subject) : NULL;
-    if (own && !task->home->trigger && task->subject->step >= 0)
-        task->home->trigger = string_copy(own);
-    const char *trigger = subject_path(task->subject) ? own : task->home->trigger;
-    PictureSubject of = {task->subject, identity,
-                         trigger ? trigger : cache_setting_string(recipe->cache, CACHE_TRIGGER_WORD)};
+    char *own = recipe_needs_trigger(recipe) ? target_trigger(task->target) : NULL;
+    if (own && !task->output->trigger && task->target->step >= 0)
+        task->output->trigger = string_copy(own);
+    const char *trigger = target_path(task->target) ? own : task->output->trigger;
+    PictureTarget of = {task->target, identity,
+                        trigger ? trigger : cache_setting_string(recipe->cache, CACHE_TRIGGER_WORD)};
     bool ok = pictures_missing(recipe, &of, json_object_get(task->entry, "pictures"), &task->pictures, error);
     free(own);
     return ok;
@@ -140,23 +146,23 @@ static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity
 static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureRecipe *recipe, Error *error) {
     const ValidateOptions *o = recipe->options;
     Hash identity;
-    if (!results_index_enter(&task.home->ledger, task.subject, &task.entry, &identity, error))
+    if (!target_entry_find(task.output->index, task.target, &task.entry, &identity, error))
         return false;
-    const char *basis = results_index_basis(&task.home->ledger);
+    const char *basis = results_index_basis(task.output->index);
     bool has_loss = basis && json_object_get(json_object_get(task.entry, "losses"), basis);
-    task.home->lacks_loss |= !has_loss;
-    bool wants_loss = task.home->held_out.count && (o->dump_loss || (!has_loss && !o->dump));
+    task.output->lacks_loss |= !has_loss;
+    bool wants_loss = task.output->held_out.count && (o->dump_loss || (!has_loss && !o->dump));
     task.needs_loss = wants_loss && may_measure(&task, cache);
     bool ok = (o->dump_loss && !o->dump) || list_pictures(&task, recipe, identity, error);
     if (wants_loss && !task.needs_loss &&
         (task.pictures.count || o->dump_loss || !recipe_prompt_count(recipe)))
         log_warning("no validation loss is measured for %s: its run may have trained on the held-out images",
-                    subject_path(task.subject));
+                    target_path(task.target));
     if (o->dump_loss && !task.needs_loss)
         ok = fail(error, "--dump-loss has no images to measure; give a run's folder");
     if (ok && !task.needs_loss && !task.pictures.count)
         return true;
-    if (!ok || !can_open(task.subject->adapter, error)) {
+    if (!ok || !can_open(task.target->adapter, error)) {
         pictures_release(&task.pictures);
         return false;
     }
@@ -164,27 +170,28 @@ static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureReci
     return true;
 }
 
-void tasks_list(TaskList *tasks, const TargetList *subjects, Cache *cache, const PictureRecipe *recipe,
+void tasks_list(TaskList *tasks, const TargetList *targets, Cache *cache, const PictureRecipe *recipe,
                 Failures *failures) {
     bool dumps = validate_dumps(recipe->options);
-    for (int64_t i = 0; i < (dumps ? 1 : subjects->count); i++) {
-        Task task = {&subjects->items[i], .home = home_of(tasks, &subjects->items[i])};
+    for (int64_t i = 0; i < (dumps ? 1 : targets->count); i++) {
+        Task task = {&targets->items[i], .output = output_of(tasks, &targets->items[i])};
         Error error;
-        if ((dumps || !task.home->ledger.is_busy) && !task.home->sits_out &&
-            !failures_have_subject(failures, task.subject) && !add_task(tasks, task, cache, recipe, &error))
-            failures_add_subject(failures, task.subject, &error);
+        if ((dumps || !task.output->index->is_busy) && !task.output->is_skipped &&
+            !failures_have_target(failures, task.target) && !add_task(tasks, task, cache, recipe, &error))
+            failures_add_target(failures, task.target, &error);
     }
 }
 
 void tasks_release(TaskList *tasks) {
     for (int64_t i = 0; i < tasks->count; i++)
         pictures_release(&tasks->items[i].pictures);
-    for (int i = 0; i < tasks->home_count; i++) {
-        free(tasks->homes[i].trigger);
-        results_index_close(&tasks->homes[i].ledger);
-        held_out_release(&tasks->homes[i].held_out);
+    for (int i = 0; i < tasks->output_count; i++) {
+        free(tasks->outputs[i].trigger);
+        results_index_close(tasks->outputs[i].index);
+        held_out_release(&tasks->outputs[i].held_out);
     }
     free(tasks->items);
-    free(tasks->homes);
+    free(tasks->outputs);
+    free(tasks->indexes);
     *tasks = (TaskList){0};
 }

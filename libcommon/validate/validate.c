@@ -18,20 +18,20 @@ static const double POLL_SECONDS = 0.5, IDLE_ROUND_SECONDS = 30;
 typedef struct {
     const ValidateOptions *options;
     const Options *parsed;
-    TargetList subjects;
+    TargetList targets;
     RoundOutcome outcome;
-    bool saw_training; // at any look so far
+    bool saw_training; // at any scan so far
 } Validation;
 
-// For all that the subjects could need, whether it is done or not.
+// For all that the targets could need, whether it is done or not.
 static bool print_plan(Validation *v, Error *error) {
     const ValidateOptions *o = v->options;
     Setup setup = {0};
     HeldOut held = {0};
     Renderer renderer = {0};
     RendererNeeds needs = {0};
-    bool ok = targets_find(o, &v->subjects, error) &&
-              setup_open(&setup, o, v->parsed, targets_first_run(&v->subjects), error);
+    bool ok = targets_find(o, &v->targets, error) &&
+              setup_open(&setup, o, v->parsed, targets_first_run(&v->targets), error);
     options_name_unused(v->parsed);
     Error not_encoded; // only their sizes matter
     if (ok && setup.cache)
@@ -42,8 +42,8 @@ static bool print_plan(Validation *v, Error *error) {
             recipe_sampler(&setup.recipe, json_array_get(setup.recipe.prompts, (size_t)i));
         renderer_needs_picture(&needs, &settings);
     }
-    for (int64_t i = 0; i < v->subjects.count; i++)
-        renderer_needs_add(&needs, &v->subjects.items[i]);
+    for (int64_t i = 0; i < v->targets.count; i++)
+        renderer_needs_add(&needs, &v->targets.items[i]);
     ok = ok && renderer_open(&renderer, &setup, &needs, error) &&
          runtime_print_plan(renderer.runtime, renderer_main_graph(&renderer), 1, 1, o->common.json, error);
     renderer_needs_release(&needs);
@@ -53,45 +53,46 @@ static bool print_plan(Validation *v, Error *error) {
     return ok;
 }
 
-static bool look(Validation *v, Error *error) {
-    targets_release(&v->subjects);
-    bool ok = targets_find(v->options, &v->subjects, error);
-    v->saw_training = v->saw_training || v->subjects.runs_under_way;
+static bool rescan(Validation *v, Error *error) {
+    targets_release(&v->targets);
+    bool ok = targets_find(v->options, &v->targets, error);
+    v->saw_training = v->saw_training || v->targets.runs_under_way;
     return ok;
 }
 
 // A copy that found the folder locked has left what was saved meanwhile to this one, so it looks again.
-static bool catch_up(Validation *v, Error *error) {
+static bool finish_pending(Validation *v, Error *error) {
     do {
-        if (!look(v, error))
+        if (!rescan(v, error))
             return false;
-        if (validate_dumps(v->options) && (v->options->targets.count > 1 || !v->subjects.count))
+        if (validate_dumps(v->options) && (v->options->targets.count > 1 || !v->targets.count))
             return fail_usage(error, "--dump renders one adapter, and --dump-loss measures one; name one "
                                      "run, checkpoint or adapter file");
-        if (!(v->options->watch ? round_run_in_subprocess : round_run)(v->options, v->parsed, &v->subjects,
+        if (!(v->options->watch ? round_run_in_subprocess : round_run)(v->options, v->parsed, &v->targets,
                                                                        &v->outcome, error))
             return false;
     } while (v->outcome.did_work && !validate_dumps(v->options));
-    if (v->subjects.pruned && !v->options->watch)
+    if (v->targets.pruned && !v->options->watch)
         log_note("%s has been pruned; a larger --checkpoints-total-limit gives validation more time",
-                 v->subjects.pruned);
+                 v->targets.pruned);
     return true;
 }
 
-static int64_t digest(const TargetList *subjects) {
-    int64_t sum = subjects->count + subjects->runs_under_way * GIB;
-    for (int64_t i = 0; i < subjects->count; i++)
-        sum += subjects->items[i].step;
+static int64_t change_digest(const TargetList *targets) {
+    int64_t sum = targets->count + targets->runs_under_way * GIB;
+    for (int64_t i = 0; i < targets->count; i++)
+        sum += targets->items[i].step;
     return sum;
 }
 
 static bool wait_for_change(Validation *v, double seconds, Error *error) {
-    int64_t before = digest(&v->subjects);
-    for (double end = clock_seconds() + seconds; clock_seconds() < end && digest(&v->subjects) == before;) {
+    int64_t before = change_digest(&v->targets);
+    for (double end = clock_seconds() + seconds;
+         clock_seconds() < end && change_digest(&v->targets) == before;) {
         if (tool_stop_requested())
             return fail_try_again(error, STOPPED_MESSAGE);
         clock_sleep(POLL_SECONDS);
-        if (!look(v, error))
+        if (!rescan(v, error))
             return false;
     }
     return true;
@@ -99,16 +100,16 @@ static bool wait_for_change(Validation *v, double seconds, Error *error) {
 
 static bool watch(Validation *v, Error *error) {
     tool_catch_stop_signals();
-    bool was_short = false;
+    bool was_waiting = false;
     for (;;) {
-        bool ok = catch_up(v, error);
+        bool ok = finish_pending(v, error);
         if (!ok && (error->status != STATUS_TRY_AGAIN || tool_stop_requested()))
             return false;
-        if (!ok && !was_short)
+        if (!ok && !was_waiting)
             log_note("waiting: %s", error->message);
-        was_short = !ok;
-        bool is_done = ok && !v->outcome.met_another_copy && !v->subjects.runs_under_way;
-        if (is_done && !v->subjects.runs_failed)
+        was_waiting = !ok;
+        bool is_done = ok && !v->outcome.met_another_copy && !v->targets.runs_under_way;
+        if (is_done && !v->targets.runs_failed)
             return true;
         // A run that had failed before may be about to go on: its trainer says so only once it has loaded.
         if (is_done && v->saw_training)
@@ -123,11 +124,11 @@ static bool watch(Validation *v, Error *error) {
 // Under cron it is usual for a run not to have started. At a terminal it is more likely a slip.
 static void mention_unstarted(Validation *v) {
     Error reported_later;
-    const char *target = isatty(STDERR_FILENO) && look(v, &reported_later) ? v->subjects.unstarted : NULL;
-    if (target)
-        log_warning(path_exists(target) ? "%s holds no run, adapter or model%s"
-                                        : "there is no such folder as %s%s",
-                    target, v->options->watch ? "; waiting for a run to start there" : "");
+    const char *path = isatty(STDERR_FILENO) && rescan(v, &reported_later) ? v->targets.unstarted : NULL;
+    if (path)
+        log_warning(path_exists(path) ? "%s holds no run, adapter or model%s"
+                                      : "there is no such folder as %s%s",
+                    path, v->options->watch ? "; waiting for a run to start there" : "");
 }
 
 static bool is_one_path(const char *a, const char *b) {
@@ -149,7 +150,9 @@ static bool validate(const ValidateOptions *o, const Options *parsed, Error *err
     Validation v = {o, .parsed = parsed};
     if (!o->runtime.plan)
         mention_unstarted(&v);
-    bool ok = o->runtime.plan ? print_plan(&v, error) : o->watch ? watch(&v, error) : catch_up(&v, error);
+    bool ok = o->runtime.plan ? print_plan(&v, error)
+              : o->watch      ? watch(&v, error)
+                              : finish_pending(&v, error);
     if (v.outcome.failures.count) {
         if (ok)
             *error = v.outcome.failures.last;
@@ -157,7 +160,7 @@ static bool validate(const ValidateOptions *o, const Options *parsed, Error *err
             log_warning("%s", v.outcome.failures.last.message);
         ok = false;
     }
-    targets_release(&v.subjects);
+    targets_release(&v.targets);
     return ok;
 }
 

@@ -2,8 +2,8 @@
 #include "base/files.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/run_folder.h"
+#include "report/publish.h"
 #include "train/metrics_log.h"
-#include "validate/report.h"
 
 #include "tests/fuzz/support.h"
 
@@ -22,10 +22,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         fuzz_check(run_images_load(".", NULL, &images, &error), &error);
     run_images_release(&images);
     (void)metrics_log_finished_step(".");
-    HomeFolder home = {0};
-    fuzz_require(!results_index_open(&home.ledger, ".", &error) ||
-                     report_publish(&home, 1, &(int64_t){0}, &error),
+    ResultsIndex index = {0};
+    fuzz_require(!results_index_open(&index, ".", &error) || report_publish(&index, 1, &(int64_t){0}, &error),
                  "no record of ours stops the report");
-    results_index_close(&home.ledger);
+    results_index_close(&index);
     return 0;
 }

@@ -17,10 +17,10 @@ static void the_file_is_tensorboards_byte_for_byte(void **state) {
     Result results[] = {{.step = 0, .loss = first},
                         {.step = 2},
                         {.step = 300, .loss = last},
-                        {.step = 300, .is_average = true, .loss = first},
+                        {.step = 300, .is_ema = true, .loss = first},
                         {.step = -1, .loss = first}};
-    ResultsIndex ledger = {.folder = (char[]){"."}};
-    History history = {&ledger, NULL, steps, COUNT_OF(steps), results, COUNT_OF(results), NULL};
+    ResultsIndex index = {.folder = (char[]){"."}};
+    History history = {&index, NULL, steps, COUNT_OF(steps), results, COUNT_OF(results), NULL};
     Error error;
     assert_ok(events_write(&history, &error));
 

@@ -1,4 +1,4 @@
-#include "validate/remarks.h"
+#include "validate/warnings.h"
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -10,10 +10,10 @@ typedef struct {
     const PictureRecipe *recipe;
     const Options *parsed;
     bool has_work;
-} Remarks;
+} Warnings;
 
 // `names` is "a|b|c".
-static void name_unused(const Remarks *r, const char *names, const char *why) {
+static void name_unused(const Warnings *r, const char *names, const char *why) {
     char *copy = string_copy(names);
     for (char *rest = copy, *name; (name = strsep(&rest, "|"));)
         if (r->has_work || options_typed(r->parsed, name))
@@ -28,7 +28,7 @@ static bool all_prompts_have(const PictureRecipe *recipe, const char *key) {
     return true;
 }
 
-static void name_overruled(const Remarks *r) {
+static void name_overruled(const Warnings *r) {
     static const char why[] = "where every prompt has its own";
     bool has_guidance = r->recipe->config->has_guidance;
     if (all_prompts_have(r->recipe, PROMPT_WIDTH) && all_prompts_have(r->recipe, PROMPT_HEIGHT))
@@ -47,7 +47,7 @@ static void name_overruled(const Remarks *r) {
         name_unused(r, "validation-guidance", "beside --validation-guidance-real, without a guidance input");
 }
 
-static void name_unused_guidance(const Remarks *r) {
+static void name_unused_guidance(const Warnings *r) {
     const PictureRecipe *recipe = r->recipe;
     bool takes_negative = false, drops_negative = false, drops_guidance = false;
     for (size_t i = 0; i < json_array_size(recipe->prompts); i++) {
@@ -69,7 +69,7 @@ static void name_unused_guidance(const Remarks *r) {
         log_warning("a prompt's --g has no effect on a model without a guidance input; --l is its guidance");
 }
 
-static void name_unused_for_pictures(const Remarks *r, const TargetList *subjects) {
+static void name_unused_for_pictures(const Warnings *r, const TargetList *targets) {
     const ValidateOptions *o = r->recipe->options;
     if (!recipe_draws(r->recipe)) {
         if (r->has_work)
@@ -88,7 +88,7 @@ static void name_unused_for_pictures(const Remarks *r, const TargetList *subject
     if (o->size && options_typed(r->parsed, "resolution"))
         name_unused(r, "resolution", "beside --validation-resolution");
     bool has_adapter = false, has_model = false;
-    for (const Target *s = subjects->items; s < subjects->items + subjects->count; s++) {
+    for (const Target *s = targets->items; s < targets->items + targets->count; s++) {
         has_adapter |= s->adapter != NULL;
         has_model |= s->model != NULL;
     }
@@ -103,10 +103,10 @@ static void warn_of_other_scheduler(const Setup *setup) {
         log_warning("%s describes a %.80s, and pictures are sampled with Euler's method", file->path, name);
 }
 
-void remarks_print(const Setup *setup, const Options *parsed, const TargetList *subjects,
-                   const TaskList *tasks) {
+void warnings_print(const Setup *setup, const Options *parsed, const TargetList *targets,
+                    const TaskList *tasks) {
     const ValidateOptions *o = setup->recipe.options;
-    Remarks r = {&setup->recipe, parsed, .has_work = tasks->count > 0};
+    Warnings r = {&setup->recipe, parsed, .has_work = tasks->count > 0};
     if (r.has_work) {
         options_print_remarks(parsed);
         options_name_unused(parsed);
@@ -116,19 +116,20 @@ void remarks_print(const Setup *setup, const Options *parsed, const TargetList *
     }
     if (r.has_work || o->model.t5xxl || o->model.clip_l || o->model.clip_g || o->model.tokenizer)
         warn_of_other_encoders(o, setup->cache);
-    name_unused_for_pictures(&r, subjects);
+    name_unused_for_pictures(&r, targets);
 
     bool measures = false, uses_output_dir = false;
-    for (const HomeFolder *home = tasks->homes; home < tasks->homes + tasks->home_count; home++) {
-        measures |= home->held_out.count > 0;
-        if (home->lacks_loss && home->held_out.why_not && (r.has_work || !recipe_prompt_count(r.recipe)))
-            log_warning("no validation loss is measured for %s: %s", home->ledger.home,
-                        home->held_out.why_not);
+    for (const OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count;
+         output++) {
+        measures |= output->held_out.count > 0;
+        if (output->lacks_loss && output->held_out.why_not && (r.has_work || !recipe_prompt_count(r.recipe)))
+            log_warning("no validation loss is measured for %s: %s", output->index->output_dir,
+                        output->held_out.why_not);
     }
     if (r.has_work && (!measures || (o->dump && !o->dump_loss)))
         name_unused(&r, "max-validation-images", "where no loss is measured");
-    for (int64_t i = 0; i < subjects->count; i++)
-        uses_output_dir |= subject_is_at(&subjects->items[i], o->output_dir);
+    for (int64_t i = 0; i < targets->count; i++)
+        uses_output_dir |= target_is_at(&targets->items[i], o->output_dir);
     if (!uses_output_dir && options_typed(parsed, "output-dir"))
         name_unused(&r, "output-dir", "on a run's own saves, whose results stay in the run's folder");
 }

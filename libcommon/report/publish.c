@@ -1,4 +1,4 @@
-#include "validate/report.h"
+#include "report/publish.h"
 
 #include "base/files.h"
 #include "base/log.h"
@@ -22,15 +22,15 @@ static bool write_losses(const History *h, Error *error) {
         free(line);
         json_decref(record);
     }
-    bool ok = (!text && !directory_has(h->ledger->folder, RESULTS_LOSS_FILE)) ||
-              results_index_write(h->ledger, RESULTS_LOSS_FILE, text ? text : "", error);
+    bool ok = (!text && !directory_has(h->index->folder, RESULTS_LOSS_FILE)) ||
+              results_index_write(h->index, RESULTS_LOSS_FILE, text ? text : "", error);
     free(text);
     return ok;
 }
 
 static bool write_page(const History *histories, int count, int own, Error *error) {
     char *text = page_text(histories, count, own);
-    bool ok = results_index_write(histories[own].ledger, RESULTS_PAGE_FILE, text, error);
+    bool ok = results_index_write(histories[own].index, RESULTS_PAGE_FILE, text, error);
     free(text);
     return ok;
 }
@@ -44,27 +44,27 @@ static int64_t estimate_bytes(const History *h, int pages) {
     return pages * (PAGE_BYTES + items * PICTURE_BYTES) + h->step_count * STEP_BYTES;
 }
 
-bool report_publish(const HomeFolder *homes, int count, int64_t *bytes, Error *error) {
+bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Error *error) {
     History *histories = NEW(History, count);
     *bytes = 0;
     for (int i = 0; i < count; i++) {
-        histories[i] = history_read(&homes[i].ledger);
+        histories[i] = history_read(&indexes[i]);
         *bytes += estimate_bytes(&histories[i], count);
     }
     bool ok = true;
     for (int i = 0; ok && i < count; i++)
-        ok = homes[i].ledger.lock < 0 ||
-             (results_index_check_reports(&homes[i].ledger, error) &&
-              results_index_save(&homes[i].ledger, error) && write_losses(&histories[i], error) &&
-              write_page(histories, count, i, error) && events_write(&histories[i], error));
+        ok = indexes[i].lock < 0 ||
+             (results_index_check_reports(&indexes[i], error) && results_index_save(&indexes[i], error) &&
+              write_losses(&histories[i], error) && write_page(histories, count, i, error) &&
+              events_write(&histories[i], error));
     for (int i = 0; i < count; i++)
         history_release(&histories[i]);
     free(histories);
     return ok;
 }
 
-void report_name_pages(const HomeFolder *homes, int count) {
+void report_name_pages(const ResultsIndex *indexes, int count) {
     for (int i = 0; i < count; i++)
-        if (homes[i].ledger.lock >= 0)
-            log_note("the page is %s/" RESULTS_PAGE_FILE, homes[i].ledger.folder);
+        if (indexes[i].lock >= 0)
+            log_note("the page is %s/" RESULTS_PAGE_FILE, indexes[i].folder);
 }

@@ -1,0 +1,86 @@
+#include "generate/generator.h"
+
+#include "base/memory.h"
+#include "image/image.h"
+
+#include <math.h>
+
+Generator generator_create(Runtime *runtime, const TransformerConfig *config, const VaeConfig *vae,
+                           Adapter *adapter, SamplerSettings settings) {
+    Generator g = {sampler_create(runtime, config, adapter, settings), .vae = vae};
+    g.latent_count = predictor_latent_count(&g.sampler.predictor);
+    g.pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
+    g.decoder = runtime_graph(runtime, "vae");
+    graph_set_always_stream(g.decoder);
+    vae_build_decoder(g.decoder, vae, settings.height_px, settings.width_px);
+    return g;
+}
+
+// The decoder's input and output have their channels last.
+static bool decode(const Generator *g, const GeneratedPicture *picture, Error *error) {
+    Runtime *runtime = g->sampler.predictor.runtime;
+    int64_t channels = picture->latent_channels, area = g->latent_count / channels;
+    float *buffer = NEW(float, max_i64(g->latent_count, g->pixel_count));
+    for (int64_t i = 0; i < g->latent_count; i++)
+        buffer[i % area * channels + i / area] =
+            picture->latent[i] / (float)g->vae->scaling_factor + (float)g->vae->shift_factor;
+    bool ok = runtime_write(runtime, g->decoder, "latents", buffer, DTYPE_F32, error) &&
+              runtime_run(runtime, g->decoder, error) &&
+              runtime_read(runtime, g->decoder, "pixels", buffer, DTYPE_F32, error);
+    area = picture->width_px * picture->height_px;
+    for (int64_t i = 0; ok && i < g->pixel_count; i++) {
+        ok = isfinite(buffer[i]) ||
+             fail(error, "the picture is not finite; lower --lora-scale, or check the model's files");
+        picture->pixels[i % VAE_IMAGE_CHANNELS * area + i / VAE_IMAGE_CHANNELS] =
+            fminf(fmaxf(buffer[i], -1), 1);
+    }
+    free(buffer);
+    return ok;
+}
+
+bool generator_run(Generator *g, const EncodedPrompt *prompts, int64_t seed, PassHook hook, void *context,
+                   GeneratedPicture *picture, Error *error) {
+    *picture = (GeneratedPicture){g->sampler.settings.width_px, g->sampler.settings.height_px,
+                                  g->vae->latent_channels,      NEW(float, g->latent_count),
+                                  NEW(float, g->latent_count),  NEW(float, g->pixel_count)};
+    Random random = random_stream((uint64_t)seed, RANDOM_VALIDATION_NOISE, 0);
+    random_fill_normal(&random, picture->noise, g->latent_count);
+    memcpy(picture->latent, picture->noise, (size_t)g->latent_count * sizeof(float));
+    return sampler_run(&g->sampler, prompts, picture->latent, hook, context, error) &&
+           decode(g, picture, error);
+}
+
+void generated_release(GeneratedPicture *picture) {
+    free(picture->noise);
+    free(picture->latent);
+    free(picture->pixels);
+}
+
+bool generated_write_png(const GeneratedPicture *picture, const char *path, Error *error) {
+    Image image = image_new((int)picture->width_px, (int)picture->height_px);
+    int64_t area = picture->width_px * picture->height_px;
+    for (int64_t i = 0; i < VAE_IMAGE_CHANNELS * area; i++)
+        image.pixels[i % area * VAE_IMAGE_CHANNELS + i / area] =
+            (uint8_t)lrintf((picture->pixels[i] / 2 + 0.5f) * 255);
+    bool ok = image_write_png(&image, path, error);
+    image_free(&image);
+    return ok;
+}
+
+bool generated_write_dump(const GeneratedPicture *picture, const char *path, Error *error) {
+    int64_t width = picture->width_px, height = picture->height_px;
+    int64_t shape[] = {1, picture->latent_channels, height / LATENT_PX, width / LATENT_PX};
+    int64_t latent_count = shape[1] * shape[2] * shape[3];
+    TensorWriter *writer = tensor_writer_new(path);
+    tensor_writer_allow_non_finite(writer);
+    tensor_writer_declare(writer, "noise", DTYPE_F32, 4, shape);
+    tensor_writer_declare(writer, "latents", DTYPE_F32, 4, shape);
+    tensor_writer_declare(writer, "pixels", DTYPE_F32, 4, (int64_t[]){1, VAE_IMAGE_CHANNELS, height, width});
+    bool ok = tensor_writer_append(writer, picture->noise, DTYPE_F32, latent_count, error) &&
+              tensor_writer_append(writer, picture->latent, DTYPE_F32, latent_count, error) &&
+              tensor_writer_append(writer, picture->pixels, DTYPE_F32, VAE_IMAGE_CHANNELS * height * width,
+                                   error) &&
+              tensor_writer_commit(writer, error);
+    tensor_writer_close(writer);
+    return ok;
+}

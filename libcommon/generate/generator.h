@@ -1,0 +1,32 @@
+// From encoded prompts to a picture: the sampler, and then the VAE's decoder.
+#pragma once
+
+#include "generate/sampler.h"
+#include "models/vae/vae.h"
+
+// The graphs for pictures of one shape.
+typedef struct {
+    Sampler sampler;
+    const VaeConfig *vae;
+    Graph *decoder;
+    int64_t latent_count, pixel_count;
+} Generator;
+
+// Adds its graphs to the runtime. Both configs outlive it. Release it with sampler_release.
+Generator generator_create(Runtime *runtime, const TransformerConfig *config, const VaeConfig *vae,
+                           Adapter *adapter, SamplerSettings settings);
+
+typedef struct {
+    int64_t width_px, height_px, latent_channels;
+    float *noise, *latent; // [C, H/8, W/8], in the transformer's scale
+    float *pixels;         // [3, H, W], from -1 to 1
+} GeneratedPicture;
+
+// `prompts` and `hook` are as for sampler_run. Release the picture even after a failure.
+bool generator_run(Generator *generator, const EncodedPrompt *prompts, int64_t seed, PassHook hook,
+                   void *context, GeneratedPicture *picture, Error *error);
+void generated_release(GeneratedPicture *picture); // accepts a zeroed one
+
+bool generated_write_png(const GeneratedPicture *picture, const char *path, Error *error);
+// The noise, the latent and the pixels, as safetensors.
+bool generated_write_dump(const GeneratedPicture *picture, const char *path, Error *error);

@@ -1,0 +1,10 @@
+// What a validation folder shows of its run: loss.jsonl, index.html and TensorBoard's events.
+#pragma once
+
+#include "report/results_index.h"
+
+// Saves each index whose lock this process holds, and rewrites those of its reports that would change.
+// Each page compares all the runs. `bytes` gets about the size of them all.
+bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Error *error);
+// A note of where each page that it wrote is.
+void report_name_pages(const ResultsIndex *indexes, int count);

@@ -1,0 +1,50 @@
+// A validation folder: its lock, and the record of what its files are. loss.jsonl, the page and the events
+// are made from that record, and a record that is lost is made again.
+//
+//     {"version": 1, "basis": BASIS, "held_out": {CONTENT: true}, "notes": {HASH: HASH},
+//      "subjects": {KEY: {
+//         "identity": HASH, "folder": "step-250", "step": 250, "is_average": false,
+//         "losses": {BASIS: {"loss": 0.41, "by_sigma": [...], "images": 12}},
+//         "pictures": {FILE: {"recipe": HASH, "prompt": "...", "settings": "...", "scale": 1,
+//                             "width": 1024, "height": 1024}}}}}
+//
+// "subjects" has an entry for each adapter or model that was validated. A basis is a hash of all that decides
+// a loss, apart from those weights: the base model, the images and the guidance. Losses of the latest basis
+// are shown, and "held_out" has its images.
+#pragma once
+
+#include "base/json.h"
+
+#define VALIDATION_FOLDER "validation"
+
+#define RESULTS_LOSS_FILE "loss.jsonl"
+#define RESULTS_PAGE_FILE "index.html"
+// The end of the page's title, by which it is known again.
+#define RESULTS_PAGE_MARK " · validation</title>"
+
+typedef struct {
+    char *output_dir; // a run's folder, or --output-dir
+    char *folder;     // its VALIDATION_FOLDER
+    int lock;         // -1 if it is busy, or has no folder yet
+    bool is_busy;     // another copy is at work there
+    json_t *record;
+    json_t *run; // the run's run.json, or NULL
+} ResultsIndex;
+
+// Takes the lock. It makes the folder in a run, and elsewhere leaves that to results_index_hold, so that a
+// refused file leaves nothing behind. Close it even after a failure.
+bool results_index_open(ResultsIndex *index, const char *output_dir, Error *error);
+bool results_index_hold(ResultsIndex *index, Error *error);
+void results_index_close(ResultsIndex *index);
+bool results_index_save(const ResultsIndex *index, Error *error);
+
+const json_t *results_index_run_settings(const ResultsIndex *index); // NULL without a run
+const char *results_index_basis(const ResultsIndex *index);          // NULL if no loss was ever measured
+
+json_t *results_index_notes(ResultsIndex *index); // for model_files/contents.h
+
+// Fails if the record, the page or the losses would replace a file that dit did not write.
+bool results_index_check_reports(const ResultsIndex *index, Error *error);
+
+// Leaves a file that already holds the text as it is.
+bool results_index_write(const ResultsIndex *index, const char *name, const char *text, Error *error);

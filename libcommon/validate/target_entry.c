@@ -1,0 +1,72 @@
+#include "validate/target_entry.h"
+
+#include "adapters/files/read.h"
+#include "base/files.h"
+#include "model_files/contents.h"
+
+// Another program's adapter may have its strength in a file beside it.
+static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
+    AdapterFile file;
+    bool ok = adapter_file_open(adapter, &file, error);
+    Hasher *hasher = hasher_new();
+    hasher_add(hasher, identity, sizeof *identity);
+    for (int i = 0; ok && i < file.layer_count; i++)
+        hasher_add(hasher, &file.layers[i].scale, sizeof file.layers[i].scale);
+    *identity = hasher_finish(hasher);
+    adapter_file_close(&file);
+    return ok;
+}
+
+static bool identify(ResultsIndex *index, const Target *target, Hash *identity, Error *error) {
+    *identity = (Hash){0};
+    if (target->adapter)
+        return content_of_file(target->adapter, results_index_notes(index), identity, error) &&
+               (target->step >= 0 || add_strengths(target->adapter, identity, error));
+    if (!target->model)
+        return true;
+    ModelSource *source = NULL;
+    bool ok = model_source_open(&(ModelOptions){.model = target->model}, &source, error) &&
+              content_of_part(source, "transformer", results_index_notes(index), identity, error);
+    model_source_close(source);
+    return ok;
+}
+
+static json_t *new_entry(const Target *target, Hash identity) {
+    return json_pack("{s:s, s:I, s:b, s:{}, s:{}}", "identity", hash_hex(identity).text, "step",
+                     (json_int_t)target->step, "is_average", target->is_ema, "losses", "pictures");
+}
+
+// For a step that was taken again, or whose average is now known by another file.
+static void forget_lost_ema(ResultsIndex *index, int64_t step) {
+    json_t *targets = json_object_get(index->record, "subjects"), *entry;
+    const char *key;
+    void *next;
+    json_object_foreach_safe(targets, next, key, entry) {
+        if (json_is_true(json_object_get(entry, "is_average")) &&
+            json_integer_value(json_object_get(entry, "step")) == step &&
+            !directory_has(index->output_dir, key))
+            json_object_del(targets, key);
+    }
+}
+
+bool target_entry_find(ResultsIndex *index, const Target *target, json_t **entry, Hash *identity,
+                       Error *error) {
+    json_t *targets = json_object_get(index->record, "subjects"), *key = json_text(target->key);
+    *entry = json_object_get(targets, json_string_value(key));
+    const char *stored = json_string_value(json_object_get(*entry, "identity"));
+    Hash known;
+    bool is_known = stored && hash_from_hex(stored, &known) &&
+                    json_is_object(json_object_get(*entry, "losses")) &&
+                    json_is_object(json_object_get(*entry, "pictures"));
+    bool ok = identify(index, target, identity, error);
+    if (ok && !(is_known && hash_equal(known, *identity))) {
+        if (is_known || target->is_ema)
+            forget_lost_ema(index, target->step);
+        *entry = new_entry(target, *identity);
+        json_object_set_new(targets, json_string_value(key), *entry);
+    }
+    if (ok)
+        json_object_set_new(*entry, "folder", json_text(path_name(target->pictures)));
+    json_decref(key);
+    return ok;
+}
