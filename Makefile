@@ -2,7 +2,7 @@
 # make deps       installs the Debian packages that are missing
 # make test       everything quick, with and without sanitizers
 # make lint       formatting and static checks
-# docs/development.md has the other targets and the variables. Each mk/*.mk adds one subject.
+# docs/development.md has the other targets and the variables. Each fragment in mk/ has one subject.
 
 BUILD ?= build
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
@@ -25,10 +25,12 @@ LDLIBS = -Wl,--as-needed -ldnnl -llmdb -lzstd -lxxhash -lpng -ljpeg -lexif \
 	-lwebpdemux -lwebp -llcms2 -lcsv -ljansson -lutf8proc \
 	-lpcre2-8 -lyaml $(TOML_LIBRARY) -lstdc++ -ldl -lm
 
+# The GPU back end is a module. Its loader and its workspace sizes are plain C, and always in the library.
+CUDA_LIBRARY_SOURCES := kernels/cuda/loader.c kernels/cuda/workspace.c kernels/cuda/quantized_layout.c
 SOURCES := $(filter-out libcommon/ranks/mpi/%,$(wildcard libcommon/*/*.c libcommon/*/*/*.c)) \
-	$(wildcard cache-format/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c)
+	$(wildcard cache-format/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c) $(CUDA_LIBRARY_SOURCES)
 CXX_SOURCES := $(wildcard libcommon/*/*.cpp)
-EMBEDDED := $(sort $(wildcard configs/gpus.json configs/models/*.json configs/peers/*.toml libcommon/report/page.css libcommon/report/page.js))
+EMBEDDED := $(sort $(wildcard configs/*.json configs/models/*.json configs/peers/*.toml libcommon/report/*.css libcommon/report/*.js))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(CXX_SOURCES:%.cpp=$(BUILD)/obj/%.o) $(BUILD)/obj/embedded_files.o
 TOOLS := $(patsubst tools/%.c,$(BUILD)/bin/%,$(wildcard tools/*.c))
 LIBRARY := $(BUILD)/libdit.a
@@ -70,6 +72,9 @@ $(BUILD)/obj/members: always
 $(BUILD)/obj/%.o: %.c $(BUILD)/obj/settings
 	$(call step,CC) $(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
+# With sanitizers, the unrolled inner loops take five times as long to compile at -O2 -g.
+$(BUILD)/obj/kernels/cpu/level_%.o: private ALL_CFLAGS += $(if $(SANITIZERS),-O1 -g1)
+
 $(BUILD)/obj/%.o: %.cpp $(BUILD)/obj/settings
 	$(call step,CXX) $(CXX) $(ALL_CXXFLAGS) -MMD -MP -c $< -o $@
 
@@ -82,6 +87,8 @@ $(LIBRARY): $(OBJECTS)
 $(BUILD)/bin/%: $(BUILD)/obj/tools/%.o $(LIBRARY)
 	$(LINK)
 
+# $(call bats_suites,FOLDER) is a suite for each bats file in tests/FOLDER.
+bats_suites = $(patsubst tests/%.bats,suite/%,$(wildcard tests/$1/*.bats))
 # test.mk is last, because it runs the suites that the others register.
-include $(filter-out mk/test.mk,$(sort $(wildcard mk/*.mk))) mk/test.mk
+include $(addprefix mk/,cuda.mk mpi.mk install.mk lint.mk gpu_tests.mk parity.mk test.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,8 +1,4 @@
-# The CUDA back end; docs/cuda.md lists the variables.
-
-# The loader and the workspace sizes are plain C, and always part of libdit.a.
-CUDA_LIBRARY_SOURCES := kernels/cuda/loader.c kernels/cuda/workspace.c kernels/cuda/quantized_layout.c
-$(LIBRARY): $(CUDA_LIBRARY_SOURCES:%.c=$(BUILD)/obj/%.o)
+# The CUDA back end; docs/reference/machines.md lists the variables.
 
 # The module, which takes all else that it needs from libdit.a.
 CUDNN_SOURCES := $(addprefix kernels/cuda/dnn_,library.c graph.c formulas.c)
@@ -12,8 +8,8 @@ CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu)
 CUDA_MODULE := $(BUILD)/lib/libdit-cuda.so
 
 # A tool and its module must agree on these, so each holds their checksum. The second module is the simulated one.
-CUDA_INTERFACE := $(sort $(wildcard kernels/*.h kernels/cuda/workspace.[ch] kernels/cuda/quantized_layout.[ch])) kernels/cuda/module.h \
-	libcommon/base/dtype.h libcommon/base/error.h
+CUDA_INTERFACE := $(sort $(wildcard kernels/*.h kernels/cuda/workspace.[ch] kernels/cuda/quantized_layout.[ch])) \
+	kernels/cuda/module.h libcommon/base/dtype.h libcommon/base/error.h
 CUDA_INTERFACE_FLAG = -DDIT_CUDA_INTERFACE=$(firstword $(shell cat $(CUDA_INTERFACE) | cksum))
 cuda_interface_holders := $(BUILD)/obj/kernels/cuda/loader.o \
 	$(foreach module,module sim,$(BUILD)/obj/$(module)/kernels/cuda/module.o)

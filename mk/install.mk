@@ -1,22 +1,26 @@
-# make install and make uninstall, with PREFIX and DESTDIR; make deb.
+# make install and make uninstall, with PREFIX and DESTDIR; make man; make deb.
 
 PREFIX ?= /usr/local
 INSTALL_ROOT = $(DESTDIR)$(PREFIX)
 # A tool finds these at ../lib from its own real path.
 MODULES = $(CUDA_MODULE) $(MPI_MODULE)
 EXAMPLES := $(wildcard configs/Makefile configs/crontab configs/recipes/*)
+MAN_PAGES := $(TOOLS:$(BUILD)/bin/%=$(BUILD)/man/%.1)
 
-.PHONY: install uninstall deb
+.PHONY: man install uninstall deb
+man: $(MAN_PAGES)
+$(BUILD)/man/%.1: $(BUILD)/bin/%
+	$(call step,MAN) $< --help=man >$@
+
 install: all man
 	install -D -t '$(INSTALL_ROOT)/bin' $(TOOLS)
 	for module in $(MODULES); do \
 		if [ -f $$module ]; then install -D -m 644 -t '$(INSTALL_ROOT)/lib' $$module; \
 		else rm -f '$(INSTALL_ROOT)'/lib/$${module##*/}; fi || exit; \
 	done
-	install -D -m 644 -t '$(INSTALL_ROOT)/share/man/man1' $(TOOLS:$(BUILD)/bin/%=$(BUILD)/man/%.1)
-	install -D -m 644 -t '$(INSTALL_ROOT)/share/doc/dit' README.md CHANGELOG.md LICENSE
-	install -D -m 644 -t '$(INSTALL_ROOT)/share/doc/dit/docs' docs/*
-	install -D -m 644 -t '$(INSTALL_ROOT)/share/doc/dit/cache-format' cache-format/FORMAT.md
+	install -D -m 644 -t '$(INSTALL_ROOT)/share/man/man1' $(MAN_PAGES)
+	find README.md CHANGELOG.md LICENSE docs cache-format/FORMAT.md -type f | \
+		xargs -I{} install -D -m 644 {} '$(INSTALL_ROOT)/share/doc/dit/{}'
 	install -D -m 644 -t '$(INSTALL_ROOT)/share/dit' $(EXAMPLES)
 
 uninstall:
@@ -29,7 +33,3 @@ deb: build-deps
 	@rm -rf $(BUILD)/deb
 	@$(MAKE) $(IN_PARALLEL) --silent install PREFIX=/usr DESTDIR=$(BUILD)/deb/debian/dit
 	@scripts/make-deb $(BUILD)/deb $(BUILD)
-
-PLAIN_SUITES += suite/install
-suite/install: all man
-	$(RUN_SUITE) bats --tap --print-output-on-failure tests/install

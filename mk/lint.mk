@@ -20,11 +20,11 @@ SIMULATED_LANGUAGE = -x c++ -std=c++17 -I. -Ilibcommon -Itests/sim/include $(CUD
 RUFF_VERSION := 0.17.8
 RUFF ?= $(or $(shell command -v ruff),build/ruff/bin/ruff)
 
-.PHONY: lint lint-format lint-includes lint-shell lint-python format
+LINT_CHECKS := lint-format lint-includes lint-names lint-shell lint-python
+.PHONY: lint $(LINT_CHECKS) format
 lint: deps
 	@scripts/install-packages lint
-	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-format lint-includes lint-shell lint-python \
-		$(TIDY_FILES:%=tidy/%)
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync $(LINT_CHECKS) $(TIDY_FILES:%=tidy/%)
 	@$(if $(CUBLAS_FOLDER),,$(if $(TOOLKIT_FILES),echo "Left out: clang-tidy on the files that need the CUDA toolkit."))
 	@echo "lint: no findings"
 
@@ -33,6 +33,9 @@ lint-format:
 
 lint-includes:
 	@$(if $(C_FILES),scripts/check-includes $(C_FILES))
+
+lint-names:
+	@scripts/check-names $(filter libcommon/%,$(FILES))
 
 lint-shell:
 	@$(if $(SHELL_FILES),shellcheck --external-sources --source-path=SCRIPTDIR $(SHELL_FILES))

@@ -1,4 +1,4 @@
-# The MPI module, which a tool loads only under a launcher. MPICC names the MPI; docs/several-gpus.md has more.
+# The MPI module, which a tool loads only under a launcher. MPICC names the MPI; docs/reference/several-gpus.md has more.
 
 MPICC ?= mpicc
 MPI_MODULE := $(BUILD)/lib/libdit-mpi.so
@@ -10,7 +10,6 @@ MPI_SETTINGS := $(BUILD)/obj/mpi-settings
 
 .PHONY: mpi
 all: mpi
-sim: $(if $(mpi_command),$(BUILD)/sim/lib/libdit-mpi.so)
 
 ifeq ($(mpi_command),)
 mpi:
@@ -26,27 +25,7 @@ $(MPI_SETTINGS): always
 
 $(BUILD)/obj/libcommon/ranks/mpi/module.o: private ALL_CFLAGS += $(MPI_INCLUDES) -fvisibility=hidden
 $(BUILD)/obj/libcommon/ranks/mpi/module.o: $(MPI_SETTINGS)
-tidy/libcommon/ranks/mpi/%: TIDY_FLAGS += $(MPI_INCLUDES)
+tidy/libcommon/ranks/mpi/% tidy/tests/ranks/%: TIDY_FLAGS += $(MPI_INCLUDES)
 
 $(MPI_MODULE): $(BUILD)/obj/libcommon/ranks/mpi/module.o $(LIBRARY)
 	$(call step,LINK) $(CC) $(SANITIZERS) $(LDFLAGS) -shared -Wl,-z,defs,--exclude-libs,ALL -o $@ $^ $(mpi_libraries)
-
-$(BUILD)/sim/lib/libdit-mpi.so: $(MPI_MODULE)
-	$(call step,COPY) cp -f $< $@
-
-SEPARATE_HOSTS := $(BUILD)/tests/separate-hosts.so
-$(SEPARATE_HOSTS): tests/ranks/separate_hosts.c $(MPI_SETTINGS)
-	$(call step,CC) $(CC) $(WARNINGS) $(MPI_INCLUDES) -fPIC -shared $< -o $@ $(mpi_libraries)
-tidy/tests/ranks/%: TIDY_FLAGS += $(MPI_INCLUDES)
-
-TEST_HELPERS += $(BUILD)/tests/tensor-difference
-$(BUILD)/tests/tensor-difference: $(BUILD)/obj/tests/ranks/difference.o $(LIBRARY)
-	$(LINK)
-suite/sim/ranks: $(BUILD)/tests/tensor-difference
-suite/slow/ranks: sim
-
-RANK_SUITES := $(patsubst tests/%.bats,suite/%,$(wildcard tests/ranks/*.bats))
-SUITES += $(filter-out %/failures,$(RANK_SUITES))
-PLAIN_SUITES += suite/ranks/failures
-$(RANK_SUITES): suite/%: all $(FAULT_SHIM) $(BUILD)/tests/tensor-difference $(if $(mpi_command),$(SEPARATE_HOSTS))
-	$(RUN_SUITE) bats --tap --print-output-on-failure tests/$*.bats

@@ -1,9 +1,10 @@
-# The peer: PyTorch, diffusers, PEFT and transformers. A rule that needs it depends on `venv` and
-# runs $(PEER_PYTHON). Set PEER_PYTHON to use packages that are already installed.
+# make parity and make bench, beside PyTorch, diffusers, PEFT and transformers, and the test data that those write.
+# A rule that needs them depends on `venv` and runs $(PEER_PYTHON). Set PEER_PYTHON to use packages that are already
+# installed.
 PEER_VENV := build/venv
 PEER_PYTHON ?= $(PEER_VENV)/bin/python
 
-.PHONY: venv fixtures
+.PHONY: venv fixtures demo-model tokenizer-cases
 
 ifeq ($(PEER_PYTHON),$(PEER_VENV)/bin/python)
 venv: $(PEER_VENV)/installed
@@ -20,29 +21,70 @@ fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_fixtures
 	$(PEER_PYTHON) -m tests.data.make_adapters
 
-# docs/parity.md describes the comparisons.
-PARITY_COMPARE := $(BUILD)/tests/parity-compare
-PARITY := env PARITY_COMPARE=$(abspath $(PARITY_COMPARE)) PEER_PYTHON=$(PEER_PYTHON) tests/parity/run.sh
+demo-model: venv
+	rm -rf tests/data/tiny-flux
+	$(PEER_PYTHON) -m tests.demo.train_model tests/data/tiny-flux
+	$(PEER_PYTHON) -m tests.demo.draw_concept
 
-$(PARITY_COMPARE): $(BUILD)/obj/tests/parity/compare.o $(LIBRARY)
-	$(LINK)
+tokenizer-cases: venv
+	$(PEER_PYTHON) -m tests.tokenizers.generate tests/tokenizers/cases
 
-.PHONY: parity parity-record
-parity: deps venv
-	@$(MAKE) $(IN_PARALLEL) $(TOOLS) $(PARITY_COMPARE) sim
+# docs/dev/parity.md describes the comparisons. The -record targets store the results that `make test` compares with.
+PARITY = env PARITY_COMPARE=$(abspath $(BUILD)/tests/parity-compare) PEER_PYTHON=$(PEER_PYTHON) tests/parity/run.sh
+OPTIMIZER_RESULTS := tests/parity/optimizers.safetensors
+TOKENIZER_TEXTS ?= 2000
+TOKENIZER_SEED ?= 1
+PARITY_PARTS := parity-forms parity-optimizers parity-tokenizers parity-validation
+
+.PHONY: parity $(PARITY_PARTS) parity-record parity-optimizers-record parity-validation-record
+parity: deps venv $(PARITY_PARTS)
+	@$(MAKE) $(IN_PARALLEL) $(TOOLS) $(BUILD)/tests/parity-compare sim
 	$(call run_shown,parity/live-cpu) $(PARITY) $(BUILD)/bin cpu live
 	$(if $(CUBLAS_FOLDER),$(call run_shown,parity/live-sim) $(PARITY) $(SIM_BIN) cuda live)
 	$(call run_shown,parity/plain-flux) $(PEER_PYTHON) -m unittest --verbose tests.gpu.test_plain_flux
 
-parity-record: $(TOOLS) $(PARITY_COMPARE) venv
+# Model and adapter files in diffusers' loaders. COMFYUI=DIR, a checkout, adds ComfyUI's.
+parity-forms: deps ready venv
+	$(call run_shown,parity/forms) $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms
+
+parity-optimizers: deps venv
+	@$(MAKE) $(IN_PARALLEL) $(SIM_BIN)/parity-optimizers sim
+	$(PEER_PYTHON) -m tests.parity.optimizers $(BUILD)/optimizers.safetensors
+	$(BUILD)/tests/parity-optimizers cpu $(BUILD)/optimizers.safetensors
+	$(if $(CUBLAS_FOLDER),$(SIM_BIN)/parity-optimizers cuda $(BUILD)/optimizers.safetensors)
+
+parity-tokenizers: venv $(BUILD)/tests/test_tokenizer
+	$(PEER_PYTHON) -m tests.tokenizers.generate $(BUILD)/tokenizer-cases --count $(TOKENIZER_TEXTS) \
+		--seed $(TOKENIZER_SEED)
+	$(call run_shown,parity/tokenizers) $(BUILD)/tests/test_tokenizer $(BUILD)/tokenizer-cases
+
+parity-validation parity-validation-record: deps ready venv
+	$(PEER_PYTHON) -m tests.parity.validation $(BUILD)/bin $(if $(filter %-record,$@),--record)
+	$(PEER_PYTHON) -m tests.parity.guidance $(BUILD)/bin $(if $(filter %-record,$@),--record)
+
+parity-record: parity-optimizers-record parity-validation-record $(TOOLS) $(BUILD)/tests/parity-compare venv
 	$(PARITY) $(BUILD)/bin cpu record
 
-SUITES += suite/parity/cpu
-suite/parity/cpu: $(TOOLS) $(PARITY_COMPARE)
-	$(RUN_SUITE) $(PARITY) $(BUILD)/bin cpu
+parity-optimizers-record: venv
+	$(PEER_PYTHON) -m tests.parity.optimizers $(OPTIMIZER_RESULTS)
 
-ifneq ($(CUBLAS_FOLDER),)
-PLAIN_SUITES += suite/parity/sim
-suite/parity/sim: sim $(PARITY_COMPARE)
-	$(RUN_SUITE) $(PARITY) $(SIM_BIN) cuda
-endif
+# make bench: all of the next three, beside diffusers + PEFT. BENCH_FLAGS="--rounds 1" shortens them.
+# make bench-steps: training steps. BENCH_FLAGS="--case sd3-lora" chooses one.
+# make bench-tools: the VAE, T5, sampling and start-up.
+# make bench-ranks: two one-thread ranks beside one.
+# make bench-ops: single ops, on one thread.
+.PHONY: bench bench-steps bench-tools bench-ranks bench-ops
+bench: ready venv
+	@$(MAKE) -j1 --keep-going bench-steps bench-tools bench-ranks
+
+bench-steps: all venv $(BUILD)/tests/bench-ops
+	$(PEER_PYTHON) -m tests.bench.compare --build $(BUILD) $(BENCH_FLAGS)
+
+bench-tools: all venv
+	$(PEER_PYTHON) -m tests.bench.tools --build $(BUILD) $(BENCH_FLAGS)
+
+bench-ranks: all
+	python3 -m tests.bench.ranks --build $(BUILD) $(BENCH_FLAGS)
+
+bench-ops: $(BUILD)/tests/bench-ops
+	$< 1

@@ -114,6 +114,110 @@ includes() {
     includes 1 libcommon/base/a.c '"../engine/graph/graph.h"'
     includes 1 libcommon/models/a.c '"kernels/cuda/gpu.h"'
     includes 1 tools/a.c '<lmdb.h>'
+    includes 1 libcommon/new/a.c '"base/error.h"'
+}
+
+@test "the folders inside engine/ and adapters/ are layers too, and most of engine/ is private" {
+    includes 0 libcommon/engine/plan/a.c '"engine/graph/graph.h"'
+    includes 0 libcommon/engine/a.c '"engine/run/storage.h"'
+    includes 1 libcommon/engine/graph/a.c '"engine/plan/plan.h"'
+    contains "$output" "engine/graph/ is below engine/plan/"
+    includes 1 libcommon/engine/run/a.c '"engine/runtime.h"'
+
+    includes 0 libcommon/train/a.c '"engine/runtime.h"'
+    includes 0 libcommon/models/a.c '"engine/graph/layers.h"'
+    includes 1 libcommon/train/a.c '"engine/plan/plan.h"'
+
+    includes 0 libcommon/adapters/files/a.c '"adapters/adapter.h"'
+    includes 1 libcommon/adapters/a.c '"adapters/files/read.h"'
+    includes 1 libcommon/adapters/a.c '"files/read.h"'
+}
+
+# family NAME
+family() {
+    mkdir -p "libcommon/models/$1"
+    touch "libcommon/models/$1/family.c"
+}
+
+@test "a family's headers are its own, in any new folder" {
+    family nova
+    family other
+    includes 0 libcommon/models/nova/a.c '"models/nova/names.h"'
+    includes 0 libcommon/models/nova/a.c '"models/blocks/rope.h"'
+    includes 0 tests/unit/a.c '"models/nova/names.h"'
+    for folder in train models models/blocks models/other; do
+        includes 1 libcommon/$folder/a.c '"models/nova/names.h"'
+        contains "$output" "is private to its family"
+    done
+}
+
+# names STATUS FOLDER LINE...: each line, as a file in libcommon/FOLDER.
+names() {
+    mkdir -p "libcommon/$2"
+    for line in "${@:3}"; do
+        printf '%s\n' "" "$line" | tee "libcommon/$2/a.c"
+        run "-$1" "$ROOT/scripts/check-names" "libcommon/$2/a.c"
+    done
+}
+
+# The files from which check-names takes its words.
+small_tree() {
+    family flux1
+    family sd3
+    mkdir -p configs/models libcommon/models/encoders tools
+    touch configs/models/{flux1-dev,sd35-large}.json libcommon/models/encoders/{clip,t5,builders}.c tools/dit-train.c
+}
+
+@test "code that serves every model may name no family, encoder or pooled vector" {
+    small_tree
+    names 1 train flux_schedule is_sd3 isSD3 CACHE_POOLED t5xxl T5Config clip_l ClipConfig CLIPText '"clip-g"' \
+        '// As in FLUX.1.' '"\nflux2"' '// Stable Diffusion' schnell klein Z-Image z_image_turbo krea2 Qwen3 kontext
+    for folder in engine/plan flow generate checkpoint validate report base; do
+        names 1 $folder '// The CLIP tokens.'
+        contains "$output" "libcommon/$folder/a.c:2: \"CLIP\""
+    done
+    names 0 models/blocks flux_schedule
+    names 0 encode pooled
+}
+
+@test "gradient clipping and common words name no model" {
+    small_tree
+    names 0 train clip_method '"grad-clip-method"' CLIP_NORM CLIP_BY_VALUE ClipMethod OP_CLIP_VALUES \
+        '// Clip the gradient; clipping clips.' influx spooled 't[5]' '"\t5"' '"/dev/null"' 'large image' builders
+    names 1 train 'clip_method + clip_tokens'
+}
+
+@test "a new family, config or encoder is known to the check of names by its files" {
+    small_tree
+    names 0 flow nova_shift wan_shift Gemma
+    family nova2
+    touch configs/models/wan-small.json libcommon/models/encoders/gemma3.c
+    names 1 flow nova_shift wan_shift Gemma
+    names 0 flow want small
+}
+
+@test "base/ names no tool or flag" {
+    small_tree
+    names 1 base '"run dit-train"' '"lower --memory-budget"' 'f(); // under --json'
+    contains "$output" '"--json": base/ knows no tool or flag'
+    names 0 base 'f("a", --count);' "f('\"', --count, \"\");"
+    names 0 train '"run dit-train --plan"'
+}
+
+@test "files that call each other in a cycle are named, with their symbols" {
+    echo 'int b(void); int a(void) { return b(); }' >a.c
+    echo 'extern int c; int b(void) { return c; }' >b.c
+    echo 'int c = 1;' >c.c
+    echo 'int a(void); int main(void) { return a(); }' >main.c
+    cc -c ./*.c
+    run -0 "$ROOT/scripts/check-call-cycles" ./*.o
+
+    echo 'int a(void); int back(void) { return a(); }' >>c.c
+    cc -c c.c
+    run -1 "$ROOT/scripts/check-call-cycles" ./*.o
+    contains "$output" "./c.o uses a of ./a.o"
+    [ ${#lines[@]} = 4 ]
+    run -1 "$ROOT/scripts/check-call-cycles" absent.o
 }
 
 # mock NAME BODY
@@ -177,6 +281,15 @@ make_value() {
     toolkit new 12.0
     [ "$(PATH=$PWD/new/bin:$PATH make_value NVCC "CUDA_HOME=$PWD/old")" = "$PWD/new/bin/nvcc" ]
     [ "$(PATH=$PWD/old/bin:$PATH make_value NVCC "CUDA_HOME=$PWD/new")" = "$PWD/new/bin/nvcc" ]
+}
+
+@test "each pattern of sources to fuzz still matches a file" {
+    read -ra patterns <<<"$(make_value FUZZED)"
+    [ ${#patterns[@]} -gt 0 ]
+    for pattern in "${patterns[@]}"; do
+        echo "$pattern"
+        compgen -G "$ROOT/$pattern"
+    done
 }
 
 @test "a warning stops only a strict build, with each compiler" {
