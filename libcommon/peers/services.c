@@ -26,7 +26,7 @@ static const char *output_folder(Translation *t) {
     return options_keep(t->options, path_absolute(chosen[0] ? chosen : "output"));
 }
 
-// As train/model_card.c chooses it: a README.md of the user's own is not the card.
+// As train/output/model_card.c chooses it: a README.md of the user's own is not the card.
 static const char *card_name(const char *folder) {
     char *path = path_join(folder, "README.md"), *text = NULL;
     json_t *record = json_load_kept(folder, ".written.json");

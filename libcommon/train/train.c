@@ -3,7 +3,7 @@
 #include "cli/tool.h"
 #include "ranks/ranks.h"
 #include "train/batch_plan.h"
-#include "train/inherit.h"
+#include "train/output/inherit.h"
 #include "train/passes.h"
 #include "train/worker_ranks.h"
 

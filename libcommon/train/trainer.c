@@ -9,10 +9,10 @@
 #include "model_files/provenance.h"
 #include "models/variant.h"
 #include "train/dataset_options.h"
-#include "train/inherit.h"
+#include "train/output/inherit.h"
 #include "train/loss_scale.h"
 #include "train/passes.h"
-#include "train/result_metadata.h"
+#include "train/output/result_metadata.h"
 
 enum { FULL_CHECKPOINTS_KEPT = 2 };
 enum { DEFAULT_STEPS = 1000, DEFAULT_BENCHMARK_STEPS = 6 };

@@ -26,7 +26,7 @@ typedef struct {
     const TensorFiles *stored; // the transformer's, for their types; NULL if a plan or benchmark finds none
     Dataset dataset;
     char *base_title;      // as results name the model; unset like `base`
-    json_t *inheritable;   // train/inherit.h
+    json_t *inheritable;   // train/output/inherit.h
     json_t *content_notes; // model_files/contents.h; run.json keeps them
     RunImages images;
     AdapterFile initial; // --init-lora

@@ -2,7 +2,7 @@
 // follow it: they take the same steps, and lend it their shards when it saves.
 #pragma once
 
-#include "train/resume.h"
+#include "train/output/resume.h"
 
 // The whole run, on a rank other than 0.
 bool worker_ranks_follow(Trainer *trainer, const Options *parsed, Error *error);

@@ -3,7 +3,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/run_folder.h"
 #include "report/publish.h"
-#include "train/metrics_log.h"
+#include "train/output/metrics_log.h"
 
 #include "tests/fuzz/support.h"
 

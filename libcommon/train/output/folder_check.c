@@ -1,4 +1,4 @@
-#include "train/folder_check.h"
+#include "train/output/folder_check.h"
 
 #include "base/files.h"
 #include "base/inputs.h"

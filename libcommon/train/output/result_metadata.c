@@ -1,4 +1,4 @@
-#include "train/result_metadata.h"
+#include "train/output/result_metadata.h"
 
 #include "adapters/files/metadata.h"
 #include "base/files.h"

@@ -1,5 +1,5 @@
 // Refuses, before the first step, a run that would write over an input, or over what dit did not write.
-// train/export.h does the same for the results.
+// train/output/export.h does the same for the results.
 #pragma once
 
 #include "train/trainer.h"

@@ -17,5 +17,5 @@ char *result_base_model(const Trainer *trainer);
 // Sets the texts and the variant that were given, and removes what --no-metadata hides.
 void result_metadata_apply(const Trainer *trainer, json_t *metadata);
 
-// A new object of strings. `settings` are the run's, as train/resume.h gives them.
+// A new object of strings. `settings` are the run's, as train/output/resume.h gives them.
 json_t *result_metadata(const Trainer *trainer, const json_t *settings);

@@ -1,4 +1,4 @@
-#include "train/metrics_log.h"
+#include "train/output/metrics_log.h"
 
 #include "base/clock.h"
 #include "base/files.h"

@@ -1,4 +1,4 @@
-#include "train/resume.h"
+#include "train/output/resume.h"
 
 #include "base/files.h"
 #include "base/log.h"
@@ -7,7 +7,7 @@
 #include "cli/tool.h"
 #include "model_files/contents.h"
 #include "ranks/ranks.h"
-#include "train/metrics_log.h"
+#include "train/output/metrics_log.h"
 
 #include <math.h>
 

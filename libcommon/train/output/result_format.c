@@ -1,10 +1,10 @@
-#include "train/result_form.h"
+#include "train/output/result_format.h"
 
 #include "adapters/files/metadata.h"
 #include "adapters/files/write.h"
 #include "base/memory.h"
-#include "train/result.h"
-#include "train/result_metadata.h"
+#include "train/output/result.h"
+#include "train/output/result_metadata.h"
 
 enum { PIECE_ELEMENTS = 1 << 20 };
 

@@ -1,4 +1,4 @@
-#include "train/inherit.h"
+#include "train/output/inherit.h"
 
 #include "base/files.h"
 #include "base/log.h"

@@ -1,4 +1,4 @@
-#include "train/export.h"
+#include "train/output/export.h"
 #include "model_files/contents.h"
 
 #include "adapters/files/metadata.h"
@@ -9,10 +9,10 @@
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
 #include "model_files/export.h"
-#include "train/metrics_log.h"
-#include "train/model_card.h"
-#include "train/result.h"
-#include "train/result_form.h"
+#include "train/output/metrics_log.h"
+#include "train/output/model_card.h"
+#include "train/output/result.h"
+#include "train/output/result_format.h"
 
 #include <unistd.h>
 

@@ -1,11 +1,11 @@
-#include "train/result.h"
+#include "train/output/result.h"
 
 #include "adapters/files/write.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
-#include "train/inherit.h"
-#include "train/result_metadata.h"
+#include "train/output/inherit.h"
+#include "train/output/result_metadata.h"
 
 DType result_type(const Trainer *t) {
     const TrainOptions *o = t->options;

@@ -1,4 +1,4 @@
-#include "train/model_card.h"
+#include "train/output/model_card.h"
 
 #include "adapters/files/metadata.h"
 #include "base/files.h"
@@ -7,8 +7,8 @@
 #include "checkpoint/run_folder.h"
 #include "model_files/hub.h"
 #include "models/builtin.h"
-#include "train/result.h"
-#include "train/result_metadata.h"
+#include "train/output/result.h"
+#include "train/output/result_metadata.h"
 
 #include <utf8proc.h>
 
