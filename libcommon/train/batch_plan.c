@@ -234,6 +234,7 @@ bool layout_plan(Trainer *t, const LayoutRequest *request, Error *error) {
     else
         remedy = find_remedy(&s);
     build(t, s.layout, EVERY_PASS);
+    t->model.adapter = t->lora;
     RuntimeNeeds needs = describe_needs(&s);
     needs.remedy = remedy;
     bool ok = trainer_bind(t, error) && runtime_plan(t->runtime, &needs, error);

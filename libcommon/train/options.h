@@ -82,6 +82,7 @@ typedef struct {
 
     const char *output_dir, *output_name, *init_lora, *resume;
     int64_t steps, epochs;
+    int64_t total_steps; // what those two or the default come to, once the data is known
     int64_t checkpointing_steps, validation_steps, checkpoint_limit;
     int64_t checkpointing_epochs, validation_epochs;
     const char *save_format;

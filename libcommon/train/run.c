@@ -8,12 +8,15 @@
 #include "checkpoint/run_folder.h"
 #include "cli/tool.h"
 #include "train/batch_plan.h"
+#include "train/output/adopt.h"
 #include "train/output/export.h"
 #include "train/output/folder_check.h"
 #include "train/output/inherit.h"
 #include "train/output/metrics_log.h"
 #include "train/output/result.h"
+#include "train/output/result_metadata.h"
 #include "train/output/resume.h"
+#include "train/output/settings.h"
 #include "train/train.h"
 #include "train/worker_ranks.h"
 
@@ -24,31 +27,18 @@ enum { MAX_SKIPPED_IN_A_ROW = 20 };
 typedef struct {
     Trainer *trainer;
     const TrainOptions *options;
-    char *name; // of the adapters
+    const TrainModel *model;
+    char *name; // of the adapters and the single file
+    RunImages images;
     json_t *settings;
     Resume resume;
     int64_t checkpoint_step; // of the newest whole one
     Manifest manifest;
-    MetricsLog journal;
+    MetricsLog log;
     int lock;
 } Run;
 
-int64_t train_disk_bytes(const Trainer *t, int64_t steps_done) {
-    const TrainOptions *o = t->options;
-    int64_t steps = t->total_steps - steps_done, checkpoints = divide_up(steps, o->checkpointing_steps);
-    bool saves_between = o->validation_steps % o->checkpointing_steps != 0;
-    int64_t saves = checkpoints + (saves_between ? steps / o->validation_steps : 0);
-    checkpoints =
-        checkpoint_growth(o->output_dir, steps_done, t->lora ? checkpoints : saves, o->checkpoint_limit);
-    // A whole model's result shares its disk with the last checkpoint, but outlives it in an extended run.
-    int64_t results = t->lora ? saves + 2
-                              : directory_has(o->output_dir, RUN_MODEL_FOLDER) +
-                                    directory_has(o->output_dir, RUN_EMA_MODEL_FOLDER);
-    return saturated_i64((double)results * (double)result_bytes(t) + (double)export_bytes(t) +
-                         (double)checkpoints * (double)result_checkpoint_bytes(t));
-}
-
-static char *adapter_name(const TrainOptions *o) {
+static char *run_name(const TrainOptions *o) {
     char *folder = path_absolute(o->output_dir);
     const char *name = o->output_name ? o->output_name : path_name(folder);
     name += strspn(name, ".");
@@ -75,10 +65,10 @@ static bool write_config(Run *run, const Options *parsed, Error *error) {
     static const char *const left_out[] = {"resume_from_checkpoint", "overwrite", "num_train_epochs",
                                            "checkpointing_epochs", "validation_epochs"};
     json_t *config = options_to_json(parsed);
-    json_object_set_new(config, "model", json_text(model_source_name(run->trainer->source)));
-    if (model_source_variant(run->trainer->source))
-        json_object_set_new(config, "model_variant", json_string(model_source_variant(run->trainer->source)));
-    json_object_set_new(config, "max_train_steps", json_integer(run->trainer->total_steps));
+    json_object_set_new(config, "model", json_text(model_source_name(run->model->source)));
+    if (model_source_variant(run->model->source))
+        json_object_set_new(config, "model_variant", json_string(model_source_variant(run->model->source)));
+    json_object_set_new(config, "max_train_steps", json_integer(run->options->total_steps));
     for (int i = 0; i < COUNT_OF(left_out); i++)
         json_object_del(config, left_out[i]);
     char *text = json_to_text(config, true);
@@ -92,11 +82,13 @@ static bool write_config(Run *run, const Options *parsed, Error *error) {
 
 static bool describe_run(Run *run, const Options *parsed, Error *error) {
     const Trainer *t = run->trainer;
-    json_t *record = resume_record(t, run->settings);
+    json_t *record = json_pack("{s:O, s:I, s:O, s:O}", "settings", run->settings, "total_steps",
+                               (json_int_t)run->options->total_steps, "options", t->inheritable,
+                               RUN_NOTES_KEY, run->model->content_notes);
     char *adapters = path_join(run->options->output_dir, RUN_ADAPTERS_FOLDER);
     // The record goes first, because it marks the other files as a run's.
     bool ok = run_save_json(run->options->output_dir, RUN_RECORD_FILE, record, error) &&
-              run_images_save(&t->images, run->options->output_dir, error) &&
+              run_images_save(&run->images, run->options->output_dir, error) &&
               manifest_save(&run->manifest, error) && write_config(run, parsed, error) &&
               (!t->lora || directory_create(adapters, error));
     json_decref(record);
@@ -118,13 +110,21 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
     const TrainOptions *o = run->options;
     char *path = t->lora ? run_adapter_path(o->output_dir, run->name, t->at.step)
                          : run_checkpoint_path(o->output_dir, t->at.step);
-    bool ok = !t->lora || result_save_adapter(t, run->settings, path, error);
+    json_t *metadata = result_metadata(run->model, &t->dataset, run->settings, t->at.step);
+    CheckpointContents contents = {.at = t->at,
+                                   .settings = run->settings,
+                                   .options = inheritable_without_paths(t->inheritable),
+                                   .images = &run->images};
+    bool ok = !t->lora || result_save_adapter(run->model, metadata, path, error);
     if (ok && (with_checkpoint || !t->lora))
-        ok = metrics_log_sync(&run->journal, error) &&
-             result_save_checkpoint(t, run->settings, t->lora ? path : NULL, error) && prune(run, error);
+        ok = metrics_log_sync(&run->log, error) &&
+             result_save_checkpoint(run->model, metadata, t->lora ? path : NULL, contents, error) &&
+             prune(run, error);
     if (ok)
         log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->at.step, "path", json_text(path)), "%s",
                    path);
+    json_decref(contents.options);
+    json_decref(metadata);
     free(path);
     return ok;
 }
@@ -181,7 +181,7 @@ static bool take_step(Run *run, Error *error) {
             save_before_failing(run);
         step_end_starved(t, error);
     }
-    ok = ok && metrics_log_step(&run->journal, &result, t->at.step, clock_seconds() - began, ids, error) &&
+    ok = ok && metrics_log_step(&run->log, &result, t->at.step, clock_seconds() - began, ids, error) &&
          check_finite(t, &result, ids, error);
     json_decref(ids);
     return ok;
@@ -214,19 +214,19 @@ static bool take_steps(Run *run, Error *error) {
 
 // From the checkpoint, so that a run which was killed just after its last one needs no model to finish. With
 // no checkpoint, the result is already there.
-static bool publish_result(Run *run, const char *checkpoint, bool was_delivered, Error *error) {
+static bool export_results(Run *run, const char *checkpoint, bool was_exported, Error *error) {
     const Checkpoint *resumed = &run->resume.checkpoint;
     bool is_resumed = resumed->path && resumed->at.step == run->trainer->at.step;
-    return export_write(&(Export){run->trainer, run->name, &run->manifest, checkpoint,
-                                  is_resumed ? resumed : NULL, was_delivered},
+    return export_write(&(Export){run->model, run->name, &run->manifest, run->trainer->at.step, checkpoint,
+                                  is_resumed ? resumed : NULL, was_exported},
                         error);
 }
 
 // A later resume is to keep the form that a finished run has just been given.
-static bool note_new_form(const Run *run, Error *error) {
+static bool record_new_format(const Run *run, Error *error) {
     json_t *record = json_load_kept(run->options->output_dir, RUN_RECORD_FILE);
     json_t *options = json_object_get(record, "options"), *before = json_deep_copy(options);
-    inheritable_update_form(options, run->trainer->inheritable, run->manifest.has_changed_a_file);
+    inheritable_update_format(options, run->trainer->inheritable, run->manifest.has_changed_a_file);
     bool ok = !options || json_equal(options, before) ||
               run_save_json(run->options->output_dir, RUN_RECORD_FILE, record, error);
     json_decref(before);
@@ -234,13 +234,13 @@ static bool note_new_form(const Run *run, Error *error) {
     return ok;
 }
 
-static bool conclude(Run *run, bool ok, const char *checkpoint, Error *error) {
-    progress_finish(&run->journal.progress);
+static bool end_run(Run *run, bool ok, const char *checkpoint, Error *error) {
+    progress_finish(&run->log.progress);
     runtime_print_profile(run->trainer->runtime, run->trainer->at.step - run->resume.step);
-    if (ok && publish_result(run, checkpoint, false, error))
-        return metrics_log_status(&run->journal, "finished", error);
+    if (ok && export_results(run, checkpoint, false, error))
+        return metrics_log_status(&run->log, "finished", error);
     Error ignored;
-    metrics_log_status(&run->journal, error->status == STATUS_TRY_AGAIN ? "stopped" : "failed", &ignored);
+    metrics_log_status(&run->log, error->status == STATUS_TRY_AGAIN ? "stopped" : "failed", &ignored);
     return false;
 }
 
@@ -283,32 +283,27 @@ static bool finish_again(Run *run, const Options *parsed, Error *error) {
         return false;
     if (metrics_log_finished_step(o->output_dir) == t->at.step) {
         log_note("%s has no step left to take; a larger --max-train-steps extends it", o->output_dir);
-        return publish_result(run, checkpoint, true, error) && note_new_form(run, error);
+        return export_results(run, checkpoint, true, error) && record_new_format(run, error);
     }
-    return metrics_log_open(&run->journal, t, error) &&
-           conclude(run, clear_leftovers(run, error) && prune(run, error), checkpoint, error);
-}
-
-static bool check_disk(const Run *run, Error *error) {
-    const char *folder = run->options->output_dir;
-    int64_t needed = train_disk_bytes(run->trainer, run->resume.step), available = disk_free_bytes(folder);
-    return available < 0 || needed <= available ||
-           fail(error,
-                "this run writes %s, and %s has %s free; make room, or save less with "
-                "--checkpoints-total-limit or --checkpointing-steps",
-                format_bytes(needed).text, folder, format_bytes(available).text);
+    return metrics_log_open(&run->log, run->options, t->runtime, t->at.step, error) &&
+           end_run(run, clear_leftovers(run, error) && prune(run, error), checkpoint, error);
 }
 
 static bool plan_run(Run *run, Error *error) {
     const char *folder = run->options->output_dir;
-    LayoutRequest request = {0, train_disk_bytes(run->trainer, run->resume.step), folder,
+    LayoutRequest request = {0, folder_bytes_to_write(run->model, run->resume.step), folder,
                              run->resume.micro_batch};
     // What a kill left of a checkpoint may hold the very room that the next one needs.
-    if ((run->lock >= 0 && !run_remove_partial(folder, error)) || !check_disk(run, error) ||
+    if ((run->lock >= 0 && !run_remove_partial(folder, error)) ||
+        !folder_check_disk(run->model, run->resume.step, error) ||
         !layout_plan(run->trainer, &request, error) ||
-        !resume_add_model_content(run->trainer, run->settings, error))
+        !settings_add_model_content(run->settings, run->model, error))
         return false;
-    resume_complete_settings(run->settings, run->trainer, &run->resume);
+    // A later resume keeps the planner's micro-batch, and the adapter that the run began with.
+    json_object_set_new(run->settings, SETTING_MICRO_BATCH, json_integer(run->trainer->dataset.micro_batch));
+    json_t *init_lora = json_object_get(run->resume.checkpoint.settings, SETTING_INIT_LORA);
+    if (init_lora)
+        json_object_set(run->settings, SETTING_INIT_LORA, init_lora);
     return true;
 }
 
@@ -323,25 +318,23 @@ static bool lock_new_folder(Run *run, Error *error) {
 }
 
 static bool check_outputs(Run *run, Error *error) {
-    const Trainer *t = run->trainer;
-    const char *folder = run->options->output_dir;
-    bool has_steps_left = run->resume.step < t->total_steps;
-    run->manifest = manifest_open(folder);
-    if (!run->manifest.exists && folder_is_run(folder))
-        manifest_adopt(&run->manifest, RUN_CONFIG_FILE);
-    return (!has_steps_left || folder_check_saves(t, run->name, run->resume.step, error)) &&
-           export_check(&(Export){t, run->name, &run->manifest, .checkpoint = run->resume.checkpoint.path},
-                        has_steps_left, error);
+    bool has_steps_left = run->resume.step < run->options->total_steps;
+    run->manifest = manifest_open(run->options->output_dir);
+    adopt_files(&run->manifest, run->model, run->name, run->resume.checkpoint.path);
+    return (!has_steps_left || folder_check_saves(run->options, run->name, run->resume.step, error)) &&
+           export_check(&(Export){run->model, run->name, .manifest = &run->manifest}, has_steps_left, error);
 }
 
-static bool list_images(Trainer *t, const Checkpoint *resumed, Error *error) {
+static bool list_images(Run *run, const Checkpoint *resumed, Error *error) {
+    const Trainer *t = run->trainer;
     // A base model that merely lies in a run's folder has no record of a fine-tune in it.
     bool is_tuned = tensor_files_metadata(t->base.tensors, METADATA_SETTINGS);
-    bool ok = resumed ? run_images_load(resumed->path, t->cache, &t->images, error)
-                      : run_images_add_origin(&t->images, t->options->init_lora, t->cache, error) &&
-                            run_images_add_origin(&t->images, is_tuned ? model_source_name(t->source) : NULL,
-                                                  t->cache, error);
-    run_images_add(&t->images, &t->dataset.samples);
+    bool ok = resumed
+                  ? run_images_load(resumed->path, t->cache, &run->images, error)
+                  : run_images_add_origin(&run->images, t->options->init_lora, t->cache, error) &&
+                        run_images_add_origin(&run->images, is_tuned ? model_source_name(t->source) : NULL,
+                                              t->cache, error);
+    run_images_add(&run->images, &t->dataset.samples);
     return ok;
 }
 
@@ -350,9 +343,9 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     const char *folder = run->options->output_dir;
     // A new folder is made only once the run is known to fit.
     bool is_new = !path_exists(folder);
-    if (!folder_check(t, error) || (!is_new && !lock_folder(run, error)) ||
-        !resume_settings(t, parsed, &run->settings, error) ||
-        !resume_find(t, parsed, run->settings, &run->resume, error) || !check_outputs(run, error) ||
+    if (!folder_check(run->model, &t->dataset.samples, error) || (!is_new && !lock_folder(run, error)) ||
+        !settings_create(run->model, &t->dataset, parsed, &run->settings, error) ||
+        !resume_find(run->model, parsed, run->settings, &run->resume, error) || !check_outputs(run, error) ||
         !worker_ranks_start(t, run->settings, &run->resume, error))
         return false;
     run->checkpoint_step = run->resume.step;
@@ -361,27 +354,29 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
         log_note("going on from %s", resumed->path);
-    if (!list_images(t, resumed, error))
+    if (!list_images(run, resumed, error))
         return false;
     tool_catch_stop_signals();
     // The disk is checked again once started, since the engine's temporary file may share it.
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||
-        !trainer_start(t, resumed, error) || !check_disk(run, error) || !clear_leftovers(run, error) ||
-        !describe_run(run, parsed, error) || !metrics_log_open(&run->journal, t, error))
+        !trainer_start(t, resumed, error) || !folder_check_disk(run->model, run->resume.step, error) ||
+        !clear_leftovers(run, error) || !describe_run(run, parsed, error) ||
+        !metrics_log_open(&run->log, run->options, t->runtime, t->at.step, error))
         return false;
     char *last = run_checkpoint_path(folder, t->total_steps);
-    bool ok = conclude(run, metrics_log_status(&run->journal, "running", error) && take_steps(run, error),
-                       last, error);
+    bool ok =
+        end_run(run, metrics_log_status(&run->log, "running", error) && take_steps(run, error), last, error);
     free(last);
     return ok;
 }
 
 bool train_run(Trainer *trainer, const Options *parsed, Error *error) {
-    Run run = {trainer, trainer->options, adapter_name(trainer->options), .lock = -1};
+    Run run = {trainer, trainer->options, &trainer->model, run_name(trainer->options), .lock = -1};
     bool ok = train(&run, parsed, error);
-    metrics_log_close(&run.journal);
+    metrics_log_close(&run.log);
     manifest_close(&run.manifest);
     checkpoint_close(&run.resume.checkpoint);
+    run_images_release(&run.images);
     json_decref(run.settings);
     file_unlock(run.lock);
     free(run.name);

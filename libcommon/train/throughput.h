@@ -1,23 +1,26 @@
-// How fast the steps go, and why.
+// Measures how fast the steps go, and names what holds them back.
 #pragma once
 
-#include "train/step.h"
+#include "train/options.h"
 
 typedef struct {
+    const Runtime *runtime;
+    const TrainOptions *options;
     int64_t steps;
     double seconds, data_seconds;
     double recent_flops; // a second, smoothed
     bool has_explained;
 } Throughput;
 
-// Once the run is under way, it names in one line what holds it back, if anything does.
-void throughput_add(Throughput *pace, const Trainer *trainer, const StepResult *result, double seconds);
+// Adds a step, of which `data_seconds` went to waiting for the loader. Once the run is under way, it warns
+// once of what holds it back, if anything does.
+void throughput_add(Throughput *throughput, double flops, double seconds, double data_seconds);
 
-// That line, given the shares of the time that went to each; NULL if neither is much. The caller frees it.
-char *throughput_cause(const Trainer *trainer, double data_share, double streaming_share);
+// That warning, given the shares of the time that went to each; NULL if neither is much. The caller frees it.
+char *throughput_cause(const Throughput *throughput, double data_share, double streaming_share);
 
 typedef struct {
     char text[48];
 } ThroughputText;
 
-ThroughputText throughput_text(const Throughput *pace, const Trainer *trainer); // "412 TFLOP/s, 42% of peak"
+ThroughputText throughput_text(const Throughput *throughput); // "412 TFLOP/s, 42% of peak"

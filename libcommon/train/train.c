@@ -3,13 +3,15 @@
 #include "cli/tool.h"
 #include "ranks/ranks.h"
 #include "train/batch_plan.h"
+#include "train/output/folder_check.h"
 #include "train/output/inherit.h"
 #include "train/passes.h"
 #include "train/worker_ranks.h"
 
 static bool print_plan(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
-    return layout_plan(t, &(LayoutRequest){0, train_disk_bytes(t, 0), o->output_dir, 0}, error) &&
+    return layout_plan(t, &(LayoutRequest){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0},
+                       error) &&
            runtime_print_plan(t->runtime, passes_largest(t), passes_a_step(t), t->dataset.micro_batch,
                               o->common.json, error);
 }

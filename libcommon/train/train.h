@@ -10,6 +10,3 @@ bool train_main(TrainOptions *options, Options *parsed, Error *error);
 bool train_run(Trainer *trainer, const Options *parsed, Error *error);
 bool train_dump_step(Trainer *trainer, Error *error);
 bool train_benchmark(Trainer *trainer, Error *error);
-
-// What a run would still write, after `steps_done`.
-int64_t train_disk_bytes(const Trainer *trainer, int64_t steps_done);

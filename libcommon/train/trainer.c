@@ -1,18 +1,20 @@
 #include "train/trainer.h"
 
 #include "adapters/files/load.h"
+#include "adapters/files/metadata.h"
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
+#include "model_files/hub.h"
 #include "model_files/provenance.h"
+#include "models/builtin.h"
 #include "models/variant.h"
 #include "train/dataset_options.h"
-#include "train/output/inherit.h"
 #include "train/loss_scale.h"
+#include "train/output/inherit.h"
 #include "train/passes.h"
-#include "train/output/result_metadata.h"
 
 enum { FULL_CHECKPOINTS_KEPT = 2 };
 enum { DEFAULT_STEPS = 1000, DEFAULT_BENCHMARK_STEPS = 6 };
@@ -147,6 +149,33 @@ static void add_inputs(const Trainer *t) {
     free(transformer);
 }
 
+// The cache remembers `hub_id`. Where that model is not on this machine, all that can show the one at hand to
+// be another is the record of a fine-tune in it.
+static bool is_copy_of(const Trainer *t, const char *hub_id) {
+    ModelSource *original = NULL;
+    Hash own, other;
+    Error absent;
+    bool is_comparable = model_source_open(&(ModelOptions){.model = hub_id}, &original, &absent) &&
+                         model_source_weights_fingerprint(original, "transformer", &other, &absent) &&
+                         model_source_weights_fingerprint(t->source, "transformer", &own, &absent);
+    model_source_close(original);
+    json_t *published = builtin_model_by_hub_id(hub_id);
+    const char *variant = json_string_value(json_object_get(published, "name"));
+    bool is_copy = is_comparable ? hash_equal(own, other)
+                                 : !tensor_files_metadata(t->base.tensors, METADATA_STEPS) &&
+                                       (!variant || strcmp(variant, t->config.variant) == 0);
+    json_decref(published);
+    return is_copy;
+}
+
+static char *result_base_model(const Trainer *t) {
+    const char *remembered = cache_setting_string(t->cache, CACHE_MODEL);
+    return remembered && hub_is_id(remembered) && !hub_is_id(model_source_name(t->source)) &&
+                   is_copy_of(t, remembered)
+               ? string_copy(remembered)
+               : model_source_title(t->source);
+}
+
 static bool open_weights(Trainer *t, Error *error) {
     add_inputs(t);
     variant_note_assumed(&t->config);
@@ -203,7 +232,7 @@ static void resolve_defaults(Trainer *t, const Options *parsed) {
         o->validation_steps = steps_in_epochs(t, o->validation_epochs);
     o->has_reserve = options_given(parsed, "reserve");
     recipe_scale_learning_rate(&o->recipe, t->dataset.order.step_samples);
-    t->total_steps = count_steps(t);
+    t->total_steps = o->total_steps = count_steps(t);
 }
 
 bool trainer_bind(Trainer *t, Error *error) {
@@ -221,6 +250,8 @@ bool trainer_open(Trainer *t, TrainOptions *options, const Options *parsed, Erro
     resolve_defaults(t, parsed);
     t->order = order_create(t->dataset.order);
     passes_build(t, LARGEST_PASS);
+    t->model = (TrainModel){options,       t->source,        t->config,  t->base,
+                            t->base_title, t->content_notes, t->runtime, t->lora};
     if (t->lora && t->initial.layer_count == t->lora->layer_count)
         options_unused(parsed, "lora-init", "when --init-lora gives every layer");
     return (!t->lora || passes_check_targets(t, error)) && trainer_bind(t, error) &&
@@ -236,7 +267,6 @@ void trainer_close(Trainer *t) {
     runtime_close(t->runtime);
     adapter_file_close(&t->initial);
     dataset_release(&t->dataset);
-    run_images_release(&t->images);
     json_decref(t->inheritable);
     json_decref(t->content_notes);
     free(t->base_title);

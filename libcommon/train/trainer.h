@@ -9,6 +9,7 @@
 #include "flow/modulation.h"
 #include "model_files/model_folder.h"
 #include "train/loader.h"
+#include "train/model.h"
 #include "train/optimizer.h"
 
 // The forward and backward pass for one shape of micro-batch.
@@ -28,7 +29,7 @@ typedef struct {
     char *base_title;      // as results name the model; unset like `base`
     json_t *inheritable;   // train/output/inherit.h
     json_t *content_notes; // model_files/contents.h; run.json keeps them
-    RunImages images;
+    TrainModel model;
     AdapterFile initial; // --init-lora
     int64_t total_steps;
 

@@ -4,12 +4,13 @@
 #include "base/memory.h"
 #include "ranks/ranks.h"
 #include "train/batch_plan.h"
+#include "train/output/settings.h"
 #include "train/step.h"
 
 static bool check_same_run(const Trainer *t, const json_t *settings, Error *error) {
     // Only rank 0 reads the whole model to know it; here its fingerprint serves.
     json_t *shared = json_deep_copy(settings);
-    json_object_del(shared, MODEL_CONTENT_KEY);
+    json_object_del(shared, SETTING_MODEL_CONTENT);
     char *text = json_to_text(shared, false);
     json_decref(shared);
     string_append(&text, "%lld", (long long)t->total_steps);
@@ -75,8 +76,8 @@ bool worker_ranks_follow(Trainer *t, const Options *parsed, Error *error) {
     char *path = NULL;
     Resume resume = {0};
     bool ok =
-        resume_settings(t, parsed, &settings, error) && check_same_run(t, settings, error) &&
-        share_start(&resume, &path, error) &&
+        settings_create(&t->model, &t->dataset, parsed, &settings, error) &&
+        check_same_run(t, settings, error) && share_start(&resume, &path, error) &&
         (resume.step >= t->total_steps ||
          ((!path || open_checkpoint(path, &resume.checkpoint, error)) && take_steps(t, &resume, error)));
     checkpoint_close(&resume.checkpoint);

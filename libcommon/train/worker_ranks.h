@@ -3,6 +3,7 @@
 #pragma once
 
 #include "train/output/resume.h"
+#include "train/trainer.h"
 
 // The whole run, on a rank other than 0.
 bool worker_ranks_follow(Trainer *trainer, const Options *parsed, Error *error);

@@ -9,23 +9,24 @@
 #include <stdlib.h>
 
 static Error error;
+static const TrainOptions options = {.common.cache = "photos"};
 
-static Trainer trainer_on(const char *card) {
-    static TrainOptions options = {.common.cache = "photos"};
-    Trainer t = {.options = &options};
-    assert_ok(runtime_open(&(RuntimeOptions){"cpu", .plan = true, .gpu = card}, &t.runtime, &error));
-    return t;
+static Runtime *runtime_on(const char *card) {
+    Runtime *runtime;
+    assert_ok(runtime_open(&(RuntimeOptions){"cpu", .plan = true, .gpu = card}, &runtime, &error));
+    return runtime;
 }
 
 static void the_rate_is_a_share_of_the_published_peak_where_there_is_one(void **state) {
     (void)state;
-    Trainer gpu = trainer_on("a100-80g"), cpu = trainer_on(NULL);
-    Throughput pace = {0};
-    throughput_add(&pace, &gpu, &(StepResult){.flops = 78e12}, 0.5);
-    assert_string_equal(throughput_text(&pace, &gpu).text, "156 TFLOP/s, 50% of peak"); // of NVIDIA's 312
-    assert_string_equal(throughput_text(&pace, &cpu).text, "156 TFLOP/s");
-    runtime_close(gpu.runtime);
-    runtime_close(cpu.runtime);
+    Runtime *gpu = runtime_on("a100-80g"), *cpu = runtime_on(NULL);
+    Throughput throughput = {gpu, .options = &options};
+    throughput_add(&throughput, 78e12, 0.5, 0);
+    assert_string_equal(throughput_text(&throughput).text, "156 TFLOP/s, 50% of peak"); // of NVIDIA's 312
+    throughput.runtime = cpu;
+    assert_string_equal(throughput_text(&throughput).text, "156 TFLOP/s");
+    runtime_close(gpu);
+    runtime_close(cpu);
 }
 
 static int peak_tflops(const char *driver_name, int capability, int64_t mib) {
@@ -45,21 +46,22 @@ static void a_card_has_its_own_peak_and_never_that_of_a_like_name(void **state) 
     assert_int_equal(peak_tflops("NVIDIA GeForce RTX 4060 Laptop GPU", 89, 8188), 0);
 }
 
-static void assert_cause(const Trainer *t, double data_share, double streaming_share, const char *part) {
-    char *cause = throughput_cause(t, data_share, streaming_share);
+static void assert_cause(const Runtime *runtime, double data_share, double streaming_share,
+                         const char *part) {
+    char *cause = throughput_cause(&(Throughput){runtime, .options = &options}, data_share, streaming_share);
     assert_contains(cause ? cause : "none", part);
     free(cause);
 }
 
 static void the_cause_is_named_only_when_it_holds_steps_back(void **state) {
     (void)state;
-    Trainer gpu = trainer_on("h100"), cpu = trainer_on(NULL);
-    assert_cause(&gpu, 0.4, 0, "wait for data 40% of the time; put cache photos");
-    assert_cause(&gpu, 0, 0.9, "streaming holds the steps back: it takes 90%");
-    assert_cause(&gpu, 0.01, 0.5, "none"); // hidden behind the kernels
-    assert_cause(&cpu, 0.01, 0.5, "streaming");
-    runtime_close(gpu.runtime);
-    runtime_close(cpu.runtime);
+    Runtime *gpu = runtime_on("h100"), *cpu = runtime_on(NULL);
+    assert_cause(gpu, 0.4, 0, "wait for data 40% of the time; put cache photos");
+    assert_cause(gpu, 0, 0.9, "streaming holds the steps back: it takes 90%");
+    assert_cause(gpu, 0.01, 0.5, "none"); // hidden behind the kernels
+    assert_cause(cpu, 0.01, 0.5, "streaming");
+    runtime_close(gpu);
+    runtime_close(cpu);
 }
 
 int main(void) {

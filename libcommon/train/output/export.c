@@ -1,5 +1,4 @@
 #include "train/output/export.h"
-#include "model_files/contents.h"
 
 #include "adapters/files/metadata.h"
 #include "adapters/files/write.h"
@@ -8,204 +7,105 @@
 #include "base/memory.h"
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
+#include "model_files/contents.h"
 #include "model_files/export.h"
-#include "train/output/metrics_log.h"
 #include "train/output/model_card.h"
-#include "train/output/result.h"
 #include "train/output/result_format.h"
 
 #include <unistd.h>
 
 // kohya's own form for a whole model is the single file.
-static bool wants_single_file(const Trainer *t) {
-    const char *format = t->options->save_format;
-    return !strcmp(format, "single-file") || (!t->lora && !strcmp(format, "kohya"));
+static bool wants_single_file(const TrainModel *m) {
+    const char *format = m->options->save_format;
+    return !strcmp(format, "single-file") || (!m->adapter && !strcmp(format, "kohya"));
 }
 
-static char *single_file_name(const Export *d, int result) {
-    return string_format("%s%s.safetensors", d->name, result ? "_ema" : "");
+static bool check_weights(const Export *e, RunFile weights, Error *error) {
+    bool is_own = manifest_source(e->manifest, weights.name);
+    return output_check_own(weights.path, is_own, error) ||
+           fail_usage(error, "the result would replace %s, which %s", weights.path,
+                      is_own ? "is an input of this command; copy it elsewhere, or use another --output-dir"
+                             : "is not the file that this run wrote; move it, or use another --output-dir");
 }
 
-// In the run's folder and in a checkpoint. An adapter has no config.
-static char *result_file_name(const Trainer *t, int result, const char *of_model) {
-    return t->lora ? string_copy(result_name(t, result)) : path_join(result_name(t, result), of_model);
+static bool check_single_file(const Export *e, RunFile file, bool is_own, Error *error) {
+    return (strcmp(file.name, ADAPTER_FILE_NAME) != 0 && strcmp(file.name, RUN_EMA_LORA_FILE) != 0 &&
+            output_check_own(file.path, is_own, error)) ||
+           fail_usage(error, "--save-format %s would overwrite %s; give another --output-name",
+                      e->model->options->save_format, file.path);
 }
 
-static char *in_folder(const Export *d, const char *name) {
-    return path_join(d->trainer->options->output_dir, name);
-}
-
-static char *in_checkpoint(const Export *d, int64_t step, const char *name) {
-    char *checkpoint = run_checkpoint_path(d->trainer->options->output_dir, step);
-    char *path = path_join(checkpoint, name);
-    free(checkpoint);
-    return path;
-}
-
-// -1 unless the file records a step and the settings of a run of dit's.
-static int64_t recorded_step(const ResultForm *form) {
-    const char *step = json_string_value(json_object_get(form->metadata, METADATA_STEPS));
-    return step && json_object_get(form->metadata, METADATA_SETTINGS) ? strtoll(step, NULL, 10) : -1;
-}
-
-// In a run that keeps no record: the result of the step at which it finished, as saved or in the other
-// layout.
-static bool looks_delivered(const Export *d, const char *name, const ResultForm *form, int64_t finished) {
-    int64_t step = recorded_step(form);
-    char *path = in_folder(d, name), *saved = in_checkpoint(d, step, name);
-    ResultForm saved_form = {0};
-    Error absent;
-    bool looks = step >= 0 && (!finished || step == finished) &&
-                 (!result_form_read(d->trainer, saved, &saved_form, &absent) ||
-                  saved_form.layout != form->layout || run_files_are_equal(path, saved));
-    result_form_release(&saved_form);
-    free(saved);
-    free(path);
-    return looks;
-}
-
-// A model is linked to its checkpoint, and so shares its damage. What a user copies over it has another step.
-static bool shares_checkpoint(const Export *d, const char *name, const ResultForm *form, int64_t finished) {
-    char *path = in_folder(d, name), *saved = in_checkpoint(d, finished, name);
-    bool shares = path_is_same(path, saved) && (!form->metadata || recorded_step(form) == finished);
-    free(saved);
-    free(path);
-    return shares;
-}
-
-// Those that the record does not show to be dit's, and that are so all the same.
-static void adopt_result(const Export *d, int result) {
-    const Trainer *t = d->trainer;
-    char *name = result_file_name(t, result, MODEL_WEIGHTS_FILE), *path = in_folder(d, name);
-    char *config = result_file_name(t, result, MODEL_CONFIG_FILE);
-    char *newest = d->checkpoint ? path_join(d->checkpoint, name) : NULL;
-    int64_t finished = metrics_log_finished_step(t->options->output_dir);
-    ResultForm form;
-    Error unreadable;
-    result_form_read(t, path, &form, &unreadable);
-    bool is_of_other_step = finished && recorded_step(&form) >= 0 && recorded_step(&form) != finished;
-    if (shares_checkpoint(d, name, &form, finished) ||
-        (newest && !is_of_other_step && run_files_are_equal(path, newest)) ||
-        (!d->manifest->exists && looks_delivered(d, name, &form, finished))) {
-        manifest_adopt(d->manifest, name);
-        if (!d->manifest->exists)
-            manifest_adopt(d->manifest, config);
-    }
-    result_form_release(&form);
-    free(newest);
-    free(config);
-    free(path);
-    free(name);
-}
-
-// In a run that keeps no record, whatever its --save-format is now.
-static void adopt_single_file(const Export *d, int result) {
-    char *name = single_file_name(d, result), *path = in_folder(d, name);
-    TensorFiles *files = NULL;
-    Error unreadable;
-    if (file_kind(path) == FILE_TRANSFORMER && tensor_files_open(path, &files, &unreadable) &&
-        tensor_files_metadata(files, METADATA_SETTINGS))
-        manifest_adopt(d->manifest, name);
-    tensor_files_close(files);
-    free(path);
-    free(name);
-}
-
-static bool check_result(const Export *d, int result, Error *error) {
-    char *name = result_file_name(d->trainer, result, MODEL_WEIGHTS_FILE), *path = in_folder(d, name);
-    bool is_own = manifest_source(d->manifest, name);
-    bool ok =
-        output_check_own(path, is_own, error) ||
-        fail_usage(error, "the result would replace %s, which %s", path,
-                   is_own ? "is an input of this command; copy it elsewhere, or use another --output-dir"
-                          : "is not the file that this run wrote; move it, or use another --output-dir");
-    free(path);
-    free(name);
+static bool check_result(const Export *e, int result, Error *error) {
+    ResultFiles f = result_files(e->model, result, e->run_name, NULL);
+    bool ok = check_weights(e, f.weights, error) &&
+              (!wants_single_file(e->model) ||
+               check_single_file(e, f.single_file, manifest_source(e->manifest, f.single_file.name), error));
+    result_files_release(&f);
     return ok;
 }
 
-// `source` may be NULL. It gets what the file that is there was made from, or NULL.
-static bool check_single_file(const Export *d, int result, const char **source, Error *error) {
-    char *name = single_file_name(d, result), *path = in_folder(d, name);
-    const char *found = manifest_source(d->manifest, name);
-    bool ok = (strcmp(name, ADAPTER_FILE_NAME) != 0 && strcmp(name, RUN_EMA_LORA_FILE) != 0 &&
-               output_check_own(path, found, error)) ||
-              fail_usage(error, "--save-format %s would overwrite %s; give another --output-name",
-                         d->trainer->options->save_format, path);
-    if (source)
-        *source = found;
-    free(path);
-    free(name);
-    return ok;
-}
-
-bool export_check(const Export *d, bool has_steps_left, Error *error) {
-    const Trainer *t = d->trainer;
-    bool is_unrecorded_run = !d->manifest->exists && folder_is_run(t->options->output_dir);
-    if (is_unrecorded_run)
-        model_card_adopt(d->manifest);
-    for (int i = 0; i < result_count(t); i++) {
-        adopt_result(d, i);
-        if (is_unrecorded_run)
-            adopt_single_file(d, i);
-        if (has_steps_left &&
-            (!check_result(d, i, error) || (wants_single_file(t) && !check_single_file(d, i, NULL, error))))
+bool export_check(const Export *e, bool has_steps_left, Error *error) {
+    const TrainModel *m = e->model;
+    for (int i = 0; has_steps_left && i < result_count(m); i++)
+        if (!check_result(e, i, error))
             return false;
-    }
-    if (!t->lora || wants_single_file(t))
+    if (!m->adapter || wants_single_file(m))
         return true;
-    bool is_kohya = result_layout(t) == LAYOUT_KOHYA;
-    if (!train_options_check_format(t->options, error))
+    bool is_kohya = result_layout(m) == LAYOUT_KOHYA;
+    if (!train_options_check_format(m->options, error))
         return false;
-    if (t->lora->settings.is_dora)
+    if (m->adapter->settings.is_dora)
         log_note(
             "ComfyUI needs a DoRA as a merged model: add --save-format single-file, or run `dit-lora merge` "
             "on the result");
-    for (int i = 0; is_kohya && i < t->lora->layer_count; i++)
-        if (adapter_warn_of_kohya_layer(model_source_family(t->source)->publisher, t->lora->layers[i].module))
+    for (int i = 0; is_kohya && i < m->adapter->layer_count; i++)
+        if (adapter_warn_of_kohya_layer(model_source_family(m->source)->publisher,
+                                        m->adapter->layers[i].module))
             break;
     return true;
 }
 
 // A merge keeps the base model's number types, unless the user chose one.
-static ModelExport export_of_base(const Trainer *t) {
-    return (ModelExport){t->base, .strength = 1,
-                         .has_type = !t->lora || t->options->save_precision != SAVE_AUTO,
-                         .type = result_type(t)};
+static ModelExport export_of_base(const TrainModel *m) {
+    return (ModelExport){m->base, .strength = 1,
+                         .has_type = !m->adapter || m->options->save_precision != SAVE_AUTO,
+                         .type = result_type(m)};
 }
 
-int64_t export_bytes(const Trainer *t) {
-    if (!wants_single_file(t))
+int64_t export_single_file_bytes(const TrainModel *m) {
+    if (!wants_single_file(m))
         return 0;
-    ModelExport export = export_of_base(t);
-    return result_count(t) * (t->base.tensors ? model_export_bytes(&export) : t->lora ? 0 : result_bytes(t));
+    ModelExport export = export_of_base(m);
+    return result_count(m) * (m->base.tensors ? model_export_bytes(&export)
+                              : m->adapter    ? 0
+                                              : result_bytes(m));
 }
 
-static bool export_result(const Trainer *t, const char *from, const char *to, Error *error) {
+static bool convert_to_single_file(const TrainModel *m, const char *from, const char *to, Error *error) {
     AdapterFile adapter = {0};
     TensorFiles *tuned = NULL;
-    bool ok = t->lora ? adapter_file_open(from, &adapter, error) : tensor_files_open(from, &tuned, error);
-    ModelExport export = export_of_base(t);
-    if (ok && t->lora) {
+    bool ok = m->adapter ? adapter_file_open(from, &adapter, error) : tensor_files_open(from, &tuned, error);
+    ModelExport export = export_of_base(m);
+    if (ok && m->adapter) {
         export.adapter = &adapter;
         export.metadata = adapter_merged_metadata(&adapter);
     } else if (ok) {
-        export = (ModelExport){{t->base.config, tuned}, .metadata = tensor_files_copy_metadata(tuned)};
+        export = (ModelExport){{m->base.config, tuned}, .metadata = tensor_files_copy_metadata(tuned)};
     }
-    ok = ok && model_export_file(&export, model_source_family(t->source)->publisher, to, error);
+    ok = ok && model_export_file(&export, model_source_family(m->source)->publisher, to, error);
     json_decref(export.metadata);
     tensor_files_close(tuned);
     adapter_file_close(&adapter);
     return ok;
 }
 
-// All that decides the single file's bytes.
-static bool single_file_source(const Trainer *t, const char *from, HashText *text, Error *error) {
+// A hash of all that decides the single file's bytes, which the manifest keeps as its source.
+static bool single_file_source(const TrainModel *m, const char *from, HashText *text, Error *error) {
     Hash parts[2];
     if (!hash_file(from, &parts[0], error) ||
-        !content_of_part(t->source, "transformer", t->content_notes, &parts[1], error))
+        !content_of_part(m->source, "transformer", m->content_notes, &parts[1], error))
         return false;
-    ModelExport export = export_of_base(t);
+    ModelExport export = export_of_base(m);
     Hasher *hasher = hasher_new();
     hasher_add(hasher, parts, sizeof parts);
     hasher_add_string(hasher, export.has_type ? dtype_name(export.type) : "");
@@ -213,128 +113,121 @@ static bool single_file_source(const Trainer *t, const char *from, HashText *tex
     return true;
 }
 
-// A run that keeps no record cannot tell that its file is up to date before it has merged it again.
-static bool write_single_file(const Export *d, int result, const char *from, Error *error) {
-    const char *folder = d->trainer->options->output_dir, *present;
-    char *name = single_file_name(d, result), *path = in_folder(d, name), *aside = run_partial_path(folder);
+// Without a manifest, the only way to tell that the file is up to date is to make it again and compare.
+static bool write_single_file(const Export *e, const ResultFiles *f, const char *from, Error *error) {
+    RunFile file = f->single_file;
+    const char *folder = e->manifest->folder, *old_source = manifest_source(e->manifest, file.name);
+    char *partial = run_partial_path(folder);
     HashText source;
-    bool ok = check_single_file(d, result, &present, error) &&
-              single_file_source(d->trainer, from, &source, error) &&
-              ((present && strcmp(present, source.text) == 0) ||
-               (run_remove_partial(folder, error) && export_result(d->trainer, from, aside, error) &&
-                (!d->manifest->exists && run_files_are_equal(aside, path)
-                     ? run_remove_partial(folder, error)
-                     : manifest_commit(d->manifest, name, source.text, error))));
+    bool ok =
+        check_single_file(e, file, old_source, error) && single_file_source(e->model, from, &source, error);
+    if (ok && !(old_source && strcmp(old_source, source.text) == 0))
+        ok = run_remove_partial(folder, error) && convert_to_single_file(e->model, from, partial, error) &&
+             (!e->manifest->exists && run_files_are_equal(partial, file.path)
+                  ? run_remove_partial(folder, error)
+                  : manifest_commit(e->manifest, file.name, source.text, error));
     if (ok)
-        log_note("the %s model as one file is %s", result ? "averaged" : "whole", path);
-    free(aside);
-    free(path);
-    free(name);
+        log_note("the %s model as one file is %s", f->result ? "averaged" : "whole", file.path);
+    free(partial);
     return ok;
 }
 
-// A whole model is linked where the file system allows, to save its size in disk and time. `form` is NULL to
-// keep the stored one.
-static bool replace_result(const Export *d, int result, const char *stored, const ResultForm *form,
-                           Error *error) {
-    const Trainer *t = d->trainer;
-    char *name = result_file_name(t, result, MODEL_WEIGHTS_FILE);
-    char *aside = run_partial_path(t->options->output_dir);
-    bool ok = run_remove_partial(t->options->output_dir, error) &&
-              (form ? result_form_write(t, result, d->opened, stored, form, aside, error)
-                    : (!t->lora && link(stored, aside) == 0) || file_copy(stored, aside, error)) &&
-              manifest_commit(d->manifest, name, NULL, error);
-    free(aside);
-    free(name);
+// `format` is NULL to keep that of `from`. A whole model is then hard-linked if the file system allows, which
+// saves disk and time.
+static bool replace_weights(const Export *e, const ResultFiles *f, const char *from,
+                            const ResultFormat *format, Error *error) {
+    char *partial = run_partial_path(e->manifest->folder);
+    bool ok =
+        run_remove_partial(e->manifest->folder, error) &&
+        (format ? result_format_write(e->model, f->result, e->opened, from, format, partial, error)
+                : (!e->model->adapter && link(from, partial) == 0) || file_copy(from, partial, error)) &&
+        manifest_commit(e->manifest, f->weights.name, NULL, error);
+    free(partial);
     return ok;
 }
 
-// `path` may be replaced. If `is_current`, it is of this step, though perhaps in another form.
-static bool update_result(const Export *d, int result, const char *stored, const char *path, bool is_current,
-                          Error *error) {
-    ResultForm form, wanted = {0}, present = {0};
+// `is_current` says that the file in place is of this step, though perhaps in another format.
+static bool update_weights(const Export *e, const ResultFiles *f, bool is_current, Error *error) {
+    const char *path = f->weights.path, *from = f->saved ? f->saved : path;
+    ResultFormat saved, wanted = {0}, present = {0};
     Error unreadable;
-    bool ok = result_form_read(d->trainer, stored, &form, error);
+    bool ok = result_format_read(e->model, from, &saved, error);
     if (ok) {
-        wanted = result_form_wanted(d->trainer, &form);
-        bool is_as_stored = result_form_equal(&form, &wanted);
-        ok = (is_current && result_form_read(d->trainer, path, &present, &unreadable) &&
-              result_form_equal(&present, &wanted)) ||
-             (is_as_stored && run_files_are_equal(path, stored)) ||
-             replace_result(d, result, stored, is_as_stored ? NULL : &wanted, error);
+        wanted = result_format_wanted(e->model, &saved);
+        bool is_as_saved = result_format_equal(&saved, &wanted);
+        bool is_up_to_date = (is_current && result_format_read(e->model, path, &present, &unreadable) &&
+                              result_format_equal(&present, &wanted)) ||
+                             (is_as_saved && run_files_are_equal(path, from));
+        ok = is_up_to_date || replace_weights(e, f, from, is_as_saved ? NULL : &wanted, error);
     }
-    result_form_release(&present);
-    result_form_release(&wanted);
-    result_form_release(&form);
-    return ok;
+    result_format_release(&present);
+    result_format_release(&wanted);
+    result_format_release(&saved);
+    return ok && manifest_drop_old_hashes(e->manifest, f->weights.name, error);
 }
 
-static bool write_model_config(const Export *d, int result, Error *error) {
-    char *name = result_file_name(d->trainer, result, MODEL_CONFIG_FILE);
-    char *from = path_join(d->checkpoint, name), *text = NULL;
-    bool ok = !manifest_may_replace(d->manifest, name) ||
-              (file_read(from, GIB, &text, NULL, error) && manifest_put_text(d->manifest, name, text, error));
+static bool copy_model_config(const Export *e, const char *name, Error *error) {
+    char *from = path_join(e->checkpoint, name), *text = NULL;
+    bool ok = !manifest_may_replace(e->manifest, name) ||
+              (file_read(from, GIB, &text, NULL, error) && manifest_put_text(e->manifest, name, text, error));
     free(text);
     free(from);
-    free(name);
     return ok;
 }
 
-// Sets `*weights` to the file that then holds the run's result, which the caller frees; or to NULL.
-static bool write_result(const Export *d, int result, char **weights, Error *error) {
-    const Trainer *t = d->trainer;
-    char *name = result_file_name(t, result, MODEL_WEIGHTS_FILE), *path = in_folder(d, name);
-    char *stored = d->checkpoint ? path_join(d->checkpoint, name) : NULL;
-    bool is_own = manifest_source(d->manifest, name), ok = true;
+// Sets `*weights` to the path in `f` that then holds the result, or to NULL if none does.
+static bool write_weights(const Export *e, const ResultFiles *f, const char **weights, Error *error) {
+    const char *path = f->weights.path;
+    bool is_own = manifest_source(e->manifest, f->weights.name);
     Error refusal;
-    if ((stored || is_own || !path_exists(path)) && output_check_own(path, is_own, &refusal)) {
-        ok = update_result(d, result, stored ? stored : path, path, is_own && d->was_delivered, error) &&
-             manifest_drop_old_hashes(d->manifest, name, error) &&
-             (t->lora || !stored || write_model_config(d, result, error));
-        *weights = string_copy(path);
-    } else {
-        log_warning("%s is %s, and is left alone%s%s", path,
-                    is_own ? "an input of this command" : "not the file that this run wrote",
-                    stored ? "; the run's result is " : "", stored ? stored : "");
-        *weights = stored ? string_copy(stored) : NULL;
+    if ((f->saved || is_own || !path_exists(path)) && output_check_own(path, is_own, &refusal)) {
+        *weights = path;
+        return update_weights(e, f, is_own && e->was_exported, error) &&
+               (!f->config_name || !f->saved || copy_model_config(e, f->config_name, error));
     }
-    free(stored);
-    free(path);
-    free(name);
-    return ok;
+    log_warning("%s is %s, and is left alone%s%s", path,
+                is_own ? "an input of this command" : "not the file that this run wrote",
+                f->saved ? "; the run's result is " : "", f->saved ? f->saved : "");
+    *weights = f->saved;
+    return true;
 }
 
-static bool write_card(const Export *d, const char *weights, Error *error) {
-    // A run that keeps no record has a card of its own time, which stays unless the result has changed.
-    if (!d->manifest->exists && d->was_delivered && directory_has(d->manifest->folder, "README.md"))
+static bool write_result(const Export *e, const ResultFiles *f, const char **weights, Error *error) {
+    if (!write_weights(e, f, weights, error))
+        return false;
+    if (!wants_single_file(e->model))
         return true;
-    char *single = wants_single_file(d->trainer) ? single_file_name(d, 0) : NULL;
-    ResultForm form;
-    bool ok = result_form_read(d->trainer, weights, &form, error) &&
-              model_card_write(d->trainer, d->manifest, d->name, form.metadata, single, error);
-    result_form_release(&form);
-    free(single);
+    return *weights ? write_single_file(e, f, *weights, error)
+                    : fail(error, "%s has neither its result nor its last checkpoint to make one file of",
+                           e->manifest->folder);
+}
+
+static bool write_card(const Export *e, const ResultFiles *f, const char *weights, Error *error) {
+    // A finished run of the first release keeps its card, unless this command has changed a result.
+    if (!e->manifest->exists && e->was_exported && directory_has(e->manifest->folder, MODEL_CARD_FILE))
+        return true;
+    ResultFormat format;
+    bool ok = result_format_read(e->model, weights, &format, error) &&
+              model_card_write(e->model, e->manifest, e->run_name, format.metadata,
+                               wants_single_file(e->model) ? f->single_file.name : NULL, error);
+    result_format_release(&format);
     return ok;
 }
 
-bool export_write(const Export *d, Error *error) {
-    const Trainer *t = d->trainer;
-    char *weights[2] = {0};
-    bool ok = true;
-    for (int i = 0; ok && i < result_count(t); i++)
-        ok = write_result(d, i, &weights[i], error) &&
-             (!wants_single_file(t) ||
-              (weights[i]
-                   ? write_single_file(d, i, weights[i], error)
-                   : fail(error, "%s has neither its result nor its last checkpoint to make one file of",
-                          t->options->output_dir)));
-    ok = ok && (!weights[0] || write_card(d, weights[0], error));
-    if (ok && weights[0]) {
-        char *shown = t->lora ? string_copy(weights[0]) : path_directory(weights[0]);
-        log_note("finished %lld steps: the result is %s", (long long)t->at.step, shown);
+bool export_write(const Export *e, Error *error) {
+    const TrainModel *m = e->model;
+    ResultFiles trained = result_files(m, 0, e->run_name, e->checkpoint);
+    ResultFiles averaged = result_files(m, 1, e->run_name, e->checkpoint);
+    const char *weights = NULL, *averaged_weights;
+    bool ok = write_result(e, &trained, &weights, error) &&
+              (result_count(m) == 1 || write_result(e, &averaged, &averaged_weights, error)) &&
+              (!weights || write_card(e, &trained, weights, error));
+    if (ok && weights) {
+        char *shown = m->adapter ? string_copy(weights) : path_directory(weights);
+        log_note("finished %lld steps: the result is %s", (long long)e->step, shown);
         free(shown);
     }
-    free(weights[0]);
-    free(weights[1]);
+    result_files_release(&trained);
+    result_files_release(&averaged);
     return ok;
 }

@@ -1,25 +1,27 @@
-// What a finished run puts at the top of its folder: the result of its last checkpoint, a model card, and for
-// --save-format single-file the whole model as NAME.safetensors. It replaces only files that dit wrote.
+// Writes what a finished run puts at the top of its folder: the results of its last checkpoint, a model card,
+// and for --save-format single-file the whole model as NAME.safetensors. It replaces only files that dit
+// wrote.
 #pragma once
 
 #include "checkpoint/manifest.h"
-#include "train/trainer.h"
+#include "train/output/result.h"
 
 typedef struct {
-    const Trainer *trainer;
-    const char *name; // of the adapters
+    const TrainModel *model;
+    const char *run_name;
     Manifest *manifest;
-    const char *checkpoint;   // the newest whole one, or NULL
-    const Checkpoint *opened; // the same one if the run is found finished, and only then
-    bool was_delivered;       // the run had finished at this step already
+    // The rest is for export_write.
+    int64_t step;
+    const char *checkpoint;   // of that step; NULL if it is gone and only the result is left
+    const Checkpoint *opened; // the same one, if the run was found with no step left to take; else NULL
+    bool was_exported;        // the run had finished at this step before
 } Export;
 
-// Before the first step: finds which files are dit's, refuses what could not be written at the end, and says
-// what will not load where.
-bool export_check(const Export *delivery, bool has_steps_left, Error *error);
+// Before the first step: refuses what could not be written at the end, and says which programs will not load
+// the result.
+bool export_check(const Export *export, bool has_steps_left, Error *error);
 
-int64_t export_bytes(const Trainer *trainer);
+int64_t export_single_file_bytes(const TrainModel *model);
 
-// Writes what is missing or out of date, and names the result. Without a checkpoint, the result is there
-// already.
-bool export_write(const Export *delivery, Error *error);
+// Writes what is missing or out of date, and names the result.
+bool export_write(const Export *export, Error *error);

@@ -2,10 +2,12 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
+#include "train/output/export.h"
 
 #include <stdio.h>
 
@@ -16,10 +18,8 @@ static bool holds_run(const char *folder) {
     return holds;
 }
 
-// dit-bucket passes over a run's folder, so the images in it would drop out of the dataset.
-static bool check_not_among_images(const Trainer *t, Error *error) {
-    const SampleList *list = &t->dataset.samples;
-    const char *folder = t->options->output_dir;
+// dit-bucket skips a run's folder, so the images in it would drop out of the dataset.
+static bool check_not_among_images(const char *folder, const SampleList *list, Error *error) {
     char *last = NULL;
     bool is_among = false;
     for (int64_t i = 0; !is_among && i < list->count; i++) {
@@ -33,7 +33,8 @@ static bool check_not_among_images(const Trainer *t, Error *error) {
            fail_usage(error, "%s holds the images that are trained on; give another --output-dir", folder);
 }
 
-// By a key of the first JSON value in it. Within a run, one that a crash has cut short is dit's too.
+// Within a run, a file is dit's if its first JSON value has `key`, or if a crash has cut it short or zeroed
+// it.
 static bool is_own_json(const char *path, const char *key, bool is_in_run) {
     FILE *file = path_is_file(path) ? fopen(path, "re") : NULL;
     if (!file)
@@ -58,12 +59,12 @@ static bool check_file(const char *folder, const char *name, const char *key, bo
     return ok;
 }
 
-bool folder_check(const Trainer *t, Error *error) {
-    const char *folder = t->options->output_dir, *model = model_source_name(t->source);
+bool folder_check(const TrainModel *m, const SampleList *samples, Error *error) {
+    const char *folder = m->options->output_dir, *model = model_source_name(m->source);
     if (path_is_same(folder, model))
         return fail_usage(error, "%s is the model that is trained on; give another --output-dir", folder);
     bool is_run = holds_run(folder);
-    return (is_run || (output_check_folder(folder, error) && check_not_among_images(t, error) &&
+    return (is_run || (output_check_folder(folder, error) && check_not_among_images(folder, samples, error) &&
                        check_file(folder, RUN_CONFIG_FILE, NULL, false, error) &&
                        check_file(folder, RUN_IMAGES_FILE, NULL, false, error))) &&
            check_file(folder, RUN_RECORD_FILE, "settings", is_run, error) &&
@@ -72,18 +73,17 @@ bool folder_check(const Trainer *t, Error *error) {
            check_file(folder, RUN_METRICS_FILE, "grad_norm", is_run, error);
 }
 
-static bool saves_checkpoint(const Trainer *t, int64_t step) {
-    const TrainOptions *o = t->options;
-    return step == t->total_steps || step % o->checkpointing_steps == 0 ||
-           (!t->lora && o->validation_steps && step % o->validation_steps == 0);
+static bool saves_checkpoint(const TrainOptions *o, int64_t step) {
+    return step == o->total_steps || step % o->checkpointing_steps == 0 ||
+           (o->recipe.model_type == MODEL_FULL && o->validation_steps && step % o->validation_steps == 0);
 }
 
-static bool check_checkpoints(const Trainer *t, int64_t steps_done, Error *error) {
-    const char *folder = t->options->output_dir;
+static bool check_checkpoints(const TrainOptions *o, int64_t steps_done, Error *error) {
+    const char *folder = o->output_dir;
     SavedList others = run_list_others_checkpoints(folder);
     bool ok = true;
     for (const Saved *other = others.items; ok && other != others.items + others.count; other++)
-        ok = other->step <= steps_done || other->step > t->total_steps || !saves_checkpoint(t, other->step) ||
+        ok = other->step <= steps_done || other->step > o->total_steps || !saves_checkpoint(o, other->step) ||
              checkpoint_can_save(folder, other->step) ||
              fail_usage(error,
                         "%s is not a checkpoint of dit's, and this run would save one under that name; move "
@@ -94,8 +94,8 @@ static bool check_checkpoints(const Trainer *t, int64_t steps_done, Error *error
 }
 
 // Within a run, an adapter that is in the way is set aside.
-static bool check_adapters(const Trainer *t, const char *name, int64_t steps_done, Error *error) {
-    const char *folder = t->options->output_dir;
+static bool check_adapters(const TrainOptions *o, const char *name, int64_t steps_done, Error *error) {
+    const char *folder = o->output_dir;
     SavedList adapters = run_list_adapters(folder);
     bool ok = true, is_run = holds_run(folder);
     for (const Saved *saved = adapters.items; ok && saved != adapters.items + adapters.count; saved++) {
@@ -110,7 +110,32 @@ static bool check_adapters(const Trainer *t, const char *name, int64_t steps_don
     return ok;
 }
 
-bool folder_check_saves(const Trainer *t, const char *name, int64_t steps_done, Error *error) {
-    return check_checkpoints(t, steps_done, error) &&
-           (!t->lora || check_adapters(t, name, steps_done, error));
+bool folder_check_saves(const TrainOptions *o, const char *name, int64_t steps_done, Error *error) {
+    return check_checkpoints(o, steps_done, error) &&
+           (o->recipe.model_type == MODEL_FULL || check_adapters(o, name, steps_done, error));
+}
+
+int64_t folder_bytes_to_write(const TrainModel *m, int64_t steps_done) {
+    const TrainOptions *o = m->options;
+    int64_t steps = o->total_steps - steps_done, checkpoints = divide_up(steps, o->checkpointing_steps);
+    bool saves_between = o->validation_steps % o->checkpointing_steps != 0;
+    int64_t saves = checkpoints + (saves_between ? steps / o->validation_steps : 0);
+    checkpoints =
+        checkpoint_growth(o->output_dir, steps_done, m->adapter ? checkpoints : saves, o->checkpoint_limit);
+    // A whole model's result shares its disk with the last checkpoint, but outlives it in an extended run.
+    int64_t results = m->adapter ? saves + 2
+                                 : directory_has(o->output_dir, RUN_MODEL_FOLDER) +
+                                       directory_has(o->output_dir, RUN_EMA_MODEL_FOLDER);
+    return saturated_i64((double)results * (double)result_bytes(m) + (double)export_single_file_bytes(m) +
+                         (double)checkpoints * (double)result_checkpoint_bytes(m));
+}
+
+bool folder_check_disk(const TrainModel *m, int64_t steps_done, Error *error) {
+    const char *folder = m->options->output_dir;
+    int64_t needed = folder_bytes_to_write(m, steps_done), available = disk_free_bytes(folder);
+    return available < 0 || needed <= available ||
+           fail(error,
+                "this run writes %s, and %s has %s free; make room, or save less with "
+                "--checkpoints-total-limit or --checkpointing-steps",
+                format_bytes(needed).text, folder, format_bytes(available).text);
 }

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "ranks/ranks.h"
+#include "train/output/settings.h"
 
 #define NOT_KEPT "output-dir|resume-from-checkpoint"
 #define ALSO_KEPT "cache|mixed-precision|deterministic"
@@ -45,7 +46,7 @@ static void update_option(json_t *stored, const json_t *now, const char *name, b
     free(key);
 }
 
-void inheritable_update_form(json_t *stored, const json_t *now, bool drops_absent) {
+void inheritable_update_format(json_t *stored, const json_t *now, bool drops_absent) {
     static const char *const names[] = {"save-format", "save-precision", "output-name", "model-variant"};
     for (int i = 0; i < COUNT_OF(names); i++)
         update_option(stored, now, names[i], drops_absent);
@@ -68,18 +69,18 @@ json_t *inheritable_without_paths(const json_t *inheritable) {
     return options;
 }
 
-// Of the recipe, as it was worked out.
+// Copies the recipe's resolved values: those in `names`, or all if that is NULL.
 static void copy_settings(json_t *to, const json_t *settings, const char *names) {
     for (const Option *option = recipe_options; option->name; option++) {
-        char *flag = string_format("--%s", option->name), *key = option_key(option->name);
-        if (json_object_get(settings, flag) && (!names || name_position(key, names) >= 0))
-            json_object_set(to, key, json_object_get(settings, flag));
+        char *key = option_key(option->name);
+        json_t *value = settings_flag(settings, option->name);
+        if (value && (!names || name_position(key, names) >= 0))
+            json_object_set(to, key, value);
         free(key);
-        free(flag);
     }
 }
 
-// A run of the first release kept no list of what was given, but every option as it was worked out.
+// The first release did not record which options were given, so its runs hand on every resolved value.
 static json_t *resolved_options(const TrainOptions *o, const Options *parsed, const char *run,
                                 const json_t *settings) {
     json_t *options = json_object(), *config = json_load_kept(run, RUN_CONFIG_FILE);
@@ -102,9 +103,9 @@ static json_t *resolved_options(const TrainOptions *o, const Options *parsed, co
 }
 
 // A checkpoint holds all that the starting adapter gave, so that file need not last.
-static void do_without_lost_adapter(json_t *options, const json_t *settings) {
+static void drop_lost_init_lora(json_t *options, const json_t *settings) {
     const char *path = json_string_value(json_object_get(options, "init_lora"));
-    const char *hash = json_string_value(json_object_get(settings, "--init-lora"));
+    const char *hash = json_string_value(json_object_get(settings, SETTING_INIT_LORA));
     if (!hash || strcmp(hash, "none") == 0 || (path && path_exists(path)))
         return;
     json_object_del(options, "init_lora");
@@ -114,16 +115,16 @@ static void do_without_lost_adapter(json_t *options, const json_t *settings) {
 // `checkpoint` may be NULL. The run's own record is the later one, unless a checkpoint is named.
 static json_t *read_options(const TrainOptions *o, const Options *parsed, const char *run,
                             const char *checkpoint, bool is_named) {
-    json_t *of_run = json_load_kept(run, RUN_RECORD_FILE);
+    json_t *run_record = json_load_kept(run, RUN_RECORD_FILE);
     json_t *saved = checkpoint ? json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE) : NULL;
-    const json_t *record = is_named || !json_object_get(of_run, "settings") ? saved : of_run;
+    const json_t *record = is_named || !json_object_get(run_record, "settings") ? saved : run_record;
     const json_t *settings = json_object_get(record, "settings"), *given = json_object_get(record, "options");
     json_t *options = given ? inheritable_without_paths(given) : resolved_options(o, parsed, run, settings);
-    copy_options(options, json_object_get(of_run, "options"), true);
+    copy_options(options, json_object_get(run_record, "options"), true);
     if (checkpoint)
-        do_without_lost_adapter(options, settings);
+        drop_lost_init_lora(options, settings);
     json_decref(saved);
-    json_decref(of_run);
+    json_decref(run_record);
     return options;
 }
 

@@ -9,7 +9,8 @@ bool inherit_run_options(const TrainOptions *options, Options *parsed, Error *er
 
 // What a later resume will inherit, as a new object. Call it before defaults are worked out.
 json_t *inheritable_options(const Options *parsed);
-// Makes `stored`, which may be NULL, ask for the layout, type, name and metadata that `now` asks for.
-void inheritable_update_form(json_t *stored, const json_t *now, bool drops_absent);
+// Copies the options for the result's layout, type, name and metadata from `now` to `stored`, which may be
+// NULL. With `drops_absent`, those that `now` lacks are removed.
+void inheritable_update_format(json_t *stored, const json_t *now, bool drops_absent);
 // A new object without the paths, for a checkpoint, which people pass on.
 json_t *inheritable_without_paths(const json_t *inheritable);

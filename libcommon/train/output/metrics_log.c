@@ -27,78 +27,79 @@ static off_t bytes_through_step(FILE *metrics, int64_t last_step) {
     return kept;
 }
 
-bool metrics_log_open(MetricsLog *j, const Trainer *t, Error *error) {
-    *j = (MetricsLog){
-        .metrics_path = path_join(t->options->output_dir, RUN_METRICS_FILE),
-        .status_path = path_join(t->options->output_dir, RUN_STATUS_FILE),
-        .progress = progress_start("training", "images", t->at.step, max_i64(t->total_steps, t->at.step)),
-        .trainer = t,
-        .smooth_loss = NAN};
-    j->progress.items_per_unit = (double)t->dataset.order.step_samples;
+bool metrics_log_open(MetricsLog *log, const TrainOptions *o, const Runtime *runtime, int64_t step,
+                      Error *error) {
+    *log = (MetricsLog){.metrics_path = path_join(o->output_dir, RUN_METRICS_FILE),
+                        .status_path = path_join(o->output_dir, RUN_STATUS_FILE),
+                        .progress = progress_start("training", "images", step, max_i64(o->total_steps, step)),
+                        .throughput = {runtime, o},
+                        .smooth_loss = NAN};
+    log->progress.items_per_unit = (double)recipe_step_samples(&o->recipe);
     // The file is written in place, which must not reach a copy of the run that `cp -al` made.
     struct stat status;
-    if (stat(j->metrics_path, &status) == 0 && status.st_nlink > 1 &&
-        !file_copy(j->metrics_path, j->metrics_path, error))
+    if (stat(log->metrics_path, &status) == 0 && status.st_nlink > 1 &&
+        !file_copy(log->metrics_path, log->metrics_path, error))
         return false;
-    j->metrics = fopen(j->metrics_path, "a+e");
-    if (!j->metrics)
-        return fail_errno(error, "write", j->metrics_path);
-    j->metrics_bytes = bytes_through_step(j->metrics, t->at.step);
-    if (ferror(j->metrics))
-        return fail_errno(error, "read", j->metrics_path);
-    return ftruncate(fileno(j->metrics), j->metrics_bytes) == 0 ||
-           fail_errno(error, "write", j->metrics_path);
+    log->metrics = fopen(log->metrics_path, "a+e");
+    if (!log->metrics)
+        return fail_errno(error, "write", log->metrics_path);
+    log->metrics_bytes = bytes_through_step(log->metrics, step);
+    if (ferror(log->metrics))
+        return fail_errno(error, "read", log->metrics_path);
+    return ftruncate(fileno(log->metrics), log->metrics_bytes) == 0 ||
+           fail_errno(error, "write", log->metrics_path);
 }
 
-void metrics_log_close(MetricsLog *j) {
-    if (j->metrics)
-        fclose(j->metrics);
-    free(j->metrics_path);
-    free(j->status_path);
-    *j = (MetricsLog){0};
+void metrics_log_close(MetricsLog *log) {
+    if (log->metrics)
+        fclose(log->metrics);
+    free(log->metrics_path);
+    free(log->status_path);
+    *log = (MetricsLog){0};
 }
 
-bool metrics_log_step(MetricsLog *j, const StepResult *result, int64_t step, double seconds, json_t *samples,
-                      Error *error) {
+bool metrics_log_step(MetricsLog *log, const StepResult *result, int64_t step, double seconds,
+                      json_t *samples, Error *error) {
     json_t *record = json_pack("{s:I, s:o, s:f, s:o, s:f, s:O}", "step", (json_int_t)step, "loss",
                                json_finite(result->loss), "lr", result->learning_rate, "grad_norm",
                                json_finite(result->gradient_norm), "seconds", round(seconds * 1e6) / 1e6,
                                "samples", samples);
     char *line = json_to_text(record, false);
     string_append(&line, "\n");
-    bool ok = file_write_at(fileno(j->metrics), j->metrics_path, line, (int64_t)strlen(line),
-                            j->metrics_bytes, error);
-    j->metrics_bytes += (int64_t)strlen(line);
+    bool ok = file_write_at(fileno(log->metrics), log->metrics_path, line, (int64_t)strlen(line),
+                            log->metrics_bytes, error);
+    log->metrics_bytes += (int64_t)strlen(line);
     free(line);
     json_decref(record);
 
-    double weight = fmax(LOSS_SMOOTHING, 1 / (double)(step - j->progress.first));
+    double weight = fmax(LOSS_SMOOTHING, 1 / (double)(step - log->progress.first));
     if (isfinite(result->loss))
-        j->smooth_loss =
-            isnan(j->smooth_loss) ? result->loss : j->smooth_loss + weight * (result->loss - j->smooth_loss);
-    throughput_add(&j->pace, j->trainer, result, seconds);
-    char detail[sizeof j->progress.detail];
-    snprintf(detail, sizeof detail, "loss %.4f, %s", j->smooth_loss,
-             throughput_text(&j->pace, j->trainer).text);
-    progress_update(&j->progress, step, detail);
-    return ok && (clock_seconds() - j->status_written < STATUS_INTERVAL_SECONDS ||
-                  metrics_log_status(j, "running", error));
+        log->smooth_loss = isnan(log->smooth_loss)
+                               ? result->loss
+                               : log->smooth_loss + weight * (result->loss - log->smooth_loss);
+    throughput_add(&log->throughput, result->flops, seconds, result->data_seconds);
+    char detail[sizeof log->progress.detail];
+    snprintf(detail, sizeof detail, "loss %.4f, %s", log->smooth_loss,
+             throughput_text(&log->throughput).text);
+    progress_update(&log->progress, step, detail);
+    return ok && (clock_seconds() - log->status_written < STATUS_INTERVAL_SECONDS ||
+                  metrics_log_status(log, "running", error));
 }
 
-bool metrics_log_sync(MetricsLog *j, Error *error) {
-    return fsync(fileno(j->metrics)) == 0 || fail_errno(error, "write", j->metrics_path);
+bool metrics_log_sync(MetricsLog *log, Error *error) {
+    return fsync(fileno(log->metrics)) == 0 || fail_errno(error, "write", log->metrics_path);
 }
 
-bool metrics_log_status(MetricsLog *j, const char *state, Error *error) {
-    const Progress *p = &j->progress;
-    j->status_written = clock_seconds();
-    double steps_per_second = (double)(p->done - p->first) / (j->status_written - p->started);
+bool metrics_log_status(MetricsLog *log, const char *state, Error *error) {
+    const Progress *p = &log->progress;
+    log->status_written = clock_seconds();
+    double steps_per_second = (double)(p->done - p->first) / (log->status_written - p->started);
     json_t *status = json_pack(
         "{s:s, s:I, s:I, s:o, s:o, s:o}", "state", state, "step", (json_int_t)p->done, "total_steps",
-        (json_int_t)p->total, "loss", json_finite(j->smooth_loss), "images_per_second",
+        (json_int_t)p->total, "loss", json_finite(log->smooth_loss), "images_per_second",
         json_finite(steps_per_second * p->items_per_unit), "seconds_left",
         json_finite(steps_per_second > 0 ? round((double)(p->total - p->done) / steps_per_second) : NAN));
-    bool ok = json_save(j->status_path, status, error);
+    bool ok = json_save(log->status_path, status, error);
     json_decref(status);
     return ok;
 }

@@ -1,7 +1,8 @@
-// What a run says about itself while it goes: metrics.jsonl, status.json and the progress line.
+// Reports a run's progress in metrics.jsonl, status.json and the progress line.
 #pragma once
 
 #include "base/progress.h"
+#include "train/step.h"
 #include "train/throughput.h"
 
 #include <stdio.h>
@@ -10,25 +11,25 @@ typedef struct {
     char *metrics_path, *status_path;
     FILE *metrics;
     int64_t metrics_bytes;
-    const Trainer *trainer;
     Progress progress;
-    Throughput pace;
+    Throughput throughput;
     double smooth_loss; // over about the last twenty steps
     double status_written;
 } MetricsLog;
 
-// Drops the lines of steps after the trainer's, which will be taken again. Close it even after a failure.
-bool metrics_log_open(MetricsLog *journal, const Trainer *trainer, Error *error);
-void metrics_log_close(MetricsLog *journal); // accepts a zeroed one
+// Drops the lines of steps after `step`, which will be taken again. Close it even after a failure.
+bool metrics_log_open(MetricsLog *log, const TrainOptions *options, const Runtime *runtime, int64_t step,
+                      Error *error);
+void metrics_log_close(MetricsLog *log); // accepts a zeroed one
 
 // Records the step that the trainer has just taken. `samples` is the array of their ids.
-bool metrics_log_step(MetricsLog *journal, const StepResult *result, int64_t step, double seconds,
+bool metrics_log_step(MetricsLog *log, const StepResult *result, int64_t step, double seconds,
                       json_t *samples, Error *error);
 
 // Puts the metrics on disk, so that no checkpoint is ahead of them.
-bool metrics_log_sync(MetricsLog *journal, Error *error);
+bool metrics_log_sync(MetricsLog *log, Error *error);
 
 // `state` is running, stopped, failed or finished.
-bool metrics_log_status(MetricsLog *journal, const char *state, Error *error);
+bool metrics_log_status(MetricsLog *log, const char *state, Error *error);
 // The step at which status.json says that the run in `folder` finished; 0 if it says otherwise.
 int64_t metrics_log_finished_step(const char *folder);

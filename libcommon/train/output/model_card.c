@@ -1,7 +1,6 @@
 #include "train/output/model_card.h"
 
 #include "adapters/files/metadata.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
@@ -12,13 +11,8 @@
 
 #include <utf8proc.h>
 
-// In the cards of runs that keep no record of what they wrote.
-#define MARK "<!-- dit-train writes this file anew while it has this line. -->"
-
-static const char *const card_names[] = {"README.md", "model-card.md"};
-
 typedef struct {
-    const Trainer *trainer;
+    const TrainModel *model;
     const json_t *metadata;
     const char *single_file;
     const char *base;
@@ -39,7 +33,7 @@ static int unprintable_bytes(const char *text, int32_t *code) {
     return bytes > 0 && is_unprintable ? bytes : 0;
 }
 
-// As a string of YAML's and of Python's, on one line.
+// Appends `text` as a one-line string literal that is valid in both YAML and Python.
 static void append_quoted(Card *card, const char *before, const char *text, const char *after) {
     string_append(&card->text, "%s\"", before);
     while (*text) {
@@ -54,7 +48,7 @@ static void append_quoted(Card *card, const char *before, const char *text, cons
     string_append(&card->text, "\"%s", after);
 }
 
-// A character reference is text to Markdown and to HTML.
+// Appends `text` with its markup characters escaped, so that neither Markdown nor HTML interprets them.
 static void append_text(Card *card, const char *before, const char *text, const char *after) {
     string_append(&card->text, "%s", before);
     for (; *text; text++) {
@@ -73,7 +67,7 @@ static void append_front_matter(Card *card) {
         append_quoted(card, "base_model: ", card->hub_id, "\n");
     if (trigger)
         append_quoted(card, "instance_prompt: ", trigger, "\n");
-    string_append(&card->text, "tags: [text-to-image%s", card->trainer->lora ? ", lora" : "");
+    string_append(&card->text, "tags: [text-to-image%s", card->model->adapter ? ", lora" : "");
     char *tags = string_copy(recorded(card, METADATA_TAGS) ? recorded(card, METADATA_TAGS) : ""),
          *rest = NULL;
     for (char *tag = strtok_r(tags, ",", &rest); tag; tag = strtok_r(NULL, ",", &rest))
@@ -89,29 +83,29 @@ static void append_recorded(Card *card, const char *before, const char *key) {
 }
 
 static void append_diffusers_use(Card *card) {
-    const Trainer *t = card->trainer;
-    const Family *pipeline = model_source_family(t->source);
-    if (pipeline->publisher == PUBLISHER_STABILITY && result_layout(t) == LAYOUT_KOHYA) {
+    const TrainModel *m = card->model;
+    const Family *pipeline = model_source_family(m->source);
+    if (pipeline->publisher == PUBLISHER_STABILITY && result_layout(m) == LAYOUT_KOHYA) {
         string_append(&card->text,
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
         return;
     }
     const char *base = card->hub_id ? card->hub_id : card->base;
     string_append(&card->text, "```python\nimport diffusers, torch\n\n");
-    if (!t->lora)
+    if (!m->adapter)
         string_append(&card->text,
                       "tuned = diffusers.%s.from_pretrained(\"" RUN_MODEL_FOLDER
                       "\", torch_dtype=torch.bfloat16)\n",
-                      t->config.architecture->class_name);
+                      m->config.architecture->class_name);
     string_append(&card->text, "pipeline = diffusers.%s", pipeline->classes[0]);
-    append_quoted(card, ".from_pretrained(", base, t->lora ? ", " : ", transformer=tuned, ");
+    append_quoted(card, ".from_pretrained(", base, m->adapter ? ", " : ", transformer=tuned, ");
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s```\n\n",
-                  t->lora ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
-                          : "");
+                  m->adapter ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
+                             : "");
 }
 
 static void append_comfy_use(Card *card) {
-    const Adapter *lora = card->trainer->lora;
+    const Adapter *lora = card->model->adapter;
     if (card->single_file)
         append_text(card, "For ComfyUI, put ", card->single_file, " in `models/diffusion_models`.\n\n");
     else if (lora && lora->settings.is_dora)
@@ -145,35 +139,26 @@ static bool has_sizes_of(const json_t *config, const json_t *published) {
     return true;
 }
 
-void model_card_adopt(Manifest *manifest) {
-    for (int i = 0; i < COUNT_OF(card_names); i++) {
-        char *path = path_join(manifest->folder, card_names[i]), *text = NULL;
-        Error unreadable;
-        if (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable) && strstr(text, MARK))
-            manifest_adopt(manifest, card_names[i]);
-        free(text);
-        free(path);
-    }
-}
-
 static bool put_card(Manifest *manifest, const char *text, Error *error) {
-    for (int i = 0; i < COUNT_OF(card_names); i++)
-        if (manifest_may_replace(manifest, card_names[i]))
-            return manifest_put_text(manifest, card_names[i], text, error);
-    log_note("no model card is written: dit wrote neither the %s nor the %s in %s", card_names[0],
-             card_names[1], manifest->folder);
+    if (manifest_may_replace(manifest, MODEL_CARD_FILE))
+        return manifest_put_text(manifest, MODEL_CARD_FILE, text, error);
+    if (manifest_may_replace(manifest, MODEL_CARD_SPARE_FILE))
+        return manifest_put_text(manifest, MODEL_CARD_SPARE_FILE, text, error);
+    log_note("no model card is written: dit wrote neither the " MODEL_CARD_FILE
+             " nor the " MODEL_CARD_SPARE_FILE " in %s",
+             manifest->folder);
     return true;
 }
 
-bool model_card_write(const Trainer *t, Manifest *manifest, const char *name, const json_t *metadata,
+bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name, const json_t *metadata,
                       const char *single_file, Error *error) {
-    json_t *variant = builtin_model_by_name(t->config.variant), *hub = json_object_get(variant, "hub");
-    json_t *title = json_text(t->base_title);
-    bool is_published_size = has_sizes_of(t->base.config->root, json_object_get(variant, "transformer"));
+    json_t *variant = builtin_model_by_name(m->config.variant), *hub = json_object_get(variant, "hub");
+    json_t *title = json_text(m->title);
+    bool is_published_size = has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
     // Another publisher's model would load with the wrong pipeline, or be credited for what it is not.
     bool is_published = is_published_size && !json_is_true(json_object_get(variant, "derived")) &&
-                        !t->config.variant_is_assumed;
-    Card card = {t, metadata, .single_file = single_file};
+                        !m->config.variant_is_assumed;
+    Card card = {m, metadata, .single_file = single_file};
     card.base = recorded(&card, METADATA_BASE_MODEL) ? recorded(&card, METADATA_BASE_MODEL)
                                                      : json_string_value(title);
     card.hub_id = hub_is_id(card.base) ? card.base
@@ -184,11 +169,11 @@ bool model_card_write(const Trainer *t, Manifest *manifest, const char *name, co
     append_text(&card, "# ", recorded(&card, METADATA_TITLE) ? recorded(&card, METADATA_TITLE) : name,
                 "\n\n");
     append_text(&card,
-                !t->lora                    ? "A full fine-tune of "
-                : t->lora->settings.is_dora ? "A DoRA for "
-                                            : "A LoRA for ",
+                !m->adapter                    ? "A full fine-tune of "
+                : m->adapter->settings.is_dora ? "A DoRA for "
+                                               : "A LoRA for ",
                 card.base, ".\n");
-    if (is_published_size && !t->config.variant_is_assumed)
+    if (is_published_size && !m->config.variant_is_assumed)
         append_text(&card, "The published model of this kind is under this licence: ",
                     json_string_value(json_object_get(hub, "licence")), ".\n");
     append_recorded(&card, "\n", METADATA_DESCRIPTION);

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "checkpoint/manifest.h"
-#include "train/trainer.h"
+#include "train/model.h"
 
-// `metadata` is the result's, and `single_file` the name of the whole model's file, or NULL. A README.md that
-// is not as a run wrote it stays, and the card is then model-card.md.
-bool model_card_write(const Trainer *trainer, Manifest *manifest, const char *name, const json_t *metadata,
+#define MODEL_CARD_FILE "README.md"
+#define MODEL_CARD_SPARE_FILE "model-card.md" // when README.md is the user's
+
+// `metadata` is the result's, and `single_file` the name of the whole model's file, or NULL.
+bool model_card_write(const TrainModel *model, Manifest *manifest, const char *name, const json_t *metadata,
                       const char *single_file, Error *error);
-
-// For a run that keeps no record of what it wrote.
-void model_card_adopt(Manifest *manifest);

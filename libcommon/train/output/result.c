@@ -4,11 +4,9 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
-#include "train/output/inherit.h"
-#include "train/output/result_metadata.h"
 
-DType result_type(const Trainer *t) {
-    const TrainOptions *o = t->options;
+DType result_type(const TrainModel *m) {
+    const TrainOptions *o = m->options;
     if (o->save_precision == SAVE_AUTO)
         return strcmp(o->runtime.mixed_precision, "no") == 0 ? DTYPE_F32 : DTYPE_BF16;
     return o->save_precision == SAVE_BF16   ? DTYPE_BF16
@@ -16,101 +14,115 @@ DType result_type(const Trainer *t) {
                                             : DTYPE_F32;
 }
 
-// Then the state need not hold the weights a second time.
-static bool result_is_exact(const Trainer *t) {
-    const Parameters *p = runtime_parameters(t->runtime);
-    return !t->lora && result_type(t) == p->types[p->master];
+// Whether the result holds the master weights unrounded, so that a checkpoint's state need not repeat them.
+static bool result_is_exact(const TrainModel *m) {
+    const Parameters *p = runtime_parameters(m->runtime);
+    return !m->adapter && result_type(m) == p->types[p->master];
 }
 
-int result_count(const Trainer *t) {
-    return runtime_parameters(t->runtime)->used[STATE_AVERAGE] ? 2 : 1;
+int result_count(const TrainModel *m) {
+    return runtime_parameters(m->runtime)->used[STATE_AVERAGE] ? 2 : 1;
 }
 
-const char *result_name(const Trainer *t, int result) {
+// In a checkpoint and in the run's folder.
+static const char *result_name(const TrainModel *m, int result) {
     static const char *const adapters[] = {ADAPTER_FILE_NAME, RUN_EMA_LORA_FILE};
     static const char *const models[] = {RUN_MODEL_FOLDER, RUN_EMA_MODEL_FOLDER};
-    return t->lora ? adapters[result] : models[result];
+    return m->adapter ? adapters[result] : models[result];
 }
 
-AdapterLayout result_layout(const Trainer *t) {
-    return t->lora && !strcmp(t->options->save_format, "kohya") ? LAYOUT_KOHYA : LAYOUT_DIFFUSERS;
+ResultFiles result_files(const TrainModel *m, int result, const char *run_name, const char *checkpoint) {
+    const char *folder = m->options->output_dir, *name = result_name(m, result);
+    char *weights = m->adapter ? string_copy(name) : path_join(name, MODEL_WEIGHTS_FILE);
+    char *single_file = string_format("%s%s.safetensors", run_name, result ? "_ema" : "");
+    return (ResultFiles){result,
+                         {weights, path_join(folder, weights)},
+                         {single_file, path_join(folder, single_file)},
+                         m->adapter ? NULL : path_join(name, MODEL_CONFIG_FILE),
+                         checkpoint ? path_join(checkpoint, weights) : NULL};
 }
 
-// The zeros that kohya's fused layers hold bring a usual adapter to less than twice its size.
-int64_t result_bytes(const Trainer *t) {
-    return parameters_trained_elements(runtime_parameters(t->runtime)) * dtype_bytes(result_type(t)) *
-           (result_layout(t) == LAYOUT_KOHYA ? 2 : 1);
+void result_files_release(ResultFiles *f) {
+    free(f->weights.name);
+    free(f->weights.path);
+    free(f->single_file.name);
+    free(f->single_file.path);
+    free(f->config_name);
+    free(f->saved);
 }
 
-int64_t result_checkpoint_bytes(const Trainer *t) {
-    return checkpoint_state_bytes(runtime_parameters(t->runtime)) +
-           (result_count(t) - result_is_exact(t)) * result_bytes(t);
+AdapterLayout result_layout(const TrainModel *m) {
+    return m->adapter && !strcmp(m->options->save_format, "kohya") ? LAYOUT_KOHYA : LAYOUT_DIFFUSERS;
 }
 
-static bool save_adapter(const Trainer *t, const json_t *settings, StateKind state, const char *path,
+// kohya's layout pads fused layers with zeros, which at most doubles a usual adapter.
+int64_t result_bytes(const TrainModel *m) {
+    return parameters_trained_elements(runtime_parameters(m->runtime)) * dtype_bytes(result_type(m)) *
+           (result_layout(m) == LAYOUT_KOHYA ? 2 : 1);
+}
+
+int64_t result_checkpoint_bytes(const TrainModel *m) {
+    return checkpoint_state_bytes(runtime_parameters(m->runtime)) +
+           (result_count(m) - result_is_exact(m)) * result_bytes(m);
+}
+
+static bool save_adapter(const TrainModel *m, json_t *metadata, StateKind state, const char *path,
                          Error *error) {
-    AdapterFormat format = {result_layout(t), model_source_family(t->source)->publisher, result_type(t),
-                            result_metadata(t, settings)};
-    bool ok = adapter_save(path, t->lora, t->runtime, state, &format, error);
-    json_decref(format.metadata);
-    return ok;
+    AdapterFormat format = {result_layout(m), model_source_family(m->source)->publisher, result_type(m),
+                            metadata};
+    return adapter_save(path, m->adapter, m->runtime, state, &format, error);
 }
 
-bool result_save_adapter(const Trainer *t, const json_t *settings, const char *path, Error *error) {
-    StateKind master = runtime_parameters(t->runtime)->master;
+bool result_save_adapter(const TrainModel *m, json_t *metadata, const char *path, Error *error) {
+    StateKind master = runtime_parameters(m->runtime)->master;
     if (!path_exists(path))
-        return save_adapter(t, settings, master, path, error);
-    const char *folder = t->options->output_dir;
-    char *aside = run_partial_path(folder);
-    bool ok = save_adapter(t, settings, master, aside, error) &&
-              (run_files_are_equal(aside, path)
+        return save_adapter(m, metadata, master, path, error);
+    const char *folder = m->options->output_dir;
+    char *partial = run_partial_path(folder);
+    bool ok = save_adapter(m, metadata, master, partial, error) &&
+              (run_files_are_equal(partial, path)
                    ? run_remove_partial(folder, error)
-                   : run_set_aside(folder, path, error) && path_rename(aside, path, error));
-    free(aside);
+                   : run_set_aside(folder, path, error) && path_rename(partial, path, error));
+    free(partial);
     return ok;
 }
 
-static bool save_model(const Trainer *t, const json_t *settings, StateKind state, const char *path,
+static bool save_model(const TrainModel *m, json_t *metadata, StateKind state, const char *path,
                        json_t *checksums, Error *error) {
     Hash hash = {0};
-    json_t *metadata = result_metadata(t, settings);
-    bool ok = model_folder_save(path, t->base, t->runtime, state, result_type(t), metadata, &hash, error);
+    bool ok = model_folder_save(path, m->base, m->runtime, state, result_type(m), metadata, &hash, error);
     char *name = path_join(path_name(path), MODEL_WEIGHTS_FILE);
     json_object_set_new(checksums, name, json_string(hash_hex(hash).text));
     free(name);
-    json_decref(metadata);
     return ok;
 }
 
 typedef struct {
-    const Trainer *trainer;
-    const json_t *settings;
+    const TrainModel *model;
+    json_t *metadata;
     const char *adapter;
 } Results;
 
 static bool write_results(const void *context, const char *folder, json_t *checksums, Error *error) {
     const Results *results = context;
-    const Trainer *t = results->trainer;
+    const TrainModel *m = results->model;
     bool ok = true;
-    for (int i = 0; ok && i < result_count(t); i++) {
-        char *path = path_join(folder, result_name(t, i));
-        StateKind state = i ? STATE_AVERAGE : runtime_parameters(t->runtime)->master;
-        ok = !t->lora ? save_model(t, results->settings, state, path, checksums, error)
-             : i      ? save_adapter(t, results->settings, state, path, error)
-                      : file_copy(results->adapter, path, error);
+    for (int i = 0; ok && i < result_count(m); i++) {
+        char *path = path_join(folder, result_name(m, i));
+        StateKind state = i ? STATE_AVERAGE : runtime_parameters(m->runtime)->master;
+        ok = !m->adapter ? save_model(m, results->metadata, state, path, checksums, error)
+             : i         ? save_adapter(m, results->metadata, state, path, error)
+                         : file_copy(results->adapter, path, error);
         free(path);
     }
     return ok;
 }
 
-bool result_save_checkpoint(const Trainer *t, json_t *settings, const char *adapter, Error *error) {
-    Results results = {t, settings, adapter};
-    CheckpointContents contents = {
-        t->runtime, t->at,
-        settings,   inheritable_without_paths(t->inheritable),
-        &t->images, write_results,
-        &results,   result_is_exact(t) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL};
-    bool ok = checkpoint_save(t->options->output_dir, &contents, error);
-    json_decref(contents.options);
-    return ok;
+bool result_save_checkpoint(const TrainModel *m, json_t *metadata, const char *adapter,
+                            CheckpointContents contents, Error *error) {
+    contents.runtime = m->runtime;
+    contents.write_results = write_results;
+    contents.context = &(Results){m, metadata, adapter};
+    contents.weights_file = result_is_exact(m) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL;
+    return checkpoint_save(m->options->output_dir, &contents, error);
 }

@@ -1,22 +1,37 @@
-// What a run makes, as files: an adapter or a model folder, and beside it the same for the EMA.
+// What a run makes, as files: an adapter or a model folder. Result 0 has the trained weights, and with
+// --use-ema result 1 has their moving average.
 #pragma once
 
-#include "train/trainer.h"
+#include "checkpoint/checkpoint.h"
+#include "train/model.h"
 
-// 2 if there is an EMA, else 1.
-int result_count(const Trainer *trainer);
-// Of result number `result`, in a checkpoint and in the run's folder.
-const char *result_name(const Trainer *trainer, int result);
-DType result_type(const Trainer *trainer);
-AdapterLayout result_layout(const Trainer *trainer); // of an adapter
-// Of one set of weights.
-int64_t result_bytes(const Trainer *trainer);
+int result_count(const TrainModel *model);
+DType result_type(const TrainModel *model);
+AdapterLayout result_layout(const TrainModel *model); // of an adapter
+int64_t result_bytes(const TrainModel *model);        // of one result
+int64_t result_checkpoint_bytes(const TrainModel *model);
 
-// The adapter alone, to this path; another one that is there is set aside. `settings` are the run's.
-bool result_save_adapter(const Trainer *trainer, const json_t *settings, const char *path, Error *error);
+typedef struct {
+    char *name; // within the run's folder
+    char *path;
+} RunFile;
 
-// A checkpoint of the trainer as it is now, with the result's files in it. `adapter` is where this step's
-// adapter has been saved, which is copied; NULL in a full fine-tune.
-bool result_save_checkpoint(const Trainer *trainer, json_t *settings, const char *adapter, Error *error);
-// Its size.
-int64_t result_checkpoint_bytes(const Trainer *trainer);
+// The files of one result at the top of the run's folder.
+typedef struct {
+    int result;
+    RunFile weights;     // a checkpoint has them under the same name
+    RunFile single_file; // the whole model, for --save-format single-file
+    char *config_name;   // NULL for an adapter
+    char *saved;         // the path of the weights in `checkpoint`, or NULL without one
+} ResultFiles;
+
+ResultFiles result_files(const TrainModel *model, int result, const char *run_name, const char *checkpoint);
+void result_files_release(ResultFiles *files);
+
+// Saves the adapter alone. A different one that is already at `path` is set aside.
+bool result_save_adapter(const TrainModel *model, json_t *metadata, const char *path, Error *error);
+
+// Saves a checkpoint with the results in it. The caller fills `contents` but for the runtime and the results.
+// `adapter` is where this step's adapter has been saved, to be copied; NULL in a full fine-tune.
+bool result_save_checkpoint(const TrainModel *model, json_t *metadata, const char *adapter,
+                            CheckpointContents contents, Error *error);

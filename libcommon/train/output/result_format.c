@@ -3,64 +3,63 @@
 #include "adapters/files/metadata.h"
 #include "adapters/files/write.h"
 #include "base/memory.h"
-#include "train/output/result.h"
 #include "train/output/result_metadata.h"
 
 enum { PIECE_ELEMENTS = 1 << 20 };
 
-static bool read_adapter_form(const char *path, ResultForm *form, Error *error) {
+static bool read_adapter_format(const char *path, ResultFormat *format, Error *error) {
     AdapterFile file;
     bool ok = adapter_file_open(path, &file, error);
     if (ok)
-        *form = (ResultForm){file.layout, adapter_stored_type(&file), adapter_portable_metadata(&file)};
+        *format = (ResultFormat){file.layout, adapter_stored_type(&file), adapter_portable_metadata(&file)};
     adapter_file_close(&file);
     return ok;
 }
 
-static bool read_model_form(const Trainer *t, const char *path, ResultForm *form, Error *error) {
-    const TrainedTensor *first = &runtime_parameters(t->runtime)->tensors[0];
+static bool read_model_format(const TrainModel *m, const char *path, ResultFormat *format, Error *error) {
+    const TrainedTensor *first = &runtime_parameters(m->runtime)->tensors[0];
     TensorFiles *files = NULL;
     const TensorInfo *tensor;
     bool ok = tensor_files_open(path, &files, error) &&
               tensor_files_require(files, first->name, first->rank, first->shape, &tensor, error);
     if (ok) {
-        *form = (ResultForm){result_layout(t), tensor->type, tensor_files_copy_metadata(files)};
-        json_object_del(form->metadata, "format");
+        *format = (ResultFormat){result_layout(m), tensor->type, tensor_files_copy_metadata(files)};
+        json_object_del(format->metadata, "format");
     }
     tensor_files_close(files);
     return ok;
 }
 
-bool result_form_read(const Trainer *t, const char *path, ResultForm *form, Error *error) {
-    *form = (ResultForm){0};
-    return t->lora ? read_adapter_form(path, form, error) : read_model_form(t, path, form, error);
+bool result_format_read(const TrainModel *m, const char *path, ResultFormat *format, Error *error) {
+    *format = (ResultFormat){0};
+    return m->adapter ? read_adapter_format(path, format, error) : read_model_format(m, path, format, error);
 }
 
-ResultForm result_form_wanted(const Trainer *t, const ResultForm *stored) {
-    ResultForm form = {result_layout(t),
-                       t->options->save_precision == SAVE_AUTO ? stored->type : result_type(t),
-                       json_deep_copy(stored->metadata)};
-    result_metadata_apply(t, form.metadata);
-    return form;
+ResultFormat result_format_wanted(const TrainModel *m, const ResultFormat *stored) {
+    ResultFormat format = {result_layout(m),
+                           m->options->save_precision == SAVE_AUTO ? stored->type : result_type(m),
+                           json_deep_copy(stored->metadata)};
+    result_metadata_apply(m, format.metadata);
+    return format;
 }
 
-bool result_form_equal(const ResultForm *a, const ResultForm *b) {
+bool result_format_equal(const ResultFormat *a, const ResultFormat *b) {
     return a->layout == b->layout && a->type == b->type && json_equal(a->metadata, b->metadata);
 }
 
-void result_form_release(ResultForm *form) {
-    json_decref(form->metadata);
-    *form = (ResultForm){0};
+void result_format_release(ResultFormat *format) {
+    json_decref(format->metadata);
+    *format = (ResultFormat){0};
 }
 
 typedef struct {
-    const Trainer *trainer;
+    const TrainModel *model;
     int result;
     const Checkpoint *checkpoint;
     AdapterFile file;
 } Source;
 
-// NULL if there is no checkpoint, or its state lacks the tensor.
+// The unrounded values, from the checkpoint's state. NULL if there is no checkpoint, or it lacks the tensor.
 static const TensorInfo *exact_tensor(const Source *s, const char *name) {
     return s->checkpoint ? checkpoint_find_parameter(s->checkpoint, name, s->result > 0) : NULL;
 }
@@ -71,13 +70,13 @@ static double saved_setting(const Source *s, const char *flag) {
 
 static bool read_part(const void *context, int number, AdapterPart part, float *values, Error *error) {
     const Source *s = context;
-    const AdapterLayer *layer = &s->trainer->lora->layers[number];
-    const TrainedTensor *trained = adapter_tensor(s->trainer->runtime, layer, part);
+    const AdapterLayer *layer = &s->model->adapter->layers[number];
+    const TrainedTensor *trained = adapter_tensor(s->model->runtime, layer, part);
     const TensorInfo *exact = exact_tensor(s, trained->name);
     if (!exact || exact->count != trained->rows * trained->cols) {
         const AdapterFileLayer *stored = adapter_file_find(&s->file, layer->module);
         return (stored && stored->rank == layer->rank &&
-                        stored->has_magnitude == s->trainer->lora->settings.is_dora
+                        stored->has_magnitude == s->model->adapter->settings.is_dora
                     ? adapter_file_read(stored, part, 1, values, part == LORA_A ? layer->inputs : layer->rank,
                                         error)
                     : fail(error, "%s is not of this run's rank and layers; give the run's own options",
@@ -90,16 +89,19 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
     return ok;
 }
 
-static bool write_adapter(Source *s, const char *from, const ResultForm *form, const char *to, Error *error) {
-    const Adapter *lora = s->trainer->lora;
-    AdapterShape *shapes = NEW(AdapterShape, lora->layer_count);
-    for (int i = 0; i < lora->layer_count; i++)
-        shapes[i] = (AdapterShape){lora->layers[i].module, lora->layers[i].inputs, lora->layers[i].outputs,
-                                   lora->layers[i].rank, .has_magnitude = lora->settings.is_dora};
-    AdapterFormat format = {form->layout, model_source_family(s->trainer->source)->publisher, form->type,
-                            form->metadata};
+static bool write_adapter(Source *s, const char *from, const ResultFormat *format, const char *to,
+                          Error *error) {
+    const Adapter *adapter = s->model->adapter;
+    AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
+    for (int i = 0; i < adapter->layer_count; i++)
+        shapes[i] =
+            (AdapterShape){adapter->layers[i].module, adapter->layers[i].inputs, adapter->layers[i].outputs,
+                           adapter->layers[i].rank, .has_magnitude = adapter->settings.is_dora};
+    AdapterFormat adapter_format = {format->layout, model_source_family(s->model->source)->publisher,
+                                    format->type, format->metadata};
     bool ok = adapter_file_open(from, &s->file, error) &&
-              adapter_write(to, &(AdapterContents){shapes, lora->layer_count, read_part, s}, &format, error);
+              adapter_write(to, &(AdapterContents){shapes, adapter->layer_count, read_part, s},
+                            &adapter_format, error);
     adapter_file_close(&s->file);
     free(shapes);
     return ok;
@@ -128,9 +130,9 @@ static bool list_tensors(const Parameters *p, const TensorFiles *files, const Te
     return true;
 }
 
-static bool write_model(const Source *s, const char *from, const ResultForm *form, const char *to,
+static bool write_model(const Source *s, const char *from, const ResultFormat *format, const char *to,
                         Error *error) {
-    const Parameters *p = runtime_parameters(s->trainer->runtime);
+    const Parameters *p = runtime_parameters(s->model->runtime);
     TensorFiles *files;
     if (!tensor_files_open(from, &files, error))
         return false;
@@ -138,10 +140,10 @@ static bool write_model(const Source *s, const char *from, const ResultForm *for
     const TensorInfo **tensors = NEW(const TensorInfo *, count + 1);
     bool ok = list_tensors(p, files, tensors, error);
     TensorWriter *writer = tensor_writer_new(to);
-    tensor_writer_add_metadata(writer, form->metadata);
+    tensor_writer_add_metadata(writer, format->metadata);
     tensor_writer_metadata(writer, "format", "pt");
     for (int64_t i = 0; ok && i < count; i++)
-        tensor_writer_declare(writer, tensors[i]->name, i < p->tensor_count ? form->type : tensors[i]->type,
+        tensor_writer_declare(writer, tensors[i]->name, i < p->tensor_count ? format->type : tensors[i]->type,
                               tensors[i]->rank, tensors[i]->shape);
     float *piece = NEW(float, PIECE_ELEMENTS);
     for (int64_t i = 0; ok && i < count; i++) {
@@ -157,9 +159,9 @@ static bool write_model(const Source *s, const char *from, const ResultForm *for
     return ok;
 }
 
-bool result_form_write(const Trainer *t, int result, const Checkpoint *checkpoint, const char *from,
-                       const ResultForm *form, const char *to, Error *error) {
-    Source source = {t, result, .checkpoint = checkpoint};
-    return t->lora ? write_adapter(&source, from, form, to, error)
-                   : write_model(&source, from, form, to, error);
+bool result_format_write(const TrainModel *m, int result, const Checkpoint *checkpoint, const char *from,
+                         const ResultFormat *format, const char *to, Error *error) {
+    Source source = {m, result, .checkpoint = checkpoint};
+    return m->adapter ? write_adapter(&source, from, format, to, error)
+                      : write_model(&source, from, format, to, error);
 }
