@@ -43,7 +43,7 @@ is_validated() {
     is_validated output 2
 }
 
-@test "a first LoRA, with the default length of a run" {
+@test "getting started, with the default length of a run" {
     models=ComfyUI/models
     mkdir -p $models/{diffusion_models,vae,text_encoders,loras}
     cp "$DATA/forms/flux1-schnell.safetensors" $models/diffusion_models/flux1-dev.safetensors
@@ -51,17 +51,49 @@ is_validated() {
     cp "$DATA/random-schnell/text_encoder/model.safetensors" $models/text_encoders/clip_l.safetensors
     cp "$DATA/random-schnell/text_encoder_2/model.safetensors" $models/text_encoders/t5xxl_fp16.safetensors
     # Only a part of a published size does without a folder's config.
-    SIZES=$DATA/random-schnell STEPS='' follow docs/first-lora.md
+    SIZES=$DATA/random-schnell STEPS='' follow docs/getting-started.md
     is_validated output 1000
     cmp "output/$RESULT" $models/loras/bear-1000.safetensors
     [ "$(echo output/checkpoint-*)" = "$(echo output/checkpoint-{1000,250,500,750})" ]
 }
 
-@test "a rented machine" {
+@test "a rented machine, and WSL2" {
     mkdir workspace
-    follow docs/rented-machine.md
+    follow docs/reference/machines.md
     [ "$(echo workspace/flux/*)" = "$(echo workspace/flux/{model_index.json,scheduler,transformer,vae})" ]
     is_validated workspace/output 2
+}
+
+@test "datasets" {
+    cp -r photos more
+    follow docs/datasets.md
+    compgen -G 'crops/*.png'
+}
+
+@test "models, and encoding in shards" {
+    dit-bucket photos --instance-prompt "sks bear"
+    follow docs/models.md
+    dit-cache stat --json | jq -e .complete
+    follow docs/reference/cache.md
+}
+
+@test "training, and its config file" {
+    # shellcheck disable=SC2016 # the backticks are Markdown's
+    sed -n '/^```toml$/,/^```$/{/^```/!p}' "$ROOT/docs/training.md" >bear.toml
+    for tool in bucket vae-encode text-encode; do "dit-$tool" --config bear.toml; done
+    follow docs/training.md
+    [ -s "output/$RESULT" ]
+    [ -s full/transformer/config.json ]
+    [ -s "four/$RESULT" ]
+}
+
+@test "adapters" {
+    mkdir output
+    cp "$DATA/loras/schnell-rank8.safetensors" "output/$RESULT"
+    cp "$DATA/forms/flux1-schnell.safetensors" flux1-dev.safetensors
+    follow docs/adapters.md
+    [ -s bear.safetensors ]
+    [ -s flux1-bear.safetensors ]
 }
 
 @test "switching" {
@@ -82,7 +114,7 @@ is_validated() {
 
 @test "several GPUs" {
     prepare
-    follow docs/several-gpus.md
+    follow docs/reference/several-gpus.md
     [ -s "output/$RESULT" ]
 }
 
@@ -95,7 +127,7 @@ is_validated() {
     follow docs/validation.md
     is_validated output 2
     is_validated runs/2 2
-    [ "$(find output/validation/my-lora* -name '*.png' | wc -l)" = 2 ]
+    [ "$(find output/validation/my-lora -name '*.png' | wc -l)" = 2 ]
 }
 
 @test "troubleshooting, which changes nothing" {
@@ -106,9 +138,10 @@ is_validated() {
     [ ! -e output ]
 }
 
-@test "performance, architecture, WSL2 and gpu-check" {
-    follow docs/wsl2.md
-    follow docs/gpu-check.md
+@test "performance, and the developers' pages" {
     follow docs/performance.md
-    follow docs/dev/architecture.md
+    follow docs/dev/gpu-check.md
+    for page in docs/dev/{architecture,adding-a-model}.md; do
+        if grep -q '^```sh$' "$ROOT/$page"; then follow "$page"; fi
+    done
 }

@@ -6,6 +6,7 @@ load ../tools/helpers
 
 setup() {
     cd "$ROOT" || return
+    shopt -s globstar
 }
 
 # anchors PAGE: of its headings, as GitHub makes them.
@@ -15,7 +16,7 @@ anchors() {
 
 dead_links() {
     local page link file
-    grep -oHP '\]\(\K(?!https?:)[^)]+' README.md CHANGELOG.md docs/*.md cache-format/FORMAT.md | while IFS=: read -r page link; do
+    grep -oHP '\]\(\K(?!https?:)[^)]+' README.md CHANGELOG.md docs/**/*.md cache-format/FORMAT.md | while IFS=: read -r page link; do
         file=$(dirname "$page")/${link%%#*}
         [[ $link != '#'* ]] || file=$page
         [[ -e $file && ($link != *'#'* || $'\n'$(anchors "$file")$'\n' == *$'\n'${link#*#}$'\n'*) ]] ||
@@ -28,15 +29,29 @@ dead_links() {
     [ -z "$output" ]
 }
 
+# Paths in backticks that start at the top of the tree. NAME stands for any name.
+missing_paths() {
+    local page path
+    grep -oHP '`\K(libcommon|kernels|cache-format|tools|tests|scripts|configs|mk|\.ci)/[\w./*-]*(?=[` ])' \
+        README.md docs/**/*.md | while IFS=: read -r page path; do
+        compgen -G "${path//NAME/*}" >/dev/null || echo "$page: $path"
+    done
+}
+
+@test "each source path that a page names exists" {
+    run -0 missing_paths
+    [ -z "$output" ]
+}
+
 @test "the README lists every page" {
-    for page in docs/*.md; do
+    for page in docs/**/*.md; do
         contains "$(grep '^|' README.md)" "($page)"
     done
 }
 
 @test "each message that the troubleshooting page quotes is one of the tools'" {
     # With adjacent string literals joined.
-    cat libcommon/*/*.c libcommon/*/*/*.c cache-format/*.c kernels/*.c kernels/cuda/*.c | tr -d '\n' | sed 's/" *"//g' >"$BATS_TEST_TMPDIR/source"
+    cat {libcommon,cache-format,kernels}/**/*.c | tr -d '\n' | sed 's/" *"//g' >"$BATS_TEST_TMPDIR/source"
     mapfile -t messages < <(sed -n '/^| message/,/^$/p' docs/troubleshooting.md | cut -d'|' -f2 | grep -o '`[^`]*`' | tr -d '`')
     ((${#messages[@]} > 20))
     for message in "${messages[@]}"; do
