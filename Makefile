@@ -2,7 +2,7 @@
 # make deps       installs the Debian packages that are missing
 # make test       everything quick, with and without sanitizers
 # make lint       formatting and static checks
-# docs/development.md has the other targets and the variables. Each fragment in mk/ has one subject.
+# docs/dev/development.md has the other targets and the variables. Each fragment in mk/ has one subject.
 
 BUILD ?= build
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)

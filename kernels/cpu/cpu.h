@@ -1,4 +1,4 @@
-// The tuned back end for the host. docs/cpu.md describes it.
+// The tuned back end for the host. docs/dev/backends.md describes it.
 #pragma once
 
 #include "kernels/device.h"

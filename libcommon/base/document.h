@@ -5,7 +5,7 @@
 //
 // Only true, false and plain whole numbers have a type. Any other value is a string, as it was typed, since
 // 1.10 or a bare no may be a trigger word. The text may be in any encoding that base/encoding.h reads.
-// docs/options.md has the limits.
+// docs/reference/options.md has the limits.
 #pragma once
 
 #include "base/error.h"

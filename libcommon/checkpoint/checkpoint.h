@@ -1,5 +1,5 @@
 // Saves and loads a checkpoint: a folder with everything that a resume needs. It appears atomically, and its
-// files have checksums. docs/formats.md gives the format.
+// files have checksums. docs/reference/formats.md gives the format.
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,4 @@
-// The processes that a launcher started together. docs/several-gpus.md says how they behave.
+// The processes that a launcher started together. docs/reference/several-gpus.md says how they behave.
 //
 //     int main(...) { return ranks_main(&tool, argc, argv, &settings, run); }    // for tool_main
 //     static bool run(...) { return ranks_join(error) && ... ranks_least(&bytes, 1, error) ...; }

@@ -1,5 +1,5 @@
 // The optimizers and the weights' average, as graphs over all parameters, and the learning rate's schedule.
-// docs/optimizers.md describes them.
+// docs/reference/training.md describes them.
 #pragma once
 
 #include "train/options.h"

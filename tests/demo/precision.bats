@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # What rounded bases and int8 products do to the demo's gradient and to its training. It prints the figures of
-# docs/precision.md.
+# docs/reference/precision.md.
 
 load ../tools/helpers
 

@@ -1,4 +1,4 @@
-"""--base-model-precision in PyTorch: weights rounded as docs/precision.md says, and widened again."""
+"""--base-model-precision in PyTorch: weights rounded as docs/reference/precision.md says, and widened again."""
 
 import contextlib
 import re

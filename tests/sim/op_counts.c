@@ -1,5 +1,5 @@
 // Counts each op as it reaches the module's op table (--wrap), from its own operands and from what it makes
-// the device do. docs/simulator.md lists the fields of DIT_SIM_OPS.
+// the device do. docs/dev/simulator.md lists the fields of DIT_SIM_OPS.
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/workspace.h"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Images, captions and tables past the limits in docs/datasets.md are refused within 256 MiB.
+# Images, captions and tables past the limits in docs/reference/datasets.md are refused within 256 MiB.
 # shellcheck disable=SC2154 # bats sets stderr
 
 load helpers

@@ -7,7 +7,7 @@ load helpers
 load training
 load tensor-files
 
-# Tools may ignore these (docs/options.md); each has tests of its own.
+# Tools may ignore these (docs/reference/options.md); each has tests of its own.
 COMMON='cache model model-variant vae t5xxl clip-l clip-g tokenizer config device mixed-precision memory-budget threads
     json quiet overwrite text-encoding help version'
 
