@@ -2,10 +2,10 @@
 
 #include "base/log.h"
 
-bool take_described_options(TrainOptions *options, const Cache *cache, const Options *parsed, Error *error) {
-    const json_t *described = json_object_get(cache_settings(cache), CACHE_TRAINING_OPTIONS);
+bool dataset_options_apply(TrainOptions *options, const Cache *cache, const Options *parsed, Error *error) {
+    const json_t *from_dataset = json_object_get(cache_settings(cache), CACHE_TRAINING_OPTIONS);
     for (const Option *option = recipe_options; option->name; option++) {
-        const json_t *found = json_object_get(described, option->name);
+        const json_t *found = json_object_get(from_dataset, option->name);
         double value = json_number_value(found);
         if (!json_is_number(found) || value < option->min || value > option->max ||
             (option->kind != OPTION_INT && option->kind != OPTION_DOUBLE) ||

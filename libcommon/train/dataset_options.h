@@ -5,6 +5,6 @@
 #include "cache-format/cache.h"
 #include "train/options.h"
 
-// They win over the config file, as in kohya, but not over the command line or a resumed run. It fails if
+// They win over the config file, as in kohya, but not over the command line or a resumed run. Fails if
 // other flags then contradict them.
-bool take_described_options(TrainOptions *options, const Cache *cache, const Options *parsed, Error *error);
+bool dataset_options_apply(TrainOptions *options, const Cache *cache, const Options *parsed, Error *error);

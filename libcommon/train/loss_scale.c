@@ -58,6 +58,6 @@ bool loss_scale_after_overflow(Runtime *runtime, int tries, bool loss_is_finite,
     if (!loss_scale_read(runtime, &scale, error))
         return false;
     *try_again = loss_is_finite && scale > LOSS_SCALE_LEAST;
-    // Or else one bad sample in each epoch would wear the scale down to nothing.
+    // Undo this step's halvings, or one bad sample in each epoch would shrink the scale to nothing.
     return *try_again || write_scale(runtime, ldexp(scale, tries), error);
 }

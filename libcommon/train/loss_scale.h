@@ -1,5 +1,5 @@
 // Dynamic loss scaling, which keeps fp16 gradients clear of underflow. The scale lives on the device, among
-// the side states, so a step does not wait for it and a checkpoint keeps it. Other precisions have none.
+// the auxiliary states, so a step does not wait for it and a checkpoint keeps it. Other precisions have none.
 #pragma once
 
 #include "engine/runtime.h"
@@ -8,7 +8,7 @@
 Tensor loss_scale_factor(Graph *pass);
 
 // For the update's graph: the optimizers' `norm` operand, [1, 1] or [1, 2], from the scaled norms of the
-// gradient's parts. It also moves the scale.
+// gradient's parts. It also raises or lowers the scale.
 Tensor loss_scale_whole_norm(Graph *update, Tensor norms);
 
 // Sets the first scale, for a loss that is the mean of about this many squares.

@@ -7,32 +7,33 @@
 
 #include <math.h>
 
-enum { LEAST_QUANTIZED_ELEMENTS = 4096 }; // as in bitsandbytes, a smaller tensor keeps fp32 moments
+enum { MIN_QUANTIZED_ELEMENTS = 4096 }; // as in bitsandbytes, a smaller tensor keeps fp32 moments
 
-// Updates are built for a span at a time: each parameter of a whole model, so that the planner can move its
-// states and a rank can own them; or all parameters at once, in few launches.
+// The update is built one span of the flat state arrays at a time. In a full fine-tune each parameter is a
+// span, so that the planner can offload its states and a rank can own them. Otherwise one span covers all
+// parameters, which takes fewer kernel launches.
 typedef struct {
     Graph *g;
     const Parameters *p;
     const Recipe *recipe;
     Tensor settings, key;
-    Tensor norms; // for each span
-    Tensor norm;  // that the updates heed
+    Tensor norms; // of the gradient, one for each span
+    Tensor norm;  // what the update clips by, and tests for being finite
     Span span;
     int first_tensor, end_tensor; // those in the span
-} Builder;
+} UpdateBuilder;
 
-static bool is_by_parameter(const Recipe *recipe) {
-    // Prodigy's step size is a sum over all weights.
+static bool has_span_per_parameter(const Recipe *recipe) {
+    // Prodigy's step size is a sum over all weights, so it needs them in one span.
     return recipe->model_type == MODEL_FULL && recipe->optimizer != OPTIMIZER_PRODIGY;
 }
 
-static int span_count(const Builder *b) {
-    return is_by_parameter(b->recipe) ? b->p->count : 1;
+static int span_count(const UpdateBuilder *b) {
+    return has_span_per_parameter(b->recipe) ? b->p->count : 1;
 }
 
-static void select_span(Builder *b, int number) {
-    b->span = is_by_parameter(b->recipe) ? b->p->spans[number] : (Span){.elements = b->p->elements};
+static void select_span(UpdateBuilder *b, int number) {
+    b->span = has_span_per_parameter(b->recipe) ? b->p->spans[number] : (Span){.elements = b->p->elements};
     b->first_tensor = b->end_tensor = 0;
     for (int i = 0; i < b->p->tensor_count; i++) {
         b->first_tensor += b->p->tensors[i].first_element < b->span.first_element;
@@ -40,8 +41,9 @@ static void select_span(Builder *b, int number) {
     }
 }
 
-// Calls `add_ops` for each span. Among several ranks, a parameter goes to the one that has least so far.
-static void for_each_span(Builder *b, int ranks, void (*add_ops)(const Builder *b, int number)) {
+// Calls `add_ops` for each span. Among several ranks, a parameter goes to the rank that owns the fewest
+// elements so far.
+static void for_each_span(UpdateBuilder *b, int ranks, void (*add_ops)(const UpdateBuilder *b, int number)) {
     int64_t *owned = NEW(int64_t, ranks);
     for (int number = 0; number < span_count(b); number++) {
         select_span(b, number);
@@ -49,40 +51,40 @@ static void for_each_span(Builder *b, int ranks, void (*add_ops)(const Builder *
         for (int rank = 1; rank < ranks; rank++)
             owner = owned[rank] < owned[owner] ? rank : owner;
         owned[owner] += b->span.elements;
-        graph_set_owner(b->g, ranks > 1 && is_by_parameter(b->recipe) ? owner : EVERY_RANK);
+        graph_set_owner(b->g, ranks > 1 && has_span_per_parameter(b->recipe) ? owner : EVERY_RANK);
         add_ops(b, number);
     }
     graph_set_owner(b->g, EVERY_RANK);
     free(owned);
 }
 
-static Tensor new_state(const Builder *b, StateKind kind, DType type) {
+static Tensor new_state(const UpdateBuilder *b, StateKind kind, DType type) {
     TrainedTensor span = {.first_element = b->span.first_element, 1, b->span.elements, b->span.elements};
     return graph_state_of(b->g, kind, type, &span);
 }
 
-// One whose type the parameters have already.
-static Tensor state(const Builder *b, StateKind kind) {
+// The span of a state whose type is already set.
+static Tensor state(const UpdateBuilder *b, StateKind kind) {
     return new_state(b, kind, b->p->types[kind]);
 }
 
-static Tensor part(const Builder *b, StateKind kind, const TrainedTensor *tensor) {
+static Tensor tensor_state(const UpdateBuilder *b, StateKind kind, const TrainedTensor *tensor) {
     return graph_state_of(b->g, kind, b->p->types[kind], tensor);
 }
 
-static Tensor side(const Builder *b, const char *prefix, const TrainedTensor *tensor, DType type,
-                   int64_t rows, int64_t cols) {
+static Tensor aux_state(const UpdateBuilder *b, const char *prefix, const TrainedTensor *tensor, DType type,
+                        int64_t rows, int64_t cols) {
     char *name = string_format("%s.%s", prefix, tensor->name);
     Tensor state = graph_aux_state(b->g, name, type, rows, cols);
     free(name);
     return state;
 }
 
-static void copy_master(const Builder *b, StateKind to) {
+static void copy_master(const UpdateBuilder *b, StateKind to) {
     graph_add_op(b->g, &(Op){OP_GATED_ADD, .in = {NO_TENSOR, state(b, b->p->master)}, .out = {state(b, to)}});
 }
 
-static void add_adamw(const Builder *b, DType moments) {
+static void add_adamw(const UpdateBuilder *b, DType moments) {
     graph_add_op(b->g,
                  &(Op){OP_ADAMW,
                        {.stream = (uint32_t)b->first_tensor},
@@ -92,7 +94,7 @@ static void add_adamw(const Builder *b, DType moments) {
                                b->p->master == STATE_WORKING ? NO_TENSOR : state(b, STATE_WORKING)}});
 }
 
-static void add_prodigy(const Builder *b) {
+static void add_prodigy(const UpdateBuilder *b) {
     Graph *g = b->g;
     ProdigyParams params = {b->recipe->prodigy_corrects_bias, b->recipe->prodigy_safeguard};
     Tensor weights = state(b, b->p->master);
@@ -105,42 +107,42 @@ static void add_prodigy(const Builder *b) {
     graph_add_op(g, &(Op){OP_PRODIGY_STEP, .in = {b->settings, scalars, first, second}, .out = {weights}});
 }
 
-static Op tensor_update(const Builder *b, OptimizerKind kind, const TrainedTensor *t) {
-    Tensor gradient = part(b, STATE_GRADIENT, t);
-    Op op = {.in = {b->settings, b->norm, b->key, gradient}, .out = {part(b, b->p->master, t)}};
+static Op tensor_update(const UpdateBuilder *b, OptimizerKind kind, const TrainedTensor *t) {
+    Tensor gradient = tensor_state(b, STATE_GRADIENT, t);
+    Op op = {.in = {b->settings, b->norm, b->key, gradient}, .out = {tensor_state(b, b->p->master, t)}};
     int64_t count = t->rows * t->cols;
     if (kind == OPTIMIZER_ADAFACTOR) {
         // For a vector, which is one row, the factored average is the full one.
         op.kind = OP_ADAFACTOR;
-        op.out[1] = side(b, "exp_avg_sq_row", t, DTYPE_F32, 1, t->rows);
-        op.out[2] = side(b, "exp_avg_sq_col", t, DTYPE_F32, 1, t->cols);
-    } else if (count >= LEAST_QUANTIZED_ELEMENTS) {
+        op.out[1] = aux_state(b, "exp_avg_sq_row", t, DTYPE_F32, 1, t->rows);
+        op.out[2] = aux_state(b, "exp_avg_sq_col", t, DTYPE_F32, 1, t->cols);
+    } else if (count >= MIN_QUANTIZED_ELEMENTS) {
         op.kind = OP_ADAMW8;
-        op.out[1] = side(b, "exp_avg_codes", t, DTYPE_U8, 1, count);
-        op.out[2] = side(b, "exp_avg_sq_codes", t, DTYPE_U8, 1, count);
-        op.out[3] = side(b, "absmax", t, DTYPE_F32, 2, divide_up(count, ADAMW8_BLOCK));
+        op.out[1] = aux_state(b, "exp_avg_codes", t, DTYPE_U8, 1, count);
+        op.out[2] = aux_state(b, "exp_avg_sq_codes", t, DTYPE_U8, 1, count);
+        op.out[3] = aux_state(b, "absmax", t, DTYPE_F32, 2, divide_up(count, ADAMW8_BLOCK));
     } else {
         op.kind = OP_ADAMW;
         op.in[3] = NO_TENSOR;
         op.out[1] = gradient;
-        op.out[2] = side(b, "exp_avg", t, DTYPE_F32, t->rows, t->cols);
-        op.out[3] = side(b, "exp_avg_sq", t, DTYPE_F32, t->rows, t->cols);
+        op.out[2] = aux_state(b, "exp_avg", t, DTYPE_F32, t->rows, t->cols);
+        op.out[3] = aux_state(b, "exp_avg_sq", t, DTYPE_F32, t->rows, t->cols);
     }
     return op;
 }
 
-static void add_tensor_updates(const Builder *b) {
+static void add_tensor_updates(const UpdateBuilder *b) {
     for (int i = b->first_tensor; i < b->end_tensor; i++) {
         Op op = tensor_update(b, b->recipe->optimizer, &b->p->tensors[i]);
         op.params.stream = (uint32_t)i;
         graph_add_op(b->g, &op);
     }
-    // All of it, because a pass that is not finite leaves NaN in the padding too.
+    // Zero the whole span, because a pass that is not finite leaves NaN in the padding too.
     if (!b->p->gradient_is_transient)
         graph_add_op(b->g, &(Op){OP_ZERO, .out = {state(b, STATE_GRADIENT)}});
 }
 
-static void add_update(const Builder *b, int span) {
+static void add_update(const UpdateBuilder *b, int span) {
     (void)span;
     if (b->recipe->clip_method == CLIP_BY_VALUE && b->recipe->max_grad_norm > 0)
         graph_add_op(b->g,
@@ -158,12 +160,12 @@ static void add_update(const Builder *b, int span) {
                                  .out = {new_state(b, STATE_AVERAGE, DTYPE_F32)}});
 }
 
-static void add_span_norm(const Builder *b, int span) {
+static void add_span_norm(const UpdateBuilder *b, int span) {
     graph_add_op(b->g, &(Op){OP_GRADIENT_NORM, .in = {state(b, STATE_GRADIENT)},
                              .out = {tensor_cols(b->norms, span, 1)}});
 }
 
-static Tensor add_whole_norm(const Builder *b) {
+static Tensor add_whole_norm(const UpdateBuilder *b) {
     Tensor norm = loss_scale_whole_norm(b->g, b->norms);
     graph_output(b->g, "norm",
                  norm.cols == 1
@@ -172,9 +174,9 @@ static Tensor add_whole_norm(const Builder *b) {
     return norm;
 }
 
-static Builder start_update(Graph *g, const Recipe *recipe) {
-    Builder b = {g, graph_parameters(g), recipe,
-                 .settings = graph_input(g, "settings", DTYPE_F32, 1, UPDATE_SETTING_COUNT)};
+static UpdateBuilder start_update(Graph *g, const Recipe *recipe) {
+    UpdateBuilder b = {g, graph_parameters(g), recipe,
+                       .settings = graph_input(g, "settings", DTYPE_F32, 1, UPDATE_SETTING_COUNT)};
     if (recipe->optimizer != OPTIMIZER_PRODIGY)
         b.key = graph_input(g, "key", DTYPE_I32, 1, 2);
     b.norms = graph_tensor(g, DTYPE_F32, 1, span_count(&b));
@@ -182,7 +184,7 @@ static Builder start_update(Graph *g, const Recipe *recipe) {
 }
 
 static Graph *build_update(Runtime *runtime, const Recipe *recipe) {
-    Builder b = start_update(runtime_graph(runtime, "optimizer"), recipe);
+    UpdateBuilder b = start_update(runtime_graph(runtime, "optimizer"), recipe);
     int ranks = runtime_device(runtime)->ranks;
     if (ranks > 1)
         graph_add_op(b.g, &(Op){OP_ZERO, .out = {b.norms}});
@@ -194,7 +196,7 @@ static Graph *build_update(Runtime *runtime, const Recipe *recipe) {
 
 // With no clipping, a parameter's own norm only tells whether its gradient is finite.
 static void update_parameter(void *builder, int parameter) {
-    Builder *b = builder;
+    UpdateBuilder *b = builder;
     select_span(b, parameter);
     add_span_norm(b, parameter);
     b->norm = tensor_cols(b->norms, parameter, 1);
@@ -203,20 +205,20 @@ static void update_parameter(void *builder, int parameter) {
 
 void optimizer_join_pass(Graph *pass, const Recipe *recipe) {
     graph_parameters(pass)->gradient_is_transient = true;
-    Builder b = start_update(pass, recipe);
+    UpdateBuilder b = start_update(pass, recipe);
     graph_after_gradients(pass, update_parameter, &b);
     add_whole_norm(&b);
 }
 
 bool optimizer_can_join_pass(const Recipe *recipe) {
-    return is_by_parameter(recipe) && recipe->max_grad_norm == 0;
+    return has_span_per_parameter(recipe) && recipe->max_grad_norm == 0;
 }
 
 bool optimizer_needs_fp32(OptimizerKind kind) {
     return kind == OPTIMIZER_ADAMW || kind == OPTIMIZER_PRODIGY;
 }
 
-static void add_starting_copies(const Builder *b, int span) {
+static void add_starting_copies(const UpdateBuilder *b, int span) {
     (void)span;
     for (StateKind kind = STATE_INITIAL; kind <= STATE_AVERAGE; kind++)
         if (b->p->used[kind])
@@ -229,7 +231,7 @@ Optimizer optimizer_build(Runtime *runtime, const Recipe *recipe) {
                    .update = p->gradient_is_transient ? NULL : build_update(runtime, recipe)};
     if (p->used[STATE_INITIAL] || p->used[STATE_AVERAGE]) {
         o.start = runtime_graph(runtime, "optimizer");
-        for_each_span(&(Builder){o.start, p, .recipe = recipe}, runtime_device(runtime)->ranks,
+        for_each_span(&(UpdateBuilder){o.start, p, .recipe = recipe}, runtime_device(runtime)->ranks,
                       add_starting_copies);
     }
     return o;
@@ -294,18 +296,18 @@ double scheduled_learning_rate(const Recipe *recipe, int64_t step, int64_t total
     double rate = recipe->learning_rate, least = recipe->final_learning_rate;
     if (done < warmup)
         return rate * (double)done / (double)warmup;
-    double after = (double)(done - warmup), along = after / (double)max_i64(total_steps - warmup, 1);
+    double after = (double)(done - warmup), progress = after / (double)max_i64(total_steps - warmup, 1);
     switch (recipe->schedule) {
     case SCHEDULE_LINEAR:
-        return rate * (1 - along);
+        return rate * (1 - progress);
     case SCHEDULE_COSINE:
-        return cosine_between(rate, 0, along);
+        return cosine_between(rate, 0, progress);
     case SCHEDULE_COSINE_WITH_RESTARTS:
-        return cosine_between(rate, 0, fmod(recipe->schedule_cycles * along, 1));
+        return cosine_between(rate, 0, fmod(recipe->schedule_cycles * progress, 1));
     case SCHEDULE_COSINE_WITH_MIN_LR:
-        return cosine_between(rate, least, recipe->schedule_cycles * along);
+        return cosine_between(rate, least, recipe->schedule_cycles * progress);
     case SCHEDULE_POLYNOMIAL:
-        return least + (rate - least) * pow(1 - along, recipe->schedule_power);
+        return least + (rate - least) * pow(1 - progress, recipe->schedule_power);
     case SCHEDULE_SINE:
         return cosine_between(rate, least, after / (double)recipe->half_period_steps - 0.5);
     case SCHEDULE_COSINE_WAVE:

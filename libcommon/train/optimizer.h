@@ -7,15 +7,16 @@
 typedef struct {
     Runtime *runtime;
     const Recipe *recipe;
-    Graph *update; // NULL if it has joined the passes
-    Graph *start;  // NULL if no state starts from the weights
+    Graph *update; // NULL if it is fused into the passes
+    Graph *start;  // copies the starting weights to the EMA and Prodigy's state; NULL if there is neither
 } Optimizer;
 
 // Whether a full fine-tune in bf16 keeps an fp32 master and gradient.
 bool optimizer_needs_fp32(OptimizerKind kind);
 
-// A pass that is a whole step, on one rank and with no loss scale, can update each parameter as soon as its
-// gradient is ready, and then the gradient takes almost no memory. Every pass joins, or none.
+// Fuses the update into the backward pass: each parameter is updated as soon as its gradient is ready, so the
+// gradient takes almost no memory. The pass must be a whole step, on one rank and with no loss scale. Either
+// every pass is fused, or none.
 bool optimizer_can_join_pass(const Recipe *recipe);
 void optimizer_join_pass(Graph *pass, const Recipe *recipe);
 
@@ -25,9 +26,9 @@ Optimizer optimizer_build(Runtime *runtime, const Recipe *recipe);
 // For a new run, once the weights have their starting values. A checkpoint brings its own state instead.
 bool optimizer_start(const Optimizer *optimizer, Error *error);
 
-// Queues `g`, the update graph or a joined pass whose own inputs are written, as update number `update`,
-// from 1. That clears the gradient. Once reads are finished, `gradient_norm` is the norm before clipping; if
-// it is not finite nothing else has changed, or in a joined pass, no parameter whose own gradient was not.
+// Queues update number `update`, counted from 1, which also clears the gradient. `g` is the update graph, or
+// a fused pass whose own inputs are written. After runtime_finish_reads, `gradient_norm` is the norm before
+// clipping. If it is not finite the update was skipped; a fused pass skips only the parameters at fault.
 bool optimizer_queue(const Optimizer *optimizer, const Graph *g, int64_t update, double learning_rate,
                      float *gradient_norm, Error *error);
 

@@ -41,8 +41,8 @@ static int64_t *shuffle_buckets(const Order *order, Random *random, int64_t *sta
     return grouped;
 }
 
-// Whole steps in random order, then each bucket's leftovers; all turned so that the end of that list
-// completes the step which the previous epoch began, and the whole steps stay whole.
+// An epoch is its one-bucket steps in random order, followed by each bucket's leftovers. The list is rotated
+// so that its end fills the step that the previous epoch left open, which keeps the one-bucket steps aligned.
 static void shuffle_epoch(Order *order) {
     const OrderSpec *spec = &order->spec;
     int64_t length = order->epoch_length, step = spec->step_samples;

@@ -191,7 +191,7 @@ static bool take_steps(Run *run, Error *error) {
     const Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
     while (t->at.step < t->total_steps) {
-        Requests asked;
+        SignalRequests asked;
         if (!take_step(run, error) || (t->at.step == t->total_steps && !check_trained(t, t->at, error)) ||
             !worker_ranks_take_requests(checkpoint_can_save(o->output_dir, t->at.step), &asked, error))
             return false;

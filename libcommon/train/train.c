@@ -23,7 +23,7 @@ static bool do_job(Trainer *t, const Options *parsed, Error *error) {
         return train_benchmark(t, error);
     if (t->options->dump_step)
         return train_dump_step(t, error);
-    return (ranks_is_first() ? train_run : worker_ranks_follow)(t, parsed, error);
+    return (ranks_is_first() ? train_run : worker_rank_run)(t, parsed, error);
 }
 
 static bool join_ranks(TrainOptions *options, Error *error) {

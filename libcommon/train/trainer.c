@@ -79,7 +79,7 @@ static bool open_model_and_data(Trainer *t, const Options *parsed, Error *error)
             o->common.cache);
     if (!shapes_only || has_cache) {
         t->cache = cache_open(o->common.cache, CACHE_READ, error);
-        if (!t->cache || !take_described_options(o, t->cache, parsed, error))
+        if (!t->cache || !dataset_options_apply(o, t->cache, parsed, error))
             return false;
     }
     if (!shapes_only && !cache_setting_string(t->cache, CACHE_MODEL))

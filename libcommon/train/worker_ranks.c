@@ -8,7 +8,7 @@
 #include "train/step.h"
 
 static bool check_same_run(const Trainer *t, const json_t *settings, Error *error) {
-    // Only rank 0 reads the whole model to know it; here its fingerprint serves.
+    // Only rank 0 hashes the whole model, so the ranks compare just its fingerprint.
     json_t *shared = json_deep_copy(settings);
     json_object_del(shared, SETTING_MODEL_CONTENT);
     char *text = json_to_text(shared, false);
@@ -25,21 +25,21 @@ static bool check_same_run(const Trainer *t, const json_t *settings, Error *erro
                        other));
 }
 
-// On the other ranks it sets the step, the micro-batch and the path, which the caller frees.
-static bool share_start(Resume *resume, char **checkpoint_path, Error *error) {
+// On a worker it sets the step, the micro-batch and the path, which the caller frees.
+static bool broadcast_start(Resume *resume, char **checkpoint_path, Error *error) {
     return ranks_broadcast(&resume->step, sizeof resume->step, error) &&
            ranks_broadcast(&resume->micro_batch, sizeof resume->micro_batch, error) &&
            ranks_broadcast_text(checkpoint_path, error);
 }
 
 bool worker_ranks_start(const Trainer *t, const json_t *settings, Resume *resume, Error *error) {
-    return check_same_run(t, settings, error) && share_start(resume, &resume->checkpoint.path, error);
+    return check_same_run(t, settings, error) && broadcast_start(resume, &resume->checkpoint.path, error);
 }
 
-bool worker_ranks_take_requests(bool can_save, Requests *requests, Error *error) {
+bool worker_ranks_take_requests(bool can_save, SignalRequests *requests, Error *error) {
     double counts[] = {can_save && tool_take_save_request(), tool_stop_requested(), !can_save};
     bool ok = ranks_sum(counts, COUNT_OF(counts), error);
-    *requests = counts[2] > 0 ? (Requests){0} : (Requests){counts[0] > 0, counts[1] > 0};
+    *requests = counts[2] > 0 ? (SignalRequests){0} : (SignalRequests){counts[0] > 0, counts[1] > 0};
     return ok;
 }
 
@@ -61,7 +61,7 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
         !directory_create(folder, error) ||
         !trainer_start(t, resume->checkpoint.path ? &resume->checkpoint : NULL, error))
         return false;
-    for (Requests asked = {0}; t->at.step < t->total_steps && !asked.stop;) {
+    for (SignalRequests asked = {0}; t->at.step < t->total_steps && !asked.stop;) {
         StepResult result;
         if (!step_take(t, &result, error))
             return t->cache_read_failed && step_end_starved(t, error);
@@ -71,13 +71,13 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
     return true;
 }
 
-bool worker_ranks_follow(Trainer *t, const Options *parsed, Error *error) {
+bool worker_rank_run(Trainer *t, const Options *parsed, Error *error) {
     json_t *settings = NULL;
     char *path = NULL;
     Resume resume = {0};
     bool ok =
         settings_create(&t->model, &t->dataset, parsed, &settings, error) &&
-        check_same_run(t, settings, error) && share_start(&resume, &path, error) &&
+        check_same_run(t, settings, error) && broadcast_start(&resume, &path, error) &&
         (resume.step >= t->total_steps ||
          ((!path || open_checkpoint(path, &resume.checkpoint, error)) && take_steps(t, &resume, error)));
     checkpoint_close(&resume.checkpoint);
