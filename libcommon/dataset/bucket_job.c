@@ -2,8 +2,10 @@
 
 #include "base/system.h"
 #include "cli/tool.h"
+#include "dataset/captions/lookup.h"
+#include "dataset/report.h"
 #include "dataset/sample_report.h"
-#include "dataset/samples/dataset.h"
+#include "dataset/samples/pixels.h"
 #include "dataset/sources/stored_options.h"
 
 #include <inttypes.h>
@@ -13,14 +15,14 @@
 #define BYTES_PER_THREAD (256 * MIB)
 
 // Files that are out of the page cache, or on a network, come faster when many are asked for at once.
-enum { MAX_WAITING_THREADS = 16, FILES_PER_WAITING_THREAD = 256 };
+enum { MAX_IO_THREADS = 16, FILES_PER_IO_THREAD = 256 };
 
 typedef struct {
     const BucketJob *job;
-    Threads threads;
+    ThreadCounts threads;
     SubsetList subsets;
     SampleList previous;
-    Entries entries;
+    ImageList images;
     Dataset dataset;
 } Work;
 
@@ -32,21 +34,21 @@ static bool load_previous(Work *work, Cache *cache, Error *error) {
            (!found || cache_load_samples(cache, &id, &work->previous, error) || !work->job->append);
 }
 
-static bool examine_files(Work *work, Error *error) {
+static bool probe_images(Work *work, Error *error) {
     const char *folder = work->job->common.cache;
     Cache *cache = NULL;
     if (cache_exists(folder) && !(cache = cache_open(folder, CACHE_CREATE, error)))
         return false;
     bool ok = (!cache || load_previous(work, cache, error)) &&
-              survey_files(&work->entries.survey, cache, work->threads, error);
+              image_probe_run(&work->images.probe, cache, work->threads, error);
     cache_close(cache);
-    return ok && entries_complete(&work->entries, work->threads.waiting, error);
+    return ok;
 }
 
 static bool check_left_out(const Work *work, int64_t left_out, Error *error) {
     if (left_out == 0 || (!work->job->strict && work->dataset.added_count > 0))
         return true;
-    const Entry *first = work->entries.items;
+    const SubsetImage *first = work->images.items;
     while (!first->found.problem)
         first++;
     return fail(error, "%s: %" PRId64 " file%s left out, starting with %s: %s",
@@ -79,43 +81,47 @@ static bool check_samples(const Work *work, Error *error) {
 static bool store_dataset(const Work *work, Error *error) {
     Cache *cache = cache_open(work->job->common.cache, CACHE_CREATE, error);
     const Hash none = {0}, *extends = work->previous.count > 0 ? &work->previous.id : &none;
-    const Survey *survey = &work->entries.survey;
-    bool ok = cache && cache_remember_files(cache, survey->known, survey->count, error) &&
+    const ImageProbe *probe = &work->images.probe;
+    bool ok = cache && cache_remember_files(cache, probe->records, probe->count, error) &&
               dataset_store_masks(&work->dataset, cache, work->threads.decoding, error) &&
               cache_store_samples(cache, work->dataset.samples, work->dataset.count,
                                   work->job->append ? extends : NULL, error) &&
-              list_settings_store(cache, &work->subsets, work->job->append, error) &&
+              stored_options_save(cache, &work->subsets, work->job->append, error) &&
               cache_finish(cache, CACHE_STAGE_BUCKET, error);
     cache_close(cache);
     return ok;
 }
 
-static Threads choose_threads(int64_t asked, int64_t files) {
+static ThreadCounts choose_threads(int64_t asked, int64_t files) {
     if (asked > 0)
-        return (Threads){(int)asked, (int)asked};
+        return (ThreadCounts){(int)asked, (int)asked};
     int64_t decoding = max_i64(1, min_i64(system_cores(), system_available_bytes() / BYTES_PER_THREAD));
-    int64_t waiting = min_i64(files / FILES_PER_WAITING_THREAD, MAX_WAITING_THREADS);
-    return (Threads){(int)decoding, (int)max_i64(decoding, waiting)};
+    int64_t io = min_i64(files / FILES_PER_IO_THREAD, MAX_IO_THREADS);
+    return (ThreadCounts){(int)decoding, (int)max_i64(decoding, io)};
 }
 
 static bool run(Work *work, Options *options, Error *error) {
     const BucketJob *job = work->job;
-    if ((job->append && !list_settings_inherit(job->common.cache, options, error)) ||
+    if ((job->append && !stored_options_inherit(job->common.cache, options, error)) ||
         !subset_list_make(&work->subsets, job, options, error) ||
-        !entries_find(&work->entries, &work->subsets, error))
+        !image_list_find(&work->images, &work->subsets, error))
         return false;
-    work->threads = choose_threads(job->common.threads, work->entries.survey.count);
+    work->threads = choose_threads(job->common.threads, work->images.probe.count);
     tool_catch_stop_signals();
-    if (!examine_files(work, error))
+    if (!probe_images(work, error))
         return false;
-    work->dataset = dataset_build(&work->entries, &work->previous, job->append, work->subsets.balance);
-    int64_t left_out = dataset_report_left_out(&work->entries);
+    image_list_apply_probe(&work->images);
+    if (!captions_read_all(&work->images, work->threads.io, error))
+        return false;
+    work->dataset = dataset_build(&work->images, &work->previous, job->append, work->subsets.balance);
+    int64_t left_out = dataset_report_left_out(&work->images);
     if (!check_left_out(work, left_out, error) ||
-        !entries_check_sources(&work->entries, &work->subsets, error) || !check_samples(work, error))
+        !image_list_check_sources(&work->images, &work->subsets, error) || !check_samples(work, error))
         return false;
-    dataset_name_unused(&work->dataset, &work->subsets, options);
+    dataset_warn_of_unused_options(&work->dataset, &work->subsets, options);
     dataset_warn(&work->dataset);
-    if ((job->preview && !dataset_preview(&work->dataset, job->preview, work->threads.decoding, error)) ||
+    if ((job->preview &&
+         !dataset_write_previews(&work->dataset, job->preview, work->threads.decoding, error)) ||
         !store_dataset(work, error))
         return false;
     dataset_report(&work->dataset);
@@ -127,7 +133,7 @@ bool bucket_job_run(const BucketJob *job, Options *options, Error *error) {
     Work work = {.job = job};
     bool ok = run(&work, options, error);
     dataset_free(&work.dataset);
-    entries_free(&work.entries);
+    image_list_free(&work.images);
     sample_list_free(&work.previous);
     subset_list_free(&work.subsets);
     return ok;

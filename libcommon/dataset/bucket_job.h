@@ -1,11 +1,16 @@
-// All of dit-bucket: from sources to the cache's sample list.
+// All of dit-bucket, from the sources on its command line to the cache's sample list. The stages, in order:
+//
+//     sources/subset_list   folders and dataset descriptions become subsets, each with its own settings
+//     files/image_list      each subset's files are found, with their repeats and masks
+//     files/image_probe     each file is opened: is it an image, and how large
+//     captions/lookup       each image gets its captions
+//     samples/dataset       each image gets a bucket and a crop at each resolution, and becomes samples
+//     samples/pixels        previews and loss masks are made
+//     report                the user learns what was found and what was left out
 #pragma once
 
+#include "dataset/samples/regularization.h"
 #include "dataset/subset.h"
-
-// How regularisation images come to be as many in an epoch as the others.
-typedef enum { BALANCE_FILL, BALANCE_TRIM, BALANCE_BOTH, BALANCE_NONE } Balance;
-#define BALANCE_NAMES "fill|trim|both|none"
 
 typedef struct {
     CommonOptions common;

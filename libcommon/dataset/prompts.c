@@ -70,7 +70,7 @@ bool prompt_check_trigger(const json_t *entry, const char *trigger, Error *error
 
 typedef struct {
     json_t *texts, *entries, *negatives; // as the cache's three settings
-} Stored;
+} PromptSettings;
 
 static void append_once(json_t *array, json_t *value) {
     size_t at = 0;
@@ -81,38 +81,38 @@ static void append_once(json_t *array, json_t *value) {
     json_decref(value);
 }
 
-static void add_entries(Stored *s, const json_t *entries, const char *trigger) {
+static void add_entries(PromptSettings *stored, const json_t *entries, const char *trigger) {
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_deep_copy(json_array_get(entries, i));
         if (prompt_has_trigger(entry) && trigger_for(entry, trigger))
             json_object_set_new(entry, TRIGGER_KEY, json_text(trigger_for(entry, trigger)));
         char *text = prompt_text(entry, PROMPT_TEXT, NULL),
              *negative = prompt_text(entry, PROMPT_NEGATIVE, NULL);
-        if (!json_object_get(s->entries, text)) {
-            json_array_append_new(s->texts, json_text(text));
-            json_object_set_new(s->entries, text, json_array());
+        if (!json_object_get(stored->entries, text)) {
+            json_array_append_new(stored->texts, json_text(text));
+            json_object_set_new(stored->entries, text, json_array());
         }
-        append_once(json_object_get(s->entries, text), entry);
+        append_once(json_object_get(stored->entries, text), entry);
         if (negative)
-            append_once(s->negatives, json_text(negative));
+            append_once(stored->negatives, json_text(negative));
         free(text);
         free(negative);
     }
 }
 
 // A setting that stays as it is is not written, so that two tools which add plain prompts lose none.
-static bool store_entries(Cache *cache, Stored *s, Error *error) {
+static bool store_entries(Cache *cache, PromptSettings *stored, Error *error) {
     const char *text;
     json_t *own;
     void *next;
-    json_object_foreach_safe(s->entries, next, text, own) {
+    json_object_foreach_safe(stored->entries, next, text, own) {
         if (json_array_size(own) == 1 && json_object_size(json_array_get(own, 0)) == 1)
-            json_object_del(s->entries, text);
+            json_object_del(stored->entries, text);
     }
-    json_t *entries = json_object_size(s->entries) ? s->entries : NULL;
+    json_t *entries = json_object_size(stored->entries) ? stored->entries : NULL;
     const json_t *before = json_object_get(cache_settings(cache), CACHE_PROMPT_ENTRIES);
     json_t *changes = json_pack("{s:O?, s:O?}", CACHE_PROMPT_ENTRIES, entries, CACHE_NEGATIVE_PROMPTS,
-                                json_array_size(s->negatives) ? s->negatives : NULL);
+                                json_array_size(stored->negatives) ? stored->negatives : NULL);
     bool ok =
         entries == before || json_equal(entries, before) || cache_update_settings(cache, changes, error);
     json_decref(changes);
@@ -121,22 +121,22 @@ static bool store_entries(Cache *cache, Stored *s, Error *error) {
 
 bool prompts_store(Cache *cache, const json_t *kept, const json_t *given, Error *error) {
     const char *trigger = cache_setting_string(cache, CACHE_TRIGGER_WORD);
-    Stored s = {json_array(), json_object(), json_array()};
-    add_entries(&s, kept, trigger);
+    PromptSettings stored = {json_array(), json_object(), json_array()};
+    add_entries(&stored, kept, trigger);
     const json_t *listed = json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS);
     // A new trigger word changes the kept texts too.
-    bool appends = kept && (!listed || json_equal(s.texts, listed));
-    size_t first = appends ? json_array_size(s.texts) : 0;
-    add_entries(&s, given, trigger);
+    bool appends = kept && (!listed || json_equal(stored.texts, listed));
+    size_t first = appends ? json_array_size(stored.texts) : 0;
+    add_entries(&stored, given, trigger);
     StringList texts = {0};
-    for (size_t i = first; i < json_array_size(s.texts); i++)
-        APPEND(texts.items, texts.count, json_string_value(json_array_get(s.texts, i)));
+    for (size_t i = first; i < json_array_size(stored.texts); i++)
+        APPEND(texts.items, texts.count, json_string_value(json_array_get(stored.texts, i)));
     bool ok =
-        store_entries(cache, &s, error) &&
+        store_entries(cache, &stored, error) &&
         ((appends && !texts.count) || cache_set_prompts(cache, texts.items, texts.count, appends, error));
     free(texts.items);
-    json_decref(s.texts);
-    json_decref(s.entries);
-    json_decref(s.negatives);
+    json_decref(stored.texts);
+    json_decref(stored.entries);
+    json_decref(stored.negatives);
     return ok;
 }

@@ -1,4 +1,4 @@
-#include "dataset/samples/dataset.h"
+#include "dataset/report.h"
 
 #include "base/json.h"
 #include "base/log.h"
@@ -10,23 +10,23 @@
 enum { NAMES_SHOWN = 50 };
 
 // Several subsets may leave a file out for one reason.
-int64_t dataset_report_left_out(const Entries *entries) {
-    json_t *said = json_object();
-    for (const Entry *entry = entries->items; entry < entries->items + entries->count; entry++) {
-        const FoundFile *file = &entry->found;
+int64_t dataset_report_left_out(const ImageList *images) {
+    HashMap said = {0};
+    for (const SubsetImage *image = images->items; image < images->items + images->count; image++) {
+        const FoundFile *file = &image->found;
         if (!file->problem)
             continue;
         char *line = string_format("left out %s: %s", file->shown, file->problem);
-        if (!json_object_get(said, line)) {
+        if (hash_map_add(&said, hash_string(line), 0) == HASH_MAP_ABSENT) {
             log_warning("%s", line);
             log_record(
                 json_pack("{s:o, s:o}", "path", json_text(file->shown), "skipped", json_text(file->problem)));
         }
-        json_object_set_new_nocheck(said, line, json_true());
+
         free(line);
     }
-    int64_t count = (int64_t)json_object_size(said);
-    json_decref(said);
+    int64_t count = said.count;
+    hash_map_free(&said);
     return count;
 }
 
@@ -61,28 +61,28 @@ static const struct {
 
 static bool applies(int warning, const Dataset *dataset, int64_t index) {
     const Sample *sample = &dataset->samples[index];
-    const Entry *entry = dataset->origins[index];
+    const SubsetImage *image = dataset->origins[index];
     unsigned of_sample =
         (sample_cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) |
-        ((entry->subset->mask_folder || entry->subset->alpha_mask) && entry->mask == NO_MASK ? SAMPLE_UNMASKED
+        ((image->subset->mask_folder || image->subset->alpha_mask) && image->mask == NO_MASK ? SAMPLE_UNMASKED
                                                                                              : 0);
-    return (entry->caption.notes & warnings[warning].of_caption) ||
+    return (image->caption.notes & warnings[warning].of_caption) ||
            (of_sample & warnings[warning].of_sample) ||
-           (entry_facts(dataset->entries, entry)->notes & warnings[warning].of_image);
+           (image_probe_facts(&dataset->images->probe, image->file)->notes & warnings[warning].of_image);
 }
 
 static void warn_of(const Dataset *dataset, int warning) {
-    bool *counted = NEW(bool, dataset->entries->survey.count);
+    bool *counted = NEW(bool, dataset->images->probe.count);
     char *names = NULL;
     int64_t count = 0;
     for (int64_t i = 0; i < dataset->count; i++) {
-        const Entry *entry = dataset->origins[i];
-        if (!entry || counted[entry->file] || !applies(warning, dataset, i))
+        const SubsetImage *image = dataset->origins[i];
+        if (!image || counted[image->file] || !applies(warning, dataset, i))
             continue;
-        counted[entry->file] = true;
+        counted[image->file] = true;
         if (++count <= NAMES_SHOWN + 1)
             string_append(&names, "%s%s", count > 1 ? ", " : "",
-                          count > NAMES_SHOWN ? "..." : entry->found.shown);
+                          count > NAMES_SHOWN ? "..." : image->found.shown);
     }
     if (count > 0)
         log_warning("%" PRId64 " image%s %s: %s", count, plural(count), warnings[warning].what, names);

@@ -3,17 +3,18 @@
 #include "base/json.h"
 #include "base/memory.h"
 
-static json_t *crop_to_json(const SampleVariant *cut) {
-    return json_pack("[iiii]", cut->x, cut->y, cut->width, cut->height);
+static json_t *crop_to_json(const SampleVariant *variant) {
+    return json_pack("[iiii]", variant->x, variant->y, variant->width, variant->height);
 }
 
 static void add_alternatives(json_t *record, const Sample *sample) {
     json_t *captions = json_array(), *variants = json_array();
     for (int i = 0; i < sample->caption_count; i++)
         json_array_append_new(captions, json_text(sample->captions[i]));
-    for (const SampleVariant *cut = sample->variants; cut < sample->variants + sample->variant_count; cut++)
+    for (const SampleVariant *variant = sample->variants; variant < sample->variants + sample->variant_count;
+         variant++)
         json_array_append_new(variants,
-                              json_pack("{s:o, s:b}", "crop", crop_to_json(cut), "flip", cut->flip));
+                              json_pack("{s:o, s:b}", "crop", crop_to_json(variant), "flip", variant->flip));
     if (sample->caption_count > 1)
         json_object_set(record, "captions", captions);
     if (sample->variant_count > 1)

@@ -3,14 +3,14 @@
 #pragma once
 
 #include "base/pool.h"
-#include "cli/options.h"
+#include "dataset/samples/buckets.h"
 
 enum { MAX_RESOLUTION = 4096 };
 
 typedef enum { KOHYA_FOLDERS_AUTO, KOHYA_FOLDERS_ALWAYS, KOHYA_FOLDERS_NEVER } KohyaFolders;
 typedef enum { CAPTIONS_FROM_FILES, CAPTIONS_FROM_NAMES, CAPTIONS_FROM_PROMPT } CaptionStrategy;
 typedef enum { CAPTION_LINES_ALL, CAPTION_LINES_EACH, CAPTION_LINES_FIRST } CaptionLines;
-typedef enum { RESOLUTION_AREA, RESOLUTION_SHORT_SIDE } ResolutionType;
+
 typedef enum { CROP_CENTRE, CROP_RANDOM, CROP_CORNER } CropStyle;
 
 // Strings may be NULL.
@@ -25,26 +25,17 @@ typedef struct {
 } CaptionRule;
 
 typedef struct {
-    IntList resolutions;
-    ResolutionType resolution_type;
-    const char *base_size;       // "WxH", or NULL
-    int base_width, base_height; // from that, by subset_tidy
-    bool enable_buckets, upscale;
-    DoubleList aspects;
-    int64_t step_px, min_side_px, max_side_px;
-    int64_t minimum_px, minimum_area;
-    double minimum_aspect, maximum_aspect;
-    CropStyle crop_style;
-    int64_t crop_variants;
+    CropStyle style;
+    int64_t variants; // of random crops
     bool flip;
-} ShapeRule;
+} CropRule;
 
 typedef struct {
     StringList sources;
     bool recursive;
-    bool listed_only;  // images that the table of captions lacks are not used
-    bool tables_above; // a table of captions may lie above a source
-    bool keeps_sides;  // no split was given, so --append leaves a held-out image held out
+    bool listed_only;    // images that the table of captions lacks are not used
+    bool tables_above;   // a table of captions may lie above a source
+    bool keeps_held_out; // no split was given, so --append leaves a held-out image held out
     KohyaFolders kohya_folders;
     int64_t repeats, max_images;
     double validation_split;
@@ -52,7 +43,10 @@ typedef struct {
     const char *mask_folder; // or NULL
     bool alpha_mask;
     CaptionRule captions;
-    ShapeRule shapes;
+    IntList resolutions;
+    const char *base_size; // "WxH", or NULL
+    BucketRule buckets;
+    CropRule crops;
 } Subset;
 
 // All in Subset.
@@ -62,8 +56,9 @@ extern const Option subset_image_options[], subset_caption_options[], subset_buc
 // `*options` owns the subset's strings and lists, and is to be freed even after a failure.
 bool subset_parse(const json_t *settings, Subset *subset, Options **options, Error *error);
 
-// Checks what the options alone cannot, cleans the texts, and makes the resolutions ascending and distinct.
-bool subset_tidy(Subset *subset, Pool *pool, Error *error);
+// Checks what the options alone cannot, cleans the texts, parses `base_size`, and makes the resolutions
+// ascending and distinct.
+bool subset_normalize(Subset *subset, Pool *pool, Error *error);
 
 // A new object for subset_parse: the options that were given to a tool and belong to a subset, but for its
 // sources.

@@ -1,7 +1,7 @@
+// The checks of a subset's settings that an option table cannot state.
 #include "dataset/subset.h"
 
 #include "base/encoding.h"
-#include "dataset/samples/buckets.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -34,21 +34,21 @@ static bool sort_resolutions(IntList *list, Pool *pool, Error *error) {
 }
 
 // Its resolution is the side of a square of about its area.
-static bool take_base_size(ShapeRule *shapes, Error *error) {
+static bool take_base_size(Subset *subset, Error *error) {
     char *end;
-    int64_t width = strtoll(shapes->base_size, &end, 10),
+    int64_t width = strtoll(subset->base_size, &end, 10),
             height = *end == 'x' ? strtoll(end + 1, &end, 10) : 0;
     int64_t shorter = min_i64(width, height), longer = max_i64(width, height);
     if (*end || shorter < BUCKET_UNIT_PX || shorter > MAX_RESOLUTION ||
         longer > shorter * BUCKET_MAX_ASPECT || width * height > (int64_t)MAX_RESOLUTION * MAX_RESOLUTION)
         return fail_usage(error,
                           "--base-size %.40s is not WxH within %d:1 and an area of %d x %d; try 1024x768",
-                          shapes->base_size, BUCKET_MAX_ASPECT, MAX_RESOLUTION, MAX_RESOLUTION);
-    shapes->base_width = (int)width;
-    shapes->base_height = (int)height;
-    shapes->resolution_type = RESOLUTION_AREA;
-    shapes->resolutions.items[0] = (int64_t)sqrt((double)(width * height)) / BUCKET_UNIT_PX * BUCKET_UNIT_PX;
-    shapes->resolutions.count = 1;
+                          subset->base_size, BUCKET_MAX_ASPECT, MAX_RESOLUTION, MAX_RESOLUTION);
+    subset->buckets.base_width = (int)width;
+    subset->buckets.base_height = (int)height;
+    subset->buckets.resolution_type = RESOLUTION_AREA;
+    subset->resolutions.items[0] = (int64_t)sqrt((double)(width * height)) / BUCKET_UNIT_PX * BUCKET_UNIT_PX;
+    subset->resolutions.count = 1;
     return check_unit("--base-size", width, error) && check_unit("--base-size", height, error);
 }
 
@@ -64,9 +64,9 @@ static bool clean_text(const char *flag, const char **text, Pool *pool, Error *e
     return true;
 }
 
-bool subset_tidy(Subset *subset, Pool *pool, Error *error) {
+bool subset_normalize(Subset *subset, Pool *pool, Error *error) {
     CaptionRule *captions = &subset->captions;
-    ShapeRule *shapes = &subset->shapes;
+
     if (subset->validation_split > 1 && subset->validation_split != floor(subset->validation_split))
         return fail_usage(
             error, "--validation-split %g is neither a fraction nor a count; give one such as 0.1 or 20",
@@ -74,9 +74,9 @@ bool subset_tidy(Subset *subset, Pool *pool, Error *error) {
     if (captions->strategy == CAPTIONS_FROM_PROMPT && !captions->instance_prompt)
         return fail_usage(error, "the caption strategy is instanceprompt, and there is no prompt; give %s",
                           subset->regularization ? "--class-prompt" : "--instance-prompt");
-    return sort_resolutions(&shapes->resolutions, pool, error) &&
-           check_unit("--bucket-reso-steps", shapes->step_px, error) &&
-           (!shapes->base_size || take_base_size(shapes, error)) &&
+    return sort_resolutions(&subset->resolutions, pool, error) &&
+           check_unit("--bucket-reso-steps", subset->buckets.step_px, error) &&
+           (!subset->base_size || take_base_size(subset, error)) &&
            clean_text("--instance-prompt", &captions->instance_prompt, pool, error) &&
            clean_text("--trigger-word", &captions->trigger_word, pool, error) &&
            clean_text("--caption-prefix", &captions->prefix, pool, error) &&

@@ -1,7 +1,9 @@
-#include "dataset/samples/dataset.h"
+// The closing summary of dit-bucket.
+#include "dataset/report.h"
 
 #include "base/log.h"
 #include "base/words.h"
+#include "dataset/files/masks.h"
 #include "dataset/sample_report.h"
 
 #include <inttypes.h>
@@ -45,28 +47,28 @@ static void note_sizes(const Dataset *dataset) {
              small, plural(small), enlarged, small > 0 ? "; --upscale enlarges small images" : "");
 }
 
-// One used entry for each file of this call. The caller frees the array.
-static const Entry **distinct_images(const Dataset *dataset, int64_t *count) {
-    const Entry **images = NEW(const Entry *, dataset->count);
-    bool *seen = NEW(bool, dataset->entries->survey.count);
+// The images that gave samples in this call, one for each file. The caller frees the array.
+static const SubsetImage **distinct_images(const Dataset *dataset, int64_t *count) {
+    const SubsetImage **images = NEW(const SubsetImage *, dataset->count);
+    bool *seen = NEW(bool, dataset->images->probe.count);
     *count = 0;
     for (int64_t i = 0; i < dataset->count; i++) {
-        const Entry *entry = dataset->origins[i];
-        if (entry && !seen[entry->file]) {
-            seen[entry->file] = true;
-            images[(*count)++] = entry;
+        const SubsetImage *image = dataset->origins[i];
+        if (image && !seen[image->file]) {
+            seen[image->file] = true;
+            images[(*count)++] = image;
         }
     }
     free(seen);
     return images;
 }
 
-static void note_duplicates(const Entries *entries, const Entry **images, int64_t count) {
+static void note_duplicates(const ImageProbe *probe, const SubsetImage **images, int64_t count) {
     HashMap firsts = {0}; // by content
     char *names = string_copy("");
     int64_t copies = 0;
     for (int64_t i = 0; i < count; i++) {
-        int64_t first = hash_map_add(&firsts, entry_facts(entries, images[i])->content, i);
+        int64_t first = hash_map_add(&firsts, image_probe_facts(probe, images[i]->file)->content, i);
         if (first != HASH_MAP_ABSENT && copies++ < COPIES_NAMED)
             string_append(&names, "%s%s is a copy of %s",
                           names[0] ? ", " : ", which train as well: ", images[i]->found.shown,
@@ -77,7 +79,7 @@ static void note_duplicates(const Entries *entries, const Entry **images, int64_
     hash_map_free(&firsts);
 }
 
-static void note_captions(const Entry **images, int64_t count) {
+static void note_captions(const SubsetImage **images, int64_t count) {
     int64_t lacking = 0, prompted = 0;
     for (int64_t i = 0; i < count; i++) {
         lacking += (images[i]->caption.notes & CAPTION_LACKING) != 0;
@@ -89,18 +91,18 @@ static void note_captions(const Entry **images, int64_t count) {
 }
 
 static void note_epoch(const Dataset *dataset) {
-    int64_t passes[2] = {0}, held_out = 0, masked = 0, unused = 0;
+    int64_t in_epoch[2] = {0}, held_out = 0, masked = 0, unused = 0;
     for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++) {
         held_out += sample->held_out;
         masked += sample_has_mask(sample);
-        passes[sample->regularization] += sample_times_in_epoch(sample);
+        in_epoch[sample->regularization] += sample_times_in_epoch(sample);
     }
     log_note("an epoch has %" PRId64 " samples with repeats, %" PRId64
              " of them for regularisation; held out: %" PRId64 "; masked: %" PRId64,
-             passes[false] + passes[true], passes[true], held_out, masked);
-    for (const Entry *entry = dataset->entries->items;
-         entry < dataset->entries->items + dataset->entries->count; entry++)
-        unused += entry->unused && !entry->found.problem;
+             in_epoch[false] + in_epoch[true], in_epoch[true], held_out, masked);
+    for (const SubsetImage *image = dataset->images->items;
+         image < dataset->images->items + dataset->images->count; image++)
+        unused += image->unused && !image->found.problem;
     if (unused > 0)
         log_warning("%" PRId64
                     " image%s unused: not in the table, past the most that was asked for, or with 0 repeats",
@@ -111,32 +113,32 @@ static void note_epoch(const Dataset *dataset) {
                     dataset->surplus);
 }
 
-static void note_labels(const Entries *entries) {
-    if (entries->labels.count == 0)
+static void note_label_files(const ImageList *images) {
+    if (images->label_files.count == 0)
         return;
     char *remedy = string_copy("");
-    if (entries->unused_labels) {
-        char *folder = shell_word(entries->unused_labels);
+    if (images->unused_mask_source) {
+        char *folder = shell_word(images->unused_mask_source);
         string_append(&remedy, "; --mask-dir %s uses the masks", folder);
         free(folder);
     }
     log_note("OneTrainer's masks (NAME" MASK_LABEL
              ") and conditioning images, which are not samples: %" PRId64 "%s",
-             entries->labels.count, remedy);
+             images->label_files.count, remedy);
     free(remedy);
 }
 
 void dataset_summarize(const Dataset *dataset, int64_t left_out) {
     int64_t buckets = note_histogram(dataset), count;
-    const Entry **images = distinct_images(dataset, &count);
+    const SubsetImage **images = distinct_images(dataset, &count);
     note_sizes(dataset);
-    note_duplicates(dataset->entries, images, count);
+    note_duplicates(&dataset->images->probe, images, count);
     note_captions(images, count);
-    note_labels(dataset->entries);
+    note_label_files(dataset->images);
     note_epoch(dataset);
     log_note("found %" PRId64 " image%s and left out %" PRId64 ", after reading %" PRId64
              " new or changed; the cache lists %" PRId64 " sample%s in %" PRId64 " bucket%s",
-             count, plural(count), left_out, dataset->entries->survey.decoded, dataset->count,
+             count, plural(count), left_out, dataset->images->probe.decoded, dataset->count,
              plural(dataset->count), buckets, plural(buckets));
     free((void *)images);
 }

@@ -1,52 +1,50 @@
-// Names each of dit-bucket's options that had no effect on these images.
-#include "dataset/samples/dataset.h"
+// Warns of each of dit-bucket's options that had no effect on these images.
+#include "dataset/report.h"
 
 #include "base/log.h"
 #include "base/memory.h"
 
+// Which features the added samples used.
 typedef struct {
     bool any[2], prompted[2]; // for the subject's images, and for regularisation images
     bool has_column, has_opacity, has_stepped_bucket;
-} Findings;
+} Uses;
 
-static Findings find_uses(const Dataset *dataset) {
-    Findings found = {0};
+static Uses find_uses(const Dataset *dataset) {
+    Uses uses = {0};
     for (int64_t i = 0; i < dataset->count; i++) {
-        const Entry *entry = dataset->origins[i];
-        if (!entry)
+        const SubsetImage *image = dataset->origins[i];
+        if (!image)
             continue;
-        found.any[entry->subset->regularization] = true;
-        found.prompted[entry->subset->regularization] |= !(entry->caption.notes & CAPTION_OWN);
-        found.has_column |= entry->caption.notes & CAPTION_FROM_COLUMN;
-        found.has_opacity |= entry->mask == entry->file;
+        uses.any[image->subset->regularization] = true;
+        uses.prompted[image->subset->regularization] |= !(image->caption.notes & CAPTION_OWN);
+        uses.has_column |= image->caption.notes & CAPTION_FROM_COLUMN;
+        uses.has_opacity |= image->mask == image->file;
         const Sample *sample = &dataset->samples[i];
-        const ShapeRule *shapes = &entry->subset->shapes;
-        found.has_stepped_bucket |=
-            shapes->enable_buckets ||
-            sample->bucket_width != (shapes->base_width ? shapes->base_width : sample->resolution) ||
-            sample->bucket_height != (shapes->base_width ? shapes->base_height : sample->resolution);
+        Rect base = bucket_base(&image->subset->buckets, sample->resolution);
+        uses.has_stepped_bucket |= image->subset->buckets.enabled || sample->bucket_width != base.width ||
+                                   sample->bucket_height != base.height;
     }
-    return found;
+    return uses;
 }
 
-static void name_unused_among(const Options *options, const char *const *names, const char *why) {
+static void warn_of_each(const Options *options, const char *const *names, const char *why) {
     for (; *names; names++)
         options_unused(options, *names, why);
 }
 
 // A limit never excludes the bucket that the resolution itself states.
-static void name_unused_limits(const SubsetList *subsets, const Options *options) {
+static void warn_of_side_limits(const SubsetList *subsets, const Options *options) {
     for (const Subset *subset = subsets->items; subset < subsets->items + subsets->count; subset++) {
-        const ShapeRule *shapes = &subset->shapes;
-        for (int64_t i = 0; i < shapes->resolutions.count; i++) {
-            int64_t side = shapes->resolutions.items[i];
-            int64_t shorter = shapes->base_width ? min_i64(shapes->base_width, shapes->base_height) : side,
-                    longer = shapes->base_width ? max_i64(shapes->base_width, shapes->base_height) : side;
+        const BucketRule *rule = &subset->buckets;
+        for (int64_t i = 0; i < subset->resolutions.count; i++) {
+            int64_t side = subset->resolutions.items[i];
+            Rect base = bucket_base(rule, (int)side);
+            int64_t shorter = min_i64(base.width, base.height), longer = max_i64(base.width, base.height);
             char *why = string_format("at resolution %lld, which is beyond it", (long long)side);
-            if (shapes->min_side_px > shorter)
+            if (rule->min_side_px > shorter)
                 options_unused(options, "min-bucket-reso", why);
-            if (shapes->max_side_px && shapes->max_side_px < longer &&
-                options_typed(options, "max-bucket-reso"))
+            if (rule->max_side_px && rule->max_side_px < longer && options_typed(options, "max-bucket-reso"))
                 log_warning("--max-bucket-reso is under the resolution, and is raised to %lld",
                             (long long)longer);
             free(why);
@@ -54,26 +52,27 @@ static void name_unused_limits(const SubsetList *subsets, const Options *options
     }
 }
 
-void dataset_name_unused(const Dataset *dataset, const SubsetList *subsets, const Options *options) {
-    options_name_unused_in(options, subsets->settled, subsets->count);
-    name_unused_limits(subsets, options);
-    Findings found = find_uses(dataset);
-    if (!found.any[false])
-        name_unused_among(options,
-                          (const char *[]){"repeats", "validation-split", "mask-dir", "alpha-mask",
-                                           "instance-prompt", "trigger-word", "metadata-file", NULL},
-                          "on regularisation images");
-    if (!found.any[true])
-        name_unused_among(options, (const char *[]){"class-prompt", "num-class-images", "reg-balance", NULL},
-                          "without --reg-data-dir");
-    if (!found.prompted[false])
+void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *subsets,
+                                    const Options *options) {
+    options_name_unused_in(options, subsets->options, subsets->count);
+    warn_of_side_limits(subsets, options);
+    Uses uses = find_uses(dataset);
+    if (!uses.any[false])
+        warn_of_each(options,
+                     (const char *[]){"repeats", "validation-split", "mask-dir", "alpha-mask",
+                                      "instance-prompt", "trigger-word", "metadata-file", NULL},
+                     "on regularisation images");
+    if (!uses.any[true])
+        warn_of_each(options, (const char *[]){"class-prompt", "num-class-images", "reg-balance", NULL},
+                     "without --reg-data-dir");
+    if (!uses.prompted[false])
         options_unused(options, "instance-prompt", "where every image has a caption of its own");
-    if (!found.prompted[true])
+    if (!uses.prompted[true])
         options_unused(options, "class-prompt", "where every regularisation image has a caption of its own");
-    if (!found.has_column)
+    if (!uses.has_column)
         options_unused(options, "caption-column", "where no caption comes from a table or a .json file");
-    if (!found.has_stepped_bucket)
+    if (!uses.has_stepped_bucket)
         options_unused(options, "bucket-reso-steps", "without --enable-bucket, where no image is too small");
-    if (!found.has_opacity)
+    if (!uses.has_opacity)
         options_unused(options, "alpha-mask", "where every image is opaque or has a mask of its own");
 }

@@ -1,4 +1,4 @@
-// From the pixels that a file stores to RGB: colour profiles, inks and transparency.
+// From the pixels that a file stores to RGB: colour profiles, CMYK and transparency.
 #include "image/decoder.h"
 
 #include "base/memory.h"
@@ -7,18 +7,6 @@
 #include <string.h>
 
 enum { LEVELS = 256, PROBE_STEP = 15 };
-
-void decoding_copy_profile(Decoding *decoding, const uint8_t *bytes, int64_t size) {
-    decoding->profile = memcpy(NEW(uint8_t, size), bytes, (size_t)size);
-    decoding->profile_bytes = size;
-}
-
-bool rgba_has_transparency(const uint8_t *rgba, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        if (rgba[4 * i + 3] != 255)
-            return true;
-    return false;
-}
 
 static int64_t pixel_count(const Decoding *decoding) {
     return (int64_t)decoding->image.width * decoding->image.height;
@@ -34,7 +22,7 @@ typedef struct {
     bool from_grey;
 } Conversion;
 
-// In place, so that the pixels keep their size. Inks leave a spare byte after their RGB.
+// In place, so that the pixels keep their size. CMYK leaves a spare byte after its RGB.
 static Conversion conversion_open(const Decoding *decoding) {
     cmsHPROFILE profile = cmsOpenProfileFromMem(decoding->profile, (cmsUInt32Number)decoding->profile_bytes);
     if (!profile)
@@ -43,7 +31,7 @@ static Conversion conversion_open(const Decoding *decoding) {
     Conversion conversion = {.from_grey = decoding->grey && cmsGetColorSpace(profile) == cmsSigGrayData};
     cmsUInt32Number to = pixel_bytes(decoding) == 4 && !conversion.from_grey ? TYPE_RGBA_8 : TYPE_RGB_8;
     cmsUInt32Number from = conversion.from_grey              ? TYPE_GRAY_8
-                           : decoding->layout == PIXELS_INKS ? TYPE_CMYK_8_REV
+                           : decoding->layout == PIXELS_CMYK ? TYPE_CMYK_8_REV
                                                              : to;
     conversion.transform = cmsCreateTransform(profile, from, srgb, to, INTENT_PERCEPTUAL, 0);
     cmsCloseProfile(srgb);
@@ -81,7 +69,7 @@ static bool changes_colours(Conversion conversion, const Decoding *decoding) {
     return largest > 4 || total > PROBES * 3 / 4;
 }
 
-static unsigned judge_profile(const Decoding *decoding) {
+static unsigned classify_profile(const Decoding *decoding) {
     // A folder's pictures mostly share one profile, and opening it takes longer than a small picture does.
     static _Thread_local Hash last;
     static _Thread_local unsigned last_notes;
@@ -93,7 +81,7 @@ static unsigned judge_profile(const Decoding *decoding) {
     last = key;
     last_notes = IMAGE_NOTE_BAD_PROFILE;
     if (conversion.transform) {
-        bool applies = decoding->layout == PIXELS_INKS || changes_colours(conversion, decoding);
+        bool applies = decoding->layout == PIXELS_CMYK || changes_colours(conversion, decoding);
         last_notes = applies ? IMAGE_NOTE_PROFILE : 0;
         cmsDeleteTransform(conversion.transform);
     }
@@ -104,7 +92,7 @@ static void apply_profile(Decoding *decoding) {
     Conversion conversion = conversion_open(decoding);
     convert(conversion, decoding->image.pixels, pixel_count(decoding), pixel_bytes(decoding));
     cmsDeleteTransform(conversion.transform);
-    for (int64_t i = 0; decoding->layout == PIXELS_INKS && i < pixel_count(decoding); i++)
+    for (int64_t i = 0; decoding->layout == PIXELS_CMYK && i < pixel_count(decoding); i++)
         decoding->image.pixels[4 * i + 3] = 255;
 }
 
@@ -120,14 +108,14 @@ static void blend(uint8_t *pixels, int64_t count, int background) {
 
 void decoding_finish_colour(Decoding *decoding, ImageUse use) {
     if (decoding->profile && use == IMAGE_AS_PICTURE)
-        decoding->notes |= judge_profile(decoding);
+        decoding->notes |= classify_profile(decoding);
     uint8_t *pixels = decoding->image.pixels;
     if (!pixels)
         return;
     if (decoding->notes & IMAGE_NOTE_PROFILE)
         apply_profile(decoding);
     for (int64_t i = 0; use == IMAGE_OPACITY && i < pixel_count(decoding); i++)
-        memset(pixels + i * pixel_bytes(decoding), 255, decoding->layout == PIXELS_INKS ? 4 : 3);
+        memset(pixels + i * pixel_bytes(decoding), 255, decoding->layout == PIXELS_CMYK ? 4 : 3);
     bool over_white = decoding->layout == PIXELS_RGBA && use == IMAGE_AS_PICTURE;
     if (decoding->layout != PIXELS_RGB)
         blend(pixels, pixel_count(decoding), over_white ? 255 : 0);

@@ -5,8 +5,8 @@
 
 #define DECODER_CUT_SHORT "the file is cut short; copy or download it again"
 
-// Inks are inverted, as Adobe's programs write them: 255 is bare paper.
-typedef enum { PIXELS_RGB, PIXELS_RGBA, PIXELS_INKS } PixelLayout;
+// CMYK is inverted, as Adobe's programs write it: 255 is bare paper.
+typedef enum { PIXELS_RGB, PIXELS_RGBA, PIXELS_CMYK } PixelLayout;
 
 // The caller frees the pixels and the profile, after a failure too.
 typedef struct {
@@ -30,22 +30,21 @@ bool decode_webp(const uint8_t *bytes, int64_t size, Decoding *decoding, Error *
 
 // Checks the size against the limit, and records it.
 bool decoding_set_size(Decoding *decoding, int64_t width, int64_t height, Error *error);
+void decoding_copy_profile(Decoding *decoding, const uint8_t *bytes, int64_t size);
+bool rgba_has_transparency(const uint8_t *rgba, int64_t count);
 
 // orientation.c
 
 // Takes the orientation from EXIF data, with or without its "Exif" header, unless one is already known.
 void decoding_read_exif(Decoding *decoding, const uint8_t *bytes, int64_t size);
-// These two replace the text's orientation. The second takes EXIF data as ImageMagick puts it in a PNG, and
+// These two set `text_orientation`. The second takes EXIF data as ImageMagick puts it in a PNG, and
 // changes nothing if that has none.
 void decoding_read_xmp(Decoding *decoding, const void *bytes, int64_t size);
 void decoding_read_exif_text(Decoding *decoding, const char *text);
-// Leaves in `orientation` the one that holds.
-void decoding_settle_orientation(Decoding *decoding);
+// Sets `orientation` to the text's, unless EXIF data gave one.
+void decoding_choose_orientation(Decoding *decoding);
 
 // colour.c
 
-void decoding_copy_profile(Decoding *decoding, const uint8_t *bytes, int64_t size);
-bool rgba_has_transparency(const uint8_t *rgba, int64_t count);
-
-// Notes what the profile does. If there are pixels, it leaves them as RGB, for this use.
+// Adds the notes about the profile, and converts the pixels, if they were kept, to RGB for this use.
 void decoding_finish_colour(Decoding *decoding, ImageUse use);

@@ -55,6 +55,11 @@ typedef struct {
 Image image_new(int width, int height);
 void image_free(Image *image);
 
+// EXIF's orientations are 1 to 8. Those from ORIENTATION_TRANSPOSED on swap width and height.
+enum { ORIENTATION_MIRRORED = 2, ORIENTATION_TRANSPOSED = 5 };
+// Turns an image that is stored in this orientation upright. 0 is taken as 1.
+void image_orient(Image *image, int orientation);
+
 // Decodes a PNG, a JPEG or a still WebP, known by its content: upright, in sRGB, with 16 bits scaled to 8 and
 // transparency blended over white. A damaged or incomplete file fails. With `image` NULL it checks the whole
 // file, faster and in less memory. The message gives cause and remedy, but not the file's name.

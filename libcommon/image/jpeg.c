@@ -60,7 +60,7 @@ static void on_progress(j_common_ptr jpeg) {
 static void read_rows(struct jpeg_decompress_struct *jpeg, Decoding *decoding) {
     bool cmyk = jpeg->jpeg_color_space == JCS_CMYK || jpeg->jpeg_color_space == JCS_YCCK;
     decoding->notes |= cmyk ? IMAGE_NOTE_CMYK : 0;
-    decoding->layout = cmyk ? PIXELS_INKS : PIXELS_RGB;
+    decoding->layout = cmyk ? PIXELS_CMYK : PIXELS_RGB;
     decoding->grey = jpeg->jpeg_color_space == JCS_GRAYSCALE;
     jpeg->out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
     Image *image = &decoding->image;

@@ -71,7 +71,7 @@ void decoding_read_exif_text(Decoding *decoding, const char *text) {
     free(bytes);
 }
 
-void decoding_settle_orientation(Decoding *decoding) {
+void decoding_choose_orientation(Decoding *decoding) {
     if (decoding->has_exif_orientation || decoding->text_orientation <= 1)
         return;
     decoding->orientation = decoding->text_orientation;

@@ -31,7 +31,7 @@ static uint32_t little_endian(const uint8_t *bytes) {
     return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
 }
 
-static bool replacements_are_sound(Span rest) {
+static bool replacements_are_valid(Span rest) {
     while (rest.bytes > 0) {
         Span replacement = span_of(rest.data);
         if (replacement.bytes > MAX_REPLACEMENT_BYTES || !unicode_is_valid(replacement))
@@ -50,7 +50,7 @@ Charsmap *charsmap_from_base64(const char *base64) {
         int64_t start = (1 + map->unit_count) * UNIT_BYTES;
         if (start <= bytes) {
             map->replacements = (Span){(const char *)map->blob + start, bytes - start};
-            if (replacements_are_sound(map->replacements))
+            if (replacements_are_valid(map->replacements))
                 return map;
         }
     }
@@ -85,8 +85,8 @@ static const char *look_up(const Charsmap *map, Span text) {
         position ^= byte ^ child_offset(unit);
         if (unit & 0x100) {
             int64_t start = unit_at(map, position) & 0x7fffffff;
-            bool sound = start < map->replacements.bytes && (map->replacements.data[start] & 0xc0) != 0x80;
-            return sound ? map->replacements.data + start : NULL;
+            bool valid = start < map->replacements.bytes && (map->replacements.data[start] & 0xc0) != 0x80;
+            return valid ? map->replacements.data + start : NULL;
         }
     }
     return NULL;

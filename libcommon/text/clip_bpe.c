@@ -111,7 +111,7 @@ bool clip_bpe_read(const JsonFile *file, ClipBpe **bpe, Error *error) {
     const char *suffix = json_string_value(json_object_get(model, "end_of_word_suffix"));
     JsonFile vocab = {json_object_get(model, "vocab"), file->path};
     if (!json_is_object(vocab.root) || !suffix || strcmp(suffix, END_OF_WORD) != 0)
-        return fail(error, "%s is not CLIP's tokenizer; use the tokenizer of FLUX.1 or SD3", file->path);
+        return fail(error, "%s is not CLIP's tokenizer; use the model's own tokenizer", file->path);
     return create(bpe, error) && read_vocabulary(*bpe, &vocab, error) &&
            read_merges(*bpe, file, json_object_get(model, "merges"), error);
 }
@@ -145,7 +145,7 @@ typedef struct {
     int64_t count;
 } Word;
 
-static Word spell(const ClipBpe *bpe, Span text) {
+static Word word_from_bytes(const ClipBpe *bpe, Span text) {
     int64_t capacity = 2 * text.bytes + (int64_t)sizeof END_OF_WORD;
     Word word = {NEW(char, capacity), NEW(char, capacity), NEW(Symbol, text.bytes), text.bytes};
     char *next = word.letters;
@@ -203,7 +203,7 @@ static void encode_word(const ClipBpe *bpe, Span text, int32_t unknown_id, Token
         add_token(bpe, text, unknown_id, tokens);
         return;
     }
-    Word word = spell(bpe, text);
+    Word word = word_from_bytes(bpe, text);
     for (int32_t rank; (rank = best_rank(bpe, &word)) != RANK_NONE;)
         merge_all(&word, rank);
     for (int64_t i = 0; i < word.count; i++)

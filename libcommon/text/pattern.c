@@ -6,10 +6,6 @@
 #include <pcre2.h>
 #include <string.h>
 
-struct Pattern {
-    pcre2_code *code;
-};
-
 static bool fail_with_code(Error *error, int code) {
     PCRE2_UCHAR reason[160];
     pcre2_get_error_message(code, reason, sizeof reason);
@@ -20,24 +16,17 @@ bool pattern_compile(const char *source, bool literal, Pattern **pattern, Error 
     int problem;
     PCRE2_SIZE offset;
     uint32_t options = PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP);
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, options, &problem, &offset, NULL);
-    if (!code)
-        return fail_with_code(error, problem);
-    *pattern = NEW(Pattern, 1);
-    (*pattern)->code = code;
-    return true;
+    *pattern = pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED, options, &problem, &offset, NULL);
+    return *pattern || fail_with_code(error, problem);
 }
 
 void pattern_free(Pattern *pattern) {
-    if (pattern)
-        pcre2_code_free(pattern->code);
-    free(pattern);
+    pcre2_code_free(pattern);
 }
 
 bool pattern_next(const Pattern *pattern, Span *rest, Span *match) {
     pcre2_match_data *result = memory_required(pcre2_match_data_create(1, NULL));
-    bool found = pcre2_match(pattern->code, (PCRE2_SPTR)rest->data, (PCRE2_SIZE)rest->bytes, 0,
+    bool found = pcre2_match(pattern, (PCRE2_SPTR)rest->data, (PCRE2_SIZE)rest->bytes, 0,
                              PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, result, NULL) >= 0;
     if (found) {
         const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(result);
@@ -58,7 +47,7 @@ bool pattern_replace(const Pattern *pattern, const char *replacement, bool liter
     for (int attempt = 0; attempt < 2 && status == PCRE2_ERROR_NOMEMORY; attempt++) {
         char *result = NEW(char, (int64_t)bytes);
         status =
-            pcre2_substitute(pattern->code, (PCRE2_SPTR)*text, PCRE2_ZERO_TERMINATED, 0, options, NULL, NULL,
+            pcre2_substitute(pattern, (PCRE2_SPTR)*text, PCRE2_ZERO_TERMINATED, 0, options, NULL, NULL,
                              (PCRE2_SPTR)replacement, PCRE2_ZERO_TERMINATED, (PCRE2_UCHAR *)result, &bytes);
         if (status >= 0) {
             free(*text);

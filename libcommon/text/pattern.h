@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "text/span.h"
 
-typedef struct Pattern Pattern;
+typedef struct pcre2_real_code_8 Pattern;
 
 // With `literal`, the source is plain text to look for.
 bool pattern_compile(const char *source, bool literal, Pattern **pattern, Error *error);

@@ -88,19 +88,19 @@ static AddedToken *find_or_add(Tokenizer *tokenizer, const char *text, int32_t i
     return &tokenizer->added[tokenizer->added_count - 1];
 }
 
-static bool add_described_token(Tokenizer *tokenizer, const JsonFile *file, const json_t *description,
-                                int64_t id, Error *error) {
-    const char *text = json_string_value(json_object_get(description, "content"));
+static bool add_token_from_json(Tokenizer *tokenizer, const JsonFile *file, const json_t *entry, int64_t id,
+                                Error *error) {
+    const char *text = json_string_value(json_object_get(entry, "content"));
     if (!text || !*text || id < 0 || id > TOKEN_ID_LIMIT)
         return fail_malformed(error, file, "an added token");
     if (tokenizer->added_count >= MAX_ADDED_TOKENS)
         return fail(error, "%s has over the limit of %d added tokens; check that it is the right file",
                     file->path, MAX_ADDED_TOKENS);
-    if (json_is_true(json_object_get(description, "single_word")))
+    if (json_is_true(json_object_get(entry, "single_word")))
         return fail_unsupported(error, file, "\"single_word\" on the token", text);
     AddedToken *token = find_or_add(tokenizer, text, (int32_t)id);
-    token->strip_before = json_is_true(json_object_get(description, "lstrip"));
-    token->strip_after = json_is_true(json_object_get(description, "rstrip"));
+    token->strip_before = json_is_true(json_object_get(entry, "lstrip"));
+    token->strip_after = json_is_true(json_object_get(entry, "rstrip"));
     return true;
 }
 
@@ -120,26 +120,26 @@ static bool load_config(Tokenizer *tokenizer, const JsonFile *config, Error *err
         return fail_unsupported(error, config, "the setting", "split_special_tokens");
 
     const char *id;
-    json_t *description;
-    json_object_foreach(json_object_get(config->root, "added_tokens_decoder"), id, description) {
-        if (!add_described_token(tokenizer, config, description, strtoll(id, NULL, 10), error))
+    json_t *entry;
+    json_object_foreach(json_object_get(config->root, "added_tokens_decoder"), id, entry) {
+        if (!add_token_from_json(tokenizer, config, entry, strtoll(id, NULL, 10), error))
             return false;
     }
     return true;
 }
 
-// A role's entry is the token itself, or a description of it.
-static const char *token_in_role(const JsonFile *file, const char *role) {
+// `role` is a key such as "pad_token". Its value is the token itself, or an object that holds it.
+static const char *special_token_text(const JsonFile *file, const char *role) {
     const json_t *entry = json_object_get(file->root, role);
     return json_string_value(json_is_object(entry) ? json_object_get(entry, "content") : entry);
 }
 
 // As in transformers, special_tokens_map.json overrides only a config that lists no added tokens.
-static bool resolve_role(Tokenizer *tokenizer, const SideFiles *files, const char *role, const char *usual,
-                         const char *path, int32_t *id, Error *error) {
+static bool resolve_special_token(Tokenizer *tokenizer, const SideFiles *files, const char *role,
+                                  const char *usual, const char *path, int32_t *id, Error *error) {
     bool listed = json_object_get(files->config.root, "added_tokens_decoder");
-    const char *text = listed ? NULL : token_in_role(&files->special_tokens, role);
-    text = text ? text : token_in_role(&files->config, role);
+    const char *text = listed ? NULL : special_token_text(&files->special_tokens, role);
+    text = text ? text : special_token_text(&files->config, role);
     text = text && *text ? text : usual;
     const AddedToken *added = find_added(tokenizer, text);
     if (added)
@@ -153,7 +153,7 @@ static bool resolve_role(Tokenizer *tokenizer, const SideFiles *files, const cha
     return true;
 }
 
-static bool hand_over(bool ok, Tokenizer *made, Tokenizer **tokenizer) {
+static bool finish_opening(bool ok, Tokenizer *made, Tokenizer **tokenizer) {
     if (!ok)
         tokenizer_close(made);
     *tokenizer = ok ? made : NULL;
@@ -163,9 +163,9 @@ static bool hand_over(bool ok, Tokenizer *made, Tokenizer **tokenizer) {
 static bool load_added_tokens(Tokenizer *tokenizer, const JsonFile *file, Error *error) {
     const json_t *list = json_object_get(file->root, "added_tokens");
     for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *description = json_array_get(list, i);
-        const json_t *id = json_object_get(description, "id");
-        if (!add_described_token(tokenizer, file, description,
+        const json_t *entry = json_array_get(list, i);
+        const json_t *id = json_object_get(entry, "id");
+        if (!add_token_from_json(tokenizer, file, entry,
                                  json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error))
             return false;
     }
@@ -181,24 +181,24 @@ static bool load_tokens_beside(Tokenizer *tokenizer, const char *neighbour, Erro
     const char *text;
     json_t *id;
     json_object_foreach(added.root, text, id) {
-        json_t *description = json_pack("{s:s}", "content", text);
+        json_t *entry = json_pack("{s:s}", "content", text);
         ok = ok && (find_added(tokenizer, text) ||
-                    add_described_token(tokenizer, &added, description,
+                    add_token_from_json(tokenizer, &added, entry,
                                         json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error));
-        json_decref(description);
+        json_decref(entry);
     }
     json_file_close(&whole);
     json_file_close(&added);
     return ok;
 }
 
-static bool load_clip_roles(Tokenizer *t, const SideFiles *files, const char *path, Error *error) {
+static bool load_clip_special_tokens(Tokenizer *t, const SideFiles *files, const char *path, Error *error) {
     static const char end[] = "<|endoftext|>";
     return load_config(t, &files->config, error) &&
-           resolve_role(t, files, "bos_token", "<|startoftext|>", path, &t->start_id, error) &&
-           resolve_role(t, files, "eos_token", end, path, &t->end_id, error) &&
-           resolve_role(t, files, "pad_token", end, path, &t->pad_id, error) &&
-           resolve_role(t, files, "unk_token", end, path, &t->unknown_id, error);
+           resolve_special_token(t, files, "bos_token", "<|startoftext|>", path, &t->start_id, error) &&
+           resolve_special_token(t, files, "eos_token", end, path, &t->end_id, error) &&
+           resolve_special_token(t, files, "pad_token", end, path, &t->pad_id, error) &&
+           resolve_special_token(t, files, "unk_token", end, path, &t->unknown_id, error);
 }
 
 bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error) {
@@ -208,12 +208,12 @@ bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **
     bool ok = (merges_path ? clip_bpe_open(path, merges_path, &t->bpe, error)
                            : json_file_load(path, &whole, error) && clip_bpe_read(&whole, &t->bpe, error) &&
                                  load_added_tokens(t, &whole, error)) &&
-              load_side_files(path, &files, error) && load_clip_roles(t, &files, path, error) &&
+              load_side_files(path, &files, error) && load_clip_special_tokens(t, &files, path, error) &&
               (!merges_path || json_object_get(files.config.root, "added_tokens_decoder") ||
                load_tokens_beside(t, path, error));
     json_file_close(&whole);
     close_side_files(&files);
-    return hand_over(ok, t, tokenizer);
+    return finish_opening(ok, t, tokenizer);
 }
 
 void tokenizer_pad_as_clip_g(Tokenizer *tokenizer) {
@@ -249,12 +249,12 @@ bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error) {
     bool ok = json_file_load(path, &file, error) && unigram_open(&file, &t->unigram, error) &&
               load_added_tokens(t, &file, error) && load_end_token(t, &file, error) &&
               load_side_files(path, &files, error) && load_config(t, &files.config, error) &&
-              resolve_role(t, &files, "eos_token", "</s>", path, &unused, error) &&
-              resolve_role(t, &files, "pad_token", "<pad>", path, &t->pad_id, error) &&
-              resolve_role(t, &files, "unk_token", "<unk>", path, &t->unknown_id, error);
+              resolve_special_token(t, &files, "eos_token", "</s>", path, &unused, error) &&
+              resolve_special_token(t, &files, "pad_token", "<pad>", path, &t->pad_id, error) &&
+              resolve_special_token(t, &files, "unk_token", "<unk>", path, &t->unknown_id, error);
     close_side_files(&files);
     json_file_close(&file);
-    return hand_over(ok, t, tokenizer);
+    return finish_opening(ok, t, tokenizer);
 }
 
 void tokenizer_close(Tokenizer *tokenizer) {
@@ -329,16 +329,16 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int32_t *ids
     if (!unicode_is_valid(whole))
         return fail(error, "the text is not UTF-8; convert it, for example with iconv");
 
-    int64_t closing = tokenizer->end_id != NO_TOKEN;
-    Tokens tokens = {ids, length - closing, 0};
+    int64_t end_tokens = tokenizer->end_id != NO_TOKEN;
+    Tokens tokens = {ids, length - end_tokens, 0};
     if (tokenizer->start_id != NO_TOKEN)
         tokens_add(&tokens, tokenizer->start_id);
     if (!encode_text(tokenizer, whole, &tokens, error))
         return false;
     if (needed)
-        *needed = tokens.count + closing;
+        *needed = tokens.count + end_tokens;
     int64_t next = min_i64(tokens.count, tokens.capacity);
-    if (closing)
+    if (end_tokens)
         ids[next++] = tokenizer->end_id;
     while (next < length)
         ids[next++] = tokenizer->pad_id;

@@ -15,8 +15,7 @@ JsonFile section_step(const JsonFile *file, SectionSteps steps, int64_t index);
 // The object's "type", or "" if it has none.
 const char *section_type(const json_t *object);
 
-#define fail_unsupported(error, file, what, name)                                                       \
-    fail(error, "%s: %s \"%.100s\" is not supported; use the tokenizer of FLUX.1 or SD3", (file)->path, \
-         what, name)
+#define fail_unsupported(error, file, what, name) \
+    fail(error, "%s: %s \"%.100s\" is not supported; use the model's own tokenizer", (file)->path, what, name)
 #define fail_malformed(error, file, what) \
     fail(error, "%s: %s is malformed; download it again", (file)->path, what)

@@ -109,7 +109,7 @@ int32_t unigram_find(const Unigram *unigram, const char *piece) {
     return vocabulary_find(&unigram->pieces, span_of(piece));
 }
 
-// The best way to spell a word up to some byte: its score and its last piece. `bytes` is 0 until one is
+// The best segmentation of a word up to some byte: its score and its last piece. `bytes` is 0 until one is
 // found.
 typedef struct {
     double score;
@@ -117,7 +117,7 @@ typedef struct {
     int32_t id;
 } Path;
 
-static void offer(Path *start, int64_t bytes, int32_t id, double score) {
+static void relax(Path *start, int64_t bytes, int32_t id, double score) {
     if (start[bytes].bytes == 0 || start->score + score > start[bytes].score)
         start[bytes] = (Path){start->score + score, bytes, id};
 }
@@ -131,11 +131,11 @@ static void encode_word(const Unigram *unigram, Span word, Tokens *tokens) {
         bool known = false;
         int32_t id;
         for (int64_t bytes = 0; vocabulary_next_prefix(&unigram->pieces, rest, &bytes, &id);) {
-            offer(start, bytes, id, unigram->scores[id]);
+            relax(start, bytes, id, unigram->scores[id]);
             known |= bytes == character_bytes;
         }
         if (!known)
-            offer(start, character_bytes, unigram->unknown_id, unigram->unknown_score);
+            relax(start, character_bytes, unigram->unknown_id, unigram->unknown_score);
         rest = span_after(rest, character_bytes);
     }
     int32_t *reversed = NEW(int32_t, word.bytes);

@@ -1,6 +1,7 @@
 // Captions in text and JSON files, in any encoding, with their wildcards; and tables of captions.
 #include "base/memory.h"
 #include "dataset/captions/caption.h"
+#include "dataset/captions/table.h"
 
 #include "tests/fuzz/support.h"
 

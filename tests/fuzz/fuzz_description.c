@@ -3,7 +3,7 @@
 #include "base/document.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "dataset/files/image_list.h"
+#include "dataset/files/kohya_folders.h"
 #include "dataset/sources/description.h"
 #include "dataset/subset.h"
 
@@ -16,21 +16,19 @@ static void check_entry(const json_t *settings) {
     Pool pool = {0};
     if (fuzz_check(subset_parse(settings, &subset, &options, &error), &error)) {
         fuzz_require(subset.sources.count > 0, "an entry names its folder");
-        fuzz_check(subset_tidy(&subset, &pool, &error), &error);
+        fuzz_check(subset_normalize(&subset, &pool, &error), &error);
     }
     pool_free(&pool);
     options_free(options);
 }
 
 static void check_path(const uint8_t *data, size_t size, KohyaFolders mode) {
-    Entry entry = {.found = {.shown = string_format("%.*s/a.png", (int)size, (const char *)data), .depth = 3},
-                   .subset = &(Subset){.kohya_folders = mode},
-                   .repeats = 1};
-    entries_apply_kohya_folders(&entry, 1);
-    fuzz_require(entry.repeats > 0 || entry.unused, "an image comes at least once, or is passed over");
-    free(entry.found.shown);
-    free(entry.found.problem);
-    free(entry.folder_caption);
+    Pool pool = {0};
+    const char *shown = pool_keep(&pool, string_format("%.*s/a.png", (int)size, (const char *)data));
+    SubsetImage image = {.found = {.shown = shown, .depth = 3}, .subset = &(Subset){.kohya_folders = mode}, .repeats = 1};
+    kohya_folders_apply(&image, 1, &pool);
+    fuzz_require(image.repeats > 0 || image.unused, "an image comes at least once, or is passed over");
+    pool_free(&pool);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

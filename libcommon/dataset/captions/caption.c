@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/words.h"
-#include "dataset/files/scan.h"
+#include "dataset/captions/table.h"
 #include "dataset/prompts.h"
 
 #include <string.h>
@@ -18,8 +18,8 @@ typedef struct {
     bool is_file;
 } CaptionFile;
 
-// A broken link counts, so that it is reported.
-static CaptionFile existing(const char *image_path, const Neighbours *neighbours, int length,
+// The file named by the first `length` bytes of the image's path and `extension`. A broken link counts, so that it is reported.
+static CaptionFile find_with_extension(const char *image_path, const Neighbours *neighbours, int length,
                             const char *extension) {
     char *path = string_format("%.*s%s%s", length, image_path, extension[0] == '.' ? "" : ".", extension);
     struct stat status;
@@ -37,10 +37,10 @@ static CaptionFile find_caption_file(const char *image_path, const Neighbours *n
         int length;
         const char *extension;
     } usual[] = {{stem, ".txt"}, {whole, ".txt"}, {stem, ".txt.txt"}, {stem, ".caption"}, {stem, ".json"}};
-    CaptionFile file = extension ? existing(image_path, neighbours, stem, extension) : (CaptionFile){0};
+    CaptionFile file = extension ? find_with_extension(image_path, neighbours, stem, extension) : (CaptionFile){0};
     for (int i = 0; !file.path && i < COUNT_OF(usual); i++)
         if (!extension || path_has_suffix(usual[i].extension, extension))
-            file = existing(image_path, neighbours, usual[i].length, usual[i].extension);
+            file = find_with_extension(image_path, neighbours, usual[i].length, usual[i].extension);
     return file;
 }
 
@@ -105,7 +105,7 @@ static bool read_name(const char *image_path, json_t *texts, unsigned *notes, Er
 }
 
 // Scripts without letter case, such as Chinese, put no spaces between words.
-static bool is_in_word(const char *character) {
+static bool is_word_character(const char *character) {
     int32_t code;
     utf8proc_iterate((const uint8_t *)character, -1, &code);
     utf8proc_category_t category = utf8proc_category(code);
@@ -114,18 +114,18 @@ static bool is_in_word(const char *character) {
 }
 
 // Whether the characters before and at `at` belong to one word.
-static bool joins(const char *text, const char *at) {
+static bool is_inside_word(const char *text, const char *at) {
     const char *before = at;
     while (before > text && (*--before & 0xc0) == 0x80)
         continue;
-    return at > text && is_in_word(before) && is_in_word(at);
+    return at > text && is_word_character(before) && is_word_character(at);
 }
 
 // As a whole word: "tasks" lacks "sks".
 static bool has_word(const char *text, const char *word) {
     size_t length = strlen(word);
     for (const char *at = strstr(text, word); at; at = strstr(at + 1, word))
-        if (!joins(text, at) && !joins(text, at + length))
+        if (!is_inside_word(text, at) && !is_inside_word(text, at + length))
             return true;
     return false;
 }

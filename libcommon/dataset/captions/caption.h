@@ -2,19 +2,20 @@
 // prefix and a suffix.
 #pragma once
 
-#include "dataset/captions/table.h"
+
 #include "dataset/files/name_matching.h"
 #include "dataset/subset.h"
 
 enum { CAPTION_MAX_ALTERNATIVES = 1000 };
 
+// Bits of Caption.notes.
 enum {
     CAPTION_LACKING = 1,           // its caption is empty, or it has neither one nor a prompt
     CAPTION_NOT_TEXT = 2,          // with a failure: its file or name is not in the encoding that is in use
     CAPTION_LINES_DROPPED = 4,     // by --caption-lines first
     CAPTION_FILE_UNREAD = 8,       // it has a caption file, with another extension than was asked for
     CAPTION_TWO_SOURCES = 16,      // its file is read, and its row in a table is not
-    CAPTION_OWN = 32,              // it did not have to take a prompt
+    CAPTION_OWN = 32,              // it is from a file, a table or the name, and not a fallback prompt
     CAPTION_FROM_COLUMN = 64,      // it is from a table or a JSON file
     CAPTION_BARE_MARK = 128,       // it holds [trigger], and there is no trigger word
     CAPTION_GARBLED = 256,         // it holds a terminal's escape codes, or Unicode's replacement character
@@ -33,7 +34,7 @@ bool caption_read(const char *image_path, const Neighbours *neighbours, const js
                   const CaptionRule *rule, Caption *caption, Error *error);
 void caption_free(Caption *caption);
 
-// caption_variants.c: variant `number` of a caption, with wildcards drawn and tags shuffled as the rule says.
+// variants.c: variant `number` of a caption, with wildcards drawn and tags shuffled as the rule says.
 // It depends on nothing but its arguments, and variant 0 keeps the tags' order. The caller frees it.
 char *caption_variant(const char *text, const CaptionRule *rule, int64_t number);
 // The number of choices in the wildcard that has the most.

@@ -1,31 +1,34 @@
-// Finding the tables of captions among a subset's images, and reading every image's captions.
-#include "dataset/files/image_list.h"
+#include "dataset/captions/lookup.h"
 
 #include "base/files.h"
-#include "base/json_keys.h"
+
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/tool.h"
+#include "dataset/captions/table.h"
 
 #include <fnmatch.h>
 #include <string.h>
+
+enum { NO_TABLE = -2 }; // not HASH_MAP_ABSENT
 
 typedef struct {
     char *path;
     char *folder; // absolute, with a final slash
     CaptionTable parsed;
-    json_t *matched; // a set of its keys
+    json_t *matched; // a set of the keys that some image matched
     json_t *folded;  // its keys by their folded form, with null where two share one; made at the first need
     char *problem;   // or NULL
     bool is_among_sources; // and not merely above them
 } Table;
 
+// The tables of one subset, loaded as its images need them.
 typedef struct {
     const CaptionRule *rule;
     Neighbours neighbours;
     Table *items;
     int64_t count;
-    json_t *by_folder; // a place or -1, for each folder that was looked into
+    HashMap by_folder; // an index or NO_TABLE, for each folder that was searched
 } Tables;
 
 static int64_t load_table(Tables *tables, const char *path) {
@@ -40,24 +43,24 @@ static int64_t load_table(Tables *tables, const char *path) {
     return tables->count - 1;
 }
 
-// The place of a folder's table, or -1. `folder` is the start of a path, with its slash.
+// The index of a folder's table, or NO_TABLE. `folder` is the start of a path, with its slash.
 static int64_t table_in(Tables *tables, const char *folder, int length) {
     static const char *const names[] = {"metadata.jsonl", "metadata.csv", "metadata.tsv", "metadata.parquet"};
-    const json_t *known = json_get_by_part(tables->by_folder, folder, (size_t)length);
-    if (known)
-        return json_integer_value(known);
+    Hash key = hash_bytes(folder, length);
+    if (hash_map_has(&tables->by_folder, key))
+        return hash_map_get(&tables->by_folder, key);
     neighbours_add_folder(&tables->neighbours, folder, length);
-    int64_t place = -1;
-    for (int i = 0; place < 0 && i < COUNT_OF(names); i++) {
+    int64_t index = NO_TABLE;
+    for (int i = 0; index == NO_TABLE && i < COUNT_OF(names); i++) {
         char *path = string_format("%.*s%s", length, folder, names[i]);
         const char *rival,
             *found = path_exists(path) ? path : neighbours_find(&tables->neighbours, path, 0, &rival);
         if (found)
-            place = load_table(tables, found);
+            index = load_table(tables, found);
         free(path);
     }
-    json_set_by_part(tables->by_folder, folder, (size_t)length, json_integer(place));
-    return place;
+    hash_map_set(&tables->by_folder, key, index);
+    return index;
 }
 
 static json_t *fold_keys(json_t *captions) {
@@ -72,21 +75,21 @@ static json_t *fold_keys(json_t *captions) {
     return keys;
 }
 
-// Whether a row that names `image` but for letter case is exactly another picture's.
-static bool is_of_another(const Tables *tables, const Table *table, const char *key, const char *image) {
+// For a row that names `file` but for letter case: whether it is the exact name of another image.
+static bool row_is_of_another_image(const Tables *tables, const Table *table, const char *key, const char *file) {
     char *named = path_join(table->folder, key),
-         *beside = string_format("%.*s%s", (int)(path_name(image) - image), image, path_name(key));
+         *beside = string_format("%.*s%s", path_folder_bytes(file), file, path_name(key));
     bool is = path_exists(named)
-                  ? !path_is_same(named, image)
-                  : strncmp(beside, image, strlen(beside)) != 0 &&
-                        neighbours_have_picture(&tables->neighbours, beside, (int)strlen(beside));
+                  ? !path_is_same(named, file)
+                  : strncmp(beside, file, strlen(beside)) != 0 &&
+                        neighbours_have_image(&tables->neighbours, beside, (int)strlen(beside));
     free(beside);
     free(named);
     return is;
 }
 
-// `name` is a path of `image`. A row may leave out the extension.
-static const json_t *match(const Tables *tables, Table *table, const char *name, const char *image,
+// `name` is a path of `file`. A row may leave out the extension.
+static const json_t *match_row(const Tables *tables, Table *table, const char *name, const char *file,
                            bool folded) {
     if (folded && !table->folded)
         table->folded = fold_keys(table->parsed.captions);
@@ -95,7 +98,7 @@ static const json_t *match(const Tables *tables, Table *table, const char *name,
     if (!json_object_get(keys, sought))
         sought[path_stem_bytes(sought)] = '\0';
     const char *key = folded ? json_string_value(json_object_get(keys, sought)) : sought;
-    const json_t *row = key && !(folded && is_of_another(tables, table, key, image))
+    const json_t *row = key && !(folded && row_is_of_another_image(tables, table, key, file))
                             ? json_object_get(table->parsed.captions, key)
                             : NULL;
     if (row)
@@ -104,52 +107,52 @@ static const json_t *match(const Tables *tables, Table *table, const char *name,
     return row;
 }
 
-// A table names an image from its own folder or from the root; and, unless it lies above the image's source,
-// from there.
-static const json_t *find_row(const Tables *tables, Table *table, const FoundFile *image, bool is_above) {
-    char *absolute = path_absolute(image->shown);
+// A row's path is relative to the table, or absolute, or (unless the table lies above the image's source)
+// relative to the source. Each is tried as it is, and then without letter case.
+static const json_t *find_row(const Tables *tables, Table *table, const FoundFile *file, bool is_above) {
+    char *absolute = path_absolute(file->shown);
     size_t length = strlen(table->folder);
     const char *names[] = {strncmp(absolute, table->folder, length) == 0 ? absolute + length : NULL, absolute,
-                           is_above ? NULL : image->shown + image->source_bytes};
+                           is_above ? NULL : file->shown + file->source_bytes};
     const json_t *row = NULL;
     for (int i = 0; !row && !table->problem && i < 2 * COUNT_OF(names); i++)
         if (names[i / 2])
-            row = match(tables, table, names[i / 2], image->shown, i % 2);
+            row = match_row(tables, table, names[i / 2], file->shown, i % 2);
     free(absolute);
     return row;
 }
 
 typedef struct {
     const json_t *row;
-    int64_t broken; // the place of a table that might have had the row, or -1
+    int64_t broken; // the index of an unreadable table that might have had the row, or NO_TABLE
 } Lookup;
 
-static void consult(Tables *tables, int64_t place, const FoundFile *image, bool is_above, Lookup *lookup) {
-    Table *table = &tables->items[place];
+static void search_table(Tables *tables, int64_t index, const FoundFile *file, bool is_above, Lookup *lookup) {
+    Table *table = &tables->items[index];
     table->is_among_sources |= !is_above;
-    lookup->row = find_row(tables, table, image, is_above);
+    lookup->row = find_row(tables, table, file, is_above);
     bool is_optional = !tables->rule->table && !tables->rule->column && table->parsed.unrelated &&
                        tables->rule->instance_prompt;
     if (table->problem && !is_above && !is_optional)
-        lookup->broken = place;
+        lookup->broken = index;
 }
 
-// From the image's own folder up to its source, or through all that its path names.
-static Lookup look_up(Tables *tables, const FoundFile *image, bool tables_above) {
-    Lookup lookup = {.broken = -1};
-    int folder_bytes = (int)(path_name(image->shown) - image->shown);
-    neighbours_add_folder(&tables->neighbours, image->shown, folder_bytes);
+// Searches from the image's own folder up to its source; with `tables_above`, up to the start of its path.
+static Lookup look_up(Tables *tables, const FoundFile *file, bool tables_above) {
+    Lookup lookup = {.broken = NO_TABLE};
+    int folder_bytes = path_folder_bytes(file->shown);
+    neighbours_add_folder(&tables->neighbours, file->shown, folder_bytes);
     if (tables->rule->table) {
-        consult(tables, 0, image, false, &lookup);
+        search_table(tables, 0, file, false, &lookup);
         return lookup;
     }
-    int top = tables_above ? image->shown[0] == '/' : image->source_bytes;
+    int top = tables_above ? file->shown[0] == '/' : file->source_bytes;
     for (int length = folder_bytes; !lookup.row && length >= top; length--) {
-        if (length > 0 && image->shown[length - 1] != '/')
+        if (length > 0 && file->shown[length - 1] != '/')
             continue;
-        int64_t place = table_in(tables, image->shown, length);
-        if (place >= 0 && place < tables->count)
-            consult(tables, place, image, length < image->source_bytes, &lookup);
+        int64_t index = table_in(tables, file->shown, length);
+        if (index >= 0 && index < tables->count)
+            search_table(tables, index, file, length < file->source_bytes, &lookup);
     }
     return lookup;
 }
@@ -182,33 +185,35 @@ static void tables_free(Tables *tables) {
     }
     free(tables->items);
     neighbours_free(&tables->neighbours);
-    json_decref(tables->by_folder);
+    hash_map_free(&tables->by_folder);
 }
 
-static void read_caption(Entry *entry, const Neighbours *neighbours, const json_t *row) {
-    const CaptionRule *rule = &entry->subset->captions;
-    entry->unused |= entry->subset->listed_only && !row;
+static void read_caption(SubsetImage *image, const Neighbours *neighbours, const json_t *row, Pool *pool) {
+    const CaptionRule *rule = &image->subset->captions;
+    image->unused |= image->subset->listed_only && !row;
     Error error;
-    if (entry_is_used(entry) &&
-        !caption_read(entry->found.shown, neighbours, row,
-                      rule->instance_prompt ? rule->instance_prompt : entry->folder_caption, rule,
-                      &entry->caption, &error))
-        entry->found.problem = string_copy(error.message);
+    if (subset_image_is_used(image) &&
+        !caption_read(image->found.shown, neighbours, row,
+                      rule->instance_prompt ? rule->instance_prompt : image->folder_caption, rule,
+                      &image->caption, &error)) {
+#pragma omp critical(caption_problem)
+        image->found.problem = pool_keep(pool, string_copy(error.message));
+    }
 }
 
 // One wrong encoding spoils many captions, so their images are not merely left out. A table that cannot be
 // read stops the call only if an image needed it.
-static void add_faults(const Tables *tables, const Entry *entry, Lookup lookup, json_t *faults) {
-    if (entry->caption.notes & CAPTION_NOT_TEXT)
-        json_object_set_new_nocheck(faults, entry->found.problem, json_true());
-    if (lookup.broken >= 0 && (tables->rule->table || tables->rule->column ||
-                               (entry_is_used(entry) && !(entry->caption.notes & CAPTION_OWN))))
+static void add_faults(const Tables *tables, const SubsetImage *image, Lookup lookup, json_t *faults) {
+    if (image->caption.notes & CAPTION_NOT_TEXT)
+        json_object_set_new_nocheck(faults, image->found.problem, json_true());
+    if (lookup.broken != NO_TABLE && (tables->rule->table || tables->rule->column ||
+                               (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))))
         json_object_set_new_nocheck(faults, tables->items[lookup.broken].problem, json_true());
 }
 
-// Whether it looks like a caption or a table, and is no image's and no table that was read. `owned` holds the
+// Whether it looks like a caption or a table, and is no image's and no table that was read. `image_names` holds the
 // folded paths of the images, with and without the extension.
-static bool is_stray(const Tables *tables, const HashMap *owned, const char *path) {
+static bool is_stray(const Tables *tables, const HashMap *image_names, const char *path) {
     if (caption_table_has_extension(path) || strcasecmp(path_name(path), "metadata.json") == 0) {
         for (int64_t i = 0; i < tables->count; i++)
             if (path_is_same(tables->items[i].path, path))
@@ -221,33 +226,33 @@ static bool is_stray(const Tables *tables, const HashMap *owned, const char *pat
         return false;
     int length = path_stem_bytes(path) - (path_has_suffix(path, ".txt.txt") ? 4 : 0);
     char *stem = string_format("%.*s", length, path);
-    bool is = !neighbours_have_picture(&tables->neighbours, path, length) &&
-              hash_map_get(owned, name_folded_key(stem)) == HASH_MAP_ABSENT;
+    bool is = !neighbours_have_image(&tables->neighbours, path, length) &&
+              !hash_map_has(image_names, name_folded_key(stem));
     free(stem);
     return is;
 }
 
 // With a prompt to fall back on, a misnamed caption would otherwise go unnoticed.
-static void warn_of_strays(const Tables *tables, const Entry *items, int64_t count) {
-    HashMap wanting = {0}, owned = {0}; // the first is a set of folders
-    for (const Entry *entry = items; entry < items + count; entry++)
-        if (entry_is_used(entry) && !(entry->caption.notes & CAPTION_OWN))
-            hash_map_set(&wanting,
-                         hash_bytes(entry->found.shown, path_name(entry->found.shown) - entry->found.shown),
+static void warn_of_strays(const Tables *tables, const SubsetImage *items, int64_t count) {
+    HashMap lacking_folders = {0}, image_names = {0}; // sets
+    for (const SubsetImage *image = items; image < items + count; image++)
+        if (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))
+            hash_map_set(&lacking_folders,
+                         hash_bytes(image->found.shown, path_folder_bytes(image->found.shown)),
                          0);
-    for (const Entry *entry = items; wanting.count && tables->neighbours.count && entry < items + count;
-         entry++) {
-        char *stem = string_format("%.*s", path_stem_bytes(entry->found.shown), entry->found.shown);
-        hash_map_set(&owned, name_folded_key(stem), 0);
-        hash_map_set(&owned, name_folded_key(entry->found.shown), 0);
+    for (const SubsetImage *image = items; lacking_folders.count && tables->neighbours.count && image < items + count;
+         image++) {
+        char *stem = string_format("%.*s", path_stem_bytes(image->found.shown), image->found.shown);
+        hash_map_set(&image_names, name_folded_key(stem), 0);
+        hash_map_set(&image_names, name_folded_key(image->found.shown), 0);
         free(stem);
     }
     const char *first = NULL;
     long long strays = 0;
-    for (int64_t i = 0; wanting.count && i < tables->neighbours.count; i++) {
+    for (int64_t i = 0; lacking_folders.count && i < tables->neighbours.count; i++) {
         const char *path = tables->neighbours.files[i].path;
-        if (hash_map_get(&wanting, hash_bytes(path, path_name(path) - path)) == HASH_MAP_ABSENT ||
-            !is_stray(tables, &owned, path))
+        if (!hash_map_has(&lacking_folders, hash_bytes(path, path_folder_bytes(path))) ||
+            !is_stray(tables, &image_names, path))
             continue;
         first = first && strcmp(first, path) < 0 ? first : path;
         strays++;
@@ -257,23 +262,24 @@ static void warn_of_strays(const Tables *tables, const Entry *items, int64_t cou
             "files that may hold captions lie unread beside images that lack one: %lld, starting with %s; "
             "name a caption as its image, and give a table with --metadata-file",
             strays, first);
-    hash_map_free(&wanting);
-    hash_map_free(&owned);
+    hash_map_free(&lacking_folders);
+    hash_map_free(&image_names);
 }
 
-void entries_read_captions(Entry *items, int64_t count, int threads, json_t *faults) {
-    Tables tables = {&items->subset->captions, .by_folder = json_object()};
-    bool wanted = tables.rule->strategy == CAPTIONS_FROM_FILES;
-    if (wanted && tables.rule->table)
+// Adds to the set `faults` a message for each file that is to fail the call.
+static void read_subset(SubsetImage *items, int64_t count, int threads, Pool *pool, json_t *faults) {
+    Tables tables = {.rule = &items->subset->captions};
+    bool from_files = tables.rule->strategy == CAPTIONS_FROM_FILES;
+    if (from_files && tables.rule->table)
         load_table(&tables, tables.rule->table);
     Lookup *lookups = NEW(Lookup, count);
     for (int64_t i = 0; i < count; i++)
         lookups[i] =
-            wanted ? look_up(&tables, &items[i].found, items->subset->tables_above) : (Lookup){.broken = -1};
+            from_files ? look_up(&tables, &items[i].found, items->subset->tables_above) : (Lookup){.broken = NO_TABLE};
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 16)
     for (int64_t i = 0; i < count; i++)
         if (!tool_stop_requested())
-            read_caption(&items[i], &tables.neighbours, lookups[i].row);
+            read_caption(&items[i], &tables.neighbours, lookups[i].row, pool);
     for (int64_t i = 0; i < count; i++)
         add_faults(&tables, &items[i], lookups[i], faults);
     if (json_object_size(faults) == 0 && !tool_stop_requested()) {
@@ -283,4 +289,28 @@ void entries_read_captions(Entry *items, int64_t count, int threads, json_t *fau
     }
     free(lookups);
     tables_free(&tables);
+}
+
+static bool check_faults(json_t *faults, Error *error) {
+    size_t count = json_object_size(faults);
+    const char *message, *first = json_object_iter_key(json_object_iter(faults));
+    const json_t *value;
+    if (count <= 1)
+        return count == 0 || fail(error, "%s", first);
+    json_object_foreach(faults, message, value) {
+        log_error(message);
+    }
+    return fail(error, "%zu files of captions cannot be read, starting with %s", count, first);
+}
+
+bool captions_read_all(ImageList *list, int threads, Error *error) {
+    json_t *faults = json_object();
+    for (int64_t first = 0, end = 0; first < list->count; first = end) {
+        while (end < list->count && list->items[end].subset == list->items[first].subset)
+            end++;
+        read_subset(list->items + first, end - first, threads, &list->pool, faults);
+    }
+    bool ok = tool_stop_requested() ? fail_try_again(error, STOPPED_MESSAGE) : check_faults(faults, error);
+    json_decref(faults);
+    return ok;
 }

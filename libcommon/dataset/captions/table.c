@@ -4,99 +4,15 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "dataset/files/name_matching.h"
+#include "dataset/captions/table_csv.h"
 
 #include <string.h>
 
 #define JSON_CAPTION_KEYS "caption|captions|text"
-#define LONG_CAPTION "its caption is over the limit of 1 MiB; shorten it"
 
-// How much a first reading keeps of a table that may yet prove faulty, and about what Jansson adds to a row.
-enum { FIRST_ROOM_BYTES = 96 << 20, ROW_BYTES = 256, CAPTION_BYTES = 96 };
 
-bool table_has_name(const char *names, const char *name) {
-    for (size_t length; *names; names += length + (names[length] == '|')) {
-        length = strcspn(names, "|");
-        if (strlen(name) == length && strncasecmp(names, name, length) == 0)
-            return true;
-    }
-    return false;
-}
-
-bool table_is_caption_column(const char *name, const char *column) {
-    return column ? hash_equal(name_folded_key(column), name_folded_key(name))
-                  : table_has_name("text|caption|captions|prompt|description", name);
-}
-
-bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
-                         Error *error) {
-    enum { NAMES_SHOWN = 12 };
-    char *names = string_copy("");
-    int found = 0;
-    for (size_t i = 0; i < json_array_size(columns); i++) {
-        const char *name = json_string_value(json_array_get(columns, i));
-        if (i < NAMES_SHOWN)
-            string_append(&names, "%s'%.60s'", i ? ", " : "", name);
-        if (table_is_caption_column(name, column)) {
-            *position = (int64_t)i;
-            found++;
-        }
-    }
-    table->unrelated = found == 0 && !column;
-    if (found != 1)
-        error_set(error, STATUS_FAILED, "of its columns (%s), %s named %s; give one with --caption-column",
-                  names, found ? "several are" : "none is", column ? column : "like text or caption");
-    free(names);
-    return found == 1;
-}
-
-// With `captions` NULL, these two only check.
-static bool append_caption(json_t *captions, const json_t *value, Error *error) {
-    if (!value || json_is_null(value))
-        return true;
-    if (!json_is_string(value))
-        return fail(error, "its caption is not text; put it in quotes, or give another --caption-column");
-    int64_t size = (int64_t)json_string_length(value);
-    if (size > CAPTION_MAX_BYTES)
-        return fail(error, LONG_CAPTION);
-    char *text;
-    if (!text_decode_utf8(json_string_value(value), size, &text, error))
-        return false;
-    text_trim(text);
-    if (captions)
-        json_array_append_new(captions, json_string_nocheck(text));
-    free(text);
-    return true;
-}
-
-static bool append_captions(json_t *captions, const json_t *value, Error *error) {
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (!append_caption(captions, json_array_get(value, i), error))
-            return false;
-    return json_is_array(value) || append_caption(captions, value, error);
-}
-
-static int64_t kept_bytes(const json_t *value) {
-    int64_t bytes = CAPTION_BYTES + (int64_t)json_string_length(value);
-    for (size_t i = 0; i < json_array_size(value); i++)
-        bytes += CAPTION_BYTES + (int64_t)json_string_length(json_array_get(value, i));
-    return bytes;
-}
-
-bool table_add_row(CaptionTable *table, const char *name, const json_t *value, Error *error) {
-    table->rows++;
-    table->room_bytes -= ROW_BYTES + (int64_t)strlen(name) + kept_bytes(value);
-    if (strlen(name) > CAPTION_MAX_BYTES)
-        return fail(error, "its image's name is over the limit of 1 MiB; check that it is the right file");
-    if (table->room_bytes < 0)
-        return append_captions(NULL, value, error);
-    char *key = name_normalized(name);
-    if (!json_object_get(table->captions, key))
-        json_object_set_new_nocheck(table->captions, key, json_array());
-    bool ok = append_captions(json_object_get(table->captions, key), value, error);
-    free(key);
-    return ok;
-}
+// The first pass keeps at most this much, since the table may yet prove faulty.
+enum { FIRST_PASS_BYTES = 96 << 20 };
 
 // The row's value in the first of `names` that it has, in either case; or NULL.
 static json_t *field_of(const json_t *row, const char *names) {
@@ -206,7 +122,7 @@ bool caption_json_parse(const char *text, const char *column, json_t *captions, 
         return true;
     json_t *root;
     bool ok = load_json(text, JSON_ROOM_CAPTION, &root, error) &&
-              append_captions(captions, field_of(root, column ? column : JSON_CAPTION_KEYS), error);
+              table_append_captions(captions, field_of(root, column ? column : JSON_CAPTION_KEYS), error);
     json_decref(root);
     return ok;
 }
@@ -222,21 +138,21 @@ static bool parse_rows(json_t *root, TableText *text, const char *column, Captio
                 table_choose_column(table->unmatched_keys, column, &(int64_t){0}, table, error));
     json_decref(table->unmatched_keys);
     table->unmatched_keys = NULL;
-    if (!ok || table->room_bytes < 0)
+    if (!ok || table->budget_bytes < 0)
         json_object_clear(table->captions);
     return ok;
 }
 
-// A table that outgrows its room is read again, once it is known to be sound.
+// A table that outgrows the first pass's budget is parsed again, once it is known to be valid.
 static bool parse_table(json_t *root, TableText *text, const char *column, CaptionTable *table,
                         Error *error) {
-    table->room_bytes = root ? 0 : FIRST_ROOM_BYTES;
+    table->budget_bytes = root ? 0 : FIRST_PASS_BYTES;
     if (!parse_rows(root, text, column, table, error))
         return false;
     table->unrelated = table->rows == 0;
-    if (table->room_bytes >= 0)
+    if (table->budget_bytes >= 0)
         return table->rows > 0 || fail(error, "it has no rows; export it again");
-    table->room_bytes = INT64_MAX;
+    table->budget_bytes = INT64_MAX;
     return parse_rows(root, text, column, table, error);
 }
 

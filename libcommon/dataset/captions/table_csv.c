@@ -1,5 +1,4 @@
-// Captions in CSV, as spreadsheets and people write it: any usual delimiter, and rows above the header.
-#include "dataset/captions/table.h"
+#include "dataset/captions/table_csv.h"
 
 #include "base/encoding.h"
 #include "base/json.h"
@@ -13,7 +12,7 @@ enum { MAX_TITLE_LINES = 50, MAX_COLUMNS = 16384, MAX_ROW_BYTES = 4 << 20 };
 
 typedef struct {
     int64_t line, columns, name_at; // `line` is 0 for none
-    bool is_sure; // it has a column of captions too, or a picture's name under it; a title has neither
+    bool is_certain; // it has a column of captions too, or an image's name under it; a title row has neither
 } Header;
 
 typedef struct {
@@ -58,10 +57,10 @@ static void seek_header(Reader *reader) {
         if (row.name_at < 0 ? table_has_name(TABLE_IMAGE_COLUMNS, field(reader, i))
                             : strcasecmp(field(reader, i), "file_name") == 0)
             row.name_at = i;
-        row.is_sure |= table_is_caption_column(field(reader, i), reader->column);
+        row.is_certain |= table_is_caption_column(field(reader, i), reader->column);
     }
     if (reader->header.line && image_has_picture_name(field(reader, reader->header.name_at)))
-        reader->header.is_sure = true;
+        reader->header.is_certain = true;
     else if (row.name_at >= 0 && row.columns >= 2)
         reader->header = row;
 }
@@ -134,7 +133,7 @@ static void read_all(Reader *reader, TableText *text) {
     table_text_rewind(text);
     // A quote that is never closed would otherwise gather the rest of the file.
     while (reader->ok && reader->row_bytes <= MAX_ROW_BYTES &&
-           (reader->table || (!reader->header.is_sure && reader->line < MAX_TITLE_LINES))) {
+           (reader->table || (!reader->header.is_certain && reader->line < MAX_TITLE_LINES))) {
         const char *line;
         reader->ok = table_text_next(text, &line, reader->error);
         if (!line)
@@ -156,7 +155,7 @@ static void read_all(Reader *reader, TableText *text) {
 }
 
 static bool is_better(Header a, Header b) {
-    return a.line && (!b.line || (a.is_sure != b.is_sure ? a.is_sure : a.line < b.line));
+    return a.line && (!b.line || (a.is_certain != b.is_certain ? a.is_certain : a.line < b.line));
 }
 
 // The header states the delimiter. It is the first one under any delimiter, since a caption further down may

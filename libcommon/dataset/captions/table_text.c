@@ -2,12 +2,12 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "dataset/captions/table.h"
+#include "dataset/captions/table_rows.h"
 
 #include <string.h>
 #include <unistd.h>
 
-enum { BLOCK_BYTES = 2 * CAPTION_MAX_BYTES };
+enum { TABLE_MAX_BYTES = 1 << 29, BLOCK_BYTES = 2 * CAPTION_MAX_BYTES };
 
 static bool fail_long_line(Error *error) {
     return fail(error, "it has a line over the limit of 1 MiB; write each image on a line");

@@ -1,3 +1,4 @@
+// Wildcards and tag shuffling. Captions are encoded ahead, so a fixed number of variants is drawn here.
 #include "dataset/captions/caption.h"
 
 #include "base/encoding.h"
@@ -5,9 +6,10 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-#include <stdio.h>
+
 #include <string.h>
 
+// The pieces of a text. They lie in one copy of it, which starts at the first.
 typedef struct {
     char **items;
     int64_t count;
@@ -15,19 +17,18 @@ typedef struct {
 
 static Parts split(const char *text, size_t length, const char *separator) {
     Parts parts = {0};
-    for (const char *end = text + length, *next;; text = next + strlen(separator)) {
-        next = memmem(text, (size_t)(end - text), separator, strlen(separator));
-        next = next ? next : end;
-        APPEND(parts.items, parts.count, string_format("%.*s", (int)(next - text), text));
-        if (next == end)
-            break;
+    char *part = memory_required(strndup(text, length));
+    APPEND(parts.items, parts.count, part);
+    while ((part = strstr(part, separator))) {
+        *part = '\0';
+        part += strlen(separator);
+        APPEND(parts.items, parts.count, part);
     }
     return parts;
 }
 
 static void parts_free(Parts *parts) {
-    for (int64_t i = 0; i < parts->count; i++)
-        free(parts->items[i]);
+    free(parts->items[0]);
     free((void *)parts->items);
 }
 
@@ -42,66 +43,54 @@ static int64_t *permutation(Random *random, int64_t first, int64_t count) {
 }
 
 // The variants take a wildcard's choices in turn, so that a few of them cover all.
-static void draw_wildcards(const char *text, Random random, int64_t number, FILE *out) {
+static char *draw_wildcards(const char *text, Random random, int64_t number) {
+    char *result = NEW(char, (int64_t)strlen(text) + 1), *out = result;
     for (const char *close = text; *text;) {
         if (close && close <= text)
             close = strchr(text, '}');
         bool doubled = (*text == '{' || *text == '}') && text[1] == *text;
         if (doubled || *text != '{' || !close || close == text + 1) {
-            (void)fputc(*text, out);
+            *out++ = *text;
             text += 1 + doubled;
             continue;
         }
         Parts choices = split(text + 1, (size_t)(close - text - 1), "|");
         int64_t *order = permutation(&random, 0, choices.count);
-        (void)fputs(choices.items[order[number % choices.count]], out);
+        out = stpcpy(out, choices.items[order[number % choices.count]]);
         free(order);
         parts_free(&choices);
         text = close + 1;
     }
+    return result;
 }
 
-static void shuffle_tags(const char *text, const CaptionRule *rule, Random random, FILE *out) {
-    const char *separator = rule->separator[0] ? rule->separator : ",", *between = "";
+static char *shuffle_tags(const char *text, const CaptionRule *rule, Random random) {
+    const char *separator = rule->separator[0] ? rule->separator : ",";
+    const char *space = separator[strlen(separator) - 1] == ' ' ? "" : " ";
     Parts tags = split(text, strlen(text), separator);
     int64_t *order = permutation(&random, rule->keep_tokens, tags.count);
-    char *spaced = string_format("%s%s", separator, separator[strlen(separator) - 1] == ' ' ? "" : " ");
+    // Each separator may gain a space.
+    char *result = NEW(char, (int64_t)strlen(text) + tags.count), *out = result;
     for (int64_t i = 0; i < tags.count; i++) {
         char *tag = tags.items[order[i]];
         text_trim(tag);
-        if (tag[0]) {
-            (void)fprintf(out, "%s%s", between, tag);
-            between = spaced;
-        }
+        if (tag[0] && out > result)
+            out = stpcpy(stpcpy(out, separator), space);
+        out = stpcpy(out, tag);
     }
-    free(spaced);
     free(order);
     parts_free(&tags);
-}
-
-static char *rewrite(const char *text, const CaptionRule *rule, uint64_t seed, int64_t number, bool shuffle) {
-    char *result;
-    size_t size;
-    FILE *out = memory_required(open_memstream(&result, &size));
-    if (shuffle)
-        shuffle_tags(text, rule, random_stream(seed, RANDOM_CAPTION_CHOICE, (uint64_t)number), out);
-    else if (rule->wildcards)
-        draw_wildcards(text, random_stream(seed, RANDOM_CAPTION_CHOICE, 0), number, out);
-    else
-        (void)fputs(text, out);
-    if (fclose(out) != 0)
-        abort();
     return result;
 }
 
 char *caption_variant(const char *text, const CaptionRule *rule, int64_t number) {
     uint64_t seed;
-    Hash hash = hash_bytes(text, (int64_t)strlen(text));
+    Hash hash = hash_string(text);
     memcpy(&seed, hash.bytes, sizeof seed);
-    char *drawn = rewrite(text, rule, seed, number, false);
+    char *drawn = rule->wildcards ? draw_wildcards(text, random_stream(seed, RANDOM_CAPTION_CHOICE, 0), number) : string_copy(text);
     if (!rule->shuffle || number == 0)
         return drawn;
-    char *shuffled = rewrite(drawn, rule, seed, number, true);
+    char *shuffled = shuffle_tags(drawn, rule, random_stream(seed, RANDOM_CAPTION_CHOICE, (uint64_t)number));
     free(drawn);
     return shuffled;
 }

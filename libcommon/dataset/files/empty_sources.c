@@ -1,4 +1,4 @@
-// A source that gives nothing is a slip or an empty mount point, and the list must not shrink for it.
+// A source that gives no image is a typo or an unmounted disk. Refusing it keeps the list from shrinking.
 #include "dataset/files/image_list.h"
 
 #include "base/files.h"
@@ -7,19 +7,42 @@
 #include "dataset/captions/table.h"
 #include "image/format.h"
 
+#include <dirent.h>
 #include <string.h>
 
 #define GIVE_FOLDER "give a folder of PNG, JPEG or WebP files"
 
+// What one source gave.
 typedef struct {
     bool is_used;
-    const Entry *left_out; // the first
+    const SubsetImage *left_out; // the first
 } Yield;
 
+static int64_t count_visible_files(const char *folder) {
+    DIR *listing = opendir(folder);
+    int64_t count = 0;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        count += entry->d_name[0] != '.';
+    if (listing)
+        closedir(listing);
+    return count;
+}
+
+// Whether the folder of `source` holds as many sources as `*` finds there.
+static bool sources_name_whole_folder(StringList sources, const char *source) {
+    int64_t named = 0;
+    int length = path_folder_bytes(source);
+    for (int64_t i = 0; i < sources.count; i++)
+        named += path_folder_bytes(sources.items[i]) == length && strncmp(sources.items[i], source, (size_t)length) == 0;
+    char *folder = path_directory(source);
+    bool is_whole = named > 1 && named == count_visible_files(folder);
+    free(folder);
+    return is_whole;
+}
+
 // Among `photos/*` there may be a folder of other files. An empty one may be a mount point.
-static bool check_folder(const Subset *subset, const char *source, Yield yield, Error *error) {
-    if (!yield.left_out && source_is_beside_image(subset->sources, source) &&
-        folder_visible_count(source) > 0)
+static bool check_folder(const Subset *subset, const char *source, Yield yield, bool is_beside_image, Error *error) {
+    if (!yield.left_out && is_beside_image && count_visible_files(source) > 0)
         return true;
     if (yield.left_out)
         return fail(error, "no usable image in %s, which has %s: %s", source_name(source),
@@ -30,47 +53,47 @@ static bool check_folder(const Subset *subset, const char *source, Yield yield, 
                                     : ", whose folders kohya does not search");
 }
 
-// A pattern such as `photos/*` brings other files along, and a spoilt image is left out as in a folder.
-static bool check_file(const Subset *subset, const char *source, Yield yield, bool beside_images,
+// A pattern such as `photos/*` brings other files along, and a damaged image is left out as in a folder.
+static bool check_file(const Subset *subset, const char *source, Yield yield, bool among_images,
                        Error *error) {
     if (yield.left_out || (subset->captions.table && path_is_same(source, subset->captions.table)))
         return true;
-    if (!beside_images && sources_name_whole_folder(subset->sources, source) &&
+    if (!among_images && sources_name_whole_folder(subset->sources, source) &&
         (!caption_table_has_extension(source) || strncasecmp(path_name(source), "metadata.", 9) == 0)) {
         if (!caption_table_has_extension(source))
             log_note("passed over %s: it is not an image", source);
         return true;
     }
-    if (beside_images && path_has_suffix(source, ".toml"))
+    if (among_images && path_has_suffix(source, ".toml"))
         log_warning("%s is passed over among image files; give a description in a call of its own", source);
     else if (image_has_picture_name(source) && path_name(source)[0] == '.')
         log_warning("%s is passed over as a hidden file; rename it to use it", source);
-    return beside_images || fail(error,
+    return among_images || fail(error,
                                  "no images in %s; " GIVE_FOLDER
                                  ", a table with --metadata-file, or a list of files as `- <FILE`",
                                  source);
 }
 
-bool entries_check_sources(const Entries *entries, const SubsetList *subsets, Error *error) {
-    const Entry *entry = entries->items, *end = entry + entries->count;
+bool image_list_check_sources(const ImageList *list, const SubsetList *subsets, Error *error) {
+    const SubsetImage *image = list->items, *end = image + list->count;
     bool ok = true, any = false;
     for (int64_t i = 0; ok && i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
         Yield *yields = NEW(Yield, subset->sources.count);
-        for (; entry < end && entry->subset == subset; entry++) {
-            Yield *yield = &yields[entry->found.source];
-            yield->is_used |= entry_is_used(entry);
+        for (; image < end && image->subset == subset; image++) {
+            Yield *yield = &yields[image->found.source];
+            yield->is_used |= subset_image_is_used(image);
             any |= yield->is_used;
-            if (entry->found.problem && !yield->left_out)
-                yield->left_out = entry;
+            if (image->found.problem && !yield->left_out)
+                yield->left_out = image;
         }
-        bool beside_images = sources_name_images(subset->sources);
+        bool among_images = sources_name_images(subset->sources);
         for (int64_t k = 0; ok && k < subset->sources.count; k++) {
             const char *source = subset->sources.items[k];
-            ok = yields[k].is_used || entries->may_give_nothing[i][k] ||
+            ok = yields[k].is_used || list->sources[i][k].may_be_empty ||
                  (strcmp(source, "-") == 0 || path_is_directory(source)
-                      ? check_folder(subset, source, yields[k], error)
-                      : check_file(subset, source, yields[k], beside_images, error));
+                      ? check_folder(subset, source, yields[k], list->sources[i][k].is_beside_image, error)
+                      : check_file(subset, source, yields[k], among_images, error));
         }
         free(yields);
     }

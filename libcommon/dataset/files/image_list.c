@@ -1,17 +1,30 @@
 #include "dataset/files/image_list.h"
 
 #include "base/files.h"
-#include "base/log.h"
-#include "base/memory.h"
-#include "cli/tool.h"
+#include "dataset/files/kohya_folders.h"
+#include "dataset/files/masks.h"
 #include "image/image.h"
 
-#include <string.h>
+// One for each subset, zeroed if it has none. Subsets that name the same folder share its scan.
+static MaskFolder *scan_mask_folders(const SubsetList *subsets, Pool *pool) {
+    MaskFolder *masks = pool_keep(pool, NEW(MaskFolder, subsets->count));
+    HashMap scanned = {0};
+    for (int64_t i = 0; i < subsets->count; i++) {
+        const char *folder = subsets->items[i].mask_folder;
+        if (!folder)
+            continue;
+        int64_t earlier = hash_map_add(&scanned, hash_string(folder), i);
+        masks[i] = earlier == HASH_MAP_ABSENT ? mask_folder_scan(folder, pool) : masks[earlier];
+    }
+    hash_map_free(&scanned);
+    return masks;
+}
 
-static StringList folders_not_to_search(const SubsetList *subsets) {
+static StringList folders_not_to_search(const SubsetList *subsets, const MaskFolder *masks) {
     StringList folders = {0};
-    for (const Subset *subset = subsets->items; subset < subsets->items + subsets->count; subset++) {
-        if (subset->mask_folder && !mask_folder_holds_images(subset->mask_folder))
+    for (int64_t i = 0; i < subsets->count; i++) {
+        const Subset *subset = &subsets->items[i];
+        if (subset->mask_folder && !masks[i].holds_images)
             APPEND(folders.items, folders.count, subset->mask_folder);
         if (subset->regularization || subset->held_out)
             APPEND(folders.items, folders.count, subset->sources.items[0]);
@@ -19,123 +32,91 @@ static StringList folders_not_to_search(const SubsetList *subsets) {
     return folders;
 }
 
-static bool pass_over_label(Entries *entries, const Subset *subset, const FoundFile *file) {
+// Returns whether the file is one of OneTrainer's masks or conditioning images.
+static bool record_label_file(ImageList *list, const Subset *subset, const FoundFile *file) {
     bool is_mask = path_has_suffix(file->shown, MASK_LABEL);
     if (!is_mask && !path_has_suffix(file->shown, CONDITION_LABEL))
         return false;
-    hash_map_set(&entries->labels, hash_string(file->path), 0);
-    if (is_mask && !subset->mask_folder && !subset->regularization && !entries->unused_labels)
-        entries->unused_labels =
-            file->source_bytes ? string_format("%.*s", file->source_bytes, file->shown) : string_copy(".");
+    hash_map_set(&list->label_files, hash_string(file->path), 0);
+    if (is_mask && !subset->mask_folder && !subset->regularization && !list->unused_mask_source)
+        list->unused_mask_source =
+            file->source_bytes ? pool_keep(&list->pool, string_format("%.*s", file->source_bytes, file->shown)) : ".";
     return true;
 }
 
-static bool add_subset(Entries *entries, const Subset *subset, StringList excluded, Error *error) {
-    FoundFiles found;
-    bool ok = scan_sources(subset->sources, excluded, subset->recursive, &found, error);
-    int64_t first = entries->count;
-    for (FoundFile *file = found.files; file < found.files + found.count; file++)
-        if (pass_over_label(entries, subset, file))
-            found_file_free(file);
-        else
-            APPEND(entries->items, entries->count,
-                   (Entry){*file, subset, survey_add(&entries->survey, file), NO_MASK,
+static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *found, const MaskFolder *masks, Error *error) {
+    int64_t first = list->count;
+    for (const FoundFile *file = found->files; file < found->files + found->count; file++)
+        if (!record_label_file(list, subset, file))
+            APPEND(list->items, list->count,
+                   (SubsetImage){*file, subset, image_probe_add(&list->probe, file), NO_MASK,
                            .repeats = (int)subset->repeats});
-    free(found.files);
-    APPEND(entries->may_give_nothing, entries->subset_count, found.may_give_nothing);
-    int64_t count = entries->count - first;
-    if (!ok || count == 0)
-        return ok;
-    entries_apply_kohya_folders(entries->items + first, count);
-    return !subset->mask_folder || entries_find_masks(entries->items + first, count, &entries->survey, error);
+    int64_t count = list->count - first;
+    if (count == 0)
+        return true;
+    kohya_folders_apply(list->items + first, count, &list->pool);
+    return !subset->mask_folder || masks_assign(masks, list->items + first, count, &list->probe, error);
 }
 
-bool entries_find(Entries *entries, const SubsetList *subsets, Error *error) {
-    StringList excluded = folders_not_to_search(subsets);
+bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error) {
+    const MaskFolder *masks = scan_mask_folders(subsets, &list->pool);
+    StringList excluded = folders_not_to_search(subsets, masks);
+    list->sources = NEW(const SourceFacts *, subsets->count);
     bool ok = true;
-    for (int64_t i = 0; ok && i < subsets->count; i++)
-        ok = add_subset(entries, &subsets->items[i], excluded, error);
+    for (int64_t i = 0; ok && i < subsets->count; i++) {
+        const Subset *subset = &subsets->items[i];
+        FoundFiles found;
+        ok = scan_sources(subset->sources, excluded, subset->recursive, &list->pool, &found, error) &&
+             add_subset(list, subset, &found, &masks[i], error);
+        list->sources[i] = found.sources;
+    }
     free((void *)excluded.items);
     return ok;
 }
 
-static void entry_free(Entry *entry) {
-    found_file_free(&entry->found);
-    free(entry->folder_caption);
-    caption_free(&entry->caption);
-}
-
-// Why the entry's mask cannot be used, or NULL.
-static char *mask_problem(const Survey *survey, const Entry *entry) {
-    const SurveyedFile *file = &survey->files[entry->mask];
-    if (!file->is_picture)
+// Why the image's mask cannot be used, or NULL. The caller frees it.
+static char *mask_problem(const ImageProbe *probe, const SubsetImage *image) {
+    const ProbedFile *file = &probe->files[image->mask];
+    if (!file->is_image)
         return string_format("its mask %s: %s", file->shown, file->problem);
-    const FileFacts *image = &survey->known[entry->file].facts, *mask = &survey->known[entry->mask].facts;
+    const FileFacts *own = image_probe_facts(probe, image->file), *mask = image_probe_facts(probe, image->mask);
     // A smaller or larger mask may be off by the rounding of a side.
-    int64_t skew = llabs((int64_t)image->width * mask->height - (int64_t)image->height * mask->width);
-    if (skew <= max_i64(max_i64(image->width, image->height), max_i64(mask->width, mask->height)))
+    int64_t skew = llabs((int64_t)own->width * mask->height - (int64_t)own->height * mask->width);
+    if (skew <= max_i64(max_i64(own->width, own->height), max_i64(mask->width, mask->height)))
         return NULL;
     return string_format(
         "its mask %s is %dx%d, another shape than its %dx%d; draw the mask on the upright image", file->shown,
-        mask->width, mask->height, image->width, image->height);
+        mask->width, mask->height, own->width, own->height);
 }
 
-// Returns whether the entry is of any interest.
-static bool take_findings(const Survey *survey, Entry *entry) {
-    const SurveyedFile *file = &survey->files[entry->file];
-    if (entry->found.problem)
+// Returns whether the file stays in the list, as an image or as a problem to report.
+static bool apply_probe(ImageList *list, SubsetImage *image) {
+    const ProbedFile *file = &list->probe.files[image->file];
+    if (image->found.problem)
         return true;
-    if (!file->is_picture) {
-        entry->found.problem = file->problem ? string_copy(file->problem) : NULL;
-        return file->problem != NULL;
-    }
-    if (entry->mask != NO_MASK)
-        entry->found.problem = mask_problem(survey, entry);
-    else if (entry->subset->alpha_mask && survey->known[entry->file].facts.notes & IMAGE_NOTE_TRANSPARENT)
-        entry->mask = entry->file;
-    return true;
+    if (!file->is_image)
+        image->found.problem = file->problem;
+    else if (image->mask != NO_MASK)
+        image->found.problem = pool_keep(&list->pool, mask_problem(&list->probe, image));
+    else if (image->subset->alpha_mask && image_probe_facts(&list->probe, image->file)->notes & IMAGE_NOTE_TRANSPARENT)
+        image->mask = image->file;
+    return file->is_image || file->problem;
 }
 
-static bool check_faults(json_t *faults, Error *error) {
-    size_t count = json_object_size(faults);
-    const char *message, *first = json_object_iter_key(json_object_iter(faults));
-    const json_t *value;
-    if (count <= 1)
-        return count == 0 || fail(error, "%s", first);
-    json_object_foreach(faults, message, value) {
-        log_error(message);
-    }
-    return fail(error, "%zu files of captions cannot be read, starting with %s", count, first);
-}
-
-bool entries_complete(Entries *entries, int threads, Error *error) {
+void image_list_apply_probe(ImageList *list) {
     int64_t kept = 0;
-    for (Entry *entry = entries->items; entry < entries->items + entries->count; entry++)
-        if (take_findings(&entries->survey, entry))
-            entries->items[kept++] = *entry;
-        else
-            entry_free(entry);
-    entries->count = kept;
-    json_t *faults = json_object();
-    for (int64_t first = 0, end = 0; first < kept; first = end) {
-        while (end < kept && entries->items[end].subset == entries->items[first].subset)
-            end++;
-        entries_read_captions(entries->items + first, end - first, threads, faults);
-    }
-    bool ok = tool_stop_requested() ? fail_try_again(error, STOPPED_MESSAGE) : check_faults(faults, error);
-    json_decref(faults);
-    return ok;
+    for (SubsetImage *image = list->items; image < list->items + list->count; image++)
+        if (apply_probe(list, image))
+            list->items[kept++] = *image;
+    list->count = kept;
 }
 
-void entries_free(Entries *entries) {
-    for (int64_t i = 0; i < entries->count; i++)
-        entry_free(&entries->items[i]);
-    free(entries->items);
-    for (int64_t i = 0; i < entries->subset_count; i++)
-        free(entries->may_give_nothing[i]);
-    free((void *)entries->may_give_nothing);
-    hash_map_free(&entries->labels);
-    free(entries->unused_labels);
-    survey_free(&entries->survey);
-    *entries = (Entries){0};
+void image_list_free(ImageList *list) {
+    for (int64_t i = 0; i < list->count; i++)
+        caption_free(&list->items[i].caption);
+    free(list->items);
+    free((void *)list->sources);
+    hash_map_free(&list->label_files);
+    image_probe_free(&list->probe);
+    pool_free(&list->pool);
 }

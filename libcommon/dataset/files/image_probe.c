@@ -19,7 +19,7 @@ static int64_t to_nanoseconds(struct timespec time) {
     return (int64_t)((uint64_t)time.tv_sec * NANOSECONDS + (uint64_t)time.tv_nsec);
 }
 
-static KnownFile look_at(const char *path) {
+static KnownFile stat_file(const char *path) {
     KnownFile file = {.name = known_file_name(path)};
     struct stat status;
     if (stat(path, &status) == 0)
@@ -55,7 +55,7 @@ static bool read_format(const char *path, ImageFormat *format, Error *error) {
     return *format != IMAGE_FORMAT_UNKNOWN && *format != IMAGE_FORMAT_OTHER;
 }
 
-// So that a picture over the limits is refused before all of its file is in memory.
+// So that an image over the limits is refused before all of its file is in memory.
 static bool check_large_file(const char *path, int64_t size, Error *error) {
     if (size <= LARGE_FILE_BYTES)
         return true;
@@ -65,7 +65,7 @@ static bool check_large_file(const char *path, int64_t size, Error *error) {
     return ok;
 }
 
-static bool check_picture(const char *path, KnownFile *file, Error *error) {
+static bool decode_image(const char *path, KnownFile *file, Error *error) {
     bool settled = has_settled(&file->state);
     char *bytes;
     int64_t size;
@@ -80,57 +80,54 @@ static bool check_picture(const char *path, KnownFile *file, Error *error) {
     return ok;
 }
 
-// Returns whether it had to decode a picture.
-static bool survey_file(SurveyedFile *file, KnownFile *known) {
-    bool recalled = known->known;
+// Returns whether it had to decode an image.
+static bool probe_file(ProbedFile *file, KnownFile *record) {
+    bool recalled = record->known;
     ImageFormat format = IMAGE_FORMAT_UNKNOWN;
     Error error;
-    file->is_picture =
-        recalled || (read_format(file->shown, &format, &error) && check_picture(file->shown, known, &error));
-    if (!file->is_picture && (format != IMAGE_FORMAT_UNKNOWN || image_has_picture_name(file->shown)))
+    file->is_image =
+        recalled || (read_format(file->shown, &format, &error) && decode_image(file->shown, record, &error));
+    if (!file->is_image && (format != IMAGE_FORMAT_UNKNOWN || image_has_picture_name(file->shown)))
         file->problem = string_copy(error.message);
-    return file->is_picture && !recalled;
+    return file->is_image && !recalled;
 }
 
-int64_t survey_add(Survey *survey, const FoundFile *file) {
-    int64_t place = hash_map_add(&survey->places, hash_string(file->path), survey->count);
-    if (place != HASH_MAP_ABSENT)
-        return place;
-    APPEND(survey->files, survey->count,
-           (SurveyedFile){string_copy(file->shown), .path = string_copy(file->path)});
-    return survey->count - 1;
+int64_t image_probe_add(ImageProbe *probe, const FoundFile *file) {
+    int64_t index = hash_map_add(&probe->by_path, hash_string(file->path), probe->count);
+    if (index != HASH_MAP_ABSENT)
+        return index;
+    APPEND(probe->files, probe->count,
+           (ProbedFile){file->shown, .path = file->path});
+    return probe->count - 1;
 }
 
-bool survey_files(Survey *survey, Cache *cache, Threads threads, Error *error) {
-    int64_t count = survey->count, done = 0, decoded = 0;
-    survey->known = NEW(KnownFile, count);
-#pragma omp parallel for num_threads(threads.waiting)
+bool image_probe_run(ImageProbe *probe, Cache *cache, ThreadCounts threads, Error *error) {
+    int64_t count = probe->count, done = 0, decoded = 0;
+    probe->records = NEW(KnownFile, count);
+#pragma omp parallel for num_threads(threads.io)
     for (int64_t i = 0; i < count; i++)
-        survey->known[i] = look_at(survey->files[i].path);
-    if (cache && !cache_recall_files(cache, survey->known, count, error))
+        probe->records[i] = stat_file(probe->files[i].path);
+    if (cache && !cache_recall_files(cache, probe->records, count, error))
         return false;
     Progress progress = progress_start("checking", "files", 0, count);
 #pragma omp parallel for num_threads(threads.decoding) schedule(dynamic) reduction(+ : decoded)
     for (int64_t i = 0; i < count; i++) {
         if (tool_stop_requested())
             continue;
-        decoded += survey_file(&survey->files[i], &survey->known[i]);
-#pragma omp critical(survey_progress)
+        decoded += probe_file(&probe->files[i], &probe->records[i]);
+#pragma omp critical(probe_progress)
         progress_update(&progress, ++done, NULL);
     }
     progress_finish(&progress);
-    survey->decoded = decoded;
+    probe->decoded = decoded;
     return !tool_stop_requested() || fail_try_again(error, STOPPED_MESSAGE);
 }
 
-void survey_free(Survey *survey) {
-    for (int64_t i = 0; i < survey->count; i++) {
-        free(survey->files[i].shown);
-        free(survey->files[i].path);
-        free(survey->files[i].problem);
-    }
-    free(survey->files);
-    free(survey->known);
-    hash_map_free(&survey->places);
-    *survey = (Survey){0};
+void image_probe_free(ImageProbe *probe) {
+    for (int64_t i = 0; i < probe->count; i++)
+        free(probe->files[i].problem);
+    free(probe->files);
+    free(probe->records);
+    hash_map_free(&probe->by_path);
+    
 }

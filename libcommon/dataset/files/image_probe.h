@@ -1,4 +1,5 @@
-// Looking into files, on all cores: is each a whole picture, and how large.
+// Opens the files that a scan found, on all cores: is each an undamaged image, how large, and with what hash.
+// The cache remembers the answers, so a second run opens only the files that changed.
 #pragma once
 
 #include "base/hash_map.h"
@@ -7,29 +8,35 @@
 
 #define STOPPED_MESSAGE "stopped by a signal, with the cache unchanged; run it again"
 
-// A file is a picture, or has a `problem`, or is of no interest.
+// A file that is no image and has no `problem` is of no interest, as a video is.
 typedef struct {
-    char *shown, *path, *problem;
-    bool is_picture;
-} SurveyedFile;
+    const char *shown, *path; // its FoundFile's
+    char *problem;
+    bool is_image;
+} ProbedFile;
 
 // It starts zeroed.
 typedef struct {
-    SurveyedFile *files;
-    KnownFile *known; // for each file: a picture's facts; `known` says whether they are safe to remember
+    ProbedFile *files;
+    KnownFile *records; // for each file, in the form that the cache remembers
     int64_t count;
-    int64_t decoded; // pictures that the cache did not know
-    HashMap places;  // by path
-} Survey;
+    int64_t decoded; // images that the cache did not know
+    HashMap by_path; // indices into `files`
+} ImageProbe;
 
-// Gives the file's place. One that is added twice is looked into once.
-int64_t survey_add(Survey *survey, const FoundFile *file);
+// Queues the file, and returns its index. One that is added twice is opened once.
+int64_t image_probe_add(ImageProbe *probe, const FoundFile *file);
 
 typedef struct {
     int decoding;
-    int waiting; // for work that mostly waits for the disk
-} Threads;
+    int io; // for work that mostly waits for the disk
+} ThreadCounts;
 
 // `cache` may be NULL. It fails only if the cache does, or on a stop signal.
-bool survey_files(Survey *survey, Cache *cache, Threads threads, Error *error);
-void survey_free(Survey *survey);
+bool image_probe_run(ImageProbe *probe, Cache *cache, ThreadCounts threads, Error *error);
+void image_probe_free(ImageProbe *probe);
+
+// Of an image, after image_probe_run.
+static inline const FileFacts *image_probe_facts(const ImageProbe *probe, int64_t index) {
+    return &probe->records[index].facts;
+}

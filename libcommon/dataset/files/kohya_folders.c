@@ -1,9 +1,8 @@
-// kohya's folders: "10_sks dog" holds images that come ten times an epoch, captioned "sks dog" if need be.
-#include "dataset/files/image_list.h"
+#include "dataset/files/kohya_folders.h"
 
 #include "base/encoding.h"
 #include "base/files.h"
-#include "base/json_keys.h"
+
 #include "base/log.h"
 #include "base/memory.h"
 #include "image/format.h"
@@ -46,43 +45,40 @@ static const char *find_folder(const FoundFile *file, KohyaFolders mode) {
     return NULL;
 }
 
-static void apply_folder(Entry *entry, const char *name) {
-    int64_t repeats = repeats_in_name(name, entry->subset->kohya_folders);
-    entry->repeats = (int)min_i64(entry->repeats * repeats, MAX_REPEATS);
-    entry->unused = repeats == 0;
-    const char *caption = name + strcspn(name, "_/");
+static void apply_folder(SubsetImage *image, const char *name, Pool *pool) {
+    int64_t repeats = repeats_in_name(name, image->subset->kohya_folders);
+    image->repeats = (int)min_i64(image->repeats * repeats, MAX_REPEATS);
+    image->unused = repeats == 0;
+    const char *rest = name + strcspn(name, "_/");
+    char *caption;
     Error not_text;
-    if (*caption++ == '_')
-        (void)text_decode_document(caption, (int64_t)strcspn(caption, "/"), &entry->folder_caption,
-                                   &not_text);
+    if (*rest++ == '_' && text_decode_document(rest, (int64_t)strcspn(rest, "/"), &caption, &not_text))
+        image->folder_caption = pool_keep(pool, caption);
 }
 
-static void announce(json_t *seen, const Entry *entry, const char *name) {
-    int length = (int)(strchr(name, '/') - entry->found.shown);
-    if (json_get_by_part(seen, entry->found.shown, (size_t)length))
-        return;
-    json_set_by_part(seen, entry->found.shown, (size_t)length, json_true());
-    if (json_object_size(seen) <= FOLDERS_NAMED)
+static void note_folder_once(HashMap *seen, const SubsetImage *image, const char *name) {
+    int length = (int)(strchr(name, '/') - image->found.shown);
+    if (hash_map_add(seen, hash_bytes(image->found.shown, length), 0) == HASH_MAP_ABSENT && seen->count <= FOLDERS_NAMED)
         log_note(
             "%.*s: by its name, its images come %d times an epoch (--kohya-folders never ignores the name)",
-            length, entry->found.shown, entry->repeats);
+            length, image->found.shown, image->repeats);
 }
 
-void entries_apply_kohya_folders(Entry *items, int64_t count) {
-    KohyaFolders mode = items->subset->kohya_folders;
-    json_t *seen = json_object();
-    for (Entry *entry = items; mode != KOHYA_FOLDERS_NEVER && entry < items + count; entry++) {
-        const char *name = find_folder(&entry->found, mode);
+void kohya_folders_apply(SubsetImage *images, int64_t count, Pool *pool) {
+    KohyaFolders mode = images->subset->kohya_folders;
+    HashMap seen = {0};
+    for (SubsetImage *image = images; mode != KOHYA_FOLDERS_NEVER && image < images + count; image++) {
+        const char *name = find_folder(&image->found, mode);
         if (name) {
-            apply_folder(entry, name);
-            announce(seen, entry, name);
+            apply_folder(image, name, pool);
+            note_folder_once(&seen, image, name);
         }
     }
-    bool others_are_skipped = mode == KOHYA_FOLDERS_ALWAYS && json_object_size(seen) > 0;
-    for (Entry *entry = items; others_are_skipped && entry < items + count; entry++)
-        if (!entry->found.problem && !find_folder(&entry->found, mode) &&
-            image_has_picture_name(entry->found.shown))
-            entry->found.problem = string_copy("kohya's layout takes only folders named like '10_sks dog'; "
-                                               "move it into one, or give --kohya-folders auto");
-    json_decref(seen);
+    bool others_are_skipped = mode == KOHYA_FOLDERS_ALWAYS && seen.count > 0;
+    for (SubsetImage *image = images; others_are_skipped && image < images + count; image++)
+        if (!image->found.problem && !find_folder(&image->found, mode) &&
+            image_has_picture_name(image->found.shown))
+            image->found.problem = "kohya's layout takes only folders named like '10_sks dog'; "
+                                               "move it into one, or give --kohya-folders auto";
+    hash_map_free(&seen);
 }

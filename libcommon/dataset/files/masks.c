@@ -1,5 +1,4 @@
-// Which file in the folder of masks belongs to each image.
-#include "dataset/files/image_list.h"
+#include "dataset/files/masks.h"
 
 #include "base/files.h"
 #include "base/memory.h"
@@ -21,7 +20,6 @@ static Hash part_key(const char *path, int length, bool folded) {
     return key;
 }
 
-// Whether a mask lies beside its image, as OneTrainer keeps them.
 static bool holds_images_too(const FoundFiles *files) {
     HashMap stems = {0};
     bool found = false;
@@ -31,7 +29,7 @@ static bool holds_images_too(const FoundFiles *files) {
                 continue;
             Hash key = part_key(file->path, stem_bytes(file->path), true);
             if (labels)
-                found |= hash_map_get(&stems, key) != HASH_MAP_ABSENT;
+                found |= hash_map_has(&stems, key);
             else
                 hash_map_set(&stems, key, 0);
         }
@@ -39,21 +37,17 @@ static bool holds_images_too(const FoundFiles *files) {
     return found;
 }
 
-static bool scan_masks(const char *folder, FoundFiles *masks, Error *error) {
-    return scan_sources((StringList){&folder, 1}, (StringList){0}, true, masks, error);
+MaskFolder mask_folder_scan(const char *folder, Pool *pool) {
+    FoundFiles found;
+    Error missing;
+    (void)scan_sources((StringList){&folder, 1}, (StringList){0}, true, pool, &found, &missing);
+    return (MaskFolder){found, holds_images_too(&found)};
 }
 
-bool mask_folder_holds_images(const char *folder) {
-    FoundFiles files;
-    Error reported_later;
-    bool holds = scan_masks(folder, &files, &reported_later) && holds_images_too(&files);
-    found_files_free(&files);
-    return holds;
-}
-
-// By absolute path and by path below the folder; with and without the extension; exact and folded.
+// Lists each mask under several keys: its absolute path and its path below the folder, with and without the
+// extension, as it is and case-folded.
 static HashMap index_masks(const FoundFiles *masks, bool labels_only) {
-    HashMap places = {0};
+    HashMap by_name = {0};
     for (int64_t i = 0; i < masks->count; i++) {
         const FoundFile *mask = &masks->files[i];
         bool is_label = path_has_suffix(mask->shown, MASK_LABEL);
@@ -61,61 +55,59 @@ static HashMap index_masks(const FoundFiles *masks, bool labels_only) {
             continue;
         const char *name = mask->shown + mask->source_bytes;
         for (int folded = 0; folded < 2; folded++) {
-            hash_map_set(&places, part_key(name, (int)strlen(name), folded), i);
-            hash_map_add(&places, part_key(name, stem_bytes(name), folded), i);
+            hash_map_set(&by_name, part_key(name, (int)strlen(name), folded), i);
+            hash_map_add(&by_name, part_key(name, stem_bytes(name), folded), i);
             if (is_label)
-                hash_map_set(&places, part_key(mask->path, stem_bytes(mask->path), folded), i);
+                hash_map_set(&by_name, part_key(mask->path, stem_bytes(mask->path), folded), i);
         }
     }
-    return places;
+    return by_name;
 }
 
-static int64_t place_of(const HashMap *places, const char *name, bool folded) {
-    int64_t place = hash_map_get(places, part_key(name, (int)strlen(name), folded));
-    return place != HASH_MAP_ABSENT ? place
-                                    : hash_map_get(places, part_key(name, path_stem_bytes(name), folded));
+static int64_t look_up(const HashMap *by_name, const char *name, bool folded) {
+    int64_t index = hash_map_get(by_name, part_key(name, (int)strlen(name), folded));
+    return index != HASH_MAP_ABSENT ? index
+                                    : hash_map_get(by_name, part_key(name, path_stem_bytes(name), folded));
 }
 
-// Each round matches more loosely than the last. An image in OneTrainer's folder has its mask beside it, or
-// none.
-static int64_t find_mask(const HashMap *places, const FoundFile *image, const char *label_folder, int round) {
-    const char *names[] = {image->path, image->shown + image->source_bytes, path_name(image->shown)};
+// Rounds 1 and 2 try the absolute path, 3 and 4 the path below the source, and 5 and 6 the name alone; the
+// even ones ignore case. An image inside `label_folder`, OneTrainer's, has its mask beside it or has none.
+static int64_t find_mask(const HashMap *by_name, const FoundFile *file, const char *label_folder, int round) {
+    const char *names[] = {file->path, file->shown + file->source_bytes, path_name(file->shown)};
     size_t length = label_folder ? strlen(label_folder) : 0;
     bool is_inside =
-        label_folder && strncmp(image->path, label_folder, length) == 0 && image->path[length] == '/';
+        label_folder && strncmp(file->path, label_folder, length) == 0 && file->path[length] == '/';
     return is_inside && round > 2 ? HASH_MAP_ABSENT
-                                  : place_of(places, names[(round - 1) / 2], round % 2 == 0);
+                                  : look_up(by_name, names[(round - 1) / 2], round % 2 == 0);
 }
 
-bool entries_find_masks(Entry *items, int64_t count, Survey *survey, Error *error) {
+bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count, ImageProbe *probe, Error *error) {
     enum { ROUNDS = 6 };
-    const char *folder = items->subset->mask_folder;
+    const char *folder = images->subset->mask_folder;
     if (!path_is_directory(folder))
         return fail(error, "--mask-dir %s is not a folder; give the folder of masks", folder);
-    FoundFiles masks;
-    bool ok = scan_masks(folder, &masks, error), any = false;
-    char *label_folder = holds_images_too(&masks) ? realpath(folder, NULL) : NULL;
-    HashMap places = index_masks(&masks, label_folder != NULL);
-    int *given_in = NEW(int, masks.count); // a mask goes to no image that fits it less well than another
-    for (int round = 1; ok && round <= ROUNDS; round++)
-        for (Entry *entry = items; entry < items + count; entry++) {
-            int64_t place = entry->mask == NO_MASK ? find_mask(&places, &entry->found, label_folder, round)
+    const FoundFiles *masks = &scanned->found;
+    bool any = false;
+    char *label_folder = scanned->holds_images ? realpath(folder, NULL) : NULL;
+    HashMap by_name = index_masks(masks, label_folder != NULL);
+    int *round_taken = NEW(int, masks->count); // a mask goes to no image that fits it less well than another
+    for (int round = 1; round <= ROUNDS; round++)
+        for (SubsetImage *image = images; image < images + count; image++) {
+            int64_t index = image->mask == NO_MASK ? find_mask(&by_name, &image->found, label_folder, round)
                                                    : HASH_MAP_ABSENT;
-            if (place == HASH_MAP_ABSENT || (given_in[place] && given_in[place] != round))
+            if (index == HASH_MAP_ABSENT || (round_taken[index] && round_taken[index] != round))
                 continue;
-            given_in[place] = round;
-            if (strcmp(masks.files[place].path, entry->found.path) == 0)
+            round_taken[index] = round;
+            if (strcmp(masks->files[index].path, image->found.path) == 0)
                 continue;
-            entry->mask = survey_add(survey, &masks.files[place]);
+            image->mask = image_probe_add(probe, &masks->files[index]);
             any = true;
         }
     free(label_folder);
-    free(given_in);
-    hash_map_free(&places);
-    found_files_free(&masks);
-    return ok &&
-           (any || fail(error,
+    free(round_taken);
+    hash_map_free(&by_name);
+    return any || fail(error,
                         "--mask-dir %s has no mask for any image; name each as its image, in a folder of "
                         "their own, or NAME" MASK_LABEL " beside it",
-                        folder));
+                        folder);
 }

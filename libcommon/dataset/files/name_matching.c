@@ -43,9 +43,8 @@ Hash name_folded_key(const char *name) {
 }
 
 // Only the file's name is folded: folders that differ in case are different folders.
-static Hash place_key(const char *path) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    char *folded = name_folded(name), *whole = string_format("%.*s%s", (int)(name - path), path, folded);
+static Hash folded_path_key(const char *path) {
+    char *folded = name_folded(path_name(path)), *whole = string_format("%.*s%s", path_folder_bytes(path), path, folded);
     Hash key = hash_string(whole);
     free(whole);
     free(folded);
@@ -55,15 +54,15 @@ static Hash place_key(const char *path) {
 // Takes `path`.
 static void add_neighbour(Neighbours *neighbours, char *path) {
     if (image_has_picture_name(path)) {
-        hash_map_set(&neighbours->pictures, hash_bytes(path, (int64_t)strlen(path)), 0);
-        hash_map_set(&neighbours->pictures, hash_bytes(path, path_stem_bytes(path)), 0);
+        hash_map_set(&neighbours->images, hash_string(path), 0);
+        hash_map_set(&neighbours->images, hash_bytes(path, path_stem_bytes(path)), 0);
         free(path);
         return;
     }
-    Hash key = place_key(path);
+    Hash key = folded_path_key(path);
     APPEND(neighbours->files, neighbours->count,
-           (struct Neighbour){path, hash_map_get(&neighbours->places, key)});
-    hash_map_set(&neighbours->places, key, neighbours->count - 1);
+           (struct Neighbour){path, hash_map_get(&neighbours->by_folded_path, key)});
+    hash_map_set(&neighbours->by_folded_path, key, neighbours->count - 1);
 }
 
 void neighbours_add_folder(Neighbours *neighbours, const char *path, int length) {
@@ -83,25 +82,25 @@ void neighbours_free(Neighbours *neighbours) {
     for (int64_t i = 0; i < neighbours->count; i++)
         free(neighbours->files[i].path);
     free(neighbours->files);
-    hash_map_free(&neighbours->places);
-    hash_map_free(&neighbours->pictures);
+    hash_map_free(&neighbours->by_folded_path);
+    hash_map_free(&neighbours->images);
     hash_map_free(&neighbours->folders);
 }
 
-bool neighbours_have_picture(const Neighbours *neighbours, const char *path, int length) {
-    return hash_map_get(&neighbours->pictures, hash_bytes(path, length)) != HASH_MAP_ABSENT;
+bool neighbours_have_image(const Neighbours *neighbours, const char *path, int length) {
+    return hash_map_has(&neighbours->images, hash_bytes(path, length));
 }
 
 const char *neighbours_find(const Neighbours *neighbours, const char *path, int extension_bytes,
                             const char **rival) {
     const char *found = *rival = NULL;
     int stem = (int)strlen(path) - extension_bytes;
-    int64_t place = neighbours->count ? hash_map_get(&neighbours->places, place_key(path)) : HASH_MAP_ABSENT;
-    for (; place != HASH_MAP_ABSENT; place = neighbours->files[place].next) {
-        const char *other = neighbours->files[place].path;
+    int64_t index = neighbours->count ? hash_map_get(&neighbours->by_folded_path, folded_path_key(path)) : HASH_MAP_ABSENT;
+    for (; index != HASH_MAP_ABSENT; index = neighbours->files[index].next) {
+        const char *other = neighbours->files[index].path;
         int other_stem = (int)max_i64((int64_t)strlen(other) - extension_bytes, 0);
         if ((other_stem == stem && strncmp(other, path, (size_t)stem) == 0) ||
-            !neighbours_have_picture(neighbours, other, other_stem))
+            !neighbours_have_image(neighbours, other, other_stem))
             *(found ? rival : &found) = other;
     }
     return found;

@@ -17,14 +17,15 @@
 
 #define MAX_LISTING_BYTES GIB
 
-enum { EXCLUDED = INT32_MAX }; // in place of a source
+enum { EXCLUDED = INT32_MAX }; // in place of a source's index
 
 typedef struct {
     FoundFiles *found;
+    Pool *pool;
     HashMap seen; // by absolute path: the source that first led to each file and folder
-    FoundFile *folders;
+    FoundFile *folders; // the queue of the present source
     int64_t folder_count;
-    StringList sources;
+    bool has_several_sources;
     bool recursive;
     int source, source_bytes, depth; // of the files being added
 } Scan;
@@ -61,22 +62,14 @@ static bool is_sidecar(const char *name) {
 
 static bool is_first_visit(Scan *scan, const char *path) {
     int64_t earlier = hash_map_add(&scan->seen, hash_string(path), scan->source);
-    scan->found->may_give_nothing[scan->source] |= earlier != HASH_MAP_ABSENT && earlier < scan->source;
+    scan->found->sources[scan->source].may_be_empty |= earlier != HASH_MAP_ABSENT && earlier < scan->source;
     return earlier == HASH_MAP_ABSENT;
 }
 
-// Takes `path` and `problem`.
-static void add_file(Scan *scan, const char *shown, char *path, char *problem) {
+static void add_file(Scan *scan, const char *shown, const char *path, const char *problem) {
     APPEND(scan->found->files, scan->found->count,
-           (FoundFile){string_copy(shown), path, problem, scan->source_bytes, scan->source, scan->depth});
-}
-
-// Takes `path`.
-static void add_new_file(Scan *scan, const char *shown, char *path) {
-    if (is_first_visit(scan, path))
-        add_file(scan, shown, path, NULL);
-    else
-        free(path);
+           (FoundFile){pool_keep(scan->pool, string_copy(shown)), pool_keep(scan->pool, string_copy(path)),
+                       problem, scan->source_bytes, scan->source, scan->depth});
 }
 
 static char *resolve_folder(const char *folder) {
@@ -84,17 +77,23 @@ static char *resolve_folder(const char *folder) {
     return path ? path : path_absolute(folder);
 }
 
+static void mark_folder(Scan *scan, const char *folder, int64_t source) {
+    char *path = resolve_folder(folder);
+    hash_map_set(&scan->seen, hash_string(path), source);
+    free(path);
+}
+
 static void queue_folder(Scan *scan, const char *shown, int depth) {
-    char *path = resolve_folder(shown);
+    const char *path = pool_keep(scan->pool, resolve_folder(shown));
     if (!is_first_visit(scan, path))
-        free(path);
-    else if (depth > SCAN_MAX_DEPTH)
-        add_file(
-            scan, shown, path,
-            string_format("it lies over the limit of %d folders deep; move it up, or name it as a source",
-                          SCAN_MAX_DEPTH));
+        return;
+    if (depth > SCAN_MAX_DEPTH)
+        add_file(scan, shown, path,
+                 pool_keep(scan->pool, string_format("it lies over the limit of %d folders deep; move it up, or name it as a source",
+                          SCAN_MAX_DEPTH)));
     else
-        APPEND(scan->folders, scan->folder_count, (FoundFile){string_copy(shown), path, .depth = depth});
+        APPEND(scan->folders, scan->folder_count,
+               (FoundFile){pool_keep(scan->pool, string_copy(shown)), path, .depth = depth});
 }
 
 static int is_wanted(const struct dirent *entry) {
@@ -108,7 +107,8 @@ static int compare_entries(const struct dirent **a, const struct dirent **b) {
 
 static void read_folder(Scan *scan, FoundFile folder) {
     scan->depth = folder.depth;
-    bool is_chosen = folder.depth == 0 && !source_is_beside_image(scan->sources, folder.shown);
+    // One of dit's own folders is read only if the user named it, and a shell pattern did not.
+    bool is_chosen = folder.depth == 0 && !scan->found->sources[scan->source].is_beside_image;
     const char *output = is_chosen ? NULL : folder_output_kind(folder.path);
     bool has_previews = !output && !is_chosen && folder_holds_previews(folder.path);
     if (output || has_previews)
@@ -122,20 +122,19 @@ static void read_folder(Scan *scan, FoundFile folder) {
     if (count < 0) {
         char *problem =
             string_format("the folder cannot be read (%s); check its permissions", strerror(errno));
-        add_file(scan, folder.shown, string_copy(folder.path), problem);
+        add_file(scan, folder.shown, folder.path, pool_keep(scan->pool, problem));
         return;
     }
     for (int i = 0; i < count; i++) {
-        char *shown = path_join(folder.shown, entries[i]->d_name);
+        char *shown = path_join(folder.shown, entries[i]->d_name), *path = path_join(folder.path, entries[i]->d_name);
         bool is_folder = entries[i]->d_type != DT_REG && path_is_directory(shown);
         if (is_folder && scan->recursive)
             queue_folder(scan, shown, folder.depth + 1);
         else if (entries[i]->d_type == DT_LNK && !image_has_picture_name(shown) && !path_exists(shown))
-            add_file(scan, shown, path_join(folder.path, entries[i]->d_name),
-                     string_copy(
-                         "it is a broken link, perhaps to a folder; mount what it leads to, or remove it"));
-        else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)))
-            add_new_file(scan, shown, path_join(folder.path, entries[i]->d_name));
+            add_file(scan, shown, path, "it is a broken link, perhaps to a folder; mount what it leads to, or remove it");
+        else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)) && is_first_visit(scan, path))
+            add_file(scan, shown, path, NULL);
+        free(path);
         free(shown);
         free(entries[i]);
     }
@@ -143,20 +142,19 @@ static void read_folder(Scan *scan, FoundFile folder) {
 }
 
 static void scan_folder(Scan *scan, const char *source) {
-    // `photos/*` brings along folders that a search of `photos` would pass over.
-    if (scan->sources.count > 1 && is_junk_name(path_name(source), strlen(path_name(source)))) {
-        scan->found->may_give_nothing[scan->source] = true;
+    SourceFacts *facts = &scan->found->sources[scan->source];
+    // `photos/*` brings along folders that a search of `photos` would skip.
+    if (scan->has_several_sources && is_junk_name(path_name(source), strlen(path_name(source)))) {
+        facts->may_be_empty = true;
         return;
     }
-    scan->found->may_give_nothing[scan->source] |= cache_exists(source) || folder_output_kind(source);
-    char *path = resolve_folder(source);
-    hash_map_set(&scan->seen, hash_string(path), HASH_MAP_ABSENT); // a source is never excluded
-    free(path);
+    facts->may_be_empty |= cache_exists(source) || folder_output_kind(source);
+    mark_folder(scan, source, HASH_MAP_ABSENT); // a source is never excluded
     scan->source_bytes = (int)strlen(source) + !path_has_suffix(source, "/");
     queue_folder(scan, source, 0);
     for (int64_t i = 0; i < scan->folder_count; i++)
         read_folder(scan, scan->folders[i]);
-    found_files_free(&(FoundFiles){.files = scan->folders, .count = scan->folder_count});
+    free(scan->folders);
     scan->folders = NULL;
     scan->folder_count = 0;
 }
@@ -169,12 +167,12 @@ static void scan_listed_file(Scan *scan, const char *shown) {
         return;
     scan->source_bytes = (int)(name - shown);
     scan->depth = 0;
-    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder);
-    if (path_exists(shown))
-        add_new_file(scan, shown, path_join(folder, name));
-    else
-        add_file(scan, shown, path_join(folder, name),
-                 string_copy("there is no such file; correct the list"));
+    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder), *path = path_join(folder, name);
+    if (!path_exists(shown))
+        add_file(scan, shown, path, "there is no such file; correct the list");
+    else if (is_first_visit(scan, path))
+        add_file(scan, shown, path, NULL);
+    free(path);
     free(folder);
     free(given_folder);
 }
@@ -242,14 +240,26 @@ static bool scan_source(Scan *scan, const char *source, Error *error) {
     return true;
 }
 
-bool scan_sources(StringList sources, StringList excluded, bool recursive, FoundFiles *found, Error *error) {
-    *found = (FoundFiles){.may_give_nothing = NEW(bool, sources.count)};
-    Scan scan = {.found = found, .sources = sources, .recursive = recursive};
-    for (int64_t i = 0; i < excluded.count; i++) {
-        char *path = resolve_folder(excluded.items[i]);
-        hash_map_set(&scan.seen, hash_string(path), EXCLUDED);
-        free(path);
-    }
+static Hash parent_key(const char *path) {
+    return hash_bytes(path, path_folder_bytes(path));
+}
+
+static void mark_sources_beside_images(StringList sources, SourceFacts *facts) {
+    HashMap image_folders = {0};
+    for (int64_t i = 0; i < sources.count; i++)
+        if (image_has_picture_name(sources.items[i]))
+            hash_map_set(&image_folders, parent_key(sources.items[i]), 0);
+    for (int64_t i = 0; i < sources.count; i++)
+        facts[i].is_beside_image = hash_map_has(&image_folders, parent_key(sources.items[i]));
+    hash_map_free(&image_folders);
+}
+
+bool scan_sources(StringList sources, StringList excluded, bool recursive, Pool *pool, FoundFiles *found, Error *error) {
+    *found = (FoundFiles){.sources = pool_keep(pool, NEW(SourceFacts, sources.count))};
+    mark_sources_beside_images(sources, found->sources);
+    Scan scan = {found, pool, .has_several_sources = sources.count > 1, .recursive = recursive};
+    for (int64_t i = 0; i < excluded.count; i++)
+        mark_folder(&scan, excluded.items[i], EXCLUDED);
     bool ok = true;
     for (int64_t i = 0; ok && i < sources.count; i++) {
         int64_t first = found->count;
@@ -259,57 +269,12 @@ bool scan_sources(StringList sources, StringList excluded, bool recursive, Found
             qsort(found->files + first, (size_t)(found->count - first), sizeof *found->files, compare_files);
     }
     hash_map_free(&scan.seen);
+    pool_keep(pool, found->files);
     return ok;
-}
-
-void found_file_free(FoundFile *file) {
-    free(file->shown);
-    free(file->path);
-    free(file->problem);
-}
-
-void found_files_free(FoundFiles *found) {
-    for (int64_t i = 0; i < found->count; i++)
-        found_file_free(&found->files[i]);
-    free(found->files);
-    free(found->may_give_nothing);
-    *found = (FoundFiles){0};
 }
 
 const char *source_name(const char *source) {
     return strcmp(source, "-") == 0 ? "the list on standard input" : source;
-}
-
-static bool have_same_folder(const char *a, const char *b) {
-    size_t length = (size_t)(path_name(a) - a);
-    return length == (size_t)(path_name(b) - b) && strncmp(a, b, length) == 0;
-}
-
-bool source_is_beside_image(StringList sources, const char *source) {
-    for (int64_t i = 0; i < sources.count; i++)
-        if (image_has_picture_name(sources.items[i]) && have_same_folder(sources.items[i], source))
-            return true;
-    return false;
-}
-
-bool sources_name_whole_folder(StringList sources, const char *source) {
-    int64_t named = 0;
-    for (int64_t i = 0; i < sources.count; i++)
-        named += have_same_folder(sources.items[i], source);
-    char *folder = path_directory(source);
-    bool is_whole = named > 1 && named == folder_visible_count(folder);
-    free(folder);
-    return is_whole;
-}
-
-int64_t folder_visible_count(const char *folder) {
-    DIR *listing = opendir(folder);
-    int64_t count = 0;
-    for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        count += entry->d_name[0] != '.';
-    if (listing)
-        closedir(listing);
-    return count;
 }
 
 bool sources_name_images(StringList sources) {

@@ -1,41 +1,39 @@
-// Finding the files that may be pictures.
+// Walks the sources, and lists the files that may be images. None of those files is opened.
 #pragma once
 
+#include "base/pool.h"
 #include "cli/options.h"
 
 enum { SCAN_MAX_DEPTH = 100 };
 
 typedef struct {
-    char *shown;      // the path as the user would write it
-    char *path;       // absolute, with the links in its folder resolved
-    char *problem;    // why a file or folder cannot be used; or NULL
-    int source_bytes; // of `shown`: the folder that was given, or for a lone file its own, and a slash
-    int source;       // its place among the sources
-    int depth;        // folders between that one and the file
+    const char *shown;   // the path as the user would write it
+    const char *path;    // absolute, with the links in its folder resolved
+    const char *problem; // why the file or folder cannot be used; or NULL
+    int source_bytes;    // the length of the source's folder in `shown`, with its slash
+    int source;          // its source's index
+    int depth;           // folders between the source and the file
 } FoundFile;
+
+typedef struct {
+    bool may_be_empty;    // it led to files of an earlier source, or is a folder of dit's own or of a system's
+    bool is_beside_image; // an image in its parent folder is a source too, as when a shell expands `photos/*`
+} SourceFacts;
 
 typedef struct {
     FoundFile *files;
     int64_t count;
-    // For each source: it led to what an earlier one had, or is a folder of dit's own or of a system's.
-    bool *may_give_nothing;
+    SourceFacts *sources; // for each source
 } FoundFiles;
 
 // A source is a folder, a file, or "-" for a list of files on standard input. Each source's files come in the
 // byte order of their paths, and a file comes once. Captions, hidden files, what operating systems leave
-// behind, dit's own outputs and the `excluded` folders (which need not exist) are passed over. Free `found`
-// after a failure too.
-bool scan_sources(StringList sources, StringList excluded, bool recursive, FoundFiles *found, Error *error);
-void found_file_free(FoundFile *file);
-void found_files_free(FoundFiles *found);
+// behind, dit's own outputs and the `excluded` folders (which need not exist) are skipped. `pool` owns all
+// that `found` points to.
+bool scan_sources(StringList sources, StringList excluded, bool recursive, Pool *pool, FoundFiles *found,
+                  Error *error);
 
-// Whether some are images, as in `photos/*`, where the other files are captions or strays.
+// Whether any source is named like an image. The other files are then captions or strays, as in `photos/*`.
 bool sources_name_images(StringList sources);
-// Whether one of those is in the same folder as `source`, as `photos/*` would give them.
-bool source_is_beside_image(StringList sources, const char *source);
-// Whether they are as many in the folder of `source` as `*` finds there.
-bool sources_name_whole_folder(StringList sources, const char *source);
-// Of the entries that are not hidden.
-int64_t folder_visible_count(const char *folder);
 // For a message.
 const char *source_name(const char *source);

@@ -1,47 +1,20 @@
 #include "dataset/samples/dataset.h"
 
 #include "base/random.h"
-#include "dataset/samples/buckets.h"
+
 #include "dataset/samples/hold_out.h"
 #include "dataset/samples/ids.h"
 
 #include <string.h>
 
-static BucketRule bucket_rule(const ShapeRule *shapes, int64_t resolution) {
-    return (BucketRule){.resolution = (int)resolution,
-                        .step_px = (int)shapes->step_px,
-                        .minimum_px = (int)shapes->minimum_px,
-                        .upscale = shapes->upscale,
-                        .base_width = shapes->base_width,
-                        .base_height = shapes->base_height,
-                        .base_only = !shapes->enable_buckets,
-                        .by_short_side = shapes->resolution_type == RESOLUTION_SHORT_SIDE,
-                        .min_side_px = (int)shapes->min_side_px,
-                        .max_side_px = (int)shapes->max_side_px,
-                        .aspects = shapes->aspects.items,
-                        .aspect_count = shapes->aspects.count};
-}
-
-static bool check_described_limits(const ShapeRule *shapes, int width, int height, Error *error) {
-    double aspect = (double)width / height;
-    if ((int64_t)width * height < shapes->minimum_area)
-        return fail(error,
-                    "too small: %dx%d is under the description's minimum_image_size; lower that to use it",
-                    width, height);
-    return (aspect >= shapes->minimum_aspect &&
-            (shapes->maximum_aspect == 0 || aspect <= shapes->maximum_aspect)) ||
-           fail(error, "too narrow: %dx%d is outside the description's aspect ratios; widen them to use it",
-                width, height);
-}
-
-// Random crops are spread over the room that the image leaves, one in each equal part, and follow from its
-// bytes.
-static void cut_variants(Sample *sample, const ShapeRule *shapes, const FileFacts *facts, Rect crop,
+// Random crops are spread over the offsets that the image allows, one in each equal part, and are seeded by
+// the image's bytes.
+static void add_variants(Sample *sample, const CropRule *rule, const FileFacts *facts, Rect crop,
                          Pool *pool) {
     int64_t room_x = sample->width - crop.width, room_y = sample->height - crop.height,
-            places = max_i64(room_x, room_y) + 1;
-    int64_t crops = shapes->crop_style == CROP_RANDOM ? min_i64(shapes->crop_variants, places) : 1;
-    SampleVariant *variants = pool_keep(pool, NEW(SampleVariant, crops * (shapes->flip ? 2 : 1)));
+            offsets = max_i64(room_x, room_y) + 1;
+    int64_t crops = rule->style == CROP_RANDOM ? min_i64(rule->variants, offsets) : 1;
+    SampleVariant *variants = pool_keep(pool, NEW(SampleVariant, crops * (rule->flip ? 2 : 1)));
     uint64_t seed;
     memcpy(&seed, sample->content.bytes, sizeof seed);
     Random random = random_stream(seed, RANDOM_CROP, (uint64_t)sample->resolution);
@@ -49,14 +22,14 @@ static void cut_variants(Sample *sample, const ShapeRule *shapes, const FileFact
                    : facts->notes & IMAGE_NOTE_PROFILE      ? PIPELINE_COLOUR_PROFILE
                                                             : PIPELINE_PLAIN;
     for (int64_t i = 0; i < crops; i++) {
-        int64_t first = places * i / crops, offset = places;
-        if (shapes->crop_style == CROP_RANDOM)
-            offset = first + random_below(&random, places * (i + 1) / crops - first);
-        if (shapes->crop_style != CROP_CENTRE) {
+        int64_t first = offsets * i / crops, offset = offsets;
+        if (rule->style == CROP_RANDOM)
+            offset = first + random_below(&random, offsets * (i + 1) / crops - first);
+        if (rule->style != CROP_CENTRE) {
             crop.x = (int)min_i64(offset, room_x);
             crop.y = (int)min_i64(offset, room_y);
         }
-        for (int flip = 0; flip <= shapes->flip; flip++)
+        for (int flip = 0; flip <= rule->flip; flip++)
             variants[sample->variant_count++] =
                 (SampleVariant){crop.x, crop.y, crop.width, crop.height, flip, pipeline};
     }
@@ -70,53 +43,50 @@ static Hash hash_with_word(Hash hash, const char *word) {
     return hasher_finish(hasher);
 }
 
-static void attach_mask(Sample *sample, const Survey *survey, const Entry *entry) {
-    const FileFacts *facts = &survey->known[entry->mask].facts;
-    sample->mask_path = survey->files[entry->mask].path;
+static void attach_mask(Sample *sample, const ImageProbe *probe, const SubsetImage *image) {
+    const FileFacts *facts = image_probe_facts(probe, image->mask);
+    sample->mask_path = probe->files[image->mask].path;
     sample->mask_content =
-        entry->mask == entry->file ? hash_with_word(facts->content, "opacity") : facts->content;
+        image->mask == image->file ? hash_with_word(facts->content, "opacity") : facts->content;
     if (facts->notes & IMAGE_NOTE_TURNED_BY_TEXT) // a mask's key has no pipeline
         sample->mask_content = hash_with_word(sample->mask_content, "turned");
 }
 
-static bool make_sample(Dataset *dataset, const Entry *entry, int64_t resolution, Sample *sample,
+static bool make_sample(Dataset *dataset, const SubsetImage *image, int resolution, Sample *sample,
                         Error *error) {
-    const FileFacts *facts = entry_facts(dataset->entries, entry);
-    const ShapeRule *shapes = &entry->subset->shapes;
-    BucketRule rule = bucket_rule(shapes, resolution);
+    const FileFacts *facts = image_probe_facts(&dataset->images->probe, image->file);
     Placement placement;
-    if (!check_described_limits(shapes, facts->width, facts->height, error) ||
-        !bucket_place(&rule, facts->width, facts->height, &placement, error))
+    if (!bucket_place(&image->subset->buckets, resolution, facts->width, facts->height, &placement, error))
         return false;
-    *sample = (Sample){.path = entry->found.path,
+    *sample = (Sample){.path = image->found.path,
                        .content = facts->content,
                        .width = facts->width,
                        .height = facts->height,
-                       .resolution = rule.resolution,
+                       .resolution = resolution,
                        .bucket_width = placement.width,
                        .bucket_height = placement.height,
-                       .repeats = entry->repeats,
+                       .repeats = image->repeats,
                        .loss_weight = 1,
-                       .held_out = entry->subset->held_out,
-                       .regularization = entry->subset->regularization,
+                       .held_out = image->subset->held_out,
+                       .regularization = image->subset->regularization,
                        .mask_path = "",
-                       .caption_count = entry->caption.count,
-                       .captions = (const char *const *)entry->caption.texts};
-    cut_variants(sample, shapes, facts, placement.crop, &dataset->pool);
-    if (entry->mask != NO_MASK)
-        attach_mask(sample, &dataset->entries->survey, entry);
+                       .caption_count = image->caption.count,
+                       .captions = (const char *const *)image->caption.texts};
+    add_variants(sample, &image->subset->crops, facts, placement.crop, &dataset->pool);
+    if (image->mask != NO_MASK)
+        attach_mask(sample, &dataset->images->probe, image);
     return true;
 }
 
-// An entry is used at every resolution or at none.
-static bool add_entry(Dataset *dataset, Entry *entry) {
-    IntList resolutions = entry->subset->shapes.resolutions;
+// An image is used at every resolution or at none.
+static bool add_image(Dataset *dataset, SubsetImage *image) {
+    IntList resolutions = image->subset->resolutions;
     Error error;
     for (int64_t i = 0; i < resolutions.count; i++) {
-        dataset->origins[dataset->count + i] = entry;
-        if (!make_sample(dataset, entry, resolutions.items[i], &dataset->samples[dataset->count + i],
+        dataset->origins[dataset->count + i] = image;
+        if (!make_sample(dataset, image, (int)resolutions.items[i], &dataset->samples[dataset->count + i],
                          &error)) {
-            entry->found.problem = string_copy(error.message);
+            image->found.problem = pool_keep(&dataset->pool, string_copy(error.message));
             return false;
         }
     }
@@ -124,52 +94,37 @@ static bool add_entry(Dataset *dataset, Entry *entry) {
     return true;
 }
 
-static void add_entries(Dataset *dataset, Entries *entries) {
+static void add_images(Dataset *dataset, ImageList *images) {
     int64_t taken = 0; // from this subset
-    for (Entry *entry = entries->items; entry < entries->items + entries->count; entry++) {
-        if (entry > entries->items && entry->subset != entry[-1].subset)
+    for (SubsetImage *image = images->items; image < images->items + images->count; image++) {
+        if (image > images->items && image->subset != image[-1].subset)
             taken = 0;
-        entry->unused |= entry->subset->max_images > 0 && taken == entry->subset->max_images;
-        taken += entry_is_used(entry) && add_entry(dataset, entry);
+        image->unused |= image->subset->max_images > 0 && taken == image->subset->max_images;
+        taken += subset_image_is_used(image) && add_image(dataset, image);
     }
 }
 
-// A file that several subsets take at one resolution has _2, _3 and so on after its later ids.
-static void name_samples(Dataset *dataset, int64_t first, SampleIds ids) {
-    HashMap uses = {0};
-    for (Sample *sample = dataset->samples + first; sample < dataset->samples + dataset->count; sample++) {
-        char *id = sample_id(&ids, sample->path, sample->resolution);
-        Hash key = hash_string(id);
-        int64_t use = max_i64(hash_map_get(&uses, key), 0) + 1;
-        hash_map_set(&uses, key, use);
-        if (use > 1)
-            string_append(&id, "_%lld", (long long)use);
-        sample->id = pool_keep(&dataset->pool, id);
-    }
-    hash_map_free(&uses);
-    sample_ids_free(&ids);
-}
-
-// The one that is replaced is left with no repeats.
+// A new sample with the id of one of the first `kept` takes its position. The slot that it leaves gets no
+// repeats, so that drop_unrepeated removes it.
 static void replace_kept(Dataset *dataset, int64_t kept) {
-    HashMap places = {0}; // by id
+    HashMap by_id = {0};
     for (int64_t i = 0; i < kept; i++)
-        hash_map_set(&places, hash_string(dataset->samples[i].id), i);
+        hash_map_set(&by_id, hash_string(dataset->samples[i].id), i);
     for (int64_t i = kept; i < dataset->count; i++) {
-        int64_t place = hash_map_get(&places, hash_string(dataset->samples[i].id));
-        if (place == HASH_MAP_ABSENT)
+        int64_t old = hash_map_get(&by_id, hash_string(dataset->samples[i].id));
+        if (old == HASH_MAP_ABSENT)
             continue;
         const Subset *subset = dataset->origins[i]->subset;
         dataset->samples[i].held_out |=
-            dataset->samples[place].held_out && subset->keeps_sides && !subset->regularization;
-        dataset->samples[place] = dataset->samples[i];
-        dataset->origins[place] = dataset->origins[i];
+            dataset->samples[old].held_out && subset->keeps_held_out && !subset->regularization;
+        dataset->samples[old] = dataset->samples[i];
+        dataset->origins[old] = dataset->origins[i];
         dataset->samples[i].repeats = 0;
     }
-    hash_map_free(&places);
+    hash_map_free(&by_id);
 }
 
-// Returns how many went.
+// Removes the samples that have no repeats, and returns how many.
 static int64_t drop_unrepeated(Dataset *dataset) {
     int64_t before = dataset->count;
     dataset->count = dataset->added_count = 0;
@@ -187,7 +142,7 @@ static void split_and_balance(Dataset *dataset, const SampleList *previous, Bala
     double *splits = NEW(double, dataset->count);
     bool adds_regularization = false;
     for (int64_t i = 0; i < dataset->count; i++) {
-        const Entry *origin = dataset->origins[i];
+        const SubsetImage *origin = dataset->origins[i];
         splits[i] = origin && !origin->subset->regularization ? origin->subset->validation_split : 0;
         adds_regularization |= origin && origin->subset->regularization;
     }
@@ -197,15 +152,16 @@ static void split_and_balance(Dataset *dataset, const SampleList *previous, Bala
     dataset->surplus = drop_unrepeated(dataset);
 }
 
-Dataset dataset_build(Entries *entries, const SampleList *previous, bool append, Balance balance) {
+Dataset dataset_build(ImageList *images, const SampleList *previous, bool append, Balance balance) {
     int64_t kept = append ? previous->count : 0, capacity = kept;
-    for (int64_t i = 0; i < entries->count; i++)
-        capacity += entries->items[i].subset->shapes.resolutions.count;
-    Dataset dataset = {NEW(Sample, capacity), NEW(const Entry *, capacity), kept, .entries = entries};
+    for (int64_t i = 0; i < images->count; i++)
+        capacity += images->items[i].subset->resolutions.count;
+    Dataset dataset = {NEW(Sample, capacity), NEW(const SubsetImage *, capacity), kept, .images = images};
     for (int64_t i = 0; i < kept; i++)
         dataset.samples[i] = previous->samples[i];
-    add_entries(&dataset, entries);
-    name_samples(&dataset, kept, sample_ids_new(previous, append ? NULL : &entries->survey.places));
+    add_images(&dataset, images);
+    sample_ids_assign(dataset.samples + kept, dataset.count - kept, previous,
+                      append ? NULL : &images->probe.by_path, &dataset.pool);
     replace_kept(&dataset, kept);
     drop_unrepeated(&dataset);
     split_and_balance(&dataset, previous, balance);
@@ -216,5 +172,4 @@ void dataset_free(Dataset *dataset) {
     pool_free(&dataset->pool);
     free(dataset->samples);
     free((void *)dataset->origins);
-    *dataset = (Dataset){0};
 }

@@ -6,58 +6,60 @@
 #include <math.h>
 #include <string.h>
 
-typedef enum { WAS_HELD_OUT, IS_NEW, WAS_TRAINED } Past;
+// In the order in which files are chosen to be held out.
+typedef enum { WAS_HELD_OUT, IS_NEW, WAS_TRAINED } PreviousUse;
 
 typedef struct {
     double split;
-    Past past;
+    PreviousUse previous_use;
     Hash content;
 } Candidate;
 
 static int compare_contents(const void *left, const void *right) {
     const Candidate *a = left, *b = right;
     int order = memcmp(&a->content, &b->content, sizeof a->content);
-    return order ? order : (int)a->past - (int)b->past;
+    return order ? order : (int)a->previous_use - (int)b->previous_use;
 }
 
 static int compare_candidates(const void *left, const void *right) {
     const Candidate *a = left, *b = right;
     if (a->split != b->split)
         return a->split < b->split ? -1 : 1;
-    return a->past != b->past ? (int)a->past - (int)b->past : compare_contents(a, b);
+    return a->previous_use != b->previous_use ? (int)a->previous_use - (int)b->previous_use
+                                              : compare_contents(a, b);
 }
 
-// By content and by path, so that a file keeps its side when it is moved or edited.
-static HashMap recall_sides(const SampleList *previous) {
-    HashMap sides = {0};
+// By content and by path, so that a file stays held out, or in training, when it is moved or edited.
+static HashMap index_previous_uses(const SampleList *previous) {
+    HashMap uses = {0};
     for (const Sample *old = previous->samples; old < previous->samples + previous->count; old++) {
-        Past side = old->held_out ? WAS_HELD_OUT : WAS_TRAINED;
-        hash_map_set(&sides, old->content, side);
-        hash_map_set(&sides, hash_string(old->path), side);
+        PreviousUse use = old->held_out ? WAS_HELD_OUT : WAS_TRAINED;
+        hash_map_set(&uses, old->content, use);
+        hash_map_set(&uses, hash_string(old->path), use);
     }
-    return sides;
+    return uses;
 }
 
-static Past past_of(const Sample *sample, const HashMap *sides) {
-    int64_t side = hash_map_get(sides, sample->content);
-    side = side != HASH_MAP_ABSENT ? side : hash_map_get(sides, hash_string(sample->path));
-    return side == HASH_MAP_ABSENT ? IS_NEW : (Past)side;
+static PreviousUse previous_use_of(const Sample *sample, const HashMap *uses) {
+    int64_t use = hash_map_get(uses, sample->content);
+    use = use != HASH_MAP_ABSENT ? use : hash_map_get(uses, hash_string(sample->path));
+    return use == HASH_MAP_ABSENT ? IS_NEW : (PreviousUse)use;
 }
 
 // One for each distinct content, pool by pool, in the order in which they are taken.
 static Candidate *list_candidates(const Sample *samples, const double *splits, int64_t count,
                                   const SampleList *previous, int64_t *distinct) {
-    HashMap sides = {0};
+    HashMap uses = {0};
     Candidate *all = NEW(Candidate, count);
     int64_t listed = 0;
     for (int64_t i = 0; i < count; i++) {
         if (splits[i] == 0)
             continue;
         if (listed == 0)
-            sides = recall_sides(previous);
-        all[listed++] = (Candidate){splits[i], past_of(&samples[i], &sides), samples[i].content};
+            uses = index_previous_uses(previous);
+        all[listed++] = (Candidate){splits[i], previous_use_of(&samples[i], &uses), samples[i].content};
     }
-    hash_map_free(&sides);
+    hash_map_free(&uses);
     qsort(all, (size_t)listed, sizeof *all, compare_contents);
     *distinct = 0;
     for (int64_t i = 0; i < listed; i++)
@@ -67,7 +69,7 @@ static Candidate *list_candidates(const Sample *samples, const double *splits, i
     return all;
 }
 
-static int64_t share_of(double split, int64_t pool) {
+static int64_t count_to_hold_out(double split, int64_t pool) {
     if (split >= 1)
         return min_i64((int64_t)split, pool);
     return max_i64(1, min_i64(llround(split * (double)pool), pool - 1));
@@ -80,14 +82,14 @@ void hold_out(Sample *samples, const double *splits, int64_t count, const Sample
     for (int64_t first = 0, end = 0; first < distinct; first = end) {
         while (end < distinct && all[end].split == all[first].split)
             end++;
-        for (int64_t i = 0; i < share_of(all[first].split, end - first); i++)
+        for (int64_t i = 0; i < count_to_hold_out(all[first].split, end - first); i++)
             hash_map_set(&held, all[first + i].content, 0);
     }
     for (int64_t i = 0; i < count; i++)
         if (samples[i].held_out)
             hash_map_set(&held, samples[i].content, 0);
     for (int64_t i = 0; i < count; i++)
-        samples[i].held_out = hash_map_get(&held, samples[i].content) != HASH_MAP_ABSENT;
+        samples[i].held_out = hash_map_has(&held, samples[i].content);
     hash_map_free(&held);
     free(all);
 }

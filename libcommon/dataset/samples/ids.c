@@ -7,28 +7,28 @@
 
 enum { NAME_LETTERS = 40, HASH_DIGITS = 8 };
 
+typedef struct {
+    Pool stems;      // ids without their resolution
+    HashMap by_path; // indices into `stems`
+    HashMap taken;   // a set of stems
+} SampleIds;
+
 // Takes `stem`.
 static void reserve(SampleIds *ids, Hash path, char *stem) {
-    hash_map_set(&ids->places, path, ids->stems.count);
+    hash_map_set(&ids->by_path, path, ids->stems.count);
     hash_map_set(&ids->taken, hash_string(stem), 0);
     pool_keep(&ids->stems, stem);
 }
 
-SampleIds sample_ids_new(const SampleList *previous, const HashMap *listed) {
+static SampleIds reserve_previous(const SampleList *previous, const HashMap *listed) {
     SampleIds ids = {0};
     for (int64_t i = 0; i < previous->count; i++) {
         const char *id = previous->samples[i].id, *dash = strrchr(id, '-');
         Hash path = hash_string(previous->samples[i].path);
-        if (dash && (!listed || hash_map_get(listed, path) != HASH_MAP_ABSENT))
+        if (dash && (!listed || hash_map_has(listed, path)))
             reserve(&ids, path, memory_required(strndup(id, (size_t)(dash - id))));
     }
     return ids;
-}
-
-void sample_ids_free(SampleIds *ids) {
-    pool_free(&ids->stems);
-    hash_map_free(&ids->places);
-    hash_map_free(&ids->taken);
 }
 
 static const char *last_parts(const char *path, int64_t parts) {
@@ -64,15 +64,34 @@ bool name_starts_with_id(const char *name) {
     return digits > 0 && strcspn(resolution, ".") == digits;
 }
 
-char *sample_id(SampleIds *ids, const char *path, int resolution) {
+static char *make_id(SampleIds *ids, const char *path, int resolution) {
     Hash key = hash_string(path);
-    for (int64_t parts = 2; hash_map_get(&ids->places, key) == HASH_MAP_ABSENT; parts++) {
+    for (int64_t parts = 2; !hash_map_has(&ids->by_path, key); parts++) {
         char *stem = make_stem(path, parts);
-        if (hash_map_get(&ids->taken, hash_string(stem)) == HASH_MAP_ABSENT)
+        if (!hash_map_has(&ids->taken, hash_string(stem)))
             reserve(ids, key, stem);
         else
             free(stem);
     }
-    return string_format("%s-%d", (const char *)ids->stems.items[hash_map_get(&ids->places, key)],
+    return string_format("%s-%d", (const char *)ids->stems.items[hash_map_get(&ids->by_path, key)],
                          resolution);
+}
+
+void sample_ids_assign(Sample *samples, int64_t count, const SampleList *previous, const HashMap *listed,
+                       Pool *pool) {
+    SampleIds ids = reserve_previous(previous, listed);
+    HashMap uses = {0};
+    for (Sample *sample = samples; sample < samples + count; sample++) {
+        char *id = make_id(&ids, sample->path, sample->resolution);
+        Hash key = hash_string(id);
+        int64_t use = max_i64(hash_map_get(&uses, key), 0) + 1;
+        hash_map_set(&uses, key, use);
+        if (use > 1)
+            string_append(&id, "_%lld", (long long)use);
+        sample->id = pool_keep(pool, id);
+    }
+    hash_map_free(&uses);
+    pool_free(&ids.stems);
+    hash_map_free(&ids.by_path);
+    hash_map_free(&ids.taken);
 }

@@ -1,5 +1,4 @@
-// What dit-bucket makes from samples' pixels, on all cores: previews and masks.
-#include "dataset/samples/dataset.h"
+#include "dataset/samples/pixels.h"
 
 #include "base/files.h"
 #include "base/inputs.h"
@@ -15,6 +14,7 @@
 
 #include <string.h>
 
+// One variant of one sample.
 typedef struct {
     int64_t sample;
     int variant;
@@ -28,47 +28,38 @@ typedef struct {
     Cache *cache;       // for masks
 } Batch;
 
-static void mirror(Image *image) {
-    for (int64_t y = 0; y < image->height; y++) {
-        uint8_t *left = image->pixels + y * image->width * 3, *right = left + (int64_t)(image->width - 1) * 3,
-                held[3];
-        for (; left < right; left += 3, right -= 3) {
-            memcpy(held, left, 3);
-            memcpy(left, right, 3);
-            memcpy(right, held, 3);
-        }
-    }
-}
-
 static int rescale(int64_t value, int64_t from, int64_t to) {
     return (int)((value * to + from / 2) / from);
 }
 
 // The variant's part of the image or of its mask, which may have another size.
-static bool load_variant(const Dataset *dataset, Task task, bool of_mask, Image *image, Error *error) {
+static bool load_variant(const Dataset *dataset, Task task, bool of_mask, Image *pixels, Error *error) {
     const Sample *sample = &dataset->samples[task.sample];
-    const SampleVariant *cut = &sample->variants[task.variant];
-    const Entry *entry = dataset->origins[task.sample];
-    int64_t file = of_mask ? entry->mask : entry->file;
-    const FileFacts *facts = &dataset->entries->survey.known[file].facts;
-    Rect crop = {(int)min_i64(rescale(cut->x, sample->width, facts->width), facts->width - 1),
-                 (int)min_i64(rescale(cut->y, sample->height, facts->height), facts->height - 1), 0, 0};
-    crop.width = (int)max_i64(1, rescale(cut->x + cut->width, sample->width, facts->width) - crop.x);
-    crop.height = (int)max_i64(1, rescale(cut->y + cut->height, sample->height, facts->height) - crop.y);
-    ImageUse use = !of_mask ? IMAGE_AS_PICTURE : entry->mask == entry->file ? IMAGE_OPACITY : IMAGE_AS_MASK;
-    bool ok = image_load_crop(dataset->entries->survey.files[file].shown, facts->content, use, crop,
-                              sample->bucket_width, sample->bucket_height, image, error);
-    if (ok && cut->flip)
-        mirror(image);
+    const SampleVariant *variant = &sample->variants[task.variant];
+    const SubsetImage *image = dataset->origins[task.sample];
+    int64_t file = of_mask ? image->mask : image->file;
+    const FileFacts *facts = image_probe_facts(&dataset->images->probe, file);
+    Rect crop = {(int)min_i64(rescale(variant->x, sample->width, facts->width), facts->width - 1),
+                 (int)min_i64(rescale(variant->y, sample->height, facts->height), facts->height - 1), 0, 0};
+    crop.width = (int)max_i64(1, rescale(variant->x + variant->width, sample->width, facts->width) - crop.x);
+    crop.height =
+        (int)max_i64(1, rescale(variant->y + variant->height, sample->height, facts->height) - crop.y);
+    ImageUse use = !of_mask ? IMAGE_AS_PICTURE : image->mask == image->file ? IMAGE_OPACITY : IMAGE_AS_MASK;
+    bool ok = image_load_crop(dataset->images->probe.files[file].shown, facts->content, use, crop,
+                              sample->bucket_width, sample->bucket_height, pixels, error);
+    if (ok && variant->flip)
+        image_orient(pixels, ORIENTATION_MIRRORED);
     return ok;
 }
 
 static int threads_that_fit(const Batch *batch, int threads) {
-    const Survey *survey = &batch->dataset->entries->survey;
+    const ImageProbe *probe = &batch->dataset->images->probe;
     int64_t largest = 1;
-    for (const KnownFile *file = survey->known; file < survey->known + survey->count; file++)
-        if (survey->files[file - survey->known].is_picture)
-            largest = max_i64(largest, image_load_bytes(file->facts.width, file->facts.height, 0, 0));
+    for (int64_t i = 0; i < probe->count; i++) {
+        const FileFacts *facts = image_probe_facts(probe, i);
+        if (probe->files[i].is_image)
+            largest = max_i64(largest, image_load_bytes(facts->width, facts->height, 0, 0));
+    }
     return (int)max_i64(1, min_i64(threads, system_available_bytes() / largest));
 }
 
@@ -113,14 +104,14 @@ static char *preview_path(const Batch *batch, Task task, bool of_mask) {
 }
 
 // Previews among the images would be samples in the next call.
-static bool check_preview_folder(const Survey *survey, const char *folder, Error *error) {
+static bool check_preview_folder(const ImageProbe *probe, const char *folder, Error *error) {
     char *resolved = realpath(folder, NULL);
-    const SurveyedFile *inside = NULL;
-    for (const SurveyedFile *file = survey->files; resolved && file < survey->files + survey->count; file++) {
-        if (!file->is_picture)
+    const ProbedFile *inside = NULL;
+    for (const ProbedFile *file = probe->files; resolved && file < probe->files + probe->count; file++) {
+        if (!file->is_image)
             continue;
         inputs_add(file->path);
-        size_t length = (size_t)(path_name(file->path) - file->path) - 1;
+        size_t length = (size_t)path_folder_bytes(file->path) - 1;
         if (!inside && length == strlen(resolved) && strncmp(file->path, resolved, length) == 0)
             inside = file;
     }
@@ -131,7 +122,7 @@ static bool check_preview_folder(const Survey *survey, const char *folder, Error
 }
 
 static bool check_previews(const Batch *batch, Error *error) {
-    bool ok = check_preview_folder(&batch->dataset->entries->survey, batch->folder, error);
+    bool ok = check_preview_folder(&batch->dataset->images->probe, batch->folder, error);
     for (const Task *task = batch->tasks; ok && task < batch->tasks + batch->count; task++)
         for (int of_mask = 0; ok && of_mask <= sample_has_mask(&batch->dataset->samples[task->sample]);
              of_mask++) {
@@ -158,7 +149,7 @@ static bool preview_variant(const Batch *batch, Task task, Error *error) {
             write_preview(batch, task, true, error));
 }
 
-bool dataset_preview(const Dataset *dataset, const char *folder, int threads, Error *error) {
+bool dataset_write_previews(const Dataset *dataset, const char *folder, int threads, Error *error) {
     Batch batch = {dataset, .folder = folder};
     list_tasks(&batch, false);
     bool ok = ((check_previews(&batch, error) && directory_create(folder, error)) ||

@@ -1,5 +1,5 @@
 // kohya's [general], [[datasets]] and [[datasets.subsets]], in which the innermost value wins.
-#include "dataset/sources/description.h"
+#include "dataset/sources/description_keys.h"
 
 #include "base/memory.h"
 #include "base/words.h"
@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-static const PeerKey keys[] = {
+static const DescriptionKey keys[] = {
     {"image_dir", KEY_RENAMED, "sources"},
     {"class_tokens", KEY_RENAMED, "instance-prompt"},
     {"is_reg", KEY_RENAMED, "regularization"},
@@ -28,7 +28,7 @@ static const PeerKey keys[] = {
     {"max_bucket_reso", KEY_RENAMED, "max-bucket-reso"},
     {"resolution|num_repeats|validation_split|batch_size|caption_dropout_rate|"
      "network_multiplier|resize_interpolation",
-     KEY_OWN, NULL},
+     KEY_CUSTOM, NULL},
     {"random_crop|bucket_no_upscale", KEY_SWITCH, NULL},
     {"cache_info|token_warmup_min|custom_attributes", KEY_UNNEEDED, NULL},
     {"validation_seed", KEY_UNUSED, "the held-out images take no seed"},
@@ -66,7 +66,7 @@ static bool take_resolution(const json_t *entry, json_t *settings, Error *error)
            description_set(settings, "resolution", "resolution", json_integer(llround(width)), error);
 }
 
-static bool take_own_keys(Description *description, const json_t *entry, json_t *settings, Error *error) {
+static bool take_custom_keys(Description *description, const json_t *entry, json_t *settings, Error *error) {
     double multiplier = 1, split = -1;
     if (!description_number(entry, "network_multiplier", &multiplier, error) ||
         !description_number(entry, "validation_split", &split, error))
@@ -89,8 +89,8 @@ static bool take_own_keys(Description *description, const json_t *entry, json_t 
         json_object_set_new(settings, "upscale",
                             json_boolean(!description_is_on(entry, "bucket_no_upscale")));
     if (description_is_on(entry, "bucket_no_upscale")) {
-        description_pass_over(description, entry, "min_bucket_reso");
-        description_pass_over(description, entry, "max_bucket_reso");
+        description_mark_unneeded(description, entry, "min_bucket_reso");
+        description_mark_unneeded(description, entry, "max_bucket_reso");
         json_object_set_new(settings, "min-bucket-reso", json_null());
         json_object_set_new(settings, "max-bucket-reso", json_null());
     }
@@ -139,7 +139,7 @@ static void read_subset(Description *description, json_t *entry, Error *error) {
         error_set(error, STATUS_FAILED, "it has no image_dir; add one");
         description_fault(description, error);
     }
-    if (!take_own_keys(description, entry, settings, error))
+    if (!take_custom_keys(description, entry, settings, error))
         description_fault(description, error);
     if (!take_training(description, entry, error))
         description_fault(description, error);
@@ -154,7 +154,7 @@ typedef struct {
 } Totals;
 
 // Each subset gets its own copy of what it inherits, so a small file can stand for a great deal.
-static bool count_in(const json_t *entry, Totals *totals, Error *error) {
+static bool check_totals(const json_t *entry, Totals *totals, Error *error) {
     totals->bytes += (int64_t)json_dumpb(entry, NULL, 0, JSON_COMPACT);
     if (++totals->subsets > MAX_SUBSETS)
         return fail(error, "it has over the limit of %d subsets; join some folders", MAX_SUBSETS);
@@ -175,7 +175,7 @@ static bool read_dataset(Description *description, json_t *general, json_t *data
         json_object_update(entry, json_array_get(subsets, i));
         char *name = string_format("dataset %zu, subset %zu", number, i + 1);
         description->entry = name;
-        ok = count_in(entry, totals, error);
+        ok = check_totals(entry, totals, error);
         if (ok)
             read_subset(description, entry, error);
         description->entry = NULL;
@@ -186,7 +186,7 @@ static bool read_dataset(Description *description, json_t *general, json_t *data
 }
 
 bool description_read_kohya(const json_t *root, Description *description, Error *error) {
-    static const PeerKey outline[] = {{"general|datasets", KEY_OWN, NULL}, {0}};
+    static const DescriptionKey outline[] = {{"general|datasets", KEY_CUSTOM, NULL}, {0}};
     description->peer = "kohya";
     description->balance = "trim";
     description->defaults = json_pack("{s:b, s:b, s:i, s:i, s:s, s:s}", "enable-bucket", false, "upscale",

@@ -1,16 +1,17 @@
 // SimpleTuner's multidatabackend.json: a list of entries, for images, their masks, and its own caches.
-#include "dataset/sources/description.h"
+#include "dataset/sources/description_keys.h"
 
 #include "base/document.h"
 #include "base/memory.h"
 #include "base/words.h"
-#include "dataset/subset.h"
+#include "cli/options.h"
+
 #include "peers/peer.h"
 
 #include <math.h>
 #include <string.h>
 
-static const PeerKey keys[] = {
+static const DescriptionKey keys[] = {
     {"instance_data_dir", KEY_RENAMED, "sources"},
     {"instance_prompt", KEY_RENAMED, "instance-prompt"},
     {"is_regularisation_data|is_regularization_data", KEY_RENAMED, "regularization"},
@@ -20,7 +21,7 @@ static const PeerKey keys[] = {
     {"id|type|dataset_type|resolution|resolution_type|minimum_image_size|repeats|crop_style|crop_aspect|crop_"
      "aspect_buckets|caption_strategy|caption_shuffle|conditioning_data|probability|maximum_image_size|"
      "target_downsample_size",
-     KEY_OWN, NULL},
+     KEY_CUSTOM, NULL},
     {"disabled|disable|crop|prepend_instance_prompt|only_instance_prompt|disable_multiline_split", KEY_SWITCH,
      NULL},
     {"cache_dir|cache_dir_vae|cache_file_suffix|metadata_backend|metadata_update_interval|text_embeds|"
@@ -41,7 +42,7 @@ static const PeerKey keys[] = {
 
 static const char *text_of(const json_t *entry, const char *key, const char *absent) {
     const json_t *value = json_object_get(entry, key);
-    // A value of another type matches no choice, and so is named.
+    // A value of another type matches no choice, and so is reported.
     return json_is_string(value)                     ? json_string_value(value)
            : value && !json_is_null(value) && absent ? "(no text)"
                                                      : absent;
@@ -54,7 +55,7 @@ static bool has_text(const json_t *entry, const char *key, const char *absent, c
     return is_listed;
 }
 
-// An entry with a slip here is read, so that the slip is named.
+// An entry with a mistyped value here counts as enabled, so that the value is reported.
 static bool is_disabled(const json_t *entry) {
     return (description_is_on(entry, "disabled") || description_is_on(entry, "disable")) &&
            value_is_switch(json_object_get(entry, "disabled")) &&
@@ -104,10 +105,10 @@ static json_t *aspect_list(const json_t *buckets) {
 
 static bool take_crop(Description *description, const json_t *entry, json_t *settings, Error *error) {
     if (!description_is_on(entry, "crop") || !has_text(entry, "crop_aspect", "", "closest"))
-        description_pass_over(description, entry, "crop_aspect_buckets");
+        description_mark_unneeded(description, entry, "crop_aspect_buckets");
     if (!description_is_on(entry, "crop")) {
-        description_pass_over(description, entry, "crop_style");
-        description_pass_over(description, entry, "crop_aspect");
+        description_mark_unneeded(description, entry, "crop_style");
+        description_mark_unneeded(description, entry, "crop_aspect");
         return true;
     }
     if (!has_text(entry, "crop_aspect", "square", "square|preserve|closest"))
@@ -131,8 +132,8 @@ static bool check_downsampling(Description *description, const json_t *entry, Er
         !description_number(entry, "resolution", &resolution, error))
         return false;
     if (!description_is_on(entry, "crop") || size == 0) {
-        description_pass_over(description, entry, "maximum_image_size");
-        description_pass_over(description, entry, "target_downsample_size");
+        description_mark_unneeded(description, entry, "maximum_image_size");
+        description_mark_unneeded(description, entry, "target_downsample_size");
     } else if (resolution == 0) {
         description_warn(description, "target_downsample_size is taken to be the resolution, which its entry "
                                       "does not give; add resolution to the entry");
@@ -160,8 +161,8 @@ static bool take_weight(Description *description, const json_t *entry, json_t *s
 }
 
 static bool take_shuffle(Description *description, json_t *shuffle, json_t *settings, Error *error) {
-    static const PeerKey shuffle_keys[] = {
-        {"count|position_start|split_on", KEY_OWN, NULL},
+    static const DescriptionKey shuffle_keys[] = {
+        {"count|position_start|split_on", KEY_CUSTOM, NULL},
         {"enable|include_original", KEY_SWITCH, NULL},
         {"seed", KEY_UNUSED, "the orders of a caption's tags follow from its text"},
         {0}};

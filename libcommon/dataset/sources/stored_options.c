@@ -29,7 +29,7 @@ static void note_inherited(const Options *options, json_t *settings) {
     free(text);
 }
 
-bool list_settings_inherit(const char *folder, Options *options, Error *error) {
+bool stored_options_inherit(const char *folder, Options *options, Error *error) {
     if (!cache_exists(folder))
         return true;
     Cache *cache = cache_open(folder, CACHE_CREATE, error);
@@ -73,14 +73,14 @@ static void change(json_t *changes, const Cache *cache, const char *name, json_t
         json_object_set_new(changes, name, json_null());
 }
 
-bool list_settings_store(Cache *cache, const SubsetList *subsets, bool append, Error *error) {
+bool stored_options_save(Cache *cache, const SubsetList *subsets, bool append, Error *error) {
     json_t *trigger = NULL, *rules = NULL, *changes = json_object();
     for (int64_t i = 0; i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
         if (!trigger && subset->captions.trigger_word && !subset->regularization)
             trigger = json_text(subset->captions.trigger_word);
         if (!rules && !subset->regularization && !subset->held_out)
-            rules = bucket_rules(subsets->settled[i]);
+            rules = bucket_rules(subsets->options[i]);
     }
     change(changes, cache, CACHE_TRAINING_OPTIONS, subsets->training, append);
     change(changes, cache, CACHE_TRIGGER_WORD, trigger, append);

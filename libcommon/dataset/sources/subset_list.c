@@ -14,18 +14,19 @@ typedef struct {
     SubsetList *list;
     const BucketJob *job;
     const Options *options;
-    json_t *overruled; // for each given option, whether every description's entry so far set it otherwise
-} Maker;
+    json_t *overruled; // for each option of --config, whether every description's entry so far overrides it
+} Builder;
 
-static bool add_subset(SubsetList *list, Subset subset, const Options *settled, Error *error) {
-    subset.keeps_sides = !options_given(settled, "validation-split");
+static bool add_subset(SubsetList *list, Subset subset, const Options *options, Error *error) {
+    subset.keeps_held_out = !options_given(options, "validation-split");
     int64_t count = list->count;
-    APPEND(list->settled, count, settled);
+    APPEND(list->options, count, options);
     APPEND(list->items, list->count, subset);
-    return subset_tidy(&list->items[list->count - 1], &list->pool, error);
+    return subset_normalize(&list->items[list->count - 1], &list->pool, error);
 }
 
-// From the description's folder, as in a config file; or from the current one, as the peers take it.
+// A relative path starts at the description's folder, as in a config file. If nothing is there, it starts at
+// the current folder, as the other trainers take it.
 static void resolve_path(json_t *settings, const char *option, const char *description_path) {
     const char *written = json_string_value(json_object_get(settings, option));
     if (!written)
@@ -64,35 +65,35 @@ static bool is_typed(const Options *options, const char *name, bool regularizati
     return options_typed(options, name);
 }
 
-static void record_overruled(const Maker *maker, const json_t *settings) {
-    json_t *given = subset_settings(maker->options), *value;
+static void record_overruled(const Builder *builder, const json_t *settings) {
+    json_t *given = subset_settings(builder->options), *value;
     const char *name;
     json_object_foreach(given, name, value) {
         const json_t *used = json_object_get(settings, name);
-        if (!used || json_is_false(json_object_get(maker->overruled, name)))
+        if (!used || json_is_false(json_object_get(builder->overruled, name)))
             continue;
         // A list of one stands for its item.
         bool is_same = json_equal(used, value) ||
                        (json_array_size(value) == 1 && json_equal(used, json_array_get(value, 0)));
-        json_object_set_new(maker->overruled, name,
-                            json_boolean(!is_same && !options_typed(maker->options, name)));
+        json_object_set_new(builder->overruled, name,
+                            json_boolean(!is_same && !options_typed(builder->options, name)));
     }
     json_decref(given);
 }
 
 // Adds the peer's defaults that it takes to `defaulted`.
-static json_t *merge_settings(const Maker *maker, const Description *description, json_t *described,
+static json_t *merge_settings(const Builder *builder, const Description *description, json_t *described,
                               json_t *defaulted) {
-    json_t *settings = subset_settings(maker->options), *value;
-    bool regularization = description_is_on(described, "regularization");
+    json_t *settings = subset_settings(builder->options), *value;
+    bool regularization = value_is_on(json_object_get(described, "regularization"));
     if (regularization)
-        leave_subject_out(settings, maker->job);
-    if (json_object_get(described, "resolution") && options_inherited(maker->options, "base-size"))
+        leave_subject_out(settings, builder->job);
+    if (json_object_get(described, "resolution") && options_inherited(builder->options, "base-size"))
         json_object_del(settings, "base-size");
     const char *name;
     json_object_foreach(described, name, value) {
         bool is_given = json_object_get(settings, name) || strcmp(name, "base-size") == 0;
-        if (!is_given || !is_typed(maker->options, name, regularization))
+        if (!is_given || !is_typed(builder->options, name, regularization))
             json_object_set(settings, name, value);
     }
     json_object_foreach(description->defaults, name, value) {
@@ -101,19 +102,19 @@ static json_t *merge_settings(const Maker *maker, const Description *description
             json_object_set(defaulted, name, value);
         }
     }
-    if (!options_typed(maker->options, "kohya-folders"))
+    if (!options_typed(builder->options, "kohya-folders"))
         json_object_set_new(settings, "kohya-folders", json_string("never"));
-    record_overruled(maker, settings);
+    record_overruled(builder, settings);
     return settings;
 }
 
-static bool add_described(const Maker *maker, const char *path, const Description *description,
-                          json_t *described, json_t *defaulted, Error *error) {
-    SubsetList *list = maker->list;
+static bool add_description_entry(const Builder *builder, const char *path, const Description *description,
+                                  json_t *described, json_t *defaulted, Error *error) {
+    SubsetList *list = builder->list;
     resolve_path(described, "sources", path);
     resolve_path(described, "mask-dir", path);
     resolve_path(described, "metadata-file", path);
-    json_t *settings = merge_settings(maker, description, described, defaulted);
+    json_t *settings = merge_settings(builder, description, described, defaulted);
     Subset *subset = pool_keep(&list->pool, NEW(Subset, 1)); // `parsed` points into it
     Options *parsed;
     bool ok = subset_parse(settings, subset, &parsed, error);
@@ -151,33 +152,34 @@ static void report_description(const char *path, const Description *description,
         log_warning("%s: %s", path, json_string_value(json_array_get(description->warnings, i)));
 }
 
-static bool add_description(const Maker *maker, const char *path, const json_t *root, Error *error) {
+static bool add_description(const Builder *builder, const char *path, const json_t *root, Error *error) {
     Description description;
     json_t *defaulted = json_object();
     bool ok = description_read(root, &description, error);
     for (size_t i = 0; ok && i < json_array_size(description.subsets); i++) {
         const json_t *entry = json_array_get(description.subsets, i);
-        ok = add_described(maker, path, &description, json_object_get(entry, "settings"), defaulted, error) ||
+        ok = add_description_entry(builder, path, &description, json_object_get(entry, "settings"), defaulted,
+                                   error) ||
              fail_within(error, "%.200s", json_string_value(json_object_get(entry, "name")));
     }
     if (ok) {
         report_description(path, &description, defaulted);
-        json_object_update(maker->list->training, description.training);
-        if (!options_given(maker->options, "reg-balance"))
-            maker->list->balance = (Balance)name_position(description.balance, BALANCE_NAMES);
+        json_object_update(builder->list->training, description.training);
+        if (!options_given(builder->options, "reg-balance"))
+            builder->list->balance = (Balance)name_position(description.balance, BALANCE_NAMES);
     }
     json_decref(defaulted);
     description_free(&description);
     return ok || fail_within(error, "%s", path);
 }
 
-static bool add_document(const Maker *maker, const char *path, Error *error) {
+static bool add_document(const Builder *builder, const char *path, Error *error) {
     json_t *root;
     if (!document_load(path, &root, error))
         return false;
     bool ok = true;
     if (is_description(root))
-        ok = add_description(maker, path, root, error);
+        ok = add_description(builder, path, root, error);
     else
         ok = fail_usage(
             error,
@@ -200,18 +202,18 @@ static void take_table_as_source(Subset *subset, const Options *options, Pool *p
     subset->sources.items[0] = pool_keep(pool, path_directory(source));
 }
 
-static void name_overruled(const Maker *maker) {
+static void warn_of_overruled(const Builder *builder) {
     const char *name;
     const json_t *always;
-    json_object_foreach(maker->overruled, name, always) {
+    json_object_foreach(builder->overruled, name, always) {
         if (json_is_true(always))
-            options_unused(maker->options, name, "in a config file, since the dataset description sets it");
+            options_unused(builder->options, name, "in a config file, since the dataset description sets it");
     }
 }
 
-static bool add_sources(const Maker *maker, Error *error) {
-    SubsetList *list = maker->list;
-    Subset plain = maker->job->subset;
+static bool add_sources(const Builder *builder, Error *error) {
+    SubsetList *list = builder->list;
+    Subset plain = builder->job->subset;
     StringList all = plain.sources;
     plain.recursive = plain.tables_above = true;
     plain.sources =
@@ -221,19 +223,19 @@ static bool add_sources(const Maker *maker, Error *error) {
         const char *source = all.items[i];
         if (!may_describe || document_format(source) == DOCUMENT_NONE || !path_is_file(source))
             plain.sources.items[plain.sources.count++] = source;
-        else if (!add_document(maker, source, error))
+        else if (!add_document(builder, source, error))
             return false;
     }
     if (plain.sources.count == 0) {
-        name_overruled(maker);
+        warn_of_overruled(builder);
         return true;
     }
-    take_table_as_source(&plain, maker->options, &list->pool);
-    return add_subset(list, plain, maker->options, error);
+    take_table_as_source(&plain, builder->options, &list->pool);
+    return add_subset(list, plain, builder->options, error);
 }
 
-static bool add_regularization(const Maker *maker, Error *error) {
-    const BucketJob *job = maker->job;
+static bool add_regularization(const Builder *builder, Error *error) {
+    const BucketJob *job = builder->job;
     if (!path_is_directory(job->regularization_folder))
         return fail(error,
                     "--reg-data-dir %s is not a folder; give a folder of images of the subject's class",
@@ -245,10 +247,13 @@ static bool add_regularization(const Maker *maker, Error *error) {
                      .max_images = job->class_images,
                      .regularization = true,
                      .captions = job->subset.captions,
-                     .shapes = job->subset.shapes};
+                     .resolutions = job->subset.resolutions,
+                     .base_size = job->subset.base_size,
+                     .buckets = job->subset.buckets,
+                     .crops = job->subset.crops};
     subset.captions.instance_prompt = job->class_prompt;
     subset.captions.trigger_word = subset.captions.table = NULL;
-    return add_subset(maker->list, subset, maker->options, error);
+    return add_subset(builder->list, subset, builder->options, error);
 }
 
 bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *options, Error *error) {
@@ -256,10 +261,10 @@ bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *opt
     list->training = json_object();
     if (job->subset.sources.count == 0 && !(job->append && job->regularization_folder))
         return fail_usage(error, "no source was given; name a folder of images, as in `dit-bucket photos/`");
-    Maker maker = {list, job, options, json_object()};
+    Builder builder = {list, job, options, json_object()};
     bool ok =
-        add_sources(&maker, error) && (!job->regularization_folder || add_regularization(&maker, error));
-    json_decref(maker.overruled);
+        add_sources(&builder, error) && (!job->regularization_folder || add_regularization(&builder, error));
+    json_decref(builder.overruled);
     return ok;
 }
 
@@ -286,7 +291,7 @@ void subset_list_free(SubsetList *list) {
         options_free(list->parsed[i]);
     free((void *)list->parsed);
     free(list->items);
-    free((void *)list->settled);
+    free((void *)list->options);
     json_decref(list->training);
     pool_free(&list->pool);
     *list = (SubsetList){0};

@@ -1,17 +1,17 @@
-// The subsets that one call of dit-bucket names: its folders and files, its descriptions' entries, and its
-// regularisation images.
+// Turns dit-bucket's sources into subsets: one for its folders and files, one for each entry of a dataset
+// description, and one for its regularisation images.
 #pragma once
 
 #include "dataset/bucket_job.h"
 
 // It starts zeroed, and is to be freed even after a failure.
 typedef struct {
-    Subset *items;           // after subset_tidy
-    const Options **settled; // for each: the options that hold its values
+    Subset *items;           // after subset_normalize
+    const Options **options; // for each: the options that hold its values
     int64_t count;
     Balance balance;
     json_t *training; // an object of the dit-train options that descriptions set
-    Options **parsed;
+    Options **parsed; // the descriptions' entries' options, which the list owns
     int64_t parsed_count;
     Pool pool;
 } SubsetList;

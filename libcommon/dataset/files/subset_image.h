@@ -1,0 +1,21 @@
+// An image file as one subset uses it. The stages from the scan to the captions each fill in a part.
+#pragma once
+
+#include "dataset/captions/caption.h"
+#include "dataset/files/image_probe.h"
+
+enum { NO_MASK = -1 };
+
+typedef struct {
+    FoundFile found; // with a `problem`, the image is left out
+    const Subset *subset;
+    int64_t file, mask; // indices into the ImageProbe; they are equal if the image's opacity is its mask
+    int repeats;
+    const char *folder_caption; // from the name of a kohya folder; or NULL
+    Caption caption;
+    bool unused; // nothing is wrong with it, but a setting skips it
+} SubsetImage;
+
+static inline bool subset_image_is_used(const SubsetImage *image) {
+    return !image->found.problem && !image->unused;
+}
