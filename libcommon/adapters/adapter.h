@@ -1,5 +1,5 @@
-// LoRA: a layer's output gains scale * x A^T B^T. DoRA then rescales each output, so that its row of
-// W + scale * B A has a trained length. B A is never formed.
+// An adapter of any kind (adapters/kind.h) on a model's linear layers. It hooks into the graph, so the
+// model's code knows nothing of it.
 //
 //     Adapter *adapter = adapter_create(settings);
 //     adapter_attach(adapter, g, batch);      // before the model is built, for each of its graphs
@@ -8,21 +8,18 @@
 //     adapter_load(adapter, runtime, &source, error);     // adapters/files/load.h
 #pragma once
 
+#include "adapters/kind.h"
 #include "engine/runtime.h"
 
-typedef enum { LORA_A, LORA_B, DORA_MAGNITUDE, ADAPTER_PARTS } AdapterPart;
-
 #define ADAPTER_KEY_PREFIX "transformer."
-// The part's name among the trained tensors, and in diffusers' layout. The caller frees it.
-char *adapter_part_key(const char *module, AdapterPart part);
 
-typedef struct {
+struct AdapterLayer {
     char *module; // as diffusers names it: "transformer_blocks.0.attn.to_q"
     int64_t inputs, outputs, rank;
-    int numbers[ADAPTER_PARTS]; // among the trained tensors
-    const Graph *graph;         // the first one that has the layer, and there:
+    int trained[ADAPTER_PARTS]; // each part's index among the trained tensors
+    const Graph *graph;         // the first graph that has the layer, to which the next two belong
     Tensor weight, parts[ADAPTER_PARTS];
-} AdapterLayer;
+};
 
 // The rank that a module gets, or 0 for none.
 typedef int64_t (*AdapterRankRule)(const void *context, const char *module);
@@ -30,18 +27,18 @@ typedef int64_t (*AdapterRankRule)(const void *context, const char *module);
 typedef struct {
     float scale;
     float dropout; // on the adapter's input; graphs then have the input "dropout_keys", int32 [batch, 2]
-    bool is_dora;
+    const AdapterKind *kind;
     AdapterRankRule rank_of;
     const void *context; // outlives the building of the graphs
 } AdapterSettings;
 
-typedef struct {
+struct Adapter {
     AdapterSettings settings;
     AdapterLayer *layers; // in the order in which the model builds them
     int layer_count;
-    Tensor dropout_keys; // of the graph that is being built
-    Graph *measure;      // DoRA: sets each magnitude to its row's present length
-} Adapter;
+    Tensor dropout_keys;                // of the graph that is being built
+    Graph *start_graphs[ADAPTER_PARTS]; // for the parts whose starting values are computed
+};
 
 Adapter *adapter_create(AdapterSettings settings);
 void adapter_destroy(Adapter *adapter); // accepts NULL
@@ -52,11 +49,16 @@ void adapter_attach(Adapter *adapter, Graph *g, int64_t batch);
 void adapter_finish(Adapter *adapter, Runtime *runtime);
 
 const AdapterLayer *adapter_find(const Adapter *adapter, const char *module); // NULL if it is not adapted
-
-static inline int adapter_part_count(const Adapter *adapter) {
-    return adapter->settings.is_dora ? ADAPTER_PARTS : DORA_MAGNITUDE;
-}
-
-// A is [rank, inputs], B is [outputs, rank], and the magnitude [outputs].
 const TrainedTensor *adapter_tensor(const Runtime *runtime, const AdapterLayer *layer, AdapterPart part);
 int64_t adapter_largest_part(const Adapter *adapter); // in elements
+
+// The part's name among the trained tensors, and in diffusers' layout. The caller frees it.
+char *adapter_part_key(const char *module, const PartSpec *part);
+
+// For the kinds. Ranks are padded to rows of 16 bytes, for the tensor cores. The padding starts at zero, and
+// stays there because its gradient is zero.
+int64_t adapter_padded_rank(int64_t rank);
+// Declares a parameter under the name of this layer's part, with this rank.
+Tensor adapter_declare_part(Graph *g, const AdapterLayer *layer, const PartSpec *part, int64_t rank);
+// Declares the parts that the layer does not have yet, and adds it to the adapter if it is new.
+void adapter_declare_layer(Adapter *adapter, Graph *g, AdapterLayer *layer);

@@ -1,48 +1,31 @@
 #include "adapters/targets.h"
 
 #include "base/memory.h"
-#include "models/layer_names.h"
 
 #include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
 
-#define IMAGE_ATTENTION "to_q,to_k,to_v,to_out.0"
-#define TEXT_ATTENTION "add_q_proj,add_k_proj,add_v_proj,to_add_out"
-#define TEXT_MLP "ff_context.net.0.proj,ff_context.net.2"
-#define ALL_AND_MLPS \
-    IMAGE_ATTENTION "," TEXT_ATTENTION "," TEXT_MLP ",ff.net.0.proj,ff.net.2,proj_mlp,proj_out"
 #define SEPARATORS ", "
+#define ANY_START "?(*.)" // nothing, or anything up to a dot
 
-static const struct {
-    const char *name, *layers;
-} sets[] = {
-    {"all+ffs", ALL_AND_MLPS},
-    {"all", IMAGE_ATTENTION "," TEXT_ATTENTION},
-    {"mmdit", IMAGE_ATTENTION},
-    {"context", TEXT_ATTENTION},
-    {"context+ffs", TEXT_ATTENTION "," TEXT_MLP},
-    {"all+ffs+embedder", ALL_AND_MLPS ",x_embedder"},
-    {"ai-toolkit", ALL_AND_MLPS ",norm.linear,norm1.linear,norm1_context.linear"},
-    {"tiny", "single_transformer_blocks.7.proj_out,single_transformer_blocks.20.proj_out"},
-    {"nano", "single_transformer_blocks.7.proj_out"},
-};
-
-AdapterTargets adapter_targets(const char *text, int64_t rank) {
-    for (int i = 0; i < COUNT_OF(sets); i++)
-        if (strcmp(text, sets[i].name) == 0)
-            return (AdapterTargets){sets[i].layers, true, rank};
-    return (AdapterTargets){text, false, rank};
+AdapterTargets adapter_targets(const Family *family, const char *text, int64_t rank) {
+    AdapterTargets targets = {text, false, rank};
+    for (const Family *const *owner = families; *owner; owner++)
+        for (const TargetSet *set = (*owner)->naming->target_sets; set->name; set++)
+            if (!strcmp(text, set->name) && (*owner == family || !targets.is_named_set))
+                targets = (AdapterTargets){*owner == family ? set->layers : "", true, rank};
+    return targets;
 }
 
 // Layers that differ only in their block's number share a pattern.
 char *adapter_targets_text(const char *const *modules, int count) {
     json_t *blocks = json_object(), *numbers;
     for (int i = 0; i < count; i++) {
-        const char *start = strstr(modules[i], "blocks.");
-        const char *number = start ? start + strlen("blocks.") : modules[i] + strlen(modules[i]);
+        const char *in_block = layer_block_number(modules[i]);
+        const char *number = in_block ? in_block : modules[i] + strlen(modules[i]);
         int digits = (int)strcspn(number, ".");
-        char *key = string_format("%.*s%s%s", (int)(number - modules[i]), modules[i], start ? "*" : "",
+        char *key = string_format("%.*s%s%s", (int)(number - modules[i]), modules[i], in_block ? "*" : "",
                                   number + digits);
         const char *known = json_string_value(json_object_get(blocks, key));
         json_object_set_new(blocks, key,
@@ -63,24 +46,17 @@ char *adapter_targets_text(const char *const *modules, int count) {
     return text;
 }
 
-bool module_matches(const char *module, const char *name, size_t length) {
-    if (length > strlen(module))
-        return false;
-    size_t start = strlen(module) - length;
-    return strncmp(module + start, name, length) == 0 && (start == 0 || module[start - 1] == '.');
-}
-
 static bool target_matches(const char *module, const char *name, size_t length) {
-    int is_anchored = name[0] == '^';
-    // Other programs take SD3's patch layer for a convolution, so no pattern includes it by chance.
-    if (!strcmp(module, SD3_PATCH_LAYER))
-        return length == strlen(module) + (size_t)is_anchored &&
-               !strncmp(name + is_anchored, module, strlen(module));
-    if (strcspn(name, "*?[(^") >= length)
-        return module_matches(module, name, length);
-    char *pattern =
-        string_format("%s%.*s", is_anchored ? "" : "?(*.)", (int)length - is_anchored, name + is_anchored);
-    bool matches = fnmatch(pattern, module, FNM_EXTMATCH) == 0;
+    // Most names are plain and do not end the module, which shows without the slow fnmatch.
+    size_t size = strlen(module);
+    if (strcspn(name, "*?[(^") >= length &&
+        (length > size || strncmp(module + size - length, name, length) != 0))
+        return false;
+    bool is_anchored = name[0] == '^';
+    char *pattern = string_format(ANY_START "%.*s", (int)length - is_anchored, name + is_anchored);
+    const char *whole = pattern + strlen(ANY_START);
+    bool matches = fnmatch(is_anchored ? whole : pattern, module, FNM_EXTMATCH) == 0 &&
+                   (!strcmp(whole, module) || layer_role(module) != LAYER_PATCH_CONVOLUTION);
     free(pattern);
     return matches;
 }
@@ -93,9 +69,6 @@ static size_t next_name(const char **names) {
 
 int64_t adapter_targets_rank(const void *context, const char *module) {
     const AdapterTargets *targets = context;
-    // The sets mean the single blocks' proj_out, not the final layer.
-    if (targets->is_named_set && strcmp(module, "proj_out") == 0)
-        return 0;
     const char *name = targets->names;
     for (size_t length; (length = next_name(&name)); name += length)
         if (target_matches(module, name, length))
@@ -121,10 +94,10 @@ bool adapter_targets_check(const AdapterTargets *targets, const char *const *mod
 }
 
 bool adapter_targets_check_any_model(const char *text, Error *error) {
-    enum { MAX_BLOCKS = 100 };
+    enum { LISTED_BLOCKS = 100 };
     int count;
-    char **modules = layer_diffusers_names(MAX_BLOCKS, &count);
-    AdapterTargets targets = adapter_targets(text, 1);
+    char **modules = layer_list_modules(LISTED_BLOCKS, &count);
+    AdapterTargets targets = adapter_targets(NULL, text, 1);
     bool ok = adapter_targets_check(&targets, (const char *const *)modules, count, error);
     for (int i = 0; i < count; i++)
         free(modules[i]);

@@ -1,10 +1,7 @@
-// Which layers an adapter covers: one of SimpleTuner's named sets, or a list of layer names.
+// Which layers an adapter covers: one of its family's named sets, or a list of layer names.
 #pragma once
 
-#include "base/error.h"
-
-#include <stddef.h>
-#include <stdint.h>
+#include "models/family.h"
 
 typedef struct {
     // Separated by commas. Each matches a whole module, or its end after a dot, and may hold *, [0-3] or
@@ -14,13 +11,14 @@ typedef struct {
     int64_t rank;
 } AdapterTargets;
 
-// `text` outlives the result.
-AdapterTargets adapter_targets(const char *text, int64_t rank);
+// `text` is the value of --lora-target, and outlives the result. A set that only other families have is
+// empty.
+AdapterTargets adapter_targets(const Family *family, const char *text, int64_t rank);
 
 // A new string that names exactly these modules.
 char *adapter_targets_text(const char *const *modules, int count);
 
-// A AdapterRankRule, whose context is a AdapterTargets.
+// An AdapterRankRule, whose context is an AdapterTargets.
 int64_t adapter_targets_rank(const void *targets, const char *module);
 
 // Fails if a name of the user's list matches none of the modules, or a named set matches none at all.
@@ -29,6 +27,3 @@ bool adapter_targets_check(const AdapterTargets *targets, const char *const *mod
 
 // The same before the model is known: it fails for a name that no model has.
 bool adapter_targets_check_any_model(const char *text, Error *error);
-
-// Whether the first `length` bytes of `name` are the module, or its end after a dot.
-bool module_matches(const char *module, const char *name, size_t length);

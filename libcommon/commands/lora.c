@@ -68,21 +68,20 @@ bool lora_command_info(const LoraCommandOptions *options, const char *const *pat
 }
 
 // The weights of --model, where it has any, say exactly what fits.
-static bool check_family(const LoraCommandOptions *options, const AdapterFile *file, Publisher *publisher,
+static bool check_family(const LoraCommandOptions *options, const AdapterFile *file, const Family **family,
                          Error *error) {
-    *publisher = adapter_publisher(file);
+    *family = adapter_family(file);
     if (!options->model)
         return adapter_check_published(file, error);
     ModelSource *source;
     if (!model_source_open(&(ModelOptions){.model = options->model}, &source, error))
         return false;
-    *publisher = model_source_family(source)->publisher;
+    *family = model_source_family(source);
     const TensorFiles *weights = model_source_tensors_if_any(source, "transformer");
     if (weights)
         add_to_inputs(weights);
-    bool ok = weights
-                  ? adapter_file_check_weights(file, weights, error)
-                  : adapter_check_published(file, error) && adapter_check_publisher(file, *publisher, error);
+    bool ok = weights ? adapter_file_check_weights(file, weights, error)
+                      : adapter_check_published(file, error) && adapter_check_family(file, *family, error);
     model_source_close(source);
     return ok;
 }
@@ -91,13 +90,12 @@ bool lora_command_convert(const LoraCommandOptions *options, const char *const *
     if (!options->format || !strcmp(options->format, "single-file"))
         return fail_usage(error, "convert needs --to diffusers or --to kohya; for a whole model, use merge");
     AdapterFile file;
-    Publisher publisher;
+    const Family *family;
     DType type;
-    bool ok = open_adapter(options, paths[0], &file, error) &&
-              check_family(options, &file, &publisher, error) &&
+    bool ok = open_adapter(options, paths[0], &file, error) && check_family(options, &file, &family, error) &&
               check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error) &&
               adapter_convert(&file, strcmp(options->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA,
-                              publisher, chosen_type(options, &type) ? type : adapter_stored_type(&file),
+                              family, chosen_type(options, &type) ? type : adapter_stored_type(&file),
                               options->strength, paths[1], error);
     adapter_file_close(&file);
     return ok && report(paths[1]);
@@ -118,16 +116,16 @@ static bool holds_merge_of(const char *weights_path, const char *adapter_hash) {
 
 // The name of something in the folder that a merge does not write, which the caller frees; or NULL. Hidden
 // files belong to git, to a file manager, or to a merge that was cut off.
-static char *find_stranger(const char *path) {
+static char *find_other_entry(const char *path) {
     DIR *folder = opendir(path);
-    char *stranger = NULL;
-    for (const struct dirent *entry; folder && !stranger && (entry = readdir(folder));)
+    char *other = NULL;
+    for (const struct dirent *entry; folder && !other && (entry = readdir(folder));)
         if (entry->d_name[0] != '.' && strcmp(entry->d_name, MODEL_WEIGHTS_FILE) != 0 &&
             strcmp(entry->d_name, MODEL_CONFIG_FILE) != 0)
-            stranger = string_copy(entry->d_name);
+            other = string_copy(entry->d_name);
     if (folder)
         closedir(folder);
-    return stranger;
+    return other;
 }
 
 // An earlier merge of the same adapter is replaced, so that one which was cut off can be run again.
@@ -139,12 +137,12 @@ static bool check_folder_target(const char *path, const char *adapter_hash, Erro
         return fail_usage(error, "%s already holds a model; name a new folder", path);
     char *weights = path_join(path, MODEL_WEIGHTS_FILE), *config = path_join(path, MODEL_CONFIG_FILE);
     bool is_own = holds_merge_of(weights, adapter_hash);
-    char *stranger = is_own || tool_may_overwrite() ? NULL : find_stranger(path);
-    bool ok = (!stranger ||
+    char *other = is_own || tool_may_overwrite() ? NULL : find_other_entry(path);
+    bool ok = (!other ||
                fail_usage(error, "%s holds other things, such as %s; name a new folder, or add --overwrite",
-                          path, stranger)) &&
+                          path, other)) &&
               output_check_own(weights, is_own, error) && output_check_own(config, is_own, error);
-    free(stranger);
+    free(other);
     free(weights);
     free(config);
     return ok;
@@ -156,7 +154,7 @@ static bool write_merged(const LoraCommandOptions *options, ModelSource *source,
     inputs_add(export->base.config->path);
     if (options->format ? strcmp(options->format, "diffusers") != 0 : path_has_suffix(path, ".safetensors"))
         return check_file_target(path, FILE_TRANSFORMER, error) && directory_create_above(path, error) &&
-               model_export_file(export, model_source_family(source)->publisher, path, error);
+               model_export_file(export, model_source_family(source), path, error);
     Hash adapter;
     if (!adapter_file_hash(tensor_files_label(export->adapter->tensors), &adapter, error) ||
         !check_folder_target(path, hash_hex(adapter).text, error))

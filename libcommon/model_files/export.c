@@ -69,22 +69,22 @@ static void declare(const ModelExport *export, TensorWriter *writer, const Joine
     tensor_writer_declare(writer, joined->name, written_type(export, &whole), whole.rank, whole.shape);
 }
 
-static void describe(const ModelExport *export, TensorWriter *writer, Publisher publisher) {
+static void describe(const ModelExport *export, TensorWriter *writer, const Family *family) {
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_add_metadata(writer, export->metadata);
     const json_t *axes = json_object_get(export->base.config->root, ROPE_AXES_METADATA);
-    char *text = publisher != PUBLISHER_ANY && json_is_array(axes) ? json_to_text(axes, false) : NULL;
+    char *text = family && json_is_array(axes) ? json_to_text(axes, false) : NULL;
     if (text)
         tensor_writer_metadata(writer, ROPE_AXES_METADATA, text);
     free(text);
 }
 
-static bool write_weights(const ModelExport *export, Publisher publisher, const char *path, Error *error) {
+static bool write_weights(const ModelExport *export, const Family *family, const char *path, Error *error) {
     JoinedTensor *tensors;
     int64_t count;
-    bool ok = transformer_list_joined(export->base.tensors, publisher, &tensors, &count, error);
+    bool ok = transformer_list_joined(export->base.tensors, family, &tensors, &count, error);
     TensorWriter *writer = tensor_writer_new(path);
-    describe(export, writer, publisher);
+    describe(export, writer, family);
     for (int64_t i = 0; ok && i < count; i++)
         declare(export, writer, &tensors[i]);
     Progress progress = progress_start("writing the model", "tensors", 0, count);
@@ -111,15 +111,15 @@ static bool check(const ModelExport *export, const char *path, Error *error) {
                 format_bytes(needed).text, format_bytes(available).text);
 }
 
-bool model_export_file(const ModelExport *export, Publisher publisher, const char *path, Error *error) {
-    return check(export, path, error) && write_weights(export, publisher, path, error);
+bool model_export_file(const ModelExport *export, const Family *family, const char *path, Error *error) {
+    return check(export, path, error) && write_weights(export, family, path, error);
 }
 
 // The config comes last, so that a folder which has it is whole.
 bool model_export_folder(const ModelExport *export, const char *folder, Error *error) {
     char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
     bool ok = check(export, folder, error) && directory_create(folder, error) &&
-              write_weights(export, PUBLISHER_ANY, weights, error) &&
+              write_weights(export, NULL, weights, error) &&
               model_folder_save_config(folder, export->base.config, error);
     free(weights);
     return ok;

@@ -16,7 +16,7 @@ typedef struct {
 // The size of the weights.
 int64_t model_export_bytes(const ModelExport *export);
 
-// As the publisher's single file, which is replaced atomically.
-bool model_export_file(const ModelExport *export, Publisher publisher, const char *path, Error *error);
+// As the family's single file, which is replaced atomically.
+bool model_export_file(const ModelExport *export, const Family *family, const char *path, Error *error);
 // As a diffusers model folder, which is created.
 bool model_export_folder(const ModelExport *export, const char *folder, Error *error);

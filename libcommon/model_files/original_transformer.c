@@ -34,26 +34,28 @@ static int64_t layer_inputs(const TensorFiles *files, const char *layer, const T
 static bool add_parts(const TensorFiles *files, const TensorInfo *tensor, SplitName name,
                       const LayerNames *layer, TensorInfo **view, int64_t *count, Error *error) {
     int64_t inputs = layer_inputs(files, name.layer, tensor);
-    bool is_fused = layer->part_count > 1;
-    if (is_fused && !(inputs && tensor->shape[0] == fused_first_row(layer->part_count, inputs)))
+    if (layer->part_count > 1 &&
+        !(inputs && tensor->shape[0] == fused_first_row(layer, layer->part_count, inputs)))
         return fail(error,
-                    "%s: tensor %s is %s of %.40s, which that layer cannot be; give a FLUX.1 or SD3 model in "
+                    "%s: tensor %s is %s of %.40s, which that layer cannot be; give a %s model in "
                     "bf16, fp16, fp32 or fp8",
                     tensor->path, tensor->name, format_shape(tensor->rank, tensor->shape).text,
-                    tensor->stored_type);
+                    tensor->stored_type, family_titles());
     for (int i = 0; i < layer->part_count; i++) {
-        TensorInfo part =
-            is_fused ? tensor_info_rows(tensor, fused_first_row(i, inputs), fused_rows(i, inputs)) : *tensor;
-        part.name = string_format("%s%s", layer->parts[i], layer->has_scale ? ".weight" : name.ending);
-        part.has_swapped_halves = inputs && layer_swaps_halves(layer, tensor->shape[0], inputs);
+        TensorInfo part = layer_part_view(layer, i, inputs, tensor);
+        part.name =
+            string_format("%s%s", layer->parts[i], layer->role == LAYER_NORM_SCALE ? ".weight" : name.ending);
+
         APPEND(*view, *count, part);
     }
     return true;
 }
 
 bool transformer_use_diffusers_names(TensorFiles *files, Error *error) {
-    Publisher publisher = tensor_files_find(files, "img_in.weight") ? PUBLISHER_BFL : PUBLISHER_STABILITY;
-    if (publisher == PUBLISHER_STABILITY && !tensor_files_find(files, "x_embedder.proj.weight"))
+    const Family *const *family = families;
+    while (*family && !tensor_files_find(files, (*family)->naming->single_file_marker))
+        family++;
+    if (!*family)
         return true;
     TensorInfo *view = NULL;
     int64_t count = 0;
@@ -62,7 +64,7 @@ bool transformer_use_diffusers_names(TensorFiles *files, Error *error) {
         TensorInfo tensor = *tensor_files_at(files, i);
         SplitName name = split_name(tensor.name);
         LayerNames layer;
-        if (layer_by_original_name(publisher, name.layer, &layer)) {
+        if (layer_by_original_name((*family)->naming, name.layer, &layer)) {
             ok = add_parts(files, &tensor, name, &layer, &view, &count, error);
         } else {
             tensor.name = string_copy(tensor.name);
@@ -86,17 +88,17 @@ static bool join(const TensorFiles *files, SplitName name, const LayerNames *lay
     for (int i = 0; layer->part_count > 1 && i < layer->part_count; i++) {
         const TensorInfo *part = joined->parts[i] = find_tensor(files, layer->parts[i], name.ending);
         if (!is_floating(part) || !inputs || part->rank != known->rank ||
-            part->shape[0] != fused_rows(i, inputs) ||
+            part->shape[0] != fused_rows(layer, i, inputs) ||
             part->count / part->shape[0] != known->count / known->shape[0])
-            return fail(error, "%s lacks %s%s, or has it in another size; give a whole FLUX.1 or SD3 model",
-                        tensor_files_label(files), layer->parts[i], name.ending);
+            return fail(error, "%s lacks %s%s, or has it in another size; give a whole %s model",
+                        tensor_files_label(files), layer->parts[i], name.ending, family_titles());
     }
     return true;
 }
 
-bool transformer_list_joined(const TensorFiles *files, Publisher publisher, JoinedTensor **tensors,
+bool transformer_list_joined(const TensorFiles *files, const Family *family, JoinedTensor **tensors,
                              int64_t *count, Error *error) {
-    const char *prefix = publisher == PUBLISHER_STABILITY ? ORIGINAL_TRANSFORMER_PREFIX : "";
+    const char *prefix = family ? family->naming->single_file_prefix : "";
     *tensors = NULL;
     *count = 0;
     bool ok = true;
@@ -107,13 +109,11 @@ bool transformer_list_joined(const TensorFiles *files, Publisher publisher, Join
         JoinedTensor joined = {.parts = {tensor}, .part_count = 1};
         SplitName name = split_name(tensor->name);
         LayerNames layer;
-        int part = 0;
-        bool is_known =
-            publisher != PUBLISHER_ANY && layer_by_diffusers_name(publisher, name.layer, &layer, &part);
+        bool is_known = family && layer_by_diffusers_name(family->naming, name.layer, &layer);
         ok = !is_known || join(files, name, &layer, &joined, error);
-        if (ok && (!is_known || part == 0)) {
+        if (ok && (!is_known || layer.part == 0)) {
             joined.name = string_format("%s%s%s", prefix, is_known ? layer.original : name.layer,
-                                        is_known && layer.has_scale ? ".scale" : name.ending);
+                                        is_known && layer.role == LAYER_NORM_SCALE ? ".scale" : name.ending);
             APPEND(*tensors, *count, joined);
         }
         free(name.layer);

@@ -1,13 +1,9 @@
-// A transformer's tensors in Black Forest Labs' or Stability's single file, to and from diffusers' names.
+// A transformer's tensors in its family's original single file, to and from diffusers' names.
 #pragma once
 
-#include "models/layer_names.h"
-#include "safetensors/safetensors.h"
+#include "models/family.h"
 
-// What precedes the transformer's tensors in Stability's files, and in any that holds other parts too.
-#define ORIGINAL_TRANSFORMER_PREFIX "model.diffusion_model."
-
-// Shows the tensors under diffusers' names, if they have a publisher's.
+// Shows the tensors under diffusers' names, if they have a family's original names.
 bool transformer_use_diffusers_names(TensorFiles *files, Error *error);
 
 // One tensor of a file to be written: the rows of its parts, one after another.
@@ -18,7 +14,7 @@ typedef struct {
     bool swaps_halves;
 } JoinedTensor;
 
-// How the publisher's file is made of these tensors, or with PUBLISHER_ANY diffusers' file. Those that are
+// How the family's single file is made of these tensors, or with NULL diffusers' file. Those that are
 // not floating-point are left out. The caller frees the array and its names, even after a failure.
-bool transformer_list_joined(const TensorFiles *files, Publisher publisher, JoinedTensor **tensors,
+bool transformer_list_joined(const TensorFiles *files, const Family *family, JoinedTensor **tensors,
                              int64_t *count, Error *error);

@@ -8,7 +8,7 @@
 static const struct {
     PartKind kind;
     const char *prefix;
-} bundles[] = {{PART_TRANSFORMER, ORIGINAL_TRANSFORMER_PREFIX},
+} bundles[] = {{PART_TRANSFORMER, "model.diffusion_model."},
                {PART_TRANSFORMER, "diffusion_model."},
                {PART_VAE, "vae."},
                {PART_VAE, "first_stage_model."},

@@ -1,5 +1,5 @@
 // Shows one part of a model as diffusers would have saved it, whatever form its file has: among other parts,
-// under its publisher's names, or with its scales apart.
+// under its original names, or with its scales apart.
 #pragma once
 
 #include "safetensors/safetensors.h"

@@ -1,8 +1,8 @@
 // A family of models: one row, which its own folder fills in.
 #pragma once
 
-#include "models/layer_names.h"
 #include "models/transformer.h"
+#include "models/weight_naming.h"
 
 typedef enum { TEXT_CLIP_L, TEXT_CLIP_G, TEXT_T5, TEXT_ENCODER_COUNT } TextEncoderKind;
 
@@ -14,11 +14,11 @@ typedef struct {
 enum { PIPELINE_CLASSES = 4 };
 
 struct Family {
-    const char *name;  // its folder's, such as "flux1"
-    const char *title; // for messages, such as "FLUX.1"
+    const char *name;    // its folder's, such as "flux1"
+    const char *title;   // for messages, such as "FLUX.1"
     const char *builtin; // a model with this kind's usual configs
     const Architecture *architecture;
-    Publisher publisher;
+    const WeightNaming *naming;
     const char *classes[PIPELINE_CLASSES]; // diffusers' names for it and its transformer
     TextComponents text[TEXT_ENCODER_COUNT];
     bool t5_is_optional;

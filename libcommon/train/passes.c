@@ -100,10 +100,10 @@ static void choose_trained(Trainer *t) {
         return;
     }
     runtime_set_base(t->runtime, "transformer", recipe->base_precision, t->stored);
-    t->targets = adapter_targets(recipe->lora_target, recipe->rank);
-    t->lora = adapter_create((AdapterSettings){(float)(recipe->alpha / (double)recipe->rank),
-                                               (float)recipe->lora_dropout, recipe->use_dora,
-                                               adapter_targets_rank, &t->targets});
+    t->targets = adapter_targets(t->config.family, recipe->lora_target, recipe->rank);
+    t->lora = adapter_create(
+        (AdapterSettings){(float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,
+                          recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &t->targets});
 }
 
 // Only a step that buckets share is cut into smaller batches.

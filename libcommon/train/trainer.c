@@ -103,19 +103,20 @@ static bool open_initial_lora(Trainer *t, const Options *parsed, Error *error) {
     if (!adapter_file_open(o->init_lora, &t->initial, error))
         return false;
     int64_t rank = adapter_file_largest_rank(&t->initial);
+    bool is_dora = t->initial.kind == &dora_kind;
     if (options_given(parsed, "lora-rank") && rank != o->recipe.rank)
         return fail_usage(error,
                           "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
                           (long long)o->recipe.rank, o->init_lora, (long long)rank);
-    if (options_typed(parsed, "use-dora") && !o->recipe.use_dora && t->initial.is_dora)
+    if (options_typed(parsed, "use-dora") && !o->recipe.use_dora && is_dora)
         return fail_usage(error, "--use-dora is false, but --init-lora %s is a DoRA; leave --use-dora out",
                           o->init_lora);
-    if (!o->recipe.use_dora && t->initial.is_dora)
+    if (!o->recipe.use_dora && is_dora)
         log_note("training a DoRA, because --init-lora %s is one", o->init_lora);
     o->recipe.rank = rank;
     if (!options_given(parsed, "lora-target"))
         o->recipe.lora_target = adapter_file_covering_target(&t->initial);
-    o->recipe.use_dora = o->recipe.use_dora || t->initial.is_dora;
+    o->recipe.use_dora = o->recipe.use_dora || is_dora;
     return true;
 }
 

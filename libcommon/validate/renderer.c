@@ -8,11 +8,11 @@ static int64_t rank_of(const void *ranks, const char *module) {
 }
 
 // An adapter that does not open fails when it is chosen.
-static void collect_ranks(Renderer *r, const char *path, bool *is_dora) {
+static void collect_ranks(Renderer *r, const char *path, const AdapterKind **kind) {
     AdapterFile file;
     Error later;
     bool ok = adapter_file_open(path, &file, &later);
-    *is_dora = *is_dora || file.is_dora;
+    *kind = adapter_kind_covering(*kind, file.kind);
     for (int i = 0; ok && i < file.layer_count; i++)
         if (file.layers[i].rank > rank_of(r->ranks, file.layers[i].module))
             json_object_set_new(r->ranks, file.layers[i].module, json_integer(file.layers[i].rank));
@@ -72,9 +72,9 @@ static bool plan(const Renderer *r, Error *error) {
 bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, Error *error) {
     const RuntimeOptions *options = &setup->recipe.options->runtime;
     *r = (Renderer){setup, .ranks = json_object()};
-    AdapterSettings adapter = {.scale = 1, .rank_of = rank_of, .context = r->ranks};
+    AdapterSettings adapter = {.scale = 1, .kind = &lora_kind, .rank_of = rank_of, .context = r->ranks};
     for (int64_t i = 0; i < needs->adapters.count; i++)
-        collect_ranks(r, needs->adapters.items[i], &adapter.is_dora);
+        collect_ranks(r, needs->adapters.items[i], &adapter.kind);
     if ((needs->shape_count && !read_vae_config(r, setup->source, &setup->config, error)) ||
         !runtime_open(options, &r->runtime, error))
         return false;

@@ -2,6 +2,7 @@
 #include "adapters/files/family.h"
 #include "adapters/files/info.h"
 #include "adapters/files/metadata.h"
+#include "adapters/files/read.h"
 #include "base/memory.h"
 
 #include "tests/fuzz/support.h"
@@ -23,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             fuzz_require(adapter_file_find(&file, layer->module) == layer, "a layer comes once");
             read_part(layer, LORA_A, layer->rank, layer->inputs);
             read_part(layer, LORA_B, layer->outputs, layer->rank);
-            if (layer->has_magnitude)
+            if (layer->kind == &dora_kind)
                 read_part(layer, DORA_MAGNITUDE, 1, layer->parts[DORA_MAGNITUDE].count);
         }
         fuzz_check(adapter_check_published(&file, &error), &error);

@@ -119,7 +119,7 @@ seed_adapter() {
     header "$layer.lora_down.weight:2,4" "$layer.lora_up.weight:8,2" "$layer.dora_scale:8,1" >sd3
     layer=double_blocks.0.processor.qkv_lora1
     header "$layer.down.weight:2,4" "$layer.up.weight:12,2" >xlabs
-    words "$tests"/../libcommon/{models/layer_names,adapters/files/{keys,peft_config}}.c
+    words "$tests"/../libcommon/{models/*/names,adapters/{lora,dora,files/{keys,peft_config}}}.c
 }
 
 seed_model() {
@@ -137,7 +137,7 @@ seed_model() {
         bundle "$tests/data/$model" model_index.json {transformer,vae}/config.json | sed 's|^@@|@@m/|' >"$model"
     done
     printf '\n@@m/transformer/diffusion_pytorch_model.safetensors.index.json\n{"weight_map":{"a":"b"}}' >>random-dev
-    words "$tests"/../libcommon/{models/layer_names,model_files/{inferred_config,original_*,weight_view}}.c
+    words "$tests"/../libcommon/{models/*/names,model_files/{inferred_config,original_*,weight_view}}.c
 }
 
 seed_run() {

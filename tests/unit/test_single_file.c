@@ -58,12 +58,12 @@ static void assert_has_config(ModelSource *source, const char *model, const char
     json_decref(published);
 }
 
-static void assert_is_written_as(const TensorFiles *files, Publisher publisher, const char *path) {
+static void assert_is_written_as(const TensorFiles *files, const Family *family, const char *path) {
     TensorFiles *original;
     JoinedTensor *joined;
     int64_t count;
     assert_ok(tensor_files_open(path, &original, &error));
-    assert_ok(transformer_list_joined(files, publisher, &joined, &count, &error));
+    assert_ok(transformer_list_joined(files, family, &joined, &count, &error));
     assert_int_equal(count, tensor_files_count(original));
     for (int64_t i = 0; i < count; i++) {
         assert_non_null(tensor_files_find(original, joined[i].name));
@@ -91,7 +91,7 @@ static void each_transformer_shows_as_its_folder_and_is_written_back(void **stat
         assert_is_listed(files, folder);
         assert_has_config(source, models[i][0], "transformer");
         assert_has_config(source, models[i][0], "scheduler");
-        assert_is_written_as(files, model_source_family(source)->publisher, "model.safetensors");
+        assert_is_written_as(files, model_source_family(source), "model.safetensors");
         model_source_close(source);
     }
 }

@@ -3,6 +3,6 @@
 
 #include "adapters/files/read.h"
 
-// `publisher` is needed for kohya's layout only. `strength` multiplies B: 1 keeps the adapter's own.
-bool adapter_convert(const AdapterFile *file, AdapterLayout layout, Publisher publisher, DType type,
+// `family` is needed for kohya's layout only. `strength` multiplies B: 1 keeps the adapter's own.
+bool adapter_convert(const AdapterFile *file, AdapterLayout layout, const Family *family, DType type,
                      double strength, const char *path, Error *error);

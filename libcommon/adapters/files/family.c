@@ -1,115 +1,112 @@
 #include "adapters/files/family.h"
 
 #include "adapters/files/metadata.h"
-#include "adapters/targets.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/name_list.h"
 
-enum { WIDEST_SMALL_MODEL = 1024, TEXT_WIDTH = 4096, PATCH_VALUES = 64 };
+#include <math.h>
 
-typedef struct {
-    Publisher publisher;
-    int64_t width;
-    int double_blocks, single_blocks;
-} Published;
+enum { WIDEST_SMALL_MODEL = 1024 };
 
-static const Published published[] = {
-    {PUBLISHER_BFL, 3072, 19, 38}, {PUBLISHER_STABILITY, 1536, 24, 0}, {PUBLISHER_STABILITY, 2432, 38, 0}};
-
-// In a block, the narrower side of each layer is the model's width. Outside, only the final layer's outputs
-// are not.
+// The model's width, as one layer shows it: in a block its narrower side, and outside the side that faces the
+// blocks.
 static int64_t model_width(const AdapterFileLayer *layer) {
-    if (strstr(layer->module, "blocks."))
+    if (layer_block_number(layer->module))
         return min_i64(layer->inputs, layer->outputs);
-    return path_has_suffix(layer->module, "_out") || path_has_suffix(layer->module, "norm_out.linear")
-               ? layer->inputs
-               : layer->outputs;
+    LayerRole role = layer_role(layer->module);
+    return role == LAYER_OUTPUT || role == LAYER_MODULATION ? layer->inputs : layer->outputs;
 }
 
-static int64_t largest_width(const AdapterFile *file) {
+typedef struct {
+    int64_t width;
+    const Family *family; // both are NULL if no published model has this width
+    const PublishedSize *size;
+} Published;
+
+static Published published_like(const AdapterFile *file) {
     int64_t width = 0;
     for (int i = 0; i < file->layer_count; i++)
         width = max_i64(width, model_width(&file->layers[i]));
-    return width;
+    for (const Family *const *family = families; *family; family++)
+        for (const PublishedSize *size = (*family)->naming->published; size->width; size++)
+            if (size->width == width)
+                return (Published){width, *family, size};
+    return (Published){.width = width};
 }
 
-static const Published *published_like(const AdapterFile *file) {
-    int64_t width = largest_width(file);
-    for (int i = 0; i < COUNT_OF(published); i++)
-        if (published[i].width == width)
-            return &published[i];
+static const Family *family_by_architecture(const char *architecture) {
+    for (const Family *const *family = families; architecture && *family; family++) {
+        const char *const *keywords = (*family)->naming->architecture_keywords;
+        for (int i = 0; i < MAX_KEYWORDS && keywords[i]; i++)
+            if (strcasestr(architecture, keywords[i]))
+                return *family;
+    }
     return NULL;
 }
 
 static int count_layers(const AdapterFile *file, const char *ending) {
     int count = 0;
-    for (int i = 0; i < file->layer_count; i++)
+    for (int i = 0; ending && i < file->layer_count; i++)
         count += path_has_suffix(file->layers[i].module, ending);
     return count;
 }
 
-Publisher adapter_publisher(const AdapterFile *file) {
-    if (file->publisher != PUBLISHER_ANY)
-        return file->publisher;
-    const Published *model = published_like(file);
-    if (model)
-        return model->publisher;
-    const char *architecture = tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE);
-    if (architecture && strcasestr(architecture, "flux"))
-        return PUBLISHER_BFL;
-    if (architecture && strcasestr(architecture, "stable-diffusion-3"))
-        return PUBLISHER_STABILITY;
-    // SD3's last block has no output for the text.
-    int text_outputs = count_layers(file, ".to_add_out");
-    return text_outputs && count_layers(file, ".add_k_proj") == text_outputs + 1 ? PUBLISHER_STABILITY
-                                                                                 : PUBLISHER_ANY;
+static const Family *family_by_last_block(const AdapterFile *file) {
+    for (const Family *const *family = families; *family; family++) {
+        int fewer = count_layers(file, (*family)->naming->last_block_lacks);
+        if (fewer && count_layers(file, (*family)->naming->last_block_has) == fewer + 1)
+            return *family;
+    }
+    return NULL;
 }
 
-static bool has_published_size(const AdapterFileLayer *layer, const LayerNames *names, int64_t width) {
-    // The layers that are not square, in widths.
-    static const struct {
-        const char *name;
-        int outputs, inputs;
-    } sizes[] = {{"net.0.proj", 4, 1}, {"net.2", 1, 4}, {"proj_mlp", 4, 1}, {"proj_out", 1, 5}};
-    if (!strcmp(layer->module, "context_embedder"))
-        return layer->inputs == TEXT_WIDTH;
-    if (!strcmp(layer->module, "proj_out"))
-        return layer->outputs == PATCH_VALUES;
-    if (!names->is_in_block || names->is_modulation)
-        return true;
-    for (int i = 0; i < COUNT_OF(sizes); i++)
-        if (module_matches(layer->module, sizes[i].name, strlen(sizes[i].name)))
-            return layer->outputs == sizes[i].outputs * width && layer->inputs == sizes[i].inputs * width;
-    return layer->outputs == layer->inputs;
+const Family *adapter_family(const AdapterFile *file) {
+    const Family *family = file->family ? file->family : published_like(file).family;
+    if (!family)
+        family = family_by_architecture(tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE));
+    return family ? family : family_by_last_block(file);
 }
 
-static bool is_part_of(const Published *model, const AdapterFileLayer *layer) {
+static bool is_part_of(Published model, const AdapterFileLayer *layer) {
     LayerNames names;
-    int part;
-    if (!layer_by_diffusers_name(model->publisher, layer->module, &names, &part))
+    if (!model.family || !layer_by_diffusers_name(model.family->naming, layer->module, &names) ||
+        model_width(layer) != model.width)
         return false;
-    int blocks = strstr(layer->module, "single_") ? model->single_blocks : model->double_blocks;
-    return names.block < blocks && model_width(layer) == model->width &&
-           has_published_size(layer, &names, model->width);
+    if (!names.is_in_block)
+        return (names.role != LAYER_TEXT_INPUT || layer->inputs == model.size->text_inputs) &&
+               (names.role != LAYER_OUTPUT || layer->outputs == model.size->outputs);
+    LayerSize size = names.sizes[names.part];
+    return names.block < model.size->blocks[names.group] &&
+           (names.role == LAYER_MODULATION ||
+            (layer->outputs == llround(size.outputs * (double)model.width) &&
+             layer->inputs == llround(size.inputs * (double)model.width)));
 }
 
 bool adapter_check_published(const AdapterFile *file, Error *error) {
-    if (largest_width(file) <= WIDEST_SMALL_MODEL)
-        return true;
-    const Published *model = published_like(file);
-    NameList strangers = {0};
-    for (int i = 0; i < file->layer_count; i++)
-        if (!model || !is_part_of(model, &file->layers[i]))
-            name_list_add(&strangers, file->layers[i].parts[LORA_A].name);
-    return !strangers.count ||
+    Published model = published_like(file);
+    NameList misfits = {0};
+    for (int i = 0; model.width > WIDEST_SMALL_MODEL && i < file->layer_count; i++)
+        if (!is_part_of(model, &file->layers[i]))
+            name_list_add(&misfits, file->layers[i].parts[LORA_A].name);
+    return !misfits.count ||
            fail(error,
-                "%s: %d layers are in neither FLUX.1 nor SD3, or have another size there (%s); give an "
-                "adapter for one of these",
-                tensor_files_label(file->tensors), strangers.count, strangers.text);
+                "%s: %d layers are not in %s, or have another size there (%s); give an adapter for one of "
+                "these",
+                tensor_files_label(file->tensors), misfits.count, family_titles(), misfits.text);
 }
 
-// Only these are believed: trainers have labelled FLUX.1's adapters with their default, Stable Diffusion 1.
+static bool is_supported_keyword(const char *keyword) {
+    for (const Family *const *family = families; *family; family++) {
+        const char *const *keywords = (*family)->naming->architecture_keywords;
+        for (int i = 0; i < MAX_KEYWORDS && keywords[i]; i++)
+            if (!strcmp(keyword, keywords[i]))
+                return true;
+    }
+    return false;
+}
+
+// Only these names are believed: some trainers label every adapter with their default, Stable Diffusion 1.
 bool adapter_check_stated_family(const AdapterFile *file, Error *error) {
     static const char *const keys[] = {METADATA_ARCHITECTURE, "ss_base_model_version"};
     static const char *const others[] = {"flux2",  "flux.2", "flux-2", "flux_2", "flux3",   "flux.3",
@@ -117,22 +114,18 @@ bool adapter_check_stated_family(const AdapterFile *file, Error *error) {
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const char *stated = tensor_files_metadata(file->tensors, keys[i]);
         for (int j = 0; stated && j < COUNT_OF(others); j++)
-            if (!strncasecmp(stated, others[j], strlen(others[j])))
+            if (!strncasecmp(stated, others[j], strlen(others[j])) && !is_supported_keyword(others[j]))
                 return fail(error,
-                            "%s: its layers (%s, ...) are for %.80s, as its %s says; give an adapter for "
-                            "FLUX.1 or SD3",
+                            "%s: its layers (%s, ...) are for %.80s, as its %s says; give an adapter for %s",
                             tensor_files_label(file->tensors), file->layers[0].parts[LORA_A].name, stated,
-                            keys[i]);
+                            keys[i], family_titles());
     }
     return true;
 }
 
-bool adapter_check_publisher(const AdapterFile *file, Publisher publisher, Error *error) {
-    const Published *model = published_like(file);
-    bool is_other = (model && model->publisher != publisher) ||
-                    (file->publisher != PUBLISHER_ANY && file->publisher != publisher);
-    return !is_other ||
-           fail(error, "%s: %s is no layer of %s; give --model the model that this adapter was trained on",
-                tensor_files_label(file->tensors), file->layers[0].parts[LORA_A].name,
-                publisher == PUBLISHER_BFL ? "FLUX.1" : "SD3");
+bool adapter_check_family(const AdapterFile *file, const Family *family, Error *error) {
+    const Family *by_size = published_like(file).family;
+    return ((!by_size || by_size == family) && (!file->family || file->family == family)) ||
+           fail(error, "%s: %s is no layer of %s; " REMEDY_OWN_MODEL, tensor_files_label(file->tensors),
+                file->layers[0].parts[LORA_A].name, family->title);
 }

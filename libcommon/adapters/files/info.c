@@ -31,9 +31,7 @@ static void add_sizes(const AdapterFile *file, json_t *info) {
         ranks[1] = i && ranks[1] > rank ? ranks[1] : rank;
         alphas[0] = i && alphas[0] < alpha ? alphas[0] : alpha;
         alphas[1] = i && alphas[1] > alpha ? alphas[1] : alpha;
-        weights += layer->rank * (layer->inputs + layer->outputs) +
-                   (layer->has_magnitude && !layer->scales_inputs) * layer->outputs;
-        weights += layer->scales_inputs ? layer->parts[DORA_MAGNITUDE].count : 0;
+        weights += layer->rank * (layer->inputs + layer->outputs) + layer->parts[DORA_MAGNITUDE].count;
     }
     json_object_set_new(info, "rank", range(ranks[0], ranks[1]));
     json_object_set_new(info, "alpha", range(alphas[0], alphas[1]));
@@ -46,8 +44,8 @@ static json_t *targets(const AdapterFile *file) {
     json_t *seen = json_object();
     char *names = NULL;
     for (int i = 0; i < file->layer_count; i++) {
-        const char *name = file->layers[i].module, *blocks = strstr(name, "blocks.");
-        name = blocks ? strchr(blocks + strlen("blocks."), '.') + 1 : name;
+        const char *name = file->layers[i].module, *number = layer_block_number(name);
+        name = number ? strchr(number, '.') + 1 : name;
         if (!json_object_get(seen, name))
             string_append(&names, "%s%s", names ? "," : "", name);
         json_object_set_new(seen, name, json_true());
@@ -70,7 +68,7 @@ static void add_origin(const AdapterFile *file, json_t *info) {
 }
 
 // JSON leaves these as they are: DEL, the C1 controls, and what breaks or reorders a line.
-static bool steers_terminal(utf8proc_int32_t c) {
+static bool is_terminal_control(utf8proc_int32_t c) {
     return (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
 }
 
@@ -80,15 +78,15 @@ static char *quote(const json_t *value) {
     for (const char *at = json; *at;) {
         utf8proc_int32_t c;
         int bytes = (int)max_i64(1, utf8proc_iterate((const utf8proc_uint8_t *)at, -1, &c));
-        end += steers_terminal(c) ? snprintf(end, 7, "\\u%04X", (unsigned)c)
-                                  : snprintf(end, 5, "%.*s", bytes, at);
+        end += is_terminal_control(c) ? snprintf(end, 7, "\\u%04X", (unsigned)c)
+                                      : snprintf(end, 5, "%.*s", bytes, at);
         at += bytes;
     }
     free(json);
     return quoted;
 }
 
-// Text from the file is quoted if it could be taken for anything else, or could steer a terminal.
+// Text from the file is quoted if it could be taken for anything else, or could control a terminal.
 static void print_field(const char *name, const json_t *value) {
     char *quoted = quote(value);
     const char *text = json_string_value(value);
@@ -100,11 +98,11 @@ static void print_field(const char *name, const json_t *value) {
 
 void adapter_print_info(const AdapterFile *file) {
     static const char *const layouts[] = {"diffusers", "kohya", "xlabs"};
-    static const char *const families[] = {NULL, "FLUX.1", "SD3"};
+    const Family *family = adapter_family(file);
     const TensorInfo *first = &file->layers[0].parts[LORA_A];
     json_t *info = json_pack("{s:o, s:s, s:s, s:o, s:s}", "path", json_text(first->path), "layout",
-                             layouts[file->layout], "kind", file->is_dora ? "dora" : "lora", "family",
-                             json_text(families[adapter_publisher(file)]), "dtype",
+                             layouts[file->layout], "kind", file->kind->name, "family",
+                             json_text(family ? family->title : NULL), "dtype",
                              first->fp8 ? "fp8" : dtype_name(adapter_stored_type(file)));
     add_sizes(file, info);
     json_object_set_new(info, "targets", targets(file));

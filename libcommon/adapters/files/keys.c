@@ -6,25 +6,6 @@
 
 #include <stdio.h>
 
-// PEFT's endings may have the adapter's name inside: ".lora_A.default.weight".
-static const struct {
-    const char *text;
-    int role;
-    bool may_have_name;
-} endings[] = {{".lora_A", LORA_A, true},
-               {".lora_B", LORA_B, true},
-               {".lora_magnitude_vector", DORA_MAGNITUDE, true},
-               {".lora_down", LORA_A, false},
-               {".lora_up", LORA_B, false},
-               {".lora.down", LORA_A, false},
-               {".lora.up", LORA_B, false},
-               {".down", LORA_A, false},
-               {".up", LORA_B, false},
-               {".dora_scale", DORA_MAGNITUDE, false},
-               {".magnitude", DORA_MAGNITUDE, false},
-               {".alpha", LORA_ALPHA, false},
-               {".lora_alpha", LORA_ALPHA, false}};
-
 // One file may mix these. Any other prefix must be the same on every key, as a wrapper's is.
 static const char *const usual_prefixes[] = {
     "",           ADAPTER_KEY_PREFIX,  PEFT_KEY_PREFIX, "diffusion_model.",
@@ -61,45 +42,70 @@ static char *unwrapped(const char *key) {
     return name;
 }
 
-// Cuts the ending off a key, and gives its role, or -1. `*adapter` gets the adapter's name, or "".
-static int cut_ending(char *key, const char **adapter) {
-    if (path_has_suffix(key, ".weight"))
-        key[strlen(key) - strlen(".weight")] = '\0';
-    char *dot = strrchr(key, '.');
-    for (int has_name = 0; dot && has_name < 2; has_name++) {
-        *adapter = has_name ? dot + 1 : "";
-        *dot = has_name ? '\0' : '.';
-        for (int i = 0; i < COUNT_OF(endings); i++) {
-            if (path_has_suffix(key, endings[i].text) &&
-                (!has_name || (endings[i].may_have_name && strcmp(*adapter, "bias") != 0))) {
-                key[strlen(key) - strlen(endings[i].text)] = '\0';
-                return endings[i].role;
-            }
-        }
-    }
+// A key, taken apart: PREFIX LAYER ENDING, with PEFT's name for the adapter perhaps inside the ending, as in
+// ".lora_A.default.weight".
+typedef struct {
+    char *name;               // the prefix and the layer; the caller frees it
+    const char *adapter_name; // or ""
+    int role;                 // -1 if the ending is unknown
+    const AdapterKind *kind;  // the first that has such a part
+    ptrdiff_t layer_start;    // in the name; -1 if no family has the layer
+    StoredLayer layer;        // without tensors
+} ParsedKey;
+
+static bool cut_suffix(char *text, const char *suffix) {
+    bool has = path_has_suffix(text, suffix);
+    if (has)
+        text[strlen(text) - strlen(suffix)] = '\0';
+    return has;
+}
+
+// Tries this many of each part's endings.
+static int cut_part_ending(ParsedKey *key, int endings) {
+    for (const AdapterKind *const *kind = adapter_kinds; (key->kind = *kind); kind++)
+        for (int part = 0; part < key->kind->part_count; part++)
+            for (int i = 0; i < endings && key->kind->parts[part]->endings[i]; i++)
+                if (cut_suffix(key->name, key->kind->parts[part]->endings[i]))
+                    return part;
     return -1;
 }
 
+// Gives the key's role.
+static int cut_ending(ParsedKey *key) {
+    cut_suffix(key->name, ".weight");
+    if (cut_suffix(key->name, ".alpha") || cut_suffix(key->name, ".lora_alpha"))
+        return ROLE_ALPHA;
+    int part = cut_part_ending(key, MAX_KEY_ENDINGS);
+    char *dot = strrchr(key->name, '.');
+    if (part >= 0 || !dot || !strcmp(dot, ".bias"))
+        return part;
+    *dot = '\0';
+    key->adapter_name = dot + 1;
+    return cut_part_ending(key, 1);
+}
+
+// Gives the count of families that have a layer of this name. The first one's names are kept.
+static int look_up(const char *name, bool by_original, StoredLayer *layer) {
+    int count = 0;
+    for (const Family *const *family = families; *family; family++) {
+        LayerNames names;
+        if (!(by_original ? layer_by_original_name : layer_by_diffusers_name)((*family)->naming, name,
+                                                                              &names))
+            continue;
+        if (count++)
+            layer->family = NULL;
+        else
+            *layer = (StoredLayer){names, by_original, .family = *family};
+    }
+    return count;
+}
+
 static bool identify(const char *name, StoredLayer *layer) {
-    LayerNames flux, sd3;
-    int flux_part, sd3_part;
-    bool in_flux = layer_by_diffusers_name(PUBLISHER_BFL, name, &flux, &flux_part);
-    bool in_sd3 = layer_by_diffusers_name(PUBLISHER_STABILITY, name, &sd3, &sd3_part);
-    layer->has_original_name = !in_flux && !in_sd3;
-    if (layer->has_original_name) {
-        in_flux = layer_by_original_name(PUBLISHER_BFL, name, &flux);
-        in_sd3 = layer_by_original_name(PUBLISHER_STABILITY, name, &sd3);
-    }
-    if (!in_flux && !in_sd3)
-        return false;
-    layer->names = in_flux ? flux : sd3;
-    if (in_flux && in_sd3)
-        layer->names.publisher = PUBLISHER_ANY;
-    if (!layer->has_original_name) {
-        memcpy(layer->names.parts[0], in_flux ? flux.parts[flux_part] : sd3.parts[sd3_part],
-               LAYER_NAME_BYTES);
-        layer->names.part_count = 1;
-    }
+    if (!look_up(name, false, layer))
+        return look_up(name, true, layer);
+    LayerNames *names = &layer->names;
+    memmove(names->parts[0], names->parts[names->part], LAYER_NAME_BYTES);
+    names->part_count = 1;
     return true;
 }
 
@@ -118,118 +124,129 @@ static ptrdiff_t find_layer(const char *name, StoredLayer *layer) {
         bool is_boundary = at == name || at[-1] == '.' || (at[-1] == '_' && (!last_dot || last_dot < at));
         if ((is_boundary || is_usual_prefix(name, (size_t)(at - name))) && identify(at, layer))
             return at - name;
+        // Or "single_transformer_blocks" would pass for a prefix and "transformer_blocks".
         if (starts_with(at, "single_"))
             break;
     }
     return -1;
 }
 
+static ParsedKey parse_key(const char *text) {
+    ParsedKey key = {unwrapped(text), .adapter_name = ""};
+    key.role = cut_ending(&key);
+    key.layer_start = key.role < 0 ? -1 : find_layer(key.name, &key.layer);
+    return key;
+}
+
+static bool has_usual_prefix(const ParsedKey *key) {
+    return key->layer_start >= 0 && is_usual_prefix(key->name, (size_t)key->layer_start);
+}
+
 typedef struct {
     AdapterKeys *keys;
-    json_t *numbers; // a hash table of the layers so far
-    char *prefix;    // of the first layer; "" if it is a usual one
-    char *adapter;   // the name in the first key that has one
-    bool is_mixed;   // a later key had another
-} Sorter;
+    json_t *indices;    // of the layers so far, by name
+    char *prefix;       // of the first layer; "" if it is a usual one
+    char *adapter_name; // in the first key that has one
+    bool is_mixed;      // a later key had another prefix or name
+} Grouper;
 
 // Whether the text is the first of its kind, or the same as that.
-static bool agrees(Sorter *sorter, char **first, const char *text, size_t length) {
+static bool agrees(Grouper *grouper, char **first, const char *text, size_t length) {
     if (!*first)
         *first = string_format("%.*s", (int)length, text);
     bool is_same = strlen(*first) == length && starts_with(text, *first);
-    sorter->is_mixed = sorter->is_mixed || !is_same;
+    grouper->is_mixed = grouper->is_mixed || !is_same;
     return is_same;
 }
 
-static StoredLayer *layer_named(Sorter *sorter, const char *name) {
-    AdapterKeys *keys = sorter->keys;
-    StoredLayer fresh = {0};
-    ptrdiff_t start = find_layer(name, &fresh);
-    if (start < 0 ||
-        !agrees(sorter, &sorter->prefix, name, is_usual_prefix(name, (size_t)start) ? 0 : (size_t)start))
+// Adds the layer if it is new. NULL if the key does not belong in this file.
+static StoredLayer *layer_of(Grouper *grouper, ParsedKey *key) {
+    if (key->role < 0 || adapter_key_is_for_other_model(key->name) ||
+        (*key->adapter_name &&
+         !agrees(grouper, &grouper->adapter_name, key->adapter_name, strlen(key->adapter_name))) ||
+        key->layer_start < 0 ||
+        !agrees(grouper, &grouper->prefix, key->name, has_usual_prefix(key) ? 0 : (size_t)key->layer_start))
         return NULL;
-    if (!json_object_get(sorter->numbers, name + start)) {
-        const char *peft = strstr(name, PEFT_KEY_PREFIX);
-        peft = peft && strlen(peft) < sizeof fresh.peft_name ? peft + strlen(PEFT_KEY_PREFIX) : name + start;
-        snprintf(fresh.peft_name, sizeof fresh.peft_name, "%s", peft);
-        json_object_set_new(sorter->numbers, name + start, json_integer(keys->count));
-        APPEND(keys->layers, keys->count, fresh);
-    }
-    return keys->layers ? &keys->layers[json_integer_value(json_object_get(sorter->numbers, name + start))]
-                        : NULL;
+    AdapterKeys *keys = grouper->keys;
+    const char *name = key->name + key->layer_start, *peft = strstr(key->name, PEFT_KEY_PREFIX);
+    const json_t *index = json_object_get(grouper->indices, name);
+    if (index)
+        return &keys->layers[json_integer_value(index)];
+    peft = peft && strlen(peft) < sizeof key->layer.peft_name ? peft + strlen(PEFT_KEY_PREFIX) : name;
+    snprintf(key->layer.peft_name, sizeof key->layer.peft_name, "%s", peft);
+    json_object_set_new(grouper->indices, name, json_integer(keys->count));
+    APPEND(keys->layers, keys->count, key->layer);
+    return &keys->layers[keys->count - 1];
 }
 
-static bool place(Sorter *sorter, const TensorInfo *tensor) {
-    const char *adapter;
-    char *name = unwrapped(tensor->name);
-    int role = cut_ending(name, &adapter);
-    bool is_known = role >= 0 && !adapter_key_is_for_other_model(name) &&
-                    (!*adapter || agrees(sorter, &sorter->adapter, adapter, strlen(adapter)));
-    StoredLayer *layer = is_known ? layer_named(sorter, name) : NULL;
-    free(name);
-    if (!layer || layer->tensors[role])
+static bool add_tensor(Grouper *grouper, const TensorInfo *tensor) {
+    ParsedKey key = parse_key(tensor->name);
+    StoredLayer *layer = layer_of(grouper, &key);
+    free(key.name);
+    if (!layer || layer->tensors[key.role])
         return false;
-    layer->tensors[role] = tensor;
+    layer->tensors[key.role] = tensor;
+    layer->kind = adapter_kind_covering(layer->kind, key.kind);
     if (layer->has_original_name || starts_with(tensor->name, "lora_"))
-        sorter->keys->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
+        grouper->keys->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
     return true;
 }
 
-static bool has_usual_prefix(const char *key) {
-    const char *adapter;
-    char *name = unwrapped(key);
-    StoredLayer layer;
-    ptrdiff_t start = cut_ending(name, &adapter) < 0 ? -1 : find_layer(name, &layer);
-    bool has = start >= 0 && is_usual_prefix(name, (size_t)start);
-    free(name);
-    return has;
-}
-
-static void list_unpaired(const StoredLayer *layer, NameList *unknown) {
-    for (int role = 0; !(layer->tensors[LORA_A] && layer->tensors[LORA_B]) && role < LORA_ROLES; role++)
+static void list_if_incomplete(const StoredLayer *layer, NameList *unknown) {
+    bool is_complete = layer->kind;
+    for (int part = 0; is_complete && part < layer->kind->part_count; part++)
+        is_complete = layer->tensors[part];
+    for (int role = 0; !is_complete && role < ROLE_COUNT; role++)
         if (layer->tensors[role])
             name_list_add(unknown, layer->tensors[role]->name);
 }
 
-static const char *remedy_for(const TensorFiles *files, bool is_mixed) {
-    if (tensor_files_mention(files, ".lokr_w") || tensor_files_mention(files, ".hada_w"))
-        return "LyCORIS's LoKr and LoHa are not read, so give a LoRA or DoRA";
-    if (tensor_files_mention(files, "input_blocks") || tensor_files_mention(files, "down_blocks"))
-        return "they are a UNet's, as in SD 1.5 and SDXL, so give an adapter for FLUX.1 or SD3";
-    if (tensor_files_mention(files, "controlnet"))
-        return "they are a ControlNet's, so give an adapter for the transformer itself";
-    if (is_mixed)
-        return "the other keys have another prefix or adapter name, so give one adapter for one model";
-    if (!adapter_keys_present(files) && tensor_files_mention(files, ".bias"))
-        return "it is a whole model, so give it to --model";
-    return "give an adapter in diffusers', kohya's or XLabs' layout, with an A and a B for each layer";
+// The advice follows from what the keys look like.
+static bool refuse(const TensorFiles *files, const NameList *unknown, bool is_mixed, Error *error) {
+    const char
+        *remedy = "give an adapter in diffusers', kohya's or XLabs' layout, with an A and a B for each layer",
+        *titles = "";
+    if (tensor_files_mention(files, ".lokr_w") || tensor_files_mention(files, ".hada_w")) {
+        remedy = "LyCORIS's LoKr and LoHa are not read, so give a LoRA or DoRA";
+    } else if (tensor_files_mention(files, "input_blocks") || tensor_files_mention(files, "down_blocks")) {
+        remedy = "they are a UNet's, as in SD 1.5 and SDXL, so give an adapter for ";
+        titles = family_titles();
+    } else if (tensor_files_mention(files, "controlnet")) {
+        remedy = "they are a ControlNet's, so give an adapter for the transformer itself";
+    } else if (is_mixed) {
+        remedy = "the other keys have another prefix or adapter name, so give one adapter for one model";
+    } else if (!adapter_keys_present(files) && tensor_files_mention(files, ".bias")) {
+        remedy = "it is a whole model, so give it to --model";
+    }
+    const char *path = tensor_files_label(files);
+    return unknown->count ? fail(error, "%s: %d keys are not part of a transformer LoRA (%s); %s%s", path,
+                                 unknown->count, unknown->text, remedy, titles)
+                          : fail(error, "%s has no layer of a transformer LoRA; %s%s", path, remedy, titles);
 }
 
-bool adapter_keys_sort(const TensorFiles *files, AdapterKeys *keys, Error *error) {
+bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *error) {
     *keys = (AdapterKeys){0};
-    Sorter sorter = {keys, .numbers = json_object()};
-    // So that a refusal names the odd keys, wherever they sort.
-    for (int64_t i = 0; !sorter.prefix && i < tensor_files_count(files); i++)
-        sorter.prefix = has_usual_prefix(tensor_files_at(files, i)->name) ? string_copy("") : NULL;
+    Grouper grouper = {keys, .indices = json_object()};
+    // If any key has a usual prefix, those with another are the ones to refuse, even if they come first.
+    for (int64_t i = 0; !grouper.prefix && i < tensor_files_count(files); i++) {
+        ParsedKey key = parse_key(tensor_files_at(files, i)->name);
+        grouper.prefix = has_usual_prefix(&key) ? string_copy("") : NULL;
+        free(key.name);
+    }
     NameList unknown = {0};
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);
         if (is_for_encoder(tensor->name))
             keys->encoder_keys++;
-        else if (!place(&sorter, tensor))
+        else if (!add_tensor(&grouper, tensor))
             name_list_add(&unknown, tensor->name);
     }
-    json_decref(sorter.numbers);
-    free(sorter.prefix);
-    free(sorter.adapter);
+    json_decref(grouper.indices);
+    free(grouper.prefix);
+    free(grouper.adapter_name);
     for (int i = 0; i < keys->count; i++)
-        list_unpaired(&keys->layers[i], &unknown);
-    const char *path = tensor_files_label(files);
-    if (unknown.count)
-        return fail(error, "%s: %d keys are not part of a transformer LoRA (%s); %s", path, unknown.count,
-                    unknown.text, remedy_for(files, sorter.is_mixed));
-    return keys->count ||
-           fail(error, "%s has no layer of a transformer LoRA; %s", path, remedy_for(files, false));
+        list_if_incomplete(&keys->layers[i], &unknown);
+    return (keys->count && !unknown.count) || refuse(files, &unknown, grouper.is_mixed, error);
 }
 
 bool adapter_keys_present(const TensorFiles *files) {

@@ -1,32 +1,32 @@
-// Sorts an adapter file's tensors into layers, however their keys are spelled.
+// Groups an adapter file's tensors into layers, however their keys are spelled.
 #pragma once
 
-#include "adapters/adapter.h"
-#include "models/layer_names.h"
-
-typedef enum { LAYOUT_DIFFUSERS, LAYOUT_KOHYA, LAYOUT_XLABS } AdapterLayout;
+#include "adapters/files/file.h"
 
 #define PEFT_KEY_PREFIX "base_model.model."
 
-enum { LORA_ALPHA = ADAPTER_PARTS, LORA_ROLES };
+// What a tensor is to its layer: an AdapterPart, or its alpha.
+enum { ROLE_ALPHA = ADAPTER_PARTS, ROLE_COUNT };
 
 // A layer as the file has it, which may be several of the model's.
 typedef struct {
-    LayerNames names;                      // with one part, if its keys have diffusers' names
-    bool has_original_name;                // else its publisher is known only if no other has such a layer
+    LayerNames names; // with one part, if its keys have diffusers' names
+    bool has_original_name;
+    const Family *family; // NULL if several have such a layer
+    const AdapterKind *kind;
     char peft_name[2 * LAYER_NAME_BYTES];  // what the patterns of PEFT's config are matched against
-    const TensorInfo *tensors[LORA_ROLES]; // by AdapterPart, then alpha; A and B are never NULL
+    const TensorInfo *tensors[ROLE_COUNT]; // it has all of its kind's parts
 } StoredLayer;
 
 typedef struct {
     StoredLayer *layers; // the caller frees them
     int count;
     AdapterLayout layout;
-    int encoder_keys; // those for a text encoder, which are passed over
+    int encoder_keys; // those for a text encoder, which are skipped
 } AdapterKeys;
 
-// Fails, naming them, if there are keys that are not a known layer's A, B, magnitude or alpha.
-bool adapter_keys_sort(const TensorFiles *files, AdapterKeys *keys, Error *error);
+// Fails, naming them, if there are keys that are not a known layer's part or alpha.
+bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *error);
 
 // Whether the key is for a text encoder or a ControlNet, which a pipeline's adapter may cover too.
 bool adapter_key_is_for_other_model(const char *key);

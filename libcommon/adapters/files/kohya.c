@@ -1,10 +1,12 @@
+// kohya's layout: the single file's layers, fused ones included, with underscores in their names.
+//
 // A fused layer stacks its parts' A matrices and has a block-diagonal B, unless the parts share one A.
 // diffusers splits it again, and then gives all layers the first one's alpha. So every part is padded with
 // zeros to one rank, and a part that the adapter lacks is all zeros.
-#include "adapters/files/kohya.h"
-
+#include "adapters/files/layouts.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/words.h"
 
 #include <stdio.h>
 
@@ -25,13 +27,13 @@ typedef struct {
     int count;
 } Job;
 
-static bool add_member(Job *job, Publisher publisher, int number, Error *error) {
+static bool add_member(Job *job, const Family *family, int number, Error *error) {
     const AdapterShape *layer = &job->contents->layers[number];
     Fused fresh = {.members = {ABSENT, ABSENT, ABSENT, ABSENT}, .first = layer, .shares_a = true};
-    int part, at = 0;
-    if (!layer_by_diffusers_name(publisher, layer->module, &fresh.names, &part))
-        return fail(error, "%s is no layer of %s; give --model the model that this adapter was trained on",
-                    layer->module, publisher == PUBLISHER_BFL ? "FLUX.1" : "SD3");
+
+    if (!layer_by_diffusers_name(family->naming, layer->module, &fresh.names))
+        return fail(error, "%s is no layer of %s; " REMEDY_OWN_MODEL, layer->module, family->title);
+    int part = fresh.names.part, at = 0;
     while (at < job->count && strcmp(job->layers[at].names.original, fresh.names.original) != 0)
         at++;
     if (at == job->count)
@@ -42,7 +44,8 @@ static bool add_member(Job *job, Publisher publisher, int number, Error *error) 
                       hash_equal(layer->a_identity, fused->first->a_identity);
     job->rank = max_i64(job->rank, layer->rank);
     return fused->names.part_count == 1 ||
-           (layer->inputs == fused->first->inputs && layer->outputs == fused_rows(part, layer->inputs)) ||
+           (layer->inputs == fused->first->inputs &&
+            layer->outputs == fused_rows(&fused->names, part, layer->inputs)) ||
            fail(error, "%s has a size that %s cannot hold; keep this adapter in diffusers' layout",
                 layer->module, fused->names.original);
 }
@@ -52,39 +55,31 @@ static int64_t fused_rank(const Job *job, const Fused *fused) {
 }
 
 static int64_t part_outputs(const Fused *fused, int part) {
-    return fused->names.part_count == 1 ? fused->first->outputs : fused_rows(part, fused->first->inputs);
-}
-
-static void declare_tensor(const Job *job, const Fused *fused, const char *ending, DType type, int rank,
-                           const int64_t *shape) {
-    char *key = string_format("lora_unet_%s", fused->names.original);
-    for (char *dot = key; (dot = strchr(dot, '.'));)
-        *dot = '_';
-    string_append(&key, "%s", ending);
-    tensor_writer_declare(job->writer, key, type, rank, shape);
-    free(key);
+    return fused->names.part_count == 1 ? fused->first->outputs
+                                        : fused_rows(&fused->names, part, fused->first->inputs);
 }
 
 static void declare(const Job *job, const Fused *fused, DType type) {
+    enum { EXACT_IN_BF16 = 256 };
     int64_t rank = fused_rank(job, fused), outputs = 0;
     for (int part = 0; part < fused->names.part_count; part++)
         outputs += part_outputs(fused, part);
-    const char *module = fused->first->module;
-    int64_t shape[4];
-    declare_tensor(job, fused, ".lora_down.weight", type,
-                   adapter_part_shape(module, LORA_A, rank, fused->first->inputs, shape), shape);
-    declare_tensor(job, fused, ".lora_up.weight", type,
-                   adapter_part_shape(module, LORA_B, outputs, rank, shape), shape);
-    enum { EXACT_IN_BF16 = 256 };
-    declare_tensor(job, fused, ".alpha", rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
+    char *name = text_replace(fused->names.original, ".", "_"), key[2 * LAYER_NAME_BYTES];
+    snprintf(key, sizeof key, "lora_unet_%s.lora_down.weight", name);
+    adapter_declare_tensor(job->writer, key, type, fused->first->module, LORA_A,
+                           (PartSize){rank, fused->first->inputs});
+    snprintf(key, sizeof key, "lora_unet_%s.lora_up.weight", name);
+    adapter_declare_tensor(job->writer, key, type, fused->first->module, LORA_B, (PartSize){outputs, rank});
+    snprintf(key, sizeof key, "lora_unet_%s.alpha", name);
+    tensor_writer_declare(job->writer, key, rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
+    free(name);
 }
 
 static bool append_a(const Job *job, const Fused *fused, int member, Error *error) {
     int64_t count = job->rank * fused->first->inputs;
     float *values = NEW(float, count);
-    bool ok =
-        (member == ABSENT || job->contents->read(job->contents->context, member, LORA_A, values, error)) &&
-        tensor_writer_append(job->writer, values, DTYPE_F32, count, error);
+    bool ok = (member == ABSENT || adapter_contents_read(job->contents, member, LORA_A, values, error)) &&
+              tensor_writer_append(job->writer, values, DTYPE_F32, count, error);
     free(values);
     return ok;
 }
@@ -95,13 +90,13 @@ static bool append_b(const Job *job, const Fused *fused, int part, Error *error)
     int64_t rows = part_outputs(fused, part), cols = fused_rank(job, fused);
     int64_t own_cols = member == ABSENT ? 0 : job->contents->layers[member].rank;
     int64_t first_col = fused->shares_a ? 0 : part * job->rank;
-    int64_t turn = layer_swaps_halves(&fused->names, rows, fused->first->inputs) ? rows / 2 : 0;
+    int64_t rotation = layer_swaps_halves(&fused->names, rows, fused->first->inputs) ? rows / 2 : 0;
     float *own = NEW(float, (rows * own_cols)), *piece = NEW(float, (PIECE_ROWS * cols));
-    bool ok = member == ABSENT || job->contents->read(job->contents->context, member, LORA_B, own, error);
+    bool ok = member == ABSENT || adapter_contents_read(job->contents, member, LORA_B, own, error);
     for (int64_t done = 0; ok && done < rows; done += PIECE_ROWS) {
         int64_t count = min_i64(PIECE_ROWS, rows - done);
         for (int64_t row = 0; row < count; row++)
-            memcpy(piece + row * cols + first_col, own + (done + row + turn) % rows * own_cols,
+            memcpy(piece + row * cols + first_col, own + (done + row + rotation) % rows * own_cols,
                    (size_t)own_cols * sizeof *own);
         ok = tensor_writer_append(job->writer, piece, DTYPE_F32, count * cols, error);
     }
@@ -120,11 +115,10 @@ static bool append(const Job *job, const Fused *fused, Error *error) {
     return ok && tensor_writer_append(job->writer, &alpha, DTYPE_F32, 1, error);
 }
 
-static void describe(const Job *job, Publisher publisher) {
+static void describe(const Job *job, const Family *family) {
     char rank[24];
     snprintf(rank, sizeof rank, "%lld", (long long)job->rank);
-    tensor_writer_metadata(job->writer, "ss_network_module",
-                           publisher == PUBLISHER_BFL ? "networks.lora_flux" : "networks.lora_sd3");
+    tensor_writer_metadata(job->writer, "ss_network_module", family->naming->kohya_network_module);
     tensor_writer_metadata(job->writer, "ss_network_dim", rank);
     tensor_writer_metadata(job->writer, "ss_network_alpha", rank);
 }
@@ -134,11 +128,11 @@ bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, 
     Job job = {.contents = contents, .writer = writer};
     bool ok = true;
     for (int i = 0; ok && i < contents->count; i++)
-        ok = add_member(&job, format->publisher, i, error);
+        ok = add_member(&job, format->family, i, error);
     // Padded, a shared A could pass for a block-diagonal layer of a lower rank.
     for (int i = 0; i < job.count; i++)
         job.layers[i].shares_a = job.layers[i].shares_a && job.layers[i].first->rank == job.rank;
-    describe(&job, format->publisher);
+    describe(&job, format->family);
     for (int i = 0; ok && i < job.count; i++)
         declare(&job, &job.layers[i], format->type);
     for (int i = 0; ok && i < job.count; i++)
@@ -147,15 +141,14 @@ bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, 
     return ok;
 }
 
-bool adapter_warn_of_kohya_layer(Publisher publisher, const char *module) {
+bool adapter_warn_of_kohya_layer(const Family *family, const char *module) {
     LayerNames names;
-    int part;
-    if (publisher == PUBLISHER_BFL &&
-        (!layer_by_diffusers_name(publisher, module, &names, &part) || names.is_in_block))
+    bool loads_blocks = family->naming->diffusers_loads_kohya;
+    if (loads_blocks && (!layer_by_diffusers_name(family->naming, module, &names) || names.is_in_block))
         return false;
     log_warning(
         "in kohya's layout, ComfyUI loads an adapter for %s, but diffusers does not; diffusers' layout "
         "suits both",
-        publisher == PUBLISHER_BFL ? module : "SD3");
+        loads_blocks ? module : family->title);
     return true;
 }

@@ -3,8 +3,6 @@
 
 #include "adapters/files/read.h"
 
-typedef enum { ADAPTER_INIT_UNIFORM, ADAPTER_INIT_GAUSSIAN } AdapterInit;
-
 typedef struct {
     const AdapterFile *file; // checked against the adapter; zeroed for none
     double strength;         // 1 for the file's own
@@ -12,6 +10,6 @@ typedef struct {
     AdapterInit init;
 } AdapterSource;
 
-// A fresh layer changes nothing: its B is zero, and its magnitudes are its rows' lengths. The file's ranks
-// may be lower than the adapter's. Fails if one of its values is not finite.
+// A layer that the file lacks starts so that it changes nothing. The file's ranks may be lower than the
+// adapter's. Fails if one of its values is not finite.
 bool adapter_load(const Adapter *adapter, Runtime *runtime, const AdapterSource *source, Error *error);

@@ -1,5 +1,6 @@
 #include "adapters/files/merge.h"
 
+#include "adapters/lora.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -7,59 +8,25 @@
 enum { PIECE_ROWS = 64 };
 
 static bool read_parts(AdapterMerge *merge, const AdapterFileLayer *layer, double strength, Error *error) {
-    *merge =
-        (AdapterMerge){layer,
-                       strength,
-                       {NEW(float, (layer->rank * layer->inputs)), NEW(float, (layer->outputs * layer->rank)),
-                        NEW(float, max_i64(layer->inputs, layer->outputs))}};
-    return adapter_file_read(layer, LORA_A, 1, merge->parts[LORA_A], layer->inputs, error) &&
-           adapter_file_read(layer, LORA_B, layer->scales_inputs ? 1 : strength, merge->parts[LORA_B],
-                             layer->rank, error) &&
-           (!layer->has_magnitude ||
-            adapter_file_read(layer, DORA_MAGNITUDE, 1, merge->parts[DORA_MAGNITUDE], 0, error));
+    *merge = (AdapterMerge){layer, strength, {layer->inputs, .rank = layer->rank}};
+    bool ok = true;
+    for (int part = 0; ok && part < layer->kind->part_count; part++) {
+        // A convolution's magnitudes are later spread over its inputs.
+        merge->values.parts[part] = NEW(float, max_i64(layer->parts[part].count, layer->inputs));
+        ok = adapter_file_read(layer, part, layer->scales_inputs ? 1 : strength, merge->values.parts[part], 0,
+                               error);
+    }
+    return ok;
 }
 
 void adapter_merge_close(AdapterMerge *merge) {
     for (int part = 0; part < ADAPTER_PARTS; part++)
-        free(merge->parts[part]);
+        free(merge->values.parts[part]);
     *merge = (AdapterMerge){0};
 }
 
-static void set_length(float *row, int64_t count, float length) {
-    double squares = 0;
-    for (int64_t i = 0; i < count; i++)
-        squares += (double)row[i] * row[i];
-    float factor = squares > 0 ? (float)(length / sqrt(squares)) : 0;
-    for (int64_t i = 0; i < count; i++)
-        row[i] *= factor;
-}
-
-// A run of columns stays in registers while the rank is summed.
-static void add_product(float *restrict row, const float *b, const float *a, int64_t rank, int64_t cols) {
-    enum { RUN = 32 };
-    int64_t col = 0;
-    for (; col + RUN <= cols; col += RUN) {
-        float sums[RUN] = {0};
-        for (int64_t k = 0; k < rank; k++)
-#pragma GCC unroll 32
-            for (int i = 0; i < RUN; i++)
-                sums[i] += b[k] * a[k * cols + col + i];
-        for (int i = 0; i < RUN; i++)
-            row[col + i] += sums[i];
-    }
-    for (; col < cols; col++)
-        for (int64_t k = 0; k < rank; k++)
-            row[col] += b[k] * a[k * cols + col];
-}
-
-static void add_row_product(const AdapterMerge *merge, int64_t row, float *values) {
-    const AdapterFileLayer *layer = merge->layer;
-    add_product(values, merge->parts[LORA_B] + row * layer->rank, merge->parts[LORA_A], layer->rank,
-                layer->inputs);
-}
-
 // A convolution has one magnitude for each input channel, which is this many columns.
-static int64_t columns_a_magnitude(const AdapterFileLayer *layer) {
+static int64_t columns_per_magnitude(const AdapterFileLayer *layer) {
     return layer->inputs / layer->parts[DORA_MAGNITUDE].count;
 }
 
@@ -68,7 +35,7 @@ static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles 
                                Error *error) {
     char *name = string_format("%s.weight", layer->module);
     const TensorInfo *weight = tensor_files_find(weights, name);
-    int64_t cols = layer->inputs, group = columns_a_magnitude(layer);
+    int64_t cols = layer->inputs, group = columns_per_magnitude(layer);
     float *piece = NEW(float, (PIECE_ROWS * cols));
     AdapterMerge merge;
     bool ok = read_parts(&merge, layer, 1, error);
@@ -77,7 +44,7 @@ static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles 
         ok = tensor_read(weight, first * cols, count * cols, piece, DTYPE_F32, error);
 #pragma omp parallel for schedule(static)
         for (int64_t row = 0; row < count; row++)
-            add_row_product(&merge, first + row, piece + row * cols);
+            lora_merge_row(&merge.values, first + row, piece + row * cols);
         for (const float *row = piece; row < piece + count * cols; row += cols)
             for (int64_t col = 0; col < cols; col++)
                 squares[col / group] += (double)row[col] * row[col];
@@ -89,8 +56,8 @@ static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles 
 }
 
 // The parts of a fused layer share one tensor of magnitudes, and its columns run through them all.
-static bool divide_by_column_lengths(AdapterMerge *merge, const AdapterFile *file, const TensorFiles *weights,
-                                     Error *error) {
+static bool divide_by_column_norms(AdapterMerge *merge, const AdapterFile *file, const TensorFiles *weights,
+                                   Error *error) {
     const AdapterFileLayer *layer = merge->layer;
     double *squares = NEW(double, layer->inputs);
     bool ok = true;
@@ -98,8 +65,8 @@ static bool divide_by_column_lengths(AdapterMerge *merge, const AdapterFile *fil
         if (part->scales_inputs &&
             !strcmp(part->parts[DORA_MAGNITUDE].name, layer->parts[DORA_MAGNITUDE].name))
             ok = add_column_squares(part, weights, squares, error);
-    float *factors = merge->parts[DORA_MAGNITUDE];
-    for (int64_t col = layer->inputs - 1, group = columns_a_magnitude(layer); col >= 0; col--)
+    float *factors = merge->values.parts[DORA_MAGNITUDE];
+    for (int64_t col = layer->inputs - 1, group = columns_per_magnitude(layer); col >= 0; col--)
         factors[col] =
             squares[col / group] > 0 ? (float)(factors[col / group] / sqrt(squares[col / group])) : 0;
     free(squares);
@@ -109,13 +76,13 @@ static bool divide_by_column_lengths(AdapterMerge *merge, const AdapterFile *fil
 bool adapter_merge_open(AdapterMerge *merge, const AdapterFile *file, const AdapterFileLayer *layer,
                         const TensorFiles *weights, double strength, Error *error) {
     return read_parts(merge, layer, strength, error) &&
-           (!layer->scales_inputs || divide_by_column_lengths(merge, file, weights, error));
+           (!layer->scales_inputs || divide_by_column_norms(merge, file, weights, error));
 }
 
 static void merge_row_by_columns(const AdapterMerge *merge, int64_t row, float *values) {
-    const float *factors = merge->parts[DORA_MAGNITUDE];
+    const float *factors = merge->values.parts[DORA_MAGNITUDE];
     float *change = NEW(float, merge->layer->inputs);
-    add_row_product(merge, row, change);
+    lora_merge_row(&merge->values, row, change);
     for (int64_t col = 0; col < merge->layer->inputs; col++)
         values[col] += (float)merge->strength * ((values[col] + change[col]) * factors[col] - values[col]);
     free(change);
@@ -126,12 +93,9 @@ void adapter_merge_rows(const AdapterMerge *merge, int64_t first, int64_t count,
 #pragma omp parallel for schedule(static)
     for (int64_t row = 0; row < count; row++) {
         float *values = weight + row * layer->inputs;
-        if (layer->scales_inputs) {
+        if (layer->scales_inputs)
             merge_row_by_columns(merge, first + row, values);
-            continue;
-        }
-        add_row_product(merge, first + row, values);
-        if (layer->has_magnitude)
-            set_length(values, layer->inputs, merge->parts[DORA_MAGNITUDE][first + row]);
+        else
+            layer->kind->merge_row(&merge->values, first + row, values);
     }
 }

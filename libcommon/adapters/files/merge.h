@@ -6,8 +6,7 @@
 typedef struct {
     const AdapterFileLayer *layer;
     double strength;
-    float *parts[ADAPTER_PARTS]; // for a DoRA that scales inputs, the last holds each magnitude over its
-                                 // column's length
+    AdapterValues values; // if the layer scales inputs, each magnitude is divided by its column's norm
 } AdapterMerge;
 
 // `weights` are the model's, which fit the file. Close it even after a failure.

@@ -1,6 +1,5 @@
 #include "adapters/files/peft_config.h"
 
-#include "adapters/files/read.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -33,7 +32,7 @@ static bool is_set(const json_t *value) {
 }
 
 // A validator opens one file many times.
-static bool is_first_remark(const char *path) {
+static bool is_first_warning(const char *path) {
     static json_t *paths;
     paths = paths ? paths : json_object();
     return !json_object_get(paths, path) && !json_object_set_new_nocheck(paths, path, json_true());
@@ -63,7 +62,7 @@ static bool check_keys(const JsonFile *file, Error *error) {
         if (is_set(value) && name_position(key, READ_KEYS "|" SETTLED_KEYS) < 0)
             string_append(&unknown, "%s%.80s", unknown ? ", " : "", key);
     }
-    if (unknown && is_first_remark(file->path))
+    if (unknown && is_first_warning(file->path))
         log_warning("%s has settings that are unknown here, and are not applied: %.400s", file->path,
                     unknown);
     free(unknown);
@@ -122,7 +121,7 @@ bool peft_config_open(const TensorFiles *files, const char *path, PeftConfig *co
     const char *text = tensor_files_metadata(files, LORA_CONFIG_METADATA), *label = tensor_files_label(files);
     if (!text && !path) {
         if (tensor_files_mention(files, PEFT_KEY_PREFIX) && !tensor_files_mention(files, "alpha") &&
-            is_first_remark(label))
+            is_first_warning(label))
             log_warning("%s has PEFT's keys, but no " PEFT_CONFIG_FILE
                         " lies beside it, so its alpha is taken to be its rank",
                         label);
@@ -147,14 +146,14 @@ void peft_config_close(PeftConfig *config) {
 bool peft_layer_scale(const PeftConfig *config, const StoredLayer *layer, double *scale, Error *error) {
     const TensorInfo *a = layer->tensors[LORA_A];
     double rank = (double)a->shape[0], alpha = rank;
-    if (layer->tensors[LORA_ALPHA]) {
-        if (!tensor_read_number(layer->tensors[LORA_ALPHA], &alpha, error))
+    if (layer->tensors[ROLE_ALPHA]) {
+        if (!tensor_read_number(layer->tensors[ROLE_ALPHA], &alpha, error))
             return false;
         double stated = config->is_present ? peft_number_for(&config->alpha, layer->peft_name) : alpha;
         // A tensor of 16 bits rounds it.
-        if (fabs(stated - alpha) > fabs(alpha) / 128 && is_first_remark(a->path))
+        if (fabs(stated - alpha) > fabs(alpha) / 128 && is_first_warning(a->path))
             log_warning("%s: %s is %g, and counts in place of the %g in PEFT's config", a->path,
-                        layer->tensors[LORA_ALPHA]->name, alpha, stated);
+                        layer->tensors[ROLE_ALPHA]->name, alpha, stated);
     } else if (config->is_present) {
         double stated_rank = peft_number_for(&config->rank, layer->peft_name);
         if (stated_rank != 0 && stated_rank != rank)

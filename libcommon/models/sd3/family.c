@@ -1,10 +1,12 @@
 #include "models/family.h"
 
+extern const WeightNaming sd3_naming;
+
 const Family sd3_family = {.name = "sd3",
                            .title = "SD3",
                            .builtin = "sd3-medium",
                            .architecture = &sd3_architecture,
-                           .publisher = PUBLISHER_STABILITY,
+                           .naming = &sd3_naming,
                            .classes = {"StableDiffusion3Pipeline", "StableDiffusion3Img2ImgPipeline",
                                        "StableDiffusion3InpaintPipeline", "SD3Transformer2DModel"},
                            .text = {[TEXT_CLIP_L] = {"text_encoder", "tokenizer"},

@@ -54,13 +54,13 @@ bool export_check(const Export *e, bool has_steps_left, Error *error) {
     bool is_kohya = result_layout(m) == LAYOUT_KOHYA;
     if (!train_options_check_format(m->options, error))
         return false;
-    if (m->adapter->settings.is_dora)
+    if (m->adapter->settings.kind->comfy_needs_merge)
         log_note(
-            "ComfyUI needs a DoRA as a merged model: add --save-format single-file, or run `dit-lora merge` "
-            "on the result");
+            "ComfyUI needs a %s as a merged model: add --save-format single-file, or run `dit-lora merge` "
+            "on the result",
+            m->adapter->settings.kind->title);
     for (int i = 0; is_kohya && i < m->adapter->layer_count; i++)
-        if (adapter_warn_of_kohya_layer(model_source_family(m->source)->publisher,
-                                        m->adapter->layers[i].module))
+        if (adapter_warn_of_kohya_layer(model_source_family(m->source), m->adapter->layers[i].module))
             break;
     return true;
 }
@@ -92,7 +92,7 @@ static bool convert_to_single_file(const TrainModel *m, const char *from, const 
     } else if (ok) {
         export = (ModelExport){{m->base.config, tuned}, .metadata = tensor_files_copy_metadata(tuned)};
     }
-    ok = ok && model_export_file(&export, model_source_family(m->source)->publisher, to, error);
+    ok = ok && model_export_file(&export, model_source_family(m->source), to, error);
     json_decref(export.metadata);
     tensor_files_close(tuned);
     adapter_file_close(&adapter);

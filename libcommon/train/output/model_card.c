@@ -85,7 +85,7 @@ static void append_recorded(Card *card, const char *before, const char *key) {
 static void append_diffusers_use(Card *card) {
     const TrainModel *m = card->model;
     const Family *pipeline = model_source_family(m->source);
-    if (pipeline->publisher == PUBLISHER_STABILITY && result_layout(m) == LAYOUT_KOHYA) {
+    if (!pipeline->naming->diffusers_loads_kohya && result_layout(m) == LAYOUT_KOHYA) {
         string_append(&card->text,
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
         return;
@@ -108,8 +108,9 @@ static void append_comfy_use(Card *card) {
     const Adapter *lora = card->model->adapter;
     if (card->single_file)
         append_text(card, "For ComfyUI, put ", card->single_file, " in `models/diffusion_models`.\n\n");
-    else if (lora && lora->settings.is_dora)
-        string_append(&card->text, "ComfyUI needs a DoRA merged into the model: run `dit-lora merge`.\n\n");
+    else if (lora && lora->settings.kind->comfy_needs_merge)
+        string_append(&card->text, "ComfyUI needs a %s merged into the model: run `dit-lora merge`.\n\n",
+                      lora->settings.kind->title);
     else if (lora)
         string_append(&card->text, "For ComfyUI, put `" ADAPTER_FILE_NAME "` in `models/loras`.\n\n");
     else
@@ -168,11 +169,8 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name,
     append_front_matter(&card);
     append_text(&card, "# ", recorded(&card, METADATA_TITLE) ? recorded(&card, METADATA_TITLE) : name,
                 "\n\n");
-    append_text(&card,
-                !m->adapter                    ? "A full fine-tune of "
-                : m->adapter->settings.is_dora ? "A DoRA for "
-                                               : "A LoRA for ",
-                card.base, ".\n");
+    string_append(&card.text, "A %s", m->adapter ? m->adapter->settings.kind->title : "full fine-tune");
+    append_text(&card, m->adapter ? " for " : " of ", card.base, ".\n");
     if (is_published_size && !m->config.variant_is_assumed)
         append_text(&card, "The published model of this kind is under this licence: ",
                     json_string_value(json_object_get(hub, "licence")), ".\n");

@@ -68,8 +68,7 @@ int64_t result_checkpoint_bytes(const TrainModel *m) {
 
 static bool save_adapter(const TrainModel *m, json_t *metadata, StateKind state, const char *path,
                          Error *error) {
-    AdapterFormat format = {result_layout(m), model_source_family(m->source)->publisher, result_type(m),
-                            metadata};
+    AdapterFormat format = {result_layout(m), model_source_family(m->source), result_type(m), metadata};
     return adapter_save(path, m->adapter, m->runtime, state, &format, error);
 }
 

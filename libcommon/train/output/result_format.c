@@ -1,6 +1,7 @@
 #include "train/output/result_format.h"
 
 #include "adapters/files/metadata.h"
+#include "adapters/files/read.h"
 #include "adapters/files/write.h"
 #include "base/memory.h"
 #include "train/output/result_metadata.h"
@@ -75,10 +76,8 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
     const TensorInfo *exact = exact_tensor(s, trained->name);
     if (!exact || exact->count != trained->rows * trained->cols) {
         const AdapterFileLayer *stored = adapter_file_find(&s->file, layer->module);
-        return (stored && stored->rank == layer->rank &&
-                        stored->has_magnitude == s->model->adapter->settings.is_dora
-                    ? adapter_file_read(stored, part, 1, values, part == LORA_A ? layer->inputs : layer->rank,
-                                        error)
+        return (stored && stored->rank == layer->rank && stored->kind == s->model->adapter->settings.kind
+                    ? adapter_file_read(stored, part, 1, values, 0, error)
                     : fail(error, "%s is not of this run's rank and layers; give the run's own options",
                            tensor_files_label(s->file.tensors)));
     }
@@ -91,19 +90,12 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
 
 static bool write_adapter(Source *s, const char *from, const ResultFormat *format, const char *to,
                           Error *error) {
-    const Adapter *adapter = s->model->adapter;
-    AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
-    for (int i = 0; i < adapter->layer_count; i++)
-        shapes[i] =
-            (AdapterShape){adapter->layers[i].module, adapter->layers[i].inputs, adapter->layers[i].outputs,
-                           adapter->layers[i].rank, .has_magnitude = adapter->settings.is_dora};
-    AdapterFormat adapter_format = {format->layout, model_source_family(s->model->source)->publisher,
-                                    format->type, format->metadata};
+    AdapterFormat adapter_format = {format->layout, model_source_family(s->model->source), format->type,
+                                    format->metadata};
     bool ok = adapter_file_open(from, &s->file, error) &&
-              adapter_write(to, &(AdapterContents){shapes, adapter->layer_count, read_part, s},
-                            &adapter_format, error);
+              adapter_write_values(to, s->model->adapter, read_part, s, &adapter_format, error);
     adapter_file_close(&s->file);
-    free(shapes);
+
     return ok;
 }
 

@@ -1,0 +1,123 @@
+#include "adapters/files/file.h"
+
+#include "adapters/targets.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/name_list.h"
+
+#include <math.h>
+
+char *adapter_file_in(const char *folder) {
+    // The pickles are listed so that opening one says what it is.
+    static const char *const names[] = {ADAPTER_FILE_NAME, PEFT_FILE_NAME, "pytorch_lora_weights.bin",
+                                        "adapter_model.bin"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (directory_has(folder, names[i]))
+            return path_join(folder, names[i]);
+    return NULL;
+}
+
+void adapter_file_close(AdapterFile *file) {
+    for (int i = 0; i < file->layer_count; i++)
+        free(file->layers[i].module);
+    free(file->layers);
+    free(file->config_path);
+    free(file->targets);
+    tensor_files_close(file->tensors);
+    *file = (AdapterFile){0};
+}
+
+const AdapterFileLayer *adapter_file_find(const AdapterFile *file, const char *module) {
+    for (int i = 0; i < file->layer_count; i++)
+        if (strcmp(file->layers[i].module, module) == 0)
+            return &file->layers[i];
+    return NULL;
+}
+
+int64_t adapter_file_largest_rank(const AdapterFile *file) {
+    int64_t rank = 0;
+    for (int i = 0; i < file->layer_count; i++)
+        rank = max_i64(rank, file->layers[i].rank);
+    return rank;
+}
+
+static bool covers(const TargetSet *set, const AdapterFile *file) {
+    for (int i = 0; i < file->layer_count; i++)
+        if (!adapter_targets_rank(&(AdapterTargets){set->layers, true, 1}, file->layers[i].module))
+            return false;
+    return true;
+}
+
+const char *adapter_file_covering_target(AdapterFile *file) {
+    for (const Family *const *family = families; *family; family++)
+        for (const TargetSet *set = (*family)->naming->target_sets; set->name; set++)
+            if ((!file->family || file->family == *family) && set->is_default && covers(set, file))
+                return set->name;
+    const char **modules = NEW(const char *, file->layer_count);
+    for (int i = 0; i < file->layer_count; i++)
+        modules[i] = file->layers[i].module;
+    if (!file->targets)
+        file->targets = adapter_targets_text(modules, file->layer_count);
+    free(modules);
+    return file->targets;
+}
+
+bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double strength, float *values,
+                       int64_t stride, Error *error) {
+    const TensorInfo *stored = &layer->parts[part];
+    int64_t rows = part_is_vector(layer->kind->parts[part]) ? 1 : stored->shape[0],
+            stored_cols = stored->count / rows;
+    int64_t cols = part == LORA_B ? layer->rank : stored_cols,
+            first = part == LORA_B ? layer->first_column : 0;
+    stride = stride ? stride : cols;
+    float factor = part == LORA_B ? (float)(layer->scale * strength) : 1;
+    float *read = NEW(float, stored->count);
+    bool ok = tensor_read(stored, 0, stored->count, read, DTYPE_F32, error), finite = true;
+    for (int64_t row = 0; ok && row < rows; row++) {
+        for (int64_t col = 0; col < cols; col++) {
+            values[row * stride + col] = read[row * stored_cols + first + col] * factor;
+            finite = finite && isfinite(values[row * stride + col]);
+        }
+    }
+    free(read);
+    return ok && (finite || fail(error, "%s: %s is not finite; use an earlier save of this adapter",
+                                 stored->path, stored->name));
+}
+
+static bool refuse_misfits(const AdapterFile *file, const NameList *misfits, const char *remedy,
+                           Error *error) {
+    return !misfits->count || fail(error, "%s: %d layers have no place here, or another size (%s); %s",
+                                   tensor_files_label(file->tensors), misfits->count, misfits->text, remedy);
+}
+
+bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const char *remedy, Error *error) {
+    NameList misfits = {0};
+    for (int i = 0; i < file->layer_count; i++) {
+        const AdapterFileLayer *stored = &file->layers[i];
+        const AdapterLayer *layer = adapter_find(adapter, stored->module);
+        if (!layer || stored->rank > layer->rank || stored->inputs != layer->inputs ||
+            stored->outputs != layer->outputs)
+            name_list_add(&misfits, stored->parts[LORA_A].name);
+    }
+    return refuse_misfits(file, &misfits, remedy, error);
+}
+
+int64_t adapter_matrix_columns(const TensorInfo *tensor, const char *module) {
+    bool is_matrix =
+        tensor->rank == 2 || (tensor->rank == 4 && layer_role(module) == LAYER_PATCH_CONVOLUTION);
+    return is_matrix && tensor->count ? tensor->count / tensor->shape[0] : 0;
+}
+
+bool adapter_file_check_weights(const AdapterFile *file, const TensorFiles *weights, Error *error) {
+    NameList misfits = {0};
+    for (int i = 0; i < file->layer_count; i++) {
+        const AdapterFileLayer *stored = &file->layers[i];
+        char *name = string_format("%s.weight", stored->module);
+        const TensorInfo *weight = tensor_files_find(weights, name);
+        if (!weight || adapter_matrix_columns(weight, stored->module) != stored->inputs ||
+            weight->shape[0] != stored->outputs)
+            name_list_add(&misfits, stored->parts[LORA_A].name);
+        free(name);
+    }
+    return refuse_misfits(file, &misfits, REMEDY_OWN_MODEL, error);
+}

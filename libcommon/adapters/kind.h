@@ -1,0 +1,62 @@
+// The kinds of adapter. Each is one file and one row of adapter_kinds[], which says what tensors a layer has,
+// how they start, how the layer is built in a graph, and how it is merged into a weight.
+#pragma once
+
+#include "engine/graph/layers.h"
+
+typedef struct Adapter Adapter;
+typedef struct AdapterLayer AdapterLayer;
+
+// A layer's tensors are its parts, which each kind numbers from 0.
+typedef enum { LORA_A, LORA_B, DORA_MAGNITUDE, ADAPTER_PARTS } AdapterPart;
+
+typedef enum { SIDE_ONE, SIDE_RANK, SIDE_INPUTS, SIDE_OUTPUTS } PartSide;
+typedef enum { ADAPTER_INIT_UNIFORM, ADAPTER_INIT_GAUSSIAN } AdapterInit;
+enum { MAX_KEY_ENDINGS = 4 };
+
+typedef struct {
+    const char *key; // follows the module's name, among the trained tensors and in diffusers' layout
+    const char *endings[MAX_KEY_ENDINGS]; // of the keys that are read, without ".weight"; PEFT's comes first
+    PartSide rows, cols;                  // a part of one row is a vector, and always fp32
+    // A part starts at zero, unless it is drawn on the host, or computed from the weight and the earlier
+    // parts.
+    void (*draw)(const AdapterLayer *layer, uint64_t seed, AdapterInit init, float *values);
+    void (*compute)(const Adapter *adapter, Graph *g, Tensor weight, const Tensor *parts);
+} PartSpec;
+
+// One layer's parts on the host, with the scale folded in.
+typedef struct {
+    int64_t inputs, rank;
+    float *parts[ADAPTER_PARTS];
+} AdapterValues;
+
+typedef struct {
+    const char *name, *title; // "lora", "LoRA"
+    const PartSpec *parts[ADAPTER_PARTS];
+    int part_count;
+    bool comfy_needs_merge; // ComfyUI computes it differently, so it is not written in kohya's layout
+    // Builds the linear layer. `layers` has one for each of its segments, of rank 0 where that is not
+    // adapted.
+    void (*build)(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers);
+    // Changes one row of the base weight in place.
+    void (*merge_row)(const AdapterValues *values, int64_t row, float *weight);
+} AdapterKind;
+
+extern const AdapterKind lora_kind, dora_kind;
+extern const AdapterKind *const adapter_kinds[]; // ends with NULL
+
+// The kind that can hold layers of both, as a DoRA can hold a LoRA. Either may be NULL.
+const AdapterKind *adapter_kind_covering(const AdapterKind *a, const AdapterKind *b);
+
+typedef struct {
+    int64_t rows, cols;
+} PartSize;
+
+static inline PartSize part_size(const PartSpec *part, int64_t inputs, int64_t outputs, int64_t rank) {
+    int64_t sides[] = {[SIDE_ONE] = 1, [SIDE_RANK] = rank, [SIDE_INPUTS] = inputs, [SIDE_OUTPUTS] = outputs};
+    return (PartSize){sides[part->rows], sides[part->cols]};
+}
+
+static inline bool part_is_vector(const PartSpec *part) {
+    return part->rows == SIDE_ONE;
+}
