@@ -5,16 +5,13 @@
 #include "base/system.h"
 #include "engine/budget/budget.h"
 #include "engine/budget/gpu_specs.h"
-#include "engine/budget/headroom.h"
 #include "engine/budget/plan_agreement.h"
 #include "engine/budget/plan_report.h"
 #include "engine/run/executor.h"
 #include "engine/run/shard_gather.h"
 
 #include <assert.h>
-#include <linux/magic.h>
 #include <math.h>
-#include <sys/vfs.h>
 
 struct Runtime {
     RuntimeOptions options;
@@ -25,12 +22,11 @@ struct Runtime {
     Graph **graphs;
     int graph_count;
     RuntimeNeeds needs;
-    char *remedy; // a copy of theirs
+    char *remedy; // a copy of needs.remedy
     Budget budget;
-    Error dissent; // why the ranks came to no common plan; its status is 0 while they have
-
+    Error disagreement; // why the ranks found no common plan; its status is 0 while they agree
     Plan plan;
-    Executor *executor;
+    Executor executor; // zeroed until runtime_start
     Profile profile;
 };
 
@@ -71,7 +67,7 @@ static bool find_device(Runtime *r, Error *error) {
         r->info.ranks = (int)options->gpus;
     if (options->gpus > 1 && r->info.kind == DEVICE_CUDA)
         r->info.driver_bytes += GPU_LINK_BYTES;
-    return r->info.kind != DEVICE_CUDA || headroom_leave(&r->info, error);
+    return r->info.kind != DEVICE_CUDA || budget_leave_headroom(&r->info, error);
 }
 
 bool runtime_open(const RuntimeOptions *options, Runtime **runtime, Error *error) {
@@ -98,7 +94,7 @@ static void release_graphs(Runtime *r) {
 void runtime_close(Runtime *r) {
     if (!r)
         return;
-    executor_close(r->executor);
+    executor_close(&r->executor);
     release_graphs(r);
     free(r->graphs);
     free(r->remedy);
@@ -107,7 +103,7 @@ void runtime_close(Runtime *r) {
 }
 
 void runtime_clear(Runtime *r) {
-    assert(!r->executor);
+    assert(!r->executor.device);
     release_graphs(r);
     r->store = weights_create();
     parameters_set_precision(runtime_parameters(r), r->precision, true, DTYPE_F32);
@@ -137,104 +133,91 @@ Graph *runtime_graph(Runtime *r, const char *component) {
 
 bool runtime_bind(Runtime *r, const char *component, const TensorFiles *files, Error *error) {
     return weights_bind(r->store, component, files, error) &&
-           (!r->executor || storage_load(executor_storage(r->executor), error));
+           (!r->executor.device || storage_load(&r->executor.storage, error));
 }
 
-// The programs do not exist yet when the process is measured. Recomputation and copies at most triple them.
+// The host memory of the programs, which do not exist yet when the process is measured. With recomputation
+// and copies, a node takes at most three instructions.
 static int64_t program_bytes_bound(const Runtime *r) {
     int64_t nodes = 0;
     for (int i = 0; i < r->graph_count; i++)
         nodes += r->graphs[i]->node_count;
-    return nodes * (int64_t)(3 * sizeof(Entry) + sizeof(NodeSurvey));
-}
-
-// A file there would take the very memory that is short.
-static bool is_in_memory(const char *folder) {
-    struct statfs status;
-    return statfs(folder, &status) == 0 && status.f_type == TMPFS_MAGIC;
-}
-
-static const char *spill_folder(const RuntimeNeeds *needs) {
-    const char *chosen = getenv("TMPDIR");
-    if (chosen && chosen[0] && !is_in_memory(chosen))
-        return chosen;
-    return needs->spill_folder ? needs->spill_folder : "/var/tmp";
-}
-
-static bool check_fit(const Runtime *r, Error *error) {
-    return budget_check(&r->budget, &r->plan, r->remedy, error);
+    return nodes * (int64_t)(3 * sizeof(Instruction) + sizeof(OpCost));
 }
 
 static bool needs_agreement(const Runtime *r) {
-    return r->device && r->device->info.ranks > 1 && !r->dissent.status;
+    return r->device && r->device->info.ranks > 1 && !r->disagreement.status;
 }
 
-Candidate runtime_try_plan(Runtime *r, const RuntimeNeeds *needs) {
-    plan_release(&r->plan);
-    r->needs = *needs;
-    free(r->remedy);
-    r->remedy = needs->remedy ? string_copy(needs->remedy) : NULL;
-    r->budget = budget_measure(&(BudgetRequest){
+// Measures the budget and makes a plan for it. Returns whether that fits on every rank.
+static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Plan *plan) {
+    *budget = budget_measure(&(BudgetRequest){
         &r->info, !r->device, r->options.memory_budget, needs->reserved_bytes,
         needs->host_bytes + program_bytes_bound(r) + weights_host_bytes(r->store, r->info.threads),
-        spill_folder(needs)});
+        needs->spill_folder});
     DeviceSpeed speed = device_speed(&r->info);
     if (needs_agreement(r))
-        (void)plan_agree_before(&r->budget, &speed, &r->dissent);
+        (void)plan_agree_before(budget, &speed, &r->disagreement);
     PlanRequest request = {.device = &r->info,
                            .speed = speed,
                            .store = r->store,
                            .graphs = r->graphs,
                            .graph_count = r->graph_count,
-                           .arena_budget = r->budget.limit_bytes - r->budget.outside_bytes,
+                           .arena_budget = budget->limit_bytes - budget->outside_bytes,
                            .recompute = needs->recompute,
                            .stream_all = needs->stream_all};
     memcpy(request.step, needs->step, sizeof request.step);
-    r->plan = plan_create(&request);
+    *plan = plan_create(&request);
     Error ignored;
-    bool fits = check_fit(r, &ignored);
+    bool fits = budget_check(budget, plan, NULL, &ignored);
     if (needs_agreement(r))
-        (void)plan_agree_after(&r->plan, &r->info, &fits, &r->dissent);
-    return (Candidate){fits ? r->plan.step_seconds : INFINITY, r->plan.step_cost.streamed_bytes > 0,
-                       r->plan.step_cost.recomputed_flops > 0, r->plan.arena_bytes};
+        (void)plan_agree_after(plan, &r->info, &fits, &r->disagreement);
+    return fits;
+}
+
+Candidate runtime_try_plan(Runtime *r, const RuntimeNeeds *needs) {
+    Budget budget;
+    Plan plan;
+    bool fits = make_plan(r, needs, &budget, &plan);
+    Candidate result = {fits ? plan.step_seconds : INFINITY, plan.step_cost.streamed_bytes > 0,
+                        plan.step_cost.recomputed_flops > 0, plan.arena_bytes};
+    plan_release(&plan);
+    return result;
 }
 
 bool runtime_plan(Runtime *r, const RuntimeNeeds *needs, Error *error) {
-    bool fits = isfinite(runtime_try_plan(r, needs).seconds);
-    if (r->dissent.status) {
-        *error = r->dissent;
+    plan_release(&r->plan);
+    r->needs = *needs;
+    free(r->remedy);
+    r->remedy = needs->remedy ? string_copy(needs->remedy) : NULL;
+    bool fits = make_plan(r, needs, &r->budget, &r->plan);
+    if (r->disagreement.status) {
+        *error = r->disagreement;
         return false;
     }
     for (int i = 0; fits && i < r->plan.program_count; i++)
-        if (!program_check(&r->plan.programs[i], &r->plan.holdings, error))
+        if (!program_check(&r->plan.programs[i], &r->plan.persistent, error))
             return false;
-    return r->options.plan || check_fit(r, error);
-}
-
-static void warn_of_disk(const Runtime *r) {
-    Footprint use = budget_footprint(&r->budget, &r->plan);
-    if (use.reads_disk)
-        log_warning("the host has %s of memory free, too little to hold the weights that stream, so they "
-                    "come from the disk each time",
-                    format_bytes(r->budget.host_free_bytes).text);
-    if (use.spill_file_bytes)
-        log_warning("%s have no room in memory, so they stream from a temporary file in %s",
-                    format_bytes(use.spill_file_bytes).text, r->budget.request.spill_folder);
+    return r->options.plan || budget_check(&r->budget, &r->plan, r->remedy, error);
 }
 
 bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_t micro_batch, bool json,
                         Error *error) {
-    PlanReport report = {check_fit(r, error),        r->precision,
-                         r->needs.disk_bytes,        .passes = passes,
-                         .micro_batch = micro_batch, .base = weights_precision(r->store)};
+    bool fits = budget_check(&r->budget, &r->plan, r->remedy, error);
+    PlanReport report = {fits,
+                         r->precision,
+                         weights_precision(r->store),
+                         r->needs.disk_bytes,
+                         passes,
+                         .micro_batch = micro_batch};
     if (r->needs.step[0].graph)
         report.cost = r->plan.step_cost;
     else
         cost_add(&report.cost, &plan_program(&r->plan, g)->cost, passes);
     plan_report_print(&report, &r->budget, &r->plan, json);
-    if (report.fits)
-        warn_of_disk(r);
-    return report.fits;
+    if (fits)
+        plan_report_warn_of_disk(&r->budget, &r->plan);
+    return fits;
 }
 
 void runtime_describe(const Runtime *r, const Graph *g) {
@@ -244,35 +227,31 @@ void runtime_describe(const Runtime *r, const Graph *g) {
              format_bytes(budget_footprint(&r->budget, &r->plan).device_bytes).text,
              format_bytes(r->budget.limit_bytes).text, format_bytes(cost->streamed_bytes).text,
              100 * cost->recomputed_flops / cost->flops);
-    warn_of_disk(r);
+    plan_report_warn_of_disk(&r->budget, &r->plan);
 }
 
 bool runtime_start(Runtime *r, Error *error) {
     assert(r->device && r->plan.fits);
     Footprint use = budget_footprint(&r->budget, &r->plan);
-    StorageOptions options = {use.spill_file_bytes ? r->budget.request.spill_folder : NULL, use.reads_disk};
-    return executor_open(r->device, r->store, &r->plan, options, &r->executor, error);
+    StorageOptions options = {use.spill_file_bytes ? r->budget.spill_folder : NULL, use.reads_disk};
+    return executor_open(&r->executor, r->device, r->store, &r->plan, options, error);
 }
 
-static Storage *storage(const Runtime *r) {
-    return executor_storage(r->executor);
-}
-
-static ScratchRange port_range(const Runtime *r, const Graph *g, BufferKind kind, const char *name) {
+static ArenaRange io_range(const Runtime *r, const Graph *g, BufferKind kind, const char *name) {
     int index = graph_find_buffer(g, kind, name);
     const Buffer *buffer = &g->buffers[index];
-    return (ScratchRange){plan_program(&r->plan, g)->port_offsets[index], buffer->type,
-                          buffer->rows * buffer->cols};
+    return (ArenaRange){plan_program(&r->plan, g)->io_offsets[index], buffer->type,
+                        buffer->rows * buffer->cols};
 }
 
 bool runtime_write(Runtime *r, const Graph *g, const char *input, const void *data, DType type,
                    Error *error) {
-    return storage_write(storage(r), port_range(r, g, BUFFER_INPUT, input), data, type, error);
+    return storage_write(&r->executor.storage, io_range(r, g, BUFFER_INPUT, input), data, type, error);
 }
 
 static bool run(Runtime *r, const Graph *g, bool ends_step, Error *error) {
-    Profile *profile = r->options.profile && !g->seldom ? &r->profile : NULL;
-    return executor_run(r->executor, plan_program(&r->plan, g), ends_step, profile, error);
+    Profile *profile = r->options.profile && !g->always_stream ? &r->profile : NULL;
+    return executor_run(&r->executor, plan_program(&r->plan, g), ends_step, profile, error);
 }
 
 bool runtime_run(Runtime *r, const Graph *g, Error *error) {
@@ -285,11 +264,11 @@ bool runtime_run_last(Runtime *r, const Graph *g, Error *error) {
 
 bool runtime_queue_read(Runtime *r, const Graph *g, const char *output, void *data, DType type,
                         Error *error) {
-    return storage_queue_read(storage(r), port_range(r, g, BUFFER_OUTPUT, output), data, type, error);
+    return storage_queue_read(&r->executor.storage, io_range(r, g, BUFFER_OUTPUT, output), data, type, error);
 }
 
 bool runtime_finish_reads(Runtime *r, Error *error) {
-    return storage_finish_reads(storage(r), error);
+    return storage_finish_reads(&r->executor.storage, error);
 }
 
 bool runtime_read(Runtime *r, const Graph *g, const char *output, void *data, DType type, Error *error) {
@@ -301,8 +280,8 @@ static StateRange tensor_range(const Runtime *r, StateKind kind, const TrainedTe
     return (StateRange){kind, runtime_parameters(r)->types[kind], t->first_element, t->rows * t->stride};
 }
 
-static StateRange side_range(const AuxState *side, int64_t first, int64_t count) {
-    return (StateRange){STATE_AUX, side->type, side->first_element + first, count};
+static StateRange aux_range(const AuxState *aux, int64_t first, int64_t count) {
+    return (StateRange){STATE_AUX, aux->type, aux->first_element + first, count};
 }
 
 static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride,
@@ -318,31 +297,31 @@ bool runtime_write_state(Runtime *r, StateKind kind, const TrainedTensor *t, con
     bool ok = true;
     for (StateKind state = kind == STATE_MASTER ? STATE_WORKING : kind; ok && state <= kind; state++)
         ok = !runtime_parameters(r)->used[state] ||
-             storage_write_state(storage(r), tensor_range(r, state, t), padded, DTYPE_F32, error);
+             storage_write_state(&r->executor.storage, tensor_range(r, state, t), padded, DTYPE_F32, error);
     free(padded);
     return ok;
 }
 
 bool runtime_read_state(Runtime *r, StateKind kind, const TrainedTensor *t, float *values, Error *error) {
     float *padded = NEW(float, t->rows * t->stride);
-    bool ok = shard_gather_read(storage(r), tensor_range(r, kind, t), padded, DTYPE_F32, error);
+    bool ok = shard_gather_read(&r->executor.storage, tensor_range(r, kind, t), padded, DTYPE_F32, error);
     copy_rows(values, t->cols, padded, t->stride, t);
     free(padded);
     return ok;
 }
 
-bool runtime_write_aux(Runtime *r, const AuxState *side, int64_t first, int64_t count, const void *data,
+bool runtime_write_aux(Runtime *r, const AuxState *aux, int64_t first, int64_t count, const void *data,
                        Error *error) {
-    return storage_write_state(storage(r), side_range(side, first, count), data, side->type, error);
+    return storage_write_state(&r->executor.storage, aux_range(aux, first, count), data, aux->type, error);
 }
 
-bool runtime_read_aux(Runtime *r, const AuxState *side, int64_t first, int64_t count, void *data,
+bool runtime_read_aux(Runtime *r, const AuxState *aux, int64_t first, int64_t count, void *data,
                       Error *error) {
-    return shard_gather_read(storage(r), side_range(side, first, count), data, side->type, error);
+    return shard_gather_read(&r->executor.storage, aux_range(aux, first, count), data, aux->type, error);
 }
 
 bool runtime_serve_shards(Runtime *r, Error *error) {
-    return shard_gather_serve(storage(r), error);
+    return shard_gather_serve(&r->executor.storage, error);
 }
 
 bool runtime_needs_lockstep(const Runtime *r, const Graph *g) {
@@ -361,11 +340,12 @@ double runtime_peak_flops(const Runtime *r) {
     return device_speed(&r->info).peak_flops;
 }
 
+// On a GPU, the time inside fetches and stores includes waits for the device, so it is not used.
 double runtime_streaming_share(const Runtime *r, int64_t steps, double seconds) {
-    double on_bus = r->info.kind == DEVICE_CUDA ? (double)r->plan.step_cost.streamed_bytes * (double)steps /
-                                                      device_speed(&r->info).bus_bytes
-                                                : 0;
-    return fmax(on_bus, executor_streaming_seconds(r->executor)) / seconds;
+    if (r->info.kind != DEVICE_CUDA)
+        return r->executor.streaming_seconds / seconds;
+    double bytes = (double)r->plan.step_cost.streamed_bytes * (double)steps;
+    return fmax(bytes / device_speed(&r->info).bus_bytes, r->executor.storage.reading_seconds) / seconds;
 }
 
 void runtime_print_profile(const Runtime *r, int64_t steps) {

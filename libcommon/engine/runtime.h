@@ -1,4 +1,5 @@
-// What every tool does with its graphs: choose a device and a precision, plan, then run.
+// The engine's entry point. Every tool does the same with its graphs: choose a device and a precision, plan,
+// then run.
 //
 //     runtime_open(&options, &runtime, error);
 //     Graph *g = runtime_graph(runtime, "vae");             // as many as there are shapes
@@ -26,7 +27,7 @@ typedef struct {
     int64_t gpus;                // --gpus: with --plan, the ranks to plan for; or 0
     bool profile;                // --profile
     bool deterministic;          // --deterministic
-    bool avoids_fp16;            // for the encoders: fp32 takes its place
+    bool avoids_fp16;            // for the encoders: fp32 is used where fp16 would be
     bool joins_ranks;            // the launcher's ranks all run the same plan, and exchange gradients
 } RuntimeOptions;
 
@@ -35,7 +36,7 @@ typedef struct {
     int64_t disk_bytes; // what it will write
     Recompute recompute;
     const char *remedy; // what would need less memory, for when nothing fits; NULL if only more memory helps
-    bool stream_all;    // keep no matrix resident, whatever the budget
+    bool stream_all;    // keep no frozen matrix resident, whatever the budget
     StepPart step[STEP_PARTS]; // as in a PlanRequest
     int64_t reserved_bytes;    // of the device, left to another process
     const char *spill_folder;  // for a temporary file, unless TMPDIR is on a disk; NULL for /var/tmp
@@ -47,16 +48,16 @@ typedef struct Runtime Runtime;
 bool runtime_open(const RuntimeOptions *options, Runtime **runtime, Error *error);
 void runtime_close(Runtime *runtime); // accepts NULL; destroys the graphs
 
-// Forgets every graph, weight and parameter, and the plan. Not once started.
+// Forgets every graph, weight and parameter, and the plan. Not allowed after runtime_start.
 void runtime_clear(Runtime *runtime);
 
-// What --mixed-precision came to on this device: DTYPE_BF16, DTYPE_F16 or DTYPE_F32.
+// What --mixed-precision resolved to on this device: DTYPE_BF16, DTYPE_F16 or DTYPE_F32.
 DType runtime_precision(const Runtime *runtime);
 const DeviceInfo *runtime_device(const Runtime *runtime);
-// They start in the precision, with an fp32 master and gradient.
+// By default the working copy has the runtime's precision, and the master and the gradient are fp32.
 Parameters *runtime_parameters(const Runtime *runtime);
 
-// How the component's frozen linear layers are held, in the graphs that are built from now until
+// Sets the quantization of the component's frozen linear layers, in the graphs that are built from now until
 // runtime_clear. Those that are fp8 in `files`, which may be NULL, stay so.
 void runtime_set_base(Runtime *runtime, const char *component, BasePrecision precision,
                       const TensorFiles *files);
@@ -65,14 +66,16 @@ void runtime_set_base(Runtime *runtime, const char *component, BasePrecision pre
 Graph *runtime_graph(Runtime *runtime, const char *component);
 
 // Finds every weight that the component's graphs name. `files` outlives the runtime. The weights of a
-// component that is never bound are random, for benchmarks. Once started, it loads the weights again.
+// component that is never bound are random, for benchmarks. After runtime_start, this also reloads the
+// weights.
 bool runtime_bind(Runtime *runtime, const char *component, const TensorFiles *files, Error *error);
 
-// Decides what is resident, streamed and recomputed. When nothing fits it fails, saying what is needed;
-// under --plan it succeeds, and runtime_print_plan fails instead.
+// Decides what is resident, offloaded, sharded and recomputed. When nothing fits it fails, saying what is
+// needed; under --plan it succeeds, and runtime_print_plan fails instead.
 bool runtime_plan(Runtime *runtime, const RuntimeNeeds *needs, Error *error);
 
-// The same, only to see how good the plan is.
+// Makes a plan only to rate it, and keeps nothing. Compare the results with speed_choose. Like runtime_plan,
+// every rank must call it.
 Candidate runtime_try_plan(Runtime *runtime, const RuntimeNeeds *needs);
 
 // Prints the plan, as a table or a line of JSON, for a step of `passes` passes on `micro_batch` samples. The
@@ -88,7 +91,7 @@ bool runtime_start(Runtime *runtime, Error *error);
 bool runtime_write(Runtime *runtime, const Graph *g, const char *input, const void *data, DType type,
                    Error *error);
 bool runtime_run(Runtime *runtime, const Graph *g, Error *error);
-// For a step's last pass: among several ranks, it also completes the gradient's sum.
+// For a step's last pass: among several ranks, it also all-reduces the gradient.
 bool runtime_run_last(Runtime *runtime, const Graph *g, Error *error);
 bool runtime_read(Runtime *runtime, const Graph *g, const char *output, void *data, DType type, Error *error);
 // A read that does not wait: other graphs may run after it, and `data` is filled by the time that
@@ -98,15 +101,15 @@ bool runtime_queue_read(Runtime *runtime, const Graph *g, const char *output, vo
 bool runtime_finish_reads(Runtime *runtime, Error *error);
 
 // One trained tensor's part of a state; `values` is dense. Writing the master writes the working copy too,
-// and a state that no graph uses is passed over. Every rank makes the same writes. Only rank 0 reads.
+// and a state that no graph uses is skipped. Every rank makes the same writes. Only rank 0 reads.
 bool runtime_write_state(Runtime *runtime, StateKind kind, const TrainedTensor *tensor, const float *values,
                          Error *error);
 bool runtime_read_state(Runtime *runtime, StateKind kind, const TrainedTensor *tensor, float *values,
                         Error *error);
-// Elements [first, first + count) of a side state, in its own type.
-bool runtime_write_aux(Runtime *runtime, const AuxState *side, int64_t first, int64_t count, const void *data,
+// Elements [first, first + count) of an auxiliary state, in its own type.
+bool runtime_write_aux(Runtime *runtime, const AuxState *aux, int64_t first, int64_t count, const void *data,
                        Error *error);
-bool runtime_read_aux(Runtime *runtime, const AuxState *side, int64_t first, int64_t count, void *data,
+bool runtime_read_aux(Runtime *runtime, const AuxState *aux, int64_t first, int64_t count, void *data,
                       Error *error);
 
 // The other ranks stay in this call, and answer rank 0's reads of their shards, until it makes the call too.
@@ -114,15 +117,16 @@ bool runtime_serve_shards(Runtime *runtime, Error *error);
 // Whether a run of this graph exchanges shards, so that all ranks must run it at the same time.
 bool runtime_needs_lockstep(const Runtime *runtime, const Graph *g);
 
-// Measured, once started: the device memory in use, or on a CPU the process's peak resident size.
+// Measured, after runtime_start: the device memory in use, or on a CPU the process's peak resident size.
 int64_t runtime_peak_bytes(const Runtime *runtime);
-// Of the products and attention that one run of a planned graph needs, without what is recomputed.
+// The FLOPs of the products and attention in one run of a planned graph, without recomputation.
 double runtime_flops(const Runtime *runtime, const Graph *g);
 // The card's published 16-bit peak, in FLOP/s; 0 if it is not known.
 double runtime_peak_flops(const Runtime *runtime);
-// For what share of `seconds`, which `steps` planned steps took, streaming kept the host or the bus busy.
+// Given that `steps` planned steps took `seconds`: the fraction of that time in which streaming kept the host
+// or the bus busy.
 double runtime_streaming_share(const Runtime *runtime, int64_t steps, double seconds);
-// Under --profile, the time by op since the start, for one of `steps` steps.
+// Under --profile, prints the time by op, as the mean of the `steps` steps since the start.
 void runtime_print_profile(const Runtime *runtime, int64_t steps);
-// Says in one line what the plan came to, and warns if it needs the disk.
+// Logs a one-line summary of the plan, and warns if it needs the disk.
 void runtime_describe(const Runtime *runtime, const Graph *g);

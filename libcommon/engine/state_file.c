@@ -80,36 +80,36 @@ static int by_name(const void *left, const void *right) {
     return strcmp(((const AuxState *)left)->name, ((const AuxState *)right)->name);
 }
 
-// The order in which they were declared depends on the plan.
-static AuxState *sorted_sides(const Parameters *p) {
-    AuxState *sides = NEW(AuxState, p->side_count);
-    for (int i = 0; i < p->side_count; i++)
-        sides[i] = p->sides[i];
-    qsort(sides, (size_t)p->side_count, sizeof *sides, by_name);
-    return sides;
+// The order in which they were declared depends on the plan, and the file must not.
+static AuxState *sorted_by_name(const Parameters *p) {
+    AuxState *sorted = NEW(AuxState, p->aux_count);
+    for (int i = 0; i < p->aux_count; i++)
+        sorted[i] = p->aux[i];
+    qsort(sorted, (size_t)p->aux_count, sizeof *sorted, by_name);
+    return sorted;
 }
 
 void aux_states_declare(const Parameters *p, TensorWriter *writer) {
-    AuxState *sides = sorted_sides(p);
-    for (const AuxState *side = sides; side != sides + p->side_count; side++)
-        tensor_writer_declare(writer, side->name, side->type, 2, (int64_t[]){side->rows, side->cols});
-    free(sides);
+    AuxState *sorted = sorted_by_name(p);
+    for (const AuxState *aux = sorted; aux != sorted + p->aux_count; aux++)
+        tensor_writer_declare(writer, aux->name, aux->type, 2, (int64_t[]){aux->rows, aux->cols});
+    free(sorted);
 }
 
 bool aux_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
-    AuxState *sides = sorted_sides(p);
+    AuxState *sorted = sorted_by_name(p);
     float *piece = NEW(float, PIECE_ELEMENTS);
     bool ok = true;
-    for (const AuxState *side = sides; ok && side != sides + p->side_count; side++) {
-        for (int64_t first = 0; ok && first < side->rows * side->cols; first += PIECE_ELEMENTS) {
-            int64_t count = min_i64(PIECE_ELEMENTS, side->rows * side->cols - first);
-            ok = runtime_read_aux(runtime, side, first, count, piece, error) &&
-                 tensor_writer_append(writer, piece, side->type, count, error);
+    for (const AuxState *aux = sorted; ok && aux != sorted + p->aux_count; aux++) {
+        for (int64_t first = 0; ok && first < aux->rows * aux->cols; first += PIECE_ELEMENTS) {
+            int64_t count = min_i64(PIECE_ELEMENTS, aux->rows * aux->cols - first);
+            ok = runtime_read_aux(runtime, aux, first, count, piece, error) &&
+                 tensor_writer_append(writer, piece, aux->type, count, error);
         }
     }
     free(piece);
-    free(sides);
+    free(sorted);
     return ok;
 }
 
@@ -117,19 +117,19 @@ bool aux_states_load(Runtime *runtime, const TensorFiles *files, const char *opt
     const Parameters *p = runtime_parameters(runtime);
     float *piece = NEW(float, PIECE_ELEMENTS);
     bool ok = true;
-    for (const AuxState *side = p->sides; ok && side != p->sides + p->side_count; side++) {
-        const TensorInfo *stored = tensor_files_find(files, side->name);
-        if (!stored && strcmp(side->name, optional) == 0)
+    for (const AuxState *aux = p->aux; ok && aux != p->aux + p->aux_count; aux++) {
+        const TensorInfo *stored = tensor_files_find(files, aux->name);
+        if (!stored && strcmp(aux->name, optional) == 0)
             continue;
-        ok = (stored && stored->has_type && stored->type == side->type &&
-              stored->count == side->rows * side->cols) ||
+        ok = (stored && stored->has_type && stored->type == aux->type &&
+              stored->count == aux->rows * aux->cols) ||
              fail(error,
                   "%s lacks %s, or has it in another size; resume with the settings that it was saved with",
-                  tensor_files_label(files), side->name);
+                  tensor_files_label(files), aux->name);
         for (int64_t first = 0; ok && first < stored->count; first += PIECE_ELEMENTS) {
             int64_t count = min_i64(PIECE_ELEMENTS, stored->count - first);
-            ok = tensor_read(stored, first, count, piece, side->type, error) &&
-                 runtime_write_aux(runtime, side, first, count, piece, error);
+            ok = tensor_read(stored, first, count, piece, aux->type, error) &&
+                 runtime_write_aux(runtime, aux, first, count, piece, error);
         }
     }
     free(piece);

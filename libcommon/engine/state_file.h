@@ -1,5 +1,5 @@
-// States as named tensors of a safetensors file, moved a piece at a time. Declare all of a file's tensors
-// first, then append them in the same order.
+// Saves and loads states as the named tensors of a safetensors file, a piece at a time. Declare all of a
+// file's tensors first, then append them in the same order.
 #pragma once
 
 #include "engine/runtime.h"
@@ -7,7 +7,7 @@
 // Host memory that any of these calls takes.
 #define STATE_FILE_HOST_BYTES ((int64_t)16 << 20)
 
-// One tensor, times `scale`.
+// Appends one tensor, multiplied by `scale`.
 bool state_append_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor, float scale,
                          TensorWriter *writer, Error *error);
 
@@ -17,7 +17,7 @@ bool state_append(Runtime *runtime, StateKind state, TensorWriter *writer, Error
 bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, const char *prefix,
                 Error *error);
 
-// Every side state, under its own name and type.
+// Every auxiliary state, under its own name and type.
 void aux_states_declare(const Parameters *parameters, TensorWriter *writer);
 bool aux_states_append(Runtime *runtime, TensorWriter *writer, Error *error);
 // The one named `optional` stays as it is if the files lack it.

@@ -56,7 +56,7 @@ static Tensor adapted_linear(Model *m, Tensor x, int64_t outputs) {
     return y;
 }
 
-// Its halves come from different producers, and one of them only hands its gradient on.
+// Its halves come from different producers, and one of them only passes its gradient on.
 static Tensor concatenation(Model *m) {
     Tensor whole = graph_tensor(m->g, DTYPE_F32, ROWS, WIDTH);
     graph_gated_add(m->g, tensor_rows(any_value(m), 2, 4), tensor_rows(any_value(m), 6, 4), m->per_sample,
@@ -143,7 +143,7 @@ static Plan plan_model(Model *m, const DeviceInfo *info, int64_t budget, Recompu
                          .exposed = 1};
     Plan plan = plan_create(
         &(PlanRequest){info, speed, m->store, &m->g, 1, .arena_budget = budget, recompute, stream_all});
-    assert_ok(program_check(&plan.programs[0], &plan.holdings, &error));
+    assert_ok(program_check(&plan.programs[0], &plan.persistent, &error));
     return plan;
 }
 
@@ -156,10 +156,10 @@ static float *random_values(uint64_t seed, uint64_t position, int64_t count) {
 
 // Returns the loss, and fills `gradient`.
 static double evaluate(const Model *m, const Plan *plan, const float *parameters, float *gradient) {
-    Executor *executor;
+    Executor executor;
     assert_ok(
-        executor_open(device, m->store, plan, (StorageOptions){.spill_folder = P_tmpdir}, &executor, &error));
-    Storage *storage = executor_storage(executor);
+        executor_open(&executor, device, m->store, plan, (StorageOptions){.spill_folder = P_tmpdir}, &error));
+    Storage *storage = &executor.storage;
     const Program *program = &plan->programs[0];
     const Parameters *p = weights_parameters(m->store);
     for (const Span *span = p->spans; span < p->spans + p->count; span++)
@@ -170,22 +170,22 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
         const Buffer *buffer = &m->g->buffers[i];
         if (buffer->kind != BUFFER_INPUT)
             continue;
-        ScratchRange range = {program->port_offsets[i], DTYPE_F32, buffer->rows * buffer->cols};
+        ArenaRange range = {program->io_offsets[i], DTYPE_F32, buffer->rows * buffer->cols};
         float *values = random_values(m->seed, (uint64_t)i, range.count);
         assert_ok(storage_write(storage, range, values, DTYPE_F32, &error));
         free(values);
     }
     float losses[ROWS - 2];
-    ScratchRange loss = {program->port_offsets[graph_find_buffer(m->g, BUFFER_OUTPUT, "loss")], DTYPE_F32,
-                         COUNT_OF(losses)};
-    assert_ok(executor_run(executor, program, true, NULL, &error) &&
+    ArenaRange loss = {program->io_offsets[graph_find_buffer(m->g, BUFFER_OUTPUT, "loss")], DTYPE_F32,
+                       COUNT_OF(losses)};
+    assert_ok(executor_run(&executor, program, true, NULL, &error) &&
               storage_queue_read(storage, loss, losses, DTYPE_F32, &error) &&
               storage_finish_reads(storage, &error));
     for (const Span *span = p->spans; span < p->spans + p->count; span++)
         assert_ok(storage_read_state(
             storage, (StateRange){STATE_GRADIENT, DTYPE_F32, span->first_element, span->elements},
             gradient + span->first_element, DTYPE_F32, &error));
-    executor_close(executor);
+    executor_close(&executor);
     double sum = 0;
     for (int i = 0; i < COUNT_OF(losses); i++)
         sum += losses[i];
@@ -276,23 +276,23 @@ static void the_checker_finds_each_missing_wait_and_early_reuse(void **state) {
     Plan plan = plan_model(&m, &gpu, UNLIMITED, RECOMPUTE_ALL, true);
     Program *program = &plan.programs[0];
     int waits = 0, moves = 0;
-    for (int n = 0; n < program->entry_count; n++) {
-        Entry *entry = &program->entries[n], sound = *entry;
-        if (entry->waits_for != NO_ENTRY) {
-            entry->waits_for = NO_ENTRY;
-            bool passes = program_check(program, &plan.holdings, &error);
+    for (int n = 0; n < program->count; n++) {
+        Instruction *instr = &program->code[n], original = *instr;
+        if (instr->waits_for != NO_INSTR) {
+            instr->waits_for = NO_INSTR;
+            bool passes = program_check(program, &plan.persistent, &error);
             // A fetch may wait only to keep its place, for memory that has long been free.
-            assert_true(!passes || entry->kind == ENTRY_FETCH);
-            waits += !passes && entry->kind == ENTRY_FETCH;
+            assert_true(!passes || instr->kind == INSTR_FETCH);
+            waits += !passes && instr->kind == INSTR_FETCH;
         }
-        *entry = sound;
-        if (entry->kind == ENTRY_OP && m.g->nodes[entry->node].op.kind == OP_GEMM &&
-            entry->offsets[0] != NOT_IN_SCRATCH) {
-            entry->offsets[OP_MAX_INPUTS] = entry->offsets[0];
-            assert_refused(program_check(program, &plan.holdings, &error), "reuses memory too early");
+        *instr = original;
+        if (instr->kind == INSTR_OP && m.g->nodes[instr->node].op.kind == OP_GEMM &&
+            instr->offsets[0] != NOT_IN_SCRATCH) {
+            instr->offsets[OP_MAX_INPUTS] = instr->offsets[0];
+            assert_refused(program_check(program, &plan.persistent, &error), "reuses memory too early");
             moves++;
         }
-        *entry = sound;
+        *instr = original;
     }
 
     assert_true(waits > 2 && moves > 10);
@@ -303,20 +303,21 @@ static void the_checker_finds_each_missing_wait_and_early_reuse(void **state) {
 static void live_ranges_never_overlap(void **state) {
     (void)state;
     Random random = random_stream(0, RANDOM_BENCHMARK, 0);
-    Lifetime all[300];
+    LiveRange all[300];
     int64_t sum = 0;
     for (int i = 0; i < COUNT_OF(all); i++) {
         int first = (int)random_below(&random, 200);
-        all[i] = (Lifetime){first, first + (int)random_below(&random, 30),
-                            .bytes = 1 + random_below(&random, 8 * GIB)};
+        all[i] = (LiveRange){.begin = first,
+                             .end = first + (int)random_below(&random, 30),
+                             .bytes = 1 + random_below(&random, 8 * GIB)};
         sum += all[i].bytes;
     }
-    int64_t total = place_lifetimes(all, COUNT_OF(all));
+    int64_t total = place_ranges(all, COUNT_OF(all));
     assert_true(total < sum / 4);
-    for (const Lifetime *a = all; a < all + COUNT_OF(all); a++) {
+    for (const LiveRange *a = all; a < all + COUNT_OF(all); a++) {
         assert_true(a->offset % ARENA_ALIGNMENT == 0 && a->offset + a->bytes <= total);
-        for (const Lifetime *b = all; b < a; b++)
-            assert_true(a->last < b->first || b->last < a->first || a->offset + a->bytes <= b->offset ||
+        for (const LiveRange *b = all; b < a; b++)
+            assert_true(a->end < b->begin || b->end < a->begin || a->offset + a->bytes <= b->offset ||
                         b->offset + b->bytes <= a->offset);
     }
 }

@@ -4,8 +4,12 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
+#include "cli/options.h"
 #include "engine/run/spill.h"
 #include "ranks/ranks.h"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 // Code, what libraries allocate for themselves, and a spill file's buffer.
 #define LIBRARY_BYTES (36 * MIB + SPILL_PIECE_BYTES)
@@ -13,8 +17,44 @@
 // The buffers through which ranks exchange data, MPI's included.
 #define RANKS_BYTES (8 * MIB)
 
-// Two runs of one command must make the same plan. So this is coarse, and leaves a few mapped pages to
-// LIBRARY_BYTES: they are code, and how much of it is resident depends on the page cache.
+// Allowances, not measurements. Under WSL2 an allocation never fails: Windows pages a full card to host
+// memory, and users have seen that with 2 GB reported free (microsoft/WSL issues 11050 and 41176).
+static const struct {
+    int64_t bytes;
+    const char *reason;
+} headrooms[] = {
+    [DESKTOP_NONE] = {0, ""},
+    [DESKTOP_DISPLAY] = {GIB, ", since it drives a display"},
+    [DESKTOP_WSL2] = {2 * GIB, ", since under WSL2 a full card is paged to host memory"},
+};
+
+bool budget_leave_headroom(DeviceInfo *gpu, Error *error) {
+    const char *given = getenv("DIT_CUDA_HEADROOM");
+    int64_t bytes = headrooms[gpu->desktop].bytes;
+    // A number that lacks its unit would silently remove the headroom.
+    if (given && *given && (!parse_size(given, &bytes) || (bytes > 0 && bytes < MIB)))
+        return fail_usage(error, "DIT_CUDA_HEADROOM: '%s' is not a size; give one such as 512M, 2G or 0",
+                          given);
+    gpu->headroom_bytes = bytes;
+    gpu->free_bytes = max_i64(gpu->free_bytes - bytes, 0);
+    if (bytes > 0)
+        log_note("leaving %s of the GPU free%s; DIT_CUDA_HEADROOM sets that size", format_bytes(bytes).text,
+                 headrooms[gpu->desktop].reason);
+    return true;
+}
+
+// A file on a tmpfs would take the very memory that is short.
+static const char *spill_folder(const char *fallback) {
+    const char *tmp = getenv("TMPDIR");
+    struct statfs status;
+    if (tmp && tmp[0] && !(statfs(tmp, &status) == 0 && status.f_type == TMPFS_MAGIC))
+        return tmp;
+    return fallback ? fallback : "/var/tmp";
+}
+
+// What the process holds now. Two runs of one command must make the same plan, so this is rounded coarsely.
+// It also omits a small amount of mapped pages, which LIBRARY_BYTES covers: they are code, and how much of
+// that is resident depends on the page cache.
 static int64_t held_bytes(int64_t resident) {
     int64_t mapped = system_mapped_bytes();
     return round_up(mapped <= 12 * MIB ? resident - mapped : resident, 4 * MIB);
@@ -26,7 +66,8 @@ Budget budget_measure(const BudgetRequest *request) {
             available = system_available_bytes() / ranks_place()->local_count;
     // Even an idle system holds a part for itself.
     Budget budget = {*request, .host_free_bytes = resident + available,
-                     .host_idle_bytes = system_total_bytes() / 10 * 9 / ranks_place()->local_count};
+                     .host_idle_bytes = system_total_bytes() / 10 * 9 / ranks_place()->local_count,
+                     .spill_folder = spill_folder(request->spill_folder)};
     budget.process_bytes = held_bytes(resident) + request->caller_bytes + LIBRARY_BYTES +
                            device->threads * THREAD_BYTES + (device->ranks > 1 ? RANKS_BYTES : 0);
     bool gpu = device->kind == DEVICE_CUDA;
@@ -42,10 +83,10 @@ Budget budget_measure(const BudgetRequest *request) {
     return budget;
 }
 
-static int64_t file_weight_bytes(const Plan *plan) {
+static int64_t file_weight_bytes(const PersistentList *list) {
     int64_t bytes = 0;
-    for (int i = 0; i < plan->holdings.count; i++)
-        bytes += plan->holdings.items[i].home == HOME_FILES ? plan->holdings.items[i].bytes : 0;
+    for (int i = 0; i < list->count; i++)
+        bytes += list->items[i].home == HOME_FILES ? list->items[i].bytes : 0;
     return bytes;
 }
 
@@ -61,20 +102,20 @@ Footprint budget_footprint(const Budget *budget, const Plan *plan) {
         }
     }
     // A host's ranks share its page cache.
-    use.reads_disk =
-        !request->is_described && plan->step_cost.file_bytes &&
-        use.host_bytes + file_weight_bytes(plan) / ranks_place()->local_count > budget->host_free_bytes;
+    use.reads_disk = !request->is_described && plan->step_cost.file_bytes &&
+                     use.host_bytes + file_weight_bytes(&plan->persistent) / ranks_place()->local_count >
+                         budget->host_free_bytes;
     return use;
 }
 
-static bool fail_held(const char *place, int64_t free_bytes, int64_t needed, Error *error) {
+static bool fail_busy(const char *place, int64_t free_bytes, int64_t needed, Error *error) {
     return fail_try_again(error,
                           "%s has %s free, and this needs at least %s: other processes hold the rest; "
                           "try again when they have finished",
                           place, format_bytes(free_bytes).text, format_bytes(needed).text);
 }
 
-static bool fail_device(const Budget *budget, int64_t needed, const char *less, Error *error) {
+static bool fail_device(const Budget *budget, int64_t needed, const char *advice, Error *error) {
     const BudgetRequest *request = &budget->request;
     const DeviceInfo *device = request->device;
     bool could_fit = needed <= max_i64(budget->free_bytes, budget->idle_bytes);
@@ -83,33 +124,32 @@ static bool fail_device(const Budget *budget, int64_t needed, const char *less, 
             error,
             "--memory-budget %s is too small: this needs at least %s; give --memory-budget %lldM, or %s",
             format_bytes(request->requested_bytes).text, format_bytes(needed).text,
-            (long long)divide_up(needed, MIB), less);
+            (long long)divide_up(needed, MIB), advice);
     if (needed <= budget->free_bytes)
         return fail(error, "--reserve %s leaves %s, and this needs at least %s; give --reserve %lldM, or %s",
                     format_bytes(request->reserved_bytes).text, format_bytes(budget->limit_bytes).text,
-                    format_bytes(needed).text, (long long)((budget->free_bytes - needed) / MIB), less);
+                    format_bytes(needed).text, (long long)((budget->free_bytes - needed) / MIB), advice);
     if (could_fit)
-        return fail_held(device->name, budget->free_bytes, needed, error);
+        return fail_busy(device->name, budget->free_bytes, needed, error);
     if (device->headroom_bytes && needed <= device->total_bytes)
         return fail(error,
                     "%s has %s free beside its headroom of %s, and this needs at least %s; lower "
                     "DIT_CUDA_HEADROOM, or %s",
                     device->name, format_bytes(budget->free_bytes).text,
-                    format_bytes(device->headroom_bytes).text, format_bytes(needed).text, less);
+                    format_bytes(device->headroom_bytes).text, format_bytes(needed).text, advice);
     return fail(error, "%s has %s of memory free, and this needs at least %s; %s", device->name,
-                format_bytes(budget->free_bytes).text, format_bytes(needed).text, less);
+                format_bytes(budget->free_bytes).text, format_bytes(needed).text, advice);
 }
 
 bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Error *error) {
     Footprint use = budget_footprint(budget, plan);
-    const char *less = remedy ? remedy : "use a device with more memory",
-               *folder = budget->request.spill_folder;
+    const char *advice = remedy ? remedy : "use a device with more memory", *folder = budget->spill_folder;
     if (!plan->fits)
-        return fail_device(budget, use.device_bytes, less, error);
+        return fail_device(budget, use.device_bytes, advice, error);
     if (budget->request.is_described)
         return true;
     if (use.host_bytes > budget->host_free_bytes && use.host_bytes <= budget->host_idle_bytes)
-        return fail_held("the host's memory", budget->host_free_bytes, use.host_bytes, error);
+        return fail_busy("the host's memory", budget->host_free_bytes, use.host_bytes, error);
     if (use.host_bytes > budget->host_free_bytes)
         return fail(error, "the host has %s of memory free, and this needs %s; %s",
                     format_bytes(budget->host_free_bytes).text, format_bytes(use.host_bytes).text,
@@ -120,5 +160,5 @@ bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Er
     return disk_bytes < 0 || use.spill_file_bytes <= disk_bytes ||
            fail(error,
                 "%s have no room in memory, and %s has %s free for them; name a larger disk in TMPDIR, or %s",
-                format_bytes(use.spill_file_bytes).text, folder, format_bytes(disk_bytes).text, less);
+                format_bytes(use.spill_file_bytes).text, folder, format_bytes(disk_bytes).text, advice);
 }

@@ -1,39 +1,45 @@
-// What --memory-budget allows, and what a plan comes to once all that is not in the arena is counted.
+// The memory budget: how much a plan may use on this machine or a described card, what a plan uses once
+// everything outside the arena is counted, and the error for one that does not fit.
 #pragma once
 
 #include "engine/plan/plan.h"
 
+// Keeps a part of a GPU's memory free for the desktop that shares it, or as much as DIT_CUDA_HEADROOM says:
+// moves it from free_bytes to headroom_bytes, and logs that.
+bool budget_leave_headroom(DeviceInfo *gpu, Error *error);
+
 typedef struct {
     const DeviceInfo *device;
-    bool is_described;       // by --gpu, so this host's memory and disk say nothing
-    int64_t requested_bytes; // --memory-budget, or 0
-    int64_t reserved_bytes;  // left to another process
-    int64_t caller_bytes;    // host memory that is still to be allocated
-    const char *spill_folder;
+    bool is_described;        // the card comes from --gpu, so this host's memory and disk are not checked
+    int64_t requested_bytes;  // --memory-budget, or 0
+    int64_t reserved_bytes;   // left to another process
+    int64_t caller_bytes;     // host memory that is still to be allocated
+    const char *spill_folder; // for a spill file, unless TMPDIR is on a disk; NULL for /var/tmp
 } BudgetRequest;
 
 typedef struct {
     BudgetRequest request;
     int64_t free_bytes;    // of the device; on a CPU, this process's share of the host
-    int64_t limit_bytes;   // that less the reserve, or what was requested if that is less
-    int64_t outside_bytes; // what counts against the limit besides the arena
-    int64_t process_bytes; // host memory besides the arena, the pinned rings and the spill
+    int64_t limit_bytes;   // free_bytes less the reserve, or what was requested if that is less
+    int64_t outside_bytes; // what counts against the limit besides the arena: the driver, or a CPU's process
+    int64_t process_bytes; // host memory besides the arena, the pinned rings and the spill area
     int64_t host_free_bytes;
     int64_t idle_bytes, host_idle_bytes; // what would be free if no other process held any
+    const char *spill_folder;            // where a spill file would go
 } Budget;
 
-// Looks at the process and the machine.
+// Measures the process and the machine.
 Budget budget_measure(const BudgetRequest *request);
 
-// A plan's whole use of each.
+// All the memory and temporary disk that a plan uses.
 typedef struct {
     int64_t device_bytes, host_bytes;
-    int64_t spill_file_bytes; // 0 unless the spill is a file
-    bool reads_disk;          // the streamed weights cannot all stay in the page cache
+    int64_t spill_file_bytes; // 0 unless the spill area is a file
+    bool reads_disk;          // the streamed weights do not all fit in the page cache
 } Footprint;
 
 Footprint budget_footprint(const Budget *budget, const Plan *plan);
 
-// Fails with what is needed and the remedy, unless the plan fits; with "try again" if it would once other
-// processes have ended. `remedy` may be NULL.
+// Unless the plan fits, fails with what it needs and the remedy, which may be NULL. The status is "try again"
+// if it would fit once other processes have ended.
 bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Error *error);

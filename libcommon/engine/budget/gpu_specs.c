@@ -9,14 +9,14 @@
 #include <string.h>
 
 #define CARDS_PATH "configs/gpus.json"
-// The context, and what cuBLAS and cuDNN allocate for themselves.
+// The CUDA context, and what cuBLAS and cuDNN allocate for themselves.
 #define DRIVER_BYTES GIB
 
 static double card_number(const json_t *card, const char *key) {
     return json_number_value(json_object_get(card, key));
 }
 
-static void name_known_cards(json_t *cards, const char *unknown, Error *error) {
+static bool fail_unknown_card(json_t *cards, const char *unknown, Error *error) {
     error_set(error, STATUS_USAGE,
               "--gpu %s is not a described card; take one of these, with --memory-budget if yours has less:",
               unknown);
@@ -25,6 +25,7 @@ static void name_known_cards(json_t *cards, const char *unknown, Error *error) {
     json_object_foreach(cards, name, card) {
         error_set(error, STATUS_USAGE, "%s %s", error->message, name);
     }
+    return false;
 }
 
 bool card_describe(const char *name, DeviceInfo *info, Error *error) {
@@ -32,7 +33,7 @@ bool card_describe(const char *name, DeviceInfo *info, Error *error) {
     if (!embedded_json_load(CARDS_PATH, &cards, error))
         return false;
     const json_t *card = json_object_get(cards.root, name);
-    bool known = card != NULL;
+    bool known = card || fail_unknown_card(cards.root, name, error);
     if (known) {
         int capability = (int)card_number(card, "compute_capability");
         int64_t bytes = (int64_t)card_number(card, "memory_mib") * MIB;
@@ -44,16 +45,14 @@ bool card_describe(const char *name, DeviceInfo *info, Error *error) {
                              .free_bytes = bytes,
                              .driver_bytes = DRIVER_BYTES};
         snprintf(info->name, sizeof info->name, "%s", name);
-    } else {
-        name_known_cards(cards.root, name, error);
     }
     json_file_close(&cards);
     return known;
 }
 
 // More ranks than this are taken to span hosts, on a network of 100 Gb/s.
-enum { MOST_GPUS_A_HOST = 8 };
-static const double NETWORK_BYTES = 10e9;
+enum { MAX_GPUS_PER_HOST = 8 };
+static const double NETWORK_BYTES_PER_S = 10e9;
 
 // A size or a socket may follow the name, as in "A100 80GB PCIe" and "A100-SXM4-40GB". A word, such as "Ti"
 // or "Laptop", makes it another card.
@@ -71,7 +70,7 @@ static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool i
     return (DeviceSpeed){.flops = 0.6 * peak,
                          .memory_bytes = 0.8e9 * card_number(card, "memory_gb_per_s"),
                          .bus_bytes = bus,
-                         .link_bytes = info->ranks > MOST_GPUS_A_HOST ? fmin(bus, NETWORK_BYTES) : bus,
+                         .link_bytes = info->ranks > MAX_GPUS_PER_HOST ? fmin(bus, NETWORK_BYTES_PER_S) : bus,
                          .file_bytes = fmin(bus, 10e9),
                          .launch_seconds = 4e-6,
                          .exposed = 0.25,
@@ -79,7 +78,7 @@ static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool i
 }
 
 DeviceSpeed device_speed(const DeviceInfo *info) {
-    // Cores with AVX2, and a solid-state disk.
+    // For a CPU, it assumes cores with AVX2 and a solid-state disk.
     DeviceSpeed speed = {.flops = 60e9 * (double)max_i64(info->threads, 1),
                          .memory_bytes = 10e9,
                          .bus_bytes = 1e9,
@@ -95,7 +94,7 @@ DeviceSpeed device_speed(const DeviceInfo *info) {
     const char *name;
     const json_t *card;
     json_object_foreach(cards.root, name, card) {
-        // By name first, then by architecture, then by memory.
+        // The nearest card: by name first, then by architecture, then by memory.
         bool is_same = is_this_card(card, name, info);
         int64_t distance =
             !is_same * GIB +

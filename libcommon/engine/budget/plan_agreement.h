@@ -1,4 +1,5 @@
-// How ranks that work together come to one plan. Every rank makes both calls for each plan that it tries.
+// Makes the ranks of one run arrive at the same plan: they agree on its inputs, then compare the results.
+// Every rank makes both calls for each plan that it tries.
 #pragma once
 
 #include "engine/budget/budget.h"

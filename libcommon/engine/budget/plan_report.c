@@ -75,3 +75,14 @@ void plan_report_print(const PlanReport *report, const Budget *budget, const Pla
     else
         print_table(report, budget, plan, &use);
 }
+
+void plan_report_warn_of_disk(const Budget *budget, const Plan *plan) {
+    Footprint use = budget_footprint(budget, plan);
+    if (use.reads_disk)
+        log_warning("the host has %s of memory free, too little to hold the weights that stream, so they "
+                    "come from the disk each time",
+                    format_bytes(budget->host_free_bytes).text);
+    if (use.spill_file_bytes)
+        log_warning("%s have no room in memory, so they stream from a temporary file in %s",
+                    format_bytes(use.spill_file_bytes).text, budget->spill_folder);
+}

@@ -1,17 +1,20 @@
-// What --plan prints.
+// Tells the user about a plan: the output of --plan, and warnings.
 #pragma once
 
 #include "engine/budget/budget.h"
 
-// Of a step that runs `passes` passes of `micro_batch` samples.
+// What the report needs besides the plan, for a step that runs `passes` passes of `micro_batch` samples.
 typedef struct {
     bool fits;
     DType precision;
-    int64_t disk_bytes; // besides a spill file
-    Cost cost;
-    int64_t passes, micro_batch;
     BasePrecision base;
+    int64_t disk_bytes; // besides a spill file
+    int64_t passes, micro_batch;
+    Cost cost;
 } PlanReport;
 
 // As a table, or as a line of JSON.
 void plan_report_print(const PlanReport *report, const Budget *budget, const Plan *plan, bool json);
+
+// Warns if the plan streams from the disk, for lack of host memory.
+void plan_report_warn_of_disk(const Budget *budget, const Plan *plan);

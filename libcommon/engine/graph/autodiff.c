@@ -1,4 +1,4 @@
-// The backward pass is more graph: each op's rule appends ordinary ops.
+// Reverse-mode automatic differentiation. Each op's gradient rule appends ordinary ops to the same graph.
 #include "base/memory.h"
 #include "engine/graph/gradient_map.h"
 #include "engine/graph/graph_internal.h"
@@ -10,34 +10,35 @@ typedef struct {
     Graph *g;
     GradientMap *map;
     Tensor loss_scale;
-    bool *trained; // for each forward buffer: whether it depends on a parameter
+    bool *requires_grad; // for each forward buffer: whether it depends on a parameter
 } Backward;
 
-static bool is_trained(const Backward *b, Tensor t) {
-    return b->trained[t.buffer];
+static bool requires_grad(const Backward *b, Tensor t) {
+    return b->requires_grad[t.buffer];
 }
 
-// Adds an op that can only overwrite its outputs, which are the gradients of `of`.
+// Adds an op whose outputs contribute to the gradients of `of`. The op can only overwrite, so where a
+// gradient exists already it writes a temporary, which is then added.
 static void contribute(Backward *b, Op op, const Tensor *of, int count) {
-    Tensor sums[OP_MAX_OUTPUTS] = {0};
+    Tensor totals[OP_MAX_OUTPUTS] = {0};
     for (int i = 0; i < count; i++) {
         bool accumulate;
         op.out[i] = gradient_target(b->map, of[i], &accumulate);
         if (accumulate) {
-            sums[i] = op.out[i];
+            totals[i] = op.out[i];
             op.out[i] = graph_tensor(b->g, tensor_type(b->g, of[i]), of[i].rows, of[i].cols);
         }
     }
     graph_add_op(b->g, &op);
     for (int i = 0; i < count; i++)
-        if (sums[i].buffer)
-            graph_gated_add(b->g, sums[i], op.out[i], NO_TENSOR, sums[i]);
+        if (totals[i].buffer)
+            graph_gated_add(b->g, totals[i], op.out[i], NO_TENSOR, totals[i]);
 }
 
-// Contributes alpha * left right to t, or its transpose when t is stored transposed.
+// Adds alpha * left right to t's gradient, or its transpose when t is stored transposed.
 static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor left, Tensor right,
                                GemmParams params) {
-    if (!is_trained(b, t))
+    if (!requires_grad(b, t))
         return;
     Tensor at = gradient_target(b->map, t, &params.accumulate);
     if (transposed) {
@@ -48,22 +49,22 @@ static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor le
     }
 }
 
-// Contributes x * factor to a per-sample operand, summed over each sample's tokens.
+// Adds x * factor, summed over each sample's tokens, to the gradient of the per-sample operand t.
 static void contribute_sum(Backward *b, Tensor t, Tensor x, Tensor factor) {
-    if (!is_trained(b, t))
+    if (!requires_grad(b, t))
         return;
     Op sum = {OP_COLUMN_SUM, .in = {x, factor}};
     sum.out[0] = gradient_target(b->map, t, &sum.params.accumulate);
     graph_add_op(b->g, &sum);
 }
 
-// A product's inputs share a type, though its output may be wider.
+// Converts dy to the type of the product's inputs, since its output may be wider.
 static Tensor as_operand(Graph *g, const Op *product, Tensor dy) {
     DType type = tensor_type(g, product->in[0]);
     return tensor_type(g, dy) == type ? dy : graph_copy(g, dy, graph_tensor(g, type, dy.rows, dy.cols));
 }
 
-// With `accumulate`, dy stays in place for the op that wrote the output before.
+// dy is left as it is: with `accumulate`, the earlier op that wrote the same output needs it too.
 static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
     GemmParams p = op->params.gemm;
     contribute_sum(b, op->in[2], dy, NO_TENSOR);
@@ -74,7 +75,7 @@ static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
                        (GemmParams){.transpose_a = !p.transpose_a, .alpha = p.alpha});
 }
 
-// The weights and the bias are frozen. An int8 product rounds dy by itself, from any type.
+// The weights and the bias are frozen. An int8 product quantizes dy itself, so it takes any type.
 static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
     Op product = {
         op->kind, op->params,
@@ -87,14 +88,14 @@ static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
 static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
     contribute_sum(b, op->in[2], dy, op->in[1]);
     contribute_sum(b, op->in[3], dy, NO_TENSOR);
-    if (is_trained(b, op->in[1]) && !op->in[0].buffer && !op->in[2].buffer) {
+    if (requires_grad(b, op->in[1]) && !op->in[0].buffer && !op->in[2].buffer) {
         gradient_hand_over(b->map, op->in[1], dy);
-    } else if (is_trained(b, op->in[1])) {
+    } else if (requires_grad(b, op->in[1])) {
         bool accumulate;
         Tensor at = gradient_target(b->map, op->in[1], &accumulate);
         graph_gated_add(b->g, accumulate ? at : NO_TENSOR, dy, op->in[2], at);
     }
-    if (is_trained(b, op->in[0]))
+    if (requires_grad(b, op->in[0]))
         gradient_hand_over(b->map, op->in[0], dy);
 }
 
@@ -107,7 +108,7 @@ static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
     contribute(b, (Op){OP_DROPOUT, op->params, .in = {dy, op->in[1]}}, op->in, 1);
 }
 
-// The op's x, with neither scale nor shift.
+// The norm's output without its scale and shift.
 static Tensor normalised(Graph *g, const Op *op) {
     Tensor zeros = graph_tensor(g, DTYPE_F32, 1, op->in[0].cols);
     graph_add_op(g, &(Op){OP_ZERO, .out = {zeros}});
@@ -119,10 +120,10 @@ static Tensor normalised(Graph *g, const Op *op) {
 }
 
 static void norm_rule(Backward *b, const Op *op, Tensor dy) {
-    if (is_trained(b, op->in[1]))
+    if (requires_grad(b, op->in[1]))
         contribute_sum(b, op->in[1], dy, normalised(b->g, op));
     contribute_sum(b, op->in[2], dy, NO_TENSOR);
-    if (!is_trained(b, op->in[0]))
+    if (!requires_grad(b, op->in[0]))
         return;
     bool accumulate;
     Tensor at = gradient_target(b->map, op->in[0], &accumulate);
@@ -132,7 +133,7 @@ static void norm_rule(Backward *b, const Op *op, Tensor dy) {
 
 static void qk_rope_rule(Backward *b, const Op *op, Tensor dy) {
     const Tensor *in = op->in;
-    if (is_trained(b, in[1]))
+    if (requires_grad(b, in[1]))
         contribute(b, (Op){OP_QK_WEIGHT_BACKWARD, op->params, .in = {in[0], in[3], dy}}, in + 1, 2);
     contribute(b, (Op){OP_QK_ROPE_BACKWARD, op->params, .in = {in[0], in[1], in[2], in[3], dy}}, in, 1);
 }
@@ -161,13 +162,13 @@ static const struct {
     [OP_SQUARED_ERROR] = {NULL, 1}, // the root: see graph_backward
 };
 
-static bool reads_trained(const Backward *b, const Op *op) {
+static bool any_input_requires_grad(const Backward *b, const Op *op) {
     // DoRA takes its norm as a constant.
     if (op->kind == OP_DORA_NORM)
         return false;
     bool any = false;
     for (int i = 0; i < OP_MAX_INPUTS; i++) {
-        if (is_trained(b, op->in[i])) {
+        if (requires_grad(b, op->in[i])) {
             assert(i < rules[op->kind].inputs && "this input has no gradient rule");
             any = true;
         }
@@ -178,7 +179,7 @@ static bool reads_trained(const Backward *b, const Op *op) {
 static void differentiate(Backward *b, int node, Tensor loss) {
     Graph *g = b->g;
     Op op = g->nodes[node].op;
-    if (!reads_trained(b, &op))
+    if (!any_input_requires_grad(b, &op))
         return;
     g->current_block = g->nodes[node].block;
     if (op.out[0].buffer == loss.buffer) {
@@ -193,6 +194,7 @@ static void differentiate(Backward *b, int node, Tensor loss) {
     Tensor dy = gradient_find(b->map, op.out[0]);
     if (!dy.buffer)
         return;
+    // The forward op saves its log-sum-exp only if a backward op needs it.
     if (op.kind == OP_ATTENTION) {
         AttentionParams p = op.params.attention;
         op.out[1] = graph_tensor(g, DTYPE_F32, p.batch * p.heads, dy.rows / p.batch);
@@ -205,25 +207,25 @@ static void differentiate(Backward *b, int node, Tensor loss) {
 void graph_backward(Graph *g, Tensor loss, Tensor scale) {
     Backward b = {g, gradient_map_create(g), scale, NEW(bool, g->buffer_count)};
     for (int i = 1; i < g->buffer_count; i++)
-        b.trained[i] = g->buffers[i].kind == BUFFER_STATE;
+        b.requires_grad[i] = g->buffers[i].kind == BUFFER_STATE;
     int forward_count = g->node_count;
     for (int i = 0; i < forward_count; i++)
-        if (reads_trained(&b, &g->nodes[i].op))
-            b.trained[g->nodes[i].op.out[0].buffer] = true;
+        if (any_input_requires_grad(&b, &g->nodes[i].op))
+            b.requires_grad[g->nodes[i].op.out[0].buffer] = true;
 
-    g->building_backward = true;
-    for (int i = forward_count - 1; i >= 0; i -= 1 + g->nodes[i].yields_to) {
-        for (int earlier = 1; earlier <= g->nodes[i].yields_to; earlier++)
+    g->has_backward = true;
+    for (int i = forward_count - 1; i >= 0; i -= 1 + g->nodes[i].backward_after) {
+        for (int earlier = 1; earlier <= g->nodes[i].backward_after; earlier++)
             differentiate(&b, i - earlier, loss);
         differentiate(&b, i, loss);
     }
     g->current_block = 0;
     gradient_map_destroy(b.map);
-    free(b.trained);
+    free(b.requires_grad);
 }
 
-// For each parameter. One that gets no gradient waits for the graph's last node.
-static int *last_needs(Graph *g) {
+// For each parameter: the last backward node that uses it, or the graph's last node if none does.
+static int *last_uses(Graph *g) {
     const Parameters *p = graph_parameters(g);
     int *last = NEW(int, p->count);
     for (int i = 0; i < p->count; i++)
@@ -239,7 +241,7 @@ static int *last_needs(Graph *g) {
 }
 
 void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context) {
-    int *last = last_needs(g), count = g->node_count;
+    int *last = last_uses(g), count = g->node_count;
     Node *nodes = g->nodes;
     g->nodes = NULL;
     g->node_count = 0;

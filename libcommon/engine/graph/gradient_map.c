@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     Piece *pieces; // disjoint
     int count;
-    Tensor home; // a buffer of the forward one's shape, made on demand
+    Tensor storage; // where new pieces go: a buffer of the forward one's shape, made on demand
 } Pieces;
 
 struct GradientMap {
@@ -40,7 +40,7 @@ static int64_t shared_elements(Tensor a, Tensor b) {
     return rows > 0 && cols > 0 ? rows * cols : 0;
 }
 
-// Where t's gradient would be, if the piece's layout went on over all of t.
+// Where t's gradient would be, if the piece extended over all of t.
 static Tensor locate(const Piece *piece, Tensor t) {
     return (Tensor){piece->at.buffer, piece->at.row + t.row - piece->of.row,
                     piece->at.col + t.col - piece->of.col, t.rows, t.cols};
@@ -105,9 +105,9 @@ Tensor gradient_target(GradientMap *map, Tensor t, bool *accumulate) {
 
     *accumulate = false;
     Pieces *list = &map->of_buffer[t.buffer];
-    if (!list->home.buffer)
-        list->home = new_like(map->g, t.buffer);
-    at = same_place_in(list->home, t);
+    if (!list->storage.buffer)
+        list->storage = new_like(map->g, t.buffer);
+    at = same_place_in(list->storage, t);
     APPEND(list->pieces, list->count, (Piece){t, at});
     return at;
 }

@@ -1,5 +1,5 @@
-// Where the gradient of each part of each forward buffer lies, while the backward pass is being built.
-// Readers of different slices contribute separately, and a residual connection hands its gradient on
+// Autodiff's bookkeeping: where the gradient of each part of each forward buffer lies.
+// Readers of different slices contribute separately, and a residual connection passes its gradient on
 // without a copy, so a buffer's gradient is a set of rectangles that may lie in several buffers.
 #pragma once
 
@@ -17,5 +17,5 @@ Tensor gradient_find(GradientMap *map, Tensor t);
 // Where the next contribution to t goes: it is added there if *accumulate, and written otherwise.
 Tensor gradient_target(GradientMap *map, Tensor t, bool *accumulate);
 
-// Contributes `gradient` to t, taking over its memory if it can. Nothing may read `gradient` afterwards.
+// Adds `gradient` to t's gradient, reusing its memory if it can. Nothing may read `gradient` afterwards.
 void gradient_hand_over(GradientMap *map, Tensor t, Tensor gradient);

@@ -4,15 +4,10 @@
 
 #include <assert.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 Graph *graph_create(WeightStore *store, const char *component, DType type) {
     Graph *g = NEW(Graph, 1);
-    *g = (Graph){.store = store,
-                 .component = string_format("%s", component),
-                 .type = type,
-                 .current_owner = EVERY_RANK};
-    g->scope = NEW(char, 1);
+    *g = (Graph){store, string_copy(component), string_copy(""), type, .current_owner = EVERY_RANK};
     graph_add_buffer(g, (Buffer){0});
     return g;
 }
@@ -74,32 +69,30 @@ Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols) {
     return graph_add_buffer(g, (Buffer){.kind = BUFFER_SCRATCH, .type = type, .rows = rows, .cols = cols});
 }
 
-static void expose(Graph *g, Tensor t, BufferKind kind, const char *name) {
+static void make_io(Graph *g, Tensor t, BufferKind kind, const char *name) {
     Buffer *buffer = &g->buffers[t.buffer];
     assert(buffer->kind == BUFFER_SCRATCH && t.rows == buffer->rows && t.cols == buffer->cols);
     buffer->kind = kind;
-    buffer->name = string_format("%s", name);
+    buffer->name = string_copy(name);
 }
 
 Tensor graph_input(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
     Tensor t = graph_tensor(g, type, rows, cols);
-    expose(g, t, BUFFER_INPUT, name);
+    make_io(g, t, BUFFER_INPUT, name);
     return t;
 }
 
 void graph_output(Graph *g, const char *name, Tensor t) {
-    expose(g, t, BUFFER_OUTPUT, name);
+    make_io(g, t, BUFFER_OUTPUT, name);
 }
 
 void graph_scope(Graph *g, const char *format, ...) {
-    // Through a copy, because an argument may be the old scope.
-    char scope[256];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(scope, sizeof scope, format, arguments);
+    char *scope = string_vformat(format, arguments);
     va_end(arguments);
-    free(g->scope);
-    g->scope = string_format("%s", scope);
+    free(g->scope); // only now, because an argument may be the old scope
+    g->scope = scope;
 }
 
 const char *graph_scope_name(const Graph *g) {
@@ -109,7 +102,7 @@ const char *graph_scope_name(const Graph *g) {
 static Weight describe_weight(const Graph *g, const Segment *segments, int count, const char *suffix,
                               WeightLayout layout, DType type, int64_t cols) {
     assert(count <= WEIGHT_MAX_PARTS);
-    Weight weight = {.component = string_format("%s", g->component),
+    Weight weight = {.component = string_copy(g->component),
                      .layout = layout,
                      .type = type,
                      .cols = layout == LAYOUT_VECTOR ? 1 : cols,
@@ -129,7 +122,7 @@ static Tensor frozen_weight(Graph *g, int handle) {
                                         is_vector ? w->rows : w->cols, .weight = handle});
 }
 
-// All parameters have the graph's type, so one that an op takes in another is read through a copy.
+// All parameters have the graph's type, so an op that needs another type reads a converted copy.
 static Tensor trained_weight(Graph *g, int handle, DType type) {
     const Weight *w = weights_get(g->store, handle);
     bool is_vector = w->layout == LAYOUT_VECTOR;
@@ -167,8 +160,8 @@ Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t
     return frozen_weight(g, weights_declare_linear(g->store, weight, g->current_block != 0));
 }
 
-Tensor graph_weight_view(Graph *g, Tensor codes, WeightView view) {
-    return frozen_weight(g, weights_declare_view(g->store, g->buffers[codes.buffer].weight, view));
+Tensor graph_weight_view(Graph *g, Tensor quantized, WeightView view) {
+    return frozen_weight(g, weights_declare_view(g->store, g->buffers[quantized.buffer].weight, view));
 }
 
 void graph_train_weights(Graph *g) {
@@ -194,19 +187,19 @@ static Tensor state_buffer(Graph *g, StateKind kind, DType type, int64_t first, 
 }
 
 Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols) {
-    return state_buffer(g, STATE_WORKING, g->type, parameters_place(graph_parameters(g), key, rows * cols),
+    return state_buffer(g, STATE_WORKING, g->type, parameters_declare(graph_parameters(g), key, rows * cols),
                         rows, cols);
 }
 
 Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length) {
     Parameters *p = graph_parameters(g);
-    return state_buffer(g, p->master, p->types[p->master], parameters_place(p, key, length), 1, length);
+    return state_buffer(g, p->master, p->types[p->master], parameters_declare(p, key, length), 1, length);
 }
 
 int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector) {
     const Buffer *buffer = &g->buffers[slice.buffer];
     assert(buffer->kind == BUFFER_STATE && (slice.rows == 1 || !is_vector));
-    TrainedTensor tensor = {.name = string_format("%s", name),
+    TrainedTensor tensor = {.name = (char *)name,
                             .first_element = buffer->first_element + slice.row * buffer->cols + slice.col,
                             .rows = slice.rows,
                             .cols = slice.cols,
@@ -222,13 +215,13 @@ Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor 
 }
 
 Tensor graph_aux_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
-    const AuxState *side = parameters_add_aux(graph_parameters(g), name, type, rows, cols);
-    return state_buffer(g, STATE_AUX, type, side->first_element, rows, cols);
+    const AuxState *aux = parameters_add_aux(graph_parameters(g), name, type, rows, cols);
+    return state_buffer(g, STATE_AUX, type, aux->first_element, rows, cols);
 }
 
 void graph_add_op(Graph *g, const Op *op) {
     APPEND(g->nodes, g->node_count,
-           (Node){*op, g->current_block, g->building_backward, .owner = g->current_owner});
+           (Node){*op, g->current_block, g->has_backward, .owner = g->current_owner});
 }
 
 int graph_op_count(const Graph *g) {
@@ -249,7 +242,7 @@ void graph_set_owner(Graph *g, int rank) {
 }
 
 void graph_set_always_stream(Graph *g) {
-    g->seldom = true;
+    g->always_stream = true;
 }
 
 void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter) {

@@ -1,5 +1,6 @@
-// A static graph of ops for one shape. A model is a function that builds one; nothing is computed, read or
-// allocated on a device here, so building cannot fail. Wrong shapes are bugs, and are asserted.
+// A static graph of ops, for one shape of its inputs. A model is a function that builds one; nothing is
+// computed, read or allocated on a device here, so building cannot fail. Wrong shapes are bugs, and are
+// asserted.
 //
 //     Graph *g = graph_create(store, "text_encoder", DTYPE_BF16);
 //     Tensor x = graph_input(g, "x", DTYPE_BF16, tokens, width);
@@ -28,7 +29,7 @@ void graph_destroy(Graph *g); // accepts NULL
 DType graph_type(const Graph *g);
 // For values that may pass fp16's largest, 65,504: fp32 in an fp16 graph, and otherwise the graph's type.
 DType graph_wide_type(const Graph *g);
-// Makes that the type of an empty graph, for a model that fp16 does not suit.
+// Makes an empty fp16 graph fp32, for a model that overflows in fp16.
 void graph_avoid_fp16(Graph *g);
 DType tensor_type(const Graph *g, Tensor t);
 
@@ -45,7 +46,7 @@ void graph_output(Graph *g, const char *name, Tensor t);
 void graph_scope(Graph *g, const char *format, ...) __attribute__((format(printf, 2, 3)));
 const char *graph_scope_name(const Graph *g);
 
-// Named rows of a joined weight.
+// One layer's rows in a weight that joins several layers, such as q, k and v.
 typedef struct {
     const char *name;
     int64_t rows;
@@ -54,17 +55,19 @@ typedef struct {
 // A frozen weight, converted to `type` when it is fetched. The file's tensor is [rows, cols], perhaps with
 // leading dimensions of 1 or its columns in several; or [cols] when rows is 1.
 Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
-// A layer's weight: the tensors NAME + suffix of all segments, as the layout describes.
+// A layer's weight, frozen unless graph_train_weights was called: the tensors NAME + suffix of all segments,
+// as the layout describes.
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols);
-// A linear layer's matrix. One of uint8 holds codes, and only graph_times_weight multiplies with it.
+// A linear layer's matrix. If its type is uint8 it is quantized, and only graph_times_weight can multiply
+// with it.
 Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs);
-// Another view of the whole matrix that those codes belong to.
-Tensor graph_weight_view(Graph *g, Tensor codes, WeightView view);
+// Another view of the whole matrix that a quantized weight, or a slice of one, belongs to.
+Tensor graph_weight_view(Graph *g, Tensor quantized, WeightView view);
 
 // From now on, layers' weights are parameters that start from their files' values.
 void graph_train_weights(Graph *g);
-// A weight or parameter of another graph of the same store.
+// Makes a weight or parameter of another graph of the same store usable in this one.
 Tensor graph_borrow(Graph *g, const Graph *from, Tensor t);
 
 Parameters *graph_parameters(Graph *g);
@@ -77,7 +80,8 @@ Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length);
 // a file it is a vector if `is_vector`, else [rows, cols].
 int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector);
 
-// For optimizers, once every parameter is declared: one trained tensor's part of a state; a side state.
+// For optimizers, once every parameter is declared: one trained tensor's part of a state, and an auxiliary
+// state.
 Tensor graph_state_of(Graph *g, StateKind kind, DType type, const TrainedTensor *tensor);
 Tensor graph_aux_state(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
 
@@ -89,11 +93,12 @@ typedef struct {
 void graph_add_op(Graph *g, const Op *op);
 int graph_op_count(const Graph *g);
 
-// The ops between these calls are a block, which the planner may recompute instead of keeping its insides.
+// The ops between these calls are a block, the unit of activation checkpointing: the planner may recompute
+// its activations instead of keeping them.
 void graph_begin_block(Graph *g);
 void graph_end_block(Graph *g);
 
-// Marks a graph that runs seldom: the weights that only it reads are streamed, whatever the budget.
+// For a graph that runs rarely: the weights that only it reads are never resident, whatever the budget.
 void graph_set_always_stream(Graph *g);
 
 // A linear layer that is being built: y = x weight^T + bias.
@@ -104,7 +109,7 @@ typedef struct {
     Tensor x, weight, y;
 } Linear;
 
-// Lets an adapter build, in its own way, each linear layer from now on.
+// From now on the hook builds each linear layer, so that an adapter can add its own ops.
 typedef void (*LinearHook)(void *adapter, Graph *g, const Linear *linear);
 void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter);
 
@@ -115,12 +120,12 @@ void graph_backward(Graph *g, Tensor loss, Tensor scale);
 
 enum { EVERY_RANK = -1 };
 
-// The ops that follow are this rank's alone, until the next call. What they write of a state is kept by that
-// rank alone, but for the working copy, which it sends to the others. A tensor that they write parts of is
-// summed over the ranks before an op of EVERY_RANK reads it.
+// For sharded optimizers: only this rank runs the ops that follow, until the next call. The parts of states
+// that they write are sharded to it, except the working copy, which it broadcasts. An activation that they
+// write parts of is summed over the ranks before an op of EVERY_RANK reads it.
 void graph_set_owner(Graph *g, int rank);
 
-// Calls `add_ops` once for each parameter of a graph that has its backward pass. What it adds goes just after
-// the last op that needs the parameter.
+// For updating parameters during the backward pass. Call it after graph_backward: it calls `add_ops` once for
+// each parameter, and inserts those ops just after the last one that uses the parameter or its gradient.
 typedef void (*ParameterHook)(void *context, int parameter);
 void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context);

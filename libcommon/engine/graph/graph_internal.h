@@ -1,27 +1,28 @@
-// The inside of a graph, for the rest of the engine.
+// A graph's buffers and nodes, for the rest of the engine. Code outside the engine uses graph.h.
 #pragma once
 
 #include "engine/graph/graph.h"
 
 typedef enum { BUFFER_SCRATCH, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_WEIGHT, BUFFER_STATE } BufferKind;
 
-// A dense matrix.
+// A dense matrix. Tensors are rectangles of it.
 typedef struct {
     BufferKind kind;
     DType type;
     int64_t rows, cols;
-    char *name;      // of an input or output
-    int weight;      // the store's handle
-    StateKind state; // with the next: where in which state it lies
-    int64_t first_element;
+    char *name;            // of an input or output
+    int weight;            // the store's handle
+    StateKind state;       // of a BUFFER_STATE
+    int64_t first_element; // within that state
 } Buffer;
 
+// An op, and its place in the graph.
 typedef struct {
     Op op;
     int block; // from 1; 0 outside the blocks
     bool backward;
-    int owner;     // the rank that runs it, or EVERY_RANK
-    int yields_to; // this many nodes before it are differentiated first
+    int owner;          // the rank that runs it, or EVERY_RANK
+    int backward_after; // this many nodes just before it are differentiated before it, not after
 } Node;
 
 struct Graph {
@@ -33,7 +34,8 @@ struct Graph {
     Node *nodes; // in running order, the backward ones last
     int node_count;
     int block_count, current_block, current_owner;
-    bool building_backward, seldom, trains_weights;
+    bool has_backward; // from the start of graph_backward on; new nodes are then backward ones
+    bool always_stream, trains_weights;
     LinearHook linear_hook;
     void *adapter;
 };
@@ -47,7 +49,7 @@ static inline int64_t buffer_bytes(const Buffer *buffer) {
     return buffer->rows * buffer->cols * dtype_bytes(buffer->type);
 }
 
-// Inputs and outputs under one index, inputs first.
+// Operands are an op's inputs and outputs under one index, inputs first.
 enum { OP_MAX_OPERANDS = OP_MAX_INPUTS + OP_MAX_OUTPUTS };
 
 static inline Tensor op_operand(const Op *op, int index) {

@@ -36,11 +36,11 @@ static Tensor times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, bool 
     if (!is_quantized(g, weight))
         return graph_gemm(g, x, weight, bias,
                           (GemmParams){.transpose_b = true, .accumulate = accumulate, .alpha = 1}, into);
-    const Weight *coded = weights_get(g->store, g->buffers[weight.buffer].weight);
-    assert(x.cols == coded->inputs);
+    const Weight *w = weights_get(g->store, g->buffers[weight.buffer].weight);
+    assert(x.cols == w->inputs);
     Op op = {
-        OP_QUANTIZED_GEMM, {.quantized = {coded->format, .accumulate = accumulate}}, .in = {x, weight, bias}};
-    if (coded->format == QUANT_ROTATED) {
+        OP_QUANTIZED_GEMM, {.quantized = {w->format, .accumulate = accumulate}}, .in = {x, weight, bias}};
+    if (w->format == QUANT_ROTATED) {
         op.kind = OP_INT8_GEMM;
         op.in[3] = graph_weight_view(g, weight, VIEW_COLUMN_SCALES);
     }
@@ -81,7 +81,7 @@ void graph_plain_linear(Graph *g, const Linear *linear) {
 void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op) {
     Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
     times_weight(g, linear->x, linear->weight, bias, true, linear->y);
-    g->nodes[g->node_count - 1].yields_to = g->node_count - 1 - first_op;
+    g->nodes[g->node_count - 1].backward_after = g->node_count - 1 - first_op;
 }
 
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type) {

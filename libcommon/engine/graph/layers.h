@@ -16,15 +16,17 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into);
 
-// For hooks: the layer as it is built without one; and its bias, or NO_TENSOR.
+// For a LinearHook: builds the layer as it would be without the hook; and returns its bias, or NO_TENSOR.
 void graph_plain_linear(Graph *g, const Linear *linear);
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
-// Adds that layer to what the ops from number `first_op` on have written to y, and likewise adds its gradient
-// to theirs. A large product hides the read that adding takes; a thin one would be as slow again.
+// Accumulates the plain layer onto what the adapter's ops, from number `first_op` on, have written to y. The
+// backward pass keeps that order. The adapter goes first because re-reading y is free in a large GEMM, but
+// doubles a thin one's time.
 void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op);
-// These two take whole segments of a Linear's weight, coded or not: x weight^T + bias?; and a matrix whose
-// rows are as long as the weight's.
+// x weight^T + bias, where `weight` is whole segments of a Linear's weight, quantized or not. `bias` may be
+// NO_TENSOR.
 Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into);
+// A matrix with the same row L2 norms as such a weight, for DoRA.
 Tensor graph_same_row_norms(Graph *g, Tensor weight);
 
 // x + gate * y, in x's type. `gate` is per-sample, or NO_TENSOR.

@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+// Plans this close to the fastest count as equally fast.
+#define SPEED_TOLERANCE 1.02
+
 void cost_add(Cost *sum, const Cost *part, int64_t times) {
     sum->flops += part->flops * (double)times;
     sum->recomputed_flops += part->recomputed_flops * (double)times;
@@ -14,16 +17,12 @@ void cost_add(Cost *sum, const Cost *part, int64_t times) {
     sum->exchanged_bytes += part->exchanged_bytes * times;
 }
 
-static double computing_seconds(const DeviceSpeed *speed, const Cost *cost) {
-    // A product hides most of its traffic behind its arithmetic.
+double cost_seconds(const Cost *cost, const DeviceSpeed *speed) {
+    // A product hides most of its memory traffic behind its arithmetic.
     double bytes =
         (double)(cost->elementwise_bytes + cost->adapter_bytes) + 0.25 * (double)cost->product_bytes;
-    return (cost->flops + cost->recomputed_flops) / speed->flops + bytes / speed->memory_bytes +
-           (double)cost->launches * speed->launch_seconds;
-}
-
-double speed_seconds(const DeviceSpeed *speed, const Cost *cost) {
-    double computing = computing_seconds(speed, cost);
+    double computing = (cost->flops + cost->recomputed_flops) / speed->flops + bytes / speed->memory_bytes +
+                       (double)cost->launches * speed->launch_seconds;
     double copying = (double)(cost->streamed_bytes - cost->file_bytes) / speed->bus_bytes +
                      (double)cost->exchanged_bytes / speed->link_bytes +
                      (double)cost->file_bytes / speed->file_bytes;

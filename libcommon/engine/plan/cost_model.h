@@ -1,46 +1,44 @@
-// A rough model of time. It only ranks plans, and no figure from it is a measurement.
+// The cost model: counts of work and traffic, and a rough estimate of the time that they take. It only ranks
+// plans, and no figure from it is a measurement.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-// What one run does, on one rank.
+// The work of an op, a program or a step, on one rank.
 typedef struct {
-    double flops, recomputed_flops; // of products and attention
-    int64_t elementwise_bytes;      // moved by all other ops
-    int64_t adapter_bytes;          // by an adapter's own products
-    int64_t product_bytes;          // by the other products
+    double flops, recomputed_flops; // of matrix products and attention
+    int64_t elementwise_bytes;      // memory traffic of all other ops
+    int64_t adapter_bytes;          // memory traffic of an adapter's own products
+    int64_t product_bytes;          // memory traffic of the other products
     int64_t launches;
-    int64_t streamed_bytes;  // to and from the host
-    int64_t file_bytes;      // the part of those that comes from the model's files
+    int64_t streamed_bytes;  // copied to and from the host
+    int64_t file_bytes;      // the part of those that is read from the model's files
     int64_t exchanged_bytes; // given to collectives
 } Cost;
 
 void cost_add(Cost *sum, const Cost *part, int64_t times);
 
-// Rates are a second.
+// FLOPs and bytes are per second.
 typedef struct {
     double flops, memory_bytes;
-    double bus_bytes;  // between the device and the spill
+    double bus_bytes;  // between the device and the spill area
     double link_bytes; // between ranks
     double file_bytes; // from the model's files
     double launch_seconds;
-    double exposed;    // the share of the shorter of computing and copying that the longer does not hide
+    double exposed;    // 0 if copying and computing overlap perfectly, 1 if their times add up
     double peak_flops; // the card's published 16-bit peak, or 0 if it is not known
 } DeviceSpeed;
 
-double speed_seconds(const DeviceSpeed *speed, const Cost *cost);
+double cost_seconds(const Cost *cost, const DeviceSpeed *speed);
 
-// Plans this close to the fastest count as equally fast.
-#define SPEED_TOLERANCE 1.02
-
-// A way to run a step.
+// The summary by which plans are compared.
 typedef struct {
     double seconds; // infinite if it does not fit
     bool streams, recomputes_products;
     int64_t bytes;
 } Candidate;
 
-// Among those that are as fast as the fastest: one that streams nothing, then one that recomputes no product,
-// then the smallest. If none fits, the smallest.
+// Returns the index of the best. Among those within 2% of the fastest, it prefers one that streams nothing,
+// then one that recomputes no product, then the smallest. If none fits, it takes the smallest.
 int speed_choose(const Candidate *candidates, int count);

@@ -4,206 +4,198 @@
 
 #include <assert.h>
 
-// Uses this close together share one copy.
+// Uses of a persistent tensor at most this many ops apart share one copy.
 enum { NEAR_OPS = 8 };
-// How far copies run ahead of the ops.
-enum { COPIES_AHEAD = 3 };
-#define BYTES_AHEAD (384 * MIB)
+// How far prefetching runs ahead of the ops.
+enum { PREFETCH_COPIES = 3 };
+#define PREFETCH_BYTES (384 * MIB)
 
 typedef struct {
-    const Survey *survey;
+    const OpCosts *costs;
     const Schedule *schedule;
-    const Holdings *holdings;
-    Trace trace;
-    int *visits; // for each holding: its latest stay
+    const PersistentList *persistent;
+    Liveness live;
+    int *latest; // for each persistent tensor: its latest range
     int now;
-} Tracer;
+} Analysis;
 
-static int begin_stay(Tracer *t, Stay stay, int64_t bytes) {
-    Trace *trace = &t->trace;
-    int count = trace->count;
-    stay.first_use = stay.last_use = t->now;
-    APPEND(trace->stays, count, stay);
-    APPEND(trace->lifetimes, trace->count, (Lifetime){.bytes = bytes});
-    return count - 1;
+static int begin_range(Analysis *a, int buffer, int persistent, int64_t bytes) {
+    APPEND(a->live.ranges, a->live.count,
+           (LiveRange){buffer, persistent, bytes, .first_use = a->now, .last_use = a->now});
+    return a->live.count - 1;
 }
 
-static Stay *stay_at(const Tracer *t, int number) {
-    assert(t->trace.stays && number >= 0 && "a buffer is read before it is written");
-    return &t->trace.stays[number];
+static LiveRange *range_at(const Analysis *a, int index) {
+    assert(a->live.ranges && index >= 0 && "a buffer is read before it is written");
+    return &a->live.ranges[index];
 }
 
-static int begin_activation(Tracer *t, int buffer) {
-    return t->trace.ports[buffer] = begin_stay(t, (Stay){buffer, .holding = NO_HOLDING},
-                                               buffer_bytes(&t->survey->graph->buffers[buffer]));
+static int begin_activation(Analysis *a, int buffer) {
+    return a->live.last_range[buffer] =
+               begin_range(a, buffer, NOT_PERSISTENT, buffer_bytes(&a->costs->graph->buffers[buffer]));
 }
 
-static int use_activation(Tracer *t, int buffer, bool is_fresh, bool in_backward) {
-    Trace *trace = &t->trace;
-    int before = trace->ports[buffer], stay = is_fresh ? begin_activation(t, buffer) : before;
-    if (!is_fresh && in_backward && t->schedule->leaves_device[buffer] && !stay_at(t, stay)->is_fetched) {
-        stay = begin_activation(t, buffer);
-        trace->stays[before].is_stored = trace->stays[stay].is_fetched = true;
-        trace->stays[before].spill_offset = trace->stays[stay].spill_offset = trace->spill_bytes;
-        trace->spill_bytes += round_up(trace->lifetimes[stay].bytes, ARENA_ALIGNMENT);
+// An offloaded activation has two ranges: the forward pass stores it, and the backward pass fetches it.
+static int use_activation(Analysis *a, int buffer, bool in_backward) {
+    int before = a->live.last_range[buffer];
+    if (!in_backward || !a->schedule->is_offloaded[buffer] || range_at(a, before)->is_fetched)
+        return before;
+    int after = begin_activation(a, buffer);
+    LiveRange *stored = range_at(a, before), *fetched = range_at(a, after);
+    stored->is_stored = fetched->is_fetched = true;
+    stored->spill_offset = fetched->spill_offset = a->live.spill_bytes;
+    a->live.spill_bytes += round_up(fetched->bytes, ARENA_ALIGNMENT);
+    return after;
+}
+
+static int use_persistent(Analysis *a, int index, const Node *node, int phase, bool writes) {
+    const PersistentTensor *tensor = &a->persistent->items[index];
+    bool on_every_rank = node->owner == EVERY_RANK;
+    bool needs_scratch = tensor->home != HOME_DEVICE || (on_every_rank && tensor->is_sharded);
+    bool updates_replicas = !on_every_rank && !tensor->is_sharded && tensor->owner != EVERY_RANK;
+    if (!needs_scratch && !updates_replicas)
+        return NO_RANGE;
+    LiveRange *range = a->latest[index] == NO_RANGE ? NULL : range_at(a, a->latest[index]);
+    if (!range || !(tensor->home == HOME_NONE || (phase && phase == range->phase) ||
+                    a->now - range->last_use <= NEAR_OPS)) {
+        a->latest[index] = begin_range(a, 0, index, needs_scratch ? tensor->bytes : 0);
+        range = range_at(a, a->latest[index]);
+        range->on_every_rank = on_every_rank;
     }
-    return stay;
+    range->phase = phase;
+    range->is_written |= writes;
+    return a->latest[index];
 }
 
-static int use_holding(Tracer *t, int number, const Node *node, int phase, bool writes) {
-    const Holding *holding = &t->holdings->items[number];
-    bool is_shared = node->owner == EVERY_RANK;
-    bool needs_room = holding->home != HOME_DEVICE || (is_shared && holding->is_sharded);
-    bool updates_copies = !is_shared && !holding->is_sharded && holding->owner != EVERY_RANK;
-    if (!needs_room && !updates_copies)
-        return NO_STAY;
-    int *visit = &t->visits[number];
-    const Stay *latest = *visit == NO_STAY ? NULL : stay_at(t, *visit);
-    if (!latest || !(holding->home == HOME_NONE || (phase && phase == latest->phase) ||
-                     t->now - latest->last_use <= NEAR_OPS))
-        *visit = begin_stay(t, (Stay){0, number, .is_shared = is_shared}, needs_room ? holding->bytes : 0);
-    t->trace.stays[*visit].phase = phase;
-    t->trace.stays[*visit].is_written |= writes;
-    return *visit;
-}
-
-static void trace_op(Tracer *t) {
-    ScheduledNode step = t->schedule->order[t->now];
-    const Node *node = &t->survey->graph->nodes[step.node];
-    const NodeSurvey *survey = &t->survey->nodes[step.node];
+static void visit_op(Analysis *a) {
+    ScheduledNode step = a->schedule->order[a->now];
+    const Node *node = &a->costs->graph->nodes[step.node];
+    OpCost op = a->costs->nodes[step.node];
     bool in_backward = node->backward || step.recomputed;
-    int phase = node->block ? 2 * node->block + in_backward : 0, *stays = t->trace.operands[t->now];
+    int phase = node->block ? 2 * node->block + in_backward : 0, *ranges = a->live.operands[a->now];
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
-        int buffer = op_operand(&node->op, i).buffer, holding = t->survey->holdings[buffer];
-        bool writes = i >= OP_MAX_INPUTS, is_fresh = writes && step.fresh_outputs >> (i - OP_MAX_INPUTS) & 1;
-        stays[i] = !buffer                 ? NO_STAY
-                   : holding == NO_HOLDING ? use_activation(t, buffer, is_fresh, in_backward)
-                                           : use_holding(t, holding, node, phase, writes);
-        if (stays[i] != NO_STAY)
-            stay_at(t, stays[i])->last_use = t->now;
+        int buffer = op_operand(&node->op, i).buffer, index = a->costs->persistent_of[buffer];
+        bool writes = i >= OP_MAX_INPUTS, defines = writes && step.defines >> (i - OP_MAX_INPUTS) & 1;
+        ranges[i] = !buffer                   ? NO_RANGE
+                    : index != NOT_PERSISTENT ? use_persistent(a, index, node, phase, writes)
+                    : defines                 ? begin_activation(a, buffer)
+                                              : use_activation(a, buffer, in_backward);
+        if (ranges[i] != NO_RANGE)
+            range_at(a, ranges[i])->last_use = a->now;
     }
-    stays[WORKSPACE_OPERAND] = survey->workspace_bytes
-                                   ? begin_stay(t, (Stay){.holding = NO_HOLDING}, survey->workspace_bytes)
-                                   : NO_STAY;
-
-    Cost cost = survey->cost;
+    ranges[WORKSPACE_OPERAND] =
+        op.workspace_bytes ? begin_range(a, 0, NOT_PERSISTENT, op.workspace_bytes) : NO_RANGE;
     if (step.recomputed) {
-        cost.recomputed_flops = cost.flops;
-        cost.flops = 0;
+        op.cost.recomputed_flops = op.cost.flops;
+        op.cost.flops = 0;
     }
-    cost_add(&t->trace.cost, &cost, 1);
+    cost_add(&a->live.cost, &op.cost, 1);
 }
 
-static void choose_moves(Stay *stay, const Holding *holding) {
-    bool is_gradient = holding->state == STATE_GRADIENT, is_remote = stay->is_shared && holding->is_sharded;
-    stay->is_fetched = holding->home == HOME_FILES || holding->home == HOME_SPILL;
-    stay->is_received = is_remote && !is_gradient;
-    stay->is_cleared = holding->home == HOME_NONE || (is_remote && is_gradient);
-    stay->is_summed = is_remote && is_gradient;
-    stay->is_sent = stay->is_written && !stay->is_shared && !holding->is_sharded;
-    stay->is_stored = stay->is_written && holding->home == HOME_SPILL;
+// Before all ranks use a sharded weight, its owner broadcasts it. A sharded gradient starts at zero on the
+// other ranks, and is reduced to its owner afterwards.
+static void choose_copies(LiveRange *range, const PersistentTensor *tensor) {
+    bool is_gradient = tensor->state == STATE_GRADIENT,
+         is_remote = range->on_every_rank && tensor->is_sharded;
+    range->is_fetched = tensor->home == HOME_FILES || tensor->home == HOME_SPILL;
+    range->is_received = is_remote && !is_gradient;
+    range->is_reduced = is_remote && is_gradient;
+    range->is_zeroed = tensor->home == HOME_NONE || range->is_reduced;
+    range->is_sent = range->is_written && !range->on_every_rank && !tensor->is_sharded;
+    range->is_stored = range->is_written && tensor->home == HOME_SPILL;
 }
 
-static void count_moves(Tracer *t, const Stay *stay, const Holding *holding, int64_t bytes) {
-    Cost *cost = &t->trace.cost;
-    bool is_here = !holding || holding_is_kept_by(holding, 0);
-    cost->streamed_bytes += is_here ? (stay->is_fetched + stay->is_stored) * bytes : 0;
-    cost->file_bytes += holding && holding->home == HOME_FILES ? bytes : 0;
-    cost->exchanged_bytes += (stay->is_received + stay->is_summed + stay->is_sent) * bytes;
-    if (holding && stay->is_cleared && (holding->home == HOME_NONE || !is_here)) {
+// As rank 0 sees them, like the ops' costs. `tensor` is NULL for what is not persistent.
+static void add_copy_costs(Cost *cost, const LiveRange *range, const PersistentTensor *tensor) {
+    int64_t bytes = tensor ? tensor->bytes : range->bytes;
+    bool is_here = !tensor || rank_keeps(0, tensor);
+    cost->streamed_bytes += is_here ? (range->is_fetched + range->is_stored) * bytes : 0;
+    cost->file_bytes += tensor && tensor->home == HOME_FILES ? bytes : 0;
+    cost->exchanged_bytes += (range->is_received + range->is_reduced + range->is_sent) * bytes;
+    if (tensor && range->is_zeroed && (tensor->home == HOME_NONE || !is_here)) {
         cost->elementwise_bytes += bytes;
         cost->launches++;
     }
 }
 
-// A copy may start once the reader of an earlier one is under way.
-static void start_early(Trace *trace) {
-    int *arrivals = NEW(int, trace->count), count = 0;
-    for (int i = 0; i < trace->count; i++) {
-        if (!stay_arrives(&trace->stays[i]))
+// Prefetching: a range that is copied in begins just after the first use of the one that is PREFETCH_COPIES
+// copies, or PREFETCH_BYTES, before it.
+static void begin_early(Liveness *live) {
+    const LiveRange **copied = NEW(const LiveRange *, live->count);
+    for (int i = 0, count = 0; i < live->count; i++) {
+        LiveRange *range = &live->ranges[i];
+        if (!is_copied_in(range))
             continue;
         int earlier = count - 1;
-        int64_t bytes = trace->lifetimes[i].bytes;
-        for (; earlier >= 0 && count - earlier < COPIES_AHEAD; earlier--) {
-            bytes += trace->lifetimes[arrivals[earlier]].bytes;
-            if (bytes > BYTES_AHEAD)
+        for (int64_t bytes = range->bytes; earlier >= 0 && count - earlier < PREFETCH_COPIES; earlier--) {
+            bytes += copied[earlier]->bytes;
+            if (bytes > PREFETCH_BYTES)
                 break;
         }
-        int start = earlier < 0 ? 0 : trace->stays[arrivals[earlier]].first_use + 1;
-        trace->lifetimes[i].first = (int)min_i64(start, trace->stays[i].first_use);
-        arrivals[count++] = i;
+        range->begin = earlier < 0 ? 0 : (int)min_i64(copied[earlier]->first_use + 1, range->first_use);
+        copied[count++] = range;
     }
-    free(arrivals);
+    free(copied);
 }
 
-// What leaves has until the next thing is ready to, but it is gone before it comes back.
-static void end_late(Tracer *t) {
-    Trace *trace = &t->trace;
-    int end = t->schedule->count, buffers = t->survey->graph->buffer_count;
-    int *next_departure = NEW(int, end + 1), *next_arrival = NEW(int, buffers + t->holdings->count);
-    for (const Stay *stay = trace->stays; stay < trace->stays + trace->count; stay++)
-        if (stay_departs(stay))
-            next_departure[stay->last_use] = stay->last_use;
-    for (int time = next_departure[end] = end - 1; time >= 0; time--)
-        next_departure[time] = next_departure[time] ? time : next_departure[time + 1];
-    for (int i = trace->count - 1; i >= 0; i--) {
-        const Stay *stay = &trace->stays[i];
-        int *comes_back = &next_arrival[stay->buffer ? stay->buffer : buffers + stay->holding];
-        if (stay_departs(stay))
-            trace->lifetimes[i].last =
-                (int)min_i64(next_departure[stay->last_use + 1], *comes_back ? *comes_back - 1 : end);
-        if (stay->buffer || stay->holding != NO_HOLDING)
-            *comes_back = stay->first_use;
+// So that its copy overlaps with ops, a range that is copied out keeps its memory until the next such range
+// is ready to be copied. It always ends before the same data is needed again.
+static void end_late(Analysis *a) {
+    Liveness *live = &a->live;
+    int end = a->schedule->count, buffers = a->costs->graph->buffer_count;
+    int *next_copy_out = NEW(int, end + 1), *next_uses = NEW(int, buffers + a->persistent->count);
+    for (const LiveRange *range = live->ranges; range < live->ranges + live->count; range++)
+        if (is_copied_out(range))
+            next_copy_out[range->last_use] = range->last_use;
+    for (int time = next_copy_out[end] = end - 1; time >= 0; time--)
+        next_copy_out[time] = next_copy_out[time] ? time : next_copy_out[time + 1];
+    for (int i = live->count - 1; i >= 0; i--) {
+        LiveRange *range = &live->ranges[i];
+        int *next_use = &next_uses[range->buffer ? range->buffer : buffers + range->persistent];
+        if (is_copied_out(range))
+            range->end = (int)min_i64(next_copy_out[range->last_use + 1], *next_use ? *next_use - 1 : end);
+        if (range->buffer || range->persistent != NOT_PERSISTENT)
+            *next_use = range->first_use;
     }
-    free(next_departure);
-    free(next_arrival);
+    free(next_copy_out);
+    free(next_uses);
 }
 
-static void settle_stays(Tracer *t) {
-    Trace *trace = &t->trace;
-    for (int i = 0; i < trace->count; i++) {
-        Stay *stay = &trace->stays[i];
-        const Holding *holding = stay->holding == NO_HOLDING ? NULL : &t->holdings->items[stay->holding];
-        if (holding)
-            choose_moves(stay, holding);
-        count_moves(t, stay, holding, holding ? holding->bytes : trace->lifetimes[i].bytes);
-        bool is_output = t->survey->graph->buffers[stay->buffer].kind == BUFFER_OUTPUT;
-        trace->lifetimes[i].first = stay->first_use;
-        trace->lifetimes[i].last = is_output ? t->schedule->count : stay->last_use;
+static void finish_ranges(Analysis *a) {
+    for (LiveRange *range = a->live.ranges; range != a->live.ranges + a->live.count; range++) {
+        const PersistentTensor *tensor = persistent_at(a->persistent, range->persistent);
+        if (tensor)
+            choose_copies(range, tensor);
+        add_copy_costs(&a->live.cost, range, tensor);
+        bool is_output = a->costs->graph->buffers[range->buffer].kind == BUFFER_OUTPUT;
+        range->begin = range->first_use;
+        range->end = is_output ? a->schedule->count : range->last_use;
     }
-    // A CPU copies with the cores that compute, so only its collectives can overlap.
-    if (t->survey->device->kind == DEVICE_CUDA)
-        start_early(trace);
-    if (t->survey->device->kind == DEVICE_CUDA || t->survey->device->ranks > 1)
-        end_late(t);
+    // A CPU copies with the cores that compute, so there only collectives can overlap with ops.
+    if (a->costs->device->kind == DEVICE_CUDA)
+        begin_early(&a->live);
+    if (a->costs->device->kind == DEVICE_CUDA || a->costs->device->ranks > 1)
+        end_late(a);
 }
 
-bool trace_sums_whole_gradient(const Survey *survey, const Holdings *holdings) {
-    int first = holdings->first_of[STATE_GRADIENT];
-    return survey->device->ranks > 1 && survey->graph->building_backward &&
-           first < holdings->first_of[STATE_GRADIENT + 1] && !holdings->items[first].is_sharded;
-}
-
-Trace trace_create(const Survey *survey, const Schedule *schedule, const Holdings *holdings) {
-    const Graph *g = survey->graph;
-    Tracer t = {survey, schedule, holdings, .visits = NEW(int, holdings->count)};
-    t.trace.operands = memory_new(schedule->count, sizeof *t.trace.operands);
-    t.trace.ports = NEW(int, g->buffer_count);
-    for (int i = 0; i < holdings->count; i++)
-        t.visits[i] = NO_STAY;
+Liveness liveness_analyse(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent) {
+    const Graph *g = costs->graph;
+    Analysis a = {costs, schedule, persistent, .latest = NEW(int, persistent->count)};
+    a.live.operands = memory_new(schedule->count, sizeof *a.live.operands);
+    a.live.last_range = NEW(int, g->buffer_count);
+    for (int i = 0; i < persistent->count; i++)
+        a.latest[i] = NO_RANGE;
     for (int i = 0; i < g->buffer_count; i++)
-        t.trace.ports[i] = g->buffers[i].kind == BUFFER_INPUT ? begin_activation(&t, i) : NO_STAY;
-    for (; t.now < schedule->count; t.now++)
-        trace_op(&t);
-    settle_stays(&t);
-    free(t.visits);
-    return t.trace;
+        a.live.last_range[i] = g->buffers[i].kind == BUFFER_INPUT ? begin_activation(&a, i) : NO_RANGE;
+    for (; a.now < schedule->count; a.now++)
+        visit_op(&a);
+    finish_ranges(&a);
+    free(a.latest);
+    return a.live;
 }
 
-void trace_release(Trace *trace) {
-    free(trace->stays);
-    free(trace->lifetimes);
-    free(trace->operands);
-    free(trace->ports);
-    *trace = (Trace){0};
+void liveness_release(Liveness *live) {
+    free(live->ranges);
+    free(live->operands);
+    free(live->last_range);
 }

@@ -1,47 +1,48 @@
-// Follows a schedule, and finds each stay of something in the scratch region: when it begins and ends, and
-// how its contents arrive and leave. Time counts the schedule's ops.
+// Liveness analysis: follows a schedule, and computes the live range of everything in the scratch region,
+// with the copies that fill and save it. Time is the position of an op in the schedule.
 #pragma once
 
 #include "engine/plan/op_costs.h"
-#include "engine/plan/placement.h"
 #include "engine/plan/schedule.h"
 
-enum { NO_STAY = -1, WORKSPACE_OPERAND = OP_MAX_OPERANDS };
+enum { NO_RANGE = -1, WORKSPACE_OPERAND = OP_MAX_OPERANDS };
 
-// An activation, a workspace, or a holding that is not simply resident.
+// A span of time in which one thing needs scratch memory: an activation, an op's workspace, or a persistent
+// tensor that is offloaded or sharded. A recomputed or offloaded buffer has several ranges.
 typedef struct {
-    int buffer, holding; // 0 and NO_HOLDING where they do not apply
+    int buffer;     // of an activation, else 0
+    int persistent; // the index of a persistent tensor, else NOT_PERSISTENT
+    int64_t bytes;  // 0 for a resident tensor, whose range only serves to broadcast its update
     int first_use, last_use;
-    int phase;       // of its latest use: one block's forward or backward pass, else 0
-    bool is_shared;  // every rank uses it
-    bool is_written; // of a holding
+    int begin, end; // inclusive: it has its memory from before the first use to after the last, for copies
+    int64_t offset; // in the scratch region; set by place_ranges
+    int64_t spill_offset; // of an offloaded activation, among those of its program
 
-    bool is_fetched, is_received, is_cleared; // before the first use, in this order
-    bool is_summed, is_sent, is_stored;       // after the last
-    int64_t spill_offset;                     // of an activation, among its program's
-} Stay;
+    // Of a persistent tensor.
+    int phase; // identifies the block and pass, forward or backward, of its latest use; 0 outside the blocks
+    bool on_every_rank, is_written;
 
-// Whether the copy stream brings its contents, and whether it takes them away.
-static inline bool stay_arrives(const Stay *stay) {
-    return stay->is_fetched || stay->is_received;
+    bool is_fetched, is_received, is_zeroed; // before the first use, in this order
+    bool is_reduced, is_sent, is_stored;     // after the last use
+} LiveRange;
+
+// Whether the copy stream fills it, and whether the copy stream saves or sends it.
+static inline bool is_copied_in(const LiveRange *range) {
+    return range->is_fetched || range->is_received;
 }
 
-static inline bool stay_departs(const Stay *stay) {
-    return stay->is_summed || stay->is_sent || stay->is_stored;
+static inline bool is_copied_out(const LiveRange *range) {
+    return range->is_reduced || range->is_sent || range->is_stored;
 }
 
 typedef struct {
-    Stay *stays;         // in order of first use
-    Lifetime *lifetimes; // for each stay; longer than its uses, to leave time for its copies
+    LiveRange *ranges; // in order of first use
     int count;
-    int (*operands)[OP_MAX_OPERANDS + 1]; // for each time: the stay of each operand and of the workspace
-    int *ports;                           // for each buffer: its last stay
-    int64_t spill_bytes;                  // of activations
-    Cost cost;
-} Trace;
+    int (*operands)[OP_MAX_OPERANDS + 1]; // for each time: the range of each operand, then of the workspace
+    int *last_range;                      // for each buffer
+    int64_t spill_bytes;                  // of offloaded activations
+    Cost cost;                            // of the ops and the copies
+} Liveness;
 
-Trace trace_create(const Survey *survey, const Schedule *schedule, const Holdings *holdings);
-void trace_release(Trace *trace);
-
-// Whether the graph adds to a gradient of which every rank keeps the whole.
-bool trace_sums_whole_gradient(const Survey *survey, const Holdings *holdings);
+Liveness liveness_analyse(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent);
+void liveness_release(Liveness *live);

@@ -9,34 +9,29 @@ static bool touches_state(const Graph *g, const Op *op) {
     return false;
 }
 
-static NodeSurvey survey_node(const Graph *g, const DeviceInfo *device, const Node *node) {
+static OpCost node_cost(const Graph *g, const DeviceInfo *device, const Node *node) {
     OpCall call = graph_describe_call(g, &node->op);
-    NodeSurvey survey = {.workspace_bytes = op_workspace_bytes(device, &call)};
-    // Every rank counts as the first, so that all make the same plan.
-    if (node->owner > 0)
-        return survey;
-    Cost *cost = &survey.cost;
-    *cost = (Cost){op_flops(&call), .launches = op_launches(device, &call)};
+    Cost cost = {op_flops(&call), .launches = op_launches(device, &call)};
     if (!op_multiplies(call.kind))
-        cost->elementwise_bytes = op_bytes(&call);
+        cost.elementwise_bytes = op_bytes(&call);
     else if (touches_state(g, &node->op) && !g->trains_weights)
-        cost->adapter_bytes = op_bytes(&call);
+        cost.adapter_bytes = op_bytes(&call);
     else
-        cost->product_bytes = op_bytes(&call);
-    return survey;
+        cost.product_bytes = op_bytes(&call);
+    // Every rank counts only the ops that rank 0 runs, so that all ranks make the same plan.
+    return (OpCost){node->owner > 0 ? (Cost){0} : cost, op_workspace_bytes(device, &call)};
 }
 
-Survey survey_create(const Graph *g, const DeviceInfo *device, const Holdings *holdings) {
-    Survey survey = {g, device, NEW(int, g->buffer_count), NEW(NodeSurvey, g->node_count)};
+OpCosts op_costs_create(const Graph *g, const DeviceInfo *device, const PersistentList *persistent) {
+    OpCosts costs = {g, device, NEW(int, g->buffer_count), NEW(OpCost, g->node_count)};
     for (int i = 0; i < g->buffer_count; i++)
-        survey.holdings[i] = holdings_of_buffer(holdings, &g->buffers[i]);
+        costs.persistent_of[i] = persistent_of_buffer(persistent, &g->buffers[i]);
     for (int n = 0; n < g->node_count; n++)
-        survey.nodes[n] = survey_node(g, device, &g->nodes[n]);
-    return survey;
+        costs.nodes[n] = node_cost(g, device, &g->nodes[n]);
+    return costs;
 }
 
-void survey_release(Survey *survey) {
-    free(survey->holdings);
-    free(survey->nodes);
-    *survey = (Survey){0};
+void op_costs_release(OpCosts *costs) {
+    free(costs->persistent_of);
+    free(costs->nodes);
 }

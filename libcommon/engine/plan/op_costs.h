@@ -1,4 +1,5 @@
-// What the planner needs to know of a graph and that no choice of its own changes, worked out once.
+// The facts about a graph that no choice of the planner changes, computed once: each op's cost and workspace,
+// and which buffers are persistent tensors.
 #pragma once
 
 #include "engine/plan/cost_model.h"
@@ -8,14 +9,14 @@
 typedef struct {
     Cost cost;
     int64_t workspace_bytes;
-} NodeSurvey;
+} OpCost;
 
 typedef struct {
     const Graph *graph;
     const DeviceInfo *device;
-    int *holdings; // for each buffer: its holding, or NO_HOLDING
-    NodeSurvey *nodes;
-} Survey;
+    int *persistent_of; // for each buffer: the index of its persistent tensor, or NOT_PERSISTENT
+    OpCost *nodes;      // for each node
+} OpCosts;
 
-Survey survey_create(const Graph *g, const DeviceInfo *device, const Holdings *holdings);
-void survey_release(Survey *survey);
+OpCosts op_costs_create(const Graph *g, const DeviceInfo *device, const PersistentList *persistent);
+void op_costs_release(OpCosts *costs);

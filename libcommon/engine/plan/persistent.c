@@ -2,107 +2,98 @@
 
 #include "base/memory.h"
 
-static void add(Holdings *h, StateKind state, DType type, int64_t first, int64_t count, bool is_movable) {
+static PersistentTensor *add(PersistentList *list, StateKind state, DType type, int64_t first, int64_t count,
+                             bool can_evict) {
     int64_t size = dtype_bytes(type);
-    APPEND(h->items, h->count,
-           (Holding){count * size, type, state, first * size, EVERY_RANK, is_movable, .offset = NOT_HERE});
+    APPEND(list->items, list->count,
+           (PersistentTensor){count * size, type, state, first * size, EVERY_RANK, can_evict, HOME_SPILL,
+                              .offset = NO_OFFSET});
+    return &list->items[list->count - 1];
 }
 
-// Vectors, and the scales that go with codes, are too small to be worth a copy.
-static void list_weights(Holdings *h, const WeightStore *store) {
-    for (int w = 0; w < weights_count(store); w++) {
-        const Weight *weight = weights_get(store, w);
-        bool is_large =
-            weight->view == VIEW_VALUES ? weight->layout != LAYOUT_VECTOR : weight->view == VIEW_QUANTIZED;
-        add(h, STATE_FROZEN, weight->type, 0, 0, is_large && !weight->is_trained);
-        h->items[w].bytes = weight->is_trained ? 0 : weight_bytes(weight);
+// Vectors and quantization scales are too small to be worth streaming. A trained weight takes no room here,
+// because its values live in the states.
+static void list_weights(PersistentList *list, const WeightStore *store) {
+    for (int handle = 0; handle < weights_count(store); handle++) {
+        const Weight *w = weights_get(store, handle);
+        bool is_large = w->view == VIEW_VALUES ? w->layout != LAYOUT_VECTOR : w->view == VIEW_QUANTIZED;
+        int64_t count = w->is_trained ? 0 : w->rows * w->cols;
+        add(list, STATE_FROZEN, w->type, 0, count, is_large && !w->is_trained)->offload_home =
+            w->is_slow_to_read ? HOME_SPILL : HOME_FILES;
     }
 }
 
-// Of the side states, only the 8-bit moments are large.
-static void list_states(Holdings *h, const Parameters *p) {
+// Of the auxiliary states, only the 8-bit moments are large enough to evict.
+static void list_states(PersistentList *list, const Parameters *p) {
     for (StateKind state = 0; state < STATE_AUX; state++) {
-        h->first_of[state] = h->count;
-        for (int i = 0; p->used[state] && i < p->count; i++) {
-            add(h, state, p->types[state], p->spans[i].first_element, p->spans[i].elements,
-                !p->spans[i].is_vector);
-            if (state == STATE_GRADIENT && p->gradient_is_transient)
-                h->items[h->count - 1].home = HOME_NONE;
-        }
+        list->first_of[state] = list->count;
+        for (const Span *span = p->spans; p->used[state] && span != p->spans + p->count; span++)
+            add(list, state, p->types[state], span->first_element, span->elements, !span->is_vector)->home =
+                state == STATE_GRADIENT && p->gradient_is_transient ? HOME_NONE : HOME_DEVICE;
     }
-    h->first_of[STATE_AUX] = h->count;
-    for (const AuxState *side = p->sides; side != p->sides + p->side_count; side++)
-        add(h, STATE_AUX, side->type, side->first_element, side->rows * side->cols, side->type == DTYPE_U8);
-    h->first_of[STATE_COUNT] = h->count;
+    list->first_of[STATE_AUX] = list->count;
+    for (const AuxState *aux = p->aux; aux != p->aux + p->aux_count; aux++)
+        add(list, STATE_AUX, aux->type, aux->first_element, aux->rows * aux->cols, aux->type == DTYPE_U8);
+    list->first_of[STATE_COUNT] = list->count;
 }
 
-// A buffer that runs over several parameters needs its whole state in one piece.
-static void note_buffers(Holdings *h, const Graph *g, bool *often_read) {
+// A buffer that spans several parameters needs its whole state in one piece, so none of it can be evicted.
+static void scan_buffers(PersistentList *list, const Graph *g, bool *is_read_often) {
     for (const Buffer *buffer = g->buffers; buffer < g->buffers + g->buffer_count; buffer++) {
-        int number = holdings_of_buffer(h, buffer);
-        if (number == NO_HOLDING)
+        int index = persistent_of_buffer(list, buffer);
+        if (index == NOT_PERSISTENT)
             continue;
-        often_read[number] = often_read[number] || !g->seldom;
-        if (buffer_bytes(buffer) > h->items[number].bytes && buffer->kind == BUFFER_STATE)
-            for (int i = h->first_of[buffer->state]; i < h->first_of[buffer->state + 1]; i++)
-                h->items[i].is_movable = false;
+        is_read_often[index] |= !g->always_stream;
+        if (buffer_bytes(buffer) > list->items[index].bytes && buffer->kind == BUFFER_STATE)
+            for (int i = list->first_of[buffer->state]; i < list->first_of[buffer->state + 1]; i++)
+                list->items[i].can_evict = false;
     }
 }
 
-// Every rank reads the working copy, so that alone starts as a copy on each.
-static void note_owners(Holdings *h, const Graph *g) {
+// What one rank's ops write is sharded to that rank. The working copy starts replicated, since all read it.
+static void find_owners(PersistentList *list, const Graph *g) {
     for (const Node *node = g->nodes; node < g->nodes + g->node_count; node++) {
         for (int i = 0; node->owner != EVERY_RANK && i < OP_MAX_OUTPUTS; i++) {
-            int number = holdings_of_buffer(h, &g->buffers[node->op.out[i].buffer]);
-            if (number != NO_HOLDING) {
-                h->items[number].owner = node->owner;
-                h->items[number].is_sharded = h->items[number].state != STATE_WORKING;
+            int index = persistent_of_buffer(list, &g->buffers[node->op.out[i].buffer]);
+            if (index != NOT_PERSISTENT) {
+                list->items[index].owner = node->owner;
+                list->items[index].is_sharded = list->items[index].state != STATE_WORKING;
             }
         }
     }
 }
 
-Holdings holdings_list(const WeightStore *store, Graph *const *graphs, int graph_count, bool stream_all) {
-    Holdings h = {0};
-    list_weights(&h, store);
-    list_states(&h, weights_const_parameters(store));
-    bool *often_read = NEW(bool, h.count);
+PersistentList persistent_list(const WeightStore *store, Graph *const *graphs, int graph_count,
+                               bool stream_all) {
+    PersistentList list = {0};
+    list_weights(&list, store);
+    list_states(&list, weights_parameters(store));
+    bool *is_read_often = NEW(bool, list.count);
     for (int n = 0; n < graph_count; n++) {
-        note_buffers(&h, graphs[n], often_read);
-        note_owners(&h, graphs[n]);
+        scan_buffers(&list, graphs[n], is_read_often);
+        find_owners(&list, graphs[n]);
     }
-    for (int i = 0; i < h.count; i++) {
-        Holding *holding = &h.items[i];
-        if (holding->is_movable && holding->state == STATE_FROZEN && (stream_all || !often_read[i]))
-            holding->home = holdings_other_home(&h, store, i);
-        holding->is_movable = holding->is_movable && holding->home == HOME_DEVICE;
+    for (int i = 0; i < list.count; i++) {
+        PersistentTensor *tensor = &list.items[i];
+        if (tensor->can_evict && tensor->state == STATE_FROZEN && (stream_all || !is_read_often[i]))
+            tensor->home = tensor->offload_home;
+        tensor->can_evict &= tensor->home == HOME_DEVICE;
     }
-    free(often_read);
-    return h;
+    free(is_read_often);
+    return list;
 }
 
-void holdings_release(Holdings *h) {
-    free(h->items);
-    *h = (Holdings){0};
-}
-
-int holdings_find(const Holdings *h, StateKind state, int64_t byte) {
-    int found = h->first_of[state];
-    for (int past = h->first_of[state + 1]; past - found > 1;) {
+int persistent_find(const PersistentList *list, StateKind state, int64_t byte) {
+    int found = list->first_of[state];
+    for (int past = list->first_of[state + 1]; past - found > 1;) {
         int middle = (found + past) / 2;
-        *(h->items[middle].first_byte <= byte ? &found : &past) = middle;
+        *(list->items[middle].first_byte <= byte ? &found : &past) = middle;
     }
     return found;
 }
 
-int holdings_of_buffer(const Holdings *h, const Buffer *buffer) {
+int persistent_of_buffer(const PersistentList *list, const Buffer *buffer) {
     if (buffer->kind == BUFFER_STATE)
-        return holdings_find(h, buffer->state, buffer->first_element * dtype_bytes(buffer->type));
-    return buffer->kind == BUFFER_WEIGHT ? buffer->weight : NO_HOLDING;
-}
-
-Home holdings_other_home(const Holdings *h, const WeightStore *store, int number) {
-    return h->items[number].state == STATE_FROZEN && !weights_get(store, number)->is_slow_to_read
-               ? HOME_FILES
-               : HOME_SPILL;
+        return persistent_find(list, buffer->state, buffer->first_element * dtype_bytes(buffer->type));
+    return buffer->kind == BUFFER_WEIGHT ? buffer->weight : NOT_PERSISTENT;
 }

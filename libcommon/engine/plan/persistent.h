@@ -1,51 +1,58 @@
-// All that outlasts a program, in the pieces that the planner places: each frozen weight, each parameter's
-// part of each state, and each side state.
+// Weights, gradients and optimizer state: the tensors that persist between steps, and where each one lives.
+// The list has an item for each frozen weight, each parameter's part of each state, and each auxiliary state.
 #pragma once
 
 #include "engine/graph/graph_internal.h"
 
-enum { NO_HOLDING = -1, NOT_HERE = -1 };
-#define STATE_FROZEN STATE_COUNT // no state at all
+enum { ARENA_ALIGNMENT = 256 };
+enum { NOT_PERSISTENT = -1, NO_OFFSET = -1 };
+#define STATE_FROZEN STATE_COUNT // marks a frozen weight, which belongs to no state
 
+// Where a tensor's values are between its uses.
 typedef enum {
-    HOME_DEVICE,
-    HOME_FILES, // a frozen weight that is read again for each use
-    HOME_SPILL, // host memory or a temporary file
-    HOME_NONE,  // a gradient that is used up in the program that makes it
+    HOME_DEVICE, // resident in the arena
+    HOME_FILES,  // a frozen weight that is read from the model's files for each use
+    HOME_SPILL,  // offloaded to host memory or a temporary file
+    HOME_NONE,   // a gradient that the program which computes it also consumes
 } Home;
 
 typedef struct {
     int64_t bytes;
     DType type;
-    StateKind state;    // STATE_FROZEN for a frozen weight, whose handle is the holding's number
-    int64_t first_byte; // in that state
+    StateKind state;    // if STATE_FROZEN, the tensor's index in the list is also its weight handle
+    int64_t first_byte; // within that state
     int owner;          // the rank that updates it, or EVERY_RANK
-    bool is_movable;    // whether the planner may take it off the device
+    bool can_evict;
+    Home offload_home; // where it goes if it is offloaded
 
+    // The planner's choices.
     Home home;
     bool is_sharded; // only its owner keeps it
-    int64_t offset;  // in the arena or the spill, or NOT_HERE
-} Holding;
+    int64_t offset;  // in the arena or the spill area; NO_OFFSET if this rank has it in neither
+} PersistentTensor;
 
 typedef struct {
-    Holding *items; // the frozen weights, then the states in order
+    PersistentTensor *items; // the frozen weights, then the states in order; the caller frees it
     int count;
-    int first_of[STATE_COUNT + 1];
-} Holdings;
+    int first_of[STATE_COUNT + 1]; // for each state: the index of its first item
+} PersistentList;
 
-// With as much on the device as can be. What only seldom graphs read is not, nor any matrix with
-// `stream_all`.
-Holdings holdings_list(const WeightStore *store, Graph *const *graphs, int graph_count, bool stream_all);
-void holdings_release(Holdings *holdings);
+// Everything starts on the device, except the frozen matrices that only always_stream graphs read, or with
+// `stream_all` every frozen matrix.
+PersistentList persistent_list(const WeightStore *store, Graph *const *graphs, int graph_count,
+                               bool stream_all);
 
-// The holding in which this byte of a state lies.
-int holdings_find(const Holdings *holdings, StateKind state, int64_t byte);
-// The one in which a graph's buffer begins, or NO_HOLDING. A buffer runs on only through unmovable ones.
-int holdings_of_buffer(const Holdings *holdings, const Buffer *buffer);
+// The index of the tensor that holds this byte of a state.
+int persistent_find(const PersistentList *list, StateKind state, int64_t byte);
+// The index of the tensor in which a graph's buffer begins, or NOT_PERSISTENT. A buffer spans several tensors
+// only if none of them can be evicted.
+int persistent_of_buffer(const PersistentList *list, const Buffer *buffer);
 
-// Where a movable holding goes when the device has no room for it.
-Home holdings_other_home(const Holdings *holdings, const WeightStore *store, int number);
+// NULL for NOT_PERSISTENT.
+static inline const PersistentTensor *persistent_at(const PersistentList *list, int index) {
+    return index == NOT_PERSISTENT ? NULL : &list->items[index];
+}
 
-static inline bool holding_is_kept_by(const Holding *holding, int rank) {
-    return !holding->is_sharded || holding->owner == rank;
+static inline bool rank_keeps(int rank, const PersistentTensor *tensor) {
+    return !tensor->is_sharded || tensor->owner == rank;
 }

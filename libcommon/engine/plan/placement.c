@@ -4,30 +4,51 @@
 
 #include <string.h>
 
-// Among equals the longest-lived go first, so that what the backward pass keeps stacks up without holes.
+int64_t ranges_peak_bytes(const LiveRange *ranges, int count) {
+    int end = 0;
+    for (int i = 0; i < count; i++)
+        end = (int)max_i64(end, ranges[i].end + 1);
+    int64_t *changes = NEW(int64_t, end + 1), live = 0, peak = 0;
+    for (int i = 0; i < count; i++) {
+        changes[ranges[i].begin] += round_up(ranges[i].bytes, ARENA_ALIGNMENT);
+        changes[ranges[i].end + 1] -= round_up(ranges[i].bytes, ARENA_ALIGNMENT);
+    }
+    for (int time = 0; time < end; time++)
+        peak = max_i64(peak, live += changes[time]);
+    free(changes);
+    return peak;
+}
+
+// Among equals the longest-lived go first, so that the activations kept for the backward pass stack up
+// without holes.
 static int largest_first(const void *left, const void *right) {
-    const Lifetime *a = *(Lifetime *const *)left, *b = *(Lifetime *const *)right;
+    const LiveRange *a = *(LiveRange *const *)left, *b = *(LiveRange *const *)right;
     if (a->bytes != b->bytes)
         return a->bytes > b->bytes ? -1 : 1;
-    int longer = (b->last - b->first) - (a->last - a->first);
+    int longer = (b->end - b->begin) - (a->end - a->begin);
     return longer ? longer : (a > b) - (a < b);
 }
 
-int64_t place_lifetimes(Lifetime *lifetimes, int count) {
-    Lifetime **queue = NEW(Lifetime *, count);
-    for (int i = 0; i < count; i++)
-        queue[i] = &lifetimes[i];
-    qsort(queue, (size_t)count, sizeof(Lifetime *), largest_first);
+// A compact copy of a placed range, since the search for a gap scans all of them.
+typedef struct {
+    int begin, end;
+    int64_t bytes, offset;
+} Placed;
 
-    Lifetime *placed = NEW(Lifetime, count); // by offset
+// Greedy by size: each range takes the lowest gap that is free for all of its life.
+int64_t place_ranges(LiveRange *ranges, int count) {
+    LiveRange **queue = NEW(LiveRange *, count);
+    for (int i = 0; i < count; i++)
+        queue[i] = &ranges[i];
+    qsort(queue, (size_t)count, sizeof(LiveRange *), largest_first);
+
+    Placed *placed = NEW(Placed, count); // by offset
     int64_t total = 0;
     for (int n = 0; n < count; n++) {
-        Lifetime next = *queue[n];
-        next.bytes = round_up(next.bytes, ARENA_ALIGNMENT);
-        next.offset = 0;
+        Placed next = {queue[n]->begin, queue[n]->end, round_up(queue[n]->bytes, ARENA_ALIGNMENT), 0};
         int at = 0;
         for (; at < n && placed[at].offset < next.offset + next.bytes; at++)
-            if (placed[at].first <= next.last && next.first <= placed[at].last)
+            if (placed[at].begin <= next.end && next.begin <= placed[at].end)
                 next.offset = max_i64(next.offset, placed[at].offset + placed[at].bytes);
         while (at > 0 && placed[at - 1].offset > next.offset)
             at--;
@@ -41,17 +62,31 @@ int64_t place_lifetimes(Lifetime *lifetimes, int count) {
     return total;
 }
 
-int64_t lifetimes_peak(const Lifetime *lifetimes, int count) {
-    int end = 0;
-    for (int i = 0; i < count; i++)
-        end = (int)max_i64(end, lifetimes[i].last + 1);
-    int64_t *changes = NEW(int64_t, end + 1), alive = 0, peak = 0;
-    for (const Lifetime *life = lifetimes; life < lifetimes + count; life++) {
-        changes[life->first] += round_up(life->bytes, ARENA_ALIGNMENT);
-        changes[life->last + 1] -= round_up(life->bytes, ARENA_ALIGNMENT);
+int64_t persistent_bytes(const PersistentList *list, Home home, int ranks) {
+    int64_t replicated = 0, largest_shard = 0, *shards = NEW(int64_t, ranks);
+    for (const PersistentTensor *t = list->items; t < list->items + list->count; t++) {
+        int64_t bytes = t->home == home ? round_up(t->bytes, ARENA_ALIGNMENT) : 0;
+        if (t->is_sharded)
+            largest_shard = max_i64(largest_shard, shards[t->owner] += bytes);
+        else
+            replicated += bytes;
     }
-    for (int time = 0; time < end; time++)
-        peak = max_i64(peak, alive += changes[time]);
-    free(changes);
-    return peak;
+    free(shards);
+    return replicated + largest_shard;
+}
+
+static void stack_up(PersistentList *list, int first, int end, int rank, int64_t *ends) {
+    for (PersistentTensor *t = list->items + first; t < list->items + end; t++) {
+        bool is_here = rank_keeps(rank, t) && (t->home == HOME_DEVICE || t->home == HOME_SPILL);
+        t->offset = is_here ? ends[t->home] : NO_OFFSET;
+        ends[t->home] += is_here ? round_up(t->bytes, ARENA_ALIGNMENT) : 0;
+    }
+}
+
+int64_t place_persistent(PersistentList *list, int rank, int64_t first_offset) {
+    int64_t ends[HOME_NONE + 1] = {[HOME_DEVICE] = first_offset};
+    stack_up(list, list->first_of[0], list->count, rank, ends);
+    int64_t end_of_states = ends[HOME_DEVICE];
+    stack_up(list, 0, list->first_of[0], rank, ends);
+    return ends[HOME_DEVICE] - end_of_states;
 }

@@ -1,18 +1,15 @@
-// Gives offsets to ranges of memory whose lifetimes are known, so that no two overlap while both are alive.
+// Memory layout: gives every live range and every persistent tensor its offset.
 #pragma once
 
-#include <stdint.h>
+#include "engine/plan/liveness.h"
 
-enum { ARENA_ALIGNMENT = 256 };
+// The most bytes that are live at once: a lower bound on place_ranges, and far faster to compute.
+int64_t ranges_peak_bytes(const LiveRange *ranges, int count);
+// Sets aligned offsets such that no two ranges overlap while both are live. Returns the bytes that they span.
+int64_t place_ranges(LiveRange *ranges, int count);
 
-typedef struct {
-    int first, last; // inclusive times
-    int64_t bytes;
-    int64_t offset; // the result, a multiple of ARENA_ALIGNMENT
-} Lifetime;
-
-// The most that is alive at once, which no placement can beat. It takes far less time than placing.
-int64_t lifetimes_peak(const Lifetime *lifetimes, int count);
-
-// Returns the bytes that all of them take.
-int64_t place_lifetimes(Lifetime *lifetimes, int count);
+// The size of the persistent tensors that have this home, on the rank that keeps most of them.
+int64_t persistent_bytes(const PersistentList *list, Home home, int ranks);
+// Sets the offsets of one rank's tensors, states first: in the arena from `first_offset`, and in the spill
+// area from 0. Returns the bytes of the resident frozen weights.
+int64_t place_persistent(PersistentList *list, int rank, int64_t first_offset);

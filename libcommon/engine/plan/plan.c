@@ -1,97 +1,99 @@
+// The search. For the main graph, which is the largest, it tries several recompute levels, each with the
+// fewest evictions that make it fit, and takes the fastest. Every other graph then gets the lowest recompute
+// level that fits beside the tensors that stayed resident.
 #include "engine/plan/plan.h"
 
 #include "base/memory.h"
 #include "engine/plan/eviction.h"
-#include "engine/plan/liveness.h"
+#include "engine/plan/placement.h"
 
 #include <assert.h>
 #include <math.h>
 
-enum { TRIALS_A_LEVEL = 2, MOST_TRIALS = TRIALS_A_LEVEL * KEEP_LEVELS + 1, MOST_PLACEMENTS = 8 };
+enum { TRIALS_PER_POLICY = 2, MAX_TRIALS = TRIALS_PER_POLICY * KEEP_POLICIES + 1, MAX_PLACEMENTS = 8 };
+
+typedef struct {
+    const Graph *graph;
+    int64_t runs;             // in a step
+    int min_level, max_level; // the recompute levels that the request allows
+    Schedule leanest;         // at max_level
+    int64_t leanest_bytes;    // of scratch for that schedule, with every eviction applied
+} GraphInfo;
 
 typedef struct {
     const PlanRequest *request;
     Plan plan;
-    Residency residency;
-    int lead;                // the graph for which residency is chosen
-    int64_t *runs;           // for each graph: in a step
-    Schedule *tightest;      // for each graph
-    int64_t *tightest_bytes; // for each graph: its scratch then, with every concession made
-    int64_t budget;          // less what placing has been seen to waste
+    EvictionOrder evictions;
+    GraphInfo *graphs;
+    int main;       // the graph for which the evictions are chosen
+    int64_t budget; // the request's, less the fragmentation that placements have shown
 } Planner;
 
 typedef struct {
-    int pressure; // on the lead graph
-    int concessions;
+    int level; // the main graph's recompute level
+    int evictions;
 } Choice;
 
 typedef struct {
-    int64_t scratch_bytes; // were it placed without holes
+    int64_t scratch_bytes; // without fragmentation
     Cost cost;
 } Estimate;
 
-static int least_pressure(const Planner *p, int n) {
-    return schedule_pressure(p->request->graphs[n],
-                             p->request->recompute == RECOMPUTE_ALL ? KEEP_INPUT : KEEP_ALL);
-}
-
-static int most_pressure(const Planner *p, int n) {
-    return schedule_pressure(p->request->graphs[n],
-                             p->request->recompute == RECOMPUTE_NONE ? KEEP_ALL : KEEP_OFF_DEVICE);
-}
-
 static Estimate estimate(const Planner *p, int n, const Schedule *schedule) {
-    Trace trace = trace_create(&p->plan.surveys[n], schedule, &p->plan.holdings);
-    Estimate result = {lifetimes_peak(trace.lifetimes, trace.count), trace.cost};
-    trace_release(&trace);
+    Liveness live = liveness_analyse(&p->plan.costs[n], schedule, &p->plan.persistent);
+    Estimate result = {ranges_peak_bytes(live.ranges, live.count), live.cost};
+    liveness_release(&live);
     return result;
 }
 
-static int64_t room(const Planner *p, int64_t budget) {
-    return budget - residency_bytes(&p->residency, HOME_DEVICE);
+// Applies this many evictions, and returns the bytes of the persistent tensors that are left on the device.
+static int64_t evict(Planner *p, int count) {
+    evictions_apply(&p->evictions, count);
+    return persistent_bytes(&p->plan.persistent, HOME_DEVICE, p->request->device->ranks);
 }
 
-// The least pressure under which a graph needs no more scratch than this; the most, if none is enough.
-static int enough_pressure(const Planner *p, int n, int64_t bytes) {
-    int too_little = least_pressure(p, n) - 1, enough = most_pressure(p, n);
-    for (int middle = too_little + 1; enough - too_little > 1; middle = (too_little + enough) / 2) {
-        Schedule schedule = schedule_create(p->request->graphs[n], middle);
-        *(estimate(p, n, &schedule).scratch_bytes <= bytes ? &enough : &too_little) = middle;
+// The lowest recompute level at which a graph needs no more scratch than this; the highest, if none is
+// enough.
+static int lowest_level(const Planner *p, int n, int64_t bytes) {
+    int too_low = p->graphs[n].min_level - 1, enough = p->graphs[n].max_level;
+    for (int middle = too_low + 1; enough - too_low > 1; middle = (too_low + enough) / 2) {
+        Schedule schedule = schedule_create(p->graphs[n].graph, middle);
+        *(estimate(p, n, &schedule).scratch_bytes <= bytes ? &enough : &too_low) = middle;
         schedule_release(&schedule);
     }
     return enough;
 }
 
-// Whether the lead graph fits with this schedule, and every other graph in some way.
-static bool fits(Planner *p, const Schedule *lead, int concessions) {
-    residency_concede(&p->residency, concessions);
-    int64_t bytes = room(p, p->budget);
-    if (bytes < 0 || estimate(p, p->lead, lead).scratch_bytes > bytes)
+// Whether the main graph fits with this schedule, and every other graph with its leanest one.
+static bool fits(Planner *p, const Schedule *schedule, int evictions) {
+    int64_t bytes = p->budget - evict(p, evictions);
+    if (bytes < 0 || estimate(p, p->main, schedule).scratch_bytes > bytes)
         return false;
     for (int n = 0; n < p->request->graph_count; n++)
-        if (n != p->lead && p->tightest_bytes[n] > bytes &&
-            estimate(p, n, &p->tightest[n]).scratch_bytes > bytes)
+        if (n != p->main && p->graphs[n].leanest_bytes > bytes &&
+            estimate(p, n, &p->graphs[n].leanest).scratch_bytes > bytes)
             return false;
     return true;
 }
 
-// Finds the fewest concessions that go with the choice's pressure, and prices the step.
-static Candidate try_pressure(Planner *p, Choice *choice) {
-    Schedule schedule = schedule_create(p->request->graphs[p->lead], choice->pressure);
+// Finds the fewest evictions that fit at the choice's recompute level, and estimates the step's time. Every
+// choice fills the budget, so the candidate's size is left at 0.
+static Candidate try_level(Planner *p, Choice *choice) {
+    Schedule schedule = schedule_create(p->graphs[p->main].graph, choice->level);
     Candidate candidate = {.seconds = INFINITY};
-    choice->concessions = fits(p, &schedule, 0) ? 0 : p->residency.count;
-    if (!choice->concessions || fits(p, &schedule, choice->concessions)) {
-        for (int too_few = 0; choice->concessions - too_few > 1;) {
-            int middle = (too_few + choice->concessions) / 2;
-            *(fits(p, &schedule, middle) ? &choice->concessions : &too_few) = middle;
+    choice->evictions = fits(p, &schedule, 0) ? 0 : p->evictions.count;
+    if (!choice->evictions || fits(p, &schedule, choice->evictions)) {
+        for (int too_few = 0; choice->evictions - too_few > 1;) {
+            int middle = (too_few + choice->evictions) / 2;
+            *(fits(p, &schedule, middle) ? &choice->evictions : &too_few) = middle;
         }
-        residency_concede(&p->residency, choice->concessions);
-        // Each choice fills the budget, so none counts as smaller.
+        evictions_apply(&p->evictions, choice->evictions);
         candidate.seconds = 0;
         for (int n = 0; n < p->request->graph_count; n++) {
+            const GraphInfo *info = &p->graphs[n];
             Cost cost =
-                p->runs[n] ? estimate(p, n, n == p->lead ? &schedule : &p->tightest[n]).cost : (Cost){0};
-            candidate.seconds += (double)p->runs[n] * speed_seconds(&p->request->speed, &cost);
+                info->runs ? estimate(p, n, n == p->main ? &schedule : &info->leanest).cost : (Cost){0};
+            candidate.seconds += (double)info->runs * cost_seconds(&cost, &p->request->speed);
             candidate.streams |= cost.streamed_bytes > 0;
             candidate.recomputes_products |= cost.recomputed_flops > 0;
         }
@@ -100,70 +102,68 @@ static Candidate try_pressure(Planner *p, Choice *choice) {
     return candidate;
 }
 
-// False if nothing fits.
+// The first trial is the lowest level that needs no eviction, since a higher one could only be slower. The
+// others trade recomputation for evictions. Returns false if nothing fits.
 static bool choose(Planner *p, Choice *chosen) {
-    Choice choices[MOST_TRIALS];
-    Candidate candidates[MOST_TRIALS];
-    residency_concede(&p->residency, 0);
-    choices[0].pressure = enough_pressure(p, p->lead, room(p, p->budget));
-    candidates[0] = try_pressure(p, &choices[0]);
-    // More pressure than needs no concession cannot help.
-    int count = 1, blocks = p->request->graphs[p->lead]->block_count;
-    for (int pressure = least_pressure(p, p->lead); pressure < choices[0].pressure; count++) {
-        choices[count].pressure = pressure;
-        candidates[count] = try_pressure(p, &choices[count]);
-        pressure = least_pressure(p, p->lead) + (int)divide_up((int64_t)count * blocks, TRIALS_A_LEVEL);
+    const GraphInfo *info = &p->graphs[p->main];
+    Choice choices[MAX_TRIALS] = {{.level = lowest_level(p, p->main, p->budget - evict(p, 0))}};
+    Candidate candidates[MAX_TRIALS] = {try_level(p, &choices[0])};
+    int count = 1;
+    for (int level = info->min_level; level < choices[0].level; count++) {
+        choices[count].level = level;
+        candidates[count] = try_level(p, &choices[count]);
+        level =
+            info->min_level + (int)divide_up((int64_t)count * info->graph->block_count, TRIALS_PER_POLICY);
     }
     int best = speed_choose(candidates, count);
     *chosen = choices[best];
     return isfinite(candidates[best].seconds);
 }
 
-static void build_program(Planner *p, int n, int pressure) {
-    Schedule schedule = schedule_create(p->request->graphs[n], pressure);
+// Returns its scratch bytes.
+static int64_t build_program(Planner *p, int n, int level) {
+    Schedule schedule = schedule_create(p->graphs[n].graph, level);
     program_release(&p->plan.programs[n]);
-    p->plan.programs[n] = program_build(&p->plan.surveys[n], &schedule, &p->plan.holdings);
+    p->plan.programs[n] = program_build(&p->plan.costs[n], &schedule, &p->plan.persistent);
     schedule_release(&schedule);
+    return p->plan.programs[n].scratch_bytes;
 }
 
-// For a graph that takes the residents as it finds them.
-static void build_follower(Planner *p, int n, int64_t bytes) {
-    int64_t allowance = bytes;
-    for (int attempt = 1;; attempt++) {
-        int pressure = allowance < 0 || attempt == MOST_PLACEMENTS ? most_pressure(p, n)
-                                                                   : enough_pressure(p, n, allowance);
-        build_program(p, n, pressure);
-        if (p->plan.programs[n].scratch_bytes <= bytes || pressure == most_pressure(p, n))
-            return;
-        allowance -= (p->plan.programs[n].scratch_bytes - bytes) << attempt;
+// The same for a graph other than the main one: it raises the recompute level until the program fits `bytes`.
+static int64_t build_to_fit(Planner *p, int n, int64_t bytes) {
+    int64_t target = bytes;
+    for (int attempt = 1, highest = p->graphs[n].max_level;; attempt++) {
+        int level = target < 0 || attempt == MAX_PLACEMENTS ? highest : lowest_level(p, n, target);
+        int64_t needed = build_program(p, n, level);
+        if (needed <= bytes || level == highest)
+            return needed;
+        target -= (needed - bytes) << attempt;
     }
 }
 
-// Returns by how much the arena passes the budget. Unless `whole`, it stops at the first graph that does.
-static int64_t build_programs(Planner *p, Choice choice, bool whole) {
-    residency_concede(&p->residency, choice.concessions);
-    int64_t bytes = room(p, p->request->arena_budget);
-    build_program(p, p->lead, choice.pressure);
-    int64_t *scratch = &p->plan.scratch_bytes;
-    *scratch = p->plan.programs[p->lead].scratch_bytes;
-    for (int n = 0; n < p->request->graph_count && (whole || *scratch <= bytes); n++) {
-        if (n != p->lead)
-            build_follower(p, n, bytes);
-        *scratch = max_i64(*scratch, p->plan.programs[n].scratch_bytes);
-    }
-    return *scratch - bytes;
+// Returns by how much the arena exceeds the budget. Unless `build_all`, it stops at the first graph that
+// does.
+static int64_t build_programs(Planner *p, Choice choice, bool build_all) {
+    int64_t bytes = p->request->arena_budget - evict(p, choice.evictions);
+    int64_t scratch = build_program(p, p->main, choice.level);
+    for (int n = 0; n < p->request->graph_count && (build_all || scratch <= bytes); n++)
+        if (n != p->main)
+            scratch = max_i64(scratch, build_to_fit(p, n, bytes));
+    p->plan.scratch_bytes = scratch;
+    return scratch - bytes;
 }
 
-// Choices are made on estimates, since placing is slow; each miss is taken off the budget.
+// Placement is slow, so choices are made on estimates. When a placed program turns out too large, the search
+// starts again with a smaller budget. The last resort is to recompute and evict all that can be.
 static bool search(Planner *p) {
     Choice choice;
-    for (int attempt = 0; attempt < MOST_PLACEMENTS && choose(p, &choice); attempt++) {
+    for (int attempt = 0; attempt < MAX_PLACEMENTS && choose(p, &choice); attempt++) {
         int64_t excess = build_programs(p, choice, false);
         if (excess <= 0)
             return true;
         p->budget -= excess << attempt;
     }
-    return build_programs(p, (Choice){most_pressure(p, p->lead), p->residency.count}, true) <= 0;
+    return build_programs(p, (Choice){p->graphs[p->main].max_level, p->evictions.count}, true) <= 0;
 }
 
 static int largest_graph(const PlanRequest *request) {
@@ -172,7 +172,7 @@ static int largest_graph(const PlanRequest *request) {
     for (int n = 0; n < request->graph_count; n++) {
         const Graph *g = request->graphs[n];
         int64_t bytes = 0;
-        for (int i = 1; i < g->buffer_count && !g->seldom; i++)
+        for (int i = 1; i < g->buffer_count && !g->always_stream; i++)
             bytes += g->buffers[i].kind == BUFFER_STATE ? 0 : buffer_bytes(&g->buffers[i]);
         largest = bytes > most ? n : largest;
         most = max_i64(most, bytes);
@@ -180,80 +180,83 @@ static int largest_graph(const PlanRequest *request) {
     return largest;
 }
 
-static void survey_graphs(Planner *p) {
+static void analyse_graphs(Planner *p) {
     const PlanRequest *request = p->request;
-    residency_concede(&p->residency, p->residency.count);
+    evictions_apply(&p->evictions, p->evictions.count);
     for (int n = 0; n < request->graph_count; n++) {
-        const Graph *g = request->graphs[n];
-        p->plan.surveys[n] = survey_create(g, request->device, &p->plan.holdings);
-        p->tightest[n] = schedule_create(g, most_pressure(p, n));
-        p->tightest_bytes[n] = estimate(p, n, &p->tightest[n]).scratch_bytes;
+        GraphInfo *info = &p->graphs[n];
+        const Graph *g = info->graph = request->graphs[n];
+        p->plan.costs[n] = op_costs_create(g, request->device, &p->plan.persistent);
+        info->min_level = recompute_level(g, request->recompute == RECOMPUTE_ALL ? KEEP_INPUT : KEEP_ALL);
+        info->max_level =
+            recompute_level(g, request->recompute == RECOMPUTE_NONE ? KEEP_ALL : KEEP_OFF_DEVICE);
+        info->leanest = schedule_create(g, info->max_level);
+        info->leanest_bytes = estimate(p, n, &info->leanest).scratch_bytes;
         for (int i = 0; i < STEP_PARTS; i++)
-            p->runs[n] += request->step[i].graph == g ? request->step[i].runs : 0;
-        p->lead = request->step[0].graph == g ? n : p->lead;
+            info->runs += request->step[i].graph == g ? request->step[i].runs : 0;
+        p->main = request->step[0].graph == g ? n : p->main;
     }
     if (!request->step[0].graph)
-        p->runs[p->lead = largest_graph(request)] = 1;
+        p->graphs[p->main = largest_graph(request)].runs = 1;
 }
 
-static void total_up(Planner *p) {
+static void add_up_totals(Planner *p) {
     Plan *plan = &p->plan;
-    int64_t kept = residency_bytes(&p->residency, HOME_DEVICE);
-    plan->arena_bytes = plan->scratch_bytes + kept;
-    plan->resident_bytes = residency_place(&p->residency, p->request->device->rank, plan->scratch_bytes);
-    plan->state_bytes = kept - plan->resident_bytes;
-    plan->spill_bytes = plan->activation_spill_offset = residency_bytes(&p->residency, HOME_SPILL);
+    const DeviceInfo *device = p->request->device;
+    int64_t on_device = persistent_bytes(&plan->persistent, HOME_DEVICE, device->ranks);
+    int64_t offloaded = persistent_bytes(&plan->persistent, HOME_SPILL, device->ranks);
+    plan->arena_bytes = plan->scratch_bytes + on_device;
+    plan->resident_bytes = place_persistent(&plan->persistent, device->rank, plan->scratch_bytes);
+    plan->state_bytes = on_device - plan->resident_bytes;
+    plan->activation_spill_offset = offloaded;
     for (int n = 0; n < plan->program_count; n++) {
         const Program *program = &plan->programs[n];
-        plan->spill_bytes = max_i64(plan->spill_bytes, plan->activation_spill_offset + program->spill_bytes);
-        cost_add(&plan->step_cost, &program->cost, p->runs[n]);
-        plan->step_seconds += (double)p->runs[n] * speed_seconds(&p->request->speed, &program->cost);
+        plan->spill_bytes = max_i64(plan->spill_bytes, offloaded + program->spill_bytes);
+        cost_add(&plan->step_cost, &program->cost, p->graphs[n].runs);
+        plan->step_seconds += (double)p->graphs[n].runs * cost_seconds(&program->cost, &p->request->speed);
     }
-    if (trace_sums_whole_gradient(&plan->surveys[p->lead], &plan->holdings))
+    const Parameters *parameters = weights_parameters(p->request->store);
+    if (needs_all_reduce(&plan->costs[p->main], &plan->persistent))
         plan->step_cost.exchanged_bytes +=
-            parameters_state_bytes(weights_const_parameters(p->request->store), STATE_GRADIENT);
+            parameters->elements * dtype_bytes(parameters->types[STATE_GRADIENT]);
 }
 
 Plan plan_create(const PlanRequest *request) {
     int count = request->graph_count;
     assert(count > 0);
     Planner p = {request,
-                 {.holdings = holdings_list(request->store, request->graphs, count, request->stream_all),
-                  .surveys = NEW(Survey, count),
+                 {.persistent = persistent_list(request->store, request->graphs, count, request->stream_all),
+                  .costs = NEW(OpCosts, count),
                   .programs = NEW(Program, count),
                   .program_count = count},
-                 .runs = NEW(int64_t, count),
-                 .tightest = NEW(Schedule, count),
-                 .tightest_bytes = NEW(int64_t, count),
+                 .graphs = NEW(GraphInfo, count),
                  .budget = request->arena_budget};
-    p.residency = residency_create(&p.plan.holdings, request->store, request->device->ranks);
-    survey_graphs(&p);
+    p.evictions = eviction_order(&p.plan.persistent);
+    analyse_graphs(&p);
     p.plan.fits = search(&p);
-    total_up(&p);
+    add_up_totals(&p);
 
     for (int n = 0; n < count; n++)
-        schedule_release(&p.tightest[n]);
-    residency_release(&p.residency);
-    free(p.runs);
-    free(p.tightest);
-    free(p.tightest_bytes);
+        schedule_release(&p.graphs[n].leanest);
+    free(p.graphs);
+    free(p.evictions.items);
     return p.plan;
 }
 
 void plan_release(Plan *plan) {
     for (int i = 0; i < plan->program_count; i++) {
         program_release(&plan->programs[i]);
-        survey_release(&plan->surveys[i]);
+        op_costs_release(&plan->costs[i]);
     }
     free(plan->programs);
-    free(plan->surveys);
-    holdings_release(&plan->holdings);
+    free(plan->costs);
+    free(plan->persistent.items);
     *plan = (Plan){0};
 }
 
 const Program *plan_program(const Plan *plan, const Graph *g) {
     for (int i = 0; i < plan->program_count; i++)
-        if (plan->surveys[i].graph == g)
+        if (plan->programs[i].graph == g)
             return &plan->programs[i];
     assert(!"the graph was not planned");
     return NULL;

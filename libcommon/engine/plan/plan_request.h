@@ -1,13 +1,14 @@
-// The planner's whole input.
+// The planner's whole input. It has its own header so that callers of the runtime need not see inside a plan.
 #pragma once
 
 #include "engine/graph/graph.h"
 #include "engine/plan/cost_model.h"
 #include "kernels/device.h"
 
+// --recompute: the planner decides, every block recomputes its activations, or none does.
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALL, RECOMPUTE_NONE } Recompute;
 
-// Of the step whose time the planner shortens.
+// A graph, and how often a step runs it. The planner minimises the time of a step.
 typedef struct {
     const Graph *graph;
     int64_t runs;
@@ -21,8 +22,8 @@ typedef struct {
     const WeightStore *store;
     Graph *const *graphs;
     int graph_count;
-    StepPart step[STEP_PARTS]; // the largest first; if there is none, one run of the largest graph
+    StepPart step[STEP_PARTS]; // the largest first; if it is empty, a step is one run of the largest graph
     int64_t arena_budget;
     Recompute recompute;
-    bool stream_all;
+    bool stream_all; // keep no frozen matrix resident, whatever the budget
 } PlanRequest;

@@ -1,71 +1,80 @@
 #include "engine/plan/program.h"
 
 #include "base/memory.h"
-#include "engine/plan/liveness.h"
+#include "engine/plan/placement.h"
 
-// A whole gradient is summed in about this many chunks, so that most of it travels during the backward pass.
+// A replicated gradient is all-reduced in about this many chunks, so that most of the traffic overlaps with
+// the backward pass.
 enum { GRADIENT_CHUNKS = 8 };
 
-// What happens between two ops, in this order.
-typedef enum { MOVE_SUM_CHUNK, MOVE_SEND, MOVE_LEAVE, MOVE_ARRIVE, MOVE_CLEAR } MoveKind;
+// Data movement between two ops, in this order. MOVE_OUT stores a range if it needs that, and makes the ops
+// wait until its copies are done, so that its memory can be reused.
+typedef enum { MOVE_ALL_REDUCE, MOVE_SEND, MOVE_OUT, MOVE_IN, MOVE_ZERO } MoveKind;
 
 typedef struct {
-    int time; // of the op that it stands before
+    int time; // of the op that it precedes
     MoveKind kind;
-    int subject; // a stay, or a chunk's first holding
-    int64_t bytes;
+    int index;     // of a live range; for a chunk of the gradient, of its first persistent tensor
+    int64_t bytes; // of a chunk
 } Move;
 
 typedef struct {
     Program program;
-    const Holdings *holdings;
-    Trace trace;
+    const PersistentList *persistent;
+    Liveness live;
     Move *moves;
     int move_count;
-    int *op_entries;  // for each time
-    int *last_copies; // for each stay: its latest entry on the copy stream
-    int awaited;      // the copy that the compute stream must wait for before it goes on
+    int *op_at;       // for each time: the instruction of its op
+    int *last_copies; // for each live range: its latest copy or collective
+    int awaited;      // the copy that the next instruction on the compute stream must wait for
     bool *is_partial; // for each buffer: some rank has written a part that the others lack
 } Builder;
 
-static void add_move(Builder *b, int time, MoveKind kind, int subject, int64_t bytes) {
-    APPEND(b->moves, b->move_count, (Move){time, kind, subject, bytes});
+static void add_move(Builder *b, int time, MoveKind kind, int index, int64_t bytes) {
+    APPEND(b->moves, b->move_count, (Move){time, kind, index, bytes});
 }
 
-// A fetch or a store can hold up the host, so it stands as late as it can: the ops that it overlaps with are
-// queued by then, and its wait alone decides when it starts.
-static void list_stay_moves(Builder *b) {
-    for (int i = 0; i < b->trace.count; i++) {
-        const Stay *stay = &b->trace.stays[i];
-        if (stay_arrives(stay))
-            add_move(b, stay->first_use, MOVE_ARRIVE, i, 0);
-        if (stay->is_cleared)
-            add_move(b, stay->first_use, MOVE_CLEAR, i, 0);
-        if (stay->is_summed || stay->is_sent)
-            add_move(b, stay->last_use + 1, MOVE_SEND, i, 0);
-        if (stay_departs(stay))
-            add_move(b, b->trace.lifetimes[i].last + 1, MOVE_LEAVE, i, 0);
+// A fetch or a store can block the host, so it goes as late in the list as it can. The ops that it overlaps
+// with are queued by then, and its `waits_for` alone decides when the device starts it.
+static void list_range_moves(Builder *b) {
+    for (int i = 0; i < b->live.count; i++) {
+        const LiveRange *range = &b->live.ranges[i];
+        if (is_copied_in(range))
+            add_move(b, range->first_use, MOVE_IN, i, 0);
+        if (range->is_zeroed)
+            add_move(b, range->first_use, MOVE_ZERO, i, 0);
+        if (range->is_reduced || range->is_sent)
+            add_move(b, range->last_use + 1, MOVE_SEND, i, 0);
+        if (is_copied_out(range))
+            add_move(b, range->end + 1, MOVE_OUT, i, 0);
     }
 }
 
-// From the last parameter to the first, which is nearly the order in which they are ready.
+bool needs_all_reduce(const OpCosts *costs, const PersistentList *persistent) {
+    int first = persistent->first_of[STATE_GRADIENT];
+    return costs->device->ranks > 1 && costs->graph->has_backward &&
+           first < persistent->first_of[STATE_GRADIENT + 1] && !persistent->items[first].is_sharded;
+}
+
+// From the last parameter to the first, which is nearly the order in which their gradients are ready.
 static void list_gradient_chunks(Builder *b, const Schedule *schedule) {
-    const Survey *survey = b->program.survey;
-    const Holding *items = b->holdings->items;
-    int *ready = NEW(int, b->holdings->count);
+    const PersistentList *list = b->persistent;
+    int *ready = NEW(int, list->count);
     for (int time = 0; time < schedule->count; time++) {
-        const Op *op = &survey->graph->nodes[schedule->order[time].node].op;
-        for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-            if (survey->holdings[op->out[i].buffer] != NO_HOLDING)
-                ready[survey->holdings[op->out[i].buffer]] = time + 1;
+        const Op *op = &b->program.graph->nodes[schedule->order[time].node].op;
+        for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
+            int index = b->program.costs->persistent_of[op->out[i].buffer];
+            if (index != NOT_PERSISTENT)
+                ready[index] = time + 1;
+        }
     }
-    int first = b->holdings->first_of[STATE_GRADIENT], last = b->holdings->first_of[STATE_GRADIENT + 1] - 1;
-    int64_t total = items[last].first_byte + items[last].bytes, bytes = 0;
+    int first = list->first_of[STATE_GRADIENT], last = list->first_of[STATE_GRADIENT + 1] - 1;
+    int64_t total = list->items[last].first_byte + list->items[last].bytes, bytes = 0;
     for (int i = last, time = 1; i >= first; i--) {
         time = (int)max_i64(time, ready[i]);
-        bytes += items[i].bytes;
+        bytes += list->items[i].bytes;
         if (i == first || bytes >= total / GRADIENT_CHUNKS) {
-            add_move(b, time, MOVE_SUM_CHUNK, i, bytes);
+            add_move(b, time, MOVE_ALL_REDUCE, i, bytes);
             bytes = 0;
         }
     }
@@ -78,130 +87,125 @@ static int by_time(const void *left, const void *right) {
         return a->time - b->time;
     if (a->kind != b->kind)
         return (int)a->kind - (int)b->kind;
-    // Ranks on different buckets run different programs, and must still sum the chunks in one order.
-    return a->kind == MOVE_SUM_CHUNK ? b->subject - a->subject : a->subject - b->subject;
+    // Ranks on different buckets run different programs, and must still reduce the chunks in the same order.
+    return a->kind == MOVE_ALL_REDUCE ? b->index - a->index : a->index - b->index;
 }
 
-static int add_entry(Builder *b, Entry entry) {
+static int emit(Builder *b, Instruction instr) {
     Program *program = &b->program;
-    entry.event = NO_EVENT;
-    if (entry_stream(&entry) == STREAM_COMPUTE) {
-        entry.waits_for = b->awaited;
-        b->awaited = NO_ENTRY;
+    instr.event = NO_EVENT;
+    if (instruction_stream(&instr) == STREAM_COMPUTE) {
+        instr.waits_for = b->awaited;
+        b->awaited = NO_INSTR;
     } else {
         program->uses_copy_stream = true;
     }
-    APPEND(program->entries, program->entry_count, entry);
-    if (entry.waits_for != NO_ENTRY && program->entries[entry.waits_for].event == NO_EVENT)
-        program->entries[entry.waits_for].event = program->event_count++;
-    return program->entry_count - 1;
+    APPEND(program->code, program->count, instr);
+    if (instr.waits_for != NO_INSTR && program->code[instr.waits_for].event == NO_EVENT)
+        program->code[instr.waits_for].event = program->event_count++;
+    return program->count - 1;
 }
 
-static int64_t stay_offset(const Builder *b, int stay) {
-    return stay == NO_STAY || !b->trace.lifetimes[stay].bytes ? NOT_IN_SCRATCH
-                                                              : b->trace.lifetimes[stay].offset;
+static int64_t range_offset(const Builder *b, int index) {
+    return index == NO_RANGE || !b->live.ranges[index].bytes ? NOT_IN_SCRATCH : b->live.ranges[index].offset;
 }
 
-// It starts once the op of time `after` is done.
-static int add_stay_entry(Builder *b, EntryKind kind, int number, int after) {
-    const Stay *stay = &b->trace.stays[number];
-    int64_t bytes = stay->buffer ? b->trace.lifetimes[number].bytes : b->holdings->items[stay->holding].bytes;
-    return add_entry(b,
-                     (Entry){kind, after < 0 ? NO_ENTRY : b->op_entries[after],
-                             .offsets = {stay_offset(b, number)}, .buffer = stay->buffer,
-                             .holding = stay->holding, .bytes = bytes, .spill_offset = stay->spill_offset});
+// An instruction on a live range, which starts once the op at time `after` is done.
+static int emit_copy(Builder *b, InstructionKind kind, int index, int after) {
+    const LiveRange *range = &b->live.ranges[index];
+    int64_t bytes = range->buffer ? range->bytes : b->persistent->items[range->persistent].bytes;
+    return b->last_copies[index] =
+               emit(b, (Instruction){kind, after < 0 ? NO_INSTR : b->op_at[after],
+                                     .offsets = {range_offset(b, index)}, .buffer = range->buffer,
+                                     .persistent = range->persistent, .bytes = bytes,
+                                     .spill_offset = range->spill_offset});
 }
 
-static void await_copy(Builder *b, int entry) {
-    b->awaited = (int)max_i64(b->awaited, entry);
+static void await_copy(Builder *b, int instr) {
+    b->awaited = (int)max_i64(b->awaited, instr);
 }
 
-static void add_stay_move(Builder *b, MoveKind kind, int number) {
-    const Stay *stay = &b->trace.stays[number];
-    int *last_copy = &b->last_copies[number], before = b->trace.lifetimes[number].first - 1;
-    if (kind == MOVE_CLEAR) {
-        add_stay_entry(b, ENTRY_CLEAR, number, NO_ENTRY);
-        return;
-    }
-    if (kind == MOVE_SEND) {
-        *last_copy = add_stay_entry(b, stay->is_summed ? ENTRY_SUM : ENTRY_BROADCAST, number, stay->last_use);
-        return;
-    }
-    if (kind == MOVE_LEAVE && stay->is_stored)
-        *last_copy = add_stay_entry(b, ENTRY_STORE, number, stay->last_use);
-    if (kind == MOVE_ARRIVE && stay->is_fetched)
-        *last_copy = add_stay_entry(b, ENTRY_FETCH, number, before);
-    if (kind == MOVE_ARRIVE && stay->is_received)
-        *last_copy = add_stay_entry(b, ENTRY_BROADCAST, number, before);
-    await_copy(b, *last_copy);
+static void emit_range_move(Builder *b, MoveKind kind, int index) {
+    const LiveRange *range = &b->live.ranges[index];
+    if (kind == MOVE_ZERO)
+        emit_copy(b, INSTR_ZERO, index, NO_INSTR);
+    if (kind == MOVE_SEND)
+        emit_copy(b, range->is_reduced ? INSTR_REDUCE : INSTR_BROADCAST, index, range->last_use);
+    if (kind == MOVE_OUT && range->is_stored)
+        emit_copy(b, INSTR_STORE, index, range->last_use);
+    if (kind == MOVE_IN && range->is_fetched)
+        emit_copy(b, INSTR_FETCH, index, range->begin - 1);
+    if (kind == MOVE_IN && range->is_received)
+        emit_copy(b, INSTR_BROADCAST, index, range->begin - 1);
+    if (kind == MOVE_IN || kind == MOVE_OUT)
+        await_copy(b, b->last_copies[index]);
 }
 
-static void add_moves_before(Builder *b, int time, int *next) {
+static void emit_moves_before(Builder *b, int time, int *next) {
     for (; *next < b->move_count && b->moves[*next].time == time; ++*next) {
         const Move *move = &b->moves[*next];
-        if (move->kind == MOVE_SUM_CHUNK)
-            add_entry(b, (Entry){ENTRY_SUM_AT_END, b->op_entries[time - 1], .offsets = {NOT_IN_SCRATCH},
-                                 .holding = move->subject, .bytes = move->bytes});
+        if (move->kind == MOVE_ALL_REDUCE)
+            emit(b, (Instruction){INSTR_ALL_REDUCE, b->op_at[time - 1], .offsets = {NOT_IN_SCRATCH},
+                                  .persistent = move->index, .bytes = move->bytes});
         else
-            add_stay_move(b, move->kind, move->subject);
+            emit_range_move(b, move->kind, move->index);
     }
 }
 
-static void add_op(Builder *b, ScheduledNode step, int time) {
-    const Node *node = &b->program.survey->graph->nodes[step.node];
-    const int *stays = b->trace.operands[time];
-    Entry entry = {ENTRY_OP, .node = step.node, .recomputed = step.recomputed,
-                   .workspace_offset = stay_offset(b, stays[WORKSPACE_OPERAND])};
+static void emit_op(Builder *b, ScheduledNode step, int time) {
+    const Node *node = &b->program.graph->nodes[step.node];
+    const int *ranges = b->live.operands[time];
+    Instruction instr = {INSTR_OP, .node = step.node, .recomputed = step.recomputed,
+                         .workspace_offset = range_offset(b, ranges[WORKSPACE_OPERAND])};
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
         int buffer = op_operand(&node->op, i).buffer;
-        entry.offsets[i] = stay_offset(b, stays[i]);
+        instr.offsets[i] = range_offset(b, ranges[i]);
         if (node->owner == EVERY_RANK && b->is_partial[buffer]) {
-            await_copy(b, add_stay_entry(b, ENTRY_SUM, stays[i], time - 1));
+            await_copy(b, emit_copy(b, INSTR_REDUCE, ranges[i], time - 1));
             b->is_partial[buffer] = false;
         } else if (node->owner != EVERY_RANK && buffer && i >= OP_MAX_INPUTS) {
-            b->is_partial[buffer] = b->program.survey->holdings[buffer] == NO_HOLDING;
+            b->is_partial[buffer] = b->program.costs->persistent_of[buffer] == NOT_PERSISTENT;
         }
     }
-    b->op_entries[time] = add_entry(b, entry);
+    b->op_at[time] = emit(b, instr);
 }
 
-Program program_build(const Survey *survey, const Schedule *schedule, const Holdings *holdings) {
-    const Graph *g = survey->graph;
-    Trace trace = trace_create(survey, schedule, holdings);
-    Builder b = {.program = {survey, .port_offsets = NEW(int64_t, g->buffer_count),
-                             .scratch_bytes = place_lifetimes(trace.lifetimes, trace.count),
-                             .spill_bytes = trace.spill_bytes, .cost = trace.cost},
-                 .holdings = holdings,
-                 .trace = trace,
-                 .op_entries = NEW(int, schedule->count),
-                 .last_copies = NEW(int, trace.count),
-                 .awaited = NO_ENTRY,
+Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent) {
+    const Graph *g = costs->graph;
+    Liveness live = liveness_analyse(costs, schedule, persistent);
+    Builder b = {.program = {g, costs, .io_offsets = NEW(int64_t, g->buffer_count),
+                             .scratch_bytes = place_ranges(live.ranges, live.count),
+                             .spill_bytes = live.spill_bytes, .cost = live.cost},
+                 .persistent = persistent,
+                 .live = live,
+                 .op_at = NEW(int, schedule->count),
+                 .last_copies = NEW(int, live.count),
+                 .awaited = NO_INSTR,
                  .is_partial = NEW(bool, g->buffer_count)};
-    list_stay_moves(&b);
-    if (trace_sums_whole_gradient(survey, holdings))
+    list_range_moves(&b);
+    if (needs_all_reduce(costs, persistent))
         list_gradient_chunks(&b, schedule);
     if (b.moves)
         qsort(b.moves, (size_t)b.move_count, sizeof(Move), by_time);
 
     int next_move = 0;
     for (int time = 0; time < schedule->count; time++) {
-        add_moves_before(&b, time, &next_move);
-        add_op(&b, schedule->order[time], time);
+        emit_moves_before(&b, time, &next_move);
+        emit_op(&b, schedule->order[time], time);
     }
-    add_moves_before(&b, schedule->count, &next_move);
+    emit_moves_before(&b, schedule->count, &next_move);
     for (int i = 0; i < g->buffer_count; i++)
-        b.program.port_offsets[i] = stay_offset(&b, trace.ports[i]);
+        b.program.io_offsets[i] = range_offset(&b, live.last_range[i]);
 
-    trace_release(&b.trace);
+    liveness_release(&b.live);
     free(b.moves);
-    free(b.op_entries);
+    free(b.op_at);
     free(b.last_copies);
     free(b.is_partial);
     return b.program;
 }
 
 void program_release(Program *program) {
-    free(program->entries);
-    free(program->port_offsets);
-    *program = (Program){0};
+    free(program->code);
+    free(program->io_offsets);
 }

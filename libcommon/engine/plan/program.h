@@ -1,62 +1,68 @@
-// A graph made ready to run: a list of ops, copies and collectives, each with its offsets in the scratch
-// region and the entry of the other stream that it waits for. Every rank has the same list, and passes over
-// the entries that are another's.
+// A graph compiled for a plan: a list of ops, copies and collectives on two streams, each with its offsets in
+// the scratch region and the instruction that it waits for. Every rank has the same list, and skips the
+// instructions that belong to another rank.
 #pragma once
 
 #include "engine/plan/op_costs.h"
 #include "engine/plan/schedule.h"
 
-enum { NO_ENTRY = -1, NO_EVENT = -1, NOT_IN_SCRATCH = -1 };
+enum { NO_INSTR = -1, NO_EVENT = -1, NOT_IN_SCRATCH = -1 };
 
 typedef enum {
-    ENTRY_OP,
-    ENTRY_CLEAR, // zeroes a gradient, on the ranks that do not keep it
-    // The rest are on the copy stream.
-    ENTRY_FETCH,
-    ENTRY_STORE,
-    ENTRY_BROADCAST,  // from the holding's owner
-    ENTRY_SUM,        // to the holding's owner; of an activation, to every rank
-    ENTRY_SUM_AT_END, // of a step, to every rank: a run of resident holdings
-} EntryKind;
+    INSTR_OP,
+    INSTR_ZERO, // a gradient in the scratch region, on the ranks that do not keep it
+    // The rest run on the copy stream.
+    INSTR_FETCH,      // from the model's files or the spill area
+    INSTR_STORE,      // to the spill area
+    INSTR_BROADCAST,  // from the tensor's owner
+    INSTR_REDUCE,     // a sum over the ranks: to a persistent tensor's owner, or of an activation to all
+    INSTR_ALL_REDUCE, // a chunk of the replicated gradient; runs only in a step's last pass
+} InstructionKind;
 
 typedef struct {
-    EntryKind kind;
-    int waits_for; // an earlier entry, or NO_ENTRY
-    int event;     // recorded after it when another entry waits for it, or NO_EVENT
-    // Of each operand's buffer or holding, or NOT_IN_SCRATCH. What is not an op has only the first.
+    InstructionKind kind;
+    int waits_for; // an earlier instruction on the other stream, or NO_INSTR
+    int event;     // recorded after it if another instruction waits for it, else NO_EVENT
+    // In the scratch region, for each operand of an op, or NOT_IN_SCRATCH. The other kinds use only the
+    // first.
     int64_t offsets[OP_MAX_OPERANDS];
     union {
-        struct {
+        struct { // INSTR_OP
             int node;
             bool recomputed;
             int64_t workspace_offset;
         };
-        struct {
-            int buffer, holding; // 0 or NO_HOLDING for the one that does not apply
+        struct {                    // the other kinds
+            int buffer, persistent; // as in a LiveRange
             int64_t bytes, spill_offset;
         };
     };
-} Entry;
+} Instruction;
 
-static inline Stream entry_stream(const Entry *entry) {
-    return entry->kind <= ENTRY_CLEAR ? STREAM_COMPUTE : STREAM_COPY;
+static inline Stream instruction_stream(const Instruction *instr) {
+    return instr->kind <= INSTR_ZERO ? STREAM_COMPUTE : STREAM_COPY;
 }
 
 typedef struct {
-    const Survey *survey;
-    Entry *entries;
-    int entry_count, event_count;
+    const Graph *graph;
+    const OpCosts *costs;
+    Instruction *code;
+    int count, event_count;
     bool uses_copy_stream;
-    int64_t *port_offsets; // for each buffer; set for inputs and outputs
+    int64_t *io_offsets; // for each buffer that is an input or output: its offset in the scratch region
     int64_t scratch_bytes;
-    int64_t spill_bytes; // of activations
+    int64_t spill_bytes; // of offloaded activations
     Cost cost;
 } Program;
 
-// The survey outlives the program.
-Program program_build(const Survey *survey, const Schedule *schedule, const Holdings *holdings);
+// `costs` outlives the program.
+Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent);
 void program_release(Program *program); // accepts a zeroed one
 
-// Proves that every entry finds its operands, that no memory is reused before its last reader on either
-// stream is done, and that what was changed is stored. A failure is a bug in the planner.
-bool program_check(const Program *program, const Holdings *holdings, Error *error);
+// Whether the graph adds to a gradient that is replicated on several ranks, which a step must all-reduce.
+bool needs_all_reduce(const OpCosts *costs, const PersistentList *persistent);
+
+// Verifies that every instruction finds its operands, that no memory is reused before its last reader on
+// either stream is done, and that every change to an offloaded tensor is stored. A failure is a bug in the
+// planner.
+bool program_check(const Program *program, const PersistentList *persistent, Error *error);

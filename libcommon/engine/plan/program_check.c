@@ -1,39 +1,40 @@
-// Replays a program on a model of the scratch region. It shares no logic with the code that built it.
+// The verifier: replays a program on a model of the scratch region. So that it can catch the planner's
+// mistakes, it shares no logic with the code that built the program.
 #include "base/memory.h"
 #include "engine/plan/program.h"
 
-// Buffers and holdings are numbered together, as subjects.
+// Buffers and persistent tensors share one numbering, their ids. No buffer has id 0, so workspaces use it.
 enum { WORKSPACE = 0 };
 
 // What a range of the scratch region holds now.
 typedef struct {
-    int subject;
+    int id;
     int64_t offset, bytes;
     int last_use[STREAM_COUNT];
 } Content;
 
-// A subject's history.
-enum { BEGUN = 1, BEGUN_AGAIN = 2, STORED = 4, CHANGED = 8 };
+// Flags for what has happened to an id. DIRTY: an offloaded tensor was changed, and is not stored yet.
+enum { DEFINED = 1, RECOMPUTED = 2, STORED = 4, DIRTY = 8 };
 
 typedef struct {
     const Program *program;
     const Graph *g;
-    const Holdings *holdings;
+    const PersistentList *persistent;
     Content *contents;
     int count;
     int now;
     Stream stream;
-    int waited_for[STREAM_COUNT]; // the latest entry of the other stream that each is known to follow
-    unsigned char *histories;     // for each subject
+    int waited_for[STREAM_COUNT]; // for each stream: the latest instruction of the other that it waited for
+    unsigned char *histories;     // for each id
 } Replay;
 
-static int subject_of(const Replay *r, int buffer, int holding) {
-    return holding == NO_HOLDING ? buffer : r->g->buffer_count + holding;
+static int id_of(const Replay *r, int buffer, int index) {
+    return index == NOT_PERSISTENT ? buffer : r->g->buffer_count + index;
 }
 
-static Content *find(Replay *r, int subject, int64_t offset) {
+static Content *find(Replay *r, int id, int64_t offset) {
     for (int i = r->count - 1; i >= 0; i--)
-        if (r->contents[i].subject == subject && r->contents[i].offset == offset)
+        if (r->contents[i].id == id && r->contents[i].offset == offset)
             return &r->contents[i];
     return NULL;
 }
@@ -43,8 +44,9 @@ static bool other_stream_is_done(const Replay *r, const Content *content) {
            r->waited_for[r->stream];
 }
 
-// Whether the range is inside the region, and all that it overwrites is done with.
-static bool overwrite(Replay *r, int subject, int64_t offset, int64_t bytes) {
+// Returns whether the range is inside the region, and the other stream has finished with all that it
+// overwrites.
+static bool overwrite(Replay *r, int id, int64_t offset, int64_t bytes) {
     bool safe = offset >= 0 && offset + bytes <= r->program->scratch_bytes;
     for (int i = r->count - 1; i >= 0; i--) {
         Content *old = &r->contents[i];
@@ -53,110 +55,111 @@ static bool overwrite(Replay *r, int subject, int64_t offset, int64_t bytes) {
             *old = r->contents[--r->count];
         }
     }
-    Content content = {subject, offset, bytes, {NO_ENTRY, NO_ENTRY}};
+    Content content = {id, offset, bytes, {NO_INSTR, NO_INSTR}};
     content.last_use[r->stream] = r->now;
     APPEND(r->contents, r->count, content);
     return safe;
 }
 
-static bool use(Replay *r, int subject, int64_t offset) {
-    Content *content = find(r, subject, offset);
+static bool use(Replay *r, int id, int64_t offset) {
+    Content *content = find(r, id, offset);
     if (content)
         content->last_use[r->stream] = r->now;
     return content && other_stream_is_done(r, content);
 }
 
-static bool write_output(Replay *r, const Entry *entry, const Op *op, int index) {
-    int buffer = op_operand(op, index).buffer, holding = r->program->survey->holdings[buffer];
-    if (holding != NO_HOLDING && r->holdings->items[holding].home == HOME_SPILL)
-        r->histories[subject_of(r, buffer, holding)] |= CHANGED;
-    if (!buffer || holding != NO_HOLDING || find(r, buffer, entry->offsets[index]))
+static bool write_output(Replay *r, const Instruction *instr, const Op *op, int operand) {
+    int buffer = op_operand(op, operand).buffer, index = r->program->costs->persistent_of[buffer];
+    if (index != NOT_PERSISTENT && r->persistent->items[index].home == HOME_SPILL)
+        r->histories[id_of(r, buffer, index)] |= DIRTY;
+    if (!buffer || index != NOT_PERSISTENT || find(r, buffer, instr->offsets[operand]))
         return true;
-    // A buffer that begins twice has lost what its first writers put there.
-    unsigned char beginning = entry->recomputed ? BEGUN_AGAIN : BEGUN;
-    bool is_first = !(r->histories[buffer] & beginning);
-    r->histories[buffer] |= beginning;
+    // A buffer that is defined twice in one pass was overwritten in between, and has lost its earlier writes.
+    unsigned char flag = instr->recomputed ? RECOMPUTED : DEFINED;
+    bool is_first = !(r->histories[buffer] & flag);
+    r->histories[buffer] |= flag;
     OpCall call = {op->kind, .params = op->params};
     return is_first && !op_updates_outputs(&call) &&
-           overwrite(r, buffer, entry->offsets[index], buffer_bytes(&r->g->buffers[buffer]));
+           overwrite(r, buffer, instr->offsets[operand], buffer_bytes(&r->g->buffers[buffer]));
 }
 
 static bool finds_operand(Replay *r, const Node *node, int buffer, int64_t offset) {
-    int number = r->program->survey->holdings[buffer];
+    int index = r->program->costs->persistent_of[buffer];
     if (offset != NOT_IN_SCRATCH)
-        return use(r, subject_of(r, buffer, number), offset);
-    if (number == NO_HOLDING)
+        return use(r, id_of(r, buffer, index), offset);
+    if (index == NOT_PERSISTENT)
         return !buffer;
-    const Holding *holding = &r->holdings->items[number];
-    return holding->home == HOME_DEVICE && (!holding->is_sharded || holding->owner == node->owner);
+    const PersistentTensor *tensor = &r->persistent->items[index];
+    return tensor->home == HOME_DEVICE && rank_keeps(node->owner, tensor);
 }
 
-static bool replay_op(Replay *r, const Entry *entry) {
-    const Node *node = &r->g->nodes[entry->node];
-    int64_t workspace_bytes = r->program->survey->nodes[entry->node].workspace_bytes;
-    bool ok = !workspace_bytes || overwrite(r, WORKSPACE, entry->workspace_offset, workspace_bytes);
+static bool replay_op(Replay *r, const Instruction *instr) {
+    const Node *node = &r->g->nodes[instr->node];
+    int64_t workspace_bytes = r->program->costs->nodes[instr->node].workspace_bytes;
+    bool ok = !workspace_bytes || overwrite(r, WORKSPACE, instr->workspace_offset, workspace_bytes);
     for (int i = OP_MAX_INPUTS; ok && i < OP_MAX_OPERANDS; i++)
-        ok = write_output(r, entry, &node->op, i);
-    // After the writes, so that an op which tramples its own operand is caught.
+        ok = write_output(r, instr, &node->op, i);
+    // After the writes, so that an op which overwrites its own operand is caught.
     for (int i = 0; ok && i < OP_MAX_OPERANDS; i++)
-        ok = finds_operand(r, node, op_operand(&node->op, i).buffer, entry->offsets[i]);
-    return ok && (!workspace_bytes || use(r, WORKSPACE, entry->workspace_offset));
+        ok = finds_operand(r, node, op_operand(&node->op, i).buffer, instr->offsets[i]);
+    return ok && (!workspace_bytes || use(r, WORKSPACE, instr->workspace_offset));
 }
 
-static bool replay_move(Replay *r, const Entry *entry) {
-    int subject = subject_of(r, entry->buffer, entry->holding);
-    unsigned char *history = &r->histories[subject];
-    if (entry->offsets[0] == NOT_IN_SCRATCH)
-        return entry->kind >= ENTRY_BROADCAST;
-    if (entry->kind == ENTRY_STORE)
-        *history = (unsigned char)((*history | STORED) & ~CHANGED);
-    if (entry->kind == ENTRY_STORE || entry->kind == ENTRY_SUM)
-        return use(r, subject, entry->offsets[0]);
-    bool is_current = entry->buffer ? *history & STORED : !(*history & CHANGED);
-    return is_current && overwrite(r, subject, entry->offsets[0], entry->bytes);
+static bool replay_copy(Replay *r, const Instruction *instr) {
+    int id = id_of(r, instr->buffer, instr->persistent);
+    unsigned char *history = &r->histories[id];
+    if (instr->offsets[0] == NOT_IN_SCRATCH)
+        return instr->kind >= INSTR_BROADCAST;
+    if (instr->kind == INSTR_STORE)
+        *history = (unsigned char)((*history | STORED) & ~DIRTY);
+    if (instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE)
+        return use(r, id, instr->offsets[0]);
+    bool is_current = instr->buffer ? *history & STORED : !(*history & DIRTY);
+    return is_current && overwrite(r, id, instr->offsets[0], instr->bytes);
 }
 
-static bool replay_entry(Replay *r) {
-    const Entry *entries = r->program->entries, *entry = &entries[r->now];
-    r->stream = entry_stream(entry);
-    if (entry->waits_for != NO_ENTRY) {
-        if (entry->waits_for >= r->now || entries[entry->waits_for].event == NO_EVENT ||
-            entry_stream(&entries[entry->waits_for]) == r->stream)
+static bool replay_instruction(Replay *r) {
+    const Instruction *code = r->program->code, *instr = &code[r->now];
+    r->stream = instruction_stream(instr);
+    if (instr->waits_for != NO_INSTR) {
+        if (instr->waits_for >= r->now || code[instr->waits_for].event == NO_EVENT ||
+            instruction_stream(&code[instr->waits_for]) == r->stream)
             return false;
-        r->waited_for[r->stream] = (int)max_i64(r->waited_for[r->stream], entry->waits_for);
+        r->waited_for[r->stream] = (int)max_i64(r->waited_for[r->stream], instr->waits_for);
     }
-    return entry->kind == ENTRY_OP ? replay_op(r, entry) : replay_move(r, entry);
+    return instr->kind == INSTR_OP ? replay_op(r, instr) : replay_copy(r, instr);
 }
 
-static bool ports_present(Replay *r, BufferKind kind) {
+static bool io_is_intact(Replay *r, BufferKind kind) {
     for (int i = 1; i < r->g->buffer_count; i++)
-        if (r->g->buffers[i].kind == kind && !find(r, i, r->program->port_offsets[i]))
+        if (r->g->buffers[i].kind == kind && !find(r, i, r->program->io_offsets[i]))
             return false;
     return true;
 }
 
-bool program_check(const Program *program, const Holdings *holdings, Error *error) {
-    const Graph *g = program->survey->graph;
-    int subjects = g->buffer_count + holdings->count;
+bool program_check(const Program *program, const PersistentList *persistent, Error *error) {
+    const Graph *g = program->graph;
+    int ids = g->buffer_count + persistent->count;
     Replay r = {program,
                 g,
-                holdings,
-                .now = NO_ENTRY,
-                .waited_for = {NO_ENTRY, NO_ENTRY},
-                .histories = NEW(unsigned char, subjects)};
+                persistent,
+                .now = NO_INSTR,
+                .waited_for = {NO_INSTR, NO_INSTR},
+                .histories = NEW(unsigned char, ids)};
     bool ok = true;
     for (int i = 1; ok && i < g->buffer_count; i++)
         if (g->buffers[i].kind == BUFFER_INPUT)
-            ok = overwrite(&r, i, program->port_offsets[i], buffer_bytes(&g->buffers[i]));
-    ok = ok && ports_present(&r, BUFFER_INPUT);
-    while (ok && ++r.now < program->entry_count)
-        ok = replay_entry(&r);
-    ok = ok && ports_present(&r, BUFFER_OUTPUT);
-    for (int i = 0; i < subjects; i++)
-        ok = ok && !(r.histories[i] & CHANGED);
+            ok = overwrite(&r, i, program->io_offsets[i], buffer_bytes(&g->buffers[i]));
+    ok = ok && io_is_intact(&r, BUFFER_INPUT);
+    while (ok && ++r.now < program->count)
+        ok = replay_instruction(&r);
+    ok = ok && io_is_intact(&r, BUFFER_OUTPUT);
+    for (int i = 0; i < ids; i++)
+        ok = ok && !(r.histories[i] & DIRTY);
     free(r.contents);
     free(r.histories);
     return ok ||
-           fail(error, "the plan for the %s reuses memory too early, at entry %d of %d; this is a bug in dit",
-                g->component, r.now, program->entry_count);
+           fail(error,
+                "the plan for the %s reuses memory too early, at instruction %d of %d; this is a bug in dit",
+                g->component, r.now, program->count);
 }

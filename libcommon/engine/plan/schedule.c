@@ -7,28 +7,28 @@ enum { UNSEEN = -1, SHARED = 0 };
 
 // What the forward pass does with a buffer.
 typedef struct {
-    int block;       // the only one that touches it, else SHARED or UNSEEN
-    int last_block;  // to touch it
-    KeepLevel keeps; // the lowest level that keeps it
-    bool written;    // in its present life
-    bool needed;     // again, by its block's backward pass
+    int block;             // the only block that touches it, else SHARED or UNSEEN
+    int last_block;        // the last block that touches it
+    KeepPolicy kept_up_to; // the last policy that still keeps it
+    bool written;          // since its live range began
+    bool needed;           // it must be recomputed for its block's backward pass
 } BufferUse;
 
 typedef struct {
     const Graph *g;
-    int pressure;
+    int level;
     BufferUse *uses;
     Schedule result;
 } Scheduler;
 
-int schedule_pressure(const Graph *g, KeepLevel of_every_block) {
-    return g->building_backward ? (int)of_every_block * g->block_count : 0;
+int recompute_level(const Graph *g, KeepPolicy policy) {
+    return g->has_backward ? (int)policy * g->block_count : 0;
 }
 
-static KeepLevel level_of(const Scheduler *s, int block) {
+static KeepPolicy policy_of(const Scheduler *s, int block) {
     if (!block)
         return KEEP_ALL;
-    return (KeepLevel)(s->pressure / s->g->block_count + (block <= s->pressure % s->g->block_count));
+    return (KeepPolicy)(s->level / s->g->block_count + (block <= s->level % s->g->block_count));
 }
 
 static void find_uses(Scheduler *s) {
@@ -36,20 +36,20 @@ static void find_uses(Scheduler *s) {
     for (int i = 0; i < g->buffer_count; i++)
         s->uses[i].block = i && g->buffers[i].kind == BUFFER_SCRATCH ? UNSEEN : SHARED;
     for (const Node *node = g->nodes; node < g->nodes + g->node_count && !node->backward; node++) {
-        KeepLevel keeps = node->op.kind == OP_ATTENTION  ? KEEP_ATTENTION
-                          : op_multiplies(node->op.kind) ? KEEP_PRODUCTS
-                                                         : KEEP_ALL;
+        KeepPolicy kept_up_to = node->op.kind == OP_ATTENTION  ? KEEP_ATTENTION
+                                : op_multiplies(node->op.kind) ? KEEP_PRODUCTS
+                                                               : KEEP_ALL;
         for (int i = 0; i < OP_MAX_OPERANDS; i++) {
             BufferUse *use = &s->uses[op_operand(&node->op, i).buffer];
             use->block = use->block == UNSEEN || use->block == node->block ? node->block : SHARED;
             use->last_block = node->block;
-            if (i >= OP_MAX_INPUTS && keeps > use->keeps)
-                use->keeps = keeps;
+            if (i >= OP_MAX_INPUTS && kept_up_to > use->kept_up_to)
+                use->kept_up_to = kept_up_to;
         }
     }
     for (int i = 1; i < g->buffer_count; i++)
-        s->result.leaves_device[i] = g->buffers[i].kind == BUFFER_SCRATCH && s->uses[i].block == SHARED &&
-                                     level_of(s, s->uses[i].last_block) == KEEP_OFF_DEVICE;
+        s->result.is_offloaded[i] = g->buffers[i].kind == BUFFER_SCRATCH && s->uses[i].block == SHARED &&
+                                    policy_of(s, s->uses[i].last_block) == KEEP_OFF_DEVICE;
 }
 
 static void run_node(Scheduler *s, int node, bool recomputed) {
@@ -57,7 +57,7 @@ static void run_node(Scheduler *s, int node, bool recomputed) {
     for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
         int buffer = s->g->nodes[node].op.out[i].buffer;
         if (buffer && !s->uses[buffer].written)
-            next.fresh_outputs |= 1u << i;
+            next.defines |= 1u << i;
         s->uses[buffer].written = true;
     }
     s->result.order[s->result.count++] = next;
@@ -70,19 +70,19 @@ static bool writes_needed(const Scheduler *s, const Op *op) {
     return false;
 }
 
-// Marks what the op touches and its block has not kept.
+// Marks for recomputation each operand that the block's policy does not keep.
 static void need_operands(Scheduler *s, const Node *node) {
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
         BufferUse *use = &s->uses[op_operand(&node->op, i).buffer];
-        if (use->block == node->block && use->keeps < level_of(s, node->block)) {
+        if (use->block == node->block && use->kept_up_to < policy_of(s, node->block)) {
             use->needed = true;
             use->written = false;
         }
     }
 }
 
-// Runs again those forward nodes of a block that lead to something that its backward pass reads. A block's
-// forward nodes are together, and so are its backward ones.
+// Schedules again each forward node of a block that leads to something that its backward pass reads. A
+// block's forward nodes are contiguous, and so are its backward ones.
 static void recompute_block(Scheduler *s, int first_forward, int first_backward) {
     const Node *nodes = s->g->nodes;
     int block = nodes[first_backward].block, end = first_forward;
@@ -98,8 +98,8 @@ static void recompute_block(Scheduler *s, int first_forward, int first_backward)
             run_node(s, n, true);
 }
 
-Schedule schedule_create(const Graph *g, int pressure) {
-    Scheduler s = {g, pressure, NEW(BufferUse, g->buffer_count),
+Schedule schedule_create(const Graph *g, int level) {
+    Scheduler s = {g, level, NEW(BufferUse, g->buffer_count),
                    .result = {NEW(ScheduledNode, 2 * (int64_t)g->node_count), 0, NEW(bool, g->buffer_count)}};
     int *first_forward = NEW(int, g->block_count + 1);
     find_uses(&s);
@@ -108,7 +108,7 @@ Schedule schedule_create(const Graph *g, int pressure) {
         bool begins = !n || node->block != node[-1].block || node->backward != node[-1].backward;
         if (begins && !node->backward)
             first_forward[node->block] = n;
-        else if (begins && level_of(&s, node->block) != KEEP_ALL)
+        else if (begins && policy_of(&s, node->block) != KEEP_ALL)
             recompute_block(&s, first_forward[node->block], n);
         run_node(&s, n, false);
     }
@@ -119,6 +119,5 @@ Schedule schedule_create(const Graph *g, int pressure) {
 
 void schedule_release(Schedule *schedule) {
     free(schedule->order);
-    free(schedule->leaves_device);
-    *schedule = (Schedule){0};
+    free(schedule->is_offloaded);
 }

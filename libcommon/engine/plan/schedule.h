@@ -1,33 +1,35 @@
-// The order in which a graph's nodes run, with parts of some blocks run again for their backward pass.
+// Activation checkpointing: the order in which a graph's ops run, with parts of some blocks recomputed just
+// before their backward pass.
 #pragma once
 
 #include "engine/graph/graph.h"
 
-// What a block keeps for its backward pass, besides its input.
+// What a block keeps for its backward pass. It recomputes the rest.
 typedef enum {
     KEEP_ALL,
-    KEEP_PRODUCTS, // the outputs of products and attention
-    KEEP_ATTENTION,
-    KEEP_INPUT,
-    KEEP_OFF_DEVICE, // and the input waits in the spill
-    KEEP_LEVELS
-} KeepLevel;
+    KEEP_PRODUCTS,   // its input, and the outputs of matrix products and attention
+    KEEP_ATTENTION,  // its input, and the outputs of attention
+    KEEP_INPUT,      // its input only
+    KEEP_OFF_DEVICE, // its input only, offloaded to the spill area
+    KEEP_POLICIES
+} KeepPolicy;
 
-// One number stands for all the blocks' levels: each unit of pressure lowers one block by one level. Earlier
-// blocks go first, because they hold their memory longest.
-int schedule_pressure(const Graph *g, KeepLevel of_every_block);
+// One number, the recompute level, sets the policy of every block: each increment moves one block to the next
+// policy. Earlier blocks go first, because they hold their activations longest. This returns the level at
+// which all blocks have the given policy, or 0 for a graph with no backward pass.
+int recompute_level(const Graph *g, KeepPolicy policy);
 
 typedef struct {
     int node;
     bool recomputed;
-    unsigned fresh_outputs; // bit i: output i starts a new life of its buffer, which held nothing before
+    unsigned defines; // bit i: output i is the first write to its buffer, and so begins a live range
 } ScheduledNode;
 
 typedef struct {
     ScheduledNode *order;
     int count;
-    bool *leaves_device; // for each buffer: between the forward and the backward pass
+    bool *is_offloaded; // for each buffer: it is off the device between the forward and the backward pass
 } Schedule;
 
-Schedule schedule_create(const Graph *g, int pressure);
+Schedule schedule_create(const Graph *g, int level);
 void schedule_release(Schedule *schedule);

@@ -1,22 +1,24 @@
-// Runs a plan's programs on a device. It has no policy: every choice was the planner's.
+// Runs a plan's programs on a device. It has no policy: the planner has made every choice.
 #pragma once
 
 #include "engine/run/profile.h"
 #include "engine/run/storage.h"
 
-typedef struct Executor Executor;
+typedef struct {
+    Storage storage;
+    Device *device;
+    const PersistentList *persistent;
+    DeviceEvent **events; // the last one orders the streams between programs
+    int event_count;
+    double streaming_seconds; // that the host has spent in fetches and stores
+} Executor;
 
-// Allocates, shows each call to the back end, zeroes the states and loads the weights. The arguments are
+// Allocates the memory, warms up each op, zeroes the states and loads the weights. The arguments are
 // storage_open's. Close it even after a failure.
-bool executor_open(Device *device, const WeightStore *store, const Plan *plan, StorageOptions options,
-                   Executor **executor, Error *error);
-void executor_close(Executor *executor); // accepts NULL
+bool executor_open(Executor *executor, Device *device, const WeightStore *store, const Plan *plan,
+                   StorageOptions options, Error *error);
+void executor_close(Executor *executor); // accepts a zeroed one
 
-Storage *executor_storage(Executor *executor);
-
-// Queues the program's entries. With `ends_step`, those that sum a whole gradient over the ranks too. With a
-// profile it waits for each entry, and adds its time.
+// Queues the program's instructions; those that all-reduce the gradient only with `ends_step`. With a
+// profile, it waits for each instruction and records its time.
 bool executor_run(Executor *executor, const Program *program, bool ends_step, Profile *profile, Error *error);
-
-// What streaming has taken of the host's time so far, without its waits for a GPU.
-double executor_streaming_seconds(const Executor *executor);

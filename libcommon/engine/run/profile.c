@@ -7,22 +7,22 @@ static void add(ProfileRow *row, const char *name, double seconds, double flops,
     *row = (ProfileRow){name, row->calls + 1, row->bytes + bytes, row->seconds + seconds, row->flops + flops};
 }
 
-void profile_add(Profile *p, const Program *program, const Entry *entry, double seconds) {
-    if (entry->kind == ENTRY_OP) {
-        OpKind kind = program->survey->graph->nodes[entry->node].op.kind;
-        const Cost *cost = &program->survey->nodes[entry->node].cost;
+void profile_add(Profile *p, const Program *program, const Instruction *instr, double seconds) {
+    if (instr->kind == INSTR_OP) {
+        OpKind kind = program->graph->nodes[instr->node].op.kind;
+        const Cost *cost = &program->costs->nodes[instr->node].cost;
         if (cost->adapter_bytes)
             add(&p->rows[PROFILE_ADAPTER_PRODUCTS], "adapter_gemm", seconds, cost->flops,
                 cost->adapter_bytes);
         else
             add(&p->rows[kind], op_name(kind), seconds, cost->flops,
                 cost->elementwise_bytes + cost->product_bytes);
-    } else if (entry->kind == ENTRY_CLEAR) {
-        add(&p->rows[OP_ZERO], op_name(OP_ZERO), seconds, 0, entry->bytes);
-    } else if (entry->kind == ENTRY_FETCH || entry->kind == ENTRY_STORE) {
-        add(&p->rows[PROFILE_STREAMING], "streaming", seconds, 0, entry->bytes);
+    } else if (instr->kind == INSTR_ZERO) {
+        add(&p->rows[OP_ZERO], op_name(OP_ZERO), seconds, 0, instr->bytes);
+    } else if (instr->kind == INSTR_FETCH || instr->kind == INSTR_STORE) {
+        add(&p->rows[PROFILE_STREAMING], "streaming", seconds, 0, instr->bytes);
     } else {
-        add(&p->rows[PROFILE_COLLECTIVES], "collectives", seconds, 0, entry->bytes);
+        add(&p->rows[PROFILE_COLLECTIVES], "collectives", seconds, 0, instr->bytes);
     }
 }
 

@@ -9,14 +9,14 @@ typedef struct {
     double seconds, flops;
 } ProfileRow;
 
-// After a row for each op.
+// The rows that follow those of the op kinds.
 enum { PROFILE_ADAPTER_PRODUCTS = OP_COUNT, PROFILE_STREAMING, PROFILE_COLLECTIVES, PROFILE_ROWS };
 
 typedef struct {
     ProfileRow rows[PROFILE_ROWS];
 } Profile;
 
-void profile_add(Profile *profile, const Program *program, const Entry *entry, double seconds);
+void profile_add(Profile *profile, const Program *program, const Instruction *instr, double seconds);
 
-// To standard error, the slowest first, for one of `steps` steps.
+// Prints the mean of `steps` steps to standard error, the slowest row first.
 void profile_print(const Profile *profile, int64_t steps);

@@ -6,15 +6,15 @@
 // Leaves the piece in every rank's exchange buffer, once the copy stream has run.
 static bool broadcast_piece(Storage *s, StateRange piece, Error *error) {
     Device *device = s->device;
-    int owner = storage_holding(s, piece)->owner;
-    return (owner != device->info.rank || storage_offer_state(s, piece, error)) &&
+    int owner = storage_tensor(s, piece)->owner;
+    return (owner != device->info.rank || storage_stage_state(s, piece, error)) &&
            device->api->collective(
                device, STREAM_COPY,
                &(Collective){COLLECTIVE_BROADCAST, s->exchange, piece.type, piece.count, owner}, error);
 }
 
 bool shard_gather_read(Storage *s, StateRange range, void *data, DType type, Error *error) {
-    if (holding_is_kept_by(storage_holding(s, range), s->device->info.rank))
+    if (rank_keeps(s->device->info.rank, storage_tensor(s, range)))
         return storage_read_state(s, range, data, type, error);
     int64_t capacity = STORAGE_EXCHANGE_BYTES / dtype_bytes(range.type);
     for (int64_t done = 0; done < range.count; done += capacity) {
@@ -29,7 +29,7 @@ bool shard_gather_read(Storage *s, StateRange range, void *data, DType type, Err
     return true;
 }
 
-// An empty piece ends it.
+// Rank 0 broadcasts each piece that it wants, and here an empty one, which ends the loop on every rank.
 bool shard_gather_serve(Storage *s, Error *error) {
     for (;;) {
         StateRange piece = {0};

@@ -1,10 +1,10 @@
-// How rank 0 reads a state that other ranks keep. It asks for each piece, so they need not know what it is
-// saving.
+// Gathers sharded states to rank 0, for checkpoints and results. Rank 0 asks for each piece, so the other
+// ranks need not know what it is saving.
 #pragma once
 
 #include "engine/run/storage.h"
 
 // As storage_read_state, for rank 0 alone, whichever rank keeps the range.
 bool shard_gather_read(Storage *storage, StateRange range, void *data, DType type, Error *error);
-// On the other ranks, it answers those reads until rank 0 makes this call too.
+// On the other ranks, this answers those reads until rank 0 makes this call too.
 bool shard_gather_serve(Storage *storage, Error *error);

@@ -13,12 +13,12 @@ struct Spill {
     Device *device;
     Transfer *transfer;
     HostMemory memory;
-    char *path; // that the file had
+    char *path; // for messages; the file is unlinked
     int fd;
     char *piece;
 };
 
-// Its blocks are taken now, so that a disk that fills later cannot stop a step.
+// The disk space is allocated now, so that a disk that fills later cannot stop a step.
 static bool open_file(Spill *s, int64_t bytes, const char *folder, Error *error) {
     s->path = path_join(folder, ".dit-spill-XXXXXX");
     s->piece = NEW(char, SPILL_PIECE_BYTES);

@@ -1,10 +1,10 @@
-// Where things wait that have no room on the device and are not in the model's files: host memory beside a
-// GPU, or else a file that has no name. It starts as zeros, and takes all its room when it is opened.
+// The spill area, which holds offloaded tensors: host memory if a GPU's host has room, or else an unlinked
+// temporary file. It starts as zeros, and is allocated in full when it is opened.
 #pragma once
 
 #include "engine/run/transfer.h"
 
-#define SPILL_PIECE_BYTES ((int64_t)2 << 20) // of host memory, for a file
+#define SPILL_PIECE_BYTES ((int64_t)2 << 20) // the host buffer for a file's reads and writes
 
 typedef struct Spill Spill;
 
@@ -13,11 +13,12 @@ bool spill_open(Device *device, Transfer *transfer, int64_t bytes, const char *f
                 Error *error);
 void spill_close(Spill *spill); // accepts NULL; the device must be idle
 
-// Between it and device memory, in order on the copy stream.
+// Copies to and from device memory, in order on the copy stream.
 bool spill_fetch(Spill *spill, void *to, int64_t offset, int64_t bytes, Error *error);
 bool spill_store(Spill *spill, int64_t offset, const void *from, int64_t bytes, Error *error);
 
-// Between it and the host, while the device is idle. It holds `count` elements of `type` at `offset`.
+// Copies from and to the host, while the device is idle. The spill area holds `count` elements of `type` at
+// `offset`.
 bool spill_write(Spill *spill, int64_t offset, DType type, int64_t count, TransferSource source,
                  const void *context, Error *error);
 bool spill_read(Spill *spill, int64_t offset, DType type, int64_t count, void *to, DType to_type,

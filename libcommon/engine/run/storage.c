@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <fcntl.h>
 
-// Linux cuts a longer piece of advice down to the size of one request to the disk.
+// Linux truncates a longer posix_fadvise range to the size of one disk request.
 #define ADVICE_BYTES (256 * KIB)
 
 bool storage_open(Storage *s, Device *device, const WeightStore *store, const Plan *plan,
@@ -38,21 +38,27 @@ bool storage_zero(Storage *s, int64_t offset, int64_t bytes, Error *error) {
     return s->device->ops[OP_ZERO](s->device, &call, error);
 }
 
-bool storage_zero_states(Storage *s, Error *error) {
-    return !s->plan->state_bytes || storage_zero(s, s->plan->scratch_bytes, s->plan->state_bytes, error);
+const PersistentTensor *storage_tensor(const Storage *s, StateRange range) {
+    const PersistentList *list = &s->plan->persistent;
+    return &list->items[persistent_find(list, range.state, range.first * dtype_bytes(range.type))];
 }
 
-// Fills a part of a holding, if this rank keeps it.
-static bool fill(Storage *s, Stream stream, const Holding *holding, int64_t first_byte, int64_t count,
+// In the arena or the spill area. `element` counts from the start of the tensor's state.
+static int64_t element_offset(const PersistentTensor *tensor, int64_t element) {
+    return tensor->offset + element * dtype_bytes(tensor->type) - tensor->first_byte;
+}
+
+// Fills a part of a persistent tensor, if this rank keeps it.
+static bool fill(Storage *s, Stream stream, const PersistentTensor *tensor, int64_t first, int64_t count,
                  TransferSource source, const void *context, Error *error) {
-    if (holding->offset == NOT_HERE)
+    if (tensor->offset == NO_OFFSET)
         return true;
-    int64_t offset = holding->offset + first_byte - holding->first_byte;
-    if (holding->home == HOME_DEVICE)
-        return transfer_upload(s->transfer, stream, s->arena + offset, holding->type, count, source, context,
+    int64_t offset = element_offset(tensor, first);
+    if (tensor->home == HOME_DEVICE)
+        return transfer_upload(s->transfer, stream, s->arena + offset, tensor->type, count, source, context,
                                error);
     return s->device->api->synchronize(s->device, error) &&
-           spill_write(s->spill, offset, holding->type, count, source, context, error);
+           spill_write(s->spill, offset, tensor->type, count, source, context, error);
 }
 
 typedef struct {
@@ -72,7 +78,7 @@ static bool read_weight(const void *context, int64_t first, int64_t count, void 
     return ok;
 }
 
-void storage_announce_weight(const Storage *s, int handle) {
+void storage_read_ahead(const Storage *s, int handle) {
     const Weight *weight = weights_get(s->store, handle);
     for (const WeightPart *part = weight->parts; part < weight->parts + weight->part_count && part->source;
          part++)
@@ -82,30 +88,25 @@ void storage_announce_weight(const Storage *s, int handle) {
 }
 
 bool storage_fetch_weight(Storage *s, int handle, void *to, Error *error) {
-    const Holding *holding = &s->plan->holdings.items[handle];
-    return transfer_upload(s->transfer, STREAM_COPY, to, holding->type,
-                           holding->bytes / dtype_bytes(holding->type), read_weight,
-                           &(WeightSource){s, handle, holding->type, &s->reading_seconds}, error);
+    const Weight *w = weights_get(s->store, handle);
+    return transfer_upload(s->transfer, STREAM_COPY, to, w->type, w->rows * w->cols, read_weight,
+                           &(WeightSource){s, handle, w->type, &s->reading_seconds}, error);
 }
 
-static const Holding *find_holding(const Storage *s, StateKind state, int64_t byte) {
-    return &s->plan->holdings.items[holdings_find(&s->plan->holdings, state, byte)];
-}
-
+// A trained weight is the initial value of both the working copy and the master.
 static bool load_weight(Storage *s, int handle, Error *error) {
-    const Weight *weight = weights_get(s->store, handle);
-    const Parameters *parameters = weights_const_parameters(s->store);
-    for (StateKind state = STATE_WORKING; weight->is_trained && state <= STATE_MASTER; state++) {
-        DType type = parameters->types[state];
-        int64_t byte = weight->first_element * dtype_bytes(type);
-        if (parameters->used[state] &&
-            !fill(s, STREAM_COPY, find_holding(s, state, byte), byte, weight->rows * weight->cols,
-                  read_weight, &(WeightSource){s, handle, type, NULL}, error))
+    const Weight *w = weights_get(s->store, handle);
+    if (!w->is_trained)
+        return fill(s, STREAM_COPY, &s->plan->persistent.items[handle], 0, w->rows * w->cols, read_weight,
+                    &(WeightSource){s, handle, w->type, NULL}, error);
+    const Parameters *p = weights_parameters(s->store);
+    for (StateKind state = STATE_WORKING; state <= STATE_MASTER; state++) {
+        StateRange range = {state, p->types[state], w->first_element, w->rows * w->cols};
+        if (p->used[state] && !fill(s, STREAM_COPY, storage_tensor(s, range), range.first, range.count,
+                                    read_weight, &(WeightSource){s, handle, range.type, NULL}, error))
             return false;
     }
-    const Holding *frozen = &s->plan->holdings.items[handle];
-    return !frozen->bytes || fill(s, STREAM_COPY, frozen, 0, frozen->bytes / dtype_bytes(frozen->type),
-                                  read_weight, &(WeightSource){s, handle, frozen->type, NULL}, error);
+    return true;
 }
 
 bool storage_load(Storage *s, Error *error) {
@@ -116,7 +117,7 @@ bool storage_load(Storage *s, Error *error) {
         ok = tool_stop_requested()
                  ? fail_try_again(error, "stopped by a signal while loading the model; run again")
                  : load_weight(s, w, error);
-        // A small model needs no bar.
+        // A small model needs no progress bar.
         if (s->plan->arena_bytes > GIB)
             progress_update(&progress, w + 1, NULL);
     }
@@ -136,12 +137,12 @@ static bool read_host(const void *context, int64_t first, int64_t count, void *t
     return true;
 }
 
-bool storage_write(Storage *s, ScratchRange range, const void *data, DType type, Error *error) {
+bool storage_write(Storage *s, ArenaRange range, const void *data, DType type, Error *error) {
     return transfer_upload(s->transfer, STREAM_COMPUTE, s->arena + range.offset, range.type, range.count,
                            read_host, &(HostSource){data, type, range.type}, error);
 }
 
-bool storage_queue_read(Storage *s, ScratchRange range, void *data, DType type, Error *error) {
+bool storage_queue_read(Storage *s, ArenaRange range, void *data, DType type, Error *error) {
     return transfer_download(s->transfer, STREAM_COMPUTE, data, type, s->arena + range.offset, range.type,
                              range.count, error);
 }
@@ -151,27 +152,22 @@ bool storage_finish_reads(Storage *s, Error *error) {
 }
 
 bool storage_write_state(Storage *s, StateRange range, const void *data, DType type, Error *error) {
-    int64_t byte = range.first * dtype_bytes(range.type);
-    return fill(s, STREAM_COMPUTE, find_holding(s, range.state, byte), byte, range.count, read_host,
+    return fill(s, STREAM_COMPUTE, storage_tensor(s, range), range.first, range.count, read_host,
                 &(HostSource){data, type, range.type}, error);
 }
 
-const Holding *storage_holding(const Storage *s, StateRange range) {
-    return find_holding(s, range.state, range.first * dtype_bytes(range.type));
-}
-
 bool storage_read_state(Storage *s, StateRange range, void *data, DType type, Error *error) {
-    const Holding *holding = storage_holding(s, range);
-    assert(holding->offset != NOT_HERE);
-    int64_t offset = holding->offset + range.first * dtype_bytes(range.type) - holding->first_byte;
-    if (holding->home == HOME_DEVICE)
-        return storage_queue_read(s, (ScratchRange){offset, range.type, range.count}, data, type, error) &&
+    const PersistentTensor *tensor = storage_tensor(s, range);
+    assert(tensor->offset != NO_OFFSET);
+    int64_t offset = element_offset(tensor, range.first);
+    if (tensor->home == HOME_DEVICE)
+        return storage_queue_read(s, (ArenaRange){offset, range.type, range.count}, data, type, error) &&
                storage_finish_reads(s, error);
     return s->device->api->synchronize(s->device, error) &&
            spill_read(s->spill, offset, range.type, range.count, data, type, error);
 }
 
-bool storage_offer_state(Storage *s, StateRange range, Error *error) {
+bool storage_stage_state(Storage *s, StateRange range, Error *error) {
     char *data = NEW(char, (range.count * dtype_bytes(range.type)));
     bool ok = storage_read_state(s, range, data, range.type, error) &&
               transfer_upload(s->transfer, STREAM_COPY, s->exchange, range.type, range.count, read_host,

@@ -27,7 +27,7 @@ void host_memory_close(Device *device, HostMemory *memory) {
     *memory = (HostMemory){0};
 }
 
-// It waits in a slot.
+// A queued download. Its data lands in a slot, and transfer_finish converts it from there.
 typedef struct {
     void *to;
     const void *from;
@@ -40,7 +40,7 @@ typedef struct {
     DeviceEvent *copied[RING_SLOTS], *downloaded;
     int64_t last_copy[RING_SLOTS], last_download, copies, known_done;
     int slot;
-    int64_t used_bytes; // of that slot
+    int64_t used_bytes; // of the current slot
     Download *downloads;
     int download_count;
 } Ring;
@@ -98,8 +98,8 @@ bool transfer_finish(Transfer *t, Stream stream, Error *error) {
     return true;
 }
 
-// Room in the present slot, or else in the next, once its last copy is done.
-static bool take_room(Transfer *t, Stream stream, int64_t bytes, char **room, Error *error) {
+// Reserves space in the current slot, or else in the next one, after waiting for that slot's last copy.
+static bool reserve(Transfer *t, Stream stream, int64_t bytes, char **staging, Error *error) {
     Ring *ring = &t->rings[stream];
     if (ring->used_bytes + bytes > t->slot_bytes) {
         ring->slot = (ring->slot + 1) % RING_SLOTS;
@@ -109,20 +109,21 @@ static bool take_room(Transfer *t, Stream stream, int64_t bytes, char **room, Er
              !t->device->api->host_wait(t->device, ring->copied[ring->slot], error)))
             return false;
     }
-    *room = t->memory.data + ((int64_t)stream * RING_SLOTS + ring->slot) * t->slot_bytes + ring->used_bytes;
+    *staging =
+        t->memory.data + ((int64_t)stream * RING_SLOTS + ring->slot) * t->slot_bytes + ring->used_bytes;
     ring->used_bytes += round_up(bytes, COPY_ALIGNMENT);
     ring->last_copy[ring->slot] = ++ring->copies;
     return true;
 }
 
-static bool mark_slot(Transfer *t, Stream stream, Error *error) {
+static bool record_slot_event(Transfer *t, Stream stream, Error *error) {
     return t->device->api->event_record(t->device, t->rings[stream].copied[t->rings[stream].slot], stream,
                                         error);
 }
 
-// Before a CPU touches the memory itself: a collective may be under way on the stream.
+// A CPU copies without the stream, so it first waits for any collective that is still running there.
 static bool drain(Transfer *t, Stream stream, Error *error) {
-    return mark_slot(t, stream, error) &&
+    return record_slot_event(t, stream, error) &&
            t->device->api->host_wait(t->device, t->rings[stream].copied[0], error);
 }
 
@@ -133,10 +134,12 @@ bool transfer_upload(Transfer *t, Stream stream, void *to, DType type, int64_t c
     int64_t size = dtype_bytes(type), capacity = t->slot_bytes / size;
     for (int64_t first = 0; first < count; first += capacity) {
         int64_t part = min_i64(capacity, count - first);
-        char *room;
-        if (!take_room(t, stream, part * size, &room, error) || !source(context, first, part, room, error) ||
-            !t->device->api->upload(t->device, stream, (char *)to + first * size, room, part * size, error) ||
-            !mark_slot(t, stream, error))
+        char *staging;
+        if (!reserve(t, stream, part * size, &staging, error) ||
+            !source(context, first, part, staging, error) ||
+            !t->device->api->upload(t->device, stream, (char *)to + first * size, staging, part * size,
+                                    error) ||
+            !record_slot_event(t, stream, error))
             return false;
     }
     return true;
@@ -154,14 +157,16 @@ bool transfer_download(Transfer *t, Stream stream, void *to, DType to_type, cons
     int64_t size = dtype_bytes(from_type), capacity = t->slot_bytes / size;
     for (int64_t first = 0; first < count; first += capacity) {
         int64_t part = min_i64(capacity, count - first);
-        char *room;
-        if (!take_room(t, stream, part * size, &room, error) ||
-            !api->download(t->device, stream, room, (const char *)from + first * size, part * size, error) ||
-            !mark_slot(t, stream, error) || !api->event_record(t->device, ring->downloaded, stream, error))
+        char *staging;
+        if (!reserve(t, stream, part * size, &staging, error) ||
+            !api->download(t->device, stream, staging, (const char *)from + first * size, part * size,
+                           error) ||
+            !record_slot_event(t, stream, error) ||
+            !api->event_record(t->device, ring->downloaded, stream, error))
             return false;
         ring->last_download = ring->copies;
         APPEND(ring->downloads, ring->download_count,
-               (Download){(char *)to + first * dtype_bytes(to_type), room, to_type, from_type, part});
+               (Download){(char *)to + first * dtype_bytes(to_type), staging, to_type, from_type, part});
     }
     return true;
 }

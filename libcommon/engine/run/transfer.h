@@ -4,8 +4,8 @@
 
 #include "kernels/device.h"
 
-// Host memory for copies. It is pinned, unless the system refuses that; copies are then slower, and it says
-// so.
+// Host memory for copies. It is pinned, unless the system refuses that; copies are then slower, and a warning
+// says so.
 typedef struct {
     char *data;
     bool is_pinned;
@@ -19,7 +19,7 @@ typedef struct Transfer Transfer;
 // Writes elements [first, first + count) of what is being sent to `to`.
 typedef bool (*TransferSource)(const void *context, int64_t first, int64_t count, void *to, Error *error);
 
-// Of the rings, for an arena of this size.
+// The host memory that the rings take, for an arena of this size.
 int64_t transfer_host_bytes(const DeviceInfo *device, int64_t arena_bytes);
 
 // Close it even after a failure.

@@ -17,14 +17,14 @@ const char *base_precision_remark(BasePrecision precision) {
 }
 
 bool base_precision_check(BasePrecision precision, bool trains_weights, Error *error) {
-    bool rounds = precision.storage != BASE_AUTO;
-    if (trains_weights && (rounds || precision.products != MATMUL_AUTO))
+    bool quantizes = precision.storage != BASE_AUTO;
+    if (trains_weights && (quantizes || precision.products != MATMUL_AUTO))
         return fail_usage(
             error,
             "%s needs frozen weights, since an update is smaller than the step between two codes, "
             "and --model-type full trains them all; leave it out, or train a LoRA",
-            rounds ? "--base-model-precision" : "--matmul-precision");
-    if (precision.products == MATMUL_INT8 && rounds && precision.storage != BASE_INT8)
+            quantizes ? "--base-model-precision" : "--matmul-precision");
+    if (precision.products == MATMUL_INT8 && quantizes && precision.storage != BASE_INT8)
         return fail_usage(error, "--matmul-precision int8 multiplies with int8 weights; leave it or "
                                  "--base-model-precision out, or make that int8");
     return true;
@@ -35,8 +35,8 @@ static bool can_rotate(LayerFacts layer) {
            layer.outputs <= MOST_INT8_DEPTH;
 }
 
-// Outside the blocks are the embedders, the last layer and the modulation. The first two are small and
-// sensitive, and the modulation is seldom resident.
+// Only the blocks are quantized. Outside them are the embedders, the last layer and the modulation. The first
+// two are small and sensitive, and the modulation is rarely resident.
 bool base_precision_format(BasePrecision precision, LayerFacts layer, QuantFormat *format) {
     BaseStorage storage = !layer.is_in_block                  ? BASE_AUTO
                           : precision.products == MATMUL_INT8 ? BASE_INT8

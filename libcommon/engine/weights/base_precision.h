@@ -1,4 +1,5 @@
-// What --base-model-precision and --matmul-precision make of a transformer's frozen linear layers.
+// The flags --base-model-precision and --matmul-precision, and the quantization format that they give each
+// frozen linear layer.
 #pragma once
 
 #include "cli/options.h"
@@ -27,21 +28,22 @@ typedef struct {
             .choices = "auto|int8"                                                             \
     }
 
-// Of the weights, and of the products with them: "nf4", or else the name of the `usual` type.
+// Names for the precision of the weights and of their products, such as "nf4". Without quantization, it is
+// the name of the `usual` type.
 const char *base_storage_name(BasePrecision precision, DType usual);
 const char *base_products_name(BasePrecision precision, DType usual);
-// To follow that type in a sentence: ", nf4 base", or nothing.
+// A suffix for that type's name in a message: ", nf4 base", or nothing.
 const char *base_precision_remark(BasePrecision precision);
 
-// Refuses a pair that cannot be; and any rounding of weights that are to be trained.
+// Refuses flags that contradict each other, and any quantization of weights that are trained.
 bool base_precision_check(BasePrecision precision, bool trains_weights, Error *error);
 
 typedef struct {
     int64_t inputs, outputs;
     bool has_whole_groups; // each of its segments has a multiple of QUANT_GROUP outputs
     bool is_in_block;
-    Fp8Kind stored; // if all of its tensors are of that kind
+    Fp8Kind stored; // in the files, if all of its tensors are fp8 of one kind
 } LayerFacts;
 
-// False for a layer that keeps the graph's type.
+// Chooses a layer's format. Returns false for one that is not quantized, and keeps the graph's type.
 bool base_precision_format(BasePrecision precision, LayerFacts layer, QuantFormat *format);

@@ -4,27 +4,35 @@
 
 #include <assert.h>
 
-// In bytes, even for a 16-bit state, this is the alignment that products like.
-enum { PARAMETER_ALIGNMENT = 128, SIDE_ALIGNMENT_BYTES = 256 };
+// The first is in elements: even in a 16-bit state, that is the 256 bytes that fast products need.
+enum { PARAMETER_ALIGNMENT = 128, AUX_ALIGNMENT_BYTES = 256 };
 
-Parameters parameters_create(void) {
-    return (Parameters){.master = STATE_WORKING,
-                        .places = json_object(),
-                        .tensor_numbers = json_object(),
-                        .side_numbers = json_object()};
+int name_index(json_t *table, const char *name, int next) {
+    if (!json_object_get(table, name))
+        json_object_set_new(table, name, json_integer(next));
+    return (int)json_integer_value(json_object_get(table, name));
 }
 
-void parameters_release(Parameters *p) {
+Parameters *parameters_create(void) {
+    Parameters *p = NEW(Parameters, 1);
+    p->numbers = json_object();
+    p->tensor_numbers = json_object();
+    p->aux_numbers = json_object();
+    return p;
+}
+
+void parameters_destroy(Parameters *p) {
     for (int i = 0; i < p->tensor_count; i++)
         free(p->tensors[i].name);
-    for (int i = 0; i < p->side_count; i++)
-        free(p->sides[i].name);
+    for (int i = 0; i < p->aux_count; i++)
+        free(p->aux[i].name);
     free(p->tensors);
-    free(p->sides);
+    free(p->aux);
     free(p->spans);
-    json_decref(p->side_numbers);
-    json_decref(p->places);
+    json_decref(p->aux_numbers);
+    json_decref(p->numbers);
     json_decref(p->tensor_numbers);
+    free(p);
 }
 
 void parameters_set_precision(Parameters *p, DType working, bool fp32_master, DType gradient) {
@@ -34,15 +42,13 @@ void parameters_set_precision(Parameters *p, DType working, bool fp32_master, DT
     p->types[STATE_GRADIENT] = gradient;
 }
 
-int64_t parameters_place(Parameters *p, const char *key, int64_t elements) {
-    const json_t *known = json_object_get(p->places, key);
-    if (known)
-        return json_integer_value(known);
-    int64_t first = p->elements;
-    json_object_set_new(p->places, key, json_integer(first));
-    p->elements += round_up(elements, PARAMETER_ALIGNMENT);
-    APPEND(p->spans, p->count, (Span){first, .elements = p->elements - first});
-    return first;
+int64_t parameters_declare(Parameters *p, const char *key, int64_t elements) {
+    int number = name_index(p->numbers, key, p->count);
+    if (number == p->count) {
+        APPEND(p->spans, p->count, (Span){p->elements, .elements = round_up(elements, PARAMETER_ALIGNMENT)});
+        p->elements += p->spans[number].elements;
+    }
+    return p->spans[number].first_element;
 }
 
 int parameters_at(const Parameters *p, int64_t element) {
@@ -55,15 +61,13 @@ int parameters_at(const Parameters *p, int64_t element) {
 }
 
 int parameters_add_tensor(Parameters *p, TrainedTensor tensor) {
-    const json_t *known = json_object_get(p->tensor_numbers, tensor.name);
-    if (known) {
-        free(tensor.name);
-        return (int)json_integer_value(known);
+    int number = name_index(p->tensor_numbers, tensor.name, p->tensor_count);
+    if (number == p->tensor_count) {
+        tensor.name = string_copy(tensor.name);
+        APPEND(p->tensors, p->tensor_count, tensor);
+        p->spans[parameters_at(p, tensor.first_element)].is_vector = tensor.rank == 1;
     }
-    json_object_set_new(p->tensor_numbers, tensor.name, json_integer(p->tensor_count));
-    APPEND(p->tensors, p->tensor_count, tensor);
-    p->spans[parameters_at(p, tensor.first_element)].is_vector = tensor.rank == 1;
-    return p->tensor_count - 1;
+    return number;
 }
 
 TrainedTensor *parameters_find(const Parameters *p, const char *name) {
@@ -72,24 +76,19 @@ TrainedTensor *parameters_find(const Parameters *p, const char *name) {
 }
 
 const AuxState *parameters_add_aux(Parameters *p, const char *name, DType type, int64_t rows, int64_t cols) {
-    const json_t *known = json_object_get(p->side_numbers, name);
-    if (known)
-        return &p->sides[json_integer_value(known)];
-    json_object_set_new(p->side_numbers, name, json_integer(p->side_count));
-    AuxState side = {string_format("%s", name), type, rows, cols, p->aux_bytes / dtype_bytes(type)};
-    p->aux_bytes += round_up(rows * cols * dtype_bytes(type), SIDE_ALIGNMENT_BYTES);
-    APPEND(p->sides, p->side_count, side);
-    return &p->sides[p->side_count - 1];
+    int number = name_index(p->aux_numbers, name, p->aux_count);
+    if (number == p->aux_count) {
+        APPEND(p->aux, p->aux_count,
+               (AuxState){string_copy(name), type, rows, cols, p->aux_bytes / dtype_bytes(type)});
+        p->aux_bytes += round_up(rows * cols * dtype_bytes(type), AUX_ALIGNMENT_BYTES);
+    }
+    return &p->aux[number];
 }
 
 void parameters_use_state(Parameters *p, StateKind kind, DType type) {
     assert(p->types[kind] == type || !(p->used[kind] || kind <= STATE_GRADIENT));
     p->used[kind] = true;
     p->types[kind] = type;
-}
-
-int64_t parameters_state_bytes(const Parameters *p, StateKind kind) {
-    return p->used[kind] ? p->elements * dtype_bytes(p->types[kind]) : 0;
 }
 
 int64_t parameters_trained_elements(const Parameters *p) {

@@ -1,40 +1,41 @@
-// The views of a coded matrix. They are worked out from the file's values a band of rows at a time, so no
-// tensor is ever held whole, and neither the range that is asked for nor the threads change a bit.
 #include "engine/weights/quantize.h"
 
 #include "base/memory.h"
+#include "engine/weights/read_values.h"
 #include "kernels/quantized.h"
 
 #include <pthread.h>
 
-// The page cache feeds no more threads than this. Column sums are kept for as many strips of rows.
-enum { MOST_THREADS = 16, PLAIN_BAND_ROWS = 16 };
-// Beside columns of about 1.
-#define LEAST_COLUMN_SCALE 0x1p-12f
+// More threads than this gain nothing, because the page cache is the limit. It is also the fixed number of
+// strips (interleaved sets of bands) over which columns are summed, so that the sums do not depend on the
+// threads.
+enum { MAX_READERS = 16, PLAIN_BAND_ROWS = 16 };
+// A typical column scale is about 1.
+#define MIN_COLUMN_SCALE 0x1p-12f
 
 typedef struct {
-    const Weight *quantized;
+    Weight *quantized;
     int handle;
-    Weight source; // its values
+    Weight source; // the same matrix as VIEW_VALUES
     int64_t band_rows;
-} Reading;
+} Reader;
 
-// One thread's rows.
+// The rows that one thread is working on.
 typedef struct {
     int64_t first_row;
-    Matrix values, codes;
-    float *wide;
+    Matrix values, packed;
+    float *scratch; // room for the band in fp32
 } Band;
 
 // A task is a band or a strip, and goes to one thread.
-typedef bool (*BandTask)(const Reading *r, Band *band, int64_t task, const void *context, Error *error);
+typedef bool (*BandTask)(const Reader *r, Band *band, int64_t task, const void *context, Error *error);
 
 static int64_t band_rows(const Weight *quantized) {
     return quantized->format == QUANT_ROTATED ? QUANT_GROUP : PLAIN_BAND_ROWS;
 }
 
-// Whether the file holds the very codes.
-static bool is_stored(const Weight *quantized) {
+// Whether the files already hold it in its fp8 format, so that it only needs copying.
+static bool is_prequantized(const Weight *quantized) {
     Fp8Kind kind = quantized->format == QUANT_E4M3   ? FP8_E4M3
                    : quantized->format == QUANT_E5M2 ? FP8_E5M2
                                                      : FP8_NONE;
@@ -54,60 +55,51 @@ static DType source_type(const Weight *quantized) {
     return first ? first->type : DTYPE_BF16;
 }
 
-static Reading reading_of(const WeightStore *store, int handle) {
-    const Weight *quantized = weights_get(store, handle);
-    Reading r = {quantized, handle, *quantized, band_rows(quantized)};
-    r.source.view = VIEW_VALUES;
-    r.source.type = source_type(quantized);
-    r.source.cols = quantized->inputs;
-    return r;
-}
-
-static bool run_tasks(const Reading *r, int64_t first, int64_t end, BandTask task, const void *context,
+static bool run_tasks(const Reader *r, int64_t first, int64_t end, BandTask task, const void *context,
                       int threads, Error *error) {
     int64_t k = r->source.cols, rows = r->band_rows, row_bytes = r->quantized->cols;
     bool ok = true;
-    int next_worker = 0, workers = (int)min_i64(MOST_THREADS, end - first);
+    int next_worker = 0, workers = (int)min_i64(MAX_READERS, end - first);
     int64_t next_task = first;
-    // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+    // Spare threads join the team and idle, because libgomp would end those that a smaller team leaves out.
 #pragma omp parallel num_threads(threads) if (workers > 1)
     if (__atomic_fetch_add(&next_worker, 1, __ATOMIC_RELAXED) < workers) {
         void *values = memory_required(malloc((size_t)(rows * k * dtype_bytes(r->source.type))));
         Band band = {.values = {values, r->source.type, rows, k, k},
-                     .codes = {NEW(uint8_t, rows * row_bytes), DTYPE_U8, rows, row_bytes, row_bytes},
-                     .wide = memory_required(malloc((size_t)(rows * k) * sizeof(float)))};
-        Error own;
+                     .packed = {NEW(uint8_t, rows * row_bytes), DTYPE_U8, rows, row_bytes, row_bytes},
+                     .scratch = memory_required(malloc((size_t)(rows * k) * sizeof(float)))};
+        Error thread_error;
         for (int64_t i; (i = __atomic_fetch_add(&next_task, 1, __ATOMIC_RELAXED)) < end;) {
-            if (task(r, &band, i, context, &own))
+            if (task(r, &band, i, context, &thread_error))
                 continue;
 #pragma omp critical
             {
-                *error = own;
+                *error = thread_error;
                 ok = false;
             }
             break;
         }
         free(values);
-        free(band.codes.data);
-        free(band.wide);
+        free(band.packed.data);
+        free(band.scratch);
     }
     return ok;
 }
 
-static void move_to(const Reading *r, Band *band, int64_t number) {
+static void select_band(const Reader *r, Band *band, int64_t number) {
     band->first_row = number * r->band_rows;
-    band->values.rows = band->codes.rows = min_i64(r->band_rows, r->source.rows - band->first_row);
+    band->values.rows = band->packed.rows = min_i64(r->band_rows, r->source.rows - band->first_row);
 }
 
-static bool read_values(const Reading *r, const Band *band, Error *error) {
+static bool read_values(const Reader *r, const Band *band, Error *error) {
     int64_t k = r->source.cols;
-    return weights_read_values(&r->source, r->handle, band->first_row * k, band->values.rows * k,
-                               band->values.data, error);
+    return weight_read_values(&r->source, r->handle, band->first_row * k, band->values.rows * k,
+                              band->values.data, 1, error);
 }
 
-static bool sum_strip(const Reading *r, Band *band, int64_t strip, const void *context, Error *error) {
-    for (int64_t number = strip; number * r->band_rows < r->source.rows; number += MOST_THREADS) {
-        move_to(r, band, number);
+static bool sum_strip(const Reader *r, Band *band, int64_t strip, const void *context, Error *error) {
+    for (int64_t number = strip; number * r->band_rows < r->source.rows; number += MAX_READERS) {
+        select_band(r, band, number);
         if (!read_values(r, band, error))
             return false;
         quant_add_column_squares(&band->values, (float *)context + strip * r->source.cols);
@@ -115,9 +107,10 @@ static bool sum_strip(const Reading *r, Band *band, int64_t strip, const void *c
     return true;
 }
 
-// A model that amplifies a channel and shrinks the weights that read it gets both back to size by these.
-static bool measure_columns(const Reading *r, int threads, Error *error) {
-    int64_t k = r->source.cols, strips = min_i64(MOST_THREADS, r->source.rows / r->band_rows);
+// The column scales: each column's RMS. Where a model has a large activation channel and small weights to
+// read it, moving this scale from the weights to the activations evens out both before they are rounded.
+static bool measure_columns(const Reader *r, int threads, Error *error) {
+    int64_t k = r->source.cols, strips = min_i64(MAX_READERS, r->source.rows / r->band_rows);
     float *sums = NEW(float, (strips * k)), *scales = NULL;
     if (run_tasks(r, 0, strips, sum_strip, sums, threads, error))
         scales = NEW(float, k);
@@ -125,14 +118,14 @@ static bool measure_columns(const Reading *r, int threads, Error *error) {
         float sum = 0;
         for (int64_t strip = 0; strip < strips; strip++)
             sum += sums[strip * k + col];
-        scales[col] = fmaxf(sqrtf(sum / (float)r->source.rows), LEAST_COLUMN_SCALE);
+        scales[col] = fmaxf(sqrtf(sum / (float)r->source.rows), MIN_COLUMN_SCALE);
     }
     free(sums);
-    ((Weight *)r->quantized)->column_scales = scales;
+    r->quantized->column_scales = scales;
     return scales != NULL;
 }
 
-static bool require_column_scales(const Reading *r, int threads, Error *error) {
+static bool require_column_scales(const Reader *r, int threads, Error *error) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     bool ok = r->quantized->column_scales || measure_columns(r, threads, error);
@@ -140,31 +133,31 @@ static bool require_column_scales(const Reading *r, int threads, Error *error) {
     return ok;
 }
 
-static bool read_stored_codes(const Reading *r, const Band *band, Error *error) {
+static bool read_prequantized(const Reader *r, const Band *band, Error *error) {
     int64_t k = r->source.cols, part_first = 0;
     for (const WeightPart *part = r->source.parts; part_first < r->source.rows; part_first += part++->rows) {
         int64_t from = max_i64(band->first_row, part_first);
-        int64_t rows = min_i64(band->first_row + band->codes.rows, part_first + part->rows) - from;
+        int64_t rows = min_i64(band->first_row + band->packed.rows, part_first + part->rows) - from;
         if (rows > 0 &&
-            !tensor_read_stored(part->source, (from - part_first) * k, rows * k, band->wide, error))
+            !tensor_read_stored(part->source, (from - part_first) * k, rows * k, band->scratch, error))
             return false;
         for (int64_t i = 0, row = from - band->first_row; i < rows; i++, row++) {
-            memcpy(quant_row(&band->codes, row), (char *)band->wide + i * k, (size_t)k);
-            *quant_scales(&band->codes, r->quantized->format, k, row) = part->source->scale;
+            memcpy(quant_row(&band->packed, row), (char *)band->scratch + i * k, (size_t)k);
+            *quant_scales(&band->packed, r->quantized->format, k, row) = part->source->scale;
         }
     }
     return true;
 }
 
-static bool read_codes(const Reading *r, const Band *band, Error *error) {
-    if (is_stored(r->quantized))
-        return read_stored_codes(r, band, error);
+static bool read_quantized(const Reader *r, const Band *band, Error *error) {
+    if (is_prequantized(r->quantized))
+        return read_prequantized(r, band, error);
     if (!read_values(r, band, error))
         return false;
     if (r->quantized->format == QUANT_ROTATED)
-        quantize_rotated(&band->values, r->quantized->column_scales, band->wide, &band->codes);
+        quantize_rotated(&band->values, r->quantized->column_scales, band->scratch, &band->packed);
     else
-        quantize_rows(r->quantized->format, &band->values, &band->codes);
+        quantize_rows(r->quantized->format, &band->values, &band->packed);
     return true;
 }
 
@@ -174,29 +167,30 @@ typedef struct {
     void *to;
 } Range;
 
-static bool copy_codes(const Reading *r, Band *band, int64_t number, const void *context, Error *error) {
+static bool copy_quantized(const Reader *r, Band *band, int64_t number, const void *context, Error *error) {
     const Range *range = context;
-    move_to(r, band, number);
-    if (!read_codes(r, band, error))
+    select_band(r, band, number);
+    if (!read_quantized(r, band, error))
         return false;
-    int64_t start = band->first_row * band->codes.cols, from = max_i64(range->first, start);
-    int64_t until = min_i64(range->end, start + band->codes.rows * band->codes.cols);
-    memcpy((char *)range->to + (from - range->first), (char *)band->codes.data + (from - start),
+    int64_t start = band->first_row * band->packed.cols, from = max_i64(range->first, start);
+    int64_t until = min_i64(range->end, start + band->packed.rows * band->packed.cols);
+    memcpy((char *)range->to + (from - range->first), (char *)band->packed.data + (from - start),
            (size_t)(until - from));
     return true;
 }
 
-// Rotated codes change a row's length by about one part in 10,000, so there the file's rows are measured.
-static bool measure_rows(const Reading *r, Band *band, int64_t number, const void *context, Error *error) {
+// The norms of the dequantized rows. QUANT_ROTATED changes a norm by only about one part in 10,000, so for
+// that format the file's rows are measured instead.
+static bool measure_rows(const Reader *r, Band *band, int64_t number, const void *context, Error *error) {
     const Range *range = context;
-    move_to(r, band, number);
+    select_band(r, band, number);
     Matrix values = band->values;
     bool is_rotated = r->quantized->format == QUANT_ROTATED;
-    if (!(is_rotated ? read_values : read_codes)(r, band, error))
+    if (!(is_rotated ? read_values : read_quantized)(r, band, error))
         return false;
     if (!is_rotated) {
-        values = (Matrix){band->wide, DTYPE_F32, values.rows, values.cols, values.cols};
-        dequantize_part(&(QuantizedPart){band->codes, r->quantized->format, values.cols, 0}, &values);
+        values = (Matrix){band->scratch, DTYPE_F32, values.rows, values.cols, values.cols};
+        dequantize_part(&(QuantizedPart){band->packed, r->quantized->format, values.cols, 0}, &values);
     }
     int64_t end = min_i64(range->end, band->first_row + values.rows);
     for (int64_t row = max_i64(range->first, band->first_row); row < end; row++)
@@ -204,34 +198,27 @@ static bool measure_rows(const Reading *r, Band *band, int64_t number, const voi
     return true;
 }
 
-bool weights_read_quantized(const WeightStore *store, int handle, int64_t first, int64_t count, void *to,
-                            int threads, Error *error) {
-    const Weight *weight = weights_get(store, handle);
-    Reading r = reading_of(store, weight->view == VIEW_QUANTIZED ? handle : weight->codes);
-    if (weight->view != VIEW_ROW_NORMS && r.quantized->format == QUANT_ROTATED &&
+bool quantize_read(Weight *quantized, int handle, WeightView view, int64_t first, int64_t count, void *to,
+                   int threads, Error *error) {
+    Reader r = {quantized, handle, *quantized, band_rows(quantized)};
+    r.source.type = source_type(quantized);
+    r.source.cols = quantized->inputs;
+    if (view != VIEW_ROW_NORMS && quantized->format == QUANT_ROTATED &&
         !require_column_scales(&r, threads, error))
         return false;
-    if (weight->view == VIEW_COLUMN_SCALES) {
-        memcpy(to, r.quantized->column_scales + first, (size_t)count * sizeof(float));
+    if (view == VIEW_COLUMN_SCALES) {
+        memcpy(to, quantized->column_scales + first, (size_t)count * sizeof(float));
         return true;
     }
-    int64_t band = r.band_rows * weight->cols;
+    int64_t band = r.band_rows * (view == VIEW_QUANTIZED ? quantized->cols : 1);
     return run_tasks(&r, first / band, divide_up(first + count, band),
-                     weight->view == VIEW_QUANTIZED ? copy_codes : measure_rows,
+                     view == VIEW_QUANTIZED ? copy_quantized : measure_rows,
                      &(Range){first, first + count, to}, threads, error);
 }
 
-int64_t weights_host_bytes(const WeightStore *store, int threads) {
-    int64_t kept = 0, passing = 0;
-    for (int handle = 0; handle < weights_count(store); handle++) {
-        const Weight *w = weights_get(store, handle);
-        if (w->view != VIEW_QUANTIZED)
-            continue;
-        int64_t row_bytes = w->inputs * (int64_t)sizeof(float);
-        int64_t workers = min_i64(min_i64(threads, MOST_THREADS), divide_up(w->rows, band_rows(w)));
-        passing =
-            max_i64(passing, workers * band_rows(w) * (2 * row_bytes + w->cols) + MOST_THREADS * row_bytes);
-        kept += w->format == QUANT_ROTATED ? row_bytes : 0;
-    }
-    return kept + passing;
+// Each worker's Band, and the column sums.
+int64_t quantize_host_bytes(const Weight *w, int threads) {
+    int64_t row_bytes = w->inputs * (int64_t)sizeof(float);
+    int64_t workers = min_i64(min_i64(threads, MAX_READERS), divide_up(w->rows, band_rows(w)));
+    return workers * band_rows(w) * (2 * row_bytes + w->cols) + MAX_READERS * row_bytes;
 }

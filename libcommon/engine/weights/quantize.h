@@ -1,12 +1,14 @@
-// What weights_read.c and weights_quantized.c ask of each other.
+// Quantizes a frozen matrix as it is read. It works through the file a band of rows at a time, so the matrix
+// is never in memory whole. The result depends on neither the range that is asked for nor the number of
+// threads.
 #pragma once
 
 #include "engine/weights/weights.h"
 
-// As weights_read, for a weight whose view is not VIEW_VALUES.
-bool weights_read_quantized(const WeightStore *store, int handle, int64_t first, int64_t count, void *to,
-                            int threads, Error *error);
+// Elements [first, first + count) of any view but VIEW_VALUES. `quantized` is the matrix's VIEW_QUANTIZED,
+// and `handle` is that weight's. For QUANT_ROTATED, the first read caches the column scales in it.
+bool quantize_read(Weight *quantized, int handle, WeightView view, int64_t first, int64_t count, void *to,
+                   int threads, Error *error);
 
-// Elements of a weight of VIEW_VALUES, in its type and on the calling thread. `handle` seeds an unbound one.
-bool weights_read_values(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
-                         Error *error);
+// The host memory that such a read takes while it runs.
+int64_t quantize_host_bytes(const Weight *quantized, int threads);

@@ -1,20 +1,19 @@
-// Fills memory with a weight's elements: joins its parts, converts them, and reorders convolutions.
+#include "engine/weights/read_values.h"
+
 #include "base/memory.h"
 #include "base/random.h"
-#include "engine/weights/quantize.h"
 
-#include <assert.h>
 #include <pthread.h>
 
-// One thread cannot copy from the page cache as fast as a GPU's bus takes it.
+// Threads read pieces of this size, since one alone cannot copy from the page cache as fast as a GPU's bus.
 enum { PIECE_ELEMENTS = 1 << 20 };
-// Primes, so that rows differ, and weights too.
-enum { PATTERN_LENGTH = 65521, PATTERN_STEP_A_WEIGHT = 7919 };
+// Primes, so that the random pattern lines up differently in each row and each weight.
+enum { PATTERN_LENGTH = 65521, PATTERN_STEP_PER_WEIGHT = 7919 };
 
 static float pattern[PATTERN_LENGTH];
 
 static void draw_pattern(void) {
-    // This range keeps activations near 1 at FLUX's width.
+    // This range keeps activations near 1 at a width of about 3,000.
     Random random = random_stream(0, RANDOM_BENCHMARK, UINT64_MAX);
     random_fill_uniform(&random, pattern, PATTERN_LENGTH, -0.03f, 0.03f);
 }
@@ -61,33 +60,27 @@ static bool read_joined(const Weight *weight, int64_t first, int64_t count, char
     return true;
 }
 
-bool weights_read_values(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
-                         Error *error) {
+static bool read_piece(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
+                       Error *error) {
     if (!weight->parts[0].source) {
-        read_random(first + PATTERN_STEP_A_WEIGHT * (int64_t)handle, count, to, weight->type);
+        read_random(first + PATTERN_STEP_PER_WEIGHT * (int64_t)handle, count, to, weight->type);
         return true;
     }
     return weight->layout == LAYOUT_CONV ? read_conv(weight, first, count, to, error)
                                          : read_joined(weight, first, count, to, error);
 }
 
-bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
-                  int threads, Error *error) {
-    Weight converted = *weights_get(store, handle), *weight = &converted;
-    if (weight->view != VIEW_VALUES) {
-        assert(type == weight->type);
-        return weights_read_quantized(store, handle, first, count, to, threads, error);
-    }
-    converted.type = type;
+bool weight_read_values(const Weight *weight, int handle, int64_t first, int64_t count, void *to, int threads,
+                        Error *error) {
     bool ok = true;
 #pragma omp parallel for num_threads(threads) schedule(static) if (count > PIECE_ELEMENTS)
     for (int64_t done = 0; done < count; done += PIECE_ELEMENTS) {
-        Error own;
-        if (!weights_read_values(weight, handle, first + done, min_i64(PIECE_ELEMENTS, count - done),
-                                 (char *)to + done * dtype_bytes(weight->type), &own)) {
+        Error thread_error;
+        if (!read_piece(weight, handle, first + done, min_i64(PIECE_ELEMENTS, count - done),
+                        (char *)to + done * dtype_bytes(weight->type), &thread_error)) {
 #pragma omp critical
             {
-                *error = own;
+                *error = thread_error;
                 ok = false;
             }
         }

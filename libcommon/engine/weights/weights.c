@@ -1,17 +1,18 @@
 #include "engine/weights/weights.h"
 
 #include "base/memory.h"
+#include "engine/weights/quantize.h"
+#include "engine/weights/read_values.h"
 #include "kernels/quantized.h"
 
 #include <assert.h>
-#include <jansson.h>
 
 struct WeightStore {
     Weight *weights;
     int count;
-    json_t *handles; // a hash table
-    Parameters parameters;
-    const char *quantized_component; // with the next two: see weights_set_precision
+    json_t *handles; // a hash table, from a key that identifies each weight
+    Parameters *parameters;
+    const char *quantized_component; // this and the next two are from weights_set_precision
     BasePrecision precision;
     const TensorFiles *quantized_files;
 };
@@ -37,20 +38,19 @@ void weights_destroy(WeightStore *store) {
         release_weight(&store->weights[i]);
     free(store->weights);
     json_decref(store->handles);
-    parameters_release(&store->parameters);
+    parameters_destroy(store->parameters);
     free(store);
 }
 
 int weights_declare(WeightStore *store, Weight weight) {
     char *key = string_format("%s/%s/%d/%s/%d", weight.component, weight.parts[0].name, weight.part_count,
                               dtype_name(weight.type), weight.view);
-    const json_t *known = json_object_get(store->handles, key);
-    int handle = known ? (int)json_integer_value(known) : store->count;
-    if (known) {
+    int handle = name_index(store->handles, key, store->count);
+    if (handle < store->count) {
         assert(store->weights[handle].rows == weight.rows && store->weights[handle].cols == weight.cols);
         release_weight(&weight);
     } else {
-        json_object_set_new(store->handles, key, json_integer(handle));
+
         APPEND(store->weights, store->count, weight);
     }
     free(key);
@@ -69,7 +69,8 @@ BasePrecision weights_precision(const WeightStore *store) {
     for (const Weight *w = store->weights; w != store->weights + store->count; w++) {
         if (w->view != VIEW_QUANTIZED)
             continue;
-        // Beside rounded blocks, the other layers of an fp8 file stay fp8.
+        // The coarsest format counts: where the blocks are int8 or nf4, the other layers of an fp8 file stay
+        // fp8.
         BaseStorage storage = w->format == QUANT_NF4    ? BASE_NF4
                               : quant_is_fp8(w->format) ? BASE_FP8
                                                         : BASE_INT8;
@@ -103,14 +104,14 @@ int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) 
     return weights_declare(store, weight);
 }
 
-int weights_declare_view(WeightStore *store, int codes, WeightView view) {
-    Weight weight = store->weights[codes];
+int weights_declare_view(WeightStore *store, int quantized, WeightView view) {
+    Weight weight = store->weights[quantized];
     assert(weight.view == VIEW_QUANTIZED);
     weight.component = string_copy(weight.component);
     for (int i = 0; i < weight.part_count; i++)
         weight.parts[i].name = string_copy(weight.parts[i].name);
     weight.view = view;
-    weight.codes = codes;
+    weight.quantized = quantized;
     weight.column_scales = NULL;
     weight.type = DTYPE_F32;
     weight.is_slow_to_read = true;
@@ -132,8 +133,8 @@ const Weight *weights_get(const WeightStore *store, int handle) {
     return &store->weights[handle];
 }
 
-// Whether it is the matrix in another shape: a convolution that is applied as a product, or a table in a
-// batch of 1.
+// Whether the file holds the matrix in another shape: a convolution that is applied as a product, or a table
+// in a batch of 1.
 static bool is_reshaped(const TensorInfo *found, int64_t rows, int64_t cols) {
     return found && found->count == rows * cols &&
            ((found->rank == 4 && found->shape[0] == rows) ||
@@ -154,7 +155,7 @@ static bool bind_part(WeightStore *store, const Weight *weight, WeightPart *part
         memcpy(shape, found->shape, sizeof shape);
     }
     if (weight->is_trained) {
-        TrainedTensor *trained = parameters_find(&store->parameters, part->name);
+        TrainedTensor *trained = parameters_find(store->parameters, part->name);
         trained->rank = rank;
         memcpy(trained->shape, shape, sizeof trained->shape);
     }
@@ -175,10 +176,29 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
     return true;
 }
 
-Parameters *weights_parameters(WeightStore *store) {
-    return &store->parameters;
+bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
+                  int threads, Error *error) {
+    Weight weight = store->weights[handle];
+    assert(weight.view == VIEW_VALUES || type == weight.type);
+    weight.type = type;
+    if (weight.view == VIEW_VALUES)
+        return weight_read_values(&weight, handle, first, count, to, threads, error);
+    int quantized = weight.view == VIEW_QUANTIZED ? handle : weight.quantized;
+    return quantize_read(&store->weights[quantized], quantized, weight.view, first, count, to, threads,
+                         error);
 }
 
-const Parameters *weights_const_parameters(const WeightStore *store) {
-    return &store->parameters;
+int64_t weights_host_bytes(const WeightStore *store, int threads) {
+    int64_t column_scales = 0, largest_read = 0;
+    for (const Weight *w = store->weights; w != store->weights + store->count; w++) {
+        if (w->view != VIEW_QUANTIZED)
+            continue;
+        largest_read = max_i64(largest_read, quantize_host_bytes(w, threads));
+        column_scales += w->format == QUANT_ROTATED ? w->inputs * (int64_t)sizeof(float) : 0;
+    }
+    return column_scales + largest_read;
+}
+
+Parameters *weights_parameters(const WeightStore *store) {
+    return store->parameters;
 }

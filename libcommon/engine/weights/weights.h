@@ -1,5 +1,5 @@
-// The weight store: every frozen weight and trained parameter that graphs name. Graphs hold handles into it,
-// never addresses.
+// The weight store: a description of every weight that the graphs name, and of where its values lie in the
+// model's files. Graphs hold handles into it, never addresses. It also owns the trained parameters.
 #pragma once
 
 #include "engine/weights/base_precision.h"
@@ -8,7 +8,7 @@
 
 typedef struct WeightStore WeightStore;
 
-// How the segments' tensors make up one matrix.
+// How the parts of a weight, each a tensor in a file, make up one matrix.
 typedef enum {
     LAYOUT_MATRIX, // each is [rows, cols]; they are stacked
     LAYOUT_VECTOR, // each is [rows]; they are joined into one row
@@ -21,9 +21,9 @@ enum { CONV_TAPS = 3 * 3 };
 // three.
 typedef enum {
     VIEW_VALUES,
-    VIEW_QUANTIZED,     // uint8 [n, the bytes of a coded row]
-    VIEW_ROW_NORMS,     // fp32 [n, 1], of the values that the codes stand for
-    VIEW_COLUMN_SCALES, // fp32 [1, k]
+    VIEW_QUANTIZED,     // uint8 [n, the bytes of a quantized row]
+    VIEW_ROW_NORMS,     // fp32 [n, 1], the L2 norm of each dequantized row
+    VIEW_COLUMN_SCALES, // fp32 [1, k], for QUANT_ROTATED
 } WeightView;
 
 enum { WEIGHT_MAX_PARTS = 4 };
@@ -41,20 +41,16 @@ typedef struct {
     int64_t rows, cols; // a vector has one column
     WeightPart parts[WEIGHT_MAX_PARTS];
     int part_count;
-    bool is_slow_to_read; // to read: if it is streamed, it is converted once and kept off the device
-    bool is_trained;      // then it is only the starting value of a parameter, which lies at:
-    int64_t first_element;
+    bool is_slow_to_read;  // if it is offloaded, it is converted once and kept in the spill area
+    bool is_trained;       // it is only the initial value of a parameter
+    int64_t first_element; // of that parameter
     WeightView view;
-    // For the other views than VIEW_VALUES.
+    // For views other than VIEW_VALUES.
     QuantFormat format;
     int64_t inputs;       // k
-    int codes;            // the handle of W's VIEW_QUANTIZED, in the views that accompany it
-    float *column_scales; // kept with the codes from their first read on
+    int quantized;        // the handle of W's VIEW_QUANTIZED, in the views that accompany it
+    float *column_scales; // cached in the VIEW_QUANTIZED by its first read
 } Weight;
-
-static inline int64_t weight_bytes(const Weight *weight) {
-    return weight->rows * weight->cols * dtype_bytes(weight->type);
-}
 
 WeightStore *weights_create(void);
 void weights_destroy(WeightStore *store); // accepts NULL
@@ -63,13 +59,13 @@ void weights_destroy(WeightStore *store); // accepts NULL
 int weights_declare(WeightStore *store, Weight weight);
 // The same for a frozen linear layer's matrix, which becomes a VIEW_QUANTIZED where its precision says so.
 int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block);
-// Another view of a VIEW_QUANTIZED.
-int weights_declare_view(WeightStore *store, int codes, WeightView view);
+// Declares another view of a VIEW_QUANTIZED.
+int weights_declare_view(WeightStore *store, int quantized, WeightView view);
 // Decides the precision of the component's linear layers, before any is declared. Those that `files` holds in
 // fp8 stay so; `files` may be NULL, and it and `component` last until the graphs are built.
 void weights_set_precision(WeightStore *store, const char *component, BasePrecision precision,
                            const TensorFiles *files);
-// What that came to, for the layers that were declared.
+// The precision that the declared layers actually have.
 BasePrecision weights_precision(const WeightStore *store);
 void weights_set_trained(WeightStore *store, int handle, int64_t first_element);
 int weights_count(const WeightStore *store);
@@ -81,8 +77,7 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
 // Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
                   int threads, Error *error);
-// The most host memory that reading holds, beside `to`.
+// The most host memory that reading takes, besides `to`.
 int64_t weights_host_bytes(const WeightStore *store, int threads);
 
-Parameters *weights_parameters(WeightStore *store);
-const Parameters *weights_const_parameters(const WeightStore *store);
+Parameters *weights_parameters(const WeightStore *store);
