@@ -2,7 +2,7 @@
 #include "base/files.h"
 
 #include "base/hash.h"
-#include "base/log.h"
+#include "base/format.h"
 #include "base/memory.h"
 
 #include <dirent.h>

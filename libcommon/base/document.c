@@ -6,8 +6,8 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/names.h"
 #include "base/words.h"
-#include "cli/options.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -41,12 +41,19 @@ static char *line_of(const char *text, int number) {
     return string_format("%.*s", number == 1 ? (int)strcspn(text, "\n") : 0, text);
 }
 
-// The slips that people make, which the libraries' messages do not name.
-static const char *remedy_for(DocumentFormat format, const char *text, const char *line, const char *fault) {
+static bool has_bad_escape(const char *line) {
+    for (const char *at = strchr(line, '"'); at && (at = strchr(at, '\\')) && at[1]; at += 2)
+        if (at[1] == 'u' ? strspn(at + 2, "0123456789abcdefABCDEF") < 4 : !strchr("\"\\/bfnrt", at[1]))
+            return true;
+    return false;
+}
+
+// Advice for common mistakes, judged from the faulty line. `unexpected` is as from json_to_document, or 0.
+static const char *remedy_for(DocumentFormat format, const char *text, const char *line, char unexpected) {
     const char *start = line + strspn(line, " \t");
     if (!strncmp(start, "```", 3))
         return "remove the lines of backticks around it";
-    if (strchr(line, '\\') && (strstr(fault, "escape") || strstr(fault, "hex")))
+    if (has_bad_escape(line))
         return "a backslash inside double quotes starts an escape, so write paths with /";
     if (strstr(line, "\u201c") || strstr(line, "\u201d") || strstr(line, "= \u2018"))
         return "replace its curly quotes with straight ones";
@@ -56,20 +63,13 @@ static const char *remedy_for(DocumentFormat format, const char *text, const cha
         return "indent with spaces, not tabs";
     if (format != DOCUMENT_YAML && (strstr(line, "True") || strstr(line, "False")))
         return "write true and false in small letters";
-    if (format == DOCUMENT_JSON && (strstr(fault, "near '/'") || strstr(fault, "near '#'")))
+    if (unexpected == '/' || unexpected == '#')
         return "JSON has no comments, so remove this one";
-    if (format == DOCUMENT_JSON && strstr(fault, "near '''"))
+    if (unexpected == '\'')
         return "JSON takes double quotes only";
-    if (format == DOCUMENT_JSON && (strstr(fault, "expected near '}'") || strstr(fault, "token near ']'")))
+    if (unexpected == ',')
         return "remove the comma after the last item";
     return text[strspn(text, " \t\n")] ? "correct it" : "it is empty, so save it again";
-}
-
-json_t *document_scalar(const char *text) {
-    char written[32];
-    long long number = strtoll(text, NULL, 10);
-    snprintf(written, sizeof written, "%lld", number);
-    return strcmp(text, written) ? json_string_nocheck(text) : json_integer(number);
 }
 
 bool document_parse_quietly(const char *path, DocumentFormat format, const char *text, json_t **root,
@@ -77,9 +77,10 @@ bool document_parse_quietly(const char *path, DocumentFormat format, const char 
     const char *name = format == DOCUMENT_TOML ? "TOML" : format == DOCUMENT_YAML ? "YAML" : "JSON";
     int64_t bytes = (int64_t)strlen(text);
     json_error_t fault = {0};
+    char unexpected = 0;
     *root = NULL;
     if (format == DOCUMENT_NONE || format == DOCUMENT_JSON)
-        *root = json_to_document(text, repeated, &fault);
+        *root = json_to_document(text, repeated, &fault, &unexpected);
     else if (bytes > MIB)
         return fail(error, "%s is larger than the 1 MiB that %s may take; check that it is the right file",
                     path, name);
@@ -97,11 +98,11 @@ bool document_parse_quietly(const char *path, DocumentFormat format, const char 
         return fail(error, "%s cannot be read as %s: %s; check that it is the right file", path, name,
                     fault.text);
     char *line = line_of(text, fault.line);
-    // Jansson quotes a short string, which may be a password.
-    const char *quoted = strstr(fault.text, " near '\"");
-    error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %.*s); %s", path, name, fault.line,
-              (int)(quoted ? (size_t)(quoted - fault.text) : strlen(fault.text)), fault.text,
-              remedy_for(format, text, line, fault.text));
+    // Jansson's message may end with a string from the file, which may be a password.
+    char *quote = format == DOCUMENT_JSON || format == DOCUMENT_NONE ? strchr(fault.text, '"') : NULL;
+    error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %.*s%s); %s", path, name, fault.line,
+              (int)(quote ? (size_t)(quote - fault.text) : strlen(fault.text)), fault.text, quote ? "\"...\"'" : "",
+              remedy_for(format, text, line, unexpected));
     free(line);
     return false;
 }

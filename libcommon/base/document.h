@@ -36,5 +36,5 @@ bool is_comment_key(const char *name);
 // Whether a setting is anything but false, zero, "no", "off", "none", or empty. People put these in quotes
 // too.
 bool value_is_on(const json_t *value);
-// Whether it is a number, a word for on or off, or empty. A slip such as "flase" is none of them.
+// Whether it is a number, a word for on or off, or empty. A typo such as "flase" is none of them.
 bool value_is_switch(const json_t *value);

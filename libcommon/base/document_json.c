@@ -1,4 +1,5 @@
-// JSON, through Jansson, which keeps neither a number's digits nor a key's earlier value.
+// JSON, through Jansson. It keeps neither a number's digits (1.10 may be a trigger word) nor the names of
+// repeated keys, so two short passes over the text supply those.
 #include "base/document_syntax.h"
 #include "base/json_keys.h"
 #include "base/memory.h"
@@ -46,7 +47,17 @@ static void find_repeated_keys(const char *text, json_t *repeated) {
     json_decref(open);
 }
 
-json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault) {
+// The character at which the parser stopped; but a comma only if it trails the last item of a list or object.
+static char culprit(const char *text, const char *stop) {
+    const char *before = stop;
+    while (before > text && strchr(" \t\n", before[-1]))
+        before--;
+    if (*stop == ',')
+        return 0;
+    return (char)(strchr("]}", *stop) && before > text && before[-1] == ',' ? ',' : *stop);
+}
+
+json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault, char *unexpected) {
     char *quoted = quote_numbers(text);
     int64_t bytes = (int64_t)strlen(quoted);
     json_t *root = json_parse_bounded(quoted, bytes, JSON_REJECT_DUPLICATES, JSON_ROOM_DOCUMENT, fault);
@@ -54,6 +65,8 @@ json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault
         find_repeated_keys(quoted, repeated);
         root = json_parse_bounded(quoted, bytes, 0, JSON_ROOM_DOCUMENT, fault);
     }
+    if (!root && json_error_code(fault) == json_error_invalid_syntax && fault->position > 0)
+        *unexpected = culprit(quoted, quoted + fault->position - 1);
     free(quoted);
     return root;
 }

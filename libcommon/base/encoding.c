@@ -11,8 +11,10 @@
 enum { END_OF_FILE_MARK = 0x1a, ZERO_WIDTH_SPACE = 0x200b, LONGEST_SPACE_BYTES = 3 };
 
 static char named[64]; // empty for UTF-8
+static const char *naming_flag = "the encoding option";
 
-bool text_use_encoding(const char *name, Error *error) {
+bool text_use_encoding(const char *name, const char *flag, Error *error) {
+    naming_flag = flag;
     named[0] = '\0';
     if (!name || !strcasecmp(name, "UTF-8") || !strcasecmp(name, "UTF8"))
         return true;
@@ -24,9 +26,9 @@ bool text_use_encoding(const char *name, Error *error) {
     iconv_t converter;
     if (!is_name || (intptr_t)(converter = iconv_open("UTF-8", name)) == -1) {
         return fail_usage(error,
-                          "--text-encoding '%.64s' is not known; give one such as WINDOWS-1252, CP1251, GBK, "
+                          "%s '%.64s' is not known; give one such as WINDOWS-1252, CP1251, GBK, "
                           "SHIFT_JIS or UTF-16 (`iconv -l` lists them)",
-                          name);
+ flag, name);
     }
     iconv_close(converter);
     memcpy(named, name, strlen(name) + 1);
@@ -64,18 +66,22 @@ static int64_t utf8_length(const char *bytes, int64_t size) {
     return at;
 }
 
-// `text` is sound up to `at`, where it has a NUL or what `encoding` lacks.
-static bool fail_at(const char *text, int64_t at, bool is_nul, const char *encoding, const char *remedy,
+// What a message suggests besides saving the file as UTF-8.
+typedef enum { ADVISE_NOTHING, ADVISE_CORRECTING, ADVISE_NAMING, ADVISE_UTF16 } Advice;
+
+// `text` is valid up to `at`, where it has a NUL or what `encoding` lacks.
+static bool fail_at(const char *text, int64_t at, bool is_nul, const char *encoding, Advice advice,
                     Error *error) {
+    static const char *const verbs[] = {"", ", or correct ", ", or name its encoding with ", ", or give "};
     long long line = 1;
     for (int64_t i = 0; i < at; i++)
         line += text[i] == '\n';
-    return fail(error, "it is not text in %s (line %lld%s); save it as UTF-8%s", encoding, line,
-                is_nul ? " has a NUL" : "", remedy);
+    return fail(error, "it is not text in %s (line %lld%s); save it as UTF-8%s%s%s", encoding, line,
+                is_nul ? " has a NUL" : "", verbs[advice], advice ? naming_flag : "", advice == ADVISE_UTF16 ? " UTF-16" : "");
 }
 
-// Marks are dropped wherever they are, since joining files leaves them in the middle.
-static char *tidied(const char *text, int64_t size) {
+// Byte order marks are dropped wherever they are, since joining files leaves them in the middle.
+static char *normalize(const char *text, int64_t size) {
     const char *end = text + size;
     while (end > text && end[-1] == END_OF_FILE_MARK)
         end--;
@@ -95,14 +101,14 @@ static char *tidied(const char *text, int64_t size) {
     return result;
 }
 
-static bool take_utf8(const char *bytes, int64_t size, const char *remedy, char **text, Error *error) {
-    int64_t sound = utf8_length(bytes, size);
-    *text = sound == size ? tidied(bytes, size) : NULL;
-    return *text || fail_at(bytes, sound, !bytes[sound], "UTF-8", remedy, error);
+static bool decode_as_utf8(const char *bytes, int64_t size, Advice advice, char **text, Error *error) {
+    int64_t valid = utf8_length(bytes, size);
+    *text = valid == size ? normalize(bytes, size) : NULL;
+    return *text || fail_at(bytes, valid, !bytes[valid], "UTF-8", advice, error);
 }
 
 bool text_decode_utf8(const char *bytes, int64_t size, char **text, Error *error) {
-    return take_utf8(bytes, size, "", text, error);
+    return decode_as_utf8(bytes, size, ADVISE_NOTHING, text, error);
 }
 
 // Fills `out`, which has 4 bytes for each one read. Returns whether it reached the end.
@@ -130,22 +136,22 @@ static bool contradicts_mark(const char *bytes, int64_t size) {
     return length > 0 && !text_mark_bytes(out, length);
 }
 
-static bool take_named(const char *bytes, int64_t size, char **text, Error *error) {
+static bool decode_as_named(const char *bytes, int64_t size, char **text, Error *error) {
     char *out = NEW(char, 4 * size + 1);
     int64_t length;
     bool whole = convert(bytes, size, out, &length);
-    int64_t sound = utf8_length(out, length);
+    int64_t valid = utf8_length(out, length);
     bool ok = true;
     if (contradicts_mark(bytes, size))
-        ok = fail(error, "it has the mark of UTF-16, and --text-encoding is %s; save it as UTF-8", named);
+        ok = fail(error, "it has the mark of UTF-16, and %s is %s; save it as UTF-8", naming_flag, named);
     else if (utf8_length(bytes, size) == size && (length != size || memcmp(out, bytes, (size_t)size) != 0))
         ok = fail(error,
-                  "it reads as UTF-8, and --text-encoding is %s; save all files as UTF-8 and drop the flag, "
+                  "it reads as UTF-8, and %s is %s; save all files as UTF-8 and drop the flag, "
                   "or save this one as UTF-8 with a byte order mark",
-                  named);
-    else if (!whole || sound < length)
-        ok = fail_at(out, sound, sound < length && !out[sound], named, ", or correct --text-encoding", error);
-    *text = ok ? tidied(out, length) : NULL;
+ naming_flag, named);
+    else if (!whole || valid < length)
+        ok = fail_at(out, valid, valid < length && !out[valid], named, ADVISE_CORRECTING, error);
+    *text = ok ? normalize(out, length) : NULL;
     free(out);
     return ok;
 }
@@ -157,10 +163,9 @@ bool text_decode(const char *bytes, int64_t size, char **text, Error *error) {
     if (text_mark_bytes(bytes, size))
         return text_decode_utf8(bytes, size, text, error);
     if (named[0])
-        return take_named(bytes, size, text, error);
-    return take_utf8(bytes, size,
-                     text_has_utf16_mark(bytes, size) ? ", or give --text-encoding UTF-16"
-                                                      : ", or name its encoding with --text-encoding",
+        return decode_as_named(bytes, size, text, error);
+    return decode_as_utf8(bytes, size,
+                     text_has_utf16_mark(bytes, size) ? ADVISE_UTF16 : ADVISE_NAMING,
                      text, error);
 }
 

@@ -8,9 +8,9 @@
 
 #include <stdint.h>
 
-// Takes the value of --text-encoding, or NULL for UTF-8. Fails for a name that iconv does not know. Call it
-// before any thread starts.
-bool text_use_encoding(const char *name, Error *error);
+// Chooses the encoding; NULL is UTF-8. Fails for a name that iconv does not know. `flag` is how the user names
+// one, for the advice in messages, and must last. Call it before any thread starts.
+bool text_use_encoding(const char *name, const char *flag, Error *error);
 
 // Plain text, such as a caption: in the named encoding, unless it starts with UTF-8's mark. Bytes that spell
 // one text in that encoding and another in UTF-8 are refused, since the file does not say which is meant.

@@ -1,7 +1,7 @@
 #include "base/files.h"
 
 #include "base/activity.h"
-#include "base/log.h"
+#include "base/format.h"
 #include "base/memory.h"
 
 #include <errno.h>

@@ -1,5 +1,4 @@
-// The files and folders that this process reads, which no output may replace (see checkpoint/output.h).
-// Every path option is among them, unless its row says `is_output`. Any thread may call these.
+// The files and folders that this process reads, which no output may replace. Any thread may call these.
 #pragma once
 
 #include <stdbool.h>

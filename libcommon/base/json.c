@@ -4,73 +4,67 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-#include <ctype.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <math.h>
 #include <string.h>
 #include <utf8proc.h>
 
-// What Jansson allocates on a 64-bit machine, rounded up. A member's key counts as a string besides.
-enum { OBJECT_BYTES = 224, ARRAY_BYTES = 128, STRING_BYTES = 80, NUMBER_BYTES = 32, SLOT_BYTES = 16 };
+// A value of three bytes, {}, takes 200 in memory, so a cap on the text's size alone bounds little. Jansson's
+// allocations are therefore counted, and its input is cut off once they pass the limit.
+static _Thread_local int64_t allocated_bytes;
 
-typedef struct {
-    int64_t depth, values, memory_bytes;
-} Measure;
-
-// Of the string, number or word that starts the text.
-static int64_t token_length(const char *text, int64_t bytes) {
-    int64_t length = 1;
-    if (*text == '"') {
-        while (length < bytes && text[length] != '"')
-            length += text[length] == '\\' ? 2 : 1;
-        return length + 1;
-    }
-    while (length < bytes && (isalnum((unsigned char)text[length]) || text[length] == '.' ||
-                              text[length] == '-' || text[length] == '+'))
-        length++;
-    return length;
+static int64_t block_bytes(void *block) {
+    return block ? (int64_t)(malloc_usable_size(block) + sizeof(size_t)) : 0;
 }
 
-static Measure measure(const char *text, int64_t bytes) {
-    Measure m = {.memory_bytes = bytes};
-    int64_t longest = 0;
-    for (int64_t at = 0, length; at < bytes && m.depth <= MAX_NESTING && m.values <= MAX_JSON_VALUES;
-         at += length) {
-        char c = text[at];
-        length = c == '"' || isalnum((unsigned char)c) ? token_length(text + at, bytes - at) : 1;
-        longest = max_i64(longest, length);
-        m.depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-        m.values += c == ',' || c == '[' || c == '{';
-        m.memory_bytes += c == '"'                    ? STRING_BYTES + length
-                          : c == '{'                  ? OBJECT_BYTES
-                          : c == '['                  ? ARRAY_BYTES
-                          : c == ',' || c == ':'      ? SLOT_BYTES
-                          : isdigit((unsigned char)c) ? NUMBER_BYTES
-                                                      : 0;
-    }
-    m.memory_bytes += 2 * longest; // the lexer's buffer, which doubles
-    return m;
+static void *counted_malloc(size_t bytes) {
+    void *block = malloc(bytes);
+    allocated_bytes += block_bytes(block);
+    return block;
+}
+
+static void counted_free(void *block) {
+    allocated_bytes -= block_bytes(block);
+    free(block);
+}
+
+__attribute__((constructor)) static void count_allocations(void) {
+    json_set_alloc_funcs(counted_malloc, counted_free);
+}
+
+typedef struct {
+    const char *next, *end;
+    int64_t max_allocated_bytes;
+    bool is_cut_off;
+} Input;
+
+static size_t read_input(void *buffer, size_t capacity, void *context) {
+    Input *input = context;
+    input->is_cut_off = allocated_bytes > input->max_allocated_bytes;
+    size_t bytes = input->is_cut_off ? 0 : (size_t)min_i64((int64_t)capacity, input->end - input->next);
+    memcpy(buffer, input->next, bytes);
+    input->next += bytes;
+    return bytes;
 }
 
 json_t *json_parse_bounded(const char *text, int64_t bytes, size_t flags, JsonRoomMib room,
                            json_error_t *fault) {
-    Measure m = measure(text, bytes);
-    if (m.depth <= MAX_NESTING && m.values <= MAX_JSON_VALUES && m.memory_bytes <= room * MIB)
-        return json_loadb(text, (size_t)bytes, flags, fault);
-    *fault = (json_error_t){0};
-    if (m.depth > MAX_NESTING || m.values > MAX_JSON_VALUES)
-        snprintf(fault->text, sizeof fault->text,
-                 m.depth > MAX_NESTING ? TOO_DEEP : "it has over a million values");
-    else
-        snprintf(fault->text, sizeof fault->text, "parsing it would take over the limit of %d MiB",
-                 (int)room);
+    Input input = {text, text + bytes, .max_allocated_bytes = allocated_bytes + room * MIB - bytes};
+    json_t *root = json_load_callback(read_input, &input, flags, fault);
+    if (!input.is_cut_off && (root || json_error_code(fault) != json_error_stack_overflow))
+        return root;
+    json_decref(root);
+    *fault = (json_error_t){.text = "it is nested too deep"};
+    if (input.is_cut_off)
+        snprintf(fault->text, sizeof fault->text, "parsing it would take over the limit of %d MiB", (int)room);
     return NULL;
 }
 
 bool json_file_parse(const char *path, const char *text, int64_t bytes, JsonFile *file, Error *error) {
     const char *start = text + text_mark_bytes(text, bytes);
     json_error_t fault;
-    *file = (JsonFile){json_parse_bounded(start, text + bytes - start, 0, JSON_ROOM_SMALL, &fault),
+    *file = (JsonFile){json_parse_bounded(start, text + bytes - start, 0, JSON_ROOM_FILE, &fault),
                        string_copy(path)};
     if (json_is_object(file->root))
         return true;
@@ -91,7 +85,7 @@ bool json_file_load(const char *path, JsonFile *file, Error *error) {
     *file = (JsonFile){0};
     char *text;
     int64_t bytes;
-    bool ok = file_read(path, JSON_ROOM_SMALL * MIB, &text, &bytes, error) &&
+    bool ok = file_read(path, MAX_JSON_FILE_BYTES, &text, &bytes, error) &&
               json_file_parse(path, text, bytes, file, error);
     free(text);
     return ok;
@@ -210,56 +204,38 @@ json_t *json_finite(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+typedef struct {
+    FILE *stream;
+    bool in_string;
+} Output;
+
 // Jansson takes one precision for a whole document, which writes 0.9 as 0.90000000000000002 or loses bits
-// elsewhere. So containers are walked here, and each real gets the fewest digits that read back.
-static void write_scalar(FILE *out, const json_t *value) {
+// elsewhere. It hands over each number and each quote in a call of its own, so a real is shortened here to the
+// fewest digits that read back.
+static int write_token(const char *token, size_t length, void *context) {
+    Output *output = context;
+    output->in_string ^= length == 1 && *token == '"';
+    json_t *real = output->in_string || !memchr(token, '.', length) ? NULL : json_loadb(token, length, JSON_DECODE_ANY, NULL);
+    if (!real)
+        return fwrite(token, 1, length, output->stream) == length ? 0 : -1;
     int digits = 17;
-    for (int fewer = 16; fewer >= 15 && json_is_real(value); fewer--) {
+    for (int fewer = 16; fewer >= 15; fewer--) {
         char text[32];
-        snprintf(text, sizeof text, "%.*g", fewer, json_real_value(value));
-        if (strtod(text, NULL) == json_real_value(value))
+        snprintf(text, sizeof text, "%.*g", fewer, json_real_value(real));
+        if (strtod(text, NULL) == json_real_value(real))
             digits = fewer;
     }
-    json_dumpf(value, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-}
-
-// A negative depth keeps it on one line.
-static void write_value(FILE *out, const json_t *value, int depth) {
-    if (json_is_array(value)) {
-        fputc('[', out);
-        for (size_t i = 0; i < json_array_size(value); i++) {
-            fputs(i ? ", " : "", out);
-            write_value(out, json_array_get(value, i), depth);
-        }
-        fputc(']', out);
-    } else if (json_object_size(value) > 0) {
-        const char *key, *separator = "{";
-        json_t *member;
-        json_object_foreach((json_t *)value, key, member) {
-            fputs(separator, out);
-            separator = depth < 0 ? ", " : ",";
-            if (depth >= 0)
-                fprintf(out, "\n%*s", 2 * depth + 2, "");
-            json_t *name = json_text(key);
-            write_scalar(out, name);
-            json_decref(name);
-            fputs(": ", out);
-            write_value(out, member, depth < 0 ? depth : depth + 1);
-        }
-        if (depth >= 0)
-            fprintf(out, "\n%*s", 2 * depth, "");
-        fputc('}', out);
-    } else {
-        write_scalar(out, value);
-    }
+    int status = json_dumpf(real, output->stream, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+    json_decref(real);
+    return status;
 }
 
 char *json_to_text(const json_t *value, bool indented) {
     char *text = NULL;
     size_t bytes = 0;
-    FILE *out = memory_required(open_memstream(&text, &bytes));
-    write_value(out, value, indented ? 0 : -1);
-    fclose(out);
+    Output output = {.stream = memory_required(open_memstream(&text, &bytes))};
+    json_dump_callback(value, write_token, &output, JSON_ENCODE_ANY | JSON_INDENT(indented ? 2 : 0));
+    fclose(output.stream);
     return memory_required(text);
 }
 

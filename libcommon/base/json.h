@@ -13,19 +13,18 @@
 #include <jansson.h>
 #include <stdint.h>
 
-enum { MAX_NESTING = 64, MAX_JSON_VALUES = 1000000 };
-#define TOO_DEEP "it is nested more than 64 deep"
+enum { MAX_JSON_FILE_BYTES = 64 << 20 };
 
-// The memory that parsing may take, its text included. Those that are open together stay under 256 MiB.
+// The memory that parsing may take, its text included, in MiB.
 typedef enum {
     JSON_ROOM_CAPTION = 16, // one on each thread
     JSON_ROOM_SMALL = 64,
     JSON_ROOM_DOCUMENT = 160,
     JSON_ROOM_TABLE = 208,
+    JSON_ROOM_FILE = 1024, // a language model's tokenizer takes about eight times its size
 } JsonRoomMib;
 
-// json_loadb for text from outside. What is past the limits is refused before any of it is built, since a
-// value of three bytes takes 200 in memory; `fault->line` is then 0.
+// json_loadb for text from outside. If it needs more room, or is nested too deep, `fault->line` is 0.
 json_t *json_parse_bounded(const char *text, int64_t bytes, size_t flags, JsonRoomMib room,
                            json_error_t *fault);
 
@@ -35,12 +34,12 @@ typedef struct {
     char *path;
 } JsonFile;
 
-// The file holds one object, and fits JSON_ROOM_SMALL; a byte order mark is passed over.
+// The file holds one object, in at most MAX_JSON_FILE_BYTES; a byte order mark is skipped.
 bool json_file_load(const char *path, JsonFile *file, Error *error);
 bool json_file_parse(const char *path, const char *text, int64_t bytes, JsonFile *file, Error *error);
 void json_file_close(JsonFile *file); // accepts a zeroed one, and one that failed to load
 
-// A file that dit keeps in a folder, as a new value; NULL if it is absent or damaged.
+// A file of the program's own, as a new value; NULL if it is absent or damaged.
 json_t *json_load_kept(const char *folder, const char *name);
 
 // An optional key that is absent or null leaves the value as it was.

@@ -5,7 +5,7 @@
 
 void *memory_required(void *memory) {
     if (!memory) {
-        fputs("out of host memory; close other programs or lower --memory-budget\n", stderr);
+        fputs("out of host memory; close other programs or lower the memory budget\n", stderr);
         abort();
     }
     return memory;

@@ -1,4 +1,4 @@
-// Progress on standard error: a bar on a terminal, else a plain line every 30 s, and nothing under --quiet.
+// Progress on standard error: a bar on a terminal, else a plain line every 30 s, and nothing when quiet.
 //
 //     Progress progress = progress_start("training", "images", first_step, steps);
 //     progress.items_per_unit = batch_size;

@@ -1,9 +1,8 @@
 // Config files that hold arguments: one a line, or those of a saved command.
 #include "base/encoding.h"
-#include "base/json.h"
 #include "base/memory.h"
-#include "cli/config_file.h"
 #include "cli/options_internal.h"
+#include "cli/toolchain.h"
 
 #include <string.h>
 
@@ -34,13 +33,15 @@ static void drop_continuation(char *line) {
         line[length - 1] = '\0';
 }
 
-// Whether a flag of ours or of another trainer follows in the text. A prompt's own --w or --d is neither.
+// Whether a flag of ours or of another program follows in the text. Other words may start with two hyphens
+// too.
 static bool holds_flag(const Options *options, const char *text) {
     bool found = false;
     for (const char *at = text; !found && (at = strstr(at, "--")); at += 2) {
         char *name = string_format("%.*s", (int)min_i64((int64_t)strcspn(at + 2, "= \t"), 80), at + 2);
         found = at > text && strchr(" \t\\^`", at[-1]) &&
-                (options_use_of(options, name) != USE_UNKNOWN || peer_lists_name(name));
+                (options_use_of(options, name) != USE_UNKNOWN ||
+                 options->tool->toolchain->foreign->has_option(NULL, name));
         free(name);
     }
     return found;
@@ -83,9 +84,9 @@ static bool split_lines(const Options *options, char *text, ConfigFile *file, Ar
         text_trim(line);
         if (!line[0] || line[0] == '#')
             continue;
-        if (arguments->count == MAX_JSON_VALUES)
+        if (arguments->count == MAX_CONFIG_VALUES)
             return fail(error, "line %d: it is past the limit of %d arguments; name folders, not their files",
-                        number, MAX_JSON_VALUES);
+                        number, MAX_CONFIG_VALUES);
         if (line_to_argument(options, line, &argument, error))
             APPEND(arguments->items, arguments->count, (Argument){.text = argument, .line = number});
         else
@@ -115,27 +116,20 @@ static bool take_source(const Options *options, ConfigFile *file, const char *te
         return fail(error, "'%.*s%s' is not an argument; write --name=value, with two plain hyphens",
                     (int)min_i64((int64_t)shown, 80), text, text[shown] ? "..." : "");
     }
-    return config_file_set(file, "sources", json_string_nocheck(text), true, error);
+    return config_file_set(file, CONFIG_SOURCES, json_string_nocheck(text), true, error);
 }
 
-static bool is_not_needed(const char *name) {
-    char *key = option_key(name);
-    // A wildcard may match a name of ours.
-    bool is_listed = peer_rule(peer_that_knows(key), key, true).kind == RULE_NOT_NEEDED;
-    free(key);
-    return is_listed;
-}
-
-// A value that is never used, such as that of --hub_token, may come from the environment.
-static bool check_known(const char *name, const Argument *first, const Argument *last, Error *error) {
+// A value that is never used, such as an access token, may come from the environment.
+static bool check_literal(const Options *options, const char *name, const Argument *first,
+                          const Argument *last, Error *error) {
     for (const Argument *word = first; word <= last; word++)
-        if (word->unknown && !is_not_needed(name))
+        if (word->unknown && !options->tool->toolchain->foreign->is_ignored(name))
             return fail(error, "%.*s needs a shell to work it out; write its value instead",
                         (int)min_i64((int64_t)strcspn(word->unknown, " \"'\n:=-"), 80), word->unknown);
     return true;
 }
 
-// How many of the arguments after a bare flag are its values. Another trainer's flag may have several.
+// How many of the arguments after a bare flag are its values. Another program's flag may have several.
 static int64_t count_values(OptionUse use, const Argument *next, const Argument *end) {
     int64_t count = 0;
     while (next + count < end && !is_flag(next[count].text) && (count == 0 || use == USE_UNKNOWN))
@@ -154,7 +148,7 @@ static bool take_flag(const Options *options, Argument **at, const Argument *end
     int64_t count = joined ? 0 : count_values(use, *at + 1, end);
     const Argument *flag = *at;
     *at += count;
-    if (!check_known(name, flag, *at, error))
+    if (!check_literal(options, name, flag, *at, error))
         return false;
     if (!joined && !count)
         return use == USE_VALUE ? fail_needs_value(name, error)
@@ -174,7 +168,8 @@ static bool take_arguments(const Options *options, const ArgumentList *list, Con
     for (Argument *at = list->items, *end = at + list->count; at < end; at++) {
         int line = at->line;
         bool is_source = !is_flag(at->text);
-        bool ok = is_source ? check_known("", at, at, error) && take_source(options, file, at->text, error)
+        bool ok = is_source ? check_literal(options, "", at, at, error) &&
+                                  take_source(options, file, at->text, error)
                             : take_flag(options, &at, end, file, error);
         if (json_object_size(file->settings) > MAX_CONFIG_NAMES)
             return fail_within(error, "line %d", line);
@@ -182,9 +177,10 @@ static bool take_arguments(const Options *options, const ArgumentList *list, Con
             keep_fault(file, line, error);
         loose_line = loose_line || !ok || !is_source ? loose_line : line;
     }
-    // Other trainers' scripts take only flags, so such a word is the rest of a value.
-    if (loose_line && file->script && peer_recognise(file->settings, file->script) != PEER_NONE) {
-        json_object_del(file->settings, "sources");
+    // Foreign scripts take only flags, so such a word is the rest of a value.
+    if (loose_line && file->script &&
+        options->tool->toolchain->foreign->recognises(file->settings, file->script)) {
+        json_object_del(file->settings, CONFIG_SOURCES);
         error_set(error, STATUS_USAGE,
                   "a word belongs to no flag; put quotes around a value that has spaces");
         keep_fault(file, loose_line, error);
@@ -198,7 +194,7 @@ bool config_read_arguments(const Options *options, const char *path, char *text,
     if (is_saved_command(text)) {
         CommandList commands;
         bool ok = shell_split(path, text, &commands, error) &&
-                  saved_command_find(&commands, file, &list, error) &&
+                  saved_command_find(options, &commands, file, &list, error) &&
                   take_arguments(options, &list, file, error);
         command_list_free(&commands);
         return ok;

@@ -2,9 +2,13 @@
 // means.
 #pragma once
 
+#include "base/document.h"
 #include "cli/options.h"
 
-enum { MAX_CONFIG_NAMES = 2000 };
+// The key of the arguments that are not flags.
+#define CONFIG_SOURCES "sources"
+
+enum { MAX_CONFIG_NAMES = 2000, MAX_CONFIG_VALUES = 1000000 };
 
 typedef struct {
     json_t *settings;  // in the file's order; names have underscores, and no leading hyphens
@@ -16,6 +20,10 @@ typedef struct {
     json_t *warnings;  // an array of strings
     json_t *faults;    // likewise; reading went on after each
     bool is_not_text;  // it could not be decoded
+
+    // While it is translated (cli/toolchain.h), and otherwise NULL:
+    json_t *defaults;       // those of the program that it was written for, by our names
+    json_t *original_names; // for a name of ours, the one that the file has
 } ConfigFile;
 
 // `options` tells which flags take a value. Close the file after a failure too.
@@ -66,4 +74,5 @@ bool is_assignment(const char *word); // NAME=VALUE
 bool is_saved_command(const char *text);
 // The arguments of the training script, which last as long as `commands`. Fills in the script and its
 // launcher.
-bool saved_command_find(const CommandList *commands, ConfigFile *file, ArgumentList *arguments, Error *error);
+bool saved_command_find(const Options *options, const CommandList *commands, ConfigFile *file,
+                        ArgumentList *arguments, Error *error);

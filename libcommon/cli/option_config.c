@@ -1,100 +1,106 @@
-// --config: sets the options from a file, in our words or another trainer's.
+// --config: sets the options from a file, and collects all its faults.
 #include "base/files.h"
+#include "base/json.h"
 #include "base/memory.h"
-#include "base/words.h"
 #include "cli/options_internal.h"
-#include "peers/translation.h"
+#include "cli/toolchain.h"
 
 #include <string.h>
 
-static bool take_scalar(Translation *t, const char *name, const json_t *value, Error *error) {
+static bool take_scalar(Options *options, const char *name, const json_t *value, Error *error) {
     if (json_is_object(value) || json_is_array(value) || json_is_null(value))
-        return fail_usage(error, "--%s takes one plain value; see %s --help", name, t->options->tool->name);
-    const char *text = json_is_string(value) ? json_string_value(value) : value_text(t, value);
-    bool took_next;
-    return options_take_flag(t->options, name, text, NULL, ORIGIN_CONFIG, &took_next, error);
-}
-
-static bool take_setting(Translation *t, const char *name, const json_t *value, Error *error) {
-    const Binding *binding = options_find(t->options, name);
-    bool takes_value;
-    if (json_is_null(value))
-        return true;
-    if (!binding)
-        return t->options->is_rehearsal ||
-               options_pass_over(t->options, name, ORIGIN_CONFIG, &takes_value, error);
-    if (!json_is_array(value) || !option_is_list(binding->option))
-        return take_scalar(t, name, json_array_size(value) == 1 ? json_array_get(value, 0) : value, error);
-    bool ok = options_assign(t->options, binding->option->name, NULL, ORIGIN_CONFIG, error);
-    for (size_t i = 0; ok && i < json_array_size(value); i++)
-        ok = take_scalar(t, name, json_array_get(value, i), error);
+        return fail_usage(error, "--%s takes one plain value; see %s --help", name, options->tool->name);
+    char *text = json_to_bare_text(value);
+    bool took_next, ok = options_take_flag(options, name, text, NULL, ORIGIN_CONFIG, &took_next, error);
+    free(text);
     return ok;
 }
 
-static void take_settings(Translation *t, json_t *settings, const ConfigFile *file, Error *error) {
+static bool take_setting(Options *options, const char *name, const json_t *value, Error *error) {
+    const Binding *binding = options_find(options, name);
+    if (json_is_null(value))
+        return true;
+    if (!binding)
+        return options->ignores_unknown || options_check_other(options, name, ORIGIN_CONFIG, error);
+    if (!json_is_array(value) || !option_is_list(binding->option))
+        return take_scalar(options, name, json_array_size(value) == 1 ? json_array_get(value, 0) : value,
+                           error);
+    bool ok = options_assign(options, binding->option->name, NULL, ORIGIN_CONFIG, error);
+    for (size_t i = 0; ok && i < json_array_size(value); i++)
+        ok = take_scalar(options, name, json_array_get(value, i), error);
+    return ok;
+}
+
+static void take_settings(Options *options, const char *path, const ConfigFile *file, json_t *settings) {
     const char *name;
     const json_t *value;
     json_object_foreach(settings, name, value) {
+        const Binding *binding = options_find(options, name);
+        if (settings == file->defaults)
+            options->bindings[binding - options->bindings].is_implied = true;
         const char *spelling = json_string_value(json_object_get(file->spellings, name));
-        if (take_setting(t, spelling ? spelling : name, value, error))
+        Error error;
+        if (take_setting(options, spelling ? spelling : name, value, &error))
             continue;
-        const char *written = json_string_value(json_object_get(t->written, name));
-        int line = (int)json_integer_value(json_object_get(file->lines, written ? written : name));
-        if (written)
-            error_prefix(error, "%s", written);
+        const char *original = json_string_value(json_object_get(file->original_names, name));
+        int line = (int)json_integer_value(json_object_get(file->lines, original ? original : name));
+        if (original)
+            error_prefix(&error, "%s", original);
         if (line)
-            error_prefix(error, "%s, line %d", t->path, line);
+            error_prefix(&error, "%s, line %d", path, line);
         else
-            error_prefix(error, "%s", t->path);
-        options_fault(t->options, error);
+            error_prefix(&error, "%s", path);
+        options_fault(options, &error);
     }
 }
 
-static void mark_peer_defaults(Translation *t) {
-    const char *name;
-    const json_t *value;
-    json_object_foreach(t->defaults, name, value) {
-        const Binding *binding = options_find(t->options, name);
-        t->options->bindings[binding - t->options->bindings].is_peer_default = true;
+// What the reader of the syntax found.
+static void report_reading(Options *options, const char *path, const ConfigFile *file) {
+    size_t i;
+    const char *key;
+    json_t *value;
+    if (json_object_size(file->settings) == 0)
+        options_remark(options, REMARK_WARNING, string_format("%s holds no settings", path));
+    json_array_foreach(file->faults, i, value) {
+        Error error;
+        error_set(&error, STATUS_USAGE, "%s, %s", path, json_string_value(value));
+        options_fault(options, &error);
+    }
+    json_array_foreach(file->warnings, i, value) {
+        options_remark(options, REMARK_WARNING, string_format("%s: %s", path, json_string_value(value)));
+    }
+    json_object_foreach(file->repeated, key, value) {
+        // Another tool's option may be a list, to which each value adds.
+        if (!is_comment_key(key) &&
+            (options_find(options, key) || options_use_of(options, key) == USE_UNKNOWN))
+            options_remark(
+                options, REMARK_WARNING,
+                string_format("%s: %.80s is given twice, and only its last or innermost value counts", path,
+                              key));
     }
 }
 
-static void remark_on_defaults(Translation *t) {
-    char *list = NULL;
-    const char *name;
-    const json_t *value;
-    json_object_foreach(t->defaults, name, value) {
-        const Option *option = options_find(t->options, name)->option;
-        const char *ours = option->initial ? option->initial : option->kind == OPTION_FLAG ? "false" : "";
-        const char *theirs = value_text(t, value);
-        if (!same_value_text(ours, theirs))
-            string_append(&list, " --%s=%s", option->name, options_keep(t->options, shell_word(theirs)));
-    }
-    if (list)
-        options_remark(t->options, REMARK_NOTE,
-                       string_format("%s: taking %s's defaults:%s", t->path, peer_title(t->peer), list));
-    free(list);
-}
-
-static bool take_file(Options *options, const char *path, ConfigFile *file, Error *error) {
+// By value, since translation edits the file, and each tool gets its own.
+static void take_file(Options *options, const char *path, ConfigFile file) {
     // A pipe has no folder of its own.
     options->config_directory = path_is_file(path) && strchr(path, '/') && strncmp(path, "/dev/", 5) != 0
                                     ? path_directory(path)
                                     : string_copy("");
-    if (json_object_size(file->settings) == 0)
-        options_remark(options, REMARK_WARNING, string_format("%s holds no settings", path));
-    Translation t;
-    bool ok = translation_run(&t, options, path, file, error) || fail_within(error, "%s", path);
-    if (ok) {
-        take_settings(&t, t.settings, file, error);
-        take_settings(&t, t.defaults, file, error);
-        mark_peer_defaults(&t);
-        remark_on_defaults(&t);
+    report_reading(options, path, &file);
+    file.settings = json_copy(file.settings);
+    file.defaults = json_object();
+    file.original_names = json_object();
+    Error error;
+    if (options->tool->toolchain->foreign->translate(options, path, &file, &error)) {
+        take_settings(options, path, &file, file.settings);
+        take_settings(options, path, &file, file.defaults);
+    } else {
+        error_prefix(&error, "%s", path);
+        options_fault(options, &error);
     }
-    if (ok && t.unneeded)
-        options_remark(options, REMARK_NOTE, string_format("%s: not needed here: %s", path, t.unneeded));
-    translation_close(&t);
-    return ok;
+    json_decref(file.settings);
+    json_decref(file.defaults);
+    json_decref(file.original_names);
 }
 
 // What was typed for this tool, such as the model, is taken to be typed for the later ones too.
@@ -109,55 +115,50 @@ static void copy_typed(const Options *from, Options *to) {
     }
 }
 
-static void rehearse_later_stages(Options *options, const char *path, ConfigFile *file) {
-    Tool tool = *options->tool->later;
-    tool.model_family = options->tool->model_family;
-    void *settings = NEW(char, (int64_t)tool.settings_bytes);
+// Adds the faults that `stage` would find to those of `options`.
+static void check_stage(Options *options, const Tool *stage, const char *path, const ConfigFile *file) {
+    void *settings = NEW(char, (int64_t)stage->settings_bytes);
     Options *later;
     Error error;
-    bool ok = options_new(&tool, settings, &later, &error);
-    later->is_rehearsal = true;
-    copy_typed(options, later);
-    if (!ok || !take_file(later, path, file, &error))
-        options_fault(later, &error);
-    tool.find_faults(settings, later);
-    bool is_refused = options->fault_count > 0;
+    if (options_new(stage, settings, &later, &error)) {
+        later->ignores_unknown = true;
+        copy_typed(options, later);
+        take_file(later, path, *file);
+        stage->find_faults(settings, later);
+    }
     for (int64_t i = 0; i < later->fault_count; i++) {
         error_set(&error, STATUS_USAGE, "%s", later->faults[i]);
-        if (is_refused)
-            options_fault(options, &error);
-        else
-            options_remark(options, REMARK_WARNING,
-                           string_format("a later tool will refuse this: %s", error.message));
+        options_fault(options, &error);
     }
     options_free(later);
     free(settings);
 }
 
-static void find_all_faults(Options *options, const char *path, ConfigFile *file) {
+static void take_and_check(Options *options, const char *path, const ConfigFile *file) {
     const Tool *tool = options->tool;
-    // A copy, since translation edits the settings.
-    ConfigFile as_read = *file;
-    as_read.settings = json_copy(file->settings);
-    Error error;
-    if (!take_file(options, path, file, &error))
-        options_fault(options, &error);
-    if (options->fault_count && tool->find_faults)
+    take_file(options, path, *file);
+    bool is_refused = options->fault_count > 0;
+    if (is_refused && tool->find_faults)
         tool->find_faults(options->settings, options);
-    if (tool->later)
-        rehearse_later_stages(options, path, &as_read);
-    json_decref(as_read.settings);
+    for (int i = 0; tool->checks_later_stages && tool->toolchain->later_stages[i]; i++)
+        check_stage(options, tool->toolchain->later_stages[i], path, file);
+    if (is_refused)
+        return;
+    for (int64_t i = 0; i < options->fault_count; i++)
+        options_remark(options, REMARK_WARNING,
+                       string_format("a later tool will refuse this: %s", options->faults[i]));
+    options->fault_count = 0;
 }
 
 bool options_read_config(Options *options, const char *path, Error *error) {
     ConfigFile file;
     if (config_file_read(options, path, &file, error))
-        find_all_faults(options, path, &file);
+        take_and_check(options, path, &file);
     else
         options_fault(options, error);
     bool is_not_text = file.is_not_text;
     config_file_close(&file);
-    if (is_not_text) // as for a caption
+    if (is_not_text) // not a usage error, as for any other text file
         return fail(error, "%s", options->faults[0]);
     return !options->fault_count || fail_usage(error, "%s", options->faults[options->fault_count - 1]);
 }

@@ -58,16 +58,16 @@ static char *explain_clause(const Options *options, const Binding *binding, char
 // A config file that dit-train wrote lists every default, so a default value in a file asks for nothing.
 static bool was_asked_for(const Binding *binding) {
     return binding->origin == ORIGIN_COMMAND_LINE ||
-           (binding->origin == ORIGIN_CONFIG && !binding->is_peer_default && !binding_is_at_default(binding));
+           (binding->origin == ORIGIN_CONFIG && !binding->is_implied && !binding_is_at_default(binding));
 }
 
 void options_unused(const Options *options, const char *name, const char *why) {
     const Binding *found = options_find(options, name);
     assert(found);
     Binding *binding = &options->bindings[found - options->bindings];
-    if (binding->is_named_unused || !was_asked_for(binding))
+    if (binding->is_reported_unused || !was_asked_for(binding))
         return;
-    binding->is_named_unused = true;
+    binding->is_reported_unused = true;
     log_warning("--%s has no effect %s", binding->option->name, why);
 }
 

@@ -23,8 +23,8 @@ static char *with_slashes(const Options *options, const char *text) {
 
 static char *from_config(const Options *options, const char *name, PathUse use) {
     char *beside = path_join(options->config_directory, name);
-    // Other trainers start at the current folder, and their files often lie below it.
-    bool is_elsewhere = options->peer != PEER_NONE && use != PATH_TO_WRITE && path_exists(name);
+    // Other programs start at the current folder, and their files often lie below it.
+    bool is_elsewhere = options->is_foreign && use != PATH_TO_WRITE && path_exists(name);
     if (!(is_elsewhere || (use == PATH_MAY_BE_NAME && name[0] != '.')) || path_exists(beside))
         return beside;
     free(beside);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/words.h"
 #include "cli/options_internal.h"
+#include "cli/toolchain.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -99,19 +100,20 @@ static char *choice_at(const char *choices, int position) {
     return string_format("%.*s", (int)strcspn(choices, "|"), choices);
 }
 
-// In any case, and as other trainers spell it; or -1.
-static int choice_position(const Option *option, const char *text) {
-    char *small = as_keyword(text);
-    int position = name_position(small, option->choices);
-    const char *ours = position < 0 ? peer_spelling(option->name, small) : NULL;
-    free(small);
+// In upper or lower case, or as another program spells it; otherwise -1.
+static int choice_position(const Options *options, const Option *option, const char *text) {
+    char *lower = as_keyword(text);
+    int position = name_position(lower, option->choices);
+    const Toolchain *toolchain = position < 0 ? options->tool->toolchain : NULL;
+    const char *ours = toolchain ? toolchain->foreign->spelling(option->name, lower) : NULL;
+    free(lower);
     return ours ? name_position(ours, option->choices) : position;
 }
 
 static bool parse_switch(const char *text, bool *on) {
-    char *small = as_keyword(text);
-    int position = name_position(small, "false|true|no|yes|off|on|0|1");
-    free(small);
+    char *lower = as_keyword(text);
+    int position = name_position(lower, "false|true|no|yes|off|on|0|1");
+    free(lower);
     *on = position % 2 == 1;
     return position >= 0;
 }
@@ -135,7 +137,7 @@ static bool parse_value(Options *options, const Option *option, const char *text
         else
             expected = "a number";
     } else if (kind == OPTION_CHOICE || kind == OPTION_ENUM) {
-        value->position = choice_position(option, text);
+        value->position = choice_position(options, option, text);
         if (value->position < 0)
             expected = option->choices;
         else if (kind == OPTION_CHOICE)
@@ -186,10 +188,26 @@ static bool assign(Options *options, Binding *binding, const char *text, Origin 
     return true;
 }
 
-bool binding_reset(Options *options, Binding *binding, Error *error) {
+static bool binding_reset(Options *options, Binding *binding, Error *error) {
     const Option *option = binding->option;
     memset(binding->field, 0, option_is_list(option) ? sizeof(List) : value_bytes(option->kind));
     return !option->initial || assign(options, binding, option->initial, ORIGIN_DEFAULT, error);
+}
+
+bool options_new(const Tool *tool, void *settings, Options **made, Error *error) {
+    Options *options = *made = NEW(Options, 1);
+    options->tool = tool;
+    options->settings = settings;
+    for (int i = 0; i < MAX_OPTION_GROUPS; i++) {
+        const OptionGroup *group = &options->tool->groups[i];
+        for (const Option *option = group->options; option && option->name; option++) {
+            APPEND(options->bindings, options->count,
+                   (Binding){.option = option, .field = (char *)settings + group->offset + option->offset});
+            if (!binding_reset(options, &options->bindings[options->count - 1], error))
+                return false;
+        }
+    }
+    return true;
 }
 
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error) {
@@ -278,7 +296,10 @@ bool options_inherit(Options *options, const json_t *settings, Error *error) {
     const json_t *value;
     json_object_foreach((json_t *)settings, key, value) {
         const Binding *binding = options_find(options, key);
-        if (binding && binding->origin == ORIGIN_DEFAULT && !json_is_null(value) &&
+        if (!binding || binding->origin != ORIGIN_DEFAULT || json_is_null(value))
+            continue;
+        const Binding *rival = options_find_rival(options, binding->option);
+        if ((!rival || rival->origin < ORIGIN_CONFIG) &&
             !options_assign_json(options, binding->option, value, ORIGIN_INHERITED, error))
             return false;
     }

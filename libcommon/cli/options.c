@@ -1,5 +1,4 @@
-#include "base/encoding.h"
-#include "base/files.h"
+// The options of one parse: looking them up, and what they own.
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/options_internal.h"
@@ -25,100 +24,29 @@ const Option common_options[] = {
     {"quiet", OPTION_FLAG, offsetof(CommonOptions, quiet), .help = "print no progress or notes"},
     {0}};
 
-bool options_new(const Tool *tool, void *settings, Options **made, Error *error) {
-    Options *options = *made = NEW(Options, 1);
-    options->tool = tool;
-    options->settings = settings;
-    for (int i = 0; i < MAX_OPTION_GROUPS; i++) {
-        const OptionGroup *group = &options->tool->groups[i];
-        for (const Option *option = group->options; option && option->name; option++) {
-            APPEND(options->bindings, options->count,
-                   (Binding){.option = option, .field = (char *)settings + group->offset + option->offset});
-            if (!binding_reset(options, &options->bindings[options->count - 1], error))
-                return false;
-        }
-    }
-    return true;
+char *option_key(const char *name) {
+    char *key = string_copy(name);
+    for (char *hyphen = key; (hyphen = strchr(hyphen, '-'));)
+        *hyphen = '_';
+    return key;
 }
 
-static bool take_positional(Options *options, const char *argument, Error *error) {
+bool option_has_name(const Option *option, const char *name) {
+    return name_position(name, option->name) >= 0 || name_position(name, option->aliases) >= 0;
+}
+
+const Binding *options_find(const Options *options, const char *name) {
     for (int64_t i = 0; i < options->count; i++)
-        if (options->bindings[i].option->positional)
-            return options_assign(options, options->bindings[i].option->name, argument, ORIGIN_COMMAND_LINE,
-                                  error);
-    if (path_exists(argument))
-        return fail_usage(error,
-                          "unexpected argument '%.200s'; put its flag before it, such as --cache, --model or "
-                          "--config. Pictures go to dit-bucket",
-                          argument);
-    return fail_usage(
-        error, "unexpected argument '%.200s'; put quotes around a value that has spaces, or see %s --help",
-        argument, options->tool->name);
+        if (option_has_name(options->bindings[i].option, name))
+            return &options->bindings[i];
+    return NULL;
 }
 
-bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
-                       bool *took_next, Error *error) {
-    const Binding *binding = options_find(options, name);
-    bool takes_value = binding && binding->option->kind != OPTION_FLAG;
-    if (!binding && !options_pass_over(options, name, origin, &takes_value, error))
-        return false;
-    *took_next = takes_value && !value;
-    if (*took_next && (!next || !strncmp(next, "--", 2)))
-        return fail_needs_value(name, error);
-    if (!binding)
-        return true;
-    if (!strcmp(binding->option->name, "config") && (binding->origin != ORIGIN_DEFAULT))
-        return fail_usage(error, "only one --config is read; join the files");
-    if (!value)
-        value = takes_value ? next : "true";
-    return options_assign(options, binding->option->name, value, origin, error);
-}
-
-static bool take_command_line(Options *options, int argc, char **argv, Error *error) {
-    bool ok = true, flags_ended = false;
-    for (int i = 1; ok && i < argc; i++) {
-        const char *argument = argv[i];
-        if (flags_ended || argument[0] != '-' || !argument[1]) {
-            ok = take_positional(options, argument, error);
-        } else if (!strcmp(argument, "--")) {
-            flags_ended = true;
-        } else if (argument[1] != '-') {
-            ok = fail_usage(error, "unknown option %.100s; options start with two hyphens, see %s --help",
-                            argument, options->tool->name);
-        } else {
-            char *value = string_copy(argument + 2), *name = strsep(&value, "=");
-            bool took_next = false;
-            ok = options_take_flag(options, name, value, i + 1 < argc ? argv[i + 1] : NULL,
-                                   ORIGIN_COMMAND_LINE, &took_next, error);
-            i += took_next;
-            free(name);
-        }
-    }
-    return ok;
-}
-
-bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Options **options, Error *error) {
-    if (!options_new(tool, settings, options, error))
-        return false;
-    Options *parsed = *options;
-    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
-        parsed->want_manual |= !strcmp(argv[i], "--help=man");
-        parsed->want_help |= parsed->want_manual || !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
-        parsed->want_version |= !strcmp(argv[i], "--version");
-    }
-    if (parsed->want_help || parsed->want_version)
-        return true;
-    if (!take_command_line(parsed, argc, argv, error))
-        return false;
-    const Binding *config = options_find(parsed, "config");
-    if (!config)
-        return true;
-    // Twice: the command line's encoding is the config file's, and the file may name that of the others.
-    const char *const *encoding = options_find(parsed, "text-encoding")->field;
-    return text_use_encoding(*encoding, error) &&
-           (config->origin == ORIGIN_DEFAULT ||
-            (options_read_config(parsed, *(const char **)config->field, error) &&
-             text_use_encoding(*encoding, error)));
+const Binding *options_find_rival(const Options *options, const Option *option) {
+    for (int64_t i = 0; i < options->count; i++)
+        if (name_position(option->name, options->bindings[i].option->rival) >= 0)
+            return &options->bindings[i];
+    return option->rival ? options_find(options, option->rival) : NULL;
 }
 
 void options_free(Options *options) {

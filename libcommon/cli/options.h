@@ -12,12 +12,11 @@
 //         .name = "dit-example", .summary = "Does this.", .example = "dit-example photos/ --cache ./cache",
 //         .groups = {{"Training", own_options, 0}, {"Common", common_options, offsetof(Settings, common)}}};
 //
-// cli/tool.h turns a Tool into a main. Every name, aliases aside, is also listed in cli/option_names.c, so
-// that the other tools pass over it in a shared --config file. A flag that is common to the tools (--model,
-// --device, ...) is accepted and ignored by a tool whose tables lack it.
+// cli/tool.h turns a Tool into a main, and cli/toolchain.h lets several tools share a config file.
 #pragma once
 
 #include "base/error.h"
+#include "base/names.h"
 
 #include <jansson.h>
 #include <stddef.h>
@@ -71,13 +70,16 @@ typedef struct {
     bool below_max;         // max itself is refused
     bool positional;        // a list that takes the arguments that are not flags; `name` is its config key
     bool is_output;         // a path that is written. Any other path is an input (base/inputs.h)
-    // When the option has an effect, if not always; one that is given in vain is named in a warning. Spaces
+    // When the option has an effect, if not always; if it is given and has none, a warning says so. Spaces
     // separate clauses, which must all hold:
     //     use-ema                            is on, or is not 0 or empty
     //     optimizer=adamw|prodigy            has one of these values; a list counts as its first item
     //     !model-type=full                   the opposite
     //     shuffle-caption/enable-wildcard    either holds
     const char *needs;
+    // An option that decides the same thing in another way, such as epochs for steps. One of the two names
+    // the other.
+    const char *rival;
 } Option;
 
 typedef struct {
@@ -86,13 +88,14 @@ typedef struct {
     size_t offset; // of the group's struct, in the tool's
 } OptionGroup;
 
-enum { MAX_OPTION_GROUPS = 12, MAX_THREADS = 4096 };
+enum { MAX_OPTION_GROUPS = 16, MAX_THREADS = 4096 };
 
 // A parsed command line. It owns the strings and lists in the tool's settings.
 typedef struct Options Options;
 
-typedef struct Tool Tool;
-struct Tool {
+typedef struct Toolchain Toolchain;
+
+typedef struct {
     const char *name;    // "dit-train"
     const char *summary; // a sentence
     const char *example; // one or more command lines, with which --help opens
@@ -101,19 +104,18 @@ struct Tool {
     // "a|b|c": the options that --help shows first, in this order.
     const char *everyday;
     OptionGroup groups[MAX_OPTION_GROUPS];
-    // For a tool that opens a model, since other trainers' defaults depend on it: a name that holds "flux" or
-    // "sd3", or NULL.
-    const char *(*model_family)(const char *model);
-    bool is_silent_when_idle; // then it calls options_print_remarks itself, once it has work
-    bool settles_options;     // it inherits or works out values, and then calls options_name_unused itself
-    // The stages that follow, as one tool. A config file's faults for them are named along with this tool's,
-    // or in warnings if this tool finds none, since their own command lines may yet mend them.
-    const Tool *later;
-    size_t settings_bytes; // of a tool that is another's `later`
+    const Toolchain *toolchain; // NULL for a program that stands alone, and reads no config file
+    size_t settings_bytes;      // of the struct that the groups' offsets are in; for a toolchain's tools
+    bool is_silent_when_idle;   // then it calls options_print_remarks itself, once it has work
+    bool settles_options;       // it inherits or works out values, and then calls options_name_unused itself
+    // Whether it also checks a config file for the toolchain's later stages, so that a fault is found before
+    // hours of work. If the tool itself finds none, theirs are warnings: their command lines may override
+    // them.
+    bool checks_later_stages;
     // Gives options_fault what is wrong between options. Called to complete the list of a config file's
     // faults.
     void (*find_faults)(void *settings, Options *options);
-};
+} Tool;
 
 typedef struct {
     const char *cache;         // --cache
@@ -137,7 +139,7 @@ void options_free(Options *options); // accepts NULL
 // `check(..., error) || options_fault(options, error)`. The parse then fails, and the tool prints them all.
 bool options_fault(Options *options, const Error *error);
 
-// Prints, once, what the config file gave to say: another trainer's defaults, what is not needed, and so on.
+// Prints, once, the notes and warnings that came of reading the config file.
 void options_print_remarks(const Options *options);
 
 // Warns, once each, of the options that the user gave and whose `needs` do not hold now.
@@ -147,8 +149,8 @@ void options_name_unused_in(const Options *options, const Options *const *cases,
 // The same for one option, for a reason that no table can state: "--NAME has no effect WHY".
 void options_unused(const Options *options, const char *name, const char *why);
 
-// Sets each option that has not been given from `settings`, which has the form of options_to_json. Keys that
-// the tool lacks are passed over.
+// Sets each option that has not been given, nor its rival, from `settings`, which has the form of
+// options_to_json. Keys that the tool lacks are ignored.
 bool options_inherit(Options *options, const json_t *settings, Error *error);
 
 // Whether the command line, the config file or options_inherit set it. `name` is in the tool's tables.
@@ -157,11 +159,6 @@ bool options_given(const Options *options, const char *name);
 bool options_inherited(const Options *options, const char *name);
 // Whether the command line itself set it. False for a name that the tool's tables lack.
 bool options_typed(const Options *options, const char *name);
-
-// Of "a|b|c", the one that `name` may be a slip for, or NULL. The caller frees it.
-char *nearest_name(const char *name, const char *names);
-// Whether `name` is one of "a|b|c", with _ taken for -; and at which position, or -1.
-int name_position(const char *name, const char *names);
 
 // A new string: the name with underscores for hyphens, as in a config file.
 char *option_key(const char *name);

@@ -1,8 +1,7 @@
-// What the files behind options.h share.
+// What the files behind options.h share, with each other and with a translator of config files.
 #pragma once
 
 #include "cli/options.h"
-#include "peers/peer.h"
 
 // A later origin wins over an earlier one.
 typedef enum { ORIGIN_DEFAULT, ORIGIN_INHERITED, ORIGIN_CONFIG, ORIGIN_COMMAND_LINE } Origin;
@@ -12,9 +11,9 @@ typedef struct {
     const Option *option;
     void *field;
     Origin origin;
-    void *items;          // of a list; kept here too, since the tool may point the field elsewhere
-    bool is_peer_default; // the config file's trainer implies the value
-    bool is_named_unused;
+    void *items;     // of a list; kept here too, since the tool may point the field elsewhere
+    bool is_implied; // the value is a default of the program whose config file it is
+    bool is_reported_unused;
 } Binding;
 
 typedef enum { REMARK_NOTE, REMARK_WARNING } RemarkKind;
@@ -27,13 +26,14 @@ typedef struct {
 struct Options {
     const Tool *tool;
     void *settings;
-    bool is_rehearsal; // for an earlier tool, which has named the unknown options already
+    bool ignores_unknown; // while an earlier stage checks the config file, having reported those itself
     Binding *bindings;
     int64_t count;
     char **strings; // all that the settings point to
     int64_t string_count;
     char *config_directory;
-    Peer peer; // whose config file it is
+    bool is_foreign;           // the config file is another program's
+    const char *foreign_names; // "a|b|c": the names that it may hold besides ours; or NULL
     Remark *remarks;
     int64_t remark_count;
     const char **faults; // of the config file
@@ -43,13 +43,10 @@ struct Options {
 
 // options.c
 
-// With every field at its default. `*made` is to be freed even after a failure.
-bool options_new(const Tool *tool, void *settings, Options **made, Error *error);
-
-// Takes --name, with its `value` if it came joined to one, else with `next` (which may be NULL) if it needs
-// it.
-bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
-                       bool *took_next, Error *error);
+bool option_has_name(const Option *option, const char *name); // or alias
+// The tool's first option that has this name, or NULL.
+const Binding *options_find(const Options *options, const char *name);
+const Binding *options_find_rival(const Options *options, const Option *option); // or NULL
 
 // These take `text`, and free it with the options.
 const char *options_keep(Options *options, char *text);
@@ -71,10 +68,12 @@ void options_add_inputs(const Options *options);
 
 // option_values.c
 
+// With every field at its default. `*made` is to be freed even after a failure.
+bool options_new(const Tool *tool, void *settings, Options **made, Error *error);
+
 bool option_is_list(const Option *option);
-bool binding_reset(Options *options, Binding *binding, Error *error); // to the default
-// Sets each binding of this name from text, unless a later origin has set it. A list drops what an earlier
-// origin gave it, and then takes the text, which may be NULL for none.
+// What the files// Sets each binding of this name from text, unless a later origin has set it. A list drops
+// what an earlier origin gave it, and then takes the text, which may be NULL for none.
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error);
 
 // The same from a value of binding_to_json.
@@ -89,11 +88,12 @@ json_t *binding_to_json(const Binding *binding); // a new value; NULL if it is u
 typedef enum { USE_UNKNOWN, USE_SWITCH, USE_VALUE } OptionUse;
 OptionUse options_use_of(const Options *options, const char *name);
 
-// The tool's first option that has this name or alias, or NULL.
-const Binding *options_find(const Options *options, const char *name);
-// For a name that the tool's tables lack: succeeds if it is to be passed over, and says if a value follows.
-bool options_pass_over(const Options *options, const char *name, Origin origin, bool *takes_value,
-                       Error *error);
+// For a name that the tool's tables lack: succeeds if it is another tool's, and may be ignored.
+bool options_check_other(const Options *options, const char *name, Origin origin, Error *error);
+// Takes --name, with its `value` if it came joined to one, else with `next` (which may be NULL) if it needs
+// it.
+bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
+                       bool *took_next, Error *error);
 
 // option_config.c
 

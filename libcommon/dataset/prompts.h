@@ -1,4 +1,4 @@
-// Validation prompts, as the entries of cli/prompt_file.h: those that a tool was given, and the cache's.
+// Validation prompts, as the entries of peers/prompt_file.h: those that a tool was given, and the cache's.
 //
 // The cache lists the prompts' texts, with [trigger] replaced. Beside that list it keeps the entries of those
 // that have settings or that mark, each with the "trigger" that was put in.
@@ -6,7 +6,7 @@
 
 #include "cache-format/cache.h"
 #include "cli/options.h"
-#include "cli/prompt_file.h"
+#include "peers/prompt_file.h"
 
 #define TRIGGER_MARK "[trigger]"
 

@@ -31,4 +31,6 @@ typedef struct {
     int64_t max_sequence_length; // --max-sequence-length, or 0
 } TextOptions;
 
+extern const Option text_encode_options[];
+
 bool encode_texts(const EncodeOptions *options, const TextOptions *text_options, Error *error);

@@ -17,22 +17,11 @@ enum { ENCODER_VERSION = 1 };
 // Without --verify, a rerun reads no more than this, so that its time does not grow with the cache's bytes.
 enum { RECORDS_VERIFIED = 2048, BYTES_VERIFIED = 256 << 20 };
 
-enum { MAX_SHARDS = 1 << 20, MAX_PLANNED_RESOLUTION = 16384 };
+enum { MAX_SHARDS = 1 << 20 };
 
 // What the cache remembers with a model, and forgets with it.
 static const char *const model_settings[] = {CACHE_MODEL_VARIANT, CACHE_VAE,    CACHE_T5XXL,
                                              CACHE_CLIP_L,        CACHE_CLIP_G, CACHE_TOKENIZER};
-
-const Option encode_options[] = {
-    {"shard", OPTION_STRING, offsetof(EncodeOptions, shard), .value_name = "I/N",
-     .help = "encode only share I of N, counting from 0 or from 1"},
-    {"resolution", OPTION_INTS, offsetof(EncodeOptions, resolutions), .min = 16,
-     .max = MAX_PLANNED_RESOLUTION,
-     .help = "with --plan: plan for one image of this size, which needs no cache"},
-    {"verify", OPTION_FLAG, offsetof(EncodeOptions, verify),
-     .help = "check every record that is reused, even in a large cache, and encode the damaged ones again",
-     .needs = "!plan"},
-    {0}};
 
 // A whole number up to MAX_SHARDS that ends at `delimiter`, or -1.
 static int64_t parse_count(const char *text, char delimiter) {

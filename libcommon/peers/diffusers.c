@@ -98,5 +98,5 @@ void diffusers_interpret(Translation *t) {
     take_blocks(t);
     if (setting_take_flag(t, "scale_lr"))
         setting_put(t, "lr_scaling", "linear");
-    take_weighting_scheme(t, t->is_sd3 ? "logit_normal" : "none");
+    take_weighting_scheme(t, family_text(t, "weighting_scheme", "none"));
 }

@@ -7,16 +7,18 @@
 #include <math.h>
 #include <string.h>
 
+#define LORA_MODULE "networks.lora"
+
 enum { SMALLEST_BUCKET_PX = 256, LARGEST_BUCKET_PX = 1024, SIDE_STEP_PX = 16 };
 
-// Its model_type is flux or chroma. People add ours too, which is lora or full.
+// Its model_type names an architecture. People add ours too, which is lora or full.
 void kohya_take_architecture(Translation *t) {
     const char *type = setting_text(t, "model_type");
     if (!type || name_position(type, "lora|full") >= 0)
         return;
     setting_take(t, "model_type");
-    if (strcmp(type, "flux") != 0)
-        translation_refuse_value(t, "model_type", type, "only flux and sd3 are trained here");
+    if (!is_family_name(t, "model_family", type))
+        refuse_family(t, "model_type", type);
 }
 
 bool kohya_is_full(Translation *t) {
@@ -91,7 +93,7 @@ static void take_dataset(Translation *t) {
 
 static void take_block_choice(Translation *t, json_t *arguments) {
     const char *part = value_text(t, json_object_get(arguments, "train_blocks")), *patterns[2];
-    const char *keys[] = {t->is_sd3 ? "train_block_indices" : "train_double_block_indices",
+    const char *keys[] = {family_text(t, "block_indices", "train_block_indices"),
                           "train_single_block_indices"};
     if (part && name_position(part, "all|double|single") < 0)
         translation_fault(t, "train_blocks takes all|double|single, not '%.80s'; correct it", part);
@@ -117,7 +119,7 @@ static void take_network_arguments(Translation *t) {
         // A rank of 0 for some layers leaves them out, so it is not "off".
         bool is_off = !strstr(name, "_dim") && !value_is_on(json_array_get(values, 0));
         if (!is_off && name_position(name, "split_qkv|verbose|conv_dim|conv_alpha") < 0)
-            translation_refuse(t, options_keep(t->options, string_format("network_args: %.80s", name)),
+            translation_refuse(t, translation_format(t, "network_args: %.80s", name),
                                "remove it; lora_target chooses layers, and all have one rank and rate");
     }
     json_decref(arguments);
@@ -125,9 +127,11 @@ static void take_network_arguments(Translation *t) {
 
 static void take_network(Translation *t) {
     const char *module = setting_take(t, "network_module");
-    if (module && name_position(module, "networks.lora_flux|networks.lora_sd3") < 0)
-        translation_refuse_value(t, "network_module", module,
-                                 "set it to networks.lora_flux or networks.lora_sd3");
+    if (module && (strncmp(module, LORA_MODULE, strlen(LORA_MODULE)) != 0 ||
+                   !is_family_name(t, "network_module", module)))
+        translation_refuse_value(
+            t, "network_module", module,
+            translation_format(t, "set it to %s", list_family_names(t, "network_module", " or ")));
     if (setting_is_on(t, "init_lora") && setting_take_flag(t, "dim_from_weights")) {
         setting_drop(t, "lora_rank", "lora-rank", "with dim_from_weights");
         setting_drop(t, "network_alpha", "lora-alpha", "with dim_from_weights");
@@ -202,8 +206,8 @@ static void take_schedule(Translation *t) {
         setting_put(t, "lr_end", "%.15g", rate * floor_ratio);
 }
 
-// Its SD3 scripts take the drawn number as sigma itself, where diffusers counts from the noisy end.
-static void take_sd3_timesteps(Translation *t) {
+// These scripts take the drawn number as sigma itself, where diffusers counts from the noisy end.
+static void take_timesteps_by_scheme(Translation *t) {
     double mean, least = 0, most = 1000;
     setting_pass_over(t, "timestep_sampling");
     setting_pass_over(t, "discrete_flow_shift");
@@ -220,19 +224,21 @@ static void take_sd3_timesteps(Translation *t) {
     take_weighting_scheme(t, "uniform");
 }
 
-static void take_flux_timesteps(Translation *t) {
+static void take_timesteps_by_sampling(Translation *t) {
     const char *prediction = setting_take(t, "model_prediction_type"),
-               *law = setting_text(t, "timestep_sampling");
+               *law = setting_text(t, "timestep_sampling"), *title = family_text(t, "title", "this model");
     if (prediction && strcmp(prediction, "raw") != 0)
         translation_refuse_value(t, "model_prediction_type", prediction,
-                                 "FLUX.1 predicts the velocity; set it to raw");
+                                 translation_format(t, "%s predicts the velocity; set it to raw", title));
     if (!prediction)
         translation_tell(t, "dit-train",
-                         "model_prediction_type is absent; this run takes raw, which FLUX.1 needs, and not "
-                         "kohya's sigma_scaled");
-    // Only its SD3 scripts have this name, and only its sigma_scaled predictions are weighted.
+                         "model_prediction_type is absent; this run takes raw, which %s needs, and not "
+                         "kohya's sigma_scaled",
+                         title);
+    // Only the other scripts have this name, and only its sigma_scaled predictions are weighted.
     if (!law || name_position(law, "sigma|uniform") >= 0)
-        setting_drop(t, "training_shift", "training-shift", "on FLUX.1 in kohya; give discrete_flow_shift");
+        setting_drop(t, "training_shift", "training-shift",
+                     translation_format(t, "on %s in kohya; give discrete_flow_shift", title));
     if (name_position(setting_chosen(t, "weighting_scheme"), "sigma_sqrt|cosmap") >= 0)
         setting_drop(t, "weighting_scheme", "loss-weighting", "on raw predictions");
     if ((law && strcmp(law, "sigma") != 0) || options_typed(t->options, "timestep-sampling"))
@@ -266,7 +272,10 @@ void kohya_interpret(Translation *t) {
     take_optimizer(t);
     take_counts(t);
     take_schedule(t);
-    (t->is_sd3 ? take_sd3_timesteps : take_flux_timesteps)(t);
+    if (family_fact(t, "draws_by_weighting_scheme"))
+        take_timesteps_by_scheme(t);
+    else
+        take_timesteps_by_sampling(t);
     if (!take_kohya_prompts(t, &error))
         translation_fault(t, "%s", error.message);
 }

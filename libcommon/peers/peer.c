@@ -65,10 +65,10 @@ const char *peer_script_kind(Peer peer, const char *script) {
     return kind ? kind : "";
 }
 
-const char *peer_foreign(const json_t *settings) {
+const char *peer_unread_kind(const json_t *settings) {
     const char *key;
     const json_t *message;
-    json_object_foreach(json_object_get(table_of(PEER_NONE), "foreign"), key, message) {
+    json_object_foreach(json_object_get(table_of(PEER_NONE), "unread"), key, message) {
         if (json_object_get(settings, key))
             return json_string_value(message);
     }
@@ -152,6 +152,10 @@ char *peer_names(Peer peer) {
     if (peer != PEER_NONE)
         append_names(&names, table_of(peer));
     return names;
+}
+
+json_t *peer_section(Peer peer, const char *name) {
+    return json_object_get(table_of(peer), name);
 }
 
 json_t *peer_defaults(Peer peer, const char *section) {

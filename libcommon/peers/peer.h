@@ -4,18 +4,21 @@
 //     markers        names that show a file to be this trainer's
 //     [scripts]      its programs = the FAMILY-TYPE that each trains, for what a saved command leaves open
 //     [renamed]      its name = ours, where the meaning is the same
-//     interpreted    names that its peer_*.c file deals with; one that is left over does nothing in that
+//     interpreted    names that its C file deals with; one that is left over does nothing in that
 //                    trainer either, and is not needed
 //     [[refused]]    names that would change the trained weights, and the remedy
 //     [[unused]]     names that would change some other output, `why` they do not, and the `tool` that
 //                    warns of it, if that is not dit-train
 //     not_needed     names that change nothing but speed, memory and rounding; or wildcards, which never
 //                    match a name of ours
-//     [defaults.X]   by our names, where X is all, lora, full, flux, sd3, FAMILY-TYPE or an optimizer
+//     [defaults.X]   by our names, where X is all, lora, full, FAMILY, FAMILY-TYPE or an optimizer
+//     [families.FAMILY]  what it calls a family, and how it treats it; each table explains its own keys
 //
-// A refused or unused name is accepted if it is off, or has a value that `unless` lists as "a|b".
-// Lists of names are split at white space. common.toml holds for every file, and has the spellings of values.
-// The tables are loaded at first use, by one thread.
+// FAMILY is the name of a row in models/family.h. A family needs no entry: without one, a file whose model is
+// of that family gets the trainer's general defaults, and whatever it calls the family is accepted. A refused
+// or unused name is accepted if it is off, or has a value that `unless` lists as "a|b". Lists of names are
+// split at white space. common.toml holds for every file, and has the spellings of values. The tables are
+// loaded at first use, by one thread.
 #pragma once
 
 #include <jansson.h>
@@ -32,8 +35,8 @@ typedef enum { PEER_NONE, PEER_SIMPLETUNER, PEER_KOHYA, PEER_XFLUX, PEER_DIFFUSE
 Peer peer_recognise(const json_t *settings, const char *script);
 const char *peer_title(Peer peer);
 // What to say of a file from a program whose files are not read; otherwise NULL.
-const char *peer_foreign(const json_t *settings);
-// "flux-lora" or the like for one of the peer's own scripts, and otherwise "".
+const char *peer_unread_kind(const json_t *settings);
+// "FAMILY-lora" or "FAMILY-full" for one of the peer's own scripts, and otherwise "".
 const char *peer_script_kind(Peer peer, const char *script);
 
 typedef enum {
@@ -61,7 +64,9 @@ bool peer_lists_name(const char *name);
 // A new string "a|b|c" of the names that have rules.
 char *peer_names(Peer peer);
 
-json_t *peer_defaults(Peer peer, const char *section); // borrowed, or NULL
+// These are borrowed, or NULL.
+json_t *peer_section(Peer peer, const char *name);
+json_t *peer_defaults(Peer peer, const char *section);
 
-// Our spelling of a value, in small letters, of our `option`; or NULL.
+// Our spelling of a value, in lower letters, of our `option`; or NULL.
 const char *peer_spelling(const char *option, const char *value);

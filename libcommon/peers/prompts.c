@@ -2,7 +2,7 @@
 #include "base/document.h"
 #include "base/memory.h"
 #include "cli/options_internal.h"
-#include "cli/prompt_file.h"
+#include "peers/prompt_file.h"
 #include "peers/translation.h"
 
 static bool add_prompt(Translation *t, const json_t *prompt, Error *error) {

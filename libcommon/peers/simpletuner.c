@@ -8,22 +8,28 @@
 #include <math.h>
 #include <string.h>
 
-enum { SIDE_STEP_PX = 64, SD3_TOKENS = 154 };
+enum { SIDE_STEP_PX = 64 };
 
 bool simpletuner_is_full(Translation *t) {
     (void)t;
     return true;
 }
 
+// The hub id of a model_flavour, or NULL.
+static const char *flavour_model(const char *flavour) {
+    const char *family, *model = NULL;
+    const json_t *facts;
+    json_object_foreach(peer_section(PEER_SIMPLETUNER, "families"), family, facts) {
+        model =
+            model ? model : json_string_value(json_object_get(json_object_get(facts, "flavours"), flavour));
+    }
+    return model;
+}
+
 static void take_model(Translation *t) {
-    static const char *const flavours[][2] = {{"dev", "black-forest-labs/FLUX.1-dev"},
-                                              {"krea", "black-forest-labs/FLUX.1-Krea-dev"},
-                                              {"schnell", "black-forest-labs/FLUX.1-schnell"},
-                                              {"medium", "stabilityai/stable-diffusion-3.5-medium"},
-                                              {"large", "stabilityai/stable-diffusion-3.5-large"}};
     const char *family = setting_take(t, "model_family"), *given = setting_take(t, "model_flavour");
-    if (family && name_position(family, "flux|sd3") < 0) {
-        translation_refuse_value(t, "model_family", family, "only flux and sd3 are trained here");
+    if (family && !is_family_name(t, "model_family", family)) {
+        refuse_family(t, "model_family", family);
         return;
     }
     // It discards a VAE with this in its name, as its own default has.
@@ -31,34 +37,37 @@ static void take_model(Translation *t) {
         !strcmp(setting_chosen(t, "pretrained_vae_model_name_or_path"), "''"))
         setting_pass_over(t, "pretrained_vae_model_name_or_path");
     setting_move(t, "pretrained_vae_model_name_or_path", "vae");
-    const char *flavour = given ? given : t->is_sd3 ? "medium" : "krea";
-    if (!strcmp(flavour, "schnell") && !setting_take_flag(t, "disable_assistant_lora"))
-        translation_tell(
-            t, "dit-train",
-            "SimpleTuner would train schnell through its assistant adapter, and this run has none; "
-            "merge one into the model first, with dit-lora merge");
-    for (int i = 0; i < COUNT_OF(flavours); i++) {
-        if (strcmp(flavour, flavours[i][0]) != 0)
-            continue;
-        if (family)
-            setting_imply(t, true, "model", flavours[i][1]);
+    if (!family_fact(t, "flavours")) // the file names the model itself
         return;
-    }
-    translation_refuse_value(t, "model_flavour", flavour,
-                             "use dev, krea or schnell for flux, and medium or large for sd3");
+    const char *flavour = given ? given : family_text(t, "default_flavour", ""),
+               *model = flavour_model(flavour);
+    if (!strcmp(flavour, family_text(t, "assisted_flavour", "")) &&
+        !setting_take_flag(t, "disable_assistant_lora"))
+        translation_tell(t, "dit-train",
+                         "SimpleTuner would train %s through its assistant adapter, and this run has none; "
+                         "merge one into the model first, with dit-lora merge",
+                         flavour);
+    if (!model)
+        translation_refuse_value(
+            t, "model_flavour", flavour,
+            translation_format(t, "use %s", list_family_names(t, "flavour_advice", ", and ")));
+    else if (family)
+        setting_imply(t, true, "model", model);
 }
 
 static void take_text_length(Translation *t) {
-    double tokens = 0;
+    double tokens = 0, fixed = json_number_value(family_fact(t, "fixed_tokens")),
+           most = json_number_value(family_fact(t, "max_tokens"));
     text_to_real(setting_chosen(t, "tokenizer_max_length"), &tokens);
-    if (!setting_is_on(t, "tokenizer_max_length") || (!t->is_sd3 && tokens == 512))
+    if (!setting_is_on(t, "tokenizer_max_length") || (fixed && tokens == fixed))
         return;
-    if (!t->is_sd3)
+    if (fixed)
         setting_drop(t, "tokenizer_max_length", "max-sequence-length",
-                     "on FLUX.1 in SimpleTuner, nor here; write max_sequence_length");
-    else if (tokens > SD3_TOKENS && !setting_take_flag(t, "i_know_what_i_am_doing"))
+                     translation_format(t, "on %s in SimpleTuner, nor here; write max_sequence_length",
+                                        family_text(t, "title", t->family)));
+    else if (most && tokens > most && !setting_take_flag(t, "i_know_what_i_am_doing"))
         setting_drop(t, "tokenizer_max_length", "max-sequence-length",
-                     "above 154 without i_know_what_i_am_doing");
+                     translation_format(t, "above %g without i_know_what_i_am_doing", most));
     setting_move(t, "tokenizer_max_length", "max_sequence_length");
 }
 
@@ -142,8 +151,9 @@ static void take_dataset(Translation *t) {
 
 static void take_targets(Translation *t) {
     const char *modules = setting_take(t, "peft_lora_target_modules");
-    if (!t->is_sd3 && !t->is_full)
-        setting_move(t, "flux_lora_target", "lora_target");
+    const char *key = family_text(t, "target_key", NULL);
+    if (key && !t->is_full)
+        setting_move(t, key, "lora_target");
     if (modules && modules[0])
         setting_put(t, "lora_target", "%s", modules);
 }
@@ -221,9 +231,9 @@ static void take_adam_keys(Translation *t) {
         const char *text = setting_text(t, keys[i][0]);
         if (text && same_value_text(text, keys[i][1]))
             setting_pass_over(t, keys[i][0]);
-        char *why = string_format("in SimpleTuner without DeepSpeed, nor here; write %s", keys[i][2]);
-        setting_drop(t, keys[i][0], keys[i][0], why);
-        free(why);
+        setting_drop(
+            t, keys[i][0], keys[i][0],
+            translation_format(t, "in SimpleTuner without DeepSpeed, nor here; write %s", keys[i][2]));
     }
 }
 
@@ -254,13 +264,12 @@ static void take_validation(Translation *t) {
         setting_drop(t, "validation_prompt", "validation-prompt", "with validation_disable");
         setting_drop(t, "user_prompt_library", "validation-prompt", "with validation_disable");
     }
-    // Only its FLUX.1 pipeline takes this; SD3's scale is validation_guidance.
+    // In its other pipelines, the scale is validation_guidance.
     double scale;
-    if (t->is_sd3)
+    if (!family_fact(t, "takes_guidance_real"))
         setting_pass_over(t, "validation_guidance_real");
     else if (text_to_real(setting_chosen(t, "validation_guidance_real"), &scale) && scale > 1)
-        json_object_set(t->defaults, "validation_negative_prompt",
-                        json_object_get(peer_defaults(t->peer, "sd3"), "validation_negative_prompt"));
+        json_object_update(t->defaults, peer_defaults(t->peer, "guidance-real"));
     if (!take_prompt_library(t, &error))
         translation_fault(t, "%s", error.message);
     if (!strchr(setting_chosen(t, "validation_resolution"), ',') || !setting_text(t, "validation_resolution"))

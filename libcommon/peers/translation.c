@@ -40,9 +40,9 @@ static void tidy_keyword(Translation *t, const char *key) {
                            "optimizer|optimizer_type|lr_scheduler|timestep_sampling|weighting_scheme|"
                            "resolution_type|report_to|log_with") < 0)
         return;
-    char *small = as_keyword(text);
-    json_object_set_new(t->settings, key, json_string_nocheck(small));
-    free(small);
+    char *lower = as_keyword(text);
+    json_object_set_new(t->settings, key, json_string_nocheck(lower));
+    free(lower);
 }
 
 static PeerRule rule_for(const Translation *t, const char *key) {
@@ -60,9 +60,9 @@ static void tidy(Translation *t, const char *key) {
 static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
     if (!setting_is_on(t, key))
         return true;
-    char *small = as_keyword(setting_text(t, key));
-    bool is_accepted = unless && (same_value_text(small, unless) || name_position(small, unless) >= 0);
-    free(small);
+    char *lower = as_keyword(setting_text(t, key));
+    bool is_accepted = unless && (same_value_text(lower, unless) || name_position(lower, unless) >= 0);
+    free(lower);
     return is_accepted;
 }
 
@@ -125,32 +125,6 @@ static void for_each_setting(Translation *t, void (*visit)(Translation *t, const
     json_decref(copy);
 }
 
-static const char *family_of_model(Translation *t) {
-    const char *model = setting_chosen(t, "model");
-    if (!model[0])
-        model = setting_chosen(t, "pretrained_model_name_or_path");
-    const char *(*look)(const char *) = t->options->tool->model_family;
-    const char *found =
-        options_typed(t->options, "model") ? model : options_config_path(t->options, model, PATH_MAY_BE_NAME);
-    const char *family = look && model[0] ? look(found) : NULL;
-    if (family || path_exists(found))
-        return family;
-    // Its maker's hub id, before it is downloaded.
-    return !strncmp(model, "stabilityai/stable-diffusion-3", 30) ? "sd3"
-           : !strncmp(model, "black-forest-labs/", 18)           ? "flux"
-                                                                 : NULL;
-}
-
-// By what the file says, else by the model, else by a flag that only SD3 has or by the peer's own script.
-static bool is_for_sd3(Translation *t) {
-    const char *said = setting_text(t, "network_module");
-    said = said ? said : setting_text(t, "model_family");
-    said = said ? said : family_of_model(t);
-    if (said)
-        return strstr(said, "sd3");
-    return setting_is_on(t, "clip_g") || setting_text(t, "lora_blocks") || strstr(t->script_kind, "sd3");
-}
-
 static void add_defaults(Translation *t, const char *section) {
     json_object_update(t->defaults, peer_defaults(t->peer, section));
 }
@@ -160,41 +134,42 @@ static bool is_set(const Translation *t, const char *key) {
     return json_object_get(t->typed, key) || (value && !json_is_null(value));
 }
 
+static bool is_on_anywhere(const Translation *t, const char *key) {
+    return setting_is_on(t, key) || value_is_on(json_object_get(t->typed, key));
+}
+
 // A default also gives way to an option that decides the same thing in another way.
+static bool is_overruled(const Translation *t, const char *key, const Option *option) {
+    const Binding *rival = options_find_rival(t->options, option);
+    return is_set(t, key) ||
+           (rival && is_on_anywhere(t, options_keep(t->options, option_key(rival->option->name)))) ||
+           (name_position(key, "lora_rank|lora_alpha") >= 0 && is_on_anywhere(t, "init_lora"));
+}
+
 static void drop_overruled_defaults(Translation *t) {
-    static const char *const rivals[][2] = {{"max_train_steps", "num_train_epochs"},
-                                            {"num_train_epochs", "max_train_steps"},
-                                            {"checkpointing_steps", "checkpointing_epochs"},
-                                            {"validation_steps", "validation_epochs"},
-                                            {"validation_epochs", "validation_steps"},
-                                            {"lr_warmup_steps", "lr_warmup_ratio"},
-                                            {"lora_rank", "init_lora"},
-                                            {"lora_alpha", "init_lora"}};
-    for (int i = 0; i < COUNT_OF(rivals); i++)
-        if (setting_is_on(t, rivals[i][1]) || value_is_on(json_object_get(t->typed, rivals[i][1])))
-            json_object_del(t->defaults, rivals[i][0]);
     // dit-lora is no stage of a run, though some of its options have the same names.
     bool is_stage = options_find(t->options, "sources") || options_find(t->options, "device");
     const char *key;
     json_t *value;
     void *next;
     json_object_foreach_safe(t->defaults, next, key, value) {
-        if (!is_stage || is_set(t, key) || !options_find(t->options, key))
+        const Binding *binding = options_find(t->options, key);
+        if (!is_stage || !binding || is_overruled(t, key, binding->option))
             json_object_del(t->defaults, key);
     }
 }
 
 static void interpret(Translation *t) {
-    t->is_sd3 = is_for_sd3(t);
+    t->family = find_family(t);
     if (t->peer == PEER_KOHYA)
         kohya_take_architecture(t);
     const char *chosen_type = setting_chosen(t, "model_type");
     t->is_full = chosen_type[0] ? !strcasecmp(chosen_type, "full") : interpreters[t->peer].is_full(t);
-    const char *family = t->is_sd3 ? "sd3" : "flux", *type = t->is_full ? "full" : "lora";
+    const char *type = t->is_full ? "full" : "lora";
     add_defaults(t, "all");
     add_defaults(t, type);
-    add_defaults(t, family);
-    add_defaults(t, options_keep(t->options, string_format("%s-%s", family, type)));
+    add_defaults(t, t->family);
+    add_defaults(t, translation_format(t, "%s-%s", t->family, type));
     setting_imply(t, true, "model_type", type);
     interpreters[t->peer].interpret(t);
     add_defaults(t, setting_chosen(t, "optimizer"));
@@ -202,55 +177,51 @@ static void interpret(Translation *t) {
     drop_overruled_defaults(t);
 }
 
-static void report_reading(Translation *t) {
-    size_t i;
-    const char *key;
-    json_t *value;
-    json_array_foreach(t->file->faults, i, value) {
-        Error error;
-        error_set(&error, STATUS_USAGE, "%s, %s", t->path, json_string_value(value));
-        options_fault(t->options, &error);
+static void remark_on_defaults(Translation *t) {
+    char *list = NULL;
+    const char *name;
+    const json_t *value;
+    json_object_foreach(t->defaults, name, value) {
+        const Option *option = options_find(t->options, name)->option;
+        const char *ours = option->initial ? option->initial : option->kind == OPTION_FLAG ? "false" : "";
+        const char *theirs = value_text(t, value);
+        if (!same_value_text(ours, theirs))
+            string_append(&list, " --%s=%s", option->name, options_keep(t->options, shell_word(theirs)));
     }
-    json_array_foreach(t->file->warnings, i, value) translation_tell(t, NULL, "%s", json_string_value(value));
-    json_object_foreach(t->file->repeated, key, value) {
-        // Another tool's option may be a list, to which each value adds.
-        if (!is_comment_key(key) &&
-            (options_find(t->options, key) || options_use_of(t->options, key) == USE_UNKNOWN))
-            translation_tell(t, NULL, "%.80s is given twice, and only its last or innermost value counts",
-                             key);
-    }
+    if (list)
+        options_remark(t->options, REMARK_NOTE,
+                       string_format("%s: taking %s's defaults:%s", t->path, peer_title(t->peer), list));
+    free(list);
 }
 
-bool translation_run(Translation *t, Options *options, const char *path, ConfigFile *file, Error *error) {
-    *t = (Translation){.options = options,
-                       .path = path,
-                       .peer = peer_recognise(file->settings, file->script),
-                       .file = file,
-                       .settings = file->settings,
-                       .typed = typed_settings(options),
-                       .defaults = json_object(),
-                       .written = json_object()};
-    const char *foreign = peer_foreign(file->settings);
-    if (foreign)
-        return fail_usage(error, "%s", foreign);
-    options->peer = t->peer;
-    t->script_kind = peer_script_kind(t->peer, file->script);
-    report_reading(t);
+bool translate_config(Options *options, const char *path, ConfigFile *file, Error *error) {
+    const char *unread = peer_unread_kind(file->settings);
+    if (unread)
+        return fail_usage(error, "%s", unread);
+    Peer peer = peer_recognise(file->settings, file->script);
+    Translation *t = &(Translation){.options = options,
+                                    .path = path,
+                                    .peer = peer,
+                                    .file = file,
+                                    .script_kind = peer_script_kind(peer, file->script),
+                                    .settings = file->settings,
+                                    .typed = typed_settings(options),
+                                    .defaults = file->defaults,
+                                    .written = file->original_names};
+    options->is_foreign = peer != PEER_NONE;
+    options->foreign_names = options_keep(options, peer_names(peer));
     for_each_setting(t, tidy);
     for_each_setting(t, apply_rule);
     take_launcher(t);
-    if (t->peer != PEER_NONE)
+    if (peer != PEER_NONE)
         interpret(t);
     describe_services(t);
     for_each_setting(t, pass_over_if_interpreted);
     for_each_setting(t, check_path);
-    return true;
-}
-
-void translation_close(Translation *t) {
+    remark_on_defaults(t);
+    if (t->unneeded)
+        options_remark(options, REMARK_NOTE, string_format("%s: not needed here: %s", path, t->unneeded));
     json_decref(t->typed);
-    json_decref(t->defaults);
-    json_decref(t->written);
     free(t->unneeded);
-    *t = (Translation){0};
+    return true;
 }

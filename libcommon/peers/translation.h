@@ -1,5 +1,6 @@
-// Puts a config file's settings into our words. translation.c applies the tables of peers/peer.h, and each
-// peer_*.c file does what a table cannot say. All edit one table of settings in place.
+// Translates another trainer's config file into our options. translation.c applies the tables of
+// peers/peer.h, and each trainer's own file does what a table cannot say. All edit one table of settings in
+// place.
 #pragma once
 
 #include "base/document.h"
@@ -15,19 +16,34 @@ typedef struct {
     json_t *settings;        // the file's
     json_t *typed;           // the command line's
     json_t *defaults;        // the peer's, by our names
-    json_t *written;         // for a name of ours, the one that the file has
+    json_t *written;         // ConfigFile.original_names
     char *unneeded;          // "a, b", or NULL
-    bool is_sd3, is_full;
+    const char *family;      // its row's name, such as "flux1"
+    bool is_full;            // a full fine-tune, not an adapter
 } Translation;
 
-// Afterwards every name in `settings` is ours or unknown, and `defaults` holds only those that apply.
-// Faults go to options_fault; it fails only for a file that it cannot read at all. Close it after a failure
-// too.
-bool translation_run(Translation *t, Options *options, const char *path, ConfigFile *file, Error *error);
-void translation_close(Translation *t);
+// For ForeignOptions. Afterwards every name in the file's settings is ours or unknown, and its defaults are
+// only those that apply.
+bool translate_config(Options *options, const char *path, ConfigFile *file, Error *error);
+
+// families.c: what the peer's table says of the model's family (see peers/peer.h).
+
+// By what the file says, else by the model, else by an option or a script that only one family has.
+const char *find_family(Translation *t);
+// An entry of the family's table, which is borrowed; or NULL.
+const json_t *family_fact(const Translation *t, const char *key);
+const char *family_text(const Translation *t, const char *key, const char *absent);
+// Whether `value` is what the peer calls one of its listed families under `key`; or the model itself is of a
+// family that is not listed, whose names are unknown.
+bool is_family_name(const Translation *t, const char *key, const char *value);
+// All those values, for a message: "a, b LAST c".
+const char *list_family_names(Translation *t, const char *key, const char *last);
+// The fault of a `key` that names some other family.
+void refuse_family(Translation *t, const char *key, const char *value);
 
 // translation_edits.c: for the peers' files. Keys have underscores, and texts last as long as the options.
 
+const char *translation_format(Translation *t, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // A list's items are joined with commas. NULL for NULL and null.
 const char *value_text(Translation *t, const json_t *value);
 // Whether two texts are one number, or one word in any case.
@@ -72,7 +88,8 @@ void translation_refuse(Translation *t, const char *what, const char *remedy);
 // The same, of "key = value".
 void translation_refuse_value(Translation *t, const char *key, const char *value, const char *remedy);
 
-// peer_*.c. The first of each pair tells whether the run is a full fine-tune, before any default is known.
+// Each trainer's file. The first of each pair tells whether the run is a full fine-tune, before any default
+// is known.
 
 bool kohya_is_full(Translation *t);
 void kohya_interpret(Translation *t);
@@ -84,7 +101,7 @@ void diffusers_interpret(Translation *t);
 bool xflux_is_full(Translation *t);
 void xflux_interpret(Translation *t);
 
-// peer_recipe.c: what several peers share.
+// recipe.c: what several peers share.
 
 // Reads a list of name=value from `key`, however it is quoted and separated, as a new object of arrays of
 // strings.
@@ -102,11 +119,11 @@ void take_launcher(Translation *t);
 // The resolutions are then a description's, and no other tool can check the cache against the file's.
 void leave_resolution_to_dit_bucket(Translation *t);
 
-// peer_prompts.c: files of validation prompts.
+// prompts.c: files of validation prompts.
 
 bool take_kohya_prompts(Translation *t, Error *error);
 bool take_prompt_library(Translation *t, Error *error);
 
-// peer_services.c: says how to upload the result and the metrics.
+// services.c: says how to upload the result and the metrics.
 
 void describe_services(Translation *t);

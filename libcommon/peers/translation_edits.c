@@ -14,6 +14,14 @@ static void write_item(FILE *stream, const json_t *item) {
     free(text);
 }
 
+const char *translation_format(Translation *t, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = string_vformat(format, arguments);
+    va_end(arguments);
+    return options_keep(t->options, text);
+}
+
 const char *value_text(Translation *t, const json_t *value) {
     if (!value || json_is_null(value))
         return NULL;

@@ -12,16 +12,12 @@ bool xflux_is_full(Translation *t) {
 // A name that is none of its own is a path.
 static void take_model(Translation *t) {
     const char *name = setting_text(t, "model_name");
-    if (!name)
-        return;
-    const char *hub_id = name_position(name, "flux-dev|flux-dev-fp8") >= 0 ? "black-forest-labs/FLUX.1-dev"
-                         : !strcmp(name, "flux-schnell") ? "black-forest-labs/FLUX.1-schnell"
-                                                         : NULL;
-    if (hub_id)
-        json_object_set_new(t->settings, "model_name", json_string(hub_id));
+    const json_t *known = name ? json_object_get(peer_section(t->peer, "models"), name) : NULL;
+    if (known)
+        json_object_set(t->settings, "model_name", json_object_get(known, "model"));
     setting_move(t, "model_name", "model");
-    if (!strcmp(name, "flux-dev-fp8"))
-        setting_put(t, "base_model_precision", "fp8");
+    if (json_object_get(known, "precision"))
+        setting_put(t, "base_model_precision", "%s", value_text(t, json_object_get(known, "precision")));
 }
 
 // img_size is an image's longer side.

@@ -25,9 +25,8 @@ static int piece_bytes(const Progression *p) {
     return (int)(p->piece * dtype_bytes(p->exchange.type));
 }
 
-static int begin_piece(const MpiModule *mpi, Progression *p) {
+static int begin_piece(const MpiModule *mpi, const RankPlace *place, Progression *p) {
     const Exchange *e = &p->exchange;
-    const RankPlace *place = ranks_place();
     int64_t most = min_i64(p->done ? PIECE_ELEMENTS : FIRST_PIECE_ELEMENTS,
                            PIECE_ELEMENTS / (e->kind == EXCHANGE_GATHER ? place->count : 1));
     p->piece = min_i64(most, e->count - p->done);
@@ -45,11 +44,11 @@ static int begin_piece(const MpiModule *mpi, Progression *p) {
                                        : mpi->sum_to_root(staged, (int)p->piece, e->root);
 }
 
-static void end_piece(Progression *p) {
+static void end_piece(const RankPlace *place, Progression *p) {
     const Exchange *e = &p->exchange;
-    bool is_root = ranks_place()->rank == e->root;
+    bool is_root = place->rank == e->root;
     if (e->kind == EXCHANGE_GATHER) {
-        for (int rank = 0; rank < ranks_place()->count; rank++)
+        for (int rank = 0; rank < place->count; rank++)
             memcpy(piece_data(p, rank), (char *)staged + (int64_t)rank * piece_bytes(p),
                    (size_t)piece_bytes(p));
     } else if (e->kind == EXCHANGE_SUM_ALL || is_root == is_sum(e)) {
@@ -60,14 +59,14 @@ static void end_piece(Progression *p) {
     activity_note();
 }
 
-int exchange_advance(const MpiModule *mpi, Progression *p) {
+int exchange_advance(const MpiModule *mpi, const RankPlace *place, Progression *p) {
     if (exchange_is_done(p))
         return 0;
-    int code = p->piece ? 0 : begin_piece(mpi, p);
+    int code = p->piece ? 0 : begin_piece(mpi, place, p);
     bool done = false;
     for (int tests = 0; !code && !done && tests < TESTS_A_POLL; tests++)
         code = mpi->test(&done);
     if (!code && done)
-        end_piece(p);
+        end_piece(place, p);
     return code;
 }

@@ -11,7 +11,7 @@ typedef struct {
 } Progression;
 
 // Does what it can without waiting. Returns 0 or MPI's error code.
-int exchange_advance(const MpiModule *mpi, Progression *progression);
+int exchange_advance(const MpiModule *mpi, const RankPlace *place, Progression *progression);
 
 static inline bool exchange_is_done(const Progression *progression) {
     return progression->done == progression->exchange.count;

@@ -41,6 +41,17 @@ static struct {
     Watch watch;
 } m = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, .stage = STAGE_NONE};
 
+// The main thread's copy of m.place, which needs no lock.
+static RankPlace joined = {.count = 1, .local_count = 1};
+
+const RankPlace *ranks_place(void) {
+    return &joined;
+}
+
+void messenger_set_cores(int cores) {
+    joined.cores = cores;
+}
+
 static void sleep_on(pthread_cond_t *condition, double seconds) {
     struct timespec until;
     clock_gettime(CLOCK_MONOTONIC, &until);
@@ -55,7 +66,7 @@ static double advance_queue(void) {
     if (!queued || m.gave_up)
         return WATCH_INTERVAL;
     pthread_mutex_unlock(&m.mutex);
-    int code = exchange_advance(m.watch.mpi, &queued->progression);
+    int code = exchange_advance(m.watch.mpi, &m.place, &queued->progression);
     pthread_mutex_lock(&m.mutex);
     if (code) {
         Error error;
@@ -180,7 +191,7 @@ static bool start_thread(Error *error) {
     return true;
 }
 
-bool messenger_start(const char *launcher, double seconds, RankPlace *place, Error *error) {
+bool messenger_start(const char *launcher, double seconds, Error *error) {
     if (!load_module(launcher, error) || !start_thread(error))
         return false;
     if (!wait_out(STAGE_STARTING, seconds))
@@ -192,7 +203,7 @@ bool messenger_start(const char *launcher, double seconds, RankPlace *place, Err
     if (m.start_code)
         return fail(error, "MPI does not start (error %d); use the %s of the MPI that built dit",
                     m.start_code, launcher);
-    *place = m.place;
+    joined = m.place;
     return true;
 }
 

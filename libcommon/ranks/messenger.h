@@ -4,8 +4,9 @@
 
 #include "ranks/ranks.h"
 
-// Loads MPI and joins the job, within `seconds`. It leaves the place's cores unset.
-bool messenger_start(const char *launcher, double seconds, RankPlace *place, Error *error);
+// Loads MPI and joins the job, within `seconds`. It sets all of ranks_place() but the cores.
+bool messenger_start(const char *launcher, double seconds, Error *error);
+void messenger_set_cores(int cores);
 bool messenger_is_running(void);
 
 // After a last exchange that all ranks have finished.

@@ -18,12 +18,6 @@ const Option rank_options[] = {{"rank-timeout", OPTION_DOUBLE, 0, "600",
                                 .max = 1e6},
                                {0}};
 
-static RankPlace place = {.count = 1, .local_count = 1};
-
-const RankPlace *ranks_place(void) {
-    return &place;
-}
-
 typedef struct {
     char host[256];
     cpu_set_t cores;
@@ -37,32 +31,32 @@ static int share_of_cores(const Seat *seats, const Seat *own) {
         if (!CPU_ISSET(core, &own->cores))
             continue;
         int users = 0;
-        for (const Seat *seat = seats; seat < seats + place.count; seat++)
+        for (const Seat *seat = seats; seat < seats + ranks_place()->count; seat++)
             users += CPU_ISSET(core, &seat->cores) && strcmp(seat->host, own->host) == 0;
         share += 1.0 / users;
     }
-    int64_t cores = share > 0 ? (int64_t)(share + 1e-6) : system_cores() / place.local_count;
+    int64_t cores = share > 0 ? (int64_t)(share + 1e-6) : system_cores() / ranks_place()->local_count;
     int quota = system_core_quota_under("/");
-    return (int)max_i64(1, quota ? min_i64(cores, quota / place.local_count) : cores);
+    return (int)max_i64(1, quota ? min_i64(cores, quota / ranks_place()->local_count) : cores);
 }
 
 static bool divide_cores(const Launcher *launcher, Error *error) {
-    Seat own, *seats = NEW(Seat, place.count);
+    Seat own, *seats = NEW(Seat, ranks_place()->count);
     memset(&own, 0, sizeof own);
     gethostname(own.host, sizeof own.host - 1);
     sched_getaffinity(0, sizeof own.cores, &own.cores);
     own.is_pinned = launcher_pinned_to_one_core();
     bool ok = ranks_gather(&own, sizeof own, seats, error);
     int pinned = 0;
-    while (pinned < place.count && !seats[pinned].is_pinned)
+    while (pinned < ranks_place()->count && !seats[pinned].is_pinned)
         pinned++;
-    if (ok && pinned < place.count)
+    if (ok && pinned < ranks_place()->count)
         log_warning("%s pinned rank %d to one core, which all its threads then share; give %s %s",
                     launcher->name, pinned, launcher->name, launcher->more_cores);
     // Equal, because ranks wait for the slowest, and must make one plan.
     int64_t cores = ok ? share_of_cores(seats, &own) : 0;
     ok = ok && ranks_least(&cores, 1, error);
-    place.cores = place.count > 1 ? (int)cores : 0;
+    messenger_set_cores(ranks_place()->count > 1 ? (int)cores : 0);
     free(seats);
     return ok;
 }
@@ -74,14 +68,14 @@ bool ranks_join(Error *error) {
                fail_usage(error,
                           "%s started %d copies, which cannot work together; use mpirun -np %d instead",
                           launcher.name, launcher.count, launcher.count);
-    if (launcher.count > 1 && !messenger_start(launcher.name, JOIN_SECONDS, &place, error))
+    if (launcher.count > 1 && !messenger_start(launcher.name, JOIN_SECONDS, error))
         return false;
-    if (place.count == launcher.count)
+    if (ranks_place()->count == launcher.count)
         return divide_cores(&launcher, error);
     return fail(error,
                 "%s started %d ranks, but MPI joined %d; use the mpirun of the MPI that built dit, or srun "
                 "--mpi=pmix, or set DIT_ALONE=1 if they are separate jobs",
-                launcher.name, launcher.count, place.count);
+                launcher.name, launcher.count, ranks_place()->count);
 }
 
 void ranks_stay_apart(void) {
@@ -93,7 +87,7 @@ int ranks_main(const Tool *tool, int argc, char **argv, void *settings, ToolFunc
     ranks_set_timeout(strtod(rank_options[0].initial, NULL));
     Error error;
     bool ok = tool_run(tool, argc, argv, settings, run, &error) && ranks_meet(&error);
-    if (place.count > 1 && !ok)
+    if (ranks_place()->count > 1 && !ok)
         return messenger_finish_failed(&error);
     if (messenger_is_running())
         messenger_finish();

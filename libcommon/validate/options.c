@@ -1,7 +1,7 @@
 #include "validate/options.h"
 
-#include "cli/prompt_file.h"
 #include "models/transformer.h"
+#include "peers/prompt_file.h"
 
 #include <stdlib.h>
 

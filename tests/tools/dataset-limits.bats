@@ -51,7 +51,7 @@ letters() {
     { printf '{"wide": "' && letters $((31 << 20)) && echo '"}'; } >caption.json
     refused_lightly 'over the limit of 1 MiB' photos --metadata-file caption.json
     letters 2000000 | sed 's/a/{},/g; s/^/[/' >values.json
-    refused_lightly 'over a million values' photos --metadata-file values.json
+    refused_lightly 'over the limit of 208 MiB' photos --metadata-file values.json
     letters 100000 | tr a '[' >deep.jsonl
     refused_lightly deep photos --metadata-file deep.jsonl
 }

@@ -151,7 +151,7 @@ END
     printf '{' >>long.safetensors
     truncate -s 40M long.safetensors
     { printf '{"a":[' && yes '{},' | head -c $((31 << 20)); } | put_header many.safetensors
-    { printf '{"a":' && yes '[' | head -1000; } | put_header deep.safetensors
+    { printf '{"a":' && yes '[' | head -10000; } | put_header deep.safetensors
     { printf '{"a":[' && yes '{},' | head -490000 && printf '"' && head -c $((29 << 20)) /dev/zero | tr '\0' a; } |
         put_header unended.safetensors
     while read -r name cause; do
@@ -159,8 +159,8 @@ END
         is_sanitized || [ "$(cat peak)" -lt $((256 << 10)) ]
     done <<'END'
 long above the limit of 32
-many over a million values
-deep more than 64 deep
+many over the limit of 160 MiB
+deep nested too deep
 unended header is not valid
 END
 }

@@ -3,8 +3,9 @@
 
 #include "base/memory.h"
 #include "cli/options_internal.h"
+#include "commands/tools.h"
+#include "peers/peer.h"
 
-#include "tests/unit/all_tools.h"
 #include "tests/unit/support.h"
 
 #include <stdio.h>
@@ -18,8 +19,23 @@
 #define XFLUX "model_name='flux-dev'\nrank=8\n"
 
 static Error error;
-static AllSettings settings;
 static Options *options;
+
+// The tables of the main tools as one, so that every part of a config file applies.
+static inline const Tool *all_tools(void) {
+    static Tool all;
+    const Tool *const parts[] = {&bucket_tool, &train_tool, &validate_tool};
+    all = (Tool){.name = "dit-all", .toolchain = &toolchain};
+    for (int i = 0, count = 0; i < COUNT_OF(parts); all.settings_bytes += parts[i++]->settings_bytes)
+        for (const OptionGroup *group = parts[i]->groups; group->options; group++) {
+            int earlier = 0;
+            while (earlier < count && all.groups[earlier].options != group->options)
+                earlier++;
+            if (earlier == count)
+                all.groups[count++] = (OptionGroup){"", group->options, all.settings_bytes + group->offset};
+        }
+    return &all;
+}
 
 // A first line that starts with -- is typed on the command line.
 static inline bool parse(const char *config) {
@@ -27,9 +43,11 @@ static inline bool parse(const char *config) {
     FILE *file = memory_required(fopen("c", "w")); // put_text would sync each of some thousand files
     fputs(config + strlen(typed), file);
     fclose(file);
+    static void *settings;
+    settings = settings ? settings : NEW(char, (int64_t)all_tools()->settings_bytes);
     options_free(options);
-    bool ok = options_parse(&all_tools, typed[0] ? 3 : 2, (char *[]){"dit-all", "--config=c", typed},
-                            &settings, &options, &error);
+    bool ok = options_parse(all_tools(), typed[0] ? 3 : 2, (char *[]){"dit-all", "--config=c", typed},
+                            settings, &options, &error);
     free(typed);
     return ok;
 }

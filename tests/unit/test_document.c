@@ -1,6 +1,6 @@
 #include "base/document.h"
+#include "base/document_syntax.h"
 #include "base/encoding.h"
-#include "base/json.h"
 #include "base/memory.h"
 
 #include "tests/unit/support.h"
@@ -34,7 +34,7 @@ static void each_format_gives_the_same_however_it_was_saved(void **state) {
     const char *expected = "{\"n\":1000,\"on\":true,\"rate\":\"1e-5\",\"sets\":[{\"dir\":\"caf\u00e9\"}]}";
     for (int i = 0; i < COUNT_OF(files); i++) {
         put_text(files[i][0], files[i][1]);
-        assert_ok(text_use_encoding("WINDOWS-1252", &error));
+        assert_ok(text_use_encoding("WINDOWS-1252", "--text-encoding", &error));
         assert_text(loaded(files[i][0]), expected);
         char wide[512] = "\xff\xfe", *end = wide + 2; // UTF-16 with CRLF, as PowerShell writes
         for (const char *c = files[i][1]; *c; c++, end += 2) {
@@ -43,10 +43,10 @@ static void each_format_gives_the_same_however_it_was_saved(void **state) {
             *end = *c;
         }
         put_bytes(files[i][0], wide, end - wide);
-        assert_ok(text_use_encoding("UTF-16", &error));
+        assert_ok(text_use_encoding("UTF-16", "--text-encoding", &error));
         assert_text(loaded(files[i][0]), expected);
     }
-    assert_ok(text_use_encoding(NULL, &error));
+    assert_ok(text_use_encoding(NULL, "--text-encoding", &error));
 }
 
 static void yaml_has_anchors_merges_and_quoted_text(void **state) {
@@ -83,6 +83,8 @@ static void slips_are_named(void **state) {
     assert_refused(loads("a.toml", "a = True"), "small letters");
     assert_refused(loads("a.json", "{\"a\": 1,\n}"), "remove the comma");
     assert_refused(loads("a.json", "[1,]"), "remove the comma");
+    assert_refused(loads("a.json", "{\"a\": }"), "correct it");
+    assert_refused(loads("a.json", "{\"a\": \"b\\n\" \"secret\"}"), "near '\"...\"'); correct it");
     assert_refused(loads("a.json", "{\n// rank\n}"), "no comments");
     assert_refused(loads("a.json", "{'a': 1}"), "double quotes");
     assert_refused(loads("a.yaml", "a:\n\tb: 1"), "not tabs");
@@ -108,7 +110,7 @@ static bool loads_repeated(const char *path, const char *head, const char *open,
 static void limits_hold(void **state) {
     (void)state;
     assert_ok(loads_repeated("a.json", "", "[", "", "]", 64));
-    assert_refused(loads_repeated("a.json", "", "[", "", "]", 65), TOO_DEEP);
+    assert_refused(loads_repeated("a.json", "", "[", "", "]", 100000), "nested too deep");
     assert_ok(loads_repeated("a.json", "[\"\\\"", "[", "\"]", "", 100));
     assert_ok(loads_repeated("a.yaml", "", "[", "", "]", 64));
     assert_refused(loads_repeated("a.yaml", "", "[", "", "]", 65), TOO_DEEP);
@@ -116,7 +118,7 @@ static void limits_hold(void **state) {
     assert_refused(loads_repeated("a.toml", "a = ", "[", "", "]", 64), TOO_DEEP);
     assert_refused(loads_repeated("a.toml", "b = '''it's'''\n", "'='.", "a = 1", "", 200000), TOO_DEEP);
     assert_ok(loads_repeated("a.toml", "a = \"\"\"\"", ".", "\"\"\" #", ".", 100));
-    assert_refused(loads_repeated("a.json", "[", "{},", "0]", "", 600000), "a million values");
+    assert_refused(loads_repeated("a.json", "[", "{},", "0]", "", 900000), "over the limit of 160 MiB");
     assert_refused(loads_repeated("a.toml", "", "#2345678", "", "", 140000), "1 MiB");
 
     char *wide = string_copy("a0: &a0 x\n"), *deep = string_copy(wide);

@@ -22,7 +22,7 @@ typedef struct {
 static void assert_decodes(Decoder *decode, Case given) {
     char *text;
     Error error;
-    assert_true(text_use_encoding(given.encoding, &error));
+    assert_true(text_use_encoding(given.encoding, "--text-encoding", &error));
     assert_true(decode(given.bytes, given.size, &text, &error));
     assert_string_equal(text, given.expected);
     free(text);
@@ -82,7 +82,7 @@ static void what_could_be_misread_is_refused(void **state) {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         char *text;
         Error error;
-        assert_true(text_use_encoding(cases[i].encoding, &error));
+        assert_true(text_use_encoding(cases[i].encoding, "--text-encoding", &error));
         assert_false(text_decode(cases[i].bytes, cases[i].size, &text, &error));
         assert_non_null(strstr(error.message, cases[i].expected));
     }
@@ -98,9 +98,9 @@ static void documents_and_arguments_in_utf8_stay_so(void **state) {
 static void an_unknown_encoding_is_refused(void **state) {
     (void)state;
     Error error;
-    assert_false(text_use_encoding("", &error));
-    assert_false(text_use_encoding("GBK//IGNORE", &error));
-    assert_false(text_use_encoding("russian", &error));
+    assert_false(text_use_encoding("", "--text-encoding", &error));
+    assert_false(text_use_encoding("GBK//IGNORE", "--text-encoding", &error));
+    assert_false(text_use_encoding("russian", "--text-encoding", &error));
     assert_int_equal(error.status, STATUS_USAGE);
 }
 

@@ -1,10 +1,12 @@
 #include "base/json.h"
+#include "base/memory.h"
 #include "base/random.h"
 
 #include "tests/unit/support.h"
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 static Error error;
 
@@ -58,6 +60,51 @@ static void any_value_can_be_written(void **state) {
     json_decref(value);
 }
 
+static void only_reals_are_shortened(void **state) {
+    (void)state;
+    json_t *value = json_pack("{s:[s,s,f,f,f]}", "0.10000000000000001", "\"0.90000000000000002", "\\", 0.1, 0.1 + 0.2, 1.5e-7);
+    assert_text(json_to_text(value, false), "{\"0.10000000000000001\": [\"\\\"0.90000000000000002\", \"\\\\\", 0.1, 0.30000000000000004, 1.5e-7]}");
+    json_decref(value);
+}
+
+// As Qwen's: 151,643 tokens and nearly as many merges, each a pair, in about 11 MB.
+static void a_large_tokenizer_loads(void **state) {
+    (void)state;
+    enum { TOKENS = 151643 };
+    FILE *out = memory_required(fopen("tokenizer.json", "w"));
+    fputs("{\"model\": {\"type\": \"BPE\", \"vocab\": {", out);
+    for (int i = 0; i < TOKENS; i++)
+        fprintf(out, "%s\n      \"\u0120ab%x\": %d", i ? "," : "", i, i);
+    fputs("}, \"merges\": [", out);
+    for (int i = 0; i < TOKENS; i++)
+        fprintf(out, "%s\n      [\n        \"\u0120ab\",\n        \"%x\"\n      ]", i ? "," : "", i);
+    fputs("]}}", out);
+    assert_true(ftell(out) > 11000000);
+    fclose(out);
+    JsonFile file;
+    assert_ok(json_file_load("tokenizer.json", &file, &error));
+    assert_int_equal(json_array_size(json_object_get(json_object_get(file.root, "model"), "merges")), TOKENS);
+    json_file_close(&file);
+    assert_int_equal(truncate("tokenizer.json", MAX_JSON_FILE_BYTES + 1), 0);
+    assert_refused(json_file_load("tokenizer.json", &file, &error), "larger than the limit of 64.0 MiB");
+}
+
+static void parsing_stops_at_its_limit_of_memory(void **state) {
+    (void)state;
+    enum { OBJECTS = 100000 };
+    char *text = NEW(char, 3 * OBJECTS + 4), *end = stpcpy(text, "[");
+    for (int i = 0; i < OBJECTS; i++)
+        end = stpcpy(end, "{},");
+    end = stpcpy(end, "0]");
+    json_error_t fault;
+    assert_null(json_parse_bounded(text, end - text, 0, JSON_ROOM_CAPTION, &fault));
+    assert_string_equal(fault.text, "parsing it would take over the limit of 16 MiB");
+    json_t *root = json_parse_bounded(text, end - text, 0, JSON_ROOM_SMALL, &fault);
+    assert_int_equal(json_array_size(root), OBJECTS + 1);
+    json_decref(root);
+    free(text);
+}
+
 static void reals_read_back_exactly(void **state) {
     (void)state;
     Random random = random_stream(1, RANDOM_BENCHMARK, 0);
@@ -74,6 +121,6 @@ static void reals_read_back_exactly(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(getters_check_type_and_range), scratch_test(bad_files_are_named),
-        cmocka_unit_test(any_value_can_be_written), scratch_test(reals_read_back_exactly)};
+        cmocka_unit_test(any_value_can_be_written), cmocka_unit_test(only_reals_are_shortened), scratch_test(a_large_tokenizer_loads), cmocka_unit_test(parsing_stops_at_its_limit_of_memory), scratch_test(reals_read_back_exactly)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "cli/options_internal.h"
+#include "commands/tools.h"
 #include "engine/runtime.h"
 #include "engine/runtime_options.h"
 #include "model_files/source.h"
@@ -34,11 +35,13 @@ static const Option own_options[] = {
     {0}};
 
 static const Tool tool = {.name = "dit-bucket",
+                          .toolchain = &toolchain,
                           .groups = {{"Own", own_options, 0},
                                      {"Common", common_options, offsetof(Settings, common)},
                                      {"Device", runtime_options, offsetof(Settings, runtime)},
                                      {"Model", model_options, offsetof(Settings, model)}}};
 static const Tool bare_tool = {.name = "dit-cache",
+                               .toolchain = &toolchain,
                                .groups = {{"Common", common_options, offsetof(Settings, common)}}};
 
 static Error error;
@@ -121,7 +124,7 @@ static void mistakes_name_the_flag(void **state) {
         {"--=", "unknown option"},
         {"-x", "two hyphens"},
         {"--lora-rank 4", "--lora-rank is not an option of dit-bucket; give it to dit-train"},
-        {"--mask-dir m", "--mask-dir is not supported by this version"},
+        {"--watch", "give it to dit-validate"},
         {"--config a --config b", "only one --config"},
         {"--config absent.json", "--config: cannot read absent.json"},
         {"--network_dim 4", "unknown option --network_dim; it is kohya's name for --lora_rank"},
@@ -226,7 +229,7 @@ static void mistakes_in_a_config_name_the_file(void **state) {
         {"{\"repeats\": 0}", "c: --repeats must be at least 1"},
         {"{\"repeats\": [1, 2]}", "--repeats takes one plain value"},
         {"{\"resolution\": [[1]]}", "--resolution takes one plain value"},
-        {"{\"mask_dir\": \"m\"}", "not supported"},
+        {"{\"command\": \"gc\"}", "unknown option --command"},
         {"{\"config\": \"c\"}", "only one --config"},
         {"{\"repeats\": 1,}", "c is not valid JSON"},
         {"--strict\n\n--repeats\n", "c, line 3: --repeats needs a value"},

@@ -129,7 +129,7 @@ static void check_takes_effect(const char *base, const char *name) {
         json_object_foreach(after, option, value) {
             const json_t *earlier = json_object_get(plain, option);
             if (earlier && !json_equal(earlier, value) && !strstr(config, option) &&
-                options_given(options, option) && !options_find(options, option)->is_peer_default)
+                options_given(options, option) && !options_find(options, option)->is_implied)
                 json_object_set(set, option, value);
         }
         json_object_foreach(set, option, value)

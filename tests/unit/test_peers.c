@@ -207,7 +207,7 @@ static void text_stays_as_typed(void **state) {
         {"\"--trigger_word\" = 1_0", "1_0"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_ok(parse(cases[i][0]));
-        assert_string_equal(settings.subset.captions.trigger_word, cases[i][1]);
+        assert_string_equal(*(const char **)options_find(options, "trigger-word")->field, cases[i][1]);
     }
 }
 
@@ -252,7 +252,7 @@ static void windows_shells_are_read_by_their_own_rules(void **state) {
          "it's \"a\\b\" $5"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_becomes(cases[i][0], "seed=1");
-        assert_string_equal(settings.subset.captions.instance_prompt, cases[i][1]);
+        assert_string_equal(*(const char **)options_find(options, "instance-prompt")->field, cases[i][1]);
     }
 }
 
@@ -362,8 +362,9 @@ static void what_would_change_the_result_is_refused(void **state) {
 // A default for an option that no tool has would be dropped in silence.
 static void the_tables_name_real_options(void **state) {
     (void)state;
-    static const char *const sections[] = {"all",       "lora",      "full",     "flux",    "sd3",
-                                           "flux-lora", "flux-full", "sd3-lora", "prodigy", "adafactor"};
+    static const char *const sections[] = {"all",      "lora",       "full",       "flux1",
+                                           "sd3",      "flux1-lora", "flux1-full", "guidance-real",
+                                           "sd3-lora", "prodigy",    "adafactor"};
     assert_ok(parse(""));
     for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
         for (int i = 0; i < COUNT_OF(sections); i++) {

@@ -7,6 +7,7 @@
 #include "text/tokenizer.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define REAL_FOLDER "../shared/data/models/tokenizers"
 
@@ -153,8 +154,8 @@ static void files_past_a_limit_are_refused(void **state) {
     put_long_list("\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [", "\"type\": \"NFKC\"", 101,
                   "]}}");
     assert_refused(tokenizer_open_t5("tokenizer.json", &tokenizer, &error), "100 normalizers");
-    put_long_list("\"other\": [", "\"a\": {}", 100000, "]}");
-    assert_refused(tokenizer_open_t5("tokenizer.json", &tokenizer, &error), "over the limit of 64 MiB");
+    assert_int_equal(truncate("tokenizer.json", 65 << 20), 0);
+    assert_refused(tokenizer_open_t5("tokenizer.json", &tokenizer, &error), "the limit of 64.0 MiB");
 }
 
 int main(int argc, char **argv) {

@@ -11,12 +11,6 @@
 #define ALSO_KEPT "cache|mixed-precision|deterministic"
 #define PATHS "cache|model|vae|t5xxl|clip-l|clip-g|tokenizer|init-lora"
 
-// Each pair says one thing in two ways, so one that is given replaces both.
-static const char *const rivals[][2] = {{"max_train_steps", "num_train_epochs"},
-                                        {"checkpointing_steps", "checkpointing_epochs"},
-                                        {"validation_steps", "validation_epochs"},
-                                        {"lr_warmup_steps", "lr_warmup_ratio"}};
-
 static bool is_inheritable(const char *key) {
     const Option *const tables[] = {run_options, recipe_options, metadata_options, model_options};
     for (int i = 0; i < COUNT_OF(tables); i++)
@@ -162,10 +156,6 @@ bool inherit_run_options(const TrainOptions *o, Options *parsed, Error *error) {
     bool ok = ranks_broadcast_text(&text, error);
     json_t *options = ok && text ? json_loads(text, 0, NULL) : NULL;
     drop_absent_paths(options);
-    for (int i = 0; i < COUNT_OF(rivals); i++)
-        for (int side = 0; side < 2; side++)
-            if (options_given(parsed, rivals[i][side]))
-                json_object_del(options, rivals[i][!side]);
     if (json_object_size(options)) {
         log_note("options that are not given come from the run that is resumed");
         ok = options_inherit(parsed, options, error) || fail_within(error, "the options of the resumed run");

@@ -1,4 +1,4 @@
-#include "cli/prompt_file.h"
+#include "peers/prompt_file.h"
 
 #include "base/document.h"
 #include "base/encoding.h"

@@ -1,9 +1,9 @@
-// The command that started another trainer, as people keep it in a .sh, .bat or .ps1 file.
+// Finds the command that starts a Python script, as people keep it in a .sh, .bat or .ps1 file.
 #include "base/files.h"
 #include "base/json_keys.h"
 #include "base/memory.h"
-#include "cli/config_file.h"
-#include "peers/peer.h"
+#include "cli/options_internal.h"
+#include "cli/toolchain.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -46,7 +46,7 @@ bool is_saved_command(const char *text) {
     return found;
 }
 
-// The place of the Python script that a command launches, or -1.
+// The index of the Python script that a command launches, or -1.
 static int64_t script_position(const ArgumentList *command) {
     bool is_launched = false;
     for (int64_t i = 0; i < command->count && strcmp(command->items[0].text, "echo") != 0; i++) {
@@ -57,25 +57,26 @@ static int64_t script_position(const ArgumentList *command) {
     return -1;
 }
 
-static bool is_a_trainers(const ArgumentList *command, int64_t script) {
+static bool is_recognised(const Options *options, const ArgumentList *command, int64_t script) {
     json_t *flags = json_object();
     for (int64_t i = script + 1; i < command->count; i++) {
         const char *word = command->items[i].text;
         if (!strncmp(word, "--", 2))
             json_set_by_part(flags, word + 2, strcspn(word + 2, "="), json_true());
     }
-    Peer peer = peer_recognise(flags, without_folder(command->items[script].text));
+    bool found =
+        options->tool->toolchain->foreign->recognises(flags, without_folder(command->items[script].text));
     json_decref(flags);
-    return peer != PEER_NONE;
+    return found;
 }
 
-// The first that is known for a trainer's, or else the first with a script.
-static const ArgumentList *training_command(const CommandList *commands) {
+// The first that is recognised, or else the first with a script.
+static const ArgumentList *training_command(const Options *options, const CommandList *commands) {
     const ArgumentList *first = NULL;
     for (const ArgumentList *command = commands->items;
          command && command < commands->items + commands->count; command++) {
         int64_t script = script_position(command);
-        if (script >= 0 && is_a_trainers(command, script))
+        if (script >= 0 && is_recognised(options, command, script))
             return command;
         first = first || script < 0 ? first : command;
     }
@@ -114,9 +115,9 @@ static bool check_other_command(const ArgumentList *command, const ArgumentList 
     return true;
 }
 
-bool saved_command_find(const CommandList *commands, ConfigFile *file, ArgumentList *arguments,
-                        Error *error) {
-    const ArgumentList *training = training_command(commands);
+bool saved_command_find(const Options *options, const CommandList *commands, ConfigFile *file,
+                        ArgumentList *arguments, Error *error) {
+    const ArgumentList *training = training_command(options, commands);
     if (!training)
         return fail(error, "line 1: the command runs no .py script; keep only its arguments, one a line");
     for (int64_t i = 0; i < commands->count; i++)

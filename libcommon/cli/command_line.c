@@ -1,0 +1,68 @@
+// Parses a command line, and then the config file that it names.
+#include "base/encoding.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "cli/options_internal.h"
+#include "cli/toolchain.h"
+
+#include <string.h>
+
+static bool take_positional(Options *options, const char *argument, Error *error) {
+    for (int64_t i = 0; i < options->count; i++)
+        if (options->bindings[i].option->positional)
+            return options_assign(options, options->bindings[i].option->name, argument, ORIGIN_COMMAND_LINE,
+                                  error);
+    const Toolchain *toolchain = options->tool->toolchain;
+    if (toolchain && path_exists(argument))
+        return fail_usage(error, "unexpected argument '%.200s'; %s", argument, toolchain->stray_path_advice);
+    return fail_usage(
+        error, "unexpected argument '%.200s'; put quotes around a value that has spaces, or see %s --help",
+        argument, options->tool->name);
+}
+
+static bool take_command_line(Options *options, int argc, char **argv, Error *error) {
+    bool ok = true, flags_ended = false;
+    for (int i = 1; ok && i < argc; i++) {
+        const char *argument = argv[i];
+        if (flags_ended || argument[0] != '-' || !argument[1]) {
+            ok = take_positional(options, argument, error);
+        } else if (!strcmp(argument, "--")) {
+            flags_ended = true;
+        } else if (argument[1] != '-') {
+            ok = fail_usage(error, "unknown option %.100s; options start with two hyphens, see %s --help",
+                            argument, options->tool->name);
+        } else {
+            char *value = string_copy(argument + 2), *name = strsep(&value, "=");
+            bool took_next = false;
+            ok = options_take_flag(options, name, value, i + 1 < argc ? argv[i + 1] : NULL,
+                                   ORIGIN_COMMAND_LINE, &took_next, error);
+            i += took_next;
+            free(name);
+        }
+    }
+    return ok;
+}
+
+bool options_parse(const Tool *tool, int argc, char **argv, void *settings, Options **options, Error *error) {
+    if (!options_new(tool, settings, options, error))
+        return false;
+    Options *parsed = *options;
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
+        parsed->want_manual |= !strcmp(argv[i], "--help=man");
+        parsed->want_help |= parsed->want_manual || !strcmp(argv[i], "--help") || !strcmp(argv[i], "-h");
+        parsed->want_version |= !strcmp(argv[i], "--version");
+    }
+    if (parsed->want_help || parsed->want_version)
+        return true;
+    if (!take_command_line(parsed, argc, argv, error))
+        return false;
+    const Binding *config = options_find(parsed, "config");
+    if (!config || !tool->toolchain)
+        return true;
+    // Twice: the command line's encoding is the config file's, and the file may name that of the others.
+    const char *const *encoding = options_find(parsed, "text-encoding")->field;
+    return text_use_encoding(*encoding, "--text-encoding", error) &&
+           (config->origin == ORIGIN_DEFAULT ||
+            (options_read_config(parsed, *(const char **)config->field, error) &&
+             text_use_encoding(*encoding, "--text-encoding", error)));
+}

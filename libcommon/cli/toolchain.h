@@ -1,0 +1,37 @@
+// What a tool knows beyond its own tables: the tools that share a config file with it, and how to read the
+// config files of other programs. cli/ knows neither; commands/tools.c supplies both.
+#pragma once
+
+#include "cli/config_file.h"
+
+// The options of other programs. Names may have hyphens or underscores.
+typedef struct {
+    // Whether one of them has this option. `settings` are those read so far from the same file, or NULL.
+    bool (*has_option)(const json_t *settings, const char *name);
+    // Whether its value is never used here.
+    bool (*is_ignored)(const char *name);
+    // Whether the settings, or the `script` that they are given to, belong to one of them.
+    bool (*recognises)(const json_t *settings, const char *script);
+    // Fails for a JSON, TOML or YAML file that is something other than it seems. `settings` is `root`,
+    // flattened.
+    bool (*check_document)(const char *path, DocumentFormat format, const json_t *root,
+                           const json_t *settings, Error *error);
+    // Rewrites the file's settings under our names, and fills in its `defaults` and `original_names`. Faults
+    // go to options_fault; it fails only for a file that it cannot translate at all.
+    bool (*translate)(Options *options, const char *path, ConfigFile *file, Error *error);
+    // What to tell a user who gave this unknown option, as a new string; or NULL.
+    char *(*explain)(const Options *options, const char *name);
+    // Our spelling of a value, in lower case, of our `option`; or NULL.
+    const char *(*spelling)(const char *option, const char *value);
+} ForeignOptions;
+
+struct Toolchain {
+    // Each list ends with NULL. A config file may hold the options of any of `tools`.
+    const Tool *const *tools;
+    const Tool *const *later_stages; // see Tool.checks_later_stages
+    // The options that a tool without them accepts and ignores on its command line too: a table, and "a|b|c".
+    const Option *shared_options;
+    const char *shared_names;
+    const char *stray_path_advice; // for a path that a tool without positional arguments was given
+    const ForeignOptions *foreign;
+};

@@ -1,0 +1,189 @@
+#include "commands/tools.h"
+
+#include "dataset/bucket_job.h"
+#include "engine/runtime_options.h"
+#include "peers/foreign_options.h"
+#include "ranks/ranks.h"
+#include "train/options.h"
+#include "validate/options.h"
+
+#define BUCKET(name) offsetof(BucketJob, name)
+
+static const Option regularization_options[] = {
+    {"reg-data-dir", OPTION_PATH, BUCKET(regularization_folder), .value_name = "DIR",
+     .help = "images of the subject's class, whose loss dit-train weights by --prior-loss-weight"},
+    {"class-prompt", OPTION_STRING, BUCKET(class_prompt), .value_name = "TEXT",
+     .help = "the caption of those that have none"},
+    {"num-class-images", OPTION_INT, BUCKET(class_images), .help = "use at most this many of them"},
+    {"reg-balance", OPTION_ENUM, BUCKET(balance), "fill",
+     "fill repeats them to match the other images; trim also drops a surplus; both repeats whichever are "
+     "fewer",
+     .choices = BALANCE_NAMES},
+    {0}};
+
+static const Option list_options[] = {
+    {"append", OPTION_FLAG, BUCKET(append),
+     .help =
+         "add to the cache's samples, with their resolutions, bucket rules and trigger word unless given"},
+    {"strict", OPTION_FLAG, BUCKET(strict), .help = "fail if any file is left out"},
+    {"preview", OPTION_PATH, BUCKET(preview), .is_output = true, .value_name = "DIR",
+     .help = "write each crop as ID.png, with exactly the pixels that the VAE gets"},
+    {0}};
+
+const Tool bucket_tool = {
+    .name = "dit-bucket",
+    .summary = "Lists images and captions in the cache, each with its bucket and crop.",
+    .example =
+        "dit-bucket photos/ --cache ./cache --resolution 1024 --instance-prompt \"a photo of sks bear\"",
+    .notes = "Next: dit-vae-encode and dit-text-encode.",
+    .settles_options = true,
+    .checks_later_stages = true,
+    .everyday = "sources|cache|resolution|instance-prompt|trigger-word|repeats|config",
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(BucketJob),
+    .groups = {{"Images", subset_image_options, BUCKET(subset)},
+               {"Captions", subset_caption_options, BUCKET(subset)},
+               {"Buckets", subset_bucket_options, BUCKET(subset)},
+               {"Regularisation", regularization_options, 0},
+               {"The list", list_options, 0},
+               {"Common", common_options, BUCKET(common)}}};
+
+const Tool vae_encode_tool = {
+    .name = "dit-vae-encode",
+    .summary = "Encodes the images that a cache has no latents for.",
+    .example = "dit-vae-encode --cache ./cache --model black-forest-labs/FLUX.1-dev",
+    .notes = "The cache remembers the model and the precision, so they are given once.",
+    .checks_later_stages = true,
+    .everyday = "cache|model|config|device|memory-budget",
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(EncodeOptions),
+    .groups = {{"Work", encode_options, 0},
+               {"Model", model_options, offsetof(EncodeOptions, model)},
+               {"Device", runtime_options, offsetof(EncodeOptions, runtime)},
+               {"Common", common_options, offsetof(EncodeOptions, common)}}};
+
+const Tool text_encode_tool = {
+    .name = "dit-text-encode",
+    .summary = "Encodes the captions and prompts that a cache lacks, and the empty prompt.",
+    .example = "dit-text-encode --cache ./cache --validation-prompt \"sks bear in a forest\"",
+    .notes = "The cache remembers the model, precision, length and prompts: give them once.",
+    .checks_later_stages = true,
+    .everyday = "cache|validation-prompt|model|config|device|memory-budget",
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(TextEncodeSettings),
+    .groups = {{"Text", text_encode_options, offsetof(TextEncodeSettings, text)},
+               {"Work", encode_options, offsetof(TextEncodeSettings, encode)},
+               {"Model", model_options, offsetof(TextEncodeSettings, encode.model)},
+               {"Device", runtime_options, offsetof(TextEncodeSettings, encode.runtime)},
+               {"Common", common_options, offsetof(TextEncodeSettings, encode.common)}}};
+
+const Tool train_tool = {
+    .name = "dit-train",
+    .summary = "Trains a LoRA for a model, or all its weights, on a prepared cache. Run it again to resume.",
+    .example = "dit-train --cache ./cache --max-train-steps 1000\n"
+               "dit-train --plan --model flux1-dev --resolution 1024 --gpu rtx-4090",
+    .settles_options = true,
+    .find_faults = train_options_find_faults,
+    .everyday = "cache|output-dir|max-train-steps|learning-rate|lora-rank|train-batch-size|optimizer|"
+                "save-format|config|memory-budget|plan",
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(TrainOptions),
+    .groups = {{"Run", run_options, 0},
+               {"Recipe", recipe_options, offsetof(TrainOptions, recipe)},
+               {"Metadata", metadata_options, offsetof(TrainOptions, metadata)},
+               {"Common", common_options, offsetof(TrainOptions, common)},
+               {"Model", model_options, offsetof(TrainOptions, model)},
+               {"Device", runtime_options, offsetof(TrainOptions, runtime)},
+               {"Memory and measurement", engine_options, 0},
+               {"Under a launcher", rank_options, offsetof(TrainOptions, rank_timeout_seconds)}}};
+
+static void find_validate_faults(void *settings, Options *options) {
+    const char *size = ((const ValidateOptions *)settings)->size;
+    int64_t width_px, height_px;
+    Error error;
+    if (size && !parse_picture_size(size, &width_px, &height_px, &error))
+        options_fault(options, &error);
+}
+
+const Tool validate_tool = {
+    .name = "dit-validate",
+    .summary = "Renders the prompts and measures the held-out loss for each new "
+               "save, in validation/index.html.",
+    .example = "dit-validate --cache ./cache output/\n"
+               "dit-validate my-lora.safetensors --validation-prompt \"sks bear on a beach\"",
+    .everyday = "cache|output-dir|validation-prompt|lora-scale|config",
+    .is_silent_when_idle = true,
+    .settles_options = true,
+    .find_faults = find_validate_faults,
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(ValidateOptions),
+    .groups = {{"Validation", validate_options, 0},
+               {"Common", common_options, offsetof(ValidateOptions, common)},
+               {"Model", model_options, offsetof(ValidateOptions, model)},
+               {"Device", runtime_options, offsetof(ValidateOptions, runtime)}}};
+
+static const Option cache_options[] = {
+    {"command", OPTION_STRINGS, offsetof(CacheSettings, words), .positional = true}, {0}};
+
+const Tool cache_tool = {
+    .name = "dit-cache",
+    .summary = "Shows, checks, shrinks and exports what a cache holds.",
+    .example = "dit-cache stat --cache ./cache",
+    .usage = CACHE_COMMANDS " [OPTION]...",
+    .notes = "Commands:\n"
+             "  ls          a line for each sample: id, bucket, what is encoded, path, caption\n"
+             "  stat        counts, size and settings\n"
+             "  verify      reads every record in use, and checks its checksums\n"
+             "  gc          removes what no sample or prompt uses, and gives the space back\n"
+             "  export DIR  writes ID.safetensors for each sample",
+    .everyday = "cache|json",
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(CacheSettings),
+    .groups = {{"Command", cache_options, 0}, {"Common", common_options, offsetof(CacheSettings, common)}}};
+
+#define WRITES "command=convert|merge"
+#define LORA(field) offsetof(LoraSettings, command.field)
+
+static const Option lora_options[] = {
+    {"command", OPTION_STRINGS, offsetof(LoraSettings, words), .positional = true},
+    {"to", OPTION_CHOICE, LORA(format), .aliases = "save-format", .choices = "diffusers|kohya|single-file",
+     .needs = WRITES,
+     .help = "the layout to write; merge writes a single file if OUT ends in .safetensors, else a folder"},
+    {"save-precision", OPTION_CHOICE, LORA(precision), "auto", "the number type; auto keeps the input's",
+     .choices = "auto|bf16|fp16|fp32|float", .needs = WRITES},
+    {"model", OPTION_MODEL, LORA(model), .value_name = "M", .aliases = "pretrained-model-name-or-path",
+     .help = "the model to merge into; convert checks the adapter against it, and takes the family from it",
+     .needs = WRITES},
+    {"lora-scale", OPTION_DOUBLE, LORA(strength), "1", "multiplies the adapter's strength", .min = -100,
+     .max = 100, .needs = WRITES},
+    {"transformer-only", OPTION_FLAG, LORA(transformer_only),
+     .help = "leave out what the adapter has for text encoders", .needs = WRITES},
+    {0}};
+
+const Tool lora_tool = {
+    .name = "dit-lora",
+    .summary = "Describes, converts and merges LoRA and DoRA files in diffusers', PEFT's, kohya's and XLabs' "
+               "layouts.",
+    .example = "dit-lora convert --to kohya output/pytorch_lora_weights.safetensors bear.safetensors",
+    .usage = LORA_COMMANDS " [OPTION]...",
+    .notes = "Commands:\n"
+             "  info FILE       layout, rank, alpha, base model, trigger word and settings\n"
+             "  convert IN OUT  the same adapter in another layout, number type or strength\n"
+             "  merge LORA OUT  the model's transformer with the adapter in its weights",
+    .everyday = "to|model|lora-scale",
+    .toolchain = &toolchain,
+    .settings_bytes = sizeof(LoraSettings),
+    .groups = {{"Command", lora_options, 0}, {"Common", common_options, offsetof(LoraSettings, common)}}};
+
+// A flag that was given to the wrong tool is said to belong to the first of these that has it.
+static const Tool *const tools[] = {&bucket_tool,   &train_tool, &vae_encode_tool, &text_encode_tool,
+                                    &validate_tool, &cache_tool, &lora_tool,       NULL};
+
+const Toolchain toolchain = {
+    .tools = tools,
+    .later_stages = (const Tool *const[]){&train_tool, &validate_tool, NULL},
+    .shared_options = model_options,
+    .shared_names = "device|mixed-precision|memory-budget",
+    .stray_path_advice =
+        "put its flag before it, such as --cache, --model or --config. Pictures go to dit-bucket",
+    .foreign = &peer_options};

@@ -1,0 +1,99 @@
+// Which family of models a config file is for, and what the peers' tables say of it.
+#include "base/files.h"
+#include "base/memory.h"
+#include "cli/options_internal.h"
+#include "model_files/source.h"
+#include "peers/translation.h"
+
+#include <string.h>
+
+static const char *text_of(const json_t *facts, const char *key) {
+    return json_string_value(json_object_get(facts, key));
+}
+
+// The family that the peer calls `value` under `key`, or NULL.
+static const char *family_called(Peer peer, const char *key, const char *value) {
+    const char *family;
+    const json_t *facts;
+    json_object_foreach(peer_section(peer, "families"), family, facts) {
+        if (value && name_position(value, text_of(facts, key)) >= 0)
+            return family;
+    }
+    return NULL;
+}
+
+static const char *family_of_model(Translation *t) {
+    const char *model = setting_chosen(t, "model");
+    if (!model[0])
+        model = setting_chosen(t, "pretrained_model_name_or_path");
+    const char *path =
+        options_typed(t->options, "model") ? model : options_config_path(t->options, model, PATH_MAY_BE_NAME);
+    ModelSource *source = NULL;
+    Error reported_later;
+    const char *family =
+        model[0] && model_source_open(&(ModelOptions){.model = path}, &source, &reported_later)
+            ? model_source_family(source)->name
+            : NULL;
+    model_source_close(source);
+    if (family || path_exists(path))
+        return family;
+    // A hub id that is not yet downloaded.
+    const json_t *facts;
+    json_object_foreach(peer_section(PEER_NONE, "families"), family, facts) {
+        const char *prefix = text_of(facts, "hub_prefix");
+        if (prefix && !strncmp(model, prefix, strlen(prefix)))
+            return family;
+    }
+    return NULL;
+}
+
+static const char *family_by_marker(Translation *t) {
+    const char *key;
+    const json_t *family;
+    json_object_foreach(peer_section(PEER_NONE, "family_markers"), key, family) {
+        if (setting_is_on(t, key) || !strcmp(setting_chosen(t, key), "0")) // block 0
+            return json_string_value(family);
+    }
+    const char *hyphen = strrchr(t->script_kind, '-');
+    return hyphen ? translation_format(t, "%.*s", (int)(hyphen - t->script_kind), t->script_kind) : NULL;
+}
+
+const char *find_family(Translation *t) {
+    const char *family = family_called(t->peer, "network_module", setting_text(t, "network_module"));
+    family = family ? family : family_called(t->peer, "model_family", setting_text(t, "model_family"));
+    family = family ? family : family_of_model(t);
+    family = family ? family : family_by_marker(t);
+    return family ? family : json_string_value(peer_section(PEER_NONE, "default_family"));
+}
+
+const json_t *family_fact(const Translation *t, const char *key) {
+    return json_object_get(json_object_get(peer_section(t->peer, "families"), t->family), key);
+}
+
+const char *family_text(const Translation *t, const char *key, const char *absent) {
+    const char *text = json_string_value(family_fact(t, key));
+    return text ? text : absent;
+}
+
+bool is_family_name(const Translation *t, const char *key, const char *value) {
+    return family_called(t->peer, key, value) ||
+           !json_object_get(peer_section(t->peer, "families"), t->family);
+}
+
+const char *list_family_names(Translation *t, const char *key, const char *last) {
+    json_t *listed = peer_section(t->peer, "families"), *facts;
+    size_t left = json_object_size(listed);
+    const char *family;
+    char *list = NULL;
+    json_object_foreach(listed, family, facts) {
+        left--;
+        string_append(&list, "%s%s", text_of(facts, key), left > 1 ? ", " : left ? last : "");
+    }
+    return options_keep(t->options, list);
+}
+
+void refuse_family(Translation *t, const char *key, const char *value) {
+    translation_refuse_value(t, key, value,
+                             translation_format(t, "only %s are trained from such a file",
+                                                list_family_names(t, "model_family", " and ")));
+}

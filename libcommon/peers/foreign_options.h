@@ -1,0 +1,6 @@
+// Lets the option parser read other trainers' config files, and explain their flags.
+#pragma once
+
+#include "cli/toolchain.h"
+
+extern const ForeignOptions peer_options;
