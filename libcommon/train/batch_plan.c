@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engine/state_file.h"
-#include "train/passes.h"
+#include "train/loader.h"
 
 #include <math.h>
 
@@ -13,78 +13,174 @@
 // A change of flags that would save this much time is worth a line.
 static const double NOTABLE_SAVING = 1.15;
 
-typedef struct {
-    int64_t micro_batch;
-    bool updates_in_pass;
-} Layout;
-
-typedef struct {
-    Trainer *t;
-    const LayoutRequest *request;
-    int64_t reserved_bytes;
-    Layout layout; // the best so far
-    Candidate outcome;
-} Search;
-
-static bool fits(Candidate outcome) {
-    return isfinite(outcome.seconds);
+static bool fits(BatchPlan plan) {
+    return isfinite(plan.cost.seconds);
 }
 
-static RuntimeNeeds describe_needs(const Search *s) {
-    const Trainer *t = s->t;
-    const Dataset *d = &t->dataset;
-    int64_t floats = d->micro_batch * t->window.width + (t->lora ? 4 * adapter_largest_part(t->lora) : 0) +
-                     dataset_most_step_tokens(d);
-    return (RuntimeNeeds){.host_bytes = s->request->host_bytes + STATE_FILE_HOST_BYTES +
-                                        floats * (int64_t)sizeof(float) + order_host_bytes(&d->order) +
-                                        loader_host_bytes(d, runtime_precision(t->runtime)) +
-                                        modulation_window_host_bytes(&t->window),
-                          .disk_bytes = s->request->disk_bytes,
-                          .recompute = t->options->recompute,
-                          .stream_all = t->options->stream_weights == STREAM_WEIGHTS_ALL,
-                          .step = {{passes_largest(t), passes_a_step(t)}, {t->optimizer.update, 1}},
-                          .reserved_bytes = s->reserved_bytes,
-                          .spill_folder = s->request->spill_folder};
+RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, const StepGraphs *graphs) {
+    int64_t floats = plan->micro_batch * graphs->window.width +
+                     (graphs->adapter ? 4 * adapter_largest_part(graphs->adapter) : 0) +
+                     data_most_step_tokens(&r->data);
+    int64_t loader_bytes =
+        loader_host_bytes(&r->data, plan->micro_batch, runtime_precision(r->model->runtime));
+    return (RuntimeNeeds){
+        .host_bytes = r->job.host_bytes + STATE_FILE_HOST_BYTES + floats * (int64_t)sizeof(float) +
+                      order_host_bytes(&r->data.order) + loader_bytes +
+                      modulation_window_host_bytes(&graphs->window),
+        .disk_bytes = r->job.disk_bytes,
+        .recompute = r->recompute,
+        .remedy = plan->remedy,
+        .stream_all = r->stream_all,
+        .step = {{graphs->largest, step_pass_count(&graphs->spec)}, {graphs->optimizer.update, 1}},
+        .reserved_bytes = plan->reserved_bytes,
+        .spill_folder = r->job.spill_folder};
 }
 
-static void build(Trainer *t, Layout layout, PassesWanted wanted) {
-    t->dataset.micro_batch = layout.micro_batch;
-    t->updates_in_pass = layout.updates_in_pass;
-    passes_build(t, wanted);
+static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses_update) {
+    BatchPlan plan = {micro_batch, fuses_update, .reserved_bytes = r->reserved_bytes};
+    StepGraphs graphs;
+    step_graphs_build(&graphs, (StepSpec){r->model, &r->data, &r->recipe, micro_batch, fuses_update},
+                      LARGEST_PASS);
+    RuntimeNeeds needs = batch_plan_needs(r, &plan, &graphs);
+    plan.cost = runtime_try_plan(r->model->runtime, &needs);
+    step_graphs_release(&graphs);
+    return plan;
 }
 
-static Candidate try_layout(const Search *s, Layout layout) {
-    build(s->t, layout, LARGEST_PASS);
-    RuntimeNeeds needs = describe_needs(s);
-    return runtime_try_plan(s->t->runtime, &needs);
+static bool can_fuse(const BatchRequest *r, int64_t micro_batch) {
+    return !r->keeps_gradient &&
+           step_can_fuse_update(&(StepSpec){r->model, &r->data, &r->recipe, .micro_batch = micro_batch});
 }
 
-// With this micro-batch, or with any that divides the batch if it is 0. Past a size that is slower than the
-// one before, only the whole batch can be better: it may need no gradient in fp32, or none at all.
-static bool search(Search *s, int64_t only) {
-    Trainer *t = s->t;
-    int64_t batch = t->options->recipe.batch_size;
-    Layout *layouts = NEW(Layout, batch + 1);
-    Candidate *outcomes = NEW(Candidate, batch + 1);
+// Tries the micro-batches from the smallest up, until one is slower than the one before. Past that, only a
+// full fine-tune's whole batch can be better, since it may need no fp32 gradient, or no stored gradient at
+// all.
+static BatchPlan search(const BatchRequest *r) {
+    int64_t batch = r->recipe.batch_size;
+    BatchPlan *plans = NEW(BatchPlan, batch + 1);
+    Candidate *costs = NEW(Candidate, batch + 1);
     int count = 0;
     bool improves = true;
     for (int64_t size = 1; size <= batch; size++) {
-        if (only ? size != only : batch % size || !(improves || (size == batch && !t->lora)))
+        bool is_promising = improves || (size == batch && r->recipe.model_type == MODEL_FULL);
+        if (r->micro_batch ? size != r->micro_batch : batch % size || !is_promising)
             continue;
-        t->dataset.micro_batch = size;
-        for (int joined = 0, can_join = passes_can_update(t); joined <= can_join; joined++, count++) {
-            layouts[count] = (Layout){size, joined};
-            outcomes[count] = try_layout(s, layouts[count]);
+        for (int fused = 0; fused <= can_fuse(r, size); fused++, count++) {
+            plans[count] = try_plan(r, size, fused);
+            costs[count] = plans[count].cost;
         }
-        improves = fits(outcomes[count - 1]) &&
-                   (count == 1 || outcomes[count - 1].seconds < outcomes[count - 2].seconds);
+        improves =
+            fits(plans[count - 1]) && (count == 1 || costs[count - 1].seconds < costs[count - 2].seconds);
     }
-    int best = speed_choose(outcomes, count);
-    s->layout = layouts[best];
-    s->outcome = outcomes[best];
-    free(layouts);
-    free(outcomes);
-    return fits(s->outcome);
+    BatchPlan best = plans[speed_choose(costs, count)];
+    free(plans);
+    free(costs);
+    return best;
+}
+
+// Gives up the room for dit-validate if the run does not fit beside it.
+static BatchPlan search_with_reserve(const BatchRequest *r) {
+    BatchPlan plan = search(r);
+    if (!r->reserve_is_optional || !r->reserved_bytes)
+        return plan;
+    BatchRequest unreserved = *r;
+    unreserved.reserved_bytes = 0;
+    if (fits(plan)) {
+        double slowdown =
+            plan.cost.seconds / try_plan(&unreserved, plan.micro_batch, plan.fuses_update).cost.seconds - 1;
+        log_note(
+            "leaving %s of the GPU to dit-validate, which by the plan makes a step %.0f%% slower; --reserve "
+            "0 takes it back",
+            format_bytes(r->reserved_bytes).text, 100 * fmax(slowdown, 0));
+        return plan;
+    }
+    plan = search(&unreserved);
+    if (fits(plan))
+        log_note(
+            "the GPU has no room for dit-validate's %s beside this run; validate after it, or on another GPU",
+            format_bytes(r->reserved_bytes).text);
+    return plan;
+}
+
+// A resumed run keeps its micro-batch if it can, because another one changes the rounding.
+static BatchPlan search_for_resume(const BatchRequest *r) {
+    int64_t resumed = r->job.resumed_micro_batch;
+    bool can_keep = !r->micro_batch && resumed > 0 && r->recipe.batch_size % resumed == 0;
+    if (can_keep) {
+        BatchRequest keeping = *r;
+        keeping.micro_batch = resumed;
+        BatchPlan kept = search_with_reserve(&keeping);
+        if (fits(kept))
+            return kept;
+    }
+    BatchPlan plan = search_with_reserve(r);
+    if (fits(plan) && resumed && plan.micro_batch != resumed)
+        log_warning("the run took %lld samples a pass and now takes %lld, %s; that changes rounding only",
+                    (long long)resumed, (long long)plan.micro_batch,
+                    r->micro_batch ? "as --micro-batch-size asks"
+                    : can_keep     ? "because more do not fit"
+                                   : "because --train-batch-size changed");
+    return plan;
+}
+
+// It does not fit unless clipping is all that prevents a fused update.
+static BatchPlan search_without_clipping(const BatchRequest *r) {
+    BatchRequest unclipped = *r;
+    unclipped.recipe.max_grad_norm = 0;
+    unclipped.micro_batch = r->recipe.batch_size;
+    return r->recipe.max_grad_norm > 0 && can_fuse(&unclipped, unclipped.micro_batch)
+               ? search(&unclipped)
+               : (BatchPlan){.cost.seconds = INFINITY};
+}
+
+static void suggest(char **remedy, BatchPlan plan, const char *change) {
+    if (fits(plan))
+        string_append(remedy, "%s%s", *remedy ? ", or " : "", change);
+}
+
+// Names only changes that have been planned and fit. NULL if none does.
+static char *find_remedy(const BatchRequest *r) {
+    BatchRequest one_sample = *r;
+    one_sample.micro_batch = 1;
+    BatchRequest recomputing = one_sample, adafactor = one_sample, adapter = one_sample, smaller = one_sample;
+    recomputing.recompute = RECOMPUTE_AUTO;
+    adafactor.recipe.optimizer = OPTIMIZER_ADAFACTOR;
+    adapter.recipe.model_type = MODEL_LORA;
+    char *remedy = NULL;
+    if (r->recompute == RECOMPUTE_NONE)
+        suggest(&remedy, search(&recomputing), "drop --recompute none");
+    if (r->micro_batch > 1)
+        suggest(&remedy, search(&one_sample), "drop --micro-batch-size");
+    suggest(&remedy, search_without_clipping(r), "turn clipping off with --max-grad-norm 0");
+    if (!remedy && r->recipe.optimizer != OPTIMIZER_ADAFACTOR)
+        suggest(&remedy, search(&adafactor), "use --optimizer adafactor");
+    if (!remedy && r->recipe.model_type == MODEL_FULL)
+        suggest(&remedy, search(&adapter), "train a LoRA");
+    for (int64_t side = 1024; side >= 256 && !remedy; side /= 2) {
+        smaller.data.largest = (Bucket){side, side};
+        if (bucket_tokens(smaller.data.largest) < bucket_tokens(r->data.largest) && fits(search(&smaller)))
+            remedy = string_format("use --resolution %lld", (long long)side);
+    }
+    return remedy;
+}
+
+static void mention_clipping(const BatchRequest *r, double seconds) {
+    double unclipped = search_without_clipping(r).cost.seconds;
+    if (unclipped * NOTABLE_SAVING < seconds)
+        log_note("with clipping off (--max-grad-norm 0) each layer is updated as its gradient is ready: the "
+                 "run would fit in less memory, and by the plan take %.0f%% less time",
+                 100 * (1 - unclipped / seconds));
+}
+
+BatchPlan batch_plan_choose(const BatchRequest *request) {
+    BatchPlan plan = search_for_resume(request);
+    BatchRequest as_planned = *request;
+    as_planned.reserved_bytes = plan.reserved_bytes;
+    if (!fits(plan))
+        plan.remedy = find_remedy(&as_planned);
+    else if (plan.cost.streams)
+        mention_clipping(&as_planned, plan.cost.seconds);
+    return plan;
 }
 
 static bool any_held_out(const SampleList *list) {
@@ -94,150 +190,39 @@ static bool any_held_out(const SampleList *list) {
     return false;
 }
 
-static bool has_validation(const Trainer *t) {
-    if (json_array_size(json_object_get(cache_settings(t->cache), CACHE_VALIDATION_PROMPTS)))
+static bool has_validation(const TrainData *data, Cache *cache) {
+    if (json_array_size(json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS)))
         return true;
-    if (t->dataset.cache)
-        return any_held_out(&t->dataset.samples);
+    if (data->cache)
+        return any_held_out(&data->samples);
     // A plan or benchmark on random data stands for the run on this cache.
     SampleList list = {0};
     Error no_list;
-    bool found = cache_load_samples(t->cache, NULL, &list, &no_list) && any_held_out(&list);
+    bool found = cache_load_samples(cache, NULL, &list, &no_list) && any_held_out(&list);
     sample_list_free(&list);
     return found;
 }
 
-static int64_t validation_bytes(const Trainer *t) {
-    const DeviceInfo *device = runtime_device(t->runtime);
-    if (device->kind != DEVICE_CUDA || !t->cache || !has_validation(t))
+static int64_t validation_bytes(const Runtime *runtime, const TrainData *data, Cache *cache) {
+    const DeviceInfo *device = runtime_device(runtime);
+    if (device->kind != DEVICE_CUDA || !cache || !has_validation(data, cache))
         return 0;
-    Bucket bucket = t->dataset.buckets[t->dataset.largest_bucket];
-    return device->driver_bytes + VALIDATION_BYTES * divide_up(bucket.width_px * bucket.height_px, MIB) *
-                                      (runtime_precision(t->runtime) == DTYPE_BF16 ? 1 : 2);
+    int64_t megapixels = divide_up(data->largest.width_px * data->largest.height_px, MIB);
+    return device->driver_bytes +
+           VALIDATION_BYTES * megapixels * (runtime_precision(runtime) == DTYPE_BF16 ? 1 : 2);
 }
 
-static void say_cost_of_reserve(const Search *s) {
-    Search unreserved = {s->t, .request = s->request};
-    double slowdown = s->outcome.seconds / try_layout(&unreserved, s->layout).seconds - 1;
-    log_note("leaving %s of the GPU to dit-validate, which by the plan makes a step %.0f%% slower; --reserve "
-             "0 takes it back",
-             format_bytes(s->reserved_bytes).text, 100 * fmax(slowdown, 0));
-}
-
-static bool search_beside_validation(Search *s, int64_t only) {
-    const TrainOptions *o = s->t->options;
-    s->reserved_bytes = o->has_reserve ? o->reserve_bytes : validation_bytes(s->t);
-    bool found = search(s, only);
-    if (o->has_reserve || !s->reserved_bytes)
-        return found;
-    if (found) {
-        say_cost_of_reserve(s);
-        return true;
-    }
-    int64_t wanted = s->reserved_bytes;
-    s->reserved_bytes = 0;
-    if (!search(s, only))
-        return false;
-    log_note(
-        "the GPU has no room for dit-validate's %s beside this run; validate after it, or on another GPU",
-        format_bytes(wanted).text);
-    return true;
-}
-
-static bool search_keeping_size(Search *s) {
-    const TrainOptions *o = s->t->options;
-    int64_t asked = o->micro_batch_size, kept = s->request->kept_micro_batch;
-    bool can_keep = !asked && kept > 0 && o->recipe.batch_size % kept == 0;
-    if (can_keep && search_beside_validation(s, kept))
-        return true;
-    bool found = search_beside_validation(s, asked);
-    if (found && kept && s->layout.micro_batch != kept)
-        log_warning("the run took %lld samples a pass and now takes %lld, %s; that changes rounding only",
-                    (long long)kept, (long long)s->layout.micro_batch,
-                    asked      ? "as --micro-batch-size asks"
-                    : can_keep ? "because more do not fit"
-                               : "because --train-batch-size changed");
-    return found;
-}
-
-// The best that other options could do. The trainer's graphs are then theirs.
-static Candidate try_options(const Search *s, TrainOptions changed, int64_t only) {
-    TrainOptions own = *s->t->options;
-    Search other = *s;
-    *s->t->options = changed;
-    search(&other, only);
-    *s->t->options = own;
-    return other.outcome;
-}
-
-// Infinitely slow where clipping is not all that keeps the updates out of the pass.
-static Candidate try_without_clipping(const Search *s) {
-    Recipe *recipe = &s->t->options->recipe;
-    TrainOptions changed = *s->t->options;
-    double own = recipe->max_grad_norm;
-    changed.recipe.max_grad_norm = recipe->max_grad_norm = 0;
-    s->t->dataset.micro_batch = recipe->batch_size;
-    bool would_join = own > 0 && passes_can_update(s->t);
-    recipe->max_grad_norm = own;
-    return would_join ? try_options(s, changed, recipe->batch_size) : (Candidate){.seconds = INFINITY};
-}
-
-static void suggest(char **remedy, Candidate outcome, const char *change) {
-    if (fits(outcome))
-        string_append(remedy, "%s%s", *remedy ? ", or " : "", change);
-}
-
-static void suggest_resolution(const Search *s, char **remedy) {
-    Bucket *bucket = &s->t->dataset.buckets[s->t->dataset.largest_bucket], own = *bucket;
-    for (int64_t side = 1024; side >= 256 && !*remedy; side /= 2) {
-        *bucket = (Bucket){side, side};
-        if (bucket_tokens(*bucket) < bucket_tokens(own) && fits(try_options(s, *s->t->options, 1)))
-            *remedy = string_format("use --resolution %lld", (long long)side);
-    }
-    *bucket = own;
-}
-
-// Each is planned before it is named. NULL if none fits.
-static char *find_remedy(const Search *s) {
-    const TrainOptions *o = s->t->options;
-    TrainOptions recomputing = *o, lighter = *o, adapter = *o;
-    recomputing.recompute = RECOMPUTE_AUTO;
-    lighter.recipe.optimizer = OPTIMIZER_ADAFACTOR;
-    adapter.recipe.model_type = MODEL_LORA;
-    char *remedy = NULL;
-    if (o->recompute == RECOMPUTE_NONE)
-        suggest(&remedy, try_options(s, recomputing, 1), "drop --recompute none");
-    if (o->micro_batch_size > 1)
-        suggest(&remedy, try_options(s, *o, 1), "drop --micro-batch-size");
-    suggest(&remedy, try_without_clipping(s), "turn clipping off with --max-grad-norm 0");
-    if (!remedy && o->recipe.optimizer != OPTIMIZER_ADAFACTOR)
-        suggest(&remedy, try_options(s, lighter, 1), "use --optimizer adafactor");
-    if (!remedy && o->recipe.model_type == MODEL_FULL)
-        suggest(&remedy, try_options(s, adapter, 1), "train a LoRA");
-    suggest_resolution(s, &remedy);
-    return remedy;
-}
-
-static void mention_clipping(const Search *s) {
-    Candidate unclipped = s->outcome.streams ? try_without_clipping(s) : (Candidate){.seconds = INFINITY};
-    if (unclipped.seconds * NOTABLE_SAVING < s->outcome.seconds)
-        log_note("with clipping off (--max-grad-norm 0) each layer is updated as its gradient is ready: the "
-                 "run would fit in less memory, and by the plan take %.0f%% less time",
-                 100 * (1 - unclipped.seconds / s->outcome.seconds));
-}
-
-bool layout_plan(Trainer *t, const LayoutRequest *request, Error *error) {
-    Search s = {t, .request = request};
-    char *remedy = NULL;
-    if (search_keeping_size(&s))
-        mention_clipping(&s);
-    else
-        remedy = find_remedy(&s);
-    build(t, s.layout, EVERY_PASS);
-    t->model.adapter = t->lora;
-    RuntimeNeeds needs = describe_needs(&s);
-    needs.remedy = remedy;
-    bool ok = trainer_bind(t, error) && runtime_plan(t->runtime, &needs, error);
-    free(remedy);
-    return ok;
+BatchRequest batch_request(const TrainModel *m, const TrainData *data, Cache *cache, JobNeeds job) {
+    const TrainOptions *o = m->options;
+    return (BatchRequest){m,
+                          *data,
+                          o->recipe,
+                          job,
+                          .micro_batch = o->micro_batch_size,
+                          .recompute = o->recompute,
+                          .stream_all = o->stream_weights == STREAM_WEIGHTS_ALL,
+                          .keeps_gradient = o->dump_step != NULL,
+                          .reserved_bytes =
+                              o->has_reserve ? o->reserve_bytes : validation_bytes(m->runtime, data, cache),
+                          .reserve_is_optional = !o->has_reserve};
 }

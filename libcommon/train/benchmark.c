@@ -2,15 +2,13 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "train/batch_plan.h"
-#include "train/step.h"
 #include "train/train.h"
 
 // A step's time without any modulation window that fell into it.
 static bool timed_step(Trainer *t, StepResult *result, double *seconds, Error *error) {
-    double began = clock_seconds() - t->window_seconds;
-    bool ok = step_take(t, result, error);
-    *seconds = clock_seconds() - t->window_seconds - began;
+    double began = clock_seconds() - t->stepper.window_seconds;
+    bool ok = step_take(&t->stepper, result, error);
+    *seconds = clock_seconds() - t->stepper.window_seconds - began;
     return ok;
 }
 
@@ -18,26 +16,26 @@ bool train_benchmark(Trainer *t, Error *error) {
     StepResult result;
     double mean = 0, total = 0, seconds;
     // The first step touches fresh memory, so it counts only if it is the only one.
-    if (!layout_plan(t, &(LayoutRequest){0}, error) || !trainer_start(t, NULL, error) ||
+    if (!trainer_plan(t, (JobNeeds){0}, error) || !trainer_start(t, NULL, error) ||
         !timed_step(t, &result, &mean, error))
         return false;
-    while (t->at.step < t->total_steps) {
+    while (t->stepper.at.step < t->options->total_steps) {
         if (!timed_step(t, &result, &seconds, error))
             return false;
         total += seconds;
-        mean = total / (double)(t->at.step - 1);
+        mean = total / (double)(t->stepper.at.step - 1);
     }
     // Each step pays for its share of a window, as in a long run.
-    double samples = (double)share_samples(&t->dataset);
-    seconds = mean + t->window_seconds * samples /
-                         (double)max_i64(t->windows_evaluated * t->window.inputs.samples, 1);
-    runtime_print_profile(t->runtime, t->at.step);
-    int64_t peak_bytes = runtime_peak_bytes(t->runtime);
-    const char *device = runtime_device(t->runtime)->name;
+    double samples = (double)rank_split_samples(&t->data);
+    seconds = mean + t->stepper.window_seconds * samples /
+                         (double)max_i64(t->stepper.windows_evaluated * t->graphs.window.inputs.samples, 1);
+    runtime_print_profile(t->model.runtime, t->stepper.at.step);
+    int64_t peak_bytes = runtime_peak_bytes(t->model.runtime);
+    const char *device = runtime_device(t->model.runtime)->name;
     log_result(json_pack("{s:f, s:f, s:I, s:o, s:s, s:o, s:o}", "seconds_per_step", seconds, "tflops",
                          result.flops / seconds / 1e12, "peak_bytes", (json_int_t)peak_bytes, "device",
-                         json_text(device), "precision", dtype_name(runtime_precision(t->runtime)), "loss",
-                         json_finite(result.loss), "grad_norm", json_finite(result.gradient_norm)),
+                         json_text(device), "precision", dtype_name(runtime_precision(t->model.runtime)),
+                         "loss", json_finite(result.loss), "grad_norm", json_finite(result.gradient_norm)),
                "seconds_per_step %.4g  tflops %.4g  peak_bytes %lld (%s)  on %s", seconds,
                result.flops / seconds / 1e12, (long long)peak_bytes, format_bytes(peak_bytes).text, device);
     return true;

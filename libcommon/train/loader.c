@@ -12,8 +12,7 @@
 enum { SLOTS = 2 };
 
 struct Loader {
-    const Dataset *dataset;
-    Share share;
+    RankSplit split;
     int64_t steps;
     Order order;
     MicroBatch slots[SLOTS];
@@ -26,7 +25,7 @@ struct Loader {
     pthread_cond_t changed;
     int64_t filled, taken; // counts of micro-batches; the last one taken is still in use
     bool stopping;
-    int64_t first_unread; // the count at the first micro-batch that could not be read, or 0
+    int64_t first_failed; // the count at the first micro-batch that could not be read, or 0
     Error error;          // of that one
 };
 
@@ -35,50 +34,49 @@ typedef struct {
     int64_t latent_count, position_count, text_bytes;
 } SampleSizes;
 
-static SampleSizes largest_sample(const Dataset *d, DType text_type) {
-    PassShape shape = dataset_shape(d, d->largest_bucket, d->micro_batch);
-    return (SampleSizes){dataset_latent_count(d, d->largest_bucket),
+static SampleSizes largest_sample(const TrainData *d, int64_t micro_batch, DType text_type) {
+    PassShape shape = data_shape(d, d->largest, micro_batch);
+    return (SampleSizes){data_latent_count(d, d->largest),
                          d->config->architecture->position_count(d->config, shape),
                          text_elements(d->config, TEXT_SEQUENCE, d->text_tokens) * dtype_bytes(text_type)};
 }
 
-int64_t loader_host_bytes(const Dataset *d, DType text_type) {
-    SampleSizes sizes = largest_sample(d, text_type);
+int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType text_type) {
+    SampleSizes sizes = largest_sample(d, micro_batch, text_type);
     // Reading a record takes a few copies of it.
-    int64_t samples = SLOTS * d->micro_batch + 6,
+    int64_t samples = SLOTS * micro_batch + 6,
             floats = samples * (2 + d->has_masks) * sizes.latent_count + SLOTS * sizes.position_count;
     return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + order_host_bytes(&d->order);
 }
 
 // Overwrites the loader's latent.
 static bool apply_mask(Loader *l, MicroBatch *batch, int64_t index, float *velocity, Error *error) {
-    const Dataset *d = l->dataset;
+    const TrainData *d = l->split.data;
     const Draw *draw = &batch->draws[index];
     float *roots = l->latent;
     if (!read_loss_mask(d->cache, draw->sample, draw->variant, roots, error))
         return fail_within(error, "the mask of %s", draw->sample->path);
-    int64_t count = dataset_latent_count(d, draw->bucket);
+    int64_t count = data_latent_count(d, draw->bucket);
     int64_t pixels = count / d->config->latent_channels;
     for (int64_t i = 0; i < count; i++) {
         roots[i] = i < pixels ? sqrtf(roots[i]) : roots[i - pixels];
         velocity[i] *= roots[i];
     }
-    tokens_pack(d->config, dataset_shape(d, draw->bucket, batch->size), index, VELOCITY_TOKENS, roots,
+    tokens_pack(d->config, data_shape(d, draw->bucket, batch->size), index, VELOCITY_TOKENS, roots,
                 batch->mask_roots);
     return true;
 }
 
 static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error) {
-    const Dataset *d = l->dataset;
+    const TrainData *d = l->split.data;
     const Draw *draw = &batch->draws[index];
-    if (!dataset_latent_and_noise(d, draw, l->latent, l->noise, error) ||
-        !dataset_text(d, draw, &l->text, error))
+    if (!data_latent_and_noise(d, draw, l->latent, l->noise, error) || !data_text(d, draw, &l->text, error))
         return false;
 
-    int64_t count = dataset_latent_count(d, draw->bucket);
+    int64_t count = data_latent_count(d, draw->bucket);
     float *noisy = l->latent, *velocity = l->noise;
     flow_add_noise(draw->sigma, l->latent, l->noise, count, noisy, velocity);
-    PassShape shape = dataset_shape(d, draw->bucket, batch->size);
+    PassShape shape = data_shape(d, draw->bucket, batch->size);
     tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
     if (d->has_masks && !apply_mask(l, batch, index, velocity, error))
         return false;
@@ -88,16 +86,16 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     return true;
 }
 
-static bool fill(Loader *l, MicroBatch *batch, ShareCursor *cursor, Error *error) {
-    const Dataset *d = l->dataset;
-    PassShare pass = share_next_pass(&l->share, d, &l->order, cursor);
+static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error) {
+    const TrainData *d = l->split.data;
+    PassSamples pass = rank_split_next_pass(&l->split, &l->order, cursor);
     batch->size = pass.size;
     batch->ends_step = pass.ends_step;
     for (int64_t i = 0; i < pass.size; i++) {
-        batch->draws[i] = dataset_draw(d, &l->order, i < pass.count ? pass.position + i : pass.filler);
+        batch->draws[i] = data_draw(d, &l->order, i < pass.count ? pass.position + i : pass.padding_position);
         batch->draws[i].loss_weight = i < pass.count ? batch->draws[i].loss_weight : 0;
     }
-    d->config->architecture->fill_positions(d->config, dataset_shape(d, batch->draws[0].bucket, batch->size),
+    d->config->architecture->fill_positions(d->config, data_shape(d, batch->draws[0].bucket, batch->size),
                                             batch->positions);
     for (int64_t i = 0; i < batch->size; i++)
         if (!add_sample(l, batch, i, error))
@@ -116,27 +114,25 @@ static bool wait_for_slot(Loader *l) {
 
 static void *load(void *argument) {
     Loader *l = argument;
-    for (ShareCursor cursor = {0}; cursor.step < l->steps && wait_for_slot(l);) {
+    for (SplitCursor cursor = {0}; cursor.step < l->steps && wait_for_slot(l);) {
         MicroBatch *batch = &l->slots[l->filled % SLOTS];
         Error later;
-        bool ok = fill(l, batch, &cursor, l->first_unread ? &later : &l->error);
+        bool ok = fill(l, batch, &cursor, l->first_failed ? &later : &l->error);
         pthread_mutex_lock(&l->mutex);
         l->filled++;
-        if (!ok && !l->first_unread)
-            l->first_unread = l->filled;
+        if (!ok && !l->first_failed)
+            l->first_failed = l->filled;
         pthread_cond_broadcast(&l->changed);
         pthread_mutex_unlock(&l->mutex);
     }
     return NULL;
 }
 
-bool loader_start(const Dataset *d, DType text_type, Share share, int64_t steps, Loader **loader,
-                  Error *error) {
-    SampleSizes sizes = largest_sample(d, text_type);
+bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error) {
+    const TrainData *d = split.data;
+    SampleSizes sizes = largest_sample(d, split.micro_batch, text_type);
     Loader *l = *loader = NEW(Loader, 1);
-    *l = (Loader){.dataset = d,
-
-                  .share = share,
+    *l = (Loader){.split = split,
                   .steps = steps,
                   .order = order_create(d->order),
                   .latent = NEW(float, sizes.latent_count),
@@ -144,7 +140,7 @@ bool loader_start(const Dataset *d, DType text_type, Share share, int64_t steps,
                   .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, 1),
                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                   .changed = PTHREAD_COND_INITIALIZER};
-    int64_t batch = d->micro_batch;
+    int64_t batch = split.micro_batch;
     for (int i = 0; i < SLOTS; i++)
         l->slots[i] = (MicroBatch){
             .draws = NEW(Draw, batch),
@@ -189,7 +185,7 @@ bool loader_next(Loader *l, const MicroBatch **batch, Error *error) {
     while (l->filled == l->taken)
         pthread_cond_wait(&l->changed, &l->mutex);
     *batch = &l->slots[l->taken++ % SLOTS];
-    bool ok = !l->first_unread || l->taken < l->first_unread;
+    bool ok = !l->first_failed || l->taken < l->first_failed;
     if (!ok)
         *error = l->error;
     pthread_cond_broadcast(&l->changed);

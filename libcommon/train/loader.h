@@ -10,8 +10,8 @@ typedef struct {
     bool ends_step;
     Draw *draws;
     float *noisy, *target; // [image tokens * size, token width]
-    // Likewise, or NULL without masks. The target is already multiplied by it, and the prediction is to be,
-    // so that each squared error is weighted by its mask.
+    // The square roots of the loss masks, in the same shape; or NULL. The target is already multiplied by
+    // them and the graph multiplies the prediction, so each squared error is weighted by its mask.
     float *mask_roots;
     TextBatch text;      // the sequences, in the loader's type
     void *positions;     // as the model's family makes them
@@ -20,14 +20,13 @@ typedef struct {
 
 typedef struct Loader Loader;
 
-int64_t loader_host_bytes(const Dataset *dataset, DType text_type);
+int64_t loader_host_bytes(const TrainData *data, int64_t micro_batch, DType text_type);
 
-// Prepares a rank's share of `steps` steps. The dataset outlives the loader, which must be stopped even
+// Prepares a rank's share of `steps` steps. The data outlives the loader, which must be stopped even
 // if this fails.
-bool loader_start(const Dataset *dataset, DType text_type, Share share, int64_t steps, Loader **loader,
-                  Error *error);
+bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error);
 void loader_stop(Loader *loader); // accepts NULL
 
-// Waits for the next micro-batch, which lasts until the next call. From the first that could not be read
-// it fails, and still sets `*batch`: the sizes and draws are right, and the values are not.
+// Waits for the next micro-batch, which lasts until the next call. Once one could not be read,
+// every call fails but still sets `*batch`: the sizes and draws are right, and the values are not.
 bool loader_next(Loader *loader, const MicroBatch **batch, Error *error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapters/files/read.h"
+#include "cache-format/cache.h"
 #include "model_files/model_folder.h"
 #include "models/transformer.h"
 #include "train/options.h"
@@ -10,9 +11,17 @@ typedef struct {
     const TrainOptions *options;
     ModelSource *source;
     TransformerConfig config;
-    BaseModel base;        // unset in a plan or benchmark, which read no weights
-    char *title;           // as results name the base model; unset like `base`
-    json_t *content_notes; // hashes of its files, so that they are read once (model_files/contents.h)
+    BaseModel base;            // unset in a plan or benchmark, which read no weights
+    char *title;               // as results name the base model; unset like `base`
+    json_t *content_notes;     // hashes of its files, so that they are read once (model_files/contents.h)
+    const TensorFiles *stored; // the weights, for their types; NULL if a plan or benchmark finds none
+    AdapterFile initial;       // --init-lora
     Runtime *runtime;
-    Adapter *adapter; // NULL in a full fine-tune
+    Adapter *adapter; // NULL in a full fine-tune; the step's graphs own it
 } TrainModel;
+
+// Sets `base` and `title`, once `source` and `config` are set. It reads only headers.
+bool train_model_open_weights(TrainModel *model, const Cache *cache, Error *error);
+// Finds the weights that the runtime's graphs name. A plan or benchmark has none.
+bool train_model_bind(const TrainModel *model, Error *error);
+void train_model_close(TrainModel *model); // accepts a half-open one

@@ -203,14 +203,14 @@ static void update_parameter(void *builder, int parameter) {
     add_update(b, parameter);
 }
 
-void optimizer_join_pass(Graph *pass, const Recipe *recipe) {
+void optimizer_fuse(Graph *pass, const Recipe *recipe) {
     graph_parameters(pass)->gradient_is_transient = true;
     UpdateBuilder b = start_update(pass, recipe);
     graph_after_gradients(pass, update_parameter, &b);
     add_whole_norm(&b);
 }
 
-bool optimizer_can_join_pass(const Recipe *recipe) {
+bool optimizer_can_fuse(const Recipe *recipe) {
     return has_span_per_parameter(recipe) && recipe->max_grad_norm == 0;
 }
 
@@ -282,37 +282,4 @@ bool optimizer_queue(const Optimizer *o, const Graph *g, int64_t update, double 
            (o->recipe->optimizer == OPTIMIZER_PRODIGY || write_key(o, g, update, error)) &&
            runtime_run(o->runtime, g, error) &&
            runtime_queue_read(o->runtime, g, "norm", gradient_norm, DTYPE_F32, error);
-}
-
-// From `top` at 0 down to `bottom` at 1, and up again.
-static double cosine_between(double top, double bottom, double phase) {
-    return bottom + (top - bottom) * (1 + cos(M_PI * phase)) / 2;
-}
-
-double scheduled_learning_rate(const Recipe *recipe, int64_t step, int64_t total_steps) {
-    int64_t done = step - 1;
-    int64_t warmup =
-        recipe->warmup_steps ? recipe->warmup_steps : (int64_t)(recipe->warmup_ratio * (double)total_steps);
-    double rate = recipe->learning_rate, least = recipe->final_learning_rate;
-    if (done < warmup)
-        return rate * (double)done / (double)warmup;
-    double after = (double)(done - warmup), progress = after / (double)max_i64(total_steps - warmup, 1);
-    switch (recipe->schedule) {
-    case SCHEDULE_LINEAR:
-        return rate * (1 - progress);
-    case SCHEDULE_COSINE:
-        return cosine_between(rate, 0, progress);
-    case SCHEDULE_COSINE_WITH_RESTARTS:
-        return cosine_between(rate, 0, fmod(recipe->schedule_cycles * progress, 1));
-    case SCHEDULE_COSINE_WITH_MIN_LR:
-        return cosine_between(rate, least, recipe->schedule_cycles * progress);
-    case SCHEDULE_POLYNOMIAL:
-        return least + (rate - least) * pow(1 - progress, recipe->schedule_power);
-    case SCHEDULE_SINE:
-        return cosine_between(rate, least, after / (double)recipe->half_period_steps - 0.5);
-    case SCHEDULE_COSINE_WAVE:
-        return cosine_between(rate, least, after / (double)recipe->half_period_steps);
-    default:
-        return rate;
-    }
 }

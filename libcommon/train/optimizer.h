@@ -1,4 +1,4 @@
-// The optimizers and the weights' average, as graphs over all parameters, and the learning rate's schedule.
+// The optimizers and the weights' average, as graphs over all parameters.
 // docs/reference/training.md describes them.
 #pragma once
 
@@ -17,8 +17,8 @@ bool optimizer_needs_fp32(OptimizerKind kind);
 // Fuses the update into the backward pass: each parameter is updated as soon as its gradient is ready, so the
 // gradient takes almost no memory. The pass must be a whole step, on one rank and with no loss scale. Either
 // every pass is fused, or none.
-bool optimizer_can_join_pass(const Recipe *recipe);
-void optimizer_join_pass(Graph *pass, const Recipe *recipe);
+bool optimizer_can_fuse(const Recipe *recipe);
+void optimizer_fuse(Graph *pass, const Recipe *recipe);
 
 // Adds its graphs to the runtime, which owns them. Every parameter must have been declared.
 Optimizer optimizer_build(Runtime *runtime, const Recipe *recipe);
@@ -31,6 +31,3 @@ bool optimizer_start(const Optimizer *optimizer, Error *error);
 // clipping. If it is not finite the update was skipped; a fused pass skips only the parameters at fault.
 bool optimizer_queue(const Optimizer *optimizer, const Graph *g, int64_t update, double learning_rate,
                      float *gradient_norm, Error *error);
-
-// For step `step` of `total_steps`, from 1. As in diffusers, a warm-up starts at 0.
-double scheduled_learning_rate(const Recipe *recipe, int64_t step, int64_t total_steps);

@@ -2,20 +2,20 @@
 
 #include "base/memory.h"
 
-int64_t micro_batch_size(const Dataset *d, int64_t available) {
-    if (available >= d->micro_batch)
-        return d->micro_batch;
+int64_t pass_size(int64_t micro_batch, int64_t available) {
+    if (available >= micro_batch)
+        return micro_batch;
     int64_t size = 1;
     while (2 * size <= available)
         size *= 2;
     return size;
 }
 
-int64_t share_samples(const Dataset *d) {
+int64_t rank_split_samples(const TrainData *d) {
     return d->order.step_samples / d->recipe->ranks;
 }
 
-static int64_t count_alike(const Dataset *d, Order *order, int64_t position, int64_t most) {
+static int64_t count_same_bucket(const TrainData *d, Order *order, int64_t position, int64_t most) {
     int bucket = d->items[order_at(order, position)].bucket;
     int64_t count = 1;
     while (count < most && d->items[order_at(order, position + count)].bucket == bucket)
@@ -23,31 +23,36 @@ static int64_t count_alike(const Dataset *d, Order *order, int64_t position, int
     return count;
 }
 
-PassShare share_next_pass(const Share *share, const Dataset *d, Order *order, ShareCursor *cursor) {
-    int64_t takers = share->in_lockstep ? d->recipe->ranks : 1, pool = takers * share_samples(d);
-    int64_t position = share->first_position + cursor->step * d->order.step_samples +
-                       (share->in_lockstep ? 0 : share->rank * pool) + cursor->dealt;
-    int64_t alike = count_alike(d, order, position, min_i64(pool - cursor->dealt, takers * d->micro_batch));
+PassSamples rank_split_next_pass(const RankSplit *split, Order *order, SplitCursor *cursor) {
+    const TrainData *d = split->data;
+    int64_t ranks = split->in_lockstep ? d->recipe->ranks : 1, pool = ranks * rank_split_samples(d);
+    int64_t position = split->first_position + cursor->step * d->order.step_samples +
+                       (split->in_lockstep ? 0 : split->rank * pool) + cursor->dealt;
+    int64_t same_bucket =
+        count_same_bucket(d, order, position, min_i64(pool - cursor->dealt, ranks * split->micro_batch));
     // In lockstep every pass exchanges the whole gradient, so one that is partly filled costs less than two.
-    int64_t size = micro_batch_size(d, share->in_lockstep ? 2 * divide_up(alike, takers) - 1 : alike);
-    int64_t taken = min_i64(alike, takers * size), before = share->in_lockstep ? share->rank * size : 0;
+    int64_t size = pass_size(split->micro_batch,
+                             split->in_lockstep ? 2 * divide_up(same_bucket, ranks) - 1 : same_bucket);
+    int64_t taken = min_i64(same_bucket, ranks * size), before = split->in_lockstep ? split->rank * size : 0;
     cursor->dealt = (cursor->dealt + taken) % pool;
     cursor->step += cursor->dealt == 0;
-    return (PassShare){size, position + before, max_i64(0, min_i64(size, taken - before)), position,
-                       cursor->dealt == 0};
+    return (PassSamples){size, position + before, max_i64(0, min_i64(size, taken - before)), position,
+                         cursor->dealt == 0};
 }
 
-// The same whichever step a run resumed at. It is not 0 if the step's size has changed.
-static int64_t step_offset(const Share *share, const Dataset *d) {
-    return share->first_position % d->order.step_samples;
+// Steps start at this offset plus a multiple of their size. It is 0 unless a resume has changed that size.
+static int64_t step_offset(const RankSplit *split) {
+    return split->first_position % split->data->order.step_samples;
 }
 
-int64_t share_number(const Share *share, const Dataset *d, int64_t position) {
-    int64_t offset = step_offset(share, d), step = (position - offset) / d->order.step_samples;
-    return position - step * d->order.step_samples + (step - share->rank) * share_samples(d);
+int64_t rank_split_local_index(const RankSplit *split, int64_t position) {
+    const TrainData *d = split->data;
+    int64_t offset = step_offset(split), step = (position - offset) / d->order.step_samples;
+    return position - step * d->order.step_samples + (step - split->rank) * rank_split_samples(d);
 }
 
-int64_t share_position(const Share *share, const Dataset *d, int64_t number) {
-    int64_t step = max_i64(0, number - step_offset(share, d)) / share_samples(d);
-    return number + step * d->order.step_samples - (step - share->rank) * share_samples(d);
+int64_t rank_split_position(const RankSplit *split, int64_t local_index) {
+    const TrainData *d = split->data;
+    int64_t step = max_i64(0, local_index - step_offset(split)) / rank_split_samples(d);
+    return local_index + step * d->order.step_samples - (step - split->rank) * rank_split_samples(d);
 }

@@ -1,40 +1,44 @@
 // Which of a step's samples a rank takes, and in which passes.
 //
-// Each rank has an equal run of the step's positions, and cuts it into passes by itself. But where passes
-// exchange shards, all ranks must run the same graphs, in lockstep. Each run of one bucket is then dealt out
-// among them, and a rank that gets too few fills its pass with samples of no weight.
+// Each rank has an equal range of the step's positions, and cuts it into passes by itself. But if passes
+// exchange shards, all ranks must run the same graphs in lockstep. Each stretch of samples from one bucket is
+// then dealt out among the ranks, and a rank that gets too few pads its pass with samples of zero weight.
 #pragma once
 
-#include "train/dataset.h"
+#include "train/data.h"
 
-// The largest size of at most `available` samples. A size is the dataset's micro-batch or a power of two
-// below it, so that few shapes have to be planned.
-int64_t micro_batch_size(const Dataset *dataset, int64_t available);
+// The largest pass of at most `available` samples. A pass takes the whole micro-batch or a power of two below
+// it, so that few shapes have to be planned.
+int64_t pass_size(int64_t micro_batch, int64_t available);
 
 typedef struct {
-    int64_t first_position; // of a step, from which the steps are counted
+    const TrainData *data;
+    int64_t micro_batch;
+    int64_t first_position; // of the step from which the cursor counts
     int rank;
     bool in_lockstep;
-} Share;
+} RankSplit;
 
-// Of one step, on one rank, without any filling.
-int64_t share_samples(const Dataset *dataset);
+// The samples of one step on one rank, without padding.
+int64_t rank_split_samples(const TrainData *data);
 
 typedef struct {
-    int64_t step;  // counted from the share's first position
-    int64_t dealt; // of the samples that this rank's passes of the step come from
-} ShareCursor;
+    int64_t step;
+    int64_t
+        dealt; // how many of the step's samples are in earlier passes: this rank's, or in lockstep anyone's
+} SplitCursor;
 
 typedef struct {
     int64_t size;
-    int64_t position, count; // the samples that count: none or more, from this position on
-    int64_t filler;          // the position that the rest of the pass repeats
+    int64_t position, count;  // the real samples: none or more, from this position on
+    int64_t padding_position; // the sample that the rest of the pass repeats
     bool ends_step;
-} PassShare;
+} PassSamples;
 
 // The pass at the cursor, which moves on. `order` is the calling thread's own.
-PassShare share_next_pass(const Share *share, const Dataset *dataset, Order *order, ShareCursor *cursor);
+PassSamples rank_split_next_pass(const RankSplit *split, Order *order, SplitCursor *cursor);
 
-// Outside lockstep, these number a rank's own samples consecutively. Alone, a number is its position.
-int64_t share_number(const Share *share, const Dataset *dataset, int64_t position);
-int64_t share_position(const Share *share, const Dataset *dataset, int64_t number);
+// Outside lockstep, convert between a position in the stream and a local index, which counts only this rank's
+// samples. With one rank the two are equal.
+int64_t rank_split_local_index(const RankSplit *split, int64_t position);
+int64_t rank_split_position(const RankSplit *split, int64_t local_index);

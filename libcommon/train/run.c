@@ -7,7 +7,6 @@
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
 #include "cli/tool.h"
-#include "train/batch_plan.h"
 #include "train/output/adopt.h"
 #include "train/output/export.h"
 #include "train/output/folder_check.h"
@@ -90,7 +89,7 @@ static bool describe_run(Run *run, const Options *parsed, Error *error) {
     bool ok = run_save_json(run->options->output_dir, RUN_RECORD_FILE, record, error) &&
               run_images_save(&run->images, run->options->output_dir, error) &&
               manifest_save(&run->manifest, error) && write_config(run, parsed, error) &&
-              (!t->lora || directory_create(adapters, error));
+              (!t->model.adapter || directory_create(adapters, error));
     json_decref(record);
     free(adapters);
     return ok;
@@ -99,7 +98,7 @@ static bool describe_run(Run *run, const Options *parsed, Error *error) {
 static bool prune(Run *run, Error *error) {
     const TrainOptions *o = run->options;
     int64_t previous = run->checkpoint_step;
-    run->checkpoint_step = run->trainer->at.step;
+    run->checkpoint_step = run->trainer->stepper.at.step;
     return !o->checkpoint_limit ||
            checkpoint_prune(o->output_dir, previous, run->checkpoint_step, o->checkpoint_limit, error);
 }
@@ -108,21 +107,21 @@ static bool prune(Run *run, Error *error) {
 static bool save(Run *run, bool with_checkpoint, Error *error) {
     const Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
-    char *path = t->lora ? run_adapter_path(o->output_dir, run->name, t->at.step)
-                         : run_checkpoint_path(o->output_dir, t->at.step);
-    json_t *metadata = result_metadata(run->model, &t->dataset, run->settings, t->at.step);
-    CheckpointContents contents = {.at = t->at,
+    char *path = t->model.adapter ? run_adapter_path(o->output_dir, run->name, t->stepper.at.step)
+                                  : run_checkpoint_path(o->output_dir, t->stepper.at.step);
+    json_t *metadata = result_metadata(run->model, &t->data, run->settings, t->stepper.at.step);
+    CheckpointContents contents = {.at = t->stepper.at,
                                    .settings = run->settings,
                                    .options = inheritable_without_paths(t->inheritable),
                                    .images = &run->images};
-    bool ok = !t->lora || result_save_adapter(run->model, metadata, path, error);
-    if (ok && (with_checkpoint || !t->lora))
+    bool ok = !t->model.adapter || result_save_adapter(run->model, metadata, path, error);
+    if (ok && (with_checkpoint || !t->model.adapter))
         ok = metrics_log_sync(&run->log, error) &&
-             result_save_checkpoint(run->model, metadata, t->lora ? path : NULL, contents, error) &&
+             result_save_checkpoint(run->model, metadata, t->model.adapter ? path : NULL, contents, error) &&
              prune(run, error);
     if (ok)
-        log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->at.step, "path", json_text(path)), "%s",
-                   path);
+        log_result(json_pack("{s:I, s:o}", "step", (json_int_t)t->stepper.at.step, "path", json_text(path)),
+                   "%s", path);
     json_decref(contents.options);
     json_decref(metadata);
     free(path);
@@ -131,33 +130,34 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
 
 static json_t *next_sample_ids(Trainer *t) {
     json_t *ids = json_array();
-    for (int64_t i = 0; i < t->dataset.order.step_samples; i++)
-        json_array_append_new(ids,
-                              json_text(dataset_draw(&t->dataset, &t->order, t->at.samples + i).sample->id));
+    for (int64_t i = 0; i < t->data.order.step_samples; i++)
+        json_array_append_new(
+            ids, json_text(data_draw(&t->data, &t->stepper.order, t->stepper.at.samples + i).sample->id));
     return ids;
 }
 
 static bool check_finite(Trainer *t, const StepResult *result, const json_t *ids, Error *error) {
     if (isfinite(result->gradient_norm)) {
-        t->at.skipped_in_a_row = 0;
+        t->stepper.at.skipped_in_a_row = 0;
         return true;
     }
     char *names = json_to_text(ids, false);
-    log_warning("step %lld is skipped: its gradient is not finite; samples %s", (long long)t->at.step, names);
+    log_warning("step %lld is skipped: its gradient is not finite; samples %s", (long long)t->stepper.at.step,
+                names);
     free(names);
-    return ++t->at.skipped_in_a_row < MAX_SKIPPED_IN_A_ROW ||
+    return ++t->stepper.at.skipped_in_a_row < MAX_SKIPPED_IN_A_ROW ||
            fail(error,
                 "%d steps in a row had no finite gradient; check the model's files, or lower "
                 "--learning-rate%s",
                 MAX_SKIPPED_IN_A_ROW,
-                runtime_precision(t->runtime) == DTYPE_F16 ? ", or try --mixed-precision no" : "");
+                runtime_precision(t->model.runtime) == DTYPE_F16 ? ", or try --mixed-precision no" : "");
 }
 
 static bool check_trained(const Trainer *t, RunPosition at, Error *error) {
     return at.updates > 0 ||
            fail(error, "all %lld steps were skipped, so nothing was trained; check the model's files%s",
                 (long long)at.step,
-                runtime_precision(t->runtime) == DTYPE_F16 ? ", or try --mixed-precision no" : "");
+                runtime_precision(t->model.runtime) == DTYPE_F16 ? ", or try --mixed-precision no" : "");
 }
 
 // Keeps the steps since the last checkpoint. The run still fails, with the cache's message.
@@ -165,7 +165,7 @@ static void save_before_failing(Run *run) {
     Error error;
     if (save(run, true, &error))
         log_note("step %lld is saved, so the run can go on once the cache is mended",
-                 (long long)run->trainer->at.step);
+                 (long long)run->trainer->stepper.at.step);
     else
         log_warning("%s", error.message);
 }
@@ -175,13 +175,14 @@ static bool take_step(Run *run, Error *error) {
     double began = clock_seconds();
     json_t *ids = next_sample_ids(t);
     StepResult result;
-    bool ok = step_take(t, &result, error);
-    if (!ok && t->cache_read_failed) {
-        if (t->at.step > run->checkpoint_step)
+    bool ok = step_take(&t->stepper, &result, error);
+    if (!ok && t->stepper.cache_read_failed) {
+        if (t->stepper.at.step > run->checkpoint_step)
             save_before_failing(run);
-        step_end_starved(t, error);
+        step_end_after_failed_read(&t->stepper, error);
     }
-    ok = ok && metrics_log_step(&run->log, &result, t->at.step, clock_seconds() - began, ids, error) &&
+    ok = ok &&
+         metrics_log_step(&run->log, &result, t->stepper.at.step, clock_seconds() - began, ids, error) &&
          check_finite(t, &result, ids, error);
     json_decref(ids);
     return ok;
@@ -190,23 +191,25 @@ static bool take_step(Run *run, Error *error) {
 static bool take_steps(Run *run, Error *error) {
     const Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
-    while (t->at.step < t->total_steps) {
+    while (t->stepper.at.step < t->options->total_steps) {
         SignalRequests asked;
-        if (!take_step(run, error) || (t->at.step == t->total_steps && !check_trained(t, t->at, error)) ||
-            !worker_ranks_take_requests(checkpoint_can_save(o->output_dir, t->at.step), &asked, error))
+        if (!take_step(run, error) ||
+            (t->stepper.at.step == t->options->total_steps && !check_trained(t, t->stepper.at, error)) ||
+            !worker_ranks_take_requests(checkpoint_can_save(o->output_dir, t->stepper.at.step), &asked,
+                                        error))
             return false;
-        bool last = t->at.step == t->total_steps, stopping = !last && asked.stop;
-        bool checkpoint = last || stopping || asked.save || t->at.step % o->checkpointing_steps == 0;
-        if ((checkpoint || (o->validation_steps && t->at.step % o->validation_steps == 0)) &&
+        bool last = t->stepper.at.step == t->options->total_steps, stopping = !last && asked.stop;
+        bool checkpoint = last || stopping || asked.save || t->stepper.at.step % o->checkpointing_steps == 0;
+        if ((checkpoint || (o->validation_steps && t->stepper.at.step % o->validation_steps == 0)) &&
             !save(run, checkpoint, error))
             return false;
-        if (!runtime_serve_shards(t->runtime, error))
+        if (!runtime_serve_shards(t->model.runtime, error))
             return false;
         if (stopping)
             return fail_try_again(
                 error,
                 "stopped by a signal after step %lld, and saved in %s; to go on, run the same command%s",
-                (long long)t->at.step, o->output_dir,
+                (long long)t->stepper.at.step, o->output_dir,
                 o->resume && strcmp(o->resume, "latest") != 0 ? " with --resume-from-checkpoint latest" : "");
     }
     return true;
@@ -216,9 +219,9 @@ static bool take_steps(Run *run, Error *error) {
 // no checkpoint, the result is already there.
 static bool export_results(Run *run, const char *checkpoint, bool was_exported, Error *error) {
     const Checkpoint *resumed = &run->resume.checkpoint;
-    bool is_resumed = resumed->path && resumed->at.step == run->trainer->at.step;
-    return export_write(&(Export){run->model, run->name, &run->manifest, run->trainer->at.step, checkpoint,
-                                  is_resumed ? resumed : NULL, was_exported},
+    bool is_resumed = resumed->path && resumed->at.step == run->trainer->stepper.at.step;
+    return export_write(&(Export){run->model, run->name, &run->manifest, run->trainer->stepper.at.step,
+                                  checkpoint, is_resumed ? resumed : NULL, was_exported},
                         error);
 }
 
@@ -236,7 +239,7 @@ static bool record_new_format(const Run *run, Error *error) {
 
 static bool end_run(Run *run, bool ok, const char *checkpoint, Error *error) {
     progress_finish(&run->log.progress);
-    runtime_print_profile(run->trainer->runtime, run->trainer->at.step - run->resume.step);
+    runtime_print_profile(run->trainer->model.runtime, run->trainer->stepper.at.step - run->resume.step);
     if (ok && export_results(run, checkpoint, false, error))
         return metrics_log_status(&run->log, "finished", error);
     Error ignored;
@@ -253,13 +256,13 @@ static bool clear_leftovers(const Run *run, Error *error) {
 
 static void name_unused_options(const Run *run, const Options *parsed) {
     const Trainer *t = run->trainer;
-    if (t->at.step > t->total_steps)
+    if (t->stepper.at.step > t->options->total_steps)
         log_warning(
             "%s is at step %lld already, past the %lld that are asked for; its result is of that step",
-            run->options->output_dir, (long long)t->at.step, (long long)t->total_steps);
+            run->options->output_dir, (long long)t->stepper.at.step, (long long)t->options->total_steps);
     SavedList saved = run_list_checkpoints(run->options->output_dir);
-    if (metrics_log_finished_step(run->options->output_dir) == t->at.step && run->options->checkpoint_limit &&
-        saved.count > run->options->checkpoint_limit)
+    if (metrics_log_finished_step(run->options->output_dir) == t->stepper.at.step &&
+        run->options->checkpoint_limit && saved.count > run->options->checkpoint_limit)
         options_unused(parsed, "checkpoints-total-limit", "on a finished run");
     saved_list_release(&saved);
 }
@@ -269,38 +272,37 @@ static bool finish_again(Run *run, const Options *parsed, Error *error) {
     Trainer *t = run->trainer;
     const TrainOptions *o = run->options;
     const char *checkpoint = run->resume.checkpoint.path;
-    t->at.step = run->resume.step;
-    char *own = run_checkpoint_path(o->output_dir, t->at.step);
+    t->stepper.at.step = run->resume.step;
+    char *own = run_checkpoint_path(o->output_dir, t->stepper.at.step);
     bool is_own = run->lock >= 0 && (!checkpoint || path_exists(own));
     free(own);
-    if (!is_own || (t->at.step > t->total_steps && !o->resume))
+    if (!is_own || (t->stepper.at.step > t->options->total_steps && !o->resume))
         return fail_usage(
             error, "%s is already at step %lld, and this run has %lld; give a larger --max-train-steps%s",
-            checkpoint ? checkpoint : o->output_dir, (long long)t->at.step, (long long)t->total_steps,
-            is_own ? ", or another --output-dir" : "");
+            checkpoint ? checkpoint : o->output_dir, (long long)t->stepper.at.step,
+            (long long)t->options->total_steps, is_own ? ", or another --output-dir" : "");
     name_unused_options(run, parsed);
     if (checkpoint && !check_trained(t, run->resume.checkpoint.at, error))
         return false;
-    if (metrics_log_finished_step(o->output_dir) == t->at.step) {
+    if (metrics_log_finished_step(o->output_dir) == t->stepper.at.step) {
         log_note("%s has no step left to take; a larger --max-train-steps extends it", o->output_dir);
         return export_results(run, checkpoint, true, error) && record_new_format(run, error);
     }
-    return metrics_log_open(&run->log, run->options, t->runtime, t->at.step, error) &&
+    return metrics_log_open(&run->log, run->options, t->model.runtime, t->stepper.at.step, error) &&
            end_run(run, clear_leftovers(run, error) && prune(run, error), checkpoint, error);
 }
 
 static bool plan_run(Run *run, Error *error) {
     const char *folder = run->options->output_dir;
-    LayoutRequest request = {0, folder_bytes_to_write(run->model, run->resume.step), folder,
-                             run->resume.micro_batch};
+    JobNeeds job = {0, folder_bytes_to_write(run->model, run->resume.step), folder, run->resume.micro_batch};
     // What a kill left of a checkpoint may hold the very room that the next one needs.
     if ((run->lock >= 0 && !run_remove_partial(folder, error)) ||
-        !folder_check_disk(run->model, run->resume.step, error) ||
-        !layout_plan(run->trainer, &request, error) ||
+        !folder_check_disk(run->model, run->resume.step, error) || !trainer_plan(run->trainer, job, error) ||
         !settings_add_model_content(run->settings, run->model, error))
         return false;
     // A later resume keeps the planner's micro-batch, and the adapter that the run began with.
-    json_object_set_new(run->settings, SETTING_MICRO_BATCH, json_integer(run->trainer->dataset.micro_batch));
+    json_object_set_new(run->settings, SETTING_MICRO_BATCH,
+                        json_integer(run->trainer->graphs.spec.micro_batch));
     json_t *init_lora = json_object_get(run->resume.checkpoint.settings, SETTING_INIT_LORA);
     if (init_lora)
         json_object_set(run->settings, SETTING_INIT_LORA, init_lora);
@@ -328,13 +330,13 @@ static bool check_outputs(Run *run, Error *error) {
 static bool list_images(Run *run, const Checkpoint *resumed, Error *error) {
     const Trainer *t = run->trainer;
     // A base model that merely lies in a run's folder has no record of a fine-tune in it.
-    bool is_tuned = tensor_files_metadata(t->base.tensors, METADATA_SETTINGS);
-    bool ok = resumed
-                  ? run_images_load(resumed->path, t->cache, &run->images, error)
-                  : run_images_add_origin(&run->images, t->options->init_lora, t->cache, error) &&
-                        run_images_add_origin(&run->images, is_tuned ? model_source_name(t->source) : NULL,
-                                              t->cache, error);
-    run_images_add(&run->images, &t->dataset.samples);
+    bool is_tuned = tensor_files_metadata(t->model.base.tensors, METADATA_SETTINGS);
+    bool ok = resumed ? run_images_load(resumed->path, t->cache, &run->images, error)
+                      : run_images_add_origin(&run->images, t->options->init_lora, t->cache, error) &&
+                            run_images_add_origin(&run->images,
+                                                  is_tuned ? model_source_name(t->model.source) : NULL,
+                                                  t->cache, error);
+    run_images_add(&run->images, &t->data.samples);
     return ok;
 }
 
@@ -343,13 +345,13 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     const char *folder = run->options->output_dir;
     // A new folder is made only once the run is known to fit.
     bool is_new = !path_exists(folder);
-    if (!folder_check(run->model, &t->dataset.samples, error) || (!is_new && !lock_folder(run, error)) ||
-        !settings_create(run->model, &t->dataset, parsed, &run->settings, error) ||
+    if (!folder_check(run->model, &t->data.samples, error) || (!is_new && !lock_folder(run, error)) ||
+        !settings_create(run->model, &t->data, parsed, &run->settings, error) ||
         !resume_find(run->model, parsed, run->settings, &run->resume, error) || !check_outputs(run, error) ||
         !worker_ranks_start(t, run->settings, &run->resume, error))
         return false;
     run->checkpoint_step = run->resume.step;
-    if (run->resume.step >= t->total_steps)
+    if (run->resume.step >= t->options->total_steps)
         return finish_again(run, parsed, error);
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
@@ -361,9 +363,9 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||
         !trainer_start(t, resumed, error) || !folder_check_disk(run->model, run->resume.step, error) ||
         !clear_leftovers(run, error) || !describe_run(run, parsed, error) ||
-        !metrics_log_open(&run->log, run->options, t->runtime, t->at.step, error))
+        !metrics_log_open(&run->log, run->options, t->model.runtime, t->stepper.at.step, error))
         return false;
-    char *last = run_checkpoint_path(folder, t->total_steps);
+    char *last = run_checkpoint_path(folder, t->options->total_steps);
     bool ok =
         end_run(run, metrics_log_status(&run->log, "running", error) && take_steps(run, error), last, error);
     free(last);

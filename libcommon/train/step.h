@@ -1,7 +1,39 @@
-// One training step of a started trainer: its micro-batches, then the update.
+// Takes training steps: feeds each micro-batch to its pass, then runs the update.
 #pragma once
 
-#include "train/trainer.h"
+#include "checkpoint/checkpoint.h"
+#include "train/loader.h"
+#include "train/step_graphs.h"
+
+typedef struct {
+    const TrainModel *model;
+    const TrainData *data;
+    StepGraphs *graphs;
+    Order order; // this thread's
+    RunPosition at;
+    int overflows; // tries at the next step that overflowed their loss scale
+
+    RankSplit split;
+    Loader *loader;
+    const MicroBatch *staged; // the next one, if its inputs are already on their way to the device
+
+    int64_t
+        window_start; // the local index of the modulation window's first sample; negative while it is empty
+    int64_t windows_evaluated;
+    double window_seconds; // spent on those
+
+    // Some rank could not read the cache. The step after `at` cannot be taken, but the state can be saved.
+    bool cache_read_failed;
+    bool read_failed_here; // on this rank, with this error:
+    Error read_error;
+} Stepper;
+
+// All three outlive it. The graphs may be built later.
+Stepper stepper_create(const TrainModel *model, const TrainData *data, StepGraphs *graphs);
+void stepper_release(Stepper *stepper); // accepts a zeroed one
+
+// Starts the loader, or starts it again, at the step after `at`. The graphs must be planned.
+bool stepper_start_loader(Stepper *stepper, Error *error);
 
 typedef struct {
     double loss; // the mean of the samples' mean losses
@@ -12,15 +44,15 @@ typedef struct {
     bool try_again;      // after step_update: the loss scale was too high, and both halves are to be repeated
 } StepResult;
 
-// Takes the step, and moves the trainer to the next. The host waits for the device once, at the end.
-// After a failure, the state is still that of `at` only if the trainer cache_read_failed.
-bool step_take(Trainer *trainer, StepResult *result, Error *error);
+// Takes the step, and advances `at`. The host waits for the device once, at the end.
+// After a failure, the state is still that of `at` only if cache_read_failed is set.
+bool step_take(Stepper *stepper, StepResult *result, Error *error);
 
-// Every rank of a starved trainer calls this, rank 0 once it has saved. It returns false, and leaves the
+// After cache_read_failed every rank calls this, rank 0 once it has saved. It returns false, and leaves the
 // cause in `error`.
-bool step_end_starved(Trainer *trainer, Error *error);
+bool step_end_after_failed_read(Stepper *stepper, Error *error);
 
-// A step in two halves, for a step of one bucket whose updates have not joined its pass. The first leaves
+// A step in two halves, for a step of one bucket whose update is not fused. The first leaves
 // the gradient in STATE_GRADIENT, and fills this rank's part of `predictions`: [samples, C, H/8, W/8].
-bool step_accumulate(Trainer *trainer, StepResult *result, float *predictions, Error *error);
-bool step_update(Trainer *trainer, StepResult *result, Error *error);
+bool step_accumulate(Stepper *stepper, StepResult *result, float *predictions, Error *error);
+bool step_update(Stepper *stepper, StepResult *result, Error *error);

@@ -2,18 +2,15 @@
 
 #include "cli/tool.h"
 #include "ranks/ranks.h"
-#include "train/batch_plan.h"
 #include "train/output/folder_check.h"
 #include "train/output/inherit.h"
-#include "train/passes.h"
 #include "train/worker_ranks.h"
 
 static bool print_plan(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
-    return layout_plan(t, &(LayoutRequest){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0},
-                       error) &&
-           runtime_print_plan(t->runtime, passes_largest(t), passes_a_step(t), t->dataset.micro_batch,
-                              o->common.json, error);
+    return trainer_plan(t, (JobNeeds){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0}, error) &&
+           runtime_print_plan(t->model.runtime, t->graphs.largest, step_pass_count(&t->graphs.spec),
+                              t->graphs.spec.micro_batch, o->common.json, error);
 }
 
 static bool do_job(Trainer *t, const Options *parsed, Error *error) {

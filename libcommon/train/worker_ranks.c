@@ -3,9 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "ranks/ranks.h"
-#include "train/batch_plan.h"
 #include "train/output/settings.h"
-#include "train/step.h"
 
 static bool check_same_run(const Trainer *t, const json_t *settings, Error *error) {
     // Only rank 0 hashes the whole model, so the ranks compare just its fingerprint.
@@ -13,7 +11,7 @@ static bool check_same_run(const Trainer *t, const json_t *settings, Error *erro
     json_object_del(shared, SETTING_MODEL_CONTENT);
     char *text = json_to_text(shared, false);
     json_decref(shared);
-    string_append(&text, "%lld", (long long)t->total_steps);
+    string_append(&text, "%lld", (long long)t->options->total_steps);
     Hash hash = hash_bytes(text, (int64_t)strlen(text));
     free(text);
     int other;
@@ -57,15 +55,16 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
     tool_catch_stop_signals();
     // The folder is made here too, since a temporary file may go in it.
     const char *folder = t->options->output_dir;
-    if (!layout_plan(t, &(LayoutRequest){0, 0, folder, resume->micro_batch}, error) ||
+    if (!trainer_plan(t, (JobNeeds){0, 0, folder, resume->micro_batch}, error) ||
         !directory_create(folder, error) ||
         !trainer_start(t, resume->checkpoint.path ? &resume->checkpoint : NULL, error))
         return false;
-    for (SignalRequests asked = {0}; t->at.step < t->total_steps && !asked.stop;) {
+    for (SignalRequests asked = {0}; t->stepper.at.step < t->options->total_steps && !asked.stop;) {
         StepResult result;
-        if (!step_take(t, &result, error))
-            return t->cache_read_failed && step_end_starved(t, error);
-        if (!worker_ranks_take_requests(true, &asked, error) || !runtime_serve_shards(t->runtime, error))
+        if (!step_take(&t->stepper, &result, error))
+            return t->stepper.cache_read_failed && step_end_after_failed_read(&t->stepper, error);
+        if (!worker_ranks_take_requests(true, &asked, error) ||
+            !runtime_serve_shards(t->model.runtime, error))
             return false;
     }
     return true;
@@ -76,9 +75,9 @@ bool worker_rank_run(Trainer *t, const Options *parsed, Error *error) {
     char *path = NULL;
     Resume resume = {0};
     bool ok =
-        settings_create(&t->model, &t->dataset, parsed, &settings, error) &&
+        settings_create(&t->model, &t->data, parsed, &settings, error) &&
         check_same_run(t, settings, error) && broadcast_start(&resume, &path, error) &&
-        (resume.step >= t->total_steps ||
+        (resume.step >= t->options->total_steps ||
          ((!path || open_checkpoint(path, &resume.checkpoint, error)) && take_steps(t, &resume, error)));
     checkpoint_close(&resume.checkpoint);
     json_decref(settings);

@@ -5,6 +5,7 @@
 // optimizers.py writes EXPECTED from the same cases, starting weights and gradients.
 #include "base/memory.h"
 #include "safetensors/safetensors.h"
+#include "train/lr_schedule.h"
 #include "train/optimizer.h"
 
 #include <math.h>

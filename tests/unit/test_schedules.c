@@ -1,7 +1,7 @@
 // Noise levels and learning rates, against values from diffusers 0.35.2 and from the normal distribution.
 #include "base/memory.h"
 #include "flow/timesteps.h"
-#include "train/optimizer.h"
+#include "train/lr_schedule.h"
 
 #include "tests/unit/support.h"
 

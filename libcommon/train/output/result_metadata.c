@@ -16,7 +16,7 @@ static void copy_settings(json_t *chosen, const json_t *settings, const char *co
     }
 }
 
-static json_t *main_settings(const TrainModel *m, const Dataset *data, const json_t *settings) {
+static json_t *main_settings(const TrainModel *m, const TrainData *data, const json_t *settings) {
     static const char *const adapter_flags[] = {"lora-rank", "lora-alpha", "lora-target", "use-dora"};
     static const char *const common_flags[] = {
         "optimizer",      "learning-rate", "lr-scheduler",      "lr-warmup-steps",
@@ -94,7 +94,7 @@ void result_metadata_apply(const TrainModel *m, json_t *metadata) {
         json_object_del(metadata, training_keys[i]);
 }
 
-json_t *result_metadata(const TrainModel *m, const Dataset *data, const json_t *settings, int64_t step) {
+json_t *result_metadata(const TrainModel *m, const TrainData *data, const json_t *settings, int64_t step) {
     json_t *metadata =
         json_pack("{s:o, s:o, s:o, s:o}", METADATA_ARCHITECTURE, architecture(m), METADATA_BASE_MODEL,
                   json_text(m->title), METADATA_STEPS, json_sprintf("%lld", (long long)step),

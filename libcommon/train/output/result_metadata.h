@@ -1,7 +1,7 @@
 // What a result records of its run. It has no time, path or plan, so a resumed run writes the same bytes.
 #pragma once
 
-#include "train/dataset.h"
+#include "train/data.h"
 #include "train/model.h"
 
 #define METADATA_TITLE "modelspec.title"
@@ -15,4 +15,4 @@
 void result_metadata_apply(const TrainModel *model, json_t *metadata);
 
 // A new object of strings.
-json_t *result_metadata(const TrainModel *model, const Dataset *data, const json_t *settings, int64_t step);
+json_t *result_metadata(const TrainModel *model, const TrainData *data, const json_t *settings, int64_t step);

@@ -16,7 +16,7 @@ static const char *asked_precision(const TrainModel *m) {
     return strcmp(asked, "auto") == 0 ? "bf16" : asked;
 }
 
-bool settings_create(const TrainModel *m, const Dataset *data, const Options *parsed, json_t **settings,
+bool settings_create(const TrainModel *m, const TrainData *data, const Options *parsed, json_t **settings,
                      Error *error) {
     Hash model, initial;
     const char *init_lora = m->options->init_lora;

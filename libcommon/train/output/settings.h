@@ -3,14 +3,14 @@
 // them. The key of a flag is the flag itself, such as "--seed".
 #pragma once
 
-#include "train/dataset.h"
+#include "train/data.h"
 #include "train/model.h"
 
 #define SETTING_MODEL_CONTENT "transformer's weights"
 #define SETTING_INIT_LORA "--init-lora"
 #define SETTING_MICRO_BATCH "micro_batch"
 
-bool settings_create(const TrainModel *model, const Dataset *data, const Options *parsed, json_t **settings,
+bool settings_create(const TrainModel *model, const TrainData *data, const Options *parsed, json_t **settings,
                      Error *error);
 // Adds the hash of every byte of the transformer, unless it is there. That may read the whole model, so a new
 // run waits with it until it is known to fit.

@@ -1,4 +1,4 @@
-#include "train/dataset.h"
+#include "train/data.h"
 
 #include "base/memory.h"
 #include "cache-format/verify.h"
@@ -7,41 +7,46 @@
 // An epoch's order is held in memory.
 #define MAX_EPOCH_LENGTH 100000000
 
-// Their records take less time to read than the model does. Later ones are checked as they are used.
+// This many samples are verified before the run starts, which takes less time than loading the model. The
+// rest are checked as they are used.
 enum { SAMPLES_VERIFIED_FIRST = 1024 };
 
 int64_t bucket_tokens(Bucket bucket) {
     return image_tokens(bucket.width_px, bucket.height_px);
 }
 
-PassShape dataset_shape(const Dataset *d, int bucket, int64_t batch) {
-    return (PassShape){batch, d->text_tokens, d->buckets[bucket].width_px, d->buckets[bucket].height_px};
+bool bucket_equal(Bucket a, Bucket b) {
+    return a.width_px == b.width_px && a.height_px == b.height_px;
 }
 
-int64_t dataset_latent_count(const Dataset *d, int bucket) {
-    return bucket_tokens(d->buckets[bucket]) * d->config->token_width;
+PassShape data_shape(const TrainData *d, Bucket bucket, int64_t batch) {
+    return (PassShape){batch, d->text_tokens, bucket.width_px, bucket.height_px};
 }
 
-int64_t dataset_most_step_tokens(const Dataset *d) {
-    return d->order.step_samples * bucket_tokens(d->buckets[d->largest_bucket]);
+int64_t data_latent_count(const TrainData *d, Bucket bucket) {
+    return bucket_tokens(bucket) * d->config->token_width;
 }
 
-static int find_bucket(Dataset *d, Bucket bucket) {
+int64_t data_most_step_tokens(const TrainData *d) {
+    return d->order.step_samples * bucket_tokens(d->largest);
+}
+
+static int find_or_add_bucket(TrainData *d, Bucket bucket) {
     for (int b = 0; b < d->bucket_count; b++)
-        if (d->buckets[b].width_px == bucket.width_px && d->buckets[b].height_px == bucket.height_px)
+        if (bucket_equal(d->buckets[b], bucket))
             return b;
     APPEND(d->buckets, d->bucket_count, bucket);
-    if (bucket_tokens(bucket) > bucket_tokens(d->buckets[d->largest_bucket]))
-        d->largest_bucket = d->bucket_count - 1;
+    if (bucket_tokens(bucket) > bucket_tokens(d->largest))
+        d->largest = bucket;
     return d->bucket_count - 1;
 }
 
-static void describe_order(Dataset *d, int64_t item_count) {
+static void describe_order(TrainData *d, int64_t item_count) {
     d->order = (OrderSpec){d->items, item_count, d->bucket_count, recipe_step_samples(d->recipe),
                            (uint64_t)d->recipe->seed};
 }
 
-static bool check_records(const Dataset *d, Error *error) {
+static bool check_records(const TrainData *d, Error *error) {
     Verification result;
     return cache_check_complete(d->cache, &d->samples, error) &&
            cache_matches_transformer(d->cache, d->config, error) &&
@@ -49,11 +54,11 @@ static bool check_records(const Dataset *d, Error *error) {
            cache_refuse_damage(d->cache, &result, error);
 }
 
-bool dataset_open(Dataset *d, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
-                  bool shapes_only, Error *error) {
+bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
+               bool shapes_only, Error *error) {
     int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);
-    *d = (Dataset){cache, .config = config, .recipe = recipe,
-                   .text_tokens = tokens ? tokens : config->text_tokens, .micro_batch = recipe->batch_size};
+    *d = (TrainData){cache, .config = config, .recipe = recipe,
+                     .text_tokens = tokens ? tokens : config->text_tokens};
     if (!cache_load_samples(cache, NULL, &d->samples, error))
         return false;
     if (!shapes_only && !check_records(d, error))
@@ -63,8 +68,9 @@ bool dataset_open(Dataset *d, Cache *cache, const TransformerConfig *config, con
         const Sample *sample = &d->samples.samples[i];
         d->has_masks |= !sample->held_out && sample_has_mask(sample);
         if (!sample->held_out)
-            d->items[i] = (OrderItem){find_bucket(d, (Bucket){sample->bucket_width, sample->bucket_height}),
-                                      sample->repeats};
+            d->items[i] =
+                (OrderItem){find_or_add_bucket(d, (Bucket){sample->bucket_width, sample->bucket_height}),
+                            sample->repeats};
     }
     describe_order(d, d->samples.count);
     int64_t length = order_epoch_length(&d->order);
@@ -75,34 +81,31 @@ bool dataset_open(Dataset *d, Cache *cache, const TransformerConfig *config, con
                 cache_folder(cache), (long long)length, MAX_EPOCH_LENGTH);
 }
 
-Dataset dataset_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
-                       int64_t text_tokens) {
-    Dataset d = {.config = config,
-                 .recipe = recipe,
-                 .text_tokens = text_tokens,
-                 .items = NEW(OrderItem, 1),
-                 .micro_batch = recipe->batch_size};
-    d.items[0] = (OrderItem){find_bucket(&d, bucket), 1};
+TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
+                      int64_t text_tokens) {
+    TrainData d = {
+        .config = config, .recipe = recipe, .text_tokens = text_tokens, .items = NEW(OrderItem, 1)};
+    d.items[0] = (OrderItem){find_or_add_bucket(&d, bucket), 1};
     describe_order(&d, 1);
     return d;
 }
 
-void dataset_release(Dataset *d) {
+void data_release(TrainData *d) {
     sample_list_free(&d->samples);
     free(d->buckets);
     free(d->items);
-    *d = (Dataset){0};
+    *d = (TrainData){0};
 }
 
-static Random stream(const Dataset *d, RandomPurpose purpose, int64_t position) {
+static Random stream(const TrainData *d, RandomPurpose purpose, int64_t position) {
     return random_stream((uint64_t)d->recipe->seed, purpose, (uint64_t)position);
 }
 
-Draw dataset_draw(const Dataset *d, Order *order, int64_t position) {
+Draw data_draw(const TrainData *d, Order *order, int64_t position) {
     int64_t item = order_at(order, position);
-    Draw draw = {position, .bucket = d->items[item].bucket, .caption = "", .loss_weight = 1};
+    Draw draw = {position, .bucket = d->buckets[d->items[item].bucket], .caption = "", .loss_weight = 1};
     Random level = stream(d, RANDOM_TIMESTEP, position);
-    draw.sigma = timestep_draw(&d->recipe->timesteps, bucket_tokens(d->buckets[draw.bucket]), &level);
+    draw.sigma = timestep_draw(&d->recipe->timesteps, bucket_tokens(draw.bucket), &level);
     Random masks = stream(d, RANDOM_ADAPTER_DROPOUT, position);
     draw.dropout_key = random_bits(&masks);
     if (!d->cache)
@@ -111,8 +114,8 @@ Draw dataset_draw(const Dataset *d, Order *order, int64_t position) {
     draw.loss_weight = timestep_loss_weight(&d->recipe->timesteps, draw.sigma) * draw.sample->loss_weight;
     if (draw.sample->regularization)
         draw.loss_weight *= (float)d->recipe->prior_loss_weight;
-    Random cut = stream(d, RANDOM_LATENT_CHOICE, position);
-    draw.variant = (int)random_below(&cut, draw.sample->variant_count);
+    Random variant = stream(d, RANDOM_LATENT_CHOICE, position);
+    draw.variant = (int)random_below(&variant, draw.sample->variant_count);
     Random dropout = stream(d, RANDOM_CAPTION_DROPOUT, position),
            choice = stream(d, RANDOM_CAPTION_CHOICE, position);
     if (random_uniform(&dropout) >= d->recipe->caption_dropout)
@@ -120,8 +123,8 @@ Draw dataset_draw(const Dataset *d, Order *order, int64_t position) {
     return draw;
 }
 
-bool dataset_latent_and_noise(const Dataset *d, const Draw *draw, float *latent, float *noise, Error *error) {
-    int64_t count = dataset_latent_count(d, draw->bucket);
+bool data_latent_and_noise(const TrainData *d, const Draw *draw, float *latent, float *noise, Error *error) {
+    int64_t count = data_latent_count(d, draw->bucket);
     Random for_latent = stream(d, RANDOM_LATENT_DRAW, draw->position),
            for_noise = stream(d, RANDOM_NOISE, draw->position);
     random_fill_normal(&for_latent, d->cache ? noise : latent, count);
@@ -132,7 +135,7 @@ bool dataset_latent_and_noise(const Dataset *d, const Draw *draw, float *latent,
     return ok;
 }
 
-bool dataset_text(const Dataset *d, const Draw *draw, const TextBatch *text, Error *error) {
+bool data_text(const TrainData *d, const Draw *draw, const TextBatch *text, Error *error) {
     if (d->cache)
         return text_batch_read(text, d->cache, draw->caption, error) ||
                fail_within(error, "the caption of %s", draw->sample->path);

@@ -1,0 +1,61 @@
+// The training data, as an endless stream: for each position, which sample, caption, noise level and noise.
+// All of it follows from the seed and the position, so any thread, and any resumed run, sees the same.
+#pragma once
+
+#include "cache-format/samples.h"
+#include "flow/text.h"
+#include "train/options.h"
+#include "train/order.h"
+
+typedef struct {
+    int64_t width_px, height_px;
+} Bucket;
+
+typedef struct {
+    Cache *cache; // NULL for random data
+    SampleList samples;
+    const TransformerConfig *config;
+    const Recipe *recipe;
+    int64_t text_tokens;
+    Bucket *buckets;
+    int bucket_count;
+    Bucket largest;
+    bool has_masks;   // some sample that is trained on has one
+    OrderItem *items; // for each sample
+    OrderSpec order;
+} TrainData;
+
+// Loads the cache's current sample list, which must be fully encoded unless `shapes_only`. The cache, config
+// and recipe outlive the data. Release it even after a failure.
+bool data_open(TrainData *data, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
+               bool shapes_only, Error *error);
+// For a plan or benchmark: one sample of random values.
+TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
+                      int64_t text_tokens);
+void data_release(TrainData *data); // accepts a zeroed one
+
+int64_t bucket_tokens(Bucket bucket);
+bool bucket_equal(Bucket a, Bucket b);
+PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch);
+int64_t data_latent_count(const TrainData *data, Bucket bucket); // the values in one sample's latent
+int64_t data_most_step_tokens(const TrainData *data);            // of the images in a step, on all ranks
+
+// The random choices at one position.
+typedef struct {
+    int64_t position;
+    const Sample *sample; // NULL for random data
+    Bucket bucket;
+    int variant; // which of the sample's crops and flips
+    const char *caption;
+    float sigma, loss_weight;
+    uint64_t dropout_key; // of the adapter
+} Draw;
+
+// `order` is the calling thread's own.
+Draw data_draw(const TrainData *data, Order *order, int64_t position);
+
+// Both are [C, H/8, W/8]. The latent is a fresh draw from the VAE's distribution, in the transformer's scale.
+bool data_latent_and_noise(const TrainData *data, const Draw *draw, float *latent, float *noise,
+                           Error *error);
+// Fills a batch of one sample.
+bool data_text(const TrainData *data, const Draw *draw, const TextBatch *text, Error *error);

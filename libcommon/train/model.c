@@ -1,0 +1,75 @@
+#include "train/model.h"
+
+#include "adapters/files/metadata.h"
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "model_files/hub.h"
+#include "models/builtin.h"
+#include "models/variant.h"
+
+// Protects these from being overwritten even if no option names them: the cache has a default, and remembers
+// the model.
+static void add_inputs(const TrainModel *m) {
+    char *transformer = path_join(model_source_name(m->source), "transformer");
+    inputs_add(m->options->common.cache);
+    inputs_add(model_source_name(m->source));
+    inputs_add(transformer);
+    free(transformer);
+}
+
+// Compares fingerprints if that model is on this machine. Otherwise this one counts as its copy, unless it is
+// another variant or records a fine-tune.
+static bool is_copy_of(const TrainModel *m, const char *hub_id) {
+    ModelSource *original = NULL;
+    Hash own, other;
+    Error absent;
+    bool is_comparable = model_source_open(&(ModelOptions){.model = hub_id}, &original, &absent) &&
+                         model_source_weights_fingerprint(original, "transformer", &other, &absent) &&
+                         model_source_weights_fingerprint(m->source, "transformer", &own, &absent);
+    model_source_close(original);
+    json_t *published = builtin_model_by_hub_id(hub_id);
+    const char *variant = json_string_value(json_object_get(published, "name"));
+    bool is_copy = is_comparable ? hash_equal(own, other)
+                                 : !tensor_files_metadata(m->base.tensors, METADATA_STEPS) &&
+                                       (!variant || strcmp(variant, m->config.variant) == 0);
+    json_decref(published);
+    return is_copy;
+}
+
+// The hub id that the cache remembers, if --model names a copy of that model; else the name of its file or
+// folder.
+static char *base_title(const TrainModel *m, const Cache *cache) {
+    const char *remembered = cache_setting_string(cache, CACHE_MODEL);
+    return remembered && hub_is_id(remembered) && !hub_is_id(model_source_name(m->source)) &&
+                   is_copy_of(m, remembered)
+               ? string_copy(remembered)
+               : model_source_title(m->source);
+}
+
+bool train_model_open_weights(TrainModel *m, const Cache *cache, Error *error) {
+    add_inputs(m);
+    variant_note_assumed(&m->config);
+    if (m->config.is_step_distilled)
+        log_warning(
+            "training on FLUX.1-schnell erodes its four-step sampling; an adapter trained on FLUX.1-dev "
+            "also works with it");
+    if (!model_source_config(m->source, "transformer", &m->base.config, error) ||
+        !model_source_tensors(m->source, "transformer", &m->base.tensors, error))
+        return false;
+    m->title = base_title(m, cache);
+    return true;
+}
+
+bool train_model_bind(const TrainModel *m, Error *error) {
+    return !m->base.tensors || runtime_bind(m->runtime, "transformer", m->base.tensors, error);
+}
+
+void train_model_close(TrainModel *m) {
+    runtime_close(m->runtime);
+    adapter_file_close(&m->initial);
+    json_decref(m->content_notes);
+    free(m->title);
+    model_source_close(m->source);
+}

@@ -1,0 +1,81 @@
+#include "train/resolve_options.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+
+enum { FULL_CHECKPOINTS_KEPT = 2 };
+enum { DEFAULT_STEPS = 1000, DEFAULT_BENCHMARK_STEPS = 6 };
+
+bool resolve_options_from_adapter(TrainOptions *o, const Options *parsed, AdapterFile *initial,
+                                  Error *error) {
+    int64_t rank = adapter_file_largest_rank(initial);
+    bool is_dora = initial->kind == &dora_kind;
+    if (options_given(parsed, "lora-rank") && rank != o->recipe.rank)
+        return fail_usage(error,
+                          "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
+                          (long long)o->recipe.rank, o->init_lora, (long long)rank);
+    if (options_typed(parsed, "use-dora") && !o->recipe.use_dora && is_dora)
+        return fail_usage(error, "--use-dora is false, but --init-lora %s is a DoRA; leave --use-dora out",
+                          o->init_lora);
+    if (!o->recipe.use_dora && is_dora)
+        log_note("training a DoRA, because --init-lora %s is one", o->init_lora);
+    o->recipe.rank = rank;
+    if (!options_given(parsed, "lora-target"))
+        o->recipe.lora_target = adapter_file_covering_target(initial);
+    o->recipe.use_dora = o->recipe.use_dora || is_dora;
+    return true;
+}
+
+static int64_t steps_in_epochs(const TrainData *data, int64_t epochs) {
+    return divide_up(epochs * order_epoch_length(&data->order), data->order.step_samples);
+}
+
+static int64_t count_steps(const TrainOptions *o, const TrainData *data) {
+    if (o->steps)
+        return o->steps;
+    if (o->benchmark)
+        return DEFAULT_BENCHMARK_STEPS;
+    return o->epochs ? steps_in_epochs(data, o->epochs) : DEFAULT_STEPS;
+}
+
+static bool has_regularization(const SampleList *list) {
+    for (int64_t i = 0; i < list->count; i++)
+        if (list->samples[i].regularization && !list->samples[i].held_out)
+            return true;
+    return false;
+}
+
+// First the options whose table rows say what they need, then those that depend on the model, data or
+// machine.
+static void name_unused_options(const TrainOptions *o, const Options *parsed, const TrainData *data) {
+    options_name_unused(parsed);
+    if (options_given(parsed, "checkpointing-steps"))
+        options_unused(parsed, "checkpointing-epochs", "with --checkpointing-steps");
+    if (!data->config->has_guidance)
+        options_unused(parsed, "guidance-scale", "on a model without a guidance input");
+    if (data->cache && !has_regularization(&data->samples))
+        options_unused(parsed, "prior-loss-weight", "without regularisation images");
+    if (o->recipe.ranks == 1)
+        options_unused(parsed, "rank-timeout", "on one process");
+    if (options_typed(parsed, "gradient-checkpointing"))
+        options_unused(parsed, "gradient-checkpointing", "of its own; --recompute decides");
+    else if (o->gradient_checkpointing)
+        log_note("gradient_checkpointing is not needed here; --recompute decides");
+}
+
+void resolve_options(TrainOptions *o, const Options *parsed, const TrainData *data) {
+    if (o->recipe.alpha == 0)
+        o->recipe.alpha = (double)o->recipe.rank;
+    if (!options_given(parsed, "timestep-sampling"))
+        o->recipe.timesteps.law = data->config->architecture->timestep_law;
+    name_unused_options(o, parsed, data);
+    if (o->recipe.model_type == MODEL_FULL && !options_given(parsed, "checkpoints-total-limit"))
+        o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;
+    if (o->checkpointing_epochs && !options_given(parsed, "checkpointing-steps"))
+        o->checkpointing_steps = steps_in_epochs(data, o->checkpointing_epochs);
+    if (!o->validation_steps)
+        o->validation_steps = steps_in_epochs(data, o->validation_epochs);
+    o->has_reserve = options_given(parsed, "reserve");
+    recipe_scale_learning_rate(&o->recipe, data->order.step_samples);
+    o->total_steps = count_steps(o, data);
+}

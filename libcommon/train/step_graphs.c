@@ -1,0 +1,144 @@
+#include "train/step_graphs.h"
+
+#include "base/memory.h"
+#include "engine/graph/layers.h"
+#include "train/loss_scale.h"
+#include "train/rank_split.h"
+
+// Samples in a modulation window. In a 12B model, each window reads 6 GB of weights, and holds 4 MB a sample
+// on the host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
+enum { GPU_WINDOW = 128, CPU_WINDOW = 32 };
+
+// Buckets of equal area share a graph, because positions are an input.
+const Graph *step_graphs_find(const StepGraphs *s, Bucket bucket, int64_t batch) {
+    for (int i = 0; i < s->pass_count; i++)
+        if (s->passes[i].batch == batch && s->passes[i].image_tokens == bucket_tokens(bucket))
+            return s->passes[i].graph;
+    return NULL;
+}
+
+static Tensor masked(Graph *g, Tensor prediction) {
+    Tensor roots = graph_input(g, "mask_roots", DTYPE_F32, prediction.rows, prediction.cols);
+    return graph_scale_and_shift(g, prediction, roots, NO_TENSOR,
+                                 graph_tensor(g, DTYPE_F32, prediction.rows, prediction.cols));
+}
+
+static void build_pass(StepGraphs *s, Bucket bucket, int64_t batch, bool trains_modulation) {
+    Graph *g = runtime_graph(s->spec.model->runtime, "transformer");
+    if (s->adapter)
+        adapter_attach(s->adapter, g, batch);
+    else
+        graph_train_weights(g);
+    Tensor prediction =
+        transformer_velocity(g, &s->spec.model->config, data_shape(s->spec.data, bucket, batch),
+                             trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
+    Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
+    Tensor loss = graph_squared_error(g, s->spec.data->has_masks ? masked(g, prediction) : prediction, target,
+                                      graph_input(g, "loss_weights", DTYPE_F32, batch, 1));
+    graph_output(g, "prediction", prediction);
+    graph_output(g, "loss", loss);
+    graph_backward(g, loss, loss_scale_factor(g));
+    if (s->spec.fuses_update)
+        optimizer_fuse(g, s->spec.recipe);
+    APPEND(s->passes, s->pass_count, (Pass){batch, bucket_tokens(bucket), g});
+}
+
+// Finds out by building the modulation graph once, outside the runtime.
+static bool adapts_modulation(const StepGraphs *s) {
+    WeightStore *store = weights_create();
+    Graph *g = graph_create(store, "transformer", DTYPE_F32);
+    Adapter *trial = adapter_create(s->adapter->settings);
+    adapter_attach(trial, g, 1);
+    transformer_modulation(g, &s->spec.model->config, 1);
+    bool adapts = trial->layer_count > 0;
+    adapter_destroy(trial);
+    graph_destroy(g);
+    weights_destroy(store);
+    return adapts;
+}
+
+bool step_graphs_check_targets(const StepGraphs *s, Error *error) {
+    const char **modules = NEW(const char *, s->adapter->layer_count);
+    for (int i = 0; i < s->adapter->layer_count; i++)
+        modules[i] = s->adapter->layers[i].module;
+    bool ok = adapter_targets_check(&s->targets, modules, s->adapter->layer_count, error);
+    free(modules);
+    return ok;
+}
+
+int64_t step_pass_count(const StepSpec *spec) {
+    return spec->recipe->batch_size * spec->recipe->accumulation_steps / spec->micro_batch;
+}
+
+static bool is_one_pass_a_step(const StepSpec *spec) {
+    return step_pass_count(spec) == 1 && (spec->micro_batch == 1 || spec->data->bucket_count == 1) &&
+           runtime_device(spec->model->runtime)->ranks == 1;
+}
+
+bool step_can_fuse_update(const StepSpec *spec) {
+    return is_one_pass_a_step(spec) && optimizer_can_fuse(spec->recipe) &&
+           runtime_precision(spec->model->runtime) != DTYPE_F16;
+}
+
+// Makes the adapter, or for a full fine-tune sets the types of the weights and their gradient.
+static void choose_parameters(StepGraphs *s) {
+    const Recipe *recipe = s->spec.recipe;
+    Runtime *runtime = s->spec.model->runtime;
+    if (recipe->model_type == MODEL_FULL) {
+        DType working = runtime_precision(runtime);
+        // fp16 needs fp32 too: small updates would vanish from its weights, and its scaled gradients would
+        // overflow.
+        bool has_fp32_master = optimizer_needs_fp32(recipe->optimizer) || working == DTYPE_F16;
+        // With no accumulation the gradient can be bf16, since it is rounded only once, as under torch's
+        // autocast.
+        bool rounds_once =
+            working == DTYPE_BF16 && recipe->optimizer == OPTIMIZER_ADAMW && is_one_pass_a_step(&s->spec);
+        parameters_set_precision(runtime_parameters(runtime), working, has_fp32_master,
+                                 has_fp32_master && !rounds_once ? DTYPE_F32 : working);
+        return;
+    }
+    runtime_set_base(runtime, "transformer", recipe->base_precision, s->spec.model->stored);
+    s->targets = adapter_targets(s->spec.model->config.family, recipe->lora_target, recipe->rank);
+    s->adapter = adapter_create(
+        (AdapterSettings){(float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,
+                          recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &s->targets});
+}
+
+// Only a step with samples of several buckets is cut into smaller passes.
+static void build_smaller_passes(StepGraphs *s, bool trains_modulation) {
+    const TrainData *d = s->spec.data;
+    for (int i = 0; d->bucket_count > 1 && i < d->bucket_count; i++) {
+        for (int64_t available = s->spec.micro_batch; available >= 1; available--) {
+            int64_t batch = pass_size(s->spec.micro_batch, available);
+            if (!step_graphs_find(s, d->buckets[i], batch))
+                build_pass(s, d->buckets[i], batch, trains_modulation);
+        }
+    }
+}
+
+void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
+    Runtime *runtime = spec.model->runtime;
+    *s = (StepGraphs){.spec = spec};
+    runtime_clear(runtime);
+    choose_parameters(s);
+    bool trains_modulation = !s->adapter || adapts_modulation(s);
+    build_pass(s, spec.data->largest, spec.micro_batch, trains_modulation);
+    s->largest = s->passes[0].graph;
+    if (wanted == EVERY_PASS)
+        build_smaller_passes(s, trains_modulation);
+    if (!trains_modulation)
+        s->window =
+            modulation_window_create(runtime, &spec.model->config, NULL,
+                                     runtime_device(runtime)->kind == DEVICE_CUDA ? GPU_WINDOW : CPU_WINDOW);
+    if (s->adapter)
+        adapter_finish(s->adapter, runtime);
+    if (!s->adapter || s->adapter->layer_count) // step_graphs_check_targets refuses an adapter with none
+        s->optimizer = optimizer_build(runtime, spec.recipe);
+}
+
+void step_graphs_release(StepGraphs *s) {
+    modulation_window_release(&s->window);
+    adapter_destroy(s->adapter);
+    free(s->passes);
+    *s = (StepGraphs){0};
+}

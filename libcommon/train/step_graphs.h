@@ -1,0 +1,49 @@
+// The graphs of a training step: a forward and backward pass for each shape of micro-batch, the modulation
+// window, and the optimizer's update.
+#pragma once
+
+#include "adapters/targets.h"
+#include "flow/modulation.h"
+#include "train/data.h"
+#include "train/model.h"
+#include "train/optimizer.h"
+
+// All that decides the graphs. What it points to outlives them.
+typedef struct {
+    const TrainModel *model;
+    const TrainData *data;
+    const Recipe *recipe; // the planner tries others than the one in the model's options
+    int64_t micro_batch;  // the most samples in a pass
+    bool fuses_update;    // see optimizer_fuse
+} StepSpec;
+
+int64_t step_pass_count(const StepSpec *spec); // in a step whose samples are all of one bucket
+bool step_can_fuse_update(const StepSpec *spec);
+
+typedef struct {
+    int64_t batch, image_tokens;
+    Graph *graph;
+} Pass;
+
+typedef struct {
+    StepSpec spec;
+    AdapterTargets targets;
+    Adapter *adapter; // NULL in a full fine-tune
+    Pass *passes;
+    int pass_count;
+    const Graph *largest;    // the pass for a whole micro-batch of the largest bucket
+    ModulationWindow window; // has no graph if the modulation is trained, and so is a part of each pass
+    Optimizer optimizer;
+} StepGraphs;
+
+typedef enum { LARGEST_PASS, EVERY_PASS } PassesWanted;
+
+// Clears the model's runtime and builds them in it, so any earlier graphs are gone and the weights are
+// unbound.
+void step_graphs_build(StepGraphs *graphs, StepSpec spec, PassesWanted wanted);
+void step_graphs_release(StepGraphs *graphs); // accepts zeroed ones
+
+// Fails if --lora-target does not suit the model.
+bool step_graphs_check_targets(const StepGraphs *graphs, Error *error);
+
+const Graph *step_graphs_find(const StepGraphs *graphs, Bucket bucket, int64_t batch);
