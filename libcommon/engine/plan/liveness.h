@@ -14,8 +14,8 @@ typedef struct {
     int persistent; // the index of a persistent tensor, else NOT_PERSISTENT
     int64_t bytes;  // 0 for a resident tensor, whose range only serves to broadcast its update
     int first_use, last_use;
-    int begin, end; // inclusive: it has its memory from before the first use to after the last, for copies
-    int64_t offset; // in the scratch region; set by place_ranges
+    int begin, end;       // inclusive: when it holds memory, which includes time for its copies
+    int64_t offset;       // in the scratch region; set by place_ranges
     int64_t spill_offset; // of an offloaded activation, among those of its program
 
     // Of a persistent tensor.

@@ -28,8 +28,8 @@ typedef struct {
     unsigned char *histories;     // for each id
 } Replay;
 
-static int id_of(const Replay *r, int buffer, int index) {
-    return index == NOT_PERSISTENT ? buffer : r->g->buffer_count + index;
+static int id_of(const Replay *r, int buffer, int persistent) {
+    return persistent == NOT_PERSISTENT ? buffer : r->g->buffer_count + persistent;
 }
 
 static Content *find(Replay *r, int id, int64_t offset) {
@@ -61,6 +61,7 @@ static bool overwrite(Replay *r, int id, int64_t offset, int64_t bytes) {
     return safe;
 }
 
+// Returns whether the range still holds this id, and the other stream has finished with it.
 static bool use(Replay *r, int id, int64_t offset) {
     Content *content = find(r, id, offset);
     if (content)

@@ -47,12 +47,13 @@ static void find_uses(Scheduler *s) {
                 use->kept_up_to = kept_up_to;
         }
     }
+    // An activation that crosses a block's boundary is the input of the last block that touches it.
     for (int i = 1; i < g->buffer_count; i++)
         s->result.is_offloaded[i] = g->buffers[i].kind == BUFFER_SCRATCH && s->uses[i].block == SHARED &&
                                     policy_of(s, s->uses[i].last_block) == KEEP_OFF_DEVICE;
 }
 
-static void run_node(Scheduler *s, int node, bool recomputed) {
+static void schedule_node(Scheduler *s, int node, bool recomputed) {
     ScheduledNode next = {node, recomputed, 0};
     for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
         int buffer = s->g->nodes[node].op.out[i].buffer;
@@ -95,7 +96,7 @@ static void recompute_block(Scheduler *s, int first_forward, int first_backward)
             need_operands(s, &nodes[n]);
     for (int n = first_forward; n < end; n++)
         if (writes_needed(s, &nodes[n].op))
-            run_node(s, n, true);
+            schedule_node(s, n, true);
 }
 
 Schedule schedule_create(const Graph *g, int level) {
@@ -110,7 +111,7 @@ Schedule schedule_create(const Graph *g, int level) {
             first_forward[node->block] = n;
         else if (begins && policy_of(&s, node->block) != KEEP_ALL)
             recompute_block(&s, first_forward[node->block], n);
-        run_node(&s, n, false);
+        schedule_node(&s, n, false);
     }
     free(first_forward);
     free(s.uses);

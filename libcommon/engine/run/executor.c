@@ -109,8 +109,8 @@ static bool fetch_or_store(Executor *e, const Program *program, const Instructio
     if (tensor && tensor->offset == NO_OFFSET) // another rank's shard
         return true;
     int64_t offset = tensor ? tensor->offset : s->plan->activation_spill_offset + instr->spill_offset;
-    return instr->kind == INSTR_FETCH ? spill_fetch(s->spill, scratch, offset, instr->bytes, error)
-                                      : spill_store(s->spill, offset, scratch, instr->bytes, error);
+    return instr->kind == INSTR_FETCH ? spill_fetch(&s->spill, scratch, offset, instr->bytes, error)
+                                      : spill_store(&s->spill, offset, scratch, instr->bytes, error);
 }
 
 static bool run_collective(Executor *e, const Program *program, const Instruction *instr, Error *error) {

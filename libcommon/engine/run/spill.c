@@ -9,15 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-struct Spill {
-    Device *device;
-    Transfer *transfer;
-    HostMemory memory;
-    char *path; // for messages; the file is unlinked
-    int fd;
-    char *piece;
-};
-
 // The disk space is allocated now, so that a disk that fills later cannot stop a step.
 static bool open_file(Spill *s, int64_t bytes, const char *folder, Error *error) {
     s->path = path_join(folder, ".dit-spill-XXXXXX");
@@ -30,10 +21,9 @@ static bool open_file(Spill *s, int64_t bytes, const char *folder, Error *error)
                             format_bytes(bytes).text, folder, strerror(failure));
 }
 
-bool spill_open(Device *device, Transfer *transfer, int64_t bytes, const char *folder, Spill **spill,
+bool spill_open(Spill *s, Device *device, Transfer *transfer, int64_t bytes, const char *folder,
                 Error *error) {
-    Spill *s = *spill = NEW(Spill, 1);
-    *s = (Spill){device, transfer, .fd = -1};
+    *s = (Spill){.device = device, .transfer = transfer};
     if (folder)
         return open_file(s, bytes, folder, error);
     if (!host_memory_open(device, bytes, &s->memory, error))
@@ -43,14 +33,12 @@ bool spill_open(Device *device, Transfer *transfer, int64_t bytes, const char *f
 }
 
 void spill_close(Spill *s) {
-    if (!s)
-        return;
+
     host_memory_close(s->device, &s->memory);
-    if (s->fd >= 0)
+    if (s->path && s->fd >= 0)
         close(s->fd);
     free(s->path);
     free(s->piece);
-    free(s);
 }
 
 typedef struct {

@@ -6,12 +6,19 @@
 
 #define SPILL_PIECE_BYTES ((int64_t)2 << 20) // the host buffer for a file's reads and writes
 
-typedef struct Spill Spill;
+typedef struct {
+    Device *device;
+    Transfer *transfer;
+    HostMemory memory; // unless it is a file, which has the rest
+    char *path;        // for messages; the file is unlinked
+    int fd;
+    char *piece;
+} Spill;
 
 // With a `folder`, it is a file there. Close it even after a failure.
-bool spill_open(Device *device, Transfer *transfer, int64_t bytes, const char *folder, Spill **spill,
+bool spill_open(Spill *spill, Device *device, Transfer *transfer, int64_t bytes, const char *folder,
                 Error *error);
-void spill_close(Spill *spill); // accepts NULL; the device must be idle
+void spill_close(Spill *spill); // accepts a zeroed one; the device must be idle
 
 // Copies to and from device memory, in order on the copy stream.
 bool spill_fetch(Spill *spill, void *to, int64_t offset, int64_t bytes, Error *error);

@@ -20,13 +20,13 @@ bool storage_open(Storage *s, Device *device, const WeightStore *store, const Pl
             api->allocate(device, STORAGE_EXCHANGE_BYTES, (void **)&s->exchange, error)) &&
            transfer_open(device, plan->arena_bytes, &s->transfer, error) &&
            (!plan->spill_bytes ||
-            spill_open(device, s->transfer, plan->spill_bytes, options.spill_folder, &s->spill, error));
+            spill_open(&s->spill, device, s->transfer, plan->spill_bytes, options.spill_folder, error));
 }
 
 void storage_close(Storage *s) {
     Error ignored;
     s->device->api->synchronize(s->device, &ignored);
-    spill_close(s->spill);
+    spill_close(&s->spill);
     transfer_close(s->transfer);
     s->device->api->release(s->device, s->exchange);
     s->device->api->release(s->device, s->arena);
@@ -58,7 +58,7 @@ static bool fill(Storage *s, Stream stream, const PersistentTensor *tensor, int6
         return transfer_upload(s->transfer, stream, s->arena + offset, tensor->type, count, source, context,
                                error);
     return s->device->api->synchronize(s->device, error) &&
-           spill_write(s->spill, offset, tensor->type, count, source, context, error);
+           spill_write(&s->spill, offset, tensor->type, count, source, context, error);
 }
 
 typedef struct {
@@ -164,7 +164,7 @@ bool storage_read_state(Storage *s, StateRange range, void *data, DType type, Er
         return storage_queue_read(s, (ArenaRange){offset, range.type, range.count}, data, type, error) &&
                storage_finish_reads(s, error);
     return s->device->api->synchronize(s->device, error) &&
-           spill_read(s->spill, offset, range.type, range.count, data, type, error);
+           spill_read(&s->spill, offset, range.type, range.count, data, type, error);
 }
 
 bool storage_stage_state(Storage *s, StateRange range, Error *error) {

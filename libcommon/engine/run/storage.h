@@ -19,7 +19,7 @@ typedef struct {
     StorageOptions options;
     char *arena;
     Transfer *transfer;
-    Spill *spill;           // NULL if nothing spills
+    Spill spill;            // zeroed if nothing spills
     char *exchange;         // a device buffer through which shards travel to rank 0
     double reading_seconds; // that the host has spent reading streamed weights
 } Storage;
