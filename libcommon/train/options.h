@@ -1,4 +1,4 @@
-// The flags of dit-train.
+// The flags of dit-train, and the checks that need no file.
 #pragma once
 
 #include "adapters/files/load.h"
@@ -35,7 +35,7 @@ typedef enum {
     OPTIMIZER_PRODIGY
 } OptimizerKind;
 
-// What decides the result. A run goes on by itself only while these stay as they were.
+// The hyperparameters. A run resumes by itself only while these are unchanged.
 typedef struct {
     ModelType model_type;
     bool use_dora;
@@ -67,7 +67,7 @@ typedef struct {
 typedef enum { SAVE_AUTO, SAVE_BF16, SAVE_FP16, SAVE_FP32, SAVE_FLOAT } SavePrecision;
 typedef enum { STREAM_WEIGHTS_AUTO, STREAM_WEIGHTS_ALL } StreamWeights;
 
-// What the user says of the result. A text that is absent is NULL.
+// The --metadata-* flags. A text that is not given is NULL.
 typedef struct {
     bool hides_training;
     const char *title, *author, *description, *license, *tags, *comment;

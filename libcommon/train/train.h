@@ -1,4 +1,4 @@
-// The four jobs of dit-train.
+// The four jobs of dit-train: a run, --plan, --benchmark and --dump-step.
 #pragma once
 
 #include "train/trainer.h"

@@ -156,7 +156,7 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name,
     json_t *variant = builtin_model_by_name(m->config.variant), *hub = json_object_get(variant, "hub");
     json_t *title = json_text(m->title);
     bool is_published_size = has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
-    // Another publisher's model would load with the wrong pipeline, or be credited for what it is not.
+    // A derived or unidentified model would load with the wrong pipeline, or be credited for what it is not.
     bool is_published = is_published_size && !json_is_true(json_object_get(variant, "derived")) &&
                         !m->config.variant_is_assumed;
     Card card = {m, metadata, .single_file = single_file};
