@@ -31,12 +31,12 @@ bool device_connect(Device *device, Error *error) {
         return true;
     device->info.rank = ranks_place()->rank;
     device->info.ranks = ranks_place()->count;
-    Peers peers = {ranks_broadcast, ranks_have_failed,
-                   device->info.kind == DEVICE_CUDA ? gpu_advice : cpu_advice};
+    OtherRanks others = {ranks_broadcast, ranks_have_failed,
+                         device->info.kind == DEVICE_CUDA ? gpu_advice : cpu_advice};
     if (!check_kinds(device, error))
         return false;
-    ranks_set_connecting(peers.advice);
-    bool ok = device->api->connect(device, &peers, error) && ranks_meet(error);
+    ranks_set_connecting(others.advice);
+    bool ok = device->api->connect(device, &others, error) && ranks_meet(error);
     ranks_set_connecting(NULL);
     if (ok && device->api->check_link)
         ranks_set_check(check_link, device);

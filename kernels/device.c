@@ -9,7 +9,7 @@
 #include "kernels/reference/reference.h"
 #include "ranks/ranks.h"
 
-// They only fill a pinned slot, in which more would find no piece to read.
+// Beside a GPU, threads only read weights into a pinned buffer, which has no work for more than this.
 enum { MOST_GPU_THREADS = 16 };
 
 static Device *reference_device_open(void) {

@@ -23,7 +23,7 @@ typedef enum { DESKTOP_NONE, DESKTOP_DISPLAY, DESKTOP_WSL2 } Desktop;
 typedef struct {
     DeviceKind kind;
     char name[96];
-    int rank, ranks;        // this process's place among those that train together; 0 of 1 when alone
+    int rank, ranks;        // this process among those that train together; 0 of 1 when alone
     int threads;            // of the host: they read weights, and run a CPU's ops
     int compute_capability; // of a GPU: 90 for sm_90
     bool has_bf16;          // whether the ops take bf16 products
@@ -51,7 +51,7 @@ typedef struct {
     bool (*broadcast)(void *data, int64_t bytes, Error *error); // of host memory, from rank 0
     bool (*have_failed)(void);
     const char *advice; // for when the devices do not connect
-} Peers;
+} OtherRanks;
 
 // An allowance, not a measurement: what NCCL adds to a GPU's driver_bytes, unless it is seen to take more.
 enum { GPU_LINK_BYTES = 512 << 20 };
@@ -68,13 +68,13 @@ typedef struct {
     bool (*allocate_pinned)(Device *device, int64_t bytes, void **memory, Error *error);
     void (*release_pinned)(Device *device, void *memory);
 
-    // The host side, pinned or not, is left alone until an event or synchronize shows that the copy is done.
+    // The caller leaves the host memory, pinned or not, alone until an event or synchronize shows that the
+    // copy is done.
     bool (*upload)(Device *device, Stream stream, void *to, const void *from, int64_t bytes, Error *error);
     bool (*download)(Device *device, Stream stream, void *to, const void *from, int64_t bytes, Error *error);
 
-    // For device_connect. Another thread calls the second, to find a link that has broken.
-    // That one is NULL on a CPU.
-    bool (*connect)(Device *device, const Peers *peers, Error *error);
+    // For device_connect. A watchdog thread polls check_link, which is NULL on a CPU, for a broken link.
+    bool (*connect)(Device *device, const OtherRanks *others, Error *error);
     bool (*check_link)(Device *device, Error *error);
     // Queued like a copy. Every rank issues the same collectives in the same order, all on one stream.
     bool (*collective)(Device *device, Stream stream, const Collective *call, Error *error);
@@ -91,7 +91,7 @@ typedef struct {
     // it has not seen, the back end chooses an engine, runs it and checks it, so that no step can be the
     // first to fail. It may overwrite the operands. NULL where there is nothing to prepare.
     bool (*warm_up)(Device *device, const OpCall *call, Error *error);
-    // After the warm-ups, and before any op. What takes long to prepare, they leave running in the
+    // After the warm-ups, and before any op. Warm-ups leave slow work running in the
     // background, so weights are best loaded in between. It may overwrite activations and workspaces. NULL
     // with warm_up.
     bool (*finish_warm_up)(Device *device, Error *error);

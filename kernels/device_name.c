@@ -1,4 +1,4 @@
-// The names that --device takes. Apart from device.c, so that checking one links no back end.
+// The names that --device takes. Separate from device.c, so that checking one links no back end.
 #include "kernels/device.h"
 
 #include <stdlib.h>

@@ -53,11 +53,11 @@ static bool copy(Device *device, Stream stream, void *to, const void *from, int6
     return true;
 }
 
-static bool connect_ranks(Device *device, const Peers *peers, Error *error) {
-    return link_check(device, peers->advice, error);
+static bool connect_ranks(Device *device, const OtherRanks *others, Error *error) {
+    return link_check(device, others->advice, error);
 }
 
-// Another thread carries it out, until something waits for it.
+// Asynchronous: the exchange runs on another thread, and a copy, an event or synchronize waits for it.
 static bool collective(Device *device, Stream stream, const Collective *call, Error *error) {
     (void)device, (void)error;
     static const ExchangeKind kinds[] = {[COLLECTIVE_SUM_ALL] = EXCHANGE_SUM_ALL,

@@ -41,11 +41,11 @@ typedef enum {
     OP_GEMM,
     // out (+)= x W^T + bias, or with `backward` out (+)= x W, for a matrix W [n, k] in a format of
     // kernels/quantized.h other than QUANT_ROTATED. Its values are rounded to x's type.
-    // in: x, W's codes, bias? (not with `backward`). The types are as OP_GEMM's.
+    // in: x, quantized W, bias? (not with `backward`). The types are as OP_GEMM's.
     OP_QUANTIZED_GEMM,
     // The same for QUANT_ROTATED, in integers: x is scaled and rotated, and may then be rounded to a step of
     // at most 1/64 of its row's largest magnitude. A row that is not finite gives a row that is not.
-    // in: x, W's codes, bias? (out's type; not with `backward`), W's column scales (fp32 [1, k]).
+    // in: x, quantized W, bias? (out's type; not with `backward`), W's column scales (fp32 [1, k]).
     OP_INT8_GEMM,
     // out = 0.
     OP_ZERO,
@@ -61,7 +61,7 @@ typedef enum {
     OP_NORM,
     // dx = addend + the gradient of OP_NORM for x. in: x, scale, dy, addend?. dx may be addend.
     OP_NORM_BACKWARD,
-    // RMS-normalises each head, multiplies it by its weight, then turns each adjacent pair (a, b) into
+    // RMS-normalises each head, multiplies it by its weight, then rotates each adjacent pair (a, b) into
     // (a cos - b sin, a sin + b cos).
     // in: x [rows, 2 * heads * head_size] (all of q, then all of k), q_weight and k_weight (fp32
     // [1, head_size]), angles? (fp32 [rows / batch, head_size]: cos, sin, cos, sin, ...).
@@ -79,8 +79,8 @@ typedef enum {
     // So this is its own backward op.
     // in: x, keys (int32 [batch, 2]: the low and the high half of each sample's key). out may be x.
     OP_DROPOUT,
-    // The length of each row of W + scale * B A, whose square is taken as at least DORA_LEAST_SQUARE.
-    // in: W [n, k] or any matrix whose rows are as long, B [n, rank], A W^T (fp32 [rank, n]),
+    // The L2 norm of each row of W + scale * B A, whose square is taken as at least DORA_LEAST_SQUARE.
+    // in: W [n, k] or any matrix with the same row norms, B [n, rank], A W^T (fp32 [rank, n]),
     // A A^T (fp32 [rank, rank]).
     // out: norm? and reciprocal? (fp32 [1, n]; at least one).
     OP_DORA_NORM,
@@ -116,14 +116,14 @@ typedef enum {
     // out = sqrt(sum of x^2). in: x [1, n]. out: fp32 [1, 1].
     OP_GRADIENT_NORM,
 
-    // The optimizers. They read and write their outputs, which op_updates_outputs knows by their coming last.
+    // The optimizers. They read and write their outputs. op_updates_outputs needs them to come last.
     // They share these inputs:
     // - settings (fp32 [1, UPDATE_SETTING_COUNT]).
     // - norm (fp32 [1, 1]). The gradient counts times min(1, max_norm / (norm + 1e-6)). When the norm is not
     //   finite, the weights and the state stay as they are. Under loss scaling it is [1, 2], and the gradient
     //   counts times its second element too.
     // - key (int32 [1, 2]: the low and the high half). Weights and moments in bf16 are rounded
-    //   stochastically, by the key, the stream and the element's place; kernels/update_rules.h says how.
+    //   stochastically, by the key, the stream and the element's index; kernels/update_rules.h says how.
 
     // One step of torch.optim.AdamW; then the gradient becomes zero, whatever the norm.
     // in: settings, norm, key. out, of one shape: weights, gradient, first moment, second moment, and
@@ -281,10 +281,10 @@ typedef struct {
 const char *op_name(OpKind kind);
 // Whether the op holds matrix products, which in bf16 need a device with has_bf16.
 bool op_multiplies(OpKind kind);
-// Of its products. Attention's backward pass counts as two forward ones: the scores that it rebuilds are left
-// out.
+// The floating-point operations of its products. Attention's backward pass counts as two forward ones: the
+// scores that it rebuilds are left out.
 double op_flops(const OpCall *call);
 // Whether it reads its outputs too.
 bool op_updates_outputs(const OpCall *call);
-// What it reads and writes, with each operand moved once each way that it is used.
+// Its memory traffic, if each input is read once and each output is written (and, if updated, read) once.
 int64_t op_bytes(const OpCall *call);

@@ -1,13 +1,13 @@
 // Frozen weights in 8 or 4 bits. A matrix W [n, k] is stored as uint8 [n, quant_row_bytes(format, k)],
-// aligned to QUANT_ROW_ALIGNMENT. Each row holds its codes, padded with whole groups, and then its fp32
-// scales.
+// aligned to QUANT_ROW_ALIGNMENT. Each row holds its codes (the 8- or 4-bit values), padded with whole
+// groups, and then its fp32 scales.
 //
 //     QUANT_E4M3, QUANT_E5M2   an fp8 value, times the row's scale
 //     QUANT_INT8               an integer from -127 to 127, times the row's scale
 //     QUANT_NF4                one of 16 levels, times its group's scale. Byte j of a group holds element
 //                              j in its low half, and element j + 32 in its high half
 //     QUANT_ROTATED            W = diag(r) H Q H diag(c), where Q and r are stored as in QUANT_INT8, and the
-//                              column scales c lie apart. n and k are multiples of QUANT_GROUP
+//                              column scales c are stored separately. n and k are multiples of QUANT_GROUP
 //
 // H mixes each block of 4^p neighbours: it is the Kronecker power of the reflection that takes each of four
 // values to half their sum minus itself. So it is a Hadamard matrix and its own inverse. It spreads an
@@ -23,7 +23,7 @@
 #include <math.h>
 
 enum { QUANT_GROUP = 64, QUANT_ROW_ALIGNMENT = 32, WIDEST_ROTATION = 256, LARGEST_INT8 = 127 };
-// Of OP_INT8_GEMM, so that no sum can pass 32 bits.
+// The largest inner dimension of OP_INT8_GEMM, so that no sum overflows 32 bits.
 enum { MOST_INT8_DEPTH = 1 << 17 };
 // Stands in for a smaller maximum, whose reciprocal could overflow.
 #define LEAST_MAXIMUM 1e-30F
@@ -72,7 +72,7 @@ HOST_DEVICE int64_t quantized_inputs(const OpCall *call) {
     return call->params.quantized.backward ? call->out[0].cols : call->in[0].cols;
 }
 
-// A rectangle of a coded matrix of k columns, whose first column starts a group.
+// A rectangle of a quantized matrix of k columns, whose first column starts a group.
 typedef struct {
     Matrix codes; // the rectangle's rows
     QuantFormat format;
@@ -80,7 +80,7 @@ typedef struct {
 } QuantizedPart;
 
 // OP_QUANTIZED_GEMM as OP_GEMMs, each of which gives some of the output's columns from a part of W that was
-// widened into the start of the workspace.
+// dequantized into the start of the workspace.
 typedef struct {
     QuantizedPart part;
     OpCall gemm; // its second input is to receive the part

@@ -1,3 +1,4 @@
+// Splits OP_QUANTIZED_GEMM into ordinary products, the same way on every back end.
 #include "base/memory.h"
 #include "kernels/quantized.h"
 
@@ -10,7 +11,7 @@ int64_t quantized_panel_cols(const OpCall *call, int64_t most_bytes) {
     return min_i64(cols, even_part(cols, max_i64(1, most / QUANT_GROUP) * QUANT_GROUP, QUANT_GROUP));
 }
 
-// Sizing a workspace goes without addresses.
+// As matrix_part, but keeps a NULL address, which is what the planner passes.
 static Matrix advanced(Matrix m, int64_t elements, int64_t rows, int64_t cols) {
     return (Matrix){m.data ? (char *)m.data + elements * dtype_bytes(m.type) : NULL, m.type, rows, cols,
                     m.stride};

@@ -10,7 +10,7 @@ typedef struct {
     void *pointer; // the address of a function pointer
 } SharedFunction;
 
-// Loads a file for good: a path, or a name in the system's folders or in the run path of the caller's program
-// or module. Returns NULL, or dlerror's text.
+// Loads a file, which is never unloaded: a path, or a name in the system's folders or in the run path of the
+// caller's program or module. Returns NULL, or dlerror's text.
 const char *shared_library_load(const SharedFunction *functions, int count, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -73,7 +73,7 @@ HOST_DEVICE float adafactor_average(const OpCall *call, float average, float mea
     return average * (1 - share) + (mean_square * clip * clip + s[UPDATE_EPSILON]) * share;
 }
 
-// The learning rate, lowered where the directions' root mean square is above 1.
+// The learning rate, lowered where the update's root mean square is above 1.
 HOST_DEVICE float adafactor_step(const OpCall *call, double sum_of_squares) {
     double count = (double)(call->out[0].rows * call->out[0].cols);
     return update_settings(call)[UPDATE_LEARNING_RATE] / fmaxf(1, sqrtf((float)(sum_of_squares / count)));
@@ -100,7 +100,7 @@ HOST_DEVICE ProdigyRates prodigy_rates(const OpCall *call) {
 }
 
 // Ends OP_PRODIGY_ESTIMATE, given the sums of g * (initial - weights) and of |s|.
-HOST_DEVICE void prodigy_conclude(const OpCall *call, double progress, double total) {
+HOST_DEVICE void prodigy_update_scalars(const OpCall *call, double progress, double total) {
     ProdigyRates r = prodigy_rates(call);
     float *scalars = (float *)call->out[4].data;
     scalars[PRODIGY_STEP] = 0;

@@ -1,4 +1,4 @@
-// Three passes over strips of rows: the sums of squares, the directions' size, and the step.
+// Adafactor, in three passes over strips of rows: the sums of squares, the update's RMS, and the step.
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/update_rules.h"
@@ -9,10 +9,10 @@ typedef struct {
     const Kernels *kernels;
     const OpCall *call;
     int64_t rows, cols, strips, strip_rows;
-    int64_t width;         // of a row of the workspace, which has one for each strip and then the next
+    int64_t width;         // of a row of the workspace, which has one for each strip, and then column_factors
     float *column_factors; // 1 / sqrt(the column's average)
     float scale;           // a row's factor is this / sqrt(its average)
-    double *squares;       // of each strip's directions
+    double *squares;       // of each strip's update
 } Job;
 
 static Job job_for(const OpCall *call) {
@@ -64,7 +64,7 @@ static float row_factor(const Job *job, int64_t row) {
     return job->scale / sqrtf(((const float *)job->call->out[1].data)[row]);
 }
 
-static void size_strip(const void *context, int64_t strip, int worker) {
+static void sum_update_squares(const void *context, int64_t strip, int worker) {
     (void)worker;
     const Job *job = context;
     double sum = 0;
@@ -73,7 +73,7 @@ static void size_strip(const void *context, int64_t strip, int worker) {
     job->squares[strip] = sum;
 }
 
-static void move_strip(const void *context, int64_t strip, int worker) {
+static void update_strip(const void *context, int64_t strip, int worker) {
     (void)worker;
     const Job *job = context;
     for (int64_t r = strip * job->strip_rows; r < strip_end(job, strip); r++)
@@ -97,9 +97,9 @@ void adafactor_run(const Cpu *cpu, const OpCall *call) {
         row_total += ((const float *)call->out[1].data)[r];
     job.scale = update_clip(call) * (float)sqrt(row_total / (double)job.rows);
 
-    parallel_run(threads, job.strips, size_strip, &job);
+    parallel_run(threads, job.strips, sum_update_squares, &job);
     for (int64_t strip = 0; strip < job.strips; strip++)
         all_squares += squares[strip];
     job.scale *= adafactor_step(call, all_squares);
-    parallel_run(threads, job.strips, move_strip, &job);
+    parallel_run(threads, job.strips, update_strip, &job);
 }

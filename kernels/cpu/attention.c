@@ -1,4 +1,4 @@
-// Attention with a running softmax. A task takes a block of one head's queries past all of its keys.
+// Attention with an online softmax. A task runs a block of one head's queries against all of its keys.
 #include "kernels/cpu/heads.h"
 #include "kernels/cpu/parallel.h"
 

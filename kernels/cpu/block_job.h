@@ -1,4 +1,4 @@
-// Deals out a matrix to the threads, a block of elements to each task. For ops that are bound by memory.
+// Splits a matrix among the threads, a block of elements to each task. For ops that are bound by memory.
 #pragma once
 
 #include "kernels/cpu/backend.h"

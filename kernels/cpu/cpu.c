@@ -16,9 +16,9 @@ typedef struct {
 
 // The ops that are not in Kernels.blocks, or need more than that.
 static const struct {
-    int64_t (*workspace_bytes)(int threads, const OpCall *call);
-    void (*run)(const Cpu *cpu, const OpCall *call);
-} parts[OP_COUNT] = {
+    CpuWorkspaceBytes *workspace_bytes;
+    CpuOp *run;
+} ops[OP_COUNT] = {
     [OP_GEMM] = {product_workspace_bytes, product_run},
     [OP_QUANTIZED_GEMM] = {quantized_product_workspace_bytes, quantized_product_run},
     [OP_INT8_GEMM] = {int8_product_workspace_bytes, int8_product_run},
@@ -41,9 +41,8 @@ static bool is_empty(const OpCall *call) {
 }
 
 int64_t cpu_workspace_bytes(int threads, const OpCall *call) {
-    return parts[call->kind].workspace_bytes && !is_empty(call)
-               ? parts[call->kind].workspace_bytes(threads, call)
-               : 0;
+    return ops[call->kind].workspace_bytes && !is_empty(call) ? ops[call->kind].workspace_bytes(threads, call)
+                                                              : 0;
 }
 
 static bool run(Device *device, const OpCall *call, Error *error) {
@@ -51,7 +50,7 @@ static bool run(Device *device, const OpCall *call, Error *error) {
     if (call->workspace_bytes < cpu_workspace_bytes(cpu->threads, call))
         return fail(error, "%s was given too small a workspace; this is a bug in dit", op_name(call->kind));
     if (!is_empty(call))
-        (parts[call->kind].run ? parts[call->kind].run : blocks_run)(cpu, call);
+        (ops[call->kind].run ? ops[call->kind].run : blocks_run)(cpu, call);
     return true;
 }
 
@@ -98,10 +97,6 @@ static const Multiplier *pair_multiplier(const Kernels *kernels, Level limit) {
 #endif
     (void)kernels, (void)limit;
     return NULL;
-}
-
-const Multiplier *cpu_multiplier(const Cpu *cpu, DType type, bool allows_pairs) {
-    return cpu->pairs && type == DTYPE_BF16 && allows_pairs ? cpu->pairs : &cpu->kernels->floats;
 }
 
 static bool has_amx(void) {

@@ -34,7 +34,7 @@ static inline const Multiplier *heads_multiplier(const Cpu *cpu, const OpCall *c
                               multiplier_takes_rows(&in[2]));
 }
 
-// Scores as a Product's left side: rounded into `spare`, of the same stride, or for fp32 where they are.
+// Scores as a Product's left operand. fp32 is used in place, and bf16 is rounded into `spare`.
 static inline const float *stage_scores(const Multiplier *m, const Matrix *scores, float *spare) {
     return m->type == DTYPE_F32 ? scores->data : multiplier_stage(m, spare, scores->stride, scores).data;
 }

@@ -12,7 +12,7 @@ enum { PRODUCT_ROWS = 6 }; // of the floating register tile, at every level
 
 // c = a b, or c += a b. Each element is summed from zero, in the order of the depth, whatever its position.
 typedef struct {
-    int64_t rows, cols, depth; // whole lines of c are written
+    int64_t rows, cols, depth; // whole cache lines of c are written
     const float *a;
     int64_t a_row_step, a_depth_step;
     const float *b; // in panels of Kernels.panel_cols
@@ -21,13 +21,13 @@ typedef struct {
     bool add;
 } Product;
 
-// OP_INT8_GEMM rounds each INT8_BLOCK elements of a row of x to a step of their own.
+// OP_INT8_GEMM quantizes a row of x in blocks of this many elements, each with its own scale.
 enum { INT8_BLOCK = WIDEST_ROTATION };
 enum { INT8_ROWS = 12 }; // whole register tiles, at every level
 
 typedef struct {
     float scale;
-    int32_t offset; // undoes the raising of the weights to unsigned bytes
+    int32_t offset; // cancels the 128 that is added to make the weights unsigned
 } Int8Block;
 
 // The scales and the rotation on one side of a matrix in QUANT_ROTATED.
@@ -42,14 +42,14 @@ typedef struct {
     const uint8_t *x;
     const Int8Block *blocks;
     int64_t x_stride, blocks_stride;
-    const uint8_t *weights; // packed, on a line
+    const uint8_t *weights; // packed, and aligned to a cache line
     float *c;
     int64_t c_stride;
     bool add;
 } Int8Product;
 
 typedef struct {
-    int largest_x; // with which no sum saturates
+    int largest_x; // the largest rounded |x| with which no sum saturates
     void (*multiply)(const Int8Product *product);
 } Int8Tile;
 
@@ -63,8 +63,9 @@ typedef struct {
     float largest, total;
 } RunningSoftmax;
 
-// A register tile, with the copies that lay out its operands. It takes the depth a 32-bit word at a time: one
-// fp32, or two bf16. A Product's depth, steps and panels count words, and an odd depth ends in a zero.
+// A GEMM micro-kernel (the register tile), with the functions that pack its operands. It takes the depth a
+// 32-bit word at a time: one fp32, or two bf16. A Product's depth, steps and panels count words, and an odd
+// depth ends in a zero.
 typedef struct {
     DType type;
     void (*multiply)(const Product *product);
@@ -83,15 +84,15 @@ typedef struct {
 
     // out = alpha * sums + bias (+ out, with `accumulate`). `bias` may be absent.
     void (*finish)(const Matrix *out, const Matrix *sums, float alpha, const Matrix *bias, bool accumulate);
-    // Of the first rows.
+    // The dot product of the first row of each.
     float (*dot)(const Matrix *a, const Matrix *b);
 
     // As kernels/quantized.h describes them.
-    void (*encode)(QuantFormat format, const Matrix *values, const Matrix *codes);
-    void (*decode)(const QuantizedPart *part, const Matrix *values);
+    void (*quantize)(QuantFormat format, const Matrix *values, const Matrix *codes);
+    void (*dequantize)(const QuantizedPart *part, const Matrix *values);
     void (*add_column_squares)(const Matrix *values, float *sums);
-    void (*encode_rotated)(const Matrix *values, const float *column_scales, float *scratch,
-                           const Matrix *codes);
+    void (*rotate_and_quantize)(const Matrix *values, const float *column_scales, float *scratch,
+                                const Matrix *codes);
 
     Int8Tile int8_tile;
     // Scales, rotates and rounds one row.
@@ -123,7 +124,7 @@ typedef struct {
     // Adds the squares of one row to `column_sums`, and returns their sum. Here and in the next two, the
     // floats go on to a whole line.
     float (*add_squares)(const Matrix *x, int64_t row, float *column_sums);
-    // One row of OP_ADAFACTOR's directions is the gradient times both factors. The first returns the sum of
+    // One row of OP_ADAFACTOR's update is the gradient times both factors. The first returns the sum of
     // their squares; the second subtracts them from the decayed weights.
     float (*adafactor_squares)(const OpCall *call, int64_t row, float row_factor,
                                const float *column_factors);

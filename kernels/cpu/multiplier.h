@@ -1,4 +1,4 @@
-// Sizes and staging in a Multiplier's words.
+// Sizes and copies in a Multiplier's 32-bit words, each of which is one fp32 or two bf16.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -21,7 +21,7 @@ static inline Matrix multiplier_rows(const Multiplier *m, float *words, int64_t 
     return (Matrix){words, m->type, rows, cols, m->type == DTYPE_F32 ? stride : 2 * stride};
 }
 
-// Makes `from` a Product's left side.
+// Converts `from` into `words`, as a Product's left operand.
 static inline Matrix multiplier_stage(const Multiplier *m, float *words, int64_t stride, const Matrix *from) {
     Matrix rows = multiplier_rows(m, words, from->rows, from->cols, stride);
     m->convert(&rows, from);

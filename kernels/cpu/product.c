@@ -1,4 +1,4 @@
-// Matrix products, and convolution as a product whose left side is unfolded a few pixels at a time.
+// Matrix products, and convolution as a product whose left side is unfolded (im2col) a few pixels at a time.
 //
 // A task owns one tile of the output and sums over the whole depth, so threads share nothing, and the tile's
 // size changes no bit. For each block of the depth, a strip of b is packed to stay in the L2 cache while the

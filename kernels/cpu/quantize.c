@@ -1,14 +1,14 @@
-// The host functions of kernels/quantized.h. They serve every device, and give the same codes at every level.
+// The host functions of kernels/quantized.h. They serve every device, and give the same bits at every level.
 #include "kernels/quantized.h"
 
 #include "kernels/cpu/backend.h"
 
 void quantize_rows(QuantFormat format, const Matrix *values, const Matrix *codes) {
-    cpu_best_kernels()->encode(format, values, codes);
+    cpu_best_kernels()->quantize(format, values, codes);
 }
 
 void dequantize_part(const QuantizedPart *part, const Matrix *values) {
-    cpu_best_kernels()->decode(part, values);
+    cpu_best_kernels()->dequantize(part, values);
 }
 
 float matrix_row_norm(const Matrix *values, int64_t row) {
@@ -21,5 +21,5 @@ void quant_add_column_squares(const Matrix *values, float *sums) {
 }
 
 void quantize_rotated(const Matrix *values, const float *column_scales, float *scratch, const Matrix *codes) {
-    cpu_best_kernels()->encode_rotated(values, column_scales, scratch, codes);
+    cpu_best_kernels()->rotate_and_quantize(values, column_scales, scratch, codes);
 }

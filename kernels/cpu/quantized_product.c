@@ -1,4 +1,4 @@
-// OP_QUANTIZED_GEMM: a panel of the weights is widened, and then takes part in an ordinary product.
+// OP_QUANTIZED_GEMM: a panel of the weights is dequantized, and then takes part in an ordinary product.
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/quantized.h"
@@ -21,27 +21,27 @@ int64_t quantized_product_workspace_bytes(int threads, const OpCall *call) {
 typedef struct {
     const Kernels *kernels;
     QuantizedPanel panel;
-} Widening;
+} PanelJob;
 
-static void widen_rows(const void *context, int64_t task, int worker) {
+static void dequantize_rows(const void *context, int64_t task, int worker) {
     (void)worker;
-    const Widening *w = context;
-    const Matrix *panel = &w->panel.gemm.in[1];
+    const PanelJob *job = context;
+    const Matrix *panel = &job->panel.gemm.in[1];
     int64_t first = task * TASK_ROWS, rows = min_i64(TASK_ROWS, panel->rows - first);
-    QuantizedPart part = w->panel.part;
+    QuantizedPart part = job->panel.part;
     part.codes = matrix_part(part.codes, first, rows, 0, part.codes.cols);
     Matrix values = matrix_part(*panel, first, rows, 0, panel->cols);
-    w->kernels->decode(&part, &values);
+    job->kernels->dequantize(&part, &values);
 }
 
 void quantized_product_run(const Cpu *cpu, const OpCall *call) {
     int64_t cols = quantized_panel_cols(call, PANEL_BYTES);
     for (int64_t first = 0; first < call->out[0].cols; first += cols) {
-        Widening w = {cpu->kernels, quantized_panel(call, first, min_i64(cols, call->out[0].cols - first))};
-        OpCall *gemm = &w.panel.gemm;
+        PanelJob job = {cpu->kernels, quantized_panel(call, first, min_i64(cols, call->out[0].cols - first))};
+        OpCall *gemm = &job.panel.gemm;
         gemm->workspace = (char *)call->workspace + panel_bytes(call, cols);
         parallel_run(parallel_threads(cpu->threads, (double)(gemm->in[1].rows * gemm->in[1].cols)),
-                     divide_up(gemm->in[1].rows, TASK_ROWS), widen_rows, &w);
+                     divide_up(gemm->in[1].rows, TASK_ROWS), dequantize_rows, &job);
         product_run(cpu, gemm);
     }
 }

@@ -1,4 +1,4 @@
-// The few numbers that steer an update: the gradient's norm, Prodigy's estimate and the loss scale.
+// The scalars that an update depends on: the gradient's norm, Prodigy's estimate and the loss scale.
 #include "kernels/cpu/block_job.h"
 #include "kernels/update_rules.h"
 
@@ -49,7 +49,7 @@ void prodigy_estimate_run(const Cpu *cpu, const OpCall *call) {
     double sums[2] = {0};
     for (int64_t i = 0; i < 2 * block_count(&job); i++)
         sums[i % 2] += ((const double *)call->workspace)[i];
-    prodigy_conclude(call, sums[0], sums[1]);
+    prodigy_update_scalars(call, sums[0], sums[1]);
 }
 
 void loss_scale_run(const Cpu *cpu, const OpCall *call) {

@@ -1,5 +1,5 @@
-// Three passes over tiles: the sums of squares, the directions' size, and the step. Between the first two, a
-// small kernel moves the averages.
+// Adafactor, in three passes over tiles: the sums of squares, the update's RMS, and the step. Between the
+// first two, a small kernel updates the averages.
 #include "kernels/cuda/rounding.cuh"
 
 extern "C" {
@@ -70,7 +70,7 @@ static __global__ void join_kernel(OpCall call, AdafactorLayout layout) {
         floats_at(call, layout.row_totals)[blockIdx.x] = average;
 }
 
-// Sums the squares of the tile's directions or, with `moves`, steps along them.
+// Sums the squares of the tile's update or, with `moves`, applies it.
 static __global__ void direction_kernel(OpCall call, AdafactorLayout layout, bool moves) {
     if (update_is_skipped(&call))
         return;

@@ -8,39 +8,6 @@
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/link.h"
 
-bool gpu_fail_full(const char *doing, Error *error) {
-    return fail_try_again(error,
-                          "the GPU ran out of memory while %s; see in nvidia-smi which processes hold it, "
-                          "and try again when they have ended; if no other does, lower --memory-budget",
-                          doing);
-}
-
-bool gpu_check(cudaError_t result, const char *doing, Error *error) {
-    switch (result) {
-    case cudaSuccess:
-        return true;
-    case cudaErrorMemoryAllocation:
-        return gpu_fail_full(doing, error);
-    case cudaErrorDevicesUnavailable:
-        return fail_try_again(error, "another process has the GPU to itself; try again when it has ended");
-    case cudaErrorInsufficientDriver:
-    case cudaErrorCallRequiresNewerDriver:
-        return fail(error,
-                    "the NVIDIA driver is too old for CUDA %d.%d, which built dit; update the driver, build "
-                    "with an older toolkit, or use --device cpu",
-                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion:
-        return fail(error, "the CUDA module has no code for this GPU; run make again without CUDA_ARCHS and "
-                           "with a toolkit that knows the card, or use --device cpu");
-    default:
-        return fail(error,
-                    "the GPU failed while %s (CUDA error %d, %s); check nvidia-smi, and run with DIT_SYNC=1 "
-                    "to name the op",
-                    doing, (int)result, cudaGetErrorString(result));
-    }
-}
-
 static int64_t allocated_bytes(const Gpu *gpu) {
     int64_t bytes = 0;
     for (int64_t i = 0; i < gpu->allocation_count; i++)
@@ -144,10 +111,7 @@ static bool host_wait(Device *device, DeviceEvent *event, Error *error) {
 }
 
 static bool synchronize(Device *device, Error *error) {
-    for (Stream stream = 0; stream < STREAM_COUNT; stream++)
-        if (!gpu_check(cudaStreamSynchronize(stream_of(device, stream)), "running queued work", error))
-            return false;
-    return true;
+    return gpu_synchronize((Gpu *)device, error);
 }
 
 // The runtime reports only the whole card, so a process that came later is counted as this one.

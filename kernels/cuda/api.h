@@ -4,6 +4,3 @@
 #include "kernels/cuda/gpu.h"
 
 extern const DeviceApi gpu_api;
-
-// For a failure to get memory that the driver or a library needs for itself.
-bool gpu_fail_full(const char *doing, Error *error);

@@ -1,7 +1,6 @@
 #include "kernels/cuda/attention.h"
 
 #include "base/memory.h"
-#include "kernels/cuda/api.h"
 #include "kernels/cuda/dnn_attention.h"
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/inspect.h"
@@ -51,7 +50,7 @@ static Choice *choose(Gpu *gpu, const OpCall *call, AttentionEngine engine) {
     return table_value(&gpu->attention->table, &key, sizeof(Choice));
 }
 
-static void give_way(Gpu *gpu, const OpCall *call, const char *cause) {
+static void fall_back(Gpu *gpu, const OpCall *call, const char *cause) {
     gpu_fall_back(
         gpu, cause,
         "%s, so %s over %lld tokens in %s, and any like it, takes a slower kernel. By our model, that "
@@ -60,25 +59,25 @@ static void give_way(Gpu *gpu, const OpCall *call, const char *cause) {
         (long long)attention_tokens(call), dtype_name(call->in[IN_Q].type));
 }
 
-bool gpu_attention(Gpu *gpu, const OpCall *call, Error *error) {
+static bool run(Gpu *gpu, const OpCall *call, Error *error) {
     AttentionEngine engine = best_engine(gpu, call);
     if (engine == ATTENTION_PORTABLE)
-        return portable_attention(gpu, call, error);
+        return portable_attention(gpu, call, false, error);
     Choice *choice = choose(gpu, call, engine);
     if (choice->uses_cudnn) {
         if (dnn_attention_run(choice->plan, call))
-            return !cudnn_may_spoil_dq(&gpu->device.info, call) || gpu_mend_query_gradient(gpu, call, error);
+            return !cudnn_may_spoil_dq(&gpu->device.info, call) || gpu_repair_dq(gpu, call, error);
         // A fault of earlier work also ends here, and is not cuDNN's.
-        if (!gpu_api.synchronize(&gpu->device, error))
+        if (!gpu_synchronize(gpu, error))
             return false;
         choice->uses_cudnn = false;
-        give_way(gpu, call, "cuDNN refuses to run its plan");
+        fall_back(gpu, call, "cuDNN refuses to run its plan");
     }
     return gpu_fused_attention(gpu, call, error);
 }
 
 static bool trial(Gpu *gpu, const OpCall *call, bool *right, Error *error) {
-    return inspect_prepare_attention(gpu, call, error) && gpu_attention(gpu, call, error) &&
+    return inspect_prepare_attention(gpu, call, error) && run(gpu, call, error) &&
            inspect_compare_attention(gpu, call, right, error);
 }
 
@@ -92,12 +91,12 @@ static bool try_own_kernels(Gpu *gpu, const OpCall *call, Error *error) {
                          gpu->device.info.name);
 }
 
-bool gpu_attention_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
+static bool warm_up(Gpu *gpu, const OpCall *call, Error *error) {
     AttentionEngine engine = best_engine(gpu, call);
     if (engine == ATTENTION_PORTABLE) {
         if (!gpu->portable && attention_engine(&gpu->device.info, call) != engine)
             gpu_record_fallback(gpu, "attention takes the portable path, since its rows are not aligned");
-        return portable_attention_warm_up(gpu, call, error);
+        return portable_attention(gpu, call, true, error);
     }
     Choice *choice = choose(gpu, call, engine);
     if (choice->seen)
@@ -114,7 +113,11 @@ bool gpu_attention_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
     return true;
 }
 
-static bool settle(Gpu *gpu, Choice *choice, Error *error) {
+bool gpu_attention(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    return (warming ? warm_up : run)(gpu, call, error);
+}
+
+static bool verify_plan(Gpu *gpu, Choice *choice, Error *error) {
     const char *cause = dnn_attention_wait(choice->plan);
     bool right = false;
     choice->uses_cudnn = !cause;
@@ -123,7 +126,7 @@ static bool settle(Gpu *gpu, Choice *choice, Error *error) {
     if (right)
         return true;
     choice->uses_cudnn = false;
-    give_way(gpu, &choice->call, cause ? cause : "cuDNN gives wrong values");
+    fall_back(gpu, &choice->call, cause ? cause : "cuDNN gives wrong values");
     return try_own_kernels(gpu, &choice->call, error);
 }
 
@@ -137,7 +140,7 @@ bool gpu_attention_finish_warm_up(Gpu *gpu, Error *error) {
     while (all && all->waiting) {
         Choice *choice = all->waiting;
         all->waiting = choice->waiting;
-        if (!settle(gpu, choice, error))
+        if (!verify_plan(gpu, choice, error))
             return fail_within(error, "warming up %s", op_name(choice->call.kind));
     }
     return true;

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/kernels.h"
 
-GpuOp gpu_attention, gpu_attention_warm_up;
+GpuLibraryOp gpu_attention;
 // Waits for the plans that the warm-ups asked cuDNN for, and gives them their trials.
 bool gpu_attention_finish_warm_up(Gpu *gpu, Error *error);
 // Only waits, for another user of cuDNN's handle.
@@ -14,4 +14,4 @@ void gpu_attention_close(struct AttentionChoices *choices); // accepts NULL
 // fused_attention.cu
 GpuOp gpu_fused_attention;
 // After cuDNN's backward pass: computes dq again for each block of queries in which it is not finite.
-GpuOp gpu_mend_query_gradient;
+GpuOp gpu_repair_dq;

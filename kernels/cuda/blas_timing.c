@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "kernels/cuda/api.h"
+#include "kernels/cuda/blas_lt.h"
 #include "kernels/cuda/fallback.h"
 
 #include <math.h>
@@ -10,7 +10,8 @@
 static const char variable[] = "DIT_CUDA_PRODUCT_TIMES";
 // A rank-16 adapter's product over FLUX.1's 512 text tokens is just above this.
 static const double least_flops = 5e7;
-// A skinny product takes microseconds, so it is repeated more, to drown the wait at the end.
+// A skinny product takes microseconds, so it is repeated more, so that the final synchronization is
+// negligible.
 static const double skinny_flops = 5e9;
 enum { LARGE_REPEATS = 10, SKINNY_REPEATS = 100 };
 
@@ -18,12 +19,12 @@ enum { LARGE_REPEATS = 10, SKINNY_REPEATS = 100 };
 static bool time_algorithm(Gpu *gpu, const Product *p, const cublasLtMatmulAlgo_t *algorithm, int repeats,
                            double *seconds, Error *error) {
     bool runs = blas_multiply_with(gpu, p, algorithm);
-    if (!gpu_api.synchronize(&gpu->device, error))
+    if (!gpu_synchronize(gpu, error))
         return false;
     double began = clock_seconds();
     for (int i = 0; runs && i < repeats; i++)
         runs = blas_multiply_with(gpu, p, algorithm);
-    bool ok = gpu_api.synchronize(&gpu->device, error);
+    bool ok = gpu_synchronize(gpu, error);
     *seconds = runs ? (clock_seconds() - began) / repeats : NAN;
     return ok;
 }
@@ -32,10 +33,10 @@ bool blas_report_times(Gpu *gpu, const Product *p, Error *error) {
     double flops = 2.0 * (double)(p->count * p->out.rows * p->out.cols) * (double)product_depth(p);
     if (!getenv(variable) || flops < least_flops)
         return true;
-    cublasLtMatmulAlgo_t algorithms[BLAS_TIMED_ALGORITHMS];
-    int count = blas_find_algorithms(gpu, p, algorithms, BLAS_TIMED_ALGORITHMS);
+    cublasLtMatmulAlgo_t algorithms[BLAS_MOST_ALGORITHMS];
+    int count = blas_find_algorithms(gpu, p, algorithms, BLAS_MOST_ALGORITHMS);
     double best = NAN;
-    double seconds[BLAS_TIMED_ALGORITHMS] = {NAN};
+    double seconds[BLAS_MOST_ALGORITHMS] = {NAN};
     for (int i = 0; i < count; i++) {
         if (!time_algorithm(gpu, p, &algorithms[i], flops < skinny_flops ? SKINNY_REPEATS : LARGE_REPEATS,
                             &seconds[i], error))

@@ -25,12 +25,8 @@ static bool convolve_portably(Gpu *gpu, const OpCall *call, bool warming, Error 
     return true;
 }
 
-bool gpu_conv(Gpu *gpu, const OpCall *call, Error *error) {
+bool gpu_conv(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     bool taken;
-    return dnn_conv(gpu, call, &taken, error) && (taken || convolve_portably(gpu, call, false, error));
-}
-
-bool gpu_conv_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
-    bool taken;
-    return dnn_conv_warm_up(gpu, call, &taken, error) && (taken || convolve_portably(gpu, call, true, error));
+    return dnn_conv(gpu, call, warming, &taken, error) &&
+           (taken || convolve_portably(gpu, call, warming, error));
 }

@@ -4,4 +4,4 @@
 
 #include "kernels/cuda/kernels.h"
 
-GpuOp gpu_conv, gpu_conv_warm_up;
+GpuLibraryOp gpu_conv;

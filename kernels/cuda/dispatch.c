@@ -10,59 +10,46 @@
 
 #include <assert.h>
 
-static Product gemm_product(const OpCall *call) {
+static bool gpu_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     Product product = {call->in[0], call->in[1], call->in[2], call->out[0], call->params.gemm, .count = 1};
     product.sums = workspace_matrix(call, 0, DTYPE_F32, gemm_sums_rows(call), product.out.cols);
-    return product;
+    return (warming ? blas_warm_up : blas_multiply)(gpu, &product, error);
 }
 
-static bool gpu_gemm(Gpu *gpu, const OpCall *call, Error *error) {
-    Product product = gemm_product(call);
-    return blas_multiply(gpu, &product, error);
-}
+// Only these need a warm-up: the self-check has run every other kernel.
+static GpuLibraryOp *const library_ops[OP_COUNT] = {
+    [OP_GEMM] = gpu_gemm,           [OP_QUANTIZED_GEMM] = gpu_quantized_gemm, [OP_INT8_GEMM] = gpu_int8_gemm,
+    [OP_ATTENTION] = gpu_attention, [OP_ATTENTION_BACKWARD] = gpu_attention,  [OP_CONV] = gpu_conv,
+};
 
-static bool gpu_gemm_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
-    Product product = gemm_product(call);
-    return blas_warm_up(gpu, &product, error);
-}
-
-// Only library calls and fused attention need a warm-up: the self-check has run every other kernel.
-static const struct {
-    GpuOp *run, *warm_up;
-} ops[OP_COUNT] = {
-    [OP_GEMM] = {gpu_gemm, gpu_gemm_warm_up},
-    [OP_QUANTIZED_GEMM] = {gpu_quantized_gemm, gpu_quantized_gemm_warm_up},
-    [OP_INT8_GEMM] = {gpu_int8_gemm, gpu_int8_gemm_warm_up},
-    [OP_ZERO] = {gpu_zero, NULL},
-    [OP_GATED_ADD] = {gpu_gated_add, NULL},
-    [OP_ACTIVATION] = {gpu_activation, NULL},
-    [OP_ACTIVATION_BACKWARD] = {gpu_activation_backward, NULL},
-    [OP_NORM] = {gpu_norm, NULL},
-    [OP_NORM_BACKWARD] = {gpu_norm_backward, NULL},
-    [OP_QK_ROPE] = {gpu_qk_rope, NULL},
-    [OP_QK_ROPE_BACKWARD] = {gpu_qk_rope_backward, NULL},
-    [OP_QK_WEIGHT_BACKWARD] = {gpu_qk_weight_backward, NULL},
-    [OP_COLUMN_SUM] = {gpu_column_sum, NULL},
-    [OP_DROPOUT] = {gpu_dropout, NULL},
-    [OP_DORA_NORM] = {gpu_dora_norm, NULL},
-    [OP_ATTENTION] = {gpu_attention, gpu_attention_warm_up},
-    [OP_ATTENTION_BACKWARD] = {gpu_attention, gpu_attention_warm_up},
-    [OP_GATHER] = {gpu_gather, NULL},
-    [OP_CONV] = {gpu_conv, gpu_conv_warm_up},
-    [OP_GROUP_MOMENTS] = {gpu_group_moments, NULL},
-    [OP_GROUP_NORM] = {gpu_group_norm, NULL},
-    [OP_UPSAMPLE] = {gpu_upsample, NULL},
-    [OP_SQUARED_ERROR] = {gpu_squared_error, NULL},
-    [OP_SQUARED_ERROR_BACKWARD] = {gpu_squared_error_backward, NULL},
-    [OP_GRADIENT_NORM] = {gpu_gradient_norm, NULL},
-    [OP_ADAMW] = {gpu_adamw, NULL},
-    [OP_ADAMW8] = {gpu_adamw8, NULL},
-    [OP_ADAFACTOR] = {gpu_adafactor, NULL},
-    [OP_PRODIGY_ESTIMATE] = {gpu_prodigy_estimate, NULL},
-    [OP_PRODIGY_STEP] = {gpu_prodigy_step, NULL},
-    [OP_CLIP_VALUES] = {gpu_clip_values, NULL},
-    [OP_AVERAGE] = {gpu_average, NULL},
-    [OP_LOSS_SCALE] = {gpu_loss_scale, NULL},
+static GpuOp *const kernel_ops[OP_COUNT] = {
+    [OP_ZERO] = gpu_zero,
+    [OP_GATED_ADD] = gpu_gated_add,
+    [OP_ACTIVATION] = gpu_activation,
+    [OP_ACTIVATION_BACKWARD] = gpu_activation_backward,
+    [OP_NORM] = gpu_norm,
+    [OP_NORM_BACKWARD] = gpu_norm_backward,
+    [OP_QK_ROPE] = gpu_qk_rope,
+    [OP_QK_ROPE_BACKWARD] = gpu_qk_rope_backward,
+    [OP_QK_WEIGHT_BACKWARD] = gpu_qk_weight_backward,
+    [OP_COLUMN_SUM] = gpu_column_sum,
+    [OP_DROPOUT] = gpu_dropout,
+    [OP_DORA_NORM] = gpu_dora_norm,
+    [OP_GATHER] = gpu_gather,
+    [OP_GROUP_MOMENTS] = gpu_group_moments,
+    [OP_GROUP_NORM] = gpu_group_norm,
+    [OP_UPSAMPLE] = gpu_upsample,
+    [OP_SQUARED_ERROR] = gpu_squared_error,
+    [OP_SQUARED_ERROR_BACKWARD] = gpu_squared_error_backward,
+    [OP_GRADIENT_NORM] = gpu_gradient_norm,
+    [OP_ADAMW] = gpu_adamw,
+    [OP_ADAMW8] = gpu_adamw8,
+    [OP_ADAFACTOR] = gpu_adafactor,
+    [OP_PRODIGY_ESTIMATE] = gpu_prodigy_estimate,
+    [OP_PRODIGY_STEP] = gpu_prodigy_step,
+    [OP_CLIP_VALUES] = gpu_clip_values,
+    [OP_AVERAGE] = gpu_average,
+    [OP_LOSS_SCALE] = gpu_loss_scale,
 };
 
 static bool check_outputs(Gpu *gpu, const OpCall *call, Error *error) {
@@ -83,14 +70,16 @@ static bool check_outputs(Gpu *gpu, const OpCall *call, Error *error) {
 bool dispatch_op(Device *device, const OpCall *call, Error *error) {
     Gpu *gpu = (Gpu *)device;
     assert(call->workspace_bytes >= cuda_workspace_bytes(&device->info, call));
-    if (ops[call->kind].run(gpu, call, error) && (!gpu->watchful || check_outputs(gpu, call, error)))
+    GpuLibraryOp *op = library_ops[call->kind];
+    bool ok = op ? op(gpu, call, false, error) : kernel_ops[call->kind](gpu, call, error);
+    if (ok && (!gpu->checks_every_op || check_outputs(gpu, call, error)))
         return true;
     return fail_within(error, "%s", op_name(call->kind));
 }
 
 bool dispatch_warm_up(Device *device, const OpCall *call, Error *error) {
-    GpuOp *warm_up = ops[call->kind].warm_up;
-    if (!warm_up || warm_up((Gpu *)device, call, error))
+    GpuLibraryOp *op = library_ops[call->kind];
+    if (!op || op((Gpu *)device, call, true, error))
         return true;
     return fail_within(error, "warming up %s", op_name(call->kind));
 }

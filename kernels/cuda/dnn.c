@@ -1,7 +1,6 @@
 #include "kernels/cuda/dnn.h"
 
 #include "base/memory.h"
-#include "kernels/cuda/api.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/inspect.h"
@@ -16,7 +15,7 @@ static bool suits(const Gpu *gpu, const OpCall *call) {
                0;
 }
 
-static void tell(Gpu *gpu, const char *cause) {
+static void warn_unavailable(Gpu *gpu, const char *cause) {
     gpu_fall_back(gpu, cause, "%s; such convolutions take the portable path, which is slower. " DNN_REMEDY,
                   cause);
 }
@@ -45,7 +44,7 @@ static void start(Gpu *gpu) {
     Dnn *dnn = gpu->dnn = NEW(Dnn, 1);
     dnn->library = dnn_library_of(gpu);
     if (dnn->library->cause) {
-        tell(gpu, dnn->library->cause);
+        warn_unavailable(gpu, dnn->library->cause);
         return;
     }
     cudnnStatus_t status = dnn->library->cudnnCreateTensorDescriptor(&dnn->x);
@@ -54,7 +53,7 @@ static void start(Gpu *gpu) {
     THEN(status, dnn->library->cudnnCreateConvolutionDescriptor(&dnn->convolution));
     dnn->ready = status == CUDNN_STATUS_SUCCESS;
     if (!dnn->ready)
-        tell(gpu, "cuDNN does not start on this GPU and driver");
+        warn_unavailable(gpu, "cuDNN does not start on this GPU and driver");
 }
 
 static void close_convolution(Dnn *dnn) {
@@ -93,7 +92,7 @@ static Choice *choose(Gpu *gpu, const OpCall *call) {
     return choice->refused ? NULL : choice;
 }
 
-static void give_way(Gpu *gpu, const OpCall *call, Choice *choice, const char *fault) {
+static void fall_back(Gpu *gpu, const OpCall *call, Choice *choice, const char *fault) {
     const ImageParams *p = &call->params.image;
     choice->refused = true;
     gpu_fall_back(gpu, fault,
@@ -130,15 +129,14 @@ static bool convolve(Gpu *gpu, const OpCall *call, Choice *choice, Error *error)
     Dnn *dnn = gpu->dnn;
     size_t bytes = 0;
     if (describe(dnn, call, &bytes) != CUDNN_STATUS_SUCCESS) {
-        give_way(gpu, call, choice, "has no algorithm for");
+        fall_back(gpu, call, choice, "has no algorithm for");
         return true;
     }
     if (bytes > (size_t)cuda_workspace_bytes(&gpu->device.info, call)) {
-        // To pad the channels of an RGB image, it copies the whole image. The portable path is meant for
-        // that.
+        // cuDNN copies a whole RGB image to pad its channels. Falling back is expected then, so do not warn.
         choice->refused = true;
         if ((call->in[0].cols | call->out[0].cols) % 8 == 0)
-            give_way(gpu, call, choice, "asks for more workspace than is planned for");
+            fall_back(gpu, call, choice, "asks for more workspace than is planned for");
         return true;
     }
     // cuDNN adds the sum to the bias, which in most of its kernels rounds once.
@@ -151,32 +149,30 @@ static bool convolve(Gpu *gpu, const OpCall *call, Choice *choice, Error *error)
                                               call->out[0].data) == CUDNN_STATUS_SUCCESS)
         return true;
     // A fault of earlier work also ends here, and is not cuDNN's.
-    if (!gpu_api.synchronize(&gpu->device, error))
+    if (!gpu_synchronize(gpu, error))
         return false;
-    give_way(gpu, call, choice, "refuses");
+    fall_back(gpu, call, choice, "refuses");
     return true;
 }
 
-bool dnn_conv(Gpu *gpu, const OpCall *call, bool *taken, Error *error) {
+static bool trial(Gpu *gpu, const OpCall *call, Choice *choice, Error *error) {
+    if (choice->tried)
+        return true;
+    bool right;
+    if (!inspect_prepare_conv(gpu, call, error) || !convolve(gpu, call, choice, error) ||
+        !inspect_compare(gpu, &call->out[0], &right, error))
+        return false;
+    choice->tried = true;
+    if (!right && !choice->refused)
+        fall_back(gpu, call, choice, "gives wrong values for");
+    return true;
+}
+
+bool dnn_conv(Gpu *gpu, const OpCall *call, bool warming, bool *taken, Error *error) {
     Choice *choice = choose(gpu, call);
-    bool ok = !choice || convolve(gpu, call, choice, error);
+    bool ok = !choice || (warming ? trial : convolve)(gpu, call, choice, error);
     *taken = choice && !choice->refused;
     return ok;
-}
-
-bool dnn_conv_warm_up(Gpu *gpu, const OpCall *call, bool *taken, Error *error) {
-    Choice *choice = choose(gpu, call);
-    if (choice && !choice->tried) {
-        bool right;
-        if (!inspect_prepare_conv(gpu, call, error) || !convolve(gpu, call, choice, error) ||
-            !inspect_compare(gpu, &call->out[0], &right, error))
-            return false;
-        choice->tried = true;
-        if (!right && !choice->refused)
-            give_way(gpu, call, choice, "gives wrong values for");
-    }
-    *taken = choice && !choice->refused;
-    return true;
 }
 
 #else
@@ -185,18 +181,14 @@ typedef struct Dnn {
     bool told;
 } Dnn;
 
-bool dnn_conv(Gpu *gpu, const OpCall *call, bool *taken, Error *error) {
-    (void)error;
+bool dnn_conv(Gpu *gpu, const OpCall *call, bool warming, bool *taken, Error *error) {
+    (void)warming, (void)error;
     *taken = false;
     if (!gpu->dnn && suits(gpu, call)) {
         gpu->dnn = NEW(Dnn, 1);
-        tell(gpu, DNN_NOT_BUILT);
+        warn_unavailable(gpu, DNN_NOT_BUILT);
     }
     return true;
-}
-
-bool dnn_conv_warm_up(Gpu *gpu, const OpCall *call, bool *taken, Error *error) {
-    return dnn_conv(gpu, call, taken, error);
 }
 
 void dnn_close(Gpu *gpu) {

@@ -1,13 +1,11 @@
 // cuDNN's convolution. The library is optional, and is loaded when a call first suits it.
-//
-// Each call sets *taken. When it is false, the caller takes the portable path, and the user has been told
-// of any cause that is not the shape itself.
 #pragma once
 
 #include "kernels/cuda/gpu.h"
 
-bool dnn_conv(Gpu *gpu, const OpCall *call, bool *taken, Error *error);
-// Gives a convolution of a new shape its trial, which overwrites the operands.
-bool dnn_conv_warm_up(Gpu *gpu, const OpCall *call, bool *taken, Error *error);
-// With the library itself, so attention is closed first.
+// Sets *taken. When that is false, the caller takes the portable path, and the user has been told of any
+// cause that is not the shape itself. With `warming`, a new shape gets its trial, which overwrites the
+// operands.
+bool dnn_conv(Gpu *gpu, const OpCall *call, bool warming, bool *taken, Error *error);
+// Closes the library too, so close attention first.
 void dnn_close(Gpu *gpu);

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/dnn_formulas.h"
+#include "kernels/cuda/dnn_versions.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/workspace.h"
 
@@ -31,19 +32,9 @@ struct DnnAttention {
     const char *cause;
 };
 
-// The faults of each version are those that NVIDIA's cudnn-frontend steps around.
-static bool is_sound(size_t version) {
-    return version >= 90600 && version != 91000 && version != 91001;
-}
-
-static bool needs_whole_tiles(size_t version) {
-    return version <= 91500;
-}
-
-static char *blame_version(size_t version, const char *fault) {
-    size_t major = version < 10000 ? 1000 : 10000; // cuDNN 8 has one digit for the minor version
-    return string_format("cuDNN %zu.%zu.%zu %s", version / major, version % major / 100, version % 100,
-                         fault);
+static char *describe_fault(size_t version, const char *fault) {
+    DnnVersion v = dnn_split_version(version);
+    return string_format("cuDNN %zu.%zu.%zu %s", v.major, v.minor, v.patch, fault);
 }
 
 DnnPlanner *dnn_planner_open(Gpu *gpu) {
@@ -53,10 +44,10 @@ DnnPlanner *dnn_planner_open(Gpu *gpu) {
     size_t version = library->cause ? 0 : library->cudnnGetVersion();
     if (library->cause)
         planner->cause = string_copy(library->cause);
-    else if (!is_sound(version))
-        planner->cause = blame_version(version, "has known faults in attention");
-    else if (needs_whole_tiles(version))
-        planner->ragged_cause = blame_version(version, "needs a multiple of 128 tokens");
+    else if (!dnn_has_sound_attention(version))
+        planner->cause = describe_fault(version, "has known faults in attention");
+    else if (dnn_needs_whole_tiles(version))
+        planner->ragged_cause = describe_fault(version, "needs a multiple of 128 tokens");
     return planner;
 }
 

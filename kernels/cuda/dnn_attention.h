@@ -7,7 +7,7 @@
 typedef struct DnnPlanner DnnPlanner;
 typedef struct DnnAttention DnnAttention;
 
-// Where cuDNN is missing, it is each plan that fails.
+// Never fails. Where cuDNN is missing, each plan reports that.
 DnnPlanner *dnn_planner_open(Gpu *gpu);
 void dnn_planner_close(DnnPlanner *planner); // with its plans; accepts NULL
 // Starts on a plan for the call's shapes, strides and types.
@@ -15,5 +15,5 @@ DnnAttention *dnn_planner_add(DnnPlanner *planner, const OpCall *call);
 
 // Waits for all the planner's plans. Returns NULL, or why this one failed.
 const char *dnn_attention_wait(DnnAttention *plan);
-// For a plan that the wait found. False if cuDNN refuses.
+// For a plan that did not fail. False if cuDNN refuses.
 bool dnn_attention_run(DnnAttention *plan, const OpCall *call);

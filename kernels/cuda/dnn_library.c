@@ -6,8 +6,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
-// Loads a library that cuDNN will open by name, and so take as it is: from `folder`, else by name, else from
-// where pip puts it beside cuDNN. Frees `file`.
+// Preloads a library that cuDNN will open by name, so that it gets this copy: from `folder`, else by name,
+// else from where pip puts it beside cuDNN. Frees `file`.
 static bool load_for_cudnn(const DnnLibrary *library, const char *folder, char *file,
                            const SharedFunction *function) {
     static const char *const beside[] = {".", "../../cublas/lib", "../../cuda_nvrtc/lib", "../../cu13/lib"};

@@ -1,9 +1,9 @@
 // Attention on tensor cores, whose scores never leave the registers.
 //
-// A block holds 128 tokens of one head, 16 to a warp, and all the head's tokens pass by in shared memory. The
-// backward pass is a kernel for each of dq, dk and dv. Each makes the scores again, which costs eight
-// products instead of five. But no sum is shared between blocks, so the bits repeat, and no register spills,
-// as some do when one kernel holds k, v, dk and dv.
+// A block holds 128 tokens of one head, 16 to a warp, and streams all the head's tokens through shared
+// memory. The backward pass is a kernel for each of dq, dk and dv. Each recomputes the scores, which costs
+// eight products instead of five. But no sum is shared between blocks, so the bits repeat, and no register
+// spills, as some do when one kernel holds k, v, dk and dv.
 #include "kernels/cuda/fragments.cuh"
 
 extern "C" {
@@ -21,7 +21,7 @@ struct Attention {
     unsigned batch, heads, head_blocks;
     int tokens;
     float scale;
-    bool mends_dq; // only where it is not finite; dk and dv are left alone
+    bool repairs_dq; // only where it is not finite; dk and dv are left alone
 };
 
 template <int SIZE> DEVICE uint16_t *token_start(const Attention &a, const Matrix &m, int token) {
@@ -63,7 +63,7 @@ DEVICE void store_held(const Attention &a, const Matrix &m, const Sums<SIZE> &su
 template <int SIZE> struct Tile {
     static constexpr int ROWS = BLOCK * THREAD_PACKS * PACK / SIZE;
     SharedRow<SIZE> first[ROWS], second[ROWS];
-    float statistics[2 * ROWS]; // the binary log_sum_exp, then the row sums
+    float statistics[2 * ROWS]; // log_sum_exp in base 2, then the row sums
 };
 
 // A thread's share of a tile on its way to shared memory. Turing has no asynchronous copy.
@@ -97,7 +97,7 @@ template <int SIZE, bool OF_QUERIES> DEVICE Share fetch_share(const Attention &a
     return share;
 }
 
-// With two, one barrier a tile is enough: no warp can be more than a tile behind.
+// With two buffers, one barrier a tile is enough: no warp can be more than a tile behind.
 template <int SIZE> DEVICE Tile<SIZE> &shared_tile(int number) {
     __shared__ Tile<SIZE> tiles[2];
     return tiles[number % 2];
@@ -122,7 +122,7 @@ DEVICE void for_each_tile(const Attention &a, Visit visit) {
     }
 }
 
-// In binary logarithms, and minus infinity for keys past the last.
+// The scores in base 2, and minus infinity for keys past the last.
 template <DType TYPE, int SIZE>
 DEVICE Sums<Tile<SIZE>::ROWS> score_keys(const Attention &a, const Operand<SIZE> &q, const Tile<SIZE> &tile,
                                          int first_key) {
@@ -189,7 +189,7 @@ template <DType TYPE, int SIZE> DEVICE bool block_is_finite(const Attention &a, 
 template <DType TYPE, int SIZE>
 static __global__ __launch_bounds__(BLOCK, 1) void query_gradient_kernel(Attention a) {
     constexpr int KEYS = Tile<SIZE>::ROWS;
-    if (a.mends_dq && block_is_finite<TYPE, SIZE>(a, a.dq))
+    if (a.repairs_dq && block_is_finite<TYPE, SIZE>(a, a.dq))
         return;
     Operand<SIZE> d_out = load_held<SIZE>(a, a.d_out), out = load_held<SIZE>(a, a.out);
     float row_sums[2], log_sum_exp[2] = {0, 0};
@@ -261,18 +261,18 @@ template <DType TYPE, int SIZE> static bool launch_attention(Gpu *gpu, const Att
     if (!a.d_out.rows)
         return launch(gpu, blocks, BLOCK, error, attention_kernel<TYPE, SIZE>, a);
     return launch(gpu, blocks, BLOCK, error, query_gradient_kernel<TYPE, SIZE>, a) &&
-           (a.mends_dq || (launch(gpu, blocks, BLOCK, error, key_gradient_kernel<TYPE, SIZE>, a) &&
-                           launch(gpu, blocks, BLOCK, error, value_gradient_kernel<TYPE, SIZE>, a)));
+           (a.repairs_dq || (launch(gpu, blocks, BLOCK, error, key_gradient_kernel<TYPE, SIZE>, a) &&
+                             launch(gpu, blocks, BLOCK, error, value_gradient_kernel<TYPE, SIZE>, a)));
 }
 
-static bool run_attention(Gpu *gpu, const OpCall *call, bool mends_dq, Error *error) {
+static bool run_attention(Gpu *gpu, const OpCall *call, bool repairs_dq, Error *error) {
     const AttentionParams &params = call->params.attention;
     const Matrix *in = call->in, *out = call->out;
     Attention a = {};
     a.q = in[IN_Q], a.k = in[IN_K], a.v = in[IN_V];
     a.batch = (unsigned)params.batch, a.heads = (unsigned)params.heads, a.scale = params.scale;
     a.tokens = (int)attention_tokens(call);
-    a.mends_dq = mends_dq;
+    a.repairs_dq = repairs_dq;
     a.head_blocks = (unsigned)divide_up(a.tokens, BLOCK_ROWS);
     if (call->kind == OP_ATTENTION) {
         a.out = out[OUT_OUT];
@@ -294,6 +294,6 @@ bool gpu_fused_attention(Gpu *gpu, const OpCall *call, Error *error) {
     return run_attention(gpu, call, false, error);
 }
 
-bool gpu_mend_query_gradient(Gpu *gpu, const OpCall *call, Error *error) {
+bool gpu_repair_dq(Gpu *gpu, const OpCall *call, Error *error) {
     return run_attention(gpu, call, true, error);
 }

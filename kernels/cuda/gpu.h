@@ -1,4 +1,4 @@
-// The state of an open GPU, shared by the files of the module.
+// The state of an open GPU and the CUDA runtime's errors, shared by the files of the module.
 #pragma once
 
 #include "kernels/cuda/module.h"
@@ -15,9 +15,9 @@ typedef struct {
     int index; // among the visible GPUs
     cudaStream_t streams[STREAM_COUNT];
     CudaNotice notice;
-    bool portable; // DIT_CUDA_PORTABLE
-    bool watchful; // DIT_SYNC
-    bool checked;  // the self-check is over
+    bool portable;        // DIT_CUDA_PORTABLE
+    bool checks_every_op; // DIT_SYNC
+    bool self_checked;    // the self-check is over
 
     Allocation *allocations; // released ones are NULL
     int64_t allocation_count;
@@ -44,6 +44,10 @@ enum { FIRST_BLACKWELL_CAPABILITY = 100, FIRST_BLACKWELL_CUDA = 12080 };
 
 // Turns a failure of the CUDA runtime into an error. `doing` completes "the GPU failed while ...".
 bool gpu_check(cudaError_t result, const char *doing, Error *error);
+// For a failure to get memory that the driver or a library needs for itself.
+bool gpu_fail_full(const char *doing, Error *error);
+// Waits for both streams.
+bool gpu_synchronize(Gpu *gpu, Error *error);
 
 static inline Matrix workspace_matrix(const OpCall *call, int64_t offset, DType type, int64_t rows,
                                       int64_t cols) {

@@ -72,8 +72,8 @@ DEVICE void add_term(Terms *terms, double term) {
     terms->magnitude += fabs(term);
 }
 
-// The slack allows for any order of summation, for tensor cores, which truncate as they add, and for a second
-// rounding when `addend` joins the sum. It does not allow for TF32 in a short sum.
+// The tolerance allows for any order of summation, for tensor cores, which truncate as they add, and for a
+// second rounding when `addend` joins the sum. It does not allow for TF32 in a short sum.
 DEVICE void record(Findings *findings, int64_t offset, Terms terms, double addend, double addend_magnitude,
                    DType in_type, DType out_type) {
     double sum = block_sum(terms.sum), magnitude = block_sum(terms.magnitude);

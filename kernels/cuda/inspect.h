@@ -1,4 +1,4 @@
-// Looks at values on the device, so that nothing large is copied to the host.
+// Checks a library's results on the device, so that nothing large is copied to the host.
 //
 // A trial of a library call has three steps: prepare, make the call, compare. To prepare is to fill the
 // operands with noise, and to work out a sample of the outputs in fp64.

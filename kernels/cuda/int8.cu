@@ -1,4 +1,4 @@
-// What goes before and after the library's int8 product, and a product for where the library has none.
+// The kernels before and after cuBLASLt's int8 product, and a fallback for that product.
 #include "kernels/cuda/pack.cuh"
 
 extern "C" {

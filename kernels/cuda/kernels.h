@@ -4,6 +4,8 @@
 #include "kernels/cuda/gpu.h"
 
 typedef bool GpuOp(Gpu *gpu, const OpCall *call, Error *error);
+// An op that calls a library. With `warming`, it only chooses and checks its engines, as DeviceApi's warm_up.
+typedef bool GpuLibraryOp(Gpu *gpu, const OpCall *call, bool warming, Error *error);
 
 // elementwise.cu
 GpuOp gpu_zero, gpu_gated_add, gpu_activation, gpu_activation_backward, gpu_gather, gpu_upsample;
@@ -48,5 +50,5 @@ typedef struct {
 } SoftmaxChunk;
 
 bool gpu_softmax(Gpu *gpu, const SoftmaxChunk *chunk, Error *error);
-// Makes the probabilities again, and the gradient for the unscaled scores.
+// Recomputes the probabilities, and the gradient for the unscaled scores.
 bool gpu_softmax_backward(Gpu *gpu, const SoftmaxChunk *chunk, Error *error);

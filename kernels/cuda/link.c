@@ -23,7 +23,7 @@
 typedef struct Link {
 #define DECLARE(name) __typeof__(name) *(name);
     FOR_EACH_FUNCTION(DECLARE)
-    Peers peers;
+    OtherRanks others;
     ncclComm_t communicator;
     bool is_sound; // it has passed its trial
 } Link;
@@ -54,7 +54,7 @@ static bool check_running(const Link *link, ncclResult_t result, Error *error) {
                  link->is_sound
                      ? "check the hosts, their GPUs and their network, and run the same command to go on "
                        "from the last checkpoint"
-                     : link->peers.advice,
+                     : link->others.advice,
                  error);
 }
 
@@ -62,8 +62,8 @@ static bool check_running(const Link *link, ncclResult_t result, Error *error) {
 static bool join(Link *link, const DeviceInfo *info, Error *error) {
     ncclUniqueId id = {0};
     if ((info->rank == 0 &&
-         !check(link, link->ncclGetUniqueId(&id), "starting", link->peers.advice, error)) ||
-        !link->peers.broadcast(&id, sizeof id, error))
+         !check(link, link->ncclGetUniqueId(&id), "starting", link->others.advice, error)) ||
+        !link->others.broadcast(&id, sizeof id, error))
         return false;
     ncclComm_t communicator = NULL;
     ncclResult_t result = link->ncclCommInitRank(&communicator, info->ranks, id, info->rank);
@@ -73,16 +73,16 @@ static bool join(Link *link, const DeviceInfo *info, Error *error) {
         result == ncclInvalidUsage
             ? "each rank needs a GPU of its own, so start no more on a host than it has GPUs, and leave out "
               "--device cuda:N"
-            : link->peers.advice,
+            : link->others.advice,
         error);
 }
 
-bool link_connect(Device *device, const Peers *peers, Error *error) {
+bool link_connect(Device *device, const OtherRanks *others, Error *error) {
     Link *link = ((Gpu *)device)->link = NEW(Link, 1);
-    link->peers = *peers;
+    link->others = *others;
     int64_t before = device->api->used_bytes(device);
     link->is_sound =
-        load(link, error) && join(link, &device->info, error) && link_check(device, peers->advice, error);
+        load(link, error) && join(link, &device->info, error) && link_check(device, others->advice, error);
     device->info.driver_bytes += max_i64(GPU_LINK_BYTES, device->api->used_bytes(device) - before);
     return link->is_sound;
 }
@@ -119,8 +119,8 @@ bool link_find_failure(Device *device, Error *error) {
 void link_close(Gpu *gpu) {
     Link *link = gpu->link;
     if (link && link->communicator)
-        (link->is_sound && !link->peers.have_failed() ? link->ncclCommDestroy
-                                                      : link->ncclCommAbort)(link->communicator);
+        (link->is_sound && !link->others.have_failed() ? link->ncclCommDestroy
+                                                       : link->ncclCommAbort)(link->communicator);
     free(link);
 }
 
@@ -132,8 +132,8 @@ static bool fail_without_nccl(Error *error) {
                 "NCCL_HOME, and run make again");
 }
 
-bool link_connect(Device *device, const Peers *peers, Error *error) {
-    (void)device, (void)peers;
+bool link_connect(Device *device, const OtherRanks *others, Error *error) {
+    (void)device, (void)others;
     return fail_without_nccl(error);
 }
 

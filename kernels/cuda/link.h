@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/gpu.h"
 
-bool link_connect(Device *device, const Peers *peers, Error *error);
+bool link_connect(Device *device, const OtherRanks *others, Error *error);
 bool link_collective(Device *device, Stream stream, const Collective *call, Error *error);
 bool link_find_failure(Device *device, Error *error);
 void link_close(Gpu *gpu); // before its streams are waited for; accepts one that never connected

@@ -1,4 +1,5 @@
-// Opening a GPU: probe it, start the libraries, run the self-check, and account for the driver's memory.
+// Opening a GPU: probe it, start the libraries, run the self-check, and account_for_driver for the driver's
+// memory.
 #include "kernels/cuda/module.h"
 
 #include "base/memory.h"
@@ -19,7 +20,7 @@ enum { OLDEST_CAPABILITY = 75, FIRST_BF16_CAPABILITY = 80 };
 // libraries hold their workspaces, and load each kernel's code when it first runs.
 static const int64_t context_table_bytes = 256 * MIB, thread_stack_bytes = KIB;
 static const int64_t library_start_bytes = 128 * MIB, library_growth_bytes = 80 * MIB;
-// Of what is free, never planned: on a full card, more code than was allowed for must still load.
+// Kept out of every plan, so that on a full card the libraries can still load more code than was allowed for.
 static const int64_t spare_bytes = 176 * MIB;
 
 static bool flag_is_set(const char *name) {
@@ -93,7 +94,7 @@ static bool measure_free(int64_t *bytes, Error *error) {
 
 // The runtime cannot say who holds what was in use when the context appeared. Whatever the context's true
 // size, free_bytes - driver_bytes leaves the growth and the spare of what is free now.
-static void account(Gpu *gpu, int64_t context_bytes, int64_t free_at_start_bytes) {
+static void account_for_driver(Gpu *gpu, int64_t context_bytes, int64_t free_at_start_bytes) {
     DeviceInfo *info = &gpu->device.info;
     // It cannot be more than all that was in use then.
     context_bytes = min_i64(context_bytes, info->total_bytes - free_at_start_bytes);
@@ -112,7 +113,7 @@ bool dit_cuda_open(int index, CudaNotice notice, Device **device, Error *error) 
     gpu->index = index;
     gpu->notice = notice;
     gpu->portable = flag_is_set("DIT_CUDA_PORTABLE");
-    gpu->watchful = flag_is_set("DIT_SYNC");
+    gpu->checks_every_op = flag_is_set("DIT_SYNC");
 
     int64_t context_bytes, free_at_start_bytes;
     bool ok = probe(gpu, index, &context_bytes, error) && start_context(gpu, index, error) &&
@@ -123,8 +124,8 @@ bool dit_cuda_open(int index, CudaNotice notice, Device **device, Error *error) 
         gpu_api.close(&gpu->device);
         return false;
     }
-    gpu->checked = true;
-    account(gpu, context_bytes, free_at_start_bytes);
+    gpu->self_checked = true;
+    account_for_driver(gpu, context_bytes, free_at_start_bytes);
     *device = &gpu->device;
     return true;
 }

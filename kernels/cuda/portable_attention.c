@@ -48,7 +48,7 @@ static Stack side_by_side(const Walk *w, Matrix m) {
     return (Stack){matrix_part(m, 0, m.rows, 0, w->layout.head_size), w->layout.head_size};
 }
 
-static Stack piled(const Walk *w, Matrix m) {
+static Stack stacked(const Walk *w, Matrix m) {
     return (Stack){matrix_part(m, 0, w->queries, 0, m.cols), w->queries * m.stride};
 }
 
@@ -66,20 +66,20 @@ static bool multiply(const Walk *w, Stack out, Stack a, Stack b, GemmParams para
 }
 
 // scores = by_query by_key^T
-static bool compare_tokens(const Walk *w, Matrix scores, Matrix by_query, Matrix by_key, Error *error) {
-    return multiply(w, piled(w, scores), side_by_side(w, by_query), side_by_side(w, heads_of(w, by_key)),
+static bool score_pairs(const Walk *w, Matrix scores, Matrix by_query, Matrix by_key, Error *error) {
+    return multiply(w, stacked(w, scores), side_by_side(w, by_query), side_by_side(w, heads_of(w, by_key)),
                     (GemmParams){.transpose_b = true}, error);
 }
 
 // by_query = weights by_key
 static bool sum_over_keys(const Walk *w, Matrix by_query, Matrix weights, Matrix by_key, Error *error) {
-    return multiply(w, side_by_side(w, by_query), piled(w, weights), side_by_side(w, heads_of(w, by_key)),
+    return multiply(w, side_by_side(w, by_query), stacked(w, weights), side_by_side(w, heads_of(w, by_key)),
                     (GemmParams){0}, error);
 }
 
 // by_key += weights^T by_query
 static bool sum_over_queries(const Walk *w, Matrix by_key, Matrix weights, Matrix by_query, Error *error) {
-    return multiply(w, side_by_side(w, by_key), piled(w, weights), side_by_side(w, by_query),
+    return multiply(w, side_by_side(w, by_key), stacked(w, weights), side_by_side(w, by_query),
                     (GemmParams){.transpose_a = true, .accumulate = w->first_query > 0}, error);
 }
 
@@ -106,7 +106,7 @@ static bool forward_chunk(const Walk *w, Error *error) {
     SoftmaxChunk chunk = softmax_chunk(w, out[OUT_LOG_SUM_EXP]);
     if (in[IN_BIAS].rows)
         chunk.bias = matrix_part(in[IN_BIAS], 0, in[IN_BIAS].rows, w->first_head, w->heads);
-    return compare_tokens(w, chunk.scores, queries_of(w, in[IN_Q]), w->k, error) &&
+    return score_pairs(w, chunk.scores, queries_of(w, in[IN_Q]), w->k, error) &&
            (w->warming || gpu_softmax(w->gpu, &chunk, error)) &&
            sum_over_keys(w, queries_of(w, out[OUT_OUT]), chunk.probabilities, w->v, error);
 }
@@ -119,8 +119,8 @@ static bool backward_chunk(const Walk *w, Error *error) {
     chunk.d_scores = scores_at(w, w->layout.d_scores, q.type);
     chunk.out = queries_of(w, in[IN_OUT]);
     chunk.d_out = queries_of(w, in[IN_D_OUT]);
-    return compare_tokens(w, chunk.scores, q, w->k, error) &&
-           compare_tokens(w, chunk.d_probabilities, chunk.d_out, w->v, error) &&
+    return score_pairs(w, chunk.scores, q, w->k, error) &&
+           score_pairs(w, chunk.d_probabilities, chunk.d_out, w->v, error) &&
            (w->warming || gpu_softmax_backward(w->gpu, &chunk, error)) &&
            sum_over_keys(w, queries_of(w, w->call->out[OUT_DQ]), chunk.d_scores, w->k, error) &&
            sum_over_queries(w, sum_at(w, w->layout.dk_sum), chunk.d_scores, q, error) &&
@@ -155,7 +155,7 @@ static bool pad_keys(const Walk *w, Matrix m, int64_t offset, Matrix *padded, Er
             gpu_clear(w->gpu, matrix_part(*padded, tokens, keys - tokens, 0, m.cols), error));
 }
 
-static bool walk(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+bool portable_attention(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     const AttentionParams *params = &call->params.attention;
     Walk w = {
         .gpu = gpu, .call = call, .layout = attention_layout(&gpu->device.info, call), .warming = warming};
@@ -170,12 +170,4 @@ static bool walk(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
         }
     }
     return true;
-}
-
-bool portable_attention(Gpu *gpu, const OpCall *call, Error *error) {
-    return walk(gpu, call, false, error);
-}
-
-bool portable_attention_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
-    return walk(gpu, call, true, error);
 }

@@ -2,10 +2,10 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/blas.h"
-#include "kernels/cuda/quantized_layout.h"
+#include "kernels/cuda/workspace.h"
 
-static bool quantized_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
-    WidenedLayout layout = widened_layout(call);
+bool gpu_quantized_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    QuantizedLayout layout = quantized_layout(call);
     int64_t cols = layout.cols;
     for (int64_t first = 0; first < call->out[0].cols; first += cols) {
         QuantizedPanel panel = quantized_panel(call, first, min_i64(cols, call->out[0].cols - first));
@@ -13,19 +13,12 @@ static bool quantized_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *er
         Product product = {gemm->in[0],  gemm->in[1],       gemm->in[2],
                            gemm->out[0], gemm->params.gemm, .count = 1};
         product.sums = workspace_matrix(call, layout.sums, DTYPE_F32, layout.sums_rows, product.out.cols);
-        if (warming ? !blas_warm_up(gpu, &product, error)
-                    : !gpu_widen(gpu, product.b, panel.part, error) || !blas_multiply(gpu, &product, error))
+        if (warming
+                ? !blas_warm_up(gpu, &product, error)
+                : !gpu_dequantize(gpu, product.b, panel.part, error) || !blas_multiply(gpu, &product, error))
             return false;
     }
     return true;
-}
-
-bool gpu_quantized_gemm(Gpu *gpu, const OpCall *call, Error *error) {
-    return quantized_gemm(gpu, call, false, error);
-}
-
-bool gpu_quantized_gemm_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
-    return quantized_gemm(gpu, call, true, error);
 }
 
 // The output's columns from `first` on, for the rows that `result` holds and `x` has rounded. Tensor cores
@@ -54,7 +47,7 @@ static bool int8_columns(Gpu *gpu, const OpCall *call, Matrix x, Int8Result resu
            blas_multiply(gpu, &product, error) && gpu_finish_int8(gpu, &result, error);
 }
 
-static bool int8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+bool gpu_int8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     Int8Layout layout = int8_layout(call);
     QuantizedParams p = call->params.quantized;
     Matrix x = call->in[0], codes = call->in[1], out = call->out[0];
@@ -76,12 +69,4 @@ static bool int8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) 
             ok = int8_columns(gpu, call, bytes, result, col, warming, error);
     }
     return ok;
-}
-
-bool gpu_int8_gemm(Gpu *gpu, const OpCall *call, Error *error) {
-    return int8_gemm(gpu, call, false, error);
-}
-
-bool gpu_int8_gemm_warm_up(Gpu *gpu, const OpCall *call, Error *error) {
-    return int8_gemm(gpu, call, true, error);
 }

@@ -1,13 +1,13 @@
-// Products with a coded matrix: the two ops, in coded.c, and their kernels.
+// Products with a quantized matrix: the two ops, in quantized.c, and their kernels.
 #pragma once
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/quantized.h"
 
-GpuOp gpu_quantized_gemm, gpu_quantized_gemm_warm_up, gpu_int8_gemm, gpu_int8_gemm_warm_up;
+GpuLibraryOp gpu_quantized_gemm, gpu_int8_gemm;
 
-// widen.cu
-bool gpu_widen(Gpu *gpu, Matrix values, QuantizedPart part, Error *error);
+// dequantize.cu
+bool gpu_dequantize(Gpu *gpu, Matrix values, QuantizedPart part, Error *error);
 
 // int8.cu. Bytes are signed here, and widths are multiples of QUANT_GROUP.
 

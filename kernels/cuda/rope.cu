@@ -1,4 +1,4 @@
-// Normalisation over heads, with rotary positions.
+// RMSNorm of each head of q and k, then RoPE.
 #include "kernels/cuda/pack.cuh"
 
 extern "C" {
@@ -34,7 +34,7 @@ DEVICE Head find_head(const Rope &r) {
     return h;
 }
 
-// Turns each pair by its angle, if there are any, or with a direction of -1 back.
+// Rotates each pair by `direction` (1 or -1) times its angle. Without angles it changes nothing.
 DEVICE Pack rotate(const Pack &pairs, const Matrix &all_angles, int64_t token, int64_t col, float direction) {
     if (!all_angles.rows)
         return pairs;

@@ -1,7 +1,6 @@
 #include "kernels/cuda/self_check.h"
 
 #include "base/memory.h"
-#include "kernels/cuda/api.h"
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/quantized.h"
@@ -35,15 +34,15 @@ typedef struct {
     char *expected, *found, *on_device;
     int64_t used_bytes;
     Variant variant;
-} Bench;
+} Arenas;
 
-static Matrix place(Bench *b, DType type, int64_t rows, int64_t cols, int64_t gap, double least) {
-    Matrix m = {b->expected + b->used_bytes, type, rows, cols, cols + gap};
+static Matrix add_matrix(Arenas *a, DType type, int64_t rows, int64_t cols, int64_t gap, double least) {
+    Matrix m = {a->expected + a->used_bytes, type, rows, cols, cols + gap};
     int64_t bytes = round_up(rows * m.stride * dtype_bytes(type) + 1, ALIGNMENT);
-    b->used_bytes += bytes;
-    assert(b->used_bytes <= ARENA_BYTES);
+    a->used_bytes += bytes;
+    assert(a->used_bytes <= ARENA_BYTES);
     memset(m.data, UNTOUCHED, (size_t)bytes);
-    uint32_t random = (uint32_t)b->used_bytes;
+    uint32_t random = (uint32_t)a->used_bytes;
     for (int64_t i = 0; i < rows * cols; i++) {
         random = random * 1664525 + 1013904223;
         matrix_set(&m, i / cols, i % cols, least + (1 - least) * ldexp(random, -32));
@@ -51,114 +50,114 @@ static Matrix place(Bench *b, DType type, int64_t rows, int64_t cols, int64_t ga
     return m;
 }
 
-static Matrix strided(Bench *b, int64_t rows, int64_t cols) {
-    return place(b, b->variant.type, rows, cols, b->variant.row_gap, -1);
+static Matrix strided(Arenas *a, int64_t rows, int64_t cols) {
+    return add_matrix(a, a->variant.type, rows, cols, a->variant.row_gap, -1);
 }
 
-static Matrix dense(Bench *b, int64_t rows, int64_t cols) {
-    return place(b, b->variant.type, rows, cols, 0, -1);
+static Matrix dense(Arenas *a, int64_t rows, int64_t cols) {
+    return add_matrix(a, a->variant.type, rows, cols, 0, -1);
 }
 
-static Matrix fp32(Bench *b, int64_t rows, int64_t cols) {
-    return place(b, DTYPE_F32, rows, cols, 0, -1);
+static Matrix fp32(Arenas *a, int64_t rows, int64_t cols) {
+    return add_matrix(a, DTYPE_F32, rows, cols, 0, -1);
 }
 
-static Matrix positive(Bench *b, int64_t rows, int64_t cols) {
-    return place(b, DTYPE_F32, rows, cols, 0, 0.25);
+static Matrix positive(Arenas *a, int64_t rows, int64_t cols) {
+    return add_matrix(a, DTYPE_F32, rows, cols, 0, 0.25);
 }
 
-static Matrix indices(Bench *b, int64_t rows) {
-    Matrix m = place(b, DTYPE_I32, rows, 1, 0, 0);
+static Matrix indices(Arenas *a, int64_t rows) {
+    Matrix m = add_matrix(a, DTYPE_I32, rows, 1, 0, 0);
     for (int64_t r = 0; r < rows; r++)
         matrix_set(&m, r, 0, (double)(rows - 1 - r));
     return m;
 }
 
-static Matrix keys(Bench *b) {
-    return place(b, DTYPE_I32, BATCH, 2, 0, INT32_MIN);
+static Matrix keys(Arenas *a) {
+    return add_matrix(a, DTYPE_I32, BATCH, 2, 0, INT32_MIN);
 }
 
-static Matrix wide(Bench *b) {
-    return strided(b, ROWS, b->variant.width);
+static Matrix wide(Arenas *a) {
+    return strided(a, ROWS, a->variant.width);
 }
 
-static Matrix per_sample(Bench *b) {
-    return fp32(b, BATCH, b->variant.width);
+static Matrix per_sample(Arenas *a) {
+    return fp32(a, BATCH, a->variant.width);
 }
 
-static Matrix heads(Bench *b) {
-    return strided(b, (int64_t)BATCH * ATTENDED, HEADS * b->variant.head_size);
+static Matrix heads(Arenas *a) {
+    return strided(a, (int64_t)BATCH * ATTENDED, HEADS * a->variant.head_size);
 }
 
-static OpCall rope_case(Bench *b, bool backward) {
-    int64_t size = b->variant.head_size, width = size * 2 * HEADS;
+static OpCall rope_case(Arenas *a, bool backward) {
+    int64_t size = a->variant.head_size, width = size * 2 * HEADS;
     OpCall call = {.params.rope = {BATCH, 1e-6F},
-                   .in = {strided(b, ROWS, width), fp32(b, 1, size), fp32(b, 1, size), fp32(b, TOKENS, size)},
-                   .out = {strided(b, ROWS, width)}};
+                   .in = {strided(a, ROWS, width), fp32(a, 1, size), fp32(a, 1, size), fp32(a, TOKENS, size)},
+                   .out = {strided(a, ROWS, width)}};
     if (backward)
-        call.in[4] = strided(b, ROWS, width);
+        call.in[4] = strided(a, ROWS, width);
     return call;
 }
 
-static OpCall attention_case(Bench *b, bool backward) {
-    AttentionParams params = {BATCH, HEADS, 0.4F, .causal = !backward && b->variant.row_gap == 1};
-    Matrix log_sum_exp = fp32(b, (int64_t)BATCH * HEADS, ATTENDED);
+static OpCall attention_case(Arenas *a, bool backward) {
+    AttentionParams params = {BATCH, HEADS, 0.4F, .causal = !backward && a->variant.row_gap == 1};
+    Matrix log_sum_exp = fp32(a, (int64_t)BATCH * HEADS, ATTENDED);
     if (backward)
         return (OpCall){.params.attention = params,
-                        .in = {heads(b), heads(b), heads(b), heads(b), log_sum_exp, heads(b)},
-                        .out = {heads(b), heads(b), heads(b)}};
+                        .in = {heads(a), heads(a), heads(a), heads(a), log_sum_exp, heads(a)},
+                        .out = {heads(a), heads(a), heads(a)}};
     return (OpCall){.params.attention = params,
-                    .in = {heads(b), heads(b), heads(b), fp32(b, 2 * ATTENDED - 1, HEADS)},
-                    .out = {heads(b), log_sum_exp}};
+                    .in = {heads(a), heads(a), heads(a), fp32(a, 2 * ATTENDED - 1, HEADS)},
+                    .out = {heads(a), log_sum_exp}};
 }
 
-static Matrix codes(Bench *b, int64_t count) {
-    Matrix m = place(b, DTYPE_U8, 1, count, 0, 0);
+static Matrix codes(Arenas *a, int64_t count) {
+    Matrix m = add_matrix(a, DTYPE_U8, 1, count, 0, 0);
     for (int64_t i = 0; i < count; i++)
-        matrix_set(&m, 0, i, (double)((i * 37 + b->used_bytes / ALIGNMENT) % 128 + 128));
+        matrix_set(&m, 0, i, (double)((i * 37 + a->used_bytes / ALIGNMENT) % 128 + 128));
     return m;
 }
 
-static OpCall optimizer_case(Bench *b, OpKind kind) {
-    int64_t width = b->variant.width, count = ROWS * width;
-    Matrix settings = positive(b, 1, UPDATE_SETTING_COUNT), norm = positive(b, 1, 1);
-    Matrix key = place(b, DTYPE_I32, 1, 2, 0, INT32_MIN);
+static OpCall optimizer_case(Arenas *a, OpKind kind) {
+    int64_t width = a->variant.width, count = ROWS * width;
+    Matrix settings = positive(a, 1, UPDATE_SETTING_COUNT), norm = positive(a, 1, 1);
+    Matrix key = add_matrix(a, DTYPE_I32, 1, 2, 0, INT32_MIN);
     switch (kind) {
     case OP_ADAMW:
         return (OpCall){.in = {settings, norm, key},
-                        .out = {dense(b, 1, width), dense(b, 1, width), dense(b, 1, width),
-                                positive(b, 1, width), dense(b, 1, width)}};
+                        .out = {dense(a, 1, width), dense(a, 1, width), dense(a, 1, width),
+                                positive(a, 1, width), dense(a, 1, width)}};
     case OP_ADAMW8:
-        return (OpCall){.in = {settings, norm, key, wide(b)},
-                        .out = {wide(b), codes(b, count), codes(b, count),
-                                positive(b, 2, divide_up(count, ADAMW8_BLOCK))}};
+        return (OpCall){.in = {settings, norm, key, wide(a)},
+                        .out = {wide(a), codes(a, count), codes(a, count),
+                                positive(a, 2, divide_up(count, ADAMW8_BLOCK))}};
     case OP_ADAFACTOR:
-        return (OpCall){.in = {settings, norm, key, wide(b)},
-                        .out = {wide(b), positive(b, 1, ROWS), positive(b, 1, width)}};
+        return (OpCall){.in = {settings, norm, key, wide(a)},
+                        .out = {wide(a), positive(a, 1, ROWS), positive(a, 1, width)}};
     case OP_PRODIGY_ESTIMATE:
         return (OpCall){.params.prodigy = {true, true},
-                        .in = {settings, norm, positive(b, 1, width), fp32(b, 1, width)},
-                        .out = {positive(b, 1, width), fp32(b, 1, width), positive(b, 1, width),
-                                fp32(b, 1, width), positive(b, 1, PRODIGY_SCALAR_COUNT)}};
+                        .in = {settings, norm, positive(a, 1, width), fp32(a, 1, width)},
+                        .out = {positive(a, 1, width), fp32(a, 1, width), positive(a, 1, width),
+                                fp32(a, 1, width), positive(a, 1, PRODIGY_SCALAR_COUNT)}};
     case OP_PRODIGY_STEP:
         return (OpCall){
-            .in = {settings, positive(b, 1, PRODIGY_SCALAR_COUNT), fp32(b, 1, width), positive(b, 1, width)},
-            .out = {fp32(b, 1, width)}};
+            .in = {settings, positive(a, 1, PRODIGY_SCALAR_COUNT), fp32(a, 1, width), positive(a, 1, width)},
+            .out = {fp32(a, 1, width)}};
     case OP_CLIP_VALUES:
-        return (OpCall){.in = {settings, norm}, .out = {dense(b, 1, width)}};
+        return (OpCall){.in = {settings, norm}, .out = {dense(a, 1, width)}};
     default: // OP_AVERAGE
-        return (OpCall){.in = {settings, norm, dense(b, 1, width)}, .out = {fp32(b, 1, width)}};
+        return (OpCall){.in = {settings, norm, dense(a, 1, width)}, .out = {fp32(a, 1, width)}};
     }
 }
 
-// Each variant has another format, and they take the two directions in turn.
-static OpCall quantized_case(Bench *b, OpKind kind) {
-    bool is_wide = b->variant.width > WIDEST_ROTATION, is_fp32 = b->variant.type == DTYPE_F32;
+// Each variant has another format. Half run forward, and half backward.
+static OpCall quantized_case(Arenas *a, OpKind kind) {
+    bool is_wide = a->variant.width > WIDEST_ROTATION, is_fp32 = a->variant.type == DTYPE_F32;
     QuantFormat plain = is_fp32 ? (is_wide ? QUANT_INT8 : QUANT_E5M2) : (is_wide ? QUANT_E4M3 : QUANT_NF4);
     QuantizedParams p = {kind == OP_INT8_GEMM ? QUANT_ROTATED : plain, is_wide == is_fp32,
                          is_wide == is_fp32};
     int64_t n = kind == OP_INT8_GEMM ? QUANT_GROUP : 16, k = is_wide ? WIDEST_ROTATION : QUANT_GROUP;
-    Matrix weights = place(b, DTYPE_U8, n, quant_row_bytes(p.format, k), 0, 0);
+    Matrix weights = add_matrix(a, DTYPE_U8, n, quant_row_bytes(p.format, k), 0, 0);
     for (int64_t r = 0; r < n; r++) {
         for (int64_t i = 0; i < weights.cols; i++) // without the bit that could make a NaN
             quant_row(&weights, r)[i] = (uint8_t)((r * weights.cols + i) * 2654435761 >> 16) & 0xbf;
@@ -166,86 +165,86 @@ static OpCall quantized_case(Bench *b, OpKind kind) {
             quant_scales(&weights, p.format, k, r)[i] = (float)(r + n + i) / 1024;
     }
     return (OpCall){.params.quantized = p,
-                    .in = {strided(b, ROWS, p.backward ? n : k), weights,
-                           p.backward ? (Matrix){0} : dense(b, 1, n),
-                           kind == OP_INT8_GEMM ? positive(b, 1, k) : (Matrix){0}},
-                    .out = {strided(b, ROWS, p.backward ? k : n)}};
+                    .in = {strided(a, ROWS, p.backward ? n : k), weights,
+                           p.backward ? (Matrix){0} : dense(a, 1, n),
+                           kind == OP_INT8_GEMM ? positive(a, 1, k) : (Matrix){0}},
+                    .out = {strided(a, ROWS, p.backward ? k : n)}};
 }
 
-static OpCall case_of(Bench *b, OpKind kind) {
-    int64_t width = b->variant.width, size = b->variant.head_size;
-    NormParams norm = {.subtract_mean = b->variant.type == DTYPE_F32, .epsilon = 1e-6F, .scale_offset = 1};
+static OpCall case_of(Arenas *a, OpKind kind) {
+    int64_t width = a->variant.width, size = a->variant.head_size;
+    NormParams norm = {.subtract_mean = a->variant.type == DTYPE_F32, .epsilon = 1e-6F, .scale_offset = 1};
     // Padded on two sides only, which keeps cuDNN out of a run that has no convolution.
     ImageParams image = {SIDE, SIDE, SIDE / 2, SIDE / 2, .stride = 2};
     switch (kind) {
     case OP_GEMM:
         return (OpCall){.params.gemm = {.transpose_b = true, .alpha = 0.5F},
-                        .in = {wide(b), strided(b, size, width), dense(b, 1, size)},
-                        .out = {strided(b, ROWS, size)}};
+                        .in = {wide(a), strided(a, size, width), dense(a, 1, size)},
+                        .out = {strided(a, ROWS, size)}};
     case OP_QUANTIZED_GEMM:
     case OP_INT8_GEMM:
-        return quantized_case(b, kind);
+        return quantized_case(a, kind);
     case OP_ZERO:
-        return (OpCall){.out = {wide(b)}};
+        return (OpCall){.out = {wide(a)}};
     case OP_GATED_ADD:
-        return (OpCall){.in = {wide(b), wide(b), per_sample(b), per_sample(b)}, .out = {wide(b)}};
+        return (OpCall){.in = {wide(a), wide(a), per_sample(a), per_sample(a)}, .out = {wide(a)}};
     case OP_ACTIVATION:
     case OP_ACTIVATION_BACKWARD:
         return (OpCall){.params.activation =
-                            b->variant.row_gap == 1 ? ACTIVATION_GELU_ERF : ACTIVATION_GELU_TANH,
-                        .in = {wide(b), wide(b)},
-                        .out = {wide(b)}};
+                            a->variant.row_gap == 1 ? ACTIVATION_GELU_ERF : ACTIVATION_GELU_TANH,
+                        .in = {wide(a), wide(a)},
+                        .out = {wide(a)}};
     case OP_NORM:
-        return (OpCall){.params.norm = norm, .in = {wide(b), per_sample(b), per_sample(b)}, .out = {wide(b)}};
+        return (OpCall){.params.norm = norm, .in = {wide(a), per_sample(a), per_sample(a)}, .out = {wide(a)}};
     case OP_NORM_BACKWARD:
         return (OpCall){
-            .params.norm = norm, .in = {wide(b), per_sample(b), wide(b), wide(b)}, .out = {wide(b)}};
+            .params.norm = norm, .in = {wide(a), per_sample(a), wide(a), wide(a)}, .out = {wide(a)}};
     case OP_QK_ROPE:
     case OP_QK_ROPE_BACKWARD:
-        return rope_case(b, kind == OP_QK_ROPE_BACKWARD);
+        return rope_case(a, kind == OP_QK_ROPE_BACKWARD);
     case OP_QK_WEIGHT_BACKWARD: {
-        OpCall rope = rope_case(b, true);
+        OpCall rope = rope_case(a, true);
         return (OpCall){.params = rope.params,
                         .in = {rope.in[0], rope.in[3], rope.in[4]},
                         .out = {rope.in[1], rope.in[2]}};
     }
     case OP_COLUMN_SUM:
         return (OpCall){
-            .params.accumulate = true, .in = {wide(b), wide(b)}, .out = {strided(b, BATCH, width)}};
+            .params.accumulate = true, .in = {wide(a), wide(a)}, .out = {strided(a, BATCH, width)}};
     case OP_DROPOUT:
-        return (OpCall){.params.dropout = {0.25F, 3}, .in = {wide(b), keys(b)}, .out = {wide(b)}};
+        return (OpCall){.params.dropout = {0.25F, 3}, .in = {wide(a), keys(a)}, .out = {wide(a)}};
     case OP_DORA_NORM:
         return (OpCall){.params.scale = 0.25F,
-                        .in = {wide(b), strided(b, ROWS, size), fp32(b, size, ROWS), fp32(b, size, size)},
-                        .out = {fp32(b, 1, ROWS), fp32(b, 1, ROWS)}};
+                        .in = {wide(a), strided(a, ROWS, size), fp32(a, size, ROWS), fp32(a, size, size)},
+                        .out = {fp32(a, 1, ROWS), fp32(a, 1, ROWS)}};
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
-        return attention_case(b, kind == OP_ATTENTION_BACKWARD);
+        return attention_case(a, kind == OP_ATTENTION_BACKWARD);
     case OP_GATHER:
-        return (OpCall){.in = {wide(b), indices(b, ROWS)}, .out = {wide(b)}};
+        return (OpCall){.in = {wide(a), indices(a, ROWS)}, .out = {wide(a)}};
     case OP_CONV:
         return (OpCall){.params.image = image,
-                        .in = {dense(b, PIXELS, size), dense(b, size, 9 * size), dense(b, 1, size)},
-                        .out = {dense(b, PIXELS / 4, size)}};
+                        .in = {dense(a, PIXELS, size), dense(a, size, 9 * size), dense(a, 1, size)},
+                        .out = {dense(a, PIXELS / 4, size)}};
     case OP_GROUP_MOMENTS:
         return (OpCall){.params.group_norm.groups = 2,
-                        .in = {dense(b, PIXELS, size)},
-                        .out = {fp32(b, 1, (int64_t)2 * MOMENT_COUNT)}};
+                        .in = {dense(a, PIXELS, size)},
+                        .out = {fp32(a, 1, (int64_t)2 * MOMENT_COUNT)}};
     case OP_GROUP_NORM:
         return (OpCall){.params.group_norm = {.groups = 2, .epsilon = 1e-6F, .silu = true},
-                        .in = {dense(b, PIXELS, size), fp32(b, 1, size), fp32(b, 1, size),
-                               positive(b, 3, (int64_t)2 * MOMENT_COUNT)},
-                        .out = {dense(b, PIXELS, size)}};
+                        .in = {dense(a, PIXELS, size), fp32(a, 1, size), fp32(a, 1, size),
+                               positive(a, 3, (int64_t)2 * MOMENT_COUNT)},
+                        .out = {dense(a, PIXELS, size)}};
     case OP_UPSAMPLE:
         return (OpCall){.params.image = image,
-                        .in = {dense(b, PIXELS, size)},
-                        .out = {dense(b, (int64_t)4 * PIXELS, size)}};
+                        .in = {dense(a, PIXELS, size)},
+                        .out = {dense(a, (int64_t)4 * PIXELS, size)}};
     case OP_SQUARED_ERROR:
     case OP_SQUARED_ERROR_BACKWARD:
-        return (OpCall){.in = {wide(b), fp32(b, ROWS, width), fp32(b, BATCH, 1)},
-                        .out = {kind == OP_SQUARED_ERROR ? fp32(b, ROWS, 1) : wide(b)}};
+        return (OpCall){.in = {wide(a), fp32(a, ROWS, width), fp32(a, BATCH, 1)},
+                        .out = {kind == OP_SQUARED_ERROR ? fp32(a, ROWS, 1) : wide(a)}};
     case OP_GRADIENT_NORM:
-        return (OpCall){.in = {dense(b, 1, 11 * width)}, .out = {fp32(b, 1, 1)}};
+        return (OpCall){.in = {dense(a, 1, 11 * width)}, .out = {fp32(a, 1, 1)}};
     case OP_ADAMW:
     case OP_ADAMW8:
     case OP_ADAFACTOR:
@@ -253,35 +252,35 @@ static OpCall case_of(Bench *b, OpKind kind) {
     case OP_PRODIGY_STEP:
     case OP_CLIP_VALUES:
     case OP_AVERAGE:
-        return optimizer_case(b, kind);
+        return optimizer_case(a, kind);
     case OP_LOSS_SCALE:
-        return (OpCall){.out = {positive(b, 1, 2), positive(b, 1, LOSS_SCALE_STATE_COUNT)}};
+        return (OpCall){.out = {positive(a, 1, 2), positive(a, 1, LOSS_SCALE_STATE_COUNT)}};
     case OP_COUNT:
         break;
     }
     abort();
 }
 
-static Matrix moved(const Bench *b, Matrix m, char *arena) {
+static Matrix moved(const Arenas *a, Matrix m, char *arena) {
     if (m.rows)
-        m.data = arena + ((char *)m.data - b->expected);
+        m.data = arena + ((char *)m.data - a->expected);
     return m;
 }
 
-static bool run_on_gpu(Gpu *gpu, const Bench *b, OpCall call, Error *error) {
+static bool run_on_gpu(Gpu *gpu, const Arenas *a, OpCall call, Error *error) {
     for (int i = 0; i < OP_MAX_INPUTS; i++)
-        call.in[i] = moved(b, call.in[i], b->on_device);
+        call.in[i] = moved(a, call.in[i], a->on_device);
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-        call.out[i] = moved(b, call.out[i], b->on_device);
-    call.workspace = b->on_device + b->used_bytes;
+        call.out[i] = moved(a, call.out[i], a->on_device);
+    call.workspace = a->on_device + a->used_bytes;
     call.workspace_bytes = cuda_workspace_bytes(&gpu->device.info, &call);
-    assert(b->used_bytes + call.workspace_bytes <= ARENA_BYTES);
+    assert(a->used_bytes + call.workspace_bytes <= ARENA_BYTES);
     Device *device = &gpu->device;
     return dispatch_warm_up(device, &call, error) &&
-           gpu_api.upload(device, STREAM_COMPUTE, b->on_device, b->expected, b->used_bytes, error) &&
+           device->api->upload(device, STREAM_COMPUTE, a->on_device, a->expected, a->used_bytes, error) &&
            dispatch_op(device, &call, error) &&
-           gpu_api.download(device, STREAM_COMPUTE, b->found, b->on_device, b->used_bytes, error) &&
-           gpu_api.synchronize(device, error);
+           device->api->download(device, STREAM_COMPUTE, a->found, a->on_device, a->used_bytes, error) &&
+           gpu_synchronize(gpu, error);
 }
 
 static double relative_tolerance(OpKind kind, DType type) {
@@ -292,8 +291,8 @@ static double relative_tolerance(OpKind kind, DType type) {
 
 // Values that are close enough are made equal, so that what still differs in the arena is a fault: a wrong
 // value, or a write outside the outputs.
-static void forgive_rounding(const Bench *b, OpKind kind, const Matrix *expected) {
-    Matrix found = moved(b, *expected, b->found);
+static void erase_rounding_errors(const Arenas *a, OpKind kind, const Matrix *expected) {
+    Matrix found = moved(a, *expected, a->found);
     double largest = 0;
     for (int64_t r = 0; r < found.rows; r++)
         for (int64_t c = 0; c < found.cols; c++)
@@ -305,29 +304,29 @@ static void forgive_rounding(const Bench *b, OpKind kind, const Matrix *expected
                 matrix_set(&found, r, c, matrix_get(expected, r, c));
 }
 
-static bool check_op(Gpu *gpu, Bench *b, OpKind kind, Error *error) {
-    b->used_bytes = 0;
-    OpCall call = case_of(b, kind);
+static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
+    a->used_bytes = 0;
+    OpCall call = case_of(a, kind);
     call.kind = kind;
-    if (!run_on_gpu(gpu, b, call, error) || !reference_ops[kind](NULL, &call, error))
+    if (!run_on_gpu(gpu, a, call, error) || !reference_ops[kind](NULL, &call, error))
         return false;
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-        forgive_rounding(b, kind, &call.out[i]);
-    if (memcmp(b->found, b->expected, (size_t)b->used_bytes) != 0)
+        erase_rounding_errors(a, kind, &call.out[i]);
+    if (memcmp(a->found, a->expected, (size_t)a->used_bytes) != 0)
         return fail(error,
                     "%s in %s gives wrong values on the %s; update the driver, run make gpu-check and report "
                     "its result, or use --device cpu",
-                    op_name(kind), dtype_name(b->variant.type), gpu->device.info.name);
+                    op_name(kind), dtype_name(a->variant.type), gpu->device.info.name);
     return true;
 }
 
-static bool check_ops(Gpu *gpu, Bench *b, bool multiplying, Error *error) {
+static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
     for (int v = 0; v < COUNT_OF(variants); v++) {
-        b->variant = variants[v];
-        if (multiplying && b->variant.type == DTYPE_BF16 && !gpu->device.info.has_bf16)
+        a->variant = variants[v];
+        if (multiplying && a->variant.type == DTYPE_BF16 && !gpu->device.info.has_bf16)
             continue;
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if (op_multiplies(kind) == multiplying && !check_op(gpu, b, kind, error))
+            if (op_multiplies(kind) == multiplying && !check_op(gpu, a, kind, error))
                 return false;
     }
     return true;
@@ -337,12 +336,12 @@ bool self_check(Gpu *gpu, Error *error) {
     void *on_device = NULL;
     if (!gpu_check(cudaMalloc(&on_device, ARENA_BYTES), "starting", error))
         return false;
-    Bench bench = {
+    Arenas arenas = {
         .expected = NEW(char, ARENA_BYTES), .found = NEW(char, ARENA_BYTES), .on_device = on_device};
     // Kernels first, since the trial of a product would blame their faults on cuBLAS.
-    bool ok = check_ops(gpu, &bench, false, error) && check_ops(gpu, &bench, true, error);
+    bool ok = check_ops(gpu, &arenas, false, error) && check_ops(gpu, &arenas, true, error);
     cudaFree(on_device); // waits for any copy that a failure left behind
-    free(bench.expected);
-    free(bench.found);
+    free(arenas.expected);
+    free(arenas.found);
     return ok || fail_within(error, "GPU self-check");
 }

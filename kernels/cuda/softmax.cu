@@ -1,4 +1,4 @@
-// The middle of portable attention. A block takes one query of one head.
+// The softmax of portable attention, and its gradient. A block takes one query of one head.
 #include "kernels/cuda/pack.cuh"
 
 // Scaled and biased. Keys that the query may not see, and the padding, are minus infinity.

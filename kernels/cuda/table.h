@@ -1,4 +1,4 @@
-// Remembers what was decided about each distinct library call.
+// A hash table that holds the engine chosen for each distinct library call.
 #pragma once
 
 #include <stddef.h>

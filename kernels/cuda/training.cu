@@ -110,17 +110,17 @@ static __global__ void prodigy_sums_kernel(OpCall call) {
     }
 }
 
-static __global__ void prodigy_conclude_kernel(OpCall call, int64_t count) {
+static __global__ void prodigy_scalars_kernel(OpCall call, int64_t count) {
     const double *parts = (const double *)call.workspace;
     double progress = sum_of_parts(parts, count), total = sum_of_parts(parts + count, count);
     if (threadIdx.x == 0)
-        prodigy_conclude(&call, progress, total);
+        prodigy_update_scalars(&call, progress, total);
 }
 
 bool gpu_prodigy_estimate(Gpu *gpu, const OpCall *call, Error *error) {
     int64_t count = flat_sum_parts(call->out[0].cols);
     return launch(gpu, count, BLOCK, error, prodigy_sums_kernel, *call) &&
-           launch(gpu, 1, WARP, error, prodigy_conclude_kernel, *call, count);
+           launch(gpu, 1, WARP, error, prodigy_scalars_kernel, *call, count);
 }
 
 static __global__ void prodigy_step_kernel(OpCall call) {

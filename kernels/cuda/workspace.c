@@ -1,16 +1,19 @@
 #include "kernels/cuda/workspace.h"
 
 #include "base/memory.h"
-#include "kernels/cuda/quantized_layout.h"
+#include "kernels/quantized.h"
 
 enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
 enum { SUMS_BYTES = 32 << 20, MOST_SUMS_ROWS = 1024, SUMS_ROW_MULTIPLE = 32 };
+enum { MOST_INT8_ROWS = 6144, MOST_INT8_COLS = 4096, INT8_ROW_MULTIPLE = 32 };
 enum { MOST_PIXELS = 65536, PIXEL_MULTIPLE = 256 };
 enum { MOST_STRIPS = 8192, LEAST_STRIP_PIXELS = 32, MOST_NORM_PARTS = 1024, NORM_PART_ELEMENTS = 8192 };
 enum { FIRST_CUDNN_ATTENTION_CAPABILITY = 80, MOST_GROUP_SAMPLES = 4 };
 // The second is for a call that takes the portable path only if the fused ones fail.
 static const int64_t attention_chunk_bytes = 256 * MIB, fallback_chunk_bytes = 32 * MIB;
 static const int64_t cudnn_group_bytes = 64 * MIB, conv_chunk_bytes = 128 * MIB;
+// FLUX.1's largest layer is one panel, and its tokens at 1024 px are within MOST_INT8_ROWS.
+static const int64_t panel_bytes = 128 * MIB;
 
 static int64_t reserve(int64_t *total, int64_t bytes) {
     int64_t offset = *total;
@@ -18,7 +21,7 @@ static int64_t reserve(int64_t *total, int64_t bytes) {
     return offset;
 }
 
-// An even part that is rounded up only where `most` leaves room.
+// Splits `count` into equal parts of at most `most`, and returns their size: a multiple, where that fits.
 static int64_t part_within(int64_t count, int64_t most, int64_t multiple) {
     most = max_i64(1, min_i64(most, count));
     return min_i64(most, even_part(count, most, multiple));
@@ -30,6 +33,27 @@ int64_t gemm_sums_rows(const OpCall *call) {
         return 0;
     int64_t most = round_up(divide_up(SUMS_BYTES, out->cols * 4), SUMS_ROW_MULTIPLE);
     return min_i64(out->rows, min_i64(most, MOST_SUMS_ROWS));
+}
+
+QuantizedLayout quantized_layout(const OpCall *call) {
+    QuantizedLayout layout = {.cols = quantized_panel_cols(call, panel_bytes)};
+    QuantizedPanel widest = quantized_panel(call, 0, layout.cols);
+    reserve(&layout.bytes, layout.cols * call->in[0].cols * dtype_bytes(call->in[0].type));
+    layout.sums_rows = gemm_sums_rows(&widest.gemm);
+    layout.sums = reserve(&layout.bytes, layout.sums_rows * layout.cols * 4);
+    return layout;
+}
+
+Int8Layout int8_layout(const OpCall *call) {
+    Int8Layout layout = {.rows = part_within(call->out[0].rows, MOST_INT8_ROWS, INT8_ROW_MULTIPLE),
+                         .cols = part_within(call->out[0].cols, MOST_INT8_COLS, WIDEST_ROTATION)};
+    int64_t depth = call->in[0].cols, *total = &layout.bytes;
+    layout.row_scales = reserve(total, call->in[1].rows * 4);
+    layout.x = reserve(total, layout.rows * depth);
+    layout.steps = reserve(total, layout.rows * 4);
+    layout.transposed = reserve(total, call->params.quantized.backward ? layout.cols * depth : 0);
+    layout.sums = reserve(total, layout.rows * layout.cols * 4);
+    return layout;
 }
 
 static bool is_within_32_bits(const Matrix *matrices, int count) {
@@ -184,7 +208,7 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
     case OP_GEMM:
         return gemm_sums_rows(call) * call->out[0].cols * 4;
     case OP_QUANTIZED_GEMM:
-        return widened_layout(call).bytes;
+        return quantized_layout(call).bytes;
     case OP_INT8_GEMM:
         return int8_layout(call).bytes;
     case OP_ATTENTION:
@@ -233,15 +257,22 @@ static int64_t attention_launches(const DeviceInfo *info, const OpCall *call) {
     return params->batch * (padding + divide_up(params->heads, layout.heads) * for_some_heads);
 }
 
+static int64_t int8_launches(const OpCall *call) {
+    Int8Layout layout = int8_layout(call);
+    int64_t for_some_rows =
+        1 + divide_up(call->out[0].cols, layout.cols) * (call->params.quantized.backward ? 3 : 2);
+    return 1 + divide_up(call->out[0].rows, layout.rows) * for_some_rows;
+}
+
 int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
     switch (call->kind) {
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_launches(info, call);
     case OP_QUANTIZED_GEMM:
-        return 2 * divide_up(call->out[0].cols, widened_layout(call).cols);
+        return 2 * divide_up(call->out[0].cols, quantized_layout(call).cols);
     case OP_INT8_GEMM:
-        return int8_layout(call).launches;
+        return int8_launches(call);
     case OP_CONV:
         return conv_suits_cudnn(call) ? 2 : 2 * divide_up(call->out[0].rows, conv_chunk_pixels(call));
     case OP_COLUMN_SUM:

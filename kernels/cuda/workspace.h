@@ -11,6 +11,29 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call);
 // it then works in an fp32 copy of this many of the output's rows at a time. Else this is 0.
 int64_t gemm_sums_rows(const OpCall *call);
 
+// OP_QUANTIZED_GEMM makes `cols` output columns at a time, from weights dequantized into the start of the
+// workspace.
+typedef struct {
+    int64_t cols;
+    int64_t sums, sums_rows; // the offset of fp32 [sums_rows, cols], as gemm_sums_rows asks
+    int64_t bytes;
+} QuantizedLayout;
+
+QuantizedLayout quantized_layout(const OpCall *call);
+
+// OP_INT8_GEMM gives a rectangle of the output at a time.
+typedef struct {
+    int64_t rows, cols;
+    // Offsets.
+    int64_t row_scales; // fp32 [1, n]
+    int64_t x, steps;   // int8 [rows, depth], and fp32 [rows]
+    int64_t transposed; // int8 [cols, depth], for the backward product
+    int64_t sums;       // int32 [rows, cols]
+    int64_t bytes;
+} Int8Layout;
+
+Int8Layout int8_layout(const OpCall *call);
+
 // The operands of OP_ATTENTION and OP_ATTENTION_BACKWARD.
 enum { IN_Q, IN_K, IN_V, IN_BIAS = 3, IN_OUT = 3, IN_LOG_SUM_EXP, IN_D_OUT };
 enum { OUT_OUT, OUT_LOG_SUM_EXP, OUT_DQ = 0, OUT_DK, OUT_DV };

@@ -20,7 +20,7 @@ static void set_randomly(const Matrix *m, int64_t row, int64_t col, double value
     matrix_set(m, row, col, rounded);
 }
 
-// Moves the moments, and returns the new weight.
+// Updates the moments, and returns the new weight.
 static double adamw_element(const OpCall *call, double weight, double gradient, double *m, double *v) {
     const float *s = update_settings(call);
     double g = gradient * update_clip(call), rate = s[UPDATE_LEARNING_RATE];
@@ -102,7 +102,7 @@ void reference_adamw8(const OpCall *call) {
     }
 }
 
-// Moves the averages of the rows, or of the columns, and returns their mean.
+// Updates the averages of the rows, or of the columns, and returns their mean.
 static double move_averages(const OpCall *call, bool of_rows) {
     const Matrix *gradient = &call->in[3], *averages = &call->out[of_rows ? 1 : 2];
     int64_t length = of_rows ? gradient->cols : gradient->rows;
@@ -165,7 +165,7 @@ void reference_prodigy_estimate(const OpCall *call) {
         decay_and_add(&call->out[2], i, second, second * pow(rates.distance * g, 2));
         total += fabs(decay_and_add(&call->out[3], i, s[UPDATE_ONE_MINUS_BETA3], rates.sum_rate * g));
     }
-    prodigy_conclude(call, progress, total);
+    prodigy_update_scalars(call, progress, total);
 }
 
 void reference_prodigy_step(const OpCall *call) {

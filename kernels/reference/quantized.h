@@ -1,4 +1,4 @@
-// The products with a coded matrix.
+// The products with a quantized matrix.
 #pragma once
 
 #include "kernels/ops.h"

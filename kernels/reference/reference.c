@@ -156,8 +156,8 @@ typedef struct {
     double a, b;
 } Pair;
 
-// Turns a pair by its angle, or with a direction of -1 back.
-static Pair turned(Pair pair, const Matrix *angles, int64_t token, int64_t col, double direction) {
+// Rotates a pair by `direction` (1 or -1) times its angle.
+static Pair rotated(Pair pair, const Matrix *angles, int64_t token, int64_t col, double direction) {
     double cosine = get_or(angles, token, col, 1), sine = direction * get_or(angles, token, col + 1, 0);
     return (Pair){pair.a * cosine - pair.b * sine, pair.a * sine + pair.b * cosine};
 }
@@ -178,7 +178,7 @@ static void qk_rope(const OpCall *call) {
             for (int64_t c = 0; c < size; c += 2) {
                 double a = normalised(&x, r, c, m) * matrix_get(weight, 0, c);
                 double b = normalised(&x, r, c + 1, m) * matrix_get(weight, 0, c + 1);
-                Pair result = turned((Pair){a, b}, angles, r / p.batch, c, 1);
+                Pair result = rotated((Pair){a, b}, angles, r / p.batch, c, 1);
                 matrix_set(&out, r, c, result.a);
                 matrix_set(&out, r, c + 1, result.b);
             }
@@ -196,7 +196,7 @@ static void qk_rope_backward(const OpCall *call) {
         const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
         for (int64_t r = 0; r < x.rows; r++) {
             for (int64_t c = 0; c < size; c += 2) {
-                Pair back = turned(pair_at(&dy, r, c), angles, r / p.batch, c, -1);
+                Pair back = rotated(pair_at(&dy, r, c), angles, r / p.batch, c, -1);
                 gradient[c] = back.a * matrix_get(weight, 0, c);
                 gradient[c + 1] = back.b * matrix_get(weight, 0, c + 1);
             }
@@ -218,7 +218,7 @@ static void qk_weight_backward(const OpCall *call) {
         for (int64_t r = 0; r < x.rows; r++) {
             Moments m = moments(&x, r, 1, false, p.epsilon);
             for (int64_t c = 0; c < size; c += 2) {
-                Pair back = turned(pair_at(&dy, r, c), &call->in[1], r / p.batch, c, -1);
+                Pair back = rotated(pair_at(&dy, r, c), &call->in[1], r / p.batch, c, -1);
                 sum[c] += back.a * normalised(&x, r, c, m);
                 sum[c + 1] += back.b * normalised(&x, r, c + 1, m);
             }

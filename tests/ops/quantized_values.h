@@ -1,4 +1,4 @@
-// The values of the products with a coded matrix, which depend on each other.
+// The values of the products with a quantized matrix, which depend on each other.
 #pragma once
 
 #include "tests/ops/cases.h"

@@ -49,7 +49,7 @@ static void write_line(const DeviceInfo *info, const OpCall *call, const SimCoun
 
 bool __wrap_dispatch_op(Device *device, const OpCall *call, Error *error) {
     SimCounts before = sim_counts;
-    if (!((Gpu *)device)->checked)
+    if (!((Gpu *)device)->self_checked)
         return __real_dispatch_op(device, call, error);
     sim_probes_launches = sim_settings()->ops_path && op_multiplies(call->kind);
     bool ok = __real_dispatch_op(device, call, error);

@@ -157,9 +157,9 @@ static void every_level_gives_the_same_codes(void **state) {
             codes[i] = new_matrix(DTYPE_U8, QUANT_GROUP, quant_row_bytes(formats[f], COLS));
             levels[i]->add_column_squares(&w, column_scales);
             if (formats[f] == QUANT_ROTATED)
-                levels[i]->encode_rotated(&w, column_scales, scratch.data, &codes[i]);
+                levels[i]->rotate_and_quantize(&w, column_scales, scratch.data, &codes[i]);
             else
-                levels[i]->encode(formats[f], &w, &codes[i]);
+                levels[i]->quantize(formats[f], &w, &codes[i]);
         }
         assert_memory_equal(codes[0].data, codes[1].data, (size_t)(QUANT_GROUP * codes[0].cols));
         free(codes[0].data);

@@ -1,4 +1,4 @@
-// The sums that make the gradients of small weights.
+// Sums over rows: the gradients of biases, modulations and norms' weights.
 #pragma once
 
 #include "kernels/cpu/simd/rows.h"

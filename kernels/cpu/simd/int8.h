@@ -1,11 +1,11 @@
-// What feeds and drains the register tile of OP_INT8_GEMM.
+// Packs the operands of OP_INT8_GEMM's register tile, and converts its sums.
 #pragma once
 
 #include "kernels/cpu/simd/int8_tile.h"
 #include "kernels/cpu/simd/product.h"
 #include "kernels/cpu/simd/rotation.h"
 
-// The instructions take the weights as unsigned, so they are raised by 128.
+// The instructions take the weights as unsigned, so 128 is added to each.
 #define RAISE_BYTES 0x80808080U
 
 KERNEL void round_to_int8(const Matrix *x, int64_t row, const Int8Side *side, int largest_x, uint8_t *codes,

@@ -51,7 +51,7 @@ INLINE void multiply_block(const Int8Product *p, int64_t row, int64_t col, int64
             sums[r][v] = blocks[r * blocks_stride].offset + (Mask){0};
     const uint8_t *x = p->x + row * x_stride + first, *end = x + min_i64(INT8_BLOCK, p->depth - first);
     float *c = p->c + row * c_stride + col;
-    // The next call's rows come to the L2 cache: a line of x with each panel, and a line of c with each
+    // Prefetch the next call's rows into L2: a line of x with each panel, and a line of c with each
     // block.
 #pragma GCC unroll 6
     for (int r = 0; r < INT8_TILE_ROWS; r++) {

@@ -7,7 +7,7 @@
 
 #include <float.h>
 
-// To a value of bf16.
+// Rounds to a value that bf16 holds exactly.
 INLINE Vec round_randomly(Vec v, Bits random) {
     return choose(vec_abs(v) <= FLT_MAX, (Vec)(((Bits)v + (random & 0xffff)) & 0xffff0000), v);
 }
@@ -22,7 +22,7 @@ INLINE void store_randomly(Row row, int64_t i, Vec v, Bits random) {
     memcpy(row.data + 2 * i, &halves, sizeof halves);
 }
 
-// Moves the moments, and returns the new weights.
+// Updates the moments, and returns the new weights.
 INLINE Vec adamw_lanes(AdamwRates r, Vec weights, Vec gradient, Vec *m, Vec *v) {
     Vec g = gradient * r.clip;
     *m += (g - *m) * r.first;
@@ -111,7 +111,7 @@ INLINE float encode_block(int cells, const Vec *values, uint8_t *codes, int64_t 
     return scale;
 }
 
-// Between `values` and some elements of a matrix, counted along its rows.
+// Copies between `values` and a run of a matrix's elements, in row-major order.
 INLINE void move_elements(const Matrix *m, int64_t first, int64_t count, Vec *values, bool to_matrix) {
     int64_t cols = m->stride == m->cols ? m->rows * m->cols : m->cols;
     for (int64_t done = 0, row = first / cols, col = first % cols; done < count; row++, col = 0) {
@@ -122,7 +122,7 @@ INLINE void move_elements(const Matrix *m, int64_t first, int64_t count, Vec *va
     }
 }
 
-// The block is of the codes.
+// `b` indexes the moments' codes, which are one flat row.
 KERNEL void adamw8(const OpCall *call, Block b) {
     enum { VECTORS = ADAMW8_BLOCK / LANES };
     AdamwRates rates = adamw_rates(call);

@@ -1,4 +1,4 @@
-// The copies that feed and drain the register tile.
+// Packs the register tile's operands, and writes out its sums.
 #pragma once
 
 #include "kernels/cpu/simd/tile.h"
@@ -109,7 +109,7 @@ INLINE void copy_row(Row to, Row from) {
         return;
     }
     int64_t i = 0;
-    // Widening feeds products, so it has a loop of its own.
+    // Every product converts its operands to fp32, so that case has its own loop.
     for (; to.type == DTYPE_F32 && i + LANES <= to.count; i += LANES)
         store_floats(to.data + 4 * i, load_whole(from.data, from.type, i));
     for (; i < to.count; i += LANES)

@@ -1,4 +1,4 @@
-// Rounding rows to the formats of kernels/quantized.h, and widening them again.
+// Quantizes rows to the formats of kernels/quantized.h, and dequantizes them.
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -61,7 +61,7 @@ INLINE Mask fp8_code(Vec v, int fraction_bits) {
     return (Mask)(((Bits)code & 127) | ((Bits)v >> 24 & 128));
 }
 
-// A search of the midpoints between levels, which stand here in the order in which it meets them.
+// A binary search of the midpoints between levels. The table lists them in the order of the search.
 INLINE Mask nf4_code(Vec v) {
     static const float l[] = NF4_LEVELS;
     Mask code = {0};
@@ -86,7 +86,7 @@ INLINE void encode_nf4(Row from, uint8_t *codes, float *scales) {
     }
 }
 
-KERNEL void encode(QuantFormat format, const Matrix *values, const Matrix *codes) {
+KERNEL void quantize(QuantFormat format, const Matrix *values, const Matrix *codes) {
     int64_t k = values->cols;
     float largest_code = format == QUANT_E4M3 ? 448 : format == QUANT_E5M2 ? 57344 : LARGEST_INT8;
     for (int64_t r = 0; r < values->rows; r++) {
@@ -128,7 +128,7 @@ INLINE Vec code_values(QuantFormat format, const uint8_t *row, int64_t col) {
     return choose((code & 127) == 127, splat(NAN), v);
 }
 
-KERNEL void decode(const QuantizedPart *part, const Matrix *values) {
+KERNEL void dequantize(const QuantizedPart *part, const Matrix *values) {
     QuantFormat format = part->format;
     for (int64_t r = 0; r < values->rows; r++) {
         Row to = row_of(values, r);

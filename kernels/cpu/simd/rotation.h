@@ -47,8 +47,8 @@ KERNEL void rotate_blocks(float *values, int64_t count, int width) {
         reflect_vectors(values, count, QUANT_GROUP);
 }
 
-// The mean of the squares or of the magnitudes, summed in the same order at every level: a run that goes on
-// with another processor must find the same codes.
+// The mean of the squares or of the magnitudes, summed in the same order at every level: a run that resumes
+// on another processor must get the same quantized weights.
 INLINE float row_mean(Row row, bool squares) {
     Vec sums[LINE_FLOATS / LANES] = {0};
     for (int64_t i = 0; i < row.count; i += LINE_FLOATS) {
@@ -79,9 +79,9 @@ KERNEL void add_column_squares(const Matrix *values, float *sums) {
     }
 }
 
-// Rows and columns are levelled first, so that no small one drowns in the rounding of those it is mixed with.
-KERNEL void encode_rotated(const Matrix *values, const float *column_scales, float *scratch,
-                           const Matrix *codes) {
+// Rows and columns are scaled to like magnitudes first, or rounding would swamp a small one once it is mixed.
+KERNEL void rotate_and_quantize(const Matrix *values, const float *column_scales, float *scratch,
+                                const Matrix *codes) {
     int64_t k = values->cols, count = QUANT_GROUP * k;
     float sizes[QUANT_GROUP];
     for (int64_t r = 0; r < QUANT_GROUP; r++) {
@@ -94,7 +94,7 @@ KERNEL void encode_rotated(const Matrix *values, const float *column_scales, flo
         for (int64_t i = 0; i < k; i += LANES)
             store_floats(row + i, load_floats(row + i) * inverse);
         rotate_blocks(row, k, rotation_width(k));
-        // Rows are mixed as soon as they are there, while the cache holds them.
+        // Mix rows as soon as they are written, while the cache still holds them.
         for (int64_t step = 1; step < QUANT_GROUP && (r + 1) % (4 * step) == 0; step *= 4)
             reflect_vectors(row + k - 4 * step * k, 4 * step * k, step * k);
     }

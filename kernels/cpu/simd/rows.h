@@ -148,7 +148,7 @@ KERNEL void norm_backward(const OpCall *call, Block b) {
     }
 }
 
-// Turns each pair by its angle, if there are any, or back.
+// Rotates each pair by its angle, or by its opposite. Without angles it changes nothing.
 INLINE Vec rotate(Vec v, Row row_angles, int64_t i, bool back) {
     if (!row_angles.data)
         return v;

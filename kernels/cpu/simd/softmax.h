@@ -1,4 +1,4 @@
-// What attention does between its products. The rows are scratch, padded to whole lines.
+// Attention's online softmax and its gradient. The rows are scratch, padded to whole cache lines.
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"

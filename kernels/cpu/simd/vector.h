@@ -94,7 +94,7 @@ INLINE Vec swap_pairs(Vec v) {
     return (Vec){v[1], v[0], v[3], v[2]};
 }
 
-// In a table of eight.
+// Looks up each lane in a table of eight.
 INLINE Vec look_up(const float *table, Mask index) {
     return (Vec){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
 }

@@ -1,4 +1,4 @@
-// The values of a coded matrix.
+// The values of a quantized matrix.
 #include "kernels/cuda/pack.cuh"
 
 extern "C" {
@@ -17,7 +17,7 @@ DEVICE float code_value(QuantFormat format, uint32_t code) {
     return (code & 127) == 127 ? NAN : 256 * widen(DTYPE_F16, (code + (code & 128)) << 7);
 }
 
-static __global__ void widen_kernel(Matrix values, QuantizedPart part) {
+static __global__ void dequantize_kernel(Matrix values, QuantizedPart part) {
     int64_t row, col;
     if (!find_pack(values.rows, values.cols, &row, &col))
         return;
@@ -34,6 +34,6 @@ static __global__ void widen_kernel(Matrix values, QuantizedPart part) {
     store(values, row, col, pack);
 }
 
-bool gpu_widen(Gpu *gpu, Matrix values, QuantizedPart part, Error *error) {
-    return launch_packs(gpu, values, error, widen_kernel, values, part);
+bool gpu_dequantize(Gpu *gpu, Matrix values, QuantizedPart part, Error *error) {
+    return launch_packs(gpu, values, error, dequantize_kernel, values, part);
 }
