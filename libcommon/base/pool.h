@@ -14,6 +14,10 @@ static inline void *pool_keep(Pool *pool, void *memory) {
     return memory;
 }
 
+// A new string that the pool owns.
+#define pool_copy(pool, text) ((char *)pool_keep(pool, string_copy(text)))
+#define pool_format(pool, ...) ((char *)pool_keep(pool, string_format(__VA_ARGS__)))
+
 static inline void pool_free(Pool *pool) {
     for (int64_t i = 0; i < pool->count; i++)
         free(pool->items[i]);

@@ -42,6 +42,8 @@ static bool probe_images(Work *work, Error *error) {
     bool ok = (!cache || load_previous(work, cache, error)) &&
               image_probe_run(&work->images.probe, cache, work->threads, error);
     cache_close(cache);
+    if (ok)
+        image_list_apply_probe(&work->images);
     return ok;
 }
 
@@ -108,10 +110,7 @@ static bool run(Work *work, Options *options, Error *error) {
         return false;
     work->threads = choose_threads(job->common.threads, work->images.probe.count);
     tool_catch_stop_signals();
-    if (!probe_images(work, error))
-        return false;
-    image_list_apply_probe(&work->images);
-    if (!captions_read_all(&work->images, work->threads.io, error))
+    if (!probe_images(work, error) || !captions_read_all(&work->images, work->threads.io, error))
         return false;
     work->dataset = dataset_build(&work->images, &work->previous, job->append, work->subsets.balance);
     int64_t left_out = dataset_report_left_out(&work->images);
@@ -124,15 +123,13 @@ static bool run(Work *work, Options *options, Error *error) {
          !dataset_write_previews(&work->dataset, job->preview, work->threads.decoding, error)) ||
         !store_dataset(work, error))
         return false;
-    dataset_report(&work->dataset);
-    dataset_summarize(&work->dataset, left_out);
+    dataset_report(&work->dataset, left_out);
     return true;
 }
 
 bool bucket_job_run(const BucketJob *job, Options *options, Error *error) {
     Work work = {.job = job};
     bool ok = run(&work, options, error);
-    dataset_free(&work.dataset);
     image_list_free(&work.images);
     sample_list_free(&work.previous);
     subset_list_free(&work.subsets);

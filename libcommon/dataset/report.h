@@ -9,12 +9,9 @@ int64_t dataset_report_left_out(const ImageList *images);
 // Warns of missing captions and masks, and of images that will look different from their files.
 void dataset_warn(const Dataset *dataset);
 
-// The results on standard output.
-void dataset_report(const Dataset *dataset);
+// The results on standard output, then a summary on standard error.
+void dataset_report(const Dataset *dataset, int64_t left_out);
 
 // unused_options.c: warns of each option that was given and had no effect.
 void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *subsets,
                                     const Options *options);
-
-// summary.c: the closing lines on standard error.
-void dataset_summarize(const Dataset *dataset, int64_t left_out);

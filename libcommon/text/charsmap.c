@@ -2,6 +2,8 @@
 
 #include "text/unicode.h"
 
+#include <stdio.h>
+
 enum { UNIT_BYTES = 4, MAX_REPLACEMENT_BYTES = 128, MAX_WHOLE_GRAPHEME_BYTES = 5 };
 
 struct Charsmap {
@@ -92,36 +94,25 @@ static const char *look_up(const Charsmap *map, Span text) {
     return NULL;
 }
 
-// These give the length of what they write, and write nothing if `result` is NULL.
-static int64_t put(Span text, char *result, int64_t offset) {
-    if (result)
-        memcpy(result + offset, text.data, (size_t)text.bytes);
-    return text.bytes;
-}
-
 // As the tokenizers library does it, which differs from SentencePiece's longest match: a short grapheme that
 // starts with a key is replaced whole, and any other one a character at a time.
-static int64_t translate(const Charsmap *map, Span text, char *result) {
-    int64_t bytes = 0;
-    while (text.bytes > 0) {
-        Span grapheme = {text.data, unicode_grapheme_bytes(text)};
-        text = span_after(text, grapheme.bytes);
-        const char *whole = grapheme.bytes <= MAX_WHOLE_GRAPHEME_BYTES ? look_up(map, grapheme) : NULL;
-        if (whole)
-            bytes += put(span_of(whole), result, bytes);
-        while (!whole && grapheme.bytes > 0) {
-            Span character = {grapheme.data, unicode_first_bytes(grapheme)};
-            grapheme = span_after(grapheme, character.bytes);
-            const char *replacement = look_up(map, character);
-            bytes += put(replacement ? span_of(replacement) : character, result, bytes);
+void charsmap_apply(const Charsmap *map, char **text) {
+    char *given = *text;
+    size_t bytes;
+    FILE *out = memory_required(open_memstream(text, &bytes));
+    for (Span rest = span_of(given); rest.bytes > 0;) {
+        Span grapheme = {rest.data, unicode_grapheme_bytes(rest)};
+        rest = span_after(rest, grapheme.bytes);
+        bool is_whole = grapheme.bytes <= MAX_WHOLE_GRAPHEME_BYTES && look_up(map, grapheme);
+        while (grapheme.bytes > 0) {
+            Span part = {grapheme.data, is_whole ? grapheme.bytes : unicode_first_bytes(grapheme)};
+            grapheme = span_after(grapheme, part.bytes);
+            const char *replacement = look_up(map, part);
+            part = replacement ? span_of(replacement) : part;
+            (void)fwrite(part.data, 1, (size_t)part.bytes, out);
         }
     }
-    return bytes;
-}
-
-void charsmap_apply(const Charsmap *map, char **text) {
-    char *result = NEW(char, translate(map, span_of(*text), NULL) + 1);
-    translate(map, span_of(*text), result);
-    free(*text);
-    *text = result;
+    if (ferror(out) || fclose(out) != 0)
+        abort(); // only memory can fail
+    free(given);
 }

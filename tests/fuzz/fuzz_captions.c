@@ -18,7 +18,7 @@ static void read_caption(const json_t *row, const CaptionRule *rule) {
     if (fuzz_check(caption_read("a.png", &(Neighbours){0}, row, NULL, rule, &caption, &error), &error)) {
         fuzz_require(caption.count > 0, "there is a caption");
         for (int i = 0; i < caption.count; i++) {
-            char *variant = caption_variant(caption.texts[i], rule, i + 1);
+            char *variant = caption_variant(caption.texts[i], rule, i + 1, &(int64_t){0});
             require_utf8(variant);
             free(variant);
         }

@@ -1,6 +1,6 @@
 // kohya's dataset TOML and SimpleTuner's list of backends, down to each entry's checked settings; and the
 // names of kohya's folders.
-#include "base/document.h"
+
 #include "base/files.h"
 #include "base/memory.h"
 #include "dataset/files/kohya_folders.h"
@@ -24,8 +24,9 @@ static void check_entry(const json_t *settings) {
 
 static void check_path(const uint8_t *data, size_t size, KohyaFolders mode) {
     Pool pool = {0};
-    const char *shown = pool_keep(&pool, string_format("%.*s/a.png", (int)size, (const char *)data));
-    SubsetImage image = {.found = {.shown = shown, .depth = 3}, .subset = &(Subset){.kohya_folders = mode}, .repeats = 1};
+    const char *shown = pool_format(&pool, "%.*s/a.png", (int)size, (const char *)data);
+    SubsetImage image = {
+        .found = {.shown = shown, .depth = 3}, .subset = &(Subset){.kohya_folders = mode}, .repeats = 1};
     kohya_folders_apply(&image, 1, &pool);
     fuzz_require(image.repeats > 0 || image.unused, "an image comes at least once, or is passed over");
     pool_free(&pool);
@@ -38,14 +39,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_unpack(data, size, names);
     for (const char *const *name = names; *name; name++) {
         Error error = {0};
-        json_t *root = NULL;
         Description description = {0};
-        bool ok = path_exists(*name) && fuzz_check(document_load(*name, &root, &error), &error) &&
-                  is_description(root) && fuzz_check(description_read(root, &description, &error), &error);
+        bool ok = path_exists(*name) && fuzz_check(description_load(*name, &description, &error), &error);
         for (size_t i = 0; ok && i < json_array_size(description.subsets); i++)
             check_entry(json_object_get(json_array_get(description.subsets, i), "settings"));
         description_free(&description);
-        json_decref(root);
     }
     return 0;
 }

@@ -202,3 +202,14 @@ END
     [ "$(samples 'select(.path == "photos/square.jpg").bucket')" = '[32,32]' ]
     contains "$stderr" 'does not record its bucket rules'
 }
+
+@test "a folder of masks is searched once, however many subsets name it" {
+    cp -r "$IMAGES/masks" .
+    mkdir masks/results
+    echo '{}' >masks/results/.record.json
+    printf '[general]\nconditioning_data_dir = "masks"\ncaption_extension = ".txt"\n[[datasets]]\n' >two.toml
+    printf '[[datasets.subsets]]\nimage_dir = "photos"\nresolution = %d\n' 64 128 >>two.toml
+    bucket two.toml
+    [ "$(samples 'select(.mask).path')" = 'photos/wide.png|photos/wide.png' ]
+    [ "$(grep -c "masks/results: it is dit-validate's folder" <<<"$stderr")" = 1 ]
+}

@@ -18,9 +18,10 @@ typedef struct {
     bool is_file;
 } CaptionFile;
 
-// The file named by the first `length` bytes of the image's path and `extension`. A broken link counts, so that it is reported.
+// The file named by the first `length` bytes of the image's path and `extension`. A broken link counts, so
+// that it is reported.
 static CaptionFile find_with_extension(const char *image_path, const Neighbours *neighbours, int length,
-                            const char *extension) {
+                                       const char *extension) {
     char *path = string_format("%.*s%s%s", length, image_path, extension[0] == '.' ? "" : ".", extension);
     struct stat status;
     if (lstat(path, &status) == 0)
@@ -37,7 +38,8 @@ static CaptionFile find_caption_file(const char *image_path, const Neighbours *n
         int length;
         const char *extension;
     } usual[] = {{stem, ".txt"}, {whole, ".txt"}, {stem, ".txt.txt"}, {stem, ".caption"}, {stem, ".json"}};
-    CaptionFile file = extension ? find_with_extension(image_path, neighbours, stem, extension) : (CaptionFile){0};
+    CaptionFile file =
+        extension ? find_with_extension(image_path, neighbours, stem, extension) : (CaptionFile){0};
     for (int i = 0; !file.path && i < COUNT_OF(usual); i++)
         if (!extension || path_has_suffix(usual[i].extension, extension))
             file = find_with_extension(image_path, neighbours, usual[i].length, usual[i].extension);
@@ -160,13 +162,13 @@ static void add_distinct(Caption *caption, char *text) {
 
 static void add_variants(Caption *caption, const char *text, const CaptionRule *rule) {
     char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
-    if (rule->wildcards && caption_most_choices(whole) > rule->variants)
-        caption->notes |= CAPTION_CHOICES_DROPPED;
+    int64_t most_choices = 0;
     for (int64_t i = 0; i < (rule->shuffle || rule->wildcards ? rule->variants : 1); i++) {
-        char *variant = caption_variant(whole, rule, i);
+        char *variant = caption_variant(whole, rule, i, &most_choices);
         add_distinct(caption, with_trigger(variant, rule->trigger_word));
         free(variant);
     }
+    caption->notes |= most_choices > rule->variants ? CAPTION_CHOICES_DROPPED : 0;
     free(whole);
     free(prefixed);
 }

@@ -2,7 +2,6 @@
 // prefix and a suffix.
 #pragma once
 
-
 #include "dataset/files/name_matching.h"
 #include "dataset/subset.h"
 
@@ -36,6 +35,5 @@ void caption_free(Caption *caption);
 
 // variants.c: variant `number` of a caption, with wildcards drawn and tags shuffled as the rule says.
 // It depends on nothing but its arguments, and variant 0 keeps the tags' order. The caller frees it.
-char *caption_variant(const char *text, const CaptionRule *rule, int64_t number);
-// The number of choices in the wildcard that has the most.
-int64_t caption_most_choices(const char *text);
+// `*most_choices` is raised to the number of choices in its largest wildcard.
+char *caption_variant(const char *text, const CaptionRule *rule, int64_t number, int64_t *most_choices);

@@ -1,7 +1,6 @@
 #include "dataset/captions/lookup.h"
 
 #include "base/files.h"
-
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/tool.h"
@@ -13,18 +12,19 @@
 enum { NO_TABLE = -2 }; // not HASH_MAP_ABSENT
 
 typedef struct {
-    char *path;
-    char *folder; // absolute, with a final slash
+    const char *path;
+    const char *folder; // absolute, with a final slash
     CaptionTable parsed;
     json_t *matched; // a set of the keys that some image matched
     json_t *folded;  // its keys by their folded form, with null where two share one; made at the first need
-    char *problem;   // or NULL
+    const char *problem;   // or NULL
     bool is_among_sources; // and not merely above them
 } Table;
 
 // The tables of one subset, loaded as its images need them.
 typedef struct {
     const CaptionRule *rule;
+    Pool *pool; // owns the strings here, and the images' problems
     Neighbours neighbours;
     Table *items;
     int64_t count;
@@ -33,10 +33,11 @@ typedef struct {
 
 static int64_t load_table(Tables *tables, const char *path) {
     char *given = path_directory(path), *absolute = path_absolute(given);
-    Table table = {string_copy(path), path_join(absolute, ""), .matched = json_object()};
+    Table table = {pool_copy(tables->pool, path), pool_keep(tables->pool, path_join(absolute, "")),
+                   .matched = json_object()};
     Error error;
     if (!caption_table_load(path, tables->rule->column, &table.parsed, &error))
-        table.problem = string_copy(error.message);
+        table.problem = pool_copy(tables->pool, error.message);
     free(absolute);
     free(given);
     APPEND(tables->items, tables->count, table);
@@ -76,7 +77,8 @@ static json_t *fold_keys(json_t *captions) {
 }
 
 // For a row that names `file` but for letter case: whether it is the exact name of another image.
-static bool row_is_of_another_image(const Tables *tables, const Table *table, const char *key, const char *file) {
+static bool row_is_of_another_image(const Tables *tables, const Table *table, const char *key,
+                                    const char *file) {
     char *named = path_join(table->folder, key),
          *beside = string_format("%.*s%s", path_folder_bytes(file), file, path_name(key));
     bool is = path_exists(named)
@@ -90,7 +92,7 @@ static bool row_is_of_another_image(const Tables *tables, const Table *table, co
 
 // `name` is a path of `file`. A row may leave out the extension.
 static const json_t *match_row(const Tables *tables, Table *table, const char *name, const char *file,
-                           bool folded) {
+                               bool folded) {
     if (folded && !table->folded)
         table->folded = fold_keys(table->parsed.captions);
     const json_t *keys = folded ? table->folded : table->parsed.captions;
@@ -127,7 +129,8 @@ typedef struct {
     int64_t broken; // the index of an unreadable table that might have had the row, or NO_TABLE
 } Lookup;
 
-static void search_table(Tables *tables, int64_t index, const FoundFile *file, bool is_above, Lookup *lookup) {
+static void search_table(Tables *tables, int64_t index, const FoundFile *file, bool is_above,
+                         Lookup *lookup) {
     Table *table = &tables->items[index];
     table->is_among_sources |= !is_above;
     lookup->row = find_row(tables, table, file, is_above);
@@ -176,9 +179,6 @@ static void warn_of_table(const Table *table) {
 
 static void tables_free(Tables *tables) {
     for (Table *table = tables->items; table < tables->items + tables->count; table++) {
-        free(table->path);
-        free(table->folder);
-        free(table->problem);
         json_decref(table->parsed.captions);
         json_decref(table->matched);
         json_decref(table->folded);
@@ -188,16 +188,16 @@ static void tables_free(Tables *tables) {
     hash_map_free(&tables->by_folder);
 }
 
-static void read_caption(SubsetImage *image, const Neighbours *neighbours, const json_t *row, Pool *pool) {
-    const CaptionRule *rule = &image->subset->captions;
+static void read_caption(const Tables *tables, SubsetImage *image, const json_t *row) {
+    const CaptionRule *rule = tables->rule;
     image->unused |= image->subset->listed_only && !row;
     Error error;
     if (subset_image_is_used(image) &&
-        !caption_read(image->found.shown, neighbours, row,
+        !caption_read(image->found.shown, &tables->neighbours, row,
                       rule->instance_prompt ? rule->instance_prompt : image->folder_caption, rule,
                       &image->caption, &error)) {
 #pragma omp critical(caption_problem)
-        image->found.problem = pool_keep(pool, string_copy(error.message));
+        image->found.problem = pool_copy(tables->pool, error.message);
     }
 }
 
@@ -207,12 +207,12 @@ static void add_faults(const Tables *tables, const SubsetImage *image, Lookup lo
     if (image->caption.notes & CAPTION_NOT_TEXT)
         json_object_set_new_nocheck(faults, image->found.problem, json_true());
     if (lookup.broken != NO_TABLE && (tables->rule->table || tables->rule->column ||
-                               (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))))
+                                      (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))))
         json_object_set_new_nocheck(faults, tables->items[lookup.broken].problem, json_true());
 }
 
-// Whether it looks like a caption or a table, and is no image's and no table that was read. `image_names` holds the
-// folded paths of the images, with and without the extension.
+// Whether it looks like a caption or a table, and is no image's and no table that was read. `image_names`
+// holds the folded paths of the images, with and without the extension.
 static bool is_stray(const Tables *tables, const HashMap *image_names, const char *path) {
     if (caption_table_has_extension(path) || strcasecmp(path_name(path), "metadata.json") == 0) {
         for (int64_t i = 0; i < tables->count; i++)
@@ -238,10 +238,9 @@ static void warn_of_strays(const Tables *tables, const SubsetImage *items, int64
     for (const SubsetImage *image = items; image < items + count; image++)
         if (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))
             hash_map_set(&lacking_folders,
-                         hash_bytes(image->found.shown, path_folder_bytes(image->found.shown)),
-                         0);
-    for (const SubsetImage *image = items; lacking_folders.count && tables->neighbours.count && image < items + count;
-         image++) {
+                         hash_bytes(image->found.shown, path_folder_bytes(image->found.shown)), 0);
+    for (const SubsetImage *image = items;
+         lacking_folders.count && tables->neighbours.count && image < items + count; image++) {
         char *stem = string_format("%.*s", path_stem_bytes(image->found.shown), image->found.shown);
         hash_map_set(&image_names, name_folded_key(stem), 0);
         hash_map_set(&image_names, name_folded_key(image->found.shown), 0);
@@ -268,18 +267,18 @@ static void warn_of_strays(const Tables *tables, const SubsetImage *items, int64
 
 // Adds to the set `faults` a message for each file that is to fail the call.
 static void read_subset(SubsetImage *items, int64_t count, int threads, Pool *pool, json_t *faults) {
-    Tables tables = {.rule = &items->subset->captions};
+    Tables tables = {&items->subset->captions, .pool = pool};
     bool from_files = tables.rule->strategy == CAPTIONS_FROM_FILES;
     if (from_files && tables.rule->table)
         load_table(&tables, tables.rule->table);
     Lookup *lookups = NEW(Lookup, count);
     for (int64_t i = 0; i < count; i++)
-        lookups[i] =
-            from_files ? look_up(&tables, &items[i].found, items->subset->tables_above) : (Lookup){.broken = NO_TABLE};
+        lookups[i] = from_files ? look_up(&tables, &items[i].found, items->subset->tables_above)
+                                : (Lookup){.broken = NO_TABLE};
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 16)
     for (int64_t i = 0; i < count; i++)
         if (!tool_stop_requested())
-            read_caption(&items[i], &tables.neighbours, lookups[i].row, pool);
+            read_caption(&tables, &items[i], lookups[i].row);
     for (int64_t i = 0; i < count; i++)
         add_faults(&tables, &items[i], lookups[i], faults);
     if (json_object_size(faults) == 0 && !tool_stop_requested()) {

@@ -10,7 +10,6 @@
 
 #define JSON_CAPTION_KEYS "caption|captions|text"
 
-
 // The first pass keeps at most this much, since the table may yet prove faulty.
 enum { FIRST_PASS_BYTES = 96 << 20 };
 

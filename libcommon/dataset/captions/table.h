@@ -12,4 +12,3 @@ bool caption_table_has_extension(const char *path);
 
 // Appends to `captions` those of a .json file beside an image. One without a caption adds none.
 bool caption_json_parse(const char *text, const char *column, json_t *captions, Error *error);
-

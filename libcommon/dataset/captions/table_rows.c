@@ -91,4 +91,3 @@ bool table_add_row(CaptionTable *table, const char *name, const json_t *value, E
     free(key);
     return ok;
 }
-

@@ -13,7 +13,7 @@ enum { CAPTION_MAX_BYTES = 1 << 20 };
 
 typedef struct {
     json_t *captions; // an array of strings for each image, by name_normalized of its name
-    bool unrelated;   // after a failure: it has no rows, images or captions, so it may be about something else
+    bool unrelated; // after a failure: it has no rows, images or captions, so it may be about something else
     // The rest is in use only while parsing.
     json_t *unmatched_keys; // of JSON: the first row's keys, until some row has a caption's key
     int64_t rows;
@@ -28,6 +28,7 @@ bool table_is_caption_column(const char *name, const char *column);
 bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
                          Error *error);
 
-// In these two, `value` is a string, an array of strings, null or NULL. With `captions` NULL it is only checked.
+// In these two, `value` is a string, an array of strings, null or NULL. With `captions` NULL it is only
+// checked.
 bool table_append_captions(json_t *captions, const json_t *value, Error *error);
 bool table_add_row(CaptionTable *table, const char *name, const json_t *value, Error *error);

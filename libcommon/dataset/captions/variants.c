@@ -6,7 +6,6 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-
 #include <string.h>
 
 // The pieces of a text. They lie in one copy of it, which starts at the first.
@@ -43,7 +42,7 @@ static int64_t *permutation(Random *random, int64_t first, int64_t count) {
 }
 
 // The variants take a wildcard's choices in turn, so that a few of them cover all.
-static char *draw_wildcards(const char *text, Random random, int64_t number) {
+static char *draw_wildcards(const char *text, Random random, int64_t number, int64_t *most_choices) {
     char *result = NEW(char, (int64_t)strlen(text) + 1), *out = result;
     for (const char *close = text; *text;) {
         if (close && close <= text)
@@ -55,6 +54,7 @@ static char *draw_wildcards(const char *text, Random random, int64_t number) {
             continue;
         }
         Parts choices = split(text + 1, (size_t)(close - text - 1), "|");
+        *most_choices = max_i64(*most_choices, choices.count);
         int64_t *order = permutation(&random, 0, choices.count);
         out = stpcpy(out, choices.items[order[number % choices.count]]);
         free(order);
@@ -83,29 +83,16 @@ static char *shuffle_tags(const char *text, const CaptionRule *rule, Random rand
     return result;
 }
 
-char *caption_variant(const char *text, const CaptionRule *rule, int64_t number) {
+char *caption_variant(const char *text, const CaptionRule *rule, int64_t number, int64_t *most_choices) {
     uint64_t seed;
     Hash hash = hash_string(text);
     memcpy(&seed, hash.bytes, sizeof seed);
-    char *drawn = rule->wildcards ? draw_wildcards(text, random_stream(seed, RANDOM_CAPTION_CHOICE, 0), number) : string_copy(text);
+    char *drawn = rule->wildcards ? draw_wildcards(text, random_stream(seed, RANDOM_CAPTION_CHOICE, 0),
+                                                   number, most_choices)
+                                  : string_copy(text);
     if (!rule->shuffle || number == 0)
         return drawn;
     char *shuffled = shuffle_tags(drawn, rule, random_stream(seed, RANDOM_CAPTION_CHOICE, (uint64_t)number));
     free(drawn);
     return shuffled;
-}
-
-int64_t caption_most_choices(const char *text) {
-    int64_t most = 0, choices = 0; // the second is 0 outside a wildcard
-    for (; *text; text++) {
-        if (!choices && *text == '{' && text[1] == '{') {
-            text++;
-        } else if (*text == (choices ? '|' : '{')) {
-            choices++;
-        } else if (*text == '}') {
-            most = max_i64(most, choices);
-            choices = 0;
-        }
-    }
-    return most;
 }

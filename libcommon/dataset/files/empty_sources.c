@@ -33,7 +33,8 @@ static bool sources_name_whole_folder(StringList sources, const char *source) {
     int64_t named = 0;
     int length = path_folder_bytes(source);
     for (int64_t i = 0; i < sources.count; i++)
-        named += path_folder_bytes(sources.items[i]) == length && strncmp(sources.items[i], source, (size_t)length) == 0;
+        named += path_folder_bytes(sources.items[i]) == length &&
+                 strncmp(sources.items[i], source, (size_t)length) == 0;
     char *folder = path_directory(source);
     bool is_whole = named > 1 && named == count_visible_files(folder);
     free(folder);
@@ -41,7 +42,8 @@ static bool sources_name_whole_folder(StringList sources, const char *source) {
 }
 
 // Among `photos/*` there may be a folder of other files. An empty one may be a mount point.
-static bool check_folder(const Subset *subset, const char *source, Yield yield, bool is_beside_image, Error *error) {
+static bool check_folder(const Subset *subset, const char *source, Yield yield, bool is_beside_image,
+                         Error *error) {
     if (!yield.left_out && is_beside_image && count_visible_files(source) > 0)
         return true;
     if (yield.left_out)
@@ -69,9 +71,9 @@ static bool check_file(const Subset *subset, const char *source, Yield yield, bo
     else if (image_has_picture_name(source) && path_name(source)[0] == '.')
         log_warning("%s is passed over as a hidden file; rename it to use it", source);
     return among_images || fail(error,
-                                 "no images in %s; " GIVE_FOLDER
-                                 ", a table with --metadata-file, or a list of files as `- <FILE`",
-                                 source);
+                                "no images in %s; " GIVE_FOLDER
+                                ", a table with --metadata-file, or a list of files as `- <FILE`",
+                                source);
 }
 
 bool image_list_check_sources(const ImageList *list, const SubsetList *subsets, Error *error) {

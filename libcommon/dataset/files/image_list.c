@@ -40,17 +40,18 @@ static bool record_label_file(ImageList *list, const Subset *subset, const Found
     hash_map_set(&list->label_files, hash_string(file->path), 0);
     if (is_mask && !subset->mask_folder && !subset->regularization && !list->unused_mask_source)
         list->unused_mask_source =
-            file->source_bytes ? pool_keep(&list->pool, string_format("%.*s", file->source_bytes, file->shown)) : ".";
+            file->source_bytes ? pool_format(&list->pool, "%.*s", file->source_bytes, file->shown) : ".";
     return true;
 }
 
-static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *found, const MaskFolder *masks, Error *error) {
+static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *found,
+                       const MaskFolder *masks, Error *error) {
     int64_t first = list->count;
     for (const FoundFile *file = found->files; file < found->files + found->count; file++)
         if (!record_label_file(list, subset, file))
             APPEND(list->items, list->count,
                    (SubsetImage){*file, subset, image_probe_add(&list->probe, file), NO_MASK,
-                           .repeats = (int)subset->repeats});
+                                 .repeats = (int)subset->repeats});
     int64_t count = list->count - first;
     if (count == 0)
         return true;
@@ -74,19 +75,20 @@ bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error) {
     return ok;
 }
 
-// Why the image's mask cannot be used, or NULL. The caller frees it.
-static char *mask_problem(const ImageProbe *probe, const SubsetImage *image) {
+// Why the image's mask cannot be used, or NULL.
+static const char *mask_problem(const ImageProbe *probe, const SubsetImage *image, Pool *pool) {
     const ProbedFile *file = &probe->files[image->mask];
     if (!file->is_image)
-        return string_format("its mask %s: %s", file->shown, file->problem);
-    const FileFacts *own = image_probe_facts(probe, image->file), *mask = image_probe_facts(probe, image->mask);
+        return pool_format(pool, "its mask %s: %s", file->shown, file->problem);
+    const FileFacts *own = image_probe_facts(probe, image->file),
+                    *mask = image_probe_facts(probe, image->mask);
     // A smaller or larger mask may be off by the rounding of a side.
     int64_t skew = llabs((int64_t)own->width * mask->height - (int64_t)own->height * mask->width);
     if (skew <= max_i64(max_i64(own->width, own->height), max_i64(mask->width, mask->height)))
         return NULL;
-    return string_format(
-        "its mask %s is %dx%d, another shape than its %dx%d; draw the mask on the upright image", file->shown,
-        mask->width, mask->height, own->width, own->height);
+    return pool_format(
+        pool, "its mask %s is %dx%d, another shape than its %dx%d; draw the mask on the upright image",
+        file->shown, mask->width, mask->height, own->width, own->height);
 }
 
 // Returns whether the file stays in the list, as an image or as a problem to report.
@@ -97,8 +99,9 @@ static bool apply_probe(ImageList *list, SubsetImage *image) {
     if (!file->is_image)
         image->found.problem = file->problem;
     else if (image->mask != NO_MASK)
-        image->found.problem = pool_keep(&list->pool, mask_problem(&list->probe, image));
-    else if (image->subset->alpha_mask && image_probe_facts(&list->probe, image->file)->notes & IMAGE_NOTE_TRANSPARENT)
+        image->found.problem = mask_problem(&list->probe, image, &list->pool);
+    else if (image->subset->alpha_mask &&
+             image_probe_facts(&list->probe, image->file)->notes & IMAGE_NOTE_TRANSPARENT)
         image->mask = image->file;
     return file->is_image || file->problem;
 }

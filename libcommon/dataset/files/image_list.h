@@ -14,8 +14,8 @@ typedef struct {
     SubsetImage *items; // subset by subset
     int64_t count;
     ImageProbe probe;
-    const SourceFacts **sources;    // [subset][source]
-    HashMap label_files;            // a set of OneTrainer's masks and conditioning images, which are no samples
+    const SourceFacts **sources; // [subset][source]
+    HashMap label_files;         // a set of OneTrainer's masks and conditioning images, which are no samples
     const char *unused_mask_source; // the first source that has such a mask and no --mask-dir; or NULL
     Pool pool;
 } ImageList;
@@ -23,7 +23,8 @@ typedef struct {
 // Scans the sources. The folders of masks and of regularisation images are not searched for other subsets.
 bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error);
 
-// Drops the files that proved to be no images, and gives a problem to those that are damaged or whose mask is.
+// Drops the files that proved to be no images, and gives a problem to those that are damaged or whose mask
+// is.
 void image_list_apply_probe(ImageList *list);
 void image_list_free(ImageList *list);
 

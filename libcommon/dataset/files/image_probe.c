@@ -96,8 +96,7 @@ int64_t image_probe_add(ImageProbe *probe, const FoundFile *file) {
     int64_t index = hash_map_add(&probe->by_path, hash_string(file->path), probe->count);
     if (index != HASH_MAP_ABSENT)
         return index;
-    APPEND(probe->files, probe->count,
-           (ProbedFile){file->shown, .path = file->path});
+    APPEND(probe->files, probe->count, (ProbedFile){file->shown, .path = file->path});
     return probe->count - 1;
 }
 
@@ -129,5 +128,4 @@ void image_probe_free(ImageProbe *probe) {
     free(probe->files);
     free(probe->records);
     hash_map_free(&probe->by_path);
-    
 }

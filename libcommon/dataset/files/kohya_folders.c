@@ -2,7 +2,6 @@
 
 #include "base/encoding.h"
 #include "base/files.h"
-
 #include "base/log.h"
 #include "base/memory.h"
 #include "image/format.h"
@@ -58,7 +57,8 @@ static void apply_folder(SubsetImage *image, const char *name, Pool *pool) {
 
 static void note_folder_once(HashMap *seen, const SubsetImage *image, const char *name) {
     int length = (int)(strchr(name, '/') - image->found.shown);
-    if (hash_map_add(seen, hash_bytes(image->found.shown, length), 0) == HASH_MAP_ABSENT && seen->count <= FOLDERS_NAMED)
+    if (hash_map_add(seen, hash_bytes(image->found.shown, length), 0) == HASH_MAP_ABSENT &&
+        seen->count <= FOLDERS_NAMED)
         log_note(
             "%.*s: by its name, its images come %d times an epoch (--kohya-folders never ignores the name)",
             length, image->found.shown, image->repeats);
@@ -79,6 +79,6 @@ void kohya_folders_apply(SubsetImage *images, int64_t count, Pool *pool) {
         if (!image->found.problem && !find_folder(&image->found, mode) &&
             image_has_picture_name(image->found.shown))
             image->found.problem = "kohya's layout takes only folders named like '10_sks dog'; "
-                                               "move it into one, or give --kohya-folders auto";
+                                   "move it into one, or give --kohya-folders auto";
     hash_map_free(&seen);
 }

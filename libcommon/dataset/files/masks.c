@@ -81,7 +81,8 @@ static int64_t find_mask(const HashMap *by_name, const FoundFile *file, const ch
                                   : look_up(by_name, names[(round - 1) / 2], round % 2 == 0);
 }
 
-bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count, ImageProbe *probe, Error *error) {
+bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count, ImageProbe *probe,
+                  Error *error) {
     enum { ROUNDS = 6 };
     const char *folder = images->subset->mask_folder;
     if (!path_is_directory(folder))
@@ -107,7 +108,7 @@ bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count,
     free(round_taken);
     hash_map_free(&by_name);
     return any || fail(error,
-                        "--mask-dir %s has no mask for any image; name each as its image, in a folder of "
-                        "their own, or NAME" MASK_LABEL " beside it",
-                        folder);
+                       "--mask-dir %s has no mask for any image; name each as its image, in a folder of "
+                       "their own, or NAME" MASK_LABEL " beside it",
+                       folder);
 }

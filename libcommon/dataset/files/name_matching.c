@@ -44,7 +44,8 @@ Hash name_folded_key(const char *name) {
 
 // Only the file's name is folded: folders that differ in case are different folders.
 static Hash folded_path_key(const char *path) {
-    char *folded = name_folded(path_name(path)), *whole = string_format("%.*s%s", path_folder_bytes(path), path, folded);
+    char *folded = name_folded(path_name(path)),
+         *whole = string_format("%.*s%s", path_folder_bytes(path), path, folded);
     Hash key = hash_string(whole);
     free(whole);
     free(folded);
@@ -95,7 +96,8 @@ const char *neighbours_find(const Neighbours *neighbours, const char *path, int 
                             const char **rival) {
     const char *found = *rival = NULL;
     int stem = (int)strlen(path) - extension_bytes;
-    int64_t index = neighbours->count ? hash_map_get(&neighbours->by_folded_path, folded_path_key(path)) : HASH_MAP_ABSENT;
+    int64_t index = neighbours->count ? hash_map_get(&neighbours->by_folded_path, folded_path_key(path))
+                                      : HASH_MAP_ABSENT;
     for (; index != HASH_MAP_ABSENT; index = neighbours->files[index].next) {
         const char *other = neighbours->files[index].path;
         int other_stem = (int)max_i64((int64_t)strlen(other) - extension_bytes, 0);

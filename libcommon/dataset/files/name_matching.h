@@ -11,19 +11,21 @@ char *name_folded(const char *name);
 // The hash of that.
 Hash name_folded_key(const char *name);
 
-// A listing of the folders that hold images, for finding their captions and tables. It starts zeroed, and once filled, threads may share it.
+// A listing of the folders that hold images, for finding their captions and tables. It starts zeroed, and
+// once filled, threads may share it.
 typedef struct {
     struct Neighbour {
         char *path;
         int64_t next; // the index of another with the same folded path, or HASH_MAP_ABSENT
     } * files;        // all but images
     int64_t count;
-    HashMap by_folded_path;   // indices into `files`
-    HashMap images; // a set of images' paths, with and without the extension
-    HashMap folders;  // a set
+    HashMap by_folded_path; // indices into `files`
+    HashMap images;         // a set of images' paths, with and without the extension
+    HashMap folders;        // a set
 } Neighbours;
 
-// Lists a folder, unless that was done before. It is the first `length` bytes of `path`: none, or up to a slash.
+// Lists a folder, unless that was done before. It is the first `length` bytes of `path`: none, or up to a
+// slash.
 void neighbours_add_folder(Neighbours *neighbours, const char *path, int length);
 void neighbours_free(Neighbours *neighbours);
 

@@ -22,7 +22,7 @@ enum { EXCLUDED = INT32_MAX }; // in place of a source's index
 typedef struct {
     FoundFiles *found;
     Pool *pool;
-    HashMap seen; // by absolute path: the source that first led to each file and folder
+    HashMap seen;       // by absolute path: the source that first led to each file and folder
     FoundFile *folders; // the queue of the present source
     int64_t folder_count;
     bool has_several_sources;
@@ -51,7 +51,7 @@ static bool has_junk_part(const char *path) {
     return false;
 }
 
-// Captions and the like are not even opened: a data set has as many of them as it has pictures.
+// Captions and the like are not even opened: a data set has as many of them as it has images.
 static bool is_sidecar(const char *name) {
     static const char *const extensions[] = {".txt", ".caption", ".json", ".npz", ".xmp"};
     for (int i = 0; i < COUNT_OF(extensions); i++)
@@ -68,8 +68,8 @@ static bool is_first_visit(Scan *scan, const char *path) {
 
 static void add_file(Scan *scan, const char *shown, const char *path, const char *problem) {
     APPEND(scan->found->files, scan->found->count,
-           (FoundFile){pool_keep(scan->pool, string_copy(shown)), pool_keep(scan->pool, string_copy(path)),
-                       problem, scan->source_bytes, scan->source, scan->depth});
+           (FoundFile){pool_copy(scan->pool, shown), pool_copy(scan->pool, path), problem, scan->source_bytes,
+                       scan->source, scan->depth});
 }
 
 static char *resolve_folder(const char *folder) {
@@ -89,11 +89,12 @@ static void queue_folder(Scan *scan, const char *shown, int depth) {
         return;
     if (depth > SCAN_MAX_DEPTH)
         add_file(scan, shown, path,
-                 pool_keep(scan->pool, string_format("it lies over the limit of %d folders deep; move it up, or name it as a source",
-                          SCAN_MAX_DEPTH)));
+                 pool_format(scan->pool,
+                             "it lies over the limit of %d folders deep; move it up, or name it as a source",
+                             SCAN_MAX_DEPTH));
     else
         APPEND(scan->folders, scan->folder_count,
-               (FoundFile){pool_keep(scan->pool, string_copy(shown)), path, .depth = depth});
+               (FoundFile){pool_copy(scan->pool, shown), path, .depth = depth});
 }
 
 static int is_wanted(const struct dirent *entry) {
@@ -120,19 +121,22 @@ static void read_folder(Scan *scan, FoundFile folder) {
     struct dirent **entries;
     int count = scandir(folder.path, &entries, is_wanted, compare_entries);
     if (count < 0) {
-        char *problem =
-            string_format("the folder cannot be read (%s); check its permissions", strerror(errno));
-        add_file(scan, folder.shown, folder.path, pool_keep(scan->pool, problem));
+        add_file(scan, folder.shown, folder.path,
+                 pool_format(scan->pool, "the folder cannot be read (%s); check its permissions",
+                             strerror(errno)));
         return;
     }
     for (int i = 0; i < count; i++) {
-        char *shown = path_join(folder.shown, entries[i]->d_name), *path = path_join(folder.path, entries[i]->d_name);
+        char *shown = path_join(folder.shown, entries[i]->d_name),
+             *path = path_join(folder.path, entries[i]->d_name);
         bool is_folder = entries[i]->d_type != DT_REG && path_is_directory(shown);
         if (is_folder && scan->recursive)
             queue_folder(scan, shown, folder.depth + 1);
         else if (entries[i]->d_type == DT_LNK && !image_has_picture_name(shown) && !path_exists(shown))
-            add_file(scan, shown, path, "it is a broken link, perhaps to a folder; mount what it leads to, or remove it");
-        else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)) && is_first_visit(scan, path))
+            add_file(scan, shown, path,
+                     "it is a broken link, perhaps to a folder; mount what it leads to, or remove it");
+        else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)) &&
+                 is_first_visit(scan, path))
             add_file(scan, shown, path, NULL);
         free(path);
         free(shown);
@@ -167,7 +171,8 @@ static void scan_listed_file(Scan *scan, const char *shown) {
         return;
     scan->source_bytes = (int)(name - shown);
     scan->depth = 0;
-    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder), *path = path_join(folder, name);
+    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder),
+         *path = path_join(folder, name);
     if (!path_exists(shown))
         add_file(scan, shown, path, "there is no such file; correct the list");
     else if (is_first_visit(scan, path))
@@ -254,7 +259,8 @@ static void mark_sources_beside_images(StringList sources, SourceFacts *facts) {
     hash_map_free(&image_folders);
 }
 
-bool scan_sources(StringList sources, StringList excluded, bool recursive, Pool *pool, FoundFiles *found, Error *error) {
+bool scan_sources(StringList sources, StringList excluded, bool recursive, Pool *pool, FoundFiles *found,
+                  Error *error) {
     *found = (FoundFiles){.sources = pool_keep(pool, NEW(SourceFacts, sources.count))};
     mark_sources_beside_images(sources, found->sources);
     Scan scan = {found, pool, .has_several_sources = sources.count > 1, .recursive = recursive};

@@ -16,7 +16,7 @@ typedef struct {
 } FoundFile;
 
 typedef struct {
-    bool may_be_empty;    // it led to files of an earlier source, or is a folder of dit's own or of a system's
+    bool may_be_empty; // it led to files of an earlier source, or is a folder of dit's own or of a system's
     bool is_beside_image; // an image in its parent folder is a source too, as when a shell expands `photos/*`
 } SourceFacts;
 

@@ -1,7 +1,6 @@
 #include "dataset/samples/dataset.h"
 
 #include "base/random.h"
-
 #include "dataset/samples/hold_out.h"
 #include "dataset/samples/ids.h"
 
@@ -72,7 +71,7 @@ static bool make_sample(Dataset *dataset, const SubsetImage *image, int resoluti
                        .mask_path = "",
                        .caption_count = image->caption.count,
                        .captions = (const char *const *)image->caption.texts};
-    add_variants(sample, &image->subset->crops, facts, placement.crop, &dataset->pool);
+    add_variants(sample, &image->subset->crops, facts, placement.crop, &dataset->images->pool);
     if (image->mask != NO_MASK)
         attach_mask(sample, &dataset->images->probe, image);
     return true;
@@ -86,7 +85,7 @@ static bool add_image(Dataset *dataset, SubsetImage *image) {
         dataset->origins[dataset->count + i] = image;
         if (!make_sample(dataset, image, (int)resolutions.items[i], &dataset->samples[dataset->count + i],
                          &error)) {
-            image->found.problem = pool_keep(&dataset->pool, string_copy(error.message));
+            image->found.problem = pool_copy(&dataset->images->pool, error.message);
             return false;
         }
     }
@@ -156,20 +155,17 @@ Dataset dataset_build(ImageList *images, const SampleList *previous, bool append
     int64_t kept = append ? previous->count : 0, capacity = kept;
     for (int64_t i = 0; i < images->count; i++)
         capacity += images->items[i].subset->resolutions.count;
-    Dataset dataset = {NEW(Sample, capacity), NEW(const SubsetImage *, capacity), kept, .images = images};
+    Dataset dataset = {
+        pool_keep(&images->pool, NEW(Sample, capacity)),
+        (const SubsetImage **)pool_keep(&images->pool, (void *)NEW(const SubsetImage *, capacity)), kept,
+        .images = images};
     for (int64_t i = 0; i < kept; i++)
         dataset.samples[i] = previous->samples[i];
     add_images(&dataset, images);
     sample_ids_assign(dataset.samples + kept, dataset.count - kept, previous,
-                      append ? NULL : &images->probe.by_path, &dataset.pool);
+                      append ? NULL : &images->probe.by_path, &images->pool);
     replace_kept(&dataset, kept);
     drop_unrepeated(&dataset);
     split_and_balance(&dataset, previous, balance);
     return dataset;
-}
-
-void dataset_free(Dataset *dataset) {
-    pool_free(&dataset->pool);
-    free(dataset->samples);
-    free((void *)dataset->origins);
 }

@@ -1,9 +1,10 @@
 #include "dataset/sources/description.h"
 
+#include "base/document.h"
 #include "base/memory.h"
 #include "dataset/sources/description_keys.h"
 
-bool is_description(const json_t *root) {
+static bool is_description(const json_t *root) {
     const json_t *first = json_array_get(root, 0);
     return json_object_get(root, "datasets") || json_object_get(root, "general") ||
            (json_object_get(first, "id") && json_object_get(first, "type")) ||
@@ -23,11 +24,11 @@ static bool fail_with_faults(const Description *description, Error *error) {
     return false;
 }
 
-bool description_read(const json_t *root, Description *description, Error *error) {
+static bool read_document(const json_t *root, Description *description, Error *error) {
     *description = (Description){.subsets = json_array(),
                                  .training = json_object(),
                                  .unneeded = json_object(),
-                                 .warnings = json_array(),
+                                 .warnings = json_object(),
                                  .faults = json_object()};
     bool ok = (json_is_array(root) ? description_read_simpletuner : description_read_kohya)(root, description,
                                                                                             error);
@@ -42,6 +43,16 @@ bool description_read(const json_t *root, Description *description, Error *error
                                     : "[[datasets.subsets]] with an image_dir");
 }
 
+bool description_load(const char *path, Description *description, Error *error) {
+    *description = (Description){0};
+    json_t *root;
+    bool ok =
+        document_load(path, &root, error) &&
+        (!is_description(root) || read_document(root, description, error) || fail_within(error, "%s", path));
+    json_decref(root);
+    return ok;
+}
+
 void description_free(Description *description) {
     json_decref(description->subsets);
     json_decref(description->defaults);
@@ -49,6 +60,4 @@ void description_free(Description *description) {
     json_decref(description->unneeded);
     json_decref(description->warnings);
     json_decref(description->faults);
-    *description = (Description){0};
 }
-

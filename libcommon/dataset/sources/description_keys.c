@@ -23,10 +23,7 @@ void description_mark_unneeded(Description *description, const json_t *entry, co
 }
 
 void description_warn(Description *description, const char *text) {
-    for (size_t i = 0; i < json_array_size(description->warnings); i++)
-        if (!strcmp(json_string_value(json_array_get(description->warnings, i)), text))
-            return;
-    json_array_append_new(description->warnings, json_string(text));
+    json_object_set_new(description->warnings, text, json_true());
 }
 
 bool description_is_on(const json_t *entry, const char *key) {
@@ -88,13 +85,13 @@ static bool take_key(Description *description, const DescriptionKey *keys, const
         free(text);
     }
     if (key->kind == KEY_REFUSED && value_is_on(value))
-        return fail_usage(error, "%s is not supported, and ignoring it would change the result; %s", name,
-                          key->meaning);
+        return fail_refused(error, name, key->meaning);
     return key->kind != KEY_RENAMED || json_is_null(value) ||
            description_set(settings, name, key->meaning, json_incref(value), error);
 }
 
-void description_take_keys(Description *description, const DescriptionKey *keys, json_t *entry, json_t *settings) {
+void description_take_keys(Description *description, const DescriptionKey *keys, json_t *entry,
+                           json_t *settings) {
     const char *name;
     json_t *value;
     Error error;

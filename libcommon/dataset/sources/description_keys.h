@@ -5,7 +5,7 @@
 
 typedef enum {
     KEY_RENAMED,  // `meaning` is our option
-    KEY_CUSTOM,      // the reader deals with it
+    KEY_CUSTOM,   // the reader deals with it
     KEY_SWITCH,   // likewise, and it is true or false
     KEY_UNNEEDED, // it changes nothing but speed and the peer's own caches
     KEY_UNUSED,   // unless it is off, a warning says that it has no effect; `meaning` says why
@@ -19,6 +19,10 @@ typedef struct {
     const char *meaning;
 } DescriptionKey;
 
+// `remedy` says what to do instead.
+#define fail_refused(error, key, remedy) \
+    fail_usage(error, "%s is not supported, and ignoring it would change the result; %s", key, remedy)
+
 // Keeps the message as a fault of the present entry, so that reading can go on.
 void description_fault(Description *description, const Error *error);
 // Lists the key as not needed, if the entry has it.
@@ -27,7 +31,8 @@ void description_mark_unneeded(Description *description, const json_t *entry, co
 void description_warn(Description *description, const char *text);
 
 // Checks every key of `entry`, and puts the renamed ones in `settings`.
-void description_take_keys(Description *description, const DescriptionKey *keys, json_t *entry, json_t *settings);
+void description_take_keys(Description *description, const DescriptionKey *keys, json_t *entry,
+                           json_t *settings);
 // Sets one of our options, for the peer's `key`, and checks the value, which it takes.
 bool description_set(json_t *settings, const char *key, const char *option, json_t *value, Error *error);
 

@@ -72,13 +72,10 @@ static bool take_custom_keys(Description *description, const json_t *entry, json
         !description_number(entry, "validation_split", &split, error))
         return false;
     if (multiplier != 1)
-        return fail_usage(error,
-                          "network_multiplier is not supported, and ignoring it would change the result; "
-                          "train the datasets as separate adapters");
+        return fail_refused(error, "network_multiplier", "train the datasets as separate adapters");
     const char *filter = json_string_value(json_object_get(entry, "resize_interpolation"));
     if (filter && filter[0] && strcasecmp(filter, "lanczos") != 0)
-        return fail_usage(error, "resize_interpolation is not supported, and ignoring it would change the "
-                                 "result; images are resized with Lanczos, so remove it");
+        return fail_refused(error, "resize_interpolation", "images are resized with Lanczos, so remove it");
     if (split >= 0)
         json_object_set_new(settings, split >= 1 ? "held-out" : "validation-split",
                             split >= 1 ? json_true() : json_real(split));

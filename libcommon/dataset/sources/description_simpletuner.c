@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "base/words.h"
 #include "cli/options.h"
-
 #include "peers/peer.h"
 
 #include <math.h>
@@ -138,8 +137,8 @@ static bool check_downsampling(Description *description, const json_t *entry, Er
         description_warn(description, "target_downsample_size is taken to be the resolution, which its entry "
                                       "does not give; add resolution to the entry");
     } else if (size > resolution) {
-        return fail_usage(error, "target_downsample_size above the entry's resolution, with crop, is not "
-                                 "supported, and ignoring it would change the result; " DOWNSAMPLE_REMEDY);
+        return fail_refused(error, "target_downsample_size above the entry's resolution, with crop,",
+                            DOWNSAMPLE_REMEDY);
     }
     return true;
 }
@@ -150,9 +149,7 @@ static bool take_weight(Description *description, const json_t *entry, json_t *s
         !description_number(entry, "probability", &probability, error))
         return false;
     if (probability == 0)
-        return fail_usage(
-            error,
-            "probability 0 is not supported, and ignoring it would change the result; disable the entry");
+        return fail_refused(error, "probability 0", "disable the entry");
     if (probability != 1)
         description_warn(description, "probability has no effect: an epoch shuffles all the entries "
                                       "together; weigh one with its repeats");

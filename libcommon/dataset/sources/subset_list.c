@@ -148,19 +148,29 @@ static void report_description(const char *path, const Description *description,
     free(what);
     note_keys(path, "not needed here", description->unneeded, false);
     note_keys(path, "the cache passes on to dit-train", description->training, true);
-    for (size_t i = 0; i < json_array_size(description->warnings); i++)
-        log_warning("%s: %s", path, json_string_value(json_array_get(description->warnings, i)));
+    const char *warning;
+    const json_t *unused;
+    json_object_foreach(description->warnings, warning, unused) {
+        log_warning("%s: %s", path, warning);
+    }
 }
 
-static bool add_description(const Builder *builder, const char *path, const json_t *root, Error *error) {
+static bool add_description(const Builder *builder, const char *path, Error *error) {
     Description description;
     json_t *defaulted = json_object();
-    bool ok = description_read(root, &description, error);
+    bool ok =
+        description_load(path, &description, error) &&
+        (description.peer ||
+         fail_usage(
+             error,
+             "%s is neither kohya's dataset file, with [[datasets]], nor SimpleTuner's list of backends; "
+             "give settings with --config, and captions with --metadata-file",
+             path));
     for (size_t i = 0; ok && i < json_array_size(description.subsets); i++) {
         const json_t *entry = json_array_get(description.subsets, i);
         ok = add_description_entry(builder, path, &description, json_object_get(entry, "settings"), defaulted,
                                    error) ||
-             fail_within(error, "%.200s", json_string_value(json_object_get(entry, "name")));
+             fail_within(error, "%s: %.200s", path, json_string_value(json_object_get(entry, "name")));
     }
     if (ok) {
         report_description(path, &description, defaulted);
@@ -170,23 +180,6 @@ static bool add_description(const Builder *builder, const char *path, const json
     }
     json_decref(defaulted);
     description_free(&description);
-    return ok || fail_within(error, "%s", path);
-}
-
-static bool add_document(const Builder *builder, const char *path, Error *error) {
-    json_t *root;
-    if (!document_load(path, &root, error))
-        return false;
-    bool ok = true;
-    if (is_description(root))
-        ok = add_description(builder, path, root, error);
-    else
-        ok = fail_usage(
-            error,
-            "%s is neither kohya's dataset file, with [[datasets]], nor SimpleTuner's list of backends; "
-            "give settings with --config, and captions with --metadata-file",
-            path);
-    json_decref(root);
     return ok;
 }
 
@@ -223,7 +216,7 @@ static bool add_sources(const Builder *builder, Error *error) {
         const char *source = all.items[i];
         if (!may_describe || document_format(source) == DOCUMENT_NONE || !path_is_file(source))
             plain.sources.items[plain.sources.count++] = source;
-        else if (!add_document(builder, source, error))
+        else if (!add_description(builder, source, error))
             return false;
     }
     if (plain.sources.count == 0) {
@@ -274,15 +267,11 @@ void subset_list_find_faults(void *job, Options *options) {
         const char *path = sources.items[i];
         if (document_format(path) == DOCUMENT_NONE || !path_is_file(path))
             continue;
-        json_t *root;
-        Description description = {0};
+        Description description;
         Error error;
-        if (!document_load(path, &root, &error) ||
-            !(!is_description(root) || description_read(root, &description, &error) ||
-              fail_within(&error, "%s", path)))
+        if (!description_load(path, &description, &error))
             options_fault(options, &error);
         description_free(&description);
-        json_decref(root);
     }
 }
 
@@ -294,5 +283,4 @@ void subset_list_free(SubsetList *list) {
     free((void *)list->options);
     json_decref(list->training);
     pool_free(&list->pool);
-    *list = (SubsetList){0};
 }
