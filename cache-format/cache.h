@@ -5,8 +5,8 @@
 //     SampleList list;
 //     cache_load_samples(cache, NULL, &list, error);
 //     cache_check_complete(cache, &list, error);
-//     CacheTensor pooled = {CACHE_POOLED, DTYPE_F32, 1, {768}, buffer};
-//     cache_read(cache, CACHE_TEXTS, cache_text_key(cache, list.samples[0].captions[0]), &pooled, 1, error);
+//     CacheTensor text = {"text", DTYPE_F32, 2, {512, 4096}, buffer};
+//     cache_read(cache, CACHE_TEXTS, cache_text_key(cache, list.samples[0].captions[0]), &text, 1, error);
 //
 // A process opens a cache once at a time, and does not use the handle after fork. Threads may share the
 // handle, except while one of them changes the settings. Any number of processes may read and write at once.
@@ -43,13 +43,8 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 
 // Settings
 
-// Strings: the model and its separate parts, as absolute paths or a hub id.
+// A string: an absolute path or a hub id. Separate parts have such settings too (models/parts.h).
 #define CACHE_MODEL "model"
-#define CACHE_VAE "vae"
-#define CACHE_T5XXL "t5xxl"
-#define CACHE_CLIP_L "clip_l"
-#define CACHE_CLIP_G "clip_g"
-#define CACHE_TOKENIZER "tokenizer"
 #define CACHE_MODEL_VARIANT "model_variant" // string, if --model-variant was given
 // Strings that change whenever an encoder's output could: weights, tokenizer, sequence length, precision.
 // Record keys derive from them.
@@ -63,8 +58,7 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 #define CACHE_VAE_SHIFT_FACTOR "vae_shift_factor"
 #define CACHE_LATENT_CHANNELS "latent_channels"
 #define CACHE_TEXT_TOKENS "text_tokens"
-#define CACHE_TEXT_WIDTH "text_width"
-#define CACHE_POOLED_WIDTH "pooled_width"
+#define CACHE_WIDTH_SUFFIX "_width" // after the name of each tensor that a text record gives the transformer
 
 #define CACHE_MAX_SEQUENCE_LENGTH "max_sequence_length" // integer, once a user has chosen one
 #define CACHE_VALIDATION_PROMPTS "validation_prompts"   // array of strings
@@ -93,14 +87,10 @@ bool cache_set_prompts(Cache *cache, const char *const *prompts, int64_t count, 
 // Masks are stored among the latents, and differ in the tool that makes them.
 typedef enum { CACHE_LATENTS, CACHE_TEXTS, CACHE_MASKS, CACHE_TABLE_COUNT } CacheTable;
 
+// A text record's tensors are named by the model's family.
 #define CACHE_LATENT_MEAN "latent_mean" // [C, H/8, W/8], as the VAE gives it
 #define CACHE_LATENT_STD "latent_std"   // [C, H/8, W/8]
 #define CACHE_MASK "mask"               // [H/8, W/8], 0 to 1; a record of its own, in CACHE_MASKS
-#define CACHE_TEXT "text"               // [L, D]
-#define CACHE_POOLED "pooled"           // [P]
-#define CACHE_T5_IDS "t5_ids"           // int32: one for each of T5's rows; absent without T5
-#define CACHE_CLIP_IDS "clip_ids"       // [77], int32
-#define CACHE_CLIP_G_IDS "clip_g_ids"   // likewise, for SD3
 
 enum { CACHE_MAX_RANK = 4, CACHE_MAX_TENSORS = 32, CACHE_NAME_BYTES = 32 };
 

@@ -1,4 +1,4 @@
-// Hashes that a cache keeps for good, each under another hash. model_files/weight_content.h says what they
+// Hashes that a cache keeps for good, each under another hash. model_files/provenance.h says what they
 // are for.
 #pragma once
 

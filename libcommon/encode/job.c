@@ -5,7 +5,6 @@
 #include "base/progress.h"
 #include "model_files/provenance.h"
 #include "models/builtin.h"
-#include "models/variant.h"
 #include "ranks/ranks.h"
 
 #include <ctype.h>
@@ -18,10 +17,6 @@ enum { ENCODER_VERSION = 1 };
 enum { RECORDS_VERIFIED = 2048, BYTES_VERIFIED = 256 << 20 };
 
 enum { MAX_SHARDS = 1 << 20 };
-
-// What the cache remembers with a model, and forgets with it.
-static const char *const model_settings[] = {CACHE_MODEL_VARIANT, CACHE_VAE,    CACHE_T5XXL,
-                                             CACHE_CLIP_L,        CACHE_CLIP_G, CACHE_TOKENIZER};
 
 // A whole number up to MAX_SHARDS that ends at `delimiter`, or -1.
 static int64_t parse_count(const char *text, char delimiter) {
@@ -75,30 +70,41 @@ static bool open_cache(EncodeJob *job, Error *error) {
 
 // The cache will remember every part that is given, even one that only the other tool reads.
 static bool find_given_parts(EncodeJob *job, Error *error) {
-    const ModelOptions *given = &job->options->model;
-    const char *encoders[TEXT_ENCODER_COUNT] = {given->clip_l, given->clip_g, given->t5xxl};
-    const TensorFiles *files;
-    for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
-        const char *component = model_source_text(job->source, kind).encoder;
-        if (encoders[kind] && component && !model_source_tensors(job->source, component, &files, error))
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
+        const char *component = model_source_component(job->source, part);
+        const TensorFiles *tensors;
+        const TokenizerFiles *tokenizer;
+        if (job->options->model.parts[part] && component &&
+            !(part == PART_TOKENIZER ? model_source_tokenizer(job->source, component, &tokenizer, error)
+                                     : model_source_tensors(job->source, component, &tensors, error)))
             return false;
     }
-    const char *path, *merges_path;
-    return (!given->vae || model_source_tensors(job->source, "vae", &files, error)) &&
-           (!given->tokenizer ||
-            model_source_clip_tokenizer(job->source, "tokenizer", &path, &merges_path, error));
+    return true;
 }
 
-// Where the transformer is not on this machine, the variant's description stands for it.
+// The first variant, if all of the family's take texts of one length; else NULL.
+static const char *typical_variant(const Family *family) {
+    for (const Variant *variant = family->variants; variant->name; variant++)
+        if (variant->text_tokens != family->variants->text_tokens)
+            return NULL;
+    return family->variants->name;
+}
+
+// Where the transformer is not on this machine, a variant's description stands for it.
 static bool read_variant(EncodeJob *job, Error *error) {
     const char *variant = model_source_variant(job->source);
-    JsonFile described = {0};
+    variant = variant ? variant : typical_variant(model_source_family(job->source));
     json_t *model = variant ? builtin_model_by_name(variant) : NULL;
-    described.root = json_object_get(model, "transformer");
+    JsonFile described = {.root = json_object_get(model, "transformer")};
     bool ok = !model || (transformer_config_read(&described, &job->transformer, error) &&
                          variant_apply(&job->transformer, variant, variant, error));
     json_decref(model);
     return ok;
+}
+
+// What the cache remembers with a model and forgets with it: the variant, and each separate part.
+static const char *model_setting(PartKind part) {
+    return part == PART_TRANSFORMER ? CACHE_MODEL_VARIANT : model_parts[part].setting;
 }
 
 static bool read_transformer(EncodeJob *job, Error *error) {
@@ -126,8 +132,8 @@ static bool open_model(EncodeJob *job, Error *error) {
     job->has_files = !(job->options->runtime.plan && model_source_is_builtin(job->source));
 
     job->settings = json_object();
-    for (int i = 0; i < COUNT_OF(model_settings); i++)
-        json_object_set_new(job->settings, model_settings[i], json_null());
+    for (PartKind part = 0; part < PART_COUNT; part++)
+        json_object_set_new(job->settings, model_setting(part), json_null());
     json_t *names = model_source_to_json(job->source);
     json_object_update(job->settings, names);
     json_decref(names);
@@ -222,8 +228,8 @@ static void keep_own_share(EncodeJob *job) {
     job->count = kept;
 }
 
-// Takes the damaged records for absent. A plan leaves them unread.
-static bool pass_over_damage(const EncodeJob *job, bool *present, Error *error) {
+// A plan reads no record.
+static bool mark_damaged_absent(const EncodeJob *job, bool *present, Error *error) {
     if (job->options->runtime.plan)
         return true;
     Progress progress = progress_start("verifying", "records", 0, job->count);
@@ -255,7 +261,7 @@ bool encode_job_select(EncodeJob *job, Error *error) {
     for (int64_t i = 0; i < job->count; i++)
         keys[i] = job->items[i].key;
     bool ok = !job->cache || cache_contains(job->cache, job->kind->table, keys, job->count, present, error);
-    ok = ok && pass_over_damage(job, present, error);
+    ok = ok && mark_damaged_absent(job, present, error);
     int64_t missing = 0;
     for (int64_t i = 0; i < job->count; i++) {
         if (!present[i]) {
@@ -282,20 +288,20 @@ bool encode_job_open_runtime(EncodeJob *job, Error *error) {
     return runtime_open(&options, &job->runtime, error);
 }
 
-static void name_forgotten_settings(const EncodeJob *job) {
-    for (int i = 0; i < COUNT_OF(model_settings); i++) {
-        const char *before = json_string_value(json_object_get(job->remembered, model_settings[i]));
-        if (before && json_is_null(json_object_get(job->settings, model_settings[i])))
+static void warn_of_dropped_settings(const EncodeJob *job) {
+    for (PartKind part = 0; part < PART_COUNT; part++) {
+        const char *before = json_string_value(json_object_get(job->remembered, model_setting(part)));
+        if (before && json_is_null(json_object_get(job->settings, model_setting(part))))
             log_warning(
                 "the cache's %s, %s, went with another --model and is dropped; give it again to keep it",
-                model_settings[i], before);
+                model_setting(part), before);
     }
 }
 
 bool encode_job_save_settings(EncodeJob *job, Error *error) {
     if (job->settings_saved)
         return true;
-    name_forgotten_settings(job);
+    warn_of_dropped_settings(job);
     job->settings_saved = cache_add_notes(job->cache, &job->notes, error) &&
                           cache_update_settings(job->cache, job->settings, error);
     return job->settings_saved;

@@ -17,7 +17,6 @@
 #include "cache-format/notes.h"
 #include "cache-format/samples.h"
 #include "encode/encode.h"
-#include "models/transformer.h"
 
 typedef struct {
     const char *singular, *plural; // of an item
@@ -47,7 +46,7 @@ typedef struct {
     ModelSource *source;
     const char *transformer_path; // of its config; NULL if that is not on this machine
     TransformerConfig transformer;
-    const char *components[TEXT_ENCODER_COUNT]; // whose weights it runs
+    const char *components[MAX_ENCODERS]; // whose weights it runs
     int component_count;
     bool has_files;    // false for a built-in description, which can only be planned
     DType stored_type; // of the records
@@ -84,7 +83,7 @@ bool encode_job_open_runtime(EncodeJob *job, Error *error);
 
 typedef struct {
     int count;
-    CacheTensor tensors[2 + TEXT_ENCODER_COUNT];
+    CacheTensor tensors[MAX_TEXT_TENSORS + MAX_ENCODERS];
 } EncodedRecord;
 
 // Items are started and finished one at a time, in order.

@@ -20,6 +20,7 @@ static const EncodeKind latent_kind = {.singular = "image",
 
 typedef struct {
     EncodeJob job;
+    const VaeBuilder *builder;
     VaeConfig config;
     Sample planned;       // stands for the image of --plan --resolution
     const Graph **graphs; // of each item
@@ -32,9 +33,10 @@ typedef struct {
 static bool read_config(LatentJob *latents, Error *error) {
     EncodeJob *job = &latents->job;
     const VaeConfig *config = &latents->config;
+    latents->builder = &vae_builders[model_source_family(job->source)->vae];
     const JsonFile *file;
     if (!model_source_config(job->source, "vae", &file, error) ||
-        !vae_config_read(file, &latents->config, error))
+        !latents->builder->read_config(file, &latents->config, error))
         return false;
     if (vae_reduction(config) != LATENT_PX)
         return fail(error,
@@ -109,7 +111,8 @@ static void build_graphs(LatentJob *latents) {
         const EncodeItem *item = &job->items[i];
         if (i == 0 || item->shape != item[-1].shape) {
             g = runtime_graph(job->runtime, "vae");
-            vae_build_encoder(g, &latents->config, item->sample->bucket_height, item->sample->bucket_width);
+            latents->builder->build_encoder(g, &latents->config, item->sample->bucket_height,
+                                            item->sample->bucket_width);
         }
         latents->graphs[i] = g;
     }

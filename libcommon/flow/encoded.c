@@ -28,7 +28,7 @@ bool cache_matches_transformer(const Cache *cache, const TransformerConfig *conf
     bool ok = check_size(cache, CACHE_LATENT_CHANNELS, config->latent_channels, "latent", "channels",
                          "dit-vae-encode", error);
     for (const TextTensor *tensor = config->text; ok && tensor->name; tensor++) {
-        char *setting = string_format("%s_width", tensor->name);
+        char *setting = string_format("%s" CACHE_WIDTH_SUFFIX, tensor->name);
         ok = check_size(cache, setting, tensor->width, tensor->name, "features", "dit-text-encode", error);
         free(setting);
     }

@@ -12,7 +12,7 @@ Generator generator_create(Runtime *runtime, const TransformerConfig *config, co
     g.pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
     g.decoder = runtime_graph(runtime, "vae");
     graph_set_always_stream(g.decoder);
-    vae_build_decoder(g.decoder, vae, settings.height_px, settings.width_px);
+    vae_builders[config->family->vae].build_decoder(g.decoder, vae, settings.height_px, settings.width_px);
     return g;
 }
 

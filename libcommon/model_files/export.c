@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/progress.h"
-#include "model_files/inferred_config.h"
 #include "model_files/original_transformer.h"
+#include "models/inferred_config.h"
 
 enum { PIECE_ELEMENTS = 1 << 20 };
 

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "models/builtin.h"
+#include "models/family.h"
 
 #include <dirent.h>
 #include <pwd.h>
@@ -90,17 +91,24 @@ char *hub_find_snapshot(const char *id) {
     return snapshot;
 }
 
+// hf's versions disagree on how to give several --include patterns. They agree on names, and on one pattern;
+// this one leaves out the single-file copies of the weights at the top of a repository.
+static char *advice_for_unknown(const char *id) {
+    char *advice =
+        string_format("if it is gated, accept its licence at https://huggingface.co/%s and give your token "
+                      "to 'hf auth login'; then get it (about ",
+                      id);
+    for (int i = 0; families[i]; i++)
+        string_append(&advice, "%s%s for %s", i ? ", " : "", families[i]->download_size, families[i]->title);
+    string_append(&advice, ") with: hf download %s --include '*/*'", id);
+    return advice;
+}
+
 char *hub_download_advice(const char *id) {
     json_t *model = builtin_model_by_hub_id(id);
-    const json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
-    // hf's versions disagree on how to give several --include patterns. They agree on names, and on one
-    // pattern; that one leaves out the single-file copies of the weights at the top of a repository.
     if (!model)
-        return string_format(
-            "if it is gated, accept its licence at https://huggingface.co/%s and give your token "
-            "to 'hf auth login'; then get it (about 34 GB for FLUX.1, 16 to 28 GB for SD3) with: "
-            "hf download %s --include '*/*'",
-            id, id);
+        return advice_for_unknown(id);
+    const json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
     char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
                                  "'hf auth login', then get the files (%s) with: hf download %s",
                                  json_string_value(json_object_get(hub, "licence")), id,

@@ -5,8 +5,18 @@
 
 #include <string.h>
 
-// `*pipeline` is NULL, or what an earlier file has shown.
-static bool read_class(const ModelLocation *model, const JsonFile *file, const Family **pipeline,
+static bool refuse_class(const ModelLocation *model, const char *name, Error *error) {
+    char *classes = NULL;
+    for (const Family *const *family = families; *family; family++)
+        string_append(&classes, "%s%s", classes ? " or " : "", (*family)->classes[0]);
+    error_set(error, STATUS_FAILED, "--model %s is a %.100s, which is not supported; give a %s model (%s)",
+              model->name, name, family_titles(), classes);
+    free(classes);
+    return false;
+}
+
+// `*family` is NULL, or what an earlier file has shown.
+static bool read_class(const ModelLocation *model, const JsonFile *file, const Family **family,
                        Error *error) {
     const char *name = NULL;
     if (!json_file_string(file, "model_type", JSON_OPTIONAL, &name, error) ||
@@ -16,28 +26,26 @@ static bool read_class(const ModelLocation *model, const JsonFile *file, const F
         return true;
     const Family *found = family_by_class(name);
     if (!found)
-        return fail(error,
-                    "--model %s is a %.100s, which is not supported; give a FLUX.1 or SD3 model "
-                    "(FluxPipeline or StableDiffusion3Pipeline)",
-                    model->name, name);
-    if (*pipeline && found != *pipeline)
+        return refuse_class(model, name, error);
+    if (*family && found != *family)
         return fail(error, "%s describes a %s, but the folder is %s's; use parts of one model", file->path,
-                    name, (*pipeline)->title);
-    *pipeline = found;
+                    name, (*family)->title);
+    *family = found;
     return true;
 }
 
 // A pipeline that was saved without a part has [null, null] for it.
-static bool lists_component(const JsonFile *index, const char *name) {
-    const json_t *entry = json_object_get(index->root, name);
-    entry = json_is_array(entry) ? json_array_get(entry, 0) : entry;
-    return entry && !json_is_null(entry);
+static void find_unlisted(const JsonFile *index, PipelineFolder *folder) {
+    for (const FamilyEncoder *encoder = folder->family->encoders; encoder->folder; encoder++) {
+        const json_t *entry = json_object_get(index->root, encoder->folder);
+        entry = json_is_array(entry) ? json_array_get(entry, 0) : entry;
+        folder->is_unlisted[encoder->part] = encoder->is_optional && (!entry || json_is_null(entry));
+    }
 }
 
-bool pipeline_identify(const ModelLocation *model, const Family **pipeline, bool *lacks_t5, Error *error) {
+bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *error) {
     static const char *const files[] = {"model_index.json", "transformer/config.json", "config.json"};
-    const Family *found = NULL;
-    *lacks_t5 = false;
+    *folder = (PipelineFolder){0};
     bool ok = true;
     // Beside transformer/, a config.json is a training run's.
     int count = directory_has(model->path, files[1]) ? 2 : COUNT_OF(files);
@@ -46,64 +54,85 @@ bool pipeline_identify(const ModelLocation *model, const Family **pipeline, bool
             continue;
         char *path = path_join(model->path, files[i]);
         JsonFile file;
-        ok = json_file_load(path, &file, error) && read_class(model, &file, &found, error);
-        if (ok && i == 0 && found && found->t5_is_optional)
-            *lacks_t5 = !lists_component(&file, found->text[TEXT_T5].encoder);
+        ok = json_file_load(path, &file, error) && read_class(model, &file, &folder->family, error);
+        if (ok && i == 0 && folder->family)
+            find_unlisted(&file, folder);
         json_file_close(&file);
         free(path);
     }
-    *pipeline = found ? found : families[0];
+    folder->family = folder->family ? folder->family : families[0];
     return ok;
 }
 
-#define USE_SUPPORTED "; give a FLUX.1 or SD3 model"
+static bool check_is_not(const ModelLocation *location, const TensorFiles *files, const char *marker,
+                         const char *title, Error *error) {
+    return !tensor_files_mention(files, marker) ||
+           fail(error, "%s %s is %s, which is not supported; give a %s model", location->flag, location->name,
+                title, family_titles());
+}
 
-static const char *const part_marks[PART_COUNT] = {[PART_VAE] = "coder.conv_in.",
-                                                   [PART_CLIP_L] = "text_model.",
-                                                   [PART_CLIP_G] = "text_model.",
-                                                   [PART_T5] = "SelfAttention."};
+static bool has_marker(const TensorFiles *files, const Part *part) {
+    for (int i = 0; i < COUNT_OF(part->markers) && part->markers[i]; i++)
+        if (tensor_files_mention(files, part->markers[i]))
+            return true;
+    return false;
+}
+
+static bool check_is_no_part(const ModelLocation *location, const TensorFiles *files, Error *error) {
+    const Part *first = NULL;
+    char *flags = NULL;
+    for (const Part *part = model_parts; part < model_parts + PART_COUNT; part++) {
+        if (!has_marker(files, part) || (first && strcmp(part->markers[0], first->markers[0]) != 0))
+            continue;
+        first = first ? first : part;
+        string_append(&flags, "%s%s", flags ? " or " : "", part->flag);
+    }
+    bool ok = !first || fail(error, "%s %s is a %s; give it to %s", location->flag, location->name,
+                             first->short_title, flags);
+    free(flags);
+    return ok;
+}
 
 // Fails if a piece of a tensor's name shows what else the file is.
-static bool check_is_nothing_else(const ModelLocation *place, const TensorFiles *files, Error *error) {
-    const char *const others[][2] = {
-        {"lora", "is an adapter; give it to --init-lora, dit-validate or dit-lora"},
-        {"input_blocks.", "is a UNet, as in SD 1.5 and SDXL, which is not supported" USE_SUPPORTED},
-        {"distilled_guidance_layer.", "is Chroma, which is not supported" USE_SUPPORTED},
-        {"double_stream_modulation", "is FLUX.2, which is not supported" USE_SUPPORTED},
-        {"controlnet", "is a ControlNet, which is not supported" USE_SUPPORTED},
-        {part_marks[PART_VAE], "is a VAE; give it to --vae"},
-        {part_marks[PART_CLIP_L], "is a CLIP; give it to --clip-l or --clip-g"},
-        {"embeddings.token_embedding.", "is a CLIP; give it to --clip-l or --clip-g"},
-        {part_marks[PART_T5], "is a T5; give it to --t5xxl"}};
-    for (int i = 0; i < COUNT_OF(others); i++)
-        if (tensor_files_mention(files, others[i][0]))
-            return fail(error, "%s %s %s", place->flag, place->name, others[i][1]);
-    return true;
+static bool check_is_nothing_else(const ModelLocation *location, const TensorFiles *files, Error *error) {
+    if (tensor_files_mention(files, "lora"))
+        return fail(error, "%s %s is an adapter; give it to --init-lora, dit-validate or dit-lora",
+                    location->flag, location->name);
+    bool ok = check_is_not(location, files, "input_blocks.", "a UNet, as in SD 1.5 and SDXL", error);
+    for (const Family *const *family = families; *family; family++)
+        for (const Lookalike *other = (*family)->lookalikes; other->marker; other++)
+            ok = ok && check_is_not(location, files, other->marker, other->title, error);
+    return ok && check_is_not(location, files, "controlnet", "a ControlNet", error) &&
+           check_is_no_part(location, files, error);
 }
 
-bool pipeline_identify_file(const ModelLocation *model, const TensorFiles *files, const Family **pipeline,
-                            Error *error) {
-    bool is_sd3 = tensor_files_find(files, "pos_embed.proj.weight");
-    *pipeline = families[is_sd3];
-    if ((is_sd3 || tensor_files_find(files, "x_embedder.weight")) &&
-        tensor_files_find(files, "transformer_blocks.0.norm1_context.linear.weight") &&
-        tensor_files_find(files, "norm_out.linear.weight"))
-        return true;
+bool identify_file(const ModelLocation *model, const TensorFiles *files, const Family **family,
+                   Error *error) {
+    for (int i = 0; (*family = families[i]); i++) {
+        const char *const *marker = (*family)->markers;
+        while (*marker && tensor_files_find(files, *marker))
+            marker++;
+        if (!*marker)
+            return true;
+    }
     return check_is_nothing_else(model, files, error) &&
-           fail(error,
-                "--model %s holds no whole FLUX.1 or SD3 transformer; give a file such as "
-                "flux1-dev.safetensors, or a diffusers folder",
-                model->name);
+           fail(
+               error,
+               "--model %s holds no whole %s transformer; give a file such as %s.safetensors, or a diffusers "
+               "folder",
+               model->name, family_titles(), families[0]->variants->name);
 }
 
-bool pipeline_check_part(const ModelLocation *place, const TensorFiles *files, PartKind kind, Error *error) {
-    if (!tensor_files_mention(files, part_marks[kind]))
-        return check_is_nothing_else(place, files, error);
-    // Exchanged, SD3's two CLIPs would still add up to the right widths.
-    enum { CLIP_L_WIDTH = 768, CLIP_G_WIDTH = 1280 };
-    const TensorInfo *norm = tensor_files_find(files, "text_model.final_layer_norm.weight");
-    bool is_l = kind == PART_CLIP_L;
-    return !norm || norm->count != (is_l ? CLIP_G_WIDTH : CLIP_L_WIDTH) ||
-           fail(error, "%s %s is CLIP-%s; give it to --clip-%s", place->flag, place->name, is_l ? "G" : "L",
-                is_l ? "g" : "l");
+bool check_part_file(const ModelLocation *location, const TensorFiles *files, PartKind kind, Error *error) {
+    const Part *part = &model_parts[kind];
+    if (!tensor_files_mention(files, part->markers[0]))
+        return check_is_nothing_else(location, files, error);
+    // Two encoders whose outputs lie side by side would add up to the right width even if exchanged.
+    const TensorInfo *tensor = part->width_tensor ? tensor_files_find(files, part->width_tensor) : NULL;
+    for (const Part *other = model_parts; tensor && other < model_parts + PART_COUNT; other++)
+        if (other != part && other->width_tensor && !strcmp(other->width_tensor, part->width_tensor) &&
+            other->published_width == tensor->count)
+            return fail(error, "%s %s is %s; give it to %s", location->flag, location->name, other->title,
+                        other->flag);
+    return true;
 }

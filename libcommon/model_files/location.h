@@ -4,27 +4,31 @@
 #include "base/error.h"
 
 // The name that leaves a part out, whatever is on disk.
-#define PLACE_NONE "none"
+#define LOCATION_NONE "none"
+
+#define EXAMPLE_HUB_ID "black-forest-labs/FLUX.1-dev"
 
 typedef struct {
     const char *flag; // "--model"
-    char *name;       // as place_name gives it; NULL if the flag was not given
+    char *name;       // as location_name gives it; NULL if the flag was not given
     char *path;       // NULL until it is found
     bool is_file;
 } ModelLocation;
 
 // A name that finds the same thing from any folder: an absolute path, a hub id or a built-in name. What
 // exists on disk comes first. The caller frees it.
-char *place_name(const char *given);
+char *location_name(const char *given);
 
 // `given` may be NULL.
 ModelLocation location_new(const char *flag, const char *given);
-void location_free(ModelLocation *place);
+void location_free(ModelLocation *location);
+bool location_is_none(const ModelLocation *location); // of one that has a name
 
-// Sets `path` and `is_file` of a place that has a name, or fails saying how to get it. It may be called
+// Sets `path` and `is_file` of a location that has a name, or fails saying how to get it. It may be called
 // again.
-bool location_find(ModelLocation *place, Error *error);
+bool location_find(ModelLocation *location, Error *error);
 
-// Reports that `name` is not in `directory`, a folder of the place, with the remedy that suits the place.
-void location_report_missing(const ModelLocation *place, const char *directory, const char *name,
+// Reports that `name` is not in `directory`, a folder of the location, with the remedy that suits the
+// location.
+void location_report_missing(const ModelLocation *location, const char *directory, const char *name,
                              Error *error);

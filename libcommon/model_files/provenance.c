@@ -3,17 +3,26 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/words.h"
+#include "model_files/weight_files.h"
 
 #include <string.h>
 
-// A part has one fingerprint with its config, and one of its weights alone.
-enum { WHOLE, WEIGHTS, FINGERPRINTS };
+// A component's hashes: its fingerprint, that of its weights alone, and the hash of their every byte.
+typedef enum { WHOLE, WEIGHTS, FINGERPRINTS, CONTENT = FINGERPRINTS } HashKind;
 
-// What a tool that runs no encoder reads to check one: a VAE or CLIP-L, and never T5.
+// What a tool that runs no encoder reads to check one: a VAE or a small text encoder.
 #define CHECKED_BYTES (512 * MIB)
 
-static char *setting_name(const char *component, int which) {
-    return string_format(which == WHOLE ? "%s_fingerprint" : "%s_weights_fingerprint", component);
+static char *setting_name(const char *component, HashKind kind) {
+    static const char *const endings[] = {"fingerprint", "weights_fingerprint", "content"};
+    return string_format("%s_%s", component, endings[kind]);
+}
+
+// A NULL `hash` removes the setting.
+static void set_hash(json_t *settings, const char *component, HashKind kind, const Hash *hash) {
+    char *name = setting_name(component, kind);
+    json_object_set_new(settings, name, hash ? json_string(hash_hex(*hash).text) : json_null());
+    free(name);
 }
 
 static bool take_fingerprints(ModelSource *source, const char *component, Hash *fingerprints, Error *error) {
@@ -27,78 +36,93 @@ bool provenance_record(ModelSource *source, const char *component, json_t *setti
     if (!take_fingerprints(source, component, fingerprints, error))
         return false;
     hasher_add(hasher, fingerprints[WHOLE].bytes, sizeof fingerprints[WHOLE].bytes);
-    for (int which = 0; which < FINGERPRINTS; which++) {
-        bool is_repeated = which == WEIGHTS && hash_equal(fingerprints[WHOLE], fingerprints[WEIGHTS]);
-        char *name = setting_name(component, which);
-        json_object_set_new(settings, name,
-                            is_repeated ? json_null() : json_string(hash_hex(fingerprints[which]).text));
-        free(name);
-    }
+    bool is_repeated = hash_equal(fingerprints[WHOLE], fingerprints[WEIGHTS]);
+    set_hash(settings, component, WHOLE, &fingerprints[WHOLE]);
+    set_hash(settings, component, WEIGHTS, is_repeated ? NULL : &fingerprints[WEIGHTS]);
     return true;
 }
 
-static json_t *content_setting(WeightContent content) {
-    return content.is_other ? json_string(hash_hex(content.hash).text) : json_null();
+typedef struct {
+    bool is_known; // false for weights that were too large to read
+    bool is_other; // than the first under this fingerprint
+    Hash hash;
+} Content;
+
+// Reads the weights, unless the cache has a note of these files as they are now, or they are over
+// `most_bytes`. `notes` may be NULL.
+static bool find_content(Cache *cache, ModelSource *source, const char *component, int64_t most_bytes,
+                         Content *content, CacheNotes *notes, Error *error) {
+    *content = (Content){0};
+    const TensorFiles *files;
+    Hash fingerprint, first;
+    bool is_noted, has_first;
+    if (!model_source_tensors(source, component, &files, error) ||
+        !model_source_fingerprint(source, component, &fingerprint, error))
+        return false;
+    FileStamp stamp = weight_files_stamp(files, fingerprint);
+    if (!cache_find_note(cache, stamp.hash, &content->hash, &is_noted, error) ||
+        !cache_find_note(cache, fingerprint, &first, &has_first, error))
+        return false;
+    if (!is_noted && stamp.bytes > most_bytes)
+        return true;
+    if (!is_noted && !weight_files_hash_content(files, &content->hash, error))
+        return false;
+    if (notes && !is_noted && file_stamp_deserves_note(&stamp))
+        APPEND(notes->items, notes->count, (CacheNote){stamp.hash, content->hash});
+    model_source_add_borrowed_config(source, component, &content->hash);
+    content->is_known = true;
+    content->is_other = has_first && !hash_equal(first, content->hash);
+    if (notes && !has_first)
+        APPEND(notes->items, notes->count, (CacheNote){fingerprint, content->hash});
+    return true;
 }
 
 bool provenance_record_content(Cache *cache, ModelSource *source, const char *component, bool is_plan,
                                json_t *settings, CacheNotes *notes, Hasher *hasher, Error *error) {
-    WeightContent content;
-    if (!weight_content_find(cache, source, component, is_plan ? 0 : INT64_MAX, &content, notes, error))
+    Content content;
+    if (!find_content(cache, source, component, is_plan ? 0 : INT64_MAX, &content, notes, error))
         return false;
     if (content.is_other)
         hasher_add(hasher, &content.hash, sizeof content.hash);
-    char *name = string_format("%s_content", component);
-    json_object_set_new(settings, name, content_setting(content));
-    free(name);
+    set_hash(settings, component, CONTENT, content.is_other ? &content.hash : NULL);
     return true;
 }
 
-void provenance_note_absent_t5(const ModelSource *source, json_t *settings) {
-    if (model_source_text(source, TEXT_T5).encoder)
-        return;
-    TextComponents t5 = model_source_family(source)->text[TEXT_T5];
-    const char *components[] = {t5.encoder, t5.tokenizer};
-    for (int i = 0; i < COUNT_OF(components); i++) {
-        for (int which = 0; which < FINGERPRINTS; which++) {
-            char *name = setting_name(components[i], which);
-            json_object_set_new(settings, name, json_null());
-            free(name);
-        }
+void provenance_forget(const FamilyEncoder *encoder, json_t *settings) {
+    for (HashKind kind = 0; kind < FINGERPRINTS; kind++) {
+        set_hash(settings, encoder->folder, kind, NULL);
+        set_hash(settings, encoder->tokenizer_folder, kind, NULL);
     }
 }
 
 // NULL if the cache has none.
-static const char *recorded_fingerprint(const Cache *cache, const char *component, int which) {
-    char *name = setting_name(component, which);
+static const char *recorded_hash(const Cache *cache, const char *component, HashKind kind) {
+    char *name = setting_name(component, kind);
     const char *recorded = cache_setting_string(cache, name);
     free(name);
     return recorded;
 }
 
-static bool was_recorded(const Cache *cache, const char *component, int which, Hash fingerprint) {
-    const char *recorded = recorded_fingerprint(cache, component, which);
-    return recorded && !strcmp(recorded, hash_hex(fingerprint).text);
+static bool was_recorded(const Cache *cache, const char *component, HashKind kind, Hash hash) {
+    const char *recorded = recorded_hash(cache, component, kind);
+    return recorded && !strcmp(recorded, hash_hex(hash).text);
 }
 
 static bool has_other_content(Cache *cache, ModelSource *source, const char *component) {
-    WeightContent content;
+    Content content;
     Error unreadable;
-    if (!weight_content_find(cache, source, component, CHECKED_BYTES, &content, NULL, &unreadable) ||
+    if (!find_content(cache, source, component, CHECKED_BYTES, &content, NULL, &unreadable) ||
         !content.is_known)
         return false;
-    char *name = string_format("%s_content", component);
-    const char *recorded = cache_setting_string(cache, name);
-    free(name);
-    return recorded ? strcmp(recorded, hash_hex(content.hash).text) != 0 : content.is_other;
+    return recorded_hash(cache, component, CONTENT) ? !was_recorded(cache, component, CONTENT, content.hash)
+                                                    : content.is_other;
 }
 
-// `component` may be NULL. Where either side is a single file, with no config, equal weights are enough.
+// Where either side is a single file, with no config, equal weights are enough.
 static bool has_changed(Cache *cache, ModelSource *source, const char *component, bool has_weights) {
     Hash now[FINGERPRINTS];
     Error unreadable;
-    if (!component || !recorded_fingerprint(cache, component, WHOLE) ||
-        model_source_is_from_above(source, component) ||
+    if (!recorded_hash(cache, component, WHOLE) || model_source_is_from_above(source, component) ||
         !take_fingerprints(source, component, now, &unreadable))
         return false;
     if (was_recorded(cache, component, WHOLE, now[WHOLE]))
@@ -107,23 +131,23 @@ static bool has_changed(Cache *cache, ModelSource *source, const char *component
            !was_recorded(cache, component, WEIGHTS, now[WHOLE]);
 }
 
-// The title of the first that differs, or NULL.
-static const char *changed_text_part(Cache *cache, ModelSource *source, const ModelOptions *given) {
-    static const TextComponents titles[TEXT_ENCODER_COUNT] = {{"CLIP encoder", "CLIP tokenizer"},
-                                                              {"CLIP-G encoder", "CLIP-G tokenizer"},
-                                                              {"T5 encoder", "T5 tokenizer"}};
-    for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
-        TextComponents own = model_source_text(source, kind);
-        if (has_changed(cache, source, own.encoder, true))
-            return titles[kind].encoder;
-        if (has_changed(cache, source, own.tokenizer, false))
-            return titles[kind].tokenizer;
+// The first text part that differs, in words, for the caller to free; or NULL.
+static char *changed_text_part(Cache *cache, ModelSource *source, const ModelOptions *given) {
+    for (const FamilyEncoder *encoder = model_source_family(source)->encoders; encoder->folder; encoder++) {
+        const char *title = model_parts[encoder->part].short_title;
+        bool is_used = model_source_component(source, encoder->part);
+        if (is_used && has_changed(cache, source, encoder->folder, true))
+            return string_format("%s encoder", title);
+        if (is_used && has_changed(cache, source, encoder->tokenizer_folder, false))
+            return string_format("%s tokenizer", title);
+        // A transformer takes texts with an optional encoder or without, so only a flag that asks for the
+        // other kind is refused.
+        bool was_used = recorded_hash(cache, encoder->folder, WHOLE);
+        if (encoder->is_optional && given->parts[encoder->part] &&
+            cache_setting_string(cache, CACHE_TEXT_ID) && was_used != is_used)
+            return string_format("choice of %s", title);
     }
-    // A transformer takes texts with T5 or without, so only a flag that asks for the other kind is refused.
-    bool had_t5 = recorded_fingerprint(cache, model_source_family(source)->text[TEXT_T5].encoder, WHOLE);
-    bool has_t5 = model_source_text(source, TEXT_T5).encoder;
-    return given->t5xxl && cache_setting_string(cache, CACHE_TEXT_ID) && had_t5 != has_t5 ? "choice of T5"
-                                                                                          : NULL;
+    return NULL;
 }
 
 // Parts that the cache remembers as separate still count when the rest of the model is given anew.
@@ -146,21 +170,15 @@ static void append_flag(char **command, const char *flag, const char *value) {
     free(word);
 }
 
-static void name_unread_parts(ModelSource *source, const ModelOptions *given) {
-    const struct {
-        const char *flag, *value, *component;
-    } parts[] = {{"--vae", given->vae, "vae"},
-                 {"--clip-l", given->clip_l, model_source_text(source, TEXT_CLIP_L).encoder},
-                 {"--clip-g", given->clip_g, model_source_text(source, TEXT_CLIP_G).encoder},
-                 {"--t5xxl", given->t5xxl, model_source_text(source, TEXT_T5).encoder},
-                 {"--tokenizer", given->tokenizer, model_source_text(source, TEXT_CLIP_L).tokenizer}};
-    for (int i = 0; i < COUNT_OF(parts); i++) {
+static void warn_of_unread_parts(ModelSource *source, const ModelOptions *given) {
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
+        const char *component = model_source_component(source, part);
         Hash fingerprint;
         Error cause;
-        if (parts[i].value && parts[i].component &&
-            !model_source_weights_fingerprint(source, parts[i].component, &fingerprint, &cause))
-            log_warning("%s has no effect, and the cache's records are used as they are: %s", parts[i].flag,
-                        cause.message);
+        if (given->parts[part] && component &&
+            !model_source_weights_fingerprint(source, component, &fingerprint, &cause))
+            log_warning("%s has no effect, and the cache's records are used as they are: %s",
+                        model_parts[part].flag, cause.message);
     }
 }
 
@@ -168,23 +186,22 @@ bool provenance_check(Cache *cache, const ModelOptions *given, Error *error) {
     ModelSource *source = open_source(cache, given);
     bool is_real = source && !model_source_is_builtin(source);
     if (is_real)
-        name_unread_parts(source, given);
+        warn_of_unread_parts(source, given);
     bool is_vae = is_real && has_changed(cache, source, "vae", true);
-    const char *changed = is_vae ? "VAE" : is_real ? changed_text_part(cache, source, given) : NULL;
+    char *changed = is_vae ? string_copy("VAE") : is_real ? changed_text_part(cache, source, given) : NULL;
+    bool ok = !changed;
     if (changed) {
         char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");
         append_flag(&command, "--cache", cache_folder(cache));
         append_flag(&command, "--model", given->model);
         append_flag(&command, "--model-variant", given->variant);
-        append_flag(&command, "--vae", given->vae);
-        append_flag(&command, "--t5xxl", given->t5xxl);
-        append_flag(&command, "--clip-l", given->clip_l);
-        append_flag(&command, "--clip-g", given->clip_g);
-        append_flag(&command, "--tokenizer", given->tokenizer);
+        for (PartKind part = PART_VAE; part < PART_COUNT; part++)
+            append_flag(&command, model_parts[part].flag, given->parts[part]);
         error_set(error, STATUS_FAILED, "cache %s was encoded with another %s than %s has now; run `%s`",
                   cache_folder(cache), changed, model_source_name(source), command);
         free(command);
     }
+    free(changed);
     model_source_close(source);
-    return !changed;
+    return ok;
 }

@@ -2,9 +2,7 @@
 // under its original names, or with its scales apart.
 #pragma once
 
-#include "safetensors/safetensors.h"
-
-typedef enum { PART_TRANSFORMER, PART_VAE, PART_CLIP_L, PART_CLIP_G, PART_T5, PART_COUNT } PartKind;
+#include "models/parts.h"
 
 // Whether the file has this part under a prefix, as an all-in-one file does.
 bool weight_view_is_bundled(const TensorFiles *files, PartKind kind);

@@ -5,21 +5,54 @@
 #include <pthread.h>
 #include <string.h>
 
+extern const Family flux1_family, sd3_family;
 const Family *const families[] = {&flux1_family, &sd3_family, NULL};
 
 const Family *family_by_class(const char *name) {
-    for (const Family *const *family = families; *family; family++)
-        for (int i = 0; i < PIPELINE_CLASSES; i++)
-            if (!strcmp(name, (*family)->classes[i]))
+    for (const Family *const *family = families; *family; family++) {
+        if (!strcmp(name, (*family)->architecture->class_name))
+            return *family;
+        for (const char *const *class_name = (*family)->classes; *class_name; class_name++)
+            if (!strcmp(name, *class_name))
                 return *family;
+    }
     return NULL;
+}
+
+const FamilyEncoder *family_encoder(const Family *family, PartKind part) {
+    for (const FamilyEncoder *encoder = family->encoders; encoder->folder; encoder++)
+        if (encoder->part == part)
+            return encoder;
+    return NULL;
+}
+
+unsigned family_encoder_outputs(const Family *family, PartKind part) {
+    unsigned outputs = 0;
+    for (const TextRecipe *recipe = family->text; recipe->name; recipe++)
+        for (const TextBlock *block = recipe->blocks; block->output; block++)
+            outputs |= block->encoder == part ? block->output : 0;
+    return outputs;
+}
+
+// PART_TRANSFORMER stands for every family.
+char *family_titles_with(PartKind encoder, bool as_optional) {
+    const char *chosen[COUNT_OF(families)];
+    int count = 0;
+    for (const Family *const *family = families; *family; family++) {
+        const FamilyEncoder *own = family_encoder(*family, encoder);
+        if (own ? own->is_optional || !as_optional : encoder == PART_TRANSFORMER)
+            chosen[count++] = (*family)->title;
+    }
+    char *text = NULL;
+    for (int i = 0; i < count; i++)
+        string_append(&text, "%s%s", !i ? "" : i + 1 < count ? ", " : " or ", chosen[i]);
+    return text;
 }
 
 static char *titles;
 
 static void join_titles(void) {
-    for (int i = 0; families[i]; i++)
-        string_append(&titles, "%s%s", !i ? "" : families[i + 1] ? ", " : " or ", families[i]->title);
+    titles = family_titles_with(PART_TRANSFORMER, false);
 }
 
 const char *family_titles(void) {

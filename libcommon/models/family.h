@@ -1,37 +1,87 @@
-// A family of models: one row, which its own folder fills in.
+// A family of models is one row, which its own folder fills in and families.c lists. The row says how to know
+// the family's files, which encoders it has and what it takes from them, and how its variants are used. It
+// names encoders and the VAE by id only, so the trainer links none of them.
 #pragma once
 
-#include "models/transformer.h"
+#include "models/parts.h"
+#include "models/variant.h"
 #include "models/weight_naming.h"
 
-typedef enum { TEXT_CLIP_L, TEXT_CLIP_G, TEXT_T5, TEXT_ENCODER_COUNT } TextEncoderKind;
+typedef enum { VAE_AUTOENCODER_KL } VaeKind;
 
-// The names of two components, or two NULLs.
+// One text encoder of a family's pipeline.
 typedef struct {
-    const char *encoder, *tokenizer;
-} TextComponents;
+    PartKind part;
+    const char *folder, *tokenizer_folder;
+    bool is_optional; // its flag may be "none", and model_index.json may leave it out
+} FamilyEncoder;
 
-enum { PIPELINE_CLASSES = 4 };
+// What a text encoder can give. A set of them has at most one kind of states, and one vector.
+typedef enum {
+    OUTPUT_STATES = 1,             // [tokens, width], after the last layer and the final norm
+    OUTPUT_PENULTIMATE_STATES = 2, // [tokens, width], which enter the last layer
+    OUTPUT_POOLED = 4,             // [width], the state at the end-of-text token
+    OUTPUT_PROJECTED = 8,          // that, after the encoder's projection
+    OUTPUT_ANY_STATES = OUTPUT_STATES | OUTPUT_PENULTIMATE_STATES,
+} EncoderOutput;
 
+// An encoder's output, as a block of a record's tensor. Blocks lie side by side, until one starts new rows.
+typedef struct {
+    PartKind encoder;
+    EncoderOutput output;
+    bool starts_new_rows;
+} TextBlock;
+
+enum { MAX_ENCODERS = 3, MAX_TEXT_BLOCKS = 4, MAX_CLASSES = 4, MAX_MARKERS = 4 };
+
+// How one tensor of a text record is composed. Its last rows set its width, and earlier ones are padded with
+// zeros. An encoder that is left out gives zeros, for as many tokens as the first encoder has.
+typedef struct {
+    const char *name;      // as in TransformerConfig.text
+    const char *width_key; // in the transformer's config, for messages
+    TextBlock blocks[MAX_TEXT_BLOCKS + 1];
+} TextRecipe;
+
+// A related model that is not supported, known by a piece of one tensor's name.
+typedef struct {
+    const char *marker, *title;
+} Lookalike;
+
+// Each list in a row ends with a zeroed entry.
 struct Family {
-    const char *name;    // its folder's, such as "flux1"
-    const char *title;   // for messages, such as "FLUX.1"
-    const char *builtin; // a model with this kind's usual configs
+    const char *name;          // its folder's, such as "flux1"
+    const char *title;         // for messages, such as "FLUX.1"
+    const char *download_size; // of a pipeline
     const Architecture *architecture;
     const WeightNaming *naming;
-    const char *classes[PIPELINE_CLASSES]; // diffusers' names for it and its transformer
-    TextComponents text[TEXT_ENCODER_COUNT];
-    bool t5_is_optional;
-    // The text that the transformer takes starts with the CLIPs' states, and their pooled vectors are
-    // projected.
-    bool takes_clip_states;
+
+    const char *classes[MAX_CLASSES + 1]; // diffusers' names for its pipelines, the usual one first
+    const char *markers[MAX_MARKERS + 1]; // tensors that a single file has all of, under diffusers' names
+    Lookalike lookalikes[MAX_MARKERS + 1];
+    // Puts the sizes of a single file's tensors into the first variant's config (models/inferred_config.h).
+    void (*infer_config)(json_t *config, const TensorFiles *files);
+
+    VaeKind vae;
+    FamilyEncoder encoders[MAX_ENCODERS + 1]; // the one that reads the most tokens is last
+    TextRecipe text[MAX_TEXT_TENSORS + 1];
+
+    const Variant *variants; // the first has the family's usual configs
+    // The name of the first variant that has this config's layers.
+    const char *(*variant_of_layers)(const TransformerConfig *config);
 };
 
-// NULL if no kind has this class.
+extern const Family *const families[]; // ends with NULL
+
+// By the class of a pipeline or of a transformer; NULL if no family has it.
 const Family *family_by_class(const char *name);
+
+// NULL if the family has no such encoder.
+const FamilyEncoder *family_encoder(const Family *family, PartKind part);
+// The set of EncoderOutputs that its text records take from that encoder.
+unsigned family_encoder_outputs(const Family *family, PartKind part);
 
 // All the titles, for a message: "FLUX.1 or SD3". The text lasts as long as the process.
 const char *family_titles(void);
-
-extern const Family flux1_family, sd3_family;
-extern const Family *const families[]; // ends with NULL
+// Likewise, of those that have this encoder, or may do without it. The caller frees it; NULL if there is
+// none.
+char *family_titles_with(PartKind encoder, bool as_optional);

@@ -1,5 +1,7 @@
 #include "models/supported.h"
 
+#include "models/family.h"
+
 #include <stdlib.h>
 
 bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_t *supported, Error *error) {
@@ -10,8 +12,8 @@ bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_
         char *found = json_dumps(absent ? json_null() : value, JSON_ENCODE_ANY);
         char *wanted = json_dumps(supported, JSON_ENCODE_ANY);
         error_set(error, STATUS_FAILED,
-                  "%s: \"%s\" is %.200s, and only %s is supported; use this part of a FLUX.1 or SD3 model",
-                  file->path, key, found, wanted);
+                  "%s: \"%s\" is %.200s, and only %s is supported; use this part of a %s model", file->path,
+                  key, found, wanted, family_titles());
         free(found);
         free(wanted);
     }

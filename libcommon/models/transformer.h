@@ -23,7 +23,8 @@ typedef struct {
 } TextTensor;
 
 typedef struct Architecture Architecture;
-typedef struct Family Family; // models/family.h
+typedef struct Family Family;   // models/family.h
+typedef struct Variant Variant; // models/variant.h
 
 typedef struct {
     const Family *family;
@@ -39,12 +40,9 @@ typedef struct {
 
     int64_t clip_tokens; // SD3: CLIP's share of the text tokens, before T5's
 
-    // How the model is meant to be used (models/variant.h).
-    const char *variant;     // a built-in model's name
+    const Variant *variant;  // how the model is meant to be used
     bool variant_is_assumed; // another has the same layers, and nothing said which this is
-    int64_t text_tokens, sampling_steps;
-    double sampling_guidance; // without a guidance input, the classifier-free scale, where 1 is off
-    bool is_step_distilled;
+    int64_t text_tokens;     // the rows of a text at the variant's usual length
 } TransformerConfig;
 
 typedef struct {

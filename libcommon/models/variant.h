@@ -1,12 +1,25 @@
-// The models of a family that are used in different ways. Each has a description in configs/models/.
+// The models of a family that are used in different ways. Each is a row in its family's folder, and has a
+// description of the same name in configs/models/.
 #pragma once
 
 #include "models/transformer.h"
 
-#define VARIANT_NAMES "flux1-dev|flux1-schnell|flux1-dedistilled|sd3-medium|sd35-medium|sd35-large"
+struct Variant {
+    const char *name;
+    // An earlier variant whose tensors are the same, so that only a name tells the two apart; or NULL.
+    const char *same_layers_as;
+    int64_t text_tokens; // the default of --max-sequence-length
+    int64_t sampling_steps;
+    double sampling_guidance;     // without a guidance input, the classifier-free scale, where 1 is off
+    const char *assumed_note;     // for when nothing said that the model is this variant; or NULL
+    const char *training_warning; // of a step-distilled one; or NULL
+};
 
-// Given a config's structure, fills in how the model is meant to be used. With a NULL `name`, it takes the
-// first variant of that structure. Fails if the named one has another structure; `path` is the config's.
+// NULL if the family has none of this name.
+const Variant *variant_by_name(const Family *family, const char *name);
+
+// Given a config's layers, sets its variant and its text's length. With a NULL `name`, it takes the first
+// variant that has those layers. Fails if the named one has others; `path` is the config's.
 bool variant_apply(TransformerConfig *config, const char *name, const char *path, Error *error);
 
 // Says which variant was assumed, if one was, once in a process.

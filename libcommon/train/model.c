@@ -33,7 +33,7 @@ static bool is_copy_of(const TrainModel *m, const char *hub_id) {
     const char *variant = json_string_value(json_object_get(published, "name"));
     bool is_copy = is_comparable ? hash_equal(own, other)
                                  : !tensor_files_metadata(m->base.tensors, METADATA_STEPS) &&
-                                       (!variant || strcmp(variant, m->config.variant) == 0);
+                                       (!variant || strcmp(variant, m->config.variant->name) == 0);
     json_decref(published);
     return is_copy;
 }
@@ -51,10 +51,8 @@ static char *base_title(const TrainModel *m, const Cache *cache) {
 bool train_model_open_weights(TrainModel *m, const Cache *cache, Error *error) {
     add_inputs(m);
     variant_note_assumed(&m->config);
-    if (m->config.is_step_distilled)
-        log_warning(
-            "training on FLUX.1-schnell erodes its four-step sampling; an adapter trained on FLUX.1-dev "
-            "also works with it");
+    if (m->config.variant->training_warning)
+        log_warning("%s", m->config.variant->training_warning);
     if (!model_source_config(m->source, "transformer", &m->base.config, error) ||
         !model_source_tensors(m->source, "transformer", &m->base.tensors, error))
         return false;

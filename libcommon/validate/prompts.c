@@ -38,8 +38,8 @@ static bool remembers_its_encoders(Cache *cache) {
     ModelSource *source = NULL;
     Error absent;
     bool is_here = model_source_open(&remembered, &source, &absent);
-    for (TextEncoderKind kind = 0; is_here && kind < TEXT_ENCODER_COUNT; kind++) {
-        const char *encoder = model_source_text(source, kind).encoder;
+    for (PartKind part = PART_FIRST_TEXT; is_here && part < PART_TOKENIZER; part++) {
+        const char *encoder = model_source_component(source, part);
         is_here = !encoder || model_source_tensors_if_any(source, encoder);
     }
     model_source_close(source);
@@ -68,17 +68,18 @@ static bool is_typed_prompt(const ValidateOptions *o, const char *text) {
 // precision, because others would make a running trainer's records stale.
 static bool encode(const ValidateOptions *o, Cache *cache, const StringList *texts, Error *error) {
     ModelOptions model = choose_encoders(o, cache);
-    const char *flags[][2] = {{"cache", o->common.cache},     {"device", o->runtime.device},
-                              {"model", model.model},         {"t5xxl", model.t5xxl},
-                              {"clip-l", model.clip_l},       {"clip-g", model.clip_g},
-                              {"tokenizer", model.tokenizer}, {"model-variant", model.variant},
-                              {"keep-model", "true"},         {"quiet", o->common.quiet ? "true" : NULL}};
+    const char *flags[][2] = {{"cache", o->common.cache}, {"device", o->runtime.device},
+                              {"model", model.model},     {"model-variant", model.variant},
+                              {"keep-model", "true"},     {"quiet", o->common.quiet ? "true" : NULL}};
     char **arguments = NULL, *directory = executable_directory();
     int count = 0;
     APPEND(arguments, count, path_join(directory ? directory : "", "dit-text-encode"));
     for (int i = 0; i < COUNT_OF(flags); i++)
         if (flags[i][1])
             APPEND(arguments, count, string_format("--%s=%s", flags[i][0], flags[i][1]));
+    for (PartKind part = PART_FIRST_TEXT; part < PART_COUNT; part++)
+        if (model.parts[part])
+            APPEND(arguments, count, string_format("%s=%s", model_parts[part].flag, model.parts[part]));
     if (o->runtime.memory_budget)
         APPEND(arguments, count,
                string_format("--memory-budget=%lldK", (long long)(o->runtime.memory_budget / KIB)));
@@ -122,7 +123,7 @@ bool require_encoded(const ValidateOptions *o, Cache *cache, const StringList *t
 
 void warn_of_other_encoders(const ValidateOptions *o, Cache *cache) {
     ModelOptions given = o->model;
-    given.vae = NULL; // any VAE of the right sizes may decode
+    given.parts[PART_VAE] = NULL; // any VAE of the right sizes may decode
     Error differs;
     if (!provenance_check(cache, &given, &differs))
         log_warning("the cache's records are used as they are: %s", differs.message);

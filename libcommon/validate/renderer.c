@@ -21,7 +21,8 @@ static void collect_ranks(Renderer *r, const char *path, const AdapterKind **kin
 
 static bool read_vae_config(Renderer *r, ModelSource *source, const TransformerConfig *config, Error *error) {
     const JsonFile *file;
-    if (!model_source_config(source, "vae", &file, error) || !vae_config_read(file, &r->vae, error))
+    if (!model_source_config(source, "vae", &file, error) ||
+        !vae_builders[config->family->vae].read_config(file, &r->vae, error))
         return false;
     return (r->vae.latent_channels == config->latent_channels && vae_reduction(&r->vae) == LATENT_PX) ||
            fail(error,

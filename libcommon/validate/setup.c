@@ -43,8 +43,9 @@ static bool choose_sampler(Setup *setup, const Options *parsed, Error *error) {
         !(model_source_config(source_of_scheduler(setup), "scheduler", &setup->scheduler, error) &&
           sigma_schedule_read(setup->scheduler, &s->schedule, error)))
         return false;
-    s->steps = o->steps ? o->steps : config->sampling_steps;
-    s->guidance = options_given(parsed, "validation-guidance") ? o->guidance : config->sampling_guidance;
+    s->steps = o->steps ? o->steps : config->variant->sampling_steps;
+    s->guidance =
+        options_given(parsed, "validation-guidance") ? o->guidance : config->variant->sampling_guidance;
     s->cfg_scale = options_given(parsed, "validation-guidance-real") ? o->cfg_scale
                    : config->has_guidance                            ? 1
                                                                      : s->guidance;
@@ -83,12 +84,13 @@ static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, 
     ModelSource *source = open_if_same(model, cache, transformer);
     if (!source && !given->model) {
         model.model = json_string_value(json_object_get(config, "model"));
-        model.vae = model.vae ? model.vae : json_string_value(json_object_get(config, "vae"));
+        model.parts[PART_VAE] =
+            model.parts[PART_VAE] ? model.parts[PART_VAE] : json_string_value(json_object_get(config, "vae"));
         source = open_if_same(model, cache, transformer);
         // Training needs no VAE, so the run's model may have none.
-        if (source && !model_source_tensors_if_any(source, "vae") && !given->vae) {
-            const char *separate = cache_setting_string(cache, CACHE_VAE);
-            model.vae = separate ? separate : cache_setting_string(cache, CACHE_MODEL);
+        if (source && !model_source_tensors_if_any(source, "vae") && !given->parts[PART_VAE]) {
+            const char *separate = cache_setting_string(cache, model_parts[PART_VAE].setting);
+            model.parts[PART_VAE] = separate ? separate : cache_setting_string(cache, CACHE_MODEL);
         }
     }
     if (!source)

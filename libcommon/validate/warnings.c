@@ -114,7 +114,7 @@ void warnings_print(const Setup *setup, const Options *parsed, const TargetList 
         warn_of_other_scheduler(setup);
         variant_note_assumed(&setup->config);
     }
-    if (r.has_work || o->model.t5xxl || o->model.clip_l || o->model.clip_g || o->model.tokenizer)
+    if (r.has_work || model_options_name_text_part(&o->model))
         warn_of_other_encoders(o, setup->cache);
     name_unused_for_pictures(&r, targets);
 

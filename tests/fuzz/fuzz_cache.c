@@ -44,8 +44,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
                      store_view(cache->store, save_list, &id, &error),
                  "a list is stored");
     float values[] = {1, 2, 3, 4, 5, 6};
-    CacheTensor tensors[] = {{CACHE_TEXT, DTYPE_BF16, 2, {3, 4}, values},
-                             {CACHE_POOLED, DTYPE_F32, 1, {6}, values}};
+    CacheTensor tensors[] = {{"text", DTYPE_BF16, 2, {3, 4}, values}, {"pooled", DTYPE_F32, 1, {6}, values}};
     Bytes record = record_encode(KEY, tensors, COUNT_OF(tensors));
     fuzz_write("../corpus/record", record.data, (size_t)record.size);
     free((void *)record.data);

@@ -63,7 +63,7 @@ static bool build_clip(Graph *g, const JsonFile *file, Error *error) {
     ClipConfig config;
     if (!clip_config_read(file, &config, error))
         return false;
-    clip_build(g, &config, TOKENS, false);
+    clip_build(g, &config, TOKENS, OUTPUT_POOLED);
     return true;
 }
 

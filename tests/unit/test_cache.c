@@ -70,7 +70,7 @@ static float *noise(int number) {
 static bool put_noise(int first, int end) {
     bool ok = true;
     for (int i = first; ok && i < end; i++) {
-        CacheTensor tensor = {CACHE_TEXT, DTYPE_F32, 1, {LARGE}, noise(i)};
+        CacheTensor tensor = {"text", DTYPE_F32, 1, {LARGE}, noise(i)};
         ok = cache_put(cache, CACHE_TEXTS, key_of(i), &tensor, 1, &error) && cache_commit(cache, &error);
         free(tensor.data);
     }
@@ -79,7 +79,7 @@ static bool put_noise(int first, int end) {
 
 static bool has_noise(int number) {
     float *expected = noise(number);
-    CacheTensor tensor = {CACHE_TEXT, DTYPE_F32, 1, {LARGE}, NEW(float, LARGE)};
+    CacheTensor tensor = {"text", DTYPE_F32, 1, {LARGE}, NEW(float, LARGE)};
     Error own;
     bool ok = cache_read(cache, CACHE_TEXTS, key_of(number), &tensor, 1, &own) &&
               memcmp(tensor.data, (void *)expected, LARGE * sizeof(float)) == 0;
@@ -134,15 +134,15 @@ static void tensors_come_back_in_the_type_asked_for(void **state) {
     uint16_t *halves = NEW(uint16_t, COUNT), *read_halves = NEW(uint16_t, COUNT);
     int32_t ids[] = {0, -1, 49407}, read_ids[3];
     dtype_convert(halves, DTYPE_BF16, values, DTYPE_F32, COUNT);
-    const CacheTensor stored[] = {{CACHE_TEXT, DTYPE_BF16, 2, {1, COUNT}, halves},
-                                  {CACHE_POOLED, DTYPE_F32, 1, {COUNT}, values},
-                                  {CACHE_T5_IDS, DTYPE_I32, 1, {3}, ids}};
+    const CacheTensor stored[] = {{"text", DTYPE_BF16, 2, {1, COUNT}, halves},
+                                  {"pooled", DTYPE_F32, 1, {COUNT}, values},
+                                  {"t5_ids", DTYPE_I32, 1, {3}, ids}};
     assert_true(cache_put(cache, CACHE_TEXTS, key_of(1), stored, 3, &error) && cache_commit(cache, &error));
     reopen(CACHE_READ);
 
-    CacheTensor wanted[] = {{CACHE_T5_IDS, DTYPE_I32, 1, {3}, read_ids},
-                            {CACHE_POOLED, DTYPE_BF16, 1, {COUNT}, read_halves},
-                            {CACHE_TEXT, DTYPE_F32, 2, {1, COUNT}, widened}};
+    CacheTensor wanted[] = {{"t5_ids", DTYPE_I32, 1, {3}, read_ids},
+                            {"pooled", DTYPE_BF16, 1, {COUNT}, read_halves},
+                            {"text", DTYPE_F32, 2, {1, COUNT}, widened}};
     assert_true(cache_read(cache, CACHE_TEXTS, key_of(1), wanted, 3, &error));
     assert_memory_equal(read_ids, ids, sizeof ids);
     assert_memory_equal(read_halves, halves, COUNT * sizeof *halves);
@@ -286,13 +286,13 @@ static bool set_text_settings(void) {
 
 static void two_writers_keep_each_others_settings(void **state) {
     (void)state;
-    update(json_pack("{s:s}", CACHE_VAE, "old"));
+    update(json_pack("{s:s}", "vae", "old"));
     close_cache();
     int gate;
     pid_t writer = start_writer(set_text_settings, &gate);
     reopen(CACHE_WRITE);
     finish_writer(writer, gate);
-    update(json_pack("{s:s, s:n}", CACHE_VAE_ID, "v", CACHE_VAE));
+    update(json_pack("{s:s, s:n}", CACHE_VAE_ID, "v", "vae"));
     assert_true(cache_set_prompts(cache, (const char *[]){"b", "c"}, 2, true, &error));
     assert_null(cache_setting_string(cache, CACHE_TEXT_ID));
     reopen(CACHE_READ);

@@ -17,7 +17,7 @@ static Error error;
 static ModelSource *source;
 static const JsonFile *config;
 static const TensorFiles *files;
-static const char *path;
+static const TokenizerFiles *tokenizer;
 
 static bool open_with(ModelOptions options) {
     model_source_close(source);
@@ -60,7 +60,7 @@ static void components_are_looked_for_when_asked(void **state) {
     put_text("m/transformer/config.json", "{\"_class_name\": \"FluxTransformer2DModel\", \"mark\": 1}");
     put_weights("m/transformer/" DIFFUSION, "a", 1);
     put_weights("m/transformer/stray.safetensors", "b", 1);
-    assert_ok(open_with((ModelOptions){.model = "m/", .vae = "./gone"}));
+    assert_ok(open_with((ModelOptions){.model = "m/", .parts[PART_VAE] = "./gone"}));
     assert_text(path_absolute("m"), model_source_name(source));
     assert_int_equal(config_mark("transformer"), 1);
     assert_ok(model_source_tensors(source, "transformer", &files, &error));
@@ -70,7 +70,8 @@ static void components_are_looked_for_when_asked(void **state) {
                    "m/scheduler/scheduler_config.json is missing");
     assert_refused(model_source_tensors(source, "text_encoder", &files, &error),
                    "text_encoder/model.safetensors is missing");
-    assert_refused(model_source_file(source, "tokenizer", "merges.txt", &path, &error),
+    put_text("m/tokenizer/vocab.json", "");
+    assert_refused(model_source_tokenizer(source, "tokenizer", &tokenizer, &error),
                    "tokenizer/merges.txt is missing");
     assert_ok(open_model("m/transformer"));
     assert_int_equal(config_mark("transformer"), 1);
@@ -118,8 +119,9 @@ static void other_models_are_refused_by_name(void **state) {
     assert_refused(open_model("flux1-dev.safetensors"), "cut short");
     assert_refused(open_model("a/b c"), "/a/b c: No such file");
     assert_null(strstr(error.message, "hf download"));
-    assert_refused(open_with((ModelOptions){.model = "flux1-dev", .clip_g = "g"}), "--clip-g");
-    assert_refused(open_with((ModelOptions){.model = "flux1-dev", .t5xxl = "none"}), "FLUX.1 needs T5");
+    assert_refused(open_with((ModelOptions){.model = "flux1-dev", .parts[PART_CLIP_G] = "g"}), "--clip-g");
+    assert_refused(open_with((ModelOptions){.model = "flux1-dev", .parts[PART_T5] = "none"}),
+                   "FLUX.1 needs T5");
     assert_refused(open_model(NULL), "give --model");
     assert_int_equal(error.status, STATUS_USAGE);
 }
@@ -172,14 +174,15 @@ static void separate_parts_replace_the_models_own(void **state) {
     put_weights("other/vae/" DIFFUSION, "a", 1);
     const char *vaes[] = {"other", "other/vae", "other/vae/" DIFFUSION};
     for (int i = 0; i < COUNT_OF(vaes); i++) {
-        assert_ok(open_with((ModelOptions){.model = "m", .vae = vaes[i]}));
+        assert_ok(open_with((ModelOptions){.model = "m", .parts[PART_VAE] = vaes[i]}));
         assert_int_equal(config_mark("vae"), 3);
         assert_ok(model_source_tensors(source, "vae", &files, &error));
     }
     put_text("lone/config.json", "{\"mark\": 9}");
     put_weights("lone/x.safetensors", "encoder.down.0.block.0.conv1.weight", 1);
     const char *lone = "lone/x.safetensors";
-    assert_ok(open_with((ModelOptions){.model = "m", .vae = lone, .clip_l = lone, .t5xxl = lone}));
+    assert_ok(open_with((ModelOptions){
+        .model = "m", .parts[PART_VAE] = lone, .parts[PART_CLIP_L] = lone, .parts[PART_T5] = lone}));
     assert_int_equal(config_mark("text_encoder"), 2);
     assert_int_equal(config_mark("text_encoder_2"), 0);
     assert_int_equal(json_integer_value(json_object_get(config->root, "d_model")), 4096);
@@ -191,18 +194,19 @@ static void a_tokenizer_folder_may_hold_either(void **state) {
     (void)state;
     put_text("m/tokenizer_2/tokenizer.json", "own");
     put_text("t/vocab.json", "clip");
+    put_text("t/merges.txt", "");
     put_text("t/tokenizer.json", "{\"model\": {\"vocab\": {}}}");
-    assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "t"}));
-    assert_ok(model_source_file(source, "tokenizer", "vocab.json", &path, &error));
-    assert_text(get_text(path), "clip");
-    assert_ok(model_source_file(source, "tokenizer_2", "tokenizer.json", &path, &error));
-    assert_text(get_text(path), "own");
+    assert_ok(open_with((ModelOptions){.model = "m", .parts[PART_TOKENIZER] = "t"}));
+    assert_ok(model_source_tokenizer(source, "tokenizer", &tokenizer, &error));
+    assert_text(get_text(tokenizer->path), "clip");
+    assert_ok(model_source_tokenizer(source, "tokenizer_2", &tokenizer, &error));
+    assert_text(get_text(tokenizer->path), "own");
     put_text("t/tokenizer.json", "{\"model\": {\"vocab\": []}}");
-    assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "t"}));
-    assert_ok(model_source_file(source, "tokenizer_2", "tokenizer.json", &path, &error));
-    assert_text(path_absolute("t/tokenizer.json"), path);
-    assert_ok(open_with((ModelOptions){.model = "m", .tokenizer = "."}));
-    assert_refused(model_source_file(source, "tokenizer", "vocab.json", &path, &error), "has no tokenizer");
+    assert_ok(open_with((ModelOptions){.model = "m", .parts[PART_TOKENIZER] = "t"}));
+    assert_ok(model_source_tokenizer(source, "tokenizer_2", &tokenizer, &error));
+    assert_text(path_absolute("t/tokenizer.json"), tokenizer->path);
+    assert_ok(open_with((ModelOptions){.model = "m", .parts[PART_TOKENIZER] = "."}));
+    assert_refused(model_source_tokenizer(source, "tokenizer", &tokenizer, &error), "has no tokenizer");
 }
 
 static void put_sd3_index(const char *t5_entry) {
@@ -212,8 +216,8 @@ static void put_sd3_index(const char *t5_entry) {
 }
 
 static bool sd3_has_t5(const char *t5xxl) {
-    assert_ok(open_with((ModelOptions){.model = "sd3", .t5xxl = t5xxl}));
-    return model_source_text(source, TEXT_T5).encoder;
+    assert_ok(open_with((ModelOptions){.model = "sd3", .parts[PART_T5] = t5xxl}));
+    return model_source_component(source, PART_T5);
 }
 
 static void sd3_does_without_t5_only_when_told(void **state) {
@@ -233,8 +237,9 @@ static void sd3_does_without_t5_only_when_told(void **state) {
 }
 
 static void assert_tokenizer_is(const char *component, const char *file, const char *text) {
-    assert_ok(model_source_file(source, component, file, &path, &error));
-    assert_text(get_text(path), text);
+    assert_ok(model_source_tokenizer(source, component, &tokenizer, &error));
+    assert_string_equal(path_name(tokenizer->path), file);
+    assert_text(get_text(tokenizer->path), text);
 }
 
 static void parts_are_found_in_a_pipeline_of_the_other_family(void **state) {
@@ -243,19 +248,22 @@ static void parts_are_found_in_a_pipeline_of_the_other_family(void **state) {
     put_text("sd3/text_encoder_2/config.json", "{\"mark\": 1}");
     put_text("sd3/text_encoder_3/config.json", "{\"mark\": 2}");
     put_text("sd3/tokenizer_2/vocab.json", "g");
+    put_text("sd3/tokenizer_2/merges.txt", "");
     put_text("sd3/tokenizer_3/tokenizer.json", "sd3");
     put_text("flux/text_encoder_2/config.json", "{\"mark\": 3}");
     put_text("flux/tokenizer_2/tokenizer.json", "flux");
     put_weights("g.safetensors", "a", 1);
-    assert_ok(open_with((ModelOptions){.model = "flux", .t5xxl = "sd3", .tokenizer = "sd3"}));
+    assert_ok(
+        open_with((ModelOptions){.model = "flux", .parts[PART_T5] = "sd3", .parts[PART_TOKENIZER] = "sd3"}));
     assert_int_equal(config_mark("text_encoder_2"), 2);
     assert_tokenizer_is("tokenizer_2", "tokenizer.json", "sd3");
-    assert_ok(open_with((ModelOptions){.model = "sd3", .t5xxl = "flux", .tokenizer = "flux"}));
+    assert_ok(
+        open_with((ModelOptions){.model = "sd3", .parts[PART_T5] = "flux", .parts[PART_TOKENIZER] = "flux"}));
     assert_int_equal(config_mark("text_encoder_2"), 1);
     assert_int_equal(config_mark("text_encoder_3"), 3);
     assert_tokenizer_is("tokenizer_2", "vocab.json", "g");
     assert_tokenizer_is("tokenizer_3", "tokenizer.json", "flux");
-    assert_ok(open_with((ModelOptions){.model = "sd35-large", .clip_g = "g.safetensors"}));
+    assert_ok(open_with((ModelOptions){.model = "sd35-large", .parts[PART_CLIP_G] = "g.safetensors"}));
     assert_ok(model_source_tensors(source, "text_encoder_2", &files, &error));
     assert_int_equal(config_mark("text_encoder_2"), 0);
     assert_int_equal(json_integer_value(json_object_get(config->root, "hidden_size")), 1280);
@@ -264,19 +272,19 @@ static void parts_are_found_in_a_pipeline_of_the_other_family(void **state) {
 static void parts_are_recalled_with_their_model_only(void **state) {
     (void)state;
     put_text("m/model_index.json", "{}");
-    assert_ok(open_with((ModelOptions){.model = "m", .vae = "v", .t5xxl = "t"}));
+    assert_ok(open_with((ModelOptions){.model = "m", .parts[PART_VAE] = "v", .parts[PART_T5] = "t"}));
     json_t *remembered = model_source_to_json(source);
-    ModelOptions none = {0}, same = {.model = "./m/", .vae = "w"}, other = {.model = "n"};
+    ModelOptions none = {0}, same = {.model = "./m/", .parts[PART_VAE] = "w"}, other = {.model = "n"};
     model_options_recall(&none, NULL);
     assert_null(none.model);
     model_options_recall(&none, remembered);
     model_options_recall(&same, remembered);
     model_options_recall(&other, remembered);
     assert_text(path_absolute("m"), none.model);
-    assert_text(path_absolute("v"), none.vae);
-    assert_text(path_absolute("t"), same.t5xxl);
-    assert_string_equal(same.vae, "w");
-    assert_null(other.vae);
+    assert_text(path_absolute("v"), none.parts[PART_VAE]);
+    assert_text(path_absolute("t"), same.parts[PART_T5]);
+    assert_string_equal(same.parts[PART_VAE], "w");
+    assert_null(other.parts[PART_VAE]);
     json_decref(remembered);
 }
 
@@ -333,7 +341,7 @@ static void assert_builtin_agrees(ModelSource *builtin, const char *component) {
 
 typedef struct {
     const char *variant, *hub_id;
-    int64_t transformer, encoders[TEXT_ENCODER_COUNT]; // their weights
+    int64_t transformer, encoders[MAX_ENCODERS]; // their weights
 } RealModel;
 
 static void assert_real_component(ModelSource *builtin, const char *component, int64_t weights) {
@@ -374,14 +382,15 @@ static void check_real_model(const RealModel *model) {
     assert_builtin_agrees(builtin, "scheduler");
     assert_real_component(builtin, "transformer", model->transformer);
     assert_real_component(builtin, "vae", 83819683);
-    for (TextEncoderKind kind = 0; kind < TEXT_ENCODER_COUNT; kind++) {
-        TextComponents text = model_source_text(source, kind);
-        assert_int_equal(text.encoder != NULL, model->encoders[kind] > 0);
-        if (!text.encoder)
+    for (int i = 0; i < MAX_ENCODERS; i++) {
+        const FamilyEncoder *encoder = &model_source_family(source)->encoders[i];
+        assert_int_equal(encoder->folder && model_source_component(source, encoder->part),
+                         model->encoders[i] > 0);
+        if (!encoder->folder)
             continue;
-        assert_real_component(builtin, text.encoder, model->encoders[kind]);
+        assert_real_component(builtin, encoder->folder, model->encoders[i]);
         Hash hash;
-        assert_ok(model_source_fingerprint(source, text.tokenizer, &hash, &error));
+        assert_ok(model_source_fingerprint(source, encoder->tokenizer_folder, &hash, &error));
     }
     model_source_close(builtin);
 }
@@ -389,8 +398,8 @@ static void check_real_model(const RealModel *model) {
 static void the_download_lines_fetch_all_of_the_real_models(void **state) {
     (void)state;
     static const RealModel models[] = {
-        {"flux1-dev", DEV, 11901408320, {123060480, 0, 4762310656}},
-        {"flux1-schnell", "black-forest-labs/FLUX.1-schnell", 11891178560, {123060480, 0, 4762310656}},
+        {"flux1-dev", DEV, 11901408320, {123060480, 4762310656}},
+        {"flux1-schnell", "black-forest-labs/FLUX.1-schnell", 11891178560, {123060480, 4762310656}},
         {"sd3-medium",
          "stabilityai/stable-diffusion-3-medium-diffusers",
          2084951104,

@@ -163,7 +163,7 @@ static void assert_config_was_read(void) {
     assert_string_equal(settings.prompt, "a photo of 'sks'");
     assert_string_equal(settings.preview, "job/crops");
     assert_string_equal(settings.model.model, "black-forest-labs/FLUX.1-dev");
-    assert_string_equal(settings.model.vae, "job/parts/vae");
+    assert_string_equal(settings.model.parts[PART_VAE], "job/parts/vae");
     assert_string_equal(settings.common.cache, "./cache");
     assert_int_equal(settings.sources.count, 2);
     assert_string_equal(settings.sources.items[0], "job/my photos");

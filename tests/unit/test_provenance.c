@@ -53,10 +53,11 @@ static void a_separate_part_outlasts_a_new_model_flag(void **state) {
     put_model("model", "{\"a\": 0}");
     put_model("copy", "{\"a\": 0}");
     put_model("part", "{\"b\": 0}");
-    Cache *cache = cache_made_with((ModelOptions){.model = "model", .tokenizer = "part"});
+    Cache *cache = cache_made_with((ModelOptions){.model = "model", .parts[PART_TOKENIZER] = "part"});
     Error error;
     assert_ok(provenance_check(cache, &(ModelOptions){.model = "copy"}, &error));
-    assert_refused(provenance_check(cache, &(ModelOptions){.tokenizer = "copy"}, &error), "--tokenizer copy");
+    assert_refused(provenance_check(cache, &(ModelOptions){.parts[PART_TOKENIZER] = "copy"}, &error),
+                   "--tokenizer copy");
     cache_close(cache);
 }
 

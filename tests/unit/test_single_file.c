@@ -111,7 +111,8 @@ static void separate_files_get_their_familys_configs(void **state) {
     write_listed("flux1-dev/text_encoder", "tensors", "clip_l");
     write_listed("flux1-dev/text_encoder_2", "tensors", "t5xxl");
     write_listed("sd3-medium/text_encoder_2", "tensors", "clip_g");
-    ModelOptions options = {.model = "flux", .vae = "ae", .t5xxl = "t5xxl", .clip_l = "clip_l"};
+    ModelOptions options = {
+        .model = "flux", .parts[PART_VAE] = "ae", .parts[PART_T5] = "t5xxl", .parts[PART_CLIP_L] = "clip_l"};
     ModelSource *source;
     assert_ok(model_source_open(&options, &source, &error));
     assert_part(source, "flux1-dev", "vae", "flux1-dev/vae");
@@ -120,7 +121,7 @@ static void separate_files_get_their_familys_configs(void **state) {
     model_source_close(source);
 
     options.model = "sd3";
-    options.clip_g = "clip_g";
+    options.parts[PART_CLIP_G] = "clip_g";
     assert_ok(model_source_open(&options, &source, &error));
     assert_part(source, "sd35-large", "vae", "flux1-dev/vae");
     assert_part(source, "sd35-large", "text_encoder", "flux1-dev/text_encoder");
@@ -129,8 +130,8 @@ static void separate_files_get_their_familys_configs(void **state) {
     model_source_close(source);
 
     const JsonFile *config;
-    options.clip_g = "clip_l";
-    options.clip_l = "clip_g";
+    options.parts[PART_CLIP_G] = "clip_l";
+    options.parts[PART_CLIP_L] = "clip_g";
     assert_ok(model_source_open(&options, &source, &error));
     assert_refused(model_source_config(source, "text_encoder", &config, &error),
                    "is CLIP-G; give it to --clip-g");

@@ -22,8 +22,8 @@ static bool read_activation(const JsonFile *file, Activation *activation, Error 
            fail(
                error,
                "%s: \"hidden_act\" is %.100s, and only quick_gelu and gelu are supported; use this part of a "
-               "FLUX.1 or SD3 model",
-               file->path, name);
+               "%s model",
+               file->path, name, family_titles());
 }
 
 static bool read_text_config(const JsonFile *file, ClipConfig *c, Error *error) {
@@ -98,7 +98,7 @@ static Tensor feed_forward(Graph *g, const ClipConfig *config, Tensor x) {
     return add_projection(g, x, h, "mlp.fc2");
 }
 
-void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, bool with_states) {
+void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, unsigned outputs) {
     graph_avoid_fp16(g);
     Tensor ids = graph_input(g, "ids", DTYPE_I32, tokens, 1);
     Tensor end = graph_input(g, "end", DTYPE_I32, 1, 1);
@@ -111,7 +111,7 @@ void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, bool with_st
     Tensor x = graph_add(g, tensor_rows(positions, 0, tokens), graph_gather(g, words, ids));
 
     for (int layer = 0; layer < config->layers; layer++) {
-        if (with_states && layer == config->layers - 1)
+        if (outputs & OUTPUT_PENULTIMATE_STATES && layer == config->layers - 1)
             graph_output(g, "states", x);
         graph_scope(g, "text_model.encoder.layers.%d.", layer);
         graph_begin_block(g);
@@ -122,7 +122,7 @@ void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, bool with_st
     x = graph_gather(g, x, end);
     x = graph_layer_norm(g, x, "final_layer_norm", (float)config->epsilon);
     graph_scope(g, "%s", "");
-    if (with_states && config->has_projection)
+    if (outputs & OUTPUT_PROJECTED && config->has_projection)
         x = graph_joined_linear(g, x, &(Segment){"text_projection", config->projected_width}, 1, false,
                                 NO_TENSOR);
     graph_output(g, "pooled", x);

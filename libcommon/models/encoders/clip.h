@@ -1,8 +1,7 @@
 // CLIP's text encoder, as a graph for one text.
 #pragma once
 
-#include "base/json.h"
-#include "engine/graph/graph.h"
+#include "models/family.h"
 
 typedef struct {
     int64_t vocabulary, positions, width, layers, heads, hidden_width, projected_width;
@@ -17,10 +16,10 @@ bool clip_config_read(const JsonFile *file, ClipConfig *config, Error *error);
 
 // `tokens` is at most `positions`.
 // in:  "ids" (int32 [tokens, 1], each below `vocabulary`), "end" (int32 [1, 1]: clip_end_position).
-// out: "pooled" [1, width], the final state at the end-of-text token.
-// `with_states` is how SD3 uses it: "pooled" is projected to [1, projected_width], and "states" (fp32
-// [tokens, width]) are what enters the last layer.
-void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, bool with_states);
+// out: "pooled" [1, width], the final state at the end-of-text token; with OUTPUT_PROJECTED among `outputs`,
+// [1,
+//      projected_width]. With OUTPUT_PENULTIMATE_STATES, also "states" (fp32 [tokens, width]).
+void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, unsigned outputs);
 
 // The position that transformers pools at.
 int32_t clip_end_position(const ClipConfig *config, const int32_t *ids, int64_t tokens);

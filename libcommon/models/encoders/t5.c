@@ -86,7 +86,7 @@ void t5_build(Graph *g, const T5Config *config, int64_t tokens) {
         graph_end_block(g);
     }
     graph_scope(g, "encoder.");
-    graph_output(g, "text", graph_rms_norm(g, x, "final_layer_norm", (float)config->epsilon));
+    graph_output(g, "states", graph_rms_norm(g, x, "final_layer_norm", (float)config->epsilon));
 }
 
 // Half of a direction's buckets hold one distance each; the rest widen geometrically up to max_distance.

@@ -1,4 +1,4 @@
-// The encoder of T5 v1.1, as a graph for one text. No mask is applied: padding takes part, as in FLUX.1.
+// The encoder of T5 v1.1, as a graph for one text. No mask is applied: padding takes part.
 #pragma once
 
 #include "base/json.h"
@@ -16,7 +16,7 @@ typedef struct {
 bool t5_config_read(const JsonFile *file, T5Config *config, Error *error);
 
 // in:  "ids" (int32 [tokens, 1], each below `vocabulary`), "buckets" (int32 [2 * tokens - 1, 1]).
-// out: "text" [tokens, width].
+// out: "states" [tokens, width].
 void t5_build(Graph *g, const T5Config *config, int64_t tokens);
 
 // Fills the input "buckets": the bias table's row for each key - query, from 1 - tokens to tokens - 1.

@@ -117,3 +117,6 @@ void vae_build_decoder(Graph *g, const VaeConfig *config, int64_t height, int64_
 float vae_deviation(float log_variance) {
     return isnan(log_variance) ? log_variance : expf(0.5F * fminf(fmaxf(log_variance, -30), 20));
 }
+
+const VaeBuilder vae_builders[] = {
+    [VAE_AUTOENCODER_KL] = {vae_config_read, vae_build_encoder, vae_build_decoder}};

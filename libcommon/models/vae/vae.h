@@ -1,8 +1,8 @@
-// The autoencoder of FLUX.1 and SD3 (diffusers' AutoencoderKL), as graphs for one image size. Images and
+// diffusers' AutoencoderKL, as graphs for one image size. Images and
 // latents are [pixel, channel], row by row. Sides are in image pixels, and multiples of vae_reduction().
 #pragma once
 
-#include "engine/graph/graph.h"
+#include "models/family.h"
 #include "models/vae/config.h"
 
 // in:  "pixels" [height * width, 3], RGB from -1 to 1.
@@ -15,3 +15,12 @@ void vae_build_decoder(Graph *g, const VaeConfig *config, int64_t height, int64_
 
 // The standard deviation that one of the encoder's log-variances stands for. A NaN stays a NaN.
 float vae_deviation(float log_variance);
+
+// The autoencoders' builders, by the VaeKind that a family's row names. The trainer links none.
+typedef struct {
+    bool (*read_config)(const JsonFile *file, VaeConfig *config, Error *error);
+    void (*build_encoder)(Graph *g, const VaeConfig *config, int64_t height, int64_t width);
+    void (*build_decoder)(Graph *g, const VaeConfig *config, int64_t height, int64_t width);
+} VaeBuilder;
+
+extern const VaeBuilder vae_builders[];

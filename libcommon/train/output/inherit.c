@@ -9,7 +9,6 @@
 
 #define NOT_KEPT "output-dir|resume-from-checkpoint"
 #define ALSO_KEPT "cache|mixed-precision|deterministic"
-#define PATHS "cache|model|vae|t5xxl|clip-l|clip-g|tokenizer|init-lora"
 
 static bool is_inheritable(const char *key) {
     const Option *const tables[] = {run_options, recipe_options, metadata_options, model_options};
@@ -48,11 +47,18 @@ void inheritable_update_format(json_t *stored, const json_t *now, bool drops_abs
         update_option(stored, now, option->name, drops_absent);
 }
 
+static bool is_path(const char *key) {
+    for (PartKind part = 0; part < PART_COUNT; part++)
+        if (name_position(key, model_parts[part].flag + strlen("--")) >= 0)
+            return true;
+    return name_position(key, "cache|init-lora") >= 0;
+}
+
 static void copy_options(json_t *to, const json_t *from, bool paths) {
     const char *key;
     json_t *value;
     json_object_foreach((json_t *)from, key, value) {
-        if (is_inheritable(key) && (name_position(key, PATHS) >= 0) == paths)
+        if (is_inheritable(key) && is_path(key) == paths)
             json_object_set(to, key, value);
     }
 }
@@ -144,8 +150,7 @@ static void drop_absent_paths(json_t *options) {
     void *next;
     json_object_foreach_safe(options, next, key, value) {
         const char *path = json_string_value(value);
-        if (name_position(key, PATHS) >= 0 && strcmp(key, "init_lora") != 0 && path && path[0] == '/' &&
-            !path_exists(path))
+        if (is_path(key) && strcmp(key, "init_lora") != 0 && path && path[0] == '/' && !path_exists(path))
             json_object_del(options, key);
     }
 }

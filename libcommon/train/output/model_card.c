@@ -153,7 +153,7 @@ static bool put_card(Manifest *manifest, const char *text, Error *error) {
 
 bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name, const json_t *metadata,
                       const char *single_file, Error *error) {
-    json_t *variant = builtin_model_by_name(m->config.variant), *hub = json_object_get(variant, "hub");
+    json_t *variant = builtin_model_by_name(m->config.variant->name), *hub = json_object_get(variant, "hub");
     json_t *title = json_text(m->title);
     bool is_published_size = has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
     // A derived or unidentified model would load with the wrong pipeline, or be credited for what it is not.

@@ -71,7 +71,7 @@ static const char *instance_prompt(const SampleList *list) {
 }
 
 static json_t *architecture(const TrainModel *m) {
-    json_t *variant = builtin_model_by_name(m->config.variant);
+    json_t *variant = builtin_model_by_name(m->config.variant->name);
     json_t *name = json_sprintf("%s%s", json_string_value(json_object_get(variant, "architecture")),
                                 m->adapter ? ARCHITECTURE_OF_LORA : "");
     json_decref(variant);

@@ -1,6 +1,6 @@
-#include "model_files/source_internal.h"
-
+// Hashes that are quick to take, and change with a component's files.
 #include "base/memory.h"
+#include "model_files/components.h"
 #include "model_files/weight_files.h"
 
 // Keys that say where or by which library version it was saved are left out.
@@ -18,46 +18,52 @@ static void hash_config(const JsonFile *config, Hasher *hasher) {
 static bool hash_weights(ModelSource *source, const Component *component, WeightChoice choice, Hasher *hasher,
                          Error *error) {
     const TensorFiles *files;
-    return !component->kind->weight_stem || !component->place ||
+    return component->kind != COMPONENT_NETWORK || !component->location ||
            (model_source_tensors(source, component->name, &files, error) &&
             weight_files_hash(files, choice, hasher, error));
 }
 
-static bool is_read(const Component *tokenizer, const char *file) {
-    return !tokenizer->place || !strcmp(file, "tokenizer_config.json") ||
-           source_has_vocab_file(tokenizer) == (strcmp(file, "tokenizer.json") != 0);
+static bool add_file(const char *path, Hasher *hasher, Error *error) {
+    Hash hash;
+    if (!hash_file(path, &hash, error))
+        return false;
+    hasher_add(hasher, hash.bytes, sizeof hash.bytes);
+    return true;
+}
+
+static bool hash_tokenizer(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {
+    const TokenizerFiles *files;
+    if (!model_source_tokenizer(source, component->name, &files, error) ||
+        !add_file(files->path, hasher, error) ||
+        (files->merges_path && !add_file(files->merges_path, hasher, error)))
+        return false;
+    if (!model_parts[component->part].tokenizer.needs_config)
+        return true;
+    char *config = component_file(component, "tokenizer_config.json", error);
+    bool ok = config && add_file(config, hasher, error);
+    free(config);
+    return ok;
 }
 
 static bool hash_component(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {
-    const ComponentKind *kind = component->kind;
-    for (int i = 0; i < MAX_COMPONENT_FILES && kind->files[i]; i++) {
-        const char *path;
-        Hash hash;
-        if (!is_read(component, kind->files[i]))
-            continue;
-        if (!model_source_file(source, component->name, kind->files[i], &path, error) ||
-            !hash_file(path, &hash, error))
-            return false;
-        hasher_add(hasher, hash.bytes, sizeof hash.bytes);
-    }
+    if (component->kind == COMPONENT_TOKENIZER)
+        return hash_tokenizer(source, component, hasher, error);
     const JsonFile *config;
-    if (kind->config) {
-        if (!model_source_config(source, component->name, &config, error))
-            return false;
-        if (component->has_inferred_config)
-            return hash_weights(source, component, WEIGHTS_NEEDED, hasher, error);
-        hash_config(config, hasher);
-    }
+    if (!model_source_config(source, component->name, &config, error))
+        return false;
+    if (component->has_inferred_config)
+        return hash_weights(source, component, WEIGHTS_NEEDED, hasher, error);
+    hash_config(config, hasher);
     return hash_weights(source, component, WEIGHTS_ALL, hasher, error);
 }
 
 static bool fingerprint_of(ModelSource *source, const char *name, bool weights_only, Hash *fingerprint,
                            Error *error) {
     Component *component;
-    if (!source_locate(source, name, &component, error))
+    if (!component_locate(source, name, &component, error))
         return false;
     Hasher *hasher = hasher_new();
-    bool ok = weights_only && component->kind->weight_stem
+    bool ok = weights_only && component->kind == COMPONENT_NETWORK
                   ? hash_weights(source, component, WEIGHTS_NEEDED, hasher, error)
                   : hash_component(source, component, hasher, error);
     *fingerprint = hasher_finish(hasher);
@@ -76,7 +82,7 @@ bool model_source_weights_fingerprint(ModelSource *source, const char *name, Has
 void model_source_add_borrowed_config(ModelSource *source, const char *name, Hash *hash) {
     Component *component;
     Error absent;
-    if (!source_locate(source, name, &component, &absent) || !component->has_borrowed_config)
+    if (!component_locate(source, name, &component, &absent) || !component->has_borrowed_config)
         return;
     Hasher *hasher = hasher_new();
     hasher_add(hasher, hash, sizeof *hash);

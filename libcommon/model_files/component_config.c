@@ -1,0 +1,156 @@
+// A component's config: its own, that of the part which it replaces, or one that fits its tensors.
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/memory.h"
+#include "model_files/components.h"
+#include "model_files/identify.h"
+#include "models/builtin.h"
+
+#include <assert.h>
+
+// Frees `path`, which is NULL after a failure.
+static bool load_from(char *path, Component *component, Error *error) {
+    if (!path)
+        return false;
+    inputs_add(path);
+    json_file_close(&component->config);
+    bool ok = json_file_load(path, &component->config, error);
+    free(path);
+    return ok;
+}
+
+static void use_builtin(Component *component, const char *model_name, const char *label) {
+    json_t *model = builtin_model_by_name(model_name);
+    component->config = (JsonFile){json_incref(json_object_get(model, component->name)),
+                                   string_format("the built-in %s config of %s", component->name, label)};
+    json_decref(model);
+}
+
+// The path of the component's config, if the location is a pipeline of this model's family that has it.
+static char *config_in_pipeline(const ModelSource *source, ModelLocation *location,
+                                const Component *component) {
+    PipelineFolder folder = {.family = source->family};
+    Error other;
+    bool is_model = location == &source->locations[PART_TRANSFORMER];
+    if (!location->name || (is_model && source->builtin) || !location_find(location, &other) ||
+        location->is_file || (!is_model && !identify_folder(location, &folder, &other)) ||
+        folder.family != source->family)
+        return NULL;
+    char *directory = path_join(location->path, component->name);
+    char *path = directory_has(directory, CONFIG_FILE) ? path_join(directory, CONFIG_FILE) : NULL;
+    free(directory);
+    return path;
+}
+
+// Shapes do not show a VAE's groups and scale, or an encoder's heads. So at a size that nobody published,
+// these come from the pipeline that has the tokenizers.
+static bool infer(ModelSource *source, Component *component, Error *error) {
+    const TensorFiles *files;
+    if (!model_source_tensors(source, component->name, &files, error))
+        return false;
+    const Part *part = &model_parts[component->part];
+    use_builtin(component, source->family->variants->name, "");
+    free(component->config.path);
+    component->config.path = string_format("the %s in %s", part->title, component->location->path);
+    component->has_inferred_config = true;
+    if (component->part == PART_TRANSFORMER) {
+        source->family->infer_config(component->config.root, files);
+        return true;
+    }
+    json_t *published = json_copy(component->config.root);
+    bool follows_rules = part->infer_config(component->config.root, files);
+    bool is_published = json_equal(published, component->config.root);
+    json_decref(published);
+    if (is_published || part->shapes_give_config)
+        return true;
+    char *path = config_in_pipeline(source, &source->locations[PART_TOKENIZER], component);
+    path = path ? path : config_in_pipeline(source, &source->above, component);
+    component->has_borrowed_config = path != NULL;
+    if (path)
+        return load_from(path, component, error);
+    return follows_rules || fail(error,
+                                 "%s is not of a published size, and a single file has no config; give "
+                                 "--tokenizer a diffusers folder that has %s/config.json",
+                                 component->config.path, component->name);
+}
+
+// STEM.safetensors, or a variant or an index: the names that diffusers and transformers pair with
+// config.json.
+static bool has_saved_name(const Component *component) {
+    const char *name = path_name(component->location->path), *stem = model_parts[component->part].weight_stem;
+    return !strncmp(name, stem, strlen(stem)) && name[strlen(stem)] == '.';
+}
+
+// A single file has no config of its own, unless it still lies in the folder that it was saved to.
+static bool load_for_file(ModelSource *source, Component *component, Error *error) {
+    ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    if ((component->location != model || component->part == PART_TRANSFORMER) && has_saved_name(component) &&
+        directory_has(component->directory, CONFIG_FILE))
+        return load_from(path_join(component->directory, CONFIG_FILE), component, error);
+    if (model->is_file)
+        return infer(source, component, error);
+    char *replaced = config_in_pipeline(source, model, component);
+    if (replaced)
+        return load_from(replaced, component, error);
+    use_builtin(component, source->family->variants->name, source->family->title);
+    return true;
+}
+
+static bool note_absent_projection(ModelSource *source, Component *component, Error *error) {
+    const char *projection = model_parts[component->part].projection;
+    const TensorFiles *files;
+    if (!projection || !(family_encoder_outputs(source->family, component->part) & OUTPUT_PROJECTED))
+        return true;
+    if (!model_source_tensors(source, component->name, &files, error))
+        return false;
+    if (!tensor_files_find(files, projection))
+        json_object_set_new(component->config.root, "has_projection", json_false());
+    return true;
+}
+
+static bool load_network_config(ModelSource *source, Component *component, Error *error) {
+    assert(component->kind == COMPONENT_NETWORK);
+    const char *model = source->locations[PART_TRANSFORMER].name;
+    if (!component->location) {
+        use_builtin(component, model, model);
+        return true;
+    }
+    if (!component->location->is_file)
+        return load_from(component_file(component, CONFIG_FILE, error), component, error);
+    return load_for_file(source, component, error) && note_absent_projection(source, component, error);
+}
+
+bool model_source_transformer(ModelSource *source, TransformerConfig *config, Error *error) {
+    Component *component;
+    if (!component_locate(source, "transformer", &component, error) ||
+        !(component->config.root || load_network_config(source, component, error))) {
+        json_file_close(&component->config);
+        return false;
+    }
+    return transformer_config_read(&component->config, config, error) &&
+           variant_apply(config, source->variant ? source->variant->name : NULL, component->config.path,
+                         error);
+}
+
+static bool load_scheduler_config(ModelSource *source, Component *component, Error *error) {
+    if (component->location && !component->location->is_file)
+        return load_from(component_file(component, "scheduler_config.json", error), component, error);
+    // A single file is sampled as the published model of its variant is.
+    TransformerConfig transformer;
+    if (!model_source_transformer(source, &transformer, error))
+        return false;
+    use_builtin(component, transformer.variant->name, source->family->title);
+    return true;
+}
+
+bool model_source_config(ModelSource *source, const char *name, const JsonFile **config, Error *error) {
+    Component *component;
+    bool ok = component_locate(source, name, &component, error);
+    if (ok && !component->config.root)
+        ok = component->kind == COMPONENT_SCHEDULER ? load_scheduler_config(source, component, error)
+                                                    : load_network_config(source, component, error);
+    if (!ok)
+        json_file_close(&component->config);
+    *config = &component->config;
+    return ok;
+}

@@ -1,0 +1,179 @@
+#include "model_files/components.h"
+
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "model_files/identify.h"
+#include "model_files/separate_parts.h"
+#include "model_files/weight_files.h"
+#include "model_files/weight_view.h"
+
+#include <assert.h>
+
+// Families' VAEs may have the same shapes, and other latents.
+static void warn_of_foreign_vae(const ModelSource *source, const ModelLocation *vae) {
+    PipelineFolder folder;
+    Error unknown;
+    if (directory_has(vae->path, "model_index.json") && identify_folder(vae, &folder, &unknown) &&
+        folder.family != source->family)
+        log_warning("--vae %s is %s's, and a %s model cannot use its latents unless it was trained on them",
+                    vae->name, folder.family->title, source->family->title);
+}
+
+// Looks for `part`'s weights or tokenizer, and leaves the component as it is if it has been located, if the
+// flag was not given, or if the location lacks that tokenizer.
+static bool try_location(ModelLocation *location, PartKind part, Component *component, Error *error) {
+    if (component->location || !location->name)
+        return true;
+    if (!location_find(location, error))
+        return false;
+    if (component->kind == COMPONENT_NETWORK)
+        component->directory = find_part_folder(location, part, component->name);
+    else if (!find_tokenizer_folder(location, part, &component->directory, error))
+        return false;
+    component->location = component->directory ? location : NULL;
+    return true;
+}
+
+static bool locate_tokenizer_of_file(ModelSource *source, Component *component, Error *error) {
+    const Part *encoder = &model_parts[component->part];
+    PartKind stand_in = encoder->tokenizer.stand_in;
+    if (!try_location(&source->above, component->part, component, error))
+        return false;
+    component->tokenizer.is_stand_in = stand_in && !component->location;
+    if (stand_in && !(try_location(&source->locations[PART_TOKENIZER], stand_in, component, error) &&
+                      try_location(&source->above, stand_in, component, error)))
+        return false;
+    return component->location ||
+           fail(error,
+                "--model %s is a single file, and no %s tokenizer was given or lies above it; give "
+                "--tokenizer a ComfyUI checkout or the model's diffusers folder",
+                source->locations[PART_TRANSFORMER].name,
+                model_parts[stand_in ? stand_in : component->part].short_title);
+}
+
+bool component_locate(ModelSource *source, const char *name, Component **located, Error *error) {
+    Component *component = source->components;
+    while (strcmp(component->name, name) != 0) {
+        component++;
+        assert(component < source->components + source->component_count);
+    }
+    *located = component;
+    if (component->location)
+        return true;
+    PartKind flag = component->kind == COMPONENT_TOKENIZER ? PART_TOKENIZER : component->part;
+    ModelLocation *model = &source->locations[PART_TRANSFORMER], *separate = &source->locations[flag];
+    if (separate != model && !try_location(separate, component->part, component, error))
+        return false;
+    if (component->location && flag == PART_VAE)
+        warn_of_foreign_vae(source, separate);
+    if (component->location || source->builtin)
+        return true;
+    if (model->is_file && flag == PART_TOKENIZER)
+        return locate_tokenizer_of_file(source, component, error);
+    // --model may name a transformer's own folder.
+    bool may_be_own = component == source->components && directory_has(model->path, CONFIG_FILE);
+    component->location = model;
+    component->directory = may_be_own || model->is_file ? find_part_folder(model, PART_TRANSFORMER, name)
+                                                        : path_join(model->path, name);
+    return true;
+}
+
+// As component_locate, and fails for a part of a built-in model.
+static bool locate_files(ModelSource *source, const char *name, Component **component, Error *error) {
+    return component_locate(source, name, component, error) &&
+           ((*component)->location ||
+            fail_usage(
+                error,
+                "--model %s is a description, with no files; give a diffusers folder, or the hub id %s",
+                source->locations[PART_TRANSFORMER].name,
+                json_string_value(json_object_get(json_object_get(source->builtin, "hub"), "id"))));
+}
+
+char *component_file(const Component *component, const char *name, Error *error) {
+    if (!directory_has(component->directory, name)) {
+        location_report_missing(component->location, component->directory, name, error);
+        return NULL;
+    }
+    char *path = path_join(component->directory, name);
+    inputs_add(path);
+    return path;
+}
+
+// Fails if a part that was not given separately is not in the transformer's file either.
+static bool check_bundled(const ModelSource *source, const Component *component, const TensorFiles *files,
+                          Error *error) {
+    if (component->location != &source->locations[PART_TRANSFORMER] ||
+        weight_view_is_bundled(files, component->part))
+        return true;
+    const Part *part = &model_parts[component->part];
+    const FamilyEncoder *encoder = family_encoder(source->family, component->part);
+    bool is_optional = encoder && encoder->is_optional;
+    return fail(error, "--model %s holds no %s; give its file or folder with %s%s%s%s",
+                component->location->name, part->title, part->flag, is_optional ? ", or " : "",
+                is_optional ? part->flag : "", is_optional ? " " LOCATION_NONE : "");
+}
+
+static bool open_tensors(const ModelSource *source, Component *component, Error *error) {
+    const ModelLocation *location = component->location;
+    PartKind part = component->part;
+    TensorFiles *files = NULL;
+    char *missing;
+    bool ok = location->is_file ? weight_files_open(location->path, &files, &missing, error)
+                                : weight_files_open_in(component->directory, model_parts[part].weight_stem,
+                                                       &files, &missing, error);
+    if (missing)
+        location_report_missing(location, component->directory, missing, error);
+    free(missing);
+    bool is_unchecked_file = location->is_file && part != PART_TRANSFORMER;
+    ok = ok && (!is_unchecked_file || check_bundled(source, component, files, error)) &&
+         weight_view_apply(files, part, error) &&
+         (!is_unchecked_file || check_part_file(location, files, part, error));
+    if (!ok)
+        tensor_files_close(files);
+    component->tensors = ok ? files : NULL;
+    return ok;
+}
+
+bool model_source_tensors(ModelSource *source, const char *name, const TensorFiles **files, Error *error) {
+    Component *component;
+    bool ok = locate_files(source, name, &component, error);
+    assert(component->kind == COMPONENT_NETWORK);
+    ok = ok && (component->tensors || open_tensors(source, component, error));
+    *files = component->tensors;
+    return ok;
+}
+
+const TensorFiles *model_source_tensors_if_any(ModelSource *source, const char *name) {
+    const TensorFiles *files;
+    Error ignored;
+    return model_source_tensors(source, name, &files, &ignored) ? files : NULL;
+}
+
+static bool keep_file(const Component *component, const char *name, char **path, Error *error) {
+    *path = *path ? *path : component_file(component, name, error);
+    return *path != NULL;
+}
+
+bool model_source_tokenizer(ModelSource *source, const char *name, const TokenizerFiles **files,
+                            Error *error) {
+    Component *component;
+    if (!locate_files(source, name, &component, error))
+        return false;
+    TokenizerFiles *own = &component->tokenizer;
+    *files = own;
+    // transformers 5 saves only tokenizer.json.
+    if (!model_parts[component->part].tokenizer.is_bpe ||
+        (!directory_has(component->directory, "vocab.json") &&
+         directory_has(component->directory, "tokenizer.json")))
+        return keep_file(component, "tokenizer.json", &own->path, error);
+    return keep_file(component, "vocab.json", &own->path, error) &&
+           keep_file(component, "merges.txt", &own->merges_path, error);
+}
+
+bool model_source_is_from_above(ModelSource *source, const char *name) {
+    Component *component;
+    Error absent;
+    return component_locate(source, name, &component, &absent) && component->location == &source->above;
+}

@@ -1,0 +1,15 @@
+// Where a part lies in a location that was given for it alone. That may be a file, the part's own folder, or
+// a whole pipeline of any family. The location has been found, and the caller frees the folder's path.
+#pragma once
+
+#include "model_files/location.h"
+#include "models/parts.h"
+
+// `name` is the part's folder in the pipelines of the model's own family.
+char *find_part_folder(const ModelLocation *location, PartKind part, const char *name);
+
+// `*directory` is NULL if the location has only other encoders' tokenizers. Fails if it has none at all.
+bool find_tokenizer_folder(const ModelLocation *location, PartKind encoder, char **directory, Error *error);
+
+// The nearest folder above a file that is a ComfyUI checkout or a pipeline with tokenizers, or NULL.
+char *find_tokenizers_above(const char *file);

@@ -1,0 +1,52 @@
+// The parts that models are made of, in one table: the flag that gives each one separately, the setting under
+// which a cache remembers that, and how its files are recognised. Families name their parts by PartKind. The
+// parts' graphs are in other tables (encoders/encoder.h, vae/vae.h), so this one links no encoder.
+#pragma once
+
+#include "base/json.h"
+#include "safetensors/safetensors.h"
+
+// The transformer's flag is --model, which also holds every part whose own flag is not given. The text
+// encoders run from PART_FIRST_TEXT up to PART_TOKENIZER, which stands for all of a model's tokenizers.
+typedef enum {
+    PART_TRANSFORMER,
+    PART_VAE,
+    PART_T5,
+    PART_CLIP_L,
+    PART_CLIP_G,
+    PART_TOKENIZER,
+    PART_COUNT,
+    PART_FIRST_TEXT = PART_VAE + 1
+} PartKind;
+
+// The files of a text encoder's tokenizer.
+typedef struct {
+    bool is_bpe;                  // so it may be vocab.json and merges.txt, in place of tokenizer.json
+    bool needs_config;            // tokenizer_config.json
+    PartKind stand_in;            // the encoder whose tokenizer serves where this one is missing, or 0
+    const char *comfy_folders[4]; // in a ComfyUI checkout, in the package around one, or in its comfy/
+} TokenizerForm;
+
+typedef struct {
+    const char *flag;    // "--clip-l"
+    const char *aliases; // of the flag, as in an Option
+    const char *setting; // "clip_l", in a cache and in a config file
+    const char *title, *short_title;
+    const char *weight_stem; // STEM.safetensors, in its folder
+
+    // For a single file, which has no config.
+    const char *markers[2];   // pieces of tensors' names; under diffusers' names it has the first
+    const char *width_tensor; // tells apart the parts that have the same markers,
+    int64_t published_width;  // by having this many elements
+    const char *projection;   // a tensor that such a file may lack; "has_projection" is then false
+    bool shapes_give_config;  // at any size, so no config is ever borrowed
+    // Puts the tensors' sizes into a published config. Returns false if what shapes cannot show does not
+    // follow from them either, by the published models' rules.
+    bool (*infer_config)(json_t *config, const TensorFiles *files);
+
+    // For a text encoder.
+    const char *ids_tensor; // holds its token ids in a text record
+    TokenizerForm tokenizer;
+} Part;
+
+extern const Part model_parts[PART_COUNT];
