@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/memory.h"
+#include "base/pool.h"
 #include "base/progress.h"
 #include "cache-format/collect.h"
 #include "cache-format/verify.h"
@@ -112,19 +112,13 @@ bool cache_command_stat(Cache *cache, const SampleList *list, Error *error) {
     return true;
 }
 
-static void record_free(CacheRecord *record) {
-    for (int i = 0; i < record->count; i++)
-        free(record->tensors[i].data);
-    record->count = 0;
-}
-
-// Free the record after a failure too.
-static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Error *error) {
-    record->count = 0;
+// `pool` owns the tensors' data.
+static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Pool *pool,
+                              Error *error) {
     if (!cache_describe(cache, table, key, record, error))
         return false;
     for (CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
-        tensor->data = NEW(char, cache_tensor_elements(tensor) * dtype_bytes(tensor->type));
+        tensor->data = pool_keep(pool, NEW(char, cache_tensor_elements(tensor) * dtype_bytes(tensor->type)));
     return cache_read(cache, table, key, record->tensors, record->count, error);
 }
 
@@ -178,8 +172,8 @@ static bool write_records(const char *path, const Sample *sample, const CacheRec
 }
 
 static char *exported_path(const Sample *sample, const char *folder) {
-    char *name = string_format("%s.safetensors", path_name(sample->id)), *path = path_join(folder, name);
-    free(name);
+    char *path = path_join(folder, path_name(sample->id));
+    string_append(&path, ".safetensors");
     return path;
 }
 
@@ -198,17 +192,17 @@ static bool export_sample(Cache *cache, const Sample *sample, const Coverage *co
     const Hash keys[] = {[CACHE_LATENTS] = cache_latent_key(cache, sample, 0),
                          [CACHE_TEXTS] = cache_text_key(cache, sample->captions[0])};
     CacheRecord records[2] = {0};
+    Pool pool = {0};
     bool ok = true;
     for (CacheTable table = CACHE_LATENTS; ok && table <= CACHE_TEXTS; table++)
         ok = coverage->counts[table] == 0 ||
-             read_whole_record(cache, table, keys[table], &records[table], error);
+             read_whole_record(cache, table, keys[table], &records[table], &pool, error);
     char *path = exported_path(sample, folder);
     ok = ok && write_records(path, sample, records, COUNT_OF(records), error);
     if (ok)
         log_result(json_pack("{s:o, s:o}", "id", json_text(sample->id), "path", json_text(path)), "%s", path);
     free(path);
-    record_free(&records[CACHE_LATENTS]);
-    record_free(&records[CACHE_TEXTS]);
+    pool_free(&pool);
     return ok;
 }
 

@@ -9,7 +9,6 @@
 #include "dataset/sources/stored_options.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 // Checking a large progressive JPEG holds all of its coefficients.
 #define BYTES_PER_THREAD (256 * MIB)

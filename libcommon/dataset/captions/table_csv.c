@@ -1,7 +1,6 @@
 #include "dataset/captions/table_csv.h"
 
 #include "base/encoding.h"
-#include "base/json.h"
 #include "base/memory.h"
 #include "image/format.h"
 

@@ -7,7 +7,6 @@
 #include "image/format.h"
 #include "image/image.h"
 
-#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>

@@ -2,9 +2,8 @@
 #include "dataset/sources/description_keys.h"
 
 #include "base/document.h"
-#include "base/memory.h"
+#include "base/names.h"
 #include "base/words.h"
-#include "cli/options.h"
 #include "peers/peer.h"
 
 #include <math.h>
