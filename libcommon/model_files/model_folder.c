@@ -4,20 +4,6 @@
 #include "base/memory.h"
 #include "engine/state_file.h"
 
-enum { PIECE_ELEMENTS = 1 << 20 };
-
-static bool copy_tensor(const TensorInfo *tensor, TensorWriter *writer, Error *error) {
-    float *piece = NEW(float, PIECE_ELEMENTS);
-    bool ok = true;
-    for (int64_t first = 0; ok && first < tensor->count; first += PIECE_ELEMENTS) {
-        int64_t count = min_i64(PIECE_ELEMENTS, tensor->count - first);
-        ok = tensor_read(tensor, first, count, piece, tensor->type, error) &&
-             tensor_writer_append(writer, piece, tensor->type, count, error);
-    }
-    free(piece);
-    return ok;
-}
-
 static bool is_carried_over(const Parameters *parameters, const TensorInfo *tensor) {
     return tensor->has_type && !parameters_find(parameters, tensor->name);
 }
@@ -35,7 +21,7 @@ static bool write_weights(TensorWriter *writer, const TensorFiles *base, Runtime
     bool ok = state_append(runtime, state, writer, error);
     for (int64_t i = 0; ok && i < tensor_files_count(base); i++)
         ok = !is_carried_over(parameters, tensor_files_at(base, i)) ||
-             copy_tensor(tensor_files_at(base, i), writer, error);
+             tensor_writer_copy(writer, tensor_files_at(base, i), error);
     return ok && tensor_writer_commit(writer, error);
 }
 

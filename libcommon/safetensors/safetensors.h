@@ -105,6 +105,8 @@ void tensor_writer_declare(TensorWriter *writer, const char *name, DType type, i
 // The next `count` elements, converted from `type` to the declared one. They may be part of a tensor, or run
 // on into the next.
 bool tensor_writer_append(TensorWriter *writer, const void *data, DType type, int64_t count, Error *error);
+// Appends all of a tensor from another file, a piece at a time.
+bool tensor_writer_copy(TensorWriter *writer, const TensorInfo *tensor, Error *error);
 // The next `count` elements are zero, and take no disk where the file system has holes.
 bool tensor_writer_skip(TensorWriter *writer, int64_t count, Error *error);
 // Once every element is given, puts the file in place atomically.

@@ -153,6 +153,19 @@ bool tensor_writer_append(TensorWriter *writer, const void *data, DType type, in
     return ok;
 }
 
+bool tensor_writer_copy(TensorWriter *writer, const TensorInfo *tensor, Error *error) {
+    enum { COPY_ELEMENTS = 1 << 20 };
+    float *piece = NEW(float, COPY_ELEMENTS);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < tensor->count; first += COPY_ELEMENTS) {
+        int64_t count = min_i64(COPY_ELEMENTS, tensor->count - first);
+        ok = tensor_read(tensor, first, count, piece, tensor->type, error) &&
+             tensor_writer_append(writer, piece, tensor->type, count, error);
+    }
+    free(piece);
+    return ok;
+}
+
 bool tensor_writer_skip(TensorWriter *writer, int64_t count, Error *error) {
     assert(!writer->hasher);
     bool ok = start(writer, error);

@@ -6,8 +6,6 @@
 #include "base/memory.h"
 #include "train/output/result_metadata.h"
 
-enum { PIECE_ELEMENTS = 1 << 20 };
-
 static bool read_adapter_format(const char *path, ResultFormat *format, Error *error) {
     AdapterFile file;
     bool ok = adapter_file_open(path, &file, error);
@@ -76,10 +74,10 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
     const TensorInfo *exact = exact_tensor(s, trained->name);
     if (!exact || exact->count != trained->rows * trained->cols) {
         const AdapterFileLayer *stored = adapter_file_find(&s->file, layer->module);
-        return (stored && stored->rank == layer->rank && stored->kind == s->model->adapter->settings.kind
-                    ? adapter_file_read(stored, part, 1, values, 0, error)
-                    : fail(error, "%s is not of this run's rank and layers; give the run's own options",
-                           tensor_files_label(s->file.tensors)));
+        return stored && stored->rank == layer->rank && stored->kind == s->model->adapter->settings.kind
+                   ? adapter_file_read(stored, part, 1, values, 0, error)
+                   : fail(error, "%s is not of this run's rank and layers; give the run's own options",
+                          tensor_files_label(s->file.tensors));
     }
     float scale = (float)(saved_setting(s, "--lora-alpha") / saved_setting(s, "--lora-rank"));
     bool ok = tensor_read(exact, 0, exact->count, values, DTYPE_F32, error);
@@ -95,17 +93,6 @@ static bool write_adapter(Source *s, const char *from, const ResultFormat *forma
     bool ok = adapter_file_open(from, &s->file, error) &&
               adapter_write_values(to, s->model->adapter, read_part, s, &adapter_format, error);
     adapter_file_close(&s->file);
-
-    return ok;
-}
-
-static bool append_tensor(const TensorInfo *tensor, float *piece, TensorWriter *writer, Error *error) {
-    bool ok = true;
-    for (int64_t first = 0; ok && first < tensor->count; first += PIECE_ELEMENTS) {
-        int64_t count = min_i64(PIECE_ELEMENTS, tensor->count - first);
-        ok = tensor_read(tensor, first, count, piece, DTYPE_F32, error) &&
-             tensor_writer_append(writer, piece, DTYPE_F32, count, error);
-    }
     return ok;
 }
 
@@ -137,14 +124,12 @@ static bool write_model(const Source *s, const char *from, const ResultFormat *f
     for (int64_t i = 0; ok && i < count; i++)
         tensor_writer_declare(writer, tensors[i]->name, i < p->tensor_count ? format->type : tensors[i]->type,
                               tensors[i]->rank, tensors[i]->shape);
-    float *piece = NEW(float, PIECE_ELEMENTS);
     for (int64_t i = 0; ok && i < count; i++) {
         const TensorInfo *exact = exact_tensor(s, tensors[i]->name);
-        ok = append_tensor(exact && exact->count == tensors[i]->count ? exact : tensors[i], piece, writer,
-                           error);
+        ok = tensor_writer_copy(writer, exact && exact->count == tensors[i]->count ? exact : tensors[i],
+                                error);
     }
     ok = ok && tensor_writer_commit(writer, error);
-    free(piece);
     free(tensors);
     tensor_writer_close(writer);
     tensor_files_close(files);
