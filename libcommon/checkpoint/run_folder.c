@@ -107,25 +107,21 @@ static SavedList list_saved(const char *folder, int64_t (*step_of)(const char *n
     return list;
 }
 
-static SavedList list_checkpoints(const char *folder, bool own) {
-    SavedList list = list_saved(folder, checkpoint_name_step);
+SavedList run_list_checkpoint_names(const char *folder) {
+    return list_saved(folder, checkpoint_name_step);
+}
+
+SavedList run_list_checkpoints(const char *folder) {
+    SavedList list = run_list_checkpoint_names(folder);
     int64_t kept = 0;
     for (int64_t i = 0; i < list.count; i++) {
-        if (run_is_own_checkpoint(list.items[i].path) == own)
+        if (run_is_own_checkpoint(list.items[i].path))
             list.items[kept++] = list.items[i];
         else
             free(list.items[i].path);
     }
     list.count = kept;
     return list;
-}
-
-SavedList run_list_checkpoints(const char *folder) {
-    return list_checkpoints(folder, true);
-}
-
-SavedList run_list_others_checkpoints(const char *folder) {
-    return list_checkpoints(folder, false);
 }
 
 SavedList run_list_adapters(const char *folder) {

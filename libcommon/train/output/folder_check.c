@@ -80,16 +80,16 @@ static bool saves_checkpoint(const TrainOptions *o, int64_t step) {
 
 static bool check_checkpoints(const TrainOptions *o, int64_t steps_done, Error *error) {
     const char *folder = o->output_dir;
-    SavedList others = run_list_others_checkpoints(folder);
+    SavedList existing = run_list_checkpoint_names(folder);
     bool ok = true;
-    for (const Saved *other = others.items; ok && other != others.items + others.count; other++)
-        ok = other->step <= steps_done || other->step > o->total_steps || !saves_checkpoint(o, other->step) ||
-             checkpoint_can_save(folder, other->step) ||
+    for (const Saved *saved = existing.items; ok && saved != existing.items + existing.count; saved++)
+        ok = saved->step <= steps_done || saved->step > o->total_steps || !saves_checkpoint(o, saved->step) ||
+             checkpoint_can_save(folder, saved->step) ||
              fail_usage(error,
                         "%s is not a checkpoint of dit's, and this run would save one under that name; move "
                         "it, or use another --output-dir",
-                        other->path);
-    saved_list_release(&others);
+                        saved->path);
+    saved_list_release(&existing);
     return ok;
 }
 

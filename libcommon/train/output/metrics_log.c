@@ -30,7 +30,7 @@ static off_t bytes_through_step(FILE *metrics, int64_t last_step) {
 bool metrics_log_open(MetricsLog *log, const TrainOptions *o, const Runtime *runtime, int64_t step,
                       Error *error) {
     *log = (MetricsLog){.metrics_path = path_join(o->output_dir, RUN_METRICS_FILE),
-                        .status_path = path_join(o->output_dir, RUN_STATUS_FILE),
+.folder = o->output_dir,
                         .progress = progress_start("training", "images", step, max_i64(o->total_steps, step)),
                         .throughput = {runtime, o},
                         .smooth_loss = NAN};
@@ -54,7 +54,6 @@ void metrics_log_close(MetricsLog *log) {
     if (log->metrics)
         fclose(log->metrics);
     free(log->metrics_path);
-    free(log->status_path);
     *log = (MetricsLog){0};
 }
 
@@ -99,7 +98,7 @@ bool metrics_log_status(MetricsLog *log, const char *state, Error *error) {
         (json_int_t)p->total, "loss", json_finite(log->smooth_loss), "images_per_second",
         json_finite(steps_per_second * p->items_per_unit), "seconds_left",
         json_finite(steps_per_second > 0 ? round((double)(p->total - p->done) / steps_per_second) : NAN));
-    bool ok = json_save(log->status_path, status, error);
+    bool ok = run_save_json(log->folder, RUN_STATUS_FILE, status, error);
     json_decref(status);
     return ok;
 }

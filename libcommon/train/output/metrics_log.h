@@ -8,7 +8,8 @@
 #include <stdio.h>
 
 typedef struct {
-    char *metrics_path, *status_path;
+    const char *folder;
+    char *metrics_path;
     FILE *metrics;
     int64_t metrics_bytes;
     Progress progress;
