@@ -56,7 +56,7 @@ typedef struct {
     int64_t count;
 } SavedList;
 
-SavedList run_list_checkpoints(const char *folder);        // dit's own
+SavedList run_list_checkpoints(const char *folder);      // dit's own
 SavedList run_list_checkpoint_names(const char *folder); // all that is named checkpoint-N, dit's or not
 SavedList run_list_adapters(const char *folder);
 void saved_list_release(SavedList *list);

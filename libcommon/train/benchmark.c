@@ -5,37 +5,38 @@
 #include "train/train.h"
 
 // A step's time without any modulation window that fell into it.
-static bool timed_step(Trainer *t, StepResult *result, double *seconds, Error *error) {
-    double began = clock_seconds() - t->stepper.window_seconds;
-    bool ok = step_take(&t->stepper, result, error);
-    *seconds = clock_seconds() - t->stepper.window_seconds - began;
+static bool timed_step(Stepper *s, StepResult *result, double *seconds, Error *error) {
+    double began = clock_seconds() - s->window_seconds;
+    bool ok = step_take(s, result, error);
+    *seconds = clock_seconds() - s->window_seconds - began;
     return ok;
 }
 
 bool train_benchmark(Trainer *t, Error *error) {
+    Stepper *s = &t->stepper;
     StepResult result;
     double mean = 0, total = 0, seconds;
     // The first step touches fresh memory, so it counts only if it is the only one.
     if (!trainer_plan(t, (JobNeeds){0}, error) || !trainer_start(t, NULL, error) ||
-        !timed_step(t, &result, &mean, error))
+        !timed_step(s, &result, &mean, error))
         return false;
-    while (t->stepper.at.step < t->options->total_steps) {
-        if (!timed_step(t, &result, &seconds, error))
+    while (s->at.step < t->options->total_steps) {
+        if (!timed_step(s, &result, &seconds, error))
             return false;
         total += seconds;
-        mean = total / (double)(t->stepper.at.step - 1);
+        mean = total / (double)(s->at.step - 1);
     }
     // Each step pays for its share of a window, as in a long run.
     double samples = (double)rank_split_samples(&t->data);
-    seconds = mean + t->stepper.window_seconds * samples /
-                         (double)max_i64(t->stepper.windows_evaluated * t->graphs.window.inputs.samples, 1);
-    runtime_print_profile(t->model.runtime, t->stepper.at.step);
-    int64_t peak_bytes = runtime_peak_bytes(t->model.runtime);
-    const char *device = runtime_device(t->model.runtime)->name;
+    seconds = mean + s->window_seconds * samples /
+                         (double)max_i64(s->windows_evaluated * t->graphs.window.inputs.samples, 1);
+    runtime_print_profile(s->runtime, s->at.step);
+    int64_t peak_bytes = runtime_peak_bytes(s->runtime);
+    const char *device = runtime_device(s->runtime)->name;
     log_result(json_pack("{s:f, s:f, s:I, s:o, s:s, s:o, s:o}", "seconds_per_step", seconds, "tflops",
                          result.flops / seconds / 1e12, "peak_bytes", (json_int_t)peak_bytes, "device",
-                         json_text(device), "precision", dtype_name(runtime_precision(t->model.runtime)),
-                         "loss", json_finite(result.loss), "grad_norm", json_finite(result.gradient_norm)),
+                         json_text(device), "precision", dtype_name(runtime_precision(s->runtime)), "loss",
+                         json_finite(result.loss), "grad_norm", json_finite(result.gradient_norm)),
                "seconds_per_step %.4g  tflops %.4g  peak_bytes %lld (%s)  on %s", seconds,
                result.flops / seconds / 1e12, (long long)peak_bytes, format_bytes(peak_bytes).text, device);
     return true;

@@ -16,12 +16,12 @@ typedef struct {
     TextBatch text[TEXT_KINDS];
 } StepTensors;
 
-static bool describe_step(Trainer *t, StepTensors *s, Error *error) {
-    const TrainData *d = &t->data;
-    Bucket bucket = data_draw(d, &t->stepper.order, 0).bucket;
+static bool describe_step(Stepper *t, StepTensors *s, Error *error) {
+    const TrainData *d = t->data;
+    Bucket bucket = data_draw(d, &t->order, 0).bucket;
     *s = (StepTensors){d->order.step_samples, data_latent_count(d, bucket), .bucket = bucket};
     for (int64_t i = 1; i < s->samples; i++)
-        if (!bucket_equal(data_draw(d, &t->stepper.order, i).bucket, bucket))
+        if (!bucket_equal(data_draw(d, &t->order, i).bucket, bucket))
             return fail_usage(
                 error,
                 "--dump-step needs a first step from one bucket, and no bucket has %lld samples; "
@@ -30,16 +30,16 @@ static bool describe_step(Trainer *t, StepTensors *s, Error *error) {
     return true;
 }
 
-static bool read_inputs(Trainer *t, StepTensors *s, Error *error) {
-    const TrainData *d = &t->data;
+static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
+    const TrainData *d = t->data;
     s->latents = NEW(float, s->samples * s->latent_count);
     s->noise = NEW(float, s->samples * s->latent_count);
     s->prediction = NEW(float, s->samples * s->latent_count);
     s->sigmas = NEW(float, s->samples);
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
-        s->text[kind] = text_batch_create(&t->model.config, kind, d->text_tokens, DTYPE_F32, s->samples);
+        s->text[kind] = text_batch_create(t->data->config, kind, d->text_tokens, DTYPE_F32, s->samples);
     for (int64_t i = 0; i < s->samples; i++) {
-        Draw draw = data_draw(d, &t->stepper.order, i);
+        Draw draw = data_draw(d, &t->order, i);
         TextBatch sequences = text_batch_view(&s->text[TEXT_SEQUENCE], i),
                   vectors = text_batch_view(&s->text[TEXT_VECTOR], i);
         s->sigmas[i] = draw.sigma;
@@ -54,8 +54,8 @@ static bool read_inputs(Trainer *t, StepTensors *s, Error *error) {
 enum { MAX_STEP_TENSORS = 4 + MAX_TEXT_TENSORS };
 
 // Each with one sample's shape. Returns their count.
-static int list_tensors(const Trainer *t, const StepTensors *s, CacheTensor *list) {
-    int64_t c = t->model.config.latent_channels, h = s->bucket.height_px / LATENT_PX,
+static int list_tensors(const Stepper *t, const StepTensors *s, CacheTensor *list) {
+    int64_t c = t->data->config->latent_channels, h = s->bucket.height_px / LATENT_PX,
             w = s->bucket.width_px / LATENT_PX;
     int count = 0;
     list[count++] = (CacheTensor){"latents", DTYPE_F32, 3, {c, h, w}, s->latents};
@@ -68,40 +68,40 @@ static int list_tensors(const Trainer *t, const StepTensors *s, CacheTensor *lis
     return count;
 }
 
-static bool append_gradient(Trainer *t, TensorWriter *writer, Error *error) {
-    const Parameters *p = runtime_parameters(t->model.runtime);
+static bool append_gradient(Stepper *t, TensorWriter *writer, Error *error) {
+    const Parameters *p = runtime_parameters(t->runtime);
     float scale;
-    bool ok = loss_scale_read(t->model.runtime, &scale, error);
+    bool ok = loss_scale_read(t->runtime, &scale, error);
     for (int i = 0; ok && i < p->tensor_count; i++)
-        ok = state_append_tensor(t->model.runtime, STATE_GRADIENT, &p->tensors[i], 1 / scale, writer, error);
+        ok = state_append_tensor(t->runtime, STATE_GRADIENT, &p->tensors[i], 1 / scale, writer, error);
     return ok;
 }
 
 // Each rank leaves the others' predictions zero.
-static bool accumulate(Trainer *t, const StepTensors *s, StepResult *result, Error *error) {
+static bool accumulate(Stepper *t, const StepTensors *s, StepResult *result, Error *error) {
     Exchange sum = {EXCHANGE_SUM_TO_ROOT, s->prediction, DTYPE_F32, s->samples * s->latent_count, 0};
     memset(s->prediction, 0, (size_t)sum.count * sizeof(float));
-    return step_accumulate(&t->stepper, result, s->prediction, error) && ranks_wait(ranks_post(sum), error);
+    return step_accumulate(t, result, s->prediction, error) && ranks_wait(ranks_post(sum), error);
 }
 
 // What the other ranks do while rank 0 writes the step.
-static bool take_step_as_worker(Trainer *t, const StepTensors *s, Error *error) {
+static bool take_step_as_worker(Stepper *t, const StepTensors *s, Error *error) {
     StepResult result;
-    return accumulate(t, s, &result, error) && runtime_serve_shards(t->model.runtime, error) &&
-           step_update(&t->stepper, &result, error) && runtime_serve_shards(t->model.runtime, error);
+    return accumulate(t, s, &result, error) && runtime_serve_shards(t->runtime, error) &&
+           step_update(t, &result, error) && runtime_serve_shards(t->runtime, error);
 }
 
 // Commits nothing if the step has to be tried again.
-static bool write_step(Trainer *t, const StepTensors *s, TensorWriter *writer, Error *error) {
+static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, Error *error) {
     CacheTensor list[MAX_STEP_TENSORS];
     int count = list_tensors(t, s, list);
     for (const CacheTensor *x = list; x < list + count; x++)
         tensor_writer_declare(writer, x->name, DTYPE_F32, x->rank + 1,
                               (int64_t[]){s->samples, x->shape[0], x->shape[1], x->shape[2]});
     tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
-    state_declare(runtime_parameters(t->model.runtime), "param.", DTYPE_F32, writer);
-    state_declare(runtime_parameters(t->model.runtime), "grad.", DTYPE_F32, writer);
-    state_declare(runtime_parameters(t->model.runtime), "updated.", DTYPE_F32, writer);
+    state_declare(runtime_parameters(t->runtime), "param.", DTYPE_F32, writer);
+    state_declare(runtime_parameters(t->runtime), "grad.", DTYPE_F32, writer);
+    state_declare(runtime_parameters(t->runtime), "updated.", DTYPE_F32, writer);
 
     StepResult result;
     if (!accumulate(t, s, &result, error))
@@ -109,19 +109,19 @@ static bool write_step(Trainer *t, const StepTensors *s, TensorWriter *writer, E
     for (const CacheTensor *x = list; x < list + count; x++)
         if (!tensor_writer_append(writer, x->data, DTYPE_F32, s->samples * cache_tensor_elements(x), error))
             return false;
-    StateKind master = runtime_parameters(t->model.runtime)->master;
+    StateKind master = runtime_parameters(t->runtime)->master;
     return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
-           state_append(t->model.runtime, master, writer, error) && append_gradient(t, writer, error) &&
-           runtime_serve_shards(t->model.runtime, error) && step_update(&t->stepper, &result, error) &&
-           state_append(t->model.runtime, master, writer, error) &&
-           runtime_serve_shards(t->model.runtime, error) &&
+           state_append(t->runtime, master, writer, error) && append_gradient(t, writer, error) &&
+           runtime_serve_shards(t->runtime, error) && step_update(t, &result, error) &&
+           state_append(t->runtime, master, writer, error) && runtime_serve_shards(t->runtime, error) &&
            (result.try_again || tensor_writer_commit(writer, error));
 }
 
 bool train_dump_step(Trainer *t, Error *error) {
+    Stepper *stepper = &t->stepper;
     StepTensors s;
     if ((ranks_is_first() && !output_check(t->options->dump_step, FILE_DUMP, error)) ||
-        !describe_step(t, &s, error))
+        !describe_step(stepper, &s, error))
         return false;
     int64_t sample_floats = 3 * s.latent_count + 1 +
                             text_elements(&t->model.config, TEXT_SEQUENCE, t->data.text_tokens) +
@@ -131,11 +131,12 @@ bool train_dump_step(Trainer *t, Error *error) {
         return false;
 
     const char *path = t->options->dump_step;
-    bool ok = read_inputs(t, &s, error) && trainer_start(t, NULL, error);
-    while (ok && t->stepper.at.step == 0) {
+    bool ok = read_inputs(stepper, &s, error) && trainer_start(t, NULL, error);
+    while (ok && stepper->at.step == 0) {
         TensorWriter *writer = tensor_writer_new(path);
         tensor_writer_allow_non_finite(writer);
-        ok = ranks_is_first() ? write_step(t, &s, writer, error) : take_step_as_worker(t, &s, error);
+        ok = ranks_is_first() ? write_step(stepper, &s, writer, error)
+                              : take_step_as_worker(stepper, &s, error);
         tensor_writer_close(writer);
     }
     free(s.latents);

@@ -17,8 +17,9 @@ typedef struct {
     const Parameters *p;
     const Recipe *recipe;
     Tensor settings, key;
-    Tensor norms; // of the gradient, one for each span
-    Tensor norm;  // what the update clips by, and tests for being finite
+    Tensor norms;    // of the gradient, one for each span
+    Tensor norm;     // what the update clips by, and tests for being finite
+    int span_number; // of the one that is being built
     Span span;
     int first_tensor, end_tensor; // those in the span
 } UpdateBuilder;
@@ -33,6 +34,7 @@ static int span_count(const UpdateBuilder *b) {
 }
 
 static void select_span(UpdateBuilder *b, int number) {
+    b->span_number = number;
     b->span = has_span_per_parameter(b->recipe) ? b->p->spans[number] : (Span){.elements = b->p->elements};
     b->first_tensor = b->end_tensor = 0;
     for (int i = 0; i < b->p->tensor_count; i++) {
@@ -43,7 +45,7 @@ static void select_span(UpdateBuilder *b, int number) {
 
 // Calls `add_ops` for each span. Among several ranks, a parameter goes to the rank that owns the fewest
 // elements so far.
-static void for_each_span(UpdateBuilder *b, int ranks, void (*add_ops)(const UpdateBuilder *b, int number)) {
+static void for_each_span(UpdateBuilder *b, int ranks, void (*add_ops)(const UpdateBuilder *b)) {
     int64_t *owned = NEW(int64_t, ranks);
     for (int number = 0; number < span_count(b); number++) {
         select_span(b, number);
@@ -52,7 +54,7 @@ static void for_each_span(UpdateBuilder *b, int ranks, void (*add_ops)(const Upd
             owner = owned[rank] < owned[owner] ? rank : owner;
         owned[owner] += b->span.elements;
         graph_set_owner(b->g, ranks > 1 && has_span_per_parameter(b->recipe) ? owner : EVERY_RANK);
-        add_ops(b, number);
+        add_ops(b);
     }
     graph_set_owner(b->g, EVERY_RANK);
     free(owned);
@@ -142,8 +144,7 @@ static void add_tensor_updates(const UpdateBuilder *b) {
         graph_add_op(b->g, &(Op){OP_ZERO, .out = {state(b, STATE_GRADIENT)}});
 }
 
-static void add_update(const UpdateBuilder *b, int span) {
-    (void)span;
+static void add_update(const UpdateBuilder *b) {
     if (b->recipe->clip_method == CLIP_BY_VALUE && b->recipe->max_grad_norm > 0)
         graph_add_op(b->g,
                      &(Op){OP_CLIP_VALUES, .in = {b->settings, b->norm}, .out = {state(b, STATE_GRADIENT)}});
@@ -160,9 +161,9 @@ static void add_update(const UpdateBuilder *b, int span) {
                                  .out = {new_state(b, STATE_AVERAGE, DTYPE_F32)}});
 }
 
-static void add_span_norm(const UpdateBuilder *b, int span) {
+static void add_span_norm(const UpdateBuilder *b) {
     graph_add_op(b->g, &(Op){OP_GRADIENT_NORM, .in = {state(b, STATE_GRADIENT)},
-                             .out = {tensor_cols(b->norms, span, 1)}});
+                             .out = {tensor_cols(b->norms, b->span_number, 1)}});
 }
 
 static Tensor add_whole_norm(const UpdateBuilder *b) {
@@ -198,9 +199,9 @@ static Graph *build_update(Runtime *runtime, const Recipe *recipe) {
 static void update_parameter(void *builder, int parameter) {
     UpdateBuilder *b = builder;
     select_span(b, parameter);
-    add_span_norm(b, parameter);
+    add_span_norm(b);
     b->norm = tensor_cols(b->norms, parameter, 1);
-    add_update(b, parameter);
+    add_update(b);
 }
 
 void optimizer_fuse(Graph *pass, const Recipe *recipe) {
@@ -218,8 +219,7 @@ bool optimizer_needs_fp32(OptimizerKind kind) {
     return kind == OPTIMIZER_ADAMW || kind == OPTIMIZER_PRODIGY;
 }
 
-static void add_starting_copies(const UpdateBuilder *b, int span) {
-    (void)span;
+static void add_starting_copies(const UpdateBuilder *b) {
     for (StateKind kind = STATE_INITIAL; kind <= STATE_AVERAGE; kind++)
         if (b->p->used[kind])
             copy_master(b, kind);

@@ -11,7 +11,8 @@
 #include <math.h>
 
 Stepper stepper_create(const TrainModel *model, const TrainData *data, StepGraphs *graphs) {
-    return (Stepper){model, data, graphs, order_create(data->order), .window_start = -1};
+    return (Stepper){model->runtime,    model->options, data, graphs, order_create(data->order),
+                     .window_start = -1};
 }
 
 void stepper_release(Stepper *s) {
@@ -20,17 +21,17 @@ void stepper_release(Stepper *s) {
 }
 
 bool stepper_start_loader(Stepper *s, Error *error) {
-    const Runtime *runtime = s->model->runtime;
     loader_stop(s->loader);
     s->staged = NULL;
-    s->split = (RankSplit){s->data, s->graphs->spec.micro_batch, s->at.samples, runtime_device(runtime)->rank,
-                           runtime_needs_lockstep(runtime, s->graphs->largest)};
-    return loader_start(s->split, runtime_precision(runtime), s->model->options->total_steps - s->at.step,
+    s->split =
+        (RankSplit){s->data, s->graphs->spec.micro_batch, s->at.samples, runtime_device(s->runtime)->rank,
+                    runtime_needs_lockstep(s->runtime, s->graphs->largest)};
+    return loader_start(s->split, runtime_precision(s->runtime), s->options->total_steps - s->at.step,
                         &s->loader, error);
 }
 
 static bool is_alone(const Stepper *s) {
-    return runtime_device(s->model->runtime)->ranks == 1;
+    return runtime_device(s->runtime)->ranks == 1;
 }
 
 // Returns whether to go on. One of several ranks does, with whatever its buffers hold, since the others wait
@@ -75,7 +76,7 @@ static bool move_window(Stepper *s, int64_t index, Error *error) {
         if (!read_conditioning(s, &draw, &window->inputs, row, error))
             return false;
     }
-    if (!modulation_window_evaluate(window, s->model->runtime, s->model->options->recipe.guidance, error))
+    if (!modulation_window_evaluate(window, s->runtime, s->options->recipe.guidance, error))
         return false;
     s->window_start = start;
     s->windows_evaluated++;
@@ -98,11 +99,11 @@ static bool gather_modulation(Stepper *s, const MicroBatch *batch, float *rows, 
 }
 
 static bool write_conditioning(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
-    Conditioning rows = conditioning_create(&s->model->config, batch->size);
+    Conditioning rows = conditioning_create(s->data->config, batch->size);
     bool ok = true;
     for (int64_t i = 0; ok && i < batch->size; i++)
         ok = read_conditioning(s, &batch->draws[i], &rows, i, error);
-    ok = ok && conditioning_write(&rows, s->model->runtime, g, s->model->options->recipe.guidance, error);
+    ok = ok && conditioning_write(&rows, s->runtime, g, s->options->recipe.guidance, error);
     conditioning_release(&rows);
     return ok;
 }
@@ -111,18 +112,18 @@ static bool write_model_inputs(Stepper *s, const Graph *g, const MicroBatch *bat
     float *rows = s->graphs->window.graph ? NEW(float, batch->size * s->graphs->window.width) : NULL;
     PassInputs inputs = {batch->noisy, &batch->text, batch->positions, rows};
     bool ok = (rows ? gather_modulation(s, batch, rows, error) : write_conditioning(s, g, batch, error)) &&
-              pass_write_inputs(s->model->runtime, g, &s->model->config, &inputs, error);
+              pass_write_inputs(s->runtime, g, s->data->config, &inputs, error);
     free(rows);
     return ok;
 }
 
 static bool write_dropout_keys(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
-    if (!s->model->adapter || s->model->adapter->settings.dropout == 0)
+    if (!s->graphs->adapter || s->graphs->adapter->settings.dropout == 0)
         return true;
     uint64_t *keys = NEW(uint64_t, batch->size);
     for (int64_t i = 0; i < batch->size; i++)
         keys[i] = batch->draws[i].dropout_key;
-    bool ok = runtime_write(s->model->runtime, g, "dropout_keys", keys, DTYPE_I32, error);
+    bool ok = runtime_write(s->runtime, g, "dropout_keys", keys, DTYPE_I32, error);
     free(keys);
     return ok;
 }
@@ -132,9 +133,9 @@ static bool read_predictions(Stepper *s, const Graph *g, const MicroBatch *batch
     PassShape shape = data_shape(s->data, batch->draws[0].bucket, batch->size);
     int64_t count = data_latent_count(s->data, batch->draws[0].bucket);
     float *tokens = NEW(float, batch->size *count);
-    bool ok = runtime_read(s->model->runtime, g, "prediction", tokens, DTYPE_F32, error);
+    bool ok = runtime_read(s->runtime, g, "prediction", tokens, DTYPE_F32, error);
     for (int64_t i = 0; i < batch->size; i++)
-        tokens_unpack(&s->model->config, shape, i, VELOCITY_TOKENS, tokens,
+        tokens_unpack(s->data->config, shape, i, VELOCITY_TOKENS, tokens,
                       predictions + (batch->draws[i].position - s->at.samples) * count);
     free(tokens);
     return ok;
@@ -156,19 +157,18 @@ static bool stage(Stepper *s, StepResult *result, Error *error) {
     if (!loader_next(s->loader, &s->staged, error) && !note_failed_read(s, error))
         return false;
     result->data_seconds += clock_seconds() - began;
-    Runtime *runtime = s->model->runtime;
     const MicroBatch *batch = s->staged;
     const Graph *g = pass_of(s, batch);
     return write_model_inputs(s, g, batch, error) && write_dropout_keys(s, g, batch, error) &&
-           runtime_write(runtime, g, "target", batch->target, DTYPE_F32, error) &&
+           runtime_write(s->runtime, g, "target", batch->target, DTYPE_F32, error) &&
            (!batch->mask_roots ||
-            runtime_write(runtime, g, "mask_roots", batch->mask_roots, DTYPE_F32, error)) &&
-           runtime_write(runtime, g, "loss_weights", batch->loss_weights, DTYPE_F32, error);
+            runtime_write(s->runtime, g, "mask_roots", batch->mask_roots, DTYPE_F32, error)) &&
+           runtime_write(s->runtime, g, "loss_weights", batch->loss_weights, DTYPE_F32, error);
 }
 
 static bool queue_update(Stepper *s, const Graph *g, StepResult *result, Error *error) {
     result->learning_rate =
-        scheduled_learning_rate(&s->model->options->recipe, s->at.step + 1, s->model->options->total_steps);
+        scheduled_learning_rate(&s->options->recipe, s->at.step + 1, s->options->total_steps);
     return optimizer_queue(&s->graphs->optimizer, g, s->at.updates + 1, result->learning_rate,
                            &result->gradient_norm, error);
 }
@@ -193,23 +193,22 @@ static bool queue_passes(Stepper *s, Losses *losses, StepResult *result, float *
         is_last = batch->ends_step;
         if (!(s->graphs->spec.fuses_update
                   ? queue_update(s, g, result, error)
-                  : (is_last ? runtime_run_last : runtime_run)(s->model->runtime, g, error)) ||
-            !runtime_queue_read(s->model->runtime, g, "loss", losses->values + losses->count, DTYPE_F32,
-                                error) ||
+                  : (is_last ? runtime_run_last : runtime_run)(s->runtime, g, error)) ||
+            !runtime_queue_read(s->runtime, g, "loss", losses->values + losses->count, DTYPE_F32, error) ||
             (predictions && !read_predictions(s, g, batch, predictions, error)))
             return false;
         losses->count += bucket_tokens(batch->draws[0].bucket) * batch->size;
-        result->flops += runtime_flops(s->model->runtime, g);
+        result->flops += runtime_flops(s->runtime, g);
     }
     return agree_on_reads(s, error);
 }
 
 // Frees the losses.
 static bool finish_losses(Stepper *s, bool queued, Losses *losses, StepResult *result, Error *error) {
-    bool ok = queued && runtime_finish_reads(s->model->runtime, error);
+    bool ok = queued && runtime_finish_reads(s->runtime, error);
     // Drain the queued reads, or saving a checkpoint would later deliver these losses into freed memory.
     if (!queued && s->cache_read_failed)
-        s->cache_read_failed = runtime_finish_reads(s->model->runtime, error);
+        s->cache_read_failed = runtime_finish_reads(s->runtime, error);
     for (int64_t i = 0; ok && i < losses->count; i++)
         result->loss += losses->values[i];
     free(losses->values);
@@ -219,7 +218,7 @@ static bool finish_losses(Stepper *s, bool queued, Losses *losses, StepResult *r
 // An overflow that the loss scale caused wastes no sample: the step is tried again, at the halved scale.
 static bool finish_step(Stepper *s, StepResult *result, Error *error) {
     bool updated = isfinite(result->gradient_norm);
-    if (!updated && !loss_scale_after_overflow(s->model->runtime, ++s->overflows, isfinite(result->loss),
+    if (!updated && !loss_scale_after_overflow(s->runtime, ++s->overflows, isfinite(result->loss),
                                                &result->try_again, error))
         return false;
     if (result->try_again) {
@@ -238,8 +237,8 @@ static bool finish_step(Stepper *s, StepResult *result, Error *error) {
 static bool try_step(Stepper *s, StepResult *result, Error *error) {
     // While a GPU works on this step, the host gets the next one's inputs ready. If they cannot be read, this
     // step still counts, since its update is queued, and the next one fails.
-    bool stages_next = runtime_device(s->model->runtime)->kind == DEVICE_CUDA &&
-                       s->at.step + 1 < s->model->options->total_steps;
+    bool stages_next =
+        runtime_device(s->runtime)->kind == DEVICE_CUDA && s->at.step + 1 < s->options->total_steps;
     Losses losses = new_losses(s->data);
     bool queued =
         queue_passes(s, &losses, result, NULL, error) &&
@@ -262,7 +261,7 @@ bool step_take(Stepper *s, StepResult *result, Error *error) {
 bool step_end_after_failed_read(Stepper *s, Error *error) {
     // Only the first failure is reported, so the ranks without the cause wait for one that has it.
     Error later;
-    if (runtime_serve_shards(s->model->runtime, &later) && !s->read_failed_here)
+    if (runtime_serve_shards(s->runtime, &later) && !s->read_failed_here)
         ranks_meet(error);
     return false;
 }
@@ -274,5 +273,5 @@ bool step_accumulate(Stepper *s, StepResult *result, float *predictions, Error *
 
 bool step_update(Stepper *s, StepResult *result, Error *error) {
     return queue_update(s, s->graphs->optimizer.update, result, error) &&
-           runtime_finish_reads(s->model->runtime, error) && finish_step(s, result, error);
+           runtime_finish_reads(s->runtime, error) && finish_step(s, result, error);
 }

@@ -6,7 +6,8 @@
 #include "train/step_graphs.h"
 
 typedef struct {
-    const TrainModel *model;
+    Runtime *runtime;
+    const TrainOptions *options;
     const TrainData *data;
     StepGraphs *graphs;
     Order order; // this thread's
@@ -28,7 +29,7 @@ typedef struct {
     Error read_error;
 } Stepper;
 
-// All three outlive it. The graphs may be built later.
+// What it is given outlives it. The graphs may be built later.
 Stepper stepper_create(const TrainModel *model, const TrainData *data, StepGraphs *graphs);
 void stepper_release(Stepper *stepper); // accepts a zeroed one
 

@@ -29,9 +29,8 @@ static void build_pass(StepGraphs *s, Bucket bucket, int64_t batch, bool trains_
         adapter_attach(s->adapter, g, batch);
     else
         graph_train_weights(g);
-    Tensor prediction =
-        transformer_velocity(g, &s->spec.model->config, data_shape(s->spec.data, bucket, batch),
-                             trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
+    Tensor prediction = transformer_velocity(g, s->spec.data->config, data_shape(s->spec.data, bucket, batch),
+                                             trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
     Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
     Tensor loss = graph_squared_error(g, s->spec.data->has_masks ? masked(g, prediction) : prediction, target,
                                       graph_input(g, "loss_weights", DTYPE_F32, batch, 1));
@@ -49,7 +48,7 @@ static bool adapts_modulation(const StepGraphs *s) {
     Graph *g = graph_create(store, "transformer", DTYPE_F32);
     Adapter *trial = adapter_create(s->adapter->settings);
     adapter_attach(trial, g, 1);
-    transformer_modulation(g, &s->spec.model->config, 1);
+    transformer_modulation(g, s->spec.data->config, 1);
     bool adapts = trial->layer_count > 0;
     adapter_destroy(trial);
     graph_destroy(g);

@@ -43,8 +43,8 @@ void throughput_add(Throughput *t, double flops, double seconds, double data_sec
     free(cause);
 }
 
-ThroughputText throughput_text(const Throughput *t) {
-    ThroughputText out;
+ShortText throughput_text(const Throughput *t) {
+    ShortText out;
     double peak = runtime_peak_flops(t->runtime);
     int length = snprintf(out.text, sizeof out.text, "%.3g TFLOP/s", t->recent_flops / 1e12);
     if (peak > 0)

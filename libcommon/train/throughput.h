@@ -1,6 +1,7 @@
 // Measures how fast the steps go, and names what holds them back.
 #pragma once
 
+#include "base/format.h"
 #include "train/options.h"
 
 typedef struct {
@@ -19,8 +20,4 @@ void throughput_add(Throughput *throughput, double flops, double seconds, double
 // That warning, given the shares of the time that went to each; NULL if neither is much. The caller frees it.
 char *throughput_cause(const Throughput *throughput, double data_share, double streaming_share);
 
-typedef struct {
-    char text[48];
-} ThroughputText;
-
-ThroughputText throughput_text(const Throughput *throughput); // "412 TFLOP/s, 42% of peak"
+ShortText throughput_text(const Throughput *throughput); // "412 TFLOP/s, 42% of peak"

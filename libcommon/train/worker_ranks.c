@@ -59,12 +59,12 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
         !directory_create(folder, error) ||
         !trainer_start(t, resume->checkpoint.path ? &resume->checkpoint : NULL, error))
         return false;
-    for (SignalRequests asked = {0}; t->stepper.at.step < t->options->total_steps && !asked.stop;) {
+    Stepper *s = &t->stepper;
+    for (SignalRequests asked = {0}; s->at.step < t->options->total_steps && !asked.stop;) {
         StepResult result;
-        if (!step_take(&t->stepper, &result, error))
-            return t->stepper.cache_read_failed && step_end_after_failed_read(&t->stepper, error);
-        if (!worker_ranks_take_requests(true, &asked, error) ||
-            !runtime_serve_shards(t->model.runtime, error))
+        if (!step_take(s, &result, error))
+            return s->cache_read_failed && step_end_after_failed_read(s, error);
+        if (!worker_ranks_take_requests(true, &asked, error) || !runtime_serve_shards(s->runtime, error))
             return false;
     }
     return true;

@@ -35,7 +35,7 @@ static bool looks_exported(const TrainModel *m, RunFile weights, const ResultFor
     bool looks = step >= 0 && (!finished || step == finished) &&
                  (!result_format_read(m, saved, &saved_format, &absent) ||
                   saved_format.layout != format->layout || run_files_are_equal(weights.path, saved));
-    result_format_release(&saved_format);
+    json_decref(saved_format.metadata);
     free(saved);
     return looks;
 }
@@ -63,7 +63,7 @@ static void adopt_result(Manifest *manifest, const TrainModel *m, const ResultFi
         if (!manifest->exists && f->config_name)
             manifest_adopt(manifest, f->config_name);
     }
-    result_format_release(&format);
+    json_decref(format.metadata);
 }
 
 // Whatever --save-format is now.

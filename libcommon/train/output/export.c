@@ -160,9 +160,9 @@ static bool update_weights(const Export *e, const ResultFiles *f, bool is_curren
                              (is_as_saved && run_files_are_equal(path, from));
         ok = is_up_to_date || replace_weights(e, f, from, is_as_saved ? NULL : &wanted, error);
     }
-    result_format_release(&present);
-    result_format_release(&wanted);
-    result_format_release(&saved);
+    json_decref(present.metadata);
+    json_decref(wanted.metadata);
+    json_decref(saved.metadata);
     return ok && manifest_drop_old_hashes(e->manifest, f->weights.name, error);
 }
 
@@ -210,7 +210,7 @@ static bool write_card(const Export *e, const ResultFiles *f, const char *weight
     bool ok = result_format_read(e->model, weights, &format, error) &&
               model_card_write(e->model, e->manifest, e->run_name, format.metadata,
                                wants_single_file(e->model) ? f->single_file.name : NULL, error);
-    result_format_release(&format);
+    json_decref(format.metadata);
     return ok;
 }
 

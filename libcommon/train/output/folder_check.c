@@ -1,8 +1,8 @@
 #include "train/output/folder_check.h"
 
 #include "base/files.h"
+#include "base/format.h"
 #include "base/inputs.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/output.h"

@@ -30,7 +30,7 @@ static off_t bytes_through_step(FILE *metrics, int64_t last_step) {
 bool metrics_log_open(MetricsLog *log, const TrainOptions *o, const Runtime *runtime, int64_t step,
                       Error *error) {
     *log = (MetricsLog){.metrics_path = path_join(o->output_dir, RUN_METRICS_FILE),
-.folder = o->output_dir,
+                        .folder = o->output_dir,
                         .progress = progress_start("training", "images", step, max_i64(o->total_steps, step)),
                         .throughput = {runtime, o},
                         .smooth_loss = NAN};

@@ -2,7 +2,6 @@
 
 #include "adapters/files/metadata.h"
 #include "adapters/files/read.h"
-#include "adapters/files/write.h"
 #include "base/memory.h"
 #include "train/output/result_metadata.h"
 
@@ -10,7 +9,8 @@ static bool read_adapter_format(const char *path, ResultFormat *format, Error *e
     AdapterFile file;
     bool ok = adapter_file_open(path, &file, error);
     if (ok)
-        *format = (ResultFormat){file.layout, adapter_stored_type(&file), adapter_portable_metadata(&file)};
+        *format =
+            (ResultFormat){file.layout, NULL, adapter_stored_type(&file), adapter_portable_metadata(&file)};
     adapter_file_close(&file);
     return ok;
 }
@@ -22,7 +22,7 @@ static bool read_model_format(const TrainModel *m, const char *path, ResultForma
     bool ok = tensor_files_open(path, &files, error) &&
               tensor_files_require(files, first->name, first->rank, first->shape, &tensor, error);
     if (ok) {
-        *format = (ResultFormat){result_layout(m), tensor->type, tensor_files_copy_metadata(files)};
+        *format = (ResultFormat){result_layout(m), NULL, tensor->type, tensor_files_copy_metadata(files)};
         json_object_del(format->metadata, "format");
     }
     tensor_files_close(files);
@@ -35,7 +35,7 @@ bool result_format_read(const TrainModel *m, const char *path, ResultFormat *for
 }
 
 ResultFormat result_format_wanted(const TrainModel *m, const ResultFormat *stored) {
-    ResultFormat format = {result_layout(m),
+    ResultFormat format = {result_layout(m), model_source_family(m->source),
                            m->options->save_precision == SAVE_AUTO ? stored->type : result_type(m),
                            json_deep_copy(stored->metadata)};
     result_metadata_apply(m, format.metadata);
@@ -44,11 +44,6 @@ ResultFormat result_format_wanted(const TrainModel *m, const ResultFormat *store
 
 bool result_format_equal(const ResultFormat *a, const ResultFormat *b) {
     return a->layout == b->layout && a->type == b->type && json_equal(a->metadata, b->metadata);
-}
-
-void result_format_release(ResultFormat *format) {
-    json_decref(format->metadata);
-    *format = (ResultFormat){0};
 }
 
 typedef struct {
@@ -88,10 +83,8 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
 
 static bool write_adapter(Source *s, const char *from, const ResultFormat *format, const char *to,
                           Error *error) {
-    AdapterFormat adapter_format = {format->layout, model_source_family(s->model->source), format->type,
-                                    format->metadata};
     bool ok = adapter_file_open(from, &s->file, error) &&
-              adapter_write_values(to, s->model->adapter, read_part, s, &adapter_format, error);
+              adapter_write_values(to, s->model->adapter, read_part, s, format, error);
     adapter_file_close(&s->file);
     return ok;
 }

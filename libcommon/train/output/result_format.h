@@ -1,20 +1,17 @@
 // The layout, number type and metadata of a result's file, which a finished run can be asked to change.
 #pragma once
 
+#include "adapters/files/write.h"
 #include "train/output/result.h"
 
-typedef struct {
-    AdapterLayout layout;
-    DType type;
-    json_t *metadata;
-} ResultFormat;
+// For a whole model, the layout has no meaning.
+typedef AdapterFormat ResultFormat;
 
-// `path` is an adapter, or a model's weights. Release the format even after a failure.
+// `path` is an adapter, or a model's weights. The caller releases its metadata, even after a failure.
 bool result_format_read(const TrainModel *model, const char *path, ResultFormat *format, Error *error);
 // The stored format, with the changes that the options ask for.
 ResultFormat result_format_wanted(const TrainModel *model, const ResultFormat *stored);
 bool result_format_equal(const ResultFormat *a, const ResultFormat *b);
-void result_format_release(ResultFormat *format);
 
 // Writes result number `result`, which is stored at `from`, in another format. With a checkpoint, the values
 // are rounded from its state, as if the run had been started with these options. It may be NULL.
