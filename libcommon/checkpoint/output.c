@@ -4,7 +4,7 @@
 #include "base/inputs.h"
 #include "checkpoint/run_folder.h"
 #include "cli/tool.h"
-#include "safetensors/safetensors.h"
+#include "models/family.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -20,10 +20,17 @@ static bool mentions_any(const TensorFiles *files, const char *const *texts) {
     return *texts;
 }
 
+// Of any family, under diffusers' names or its single file's.
+static bool has_transformer_blocks(const TensorFiles *files) {
+    for (const Family *const *family = families; *family; family++)
+        for (const LayerGroup *group = (*family)->naming->groups; group->rows; group++)
+            if (mentions_any(files, (const char *[]){group->original, group->diffusers, NULL}))
+                return true;
+    return false;
+}
+
 static FileKind kind_of_tensors(const TensorFiles *files) {
     static const char *const adapter[] = {"lora", "lokr_", "hada_", NULL};
-    static const char *const blocks[] = {"transformer_blocks.", "double_blocks.", "single_blocks.",
-                                         "joint_blocks.", NULL};
     static const char *const other_parts[] = {"encoder", "decoder.", "down_blocks.", "input_blocks.", NULL};
     // First, since a step's dump holds the gradients of an adapter or a model.
     if (tensor_files_find(files, "noise") || tensor_files_find(files, "by_sigma"))
@@ -36,7 +43,7 @@ static FileKind kind_of_tensors(const TensorFiles *files) {
         return FILE_OTHER;
     if (mentions_any(files, adapter))
         return FILE_ADAPTER;
-    return mentions_any(files, blocks) && !mentions_any(files, other_parts) ? FILE_TRANSFORMER : FILE_OTHER;
+    return has_transformer_blocks(files) && !mentions_any(files, other_parts) ? FILE_TRANSFORMER : FILE_OTHER;
 }
 
 // A checkpoint's weights lie in its folder, or one below.
