@@ -1,4 +1,4 @@
-// A count of the process's work, by which another thread tells a slow process from a hung one.
+// A heartbeat counter, by which another thread tells a slow process from a hung one.
 #pragma once
 
 #include <stdint.h>

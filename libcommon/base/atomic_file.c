@@ -1,8 +1,8 @@
-// The part of files.h that writes a file aside, and then puts it in place.
+// The part of files.h that writes a temporary file, and then renames it into place.
 #include "base/files.h"
 
-#include "base/hash.h"
 #include "base/format.h"
+#include "base/hash.h"
 #include "base/memory.h"
 
 #include <dirent.h>
@@ -15,10 +15,11 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#define ASIDE_SUFFIX ".partial"
+#define TEMPORARY_SUFFIX ".partial"
 
-static bool is_aside_name(const char *name) {
-    return name[0] == '.' && strspn(name + 1, "0123456789abcdef") == 16 && !strcmp(name + 17, ASIDE_SUFFIX);
+static bool is_temporary_name(const char *name) {
+    return name[0] == '.' && strspn(name + 1, "0123456789abcdef") == 16 &&
+           !strcmp(name + 17, TEMPORARY_SUFFIX);
 }
 
 // A writer holds a lock on its file for as long as it lives.
@@ -31,7 +32,7 @@ static void remove_if_abandoned(int directory, const char *name) {
     close(fd);
 }
 
-// Once for a series of files, since a folder may hold very many.
+// Skipped if this thread swept the same folder last time, since a folder may hold very many files.
 static void remove_abandoned(const char *path) {
     static _Thread_local Hash last_swept;
     Hash swept = hash_bytes(path, (int64_t)strlen(path));
@@ -40,7 +41,7 @@ static void remove_abandoned(const char *path) {
         return;
     last_swept = swept;
     for (const struct dirent *entry; (entry = readdir(directory));)
-        if (is_aside_name(entry->d_name))
+        if (is_temporary_name(entry->d_name))
             remove_if_abandoned(dirfd(directory), entry->d_name);
     closedir(directory);
 }
@@ -83,11 +84,11 @@ bool atomic_file_open(AtomicFile *file, const char *path, Error *error) {
         return fail_errno(error, "write", path);
     char *directory = path_directory(path);
     remove_abandoned(directory);
-    file->aside = string_format("%s/.%016" PRIx64 ASIDE_SUFFIX, directory, unique);
+    file->temporary = string_format("%s/.%016" PRIx64 TEMPORARY_SUFFIX, directory, unique);
     file->fd = open_nameless(directory);
     free(directory);
     if (file->fd < 0) {
-        file->fd = open_named(file->aside);
+        file->fd = open_named(file->temporary);
         file->is_named = file->fd >= 0;
     }
     return file->fd >= 0 || fail_errno(error, "write", path);
@@ -103,7 +104,7 @@ bool atomic_file_skip(AtomicFile *file, int64_t bytes, Error *error) {
     return ftruncate(file->fd, file->bytes) == 0 || fail_errno(error, "write", file->path);
 }
 
-// Network file systems may report a failed write only at a close. That of a copy leaves the lock.
+// Network file systems may report a failed write only at a close. Closing a duplicate keeps the lock.
 static bool flush(int fd) {
     int copy = fsync(fd) == 0 ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
     return copy >= 0 && close(copy) == 0;
@@ -111,9 +112,9 @@ static bool flush(int fd) {
 
 bool atomic_file_commit(AtomicFile *file, Error *error) {
     if (!flush(file->fd) || (!file->is_named && linkat(AT_FDCWD, descriptor_path(file->fd).text, AT_FDCWD,
-                                                       file->aside, AT_SYMLINK_FOLLOW) != 0))
+                                                       file->temporary, AT_SYMLINK_FOLLOW) != 0))
         return fail_errno(error, "write", file->path);
-    file->is_named = !path_rename(file->aside, file->path, error);
+    file->is_named = !path_rename(file->temporary, file->path, error);
     close(file->fd);
     file->fd = -1;
     return !file->is_named;
@@ -123,9 +124,9 @@ void atomic_file_close(AtomicFile *file) {
     if (file->path && file->fd >= 0)
         close(file->fd);
     if (file->is_named)
-        unlink(file->aside);
+        unlink(file->temporary);
     free(file->path);
-    free(file->aside);
+    free(file->temporary);
     *file = (AtomicFile){0};
 }
 

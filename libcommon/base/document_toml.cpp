@@ -50,7 +50,7 @@ bool has_too_deep_key(const char *text) {
     return dots > MAX_NESTING;
 }
 
-// toml++ gives a value's place in lines and characters, and keeps no text of a number or a date.
+// toml++ gives a value's position in lines and characters, and keeps no text of a number or a date.
 class Source {
   public:
     explicit Source(const char *whole) : text(whole), line_starts{0} {
@@ -65,8 +65,8 @@ class Source {
     }
 
     std::string typed(const toml::node &node) const {
-        const toml::source_position place = node.source().begin;
-        const char *start = text + offsets.at(line_starts.at(place.line - 1) + place.column - 1);
+        const toml::source_position position = node.source().begin;
+        const char *start = text + offsets.at(line_starts.at(position.line - 1) + position.column - 1);
         std::string word(start, strcspn(start, ",]}#\r\n"));
         return word.erase(word.find_last_not_of(" \t") + 1);
     }
@@ -132,7 +132,7 @@ json_t *convert(const toml::node &node, int levels_left, Conversion &conversion)
 
 json_t *toml_to_json(const char *text, json_error_t *fault) {
     try {
-        // toml++ would pass over a byte order mark, and count the columns without it.
+        // toml++ would skip a byte order mark, and count the columns without it.
         text += strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
         if (has_too_deep_key(text))
             return refuse(fault, 0, TOO_DEEP);

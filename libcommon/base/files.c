@@ -139,15 +139,13 @@ static bool read_to_end(int fd, const char *path, int64_t limit_bytes, char **da
     while (max_i64(expected, *bytes) <= limit_bytes) {
         if (*bytes == capacity) {
             capacity = max_i64(expected + 1, max_i64(2 * capacity, 4 * KIB));
-            char *larger = NEW(char, capacity + 1);
-            if (*data)
-                memcpy(larger, *data, (size_t)*bytes);
-            free(*data);
-            *data = larger;
+            *data = memory_required(realloc(*data, (size_t)capacity + 1));
         }
         ssize_t part = read(fd, *data + *bytes, (size_t)(capacity - *bytes));
-        if (part == 0)
+        if (part == 0) {
+            (*data)[*bytes] = '\0';
             return true;
+        }
         if (part < 0 && errno != EINTR)
             return fail_errno(error, "read", path);
         *bytes += max_i64(part, 0);

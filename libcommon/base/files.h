@@ -51,17 +51,17 @@ bool file_read(const char *path, int64_t limit_bytes, char **data, int64_t *byte
 // Creates the file if need be, and sets its time to now.
 bool file_touch(const char *path, Error *error);
 
-// A file that is written aside, and takes the place of `path` when committed. If a kill leaves it
-// under its hidden name, the next process to write in that folder removes it.
+// A file that is written under a temporary name, and takes the place of `path` when committed. If a kill
+// leaves it under its hidden name, the next process to write in that folder removes it.
 //
 //     AtomicFile file;
 //     bool ok = atomic_file_open(&file, path, error) && atomic_file_write(&file, data, bytes, error) &&
 //               atomic_file_commit(&file, error);
 //     atomic_file_close(&file);
 typedef struct {
-    char *path, *aside;
+    char *path, *temporary;
     int fd;
-    bool is_named; // whether `aside` exists
+    bool is_named; // whether `temporary` exists
     int64_t bytes; // written so far
 } AtomicFile;
 

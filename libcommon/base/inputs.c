@@ -54,8 +54,8 @@ bool inputs_include(const char *path) {
     return found;
 }
 
-static int add_member(const char *path, const struct stat *status, int type, struct FTW *place) {
-    if (type != FTW_NS && place->level > 0)
+static int add_member(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    if (type != FTW_NS && walk->level > 0)
         json_object_set_new(members, identity_of(status).text, json_string_nocheck(path));
     return 0;
 }

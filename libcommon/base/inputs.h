@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-// Adds a file, or a folder with all that is in it or linked from it. NULL and a missing path are passed over.
+// Adds a file, or a folder with all that is in it or linked from it. NULL and a missing path are ignored.
 void inputs_add(const char *path);
 
 // Whether `path` is one that was added, under any name: links and hard links count.

@@ -35,19 +35,21 @@ static int64_t read_number(const char *directory, const char *name, const char *
 
 typedef int64_t (*GroupLimit)(const char *directory);
 
-// The least of `limit` over the process's group and those above it. `controller` is "" for cgroup v2. In a
-// container the lower folders may be absent, and the limit is then at the top.
+// The least of `limit` over the process's groups and those above them, in cgroup v1's `controller` and in v2.
+// The two name their files differently, so each `limit` tries both. In a container the lower folders may be
+// absent, and the limit is then at the top.
 static int64_t least_limit(const char *root, const char *controller, GroupLimit limit) {
     int64_t least = INT64_MAX;
     char *groups = read_text(root, "proc/self/cgroup"), *rest = groups;
     for (char *line = strsep(&rest, "\n"); line; line = strsep(&rest, "\n")) {
         strsep(&line, ":");
         char *controllers = strsep(&line, ":");
+        const char *hierarchy = controllers && !*controllers ? "" : controller; // v2 lists no controller
         bool matches = false;
         while (line && controllers && !matches)
-            matches = !strcmp(strsep(&controllers, ","), controller);
+            matches = !strcmp(strsep(&controllers, ","), hierarchy);
         while (matches) {
-            char *directory = string_format("%s/sys/fs/cgroup/%s%s", root, controller, line);
+            char *directory = string_format("%s/sys/fs/cgroup/%s%s", root, hierarchy, line);
             least = min_i64(least, limit(directory));
             free(directory);
             char *slash = strrchr(line, '/');
@@ -64,16 +66,14 @@ static int64_t cores_of(int64_t quota, int64_t period) {
     return quota > 0 && period > 0 ? divide_up(quota, period) : INT64_MAX;
 }
 
-static int64_t cores_v1(const char *group) {
-    return cores_of(read_number(group, "cpu.cfs_quota_us", ""), read_number(group, "cpu.cfs_period_us", ""));
-}
-
-static int64_t cores_v2(const char *group) {
-    return cores_of(read_number(group, "cpu.max", ""), read_number(group, "cpu.max", " "));
+static int64_t group_cores(const char *group) {
+    return min_i64(
+        cores_of(read_number(group, "cpu.cfs_quota_us", ""), read_number(group, "cpu.cfs_period_us", "")),
+        cores_of(read_number(group, "cpu.max", ""), read_number(group, "cpu.max", " ")));
 }
 
 int system_core_quota_under(const char *root) {
-    int64_t cores = min_i64(least_limit(root, "cpu", cores_v1), least_limit(root, "", cores_v2));
+    int64_t cores = least_limit(root, "cpu", group_cores);
     return cores > INT32_MAX ? 0 : (int)cores;
 }
 
@@ -85,53 +85,42 @@ int system_cores(void) {
     return (int)max_i64(1, quota ? min_i64(cores, quota) : cores);
 }
 
-static int64_t room_in(const char *group, const char *limit_file, const char *usage_file,
-                       const char *active_key, const char *inactive_key) {
-    int64_t limit = read_number(group, limit_file, "");
-    if (limit < 0)
-        return INT64_MAX;
-    int64_t droppable = max_i64(0, read_number(group, "memory.stat", active_key)) +
-                        max_i64(0, read_number(group, "memory.stat", inactive_key));
-    return max_i64(0, limit - max_i64(0, read_number(group, usage_file, "") - droppable));
+static int64_t group_total_bytes(const char *group) {
+    static const char *const files[] = {"memory.limit_in_bytes", "memory.max", "memory.high"};
+    int64_t least = INT64_MAX;
+    for (int i = 0; i < COUNT_OF(files); i++) {
+        int64_t limit = read_number(group, files[i], "");
+        least = limit < 0 ? least : min_i64(least, limit);
+    }
+    return least;
 }
 
-static int64_t room_v1(const char *group) {
-    return room_in(group, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file ",
-                   "total_inactive_file ");
-}
-
-static int64_t room_v2(const char *group) {
-    return min_i64(room_in(group, "memory.max", "memory.current", "active_file ", "inactive_file "),
-                   room_in(group, "memory.high", "memory.current", "active_file ", "inactive_file "));
+static int64_t group_available_bytes(const char *group) {
+    int64_t limit = group_total_bytes(group);
+    if (limit == INT64_MAX)
+        return limit;
+    bool is_v1 = directory_has(group, "memory.limit_in_bytes");
+    int64_t used = read_number(group, is_v1 ? "memory.usage_in_bytes" : "memory.current", "");
+    int64_t droppable =
+        max_i64(0, read_number(group, "memory.stat", is_v1 ? "total_active_file " : "active_file ")) +
+        max_i64(0, read_number(group, "memory.stat", is_v1 ? "total_inactive_file " : "inactive_file "));
+    return max_i64(0, limit - max_i64(0, used - droppable));
 }
 
 int64_t system_available_bytes_under(const char *root) {
     int64_t kib = read_number(root, "proc/meminfo", "MemAvailable:");
     int64_t machine = kib >= 0 ? kib * KIB : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return min_i64(machine, min_i64(least_limit(root, "memory", room_v1), least_limit(root, "", room_v2)));
+    return min_i64(machine, least_limit(root, "memory", group_available_bytes));
 }
 
 int64_t system_available_bytes(void) {
     return system_available_bytes_under("/");
 }
 
-static int64_t limit_in(const char *group, const char *file) {
-    int64_t limit = read_number(group, file, "");
-    return limit < 0 ? INT64_MAX : limit;
-}
-
-static int64_t total_v1(const char *group) {
-    return limit_in(group, "memory.limit_in_bytes");
-}
-
-static int64_t total_v2(const char *group) {
-    return min_i64(limit_in(group, "memory.max"), limit_in(group, "memory.high"));
-}
-
 int64_t system_total_bytes_under(const char *root) {
     int64_t kib = read_number(root, "proc/meminfo", "MemTotal:");
     int64_t machine = kib >= 0 ? kib * KIB : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return min_i64(machine, min_i64(least_limit(root, "memory", total_v1), least_limit(root, "", total_v2)));
+    return min_i64(machine, least_limit(root, "memory", group_total_bytes));
 }
 
 int64_t system_total_bytes(void) {

@@ -8,11 +8,11 @@
 #include <string.h>
 
 char *as_keyword(const char *text) {
-    char *small = string_copy(text);
-    for (char *letter = small; *letter; letter++)
+    char *lower = string_copy(text);
+    for (char *letter = lower; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    text_trim(small);
-    return small;
+    text_trim(lower);
+    return lower;
 }
 
 char *shell_word(const char *text) {

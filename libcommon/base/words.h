@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-// For comparing with a keyword: its ASCII letters small, and no white space at either end.
+// For comparing with a keyword: its ASCII letters in lower case, and no white space at either end.
 char *as_keyword(const char *text);
 // As one word of a POSIX shell, in quotes if it needs them.
 char *shell_word(const char *text);

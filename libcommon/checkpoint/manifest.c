@@ -4,10 +4,14 @@
 #include "base/hash.h"
 #include "base/inputs.h"
 #include "base/json.h"
+#include "base/memory.h"
 #include "checkpoint/run_folder.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+// The first release put this line into its model cards.
+#define CARD_MARK "<!-- dit-train writes this file anew while it has this line. -->"
 
 Manifest manifest_open(const char *folder) {
     json_t *record = json_load_kept(folder, RUN_MANIFEST_FILE), *files = json_object_get(record, "written");
@@ -99,6 +103,17 @@ bool manifest_commit(Manifest *m, const char *name, const char *source, Error *e
     free(path);
     free(partial);
     return ok;
+}
+
+void manifest_adopt_cards(Manifest *m) {
+    static const char *const names[] = {MODEL_CARD_FILE, MODEL_CARD_SPARE_FILE};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        char *path = path_join(m->folder, names[i]), *text = NULL;
+        if (path_is_file(path) && file_read(path, MIB, &text, NULL, &(Error){0}) && strstr(text, CARD_MARK))
+            manifest_adopt(m, names[i]);
+        free(text);
+        free(path);
+    }
 }
 
 bool manifest_may_replace(const Manifest *m, const char *name) {

@@ -7,6 +7,9 @@
 
 #include <jansson.h>
 
+#define MODEL_CARD_FILE "README.md"
+#define MODEL_CARD_SPARE_FILE "model-card.md" // when README.md is the user's
+
 typedef struct {
     const char *folder;
     json_t *files;   // name: {hash: source}, where the source says what those contents were made from
@@ -22,6 +25,7 @@ bool manifest_save(Manifest *manifest, Error *error);
 // If dit wrote the file that is there now, its source, which may be "". Otherwise NULL. Reads the whole file.
 const char *manifest_source(const Manifest *manifest, const char *name);
 void manifest_adopt(Manifest *manifest, const char *name);
+void manifest_adopt_cards(Manifest *manifest); // those of the first release, which are known by a mark
 
 // Records the file at run_partial_path, and renames it to `name`. With a `source`, the name's earlier hashes
 // are kept, so an old file that comes back is known as dit's and out of date. Without one they are dropped,

@@ -67,15 +67,12 @@ static bool line_to_argument(const Options *options, char *line, char **argument
 }
 
 // Reading goes on, so that one run names every fault.
-static void keep_fault(ConfigFile *file, int line, const Error *error) {
-    enum { MAX_FAULTS = 100 };
-    char *text = string_format("line %d: %s", line, error->message);
-    if (json_array_size(file->faults) < MAX_FAULTS)
-        json_array_append_new(file->faults, json_string_nocheck(text));
-    free(text);
+static void keep_fault(Options *options, const ConfigFile *file, int line, Error *error) {
+    error_prefix(error, "%s, line %d", file->path, line);
+    options_fault(options, error);
 }
 
-static bool split_lines(const Options *options, char *text, ConfigFile *file, ArgumentList *arguments,
+static bool split_lines(Options *options, char *text, ConfigFile *file, ArgumentList *arguments,
                         Error *error) {
     for (int number = 1; text; number++) {
         char *line = strsep(&text, "\n"), *argument;
@@ -90,7 +87,7 @@ static bool split_lines(const Options *options, char *text, ConfigFile *file, Ar
         if (line_to_argument(options, line, &argument, error))
             APPEND(arguments->items, arguments->count, (Argument){.text = argument, .line = number});
         else
-            keep_fault(file, number, error);
+            keep_fault(options, file, number, error);
     }
     return true;
 }
@@ -161,7 +158,7 @@ static bool take_flag(const Options *options, Argument **at, const Argument *end
     return config_file_set(file, name, value, extends, error);
 }
 
-static bool take_arguments(const Options *options, const ArgumentList *list, ConfigFile *file, Error *error) {
+static bool take_arguments(Options *options, const ArgumentList *list, ConfigFile *file, Error *error) {
     if (!list->count)
         return true;
     int loose_line = 0;
@@ -174,7 +171,7 @@ static bool take_arguments(const Options *options, const ArgumentList *list, Con
         if (json_object_size(file->settings) > MAX_CONFIG_NAMES)
             return fail_within(error, "line %d", line);
         if (!ok)
-            keep_fault(file, line, error);
+            keep_fault(options, file, line, error);
         loose_line = loose_line || !ok || !is_source ? loose_line : line;
     }
     // Foreign scripts take only flags, so such a word is the rest of a value.
@@ -183,17 +180,16 @@ static bool take_arguments(const Options *options, const ArgumentList *list, Con
         json_object_del(file->settings, CONFIG_SOURCES);
         error_set(error, STATUS_USAGE,
                   "a word belongs to no flag; put quotes around a value that has spaces");
-        keep_fault(file, loose_line, error);
+        keep_fault(options, file, loose_line, error);
     }
     return true;
 }
 
-bool config_read_arguments(const Options *options, const char *path, char *text, ConfigFile *file,
-                           Error *error) {
+bool config_read_arguments(Options *options, char *text, ConfigFile *file, Error *error) {
     ArgumentList list = {0};
     if (is_saved_command(text)) {
         CommandList commands;
-        bool ok = shell_split(path, text, &commands, error) &&
+        bool ok = shell_split(file->path, text, &commands, error) &&
                   saved_command_find(options, &commands, file, &list, error) &&
                   take_arguments(options, &list, file, error);
         command_list_free(&commands);

@@ -97,8 +97,14 @@ static void read_launcher(const Argument *words, int64_t count, ConfigFile *file
     }
 }
 
-static bool check_other_command(const ArgumentList *command, const ArgumentList *training, ConfigFile *file,
-                                Error *error) {
+static void warn(Options *options, const ConfigFile *file, int line, const char *text) {
+    enum { MAX_WARNINGS = 100 };
+    if (options->remark_count < MAX_WARNINGS)
+        options_remark(options, REMARK_WARNING, string_format("%s: line %d%s", file->path, line, text));
+}
+
+static bool check_other_command(Options *options, const ArgumentList *command, const ArgumentList *training,
+                                ConfigFile *file, Error *error) {
     const Argument *first = command->items, *last = &command->items[command->count - 1];
     if (command > training && !strncmp(first->text, "--", 2))
         return fail(
@@ -107,22 +113,22 @@ static bool check_other_command(const ArgumentList *command, const ArgumentList 
             "keep comments out of the command",
             training->items[training->count - 1].line, first->line);
     if (script_position(command) >= 0)
-        config_file_warn(file, "line %d runs another script, which is neither run nor read", first->line);
+        warn(options, file, first->line, " runs another script, which is neither run nor read");
     if (command < training && !strcasecmp(first->text, "cd") && !last->unknown &&
         strcmp(last->text, "./") != 0)
-        config_file_warn(file, "line %d: cd is not followed; a relative path starts at this file's folder",
-                         first->line);
+        warn(options, file, first->line,
+             ": cd is not followed; a relative path starts at this file's folder");
     return true;
 }
 
-bool saved_command_find(const Options *options, const CommandList *commands, ConfigFile *file,
+bool saved_command_find(Options *options, const CommandList *commands, ConfigFile *file,
                         ArgumentList *arguments, Error *error) {
     const ArgumentList *training = training_command(options, commands);
     if (!training)
         return fail(error, "line 1: the command runs no .py script; keep only its arguments, one a line");
     for (int64_t i = 0; i < commands->count; i++)
         if (&commands->items[i] != training &&
-            !check_other_command(&commands->items[i], training, file, error))
+            !check_other_command(options, &commands->items[i], training, file, error))
             return false;
     int64_t script = script_position(training);
     file->script = string_copy(without_folder(training->items[script].text));

@@ -25,17 +25,6 @@ bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool ext
                 MAX_CONFIG_NAMES);
 }
 
-void config_file_warn(ConfigFile *file, const char *format, ...) {
-    enum { MAX_WARNINGS = 100 };
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_vformat(format, arguments);
-    va_end(arguments);
-    if (json_array_size(file->warnings) < MAX_WARNINGS)
-        json_array_append_new(file->warnings, json_string_nocheck(text));
-    free(text);
-}
-
 char setting_separator(const char *line) {
     const char *end = line;
     while (isalnum((unsigned char)*end) || *end == '_' || (*end == '-' && end > line))
@@ -54,8 +43,6 @@ void config_file_close(ConfigFile *file) {
     json_decref(file->lines);
     json_decref(file->launcher);
     json_decref(file->repeated);
-    json_decref(file->warnings);
-    json_decref(file->faults);
     free(file->script);
     *file = (ConfigFile){0};
 }

@@ -55,14 +55,13 @@ static DocumentFormat format_by_content(const char *text) {
     return separator == '=' ? DOCUMENT_TOML : separator == ':' ? DOCUMENT_YAML : DOCUMENT_NONE;
 }
 
-bool config_file_read(const Options *options, const char *path, ConfigFile *file, Error *error) {
-    *file = (ConfigFile){.settings = json_object(),
+bool config_file_read(Options *options, const char *path, ConfigFile *file, Error *error) {
+    *file = (ConfigFile){.path = path,
+                         .settings = json_object(),
                          .spellings = json_object(),
                          .lines = json_object(),
                          .launcher = json_object(),
-                         .repeated = json_object(),
-                         .warnings = json_array(),
-                         .faults = json_array()};
+                         .repeated = json_object()};
     char *bytes, *text;
     int64_t size;
     bool is_read = file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error);
@@ -77,7 +76,7 @@ bool config_file_read(const Options *options, const char *path, ConfigFile *file
         format = format_by_content(text);
     bool ok = format != DOCUMENT_NONE
                   ? take_document(options->tool->toolchain->foreign, path, format, text, file, error)
-                  : config_read_arguments(options, path, text, file, error);
+                  : config_read_arguments(options, text, file, error);
     if (!ok && format == DOCUMENT_NONE) {
         Error inner = *error;
         error_set(error, inner.status, "%s, %s", path, inner.message);

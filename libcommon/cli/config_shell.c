@@ -17,17 +17,17 @@ typedef struct {
     char quote; // the one that is open, or 0
     json_t *variables;
     int branches, subshells; // open ifs, loops and brackets
-    bool follows_test;       // the command comes after && or ||
+    bool is_conditional;     // the command comes after && or ||
     bool is_redirected;      // the next word is a file for a stream
 
-    char *letters; // of all the words, each with a NUL after it
+    char *buffer; // holds all the words, each with a NUL after it
     int64_t used, word_start;
     Argument word; // its line is 0 between words
     ArgumentList command;
     CommandList *commands;
 } Reader;
 
-// cmd and PowerShell run only files with their own endings. In others, the marks in the text tell.
+// cmd and PowerShell run only files with their own endings. Otherwise the way that lines are continued tells.
 static Shell shell_of(const char *path, const char *text) {
     if (!strncmp(text, "#!", 2) || strstr(text, " \\\n"))
         return SHELL_SH;
@@ -68,19 +68,19 @@ static void emit(Reader *r, const char *text, size_t length) {
         r->word_start = r->used;
     }
     length = (size_t)min_i64((int64_t)length, MIB - r->used);
-    memcpy(r->letters + r->used, text, length);
+    memcpy(r->buffer + r->used, text, length);
     r->used += (int64_t)length;
 }
 
 static const char *word_so_far(const Reader *r) {
-    return r->word.line ? r->letters + r->word_start : "";
+    return r->word.line ? r->buffer + r->word_start : "";
 }
 
 static void end_word(Reader *r) {
     if (!r->word.line)
         return;
     emit(r, "", 1);
-    r->word.text = r->letters + r->word_start;
+    r->word.text = r->buffer + r->word_start;
     if (!r->is_redirected)
         APPEND(r->command.items, r->command.count, r->word);
     r->word = (Argument){0};
@@ -92,7 +92,7 @@ static void assign(Reader *r, const Argument *word, bool is_known) {
     size_t length = variable_name_length(word->text);
     char *key = variable_key(r, word->text, length);
     is_known =
-        is_known && !word->unknown && word->text[length] == '=' && r->branches <= 0 && !r->follows_test;
+        is_known && !word->unknown && word->text[length] == '=' && r->branches <= 0 && !r->is_conditional;
     json_object_set_new_nocheck(r->variables, key,
                                 is_known ? json_string_nocheck(word->text + length + 1) : json_null());
     free(key);
@@ -128,7 +128,7 @@ static bool take_assignments(Reader *r) {
     return true;
 }
 
-static void end_command(Reader *r, bool is_test) {
+static void end_command(Reader *r, bool next_is_conditional) {
     end_word(r);
     const char *first = r->command.count && is_sh(r) ? r->command.items[0].text : "";
     r->branches +=
@@ -137,11 +137,11 @@ static void end_command(Reader *r, bool is_test) {
         free(r->command.items);
     else
         APPEND(r->commands->items, r->commands->count, r->command);
-    r->follows_test = is_test || (r->follows_test && !r->command.count);
+    r->is_conditional = next_is_conditional || (r->is_conditional && !r->command.count);
     r->command = (ArgumentList){0};
 }
 
-static void emit_unknown(Reader *r, size_t length) {
+static void emit_unresolved(Reader *r, size_t length) {
     r->word.unknown = r->word.unknown ? r->word.unknown : r->at;
     emit(r, r->at, length);
     for (; length > 0; length--)
@@ -155,7 +155,7 @@ static void emit_variable(Reader *r, const char *name, size_t name_length, size_
     const char *value = json_string_value(json_object_get(r->variables, key));
     free(key);
     if (!value) {
-        emit_unknown(r, length);
+        emit_unresolved(r, length);
         return;
     }
     bool splits = !r->quote && !is_assignment(word_so_far(r)) &&
@@ -188,7 +188,7 @@ static bool read_powershell_assignment(Reader *r, size_t name_length) {
     emit(r, "=", 1);
     r->at = sign + 1 + strspn(sign + 1, " \t");
     if (!strspn(r->at, "\"'$0123456789"))
-        emit_unknown(r, strcspn(r->at, "\n"));
+        emit_unresolved(r, strcspn(r->at, "\n"));
     return true;
 }
 
@@ -201,9 +201,9 @@ static bool read_dollar(Reader *r) {
     else if (next == '{' && name[length] == '}')
         emit_variable(r, name, length, length + 3);
     else if (next == '{' || next == '(')
-        emit_unknown(r, bracketed_length(r->at));
+        emit_unresolved(r, bracketed_length(r->at));
     else if (is_sh(r) && next && strchr(r->quote ? "$?!#" : "$?!#'", next))
-        emit_unknown(r, next == '\'' ? 1 : 2);
+        emit_unresolved(r, next == '\'' ? 1 : 2);
     else if (length && !read_powershell_assignment(r, length))
         emit_variable(r, name, length, length + 1);
     else
@@ -224,7 +224,7 @@ static bool read_percent(Reader *r) {
     } else if (length && name[length] == '%') {
         emit_variable(r, name, length, length + 2);
     } else if (*name == '~' || isdigit((unsigned char)*name) || (length && name[length] == ':')) {
-        emit_unknown(r, length + 1);
+        emit_unresolved(r, length + 1);
     } else {
         return false;
     }
@@ -236,7 +236,7 @@ static bool read_expansion(Reader *r) {
         return *r->at == '%' && read_percent(r);
     if (*r->at == '`' && is_sh(r)) {
         size_t inside = strcspn(r->at + 1, "`");
-        emit_unknown(r, 1 + inside + (r->at[1 + inside] == '`'));
+        emit_unresolved(r, 1 + inside + (r->at[1 + inside] == '`'));
         return true;
     }
     return *r->at == '$' && read_dollar(r);
@@ -295,7 +295,7 @@ static void read_redirection(Reader *r) {
     r->is_redirected = true;
 }
 
-// What parts words or commands, outside quotes.
+// What separates words or commands, outside quotes.
 static bool read_separator(Reader *r) {
     char letter = *r->at;
     bool opens = letter == '(' && !r->word.line && !r->command.count,
@@ -328,8 +328,8 @@ static void read_next(Reader *r) {
 }
 
 bool shell_split(const char *path, const char *text, CommandList *commands, Error *error) {
-    *commands = (CommandList){.letters = NEW(char, MIB + 1)};
-    Reader r = {shell_of(path, text), text, 1, .variables = json_object(), .letters = commands->letters,
+    *commands = (CommandList){.buffer = NEW(char, MIB + 1)};
+    Reader r = {shell_of(path, text), text, 1, .variables = json_object(), .buffer = commands->buffer,
                 .commands = commands};
     while (*r.at && r.used < MIB) {
         // cmd closes a quote at the end of its line.
@@ -349,6 +349,6 @@ void command_list_free(CommandList *commands) {
     for (int64_t i = 0; i < commands->count; i++)
         free(commands->items[i].items);
     free(commands->items);
-    free(commands->letters);
+    free(commands->buffer);
     *commands = (CommandList){0};
 }

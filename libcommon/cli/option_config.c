@@ -31,7 +31,7 @@ static bool take_setting(Options *options, const char *name, const json_t *value
     return ok;
 }
 
-static void take_settings(Options *options, const char *path, const ConfigFile *file, json_t *settings) {
+static void take_settings(Options *options, const ConfigFile *file, json_t *settings) {
     const char *name;
     const json_t *value;
     json_object_foreach(settings, name, value) {
@@ -47,53 +47,44 @@ static void take_settings(Options *options, const char *path, const ConfigFile *
         if (original)
             error_prefix(&error, "%s", original);
         if (line)
-            error_prefix(&error, "%s, line %d", path, line);
+            error_prefix(&error, "%s, line %d", file->path, line);
         else
-            error_prefix(&error, "%s", path);
+            error_prefix(&error, "%s", file->path);
         options_fault(options, &error);
     }
 }
 
-// What the reader of the syntax found.
-static void report_reading(Options *options, const char *path, const ConfigFile *file) {
-    size_t i;
+static void warn_of_lost_settings(Options *options, const ConfigFile *file) {
     const char *key;
     json_t *value;
     if (json_object_size(file->settings) == 0)
-        options_remark(options, REMARK_WARNING, string_format("%s holds no settings", path));
-    json_array_foreach(file->faults, i, value) {
-        Error error;
-        error_set(&error, STATUS_USAGE, "%s, %s", path, json_string_value(value));
-        options_fault(options, &error);
-    }
-    json_array_foreach(file->warnings, i, value) {
-        options_remark(options, REMARK_WARNING, string_format("%s: %s", path, json_string_value(value)));
-    }
+        options_remark(options, REMARK_WARNING, string_format("%s holds no settings", file->path));
     json_object_foreach(file->repeated, key, value) {
         // Another tool's option may be a list, to which each value adds.
         if (!is_comment_key(key) &&
             (options_find(options, key) || options_use_of(options, key) == USE_UNKNOWN))
             options_remark(
                 options, REMARK_WARNING,
-                string_format("%s: %.80s is given twice, and only its last or innermost value counts", path,
-                              key));
+                string_format("%s: %.80s is given twice, and only its last or innermost value counts",
+                              file->path, key));
     }
 }
 
 // By value, since translation edits the file, and each tool gets its own.
-static void take_file(Options *options, const char *path, ConfigFile file) {
+static void take_file(Options *options, ConfigFile file) {
+    const char *path = file.path;
     // A pipe has no folder of its own.
     options->config_directory = path_is_file(path) && strchr(path, '/') && strncmp(path, "/dev/", 5) != 0
                                     ? path_directory(path)
                                     : string_copy("");
-    report_reading(options, path, &file);
+    warn_of_lost_settings(options, &file);
     file.settings = json_copy(file.settings);
     file.defaults = json_object();
     file.original_names = json_object();
     Error error;
     if (options->tool->toolchain->foreign->translate(options, path, &file, &error)) {
-        take_settings(options, path, &file, file.settings);
-        take_settings(options, path, &file, file.defaults);
+        take_settings(options, &file, file.settings);
+        take_settings(options, &file, file.defaults);
     } else {
         error_prefix(&error, "%s", path);
         options_fault(options, &error);
@@ -116,14 +107,14 @@ static void copy_typed(const Options *from, Options *to) {
 }
 
 // Adds the faults that `stage` would find to those of `options`.
-static void check_stage(Options *options, const Tool *stage, const char *path, const ConfigFile *file) {
+static void check_stage(Options *options, const Tool *stage, const ConfigFile *file) {
     void *settings = NEW(char, (int64_t)stage->settings_bytes);
     Options *later;
     Error error;
     if (options_new(stage, settings, &later, &error)) {
         later->ignores_unknown = true;
         copy_typed(options, later);
-        take_file(later, path, *file);
+        take_file(later, *file);
         stage->find_faults(settings, later);
     }
     for (int64_t i = 0; i < later->fault_count; i++) {
@@ -134,14 +125,14 @@ static void check_stage(Options *options, const Tool *stage, const char *path, c
     free(settings);
 }
 
-static void take_and_check(Options *options, const char *path, const ConfigFile *file) {
+static void take_and_check(Options *options, const ConfigFile *file) {
     const Tool *tool = options->tool;
-    take_file(options, path, *file);
+    take_file(options, *file);
     bool is_refused = options->fault_count > 0;
     if (is_refused && tool->find_faults)
         tool->find_faults(options->settings, options);
     for (int i = 0; tool->checks_later_stages && tool->toolchain->later_stages[i]; i++)
-        check_stage(options, tool->toolchain->later_stages[i], path, file);
+        check_stage(options, tool->toolchain->later_stages[i], file);
     if (is_refused)
         return;
     for (int64_t i = 0; i < options->fault_count; i++)
@@ -153,7 +144,7 @@ static void take_and_check(Options *options, const char *path, const ConfigFile 
 bool options_read_config(Options *options, const char *path, Error *error) {
     ConfigFile file;
     if (config_file_read(options, path, &file, error))
-        take_and_check(options, path, &file);
+        take_and_check(options, &file);
     else
         options_fault(options, error);
     bool is_not_text = file.is_not_text;

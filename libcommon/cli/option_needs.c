@@ -8,7 +8,7 @@
 
 // One condition of Option.needs: NAME or NAME=A|B, or either after a "!".
 typedef struct {
-    const Binding *subject;
+    const Binding *binding;
     const char *values; // or NULL
     bool is_negated;
 } Condition;
@@ -16,13 +16,13 @@ typedef struct {
 static Condition condition_parse(const Options *options, char *text) {
     bool is_negated = text[0] == '!';
     char *values = text + is_negated;
-    const Binding *subject = options_find(options, strsep(&values, "="));
-    assert(subject);
-    return (Condition){subject, values, is_negated};
+    const Binding *binding = options_find(options, strsep(&values, "="));
+    assert(binding);
+    return (Condition){binding, values, is_negated};
 }
 
 static bool condition_holds(Condition condition) {
-    json_t *whole = binding_to_json(condition.subject);
+    json_t *whole = binding_to_json(condition.binding);
     const json_t *value = json_is_array(whole) ? json_array_get(whole, 0) : whole;
     bool holds = condition.values
                      ? json_is_string(value) && name_position(json_string_value(value), condition.values) >= 0
@@ -32,7 +32,7 @@ static bool condition_holds(Condition condition) {
 }
 
 static void condition_describe(Condition condition, char **text) {
-    const Option *option = condition.subject->option;
+    const Option *option = condition.binding->option;
     if (!option->positional)
         string_append(text, "--%s%s", option->name, condition.values ? " " : "");
     string_append(text, "%s", condition.values ? condition.values : "");
@@ -45,7 +45,7 @@ static char *explain_clause(const Options *options, const Binding *binding, char
         Condition condition = condition_parse(options, strsep(&clause, "/"));
         // A shared config file holds options for a tool's other commands too.
         if (condition_holds(condition) ||
-            (condition.subject->option->positional && binding->origin == ORIGIN_CONFIG)) {
+            (condition.binding->option->positional && binding->origin == ORIGIN_CONFIG)) {
             free(why);
             return NULL;
         }

@@ -14,14 +14,14 @@
 static atomic_bool stop_requested, interrupted, save_requested;
 
 // The process that answers Ctrl-C, which its children get too; or 0, with no one to read the answer.
-static pid_t answering;
+static pid_t interactive_pid;
 
 static void request_stop(int number) {
     atomic_store(&stop_requested, true);
     if (number != SIGINT)
         return;
     bool is_second = atomic_exchange(&interrupted, true);
-    if (getpid() == answering)
+    if (getpid() == interactive_pid)
         log_note_from_signal(is_second ? "quit; run it again to go on from the last save"
                                        : "stopping soon; Ctrl-C again quits without saving");
     if (is_second)
@@ -110,7 +110,7 @@ bool tool_run(const Tool *tool, int argc, char **argv, void *settings, ToolFunct
     // If the launcher left it ignored, a child's failure would be lost.
     signal(SIGCHLD, SIG_DFL);
     log_configure(tool->name, false, false);
-    answering = log_is_on_terminal() ? getpid() : 0;
+    interactive_pid = log_is_on_terminal() ? getpid() : 0;
     *error = (Error){.status = STATUS_FAILED};
     Options *options;
     bool ok =

@@ -1,11 +1,5 @@
 // diffusers' DreamBooth scripts: what configs/peers/diffusers.toml lists as interpreted.
-#include "base/files.h"
-#include "base/memory.h"
-#include "base/words.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
-
-#include <string.h>
 
 // Only its LoRA scripts have these flags, but they need none of them.
 bool diffusers_is_full(Translation *t) {
@@ -42,8 +36,8 @@ static void take_dataset(Translation *t) {
 static void take_prior(Translation *t) {
     if (!setting_take_flag(t, "with_prior_preservation")) {
         setting_drop(t, "class_data_dir", "sources", "without with_prior_preservation");
-        setting_pass_over(t, "class_prompt");
-        setting_pass_over(t, "num_class_images");
+        setting_ignore(t, "class_prompt");
+        setting_ignore(t, "num_class_images");
         return;
     }
     if (!setting_move(t, "class_data_dir", "reg_data_dir"))

@@ -1,11 +1,6 @@
 // Which family of models a config file is for, and what the peers' tables say of it.
-#include "base/files.h"
-#include "base/memory.h"
-#include "cli/options_internal.h"
 #include "model_files/source.h"
 #include "peers/translation.h"
-
-#include <string.h>
 
 static const char *text_of(const json_t *facts, const char *key) {
     return json_string_value(json_object_get(facts, key));

@@ -1,10 +1,6 @@
 #include "peers/foreign_options.h"
 
-#include "base/memory.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
-
-#include <string.h>
 
 // A wildcard counts only for SimpleTuner, which has no sections. Elsewhere, a name that merely matches one is
 // a section, like kohya's [huggingface_arguments].

@@ -1,11 +1,7 @@
 // kohya's sd-scripts: what configs/peers/kohya.toml lists as interpreted.
-#include "base/memory.h"
-#include "base/words.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
 
 #include <math.h>
-#include <string.h>
 
 #define LORA_MODULE "networks.lora"
 
@@ -57,8 +53,8 @@ static void take_buckets(Translation *t, bool is_described) {
     if (keeps_sizes)
         setting_put(t, "upscale", "false");
     if (keeps_sizes || !(is_described || setting_is_on(t, "enable_bucket"))) {
-        setting_pass_over(t, "min_bucket_reso");
-        setting_pass_over(t, "max_bucket_reso");
+        setting_ignore(t, "min_bucket_reso");
+        setting_ignore(t, "max_bucket_reso");
     } else if (!is_described && min_i64(width, height) >= SMALLEST_BUCKET_PX &&
                max_i64(width, height) <= LARGEST_BUCKET_PX) {
         json_object_set_new(t->defaults, "min_bucket_reso", json_integer(SMALLEST_BUCKET_PX));
@@ -146,12 +142,12 @@ static void take_network(Translation *t) {
         translation_refuse(t, "training the text encoders (text_encoder_lr, network_train_unet_only)",
                            "set network_train_unet_only = true, and use a trigger word");
     else if (trains_encoders)
-        translation_tell(t, "dit-train",
-                         "kohya would train CLIP too, and this run trains only the transformer; "
-                         "network_train_unet_only = true says so");
+        translation_warn_in(t, "dit-train",
+                            "kohya would train CLIP too, and this run trains only the transformer; "
+                            "network_train_unet_only = true says so");
     else if (has_rate)
-        translation_tell(t, "dit-train",
-                         "text_encoder_lr has no effect, since only the transformer is trained");
+        translation_warn_in(t, "dit-train",
+                            "text_encoder_lr has no effect, since only the transformer is trained");
     take_network_arguments(t);
 }
 
@@ -209,8 +205,8 @@ static void take_schedule(Translation *t) {
 // These scripts take the drawn number as sigma itself, where diffusers counts from the noisy end.
 static void take_timesteps_by_scheme(Translation *t) {
     double mean, least = 0, most = 1000;
-    setting_pass_over(t, "timestep_sampling");
-    setting_pass_over(t, "discrete_flow_shift");
+    setting_ignore(t, "timestep_sampling");
+    setting_ignore(t, "discrete_flow_shift");
     setting_take_number(t, "min_timestep", &least);
     setting_take_number(t, "max_timestep", &most);
     if (least != 0 || (most != 1000 && most != 0))
@@ -226,22 +222,23 @@ static void take_timesteps_by_scheme(Translation *t) {
 
 static void take_timesteps_by_sampling(Translation *t) {
     const char *prediction = setting_take(t, "model_prediction_type"),
-               *law = setting_text(t, "timestep_sampling"), *title = family_text(t, "title", "this model");
+               *sampling = setting_text(t, "timestep_sampling"),
+               *title = family_text(t, "title", "this model");
     if (prediction && strcmp(prediction, "raw") != 0)
         translation_refuse_value(t, "model_prediction_type", prediction,
                                  translation_format(t, "%s predicts the velocity; set it to raw", title));
     if (!prediction)
-        translation_tell(t, "dit-train",
-                         "model_prediction_type is absent; this run takes raw, which %s needs, and not "
-                         "kohya's sigma_scaled",
-                         title);
+        translation_warn_in(t, "dit-train",
+                            "model_prediction_type is absent; this run takes raw, which %s needs, and not "
+                            "kohya's sigma_scaled",
+                            title);
     // Only the other scripts have this name, and only its sigma_scaled predictions are weighted.
-    if (!law || name_position(law, "sigma|uniform") >= 0)
+    if (!sampling || name_position(sampling, "sigma|uniform") >= 0)
         setting_drop(t, "training_shift", "training-shift",
                      translation_format(t, "on %s in kohya; give discrete_flow_shift", title));
     if (name_position(setting_chosen(t, "weighting_scheme"), "sigma_sqrt|cosmap") >= 0)
         setting_drop(t, "weighting_scheme", "loss-weighting", "on raw predictions");
-    if ((law && strcmp(law, "sigma") != 0) || options_typed(t->options, "timestep-sampling"))
+    if ((sampling && strcmp(sampling, "sigma") != 0) || options_typed(t->options, "timestep-sampling"))
         return;
     json_object_del(t->settings, "timestep_sampling");
     if (!setting_move(t, "discrete_flow_shift", "training_shift"))
@@ -261,7 +258,6 @@ static void take_services(Translation *t) {
 }
 
 void kohya_interpret(Translation *t) {
-    Error error;
     if (t->file->script && setting_take(t, "config_file"))
         translation_refuse(t, "config_file in a saved command", "give that file to --config");
     if (setting_take_flag(t, "fp8_base") + setting_take_flag(t, "fp8_base_unet"))
@@ -276,6 +272,5 @@ void kohya_interpret(Translation *t) {
         take_timesteps_by_scheme(t);
     else
         take_timesteps_by_sampling(t);
-    if (!take_kohya_prompts(t, &error))
-        translation_fault(t, "%s", error.message);
+    take_kohya_prompts(t);
 }

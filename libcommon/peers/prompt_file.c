@@ -36,7 +36,7 @@ static const Field fields[] = {{"w", PROMPT_WIDTH, FIELD_INTEGER, 16, MAX_PICTUR
 typedef struct {
     const char *path;
     json_t *entries, *warnings;
-    char place[32]; // "line 3" or "entry 3"
+    char where[32]; // "line 3" or "entry 3"
 } Reader;
 
 static const Field *find_field(const char *name, size_t length, bool is_flag) {
@@ -49,7 +49,7 @@ static const Field *find_field(const char *name, size_t length, bool is_flag) {
 }
 
 static void warn(const Reader *r, const char *name, const char *what) {
-    char *text = string_format("%s, %s: %.40s %s", r->path, r->place, name, what);
+    char *text = string_format("%s, %s: %.40s %s", r->path, r->where, name, what);
     json_array_append_new(r->warnings, json_text(text));
     free(text);
 }
@@ -156,7 +156,7 @@ static bool add_entry(const Reader *r, json_t *item, json_t *common, Error *erro
                                     : read_table(r, item, entry, error)) &&
               (json_is_string(json_object_get(entry, PROMPT_TEXT)) ||
                fail(error, "it has no prompt; give each entry its text"));
-    return ok || fail_within(error, "%s, %s", r->path, r->place);
+    return ok || fail_within(error, "%s, %s", r->path, r->where);
 }
 
 static bool read_lines(Reader *r, Error *error) {
@@ -168,7 +168,7 @@ static bool read_lines(Reader *r, Error *error) {
     for (int number = 1; ok && rest; number++) {
         char *line = strsep(&rest, "\n");
         text_trim(line);
-        snprintf(r->place, sizeof r->place, "line %d", number);
+        snprintf(r->where, sizeof r->where, "line %d", number);
         json_t *item = json_text(line);
         ok = !line[0] || line[0] == '#' || add_entry(r, item, NULL, error);
         json_decref(item);
@@ -186,7 +186,7 @@ static bool read_document(Reader *r, Error *error) {
            *items = common ? json_object_get(common, "subset") : root;
     bool ok = json_is_array(items) || fail(error, "%s holds no list of prompts; write one a line", r->path);
     for (size_t i = 0; ok && i < json_array_size(items); i++) {
-        snprintf(r->place, sizeof r->place, "entry %zu", i + 1);
+        snprintf(r->where, sizeof r->where, "entry %zu", i + 1);
         ok = add_entry(r, json_array_get(items, i), common, error);
     }
     json_decref(root);

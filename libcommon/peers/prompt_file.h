@@ -21,6 +21,6 @@
 
 enum { MAX_PROMPTS = 10000, MAX_PICTURE_SIDE_PX = 8192, MAX_SAMPLING_STEPS = 1000, MAX_GUIDANCE = 100 };
 
-// Appends an entry for each prompt to `entries`, and to `warnings` a sentence for each setting that is not
-// applied.
+// Appends an entry for each prompt to `entries`, and to `warnings`, which may be NULL, a sentence for each
+// setting that is not applied.
 bool prompt_file_read(const char *path, json_t *entries, json_t *warnings, Error *error);

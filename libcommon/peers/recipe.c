@@ -1,10 +1,6 @@
 // Settings that several trainers share, mostly because they build on diffusers.
 #include "base/json_keys.h"
-#include "base/memory.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
-
-#include <string.h>
 
 enum { MAX_BLOCK_NUMBER = 255, MAX_KEYWORD_WORDS = 1000 };
 
@@ -19,8 +15,8 @@ json_t *take_keyword_arguments(Translation *t, const char *key) {
             values = json_array();
             int length = (int)min_i64((int64_t)strcspn(word, "="), 60);
             if (json_get_by_part(arguments, word, (size_t)length))
-                translation_tell(t, "dit-train", "%s: %.*s is given twice, and only its last value counts",
-                                 key, length, word);
+                translation_warn_in(t, "dit-train", "%s: %.*s is given twice, and only its last value counts",
+                                    key, length, word);
             json_set_by_part(arguments, word, strcspn(word, "="), values);
         }
         const char *item = value ? value + 1 : word;
@@ -55,13 +51,13 @@ static bool apply_optimizer_argument(Translation *t, const char *name, const jso
             return true;
     for (int i = 0; i < COUNT_OF(renamed); i++)
         if (!strcmp(name, renamed[i][0]) && json_array_size(values) == 1) {
-            setting_put(t, renamed[i][1], "%s", text);
+            setting_put_text(t, renamed[i][1], text);
             return true;
         }
     if (strcmp(name, "betas") != 0 || json_array_size(values) != 2)
         return name_position(name, "fused|foreach") >= 0;
-    setting_put(t, "adam_beta1", "%s", value_text(t, json_array_get(values, 0)));
-    setting_put(t, "adam_beta2", "%s", value_text(t, json_array_get(values, 1)));
+    setting_put_text(t, "adam_beta1", value_text(t, json_array_get(values, 0)));
+    setting_put_text(t, "adam_beta2", value_text(t, json_array_get(values, 1)));
     return true;
 }
 
@@ -71,8 +67,8 @@ void apply_optimizer_arguments(Translation *t, const char *key, json_t *argument
     json_object_foreach(arguments, name, values) {
         if (apply_optimizer_argument(t, name, values) || !translation_decides(t, "optimizer"))
             continue;
-        char *what = string_format("%s: %.60s=%.60s", key, name, value_text(t, values));
-        translation_refuse(t, options_keep(t->options, what), "remove it to train without");
+        translation_refuse(t, translation_format(t, "%s: %.60s=%.60s", key, name, value_text(t, values)),
+                           "remove it to train without");
     }
 }
 
@@ -90,14 +86,14 @@ void take_weighting_scheme(Translation *t, const char *absent) {
         translation_fault(
             t, "weighting_scheme takes none|uniform|logit_normal|mode|sigma_sqrt|cosmap, not '%.80s'",
             scheme);
-    const char *law = setting_text(t, "timestep_sampling");
-    if (draws && law && strcmp(law, scheme) != 0)
+    const char *sampling = setting_text(t, "timestep_sampling");
+    if (draws && sampling && strcmp(sampling, scheme) != 0)
         setting_drop(t, "weighting_scheme", "timestep-sampling",
                      "beside timestep_sampling, which decides the same");
     setting_take(t, "weighting_scheme");
-    setting_imply(t, !given || law, "timestep_sampling", draws ? scheme : "uniform");
+    setting_imply(t, !given || sampling, "timestep_sampling", draws ? scheme : "uniform");
     if (weighs)
-        setting_put(t, "loss_weighting", "%s", scheme);
+        setting_put_text(t, "loss_weighting", scheme);
 }
 
 void drop_constant_warmup(Translation *t) {
@@ -135,9 +131,7 @@ const char *block_pattern(Translation *t, const char *key, const char *list) {
     for (int i = 0; i <= MAX_BLOCK_NUMBER; i++)
         if (chosen[i])
             string_append(&numbers, "%s%d", numbers ? "|" : "", i);
-    char *pattern = string_format("@(%s)", numbers ? numbers : "none");
-    free(numbers);
-    return options_keep(t->options, pattern);
+    return translation_format(t, "@(%s)", numbers ? options_keep(t->options, numbers) : "none");
 }
 
 void take_launcher(Translation *t) {
@@ -147,19 +141,20 @@ void take_launcher(Translation *t) {
         const char *text = json_string_value(value);
         // kohya's own default overrides the launcher's.
         if (!strcmp(name, "mixed_precision") && t->peer != PEER_KOHYA && !setting_text(t, name))
-            setting_put(t, name, "%s", text);
+            setting_put_text(t, name, text);
         else if (name_position(name, "multi_gpu|num_processes|num_machines|nproc_per_node|nnodes|num_gpus") >=
                      0 &&
                  !same_value_text(text, "1"))
-            translation_tell(t, "dit-train",
-                             "the launcher's %s has no effect; for several GPUs, and their larger batch, "
-                             "start dit-train with mpirun -np N",
-                             name);
+            translation_warn_in(t, "dit-train",
+                                "the launcher's %s has no effect; for several GPUs, and their larger batch, "
+                                "start dit-train with mpirun -np N",
+                                name);
         else if (name_position(name, "config_file|gpu_ids|cpu|CUDA_VISIBLE_DEVICES") >= 0)
-            translation_tell(t, "dit-train",
-                             "the launcher's %s has no effect; --device, --mixed-precision and mpirun choose "
-                             "how dit-train runs",
-                             name);
+            translation_warn_in(
+                t, "dit-train",
+                "the launcher's %s has no effect; --device, --mixed-precision and mpirun choose "
+                "how dit-train runs",
+                name);
         else
             string_append(&t->unneeded, "%sthe launcher's %.80s", t->unneeded ? ", " : "", name);
     }

@@ -1,13 +1,6 @@
 // The tools never use the network, so where a file asks for an upload they say which command does it.
-#include "base/files.h"
-#include "base/hash.h"
-#include "base/json.h"
-#include "base/memory.h"
-#include "base/words.h"
-#include "cli/options_internal.h"
+#include "checkpoint/manifest.h"
 #include "peers/translation.h"
-
-#include <string.h>
 
 // Only the numbers: a step's record also names its photos.
 #define WANDB_SCRIPT                                                                                     \
@@ -19,6 +12,10 @@ static const char *word(Translation *t, const char *text) {
     return options_keep(t->options, shell_word(text));
 }
 
+static const char *path_word(Translation *t, const char *folder, const char *name) {
+    return word(t, options_keep(t->options, path_join(folder, name)));
+}
+
 static const char *output_folder(Translation *t) {
     const char *chosen = setting_chosen(t, "output_dir");
     if (chosen[0] && !options_typed(t->options, "output-dir"))
@@ -26,20 +23,14 @@ static const char *output_folder(Translation *t) {
     return options_keep(t->options, path_absolute(chosen[0] ? chosen : "output"));
 }
 
-// As train/output/model_card.c chooses it: a README.md of the user's own is not the card.
+// A README.md of the user's own is not the card.
 static const char *card_name(const char *folder) {
-    char *path = path_join(folder, "README.md"), *text = NULL;
-    json_t *record = json_load_kept(folder, ".written.json");
-    Error unreadable;
-    bool is_card = !path_exists(path);
-    if (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable))
-        is_card = json_object_get(json_object_get(json_object_get(record, "written"), "README.md"),
-                                  hash_hex(hash_bytes(text, (int64_t)strlen(text))).text) ||
-                  strstr(text, "<!-- dit-train writes");
-    json_decref(record);
-    free(text);
-    free(path);
-    return is_card ? "README.md" : "model-card.md";
+    Manifest manifest = manifest_open(folder);
+    if (!manifest.exists)
+        manifest_adopt_cards(&manifest);
+    bool is_card = manifest_may_replace(&manifest, MODEL_CARD_FILE);
+    manifest_close(&manifest);
+    return is_card ? MODEL_CARD_FILE : MODEL_CARD_SPARE_FILE;
 }
 
 // Each file by its name. The folder also holds records with the user's paths and the photos' names, and older
@@ -48,44 +39,38 @@ static void describe_hub(Translation *t, const char *folder) {
     const char *repository = setting_take(t, "hub_model_id"),
                *inner = setting_take(t, "huggingface_path_in_repo"),
                *type = setting_take(t, "huggingface_repo_type"), *name = setting_chosen(t, "output_name");
-    char *start =
-        string_format("hf upload%s%s%s -- %s", setting_take_flag(t, "model_card_private") ? " --private" : "",
-                      type ? " --repo-type=" : "", type ? word(t, type) : "",
-                      word(t, repository ? repository : path_name(folder)));
+    const char *start = translation_format(t, "hf upload%s%s%s -- %s",
+                                           setting_take_flag(t, "model_card_private") ? " --private" : "",
+                                           type ? " --repo-type=" : "", type ? word(t, type) : "",
+                                           word(t, repository ? repository : path_name(folder)));
     bool is_full = !strcasecmp(setting_chosen(t, "model_type"), "full"),
-         has_average = value_is_on(
+         has_ema = value_is_on(
              json_object_get(json_object_get(t->typed, "use_ema") ? t->typed : t->settings, "use_ema"));
     bool is_single =
         is_full && name_position(setting_chosen(t, "save_format"), "single-file|kohya|comfyui") >= 0;
     const char *stem = is_single ? name[0] ? name : path_name(folder)
                        : is_full ? "transformer"
                                  : "pytorch_lora_weights";
-    char *command = NULL;
-    for (int i = 0; i < 2 + has_average; i++) {
-        bool is_card = i > has_average;
-        char *file = is_card ? string_copy(card_name(folder))
-                             : string_format("%s%s%s", stem, i ? "_ema" : "",
-                                             is_full && !is_single ? "" : ".safetensors");
-        char *from = path_join(folder, file),
-             *to = path_join(inner ? inner : "", is_card ? "README.md" : file);
-        string_append(&command, "%s%s %s %s", i ? " && " : "", start, word(t, from), word(t, to));
-        free(file);
-        free(from);
-        free(to);
+    const char *command = "";
+    for (int i = 0; i < 2 + has_ema; i++) {
+        bool is_card = i > has_ema;
+        const char *file = is_card ? card_name(folder)
+                                   : translation_format(t, "%s%s%s", stem, i ? "_ema" : "",
+                                                        is_full && !is_single ? "" : ".safetensors");
+        command =
+            translation_format(t, "%s%s%s %s %s", command, i ? " && " : "", start, path_word(t, folder, file),
+                               path_word(t, inner ? inner : "", is_card ? MODEL_CARD_FILE : file));
     }
-    translation_tell(t, "dit-train", "push_to_hub: nothing is uploaded; when the run is done, use: %s",
-                     command);
-    free(command);
-    free(start);
+    translation_warn_in(t, "dit-train", "push_to_hub: nothing is uploaded; when the run is done, use: %s",
+                        command);
 }
 
 static void describe_wandb(Translation *t, const char *folder) {
     const char *project = setting_take(t, "tracker_project_name"), *run = setting_take(t, "tracker_run_name");
-    const char *metrics = options_keep(t->options, path_join(folder, "metrics.jsonl"));
-    translation_tell(t, "dit-train",
-                     "wandb: nothing is sent; to chart the run so far, use: python3 -c '%s' %s %s%s%s",
-                     WANDB_SCRIPT, word(t, project ? project : path_name(folder)), word(t, metrics),
-                     run ? " " : "", run ? word(t, run) : "");
+    translation_warn_in(t, "dit-train",
+                        "wandb: nothing is sent; to chart the run so far, use: python3 -c '%s' %s %s%s%s",
+                        WANDB_SCRIPT, word(t, project ? project : path_name(folder)),
+                        path_word(t, folder, "metrics.jsonl"), run ? " " : "", run ? word(t, run) : "");
 }
 
 void describe_services(Translation *t) {

@@ -1,12 +1,7 @@
 // SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
-#include "base/files.h"
-#include "base/memory.h"
-#include "base/words.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { SIDE_STEP_PX = 64 };
 
@@ -35,7 +30,7 @@ static void take_model(Translation *t) {
     // It discards a VAE with this in its name, as its own default has.
     if (strstr(setting_chosen(t, "pretrained_vae_model_name_or_path"), "sdxl") ||
         !strcmp(setting_chosen(t, "pretrained_vae_model_name_or_path"), "''"))
-        setting_pass_over(t, "pretrained_vae_model_name_or_path");
+        setting_ignore(t, "pretrained_vae_model_name_or_path");
     setting_move(t, "pretrained_vae_model_name_or_path", "vae");
     if (!family_fact(t, "flavours")) // the file names the model itself
         return;
@@ -43,10 +38,11 @@ static void take_model(Translation *t) {
                *model = flavour_model(flavour);
     if (!strcmp(flavour, family_text(t, "assisted_flavour", "")) &&
         !setting_take_flag(t, "disable_assistant_lora"))
-        translation_tell(t, "dit-train",
-                         "SimpleTuner would train %s through its assistant adapter, and this run has none; "
-                         "merge one into the model first, with dit-lora merge",
-                         flavour);
+        translation_warn_in(
+            t, "dit-train",
+            "SimpleTuner would train %s through its assistant adapter, and this run has none; "
+            "merge one into the model first, with dit-lora merge",
+            flavour);
     if (!model)
         translation_refuse_value(
             t, "model_flavour", flavour,
@@ -155,7 +151,7 @@ static void take_targets(Translation *t) {
     if (key && !t->is_full)
         setting_move(t, key, "lora_target");
     if (modules && modules[0])
-        setting_put(t, "lora_target", "%s", modules);
+        setting_put_text(t, "lora_target", modules);
 }
 
 // Older versions wrote flux_ for flow_.
@@ -219,7 +215,7 @@ static void take_adam_keys(Translation *t) {
     static const char *const others[] = {"optimizer_config", "optimizer_beta1", "optimizer_beta2"};
     if (setting_is_on(t, "deepspeed_config")) {
         setting_take(t, "deepspeed_config");
-        translation_tell(
+        translation_warn_in(
             t, "dit-train",
             "deepspeed_config is not read; as under DeepSpeed, the optimizer is AdamW with the adam_ keys");
         setting_put(t, "optimizer", "adamw");
@@ -230,7 +226,7 @@ static void take_adam_keys(Translation *t) {
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const char *text = setting_text(t, keys[i][0]);
         if (text && same_value_text(text, keys[i][1]))
-            setting_pass_over(t, keys[i][0]);
+            setting_ignore(t, keys[i][0]);
         setting_drop(
             t, keys[i][0], keys[i][0],
             translation_format(t, "in SimpleTuner without DeepSpeed, nor here; write %s", keys[i][2]));
@@ -249,7 +245,7 @@ static void take_optimizer(Translation *t) {
     setting_drop(t, "optimizer_beta1", "adam-beta1", "without optimizer_beta2");
     setting_drop(t, "optimizer_beta2", "adam-beta2", "without optimizer_beta1");
     if (!strcasecmp(setting_chosen(t, "optimizer"), "prodigy")) {
-        setting_pass_over(t, "max_grad_norm");
+        setting_ignore(t, "max_grad_norm");
         translation_warn(t, "optimizer",
                          "SimpleTuner's prodigy is the schedule-free variant; this run takes plain Prodigy");
     }
@@ -259,7 +255,6 @@ static void take_optimizer(Translation *t) {
 }
 
 static void take_validation(Translation *t) {
-    Error error;
     if (setting_take_flag(t, "validation_disable")) {
         setting_drop(t, "validation_prompt", "validation-prompt", "with validation_disable");
         setting_drop(t, "user_prompt_library", "validation-prompt", "with validation_disable");
@@ -267,11 +262,10 @@ static void take_validation(Translation *t) {
     // In its other pipelines, the scale is validation_guidance.
     double scale;
     if (!family_fact(t, "takes_guidance_real"))
-        setting_pass_over(t, "validation_guidance_real");
+        setting_ignore(t, "validation_guidance_real");
     else if (text_to_real(setting_chosen(t, "validation_guidance_real"), &scale) && scale > 1)
         json_object_update(t->defaults, peer_defaults(t->peer, "guidance-real"));
-    if (!take_prompt_library(t, &error))
-        translation_fault(t, "%s", error.message);
+    take_prompt_library(t);
     if (!strchr(setting_chosen(t, "validation_resolution"), ',') || !setting_text(t, "validation_resolution"))
         return;
     const char *sizes = setting_take(t, "validation_resolution");

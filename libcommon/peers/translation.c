@@ -1,12 +1,5 @@
 #include "peers/translation.h"
 
-#include "base/files.h"
-#include "base/memory.h"
-#include "base/words.h"
-#include "cli/options_internal.h"
-
-#include <string.h>
-
 static const struct {
     bool (*is_full)(Translation *t);
     void (*interpret)(Translation *t);
@@ -26,14 +19,14 @@ static json_t *typed_settings(const Options *options) {
     return all;
 }
 
-// The peers' front ends write a field that was left blank so.
+// The trainers' GUIs write "" or "None" for a field that was left blank.
 static bool is_blank(const char *key, const json_t *value) {
     const char *text = json_string_value(value);
     return text && (!text[0] || !strcmp(text, "None")) && !strstr(key, "negative_prompt");
 }
 
-// So that the peers' files can compare these as they are.
-static void tidy_keyword(Translation *t, const char *key) {
+// Puts keywords in lower case, so that the trainers' files can compare them with strcmp.
+static void normalize_keyword(Translation *t, const char *key) {
     const char *text = json_string_value(json_object_get(t->settings, key));
     if (!text ||
         name_position(key, "model_family|model_flavour|model_type|model_prediction_type|network_module|"
@@ -49,12 +42,12 @@ static PeerRule rule_for(const Translation *t, const char *key) {
     return peer_rule(t->peer, key, options_use_of(t->options, key) != USE_UNKNOWN);
 }
 
-static void tidy(Translation *t, const char *key) {
+static void normalize(Translation *t, const char *key) {
     // diffusers has no front end, and requires an instance_prompt, which may be empty.
     bool is_meant = t->peer == PEER_DIFFUSERS && !strcmp(key, "instance_prompt");
     if (t->peer != PEER_NONE && !is_meant && is_blank(key, json_object_get(t->settings, key)))
         json_object_set_new(t->settings, key, json_null());
-    tidy_keyword(t, key);
+    normalize_keyword(t, key);
 }
 
 static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
@@ -86,22 +79,22 @@ static void apply_rule(Translation *t, const char *key) {
     if (rule.kind == RULE_RENAMED) {
         setting_move(t, key, rule.text);
     } else if (rule.kind == RULE_NOT_NEEDED) {
-        setting_pass_over(t, key);
+        setting_ignore(t, key);
     } else if (rule.kind == RULE_REFUSED || rule.kind == RULE_UNUSED) {
         bool is_asked = !asks_for_nothing(t, key, rule.unless);
         const char *text = setting_take(t, key);
         if (is_asked && rule.kind == RULE_REFUSED)
             translation_refuse_value(t, key, text, rule.text);
         else if (is_asked)
-            translation_tell(t, rule.tool, "%s has no effect: %s", key, rule.text);
+            translation_warn_in(t, rule.tool, "%s has no effect: %s", key, rule.text);
     } else if (binding && name_position(key, binding->option->aliases) >= 0) {
         take_alias(t, key, binding->option);
     }
 }
 
-static void pass_over_if_interpreted(Translation *t, const char *key) {
+static void ignore_if_interpreted(Translation *t, const char *key) {
     if (rule_for(t, key).kind == RULE_INTERPRETED)
-        setting_pass_over(t, key);
+        setting_ignore(t, key);
 }
 
 // Inside double quotes, "out\test" is valid in every syntax, and holds a tab.
@@ -206,17 +199,16 @@ bool translate_config(Options *options, const char *path, ConfigFile *file, Erro
                                     .script_kind = peer_script_kind(peer, file->script),
                                     .settings = file->settings,
                                     .typed = typed_settings(options),
-                                    .defaults = file->defaults,
-                                    .written = file->original_names};
+                                    .defaults = file->defaults};
     options->is_foreign = peer != PEER_NONE;
     options->foreign_names = options_keep(options, peer_names(peer));
-    for_each_setting(t, tidy);
+    for_each_setting(t, normalize);
     for_each_setting(t, apply_rule);
     take_launcher(t);
     if (peer != PEER_NONE)
         interpret(t);
     describe_services(t);
-    for_each_setting(t, pass_over_if_interpreted);
+    for_each_setting(t, ignore_if_interpreted);
     for_each_setting(t, check_path);
     remark_on_defaults(t);
     if (t->unneeded)

@@ -3,9 +3,14 @@
 // place.
 #pragma once
 
-#include "base/document.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/words.h"
 #include "cli/config_file.h"
+#include "cli/options_internal.h"
 #include "peers/peer.h"
+
+#include <string.h>
 
 typedef struct {
     Options *options;
@@ -16,7 +21,6 @@ typedef struct {
     json_t *settings;        // the file's
     json_t *typed;           // the command line's
     json_t *defaults;        // the peer's, by our names
-    json_t *written;         // ConfigFile.original_names
     char *unneeded;          // "a, b", or NULL
     const char *family;      // its row's name, such as "flux1"
     bool is_full;            // a full fine-tune, not an adapter
@@ -59,30 +63,32 @@ const char *setting_take(Translation *t, const char *key);
 bool setting_take_flag(Translation *t, const char *key);
 void setting_take_number(Translation *t, const char *key, double *number);
 // Removes it, and lists it among those that are not needed.
-void setting_pass_over(Translation *t, const char *key);
+void setting_ignore(Translation *t, const char *key);
 // Removes it. The tool that has `option` warns that it "has no effect WHY", unless it was typed too.
 void setting_drop(Translation *t, const char *key, const char *option, const char *why);
 
-// These name a different value that the file has for the key that they set. To rewrite one, take it first.
+// These warn if the file has a different value for the key that they set. To rewrite one, take it first.
 
 // Whether there was one to move.
 bool setting_move(Translation *t, const char *from, const char *to);
-void setting_put(Translation *t, const char *key, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+void setting_put_text(Translation *t, const char *key, const char *text);
+#define setting_put(t, key, ...) setting_put_text(t, key, translation_format(t, __VA_ARGS__))
 // As the peer's default if `is_default`, which the run then prints; else as setting_put.
 void setting_imply(Translation *t, bool is_default, const char *key, const char *value);
 
 // Whether this tool has the option, and the command line leaves it to the file. What a tool has no use for
 // is neither refused nor warned of.
 bool translation_decides(const Translation *t, const char *option);
-void translation_warn(Translation *t, const char *option, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+void translation_warn_text(Translation *t, const char *option, const char *text);
+#define translation_warn(t, option, ...) translation_warn_text(t, option, translation_format(t, __VA_ARGS__))
 // A warning in the tool of this name, or with NULL in every tool.
-void translation_tell(Translation *t, const char *tool, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+void translation_warn_in_text(Translation *t, const char *tool, const char *text);
+#define translation_warn_in(t, tool, ...) \
+    translation_warn_in_text(t, tool, translation_format(t, __VA_ARGS__))
 
 // Keeps a fault of the file. Translation goes on, so that one run names them all.
-void translation_fault(Translation *t, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void translation_fault_text(Translation *t, const char *text);
+#define translation_fault(t, ...) translation_fault_text(t, translation_format(t, __VA_ARGS__))
 // The fault that `what` cannot be ignored.
 void translation_refuse(Translation *t, const char *what, const char *remedy);
 // The same, of "key = value".
@@ -121,8 +127,8 @@ void leave_resolution_to_dit_bucket(Translation *t);
 
 // prompts.c: files of validation prompts.
 
-bool take_kohya_prompts(Translation *t, Error *error);
-bool take_prompt_library(Translation *t, Error *error);
+void take_kohya_prompts(Translation *t);
+void take_prompt_library(Translation *t);
 
 // services.c: says how to upload the result and the metrics.
 

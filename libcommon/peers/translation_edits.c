@@ -1,18 +1,8 @@
 // The edits that a translation is made of.
 #include "base/json.h"
-#include "base/memory.h"
-#include "base/words.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
 
 #include <stdio.h>
-#include <string.h>
-
-static void write_item(FILE *stream, const json_t *item) {
-    char *text = json_to_bare_text(item);
-    fputs(text, stream);
-    free(text);
-}
 
 const char *translation_format(Translation *t, const char *format, ...) {
     va_list arguments;
@@ -28,11 +18,10 @@ const char *value_text(Translation *t, const json_t *value) {
     char *text;
     size_t bytes;
     FILE *stream = memory_required(open_memstream(&text, &bytes));
-    if (!json_is_array(value))
-        write_item(stream, value);
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        fputs(i ? "," : "", stream);
-        write_item(stream, json_array_get(value, i));
+    for (size_t i = 0; i < (json_is_array(value) ? json_array_size(value) : 1); i++) {
+        char *item = json_to_bare_text(json_is_array(value) ? json_array_get(value, i) : value);
+        fprintf(stream, "%s%s", i ? "," : "", item);
+        free(item);
     }
     fclose(stream);
     return options_keep(t->options, text);
@@ -82,31 +71,30 @@ void setting_take_number(Translation *t, const char *key, double *number) {
         translation_fault(t, "%s takes a number from 0 to 1e9, not '%.80s'; correct it", key, text);
 }
 
-void setting_pass_over(Translation *t, const char *key) {
+void setting_ignore(Translation *t, const char *key) {
     const json_t *value = json_object_get(t->settings, key);
-    const char *written = json_string_value(json_object_get(t->written, key));
+    const char *original = json_string_value(json_object_get(t->file->original_names, key));
     if (value && !json_is_null(value))
-        string_append(&t->unneeded, "%s%.80s", t->unneeded ? ", " : "", written ? written : key);
+        string_append(&t->unneeded, "%s%.80s", t->unneeded ? ", " : "", original ? original : key);
     json_object_del(t->settings, key);
 }
 
 void setting_drop(Translation *t, const char *key, const char *option, const char *why) {
-    const char *written = json_string_value(json_object_get(t->written, key));
+    const char *original = json_string_value(json_object_get(t->file->original_names, key));
     if (setting_text(t, key) && options_find(t->options, option) && !options_typed(t->options, key))
-        translation_tell(t, NULL, "%.80s has no effect %s", written ? written : key, why);
-    json_object_del(t->written, key);
+        translation_warn_in(t, NULL, "%.80s has no effect %s", original ? original : key, why);
+    json_object_del(t->file->original_names, key);
     json_object_del(t->settings, key);
 }
 
 // Takes `value`. `winner` is the key that it comes from, or NULL.
 static void replace(Translation *t, const char *key, json_t *value, const char *winner) {
     const char *earlier = setting_text(t, key), *text = value_text(t, value);
-    if (earlier && !same_value_text(earlier, text)) {
-        char *why = winner ? string_format("beside %.80s, which decides the same", winner)
-                           : string_format("beside the file's other keys, which make it %.80s", text);
-        setting_drop(t, key, key, why);
-        free(why);
-    }
+    if (earlier && !same_value_text(earlier, text))
+        setting_drop(t, key, key,
+                     winner
+                         ? translation_format(t, "beside %.80s, which decides the same", winner)
+                         : translation_format(t, "beside the file's other keys, which make it %.80s", text));
     json_object_set_new(t->settings, key, value);
 }
 
@@ -115,66 +103,46 @@ bool setting_move(Translation *t, const char *from, const char *to) {
     bool is_there = value && !json_is_null(value);
     if (is_there) {
         replace(t, to, json_incref(value), from);
-        json_object_set_new(t->written, to, json_string(from));
+        json_object_set_new(t->file->original_names, to, json_string(from));
     }
     json_object_del(t->settings, from);
     return is_there;
 }
 
-void setting_put(Translation *t, const char *key, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_vformat(format, arguments);
-    va_end(arguments);
-    replace(t, key, json_string_nocheck(text), NULL);
-    free(text);
+void setting_put_text(Translation *t, const char *key, const char *value) {
+    replace(t, key, json_string_nocheck(value), NULL);
 }
 
 void setting_imply(Translation *t, bool is_default, const char *key, const char *value) {
     if (is_default)
         json_object_set_new(t->defaults, key, json_string_nocheck(value));
     else
-        setting_put(t, key, "%s", value);
+        setting_put_text(t, key, value);
 }
 
 bool translation_decides(const Translation *t, const char *option) {
     return options_find(t->options, option) && !options_typed(t->options, option);
 }
 
-void translation_warn(Translation *t, const char *option, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_vformat(format, arguments);
-    va_end(arguments);
+void translation_warn_text(Translation *t, const char *option, const char *text) {
     if (translation_decides(t, option))
         options_remark(t->options, REMARK_WARNING, string_format("%s: %s", t->path, text));
-    free(text);
 }
 
-void translation_tell(Translation *t, const char *tool, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_vformat(format, arguments);
-    va_end(arguments);
-    // A program that is several tools in one has their options.
-    const char *mark = !tool                         ? "config"
-                       : !strcmp(tool, "dit-bucket") ? "sources"
-                       : !strcmp(tool, "dit-train")  ? "model-type"
-                                                     : "validation-seed";
-    if (options_find(t->options, mark))
+void translation_warn_in_text(Translation *t, const char *tool, const char *text) {
+    // A tool is known by an option of its own, so that a test can be several tools in one.
+    const char *own = !tool                         ? "config"
+                      : !strcmp(tool, "dit-bucket") ? "sources"
+                      : !strcmp(tool, "dit-train")  ? "model-type"
+                                                    : "validation-seed";
+    if (options_find(t->options, own))
         options_remark(t->options, REMARK_WARNING, string_format("%s: %s", t->path, text));
-    free(text);
 }
 
-void translation_fault(Translation *t, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = string_vformat(format, arguments);
-    va_end(arguments);
+void translation_fault_text(Translation *t, const char *text) {
     Error error;
     error_set(&error, STATUS_USAGE, "%s: %s", t->path, text);
     options_fault(t->options, &error);
-    free(text);
 }
 
 void translation_refuse(Translation *t, const char *what, const char *remedy) {
@@ -185,7 +153,5 @@ void translation_refuse(Translation *t, const char *what, const char *remedy) {
 void translation_refuse_value(Translation *t, const char *key, const char *value, const char *remedy) {
     // A table or an address may hold a token.
     bool is_shown = !strchr(value, '{') && !strstr(value, "://");
-    char *what = is_shown ? string_format("%s = %.80s", key, value) : string_copy(key);
-    translation_refuse(t, what, remedy);
-    free(what);
+    translation_refuse(t, is_shown ? translation_format(t, "%s = %.80s", key, value) : key, remedy);
 }

@@ -1,9 +1,5 @@
 // XLabs' x-flux: what configs/peers/x-flux.toml lists as interpreted.
-#include "base/memory.h"
-#include "cli/options_internal.h"
 #include "peers/translation.h"
-
-#include <string.h>
 
 bool xflux_is_full(Translation *t) {
     return !setting_is_on(t, "rank") && !setting_is_on(t, "lora_rank");
@@ -17,7 +13,7 @@ static void take_model(Translation *t) {
         json_object_set(t->settings, "model_name", json_object_get(known, "model"));
     setting_move(t, "model_name", "model");
     if (json_object_get(known, "precision"))
-        setting_put(t, "base_model_precision", "%s", value_text(t, json_object_get(known, "precision")));
+        setting_put_text(t, "base_model_precision", value_text(t, json_object_get(known, "precision")));
 }
 
 // img_size is an image's longer side.
@@ -40,16 +36,15 @@ static void take_images(Translation *t) {
 static void take_blocks(Translation *t) {
     bool is_default = !json_object_get(t->settings, "single_blocks");
     const char *listed = setting_take(t, "single_blocks"), *doubles = setting_take(t, "double_blocks");
-    char *target =
-        string_format("@(transformer_blocks.%s.attn.*|single_transformer_blocks.%s.@(attn.*|proj_out))",
-                      block_pattern(t, "double_blocks", doubles),
-                      block_pattern(t, "single_blocks", is_default ? "1-4" : listed));
+    const char *target = translation_format(
+        t, "@(transformer_blocks.%s.attn.*|single_transformer_blocks.%s.@(attn.*|proj_out))",
+        block_pattern(t, "double_blocks", doubles),
+        block_pattern(t, "single_blocks", is_default ? "1-4" : listed));
     if ((listed || doubles) && setting_text(t, "lora_target"))
         translation_warn(
             t, "lora-target",
             "single_blocks and double_blocks have no effect beside lora_target, which decides the same");
     setting_imply(t, is_default || setting_text(t, "lora_target"), "lora_target", target);
-    free(target);
 }
 
 static void take_samples(Translation *t) {

@@ -17,15 +17,15 @@ static bool is_sum(const Exchange *e) {
 }
 
 // In the caller's memory. Only a gather has a part other than 0.
-static void *piece_data(const Progression *p, int part) {
+static void *piece_data(const Transfer *p, int part) {
     return (char *)p->exchange.data + (part * p->exchange.count + p->done) * dtype_bytes(p->exchange.type);
 }
 
-static int piece_bytes(const Progression *p) {
+static int piece_bytes(const Transfer *p) {
     return (int)(p->piece * dtype_bytes(p->exchange.type));
 }
 
-static int begin_piece(const MpiModule *mpi, const RankPlace *place, Progression *p) {
+static int begin_piece(const MpiModule *mpi, const RankPlace *place, Transfer *p) {
     const Exchange *e = &p->exchange;
     int64_t most = min_i64(p->done ? PIECE_ELEMENTS : FIRST_PIECE_ELEMENTS,
                            PIECE_ELEMENTS / (e->kind == EXCHANGE_GATHER ? place->count : 1));
@@ -44,7 +44,7 @@ static int begin_piece(const MpiModule *mpi, const RankPlace *place, Progression
                                        : mpi->sum_to_root(staged, (int)p->piece, e->root);
 }
 
-static void end_piece(const RankPlace *place, Progression *p) {
+static void end_piece(const RankPlace *place, Transfer *p) {
     const Exchange *e = &p->exchange;
     bool is_root = place->rank == e->root;
     if (e->kind == EXCHANGE_GATHER) {
@@ -59,7 +59,7 @@ static void end_piece(const RankPlace *place, Progression *p) {
     activity_note();
 }
 
-int exchange_advance(const MpiModule *mpi, const RankPlace *place, Progression *p) {
+int exchange_advance(const MpiModule *mpi, const RankPlace *place, Transfer *p) {
     if (exchange_is_done(p))
         return 0;
     int code = p->piece ? 0 : begin_piece(mpi, place, p);

@@ -8,11 +8,11 @@ typedef struct {
     Exchange exchange;
     int64_t done, piece; // elements; the piece is 0 unless one is under way
     double piece_began;
-} Progression;
+} Transfer;
 
 // Does what it can without waiting. Returns 0 or MPI's error code.
-int exchange_advance(const MpiModule *mpi, const RankPlace *place, Progression *progression);
+int exchange_advance(const MpiModule *mpi, const RankPlace *place, Transfer *transfer);
 
-static inline bool exchange_is_done(const Progression *progression) {
-    return progression->done == progression->exchange.count;
+static inline bool exchange_is_done(const Transfer *transfer) {
+    return transfer->done == transfer->exchange.count;
 }

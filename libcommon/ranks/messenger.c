@@ -19,13 +19,13 @@ static const double FINISH_SECONDS = 30;
 
 typedef struct Queued {
     struct Queued *next;
-    Progression progression;
+    Transfer transfer;
 } Queued;
 
-// What the messenger is at, in order.
+// The thread's life, in order.
 typedef enum { STAGE_NONE, STAGE_STARTING, STAGE_RUNNING, STAGE_FINISHING, STAGE_OVER } Stage;
 
-// The mutex guards all of it but the first exchange's progression, which is the messenger's.
+// The mutex guards all of it but the first exchange's transfer, which is the messenger's.
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t for_messenger, for_main;
@@ -66,7 +66,7 @@ static double advance_queue(void) {
     if (!queued || m.gave_up)
         return WATCH_INTERVAL;
     pthread_mutex_unlock(&m.mutex);
-    int code = exchange_advance(m.watch.mpi, &m.place, &queued->progression);
+    int code = exchange_advance(m.watch.mpi, &m.place, &queued->transfer);
     pthread_mutex_lock(&m.mutex);
     if (code) {
         Error error;
@@ -76,18 +76,18 @@ static double advance_queue(void) {
         watch_fail(&m.watch, &error);
         m.gave_up = true;
         pthread_cond_signal(&m.for_main);
-    } else if (exchange_is_done(&queued->progression)) {
+    } else if (exchange_is_done(&queued->transfer)) {
         m.first = queued->next;
         free(queued);
         m.done++;
         pthread_cond_signal(&m.for_main);
-    } else if (queued->progression.piece) {
-        return fmin(SHORTEST_SLEEP + (clock_seconds() - queued->progression.piece_began) / 16, LONGEST_SLEEP);
+    } else if (queued->transfer.piece) {
+        return fmin(SHORTEST_SLEEP + (clock_seconds() - queued->transfer.piece_began) / 16, LONGEST_SLEEP);
     }
     return 0;
 }
 
-static void keep_watch(void) {
+static void poll_watchdog(void) {
     Watch *watch = &m.watch;
     Error error;
     if (m.reported.status)
@@ -96,7 +96,7 @@ static void keep_watch(void) {
         watch_fail(watch, &error);
     if (m.to_print.status && !watch->dismissed)
         watch_dismiss(watch, &m.to_print);
-    watch_keep(watch, m.first != NULL);
+    watch_poll(watch, m.first != NULL);
     if (!watch->failed)
         return;
     m.gave_up = m.gave_up || watch->dismissed || clock_seconds() - watch->failed_at > LINGER_SECONDS;
@@ -109,7 +109,7 @@ static void serve(void) {
     m.watch.active_at = clock_seconds();
     for (double watched_at = 0; m.stage == STAGE_RUNNING;) {
         if (clock_seconds() - watched_at >= WATCH_INTERVAL) {
-            keep_watch();
+            poll_watchdog();
             watched_at = clock_seconds();
         }
         double seconds = advance_queue();
@@ -142,7 +142,7 @@ static void *run_messenger(void *unused) {
 }
 
 // For the two calls of MPI that block.
-static bool wait_out(Stage stage, double seconds) {
+static bool wait_past_stage(Stage stage, double seconds) {
     pthread_mutex_lock(&m.mutex);
     enter_stage(m.stage < stage ? stage : m.stage);
     for (double deadline = clock_seconds() + seconds; m.stage == stage && clock_seconds() < deadline;)
@@ -194,7 +194,7 @@ static bool start_thread(Error *error) {
 bool messenger_start(const char *launcher, double seconds, Error *error) {
     if (!load_module(launcher, error) || !start_thread(error))
         return false;
-    if (!wait_out(STAGE_STARTING, seconds))
+    if (!wait_past_stage(STAGE_STARTING, seconds))
         return fail(
             error,
             "the ranks did not find each other in %.0f s; check that every host runs the same command "
@@ -216,7 +216,7 @@ bool messenger_is_running(void) {
 
 // The work is done, so an MPI that hangs in leaving is left behind.
 void messenger_finish(void) {
-    wait_out(STAGE_FINISHING, FINISH_SECONDS);
+    wait_past_stage(STAGE_FINISHING, FINISH_SECONDS);
 }
 
 int messenger_finish_failed(const Error *error) {
@@ -267,7 +267,7 @@ int64_t ranks_post(Exchange exchange) {
     if (ranks_place()->count == 1)
         return 0;
     Queued *queued = NEW(Queued, 1);
-    queued->progression.exchange = exchange;
+    queued->transfer.exchange = exchange;
     pthread_mutex_lock(&m.mutex);
     *(m.first ? &m.last->next : &m.first) = queued;
     m.last = queued;

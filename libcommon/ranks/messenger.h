@@ -1,5 +1,6 @@
 // The one thread that calls MPI. It carries out the queued exchanges while the main thread computes, sleeps
-// between its polls, and keeps the watch (ranks/watch.h). It also defines the calls of ranks.h that reach it.
+// between its polls, and runs the watchdog (ranks/watch.h). It also defines the calls of ranks.h that reach
+// it.
 #pragma once
 
 #include "ranks/ranks.h"

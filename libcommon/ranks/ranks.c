@@ -22,17 +22,17 @@ typedef struct {
     char host[256];
     cpu_set_t cores;
     bool is_pinned;
-} Seat;
+} Affinity;
 
-// A core that several ranks may use counts for a share to each.
-static int share_of_cores(const Seat *seats, const Seat *own) {
+// A core that N ranks may use counts as 1/N for each.
+static int share_of_cores(const Affinity *affinities, const Affinity *own) {
     double share = 0;
     for (int core = 0; core < CPU_SETSIZE; core++) {
         if (!CPU_ISSET(core, &own->cores))
             continue;
         int users = 0;
-        for (const Seat *seat = seats; seat < seats + ranks_place()->count; seat++)
-            users += CPU_ISSET(core, &seat->cores) && strcmp(seat->host, own->host) == 0;
+        for (const Affinity *other = affinities; other < affinities + ranks_place()->count; other++)
+            users += CPU_ISSET(core, &other->cores) && strcmp(other->host, own->host) == 0;
         share += 1.0 / users;
     }
     int64_t cores = share > 0 ? (int64_t)(share + 1e-6) : system_cores() / ranks_place()->local_count;
@@ -41,23 +41,23 @@ static int share_of_cores(const Seat *seats, const Seat *own) {
 }
 
 static bool divide_cores(const Launcher *launcher, Error *error) {
-    Seat own, *seats = NEW(Seat, ranks_place()->count);
+    Affinity own, *affinities = NEW(Affinity, ranks_place()->count);
     memset(&own, 0, sizeof own);
     gethostname(own.host, sizeof own.host - 1);
     sched_getaffinity(0, sizeof own.cores, &own.cores);
     own.is_pinned = launcher_pinned_to_one_core();
-    bool ok = ranks_gather(&own, sizeof own, seats, error);
+    bool ok = ranks_gather(&own, sizeof own, affinities, error);
     int pinned = 0;
-    while (pinned < ranks_place()->count && !seats[pinned].is_pinned)
+    while (pinned < ranks_place()->count && !affinities[pinned].is_pinned)
         pinned++;
     if (ok && pinned < ranks_place()->count)
         log_warning("%s pinned rank %d to one core, which all its threads then share; give %s %s",
                     launcher->name, pinned, launcher->name, launcher->more_cores);
     // Equal, because ranks wait for the slowest, and must make one plan.
-    int64_t cores = ok ? share_of_cores(seats, &own) : 0;
+    int64_t cores = ok ? share_of_cores(affinities, &own) : 0;
     ok = ok && ranks_least(&cores, 1, error);
     messenger_set_cores(ranks_place()->count > 1 ? (int)cores : 0);
-    free(seats);
+    free(affinities);
     return ok;
 }
 

@@ -151,7 +151,7 @@ static void end_if_overdue(Watch *w) {
     _exit((int)w->failure.status);
 }
 
-void watch_keep(Watch *w, bool is_waiting) {
+void watch_poll(Watch *w, bool is_waiting) {
     if (activity_count() != w->activity) {
         w->activity = activity_count();
         w->active_at = clock_seconds();

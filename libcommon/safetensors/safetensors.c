@@ -147,7 +147,7 @@ static bool read_header(Shard *shard, int64_t file_bytes, int64_t *data_offset, 
                                   shard->path, fault.text));
 }
 
-static int compare_places(const void *left, const void *right) {
+static int compare_offsets(const void *left, const void *right) {
     const TensorInfo *a = left, *b = right;
     if (a->offset != b->offset)
         return a->offset < b->offset ? -1 : 1;
@@ -177,7 +177,7 @@ static bool add_shard(TensorFiles *files, const char *path, Error *error) {
     }
     // The format has the tensors fill the file exactly.
     if (files->count > first)
-        qsort(files->tensors + first, (size_t)(files->count - first), sizeof(TensorInfo), compare_places);
+        qsort(files->tensors + first, (size_t)(files->count - first), sizeof(TensorInfo), compare_offsets);
     for (int64_t i = first; i < files->count; i++) {
         if (files->tensors[i].offset != end)
             return fail(error,

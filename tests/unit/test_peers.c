@@ -377,6 +377,30 @@ static void the_tables_name_real_options(void **state) {
         }
 }
 
+// As for a family that was added after the tables were written.
+static void a_family_needs_no_entry(void **state) {
+    (void)state;
+    const char *model = "pretrained_model_name_or_path='stabilityai/stable-diffusion-3.5-large'\n";
+    static const struct {
+        Peer peer;
+        const char *config, *expected;
+    } cases[] = {{PEER_KOHYA,
+                  "network_module='networks.lora_new'\nmodel_type='new'\ntimestep_sampling='sigmoid'",
+                  "lora_rank=4 timestep_sampling=sigmoid"},
+                 {PEER_SIMPLETUNER, "model_family='new'\nmodel_flavour='v1'\ntokenizer_max_length=300",
+                  "train_batch_size=4 max_sequence_length=300"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        char *config = string_format("%s%s", model, cases[i].config);
+        assert_false(parse(config));
+        json_t *listed = peer_section(cases[i].peer, "families"),
+               *entry = json_incref(json_object_get(listed, "sd3"));
+        json_object_del(listed, "sd3");
+        assert_becomes(config, cases[i].expected);
+        json_object_set_new(listed, "sd3", entry);
+        free(config);
+    }
+}
+
 static void a_section_may_be_named_like_a_wildcard(void **state) {
     (void)state;
     assert_becomes("[network_arguments]\n" KOHYA "[dataloader_arguments]\ntrain_batch_size=3\n",
@@ -399,6 +423,7 @@ int main(void) {
                                        scratch_test(every_fault_is_named_at_once),
                                        scratch_test(no_message_shows_a_token),
                                        scratch_test(our_own_files_take_no_peer_default),
+                                       scratch_test(a_family_needs_no_entry),
                                        scratch_test(a_section_may_be_named_like_a_wildcard),
                                        scratch_test(files_of_prompts_are_read),
                                        scratch_test(what_would_change_the_result_is_refused),

@@ -6,11 +6,7 @@
 #include "checkpoint/output.h"
 #include "checkpoint/run_folder.h"
 #include "train/output/metrics_log.h"
-#include "train/output/model_card.h"
 #include "train/output/result_format.h"
-
-// The first release put this line into its model cards.
-#define CARD_MARK "<!-- dit-train writes this file anew while it has this line. -->"
 
 static char *in_checkpoint(const TrainModel *m, int64_t step, const char *name) {
     char *checkpoint = run_checkpoint_path(m->options->output_dir, step), *path = path_join(checkpoint, name);
@@ -76,21 +72,11 @@ static void adopt_single_file(Manifest *manifest, RunFile file) {
     tensor_files_close(tensors);
 }
 
-static void adopt_card(Manifest *manifest, const char *name) {
-    char *path = path_join(manifest->folder, name), *text = NULL;
-    Error unreadable;
-    if (path_is_file(path) && file_read(path, MIB, &text, NULL, &unreadable) && strstr(text, CARD_MARK))
-        manifest_adopt(manifest, name);
-    free(text);
-    free(path);
-}
-
 void adopt_files(Manifest *manifest, const TrainModel *m, const char *run_name, const char *checkpoint) {
     bool is_of_first_release = !manifest->exists && folder_is_run(manifest->folder);
     if (is_of_first_release) {
         manifest_adopt(manifest, RUN_CONFIG_FILE);
-        adopt_card(manifest, MODEL_CARD_FILE);
-        adopt_card(manifest, MODEL_CARD_SPARE_FILE);
+        manifest_adopt_cards(manifest);
     }
     for (int i = 0; i < result_count(m); i++) {
         ResultFiles files = result_files(m, i, run_name, checkpoint);

@@ -4,9 +4,6 @@
 #include "checkpoint/manifest.h"
 #include "train/model.h"
 
-#define MODEL_CARD_FILE "README.md"
-#define MODEL_CARD_SPARE_FILE "model-card.md" // when README.md is the user's
-
 // `metadata` is the result's, and `single_file` the name of the whole model's file, or NULL.
 bool model_card_write(const TrainModel *model, Manifest *manifest, const char *name, const json_t *metadata,
                       const char *single_file, Error *error);
