@@ -37,7 +37,7 @@ static bool is_lmdb_file(const char *folder, const char *name, int magic_offset,
 }
 
 // LMDB starts a file with one write of two pages, which a kill or a full disk can stop after the first.
-static bool is_unborn(const struct stat *file) {
+static bool is_unstarted(const struct stat *file) {
     return file->st_size == 0 || file->st_size == sysconf(_SC_PAGESIZE);
 }
 
@@ -56,7 +56,7 @@ static bool check_is_ours(const char *folder, Error *error) {
 bool cache_exists(const char *folder) {
     char *path = path_join(folder, DATA_FILE);
     struct stat file;
-    bool exists = stat(path, &file) == 0 ? !is_unborn(&file) : errno == EACCES;
+    bool exists = stat(path, &file) == 0 ? !is_unstarted(&file) : errno == EACCES;
     free(path);
     return exists;
 }
@@ -76,12 +76,12 @@ static void lock(int fd, int operation) {
     }
 }
 
-void access_take_turn(const Access *access, bool writing) {
+void access_lock(const Access *access, bool writing) {
     if (writing || !access->is_listed_reader)
         lock(access->data, writing || access->uses_lock_file ? LOCK_EX : LOCK_SH);
 }
 
-void access_end_turn(const Access *access, bool writing) {
+void access_unlock(const Access *access, bool writing) {
     if (writing || !access->is_listed_reader)
         lock(access->data, LOCK_UN);
 }
@@ -133,11 +133,11 @@ static bool reader_can_lock(const char *folder) {
     return can_lock;
 }
 
-static bool empty_if_unborn(const Access *access) {
+static bool truncate_if_unstarted(const Access *access) {
     struct stat file;
-    access_take_turn(access, true);
-    bool ok = fstat(access->data, &file) == 0 && (!is_unborn(&file) || ftruncate(access->data, 0) == 0);
-    access_end_turn(access, true);
+    access_lock(access, true);
+    bool ok = fstat(access->data, &file) == 0 && (!is_unstarted(&file) || ftruncate(access->data, 0) == 0);
+    access_unlock(access, true);
     return ok;
 }
 
@@ -145,7 +145,7 @@ static bool open_data(Access *access, const char *folder, CacheMode mode, Error 
     char *path = path_join(folder, DATA_FILE);
     int flags = mode == CACHE_READ ? O_RDONLY : mode == CACHE_CREATE ? O_RDWR | O_CREAT : O_RDWR;
     access->data = open(path, flags | O_CLOEXEC, 0666);
-    bool ok = (access->data >= 0 && (mode != CACHE_CREATE || empty_if_unborn(access))) ||
+    bool ok = (access->data >= 0 && (mode != CACHE_CREATE || truncate_if_unstarted(access))) ||
               fail_errno(error, mode == CACHE_READ ? "read" : "write", path);
     free(path);
     return ok;

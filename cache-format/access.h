@@ -21,8 +21,8 @@ typedef struct {
 bool access_begin(Access *access, const char *folder, CacheMode mode, Error *error);
 void access_end(Access *access);
 
-// Around each transaction: a writer and a reader that is not listed take turns.
-void access_take_turn(const Access *access, bool writing);
-void access_end_turn(const Access *access, bool writing);
+// Around each transaction: these keep a writer apart from a reader that is not listed.
+void access_lock(const Access *access, bool writing);
+void access_unlock(const Access *access, bool writing);
 
 bool fail_no_cache(const char *folder, Error *error);

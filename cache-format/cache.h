@@ -104,7 +104,7 @@ typedef struct {
 
 typedef struct {
     int count;
-    CacheTensor tensors[CACHE_MAX_TENSORS]; // with their stored types, and no data
+    CacheTensor tensors[CACHE_MAX_TENSORS];
 } CacheRecord;
 
 int64_t cache_tensor_elements(const CacheTensor *tensor);
@@ -121,7 +121,7 @@ bool cache_examine(Cache *cache, CacheTable table, Hash key, RecordState *state,
 // What makes a table's missing or damaged records, to follow "run ". The caller frees it.
 char *cache_mending_command(const Cache *cache, CacheTable table);
 
-// The names, types and shapes in a record.
+// The names, stored types and shapes in a record, with no data.
 bool cache_describe(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Error *error);
 
 // Fills the data of each of `tensors`, in the type that it asks for, and touches none of the record's others.

@@ -25,6 +25,9 @@ struct Cache {
     double committed_at;
 };
 
+// Frees the records that were put and not committed.
+void pending_clear(Cache *cache);
+
 // Reads the stored settings into the handle.
 bool settings_load(Cache *cache, Error *error);
 

@@ -47,6 +47,19 @@ Hash cache_text_key(const Cache *cache, const char *text) {
     return cache_text_key_under(cache_setting_string(cache, CACHE_TEXT_ID), text);
 }
 
+// The records that a sample needs in one table.
+static int key_count(const Sample *sample, CacheTable table) {
+    if (table == CACHE_TEXTS)
+        return sample->caption_count;
+    return table == CACHE_LATENTS || sample_has_mask(sample) ? sample->variant_count : 0;
+}
+
+static Hash key_at(const Cache *cache, const Sample *sample, CacheTable table, int index) {
+    if (table == CACHE_TEXTS)
+        return cache_text_key(cache, sample->captions[index]);
+    return table == CACHE_LATENTS ? cache_latent_key(cache, sample, index) : cache_mask_key(sample, index);
+}
+
 static int compare_keys(const void *a, const void *b) {
     return memcmp(&((const KeyInUse *)a)->key, &((const KeyInUse *)b)->key, sizeof(Hash));
 }
@@ -59,14 +72,10 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
                             int64_t *count) {
     KeyInUse *keys = NULL;
     int64_t all = 0;
-    for (const Sample *s = list->samples; s < list->samples + min_i64(sample_count, list->count); s++) {
-        for (int i = 0; i < s->variant_count; i++)
-            APPEND(keys, all, (KeyInUse){CACHE_LATENTS, cache_latent_key(cache, s, i), s->id});
-        for (int i = 0; sample_has_mask(s) && i < s->variant_count; i++)
-            APPEND(keys, all, (KeyInUse){CACHE_MASKS, cache_mask_key(s, i), s->id});
-        for (int i = 0; i < s->caption_count; i++)
-            APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, s->captions[i]), s->id});
-    }
+    for (const Sample *s = list->samples; s < list->samples + min_i64(sample_count, list->count); s++)
+        for (CacheTable table = 0; table < CACHE_TABLE_COUNT; table++)
+            for (int i = 0; i < key_count(s, table); i++)
+                APPEND(keys, all, (KeyInUse){table, key_at(cache, s, table, i), s->id});
     APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, ""), "empty-prompt"});
     json_t *prompts = json_array();
     json_array_extend(prompts, json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS));
@@ -89,18 +98,12 @@ bool cache_key_is_in_use(const KeyInUse *keys, int64_t count, Hash key) {
     return bsearch(&(KeyInUse){.key = key}, keys, (size_t)count, sizeof *keys, compare_keys) != NULL;
 }
 
-static int key_count(const Sample *sample, CacheTable table) {
-    return table == CACHE_LATENTS ? sample->variant_count : sample->caption_count;
-}
-
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error) {
     Hash *keys = NULL;
     int64_t count = 0;
     for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++)
         for (int i = 0; i < key_count(sample, table); i++)
-            APPEND(keys, count,
-                   table == CACHE_LATENTS ? cache_latent_key(cache, sample, i)
-                                          : cache_text_key(cache, sample->captions[i]));
+            APPEND(keys, count, key_at(cache, sample, table, i));
     bool *present = NEW(bool, count);
     bool ok = cache_contains(cache, table, keys, count, present, error);
     for (int64_t sample = 0, key = 0; ok && sample < list->count; sample++) {
@@ -124,32 +127,20 @@ static bool count_lacking(Cache *cache, const SampleList *list, CacheTable table
     return ok;
 }
 
-static bool check_masks(Cache *cache, const SampleList *list, Error *error) {
-    Hash *keys = NULL;
-    int64_t count = 0;
-    for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++)
-        for (int i = 0; sample_has_mask(sample) && i < sample->variant_count; i++)
-            APPEND(keys, count, cache_mask_key(sample, i));
-    bool *present = NEW(bool, count);
-    bool ok = cache_contains(cache, CACHE_MASKS, keys, count, present, error);
-    for (int64_t i = 0; ok && i < count; i++)
-        ok = present[i] || fail(error, "cache %s lacks a mask; run " BUCKET_AGAIN, cache_folder(cache));
-    free(present);
-    free(keys);
-    return ok;
-}
-
 bool cache_check_complete(Cache *cache, const SampleList *list, Error *error) {
-    int64_t latents, texts;
+    int64_t masks, latents, texts;
     Hash empty_prompt = cache_text_key(cache, "");
     bool has_empty_prompt;
-    if (!check_masks(cache, list, error) || !count_lacking(cache, list, CACHE_LATENTS, &latents, error) ||
+    if (!count_lacking(cache, list, CACHE_MASKS, &masks, error) ||
+        !count_lacking(cache, list, CACHE_LATENTS, &latents, error) ||
         !count_lacking(cache, list, CACHE_TEXTS, &texts, error) ||
         !cache_contains(cache, CACHE_TEXTS, &empty_prompt, 1, &has_empty_prompt, error))
         return false;
+    const char *folder = cache_folder(cache);
+    if (masks > 0)
+        return fail(error, "cache %s lacks a mask; run " BUCKET_AGAIN, folder);
     if (latents == 0 && texts == 0 && has_empty_prompt)
         return true;
-    const char *folder = cache_folder(cache);
     const char *model = cache_setting_string(cache, CACHE_MODEL) ? "" : " --model MODEL";
     char *word = shell_word(folder);
     if (latents > 0 && texts > 0)

@@ -30,7 +30,7 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
 void cache_keys_sort(KeyInUse *keys, int64_t count);
 bool cache_key_is_in_use(const KeyInUse *keys, int64_t count, Hash key); // `keys` are in key order
 
-// Sets encoded[i] if all of sample i's variants (CACHE_LATENTS) or captions (CACHE_TEXTS) have records.
+// Sets encoded[i] if sample i has all of its records in this table.
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error);
 
 // Succeeds if every variant and caption of the list, each mask, and the empty prompt, has its record.

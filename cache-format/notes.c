@@ -2,24 +2,8 @@
 
 #include "cache-format/handle.h"
 
-typedef struct {
-    Hash key, *value;
-    bool *found;
-} Search;
-
-static bool find_action(Transaction *transaction, void *context, Error *error) {
-    const Search *search = context;
-    Bytes value;
-    if (!store_get(transaction, TABLE_META, bytes_of_hash(&search->key), &value, error))
-        return false;
-    *search->found = value.size == sizeof *search->value;
-    if (*search->found)
-        memcpy(search->value, value.data, sizeof *search->value);
-    return true;
-}
-
 bool cache_find_note(Cache *cache, Hash key, Hash *value, bool *found, Error *error) {
-    return store_view(cache->store, find_action, &(Search){key, value, found}, error);
+    return store_view_hash(cache->store, bytes_of_hash(&key), value, found, error);
 }
 
 static bool add_action(Transaction *transaction, void *context, Error *error) {

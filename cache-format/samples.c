@@ -19,10 +19,6 @@ typedef struct {
 } SampleRow;
 
 typedef struct {
-    int32_t x, y, width, height, flip, pipeline;
-} VariantRow;
-
-typedef struct {
     Hash image, mask;
 } ContentRow;
 
@@ -31,14 +27,13 @@ static const CacheTensor blank_columns[COLUMN_COUNT] = {
     {"samples", DTYPE_I32, 2, {0, sizeof(SampleRow) / sizeof(int32_t)}, NULL},
     {"loss_weights", DTYPE_F32, 2, {0, 1}, NULL},
     {"contents", RECORD_BYTES, 2, {0, sizeof(ContentRow)}, NULL},
-    {"variants", DTYPE_I32, 2, {0, sizeof(VariantRow) / sizeof(int32_t)}, NULL},
+    {"variants", DTYPE_I32, 2, {0, sizeof(SampleVariant) / sizeof(int32_t)}, NULL},
     {"captions", RECORD_BYTES, 2, {0, 1}, NULL},
     {"labels", RECORD_BYTES, 2, {0, 1}, NULL},
 };
 
 struct SampleStorage {
     CacheTensor columns[COLUMN_COUNT];
-    SampleVariant *variants;
     const char **captions;
 };
 
@@ -73,9 +68,7 @@ static void add_sample(CacheTensor *columns, const Sample *sample) {
     add_rows(&columns[ROWS], &row, 1);
     add_rows(&columns[WEIGHTS], &sample->loss_weight, 1);
     add_rows(&columns[CONTENTS], &(ContentRow){sample->content, sample->mask_content}, 1);
-    for (const SampleVariant *cut = sample->variants; cut < sample->variants + sample->variant_count; cut++)
-        add_rows(&columns[VARIANTS],
-                 &(VariantRow){cut->x, cut->y, cut->width, cut->height, cut->flip, cut->pipeline}, 1);
+    add_rows(&columns[VARIANTS], sample->variants, sample->variant_count);
     for (int i = 0; i < sample->caption_count; i++)
         add_string(&columns[CAPTIONS], sample->captions[i]);
     add_string(&columns[LABELS], sample->id);
@@ -120,28 +113,8 @@ static json_t *resolutions_of(const Sample *samples, int64_t count) {
     return resolutions;
 }
 
-typedef struct {
-    Hash id;
-    bool found;
-} Current;
-
-static bool current_action(Transaction *transaction, void *context, Error *error) {
-    Current *current = context;
-    Bytes value;
-    if (!store_get(transaction, TABLE_META, bytes_of_text(CURRENT_KEY), &value, error))
-        return false;
-    current->found = value.size == sizeof current->id;
-    if (current->found)
-        memcpy(&current->id, value.data, sizeof current->id);
-    return true;
-}
-
 bool cache_current_list(Cache *cache, Hash *id, bool *found, Error *error) {
-    Current current = {0};
-    bool ok = store_view(cache->store, current_action, &current, error);
-    *id = current.id;
-    *found = current.found;
-    return ok;
+    return store_view_hash(cache->store, bytes_of_text(CURRENT_KEY), id, found, error);
 }
 
 typedef struct {
@@ -156,10 +129,11 @@ typedef struct {
 static bool store_action(Transaction *transaction, void *context, Error *error) {
     const NewList *list = context;
     Cache *cache = list->cache;
-    Current current = {0};
-    if (!current_action(transaction, &current, error))
+    Hash current;
+    bool found;
+    if (!store_get_hash(transaction, bytes_of_text(CURRENT_KEY), &current, &found, error))
         return false;
-    if (list->extends && !hash_equal(current.id, *list->extends))
+    if (list->extends && !hash_equal(current, *list->extends))
         return fail_try_again(
             error, "cache %s: another dit-bucket has just changed the sample list; run this one again",
             cache->folder);
@@ -220,25 +194,11 @@ static const char *next_string(const char **cursor) {
     return text;
 }
 
-static void unpack_variants_and_captions(struct SampleStorage *storage) {
-    const CacheTensor *columns = storage->columns;
-    const VariantRow *rows = columns[VARIANTS].data;
-    storage->variants = NEW(SampleVariant, columns[VARIANTS].shape[0]);
-    for (int64_t i = 0; i < columns[VARIANTS].shape[0]; i++)
-        storage->variants[i] = (SampleVariant){rows[i].x,      rows[i].y,         rows[i].width,
-                                               rows[i].height, rows[i].flip != 0, rows[i].pipeline};
-    int64_t caption_count = count_strings(&columns[CAPTIONS]);
-    const char *text = columns[CAPTIONS].data;
-    storage->captions = NEW(const char *, caption_count);
-    for (int64_t i = 0; i < caption_count; i++)
-        storage->captions[i] = next_string(&text);
-}
-
 static void unpack_samples(SampleList *list) {
-    unpack_variants_and_captions(list->storage);
     const CacheTensor *columns = list->storage->columns;
-    const SampleVariant *variants = list->storage->variants;
-    const char **captions = list->storage->captions, *labels = columns[LABELS].data;
+    const SampleVariant *variants = columns[VARIANTS].data;
+    const char *texts = columns[CAPTIONS].data, *labels = columns[LABELS].data;
+    const char **captions = list->storage->captions = NEW(const char *, count_strings(&columns[CAPTIONS]));
     list->count = columns[ROWS].shape[0];
     list->samples = NEW(Sample, list->count);
     for (int64_t i = 0; i < list->count; i++) {
@@ -264,7 +224,8 @@ static void unpack_samples(SampleList *list) {
         sample->path = next_string(&labels);
         sample->mask_path = next_string(&labels);
         variants += row->variant_count;
-        captions += row->caption_count;
+        for (int caption = 0; caption < row->caption_count; caption++)
+            *captions++ = next_string(&texts);
     }
 }
 
@@ -328,7 +289,6 @@ bool cache_load_samples(Cache *cache, const Hash *id, SampleList *list, Error *e
 void sample_list_free(SampleList *list) {
     if (list->storage) {
         free_columns(list->storage->columns);
-        free(list->storage->variants);
         free(list->storage->captions);
         free(list->storage);
     }

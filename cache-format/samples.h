@@ -9,11 +9,11 @@
 // number, and the images that do not need it keep their latents.
 enum { PIPELINE_PLAIN = 1, PIPELINE_COLOUR_PROFILE = 2, PIPELINE_TEXT_ORIENTATION = 3 };
 
-// One way to cut the image. Each has its own latent.
+// One way to cut the image. Each has its own latent. It is stored as it is, so the layout is FORMAT.md's.
 typedef struct {
-    int x, y, width, height; // in the image's pixels after it is turned upright
-    bool flip;               // left to right
-    int pipeline;            // PIPELINE_...
+    int32_t x, y, width, height; // in the image's pixels after it is turned upright
+    int32_t flip;                // 1 for a left-to-right mirror
+    int32_t pipeline;            // PIPELINE_...
 } SampleVariant;
 
 typedef struct {

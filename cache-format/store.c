@@ -142,14 +142,14 @@ static bool run_once(Transaction *transaction, StoreAction action, void *context
 
 static bool run(Store *store, bool read_only, StoreAction action, void *context, Error *error) {
     pthread_mutex_lock(&store->mutex);
-    access_take_turn(&store->access, !read_only);
+    access_lock(&store->access, !read_only);
     Transaction transaction;
     bool ok;
     do {
         transaction = (Transaction){.store = store, .read_only = read_only};
         ok = run_once(&transaction, action, context, error);
     } while (!ok && transaction.map_full && grow_map(store, error));
-    access_end_turn(&store->access, !read_only);
+    access_unlock(&store->access, !read_only);
     drop_pages(store);
     pthread_mutex_unlock(&store->mutex);
     return ok;
@@ -178,6 +178,29 @@ bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, E
         find_map(store, found.mv_data);
     *value = (Bytes){found.mv_data, (int64_t)found.mv_size};
     return true;
+}
+
+bool store_get_hash(Transaction *transaction, Bytes key, Hash *hash, bool *found, Error *error) {
+    Bytes value;
+    bool ok = store_get(transaction, TABLE_META, key, &value, error);
+    *found = value.size == sizeof *hash;
+    *hash = *found ? *(const Hash *)value.data : (Hash){0};
+    return ok;
+}
+
+typedef struct {
+    Bytes key;
+    Hash *hash;
+    bool *found;
+} HashLookup;
+
+static bool get_hash_action(Transaction *transaction, void *context, Error *error) {
+    const HashLookup *lookup = context;
+    return store_get_hash(transaction, lookup->key, lookup->hash, lookup->found, error);
+}
+
+bool store_view_hash(Store *store, Bytes key, Hash *hash, bool *found, Error *error) {
+    return store_view(store, get_hash_action, &(HashLookup){key, hash, found}, error);
 }
 
 bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bool *changed, Error *error) {
@@ -363,14 +386,14 @@ static bool open_environment(Store *store, CacheMode mode, Error *error) {
         MDB_NOTLS | (mode == CACHE_READ ? MDB_RDONLY : 0) | (store->access.uses_lock_file ? 0 : MDB_NOLOCK);
     int dead_readers;
     // Opening writes a new file's headers, and reads those of an old one.
-    access_take_turn(&store->access, mode == CACHE_CREATE);
+    access_lock(&store->access, mode == CACHE_CREATE);
     // Without a size of ours, LMDB takes the file's own, or 1 MiB for a new one.
     bool ok = check(store, mdb_env_create(&store->env), error) &&
               check(store, mdb_env_set_maxdbs(store->env, MAX_TABLES), error) &&
               check(store, mdb_env_set_maxreaders(store->env, MAX_READERS), error) &&
               check(store, mdb_env_open(store->env, store->folder, flags, 0666), error) &&
               check(store, mdb_reader_check(store->env, &dead_readers), error);
-    access_end_turn(&store->access, mode == CACHE_CREATE);
+    access_unlock(&store->access, mode == CACHE_CREATE);
     return ok;
 }
 

@@ -45,6 +45,11 @@ bool store_change(Store *store, StoreAction action, void *context, Error *error)
 // The value lasts until the transaction's next put or its end. An absent one has no data.
 bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, Error *error);
 
+// A hash in TABLE_META. `*found` is false, and the hash zero, if there is none.
+bool store_get_hash(Transaction *transaction, Bytes key, Hash *hash, bool *found, Error *error);
+// The same in a snapshot of its own.
+bool store_view_hash(Store *store, Bytes key, Hash *hash, bool *found, Error *error);
+
 // Writes nothing if the value is already there. Otherwise sets `*changed`, unless that is NULL.
 bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bool *changed, Error *error);
 
