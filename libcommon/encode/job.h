@@ -81,11 +81,6 @@ bool encode_job_select(EncodeJob *job, Error *error);
 // A job that stores fp32 also computes in it.
 bool encode_job_open_runtime(EncodeJob *job, Error *error);
 
-typedef struct {
-    int count;
-    CacheTensor tensors[MAX_TEXT_TENSORS + MAX_ENCODERS];
-} EncodedRecord;
-
 // Items are started and finished one at a time, in order.
 typedef struct {
     void *state;
@@ -95,7 +90,7 @@ typedef struct {
     // then goes on with the others, and fails at its end.
     bool (*start)(void *state, int64_t index, bool *unreadable, Error *error);
     // Waits for it. The record's data must last until the next call of this function.
-    bool (*finish)(void *state, int64_t index, EncodedRecord *record, Error *error);
+    bool (*finish)(void *state, int64_t index, CacheRecord *record, Error *error);
 } Encoder;
 
 // Binds the weights and plans; then prints the plan, or encodes and stores every item.

@@ -143,7 +143,7 @@ static bool start_image(void *state, int64_t index, bool *unreadable, Error *err
            runtime_run(latents->job.runtime, latents->graphs[index], error);
 }
 
-static bool finish_image(void *state, int64_t index, EncodedRecord *record, Error *error) {
+static bool finish_image(void *state, int64_t index, CacheRecord *record, Error *error) {
     LatentJob *latents = state;
     const EncodeItem *item = &latents->job.items[index];
     if (!runtime_read(latents->job.runtime, latents->graphs[index], "moments", latents->moments, DTYPE_F32,
@@ -162,7 +162,7 @@ static bool finish_image(void *state, int64_t index, EncodedRecord *record, Erro
     }
     int64_t height = item->sample->bucket_height / LATENT_PX;
     int64_t width = item->sample->bucket_width / LATENT_PX;
-    *record = (EncodedRecord){
+    *record = (CacheRecord){
         2,
         {{CACHE_LATENT_MEAN, type, 3, {channels, height, width}, latents->record},
          {CACHE_LATENT_STD, type, 3, {channels, height, width}, latents->record + item->bytes / 2}}};

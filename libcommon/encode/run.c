@@ -51,7 +51,7 @@ typedef struct {
     EncodeJob *job;
     const Encoder *encoder;
     const EncodeItem *waiting; // whose record is finished, but not yet stored; or NULL
-    EncodedRecord record;
+    CacheRecord record;
     int64_t unreadable_count;
     Error unreadable; // the first such item's
 } Loop;

@@ -60,9 +60,10 @@ static bool open_tokenizers(TextEncoders *all, Error *error) {
     for (TextEncoder *encoder = all->items; encoder < all->items + all->count; encoder++) {
         const TokenizerFiles *files;
         if (!model_source_tokenizer(all->job->source, encoder->row->tokenizer_folder, &files, error) ||
-            !encoder->builder->open_tokenizer(files->path, files->merges_path, files->is_stand_in,
-                                              &encoder->tokenizer, error))
+            !encoder->builder->open_tokenizer(files->path, files->merges_path, &encoder->tokenizer, error))
             return false;
+        if (files->is_stand_in)
+            encoder->builder->adapt_stand_in(encoder->tokenizer);
         encoder->vocabulary_path = files->path;
     }
     return true;
@@ -246,8 +247,7 @@ static bool run(Runtime *runtime, const TextEncoder *encoder, const char *text, 
         return false;
     encoder->builder->fill_indices(&encoder->config, encoder->ids, encoder->tokens, encoder->indices);
     return runtime_write(runtime, encoder->graph, "ids", encoder->ids, DTYPE_I32, error) &&
-           runtime_write(runtime, encoder->graph, encoder->builder->index_input, encoder->indices, DTYPE_I32,
-                         error) &&
+           runtime_write(runtime, encoder->graph, "indices", encoder->indices, DTYPE_I32, error) &&
            runtime_run(runtime, encoder->graph, error);
 }
 
@@ -273,7 +273,7 @@ bool text_encoders_start(TextEncoders *all, const char *text, Error *error) {
     return run(all->job->runtime, &all->items[all->count - 1], text, error);
 }
 
-bool text_encoders_finish(TextEncoders *all, const char *text, EncodedRecord *record, Error *error) {
+bool text_encoders_finish(TextEncoders *all, const char *text, CacheRecord *record, Error *error) {
     *record = all->record;
     bool ok = read_outputs(all, &all->items[all->count - 1], error);
     for (int i = 0; ok && i < all->count - 1; i++)

@@ -38,7 +38,7 @@ typedef struct {
     int count;
     TextEncoder *any_length;       // the one that --max-sequence-length is for, or NULL
     const FamilyEncoder *left_out; // or NULL
-    EncodedRecord record;          // the composed tensors, then each encoder's ids
+    CacheRecord record;            // the composed tensors, then each encoder's ids
     int64_t record_bytes;          // before compression
     PlacedBlock blocks[MAX_TEXT_TENSORS * MAX_TEXT_BLOCKS];
     int block_count;
@@ -63,4 +63,4 @@ int64_t text_encoders_build(TextEncoders *all);
 
 // As an Encoder's two functions. The first starts the last encoder, which is the slowest.
 bool text_encoders_start(TextEncoders *all, const char *text, Error *error);
-bool text_encoders_finish(TextEncoders *all, const char *text, EncodedRecord *record, Error *error);
+bool text_encoders_finish(TextEncoders *all, const char *text, CacheRecord *record, Error *error);

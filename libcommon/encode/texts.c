@@ -33,7 +33,7 @@ typedef struct {
 static int64_t kept_length(const TextJob *texts) {
     int64_t rows = json_integer_value(json_object_get(texts->job.remembered, CACHE_TEXT_TOKENS));
     bool applies = texts->options->keeps_model && texts->encoders.any_length;
-    return applies ? max_i64(0, rows - texts->job.transformer.clip_tokens) : 0;
+    return applies ? max_i64(0, rows - texts->job.transformer.fixed_text_tokens) : 0;
 }
 
 // A length that the user once chose stays; a default follows the model. On a machine without the
@@ -182,7 +182,7 @@ static bool start_text(void *state, int64_t index, bool *unreadable, Error *erro
     return text_encoders_start(&texts->encoders, texts->job.items[index].text, error);
 }
 
-static bool finish_text(void *state, int64_t index, EncodedRecord *record, Error *error) {
+static bool finish_text(void *state, int64_t index, CacheRecord *record, Error *error) {
     TextJob *texts = state;
     return text_encoders_finish(&texts->encoders, texts->job.items[index].text, record, error);
 }

@@ -108,7 +108,8 @@ char *hub_download_advice(const char *id) {
     json_t *model = builtin_model_by_hub_id(id);
     if (!model)
         return advice_for_unknown(id);
-    const json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
+    json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
+    json_array_extend(files, json_object_get(hub, "transformer_weights"));
     char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
                                  "'hf auth login', then get the files (%s) with: hf download %s",
                                  json_string_value(json_object_get(hub, "licence")), id,

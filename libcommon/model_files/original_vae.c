@@ -1,10 +1,11 @@
 #include "model_files/original_vae.h"
 
 #include "base/memory.h"
+#include "base/words.h"
 
 #define DECODER_LEVELS "decoder.up."
 
-// Applied in order, each to the first place where it is found.
+// Applied in order.
 static const char *const replacements[][2] = {{".down.", ".down_blocks."},
                                               {".up.", ".up_blocks."},
                                               {".block.", ".resnets."},
@@ -34,11 +35,8 @@ static char *diffusers_name(const char *original, int last_level) {
     if (decoder_level(name) >= 0)
         name[strlen(DECODER_LEVELS)] = (char)('0' + last_level - decoder_level(name));
     for (int i = 0; i < COUNT_OF(replacements); i++) {
-        char *before = name, *found = strstr(name, replacements[i][0]);
-        if (!found)
-            continue;
-        name = string_format("%.*s%s%s", (int)(found - before), before, replacements[i][1],
-                             found + strlen(replacements[i][0]));
+        char *before = name;
+        name = text_replace(name, replacements[i][0], replacements[i][1]);
         free(before);
     }
     return name;

@@ -7,6 +7,23 @@
 
 static const char DIRECTORY[] = "configs/models/";
 
+// A component may extend one of the published parts that several families share.
+static void expand_shared_parts(json_t *model) {
+    JsonFile shared;
+    Error never;
+    if (!embedded_json_load("configs/model_parts.json", &shared, &never))
+        return;
+    const char *name;
+    json_t *component;
+    json_object_foreach(model, name, component) {
+        const char *part = json_string_value(json_object_get(component, "extends"));
+        if (part)
+            json_object_update_missing(component, json_object_get(shared.root, part));
+        json_object_del(component, "extends");
+    }
+    json_file_close(&shared);
+}
+
 static json_t *load(const char *path) {
     JsonFile file;
     Error absent;
@@ -14,6 +31,7 @@ static json_t *load(const char *path) {
         return NULL;
     const char *parent = json_string_value(json_object_get(file.root, "extends"));
     json_t *model = parent ? builtin_model_by_name(parent) : json_object();
+    expand_shared_parts(file.root);
     json_object_update_recursive(model, file.root);
     const char *name = path + strlen(DIRECTORY);
     json_object_set_new(model, "name", json_stringn(name, strlen(name) - strlen(".json")));

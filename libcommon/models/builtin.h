@@ -1,7 +1,8 @@
 // The models described under configs/models/: an object with each component's config, "hub" for where the
 // model is published, its "architecture" in the metadata of safetensors files, and its "name". One that is
-// "derived" stands for other people's fine-tunes of the model that "hub" names. Each call gives a new object,
-// or NULL if there is no such model.
+// "derived" stands for other people's fine-tunes of the model that "hub" names. A file may "extend" another,
+// and a component's config one in configs/model_parts.json. Each call gives a new object, or NULL if there is
+// no such model.
 #pragma once
 
 #include <jansson.h>

@@ -38,7 +38,7 @@ typedef struct {
     int64_t grid;                        // SD3: the side of its position table, in tokens
     bool has_dual_attention[MAX_BLOCKS]; // SD3.5 Medium
 
-    int64_t clip_tokens; // SD3: CLIP's share of the text tokens, before T5's
+    int64_t fixed_text_tokens; // those of a text's tokens that --max-sequence-length does not count
 
     const Variant *variant;  // how the model is meant to be used
     bool variant_is_assumed; // another has the same layers, and nothing said which this is

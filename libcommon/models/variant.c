@@ -26,7 +26,7 @@ bool variant_apply(TransformerConfig *c, const char *name, const char *path, Err
     if (chosen) {
         c->variant = chosen;
         c->variant_is_assumed = !name && count > 1;
-        c->text_tokens = c->clip_tokens + chosen->text_tokens;
+        c->text_tokens = c->fixed_text_tokens + chosen->text_tokens;
     } else {
         error_set(error, STATUS_USAGE,
                   "--model-variant %s contradicts %s, whose layers are those of %s; give that", name, path,

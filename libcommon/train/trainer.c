@@ -31,8 +31,8 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
                 "--resolution %lld is not what cache %s was prepared at; run dit-bucket with it, "
                 "then dit-vae-encode",
                 (long long)o->resolutions.items[i], o->common.cache);
-    int64_t cached_tokens = t->data.text_tokens - t->model.config.clip_tokens;
-    // Without T5, the length that the cache was given has no effect on its texts.
+    int64_t cached_tokens = t->data.text_tokens - t->model.config.fixed_text_tokens;
+    // With an encoder left out, the length that the cache was given has no effect on its texts.
     int64_t chosen_tokens = cache_setting_integer(t->cache, CACHE_MAX_SEQUENCE_LENGTH);
     if (o->text_tokens && o->text_tokens != cached_tokens && o->text_tokens != chosen_tokens)
         return fail_usage(error,
@@ -56,7 +56,7 @@ static bool open_random_data(Trainer *t, Error *error) {
         data_release(&t->data);
     }
     t->data = data_random(&t->model.config, &o->recipe, bucket,
-                          o->text_tokens ? t->model.config.clip_tokens + o->text_tokens : text_tokens);
+                          o->text_tokens ? t->model.config.fixed_text_tokens + o->text_tokens : text_tokens);
     return true;
 }
 

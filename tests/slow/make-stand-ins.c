@@ -5,8 +5,7 @@
 #include "base/memory.h"
 #include "image/image.h"
 #include "models/builtin.h"
-#include "models/encoders/clip.h"
-#include "models/encoders/t5.h"
+#include "models/encoders/encoder.h"
 #include "models/transformer.h"
 #include "models/vae/vae.h"
 
@@ -60,18 +59,18 @@ static bool build_vae_decoder(Graph *g, const JsonFile *file, Error *error) {
 }
 
 static bool build_clip(Graph *g, const JsonFile *file, Error *error) {
-    ClipConfig config;
-    if (!clip_config_read(file, &config, error))
+    EncoderConfig config;
+    if (!clip_builder.read_config(file, &config, error))
         return false;
-    clip_build(g, &config, TOKENS, OUTPUT_POOLED);
+    clip_builder.build(g, &config, TOKENS, OUTPUT_POOLED);
     return true;
 }
 
 static bool build_t5(Graph *g, const JsonFile *file, Error *error) {
-    T5Config config;
-    if (!t5_config_read(file, &config, error))
+    EncoderConfig config;
+    if (!t5_builder.read_config(file, &config, error))
         return false;
-    t5_build(g, &config, TOKENS);
+    t5_builder.build(g, &config, TOKENS, OUTPUT_STATES);
     return true;
 }
 

@@ -1,7 +1,6 @@
 // The parts of the encoders that run on the host. tests/parity/ compares their graphs with PyTorch.
 #include "base/memory.h"
-#include "models/encoders/clip.h"
-#include "models/encoders/t5.h"
+#include "models/encoders/encoder.h"
 #include "models/vae/vae.h"
 #include "tests/unit/support.h"
 
@@ -13,7 +12,7 @@ static void t5_buckets_begin_where_transformers_do(void **state) {
     enum { TOKENS = 512 };
     static const int starts[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91, TOKENS};
     int32_t buckets[2 * TOKENS - 1];
-    t5_fill_buckets(&(T5Config){.buckets = 32, .max_distance = 128}, TOKENS, buckets);
+    t5_builder.fill_indices(&(EncoderConfig){.buckets = 32, .max_distance = 128}, NULL, TOKENS, buckets);
     for (int bucket = 0; bucket < COUNT_OF(starts) - 1; bucket++) {
         for (int distance = starts[bucket]; distance < starts[bucket + 1]; distance++) {
             assert_int_equal(buckets[TOKENS - 1 - distance], bucket);
@@ -25,9 +24,12 @@ static void t5_buckets_begin_where_transformers_do(void **state) {
 static void clip_pools_at_the_first_end_token(void **state) {
     (void)state;
     static const int32_t ids[] = {7, 2, 5, 9, 5, 9};
-    assert_int_equal(clip_end_position(&(ClipConfig){.end_id = 5}, ids, COUNT_OF(ids)), 2);
+    int32_t end;
+    clip_builder.fill_indices(&(EncoderConfig){.end_id = 5}, ids, COUNT_OF(ids), &end);
+    assert_int_equal(end, 2);
     // An id of 2 is the published configs' mistake, and means the largest.
-    assert_int_equal(clip_end_position(&(ClipConfig){.end_id = 2}, ids, COUNT_OF(ids)), 3);
+    clip_builder.fill_indices(&(EncoderConfig){.end_id = 2}, ids, COUNT_OF(ids), &end);
+    assert_int_equal(end, 3);
 }
 
 static void vae_deviation_is_clamped_but_keeps_nan(void **state) {

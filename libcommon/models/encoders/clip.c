@@ -1,7 +1,7 @@
-#include "models/encoders/clip.h"
-
+// CLIP's text encoder. It gives OUTPUT_POOLED or OUTPUT_PROJECTED, and OUTPUT_PENULTIMATE_STATES (in fp32).
 #include "base/memory.h"
 #include "engine/graph/layers.h"
+#include "models/encoders/encoder.h"
 #include "models/supported.h"
 
 #include <math.h>
@@ -26,22 +26,22 @@ static bool read_activation(const JsonFile *file, Activation *activation, Error 
                file->path, name, family_titles());
 }
 
-static bool read_text_config(const JsonFile *file, ClipConfig *c, Error *error) {
-    *c = (ClipConfig){.vocabulary = 49408,
-                      .positions = 77,
-                      .width = 512,
-                      .layers = 12,
-                      .heads = 8,
-                      .hidden_width = 2048,
-                      .projected_width = 512,
-                      .has_projection = true,
-                      .end_id = 49407,
-                      .epsilon = 1e-5};
+static bool read_text_config(const JsonFile *file, EncoderConfig *c, Error *error) {
+    *c = (EncoderConfig){.vocabulary = 49408,
+                         .max_tokens = 77,
+                         .width = 512,
+                         .layers = 12,
+                         .heads = 8,
+                         .hidden_width = 2048,
+                         .projected_width = 512,
+                         .has_projection = true,
+                         .end_id = 49407,
+                         .epsilon = 1e-5};
     bool ok =
         config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip_text_model"), error) &&
         read_activation(file, &c->activation, error) &&
         json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
-        json_file_int(file, "max_position_embeddings", JSON_OPTIONAL, 2, MAX_COUNT, &c->positions, error) &&
+        json_file_int(file, "max_position_embeddings", JSON_OPTIONAL, 2, MAX_COUNT, &c->max_tokens, error) &&
         json_file_int(file, "hidden_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&
         json_file_int(file, "num_hidden_layers", JSON_OPTIONAL, 1, MAX_COUNT, &c->layers, error) &&
         json_file_int(file, "num_attention_heads", JSON_OPTIONAL, 1, MAX_COUNT, &c->heads, error) &&
@@ -60,7 +60,7 @@ static bool read_text_config(const JsonFile *file, ClipConfig *c, Error *error) 
 }
 
 // A whole CLIP, with its vision model, has the text model's config inside its own.
-bool clip_config_read(const JsonFile *file, ClipConfig *c, Error *error) {
+static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
     json_t *inner = json_object_get(file->root, "text_config");
     if (!json_is_object(inner))
         return read_text_config(file, c, error);
@@ -78,7 +78,7 @@ static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
     return graph_add(g, x, graph_linear(g, h, name, x.cols, graph_tensor(g, DTYPE_F32, x.rows, x.cols)));
 }
 
-static Tensor self_attention(Graph *g, const ClipConfig *config, Tensor x) {
+static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x) {
     int64_t d = config->width;
     int64_t head_size = d / config->heads;
     Segment segments[] = {{"self_attn.q_proj", d}, {"self_attn.k_proj", d}, {"self_attn.v_proj", d}};
@@ -91,23 +91,23 @@ static Tensor self_attention(Graph *g, const ClipConfig *config, Tensor x) {
     return add_projection(g, x, h, "self_attn.out_proj");
 }
 
-static Tensor feed_forward(Graph *g, const ClipConfig *config, Tensor x) {
+static Tensor feed_forward(Graph *g, const EncoderConfig *config, Tensor x) {
     Tensor h = graph_layer_norm(g, x, "layer_norm2", (float)config->epsilon);
     h = graph_linear(g, h, "mlp.fc1", config->hidden_width, NO_TENSOR);
     h = graph_activation(g, config->activation, h, NO_TENSOR, NO_TENSOR);
     return add_projection(g, x, h, "mlp.fc2");
 }
 
-void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, unsigned outputs) {
+static void build(Graph *g, const EncoderConfig *config, int64_t tokens, unsigned outputs) {
     graph_avoid_fp16(g);
     Tensor ids = graph_input(g, "ids", DTYPE_I32, tokens, 1);
-    Tensor end = graph_input(g, "end", DTYPE_I32, 1, 1);
+    Tensor end = graph_input(g, "indices", DTYPE_I32, 1, 1);
 
     graph_scope(g, "text_model.embeddings.");
     Tensor words =
         graph_weight(g, "token_embedding.weight", graph_type(g), config->vocabulary, config->width);
     Tensor positions =
-        graph_weight(g, "position_embedding.weight", DTYPE_F32, config->positions, config->width);
+        graph_weight(g, "position_embedding.weight", DTYPE_F32, config->max_tokens, config->width);
     Tensor x = graph_add(g, tensor_rows(positions, 0, tokens), graph_gather(g, words, ids));
 
     for (int layer = 0; layer < config->layers; layer++) {
@@ -128,13 +128,18 @@ void clip_build(Graph *g, const ClipConfig *config, int64_t tokens, unsigned out
     graph_output(g, "pooled", x);
 }
 
-int32_t clip_end_position(const ClipConfig *config, const int32_t *ids, int64_t tokens) {
-    int32_t end = 0;
+// The position that transformers pools at.
+static void find_end(const EncoderConfig *config, const int32_t *ids, int64_t tokens, int32_t *end) {
+    *end = 0;
     for (int32_t i = 0; i < tokens; i++) {
-        if (config->end_id == LEGACY_END_ID)
-            end = ids[i] > ids[end] ? i : end;
-        else if (ids[i] == config->end_id)
-            return i;
+        if (config->end_id == LEGACY_END_ID) {
+            *end = ids[i] > ids[*end] ? i : *end;
+        } else if (ids[i] == config->end_id) {
+            *end = i;
+            return;
+        }
     }
-    return end;
 }
+
+const EncoderBuilder clip_builder = {read_config, tokenizer_open_clip, tokenizer_pad_as_clip_g, build,
+                                     find_end};

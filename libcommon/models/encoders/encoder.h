@@ -1,30 +1,36 @@
 // The text encoders' builders, by the PartKind that a family's row names. Only dit-text-encode links them.
 #pragma once
 
-#include "models/encoders/clip.h"
-#include "models/encoders/t5.h"
+#include "models/family.h"
 #include "text/tokenizer.h"
 
 typedef struct {
-    int64_t vocabulary, width, projected_width;
+    int64_t vocabulary, width, layers, heads, hidden_width;
     int64_t max_tokens; // 0 for an encoder that takes any length
-    union {
-        ClipConfig clip;
-        T5Config t5;
-    };
+    double epsilon;
+
+    // CLIP
+    bool has_projection; // without, the projected width is the width
+    int64_t projected_width, end_id;
+    Activation activation;
+
+    // T5
+    int64_t head_size;             // times the heads, it need not be the width
+    int64_t buckets, max_distance; // of the relative position bias
 } EncoderConfig;
 
 typedef struct {
+    // Absent keys take transformers' defaults.
     bool (*read_config)(const JsonFile *file, EncoderConfig *config, Error *error);
-    // `is_stand_in`: the files are those of TokenizerForm.stand_in.
-    bool (*open_tokenizer)(const char *path, const char *merges_path, bool is_stand_in, Tokenizer **tokenizer,
-                           Error *error);
-    // A graph for one text, from the input "ids" to the set `outputs` (models/family.h). Those are named
-    // "states" and "pooled".
+    bool (*open_tokenizer)(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error);
+    // Makes the tokenizer of TokenizerForm.stand_in this encoder's.
+    void (*adapt_stand_in)(Tokenizer *tokenizer);
+    // A graph for one text, from the input "ids" (int32 [tokens, 1], each below `vocabulary`) to `outputs`, a
+    // set of EncoderOutputs. The states are named "states", and the vector "pooled".
     void (*build)(Graph *g, const EncoderConfig *config, int64_t tokens, unsigned outputs);
-    // Its other input, which follows from the ids: at most 2 * tokens values.
-    const char *index_input;
+    // Fills its other input, "indices", with at most 2 * tokens values.
     void (*fill_indices)(const EncoderConfig *config, const int32_t *ids, int64_t tokens, int32_t *indices);
 } EncoderBuilder;
 
+extern const EncoderBuilder clip_builder, t5_builder;
 extern const EncoderBuilder *const encoder_builders[PART_COUNT]; // NULL for the other parts

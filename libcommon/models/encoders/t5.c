@@ -1,23 +1,23 @@
-#include "models/encoders/t5.h"
-
+// The encoder of T5 v1.1, which gives OUTPUT_STATES. No mask is applied: padding takes part.
 #include "base/memory.h"
 #include "engine/graph/layers.h"
+#include "models/encoders/encoder.h"
 #include "models/supported.h"
 
 #include <math.h>
 
 enum { MAX_SIZE = 1 << 20, MAX_COUNT = 1 << 10 };
 
-bool t5_config_read(const JsonFile *file, T5Config *c, Error *error) {
-    *c = (T5Config){.vocabulary = 32128,
-                    .width = 512,
-                    .layers = 6,
-                    .heads = 8,
-                    .head_size = 64,
-                    .hidden_width = 2048,
-                    .buckets = 32,
-                    .max_distance = 128,
-                    .epsilon = 1e-6};
+static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
+    *c = (EncoderConfig){.vocabulary = 32128,
+                         .width = 512,
+                         .layers = 6,
+                         .heads = 8,
+                         .head_size = 64,
+                         .hidden_width = 2048,
+                         .buckets = 32,
+                         .max_distance = 128,
+                         .epsilon = 1e-6};
     return config_supports(file, "model_type", JSON_OPTIONAL, json_string("t5"), error) &&
            config_supports(file, "feed_forward_proj", JSON_REQUIRED, json_string("gated-gelu"), error) &&
            config_supports(file, "dense_act_fn", JSON_OPTIONAL, json_string("gelu_new"), error) &&
@@ -42,7 +42,7 @@ static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
     return graph_add(g, x, y);
 }
 
-static Tensor self_attention(Graph *g, const T5Config *config, Tensor x, Tensor bias) {
+static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x, Tensor bias) {
     int64_t d = config->heads * config->head_size;
     Segment segments[] = {{"SelfAttention.q", d}, {"SelfAttention.k", d}, {"SelfAttention.v", d}};
     AttentionParams unscaled = {.batch = 1, .heads = config->heads, .scale = 1};
@@ -53,7 +53,7 @@ static Tensor self_attention(Graph *g, const T5Config *config, Tensor x, Tensor 
     return add_projection(g, x, h, "SelfAttention.o");
 }
 
-static Tensor feed_forward(Graph *g, const T5Config *config, Tensor x) {
+static Tensor feed_forward(Graph *g, const EncoderConfig *config, Tensor x) {
     int64_t d = config->hidden_width;
     Segment segments[] = {{"DenseReluDense.wi_0", d}, {"DenseReluDense.wi_1", d}};
     Tensor h = graph_rms_norm(g, x, "layer_norm", (float)config->epsilon);
@@ -62,10 +62,11 @@ static Tensor feed_forward(Graph *g, const T5Config *config, Tensor x) {
     return add_projection(g, x, h, "DenseReluDense.wo");
 }
 
-void t5_build(Graph *g, const T5Config *config, int64_t tokens) {
+static void build(Graph *g, const EncoderConfig *config, int64_t tokens, unsigned outputs) {
+    (void)outputs;
     graph_avoid_fp16(g);
     Tensor ids = graph_input(g, "ids", DTYPE_I32, tokens, 1);
-    Tensor buckets = graph_input(g, "buckets", DTYPE_I32, 2 * tokens - 1, 1);
+    Tensor buckets = graph_input(g, "indices", DTYPE_I32, 2 * tokens - 1, 1);
 
     graph_scope(g, "shared.");
     Tensor embeddings = graph_weight(g, "weight", graph_type(g), config->vocabulary, config->width);
@@ -90,7 +91,7 @@ void t5_build(Graph *g, const T5Config *config, int64_t tokens) {
 }
 
 // Half of a direction's buckets hold one distance each; the rest widen geometrically up to max_distance.
-static int64_t distance_bucket(const T5Config *config, int64_t distance) {
+static int64_t distance_bucket(const EncoderConfig *config, int64_t distance) {
     int64_t count = config->buckets / 2;
     int64_t exact = count / 2;
     if (distance < exact)
@@ -100,9 +101,18 @@ static int64_t distance_bucket(const T5Config *config, int64_t distance) {
     return min_i64(exact + (int64_t)(share * (double)(count - exact) + 1e-9), count - 1);
 }
 
-void t5_fill_buckets(const T5Config *config, int64_t tokens, int32_t *buckets) {
+// The bias table's row for each key - query, from 1 - tokens to tokens - 1.
+static void fill_buckets(const EncoderConfig *config, const int32_t *ids, int64_t tokens, int32_t *buckets) {
+    (void)ids;
     for (int64_t offset = 1 - tokens; offset < tokens; offset++) {
         int64_t first = offset > 0 ? config->buckets / 2 : 0;
         buckets[offset + tokens - 1] = (int32_t)(first + distance_bucket(config, labs(offset)));
     }
 }
+
+static bool open_tokenizer(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error) {
+    (void)merges_path;
+    return tokenizer_open_t5(path, tokenizer, error);
+}
+
+const EncoderBuilder t5_builder = {read_config, open_tokenizer, NULL, build, fill_buckets};

@@ -109,7 +109,7 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
                     file->path, qk_norm);
     // The norm is what tells SD3.5 from SD3.
     c->has_qk_norm = qk_norm != NULL;
-    c->clip_tokens = 77;
+    c->fixed_text_tokens = 77;
     return true;
 }
 
