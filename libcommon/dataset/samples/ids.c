@@ -64,17 +64,18 @@ bool name_starts_with_id(const char *name) {
     return digits > 0 && strcspn(resolution, ".") == digits;
 }
 
-static char *make_id(SampleIds *ids, const char *path, int resolution) {
+static const char *stem_of(SampleIds *ids, const char *path) {
     Hash key = hash_string(path);
-    for (int64_t parts = 2; !hash_map_has(&ids->by_path, key); parts++) {
-        char *stem = make_stem(path, parts);
-        if (!hash_map_has(&ids->taken, hash_string(stem)))
-            reserve(ids, key, stem);
-        else
-            free(stem);
+    int64_t known = hash_map_get(&ids->by_path, key);
+    if (known >= 0 && known < ids->stems.count)
+        return ids->stems.items[known];
+    char *stem = make_stem(path, 2);
+    for (int64_t parts = 3; hash_map_has(&ids->taken, hash_string(stem)); parts++) {
+        free(stem);
+        stem = make_stem(path, parts);
     }
-    return string_format("%s-%d", (const char *)ids->stems.items[hash_map_get(&ids->by_path, key)],
-                         resolution);
+    reserve(ids, key, stem);
+    return stem;
 }
 
 void sample_ids_assign(Sample *samples, int64_t count, const SampleList *previous, const HashMap *listed,
@@ -82,7 +83,7 @@ void sample_ids_assign(Sample *samples, int64_t count, const SampleList *previou
     SampleIds ids = reserve_previous(previous, listed);
     HashMap uses = {0};
     for (Sample *sample = samples; sample < samples + count; sample++) {
-        char *id = make_id(&ids, sample->path, sample->resolution);
+        char *id = string_format("%s-%d", stem_of(&ids, sample->path), sample->resolution);
         Hash key = hash_string(id);
         int64_t use = max_i64(hash_map_get(&uses, key), 0) + 1;
         hash_map_set(&uses, key, use);
