@@ -3,7 +3,7 @@
 #include "base/memory.h"
 
 #include <fnmatch.h>
-#include <jansson.h>
+
 #include <string.h>
 
 #define SEPARATORS ", "
@@ -16,34 +16,6 @@ AdapterTargets adapter_targets(const Family *family, const char *text, int64_t r
             if (!strcmp(text, set->name) && (*owner == family || !targets.is_named_set))
                 targets = (AdapterTargets){*owner == family ? set->layers : "", true, rank};
     return targets;
-}
-
-// Layers that differ only in their block's number share a pattern.
-char *adapter_targets_text(const char *const *modules, int count) {
-    json_t *blocks = json_object(), *numbers;
-    for (int i = 0; i < count; i++) {
-        const char *in_block = layer_block_number(modules[i]);
-        const char *number = in_block ? in_block : modules[i] + strlen(modules[i]);
-        int digits = (int)strcspn(number, ".");
-        char *key = string_format("%.*s%s%s", (int)(number - modules[i]), modules[i], in_block ? "*" : "",
-                                  number + digits);
-        const char *known = json_string_value(json_object_get(blocks, key));
-        json_object_set_new(blocks, key,
-                            json_sprintf("%s%s%.*s", known ? known : "", known ? "|" : "", digits, number));
-        free(key);
-    }
-    char *text = NULL;
-    const char *key;
-    json_object_foreach(blocks, key, numbers) {
-        const char *star = strchr(key, '*'), *comma = text ? "," : "";
-        if (star)
-            string_append(&text, "%s%.*s@(%s)%s", comma, (int)(star - key), key, json_string_value(numbers),
-                          star + 1);
-        else
-            string_append(&text, "%s^%s", comma, key);
-    }
-    json_decref(blocks);
-    return text;
 }
 
 static bool target_matches(const char *module, const char *name, size_t length) {

@@ -15,9 +15,6 @@ typedef struct {
 // empty.
 AdapterTargets adapter_targets(const Family *family, const char *text, int64_t rank);
 
-// A new string that names exactly these modules.
-char *adapter_targets_text(const char *const *modules, int count);
-
 // An AdapterRankRule, whose context is an AdapterTargets.
 int64_t adapter_targets_rank(const void *targets, const char *module);
 

@@ -36,8 +36,8 @@ static void add_to_inputs(const TensorFiles *weights) {
         inputs_add(tensor_files_at(weights, i)->path);
 }
 
-// False for auto.
-static bool chosen_type(const LoraCommandOptions *options, DType *type) {
+// For auto, it gives false and leaves the type as it is.
+static bool choose_type(const LoraCommandOptions *options, DType *type) {
     if (!strcmp(options->precision, "auto"))
         return false;
     *type = !strcmp(options->precision, "bf16")   ? DTYPE_BF16
@@ -90,13 +90,13 @@ bool lora_command_convert(const LoraCommandOptions *options, const char *const *
     if (!options->format || !strcmp(options->format, "single-file"))
         return fail_usage(error, "convert needs --to diffusers or --to kohya; for a whole model, use merge");
     AdapterFile file;
-    const Family *family;
-    DType type;
-    bool ok = open_adapter(options, paths[0], &file, error) && check_family(options, &file, &family, error) &&
-              check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error) &&
-              adapter_convert(&file, strcmp(options->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA,
-                              family, chosen_type(options, &type) ? type : adapter_stored_type(&file),
-                              options->strength, paths[1], error);
+    AdapterFormat format = {.layout = strcmp(options->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA};
+    bool ok = open_adapter(options, paths[0], &file, error) &&
+              check_family(options, &file, &format.family, error) &&
+              check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error);
+    if (ok && !choose_type(options, &format.type))
+        format.type = adapter_stored_type(&file);
+    ok = ok && adapter_convert(&file, format, options->strength, paths[1], error);
     adapter_file_close(&file);
     return ok && report(paths[1]);
 }
@@ -167,7 +167,7 @@ bool lora_command_merge(const LoraCommandOptions *options, const char *const *pa
     AdapterFile file = {0};
     ModelSource *source;
     ModelExport export = {.adapter = &file, .strength = options->strength};
-    export.has_type = chosen_type(options, &export.type);
+    export.has_type = choose_type(options, &export.type);
     bool ok = model_source_open(&(ModelOptions){.model = options->model}, &source, error) &&
               model_source_config(source, "transformer", &export.base.config, error) &&
               model_source_tensors(source, "transformer", &export.base.tensors, error) &&

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-// A tensor's name, as its layer's and what follows that. A table has no ending.
+// A tensor's name, split into its layer and an ending such as ".weight". A table of positions has no ending.
 typedef struct {
     char *layer;
     const char *ending;

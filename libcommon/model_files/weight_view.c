@@ -5,26 +5,15 @@
 #include "model_files/original_transformer.h"
 #include "model_files/original_vae.h"
 
-static const struct {
-    PartKind kind;
-    const char *prefix;
-} bundles[] = {{PART_TRANSFORMER, "model.diffusion_model."},
-               {PART_TRANSFORMER, "diffusion_model."},
-               {PART_VAE, "vae."},
-               {PART_VAE, "first_stage_model."},
-               {PART_CLIP_L, "text_encoders.clip_l.transformer."},
-               {PART_CLIP_G, "text_encoders.clip_g.transformer."},
-               {PART_T5, "text_encoders.t5xxl.transformer."}};
-
-// By a piece of one tensor's name.
-static const char *const unread_forms[][2] = {{".bitsandbytes__", "by bitsandbytes (NF4 or FP4)"},
-                                              {".absmax", "by bitsandbytes (NF4 or FP4)"},
-                                              {".SCB", "by bitsandbytes (int8)"},
-                                              {".weight._data", "by Quanto"},
-                                              {".qweight", "by SVDQuant or GPTQ"},
-                                              {".weight_scale_inv", "with a scale for each block"},
-                                              {".weight_quantizer.", "by Model Optimizer"},
-                                              {".weight_scale_2", "to NVFP4"}};
+// Quantization formats that are not read, each known by a piece of one tensor's name.
+static const char *const unsupported_formats[][2] = {{".bitsandbytes__", "by bitsandbytes (NF4 or FP4)"},
+                                                     {".absmax", "by bitsandbytes (NF4 or FP4)"},
+                                                     {".SCB", "by bitsandbytes (int8)"},
+                                                     {".weight._data", "by Quanto"},
+                                                     {".qweight", "by SVDQuant or GPTQ"},
+                                                     {".weight_scale_inv", "with a scale for each block"},
+                                                     {".weight_quantizer.", "by Model Optimizer"},
+                                                     {".weight_scale_2", "to NVFP4"}};
 
 // ComfyUI's older and newer names for a weight's scale, and what else its fp8 files hold that is no weight.
 static const char *const scale_endings[] = {".scale_weight", ".weight_scale"};
@@ -37,10 +26,10 @@ static bool starts_with(const char *name, const char *prefix) {
 
 // NULL if the file has none for this part.
 static const char *bundle_prefix(const TensorFiles *files, PartKind kind) {
-    for (int i = 0; i < COUNT_OF(bundles); i++)
-        for (int64_t j = 0; bundles[i].kind == kind && j < tensor_files_count(files); j++)
-            if (starts_with(tensor_files_at(files, j)->name, bundles[i].prefix))
-                return bundles[i].prefix;
+    for (const char *const *prefix = model_parts[kind].bundle_prefixes; *prefix; prefix++)
+        for (int64_t i = 0; i < tensor_files_count(files); i++)
+            if (starts_with(tensor_files_at(files, i)->name, *prefix))
+                return *prefix;
     return NULL;
 }
 
@@ -56,23 +45,24 @@ static bool is_bookkeeping(const char *name) {
 }
 
 static bool belongs_elsewhere(const char *name, const char *prefix) {
-    for (int i = 0; !*prefix && i < COUNT_OF(bundles); i++)
-        if (starts_with(name, bundles[i].prefix))
-            return true;
+    for (int kind = 0; !*prefix && kind < PART_COUNT; kind++)
+        for (const char *const *other = model_parts[kind].bundle_prefixes; *other; other++)
+            if (starts_with(name, *other))
+                return true;
     return !starts_with(name, prefix);
 }
 
-static bool refuse_form(const TensorInfo *tensor, const char *form, Error *error) {
+static bool refuse_format(const TensorInfo *tensor, const char *format, Error *error) {
     return fail(error,
                 "%s is quantised %s, which is not read (it has %.200s); use the bf16, fp16 or fp8 file, and "
                 "--base-model-precision to train in less memory",
-                tensor->path, form, tensor->name);
+                tensor->path, format, tensor->name);
 }
 
-static bool check_form(const TensorInfo *tensor, Error *error) {
-    for (int i = 0; i < COUNT_OF(unread_forms); i++)
-        if (strstr(tensor->name, unread_forms[i][0]))
-            return refuse_form(tensor, unread_forms[i][1], error);
+static bool check_format(const TensorInfo *tensor, Error *error) {
+    for (int i = 0; i < COUNT_OF(unsupported_formats); i++)
+        if (strstr(tensor->name, unsupported_formats[i][0]))
+            return refuse_format(tensor, unsupported_formats[i][1], error);
     return true;
 }
 
@@ -85,9 +75,9 @@ static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *erro
         if (!stored)
             continue;
         if (stored->count != 1)
-            return refuse_form(stored, "with a scale for each row or block", error);
+            return refuse_format(stored, "with a scale for each row or block", error);
         if (!weight->has_type || !dtype_is_floating(weight->type))
-            return refuse_form(stored, "to integers", error);
+            return refuse_format(stored, "to integers", error);
         double scale;
         if (!tensor_read_number(stored, &scale, error))
             return false;
@@ -96,7 +86,7 @@ static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *erro
     return true;
 }
 
-// T5 has one table under two names, and a file may keep either.
+// T5 has its embedding table under two names, and a file may keep either.
 static const char *usual_name(const TensorFiles *files, const char *prefix, const char *name) {
     if (strcmp(name, "encoder.embed_tokens.weight") != 0)
         return name;
@@ -106,11 +96,11 @@ static const char *usual_name(const TensorFiles *files, const char *prefix, cons
     return has_both ? name : "shared.weight";
 }
 
-// transformers 5 saves a CLIPTextModel without the start of its tensors' names.
-static const char *omitted_start(PartKind kind, const char *name) {
+// transformers 5 saves some encoders without the start of their tensors' names.
+static const char *omitted_prefix(PartKind kind, const char *name) {
     bool is_bare = starts_with(name, "embeddings.") || starts_with(name, "encoder.layers.") ||
                    starts_with(name, "final_layer_norm.");
-    return (kind == PART_CLIP_L || kind == PART_CLIP_G) && is_bare ? "text_model." : "";
+    return is_bare && model_parts[kind].omitted_prefix ? model_parts[kind].omitted_prefix : "";
 }
 
 static bool select_part(TensorFiles *files, PartKind kind, const char *prefix, Error *error) {
@@ -119,14 +109,14 @@ static bool select_part(TensorFiles *files, PartKind kind, const char *prefix, E
     bool ok = true;
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++)
         ok = belongs_elsewhere(tensor_files_at(files, i)->name, prefix) ||
-             check_form(tensor_files_at(files, i), error);
+             check_format(tensor_files_at(files, i), error);
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
         TensorInfo tensor = *tensor_files_at(files, i);
         if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name))
             continue;
         ok = read_scale(files, &tensor, error);
         const char *name = usual_name(files, prefix, tensor.name + strlen(prefix));
-        tensor.name = string_format("%s%s", omitted_start(kind, name), name);
+        tensor.name = string_format("%s%s", omitted_prefix(kind, name), name);
         APPEND(view, count, tensor);
     }
     return tensor_files_replace(files, view, count, error) && ok;

@@ -2,9 +2,10 @@
 
 #include "models/inferred_config.h"
 
-#define CLIP_FILES                                                                     \
-    .weight_stem = "model", .markers = {"text_model.", "embeddings.token_embedding."}, \
-    .width_tensor = "text_model.final_layer_norm.weight", .infer_config = infer_clip_config
+#define CLIP_FILES                                                                         \
+    .weight_stem = "model", .markers = {"text_model.", "embeddings.token_embedding."},     \
+    .omitted_prefix = "text_model.", .width_tensor = "text_model.final_layer_norm.weight", \
+    .infer_config = infer_clip_config
 
 const Part model_parts[PART_COUNT] = {
     [PART_TRANSFORMER] =
@@ -14,6 +15,7 @@ const Part model_parts[PART_COUNT] = {
             .setting = "model",
             .title = "transformer",
             .weight_stem = "diffusion_pytorch_model",
+            .bundle_prefixes = {"model.diffusion_model.", "diffusion_model."},
         },
     [PART_VAE] = {.flag = "--vae",
                   .aliases = "ae",
@@ -21,6 +23,7 @@ const Part model_parts[PART_COUNT] = {
                   .title = "VAE",
                   .short_title = "VAE",
                   .weight_stem = "diffusion_pytorch_model",
+                  .bundle_prefixes = {"vae.", "first_stage_model."},
                   .markers = {"coder.conv_in."},
                   .infer_config = infer_vae_config},
     [PART_T5] = {.flag = "--t5xxl",
@@ -28,6 +31,7 @@ const Part model_parts[PART_COUNT] = {
                  .title = "T5",
                  .short_title = "T5",
                  .weight_stem = "model",
+                 .bundle_prefixes = {"text_encoders.t5xxl.transformer."},
                  .markers = {"SelfAttention."},
                  .shapes_give_config = true,
                  .infer_config = infer_t5_config,
@@ -41,6 +45,7 @@ const Part model_parts[PART_COUNT] = {
                      .title = "CLIP-L",
                      .short_title = "CLIP",
                      CLIP_FILES,
+                     .bundle_prefixes = {"text_encoders.clip_l.transformer."},
                      .published_width = 768,
                      .projection = "text_projection.weight",
                      .ids_tensor = "clip_ids",
@@ -54,6 +59,7 @@ const Part model_parts[PART_COUNT] = {
                      .title = "CLIP-G",
                      .short_title = "CLIP-G",
                      CLIP_FILES,
+                     .bundle_prefixes = {"text_encoders.clip_g.transformer."},
                      .published_width = 1280,
                      .ids_tensor = "clip_g_ids",
                      .tokenizer = {.is_bpe = true, .needs_config = true, .stand_in = PART_CLIP_L}},

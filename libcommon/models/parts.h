@@ -35,11 +35,13 @@ typedef struct {
     const char *weight_stem; // STEM.safetensors, in its folder
 
     // For a single file, which has no config.
-    const char *markers[2];   // pieces of tensors' names; under diffusers' names it has the first
-    const char *width_tensor; // tells apart the parts that have the same markers,
-    int64_t published_width;  // by having this many elements
-    const char *projection;   // a tensor that such a file may lack; "has_projection" is then false
-    bool shapes_give_config;  // at any size, so no config is ever borrowed
+    const char *bundle_prefixes[3]; // of its tensors in a file with other parts too; ends with NULL
+    const char *omitted_prefix;     // what transformers 5 leaves off the start of its tensors' names
+    const char *markers[2];         // pieces of tensors' names; under diffusers' names it has the first
+    const char *width_tensor;       // tells apart the parts that have the same markers,
+    int64_t published_width;        // by having this many elements
+    const char *projection;         // a tensor that such a file may lack; "has_projection" is then false
+    bool shapes_give_config;        // at any size, so no config is ever borrowed
     // Puts the tensors' sizes into a published config. Returns false if what shapes cannot show does not
     // follow from them either, by the published models' rules.
     bool (*infer_config)(json_t *config, const TensorFiles *files);

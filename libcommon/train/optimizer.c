@@ -20,7 +20,7 @@ typedef struct {
     Tensor norms;    // of the gradient, one for each span
     Tensor norm;     // what the update clips by, and tests for being finite
     int span_number; // of the one that is being built
-    Span span;
+    ParameterSpan span;
     int first_tensor, end_tensor; // those in the span
 } UpdateBuilder;
 
@@ -35,7 +35,8 @@ static int span_count(const UpdateBuilder *b) {
 
 static void select_span(UpdateBuilder *b, int number) {
     b->span_number = number;
-    b->span = has_span_per_parameter(b->recipe) ? b->p->spans[number] : (Span){.elements = b->p->elements};
+    b->span =
+        has_span_per_parameter(b->recipe) ? b->p->spans[number] : (ParameterSpan){.elements = b->p->elements};
     b->first_tensor = b->end_tensor = 0;
     for (int i = 0; i < b->p->tensor_count; i++) {
         b->first_tensor += b->p->tensors[i].first_element < b->span.first_element;

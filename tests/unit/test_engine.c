@@ -162,7 +162,7 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
     Storage *storage = &executor.storage;
     const Program *program = &plan->programs[0];
     const Parameters *p = weights_parameters(m->store);
-    for (const Span *span = p->spans; span < p->spans + p->count; span++)
+    for (const ParameterSpan *span = p->spans; span < p->spans + p->count; span++)
         assert_ok(storage_write_state(
             storage, (StateRange){STATE_WORKING, DTYPE_F32, span->first_element, span->elements},
             parameters + span->first_element, DTYPE_F32, &error));
@@ -181,7 +181,7 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
     assert_ok(executor_run(&executor, program, true, NULL, &error) &&
               storage_queue_read(storage, loss, losses, DTYPE_F32, &error) &&
               storage_finish_reads(storage, &error));
-    for (const Span *span = p->spans; span < p->spans + p->count; span++)
+    for (const ParameterSpan *span = p->spans; span < p->spans + p->count; span++)
         assert_ok(storage_read_state(
             storage, (StateRange){STATE_GRADIENT, DTYPE_F32, span->first_element, span->elements},
             gradient + span->first_element, DTYPE_F32, &error));

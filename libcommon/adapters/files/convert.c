@@ -1,6 +1,7 @@
 #include "adapters/files/convert.h"
 
 #include "adapters/files/metadata.h"
+#include "adapters/files/read.h"
 #include "adapters/files/write.h"
 #include "base/memory.h"
 
@@ -44,18 +45,19 @@ static bool check_layout(const AdapterFile *file, AdapterLayout layout, const Fa
     return true;
 }
 
-bool adapter_convert(const AdapterFile *file, AdapterLayout layout, const Family *family, DType type,
-                     double strength, const char *path, Error *error) {
-    if (!adapter_file_check_scales_outputs(file, error) || !check_layout(file, layout, family, error))
+bool adapter_convert(const AdapterFile *file, AdapterFormat format, double strength, const char *path,
+                     Error *error) {
+    if (!adapter_file_check_scales_outputs(file, error) ||
+        !check_layout(file, format.layout, format.family, error))
         return false;
     AdapterShape *shapes = NEW(AdapterShape, file->layer_count);
     AdapterContents contents = {shapes, file->layer_count, read_stored, .context = &(Scaled){file, strength}};
-    AdapterFormat format = {layout, family, type, adapter_portable_metadata(file)};
+    format.metadata = adapter_portable_metadata(file);
     bool ok = true;
     for (int i = 0; ok && i < file->layer_count; i++)
         ok = describe_layer(file, i, &shapes[i], error);
-    for (int i = 0; ok && layout == LAYOUT_KOHYA && i < file->layer_count; i++)
-        if (adapter_warn_of_kohya_layer(family, shapes[i].module))
+    for (int i = 0; ok && format.layout == LAYOUT_KOHYA && i < file->layer_count; i++)
+        if (adapter_warn_of_kohya_layer(format.family, shapes[i].module))
             break;
     ok = ok && adapter_write(path, contents, &format, error);
     json_decref(format.metadata);

@@ -1,8 +1,8 @@
 // Writes an adapter file again, in another layout or type.
 #pragma once
 
-#include "adapters/files/read.h"
+#include "adapters/files/layouts.h"
 
-// `family` is needed for kohya's layout only. `strength` multiplies B: 1 keeps the adapter's own.
-bool adapter_convert(const AdapterFile *file, AdapterLayout layout, const Family *family, DType type,
-                     double strength, const char *path, Error *error);
+// The metadata is the file's, and not the format's. `strength` multiplies B: 1 keeps the adapter's own.
+bool adapter_convert(const AdapterFile *file, AdapterFormat format, double strength, const char *path,
+                     Error *error);

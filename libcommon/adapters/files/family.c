@@ -35,11 +35,12 @@ static Published published_like(const AdapterFile *file) {
     return (Published){.width = width};
 }
 
-static const Family *family_by_architecture(const char *architecture) {
-    for (const Family *const *family = families; architecture && *family; family++) {
+// The family that has a keyword in the text, of at least this length.
+static const Family *family_by_keyword(const char *text, size_t length) {
+    for (const Family *const *family = families; text && *family; family++) {
         const char *const *keywords = (*family)->naming->architecture_keywords;
         for (int i = 0; i < MAX_KEYWORDS && keywords[i]; i++)
-            if (strcasestr(architecture, keywords[i]))
+            if (strlen(keywords[i]) >= length && strcasestr(text, keywords[i]))
                 return *family;
     }
     return NULL;
@@ -64,7 +65,7 @@ static const Family *family_by_last_block(const AdapterFile *file) {
 const Family *adapter_family(const AdapterFile *file) {
     const Family *family = file->family ? file->family : published_like(file).family;
     if (!family)
-        family = family_by_architecture(tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE));
+        family = family_by_keyword(tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE), 1);
     return family ? family : family_by_last_block(file);
 }
 
@@ -96,17 +97,8 @@ bool adapter_check_published(const AdapterFile *file, Error *error) {
                 tensor_files_label(file->tensors), misfits.count, family_titles(), misfits.text);
 }
 
-static bool is_supported_keyword(const char *keyword) {
-    for (const Family *const *family = families; *family; family++) {
-        const char *const *keywords = (*family)->naming->architecture_keywords;
-        for (int i = 0; i < MAX_KEYWORDS && keywords[i]; i++)
-            if (!strcmp(keyword, keywords[i]))
-                return true;
-    }
-    return false;
-}
-
-// Only these names are believed: some trainers label every adapter with their default, Stable Diffusion 1.
+// Only these names are believed: some trainers label every adapter with their default, Stable Diffusion 1. A
+// name stops being refused once a family has it as a keyword.
 bool adapter_check_stated_family(const AdapterFile *file, Error *error) {
     static const char *const keys[] = {METADATA_ARCHITECTURE, "ss_base_model_version"};
     static const char *const others[] = {"flux2",  "flux.2", "flux-2", "flux_2", "flux3",   "flux.3",
@@ -114,7 +106,8 @@ bool adapter_check_stated_family(const AdapterFile *file, Error *error) {
     for (int i = 0; i < COUNT_OF(keys); i++) {
         const char *stated = tensor_files_metadata(file->tensors, keys[i]);
         for (int j = 0; stated && j < COUNT_OF(others); j++)
-            if (!strncasecmp(stated, others[j], strlen(others[j])) && !is_supported_keyword(others[j]))
+            if (!strncasecmp(stated, others[j], strlen(others[j])) &&
+                !family_by_keyword(others[j], strlen(others[j])))
                 return fail(error,
                             "%s: its layers (%s, ...) are for %.80s, as its %s says; give an adapter for %s",
                             tensor_files_label(file->tensors), file->layers[0].parts[LORA_A].name, stated,

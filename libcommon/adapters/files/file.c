@@ -41,6 +41,35 @@ int64_t adapter_file_largest_rank(const AdapterFile *file) {
     return rank;
 }
 
+// A new --lora-target that names exactly the file's layers. Those that differ only in their block's number
+// share a pattern.
+static char *exact_targets(const AdapterFile *file) {
+    json_t *blocks = json_object(), *numbers;
+    for (int i = 0; i < file->layer_count; i++) {
+        const char *module = file->layers[i].module, *in_block = layer_block_number(module);
+        const char *number = in_block ? in_block : module + strlen(module);
+        int digits = (int)strcspn(number, ".");
+        char *key =
+            string_format("%.*s%s%s", (int)(number - module), module, in_block ? "*" : "", number + digits);
+        const char *known = json_string_value(json_object_get(blocks, key));
+        json_object_set_new(blocks, key,
+                            json_sprintf("%s%s%.*s", known ? known : "", known ? "|" : "", digits, number));
+        free(key);
+    }
+    char *text = NULL;
+    const char *key;
+    json_object_foreach(blocks, key, numbers) {
+        const char *star = strchr(key, '*'), *comma = text ? "," : "";
+        if (star)
+            string_append(&text, "%s%.*s@(%s)%s", comma, (int)(star - key), key, json_string_value(numbers),
+                          star + 1);
+        else
+            string_append(&text, "%s^%s", comma, key);
+    }
+    json_decref(blocks);
+    return text;
+}
+
 static bool covers(const TargetSet *set, const AdapterFile *file) {
     for (int i = 0; i < file->layer_count; i++)
         if (!adapter_targets_rank(&(AdapterTargets){set->layers, true, 1}, file->layers[i].module))
@@ -53,12 +82,8 @@ const char *adapter_file_covering_target(AdapterFile *file) {
         for (const TargetSet *set = (*family)->naming->target_sets; set->name; set++)
             if ((!file->family || file->family == *family) && set->is_default && covers(set, file))
                 return set->name;
-    const char **modules = NEW(const char *, file->layer_count);
-    for (int i = 0; i < file->layer_count; i++)
-        modules[i] = file->layers[i].module;
     if (!file->targets)
-        file->targets = adapter_targets_text(modules, file->layer_count);
-    free(modules);
+        file->targets = exact_targets(file);
     return file->targets;
 }
 

@@ -6,35 +6,31 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+#include <math.h>
 #include <utf8proc.h>
+
+static json_t *number(double value) {
+    return fabs(value) < INT32_MAX && value == trunc(value) ? json_integer((json_int_t)value)
+                                                            : json_finite(value);
+}
 
 // One number, or the lowest and highest if they differ.
 static json_t *range(double lowest, double highest) {
-    json_t *ends = json_array();
-    for (int i = 0; i < 2; i++) {
-        double end = i ? highest : lowest;
-        bool is_whole = end < INT32_MAX && end > INT32_MIN && end == (double)(json_int_t)end;
-        json_array_append_new(ends, is_whole ? json_integer((json_int_t)end) : json_finite(end));
-    }
-    json_t *result = json_incref(lowest == highest ? json_array_get(ends, 0) : ends);
-    json_decref(ends);
-    return result;
+    return lowest == highest ? number(lowest) : json_pack("[o, o]", number(lowest), number(highest));
 }
 
 static void add_sizes(const AdapterFile *file, json_t *info) {
-    double ranks[2] = {0}, alphas[2] = {0};
+    double lowest_rank = INFINITY, lowest_alpha = INFINITY, highest_alpha = -INFINITY;
     json_int_t weights = 0;
-    for (int i = 0; i < file->layer_count; i++) {
-        const AdapterFileLayer *layer = &file->layers[i];
-        double rank = (double)layer->rank, alpha = (float)(layer->scale * rank);
-        ranks[0] = i && ranks[0] < rank ? ranks[0] : rank;
-        ranks[1] = i && ranks[1] > rank ? ranks[1] : rank;
-        alphas[0] = i && alphas[0] < alpha ? alphas[0] : alpha;
-        alphas[1] = i && alphas[1] > alpha ? alphas[1] : alpha;
+    for (const AdapterFileLayer *layer = file->layers; layer < file->layers + file->layer_count; layer++) {
+        double alpha = (float)(layer->scale * (double)layer->rank);
+        lowest_rank = fmin(lowest_rank, (double)layer->rank);
+        lowest_alpha = fmin(lowest_alpha, alpha);
+        highest_alpha = fmax(highest_alpha, alpha);
         weights += layer->rank * (layer->inputs + layer->outputs) + layer->parts[DORA_MAGNITUDE].count;
     }
-    json_object_set_new(info, "rank", range(ranks[0], ranks[1]));
-    json_object_set_new(info, "alpha", range(alphas[0], alphas[1]));
+    json_object_set_new(info, "rank", range(lowest_rank, (double)adapter_file_largest_rank(file)));
+    json_object_set_new(info, "alpha", range(lowest_alpha, highest_alpha));
     json_object_set_new(info, "layers", json_integer(file->layer_count));
     json_object_set_new(info, "parameters", json_integer(weights));
 }
@@ -44,8 +40,8 @@ static json_t *targets(const AdapterFile *file) {
     json_t *seen = json_object();
     char *names = NULL;
     for (int i = 0; i < file->layer_count; i++) {
-        const char *name = file->layers[i].module, *number = layer_block_number(name);
-        name = number ? strchr(number, '.') + 1 : name;
+        const char *name = file->layers[i].module, *block = layer_block_number(name);
+        name = block ? strchr(block, '.') + 1 : name;
         if (!json_object_get(seen, name))
             string_append(&names, "%s%s", names ? "," : "", name);
         json_object_set_new(seen, name, json_true());

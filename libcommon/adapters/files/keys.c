@@ -187,6 +187,7 @@ static bool add_tensor(Grouper *grouper, const TensorInfo *tensor) {
         return false;
     layer->tensors[key.role] = tensor;
     layer->kind = adapter_kind_covering(layer->kind, key.kind);
+    grouper->keys->kind = adapter_kind_covering(grouper->keys->kind, key.kind);
     if (layer->has_original_name || starts_with(tensor->name, "lora_"))
         grouper->keys->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
     return true;
@@ -215,7 +216,8 @@ static bool refuse(const TensorFiles *files, const NameList *unknown, bool is_mi
         remedy = "they are a ControlNet's, so give an adapter for the transformer itself";
     } else if (is_mixed) {
         remedy = "the other keys have another prefix or adapter name, so give one adapter for one model";
-    } else if (!adapter_keys_present(files) && tensor_files_mention(files, ".bias")) {
+    } else if (!tensor_files_mention(files, "lora") && !tensor_files_mention(files, "lycoris") &&
+               tensor_files_mention(files, ".bias")) {
         remedy = "it is a whole model, so give it to --model";
     }
     const char *path = tensor_files_label(files);
@@ -247,8 +249,4 @@ bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *erro
     for (int i = 0; i < keys->count; i++)
         list_if_incomplete(&keys->layers[i], &unknown);
     return (keys->count && !unknown.count) || refuse(files, &unknown, grouper.is_mixed, error);
-}
-
-bool adapter_keys_present(const TensorFiles *files) {
-    return tensor_files_mention(files, "lora") || tensor_files_mention(files, "lycoris");
 }

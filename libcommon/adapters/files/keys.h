@@ -16,11 +16,13 @@ typedef struct {
     const AdapterKind *kind;
     char peft_name[2 * LAYER_NAME_BYTES];  // what the patterns of PEFT's config are matched against
     const TensorInfo *tensors[ROLE_COUNT]; // it has all of its kind's parts
+    double scale;                          // alpha / rank, which peft_set_scales sets
 } StoredLayer;
 
 typedef struct {
     StoredLayer *layers; // the caller frees them
     int count;
+    const AdapterKind *kind; // covers those of the layers
     AdapterLayout layout;
     int encoder_keys; // those for a text encoder, which are skipped
 } AdapterKeys;
@@ -30,6 +32,3 @@ bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *erro
 
 // Whether the key is for a text encoder or a ControlNet, which a pipeline's adapter may cover too.
 bool adapter_key_is_for_other_model(const char *key);
-
-// Whether any key is an adapter's.
-bool adapter_keys_present(const TensorFiles *files);

@@ -25,24 +25,23 @@ typedef struct {
     int64_t rank; // of each part
     Fused *layers;
     int count;
-} Job;
+} KohyaWriter;
 
-static bool add_member(Job *job, const Family *family, int number, Error *error) {
-    const AdapterShape *layer = &job->contents->layers[number];
+static bool add_member(KohyaWriter *k, const Family *family, int number, Error *error) {
+    const AdapterShape *layer = &k->contents->layers[number];
     Fused fresh = {.members = {ABSENT, ABSENT, ABSENT, ABSENT}, .first = layer, .shares_a = true};
-
     if (!layer_by_diffusers_name(family->naming, layer->module, &fresh.names))
         return fail(error, "%s is no layer of %s; " REMEDY_OWN_MODEL, layer->module, family->title);
     int part = fresh.names.part, at = 0;
-    while (at < job->count && strcmp(job->layers[at].names.original, fresh.names.original) != 0)
+    while (at < k->count && strcmp(k->layers[at].names.original, fresh.names.original) != 0)
         at++;
-    if (at == job->count)
-        APPEND(job->layers, job->count, fresh);
-    Fused *fused = &job->layers[at];
+    if (at == k->count)
+        APPEND(k->layers, k->count, fresh);
+    Fused *fused = &k->layers[at];
     fused->members[part] = number;
     fused->shares_a = fused->shares_a && !hash_equal(layer->a_identity, (Hash){0}) &&
                       hash_equal(layer->a_identity, fused->first->a_identity);
-    job->rank = max_i64(job->rank, layer->rank);
+    k->rank = max_i64(k->rank, layer->rank);
     return fused->names.part_count == 1 ||
            (layer->inputs == fused->first->inputs &&
             layer->outputs == fused_rows(&fused->names, part, layer->inputs)) ||
@@ -50,8 +49,8 @@ static bool add_member(Job *job, const Family *family, int number, Error *error)
                 layer->module, fused->names.original);
 }
 
-static int64_t fused_rank(const Job *job, const Fused *fused) {
-    return job->rank * (fused->shares_a ? 1 : fused->names.part_count);
+static int64_t fused_rank(const KohyaWriter *k, const Fused *fused) {
+    return k->rank * (fused->shares_a ? 1 : fused->names.part_count);
 }
 
 static int64_t part_outputs(const Fused *fused, int part) {
@@ -59,85 +58,85 @@ static int64_t part_outputs(const Fused *fused, int part) {
                                         : fused_rows(&fused->names, part, fused->first->inputs);
 }
 
-static void declare(const Job *job, const Fused *fused, DType type) {
+static void declare(const KohyaWriter *k, const Fused *fused, DType type) {
     enum { EXACT_IN_BF16 = 256 };
-    int64_t rank = fused_rank(job, fused), outputs = 0;
+    int64_t rank = fused_rank(k, fused), outputs = 0;
     for (int part = 0; part < fused->names.part_count; part++)
         outputs += part_outputs(fused, part);
     char *name = text_replace(fused->names.original, ".", "_"), key[2 * LAYER_NAME_BYTES];
     snprintf(key, sizeof key, "lora_unet_%s.lora_down.weight", name);
-    adapter_declare_tensor(job->writer, key, type, fused->first->module, LORA_A,
+    adapter_declare_tensor(k->writer, key, type, fused->first->module, LORA_A,
                            (PartSize){rank, fused->first->inputs});
     snprintf(key, sizeof key, "lora_unet_%s.lora_up.weight", name);
-    adapter_declare_tensor(job->writer, key, type, fused->first->module, LORA_B, (PartSize){outputs, rank});
+    adapter_declare_tensor(k->writer, key, type, fused->first->module, LORA_B, (PartSize){outputs, rank});
     snprintf(key, sizeof key, "lora_unet_%s.alpha", name);
-    tensor_writer_declare(job->writer, key, rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
+    tensor_writer_declare(k->writer, key, rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
     free(name);
 }
 
-static bool append_a(const Job *job, const Fused *fused, int member, Error *error) {
-    int64_t count = job->rank * fused->first->inputs;
+static bool append_a(const KohyaWriter *k, const Fused *fused, int member, Error *error) {
+    int64_t count = k->rank * fused->first->inputs;
     float *values = NEW(float, count);
-    bool ok = (member == ABSENT || adapter_contents_read(job->contents, member, LORA_A, values, error)) &&
-              tensor_writer_append(job->writer, values, DTYPE_F32, count, error);
+    bool ok = (member == ABSENT || adapter_contents_read(k->contents, member, LORA_A, values, error)) &&
+              tensor_writer_append(k->writer, values, DTYPE_F32, count, error);
     free(values);
     return ok;
 }
 
-static bool append_b(const Job *job, const Fused *fused, int part, Error *error) {
+static bool append_b(const KohyaWriter *k, const Fused *fused, int part, Error *error) {
     enum { PIECE_ROWS = 1024 };
     int member = fused->members[part];
-    int64_t rows = part_outputs(fused, part), cols = fused_rank(job, fused);
-    int64_t own_cols = member == ABSENT ? 0 : job->contents->layers[member].rank;
-    int64_t first_col = fused->shares_a ? 0 : part * job->rank;
+    int64_t rows = part_outputs(fused, part), cols = fused_rank(k, fused);
+    int64_t own_cols = member == ABSENT ? 0 : k->contents->layers[member].rank;
+    int64_t first_col = fused->shares_a ? 0 : part * k->rank;
     int64_t rotation = layer_swaps_halves(&fused->names, rows, fused->first->inputs) ? rows / 2 : 0;
     float *own = NEW(float, (rows * own_cols)), *piece = NEW(float, (PIECE_ROWS * cols));
-    bool ok = member == ABSENT || adapter_contents_read(job->contents, member, LORA_B, own, error);
+    bool ok = member == ABSENT || adapter_contents_read(k->contents, member, LORA_B, own, error);
     for (int64_t done = 0; ok && done < rows; done += PIECE_ROWS) {
         int64_t count = min_i64(PIECE_ROWS, rows - done);
         for (int64_t row = 0; row < count; row++)
             memcpy(piece + row * cols + first_col, own + (done + row + rotation) % rows * own_cols,
                    (size_t)own_cols * sizeof *own);
-        ok = tensor_writer_append(job->writer, piece, DTYPE_F32, count * cols, error);
+        ok = tensor_writer_append(k->writer, piece, DTYPE_F32, count * cols, error);
     }
     free(piece);
     free(own);
     return ok;
 }
 
-static bool append(const Job *job, const Fused *fused, Error *error) {
-    bool ok = !fused->shares_a || append_a(job, fused, (int)(fused->first - job->contents->layers), error);
+static bool append(const KohyaWriter *k, const Fused *fused, Error *error) {
+    bool ok = !fused->shares_a || append_a(k, fused, (int)(fused->first - k->contents->layers), error);
     for (int part = 0; ok && !fused->shares_a && part < fused->names.part_count; part++)
-        ok = append_a(job, fused, fused->members[part], error);
+        ok = append_a(k, fused, fused->members[part], error);
     for (int part = 0; ok && part < fused->names.part_count; part++)
-        ok = append_b(job, fused, part, error);
-    float alpha = (float)fused_rank(job, fused);
-    return ok && tensor_writer_append(job->writer, &alpha, DTYPE_F32, 1, error);
+        ok = append_b(k, fused, part, error);
+    float alpha = (float)fused_rank(k, fused);
+    return ok && tensor_writer_append(k->writer, &alpha, DTYPE_F32, 1, error);
 }
 
-static void describe(const Job *job, const Family *family) {
+static void describe(const KohyaWriter *k, const Family *family) {
     char rank[24];
-    snprintf(rank, sizeof rank, "%lld", (long long)job->rank);
-    tensor_writer_metadata(job->writer, "ss_network_module", family->naming->kohya_network_module);
-    tensor_writer_metadata(job->writer, "ss_network_dim", rank);
-    tensor_writer_metadata(job->writer, "ss_network_alpha", rank);
+    snprintf(rank, sizeof rank, "%lld", (long long)k->rank);
+    tensor_writer_metadata(k->writer, "ss_network_module", family->naming->kohya_network_module);
+    tensor_writer_metadata(k->writer, "ss_network_dim", rank);
+    tensor_writer_metadata(k->writer, "ss_network_alpha", rank);
 }
 
 bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, const AdapterFormat *format,
                          Error *error) {
-    Job job = {.contents = contents, .writer = writer};
+    KohyaWriter k = {.contents = contents, .writer = writer};
     bool ok = true;
     for (int i = 0; ok && i < contents->count; i++)
-        ok = add_member(&job, format->family, i, error);
+        ok = add_member(&k, format->family, i, error);
     // Padded, a shared A could pass for a block-diagonal layer of a lower rank.
-    for (int i = 0; i < job.count; i++)
-        job.layers[i].shares_a = job.layers[i].shares_a && job.layers[i].first->rank == job.rank;
-    describe(&job, format->family);
-    for (int i = 0; ok && i < job.count; i++)
-        declare(&job, &job.layers[i], format->type);
-    for (int i = 0; ok && i < job.count; i++)
-        ok = append(&job, &job.layers[i], error);
-    free(job.layers);
+    for (int i = 0; i < k.count; i++)
+        k.layers[i].shares_a = k.layers[i].shares_a && k.layers[i].first->rank == k.rank;
+    describe(&k, format->family);
+    for (int i = 0; ok && i < k.count; i++)
+        declare(&k, &k.layers[i], format->type);
+    for (int i = 0; ok && i < k.count; i++)
+        ok = append(&k, &k.layers[i], error);
+    free(k.layers);
     return ok;
 }
 

@@ -5,14 +5,17 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/options.h"
+#include "text/pattern.h"
 
 #include <math.h>
 
-enum { PEFT_DEFAULT_ALPHA = 8 };
+enum { PEFT_DEFAULT_ALPHA = 8, MAX_OVERRIDES = 4096 };
+
+#define PEFT_CONFIG_FILE "adapter_config.json"
 
 #define READ_KEYS "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha_pattern|use_rslora|use_dora"
 // These act in training only, or choose the tensors that are saved, of which each is read or refused.
-#define SETTLED_KEYS                                                                                      \
+#define IGNORED_KEYS                                                                                      \
     "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|" \
     "target_modules|exclude_modules|layers_to_transform|layers_pattern|modules_to_save|bias|lora_bias|"   \
     "trainable_token_indices|ensure_weight_tying|lora_dropout|fan_in_fan_out|megatron_config|"            \
@@ -25,13 +28,66 @@ enum { PEFT_DEFAULT_ALPHA = 8 };
 // The other values of init_lora_weights, such as pissa and olora, also change W.
 #define PLAIN_INITS "gaussian|eva|orthogonal|mica|nora"
 
-// As Python takes a value for true.
+typedef struct {
+    Pattern *pattern;
+    double value;
+} Override;
+
+// A number that regular expressions over the layers' names may override, such as lora_alpha with
+// alpha_pattern.
+typedef struct {
+    double usual;
+    Override *overrides;
+    int count;
+} PeftNumber;
+
+typedef struct {
+    JsonFile file; // zeroed if there is no config
+    PeftNumber rank, alpha;
+} PeftConfig;
+
+static bool read_number(const JsonFile *config, const char *name, const char *patterns, PeftNumber *number,
+                        Error *error) {
+    const char *key;
+    const json_t *value;
+    json_object_foreach(json_object_get(config->root, patterns), key, value) {
+        char *source = string_format("(*LIMIT_MATCH=100000)\\A(?:(.*\\.)?(%s)$)", key);
+        Override override = {.value = json_number_value(value)};
+        bool ok =
+            json_is_number(value) && number->count < MAX_OVERRIDES
+                ? pattern_compile(source, false, &override.pattern, error)
+                : fail(error, "each pattern must give a number, and there may be %d of them", MAX_OVERRIDES);
+        free(source);
+        if (!ok)
+            return fail_within(error, "%s: %.200s in %s", config->path, key, patterns);
+        APPEND(number->overrides, number->count, override);
+    }
+    return json_file_double(config, name, JSON_OPTIONAL, -1e30, 1e30, &number->usual, error);
+}
+
+static void release_number(PeftNumber *number) {
+    for (int i = 0; i < number->count; i++)
+        pattern_free(number->overrides[i].pattern);
+    free(number->overrides);
+}
+
+// As in PEFT, the first pattern counts that matches the whole name, or its end after a dot.
+static double number_for(const PeftNumber *number, const StoredLayer *layer) {
+    for (int i = 0; i < number->count; i++) {
+        Span rest = span_of(layer->peft_name), match;
+        if (pattern_next(number->overrides[i].pattern, &rest, &match))
+            return number->overrides[i].value;
+    }
+    return number->usual;
+}
+
+// Python's truthiness.
 static bool is_set(const json_t *value) {
     return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) ||
            json_array_size(value) || json_object_size(value);
 }
 
-// A validator opens one file many times.
+// dit-validate opens one file many times, and should warn of it once.
 static bool is_first_warning(const char *path) {
     static json_t *paths;
     paths = paths ? paths : json_object();
@@ -59,7 +115,7 @@ static bool check_keys(const JsonFile *file, Error *error) {
             return fail(error, "%s has %s, a variant of LoRA that is not read; give a LoRA or DoRA",
                         file->path, key);
         }
-        if (is_set(value) && name_position(key, READ_KEYS "|" SETTLED_KEYS) < 0)
+        if (is_set(value) && name_position(key, READ_KEYS "|" IGNORED_KEYS) < 0)
             string_append(&unknown, "%s%.80s", unknown ? ", " : "", key);
     }
     if (unknown && is_first_warning(file->path))
@@ -69,17 +125,8 @@ static bool check_keys(const JsonFile *file, Error *error) {
     return true;
 }
 
-static bool read_settings(const JsonFile *file, PeftConfig *config, Error *error) {
-    config->is_present = json_object_size(file->root) > 0;
-    config->alpha.usual = PEFT_DEFAULT_ALPHA;
-    config->is_rank_stabilised = is_set(json_object_get(file->root, "use_rslora"));
-    config->is_dora = is_set(json_object_get(file->root, "use_dora"));
-    return check_keys(file, error) && peft_number_read(file, "r", "rank_pattern", &config->rank, error) &&
-           peft_number_read(file, "lora_alpha", "alpha_pattern", &config->alpha, error);
-}
-
 // A pipeline puts its component's name before each key of the config, and a model by itself puts nothing.
-static void keep_transformers_settings(JsonFile *file) {
+static void keep_transformer_settings(JsonFile *file) {
     json_t *own = json_object(), *value;
     const char *key;
     json_object_foreach(file->root, key, value) {
@@ -100,7 +147,7 @@ static char *config_beside(const char *path) {
     return NULL;
 }
 
-// The folder's config is that of the file which the folder names, and of any with the keys that PEFT saves.
+// A folder's config belongs to the file that adapter_file_in finds there, and to any file with PEFT's keys.
 char *peft_config_find(const TensorFiles *files) {
     if (tensor_files_metadata(files, LORA_CONFIG_METADATA))
         return NULL;
@@ -116,8 +163,7 @@ char *peft_config_find(const TensorFiles *files) {
     return config;
 }
 
-bool peft_config_open(const TensorFiles *files, const char *path, PeftConfig *config, Error *error) {
-    *config = (PeftConfig){.path = path};
+static bool read_config(const TensorFiles *files, const char *path, PeftConfig *config, Error *error) {
     const char *text = tensor_files_metadata(files, LORA_CONFIG_METADATA), *label = tensor_files_label(files);
     if (!text && !path) {
         if (tensor_files_mention(files, PEFT_KEY_PREFIX) && !tensor_files_mention(files, "alpha") &&
@@ -127,43 +173,50 @@ bool peft_config_open(const TensorFiles *files, const char *path, PeftConfig *co
                         label);
         return true;
     }
-    JsonFile file = {0};
-    bool ok = text ? json_file_parse(label, text, (int64_t)strlen(text), &file, error)
-                   : json_file_load(path, &file, error);
-    if (ok)
-        keep_transformers_settings(&file);
-    ok = ok && read_settings(&file, config, error);
-    json_file_close(&file);
-    return ok;
+    JsonFile *file = &config->file;
+    if (!(text ? json_file_parse(label, text, (int64_t)strlen(text), file, error)
+               : json_file_load(path, file, error)))
+        return false;
+    keep_transformer_settings(file);
+    return check_keys(file, error) && read_number(file, "r", "rank_pattern", &config->rank, error) &&
+           read_number(file, "lora_alpha", "alpha_pattern", &config->alpha, error);
 }
 
-void peft_config_close(PeftConfig *config) {
-    peft_number_release(&config->rank);
-    peft_number_release(&config->alpha);
-    *config = (PeftConfig){0};
-}
-
-bool peft_layer_scale(const PeftConfig *config, const StoredLayer *layer, double *scale, Error *error) {
+static bool set_scale(const PeftConfig *config, const char *path, StoredLayer *layer, Error *error) {
+    bool has_config = json_object_size(config->file.root) > 0;
     const TensorInfo *a = layer->tensors[LORA_A];
     double rank = (double)a->shape[0], alpha = rank;
     if (layer->tensors[ROLE_ALPHA]) {
         if (!tensor_read_number(layer->tensors[ROLE_ALPHA], &alpha, error))
             return false;
-        double stated = config->is_present ? peft_number_for(&config->alpha, layer->peft_name) : alpha;
+        double stated = has_config ? number_for(&config->alpha, layer) : alpha;
         // A tensor of 16 bits rounds it.
         if (fabs(stated - alpha) > fabs(alpha) / 128 && is_first_warning(a->path))
             log_warning("%s: %s is %g, and counts in place of the %g in PEFT's config", a->path,
                         layer->tensors[ROLE_ALPHA]->name, alpha, stated);
-    } else if (config->is_present) {
-        double stated_rank = peft_number_for(&config->rank, layer->peft_name);
+    } else if (has_config) {
+        double stated_rank = number_for(&config->rank, layer);
         if (stated_rank != 0 && stated_rank != rank)
             return fail(error,
                         "%s: %s has rank %g, but %s says %g, so its strength is unknown; give the adapter "
                         "with the config that it was saved with",
-                        a->path, a->name, rank, config->path ? config->path : "its " LORA_CONFIG_METADATA,
-                        stated_rank);
-        alpha = (float)peft_number_for(&config->alpha, layer->peft_name);
+                        a->path, a->name, rank, path ? path : "its " LORA_CONFIG_METADATA, stated_rank);
+        alpha = (float)number_for(&config->alpha, layer);
     }
-    *scale = alpha / (config->is_rank_stabilised ? sqrt(rank) : rank);
+    layer->scale = alpha / (is_set(json_object_get(config->file.root, "use_rslora")) ? sqrt(rank) : rank);
     return true;
+}
+
+bool peft_set_scales(const TensorFiles *files, const char *path, AdapterKeys *keys, Error *error) {
+    PeftConfig config = {.alpha.usual = PEFT_DEFAULT_ALPHA};
+    bool ok = read_config(files, path, &config, error);
+    for (int i = 0; ok && i < keys->count; i++)
+        ok = set_scale(&config, path, &keys->layers[i], error);
+    if (ok && is_set(json_object_get(config.file.root, "use_dora")) && keys->kind != &dora_kind)
+        ok = fail(error, "%s has no magnitudes, but its config has use_dora; save the DoRA again, whole",
+                  tensor_files_label(files));
+    release_number(&config.rank);
+    release_number(&config.alpha);
+    json_file_close(&config.file);
+    return ok;
 }

@@ -37,22 +37,16 @@ static bool check_shapes(const StoredLayer *layer, Error *error) {
     return true;
 }
 
-static bool add_layers(AdapterFile *file, const StoredLayer *stored, const PeftConfig *config, Error *error) {
-    double scale;
-    AdapterFileLayer parts[MAX_FUSED_PARTS];
-    int count;
-    if (!check_shapes(stored, error) || !peft_layer_scale(config, stored, &scale, error) ||
-        !adapter_split(stored, parts, &count, error))
+static bool add_layers(AdapterFile *file, const StoredLayer *stored, Error *error) {
+    int known = file->layer_count;
+    if (!adapter_split(stored, file, error))
         return false;
     const char *repeated = NULL;
-    for (int i = 0; i < count; i++) {
-        repeated = adapter_file_find(file, parts[i].module) ? parts[i].module : repeated;
-        parts[i].scale = scale;
-
-        file->scales_inputs = file->scales_inputs || parts[i].scales_inputs;
-        APPEND(file->layers, file->layer_count, parts[i]);
+    for (const AdapterFileLayer *layer = file->layers + known; layer < file->layers + file->layer_count;
+         layer++) {
+        repeated = adapter_file_find(file, layer->module) != layer ? layer->module : repeated;
+        file->scales_inputs = file->scales_inputs || layer->scales_inputs;
     }
-    file->kind = adapter_kind_covering(file->kind, stored->kind);
     if (stored->family && file->family && stored->family != file->family)
         return fail(error, "%s has layers of both %s and %s, such as %s; give an adapter for one of them",
                     tensor_files_label(file->tensors), file->family->title, stored->family->title,
@@ -74,30 +68,23 @@ static bool open_tensors(const char *path, TensorFiles **tensors, Error *error) 
     return ok;
 }
 
-static bool read_layers(AdapterFile *file, const AdapterKeys *keys, Error *error) {
-    PeftConfig config;
-    file->config_path = peft_config_find(file->tensors);
-    bool ok = peft_config_open(file->tensors, file->config_path, &config, error);
-    for (int i = 0; ok && i < keys->count; i++)
-        ok = add_layers(file, &keys->layers[i], &config, error);
-    if (ok && config.is_dora && file->kind != &dora_kind)
-        ok = fail(error, "%s has no magnitudes, but its config has use_dora; save the DoRA again, whole",
-                  tensor_files_label(file->tensors));
-    peft_config_close(&config);
-    return ok;
-}
-
 bool adapter_file_open_transformer(const char *path, AdapterFile *file, Error *error) {
     *file = (AdapterFile){0};
     if (!open_tensors(path, &file->tensors, error))
         return false;
     AdapterKeys keys;
-    bool ok = adapter_keys_group(file->tensors, &keys, error) && read_layers(file, &keys, error) &&
-              adapter_check_stated_family(file, error);
+    bool ok = adapter_keys_group(file->tensors, &keys, error);
     file->layout = keys.layout;
     file->encoder_keys = keys.encoder_keys;
+    file->config_path = peft_config_find(file->tensors);
+    for (int i = 0; ok && i < keys.count; i++)
+        ok = check_shapes(&keys.layers[i], error);
+    ok = ok && peft_set_scales(file->tensors, file->config_path, &keys, error);
+    file->kind = ok ? keys.kind : NULL;
+    for (int i = 0; ok && i < keys.count; i++)
+        ok = add_layers(file, &keys.layers[i], error);
     free(keys.layers);
-    return ok;
+    return ok && adapter_check_stated_family(file, error);
 }
 
 bool adapter_file_check_no_encoder_keys(const AdapterFile *file, Error *error) {
@@ -124,9 +111,9 @@ bool adapter_file_open(const char *path, AdapterFile *file, Error *error) {
 // A damaged file has a hash too, and fails where it is opened.
 bool adapter_file_hash(const char *path, Hash *hash, Error *error) {
     TensorFiles *tensors = NULL;
-    Error later;
+    Error reported_later;
     char *inside = adapter_file_in(path);
-    char *config = open_tensors(path, &tensors, &later) ? peft_config_find(tensors) : NULL;
+    char *config = open_tensors(path, &tensors, &reported_later) ? peft_config_find(tensors) : NULL;
     Hash both[2] = {0};
     bool ok =
         hash_file(inside ? inside : path, &both[0], error) && (!config || hash_file(config, &both[1], error));

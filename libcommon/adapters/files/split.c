@@ -2,29 +2,16 @@
 
 #include "base/memory.h"
 
-// Which blocks of a fused B are not zero.
-typedef struct {
-    bool in_rows[MAX_FUSED_PARTS];
-    bool anywhere, off_diagonal;
-} NonZeros;
-
-static bool find_non_zeros(const StoredLayer *stored, int64_t inputs, NonZeros *found, Error *error) {
-    const TensorInfo *b = stored->tensors[LORA_B];
-    int count = stored->names.part_count;
-    int64_t rank = b->shape[1], part_rank = rank / count, row = 0;
-    found->off_diagonal = rank % count != 0;
-    float *values = NEW(float, b->count);
-    bool ok = tensor_read(b, 0, b->count, values, DTYPE_F32, error);
-    for (int part = 0; ok && part < count; part++) {
-        for (int64_t end = fused_first_row(&stored->names, part + 1, inputs); row < end; row++) {
-            for (int64_t col = 0; col < rank; col++) {
-                if (values[row * rank + col] == 0)
-                    continue;
-                found->anywhere = found->in_rows[part] = true;
-                found->off_diagonal = found->off_diagonal || col / part_rank != part;
-            }
-        }
-    }
+// Cuts the matrix into `count` blocks of columns, and sets a bit for each that is not all zeros.
+static bool find_non_zero_blocks(const TensorInfo *matrix, int count, unsigned *blocks, Error *error) {
+    float *values = NEW(float, matrix->count);
+    bool ok = tensor_read(matrix, 0, matrix->count, values, DTYPE_F32, error);
+    int64_t cols = matrix->shape[1];
+    *blocks = 0;
+    for (const float *row = values; row < values + matrix->count; row += cols)
+        for (int block = 0; block < count; block++)
+            for (int64_t col = block * cols / count, end = (block + 1) * cols / count; col < end; col++)
+                *blocks |= (unsigned)(row[col] != 0) << block;
     free(values);
     return ok;
 }
@@ -40,6 +27,7 @@ bool adapter_scales_inputs(const StoredLayer *stored) {
 static AdapterFileLayer part_of(const StoredLayer *stored, int part, int64_t inputs, int64_t own_rank) {
     AdapterFileLayer layer = {.kind = stored->kind,
                               .inputs = inputs,
+                              .scale = stored->scale,
                               .scales_inputs = adapter_scales_inputs(stored),
                               .first_column = part * own_rank};
     for (int i = 0; i < stored->kind->part_count; i++) {
@@ -55,42 +43,34 @@ static AdapterFileLayer part_of(const StoredLayer *stored, int part, int64_t inp
     return layer;
 }
 
-static bool is_all_zero(const TensorInfo *tensor, bool *zero, Error *error) {
-    float *values = NEW(float, tensor->count);
-    bool ok = tensor_read(tensor, 0, tensor->count, values, DTYPE_F32, error);
-    *zero = true;
-    for (int64_t i = 0; i < tensor->count; i++)
-        *zero = *zero && values[i] == 0;
-    free(values);
-    return ok;
-}
-
-bool adapter_split(const StoredLayer *stored, AdapterFileLayer parts[MAX_FUSED_PARTS], int *count,
-                   Error *error) {
-    const LayerNames *names = &stored->names;
+bool adapter_split(const StoredLayer *stored, AdapterFile *file, Error *error) {
     const TensorInfo *a = stored->tensors[LORA_A], *b = stored->tensors[LORA_B];
-    int64_t inputs = a->count / a->shape[0],
-            fused_outputs = fused_first_row(names, names->part_count, inputs);
-    NonZeros found = {0};
-    if (names->part_count > 1 && b->shape[0] != fused_outputs)
+    int count = stored->names.part_count;
+    int64_t rank = a->shape[0], inputs = a->count / rank,
+            outputs = fused_first_row(&stored->names, count, inputs);
+    if (count > 1 && b->shape[0] != outputs)
         return fail(error, "%s: %s is %s, but this layer has %lld outputs; give an adapter for %s", b->path,
-                    b->name, format_shape(b->rank, b->shape).text, (long long)fused_outputs, family_titles());
-    if (names->part_count > 1 && !find_non_zeros(stored, inputs, &found, error))
-        return false;
-    int64_t own_rank = found.anywhere && !found.off_diagonal ? a->shape[0] / names->part_count : 0;
-    bool is_padding[MAX_FUSED_PARTS];
-    for (int i = 0; i < names->part_count; i++) {
-        parts[i] = part_of(stored, i, inputs, own_rank);
-        is_padding[i] = found.anywhere && !found.in_rows[i] && stored->kind == &lora_kind;
-        if (is_padding[i] && own_rank && !is_all_zero(&parts[i].parts[LORA_A], &is_padding[i], error))
+                    b->name, format_shape(b->rank, b->shape).text, (long long)outputs, family_titles());
+    unsigned in_b[MAX_FUSED_PARTS] = {0}, anywhere = 0, off_diagonal = 0;
+    for (int i = 0; count > 1 && i < count; i++) {
+        TensorInfo rows = layer_part_view(&stored->names, i, inputs, b);
+        if (!find_non_zero_blocks(&rows, count, &in_b[i], error))
             return false;
+        anywhere |= in_b[i];
+        off_diagonal |= in_b[i] & ~(1U << i);
     }
-    *count = 0;
-    for (int i = 0; i < names->part_count; i++) {
-        if (is_padding[i])
+    int64_t own_rank = anywhere && !off_diagonal && rank % count == 0 ? rank / count : 0;
+    for (int i = 0; i < count; i++) {
+        AdapterFileLayer part = part_of(stored, i, inputs, own_rank);
+        // A part with a zero B and an A of its own is untrained, and not padding.
+        bool may_be_padding = anywhere && !in_b[i] && stored->kind == &lora_kind;
+        unsigned in_own_a = 0;
+        if (may_be_padding && own_rank && !find_non_zero_blocks(&part.parts[LORA_A], 1, &in_own_a, error))
+            return false;
+        if (may_be_padding && !in_own_a)
             continue;
-        parts[*count] = parts[i];
-        parts[(*count)++].module = string_copy(names->parts[i]);
+        part.module = string_copy(stored->names.parts[i]);
+        APPEND(file->layers, file->layer_count, part);
     }
     return true;
 }

@@ -6,8 +6,6 @@
 // Whether its magnitudes are one row with a value for each input, as in OneTrainer's DoRA by default.
 bool adapter_scales_inputs(const StoredLayer *stored);
 
-// The parts of a fused layer share its A, unless its B is block-diagonal: then each has its own rows of A.
-// Parts that are only zero padding are left out. The layer's shapes have been checked. The caller sets their
-// scale, and frees their modules.
-bool adapter_split(const StoredLayer *stored, AdapterFileLayer parts[MAX_FUSED_PARTS], int *count,
-                   Error *error);
+// Appends its parts to the file's layers. They share its A, unless its B is block-diagonal: then each has its
+// own rows of A. Parts that are only zero padding are left out. The layer's shapes have been checked.
+bool adapter_split(const StoredLayer *stored, AdapterFile *file, Error *error);

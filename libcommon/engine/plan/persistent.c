@@ -27,7 +27,7 @@ static void list_weights(PersistentList *list, const WeightStore *store) {
 static void list_states(PersistentList *list, const Parameters *p) {
     for (StateKind state = 0; state < STATE_AUX; state++) {
         list->first_of[state] = list->count;
-        for (const Span *span = p->spans; p->used[state] && span != p->spans + p->count; span++)
+        for (const ParameterSpan *span = p->spans; p->used[state] && span != p->spans + p->count; span++)
             add(list, state, p->types[state], span->first_element, span->elements, !span->is_vector)->home =
                 state == STATE_GRADIENT && p->gradient_is_transient ? HOME_NONE : HOME_DEVICE;
     }

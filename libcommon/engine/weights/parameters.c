@@ -45,7 +45,8 @@ void parameters_set_precision(Parameters *p, DType working, bool fp32_master, DT
 int64_t parameters_declare(Parameters *p, const char *key, int64_t elements) {
     int number = name_index(p->numbers, key, p->count);
     if (number == p->count) {
-        APPEND(p->spans, p->count, (Span){p->elements, .elements = round_up(elements, PARAMETER_ALIGNMENT)});
+        APPEND(p->spans, p->count,
+               (ParameterSpan){p->elements, .elements = round_up(elements, PARAMETER_ALIGNMENT)});
         p->elements += p->spans[number].elements;
     }
     return p->spans[number].first_element;

@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
     int64_t first_element, elements;
     bool is_vector;
-} Span;
+} ParameterSpan;
 
 typedef struct {
     StateKind master; // the one that an optimizer updates: STATE_MASTER or STATE_WORKING
@@ -54,7 +54,7 @@ typedef struct {
 
     bool gradient_is_transient; // each parameter is updated in the backward pass, so no gradient is kept
 
-    Span *spans; // for each parameter
+    ParameterSpan *spans; // for each parameter
     int count;
     TrainedTensor *tensors; // in order of declaration
     int tensor_count;
