@@ -101,8 +101,8 @@ bool document_parse_quietly(const char *path, DocumentFormat format, const char 
     // Jansson's message may end with a string from the file, which may be a password.
     char *quote = format == DOCUMENT_JSON || format == DOCUMENT_NONE ? strchr(fault.text, '"') : NULL;
     error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %.*s%s); %s", path, name, fault.line,
-              (int)(quote ? (size_t)(quote - fault.text) : strlen(fault.text)), fault.text, quote ? "\"...\"'" : "",
-              remedy_for(format, text, line, unexpected));
+              (int)(quote ? (size_t)(quote - fault.text) : strlen(fault.text)), fault.text,
+              quote ? "\"...\"'" : "", remedy_for(format, text, line, unexpected));
     free(line);
     return false;
 }

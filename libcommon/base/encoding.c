@@ -28,7 +28,7 @@ bool text_use_encoding(const char *name, const char *flag, Error *error) {
         return fail_usage(error,
                           "%s '%.64s' is not known; give one such as WINDOWS-1252, CP1251, GBK, "
                           "SHIFT_JIS or UTF-16 (`iconv -l` lists them)",
- flag, name);
+                          flag, name);
     }
     iconv_close(converter);
     memcpy(named, name, strlen(name) + 1);
@@ -77,7 +77,8 @@ static bool fail_at(const char *text, int64_t at, bool is_nul, const char *encod
     for (int64_t i = 0; i < at; i++)
         line += text[i] == '\n';
     return fail(error, "it is not text in %s (line %lld%s); save it as UTF-8%s%s%s", encoding, line,
-                is_nul ? " has a NUL" : "", verbs[advice], advice ? naming_flag : "", advice == ADVISE_UTF16 ? " UTF-16" : "");
+                is_nul ? " has a NUL" : "", verbs[advice], advice ? naming_flag : "",
+                advice == ADVISE_UTF16 ? " UTF-16" : "");
 }
 
 // Byte order marks are dropped wherever they are, since joining files leaves them in the middle.
@@ -148,7 +149,7 @@ static bool decode_as_named(const char *bytes, int64_t size, char **text, Error 
         ok = fail(error,
                   "it reads as UTF-8, and %s is %s; save all files as UTF-8 and drop the flag, "
                   "or save this one as UTF-8 with a byte order mark",
- naming_flag, named);
+                  naming_flag, named);
     else if (!whole || valid < length)
         ok = fail_at(out, valid, valid < length && !out[valid], named, ADVISE_CORRECTING, error);
     *text = ok ? normalize(out, length) : NULL;
@@ -164,9 +165,8 @@ bool text_decode(const char *bytes, int64_t size, char **text, Error *error) {
         return text_decode_utf8(bytes, size, text, error);
     if (named[0])
         return decode_as_named(bytes, size, text, error);
-    return decode_as_utf8(bytes, size,
-                     text_has_utf16_mark(bytes, size) ? ADVISE_UTF16 : ADVISE_NAMING,
-                     text, error);
+    return decode_as_utf8(bytes, size, text_has_utf16_mark(bytes, size) ? ADVISE_UTF16 : ADVISE_NAMING, text,
+                          error);
 }
 
 bool text_decode_document(const char *bytes, int64_t size, char **text, Error *error) {

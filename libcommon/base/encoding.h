@@ -8,8 +8,8 @@
 
 #include <stdint.h>
 
-// Chooses the encoding; NULL is UTF-8. Fails for a name that iconv does not know. `flag` is how the user names
-// one, for the advice in messages, and must last. Call it before any thread starts.
+// Chooses the encoding; NULL is UTF-8. Fails for a name that iconv does not know. `flag` is how the user
+// names one, for the advice in messages, and must last. Call it before any thread starts.
 bool text_use_encoding(const char *name, const char *flag, Error *error);
 
 // Plain text, such as a caption: in the named encoding, unless it starts with UTF-8's mark. Bytes that spell

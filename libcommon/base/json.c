@@ -57,7 +57,8 @@ json_t *json_parse_bounded(const char *text, int64_t bytes, size_t flags, JsonRo
     json_decref(root);
     *fault = (json_error_t){.text = "it is nested too deep"};
     if (input.is_cut_off)
-        snprintf(fault->text, sizeof fault->text, "parsing it would take over the limit of %d MiB", (int)room);
+        snprintf(fault->text, sizeof fault->text, "parsing it would take over the limit of %d MiB",
+                 (int)room);
     return NULL;
 }
 
@@ -210,12 +211,14 @@ typedef struct {
 } Output;
 
 // Jansson takes one precision for a whole document, which writes 0.9 as 0.90000000000000002 or loses bits
-// elsewhere. It hands over each number and each quote in a call of its own, so a real is shortened here to the
-// fewest digits that read back.
+// elsewhere. It hands over each number and each quote in a call of its own, so a real is shortened here to
+// the fewest digits that read back.
 static int write_token(const char *token, size_t length, void *context) {
     Output *output = context;
     output->in_string ^= length == 1 && *token == '"';
-    json_t *real = output->in_string || !memchr(token, '.', length) ? NULL : json_loadb(token, length, JSON_DECODE_ANY, NULL);
+    json_t *real = output->in_string || !memchr(token, '.', length)
+                       ? NULL
+                       : json_loadb(token, length, JSON_DECODE_ANY, NULL);
     if (!real)
         return fwrite(token, 1, length, output->stream) == length ? 0 : -1;
     int digits = 17;

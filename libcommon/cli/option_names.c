@@ -17,22 +17,21 @@ static const Option *find_in_table(const Option *table, const char *name) {
     return NULL;
 }
 
-// Also sets `*owner` to the first tool that has it.
-static const Option *find_in_toolchain(const Toolchain *toolchain, const char *name, const Tool **owner) {
-    for (int i = 0; toolchain && (*owner = toolchain->tools[i]); i++)
-        for (int group = 0; group < MAX_OPTION_GROUPS; group++) {
-            const Option *option = find_in_table((*owner)->groups[group].options, name);
-            if (option && is_setting(*owner, option))
-                return option;
-        }
+static const Option *find_in_tool(const Tool *tool, const char *name) {
+    for (int group = 0; group < MAX_OPTION_GROUPS; group++) {
+        const Option *option = find_in_table(tool->groups[group].options, name);
+        if (option && is_setting(tool, option))
+            return option;
+    }
     return NULL;
 }
 
 OptionUse options_use_of(const Options *options, const char *name) {
+    const Toolchain *toolchain = options->tool->toolchain;
     const Binding *binding = options_find(options, name);
-    const Tool *owner;
-    const Option *option =
-        binding ? binding->option : find_in_toolchain(options->tool->toolchain, name, &owner);
+    const Option *option = binding ? binding->option : NULL;
+    for (int i = 0; !option && toolchain && toolchain->tools[i]; i++)
+        option = find_in_tool(toolchain->tools[i], name);
     return !option ? USE_UNKNOWN : option->kind == OPTION_FLAG ? USE_SWITCH : USE_VALUE;
 }
 
@@ -72,13 +71,19 @@ static bool fail_unknown(const Options *options, const char *name, Origin origin
 
 bool options_check_other(const Options *options, const char *name, Origin origin, Error *error) {
     const Toolchain *toolchain = options->tool->toolchain;
-    const Tool *owner;
-    if (!find_in_toolchain(toolchain, name, &owner))
+    if (options_use_of(options, name) == USE_UNKNOWN)
         return fail_unknown(options, name, origin, error);
-    return origin == ORIGIN_CONFIG || find_in_table(toolchain->shared_options, name) ||
-           name_position(name, toolchain->shared_names) >= 0 ||
-           fail_usage(error, "--%s is not an option of %s; give it to %s", name, options->tool->name,
-                      owner->name);
+    if (origin == ORIGIN_CONFIG || find_in_table(toolchain->shared_options, name) ||
+        name_position(name, toolchain->shared_names) >= 0)
+        return true;
+    char *owners = NULL;
+    for (const Tool *const *tool = toolchain->tools; *tool; tool++)
+        if (find_in_tool(*tool, name))
+            string_append(&owners, "%s%s", owners ? " or " : "", (*tool)->name);
+    error_set(error, STATUS_USAGE, "--%s is not an option of %s; give it to %s", name, options->tool->name,
+              owners);
+    free(owners);
+    return false;
 }
 
 bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,

@@ -72,7 +72,7 @@ void options_add_inputs(const Options *options);
 bool options_new(const Tool *tool, void *settings, Options **made, Error *error);
 
 bool option_is_list(const Option *option);
-// What the files// Sets each binding of this name from text, unless a later origin has set it. A list drops
+// Sets each binding of this name from text, unless a later origin has set it. A list drops
 // what an earlier origin gave it, and then takes the text, which may be NULL for none.
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error);
 

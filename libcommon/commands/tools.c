@@ -175,9 +175,8 @@ const Tool lora_tool = {
     .settings_bytes = sizeof(LoraSettings),
     .groups = {{"Command", lora_options, 0}, {"Common", common_options, offsetof(LoraSettings, common)}}};
 
-// A flag that was given to the wrong tool is said to belong to the first of these that has it.
-static const Tool *const tools[] = {&bucket_tool,   &train_tool, &vae_encode_tool, &text_encode_tool,
-                                    &validate_tool, &cache_tool, &lora_tool,       NULL};
+static const Tool *const tools[] = {&bucket_tool,   &vae_encode_tool, &text_encode_tool, &train_tool,
+                                    &validate_tool, &cache_tool,      &lora_tool,        NULL};
 
 const Toolchain toolchain = {
     .tools = tools,

@@ -68,5 +68,5 @@ char *peer_names(Peer peer);
 json_t *peer_section(Peer peer, const char *name);
 json_t *peer_defaults(Peer peer, const char *section);
 
-// Our spelling of a value, in lower letters, of our `option`; or NULL.
+// Our spelling of a value, in lower case, of our `option`; or NULL.
 const char *peer_spelling(const char *option, const char *value);

@@ -1,6 +1,6 @@
-// Translates another trainer's config file into our options. translation.c applies the tables of
-// peers/peer.h, and each trainer's own file does what a table cannot say. All edit one table of settings in
-// place.
+// Translates the config file of another trainer (a "peer") into our options. translation.c applies the tables
+// of peers/peer.h, and each trainer's own file does what a table cannot say. All edit one table of settings
+// in place.
 #pragma once
 
 #include "base/files.h"

@@ -62,8 +62,10 @@ static void any_value_can_be_written(void **state) {
 
 static void only_reals_are_shortened(void **state) {
     (void)state;
-    json_t *value = json_pack("{s:[s,s,f,f,f]}", "0.10000000000000001", "\"0.90000000000000002", "\\", 0.1, 0.1 + 0.2, 1.5e-7);
-    assert_text(json_to_text(value, false), "{\"0.10000000000000001\": [\"\\\"0.90000000000000002\", \"\\\\\", 0.1, 0.30000000000000004, 1.5e-7]}");
+    json_t *value = json_pack("{s:[s,s,f,f,f]}", "0.10000000000000001", "\"0.90000000000000002", "\\", 0.1,
+                              0.1 + 0.2, 1.5e-7);
+    assert_text(json_to_text(value, false), "{\"0.10000000000000001\": [\"\\\"0.90000000000000002\", "
+                                            "\"\\\\\", 0.1, 0.30000000000000004, 1.5e-7]}");
     json_decref(value);
 }
 
@@ -121,6 +123,8 @@ static void reals_read_back_exactly(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(getters_check_type_and_range), scratch_test(bad_files_are_named),
-        cmocka_unit_test(any_value_can_be_written), cmocka_unit_test(only_reals_are_shortened), scratch_test(a_large_tokenizer_loads), cmocka_unit_test(parsing_stops_at_its_limit_of_memory), scratch_test(reals_read_back_exactly)};
+        cmocka_unit_test(any_value_can_be_written), cmocka_unit_test(only_reals_are_shortened),
+        scratch_test(a_large_tokenizer_loads),      cmocka_unit_test(parsing_stops_at_its_limit_of_memory),
+        scratch_test(reals_read_back_exactly)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -124,7 +124,7 @@ static void mistakes_name_the_flag(void **state) {
         {"--=", "unknown option"},
         {"-x", "two hyphens"},
         {"--lora-rank 4", "--lora-rank is not an option of dit-bucket; give it to dit-train"},
-        {"--watch", "give it to dit-validate"},
+        {"--max-sequence-length 9", "give it to dit-text-encode or dit-train"},
         {"--config a --config b", "only one --config"},
         {"--config absent.json", "--config: cannot read absent.json"},
         {"--network_dim 4", "unknown option --network_dim; it is kohya's name for --lora_rank"},
