@@ -22,11 +22,10 @@ enum { LOCK_FILE_BYTES = 64 * MAX_READERS + 4096 };
 enum { DATA_MAGIC_OFFSET = 16, BLANK_BYTES = 4096 };
 
 // Whether it is absent, has LMDB's mark, or starts with zeros, as one that LMDB has yet to fill does.
-static bool is_lmdb_file(const char *folder, const char *name, int magic_offset, size_t blank_bytes) {
+static bool is_lmdb_file(const char *path, int magic_offset, size_t blank_bytes) {
     static const char zeros[BLANK_BYTES];
-    char *path = path_join(folder, name), start[BLANK_BYTES] = {0};
+    char start[BLANK_BYTES] = {0};
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    free(path);
     if (fd < 0)
         return true;
     bool is_read = read(fd, start, sizeof start) >= 0;
@@ -42,9 +41,9 @@ static bool is_unstarted(const struct stat *file) {
 }
 
 // Opening would empty a short data file, and write over any lock file. A real cache's is disposable.
-static bool check_is_ours(const char *folder, Error *error) {
-    const char *other = !is_lmdb_file(folder, DATA_FILE, DATA_MAGIC_OFFSET, BLANK_BYTES) ? DATA_FILE
-                        : !cache_exists(folder) && !is_lmdb_file(folder, LOCK_FILE, 0, sizeof(uint32_t))
+static bool check_is_ours(const Access *access, const char *folder, Error *error) {
+    const char *other = !is_lmdb_file(access->data_path, DATA_MAGIC_OFFSET, BLANK_BYTES) ? DATA_FILE
+                        : !cache_exists(folder) && !is_lmdb_file(access->lock_path, 0, sizeof(uint32_t))
                             ? LOCK_FILE
                             : NULL;
     return !other || fail(error,
@@ -109,8 +108,7 @@ static bool is_held(int lock_file) {
 }
 
 // LMDB fills this file through a map, which on a full disk would end in SIGBUS.
-static bool prepare_lock_file(const char *folder, CacheMode mode, Error *error) {
-    char *path = path_join(folder, LOCK_FILE);
+static bool prepare_lock_file(const char *path, const char *folder, CacheMode mode, Error *error) {
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     bool ok = (fd >= 0 && (fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOCK_FILE_BYTES) == 0 ||
                            errno == EOPNOTSUPP || errno == ENOSYS)) ||
@@ -118,19 +116,15 @@ static bool prepare_lock_file(const char *folder, CacheMode mode, Error *error) 
     ok = ok && (mode != CACHE_ALONE || !is_held(fd) || fail_in_use(folder, error));
     if (fd >= 0)
         close(fd);
-    free(path);
     return ok;
 }
 
 // LMDB would create a missing lock file, or fill an empty one, and refuse one that is read-only. Its locks
 // hold on one host only.
-static bool reader_can_lock(const char *folder) {
-    char *path = path_join(folder, LOCK_FILE);
+static bool reader_can_lock(const char *path, const char *folder) {
     struct stat file;
-    bool can_lock = access(path, R_OK | W_OK) == 0 && stat(path, &file) == 0 && file.st_size > 0 &&
-                    volume_is_local(folder);
-    free(path);
-    return can_lock;
+    return access(path, R_OK | W_OK) == 0 && stat(path, &file) == 0 && file.st_size > 0 &&
+           volume_is_local(folder);
 }
 
 static bool truncate_if_unstarted(const Access *access) {
@@ -141,49 +135,38 @@ static bool truncate_if_unstarted(const Access *access) {
     return ok;
 }
 
-static bool open_data(Access *access, const char *folder, CacheMode mode, Error *error) {
-    char *path = path_join(folder, DATA_FILE);
+static bool open_data(Access *access, CacheMode mode, Error *error) {
     int flags = mode == CACHE_READ ? O_RDONLY : mode == CACHE_CREATE ? O_RDWR | O_CREAT : O_RDWR;
-    access->data = open(path, flags | O_CLOEXEC, 0666);
-    bool ok = (access->data >= 0 && (mode != CACHE_CREATE || truncate_if_unstarted(access))) ||
-              fail_errno(error, mode == CACHE_READ ? "read" : "write", path);
-    free(path);
-    return ok;
+    access->data = open(access->data_path, flags | O_CLOEXEC, 0666);
+    return (access->data >= 0 && (mode != CACHE_CREATE || truncate_if_unstarted(access))) ||
+           fail_errno(error, mode == CACHE_READ ? "read" : "write", access->data_path);
 }
 
 // LMDB lists a reader only if it can lock the byte at its process id, and two containers can have the same
 // id. Taking that lock first settles it. Closing the descriptor would release LMDB's locks too, so it stays.
 static void join_readers(Access *access, const char *folder, CacheMode mode) {
-    if (mode == CACHE_READ && !reader_can_lock(folder))
+    if (mode == CACHE_READ && !reader_can_lock(access->lock_path, folder))
         return;
-    char *path = path_join(folder, LOCK_FILE);
-    access->lock_file = open(path, O_RDWR | O_CLOEXEC);
-    free(path);
+    access->lock_file = open(access->lock_path, O_RDWR | O_CLOEXEC);
     struct flock own = {.l_type = F_WRLCK, .l_start = getpid(), .l_len = 1};
     access->is_listed_reader = fcntl(access->lock_file, F_SETLK, &own) == 0;
     access->uses_lock_file = access->is_listed_reader || mode != CACHE_READ;
 }
 
-static void add_inputs(const char *folder) {
-    static const char *const names[] = {DATA_FILE, LOCK_FILE};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        char *path = path_join(folder, names[i]);
-        inputs_add(path);
-        free(path);
-    }
-}
-
 bool access_begin(Access *access, const char *folder, CacheMode mode, Error *error) {
-    *access = (Access){.folder = -1, .data = -1, .lock_file = -1};
-    if (!check_is_ours(folder, error) ||
+    *access = (Access){path_join(folder, DATA_FILE), path_join(folder, LOCK_FILE), .folder = -1, .data = -1,
+                       .lock_file = -1};
+    if (!check_is_ours(access, folder, error) ||
         !(mode == CACHE_CREATE ? directory_create(folder, error)
                                : cache_exists(folder) || fail_no_cache(folder, error)) ||
         !lock_folder(access, folder, mode, error) ||
-        (mode != CACHE_READ && !(volume_check(folder, error) && prepare_lock_file(folder, mode, error))) ||
-        !open_data(access, folder, mode, error))
+        (mode != CACHE_READ &&
+         !(volume_check(folder, error) && prepare_lock_file(access->lock_path, folder, mode, error))) ||
+        !open_data(access, mode, error))
         return false;
     join_readers(access, folder, mode);
-    add_inputs(folder);
+    inputs_add(access->data_path);
+    inputs_add(access->lock_path);
     return true;
 }
 
@@ -194,4 +177,6 @@ void access_end(Access *access) {
         close(access->data);
     if (access->folder >= 0)
         close(access->folder);
+    free(access->data_path);
+    free(access->lock_path);
 }

@@ -10,6 +10,7 @@
 enum { MAX_READERS = 1024 };
 
 typedef struct {
+    char *data_path, *lock_path;
     int folder, data, lock_file; // descriptors, or -1
     bool uses_lock_file;         // false for a reader that goes without LMDB's locks
     // Whether LMDB's table of readers guards its reads. A writer for which it does not reads in write

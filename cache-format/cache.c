@@ -2,11 +2,13 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/words.h"
 #include "cache-format/handle.h"
 
 Cache *cache_open(const char *folder, CacheMode mode, Error *error) {
     Cache *cache = NEW(Cache, 1);
     cache->folder = string_copy(folder);
+    cache->folder_word = shell_word(folder);
     cache->committed_at = clock_seconds();
     pthread_mutex_init(&cache->pending_mutex, NULL);
     cache->store = store_open(cache->folder, mode, error);
@@ -24,6 +26,7 @@ void cache_close(Cache *cache) {
     json_decref(cache->settings);
     store_close(cache->store);
     free(cache->folder);
+    free(cache->folder_word);
     free(cache);
 }
 

@@ -16,6 +16,7 @@ typedef struct {
 
 struct Cache {
     char *folder;
+    char *folder_word; // quoted for a shell, in the commands that messages give
     Store *store;
     json_t *settings;
     bool changed;

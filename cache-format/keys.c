@@ -1,7 +1,6 @@
 #include "cache-format/keys.h"
 
 #include "base/memory.h"
-#include "base/words.h"
 #include "cache-format/handle.h"
 
 #include <inttypes.h>
@@ -136,31 +135,19 @@ bool cache_check_complete(Cache *cache, const SampleList *list, Error *error) {
         !count_lacking(cache, list, CACHE_TEXTS, &texts, error) ||
         !cache_contains(cache, CACHE_TEXTS, &empty_prompt, 1, &has_empty_prompt, error))
         return false;
-    const char *folder = cache_folder(cache);
+    const char *folder = cache->folder, *word = cache->folder_word;
     if (masks > 0)
         return fail(error, "cache %s lacks a mask; run " BUCKET_AGAIN, folder);
-    if (latents == 0 && texts == 0 && has_empty_prompt)
-        return true;
     const char *model = cache_setting_string(cache, CACHE_MODEL) ? "" : " --model MODEL";
-    char *word = shell_word(folder);
     if (latents > 0 && texts > 0)
-        error_set(error, STATUS_FAILED,
-                  "cache %s: of %" PRId64 " samples, %" PRId64 " have no latent and %" PRId64 " no encoded "
-                  "caption; run `dit-vae-encode --cache %s%s` and `dit-text-encode --cache %s`",
-                  folder, list->count, latents, texts, word, model, word);
-    else if (latents > 0)
-        error_set(error, STATUS_FAILED,
-                  "cache %s: %" PRId64 " of %" PRId64
-                  " samples have no latent; run `dit-vae-encode --cache %s`",
-                  folder, latents, list->count, word);
-    else if (texts > 0)
-        error_set(error, STATUS_FAILED,
-                  "cache %s: %" PRId64 " of %" PRId64
-                  " samples have no encoded caption; run `dit-text-encode --cache %s`",
-                  folder, texts, list->count, word);
-    else
-        error_set(error, STATUS_FAILED, "cache %s lacks the empty prompt; run `dit-text-encode --cache %s`",
-                  folder, word);
-    free(word);
-    return false;
+        return fail(error,
+                    "cache %s: of %" PRId64 " samples, %" PRId64 " have no latent and %" PRId64 " no encoded "
+                    "caption; run `dit-vae-encode --cache %s%s` and `dit-text-encode --cache %s`",
+                    folder, list->count, latents, texts, word, model, word);
+    if (latents > 0 || texts > 0)
+        return fail(error, "cache %s: %" PRId64 " of %" PRId64 " samples have no %s; run `%s --cache %s`",
+                    folder, latents + texts, list->count, latents ? "latent" : "encoded caption",
+                    latents ? "dit-vae-encode" : "dit-text-encode", word);
+    return has_empty_prompt ||
+           fail(error, "cache %s lacks the empty prompt; run `dit-text-encode --cache %s`", folder, word);
 }

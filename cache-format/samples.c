@@ -1,7 +1,6 @@
 #include "cache-format/samples.h"
 
 #include "base/memory.h"
-#include "base/words.h"
 #include "cache-format/handle.h"
 #include "cache-format/record.h"
 
@@ -273,13 +272,9 @@ bool cache_load_samples(Cache *cache, const Hash *id, SampleList *list, Error *e
         list->id = *id;
     else if (!cache_current_list(cache, &list->id, &found, error))
         return false;
-    if (!found) {
-        char *word = shell_word(cache->folder);
-        error_set(error, STATUS_FAILED, "cache %s has no samples; run `dit-bucket FOLDER --cache %s`",
-                  cache->folder, word);
-        free(word);
-        return false;
-    }
+    if (!found)
+        return fail(error, "cache %s has no samples; run `dit-bucket FOLDER --cache %s`", cache->folder,
+                    cache->folder_word);
     if (store_view(cache->store, load_action, &(Loading){cache->folder, list}, error))
         return true;
     sample_list_free(list);

@@ -2,7 +2,6 @@
 #include "base/clock.h"
 #include "base/finite.h"
 #include "base/memory.h"
-#include "base/words.h"
 #include "cache-format/handle.h"
 #include "cache-format/record.h"
 
@@ -74,12 +73,9 @@ bool cache_contains(Cache *cache, CacheTable table, const Hash *keys, int64_t co
 }
 
 char *cache_mending_command(const Cache *cache, CacheTable table) {
-    char *folder = shell_word(cache->folder);
-    char *command = tables[table].encoder
-                        ? string_format("`%s --cache %s --verify`", tables[table].encoder, folder)
-                        : string_copy(BUCKET_AGAIN);
-    free(folder);
-    return command;
+    const char *encoder = tables[table].encoder;
+    return encoder ? string_format("`%s --cache %s --verify`", encoder, cache->folder_word)
+                   : string_copy(BUCKET_AGAIN);
 }
 
 typedef struct {
