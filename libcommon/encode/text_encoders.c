@@ -103,51 +103,41 @@ typedef struct {
     char *config_paths; // of their encoders; NULL if those are left out
 } Band;
 
-// Places the blocks from `*block` up to the next that starts new rows.
-static Band place_band(TextEncoders *all, const TextBlock **block, int64_t row) {
+// In the tensor that will be added next.
+static Band place_blocks(TextEncoders *all, const TextBlock *blocks, int64_t row) {
+    const CacheTensor *tensor = &all->record.tensors[all->record.count];
     Band band = {0};
-    do {
-        EncoderOutput output = (*block)->output;
-        const TextEncoder *encoder = find_encoder(all, (*block)++->encoder);
-        bool is_states = output & OUTPUT_ANY_STATES;
+    for (const TextBlock *block = blocks; block->output; block++) {
+        const TextEncoder *encoder = find_encoder(all, block->encoder);
+        bool is_states = block->output & OUTPUT_ANY_STATES;
         band.rows = is_states ? (encoder ? encoder : all->items)->tokens : 1;
         if (!encoder)
             continue;
-        int64_t width = output == OUTPUT_PROJECTED ? encoder->config.projected_width : encoder->config.width;
-        all->blocks[all->block_count++] = (PlacedBlock){encoder,
-                                                        is_states ? "states" : "pooled",
-                                                        &all->record.tensors[all->record.count],
-                                                        row,
-                                                        band.width,
-                                                        band.rows,
-                                                        width};
+        const char *output = is_states ? "states" : "pooled";
+        int64_t width =
+            block->output == OUTPUT_PROJECTED ? encoder->config.projected_width : encoder->config.width;
+        all->blocks[all->block_count++] =
+            (PlacedBlock){encoder, output, tensor, row, band.width, band.rows, width};
         band.width += width;
         string_append(&band.config_paths, "%s%s", band.config_paths ? " with " : "", encoder->config_path);
-    } while ((*block)->output && !(*block)->starts_new_rows);
+    }
     return band;
 }
 
 static bool lay_out_tensor(TextEncoders *all, const TextRecipe *recipe, Error *error) {
-    EncodeJob *job = all->job;
-    Band bands[MAX_TEXT_BLOCKS] = {0};
-    int count = 0;
-    int64_t rows = 0;
-    for (const TextBlock *block = recipe->blocks; block->output; count++) {
-        bands[count] = place_band(all, &block, rows);
-        rows += bands[count].rows;
-    }
-    const Band *last = &bands[max_i64(count - 1, 0)];
+    const EncodeJob *job = all->job;
+    Band leading = place_blocks(all, recipe->leading, 0),
+         rest = place_blocks(all, recipe->blocks, leading.rows);
     int64_t taken = transformer_text_width(&job->transformer, recipe->name);
-    int64_t width = last->config_paths ? last->width : taken;
-    bool ok = encode_job_check_width(job, recipe->width_key, taken, width, last->config_paths, error);
-    for (int i = 0; i < count; i++) {
-        ok = ok && (bands[i].width <= width ||
-                    fail(error,
-                         "%s gives states of %" PRId64 " features, but the transformer's %s has %" PRId64
-                         "; use parts of one model",
-                         bands[i].config_paths, bands[i].width, recipe->name, width));
-        free(bands[i].config_paths);
-    }
+    int64_t rows = leading.rows + rest.rows, width = rest.config_paths ? rest.width : taken;
+    bool ok = encode_job_check_width(job, recipe->width_key, taken, width, rest.config_paths, error);
+    if (ok && leading.width > width)
+        ok = fail(error,
+                  "%s gives states of %" PRId64 " features, but the transformer's %s has %" PRId64
+                  "; use parts of one model",
+                  leading.config_paths, leading.width, recipe->name, width);
+    free(leading.config_paths);
+    free(rest.config_paths);
     bool is_sequence = recipe->blocks->output & OUTPUT_ANY_STATES;
     add_tensor(all, recipe->name, job->stored_type, is_sequence ? rows : 0, width);
     if (is_sequence)
@@ -185,17 +175,19 @@ bool text_encoders_prepare(TextEncoders *all, int64_t tokens, Hash *recipe, Erro
             return false;
     for (PartKind part = PART_FIRST_TEXT; part < PART_TOKENIZER; part++) {
         TextEncoder *encoder = find_encoder(all, part);
-        if (encoder)
-            encoder->ids_tensor =
-                add_tensor(all, model_parts[part].ids_tensor, DTYPE_I32, 0, encoder->tokens);
+        if (!encoder)
+            continue;
+        encoder->ids = NEW(int32_t, encoder->tokens);
+        encoder->indices = NEW(int32_t, 2 * encoder->tokens);
+        encoder->ids_tensor = add_tensor(all, model_parts[part].ids_tensor, DTYPE_I32, 0, encoder->tokens);
     }
     if (all->left_out)
         provenance_forget(all->left_out, job->settings);
     return !job->has_files || hash_recipe(all, recipe, error);
 }
 
-static bool tokenize(const TextEncoder *encoder, const char *text, int32_t *ids, int64_t *needed,
-                     Error *error) {
+static bool tokenize(const TextEncoder *encoder, const char *text, int64_t *needed, Error *error) {
+    int32_t *ids = encoder->ids;
     if (!tokenizer_encode(encoder->tokenizer, text, ids, encoder->tokens, needed, error))
         return false;
     for (int64_t i = 0; i < encoder->tokens; i++)
@@ -208,13 +200,10 @@ static bool tokenize(const TextEncoder *encoder, const char *text, int32_t *ids,
 }
 
 bool text_encoders_check(const TextEncoders *all, const char *text, int64_t *needed, Error *error) {
-    bool ok = true;
-    for (int i = 0; ok && i < all->count; i++) {
-        int32_t *ids = NEW(int32_t, all->items[i].tokens);
-        ok = tokenize(&all->items[i], text, ids, needed, error);
-        free(ids);
-    }
-    return ok;
+    for (int i = 0; i < all->count; i++)
+        if (!tokenize(&all->items[i], text, needed, error))
+            return false;
+    return true;
 }
 
 static bool needs_staging(const PlacedBlock *block) {
@@ -224,8 +213,6 @@ static bool needs_staging(const PlacedBlock *block) {
 int64_t text_encoders_build(TextEncoders *all) {
     const EncodeJob *job = all->job;
     for (TextEncoder *encoder = all->items; encoder < all->items + all->count; encoder++) {
-        encoder->ids = NEW(int32_t, encoder->tokens);
-        encoder->indices = NEW(int32_t, 2 * encoder->tokens);
         encoder->graph = runtime_graph(job->runtime, encoder->row->folder);
         encoder->builder->build(encoder->graph, &encoder->config, encoder->tokens,
                                 family_encoder_outputs(model_source_family(job->source), encoder->row->part));
@@ -243,7 +230,7 @@ int64_t text_encoders_build(TextEncoders *all) {
 }
 
 static bool run(Runtime *runtime, const TextEncoder *encoder, const char *text, Error *error) {
-    if (!tokenize(encoder, text, encoder->ids, NULL, error))
+    if (!tokenize(encoder, text, NULL, error))
         return false;
     encoder->builder->fill_indices(&encoder->config, encoder->ids, encoder->tokens, encoder->indices);
     return runtime_write(runtime, encoder->graph, "ids", encoder->ids, DTYPE_I32, error) &&

@@ -40,7 +40,7 @@ typedef struct {
     const FamilyEncoder *left_out; // or NULL
     CacheRecord record;            // the composed tensors, then each encoder's ids
     int64_t record_bytes;          // before compression
-    PlacedBlock blocks[MAX_TEXT_TENSORS * MAX_TEXT_BLOCKS];
+    PlacedBlock blocks[MAX_TEXT_TENSORS * 2 * MAX_TEXT_BLOCKS];
     int block_count;
     char *staging; // for a block that is narrower than its tensor
 } TextEncoders;

@@ -1,6 +1,7 @@
 // What an adapter or a model's part is, by every byte of it. A model's fingerprint only samples its weights.
 //
-// `notes` is an object that spares a later call from reading large files that have not been written since.
+// `notes` is an object that keeps the hashes by FileStamp, so that a later call need not read large files
+// that have not been written since. An encoder's are kept in the cache instead (provenance.h).
 #pragma once
 
 #include "model_files/source.h"

@@ -48,21 +48,19 @@ char *hub_cache_directory(void) {
     return string_format("%s/.cache/huggingface/hub", home_directory());
 }
 
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
 // A download of one fixed revision leaves no refs/main.
 static char *only_entry(const char *directory) {
-    DIR *listing = opendir(directory);
-    if (!listing)
-        return NULL;
-    char *name = NULL;
-    int count = 0;
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
-        if (entry->d_name[0] != '.' && count++ == 0)
-            name = string_copy(entry->d_name);
-    closedir(listing);
-    if (count == 1)
-        return name;
-    free(name);
-    return NULL;
+    struct dirent **entries = NULL;
+    int count = scandir(directory, &entries, is_visible, NULL);
+    char *name = count == 1 ? string_copy(entries[0]->d_name) : NULL;
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free(entries);
+    return name;
 }
 
 char *hub_snapshot_in(const char *repository) {

@@ -28,9 +28,12 @@ const FamilyEncoder *family_encoder(const Family *family, PartKind part) {
 
 unsigned family_encoder_outputs(const Family *family, PartKind part) {
     unsigned outputs = 0;
-    for (const TextRecipe *recipe = family->text; recipe->name; recipe++)
-        for (const TextBlock *block = recipe->blocks; block->output; block++)
-            outputs |= block->encoder == part ? block->output : 0;
+    for (const TextRecipe *recipe = family->text; recipe->name; recipe++) {
+        for (int i = 0; i < MAX_TEXT_BLOCKS; i++) {
+            outputs |= recipe->leading[i].encoder == part ? recipe->leading[i].output : 0;
+            outputs |= recipe->blocks[i].encoder == part ? recipe->blocks[i].output : 0;
+        }
+    }
     return outputs;
 }
 

@@ -25,21 +25,20 @@ typedef enum {
     OUTPUT_ANY_STATES = OUTPUT_STATES | OUTPUT_PENULTIMATE_STATES,
 } EncoderOutput;
 
-// An encoder's output, as a block of a record's tensor. Blocks lie side by side, until one starts new rows.
 typedef struct {
     PartKind encoder;
     EncoderOutput output;
-    bool starts_new_rows;
 } TextBlock;
 
 enum { MAX_ENCODERS = 3, MAX_TEXT_BLOCKS = 4, MAX_CLASSES = 4, MAX_MARKERS = 4 };
 
-// How one tensor of a text record is composed. Its last rows set its width, and earlier ones are padded with
-// zeros. An encoder that is left out gives zeros, for as many tokens as the first encoder has.
+// How one tensor of a text record is composed of the encoders' outputs. The blocks of each list lie side by
+// side. An encoder that is left out gives zeros, for as many tokens as the first encoder has.
 typedef struct {
-    const char *name;      // as in TransformerConfig.text
-    const char *width_key; // in the transformer's config, for messages
-    TextBlock blocks[MAX_TEXT_BLOCKS + 1];
+    const char *name;                       // as in TransformerConfig.text
+    const char *width_key;                  // in the transformer's config, for messages
+    TextBlock leading[MAX_TEXT_BLOCKS + 1]; // the first rows, if any, padded with zeros to the width
+    TextBlock blocks[MAX_TEXT_BLOCKS + 1];  // the other rows, which set the width
 } TextRecipe;
 
 // A related model that is not supported, known by a piece of one tensor's name.

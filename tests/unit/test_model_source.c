@@ -416,6 +416,33 @@ static void the_download_lines_fetch_all_of_the_real_models(void **state) {
         check_real_model(&models[i]);
 }
 
+static void check_text_recipes(const Family *family, const TransformerConfig *transformer) {
+    for (int i = 0; i < MAX_TEXT_TENSORS; i++) {
+        const TextRecipe *recipe = &family->text[i];
+        assert_int_equal(recipe->name != NULL, transformer->text[i].name != NULL);
+        assert_true(!recipe->name || transformer_text_width(transformer, recipe->name) > 0);
+    }
+    for (PartKind part = 0; part < PART_COUNT; part++)
+        assert_int_equal(family_encoder(family, part) != NULL, family_encoder_outputs(family, part) != 0);
+}
+
+static void each_familys_row_agrees_with_its_descriptions(void **state) {
+    (void)state;
+    for (const Family *const *family = families; *family; family++) {
+        for (const Variant *variant = (*family)->variants; variant->name; variant++) {
+            TransformerConfig transformer;
+            assert_ok(open_model(variant->name) && model_source_transformer(source, &transformer, &error));
+            assert_ptr_equal(model_source_family(source), *family);
+            assert_ptr_equal(transformer.variant, variant);
+            check_text_recipes(*family, &transformer);
+            for (const FamilyEncoder *encoder = (*family)->encoders; encoder->folder; encoder++) {
+                assert_ok(model_source_config(source, encoder->folder, &config, &error));
+                assert_non_null(json_object_get(config->root, "model_type"));
+            }
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(components_are_looked_for_when_asked),
                                        scratch_test(shards_come_from_the_first_whole_index),
@@ -428,6 +455,7 @@ int main(void) {
                                        scratch_test(fingerprints_follow_content_not_place),
                                        scratch_test(sd3_does_without_t5_only_when_told),
                                        scratch_test(parts_are_found_in_a_pipeline_of_the_other_family),
+                                       scratch_test(each_familys_row_agrees_with_its_descriptions),
                                        scratch_test(the_download_lines_fetch_all_of_the_real_models)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     model_source_close(source);

@@ -52,8 +52,8 @@ const Family flux1_family = {
     .vae = VAE_AUTOENCODER_KL,
     .encoders = {{PART_CLIP_L, "text_encoder", .tokenizer_folder = "tokenizer"},
                  {PART_T5, "text_encoder_2", .tokenizer_folder = "tokenizer_2"}},
-    .text = {{"text", "joint_attention_dim", .blocks = {{PART_T5, .output = OUTPUT_STATES}}},
-             {"pooled", "pooled_projection_dim", .blocks = {{PART_CLIP_L, .output = OUTPUT_POOLED}}}},
+    .text = {{"text", "joint_attention_dim", .blocks = {{PART_T5, OUTPUT_STATES}}},
+             {"pooled", "pooled_projection_dim", .blocks = {{PART_CLIP_L, OUTPUT_POOLED}}}},
     .variants = variants,
     .variant_of_layers = variant_of_layers,
 };
