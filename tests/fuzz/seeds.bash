@@ -137,7 +137,7 @@ seed_model() {
         bundle "$tests/data/$model" model_index.json {transformer,vae}/config.json | sed 's|^@@|@@m/|' >"$model"
     done
     printf '\n@@m/transformer/diffusion_pytorch_model.safetensors.index.json\n{"weight_map":{"a":"b"}}' >>random-dev
-    words "$tests"/../libcommon/{models/*/names,model_files/{inferred_config,original_*,weight_view}}.c
+    words "$tests"/../libcommon/{models/{*/family,*/names,inferred_config},model_files/{original_*,weight_view}}.c
 }
 
 seed_run() {

@@ -19,6 +19,7 @@ project_make() {
     project_make install PREFIX=/opt DESTDIR="$PWD/a stage"
     [ -s "a stage/opt/share/man/man1/dit-train.1" ]
     [ -s "a stage/opt/share/dit/24gb.toml" ]
+    diff -r "$ROOT/docs" "a stage/opt/share/doc/dit/docs"
     copy_demo "$ROOT"
     trains_briefly "$PWD/a stage/opt/bin"
     project_make uninstall PREFIX=/opt DESTDIR="$PWD/a stage"
