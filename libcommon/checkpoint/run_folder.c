@@ -112,16 +112,12 @@ SavedList run_list_checkpoint_names(const char *folder) {
 }
 
 SavedList run_list_checkpoints(const char *folder) {
-    SavedList list = run_list_checkpoint_names(folder);
-    int64_t kept = 0;
-    for (int64_t i = 0; i < list.count; i++) {
-        if (run_is_own_checkpoint(list.items[i].path))
-            list.items[kept++] = list.items[i];
-        else
-            free(list.items[i].path);
-    }
-    list.count = kept;
-    return list;
+    SavedList named = run_list_checkpoint_names(folder), own = {0};
+    for (int64_t i = 0; i < named.count; i++)
+        if (run_is_own_checkpoint(named.items[i].path))
+            APPEND(own.items, own.count, (Saved){named.items[i].step, string_copy(named.items[i].path)});
+    saved_list_release(&named);
+    return own;
 }
 
 SavedList run_list_adapters(const char *folder) {
