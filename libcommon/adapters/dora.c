@@ -1,4 +1,4 @@
-// DoRA (Liu et al., 2024): a LoRA that then rescales each output, so that its row of W + scale * B A has a
+// DoRA: a LoRA that then rescales each output, so that its row of W + scale * B A has a
 // trained L2 norm, the magnitude.
 #include "adapters/lora.h"
 

@@ -1,4 +1,4 @@
-// LoRA (Hu et al., 2021): y = x W^T + b + scale * x A^T B^T. B A is never formed. This is what DoRA reuses.
+// LoRA: y = x W^T + b + scale * x A^T B^T. B A is never formed. This is what DoRA reuses.
 #pragma once
 
 #include "adapters/adapter.h"

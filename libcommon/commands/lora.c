@@ -30,7 +30,7 @@ static bool open_adapter(const LoraCommandOptions *options, const char *path, Ad
     return true;
 }
 
-// A hub id, or an index of shards, is not the path of the weights.
+// Protects each file of the weights from being overwritten: --model may be a hub id or an index of shards.
 static void add_to_inputs(const TensorFiles *weights) {
     for (int64_t i = 0; i < tensor_files_count(weights); i++)
         inputs_add(tensor_files_at(weights, i)->path);
@@ -67,7 +67,7 @@ bool lora_command_info(const LoraCommandOptions *options, const char *const *pat
     return ok;
 }
 
-// The weights of --model, where it has any, say exactly what fits.
+// If --model has weights, the adapter is checked against their shapes; otherwise against the published sizes.
 static bool check_family(const LoraCommandOptions *options, const AdapterFile *file, const Family **family,
                          Error *error) {
     *family = adapter_family(file);

@@ -11,7 +11,8 @@ enum { MAX_FUSED_PARTS = 4, MAX_LAYER_GROUPS = 6, MAX_KEYWORDS = 4, LAYER_NAME_B
 
 typedef enum {
     LAYER_PLAIN,
-    // One without a gate has (shift, scale) under its original name, and (scale, shift) under diffusers'.
+    // A modulation without a gate has (shift, scale) under its original name, and (scale, shift) under
+    // diffusers'.
     LAYER_MODULATION,
     LAYER_NORM_SCALE, // a norm whose weight is called "scale" in the single file
     LAYER_TEXT_INPUT,

@@ -20,7 +20,7 @@ static int64_t model_width(const AdapterFileLayer *layer) {
 
 typedef struct {
     int64_t width;
-    const Family *family; // both are NULL if no published model has this width
+    const Family *family; // this and the size are NULL if no published model has this width
     const PublishedSize *size;
 } Published;
 

@@ -8,7 +8,7 @@
 #include <math.h>
 
 char *adapter_file_in(const char *folder) {
-    // The pickles are listed so that opening one says what it is.
+    // The .bin files are pickles. They are listed so that the user is told why they cannot be read.
     static const char *const names[] = {ADAPTER_FILE_NAME, PEFT_FILE_NAME, "pytorch_lora_weights.bin",
                                         "adapter_model.bin"};
     for (int i = 0; i < COUNT_OF(names); i++)

@@ -1,7 +1,7 @@
-// dit-lora info.
+// Describes an adapter file, for `dit-lora info`.
 #pragma once
 
 #include "adapters/files/read.h"
 
-// Prints what the file is, as results.
+// Prints one field a line, or a record with --json.
 void adapter_print_info(const AdapterFile *file);

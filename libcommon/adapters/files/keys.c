@@ -124,7 +124,7 @@ static ptrdiff_t find_layer(const char *name, StoredLayer *layer) {
         bool is_boundary = at == name || at[-1] == '.' || (at[-1] == '_' && (!last_dot || last_dot < at));
         if ((is_boundary || is_usual_prefix(name, (size_t)(at - name))) && identify(at, layer))
             return at - name;
-        // Or "single_transformer_blocks" would pass for a prefix and "transformer_blocks".
+        // Do not mistake the "single_" of "single_transformer_blocks" for a prefix.
         if (starts_with(at, "single_"))
             break;
     }
@@ -150,7 +150,7 @@ typedef struct {
     bool is_mixed;      // a later key had another prefix or name
 } Grouper;
 
-// Whether the text is the first of its kind, or the same as that.
+// Whether the text equals `*first`, which the first call sets.
 static bool agrees(Grouper *grouper, char **first, const char *text, size_t length) {
     if (!*first)
         *first = string_format("%.*s", (int)length, text);

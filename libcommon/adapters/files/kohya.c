@@ -15,7 +15,7 @@ enum { ABSENT = -1 };
 typedef struct {
     LayerNames names;
     int members[MAX_FUSED_PARTS]; // the layer that is each part, or ABSENT
-    const AdapterShape *first;    // the first that was found
+    const AdapterShape *first;    // the member that was added first
     bool shares_a;
 } Fused;
 

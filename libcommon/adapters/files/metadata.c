@@ -9,9 +9,9 @@
 #define LAYOUT_KEYS                                                                                   \
     LORA_CONFIG_METADATA "|format|ss_network_module|ss_network_dim|ss_network_alpha|ss_network_args|" \
                          "sshs_model_hash|sshs_legacy_hash|modelspec.hash_sha256|modelspec.hash.sha256"
-// kohya's and OneTrainer's, with folders' names and paths.
+// kohya and OneTrainer store the names and paths of the dataset's folders under these keys.
 #define DATASET_KEYS "ss_datasets|ss_dataset_dirs|ss_reg_dataset_dirs|ot_config"
-// Front ends take an adapter's trigger words from it.
+// The captions' word counts. An adapter keeps them, since front ends take its trigger words from there.
 #define CAPTION_KEYS "ss_tag_frequency"
 
 DType adapter_stored_type(const AdapterFile *file) {
@@ -39,7 +39,7 @@ static void shorten_path(json_t *metadata, const char *key) {
     json_object_set_new(metadata, key, json_string(backslash ? backslash + 1 : name));
 }
 
-// A title, a description or a comment was written to be published, whatever it holds.
+// A title, description or comment was written to be published, so it stays even if it holds a home path.
 static json_t *public_metadata(const AdapterFile *file, const char *private_keys) {
     json_t *metadata = tensor_files_copy_metadata(file->tensors), *value;
     shorten_path(metadata, METADATA_BASE_MODEL);

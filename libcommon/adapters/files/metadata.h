@@ -1,4 +1,4 @@
-// What an adapter file says of itself.
+// An adapter file's metadata, and what of it is passed on to a converted or merged file.
 #pragma once
 
 #include "adapters/files/read.h"
@@ -11,12 +11,12 @@
 #define METADATA_STEPS "ss_steps"
 #define METADATA_SETTINGS "dit_settings"
 
-// That of its A and B matrices: bf16 for fp8, and fp32 if they differ.
+// The dtype of its A and B matrices: bf16 for fp8, and fp32 if they differ.
 DType adapter_stored_type(const AdapterFile *file);
 
 // A new object, without the keys that describe the file's layout or bytes. It also leaves out, with a note,
-// those that tell of the trainer's own files and folders.
+// those that reveal the author's private paths.
 json_t *adapter_portable_metadata(const AdapterFile *file);
 
-// The same for a model that the adapter is merged into, which has no use for the captions' words either.
+// The same for a model that the adapter is merged into, without the captions' word counts too.
 json_t *adapter_merged_metadata(const AdapterFile *file);

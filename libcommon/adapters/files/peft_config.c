@@ -14,7 +14,7 @@ enum { PEFT_DEFAULT_ALPHA = 8, MAX_OVERRIDES = 4096 };
 #define PEFT_CONFIG_FILE "adapter_config.json"
 
 #define READ_KEYS "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha_pattern|use_rslora|use_dora"
-// These act in training only, or choose the tensors that are saved, of which each is read or refused.
+// These matter only in training, or only decide which tensors are saved, and every tensor is checked anyway.
 #define IGNORED_KEYS                                                                                      \
     "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|" \
     "target_modules|exclude_modules|layers_to_transform|layers_pattern|modules_to_save|bias|lora_bias|"   \
@@ -190,7 +190,7 @@ static bool set_scale(const PeftConfig *config, const char *path, StoredLayer *l
         if (!tensor_read_number(layer->tensors[ROLE_ALPHA], &alpha, error))
             return false;
         double stated = has_config ? number_for(&config->alpha, layer) : alpha;
-        // A tensor of 16 bits rounds it.
+        // The tolerance allows for an alpha that is stored in bf16.
         if (fabs(stated - alpha) > fabs(alpha) / 128 && is_first_warning(a->path))
             log_warning("%s: %s is %g, and counts in place of the %g in PEFT's config", a->path,
                         layer->tensors[ROLE_ALPHA]->name, alpha, stated);

@@ -28,9 +28,9 @@ static bool check_shapes(const StoredLayer *layer, Error *error) {
         return fail(error,
                     "%s: %s is %s, but must have one value for each output or input; save the DoRA again",
                     a->path, magnitude->name, format_shape(magnitude->rank, magnitude->shape).text);
-    for (int part = 0; part < layer->kind->part_count; part++) {
+    for (int part = 0; part < ADAPTER_PARTS; part++) {
         const TensorInfo *tensor = layer->tensors[part];
-        if (!tensor->has_type || !dtype_is_floating(tensor->type))
+        if (tensor && !(tensor->has_type && dtype_is_floating(tensor->type)))
             return fail(error, "%s: %s is stored as %.40s, which is not read; save it in bf16, fp16 or fp32",
                         a->path, tensor->name, tensor->stored_type);
     }
@@ -108,7 +108,7 @@ bool adapter_file_open(const char *path, AdapterFile *file, Error *error) {
            adapter_file_check_scales_outputs(file, error) && adapter_file_check_no_encoder_keys(file, error);
 }
 
-// A damaged file has a hash too, and fails where it is opened.
+// A damaged file is hashed too; its error is reported when it is opened.
 bool adapter_file_hash(const char *path, Hash *hash, Error *error) {
     TensorFiles *tensors = NULL;
     Error reported_later;

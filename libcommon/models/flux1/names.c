@@ -56,7 +56,7 @@ static const PublishedSize published[] = {
 // A bare proj_out would match the final layer too.
 #define BLOCK_LAYERS DOUBLE_BLOCK_LAYERS ",proj_mlp,single_transformer_blocks.*.proj_out"
 
-// SimpleTuner's.
+// The sets have SimpleTuner's names and meanings.
 static const TargetSet target_sets[] = {
     DOUBLE_BLOCK_TARGET_SETS,
     {"all+ffs", BLOCK_LAYERS, true},
