@@ -24,7 +24,9 @@ flags=(-timeout=120 -rss_limit_mb=2048 -max_len=16384 -close_fd_mask=3 -print_fi
 [[ ! -f ../dictionary ]] || flags+=(-dict=../dictionary)
 export HOME=$PWD HF_HOME=$PWD OMP_NUM_THREADS=1
 if [[ $2 == quick ]]; then
-    "$program" "${flags[@]}" -seed=1 -runs=2000 ../corpus
+    # Leaks are looked for once, at the end. The process's table of input files grows, which would start a search
+    # of the whole heap after most inputs.
+    "$program" "${flags[@]}" -detect_leaks=0 -seed=1 -runs=2000 ../corpus
     exit
 fi
 
