@@ -53,19 +53,16 @@ static bool check_is_ours(const Access *access, const char *folder, Error *error
 }
 
 bool cache_exists(const char *folder) {
-    char *path = path_join(folder, DATA_FILE);
+    AUTO_FREE char *path = path_join(folder, DATA_FILE);
     struct stat file;
-    bool exists = stat(path, &file) == 0 ? !is_unstarted(&file) : errno == EACCES;
-    free(path);
-    return exists;
+    return stat(path, &file) == 0 ? !is_unstarted(&file) : errno == EACCES;
 }
 
 bool fail_no_cache(const char *folder, Error *error) {
-    char *word = shell_word(folder);
+    AUTO_FREE char *word = shell_word(folder);
     error_set(error, STATUS_FAILED,
               "there is no cache in %s; make one with `dit-bucket FOLDER --cache %s`, or correct --cache",
               folder, word);
-    free(word);
     return false;
 }
 

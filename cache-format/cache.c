@@ -47,9 +47,6 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error) {
 
 bool cache_finish(Cache *cache, CacheStage stage, Error *error) {
     static const char *const stamps[] = {"bucket.stamp", "vae.stamp", "text.stamp"};
-    char *path = path_join(cache->folder, stamps[stage]);
-    bool ok =
-        cache_commit(cache, error) && ((!cache->changed && path_exists(path)) || file_touch(path, error));
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(cache->folder, stamps[stage]);
+    return cache_commit(cache, error) && ((!cache->changed && path_exists(path)) || file_touch(path, error));
 }

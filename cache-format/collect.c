@@ -55,7 +55,7 @@ static void copy_permissions(const char *from, int to) {
 }
 
 static bool replace_data_file(Cache *cache, int64_t *bytes, Error *error) {
-    char *path = path_join(cache->folder, DATA_FILE);
+    AUTO_FREE char *path = path_join(cache->folder, DATA_FILE);
     AtomicFile file;
     struct stat copy;
     bool ok = atomic_file_open(&file, path, error) && store_copy_compact(cache->store, file.fd, error) &&
@@ -66,7 +66,6 @@ static bool replace_data_file(Cache *cache, int64_t *bytes, Error *error) {
     }
     ok = ok && atomic_file_commit(&file, error);
     atomic_file_close(&file);
-    free(path);
     return ok;
 }
 

@@ -76,7 +76,7 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
             for (int i = 0; i < key_count(s, table); i++)
                 APPEND(keys, all, (KeyInUse){table, key_at(cache, s, table, i), s->id});
     APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, ""), "empty-prompt"});
-    json_t *prompts = json_array();
+    json_auto_t *prompts = json_array();
     json_array_extend(prompts, json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS));
     json_array_extend(prompts, json_object_get(cache_settings(cache), CACHE_NEGATIVE_PROMPTS));
     for (size_t i = 0; i < json_array_size(prompts); i++) {
@@ -84,7 +84,6 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
         if (prompt)
             APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, prompt), "validation-prompt"});
     }
-    json_decref(prompts);
     cache_keys_sort(keys, all);
     *count = 1;
     for (int64_t i = 1; i < all; i++)
@@ -98,31 +97,28 @@ bool cache_key_is_in_use(const KeyInUse *keys, int64_t count, Hash key) {
 }
 
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error) {
-    Hash *keys = NULL;
+    AUTO_FREE Hash *keys = NULL;
     int64_t count = 0;
     for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++)
         for (int i = 0; i < key_count(sample, table); i++)
             APPEND(keys, count, key_at(cache, sample, table, i));
-    bool *present = NEW(bool, count);
+    AUTO_FREE bool *present = NEW(bool, count);
     bool ok = cache_contains(cache, table, keys, count, present, error);
     for (int64_t sample = 0, key = 0; ok && sample < list->count; sample++) {
         encoded[sample] = true;
         for (int i = 0; i < key_count(&list->samples[sample], table); i++)
             encoded[sample] &= present[key++];
     }
-    free(present);
-    free(keys);
     return ok;
 }
 
 static bool count_lacking(Cache *cache, const SampleList *list, CacheTable table, int64_t *count,
                           Error *error) {
-    bool *encoded = NEW(bool, list->count);
+    AUTO_FREE bool *encoded = NEW(bool, list->count);
     bool ok = cache_list_encoded(cache, list, table, encoded, error);
     *count = 0;
     for (int64_t i = 0; i < list->count; i++)
         *count += !encoded[i];
-    free(encoded);
     return ok;
 }
 

@@ -69,7 +69,7 @@ static int64_t stored_bound(const CacheTensor *tensor) {
 static int64_t compress_planes(const CacheTensor *tensor, uint8_t *out) {
     int64_t elements = cache_tensor_elements(tensor), width = element_bytes(tensor->type), written = 0;
     const uint8_t *data = tensor->data;
-    uint8_t *plane = NEW(uint8_t, elements);
+    AUTO_FREE uint8_t *plane = NEW(uint8_t, elements);
     for (int64_t byte = 0; byte < width; byte++) {
         for (int64_t i = 0; i < elements; i++)
             plane[i] = data[i * width + byte];
@@ -79,7 +79,6 @@ static int64_t compress_planes(const CacheTensor *tensor, uint8_t *out) {
             abort(); // with room for the bound, only an allocation can fail
         written += (int64_t)size;
     }
-    free(plane);
     return written;
 }
 
@@ -198,14 +197,13 @@ static void unpack(const uint8_t *planes, DType stored_type, const CacheTensor *
         join_planes(tensor->data, planes, elements, width, elements);
         return;
     }
-    uint8_t *chunk = NEW(uint8_t, CHUNK_ELEMENTS * width);
+    AUTO_FREE uint8_t *chunk = NEW(uint8_t, CHUNK_ELEMENTS * width);
     for (int64_t first = 0; first < elements; first += CHUNK_ELEMENTS) {
         int64_t count = min_i64(CHUNK_ELEMENTS, elements - first);
         join_planes(chunk, planes + first, elements, width, count);
         dtype_convert((char *)tensor->data + first * dtype_bytes(tensor->type), tensor->type, chunk,
                       stored_type, count);
     }
-    free(chunk);
 }
 
 static bool is_floating(DType type) {

@@ -46,13 +46,12 @@ bool settings_apply(Cache *cache, Transaction *transaction, const json_t *change
     if (!settings)
         return false;
     merge(settings, changes);
-    char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
+    AUTO_FREE char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
     bool ok = store_put(transaction, TABLE_META, bytes_of_text(SETTINGS_KEY), bytes_of_text(text),
                         &cache->changed, error);
     // The handle takes only its own changes: an encoder keeps its id even if another has replaced it.
     if (ok)
         merge(cache->settings, changes);
-    free(text);
     json_decref(settings);
     return ok;
 }
@@ -107,13 +106,11 @@ static bool prompts_action(Transaction *transaction, void *context, Error *error
     if (update->append)
         json_array_extend(prompts, json_object_get(settings, CACHE_VALIDATION_PROMPTS));
     for (int64_t i = 0; i < update->count; i++) {
-        json_t *prompt = json_text(update->prompts[i]);
+        json_auto_t *prompt = json_text(update->prompts[i]);
         append_once(prompts, prompt);
-        json_decref(prompt);
     }
-    json_t *changes = json_pack("{s:o}", CACHE_VALIDATION_PROMPTS, prompts);
+    json_auto_t *changes = json_pack("{s:o}", CACHE_VALIDATION_PROMPTS, prompts);
     bool ok = settings_apply(update->cache, transaction, changes, error);
-    json_decref(changes);
     json_decref(settings);
     return ok;
 }

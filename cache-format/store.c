@@ -72,7 +72,7 @@ static void find_map(Store *store, const void *inside) {
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps)
         return;
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     while (!store->map && getline(&line, &capacity, maps) > 0) {
         char *rest;
@@ -82,7 +82,6 @@ static void find_map(Store *store, const void *inside) {
             store->map_bytes = end - start;
         }
     }
-    free(line);
     (void)fclose(maps);
 }
 

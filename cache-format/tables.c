@@ -58,7 +58,7 @@ static bool lookup_action(Transaction *transaction, void *context, Error *error)
 bool cache_contains(Cache *cache, CacheTable table, const Hash *keys, int64_t count, bool *present,
                     Error *error) {
     // In key order, each page of the tree is needed once.
-    Lookup *lookups = NEW(Lookup, count);
+    AUTO_FREE Lookup *lookups = NEW(Lookup, count);
     for (int64_t i = 0; i < count; i++)
         lookups[i] = (Lookup){keys[i], &present[i]};
     qsort(lookups, (size_t)count, sizeof *lookups, compare_lookups);
@@ -68,7 +68,6 @@ bool cache_contains(Cache *cache, CacheTable table, const Hash *keys, int64_t co
                              min_i64(LOOKUPS_BETWEEN_DROPS, count - first)};
         ok = store_view(cache->store, lookup_action, &batch, error);
     }
-    free(lookups);
     return ok;
 }
 
@@ -92,7 +91,7 @@ typedef struct {
 static bool fail_reading(const Reading *reading, Bytes value, const Error *cause, Error *error) {
     const char *folder = reading->cache->folder, *noun = tables[reading->table].noun;
     HashText key = hash_hex(reading->key);
-    char *command = cache_mending_command(reading->cache, reading->table);
+    AUTO_FREE char *command = cache_mending_command(reading->cache, reading->table);
     if (!value.data)
         error_set(error, STATUS_FAILED, "cache %s lacks a %s record; run %s", folder, noun, command);
     else if (!record_is_sound(reading->key, value))
@@ -102,7 +101,6 @@ static bool fail_reading(const Reading *reading, Bytes value, const Error *cause
         error_set(error, STATUS_FAILED,
                   "cache %s: %s record %s %s; copy the cache again, or prepare a new one for this model",
                   folder, noun, key.text, cause->message);
-    free(command);
     return false;
 }
 

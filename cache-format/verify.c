@@ -9,7 +9,7 @@ bool cache_verify(Cache *cache, const SampleList *list, int64_t sample_count,
                   void (*on_damage)(const KeyInUse *key), Verification *result, Error *error) {
     *result = (Verification){0};
     int64_t count;
-    KeyInUse *keys = cache_keys_in_use(cache, list, sample_count, &count);
+    AUTO_FREE KeyInUse *keys = cache_keys_in_use(cache, list, sample_count, &count);
     Progress progress = progress_start("verifying", "records", 0, count);
     bool ok = true;
     for (int64_t i = 0; ok && i < count; i++) {
@@ -24,23 +24,20 @@ bool cache_verify(Cache *cache, const SampleList *list, int64_t sample_count,
         progress_update(&progress, i + 1, NULL);
     }
     progress_finish(&progress);
-    free(keys);
     return ok;
 }
 
 bool cache_refuse_damage(const Cache *cache, const Verification *result, Error *error) {
     if (result->damaged == 0)
         return true;
-    char *commands = string_copy("");
+    AUTO_FREE char *commands = string_copy("");
     for (CacheTable table = 0; table < CACHE_TABLE_COUNT; table++) {
         if (result->damaged_in[table] == 0)
             continue;
-        char *command = cache_mending_command(cache, table);
+        AUTO_FREE char *command = cache_mending_command(cache, table);
         string_append(&commands, "%s%s", commands[0] ? " and " : "", command);
-        free(command);
     }
     error_set(error, STATUS_FAILED, "cache %s has %" PRId64 " damaged record%s; run %s", cache_folder(cache),
               result->damaged, result->damaged == 1 ? "" : "s", commands);
-    free(commands);
     return false;
 }

@@ -47,12 +47,11 @@ static bool check_map(const char *folder, const AtomicFile *file, Error *error) 
 bool volume_check(const char *folder, Error *error) {
     if (volume_is_local(folder))
         return true;
-    char *path = path_join(folder, "probe");
+    AUTO_FREE char *path = path_join(folder, "probe");
     AtomicFile file;
     bool ok = atomic_file_open(&file, path, error) && atomic_file_write(&file, "", 1, error) &&
               (can_lock(file.fd) || fail_volume(folder, "has no locks", error)) &&
               check_map(folder, &file, error);
     atomic_file_close(&file);
-    free(path);
     return ok;
 }

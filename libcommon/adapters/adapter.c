@@ -33,12 +33,10 @@ int64_t adapter_padded_rank(int64_t rank) {
 }
 
 Tensor adapter_declare_part(Graph *g, const AdapterLayer *layer, const PartSpec *part, int64_t rank) {
-    char *key = adapter_part_key(layer->module, part);
+    AUTO_FREE char *key = adapter_part_key(layer->module, part);
     PartSize size = part_size(part, layer->inputs, layer->outputs, rank);
-    Tensor parameter = part_is_vector(part) ? graph_exact_parameter(g, key, size.cols)
-                                            : graph_parameter(g, key, size.rows, size.cols);
-    free(key);
-    return parameter;
+    return part_is_vector(part) ? graph_exact_parameter(g, key, size.cols)
+                                : graph_parameter(g, key, size.rows, size.cols);
 }
 
 void adapter_declare_layer(Adapter *adapter, Graph *g, AdapterLayer *layer) {
@@ -50,9 +48,8 @@ void adapter_declare_layer(Adapter *adapter, Graph *g, AdapterLayer *layer) {
             layer->parts[i] = adapter_declare_part(g, layer, part, adapter_padded_rank(layer->rank));
         PartSize size = part_size(part, layer->inputs, layer->outputs, layer->rank);
         Tensor unpadded = tensor_cols(tensor_rows(layer->parts[i], 0, size.rows), 0, size.cols);
-        char *key = adapter_part_key(layer->module, part);
+        AUTO_FREE char *key = adapter_part_key(layer->module, part);
         layer->trained[i] = graph_name_trained(g, unpadded, key, part_is_vector(part));
-        free(key);
     }
     if (layer->trained[0] >= known) {
         APPEND(adapter->layers, adapter->layer_count, *layer);

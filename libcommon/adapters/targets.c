@@ -25,12 +25,10 @@ static bool target_matches(const char *module, const char *name, size_t length) 
         (length > size || strncmp(module + size - length, name, length) != 0))
         return false;
     bool is_anchored = name[0] == '^';
-    char *pattern = string_format(ANY_START "%.*s", (int)length - is_anchored, name + is_anchored);
+    AUTO_FREE char *pattern = string_format(ANY_START "%.*s", (int)length - is_anchored, name + is_anchored);
     const char *whole = pattern + strlen(ANY_START);
-    bool matches = fnmatch(is_anchored ? whole : pattern, module, FNM_EXTMATCH) == 0 &&
-                   (!strcmp(whole, module) || layer_role(module) != LAYER_PATCH_CONVOLUTION);
-    free(pattern);
-    return matches;
+    return fnmatch(is_anchored ? whole : pattern, module, FNM_EXTMATCH) == 0 &&
+           (!strcmp(whole, module) || layer_role(module) != LAYER_PATCH_CONVOLUTION);
 }
 
 // Moves past the separators, and gives the length of the name there; 0 at the end.
@@ -68,11 +66,10 @@ bool adapter_targets_check(const AdapterTargets *targets, const char *const *mod
 bool adapter_targets_check_any_model(const char *text, Error *error) {
     enum { LISTED_BLOCKS = 100 };
     int count;
-    char **modules = layer_list_modules(LISTED_BLOCKS, &count);
+    AUTO_FREE char **modules = layer_list_modules(LISTED_BLOCKS, &count);
     AdapterTargets targets = adapter_targets(NULL, text, 1);
     bool ok = adapter_targets_check(&targets, (const char *const *)modules, count, error);
     for (int i = 0; i < count; i++)
         free(modules[i]);
-    free(modules);
     return ok;
 }

@@ -82,11 +82,10 @@ bool atomic_file_open(AtomicFile *file, const char *path, Error *error) {
     uint64_t unique;
     if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
         return fail_errno(error, "write", path);
-    char *directory = path_directory(path);
+    AUTO_FREE char *directory = path_directory(path);
     remove_abandoned(directory);
     file->temporary = string_format("%s/.%016" PRIx64 TEMPORARY_SUFFIX, directory, unique);
     file->fd = open_nameless(directory);
-    free(directory);
     if (file->fd < 0) {
         file->fd = open_named(file->temporary);
         file->is_named = file->fd >= 0;
@@ -144,7 +143,7 @@ bool file_copy(const char *from, const char *to, Error *error) {
     if (!file_open(from, &fd, &bytes, error))
         return false;
     AtomicFile file;
-    char *chunk = NEW(char, MIB);
+    AUTO_FREE char *chunk = NEW(char, MIB);
     bool ok = atomic_file_open(&file, to, error);
     for (int64_t done = 0; ok && done < bytes; done += MIB) {
         int64_t part = min_i64(MIB, bytes - done);
@@ -152,7 +151,6 @@ bool file_copy(const char *from, const char *to, Error *error) {
     }
     ok = ok && atomic_file_commit(&file, error);
     atomic_file_close(&file);
-    free(chunk);
     close(fd);
     return ok;
 }

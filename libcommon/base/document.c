@@ -13,7 +13,8 @@
 #include <string.h>
 
 DocumentFormat document_format(const char *path) {
-    char *name = string_format("%.*s", (int)strlen(path) - (path_has_suffix(path, ".txt") ? 4 : 0), path);
+    AUTO_FREE char *name =
+        string_format("%.*s", (int)strlen(path) - (path_has_suffix(path, ".txt") ? 4 : 0), path);
     DocumentFormat format = DOCUMENT_NONE;
     if (path_has_suffix(name, ".json"))
         format = DOCUMENT_JSON;
@@ -21,18 +22,15 @@ DocumentFormat document_format(const char *path) {
         format = DOCUMENT_TOML;
     else if (path_has_suffix(name, ".yaml") || path_has_suffix(name, ".yml"))
         format = DOCUMENT_YAML;
-    free(name);
     return format;
 }
 
 bool document_read_text(const char *path, char **text, Error *error) {
-    char *bytes;
+    AUTO_FREE char *bytes = NULL;
     int64_t size;
     *text = NULL;
-    bool ok = file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error) &&
-              (text_decode_document(bytes, size, text, error) || fail_within(error, "%s", path));
-    free(bytes);
-    return ok;
+    return file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error) &&
+           (text_decode_document(bytes, size, text, error) || fail_within(error, "%s", path));
 }
 
 static char *line_of(const char *text, int number) {
@@ -97,13 +95,12 @@ bool document_parse_quietly(const char *path, DocumentFormat format, const char 
     if (fault.line < 1)
         return fail(error, "%s cannot be read as %s: %s; check that it is the right file", path, name,
                     fault.text);
-    char *line = line_of(text, fault.line);
+    AUTO_FREE char *line = line_of(text, fault.line);
     // Jansson's message may end with a string from the file, which may be a password.
     char *quote = format == DOCUMENT_JSON || format == DOCUMENT_NONE ? strchr(fault.text, '"') : NULL;
     error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %.*s%s); %s", path, name, fault.line,
               (int)(quote ? (size_t)(quote - fault.text) : strlen(fault.text)), fault.text,
               quote ? "\"...\"'" : "", remedy_for(format, text, line, unexpected));
-    free(line);
     return false;
 }
 
@@ -124,31 +121,25 @@ bool document_parse(const char *path, DocumentFormat format, const char *text, j
 }
 
 bool document_load(const char *path, json_t **root, Error *error) {
-    char *text;
+    AUTO_FREE char *text = NULL;
     *root = NULL;
-    bool ok = document_read_text(path, &text, error) &&
-              document_parse(path, document_format(path), text, root, error);
-    free(text);
-    return ok;
+    return document_read_text(path, &text, error) &&
+           document_parse(path, document_format(path), text, root, error);
 }
 
 bool value_is_on(const json_t *value) {
     if (!json_is_string(value))
         return json_is_true(value) || json_number_value(value) != 0 || json_array_size(value) > 0 ||
                json_object_size(value) > 0;
-    char *word = as_keyword(json_string_value(value));
+    AUTO_FREE char *word = as_keyword(json_string_value(value));
     double number;
-    bool is_on =
-        text_to_real(word, &number) ? number != 0 : word[0] && name_position(word, "false|no|off|none") < 0;
-    free(word);
-    return is_on;
+    return text_to_real(word, &number) ? number != 0
+                                       : word[0] && name_position(word, "false|no|off|none") < 0;
 }
 
 bool value_is_switch(const json_t *value) {
     if (!value_is_on(value) || !json_is_string(value))
         return !value_is_on(value) || json_is_true(value) || json_is_number(value);
-    char *word = as_keyword(json_string_value(value));
-    bool is_switch = name_position(word, "true|yes|on") >= 0 || text_to_real(word, &(double){0});
-    free(word);
-    return is_switch;
+    AUTO_FREE char *word = as_keyword(json_string_value(value));
+    return name_position(word, "true|yes|on") >= 0 || text_to_real(word, &(double){0});
 }

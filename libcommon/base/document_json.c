@@ -30,7 +30,7 @@ static char *quote_numbers(const char *text) {
 }
 
 static void find_repeated_keys(const char *text, json_t *repeated) {
-    json_t *open = json_array(); // the keys so far of each object that is still open
+    json_auto_t *open = json_array(); // the keys so far of each object that is still open
     for (size_t length; *text; text += length) {
         length = token_length(text);
         size_t last = json_array_size(open) - 1;
@@ -44,7 +44,6 @@ static void find_repeated_keys(const char *text, json_t *repeated) {
         json_set_by_part(json_get_by_part(keys, text + 1, length - 2) ? repeated : keys, text + 1, length - 2,
                          json_true());
     }
-    json_decref(open);
 }
 
 // The character at which the parser stopped; but a comma only if it trails the last item of a list or object.
@@ -58,7 +57,7 @@ static char culprit(const char *text, const char *stop) {
 }
 
 json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault, char *unexpected) {
-    char *quoted = quote_numbers(text);
+    AUTO_FREE char *quoted = quote_numbers(text);
     int64_t bytes = (int64_t)strlen(quoted);
     json_t *root = json_parse_bounded(quoted, bytes, JSON_REJECT_DUPLICATES, JSON_ROOM_DOCUMENT, fault);
     if (!root && json_error_code(fault) == json_error_duplicate_key) {
@@ -67,6 +66,5 @@ json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault
     }
     if (!root && json_error_code(fault) == json_error_invalid_syntax && fault->position > 0)
         *unexpected = culprit(quoted, quoted + fault->position - 1);
-    free(quoted);
     return root;
 }

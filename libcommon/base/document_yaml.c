@@ -59,9 +59,9 @@ static void merge(json_t *object, json_t *from) {
 static bool read_member(Reader *reader, json_t *object, json_t *seen, int depth) {
     if (reader->event.type != YAML_SCALAR_EVENT)
         return refuse(reader, reader->event.start_mark, "a key is not a plain name");
-    char *key = string_copy((const char *)reader->event.data.scalar.value);
+    AUTO_FREE char *key = string_copy((const char *)reader->event.data.scalar.value);
     reader->expanded_bytes += (int64_t)strlen(key);
-    json_t *value = next_event(reader) ? read_value(reader, depth) : NULL;
+    json_auto_t *value = next_event(reader) ? read_value(reader, depth) : NULL;
     bool ok = value;
     if (ok && !strcmp(key, "<<")) {
         merge(object, value);
@@ -69,8 +69,6 @@ static bool read_member(Reader *reader, json_t *object, json_t *seen, int depth)
         json_object_set_nocheck(json_object_get(seen, key) ? reader->repeated : seen, key, json_true());
         json_object_set_nocheck(object, key, value);
     }
-    json_decref(value);
-    free(key);
     return ok;
 }
 
@@ -116,7 +114,7 @@ static json_t *read_value(Reader *reader, int depth) {
     const yaml_char_t *name = is_scalar                                 ? event->data.scalar.anchor
                               : event->type == YAML_MAPPING_START_EVENT ? event->data.mapping_start.anchor
                                                                         : event->data.sequence_start.anchor;
-    char *anchor = name ? string_copy((const char *)name) : NULL;
+    AUTO_FREE char *anchor = name ? string_copy((const char *)name) : NULL;
     int64_t bytes_before = reader->expanded_bytes;
     int deepest_before = reader->deepest;
     reader->deepest = depth;
@@ -129,7 +127,6 @@ static json_t *read_value(Reader *reader, int depth) {
             reader->anchors, anchor,
             json_pack("[Oii]", value, (int)(reader->expanded_bytes - bytes_before), reader->deepest - depth));
     reader->deepest = (int)max_i64(reader->deepest, deepest_before);
-    free(anchor);
     return value;
 }
 

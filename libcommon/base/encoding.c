@@ -138,7 +138,7 @@ static bool contradicts_mark(const char *bytes, int64_t size) {
 }
 
 static bool decode_as_named(const char *bytes, int64_t size, char **text, Error *error) {
-    char *out = NEW(char, 4 * size + 1);
+    AUTO_FREE char *out = NEW(char, 4 * size + 1);
     int64_t length;
     bool whole = convert(bytes, size, out, &length);
     int64_t valid = utf8_length(out, length);
@@ -153,7 +153,6 @@ static bool decode_as_named(const char *bytes, int64_t size, char **text, Error 
     else if (!whole || valid < length)
         ok = fail_at(out, valid, valid < length && !out[valid], named, ADVISE_CORRECTING, error);
     *text = ok ? normalize(out, length) : NULL;
-    free(out);
     return ok;
 }
 

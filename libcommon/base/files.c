@@ -42,10 +42,8 @@ void error_from_errno(Error *error, const char *action, const char *path) {
 }
 
 bool directory_create_above(const char *path, Error *error) {
-    char *parent = path_directory(path);
-    bool ok = !strcmp(parent, path) || directory_create(parent, error);
-    free(parent);
-    return ok;
+    AUTO_FREE char *parent = path_directory(path);
+    return !strcmp(parent, path) || directory_create(parent, error);
 }
 
 bool directory_create(const char *path, Error *error) {
@@ -84,10 +82,8 @@ bool path_remove_tree(const char *path, Error *error) {
 bool path_rename(const char *from, const char *to, Error *error) {
     if (rename(from, to) != 0)
         return fail_errno(error, "write", to);
-    char *directory = path_directory(to);
-    bool ok = directory_sync(directory, error);
-    free(directory);
-    return ok;
+    AUTO_FREE char *directory = path_directory(to);
+    return directory_sync(directory, error);
 }
 
 bool file_open(const char *path, int *fd, int64_t *bytes, Error *error) {

@@ -84,19 +84,15 @@ bool json_file_parse(const char *path, const char *text, int64_t bytes, JsonFile
 
 bool json_file_load(const char *path, JsonFile *file, Error *error) {
     *file = (JsonFile){0};
-    char *text;
+    AUTO_FREE char *text = NULL;
     int64_t bytes;
-    bool ok = file_read(path, MAX_JSON_FILE_BYTES, &text, &bytes, error) &&
-              json_file_parse(path, text, bytes, file, error);
-    free(text);
-    return ok;
+    return file_read(path, MAX_JSON_FILE_BYTES, &text, &bytes, error) &&
+           json_file_parse(path, text, bytes, file, error);
 }
 
 json_t *json_load_kept(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
-    json_t *value = json_load_file(path, 0, NULL);
-    free(path);
-    return value;
+    AUTO_FREE char *path = path_join(folder, name);
+    return json_load_file(path, 0, NULL);
 }
 
 void json_file_close(JsonFile *file) {
@@ -119,13 +115,11 @@ __attribute__((format(printf, 5, 6))) static bool may_lack(const JsonFile *file,
         return true;
     va_list arguments;
     va_start(arguments, expected_format);
-    char *expected = string_vformat(expected_format, arguments);
+    AUTO_FREE char *expected = string_vformat(expected_format, arguments);
     va_end(arguments);
-    char *text = found ? json_to_text(found, false) : string_copy("missing");
+    AUTO_FREE char *text = found ? json_to_text(found, false) : string_copy("missing");
     error_set(error, STATUS_FAILED, "%s: \"%s\" is %.80s, and must be %s; correct it, or restore the file",
               file->path, key, text, expected);
-    free(text);
-    free(expected);
     return false;
 }
 
@@ -188,7 +182,7 @@ json_t *json_text(const char *text) {
     if (!text)
         return json_null();
     int64_t left = (int64_t)strlen(text), length = 0;
-    utf8proc_uint8_t *valid = NEW(utf8proc_uint8_t, 3 * left + 1);
+    AUTO_FREE utf8proc_uint8_t *valid = NEW(utf8proc_uint8_t, 3 * left + 1);
     while (left > 0) {
         utf8proc_int32_t point;
         int64_t used = utf8proc_iterate((const utf8proc_uint8_t *)text, left, &point);
@@ -196,9 +190,7 @@ json_t *json_text(const char *text) {
         text += max_i64(used, 1);
         left -= max_i64(used, 1);
     }
-    json_t *result = json_stringn((const char *)valid, (size_t)length);
-    free(valid);
-    return result;
+    return json_stringn((const char *)valid, (size_t)length);
 }
 
 json_t *json_finite(double value) {
@@ -247,9 +239,7 @@ char *json_to_bare_text(const json_t *value) {
 }
 
 bool json_save(const char *path, const json_t *value, Error *error) {
-    char *text = json_to_text(value, true);
+    AUTO_FREE char *text = json_to_text(value, true);
     string_append(&text, "\n");
-    bool ok = file_write_atomic(path, text, (int64_t)strlen(text), error);
-    free(text);
-    return ok;
+    return file_write_atomic(path, text, (int64_t)strlen(text), error);
 }

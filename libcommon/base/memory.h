@@ -18,6 +18,15 @@ void *memory_required(void *memory) __attribute__((returns_nonnull));
 void *memory_new(int64_t count, size_t item_bytes) __attribute__((malloc, returns_nonnull));
 #define NEW(type, count) ((type *)memory_new(count, sizeof(type)))
 
+// Frees each pointer of a declaration when its block is left, as Jansson's json_auto_t does for JSON values.
+// Each needs an initial value, and no goto may jump past it.
+//
+//     AUTO_FREE char *path = path_join(folder, name);
+#define AUTO_FREE __attribute__((cleanup(memory_free_at)))
+static inline void memory_free_at(void *pointer) {
+    free(*(void **)pointer);
+}
+
 // Makes room for item number `count` in an array that has only ever grown through this call.
 void *memory_grow(void *items, int64_t count, size_t item_bytes) __attribute__((returns_nonnull));
 #define APPEND(items, count, ...)                                                             \

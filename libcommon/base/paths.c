@@ -42,10 +42,9 @@ int path_folder_bytes(const char *path) {
 // The parent of a link is that of its target, so the name cannot just be cut off.
 static char *parent_of(const char *path) {
     struct stat status;
-    char *target = lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(path, NULL) : NULL;
-    char *parent = path_directory(target ? target : path);
-    free(target);
-    return parent;
+    AUTO_FREE char *target =
+        lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(path, NULL) : NULL;
+    return path_directory(target ? target : path);
 }
 
 char *path_absolute(const char *path) {
@@ -65,11 +64,8 @@ char *path_absolute(const char *path) {
 }
 
 char *path_of_module(const char *name) {
-    char *tools = executable_directory(), *prefix = tools ? path_directory(tools) : NULL;
-    char *path = string_format("%s/lib/%s", prefix ? prefix : "", name);
-    free(prefix);
-    free(tools);
-    return path;
+    AUTO_FREE char *tools = executable_directory(), *prefix = tools ? path_directory(tools) : NULL;
+    return string_format("%s/lib/%s", prefix ? prefix : "", name);
 }
 
 bool path_has_suffix(const char *path, const char *suffix) {
@@ -108,15 +104,11 @@ int64_t disk_free_bytes(const char *path) {
     if (statvfs(path, &status) == 0)
         // Some network and FUSE file systems report no size at all.
         return status.f_blocks ? (int64_t)(status.f_bavail * status.f_frsize) : -1;
-    char *parent = path_directory(path);
-    int64_t bytes = strcmp(parent, path) ? disk_free_bytes(parent) : -1;
-    free(parent);
-    return bytes;
+    AUTO_FREE char *parent = path_directory(path);
+    return strcmp(parent, path) ? disk_free_bytes(parent) : -1;
 }
 
 bool directory_has(const char *directory, const char *name) {
-    char *path = path_join(directory, name);
-    bool exists = path_exists(path);
-    free(path);
-    return exists;
+    AUTO_FREE char *path = path_join(directory, name);
+    return path_exists(path);
 }

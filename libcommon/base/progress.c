@@ -59,15 +59,13 @@ char *progress_text_within(const Progress *progress, double now, int width) {
 
 static void show_bar(const Progress *progress, double now) {
     // A line that wraps cannot be erased.
-    char *text = progress_text_within(progress, now, log_columns() - 1);
+    AUTO_FREE char *text = progress_text_within(progress, now, log_columns() - 1);
     log_status_line(text);
-    free(text);
 }
 
 static void show_line(const Progress *progress, double now) {
-    char *text = progress_text(progress, now, 0);
+    AUTO_FREE char *text = progress_text(progress, now, 0);
     log_note("%s", text);
-    free(text);
 }
 
 Progress progress_start(const char *label, const char *item_name, int64_t done, int64_t total) {

@@ -49,9 +49,8 @@ static int64_t least_limit(const char *root, const char *controller, GroupLimit 
         while (line && controllers && !matches)
             matches = !strcmp(strsep(&controllers, ","), hierarchy);
         while (matches) {
-            char *directory = string_format("%s/sys/fs/cgroup/%s%s", root, hierarchy, line);
+            AUTO_FREE char *directory = string_format("%s/sys/fs/cgroup/%s%s", root, hierarchy, line);
             least = min_i64(least, limit(directory));
-            free(directory);
             char *slash = strrchr(line, '/');
             if (!slash)
                 break;

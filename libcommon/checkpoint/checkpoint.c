@@ -35,7 +35,7 @@ int64_t checkpoint_state_bytes(const Parameters *p) {
 static bool write_state(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
     const Parameters *p = runtime_parameters(c->runtime);
     StateKind in_result = c->weights_file ? p->master : STATE_COUNT;
-    char *path = path_join(folder, CHECKPOINT_STATE_FILE);
+    AUTO_FREE char *path = path_join(folder, CHECKPOINT_STATE_FILE);
     TensorWriter *writer = tensor_writer_new(path);
     Hash hash = {0};
     tensor_writer_checksum(writer, &hash);
@@ -49,31 +49,26 @@ static bool write_state(const char *folder, const CheckpointContents *c, json_t 
     ok = ok && aux_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
     json_object_set_new(checksums, CHECKPOINT_STATE_FILE, json_string(hash_hex(hash).text));
     tensor_writer_close(writer);
-    free(path);
     return ok;
 }
 
 // Adds the checksum of each file under folder/inner that has none yet.
 static bool add_checksums(json_t *checksums, const char *folder, const char *inner,
                           Error *error) { // NOLINT(misc-no-recursion)
-    char *path = path_join(folder, inner);
-    struct dirent **entries = NULL;
+    AUTO_FREE char *path = path_join(folder, inner);
+    AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(path, &entries, NULL, alphasort);
     bool ok = count >= 0 || fail(error, "cannot list %s: %s", path, strerror(errno));
     for (int i = 0; i < count; i++) {
-        char *name = path_join(inner, entries[i]->d_name), *child = path_join(folder, name);
+        AUTO_FREE char *name = path_join(inner, entries[i]->d_name), *child = path_join(folder, name);
         HashText text;
         if (ok && entries[i]->d_name[0] != '.' && !json_object_get(checksums, name))
             ok = path_is_directory(child)
                      ? add_checksums(checksums, folder, name, error)
                      : run_file_checksum(folder, name, &text, error) &&
                            json_object_set_new(checksums, name, json_string(text.text)) == 0;
-        free(child);
-        free(name);
         free(entries[i]);
     }
-    free(entries);
-    free(path);
     return ok;
 }
 
@@ -87,33 +82,29 @@ static HashText position_checksum(RunPosition at) {
 }
 
 static bool write_record(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
-    json_t *record = json_pack("{s:s, s:i, s:I, s:I, s:I, s:O, s:O}", "format", CHECKPOINT_FORMAT, "version",
-                               CHECKPOINT_FORMAT_VERSION, "step", (json_int_t)c->at.step, "samples",
-                               (json_int_t)c->at.samples, "updates", (json_int_t)c->at.updates, "settings",
-                               c->settings, "checksums", checksums);
+    json_auto_t *record = json_pack(
+        "{s:s, s:i, s:I, s:I, s:I, s:O, s:O}", "format", CHECKPOINT_FORMAT, "version",
+        CHECKPOINT_FORMAT_VERSION, "step", (json_int_t)c->at.step, "samples", (json_int_t)c->at.samples,
+        "updates", (json_int_t)c->at.updates, "settings", c->settings, "checksums", checksums);
     json_object_set_new(record, POSITION_CHECKSUM, json_string(position_checksum(c->at).text));
     json_object_set(record, "options", c->options);
     if (c->at.skipped_in_a_row)
         json_object_set_new(record, SKIPPED_IN_A_ROW, json_integer(c->at.skipped_in_a_row));
     if (c->weights_file)
         json_object_set_new(record, "weights", json_string(c->weights_file));
-    bool ok = add_checksums(checksums, folder, "", error) &&
-              run_save_json(folder, CHECKPOINT_RECORD_FILE, record, error);
-    json_decref(record);
-    return ok;
+    return add_checksums(checksums, folder, "", error) &&
+           run_save_json(folder, CHECKPOINT_RECORD_FILE, record, error);
 }
 
 bool checkpoint_save(const char *run_folder, const CheckpointContents *c, Error *error) {
-    char *partial = run_partial_path(run_folder);
-    json_t *checksums = json_object();
+    AUTO_FREE char *partial = run_partial_path(run_folder);
+    json_auto_t *checksums = json_object();
     bool ok = directory_create(partial, error) && write_state(partial, c, checksums, error) &&
               run_images_save(c->images, partial, error) &&
               c->write_results(c->context, partial, checksums, error) &&
               write_record(partial, c, checksums, error) && checkpoint_commit(run_folder, c->at.step, error);
     if (!ok)
         path_remove_tree(partial, &(Error){0});
-    json_decref(checksums);
-    free(partial);
     return ok;
 }
 
@@ -165,17 +156,14 @@ static bool verify_files(const Checkpoint *c, Error *error) {
 }
 
 static bool open_tensors(const Checkpoint *c, const char *name, TensorFiles **files, Error *error) {
-    char *path = path_join(c->path, name);
-    bool ok = tensor_files_open(path, files, error);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(c->path, name);
+    return tensor_files_open(path, files, error);
 }
 
 bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
     *c = (Checkpoint){.path = string_copy(path)};
-    char *record = path_join(path, CHECKPOINT_RECORD_FILE);
+    AUTO_FREE char *record = path_join(path, CHECKPOINT_RECORD_FILE);
     bool is_loaded = json_file_load(record, &c->record, error);
-    free(record);
     const char *weights = NULL;
     return is_loaded && read_record(c, error) &&
            json_file_string(&c->record, "weights", JSON_OPTIONAL, &weights, error) &&
@@ -204,8 +192,6 @@ bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
 }
 
 const TensorInfo *checkpoint_find_parameter(const Checkpoint *c, const char *name, bool averaged) {
-    char *saved = string_format("%s%s", averaged ? AVERAGE_PREFIX : PARAMETER_PREFIX, name);
-    const TensorInfo *tensor = tensor_files_find(c->state, saved);
-    free(saved);
-    return tensor;
+    AUTO_FREE char *saved = string_format("%s%s", averaged ? AVERAGE_PREFIX : PARAMETER_PREFIX, name);
+    return tensor_files_find(c->state, saved);
 }

@@ -25,9 +25,8 @@ static const char *const own_folders[] = {RUN_MODEL_FOLDER, RUN_EMA_MODEL_FOLDER
 enum { ADAPTER_FILES = 2 }; // the first of own_files
 
 static int count_entries(const char *folder, const char *inner) {
-    char *path = path_join(folder, inner);
+    AUTO_FREE char *path = path_join(folder, inner);
     DIR *directory = opendir(path);
-    free(path);
     int count = 0;
     for (const struct dirent *entry; directory && (entry = readdir(directory));)
         count += strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
@@ -48,20 +47,18 @@ static bool has_user_files(const char *checkpoint) {
 static bool holds_input(const char *checkpoint) {
     bool holds = false;
     for (int i = 0; i < COUNT_OF(own_files); i++) {
-        char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
+        AUTO_FREE char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
         holds = holds || inputs_include(path) || (strchr(own_files[i], '/') && inputs_include(folder));
-        free(folder);
-        free(path);
     }
     return holds;
 }
 
 // A readable adapter that does not match its checksum was put there by the user, so it is set aside and kept.
 static bool rescue_adapters(const char *run_folder, const char *checkpoint, Error *error) {
-    json_t *record = json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE);
+    json_auto_t *record = json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE);
     bool ok = true;
     for (int i = 0; ok && record && i < ADAPTER_FILES; i++) {
-        char *path = path_join(checkpoint, own_files[i]);
+        AUTO_FREE char *path = path_join(checkpoint, own_files[i]);
         const char *saved =
             json_string_value(json_object_get(json_object_get(record, "checksums"), own_files[i]));
         TensorFiles *tensors = NULL;
@@ -72,20 +69,16 @@ static bool rescue_adapters(const char *run_folder, const char *checkpoint, Erro
             (!saved || strcmp(saved, found.text) != 0))
             ok = run_set_aside(run_folder, path, error);
         tensor_files_close(tensors);
-        free(path);
     }
-    json_decref(record);
     return ok;
 }
 
 static bool remove_own_files(const char *checkpoint, Error *error) {
     bool ok = true;
     for (int i = 0; ok && i < COUNT_OF(own_files); i++) {
-        char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
+        AUTO_FREE char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
         ok = path_remove_tree(path, error);
         rmdir(folder); // only if it is empty
-        free(folder);
-        free(path);
     }
     return ok;
 }
@@ -93,10 +86,8 @@ static bool remove_own_files(const char *checkpoint, Error *error) {
 static bool move_own_files(const char *from_folder, const char *to_folder, Error *error) {
     bool ok = true;
     for (int i = 0; ok && i < COUNT_OF(own_files); i++) {
-        char *from = path_join(from_folder, own_files[i]), *to = path_join(to_folder, own_files[i]);
+        AUTO_FREE char *from = path_join(from_folder, own_files[i]), *to = path_join(to_folder, own_files[i]);
         ok = !path_exists(from) || (directory_create_above(to, error) && path_rename(from, to, error));
-        free(to);
-        free(from);
     }
     return ok;
 }
@@ -113,31 +104,24 @@ static bool discard(const char *run_folder, const char *path, Error *error) {
         return false;
     if (!is_link(path) && has_user_files(path))
         return remove_own_files(path, error);
-    char *partial = run_partial_path(run_folder);
-    bool ok = path_rename(path, partial, error) && path_remove_tree(partial, error);
-    free(partial);
-    return ok;
+    AUTO_FREE char *partial = run_partial_path(run_folder);
+    return path_rename(path, partial, error) && path_remove_tree(partial, error);
 }
 
 bool checkpoint_can_save(const char *run_folder, int64_t step) {
-    char *path = run_checkpoint_path(run_folder, step);
-    bool can = !path_exists(path) || run_is_own_checkpoint(path) ||
-               (path_is_directory(path) && !count_entries(path, "."));
-    free(path);
-    return can;
+    AUTO_FREE char *path = run_checkpoint_path(run_folder, step);
+    return !path_exists(path) || run_is_own_checkpoint(path) ||
+           (path_is_directory(path) && !count_entries(path, "."));
 }
 
 // A checkpoint that is already at this step must be damaged, or the run would have resumed from it. So its
 // files can be replaced one by one: a kill in between only leaves it damaged.
 bool checkpoint_commit(const char *run_folder, int64_t step, Error *error) {
-    char *path = run_checkpoint_path(run_folder, step), *partial = run_partial_path(run_folder);
-    bool ok = run_is_own_checkpoint(path)
-                  ? rescue_adapters(run_folder, path, error) && move_own_files(partial, path, error) &&
-                        path_remove_tree(partial, error)
-                  : path_rename(partial, path, error);
-    free(partial);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = run_checkpoint_path(run_folder, step), *partial = run_partial_path(run_folder);
+    return run_is_own_checkpoint(path)
+               ? rescue_adapters(run_folder, path, error) && move_own_files(partial, path, error) &&
+                     path_remove_tree(partial, error)
+               : path_rename(partial, path, error);
 }
 
 bool checkpoint_prune(const char *run_folder, int64_t previous, int64_t step, int64_t keep, Error *error) {

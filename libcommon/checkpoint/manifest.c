@@ -30,11 +30,10 @@ void manifest_close(Manifest *m) {
 // Sets the name's entry to `hashes` unless that is NULL, and returns the entry. A file's name need not be
 // UTF-8, but a JSON key must be.
 static json_t *find_or_set(const Manifest *m, const char *name, json_t *hashes) {
-    json_t *key = json_text(name);
+    json_auto_t *key = json_text(name);
     if (hashes)
         json_object_set_new(m->files, json_string_value(key), hashes);
     hashes = json_object_get(m->files, json_string_value(key));
-    json_decref(key);
     return hashes;
 }
 
@@ -53,10 +52,8 @@ bool manifest_save(Manifest *m, Error *error) {
     }
     json_object_clear(m->adopted);
     m->exists = true;
-    json_t *record = json_pack("{s:O}", "written", m->files);
-    bool ok = run_save_json(m->folder, RUN_MANIFEST_FILE, record, error);
-    json_decref(record);
-    return ok;
+    json_auto_t *record = json_pack("{s:O}", "written", m->files);
+    return run_save_json(m->folder, RUN_MANIFEST_FILE, record, error);
 }
 
 const char *manifest_source(const Manifest *m, const char *name) {
@@ -92,35 +89,28 @@ bool manifest_drop_old_hashes(Manifest *m, const char *name, Error *error) {
 
 // Both hashes are on record during the rename, so a kill leaves no file that looks like the user's.
 bool manifest_commit(Manifest *m, const char *name, const char *source, Error *error) {
-    char *partial = run_partial_path(m->folder), *path = path_join(m->folder, name);
+    AUTO_FREE char *partial = run_partial_path(m->folder), *path = path_join(m->folder, name);
     Hash hash;
     bool ok = hash_file(partial, &hash, error);
     if (ok)
         json_object_set_new(hashes_of(m, name), hash_hex(hash).text, json_string(source ? source : ""));
     m->has_changed_a_file = true;
-    ok = ok && manifest_save(m, error) && directory_create_above(path, error) &&
-         path_rename(partial, path, error) && (source || keep_only(m, name, hash_hex(hash), error));
-    free(path);
-    free(partial);
-    return ok;
+    return ok && manifest_save(m, error) && directory_create_above(path, error) &&
+           path_rename(partial, path, error) && (source || keep_only(m, name, hash_hex(hash), error));
 }
 
 void manifest_adopt_cards(Manifest *m) {
     static const char *const names[] = {MODEL_CARD_FILE, MODEL_CARD_SPARE_FILE};
     for (int i = 0; i < COUNT_OF(names); i++) {
-        char *path = path_join(m->folder, names[i]), *text = NULL;
+        AUTO_FREE char *path = path_join(m->folder, names[i]), *text = NULL;
         if (path_is_file(path) && file_read(path, MIB, &text, NULL, &(Error){0}) && strstr(text, CARD_MARK))
             manifest_adopt(m, names[i]);
-        free(text);
-        free(path);
     }
 }
 
 bool manifest_may_replace(const Manifest *m, const char *name) {
-    char *path = path_join(m->folder, name);
-    bool may = !path_exists(path) || (manifest_source(m, name) && !inputs_include(path));
-    free(path);
-    return may;
+    AUTO_FREE char *path = path_join(m->folder, name);
+    return !path_exists(path) || (manifest_source(m, name) && !inputs_include(path));
 }
 
 bool manifest_put_text(Manifest *m, const char *name, const char *text, Error *error) {
@@ -129,9 +119,7 @@ bool manifest_put_text(Manifest *m, const char *name, const char *text, Error *e
     if (run_file_checksum(m->folder, name, &found, &(Error){0}) &&
         strcmp(found.text, hash_hex(hash_bytes(text, bytes)).text) == 0)
         return keep_only(m, name, found, error);
-    char *partial = run_partial_path(m->folder);
-    bool ok = run_remove_partial(m->folder, error) && file_write_atomic(partial, text, bytes, error) &&
-              manifest_commit(m, name, NULL, error);
-    free(partial);
-    return ok;
+    AUTO_FREE char *partial = run_partial_path(m->folder);
+    return run_remove_partial(m->folder, error) && file_write_atomic(partial, text, bytes, error) &&
+           manifest_commit(m, name, NULL, error);
 }

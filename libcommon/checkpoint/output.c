@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "cli/tool.h"
 #include "models/family.h"
@@ -48,11 +49,9 @@ static FileKind kind_of_tensors(const TensorFiles *files) {
 
 // A checkpoint's weights lie in its folder, or one below.
 static bool is_in_checkpoint(const char *path) {
-    char *folder = path_directory(path);
-    bool is_in =
-        directory_has(folder, CHECKPOINT_RECORD_FILE) || directory_has(folder, "../" CHECKPOINT_RECORD_FILE);
-    free(folder);
-    return is_in;
+    AUTO_FREE char *folder = path_directory(path);
+    return directory_has(folder, CHECKPOINT_RECORD_FILE) ||
+           directory_has(folder, "../" CHECKPOINT_RECORD_FILE);
 }
 
 FileKind file_kind(const char *path) {

@@ -15,8 +15,9 @@
 #define ADAPTER_SUFFIX ".safetensors"
 
 bool run_is_own_checkpoint(const char *path) {
-    char *record = path_join(path, CHECKPOINT_RECORD_FILE), *state = path_join(path, CHECKPOINT_STATE_FILE);
-    char *text = NULL;
+    AUTO_FREE char *record = path_join(path, CHECKPOINT_RECORD_FILE),
+                   *state = path_join(path, CHECKPOINT_STATE_FILE);
+    AUTO_FREE char *text = NULL;
     TensorFiles *tensors = NULL;
     Error unreadable;
     // Every optimizer keeps a state under a name with "exp_avg".
@@ -25,9 +26,6 @@ bool run_is_own_checkpoint(const char *path) {
          strstr(text, "\"" CHECKPOINT_FORMAT "\"")) ||
         (tensor_files_open(state, &tensors, &unreadable) && tensor_files_mention(tensors, "exp_avg"));
     tensor_files_close(tensors);
-    free(text);
-    free(state);
-    free(record);
     return is_own;
 }
 
@@ -42,19 +40,16 @@ bool run_files_are_equal(const char *first, const char *second) {
 }
 
 bool run_file_checksum(const char *folder, const char *name, HashText *checksum, Error *error) {
-    char *path = path_join(folder, name);
+    AUTO_FREE char *path = path_join(folder, name);
     Hash hash = {0};
     bool ok = hash_file(path, &hash, error);
     *checksum = hash_hex(hash);
-    free(path);
     return ok;
 }
 
 bool run_save_json(const char *folder, const char *name, const json_t *value, Error *error) {
-    char *path = path_join(folder, name);
-    bool ok = json_save(path, value, error);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return json_save(path, value, error);
 }
 
 char *run_checkpoint_path(const char *folder, int64_t step) {
@@ -64,10 +59,9 @@ char *run_checkpoint_path(const char *folder, int64_t step) {
 }
 
 char *run_adapter_path(const char *folder, const char *name, int64_t step) {
-    char *inner = string_format(RUN_ADAPTERS_FOLDER "/%s-%lld" ADAPTER_SUFFIX, name, (long long)step);
-    char *path = path_join(folder, inner);
-    free(inner);
-    return path;
+    AUTO_FREE char *inner =
+        string_format(RUN_ADAPTERS_FOLDER "/%s-%lld" ADAPTER_SUFFIX, name, (long long)step);
+    return path_join(folder, inner);
 }
 
 // The number that `text` starts with, if exactly `ending` follows it; else -1.
@@ -121,10 +115,8 @@ SavedList run_list_checkpoints(const char *folder) {
 }
 
 SavedList run_list_adapters(const char *folder) {
-    char *adapters = path_join(folder, RUN_ADAPTERS_FOLDER);
-    SavedList list = list_saved(adapters, adapter_name_step);
-    free(adapters);
-    return list;
+    AUTO_FREE char *adapters = path_join(folder, RUN_ADAPTERS_FOLDER);
+    return list_saved(adapters, adapter_name_step);
 }
 
 void saved_list_release(SavedList *list) {
@@ -137,11 +129,10 @@ void saved_list_release(SavedList *list) {
 bool folder_is_run(const char *folder) {
     if (!directory_has(folder, RUN_RECORD_FILE))
         return false;
-    json_t *record = json_load_kept(folder, RUN_RECORD_FILE);
+    json_auto_t *record = json_load_kept(folder, RUN_RECORD_FILE);
     SavedList checkpoints = record ? (SavedList){0} : run_list_checkpoints(folder);
     bool is_run = checkpoints.count || json_object_get(json_object_get(record, "settings"), "samples");
     saved_list_release(&checkpoints);
-    json_decref(record);
     return is_run;
 }
 
@@ -155,7 +146,8 @@ char *run_around(const char *path, bool or_checkpoint) {
 }
 
 bool run_set_aside(const char *folder, const char *path, Error *error) {
-    char *superseded = path_join(folder, RUN_SUPERSEDED_FOLDER), *to = path_join(superseded, path_name(path));
+    AUTO_FREE char *superseded = path_join(folder, RUN_SUPERSEDED_FOLDER),
+                   *to = path_join(superseded, path_name(path));
     int stem = (int)(strlen(path_name(path)) - strlen(ADAPTER_SUFFIX));
     for (int number = 2; path_exists(to); number++) {
         free(to);
@@ -164,19 +156,16 @@ bool run_set_aside(const char *folder, const char *path, Error *error) {
     bool ok = directory_create(superseded, error) && path_rename(path, to, error);
     if (ok)
         log_note("%s is set aside as %s", path, to);
-    free(to);
-    free(superseded);
     return ok;
 }
 
 static bool is_own_adapter(const char *folder, const char *name, const Saved *saved) {
-    char *path = run_adapter_path(folder, name, saved->step);
+    AUTO_FREE char *path = run_adapter_path(folder, name, saved->step);
     TensorFiles *tensors = NULL;
     Error unreadable;
     bool is_own = strcmp(path, saved->path) == 0 || (tensor_files_open(saved->path, &tensors, &unreadable) &&
                                                      tensor_files_metadata(tensors, METADATA_SETTINGS));
     tensor_files_close(tensors);
-    free(path);
     return is_own && !inputs_include(saved->path);
 }
 
@@ -195,8 +184,6 @@ char *run_partial_path(const char *folder) {
 }
 
 bool run_remove_partial(const char *folder, Error *error) {
-    char *partial = run_partial_path(folder);
-    bool ok = path_remove_tree(partial, error);
-    free(partial);
-    return ok;
+    AUTO_FREE char *partial = run_partial_path(folder);
+    return path_remove_tree(partial, error);
 }

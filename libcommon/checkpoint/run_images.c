@@ -75,7 +75,7 @@ static bool read_record(const char *path, RunImages *images, Error *error) {
 }
 
 static void add_named_list(RunImages *images, Cache *cache, const char *folder, const char *record_name) {
-    json_t *record = json_load_kept(folder, record_name);
+    json_auto_t *record = json_load_kept(folder, record_name);
     const char *name = json_string_value(json_object_get(json_object_get(record, "settings"), "samples"));
     SampleList list = {0};
     Hash id;
@@ -85,13 +85,12 @@ static void add_named_list(RunImages *images, Cache *cache, const char *folder, 
     else if (name)
         images->has_unknown = true;
     sample_list_free(&list);
-    json_decref(record);
 }
 
 // The first release kept no run-images.txt, but the settings of a run and of its checkpoints name sample
 // lists.
 static void add_named_lists(RunImages *images, Cache *cache, const char *folder) {
-    char *absolute = path_absolute(folder), *parent = path_directory(absolute);
+    AUTO_FREE char *absolute = path_absolute(folder), *parent = path_directory(absolute);
     bool is_run = directory_has(folder, RUN_RECORD_FILE);
     int64_t last_step = is_run ? INT64_MAX : checkpoint_name_step(path_name(absolute));
     add_named_list(images, cache, folder, is_run ? RUN_RECORD_FILE : CHECKPOINT_RECORD_FILE);
@@ -100,32 +99,28 @@ static void add_named_lists(RunImages *images, Cache *cache, const char *folder)
         if (saved.items[i].step < last_step)
             add_named_list(images, cache, saved.items[i].path, CHECKPOINT_RECORD_FILE);
     saved_list_release(&saved);
-    free(parent);
-    free(absolute);
 }
 
 bool run_images_load(const char *folder, Cache *cache, RunImages *images, Error *error) {
     *images = (RunImages){0};
-    char *path = path_join(folder, RUN_IMAGES_FILE);
+    AUTO_FREE char *path = path_join(folder, RUN_IMAGES_FILE);
     bool ok = true;
     if (path_exists(path))
         ok = read_record(path, images, error);
     else
         add_named_lists(images, cache, folder);
     normalize(images);
-    free(path);
     return ok;
 }
 
 bool run_images_add_origin(RunImages *images, const char *path, Cache *cache, Error *error) {
-    char *folder = path ? run_around(path, true) : NULL;
+    AUTO_FREE char *folder = path ? run_around(path, true) : NULL;
     RunImages origin = {0};
     bool ok = !folder || run_images_load(folder, cache, &origin, error);
     for (int64_t i = 0; ok && i < origin.trained.count; i++)
         add_image(images, origin.trained.items[i], false);
     normalize(images);
     run_images_release(&origin);
-    free(folder);
     return ok;
 }
 
@@ -136,14 +131,11 @@ static char *print_set(char *end, const char *label, const ImageSet *set) {
 }
 
 bool run_images_save(const RunImages *images, const char *folder, Error *error) {
-    char *text = NEW(char, (images->trained.count + images->held_out.count + 1) * LINE_BYTES);
+    AUTO_FREE char *text = NEW(char, (images->trained.count + images->held_out.count + 1) * LINE_BYTES);
     char *end = stpcpy(text, images->has_unknown ? UNKNOWN "\n" : "");
     end = print_set(print_set(end, TRAINED, &images->trained), HELD_OUT, &images->held_out);
-    char *path = path_join(folder, RUN_IMAGES_FILE);
-    bool ok = file_write_atomic(path, text, end - text, error);
-    free(path);
-    free(text);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, RUN_IMAGES_FILE);
+    return file_write_atomic(path, text, end - text, error);
 }
 
 void run_images_release(RunImages *images) {

@@ -38,11 +38,11 @@ static void drop_continuation(char *line) {
 static bool holds_flag(const Options *options, const char *text) {
     bool found = false;
     for (const char *at = text; !found && (at = strstr(at, "--")); at += 2) {
-        char *name = string_format("%.*s", (int)min_i64((int64_t)strcspn(at + 2, "= \t"), 80), at + 2);
+        AUTO_FREE char *name =
+            string_format("%.*s", (int)min_i64((int64_t)strcspn(at + 2, "= \t"), 80), at + 2);
         found = at > text && strchr(" \t\\^`", at[-1]) &&
                 (options_use_of(options, name) != USE_UNKNOWN ||
                  options->tool->toolchain->foreign->has_option(NULL, name));
-        free(name);
     }
     return found;
 }
@@ -107,9 +107,8 @@ static bool take_source(const Options *options, ConfigFile *file, const char *te
     bool is_export = !strncmp(text, "export ", 7);
     if (setting_separator(text) || is_damaged_flag(text) || is_export || !strncmp(text, "```", 3)) {
         size_t shown = is_export ? 7 + strcspn(text + 7, "=: ") : strcspn(text, "=: ");
-        char *name = string_format("%.*s", (int)shown, text);
+        AUTO_FREE char *name = string_format("%.*s", (int)shown, text);
         shown = options_use_of(options, name) == USE_UNKNOWN ? shown : strlen(text); // ours hold no token
-        free(name);
         return fail(error, "'%.*s%s' is not an argument; write --name=value, with two plain hyphens",
                     (int)min_i64((int64_t)shown, 80), text, text[shown] ? "..." : "");
     }

@@ -58,16 +58,13 @@ static int64_t script_position(const ArgumentList *command) {
 }
 
 static bool is_recognised(const Options *options, const ArgumentList *command, int64_t script) {
-    json_t *flags = json_object();
+    json_auto_t *flags = json_object();
     for (int64_t i = script + 1; i < command->count; i++) {
         const char *word = command->items[i].text;
         if (!strncmp(word, "--", 2))
             json_set_by_part(flags, word + 2, strcspn(word + 2, "="), json_true());
     }
-    bool found =
-        options->tool->toolchain->foreign->recognises(flags, without_folder(command->items[script].text));
-    json_decref(flags);
-    return found;
+    return options->tool->toolchain->foreign->recognises(flags, without_folder(command->items[script].text));
 }
 
 // The first that is recognised, or else the first with a script.
@@ -91,9 +88,8 @@ static void read_launcher(const Argument *words, int64_t count, ConfigFile *file
         const char *value = sign                                           ? sign + 1
                             : i + 1 < count && words[i + 1].text[0] != '-' ? words[i + 1].text
                                                                            : "true";
-        char *key = option_key(name);
+        AUTO_FREE char *key = option_key(name);
         json_set_by_part(file->launcher, key, strcspn(key, "="), json_string_nocheck(value));
-        free(key);
     }
 }
 

@@ -7,7 +7,7 @@
 
 bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool extends, Error *error) {
     name += strncmp(name, "--", 2) ? 0 : 2;
-    char *key = option_key(name);
+    AUTO_FREE char *key = option_key(name);
     size_t count = json_array_size(value);
     json_object_set_new_nocheck(file->spellings, key, json_string_nocheck(name));
     json_t *earlier = json_object_get(file->settings, key);
@@ -17,7 +17,6 @@ bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool ext
         json_array_append_new(earlier, value);
     else
         json_object_set_new_nocheck(file->settings, key, extends ? json_pack("[o]", value) : value);
-    free(key);
     if (count > MAX_CONFIG_VALUES)
         return fail(error, "a list has over a million values; name folders, not their files");
     return json_object_size(file->settings) <= MAX_CONFIG_NAMES ||

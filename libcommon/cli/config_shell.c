@@ -90,12 +90,11 @@ static void end_word(Reader *r) {
 // A value is unknown if it needs a shell, or if only some runs of the script would set it.
 static void assign(Reader *r, const Argument *word, bool is_known) {
     size_t length = variable_name_length(word->text);
-    char *key = variable_key(r, word->text, length);
+    AUTO_FREE char *key = variable_key(r, word->text, length);
     is_known =
         is_known && !word->unknown && word->text[length] == '=' && r->branches <= 0 && !r->is_conditional;
     json_object_set_new_nocheck(r->variables, key,
                                 is_known ? json_string_nocheck(word->text + length + 1) : json_null());
-    free(key);
 }
 
 // cmd's set takes the rest of the line. The words lie one after another, so their NULs become spaces.

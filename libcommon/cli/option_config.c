@@ -10,9 +10,8 @@
 static bool take_scalar(Options *options, const char *name, const json_t *value, Error *error) {
     if (json_is_object(value) || json_is_array(value) || json_is_null(value))
         return fail_usage(error, "--%s takes one plain value; see %s --help", name, options->tool->name);
-    char *text = json_to_bare_text(value);
+    AUTO_FREE char *text = json_to_bare_text(value);
     bool took_next, ok = options_take_flag(options, name, text, NULL, ORIGIN_CONFIG, &took_next, error);
-    free(text);
     return ok;
 }
 
@@ -100,15 +99,14 @@ static void copy_typed(const Options *from, Options *to) {
         const Binding *binding = options_find(to, typed->option->name);
         if (typed->origin != ORIGIN_COMMAND_LINE || !binding)
             continue;
-        json_t *value = binding_to_json(typed);
+        json_auto_t *value = binding_to_json(typed);
         options_assign_json(to, binding->option, value, ORIGIN_COMMAND_LINE, &(Error){0});
-        json_decref(value);
     }
 }
 
 // Adds the faults that `stage` would find to those of `options`.
 static void check_stage(Options *options, const Tool *stage, const ConfigFile *file) {
-    void *settings = NEW(char, (int64_t)stage->settings_bytes);
+    AUTO_FREE void *settings = NEW(char, (int64_t)stage->settings_bytes);
     Options *later;
     Error error;
     if (options_new(stage, settings, &later, &error)) {
@@ -122,7 +120,6 @@ static void check_stage(Options *options, const Tool *stage, const ConfigFile *f
         options_fault(options, &error);
     }
     options_free(later);
-    free(settings);
 }
 
 static void take_and_check(Options *options, const ConfigFile *file) {

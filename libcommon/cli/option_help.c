@@ -27,27 +27,24 @@ static const char *value_name(const Option *option) {
 }
 
 static void print_option(const Style *style, const Option *option) {
-    char *label = option->positional ? string_copy(value_name(option)) : string_format("--%s", option->name);
+    AUTO_FREE char *label =
+        option->positional ? string_copy(value_name(option)) : string_format("--%s", option->name);
     if (!option->positional && option->kind != OPTION_FLAG)
         string_append(&label, " %s", value_name(option));
-    char *help = string_copy(option->help);
+    AUTO_FREE char *help = string_copy(option->help);
     if (option->initial && option->initial[0])
         string_append(&help, " (default: %s)", option->initial);
-    char *aliases = option->aliases ? string_copy(option->aliases) : NULL;
+    AUTO_FREE char *aliases = option->aliases ? string_copy(option->aliases) : NULL;
     for (char *rest = aliases; rest;)
         string_append(&help, "; also --%s", strsep(&rest, "|"));
     style->row(label, help);
-    free(aliases);
-    free(help);
-    free(label);
 }
 
 static void print_everyday(const Style *style, const Options *options) {
-    char *names = string_copy(options->tool->everyday);
+    AUTO_FREE char *names = string_copy(options->tool->everyday);
     style->heading("Everyday");
     for (char *rest = names; rest;)
         print_option(style, options_find(options, strsep(&rest, "|"))->option);
-    free(names);
 }
 
 static void print_options(const Style *style, const Options *options) {
@@ -113,10 +110,9 @@ void options_print_help(const Options *options) {
         printf("  %.*s\n", length, line);
         line += length;
     }
-    char *usage = usage_line(options);
+    AUTO_FREE char *usage = usage_line(options);
     printf("\nUsage: %s\n", usage);
     print_wrapped(tool->summary, 0, 0);
-    free(usage);
     print_options(&(Style){plain_heading, plain_row}, options);
     if (tool->notes)
         printf("\n%s\n", tool->notes);
@@ -151,9 +147,8 @@ void options_print_manual(const Options *options) {
         putchar(toupper((unsigned char)*letter));
     printf(" 1 \"\" \"dit %s\"\n.nh\n.ad l\n.SH NAME\n%s \\- ", DIT_VERSION, tool->name);
     roff_text("", tool->summary, "");
-    char *usage = usage_line(options);
+    AUTO_FREE char *usage = usage_line(options);
     roff_text(".SH SYNOPSIS\n", usage, "");
-    free(usage);
     roff_text(".SH EXAMPLE\n.nf\n", tool->example, "\n.fi\n.SH OPTIONS");
     print_options(&(Style){roff_heading, roff_row}, options);
     if (tool->notes)

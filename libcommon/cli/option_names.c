@@ -45,27 +45,23 @@ static void append_names(char **names, const Tool *tool, Origin origin) {
 
 // The valid name that is nearest, as a new string; or NULL.
 static char *suggest(const Options *options, const char *name, Origin origin) {
-    char *names = string_copy("help|version");
+    AUTO_FREE char *names = string_copy("help|version");
     append_names(&names, options->tool, ORIGIN_COMMAND_LINE);
     for (int i = 0; origin == ORIGIN_CONFIG && options->tool->toolchain->tools[i]; i++)
         append_names(&names, options->tool->toolchain->tools[i], origin);
     if (options->foreign_names)
         string_append(&names, "|%s", options->foreign_names);
-    char *nearest = nearest_name(name, names);
-    free(names);
-    return nearest;
+    return nearest_name(name, names);
 }
 
 static bool fail_unknown(const Options *options, const char *name, Origin origin, Error *error) {
     const Toolchain *toolchain = options->tool->toolchain;
-    char *advice = toolchain ? toolchain->foreign->explain(options, name) : NULL,
-         *nearest = suggest(options, name, origin);
+    AUTO_FREE char *advice = toolchain ? toolchain->foreign->explain(options, name) : NULL,
+                   *nearest = suggest(options, name, origin);
     if (!advice)
         advice = nearest ? string_format("did you mean --%s?", nearest)
                          : string_format("see %s --help", options->tool->name);
     error_set(error, STATUS_USAGE, "unknown option --%.100s; %s", name, advice);
-    free(advice);
-    free(nearest);
     return false;
 }
 
@@ -76,13 +72,12 @@ bool options_check_other(const Options *options, const char *name, Origin origin
     if (origin == ORIGIN_CONFIG || find_in_table(toolchain->shared_options, name) ||
         name_position(name, toolchain->shared_names) >= 0)
         return true;
-    char *owners = NULL;
+    AUTO_FREE char *owners = NULL;
     for (const Tool *const *tool = toolchain->tools; *tool; tool++)
         if (find_in_tool(*tool, name))
             string_append(&owners, "%s%s", owners ? " or " : "", (*tool)->name);
     error_set(error, STATUS_USAGE, "--%s is not an option of %s; give it to %s", name, options->tool->name,
               owners);
-    free(owners);
     return false;
 }
 

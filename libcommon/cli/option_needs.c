@@ -22,12 +22,11 @@ static Condition condition_parse(const Options *options, char *text) {
 }
 
 static bool condition_holds(Condition condition) {
-    json_t *whole = binding_to_json(condition.binding);
+    json_auto_t *whole = binding_to_json(condition.binding);
     const json_t *value = json_is_array(whole) ? json_array_get(whole, 0) : whole;
     bool holds = condition.values
                      ? json_is_string(value) && name_position(json_string_value(value), condition.values) >= 0
                      : json_is_true(value) || json_string_length(value) > 0 || json_number_value(value) != 0;
-    json_decref(whole);
     return holds != condition.is_negated;
 }
 
@@ -83,14 +82,13 @@ static char *explain_needs(const Options *values, const Binding *binding) {
 void options_name_unused_in(const Options *options, const Options *const *cases, int64_t count) {
     for (const Binding *binding = options->bindings; binding < options->bindings + options->count;
          binding++) {
-        char *why = NULL;
+        AUTO_FREE char *why = NULL;
         for (int64_t i = 0; i < count && (i == 0 || why); i++) {
             free(why);
             why = explain_needs(cases[i], binding);
         }
         if (why)
             options_unused(options, binding->option->name, why);
-        free(why);
     }
 }
 

@@ -102,18 +102,16 @@ static char *choice_at(const char *choices, int position) {
 
 // In upper or lower case, or as another program spells it; otherwise -1.
 static int choice_position(const Options *options, const Option *option, const char *text) {
-    char *lower = as_keyword(text);
+    AUTO_FREE char *lower = as_keyword(text);
     int position = name_position(lower, option->choices);
     const Toolchain *toolchain = position < 0 ? options->tool->toolchain : NULL;
     const char *ours = toolchain ? toolchain->foreign->spelling(option->name, lower) : NULL;
-    free(lower);
     return ours ? name_position(ours, option->choices) : position;
 }
 
 static bool parse_switch(const char *text, bool *on) {
-    char *lower = as_keyword(text);
+    AUTO_FREE char *lower = as_keyword(text);
     int position = name_position(lower, "false|true|no|yes|off|on|0|1");
-    free(lower);
     *on = position % 2 == 1;
     return position >= 0;
 }
@@ -233,7 +231,7 @@ static json_t *value_to_json(const Option *option, Value value) {
         return json_finite(value.real);
     if (kind != OPTION_ENUM && !value.text)
         return NULL;
-    char *text;
+    AUTO_FREE char *text = NULL;
     if (kind == OPTION_ENUM)
         text = choice_at(option->choices, value.position);
     else if ((kind == OPTION_PATH && strcmp(value.text, "-") != 0) ||
@@ -241,9 +239,7 @@ static json_t *value_to_json(const Option *option, Value value) {
         text = path_absolute(value.text);
     else
         text = string_copy(value.text);
-    json_t *result = json_text(text);
-    free(text);
-    return result;
+    return json_text(text);
 }
 
 json_t *binding_to_json(const Binding *binding) {
@@ -269,10 +265,8 @@ bool binding_is_at_default(const Binding *binding) {
     Error never;
     binding_reset(owner, &fresh, &never);
     fresh.origin = binding->origin;
-    json_t *initial = binding_to_json(&fresh), *present = binding_to_json(binding);
+    json_auto_t *initial = binding_to_json(&fresh), *present = binding_to_json(binding);
     bool is_same = initial == present || json_equal(initial, present);
-    json_decref(initial);
-    json_decref(present);
     free(fresh.items);
     options_free(owner);
     return is_same;
@@ -284,9 +278,8 @@ bool options_assign_json(Options *options, const Option *option, const json_t *v
     bool ok = !is_list || options_assign(options, option->name, NULL, origin, error);
     for (size_t i = 0; ok && i < (is_list ? json_array_size(value) : 1); i++) {
         const json_t *item = is_list ? json_array_get(value, i) : value;
-        char *text = json_to_bare_text(item);
+        AUTO_FREE char *text = json_to_bare_text(item);
         ok = options_assign(options, option->name, text, origin, error);
-        free(text);
     }
     return ok;
 }
@@ -313,11 +306,10 @@ json_t *options_to_json(const Options *options) {
         if (options_find(options, binding->option->name) != binding ||
             !strcmp(binding->option->name, "config"))
             continue;
-        char *key = option_key(binding->option->name);
+        AUTO_FREE char *key = option_key(binding->option->name);
         json_t *value = binding_to_json(binding);
         if (value)
             json_object_set_new(object, key, value);
-        free(key);
     }
     return object;
 }

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/pool.h"
 #include "base/progress.h"
 #include "cache-format/collect.h"
@@ -53,11 +54,9 @@ bool cache_command_ls(Cache *cache, const SampleList *list, Error *error) {
         json_t *record = sample_to_json(sample, sample->path);
         json_object_set_new(record, "has_latent", json_boolean(latent));
         json_object_set_new(record, "has_text", json_boolean(text));
-        char *path = as_one_field(sample->path), *caption = as_one_field(sample->captions[0]);
+        AUTO_FREE char *path = as_one_field(sample->path), *caption = as_one_field(sample->captions[0]);
         log_result(record, "%s\t%dx%d\t%s\t%s\t%s\t%s", sample->id, sample->bucket_width,
                    sample->bucket_height, latent ? "latent" : "-", text ? "text" : "-", path, caption);
-        free(path);
-        free(caption);
     }
     coverage_free(&coverage);
     return ok;
@@ -65,14 +64,12 @@ bool cache_command_ls(Cache *cache, const SampleList *list, Error *error) {
 
 static json_t *buckets_to_json(const SampleList *list) {
     int64_t count;
-    BucketCount *buckets = count_buckets(list->samples, list->count, &count);
+    AUTO_FREE BucketCount *buckets = count_buckets(list->samples, list->count, &count);
     json_t *object = json_object();
     for (int64_t i = 0; i < count; i++) {
-        char *name = string_format("%dx%d", buckets[i].width, buckets[i].height);
+        AUTO_FREE char *name = string_format("%dx%d", buckets[i].width, buckets[i].height);
         json_object_set_new(object, name, json_integer(buckets[i].samples));
-        free(name);
     }
-    free(buckets);
     return object;
 }
 
@@ -80,10 +77,9 @@ static void print_fields(json_t *object) {
     const char *name;
     json_t *value;
     json_object_foreach(object, name, value) {
-        char *text =
+        AUTO_FREE char *text =
             json_is_string(value) ? as_one_field(json_string_value(value)) : json_to_text(value, false);
         log_result(NULL, "%-20s %s", name, text);
-        free(text);
     }
     log_record(object);
 }
@@ -123,10 +119,9 @@ static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRec
 }
 
 static void report_damage(const KeyInUse *key) {
-    char *message = string_format("record %s is damaged", hash_hex(key->key).text);
+    AUTO_FREE char *message = string_format("record %s is damaged", hash_hex(key->key).text);
     log_result(json_pack("{s:o, s:s}", "id", json_text(key->owner), "damaged", message), "%s\t%s", key->owner,
                message);
-    free(message);
 }
 
 bool cache_command_verify(Cache *cache, const SampleList *list, Error *error) {
@@ -180,9 +175,8 @@ static char *exported_path(const Sample *sample, const char *folder) {
 static bool check_outputs(const SampleList *list, const char *folder, Error *error) {
     bool ok = output_check_folder(folder, error);
     for (int64_t i = 0; ok && i < list->count; i++) {
-        char *path = exported_path(&list->samples[i], folder);
+        AUTO_FREE char *path = exported_path(&list->samples[i], folder);
         ok = output_check(path, FILE_SAMPLE, error);
-        free(path);
     }
     return ok;
 }
@@ -197,11 +191,10 @@ static bool export_sample(Cache *cache, const Sample *sample, const Coverage *co
     for (CacheTable table = CACHE_LATENTS; ok && table <= CACHE_TEXTS; table++)
         ok = coverage->counts[table] == 0 ||
              read_whole_record(cache, table, keys[table], &records[table], &pool, error);
-    char *path = exported_path(sample, folder);
+    AUTO_FREE char *path = exported_path(sample, folder);
     ok = ok && write_records(path, sample, records, COUNT_OF(records), error);
     if (ok)
         log_result(json_pack("{s:o, s:o}", "id", json_text(sample->id), "path", json_text(path)), "%s", path);
-    free(path);
     pool_free(&pool);
     return ok;
 }

@@ -135,17 +135,14 @@ static bool check_folder_target(const char *path, const char *adapter_hash, Erro
     // Loaders would prefer either of these to the merged file.
     if (directory_has(path, "transformer") || directory_has(path, MODEL_WEIGHTS_FILE ".index.json"))
         return fail_usage(error, "%s already holds a model; name a new folder", path);
-    char *weights = path_join(path, MODEL_WEIGHTS_FILE), *config = path_join(path, MODEL_CONFIG_FILE);
+    AUTO_FREE char *weights = path_join(path, MODEL_WEIGHTS_FILE),
+                   *config = path_join(path, MODEL_CONFIG_FILE);
     bool is_own = holds_merge_of(weights, adapter_hash);
-    char *other = is_own || tool_may_overwrite() ? NULL : find_other_entry(path);
-    bool ok = (!other ||
-               fail_usage(error, "%s holds other things, such as %s; name a new folder, or add --overwrite",
-                          path, other)) &&
-              output_check_own(weights, is_own, error) && output_check_own(config, is_own, error);
-    free(other);
-    free(weights);
-    free(config);
-    return ok;
+    AUTO_FREE char *other = is_own || tool_may_overwrite() ? NULL : find_other_entry(path);
+    return (!other ||
+            fail_usage(error, "%s holds other things, such as %s; name a new folder, or add --overwrite",
+                       path, other)) &&
+           output_check_own(weights, is_own, error) && output_check_own(config, is_own, error);
 }
 
 static bool write_merged(const LoraCommandOptions *options, ModelSource *source, const ModelExport *export,
@@ -173,10 +170,9 @@ bool lora_command_merge(const LoraCommandOptions *options, const char *const *pa
               model_source_tensors(source, "transformer", &export.base.tensors, error) &&
               open_adapter(options, paths[0], &file, error);
     if (ok) {
-        char *title = model_source_title(source);
+        AUTO_FREE char *title = model_source_title(source);
         export.metadata = adapter_merged_metadata(&file);
         json_object_set_new(export.metadata, METADATA_BASE_MODEL, json_text(title));
-        free(title);
     }
     ok = ok && write_merged(options, source, &export, paths[1], error);
     json_decref(export.metadata);

@@ -86,8 +86,8 @@ static void add_entries(PromptSettings *stored, const json_t *entries, const cha
         json_t *entry = json_deep_copy(json_array_get(entries, i));
         if (prompt_has_trigger(entry) && trigger_for(entry, trigger))
             json_object_set_new(entry, TRIGGER_KEY, json_text(trigger_for(entry, trigger)));
-        char *text = prompt_text(entry, PROMPT_TEXT, NULL),
-             *negative = prompt_text(entry, PROMPT_NEGATIVE, NULL);
+        AUTO_FREE char *text = prompt_text(entry, PROMPT_TEXT, NULL),
+                       *negative = prompt_text(entry, PROMPT_NEGATIVE, NULL);
         if (!json_object_get(stored->entries, text)) {
             json_array_append_new(stored->texts, json_text(text));
             json_object_set_new(stored->entries, text, json_array());
@@ -95,8 +95,6 @@ static void add_entries(PromptSettings *stored, const json_t *entries, const cha
         append_once(json_object_get(stored->entries, text), entry);
         if (negative)
             append_once(stored->negatives, json_text(negative));
-        free(text);
-        free(negative);
     }
 }
 
@@ -111,12 +109,9 @@ static bool store_entries(Cache *cache, PromptSettings *stored, Error *error) {
     }
     json_t *entries = json_object_size(stored->entries) ? stored->entries : NULL;
     const json_t *before = json_object_get(cache_settings(cache), CACHE_PROMPT_ENTRIES);
-    json_t *changes = json_pack("{s:O?, s:O?}", CACHE_PROMPT_ENTRIES, entries, CACHE_NEGATIVE_PROMPTS,
-                                json_array_size(stored->negatives) ? stored->negatives : NULL);
-    bool ok =
-        entries == before || json_equal(entries, before) || cache_update_settings(cache, changes, error);
-    json_decref(changes);
-    return ok;
+    json_auto_t *changes = json_pack("{s:O?, s:O?}", CACHE_PROMPT_ENTRIES, entries, CACHE_NEGATIVE_PROMPTS,
+                                     json_array_size(stored->negatives) ? stored->negatives : NULL);
+    return entries == before || json_equal(entries, before) || cache_update_settings(cache, changes, error);
 }
 
 bool prompts_store(Cache *cache, const json_t *kept, const json_t *given, Error *error) {

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/words.h"
 #include "dataset/files/masks.h"
 #include "dataset/sample_report.h"
@@ -19,13 +20,12 @@ int64_t dataset_report_left_out(const ImageList *images) {
         const FoundFile *file = &image->found;
         if (!file->problem)
             continue;
-        char *line = string_format("left out %s: %s", file->shown, file->problem);
+        AUTO_FREE char *line = string_format("left out %s: %s", file->shown, file->problem);
         if (hash_map_add(&said, hash_string(line), 0) == HASH_MAP_ABSENT) {
             log_warning("%s", line);
             log_record(
                 json_pack("{s:o, s:o}", "path", json_text(file->shown), "skipped", json_text(file->problem)));
         }
-        free(line);
     }
     int64_t count = said.count;
     hash_map_free(&said);
@@ -74,8 +74,8 @@ static bool applies(int warning, const Dataset *dataset, int64_t index) {
 }
 
 static void warn_of(const Dataset *dataset, int warning) {
-    bool *counted = NEW(bool, dataset->images->probe.count);
-    char *names = NULL;
+    AUTO_FREE bool *counted = NEW(bool, dataset->images->probe.count);
+    AUTO_FREE char *names = NULL;
     int64_t count = 0;
     for (int64_t i = 0; i < dataset->count; i++) {
         const SubsetImage *image = dataset->origins[i];
@@ -88,8 +88,6 @@ static void warn_of(const Dataset *dataset, int warning) {
     }
     if (count > 0)
         log_warning("%" PRId64 " image%s %s: %s", count, plural(count), warnings[warning].what, names);
-    free(names);
-    free(counted);
 }
 
 void dataset_warn(const Dataset *dataset) {
@@ -143,7 +141,7 @@ static void note_sizes(const Dataset *dataset) {
 // The images that gave samples in this call, one for each file. The caller frees the array.
 static const SubsetImage **distinct_images(const Dataset *dataset, int64_t *count) {
     const SubsetImage **images = NEW(const SubsetImage *, dataset->count);
-    bool *seen = NEW(bool, dataset->images->probe.count);
+    AUTO_FREE bool *seen = NEW(bool, dataset->images->probe.count);
     *count = 0;
     for (int64_t i = 0; i < dataset->count; i++) {
         const SubsetImage *image = dataset->origins[i];
@@ -152,13 +150,12 @@ static const SubsetImage **distinct_images(const Dataset *dataset, int64_t *coun
             images[(*count)++] = image;
         }
     }
-    free(seen);
     return images;
 }
 
 static void note_duplicates(const ImageProbe *probe, const SubsetImage **images, int64_t count) {
     HashMap firsts = {0}; // by content
-    char *names = string_copy("");
+    AUTO_FREE char *names = string_copy("");
     int64_t copies = 0;
     for (int64_t i = 0; i < count; i++) {
         int64_t first = hash_map_add(&firsts, image_probe_facts(probe, images[i]->file)->content, i);
@@ -168,7 +165,6 @@ static void note_duplicates(const ImageProbe *probe, const SubsetImage **images,
                           images[first]->found.shown);
     }
     log_note("duplicates: %" PRId64 "%s%s", copies, names, copies > COPIES_NAMED ? ", ..." : "");
-    free(names);
     hash_map_free(&firsts);
 }
 
@@ -209,17 +205,16 @@ static void note_epoch(const Dataset *dataset) {
 static void note_label_files(const ImageList *images) {
     if (images->label_files.count == 0)
         return;
-    char *folder = images->unused_mask_source ? shell_word(images->unused_mask_source) : NULL;
+    AUTO_FREE char *folder = images->unused_mask_source ? shell_word(images->unused_mask_source) : NULL;
     log_note("OneTrainer's masks (NAME" MASK_LABEL
              ") and conditioning images, which are not samples: %" PRId64 "%s%s%s",
              images->label_files.count, folder ? "; --mask-dir " : "", folder ? folder : "",
              folder ? " uses the masks" : "");
-    free(folder);
 }
 
 void dataset_report(const Dataset *dataset, int64_t left_out) {
     int64_t bucket_count, count;
-    BucketCount *buckets = count_buckets(dataset->samples, dataset->count, &bucket_count);
+    AUTO_FREE BucketCount *buckets = count_buckets(dataset->samples, dataset->count, &bucket_count);
     print_results(dataset, buckets, bucket_count);
     note_histogram(buckets, bucket_count);
     const SubsetImage **images = distinct_images(dataset, &count);
@@ -232,6 +227,5 @@ void dataset_report(const Dataset *dataset, int64_t left_out) {
              " new or changed; the cache lists %" PRId64 " sample%s in %" PRId64 " bucket%s",
              count, plural(count), left_out, dataset->images->probe.decoded, dataset->count,
              plural(dataset->count), bucket_count, plural(bucket_count));
-    free(buckets);
     free((void *)images);
 }

@@ -8,7 +8,7 @@ static json_t *crop_to_json(const SampleVariant *variant) {
 }
 
 static void add_alternatives(json_t *record, const Sample *sample) {
-    json_t *captions = json_array(), *variants = json_array();
+    json_auto_t *captions = json_array(), *variants = json_array();
     for (int i = 0; i < sample->caption_count; i++)
         json_array_append_new(captions, json_text(sample->captions[i]));
     for (const SampleVariant *variant = sample->variants; variant < sample->variants + sample->variant_count;
@@ -19,8 +19,6 @@ static void add_alternatives(json_t *record, const Sample *sample) {
         json_object_set(record, "captions", captions);
     if (sample->variant_count > 1)
         json_object_set(record, "variants", variants);
-    json_decref(captions);
-    json_decref(variants);
 }
 
 json_t *sample_to_json(const Sample *sample, const char *path) {

@@ -140,10 +140,9 @@ json_t *subset_settings(const Options *options) {
     json_t *all = options_to_json(options), *settings = json_object();
     for (const OptionGroup *group = subset_tool.groups; group->options != subset_described_options; group++)
         for (const Option *option = group->options; option->name; option++) {
-            char *key = option_key(option->name);
+            AUTO_FREE char *key = option_key(option->name);
             if (!option->positional && options_given(options, option->name))
                 json_object_set(settings, option->name, json_object_get(all, key));
-            free(key);
         }
     json_decref(all);
     return settings;

@@ -41,13 +41,12 @@ static void warn_of_side_limits(const SubsetList *subsets, const Options *option
             int64_t side = subset->resolutions.items[i];
             Rect base = bucket_base(rule, (int)side);
             int64_t shorter = min_i64(base.width, base.height), longer = max_i64(base.width, base.height);
-            char *why = string_format("at resolution %lld, which is beyond it", (long long)side);
+            AUTO_FREE char *why = string_format("at resolution %lld, which is beyond it", (long long)side);
             if (rule->min_side_px > shorter)
                 options_unused(options, "min-bucket-reso", why);
             if (rule->max_side_px && rule->max_side_px < longer && options_typed(options, "max-bucket-reso"))
                 log_warning("--max-bucket-reso is under the resolution, and is raised to %lld",
                             (long long)longer);
-            free(why);
         }
     }
 }

@@ -94,12 +94,10 @@ static const char *typical_variant(const Family *family) {
 static bool read_variant(EncodeJob *job, Error *error) {
     const char *variant = model_source_variant(job->source);
     variant = variant ? variant : typical_variant(model_source_family(job->source));
-    json_t *model = variant ? builtin_model_by_name(variant) : NULL;
+    json_auto_t *model = variant ? builtin_model_by_name(variant) : NULL;
     JsonFile described = {.root = json_object_get(model, "transformer")};
-    bool ok = !model || (transformer_config_read(&described, &job->transformer, error) &&
-                         variant_apply(&job->transformer, variant, variant, error));
-    json_decref(model);
-    return ok;
+    return !model || (transformer_config_read(&described, &job->transformer, error) &&
+                      variant_apply(&job->transformer, variant, variant, error));
 }
 
 // What the cache remembers with a model and forgets with it: the variant, and each separate part.
@@ -134,9 +132,8 @@ static bool open_model(EncodeJob *job, Error *error) {
     job->settings = json_object();
     for (PartKind part = 0; part < PART_COUNT; part++)
         json_object_set_new(job->settings, model_setting(part), json_null());
-    json_t *names = model_source_to_json(job->source);
+    json_auto_t *names = model_source_to_json(job->source);
     json_object_update(job->settings, names);
-    json_decref(names);
     return (!job->has_files || find_given_parts(job, error)) && read_transformer(job, error);
 }
 
@@ -244,9 +241,8 @@ static bool mark_damaged_absent(const EncodeJob *job, bool *present, Error *erro
         ok = !present[i] || cache_examine(job->cache, job->kind->table, job->items[i].key, &state, error);
         present[i] = state == RECORD_SOUND;
         if (state == RECORD_DAMAGED) {
-            char *name = encode_item_name(&job->items[i]);
+            AUTO_FREE char *name = encode_item_name(&job->items[i]);
             log_warning("the record of %s is damaged, and is encoded again", name);
-            free(name);
         }
         progress_update(&progress, i + 1, NULL);
     }
@@ -256,8 +252,8 @@ static bool mark_damaged_absent(const EncodeJob *job, bool *present, Error *erro
 
 bool encode_job_select(EncodeJob *job, Error *error) {
     keep_own_share(job);
-    Hash *keys = NEW(Hash, job->count);
-    bool *present = NEW(bool, job->count);
+    AUTO_FREE Hash *keys = NEW(Hash, job->count);
+    AUTO_FREE bool *present = NEW(bool, job->count);
     for (int64_t i = 0; i < job->count; i++)
         keys[i] = job->items[i].key;
     bool ok = !job->cache || cache_contains(job->cache, job->kind->table, keys, job->count, present, error);
@@ -272,8 +268,6 @@ bool encode_job_select(EncodeJob *job, Error *error) {
     job->reused = job->count - missing;
     // With nothing missing, no item has moved.
     job->count = job->options->runtime.plan && missing == 0 ? max_i64(job->count, 1) : missing;
-    free(present);
-    free(keys);
     return ok;
 }
 

@@ -64,9 +64,8 @@ static bool store_waiting(Loop *loop, Error *error) {
         return true;
     // The settings follow the first sound record, so that a model which gives only NaNs is not remembered.
     if (!cache_check_record(loop->record.tensors, loop->record.count, error)) {
-        char *name = encode_item_name(item);
+        AUTO_FREE char *name = encode_item_name(item);
         error_prefix(error, "encoding %s with %s", name, model_source_name(job->source));
-        free(name);
         return false;
     }
     bool ok =

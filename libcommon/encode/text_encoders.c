@@ -142,9 +142,8 @@ static bool lay_out_tensor(TextEncoders *all, const TextRecipe *recipe, Error *e
     add_tensor(all, recipe->name, job->stored_type, is_sequence ? rows : 0, width);
     if (is_sequence)
         json_object_set_new(job->settings, CACHE_TEXT_TOKENS, json_integer(rows));
-    char *setting = string_format("%s" CACHE_WIDTH_SUFFIX, recipe->name);
+    AUTO_FREE char *setting = string_format("%s" CACHE_WIDTH_SUFFIX, recipe->name);
     json_object_set_new(job->settings, setting, json_integer(width));
-    free(setting);
     return ok;
 }
 

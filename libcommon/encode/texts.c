@@ -52,25 +52,23 @@ static int64_t choose_length(TextJob *texts) {
 }
 
 static bool ask_for_length(const ModelSource *source, Error *error) {
-    char *usual = NULL;
+    AUTO_FREE char *usual = NULL;
     for (const Variant *variant = model_source_family(source)->variants; variant->name; variant++)
         string_append(&usual, "%s%" PRId64 " for %s", usual ? ", " : "", variant->text_tokens, variant->name);
     error_set(error, STATUS_FAILED,
               "--model %s has no transformer/config.json to take the texts' length from; give "
               "--max-sequence-length (%s), or --model-variant",
               model_source_name(source), usual);
-    free(usual);
     return false;
 }
 
 static void note_left_out(const TextJob *texts, const Part *part) {
     bool is_by_flag = json_is_string(json_object_get(texts->job.settings, part->setting));
-    char *cause = is_by_flag ? string_format("by %s none", part->flag)
-                             : string_copy("because model_index.json does not list it");
+    AUTO_FREE char *cause = is_by_flag ? string_format("by %s none", part->flag)
+                                       : string_copy("because model_index.json does not list it");
     log_note("%s is left out, %s: %" PRId64 " rows of zeros stand for it%s", part->title, cause,
              texts->encoders.items->tokens,
              texts->options->max_sequence_length ? ", whatever --max-sequence-length is" : "");
-    free(cause);
 }
 
 static bool identify(TextJob *texts, Error *error) {
@@ -100,10 +98,9 @@ static void add_prompt_texts(TextJob *texts, const json_t *entries, const char *
     static const char *const keys[] = {PROMPT_TEXT, PROMPT_NEGATIVE};
     for (size_t i = 0; i < json_array_size(entries); i++) {
         for (int k = 0; k < COUNT_OF(keys); k++) {
-            char *text = prompt_text(json_array_get(entries, i), keys[k], trigger);
+            AUTO_FREE char *text = prompt_text(json_array_get(entries, i), keys[k], trigger);
             if (text)
                 json_array_append_new(texts->prompt_texts, json_string_nocheck(text));
-            free(text);
         }
     }
 }
@@ -116,7 +113,7 @@ static bool list_prompt_texts(TextJob *texts, Error *error) {
     for (size_t i = 0; texts->job.cache && i < json_array_size(texts->given); i++)
         if (!prompt_check_trigger(json_array_get(texts->given, i), trigger, error))
             return false;
-    json_t *unlisted = json_array();
+    json_auto_t *unlisted = json_array();
     for (int64_t i = 0; i < o->texts.count; i++)
         json_array_append_new(texts->prompt_texts, json_string_nocheck(o->texts.items[i]));
     if (o->negative_prompt)
@@ -125,7 +122,6 @@ static bool list_prompt_texts(TextJob *texts, Error *error) {
     add_prompt_texts(texts, texts->kept, trigger);
     add_prompt_texts(texts, texts->given, trigger);
     add_prompt_texts(texts, unlisted, trigger);
-    json_decref(unlisted);
     return true;
 }
 
@@ -155,24 +151,22 @@ static bool check_texts(const TextJob *texts, Error *error) {
     const char *encoder = model_parts[longest->row->part].short_title;
     int64_t limit = longest->tokens;
     const Part *left_out = encoders->left_out ? &model_parts[encoders->left_out->part] : NULL;
-    char *remedy = left_out ? string_format("give a %s with %s", left_out->title, left_out->flag)
-                            : string_copy("raise --max-sequence-length");
+    AUTO_FREE char *remedy = left_out ? string_format("give a %s with %s", left_out->title, left_out->flag)
+                                      : string_copy("raise --max-sequence-length");
     int64_t cut_count = 0;
     bool ok = true;
     for (int64_t i = 0; ok && i < texts->job.count; i++) {
         const EncodeItem *item = &texts->job.items[i];
-        char *name = encode_item_name(item);
+        AUTO_FREE char *name = encode_item_name(item);
         int64_t needed = 0;
         ok = text_encoders_check(encoders, item->text, &needed, error) || fail_within(error, "%s", name);
         if (ok && needed > limit && cut_count++ < MAX_CUTS_NAMED)
             log_warning("%s has %" PRId64 " tokens, and is cut at %s's limit of %" PRId64
                         "; shorten it, or %s",
                         name, needed, encoder, limit, remedy);
-        free(name);
     }
     if (ok && cut_count > MAX_CUTS_NAMED)
         log_warning("%" PRId64 " texts in all are cut at %s's limit", cut_count, encoder);
-    free(remedy);
     return ok;
 }
 
@@ -203,11 +197,10 @@ static bool encode_missing(TextJob *texts, Error *error) {
 }
 
 static bool read_prompts(TextJob *texts, Error *error) {
-    json_t *warnings = json_array();
+    json_auto_t *warnings = json_array();
     bool ok =
         prompts_read(&texts->options->prompts, texts->options->prompts_file, texts->given, warnings, error);
     prompts_print_warnings(warnings);
-    json_decref(warnings);
     return ok;
 }
 

@@ -292,21 +292,19 @@ static void copy_rows(float *to, int64_t to_stride, const float *from, int64_t f
 
 bool runtime_write_state(Runtime *r, StateKind kind, const TrainedTensor *t, const float *values,
                          Error *error) {
-    float *padded = NEW(float, t->rows * t->stride);
+    AUTO_FREE float *padded = NEW(float, t->rows * t->stride);
     copy_rows(padded, t->stride, values, t->cols, t);
     bool ok = true;
     for (StateKind state = kind == STATE_MASTER ? STATE_WORKING : kind; ok && state <= kind; state++)
         ok = !runtime_parameters(r)->used[state] ||
              storage_write_state(&r->executor.storage, tensor_range(r, state, t), padded, DTYPE_F32, error);
-    free(padded);
     return ok;
 }
 
 bool runtime_read_state(Runtime *r, StateKind kind, const TrainedTensor *t, float *values, Error *error) {
-    float *padded = NEW(float, t->rows * t->stride);
+    AUTO_FREE float *padded = NEW(float, t->rows * t->stride);
     bool ok = shard_gather_read(&r->executor.storage, tensor_range(r, kind, t), padded, DTYPE_F32, error);
     copy_rows(values, t->cols, padded, t->stride, t);
-    free(padded);
     return ok;
 }
 

@@ -19,7 +19,7 @@ static TrainedTensor piece_of(const TrainedTensor *tensor, int64_t first_row) {
 
 bool state_append_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor, float scale,
                          TensorWriter *writer, Error *error) {
-    float *values = NEW(float, piece_rows(tensor) * tensor->cols);
+    AUTO_FREE float *values = NEW(float, piece_rows(tensor) * tensor->cols);
     bool ok = true;
     for (int64_t row = 0; ok && row < tensor->rows; row += piece_rows(tensor)) {
         TrainedTensor piece = piece_of(tensor, row);
@@ -28,15 +28,13 @@ bool state_append_tensor(Runtime *runtime, StateKind state, const TrainedTensor 
             values[i] *= scale;
         ok = ok && tensor_writer_append(writer, values, DTYPE_F32, piece.rows * piece.cols, error);
     }
-    free(values);
     return ok;
 }
 
 void state_declare(const Parameters *p, const char *prefix, DType type, TensorWriter *writer) {
     for (int i = 0; i < p->tensor_count; i++) {
-        char *name = string_format("%s%s", prefix, p->tensors[i].name);
+        AUTO_FREE char *name = string_format("%s%s", prefix, p->tensors[i].name);
         tensor_writer_declare(writer, name, type, p->tensors[i].rank, p->tensors[i].shape);
-        free(name);
     }
 }
 
@@ -50,14 +48,13 @@ bool state_append(Runtime *runtime, StateKind state, TensorWriter *writer, Error
 
 static bool load_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor,
                         const TensorInfo *stored, Error *error) {
-    float *values = NEW(float, piece_rows(tensor) * tensor->cols);
+    AUTO_FREE float *values = NEW(float, piece_rows(tensor) * tensor->cols);
     bool ok = true;
     for (int64_t row = 0; ok && row < tensor->rows; row += piece_rows(tensor)) {
         TrainedTensor piece = piece_of(tensor, row);
         ok = tensor_read(stored, row * piece.cols, piece.rows * piece.cols, values, DTYPE_F32, error) &&
              runtime_write_state(runtime, state, &piece, values, error);
     }
-    free(values);
     return ok;
 }
 
@@ -67,11 +64,10 @@ bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, con
     bool ok = true;
     for (int i = 0; ok && i < p->tensor_count; i++) {
         const TrainedTensor *tensor = &p->tensors[i];
-        char *name = string_format("%s%s", prefix, tensor->name);
+        AUTO_FREE char *name = string_format("%s%s", prefix, tensor->name);
         const TensorInfo *stored;
         ok = tensor_files_require(files, name, tensor->rank, tensor->shape, &stored, error) &&
              load_tensor(runtime, state, tensor, stored, error);
-        free(name);
     }
     return ok;
 }
@@ -90,16 +86,15 @@ static AuxState *sorted_by_name(const Parameters *p) {
 }
 
 void aux_states_declare(const Parameters *p, TensorWriter *writer) {
-    AuxState *sorted = sorted_by_name(p);
+    AUTO_FREE AuxState *sorted = sorted_by_name(p);
     for (const AuxState *aux = sorted; aux != sorted + p->aux_count; aux++)
         tensor_writer_declare(writer, aux->name, aux->type, 2, (int64_t[]){aux->rows, aux->cols});
-    free(sorted);
 }
 
 bool aux_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
-    AuxState *sorted = sorted_by_name(p);
-    float *piece = NEW(float, PIECE_ELEMENTS);
+    AUTO_FREE AuxState *sorted = sorted_by_name(p);
+    AUTO_FREE float *piece = NEW(float, PIECE_ELEMENTS);
     bool ok = true;
     for (const AuxState *aux = sorted; ok && aux != sorted + p->aux_count; aux++) {
         for (int64_t first = 0; ok && first < aux->rows * aux->cols; first += PIECE_ELEMENTS) {
@@ -108,14 +103,12 @@ bool aux_states_append(Runtime *runtime, TensorWriter *writer, Error *error) {
                  tensor_writer_append(writer, piece, aux->type, count, error);
         }
     }
-    free(piece);
-    free(sorted);
     return ok;
 }
 
 bool aux_states_load(Runtime *runtime, const TensorFiles *files, const char *optional, Error *error) {
     const Parameters *p = runtime_parameters(runtime);
-    float *piece = NEW(float, PIECE_ELEMENTS);
+    AUTO_FREE float *piece = NEW(float, PIECE_ELEMENTS);
     bool ok = true;
     for (const AuxState *aux = p->aux; ok && aux != p->aux + p->aux_count; aux++) {
         const TensorInfo *stored = tensor_files_find(files, aux->name);
@@ -132,6 +125,5 @@ bool aux_states_load(Runtime *runtime, const TensorFiles *files, const char *opt
                  runtime_write_aux(runtime, aux, first, count, piece, error);
         }
     }
-    free(piece);
     return ok;
 }

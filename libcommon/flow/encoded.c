@@ -28,9 +28,8 @@ bool cache_matches_transformer(const Cache *cache, const TransformerConfig *conf
     bool ok = check_size(cache, CACHE_LATENT_CHANNELS, config->latent_channels, "latent", "channels",
                          "dit-vae-encode", error);
     for (const TextTensor *tensor = config->text; ok && tensor->name; tensor++) {
-        char *setting = string_format("%s" CACHE_WIDTH_SUFFIX, tensor->name);
+        AUTO_FREE char *setting = string_format("%s" CACHE_WIDTH_SUFFIX, tensor->name);
         ok = check_size(cache, setting, tensor->width, tensor->name, "features", "dit-text-encode", error);
-        free(setting);
     }
     return ok;
 }
@@ -39,7 +38,7 @@ bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sa
                  const float *normal, float *latent, Error *error) {
     int64_t channels = config->latent_channels, rows = sample->bucket_height / LATENT_PX,
             cols = sample->bucket_width / LATENT_PX, count = channels * rows * cols;
-    float *deviation = normal ? NEW(float, count) : NULL;
+    AUTO_FREE float *deviation = normal ? NEW(float, count) : NULL;
     CacheTensor tensors[] = {{CACHE_LATENT_MEAN, DTYPE_F32, 3, {channels, rows, cols}, latent},
                              {CACHE_LATENT_STD, DTYPE_F32, 3, {channels, rows, cols}, deviation}};
     bool ok = cache_read(cache, CACHE_LATENTS, cache_latent_key(cache, sample, variant), tensors,
@@ -49,7 +48,6 @@ bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sa
     float shift = (float)json_number_value(json_object_get(settings, CACHE_VAE_SHIFT_FACTOR));
     for (int64_t i = 0; i < count; i++)
         latent[i] = ((normal ? latent[i] + deviation[i] * normal[i] : latent[i]) - shift) * scale;
-    free(deviation);
     return ok;
 }
 

@@ -31,13 +31,12 @@ void *predictor_positions(const Predictor *p) {
 }
 
 bool predictor_run(const Predictor *p, const PredictorInputs *in, float *velocity, Error *error) {
-    float *tokens = NEW(float, predictor_latent_count(p));
+    AUTO_FREE float *tokens = NEW(float, predictor_latent_count(p));
     tokens_pack(p->config, p->shape, 0, LATENT_TOKENS, in->latent, tokens);
     PassInputs inputs = {tokens, in->text, in->positions, in->modulation};
     bool ok = pass_write_inputs(p->runtime, p->graph, p->config, &inputs, error) &&
               runtime_run(p->runtime, p->graph, error) &&
               runtime_read(p->runtime, p->graph, "velocity", tokens, DTYPE_F32, error);
     tokens_unpack(p->config, p->shape, 0, VELOCITY_TOKENS, tokens, velocity);
-    free(tokens);
     return ok;
 }

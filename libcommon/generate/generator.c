@@ -20,7 +20,7 @@ Generator generator_create(Runtime *runtime, const TransformerConfig *config, co
 static bool decode(const Generator *g, const GeneratedPicture *picture, Error *error) {
     Runtime *runtime = g->sampler.predictor.runtime;
     int64_t channels = picture->latent_channels, area = g->latent_count / channels;
-    float *buffer = NEW(float, max_i64(g->latent_count, g->pixel_count));
+    AUTO_FREE float *buffer = NEW(float, max_i64(g->latent_count, g->pixel_count));
     for (int64_t i = 0; i < g->latent_count; i++)
         buffer[i % area * channels + i / area] =
             picture->latent[i] / (float)g->vae->scaling_factor + (float)g->vae->shift_factor;
@@ -34,7 +34,6 @@ static bool decode(const Generator *g, const GeneratedPicture *picture, Error *e
         picture->pixels[i % VAE_IMAGE_CHANNELS * area + i / VAE_IMAGE_CHANNELS] =
             fminf(fmaxf(buffer[i], -1), 1);
     }
-    free(buffer);
     return ok;
 }
 

@@ -34,8 +34,8 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
     const SamplerSettings *settings = &s->settings;
     const TransformerConfig *config = s->predictor.config;
     int64_t count = predictor_latent_count(&s->predictor), passes = sampler_prompt_count(settings);
-    float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, (passes * count));
-    void *positions = predictor_positions(&s->predictor);
+    AUTO_FREE float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, (passes * count));
+    AUTO_FREE void *positions = predictor_positions(&s->predictor);
     sigma_schedule_fill(&settings->schedule, count / config->token_width, settings->steps, sigmas);
     Conditioning *rows = &s->window.inputs;
     for (int64_t row = 0; row < rows->samples; row++) {
@@ -57,8 +57,5 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
                          (negative[i] + (float)settings->cfg_scale * (positive[i] - negative[i]));
         ok = ok && hook(context, error);
     }
-    free(sigmas);
-    free(positions);
-    free(velocities);
     return ok;
 }

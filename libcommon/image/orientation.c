@@ -13,7 +13,7 @@ enum { NO_TAG = -1, LAST_ORIENTATION = 8 };
 static int exif_orientation(const uint8_t *bytes, int64_t size) {
     static const char header[6] = "Exif\0";
     int64_t missing = size >= 6 && memcmp(bytes, header, sizeof header) == 0 ? 0 : 6;
-    uint8_t *block = NEW(uint8_t, missing + size);
+    AUTO_FREE uint8_t *block = NEW(uint8_t, missing + size);
     memcpy(mempcpy(block, header, (size_t)missing), bytes, (size_t)size);
     ExifData *exif = memory_required(exif_data_new());
     exif_data_unset_option(exif, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
@@ -28,7 +28,6 @@ static int exif_orientation(const uint8_t *bytes, int64_t size) {
         value = exif_get_long(entry->data, order);
     int orientation = !entry ? NO_TAG : value <= LAST_ORIENTATION ? (int)value : 0;
     exif_data_unref(exif);
-    free(block);
     return orientation;
 }
 
@@ -57,7 +56,7 @@ void decoding_read_xmp(Decoding *decoding, const void *bytes, int64_t size) {
 
 // Three lines of heading, and then lines of hexadecimal digits.
 void decoding_read_exif_text(Decoding *decoding, const char *text) {
-    uint8_t *bytes = NEW(uint8_t, (int64_t)strlen(text) / 2 + 1);
+    AUTO_FREE uint8_t *bytes = NEW(uint8_t, (int64_t)strlen(text) / 2 + 1);
     int64_t digits = 0;
     for (int line = 0; *text; line += *text++ == '\n') {
         if (line < 3 || !isxdigit((unsigned char)*text))
@@ -68,7 +67,6 @@ void decoding_read_exif_text(Decoding *decoding, const char *text) {
     int found = exif_orientation(bytes, digits / 2);
     if (found != NO_TAG)
         decoding->text_orientation = found;
-    free(bytes);
 }
 
 void decoding_choose_orientation(Decoding *decoding) {

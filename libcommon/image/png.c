@@ -151,12 +151,10 @@ bool image_write_png(const Image *image, const char *path, Error *error) {
                      .height = (png_uint_32)image->height,
                      .format = PNG_FORMAT_RGB};
     png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-    uint8_t *bytes = NEW(uint8_t, (int64_t)size);
-    bool ok = png_image_write_to_memory(&png, bytes, &size, 0, image->pixels, 0, NULL)
-                  ? file_write_atomic(path, bytes, (int64_t)size, error)
-                  : fail(error, "%s: libpng could not encode it (%s); try a smaller size", path, png.message);
-    free(bytes);
-    return ok;
+    AUTO_FREE uint8_t *bytes = NEW(uint8_t, (int64_t)size);
+    return png_image_write_to_memory(&png, bytes, &size, 0, image->pixels, 0, NULL)
+               ? file_write_atomic(path, bytes, (int64_t)size, error)
+               : fail(error, "%s: libpng could not encode it (%s); try a smaller size", path, png.message);
 }
 
 bool image_is_our_png(const char *path) {

@@ -29,7 +29,7 @@ static Filter filter_new(int inputs, int outputs) {
     Filter filter = {
         .max_taps = (int64_t)ceil(support) * 2 + 1, .first = NEW(int, outputs), .taps = NEW(int, outputs)};
     filter.weights = NEW(int32_t, outputs * filter.max_taps);
-    double *exact = NEW(double, filter.max_taps);
+    AUTO_FREE double *exact = NEW(double, filter.max_taps);
     for (int i = 0; i < outputs; i++) {
         double centre = (i + 0.5) * scale, sum = 0;
         int first = (int)fmax(floor(centre - support + 0.5), 0);
@@ -44,7 +44,6 @@ static Filter filter_new(int inputs, int outputs) {
         filter.first[i] = first;
         filter.taps[i] = taps;
     }
-    free(exact);
     return filter;
 }
 
@@ -114,10 +113,9 @@ static Image resize_height(const Image *image, int height) {
     Image result = image_new(image->width, height);
     Filter filter = filter_new(image->height, height);
     int64_t row_bytes = (int64_t)image->width * 3;
-    int32_t *sums = NEW(int32_t, row_bytes);
+    AUTO_FREE int32_t *sums = NEW(int32_t, row_bytes);
     for (int y = 0; y < height; y++)
         filter_lines(&filter, y, image->pixels, row_bytes, sums, pixel_at(&result, 0, y));
-    free(sums);
     filter_free(&filter);
     return result;
 }

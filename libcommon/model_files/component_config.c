@@ -20,10 +20,9 @@ static bool load_from(char *path, Component *component, Error *error) {
 }
 
 static void use_builtin(Component *component, const char *model_name, const char *label) {
-    json_t *model = builtin_model_by_name(model_name);
+    json_auto_t *model = builtin_model_by_name(model_name);
     component->config = (JsonFile){json_incref(json_object_get(model, component->name)),
                                    string_format("the built-in %s config of %s", component->name, label)};
-    json_decref(model);
 }
 
 // The path of the component's config, if the location is a pipeline of this model's family that has it.
@@ -36,10 +35,8 @@ static char *config_in_pipeline(const ModelSource *source, ModelLocation *locati
         location->is_file || (!is_model && !identify_folder(location, &folder, &other)) ||
         folder.family != source->family)
         return NULL;
-    char *directory = path_join(location->path, component->name);
-    char *path = directory_has(directory, CONFIG_FILE) ? path_join(directory, CONFIG_FILE) : NULL;
-    free(directory);
-    return path;
+    AUTO_FREE char *directory = path_join(location->path, component->name);
+    return directory_has(directory, CONFIG_FILE) ? path_join(directory, CONFIG_FILE) : NULL;
 }
 
 // Shapes do not show a VAE's groups and scale, or an encoder's heads. So at a size that nobody published,

@@ -5,14 +5,12 @@
 
 // Keys that say where or by which library version it was saved are left out.
 static void hash_config(const JsonFile *config, Hasher *hasher) {
-    json_t *kept = json_copy(config->root);
+    json_auto_t *kept = json_copy(config->root);
     json_object_del(kept, "_name_or_path");
     json_object_del(kept, "_diffusers_version");
     json_object_del(kept, "transformers_version");
-    char *text = memory_required(json_dumps(kept, JSON_COMPACT | JSON_SORT_KEYS));
+    AUTO_FREE char *text = memory_required(json_dumps(kept, JSON_COMPACT | JSON_SORT_KEYS));
     hasher_add_string(hasher, text);
-    free(text);
-    json_decref(kept);
 }
 
 static bool hash_weights(ModelSource *source, const Component *component, WeightChoice choice, Hasher *hasher,
@@ -39,10 +37,8 @@ static bool hash_tokenizer(ModelSource *source, const Component *component, Hash
         return false;
     if (!model_parts[component->part].tokenizer.needs_config)
         return true;
-    char *config = component_file(component, "tokenizer_config.json", error);
-    bool ok = config && add_file(config, hasher, error);
-    free(config);
-    return ok;
+    AUTO_FREE char *config = component_file(component, "tokenizer_config.json", error);
+    return config && add_file(config, hasher, error);
 }
 
 static bool hash_component(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {

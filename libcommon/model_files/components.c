@@ -119,13 +119,12 @@ static bool open_tensors(const ModelSource *source, Component *component, Error 
     const ModelLocation *location = component->location;
     PartKind part = component->part;
     TensorFiles *files = NULL;
-    char *missing;
+    AUTO_FREE char *missing = NULL;
     bool ok = location->is_file ? weight_files_open(location->path, &files, &missing, error)
                                 : weight_files_open_in(component->directory, model_parts[part].weight_stem,
                                                        &files, &missing, error);
     if (missing)
         location_report_missing(location, component->directory, missing, error);
-    free(missing);
     bool is_unchecked_file = location->is_file && part != PART_TRANSFORMER;
     ok = ok && (!is_unchecked_file || check_bundled(source, component, files, error)) &&
          weight_view_apply(files, part, error) &&

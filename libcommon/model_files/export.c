@@ -26,17 +26,16 @@ int64_t model_export_bytes(const ModelExport *export) {
 static const AdapterFileLayer *adapted_layer(const ModelExport *export, const TensorInfo *tensor) {
     if (!export->adapter || !path_has_suffix(tensor->name, ".weight"))
         return NULL;
-    char *module = string_format("%.*s", (int)(strlen(tensor->name) - strlen(".weight")), tensor->name);
-    const AdapterFileLayer *layer = adapter_file_find(export->adapter, module);
-    free(module);
-    return layer;
+    AUTO_FREE char *module =
+        string_format("%.*s", (int)(strlen(tensor->name) - strlen(".weight")), tensor->name);
+    return adapter_file_find(export->adapter, module);
 }
 
 // Elements `first` to `end - 1`, which are whole rows if an adapter is merged.
 static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const AdapterMerge *merge,
                          int64_t first, int64_t end, Error *error) {
     int64_t cols = merge->layer ? merge->layer->inputs : 1, step = round_up(PIECE_ELEMENTS, cols);
-    float *piece = NEW(float, min_i64(step, end - first));
+    AUTO_FREE float *piece = NEW(float, min_i64(step, end - first));
     bool ok = true;
     for (; ok && first < end; first += step) {
         int64_t count = min_i64(step, end - first);
@@ -45,7 +44,6 @@ static bool append_range(TensorWriter *writer, const TensorInfo *tensor, const A
             adapter_merge_rows(merge, first / cols, count / cols, piece);
         ok = ok && tensor_writer_append(writer, piece, DTYPE_F32, count, error);
     }
-    free(piece);
     return ok;
 }
 
@@ -73,14 +71,13 @@ static void describe(const ModelExport *export, TensorWriter *writer, const Fami
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_add_metadata(writer, export->metadata);
     const json_t *axes = json_object_get(export->base.config->root, ROPE_AXES_METADATA);
-    char *text = family && json_is_array(axes) ? json_to_text(axes, false) : NULL;
+    AUTO_FREE char *text = family && json_is_array(axes) ? json_to_text(axes, false) : NULL;
     if (text)
         tensor_writer_metadata(writer, ROPE_AXES_METADATA, text);
-    free(text);
 }
 
 static bool write_weights(const ModelExport *export, const Family *family, const char *path, Error *error) {
-    JoinedTensor *tensors;
+    AUTO_FREE JoinedTensor *tensors = NULL;
     int64_t count;
     bool ok = transformer_list_joined(export->base.tensors, family, &tensors, &count, error);
     TensorWriter *writer = tensor_writer_new(path);
@@ -98,7 +95,6 @@ static bool write_weights(const ModelExport *export, const Family *family, const
     tensor_writer_close(writer);
     for (int64_t i = 0; i < count; i++)
         free(tensors[i].name);
-    free(tensors);
     return ok;
 }
 
@@ -117,10 +113,8 @@ bool model_export_file(const ModelExport *export, const Family *family, const ch
 
 // The config comes last, so that a folder which has it is whole.
 bool model_export_folder(const ModelExport *export, const char *folder, Error *error) {
-    char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
-    bool ok = check(export, folder, error) && directory_create(folder, error) &&
-              write_weights(export, NULL, weights, error) &&
-              model_folder_save_config(folder, export->base.config, error);
-    free(weights);
-    return ok;
+    AUTO_FREE char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
+    return check(export, folder, error) && directory_create(folder, error) &&
+           write_weights(export, NULL, weights, error) &&
+           model_folder_save_config(folder, export->base.config, error);
 }

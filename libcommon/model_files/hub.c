@@ -54,12 +54,11 @@ static int is_visible(const struct dirent *entry) {
 
 // A download of one fixed revision leaves no refs/main.
 static char *only_entry(const char *directory) {
-    struct dirent **entries = NULL;
+    AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(directory, &entries, is_visible, NULL);
     char *name = count == 1 ? string_copy(entries[0]->d_name) : NULL;
     for (int i = 0; i < count; i++)
         free(entries[i]);
-    free(entries);
     return name;
 }
 
@@ -82,11 +81,9 @@ char *hub_snapshot_in(const char *repository) {
 }
 
 char *hub_find_snapshot(const char *id) {
-    char *repository = hub_cache_directory();
+    AUTO_FREE char *repository = hub_cache_directory();
     string_append(&repository, "/models--%.*s--%s", (int)strcspn(id, "/"), id, path_name(id));
-    char *snapshot = hub_snapshot_in(repository);
-    free(repository);
-    return snapshot;
+    return hub_snapshot_in(repository);
 }
 
 // hf's versions disagree on how to give several --include patterns. They agree on names, and on one pattern;

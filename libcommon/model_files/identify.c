@@ -6,12 +6,11 @@
 #include <string.h>
 
 static bool refuse_class(const ModelLocation *model, const char *name, Error *error) {
-    char *classes = NULL;
+    AUTO_FREE char *classes = NULL;
     for (const Family *const *family = families; *family; family++)
         string_append(&classes, "%s%s", classes ? " or " : "", (*family)->classes[0]);
     error_set(error, STATUS_FAILED, "--model %s is a %.100s, which is not supported; give a %s model (%s)",
               model->name, name, family_titles(), classes);
-    free(classes);
     return false;
 }
 
@@ -52,13 +51,12 @@ bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *
     for (int i = 0; ok && i < count; i++) {
         if (!directory_has(model->path, files[i]))
             continue;
-        char *path = path_join(model->path, files[i]);
+        AUTO_FREE char *path = path_join(model->path, files[i]);
         JsonFile file;
         ok = json_file_load(path, &file, error) && read_class(model, &file, &folder->family, error);
         if (ok && i == 0 && folder->family)
             find_unlisted(&file, folder);
         json_file_close(&file);
-        free(path);
     }
     folder->family = folder->family ? folder->family : families[0];
     return ok;
@@ -80,17 +78,15 @@ static bool has_marker(const TensorFiles *files, const Part *part) {
 
 static bool check_is_no_part(const ModelLocation *location, const TensorFiles *files, Error *error) {
     const Part *first = NULL;
-    char *flags = NULL;
+    AUTO_FREE char *flags = NULL;
     for (const Part *part = model_parts; part < model_parts + PART_COUNT; part++) {
         if (!has_marker(files, part) || (first && strcmp(part->markers[0], first->markers[0]) != 0))
             continue;
         first = first ? first : part;
         string_append(&flags, "%s%s", flags ? " or " : "", part->flag);
     }
-    bool ok = !first || fail(error, "%s %s is a %s; give it to %s", location->flag, location->name,
-                             first->short_title, flags);
-    free(flags);
-    return ok;
+    return !first || fail(error, "%s %s is a %s; give it to %s", location->flag, location->name,
+                          first->short_title, flags);
 }
 
 // Fails if a piece of a tensor's name shows what else the file is.

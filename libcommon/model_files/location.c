@@ -15,9 +15,8 @@ static bool is_web_address(const char *name) {
 char *location_name(const char *given) {
     if (!strcmp(given, LOCATION_NONE) || is_web_address(given))
         return string_copy(given);
-    json_t *builtin = builtin_model_by_name(given);
+    json_auto_t *builtin = builtin_model_by_name(given);
     bool is_path = path_exists(given) || !(builtin || hub_is_id(given));
-    json_decref(builtin);
     return is_path ? path_absolute(given) : string_copy(given);
 }
 
@@ -44,11 +43,9 @@ static bool find_in_hub_cache(ModelLocation *location, Error *error) {
     location->path = hub_find_snapshot(location->name);
     if (location->path)
         return true;
-    char *cache = hub_cache_directory(), *advice = download_advice(location);
+    AUTO_FREE char *cache = hub_cache_directory(), *advice = download_advice(location);
     error_set(error, STATUS_FAILED, "%s %s is neither a folder nor in the Hugging Face cache (%.300s); %s",
               location->flag, location->name, cache, advice);
-    free(advice);
-    free(cache);
     return false;
 }
 
@@ -81,9 +78,7 @@ void location_report_missing(const ModelLocation *location, const char *director
             directory, name, location->flag);
         return;
     }
-    char *path = path_join(directory, name), *advice = download_advice(location);
+    AUTO_FREE char *path = path_join(directory, name), *advice = download_advice(location);
     error_set(error, STATUS_FAILED, "%s %s is only partly in the Hugging Face cache, without %.200s; %s",
               location->flag, location->name, path + strlen(location->path) + 1, advice);
-    free(advice);
-    free(path);
 }

@@ -26,24 +26,20 @@ static bool write_weights(TensorWriter *writer, const TensorFiles *base, Runtime
 }
 
 bool model_folder_save_config(const char *folder, const JsonFile *config, Error *error) {
-    char *path = path_join(folder, MODEL_CONFIG_FILE);
-    json_t *public = json_copy(config->root);
+    AUTO_FREE char *path = path_join(folder, MODEL_CONFIG_FILE);
+    json_auto_t *public = json_copy(config->root);
     json_object_del(public, "_name_or_path");
-    bool ok = json_save(path, public, error);
-    json_decref(public);
-    free(path);
-    return ok;
+    return json_save(path, public, error);
 }
 
 bool model_folder_save(const char *folder, BaseModel base, Runtime *runtime, StateKind state, DType type,
                        json_t *metadata, Hash *checksum, Error *error) {
-    char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
+    AUTO_FREE char *weights = path_join(folder, MODEL_WEIGHTS_FILE);
     TensorWriter *writer = tensor_writer_new(weights);
     tensor_writer_checksum(writer, checksum);
     tensor_writer_add_metadata(writer, metadata);
     bool ok = directory_create(folder, error) && model_folder_save_config(folder, base.config, error) &&
               write_weights(writer, base.tensors, runtime, state, type, error);
     tensor_writer_close(writer);
-    free(weights);
     return ok;
 }

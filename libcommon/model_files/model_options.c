@@ -13,15 +13,13 @@ static Option part_option(PartKind part, const char *value_name, const char *hel
 }
 
 static char *encoder_help(PartKind part) {
-    char *users = family_titles_with(part, false), *optional_in = family_titles_with(part, true);
+    AUTO_FREE char *users = family_titles_with(part, false), *optional_in = family_titles_with(part, true);
     char *help = string_format("a %s folder or file", model_parts[part].title);
     if (users && strcmp(users, family_titles()) != 0)
         string_append(&help, " for %s", users);
     string_append(&help, ", likewise");
     if (optional_in)
         string_append(&help, "; for %s, none does without it", optional_in);
-    free(users);
-    free(optional_in);
     return help;
 }
 

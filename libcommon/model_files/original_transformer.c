@@ -17,10 +17,8 @@ static SplitName split_name(const char *name) {
 }
 
 static const TensorInfo *find_tensor(const TensorFiles *files, const char *layer, const char *ending) {
-    char *name = string_format("%s%s", layer, ending);
-    const TensorInfo *tensor = tensor_files_find(files, name);
-    free(name);
-    return tensor;
+    AUTO_FREE char *name = string_format("%s%s", layer, ending);
+    return tensor_files_find(files, name);
 }
 
 // The layer's inputs, or 0 if it has no matrix with as many rows as this tensor.

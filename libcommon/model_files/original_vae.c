@@ -35,9 +35,8 @@ static char *diffusers_name(const char *original, int last_level) {
     if (decoder_level(name) >= 0)
         name[strlen(DECODER_LEVELS)] = (char)('0' + last_level - decoder_level(name));
     for (int i = 0; i < COUNT_OF(replacements); i++) {
-        char *before = name;
+        AUTO_FREE char *before = name;
         name = text_replace(name, replacements[i][0], replacements[i][1]);
-        free(before);
     }
     return name;
 }

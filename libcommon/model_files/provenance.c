@@ -20,9 +20,8 @@ static char *setting_name(const char *component, HashKind kind) {
 
 // A NULL `hash` removes the setting.
 static void set_hash(json_t *settings, const char *component, HashKind kind, const Hash *hash) {
-    char *name = setting_name(component, kind);
+    AUTO_FREE char *name = setting_name(component, kind);
     json_object_set_new(settings, name, hash ? json_string(hash_hex(*hash).text) : json_null());
-    free(name);
 }
 
 static bool take_fingerprints(ModelSource *source, const char *component, Hash *fingerprints, Error *error) {
@@ -97,10 +96,8 @@ void provenance_forget(const FamilyEncoder *encoder, json_t *settings) {
 
 // NULL if the cache has none.
 static const char *recorded_hash(const Cache *cache, const char *component, HashKind kind) {
-    char *name = setting_name(component, kind);
-    const char *recorded = cache_setting_string(cache, name);
-    free(name);
-    return recorded;
+    AUTO_FREE char *name = setting_name(component, kind);
+    return cache_setting_string(cache, name);
 }
 
 static bool was_recorded(const Cache *cache, const char *component, HashKind kind, Hash hash) {
@@ -165,9 +162,8 @@ static ModelSource *open_source(const Cache *cache, const ModelOptions *given) {
 static void append_flag(char **command, const char *flag, const char *value) {
     if (!value)
         return;
-    char *word = shell_word(value);
+    AUTO_FREE char *word = shell_word(value);
     string_append(command, " %s %s", flag, word);
-    free(word);
 }
 
 static void warn_of_unread_parts(ModelSource *source, const ModelOptions *given) {
@@ -188,10 +184,12 @@ bool provenance_check(Cache *cache, const ModelOptions *given, Error *error) {
     if (is_real)
         warn_of_unread_parts(source, given);
     bool is_vae = is_real && has_changed(cache, source, "vae", true);
-    char *changed = is_vae ? string_copy("VAE") : is_real ? changed_text_part(cache, source, given) : NULL;
+    AUTO_FREE char *changed = is_vae    ? string_copy("VAE")
+                              : is_real ? changed_text_part(cache, source, given)
+                                        : NULL;
     bool ok = !changed;
     if (changed) {
-        char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");
+        AUTO_FREE char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");
         append_flag(&command, "--cache", cache_folder(cache));
         append_flag(&command, "--model", given->model);
         append_flag(&command, "--model-variant", given->variant);
@@ -199,9 +197,7 @@ bool provenance_check(Cache *cache, const ModelOptions *given, Error *error) {
             append_flag(&command, model_parts[part].flag, given->parts[part]);
         error_set(error, STATUS_FAILED, "cache %s was encoded with another %s than %s has now; run `%s`",
                   cache_folder(cache), changed, model_source_name(source), command);
-        free(command);
     }
-    free(changed);
     model_source_close(source);
     return ok;
 }

@@ -28,7 +28,7 @@ char *find_part_folder(const ModelLocation *location, PartKind part, const char 
 
 // Of the vocabulary in a folder's tokenizer.json: a BPE's is an object, and a Unigram's an array.
 static json_type vocabulary_type(const char *directory) {
-    char *path = path_join(directory, "tokenizer.json");
+    AUTO_FREE char *path = path_join(directory, "tokenizer.json");
     JsonFile file;
     Error absent;
     const json_t *vocabulary = json_file_load(path, &file, &absent)
@@ -36,15 +36,12 @@ static json_type vocabulary_type(const char *directory) {
                                    : NULL;
     json_type type = vocabulary ? json_typeof(vocabulary) : JSON_NULL;
     json_file_close(&file);
-    free(path);
     return type;
 }
 
 static bool has_bpe(const char *parent, const char *folder) {
-    char *directory = path_join(parent, folder);
-    bool found = directory_has(directory, "vocab.json") || vocabulary_type(directory) == JSON_OBJECT;
-    free(directory);
-    return found;
+    AUTO_FREE char *directory = path_join(parent, folder);
+    return directory_has(directory, "vocab.json") || vocabulary_type(directory) == JSON_OBJECT;
 }
 
 // A damaged tokenizer.json that lies alone counts, so that it is named when it is read.

@@ -34,9 +34,8 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
         return false;
     if (!model->is_file)
         return identify_folder(model, found, error);
-    char *above = find_tokenizers_above(model->path);
+    AUTO_FREE char *above = find_tokenizers_above(model->path);
     source->above = location_new(model_parts[PART_TOKENIZER].flag, above);
-    free(above);
     const TensorFiles *files;
     return model_source_tensors(source, "transformer", &files, error) &&
            identify_file(model, files, &found->family, error);
@@ -53,10 +52,8 @@ static json_t *transformer_fingerprint(ModelSource *source) {
 
 static bool is_remembered_transformer(ModelSource *source, const json_t *remembered) {
     const json_t *recorded = json_object_get(remembered, FINGERPRINT_SETTING);
-    json_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
-    bool is_same = json_equal(own, recorded);
-    json_decref(own);
-    return is_same;
+    json_auto_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
+    return json_equal(own, recorded);
 }
 
 static bool can_be_found(const char *name) {
@@ -84,11 +81,10 @@ static void recall_for_copy(ModelSource *source, const json_t *remembered, const
 
 static bool name_variant(ModelSource *source, const char *given, Error *error) {
     const char *model = model_source_name(source);
-    json_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
+    json_auto_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
     const char *name = given ? given : source->builtin ? model : setting_in(published, "name");
     source->variant = name ? variant_by_name(source->family, name) : NULL;
     source->variant_is_given = given != NULL;
-    json_decref(published);
     return source->variant || !given ||
            fail_usage(error,
                       "--model-variant %s contradicts --model %s, which is %s; give one of that family",
@@ -101,16 +97,14 @@ static bool check_encoder_flag(const ModelSource *source, PartKind kind, Error *
     const FamilyEncoder *own = family_encoder(source->family, kind);
     if (!given->name || (own && (own->is_optional || !location_is_none(given))))
         return true;
-    char *others = family_titles_with(kind, own != NULL);
+    AUTO_FREE char *others = family_titles_with(kind, own != NULL);
     if (others && own)
         error_set(error, STATUS_USAGE, "%s none is for %s, and %s needs %s; leave it out", given->flag,
                   others, source->family->title, model_parts[kind].title);
     else if (others)
         error_set(error, STATUS_USAGE, "%s is for %s, and %s has no such encoder; leave it out", given->flag,
                   others, source->family->title);
-    bool ok = !others;
-    free(others);
-    return ok;
+    return !others;
 }
 
 static bool add_other_components(ModelSource *source, const PipelineFolder *folder, Error *error) {
@@ -192,10 +186,8 @@ char *model_source_title(const ModelSource *source) {
     if (!model->path || hub_is_id(model->name))
         return string_copy(model->name);
     bool is_part = !strcmp(path_name(model->name), "transformer");
-    char *whole = is_part ? path_directory(model->name) : string_copy(model->name);
-    char *title = string_copy(path_name(whole));
-    free(whole);
-    return title;
+    AUTO_FREE char *whole = is_part ? path_directory(model->name) : string_copy(model->name);
+    return string_copy(path_name(whole));
 }
 
 const char *model_source_variant(const ModelSource *source) {
@@ -228,9 +220,8 @@ json_t *model_source_to_json(ModelSource *source) {
 
 void model_options_recall(ModelOptions *options, const json_t *remembered) {
     const char *model = setting_in(remembered, CACHE_MODEL);
-    char *given = options->model ? location_name(options->model) : NULL;
+    AUTO_FREE char *given = options->model ? location_name(options->model) : NULL;
     bool is_same = model && (!given || !strcmp(given, model));
-    free(given);
     options->remembered = is_same ? NULL : remembered;
     if (!is_same)
         return;

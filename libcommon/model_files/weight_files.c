@@ -9,7 +9,7 @@
 static bool list_shards(const JsonFile *index, char ***paths, int64_t *count, char **missing, Error *error) {
     json_t *map = json_object_get(index->root, "weight_map"), *seen = json_object(), *value;
     bool valid = json_object_size(map) > 0;
-    char *directory = path_directory(index->path);
+    AUTO_FREE char *directory = path_directory(index->path);
     const char *tensor;
     json_object_foreach(map, tensor, value) {
         const char *shard = json_string_value(value);
@@ -23,7 +23,6 @@ static bool list_shards(const JsonFile *index, char ***paths, int64_t *count, ch
         if (!*missing && !path_exists(path))
             *missing = string_copy(shard);
     }
-    free(directory);
     json_decref(seen);
     if (valid)
         return !*missing;
@@ -50,7 +49,7 @@ bool weight_files_open(const char *path, TensorFiles **files, char **missing, Er
     if (!path_has_suffix(path, ".json"))
         return tensor_files_open(path, files, error);
     JsonFile index;
-    char **paths = NULL, *directory = path_directory(path);
+    AUTO_FREE char **paths = NULL, *directory = path_directory(path);
     int64_t count = 0;
     bool ok = json_file_load(path, &index, error) && list_shards(&index, &paths, &count, missing, error) &&
               tensor_files_open_shards(directory, (const char *const *)paths, count, files, error) &&
@@ -61,19 +60,16 @@ bool weight_files_open(const char *path, TensorFiles **files, char **missing, Er
     }
     for (int64_t i = 0; i < count; i++)
         free(paths[i]);
-    free(paths);
-    free(directory);
     json_file_close(&index);
     return ok;
 }
 
 static bool has_pickle(const char *directory, const char *stem) {
     const char *pickle_stem = strcmp(stem, "model") ? stem : "pytorch_model";
-    char *path = string_format("%s/%s.bin", directory, pickle_stem);
+    AUTO_FREE char *path = string_format("%s/%s.bin", directory, pickle_stem);
     bool found = path_exists(path);
     string_append(&path, ".index.json");
     found = found || path_exists(path);
-    free(path);
     return found;
 }
 
@@ -144,7 +140,7 @@ bool weight_files_hash(const TensorFiles *files, WeightChoice choice, Hasher *ha
 
 bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *error) {
     enum { CHUNK_BYTES = 256 << 10 };
-    char *chunk = NEW(char, CHUNK_BYTES);
+    AUTO_FREE char *chunk = NEW(char, CHUNK_BYTES);
     Hasher *hasher = hasher_new();
     bool ok = true;
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
@@ -159,7 +155,6 @@ bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *erro
         }
     }
     *hash = hasher_finish(hasher);
-    free(chunk);
     return ok;
 }
 

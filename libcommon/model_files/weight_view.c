@@ -90,9 +90,8 @@ static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *erro
 static const char *usual_name(const TensorFiles *files, const char *prefix, const char *name) {
     if (strcmp(name, "encoder.embed_tokens.weight") != 0)
         return name;
-    char *shared = string_format("%sshared.weight", prefix);
+    AUTO_FREE char *shared = string_format("%sshared.weight", prefix);
     bool has_both = tensor_files_find(files, shared);
-    free(shared);
     return has_both ? name : "shared.weight";
 }
 

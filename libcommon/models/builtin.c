@@ -40,10 +40,8 @@ static json_t *load(const char *path) {
 }
 
 json_t *builtin_model_by_name(const char *name) {
-    char *path = string_format("%s%s.json", DIRECTORY, name);
-    json_t *model = load(path);
-    free(path);
-    return model;
+    AUTO_FREE char *path = string_format("%s%s.json", DIRECTORY, name);
+    return load(path);
 }
 
 json_t *builtin_model_by_hub_id(const char *id) {

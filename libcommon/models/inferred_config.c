@@ -7,10 +7,9 @@ enum { USUAL_HEAD_SIZE = 64, USUAL_GROUPS = 32 };
 int64_t shape_of(const TensorFiles *files, int axis, const char *name_format, ...) {
     va_list arguments;
     va_start(arguments, name_format);
-    char *name = string_vformat(name_format, arguments);
+    AUTO_FREE char *name = string_vformat(name_format, arguments);
     va_end(arguments);
     const TensorInfo *tensor = tensor_files_find(files, name);
-    free(name);
     return tensor && axis < tensor->rank ? tensor->shape[axis] : 0;
 }
 
@@ -46,7 +45,7 @@ void infer_mmdit_config(json_t *config, const TensorFiles *files) {
 }
 
 bool infer_vae_config(json_t *config, const TensorFiles *files) {
-    json_t *widths = json_array();
+    json_auto_t *widths = json_array();
     bool has_usual_groups = true;
     for (int i = 0, levels = count_numbered(files, "encoder.down_blocks."); i < levels; i++) {
         int64_t width = shape_of(files, 0, "encoder.down_blocks.%d.resnets.0.conv1.weight", i);
@@ -55,7 +54,6 @@ bool infer_vae_config(json_t *config, const TensorFiles *files) {
     }
     if (json_array_size(widths))
         json_object_set(config, "block_out_channels", widths);
-    json_decref(widths);
     config_set_size(config, "layers_per_block", count_numbered(files, "encoder.down_blocks.0.resnets."));
     config_set_size(config, "latent_channels", shape_of(files, 1, "decoder.conv_in.weight"));
     json_object_set_new(config, "use_quant_conv",

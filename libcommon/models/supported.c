@@ -1,5 +1,6 @@
 #include "models/supported.h"
 
+#include "base/memory.h"
 #include "models/family.h"
 
 #include <stdlib.h>
@@ -9,13 +10,11 @@ bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_
     bool absent = !value || json_is_null(value);
     bool ok = absent ? need == JSON_OPTIONAL : json_equal(value, supported);
     if (!ok) {
-        char *found = json_dumps(absent ? json_null() : value, JSON_ENCODE_ANY);
-        char *wanted = json_dumps(supported, JSON_ENCODE_ANY);
+        AUTO_FREE char *found = json_dumps(absent ? json_null() : value, JSON_ENCODE_ANY);
+        AUTO_FREE char *wanted = json_dumps(supported, JSON_ENCODE_ANY);
         error_set(error, STATUS_FAILED,
                   "%s: \"%s\" is %.200s, and only %s is supported; use this part of a %s model", file->path,
                   key, found, wanted, family_titles());
-        free(found);
-        free(wanted);
     }
     json_decref(supported);
     return ok;

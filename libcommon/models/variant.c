@@ -14,7 +14,7 @@ const Variant *variant_by_name(const Family *family, const char *name) {
 bool variant_apply(TransformerConfig *c, const char *name, const char *path, Error *error) {
     const char *first = c->family->variant_of_layers(c);
     const Variant *chosen = NULL;
-    char *fitting = NULL;
+    AUTO_FREE char *fitting = NULL;
     int count = 0;
     for (const Variant *v = c->family->variants; v->name; v++) {
         if (strcmp(first, v->same_layers_as ? v->same_layers_as : v->name) != 0)
@@ -32,7 +32,6 @@ bool variant_apply(TransformerConfig *c, const char *name, const char *path, Err
                   "--model-variant %s contradicts %s, whose layers are those of %s; give that", name, path,
                   fitting);
     }
-    free(fitting);
     return chosen != NULL;
 }
 

@@ -1,6 +1,8 @@
 // diffusers' DreamBooth scripts: what configs/peers/diffusers.toml lists as interpreted.
 #include "peers/translation.h"
 
+#include "base/memory.h"
+
 // Only its LoRA scripts have these flags, but they need none of them.
 bool diffusers_is_full(Translation *t) {
     static const char *const keys[] = {"rank",         "lora_rank",   "lora_alpha",
@@ -63,13 +65,12 @@ static void take_blocks(Translation *t) {
     const char *list = setting_take(t, "lora_blocks");
     if (!list)
         return;
-    char *layers = string_copy(setting_chosen(t, "lora_target"));
+    AUTO_FREE char *layers = string_copy(setting_chosen(t, "lora_target"));
     for (char *comma = layers; (comma = strpbrk(comma, ", "));)
         *comma = '|';
     setting_take(t, "lora_target");
     setting_put(t, "lora_target", "transformer_blocks.%s.@(%s)", block_pattern(t, "lora_blocks", list),
                 layers);
-    free(layers);
 }
 
 // Its scripts read these with Python's bool(), for which the word False is true.

@@ -1,5 +1,6 @@
 #include "peers/foreign_options.h"
 
+#include "base/memory.h"
 #include "peers/translation.h"
 
 // A wildcard counts only for SimpleTuner, which has no sections. Elsewhere, a name that merely matches one is
@@ -10,11 +11,9 @@ static bool has_option(const json_t *settings, const char *name) {
 }
 
 static bool is_ignored(const char *name) {
-    char *key = option_key(name);
+    AUTO_FREE char *key = option_key(name);
     // Without wildcards, which may match a name of ours.
-    bool is_listed = peer_rule(peer_that_knows(key), key, true).kind == RULE_NOT_NEEDED;
-    free(key);
-    return is_listed;
+    return peer_rule(peer_that_knows(key), key, true).kind == RULE_NOT_NEEDED;
 }
 
 static bool recognises(const json_t *settings, const char *script) {

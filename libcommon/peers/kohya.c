@@ -158,13 +158,12 @@ static void take_optimizer(Translation *t) {
         setting_drop(t, "unet_lr", "learning-rate", "in a full fine-tune; give learning_rate");
     else if (setting_is_on(t, "unet_lr"))
         setting_move(t, "unet_lr", "learning_rate");
-    json_t *arguments = take_keyword_arguments(t, "optimizer_args");
+    json_auto_t *arguments = take_keyword_arguments(t, "optimizer_args");
     if (translation_decides(t, "optimizer") && !strcasecmp(setting_chosen(t, "optimizer"), "adafactor") &&
         !(json_object_get(arguments, "relative_step") && json_object_get(arguments, "scale_parameter")))
         translation_refuse(t, "Adafactor's own step size",
                            "add relative_step=False and scale_parameter=False to optimizer_args");
     apply_optimizer_arguments(t, "optimizer_args", arguments);
-    json_decref(arguments);
 }
 
 // Where both are given, kohya counts in epochs, and dit would count in steps.

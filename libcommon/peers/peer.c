@@ -42,11 +42,10 @@ json_t *peer_section(Peer peer, const char *name) {
     static const char *const files[PEER_COUNT] = {"common", "simpletuner", "kohya", "x-flux", "diffusers"};
     static json_t *tables[PEER_COUNT];
     if (!tables[peer]) {
-        char *path = string_format("configs/peers/%s.toml", files[peer]);
+        AUTO_FREE char *path = string_format("configs/peers/%s.toml", files[peer]);
         (void)document_parse(path, DOCUMENT_TOML, embedded_text(path), &tables[peer], &(Error){0});
         assert(tables[peer]);
         index_rules(tables[peer]);
-        free(path);
     }
     return json_object_get(tables[peer], name);
 }

@@ -49,9 +49,8 @@ static const Field *find_field(const char *name, size_t length, bool is_flag) {
 }
 
 static void warn(const Reader *r, const char *name, const char *what) {
-    char *text = string_format("%s, %s: %.40s %s", r->path, r->where, name, what);
+    AUTO_FREE char *text = string_format("%s, %s: %.40s %s", r->path, r->where, name, what);
     json_array_append_new(r->warnings, json_text(text));
-    free(text);
 }
 
 // NULL if the text is no number of the field's kind and range.
@@ -112,19 +111,16 @@ static bool read_line(const Reader *r, const char *line, json_t *entry, Error *e
     while (ok && *flag) {
         const char *value = flag + 2 + letters_at(flag + 2), *end = next_flag(line, value);
         const Field *field = find_field(flag + 2, (size_t)(value - flag - 2), true);
-        char *name = trimmed(flag, value), *text = trimmed(value + (*value == '='), end);
+        AUTO_FREE char *name = trimmed(flag, value), *text = trimmed(value + (*value == '='), end);
         prompt_end = field && !prompt_end ? flag : prompt_end;
         if (prompt_end)
             ok = set_field(r, entry, field, name, text, error);
         else
             warn(r, name, "is no setting, and stays part of the prompt");
-        free(name);
-        free(text);
         flag = end;
     }
-    char *prompt = trimmed(line, prompt_end ? prompt_end : flag);
+    AUTO_FREE char *prompt = trimmed(line, prompt_end ? prompt_end : flag);
     json_object_set_new(entry, PROMPT_TEXT, json_text(prompt));
-    free(prompt);
     return ok;
 }
 
@@ -135,12 +131,11 @@ static bool read_table(const Reader *r, json_t *table, json_t *entry, Error *err
     json_object_foreach(table, key, value) {
         if (!ok || json_is_null(value) || !strcmp(key, "subset"))
             continue;
-        char *text = json_to_bare_text(value);
+        AUTO_FREE char *text = json_to_bare_text(value);
         if (!strcmp(key, PROMPT_TEXT))
             json_object_set(entry, key, value);
         else
             ok = set_field(r, entry, find_field(key, strlen(key), false), key, text, error);
-        free(text);
     }
     return ok;
 }
@@ -160,7 +155,7 @@ static bool add_entry(const Reader *r, json_t *item, json_t *common, Error *erro
 }
 
 static bool read_lines(Reader *r, Error *error) {
-    char *bytes = NULL, *text = NULL;
+    AUTO_FREE char *bytes = NULL, *text = NULL;
     int64_t size;
     bool ok = file_read(r->path, MIB, &bytes, &size, error) &&
               (text_decode(bytes, size, &text, error) || fail_within(error, "%s", r->path));
@@ -169,12 +164,9 @@ static bool read_lines(Reader *r, Error *error) {
         char *line = strsep(&rest, "\n");
         text_trim(line);
         snprintf(r->where, sizeof r->where, "line %d", number);
-        json_t *item = json_text(line);
+        json_auto_t *item = json_text(line);
         ok = !line[0] || line[0] == '#' || add_entry(r, item, NULL, error);
-        json_decref(item);
     }
-    free(bytes);
-    free(text);
     return ok;
 }
 
@@ -199,9 +191,8 @@ bool prompt_file_read(const char *path, json_t *entries, json_t *warnings, Error
     bool ok =
         document_format(path) == DOCUMENT_NONE ? read_lines(&reader, error) : read_document(&reader, error);
     if (ok && json_array_size(entries) == before) {
-        char *text = string_format("%s holds no prompts", path);
+        AUTO_FREE char *text = string_format("%s holds no prompts", path);
         json_array_append_new(warnings, json_text(text));
-        free(text);
     }
     return ok;
 }

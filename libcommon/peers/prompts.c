@@ -19,12 +19,11 @@ void take_kohya_prompts(Translation *t) {
         setting_take(t, "sample_prompts");
         return;
     }
-    json_t *unused = json_array();
+    json_auto_t *unused = json_array();
     Error error;
     if (!prompt_file_read(options_config_path(t->options, name, PATH_TO_READ), unused, NULL, &error))
         translation_fault(t, "sample_prompts: %s", error.message);
     setting_move(t, "sample_prompts", "validation_prompts");
-    json_decref(unused);
 }
 
 void take_prompt_library(Translation *t) {

@@ -1,6 +1,8 @@
 // SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
 #include "peers/translation.h"
 
+#include "base/memory.h"
+
 #include <math.h>
 
 enum { SIDE_STEP_PX = 64 };
@@ -89,7 +91,7 @@ static void check_downsampling(Translation *t) {
         return;
     const char *path = options_config_path(t->options, name, PATH_TO_READ);
     Error named_by_dit_bucket;
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     json_t *backends = NULL, *repeated = json_object(), *entry;
     // A pipe can be read only once, by dit-bucket.
     if (path_is_file(path) && document_read_text(path, &text, &named_by_dit_bucket))
@@ -112,7 +114,6 @@ static void check_downsampling(Translation *t) {
         setting_take(t, "maximum_image_size");
     json_decref(backends);
     json_decref(repeated);
-    free(text);
 }
 
 static void take_dataset(Translation *t) {

@@ -1,5 +1,7 @@
 #include "peers/translation.h"
 
+#include "base/memory.h"
+
 static const struct {
     bool (*is_full)(Translation *t);
     void (*interpret)(Translation *t);
@@ -33,9 +35,8 @@ static void normalize_keyword(Translation *t, const char *key) {
                            "optimizer|optimizer_type|lr_scheduler|timestep_sampling|weighting_scheme|"
                            "resolution_type|report_to|log_with") < 0)
         return;
-    char *lower = as_keyword(text);
+    AUTO_FREE char *lower = as_keyword(text);
     json_object_set_new(t->settings, key, json_string_nocheck(lower));
-    free(lower);
 }
 
 static PeerRule rule_for(const Translation *t, const char *key) {
@@ -53,10 +54,8 @@ static void normalize(Translation *t, const char *key) {
 static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
     if (!setting_is_on(t, key))
         return true;
-    char *lower = as_keyword(setting_text(t, key));
-    bool is_accepted = unless && (same_value_text(lower, unless) || name_position(lower, unless) >= 0);
-    free(lower);
-    return is_accepted;
+    AUTO_FREE char *lower = as_keyword(setting_text(t, key));
+    return unless && (same_value_text(lower, unless) || name_position(lower, unless) >= 0);
 }
 
 // Of two names for one option, the later counts in our own files, as on a command line.
@@ -171,7 +170,7 @@ static void interpret(Translation *t) {
 }
 
 static void remark_on_defaults(Translation *t) {
-    char *list = NULL;
+    AUTO_FREE char *list = NULL;
     const char *name;
     const json_t *value;
     json_object_foreach(t->defaults, name, value) {
@@ -184,7 +183,6 @@ static void remark_on_defaults(Translation *t) {
     if (list)
         options_remark(t->options, REMARK_NOTE,
                        string_format("%s: taking %s's defaults:%s", t->path, peer_title(t->peer), list));
-    free(list);
 }
 
 bool translate_config(Options *options, const char *path, ConfigFile *file, Error *error) {

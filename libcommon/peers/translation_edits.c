@@ -2,6 +2,8 @@
 #include "base/json.h"
 #include "peers/translation.h"
 
+#include "base/memory.h"
+
 #include <stdio.h>
 
 const char *translation_format(Translation *t, const char *format, ...) {
@@ -19,9 +21,8 @@ const char *value_text(Translation *t, const json_t *value) {
     size_t bytes;
     FILE *stream = memory_required(open_memstream(&text, &bytes));
     for (size_t i = 0; i < (json_is_array(value) ? json_array_size(value) : 1); i++) {
-        char *item = json_to_bare_text(json_is_array(value) ? json_array_get(value, i) : value);
+        AUTO_FREE char *item = json_to_bare_text(json_is_array(value) ? json_array_get(value, i) : value);
         fprintf(stream, "%s%s", i ? "," : "", item);
-        free(item);
     }
     fclose(stream);
     return options_keep(t->options, text);

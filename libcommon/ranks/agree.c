@@ -40,21 +40,19 @@ bool ranks_least(int64_t *values, int count, Error *error) {
 
 bool ranks_sum(double *values, int count, Error *error) {
     int64_t total = (int64_t)count * ranks_place()->count;
-    double *all = NEW(double, total);
+    AUTO_FREE double *all = NEW(double, total);
     bool ok = ranks_gather(values, count * (int64_t)sizeof *values, all, error);
     for (int64_t i = 0; ok && i < total; i++)
         values[i % count] = (i < count ? 0 : values[i % count]) + all[i];
-    free(all);
     return ok;
 }
 
 bool ranks_find_different(const void *own, int64_t bytes, int *rank, Error *error) {
-    char *all = NEW(char, bytes *ranks_place()->count);
+    AUTO_FREE char *all = NEW(char, bytes *ranks_place()->count);
     bool ok = ranks_gather(own, bytes, all, error);
     *rank = 0;
     for (int other = 1; ok && !*rank && other < ranks_place()->count; other++)
         if (memcmp(all, all + other * bytes, (size_t)bytes) != 0)
             *rank = other;
-    free(all);
     return ok;
 }

@@ -157,7 +157,7 @@ static bool wait_past_stage(Stage stage, double seconds) {
 
 // Globally, because MPI's plug-ins may look for its symbols. It is never unloaded.
 static bool load_module(const char *launcher, Error *error) {
-    char *path = path_of_module("libdit-mpi.so");
+    AUTO_FREE char *path = path_of_module("libdit-mpi.so");
     bool is_built = path_exists(path);
     void *module = is_built ? dlopen(path, RTLD_NOW | RTLD_GLOBAL) : NULL;
     m.watch.mpi = module ? dlsym(module, NAME_OF(MPI_MODULE_SYMBOL)) : NULL;
@@ -172,7 +172,6 @@ static bool load_module(const char *launcher, Error *error) {
                   "the MPI module does not load (%s); load the MPI that built it, or run make again on this "
                   "machine",
                   dlerror());
-    free(path);
     return m.watch.mpi != NULL;
 }
 

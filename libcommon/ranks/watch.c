@@ -76,7 +76,7 @@ static void read_notice(Watch *w, const Notice *notice, int from, bool is_waitin
 // "rank 2" or "ranks 2, 5", of those whose answer is as given; NULL for none. `*count` is how many.
 static char *name_ranks(const Watch *w, bool answered, int *count) {
     enum { MOST_NAMED = 8 };
-    char *list = NULL;
+    AUTO_FREE char *list = NULL;
     *count = 0;
     for (int rank = 0; rank < w->count; rank++) {
         if (w->answers[rank].answered != answered || w->answers[rank].is_waiting)
@@ -84,19 +84,18 @@ static char *name_ranks(const Watch *w, bool answered, int *count) {
         if (++*count <= MOST_NAMED)
             string_append(&list, "%s%d", list ? ", " : "", rank);
     }
-    char *names = list ? string_format("rank%s %s%s", *count > 1 ? "s" : "", list,
-                                       *count > MOST_NAMED ? " and more" : "")
-                       : NULL;
-    free(list);
-    return names;
+    return list ? string_format("rank%s %s%s", *count > 1 ? "s" : "", list,
+                                *count > MOST_NAMED ? " and more" : "")
+                : NULL;
 }
 
 static void declare_stall(Watch *w, double seconds) {
     int silent_count, stuck_count;
-    char *silent = name_ranks(w, false, &silent_count), *stuck = name_ranks(w, true, &stuck_count);
-    char *cause = silent                            ? string_format("%s gave no answer", silent)
-                  : stuck && stuck_count < w->count ? string_format("the others are waiting for %s", stuck)
-                                                    : string_copy("all of them are waiting");
+    AUTO_FREE char *silent = name_ranks(w, false, &silent_count), *stuck = name_ranks(w, true, &stuck_count);
+    AUTO_FREE char *cause = silent ? string_format("%s gave no answer", silent)
+                            : stuck && stuck_count < w->count
+                                ? string_format("the others are waiting for %s", stuck)
+                                : string_copy("all of them are waiting");
     Error error;
     if (w->connecting_advice)
         error_set(&error, STATUS_FAILED, "the ranks' first all-reduce did not finish in %.0f s, and %s; %s",
@@ -109,9 +108,6 @@ static void declare_stall(Watch *w, double seconds) {
             "disk is that slow",
             seconds, cause);
     declare_failure(w, &error);
-    free(cause);
-    free(stuck);
-    free(silent);
 }
 
 static void end_roll_call(Watch *w) {

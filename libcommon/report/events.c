@@ -140,9 +140,8 @@ static bool remove_others(const char *folder, const char *kept, Error *error) {
         const char *name = entry->d_name;
         if (!is_own_name(name) || !strcmp(name, kept))
             continue;
-        char *path = path_join(folder, name);
+        AUTO_FREE char *path = path_join(folder, name);
         ok = !path_is_file(path) || path_remove_tree(path, error);
-        free(path);
     }
     closedir(directory);
     return ok;
@@ -151,20 +150,16 @@ static bool remove_others(const char *folder, const char *kept, Error *error) {
 bool events_write(const History *h, Error *error) {
     if (!h->step_count)
         return true;
-    char *data = NULL;
+    AUTO_FREE char *data = NULL;
     size_t bytes = 0;
     FILE *out = memory_required(open_memstream(&data, &bytes));
     int losses = write_events(out, h);
     fclose(out);
     // Readers take files in the order of their names.
-    char *name = string_format(NAME_PREFIX "%010lld.%06d.%.8s" NAME_SUFFIX,
-                               (long long)h->steps[h->step_count - 1].step, losses,
-                               hash_hex(hash_bytes(data, (int64_t)bytes)).text);
-    char *path = path_join(h->index->folder, name);
-    bool ok = (path_exists(path) || file_write_atomic(path, data, (int64_t)bytes, error)) &&
-              remove_others(h->index->folder, name, error);
-    free(path);
-    free(name);
-    free(data);
-    return ok;
+    AUTO_FREE char *name = string_format(NAME_PREFIX "%010lld.%06d.%.8s" NAME_SUFFIX,
+                                         (long long)h->steps[h->step_count - 1].step, losses,
+                                         hash_hex(hash_bytes(data, (int64_t)bytes)).text);
+    AUTO_FREE char *path = path_join(h->index->folder, name);
+    return (path_exists(path) || file_write_atomic(path, data, (int64_t)bytes, error)) &&
+           remove_others(h->index->folder, name, error);
 }

@@ -14,20 +14,18 @@ static double number(const json_t *record, const char *key) {
 }
 
 static void read_metrics(History *h, FILE *file) {
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     double elapsed = 0;
     while (getline(&line, &capacity, file) > 0) {
-        json_t *record = json_loads(line, 0, NULL); // the trainer may be half way through the last
+        json_auto_t *record = json_loads(line, 0, NULL); // the trainer may be half way through the last
         int64_t step = json_integer_value(json_object_get(record, "step"));
         elapsed += json_number_value(json_object_get(record, "seconds"));
         if (step > (h->step_count ? h->steps[h->step_count - 1].step : 0))
             APPEND(h->steps, h->step_count,
                    (StepMetrics){step, number(record, "loss"), number(record, "lr"),
                                  number(record, "grad_norm"), elapsed});
-        json_decref(record);
     }
-    free(line);
     struct stat facts = {0};
     fstat(fileno(file), &facts);
     for (int64_t i = 0; i < h->step_count; i++)
@@ -35,10 +33,9 @@ static void read_metrics(History *h, FILE *file) {
 }
 
 static bool was_set_aside(const ResultsIndex *index, const char *key) {
-    char *moved = string_format("%s/" RUN_SUPERSEDED_FOLDER "/%s", index->output_dir, path_name(key));
-    bool was = key[0] && !directory_has(index->output_dir, key) && path_exists(moved);
-    free(moved);
-    return was;
+    AUTO_FREE char *moved =
+        string_format("%s/" RUN_SUPERSEDED_FOLDER "/%s", index->output_dir, path_name(key));
+    return key[0] && !directory_has(index->output_dir, key) && path_exists(moved);
 }
 
 // By a resume from an earlier step, so that it is no longer on the way to the run's result.
@@ -60,13 +57,12 @@ static bool is_superseded(const History *h, const Result *result) {
 
 static json_t *existing_pictures(const ResultsIndex *index, const char *folder, json_t *described) {
     json_t *pictures = json_object(), *description;
-    char *path = path_join(index->folder, folder);
+    AUTO_FREE char *path = path_join(index->folder, folder);
     const char *name;
     json_object_foreach(described, name, description) {
         if (directory_has(path, name))
             json_object_set(pictures, name, description);
     }
-    free(path);
     return pictures;
 }
 

@@ -32,7 +32,7 @@ char *url_of_path(const char *path) {
 
 // A browser resolves ".." in the address that it was given, so links are not followed.
 char *url_between(const char *from, const char *to) {
-    char *start = path_absolute(from), *end = path_absolute(to), *path = string_copy("");
+    AUTO_FREE char *start = path_absolute(from), *end = path_absolute(to), *path = string_copy("");
     string_append(&start, "/");
     string_append(&end, "/");
     size_t shared = 0;
@@ -41,9 +41,5 @@ char *url_between(const char *from, const char *to) {
     for (const char *slash = start + shared; (slash = strchr(slash, '/')); slash++)
         string_append(&path, "../");
     string_append(&path, "%s", end + shared);
-    char *url = url_of_path(path);
-    free(start);
-    free(end);
-    free(path);
-    return url;
+    return url_of_path(path);
 }

@@ -107,15 +107,14 @@ static void write_differences(const Page *page, const PageRun *run) {
     json_object_foreach(json_object_get(run->history->index->run, "settings"), key, value) {
         if (!runs_differ_in(page, key))
             continue;
-        char *text = json_is_string(value)
-                         ? string_format("%.*s", key[0] == '-' ? 200 : 6, json_string_value(value))
-                         : json_to_text(value, false);
+        AUTO_FREE char *text = json_is_string(value)
+                                   ? string_format("%.*s", key[0] == '-' ? 200 : 6, json_string_value(value))
+                                   : json_to_text(value, false);
         fputs("<code>", page->out);
         html_text(page->out, key);
         fputc(' ', page->out);
         html_text(page->out, text);
         fputs("</code> ", page->out);
-        free(text);
     }
 }
 

@@ -140,7 +140,7 @@ static void write_curves(const Page *page, const Frame *frame, const Curve *curv
 
 static void write_chart(const Page *page, bool is_validation) {
     int count = 2 * page->run_count; // each run's own, and then those of their averaged weights
-    Curve *curves = NEW(Curve, count);
+    AUTO_FREE Curve *curves = NEW(Curve, count);
     int64_t points = 0, averages = 0;
     double last_step = 1;
     for (int i = 0; i < page->run_count; i++) {
@@ -172,7 +172,6 @@ static void write_chart(const Page *page, bool is_validation) {
     fputs("</section>\n", page->out);
     for (int i = 0; i < count; i++)
         free(curves[i].points);
-    free(curves);
 }
 
 void page_write_charts(const Page *page) {

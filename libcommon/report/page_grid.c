@@ -101,7 +101,7 @@ static void write_cell(FILE *out, const Row *row, const Result *column) {
     bool is_best = name && result == h->best;
     fprintf(out, "<figure class=\"%s%s\">", is_base(column) ? "base" : "step", is_best ? " best" : "");
     if (name) {
-        char *path = string_format("%s/%s", result->folder, name), *url = url_of_path(path);
+        AUTO_FREE char *path = string_format("%s/%s", result->folder, name), *url = url_of_path(path);
         fprintf(out, "<a href=\"%s%s\"><img loading=\"lazy\" src=\"%s%s\" alt=\"", row->run->url, url,
                 row->run->url, url);
         write_column_name(out, column);
@@ -113,8 +113,6 @@ static void write_cell(FILE *out, const Row *row, const Result *column) {
         if (result->loss && (row->scale == 1 || is_base(result))) // the scale that it was measured at
             fprintf(out, " <span>%#.5g</span>", result_loss(result));
         fputs("</figcaption>", out);
-        free(path);
-        free(url);
     } else {
         fputs("<i></i>", out);
     }

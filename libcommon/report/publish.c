@@ -7,32 +7,26 @@
 #include "report/page.h"
 
 static bool write_losses(const History *h, Error *error) {
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     for (const Result *r = h->results; r < h->results + h->result_count; r++) {
         if (!r->loss)
             continue;
-        json_t *record =
+        json_auto_t *record =
             json_pack("{s:o}", "step", result_is_on_curve(r, false) ? json_integer(r->step) : json_null());
         json_object_update(record, r->loss);
         json_object_set_new(record, "adapter", r->key[0] ? json_string(r->key) : json_null());
         if (result_is_on_curve(r, true))
             json_object_set_new(record, "ema_step", json_integer(r->step));
-        char *line = json_to_text(record, false);
+        AUTO_FREE char *line = json_to_text(record, false);
         string_append(&text, "%s\n", line);
-        free(line);
-        json_decref(record);
     }
-    bool ok = (!text && !directory_has(h->index->folder, RESULTS_LOSS_FILE)) ||
-              results_index_write(h->index, RESULTS_LOSS_FILE, text ? text : "", error);
-    free(text);
-    return ok;
+    return (!text && !directory_has(h->index->folder, RESULTS_LOSS_FILE)) ||
+           results_index_write(h->index, RESULTS_LOSS_FILE, text ? text : "", error);
 }
 
 static bool write_page(const History *histories, int count, int own, Error *error) {
-    char *text = page_text(histories, count, own);
-    bool ok = results_index_write(histories[own].index, RESULTS_PAGE_FILE, text, error);
-    free(text);
-    return ok;
+    AUTO_FREE char *text = page_text(histories, count, own);
+    return results_index_write(histories[own].index, RESULTS_PAGE_FILE, text, error);
 }
 
 // Every run's page shows this one.
@@ -45,7 +39,7 @@ static int64_t estimate_bytes(const History *h, int pages) {
 }
 
 bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Error *error) {
-    History *histories = NEW(History, count);
+    AUTO_FREE History *histories = NEW(History, count);
     *bytes = 0;
     for (int i = 0; i < count; i++) {
         histories[i] = history_read(&indexes[i]);
@@ -59,7 +53,6 @@ bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Erro
               events_write(&histories[i], error));
     for (int i = 0; i < count; i++)
         history_release(&histories[i]);
-    free(histories);
     return ok;
 }
 

@@ -10,13 +10,12 @@
 enum { RECORD_VERSION = 1 };
 
 static void read_record(ResultsIndex *index) {
-    json_t *stored = json_load_kept(index->folder, VALIDATION_RECORD_FILE);
+    json_auto_t *stored = json_load_kept(index->folder, VALIDATION_RECORD_FILE);
     if (json_integer_value(json_object_get(stored, "version")) == RECORD_VERSION) {
         json_object_update_missing(index->record, stored);
         json_object_update_missing(json_object_get(index->record, "subjects"),
                                    json_object_get(stored, "subjects"));
     }
-    json_decref(stored);
 }
 
 static bool check_report(const ResultsIndex *index, const char *name, const char *mark, Error *error) {
@@ -47,9 +46,8 @@ bool results_index_open(ResultsIndex *index, const char *output_dir, Error *erro
 bool results_index_hold(ResultsIndex *index, Error *error) {
     if (index->lock >= 0 || index->is_busy)
         return true;
-    char *path = path_join(index->folder, ".lock");
+    AUTO_FREE char *path = path_join(index->folder, ".lock");
     bool ok = directory_create(index->folder, error) && file_lock(path, false, &index->lock, error);
-    free(path);
     index->is_busy = ok && index->lock < 0;
     read_record(index);
     return ok;
@@ -64,21 +62,16 @@ void results_index_close(ResultsIndex *index) {
 }
 
 bool results_index_write(const ResultsIndex *index, const char *name, const char *text, Error *error) {
-    char *path = path_join(index->folder, name), *old = NULL;
+    AUTO_FREE char *path = path_join(index->folder, name), *old = NULL;
     int64_t bytes = (int64_t)strlen(text);
     Error absent;
-    bool ok = (path_is_file(path) && file_read(path, bytes, &old, NULL, &absent) && !strcmp(old, text)) ||
-              file_write_atomic(path, text, bytes, error);
-    free(old);
-    free(path);
-    return ok;
+    return (path_is_file(path) && file_read(path, bytes, &old, NULL, &absent) && !strcmp(old, text)) ||
+           file_write_atomic(path, text, bytes, error);
 }
 
 bool results_index_save(const ResultsIndex *index, Error *error) {
-    char *text = json_to_text(index->record, false);
-    bool ok = results_index_write(index, VALIDATION_RECORD_FILE, text, error);
-    free(text);
-    return ok;
+    AUTO_FREE char *text = json_to_text(index->record, false);
+    return results_index_write(index, VALIDATION_RECORD_FILE, text, error);
 }
 
 const json_t *results_index_run_settings(const ResultsIndex *index) {

@@ -85,16 +85,14 @@ static bool start(TensorWriter *writer, Error *error) {
     if (writer->started)
         return true;
     writer->started = true;
-    char *text = memory_required(json_dumps(writer->header, JSON_COMPACT));
+    AUTO_FREE char *text = memory_required(json_dumps(writer->header, JSON_COMPACT));
     // Padded, so that readers which map the file find the data aligned.
     int64_t length = round_up((int64_t)strlen(text), 8);
     string_append(&text, "%8s", "");
     uint64_t stored_length = htole64((uint64_t)length);
-    bool ok = atomic_file_open(&writer->file, writer->path, error) &&
-              write_bytes(writer, &stored_length, sizeof stored_length, error) &&
-              write_bytes(writer, text, length, error);
-    free(text);
-    return ok;
+    return atomic_file_open(&writer->file, writer->path, error) &&
+           write_bytes(writer, &stored_length, sizeof stored_length, error) &&
+           write_bytes(writer, text, length, error);
 }
 
 // Takes up to `wanted` elements from the first tensor that is not yet whole, and gives that tensor's type.
@@ -155,14 +153,13 @@ bool tensor_writer_append(TensorWriter *writer, const void *data, DType type, in
 
 bool tensor_writer_copy(TensorWriter *writer, const TensorInfo *tensor, Error *error) {
     enum { COPY_ELEMENTS = 1 << 20 };
-    float *piece = NEW(float, COPY_ELEMENTS);
+    AUTO_FREE float *piece = NEW(float, COPY_ELEMENTS);
     bool ok = true;
     for (int64_t first = 0; ok && first < tensor->count; first += COPY_ELEMENTS) {
         int64_t count = min_i64(COPY_ELEMENTS, tensor->count - first);
         ok = tensor_read(tensor, first, count, piece, tensor->type, error) &&
              tensor_writer_append(writer, piece, tensor->type, count, error);
     }
-    free(piece);
     return ok;
 }
 

@@ -1,5 +1,6 @@
 #include "text/charsmap.h"
 
+#include "base/memory.h"
 #include "text/unicode.h"
 
 #include <stdio.h>
@@ -97,7 +98,7 @@ static const char *look_up(const Charsmap *map, Span text) {
 // As the tokenizers library does it, which differs from SentencePiece's longest match: a short grapheme that
 // starts with a key is replaced whole, and any other one a character at a time.
 void charsmap_apply(const Charsmap *map, char **text) {
-    char *given = *text;
+    AUTO_FREE char *given = *text;
     size_t bytes;
     FILE *out = memory_required(open_memstream(text, &bytes));
     for (Span rest = span_of(given); rest.bytes > 0;) {
@@ -114,5 +115,4 @@ void charsmap_apply(const Charsmap *map, char **text) {
     }
     if (ferror(out) || fclose(out) != 0)
         abort(); // only memory can fail
-    free(given);
 }

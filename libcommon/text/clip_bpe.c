@@ -75,11 +75,11 @@ static bool read_merges(ClipBpe *bpe, const JsonFile *file, const json_t *merges
     for (size_t i = 0; ok && i < json_array_size(merges); i++) {
         json_t *merge = json_array_get(merges, i);
         const char *first, *second;
-        char *line = json_unpack(merge, "[ss!]", &first, &second) == 0 ? string_format("%s %s", first, second)
-                     : json_is_string(merge)                           ? string_copy(json_string_value(merge))
-                                                                       : NULL;
+        AUTO_FREE char *line = json_unpack(merge, "[ss!]", &first, &second) == 0
+                                   ? string_format("%s %s", first, second)
+                               : json_is_string(merge) ? string_copy(json_string_value(merge))
+                                                       : NULL;
         ok = line && add_merge(bpe, line);
-        free(line);
     }
     vocabulary_sort(&bpe->ranks);
     return ok || fail_malformed(error, file, "the list of merges");
@@ -214,7 +214,7 @@ static void encode_word(const ClipBpe *bpe, Span text, int32_t unknown_id, Token
 }
 
 bool clip_bpe_encode(const ClipBpe *bpe, Span text, int32_t unknown_id, Tokens *tokens, Error *error) {
-    char *clean = span_copy(text);
+    AUTO_FREE char *clean = span_copy(text);
     bool ok = pattern_replace(bpe->patterns[PATTERN_CONTROL], "", true, &clean, error) &&
               pattern_replace(bpe->patterns[PATTERN_BLANK], " ", true, &clean, error) &&
               pattern_replace(bpe->patterns[PATTERN_IDEOGRAPH], " $0 ", false, &clean, error) &&
@@ -225,6 +225,5 @@ bool clip_bpe_encode(const ClipBpe *bpe, Span text, int32_t unknown_id, Tokens *
         for (Span word; pattern_next(bpe->patterns[PATTERN_WORD], &rest, &word);)
             encode_word(bpe, word, unknown_id, tokens);
     }
-    free(clean);
     return ok;
 }

@@ -1,6 +1,7 @@
 #include "text/tokenizer.h"
 
 #include "base/files.h"
+#include "base/memory.h"
 #include "text/clip_bpe.h"
 #include "text/tokenizer_file.h"
 #include "text/unicode.h"
@@ -53,14 +54,11 @@ static bool load_with_reals(const char *path, JsonFile *file, Error *error) {
 }
 
 static bool load_side_file(const char *neighbour, const char *name, JsonFile *file, Error *error) {
-    char *directory = path_directory(neighbour);
-    char *path = path_join(directory, name);
-    bool ok = !path_exists(path)           ? json_file_parse(path, "{}", 2, file, error)
-              : !strcmp(name, CONFIG_FILE) ? load_with_reals(path, file, error)
-                                           : json_file_load(path, file, error);
-    free(path);
-    free(directory);
-    return ok;
+    AUTO_FREE char *directory = path_directory(neighbour);
+    AUTO_FREE char *path = path_join(directory, name);
+    return !path_exists(path)           ? json_file_parse(path, "{}", 2, file, error)
+           : !strcmp(name, CONFIG_FILE) ? load_with_reals(path, file, error)
+                                        : json_file_load(path, file, error);
 }
 
 static bool load_side_files(const char *neighbour, SideFiles *files, Error *error) {
@@ -181,11 +179,10 @@ static bool load_tokens_beside(Tokenizer *tokenizer, const char *neighbour, Erro
     const char *text;
     json_t *id;
     json_object_foreach(added.root, text, id) {
-        json_t *entry = json_pack("{s:s}", "content", text);
+        json_auto_t *entry = json_pack("{s:s}", "content", text);
         ok = ok && (find_added(tokenizer, text) ||
                     add_token_from_json(tokenizer, &added, entry,
                                         json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error));
-        json_decref(entry);
     }
     json_file_close(&whole);
     json_file_close(&added);

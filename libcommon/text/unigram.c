@@ -1,5 +1,6 @@
 #include "text/unigram.h"
 
+#include "base/memory.h"
 #include "text/normalizer.h"
 #include "text/tokenizer_file.h"
 #include "text/unicode.h"
@@ -124,7 +125,7 @@ static void relax(Path *start, int64_t bytes, int32_t id, double score) {
 
 // Viterbi's algorithm. Neighbouring unknown characters become one token.
 static void encode_word(const Unigram *unigram, Span word, Tokens *tokens) {
-    Path *paths = NEW(Path, word.bytes + 1);
+    AUTO_FREE Path *paths = NEW(Path, word.bytes + 1);
     for (Span rest = word; rest.bytes > 0;) {
         Path *start = &paths[word.bytes - rest.bytes];
         int64_t character_bytes = unicode_first_bytes(rest);
@@ -138,15 +139,13 @@ static void encode_word(const Unigram *unigram, Span word, Tokens *tokens) {
             relax(start, character_bytes, unigram->unknown_id, unigram->unknown_score);
         rest = span_after(rest, character_bytes);
     }
-    int32_t *reversed = NEW(int32_t, word.bytes);
+    AUTO_FREE int32_t *reversed = NEW(int32_t, word.bytes);
     int64_t count = 0;
     for (int64_t end = word.bytes; end > 0; end -= paths[end].bytes)
         if (paths[end].id != unigram->unknown_id || count == 0 || reversed[count - 1] != unigram->unknown_id)
             reversed[count++] = paths[end].id;
     while (count > 0)
         tokens_add(tokens, reversed[--count]);
-    free(reversed);
-    free(paths);
 }
 
 // Spaces become marks, and each mark begins a word.
@@ -154,7 +153,7 @@ static void encode_marked(const Unigram *unigram, Span text, bool starts_text, T
     if (text.bytes == 0)
         return;
     Span mark = span_of(SPACE_MARK);
-    char *marked = NEW(char, (text.bytes + 1) * mark.bytes + 1);
+    AUTO_FREE char *marked = NEW(char, (text.bytes + 1) * mark.bytes + 1);
     char *end = marked;
     bool prepend = unigram->prepend == PREPEND_ALWAYS || (unigram->prepend == PREPEND_FIRST && starts_text);
     if (prepend && text.data[0] != ' ' && !span_starts_with(text, mark))
@@ -171,11 +170,10 @@ static void encode_marked(const Unigram *unigram, Span text, bool starts_text, T
         encode_word(unigram, (Span){word, next - word}, tokens);
         word = next;
     }
-    free(marked);
 }
 
 bool unigram_encode(const Unigram *unigram, Span text, bool starts_text, Tokens *tokens, Error *error) {
-    char *normal = span_copy(text);
+    AUTO_FREE char *normal = span_copy(text);
     bool ok = normalizer_apply(&unigram->normalizer, &normal, error);
     for (Span rest = span_of(normal); ok && rest.bytes > 0;) {
         Span part = rest;
@@ -184,6 +182,5 @@ bool unigram_encode(const Unigram *unigram, Span text, bool starts_text, Tokens 
         encode_marked(unigram, part, starts_text && part.data == normal, tokens);
         rest = span_after(rest, part.data - rest.data + part.bytes);
     }
-    free(normal);
     return ok;
 }

@@ -57,8 +57,8 @@ static bool can_fuse(const BatchRequest *r, int64_t micro_batch) {
 // all.
 static BatchPlan search(const BatchRequest *r) {
     int64_t batch = r->recipe.batch_size;
-    BatchPlan *plans = NEW(BatchPlan, batch + 1);
-    Candidate *costs = NEW(Candidate, batch + 1);
+    AUTO_FREE BatchPlan *plans = NEW(BatchPlan, batch + 1);
+    AUTO_FREE Candidate *costs = NEW(Candidate, batch + 1);
     int count = 0;
     bool improves = true;
     for (int64_t size = 1; size <= batch; size++) {
@@ -72,10 +72,7 @@ static BatchPlan search(const BatchRequest *r) {
         improves =
             fits(plans[count - 1]) && (count == 1 || costs[count - 1].seconds < costs[count - 2].seconds);
     }
-    BatchPlan best = plans[speed_choose(costs, count)];
-    free(plans);
-    free(costs);
-    return best;
+    return plans[speed_choose(costs, count)];
 }
 
 // Gives up the room for dit-validate if the run does not fit beside it.

@@ -142,13 +142,12 @@ bool data_text(const TrainData *d, const Draw *draw, const TextBatch *text, Erro
     Random random = stream(d, RANDOM_BENCHMARK, draw->position);
     for (const CacheTensor *tensor = text->tensors; tensor < text->tensors + text->count; tensor++) {
         int64_t width = tensor->shape[tensor->rank - 1];
-        float *row = NEW(float, width);
+        AUTO_FREE float *row = NEW(float, width);
         for (int64_t first = 0; first < cache_tensor_elements(tensor); first += width) {
             random_fill_uniform(&random, row, width, -1, 1);
             dtype_convert((char *)tensor->data + first * dtype_bytes(tensor->type), tensor->type, row,
                           DTYPE_F32, width);
         }
-        free(row);
     }
     return true;
 }

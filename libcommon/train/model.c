@@ -12,11 +12,10 @@
 // Protects these from being overwritten even if no option names them: the cache has a default, and remembers
 // the model.
 static void add_inputs(const TrainModel *m) {
-    char *transformer = path_join(model_source_name(m->source), "transformer");
+    AUTO_FREE char *transformer = path_join(model_source_name(m->source), "transformer");
     inputs_add(m->options->common.cache);
     inputs_add(model_source_name(m->source));
     inputs_add(transformer);
-    free(transformer);
 }
 
 // Compares fingerprints if that model is on this machine. Otherwise this one counts as its copy, unless it is
@@ -29,13 +28,11 @@ static bool is_copy_of(const TrainModel *m, const char *hub_id) {
                          model_source_weights_fingerprint(original, "transformer", &other, &absent) &&
                          model_source_weights_fingerprint(m->source, "transformer", &own, &absent);
     model_source_close(original);
-    json_t *published = builtin_model_by_hub_id(hub_id);
+    json_auto_t *published = builtin_model_by_hub_id(hub_id);
     const char *variant = json_string_value(json_object_get(published, "name"));
-    bool is_copy = is_comparable ? hash_equal(own, other)
-                                 : !tensor_files_metadata(m->base.tensors, METADATA_STEPS) &&
-                                       (!variant || strcmp(variant, m->config.variant->name) == 0);
-    json_decref(published);
-    return is_copy;
+    return is_comparable ? hash_equal(own, other)
+                         : !tensor_files_metadata(m->base.tensors, METADATA_STEPS) &&
+                               (!variant || strcmp(variant, m->config.variant->name) == 0);
 }
 
 // The hub id that the cache remembers, if --model names a copy of that model; else the name of its file or

@@ -47,7 +47,7 @@ static void select_span(UpdateBuilder *b, int number) {
 // Calls `add_ops` for each span. Among several ranks, a parameter goes to the rank that owns the fewest
 // elements so far.
 static void for_each_span(UpdateBuilder *b, int ranks, void (*add_ops)(const UpdateBuilder *b)) {
-    int64_t *owned = NEW(int64_t, ranks);
+    AUTO_FREE int64_t *owned = NEW(int64_t, ranks);
     for (int number = 0; number < span_count(b); number++) {
         select_span(b, number);
         int owner = 0;
@@ -58,7 +58,6 @@ static void for_each_span(UpdateBuilder *b, int ranks, void (*add_ops)(const Upd
         add_ops(b);
     }
     graph_set_owner(b->g, EVERY_RANK);
-    free(owned);
 }
 
 static Tensor new_state(const UpdateBuilder *b, StateKind kind, DType type) {
@@ -77,10 +76,8 @@ static Tensor tensor_state(const UpdateBuilder *b, StateKind kind, const Trained
 
 static Tensor aux_state(const UpdateBuilder *b, const char *prefix, const TrainedTensor *tensor, DType type,
                         int64_t rows, int64_t cols) {
-    char *name = string_format("%s.%s", prefix, tensor->name);
-    Tensor state = graph_aux_state(b->g, name, type, rows, cols);
-    free(name);
-    return state;
+    AUTO_FREE char *name = string_format("%s.%s", prefix, tensor->name);
+    return graph_aux_state(b->g, name, type, rows, cols);
 }
 
 static void copy_master(const UpdateBuilder *b, StateKind to) {

@@ -47,8 +47,8 @@ static void shuffle_epoch(Order *order) {
     const OrderSpec *spec = &order->spec;
     int64_t length = order->epoch_length, step = spec->step_samples;
     Random random = random_stream(spec->seed, RANDOM_ORDER, (uint64_t)order->epoch);
-    int64_t *starts = NEW(int64_t, spec->bucket_count + 1),
-            *grouped = shuffle_buckets(order, &random, starts);
+    AUTO_FREE int64_t *starts = NEW(int64_t, spec->bucket_count + 1),
+                      *grouped = shuffle_buckets(order, &random, starts);
     int64_t *whole_steps = NEW(int64_t, length / step), whole_count = 0,
             *buckets = NEW(int64_t, spec->bucket_count);
     for (int b = 0; b < spec->bucket_count; b++) {
@@ -67,8 +67,6 @@ static void shuffle_epoch(Order *order) {
         for (int64_t at = end - (end - first) % step; at < end; at++)
             order->sequence[next++ % length] = grouped[at];
     }
-    free(starts);
-    free(grouped);
     free(whole_steps);
     free(buckets);
 }

@@ -39,22 +39,19 @@ typedef struct {
 } Run;
 
 static char *run_name(const TrainOptions *o) {
-    char *folder = path_absolute(o->output_dir);
+    AUTO_FREE char *folder = path_absolute(o->output_dir);
     const char *name = o->output_name ? o->output_name : path_name(folder);
     name += strspn(name, ".");
     int length = (int)min_i64((int64_t)strlen(name), MAX_OUTPUT_NAME_BYTES);
     while (length && (name[length] & 0xc0) == 0x80) // not within a UTF-8 character
         length--;
-    char *copy = length ? string_format("%.*s", length, name) : string_copy("lora");
-    free(folder);
-    return copy;
+    return length ? string_format("%.*s", length, name) : string_copy("lora");
 }
 
 static bool lock_folder(Run *run, Error *error) {
     const char *folder = run->options->output_dir;
-    char *path = path_join(folder, ".lock");
+    AUTO_FREE char *path = path_join(folder, ".lock");
     bool ok = directory_create(folder, error) && file_lock(path, false, &run->lock, error);
-    free(path);
     return ok && (run->lock >= 0 ||
                   fail(error, "another dit-train is writing to %s; wait for it, or use another --output-dir",
                        folder));
@@ -72,9 +69,10 @@ static bool prune(Run *run, Error *error) {
 static bool save(Run *run, bool with_checkpoint, Error *error) {
     const TrainOptions *o = run->options;
     bool has_adapter = run->model->adapter;
-    char *path = has_adapter ? run_adapter_path(o->output_dir, run->name, run->at->step)
-                             : run_checkpoint_path(o->output_dir, run->at->step);
-    json_t *metadata = result_metadata(run->model, &run->trainer->data, run->record.settings, run->at->step);
+    AUTO_FREE char *path = has_adapter ? run_adapter_path(o->output_dir, run->name, run->at->step)
+                                       : run_checkpoint_path(o->output_dir, run->at->step);
+    json_auto_t *metadata =
+        result_metadata(run->model, &run->trainer->data, run->record.settings, run->at->step);
     CheckpointContents contents = {.at = *run->at,
                                    .settings = run->record.settings,
                                    .options = inheritable_without_paths(run->record.inheritable),
@@ -88,8 +86,6 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
         log_result(json_pack("{s:I, s:o}", "step", (json_int_t)run->at->step, "path", json_text(path)), "%s",
                    path);
     json_decref(contents.options);
-    json_decref(metadata);
-    free(path);
     return ok;
 }
 
@@ -109,10 +105,9 @@ static bool check_finite(Run *run, const StepResult *result, const json_t *ids, 
         run->at->skipped_in_a_row = 0;
         return true;
     }
-    char *names = json_to_text(ids, false);
+    AUTO_FREE char *names = json_to_text(ids, false);
     log_warning("step %lld is skipped: its gradient is not finite; samples %s", (long long)run->at->step,
                 names);
-    free(names);
     return ++run->at->skipped_in_a_row < MAX_SKIPPED_IN_A_ROW ||
            fail(error,
                 "%d steps in a row had no finite gradient; check the model's files, or lower "
@@ -139,7 +134,7 @@ static void save_before_failing(Run *run) {
 static bool take_step(Run *run, Error *error) {
     Stepper *stepper = &run->trainer->stepper;
     double began = clock_seconds();
-    json_t *ids = next_sample_ids(stepper);
+    json_auto_t *ids = next_sample_ids(stepper);
     StepResult result;
     bool ok = step_take(stepper, &result, error);
     if (!ok && stepper->cache_read_failed) {
@@ -147,10 +142,8 @@ static bool take_step(Run *run, Error *error) {
             save_before_failing(run);
         step_end_after_failed_read(stepper, error);
     }
-    ok = ok && metrics_log_step(&run->log, &result, run->at->step, clock_seconds() - began, ids, error) &&
-         check_finite(run, &result, ids, error);
-    json_decref(ids);
-    return ok;
+    return ok && metrics_log_step(&run->log, &result, run->at->step, clock_seconds() - began, ids, error) &&
+           check_finite(run, &result, ids, error);
 }
 
 static bool take_steps(Run *run, Error *error) {
@@ -317,11 +310,9 @@ static bool train(Run *run, const Options *parsed, Error *error) {
         !record_write(&run->record, run->model, parsed, &run->manifest, error) ||
         !metrics_log_open(&run->log, run->options, run->model->runtime, run->at->step, error))
         return false;
-    char *last = run_checkpoint_path(folder, t->options->total_steps);
-    bool ok =
-        end_run(run, metrics_log_status(&run->log, "running", error) && take_steps(run, error), last, error);
-    free(last);
-    return ok;
+    AUTO_FREE char *last = run_checkpoint_path(folder, t->options->total_steps);
+    return end_run(run, metrics_log_status(&run->log, "running", error) && take_steps(run, error), last,
+                   error);
 }
 
 bool train_run(Trainer *trainer, const Options *parsed, Error *error) {

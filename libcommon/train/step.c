@@ -109,35 +109,31 @@ static bool write_conditioning(Stepper *s, const Graph *g, const MicroBatch *bat
 }
 
 static bool write_model_inputs(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
-    float *rows = s->graphs->window.graph ? NEW(float, batch->size * s->graphs->window.width) : NULL;
+    AUTO_FREE float *rows =
+        s->graphs->window.graph ? NEW(float, batch->size * s->graphs->window.width) : NULL;
     PassInputs inputs = {batch->noisy, &batch->text, batch->positions, rows};
-    bool ok = (rows ? gather_modulation(s, batch, rows, error) : write_conditioning(s, g, batch, error)) &&
-              pass_write_inputs(s->runtime, g, s->data->config, &inputs, error);
-    free(rows);
-    return ok;
+    return (rows ? gather_modulation(s, batch, rows, error) : write_conditioning(s, g, batch, error)) &&
+           pass_write_inputs(s->runtime, g, s->data->config, &inputs, error);
 }
 
 static bool write_dropout_keys(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
     if (!s->graphs->adapter || s->graphs->adapter->settings.dropout == 0)
         return true;
-    uint64_t *keys = NEW(uint64_t, batch->size);
+    AUTO_FREE uint64_t *keys = NEW(uint64_t, batch->size);
     for (int64_t i = 0; i < batch->size; i++)
         keys[i] = batch->draws[i].dropout_key;
-    bool ok = runtime_write(s->runtime, g, "dropout_keys", keys, DTYPE_I32, error);
-    free(keys);
-    return ok;
+    return runtime_write(s->runtime, g, "dropout_keys", keys, DTYPE_I32, error);
 }
 
 static bool read_predictions(Stepper *s, const Graph *g, const MicroBatch *batch, float *predictions,
                              Error *error) {
     PassShape shape = data_shape(s->data, batch->draws[0].bucket, batch->size);
     int64_t count = data_latent_count(s->data, batch->draws[0].bucket);
-    float *tokens = NEW(float, batch->size *count);
+    AUTO_FREE float *tokens = NEW(float, batch->size *count);
     bool ok = runtime_read(s->runtime, g, "prediction", tokens, DTYPE_F32, error);
     for (int64_t i = 0; i < batch->size; i++)
         tokens_unpack(s->data->config, shape, i, VELOCITY_TOKENS, tokens,
                       predictions + (batch->draws[i].position - s->at.samples) * count);
-    free(tokens);
     return ok;
 }
 

@@ -35,12 +35,11 @@ void throughput_add(Throughput *t, double flops, double seconds, double data_sec
     t->recent_flops += fmax(SMOOTHING, 1 / (double)t->steps) * (flops / seconds - t->recent_flops);
     if (t->has_explained || t->steps < SETTLED_STEPS || t->seconds < SETTLED_SECONDS)
         return;
-    char *cause = throughput_cause(t, t->data_seconds / t->seconds,
-                                   runtime_streaming_share(t->runtime, t->steps, t->seconds));
+    AUTO_FREE char *cause = throughput_cause(t, t->data_seconds / t->seconds,
+                                             runtime_streaming_share(t->runtime, t->steps, t->seconds));
     if (cause)
         log_warning("%s", cause);
     t->has_explained = cause;
-    free(cause);
 }
 
 ShortText throughput_text(const Throughput *t) {

@@ -9,11 +9,10 @@ static bool check_same_run(const Trainer *t, const json_t *settings, Error *erro
     // Only rank 0 hashes the whole model, so the ranks compare just its fingerprint.
     json_t *shared = json_deep_copy(settings);
     json_object_del(shared, SETTING_MODEL_CONTENT);
-    char *text = json_to_text(shared, false);
+    AUTO_FREE char *text = json_to_text(shared, false);
     json_decref(shared);
     string_append(&text, "%lld", (long long)t->options->total_steps);
     Hash hash = hash_bytes(text, (int64_t)strlen(text));
-    free(text);
     int other;
     return ranks_find_different(&hash, sizeof hash, &other, error) &&
            (!other ||
@@ -71,8 +70,8 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
 }
 
 bool worker_rank_run(Trainer *t, const Options *parsed, Error *error) {
-    json_t *settings = NULL;
-    char *path = NULL;
+    json_auto_t *settings = NULL;
+    AUTO_FREE char *path = NULL;
     Resume resume = {0};
     bool ok =
         settings_create(&t->model, &t->data, parsed, &settings, error) &&
@@ -80,7 +79,5 @@ bool worker_rank_run(Trainer *t, const Options *parsed, Error *error) {
         (resume.step >= t->options->total_steps ||
          ((!path || open_checkpoint(path, &resume.checkpoint, error)) && take_steps(t, &resume, error)));
     checkpoint_close(&resume.checkpoint);
-    json_decref(settings);
-    free(path);
     return ok;
 }

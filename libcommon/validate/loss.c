@@ -72,12 +72,12 @@ static bool add_image(const LossJob *job, const Sample *sample, const float *mod
     const LossMeter *m = job->meter;
     const Predictor *predictor = find_predictor(m, sample);
     int64_t count = predictor_latent_count(predictor), pixels = count / m->config->latent_channels;
-    float *arrays = NEW(float, ARRAYS *count);
+    AUTO_FREE float *arrays = NEW(float, ARRAYS *count);
     TextBatch text = text_batch_create(m->config, TEXT_SEQUENCE, m->text_tokens, DTYPE_F32, 1);
     float *latent = arrays + LATENT * count, *target = arrays + TARGET * count,
           *noisy = arrays + NOISY * count;
     float *velocity = arrays + VELOCITY * count, *mask = arrays + MASK * count;
-    void *positions = predictor_positions(predictor);
+    AUTO_FREE void *positions = predictor_positions(predictor);
     bool ok = (read_latent(job->cache, m->config, sample, 0, NULL, latent, error) &&
                read_loss_mask(job->cache, sample, 0, mask, error) &&
                text_batch_read(&text, job->cache, sample->captions[0], error)) ||
@@ -94,9 +94,7 @@ static bool add_image(const LossJob *job, const Sample *sample, const float *mod
         }
         sums[level] += sum / (double)count;
     }
-    free(arrays);
     text_batch_release(&text);
-    free(positions);
     return ok;
 }
 
@@ -142,11 +140,10 @@ bool loss_write_dump(const LossMeter *m, const HeldOut *held, const Loss *loss, 
     tensor_writer_declare(writer, "loss", DTYPE_F32, 1, (int64_t[]){1});
     tensor_writer_declare(writer, "by_sigma", DTYPE_F32, 1, (int64_t[]){LOSS_LEVELS});
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
-        char *name = string_format("noise.%s", s->id);
+        AUTO_FREE char *name = string_format("noise.%s", s->id);
         int64_t shape[] = {LOSS_LEVELS, m->config->latent_channels, s->bucket_height / LATENT_PX,
                            s->bucket_width / LATENT_PX};
         tensor_writer_declare(writer, name, DTYPE_F32, COUNT_OF(shape), shape);
-        free(name);
     }
     bool ok = tensor_writer_append(writer, sigmas, DTYPE_F32, LOSS_LEVELS, error) &&
               tensor_writer_append(writer, figures, DTYPE_F32, 1, error) &&
@@ -154,10 +151,9 @@ bool loss_write_dump(const LossMeter *m, const HeldOut *held, const Loss *loss, 
     for (int64_t i = 0; ok && i < held->count * LOSS_LEVELS; i++) {
         const Sample *sample = &held->samples[i / LOSS_LEVELS];
         int64_t count = predictor_latent_count(find_predictor(m, sample));
-        float *noise = NEW(float, count);
+        AUTO_FREE float *noise = NEW(float, count);
         draw_noise(sample, (int)(i % LOSS_LEVELS), noise, count);
         ok = tensor_writer_append(writer, noise, DTYPE_F32, count, error);
-        free(noise);
     }
     ok = ok && tensor_writer_commit(writer, error);
     tensor_writer_close(writer);

@@ -68,12 +68,9 @@ static char *precision_suffix(const ValidateOptions *o) {
 }
 
 Hash recipe_model_identity(const PictureRecipe *recipe) {
-    char *rounding = precision_suffix(recipe->options);
-    char *text = string_format("%s%s", hash_hex(recipe->model).text, rounding);
-    Hash identity = rounding[0] ? hash_bytes(text, (int64_t)strlen(text)) : recipe->model;
-    free(rounding);
-    free(text);
-    return identity;
+    AUTO_FREE char *rounding = precision_suffix(recipe->options);
+    AUTO_FREE char *text = string_format("%s%s", hash_hex(recipe->model).text, rounding);
+    return rounding[0] ? hash_bytes(text, (int64_t)strlen(text)) : recipe->model;
 }
 
 // The scheduler and the variant count through the noise levels that they give.
@@ -104,42 +101,35 @@ static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture
 static char *picture_path(const PictureRecipe *recipe, const Picture *picture, const PictureTarget *of) {
     char slug[SLUG_LENGTH + 2];
     make_slug(picture->prompt, slug);
-    char *scale = picture->scale == 1 ? NULL : string_format("scale%g-", picture->scale);
-    char *path = string_format("%s/%s%s%.10s.png", of->target->pictures, slug, scale ? scale : "",
-                               picture_hash(recipe, picture, of->identity, picture->scale).text);
-    free(scale);
-    return path;
+    AUTO_FREE char *scale = picture->scale == 1 ? NULL : string_format("scale%g-", picture->scale);
+    return string_format("%s/%s%s%.10s.png", of->target->pictures, slug, scale ? scale : "",
+                         picture_hash(recipe, picture, of->identity, picture->scale).text);
 }
 
 // Pictures of one recipe differ only in their adapter and its scale.
 static json_t *describe(const PictureRecipe *recipe, const Picture *picture) {
     const SamplerSettings *s = &picture->sampler;
     bool has_guidance = recipe->config->has_guidance;
-    char *precision = precision_suffix(recipe->options);
-    char *settings = string_format(
+    AUTO_FREE char *precision = precision_suffix(recipe->options);
+    AUTO_FREE char *settings = string_format(
         "%lld×%lld, %lld steps, guidance %g, seed %lld%s", (long long)s->width_px, (long long)s->height_px,
         (long long)s->steps, has_guidance ? s->guidance : s->cfg_scale, (long long)picture->seed, precision);
     if (has_guidance && picture->negative_prompt)
         string_append(&settings, ", classifier-free guidance %g", s->cfg_scale);
     if (picture->negative_prompt && picture->negative_prompt[0])
         string_append(&settings, ", negative prompt: %s", picture->negative_prompt);
-    json_t *description = json_pack(
-        "{s:s, s:o, s:o, s:f, s:I, s:I}", "recipe", picture_hash(recipe, picture, (Hash){0}, 1).text,
-        "prompt", json_text(picture->prompt), "settings", json_text(settings), "scale", picture->scale,
-        "width", (json_int_t)s->width_px, "height", (json_int_t)s->height_px);
-    free(precision);
-    free(settings);
-    return description;
+    return json_pack("{s:s, s:o, s:o, s:f, s:I, s:I}", "recipe",
+                     picture_hash(recipe, picture, (Hash){0}, 1).text, "prompt", json_text(picture->prompt),
+                     "settings", json_text(settings), "scale", picture->scale, "width",
+                     (json_int_t)s->width_px, "height", (json_int_t)s->height_px);
 }
 
 // All that the page says of a picture. The caller frees it.
 static char *caption_of(const json_t *description) {
-    json_t *parts =
+    json_auto_t *parts =
         json_pack("[O?, O?, O?]", json_object_get(description, "prompt"),
                   json_object_get(description, "settings"), json_object_get(description, "scale"));
-    char *caption = json_to_text(parts, false);
-    json_decref(parts);
-    return caption;
+    return json_to_text(parts, false);
 }
 
 // A picture of another VAE or model, which the page could not tell from a current one, leaves the page.
@@ -148,15 +138,13 @@ static void update_descriptions(json_t *described, json_t *current) {
     const char *name;
     void *next;
     json_object_foreach(current, name, description) {
-        char *caption = caption_of(description);
+        AUTO_FREE char *caption = caption_of(description);
         json_object_set_new(captions, caption, json_true());
-        free(caption);
     }
     json_object_foreach_safe(described, next, name, description) {
-        char *caption = caption_of(description);
+        AUTO_FREE char *caption = caption_of(description);
         if (!json_object_get(current, name) && json_object_get(captions, caption))
             json_object_del(described, name);
-        free(caption);
     }
     json_object_update(described, current);
     json_decref(captions);
@@ -172,7 +160,7 @@ static void picture_release(Picture *picture) {
 static bool make_picture(const PictureRecipe *recipe, const PictureTarget *of, int64_t index,
                          Picture *picture, Error *error) {
     const ValidateOptions *o = recipe->options;
-    json_t *prompt = json_copy(json_array_get(recipe->prompts, (size_t)(index / o->image_count)));
+    json_auto_t *prompt = json_copy(json_array_get(recipe->prompts, (size_t)(index / o->image_count)));
     picture->sampler = recipe_sampler(recipe, prompt);
     picture->seed =
         (int64_t)((uint64_t)own_integer(prompt, PROMPT_SEED, o->seed) + (uint64_t)(index % o->image_count));
@@ -184,9 +172,7 @@ static bool make_picture(const PictureRecipe *recipe, const PictureTarget *of, i
     picture->prompt = prompt_text(prompt, PROMPT_TEXT, of->trigger);
     picture->negative_prompt = prompt_text(prompt, PROMPT_NEGATIVE, of->trigger);
     picture->path = picture_path(recipe, picture, of);
-    bool ok = prompt_check_trigger(prompt, of->trigger, error);
-    json_decref(prompt);
-    return ok;
+    return prompt_check_trigger(prompt, of->trigger, error);
 }
 
 bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *of, json_t *described,
@@ -194,7 +180,7 @@ bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *of, json
     const ValidateOptions *o = recipe->options;
     int64_t each = recipe_prompt_count(recipe) * o->image_count;
     int64_t count = o->dump ? 1 : each * (of->target->adapter ? o->lora_scales.count : 1);
-    json_t *current = json_object();
+    json_auto_t *current = json_object();
     bool ok = true;
     *list = (PictureList){0};
     for (int64_t i = 0; ok && each && i < count; i++) {
@@ -209,7 +195,6 @@ bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *of, json
     }
     if (ok)
         update_descriptions(described, current);
-    json_decref(current);
     return ok;
 }
 

@@ -71,7 +71,7 @@ static bool encode(const ValidateOptions *o, Cache *cache, const StringList *tex
     const char *flags[][2] = {{"cache", o->common.cache}, {"device", o->runtime.device},
                               {"model", model.model},     {"model-variant", model.variant},
                               {"keep-model", "true"},     {"quiet", o->common.quiet ? "true" : NULL}};
-    char **arguments = NULL, *directory = executable_directory();
+    AUTO_FREE char **arguments = NULL, *directory = executable_directory();
     int count = 0;
     APPEND(arguments, count, path_join(directory ? directory : "", "dit-text-encode"));
     for (int i = 0; i < COUNT_OF(flags); i++)
@@ -98,14 +98,12 @@ static bool encode(const ValidateOptions *o, Cache *cache, const StringList *tex
     bool ok = run_and_wait(arguments, error);
     for (int i = 0; i < count; i++)
         free(arguments[i]);
-    free(arguments);
-    free(directory);
     return ok;
 }
 
 bool require_encoded(const ValidateOptions *o, Cache *cache, const StringList *texts, Error *error) {
     StringList missing = {0};
-    json_t *seen = json_object();
+    json_auto_t *seen = json_object();
     bool ok = true;
     for (int64_t i = 0; ok && i < texts->count; i++) {
         Hash key = cache_text_key(cache, texts->items[i]);
@@ -116,7 +114,6 @@ bool require_encoded(const ValidateOptions *o, Cache *cache, const StringList *t
             APPEND(missing.items, missing.count, texts->items[i]);
     }
     ok = ok && (!missing.count || encode(o, cache, &missing, error));
-    json_decref(seen);
     free(missing.items);
     return ok;
 }

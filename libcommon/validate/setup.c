@@ -102,10 +102,9 @@ static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, 
 }
 
 static bool open_model(Setup *setup, const char *run, Error *error) {
-    json_t *record = run ? json_load_kept(run, RUN_RECORD_FILE) : NULL;
+    json_auto_t *record = run ? json_load_kept(run, RUN_RECORD_FILE) : NULL;
     setup->run_config = run ? json_load_kept(run, RUN_CONFIG_FILE) : NULL;
     ModelOptions model = model_of_run(&setup->recipe.options->model, setup->cache, record, setup->run_config);
-    json_decref(record);
     return open_transformer(&model, setup->cache, &setup->source, &setup->config, error);
 }
 

@@ -38,11 +38,10 @@ static void release(Target *target) {
 
 // Takes over the target's strings. One that is named twice is listed once.
 static void add(TargetList *list, Target target, const char *output_dir, const char *name) {
-    char *validation = path_join(output_dir, VALIDATION_FOLDER);
+    AUTO_FREE char *validation = path_join(output_dir, VALIDATION_FOLDER);
     target.output_dir = string_copy(output_dir);
     target.origin = target.step < 0 ? run_around(target_path(&target), false) : NULL;
     target.pictures = path_join(validation, name);
-    free(validation);
     for (const Target *other = list->items; other < list->items + list->count; other++) {
         if (!strcmp(other->key, target.key) && target_is_at(other, output_dir)) {
             release(&target);
@@ -59,9 +58,8 @@ static int64_t own_checkpoint_step(const char *folder) {
 }
 
 static void add_step(TargetList *list, const char *run, Target target) {
-    char *name = string_format("step-%lld", (long long)target.step);
+    AUTO_FREE char *name = string_format("step-%lld", (long long)target.step);
     add(list, target, run, name);
-    free(name);
 }
 
 // `folder` is a checkpoint or the run itself, and may hold no averaged weights.
@@ -77,10 +75,9 @@ static void add_ema_in(TargetList *list, const char *run, const char *folder, in
 }
 
 static void add_ema(TargetList *list, const char *run, int64_t step) {
-    char *checkpoint = run_checkpoint_path(run, step);
+    AUTO_FREE char *checkpoint = run_checkpoint_path(run, step);
     if (run_is_own_checkpoint(checkpoint))
         add_ema_in(list, run, checkpoint, step);
-    free(checkpoint);
 }
 
 static void add_saved_adapter(TargetList *list, const char *run, const char *path, int64_t step) {
@@ -105,28 +102,25 @@ static bool add_adapter_of_step(TargetList *list, const char *run, int64_t step)
 
 // A file that a run wrote belongs to that run: both its kinds lie two levels below the run's folder.
 static void add_file(TargetList *list, const char *path, const char *output_dir) {
-    char *absolute = path_absolute(path), *parent = path_directory(absolute), *run = path_directory(parent);
+    AUTO_FREE char *absolute = path_absolute(path), *parent = path_directory(absolute),
+                   *run = path_directory(parent);
     const char *name = path_name(absolute), *parent_name = path_name(parent);
     int64_t step =
         strcmp(parent_name, RUN_ADAPTERS_FOLDER) == 0 ? adapter_name_step(name) : own_checkpoint_step(parent);
     if (step < 0 || !folder_is_run(run)) {
         const char *dot = strrchr(name, '.');
-        char *stem = string_format(
+        AUTO_FREE char *stem = string_format(
             "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
         bool has_stock_name =
             !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, ADAPTER_FILE_NAME) && !folder_is_run(parent));
         add(list, (Target){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,
             has_stock_name ? parent_name : stem);
-        free(stem);
     } else if (strcmp(name, ADAPTER_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
         add_step(list, run,
                  (Target){string_copy(path), .step = step, .is_ema = !strcmp(name, RUN_EMA_LORA_FILE),
                           .key = path_join(parent_name, name)});
         add_ema(list, run, step);
     }
-    free(absolute);
-    free(parent);
-    free(run);
 }
 
 static bool is_transformer(const char *folder) {
@@ -146,19 +140,16 @@ static void add_saved_model(TargetList *list, const char *run, const char *folde
 
 // `folder` is a transformer's, or holds transformer/.
 static void add_model(TargetList *list, const char *folder, const char *output_dir) {
-    char *absolute = path_absolute(folder);
+    AUTO_FREE char *absolute = path_absolute(folder);
     bool is_part = is_transformer(folder);
-    char *checkpoint = is_part ? path_directory(absolute) : string_copy(absolute),
-         *run = path_directory(checkpoint);
+    AUTO_FREE char *checkpoint = is_part ? path_directory(absolute) : string_copy(absolute),
+                   *run = path_directory(checkpoint);
     if (own_checkpoint_step(checkpoint) >= 0 && folder_is_run(run))
         add_saved_model(list, run, folder, path_name(checkpoint),
                         is_part ? path_name(absolute) : RUN_MODEL_FOLDER);
     else
         add(list, (Target){.model = string_copy(folder), .step = -1, .key = string_copy(absolute)},
             output_dir, path_name(absolute));
-    free(absolute);
-    free(checkpoint);
-    free(run);
 }
 
 static void add_run(TargetList *list, const char *run) {
@@ -196,7 +187,7 @@ static bool has_later_checkpoint(const char *run, int64_t step) {
 
 // For a name with nothing to validate behind it: a pruned checkpoint, a slip, or a run that has not started.
 static bool add_absent(TargetList *list, const char *argument, Error *error) {
-    char *absolute = path_absolute(argument), *run = path_directory(absolute);
+    AUTO_FREE char *absolute = path_absolute(argument), *run = path_directory(absolute);
     int64_t step = checkpoint_name_step(path_name(absolute));
     bool ok = true;
     if (step >= 0 && folder_is_run(run) && has_later_checkpoint(run, step)) {
@@ -208,8 +199,6 @@ static bool add_absent(TargetList *list, const char *argument, Error *error) {
         list->runs_under_way++;
         list->unstarted = argument;
     }
-    free(absolute);
-    free(run);
     return ok;
 }
 

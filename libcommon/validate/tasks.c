@@ -38,7 +38,7 @@ int tasks_busy_outputs(const TaskList *tasks) {
 }
 
 int tasks_select_group(TaskList *tasks, int group, const char **run) {
-    json_t *groups = json_object();
+    json_auto_t *groups = json_object();
     const char *first = NULL;
     for (OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count; output++) {
         const char *base =
@@ -50,7 +50,6 @@ int tasks_select_group(TaskList *tasks, int group, const char **run) {
     }
     int count = (int)json_object_size(groups);
     *run = count > 1 ? first : *run;
-    json_decref(groups);
     return count;
 }
 
@@ -132,15 +131,13 @@ static bool may_measure(const Task *task, Cache *cache) {
 }
 
 static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity, Error *error) {
-    char *own = recipe_needs_trigger(recipe) ? target_trigger(task->target) : NULL;
+    AUTO_FREE char *own = recipe_needs_trigger(recipe) ? target_trigger(task->target) : NULL;
     if (own && !task->output->trigger && task->target->step >= 0)
         task->output->trigger = string_copy(own);
     const char *trigger = target_path(task->target) ? own : task->output->trigger;
     PictureTarget of = {task->target, identity,
                         trigger ? trigger : cache_setting_string(recipe->cache, CACHE_TRIGGER_WORD)};
-    bool ok = pictures_missing(recipe, &of, json_object_get(task->entry, "pictures"), &task->pictures, error);
-    free(own);
-    return ok;
+    return pictures_missing(recipe, &of, json_object_get(task->entry, "pictures"), &task->pictures, error);
 }
 
 static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureRecipe *recipe, Error *error) {

@@ -132,11 +132,8 @@ static void mention_unstarted(Validation *v) {
 }
 
 static bool is_one_path(const char *a, const char *b) {
-    char *first = path_absolute(a), *second = path_absolute(b);
-    bool is_one = !strcmp(first, second) || path_is_same(a, b);
-    free(first);
-    free(second);
-    return is_one;
+    AUTO_FREE char *first = path_absolute(a), *second = path_absolute(b);
+    return !strcmp(first, second) || path_is_same(a, b);
 }
 
 static bool validate(const ValidateOptions *o, const Options *parsed, Error *error) {

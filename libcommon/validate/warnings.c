@@ -14,11 +14,10 @@ typedef struct {
 
 // `names` is "a|b|c".
 static void name_unused(const Warnings *r, const char *names, const char *why) {
-    char *copy = string_copy(names);
+    AUTO_FREE char *copy = string_copy(names);
     for (char *rest = copy, *name; (name = strsep(&rest, "|"));)
         if (r->has_work || options_typed(r->parsed, name))
             options_unused(r->parsed, name, why);
-    free(copy);
 }
 
 static bool all_prompts_have(const PictureRecipe *recipe, const char *key) {

@@ -18,11 +18,10 @@ static bool read_stored(const void *context, int number, AdapterPart part, float
 static bool describe_layer(const AdapterFile *file, int number, AdapterShape *shape, Error *error) {
     const AdapterFileLayer *layer = &file->layers[number];
     int64_t count = layer->rank * layer->inputs;
-    float *a = NEW(float, count);
+    AUTO_FREE float *a = NEW(float, count);
     bool ok = adapter_file_read(layer, LORA_A, 1, a, 0, error);
     *shape = (AdapterShape){layer->module,  layer->kind, layer->inputs,
                             layer->outputs, layer->rank, hash_bytes(a, count * (int64_t)sizeof *a)};
-    free(a);
     return ok;
 }
 
@@ -50,7 +49,7 @@ bool adapter_convert(const AdapterFile *file, AdapterFormat format, double stren
     if (!adapter_file_check_scales_outputs(file, error) ||
         !check_layout(file, format.layout, format.family, error))
         return false;
-    AdapterShape *shapes = NEW(AdapterShape, file->layer_count);
+    AUTO_FREE AdapterShape *shapes = NEW(AdapterShape, file->layer_count);
     AdapterContents contents = {shapes, file->layer_count, read_stored, .context = &(Scaled){file, strength}};
     format.metadata = adapter_portable_metadata(file);
     bool ok = true;
@@ -61,6 +60,5 @@ bool adapter_convert(const AdapterFile *file, AdapterFormat format, double stren
             break;
     ok = ok && adapter_write(path, contents, &format, error);
     json_decref(format.metadata);
-    free(shapes);
     return ok;
 }

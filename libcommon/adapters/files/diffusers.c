@@ -27,13 +27,11 @@ static char *peft_config(const AdapterContents *contents) {
         is_dora = is_dora || contents->layers[i].kind == &dora_kind;
     }
     json_int_t rank = contents->layers[0].rank;
-    json_t *config = json_pack(
+    json_auto_t *config = json_pack(
         "{s:I, s:I, s:o, s:O, s:o, s:b}", ADAPTER_KEY_PREFIX "r", rank, ADAPTER_KEY_PREFIX "lora_alpha", rank,
         ADAPTER_KEY_PREFIX "target_modules", modules, ADAPTER_KEY_PREFIX "rank_pattern", ranks,
         ADAPTER_KEY_PREFIX "alpha_pattern", ranks, ADAPTER_KEY_PREFIX "use_dora", is_dora);
-    char *text = json_to_text(config, false);
-    json_decref(config);
-    return text;
+    return json_to_text(config, false);
 }
 
 bool adapter_write_diffusers(TensorWriter *writer, const AdapterContents *contents,
@@ -44,20 +42,18 @@ bool adapter_write_diffusers(TensorWriter *writer, const AdapterContents *conten
     for (const AdapterShape *layer = contents->layers; layer < contents->layers + contents->count; layer++) {
         for (int part = 0; part < layer->kind->part_count; part++) {
             const PartSpec *spec = layer->kind->parts[part];
-            char *key = adapter_part_key(layer->module, spec);
+            AUTO_FREE char *key = adapter_part_key(layer->module, spec);
             adapter_declare_tensor(writer, key, part_is_vector(spec) ? DTYPE_F32 : format->type,
                                    layer->module, part, adapter_shape_part(layer, part));
-            free(key);
         }
     }
     bool ok = true;
     for (int i = 0; ok && i < contents->count; i++) {
         for (int part = 0; ok && part < contents->layers[i].kind->part_count; part++) {
             PartSize size = adapter_shape_part(&contents->layers[i], part);
-            float *values = NEW(float, size.rows *size.cols);
+            AUTO_FREE float *values = NEW(float, size.rows *size.cols);
             ok = adapter_contents_read(contents, i, part, values, error) &&
                  tensor_writer_append(writer, values, DTYPE_F32, size.rows * size.cols, error);
-            free(values);
         }
     }
     return ok;

@@ -49,12 +49,11 @@ static char *exact_targets(const AdapterFile *file) {
         const char *module = file->layers[i].module, *in_block = layer_block_number(module);
         const char *number = in_block ? in_block : module + strlen(module);
         int digits = (int)strcspn(number, ".");
-        char *key =
+        AUTO_FREE char *key =
             string_format("%.*s%s%s", (int)(number - module), module, in_block ? "*" : "", number + digits);
         const char *known = json_string_value(json_object_get(blocks, key));
         json_object_set_new(blocks, key,
                             json_sprintf("%s%s%.*s", known ? known : "", known ? "|" : "", digits, number));
-        free(key);
     }
     char *text = NULL;
     const char *key;
@@ -137,12 +136,11 @@ bool adapter_file_check_weights(const AdapterFile *file, const TensorFiles *weig
     NameList misfits = {0};
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *stored = &file->layers[i];
-        char *name = string_format("%s.weight", stored->module);
+        AUTO_FREE char *name = string_format("%s.weight", stored->module);
         const TensorInfo *weight = tensor_files_find(weights, name);
         if (!weight || adapter_matrix_columns(weight, stored->module) != stored->inputs ||
             weight->shape[0] != stored->outputs)
             name_list_add(&misfits, stored->parts[LORA_A].name);
-        free(name);
     }
     return refuse_misfits(file, &misfits, REMEDY_OWN_MODEL, error);
 }

@@ -37,8 +37,8 @@ static void add_sizes(const AdapterFile *file, json_t *info) {
 
 // The layers' names within their blocks, as --lora-target takes them.
 static json_t *targets(const AdapterFile *file) {
-    json_t *seen = json_object();
-    char *names = NULL;
+    json_auto_t *seen = json_object();
+    AUTO_FREE char *names = NULL;
     for (int i = 0; i < file->layer_count; i++) {
         const char *name = file->layers[i].module, *block = layer_block_number(name);
         name = block ? strchr(block, '.') + 1 : name;
@@ -46,10 +46,7 @@ static json_t *targets(const AdapterFile *file) {
             string_append(&names, "%s%s", names ? "," : "", name);
         json_object_set_new(seen, name, json_true());
     }
-    json_t *text = json_text(names);
-    free(names);
-    json_decref(seen);
-    return text;
+    return json_text(names);
 }
 
 static void add_origin(const AdapterFile *file, json_t *info) {
@@ -84,12 +81,11 @@ static char *quote(const json_t *value) {
 
 // Text from the file is quoted if it could be taken for anything else, or could control a terminal.
 static void print_field(const char *name, const json_t *value) {
-    char *quoted = quote(value);
+    AUTO_FREE char *quoted = quote(value);
     const char *text = json_string_value(value);
     bool is_plain = text && *text && strlen(quoted) == strlen(text) + 2;
     if (!json_is_null(value))
         log_result(NULL, "%-18s %s", name, is_plain ? text : quoted);
-    free(quoted);
 }
 
 void adapter_print_info(const AdapterFile *file) {

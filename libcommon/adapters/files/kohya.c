@@ -76,11 +76,9 @@ static void declare(const KohyaWriter *k, const Fused *fused, DType type) {
 
 static bool append_a(const KohyaWriter *k, const Fused *fused, int member, Error *error) {
     int64_t count = k->rank * fused->first->inputs;
-    float *values = NEW(float, count);
-    bool ok = (member == ABSENT || adapter_contents_read(k->contents, member, LORA_A, values, error)) &&
-              tensor_writer_append(k->writer, values, DTYPE_F32, count, error);
-    free(values);
-    return ok;
+    AUTO_FREE float *values = NEW(float, count);
+    return (member == ABSENT || adapter_contents_read(k->contents, member, LORA_A, values, error)) &&
+           tensor_writer_append(k->writer, values, DTYPE_F32, count, error);
 }
 
 static bool append_b(const KohyaWriter *k, const Fused *fused, int part, Error *error) {
@@ -90,7 +88,7 @@ static bool append_b(const KohyaWriter *k, const Fused *fused, int part, Error *
     int64_t own_cols = member == ABSENT ? 0 : k->contents->layers[member].rank;
     int64_t first_col = fused->shares_a ? 0 : part * k->rank;
     int64_t rotation = layer_swaps_halves(&fused->names, rows, fused->first->inputs) ? rows / 2 : 0;
-    float *own = NEW(float, (rows * own_cols)), *piece = NEW(float, (PIECE_ROWS * cols));
+    AUTO_FREE float *own = NEW(float, (rows * own_cols)), *piece = NEW(float, (PIECE_ROWS * cols));
     bool ok = member == ABSENT || adapter_contents_read(k->contents, member, LORA_B, own, error);
     for (int64_t done = 0; ok && done < rows; done += PIECE_ROWS) {
         int64_t count = min_i64(PIECE_ROWS, rows - done);
@@ -99,8 +97,6 @@ static bool append_b(const KohyaWriter *k, const Fused *fused, int part, Error *
                    (size_t)own_cols * sizeof *own);
         ok = tensor_writer_append(k->writer, piece, DTYPE_F32, count * cols, error);
     }
-    free(piece);
-    free(own);
     return ok;
 }
 

@@ -33,10 +33,10 @@ static int64_t columns_per_magnitude(const AdapterFileLayer *layer) {
 // Adds up the squares in each column of W + B A.
 static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles *weights, double *squares,
                                Error *error) {
-    char *name = string_format("%s.weight", layer->module);
+    AUTO_FREE char *name = string_format("%s.weight", layer->module);
     const TensorInfo *weight = tensor_files_find(weights, name);
     int64_t cols = layer->inputs, group = columns_per_magnitude(layer);
-    float *piece = NEW(float, (PIECE_ROWS * cols));
+    AUTO_FREE float *piece = NEW(float, (PIECE_ROWS * cols));
     AdapterMerge merge;
     bool ok = read_parts(&merge, layer, 1, error);
     for (int64_t first = 0; ok && first < layer->outputs; first += PIECE_ROWS) {
@@ -50,8 +50,6 @@ static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles 
                 squares[col / group] += (double)row[col] * row[col];
     }
     adapter_merge_close(&merge);
-    free(piece);
-    free(name);
     return ok;
 }
 
@@ -59,7 +57,7 @@ static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles 
 static bool divide_by_column_norms(AdapterMerge *merge, const AdapterFile *file, const TensorFiles *weights,
                                    Error *error) {
     const AdapterFileLayer *layer = merge->layer;
-    double *squares = NEW(double, layer->inputs);
+    AUTO_FREE double *squares = NEW(double, layer->inputs);
     bool ok = true;
     for (const AdapterFileLayer *part = file->layers; ok && part < file->layers + file->layer_count; part++)
         if (part->scales_inputs &&
@@ -69,7 +67,6 @@ static bool divide_by_column_norms(AdapterMerge *merge, const AdapterFile *file,
     for (int64_t col = layer->inputs - 1, group = columns_per_magnitude(layer); col >= 0; col--)
         factors[col] =
             squares[col / group] > 0 ? (float)(factors[col / group] / sqrt(squares[col / group])) : 0;
-    free(squares);
     return ok;
 }
 
@@ -81,11 +78,10 @@ bool adapter_merge_open(AdapterMerge *merge, const AdapterFile *file, const Adap
 
 static void merge_row_by_columns(const AdapterMerge *merge, int64_t row, float *values) {
     const float *factors = merge->values.parts[DORA_MAGNITUDE];
-    float *change = NEW(float, merge->layer->inputs);
+    AUTO_FREE float *change = NEW(float, merge->layer->inputs);
     lora_merge_row(&merge->values, row, change);
     for (int64_t col = 0; col < merge->layer->inputs; col++)
         values[col] += (float)merge->strength * ((values[col] + change[col]) * factors[col] - values[col]);
-    free(change);
 }
 
 void adapter_merge_rows(const AdapterMerge *merge, int64_t first, int64_t count, float *weight) {

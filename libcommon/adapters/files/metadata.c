@@ -44,7 +44,7 @@ static json_t *public_metadata(const AdapterFile *file, const char *private_keys
     json_t *metadata = tensor_files_copy_metadata(file->tensors), *value;
     shorten_path(metadata, METADATA_BASE_MODEL);
     shorten_path(metadata, "ss_vae_name");
-    char *left_out = NULL;
+    AUTO_FREE char *left_out = NULL;
     const char *key;
     void *next;
     json_object_foreach_safe(metadata, next, key, value) {
@@ -59,7 +59,6 @@ static json_t *public_metadata(const AdapterFile *file, const char *private_keys
     }
     if (left_out)
         log_note("metadata that tells of private files is left out: %.400s", left_out);
-    free(left_out);
     return metadata;
 }
 

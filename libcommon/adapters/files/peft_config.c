@@ -51,13 +51,12 @@ static bool read_number(const JsonFile *config, const char *name, const char *pa
     const char *key;
     const json_t *value;
     json_object_foreach(json_object_get(config->root, patterns), key, value) {
-        char *source = string_format("(*LIMIT_MATCH=100000)\\A(?:(.*\\.)?(%s)$)", key);
+        AUTO_FREE char *source = string_format("(*LIMIT_MATCH=100000)\\A(?:(.*\\.)?(%s)$)", key);
         Override override = {.value = json_number_value(value)};
         bool ok =
             json_is_number(value) && number->count < MAX_OVERRIDES
                 ? pattern_compile(source, false, &override.pattern, error)
                 : fail(error, "each pattern must give a number, and there may be %d of them", MAX_OVERRIDES);
-        free(source);
         if (!ok)
             return fail_within(error, "%s: %.200s in %s", config->path, key, patterns);
         APPEND(number->overrides, number->count, override);
@@ -153,13 +152,11 @@ char *peft_config_find(const TensorFiles *files) {
         return NULL;
     const char *path = tensor_files_label(files);
     bool has_peft_keys = tensor_files_mention(files, PEFT_KEY_PREFIX);
-    char *folder = path_directory(path), *named = adapter_file_in(folder), *target = realpath(path, NULL);
+    AUTO_FREE char *folder = path_directory(path), *named = adapter_file_in(folder),
+                   *target = realpath(path, NULL);
     char *config = has_peft_keys || (named && path_is_same(named, path)) ? config_beside(path) : NULL;
     if (!config && has_peft_keys && target)
         config = config_beside(target);
-    free(folder);
-    free(named);
-    free(target);
     return config;
 }
 

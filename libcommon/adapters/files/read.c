@@ -58,14 +58,12 @@ static bool add_layers(AdapterFile *file, const StoredLayer *stored, Error *erro
 }
 
 static bool open_tensors(const char *path, TensorFiles **tensors, Error *error) {
-    char *inside = adapter_file_in(path);
-    bool ok =
-        inside || !path_is_directory(path)
-            ? tensor_files_open(inside ? inside : path, tensors, error)
-            : fail(error, "%s holds no " ADAPTER_FILE_NAME " or " PEFT_FILE_NAME "; name the adapter's file",
-                   path);
-    free(inside);
-    return ok;
+    AUTO_FREE char *inside = adapter_file_in(path);
+    return inside || !path_is_directory(path)
+               ? tensor_files_open(inside ? inside : path, tensors, error)
+               : fail(error,
+                      "%s holds no " ADAPTER_FILE_NAME " or " PEFT_FILE_NAME "; name the adapter's file",
+                      path);
 }
 
 bool adapter_file_open_transformer(const char *path, AdapterFile *file, Error *error) {
@@ -112,14 +110,12 @@ bool adapter_file_open(const char *path, AdapterFile *file, Error *error) {
 bool adapter_file_hash(const char *path, Hash *hash, Error *error) {
     TensorFiles *tensors = NULL;
     Error reported_later;
-    char *inside = adapter_file_in(path);
-    char *config = open_tensors(path, &tensors, &reported_later) ? peft_config_find(tensors) : NULL;
+    AUTO_FREE char *inside = adapter_file_in(path);
+    AUTO_FREE char *config = open_tensors(path, &tensors, &reported_later) ? peft_config_find(tensors) : NULL;
     Hash both[2] = {0};
     bool ok =
         hash_file(inside ? inside : path, &both[0], error) && (!config || hash_file(config, &both[1], error));
     *hash = config ? hash_bytes(both, sizeof both) : both[0];
     tensor_files_close(tensors);
-    free(config);
-    free(inside);
     return ok;
 }

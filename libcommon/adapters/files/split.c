@@ -4,7 +4,7 @@
 
 // Cuts the matrix into `count` blocks of columns, and sets a bit for each that is not all zeros.
 static bool find_non_zero_blocks(const TensorInfo *matrix, int count, unsigned *blocks, Error *error) {
-    float *values = NEW(float, matrix->count);
+    AUTO_FREE float *values = NEW(float, matrix->count);
     bool ok = tensor_read(matrix, 0, matrix->count, values, DTYPE_F32, error);
     int64_t cols = matrix->shape[1];
     *blocks = 0;
@@ -12,7 +12,6 @@ static bool find_non_zero_blocks(const TensorInfo *matrix, int count, unsigned *
         for (int block = 0; block < count; block++)
             for (int64_t col = block * cols / count, end = (block + 1) * cols / count; col < end; col++)
                 *blocks |= (unsigned)(row[col] != 0) << block;
-    free(values);
     return ok;
 }
 

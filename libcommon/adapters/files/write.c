@@ -11,12 +11,11 @@ static bool root_mean_square(const AdapterContents *contents, AdapterPart part, 
     for (int i = 0; ok && i < contents->count; i++) {
         PartSize size = adapter_shape_part(&contents->layers[i], part);
         int64_t count = size.rows * size.cols;
-        float *values = NEW(float, count);
+        AUTO_FREE float *values = NEW(float, count);
         ok = contents->read(contents->context, i, part, values, error);
         for (int64_t j = 0; j < count; j++)
             squares += (double)values[j] * values[j];
         total += (double)count;
-        free(values);
     }
     *result = sqrt(squares / total);
     return ok;
@@ -48,16 +47,14 @@ bool adapter_write(const char *path, AdapterContents contents, const AdapterForm
 
 bool adapter_write_values(const char *path, const Adapter *adapter, AdapterReader read, const void *context,
                           const AdapterFormat *format, Error *error) {
-    AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
+    AUTO_FREE AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
     for (int i = 0; i < adapter->layer_count; i++) {
         const AdapterLayer *layer = &adapter->layers[i];
         shapes[i] = (AdapterShape){layer->module, adapter->settings.kind, layer->inputs, layer->outputs,
                                    .rank = layer->rank};
     }
-    bool ok = adapter_write(path, (AdapterContents){shapes, adapter->layer_count, read, .context = context},
-                            format, error);
-    free(shapes);
-    return ok;
+    return adapter_write(path, (AdapterContents){shapes, adapter->layer_count, read, .context = context},
+                         format, error);
 }
 
 typedef struct {

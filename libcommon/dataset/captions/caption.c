@@ -142,10 +142,8 @@ static char *join_words(const char *first, const char *second) {
 static char *with_trigger(const char *text, const char *trigger) {
     if (!trigger || !trigger[0])
         return string_copy(text);
-    char *marked = text_replace(text, TRIGGER_MARK, trigger);
-    char *result = join_words(has_word(marked, trigger) ? NULL : trigger, marked);
-    free(marked);
-    return result;
+    AUTO_FREE char *marked = text_replace(text, TRIGGER_MARK, trigger);
+    return join_words(has_word(marked, trigger) ? NULL : trigger, marked);
 }
 
 // Takes `text`.
@@ -161,16 +159,13 @@ static void add_distinct(Caption *caption, char *text) {
 }
 
 static void add_variants(Caption *caption, const char *text, const CaptionRule *rule) {
-    char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
+    AUTO_FREE char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
     int64_t most_choices = 0;
     for (int64_t i = 0; i < (rule->shuffle || rule->wildcards ? rule->variants : 1); i++) {
-        char *variant = caption_variant(whole, rule, i, &most_choices);
+        AUTO_FREE char *variant = caption_variant(whole, rule, i, &most_choices);
         add_distinct(caption, with_trigger(variant, rule->trigger_word));
-        free(variant);
     }
     caption->notes |= most_choices > rule->variants ? CAPTION_CHOICES_DROPPED : 0;
-    free(whole);
-    free(prefixed);
 }
 
 static void add_lines(Caption *caption, const char *text, const CaptionRule *rule) {
@@ -178,11 +173,10 @@ static void add_lines(Caption *caption, const char *text, const CaptionRule *rul
     for (size_t length; *text && caption->count <= CAPTION_MAX_ALTERNATIVES;
          text += length + (text[length] == '\n')) {
         length = strcspn(text, lines == CAPTION_LINES_ALL ? "" : "\n");
-        char *line = string_format("%.*s", (int)length, text);
+        AUTO_FREE char *line = string_format("%.*s", (int)length, text);
         text_trim(line);
         if (line[0])
             add_variants(caption, line, rule);
-        free(line);
         if (lines == CAPTION_LINES_FIRST && text[length]) {
             caption->notes |= CAPTION_LINES_DROPPED;
             return;
@@ -193,7 +187,7 @@ static void add_lines(Caption *caption, const char *text, const CaptionRule *rul
 bool caption_read(const char *image_path, const Neighbours *neighbours, const json_t *row, const char *prompt,
                   const CaptionRule *rule, Caption *caption, Error *error) {
     *caption = (Caption){0};
-    json_t *texts = json_array();
+    json_auto_t *texts = json_array();
     bool ok = rule->strategy != CAPTIONS_FROM_FILES ||
               read_own_texts(image_path, neighbours, row, rule, texts, &caption->notes, error);
     if (rule->strategy == CAPTIONS_FROM_NAMES)
@@ -201,7 +195,6 @@ bool caption_read(const char *image_path, const Neighbours *neighbours, const js
     for (size_t i = 0; i < json_array_size(texts); i++)
         add_lines(caption, json_string_value(json_array_get(texts, i)), rule);
     bool own = json_array_size(texts) > 0;
-    json_decref(texts);
     caption->notes |= own ? CAPTION_OWN : 0;
     if (caption->count == 0) {
         add_variants(caption, prompt && !own ? prompt : "", rule);

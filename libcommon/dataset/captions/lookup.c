@@ -32,14 +32,12 @@ typedef struct {
 } Tables;
 
 static int64_t load_table(Tables *tables, const char *path) {
-    char *given = path_directory(path), *absolute = path_absolute(given);
+    AUTO_FREE char *given = path_directory(path), *absolute = path_absolute(given);
     Table table = {pool_copy(tables->pool, path), pool_keep(tables->pool, path_join(absolute, "")),
                    .matched = json_object()};
     Error error;
     if (!caption_table_load(path, tables->rule->column, &table.parsed, &error))
         table.problem = pool_copy(tables->pool, error.message);
-    free(absolute);
-    free(given);
     APPEND(tables->items, tables->count, table);
     return tables->count - 1;
 }
@@ -53,12 +51,11 @@ static int64_t table_in(Tables *tables, const char *folder, int length) {
     neighbours_add_folder(&tables->neighbours, folder, length);
     int64_t index = NO_TABLE;
     for (int i = 0; index == NO_TABLE && i < COUNT_OF(names); i++) {
-        char *path = string_format("%.*s%s", length, folder, names[i]);
+        AUTO_FREE char *path = string_format("%.*s%s", length, folder, names[i]);
         const char *rival,
             *found = path_exists(path) ? path : neighbours_find(&tables->neighbours, path, 0, &rival);
         if (found)
             index = load_table(tables, found);
-        free(path);
     }
     hash_map_set(&tables->by_folder, key, index);
     return index;
@@ -68,10 +65,9 @@ static json_t *fold_keys(json_t *captions) {
     json_t *keys = json_object(), *row;
     const char *key;
     json_object_foreach(captions, key, row) {
-        char *folded = name_folded(key);
+        AUTO_FREE char *folded = name_folded(key);
         json_object_set_new_nocheck(keys, folded,
                                     json_object_get(keys, folded) ? json_null() : json_string_nocheck(key));
-        free(folded);
     }
     return keys;
 }
@@ -79,15 +75,11 @@ static json_t *fold_keys(json_t *captions) {
 // For a row that names `file` but for letter case: whether it is the exact name of another image.
 static bool row_is_of_another_image(const Tables *tables, const Table *table, const char *key,
                                     const char *file) {
-    char *named = path_join(table->folder, key),
-         *beside = string_format("%.*s%s", path_folder_bytes(file), file, path_name(key));
-    bool is = path_exists(named)
-                  ? !path_is_same(named, file)
-                  : strncmp(beside, file, strlen(beside)) != 0 &&
-                        neighbours_have_image(&tables->neighbours, beside, (int)strlen(beside));
-    free(beside);
-    free(named);
-    return is;
+    AUTO_FREE char *named = path_join(table->folder, key),
+                   *beside = string_format("%.*s%s", path_folder_bytes(file), file, path_name(key));
+    return path_exists(named) ? !path_is_same(named, file)
+                              : strncmp(beside, file, strlen(beside)) != 0 &&
+                                    neighbours_have_image(&tables->neighbours, beside, (int)strlen(beside));
 }
 
 // `name` is a path of `file`. A row may leave out the extension.
@@ -96,7 +88,7 @@ static const json_t *match_row(const Tables *tables, Table *table, const char *n
     if (folded && !table->folded)
         table->folded = fold_keys(table->parsed.captions);
     const json_t *keys = folded ? table->folded : table->parsed.captions;
-    char *sought = folded ? name_folded(name) : name_normalized(name);
+    AUTO_FREE char *sought = folded ? name_folded(name) : name_normalized(name);
     if (!json_object_get(keys, sought))
         sought[path_stem_bytes(sought)] = '\0';
     const char *key = folded ? json_string_value(json_object_get(keys, sought)) : sought;
@@ -105,14 +97,13 @@ static const json_t *match_row(const Tables *tables, Table *table, const char *n
                             : NULL;
     if (row)
         json_object_set_new_nocheck(table->matched, key, json_true());
-    free(sought);
     return row;
 }
 
 // A row's path is relative to the table, or absolute, or (unless the table lies above the image's source)
 // relative to the source. Each is tried as it is, and then without letter case.
 static const json_t *find_row(const Tables *tables, Table *table, const FoundFile *file, bool is_above) {
-    char *absolute = path_absolute(file->shown);
+    AUTO_FREE char *absolute = path_absolute(file->shown);
     size_t length = strlen(table->folder);
     const char *names[] = {strncmp(absolute, table->folder, length) == 0 ? absolute + length : NULL, absolute,
                            is_above ? NULL : file->shown + file->source_bytes};
@@ -120,7 +111,6 @@ static const json_t *find_row(const Tables *tables, Table *table, const FoundFil
     for (int i = 0; !row && !table->problem && i < 2 * COUNT_OF(names); i++)
         if (names[i / 2])
             row = match_row(tables, table, names[i / 2], file->shown, i % 2);
-    free(absolute);
     return row;
 }
 
@@ -225,11 +215,9 @@ static bool is_stray(const Tables *tables, const HashMap *image_names, const cha
     if (!fnmatch("@(readme|licen[cs]e).txt", path_name(path), FNM_EXTMATCH | FNM_CASEFOLD))
         return false;
     int length = path_stem_bytes(path) - (path_has_suffix(path, ".txt.txt") ? 4 : 0);
-    char *stem = string_format("%.*s", length, path);
-    bool is = !neighbours_have_image(&tables->neighbours, path, length) &&
-              !hash_map_has(image_names, name_folded_key(stem));
-    free(stem);
-    return is;
+    AUTO_FREE char *stem = string_format("%.*s", length, path);
+    return !neighbours_have_image(&tables->neighbours, path, length) &&
+           !hash_map_has(image_names, name_folded_key(stem));
 }
 
 // With a prompt to fall back on, a misnamed caption would otherwise go unnoticed.
@@ -241,10 +229,9 @@ static void warn_of_strays(const Tables *tables, const SubsetImage *items, int64
                          hash_bytes(image->found.shown, path_folder_bytes(image->found.shown)), 0);
     for (const SubsetImage *image = items;
          lacking_folders.count && tables->neighbours.count && image < items + count; image++) {
-        char *stem = string_format("%.*s", path_stem_bytes(image->found.shown), image->found.shown);
+        AUTO_FREE char *stem = string_format("%.*s", path_stem_bytes(image->found.shown), image->found.shown);
         hash_map_set(&image_names, name_folded_key(stem), 0);
         hash_map_set(&image_names, name_folded_key(image->found.shown), 0);
-        free(stem);
     }
     const char *first = NULL;
     long long strays = 0;
@@ -271,7 +258,7 @@ static void read_subset(SubsetImage *items, int64_t count, int threads, Pool *po
     bool from_files = tables.rule->strategy == CAPTIONS_FROM_FILES;
     if (from_files && tables.rule->table)
         load_table(&tables, tables.rule->table);
-    Lookup *lookups = NEW(Lookup, count);
+    AUTO_FREE Lookup *lookups = NEW(Lookup, count);
     for (int64_t i = 0; i < count; i++)
         lookups[i] = from_files ? look_up(&tables, &items[i].found, items->subset->tables_above)
                                 : (Lookup){.broken = NO_TABLE};
@@ -286,7 +273,6 @@ static void read_subset(SubsetImage *items, int64_t count, int threads, Pool *po
             warn_of_table(&tables.items[i]);
         warn_of_strays(&tables, items, count);
     }
-    free(lookups);
     tables_free(&tables);
 }
 
@@ -303,13 +289,11 @@ static bool check_faults(json_t *faults, Error *error) {
 }
 
 bool captions_read_all(ImageList *list, int threads, Error *error) {
-    json_t *faults = json_object();
+    json_auto_t *faults = json_object();
     for (int64_t first = 0, end = 0; first < list->count; first = end) {
         while (end < list->count && list->items[end].subset == list->items[first].subset)
             end++;
         read_subset(list->items + first, end - first, threads, &list->pool, faults);
     }
-    bool ok = tool_stop_requested() ? fail_try_again(error, STOPPED_MESSAGE) : check_faults(faults, error);
-    json_decref(faults);
-    return ok;
+    return tool_stop_requested() ? fail_try_again(error, STOPPED_MESSAGE) : check_faults(faults, error);
 }

@@ -37,10 +37,8 @@ static bool add_kohya_row(CaptionTable *table, const char *name, const json_t *r
     if (json_string_length(caption) + strlen(tags) > CAPTION_MAX_BYTES)
         return fail(error, LONG_CAPTION);
     const char *text = json_string_length(caption) ? json_string_value(caption) : "";
-    json_t *joined = json_sprintf("%s%s%s", text, text[0] ? ", " : "", tags);
-    bool ok = table_add_row(table, name, joined, error);
-    json_decref(joined);
-    return ok;
+    json_auto_t *joined = json_sprintf("%s%s%s", text, text[0] ? ", " : "", tags);
+    return table_add_row(table, name, joined, error);
 }
 
 static bool add_json_row(CaptionTable *table, json_t *row, const char *column, Error *error) {
@@ -74,12 +72,10 @@ static bool parse_line(CaptionTable *table, const char *line, const char *column
     if (!line[strspn(line, " \t")])
         return true;
     json_error_t fault;
-    json_t *row = json_parse_bounded(line, (int64_t)strlen(line), 0, JSON_ROOM_SMALL, &fault);
-    bool ok = json_is_object(row) ? add_json_row(table, row, column, error)
-                                  : fail(error, "it is not one JSON object (%s); write each image on a line",
-                                         row ? "it is a list" : fault.text);
-    json_decref(row);
-    return ok;
+    json_auto_t *row = json_parse_bounded(line, (int64_t)strlen(line), 0, JSON_ROOM_SMALL, &fault);
+    return json_is_object(row) ? add_json_row(table, row, column, error)
+                               : fail(error, "it is not one JSON object (%s); write each image on a line",
+                                      row ? "it is a list" : fault.text);
 }
 
 static bool parse_jsonl(TableText *text, const char *column, CaptionTable *table, Error *error) {
@@ -119,11 +115,9 @@ static bool parse_json(json_t *root, const char *column, CaptionTable *table, Er
 bool caption_json_parse(const char *text, const char *column, json_t *captions, Error *error) {
     if (text[strspn(text, " \t\n")] == '\0')
         return true;
-    json_t *root;
-    bool ok = load_json(text, JSON_ROOM_CAPTION, &root, error) &&
-              table_append_captions(captions, field_of(root, column ? column : JSON_CAPTION_KEYS), error);
-    json_decref(root);
-    return ok;
+    json_auto_t *root = NULL;
+    return load_json(text, JSON_ROOM_CAPTION, &root, error) &&
+           table_append_captions(captions, field_of(root, column ? column : JSON_CAPTION_KEYS), error);
 }
 
 // `root` is that of a JSON table; any other is in `text`.
@@ -162,11 +156,10 @@ static bool load_whole(const char *path, const char *column, CaptionTable *table
         return false;
     bool ok = text_decode_document(bytes, size, &text, error);
     free(bytes);
-    json_t *root = NULL;
+    json_auto_t *root = NULL;
     ok = ok && load_json(text, JSON_ROOM_TABLE, &root, error);
     free(text);
     ok = ok && parse_table(root, NULL, column, table, error);
-    json_decref(root);
     return ok || fail_within(error, "%s", path);
 }
 

@@ -31,10 +31,9 @@ static void on_field(void *bytes, size_t size, void *context) {
     Reader *reader = context;
     if (json_array_size(reader->fields) == MAX_COLUMNS)
         return;
-    char *text = memory_required(strndup(size ? bytes : "", size));
+    AUTO_FREE char *text = memory_required(strndup(size ? bytes : "", size));
     text_trim(text);
     json_array_append_new(reader->fields, json_string_nocheck(text));
-    free(text);
 }
 
 static const char *field(const Reader *reader, int64_t position) {
@@ -70,9 +69,8 @@ static bool holds_other_rows(const char *text, char delimiter) {
     for (const char *line = strchr(text, '\n'); line && !found; line = strchr(line, '\n')) {
         line++;
         size_t length = strcspn(line, (char[]){delimiter, '\n', '\0'});
-        char *start = string_format("%.*s", (int)length, line);
+        AUTO_FREE char *start = string_format("%.*s", (int)length, line);
         found = line[length] == delimiter && image_has_picture_name(start);
-        free(start);
     }
     return found;
 }

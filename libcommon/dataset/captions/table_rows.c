@@ -26,7 +26,7 @@ bool table_is_caption_column(const char *name, const char *column) {
 bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
                          Error *error) {
     enum { NAMES_SHOWN = 12 };
-    char *names = string_copy("");
+    AUTO_FREE char *names = string_copy("");
     int found = 0;
     for (size_t i = 0; i < json_array_size(columns); i++) {
         const char *name = json_string_value(json_array_get(columns, i));
@@ -41,7 +41,6 @@ bool table_choose_column(const json_t *columns, const char *column, int64_t *pos
     if (found != 1)
         error_set(error, STATUS_FAILED, "of its columns (%s), %s named %s; give one with --caption-column",
                   names, found ? "several are" : "none is", column ? column : "like text or caption");
-    free(names);
     return found == 1;
 }
 
@@ -84,10 +83,8 @@ bool table_add_row(CaptionTable *table, const char *name, const json_t *value, E
         return fail(error, "its image's name is over the limit of 1 MiB; check that it is the right file");
     if (table->budget_bytes < 0)
         return table_append_captions(NULL, value, error);
-    char *key = name_normalized(name);
+    AUTO_FREE char *key = name_normalized(name);
     if (!json_object_get(table->captions, key))
         json_object_set_new_nocheck(table->captions, key, json_array());
-    bool ok = table_append_captions(json_object_get(table->captions, key), value, error);
-    free(key);
-    return ok;
+    return table_append_captions(json_object_get(table->captions, key), value, error);
 }

@@ -68,7 +68,7 @@ static char *shuffle_tags(const char *text, const CaptionRule *rule, Random rand
     const char *separator = rule->separator[0] ? rule->separator : ",";
     const char *space = separator[strlen(separator) - 1] == ' ' ? "" : " ";
     Parts tags = split(text, strlen(text), separator);
-    int64_t *order = permutation(&random, rule->keep_tokens, tags.count);
+    AUTO_FREE int64_t *order = permutation(&random, rule->keep_tokens, tags.count);
     // Each separator may gain a space.
     char *result = NEW(char, (int64_t)strlen(text) + tags.count), *out = result;
     for (int64_t i = 0; i < tags.count; i++) {
@@ -78,7 +78,6 @@ static char *shuffle_tags(const char *text, const CaptionRule *rule, Random rand
             out = stpcpy(stpcpy(out, separator), space);
         out = stpcpy(out, tag);
     }
-    free(order);
     parts_free(&tags);
     return result;
 }

@@ -35,10 +35,8 @@ static bool sources_name_whole_folder(StringList sources, const char *source) {
     for (int64_t i = 0; i < sources.count; i++)
         named += path_folder_bytes(sources.items[i]) == length &&
                  strncmp(sources.items[i], source, (size_t)length) == 0;
-    char *folder = path_directory(source);
-    bool is_whole = named > 1 && named == count_visible_files(folder);
-    free(folder);
-    return is_whole;
+    AUTO_FREE char *folder = path_directory(source);
+    return named > 1 && named == count_visible_files(folder);
 }
 
 // Among `photos/*` there may be a folder of other files. An empty one may be a mount point.
@@ -81,7 +79,7 @@ bool image_list_check_sources(const ImageList *list, const SubsetList *subsets, 
     bool ok = true, any = false;
     for (int64_t i = 0; ok && i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
-        Yield *yields = NEW(Yield, subset->sources.count);
+        AUTO_FREE Yield *yields = NEW(Yield, subset->sources.count);
         for (; image < end && image->subset == subset; image++) {
             Yield *yield = &yields[image->found.source];
             yield->is_used |= subset_image_is_used(image);
@@ -97,7 +95,6 @@ bool image_list_check_sources(const ImageList *list, const SubsetList *subsets, 
                       ? check_folder(subset, source, yields[k], list->sources[i][k].is_beside_image, error)
                       : check_file(subset, source, yields[k], among_images, error));
         }
-        free(yields);
     }
     return ok && (any || fail(error, "no images in the sources; " GIVE_FOLDER));
 }

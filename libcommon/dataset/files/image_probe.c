@@ -58,10 +58,8 @@ static bool read_format(const char *path, ImageFormat *format, Error *error) {
 static bool check_large_file(const char *path, int64_t size, Error *error) {
     if (size <= LARGE_FILE_BYTES)
         return true;
-    uint8_t *start = NEW(uint8_t, LARGE_FILE_BYTES);
-    bool ok = read_start(path, start, LARGE_FILE_BYTES, &size, error) && image_check_size(start, size, error);
-    free(start);
-    return ok;
+    AUTO_FREE uint8_t *start = NEW(uint8_t, LARGE_FILE_BYTES);
+    return read_start(path, start, LARGE_FILE_BYTES, &size, error) && image_check_size(start, size, error);
 }
 
 static bool decode_image(const char *path, KnownFile *file, Error *error) {

@@ -14,10 +14,8 @@ static int stem_bytes(const char *path) {
 }
 
 static Hash part_key(const char *path, int length, bool folded) {
-    char *part = string_format("%s%.*s", folded ? "folded " : "exact ", length, path);
-    Hash key = folded ? name_folded_key(part) : hash_string(part);
-    free(part);
-    return key;
+    AUTO_FREE char *part = string_format("%s%.*s", folded ? "folded " : "exact ", length, path);
+    return folded ? name_folded_key(part) : hash_string(part);
 }
 
 static bool holds_images_too(const FoundFiles *files) {

@@ -36,20 +36,15 @@ char *name_folded(const char *name) {
 }
 
 Hash name_folded_key(const char *name) {
-    char *folded = name_folded(name);
-    Hash key = hash_string(folded);
-    free(folded);
-    return key;
+    AUTO_FREE char *folded = name_folded(name);
+    return hash_string(folded);
 }
 
 // Only the file's name is folded: folders that differ in case are different folders.
 static Hash folded_path_key(const char *path) {
-    char *folded = name_folded(path_name(path)),
-         *whole = string_format("%.*s%s", path_folder_bytes(path), path, folded);
-    Hash key = hash_string(whole);
-    free(whole);
-    free(folded);
-    return key;
+    AUTO_FREE char *folded = name_folded(path_name(path)),
+                   *whole = string_format("%.*s%s", path_folder_bytes(path), path, folded);
+    return hash_string(whole);
 }
 
 // Takes `path`.
@@ -69,14 +64,13 @@ static void add_neighbour(Neighbours *neighbours, char *path) {
 void neighbours_add_folder(Neighbours *neighbours, const char *path, int length) {
     if (hash_map_add(&neighbours->folders, hash_bytes(path, length), 0) != HASH_MAP_ABSENT)
         return;
-    char *folder = string_format("%.*s", length, path);
+    AUTO_FREE char *folder = string_format("%.*s", length, path);
     DIR *listing = opendir(length ? folder : ".");
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         if (entry->d_name[0] != '.' && entry->d_type != DT_DIR)
             add_neighbour(neighbours, string_format("%s%s", folder, entry->d_name));
     if (listing)
         closedir(listing);
-    free(folder);
 }
 
 void neighbours_free(Neighbours *neighbours) {

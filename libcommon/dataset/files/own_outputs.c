@@ -26,10 +26,9 @@ bool folder_holds_previews(const char *folder) {
         const char *name = entry->d_name;
         if (name[0] == '.' || !(image_has_picture_name(name) || name_starts_with_id(name)))
             continue;
-        char *path = path_join(folder, name);
+        AUTO_FREE char *path = path_join(folder, name);
         any = true;
         all = file_is_preview(path);
-        free(path);
     }
     if (listing)
         closedir(listing);

@@ -78,9 +78,8 @@ static char *resolve_folder(const char *folder) {
 }
 
 static void mark_folder(Scan *scan, const char *folder, int64_t source) {
-    char *path = resolve_folder(folder);
+    AUTO_FREE char *path = resolve_folder(folder);
     hash_map_set(&scan->seen, hash_string(path), source);
-    free(path);
 }
 
 static void queue_folder(Scan *scan, const char *shown, int depth) {
@@ -127,8 +126,8 @@ static void read_folder(Scan *scan, FoundFile folder) {
         return;
     }
     for (int i = 0; i < count; i++) {
-        char *shown = path_join(folder.shown, entries[i]->d_name),
-             *path = path_join(folder.path, entries[i]->d_name);
+        AUTO_FREE char *shown = path_join(folder.shown, entries[i]->d_name),
+                       *path = path_join(folder.path, entries[i]->d_name);
         bool is_folder = entries[i]->d_type != DT_REG && path_is_directory(shown);
         if (is_folder && scan->recursive)
             queue_folder(scan, shown, folder.depth + 1);
@@ -138,8 +137,6 @@ static void read_folder(Scan *scan, FoundFile folder) {
         else if (!is_folder && !has_previews && (!is_cache || image_has_picture_name(shown)) &&
                  is_first_visit(scan, path))
             add_file(scan, shown, path, NULL);
-        free(path);
-        free(shown);
         free(entries[i]);
     }
     free((void *)entries);
@@ -171,15 +168,12 @@ static void scan_listed_file(Scan *scan, const char *shown) {
         return;
     scan->source_bytes = (int)(name - shown);
     scan->depth = 0;
-    char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder),
-         *path = path_join(folder, name);
+    AUTO_FREE char *given_folder = path_directory(shown), *folder = resolve_folder(given_folder),
+                   *path = path_join(folder, name);
     if (!path_exists(shown))
         add_file(scan, shown, path, "there is no such file; correct the list");
     else if (is_first_visit(scan, path))
         add_file(scan, shown, path, NULL);
-    free(path);
-    free(folder);
-    free(given_folder);
 }
 
 static bool read_input(char **text, int64_t *size, Error *error) {
@@ -210,19 +204,17 @@ static bool decode_listing(char **text, int64_t *size, Error *error) {
 }
 
 static bool scan_listing(Scan *scan, Error *error) {
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     int64_t size;
     bool ok = read_input(&text, &size, error) && decode_listing(&text, &size, error);
     const char *line_ends = (int64_t)strlen(text) < size ? "" : "\r\n"; // `find -print0` ends each with a NUL
     for (char *line = text; ok && line < text + size; line += strlen(line) + 1) {
         line[strcspn(line, line_ends)] = '\0';
-        char *name = string_copy(line);
+        AUTO_FREE char *name = string_copy(line);
         if (!path_exists(name)) // blanks around it may be a slip, or part of the name
             text_trim(name);
         scan_listed_file(scan, name);
-        free(name);
     }
-    free(text);
     return ok;
 }
 

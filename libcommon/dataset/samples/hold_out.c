@@ -77,7 +77,7 @@ static int64_t count_to_hold_out(double split, int64_t pool) {
 
 void hold_out(Sample *samples, const double *splits, int64_t count, const SampleList *previous) {
     int64_t distinct;
-    Candidate *all = list_candidates(samples, splits, count, previous, &distinct);
+    AUTO_FREE Candidate *all = list_candidates(samples, splits, count, previous, &distinct);
     HashMap held = {0};
     for (int64_t first = 0, end = 0; first < distinct; first = end) {
         while (end < distinct && all[end].split == all[first].split)
@@ -91,5 +91,4 @@ void hold_out(Sample *samples, const double *splits, int64_t count, const Sample
     for (int64_t i = 0; i < count; i++)
         samples[i].held_out = hash_map_has(&held, samples[i].content);
     hash_map_free(&held);
-    free(all);
 }

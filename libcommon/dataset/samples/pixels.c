@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/progress.h"
 #include "base/system.h"
 #include "cache-format/keys.h"
@@ -105,7 +106,7 @@ static char *preview_path(const Batch *batch, Task task, bool of_mask) {
 
 // Previews among the images would be samples in the next call.
 static bool check_preview_folder(const ImageProbe *probe, const char *folder, Error *error) {
-    char *resolved = realpath(folder, NULL);
+    AUTO_FREE char *resolved = realpath(folder, NULL);
     const ProbedFile *inside = NULL;
     for (const ProbedFile *file = probe->files; resolved && file < probe->files + probe->count; file++) {
         if (!file->is_image)
@@ -115,7 +116,6 @@ static bool check_preview_folder(const ImageProbe *probe, const char *folder, Er
         if (!inside && length == strlen(resolved) && strncmp(file->path, resolved, length) == 0)
             inside = file;
     }
-    free(resolved);
     return (!path_is_directory(folder) || output_check_folder(folder, error)) &&
            (!inside || fail_usage(error, "%s holds %s, an input of this command; name a folder of its own",
                                   folder, inside->shown));
@@ -126,20 +126,18 @@ static bool check_previews(const Batch *batch, Error *error) {
     for (const Task *task = batch->tasks; ok && task < batch->tasks + batch->count; task++)
         for (int of_mask = 0; ok && of_mask <= sample_has_mask(&batch->dataset->samples[task->sample]);
              of_mask++) {
-            char *path = preview_path(batch, *task, of_mask);
+            AUTO_FREE char *path = preview_path(batch, *task, of_mask);
             ok = output_check_own(path, file_is_preview(path), error);
-            free(path);
         }
     return ok;
 }
 
 static bool write_preview(const Batch *batch, Task task, bool of_mask, Error *error) {
-    char *path = preview_path(batch, task, of_mask);
+    AUTO_FREE char *path = preview_path(batch, task, of_mask);
     Image image;
     bool ok =
         load_variant(batch->dataset, task, of_mask, &image, error) && image_write_png(&image, path, error);
     image_free(&image);
-    free(path);
     return ok;
 }
 
@@ -165,7 +163,7 @@ static bool store_mask(const Batch *batch, Task task, Error *error) {
     if (!load_variant(batch->dataset, task, true, &image, error))
         return false;
     int64_t width = image.width / LATENT_PX, height = image.height / LATENT_PX, count = width * height;
-    float *weights = NEW(float, count);
+    AUTO_FREE float *weights = NEW(float, count);
     for (int64_t y = 0; y < image.height; y++)
         for (int64_t x = 0; x < image.width; x++)
             weights[y / LATENT_PX * width + x / LATENT_PX] += (float)image.pixels[(y * image.width + x) * 3];
@@ -180,7 +178,6 @@ static bool store_mask(const Batch *batch, Task task, Error *error) {
                     sample->mask_path);
     CacheTensor tensor = {CACHE_MASK, DTYPE_F32, 2, {height, width}, weights};
     bool ok = cache_put(batch->cache, CACHE_MASKS, cache_mask_key(sample, task.variant), &tensor, 1, error);
-    free(weights);
     image_free(&image);
     return ok;
 }

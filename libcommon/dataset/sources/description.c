@@ -12,7 +12,7 @@ static bool is_description(const json_t *root) {
 }
 
 static bool fail_with_faults(const Description *description, Error *error) {
-    char *all = NULL;
+    AUTO_FREE char *all = NULL;
     const char *message;
     const json_t *entry;
     json_object_foreach(description->faults, message, entry) {
@@ -20,7 +20,6 @@ static bool fail_with_faults(const Description *description, Error *error) {
                       json_string_length(entry) ? ": " : "", message);
     }
     error_set(error, description->status, "%s", all);
-    free(all);
     return false;
 }
 
@@ -45,12 +44,10 @@ static bool read_document(const json_t *root, Description *description, Error *e
 
 bool description_load(const char *path, Description *description, Error *error) {
     *description = (Description){0};
-    json_t *root;
-    bool ok =
-        document_load(path, &root, error) &&
-        (!is_description(root) || read_document(root, description, error) || fail_within(error, "%s", path));
-    json_decref(root);
-    return ok;
+    json_auto_t *root = NULL;
+    return document_load(path, &root, error) &&
+           (!is_description(root) || read_document(root, description, error) ||
+            fail_within(error, "%s", path));
 }
 
 void description_free(Description *description) {

@@ -42,27 +42,24 @@ bool description_number(const json_t *entry, const char *key, double *number, Er
 
 bool description_set(json_t *settings, const char *key, const char *option, json_t *value, Error *error) {
     json_object_set_new(settings, option, value);
-    json_t *alone = json_pack("{s:O}", option, value);
+    json_auto_t *alone = json_pack("{s:O}", option, value);
     Subset subset;
     Options *options = NULL;
     bool ok = !json_is_object(value) ? subset_parse(alone, &subset, &options, error)
                                      : fail(error, "it must be one value; correct it");
     options_free(options);
-    json_decref(alone);
     return ok || fail_within(error, "%s", key);
 }
 
 static bool fail_unknown(const DescriptionKey *keys, const char *name, Error *error) {
-    char *all = string_copy(keys->names);
+    AUTO_FREE char *all = string_copy(keys->names);
     while ((++keys)->names)
         string_append(&all, "|%s", keys->names);
-    char *nearest = nearest_name(name, all);
+    AUTO_FREE char *nearest = nearest_name(name, all);
     if (nearest)
         error_set(error, STATUS_USAGE, "unknown key %.100s; did you mean %s?", name, nearest);
     else
         error_set(error, STATUS_USAGE, "unknown key %.100s; remove it", name);
-    free(nearest);
-    free(all);
     return false;
 }
 
@@ -80,9 +77,8 @@ static bool take_key(Description *description, const DescriptionKey *keys, const
     if (key->kind == KEY_UNNEEDED)
         json_object_set_new(description->unneeded, name, json_true());
     if (key->kind == KEY_UNUSED && value_is_on(value)) {
-        char *text = string_format("%s has no effect: %s", name, key->meaning);
+        AUTO_FREE char *text = string_format("%s has no effect: %s", name, key->meaning);
         description_warn(description, text);
-        free(text);
     }
     if (key->kind == KEY_REFUSED && value_is_on(value))
         return fail_refused(error, name, key->meaning);

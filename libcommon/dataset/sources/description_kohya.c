@@ -165,19 +165,17 @@ static bool read_dataset(Description *description, json_t *general, json_t *data
     bool ok = json_array_size(subsets) > 0 ||
               fail(error, "dataset %zu has no subsets; add [[datasets.subsets]], with two brackets", number);
     for (size_t i = 0; ok && i < json_array_size(subsets); i++) {
-        json_t *entry = json_object();
+        json_auto_t *entry = json_object();
         json_object_update(entry, general);
         json_object_update(entry, dataset);
         json_object_del(entry, "subsets");
         json_object_update(entry, json_array_get(subsets, i));
-        char *name = string_format("dataset %zu, subset %zu", number, i + 1);
+        AUTO_FREE char *name = string_format("dataset %zu, subset %zu", number, i + 1);
         description->entry = name;
         ok = check_totals(entry, totals, error);
         if (ok)
             read_subset(description, entry, error);
         description->entry = NULL;
-        free(name);
-        json_decref(entry);
     }
     return ok;
 }

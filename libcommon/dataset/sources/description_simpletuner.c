@@ -2,6 +2,7 @@
 #include "dataset/sources/description_keys.h"
 
 #include "base/document.h"
+#include "base/memory.h"
 #include "base/names.h"
 #include "base/words.h"
 #include "peers/peer.h"
@@ -47,10 +48,8 @@ static const char *text_of(const json_t *entry, const char *key, const char *abs
 }
 
 static bool has_text(const json_t *entry, const char *key, const char *absent, const char *choices) {
-    char *small = as_keyword(text_of(entry, key, absent));
-    bool is_listed = name_position(small, choices) >= 0;
-    free(small);
-    return is_listed;
+    AUTO_FREE char *small = as_keyword(text_of(entry, key, absent));
+    return name_position(small, choices) >= 0;
 }
 
 // An entry with a mistyped value here counts as enabled, so that the value is reported.

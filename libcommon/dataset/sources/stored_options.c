@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/words.h"
 
 #include <string.h>
@@ -10,23 +11,21 @@
 #define CACHE_BUCKET_RULES "bucket_rules"
 
 static void note_inherited(const Options *options, json_t *settings) {
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     const char *name;
     const json_t *value;
     json_object_foreach(settings, name, value) {
         if (!options_inherited(options, name))
             continue;
-        char *shown =
+        AUTO_FREE char *shown =
             json_is_string(value) ? shell_word(json_string_value(value)) : json_to_text(value, false);
         string_append(&text, " --%s=", name);
         for (const char *c = shown; *c; c++)
             if (!json_is_array(value) || !strchr("[ ]", *c))
                 string_append(&text, "%c", *c);
-        free(shown);
     }
     if (text)
         log_note("taking from the list:%s", text);
-    free(text);
 }
 
 bool stored_options_inherit(const char *folder, Options *options, Error *error) {
@@ -36,7 +35,7 @@ bool stored_options_inherit(const char *folder, Options *options, Error *error) 
     if (!cache)
         return false;
     const json_t *stored = cache_settings(cache);
-    json_t *settings = json_object();
+    json_auto_t *settings = json_object();
     json_object_update(settings, json_object_get(stored, CACHE_BUCKET_RULES));
     // Either of the two states the size, and a list of several resolutions has no one size.
     json_t *resolutions = json_object_get(stored, CACHE_RESOLUTIONS);
@@ -51,7 +50,6 @@ bool stored_options_inherit(const char *folder, Options *options, Error *error) 
     bool ok = options_inherit(options, settings, error) || fail_within(error, "the list in %s", folder);
     if (ok)
         note_inherited(options, settings);
-    json_decref(settings);
     cache_close(cache);
     return ok;
 }
@@ -74,7 +72,7 @@ static void change(json_t *changes, const Cache *cache, const char *name, json_t
 }
 
 bool stored_options_save(Cache *cache, const SubsetList *subsets, bool append, Error *error) {
-    json_t *trigger = NULL, *rules = NULL, *changes = json_object();
+    json_auto_t *trigger = NULL, *rules = NULL, *changes = json_object();
     for (int64_t i = 0; i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
         if (!trigger && subset->captions.trigger_word && !subset->regularization)
@@ -85,9 +83,5 @@ bool stored_options_save(Cache *cache, const SubsetList *subsets, bool append, E
     change(changes, cache, CACHE_TRAINING_OPTIONS, subsets->training, append);
     change(changes, cache, CACHE_TRIGGER_WORD, trigger, append);
     json_object_set(changes, CACHE_BUCKET_RULES, rules);
-    bool ok = json_object_size(changes) == 0 || cache_update_settings(cache, changes, error);
-    json_decref(changes);
-    json_decref(rules);
-    json_decref(trigger);
-    return ok;
+    return json_object_size(changes) == 0 || cache_update_settings(cache, changes, error);
 }

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "dataset/captions/table.h"
 #include "dataset/files/scan.h"
 #include "dataset/sources/description.h"
@@ -31,15 +32,12 @@ static void resolve_path(json_t *settings, const char *option, const char *descr
     const char *written = json_string_value(json_object_get(settings, option));
     if (!written)
         return;
-    char *folder = path_directory(description_path), *name = string_copy(written);
+    AUTO_FREE char *folder = path_directory(description_path), *name = string_copy(written);
     for (char *slash = name; !path_exists(written) && (slash = strchr(slash, '\\'));)
         *slash = '/';
-    char *beside = path_join(strcmp(folder, ".") == 0 ? "" : folder, name);
+    AUTO_FREE char *beside = path_join(strcmp(folder, ".") == 0 ? "" : folder, name);
     json_object_set_new(settings, option,
                         json_string_nocheck(path_exists(beside) || !path_exists(name) ? beside : name));
-    free(beside);
-    free(name);
-    free(folder);
 }
 
 // Regularisation images show the class, so they take neither the subject's prompt nor its trigger word.
@@ -126,26 +124,23 @@ static bool add_description_entry(const Builder *builder, const char *path, cons
 }
 
 static void note_keys(const char *path, const char *what, json_t *keys, bool with_values) {
-    char *text = NULL;
+    AUTO_FREE char *text = NULL;
     const char *name;
     const json_t *value;
     json_object_foreach(keys, name, value) {
         string_append(&text, "%s%s%s", text ? ", " : "", with_values ? "--" : "", name);
         if (!with_values)
             continue;
-        char *shown = json_to_text(value, false);
+        AUTO_FREE char *shown = json_to_text(value, false);
         string_append(&text, "=%s", shown);
-        free(shown);
     }
     if (text)
         log_note("%s: %s: %s", path, what, text);
-    free(text);
 }
 
 static void report_description(const char *path, const Description *description, json_t *defaulted) {
-    char *what = string_format("taking %s's defaults", description->peer);
+    AUTO_FREE char *what = string_format("taking %s's defaults", description->peer);
     note_keys(path, what, defaulted, true);
-    free(what);
     note_keys(path, "not needed here", description->unneeded, false);
     note_keys(path, "the cache passes on to dit-train", description->training, true);
     const char *warning;
@@ -157,7 +152,7 @@ static void report_description(const char *path, const Description *description,
 
 static bool add_description(const Builder *builder, const char *path, Error *error) {
     Description description;
-    json_t *defaulted = json_object();
+    json_auto_t *defaulted = json_object();
     bool ok =
         description_load(path, &description, error) &&
         (description.peer ||
@@ -178,7 +173,6 @@ static bool add_description(const Builder *builder, const char *path, Error *err
         if (!options_given(builder->options, "reg-balance"))
             builder->list->balance = (Balance)name_position(description.balance, BALANCE_NAMES);
     }
-    json_decref(defaulted);
     description_free(&description);
     return ok;
 }

@@ -242,7 +242,7 @@ static int *last_uses(Graph *g) {
 
 void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context) {
     int *last = last_uses(g), count = g->node_count;
-    Node *nodes = g->nodes;
+    AUTO_FREE Node *nodes = g->nodes;
     g->nodes = NULL;
     g->node_count = 0;
     for (int n = 0; n < count; n++) {
@@ -253,6 +253,5 @@ void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context) {
                 add_ops(context, i);
     }
     g->current_block = 0;
-    free(nodes);
     free(last);
 }

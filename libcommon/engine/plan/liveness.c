@@ -143,7 +143,7 @@ static void begin_early(Liveness *live) {
 static void end_late(Analysis *a) {
     Liveness *live = &a->live;
     int end = a->schedule->count, buffers = a->costs->graph->buffer_count;
-    int *next_copy_out = NEW(int, end + 1), *next_uses = NEW(int, buffers + a->persistent->count);
+    AUTO_FREE int *next_copy_out = NEW(int, end + 1), *next_uses = NEW(int, buffers + a->persistent->count);
     for (const LiveRange *range = live->ranges; range < live->ranges + live->count; range++)
         if (is_copied_out(range))
             next_copy_out[range->last_use] = range->last_use;
@@ -157,8 +157,6 @@ static void end_late(Analysis *a) {
         if (range->buffer || range->persistent != NOT_PERSISTENT)
             *next_use = range->first_use;
     }
-    free(next_copy_out);
-    free(next_uses);
 }
 
 static void finish_ranges(Analysis *a) {

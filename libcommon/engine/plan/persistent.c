@@ -68,7 +68,7 @@ PersistentList persistent_list(const WeightStore *store, Graph *const *graphs, i
     PersistentList list = {0};
     list_weights(&list, store);
     list_states(&list, weights_parameters(store));
-    bool *is_read_often = NEW(bool, list.count);
+    AUTO_FREE bool *is_read_often = NEW(bool, list.count);
     for (int n = 0; n < graph_count; n++) {
         scan_buffers(&list, graphs[n], is_read_often);
         find_owners(&list, graphs[n]);
@@ -79,7 +79,6 @@ PersistentList persistent_list(const WeightStore *store, Graph *const *graphs, i
             tensor->home = tensor->offload_home;
         tensor->can_evict &= tensor->home == HOME_DEVICE;
     }
-    free(is_read_often);
     return list;
 }
 

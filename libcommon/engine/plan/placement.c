@@ -37,12 +37,12 @@ typedef struct {
 
 // Greedy by size: each range takes the lowest gap that is free for all of its life.
 int64_t place_ranges(LiveRange *ranges, int count) {
-    LiveRange **queue = NEW(LiveRange *, count);
+    AUTO_FREE LiveRange **queue = NEW(LiveRange *, count);
     for (int i = 0; i < count; i++)
         queue[i] = &ranges[i];
     qsort(queue, (size_t)count, sizeof(LiveRange *), largest_first);
 
-    Placed *placed = NEW(Placed, count); // by offset
+    AUTO_FREE Placed *placed = NEW(Placed, count); // by offset
     int64_t total = 0;
     for (int n = 0; n < count; n++) {
         Placed next = {queue[n]->begin, queue[n]->end, round_up(queue[n]->bytes, ARENA_ALIGNMENT), 0};
@@ -57,8 +57,6 @@ int64_t place_ranges(LiveRange *ranges, int count) {
         queue[n]->offset = next.offset;
         total = max_i64(total, next.offset + next.bytes);
     }
-    free(placed);
-    free(queue);
     return total;
 }
 

@@ -59,7 +59,7 @@ bool needs_all_reduce(const OpCosts *costs, const PersistentList *persistent) {
 // From the last parameter to the first, which is nearly the order in which their gradients are ready.
 static void list_gradient_chunks(Builder *b, const Schedule *schedule) {
     const PersistentList *list = b->persistent;
-    int *ready = NEW(int, list->count);
+    AUTO_FREE int *ready = NEW(int, list->count);
     for (int time = 0; time < schedule->count; time++) {
         const Op *op = &b->program.graph->nodes[schedule->order[time].node].op;
         for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
@@ -78,7 +78,6 @@ static void list_gradient_chunks(Builder *b, const Schedule *schedule) {
             bytes = 0;
         }
     }
-    free(ready);
 }
 
 static int by_time(const void *left, const void *right) {

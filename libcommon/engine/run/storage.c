@@ -168,10 +168,8 @@ bool storage_read_state(Storage *s, StateRange range, void *data, DType type, Er
 }
 
 bool storage_stage_state(Storage *s, StateRange range, Error *error) {
-    char *data = NEW(char, (range.count * dtype_bytes(range.type)));
-    bool ok = storage_read_state(s, range, data, range.type, error) &&
-              transfer_upload(s->transfer, STREAM_COPY, s->exchange, range.type, range.count, read_host,
-                              &(HostSource){data, range.type, range.type}, error);
-    free(data);
-    return ok;
+    AUTO_FREE char *data = NEW(char, (range.count * dtype_bytes(range.type)));
+    return storage_read_state(s, range, data, range.type, error) &&
+           transfer_upload(s->transfer, STREAM_COPY, s->exchange, range.type, range.count, read_host,
+                           &(HostSource){data, range.type, range.type}, error);
 }

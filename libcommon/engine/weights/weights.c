@@ -43,8 +43,8 @@ void weights_destroy(WeightStore *store) {
 }
 
 int weights_declare(WeightStore *store, Weight weight) {
-    char *key = string_format("%s/%s/%d/%s/%d", weight.component, weight.parts[0].name, weight.part_count,
-                              dtype_name(weight.type), weight.view);
+    AUTO_FREE char *key = string_format("%s/%s/%d/%s/%d", weight.component, weight.parts[0].name,
+                                        weight.part_count, dtype_name(weight.type), weight.view);
     int handle = name_index(store->handles, key, store->count);
     if (handle < store->count) {
         assert(store->weights[handle].rows == weight.rows && store->weights[handle].cols == weight.cols);
@@ -53,7 +53,6 @@ int weights_declare(WeightStore *store, Weight weight) {
 
         APPEND(store->weights, store->count, weight);
     }
-    free(key);
     return handle;
 }
 

@@ -26,13 +26,12 @@ void rope_fill(const TransformerConfig *c, PassShape shape, void *positions) {
     float *angles = positions;
     for (int axis = 0; axis < ROPE_AXES; axis++) {
         int64_t width = c->axis_widths[axis];
-        float *table = axis_table(max_i64(rows, cols), width);
+        AUTO_FREE float *table = axis_table(max_i64(rows, cols), width);
         for (int64_t token = 0; token < shape.text_tokens + rows * cols; token++) {
             int64_t patch = max_i64(token - shape.text_tokens, 0),
                     at[ROPE_AXES] = {0, patch / cols, patch % cols};
             memcpy(angles + token * c->head_size, table + at[axis] * width, (size_t)width * sizeof(float));
         }
         angles += width;
-        free(table);
     }
 }

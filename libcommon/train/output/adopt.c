@@ -25,25 +25,21 @@ static int64_t recorded_step(const ResultFormat *format) {
 static bool looks_exported(const TrainModel *m, RunFile weights, const ResultFormat *format,
                            int64_t finished) {
     int64_t step = recorded_step(format);
-    char *saved = in_checkpoint(m, step, weights.name);
+    AUTO_FREE char *saved = in_checkpoint(m, step, weights.name);
     ResultFormat saved_format = {0};
     Error absent;
     bool looks = step >= 0 && (!finished || step == finished) &&
                  (!result_format_read(m, saved, &saved_format, &absent) ||
                   saved_format.layout != format->layout || run_files_are_equal(weights.path, saved));
     json_decref(saved_format.metadata);
-    free(saved);
     return looks;
 }
 
 // A whole model is a hard link into its checkpoint, so damage to one shows in both. A file that the user has
 // copied over the link records another step.
 static bool is_linked(const TrainModel *m, RunFile weights, const ResultFormat *format, int64_t finished) {
-    char *saved = in_checkpoint(m, finished, weights.name);
-    bool linked =
-        path_is_same(weights.path, saved) && (!format->metadata || recorded_step(format) == finished);
-    free(saved);
-    return linked;
+    AUTO_FREE char *saved = in_checkpoint(m, finished, weights.name);
+    return path_is_same(weights.path, saved) && (!format->metadata || recorded_step(format) == finished);
 }
 
 static void adopt_result(Manifest *manifest, const TrainModel *m, const ResultFiles *f) {

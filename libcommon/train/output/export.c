@@ -117,7 +117,7 @@ static bool single_file_source(const TrainModel *m, const char *from, HashText *
 static bool write_single_file(const Export *e, const ResultFiles *f, const char *from, Error *error) {
     RunFile file = f->single_file;
     const char *folder = e->manifest->folder, *old_source = manifest_source(e->manifest, file.name);
-    char *partial = run_partial_path(folder);
+    AUTO_FREE char *partial = run_partial_path(folder);
     HashText source;
     bool ok =
         check_single_file(e, file, old_source, error) && single_file_source(e->model, from, &source, error);
@@ -128,7 +128,6 @@ static bool write_single_file(const Export *e, const ResultFiles *f, const char 
                   : manifest_commit(e->manifest, file.name, source.text, error));
     if (ok)
         log_note("the %s model as one file is %s", f->result ? "averaged" : "whole", file.path);
-    free(partial);
     return ok;
 }
 
@@ -136,14 +135,11 @@ static bool write_single_file(const Export *e, const ResultFiles *f, const char 
 // saves disk and time.
 static bool replace_weights(const Export *e, const ResultFiles *f, const char *from,
                             const ResultFormat *format, Error *error) {
-    char *partial = run_partial_path(e->manifest->folder);
-    bool ok =
-        run_remove_partial(e->manifest->folder, error) &&
-        (format ? result_format_write(e->model, f->result, e->opened, from, format, partial, error)
-                : (!e->model->adapter && link(from, partial) == 0) || file_copy(from, partial, error)) &&
-        manifest_commit(e->manifest, f->weights.name, NULL, error);
-    free(partial);
-    return ok;
+    AUTO_FREE char *partial = run_partial_path(e->manifest->folder);
+    return run_remove_partial(e->manifest->folder, error) &&
+           (format ? result_format_write(e->model, f->result, e->opened, from, format, partial, error)
+                   : (!e->model->adapter && link(from, partial) == 0) || file_copy(from, partial, error)) &&
+           manifest_commit(e->manifest, f->weights.name, NULL, error);
 }
 
 // `is_current` says that the file in place is of this step, though perhaps in another format.
@@ -167,12 +163,9 @@ static bool update_weights(const Export *e, const ResultFiles *f, bool is_curren
 }
 
 static bool copy_model_config(const Export *e, const char *name, Error *error) {
-    char *from = path_join(e->checkpoint, name), *text = NULL;
-    bool ok = !manifest_may_replace(e->manifest, name) ||
-              (file_read(from, GIB, &text, NULL, error) && manifest_put_text(e->manifest, name, text, error));
-    free(text);
-    free(from);
-    return ok;
+    AUTO_FREE char *from = path_join(e->checkpoint, name), *text = NULL;
+    return !manifest_may_replace(e->manifest, name) ||
+           (file_read(from, GIB, &text, NULL, error) && manifest_put_text(e->manifest, name, text, error));
 }
 
 // Sets `*weights` to the path in `f` that then holds the result, or to NULL if none does.
@@ -223,9 +216,8 @@ bool export_write(const Export *e, Error *error) {
               (result_count(m) == 1 || write_result(e, &averaged, &averaged_weights, error)) &&
               (!weights || write_card(e, &trained, weights, error));
     if (ok && weights) {
-        char *shown = m->adapter ? string_copy(weights) : path_directory(weights);
+        AUTO_FREE char *shown = m->adapter ? string_copy(weights) : path_directory(weights);
         log_note("finished %lld steps: the result is %s", (long long)e->step, shown);
-        free(shown);
     }
     result_files_release(&trained);
     result_files_release(&averaged);

@@ -20,7 +20,7 @@ static bool holds_run(const char *folder) {
 
 // dit-bucket skips a run's folder, so the images in it would drop out of the dataset.
 static bool check_not_among_images(const char *folder, const SampleList *list, Error *error) {
-    char *last = NULL;
+    AUTO_FREE char *last = NULL;
     bool is_among = false;
     for (int64_t i = 0; !is_among && i < list->count; i++) {
         char *directory = path_directory(list->samples[i].path);
@@ -28,7 +28,6 @@ static bool check_not_among_images(const char *folder, const SampleList *list, E
         free(last);
         last = directory;
     }
-    free(last);
     return !is_among ||
            fail_usage(error, "%s holds the images that are trained on; give another --output-dir", folder);
 }
@@ -40,23 +39,19 @@ static bool is_own_json(const char *path, const char *key, bool is_in_run) {
     if (!file)
         return false;
     int first = ungetc(getc(file), file);
-    json_t *value = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL);
+    json_auto_t *value = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL);
     bool is_own = is_in_run && (value ? json_object_get(value, key) != NULL : first == '{' || first == '\0');
-    json_decref(value);
     fclose(file);
     return is_own;
 }
 
 static bool check_file(const char *folder, const char *name, const char *key, bool is_in_run, Error *error) {
-    char *path = path_join(folder, name);
-    bool ok =
-        output_check_own(path, key && is_own_json(path, key, is_in_run), error) ||
-        fail_usage(error,
-                   "%s holds a %s that is no run's, and training would overwrite it; rename that file, or "
-                   "use another --output-dir",
-                   folder, name);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return output_check_own(path, key && is_own_json(path, key, is_in_run), error) ||
+           fail_usage(error,
+                      "%s holds a %s that is no run's, and training would overwrite it; rename that file, or "
+                      "use another --output-dir",
+                      folder, name);
 }
 
 bool folder_check(const TrainModel *m, const SampleList *samples, Error *error) {
@@ -99,12 +94,11 @@ static bool check_adapters(const TrainOptions *o, const char *name, int64_t step
     SavedList adapters = run_list_adapters(folder);
     bool ok = true, is_run = holds_run(folder);
     for (const Saved *saved = adapters.items; ok && saved != adapters.items + adapters.count; saved++) {
-        char *own = run_adapter_path(folder, name, saved->step);
+        AUTO_FREE char *own = run_adapter_path(folder, name, saved->step);
         ok =
             saved->step <= steps_done || strcmp(own, saved->path) != 0 || (is_run && !inputs_include(own)) ||
             fail_usage(error, "%s is %s, and this run would write under that name; give another --output-dir",
                        own, inputs_include(own) ? "an input of this command" : "no run's");
-        free(own);
     }
     saved_list_release(&adapters);
     return ok;

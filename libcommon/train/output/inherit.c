@@ -31,12 +31,11 @@ json_t *inheritable_options(const Options *parsed) {
 }
 
 static void update_option(json_t *stored, const json_t *now, const char *name, bool drops_absent) {
-    char *key = option_key(name);
+    AUTO_FREE char *key = option_key(name);
     if (json_object_get(now, key))
         json_object_set(stored, key, json_object_get(now, key));
     else if (drops_absent)
         json_object_del(stored, key);
-    free(key);
 }
 
 void inheritable_update_format(json_t *stored, const json_t *now, bool drops_absent) {
@@ -72,11 +71,10 @@ json_t *inheritable_without_paths(const json_t *inheritable) {
 // Copies the recipe's resolved values: those in `names`, or all if that is NULL.
 static void copy_settings(json_t *to, const json_t *settings, const char *names) {
     for (const Option *option = recipe_options; option->name; option++) {
-        char *key = option_key(option->name);
+        AUTO_FREE char *key = option_key(option->name);
         json_t *value = settings_flag(settings, option->name);
         if (value && (!names || name_position(key, names) >= 0))
             json_object_set(to, key, value);
-        free(key);
     }
 }
 
@@ -115,31 +113,26 @@ static void drop_lost_init_lora(json_t *options, const json_t *settings) {
 // `checkpoint` may be NULL. The run's own record is the later one, unless a checkpoint is named.
 static json_t *read_options(const TrainOptions *o, const Options *parsed, const char *run,
                             const char *checkpoint, bool is_named) {
-    json_t *run_record = json_load_kept(run, RUN_RECORD_FILE);
-    json_t *saved = checkpoint ? json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE) : NULL;
+    json_auto_t *run_record = json_load_kept(run, RUN_RECORD_FILE);
+    json_auto_t *saved = checkpoint ? json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE) : NULL;
     const json_t *record = is_named || !json_object_get(run_record, "settings") ? saved : run_record;
     const json_t *settings = json_object_get(record, "settings"), *given = json_object_get(record, "options");
     json_t *options = given ? inheritable_without_paths(given) : resolved_options(o, parsed, run, settings);
     copy_options(options, json_object_get(run_record, "options"), true);
     if (checkpoint)
         drop_lost_init_lora(options, settings);
-    json_decref(saved);
-    json_decref(run_record);
     return options;
 }
 
 static char *options_of_run(const TrainOptions *o, const Options *parsed) {
     bool is_named = strcmp(o->resume, "latest") != 0;
     SavedList saved = run_list_checkpoints(o->output_dir);
-    char *named = path_absolute(o->resume), *above = path_directory(named);
-    json_t *options =
+    AUTO_FREE char *named = path_absolute(o->resume), *above = path_directory(named);
+    json_auto_t *options =
         is_named ? read_options(o, parsed, above, named, true)
                  : read_options(o, parsed, o->output_dir, saved.count ? saved.items[0].path : NULL, false);
     char *text = json_to_text(options, false);
-    json_decref(options);
     saved_list_release(&saved);
-    free(above);
-    free(named);
     return text;
 }
 
@@ -156,16 +149,14 @@ static void drop_absent_paths(json_t *options) {
 }
 
 bool inherit_run_options(const TrainOptions *o, Options *parsed, Error *error) {
-    char *text =
+    AUTO_FREE char *text =
         ranks_is_first() && o->resume && strcmp(o->resume, "none") != 0 ? options_of_run(o, parsed) : NULL;
     bool ok = ranks_broadcast_text(&text, error);
-    json_t *options = ok && text ? json_loads(text, 0, NULL) : NULL;
+    json_auto_t *options = ok && text ? json_loads(text, 0, NULL) : NULL;
     drop_absent_paths(options);
     if (json_object_size(options)) {
         log_note("options that are not given come from the run that is resumed");
         ok = options_inherit(parsed, options, error) || fail_within(error, "the options of the resumed run");
     }
-    json_decref(options);
-    free(text);
     return ok;
 }

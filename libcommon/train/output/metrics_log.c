@@ -13,17 +13,15 @@ static const double STATUS_INTERVAL_SECONDS = 2, LOSS_SMOOTHING = 0.05;
 
 static off_t bytes_through_step(FILE *metrics, int64_t last_step) {
     off_t kept = 0;
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, metrics)) > 0 && line[length - 1] == '\n';
          kept += length) {
-        json_t *record = json_loads(line, 0, NULL);
+        json_auto_t *record = json_loads(line, 0, NULL);
         json_int_t step = json_integer_value(json_object_get(record, "step"));
-        json_decref(record);
         if (step < 1 || step > last_step)
             break;
     }
-    free(line);
     return kept;
 }
 
@@ -93,21 +91,18 @@ bool metrics_log_status(MetricsLog *log, const char *state, Error *error) {
     const Progress *p = &log->progress;
     log->status_written = clock_seconds();
     double steps_per_second = (double)(p->done - p->first) / (log->status_written - p->started);
-    json_t *status = json_pack(
+    json_auto_t *status = json_pack(
         "{s:s, s:I, s:I, s:o, s:o, s:o}", "state", state, "step", (json_int_t)p->done, "total_steps",
         (json_int_t)p->total, "loss", json_finite(log->smooth_loss), "images_per_second",
         json_finite(steps_per_second * p->items_per_unit), "seconds_left",
         json_finite(steps_per_second > 0 ? round((double)(p->total - p->done) / steps_per_second) : NAN));
-    bool ok = run_save_json(log->folder, RUN_STATUS_FILE, status, error);
-    json_decref(status);
-    return ok;
+    return run_save_json(log->folder, RUN_STATUS_FILE, status, error);
 }
 
 int64_t metrics_log_finished_step(const char *folder) {
-    json_t *status = json_load_kept(folder, RUN_STATUS_FILE);
+    json_auto_t *status = json_load_kept(folder, RUN_STATUS_FILE);
     const char *state = json_string_value(json_object_get(status, "state"));
     int64_t step =
         state && strcmp(state, "finished") == 0 ? json_integer_value(json_object_get(status, "step")) : 0;
-    json_decref(status);
     return step;
 }

@@ -124,10 +124,9 @@ static void append_settings(Card *card) {
     append_text(card, "## Training\n\n| setting | value |\n|---|---|\n| steps | ",
                 recorded(card, METADATA_STEPS), " |\n");
     json_object_foreach(settings, name, value) {
-        char *shown = json_to_bare_text(value);
+        AUTO_FREE char *shown = json_to_bare_text(value);
         append_text(card, "| ", name, " | ");
         append_text(card, "", shown, " |\n");
-        free(shown);
     }
     json_decref(settings);
 }
@@ -154,7 +153,7 @@ static bool put_card(Manifest *manifest, const char *text, Error *error) {
 bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name, const json_t *metadata,
                       const char *single_file, Error *error) {
     json_t *variant = builtin_model_by_name(m->config.variant->name), *hub = json_object_get(variant, "hub");
-    json_t *title = json_text(m->title);
+    json_auto_t *title = json_text(m->title);
     bool is_published_size = has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
     // A derived or unidentified model would load with the wrong pipeline, or be credited for what it is not.
     bool is_published = is_published_size && !json_is_true(json_object_get(variant, "derived")) &&
@@ -186,7 +185,6 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name,
 
     bool ok = put_card(manifest, card.text, error);
     free(card.text);
-    json_decref(title);
     json_decref(variant);
     return ok;
 }

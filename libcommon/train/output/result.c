@@ -77,22 +77,19 @@ bool result_save_adapter(const TrainModel *m, json_t *metadata, const char *path
     if (!path_exists(path))
         return save_adapter(m, metadata, master, path, error);
     const char *folder = m->options->output_dir;
-    char *partial = run_partial_path(folder);
-    bool ok = save_adapter(m, metadata, master, partial, error) &&
-              (run_files_are_equal(partial, path)
-                   ? run_remove_partial(folder, error)
-                   : run_set_aside(folder, path, error) && path_rename(partial, path, error));
-    free(partial);
-    return ok;
+    AUTO_FREE char *partial = run_partial_path(folder);
+    return save_adapter(m, metadata, master, partial, error) &&
+           (run_files_are_equal(partial, path)
+                ? run_remove_partial(folder, error)
+                : run_set_aside(folder, path, error) && path_rename(partial, path, error));
 }
 
 static bool save_model(const TrainModel *m, json_t *metadata, StateKind state, const char *path,
                        json_t *checksums, Error *error) {
     Hash hash = {0};
     bool ok = model_folder_save(path, m->base, m->runtime, state, result_type(m), metadata, &hash, error);
-    char *name = path_join(path_name(path), MODEL_WEIGHTS_FILE);
+    AUTO_FREE char *name = path_join(path_name(path), MODEL_WEIGHTS_FILE);
     json_object_set_new(checksums, name, json_string(hash_hex(hash).text));
-    free(name);
     return ok;
 }
 
@@ -107,12 +104,11 @@ static bool write_results(const void *context, const char *folder, json_t *check
     const TrainModel *m = results->model;
     bool ok = true;
     for (int i = 0; ok && i < result_count(m); i++) {
-        char *path = path_join(folder, result_name(m, i));
+        AUTO_FREE char *path = path_join(folder, result_name(m, i));
         StateKind state = i ? STATE_AVERAGE : runtime_parameters(m->runtime)->master;
         ok = !m->adapter ? save_model(m, results->metadata, state, path, checksums, error)
              : i         ? save_adapter(m, results->metadata, state, path, error)
                          : file_copy(results->adapter, path, error);
-        free(path);
     }
     return ok;
 }

@@ -10,9 +10,8 @@
 
 static void copy_settings(json_t *chosen, const json_t *settings, const char *const *names, int count) {
     for (int i = 0; i < count; i++) {
-        char *key = option_key(names[i]);
+        AUTO_FREE char *key = option_key(names[i]);
         json_object_set(chosen, key, settings_flag(settings, names[i]));
-        free(key);
     }
 }
 
@@ -21,16 +20,13 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
     static const char *const common_flags[] = {
         "optimizer",      "learning-rate", "lr-scheduler",      "lr-warmup-steps",
         "guidance-scale", "seed",          "timestep-sampling", "caption-dropout-probability"};
-    json_t *chosen = json_object();
+    json_auto_t *chosen = json_object();
     copy_settings(chosen, settings, adapter_flags, m->adapter ? COUNT_OF(adapter_flags) : 0);
     copy_settings(chosen, settings, common_flags, COUNT_OF(common_flags));
     json_object_set_new(chosen, "samples_per_step", json_integer(data->order.step_samples));
     json_object_set(chosen, "resolution", json_object_get(cache_settings(data->cache), CACHE_RESOLUTIONS));
-    char *text = json_to_text(chosen, false);
-    json_t *string = json_text(text);
-    free(text);
-    json_decref(chosen);
-    return string;
+    AUTO_FREE char *text = json_to_text(chosen, false);
+    return json_text(text);
 }
 
 static void set_text(json_t *metadata, const char *key, const char *text) {
@@ -71,11 +67,9 @@ static const char *instance_prompt(const SampleList *list) {
 }
 
 static json_t *architecture(const TrainModel *m) {
-    json_t *variant = builtin_model_by_name(m->config.variant->name);
-    json_t *name = json_sprintf("%s%s", json_string_value(json_object_get(variant, "architecture")),
-                                m->adapter ? ARCHITECTURE_OF_LORA : "");
-    json_decref(variant);
-    return name;
+    json_auto_t *variant = builtin_model_by_name(m->config.variant->name);
+    return json_sprintf("%s%s", json_string_value(json_object_get(variant, "architecture")),
+                        m->adapter ? ARCHITECTURE_OF_LORA : "");
 }
 
 void result_metadata_apply(const TrainModel *m, json_t *metadata) {

@@ -45,7 +45,7 @@ static bool check_changes(const TrainModel *m, const json_t *before, json_t *set
                           Error *error) {
     const TrainOptions *o = m->options;
     const char *checkpoint = resume->checkpoint.path;
-    char *changes = settings_describe_changes(before, settings);
+    AUTO_FREE char *changes = settings_describe_changes(before, settings);
     const char *fixed = resume->step ? settings_changed_fixed_flag(before, settings) : NULL;
     bool ok = true;
     if (fixed)
@@ -62,17 +62,14 @@ static bool check_changes(const TrainModel *m, const json_t *before, json_t *set
                     changes);
     else if (changes)
         log_warning("going on with changed settings: %s", changes);
-    free(changes);
     return ok;
 }
 
 // With a checkpoint, a damaged run.json is no error: it only tells which settings made the later adapters.
 static bool load_record(const char *folder, const Checkpoint *checkpoint, JsonFile *record, Error *error) {
-    char *path = path_join(folder, RUN_RECORD_FILE);
-    bool ok =
-        !path_exists(path) || json_file_load(path, record, error) || checkpoint->path || tool_may_overwrite();
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, RUN_RECORD_FILE);
+    return !path_exists(path) || json_file_load(path, record, error) || checkpoint->path ||
+           tool_may_overwrite();
 }
 
 // The weights come from the checkpoint, whatever --init-lora is now.
@@ -90,8 +87,8 @@ static bool compare_settings(const TrainModel *m, const Options *parsed, json_t 
     const Checkpoint *checkpoint = &resume->checkpoint;
     JsonFile record = {0};
     bool ok = load_record(m->options->output_dir, checkpoint, &record, error);
-    json_t *last = settings_with_newer_flags(json_object_get(record.root, "settings"), parsed);
-    json_t *saved = settings_with_newer_flags(checkpoint->settings, parsed);
+    json_auto_t *last = settings_with_newer_flags(json_object_get(record.root, "settings"), parsed);
+    json_auto_t *saved = settings_with_newer_flags(checkpoint->settings, parsed);
     if (checkpoint->path && m->options->resume)
         ignore_init_lora(parsed, settings, saved, last);
     int64_t saved_samples = settings_step_samples(saved);
@@ -105,13 +102,10 @@ static bool compare_settings(const TrainModel *m, const Options *parsed, json_t 
             "--train-batch-size or --gradient-accumulation-steps to match",
             (long long)settings_step_samples(settings), (long long)saved_samples);
 
-    char *changes = settings_describe_changes(last, settings);
+    AUTO_FREE char *changes = settings_describe_changes(last, settings);
     const json_t *total = json_object_get(record.root, "total_steps");
     resume->diverges =
         changes || !keeps_last_step || (total && json_integer_value(total) != m->options->total_steps);
-    free(changes);
-    json_decref(saved);
-    json_decref(last);
     json_file_close(&record);
     return ok;
 }

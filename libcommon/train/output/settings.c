@@ -30,24 +30,20 @@ bool settings_create(const TrainModel *m, const TrainData *data, const Options *
                   init_lora ? hash_hex(initial).text : "none", "--mixed-precision", asked_precision(m));
     json_object_set_new(*settings, "precision without bf16", json_string(dtype_name(DTYPE_F16)));
     json_object_set_new(*settings, RANKS_KEY, json_integer(ranks_place()->count));
-    json_t *all = options_to_json(parsed);
+    json_auto_t *all = options_to_json(parsed);
     for (const Option *option = recipe_options; option->name; option++) {
-        char *flag = string_format("--%s", option->name), *key = option_key(option->name);
+        AUTO_FREE char *flag = string_format("--%s", option->name), *key = option_key(option->name);
         json_t *value = json_object_get(all, key);
         json_object_set(*settings, flag, value ? value : json_null());
-        free(flag);
-        free(key);
     }
-    json_decref(all);
     return true;
 }
 
 bool settings_add_model_content(json_t *settings, const TrainModel *m, Error *error) {
     if (json_object_get(settings, SETTING_MODEL_CONTENT))
         return true;
-    json_t *record = json_load_kept(m->options->output_dir, RUN_RECORD_FILE);
+    json_auto_t *record = json_load_kept(m->options->output_dir, RUN_RECORD_FILE);
     json_object_update(m->content_notes, json_object_get(record, RUN_NOTES_KEY));
-    json_decref(record);
     Hash content;
     if (!content_of_part(m->source, "transformer", m->content_notes, &content, error))
         return false;
@@ -56,10 +52,8 @@ bool settings_add_model_content(json_t *settings, const TrainModel *m, Error *er
 }
 
 json_t *settings_flag(const json_t *settings, const char *name) {
-    char *flag = string_format("--%s", name);
-    json_t *value = json_object_get(settings, flag);
-    free(flag);
-    return value;
+    AUTO_FREE char *flag = string_format("--%s", name);
+    return json_object_get(settings, flag);
 }
 
 static json_t *default_value(const Option *option) {
@@ -73,10 +67,9 @@ static json_t *default_value(const Option *option) {
 json_t *settings_with_newer_flags(const json_t *stored, const Options *parsed) {
     json_t *settings = json_deep_copy(stored);
     for (const Option *option = recipe_options; settings && option->name; option++) {
-        char *flag = string_format("--%s", option->name);
+        AUTO_FREE char *flag = string_format("--%s", option->name);
         if (!json_object_get(settings, flag) && options_given(parsed, option->name))
             json_object_set_new(settings, flag, default_value(option));
-        free(flag);
     }
     return settings;
 }
@@ -118,13 +111,10 @@ char *settings_describe_changes(const json_t *before, json_t *now) {
         const json_t *old = json_object_get(before, key);
         if (!old || same_value(old, value))
             continue;
-        char *was = json_to_text(old, false), *is = json_to_text(value, false);
-        char *change = key[0] == '-' ? string_format("%s was %s and is now %s", key, was, is)
-                                     : string_format("the %s changed", key);
+        AUTO_FREE char *was = json_to_text(old, false), *is = json_to_text(value, false);
+        AUTO_FREE char *change = key[0] == '-' ? string_format("%s was %s and is now %s", key, was, is)
+                                               : string_format("the %s changed", key);
         string_append(&text, "%s%s", text ? ", " : "", change);
-        free(change);
-        free(was);
-        free(is);
     }
     return text;
 }
