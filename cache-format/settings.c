@@ -61,11 +61,11 @@ const json_t *cache_settings(const Cache *cache) {
 }
 
 const char *cache_setting_string(const Cache *cache, const char *name) {
-    return json_string_value(json_object_get(cache->settings, name));
+    return json_get_string(cache->settings, name);
 }
 
 int64_t cache_setting_integer(const Cache *cache, const char *name) {
-    return json_integer_value(json_object_get(cache->settings, name));
+    return json_get_int(cache->settings, name);
 }
 
 typedef struct {

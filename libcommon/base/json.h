@@ -56,6 +56,19 @@ bool json_file_string(const JsonFile *file, const char *key, JsonNeed need, cons
 bool json_file_ints(const JsonFile *file, const char *key, JsonNeed need, int64_t min, int64_t max,
                     int64_t *values, int capacity, int *count, Error *error);
 
+// An object's member; NULL or 0 if it is absent or of another type, or the object is NULL.
+static inline const char *json_get_string(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static inline int64_t json_get_int(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+static inline double json_get_number(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
 // A new string from any bytes, such as a path: what is not UTF-8 becomes U+FFFD. NULL gives null.
 json_t *json_text(const char *text);
 // A new number; null if it is not finite, which JSON cannot hold.

@@ -126,7 +126,7 @@ static bool read_record(Checkpoint *c, Error *error) {
 
 static bool verify_record(const Checkpoint *c, const char *weights, Error *error) {
     const json_t *checksums = json_object_get(c->record.root, "checksums");
-    const char *position = json_string_value(json_object_get(c->record.root, POSITION_CHECKSUM));
+    const char *position = json_get_string(c->record.root, POSITION_CHECKSUM);
     if (!position)
         return fail(error, "%s has no " POSITION_CHECKSUM, c->record.path);
     if (strcmp(position, position_checksum(c->at).text) != 0)

@@ -59,8 +59,7 @@ static bool rescue_adapters(const char *run_folder, const char *checkpoint, Erro
     bool ok = true;
     for (int i = 0; ok && record && i < ADAPTER_FILES; i++) {
         AUTO_FREE char *path = path_join(checkpoint, own_files[i]);
-        const char *saved =
-            json_string_value(json_object_get(json_object_get(record, "checksums"), own_files[i]));
+        const char *saved = json_get_string(json_object_get(record, "checksums"), own_files[i]);
         TensorFiles *tensors = NULL;
         HashText found;
         Error unreadable;

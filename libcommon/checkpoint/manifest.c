@@ -62,7 +62,7 @@ const char *manifest_source(const Manifest *m, const char *name) {
     if (json_object_get(m->adopted, name))
         return "";
     return hashes && run_file_checksum(m->folder, name, &hash, &(Error){0})
-               ? json_string_value(json_object_get(hashes, hash.text))
+               ? json_get_string(hashes, hash.text)
                : NULL;
 }
 

@@ -76,7 +76,7 @@ static bool read_record(const char *path, RunImages *images, Error *error) {
 
 static void add_named_list(RunImages *images, Cache *cache, const char *folder, const char *record_name) {
     json_auto_t *record = json_load_kept(folder, record_name);
-    const char *name = json_string_value(json_object_get(json_object_get(record, "settings"), "samples"));
+    const char *name = json_get_string(json_object_get(record, "settings"), "samples");
     SampleList list = {0};
     Hash id;
     Error missing;

@@ -151,7 +151,7 @@ static void emit_unresolved(Reader *r, size_t length) {
 // split.
 static void emit_variable(Reader *r, const char *name, size_t name_length, size_t length) {
     char *key = variable_key(r, name, name_length);
-    const char *value = json_string_value(json_object_get(r->variables, key));
+    const char *value = json_get_string(r->variables, key);
     free(key);
     if (!value) {
         emit_unresolved(r, length);

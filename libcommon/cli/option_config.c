@@ -37,12 +37,12 @@ static void take_settings(Options *options, const ConfigFile *file, json_t *sett
         const Binding *binding = options_find(options, name);
         if (settings == file->defaults)
             options->bindings[binding - options->bindings].is_implied = true;
-        const char *spelling = json_string_value(json_object_get(file->spellings, name));
+        const char *spelling = json_get_string(file->spellings, name);
         Error error;
         if (take_setting(options, spelling ? spelling : name, value, &error))
             continue;
-        const char *original = json_string_value(json_object_get(file->original_names, name));
-        int line = (int)json_integer_value(json_object_get(file->lines, original ? original : name));
+        const char *original = json_get_string(file->original_names, name);
+        int line = (int)json_get_int(file->lines, original ? original : name);
         if (original)
             error_prefix(&error, "%s", original);
         if (line)

@@ -24,7 +24,7 @@ void prompts_print_warnings(const json_t *warnings) {
 }
 
 static const char *text_of(const json_t *entry, const char *key) {
-    return json_string_value(json_object_get(entry, key));
+    return json_get_string(entry, key);
 }
 
 json_t *prompts_of_cache(const json_t *settings) {

@@ -142,7 +142,7 @@ static DType choose_stored_type(const EncodeJob *job) {
     const char *asked = job->options->runtime.mixed_precision;
     if (strcmp(asked, "auto") != 0)
         return strcmp(asked, "no") == 0 ? DTYPE_F32 : DTYPE_BF16;
-    const char *before = json_string_value(json_object_get(job->remembered, job->kind->precision_setting));
+    const char *before = json_get_string(job->remembered, job->kind->precision_setting);
     return before && strcmp(before, dtype_name(DTYPE_F32)) == 0 ? DTYPE_F32 : DTYPE_BF16;
 }
 
@@ -284,7 +284,7 @@ bool encode_job_open_runtime(EncodeJob *job, Error *error) {
 
 static void warn_of_dropped_settings(const EncodeJob *job) {
     for (PartKind part = 0; part < PART_COUNT; part++) {
-        const char *before = json_string_value(json_object_get(job->remembered, model_setting(part)));
+        const char *before = json_get_string(job->remembered, model_setting(part));
         if (before && json_is_null(json_object_get(job->settings, model_setting(part))))
             log_warning(
                 "the cache's %s, %s, went with another --model and is dropped; give it again to keep it",

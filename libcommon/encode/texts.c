@@ -31,7 +31,7 @@ typedef struct {
 
 // With --keep-model the cache's own length holds, whatever the transformer. 0 if it does not apply.
 static int64_t kept_length(const TextJob *texts) {
-    int64_t rows = json_integer_value(json_object_get(texts->job.remembered, CACHE_TEXT_TOKENS));
+    int64_t rows = json_get_int(texts->job.remembered, CACHE_TEXT_TOKENS);
     bool applies = texts->options->keeps_model && texts->encoders.any_length;
     return applies ? max_i64(0, rows - texts->job.transformer.fixed_text_tokens) : 0;
 }
@@ -44,11 +44,11 @@ static int64_t choose_length(TextJob *texts) {
     if (tokens)
         json_object_set_new(job->settings, CACHE_MAX_SEQUENCE_LENGTH, json_integer(tokens));
     else
-        tokens = json_integer_value(json_object_get(job->remembered, CACHE_MAX_SEQUENCE_LENGTH));
+        tokens = json_get_int(job->remembered, CACHE_MAX_SEQUENCE_LENGTH);
     if (tokens)
         return tokens;
     return job->transformer.variant ? job->transformer.variant->text_tokens
-                                    : json_integer_value(json_object_get(job->remembered, CACHE_TEXT_TOKENS));
+                                    : json_get_int(job->remembered, CACHE_TEXT_TOKENS);
 }
 
 static bool ask_for_length(const ModelSource *source, Error *error) {
@@ -85,7 +85,7 @@ static bool identify(TextJob *texts, Error *error) {
 }
 
 static bool keep_model(EncodeJob *job, Error *error) {
-    const char *id = json_string_value(json_object_get(job->remembered, CACHE_TEXT_ID));
+    const char *id = json_get_string(job->remembered, CACHE_TEXT_ID);
     job->settings_saved = true;
     return (id && !strcmp(id, job->id.text)) ||
            fail(error,
@@ -107,7 +107,7 @@ static void add_prompt_texts(TextJob *texts, const json_t *entries, const char *
 
 static bool list_prompt_texts(TextJob *texts, Error *error) {
     const TextOptions *o = texts->options;
-    const char *trigger = json_string_value(json_object_get(texts->job.remembered, CACHE_TRIGGER_WORD));
+    const char *trigger = json_get_string(texts->job.remembered, CACHE_TRIGGER_WORD);
     if (o->append || !(o->prompts.count || o->prompts_file))
         texts->kept = prompts_of_cache(texts->job.remembered);
     for (size_t i = 0; texts->job.cache && i < json_array_size(texts->given); i++)

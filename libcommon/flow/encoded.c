@@ -44,8 +44,8 @@ bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sa
     bool ok = cache_read(cache, CACHE_LATENTS, cache_latent_key(cache, sample, variant), tensors,
                          normal ? 2 : 1, error);
     const json_t *settings = cache_settings(cache);
-    float scale = (float)json_number_value(json_object_get(settings, CACHE_VAE_SCALING_FACTOR));
-    float shift = (float)json_number_value(json_object_get(settings, CACHE_VAE_SHIFT_FACTOR));
+    float scale = (float)json_get_number(settings, CACHE_VAE_SCALING_FACTOR);
+    float shift = (float)json_get_number(settings, CACHE_VAE_SHIFT_FACTOR);
     for (int64_t i = 0; i < count; i++)
         latent[i] = ((normal ? latent[i] + deviation[i] * normal[i] : latent[i]) - shift) * scale;
     return ok;

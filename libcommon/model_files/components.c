@@ -88,7 +88,7 @@ static bool locate_files(ModelSource *source, const char *name, Component **comp
                 error,
                 "--model %s is a description, with no files; give a diffusers folder, or the hub id %s",
                 source->locations[PART_TRANSFORMER].name,
-                json_string_value(json_object_get(json_object_get(source->builtin, "hub"), "id"))));
+                json_get_string(json_object_get(source->builtin, "hub"), "id")));
 }
 
 char *component_file(const Component *component, const char *name, Error *error) {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 static bool recall(const json_t *notes, const FileStamp *stamp, Hash *content) {
-    const char *noted = json_string_value(json_object_get(notes, hash_hex(stamp->hash).text));
+    const char *noted = json_get_string(notes, hash_hex(stamp->hash).text);
     return noted && hash_from_hex(noted, content);
 }
 

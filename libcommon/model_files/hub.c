@@ -107,8 +107,7 @@ char *hub_download_advice(const char *id) {
     json_array_extend(files, json_object_get(hub, "transformer_weights"));
     char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
                                  "'hf auth login', then get the files (%s) with: hf download %s",
-                                 json_string_value(json_object_get(hub, "licence")), id,
-                                 json_string_value(json_object_get(hub, "size")), id);
+                                 json_get_string(hub, "licence"), id, json_get_string(hub, "size"), id);
     for (size_t i = 0; i < json_array_size(files); i++)
         string_append(&advice, " %s", json_string_value(json_array_get(files, i)));
     json_decref(model);

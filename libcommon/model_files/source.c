@@ -12,7 +12,7 @@
 static const char FINGERPRINT_SETTING[] = "transformer_fingerprint";
 
 static const char *setting_in(const json_t *settings, const char *name) {
-    return json_string_value(json_object_get(settings, name));
+    return json_get_string(settings, name);
 }
 
 static void add_component(ModelSource *source, const char *name, ComponentKind kind, PartKind part) {

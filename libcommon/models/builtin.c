@@ -16,7 +16,7 @@ static void expand_shared_parts(json_t *model) {
     const char *name;
     json_t *component;
     json_object_foreach(model, name, component) {
-        const char *part = json_string_value(json_object_get(component, "extends"));
+        const char *part = json_get_string(component, "extends");
         if (part)
             json_object_update_missing(component, json_object_get(shared.root, part));
         json_object_del(component, "extends");
@@ -29,7 +29,7 @@ static json_t *load(const char *path) {
     Error absent;
     if (!embedded_json_load(path, &file, &absent))
         return NULL;
-    const char *parent = json_string_value(json_object_get(file.root, "extends"));
+    const char *parent = json_get_string(file.root, "extends");
     json_t *model = parent ? builtin_model_by_name(parent) : json_object();
     expand_shared_parts(file.root);
     json_object_update_recursive(model, file.root);
@@ -47,7 +47,7 @@ json_t *builtin_model_by_name(const char *name) {
 json_t *builtin_model_by_hub_id(const char *id) {
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         json_t *model = strncmp(file->path, DIRECTORY, strlen(DIRECTORY)) ? NULL : load(file->path);
-        const char *own_id = json_string_value(json_object_get(json_object_get(model, "hub"), "id"));
+        const char *own_id = json_get_string(json_object_get(model, "hub"), "id");
         if (own_id && !strcasecmp(own_id, id) && !json_is_true(json_object_get(model, "derived")))
             return model;
         json_decref(model);

@@ -29,7 +29,7 @@ void config_set_size(json_t *config, const char *key, int64_t size) {
 }
 
 int64_t config_size(const json_t *config, const char *key) {
-    return json_integer_value(json_object_get(config, key));
+    return json_get_int(config, key);
 }
 
 void infer_mmdit_config(json_t *config, const TensorFiles *files) {

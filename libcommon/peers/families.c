@@ -3,7 +3,7 @@
 #include "peers/translation.h"
 
 static const char *text_of(const json_t *facts, const char *key) {
-    return json_string_value(json_object_get(facts, key));
+    return json_get_string(facts, key);
 }
 
 // The family that the peer calls `value` under `key`, or NULL.

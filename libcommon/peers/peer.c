@@ -9,7 +9,7 @@
 #include <string.h>
 
 static const char *text_at(const json_t *table, const char *key) {
-    return json_string_value(json_object_get(table, key));
+    return json_get_string(table, key);
 }
 
 static void index_names(json_t *table, const char *names, PeerRuleKind kind, json_t *details) {

@@ -17,8 +17,7 @@ static const char *flavour_model(const char *flavour) {
     const char *family, *model = NULL;
     const json_t *facts;
     json_object_foreach(peer_section(PEER_SIMPLETUNER, "families"), family, facts) {
-        model =
-            model ? model : json_string_value(json_object_get(json_object_get(facts, "flavours"), flavour));
+        model = model ? model : json_get_string(json_object_get(facts, "flavours"), flavour);
     }
     return model;
 }

@@ -29,7 +29,7 @@ static bool is_blank(const char *key, const json_t *value) {
 
 // Puts keywords in lower case, so that the trainers' files can compare them with strcmp.
 static void normalize_keyword(Translation *t, const char *key) {
-    const char *text = json_string_value(json_object_get(t->settings, key));
+    const char *text = json_get_string(t->settings, key);
     if (!text ||
         name_position(key, "model_family|model_flavour|model_type|model_prediction_type|network_module|"
                            "optimizer|optimizer_type|lr_scheduler|timestep_sampling|weighting_scheme|"

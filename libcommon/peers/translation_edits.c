@@ -74,14 +74,14 @@ void setting_take_number(Translation *t, const char *key, double *number) {
 
 void setting_ignore(Translation *t, const char *key) {
     const json_t *value = json_object_get(t->settings, key);
-    const char *original = json_string_value(json_object_get(t->file->original_names, key));
+    const char *original = json_get_string(t->file->original_names, key);
     if (value && !json_is_null(value))
         string_append(&t->unneeded, "%s%.80s", t->unneeded ? ", " : "", original ? original : key);
     json_object_del(t->settings, key);
 }
 
 void setting_drop(Translation *t, const char *key, const char *option, const char *why) {
-    const char *original = json_string_value(json_object_get(t->file->original_names, key));
+    const char *original = json_get_string(t->file->original_names, key);
     if (setting_text(t, key) && options_find(t->options, option) && !options_typed(t->options, key))
         translation_warn_in(t, NULL, "%.80s has no effect %s", original ? original : key, why);
     json_object_del(t->file->original_names, key);

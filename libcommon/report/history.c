@@ -19,8 +19,8 @@ static void read_metrics(History *h, FILE *file) {
     double elapsed = 0;
     while (getline(&line, &capacity, file) > 0) {
         json_auto_t *record = json_loads(line, 0, NULL); // the trainer may be half way through the last
-        int64_t step = json_integer_value(json_object_get(record, "step"));
-        elapsed += json_number_value(json_object_get(record, "seconds"));
+        int64_t step = json_get_int(record, "step");
+        elapsed += json_get_number(record, "seconds");
         if (step > (h->step_count ? h->steps[h->step_count - 1].step : 0))
             APPEND(h->steps, h->step_count,
                    (StepMetrics){step, number(record, "loss"), number(record, "lr"),
@@ -48,8 +48,7 @@ static bool is_superseded(const History *h, const Result *result) {
     const char *key;
     const json_t *entry;
     json_object_foreach(result->is_ema ? json_object_get(h->index->record, "subjects") : NULL, key, entry) {
-        if (json_integer_value(json_object_get(entry, "step")) == result->step &&
-            was_set_aside(h->index, key))
+        if (json_get_int(entry, "step") == result->step && was_set_aside(h->index, key))
             return true;
     }
     return false;
@@ -68,8 +67,7 @@ static json_t *existing_pictures(const ResultsIndex *index, const char *folder, 
 
 static void add_result(History *h, const char *key, const json_t *entry) {
     const char *basis = results_index_basis(h->index);
-    Result result = {key, json_string_value(json_object_get(entry, "folder")),
-                     json_integer_value(json_object_get(entry, "step")),
+    Result result = {key, json_get_string(entry, "folder"), json_get_int(entry, "step"),
                      json_is_true(json_object_get(entry, "is_average")),
                      .loss = basis ? json_object_get(json_object_get(entry, "losses"), basis) : NULL};
     if (!result.folder || is_superseded(h, &result))

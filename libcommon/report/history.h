@@ -34,7 +34,7 @@ History history_read(const ResultsIndex *index);
 void history_release(History *history);
 
 static inline double result_loss(const Result *result) {
-    return json_number_value(json_object_get(result->loss, "loss"));
+    return json_get_number(result->loss, "loss");
 }
 
 // The averaged weights have a curve of their own.

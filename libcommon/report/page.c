@@ -44,10 +44,10 @@ static void write_title(const Page *page) {
 }
 
 static void write_progress(FILE *out, const History *h) {
-    const char *state = json_string_value(json_object_get(h->status, "state"));
+    const char *state = json_get_string(h->status, "state");
     html_text(out, state ? state : "starting");
     fprintf(out, ", step %lld of %lld", h->step_count ? (long long)h->steps[h->step_count - 1].step : 0,
-            (long long)json_integer_value(json_object_get(h->index->run, "total_steps")));
+            (long long)json_get_int(h->index->run, "total_steps"));
 }
 
 static void write_best_loss(FILE *out, const History *h) {

@@ -13,12 +13,12 @@ typedef struct {
 } Grid;
 
 static const char *text_of(const json_t *description, const char *key) {
-    const char *text = json_string_value(json_object_get(description, key));
+    const char *text = json_get_string(description, key);
     return text ? text : "";
 }
 
 static double number_of(const json_t *description, const char *key) {
-    return json_number_value(json_object_get(description, key));
+    return json_get_number(description, key);
 }
 
 static bool is_base(const Result *result) {

@@ -11,7 +11,7 @@ enum { RECORD_VERSION = 1 };
 
 static void read_record(ResultsIndex *index) {
     json_auto_t *stored = json_load_kept(index->folder, VALIDATION_RECORD_FILE);
-    if (json_integer_value(json_object_get(stored, "version")) == RECORD_VERSION) {
+    if (json_get_int(stored, "version") == RECORD_VERSION) {
         json_object_update_missing(index->record, stored);
         json_object_update_missing(json_object_get(index->record, "subjects"),
                                    json_object_get(stored, "subjects"));
@@ -85,5 +85,5 @@ json_t *results_index_notes(ResultsIndex *index) {
 }
 
 const char *results_index_basis(const ResultsIndex *index) {
-    return json_string_value(json_object_get(index->record, "basis"));
+    return json_get_string(index->record, "basis");
 }

@@ -63,7 +63,7 @@ static bool read_size(const json_t *list, size_t index, int64_t *size) {
 // Says what is wrong with a header's entry, or gives NULL.
 static const char *read_entry(const json_t *entry, int64_t data_offset, TensorInfo *tensor) {
     const json_t *shape = json_object_get(entry, "shape"), *range = json_object_get(entry, "data_offsets");
-    tensor->stored_type = json_string_value(json_object_get(entry, "dtype"));
+    tensor->stored_type = json_get_string(entry, "dtype");
     if (!tensor->stored_type)
         return "has no type";
     for (DType type = DTYPE_F32; type <= DTYPE_U8; type++) {
@@ -277,8 +277,7 @@ const TensorInfo *tensor_files_find(const TensorFiles *files, const char *name) 
 const char *tensor_files_metadata(const TensorFiles *files, const char *key) {
     const char *value = NULL;
     for (int64_t i = 0; !value && i < files->shard_count; i++)
-        value =
-            json_string_value(json_object_get(json_object_get(files->shards[i].header, "__metadata__"), key));
+        value = json_get_string(json_object_get(files->shards[i].header, "__metadata__"), key);
     return value;
 }
 

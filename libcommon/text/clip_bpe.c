@@ -108,7 +108,7 @@ bool clip_bpe_open(const char *vocab_path, const char *merges_path, ClipBpe **bp
 // As transformers' CLIPTokenizer does, it takes only the vocabulary and the merges from the file.
 bool clip_bpe_read(const JsonFile *file, ClipBpe **bpe, Error *error) {
     const json_t *model = json_object_get(file->root, "model");
-    const char *suffix = json_string_value(json_object_get(model, "end_of_word_suffix"));
+    const char *suffix = json_get_string(model, "end_of_word_suffix");
     JsonFile vocab = {json_object_get(model, "vocab"), file->path};
     if (!json_is_object(vocab.root) || !suffix || strcmp(suffix, END_OF_WORD) != 0)
         return fail(error, "%s is not CLIP's tokenizer; use the model's own tokenizer", file->path);

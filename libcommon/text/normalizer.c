@@ -26,9 +26,9 @@ static bool load_charsmap(const JsonFile *file, NormalizerStep *step, Error *err
 
 static bool load_replacement(const JsonFile *file, NormalizerStep *step, Error *error) {
     const json_t *pattern = json_object_get(file->root, "pattern");
-    const char *literal = json_string_value(json_object_get(pattern, "String"));
-    const char *source = literal ? literal : json_string_value(json_object_get(pattern, "Regex"));
-    const char *content = json_string_value(json_object_get(file->root, "content"));
+    const char *literal = json_get_string(pattern, "String");
+    const char *source = literal ? literal : json_get_string(pattern, "Regex");
+    const char *content = json_get_string(file->root, "content");
     if (!source || !content)
         return fail_malformed(error, file, "the normalizer \"Replace\"");
     step->replacement = string_copy(content);

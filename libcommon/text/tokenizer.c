@@ -88,7 +88,7 @@ static AddedToken *find_or_add(Tokenizer *tokenizer, const char *text, int32_t i
 
 static bool add_token_from_json(Tokenizer *tokenizer, const JsonFile *file, const json_t *entry, int64_t id,
                                 Error *error) {
-    const char *text = json_string_value(json_object_get(entry, "content"));
+    const char *text = json_get_string(entry, "content");
     if (!text || !*text || id < 0 || id > TOKEN_ID_LIMIT)
         return fail_malformed(error, file, "an added token");
     if (tokenizer->added_count >= MAX_ADDED_TOKENS)
@@ -104,12 +104,12 @@ static bool add_token_from_json(Tokenizer *tokenizer, const JsonFile *file, cons
 
 static bool load_config(Tokenizer *tokenizer, const JsonFile *config, Error *error) {
     // A tokenizer with no limit has 1e30 here.
-    double length = json_number_value(json_object_get(config->root, "model_max_length"));
+    double length = json_get_number(config->root, "model_max_length");
     tokenizer->length = length >= 2 && length < INT32_MAX ? (int64_t)length : 0;
 
     static const char *const sides[] = {"padding_side", "truncation_side"};
     for (int i = 0; i < COUNT_OF(sides); i++) {
-        const char *side = json_string_value(json_object_get(config->root, sides[i]));
+        const char *side = json_get_string(config->root, sides[i]);
         if (side && strcmp(side, "right") != 0)
             return fail_unsupported(error, config, sides[i], side);
     }

@@ -16,6 +16,6 @@ JsonFile section_step(const JsonFile *file, SectionSteps steps, int64_t index) {
 }
 
 const char *section_type(const json_t *object) {
-    const char *type = json_string_value(json_object_get(object, "type"));
+    const char *type = json_get_string(object, "type");
     return type ? type : "";
 }

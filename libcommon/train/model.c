@@ -29,7 +29,7 @@ static bool is_copy_of(const TrainModel *m, const char *hub_id) {
                          model_source_weights_fingerprint(m->source, "transformer", &own, &absent);
     model_source_close(original);
     json_auto_t *published = builtin_model_by_hub_id(hub_id);
-    const char *variant = json_string_value(json_object_get(published, "name"));
+    const char *variant = json_get_string(published, "name");
     return is_comparable ? hash_equal(own, other)
                          : !tensor_files_metadata(m->base.tensors, METADATA_STEPS) &&
                                (!variant || strcmp(variant, m->config.variant->name) == 0);

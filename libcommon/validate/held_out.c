@@ -17,7 +17,7 @@ static int by_content(const void *left, const void *right) {
 #define IMAGES_KEY "held_out"
 
 static void take_from_own_list(HeldOut *held, Cache *cache, const ResultsIndex *index, const RunImages *run) {
-    const char *name = json_string_value(json_object_get(results_index_run_settings(index), "samples"));
+    const char *name = json_get_string(results_index_run_settings(index), "samples");
     Hash id;
     Error collected; // by dit-cache gc; or this is another cache
     if (!name || !hash_from_hex(name, &id) || !cache_load_samples(cache, &id, &held->list, &collected))

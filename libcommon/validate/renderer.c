@@ -4,7 +4,7 @@
 #include "base/memory.h"
 
 static int64_t rank_of(const void *ranks, const char *module) {
-    return json_integer_value(json_object_get(ranks, module));
+    return json_get_int(ranks, module);
 }
 
 // An adapter that does not open fails when it is chosen.

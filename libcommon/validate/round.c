@@ -163,8 +163,7 @@ static bool perform(Round *r, const Task *task, Error *error) {
 }
 
 static void warn_of_other_model(const Round *r, const ResultsIndex *index) {
-    const char *trained_on =
-        json_string_value(json_object_get(results_index_run_settings(index), "transformer"));
+    const char *trained_on = json_get_string(results_index_run_settings(index), "transformer");
     if (trained_on && strcmp(trained_on, hash_hex(r->setup.recipe.model).text) != 0)
         log_warning("%s was trained on another transformer than that of %s; --model chooses it",
                     index->output_dir, model_source_name(r->setup.source));

@@ -76,16 +76,15 @@ static ModelSource *open_if_same(ModelOptions model, const Cache *cache, const c
 // flags leave open then comes from the run's `config`, which outlives the result.
 static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, const json_t *record,
                                  const json_t *config) {
-    const char *transformer =
-        json_string_value(json_object_get(json_object_get(record, "settings"), "transformer"));
+    const char *transformer = json_get_string(json_object_get(record, "settings"), "transformer");
     if (!transformer || !cache)
         return *given;
     ModelOptions model = *given;
     ModelSource *source = open_if_same(model, cache, transformer);
     if (!source && !given->model) {
-        model.model = json_string_value(json_object_get(config, "model"));
+        model.model = json_get_string(config, "model");
         model.parts[PART_VAE] =
-            model.parts[PART_VAE] ? model.parts[PART_VAE] : json_string_value(json_object_get(config, "vae"));
+            model.parts[PART_VAE] ? model.parts[PART_VAE] : json_get_string(config, "vae");
         source = open_if_same(model, cache, transformer);
         // Training needs no VAE, so the run's model may have none.
         if (source && !model_source_tensors_if_any(source, "vae") && !given->parts[PART_VAE]) {
@@ -96,8 +95,7 @@ static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, 
     if (!source)
         return *given;
     model_source_close(source);
-    model.variant =
-        model.variant ? model.variant : json_string_value(json_object_get(config, "model_variant"));
+    model.variant = model.variant ? model.variant : json_get_string(config, "model_variant");
     return model;
 }
 

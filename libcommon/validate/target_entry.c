@@ -42,8 +42,7 @@ static void forget_lost_ema(ResultsIndex *index, int64_t step) {
     const char *key;
     void *next;
     json_object_foreach_safe(targets, next, key, entry) {
-        if (json_is_true(json_object_get(entry, "is_average")) &&
-            json_integer_value(json_object_get(entry, "step")) == step &&
+        if (json_is_true(json_object_get(entry, "is_average")) && json_get_int(entry, "step") == step &&
             !directory_has(index->output_dir, key))
             json_object_del(targets, key);
     }
@@ -53,7 +52,7 @@ bool target_entry_find(ResultsIndex *index, const Target *target, json_t **entry
                        Error *error) {
     json_t *targets = json_object_get(index->record, "subjects"), *key = json_text(target->key);
     *entry = json_object_get(targets, json_string_value(key));
-    const char *stored = json_string_value(json_object_get(*entry, "identity"));
+    const char *stored = json_get_string(*entry, "identity");
     Hash known;
     bool is_known = stored && hash_from_hex(stored, &known) &&
                     json_is_object(json_object_get(*entry, "losses")) &&

@@ -155,13 +155,12 @@ static void add_model(TargetList *list, const char *folder, const char *output_d
 static void add_run(TargetList *list, const char *run) {
     // The state is read first, so that a run which counts as finished is listed whole.
     json_t *status = json_load_kept(run, RUN_STATUS_FILE);
-    const char *state = json_string_value(json_object_get(status, "state"));
+    const char *state = json_get_string(status, "state");
     if (state && !strcmp(state, "failed"))
         list->runs_failed++;
     else if (!state || strcmp(state, "finished") != 0)
         list->runs_under_way++;
-    int64_t last_step =
-        state && !strcmp(state, "finished") ? json_integer_value(json_object_get(status, "step")) : 0;
+    int64_t last_step = state && !strcmp(state, "finished") ? json_get_int(status, "step") : 0;
     json_decref(status);
 
     SavedList adapters = run_list_adapters(run), checkpoints = run_list_checkpoints(run);

@@ -41,11 +41,10 @@ int tasks_select_group(TaskList *tasks, int group, const char **run) {
     json_auto_t *groups = json_object();
     const char *first = NULL;
     for (OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count; output++) {
-        const char *base =
-            json_string_value(json_object_get(results_index_run_settings(output->index), "transformer"));
+        const char *base = json_get_string(results_index_run_settings(output->index), "transformer");
         if (base && !json_object_get(groups, base))
             json_object_set_new(groups, base, json_integer((json_int_t)json_object_size(groups)));
-        output->is_skipped = (base ? json_integer_value(json_object_get(groups, base)) : 0) != group;
+        output->is_skipped = (base ? json_get_int(groups, base) : 0) != group;
         first = first || !base || output->is_skipped ? first : output->index->output_dir;
     }
     int count = (int)json_object_size(groups);

@@ -97,7 +97,7 @@ static void name_unused_for_pictures(const Warnings *r, const TargetList *target
 
 static void warn_of_other_scheduler(const Setup *setup) {
     const JsonFile *file = setup->scheduler;
-    const char *name = file ? json_string_value(json_object_get(file->root, "_class_name")) : NULL;
+    const char *name = file ? json_get_string(file->root, "_class_name") : NULL;
     if (name && strcmp(name, "FlowMatchEulerDiscreteScheduler") != 0)
         log_warning("%s describes a %.80s, and pictures are sampled with Euler's method", file->path, name);
 }

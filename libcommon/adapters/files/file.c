@@ -51,7 +51,7 @@ static char *exact_targets(const AdapterFile *file) {
         int digits = (int)strcspn(number, ".");
         AUTO_FREE char *key =
             string_format("%.*s%s%s", (int)(number - module), module, in_block ? "*" : "", number + digits);
-        const char *known = json_string_value(json_object_get(blocks, key));
+        const char *known = json_get_string(blocks, key);
         json_object_set_new(blocks, key,
                             json_sprintf("%s%s%.*s", known ? known : "", known ? "|" : "", digits, number));
     }

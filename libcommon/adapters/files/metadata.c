@@ -32,7 +32,7 @@ static bool holds_home_path(const char *text) {
 
 // kohya records a model's whole path if it does not find the file.
 static void shorten_path(json_t *metadata, const char *key) {
-    const char *path = json_string_value(json_object_get(metadata, key));
+    const char *path = json_get_string(metadata, key);
     if (!path || (path[0] != '/' && !strchr(path, '\\')))
         return;
     const char *name = path_name(path), *backslash = strrchr(name, '\\');

@@ -100,7 +100,7 @@ static bool check_keys(const JsonFile *file, Error *error) {
     if (strcmp(type, "LORA") != 0)
         return fail(error, "%s has peft_type %.40s, which is not read; give a LoRA or DoRA", file->path,
                     type);
-    const char *init = json_string_value(json_object_get(file->root, "init_lora_weights"));
+    const char *init = json_get_string(file->root, "init_lora_weights");
     if (init && name_position(init, PLAIN_INITS) < 0 && strcasecmp(init, "gaussian") != 0)
         return fail(error,
                     "%s has init_lora_weights %.40s, so it fits only weights that PEFT has changed; save it "

@@ -91,7 +91,7 @@ static const json_t *match_row(const Tables *tables, Table *table, const char *n
     AUTO_FREE char *sought = folded ? name_folded(name) : name_normalized(name);
     if (!json_object_get(keys, sought))
         sought[path_stem_bytes(sought)] = '\0';
-    const char *key = folded ? json_string_value(json_object_get(keys, sought)) : sought;
+    const char *key = folded ? json_get_string(keys, sought) : sought;
     const json_t *row = key && !(folded && row_is_of_another_image(tables, table, key, file))
                             ? json_object_get(table->parsed.captions, key)
                             : NULL;

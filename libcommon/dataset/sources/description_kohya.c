@@ -73,7 +73,7 @@ static bool take_custom_keys(Description *description, const json_t *entry, json
         return false;
     if (multiplier != 1)
         return fail_refused(error, "network_multiplier", "train the datasets as separate adapters");
-    const char *filter = json_string_value(json_object_get(entry, "resize_interpolation"));
+    const char *filter = json_get_string(entry, "resize_interpolation");
     if (filter && filter[0] && strcasecmp(filter, "lanczos") != 0)
         return fail_refused(error, "resize_interpolation", "images are resized with Lanczos, so remove it");
     if (split >= 0)
@@ -109,13 +109,13 @@ static bool take_training(Description *description, const json_t *entry, Error *
         return fail(
             error,
             "batch_size must be a whole number up to 1024, and caption_dropout_rate at most 1; correct it");
-    double earlier = json_number_value(json_object_get(description->training, "train-batch-size"));
+    double earlier = json_get_number(description->training, "train-batch-size");
     if (batch >= 1 && earlier >= 1 && batch != earlier)
         description_warn(description, "the datasets' batch_size differs, and all will take the smallest");
     if (batch >= 1 && (earlier == 0 || batch < earlier))
         json_object_set_new(description->training, "train-batch-size", json_integer((json_int_t)batch));
 
-    earlier = json_number_value(json_object_get(description->training, "caption-dropout-probability"));
+    earlier = json_get_number(description->training, "caption-dropout-probability");
     if (json_array_size(description->subsets) > 0 && fmax(dropout, 0) != earlier)
         return fail_usage(error, "caption_dropout_rate differs between subsets, and a run has one rate; set "
                                  "it once, in [general]");

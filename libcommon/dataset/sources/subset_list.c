@@ -29,7 +29,7 @@ static bool add_subset(SubsetList *list, Subset subset, const Options *options, 
 // A relative path starts at the description's folder, as in a config file. If nothing is there, it starts at
 // the current folder, as the other trainers take it.
 static void resolve_path(json_t *settings, const char *option, const char *description_path) {
-    const char *written = json_string_value(json_object_get(settings, option));
+    const char *written = json_get_string(settings, option);
     if (!written)
         return;
     AUTO_FREE char *folder = path_directory(description_path), *name = string_copy(written);
@@ -165,7 +165,7 @@ static bool add_description(const Builder *builder, const char *path, Error *err
         const json_t *entry = json_array_get(description.subsets, i);
         ok = add_description_entry(builder, path, &description, json_object_get(entry, "settings"), defaulted,
                                    error) ||
-             fail_within(error, "%s: %.200s", path, json_string_value(json_object_get(entry, "name")));
+             fail_within(error, "%s: %.200s", path, json_get_string(entry, "name"));
     }
     if (ok) {
         report_description(path, &description, defaulted);

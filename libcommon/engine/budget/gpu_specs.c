@@ -13,7 +13,7 @@
 #define DRIVER_BYTES GIB
 
 static double card_number(const json_t *card, const char *key) {
-    return json_number_value(json_object_get(card, key));
+    return json_get_number(card, key);
 }
 
 static bool fail_unknown_card(json_t *cards, const char *unknown, Error *error) {
@@ -57,7 +57,7 @@ static const double NETWORK_BYTES_PER_S = 10e9;
 // A size or a socket may follow the name, as in "A100 80GB PCIe" and "A100-SXM4-40GB". A word, such as "Ti"
 // or "Laptop", makes it another card.
 static bool is_this_card(const json_t *card, const char *name, const DeviceInfo *info) {
-    const char *driver_name = json_string_value(json_object_get(card, "driver_name"));
+    const char *driver_name = json_get_string(card, "driver_name");
     const char *found = strcasestr(info->name, driver_name),
                *rest = found ? found + strlen(driver_name) : NULL;
     return strcmp(info->name, name) == 0 ||

@@ -10,7 +10,7 @@ enum { PARAMETER_ALIGNMENT = 128, AUX_ALIGNMENT_BYTES = 256 };
 int name_index(json_t *table, const char *name, int next) {
     if (!json_object_get(table, name))
         json_object_set_new(table, name, json_integer(next));
-    return (int)json_integer_value(json_object_get(table, name));
+    return (int)json_get_int(table, name);
 }
 
 Parameters *parameters_create(void) {

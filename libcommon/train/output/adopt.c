@@ -16,7 +16,7 @@ static char *in_checkpoint(const TrainModel *m, int64_t step, const char *name) 
 
 // -1 unless the file records a step and the settings of a run of dit's.
 static int64_t recorded_step(const ResultFormat *format) {
-    const char *step = json_string_value(json_object_get(format->metadata, METADATA_STEPS));
+    const char *step = json_get_string(format->metadata, METADATA_STEPS);
     return step && json_object_get(format->metadata, METADATA_SETTINGS) ? strtoll(step, NULL, 10) : -1;
 }
 

@@ -82,7 +82,7 @@ static void copy_settings(json_t *to, const json_t *settings, const char *names)
 static json_t *resolved_options(const TrainOptions *o, const Options *parsed, const char *run,
                                 const json_t *settings) {
     json_t *options = json_object(), *config = json_load_kept(run, RUN_CONFIG_FILE);
-    const char *precision = json_string_value(json_object_get(settings, "--mixed-precision"));
+    const char *precision = json_get_string(settings, "--mixed-precision");
     if (precision && strcmp(precision, "bf16") != 0) // which stands for auto too
         json_object_set_new(options, "mixed_precision", json_string(precision));
     if (folder_is_run(run)) {
@@ -93,7 +93,7 @@ static json_t *resolved_options(const TrainOptions *o, const Options *parsed, co
     // Its rate is scaled already, and its cache may be the default one of a project that has been copied.
     if (o->recipe.scaling != LR_SCALING_NONE && options_given(parsed, "lr-scaling"))
         json_object_del(options, "learning_rate");
-    const char *cache = json_string_value(json_object_get(options, "cache"));
+    const char *cache = json_get_string(options, "cache");
     if (cache && strcmp(path_name(cache), path_name(o->common.cache)) == 0 && path_exists(o->common.cache))
         json_object_del(options, "cache");
     json_decref(config);
@@ -102,8 +102,8 @@ static json_t *resolved_options(const TrainOptions *o, const Options *parsed, co
 
 // A checkpoint holds all that the starting adapter gave, so that file need not last.
 static void drop_lost_init_lora(json_t *options, const json_t *settings) {
-    const char *path = json_string_value(json_object_get(options, "init_lora"));
-    const char *hash = json_string_value(json_object_get(settings, SETTING_INIT_LORA));
+    const char *path = json_get_string(options, "init_lora");
+    const char *hash = json_get_string(settings, SETTING_INIT_LORA);
     if (!hash || strcmp(hash, "none") == 0 || (path && path_exists(path)))
         return;
     json_object_del(options, "init_lora");

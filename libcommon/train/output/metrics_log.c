@@ -18,7 +18,7 @@ static off_t bytes_through_step(FILE *metrics, int64_t last_step) {
     for (ssize_t length; (length = getline(&line, &capacity, metrics)) > 0 && line[length - 1] == '\n';
          kept += length) {
         json_auto_t *record = json_loads(line, 0, NULL);
-        json_int_t step = json_integer_value(json_object_get(record, "step"));
+        json_int_t step = json_get_int(record, "step");
         if (step < 1 || step > last_step)
             break;
     }
@@ -101,8 +101,7 @@ bool metrics_log_status(MetricsLog *log, const char *state, Error *error) {
 
 int64_t metrics_log_finished_step(const char *folder) {
     json_auto_t *status = json_load_kept(folder, RUN_STATUS_FILE);
-    const char *state = json_string_value(json_object_get(status, "state"));
-    int64_t step =
-        state && strcmp(state, "finished") == 0 ? json_integer_value(json_object_get(status, "step")) : 0;
+    const char *state = json_get_string(status, "state");
+    int64_t step = state && strcmp(state, "finished") == 0 ? json_get_int(status, "step") : 0;
     return step;
 }

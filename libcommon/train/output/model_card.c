@@ -21,7 +21,7 @@ typedef struct {
 } Card;
 
 static const char *recorded(const Card *card, const char *key) {
-    return json_string_value(json_object_get(card->metadata, key));
+    return json_get_string(card->metadata, key);
 }
 
 // The bytes of the character that `text` starts with, if YAML forbids it or takes it for a line break; else
@@ -161,9 +161,7 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name,
     Card card = {m, metadata, .single_file = single_file};
     card.base = recorded(&card, METADATA_BASE_MODEL) ? recorded(&card, METADATA_BASE_MODEL)
                                                      : json_string_value(title);
-    card.hub_id = hub_is_id(card.base) ? card.base
-                  : is_published       ? json_string_value(json_object_get(hub, "id"))
-                                       : NULL;
+    card.hub_id = hub_is_id(card.base) ? card.base : is_published ? json_get_string(hub, "id") : NULL;
 
     append_front_matter(&card);
     append_text(&card, "# ", recorded(&card, METADATA_TITLE) ? recorded(&card, METADATA_TITLE) : name,
@@ -172,7 +170,7 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name,
     append_text(&card, m->adapter ? " for " : " of ", card.base, ".\n");
     if (is_published_size && !m->config.variant_is_assumed)
         append_text(&card, "The published model of this kind is under this licence: ",
-                    json_string_value(json_object_get(hub, "licence")), ".\n");
+                    json_get_string(hub, "licence"), ".\n");
     append_recorded(&card, "\n", METADATA_DESCRIPTION);
     append_recorded(&card, "\nAuthor: ", METADATA_AUTHOR);
     append_recorded(&card, "\nLicence: ", METADATA_LICENSE);

@@ -59,7 +59,7 @@ static const TensorInfo *exact_tensor(const Source *s, const char *name) {
 }
 
 static double saved_setting(const Source *s, const char *flag) {
-    return json_number_value(json_object_get(s->checkpoint->settings, flag));
+    return json_get_number(s->checkpoint->settings, flag);
 }
 
 static bool read_part(const void *context, int number, AdapterPart part, float *values, Error *error) {

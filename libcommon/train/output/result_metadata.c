@@ -68,7 +68,7 @@ static const char *instance_prompt(const SampleList *list) {
 
 static json_t *architecture(const TrainModel *m) {
     json_auto_t *variant = builtin_model_by_name(m->config.variant->name);
-    return json_sprintf("%s%s", json_string_value(json_object_get(variant, "architecture")),
+    return json_sprintf("%s%s", json_get_string(variant, "architecture"),
                         m->adapter ? ARCHITECTURE_OF_LORA : "");
 }
 

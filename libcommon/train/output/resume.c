@@ -154,8 +154,7 @@ bool resume_find(const TrainModel *m, const Options *parsed, json_t *settings, R
     if (resume->checkpoint.path)
         resume->step = resume->checkpoint.at.step;
     ok = ok && compare_settings(m, parsed, settings, resume, error);
-    resume->micro_batch =
-        json_integer_value(json_object_get(resume->checkpoint.settings, SETTING_MICRO_BATCH));
+    resume->micro_batch = json_get_int(resume->checkpoint.settings, SETTING_MICRO_BATCH);
     saved_list_release(&saved);
     return ok;
 }

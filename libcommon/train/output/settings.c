@@ -81,7 +81,7 @@ static bool same_value(const json_t *a, const json_t *b) {
 }
 
 static int64_t rank_count(const json_t *settings) {
-    return json_integer_value(json_object_get(settings, RANKS_KEY));
+    return json_get_int(settings, RANKS_KEY);
 }
 
 static const char *const split_keys[] = {"--train-batch-size", "--gradient-accumulation-steps"};
@@ -89,7 +89,7 @@ static const char *const split_keys[] = {"--train-batch-size", "--gradient-accum
 int64_t settings_step_samples(const json_t *settings) {
     double samples = (double)rank_count(settings);
     for (int i = 0; i < COUNT_OF(split_keys); i++)
-        samples *= fabs(json_number_value(json_object_get(settings, split_keys[i])));
+        samples *= fabs(json_get_number(settings, split_keys[i]));
     return saturated_i64(samples);
 }
 
