@@ -3,13 +3,11 @@
 #include "base/document_syntax.h"
 #include "base/encoding.h"
 #include "base/files.h"
-#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/names.h"
 #include "base/words.h"
 
-#include <stdio.h>
 #include <string.h>
 
 DocumentFormat document_format(const char *path) {

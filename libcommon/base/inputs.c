@@ -1,7 +1,6 @@
 #include "base/inputs.h"
 
 #include "base/files.h"
-#include "base/memory.h"
 
 #include <ftw.h>
 #include <jansson.h>

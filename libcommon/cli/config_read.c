@@ -1,7 +1,6 @@
 // Tells a config file's syntax, and flattens one that is JSON, TOML or YAML.
 #include "base/encoding.h"
 #include "base/files.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
 #include "cli/toolchain.h"
 

@@ -1,6 +1,7 @@
 // Splits a script for sh, cmd or PowerShell into commands and words. It is done here and not by wordexp,
 // which would read the environment, expand wildcards and know only sh.
 #include "base/files.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "cli/config_file.h"
 

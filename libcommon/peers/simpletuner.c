@@ -1,6 +1,7 @@
 // SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
 #include "peers/translation.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 
 #include <math.h>

@@ -1,5 +1,6 @@
 #include "peers/translation.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 
 static const struct {

@@ -3,8 +3,6 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-#include <string.h>
-
 int64_t order_epoch_length(const OrderSpec *spec) {
     int64_t length = 0;
     for (int64_t i = 0; i < spec->item_count; i++)

@@ -1,6 +1,5 @@
 #include "validate/options.h"
 
-#include "models/transformer.h"
 #include "peers/prompt_file.h"
 
 #include <stdlib.h>

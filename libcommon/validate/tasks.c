@@ -1,7 +1,6 @@
 #include "validate/tasks.h"
 
 #include "adapters/files/read.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"

@@ -4,7 +4,6 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "cli/options.h"
 
 #define LAYOUT_KEYS                                                                                   \
     LORA_CONFIG_METADATA "|format|ss_network_module|ss_network_dim|ss_network_alpha|ss_network_args|" \

@@ -4,7 +4,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "cli/options.h"
 #include "text/pattern.h"
 
 #include <math.h>

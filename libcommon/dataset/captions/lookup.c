@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "cli/tool.h"
 #include "dataset/captions/table.h"

@@ -3,7 +3,6 @@
 #include "base/encoding.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "dataset/captions/table_csv.h"
 
 #include <string.h>

@@ -1,6 +1,7 @@
 // kohya's [general], [[datasets]] and [[datasets.subsets]], in which the innermost value wins.
 #include "dataset/sources/description_keys.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/words.h"
 

@@ -1,5 +1,6 @@
 #include "engine/weights/parameters.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 
 #include <assert.h>

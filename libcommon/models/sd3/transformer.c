@@ -1,5 +1,4 @@
 // SD3 and SD3.5: double blocks only, with positions from a stored table.
-#include "base/memory.h"
 #include "models/blocks/mmdit.h"
 #include "models/tokens.h"
 

@@ -1,7 +1,6 @@
 #include "train/output/export.h"
 
 #include "adapters/files/metadata.h"
-#include "adapters/files/write.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
