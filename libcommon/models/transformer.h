@@ -9,7 +9,7 @@
 #include "models/modulation.h"
 #include "models/timestep_law.h"
 
-enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256 };
+enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256, OWN_SIZES = MAX_BLOCKS + 32 };
 
 // A text record is a list of named tensors. A sequence, [text tokens, width], is an input of the velocity
 // graph, and a vector, [width], of the modulation graph.
@@ -34,9 +34,9 @@ typedef struct {
     int64_t latent_channels, token_width;  // token_width is a patch's features
     TextTensor text[MAX_TEXT_TENSORS + 1]; // ends with a NULL name
     bool has_guidance, has_qk_norm;
-    int64_t axis_widths[ROPE_AXES];      // FLUX.1: how a head's rotary pairs are shared between the axes
-    int64_t grid;                        // SD3: the side of its position table, in tokens
-    bool has_dual_attention[MAX_BLOCKS]; // SD3.5 Medium
+    int64_t axis_widths[ROPE_AXES]; // with rotary positions: a head's features for each axis
+    int64_t grid;                   // with a table of positions: its side, in tokens; otherwise 0
+    int64_t own[OWN_SIZES];         // what only the family's folder reads, at positions that it names
 
     int64_t fixed_text_tokens; // those of a text's tokens that --max-sequence-length does not count
 
@@ -75,8 +75,6 @@ struct Architecture {
     TimestepLaw timestep_law;            // for training, unless the user chooses one
     bool sampling_ends_at_table_minimum; // see SigmaSchedule
 };
-
-extern const Architecture flux1_architecture, sd3_architecture;
 
 // From transformer/config.json.
 bool transformer_config_read(const JsonFile *file, TransformerConfig *config, Error *error);

@@ -1,9 +1,6 @@
 // FLUX.1's row: its files, its text and its variants.
-#include "models/family.h"
-
+#include "models/flux1/flux1.h"
 #include "models/inferred_config.h"
-
-extern const WeightNaming flux1_naming;
 
 static void infer_config(json_t *config, const TensorFiles *files) {
     infer_mmdit_config(config, files);

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "models/blocks/mmdit.h"
 #include "models/blocks/rope.h"
+#include "models/flux1/flux1.h"
 #include "models/tokens.h"
 
 // Attention and the MLP side by side, between two linear layers.

@@ -1,12 +1,8 @@
 // The row of SD3 and SD3.5: their files, their text and their variants.
-#include "models/family.h"
-
 #include "models/inferred_config.h"
+#include "models/sd3/sd3.h"
 
 #include <math.h>
-#include <string.h>
-
-extern const WeightNaming sd3_naming;
 
 static void infer_config(json_t *config, const TensorFiles *files) {
     infer_mmdit_config(config, files);
@@ -34,8 +30,7 @@ static const Variant variants[] = {
 static const char *variant_of_layers(const TransformerConfig *config) {
     if (!config->has_qk_norm)
         return "sd3-medium";
-    bool has_dual_attention = memchr(config->has_dual_attention, true, sizeof config->has_dual_attention);
-    return has_dual_attention ? "sd35-medium" : "sd35-large";
+    return config->own[SD3_DUAL_BLOCK_COUNT] ? "sd35-medium" : "sd35-large";
 }
 
 const Family sd3_family = {

@@ -1,5 +1,6 @@
 // SD3 and SD3.5: double blocks only, with positions from a stored table.
 #include "models/blocks/mmdit.h"
+#include "models/sd3/sd3.h"
 #include "models/tokens.h"
 
 // SD3.5 Medium's second attention, among the image's tokens alone. Returns the image's rows.
@@ -46,9 +47,9 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
         graph_scope(g, "transformer_blocks.%d.", i);
         graph_begin_block(g);
         if (i == c->double_blocks - 1)
-            x = last_block(&m, x, c->has_dual_attention[i]);
+            x = last_block(&m, x, c->own[SD3_HAS_DUAL + i]);
         else
-            x = c->has_dual_attention[i] ? dual_attention_block(&m, x) : mmdit_double_block(&m, x);
+            x = c->own[SD3_HAS_DUAL + i] ? dual_attention_block(&m, x) : mmdit_double_block(&m, x);
         graph_end_block(g);
     }
     return mmdit_final_layer(&m, x);
@@ -56,7 +57,7 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
 
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
     for (int i = 0; i < c->double_blocks; i++)
-        mmdit_list_block(layers, i, i == c->double_blocks - 1 ? 2 : 6, c->has_dual_attention[i] ? 9 : 6);
+        mmdit_list_block(layers, i, i == c->double_blocks - 1 ? 2 : 6, c->own[SD3_HAS_DUAL + i] ? 9 : 6);
     mmdit_list_final_layer(layers);
 }
 
@@ -86,7 +87,8 @@ static bool read_dual_attention(const JsonFile *file, TransformerConfig *c, Erro
         !json_file_ints(file, key, JSON_OPTIONAL, 0, MAX_BLOCKS - 1, blocks, MAX_BLOCKS, &count, error))
         return false;
     for (int i = 0; i < count; i++)
-        c->has_dual_attention[blocks[i]] = true;
+        c->own[SD3_HAS_DUAL + blocks[i]] = true;
+    c->own[SD3_DUAL_BLOCK_COUNT] = count;
     return true;
 }
 
