@@ -136,13 +136,18 @@ bool folder_is_run(const char *folder) {
     return is_run;
 }
 
-char *run_around(const char *path, bool or_checkpoint) {
-    char *folder = realpath(path, NULL);
+// Takes over `folder`, an absolute path or NULL.
+static char *nearest_run(char *folder, bool or_checkpoint) {
     for (char *slash; folder && (slash = strrchr(folder, '/')); *slash = '\0')
         if (folder_is_run(folder) || (or_checkpoint && run_is_own_checkpoint(folder)))
             return folder;
     free(folder);
     return NULL;
+}
+
+char *run_around(const char *path, bool or_checkpoint) {
+    char *run = nearest_run(realpath(path, NULL), or_checkpoint);
+    return run || !path_exists(path) ? run : nearest_run(path_absolute(path), or_checkpoint);
 }
 
 bool run_set_aside(const char *folder, const char *path, Error *error) {

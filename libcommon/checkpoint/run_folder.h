@@ -27,7 +27,8 @@
 // Whether the folder has a run.json that dit-train wrote. One that is damaged counts beside a checkpoint.
 bool folder_is_run(const char *folder);
 // The nearest folder at or above `path` that is a run's, or with `or_checkpoint` a checkpoint; else NULL.
-// Links are followed.
+// It looks first where links lead, and then above `path` as written, since adapters/ may link to another
+// disk.
 char *run_around(const char *path, bool or_checkpoint);
 // Whether it is a checkpoint of dit's, whole or damaged. Other trainers use the name checkpoint-N too.
 bool run_is_own_checkpoint(const char *path);

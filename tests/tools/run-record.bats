@@ -37,7 +37,10 @@ metadata() {
     train "${SMALL[@]}" --max-train-steps 1 --model model --output-dir b
     ln -s adapter/adapters/adapter-1.safetensors link.safetensors
     train --max-train-steps 1 --init-lora link.safetensors --output-dir c
-    [ "$(cut -c1-8 {a,b,c}/run-images.txt | uniq -c | xargs)" = "21 trained" ]
+    mv adapter/adapters other-disk
+    ln -s ../other-disk adapter/adapters
+    train --max-train-steps 1 --init-lora adapter/adapters/adapter-1.safetensors --output-dir d
+    [ "$(cut -c1-8 {a,b,c,d}/run-images.txt | uniq -c | xargs)" = "28 trained" ]
 }
 
 @test "the metadata flags go under kohya's keys, and --no-metadata leaves out the training" {
