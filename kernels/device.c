@@ -12,10 +12,17 @@
 // Beside a GPU, threads only read weights into a pinned buffer, which has no work for more than this.
 enum { MOST_GPU_THREADS = 16 };
 
+static bool run_reference(Device *device, const OpCall *call, Error *error) {
+    (void)device, (void)error;
+    reference_run(call);
+    return true;
+}
+
 static Device *reference_device_open(void) {
     Device *device = NEW(Device, 1);
     *device = (Device){.info = host_describe(DEVICE_REFERENCE, 1), .api = &host_api};
-    memcpy(device->ops, reference_ops, sizeof device->ops);
+    for (OpKind kind = 0; kind < OP_COUNT; kind++)
+        device->ops[kind] = run_reference;
     return device;
 }
 

@@ -96,7 +96,7 @@ static __global__ void direction_kernel(OpCall call, AdafactorLayout layout, boo
         Pack values = load(weights, row, t.col);
         EACH(i) values.v[i] -= values.v[i] * decay + direction.v[i];
         if (weights.type == DTYPE_BF16)
-            values = round_randomly(values, DTYPE_BF16, pack_bits(call, row, t.col), 0);
+            values = round_stochastically(values, DTYPE_BF16, pack_bits(call, row, t.col), 0);
         store(weights, row, t.col, values);
     }
     if (moves)

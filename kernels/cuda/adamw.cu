@@ -29,9 +29,9 @@ static __global__ void adamw_kernel(OpCall call) {
         store(out[4], row, col, weights);
     if (out[0].type == DTYPE_BF16 || out[2].type == DTYPE_BF16 || out[3].type == DTYPE_BF16) {
         PackBits bits = pack_bits(call, row, col);
-        weights = round_randomly(weights, out[0].type, bits, 0);
-        m = round_randomly(m, out[2].type, bits, 16);
-        v = round_randomly(v, out[3].type, bits, 16);
+        weights = round_stochastically(weights, out[0].type, bits, 0);
+        m = round_stochastically(m, out[2].type, bits, 16);
+        v = round_stochastically(v, out[3].type, bits, 16);
     }
     store(out[0], row, col, weights);
     store(out[2], row, col, m);
@@ -144,7 +144,7 @@ static __global__ void adamw8_kernel(OpCall call) {
     Pack weights = load_elements(call.out[0], row, col), m = load_moment(m_codes), v = load_moment(v_codes);
     adamw_pack(call, &weights, load_elements(call.in[3], row, col), &m, &v);
     if (call.out[0].type == DTYPE_BF16)
-        weights = round_randomly(weights, DTYPE_BF16, pack_bits(call, 0, first), 0);
+        weights = round_stochastically(weights, DTYPE_BF16, pack_bits(call, 0, first), 0);
     store_elements(call.out[0], row, col, weights);
     store_moment(m_codes, m);
     store_moment(v_codes, v);

@@ -16,7 +16,7 @@ DEVICE PackBits pack_bits(const OpCall &call, int64_t row, int64_t col) {
 }
 
 // To values of `type`. `shift` is 0 for weights and 16 for moments.
-DEVICE Pack round_randomly(Pack pack, DType type, const PackBits &bits, int shift) {
+DEVICE Pack round_stochastically(Pack pack, DType type, const PackBits &bits, int shift) {
     EACH(i) if (type == DTYPE_BF16 && is_finite(pack.v[i])) {
         pack.v[i] = widen(type, (__float_as_uint(pack.v[i]) + (bits.v[i] >> shift & 0xffff)) >> 16);
     }

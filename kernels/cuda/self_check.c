@@ -308,8 +308,9 @@ static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
     a->used_bytes = 0;
     OpCall call = case_of(a, kind);
     call.kind = kind;
-    if (!run_on_gpu(gpu, a, call, error) || !reference_ops[kind](NULL, &call, error))
+    if (!run_on_gpu(gpu, a, call, error))
         return false;
+    reference_run(&call);
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
         erase_rounding_errors(a, kind, &call.out[i]);
     if (memcmp(a->found, a->expected, (size_t)a->used_bytes) != 0)

@@ -10,7 +10,7 @@ static uint32_t element_bits(const OpCall *call, int64_t row, int64_t col) {
     return counter_bits(rounding_key(call, row, col), (uint32_t)col);
 }
 
-static void set_randomly(const Matrix *m, int64_t row, int64_t col, double value, uint32_t random) {
+static void set_stochastically(const Matrix *m, int64_t row, int64_t col, double value, uint32_t random) {
     float rounded = (float)value;
     if (m->type == DTYPE_BF16 && isfinite(rounded)) {
         uint32_t bits;
@@ -41,9 +41,9 @@ void reference_adamw(const OpCall *call) {
                 continue;
             double weight = adamw_element(call, matrix_get(weights, r, c), g, &m, &v);
             uint32_t bits = element_bits(call, r, c);
-            set_randomly(weights, r, c, weight, bits);
-            set_randomly(first, r, c, m, bits >> 16);
-            set_randomly(second, r, c, v, bits >> 16);
+            set_stochastically(weights, r, c, weight, bits);
+            set_stochastically(first, r, c, m, bits >> 16);
+            set_stochastically(second, r, c, v, bits >> 16);
             if (working->rows)
                 matrix_set(working, r, c, weight);
         }
@@ -88,7 +88,7 @@ void reference_adamw8(const OpCall *call) {
                 moments[k][i] = books[k][(int)matrix_get(&codes[k], 0, e)] * matrix_get(scales, k, block);
             double weight = adamw_element(call, matrix_get(weights, r, c), matrix_get(gradient, r, c),
                                           &moments[0][i], &moments[1][i]);
-            set_randomly(weights, r, c, weight, element_bits(call, 0, e));
+            set_stochastically(weights, r, c, weight, element_bits(call, 0, e));
         }
         for (int k = 0; k < 2; k++) {
             double largest = 0;
@@ -103,7 +103,7 @@ void reference_adamw8(const OpCall *call) {
 }
 
 // Updates the averages of the rows, or of the columns, and returns their mean.
-static double move_averages(const OpCall *call, bool of_rows) {
+static double update_averages(const OpCall *call, bool of_rows) {
     const Matrix *gradient = &call->in[3], *averages = &call->out[of_rows ? 1 : 2];
     int64_t length = of_rows ? gradient->cols : gradient->rows;
     double total = 0;
@@ -128,8 +128,8 @@ void reference_adafactor(const OpCall *call) {
         return;
     const Matrix *weights = &call->out[0];
     const float *s = update_settings(call);
-    move_averages(call, false);
-    double row_mean = move_averages(call, true), squares = 0;
+    update_averages(call, false);
+    double row_mean = update_averages(call, true), squares = 0;
     for (int64_t r = 0; r < weights->rows; r++)
         for (int64_t c = 0; c < weights->cols; c++)
             squares += pow(adafactor_direction(call, row_mean, r, c), 2);
@@ -137,14 +137,15 @@ void reference_adafactor(const OpCall *call) {
     double kept = 1 - (double)s[UPDATE_LEARNING_RATE] * s[UPDATE_WEIGHT_DECAY];
     for (int64_t r = 0; r < weights->rows; r++)
         for (int64_t c = 0; c < weights->cols; c++)
-            set_randomly(weights, r, c,
-                         matrix_get(weights, r, c) * kept - step * adafactor_direction(call, row_mean, r, c),
-                         element_bits(call, r, c));
+            set_stochastically(weights, r, c,
+                               matrix_get(weights, r, c) * kept -
+                                   step * adafactor_direction(call, row_mean, r, c),
+                               element_bits(call, r, c));
 }
 
-// m = m * (1 - forgotten) + term, which it returns.
-static double decay_and_add(const Matrix *m, int64_t col, double forgotten, double term) {
-    double value = matrix_get(m, 0, col) * (1 - forgotten) + term;
+// m = m * (1 - decay) + term, which it returns.
+static double decay_and_add(const Matrix *m, int64_t col, double decay, double term) {
+    double value = matrix_get(m, 0, col) * (1 - decay) + term;
     matrix_set(m, 0, col, value);
     return value;
 }

@@ -90,7 +90,7 @@ static void activation_backward(const OpCall *call) {
 }
 
 static Matrix columns(const Matrix *m, int64_t first, int64_t count) {
-    return (Matrix){(char *)m->data + first * dtype_bytes(m->type), m->type, m->rows, count, m->stride};
+    return matrix_part(*m, 0, m->rows, first, count);
 }
 
 typedef struct {
@@ -441,48 +441,42 @@ static void gradient_norm(const OpCall *call) {
     matrix_set(&call->out[0], 0, 0, sqrt(dot(&call->in[0], 0, &call->in[0], 0)));
 }
 
-#define FOR_EACH_OP(X)                                   \
-    X(OP_GEMM, gemm)                                     \
-    X(OP_QUANTIZED_GEMM, reference_quantized_gemm)       \
-    X(OP_INT8_GEMM, reference_int8_gemm)                 \
-    X(OP_ZERO, zero)                                     \
-    X(OP_GATED_ADD, gated_add)                           \
-    X(OP_ACTIVATION, activation)                         \
-    X(OP_ACTIVATION_BACKWARD, activation_backward)       \
-    X(OP_NORM, norm)                                     \
-    X(OP_NORM_BACKWARD, norm_backward)                   \
-    X(OP_QK_ROPE, qk_rope)                               \
-    X(OP_QK_ROPE_BACKWARD, qk_rope_backward)             \
-    X(OP_QK_WEIGHT_BACKWARD, qk_weight_backward)         \
-    X(OP_COLUMN_SUM, column_sum)                         \
-    X(OP_DROPOUT, dropout)                               \
-    X(OP_DORA_NORM, dora_norm)                           \
-    X(OP_ATTENTION, attention)                           \
-    X(OP_ATTENTION_BACKWARD, attention_backward)         \
-    X(OP_GATHER, gather)                                 \
-    X(OP_CONV, conv)                                     \
-    X(OP_GROUP_MOMENTS, group_moments)                   \
-    X(OP_GROUP_NORM, group_norm)                         \
-    X(OP_UPSAMPLE, upsample)                             \
-    X(OP_SQUARED_ERROR, squared_error)                   \
-    X(OP_SQUARED_ERROR_BACKWARD, squared_error_backward) \
-    X(OP_GRADIENT_NORM, gradient_norm)                   \
-    X(OP_ADAMW, reference_adamw)                         \
-    X(OP_ADAMW8, reference_adamw8)                       \
-    X(OP_ADAFACTOR, reference_adafactor)                 \
-    X(OP_PRODIGY_ESTIMATE, reference_prodigy_estimate)   \
-    X(OP_PRODIGY_STEP, reference_prodigy_step)           \
-    X(OP_CLIP_VALUES, reference_clip_values)             \
-    X(OP_AVERAGE, reference_average)                     \
-    X(OP_LOSS_SCALE, loss_scale_update)
+static void (*const definitions[OP_COUNT])(const OpCall *) = {
+    [OP_GEMM] = gemm,
+    [OP_QUANTIZED_GEMM] = reference_quantized_gemm,
+    [OP_INT8_GEMM] = reference_int8_gemm,
+    [OP_ZERO] = zero,
+    [OP_GATED_ADD] = gated_add,
+    [OP_ACTIVATION] = activation,
+    [OP_ACTIVATION_BACKWARD] = activation_backward,
+    [OP_NORM] = norm,
+    [OP_NORM_BACKWARD] = norm_backward,
+    [OP_QK_ROPE] = qk_rope,
+    [OP_QK_ROPE_BACKWARD] = qk_rope_backward,
+    [OP_QK_WEIGHT_BACKWARD] = qk_weight_backward,
+    [OP_COLUMN_SUM] = column_sum,
+    [OP_DROPOUT] = dropout,
+    [OP_DORA_NORM] = dora_norm,
+    [OP_ATTENTION] = attention,
+    [OP_ATTENTION_BACKWARD] = attention_backward,
+    [OP_GATHER] = gather,
+    [OP_CONV] = conv,
+    [OP_GROUP_MOMENTS] = group_moments,
+    [OP_GROUP_NORM] = group_norm,
+    [OP_UPSAMPLE] = upsample,
+    [OP_SQUARED_ERROR] = squared_error,
+    [OP_SQUARED_ERROR_BACKWARD] = squared_error_backward,
+    [OP_GRADIENT_NORM] = gradient_norm,
+    [OP_ADAMW] = reference_adamw,
+    [OP_ADAMW8] = reference_adamw8,
+    [OP_ADAFACTOR] = reference_adafactor,
+    [OP_PRODIGY_ESTIMATE] = reference_prodigy_estimate,
+    [OP_PRODIGY_STEP] = reference_prodigy_step,
+    [OP_CLIP_VALUES] = reference_clip_values,
+    [OP_AVERAGE] = reference_average,
+    [OP_LOSS_SCALE] = loss_scale_update,
+};
 
-static bool run(Device *device, const OpCall *call, Error *error) {
-    (void)device, (void)error;
-#define DEFINITION(kind, function) [kind] = (function),
-    static void (*const definitions[OP_COUNT])(const OpCall *) = {FOR_EACH_OP(DEFINITION)};
+void reference_run(const OpCall *call) {
     definitions[call->kind](call);
-    return true;
 }
-
-#define ENTRY(kind, function) [kind] = run,
-const OpFunction reference_ops[OP_COUNT] = {FOR_EACH_OP(ENTRY)};

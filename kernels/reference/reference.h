@@ -1,13 +1,10 @@
 // The definition of every op of kernels/ops.h: plain loops over host memory, in double precision.
-//
-//     reference_ops[call.kind](NULL, &call, error);
-//
-// The ops ignore their device and workspace, and never fail. They need only libc, libm and base/memory.
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/ops.h"
 
-extern const OpFunction reference_ops[OP_COUNT];
+// It needs no workspace, and never fails.
+void reference_run(const OpCall *call);
 
 // One element of a host matrix of fp32, bf16, fp16, uint8 or int32.
 static inline double matrix_get(const Matrix *m, int64_t row, int64_t col) {

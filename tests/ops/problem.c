@@ -61,11 +61,6 @@ static Matrix copy_of(const Matrix *m, bool widens) {
     return wide;
 }
 
-static void run_reference(const OpCall *call) {
-    Error error;
-    (void)reference_ops[call->kind](NULL, call, &error);
-}
-
 unsigned problem_type_bits(const Case *c) {
     unsigned bits = 0;
     for (int i = 0; i < OPERAND_COUNT; i++)
@@ -94,7 +89,7 @@ Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
     }
     const Matrix *in = problem.before.in;
     if (c->in[3].fill == FILL_FORWARD)
-        run_reference(&(OpCall){
+        reference_run(&(OpCall){
             .kind = OP_ATTENTION, .params = c->params, .in = {in[0], in[1], in[2]}, .out = {in[3], in[4]}});
     if (c->kind == OP_QUANTIZED_GEMM || c->kind == OP_INT8_GEMM)
         quantized_values_settle(c, &problem.before);
@@ -105,7 +100,7 @@ Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
         if (case_operand(c, i)->rows)
             *call_operand(&problem.expected, i) = copy_of(call_operand(&problem.before, i), !keeps_type);
     }
-    run_reference(&problem.expected);
+    reference_run(&problem.expected);
     return problem;
 }
 
@@ -217,7 +212,7 @@ static int supply_weights(OpCall *forward, const OpCall *backward, const Matrix 
 static double objective(const OpCall *forward, const Matrix *dy, float *element, float moved) {
     float original = *element;
     *element = moved;
-    run_reference(forward);
+    reference_run(forward);
     *element = original;
     const Matrix *out = &forward->out[0];
     double sum = 0;

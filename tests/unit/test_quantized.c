@@ -245,11 +245,8 @@ static Matrix int8_product(Matrix x, Matrix w, bool backward) {
 // The worst relative error of a row of the result.
 static double int8_error(Matrix x, Matrix w, bool backward) {
     Matrix found = int8_product(x, w, backward), exact = new_matrix(DTYPE_F32, found.rows, found.cols);
-    Error error;
-    assert_ok(reference_ops[OP_GEMM](
-        NULL,
-        &(OpCall){OP_GEMM, {.gemm = {.transpose_b = !backward, .alpha = 1}}, .in = {x, w}, .out = {exact}},
-        &error));
+    reference_run(
+        &(OpCall){OP_GEMM, {.gemm = {.transpose_b = !backward, .alpha = 1}}, .in = {x, w}, .out = {exact}});
     double worst = 0;
     for (int64_t r = 0; r < found.rows; r++) {
         double wrong = 0, whole = 0;

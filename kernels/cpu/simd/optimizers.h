@@ -8,12 +8,12 @@
 #include <float.h>
 
 // Rounds to a value that bf16 holds exactly.
-INLINE Vec round_randomly(Vec v, Bits random) {
+INLINE Vec round_stochastically(Vec v, Bits random) {
     return choose(vec_abs(v) <= FLT_MAX, (Vec)(((Bits)v + (random & 0xffff)) & 0xffff0000), v);
 }
 
-INLINE void store_randomly(Row row, int64_t i, Vec v, Bits random) {
-    v = row.type == DTYPE_BF16 ? round_randomly(v, random) : v;
+INLINE void store_stochastically(Row row, int64_t i, Vec v, Bits random) {
+    v = row.type == DTYPE_BF16 ? round_stochastically(v, random) : v;
     if (row.type != DTYPE_BF16 || i + LANES > row.count) {
         store(row, i, v);
         return;
@@ -43,9 +43,9 @@ KERNEL void adamw(const OpCall *call, Block b) {
             Vec m = load(first, i), v = load(second, i);
             Vec value = adamw_lanes(rates, load(weights, i), load(gradient, i), &m, &v);
             Bits bits = rounds ? column_bits(key, b.first_col + i) : (Bits){0};
-            store_randomly(weights, i, value, bits);
-            store_randomly(first, i, m, bits >> 16);
-            store_randomly(second, i, v, bits >> 16);
+            store_stochastically(weights, i, value, bits);
+            store_stochastically(first, i, m, bits >> 16);
+            store_stochastically(second, i, v, bits >> 16);
             if (working.data)
                 store(working, i, value);
         }
@@ -145,7 +145,7 @@ KERNEL void adamw8(const OpCall *call, Block b) {
         for (int64_t i = 0; i < VECTORS; i++) {
             weights[i] = adamw_lanes(rates, weights[i], gradient[i], &m[i], &v[i]);
             if (call->out[0].type == DTYPE_BF16)
-                weights[i] = round_randomly(weights[i], column_bits(key, first + i * LANES));
+                weights[i] = round_stochastically(weights[i], column_bits(key, first + i * LANES));
         }
         move_elements(&call->out[0], first, count, weights, true);
         *m_scale = encode_block(SIGNED_CELLS, m, m_codes, count);
@@ -182,7 +182,7 @@ KERNEL void adafactor_move(const OpCall *call, int64_t row, float row_factor, co
     for (int64_t i = 0; i < weights.count; i += LANES) {
         Vec value = load(weights, i);
         value -= value * decay + load(gradient, i) * row_factor * load_floats(column_factors + i);
-        store_randomly(weights, i, value, weights.type == DTYPE_BF16 ? column_bits(key, i) : (Bits){0});
+        store_stochastically(weights, i, value, weights.type == DTYPE_BF16 ? column_bits(key, i) : (Bits){0});
     }
 }
 
