@@ -3,8 +3,10 @@
 #pragma once
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define KIB ((int64_t)1 << 10)
 #define MIB ((int64_t)1 << 20)
@@ -42,6 +44,15 @@ char *string_vformat(const char *format, va_list arguments)
 char *string_copy(const char *text) __attribute__((malloc, returns_nonnull));
 // Adds to the end of a string that the caller owns, or to NULL.
 void string_append(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// Adds an item to such a string, after `separator` unless it is the first.
+static inline void string_join(char **list, const char *separator, const char *item) {
+    string_append(list, "%s%s", *list ? separator : "", item);
+}
+
+static inline bool string_starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
 
 static inline int64_t min_i64(int64_t a, int64_t b) {
     return a < b ? a : b;

@@ -274,6 +274,14 @@ const TensorInfo *tensor_files_find(const TensorFiles *files, const char *name) 
                         : NULL;
 }
 
+const TensorInfo *tensor_files_find_format(const TensorFiles *files, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *name = string_vformat(format, arguments);
+    va_end(arguments);
+    return tensor_files_find(files, name);
+}
+
 const char *tensor_files_metadata(const TensorFiles *files, const char *key) {
     const char *value = NULL;
     for (int64_t i = 0; !value && i < files->shard_count; i++)

@@ -53,6 +53,10 @@ const TensorInfo *tensor_files_find(const TensorFiles *files, const char *name);
 const char *tensor_files_metadata(const TensorFiles *files, const char *key);    // NULL if absent
 bool tensor_files_mention(const TensorFiles *files, const char *text);           // in any tensor's name
 
+// As tensor_files_find, for a name that is put together.
+const TensorInfo *tensor_files_find_format(const TensorFiles *files, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
 json_t *tensor_files_copy_metadata(const TensorFiles *files); // a new object of strings
 // A new value from an entry that holds JSON; NULL if it is absent or holds none.
 json_t *tensor_files_parse_metadata(const TensorFiles *files, const char *key);
