@@ -22,7 +22,8 @@ int path_folder_bytes(const char *path); // the length up to its last slash, inc
 char *path_absolute(const char *path);
 // The path of `name` in the lib folder beside the executable's folder.
 char *path_of_module(const char *name);
-bool path_has_suffix(const char *path, const char *suffix); // in either case
+bool path_has_suffix(const char *path, const char *suffix);        // in either case
+bool path_has_extension(const char *path, const char *extensions); // among "png|jpg", in either case
 
 // These follow links.
 bool path_exists(const char *path);

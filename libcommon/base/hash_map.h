@@ -18,6 +18,8 @@ void hash_map_set(HashMap *map, Hash key, int64_t value);
 int64_t hash_map_add(HashMap *map, Hash key, int64_t value);
 
 void hash_map_free(HashMap *map);
+// Frees a local map when its block is left, as AUTO_FREE does a pointer.
+#define AUTO_FREE_MAP __attribute__((cleanup(hash_map_free)))
 
 static inline bool hash_map_has(const HashMap *map, Hash key) {
     return hash_map_get(map, key) != HASH_MAP_ABSENT;

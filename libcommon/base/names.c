@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 enum { MAX_NAME_LENGTH = 64 };
@@ -26,6 +25,13 @@ int name_position(const char *name, const char *names) {
             return position;
     }
     return -1;
+}
+
+bool name_is_listed(const char *name, const char *names) {
+    for (size_t length = strlen(name); names; names = next_name(names))
+        if (strncasecmp(name, names, length) == 0 && strcspn(names, "|") == length)
+            return true;
+    return false;
 }
 
 static int64_t edit_distance(const char *name, const char *other, int other_length) {

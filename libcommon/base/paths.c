@@ -1,6 +1,7 @@
 // The part of files.h that changes nothing on disk.
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/names.h"
 
 #include <limits.h>
 #include <string.h>
@@ -71,6 +72,11 @@ char *path_of_module(const char *name) {
 bool path_has_suffix(const char *path, const char *suffix) {
     size_t length = strlen(path), suffix_length = strlen(suffix);
     return length >= suffix_length && !strcasecmp(path + length - suffix_length, suffix);
+}
+
+bool path_has_extension(const char *path, const char *extensions) {
+    const char *dot = strrchr(path_name(path), '.');
+    return dot && name_is_listed(dot + 1, extensions);
 }
 
 bool path_exists(const char *path) {

@@ -73,13 +73,7 @@ ImageFormat image_format(const uint8_t *bytes, int64_t size, Error *why_not) {
 }
 
 bool image_has_picture_name(const char *path) {
-    static const char *const extensions[] = {
-        ".png",  ".jpg",  ".jpeg", ".jpe",  ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff",
-        ".heic", ".heif", ".hif",  ".avif", ".jxl",  ".jp2",  ".psd", ".xcf", ".exr", ".hdr",
-        ".tga",  ".ppm",  ".pgm",  ".pbm",  ".pnm",  ".qoi",  ".dds", ".svg", ".dng", ".cr2",
-        ".cr3",  ".nef",  ".arw",  ".raf",  ".orf",  ".rw2",  ".pef"};
-    for (int i = 0; i < COUNT_OF(extensions); i++)
-        if (path_has_suffix(path, extensions[i]))
-            return true;
-    return false;
+    return path_has_extension(
+        path, "png|jpg|jpeg|jpe|jfif|webp|gif|bmp|tif|tiff|heic|heif|hif|avif|jxl|jp2|psd|"
+              "xcf|exr|hdr|tga|ppm|pgm|pbm|pnm|qoi|dds|svg|dng|cr2|cr3|nef|arw|raf|orf|rw2|pef");
 }
