@@ -7,7 +7,7 @@
 
 static void draw_a(const AdapterLayer *layer, uint64_t seed, AdapterInit init, float *values) {
     uint64_t position;
-    Hash name = hash_bytes(layer->module, (int64_t)strlen(layer->module));
+    Hash name = hash_string(layer->module);
     memcpy(&position, name.bytes, sizeof position);
     Random random = random_stream(seed, RANDOM_ADAPTER_INIT, position);
     int64_t count = layer->rank * layer->inputs;

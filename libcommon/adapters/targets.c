@@ -1,10 +1,6 @@
 #include "adapters/targets.h"
 
-#include "base/memory.h"
-
 #include <fnmatch.h>
-
-#include <string.h>
 
 #define SEPARATORS ", "
 #define ANY_START "?(*.)" // nothing, or anything up to a dot
@@ -65,11 +61,9 @@ bool adapter_targets_check(const AdapterTargets *targets, const char *const *mod
 
 bool adapter_targets_check_any_model(const char *text, Error *error) {
     enum { LISTED_BLOCKS = 100 };
-    int count;
-    AUTO_FREE char **modules = layer_list_modules(LISTED_BLOCKS, &count);
+    Pool modules = layer_list_modules(LISTED_BLOCKS);
     AdapterTargets targets = adapter_targets(NULL, text, 1);
-    bool ok = adapter_targets_check(&targets, (const char *const *)modules, count, error);
-    for (int i = 0; i < count; i++)
-        free(modules[i]);
+    bool ok = adapter_targets_check(&targets, (const char *const *)modules.items, (int)modules.count, error);
+    pool_free(&modules);
     return ok;
 }

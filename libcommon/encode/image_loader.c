@@ -5,20 +5,13 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-typedef struct {
+typedef struct ImageLoad {
     const EncodeItem *item;
     pthread_t thread;
     bool on_thread, ok;
     Image image;
     Error error;
 } Load;
-
-struct ImageLoader {
-    const EncodeItem *items;
-    int64_t count, started, taken;
-    int ahead;
-    Load *loads; // item i uses number i % ahead
-};
 
 int64_t image_loader_bytes(const EncodeItem *items, int64_t count) {
     int64_t largest = 0;
@@ -31,12 +24,6 @@ int64_t image_loader_bytes(const EncodeItem *items, int64_t count) {
                                                            sample->bucket_width, sample->bucket_height));
     }
     return largest;
-}
-
-ImageLoader *image_loader_create(const EncodeItem *items, int64_t count, int ahead) {
-    ImageLoader *loader = NEW(ImageLoader, 1);
-    *loader = (ImageLoader){.items = items, .count = count, .ahead = ahead, .loads = NEW(Load, ahead)};
-    return loader;
 }
 
 static void *run_load(void *argument) {
@@ -71,6 +58,8 @@ static Load *take_load(ImageLoader *loader) {
 }
 
 bool image_loader_next(ImageLoader *loader, Image *image, Error *error) {
+    if (!loader->loads)
+        loader->loads = NEW(Load, loader->ahead);
     start_loads(loader);
     const Load *load = take_load(loader);
     bool ok = load->ok;
@@ -81,11 +70,8 @@ bool image_loader_next(ImageLoader *loader, Image *image, Error *error) {
     return ok;
 }
 
-void image_loader_destroy(ImageLoader *loader) {
-    if (!loader)
-        return;
+void image_loader_close(ImageLoader *loader) {
     while (loader->taken < loader->started)
         image_free(&take_load(loader)->image);
     free(loader->loads);
-    free(loader);
 }

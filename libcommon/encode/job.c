@@ -194,14 +194,9 @@ bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error) {
     return ok;
 }
 
-void encode_job_add(EncodeJob *job, EncodeItem item) {
-    APPEND(job->items, job->count, item);
-}
-
 // The largest shape first, and a sample's item before an equal prompt.
 static int compare_items(const void *first, const void *second) {
-    const EncodeItem *a = first;
-    const EncodeItem *b = second;
+    const EncodeItem *a = first, *b = second;
     if (a->shape != b->shape)
         return a->shape > b->shape ? -1 : 1;
     int order = memcmp(&a->key, &b->key, sizeof a->key);
@@ -211,8 +206,7 @@ static int compare_items(const void *first, const void *second) {
 // Shares are dealt in an order that depends on the sample list alone, so every process agrees on them.
 static void keep_own_share(EncodeJob *job) {
     qsort(job->items, (size_t)job->count, sizeof *job->items, compare_items);
-    int64_t kept = 0;
-    int64_t dealt = 0;
+    int64_t kept = 0, dealt = 0;
     for (int64_t first = 0, next = 0; first < job->count; first = next) {
         EncodeItem item = job->items[first];
         bool own = !item.in_every_shard && dealt++ % job->shards == job->shard;
@@ -282,7 +276,9 @@ bool encode_job_open_runtime(EncodeJob *job, Error *error) {
     return runtime_open(&options, &job->runtime, error);
 }
 
-static void warn_of_dropped_settings(const EncodeJob *job) {
+bool encode_job_save_settings(EncodeJob *job, Error *error) {
+    if (job->settings_saved)
+        return true;
     for (PartKind part = 0; part < PART_COUNT; part++) {
         const char *before = json_get_string(job->remembered, model_setting(part));
         if (before && json_is_null(json_object_get(job->settings, model_setting(part))))
@@ -290,12 +286,6 @@ static void warn_of_dropped_settings(const EncodeJob *job) {
                 "the cache's %s, %s, went with another --model and is dropped; give it again to keep it",
                 model_setting(part), before);
     }
-}
-
-bool encode_job_save_settings(EncodeJob *job, Error *error) {
-    if (job->settings_saved)
-        return true;
-    warn_of_dropped_settings(job);
     job->settings_saved = cache_add_notes(job->cache, &job->notes, error) &&
                           cache_update_settings(job->cache, job->settings, error);
     return job->settings_saved;
@@ -320,8 +310,7 @@ char *encode_item_name(const EncodeItem *item) {
     if (item->sample)
         return string_format("%s%s", item->text ? "the caption of " : "", item->sample->path);
     enum { SHOWN_BYTES = 60 };
-    int bytes = (int)strcspn(item->text, "\r\n");
-    bytes = bytes < SHOWN_BYTES ? bytes : SHOWN_BYTES;
+    int bytes = (int)min_i64((int64_t)strcspn(item->text, "\r\n"), SHOWN_BYTES);
     while (bytes > 0 && (item->text[bytes] & 0xc0) == 0x80)
         bytes--;
     return string_format("the prompt \"%.*s%s\"", bytes, item->text, item->text[bytes] ? "..." : "");

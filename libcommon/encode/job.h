@@ -3,7 +3,7 @@
 //     encode_job_open(&job, &kind, options, error);
 //     ... list the components ...
 //     encode_job_identify(&job, recipe, error);
-//     encode_job_add(&job, item);                        // for all that the cache should hold
+//     APPEND(job.items, job.count, item);                         // for all that the cache should hold
 //     encode_job_select(&job, error);
 //     if (job.count > 0) {
 //         encode_job_open_runtime(&job, error);
@@ -32,6 +32,7 @@ typedef struct {
     int64_t bytes;        // before compression
     const Sample *sample; // one that needs it, or NULL
     int variant;          // of an image
+    const Graph *graph;   // of an image
     const char *text;     // of a text
     bool in_every_shard;
 } EncodeItem;
@@ -72,10 +73,8 @@ bool encode_job_check_width(const EncodeJob *job, const char *key, int64_t taken
 // Sets the id from the components' files, the stored type and `recipe`: all else that a record depends on.
 bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error);
 
-// Of items with one key, one is kept.
-void encode_job_add(EncodeJob *job, EncodeItem item);
-
-// Keeps the items of this shard that the cache lacks. A plan with nothing to do keeps them all.
+// Keeps the items of this shard that the cache lacks, one for each key. A plan with nothing to do keeps them
+// all.
 bool encode_job_select(EncodeJob *job, Error *error);
 
 // A job that stores fp32 also computes in it.
@@ -86,17 +85,18 @@ typedef struct {
     void *state;
     const Graph *largest; // the graph that --plan describes
     int64_t host_bytes;   // that the functions below will allocate or touch
-    // Queues the work. It sets `*unreadable`, and fails, for an item whose own input is at fault: the job
-    // then goes on with the others, and fails at its end.
-    bool (*start)(void *state, int64_t index, bool *unreadable, Error *error);
+    // Reads the item's input; or NULL. After a failure the job goes on with the others, and fails at its end.
+    bool (*load)(void *state, const EncodeItem *item, Error *error);
+    // Queues the work.
+    bool (*start)(void *state, const EncodeItem *item, Error *error);
     // Waits for it. The record's data must last until the next call of this function.
-    bool (*finish)(void *state, int64_t index, CacheRecord *record, Error *error);
+    bool (*finish)(void *state, const EncodeItem *item, CacheRecord *record, Error *error);
 } Encoder;
 
 // Binds the weights and plans; then prints the plan, or encodes and stores every item.
 bool encode_job_run(EncodeJob *job, const Encoder *encoder, Error *error);
 
-// Saves the settings if no new record has, touches the stamp and prints the counts. Not for a plan.
+// Saves the settings if no new record has, touches the stamp and prints the counts.  Not for a plan.
 bool encode_job_finish(EncodeJob *job, Error *error);
 
 // For the two files of the job: makes the cache remember the model and the settings, once.

@@ -1,5 +1,3 @@
-#include "encode/encode.h"
-
 #include "base/memory.h"
 #include "base/system.h"
 #include "cache-format/keys.h"
@@ -22,9 +20,8 @@ typedef struct {
     EncodeJob job;
     const VaeBuilder *builder;
     VaeConfig config;
-    Sample planned;       // stands for the image of --plan --resolution
-    const Graph **graphs; // of each item
-    ImageLoader *loader;
+    Sample planned; // stands for the image of --plan --resolution
+    ImageLoader loader;
     float *pixels, *moments;
     float *channel; // one channel's means or deviations
     char *record;   // the means, then the deviations, in the stored type
@@ -61,11 +58,13 @@ static int64_t latent_pixel_count(const Sample *sample) {
 
 static void add_item(LatentJob *latents, const Sample *sample, int variant, Hash key) {
     int64_t values = 2 * latents->config.latent_channels * latent_pixel_count(sample);
-    encode_job_add(&latents->job, (EncodeItem){.key = key,
-                                               .shape = pixel_count(sample) << 24 | sample->bucket_width,
-                                               .bytes = values * dtype_bytes(latents->job.stored_type),
-                                               .sample = sample,
-                                               .variant = variant});
+    EncodeJob *job = &latents->job;
+    APPEND(job->items, job->count,
+           (EncodeItem){.key = key,
+                        .shape = pixel_count(sample) << 24 | sample->bucket_width,
+                        .bytes = values * dtype_bytes(job->stored_type),
+                        .sample = sample,
+                        .variant = variant});
 }
 
 static void add_planned_item(LatentJob *latents) {
@@ -105,16 +104,14 @@ static bool check_sizes(const EncodeJob *job, Error *error) {
 
 static void build_graphs(LatentJob *latents) {
     const EncodeJob *job = &latents->job;
-    latents->graphs = NEW(const Graph *, job->count);
     Graph *g = NULL;
-    for (int64_t i = 0; i < job->count; i++) {
-        const EncodeItem *item = &job->items[i];
-        if (i == 0 || item->shape != item[-1].shape) {
+    for (EncodeItem *item = job->items; item < job->items + job->count; item++) {
+        if (!g || item->shape != item[-1].shape) {
             g = runtime_graph(job->runtime, "vae");
             latents->builder->build_encoder(g, &latents->config, item->sample->bucket_height,
                                             item->sample->bucket_width);
         }
-        latents->graphs[i] = g;
+        item->graph = g;
     }
 }
 
@@ -129,25 +126,25 @@ static void scale_pixels(const Image *image, bool flip, float *pixels) {
     }
 }
 
-static bool start_image(void *state, int64_t index, bool *unreadable, Error *error) {
+static bool load_image(void *state, const EncodeItem *item, Error *error) {
     LatentJob *latents = state;
-    const EncodeItem *item = &latents->job.items[index];
     Image image;
-    *unreadable = !image_loader_next(latents->loader, &image, error);
-    if (*unreadable)
+    if (!image_loader_next(&latents->loader, &image, error))
         return false;
     scale_pixels(&image, item->sample->variants[item->variant].flip, latents->pixels);
     image_free(&image);
-    return runtime_write(latents->job.runtime, latents->graphs[index], "pixels", latents->pixels, DTYPE_F32,
-                         error) &&
-           runtime_run(latents->job.runtime, latents->graphs[index], error);
+    return true;
 }
 
-static bool finish_image(void *state, int64_t index, CacheRecord *record, Error *error) {
+static bool start_image(void *state, const EncodeItem *item, Error *error) {
     LatentJob *latents = state;
-    const EncodeItem *item = &latents->job.items[index];
-    if (!runtime_read(latents->job.runtime, latents->graphs[index], "moments", latents->moments, DTYPE_F32,
-                      error))
+    return runtime_write(latents->job.runtime, item->graph, "pixels", latents->pixels, DTYPE_F32, error) &&
+           runtime_run(latents->job.runtime, item->graph, error);
+}
+
+static bool finish_image(void *state, const EncodeItem *item, CacheRecord *record, Error *error) {
+    LatentJob *latents = state;
+    if (!runtime_read(latents->job.runtime, item->graph, "moments", latents->moments, DTYPE_F32, error))
         return false;
     DType type = latents->job.stored_type;
     int64_t channels = latents->config.latent_channels;
@@ -191,16 +188,17 @@ static bool encode_missing(LatentJob *latents, Error *error) {
     int64_t load_bytes = image_loader_bytes(job->items, job->count);
     int ahead = loads_ahead(job, load_bytes);
     if (!job->options->runtime.plan) {
-        latents->loader = image_loader_create(job->items, job->count, ahead);
+        latents->loader = (ImageLoader){job->items, job->count, .ahead = ahead};
         latents->pixels = NEW(float, pixel_values);
         latents->moments = NEW(float, moment_values);
         latents->channel = NEW(float, latent_pixels);
         latents->record = NEW(char, largest->bytes);
     }
     Encoder encoder = {.state = latents,
-                       .largest = latents->graphs[0],
+                       .largest = largest->graph,
                        .host_bytes = (pixel_values + moment_values + latent_pixels) * dtype_bytes(DTYPE_F32) +
                                      largest->bytes + ahead * load_bytes + pixel_values,
+                       .load = load_image,
                        .start = start_image,
                        .finish = finish_image};
     return encode_job_run(job, &encoder, error);
@@ -216,8 +214,7 @@ bool encode_latents(const EncodeOptions *options, Error *error) {
     ok = ok && check_sizes(job, error) && encode_job_select(job, error) &&
          (job->count == 0 || encode_missing(&latents, error)) &&
          (options->runtime.plan || encode_job_finish(job, error));
-    image_loader_destroy(latents.loader);
-    free((void *)latents.graphs);
+    image_loader_close(&latents.loader);
     free(latents.pixels);
     free(latents.moments);
     free(latents.channel);

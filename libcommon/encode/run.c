@@ -65,8 +65,7 @@ static bool store_waiting(Loop *loop, Error *error) {
     // The settings follow the first sound record, so that a model which gives only NaNs is not remembered.
     if (!cache_check_record(loop->record.tensors, loop->record.count, error)) {
         AUTO_FREE char *name = encode_item_name(item);
-        error_prefix(error, "encoding %s with %s", name, model_source_name(job->source));
-        return false;
+        return fail_within(error, "encoding %s with %s", name, model_source_name(job->source));
     }
     bool ok =
         encode_job_save_settings(job, error) &&
@@ -75,20 +74,20 @@ static bool store_waiting(Loop *loop, Error *error) {
     return ok;
 }
 
-static bool encode_item(Loop *loop, int64_t index, Error *error) {
+static bool encode_item(Loop *loop, const EncodeItem *item, Error *error) {
     const Encoder *encoder = loop->encoder;
-    bool unreadable = false;
-    if (!encoder->start(encoder->state, index, &unreadable, error)) {
-        if (unreadable && loop->unreadable_count++ == 0)
+    if (encoder->load && !encoder->load(encoder->state, item, error)) {
+        if (loop->unreadable_count++ == 0)
             loop->unreadable = *error;
-        else if (unreadable)
+        else
             log_warning("%s", error->message);
-        return unreadable;
+        return true;
     }
     // A GPU works on this item while the last one is compressed and written. A CPU would only delay that.
-    if (!store_waiting(loop, error) || !encoder->finish(encoder->state, index, &loop->record, error))
+    if (!encoder->start(encoder->state, item, error) || !store_waiting(loop, error) ||
+        !encoder->finish(encoder->state, item, &loop->record, error))
         return false;
-    loop->waiting = &loop->job->items[index];
+    loop->waiting = item;
     return runtime_device(loop->job->runtime)->kind == DEVICE_CUDA || store_waiting(loop, error);
 }
 
@@ -99,7 +98,7 @@ static bool encode_items(EncodeJob *job, const Encoder *encoder, Error *error) {
     bool ok = true;
     int64_t done = 0;
     while (ok && done < job->count && !tool_stop_requested()) {
-        ok = encode_item(&loop, done++, error);
+        ok = encode_item(&loop, &job->items[done++], error);
         progress_update(&progress, done - !ok, NULL);
     }
     ok = ok && store_waiting(&loop, error);

@@ -119,7 +119,7 @@ static Band place_blocks(TextEncoders *all, const TextBlock *blocks, int64_t row
         all->blocks[all->block_count++] =
             (PlacedBlock){encoder, output, tensor, row, band.width, band.rows, width};
         band.width += width;
-        string_append(&band.config_paths, "%s%s", band.config_paths ? " with " : "", encoder->config_path);
+        string_join(&band.config_paths, " with ", encoder->config_path);
     }
     return band;
 }
@@ -128,7 +128,7 @@ static bool lay_out_tensor(TextEncoders *all, const TextRecipe *recipe, Error *e
     const EncodeJob *job = all->job;
     Band leading = place_blocks(all, recipe->leading, 0),
          rest = place_blocks(all, recipe->blocks, leading.rows);
-    int64_t taken = transformer_text_width(&job->transformer, recipe->name);
+    int64_t taken = job->transformer.text[all->record.count].width;
     int64_t rows = leading.rows + rest.rows, width = rest.config_paths ? rest.width : taken;
     bool ok = encode_job_check_width(job, recipe->width_key, taken, width, rest.config_paths, error);
     if (ok && leading.width > width)
@@ -255,14 +255,17 @@ static bool read_outputs(const TextEncoders *all, const TextEncoder *encoder, Er
     return true;
 }
 
-bool text_encoders_start(TextEncoders *all, const char *text, Error *error) {
-    return run(all->job->runtime, &all->items[all->count - 1], text, error);
+bool text_encoders_start(void *state, const EncodeItem *item, Error *error) {
+    const TextEncoders *all = state;
+    return run(all->job->runtime, &all->items[all->count - 1], item->text, error);
 }
 
-bool text_encoders_finish(TextEncoders *all, const char *text, CacheRecord *record, Error *error) {
+bool text_encoders_finish(void *state, const EncodeItem *item, CacheRecord *record, Error *error) {
+    const TextEncoders *all = state;
     *record = all->record;
     bool ok = read_outputs(all, &all->items[all->count - 1], error);
     for (int i = 0; ok && i < all->count - 1; i++)
-        ok = run(all->job->runtime, &all->items[i], text, error) && read_outputs(all, &all->items[i], error);
+        ok = run(all->job->runtime, &all->items[i], item->text, error) &&
+             read_outputs(all, &all->items[i], error);
     return ok;
 }

@@ -4,8 +4,8 @@
 //     text_encoders_read(&all, job, error);
 //     text_encoders_prepare(&all, tokens, &recipe, error);
 //     text_encoders_build(&all);
-//     text_encoders_start(&all, text, error);               // once the runtime has started
-//     text_encoders_finish(&all, text, &record, error);
+//     text_encoders_start(&all, item, error);               // once the runtime has started
+//     text_encoders_finish(&all, item, &record, error);
 //     text_encoders_close(&all);
 #pragma once
 
@@ -61,6 +61,7 @@ bool text_encoders_check(const TextEncoders *all, const char *text, int64_t *nee
 // In the job's runtime. Returns the host memory that it takes.
 int64_t text_encoders_build(TextEncoders *all);
 
-// As an Encoder's two functions. The first starts the last encoder, which is the slowest.
-bool text_encoders_start(TextEncoders *all, const char *text, Error *error);
-bool text_encoders_finish(TextEncoders *all, const char *text, CacheRecord *record, Error *error);
+// An Encoder's functions, whose state is a TextEncoders. The first starts the last encoder, which is the
+// slowest.
+bool text_encoders_start(void *all, const EncodeItem *item, Error *error);
+bool text_encoders_finish(void *all, const EncodeItem *item, CacheRecord *record, Error *error);

@@ -1,5 +1,3 @@
-#include "encode/encode.h"
-
 #include "base/log.h"
 #include "base/memory.h"
 #include "cache-format/keys.h"
@@ -55,15 +53,14 @@ static bool ask_for_length(const ModelSource *source, Error *error) {
     AUTO_FREE char *usual = NULL;
     for (const Variant *variant = model_source_family(source)->variants; variant->name; variant++)
         string_append(&usual, "%s%" PRId64 " for %s", usual ? ", " : "", variant->text_tokens, variant->name);
-    error_set(error, STATUS_FAILED,
-              "--model %s has no transformer/config.json to take the texts' length from; give "
-              "--max-sequence-length (%s), or --model-variant",
-              model_source_name(source), usual);
-    return false;
+    return fail(error,
+                "--model %s has no transformer/config.json to take the texts' length from; give "
+                "--max-sequence-length (%s), or --model-variant",
+                model_source_name(source), usual);
 }
 
 static void note_left_out(const TextJob *texts, const Part *part) {
-    bool is_by_flag = json_is_string(json_object_get(texts->job.settings, part->setting));
+    bool is_by_flag = json_get_string(texts->job.settings, part->setting);
     AUTO_FREE char *cause = is_by_flag ? string_format("by %s none", part->flag)
                                        : string_copy("because model_index.json does not list it");
     log_note("%s is left out, %s: %" PRId64 " rows of zeros stand for it%s", part->title, cause,
@@ -126,11 +123,13 @@ static bool list_prompt_texts(TextJob *texts, Error *error) {
 }
 
 static void add_item(TextJob *texts, const char *text, const Sample *sample, bool in_every_shard) {
-    encode_job_add(&texts->job, (EncodeItem){.key = cache_text_key_under(texts->job.id.text, text),
-                                             .bytes = texts->encoders.record_bytes,
-                                             .sample = sample,
-                                             .text = text,
-                                             .in_every_shard = in_every_shard});
+    EncodeJob *job = &texts->job;
+    APPEND(job->items, job->count,
+           (EncodeItem){.key = cache_text_key_under(job->id.text, text),
+                        .bytes = texts->encoders.record_bytes,
+                        .sample = sample,
+                        .text = text,
+                        .in_every_shard = in_every_shard});
 }
 
 // Every shard makes sure of the prompts, so that whichever one stores their list finds them encoded.
@@ -170,17 +169,6 @@ static bool check_texts(const TextJob *texts, Error *error) {
     return ok;
 }
 
-static bool start_text(void *state, int64_t index, bool *unreadable, Error *error) {
-    TextJob *texts = state;
-    *unreadable = false;
-    return text_encoders_start(&texts->encoders, texts->job.items[index].text, error);
-}
-
-static bool finish_text(void *state, int64_t index, CacheRecord *record, Error *error) {
-    TextJob *texts = state;
-    return text_encoders_finish(&texts->encoders, texts->job.items[index].text, record, error);
-}
-
 // One text a pass: its record then depends on nothing else that was encoded with it.
 static bool encode_missing(TextJob *texts, Error *error) {
     EncodeJob *job = &texts->job;
@@ -188,11 +176,11 @@ static bool encode_missing(TextJob *texts, Error *error) {
     if ((job->has_files && !check_texts(texts, error)) || !encode_job_open_runtime(job, error))
         return false;
     int64_t host_bytes = text_encoders_build(encoders);
-    Encoder encoder = {.state = texts,
+    Encoder encoder = {.state = encoders,
                        .largest = encoders->items[encoders->count - 1].graph,
                        .host_bytes = host_bytes + (job->has_files ? 0 : encoders->count * TOKENIZER_BYTES),
-                       .start = start_text,
-                       .finish = finish_text};
+                       .start = text_encoders_start,
+                       .finish = text_encoders_finish};
     return encode_job_run(job, &encoder, error);
 }
 

@@ -6,8 +6,6 @@
 #include "model_files/identify.h"
 #include "models/builtin.h"
 
-#include <assert.h>
-
 // Frees `path`, which is NULL after a failure.
 static bool load_from(char *path, Component *component, Error *error) {
     if (!path)
@@ -54,11 +52,9 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
         source->family->infer_config(component->config.root, files);
         return true;
     }
-    json_t *published = json_copy(component->config.root);
+    json_auto_t *published = json_copy(component->config.root);
     bool follows_rules = part->infer_config(component->config.root, files);
-    bool is_published = json_equal(published, component->config.root);
-    json_decref(published);
-    if (is_published || part->shapes_give_config)
+    if (json_equal(published, component->config.root) || part->shapes_give_config)
         return true;
     char *path = config_in_pipeline(source, &source->locations[PART_TOKENIZER], component);
     path = path ? path : config_in_pipeline(source, &source->above, component);
@@ -75,7 +71,7 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
 // config.json.
 static bool has_saved_name(const Component *component) {
     const char *name = path_name(component->location->path), *stem = model_parts[component->part].weight_stem;
-    return !strncmp(name, stem, strlen(stem)) && name[strlen(stem)] == '.';
+    return string_starts_with(name, stem) && name[strlen(stem)] == '.';
 }
 
 // A single file has no config of its own, unless it still lies in the folder that it was saved to.
@@ -105,49 +101,41 @@ static bool note_absent_projection(ModelSource *source, Component *component, Er
     return true;
 }
 
-static bool load_network_config(ModelSource *source, Component *component, Error *error) {
-    assert(component->kind == COMPONENT_NETWORK);
-    const char *model = source->locations[PART_TRANSFORMER].name;
-    if (!component->location) {
-        use_builtin(component, model, model);
+static bool load_config(ModelSource *source, Component *component, Error *error) {
+    const ModelLocation *location = component->location;
+    bool is_scheduler = component->kind == COMPONENT_SCHEDULER;
+    if (location && !location->is_file)
+        return load_from(
+            component_file(component, is_scheduler ? "scheduler_config.json" : CONFIG_FILE, error), component,
+            error);
+    if (is_scheduler) {
+        // A single file is sampled as the published model of its variant is.
+        TransformerConfig transformer;
+        if (!model_source_transformer(source, &transformer, error))
+            return false;
+        use_builtin(component, transformer.variant->name, source->family->title);
         return true;
     }
-    if (!component->location->is_file)
-        return load_from(component_file(component, CONFIG_FILE, error), component, error);
-    return load_for_file(source, component, error) && note_absent_projection(source, component, error);
-}
-
-bool model_source_transformer(ModelSource *source, TransformerConfig *config, Error *error) {
-    Component *component;
-    if (!component_locate(source, "transformer", &component, error) ||
-        !(component->config.root || load_network_config(source, component, error))) {
-        json_file_close(&component->config);
-        return false;
-    }
-    return transformer_config_read(&component->config, config, error) &&
-           variant_apply(config, source->variant ? source->variant->name : NULL, component->config.path,
-                         error);
-}
-
-static bool load_scheduler_config(ModelSource *source, Component *component, Error *error) {
-    if (component->location && !component->location->is_file)
-        return load_from(component_file(component, "scheduler_config.json", error), component, error);
-    // A single file is sampled as the published model of its variant is.
-    TransformerConfig transformer;
-    if (!model_source_transformer(source, &transformer, error))
-        return false;
-    use_builtin(component, transformer.variant->name, source->family->title);
+    if (location)
+        return load_for_file(source, component, error) && note_absent_projection(source, component, error);
+    const char *model = source->locations[PART_TRANSFORMER].name;
+    use_builtin(component, model, model);
     return true;
 }
 
 bool model_source_config(ModelSource *source, const char *name, const JsonFile **config, Error *error) {
     Component *component;
-    bool ok = component_locate(source, name, &component, error);
-    if (ok && !component->config.root)
-        ok = component->kind == COMPONENT_SCHEDULER ? load_scheduler_config(source, component, error)
-                                                    : load_network_config(source, component, error);
+    bool ok = component_locate(source, name, &component, error) &&
+              (component->config.root || load_config(source, component, error));
     if (!ok)
         json_file_close(&component->config);
     *config = &component->config;
     return ok;
+}
+
+bool model_source_transformer(ModelSource *source, TransformerConfig *config, Error *error) {
+    const JsonFile *file;
+    return model_source_config(source, "transformer", &file, error) &&
+           transformer_config_read(file, config, error) &&
+           variant_apply(config, source->variant ? source->variant->name : NULL, file->path, error);
 }

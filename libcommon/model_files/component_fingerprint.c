@@ -13,14 +13,6 @@ static void hash_config(const JsonFile *config, Hasher *hasher) {
     hasher_add_string(hasher, text);
 }
 
-static bool hash_weights(ModelSource *source, const Component *component, WeightChoice choice, Hasher *hasher,
-                         Error *error) {
-    const TensorFiles *files;
-    return component->kind != COMPONENT_NETWORK || !component->location ||
-           (model_source_tensors(source, component->name, &files, error) &&
-            weight_files_hash(files, choice, hasher, error));
-}
-
 static bool add_file(const char *path, Hasher *hasher, Error *error) {
     Hash hash;
     if (!hash_file(path, &hash, error))
@@ -41,27 +33,30 @@ static bool hash_tokenizer(ModelSource *source, const Component *component, Hash
     return config && add_file(config, hasher, error);
 }
 
-static bool hash_component(ModelSource *source, const Component *component, Hasher *hasher, Error *error) {
+static bool hash_component(ModelSource *source, const Component *component, bool weights_only, Hasher *hasher,
+                           Error *error) {
     if (component->kind == COMPONENT_TOKENIZER)
         return hash_tokenizer(source, component, hasher, error);
+    bool is_network = component->kind == COMPONENT_NETWORK;
+    bool skips_config = weights_only && is_network;
     const JsonFile *config;
-    if (!model_source_config(source, component->name, &config, error))
+    if (!skips_config && !model_source_config(source, component->name, &config, error))
         return false;
-    if (component->has_inferred_config)
-        return hash_weights(source, component, WEIGHTS_NEEDED, hasher, error);
-    hash_config(config, hasher);
-    return hash_weights(source, component, WEIGHTS_ALL, hasher, error);
+    skips_config = skips_config || component->has_inferred_config;
+    if (!skips_config)
+        hash_config(&component->config, hasher);
+    const TensorFiles *files;
+    return !is_network || !component->location ||
+           (model_source_tensors(source, component->name, &files, error) &&
+            weight_files_hash(files, skips_config ? WEIGHTS_NEEDED : WEIGHTS_ALL, hasher, error));
 }
 
 static bool fingerprint_of(ModelSource *source, const char *name, bool weights_only, Hash *fingerprint,
                            Error *error) {
     Component *component;
-    if (!component_locate(source, name, &component, error))
-        return false;
     Hasher *hasher = hasher_new();
-    bool ok = weights_only && component->kind == COMPONENT_NETWORK
-                  ? hash_weights(source, component, WEIGHTS_NEEDED, hasher, error)
-                  : hash_component(source, component, hasher, error);
+    bool ok = component_locate(source, name, &component, error) &&
+              hash_component(source, component, weights_only, hasher, error);
     *fingerprint = hasher_finish(hasher);
     return ok;
 }

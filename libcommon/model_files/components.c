@@ -93,7 +93,7 @@ static bool locate_files(ModelSource *source, const char *name, Component **comp
 
 char *component_file(const Component *component, const char *name, Error *error) {
     if (!directory_has(component->directory, name)) {
-        location_report_missing(component->location, component->directory, name, error);
+        location_fail_missing(component->location, component->directory, name, error);
         return NULL;
     }
     char *path = path_join(component->directory, name);
@@ -119,16 +119,12 @@ static bool open_tensors(const ModelSource *source, Component *component, Error 
     const ModelLocation *location = component->location;
     PartKind part = component->part;
     TensorFiles *files = NULL;
-    AUTO_FREE char *missing = NULL;
-    bool ok = location->is_file ? weight_files_open(location->path, &files, &missing, error)
-                                : weight_files_open_in(component->directory, model_parts[part].weight_stem,
-                                                       &files, &missing, error);
-    if (missing)
-        location_report_missing(location, component->directory, missing, error);
     bool is_unchecked_file = location->is_file && part != PART_TRANSFORMER;
-    ok = ok && (!is_unchecked_file || check_bundled(source, component, files, error)) &&
-         weight_view_apply(files, part, error) &&
-         (!is_unchecked_file || check_part_file(location, files, part, error));
+    bool ok =
+        weight_files_open(location, component->directory, model_parts[part].weight_stem, &files, error) &&
+        (!is_unchecked_file || check_bundled(source, component, files, error)) &&
+        weight_view_apply(files, part, error) &&
+        (!is_unchecked_file || check_part_file(location, files, part, error));
     if (!ok)
         tensor_files_close(files);
     component->tensors = ok ? files : NULL;

@@ -22,7 +22,7 @@ bool content_of_file(const char *path, json_t *notes, Hash *content, Error *erro
     int64_t bytes;
     if (!file_open(path, &fd, &bytes, error))
         return false;
-    FileStamp stamp = {.hash = hash_bytes(path_name(path), (int64_t)strlen(path_name(path)))};
+    FileStamp stamp = {.hash = hash_string(path_name(path))};
     file_stamp_add(&stamp, fd, bytes);
     close(fd);
     if (!recall(notes, &stamp, content) && !hash_file(path, content, error))

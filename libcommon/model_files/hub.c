@@ -7,7 +7,6 @@
 
 #include <dirent.h>
 #include <pwd.h>
-#include <string.h>
 #include <unistd.h>
 
 static const char NAME_LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
@@ -42,7 +41,7 @@ char *hub_cache_directory(void) {
         const char *value = getenv(places[i].variable);
         if (!value || !value[0])
             continue;
-        bool at_home = !strncmp(value, "~/", 2);
+        bool at_home = string_starts_with(value, "~/");
         return string_format("%s%s%s", at_home ? home_directory() : "", value + at_home, places[i].below);
     }
     return string_format("%s/.cache/huggingface/hub", home_directory());
@@ -63,21 +62,16 @@ static char *only_entry(const char *directory) {
 }
 
 char *hub_snapshot_in(const char *repository) {
-    char *reference = path_join(repository, "refs/main"), *snapshots = path_join(repository, "snapshots");
-    char *revision;
+    AUTO_FREE char *reference = path_join(repository, "refs/main"),
+                   *snapshots = path_join(repository, "snapshots");
+    AUTO_FREE char *revision = NULL;
     Error absent;
     if (file_read(reference, KIB, &revision, NULL, &absent))
         revision[name_length(revision)] = '\0';
     else
         revision = only_entry(snapshots);
-    char *snapshot = revision && revision[0] ? path_join(snapshots, revision) : NULL;
-    free(revision);
-    free(snapshots);
-    free(reference);
-    if (snapshot && path_is_directory(snapshot))
-        return snapshot;
-    free(snapshot);
-    return NULL;
+    AUTO_FREE char *snapshot = revision && revision[0] ? path_join(snapshots, revision) : NULL;
+    return snapshot && path_is_directory(snapshot) ? string_copy(snapshot) : NULL;
 }
 
 char *hub_find_snapshot(const char *id) {
@@ -100,7 +94,7 @@ static char *advice_for_unknown(const char *id) {
 }
 
 char *hub_download_advice(const char *id) {
-    json_t *model = builtin_model_by_hub_id(id);
+    json_auto_t *model = builtin_model_by_hub_id(id);
     if (!model)
         return advice_for_unknown(id);
     json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
@@ -110,6 +104,5 @@ char *hub_download_advice(const char *id) {
                                  json_get_string(hub, "licence"), id, json_get_string(hub, "size"), id);
     for (size_t i = 0; i < json_array_size(files); i++)
         string_append(&advice, " %s", json_string_value(json_array_get(files, i)));
-    json_decref(model);
     return advice;
 }

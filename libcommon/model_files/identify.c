@@ -3,15 +3,12 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-#include <string.h>
-
 static bool refuse_class(const ModelLocation *model, const char *name, Error *error) {
     AUTO_FREE char *classes = NULL;
     for (const Family *const *family = families; *family; family++)
-        string_append(&classes, "%s%s", classes ? " or " : "", (*family)->classes[0]);
-    error_set(error, STATUS_FAILED, "--model %s is a %.100s, which is not supported; give a %s model (%s)",
-              model->name, name, family_titles(), classes);
-    return false;
+        string_join(&classes, " or ", (*family)->classes[0]);
+    return fail(error, "--model %s is a %.100s, which is not supported; give a %s model (%s)", model->name,
+                name, family_titles(), classes);
 }
 
 // `*family` is NULL, or what an earlier file has shown.
@@ -62,13 +59,6 @@ bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *
     return ok;
 }
 
-static bool check_is_not(const ModelLocation *location, const TensorFiles *files, const char *marker,
-                         const char *title, Error *error) {
-    return !tensor_files_mention(files, marker) ||
-           fail(error, "%s %s is %s, which is not supported; give a %s model", location->flag, location->name,
-                title, family_titles());
-}
-
 static bool has_marker(const TensorFiles *files, const Part *part) {
     for (int i = 0; i < COUNT_OF(part->markers) && part->markers[i]; i++)
         if (tensor_files_mention(files, part->markers[i]))
@@ -83,7 +73,7 @@ static bool check_is_no_part(const ModelLocation *location, const TensorFiles *f
         if (!has_marker(files, part) || (first && strcmp(part->markers[0], first->markers[0]) != 0))
             continue;
         first = first ? first : part;
-        string_append(&flags, "%s%s", flags ? " or " : "", part->flag);
+        string_join(&flags, " or ", part->flag);
     }
     return !first || fail(error, "%s %s is a %s; give it to %s", location->flag, location->name,
                           first->short_title, flags);
@@ -91,15 +81,18 @@ static bool check_is_no_part(const ModelLocation *location, const TensorFiles *f
 
 // Fails if a piece of a tensor's name shows what else the file is.
 static bool check_is_nothing_else(const ModelLocation *location, const TensorFiles *files, Error *error) {
+    static const char *const unsupported[][2] = {{"input_blocks.", "a UNet, as in SD 1.5 and SDXL"},
+                                                 {"distilled_guidance_layer.", "Chroma"},
+                                                 {"double_stream_modulation", "FLUX.2"},
+                                                 {"controlnet", "a ControlNet"}};
     if (tensor_files_mention(files, "lora"))
         return fail(error, "%s %s is an adapter; give it to --init-lora, dit-validate or dit-lora",
                     location->flag, location->name);
-    bool ok = check_is_not(location, files, "input_blocks.", "a UNet, as in SD 1.5 and SDXL", error);
-    for (const Family *const *family = families; *family; family++)
-        for (const Lookalike *other = (*family)->lookalikes; other->marker; other++)
-            ok = ok && check_is_not(location, files, other->marker, other->title, error);
-    return ok && check_is_not(location, files, "controlnet", "a ControlNet", error) &&
-           check_is_no_part(location, files, error);
+    for (int i = 0; i < COUNT_OF(unsupported); i++)
+        if (tensor_files_mention(files, unsupported[i][0]))
+            return fail(error, "%s %s is %s, which is not supported; give a %s model", location->flag,
+                        location->name, unsupported[i][1], family_titles());
+    return check_is_no_part(location, files, error);
 }
 
 bool identify_file(const ModelLocation *model, const TensorFiles *files, const Family **family,

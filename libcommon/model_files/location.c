@@ -6,10 +6,9 @@
 #include "models/builtin.h"
 
 #include <errno.h>
-#include <string.h>
 
 static bool is_web_address(const char *name) {
-    return !strncmp(name, "https://", strlen("https://")) || !strncmp(name, "http://", strlen("http://"));
+    return string_starts_with(name, "https://") || string_starts_with(name, "http://");
 }
 
 char *location_name(const char *given) {
@@ -44,9 +43,8 @@ static bool find_in_hub_cache(ModelLocation *location, Error *error) {
     if (location->path)
         return true;
     AUTO_FREE char *cache = hub_cache_directory(), *advice = download_advice(location);
-    error_set(error, STATUS_FAILED, "%s %s is neither a folder nor in the Hugging Face cache (%.300s); %s",
-              location->flag, location->name, cache, advice);
-    return false;
+    return fail(error, "%s %s is neither a folder nor in the Hugging Face cache (%.300s); %s", location->flag,
+                location->name, cache, advice);
 }
 
 bool location_find(ModelLocation *location, Error *error) {
@@ -69,16 +67,14 @@ bool location_find(ModelLocation *location, Error *error) {
     return true;
 }
 
-void location_report_missing(const ModelLocation *location, const char *directory, const char *name,
-                             Error *error) {
-    if (!hub_is_id(location->name)) {
-        error_set(
-            error, STATUS_FAILED,
+bool location_fail_missing(const ModelLocation *location, const char *directory, const char *name,
+                           Error *error) {
+    if (!hub_is_id(location->name))
+        return fail(
+            error,
             "%s/%s is missing; copy or download it, or give another %s: a diffusers folder or a single file",
             directory, name, location->flag);
-        return;
-    }
     AUTO_FREE char *path = path_join(directory, name), *advice = download_advice(location);
-    error_set(error, STATUS_FAILED, "%s %s is only partly in the Hugging Face cache, without %.200s; %s",
-              location->flag, location->name, path + strlen(location->path) + 1, advice);
+    return fail(error, "%s %s is only partly in the Hugging Face cache, without %.200s; %s", location->flag,
+                location->name, path + strlen(location->path) + 1, advice);
 }

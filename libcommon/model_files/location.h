@@ -28,7 +28,7 @@ bool location_is_none(const ModelLocation *location); // of one that has a name
 // again.
 bool location_find(ModelLocation *location, Error *error);
 
-// Reports that `name` is not in `directory`, a folder of the location, with the remedy that suits the
+// Fails, saying that `name` is not in `directory`, a folder of the location, with the remedy that suits the
 // location.
-void location_report_missing(const ModelLocation *location, const char *directory, const char *name,
-                             Error *error);
+bool location_fail_missing(const ModelLocation *location, const char *directory, const char *name,
+                           Error *error);

@@ -28,7 +28,7 @@ __attribute__((constructor)) static void fill_model_options(void) {
     char *variants = NULL;
     for (const Family *const *family = families; *family; family++)
         for (const Variant *variant = (*family)->variants; variant->name; variant++)
-            string_append(&variants, "%s%s", variants ? "|" : "", variant->name);
+            string_join(&variants, "|", variant->name);
     Option *next = model_options;
     *next++ =
         part_option(PART_TRANSFORMER, "M",

@@ -3,35 +3,25 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-// A tensor's name, split into its layer and an ending such as ".weight". A table of positions has no ending.
-typedef struct {
-    char *layer;
-    const char *ending;
-} SplitName;
-
-static SplitName split_name(const char *name) {
-    bool has_ending =
-        path_has_suffix(name, ".weight") || path_has_suffix(name, ".bias") || path_has_suffix(name, ".scale");
-    const char *ending = has_ending ? strrchr(name, '.') : name + strlen(name);
-    return (SplitName){string_format("%.*s", (int)(ending - name), name), ending};
-}
-
-static const TensorInfo *find_tensor(const TensorFiles *files, const char *layer, const char *ending) {
-    AUTO_FREE char *name = string_format("%s%s", layer, ending);
-    return tensor_files_find(files, name);
+// A tensor's name without an ending such as ".weight"; a table of positions has none. The caller frees it.
+static char *layer_name(const char *tensor) {
+    char *name = string_copy(tensor);
+    if (path_has_suffix(name, ".weight") || path_has_suffix(name, ".bias") || path_has_suffix(name, ".scale"))
+        *strrchr(name, '.') = '\0';
+    return name;
 }
 
 // The layer's inputs, or 0 if it has no matrix with as many rows as this tensor.
 static int64_t layer_inputs(const TensorFiles *files, const char *layer, const TensorInfo *tensor) {
-    const TensorInfo *weight = find_tensor(files, layer, ".weight");
+    const TensorInfo *weight = tensor_files_find_format(files, "%s.weight", layer);
     bool fits = weight && weight->rank == 2 && weight->count && tensor->rank && tensor->has_type &&
                 tensor->shape[0] == weight->shape[0];
     return fits ? weight->shape[1] : 0;
 }
 
-static bool add_parts(const TensorFiles *files, const TensorInfo *tensor, SplitName name,
+static bool add_parts(const TensorFiles *files, const TensorInfo *tensor, const char *name,
                       const LayerNames *layer, TensorInfo **view, int64_t *count, Error *error) {
-    int64_t inputs = layer_inputs(files, name.layer, tensor);
+    int64_t inputs = layer_inputs(files, name, tensor);
     if (layer->part_count > 1 &&
         !(inputs && tensor->shape[0] == fused_first_row(layer, layer->part_count, inputs)))
         return fail(error,
@@ -41,9 +31,8 @@ static bool add_parts(const TensorFiles *files, const TensorInfo *tensor, SplitN
                     tensor->stored_type, family_titles());
     for (int i = 0; i < layer->part_count; i++) {
         TensorInfo part = layer_part_view(layer, i, inputs, tensor);
-        part.name =
-            string_format("%s%s", layer->parts[i], layer->role == LAYER_NORM_SCALE ? ".weight" : name.ending);
-
+        part.name = string_format("%s%s", layer->parts[i],
+                                  layer->role == LAYER_NORM_SCALE ? ".weight" : tensor->name + strlen(name));
         APPEND(*view, *count, part);
     }
     return true;
@@ -60,15 +49,14 @@ bool transformer_use_diffusers_names(TensorFiles *files, Error *error) {
     bool ok = true;
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
         TensorInfo tensor = *tensor_files_at(files, i);
-        SplitName name = split_name(tensor.name);
+        AUTO_FREE char *name = layer_name(tensor.name);
         LayerNames layer;
-        if (layer_by_original_name((*family)->naming, name.layer, &layer)) {
+        if (layer_find((*family)->naming, BY_ORIGINAL_NAME, name, &layer)) {
             ok = add_parts(files, &tensor, name, &layer, &view, &count, error);
         } else {
             tensor.name = string_copy(tensor.name);
             APPEND(view, count, tensor);
         }
-        free(name.layer);
     }
     return tensor_files_replace(files, view, count, error) && ok;
 }
@@ -77,19 +65,21 @@ static bool is_floating(const TensorInfo *tensor) {
     return tensor && tensor->has_type && dtype_is_floating(tensor->type);
 }
 
-static bool join(const TensorFiles *files, SplitName name, const LayerNames *layer, JoinedTensor *joined,
+static bool join(const TensorFiles *files, const char *name, const LayerNames *layer, JoinedTensor *joined,
                  Error *error) {
     const TensorInfo *known = joined->parts[0];
-    int64_t inputs = layer_inputs(files, name.layer, known);
+    const char *ending = known->name + strlen(name);
+    int64_t inputs = layer_inputs(files, name, known);
     joined->swaps_halves = inputs && layer_swaps_halves(layer, known->shape[0], inputs);
     joined->part_count = layer->part_count;
     for (int i = 0; layer->part_count > 1 && i < layer->part_count; i++) {
-        const TensorInfo *part = joined->parts[i] = find_tensor(files, layer->parts[i], name.ending);
+        const TensorInfo *part = joined->parts[i] =
+            tensor_files_find_format(files, "%s%s", layer->parts[i], ending);
         if (!is_floating(part) || !inputs || part->rank != known->rank ||
             part->shape[0] != fused_rows(layer, i, inputs) ||
             part->count / part->shape[0] != known->count / known->shape[0])
             return fail(error, "%s lacks %s%s, or has it in another size; give a whole %s model",
-                        tensor_files_label(files), layer->parts[i], name.ending, family_titles());
+                        tensor_files_label(files), layer->parts[i], ending, family_titles());
     }
     return true;
 }
@@ -105,16 +95,16 @@ bool transformer_list_joined(const TensorFiles *files, const Family *family, Joi
         if (!is_floating(tensor))
             continue;
         JoinedTensor joined = {.parts = {tensor}, .part_count = 1};
-        SplitName name = split_name(tensor->name);
+        AUTO_FREE char *name = layer_name(tensor->name);
         LayerNames layer;
-        bool is_known = family && layer_by_diffusers_name(family->naming, name.layer, &layer);
+        bool is_known = family && layer_find(family->naming, BY_DIFFUSERS_NAME, name, &layer);
         ok = !is_known || join(files, name, &layer, &joined, error);
         if (ok && (!is_known || layer.part == 0)) {
-            joined.name = string_format("%s%s%s", prefix, is_known ? layer.original : name.layer,
-                                        is_known && layer.role == LAYER_NORM_SCALE ? ".scale" : name.ending);
+            joined.name = string_format(
+                "%s%s%s", prefix, is_known ? layer.original : name,
+                is_known && layer.role == LAYER_NORM_SCALE ? ".scale" : tensor->name + strlen(name));
             APPEND(*tensors, *count, joined);
         }
-        free(name.layer);
     }
     return ok;
 }

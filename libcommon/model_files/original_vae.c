@@ -25,7 +25,7 @@ static const char *const replacements[][2] = {{".down.", ".down_blocks."},
 // -1 for a tensor of no such level.
 static int decoder_level(const char *name) {
     size_t length = strlen(DECODER_LEVELS);
-    bool has_level = !strncmp(name, DECODER_LEVELS, length) && strspn(name + length, "0123456789") == 1;
+    bool has_level = string_starts_with(name, DECODER_LEVELS) && strspn(name + length, "0123456789") == 1;
     return has_level ? name[length] - '0' : -1;
 }
 

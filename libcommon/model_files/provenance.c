@@ -5,8 +5,6 @@
 #include "base/words.h"
 #include "model_files/weight_files.h"
 
-#include <string.h>
-
 // A component's hashes: its fingerprint, that of its weights alone, and the hash of their every byte.
 typedef enum { WHOLE, WEIGHTS, FINGERPRINTS, CONTENT = FINGERPRINTS } HashKind;
 
@@ -147,18 +145,6 @@ static char *changed_text_part(Cache *cache, ModelSource *source, const ModelOpt
     return NULL;
 }
 
-// Parts that the cache remembers as separate still count when the rest of the model is given anew.
-static ModelSource *open_source(const Cache *cache, const ModelOptions *given) {
-    ModelOptions options = *given;
-    options.model = NULL;
-    model_options_recall(&options, cache_settings(cache));
-    options.variant = NULL; // no encoder depends on it, and it may be another model's
-    options.model = given->model ? given->model : options.model;
-    ModelSource *source;
-    Error unreadable;
-    return model_source_open(&options, &source, &unreadable) ? source : NULL;
-}
-
 static void append_flag(char **command, const char *flag, const char *value) {
     if (!value)
         return;
@@ -178,26 +164,33 @@ static void warn_of_unread_parts(ModelSource *source, const ModelOptions *given)
     }
 }
 
+static bool check_parts(Cache *cache, ModelSource *source, const ModelOptions *given, Error *error) {
+    warn_of_unread_parts(source, given);
+    bool is_vae = has_changed(cache, source, "vae", true);
+    AUTO_FREE char *changed = is_vae ? string_copy("VAE") : changed_text_part(cache, source, given);
+    if (!changed)
+        return true;
+    AUTO_FREE char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");
+    append_flag(&command, "--cache", cache_folder(cache));
+    append_flag(&command, "--model", given->model);
+    append_flag(&command, "--model-variant", given->variant);
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++)
+        append_flag(&command, model_parts[part].flag, given->parts[part]);
+    return fail(error, "cache %s was encoded with another %s than %s has now; run `%s`", cache_folder(cache),
+                changed, model_source_name(source), command);
+}
+
+// Parts that the cache remembers as separate still count when the rest of the model is given anew.
 bool provenance_check(Cache *cache, const ModelOptions *given, Error *error) {
-    ModelSource *source = open_source(cache, given);
-    bool is_real = source && !model_source_is_builtin(source);
-    if (is_real)
-        warn_of_unread_parts(source, given);
-    bool is_vae = is_real && has_changed(cache, source, "vae", true);
-    AUTO_FREE char *changed = is_vae    ? string_copy("VAE")
-                              : is_real ? changed_text_part(cache, source, given)
-                                        : NULL;
-    bool ok = !changed;
-    if (changed) {
-        AUTO_FREE char *command = string_copy(is_vae ? "dit-vae-encode" : "dit-text-encode");
-        append_flag(&command, "--cache", cache_folder(cache));
-        append_flag(&command, "--model", given->model);
-        append_flag(&command, "--model-variant", given->variant);
-        for (PartKind part = PART_VAE; part < PART_COUNT; part++)
-            append_flag(&command, model_parts[part].flag, given->parts[part]);
-        error_set(error, STATUS_FAILED, "cache %s was encoded with another %s than %s has now; run `%s`",
-                  cache_folder(cache), changed, model_source_name(source), command);
-    }
+    ModelOptions options = *given;
+    options.model = NULL;
+    model_options_recall(&options, cache_settings(cache));
+    options.variant = NULL; // no encoder depends on it, and it may be another model's
+    options.model = given->model ? given->model : options.model;
+    ModelSource *source;
+    Error unreadable;
+    bool ok = !model_source_open(&options, &source, &unreadable) || model_source_is_builtin(source) ||
+              check_parts(cache, source, given, error);
     model_source_close(source);
     return ok;
 }

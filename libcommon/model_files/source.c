@@ -11,10 +11,6 @@
 
 static const char FINGERPRINT_SETTING[] = "transformer_fingerprint";
 
-static const char *setting_in(const json_t *settings, const char *name) {
-    return json_get_string(settings, name);
-}
-
 static void add_component(ModelSource *source, const char *name, ComponentKind kind, PartKind part) {
     source->components[source->component_count++] = (Component){name, kind, .part = part};
 }
@@ -27,7 +23,7 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
     source->builtin = builtin_model_by_name(model->name);
     if (source->builtin) {
         found->family =
-            family_by_class(setting_in(json_object_get(source->builtin, "transformer"), "_class_name"));
+            family_by_class(json_get_string(json_object_get(source->builtin, "transformer"), "_class_name"));
         return true;
     }
     if (!location_find(model, error))
@@ -50,12 +46,6 @@ static json_t *transformer_fingerprint(ModelSource *source) {
                : json_null();
 }
 
-static bool is_remembered_transformer(ModelSource *source, const json_t *remembered) {
-    const json_t *recorded = json_object_get(remembered, FINGERPRINT_SETTING);
-    json_auto_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
-    return json_equal(own, recorded);
-}
-
 static bool can_be_found(const char *name) {
     ModelLocation location = location_new("", name);
     Error absent;
@@ -67,13 +57,16 @@ static bool can_be_found(const char *name) {
 // The same transformer in another place keeps its variant. It keeps its separate parts too, unless it is a
 // second folder, which has parts of its own.
 static void recall_for_copy(ModelSource *source, const json_t *remembered, const char **variant) {
-    if (!is_remembered_transformer(source, remembered))
+    const json_t *recorded = json_object_get(remembered, FINGERPRINT_SETTING);
+    json_auto_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
+    if (!json_equal(own, recorded))
         return;
-    *variant = *variant ? *variant : setting_in(remembered, CACHE_MODEL_VARIANT);
-    if (!source->locations[PART_TRANSFORMER].is_file && can_be_found(setting_in(remembered, CACHE_MODEL)))
+    *variant = *variant ? *variant : json_get_string(remembered, CACHE_MODEL_VARIANT);
+    if (!source->locations[PART_TRANSFORMER].is_file &&
+        can_be_found(json_get_string(remembered, CACHE_MODEL)))
         return;
     for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
-        const char *name = setting_in(remembered, model_parts[part].setting);
+        const char *name = json_get_string(remembered, model_parts[part].setting);
         if (!source->locations[part].name && can_be_found(name))
             source->locations[part] = location_new(model_parts[part].flag, name);
     }
@@ -82,7 +75,7 @@ static void recall_for_copy(ModelSource *source, const json_t *remembered, const
 static bool name_variant(ModelSource *source, const char *given, Error *error) {
     const char *model = model_source_name(source);
     json_auto_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
-    const char *name = given ? given : source->builtin ? model : setting_in(published, "name");
+    const char *name = given ? given : source->builtin ? model : json_get_string(published, "name");
     source->variant = name ? variant_by_name(source->family, name) : NULL;
     source->variant_is_given = given != NULL;
     return source->variant || !given ||
@@ -98,13 +91,13 @@ static bool check_encoder_flag(const ModelSource *source, PartKind kind, Error *
     if (!given->name || (own && (own->is_optional || !location_is_none(given))))
         return true;
     AUTO_FREE char *others = family_titles_with(kind, own != NULL);
-    if (others && own)
-        error_set(error, STATUS_USAGE, "%s none is for %s, and %s needs %s; leave it out", given->flag,
-                  others, source->family->title, model_parts[kind].title);
-    else if (others)
-        error_set(error, STATUS_USAGE, "%s is for %s, and %s has no such encoder; leave it out", given->flag,
-                  others, source->family->title);
-    return !others;
+    if (!others)
+        return true;
+    if (own)
+        return fail_usage(error, "%s none is for %s, and %s needs %s; leave it out", given->flag, others,
+                          source->family->title, model_parts[kind].title);
+    return fail_usage(error, "%s is for %s, and %s has no such encoder; leave it out", given->flag, others,
+                      source->family->title);
 }
 
 static bool add_other_components(ModelSource *source, const PipelineFolder *folder, Error *error) {
@@ -219,15 +212,15 @@ json_t *model_source_to_json(ModelSource *source) {
 }
 
 void model_options_recall(ModelOptions *options, const json_t *remembered) {
-    const char *model = setting_in(remembered, CACHE_MODEL);
+    const char *model = json_get_string(remembered, CACHE_MODEL);
     AUTO_FREE char *given = options->model ? location_name(options->model) : NULL;
     bool is_same = model && (!given || !strcmp(given, model));
     options->remembered = is_same ? NULL : remembered;
     if (!is_same)
         return;
     options->model = options->model ? options->model : model;
-    options->variant = options->variant ? options->variant : setting_in(remembered, CACHE_MODEL_VARIANT);
+    options->variant = options->variant ? options->variant : json_get_string(remembered, CACHE_MODEL_VARIANT);
     for (PartKind part = PART_VAE; part < PART_COUNT; part++)
         if (!options->parts[part])
-            options->parts[part] = setting_in(remembered, model_parts[part].setting);
+            options->parts[part] = json_get_string(remembered, model_parts[part].setting);
 }

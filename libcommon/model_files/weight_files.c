@@ -3,13 +3,13 @@
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/json.h"
-#include "base/memory.h"
+#include "base/pool.h"
 
 // Adds the path of each shard that the index names, once.
-static bool list_shards(const JsonFile *index, char ***paths, int64_t *count, char **missing, Error *error) {
-    json_t *map = json_object_get(index->root, "weight_map"), *seen = json_object(), *value;
+static bool list_shards(const JsonFile *index, const char *directory, Pool *paths, Error *error) {
+    json_t *map = json_object_get(index->root, "weight_map"), *value;
+    json_auto_t *seen = json_object();
     bool valid = json_object_size(map) > 0;
-    AUTO_FREE char *directory = path_directory(index->path);
     const char *tensor;
     json_object_foreach(map, tensor, value) {
         const char *shard = json_string_value(value);
@@ -17,19 +17,10 @@ static bool list_shards(const JsonFile *index, char ***paths, int64_t *count, ch
         if (!valid || json_object_get(seen, shard))
             continue;
         json_object_set_new(seen, shard, json_true());
-        char *path = path_join(directory, shard);
-        inputs_add(path);
-        APPEND(*paths, *count, path);
-        if (!*missing && !path_exists(path))
-            *missing = string_copy(shard);
+        inputs_add(pool_keep(paths, path_join(directory, shard)));
     }
-    json_decref(seen);
-    if (valid)
-        return !*missing;
-    free(*missing);
-    *missing = NULL;
-    return fail(error, "%s has no weight_map of tensors to the files beside it; download it again",
-                index->path);
+    return valid || fail(error, "%s has no weight_map of tensors to the files beside it; download it again",
+                         index->path);
 }
 
 static bool check_against_index(const JsonFile *index, const TensorFiles *files, Error *error) {
@@ -43,67 +34,65 @@ static bool check_against_index(const JsonFile *index, const TensorFiles *files,
     return true;
 }
 
-bool weight_files_open(const char *path, TensorFiles **files, char **missing, Error *error) {
-    *files = NULL;
-    *missing = NULL;
+// If a shard is not there, it fails with no message, and `*missing` gets the shard's name.
+static bool open_set(const char *path, TensorFiles **files, char **missing, Error *error) {
     if (!path_has_suffix(path, ".json"))
         return tensor_files_open(path, files, error);
     JsonFile index;
-    AUTO_FREE char **paths = NULL, *directory = path_directory(path);
-    int64_t count = 0;
-    bool ok = json_file_load(path, &index, error) && list_shards(&index, &paths, &count, missing, error) &&
-              tensor_files_open_shards(directory, (const char *const *)paths, count, files, error) &&
-              check_against_index(&index, *files, error);
-    if (!ok) {
-        tensor_files_close(*files);
-        *files = NULL;
+    AUTO_FREE char *directory = path_directory(path);
+    Pool paths = {0};
+    bool ok = json_file_load(path, &index, error) && list_shards(&index, directory, &paths, error);
+    for (int64_t i = 0; ok && i < paths.count; i++) {
+        ok = path_exists(paths.items[i]);
+        *missing = ok ? NULL : string_copy(path_name(paths.items[i]));
     }
-    for (int64_t i = 0; i < count; i++)
-        free(paths[i]);
+    ok = ok &&
+         tensor_files_open_shards(directory, (const char *const *)paths.items, paths.count, files, error) &&
+         check_against_index(&index, *files, error);
+    pool_free(&paths);
     json_file_close(&index);
     return ok;
 }
 
 static bool has_pickle(const char *directory, const char *stem) {
-    const char *pickle_stem = strcmp(stem, "model") ? stem : "pytorch_model";
-    AUTO_FREE char *path = string_format("%s/%s.bin", directory, pickle_stem);
-    bool found = path_exists(path);
-    string_append(&path, ".index.json");
-    found = found || path_exists(path);
-    return found;
+    AUTO_FREE char *whole =
+        string_format("%s/%s.bin", directory, strcmp(stem, "model") ? stem : "pytorch_model");
+    AUTO_FREE char *index = string_format("%s.index.json", whole);
+    return path_exists(whole) || path_exists(index);
 }
 
-bool weight_files_open_in(const char *directory, const char *stem, TensorFiles **files, char **missing,
-                          Error *error) {
+bool weight_files_open(const ModelLocation *location, const char *directory, const char *stem,
+                       TensorFiles **files, Error *error) {
     static const char *const endings[] = {"safetensors.index.json",      "safetensors",
                                           "safetensors.index.fp16.json", "fp16.safetensors",
                                           "safetensors.index.bf16.json", "bf16.safetensors"};
-    *missing = NULL;
-    for (int i = 0; i < COUNT_OF(endings); i++) {
+    AUTO_FREE char *first_missing = NULL;
+    if (location->is_file) {
+        bool ok = open_set(location->path, files, &first_missing, error);
+        if (!first_missing)
+            return ok;
+    }
+    for (int i = 0; !location->is_file && i < COUNT_OF(endings); i++) {
         // Of an index and a single file, diffusers takes the first and transformers the second.
         int next = strcmp(stem, "model") ? i : i ^ 1;
+        AUTO_FREE char *path = string_format("%s/%s.%s", directory, stem, endings[next]), *missing = NULL;
+        if (!path_exists(path))
+            continue;
         // A download of one variant often brings the other's index too, without its shards.
-        char *path = string_format("%s/%s.%s", directory, stem, endings[next]), *shard = NULL;
-        bool exists = path_exists(path), ok = exists && weight_files_open(path, files, &shard, error);
-        free(path);
-        if (exists && !shard) {
-            free(*missing);
-            *missing = NULL;
+        bool ok = open_set(path, files, &missing, error);
+        if (!missing)
             return ok;
-        }
-        if (*missing)
-            free(shard);
-        else
-            *missing = shard;
+        if (!first_missing)
+            first_missing = string_copy(missing);
     }
-    if (!*missing && has_pickle(directory, stem))
+    if (!first_missing && has_pickle(directory, stem))
         return fail(
             error,
             "%s has its weights only as a PyTorch pickle (.bin), which is not read; get %s.safetensors",
             directory, stem);
-    if (!*missing)
-        *missing = string_format("%s.safetensors", stem);
-    return false;
+    if (!first_missing)
+        first_missing = string_format("%s.safetensors", stem);
+    return location_fail_missing(location, directory, first_missing, error);
 }
 
 static bool is_optional(const char *name) {

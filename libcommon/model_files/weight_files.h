@@ -2,15 +2,14 @@
 #pragma once
 
 #include "base/file_stamp.h"
+#include "model_files/location.h"
 #include "safetensors/safetensors.h"
 
-// `path` is a safetensors file, or an index of shards (*.json). `*missing` is set to the name of a shard that
-// is not there, which the caller frees and reports; the call then fails with no message.
-bool weight_files_open(const char *path, TensorFiles **files, char **missing, Error *error);
-
-// Opens the first whole set in a folder: STEM.safetensors or its shards, then the fp16 and bf16 variants.
-bool weight_files_open_in(const char *directory, const char *stem, TensorFiles **files, char **missing,
-                          Error *error);
+// Opens the location's file, which may be an index of shards (*.json). If it is a folder, opens the first
+// whole set in `directory`: STEM.safetensors or its shards, then the fp16 and bf16 variants. `*files` starts
+// as NULL, and is to be closed even after a failure.
+bool weight_files_open(const ModelLocation *location, const char *directory, const char *stem,
+                       TensorFiles **files, Error *error);
 
 // WEIGHTS_NEEDED leaves out tensors that one form of an encoder has and another lacks.
 typedef enum { WEIGHTS_ALL, WEIGHTS_NEEDED } WeightChoice;

@@ -15,20 +15,17 @@ static const char *const unsupported_formats[][2] = {{".bitsandbytes__", "by bit
                                                      {".weight_quantizer.", "by Model Optimizer"},
                                                      {".weight_scale_2", "to NVFP4"}};
 
-// ComfyUI's older and newer names for a weight's scale, and what else its fp8 files hold that is no weight.
-static const char *const scale_endings[] = {".scale_weight", ".weight_scale"};
+// What ComfyUI's fp8 files hold besides weights. The first two are its older and newer names for a weight's
+// scale.
+enum { SCALE_ENDINGS = 2 };
 static const char *const bookkeeping_endings[] = {".scale_weight", ".weight_scale", ".scale_input",
                                                   ".input_scale",  ".comfy_quant",  "scaled_fp8"};
-
-static bool starts_with(const char *name, const char *prefix) {
-    return !strncmp(name, prefix, strlen(prefix));
-}
 
 // NULL if the file has none for this part.
 static const char *bundle_prefix(const TensorFiles *files, PartKind kind) {
     for (const char *const *prefix = model_parts[kind].bundle_prefixes; *prefix; prefix++)
         for (int64_t i = 0; i < tensor_files_count(files); i++)
-            if (starts_with(tensor_files_at(files, i)->name, *prefix))
+            if (string_starts_with(tensor_files_at(files, i)->name, *prefix))
                 return *prefix;
     return NULL;
 }
@@ -47,9 +44,9 @@ static bool is_bookkeeping(const char *name) {
 static bool belongs_elsewhere(const char *name, const char *prefix) {
     for (int kind = 0; !*prefix && kind < PART_COUNT; kind++)
         for (const char *const *other = model_parts[kind].bundle_prefixes; *other; other++)
-            if (starts_with(name, *other))
+            if (string_starts_with(name, *other))
                 return true;
-    return !starts_with(name, prefix);
+    return !string_starts_with(name, prefix);
 }
 
 static bool refuse_format(const TensorInfo *tensor, const char *format, Error *error) {
@@ -67,11 +64,10 @@ static bool check_format(const TensorInfo *tensor, Error *error) {
 }
 
 static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *error) {
-    for (int i = 0; path_has_suffix(weight->name, ".weight") && i < COUNT_OF(scale_endings); i++) {
-        char *name = string_format("%.*s%s", (int)(strlen(weight->name) - strlen(".weight")), weight->name,
-                                   scale_endings[i]);
-        const TensorInfo *stored = tensor_files_find(files, name);
-        free(name);
+    for (int i = 0; path_has_suffix(weight->name, ".weight") && i < SCALE_ENDINGS; i++) {
+        int stem = (int)(strlen(weight->name) - strlen(".weight"));
+        const TensorInfo *stored =
+            tensor_files_find_format(files, "%.*s%s", stem, weight->name, bookkeeping_endings[i]);
         if (!stored)
             continue;
         if (stored->count != 1)
@@ -88,17 +84,15 @@ static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *erro
 
 // T5 has its embedding table under two names, and a file may keep either.
 static const char *usual_name(const TensorFiles *files, const char *prefix, const char *name) {
-    if (strcmp(name, "encoder.embed_tokens.weight") != 0)
-        return name;
-    AUTO_FREE char *shared = string_format("%sshared.weight", prefix);
-    bool has_both = tensor_files_find(files, shared);
-    return has_both ? name : "shared.weight";
+    bool is_only_copy = !strcmp(name, "encoder.embed_tokens.weight") &&
+                        !tensor_files_find_format(files, "%sshared.weight", prefix);
+    return is_only_copy ? "shared.weight" : name;
 }
 
 // transformers 5 saves some encoders without the start of their tensors' names.
 static const char *omitted_prefix(PartKind kind, const char *name) {
-    bool is_bare = starts_with(name, "embeddings.") || starts_with(name, "encoder.layers.") ||
-                   starts_with(name, "final_layer_norm.");
+    bool is_bare = string_starts_with(name, "embeddings.") || string_starts_with(name, "encoder.layers.") ||
+                   string_starts_with(name, "final_layer_norm.");
     return is_bare && model_parts[kind].omitted_prefix ? model_parts[kind].omitted_prefix : "";
 }
 

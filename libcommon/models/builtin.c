@@ -3,8 +3,6 @@
 #include "base/embedded.h"
 #include "base/memory.h"
 
-#include <string.h>
-
 static const char DIRECTORY[] = "configs/models/";
 
 // A component may extend one of the published parts that several families share.
@@ -46,7 +44,7 @@ json_t *builtin_model_by_name(const char *name) {
 
 json_t *builtin_model_by_hub_id(const char *id) {
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        json_t *model = strncmp(file->path, DIRECTORY, strlen(DIRECTORY)) ? NULL : load(file->path);
+        json_t *model = string_starts_with(file->path, DIRECTORY) ? load(file->path) : NULL;
         const char *own_id = json_get_string(json_object_get(model, "hub"), "id");
         if (own_id && !strcasecmp(own_id, id) && !json_is_true(json_object_get(model, "derived")))
             return model;

@@ -2,9 +2,6 @@
 
 #include "base/memory.h"
 
-#include <pthread.h>
-#include <string.h>
-
 extern const Family flux1_family, sd3_family;
 const Family *const families[] = {&flux1_family, &sd3_family, NULL};
 
@@ -52,14 +49,10 @@ char *family_titles_with(PartKind encoder, bool as_optional) {
     return text;
 }
 
-static char *titles;
-
-static void join_titles(void) {
-    titles = family_titles_with(PART_TRANSFORMER, false);
-}
-
+// Threads that race here only make the same text twice.
 const char *family_titles(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, join_titles);
+    static char *_Atomic titles;
+    if (!titles)
+        titles = family_titles_with(PART_TRANSFORMER, false);
     return titles;
 }

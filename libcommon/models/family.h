@@ -35,16 +35,11 @@ enum { MAX_ENCODERS = 3, MAX_TEXT_BLOCKS = 4, MAX_CLASSES = 4, MAX_MARKERS = 4 }
 // How one tensor of a text record is composed of the encoders' outputs. The blocks of each list lie side by
 // side. An encoder that is left out gives zeros, for as many tokens as the first encoder has.
 typedef struct {
-    const char *name;                       // as in TransformerConfig.text
-    const char *width_key;                  // in the transformer's config, for messages
+    const char *name;                       // in the cache, and of the graph's input
+    const char *width_key;                  // in the transformer's config
     TextBlock leading[MAX_TEXT_BLOCKS + 1]; // the first rows, if any, padded with zeros to the width
     TextBlock blocks[MAX_TEXT_BLOCKS + 1];  // the other rows, which set the width
 } TextRecipe;
-
-// A related model that is not supported, known by a piece of one tensor's name.
-typedef struct {
-    const char *marker, *title;
-} Lookalike;
 
 // Each list in a row ends with a zeroed entry.
 struct Family {
@@ -56,7 +51,6 @@ struct Family {
 
     const char *classes[MAX_CLASSES + 1]; // diffusers' names for its pipelines, the usual one first
     const char *markers[MAX_MARKERS + 1]; // tensors that a single file has all of, under diffusers' names
-    Lookalike lookalikes[MAX_MARKERS + 1];
     // Puts the sizes of a single file's tensors into the first variant's config (models/inferred_config.h).
     void (*infer_config)(json_t *config, const TensorFiles *files);
 

@@ -4,11 +4,7 @@
 
 enum { USUAL_HEAD_SIZE = 64, USUAL_GROUPS = 32 };
 
-int64_t shape_of(const TensorFiles *files, int axis, const char *name_format, ...) {
-    va_list arguments;
-    va_start(arguments, name_format);
-    AUTO_FREE char *name = string_vformat(name_format, arguments);
-    va_end(arguments);
+int64_t shape_of(const TensorFiles *files, int axis, const char *name) {
     const TensorInfo *tensor = tensor_files_find(files, name);
     return tensor && axis < tensor->rank ? tensor->shape[axis] : 0;
 }
@@ -17,7 +13,7 @@ int count_numbered(const TensorFiles *files, const char *start) {
     int64_t count = 0;
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const char *name = tensor_files_at(files, i)->name;
-        if (!strncmp(name, start, strlen(start)))
+        if (string_starts_with(name, start))
             count = max_i64(count, min_i64(strtoll(name + strlen(start), NULL, 10), INT16_MAX) + 1);
     }
     return (int)count;
@@ -28,17 +24,13 @@ void config_set_size(json_t *config, const char *key, int64_t size) {
         json_object_set_new(config, key, json_integer(size));
 }
 
-int64_t config_size(const json_t *config, const char *key) {
-    return json_get_int(config, key);
-}
-
 void infer_mmdit_config(json_t *config, const TensorFiles *files) {
     config_set_size(config, "num_layers", count_numbered(files, "transformer_blocks."));
     config_set_size(config, "attention_head_dim",
                     shape_of(files, 0, "transformer_blocks.0.attn.norm_q.weight"));
     config_set_size(config, "num_attention_heads",
                     shape_of(files, 0, "context_embedder.weight") /
-                        config_size(config, "attention_head_dim"));
+                        json_get_int(config, "attention_head_dim"));
     config_set_size(config, "joint_attention_dim", shape_of(files, 1, "context_embedder.weight"));
     config_set_size(config, "pooled_projection_dim",
                     shape_of(files, 1, "time_text_embed.text_embedder.linear_1.weight"));
@@ -48,7 +40,8 @@ bool infer_vae_config(json_t *config, const TensorFiles *files) {
     json_auto_t *widths = json_array();
     bool has_usual_groups = true;
     for (int i = 0, levels = count_numbered(files, "encoder.down_blocks."); i < levels; i++) {
-        int64_t width = shape_of(files, 0, "encoder.down_blocks.%d.resnets.0.conv1.weight", i);
+        AUTO_FREE char *name = string_format("encoder.down_blocks.%d.resnets.0.conv1.weight", i);
+        int64_t width = shape_of(files, 0, name);
         json_array_append_new(widths, json_integer(width));
         has_usual_groups = has_usual_groups && width % USUAL_GROUPS == 0;
     }
@@ -64,18 +57,18 @@ bool infer_vae_config(json_t *config, const TensorFiles *files) {
 }
 
 bool infer_clip_config(json_t *config, const TensorFiles *files) {
+    static const char words[] = "text_model.embeddings.token_embedding.weight";
     config_set_size(config, "num_hidden_layers", count_numbered(files, "text_model.encoder.layers."));
-    config_set_size(config, "vocab_size", shape_of(files, 0, "text_model.embeddings.token_embedding.weight"));
-    config_set_size(config, "hidden_size",
-                    shape_of(files, 1, "text_model.embeddings.token_embedding.weight"));
+    config_set_size(config, "vocab_size", shape_of(files, 0, words));
+    config_set_size(config, "hidden_size", shape_of(files, 1, words));
     config_set_size(config, "max_position_embeddings",
                     shape_of(files, 0, "text_model.embeddings.position_embedding.weight"));
     config_set_size(config, "intermediate_size",
                     shape_of(files, 0, "text_model.encoder.layers.0.mlp.fc1.weight"));
     if (json_object_get(config, "projection_dim"))
         config_set_size(config, "projection_dim", shape_of(files, 0, "text_projection.weight"));
-    config_set_size(config, "num_attention_heads", config_size(config, "hidden_size") / USUAL_HEAD_SIZE);
-    return config_size(config, "hidden_size") % USUAL_HEAD_SIZE == 0;
+    config_set_size(config, "num_attention_heads", json_get_int(config, "hidden_size") / USUAL_HEAD_SIZE);
+    return json_get_int(config, "hidden_size") % USUAL_HEAD_SIZE == 0;
 }
 
 bool infer_t5_config(json_t *config, const TensorFiles *files) {
@@ -83,11 +76,11 @@ bool infer_t5_config(json_t *config, const TensorFiles *files) {
     config_set_size(config, "num_layers", count_numbered(files, "encoder.block."));
     config_set_size(config, "vocab_size", shape_of(files, 0, "shared.weight"));
     config_set_size(config, "d_model", shape_of(files, 1, "shared.weight"));
-    config_set_size(config, "relative_attention_num_buckets", shape_of(files, 0, "%s", bias));
-    config_set_size(config, "num_heads", shape_of(files, 1, "%s", bias));
+    config_set_size(config, "relative_attention_num_buckets", shape_of(files, 0, bias));
+    config_set_size(config, "num_heads", shape_of(files, 1, bias));
     config_set_size(config, "d_kv",
                     shape_of(files, 0, "encoder.block.0.layer.0.SelfAttention.q.weight") /
-                        config_size(config, "num_heads"));
+                        json_get_int(config, "num_heads"));
     config_set_size(config, "d_ff", shape_of(files, 1, "encoder.block.0.layer.1.DenseReluDense.wo.weight"));
     return true;
 }

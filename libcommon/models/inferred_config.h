@@ -9,15 +9,13 @@
 #define ROPE_AXES_METADATA "axes_dims_rope"
 
 // A tensor's size along one axis; 0 if there is no such tensor or axis.
-int64_t shape_of(const TensorFiles *files, int axis, const char *name_format, ...)
-    __attribute__((format(printf, 3, 4)));
+int64_t shape_of(const TensorFiles *files, int axis, const char *name);
 
 // One more than the highest number that follows `start` in a name, so that a gap is reported as missing.
 int count_numbered(const TensorFiles *files, const char *start);
 
 // A size of 0 changes nothing, so that the missing tensor is named when it is needed.
 void config_set_size(json_t *config, const char *key, int64_t size);
-int64_t config_size(const json_t *config, const char *key);
 
 // The sizes of the double blocks and their inputs (blocks/mmdit.h).
 void infer_mmdit_config(json_t *config, const TensorFiles *files);

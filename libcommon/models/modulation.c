@@ -4,7 +4,6 @@
 #include "engine/graph/layers.h"
 
 #include <assert.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 void modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...) {
@@ -25,14 +24,13 @@ Tensor modulation_build(Graph *g, const ModulationLayers *layers, Tensor conditi
     return all;
 }
 
-Tensor modulation_vector(const ModulationValues *values, const Graph *g, const char *layer, int index) {
-    const ModulationLayers *layers = &values->layers;
+Tensor modulation_vector(const ModulationLayers *layers, const Graph *g, const char *layer, int index) {
+    AUTO_FREE char *name = string_format("%s%s", graph_scope_name(g), layer);
     const ModulationLayer *found = layers->items;
-    char name[sizeof found->name];
-    snprintf(name, sizeof name, "%s%s", graph_scope_name(g), layer);
-    while (found < layers->items + layers->count && strcmp(found->name, name) != 0)
+    while (strcmp(found->name, name) != 0) {
         found++;
-    assert(found < layers->items + layers->count);
-    return tensor_cols(tensor_cols(values->all, found->first_col, found->cols), index * layers->vector_width,
-                       layers->vector_width);
+        assert(found < layers->items + layers->count);
+    }
+    return tensor_cols(tensor_cols(layers->outputs, found->first_col, found->cols),
+                       index * layers->vector_width, layers->vector_width);
 }

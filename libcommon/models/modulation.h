@@ -14,7 +14,8 @@ typedef struct {
     int64_t vector_width;
     ModulationLayer *items;
     int count;
-    int64_t cols; // of all the layers
+    int64_t cols;   // of all the layers
+    Tensor outputs; // [batch, cols], once a velocity graph has them
 } ModulationLayers;
 
 // Adds a layer whose output is `vectors` shifts, scales and gates.
@@ -24,10 +25,5 @@ void modulation_add_layer(ModulationLayers *layers, int vectors, const char *nam
 // Applies every layer to `conditioning`, and returns [its rows, layers->cols].
 Tensor modulation_build(Graph *g, const ModulationLayers *layers, Tensor conditioning);
 
-typedef struct {
-    ModulationLayers layers;
-    Tensor all; // [batch, layers.cols]
-} ModulationValues;
-
 // Vector number `index` of a listed layer, which is named within the graph's scope.
-Tensor modulation_vector(const ModulationValues *values, const Graph *g, const char *layer, int index);
+Tensor modulation_vector(const ModulationLayers *layers, const Graph *g, const char *layer, int index);

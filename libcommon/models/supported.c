@@ -3,8 +3,6 @@
 #include "base/memory.h"
 #include "models/family.h"
 
-#include <stdlib.h>
-
 bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_t *supported, Error *error) {
     const json_t *value = json_object_get(file->root, key);
     bool absent = !value || json_is_null(value);
@@ -18,4 +16,13 @@ bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_
     }
     json_decref(supported);
     return ok;
+}
+
+bool config_read_sizes(const JsonFile *file, const ConfigSize *sizes, Error *error) {
+    for (const ConfigSize *size = sizes; size->key; size++) {
+        *size->value = size->usual;
+        if (!json_file_int(file, size->key, JSON_OPTIONAL, size->min, size->max, size->value, error))
+            return false;
+    }
+    return true;
 }

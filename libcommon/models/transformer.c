@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "models/family.h"
-#include "models/variant.h"
 
 bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *error) {
     *c = (TransformerConfig){0};
@@ -13,9 +12,17 @@ bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *
     if (!c->family || strcmp(kind, c->family->architecture->class_name))
         return fail(error, "%s describes a %s; give --model a %s model", file->path, kind, family_titles());
     c->architecture = c->family->architecture;
-    bool ok = c->architecture->read_config(file, c, error);
+    if (!c->architecture->read_config(file, c, error))
+        return false;
     c->token_width = c->latent_channels * PATCH * PATCH;
-    return ok && variant_apply(c, NULL, file->path, error);
+    TextTensor *tensor = c->text;
+    for (const TextRecipe *recipe = c->family->text; recipe->name; recipe++, tensor++) {
+        tensor->name = recipe->name;
+        tensor->kind = recipe->blocks->output & OUTPUT_ANY_STATES ? TEXT_SEQUENCE : TEXT_VECTOR;
+        if (!json_file_int(file, recipe->width_key, JSON_REQUIRED, 1, 65536, &tensor->width, error))
+            return false;
+    }
+    return variant_apply(c, NULL, file->path, error);
 }
 
 bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_t height_px, Error *error) {
@@ -24,13 +31,6 @@ bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_
                 "%lldx%lld is past this model's position grid, whose sides are at most %lld px; use a "
                 "smaller resolution",
                 (long long)width_px, (long long)height_px, (long long)(c->grid * TOKEN_PX));
-}
-
-int64_t transformer_text_width(const TransformerConfig *c, const char *name) {
-    const TextTensor *tensor = c->text;
-    while (tensor->name && strcmp(tensor->name, name) != 0)
-        tensor++;
-    return tensor->width;
 }
 
 static ModulationLayers list_modulation(const TransformerConfig *c) {
@@ -47,11 +47,11 @@ Tensor transformer_modulation(Graph *g, const TransformerConfig *c, int64_t samp
 }
 
 Tensor transformer_velocity(Graph *g, const TransformerConfig *c, PassShape shape, ModulationSource source) {
-    ModulationValues modulation = {.layers = list_modulation(c)};
-    modulation.all = source == MODULATION_IN_PASS
-                         ? transformer_modulation(g, c, shape.batch)
-                         : graph_input(g, "modulation", DTYPE_F32, shape.batch, modulation.layers.cols);
+    ModulationLayers modulation = list_modulation(c);
+    modulation.outputs = source == MODULATION_IN_PASS
+                             ? transformer_modulation(g, c, shape.batch)
+                             : graph_input(g, "modulation", DTYPE_F32, shape.batch, modulation.cols);
     Tensor velocity = c->architecture->velocity(g, c, shape, &modulation);
-    free(modulation.layers.items);
+    free(modulation.items);
     return velocity;
 }

@@ -32,7 +32,7 @@ typedef struct {
     int64_t double_blocks, single_blocks;
     int64_t heads, head_size, width;
     int64_t latent_channels, token_width;  // token_width is a patch's features
-    TextTensor text[MAX_TEXT_TENSORS + 1]; // ends with a NULL name
+    TextTensor text[MAX_TEXT_TENSORS + 1]; // in the order of Family.text; ends with a NULL name
     bool has_guidance, has_qk_norm;
     int64_t axis_widths[ROPE_AXES]; // with rotary positions: a head's features for each axis
     int64_t grid;                   // with a table of positions: its side, in tokens; otherwise 0
@@ -52,7 +52,7 @@ typedef struct {
 // A family's graphs and their inputs.
 struct Architecture {
     const char *class_name; // diffusers'
-    // Sets the sizes and lists the text tensors, from transformer/config.json.
+    // Sets the sizes, from transformer/config.json. The text tensors come from the family's row.
     bool (*read_config)(const JsonFile *file, TransformerConfig *config, Error *error);
 
     // The input of every modulation layer. It reads the text's vectors, and "sigma" and, if the model has it,
@@ -64,7 +64,7 @@ struct Architecture {
     // Estimates noise - latent, in fp32 and shaped as the input "latents", [image tokens * batch, token
     // width]. It also reads "positions" and the text's sequences, [text tokens * batch, width].
     Tensor (*velocity)(Graph *g, const TransformerConfig *config, PassShape shape,
-                       const ModulationValues *modulation);
+                       const ModulationLayers *modulation);
     bool velocity_has_channels_last; // within a patch; the latents always have them first
 
     // The input "positions", whose elements take four bytes.
@@ -86,9 +86,6 @@ bool transformer_check_size(const TransformerConfig *config, int64_t width_px, i
 static inline int64_t image_tokens(int64_t width_px, int64_t height_px) {
     return width_px / TOKEN_PX * (height_px / TOKEN_PX);
 }
-
-// The width of the text tensor of this name, or 0 if the model takes none.
-int64_t transformer_text_width(const TransformerConfig *config, const char *name);
 
 // Builds the modulation graph, and returns fp32 [samples, modulation width].
 Tensor transformer_modulation(Graph *g, const TransformerConfig *config, int64_t samples);

@@ -19,20 +19,18 @@ bool variant_apply(TransformerConfig *c, const char *name, const char *path, Err
     for (const Variant *v = c->family->variants; v->name; v++) {
         if (strcmp(first, v->same_layers_as ? v->same_layers_as : v->name) != 0)
             continue;
-        string_append(&fitting, "%s%s", count++ ? " or " : "", v->name);
+        string_join(&fitting, " or ", v->name);
+        count++;
         if (!strcmp(v->name, name ? name : first))
             chosen = v;
     }
-    if (chosen) {
-        c->variant = chosen;
-        c->variant_is_assumed = !name && count > 1;
-        c->text_tokens = c->fixed_text_tokens + chosen->text_tokens;
-    } else {
-        error_set(error, STATUS_USAGE,
-                  "--model-variant %s contradicts %s, whose layers are those of %s; give that", name, path,
-                  fitting);
-    }
-    return chosen != NULL;
+    if (!chosen)
+        return fail_usage(error, "--model-variant %s contradicts %s, whose layers are those of %s; give that",
+                          name, path, fitting);
+    c->variant = chosen;
+    c->variant_is_assumed = !name && count > 1;
+    c->text_tokens = c->fixed_text_tokens + chosen->text_tokens;
+    return true;
 }
 
 void variant_note_assumed(const TransformerConfig *config) {

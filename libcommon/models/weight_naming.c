@@ -1,12 +1,10 @@
 #include "models/weight_naming.h"
 
 #include "base/files.h"
-#include "base/memory.h"
 #include "models/family.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { MAX_BLOCK_DIGITS = 4 };
 
@@ -58,7 +56,8 @@ static LayerNames describe(const WeightNaming *naming, const LayerGroup *group, 
     return layer;
 }
 
-static bool find(const WeightNaming *naming, bool by_original, const char *name, LayerNames *layer) {
+bool layer_find(const WeightNaming *naming, NameStyle style, const char *name, LayerNames *layer) {
+    bool by_original = style == BY_ORIGINAL_NAME;
     for (const LayerGroup *group = naming->groups; group->rows; group++) {
         int block = 0;
         const char *end = after_block(name, by_original ? group->original : group->diffusers, &block);
@@ -76,18 +75,10 @@ static bool find(const WeightNaming *naming, bool by_original, const char *name,
     return false;
 }
 
-bool layer_by_original_name(const WeightNaming *naming, const char *name, LayerNames *layer) {
-    return find(naming, true, name, layer);
-}
-
-bool layer_by_diffusers_name(const WeightNaming *naming, const char *name, LayerNames *layer) {
-    return find(naming, false, name, layer);
-}
-
 LayerRole layer_role(const char *module) {
     LayerNames layer;
     for (const Family *const *family = families; *family; family++)
-        if (layer_by_diffusers_name((*family)->naming, module, &layer))
+        if (layer_find((*family)->naming, BY_DIFFUSERS_NAME, module, &layer))
             return layer.role;
     return LAYER_PLAIN;
 }
@@ -100,16 +91,15 @@ const char *layer_block_number(const char *module) {
     return NULL;
 }
 
-char **layer_list_modules(int blocks, int *count) {
-    char **names = NULL;
-    *count = 0;
+Pool layer_list_modules(int blocks) {
+    Pool names = {0};
     for (const Family *const *family = families; *family; family++) {
         for (const LayerGroup *group = (*family)->naming->groups; group->rows; group++) {
             for (const LayerRow *row = group->rows; row->original; row++) {
                 for (int block = 0; block < (group->diffusers ? blocks : 1); block++) {
                     LayerNames layer = describe((*family)->naming, group, row, block);
                     for (int part = 0; part < layer.part_count; part++)
-                        APPEND(names, *count, string_copy(layer.parts[part]));
+                        pool_keep(&names, string_copy(layer.parts[part]));
                 }
             }
         }

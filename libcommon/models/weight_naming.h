@@ -5,6 +5,7 @@
 // layer.
 #pragma once
 
+#include "base/pool.h"
 #include "safetensors/safetensors.h"
 
 enum { MAX_FUSED_PARTS = 4, MAX_LAYER_GROUPS = 6, MAX_KEYWORDS = 4, LAYER_NAME_BYTES = 96 };
@@ -83,15 +84,16 @@ typedef struct {
     int group, block;
 } LayerNames;
 
-// In both, an underscore of `name` may stand for a dot, as in kohya's keys.
-bool layer_by_original_name(const WeightNaming *naming, const char *name, LayerNames *layer);
-bool layer_by_diffusers_name(const WeightNaming *naming, const char *name, LayerNames *layer);
+typedef enum { BY_DIFFUSERS_NAME, BY_ORIGINAL_NAME } NameStyle;
+
+// An underscore of `name` may stand for a dot, as in kohya's keys.
+bool layer_find(const WeightNaming *naming, NameStyle style, const char *name, LayerNames *layer);
 
 // The next three look through every family. `module` is a layer's name in diffusers.
 LayerRole layer_role(const char *module);
 const char *layer_block_number(const char *module); // points into `module`; NULL outside the blocks
-// With this many blocks of each kind. The caller frees each name, and the array.
-char **layer_list_modules(int blocks, int *count);
+// With this many blocks of each kind. The names are the pool's items.
+Pool layer_list_modules(int blocks);
 
 // For a fused layer, whose inputs are as many as the model is wide. `part` may be the count of its parts.
 int64_t fused_first_row(const LayerNames *layer, int part, int64_t inputs);

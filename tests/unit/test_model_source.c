@@ -420,7 +420,7 @@ static void check_text_recipes(const Family *family, const TransformerConfig *tr
     for (int i = 0; i < MAX_TEXT_TENSORS; i++) {
         const TextRecipe *recipe = &family->text[i];
         assert_int_equal(recipe->name != NULL, transformer->text[i].name != NULL);
-        assert_true(!recipe->name || transformer_text_width(transformer, recipe->name) > 0);
+        assert_true(!recipe->name || transformer->text[i].width > 0);
     }
     for (PartKind part = 0; part < PART_COUNT; part++)
         assert_int_equal(family_encoder(family, part) != NULL, family_encoder_outputs(family, part) != 0);

@@ -36,9 +36,9 @@ static char *peft_config(const AdapterContents *contents) {
 
 bool adapter_write_diffusers(TensorWriter *writer, const AdapterContents *contents,
                              const AdapterFormat *format, Error *error) {
-    char *config = peft_config(contents);
+    AUTO_FREE char *config = peft_config(contents);
     tensor_writer_metadata(writer, LORA_CONFIG_METADATA, config);
-    free(config);
+
     for (const AdapterShape *layer = contents->layers; layer < contents->layers + contents->count; layer++) {
         for (int part = 0; part < layer->kind->part_count; part++) {
             const PartSpec *spec = layer->kind->parts[part];
@@ -51,7 +51,7 @@ bool adapter_write_diffusers(TensorWriter *writer, const AdapterContents *conten
     for (int i = 0; ok && i < contents->count; i++) {
         for (int part = 0; ok && part < contents->layers[i].kind->part_count; part++) {
             PartSize size = adapter_shape_part(&contents->layers[i], part);
-            AUTO_FREE float *values = NEW(float, size.rows *size.cols);
+            AUTO_FREE float *values = NEW(float, (size.rows * size.cols));
             ok = adapter_contents_read(contents, i, part, values, error) &&
                  tensor_writer_append(writer, values, DTYPE_F32, size.rows * size.cols, error);
         }

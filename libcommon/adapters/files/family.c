@@ -71,7 +71,7 @@ const Family *adapter_family(const AdapterFile *file) {
 
 static bool is_part_of(Published model, const AdapterFileLayer *layer) {
     LayerNames names;
-    if (!model.family || !layer_by_diffusers_name(model.family->naming, layer->module, &names) ||
+    if (!model.family || !layer_find(model.family->naming, BY_DIFFUSERS_NAME, layer->module, &names) ||
         model_width(layer) != model.width)
         return false;
     if (!names.is_in_block)

@@ -44,7 +44,7 @@ int64_t adapter_file_largest_rank(const AdapterFile *file) {
 // A new --lora-target that names exactly the file's layers. Those that differ only in their block's number
 // share a pattern.
 static char *exact_targets(const AdapterFile *file) {
-    json_t *blocks = json_object(), *numbers;
+    json_auto_t *blocks = json_object();
     for (int i = 0; i < file->layer_count; i++) {
         const char *module = file->layers[i].module, *in_block = layer_block_number(module);
         const char *number = in_block ? in_block : module + strlen(module);
@@ -57,6 +57,7 @@ static char *exact_targets(const AdapterFile *file) {
     }
     char *text = NULL;
     const char *key;
+    json_t *numbers;
     json_object_foreach(blocks, key, numbers) {
         const char *star = strchr(key, '*'), *comma = text ? "," : "";
         if (star)
@@ -65,7 +66,6 @@ static char *exact_targets(const AdapterFile *file) {
         else
             string_append(&text, "%s^%s", comma, key);
     }
-    json_decref(blocks);
     return text;
 }
 
@@ -95,7 +95,7 @@ bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double s
             first = part == LORA_B ? layer->first_column : 0;
     stride = stride ? stride : cols;
     float factor = part == LORA_B ? (float)(layer->scale * strength) : 1;
-    float *read = NEW(float, stored->count);
+    AUTO_FREE float *read = NEW(float, stored->count);
     bool ok = tensor_read(stored, 0, stored->count, read, DTYPE_F32, error), finite = true;
     for (int64_t row = 0; ok && row < rows; row++) {
         for (int64_t col = 0; col < cols; col++) {
@@ -103,7 +103,6 @@ bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double s
             finite = finite && isfinite(values[row * stride + col]);
         }
     }
-    free(read);
     return ok && (finite || fail(error, "%s: %s is not finite; use an earlier save of this adapter",
                                  stored->path, stored->name));
 }
@@ -136,8 +135,7 @@ bool adapter_file_check_weights(const AdapterFile *file, const TensorFiles *weig
     NameList misfits = {0};
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *stored = &file->layers[i];
-        AUTO_FREE char *name = string_format("%s.weight", stored->module);
-        const TensorInfo *weight = tensor_files_find(weights, name);
+        const TensorInfo *weight = tensor_files_find_format(weights, "%s.weight", stored->module);
         if (!weight || adapter_matrix_columns(weight, stored->module) != stored->inputs ||
             weight->shape[0] != stored->outputs)
             name_list_add(&misfits, stored->parts[LORA_A].name);

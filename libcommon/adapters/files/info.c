@@ -43,7 +43,7 @@ static json_t *targets(const AdapterFile *file) {
         const char *name = file->layers[i].module, *block = layer_block_number(name);
         name = block ? strchr(block, '.') + 1 : name;
         if (!json_object_get(seen, name))
-            string_append(&names, "%s%s", names ? "," : "", name);
+            string_join(&names, ",", name);
         json_object_set_new(seen, name, json_true());
     }
     return json_text(names);
@@ -66,8 +66,8 @@ static bool is_terminal_control(utf8proc_int32_t c) {
 }
 
 static char *quote(const json_t *value) {
-    char *json = json_to_text(value, false), *quoted = NEW(char, 6 * (int64_t)strlen(json) + 1),
-         *end = quoted;
+    AUTO_FREE char *json = json_to_text(value, false);
+    char *quoted = NEW(char, 6 * (int64_t)strlen(json) + 1), *end = quoted;
     for (const char *at = json; *at;) {
         utf8proc_int32_t c;
         int bytes = (int)max_i64(1, utf8proc_iterate((const utf8proc_uint8_t *)at, -1, &c));
@@ -75,7 +75,6 @@ static char *quote(const json_t *value) {
                                       : snprintf(end, 5, "%.*s", bytes, at);
         at += bytes;
     }
-    free(json);
     return quoted;
 }
 

@@ -15,15 +15,11 @@ static const char *const usual_prefixes[] = {
 static const char *const inner_wrappers[] = {"_orig_mod", "_fsdp_wrapped_module",
                                              "_checkpoint_wrapped_module"};
 
-static bool starts_with(const char *text, const char *start) {
-    return !strncmp(text, start, strlen(start));
-}
-
 // Trained embeddings count too: OneTrainer's bundle_emb and ai-toolkit's emb_params.
 static bool is_for_encoder(const char *key) {
     static const char *const starts[] = {"lora_te", "bundle_emb.", "emb_params", "clip_l", "clip_g", "t5"};
     for (int i = 0; i < COUNT_OF(starts); i++)
-        if (starts_with(key, starts[i]))
+        if (string_starts_with(key, starts[i]))
             return true;
     return strstr(key, "text_encoder") || strstr(key, "text_model.");
 }
@@ -85,24 +81,23 @@ static int cut_ending(ParsedKey *key) {
 }
 
 // Gives the count of families that have a layer of this name. The first one's names are kept.
-static int look_up(const char *name, bool by_original, StoredLayer *layer) {
+static int look_up(const char *name, NameStyle style, StoredLayer *layer) {
     int count = 0;
     for (const Family *const *family = families; *family; family++) {
         LayerNames names;
-        if (!(by_original ? layer_by_original_name : layer_by_diffusers_name)((*family)->naming, name,
-                                                                              &names))
+        if (!layer_find((*family)->naming, style, name, &names))
             continue;
         if (count++)
             layer->family = NULL;
         else
-            *layer = (StoredLayer){names, by_original, .family = *family};
+            *layer = (StoredLayer){names, style == BY_ORIGINAL_NAME, .family = *family};
     }
     return count;
 }
 
 static bool identify(const char *name, StoredLayer *layer) {
-    if (!look_up(name, false, layer))
-        return look_up(name, true, layer);
+    if (!look_up(name, BY_DIFFUSERS_NAME, layer))
+        return look_up(name, BY_ORIGINAL_NAME, layer);
     LayerNames *names = &layer->names;
     memmove(names->parts[0], names->parts[names->part], LAYER_NAME_BYTES);
     names->part_count = 1;
@@ -111,7 +106,7 @@ static bool identify(const char *name, StoredLayer *layer) {
 
 static bool is_usual_prefix(const char *name, size_t length) {
     for (int i = 0; i < COUNT_OF(usual_prefixes); i++)
-        if (strlen(usual_prefixes[i]) == length && starts_with(name, usual_prefixes[i]))
+        if (strlen(usual_prefixes[i]) == length && string_starts_with(name, usual_prefixes[i]))
             return true;
     return false;
 }
@@ -125,7 +120,7 @@ static ptrdiff_t find_layer(const char *name, StoredLayer *layer) {
         if ((is_boundary || is_usual_prefix(name, (size_t)(at - name))) && identify(at, layer))
             return at - name;
         // Do not mistake the "single_" of "single_transformer_blocks" for a prefix.
-        if (starts_with(at, "single_"))
+        if (string_starts_with(at, "single_"))
             break;
     }
     return -1;
@@ -143,7 +138,7 @@ static bool has_usual_prefix(const ParsedKey *key) {
 }
 
 typedef struct {
-    AdapterKeys *keys;
+    StoredLayers *layers;
     json_t *indices;    // of the layers so far, by name
     char *prefix;       // of the first layer; "" if it is a usual one
     char *adapter_name; // in the first key that has one
@@ -154,7 +149,7 @@ typedef struct {
 static bool agrees(Grouper *grouper, char **first, const char *text, size_t length) {
     if (!*first)
         *first = string_format("%.*s", (int)length, text);
-    bool is_same = strlen(*first) == length && starts_with(text, *first);
+    bool is_same = strlen(*first) == length && string_starts_with(text, *first);
     grouper->is_mixed = grouper->is_mixed || !is_same;
     return is_same;
 }
@@ -167,19 +162,19 @@ static StoredLayer *layer_of(Grouper *grouper, ParsedKey *key) {
         key->layer_start < 0 ||
         !agrees(grouper, &grouper->prefix, key->name, has_usual_prefix(key) ? 0 : (size_t)key->layer_start))
         return NULL;
-    AdapterKeys *keys = grouper->keys;
+    StoredLayers *layers = grouper->layers;
     const char *name = key->name + key->layer_start, *peft = strstr(key->name, PEFT_KEY_PREFIX);
     const json_t *index = json_object_get(grouper->indices, name);
     if (index)
-        return &keys->layers[json_integer_value(index)];
+        return &layers->items[json_integer_value(index)];
     peft = peft && strlen(peft) < sizeof key->layer.peft_name ? peft + strlen(PEFT_KEY_PREFIX) : name;
     snprintf(key->layer.peft_name, sizeof key->layer.peft_name, "%s", peft);
-    json_object_set_new(grouper->indices, name, json_integer(keys->count));
-    APPEND(keys->layers, keys->count, key->layer);
-    return &keys->layers[keys->count - 1];
+    json_object_set_new(grouper->indices, name, json_integer(layers->count));
+    APPEND(layers->items, layers->count, key->layer);
+    return &layers->items[layers->count - 1];
 }
 
-static bool add_tensor(Grouper *grouper, const TensorInfo *tensor) {
+static bool add_tensor(Grouper *grouper, AdapterFile *file, const TensorInfo *tensor) {
     ParsedKey key = parse_key(tensor->name);
     StoredLayer *layer = layer_of(grouper, &key);
     free(key.name);
@@ -187,9 +182,9 @@ static bool add_tensor(Grouper *grouper, const TensorInfo *tensor) {
         return false;
     layer->tensors[key.role] = tensor;
     layer->kind = adapter_kind_covering(layer->kind, key.kind);
-    grouper->keys->kind = adapter_kind_covering(grouper->keys->kind, key.kind);
-    if (layer->has_original_name || starts_with(tensor->name, "lora_"))
-        grouper->keys->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
+    file->kind = adapter_kind_covering(file->kind, key.kind);
+    if (layer->has_original_name || string_starts_with(tensor->name, "lora_"))
+        file->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
     return true;
 }
 
@@ -226,9 +221,9 @@ static bool refuse(const TensorFiles *files, const NameList *unknown, bool is_mi
                           : fail(error, "%s has no layer of a transformer LoRA; %s%s", path, remedy, titles);
 }
 
-bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *error) {
-    *keys = (AdapterKeys){0};
-    Grouper grouper = {keys, .indices = json_object()};
+bool adapter_keys_group(AdapterFile *file, StoredLayers *layers, Error *error) {
+    const TensorFiles *files = file->tensors;
+    Grouper grouper = {layers, .indices = json_object()};
     // If any key has a usual prefix, those with another are the ones to refuse, even if they come first.
     for (int64_t i = 0; !grouper.prefix && i < tensor_files_count(files); i++) {
         ParsedKey key = parse_key(tensor_files_at(files, i)->name);
@@ -239,14 +234,14 @@ bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *erro
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);
         if (is_for_encoder(tensor->name))
-            keys->encoder_keys++;
-        else if (!add_tensor(&grouper, tensor))
+            file->encoder_keys++;
+        else if (!add_tensor(&grouper, file, tensor))
             name_list_add(&unknown, tensor->name);
     }
     json_decref(grouper.indices);
     free(grouper.prefix);
     free(grouper.adapter_name);
-    for (int i = 0; i < keys->count; i++)
-        list_if_incomplete(&keys->layers[i], &unknown);
-    return (keys->count && !unknown.count) || refuse(files, &unknown, grouper.is_mixed, error);
+    for (int i = 0; i < layers->count; i++)
+        list_if_incomplete(&layers->items[i], &unknown);
+    return (layers->count && !unknown.count) || refuse(files, &unknown, grouper.is_mixed, error);
 }

@@ -20,15 +20,13 @@ typedef struct {
 } StoredLayer;
 
 typedef struct {
-    StoredLayer *layers; // the caller frees them
+    StoredLayer *items; // the caller frees them
     int count;
-    const AdapterKind *kind; // covers those of the layers
-    AdapterLayout layout;
-    int encoder_keys; // those for a text encoder, which are skipped
-} AdapterKeys;
+} StoredLayers;
 
+// Groups the file's tensors, and sets its kind, layout and count of encoder keys. `layers` starts zeroed.
 // Fails, naming them, if there are keys that are not a known layer's part or alpha.
-bool adapter_keys_group(const TensorFiles *files, AdapterKeys *keys, Error *error);
+bool adapter_keys_group(AdapterFile *file, StoredLayers *layers, Error *error);
 
 // Whether the key is for a text encoder or a ControlNet, which a pipeline's adapter may cover too.
 bool adapter_key_is_for_other_model(const char *key);

@@ -8,8 +8,6 @@
 #include "base/memory.h"
 #include "base/words.h"
 
-#include <stdio.h>
-
 enum { ABSENT = -1 };
 
 typedef struct {
@@ -30,7 +28,7 @@ typedef struct {
 static bool add_member(KohyaWriter *k, const Family *family, int number, Error *error) {
     const AdapterShape *layer = &k->contents->layers[number];
     Fused fresh = {.members = {ABSENT, ABSENT, ABSENT, ABSENT}, .first = layer, .shares_a = true};
-    if (!layer_by_diffusers_name(family->naming, layer->module, &fresh.names))
+    if (!layer_find(family->naming, BY_DIFFUSERS_NAME, layer->module, &fresh.names))
         return fail(error, "%s is no layer of %s; " REMEDY_OWN_MODEL, layer->module, family->title);
     int part = fresh.names.part, at = 0;
     while (at < k->count && strcmp(k->layers[at].names.original, fresh.names.original) != 0)
@@ -63,15 +61,14 @@ static void declare(const KohyaWriter *k, const Fused *fused, DType type) {
     int64_t rank = fused_rank(k, fused), outputs = 0;
     for (int part = 0; part < fused->names.part_count; part++)
         outputs += part_outputs(fused, part);
-    char *name = text_replace(fused->names.original, ".", "_"), key[2 * LAYER_NAME_BYTES];
-    snprintf(key, sizeof key, "lora_unet_%s.lora_down.weight", name);
-    adapter_declare_tensor(k->writer, key, type, fused->first->module, LORA_A,
+    AUTO_FREE char *name = text_replace(fused->names.original, ".", "_");
+    AUTO_FREE char *a = string_format("lora_unet_%s.lora_down.weight", name),
+                   *b = string_format("lora_unet_%s.lora_up.weight", name),
+                   *alpha = string_format("lora_unet_%s.alpha", name);
+    adapter_declare_tensor(k->writer, a, type, fused->first->module, LORA_A,
                            (PartSize){rank, fused->first->inputs});
-    snprintf(key, sizeof key, "lora_unet_%s.lora_up.weight", name);
-    adapter_declare_tensor(k->writer, key, type, fused->first->module, LORA_B, (PartSize){outputs, rank});
-    snprintf(key, sizeof key, "lora_unet_%s.alpha", name);
-    tensor_writer_declare(k->writer, key, rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
-    free(name);
+    adapter_declare_tensor(k->writer, b, type, fused->first->module, LORA_B, (PartSize){outputs, rank});
+    tensor_writer_declare(k->writer, alpha, rank <= EXACT_IN_BF16 ? type : DTYPE_F32, 0, NULL);
 }
 
 static bool append_a(const KohyaWriter *k, const Fused *fused, int member, Error *error) {
@@ -110,14 +107,6 @@ static bool append(const KohyaWriter *k, const Fused *fused, Error *error) {
     return ok && tensor_writer_append(k->writer, &alpha, DTYPE_F32, 1, error);
 }
 
-static void describe(const KohyaWriter *k, const Family *family) {
-    char rank[24];
-    snprintf(rank, sizeof rank, "%lld", (long long)k->rank);
-    tensor_writer_metadata(k->writer, "ss_network_module", family->naming->kohya_network_module);
-    tensor_writer_metadata(k->writer, "ss_network_dim", rank);
-    tensor_writer_metadata(k->writer, "ss_network_alpha", rank);
-}
-
 bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, const AdapterFormat *format,
                          Error *error) {
     KohyaWriter k = {.contents = contents, .writer = writer};
@@ -127,7 +116,10 @@ bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, 
     // Padded, a shared A could pass for a block-diagonal layer of a lower rank.
     for (int i = 0; i < k.count; i++)
         k.layers[i].shares_a = k.layers[i].shares_a && k.layers[i].first->rank == k.rank;
-    describe(&k, format->family);
+    AUTO_FREE char *rank = string_format("%lld", (long long)k.rank);
+    tensor_writer_metadata(writer, "ss_network_module", format->family->naming->kohya_network_module);
+    tensor_writer_metadata(writer, "ss_network_dim", rank);
+    tensor_writer_metadata(writer, "ss_network_alpha", rank);
     for (int i = 0; ok && i < k.count; i++)
         declare(&k, &k.layers[i], format->type);
     for (int i = 0; ok && i < k.count; i++)
@@ -139,7 +131,7 @@ bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, 
 bool adapter_warn_of_kohya_layer(const Family *family, const char *module) {
     LayerNames names;
     bool loads_blocks = family->naming->diffusers_loads_kohya;
-    if (loads_blocks && (!layer_by_diffusers_name(family->naming, module, &names) || names.is_in_block))
+    if (loads_blocks && (!layer_find(family->naming, BY_DIFFUSERS_NAME, module, &names) || names.is_in_block))
         return false;
     log_warning(
         "in kohya's layout, ComfyUI loads an adapter for %s, but diffusers does not; diffusers' layout "

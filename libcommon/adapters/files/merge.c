@@ -33,8 +33,7 @@ static int64_t columns_per_magnitude(const AdapterFileLayer *layer) {
 // Adds up the squares in each column of W + B A.
 static bool add_column_squares(const AdapterFileLayer *layer, const TensorFiles *weights, double *squares,
                                Error *error) {
-    AUTO_FREE char *name = string_format("%s.weight", layer->module);
-    const TensorInfo *weight = tensor_files_find(weights, name);
+    const TensorInfo *weight = tensor_files_find_format(weights, "%s.weight", layer->module);
     int64_t cols = layer->inputs, group = columns_per_magnitude(layer);
     AUTO_FREE float *piece = NEW(float, (PIECE_ROWS * cols));
     AdapterMerge merge;

@@ -48,7 +48,7 @@ static json_t *public_metadata(const AdapterFile *file, const char *private_keys
     void *next;
     json_object_foreach_safe(metadata, next, key, value) {
         bool is_stale = name_position(key, LAYOUT_KEYS) >= 0;
-        bool is_published = strstr(key, "modelspec.") == key || !strcmp(key, "ss_training_comment");
+        bool is_published = string_starts_with(key, "modelspec.") || !strcmp(key, "ss_training_comment");
         bool is_private = name_position(key, private_keys) >= 0 ||
                           (!is_published && holds_home_path(json_string_value(value)));
         if (is_private && !is_stale)

@@ -105,21 +105,18 @@ static bool check_keys(const JsonFile *file, Error *error) {
                     "%s has init_lora_weights %.40s, so it fits only weights that PEFT has changed; save it "
                     "as a plain LoRA, with save_pretrained's path_initial_model_for_weight_conversion",
                     file->path, init);
-    char *unknown = NULL;
+    AUTO_FREE char *unknown = NULL;
     const json_t *value;
     json_object_foreach(file->root, key, value) {
-        if (is_set(value) && name_position(key, VARIANT_KEYS) >= 0) {
-            free(unknown);
+        if (is_set(value) && name_position(key, VARIANT_KEYS) >= 0)
             return fail(error, "%s has %s, a variant of LoRA that is not read; give a LoRA or DoRA",
                         file->path, key);
-        }
         if (is_set(value) && name_position(key, READ_KEYS "|" IGNORED_KEYS) < 0)
             string_append(&unknown, "%s%.80s", unknown ? ", " : "", key);
     }
     if (unknown && is_first_warning(file->path))
         log_warning("%s has settings that are unknown here, and are not applied: %.400s", file->path,
                     unknown);
-    free(unknown);
     return true;
 }
 
@@ -137,12 +134,8 @@ static void keep_transformer_settings(JsonFile *file) {
 }
 
 static char *config_beside(const char *path) {
-    char *folder = path_directory(path), *config = path_join(folder, PEFT_CONFIG_FILE);
-    free(folder);
-    if (path_exists(config))
-        return config;
-    free(config);
-    return NULL;
+    AUTO_FREE char *folder = path_directory(path);
+    return directory_has(folder, PEFT_CONFIG_FILE) ? path_join(folder, PEFT_CONFIG_FILE) : NULL;
 }
 
 // A folder's config belongs to the file that adapter_file_in finds there, and to any file with PEFT's keys.
@@ -203,14 +196,14 @@ static bool set_scale(const PeftConfig *config, const char *path, StoredLayer *l
     return true;
 }
 
-bool peft_set_scales(const TensorFiles *files, const char *path, AdapterKeys *keys, Error *error) {
+bool peft_set_scales(const AdapterFile *file, StoredLayers *layers, Error *error) {
     PeftConfig config = {.alpha.usual = PEFT_DEFAULT_ALPHA};
-    bool ok = read_config(files, path, &config, error);
-    for (int i = 0; ok && i < keys->count; i++)
-        ok = set_scale(&config, path, &keys->layers[i], error);
-    if (ok && is_set(json_object_get(config.file.root, "use_dora")) && keys->kind != &dora_kind)
+    bool ok = read_config(file->tensors, file->config_path, &config, error);
+    for (int i = 0; ok && i < layers->count; i++)
+        ok = set_scale(&config, file->config_path, &layers->items[i], error);
+    if (ok && is_set(json_object_get(config.file.root, "use_dora")) && file->kind != &dora_kind)
         ok = fail(error, "%s has no magnitudes, but its config has use_dora; save the DoRA again, whole",
-                  tensor_files_label(files));
+                  tensor_files_label(file->tensors));
     release_number(&config.rank);
     release_number(&config.alpha);
     json_file_close(&config.file);

@@ -10,6 +10,6 @@
 char *peft_config_find(const TensorFiles *files);
 
 // Sets each layer's scale. Its own alpha tensor comes before the config, and without both the scale is 1.
-// `path` is from the call above, and the layers' shapes have been checked. Fails if the config contradicts
-// the tensors, or asks for more than a LoRA or DoRA on the model's own weights.
-bool peft_set_scales(const TensorFiles *files, const char *path, AdapterKeys *keys, Error *error);
+// The file's config_path is from the call above, and the layers' shapes have been checked. Fails if the
+// config contradicts the tensors, or asks for more than a LoRA or DoRA on the model's own weights.
+bool peft_set_scales(const AdapterFile *file, StoredLayers *layers, Error *error);

@@ -1,33 +1,27 @@
 #include "models/blocks/mmdit.h"
 
 #include "base/memory.h"
+#include "models/blocks/mmdit_names.h"
 
 #include <math.h>
 
+// A family's row lists its text tensors in this order.
 enum { TEXT_STATES, TEXT_POOLED };
 
 static const struct {
     AttentionNames attention;
     const char *mlp_in, *mlp_out;
 } names[STREAMS] = {
-    [TXT] = {{"attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj", "attn.norm_added_q",
-              "attn.norm_added_k", "attn.to_add_out"},
+    [TXT] = {{TEXT_QKV, "attn.norm_added_q", "attn.norm_added_k", "attn.to_add_out"},
              "ff_context.net.0.proj",
              "ff_context.net.2"},
-    [IMG] = {{"attn.to_q", "attn.to_k", "attn.to_v", "attn.norm_q", "attn.norm_k", "attn.to_out.0"},
-             "ff.net.0.proj",
-             "ff.net.2"},
+    [IMG] = {{IMAGE_QKV, "attn.norm_q", "attn.norm_k", "attn.to_out.0"}, "ff.net.0.proj", "ff.net.2"},
 };
 
 bool mmdit_read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
-    TextTensor *states = &c->text[TEXT_STATES], *pooled = &c->text[TEXT_POOLED];
-    *states = (TextTensor){"text", TEXT_SEQUENCE, 0};
-    *pooled = (TextTensor){"pooled", TEXT_VECTOR, 0};
     if (!json_file_int(file, "num_layers", JSON_REQUIRED, 1, MAX_BLOCKS, &c->double_blocks, error) ||
         !json_file_int(file, "num_attention_heads", JSON_REQUIRED, 1, 256, &c->heads, error) ||
         !json_file_int(file, "attention_head_dim", JSON_REQUIRED, 2, 512, &c->head_size, error) ||
-        !json_file_int(file, "joint_attention_dim", JSON_REQUIRED, 1, 65536, &states->width, error) ||
-        !json_file_int(file, "pooled_projection_dim", JSON_REQUIRED, 1, 65536, &pooled->width, error) ||
         !json_file_int(file, "in_channels", JSON_REQUIRED, 1, 4096, &c->latent_channels, error))
         return false;
     c->width = c->heads * c->head_size;
@@ -72,7 +66,7 @@ void mmdit_list_final_layer(ModulationLayers *layers) {
 }
 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
-                  const ModulationValues *modulation) {
+                  const ModulationLayers *modulation) {
     int64_t img_tokens = image_tokens(shape.width_px, shape.height_px);
     return (Mmdit){g,          config,   config->width, shape.batch, {shape.text_tokens, img_tokens},
                    modulation, NO_TENSOR};

@@ -24,12 +24,12 @@ typedef struct {
     Graph *g;
     const TransformerConfig *config;
     int64_t d, batch, tokens[STREAMS];
-    const ModulationValues *modulation;
+    const ModulationLayers *modulation;
     Tensor angles; // of the rotary positions, if the family has them
 } Mmdit;
 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
-                  const ModulationValues *modulation);
+                  const ModulationLayers *modulation);
 
 // A new tensor over the joint sequence, which is the text's tokens and then the image's.
 Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols);

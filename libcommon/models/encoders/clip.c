@@ -5,7 +5,6 @@
 #include "models/supported.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { MAX_SIZE = 1 << 20, MAX_COUNT = 1 << 10 };
 
@@ -27,36 +26,27 @@ static bool read_activation(const JsonFile *file, Activation *activation, Error 
 }
 
 static bool read_text_config(const JsonFile *file, EncoderConfig *c, Error *error) {
-    *c = (EncoderConfig){.vocabulary = 49408,
-                         .max_tokens = 77,
-                         .width = 512,
-                         .layers = 12,
-                         .heads = 8,
-                         .hidden_width = 2048,
-                         .projected_width = 512,
-                         .has_projection = true,
-                         .end_id = 49407,
-                         .epsilon = 1e-5};
-    bool ok =
-        config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip_text_model"), error) &&
-        read_activation(file, &c->activation, error) &&
-        json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
-        json_file_int(file, "max_position_embeddings", JSON_OPTIONAL, 2, MAX_COUNT, &c->max_tokens, error) &&
-        json_file_int(file, "hidden_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&
-        json_file_int(file, "num_hidden_layers", JSON_OPTIONAL, 1, MAX_COUNT, &c->layers, error) &&
-        json_file_int(file, "num_attention_heads", JSON_OPTIONAL, 1, MAX_COUNT, &c->heads, error) &&
-        json_file_int(file, "intermediate_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->hidden_width, error) &&
-        json_file_int(file, "projection_dim", JSON_OPTIONAL, 1, MAX_SIZE, &c->projected_width, error) &&
-        json_file_bool(file, "has_projection", JSON_OPTIONAL, &c->has_projection, error) &&
-        json_file_int(file, "eos_token_id", JSON_OPTIONAL, 0, MAX_SIZE, &c->end_id, error) &&
-        json_file_double(file, "layer_norm_eps", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
-    c->projected_width = c->has_projection ? c->projected_width : c->width;
-    if (ok && c->width % c->heads)
-        return fail(
-            error,
-            "%s: \"num_attention_heads\" does not divide \"hidden_size\"; restore the model's own file",
-            file->path);
-    return ok;
+    *c = (EncoderConfig){.has_projection = true, .epsilon = 1e-5};
+    ConfigSize sizes[] = {{"vocab_size", &c->vocabulary, 49408, 1, MAX_SIZE},
+                          {"max_position_embeddings", &c->max_tokens, 77, 2, MAX_COUNT},
+                          {"hidden_size", &c->width, 512, 1, MAX_SIZE},
+                          {"num_hidden_layers", &c->layers, 12, 1, MAX_COUNT},
+                          {"num_attention_heads", &c->heads, 8, 1, MAX_COUNT},
+                          {"intermediate_size", &c->hidden_width, 2048, 1, MAX_SIZE},
+                          {"projection_dim", &c->projected_width, 512, 1, MAX_SIZE},
+                          {"eos_token_id", &c->end_id, 49407, 0, MAX_SIZE},
+                          {0}};
+    if (!config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip_text_model"), error) ||
+        !read_activation(file, &c->activation, error) || !config_read_sizes(file, sizes, error) ||
+        !json_file_bool(file, "has_projection", JSON_OPTIONAL, &c->has_projection, error) ||
+        !json_file_double(file, "layer_norm_eps", JSON_OPTIONAL, 0, 1, &c->epsilon, error))
+        return false;
+    if (!c->has_projection)
+        c->projected_width = c->width;
+    return c->width % c->heads == 0 ||
+           fail(error,
+                "%s: \"num_attention_heads\" does not divide \"hidden_size\"; restore the model's own file",
+                file->path);
 }
 
 // A whole CLIP, with its vision model, has the text model's config inside its own.
@@ -64,13 +54,11 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
     json_t *inner = json_object_get(file->root, "text_config");
     if (!json_is_object(inner))
         return read_text_config(file, c, error);
-    JsonFile text = {json_copy(inner), file->path};
-    json_object_set(text.root, "projection_dim", json_object_get(file->root, "projection_dim"));
-    json_object_set(text.root, "has_projection", json_object_get(file->root, "has_projection"));
-    bool ok = config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip"), error) &&
-              read_text_config(&text, c, error);
-    json_decref(text.root);
-    return ok;
+    json_auto_t *text = json_copy(inner);
+    json_object_set(text, "projection_dim", json_object_get(file->root, "projection_dim"));
+    json_object_set(text, "has_projection", json_object_get(file->root, "has_projection"));
+    return config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip"), error) &&
+           read_text_config(&(JsonFile){text, file->path}, c, error);
 }
 
 // The residual stream is fp32 in every precision.

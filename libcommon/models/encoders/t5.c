@@ -9,27 +9,21 @@
 enum { MAX_SIZE = 1 << 20, MAX_COUNT = 1 << 10 };
 
 static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
-    *c = (EncoderConfig){.vocabulary = 32128,
-                         .width = 512,
-                         .layers = 6,
-                         .heads = 8,
-                         .head_size = 64,
-                         .hidden_width = 2048,
-                         .buckets = 32,
-                         .max_distance = 128,
-                         .epsilon = 1e-6};
+    *c = (EncoderConfig){.max_distance = 128, .epsilon = 1e-6};
+    ConfigSize sizes[] = {{"vocab_size", &c->vocabulary, 32128, 1, MAX_SIZE},
+                          {"d_model", &c->width, 512, 1, MAX_SIZE},
+                          {"num_layers", &c->layers, 6, 1, MAX_COUNT},
+                          {"num_heads", &c->heads, 8, 1, MAX_COUNT},
+                          {"d_kv", &c->head_size, 64, 1, MAX_COUNT},
+                          {"d_ff", &c->hidden_width, 2048, 1, MAX_SIZE},
+                          {"relative_attention_num_buckets", &c->buckets, 32, 4, 256},
+                          {0}};
     return config_supports(file, "model_type", JSON_OPTIONAL, json_string("t5"), error) &&
            config_supports(file, "feed_forward_proj", JSON_REQUIRED, json_string("gated-gelu"), error) &&
            config_supports(file, "dense_act_fn", JSON_OPTIONAL, json_string("gelu_new"), error) &&
            config_supports(file, "is_decoder", JSON_OPTIONAL, json_false(), error) &&
            config_supports(file, "is_gated_act", JSON_OPTIONAL, json_true(), error) &&
-           json_file_int(file, "vocab_size", JSON_OPTIONAL, 1, MAX_SIZE, &c->vocabulary, error) &&
-           json_file_int(file, "d_model", JSON_OPTIONAL, 1, MAX_SIZE, &c->width, error) &&
-           json_file_int(file, "num_layers", JSON_OPTIONAL, 1, MAX_COUNT, &c->layers, error) &&
-           json_file_int(file, "num_heads", JSON_OPTIONAL, 1, MAX_COUNT, &c->heads, error) &&
-           json_file_int(file, "d_kv", JSON_OPTIONAL, 1, MAX_COUNT, &c->head_size, error) &&
-           json_file_int(file, "d_ff", JSON_OPTIONAL, 1, MAX_SIZE, &c->hidden_width, error) &&
-           json_file_int(file, "relative_attention_num_buckets", JSON_OPTIONAL, 4, 256, &c->buckets, error) &&
+           config_read_sizes(file, sizes, error) &&
            json_file_int(file, "relative_attention_max_distance", JSON_OPTIONAL, c->buckets / 4 + 1, MAX_SIZE,
                          &c->max_distance, error) &&
            json_file_double(file, "layer_norm_epsilon", JSON_OPTIONAL, 0, 1, &c->epsilon, error);

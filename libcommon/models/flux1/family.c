@@ -4,7 +4,7 @@
 
 static void infer_config(json_t *config, const TensorFiles *files) {
     infer_mmdit_config(config, files);
-    json_int_t head_size = config_size(config, "attention_head_dim");
+    json_int_t head_size = json_get_int(config, "attention_head_dim");
     json_int_t first_axis = head_size / 8, other_axes = (head_size - first_axis) / 2;
     json_t *axes = tensor_files_parse_metadata(files, ROPE_AXES_METADATA);
     json_object_set_new(config, "axes_dims_rope",
@@ -16,7 +16,7 @@ static void infer_config(json_t *config, const TensorFiles *files) {
         json_boolean(tensor_files_find(files, "time_text_embed.guidance_embedder.linear_1.weight")));
     config_set_size(config, "in_channels", shape_of(files, 1, "x_embedder.weight"));
     int64_t out_channels = shape_of(files, 0, "proj_out.weight");
-    if (out_channels != config_size(config, "in_channels"))
+    if (out_channels != json_get_int(config, "in_channels"))
         config_set_size(config, "out_channels", out_channels);
 }
 
@@ -44,7 +44,6 @@ const Family flux1_family = {
     .classes = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline"},
     .markers = {"x_embedder.weight", "transformer_blocks.0.norm1_context.linear.weight",
                 "norm_out.linear.weight"},
-    .lookalikes = {{"distilled_guidance_layer.", "Chroma"}, {"double_stream_modulation", "FLUX.2"}},
     .infer_config = infer_config,
     .vae = VAE_AUTOENCODER_KL,
     .encoders = {{PART_CLIP_L, "text_encoder", .tokenizer_folder = "tokenizer"},

@@ -40,7 +40,7 @@ static Tensor single_block(const Mmdit *m, Tensor x) {
 }
 
 static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
-                       const ModulationValues *modulation) {
+                       const ModulationLayers *modulation) {
     Mmdit m = mmdit_start(g, c, shape, modulation);
     m.angles = graph_input(g, "positions", DTYPE_F32, m.tokens[TXT] + m.tokens[IMG], c->head_size);
     Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);

@@ -14,8 +14,8 @@ static void infer_config(json_t *config, const TensorFiles *files) {
     if (tensor_files_find(files, "transformer_blocks.0.attn.norm_q.weight"))
         json_object_set_new(config, "qk_norm", json_string("rms_norm"));
     json_auto_t *dual = json_array();
-    for (int i = 0; i < config_size(config, "num_layers"); i++)
-        if (shape_of(files, 0, "transformer_blocks.%d.attn2.to_q.weight", i))
+    for (int i = 0; i < json_get_int(config, "num_layers"); i++)
+        if (tensor_files_find_format(files, "transformer_blocks.%d.attn2.to_q.weight", i))
             json_array_append_new(dual, json_integer(i));
     if (json_array_size(dual))
         json_object_set(config, "dual_attention_layers", dual);

@@ -33,7 +33,7 @@ static Tensor last_block(const Mmdit *m, Tensor x, bool has_dual_attention) {
 }
 
 static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
-                       const ModulationValues *modulation) {
+                       const ModulationLayers *modulation) {
     Mmdit m = mmdit_start(g, c, shape, modulation);
     Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
     Tensor cells = graph_input(g, "positions", DTYPE_I32, img.rows, 1);

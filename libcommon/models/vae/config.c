@@ -12,13 +12,13 @@ static json_t *repeated(const char *text, int count) {
 }
 
 static bool read_values(const JsonFile *file, VaeConfig *c, Error *error) {
+    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, 1, 1, MAX_BLOCKS},
+                          {"norm_num_groups", &c->groups, 32, 1, MAX_WIDTH},
+                          {"latent_channels", &c->latent_channels, 4, 1, MAX_LATENT_CHANNELS},
+                          {0}};
     return json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths, VAE_MAX_LEVELS,
                           &c->levels, error) &&
-           json_file_int(file, "layers_per_block", JSON_OPTIONAL, 1, MAX_BLOCKS, &c->blocks_per_level,
-                         error) &&
-           json_file_int(file, "norm_num_groups", JSON_OPTIONAL, 1, MAX_WIDTH, &c->groups, error) &&
-           json_file_int(file, "latent_channels", JSON_OPTIONAL, 1, MAX_LATENT_CHANNELS, &c->latent_channels,
-                         error) &&
+           config_read_sizes(file, sizes, error) &&
            json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
            json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
            json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
@@ -39,10 +39,7 @@ static bool check_design(const JsonFile *file, int levels, Error *error) {
 }
 
 bool vae_config_read(const JsonFile *file, VaeConfig *config, Error *error) {
-    *config = (VaeConfig){.blocks_per_level = 1,
-                          .groups = 32,
-                          .latent_channels = 4,
-                          .has_attention = true,
+    *config = (VaeConfig){.has_attention = true,
                           .has_quant_conv = true,
                           .has_post_quant_conv = true,
                           .scaling_factor = 0.18215,
