@@ -1,17 +1,10 @@
 #include "text/charsmap.h"
 
-#include "base/memory.h"
 #include "text/unicode.h"
 
 #include <stdio.h>
 
 enum { UNIT_BYTES = 4, MAX_REPLACEMENT_BYTES = 128, MAX_WHOLE_GRAPHEME_BYTES = 5 };
-
-struct Charsmap {
-    uint8_t *blob; // the trie's size in bytes, the trie, then the replacements, each ended by a NUL
-    int64_t unit_count;
-    Span replacements;
-};
 
 static bool decode_base64(const char *text, uint8_t *bytes, int64_t *count) {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -34,37 +27,23 @@ static uint32_t little_endian(const uint8_t *bytes) {
     return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
 }
 
-static bool replacements_are_valid(Span rest) {
-    while (rest.bytes > 0) {
+bool charsmap_from_base64(const char *base64, Charsmap *map) {
+    map->blob = NEW(uint8_t, (int64_t)strlen(base64) + UNIT_BYTES); // with room for a NUL
+    int64_t bytes = 0;
+    if (!decode_base64(base64, map->blob, &bytes))
+        return false;
+    map->unit_count = little_endian(map->blob) / UNIT_BYTES;
+    int64_t start = (1 + map->unit_count) * UNIT_BYTES;
+    if (start > bytes)
+        return false;
+    map->replacements = (Span){(const char *)map->blob + start, bytes - start};
+    for (Span rest = map->replacements; rest.bytes > 0;) {
         Span replacement = span_of(rest.data);
         if (replacement.bytes > MAX_REPLACEMENT_BYTES || !unicode_is_valid(replacement))
             return false;
         rest = span_after(rest, replacement.bytes + 1);
     }
     return true;
-}
-
-Charsmap *charsmap_from_base64(const char *base64) {
-    Charsmap *map = NEW(Charsmap, 1);
-    map->blob = NEW(uint8_t, (int64_t)strlen(base64) + UNIT_BYTES); // with room for a NUL
-    int64_t bytes = 0;
-    if (decode_base64(base64, map->blob, &bytes)) {
-        map->unit_count = little_endian(map->blob) / UNIT_BYTES;
-        int64_t start = (1 + map->unit_count) * UNIT_BYTES;
-        if (start <= bytes) {
-            map->replacements = (Span){(const char *)map->blob + start, bytes - start};
-            if (replacements_are_valid(map->replacements))
-                return map;
-        }
-    }
-    charsmap_free(map);
-    return NULL;
-}
-
-void charsmap_free(Charsmap *map) {
-    if (map)
-        free(map->blob);
-    free(map);
 }
 
 // Outside the trie, a unit that matches no byte and has no replacement.

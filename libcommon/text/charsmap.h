@@ -3,11 +3,14 @@
 
 #include "text/span.h"
 
-typedef struct Charsmap Charsmap;
+typedef struct {
+    uint8_t *blob; // the trie's size in bytes, the trie, then the replacements, each ended by a NUL
+    int64_t unit_count;
+    Span replacements;
+} Charsmap;
 
-// NULL if the text is not such a table.
-Charsmap *charsmap_from_base64(const char *base64);
-void charsmap_free(Charsmap *map); // accepts NULL
+// False if the text is not such a table. The caller frees the blob either way.
+bool charsmap_from_base64(const char *base64, Charsmap *map);
 
 // Replaces the allocated string `*text`, which is valid UTF-8, with its normalised form.
 void charsmap_apply(const Charsmap *map, char **text);

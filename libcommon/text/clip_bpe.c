@@ -1,14 +1,10 @@
 #include "text/clip_bpe.h"
 
 #include "base/files.h"
-#include "base/json.h"
-#include "base/memory.h"
+#include "base/hash_map.h"
 #include "text/pattern.h"
-#include "text/tokenizer_file.h"
 #include "text/unicode.h"
-#include "text/vocabulary.h"
 
-#include <string.h>
 #include <utf8proc.h>
 
 enum { MAX_MERGES = 49152 - 256 - 2, MAX_MERGES_MIB = 64 };
@@ -28,45 +24,45 @@ static const char *const pattern_sources[PATTERN_COUNT] = {
 };
 
 struct ClipBpe {
-    Vocabulary ids;
-    Vocabulary ranks; // of "FIRST SECOND"
+    HashMap ids;   // by the hash of a token
+    HashMap ranks; // by that of "FIRST SECOND"
+    int64_t merge_count;
     Pattern *patterns[PATTERN_COUNT];
     int32_t alphabet[256]; // the printable character that stands for each byte
 };
 
 static bool read_vocabulary(ClipBpe *bpe, const JsonFile *file, Error *error) {
-    bool ok = true;
-    for (void *item = json_object_iter(file->root); ok && item;
-         item = json_object_iter_next(file->root, item)) {
-        const char *token = json_object_iter_key(item);
-        int64_t id = 0;
-        ok = json_file_int(file, token, JSON_REQUIRED, 0, TOKEN_ID_LIMIT, &id, error);
-        vocabulary_add(&bpe->ids, span_of(token), (int32_t)id);
+    const char *token;
+    json_t *value;
+    json_object_foreach(file->root, token, value) {
+        int64_t id;
+        if (!json_file_int(file, token, JSON_REQUIRED, 0, TOKEN_ID_LIMIT, &id, error))
+            return false;
+        hash_map_set(&bpe->ids, hash_string(token), id);
     }
-    vocabulary_sort(&bpe->ids);
-    return ok;
+    return true;
 }
 
 static bool add_merge(ClipBpe *bpe, const char *line) {
     const char *space = strchr(line, ' ');
     if (!space || space == line || !space[1] || strchr(space + 1, ' '))
         return false;
-    vocabulary_add(&bpe->ranks, span_of(line), (int32_t)bpe->ranks.count);
+    hash_map_set(&bpe->ranks, hash_string(line), bpe->merge_count++);
     return true;
 }
 
 static bool load_merges(ClipBpe *bpe, const char *path, Error *error) {
-    char *text;
+    AUTO_FREE char *text = NULL;
     if (!file_read(path, MAX_MERGES_MIB * MIB, &text, NULL, error))
         return false;
     char *rest;
-    bool ok = strtok_r(text, "\r\n", &rest) || fail(error, "%s is empty; download it again", path);
-    for (char *line; ok && bpe->ranks.count < MAX_MERGES && (line = strtok_r(NULL, "\r\n", &rest));)
-        ok = add_merge(bpe, line) || fail(error, "%s: merge %lld is not a pair of tokens; download it again",
-                                          path, (long long)bpe->ranks.count + 1);
-    free(text);
-    vocabulary_sort(&bpe->ranks);
-    return ok;
+    if (!strtok_r(text, "\r\n", &rest))
+        return fail(error, "%s is empty; download it again", path);
+    for (char *line; bpe->merge_count < MAX_MERGES && (line = strtok_r(NULL, "\r\n", &rest));)
+        if (!add_merge(bpe, line))
+            return fail(error, "%s: merge %lld is not a pair of tokens; download it again", path,
+                        (long long)bpe->merge_count + 1);
+    return true;
 }
 
 // Each is "FIRST SECOND", or a list of the two.
@@ -81,7 +77,6 @@ static bool read_merges(ClipBpe *bpe, const JsonFile *file, const json_t *merges
                                                        : NULL;
         ok = line && add_merge(bpe, line);
     }
-    vocabulary_sort(&bpe->ranks);
     return ok || fail_malformed(error, file, "the list of merges");
 }
 
@@ -119,15 +114,15 @@ bool clip_bpe_read(const JsonFile *file, ClipBpe **bpe, Error *error) {
 void clip_bpe_close(ClipBpe *bpe) {
     if (!bpe)
         return;
-    vocabulary_free(&bpe->ids);
-    vocabulary_free(&bpe->ranks);
+    hash_map_free(&bpe->ids);
+    hash_map_free(&bpe->ranks);
     for (int i = 0; i < PATTERN_COUNT; i++)
         pattern_free(bpe->patterns[i]);
     free(bpe);
 }
 
 int32_t clip_bpe_find(const ClipBpe *bpe, const char *token) {
-    return vocabulary_find(&bpe->ids, span_of(token));
+    return (int32_t)hash_map_get(&bpe->ids, hash_string(token));
 }
 
 // The rank of merging a symbol with the next one.
@@ -135,49 +130,35 @@ enum { RANK_NONE = INT32_MAX, RANK_STALE = -1 };
 
 typedef struct {
     Span text;
-    int32_t rank;
+    int64_t rank;
 } Symbol;
 
-// A word in the byte alphabet. Its symbols lie end to end in `letters`.
+// A word in the byte alphabet. Its symbols lie end to end in memory.
 typedef struct {
-    char *letters, *pair;
     Symbol *symbols;
     int64_t count;
+    char *pair; // room for two of them
 } Word;
 
-static Word word_from_bytes(const ClipBpe *bpe, Span text) {
-    int64_t capacity = 2 * text.bytes + (int64_t)sizeof END_OF_WORD;
-    Word word = {NEW(char, capacity), NEW(char, capacity), NEW(Symbol, text.bytes), text.bytes};
-    char *next = word.letters;
-    for (int64_t i = 0; i < text.bytes; i++) {
-        int64_t bytes = utf8proc_encode_char(bpe->alphabet[(uint8_t)text.data[i]], (uint8_t *)next);
-        word.symbols[i] = (Symbol){{next, bytes}, RANK_STALE};
-        next += bytes;
-    }
-    memcpy(next, END_OF_WORD, sizeof END_OF_WORD);
-    word.symbols[word.count - 1].text.bytes += (int64_t)strlen(END_OF_WORD);
-    return word;
+static int64_t pair_rank(const ClipBpe *bpe, Span first, Span second, char *pair) {
+    char *end = mempcpy(pair, first.data, (size_t)first.bytes);
+    *end++ = ' ';
+    end = mempcpy(end, second.data, (size_t)second.bytes);
+    int64_t rank = hash_map_get(&bpe->ranks, hash_bytes(pair, end - pair));
+    return rank == HASH_MAP_ABSENT ? RANK_NONE : rank;
 }
 
-static int32_t pair_rank(const ClipBpe *bpe, Span first, Span second, char *pair) {
-    memcpy(pair, first.data, (size_t)first.bytes);
-    pair[first.bytes] = ' ';
-    memcpy(pair + first.bytes + 1, second.data, (size_t)second.bytes);
-    int32_t rank = vocabulary_find(&bpe->ranks, (Span){pair, first.bytes + 1 + second.bytes});
-    return rank == VOCABULARY_ABSENT ? RANK_NONE : rank;
-}
-
-static int32_t best_rank(const ClipBpe *bpe, Word *word) {
-    int32_t best = RANK_NONE;
+static int64_t best_rank(const ClipBpe *bpe, Word *word) {
+    int64_t best = RANK_NONE;
     for (Symbol *symbol = word->symbols; symbol < word->symbols + word->count - 1; symbol++) {
         if (symbol->rank == RANK_STALE)
             symbol->rank = pair_rank(bpe, symbol[0].text, symbol[1].text, word->pair);
-        best = symbol->rank < best ? symbol->rank : best;
+        best = min_i64(best, symbol->rank);
     }
     return best;
 }
 
-static void merge_all(Word *word, int32_t rank) {
+static void merge_all(Word *word, int64_t rank) {
     int64_t kept = 0;
     for (int64_t i = 0; i < word->count; i++) {
         Symbol symbol = word->symbols[i];
@@ -193,8 +174,8 @@ static void merge_all(Word *word, int32_t rank) {
 }
 
 static void add_token(const ClipBpe *bpe, Span token, int32_t unknown_id, Tokens *tokens) {
-    int32_t id = vocabulary_find(&bpe->ids, token);
-    tokens_add(tokens, id == VOCABULARY_ABSENT ? unknown_id : id);
+    int64_t id = hash_map_get(&bpe->ids, hash_bytes(token.data, token.bytes));
+    tokens_add(tokens, id == HASH_MAP_ABSENT ? unknown_id : (int32_t)id);
 }
 
 static void encode_word(const ClipBpe *bpe, Span text, int32_t unknown_id, Tokens *tokens) {
@@ -203,27 +184,32 @@ static void encode_word(const ClipBpe *bpe, Span text, int32_t unknown_id, Token
         add_token(bpe, text, unknown_id, tokens);
         return;
     }
-    Word word = word_from_bytes(bpe, text);
-    for (int32_t rank; (rank = best_rank(bpe, &word)) != RANK_NONE;)
+    int64_t capacity = 2 * text.bytes + (int64_t)sizeof END_OF_WORD;
+    AUTO_FREE char *letters = NEW(char, capacity), *pair = NEW(char, capacity);
+    AUTO_FREE Symbol *symbols = NEW(Symbol, text.bytes);
+    char *next = letters;
+    for (int64_t i = 0; i < text.bytes; i++) {
+        int64_t bytes = utf8proc_encode_char(bpe->alphabet[(uint8_t)text.data[i]], (uint8_t *)next);
+        symbols[i] = (Symbol){{next, bytes}, RANK_STALE};
+        next += bytes;
+    }
+    symbols[text.bytes - 1].text.bytes += stpcpy(next, END_OF_WORD) - next;
+    Word word = {symbols, text.bytes, pair};
+    for (int64_t rank; (rank = best_rank(bpe, &word)) != RANK_NONE;)
         merge_all(&word, rank);
     for (int64_t i = 0; i < word.count; i++)
-        add_token(bpe, word.symbols[i].text, unknown_id, tokens);
-    free(word.letters);
-    free(word.pair);
-    free(word.symbols);
+        add_token(bpe, symbols[i].text, unknown_id, tokens);
 }
 
 bool clip_bpe_encode(const ClipBpe *bpe, Span text, int32_t unknown_id, Tokens *tokens, Error *error) {
     AUTO_FREE char *clean = span_copy(text);
-    bool ok = pattern_replace(bpe->patterns[PATTERN_CONTROL], "", true, &clean, error) &&
-              pattern_replace(bpe->patterns[PATTERN_BLANK], " ", true, &clean, error) &&
-              pattern_replace(bpe->patterns[PATTERN_IDEOGRAPH], " $0 ", false, &clean, error) &&
-              unicode_compose(&clean, false, error);
-    if (ok) {
-        unicode_lower(&clean);
-        Span rest = span_of(clean);
-        for (Span word; pattern_next(bpe->patterns[PATTERN_WORD], &rest, &word);)
-            encode_word(bpe, word, unknown_id, tokens);
-    }
-    return ok;
+    if (!pattern_replace(bpe->patterns[PATTERN_CONTROL], "", true, &clean, error) ||
+        !pattern_replace(bpe->patterns[PATTERN_BLANK], " ", true, &clean, error) ||
+        !pattern_replace(bpe->patterns[PATTERN_IDEOGRAPH], " $0 ", false, &clean, error) ||
+        !unicode_compose(&clean, false, error))
+        return false;
+    unicode_lower(&clean);
+    for (Span rest = span_of(clean), word; pattern_next(bpe->patterns[PATTERN_WORD], &rest, &word);)
+        encode_word(bpe, word, unknown_id, tokens);
+    return true;
 }

@@ -1,8 +1,6 @@
 // CLIP's cleaning, word splitting and byte-pair encoding, for text between added tokens.
 #pragma once
 
-#include "base/json.h"
-#include "text/span.h"
 #include "text/tokens.h"
 
 typedef struct ClipBpe ClipBpe;

@@ -2,14 +2,14 @@
 
 #include "text/charsmap.h"
 #include "text/pattern.h"
-#include "text/tokenizer_file.h"
+#include "text/tokens.h"
 #include "text/unicode.h"
 
 enum { MAX_STEPS = 100 };
 
 // Only the fields of the step's own kind are set.
 struct NormalizerStep {
-    Charsmap *charsmap;
+    Charsmap charsmap;
     bool compose;
     bool strip_start, strip_end;
     Pattern *pattern;
@@ -18,10 +18,9 @@ struct NormalizerStep {
 
 static bool load_charsmap(const JsonFile *file, NormalizerStep *step, Error *error) {
     const char *base64;
-    if (!json_file_string(file, "precompiled_charsmap", JSON_REQUIRED, &base64, error))
-        return false;
-    step->charsmap = charsmap_from_base64(base64);
-    return step->charsmap || fail_malformed(error, file, "\"precompiled_charsmap\"");
+    return json_file_string(file, "precompiled_charsmap", JSON_REQUIRED, &base64, error) &&
+           (charsmap_from_base64(base64, &step->charsmap) ||
+            fail_malformed(error, file, "\"precompiled_charsmap\""));
 }
 
 static bool load_replacement(const JsonFile *file, NormalizerStep *step, Error *error) {
@@ -49,22 +48,22 @@ static bool load_step(const JsonFile *file, NormalizerStep *step, Error *error) 
 }
 
 bool normalizer_load(const JsonFile *file, Normalizer *normalizer, Error *error) {
-    SectionSteps steps = section_steps(file, "normalizer", "normalizers");
-    if (steps.count > MAX_STEPS)
+    json_auto_t *steps = section_steps(file, "normalizer", "normalizers");
+    int64_t count = (int64_t)json_array_size(steps);
+    if (count > MAX_STEPS)
         return fail(error, "%s has over the limit of %d normalizers; check that it is the right file",
                     file->path, MAX_STEPS);
-    *normalizer = (Normalizer){NEW(NormalizerStep, steps.count), steps.count};
-    for (int64_t i = 0; i < steps.count; i++) {
-        JsonFile step = section_step(file, steps, i);
-        if (!load_step(&step, &normalizer->steps[i], error))
+    *normalizer = (Normalizer){NEW(NormalizerStep, count), count};
+    for (int64_t i = 0; i < count; i++)
+        if (!load_step(&(JsonFile){json_array_get(steps, (size_t)i), file->path}, &normalizer->steps[i],
+                       error))
             return false;
-    }
     return true;
 }
 
 void normalizer_free(Normalizer *normalizer) {
     for (int64_t i = 0; i < normalizer->count; i++) {
-        charsmap_free(normalizer->steps[i].charsmap);
+        free(normalizer->steps[i].charsmap.blob);
         pattern_free(normalizer->steps[i].pattern);
         free(normalizer->steps[i].replacement);
     }
@@ -79,8 +78,8 @@ static void keep_only(char *text, Span part) {
 bool normalizer_apply(const Normalizer *normalizer, char **text, Error *error) {
     for (int64_t i = 0; i < normalizer->count; i++) {
         const NormalizerStep *step = &normalizer->steps[i];
-        if (step->charsmap)
-            charsmap_apply(step->charsmap, text);
+        if (step->charsmap.blob)
+            charsmap_apply(&step->charsmap, text);
         if (step->strip_start)
             keep_only(*text, unicode_strip_start(span_of(*text)));
         if (step->strip_end)

@@ -1,10 +1,7 @@
 #include "text/pattern.h"
 
-#include "base/memory.h"
-
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
-#include <string.h>
 
 static bool fail_with_code(Error *error, int code) {
     PCRE2_UCHAR reason[160];

@@ -3,7 +3,6 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "text/clip_bpe.h"
-#include "text/tokenizer_file.h"
 #include "text/unicode.h"
 #include "text/unigram.h"
 
@@ -29,46 +28,32 @@ struct Tokenizer {
     int64_t length; // or 0
 };
 
-// Each is an empty object where the file is absent.
+// While a tokenizer is opened. A file that is absent is an empty object.
 typedef struct {
-    JsonFile config, special_tokens;
-} SideFiles;
+    Tokenizer *tokenizer;
+    const char *path; // the other files lie beside it
+    JsonFile whole, config, special_tokens, added_tokens;
+} Opening;
 
 // For no limit, transformers writes a model_max_length that is too large for any integer type.
 static bool load_with_reals(const char *path, JsonFile *file, Error *error) {
-    char *text;
+    AUTO_FREE char *text = NULL;
     int64_t bytes;
     if (!file_read(path, JSON_ROOM_SMALL * MIB, &text, &bytes, error))
         return false;
-    json_t *root =
+    json_auto_t *root =
         json_parse_bounded(text, bytes, JSON_DECODE_INT_AS_REAL, JSON_ROOM_SMALL, &(json_error_t){0});
-    bool ok = json_is_object(root);
-    if (ok) {
-        *file = (JsonFile){root, string_copy(path)};
-    } else {
-        json_decref(root);
-        ok = json_file_parse(path, text, bytes, file, error); // for its message
-    }
-    free(text);
-    return ok;
+    if (!json_is_object(root))
+        return json_file_parse(path, text, bytes, file, error); // for its message
+    *file = (JsonFile){json_incref(root), string_copy(path)};
+    return true;
 }
 
 static bool load_side_file(const char *neighbour, const char *name, JsonFile *file, Error *error) {
-    AUTO_FREE char *directory = path_directory(neighbour);
-    AUTO_FREE char *path = path_join(directory, name);
+    AUTO_FREE char *directory = path_directory(neighbour), *path = path_join(directory, name);
     return !path_exists(path)           ? json_file_parse(path, "{}", 2, file, error)
            : !strcmp(name, CONFIG_FILE) ? load_with_reals(path, file, error)
                                         : json_file_load(path, file, error);
-}
-
-static bool load_side_files(const char *neighbour, SideFiles *files, Error *error) {
-    return load_side_file(neighbour, CONFIG_FILE, &files->config, error) &&
-           load_side_file(neighbour, "special_tokens_map.json", &files->special_tokens, error);
-}
-
-static void close_side_files(SideFiles *files) {
-    json_file_close(&files->config);
-    json_file_close(&files->special_tokens);
 }
 
 static AddedToken *find_added(const Tokenizer *tokenizer, const char *text) {
@@ -84,6 +69,10 @@ static AddedToken *find_or_add(Tokenizer *tokenizer, const char *text, int32_t i
         return token;
     APPEND(tokenizer->added, tokenizer->added_count, (AddedToken){.text = string_copy(text), .id = id});
     return &tokenizer->added[tokenizer->added_count - 1];
+}
+
+static int64_t id_of(const json_t *value) {
+    return json_is_integer(value) ? json_integer_value(value) : NO_TOKEN;
 }
 
 static bool add_token_from_json(Tokenizer *tokenizer, const JsonFile *file, const json_t *entry, int64_t id,
@@ -102,10 +91,15 @@ static bool add_token_from_json(Tokenizer *tokenizer, const JsonFile *file, cons
     return true;
 }
 
-static bool load_config(Tokenizer *tokenizer, const JsonFile *config, Error *error) {
+static bool load_config(Opening *opening, Error *error) {
+    JsonFile *config = &opening->config;
+    if (!load_side_file(opening->path, CONFIG_FILE, config, error) ||
+        !load_side_file(opening->path, "special_tokens_map.json", &opening->special_tokens, error))
+        return false;
+
     // A tokenizer with no limit has 1e30 here.
     double length = json_get_number(config->root, "model_max_length");
-    tokenizer->length = length >= 2 && length < INT32_MAX ? (int64_t)length : 0;
+    opening->tokenizer->length = length >= 2 && length < INT32_MAX ? (int64_t)length : 0;
 
     static const char *const sides[] = {"padding_side", "truncation_side"};
     for (int i = 0; i < COUNT_OF(sides); i++) {
@@ -120,7 +114,7 @@ static bool load_config(Tokenizer *tokenizer, const JsonFile *config, Error *err
     const char *id;
     json_t *entry;
     json_object_foreach(json_object_get(config->root, "added_tokens_decoder"), id, entry) {
-        if (!add_token_from_json(tokenizer, config, entry, strtoll(id, NULL, 10), error))
+        if (!add_token_from_json(opening->tokenizer, config, entry, strtoll(id, NULL, 10), error))
             return false;
     }
     return true;
@@ -133,11 +127,12 @@ static const char *special_token_text(const JsonFile *file, const char *role) {
 }
 
 // As in transformers, special_tokens_map.json overrides only a config that lists no added tokens.
-static bool resolve_special_token(Tokenizer *tokenizer, const SideFiles *files, const char *role,
-                                  const char *usual, const char *path, int32_t *id, Error *error) {
-    bool listed = json_object_get(files->config.root, "added_tokens_decoder");
-    const char *text = listed ? NULL : special_token_text(&files->special_tokens, role);
-    text = text ? text : special_token_text(&files->config, role);
+static bool resolve_special_token(const Opening *opening, const char *role, const char *usual, int32_t *id,
+                                  Error *error) {
+    Tokenizer *tokenizer = opening->tokenizer;
+    bool listed = json_object_get(opening->config.root, "added_tokens_decoder");
+    const char *text = listed ? NULL : special_token_text(&opening->special_tokens, role);
+    text = text ? text : special_token_text(&opening->config, role);
     text = text && *text ? text : usual;
     const AddedToken *added = find_added(tokenizer, text);
     if (added)
@@ -145,72 +140,67 @@ static bool resolve_special_token(Tokenizer *tokenizer, const SideFiles *files, 
     else
         *id = tokenizer->bpe ? clip_bpe_find(tokenizer->bpe, text) : unigram_find(tokenizer->unigram, text);
     if (*id < 0)
-        return fail(error, "%s lacks the %s \"%.100s\"; download the tokenizer's files again", path, role,
-                    text);
+        return fail(error, "%s lacks the %s \"%.100s\"; download the tokenizer's files again", opening->path,
+                    role, text);
     find_or_add(tokenizer, text, *id);
     return true;
 }
 
-static bool finish_opening(bool ok, Tokenizer *made, Tokenizer **tokenizer) {
+static bool finish_opening(Opening *opening, bool ok, Tokenizer **tokenizer) {
+    json_file_close(&opening->whole);
+    json_file_close(&opening->config);
+    json_file_close(&opening->special_tokens);
+    json_file_close(&opening->added_tokens);
     if (!ok)
-        tokenizer_close(made);
-    *tokenizer = ok ? made : NULL;
+        tokenizer_close(opening->tokenizer);
+    *tokenizer = ok ? opening->tokenizer : NULL;
     return ok;
 }
 
-static bool load_added_tokens(Tokenizer *tokenizer, const JsonFile *file, Error *error) {
-    const json_t *list = json_object_get(file->root, "added_tokens");
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *entry = json_array_get(list, i);
-        const json_t *id = json_object_get(entry, "id");
-        if (!add_token_from_json(tokenizer, file, entry,
-                                 json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error))
+static bool load_added_tokens(const Opening *opening, Error *error) {
+    size_t i;
+    json_t *entry;
+    json_array_foreach(json_object_get(opening->whole.root, "added_tokens"), i, entry) {
+        if (!add_token_from_json(opening->tokenizer, &opening->whole, entry,
+                                 id_of(json_object_get(entry, "id")), error))
             return false;
     }
     return true;
 }
 
 // Beside vocab.json, the two files in which other versions of transformers list the tokens that were added.
-static bool load_tokens_beside(Tokenizer *tokenizer, const char *neighbour, Error *error) {
-    JsonFile whole = {0}, added = {0};
-    bool ok = load_side_file(neighbour, "tokenizer.json", &whole, error) &&
-              load_added_tokens(tokenizer, &whole, error) &&
-              load_side_file(neighbour, "added_tokens.json", &added, error);
+static bool load_tokens_beside(Opening *opening, Error *error) {
+    if (!load_side_file(opening->path, "tokenizer.json", &opening->whole, error) ||
+        !load_added_tokens(opening, error) ||
+        !load_side_file(opening->path, "added_tokens.json", &opening->added_tokens, error))
+        return false;
     const char *text;
     json_t *id;
-    json_object_foreach(added.root, text, id) {
+    json_object_foreach(opening->added_tokens.root, text, id) {
         json_auto_t *entry = json_pack("{s:s}", "content", text);
-        ok = ok && (find_added(tokenizer, text) ||
-                    add_token_from_json(tokenizer, &added, entry,
-                                        json_is_integer(id) ? json_integer_value(id) : NO_TOKEN, error));
+        if (!find_added(opening->tokenizer, text) &&
+            !add_token_from_json(opening->tokenizer, &opening->added_tokens, entry, id_of(id), error))
+            return false;
     }
-    json_file_close(&whole);
-    json_file_close(&added);
-    return ok;
-}
-
-static bool load_clip_special_tokens(Tokenizer *t, const SideFiles *files, const char *path, Error *error) {
-    static const char end[] = "<|endoftext|>";
-    return load_config(t, &files->config, error) &&
-           resolve_special_token(t, files, "bos_token", "<|startoftext|>", path, &t->start_id, error) &&
-           resolve_special_token(t, files, "eos_token", end, path, &t->end_id, error) &&
-           resolve_special_token(t, files, "pad_token", end, path, &t->pad_id, error) &&
-           resolve_special_token(t, files, "unk_token", end, path, &t->unknown_id, error);
+    return true;
 }
 
 bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error) {
+    static const char end[] = "<|endoftext|>";
     Tokenizer *t = NEW(Tokenizer, 1);
-    SideFiles files = {0};
-    JsonFile whole = {0};
+    Opening opening = {t, .path = path};
     bool ok = (merges_path ? clip_bpe_open(path, merges_path, &t->bpe, error)
-                           : json_file_load(path, &whole, error) && clip_bpe_read(&whole, &t->bpe, error) &&
-                                 load_added_tokens(t, &whole, error)) &&
-              load_side_files(path, &files, error) && load_clip_special_tokens(t, &files, path, error) &&
-              (!merges_path || json_object_get(files.config.root, "added_tokens_decoder") ||
-               load_tokens_beside(t, path, error));
-    json_file_close(&whole);
-    close_side_files(&files);
-    return finish_opening(ok, t, tokenizer);
+                           : json_file_load(path, &opening.whole, error) &&
+                                 clip_bpe_read(&opening.whole, &t->bpe, error) &&
+                                 load_added_tokens(&opening, error)) &&
+              load_config(&opening, error) &&
+              resolve_special_token(&opening, "bos_token", "<|startoftext|>", &t->start_id, error) &&
+              resolve_special_token(&opening, "eos_token", end, &t->end_id, error) &&
+              resolve_special_token(&opening, "pad_token", end, &t->pad_id, error) &&
+              resolve_special_token(&opening, "unk_token", end, &t->unknown_id, error) &&
+              (!merges_path || json_object_get(opening.config.root, "added_tokens_decoder") ||
+               load_tokens_beside(&opening, error));
+    return finish_opening(&opening, ok, tokenizer);
 }
 
 void tokenizer_pad_as_clip_g(Tokenizer *tokenizer) {
@@ -240,18 +230,15 @@ static bool load_end_token(Tokenizer *tokenizer, const JsonFile *file, Error *er
 bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error) {
     Tokenizer *t = NEW(Tokenizer, 1);
     t->start_id = NO_TOKEN;
-    JsonFile file;
-    SideFiles files = {0};
+    Opening opening = {t, .path = path};
     int32_t unused;
-    bool ok = json_file_load(path, &file, error) && unigram_open(&file, &t->unigram, error) &&
-              load_added_tokens(t, &file, error) && load_end_token(t, &file, error) &&
-              load_side_files(path, &files, error) && load_config(t, &files.config, error) &&
-              resolve_special_token(t, &files, "eos_token", "</s>", path, &unused, error) &&
-              resolve_special_token(t, &files, "pad_token", "<pad>", path, &t->pad_id, error) &&
-              resolve_special_token(t, &files, "unk_token", "<unk>", path, &t->unknown_id, error);
-    close_side_files(&files);
-    json_file_close(&file);
-    return finish_opening(ok, t, tokenizer);
+    bool ok = json_file_load(path, &opening.whole, error) &&
+              unigram_open(&opening.whole, &t->unigram, error) && load_added_tokens(&opening, error) &&
+              load_end_token(t, &opening.whole, error) && load_config(&opening, error) &&
+              resolve_special_token(&opening, "eos_token", "</s>", &unused, error) &&
+              resolve_special_token(&opening, "pad_token", "<pad>", &t->pad_id, error) &&
+              resolve_special_token(&opening, "unk_token", "<unk>", &t->unknown_id, error);
+    return finish_opening(&opening, ok, tokenizer);
 }
 
 void tokenizer_close(Tokenizer *tokenizer) {

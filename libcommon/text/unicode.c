@@ -1,6 +1,7 @@
 #include "text/unicode.h"
 
 #include <utf8proc.h>
+#include <wchar.h>
 
 enum { CAPITAL_DOTTED_I = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2 };
 
@@ -84,14 +85,10 @@ bool unicode_compose(char **text, bool compatibility, Error *error) {
 
 // Unicode's Case_Ignorable: marks, modifiers, and the punctuation that occurs inside words.
 static bool is_case_ignorable(int32_t code) {
-    static const int32_t punctuation[] = {'\'',   '.',    ':',    0xb7,   0x387,  0x55f,
-                                          0x5f4,  0x2018, 0x2019, 0x2024, 0x2027, 0xfe13,
-                                          0xfe52, 0xfe55, 0xff07, 0xff0e, 0xff1a};
-    for (int i = 0; i < COUNT_OF(punctuation); i++)
-        if (code == punctuation[i])
-            return true;
     utf8proc_category_t category = utf8proc_category(code);
-    return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
+    return wcschr(L"'.:\u00b7\u0387\u055f\u05f4\u2018\u2019\u2024\u2027\ufe13\ufe52\ufe55\uff07\uff0e\uff1a",
+                  code) ||
+           category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
            category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
            category == UTF8PROC_CATEGORY_SK;
 }

@@ -1,10 +1,7 @@
 #include "text/unigram.h"
 
-#include "base/memory.h"
 #include "text/normalizer.h"
-#include "text/tokenizer_file.h"
 #include "text/unicode.h"
-#include "text/vocabulary.h"
 
 #include <math.h>
 
@@ -14,15 +11,45 @@
 
 typedef enum { PREPEND_ALWAYS, PREPEND_FIRST, PREPEND_NEVER } Prepend;
 
+typedef struct {
+    Span text; // its own copy
+    int32_t id;
+    double score;
+} Piece;
+
 struct Unigram {
     Normalizer normalizer;
     bool split_on_whitespace, split_on_mark;
     Prepend prepend;
-    Vocabulary pieces;
-    double *scores;
-    int32_t unknown_id;
-    double unknown_score;
+    Piece *pieces; // in byte order; of equal ones, the one with the largest id is first
+    int64_t count;
+    Piece unknown;
 };
+
+static int compare_texts(Span a, Span b) {
+    int order = memcmp(a.data, b.data, (size_t)min_i64(a.bytes, b.bytes));
+    return order ? order : (a.bytes > b.bytes) - (a.bytes < b.bytes);
+}
+
+static int compare_pieces(const void *first, const void *second) {
+    const Piece *a = first, *b = second;
+    int order = compare_texts(a->text, b->text);
+    return order ? order : b->id - a->id;
+}
+
+// The first piece that starts with `prefix`, or NULL.
+static const Piece *first_with_prefix(const Unigram *unigram, Span prefix) {
+    int64_t low = 0, high = unigram->count;
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (compare_texts(unigram->pieces[middle].text, prefix) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const Piece *piece = &unigram->pieces[low];
+    return low < unigram->count && span_starts_with(piece->text, prefix) ? piece : NULL;
+}
 
 static bool load_metaspace(Unigram *unigram, const JsonFile *step, Error *error) {
     const char *mark = SPACE_MARK;
@@ -45,18 +72,17 @@ static bool load_metaspace(Unigram *unigram, const JsonFile *step, Error *error)
 
 // Metaspace, which older files put after WhitespaceSplit.
 static bool load_pre_tokenizer(Unigram *unigram, const JsonFile *file, Error *error) {
-    SectionSteps steps = section_steps(file, "pre_tokenizer", "pretokenizers");
-    if (steps.count == 0)
+    json_auto_t *steps = section_steps(file, "pre_tokenizer", "pretokenizers");
+    size_t count = json_array_size(steps);
+    if (count == 0)
         return fail_unsupported(error, file, "the pre-tokenizer", "null");
-    for (int64_t i = 0; i < steps.count; i++) {
-        JsonFile step = section_step(file, steps, i);
-        const char *type = section_type(step.root);
-        if (strcmp(type, i < steps.count - 1 ? "WhitespaceSplit" : "Metaspace") != 0)
+    for (size_t i = 0; i < count; i++) {
+        const char *type = section_type(json_array_get(steps, i));
+        if (strcmp(type, i < count - 1 ? "WhitespaceSplit" : "Metaspace") != 0)
             return fail_unsupported(error, file, "the pre-tokenizer", type);
     }
-    unigram->split_on_whitespace = steps.count > 1;
-    JsonFile metaspace = section_step(file, steps, steps.count - 1);
-    return load_metaspace(unigram, &metaspace, error);
+    unigram->split_on_whitespace = count > 1;
+    return load_metaspace(unigram, &(JsonFile){json_array_get(steps, count - 1), file->path}, error);
 }
 
 static bool load_model(Unigram *unigram, const JsonFile *file, Error *error) {
@@ -71,23 +97,21 @@ static bool load_model(Unigram *unigram, const JsonFile *file, Error *error) {
     if (count == 0 || count > TOKEN_ID_LIMIT)
         return fail_malformed(error, file, "the vocabulary");
 
-    unigram->scores = NEW(double, count);
+    unigram->pieces = NEW(Piece, count);
     double lowest = INFINITY;
     for (int32_t id = 0; id < count; id++) {
-        const json_t *entry = json_array_get(entries, (size_t)id);
-        const char *piece = json_string_value(json_array_get(entry, 0));
-        if (!piece || !json_is_number(json_array_get(entry, 1)))
+        const char *text;
+        double score;
+        if (json_unpack(json_array_get(entries, (size_t)id), "[sF]", &text, &score) != 0)
             return fail_malformed(error, file, "the vocabulary");
-        vocabulary_add(&unigram->pieces, span_of(piece), id);
-        unigram->scores[id] = json_number_value(json_array_get(entry, 1));
-        lowest = fmin(lowest, unigram->scores[id]);
+        unigram->pieces[unigram->count++] = (Piece){span_of(string_copy(text)), id, score};
+        lowest = fmin(lowest, score);
     }
-    vocabulary_sort(&unigram->pieces);
-    unigram->unknown_score = lowest - UNKNOWN_PENALTY;
+    qsort(unigram->pieces, (size_t)count, sizeof(Piece), compare_pieces);
 
     int64_t unknown_id = 0;
     bool ok = json_file_int(&model, "unk_id", JSON_REQUIRED, 0, count - 1, &unknown_id, error);
-    unigram->unknown_id = (int32_t)unknown_id;
+    unigram->unknown = (Piece){.id = (int32_t)unknown_id, .score = lowest - UNKNOWN_PENALTY};
     return ok;
 }
 
@@ -101,13 +125,15 @@ void unigram_close(Unigram *unigram) {
     if (!unigram)
         return;
     normalizer_free(&unigram->normalizer);
-    vocabulary_free(&unigram->pieces);
-    free(unigram->scores);
+    for (int64_t i = 0; i < unigram->count; i++)
+        free((void *)unigram->pieces[i].text.data);
+    free(unigram->pieces);
     free(unigram);
 }
 
-int32_t unigram_find(const Unigram *unigram, const char *piece) {
-    return vocabulary_find(&unigram->pieces, span_of(piece));
+int32_t unigram_find(const Unigram *unigram, const char *text) {
+    const Piece *piece = first_with_prefix(unigram, span_of(text));
+    return piece && span_equals(piece->text, text) ? piece->id : -1;
 }
 
 // The best segmentation of a word up to some byte: its score and its last piece. `bytes` is 0 until one is
@@ -118,9 +144,10 @@ typedef struct {
     int32_t id;
 } Path;
 
-static void relax(Path *start, int64_t bytes, int32_t id, double score) {
-    if (start[bytes].bytes == 0 || start->score + score > start[bytes].score)
-        start[bytes] = (Path){start->score + score, bytes, id};
+static void relax(Path *start, int64_t bytes, const Piece *piece) {
+    double score = start->score + piece->score;
+    if (start[bytes].bytes == 0 || score > start[bytes].score)
+        start[bytes] = (Path){score, bytes, piece->id};
 }
 
 // Viterbi's algorithm. Neighbouring unknown characters become one token.
@@ -130,19 +157,23 @@ static void encode_word(const Unigram *unigram, Span word, Tokens *tokens) {
         Path *start = &paths[word.bytes - rest.bytes];
         int64_t character_bytes = unicode_first_bytes(rest);
         bool known = false;
-        int32_t id;
-        for (int64_t bytes = 0; vocabulary_next_prefix(&unigram->pieces, rest, &bytes, &id);) {
-            relax(start, bytes, id, unigram->scores[id]);
-            known |= bytes == character_bytes;
+        for (int64_t bytes = 1; bytes <= rest.bytes; bytes++) {
+            const Piece *piece = first_with_prefix(unigram, (Span){rest.data, bytes});
+            if (!piece)
+                break;
+            if (piece->text.bytes == bytes) {
+                relax(start, bytes, piece);
+                known |= bytes == character_bytes;
+            }
         }
         if (!known)
-            relax(start, character_bytes, unigram->unknown_id, unigram->unknown_score);
+            relax(start, character_bytes, &unigram->unknown);
         rest = span_after(rest, character_bytes);
     }
     AUTO_FREE int32_t *reversed = NEW(int32_t, word.bytes);
     int64_t count = 0;
     for (int64_t end = word.bytes; end > 0; end -= paths[end].bytes)
-        if (paths[end].id != unigram->unknown_id || count == 0 || reversed[count - 1] != unigram->unknown_id)
+        if (paths[end].id != unigram->unknown.id || count == 0 || reversed[count - 1] != unigram->unknown.id)
             reversed[count++] = paths[end].id;
     while (count > 0)
         tokens_add(tokens, reversed[--count]);

@@ -1,8 +1,6 @@
 // T5's normalising, word splitting and Unigram model, for text between added tokens.
 #pragma once
 
-#include "base/json.h"
-#include "text/span.h"
 #include "text/tokens.h"
 
 typedef struct Unigram Unigram;
@@ -11,7 +9,7 @@ typedef struct Unigram Unigram;
 bool unigram_open(const JsonFile *file, Unigram **unigram, Error *error);
 void unigram_close(Unigram *unigram); // accepts NULL
 
-int32_t unigram_find(const Unigram *unigram, const char *piece); // negative if absent
+int32_t unigram_find(const Unigram *unigram, const char *text); // negative if absent
 
 // `starts_text` is false after an added token.
 bool unigram_encode(const Unigram *unigram, Span text, bool starts_text, Tokens *tokens, Error *error);
