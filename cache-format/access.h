@@ -1,10 +1,11 @@
-// Inside cache-format only: how processes share a cache's files, beyond what LMDB does. FORMAT.md has the
-// rules.
+// Inside cache-format only: how processes share a cache's files, beyond what LMDB does, and whether their
+// volume allows it. FORMAT.md has the rules.
 #pragma once
 
 #include "cache-format/cache.h"
 
 #define DATA_FILE "data.mdb"
+#define VOLUME_REMEDY "give a --cache on a local disk, and copy data.mdb between the two"
 
 // Every rank, encoder and validator takes a reader's slot.
 enum { MAX_READERS = 1024 };

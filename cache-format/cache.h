@@ -79,8 +79,9 @@ int64_t cache_setting_integer(const Cache *cache, const char *name);    // 0 if 
 // Sets the keys of the object `changes` in one transaction and leaves the others; null removes a key.
 bool cache_update_settings(Cache *cache, const json_t *changes, Error *error);
 
-// Replaces or extends the validation prompts, dropping repeats. Call it after putting their records.
-bool cache_set_prompts(Cache *cache, const char *const *prompts, int64_t count, bool append, Error *error);
+// Extends the validation prompts by an array of strings, dropping repeats. Call it after putting their
+// records.
+bool cache_append_prompts(Cache *cache, const json_t *prompts, Error *error);
 
 // Records
 

@@ -6,7 +6,6 @@
 #include "cache-format/access.h"
 #include "cache-format/handle.h"
 #include "cache-format/keys.h"
-#include "cache-format/known_files.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,34 +14,19 @@
 enum { LEAST_GAIN_PERCENT = 1 };
 
 typedef struct {
-    const KeyInUse *keys;
-    int64_t count;
-} Kept;
-
-static bool is_kept(const void *context, Bytes key) {
-    const Kept *kept = context;
-    Hash hash;
-    if (key.size != sizeof hash)
-        return true;
-    memcpy(&hash, key.data, sizeof hash);
-    return cache_key_is_in_use(kept->keys, kept->count, hash);
-}
-
-typedef struct {
-    Kept lists, records, files;
+    const HashMap *kept;
     Collected *collected;
 } Removal;
 
 static bool remove_action(Transaction *transaction, void *context, Error *error) {
-    const Removal *r = context;
-    int64_t latents = 0, texts = 0, files = 0;
-    bool ok =
-        store_remove_others(transaction, TABLE_LISTS, is_kept, &r->lists, &r->collected->lists, error) &&
-        store_remove_others(transaction, TABLE_LATENTS, is_kept, &r->records, &latents, error) &&
-        store_remove_others(transaction, TABLE_TEXTS, is_kept, &r->records, &texts, error) &&
-        store_remove_others(transaction, TABLE_FILES, is_kept, &r->files, &files, error);
-    r->collected->records = latents + texts;
-    return ok;
+    const Removal *removal = context;
+    int64_t removed[TABLE_COUNT] = {0};
+    for (Table table = TABLE_META + 1; table < TABLE_COUNT; table++)
+        if (!store_remove_others(transaction, table, removal->kept, &removed[table], error))
+            return false;
+    removal->collected->lists = removed[TABLE_LISTS];
+    removal->collected->records = removed[TABLE_LATENTS] + removed[TABLE_TEXTS];
+    return true;
 }
 
 // As far as this user and the file system allow.
@@ -85,26 +69,18 @@ static bool compact(Cache *cache, int64_t *bytes, Error *error) {
     return replace_data_file(cache, bytes, error);
 }
 
-static KeyInUse *files_in_use(const SampleList *list, int64_t *count) {
-    KeyInUse *files = NEW(KeyInUse, 2 * list->count);
-    *count = 0;
-    for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++) {
-        files[(*count)++].key = known_file_name(sample->path);
-        if (sample_has_mask(sample))
-            files[(*count)++].key = known_file_name(sample->mask_path);
-    }
-    cache_keys_sort(files, *count);
-    return files;
-}
-
 bool cache_collect(Cache *cache, const SampleList *list, Collected *collected, Error *error) {
     *collected = (Collected){.bytes_before = cache_bytes(cache)};
-    int64_t count, file_count;
-    KeyInUse *keys = cache_keys_in_use(cache, list, list->count, &count),
-             *files = files_in_use(list, &file_count);
-    Removal removal = {{&(KeyInUse){.key = list->id}, 1}, {keys, count}, {files, file_count}, collected};
-    bool ok = store_change(cache->store, remove_action, &removal, error);
-    free(files);
-    free(keys);
-    return ok && compact(cache, &collected->bytes_after, error);
+    AUTO_FREE_MAP HashMap kept = {0}; // the keys of every table, which are hashes of different things
+    hash_map_set(&kept, list->id, 0);
+    int64_t count;
+    AUTO_FREE KeyInUse *keys = cache_keys_in_use(cache, list, list->count, &count);
+    for (int64_t i = 0; i < count; i++)
+        hash_map_set(&kept, keys[i].key, 0);
+    for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++) {
+        hash_map_set(&kept, hash_string(sample->path), 0);
+        hash_map_set(&kept, hash_string(sample->mask_path), 0);
+    }
+    return store_change(cache->store, remove_action, &(Removal){&kept, collected}, error) &&
+           compact(cache, &collected->bytes_after, error);
 }

@@ -29,8 +29,5 @@ struct Cache {
 // Frees the records that were put and not committed.
 void pending_clear(Cache *cache);
 
-// Reads the stored settings into the handle.
-bool settings_load(Cache *cache, Error *error);
-
 // cache_update_settings, as a part of the caller's transaction.
 bool settings_apply(Cache *cache, Transaction *transaction, const json_t *changes, Error *error);

@@ -63,18 +63,15 @@ static int compare_keys(const void *a, const void *b) {
     return memcmp(&((const KeyInUse *)a)->key, &((const KeyInUse *)b)->key, sizeof(Hash));
 }
 
-void cache_keys_sort(KeyInUse *keys, int64_t count) {
-    qsort(keys, (size_t)count, sizeof *keys, compare_keys);
-}
-
 KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t sample_count,
                             int64_t *count) {
     KeyInUse *keys = NULL;
     int64_t all = 0;
-    for (const Sample *s = list->samples; s < list->samples + min_i64(sample_count, list->count); s++)
+    for (const Sample *sample = list->samples; sample < list->samples + min_i64(sample_count, list->count);
+         sample++)
         for (CacheTable table = 0; table < CACHE_TABLE_COUNT; table++)
-            for (int i = 0; i < key_count(s, table); i++)
-                APPEND(keys, all, (KeyInUse){table, key_at(cache, s, table, i), s->id});
+            for (int i = 0; i < key_count(sample, table); i++)
+                APPEND(keys, all, (KeyInUse){table, key_at(cache, sample, table, i), sample->id});
     APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, ""), "empty-prompt"});
     json_auto_t *prompts = json_array();
     json_array_extend(prompts, json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS));
@@ -84,16 +81,12 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
         if (prompt)
             APPEND(keys, all, (KeyInUse){CACHE_TEXTS, cache_text_key(cache, prompt), "validation-prompt"});
     }
-    cache_keys_sort(keys, all);
+    qsort(keys, (size_t)all, sizeof *keys, compare_keys);
     *count = 1;
     for (int64_t i = 1; i < all; i++)
         if (!hash_equal(keys[i].key, keys[*count - 1].key))
             keys[(*count)++] = keys[i];
     return keys;
-}
-
-bool cache_key_is_in_use(const KeyInUse *keys, int64_t count, Hash key) {
-    return bsearch(&(KeyInUse){.key = key}, keys, (size_t)count, sizeof *keys, compare_keys) != NULL;
 }
 
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error) {
@@ -112,27 +105,22 @@ bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, 
     return ok;
 }
 
-static bool count_lacking(Cache *cache, const SampleList *list, CacheTable table, int64_t *count,
-                          Error *error) {
-    AUTO_FREE bool *encoded = NEW(bool, list->count);
-    bool ok = cache_list_encoded(cache, list, table, encoded, error);
-    *count = 0;
-    for (int64_t i = 0; i < list->count; i++)
-        *count += !encoded[i];
-    return ok;
-}
-
 bool cache_check_complete(Cache *cache, const SampleList *list, Error *error) {
-    int64_t masks, latents, texts;
+    int64_t lacking[CACHE_TABLE_COUNT] = {0};
+    AUTO_FREE bool *encoded = NEW(bool, list->count);
+    for (CacheTable table = 0; table < CACHE_TABLE_COUNT; table++) {
+        if (!cache_list_encoded(cache, list, table, encoded, error))
+            return false;
+        for (int64_t i = 0; i < list->count; i++)
+            lacking[table] += !encoded[i];
+    }
+    int64_t latents = lacking[CACHE_LATENTS], texts = lacking[CACHE_TEXTS];
     Hash empty_prompt = cache_text_key(cache, "");
     bool has_empty_prompt;
-    if (!count_lacking(cache, list, CACHE_MASKS, &masks, error) ||
-        !count_lacking(cache, list, CACHE_LATENTS, &latents, error) ||
-        !count_lacking(cache, list, CACHE_TEXTS, &texts, error) ||
-        !cache_contains(cache, CACHE_TEXTS, &empty_prompt, 1, &has_empty_prompt, error))
+    if (!cache_contains(cache, CACHE_TEXTS, &empty_prompt, 1, &has_empty_prompt, error))
         return false;
     const char *folder = cache->folder, *word = cache->folder_word;
-    if (masks > 0)
+    if (lacking[CACHE_MASKS] > 0)
         return fail(error, "cache %s lacks a mask; run " BUCKET_AGAIN, folder);
     const char *model = cache_setting_string(cache, CACHE_MODEL) ? "" : " --model MODEL";
     if (latents > 0 && texts > 0)

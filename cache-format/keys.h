@@ -27,8 +27,6 @@ typedef struct {
 // The records that the list's first `sample_count` samples and the prompts lead to, each once, in key order.
 // The caller frees them.
 KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t sample_count, int64_t *count);
-void cache_keys_sort(KeyInUse *keys, int64_t count);
-bool cache_key_is_in_use(const KeyInUse *keys, int64_t count, Hash key); // `keys` are in key order
 
 // Sets encoded[i] if sample i has all of its records in this table.
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error);

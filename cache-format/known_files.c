@@ -17,10 +17,6 @@ static Hash entry_checksum(const Entry *entry) {
     return hash_bytes(entry, offsetof(Entry, checksum));
 }
 
-Hash known_file_name(const char *absolute_path) {
-    return hash_bytes(absolute_path, (int64_t)strlen(absolute_path));
-}
-
 typedef struct {
     KnownFile *files;
     int64_t count;

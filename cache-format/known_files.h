@@ -15,13 +15,11 @@ typedef struct {
 } FileFacts;
 
 typedef struct {
-    Hash name;
+    Hash name; // hash_string of its absolute path
     FileState state;
     FileFacts facts;
     bool known; // whether `facts` holds
 } KnownFile;
-
-Hash known_file_name(const char *absolute_path);
 
 // Given each file's name and state, fills in the facts of those that were remembered in that state.
 bool cache_recall_files(Cache *cache, KnownFile *files, int64_t count, Error *error);

@@ -16,7 +16,7 @@ enum { ZSTD_LEVEL = 1, CHUNK_ELEMENTS = 4096 };
 enum { ZSTD_MOST_RATIO = 32768 };
 
 // A type's position here is its code in the file.
-static const DType stored_types[] = {RECORD_BYTES, DTYPE_I32, DTYPE_F32, DTYPE_BF16, DTYPE_F16};
+static const DType stored_types[] = {DTYPE_U8, DTYPE_I32, DTYPE_F32, DTYPE_BF16, DTYPE_F16};
 
 typedef struct {
     char name[CACHE_NAME_BYTES];
@@ -46,10 +46,6 @@ static Hash header_checksum(Hash key, const Header *header) {
     return hasher_finish(hasher);
 }
 
-static int64_t element_bytes(DType type) {
-    return type == RECORD_BYTES ? 1 : dtype_bytes(type);
-}
-
 int64_t cache_tensor_elements(const CacheTensor *tensor) {
     int64_t elements = 1;
     for (int i = 0; i < tensor->rank; i++)
@@ -58,16 +54,12 @@ int64_t cache_tensor_elements(const CacheTensor *tensor) {
 }
 
 int64_t record_tensor_bytes(const CacheTensor *tensor) {
-    return cache_tensor_elements(tensor) * element_bytes(tensor->type);
-}
-
-static int64_t stored_bound(const CacheTensor *tensor) {
-    return element_bytes(tensor->type) * (int64_t)ZSTD_compressBound((size_t)cache_tensor_elements(tensor));
+    return cache_tensor_elements(tensor) * dtype_bytes(tensor->type);
 }
 
 // A frame for each plane, so that each gets its own entropy code.
 static int64_t compress_planes(const CacheTensor *tensor, uint8_t *out) {
-    int64_t elements = cache_tensor_elements(tensor), width = element_bytes(tensor->type), written = 0;
+    int64_t elements = cache_tensor_elements(tensor), width = dtype_bytes(tensor->type), written = 0;
     const uint8_t *data = tensor->data;
     AUTO_FREE uint8_t *plane = NEW(uint8_t, elements);
     for (int64_t byte = 0; byte < width; byte++) {
@@ -97,7 +89,8 @@ Bytes record_encode(Hash key, const CacheTensor *tensors, int count) {
     assert(count <= CACHE_MAX_TENSORS);
     int64_t size = header_bytes(count), capacity = size;
     for (int i = 0; i < count; i++)
-        capacity += stored_bound(&tensors[i]);
+        capacity += dtype_bytes(tensors[i].type) *
+                    (int64_t)ZSTD_compressBound((size_t)cache_tensor_elements(&tensors[i]));
     uint8_t *out = NEW(uint8_t, capacity);
     Header header = {.count = count};
     for (int i = 0; i < count; i++) {
@@ -113,7 +106,7 @@ static bool entry_is_sound(const Entry *entry) {
     if (entry->name[CACHE_NAME_BYTES - 1] || entry->type >= COUNT_OF(stored_types) ||
         entry->rank > CACHE_MAX_RANK)
         return false;
-    int64_t bytes = element_bytes(stored_types[entry->type]);
+    int64_t bytes = dtype_bytes(stored_types[entry->type]);
     for (uint32_t i = 0; i < entry->rank; i++)
         if (entry->shape[i] < 0 || __builtin_mul_overflow(bytes, entry->shape[i], &bytes))
             return false;
@@ -140,10 +133,6 @@ static bool header_is_sound(Hash key, Bytes bytes, Header *header) {
     return left == 0;
 }
 
-static bool read_header(Hash key, Bytes bytes, Header *header, Error *error) {
-    return header_is_sound(key, bytes, header) || fail(error, "is damaged");
-}
-
 static bool tensor_is_sound(const Entry *entry, const void *stored_data) {
     return hash_equal(hash_bytes(stored_data, entry->stored_bytes), entry->checksum);
 }
@@ -168,8 +157,8 @@ static CacheTensor describe_entry(const Entry *entry) {
 
 bool record_describe(Hash key, Bytes bytes, CacheRecord *record, Error *error) {
     Header header;
-    if (!read_header(key, bytes, &header, error))
-        return false;
+    if (!header_is_sound(key, bytes, &header))
+        return fail(error, "is damaged");
     record->count = (int)header.count;
     for (int i = 0; i < record->count; i++)
         record->tensors[i] = describe_entry(&header.entries[i]);
@@ -192,7 +181,7 @@ static void join_planes(uint8_t *restrict out, const uint8_t *restrict planes, i
 }
 
 static void unpack(const uint8_t *planes, DType stored_type, const CacheTensor *tensor) {
-    int64_t elements = cache_tensor_elements(tensor), width = element_bytes(stored_type);
+    int64_t elements = cache_tensor_elements(tensor), width = dtype_bytes(stored_type);
     if (tensor->type == stored_type) {
         join_planes(tensor->data, planes, elements, width, elements);
         return;
@@ -206,10 +195,6 @@ static void unpack(const uint8_t *planes, DType stored_type, const CacheTensor *
     }
 }
 
-static bool is_floating(DType type) {
-    return type != DTYPE_I32 && type != RECORD_BYTES;
-}
-
 static bool decode_tensor(const Entry *entry, const void *stored_data, const CacheTensor *tensor,
                           Error *error) {
     CacheTensor stored = describe_entry(entry);
@@ -218,23 +203,21 @@ static bool decode_tensor(const Entry *entry, const void *stored_data, const Cac
         return fail(error, "has %s of shape %s where %s is needed", stored.name,
                     format_shape(stored.rank, stored.shape).text,
                     format_shape(tensor->rank, tensor->shape).text);
-    if (stored.type != tensor->type && !(is_floating(stored.type) && is_floating(tensor->type)))
+    if (stored.type != tensor->type && !(dtype_is_floating(stored.type) && dtype_is_floating(tensor->type)))
         return fail(error, "has %s in an unexpected type", stored.name);
     int64_t bytes = record_tensor_bytes(&stored);
-    uint8_t *planes = NEW(uint8_t, bytes);
-    bool ok =
-        tensor_is_sound(entry, stored_data) &&
-        ZSTD_decompress(planes, (size_t)bytes, stored_data, (size_t)entry->stored_bytes) == (size_t)bytes;
-    if (ok)
-        unpack(planes, stored.type, tensor);
-    free(planes);
-    return ok || fail(error, "is damaged (in %s)", stored.name);
+    AUTO_FREE uint8_t *planes = NEW(uint8_t, bytes);
+    if (!tensor_is_sound(entry, stored_data) ||
+        ZSTD_decompress(planes, (size_t)bytes, stored_data, (size_t)entry->stored_bytes) != (size_t)bytes)
+        return fail(error, "is damaged (in %s)", stored.name);
+    unpack(planes, stored.type, tensor);
+    return true;
 }
 
 bool record_decode(Hash key, Bytes bytes, const CacheTensor *tensors, int count, Error *error) {
     Header header;
-    if (!read_header(key, bytes, &header, error))
-        return false;
+    if (!header_is_sound(key, bytes, &header))
+        return fail(error, "is damaged");
     for (int i = 0; i < count; i++) {
         int64_t offset = header_bytes(header.count), at = 0;
         for (; at < header.count && strcmp(header.entries[at].name, tensors[i].name) != 0; at++)

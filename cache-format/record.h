@@ -3,9 +3,6 @@
 
 #include "cache-format/store.h"
 
-// The type of a tensor of plain bytes, which only sample lists have.
-#define RECORD_BYTES ((DType)255)
-
 #define RECORD_MAX_TENSOR_BYTES ((int64_t)1 << 31)
 
 int64_t record_tensor_bytes(const CacheTensor *tensor);

@@ -25,10 +25,10 @@ typedef struct {
 static const CacheTensor blank_columns[COLUMN_COUNT] = {
     {"samples", DTYPE_I32, 2, {0, sizeof(SampleRow) / sizeof(int32_t)}, NULL},
     {"loss_weights", DTYPE_F32, 2, {0, 1}, NULL},
-    {"contents", RECORD_BYTES, 2, {0, sizeof(ContentRow)}, NULL},
+    {"contents", DTYPE_U8, 2, {0, sizeof(ContentRow)}, NULL},
     {"variants", DTYPE_I32, 2, {0, sizeof(SampleVariant) / sizeof(int32_t)}, NULL},
-    {"captions", RECORD_BYTES, 2, {0, 1}, NULL},
-    {"labels", RECORD_BYTES, 2, {0, 1}, NULL},
+    {"captions", DTYPE_U8, 2, {0, 1}, NULL},
+    {"labels", DTYPE_U8, 2, {0, 1}, NULL},
 };
 
 struct SampleStorage {
@@ -121,7 +121,7 @@ typedef struct {
     const Hash *extends;
     Hash id;
     Bytes record;
-    json_t *settings;
+    const json_t *settings;
     bool has_masks;
 } NewList;
 
@@ -149,14 +149,13 @@ bool cache_store_samples(Cache *cache, const Sample *samples, int64_t count, con
     CacheTensor columns[COLUMN_COUNT];
     if (!make_columns(columns, samples, count, error))
         return false;
-    NewList list = {.cache = cache, .extends = extends, .id = list_id(columns)};
+    json_auto_t *settings = json_pack("{s:o}", CACHE_RESOLUTIONS, resolutions_of(samples, count));
+    NewList list = {cache, extends, list_id(columns), .settings = settings};
     for (int64_t i = 0; i < count; i++)
         list.has_masks |= sample_has_mask(&samples[i]);
     list.record = record_encode(list.id, columns, COLUMN_COUNT);
-    list.settings = json_pack("{s:o}", CACHE_RESOLUTIONS, resolutions_of(samples, count));
     free_columns(columns);
     bool ok = store_change(cache->store, store_action, &list, error);
-    json_decref(list.settings);
     free((void *)list.record.data);
     return ok;
 }

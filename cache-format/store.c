@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "cache-format/access.h"
-#include "cache-format/volume.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,6 +22,8 @@ enum { MAX_TABLES = 16, FREE_PAGES_TABLE = 0 };
 // Two headers, and the list of tables.
 enum { PAGES_BESIDE_TABLES = 3 };
 
+// Most kernels keep the page tables of dropped pages, 2 MiB for each GiB that was read, and dropping pages
+// walks them all each time. A new map has none.
 enum { READS_BETWEEN_MAPS = 256 };
 
 static const char *const table_names[TABLE_COUNT] = {"meta", "lists", "latents", "texts", "files"};
@@ -85,11 +86,6 @@ static void find_map(Store *store, const void *inside) {
     (void)fclose(maps);
 }
 
-static void drop_pages(Store *store) {
-    if (store->map)
-        madvise(store->map, store->map_bytes, MADV_DONTNEED);
-}
-
 // A size of 0 takes the one that another process set.
 static int resize_map(Store *store, size_t bytes) {
     store->map = NULL;
@@ -97,22 +93,12 @@ static int resize_map(Store *store, size_t bytes) {
     return store->map_failure;
 }
 
-static size_t map_size(const Store *store) {
+// Maps the file anew, at its size or a larger one.
+static bool remap(Store *store, bool grow, Error *error) {
     MDB_envinfo info;
     mdb_env_info(store->env, &info);
-    return info.me_mapsize;
-}
-
-static bool grow_map(Store *store, Error *error) {
-    size_t bytes = map_size(store);
-    return check(store, resize_map(store, bytes + (size_t)min_i64((int64_t)bytes, 16 * GIB)), error);
-}
-
-// Most kernels keep the page tables of dropped pages, 2 MiB for each GiB that was read, and drop_pages walks
-// them all each time. A new map has none.
-static bool renew_map_if_due(Store *store, Error *error) {
-    return ++store->reads % READS_BETWEEN_MAPS != 0 ||
-           check(store, resize_map(store, map_size(store)), error);
+    size_t more = grow ? (size_t)min_i64((int64_t)info.me_mapsize, 16 * GIB) : 0;
+    return check(store, resize_map(store, info.me_mapsize + more), error);
 }
 
 static bool reads_as_writer(const Store *store) {
@@ -123,7 +109,7 @@ static bool run_once(Transaction *transaction, StoreAction action, void *context
     Store *store = transaction->store;
     unsigned flags = transaction->read_only && !reads_as_writer(store) ? MDB_RDONLY : 0;
     if (!check(store, store->map_failure, error) ||
-        (transaction->read_only && !renew_map_if_due(store, error)))
+        (transaction->read_only && ++store->reads % READS_BETWEEN_MAPS == 0 && !remap(store, false, error)))
         return false;
     int code = mdb_txn_begin(store->env, NULL, flags, &transaction->txn);
     while (code == MDB_MAP_RESIZED && (code = resize_map(store, 0)) == MDB_SUCCESS)
@@ -147,9 +133,10 @@ static bool run(Store *store, bool read_only, StoreAction action, void *context,
     do {
         transaction = (Transaction){.store = store, .read_only = read_only};
         ok = run_once(&transaction, action, context, error);
-    } while (!ok && transaction.map_full && grow_map(store, error));
+    } while (!ok && transaction.map_full && remap(store, true, error));
     access_unlock(&store->access, !read_only);
-    drop_pages(store);
+    if (store->map) // so that no page of the file stays resident
+        madvise(store->map, store->map_bytes, MADV_DONTNEED);
     pthread_mutex_unlock(&store->mutex);
     return ok;
 }
@@ -216,17 +203,16 @@ bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bo
     return check(transaction->store, code, error);
 }
 
-bool store_remove_others(Transaction *transaction, Table table, bool (*keeps)(const void *context, Bytes key),
-                         const void *context, int64_t *removed, Error *error) {
+bool store_remove_others(Transaction *transaction, Table table, const HashMap *kept, int64_t *removed,
+                         Error *error) {
     Store *store = transaction->store;
     MDB_cursor *cursor;
     if (!check(store, mdb_cursor_open(transaction->txn, store->tables[table], &cursor), error))
         return false;
-    *removed = 0;
     MDB_val key;
     int code;
     while ((code = mdb_cursor_get(cursor, &key, NULL, MDB_NEXT)) == MDB_SUCCESS) {
-        if (keeps(context, (Bytes){key.mv_data, (int64_t)key.mv_size}))
+        if (key.mv_size != sizeof(Hash) || hash_map_has(kept, *(const Hash *)key.mv_data))
             continue;
         code = mdb_cursor_del(cursor, 0);
         if (code != MDB_SUCCESS)
@@ -336,22 +322,20 @@ bool store_set_version(Transaction *transaction, uint32_t version, Error *error)
                      NULL, error);
 }
 
-static bool create_tables(Transaction *transaction, void *context, Error *error) {
-    (void)context;
+static bool open_table(Transaction *transaction, Table table, unsigned flags, Error *error) {
     Store *store = transaction->store;
-    if (!is_blank(transaction))
-        return true;
-    for (int i = 0; i < TABLE_COUNT; i++)
-        if (!check(store, mdb_dbi_open(transaction->txn, table_names[i], MDB_CREATE, &store->tables[i]),
-                   error))
-            return false;
-    return store_set_version(transaction, CACHE_FIRST_VERSION, error);
+    int code = mdb_dbi_open(transaction->txn, table_names[table], flags, &store->tables[table]);
+    return check(store, code == MDB_NOTFOUND ? MDB_INVALID : code, error);
 }
 
-static bool open_table(Transaction *transaction, Table table, Error *error) {
-    Store *store = transaction->store;
-    int code = mdb_dbi_open(transaction->txn, table_names[table], 0, &store->tables[table]);
-    return check(store, code == MDB_NOTFOUND ? MDB_INVALID : code, error);
+static bool create_tables(Transaction *transaction, void *context, Error *error) {
+    (void)context;
+    if (!is_blank(transaction))
+        return true;
+    for (Table table = 0; table < TABLE_COUNT; table++)
+        if (!open_table(transaction, table, MDB_CREATE, error))
+            return false;
+    return store_set_version(transaction, CACHE_FIRST_VERSION, error);
 }
 
 static bool open_tables(Transaction *transaction, void *context, Error *error) {
@@ -360,7 +344,7 @@ static bool open_tables(Transaction *transaction, void *context, Error *error) {
     if (is_blank(transaction))
         return fail_no_cache(store->folder, error);
     Bytes value;
-    if (!open_table(transaction, TABLE_META, error) ||
+    if (!open_table(transaction, TABLE_META, 0, error) ||
         !store_get(transaction, TABLE_META, bytes_of_text(VERSION_KEY), &value, error))
         return false;
     uint32_t version = 0;
@@ -374,8 +358,8 @@ static bool open_tables(Transaction *transaction, void *context, Error *error) {
                     ", and this dit reads up to version %d; update dit, or "
                     "prepare another --cache",
                     store->folder, version, CACHE_FORMAT_VERSION);
-    for (int i = TABLE_META + 1; i < TABLE_COUNT; i++)
-        if (!open_table(transaction, (Table)i, error))
+    for (Table table = TABLE_META + 1; table < TABLE_COUNT; table++)
+        if (!open_table(transaction, table, 0, error))
             return false;
     return true;
 }

@@ -1,6 +1,7 @@
 // Inside cache-format only: the LMDB environment, as tables of bytes and transactions that last one call.
 #pragma once
 
+#include "base/hash_map.h"
 #include "cache-format/cache.h"
 
 // A cache has the lowest version that describes it, so that older tools go on reading what they can.
@@ -53,8 +54,8 @@ bool store_view_hash(Store *store, Bytes key, Hash *hash, bool *found, Error *er
 // Writes nothing if the value is already there. Otherwise sets `*changed`, unless that is NULL.
 bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bool *changed, Error *error);
 
-// Removes each entry whose key `keeps` does not want, and counts them.
-bool store_remove_others(Transaction *transaction, Table table, bool (*keeps)(const void *context, Bytes key),
-                         const void *context, int64_t *removed, Error *error);
+// Removes each entry whose key is a hash that `kept` lacks, and adds their number to `*removed`.
+bool store_remove_others(Transaction *transaction, Table table, const HashMap *kept, int64_t *removed,
+                         Error *error);
 
 bool store_set_version(Transaction *transaction, uint32_t version, Error *error);

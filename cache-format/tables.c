@@ -88,22 +88,6 @@ typedef struct {
     int count;
 } Reading;
 
-static bool fail_reading(const Reading *reading, Bytes value, const Error *cause, Error *error) {
-    const char *folder = reading->cache->folder, *noun = tables[reading->table].noun;
-    HashText key = hash_hex(reading->key);
-    AUTO_FREE char *command = cache_mending_command(reading->cache, reading->table);
-    if (!value.data)
-        error_set(error, STATUS_FAILED, "cache %s lacks a %s record; run %s", folder, noun, command);
-    else if (!record_is_sound(reading->key, value))
-        error_set(error, STATUS_FAILED, "cache %s: %s record %s %s; run %s", folder, noun, key.text,
-                  cause->message, command);
-    else
-        error_set(error, STATUS_FAILED,
-                  "cache %s: %s record %s %s; copy the cache again, or prepare a new one for this model",
-                  folder, noun, key.text, cause->message);
-    return false;
-}
-
 static bool read_action(Transaction *transaction, void *context, Error *error) {
     const Reading *reading = context;
     Bytes value;
@@ -116,11 +100,18 @@ static bool read_action(Transaction *transaction, void *context, Error *error) {
         return true;
     }
     Error cause;
-    bool ok =
-        value.data &&
+    if (value.data &&
         (reading->description ? record_describe(reading->key, value, reading->description, &cause)
-                              : record_decode(reading->key, value, reading->tensors, reading->count, &cause));
-    return ok || fail_reading(reading, value, &cause, error);
+                              : record_decode(reading->key, value, reading->tensors, reading->count, &cause)))
+        return true;
+    const char *folder = reading->cache->folder, *noun = tables[reading->table].noun;
+    AUTO_FREE char *command = cache_mending_command(reading->cache, reading->table);
+    if (!value.data)
+        return fail(error, "cache %s lacks a %s record; run %s", folder, noun, command);
+    bool is_sound = record_is_sound(reading->key, value);
+    return fail(error, "cache %s: %s record %s %s; %s%s", folder, noun, hash_hex(reading->key).text,
+                cause.message, is_sound ? "" : "run ",
+                is_sound ? "copy the cache again, or prepare a new one for this model" : command);
 }
 
 bool cache_examine(Cache *cache, CacheTable table, Hash key, RecordState *state, Error *error) {

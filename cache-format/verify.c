@@ -37,7 +37,6 @@ bool cache_refuse_damage(const Cache *cache, const Verification *result, Error *
         AUTO_FREE char *command = cache_mending_command(cache, table);
         string_append(&commands, "%s%s", commands[0] ? " and " : "", command);
     }
-    error_set(error, STATUS_FAILED, "cache %s has %" PRId64 " damaged record%s; run %s", cache_folder(cache),
-              result->damaged, result->damaged == 1 ? "" : "s", commands);
-    return false;
+    return fail(error, "cache %s has %" PRId64 " damaged record%s; run %s", cache_folder(cache),
+                result->damaged, result->damaged == 1 ? "" : "s", commands);
 }

@@ -193,6 +193,13 @@ json_t *json_text(const char *text) {
     return json_stringn((const char *)valid, (size_t)length);
 }
 
+void json_append_once(json_t *array, json_t *value) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), value))
+            return;
+    json_array_append(array, value);
+}
+
 json_t *json_finite(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }

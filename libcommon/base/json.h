@@ -69,6 +69,9 @@ static inline double json_get_number(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
 }
 
+// Appends a new reference to `value`, unless the array has an equal one.
+void json_append_once(json_t *array, json_t *value);
+
 // A new string from any bytes, such as a path: what is not UTF-8 becomes U+FFFD. NULL gives null.
 json_t *json_text(const char *text);
 // A new number; null if it is not finite, which JSON cannot hold.

@@ -23,10 +23,6 @@ void prompts_print_warnings(const json_t *warnings) {
         log_warning("%s", json_string_value(json_array_get(warnings, i)));
 }
 
-static const char *text_of(const json_t *entry, const char *key) {
-    return json_get_string(entry, key);
-}
-
 json_t *prompts_of_cache(const json_t *settings) {
     json_t *entries = json_array(), *text, *entry;
     size_t i, k;
@@ -38,7 +34,7 @@ json_t *prompts_of_cache(const json_t *settings) {
         if (!json_array_size(own))
             json_array_append_new(entries, json_pack("{s:O}", PROMPT_TEXT, text));
         json_array_foreach(own, k, entry) {
-            if (text_of(entry, PROMPT_TEXT))
+            if (json_get_string(entry, PROMPT_TEXT))
                 json_array_append(entries, entry);
         }
     }
@@ -46,16 +42,17 @@ json_t *prompts_of_cache(const json_t *settings) {
 }
 
 bool prompt_has_trigger(const json_t *entry) {
-    const char *negative = text_of(entry, PROMPT_NEGATIVE);
-    return strstr(text_of(entry, PROMPT_TEXT), TRIGGER_MARK) || (negative && strstr(negative, TRIGGER_MARK));
+    const char *negative = json_get_string(entry, PROMPT_NEGATIVE);
+    return strstr(json_get_string(entry, PROMPT_TEXT), TRIGGER_MARK) ||
+           (negative && strstr(negative, TRIGGER_MARK));
 }
 
 static const char *trigger_for(const json_t *entry, const char *trigger) {
-    return trigger && trigger[0] ? trigger : text_of(entry, TRIGGER_KEY);
+    return trigger && trigger[0] ? trigger : json_get_string(entry, TRIGGER_KEY);
 }
 
 char *prompt_text(const json_t *entry, const char *key, const char *trigger) {
-    const char *text = text_of(entry, key);
+    const char *text = json_get_string(entry, key);
     if (!text)
         return NULL;
     trigger = trigger_for(entry, trigger);
@@ -72,18 +69,9 @@ typedef struct {
     json_t *texts, *entries, *negatives; // as the cache's three settings
 } PromptSettings;
 
-static void append_once(json_t *array, json_t *value) {
-    size_t at = 0;
-    while (at < json_array_size(array) && !json_equal(json_array_get(array, at), value))
-        at++;
-    if (at == json_array_size(array))
-        json_array_append(array, value);
-    json_decref(value);
-}
-
 static void add_entries(PromptSettings *stored, const json_t *entries, const char *trigger) {
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        json_t *entry = json_deep_copy(json_array_get(entries, i));
+        json_auto_t *entry = json_deep_copy(json_array_get(entries, i));
         if (prompt_has_trigger(entry) && trigger_for(entry, trigger))
             json_object_set_new(entry, TRIGGER_KEY, json_text(trigger_for(entry, trigger)));
         AUTO_FREE char *text = prompt_text(entry, PROMPT_TEXT, NULL),
@@ -92,9 +80,10 @@ static void add_entries(PromptSettings *stored, const json_t *entries, const cha
             json_array_append_new(stored->texts, json_text(text));
             json_object_set_new(stored->entries, text, json_array());
         }
-        append_once(json_object_get(stored->entries, text), entry);
+        json_append_once(json_object_get(stored->entries, text), entry);
+        json_auto_t *negative_text = json_text(negative);
         if (negative)
-            append_once(stored->negatives, json_text(negative));
+            json_append_once(stored->negatives, negative_text);
     }
 }
 
@@ -116,22 +105,17 @@ static bool store_entries(Cache *cache, PromptSettings *stored, Error *error) {
 
 bool prompts_store(Cache *cache, const json_t *kept, const json_t *given, Error *error) {
     const char *trigger = cache_setting_string(cache, CACHE_TRIGGER_WORD);
-    PromptSettings stored = {json_array(), json_object(), json_array()};
+    json_auto_t *texts = json_array(), *entries = json_object(), *negatives = json_array();
+    PromptSettings stored = {texts, entries, negatives};
     add_entries(&stored, kept, trigger);
     const json_t *listed = json_object_get(cache_settings(cache), CACHE_VALIDATION_PROMPTS);
     // A new trigger word changes the kept texts too.
-    bool appends = kept && (!listed || json_equal(stored.texts, listed));
-    size_t first = appends ? json_array_size(stored.texts) : 0;
+    bool appends = kept && (!listed || json_equal(texts, listed));
+    if (appends)
+        json_array_clear(texts);
     add_entries(&stored, given, trigger);
-    StringList texts = {0};
-    for (size_t i = first; i < json_array_size(stored.texts); i++)
-        APPEND(texts.items, texts.count, json_string_value(json_array_get(stored.texts, i)));
-    bool ok =
-        store_entries(cache, &stored, error) &&
-        ((appends && !texts.count) || cache_set_prompts(cache, texts.items, texts.count, appends, error));
-    free(texts.items);
-    json_decref(stored.texts);
-    json_decref(stored.entries);
-    json_decref(stored.negatives);
-    return ok;
+    json_auto_t *replacement = json_pack("{s:O}", CACHE_VALIDATION_PROMPTS, texts);
+    return store_entries(cache, &stored, error) &&
+           (appends ? json_array_size(texts) == 0 || cache_append_prompts(cache, texts, error)
+                    : cache_update_settings(cache, replacement, error));
 }

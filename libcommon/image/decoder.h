@@ -41,8 +41,6 @@ void decoding_read_exif(Decoding *decoding, const uint8_t *bytes, int64_t size);
 // changes nothing if that has none.
 void decoding_read_xmp(Decoding *decoding, const void *bytes, int64_t size);
 void decoding_read_exif_text(Decoding *decoding, const char *text);
-// Sets `orientation` to the text's, unless EXIF data gave one.
-void decoding_choose_orientation(Decoding *decoding);
 
 // colour.c
 

@@ -11,13 +11,11 @@
 #define WITH_RAW_DEVELOPER "`darktable-cli FILE OUT.png`"
 #define SIGNATURE(offset, text) offset, sizeof(text) - 1, text
 
-typedef struct {
+// The formats that are recognised only to say how to convert them.
+static const struct {
     int offset, length;
     const char *signature, *name, *converter;
-} OtherFormat;
-
-// The formats that are recognised only to say how to convert them.
-static const OtherFormat other_formats[] = {
+} other_formats[] = {
     {SIGNATURE(0, "GIF87a"), "GIF", WITH_MAGICK},
     {SIGNATURE(0, "GIF89a"), "GIF", WITH_MAGICK},
     {SIGNATURE(0, "II*\0"), "TIFF or camera raw", WITH_MAGICK},
@@ -35,19 +33,14 @@ static const OtherFormat other_formats[] = {
     {SIGNATURE(0, "FUJIFILMCCD"), "Fujifilm raw", WITH_RAW_DEVELOPER},
 };
 
-static const OtherFormat bmp = {SIGNATURE(0, "BM"), "BMP", WITH_MAGICK};
-
 static bool matches(const uint8_t *bytes, int64_t size, int offset, int length, const char *signature) {
     return size >= offset + length && memcmp(bytes + offset, signature, (size_t)length) == 0;
 }
 
-static const OtherFormat *find_other_format(const uint8_t *bytes, int64_t size) {
-    for (const OtherFormat *row = other_formats; row < other_formats + COUNT_OF(other_formats); row++)
-        if (matches(bytes, size, row->offset, row->length, row->signature))
-            return row;
-    // Text may start with "BM" too, but has no zero where BMP has the top of its header's length.
-    return matches(bytes, size, bmp.offset, bmp.length, bmp.signature) && size > 17 && bytes[17] == 0 ? &bmp
-                                                                                                      : NULL;
+static ImageFormat other_format(const char *name, const char *converter, Error *why_not) {
+    error_set(why_not, STATUS_FAILED, "%s files are not read; convert it to PNG or JPEG, as with %s", name,
+              converter);
+    return IMAGE_FORMAT_OTHER;
 }
 
 ImageFormat image_format(const uint8_t *bytes, int64_t size, Error *why_not) {
@@ -57,19 +50,20 @@ ImageFormat image_format(const uint8_t *bytes, int64_t size, Error *why_not) {
         return IMAGE_FORMAT_JPEG;
     if (matches(bytes, size, SIGNATURE(8, "WEBPVP8")))
         return IMAGE_FORMAT_WEBP;
-    const OtherFormat *other = find_other_format(bytes, size);
-    if (other)
-        error_set(why_not, STATUS_FAILED, "%s files are not read; convert it to PNG or JPEG, as with %s",
-                  other->name, other->converter);
-    else if (size == 0)
-        error_set(why_not, STATUS_FAILED, "the file is empty; copy it again, or remove it");
-    else if (matches(bytes, size, SIGNATURE(0, LFS_POINTER_START)))
-        error_set(why_not, STATUS_FAILED, "it is a Git LFS pointer; run `git lfs pull` to get the picture");
-    else
-        error_set(why_not, STATUS_FAILED,
-                  "its content is neither PNG nor JPEG nor WebP; copy it again, or convert it, as "
-                  "with " WITH_MAGICK);
-    return other ? IMAGE_FORMAT_OTHER : IMAGE_FORMAT_UNKNOWN;
+    for (int i = 0; i < COUNT_OF(other_formats); i++)
+        if (matches(bytes, size, other_formats[i].offset, other_formats[i].length,
+                    other_formats[i].signature))
+            return other_format(other_formats[i].name, other_formats[i].converter, why_not);
+    // Text may start with "BM" too, but has no zero where BMP has the top of its header's length.
+    if (matches(bytes, size, SIGNATURE(0, "BM")) && size > 17 && bytes[17] == 0)
+        return other_format("BMP", WITH_MAGICK, why_not);
+    error_set(why_not, STATUS_FAILED, "%s",
+              size == 0 ? "the file is empty; copy it again, or remove it"
+              : matches(bytes, size, SIGNATURE(0, LFS_POINTER_START))
+                  ? "it is a Git LFS pointer; run `git lfs pull` to get the picture"
+                  : "its content is neither PNG nor JPEG nor WebP; copy it again, or convert it, as "
+                    "with " WITH_MAGICK);
+    return IMAGE_FORMAT_UNKNOWN;
 }
 
 bool image_has_picture_name(const char *path) {

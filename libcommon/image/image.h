@@ -60,10 +60,11 @@ enum { ORIENTATION_MIRRORED = 2, ORIENTATION_TRANSPOSED = 5 };
 // Turns an image that is stored in this orientation upright. 0 is taken as 1.
 void image_orient(Image *image, int orientation);
 
-// Decodes a PNG, a JPEG or a still WebP, known by its content: upright, in sRGB, with 16 bits scaled to 8 and
-// transparency blended over white. A damaged or incomplete file fails. With `image` NULL it checks the whole
-// file, faster and in less memory. The message gives cause and remedy, but not the file's name.
-bool image_decode(const uint8_t *bytes, int64_t size, Image *image, ImageFacts *facts, Error *error);
+// Decodes a PNG, a JPEG or a still WebP, known by its content: upright, with 16 bits scaled to 8. A damaged
+// or incomplete file fails. With `image` NULL it checks the whole file, faster and in less memory. The
+// message gives cause and remedy, but not the file's name.
+bool image_decode(const uint8_t *bytes, int64_t size, ImageUse use, Image *image, ImageFacts *facts,
+                  Error *error);
 
 // From the start of a file: fails only if that shows a picture over the limits.
 bool image_check_size(const uint8_t *start, int64_t size, Error *error);

@@ -2,10 +2,9 @@
 #include "image/image.h"
 
 #include "base/files.h"
+#include "base/memory.h"
 #include "image/decoder.h"
 #include "image/format.h"
-
-#include <stdlib.h>
 
 static bool run_decoder(const uint8_t *bytes, int64_t size, Decoding *decoding, Error *error) {
     ImageFormat format = image_format(bytes, size, error);
@@ -21,8 +20,8 @@ bool image_check_size(const uint8_t *start, int64_t size, Error *error) {
     return !decoding.too_large;
 }
 
-static bool decode_for(ImageUse use, const uint8_t *bytes, int64_t size, Image *image, ImageFacts *facts,
-                       Error *error) {
+bool image_decode(const uint8_t *bytes, int64_t size, ImageUse use, Image *image, ImageFacts *facts,
+                  Error *error) {
     Decoding decoding = {.keep_pixels = image != NULL};
     bool ok = run_decoder(bytes, size, &decoding, error);
     if (ok)
@@ -30,7 +29,10 @@ static bool decode_for(ImageUse use, const uint8_t *bytes, int64_t size, Image *
     else
         image_free(&decoding.image);
     free(decoding.profile);
-    decoding_choose_orientation(&decoding);
+    if (!decoding.has_exif_orientation && decoding.text_orientation > 1) {
+        decoding.orientation = decoding.text_orientation;
+        decoding.notes |= IMAGE_NOTE_TURNED_BY_TEXT;
+    }
     int width = decoding.image.width, height = decoding.image.height;
     *facts = decoding.orientation >= ORIENTATION_TRANSPOSED ? (ImageFacts){height, width, decoding.notes}
                                                             : (ImageFacts){width, height, decoding.notes};
@@ -41,24 +43,17 @@ static bool decode_for(ImageUse use, const uint8_t *bytes, int64_t size, Image *
     return ok;
 }
 
-bool image_decode(const uint8_t *bytes, int64_t size, Image *image, ImageFacts *facts, Error *error) {
-    return decode_for(IMAGE_AS_PICTURE, bytes, size, image, facts, error);
-}
-
 static bool load_unchanged(const char *path, Hash content, ImageUse use, Image *image, Error *error) {
     if (!path_is_file(path))
         return fail(error, "%s is gone; put it back, or run dit-bucket again", path);
-    char *bytes;
+    AUTO_FREE char *bytes = NULL;
     int64_t size;
     if (!file_read(path, IMAGE_MAX_FILE_BYTES, &bytes, &size, error))
         return false;
-    ImageFacts facts;
-    bool ok = hash_equal(hash_bytes(bytes, size), content)
-                  ? decode_for(use, (const uint8_t *)bytes, size, image, &facts, error) ||
-                        fail_within(error, "%s", path)
-                  : fail(error, "%s has changed since it was listed; run dit-bucket again", path);
-    free(bytes);
-    return ok;
+    if (!hash_equal(hash_bytes(bytes, size), content))
+        return fail(error, "%s has changed since it was listed; run dit-bucket again", path);
+    return image_decode((const uint8_t *)bytes, size, use, image, &(ImageFacts){0}, error) ||
+           fail_within(error, "%s", path);
 }
 
 bool image_load_crop(const char *path, Hash content, ImageUse use, Rect crop, int width, int height,

@@ -68,10 +68,3 @@ void decoding_read_exif_text(Decoding *decoding, const char *text) {
     if (found != NO_TAG)
         decoding->text_orientation = found;
 }
-
-void decoding_choose_orientation(Decoding *decoding) {
-    if (decoding->has_exif_orientation || decoding->text_orientation <= 1)
-        return;
-    decoding->orientation = decoding->text_orientation;
-    decoding->notes |= IMAGE_NOTE_TURNED_BY_TEXT;
-}

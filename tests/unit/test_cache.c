@@ -281,7 +281,7 @@ static void an_incomplete_cache_names_the_command_that_mends_it(void **state) {
 
 static bool set_text_settings(void) {
     return cache_update_settings(cache, json_pack("{s:s}", CACHE_TEXT_ID, "t"), &error) &&
-           cache_set_prompts(cache, (const char *[]){"a", "b"}, 2, false, &error);
+           cache_append_prompts(cache, json_pack("[ss]", "a", "b"), &error);
 }
 
 static void two_writers_keep_each_others_settings(void **state) {
@@ -293,7 +293,8 @@ static void two_writers_keep_each_others_settings(void **state) {
     reopen(CACHE_WRITE);
     finish_writer(writer, gate);
     update(json_pack("{s:s, s:n}", CACHE_VAE_ID, "v", "vae"));
-    assert_true(cache_set_prompts(cache, (const char *[]){"b", "c"}, 2, true, &error));
+    json_auto_t *prompts = json_pack("[ss]", "b", "c");
+    assert_true(cache_append_prompts(cache, prompts, &error));
     assert_null(cache_setting_string(cache, CACHE_TEXT_ID));
     reopen(CACHE_READ);
     json_t *expected = json_pack("{s:s, s:s, s:[sss]}", CACHE_TEXT_ID, "t", CACHE_VAE_ID, "v",

@@ -26,7 +26,7 @@ static uint8_t *read_bytes(const char *path, int64_t *size) {
 static bool decode(const char *path, Image *image, ImageFacts *facts) {
     int64_t size;
     uint8_t *bytes = read_bytes(path, &size);
-    bool ok = image_decode(bytes, size, image, facts, &error);
+    bool ok = image_decode(bytes, size, IMAGE_AS_PICTURE, image, facts, &error);
     free(bytes);
     return ok;
 }
@@ -112,7 +112,7 @@ static void a_damaged_profile_is_noted_and_ignored(void **state) {
     *(char *)memmem(bytes, (size_t)size, "acsp", 4) = 'x';
     Image image, expected = read_ppm(IMAGES "formats/baseline.jpg.ppm");
     ImageFacts facts;
-    assert_true(image_decode(bytes, size, &image, &facts, &error));
+    assert_true(image_decode(bytes, size, IMAGE_AS_PICTURE, &image, &facts, &error));
     assert_int_equal(facts.notes, IMAGE_NOTE_BAD_PROFILE);
     expect_close("profile.jpg", &image, &expected, 2);
     free(bytes);
@@ -124,8 +124,8 @@ static void check_cuts(const char *path) {
     for (int64_t cut = 0; cut < size; cut++) {
         Image image;
         ImageFacts facts;
-        if (image_decode(bytes, cut, &image, &facts, &error) ||
-            image_decode(bytes, cut, NULL, &facts, &error))
+        if (image_decode(bytes, cut, IMAGE_AS_PICTURE, &image, &facts, &error) ||
+            image_decode(bytes, cut, IMAGE_AS_PICTURE, NULL, &facts, &error))
             fail_msg("%s decoded from %d bytes", path, (int)cut);
         assert_null(image.pixels);
     }
@@ -148,7 +148,7 @@ static void a_file_that_lost_its_middle_is_refused(void **state) {
         uint8_t *bytes = read_bytes(paths[i], &size);
         memmove(bytes + size / 2, bytes + size - 20, 20);
         ImageFacts facts;
-        assert_false(image_decode(bytes, size / 2 + 20, NULL, &facts, &error));
+        assert_false(image_decode(bytes, size / 2 + 20, IMAGE_AS_PICTURE, NULL, &facts, &error));
         free(bytes);
     }
 }

@@ -19,7 +19,7 @@ static int64_t to_nanoseconds(struct timespec time) {
 }
 
 static KnownFile stat_file(const char *path) {
-    KnownFile file = {.name = known_file_name(path)};
+    KnownFile file = {.name = hash_string(path)};
     struct stat status;
     if (stat(path, &status) == 0)
         file.state = (FileState){(int64_t)status.st_ino, status.st_size, to_nanoseconds(status.st_mtim),
@@ -70,7 +70,7 @@ static bool decode_image(const char *path, KnownFile *file, Error *error) {
         !file_read(path, IMAGE_MAX_FILE_BYTES, &bytes, &size, error))
         return false;
     ImageFacts facts;
-    bool ok = image_decode((const uint8_t *)bytes, size, NULL, &facts, error);
+    bool ok = image_decode((const uint8_t *)bytes, size, IMAGE_AS_PICTURE, NULL, &facts, error);
     file->facts = (FileFacts){hash_bytes(bytes, size), facts.width, facts.height, facts.notes};
     file->known = ok && settled;
     free(bytes);
