@@ -84,24 +84,21 @@ void adapter_attach(Adapter *adapter, Graph *g, int64_t batch) {
         adapter->dropout_keys = graph_input(g, "dropout_keys", DTYPE_I32, batch, 2);
 }
 
-static Graph *build_start_graph(const Adapter *adapter, Runtime *runtime, const PartSpec *computed) {
-    Graph *g = runtime_graph(runtime, "transformer");
-    graph_set_always_stream(g);
-    for (const AdapterLayer *layer = adapter->layers; layer < adapter->layers + adapter->layer_count;
-         layer++) {
-        Tensor parts[ADAPTER_PARTS];
-        for (int i = 0; i < adapter->settings.kind->part_count; i++)
-            parts[i] = graph_borrow(g, layer->graph, layer->parts[i]);
-        computed->compute(adapter, g, graph_borrow(g, layer->graph, layer->weight), parts);
-    }
-    return g;
-}
-
 void adapter_finish(Adapter *adapter, Runtime *runtime) {
     const AdapterKind *kind = adapter->settings.kind;
-    for (int i = 0; adapter->layer_count && i < kind->part_count; i++)
-        if (kind->parts[i]->compute)
-            adapter->start_graphs[i] = build_start_graph(adapter, runtime, kind->parts[i]);
+    for (int part = 0; adapter->layer_count && part < kind->part_count; part++) {
+        if (!kind->parts[part]->compute)
+            continue;
+        Graph *g = adapter->start_graphs[part] = runtime_graph(runtime, "transformer");
+        graph_set_always_stream(g);
+        for (const AdapterLayer *layer = adapter->layers; layer < adapter->layers + adapter->layer_count;
+             layer++) {
+            Tensor parts[ADAPTER_PARTS];
+            for (int i = 0; i < kind->part_count; i++)
+                parts[i] = graph_borrow(g, layer->graph, layer->parts[i]);
+            kind->parts[part]->compute(adapter, g, graph_borrow(g, layer->graph, layer->weight), parts);
+        }
+    }
 }
 
 const TrainedTensor *adapter_tensor(const Runtime *runtime, const AdapterLayer *layer, AdapterPart part) {

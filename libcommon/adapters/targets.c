@@ -7,10 +7,10 @@
 
 AdapterTargets adapter_targets(const Family *family, const char *text, int64_t rank) {
     AdapterTargets targets = {text, false, rank};
-    for (const Family *const *owner = families; *owner; owner++)
-        for (const TargetSet *set = (*owner)->naming->target_sets; set->name; set++)
-            if (!strcmp(text, set->name) && (*owner == family || !targets.is_named_set))
-                targets = (AdapterTargets){*owner == family ? set->layers : "", true, rank};
+    for (int i = 0; families[i]; i++)
+        for (const TargetSet *set = families[i]->naming->target_sets; set->name; set++)
+            if (!strcmp(text, set->name) && (families[i] == family || !targets.is_named_set))
+                targets = (AdapterTargets){families[i] == family ? set->layers : "", true, rank};
     return targets;
 }
 

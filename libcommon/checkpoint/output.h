@@ -1,7 +1,7 @@
 // Decides whether a path may be written or removed. Call it before the work, for every output that a user
 // names and every file that goes into a folder that a user names.
 //
-//     bool ok = output_check(path, FILE_ADAPTER, error) && adapter_write(path, ...);
+//     bool ok = output_check(path, FILE_ADAPTER, error) && adapter_save(path, ...);
 //
 // An input (base/inputs.h) is never replaced. A file of another kind is replaced only with --overwrite.
 // Refusals have STATUS_USAGE.

@@ -1,9 +1,9 @@
 #include "commands/lora.h"
 
-#include "adapters/files/convert.h"
 #include "adapters/files/family.h"
 #include "adapters/files/info.h"
 #include "adapters/files/metadata.h"
+#include "adapters/files/write.h"
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/inputs.h"

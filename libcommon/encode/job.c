@@ -25,24 +25,22 @@ static int64_t parse_count(const char *text, char delimiter) {
     return isdigit((unsigned char)*text) && *end == delimiter && value <= MAX_SHARDS ? value : -1;
 }
 
-// LMDB's locks and its table of readers work within one host.
-static bool take_shard_from_launcher(EncodeJob *job, Error *error) {
-    const RankPlace *place = ranks_place();
-    if (!ranks_join(error))
-        return false;
-    job->shard = place->rank;
-    job->shards = place->count;
-    return place->local_count == place->count ||
-           fail_usage(error,
-                      "the launcher started ranks on several hosts, and only one host may write to cache %s; "
-                      "encode on one host, and then share or copy the cache",
-                      job->options->common.cache);
-}
-
 static bool choose_shard(EncodeJob *job, Error *error) {
     const char *text = job->options->shard;
-    if (!text)
-        return take_shard_from_launcher(job, error);
+    if (!text) {
+        const RankPlace *place = ranks_place();
+        if (!ranks_join(error))
+            return false;
+        job->shard = place->rank;
+        job->shards = place->count;
+        // LMDB's locks and its table of readers work within one host.
+        return place->local_count == place->count ||
+               fail_usage(
+                   error,
+                   "the launcher started ranks on several hosts, and only one host may write to cache %s; "
+                   "encode on one host, and then share or copy the cache",
+                   job->options->common.cache);
+    }
     ranks_stay_apart();
     int64_t shard = parse_count(text, '/');
     job->shards = shard < 0 ? -1 : parse_count(strchr(text, '/') + 1, '\0');
@@ -93,7 +91,7 @@ static const char *typical_variant(const Family *family) {
 // Where the transformer is not on this machine, a variant's description stands for it.
 static bool read_variant(EncodeJob *job, Error *error) {
     const char *variant = model_source_variant(job->source);
-    variant = variant ? variant : typical_variant(model_source_family(job->source));
+    variant = variant ? variant : typical_variant(job->family);
     json_auto_t *model = variant ? builtin_model_by_name(variant) : NULL;
     JsonFile described = {.root = json_object_get(model, "transformer")};
     return !model || (transformer_config_read(&described, &job->transformer, error) &&
@@ -127,7 +125,8 @@ static bool open_model(EncodeJob *job, Error *error) {
             error_prefix(error, "the model that cache %s remembers", job->options->common.cache);
         return false;
     }
-    job->has_files = !(job->options->runtime.plan && model_source_is_builtin(job->source));
+    job->family = model_source_family(job->source);
+    job->has_files = !(job->is_plan && model_source_is_builtin(job->source));
 
     job->settings = json_object();
     for (PartKind part = 0; part < PART_COUNT; part++)
@@ -149,6 +148,7 @@ static DType choose_stored_type(const EncodeJob *job) {
 bool encode_job_open(EncodeJob *job, const EncodeKind *kind, const EncodeOptions *options, Error *error) {
     job->kind = kind;
     job->options = options;
+    job->is_plan = options->runtime.plan;
     if (options->runtime.gpu && !options->runtime.plan)
         return fail_usage(error, "--gpu names a card to plan for; add --plan, or choose a GPU with --device");
     if (!choose_shard(job, error) || !open_cache(job, error) || !open_model(job, error))
@@ -184,9 +184,9 @@ bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error) {
     bool ok = true;
     for (int i = 0; ok && job->has_files && i < job->component_count; i++)
         ok = provenance_record(job->source, job->components[i], job->settings, hasher, error) &&
-             (!job->cache || provenance_record_content(job->cache, job->source, job->components[i],
-                                                       job->options->runtime.plan, job->settings, &job->notes,
-                                                       hasher, error));
+             (!job->cache ||
+              provenance_record_content(job->cache, job->source, job->components[i], job->is_plan,
+                                        job->settings, &job->notes, hasher, error));
     hasher_add(hasher, &recipe, sizeof recipe);
     hasher_add_string(hasher, dtype_name(job->stored_type));
     job->id = hash_hex(hasher_finish(hasher));
@@ -221,7 +221,7 @@ static void keep_own_share(EncodeJob *job) {
 
 // A plan reads no record.
 static bool mark_damaged_absent(const EncodeJob *job, bool *present, Error *error) {
-    if (job->options->runtime.plan)
+    if (job->is_plan)
         return true;
     Progress progress = progress_start("verifying", "records", 0, job->count);
     bool ok = true;
@@ -261,7 +261,7 @@ bool encode_job_select(EncodeJob *job, Error *error) {
     }
     job->reused = job->count - missing;
     // With nothing missing, no item has moved.
-    job->count = job->options->runtime.plan && missing == 0 ? max_i64(job->count, 1) : missing;
+    job->count = job->is_plan && missing == 0 ? max_i64(job->count, 1) : missing;
     return ok;
 }
 

@@ -40,11 +40,13 @@ typedef struct {
 typedef struct {
     const EncodeKind *kind;
     const EncodeOptions *options;
+    bool is_plan;
     int64_t shard, shards;
     Cache *cache;       // NULL for a plan that has none
     json_t *remembered; // the cache's settings at the start
     SampleList samples;
     ModelSource *source;
+    const Family *family;
     const char *transformer_path; // of its config; NULL if that is not on this machine
     TransformerConfig transformer;
     const char *components[MAX_ENCODERS]; // whose weights it runs

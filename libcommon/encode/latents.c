@@ -30,7 +30,7 @@ typedef struct {
 static bool read_config(LatentJob *latents, Error *error) {
     EncodeJob *job = &latents->job;
     const VaeConfig *config = &latents->config;
-    latents->builder = &vae_builders[model_source_family(job->source)->vae];
+    latents->builder = &vae_builders[job->family->vae];
     const JsonFile *file;
     if (!model_source_config(job->source, "vae", &file, error) ||
         !latents->builder->read_config(file, &latents->config, error))
@@ -67,20 +67,16 @@ static void add_item(LatentJob *latents, const Sample *sample, int variant, Hash
                         .variant = variant});
 }
 
-static void add_planned_item(LatentJob *latents) {
-    const IntList *resolutions = &latents->job.options->resolutions;
-    int side = 0;
-    for (int64_t i = 0; i < resolutions->count; i++)
-        side = (int)max_i64(side, resolutions->items[i] / LATENT_PX * LATENT_PX);
-    latents->planned =
-        (Sample){.path = "", .width = side, .height = side, .bucket_width = side, .bucket_height = side};
-    add_item(latents, &latents->planned, 0, (Hash){0});
-}
-
 static void add_items(LatentJob *latents) {
     const EncodeJob *job = &latents->job;
-    if (job->options->runtime.plan && job->options->resolutions.count > 0) {
-        add_planned_item(latents);
+    const IntList *resolutions = &job->options->resolutions;
+    if (job->is_plan && resolutions->count > 0) {
+        int side = 0;
+        for (int64_t i = 0; i < resolutions->count; i++)
+            side = (int)max_i64(side, resolutions->items[i] / LATENT_PX * LATENT_PX);
+        latents->planned =
+            (Sample){.path = "", .width = side, .height = side, .bucket_width = side, .bucket_height = side};
+        add_item(latents, &latents->planned, 0, (Hash){0});
         return;
     }
     for (int64_t i = 0; i < job->samples.count; i++) {
@@ -100,19 +96,6 @@ static bool check_sizes(const EncodeJob *job, Error *error) {
                                : fail_within(error, "--resolution");
     }
     return true;
-}
-
-static void build_graphs(LatentJob *latents) {
-    const EncodeJob *job = &latents->job;
-    Graph *g = NULL;
-    for (EncodeItem *item = job->items; item < job->items + job->count; item++) {
-        if (!g || item->shape != item[-1].shape) {
-            g = runtime_graph(job->runtime, "vae");
-            latents->builder->build_encoder(g, &latents->config, item->sample->bucket_height,
-                                            item->sample->bucket_width);
-        }
-        item->graph = g;
-    }
 }
 
 static void scale_pixels(const Image *image, bool flip, float *pixels) {
@@ -157,8 +140,7 @@ static bool finish_image(void *state, const EncodeItem *item, CacheRecord *recor
         dtype_convert(latents->record + c * pixels * dtype_bytes(type), type, latents->channel, DTYPE_F32,
                       pixels);
     }
-    int64_t height = item->sample->bucket_height / LATENT_PX;
-    int64_t width = item->sample->bucket_width / LATENT_PX;
+    int64_t height = item->sample->bucket_height / LATENT_PX, width = item->sample->bucket_width / LATENT_PX;
     *record = (CacheRecord){
         2,
         {{CACHE_LATENT_MEAN, type, 3, {channels, height, width}, latents->record},
@@ -179,7 +161,15 @@ static bool encode_missing(LatentJob *latents, Error *error) {
     EncodeJob *job = &latents->job;
     if (!encode_job_open_runtime(job, error))
         return false;
-    build_graphs(latents);
+    Graph *g = NULL;
+    for (EncodeItem *item = job->items; item < job->items + job->count; item++) {
+        if (!g || item->shape != item[-1].shape) {
+            g = runtime_graph(job->runtime, "vae");
+            latents->builder->build_encoder(g, &latents->config, item->sample->bucket_height,
+                                            item->sample->bucket_width);
+        }
+        item->graph = g;
+    }
 
     const EncodeItem *largest = &job->items[0];
     int64_t pixel_values = VAE_IMAGE_CHANNELS * pixel_count(largest->sample);
@@ -187,7 +177,7 @@ static bool encode_missing(LatentJob *latents, Error *error) {
     int64_t moment_values = 2 * latents->config.latent_channels * latent_pixels;
     int64_t load_bytes = image_loader_bytes(job->items, job->count);
     int ahead = loads_ahead(job, load_bytes);
-    if (!job->options->runtime.plan) {
+    if (!job->is_plan) {
         latents->loader = (ImageLoader){job->items, job->count, .ahead = ahead};
         latents->pixels = NEW(float, pixel_values);
         latents->moments = NEW(float, moment_values);

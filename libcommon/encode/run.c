@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-static bool bind_weights(EncodeJob *job, Error *error) {
+static bool bind_and_plan(EncodeJob *job, const Encoder *encoder, Error *error) {
     for (int i = 0; job->has_files && i < job->component_count; i++) {
         const char *component = job->components[i];
         const TensorFiles *files;
@@ -17,10 +17,6 @@ static bool bind_weights(EncodeJob *job, Error *error) {
             !runtime_bind(job->runtime, component, files, error))
             return false;
     }
-    return true;
-}
-
-static bool plan(EncodeJob *job, const Encoder *encoder, Error *error) {
     int64_t largest = 0;
     for (int64_t i = 0; i < job->count; i++)
         largest = max_i64(largest, job->items[i].bytes);
@@ -113,9 +109,9 @@ static bool encode_items(EncodeJob *job, const Encoder *encoder, Error *error) {
 }
 
 bool encode_job_run(EncodeJob *job, const Encoder *encoder, Error *error) {
-    if (!bind_weights(job, error) || !plan(job, encoder, error))
+    if (!bind_and_plan(job, encoder, error))
         return false;
-    if (job->options->runtime.plan)
+    if (job->is_plan)
         return runtime_print_plan(job->runtime, encoder->largest, 1, 1, log_is_json(), error);
     if (!announce(job, error) || !runtime_start(job->runtime, error))
         return false;

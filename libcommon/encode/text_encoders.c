@@ -23,7 +23,7 @@ static bool find_optional(ModelSource *source, const FamilyEncoder *row, Error *
 
 bool text_encoders_read(TextEncoders *all, EncodeJob *job, Error *error) {
     all->job = job;
-    const FamilyEncoder *rows = model_source_family(job->source)->encoders;
+    const FamilyEncoder *rows = job->family->encoders;
     for (const FamilyEncoder *row = rows; row->folder; row++)
         if (!find_optional(job->source, row, error))
             return false;
@@ -56,16 +56,14 @@ void text_encoders_close(TextEncoders *all) {
     free(all->staging);
 }
 
-static bool open_tokenizers(TextEncoders *all, Error *error) {
-    for (TextEncoder *encoder = all->items; encoder < all->items + all->count; encoder++) {
-        const TokenizerFiles *files;
-        if (!model_source_tokenizer(all->job->source, encoder->row->tokenizer_folder, &files, error) ||
-            !encoder->builder->open_tokenizer(files->path, files->merges_path, &encoder->tokenizer, error))
-            return false;
-        if (files->is_stand_in)
-            encoder->builder->adapt_stand_in(encoder->tokenizer);
-        encoder->vocabulary_path = files->path;
-    }
+static bool open_tokenizer(ModelSource *source, TextEncoder *encoder, Error *error) {
+    const TokenizerFiles *files;
+    if (!model_source_tokenizer(source, encoder->row->tokenizer_folder, &files, error) ||
+        !encoder->builder->open_tokenizer(files->path, files->merges_path, &encoder->tokenizer, error))
+        return false;
+    if (files->is_stand_in)
+        encoder->builder->adapt_stand_in(encoder->tokenizer);
+    encoder->vocabulary_path = files->path;
     return true;
 }
 
@@ -166,10 +164,11 @@ static bool hash_recipe(const TextEncoders *all, Hash *recipe, Error *error) {
 
 bool text_encoders_prepare(TextEncoders *all, int64_t tokens, Hash *recipe, Error *error) {
     const EncodeJob *job = all->job;
-    if (job->has_files && !open_tokenizers(all, error))
-        return false;
+    for (int i = 0; job->has_files && i < all->count; i++)
+        if (!open_tokenizer(job->source, &all->items[i], error))
+            return false;
     set_lengths(all, tokens);
-    for (const TextRecipe *tensor = model_source_family(job->source)->text; tensor->name; tensor++)
+    for (const TextRecipe *tensor = job->family->text; tensor->name; tensor++)
         if (!lay_out_tensor(all, tensor, error))
             return false;
     for (PartKind part = PART_FIRST_TEXT; part < PART_TOKENIZER; part++) {
@@ -214,7 +213,7 @@ int64_t text_encoders_build(TextEncoders *all) {
     for (TextEncoder *encoder = all->items; encoder < all->items + all->count; encoder++) {
         encoder->graph = runtime_graph(job->runtime, encoder->row->folder);
         encoder->builder->build(encoder->graph, &encoder->config, encoder->tokens,
-                                family_encoder_outputs(model_source_family(job->source), encoder->row->part));
+                                family_encoder_outputs(job->family, encoder->row->part));
     }
     // What no encoder writes stays zero.
     for (CacheTensor *tensor = all->record.tensors; tensor < all->record.tensors + all->record.count;

@@ -27,17 +27,15 @@ typedef struct {
     TextEncoders encoders;
 } TextJob;
 
-// With --keep-model the cache's own length holds, whatever the transformer. 0 if it does not apply.
-static int64_t kept_length(const TextJob *texts) {
-    int64_t rows = json_get_int(texts->job.remembered, CACHE_TEXT_TOKENS);
-    bool applies = texts->options->keeps_model && texts->encoders.any_length;
-    return applies ? max_i64(0, rows - texts->job.transformer.fixed_text_tokens) : 0;
-}
-
 // A length that the user once chose stays; a default follows the model. On a machine without the
 // transformer, a cache keeps the length that it has.
 static int64_t choose_length(TextJob *texts) {
     EncodeJob *job = &texts->job;
+    int64_t cached_rows = json_get_int(job->remembered, CACHE_TEXT_TOKENS);
+    // With --keep-model the cache's own length holds, whatever the transformer.
+    if (texts->options->keeps_model && texts->encoders.any_length &&
+        cached_rows > job->transformer.fixed_text_tokens)
+        return cached_rows - job->transformer.fixed_text_tokens;
     int64_t tokens = texts->options->max_sequence_length;
     if (tokens)
         json_object_set_new(job->settings, CACHE_MAX_SEQUENCE_LENGTH, json_integer(tokens));
@@ -45,18 +43,17 @@ static int64_t choose_length(TextJob *texts) {
         tokens = json_get_int(job->remembered, CACHE_MAX_SEQUENCE_LENGTH);
     if (tokens)
         return tokens;
-    return job->transformer.variant ? job->transformer.variant->text_tokens
-                                    : json_get_int(job->remembered, CACHE_TEXT_TOKENS);
+    return job->transformer.variant ? job->transformer.variant->text_tokens : cached_rows;
 }
 
-static bool ask_for_length(const ModelSource *source, Error *error) {
+static bool ask_for_length(const EncodeJob *job, Error *error) {
     AUTO_FREE char *usual = NULL;
-    for (const Variant *variant = model_source_family(source)->variants; variant->name; variant++)
+    for (const Variant *variant = job->family->variants; variant->name; variant++)
         string_append(&usual, "%s%" PRId64 " for %s", usual ? ", " : "", variant->text_tokens, variant->name);
     return fail(error,
                 "--model %s has no transformer/config.json to take the texts' length from; give "
                 "--max-sequence-length (%s), or --model-variant",
-                model_source_name(source), usual);
+                model_source_name(job->source), usual);
 }
 
 static void note_left_out(const TextJob *texts, const Part *part) {
@@ -69,10 +66,9 @@ static void note_left_out(const TextJob *texts, const Part *part) {
 }
 
 static bool identify(TextJob *texts, Error *error) {
-    int64_t tokens = kept_length(texts);
-    tokens = tokens ? tokens : choose_length(texts);
+    int64_t tokens = choose_length(texts);
     if (tokens <= 0)
-        return ask_for_length(texts->job.source, error);
+        return ask_for_length(&texts->job, error);
     Hash recipe = {0};
     if (!text_encoders_prepare(&texts->encoders, tokens, &recipe, error))
         return false;
@@ -184,20 +180,15 @@ static bool encode_missing(TextJob *texts, Error *error) {
     return encode_job_run(job, &encoder, error);
 }
 
-static bool read_prompts(TextJob *texts, Error *error) {
-    json_auto_t *warnings = json_array();
-    bool ok =
-        prompts_read(&texts->options->prompts, texts->options->prompts_file, texts->given, warnings, error);
-    prompts_print_warnings(warnings);
-    return ok;
-}
-
 bool encode_texts(const EncodeOptions *options, const TextOptions *text_options, Error *error) {
     TextJob texts = {.options = text_options, .given = json_array(), .prompt_texts = json_array()};
     EncodeJob *job = &texts.job;
-    bool ok = read_prompts(&texts, error) && encode_job_open(job, &text_kind, options, error) &&
-              list_prompt_texts(&texts, error) && text_encoders_read(&texts.encoders, job, error) &&
-              identify(&texts, error) && (!text_options->keeps_model || keep_model(job, error));
+    json_auto_t *warnings = json_array();
+    bool ok = prompts_read(&text_options->prompts, text_options->prompts_file, texts.given, warnings, error);
+    prompts_print_warnings(warnings);
+    ok = ok && encode_job_open(job, &text_kind, options, error) && list_prompt_texts(&texts, error) &&
+         text_encoders_read(&texts.encoders, job, error) && identify(&texts, error) &&
+         (!text_options->keeps_model || keep_model(job, error));
     if (ok)
         add_items(&texts);
     ok = ok && encode_job_select(job, error) && (job->count == 0 || encode_missing(&texts, error)) &&

@@ -75,9 +75,10 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
     *s = default_schedule;
     s->dynamic = false;
     return json_file_bool(config, "use_dynamic_shifting", JSON_OPTIONAL, &s->dynamic, error) &&
-           config_supports(config, "num_train_timesteps", JSON_OPTIONAL, json_integer(TABLE_LENGTH), error) &&
-           (!s->dynamic ||
-            config_supports(config, "time_shift_type", JSON_OPTIONAL, json_string("exponential"), error)) &&
+           config_supports(config, JSON_OPTIONAL, json_pack("{s:i}", "num_train_timesteps", TABLE_LENGTH),
+                           error) &&
+           (!s->dynamic || config_supports(config, JSON_OPTIONAL,
+                                           json_pack("{s:s}", "time_shift_type", "exponential"), error)) &&
            json_file_double(config, "shift", JSON_OPTIONAL, 0.01, 100, &s->shift, error) &&
            json_file_double(config, "base_shift", JSON_OPTIONAL, -10, 10, &s->base_log_shift, error) &&
            json_file_double(config, "max_shift", JSON_OPTIONAL, -10, 10, &s->max_log_shift, error) &&

@@ -17,7 +17,7 @@ static bool add_file(const char *path, Hasher *hasher, Error *error) {
     Hash hash;
     if (!hash_file(path, &hash, error))
         return false;
-    hasher_add(hasher, hash.bytes, sizeof hash.bytes);
+    hasher_add(hasher, &hash, sizeof hash);
     return true;
 }
 

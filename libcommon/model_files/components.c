@@ -146,11 +146,6 @@ const TensorFiles *model_source_tensors_if_any(ModelSource *source, const char *
     return model_source_tensors(source, name, &files, &ignored) ? files : NULL;
 }
 
-static bool keep_file(const Component *component, const char *name, char **path, Error *error) {
-    *path = *path ? *path : component_file(component, name, error);
-    return *path != NULL;
-}
-
 bool model_source_tokenizer(ModelSource *source, const char *name, const TokenizerFiles **files,
                             Error *error) {
     Component *component;
@@ -159,12 +154,14 @@ bool model_source_tokenizer(ModelSource *source, const char *name, const Tokeniz
     TokenizerFiles *own = &component->tokenizer;
     *files = own;
     // transformers 5 saves only tokenizer.json.
-    if (!model_parts[component->part].tokenizer.is_bpe ||
-        (!directory_has(component->directory, "vocab.json") &&
-         directory_has(component->directory, "tokenizer.json")))
-        return keep_file(component, "tokenizer.json", &own->path, error);
-    return keep_file(component, "vocab.json", &own->path, error) &&
-           keep_file(component, "merges.txt", &own->merges_path, error);
+    bool is_pair = model_parts[component->part].tokenizer.is_bpe &&
+                   (directory_has(component->directory, "vocab.json") ||
+                    !directory_has(component->directory, "tokenizer.json"));
+    if (!own->path)
+        own->path = component_file(component, is_pair ? "vocab.json" : "tokenizer.json", error);
+    if (own->path && is_pair && !own->merges_path)
+        own->merges_path = component_file(component, "merges.txt", error);
+    return is_pair ? own->merges_path : own->path;
 }
 
 bool model_source_is_from_above(ModelSource *source, const char *name) {

@@ -67,21 +67,18 @@ static void declare(const ModelExport *export, TensorWriter *writer, const Joine
     tensor_writer_declare(writer, joined->name, written_type(export, &whole), whole.rank, whole.shape);
 }
 
-static void describe(const ModelExport *export, TensorWriter *writer, const Family *family) {
-    tensor_writer_metadata(writer, "format", "pt");
-    tensor_writer_add_metadata(writer, export->metadata);
-    const json_t *axes = json_object_get(export->base.config->root, ROPE_AXES_METADATA);
-    AUTO_FREE char *text = family && json_is_array(axes) ? json_to_text(axes, false) : NULL;
-    if (text)
-        tensor_writer_metadata(writer, ROPE_AXES_METADATA, text);
-}
-
 static bool write_weights(const ModelExport *export, const Family *family, const char *path, Error *error) {
     AUTO_FREE JoinedTensor *tensors = NULL;
     int64_t count;
     bool ok = transformer_list_joined(export->base.tensors, family, &tensors, &count, error);
     TensorWriter *writer = tensor_writer_new(path);
-    describe(export, writer, family);
+    tensor_writer_metadata(writer, "format", "pt");
+    tensor_writer_add_metadata(writer, export->metadata);
+    const json_t *axes = json_object_get(export->base.config->root, ROPE_AXES_METADATA);
+    if (family && json_is_array(axes)) {
+        AUTO_FREE char *text = json_to_text(axes, false);
+        tensor_writer_metadata(writer, ROPE_AXES_METADATA, text);
+    }
     for (int64_t i = 0; ok && i < count; i++)
         declare(export, writer, &tensors[i]);
     Progress progress = progress_start("writing the model", "tensors", 0, count);

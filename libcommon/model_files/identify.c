@@ -3,14 +3,6 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-static bool refuse_class(const ModelLocation *model, const char *name, Error *error) {
-    AUTO_FREE char *classes = NULL;
-    for (const Family *const *family = families; *family; family++)
-        string_join(&classes, " or ", (*family)->classes[0]);
-    return fail(error, "--model %s is a %.100s, which is not supported; give a %s model (%s)", model->name,
-                name, family_titles(), classes);
-}
-
 // `*family` is NULL, or what an earlier file has shown.
 static bool read_class(const ModelLocation *model, const JsonFile *file, const Family **family,
                        Error *error) {
@@ -21,8 +13,13 @@ static bool read_class(const ModelLocation *model, const JsonFile *file, const F
     if (!name)
         return true;
     const Family *found = family_by_class(name);
-    if (!found)
-        return refuse_class(model, name, error);
+    if (!found) {
+        AUTO_FREE char *classes = NULL;
+        for (int i = 0; families[i]; i++)
+            string_join(&classes, " or ", families[i]->classes[0]);
+        return fail(error, "--model %s is a %.100s, which is not supported; give a %s model (%s)",
+                    model->name, name, family_titles(), classes);
+    }
     if (*family && found != *family)
         return fail(error, "%s describes a %s, but the folder is %s's; use parts of one model", file->path,
                     name, (*family)->title);

@@ -38,20 +38,17 @@ static char *download_advice(const ModelLocation *location) {
                                              : hub_download_advice(location->name);
 }
 
-static bool find_in_hub_cache(ModelLocation *location, Error *error) {
-    location->path = hub_find_snapshot(location->name);
-    if (location->path)
-        return true;
-    AUTO_FREE char *cache = hub_cache_directory(), *advice = download_advice(location);
-    return fail(error, "%s %s is neither a folder nor in the Hugging Face cache (%.300s); %s", location->flag,
-                location->name, cache, advice);
-}
-
 bool location_find(ModelLocation *location, Error *error) {
     if (location->path)
         return true;
-    if (hub_is_id(location->name))
-        return find_in_hub_cache(location, error);
+    if (hub_is_id(location->name)) {
+        location->path = hub_find_snapshot(location->name);
+        if (location->path)
+            return true;
+        AUTO_FREE char *cache = hub_cache_directory(), *advice = download_advice(location);
+        return fail(error, "%s %s is neither a folder nor in the Hugging Face cache (%.300s); %s",
+                    location->flag, location->name, cache, advice);
+    }
     if (is_web_address(location->name))
         return fail(error,
                     "%s %s is a web address, and dit downloads nothing; give the file once it is on this "

@@ -32,7 +32,7 @@ bool provenance_record(ModelSource *source, const char *component, json_t *setti
     Hash fingerprints[FINGERPRINTS];
     if (!take_fingerprints(source, component, fingerprints, error))
         return false;
-    hasher_add(hasher, fingerprints[WHOLE].bytes, sizeof fingerprints[WHOLE].bytes);
+    hasher_add(hasher, &fingerprints[WHOLE], sizeof(Hash));
     bool is_repeated = hash_equal(fingerprints[WHOLE], fingerprints[WEIGHTS]);
     set_hash(settings, component, WHOLE, &fingerprints[WHOLE]);
     set_hash(settings, component, WEIGHTS, is_repeated ? NULL : &fingerprints[WEIGHTS]);
@@ -103,16 +103,6 @@ static bool was_recorded(const Cache *cache, const char *component, HashKind kin
     return recorded && !strcmp(recorded, hash_hex(hash).text);
 }
 
-static bool has_other_content(Cache *cache, ModelSource *source, const char *component) {
-    Content content;
-    Error unreadable;
-    if (!find_content(cache, source, component, CHECKED_BYTES, &content, NULL, &unreadable) ||
-        !content.is_known)
-        return false;
-    return recorded_hash(cache, component, CONTENT) ? !was_recorded(cache, component, CONTENT, content.hash)
-                                                    : content.is_other;
-}
-
 // Where either side is a single file, with no config, equal weights are enough.
 static bool has_changed(Cache *cache, ModelSource *source, const char *component, bool has_weights) {
     Hash now[FINGERPRINTS];
@@ -120,10 +110,15 @@ static bool has_changed(Cache *cache, ModelSource *source, const char *component
     if (!recorded_hash(cache, component, WHOLE) || model_source_is_from_above(source, component) ||
         !take_fingerprints(source, component, now, &unreadable))
         return false;
-    if (was_recorded(cache, component, WHOLE, now[WHOLE]))
-        return has_weights && has_other_content(cache, source, component);
-    return !was_recorded(cache, component, WHOLE, now[WEIGHTS]) &&
-           !was_recorded(cache, component, WEIGHTS, now[WHOLE]);
+    if (!was_recorded(cache, component, WHOLE, now[WHOLE]))
+        return !was_recorded(cache, component, WHOLE, now[WEIGHTS]) &&
+               !was_recorded(cache, component, WEIGHTS, now[WHOLE]);
+    Content content;
+    if (!has_weights || !find_content(cache, source, component, CHECKED_BYTES, &content, NULL, &unreadable) ||
+        !content.is_known)
+        return false;
+    return recorded_hash(cache, component, CONTENT) ? !was_recorded(cache, component, CONTENT, content.hash)
+                                                    : content.is_other;
 }
 
 // The first text part that differs, in words, for the caller to free; or NULL.

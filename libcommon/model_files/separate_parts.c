@@ -8,8 +8,8 @@
 // several has it in the last: text_encoder_3 before text_encoder_2. NULL if `path` has none of them.
 static const char *last_folder(const char *path, PartKind part, bool of_tokenizer) {
     const char *last = NULL;
-    for (const Family *const *family = families; *family; family++) {
-        const FamilyEncoder *encoder = family_encoder(*family, part);
+    for (int i = 0; families[i]; i++) {
+        const FamilyEncoder *encoder = family_encoder(families[i], part);
         const char *name = !encoder ? NULL : of_tokenizer ? encoder->tokenizer_folder : encoder->folder;
         if (name && directory_has(path, name) && (!last || strcmp(name, last) > 0))
             last = name;
@@ -52,8 +52,8 @@ static bool has_unigram(const char *directory) {
 
 // Whether some family keeps another encoder's tokenizer in a folder of this name.
 static bool is_ambiguous(const char *folder, PartKind part) {
-    for (const Family *const *family = families; *family; family++)
-        for (const FamilyEncoder *encoder = (*family)->encoders; encoder->folder; encoder++)
+    for (int i = 0; families[i]; i++)
+        for (const FamilyEncoder *encoder = families[i]->encoders; encoder->folder; encoder++)
             if (encoder->part != part && !strcmp(encoder->tokenizer_folder, folder))
                 return true;
     return false;

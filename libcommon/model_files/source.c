@@ -117,16 +117,6 @@ static bool add_other_components(ModelSource *source, const PipelineFolder *fold
     return true;
 }
 
-// Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
-static void add_inputs(ModelSource *source) {
-    Error reported_later;
-    for (PartKind part = source->builtin ? PART_VAE : PART_TRANSFORMER; part < PART_COUNT; part++) {
-        ModelLocation *location = &source->locations[part];
-        if (location->name && !location_is_none(location) && location_find(location, &reported_later))
-            inputs_add(location->path);
-    }
-}
-
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
     ModelSource *opened = NEW(ModelSource, 1);
     for (PartKind part = 0; part < PART_COUNT; part++)
@@ -135,17 +125,24 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
     add_component(opened, "transformer", COMPONENT_NETWORK, PART_TRANSFORMER);
     const char *variant = options->variant;
     PipelineFolder found = {0};
+    *source = NULL;
     bool ok = identify_model(opened, &found, error);
     opened->family = found.family;
     if (ok)
         recall_for_copy(opened, options->remembered, &variant);
-    ok = ok && add_other_components(opened, &found, error) && name_variant(opened, variant, error);
-    if (ok)
-        add_inputs(opened);
-    else
+    if (!ok || !add_other_components(opened, &found, error) || !name_variant(opened, variant, error)) {
         model_source_close(opened);
-    *source = ok ? opened : NULL;
-    return ok;
+        return false;
+    }
+    // Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
+    Error reported_later;
+    for (PartKind part = opened->builtin ? PART_VAE : PART_TRANSFORMER; part < PART_COUNT; part++) {
+        ModelLocation *location = &opened->locations[part];
+        if (location->name && !location_is_none(location) && location_find(location, &reported_later))
+            inputs_add(location->path);
+    }
+    *source = opened;
+    return true;
 }
 
 void model_source_close(ModelSource *source) {

@@ -21,17 +21,17 @@ enum { SCALE_ENDINGS = 2 };
 static const char *const bookkeeping_endings[] = {".scale_weight", ".weight_scale", ".scale_input",
                                                   ".input_scale",  ".comfy_quant",  "scaled_fp8"};
 
-// NULL if the file has none for this part.
+// "" if the file has none for this part.
 static const char *bundle_prefix(const TensorFiles *files, PartKind kind) {
     for (const char *const *prefix = model_parts[kind].bundle_prefixes; *prefix; prefix++)
         for (int64_t i = 0; i < tensor_files_count(files); i++)
             if (string_starts_with(tensor_files_at(files, i)->name, *prefix))
                 return *prefix;
-    return NULL;
+    return "";
 }
 
 bool weight_view_is_bundled(const TensorFiles *files, PartKind kind) {
-    return bundle_prefix(files, kind) != NULL;
+    return *bundle_prefix(files, kind);
 }
 
 static bool is_bookkeeping(const char *name) {
@@ -96,7 +96,8 @@ static const char *omitted_prefix(PartKind kind, const char *name) {
     return is_bare && model_parts[kind].omitted_prefix ? model_parts[kind].omitted_prefix : "";
 }
 
-static bool select_part(TensorFiles *files, PartKind kind, const char *prefix, Error *error) {
+bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
+    const char *prefix = bundle_prefix(files, kind);
     TensorInfo *view = NULL;
     int64_t count = 0;
     bool ok = true;
@@ -112,12 +113,7 @@ static bool select_part(TensorFiles *files, PartKind kind, const char *prefix, E
         tensor.name = string_format("%s%s", omitted_prefix(kind, name), name);
         APPEND(view, count, tensor);
     }
-    return tensor_files_replace(files, view, count, error) && ok;
-}
-
-bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
-    const char *prefix = bundle_prefix(files, kind);
-    return select_part(files, kind, prefix ? prefix : "", error) &&
+    return tensor_files_replace(files, view, count, error) && ok &&
            (kind != PART_TRANSFORMER || transformer_use_diffusers_names(files, error)) &&
            (kind != PART_VAE || vae_use_diffusers_names(files, error));
 }

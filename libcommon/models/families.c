@@ -6,12 +6,12 @@ extern const Family flux1_family, sd3_family;
 const Family *const families[] = {&flux1_family, &sd3_family, NULL};
 
 const Family *family_by_class(const char *name) {
-    for (const Family *const *family = families; *family; family++) {
-        if (!strcmp(name, (*family)->architecture->class_name))
-            return *family;
-        for (const char *const *class_name = (*family)->classes; *class_name; class_name++)
+    for (int i = 0; families[i]; i++) {
+        if (!strcmp(name, families[i]->architecture->class_name))
+            return families[i];
+        for (const char *const *class_name = families[i]->classes; *class_name; class_name++)
             if (!strcmp(name, *class_name))
-                return *family;
+                return families[i];
     }
     return NULL;
 }

@@ -3,8 +3,9 @@
 
 #include "base/json.h"
 
-// Succeeds if the key holds `supported`, which is released; or if it is optional and absent or null.
-bool config_supports(const JsonFile *file, const char *key, JsonNeed need, json_t *supported, Error *error);
+// Succeeds if the file has each member of the object `supported`, which is released. An optional key may be
+// absent or null.
+bool config_supports(const JsonFile *file, JsonNeed need, json_t *supported, Error *error);
 
 typedef struct {
     const char *key;

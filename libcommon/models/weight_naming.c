@@ -77,15 +77,15 @@ bool layer_find(const WeightNaming *naming, NameStyle style, const char *name, L
 
 LayerRole layer_role(const char *module) {
     LayerNames layer;
-    for (const Family *const *family = families; *family; family++)
-        if (layer_find((*family)->naming, BY_DIFFUSERS_NAME, module, &layer))
+    for (int i = 0; families[i]; i++)
+        if (layer_find(families[i]->naming, BY_DIFFUSERS_NAME, module, &layer))
             return layer.role;
     return LAYER_PLAIN;
 }
 
 const char *layer_block_number(const char *module) {
-    for (const Family *const *family = families; *family; family++)
-        for (const LayerGroup *group = (*family)->naming->groups; group->rows; group++)
+    for (int i = 0; families[i]; i++)
+        for (const LayerGroup *group = families[i]->naming->groups; group->rows; group++)
             if (group->diffusers && after(module, group->diffusers))
                 return module + strlen(group->diffusers);
     return NULL;
@@ -93,11 +93,11 @@ const char *layer_block_number(const char *module) {
 
 Pool layer_list_modules(int blocks) {
     Pool names = {0};
-    for (const Family *const *family = families; *family; family++) {
-        for (const LayerGroup *group = (*family)->naming->groups; group->rows; group++) {
+    for (int i = 0; families[i]; i++) {
+        for (const LayerGroup *group = families[i]->naming->groups; group->rows; group++) {
             for (const LayerRow *row = group->rows; row->original; row++) {
                 for (int block = 0; block < (group->diffusers ? blocks : 1); block++) {
-                    LayerNames layer = describe((*family)->naming, group, row, block);
+                    LayerNames layer = describe(families[i]->naming, group, row, block);
                     for (int part = 0; part < layer.part_count; part++)
                         pool_keep(&names, string_copy(layer.parts[part]));
                 }

@@ -44,6 +44,7 @@ typedef struct {
 // A model that the family's makers published.
 typedef struct {
     int64_t width, text_inputs, outputs;
+    int64_t time_width;           // the widest of the time's embeddings, if they are narrower than the model
     int blocks[MAX_LAYER_GROUPS]; // by group
 } PublishedSize;
 

@@ -24,15 +24,16 @@ typedef struct {
     const PublishedSize *size;
 } Published;
 
+// Of the families that have a model of this width, the one that the keys show, or else the first.
 static Published published_like(const AdapterFile *file) {
-    int64_t width = 0;
+    Published model = {0};
     for (int i = 0; i < file->layer_count; i++)
-        width = max_i64(width, model_width(&file->layers[i]));
-    for (const Family *const *family = families; *family; family++)
-        for (const PublishedSize *size = (*family)->naming->published; size->width; size++)
-            if (size->width == width)
-                return (Published){width, *family, size};
-    return (Published){.width = width};
+        model.width = max_i64(model.width, model_width(&file->layers[i]));
+    for (int i = 0; families[i]; i++)
+        for (const PublishedSize *size = families[i]->naming->published; size->width; size++)
+            if (size->width == model.width && (!model.family || families[i] == file->family))
+                model = (Published){model.width, families[i], size};
+    return model;
 }
 
 // The family that has a keyword in the text, of at least this length.
@@ -54,10 +55,10 @@ static int count_layers(const AdapterFile *file, const char *ending) {
 }
 
 static const Family *family_by_last_block(const AdapterFile *file) {
-    for (const Family *const *family = families; *family; family++) {
-        int fewer = count_layers(file, (*family)->naming->last_block_lacks);
-        if (fewer && count_layers(file, (*family)->naming->last_block_has) == fewer + 1)
-            return *family;
+    for (int i = 0; families[i]; i++) {
+        int fewer = count_layers(file, families[i]->naming->last_block_lacks);
+        if (fewer && count_layers(file, families[i]->naming->last_block_has) == fewer + 1)
+            return families[i];
     }
     return NULL;
 }
@@ -72,16 +73,15 @@ const Family *adapter_family(const AdapterFile *file) {
 static bool is_part_of(Published model, const AdapterFileLayer *layer) {
     LayerNames names;
     if (!model.family || !layer_find(model.family->naming, BY_DIFFUSERS_NAME, layer->module, &names) ||
-        model_width(layer) != model.width)
+        (names.is_in_block && names.block >= model.size->blocks[names.group]))
         return false;
-    if (!names.is_in_block)
-        return (names.role != LAYER_TEXT_INPUT || layer->inputs == model.size->text_inputs) &&
-               (names.role != LAYER_OUTPUT || layer->outputs == model.size->outputs);
     LayerSize size = names.sizes[names.part];
-    return names.block < model.size->blocks[names.group] &&
-           (names.role == LAYER_MODULATION ||
-            (layer->outputs == llround(size.outputs * (double)model.width) &&
-             layer->inputs == llround(size.inputs * (double)model.width)));
+    if (names.is_in_block && names.role != LAYER_MODULATION)
+        return layer->outputs == llround(size.outputs * (double)model.width) &&
+               layer->inputs == llround(size.inputs * (double)model.width);
+    return (model_width(layer) == model.width || model_width(layer) <= model.size->time_width) &&
+           (names.role != LAYER_TEXT_INPUT || layer->inputs == model.size->text_inputs) &&
+           (names.role != LAYER_OUTPUT || layer->outputs == model.size->outputs);
 }
 
 bool adapter_check_published(const AdapterFile *file, Error *error) {

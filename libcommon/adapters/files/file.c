@@ -77,9 +77,9 @@ static bool covers(const TargetSet *set, const AdapterFile *file) {
 }
 
 const char *adapter_file_covering_target(AdapterFile *file) {
-    for (const Family *const *family = families; *family; family++)
-        for (const TargetSet *set = (*family)->naming->target_sets; set->name; set++)
-            if ((!file->family || file->family == *family) && set->is_default && covers(set, file))
+    for (int i = 0; families[i]; i++)
+        for (const TargetSet *set = families[i]->naming->target_sets; set->name; set++)
+            if ((!file->family || file->family == families[i]) && set->is_default && covers(set, file))
                 return set->name;
     if (!file->targets)
         file->targets = exact_targets(file);

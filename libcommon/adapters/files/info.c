@@ -49,17 +49,6 @@ static json_t *targets(const AdapterFile *file) {
     return json_text(names);
 }
 
-static void add_origin(const AdapterFile *file, json_t *info) {
-    static const char *const keys[][2] = {{"base_model", METADATA_BASE_MODEL},
-                                          {"architecture", METADATA_ARCHITECTURE},
-                                          {"trigger_word", METADATA_TRIGGER},
-                                          {"steps", METADATA_STEPS}};
-    for (int i = 0; i < COUNT_OF(keys); i++)
-        json_object_set_new(info, keys[i][0], json_text(tensor_files_metadata(file->tensors, keys[i][1])));
-    json_t *parsed = tensor_files_parse_metadata(file->tensors, METADATA_SETTINGS);
-    json_object_set_new(info, "settings", parsed ? parsed : json_null());
-}
-
 // JSON leaves these as they are: DEL, the C1 controls, and what breaks or reorders a line.
 static bool is_terminal_control(utf8proc_int32_t c) {
     return (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
@@ -98,7 +87,15 @@ void adapter_print_info(const AdapterFile *file) {
     add_sizes(file, info);
     json_object_set_new(info, "targets", targets(file));
     json_object_set_new(info, "text_encoder_keys", json_integer(file->encoder_keys));
-    add_origin(file, info);
+    static const char *const origin[][2] = {{"base_model", METADATA_BASE_MODEL},
+                                            {"architecture", METADATA_ARCHITECTURE},
+                                            {"trigger_word", METADATA_TRIGGER},
+                                            {"steps", METADATA_STEPS}};
+    for (int i = 0; i < COUNT_OF(origin); i++)
+        json_object_set_new(info, origin[i][0],
+                            json_text(tensor_files_metadata(file->tensors, origin[i][1])));
+    json_t *parsed = tensor_files_parse_metadata(file->tensors, METADATA_SETTINGS);
+    json_object_set_new(info, "settings", parsed ? parsed : json_null());
     const char *name;
     const json_t *value;
     json_object_foreach(info, name, value) {

@@ -1,4 +1,4 @@
-// The writers of the layouts, one file each, and what they are given (contents.c). Use
+// The writers of the layouts, one file each, and what they are given (output.c). Use
 // adapters/files/write.h.
 #pragma once
 
@@ -6,7 +6,6 @@
 
 typedef struct {
     const char *module;
-    const AdapterKind *kind;
     int64_t inputs, outputs, rank;
     Hash a_identity; // equal for layers with the same A; zero if that is not known
 } AdapterShape;
@@ -15,33 +14,34 @@ typedef struct {
 typedef bool (*AdapterReader)(const void *context, int layer, AdapterPart part, float *values, Error *error);
 
 typedef struct {
-    const AdapterShape *layers;
-    int count;
-    AdapterReader read;
-    const void *context;
-    int b_exponent; // B is multiplied by this power of two, and A is divided by it
-} AdapterContents;
-
-typedef struct {
     AdapterLayout layout; // not XLabs'; kohya's holds only a LoRA
     const Family *family; // whose names kohya's layout takes
     DType type;           // vectors stay fp32
     json_t *metadata;     // strings, to which those of the layout are added; or NULL
 } AdapterFormat;
 
-PartSize adapter_shape_part(const AdapterShape *layer, AdapterPart part);
-bool adapter_contents_read(const AdapterContents *contents, int layer, AdapterPart part, float *values,
-                           Error *error);
+typedef struct {
+    const AdapterFormat *format;
+    const AdapterKind *kind;
+    const AdapterShape *layers;
+    int count;
+    AdapterReader read;
+    const void *context;
+    int b_exponent; // B is multiplied by this power of two, and A is divided by it
+    TensorWriter *writer;
+} AdapterOutput;
+
+PartSize adapter_output_size(const AdapterOutput *output, int layer, AdapterPart part);
+bool adapter_output_read(const AdapterOutput *output, int layer, AdapterPart part, float *values,
+                         Error *error);
 // Declares a part of this size in the shape that other programs expect, which is a convolution's for some
 // layers.
-void adapter_declare_tensor(TensorWriter *writer, const char *key, DType type, const char *module,
+void adapter_output_declare(const AdapterOutput *output, const char *key, const char *module,
                             AdapterPart part, PartSize size);
 
 // Each adds its metadata, and declares and appends every tensor.
-bool adapter_write_diffusers(TensorWriter *writer, const AdapterContents *contents,
-                             const AdapterFormat *format, Error *error);
-bool adapter_write_kohya(TensorWriter *writer, const AdapterContents *contents, const AdapterFormat *format,
-                         Error *error);
+bool adapter_write_diffusers(const AdapterOutput *output, Error *error);
+bool adapter_write_kohya(const AdapterOutput *output, Error *error);
 
 // Warns, and returns true, if diffusers would not read this layer from a file in kohya's layout.
 bool adapter_warn_of_kohya_layer(const Family *family, const char *module);

@@ -1,18 +1,18 @@
 #include "adapters/files/write.h"
 
+#include "adapters/files/metadata.h"
 #include "base/memory.h"
 
 #include <math.h>
 
-static bool root_mean_square(const AdapterContents *contents, AdapterPart part, double *result,
-                             Error *error) {
+static bool root_mean_square(const AdapterOutput *output, AdapterPart part, double *result, Error *error) {
     double squares = 0, total = 0;
     bool ok = true;
-    for (int i = 0; ok && i < contents->count; i++) {
-        PartSize size = adapter_shape_part(&contents->layers[i], part);
+    for (int i = 0; ok && i < output->count; i++) {
+        PartSize size = adapter_output_size(output, i, part);
         int64_t count = size.rows * size.cols;
         AUTO_FREE float *values = NEW(float, count);
-        ok = contents->read(contents->context, i, part, values, error);
+        ok = output->read(output->context, i, part, values, error);
         for (int64_t j = 0; j < count; j++)
             squares += (double)values[j] * values[j];
         total += (double)count;
@@ -22,26 +22,27 @@ static bool root_mean_square(const AdapterContents *contents, AdapterPart part, 
 }
 
 // With a small alpha folded in, B may sink among fp16's subnormal numbers, where few digits are left.
-static bool balance_for_fp16(AdapterContents *contents, Error *error) {
+static bool balance_for_fp16(AdapterOutput *output, Error *error) {
     static const double coarser_than_bf16 = 0x1p-17;
     double a, b;
-    if (!root_mean_square(contents, LORA_A, &a, error) || !root_mean_square(contents, LORA_B, &b, error))
+    if (!root_mean_square(output, LORA_A, &a, error) || !root_mean_square(output, LORA_B, &b, error))
         return false;
     if (b > 0 && b < coarser_than_bf16 && a > b && isfinite(a))
-        contents->b_exponent = ilogb(a / b) / 2;
+        output->b_exponent = ilogb(a / b) / 2;
     return true;
 }
 
-bool adapter_write(const char *path, AdapterContents contents, const AdapterFormat *format, Error *error) {
-    if (format->type == DTYPE_F16 && !balance_for_fp16(&contents, error))
+static bool write_output(const char *path, AdapterOutput *output, Error *error) {
+    const AdapterFormat *format = output->format;
+    if (format->type == DTYPE_F16 && !balance_for_fp16(output, error))
         return false;
-    TensorWriter *writer = tensor_writer_new(path);
-    tensor_writer_metadata(writer, "format", "pt");
-    tensor_writer_add_metadata(writer, format->metadata);
-    bool ok = (format->layout == LAYOUT_KOHYA ? adapter_write_kohya
-                                              : adapter_write_diffusers)(writer, &contents, format, error) &&
-              tensor_writer_commit(writer, error);
-    tensor_writer_close(writer);
+    output->writer = tensor_writer_new(path);
+    tensor_writer_metadata(output->writer, "format", "pt");
+    tensor_writer_add_metadata(output->writer, format->metadata);
+    bool ok =
+        (format->layout == LAYOUT_KOHYA ? adapter_write_kohya : adapter_write_diffusers)(output, error) &&
+        tensor_writer_commit(output->writer, error);
+    tensor_writer_close(output->writer);
     return ok;
 }
 
@@ -50,11 +51,11 @@ bool adapter_write_values(const char *path, const Adapter *adapter, AdapterReade
     AUTO_FREE AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
     for (int i = 0; i < adapter->layer_count; i++) {
         const AdapterLayer *layer = &adapter->layers[i];
-        shapes[i] = (AdapterShape){layer->module, adapter->settings.kind, layer->inputs, layer->outputs,
-                                   .rank = layer->rank};
+        shapes[i] = (AdapterShape){layer->module, layer->inputs, layer->outputs, .rank = layer->rank};
     }
-    return adapter_write(path, (AdapterContents){shapes, adapter->layer_count, read, .context = context},
-                         format, error);
+    AdapterOutput output = {format, adapter->settings.kind, shapes, adapter->layer_count,
+                            read,   .context = context};
+    return write_output(path, &output, error);
 }
 
 typedef struct {
@@ -76,4 +77,57 @@ bool adapter_save(const char *path, const Adapter *adapter, Runtime *runtime, St
                   const AdapterFormat *format, Error *error) {
     return adapter_write_values(path, adapter, read_trained, &(Trained){adapter, runtime, state}, format,
                                 error);
+}
+
+typedef struct {
+    const AdapterFile *file;
+    double strength;
+} Scaled;
+
+static bool read_stored(const void *context, int number, AdapterPart part, float *values, Error *error) {
+    const Scaled *scaled = context;
+    return adapter_file_read(&scaled->file->layers[number], part, scaled->strength, values, 0, error);
+}
+
+static bool check_layout(const AdapterFile *file, const AdapterFormat *format, Error *error) {
+    const char *source = tensor_files_label(file->tensors);
+    for (int i = 0; i < file->layer_count; i++)
+        if (file->layers[i].kind != file->kind)
+            return fail(error,
+                        "%s is a %s in some layers only, and diffusers would take %s for one too; make a "
+                        "whole model of it with `dit-lora merge`",
+                        source, file->kind->title, file->layers[i].module);
+    if (format->layout == LAYOUT_KOHYA && file->kind->comfy_needs_merge)
+        return fail(error,
+                    "%s is a %s, which ComfyUI computes differently and diffusers drops from a kohya file; "
+                    "make a whole model of it with `dit-lora merge`",
+                    source, file->kind->title);
+    if (format->layout == LAYOUT_KOHYA && !format->family)
+        return fail_usage(error, "%s does not show whether it is for %s; say so with --model", source,
+                          family_titles());
+    return true;
+}
+
+bool adapter_convert(const AdapterFile *file, AdapterFormat format, double strength, const char *path,
+                     Error *error) {
+    if (!adapter_file_check_scales_outputs(file, error) || !check_layout(file, &format, error))
+        return false;
+    json_auto_t *metadata = adapter_portable_metadata(file);
+    format.metadata = metadata;
+    AUTO_FREE AdapterShape *shapes = NEW(AdapterShape, file->layer_count);
+    for (int i = 0; i < file->layer_count; i++) {
+        const AdapterFileLayer *layer = &file->layers[i];
+        int64_t count = layer->rank * layer->inputs;
+        AUTO_FREE float *a = NEW(float, count);
+        if (!adapter_file_read(layer, LORA_A, 1, a, 0, error))
+            return false;
+        shapes[i] = (AdapterShape){layer->module, layer->inputs, layer->outputs, layer->rank,
+                                   hash_bytes(a, count * (int64_t)sizeof *a)};
+    }
+    for (int i = 0; format.layout == LAYOUT_KOHYA && i < file->layer_count; i++)
+        if (adapter_warn_of_kohya_layer(format.family, shapes[i].module))
+            break;
+    AdapterOutput output = {&format,           file->kind,  shapes,
+                            file->layer_count, read_stored, .context = &(Scaled){file, strength}};
+    return write_output(path, &output, error);
 }

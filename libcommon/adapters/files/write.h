@@ -4,8 +4,6 @@
 
 #include "adapters/files/layouts.h"
 
-bool adapter_write(const char *path, AdapterContents contents, const AdapterFormat *format, Error *error);
-
 // With this adapter's layers, and the values that `read` gives.
 bool adapter_write_values(const char *path, const Adapter *adapter, AdapterReader read, const void *context,
                           const AdapterFormat *format, Error *error);
@@ -13,3 +11,8 @@ bool adapter_write_values(const char *path, const Adapter *adapter, AdapterReade
 // With the values that a runtime trains.
 bool adapter_save(const char *path, const Adapter *adapter, Runtime *runtime, StateKind state,
                   const AdapterFormat *format, Error *error);
+
+// With another file's values and metadata, in place of the format's. `strength` multiplies B: 1 keeps the
+// adapter's own.
+bool adapter_convert(const AdapterFile *file, AdapterFormat format, double strength, const char *path,
+                     Error *error);

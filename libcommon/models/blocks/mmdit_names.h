@@ -13,8 +13,8 @@
 #define DOUBLE_BLOCK_MODULATIONS "norm1.linear,norm1_context.linear"
 
 // Rows of a table of TargetSet.
-#define DOUBLE_BLOCK_TARGET_SETS                                                           \
-    {"all", IMAGE_ATTENTION "," TEXT_ATTENTION, false}, {"mmdit", IMAGE_ATTENTION, false}, \
-        {"context", TEXT_ATTENTION, false}, {                                              \
-        "context+ffs", TEXT_ATTENTION "," TEXT_MLP, false                                  \
-    }
+// clang-format off
+#define DOUBLE_BLOCK_TARGET_SETS                                             \
+    {"all", IMAGE_ATTENTION "," TEXT_ATTENTION}, {"mmdit", IMAGE_ATTENTION}, \
+    {"context", TEXT_ATTENTION}, {"context+ffs", TEXT_ATTENTION "," TEXT_MLP}
+// clang-format on

@@ -36,7 +36,7 @@ static bool read_text_config(const JsonFile *file, EncoderConfig *c, Error *erro
                           {"projection_dim", &c->projected_width, 512, 1, MAX_SIZE},
                           {"eos_token_id", &c->end_id, 49407, 0, MAX_SIZE},
                           {0}};
-    if (!config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip_text_model"), error) ||
+    if (!config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "model_type", "clip_text_model"), error) ||
         !read_activation(file, &c->activation, error) || !config_read_sizes(file, sizes, error) ||
         !json_file_bool(file, "has_projection", JSON_OPTIONAL, &c->has_projection, error) ||
         !json_file_double(file, "layer_norm_eps", JSON_OPTIONAL, 0, 1, &c->epsilon, error))
@@ -57,7 +57,7 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
     json_auto_t *text = json_copy(inner);
     json_object_set(text, "projection_dim", json_object_get(file->root, "projection_dim"));
     json_object_set(text, "has_projection", json_object_get(file->root, "has_projection"));
-    return config_supports(file, "model_type", JSON_OPTIONAL, json_string("clip"), error) &&
+    return config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "model_type", "clip"), error) &&
            read_text_config(&(JsonFile){text, file->path}, c, error);
 }
 

@@ -18,11 +18,13 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
                           {"d_ff", &c->hidden_width, 2048, 1, MAX_SIZE},
                           {"relative_attention_num_buckets", &c->buckets, 32, 4, 256},
                           {0}};
-    return config_supports(file, "model_type", JSON_OPTIONAL, json_string("t5"), error) &&
-           config_supports(file, "feed_forward_proj", JSON_REQUIRED, json_string("gated-gelu"), error) &&
-           config_supports(file, "dense_act_fn", JSON_OPTIONAL, json_string("gelu_new"), error) &&
-           config_supports(file, "is_decoder", JSON_OPTIONAL, json_false(), error) &&
-           config_supports(file, "is_gated_act", JSON_OPTIONAL, json_true(), error) &&
+    return config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "model_type", "t5"), error) &&
+           config_supports(file, JSON_REQUIRED, json_pack("{s:s}", "feed_forward_proj", "gated-gelu"),
+                           error) &&
+           config_supports(file, JSON_OPTIONAL,
+                           json_pack("{s:s, s:b, s:b}", "dense_act_fn", "gelu_new", "is_decoder", false,
+                                     "is_gated_act", true),
+                           error) &&
            config_read_sizes(file, sizes, error) &&
            json_file_int(file, "relative_attention_max_distance", JSON_OPTIONAL, c->buckets / 4 + 1, MAX_SIZE,
                          &c->max_distance, error) &&

@@ -2,47 +2,50 @@
 #include "models/blocks/mmdit_names.h"
 #include "models/weight_naming.h"
 
+// A row gives its role, or is_default, only where that is not zero.
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 static const LayerRow double_block[] = {{"img_mod.lin", {"norm1.linear"}, LAYER_MODULATION},
-                                        {"img_attn.qkv", {IMAGE_QKV}, LAYER_PLAIN},
+                                        {"img_attn.qkv", {IMAGE_QKV}},
                                         {"img_attn.norm.query_norm", {"attn.norm_q"}, LAYER_NORM_SCALE},
                                         {"img_attn.norm.key_norm", {"attn.norm_k"}, LAYER_NORM_SCALE},
-                                        {"img_attn.proj", {"attn.to_out.0"}, LAYER_PLAIN},
-                                        {"img_mlp.0", {"ff.net.0.proj"}, LAYER_PLAIN},
-                                        {"img_mlp.2", {"ff.net.2"}, LAYER_PLAIN},
+                                        {"img_attn.proj", {"attn.to_out.0"}},
+                                        {"img_mlp.0", {"ff.net.0.proj"}},
+                                        {"img_mlp.2", {"ff.net.2"}},
                                         {"txt_mod.lin", {"norm1_context.linear"}, LAYER_MODULATION},
-                                        {"txt_attn.qkv", {TEXT_QKV}, LAYER_PLAIN},
+                                        {"txt_attn.qkv", {TEXT_QKV}},
                                         {"txt_attn.norm.query_norm", {"attn.norm_added_q"}, LAYER_NORM_SCALE},
                                         {"txt_attn.norm.key_norm", {"attn.norm_added_k"}, LAYER_NORM_SCALE},
-                                        {"txt_attn.proj", {"attn.to_add_out"}, LAYER_PLAIN},
-                                        {"txt_mlp.0", {"ff_context.net.0.proj"}, LAYER_PLAIN},
-                                        {"txt_mlp.2", {"ff_context.net.2"}, LAYER_PLAIN},
+                                        {"txt_attn.proj", {"attn.to_add_out"}},
+                                        {"txt_mlp.0", {"ff_context.net.0.proj"}},
+                                        {"txt_mlp.2", {"ff_context.net.2"}},
                                         // XLabs' adapters
-                                        {"processor.qkv_lora1", {IMAGE_QKV}, LAYER_PLAIN},
-                                        {"processor.proj_lora1", {"attn.to_out.0"}, LAYER_PLAIN},
-                                        {"processor.qkv_lora2", {TEXT_QKV}, LAYER_PLAIN},
-                                        {"processor.proj_lora2", {"attn.to_add_out"}, LAYER_PLAIN},
+                                        {"processor.qkv_lora1", {IMAGE_QKV}},
+                                        {"processor.proj_lora1", {"attn.to_out.0"}},
+                                        {"processor.qkv_lora2", {TEXT_QKV}},
+                                        {"processor.proj_lora2", {"attn.to_add_out"}},
                                         {0}};
 
 static const LayerRow single_block[] = {{"modulation.lin", {"norm.linear"}, LAYER_MODULATION},
-                                        {"linear1", {IMAGE_QKV, "proj_mlp"}, LAYER_PLAIN},
+                                        {"linear1", {IMAGE_QKV, "proj_mlp"}},
                                         {"norm.query_norm", {"attn.norm_q"}, LAYER_NORM_SCALE},
                                         {"norm.key_norm", {"attn.norm_k"}, LAYER_NORM_SCALE},
-                                        {"linear2", {"proj_out"}, LAYER_PLAIN},
+                                        {"linear2", {"proj_out"}},
                                         // Adapters on q, k and v alone, XLabs' among them
-                                        {"linear1_qkv", {IMAGE_QKV}, LAYER_PLAIN},
-                                        {"processor.qkv_lora", {IMAGE_QKV}, LAYER_PLAIN},
-                                        {"processor.proj_lora", {"proj_out"}, LAYER_PLAIN},
+                                        {"linear1_qkv", {IMAGE_QKV}},
+                                        {"processor.qkv_lora", {IMAGE_QKV}},
+                                        {"processor.proj_lora", {"proj_out"}},
                                         {0}};
 
 static const LayerRow outer_layers[] = {
-    {"img_in", {"x_embedder"}, LAYER_PLAIN},
+    {"img_in", {"x_embedder"}},
     {"txt_in", {"context_embedder"}, LAYER_TEXT_INPUT},
-    {"time_in.in_layer", {EMBEDDER("timestep", "1")}, LAYER_PLAIN},
-    {"time_in.out_layer", {EMBEDDER("timestep", "2")}, LAYER_PLAIN},
-    {"guidance_in.in_layer", {EMBEDDER("guidance", "1")}, LAYER_PLAIN},
-    {"guidance_in.out_layer", {EMBEDDER("guidance", "2")}, LAYER_PLAIN},
-    {"vector_in.in_layer", {EMBEDDER("text", "1")}, LAYER_PLAIN},
-    {"vector_in.out_layer", {EMBEDDER("text", "2")}, LAYER_PLAIN},
+    {"time_in.in_layer", {EMBEDDER("timestep", "1")}},
+    {"time_in.out_layer", {EMBEDDER("timestep", "2")}},
+    {"guidance_in.in_layer", {EMBEDDER("guidance", "1")}},
+    {"guidance_in.out_layer", {EMBEDDER("guidance", "2")}},
+    {"vector_in.in_layer", {EMBEDDER("text", "1")}},
+    {"vector_in.out_layer", {EMBEDDER("text", "2")}},
     {"final_layer.adaLN_modulation.1", {"norm_out.linear"}, LAYER_MODULATION},
     {"final_layer.linear", {"proj_out"}, LAYER_OUTPUT},
     {0}};
@@ -62,8 +65,8 @@ static const TargetSet target_sets[] = {
     {"all+ffs", BLOCK_LAYERS, true},
     {"ai-toolkit", BLOCK_LAYERS ",norm.linear," DOUBLE_BLOCK_MODULATIONS, true},
     {"all+ffs+embedder", BLOCK_LAYERS ",x_embedder", true},
-    {"tiny", "single_transformer_blocks.7.proj_out,single_transformer_blocks.20.proj_out", false},
-    {"nano", "single_transformer_blocks.7.proj_out", false},
+    {"tiny", "single_transformer_blocks.7.proj_out,single_transformer_blocks.20.proj_out"},
+    {"nano", "single_transformer_blocks.7.proj_out"},
     {0}};
 
 const WeightNaming flux1_naming = {.groups = {{"double_blocks.", "transformer_blocks.", double_block},

@@ -27,15 +27,11 @@ static bool read_values(const JsonFile *file, VaeConfig *c, Error *error) {
 }
 
 static bool check_design(const JsonFile *file, int levels, Error *error) {
-    return config_supports(file, "act_fn", JSON_OPTIONAL, json_string("silu"), error) &&
-           config_supports(file, "in_channels", JSON_OPTIONAL, json_integer(VAE_IMAGE_CHANNELS), error) &&
-           config_supports(file, "out_channels", JSON_OPTIONAL, json_integer(VAE_IMAGE_CHANNELS), error) &&
-           config_supports(file, "down_block_types", JSON_OPTIONAL, repeated("DownEncoderBlock2D", levels),
-                           error) &&
-           config_supports(file, "up_block_types", JSON_OPTIONAL, repeated("UpDecoderBlock2D", levels),
-                           error) &&
-           config_supports(file, "latents_mean", JSON_OPTIONAL, json_null(), error) &&
-           config_supports(file, "latents_std", JSON_OPTIONAL, json_null(), error);
+    json_t *design = json_pack("{s:s, s:i, s:i, s:o, s:o, s:n, s:n}", "act_fn", "silu", "in_channels",
+                               VAE_IMAGE_CHANNELS, "out_channels", VAE_IMAGE_CHANNELS, "down_block_types",
+                               repeated("DownEncoderBlock2D", levels), "up_block_types",
+                               repeated("UpDecoderBlock2D", levels), "latents_mean", "latents_std");
+    return config_supports(file, JSON_OPTIONAL, design, error);
 }
 
 bool vae_config_read(const JsonFile *file, VaeConfig *config, Error *error) {
@@ -44,7 +40,7 @@ bool vae_config_read(const JsonFile *file, VaeConfig *config, Error *error) {
                           .has_post_quant_conv = true,
                           .scaling_factor = 0.18215,
                           .strip_pixels = 1 << 16};
-    if (!config_supports(file, "_class_name", JSON_OPTIONAL, json_string("AutoencoderKL"), error) ||
+    if (!config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "_class_name", "AutoencoderKL"), error) ||
         !read_values(file, config, error) || !check_design(file, config->levels, error))
         return false;
     for (int level = 0; level < config->levels; level++)
