@@ -1,9 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include "base/files.h"
-#include "base/hash.h"
 #include "base/memory.h"
-#include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
 #include "engine/state_file.h"
 
@@ -32,7 +30,8 @@ int64_t checkpoint_state_bytes(const Parameters *p) {
     return bytes;
 }
 
-static bool write_state(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
+bool checkpoint_write_state(const char *folder, const CheckpointContents *c, json_t *checksums,
+                            Error *error) {
     const Parameters *p = runtime_parameters(c->runtime);
     StateKind in_result = c->weights_file ? p->master : STATE_COUNT;
     AUTO_FREE char *path = path_join(folder, CHECKPOINT_STATE_FILE);
@@ -49,12 +48,11 @@ static bool write_state(const char *folder, const CheckpointContents *c, json_t 
     ok = ok && aux_states_append(c->runtime, writer, error) && tensor_writer_commit(writer, error);
     json_object_set_new(checksums, CHECKPOINT_STATE_FILE, json_string(hash_hex(hash).text));
     tensor_writer_close(writer);
-    return ok;
+    return ok && run_images_save(c->images, folder, error);
 }
 
 // Adds the checksum of each file under folder/inner that has none yet.
-static bool add_checksums(json_t *checksums, const char *folder, const char *inner,
-                          Error *error) { // NOLINT(misc-no-recursion)
+static bool add_checksums(json_t *checksums, const char *folder, const char *inner, Error *error) {
     AUTO_FREE char *path = path_join(folder, inner);
     AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(path, &entries, NULL, alphasort);
@@ -81,31 +79,19 @@ static HashText position_checksum(RunPosition at) {
     return hash_hex(hasher_finish(hasher));
 }
 
-static bool write_record(const char *folder, const CheckpointContents *c, json_t *checksums, Error *error) {
+bool checkpoint_write_record(const char *folder, const CheckpointContents *c, json_t *checksums,
+                             Error *error) {
     json_auto_t *record = json_pack(
-        "{s:s, s:i, s:I, s:I, s:I, s:O, s:O}", "format", CHECKPOINT_FORMAT, "version",
+        "{s:s, s:i, s:I, s:I, s:I, s:O, s:O, s:s, s:O}", "format", CHECKPOINT_FORMAT, "version",
         CHECKPOINT_FORMAT_VERSION, "step", (json_int_t)c->at.step, "samples", (json_int_t)c->at.samples,
-        "updates", (json_int_t)c->at.updates, "settings", c->settings, "checksums", checksums);
-    json_object_set_new(record, POSITION_CHECKSUM, json_string(position_checksum(c->at).text));
-    json_object_set(record, "options", c->options);
+        "updates", (json_int_t)c->at.updates, "settings", c->settings, "checksums", checksums,
+        POSITION_CHECKSUM, position_checksum(c->at).text, "options", c->options);
     if (c->at.skipped_in_a_row)
         json_object_set_new(record, SKIPPED_IN_A_ROW, json_integer(c->at.skipped_in_a_row));
     if (c->weights_file)
         json_object_set_new(record, "weights", json_string(c->weights_file));
     return add_checksums(checksums, folder, "", error) &&
            run_save_json(folder, CHECKPOINT_RECORD_FILE, record, error);
-}
-
-bool checkpoint_save(const char *run_folder, const CheckpointContents *c, Error *error) {
-    AUTO_FREE char *partial = run_partial_path(run_folder);
-    json_auto_t *checksums = json_object();
-    bool ok = directory_create(partial, error) && write_state(partial, c, checksums, error) &&
-              run_images_save(c->images, partial, error) &&
-              c->write_results(c->context, partial, checksums, error) &&
-              write_record(partial, c, checksums, error) && checkpoint_commit(run_folder, c->at.step, error);
-    if (!ok)
-        path_remove_tree(partial, &(Error){0});
-    return ok;
 }
 
 static bool read_record(Checkpoint *c, Error *error) {
@@ -163,9 +149,8 @@ static bool open_tensors(const Checkpoint *c, const char *name, TensorFiles **fi
 bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
     *c = (Checkpoint){.path = string_copy(path)};
     AUTO_FREE char *record = path_join(path, CHECKPOINT_RECORD_FILE);
-    bool is_loaded = json_file_load(record, &c->record, error);
     const char *weights = NULL;
-    return is_loaded && read_record(c, error) &&
+    return json_file_load(record, &c->record, error) && read_record(c, error) &&
            json_file_string(&c->record, "weights", JSON_OPTIONAL, &weights, error) &&
            verify_record(c, weights, error) && verify_files(c, error) &&
            open_tensors(c, CHECKPOINT_STATE_FILE, &c->state, error) &&

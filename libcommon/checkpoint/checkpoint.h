@@ -1,5 +1,5 @@
-// Saves and loads a checkpoint: a folder with everything that a resume needs. It appears atomically, and its
-// files have checksums. docs/reference/formats.md gives the format.
+// Writes and reads a checkpoint: a folder with everything that a resume needs, whose files have checksums.
+// checkpoint_folder.h puts it in place atomically. docs/reference/formats.md gives the format.
 #pragma once
 
 #include "base/json.h"
@@ -25,16 +25,15 @@ typedef struct {
     json_t *settings; // all that decides the result; a resume compares them
     json_t *options;  // those that the user gave; a resume inherits them
     const RunImages *images;
-
-    // Writes the step's result: files, or folders of files. It may add a file's hash to `checksums`, under
-    // its path within the folder; the other files are read back for theirs.
-    bool (*write_results)(const void *context, const char *folder, json_t *checksums, Error *error);
-    const void *context;
-    const char *weights_file; // one of those files, if it holds the parameters exactly; else NULL
+    const char *weights_file; // one of the results, if it holds the parameters exactly; else NULL
 } CheckpointContents;
 
-// Writes it under a hidden name, syncs it, and renames it to checkpoint-STEP in the run's folder.
-bool checkpoint_save(const char *run_folder, const CheckpointContents *contents, Error *error);
+// The first and the last part of a checkpoint; the step's results are written between them. `checksums` has
+// the hashes that are known already, by path within the folder; the other files are read back for theirs.
+bool checkpoint_write_state(const char *folder, const CheckpointContents *contents, json_t *checksums,
+                            Error *error);
+bool checkpoint_write_record(const char *folder, const CheckpointContents *contents, json_t *checksums,
+                             Error *error);
 // The size of the parameters and the optimizer's state, without the results.
 int64_t checkpoint_state_bytes(const Parameters *parameters);
 

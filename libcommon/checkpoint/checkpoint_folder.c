@@ -91,18 +91,16 @@ static bool move_own_files(const char *from_folder, const char *to_folder, Error
     return ok;
 }
 
-static bool is_link(const char *path) {
-    struct stat status;
-    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
-}
-
 // Renames the checkpoint before removing it, so that a kill never leaves half of one under its real name. If
 // it is a link, only the link goes.
 static bool discard(const char *run_folder, const char *path, Error *error) {
-    if (!is_link(path) && !rescue_adapters(run_folder, path, error))
-        return false;
-    if (!is_link(path) && has_user_files(path))
-        return remove_own_files(path, error);
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISLNK(status.st_mode)) {
+        if (!rescue_adapters(run_folder, path, error))
+            return false;
+        if (has_user_files(path))
+            return remove_own_files(path, error);
+    }
     AUTO_FREE char *partial = run_partial_path(run_folder);
     return path_rename(path, partial, error) && path_remove_tree(partial, error);
 }
@@ -124,7 +122,7 @@ bool checkpoint_commit(const char *run_folder, int64_t step, Error *error) {
 }
 
 bool checkpoint_prune(const char *run_folder, int64_t previous, int64_t step, int64_t keep, Error *error) {
-    SavedList list = run_list_checkpoints(run_folder);
+    AUTO_SAVED SavedList list = run_list_checkpoints(run_folder);
     bool ok = true;
     for (int64_t i = 0; ok && i < list.count; i++) {
         const Saved *saved = &list.items[i];
@@ -132,15 +130,13 @@ bool checkpoint_prune(const char *run_folder, int64_t previous, int64_t step, in
         if ((passed_over || (saved->step <= step && keep-- <= 0)) && !holds_input(saved->path))
             ok = discard(run_folder, saved->path, error);
     }
-    saved_list_release(&list);
     return ok;
 }
 
 int64_t checkpoint_growth(const char *run_folder, int64_t step, int64_t saves, int64_t keep) {
-    SavedList list = run_list_checkpoints(run_folder);
+    AUTO_SAVED SavedList list = run_list_checkpoints(run_folder);
     int64_t held = 0;
     for (int64_t i = 0; i < list.count; i++)
         held += list.items[i].step <= step;
-    saved_list_release(&list);
     return keep ? min_i64(saves, max_i64(keep - held, 0) + 1) : saves;
 }

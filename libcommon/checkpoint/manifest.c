@@ -1,24 +1,21 @@
 #include "checkpoint/manifest.h"
 
 #include "base/files.h"
-#include "base/hash.h"
 #include "base/inputs.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 // The first release put this line into its model cards.
 #define CARD_MARK "<!-- dit-train writes this file anew while it has this line. -->"
 
 Manifest manifest_open(const char *folder) {
-    json_t *record = json_load_kept(folder, RUN_MANIFEST_FILE), *files = json_object_get(record, "written");
+    json_auto_t *record = json_load_kept(folder, RUN_MANIFEST_FILE);
+    json_t *files = json_object_get(record, "written");
     bool exists = json_is_object(files);
-    files = exists ? json_incref(files) : json_object();
-    json_decref(record);
-    return (Manifest){folder, files, json_object(), .exists = exists};
+    return (Manifest){folder, exists ? json_incref(files) : json_object(), json_object(), .exists = exists};
 }
 
 void manifest_close(Manifest *m) {
@@ -33,8 +30,7 @@ static json_t *find_or_set(const Manifest *m, const char *name, json_t *hashes) 
     json_auto_t *key = json_text(name);
     if (hashes)
         json_object_set_new(m->files, json_string_value(key), hashes);
-    hashes = json_object_get(m->files, json_string_value(key));
-    return hashes;
+    return json_object_get(m->files, json_string_value(key));
 }
 
 static json_t *hashes_of(Manifest *m, const char *name) {
@@ -114,12 +110,12 @@ bool manifest_may_replace(const Manifest *m, const char *name) {
 }
 
 bool manifest_put_text(Manifest *m, const char *name, const char *text, Error *error) {
-    int64_t bytes = (int64_t)strlen(text);
     HashText found;
     if (run_file_checksum(m->folder, name, &found, &(Error){0}) &&
-        strcmp(found.text, hash_hex(hash_bytes(text, bytes)).text) == 0)
+        strcmp(found.text, hash_hex(hash_string(text)).text) == 0)
         return keep_only(m, name, found, error);
     AUTO_FREE char *partial = run_partial_path(m->folder);
-    return run_remove_partial(m->folder, error) && file_write_atomic(partial, text, bytes, error) &&
+    return run_remove_partial(m->folder, error) &&
+           file_write_atomic(partial, text, (int64_t)strlen(text), error) &&
            manifest_commit(m, name, NULL, error);
 }

@@ -7,7 +7,6 @@
 #include "cli/tool.h"
 #include "models/family.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
 static const char *const kind_names[] = {

@@ -8,7 +8,6 @@
 #include "base/memory.h"
 
 #include <dirent.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #define CHECKPOINT_PREFIX "checkpoint-"
@@ -16,8 +15,7 @@
 
 bool run_is_own_checkpoint(const char *path) {
     AUTO_FREE char *record = path_join(path, CHECKPOINT_RECORD_FILE),
-                   *state = path_join(path, CHECKPOINT_STATE_FILE);
-    AUTO_FREE char *text = NULL;
+                   *state = path_join(path, CHECKPOINT_STATE_FILE), *text = NULL;
     TensorFiles *tensors = NULL;
     Error unreadable;
     // Every optimizer keeps a state under a name with "exp_avg".
@@ -27,6 +25,14 @@ bool run_is_own_checkpoint(const char *path) {
         (tensor_files_open(state, &tensors, &unreadable) && tensor_files_mention(tensors, "exp_avg"));
     tensor_files_close(tensors);
     return is_own;
+}
+
+bool run_file_has_settings(const char *path) {
+    TensorFiles *tensors = NULL;
+    bool has =
+        tensor_files_open(path, &tensors, &(Error){0}) && tensor_files_metadata(tensors, METADATA_SETTINGS);
+    tensor_files_close(tensors);
+    return has;
 }
 
 bool run_files_are_equal(const char *first, const char *second) {
@@ -53,9 +59,8 @@ bool run_save_json(const char *folder, const char *name, const json_t *value, Er
 }
 
 char *run_checkpoint_path(const char *folder, int64_t step) {
-    char *name = string_format(CHECKPOINT_PREFIX "%lld", (long long)step), *path = path_join(folder, name);
-    free(name);
-    return path;
+    AUTO_FREE char *name = string_format(CHECKPOINT_PREFIX "%lld", (long long)step);
+    return path_join(folder, name);
 }
 
 char *run_adapter_path(const char *folder, const char *name, int64_t step) {
@@ -106,11 +111,11 @@ SavedList run_list_checkpoint_names(const char *folder) {
 }
 
 SavedList run_list_checkpoints(const char *folder) {
-    SavedList named = run_list_checkpoint_names(folder), own = {0};
+    AUTO_SAVED SavedList named = run_list_checkpoint_names(folder);
+    SavedList own = {0};
     for (int64_t i = 0; i < named.count; i++)
         if (run_is_own_checkpoint(named.items[i].path))
             APPEND(own.items, own.count, (Saved){named.items[i].step, string_copy(named.items[i].path)});
-    saved_list_release(&named);
     return own;
 }
 
@@ -130,10 +135,8 @@ bool folder_is_run(const char *folder) {
     if (!directory_has(folder, RUN_RECORD_FILE))
         return false;
     json_auto_t *record = json_load_kept(folder, RUN_RECORD_FILE);
-    SavedList checkpoints = record ? (SavedList){0} : run_list_checkpoints(folder);
-    bool is_run = checkpoints.count || json_object_get(json_object_get(record, "settings"), "samples");
-    saved_list_release(&checkpoints);
-    return is_run;
+    AUTO_SAVED SavedList checkpoints = record ? (SavedList){0} : run_list_checkpoints(folder);
+    return checkpoints.count || json_object_get(json_object_get(record, "settings"), "samples");
 }
 
 // Takes over `folder`, an absolute path or NULL.
@@ -153,7 +156,7 @@ char *run_around(const char *path, bool or_checkpoint) {
 bool run_set_aside(const char *folder, const char *path, Error *error) {
     AUTO_FREE char *superseded = path_join(folder, RUN_SUPERSEDED_FOLDER),
                    *to = path_join(superseded, path_name(path));
-    int stem = (int)(strlen(path_name(path)) - strlen(ADAPTER_SUFFIX));
+    int stem = path_stem_bytes(path_name(path));
     for (int number = 2; path_exists(to); number++) {
         free(to);
         to = string_format("%s/%.*s.%d" ADAPTER_SUFFIX, superseded, stem, path_name(path), number);
@@ -164,24 +167,16 @@ bool run_set_aside(const char *folder, const char *path, Error *error) {
     return ok;
 }
 
-static bool is_own_adapter(const char *folder, const char *name, const Saved *saved) {
-    AUTO_FREE char *path = run_adapter_path(folder, name, saved->step);
-    TensorFiles *tensors = NULL;
-    Error unreadable;
-    bool is_own = strcmp(path, saved->path) == 0 || (tensor_files_open(saved->path, &tensors, &unreadable) &&
-                                                     tensor_files_metadata(tensors, METADATA_SETTINGS));
-    tensor_files_close(tensors);
-    return is_own && !inputs_include(saved->path);
-}
-
 bool run_supersede_adapters(const char *folder, const char *name, int64_t step, Error *error) {
-    SavedList list = run_list_adapters(folder);
-    bool ok = true;
-    for (int64_t i = 0; ok && i < list.count && list.items[i].step > step; i++)
-        ok =
-            !is_own_adapter(folder, name, &list.items[i]) || run_set_aside(folder, list.items[i].path, error);
-    saved_list_release(&list);
-    return ok;
+    AUTO_SAVED SavedList list = run_list_adapters(folder);
+    for (int64_t i = 0; i < list.count && list.items[i].step > step; i++) {
+        const char *path = list.items[i].path;
+        AUTO_FREE char *named_by_run = run_adapter_path(folder, name, list.items[i].step);
+        bool is_own = strcmp(path, named_by_run) == 0 || run_file_has_settings(path);
+        if (is_own && !inputs_include(path) && !run_set_aside(folder, path, error))
+            return false;
+    }
+    return true;
 }
 
 char *run_partial_path(const char *folder) {

@@ -33,6 +33,8 @@ char *run_around(const char *path, bool or_checkpoint);
 // Whether it is a checkpoint of dit's, whole or damaged. Other trainers use the name checkpoint-N too.
 bool run_is_own_checkpoint(const char *path);
 
+// Whether it is a safetensors file in which dit-train has recorded its settings.
+bool run_file_has_settings(const char *path);
 bool run_files_are_equal(const char *first, const char *second); // false if either cannot be read
 // The hash of folder/name, as checkpoints and the manifest record it.
 bool run_file_checksum(const char *folder, const char *name, HashText *checksum, Error *error);
@@ -61,6 +63,7 @@ SavedList run_list_checkpoints(const char *folder);      // dit's own
 SavedList run_list_checkpoint_names(const char *folder); // all that is named checkpoint-N, dit's or not
 SavedList run_list_adapters(const char *folder);
 void saved_list_release(SavedList *list);
+#define AUTO_SAVED __attribute__((cleanup(saved_list_release))) // as AUTO_FREE, for a SavedList
 
 // Moves an adapter into RUN_SUPERSEDED_FOLDER, under a name that is free there.
 bool run_set_aside(const char *folder, const char *path, Error *error);

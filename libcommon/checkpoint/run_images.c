@@ -56,10 +56,10 @@ void run_images_add(RunImages *images, const SampleList *list) {
 }
 
 static bool read_record(const char *path, RunImages *images, Error *error) {
-    char *text = NULL, *rest = NULL;
-    bool ok = file_read(path, 4 * GIB, &text, NULL, error);
-    for (char *line = ok ? strtok_r(text, "\n", &rest) : NULL; ok && line;
-         line = strtok_r(NULL, "\n", &rest)) {
+    AUTO_FREE char *text = NULL;
+    if (!file_read(path, 4 * GIB, &text, NULL, error))
+        return false;
+    for (char *rest = text, *line; (line = strtok_r(rest, "\n", &rest));) {
         bool held_out = strncmp(line, HELD_OUT, LABEL_BYTES) == 0;
         Hash content;
         if (strcmp(line, UNKNOWN) == 0)
@@ -68,10 +68,9 @@ static bool read_record(const char *path, RunImages *images, Error *error) {
                  hash_from_hex(line + LABEL_BYTES, &content))
             add_image(images, content, held_out);
         else
-            ok = fail(error, "%s is damaged; copy the one from the newest checkpoint over it", path);
+            return fail(error, "%s is damaged; copy the one from the newest checkpoint over it", path);
     }
-    free(text);
-    return ok;
+    return true;
 }
 
 static void add_named_list(RunImages *images, Cache *cache, const char *folder, const char *record_name) {
@@ -94,11 +93,10 @@ static void add_named_lists(RunImages *images, Cache *cache, const char *folder)
     bool is_run = directory_has(folder, RUN_RECORD_FILE);
     int64_t last_step = is_run ? INT64_MAX : checkpoint_name_step(path_name(absolute));
     add_named_list(images, cache, folder, is_run ? RUN_RECORD_FILE : CHECKPOINT_RECORD_FILE);
-    SavedList saved = run_list_checkpoints(is_run ? folder : parent);
+    AUTO_SAVED SavedList saved = run_list_checkpoints(is_run ? folder : parent);
     for (int64_t i = 0; i < saved.count; i++)
         if (saved.items[i].step < last_step)
             add_named_list(images, cache, saved.items[i].path, CHECKPOINT_RECORD_FILE);
-    saved_list_release(&saved);
 }
 
 bool run_images_load(const char *folder, Cache *cache, RunImages *images, Error *error) {

@@ -14,7 +14,7 @@ void conditioning_release(Conditioning *c) {
 
 bool conditioning_write(const Conditioning *c, Runtime *runtime, const Graph *g, double guidance,
                         Error *error) {
-    float *rows = NEW(float, (c->samples * SINUSOID_WIDTH));
+    AUTO_FREE float *rows = NEW(float, (c->samples * SINUSOID_WIDTH));
     for (int64_t i = 0; i < c->samples; i++)
         c->config->architecture->embed_scalar(c->sigmas[i], rows + i * SINUSOID_WIDTH);
     bool ok = runtime_write(runtime, g, "sigma", rows, DTYPE_F32, error);
@@ -23,7 +23,6 @@ bool conditioning_write(const Conditioning *c, Runtime *runtime, const Graph *g,
             c->config->architecture->embed_scalar((float)guidance, rows + i * SINUSOID_WIDTH);
         ok = runtime_write(runtime, g, "guidance", rows, DTYPE_F32, error);
     }
-    free(rows);
     return ok && text_batch_write(&c->text, runtime, g, error);
 }
 

@@ -32,16 +32,17 @@ static double sigmoid(double x) {
 
 float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *random) {
     double normal = random_normal(random), uniform = random_uniform(random);
+    double logistic = sigmoid(s->sigmoid_scale * normal),
+           dynamic_shift = schedule_shift(&default_schedule, image_tokens);
     switch (s->law) {
     case LAW_DYNAMIC_SHIFT:
-        return (float)shifted(sigmoid(s->sigmoid_scale * normal),
-                              schedule_shift(&default_schedule, image_tokens));
+        return (float)shifted(logistic, dynamic_shift);
     case LAW_UNIFORM_DYNAMIC_SHIFT:
-        return (float)shifted(uniform, schedule_shift(&default_schedule, image_tokens));
+        return (float)shifted(uniform, dynamic_shift);
     case LAW_SHIFT:
-        return (float)shifted(sigmoid(s->sigmoid_scale * normal), s->shift);
+        return (float)shifted(logistic, s->shift);
     case LAW_SIGMOID:
-        return (float)sigmoid(s->sigmoid_scale * normal);
+        return (float)logistic;
     case LAW_LOGIT_NORMAL:
         return (float)shifted(1 - sigmoid(s->logit_mean + s->logit_std * normal), s->training_shift);
     case LAW_MODE:

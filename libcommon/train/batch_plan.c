@@ -30,7 +30,7 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
         .disk_bytes = r->job.disk_bytes,
         .recompute = r->recompute,
         .remedy = plan->remedy,
-        .stream_all = r->stream_all,
+        .stream_all = r->model->options->stream_weights == STREAM_WEIGHTS_ALL,
         .step = {{graphs->largest, step_pass_count(&graphs->spec)}, {graphs->optimizer.update, 1}},
         .reserved_bytes = plan->reserved_bytes,
         .spill_folder = r->job.spill_folder};
@@ -48,7 +48,8 @@ static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses
 }
 
 static bool can_fuse(const BatchRequest *r, int64_t micro_batch) {
-    return !r->keeps_gradient &&
+    // A dump holds the gradient.
+    return !r->model->options->dump_step &&
            step_can_fuse_update(&(StepSpec){r->model, &r->data, &r->recipe, .micro_batch = micro_batch});
 }
 
@@ -78,7 +79,7 @@ static BatchPlan search(const BatchRequest *r) {
 // Gives up the room for dit-validate if the run does not fit beside it.
 static BatchPlan search_with_reserve(const BatchRequest *r) {
     BatchPlan plan = search(r);
-    if (!r->reserve_is_optional || !r->reserved_bytes)
+    if (options_given(r->model->options->parsed, "reserve") || !r->reserved_bytes)
         return plan;
     BatchRequest unreserved = *r;
     unreserved.reserved_bytes = 0;
@@ -211,15 +212,7 @@ static int64_t validation_bytes(const Runtime *runtime, const TrainData *data, C
 
 BatchRequest batch_request(const TrainModel *m, const TrainData *data, Cache *cache, JobNeeds job) {
     const TrainOptions *o = m->options;
-    return (BatchRequest){m,
-                          *data,
-                          o->recipe,
-                          job,
-                          .micro_batch = o->micro_batch_size,
-                          .recompute = o->recompute,
-                          .stream_all = o->stream_weights == STREAM_WEIGHTS_ALL,
-                          .keeps_gradient = o->dump_step != NULL,
-                          .reserved_bytes =
-                              o->has_reserve ? o->reserve_bytes : validation_bytes(m->runtime, data, cache),
-                          .reserve_is_optional = !o->has_reserve};
+    int64_t reserved_bytes =
+        options_given(o->parsed, "reserve") ? o->reserve_bytes : validation_bytes(m->runtime, data, cache);
+    return (BatchRequest){m, *data, o->recipe, job, o->micro_batch_size, o->recompute, reserved_bytes};
 }

@@ -23,10 +23,7 @@ typedef struct {
     JobNeeds job;
     int64_t micro_batch; // or 0 for any that divides the batch
     Recompute recompute;
-    bool stream_all;
-    bool keeps_gradient;    // forbids a fused update
     int64_t reserved_bytes; // of the device
-    bool reserve_is_optional;
 } BatchRequest;
 
 typedef struct {

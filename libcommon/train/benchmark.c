@@ -4,32 +4,25 @@
 #include "base/memory.h"
 #include "train/train.h"
 
-// A step's time without any modulation window that fell into it.
-static bool timed_step(Stepper *s, StepResult *result, double *seconds, Error *error) {
-    double began = clock_seconds() - s->window_seconds;
-    bool ok = step_take(s, result, error);
-    *seconds = clock_seconds() - s->window_seconds - began;
-    return ok;
-}
-
 bool train_benchmark(Trainer *t, Error *error) {
     Stepper *s = &t->stepper;
     StepResult result;
-    double mean = 0, total = 0, seconds;
-    // The first step touches fresh memory, so it counts only if it is the only one.
-    if (!trainer_plan(t, (JobNeeds){0}, error) || !trainer_start(t, NULL, error) ||
-        !timed_step(s, &result, &mean, error))
+    if (!trainer_plan(t, (JobNeeds){0}, error) || !trainer_start(t, NULL, error))
         return false;
-    while (s->at.step < t->options->total_steps) {
-        if (!timed_step(s, &result, &seconds, error))
+    // The steps' time leaves out the modulation windows. The first step touches fresh memory, so it counts
+    // only if it is the only one.
+    double began = 0;
+    do {
+        if (s->at.step <= 1)
+            began = clock_seconds() - s->window_seconds;
+        if (!step_take(s, &result, error))
             return false;
-        total += seconds;
-        mean = total / (double)(s->at.step - 1);
-    }
+    } while (s->at.step < t->options->total_steps);
+    double mean = (clock_seconds() - s->window_seconds - began) / (double)max_i64(s->at.step - 1, 1);
     // Each step pays for its share of a window, as in a long run.
     double samples = (double)rank_split_samples(&t->data);
-    seconds = mean + s->window_seconds * samples /
-                         (double)max_i64(s->windows_evaluated * t->graphs.window.inputs.samples, 1);
+    double seconds = mean + s->window_seconds * samples /
+                                (double)max_i64(s->windows_evaluated * t->graphs.window.inputs.samples, 1);
     runtime_print_profile(s->runtime, s->at.step);
     int64_t peak_bytes = runtime_peak_bytes(s->runtime);
     const char *device = runtime_device(s->runtime)->name;

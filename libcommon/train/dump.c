@@ -12,7 +12,7 @@
 typedef struct {
     int64_t samples, latent_count;
     Bucket bucket;
-    float *latents, *noise, *prediction, *sigmas;
+    float *latents, *noise, *prediction, *sigmas; // in one allocation
     TextBatch text[TEXT_KINDS];
 } StepTensors;
 
@@ -32,10 +32,11 @@ static bool describe_step(Stepper *t, StepTensors *s, Error *error) {
 
 static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
     const TrainData *d = t->data;
-    s->latents = NEW(float, s->samples * s->latent_count);
-    s->noise = NEW(float, s->samples * s->latent_count);
-    s->prediction = NEW(float, s->samples * s->latent_count);
-    s->sigmas = NEW(float, s->samples);
+    int64_t count = s->samples * s->latent_count;
+    s->latents = NEW(float, 3 * count + s->samples);
+    s->noise = s->latents + count;
+    s->prediction = s->noise + count;
+    s->sigmas = s->prediction + count;
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         s->text[kind] = text_batch_create(t->data->config, kind, d->text_tokens, DTYPE_F32, s->samples);
     for (int64_t i = 0; i < s->samples; i++) {
@@ -49,23 +50,6 @@ static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
             return false;
     }
     return true;
-}
-
-enum { MAX_STEP_TENSORS = 4 + MAX_TEXT_TENSORS };
-
-// Each with one sample's shape. Returns their count.
-static int list_tensors(const Stepper *t, const StepTensors *s, CacheTensor *list) {
-    int64_t c = t->data->config->latent_channels, h = s->bucket.height_px / LATENT_PX,
-            w = s->bucket.width_px / LATENT_PX;
-    int count = 0;
-    list[count++] = (CacheTensor){"latents", DTYPE_F32, 3, {c, h, w}, s->latents};
-    list[count++] = (CacheTensor){"noise", DTYPE_F32, 3, {c, h, w}, s->noise};
-    list[count++] = (CacheTensor){"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction};
-    list[count++] = (CacheTensor){"sigmas", DTYPE_F32, 0, {0}, s->sigmas};
-    for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
-        for (int i = 0; i < s->text[kind].count; i++)
-            list[count++] = s->text[kind].tensors[i];
-    return count;
 }
 
 static bool append_gradient(Stepper *t, TensorWriter *writer, Error *error) {
@@ -93,15 +77,25 @@ static bool take_step_as_worker(Stepper *t, const StepTensors *s, Error *error) 
 
 // Commits nothing if the step has to be tried again.
 static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, Error *error) {
-    CacheTensor list[MAX_STEP_TENSORS];
-    int count = list_tensors(t, s, list);
+    const Parameters *p = runtime_parameters(t->runtime);
+    int64_t c = t->data->config->latent_channels, h = s->bucket.height_px / LATENT_PX,
+            w = s->bucket.width_px / LATENT_PX;
+    // Each with one sample's shape.
+    int count = 4;
+    CacheTensor list[4 + MAX_TEXT_TENSORS] = {{"latents", DTYPE_F32, 3, {c, h, w}, s->latents},
+                                              {"noise", DTYPE_F32, 3, {c, h, w}, s->noise},
+                                              {"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction},
+                                              {"sigmas", DTYPE_F32, 0, {0}, s->sigmas}};
+    for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
+        for (int i = 0; i < s->text[kind].count; i++)
+            list[count++] = s->text[kind].tensors[i];
     for (const CacheTensor *x = list; x < list + count; x++)
         tensor_writer_declare(writer, x->name, DTYPE_F32, x->rank + 1,
                               (int64_t[]){s->samples, x->shape[0], x->shape[1], x->shape[2]});
     tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
-    state_declare(runtime_parameters(t->runtime), "param.", DTYPE_F32, writer);
-    state_declare(runtime_parameters(t->runtime), "grad.", DTYPE_F32, writer);
-    state_declare(runtime_parameters(t->runtime), "updated.", DTYPE_F32, writer);
+    state_declare(p, "param.", DTYPE_F32, writer);
+    state_declare(p, "grad.", DTYPE_F32, writer);
+    state_declare(p, "updated.", DTYPE_F32, writer);
 
     StepResult result;
     if (!accumulate(t, s, &result, error))
@@ -109,11 +103,10 @@ static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, E
     for (const CacheTensor *x = list; x < list + count; x++)
         if (!tensor_writer_append(writer, x->data, DTYPE_F32, s->samples * cache_tensor_elements(x), error))
             return false;
-    StateKind master = runtime_parameters(t->runtime)->master;
     return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
-           state_append(t->runtime, master, writer, error) && append_gradient(t, writer, error) &&
+           state_append(t->runtime, p->master, writer, error) && append_gradient(t, writer, error) &&
            runtime_serve_shards(t->runtime, error) && step_update(t, &result, error) &&
-           state_append(t->runtime, master, writer, error) && runtime_serve_shards(t->runtime, error) &&
+           state_append(t->runtime, p->master, writer, error) && runtime_serve_shards(t->runtime, error) &&
            (result.try_again || tensor_writer_commit(writer, error));
 }
 
@@ -140,9 +133,6 @@ bool train_dump_step(Trainer *t, Error *error) {
         tensor_writer_close(writer);
     }
     free(s.latents);
-    free(s.noise);
-    free(s.prediction);
-    free(s.sigmas);
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         text_batch_release(&s.text[kind]);
     if (ok)

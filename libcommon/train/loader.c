@@ -1,6 +1,7 @@
 #include "train/loader.h"
 
 #include "base/memory.h"
+#include "base/pool.h"
 #include "flow/encoded.h"
 #include "flow/pass.h"
 #include "models/tokens.h"
@@ -18,6 +19,7 @@ struct Loader {
     MicroBatch slots[SLOTS];
     float *latent, *noise; // of one sample, as is the text
     TextBatch text;
+    Pool arrays; // all of those above
 
     pthread_t thread;
     bool started;
@@ -128,6 +130,10 @@ static void *load(void *argument) {
     return NULL;
 }
 
+static float *new_floats(Loader *l, int64_t count) {
+    return pool_keep(&l->arrays, NEW(float, count));
+}
+
 bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error) {
     const TrainData *d = split.data;
     SampleSizes sizes = largest_sample(d, split.micro_batch, text_type);
@@ -135,21 +141,21 @@ bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **load
     *l = (Loader){.split = split,
                   .steps = steps,
                   .order = order_create(d->order),
-                  .latent = NEW(float, sizes.latent_count),
-                  .noise = NEW(float, sizes.latent_count),
                   .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, 1),
                   .mutex = PTHREAD_MUTEX_INITIALIZER,
                   .changed = PTHREAD_COND_INITIALIZER};
+    l->latent = new_floats(l, sizes.latent_count);
+    l->noise = new_floats(l, sizes.latent_count);
     int64_t batch = split.micro_batch;
     for (int i = 0; i < SLOTS; i++)
         l->slots[i] = (MicroBatch){
-            .draws = NEW(Draw, batch),
-            .noisy = NEW(float, batch *sizes.latent_count),
-            .target = NEW(float, batch *sizes.latent_count),
-            .mask_roots = d->has_masks ? NEW(float, batch *sizes.latent_count) : NULL,
+            .draws = pool_keep(&l->arrays, NEW(Draw, batch)),
+            .noisy = new_floats(l, batch * sizes.latent_count),
+            .target = new_floats(l, batch * sizes.latent_count),
+            .mask_roots = d->has_masks ? new_floats(l, batch * sizes.latent_count) : NULL,
             .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, batch),
-            .positions = NEW(float, sizes.position_count),
-            .loss_weights = NEW(float, batch)};
+            .positions = new_floats(l, sizes.position_count),
+            .loss_weights = new_floats(l, batch)};
     int status = pthread_create(&l->thread, NULL, load, l);
     l->started = status == 0;
     return l->started ||
@@ -165,17 +171,10 @@ void loader_stop(Loader *l) {
     pthread_mutex_unlock(&l->mutex);
     if (l->started)
         pthread_join(l->thread, NULL);
-    for (int i = 0; i < SLOTS; i++) {
-        MicroBatch *slot = &l->slots[i];
-        void *arrays[] = {slot->draws,      slot->noisy,     slot->target,
-                          slot->mask_roots, slot->positions, slot->loss_weights};
-        for (int n = 0; n < COUNT_OF(arrays); n++)
-            free(arrays[n]);
-        text_batch_release(&slot->text);
-    }
+    for (int i = 0; i < SLOTS; i++)
+        text_batch_release(&l->slots[i].text);
     order_release(&l->order);
-    free(l->latent);
-    free(l->noise);
+    pool_free(&l->arrays);
     text_batch_release(&l->text);
     free(l);
 }

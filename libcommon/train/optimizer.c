@@ -70,10 +70,6 @@ static Tensor state(const UpdateBuilder *b, StateKind kind) {
     return new_state(b, kind, b->p->types[kind]);
 }
 
-static Tensor tensor_state(const UpdateBuilder *b, StateKind kind, const TrainedTensor *tensor) {
-    return graph_state_of(b->g, kind, b->p->types[kind], tensor);
-}
-
 static Tensor aux_state(const UpdateBuilder *b, const char *prefix, const TrainedTensor *tensor, DType type,
                         int64_t rows, int64_t cols) {
     AUTO_FREE char *name = string_format("%s.%s", prefix, tensor->name);
@@ -107,11 +103,12 @@ static void add_prodigy(const UpdateBuilder *b) {
     graph_add_op(g, &(Op){OP_PRODIGY_STEP, .in = {b->settings, scalars, first, second}, .out = {weights}});
 }
 
-static Op tensor_update(const UpdateBuilder *b, OptimizerKind kind, const TrainedTensor *t) {
-    Tensor gradient = tensor_state(b, STATE_GRADIENT, t);
-    Op op = {.in = {b->settings, b->norm, b->key, gradient}, .out = {tensor_state(b, b->p->master, t)}};
+static Op tensor_update(const UpdateBuilder *b, const TrainedTensor *t) {
+    Tensor gradient = graph_state_of(b->g, STATE_GRADIENT, b->p->types[STATE_GRADIENT], t);
+    Op op = {.in = {b->settings, b->norm, b->key, gradient},
+             .out = {graph_state_of(b->g, b->p->master, b->p->types[b->p->master], t)}};
     int64_t count = t->rows * t->cols;
-    if (kind == OPTIMIZER_ADAFACTOR) {
+    if (b->recipe->optimizer == OPTIMIZER_ADAFACTOR) {
         // For a vector, which is one row, the factored average is the full one.
         op.kind = OP_ADAFACTOR;
         op.out[1] = aux_state(b, "exp_avg_sq_row", t, DTYPE_F32, 1, t->rows);
@@ -133,7 +130,7 @@ static Op tensor_update(const UpdateBuilder *b, OptimizerKind kind, const Traine
 
 static void add_tensor_updates(const UpdateBuilder *b) {
     for (int i = b->first_tensor; i < b->end_tensor; i++) {
-        Op op = tensor_update(b, b->recipe->optimizer, &b->p->tensors[i]);
+        Op op = tensor_update(b, &b->p->tensors[i]);
         op.params.stream = (uint32_t)i;
         graph_add_op(b->g, &op);
     }
@@ -239,17 +236,14 @@ bool optimizer_start(const Optimizer *o, Error *error) {
     return !o->start || runtime_run(o->runtime, o->start, error);
 }
 
-// As in diffusers' EMAModel, the decay rises from 0, so that a short run's average forgets its start.
-static double average_decay(const Recipe *recipe, int64_t update) {
-    return update == 1 ? 0 : fmin(recipe->ema_decay, (double)update / (double)(update + 9));
-}
-
-static bool write_settings(const Optimizer *o, const Graph *g, int64_t update, double learning_rate,
-                           Error *error) {
+bool optimizer_queue(const Optimizer *o, const Graph *g, int64_t update, double learning_rate,
+                     float *gradient_norm, Error *error) {
     const Recipe *recipe = o->recipe;
     bool factored = recipe->optimizer == OPTIMIZER_ADAFACTOR;
     bool coupled = recipe->optimizer == OPTIMIZER_PRODIGY && !recipe->prodigy_decouple;
     double beta3 = recipe->prodigy_beta3 > 0 ? recipe->prodigy_beta3 : sqrt(recipe->beta2);
+    // As in diffusers' EMAModel, the decay rises from 0, so that a short run's average forgets its start.
+    double average_decay = update == 1 ? 0 : fmin(recipe->ema_decay, (double)update / (double)(update + 9));
     float settings[UPDATE_SETTING_COUNT] = {
         [UPDATE_LEARNING_RATE] = (float)learning_rate,
         [UPDATE_ONE_MINUS_BETA1] = (float)(1 - recipe->beta1),
@@ -262,22 +256,14 @@ static bool write_settings(const Optimizer *o, const Graph *g, int64_t update, d
         [UPDATE_MAX_VALUE] = (float)recipe->max_grad_norm,
         [UPDATE_ONE_MINUS_BETA3] = (float)(1 - beta3),
         [UPDATE_COUPLED_DECAY] = coupled ? (float)recipe->weight_decay : 0,
-        [UPDATE_AVERAGE_SHARE] = (float)(1 - average_decay(recipe, update)),
+        [UPDATE_AVERAGE_SHARE] = (float)(1 - average_decay),
     };
-    return runtime_write(o->runtime, g, "settings", settings, DTYPE_F32, error);
-}
-
-static bool write_key(const Optimizer *o, const Graph *g, int64_t update, Error *error) {
-    Random random = random_stream((uint64_t)o->recipe->seed, RANDOM_ROUNDING, (uint64_t)update);
+    Random random = random_stream((uint64_t)recipe->seed, RANDOM_ROUNDING, (uint64_t)update);
     uint64_t key = random_bits(&random);
     uint32_t halves[] = {(uint32_t)key, (uint32_t)(key >> 32)};
-    return runtime_write(o->runtime, g, "key", halves, DTYPE_I32, error);
-}
-
-bool optimizer_queue(const Optimizer *o, const Graph *g, int64_t update, double learning_rate,
-                     float *gradient_norm, Error *error) {
-    return write_settings(o, g, update, learning_rate, error) &&
-           (o->recipe->optimizer == OPTIMIZER_PRODIGY || write_key(o, g, update, error)) &&
+    return runtime_write(o->runtime, g, "settings", settings, DTYPE_F32, error) &&
+           (recipe->optimizer == OPTIMIZER_PRODIGY ||
+            runtime_write(o->runtime, g, "key", halves, DTYPE_I32, error)) &&
            runtime_run(o->runtime, g, error) &&
            runtime_queue_read(o->runtime, g, "norm", gradient_norm, DTYPE_F32, error);
 }

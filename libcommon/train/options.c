@@ -8,7 +8,6 @@
 #include "kernels/device.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #define RUN(field) offsetof(TrainOptions, field)
@@ -200,35 +199,34 @@ const Option engine_options[] = {
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE", .needs = "!plan"},
     {0}};
 
-double default_learning_rate(const Recipe *recipe) {
-    return recipe->optimizer == OPTIMIZER_PRODIGY ? 1 : recipe->model_type == MODEL_FULL ? 1e-5 : 1e-4;
+void recipe_default_learning_rate(Recipe *recipe, const Options *parsed) {
+    if (!options_given(parsed, "learning-rate"))
+        recipe->learning_rate = recipe->optimizer == OPTIMIZER_PRODIGY ? 1
+                                : recipe->model_type == MODEL_FULL     ? 1e-5
+                                                                       : 1e-4;
 }
 
-static double scaled_learning_rate(const Recipe *recipe, int64_t step_samples) {
-    double factor = recipe->scaling == LR_SCALING_SQRT ? sqrt((double)step_samples) : (double)step_samples;
+double recipe_scaled_learning_rate(const Recipe *recipe) {
+    double samples = (double)recipe_step_samples(recipe);
+    double factor = recipe->scaling == LR_SCALING_SQRT ? sqrt(samples) : samples;
     return recipe->learning_rate * (recipe->scaling == LR_SCALING_NONE ? 1 : factor);
-}
-
-void recipe_scale_learning_rate(Recipe *recipe, int64_t step_samples) {
-    recipe->learning_rate = scaled_learning_rate(recipe, step_samples);
-    recipe->scaling = LR_SCALING_NONE;
 }
 
 static bool check_learning_rate(const TrainOptions *o, Error *error) {
     if (o->force)
         return true;
     const Recipe *recipe = &o->recipe;
-    double rate = scaled_learning_rate(recipe, recipe_step_samples(recipe));
+    double rate = recipe_scaled_learning_rate(recipe);
     bool reaches_end = recipe->schedule >= SCHEDULE_COSINE_WITH_MIN_LR;
-    char named[128];
+    AUTO_FREE char *named = NULL;
     if (reaches_end && recipe->final_learning_rate > rate) {
         rate = recipe->final_learning_rate;
-        snprintf(named, sizeof named, "--lr-end %g", rate);
+        named = string_format("--lr-end %g", rate);
     } else if (rate != recipe->learning_rate) {
-        snprintf(named, sizeof named, "--learning-rate %g, which --lr-scaling makes %g,",
-                 recipe->learning_rate, rate);
+        named =
+            string_format("--learning-rate %g, which --lr-scaling makes %g,", recipe->learning_rate, rate);
     } else {
-        snprintf(named, sizeof named, "--learning-rate %g", rate);
+        named = string_format("--learning-rate %g", rate);
     }
     if (recipe->optimizer == OPTIMIZER_PRODIGY)
         return rate >= 0.1 ||
@@ -241,32 +239,6 @@ static bool check_learning_rate(const TrainOptions *o, Error *error) {
                                       recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
 }
 
-static bool check_micro_batch(const TrainOptions *o, Error *error) {
-    if (o->micro_batch_size && o->recipe.batch_size % o->micro_batch_size)
-        return fail_usage(error,
-                          "--micro-batch-size %lld does not divide --train-batch-size %lld; give one that "
-                          "does, or leave it out",
-                          (long long)o->micro_batch_size, (long long)o->recipe.batch_size);
-    return true;
-}
-
-static bool check_output_name(const TrainOptions *o, Error *error) {
-    if (o->output_name && (!o->output_name[0] || o->output_name[0] == '.' || strpbrk(o->output_name, "/\n") ||
-                           strlen(o->output_name) > MAX_OUTPUT_NAME_BYTES))
-        return fail_usage(error,
-                          "--output-name must be a file name of at most %d bytes, with no slash or leading "
-                          "dot; give the folder with --output-dir",
-                          MAX_OUTPUT_NAME_BYTES);
-    return true;
-}
-
-static bool check_model_type(const TrainOptions *o, Error *error) {
-    if (o->recipe.model_type == MODEL_FULL && (o->recipe.use_dora || o->init_lora))
-        return fail_usage(error, "%s is for an adapter, and --model-type is full; leave one of them out",
-                          o->init_lora ? "--init-lora" : "--use-dora");
-    return true;
-}
-
 bool train_options_check_format(const TrainOptions *o, Error *error) {
     bool saves = !o->runtime.plan && !o->benchmark && !o->dump_step;
     if (saves && o->recipe.model_type != MODEL_FULL && o->recipe.use_dora && !strcmp(o->save_format, "kohya"))
@@ -275,48 +247,57 @@ bool train_options_check_format(const TrainOptions *o, Error *error) {
     return true;
 }
 
-static bool check_base_precision(const TrainOptions *o, Error *error) {
-    return base_precision_check(o->recipe.base_precision, o->recipe.model_type == MODEL_FULL, error);
-}
+enum { MAX_FAULTS = 16 }; // more than there are checks below
 
-static bool check_job(const TrainOptions *o, Error *error) {
-    return !o->dump_step || !o->benchmark ||
-           fail_usage(error, "--dump-step and --benchmark are different jobs; give one of them");
+// Returns how many it has put into `faults`.
+static int list_faults(const TrainOptions *o, Error *faults) {
+    int count = 0;
+    bool is_full = o->recipe.model_type == MODEL_FULL;
+    const char *name = o->output_name;
+    if (o->micro_batch_size && o->recipe.batch_size % o->micro_batch_size)
+        error_set(&faults[count++], STATUS_USAGE,
+                  "--micro-batch-size %lld does not divide --train-batch-size %lld; give one that "
+                  "does, or leave it out",
+                  (long long)o->micro_batch_size, (long long)o->recipe.batch_size);
+    count += !check_learning_rate(o, &faults[count]);
+    if (name && (!name[0] || name[0] == '.' || strpbrk(name, "/\n") || strlen(name) > MAX_OUTPUT_NAME_BYTES))
+        error_set(&faults[count++], STATUS_USAGE,
+                  "--output-name must be a file name of at most %d bytes, with no slash or leading "
+                  "dot; give the folder with --output-dir",
+                  MAX_OUTPUT_NAME_BYTES);
+    if (is_full && (o->recipe.use_dora || o->init_lora))
+        error_set(&faults[count++], STATUS_USAGE,
+                  "%s is for an adapter, and --model-type is full; leave one of them out",
+                  o->init_lora ? "--init-lora" : "--use-dora");
+    count += !base_precision_check(o->recipe.base_precision, is_full, &faults[count]);
+    if (o->dump_step && o->benchmark)
+        error_set(&faults[count++], STATUS_USAGE,
+                  "--dump-step and --benchmark are different jobs; give one of them");
+    return count + !train_options_check_format(o, &faults[count]);
 }
-
-static bool (*const checks[])(const TrainOptions *, Error *) = {
-    check_micro_batch,    check_learning_rate, check_output_name,         check_model_type,
-    check_base_precision, check_job,           train_options_check_format};
 
 bool train_options_check(const TrainOptions *o, Error *error) {
-    bool ok = true;
-    for (int i = 0; i < COUNT_OF(checks); i++) {
-        Error fault;
-        if (checks[i](o, &fault))
-            continue;
-        if (!ok && !log_is_muted())
-            log_error(error->message);
-        *error = fault;
-        ok = false;
-    }
-    return ok;
+    Error faults[MAX_FAULTS];
+    int count = list_faults(o, faults);
+    for (int i = 0; i < count - 1 && !log_is_muted(); i++)
+        log_error(faults[i].message);
+    if (count)
+        *error = faults[count - 1];
+    return !count;
 }
 
 void train_options_find_faults(void *settings, Options *options) {
     TrainOptions o = *(const TrainOptions *)settings;
-    Error error;
     o.recipe.ranks = max_i64(o.runtime.gpus, 1);
-    if (!options_given(options, "learning-rate"))
-        o.recipe.learning_rate = default_learning_rate(&o.recipe);
-    for (int i = 0; i < COUNT_OF(checks); i++)
-        if (!checks[i](&o, &error))
-            options_fault(options, &error);
-    if (o.recipe.model_type != MODEL_FULL && !adapter_targets_check_any_model(o.recipe.lora_target, &error))
-        options_fault(options, &error);
-    if (!device_check_name(o.runtime.device, &error))
-        options_fault(options, &error);
-    if (o.init_lora && !path_exists(o.init_lora)) {
-        error_set(&error, STATUS_USAGE, "--init-lora %s does not exist; check the path", o.init_lora);
-        options_fault(options, &error);
-    }
+    recipe_default_learning_rate(&o.recipe, options);
+    Error faults[MAX_FAULTS];
+    int count = list_faults(&o, faults);
+    if (o.recipe.model_type != MODEL_FULL)
+        count += !adapter_targets_check_any_model(o.recipe.lora_target, &faults[count]);
+    count += !device_check_name(o.runtime.device, &faults[count]);
+    if (o.init_lora && !path_exists(o.init_lora))
+        error_set(&faults[count++], STATUS_USAGE, "--init-lora %s does not exist; check the path",
+                  o.init_lora);
+    for (int i = 0; i < count; i++)
+        options_fault(options, &faults[i]);
 }

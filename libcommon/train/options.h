@@ -79,8 +79,10 @@ typedef struct {
     RuntimeOptions runtime;
     Recipe recipe;
     MetadataOptions metadata;
+    const Options *parsed; // tells which options were given, and where
 
     const char *output_dir, *output_name, *init_lora, *resume;
+    char *run_name; // of the adapters and the single file; resolve_options sets it, and the trainer frees it
     int64_t steps, epochs;
     int64_t total_steps; // what those two or the default come to, once the data is known
     int64_t checkpointing_steps, validation_steps, checkpoint_limit;
@@ -91,7 +93,6 @@ typedef struct {
 
     int64_t micro_batch_size; // 0 leaves it to the planner
     int64_t reserve_bytes;
-    bool has_reserve;
     Recompute recompute;
     StreamWeights stream_weights;
     bool gradient_checkpointing;
@@ -107,10 +108,10 @@ extern const Option recipe_options[];   // in Recipe
 extern const Option metadata_options[]; // in MetadataOptions
 extern const Option engine_options[];   // in TrainOptions
 
-double default_learning_rate(const Recipe *recipe);
+// Sets the default, unless --learning-rate is given.
+void recipe_default_learning_rate(Recipe *recipe, const Options *parsed);
 
-// Applies --lr-scaling, for a step of this many samples over all ranks.
-void recipe_scale_learning_rate(Recipe *recipe, int64_t step_samples);
+double recipe_scaled_learning_rate(const Recipe *recipe); // with --lr-scaling applied
 
 // Refuses flags that contradict each other, or that are almost surely a slip. It prints all but the last.
 bool train_options_check(const TrainOptions *options, Error *error);

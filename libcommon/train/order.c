@@ -47,8 +47,8 @@ static void shuffle_epoch(Order *order) {
     Random random = random_stream(spec->seed, RANDOM_ORDER, (uint64_t)order->epoch);
     AUTO_FREE int64_t *starts = NEW(int64_t, spec->bucket_count + 1),
                       *grouped = shuffle_buckets(order, &random, starts);
-    int64_t *whole_steps = NEW(int64_t, length / step), whole_count = 0,
-            *buckets = NEW(int64_t, spec->bucket_count);
+    AUTO_FREE int64_t *whole_steps = NEW(int64_t, length / step), *buckets = NEW(int64_t, spec->bucket_count);
+    int64_t whole_count = 0;
     for (int b = 0; b < spec->bucket_count; b++) {
         buckets[b] = b;
         for (int64_t at = starts[b]; at + step <= starts[b + 1]; at += step)
@@ -65,8 +65,6 @@ static void shuffle_epoch(Order *order) {
         for (int64_t at = end - (end - first) % step; at < end; at++)
             order->sequence[next++ % length] = grouped[at];
     }
-    free(whole_steps);
-    free(buckets);
 }
 
 int64_t order_at(Order *order, int64_t position) {

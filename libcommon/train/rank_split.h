@@ -24,8 +24,7 @@ int64_t rank_split_samples(const TrainData *data);
 
 typedef struct {
     int64_t step;
-    int64_t
-        dealt; // how many of the step's samples are in earlier passes: this rank's, or in lockstep anyone's
+    int64_t dealt; // the step's samples in earlier passes: this rank's, or in lockstep anyone's
 } SplitCursor;
 
 typedef struct {

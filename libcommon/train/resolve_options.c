@@ -1,26 +1,55 @@
 #include "train/resolve_options.h"
 
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 enum { FULL_CHECKPOINTS_KEPT = 2 };
 enum { DEFAULT_STEPS = 1000, DEFAULT_BENCHMARK_STEPS = 6 };
 
-bool resolve_options_from_adapter(TrainOptions *o, const Options *parsed, AdapterFile *initial,
-                                  Error *error) {
+bool resolve_options_from_dataset(TrainOptions *o, const Cache *cache, Error *error) {
+    const json_t *from_dataset = json_object_get(cache_settings(cache), CACHE_TRAINING_OPTIONS);
+    for (const Option *option = recipe_options; option->name; option++) {
+        const json_t *found = json_object_get(from_dataset, option->name);
+        double value = json_number_value(found);
+        if (!json_is_number(found) || value < option->min || value > option->max ||
+            (option->kind != OPTION_INT && option->kind != OPTION_DOUBLE) ||
+            options_typed(o->parsed, option->name))
+            continue;
+        void *field = (char *)&o->recipe + option->offset;
+        double earlier = option->kind == OPTION_INT ? (double)*(int64_t *)field : *(double *)field;
+        if (options_inherited(o->parsed, option->name)) {
+            if (earlier != value)
+                log_warning("the run keeps its --%s=%g, and not the %g of the dataset's description; give "
+                            "the flag to change it",
+                            option->name, earlier, value);
+            continue;
+        }
+        if (earlier != value)
+            options_unused(o->parsed, option->name, "beside the dataset's description, which has its own");
+        if (option->kind == OPTION_INT)
+            *(int64_t *)field = (int64_t)value;
+        else
+            *(double *)field = value;
+        log_note("taking --%s=%g from the dataset's description", option->name, value);
+    }
+    return train_options_check(o, error);
+}
+
+bool resolve_options_from_adapter(TrainOptions *o, AdapterFile *initial, Error *error) {
     int64_t rank = adapter_file_largest_rank(initial);
     bool is_dora = initial->kind == &dora_kind;
-    if (options_given(parsed, "lora-rank") && rank != o->recipe.rank)
+    if (options_given(o->parsed, "lora-rank") && rank != o->recipe.rank)
         return fail_usage(error,
                           "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
                           (long long)o->recipe.rank, o->init_lora, (long long)rank);
-    if (options_typed(parsed, "use-dora") && !o->recipe.use_dora && is_dora)
+    if (options_typed(o->parsed, "use-dora") && !o->recipe.use_dora && is_dora)
         return fail_usage(error, "--use-dora is false, but --init-lora %s is a DoRA; leave --use-dora out",
                           o->init_lora);
     if (!o->recipe.use_dora && is_dora)
         log_note("training a DoRA, because --init-lora %s is one", o->init_lora);
     o->recipe.rank = rank;
-    if (!options_given(parsed, "lora-target"))
+    if (!options_given(o->parsed, "lora-target"))
         o->recipe.lora_target = adapter_file_covering_target(initial);
     o->recipe.use_dora = o->recipe.use_dora || is_dora;
     return true;
@@ -47,35 +76,46 @@ static bool has_regularization(const SampleList *list) {
 
 // First the options whose table rows say what they need, then those that depend on the model, data or
 // machine.
-static void name_unused_options(const TrainOptions *o, const Options *parsed, const TrainData *data) {
-    options_name_unused(parsed);
-    if (options_given(parsed, "checkpointing-steps"))
-        options_unused(parsed, "checkpointing-epochs", "with --checkpointing-steps");
+static void name_unused_options(const TrainOptions *o, const TrainData *data) {
+    options_name_unused(o->parsed);
+    if (options_given(o->parsed, "checkpointing-steps"))
+        options_unused(o->parsed, "checkpointing-epochs", "with --checkpointing-steps");
     if (!data->config->has_guidance)
-        options_unused(parsed, "guidance-scale", "on a model without a guidance input");
+        options_unused(o->parsed, "guidance-scale", "on a model without a guidance input");
     if (data->cache && !has_regularization(&data->samples))
-        options_unused(parsed, "prior-loss-weight", "without regularisation images");
+        options_unused(o->parsed, "prior-loss-weight", "without regularisation images");
     if (o->recipe.ranks == 1)
-        options_unused(parsed, "rank-timeout", "on one process");
-    if (options_typed(parsed, "gradient-checkpointing"))
-        options_unused(parsed, "gradient-checkpointing", "of its own; --recompute decides");
+        options_unused(o->parsed, "rank-timeout", "on one process");
+    if (options_typed(o->parsed, "gradient-checkpointing"))
+        options_unused(o->parsed, "gradient-checkpointing", "of its own; --recompute decides");
     else if (o->gradient_checkpointing)
         log_note("gradient_checkpointing is not needed here; --recompute decides");
 }
 
-void resolve_options(TrainOptions *o, const Options *parsed, const TrainData *data) {
+static void name_run(TrainOptions *o) {
+    AUTO_FREE char *folder = path_absolute(o->output_dir);
+    const char *name = o->output_name ? o->output_name : path_name(folder);
+    name += strspn(name, ".");
+    size_t length = strnlen(name, MAX_OUTPUT_NAME_BYTES);
+    while (length && (name[length] & 0xc0) == 0x80) // not within a UTF-8 character
+        length--;
+    o->run_name = length ? string_format("%.*s", (int)length, name) : string_copy("lora");
+}
+
+void resolve_options(TrainOptions *o, const TrainData *data) {
     if (o->recipe.alpha == 0)
         o->recipe.alpha = (double)o->recipe.rank;
-    if (!options_given(parsed, "timestep-sampling"))
+    if (!options_given(o->parsed, "timestep-sampling"))
         o->recipe.timesteps.law = data->config->architecture->timestep_law;
-    name_unused_options(o, parsed, data);
-    if (o->recipe.model_type == MODEL_FULL && !options_given(parsed, "checkpoints-total-limit"))
+    name_unused_options(o, data);
+    if (o->recipe.model_type == MODEL_FULL && !options_given(o->parsed, "checkpoints-total-limit"))
         o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;
-    if (o->checkpointing_epochs && !options_given(parsed, "checkpointing-steps"))
+    if (o->checkpointing_epochs && !options_given(o->parsed, "checkpointing-steps"))
         o->checkpointing_steps = steps_in_epochs(data, o->checkpointing_epochs);
     if (!o->validation_steps)
         o->validation_steps = steps_in_epochs(data, o->validation_epochs);
-    o->has_reserve = options_given(parsed, "reserve");
-    recipe_scale_learning_rate(&o->recipe, data->order.step_samples);
+    o->recipe.learning_rate = recipe_scaled_learning_rate(&o->recipe);
+    o->recipe.scaling = LR_SCALING_NONE;
     o->total_steps = count_steps(o, data);
+    name_run(o);
 }

@@ -5,9 +5,12 @@
 #include "adapters/files/read.h"
 #include "train/data.h"
 
+// Takes those that a dataset description sets, such as kohya's batch_size. They win over the config file, as
+// in kohya, but not over the command line or a resumed run. Fails if other flags then contradict them.
+bool resolve_options_from_dataset(TrainOptions *options, const Cache *cache, Error *error);
+
 // Takes the rank, the layers and the kind from --init-lora. Fails if a flag contradicts it.
-bool resolve_options_from_adapter(TrainOptions *options, const Options *parsed, AdapterFile *initial,
-                                  Error *error);
+bool resolve_options_from_adapter(TrainOptions *options, AdapterFile *initial, Error *error);
 
 // Fills in the defaults, turns epochs into steps, and names the options that have no effect.
-void resolve_options(TrainOptions *options, const Options *parsed, const TrainData *data);
+void resolve_options(TrainOptions *options, const TrainData *data);

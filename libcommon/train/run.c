@@ -29,7 +29,6 @@ typedef struct {
     const TrainOptions *options;
     const TrainModel *model;
     RunPosition *at; // the stepper's
-    char *name;      // of the adapters and the single file
     RunRecord record;
     Resume resume;
     int64_t checkpoint_step; // of the newest whole one
@@ -38,23 +37,13 @@ typedef struct {
     int lock;
 } Run;
 
-static char *run_name(const TrainOptions *o) {
-    AUTO_FREE char *folder = path_absolute(o->output_dir);
-    const char *name = o->output_name ? o->output_name : path_name(folder);
-    name += strspn(name, ".");
-    int length = (int)min_i64((int64_t)strlen(name), MAX_OUTPUT_NAME_BYTES);
-    while (length && (name[length] & 0xc0) == 0x80) // not within a UTF-8 character
-        length--;
-    return length ? string_format("%.*s", length, name) : string_copy("lora");
-}
-
 static bool lock_folder(Run *run, Error *error) {
     const char *folder = run->options->output_dir;
     AUTO_FREE char *path = path_join(folder, ".lock");
-    bool ok = directory_create(folder, error) && file_lock(path, false, &run->lock, error);
-    return ok && (run->lock >= 0 ||
-                  fail(error, "another dit-train is writing to %s; wait for it, or use another --output-dir",
-                       folder));
+    return directory_create(folder, error) && file_lock(path, false, &run->lock, error) &&
+           (run->lock >= 0 ||
+            fail(error, "another dit-train is writing to %s; wait for it, or use another --output-dir",
+                 folder));
 }
 
 static bool prune(Run *run, Error *error) {
@@ -69,23 +58,20 @@ static bool prune(Run *run, Error *error) {
 static bool save(Run *run, bool with_checkpoint, Error *error) {
     const TrainOptions *o = run->options;
     bool has_adapter = run->model->adapter;
-    AUTO_FREE char *path = has_adapter ? run_adapter_path(o->output_dir, run->name, run->at->step)
+    AUTO_FREE char *path = has_adapter ? run_adapter_path(o->output_dir, o->run_name, run->at->step)
                                        : run_checkpoint_path(o->output_dir, run->at->step);
     json_auto_t *metadata =
         result_metadata(run->model, &run->trainer->data, run->record.settings, run->at->step);
-    CheckpointContents contents = {.at = *run->at,
-                                   .settings = run->record.settings,
-                                   .options = inheritable_without_paths(run->record.inheritable),
+    json_auto_t *options = inheritable_without_paths(run->record.inheritable);
+    CheckpointContents contents = {run->model->runtime, *run->at, run->record.settings, options,
                                    .images = &run->record.images};
     bool ok = !has_adapter || result_save_adapter(run->model, metadata, path, error);
     if (ok && (with_checkpoint || !has_adapter))
         ok = metrics_log_sync(&run->log, error) &&
-             result_save_checkpoint(run->model, metadata, has_adapter ? path : NULL, contents, error) &&
-             prune(run, error);
+             result_save_checkpoint(run->model, metadata, path, contents, error) && prune(run, error);
     if (ok)
         log_result(json_pack("{s:I, s:o}", "step", (json_int_t)run->at->step, "path", json_text(path)), "%s",
                    path);
-    json_decref(contents.options);
     return ok;
 }
 
@@ -177,7 +163,7 @@ static bool take_steps(Run *run, Error *error) {
 static bool export_results(Run *run, const char *checkpoint, bool was_exported, Error *error) {
     const Checkpoint *resumed = &run->resume.checkpoint;
     bool is_resumed = resumed->path && resumed->at.step == run->at->step;
-    return export_write(&(Export){run->model, run->name, &run->manifest, run->at->step, checkpoint,
+    return export_write(&(Export){run->model, &run->manifest, run->at->step, checkpoint,
                                   is_resumed ? resumed : NULL, was_exported},
                         error);
 }
@@ -195,36 +181,35 @@ static bool end_run(Run *run, bool ok, const char *checkpoint, Error *error) {
 static bool clear_leftovers(const Run *run, Error *error) {
     const char *folder = run->options->output_dir;
     return run_remove_partial(folder, error) &&
-           (!run->resume.diverges || run_supersede_adapters(folder, run->name, run->resume.step, error));
+           (!run->resume.diverges ||
+            run_supersede_adapters(folder, run->options->run_name, run->resume.step, error));
 }
 
-static void name_unused_options(const Run *run, const Options *parsed) {
+static void name_unused_options(const Run *run) {
     const TrainOptions *o = run->options;
     if (run->at->step > o->total_steps)
         log_warning(
             "%s is at step %lld already, past the %lld that are asked for; its result is of that step",
             o->output_dir, (long long)run->at->step, (long long)o->total_steps);
-    SavedList saved = run_list_checkpoints(o->output_dir);
+    AUTO_SAVED SavedList saved = run_list_checkpoints(o->output_dir);
     if (metrics_log_finished_step(o->output_dir) == run->at->step && o->checkpoint_limit &&
         saved.count > o->checkpoint_limit)
-        options_unused(parsed, "checkpoints-total-limit", "on a finished run");
-    saved_list_release(&saved);
+        options_unused(o->parsed, "checkpoints-total-limit", "on a finished run");
 }
 
 // With no step left to take, the run may still need exporting, or be asked for another format.
-static bool finish_without_steps(Run *run, const Options *parsed, Error *error) {
+static bool finish_without_steps(Run *run, Error *error) {
     const TrainOptions *o = run->options;
     const char *checkpoint = run->resume.checkpoint.path;
     run->at->step = run->resume.step;
-    char *own = run_checkpoint_path(o->output_dir, run->at->step);
+    AUTO_FREE char *own = run_checkpoint_path(o->output_dir, run->at->step);
     bool is_own = run->lock >= 0 && (!checkpoint || path_exists(own));
-    free(own);
     if (!is_own || (run->at->step > o->total_steps && !o->resume))
         return fail_usage(
             error, "%s is already at step %lld, and this run has %lld; give a larger --max-train-steps%s",
             checkpoint ? checkpoint : o->output_dir, (long long)run->at->step, (long long)o->total_steps,
             is_own ? ", or another --output-dir" : "");
-    name_unused_options(run, parsed);
+    name_unused_options(run);
     if (checkpoint && !check_trained(run, run->resume.checkpoint.at, error))
         return false;
     if (metrics_log_finished_step(o->output_dir) == run->at->step) {
@@ -266,37 +251,37 @@ static bool lock_new_folder(Run *run, Error *error) {
 static bool check_outputs(Run *run, Error *error) {
     bool has_steps_left = run->resume.step < run->options->total_steps;
     run->manifest = manifest_open(run->options->output_dir);
-    adopt_files(&run->manifest, run->model, run->name, run->resume.checkpoint.path);
-    return (!has_steps_left || folder_check_saves(run->options, run->name, run->resume.step, error)) &&
-           export_check(&(Export){run->model, run->name, .manifest = &run->manifest}, has_steps_left, error);
+    adopt_files(&run->manifest, run->model, run->resume.checkpoint.path);
+    return (!has_steps_left || folder_check_saves(run->options, run->resume.step, error)) &&
+           export_check(&(Export){run->model, .manifest = &run->manifest}, has_steps_left, error);
 }
 
 static bool list_images(Run *run, const Checkpoint *resumed, Error *error) {
     const Trainer *t = run->trainer;
     // A base model that merely lies in a run's folder has no record of a fine-tune in it.
     bool is_tuned = tensor_files_metadata(t->model.base.tensors, METADATA_SETTINGS);
-    bool ok = resumed ? run_images_load(resumed->path, t->cache, &run->record.images, error)
-                      : run_images_add_origin(&run->record.images, t->options->init_lora, t->cache, error) &&
-                            run_images_add_origin(&run->record.images,
-                                                  is_tuned ? model_source_name(t->model.source) : NULL,
-                                                  t->cache, error);
-    run_images_add(&run->record.images, &t->data.samples);
+    RunImages *images = &run->record.images;
+    bool ok = resumed ? run_images_load(resumed->path, t->cache, images, error)
+                      : run_images_add_origin(images, t->options->init_lora, t->cache, error) &&
+                            (!is_tuned || run_images_add_origin(images, model_source_name(t->model.source),
+                                                                t->cache, error));
+    run_images_add(images, &t->data.samples);
     return ok;
 }
 
-static bool train(Run *run, const Options *parsed, Error *error) {
+static bool train(Run *run, Error *error) {
     Trainer *t = run->trainer;
     const char *folder = run->options->output_dir;
     // A new folder is made only once the run is known to fit.
     bool is_new = !path_exists(folder);
     if (!folder_check(run->model, &t->data.samples, error) || (!is_new && !lock_folder(run, error)) ||
-        !settings_create(run->model, &t->data, parsed, &run->record.settings, error) ||
-        !resume_find(run->model, parsed, run->record.settings, &run->resume, error) ||
-        !check_outputs(run, error) || !worker_ranks_start(t, run->record.settings, &run->resume, error))
+        !settings_create(run->model, &t->data, &run->record.settings, error) ||
+        !resume_find(run->model, run->record.settings, &run->resume, error) || !check_outputs(run, error) ||
+        !worker_ranks_start(t, run->record.settings, &run->resume, error))
         return false;
     run->checkpoint_step = run->resume.step;
     if (run->resume.step >= t->options->total_steps)
-        return finish_without_steps(run, parsed, error);
+        return finish_without_steps(run, error);
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
         log_note("going on from %s", resumed->path);
@@ -306,8 +291,7 @@ static bool train(Run *run, const Options *parsed, Error *error) {
     // The disk is checked again once started, since the engine's temporary file may share it.
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||
         !trainer_start(t, resumed, error) || !folder_check_disk(run->model, run->resume.step, error) ||
-        !clear_leftovers(run, error) ||
-        !record_write(&run->record, run->model, parsed, &run->manifest, error) ||
+        !clear_leftovers(run, error) || !record_write(&run->record, run->model, &run->manifest, error) ||
         !metrics_log_open(&run->log, run->options, run->model->runtime, run->at->step, error))
         return false;
     AUTO_FREE char *last = run_checkpoint_path(folder, t->options->total_steps);
@@ -315,21 +299,19 @@ static bool train(Run *run, const Options *parsed, Error *error) {
                    error);
 }
 
-bool train_run(Trainer *trainer, const Options *parsed, Error *error) {
+bool train_run(Trainer *trainer, Error *error) {
     Run run = {trainer,
                trainer->options,
                &trainer->model,
                &trainer->stepper.at,
-               run_name(trainer->options),
                .record.inheritable = trainer->inheritable,
                .lock = -1};
-    bool ok = train(&run, parsed, error);
+    bool ok = train(&run, error);
     metrics_log_close(&run.log);
     manifest_close(&run.manifest);
     checkpoint_close(&run.resume.checkpoint);
     run_images_release(&run.record.images);
     json_decref(run.record.settings);
     file_unlock(run.lock);
-    free(run.name);
     return ok;
 }

@@ -18,20 +18,19 @@ Stepper stepper_create(const TrainModel *model, const TrainData *data, StepGraph
 void stepper_release(Stepper *s) {
     loader_stop(s->loader);
     order_release(&s->order);
+    free(s->losses);
 }
 
 bool stepper_start_loader(Stepper *s, Error *error) {
     loader_stop(s->loader);
     s->staged = NULL;
+    if (!s->losses)
+        s->losses = NEW(float, data_most_step_tokens(s->data));
     s->split =
         (RankSplit){s->data, s->graphs->spec.micro_batch, s->at.samples, runtime_device(s->runtime)->rank,
                     runtime_needs_lockstep(s->runtime, s->graphs->largest)};
     return loader_start(s->split, runtime_precision(s->runtime), s->options->total_steps - s->at.step,
                         &s->loader, error);
-}
-
-static bool is_alone(const Stepper *s) {
-    return runtime_device(s->runtime)->ranks == 1;
 }
 
 // Returns whether to go on. One of several ranks does, with whatever its buffers hold, since the others wait
@@ -40,8 +39,8 @@ static bool note_failed_read(Stepper *s, const Error *error) {
     if (!s->read_failed_here)
         s->read_error = *error;
     s->read_failed_here = true;
-    s->cache_read_failed = is_alone(s);
-    return !is_alone(s);
+    s->cache_read_failed = runtime_device(s->runtime)->ranks == 1;
+    return !s->cache_read_failed;
 }
 
 static bool agree_on_reads(Stepper *s, Error *error) {
@@ -169,18 +168,9 @@ static bool queue_update(Stepper *s, const Graph *g, StepResult *result, Error *
                            &result->gradient_norm, error);
 }
 
-// Each token's loss, on its way to the host.
-typedef struct {
-    float *values;
-    int64_t count;
-} Losses;
-
-static Losses new_losses(const TrainData *d) {
-    return (Losses){.values = NEW(float, data_most_step_tokens(d))};
-}
-
-static bool queue_passes(Stepper *s, Losses *losses, StepResult *result, float *predictions, Error *error) {
+static bool queue_passes(Stepper *s, StepResult *result, float *predictions, Error *error) {
     *result = (StepResult){0};
+    s->loss_count = 0;
     for (bool is_last = false; !is_last; s->staged = NULL) {
         if (!stage(s, result, error))
             return false;
@@ -190,24 +180,22 @@ static bool queue_passes(Stepper *s, Losses *losses, StepResult *result, float *
         if (!(s->graphs->spec.fuses_update
                   ? queue_update(s, g, result, error)
                   : (is_last ? runtime_run_last : runtime_run)(s->runtime, g, error)) ||
-            !runtime_queue_read(s->runtime, g, "loss", losses->values + losses->count, DTYPE_F32, error) ||
+            !runtime_queue_read(s->runtime, g, "loss", s->losses + s->loss_count, DTYPE_F32, error) ||
             (predictions && !read_predictions(s, g, batch, predictions, error)))
             return false;
-        losses->count += bucket_tokens(batch->draws[0].bucket) * batch->size;
+        s->loss_count += bucket_tokens(batch->draws[0].bucket) * batch->size;
         result->flops += runtime_flops(s->runtime, g);
     }
     return agree_on_reads(s, error);
 }
 
-// Frees the losses.
-static bool finish_losses(Stepper *s, bool queued, Losses *losses, StepResult *result, Error *error) {
+static bool finish_losses(Stepper *s, bool queued, StepResult *result, Error *error) {
     bool ok = queued && runtime_finish_reads(s->runtime, error);
-    // Drain the queued reads, or saving a checkpoint would later deliver these losses into freed memory.
+    // Drain the queued reads, so that none is delivered while a checkpoint is saved.
     if (!queued && s->cache_read_failed)
         s->cache_read_failed = runtime_finish_reads(s->runtime, error);
-    for (int64_t i = 0; ok && i < losses->count; i++)
-        result->loss += losses->values[i];
-    free(losses->values);
+    for (int64_t i = 0; ok && i < s->loss_count; i++)
+        result->loss += s->losses[i];
     return ok && ranks_sum(&result->loss, 1, error);
 }
 
@@ -235,12 +223,11 @@ static bool try_step(Stepper *s, StepResult *result, Error *error) {
     // step still counts, since its update is queued, and the next one fails.
     bool stages_next =
         runtime_device(s->runtime)->kind == DEVICE_CUDA && s->at.step + 1 < s->options->total_steps;
-    Losses losses = new_losses(s->data);
     bool queued =
-        queue_passes(s, &losses, result, NULL, error) &&
+        queue_passes(s, result, NULL, error) &&
         (s->graphs->spec.fuses_update || queue_update(s, s->graphs->optimizer.update, result, error)) &&
         (!stages_next || stage(s, result, error) || s->cache_read_failed);
-    if (finish_losses(s, queued, &losses, result, error) && finish_step(s, result, error))
+    if (finish_losses(s, queued, result, error) && finish_step(s, result, error))
         return true;
     s->cache_read_failed = s->cache_read_failed && !queued; // or else the update may have run, uncounted
     return false;
@@ -263,8 +250,7 @@ bool step_end_after_failed_read(Stepper *s, Error *error) {
 }
 
 bool step_accumulate(Stepper *s, StepResult *result, float *predictions, Error *error) {
-    Losses losses = new_losses(s->data);
-    return finish_losses(s, queue_passes(s, &losses, result, predictions, error), &losses, result, error);
+    return finish_losses(s, queue_passes(s, result, predictions, error), result, error);
 }
 
 bool step_update(Stepper *s, StepResult *result, Error *error) {

@@ -18,8 +18,10 @@ typedef struct {
     Loader *loader;
     const MicroBatch *staged; // the next one, if its inputs are already on their way to the device
 
-    int64_t
-        window_start; // the local index of the modulation window's first sample; negative while it is empty
+    float *losses; // of each token of a step, on their way to the host
+    int64_t loss_count;
+
+    int64_t window_start; // the local index of the modulation window's first sample, or -1
     int64_t windows_evaluated;
     double window_seconds; // spent on those
 

@@ -57,12 +57,10 @@ static bool adapts_modulation(const StepGraphs *s) {
 }
 
 bool step_graphs_check_targets(const StepGraphs *s, Error *error) {
-    const char **modules = NEW(const char *, s->adapter->layer_count);
+    AUTO_FREE const char **modules = NEW(const char *, s->adapter->layer_count);
     for (int i = 0; i < s->adapter->layer_count; i++)
         modules[i] = s->adapter->layers[i].module;
-    bool ok = adapter_targets_check(&s->targets, modules, s->adapter->layer_count, error);
-    free(modules);
-    return ok;
+    return adapter_targets_check(&s->targets, modules, s->adapter->layer_count, error);
 }
 
 int64_t step_pass_count(const StepSpec *spec) {

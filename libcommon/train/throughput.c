@@ -10,17 +10,13 @@
 enum { SETTLED_STEPS = 3, SETTLED_SECONDS = 60 };
 static const double SMOOTHING = 0.1, MOST_DATA_SHARE = 0.1;
 
-// A GPU computes while it streams, and a CPU does not.
-static double most_streaming_share(const Throughput *t) {
-    return runtime_device(t->runtime)->kind == DEVICE_CUDA ? 0.7 : 0.2;
-}
-
 char *throughput_cause(const Throughput *t, double data_share, double streaming_share) {
     if (data_share > MOST_DATA_SHARE)
         return string_format("steps wait for data %.0f%% of the time; put cache %s on a faster disk, or give "
                              "this process more cores",
                              100 * data_share, t->options->common.cache);
-    if (streaming_share <= most_streaming_share(t))
+    // A GPU computes while it streams, and a CPU does not.
+    if (streaming_share <= (runtime_device(t->runtime)->kind == DEVICE_CUDA ? 0.7 : 0.2))
         return NULL;
     return string_format(
         "streaming holds the steps back: it takes %.0f%% of the time; give the run more memory%s",

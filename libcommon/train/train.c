@@ -13,14 +13,14 @@ static bool print_plan(Trainer *t, Error *error) {
                               t->graphs.spec.micro_batch, o->common.json, error);
 }
 
-static bool do_job(Trainer *t, const Options *parsed, Error *error) {
+static bool do_job(Trainer *t, Error *error) {
     if (t->options->runtime.plan)
         return print_plan(t, error);
     if (t->options->benchmark)
         return train_benchmark(t, error);
     if (t->options->dump_step)
         return train_dump_step(t, error);
-    return (ranks_is_first() ? train_run : worker_rank_run)(t, parsed, error);
+    return (ranks_is_first() ? train_run : worker_rank_run)(t, error);
 }
 
 static bool join_ranks(TrainOptions *options, Error *error) {
@@ -36,15 +36,14 @@ static bool join_ranks(TrainOptions *options, Error *error) {
 
 bool train_main(TrainOptions *options, Options *parsed, Error *error) {
     tool_catch_save_signals(); // first, since either would kill a trainer that is still opening its files
+    options->parsed = parsed;
     if (!join_ranks(options, error) || !inherit_run_options(options, parsed, error))
         return false;
-    if (!options_given(parsed, "learning-rate"))
-        options->recipe.learning_rate = default_learning_rate(&options->recipe);
+    recipe_default_learning_rate(&options->recipe, parsed);
     if (!train_options_check(options, error))
         return false;
     Trainer trainer;
-    bool ok = trainer_open(&trainer, options, parsed, error) && do_job(&trainer, parsed, error) &&
-              ranks_meet(error);
+    bool ok = trainer_open(&trainer, options, error) && do_job(&trainer, error) && ranks_meet(error);
     // Now, because closing waits for the device, which may be waiting for the other ranks.
     if (!ok)
         ranks_report_failure(error);

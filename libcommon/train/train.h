@@ -7,6 +7,6 @@
 bool train_main(TrainOptions *options, Options *parsed, Error *error);
 
 // Each takes an open trainer.
-bool train_run(Trainer *trainer, const Options *parsed, Error *error);
+bool train_run(Trainer *trainer, Error *error);
 bool train_dump_step(Trainer *trainer, Error *error);
 bool train_benchmark(Trainer *trainer, Error *error);

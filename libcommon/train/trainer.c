@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "flow/encoded.h"
 #include "model_files/provenance.h"
-#include "train/dataset_options.h"
 #include "train/loss_scale.h"
 #include "train/output/inherit.h"
 #include "train/resolve_options.h"
@@ -60,7 +59,7 @@ static bool open_random_data(Trainer *t, Error *error) {
     return true;
 }
 
-static bool open_model_and_data(Trainer *t, const Options *parsed, Error *error) {
+static bool open_model_and_data(Trainer *t, Error *error) {
     TrainOptions *o = t->options;
     bool shapes_only = needs_no_data(o), has_cache = cache_exists(o->common.cache);
     if (shapes_only && !has_cache && !o->resolutions.count)
@@ -69,7 +68,7 @@ static bool open_model_and_data(Trainer *t, const Options *parsed, Error *error)
             o->common.cache);
     if (!shapes_only || has_cache) {
         t->cache = cache_open(o->common.cache, CACHE_READ, error);
-        if (!t->cache || !dataset_options_apply(o, t->cache, parsed, error))
+        if (!t->cache || !resolve_options_from_dataset(o, t->cache, error))
             return false;
     }
     if (!shapes_only && !cache_setting_string(t->cache, CACHE_MODEL))
@@ -101,24 +100,24 @@ static void build_graphs(Trainer *t, int64_t micro_batch, bool fuses_update, Pas
     t->model.adapter = t->graphs.adapter;
 }
 
-bool trainer_open(Trainer *t, TrainOptions *options, const Options *parsed, Error *error) {
+bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
     *t = (Trainer){options, .model = {options, .content_notes = json_object()}};
     TrainModel *m = &t->model;
-    if (!open_model_and_data(t, parsed, error) || !check_sizes(t, error))
+    if (!open_model_and_data(t, error) || !check_sizes(t, error))
         return false;
     if (options->init_lora && (!adapter_file_open(options->init_lora, &m->initial, error) ||
-                               !resolve_options_from_adapter(options, parsed, &m->initial, error)))
+                               !resolve_options_from_adapter(options, &m->initial, error)))
         return false;
     if ((!needs_no_data(options) && !train_model_open_weights(m, t->cache, error)) ||
         !runtime_open(&options->runtime, &m->runtime, error))
         return false;
     m->stored = model_source_tensors_if_any(m->source, "transformer");
-    t->inheritable = inheritable_options(parsed);
-    resolve_options(options, parsed, &t->data);
+    t->inheritable = inheritable_options(options->parsed);
+    resolve_options(options, &t->data);
     t->stepper = stepper_create(m, &t->data, &t->graphs);
     build_graphs(t, options->recipe.batch_size, false, LARGEST_PASS);
     if (m->adapter && m->initial.layer_count == m->adapter->layer_count)
-        options_unused(parsed, "lora-init", "when --init-lora gives every layer");
+        options_unused(options->parsed, "lora-init", "when --init-lora gives every layer");
     return (!m->adapter || step_graphs_check_targets(&t->graphs, error)) && train_model_bind(m, error) &&
            (!options->init_lora ||
             adapter_file_check(&m->initial, m->adapter,
@@ -131,6 +130,7 @@ void trainer_close(Trainer *t) {
     train_model_close(&t->model);
     data_release(&t->data);
     json_decref(t->inheritable);
+    free(t->options->run_name);
     cache_close(t->cache);
 }
 

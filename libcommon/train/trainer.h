@@ -20,7 +20,7 @@ typedef struct {
 
 // Opens the cache, the model and the device, resolves the options, and builds provisional graphs, which show
 // what is trained. It reads no weight. Close the trainer even after a failure.
-bool trainer_open(Trainer *trainer, TrainOptions *options, const Options *parsed, Error *error);
+bool trainer_open(Trainer *trainer, TrainOptions *options, Error *error);
 void trainer_close(Trainer *trainer);
 
 // Chooses the batch plan, builds its graphs and plans their memory. It fails as runtime_plan does, naming the

@@ -7,12 +7,11 @@
 
 static bool check_same_run(const Trainer *t, const json_t *settings, Error *error) {
     // Only rank 0 hashes the whole model, so the ranks compare just its fingerprint.
-    json_t *shared = json_deep_copy(settings);
+    json_auto_t *shared = json_deep_copy(settings);
     json_object_del(shared, SETTING_MODEL_CONTENT);
     AUTO_FREE char *text = json_to_text(shared, false);
-    json_decref(shared);
     string_append(&text, "%lld", (long long)t->options->total_steps);
-    Hash hash = hash_bytes(text, (int64_t)strlen(text));
+    Hash hash = hash_string(text);
     int other;
     return ranks_find_different(&hash, sizeof hash, &other, error) &&
            (!other ||
@@ -22,15 +21,10 @@ static bool check_same_run(const Trainer *t, const json_t *settings, Error *erro
                        other));
 }
 
-// On a worker it sets the step, the micro-batch and the path, which the caller frees.
-static bool broadcast_start(Resume *resume, char **checkpoint_path, Error *error) {
-    return ranks_broadcast(&resume->step, sizeof resume->step, error) &&
-           ranks_broadcast(&resume->micro_batch, sizeof resume->micro_batch, error) &&
-           ranks_broadcast_text(checkpoint_path, error);
-}
-
 bool worker_ranks_start(const Trainer *t, const json_t *settings, Resume *resume, Error *error) {
-    return check_same_run(t, settings, error) && broadcast_start(resume, &resume->checkpoint.path, error);
+    return check_same_run(t, settings, error) && ranks_broadcast(&resume->step, sizeof resume->step, error) &&
+           ranks_broadcast(&resume->micro_batch, sizeof resume->micro_batch, error) &&
+           ranks_broadcast_text(&resume->checkpoint.path, error);
 }
 
 bool worker_ranks_take_requests(bool can_save, SignalRequests *requests, Error *error) {
@@ -40,13 +34,15 @@ bool worker_ranks_take_requests(bool can_save, SignalRequests *requests, Error *
     return ok;
 }
 
-static bool open_checkpoint(const char *path, Checkpoint *checkpoint, Error *error) {
-    if (!path_is_directory(path))
+// Rank 0 has sent only its path.
+static bool open_checkpoint(Checkpoint *checkpoint, Error *error) {
+    if (!path_is_directory(checkpoint->path))
         return fail(
             error,
             "rank 0 goes on from %s, which is not on this host; copy it here, or use an --output-dir that "
             "all hosts share",
-            path);
+            checkpoint->path);
+    AUTO_FREE char *path = checkpoint->path;
     return checkpoint_open(path, checkpoint, error);
 }
 
@@ -69,15 +65,14 @@ static bool take_steps(Trainer *t, const Resume *resume, Error *error) {
     return true;
 }
 
-bool worker_rank_run(Trainer *t, const Options *parsed, Error *error) {
+bool worker_rank_run(Trainer *t, Error *error) {
     json_auto_t *settings = NULL;
-    AUTO_FREE char *path = NULL;
     Resume resume = {0};
-    bool ok =
-        settings_create(&t->model, &t->data, parsed, &settings, error) &&
-        check_same_run(t, settings, error) && broadcast_start(&resume, &path, error) &&
-        (resume.step >= t->options->total_steps ||
-         ((!path || open_checkpoint(path, &resume.checkpoint, error)) && take_steps(t, &resume, error)));
+    bool ok = settings_create(&t->model, &t->data, &settings, error) &&
+              worker_ranks_start(t, settings, &resume, error) &&
+              (resume.step >= t->options->total_steps ||
+               ((!resume.checkpoint.path || open_checkpoint(&resume.checkpoint, error)) &&
+                take_steps(t, &resume, error)));
     checkpoint_close(&resume.checkpoint);
     return ok;
 }

@@ -6,4 +6,4 @@
 #include "train/model.h"
 
 // `checkpoint` is the newest whole one, or NULL. Nothing is written.
-void adopt_files(Manifest *manifest, const TrainModel *model, const char *run_name, const char *checkpoint);
+void adopt_files(Manifest *manifest, const TrainModel *model, const char *checkpoint);

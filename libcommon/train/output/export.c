@@ -34,20 +34,15 @@ static bool check_single_file(const Export *e, RunFile file, bool is_own, Error 
                       e->model->options->save_format, file.path);
 }
 
-static bool check_result(const Export *e, int result, Error *error) {
-    ResultFiles f = result_files(e->model, result, e->run_name, NULL);
-    bool ok = check_weights(e, f.weights, error) &&
-              (!wants_single_file(e->model) ||
-               check_single_file(e, f.single_file, manifest_source(e->manifest, f.single_file.name), error));
-    result_files_release(&f);
-    return ok;
-}
-
 bool export_check(const Export *e, bool has_steps_left, Error *error) {
     const TrainModel *m = e->model;
-    for (int i = 0; has_steps_left && i < result_count(m); i++)
-        if (!check_result(e, i, error))
+    for (int i = 0; has_steps_left && i < result_count(m); i++) {
+        AUTO_FILES ResultFiles f = result_files(m, i, NULL);
+        if (!check_weights(e, f.weights, error) ||
+            (wants_single_file(m) &&
+             !check_single_file(e, f.single_file, manifest_source(e->manifest, f.single_file.name), error)))
             return false;
+    }
     if (!m->adapter || wants_single_file(m))
         return true;
     bool is_kohya = result_layout(m) == LAYOUT_KOHYA;
@@ -130,35 +125,25 @@ static bool write_single_file(const Export *e, const ResultFiles *f, const char 
     return ok;
 }
 
-// `format` is NULL to keep that of `from`. A whole model is then hard-linked if the file system allows, which
-// saves disk and time.
-static bool replace_weights(const Export *e, const ResultFiles *f, const char *from,
-                            const ResultFormat *format, Error *error) {
-    AUTO_FREE char *partial = run_partial_path(e->manifest->folder);
-    return run_remove_partial(e->manifest->folder, error) &&
-           (format ? result_format_write(e->model, f->result, e->opened, from, format, partial, error)
-                   : (!e->model->adapter && link(from, partial) == 0) || file_copy(from, partial, error)) &&
-           manifest_commit(e->manifest, f->weights.name, NULL, error);
-}
-
 // `is_current` says that the file in place is of this step, though perhaps in another format.
 static bool update_weights(const Export *e, const ResultFiles *f, bool is_current, Error *error) {
+    const TrainModel *m = e->model;
     const char *path = f->weights.path, *from = f->saved ? f->saved : path;
-    ResultFormat saved, wanted = {0}, present = {0};
-    Error unreadable;
-    bool ok = result_format_read(e->model, from, &saved, error);
-    if (ok) {
-        wanted = result_format_wanted(e->model, &saved);
-        bool is_as_saved = result_format_equal(&saved, &wanted);
-        bool is_up_to_date = (is_current && result_format_read(e->model, path, &present, &unreadable) &&
-                              result_format_equal(&present, &wanted)) ||
-                             (is_as_saved && run_files_are_equal(path, from));
-        ok = is_up_to_date || replace_weights(e, f, from, is_as_saved ? NULL : &wanted, error);
-    }
-    json_decref(present.metadata);
-    json_decref(wanted.metadata);
-    json_decref(saved.metadata);
-    return ok && manifest_drop_old_hashes(e->manifest, f->weights.name, error);
+    AUTO_FORMAT ResultFormat saved = {0}, present = {0};
+    if (!result_format_read(m, from, &saved, error))
+        return false;
+    AUTO_FORMAT ResultFormat wanted = result_format_wanted(m, &saved);
+    bool is_as_saved = result_format_equal(&saved, &wanted);
+    if ((is_current && result_format_read(m, path, &present, &(Error){0}) &&
+         result_format_equal(&present, &wanted)) ||
+        (is_as_saved && run_files_are_equal(path, from)))
+        return manifest_drop_old_hashes(e->manifest, f->weights.name, error);
+    AUTO_FREE char *partial = run_partial_path(e->manifest->folder);
+    // A whole model is hard-linked if the file system allows, which saves disk and time.
+    return run_remove_partial(e->manifest->folder, error) &&
+           (is_as_saved ? (!m->adapter && link(from, partial) == 0) || file_copy(from, partial, error)
+                        : result_format_write(m, f->result, e->opened, from, &wanted, partial, error)) &&
+           manifest_commit(e->manifest, f->weights.name, NULL, error);
 }
 
 static bool copy_model_config(const Export *e, const char *name, Error *error) {
@@ -198,18 +183,16 @@ static bool write_card(const Export *e, const ResultFiles *f, const char *weight
     // A finished run of the first release keeps its card, unless this command has changed a result.
     if (!e->manifest->exists && e->was_exported && directory_has(e->manifest->folder, MODEL_CARD_FILE))
         return true;
-    ResultFormat format;
-    bool ok = result_format_read(e->model, weights, &format, error) &&
-              model_card_write(e->model, e->manifest, e->run_name, format.metadata,
-                               wants_single_file(e->model) ? f->single_file.name : NULL, error);
-    json_decref(format.metadata);
-    return ok;
+    AUTO_FORMAT ResultFormat format = {0};
+    return result_format_read(e->model, weights, &format, error) &&
+           model_card_write(e->model, e->manifest, format.metadata,
+                            wants_single_file(e->model) ? f->single_file.name : NULL, error);
 }
 
 bool export_write(const Export *e, Error *error) {
     const TrainModel *m = e->model;
-    ResultFiles trained = result_files(m, 0, e->run_name, e->checkpoint);
-    ResultFiles averaged = result_files(m, 1, e->run_name, e->checkpoint);
+    AUTO_FILES ResultFiles trained = result_files(m, 0, e->checkpoint),
+                           averaged = result_files(m, 1, e->checkpoint);
     const char *weights = NULL, *averaged_weights;
     bool ok = write_result(e, &trained, &weights, error) &&
               (result_count(m) == 1 || write_result(e, &averaged, &averaged_weights, error)) &&
@@ -218,7 +201,5 @@ bool export_write(const Export *e, Error *error) {
         AUTO_FREE char *shown = m->adapter ? string_copy(weights) : path_directory(weights);
         log_note("finished %lld steps: the result is %s", (long long)e->step, shown);
     }
-    result_files_release(&trained);
-    result_files_release(&averaged);
     return ok;
 }

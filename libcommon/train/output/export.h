@@ -8,7 +8,6 @@
 
 typedef struct {
     const TrainModel *model;
-    const char *run_name;
     Manifest *manifest;
     // The rest is for export_write.
     int64_t step;

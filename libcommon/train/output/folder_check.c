@@ -12,10 +12,8 @@
 #include <stdio.h>
 
 static bool holds_run(const char *folder) {
-    SavedList saved = run_list_checkpoints(folder);
-    bool holds = saved.count || folder_is_run(folder);
-    saved_list_release(&saved);
-    return holds;
+    AUTO_SAVED SavedList saved = run_list_checkpoints(folder);
+    return saved.count || folder_is_run(folder);
 }
 
 // dit-bucket skips a run's folder, so the images in it would drop out of the dataset.
@@ -74,39 +72,37 @@ static bool saves_checkpoint(const TrainOptions *o, int64_t step) {
 }
 
 static bool check_checkpoints(const TrainOptions *o, int64_t steps_done, Error *error) {
-    const char *folder = o->output_dir;
-    SavedList existing = run_list_checkpoint_names(folder);
-    bool ok = true;
-    for (const Saved *saved = existing.items; ok && saved != existing.items + existing.count; saved++)
-        ok = saved->step <= steps_done || saved->step > o->total_steps || !saves_checkpoint(o, saved->step) ||
-             checkpoint_can_save(folder, saved->step) ||
-             fail_usage(error,
-                        "%s is not a checkpoint of dit's, and this run would save one under that name; move "
-                        "it, or use another --output-dir",
-                        saved->path);
-    saved_list_release(&existing);
-    return ok;
+    AUTO_SAVED SavedList existing = run_list_checkpoint_names(o->output_dir);
+    for (int64_t i = 0; i < existing.count; i++) {
+        int64_t step = existing.items[i].step;
+        if (step > steps_done && step <= o->total_steps && saves_checkpoint(o, step) &&
+            !checkpoint_can_save(o->output_dir, step))
+            return fail_usage(
+                error,
+                "%s is not a checkpoint of dit's, and this run would save one under that name; move "
+                "it, or use another --output-dir",
+                existing.items[i].path);
+    }
+    return true;
 }
 
 // Within a run, an adapter that is in the way is set aside.
-static bool check_adapters(const TrainOptions *o, const char *name, int64_t steps_done, Error *error) {
-    const char *folder = o->output_dir;
-    SavedList adapters = run_list_adapters(folder);
-    bool ok = true, is_run = holds_run(folder);
-    for (const Saved *saved = adapters.items; ok && saved != adapters.items + adapters.count; saved++) {
-        AUTO_FREE char *own = run_adapter_path(folder, name, saved->step);
-        ok =
-            saved->step <= steps_done || strcmp(own, saved->path) != 0 || (is_run && !inputs_include(own)) ||
-            fail_usage(error, "%s is %s, and this run would write under that name; give another --output-dir",
-                       own, inputs_include(own) ? "an input of this command" : "no run's");
+static bool check_adapters(const TrainOptions *o, int64_t steps_done, Error *error) {
+    AUTO_SAVED SavedList adapters = run_list_adapters(o->output_dir);
+    bool is_run = holds_run(o->output_dir);
+    for (int64_t i = 0; i < adapters.count && adapters.items[i].step > steps_done; i++) {
+        AUTO_FREE char *own = run_adapter_path(o->output_dir, o->run_name, adapters.items[i].step);
+        if (strcmp(own, adapters.items[i].path) == 0 && (!is_run || inputs_include(own)))
+            return fail_usage(error,
+                              "%s is %s, and this run would write under that name; give another --output-dir",
+                              own, inputs_include(own) ? "an input of this command" : "no run's");
     }
-    saved_list_release(&adapters);
-    return ok;
+    return true;
 }
 
-bool folder_check_saves(const TrainOptions *o, const char *name, int64_t steps_done, Error *error) {
+bool folder_check_saves(const TrainOptions *o, int64_t steps_done, Error *error) {
     return check_checkpoints(o, steps_done, error) &&
-           (o->recipe.model_type == MODEL_FULL || check_adapters(o, name, steps_done, error));
+           (o->recipe.model_type == MODEL_FULL || check_adapters(o, steps_done, error));
 }
 
 int64_t folder_bytes_to_write(const TrainModel *m, int64_t steps_done) {

@@ -9,7 +9,7 @@
 bool folder_check(const TrainModel *model, const SampleList *samples, Error *error);
 
 // The checkpoints and adapters that the steps after `steps_done` will add.
-bool folder_check_saves(const TrainOptions *options, const char *run_name, int64_t steps_done, Error *error);
+bool folder_check_saves(const TrainOptions *options, int64_t steps_done, Error *error);
 
 // The most by which the folder will grow after `steps_done`, and whether the disk has that much free.
 int64_t folder_bytes_to_write(const TrainModel *model, int64_t steps_done);

@@ -79,9 +79,9 @@ static void copy_settings(json_t *to, const json_t *settings, const char *names)
 }
 
 // The first release did not record which options were given, so its runs hand on every resolved value.
-static json_t *resolved_options(const TrainOptions *o, const Options *parsed, const char *run,
-                                const json_t *settings) {
-    json_t *options = json_object(), *config = json_load_kept(run, RUN_CONFIG_FILE);
+static json_t *resolved_options(const TrainOptions *o, const char *run, const json_t *settings) {
+    json_t *options = json_object();
+    json_auto_t *config = json_load_kept(run, RUN_CONFIG_FILE);
     const char *precision = json_get_string(settings, "--mixed-precision");
     if (precision && strcmp(precision, "bf16") != 0) // which stands for auto too
         json_object_set_new(options, "mixed_precision", json_string(precision));
@@ -91,12 +91,11 @@ static json_t *resolved_options(const TrainOptions *o, const Options *parsed, co
     }
     copy_settings(options, settings, NULL);
     // Its rate is scaled already, and its cache may be the default one of a project that has been copied.
-    if (o->recipe.scaling != LR_SCALING_NONE && options_given(parsed, "lr-scaling"))
+    if (o->recipe.scaling != LR_SCALING_NONE && options_given(o->parsed, "lr-scaling"))
         json_object_del(options, "learning_rate");
     const char *cache = json_get_string(options, "cache");
     if (cache && strcmp(path_name(cache), path_name(o->common.cache)) == 0 && path_exists(o->common.cache))
         json_object_del(options, "cache");
-    json_decref(config);
     return options;
 }
 
@@ -110,30 +109,22 @@ static void drop_lost_init_lora(json_t *options, const json_t *settings) {
     copy_settings(options, settings, "lora-rank|lora-target|use-dora");
 }
 
-// `checkpoint` may be NULL. The run's own record is the later one, unless a checkpoint is named.
-static json_t *read_options(const TrainOptions *o, const Options *parsed, const char *run,
-                            const char *checkpoint, bool is_named) {
+// As JSON text. The run's own record is the later one, unless a checkpoint is named.
+static char *options_of_run(const TrainOptions *o) {
+    bool is_named = strcmp(o->resume, "latest") != 0;
+    AUTO_SAVED SavedList list = run_list_checkpoints(o->output_dir);
+    AUTO_FREE char *named = path_absolute(o->resume), *above = path_directory(named);
+    const char *run = is_named ? above : o->output_dir;
+    const char *checkpoint = is_named ? named : list.count ? list.items[0].path : NULL;
     json_auto_t *run_record = json_load_kept(run, RUN_RECORD_FILE);
     json_auto_t *saved = checkpoint ? json_load_kept(checkpoint, CHECKPOINT_RECORD_FILE) : NULL;
     const json_t *record = is_named || !json_object_get(run_record, "settings") ? saved : run_record;
     const json_t *settings = json_object_get(record, "settings"), *given = json_object_get(record, "options");
-    json_t *options = given ? inheritable_without_paths(given) : resolved_options(o, parsed, run, settings);
+    json_auto_t *options = given ? inheritable_without_paths(given) : resolved_options(o, run, settings);
     copy_options(options, json_object_get(run_record, "options"), true);
     if (checkpoint)
         drop_lost_init_lora(options, settings);
-    return options;
-}
-
-static char *options_of_run(const TrainOptions *o, const Options *parsed) {
-    bool is_named = strcmp(o->resume, "latest") != 0;
-    SavedList saved = run_list_checkpoints(o->output_dir);
-    AUTO_FREE char *named = path_absolute(o->resume), *above = path_directory(named);
-    json_auto_t *options =
-        is_named ? read_options(o, parsed, above, named, true)
-                 : read_options(o, parsed, o->output_dir, saved.count ? saved.items[0].path : NULL, false);
-    char *text = json_to_text(options, false);
-    saved_list_release(&saved);
-    return text;
+    return json_to_text(options, false);
 }
 
 // A cache or model that is not on this host is found as if it had never been given.
@@ -150,7 +141,7 @@ static void drop_absent_paths(json_t *options) {
 
 bool inherit_run_options(const TrainOptions *o, Options *parsed, Error *error) {
     AUTO_FREE char *text =
-        ranks_is_first() && o->resume && strcmp(o->resume, "none") != 0 ? options_of_run(o, parsed) : NULL;
+        ranks_is_first() && o->resume && strcmp(o->resume, "none") != 0 ? options_of_run(o) : NULL;
     bool ok = ranks_broadcast_text(&text, error);
     json_auto_t *options = ok && text ? json_loads(text, 0, NULL) : NULL;
     drop_absent_paths(options);

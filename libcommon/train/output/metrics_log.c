@@ -57,17 +57,15 @@ void metrics_log_close(MetricsLog *log) {
 
 bool metrics_log_step(MetricsLog *log, const StepResult *result, int64_t step, double seconds,
                       json_t *samples, Error *error) {
-    json_t *record = json_pack("{s:I, s:o, s:f, s:o, s:f, s:O}", "step", (json_int_t)step, "loss",
-                               json_finite(result->loss), "lr", result->learning_rate, "grad_norm",
-                               json_finite(result->gradient_norm), "seconds", round(seconds * 1e6) / 1e6,
-                               "samples", samples);
-    char *line = json_to_text(record, false);
+    json_auto_t *record = json_pack("{s:I, s:o, s:f, s:o, s:f, s:O}", "step", (json_int_t)step, "loss",
+                                    json_finite(result->loss), "lr", result->learning_rate, "grad_norm",
+                                    json_finite(result->gradient_norm), "seconds", round(seconds * 1e6) / 1e6,
+                                    "samples", samples);
+    AUTO_FREE char *line = json_to_text(record, false);
     string_append(&line, "\n");
     bool ok = file_write_at(fileno(log->metrics), log->metrics_path, line, (int64_t)strlen(line),
                             log->metrics_bytes, error);
     log->metrics_bytes += (int64_t)strlen(line);
-    free(line);
-    json_decref(record);
 
     double weight = fmax(LOSS_SMOOTHING, 1 / (double)(step - log->progress.first));
     if (isfinite(result->loss))
@@ -102,6 +100,5 @@ bool metrics_log_status(MetricsLog *log, const char *state, Error *error) {
 int64_t metrics_log_finished_step(const char *folder) {
     json_auto_t *status = json_load_kept(folder, RUN_STATUS_FILE);
     const char *state = json_get_string(status, "state");
-    int64_t step = state && strcmp(state, "finished") == 0 ? json_get_int(status, "step") : 0;
-    return step;
+    return state && strcmp(state, "finished") == 0 ? json_get_int(status, "step") : 0;
 }

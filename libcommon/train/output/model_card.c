@@ -20,8 +20,9 @@ typedef struct {
     char *text;
 } Card;
 
-static const char *recorded(const Card *card, const char *key) {
-    return json_get_string(card->metadata, key);
+static const char *recorded(const Card *card, const char *key, const char *fallback) {
+    const char *text = json_get_string(card->metadata, key);
+    return text ? text : fallback;
 }
 
 // The bytes of the character that `text` starts with, if YAML forbids it or takes it for a line break; else
@@ -61,25 +62,24 @@ static void append_text(Card *card, const char *before, const char *text, const 
 }
 
 static void append_front_matter(Card *card) {
-    const char *trigger = recorded(card, METADATA_TRIGGER);
+    const char *trigger = recorded(card, METADATA_TRIGGER, NULL);
     string_append(&card->text, "---\nlibrary_name: diffusers\npipeline_tag: text-to-image\n");
     if (card->hub_id)
         append_quoted(card, "base_model: ", card->hub_id, "\n");
     if (trigger)
         append_quoted(card, "instance_prompt: ", trigger, "\n");
     string_append(&card->text, "tags: [text-to-image%s", card->model->adapter ? ", lora" : "");
-    char *tags = string_copy(recorded(card, METADATA_TAGS) ? recorded(card, METADATA_TAGS) : ""),
-         *rest = NULL;
-    for (char *tag = strtok_r(tags, ",", &rest); tag; tag = strtok_r(NULL, ",", &rest))
+    AUTO_FREE char *tags = string_copy(recorded(card, METADATA_TAGS, ""));
+    for (char *rest = tags, *tag; (tag = strtok_r(rest, ",", &rest));)
         if (tag[strspn(tag, " ")])
             append_quoted(card, ", ", tag + strspn(tag, " "), "");
-    free(tags);
     string_append(&card->text, "]\n---\n\n");
 }
 
 static void append_recorded(Card *card, const char *before, const char *key) {
-    if (recorded(card, key))
-        append_text(card, before, recorded(card, key), "\n");
+    const char *text = recorded(card, key, NULL);
+    if (text)
+        append_text(card, before, text, "\n");
 }
 
 static void append_diffusers_use(Card *card) {
@@ -119,16 +119,18 @@ static void append_comfy_use(Card *card) {
 }
 
 static void append_settings(Card *card) {
-    const char *text = recorded(card, METADATA_SETTINGS), *name;
-    json_t *settings = json_loads(text, 0, NULL), *value;
-    append_text(card, "## Training\n\n| setting | value |\n|---|---|\n| steps | ",
-                recorded(card, METADATA_STEPS), " |\n");
+    const char *text = recorded(card, METADATA_SETTINGS, NULL), *steps = recorded(card, METADATA_STEPS, NULL),
+               *name;
+    if (!text || !steps)
+        return;
+    append_text(card, "## Training\n\n| setting | value |\n|---|---|\n| steps | ", steps, " |\n");
+    json_auto_t *settings = json_loads(text, 0, NULL);
+    json_t *value;
     json_object_foreach(settings, name, value) {
         AUTO_FREE char *shown = json_to_bare_text(value);
         append_text(card, "| ", name, " | ");
         append_text(card, "", shown, " |\n");
     }
-    json_decref(settings);
 }
 
 static bool has_sizes_of(const json_t *config, const json_t *published) {
@@ -150,25 +152,23 @@ static bool put_card(Manifest *manifest, const char *text, Error *error) {
     return true;
 }
 
-bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name, const json_t *metadata,
+bool model_card_write(const TrainModel *m, Manifest *manifest, const json_t *metadata,
                       const char *single_file, Error *error) {
-    json_t *variant = builtin_model_by_name(m->config.variant->name), *hub = json_object_get(variant, "hub");
-    json_auto_t *title = json_text(m->title);
-    bool is_published_size = has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
+    json_auto_t *variant = builtin_model_by_name(m->config.variant->name), *title = json_text(m->title);
+    const json_t *hub = json_object_get(variant, "hub");
     // A derived or unidentified model would load with the wrong pipeline, or be credited for what it is not.
-    bool is_published = is_published_size && !json_is_true(json_object_get(variant, "derived")) &&
-                        !m->config.variant_is_assumed;
+    bool is_identified = !m->config.variant_is_assumed &&
+                         has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
+    bool is_published = is_identified && !json_is_true(json_object_get(variant, "derived"));
     Card card = {m, metadata, .single_file = single_file};
-    card.base = recorded(&card, METADATA_BASE_MODEL) ? recorded(&card, METADATA_BASE_MODEL)
-                                                     : json_string_value(title);
+    card.base = recorded(&card, METADATA_BASE_MODEL, json_string_value(title));
     card.hub_id = hub_is_id(card.base) ? card.base : is_published ? json_get_string(hub, "id") : NULL;
 
     append_front_matter(&card);
-    append_text(&card, "# ", recorded(&card, METADATA_TITLE) ? recorded(&card, METADATA_TITLE) : name,
-                "\n\n");
+    append_text(&card, "# ", recorded(&card, METADATA_TITLE, m->options->run_name), "\n\n");
     string_append(&card.text, "A %s", m->adapter ? m->adapter->settings.kind->title : "full fine-tune");
     append_text(&card, m->adapter ? " for " : " of ", card.base, ".\n");
-    if (is_published_size && !m->config.variant_is_assumed)
+    if (is_identified)
         append_text(&card, "The published model of this kind is under this licence: ",
                     json_get_string(hub, "licence"), ".\n");
     append_recorded(&card, "\n", METADATA_DESCRIPTION);
@@ -178,11 +178,8 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const char *name,
     string_append(&card.text, "\n## Use\n\n");
     append_diffusers_use(&card);
     append_comfy_use(&card);
-    if (recorded(&card, METADATA_SETTINGS) && recorded(&card, METADATA_STEPS))
-        append_settings(&card);
+    append_settings(&card);
 
-    bool ok = put_card(manifest, card.text, error);
-    free(card.text);
-    json_decref(variant);
-    return ok;
+    AUTO_FREE char *text = card.text;
+    return put_card(manifest, text, error);
 }

@@ -5,5 +5,5 @@
 #include "train/model.h"
 
 // `metadata` is the result's, and `single_file` the name of the whole model's file, or NULL.
-bool model_card_write(const TrainModel *model, Manifest *manifest, const char *name, const json_t *metadata,
+bool model_card_write(const TrainModel *model, Manifest *manifest, const json_t *metadata,
                       const char *single_file, Error *error);

@@ -13,8 +13,7 @@ typedef struct {
 } RunRecord;
 
 // Also saves the list of images and the manifest, and makes the folder for adapters.
-bool record_write(const RunRecord *record, const TrainModel *model, const Options *parsed, Manifest *manifest,
-                  Error *error);
+bool record_write(const RunRecord *record, const TrainModel *model, Manifest *manifest, Error *error);
 
 // After a finished run has been exported again, notes its new format in run.json, so that a later resume
 // keeps it.

@@ -3,6 +3,7 @@
 #include "adapters/files/write.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "checkpoint/checkpoint_folder.h"
 #include "checkpoint/run_folder.h"
 
 DType result_type(const TrainModel *m) {
@@ -31,10 +32,10 @@ static const char *result_name(const TrainModel *m, int result) {
     return m->adapter ? adapters[result] : models[result];
 }
 
-ResultFiles result_files(const TrainModel *m, int result, const char *run_name, const char *checkpoint) {
+ResultFiles result_files(const TrainModel *m, int result, const char *checkpoint) {
     const char *folder = m->options->output_dir, *name = result_name(m, result);
     char *weights = m->adapter ? string_copy(name) : path_join(name, MODEL_WEIGHTS_FILE);
-    char *single_file = string_format("%s%s.safetensors", run_name, result ? "_ema" : "");
+    char *single_file = string_format("%s%s.safetensors", m->options->run_name, result ? "_ema" : "");
     return (ResultFiles){result,
                          {weights, path_join(folder, weights)},
                          {single_file, path_join(folder, single_file)},
@@ -93,31 +94,23 @@ static bool save_model(const TrainModel *m, json_t *metadata, StateKind state, c
     return ok;
 }
 
-typedef struct {
-    const TrainModel *model;
-    json_t *metadata;
-    const char *adapter;
-} Results;
-
-static bool write_results(const void *context, const char *folder, json_t *checksums, Error *error) {
-    const Results *results = context;
-    const TrainModel *m = results->model;
-    bool ok = true;
-    for (int i = 0; ok && i < result_count(m); i++) {
-        AUTO_FREE char *path = path_join(folder, result_name(m, i));
-        StateKind state = i ? STATE_AVERAGE : runtime_parameters(m->runtime)->master;
-        ok = !m->adapter ? save_model(m, results->metadata, state, path, checksums, error)
-             : i         ? save_adapter(m, results->metadata, state, path, error)
-                         : file_copy(results->adapter, path, error);
-    }
-    return ok;
-}
-
 bool result_save_checkpoint(const TrainModel *m, json_t *metadata, const char *adapter,
                             CheckpointContents contents, Error *error) {
-    contents.runtime = m->runtime;
-    contents.write_results = write_results;
-    contents.context = &(Results){m, metadata, adapter};
     contents.weights_file = result_is_exact(m) ? RUN_MODEL_FOLDER "/" MODEL_WEIGHTS_FILE : NULL;
-    return checkpoint_save(m->options->output_dir, &contents, error);
+    AUTO_FREE char *partial = run_partial_path(m->options->output_dir);
+    json_auto_t *checksums = json_object();
+    bool ok =
+        directory_create(partial, error) && checkpoint_write_state(partial, &contents, checksums, error);
+    for (int i = 0; ok && i < result_count(m); i++) {
+        AUTO_FREE char *path = path_join(partial, result_name(m, i));
+        StateKind state = i ? STATE_AVERAGE : runtime_parameters(m->runtime)->master;
+        ok = !m->adapter ? save_model(m, metadata, state, path, checksums, error)
+             : i         ? save_adapter(m, metadata, state, path, error)
+                         : file_copy(adapter, path, error);
+    }
+    if (ok && checkpoint_write_record(partial, &contents, checksums, error) &&
+        checkpoint_commit(m->options->output_dir, contents.at.step, error))
+        return true;
+    path_remove_tree(partial, &(Error){0});
+    return false;
 }

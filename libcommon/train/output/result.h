@@ -25,13 +25,15 @@ typedef struct {
     char *saved;         // the path of the weights in `checkpoint`, or NULL without one
 } ResultFiles;
 
-ResultFiles result_files(const TrainModel *model, int result, const char *run_name, const char *checkpoint);
+ResultFiles result_files(const TrainModel *model, int result, const char *checkpoint);
 void result_files_release(ResultFiles *files);
+#define AUTO_FILES __attribute__((cleanup(result_files_release))) // as AUTO_FREE
 
 // Saves the adapter alone. A different one that is already at `path` is set aside.
 bool result_save_adapter(const TrainModel *model, json_t *metadata, const char *path, Error *error);
 
-// Saves a checkpoint with the results in it. The caller fills `contents` but for the runtime and the results.
-// `adapter` is where this step's adapter has been saved, to be copied; NULL in a full fine-tune.
+// Saves a checkpoint with the results in it, under a hidden name until it is whole. The caller fills
+// `contents` but for the weights' file. `adapter` is where this step's adapter has been saved, to be copied;
+// a full fine-tune ignores it.
 bool result_save_checkpoint(const TrainModel *model, json_t *metadata, const char *adapter,
                             CheckpointContents contents, Error *error);

@@ -1,7 +1,6 @@
 #include "train/output/result_format.h"
 
 #include "adapters/files/metadata.h"
-#include "adapters/files/read.h"
 #include "base/memory.h"
 #include "train/output/result_metadata.h"
 
@@ -58,10 +57,6 @@ static const TensorInfo *exact_tensor(const Source *s, const char *name) {
     return s->checkpoint ? checkpoint_find_parameter(s->checkpoint, name, s->result > 0) : NULL;
 }
 
-static double saved_setting(const Source *s, const char *flag) {
-    return json_get_number(s->checkpoint->settings, flag);
-}
-
 static bool read_part(const void *context, int number, AdapterPart part, float *values, Error *error) {
     const Source *s = context;
     const AdapterLayer *layer = &s->model->adapter->layers[number];
@@ -74,18 +69,12 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
                    : fail(error, "%s is not of this run's rank and layers; give the run's own options",
                           tensor_files_label(s->file.tensors));
     }
-    float scale = (float)(saved_setting(s, "--lora-alpha") / saved_setting(s, "--lora-rank"));
+    const json_t *settings = s->checkpoint->settings;
+    float scale =
+        (float)(json_get_number(settings, "--lora-alpha") / json_get_number(settings, "--lora-rank"));
     bool ok = tensor_read(exact, 0, exact->count, values, DTYPE_F32, error);
     for (int64_t i = 0; part == LORA_B && i < exact->count; i++)
         values[i] *= scale;
-    return ok;
-}
-
-static bool write_adapter(Source *s, const char *from, const ResultFormat *format, const char *to,
-                          Error *error) {
-    bool ok = adapter_file_open(from, &s->file, error) &&
-              adapter_write_values(to, s->model->adapter, read_part, s, format, error);
-    adapter_file_close(&s->file);
     return ok;
 }
 
@@ -109,7 +98,7 @@ static bool write_model(const Source *s, const char *from, const ResultFormat *f
     if (!tensor_files_open(from, &files, error))
         return false;
     int64_t count = tensor_files_count(files);
-    const TensorInfo **tensors = NEW(const TensorInfo *, count + 1);
+    AUTO_FREE const TensorInfo **tensors = NEW(const TensorInfo *, count + 1);
     bool ok = list_tensors(p, files, tensors, error);
     TensorWriter *writer = tensor_writer_new(to);
     tensor_writer_add_metadata(writer, format->metadata);
@@ -123,7 +112,6 @@ static bool write_model(const Source *s, const char *from, const ResultFormat *f
                                 error);
     }
     ok = ok && tensor_writer_commit(writer, error);
-    free(tensors);
     tensor_writer_close(writer);
     tensor_files_close(files);
     return ok;
@@ -132,6 +120,10 @@ static bool write_model(const Source *s, const char *from, const ResultFormat *f
 bool result_format_write(const TrainModel *m, int result, const Checkpoint *checkpoint, const char *from,
                          const ResultFormat *format, const char *to, Error *error) {
     Source source = {m, result, .checkpoint = checkpoint};
-    return m->adapter ? write_adapter(&source, from, format, to, error)
-                      : write_model(&source, from, format, to, error);
+    if (!m->adapter)
+        return write_model(&source, from, format, to, error);
+    bool ok = adapter_file_open(from, &source.file, error) &&
+              adapter_write_values(to, m->adapter, read_part, &source, format, error);
+    adapter_file_close(&source.file);
+    return ok;
 }

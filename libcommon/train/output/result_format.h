@@ -7,7 +7,12 @@
 // For a whole model, the layout has no meaning.
 typedef AdapterFormat ResultFormat;
 
-// `path` is an adapter, or a model's weights. The caller releases its metadata, even after a failure.
+static inline void result_format_release(ResultFormat *format) {
+    json_decref(format->metadata);
+}
+#define AUTO_FORMAT __attribute__((cleanup(result_format_release))) // as AUTO_FREE
+
+// `path` is an adapter, or a model's weights. After a failure the format is zeroed.
 bool result_format_read(const TrainModel *model, const char *path, ResultFormat *format, Error *error);
 // The stored format, with the changes that the options ask for.
 ResultFormat result_format_wanted(const TrainModel *model, const ResultFormat *stored);

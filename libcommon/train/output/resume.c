@@ -41,28 +41,26 @@ static bool open_named(const TrainOptions *o, const SavedList *saved, bool holds
     return checkpoint_open(o->resume, checkpoint, error);
 }
 
-static bool check_changes(const TrainModel *m, const json_t *before, json_t *settings, const Resume *resume,
+static bool check_changes(const TrainOptions *o, const json_t *before, json_t *settings, const Resume *resume,
                           Error *error) {
-    const TrainOptions *o = m->options;
     const char *checkpoint = resume->checkpoint.path;
     AUTO_FREE char *changes = settings_describe_changes(before, settings);
     const char *fixed = resume->step ? settings_changed_fixed_flag(before, settings) : NULL;
-    bool ok = true;
     if (fixed)
-        ok = fail_usage(error, "%s holds another run: %s; %s cannot change, so use another --output-dir",
-                        checkpoint ? checkpoint : o->output_dir, changes, fixed);
-    else if (changes && !o->resume)
-        ok = fail_usage(
+        return fail_usage(error, "%s holds another run: %s; %s cannot change, so use another --output-dir",
+                          checkpoint ? checkpoint : o->output_dir, changes, fixed);
+    if (changes && !o->resume)
+        return fail_usage(
             error,
             "%s holds another run: %s; use another --output-dir, or --resume-from-checkpoint latest "
             "to apply the change",
             o->output_dir, changes);
-    else if (changes && resume->step >= m->options->total_steps)
+    if (changes && resume->step >= o->total_steps)
         log_warning("no step is left to take, so this has no effect without a larger --max-train-steps: %s",
                     changes);
     else if (changes)
         log_warning("going on with changed settings: %s", changes);
-    return ok;
+    return true;
 }
 
 // With a checkpoint, a damaged run.json is no error: it only tells which settings made the later adapters.
@@ -82,9 +80,9 @@ static void ignore_init_lora(const Options *parsed, const json_t *settings, json
 
 // Compares with the checkpoint's settings, or before the first checkpoint with those in run.json. The latter
 // are the last trainer's, so they also tell whether the adapters after the checkpoint are still valid.
-static bool compare_settings(const TrainModel *m, const Options *parsed, json_t *settings, Resume *resume,
-                             Error *error) {
+static bool compare_settings(const TrainModel *m, json_t *settings, Resume *resume, Error *error) {
     const Checkpoint *checkpoint = &resume->checkpoint;
+    const Options *parsed = m->options->parsed;
     JsonFile record = {0};
     bool ok = load_record(m->options->output_dir, checkpoint, &record, error);
     json_auto_t *last = settings_with_newer_flags(json_object_get(record.root, "settings"), parsed);
@@ -95,7 +93,7 @@ static bool compare_settings(const TrainModel *m, const Options *parsed, json_t 
     bool keeps_saved_step = settings_ignore_rank_change(saved, settings),
          keeps_last_step = settings_ignore_rank_change(last, settings);
     ok = ok && ((!saved && !last) || settings_add_model_content(settings, m, error)) &&
-         check_changes(m, checkpoint->path ? saved : last, settings, resume, error);
+         check_changes(m->options, checkpoint->path ? saved : last, settings, resume, error);
     if (ok && !keeps_saved_step)
         log_warning(
             "on this number of ranks a step takes %lld samples, and it took %lld; to keep that, change "
@@ -113,48 +111,46 @@ static bool compare_settings(const TrainModel *m, const Options *parsed, json_t 
 // The step at which the folder's run finished, if this command asks for no more steps than that; else 0. If
 // the last checkpoint is still there it returns 0 too, so that it gets verified: the result may be a link
 // into it.
-static int64_t step_already_reached(const TrainModel *m, const SavedList *saved) {
-    int64_t finished = metrics_log_finished_step(m->options->output_dir);
+static int64_t step_already_reached(const TrainOptions *o, const SavedList *saved) {
+    int64_t finished = metrics_log_finished_step(o->output_dir);
     bool has_last = saved->count && saved->items[0].step >= finished;
-    return finished > m->options->total_steps || (finished == m->options->total_steps && !has_last) ? finished
-                                                                                                    : 0;
+    return finished > o->total_steps || (finished == o->total_steps && !has_last) ? finished : 0;
 }
 
-static bool choose_checkpoint(const TrainModel *m, const SavedList *saved, Resume *resume, Error *error) {
+static bool choose_checkpoint(const TrainModel *m, Resume *resume, Error *error) {
     const TrainOptions *o = m->options;
     Checkpoint *checkpoint = &resume->checkpoint;
+    AUTO_SAVED SavedList saved = run_list_checkpoints(o->output_dir);
     bool has_result =
         directory_has(o->output_dir, ADAPTER_FILE_NAME) || directory_has(o->output_dir, RUN_MODEL_FOLDER);
-    bool holds_run = saved->count || has_result || folder_is_run(o->output_dir);
+    bool holds_run = saved.count || has_result || folder_is_run(o->output_dir);
     if (o->resume && strcmp(o->resume, "none") == 0)
         return !holds_run || fail_usage(error,
                                         "%s already holds a run, and --resume-from-checkpoint is none; use "
                                         "another --output-dir",
                                         o->output_dir);
     if (o->resume && strcmp(o->resume, "latest") != 0)
-        return open_named(o, saved, saved->count || has_result, checkpoint, error);
-    resume->step = has_result ? step_already_reached(m, saved) : 0;
+        return open_named(o, &saved, saved.count || has_result, checkpoint, error);
+    resume->step = has_result ? step_already_reached(o, &saved) : 0;
     if (resume->step)
         return true;
     bool may_replace = m->adapter && tool_may_overwrite() && !folder_is_run(o->output_dir);
-    if (has_result && !saved->count && !may_replace)
+    if (has_result && !saved.count && !may_replace)
         return fail_usage(error,
                           "%s holds a finished adapter or model, and no checkpoint to go on from; use "
                           "another --output-dir, with --init-lora or --model to start from it",
                           o->output_dir);
-    if (o->resume && !saved->count)
+    if (o->resume && !saved.count)
         log_note("%s has no checkpoint to resume from, so the run starts at its first step", o->output_dir);
-    return open_newest(saved, checkpoint, error);
+    return open_newest(&saved, checkpoint, error);
 }
 
-bool resume_find(const TrainModel *m, const Options *parsed, json_t *settings, Resume *resume, Error *error) {
+bool resume_find(const TrainModel *m, json_t *settings, Resume *resume, Error *error) {
     *resume = (Resume){0};
-    SavedList saved = run_list_checkpoints(m->options->output_dir);
-    bool ok = choose_checkpoint(m, &saved, resume, error);
+    if (!choose_checkpoint(m, resume, error))
+        return false;
     if (resume->checkpoint.path)
         resume->step = resume->checkpoint.at.step;
-    ok = ok && compare_settings(m, parsed, settings, resume, error);
     resume->micro_batch = json_get_int(resume->checkpoint.settings, SETTING_MICRO_BATCH);
-    saved_list_release(&saved);
-    return ok;
+    return compare_settings(m, settings, resume, error);
 }

@@ -13,5 +13,4 @@ typedef struct {
 
 // Fails with a usage error if the folder holds a run that this one would spoil. Close the checkpoint even
 // then. `settings` are this run's, and may get the model's hash.
-bool resume_find(const TrainModel *model, const Options *parsed, json_t *settings, Resume *resume,
-                 Error *error);
+bool resume_find(const TrainModel *model, json_t *settings, Resume *resume, Error *error);

@@ -9,28 +9,23 @@
 
 #define RANKS_KEY "ranks"
 
-// The precision that was asked for, and not the one that this GPU gives, so that a run can move to another
-// GPU.
-static const char *asked_precision(const TrainModel *m) {
-    const char *asked = m->options->runtime.mixed_precision;
-    return strcmp(asked, "auto") == 0 ? "bf16" : asked;
-}
-
-bool settings_create(const TrainModel *m, const TrainData *data, const Options *parsed, json_t **settings,
-                     Error *error) {
+bool settings_create(const TrainModel *m, const TrainData *data, json_t **settings, Error *error) {
     Hash model, initial;
     const char *init_lora = m->options->init_lora;
     if (!model_source_fingerprint(m->source, "transformer", &model, error) ||
         (init_lora && !adapter_file_hash(init_lora, &initial, error)))
         return false;
+    // The precision that was asked for, and not the one that this GPU gives, so that a run can move to
+    // another GPU.
+    const char *asked = m->options->runtime.mixed_precision;
     *settings =
-        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "samples", hash_hex(data->samples.id).text, "transformer",
-                  hash_hex(model).text, "VAE", cache_setting_string(data->cache, CACHE_VAE_ID),
+        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:s, s:i}", "samples", hash_hex(data->samples.id).text,
+                  "transformer", hash_hex(model).text, "VAE", cache_setting_string(data->cache, CACHE_VAE_ID),
                   "text encoders", cache_setting_string(data->cache, CACHE_TEXT_ID), SETTING_INIT_LORA,
-                  init_lora ? hash_hex(initial).text : "none", "--mixed-precision", asked_precision(m));
-    json_object_set_new(*settings, "precision without bf16", json_string(dtype_name(DTYPE_F16)));
-    json_object_set_new(*settings, RANKS_KEY, json_integer(ranks_place()->count));
-    json_auto_t *all = options_to_json(parsed);
+                  init_lora ? hash_hex(initial).text : "none", "--mixed-precision",
+                  strcmp(asked, "auto") == 0 ? "bf16" : asked, "precision without bf16",
+                  dtype_name(DTYPE_F16), RANKS_KEY, ranks_place()->count);
+    json_auto_t *all = options_to_json(m->options->parsed);
     for (const Option *option = recipe_options; option->name; option++) {
         AUTO_FREE char *flag = string_format("--%s", option->name), *key = option_key(option->name);
         json_t *value = json_object_get(all, key);

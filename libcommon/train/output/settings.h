@@ -10,8 +10,7 @@
 #define SETTING_INIT_LORA "--init-lora"
 #define SETTING_MICRO_BATCH "micro_batch"
 
-bool settings_create(const TrainModel *model, const TrainData *data, const Options *parsed, json_t **settings,
-                     Error *error);
+bool settings_create(const TrainModel *model, const TrainData *data, json_t **settings, Error *error);
 // Adds the hash of every byte of the transformer, unless it is there. That may read the whole model, so a new
 // run waits with it until it is known to fit.
 bool settings_add_model_content(json_t *settings, const TrainModel *model, Error *error);
