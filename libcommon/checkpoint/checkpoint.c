@@ -110,8 +110,8 @@ static bool read_record(Checkpoint *c, Error *error) {
                          error);
 }
 
-static bool verify_record(const Checkpoint *c, const char *weights, Error *error) {
-    const json_t *checksums = json_object_get(c->record.root, "checksums");
+static bool verify(const Checkpoint *c, const char *weights, Error *error) {
+    json_t *checksums = json_object_get(c->record.root, "checksums");
     const char *position = json_get_string(c->record.root, POSITION_CHECKSUM);
     if (!position)
         return fail(error, "%s has no " POSITION_CHECKSUM, c->record.path);
@@ -123,13 +123,9 @@ static bool verify_record(const Checkpoint *c, const char *weights, Error *error
     for (int i = 0; i < COUNT_OF(needed); i++)
         if (needed[i] && !json_object_get(checksums, needed[i]))
             return fail(error, "%s has no checksum for %s", c->record.path, needed[i]);
-    return true;
-}
-
-static bool verify_files(const Checkpoint *c, Error *error) {
     const char *name;
     const json_t *expected;
-    json_object_foreach(json_object_get(c->record.root, "checksums"), name, expected) {
+    json_object_foreach(checksums, name, expected) {
         bool is_inside = name[0] != '/' && !strstr(name, "..");
         if (is_inside && !directory_has(c->path, name))
             return fail(error, "%s/%s is missing; put it back", c->path, name);
@@ -152,8 +148,7 @@ bool checkpoint_open(const char *path, Checkpoint *c, Error *error) {
     const char *weights = NULL;
     return json_file_load(record, &c->record, error) && read_record(c, error) &&
            json_file_string(&c->record, "weights", JSON_OPTIONAL, &weights, error) &&
-           verify_record(c, weights, error) && verify_files(c, error) &&
-           open_tensors(c, CHECKPOINT_STATE_FILE, &c->state, error) &&
+           verify(c, weights, error) && open_tensors(c, CHECKPOINT_STATE_FILE, &c->state, error) &&
            (!weights || open_tensors(c, weights, &c->weights, error));
 }
 
@@ -177,6 +172,5 @@ bool checkpoint_restore(const Checkpoint *c, Runtime *runtime, Error *error) {
 }
 
 const TensorInfo *checkpoint_find_parameter(const Checkpoint *c, const char *name, bool averaged) {
-    AUTO_FREE char *saved = string_format("%s%s", averaged ? AVERAGE_PREFIX : PARAMETER_PREFIX, name);
-    return tensor_files_find(c->state, saved);
+    return tensor_files_find_format(c->state, "%s%s", averaged ? AVERAGE_PREFIX : PARAMETER_PREFIX, name);
 }

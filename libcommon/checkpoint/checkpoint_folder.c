@@ -45,12 +45,12 @@ static bool has_user_files(const char *checkpoint) {
 }
 
 static bool holds_input(const char *checkpoint) {
-    bool holds = false;
     for (int i = 0; i < COUNT_OF(own_files); i++) {
         AUTO_FREE char *path = path_join(checkpoint, own_files[i]), *folder = path_directory(path);
-        holds = holds || inputs_include(path) || (strchr(own_files[i], '/') && inputs_include(folder));
+        if (inputs_include(path) || (strchr(own_files[i], '/') && inputs_include(folder)))
+            return true;
     }
-    return holds;
+    return false;
 }
 
 // A readable adapter that does not match its checksum was put there by the user, so it is set aside and kept.

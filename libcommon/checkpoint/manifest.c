@@ -33,9 +33,15 @@ static json_t *find_or_set(const Manifest *m, const char *name, json_t *hashes) 
     return json_object_get(m->files, json_string_value(key));
 }
 
-static json_t *hashes_of(Manifest *m, const char *name) {
+static void add_hash(Manifest *m, const char *name, HashText hash, const char *source) {
     json_t *hashes = find_or_set(m, name, NULL);
-    return json_is_object(hashes) ? hashes : find_or_set(m, name, json_object());
+    json_object_set_new(json_is_object(hashes) ? hashes : find_or_set(m, name, json_object()), hash.text,
+                        json_string(source));
+}
+
+// False if the file cannot be read.
+static bool hash_now(const Manifest *m, const char *name, HashText *hash) {
+    return run_file_checksum(m->folder, name, hash, &(Error){0});
 }
 
 bool manifest_save(Manifest *m, Error *error) {
@@ -43,8 +49,8 @@ bool manifest_save(Manifest *m, Error *error) {
     json_t *unused;
     json_object_foreach(m->adopted, name, unused) {
         HashText hash;
-        if (run_file_checksum(m->folder, name, &hash, &(Error){0}))
-            json_object_set_new(hashes_of(m, name), hash.text, json_string(""));
+        if (hash_now(m, name, &hash))
+            add_hash(m, name, hash, "");
     }
     json_object_clear(m->adopted);
     m->exists = true;
@@ -57,9 +63,7 @@ const char *manifest_source(const Manifest *m, const char *name) {
     HashText hash;
     if (json_object_get(m->adopted, name))
         return "";
-    return hashes && run_file_checksum(m->folder, name, &hash, &(Error){0})
-               ? json_get_string(hashes, hash.text)
-               : NULL;
+    return hashes && hash_now(m, name, &hash) ? json_get_string(hashes, hash.text) : NULL;
 }
 
 void manifest_adopt(Manifest *m, const char *name) {
@@ -79,19 +83,18 @@ static bool keep_only(Manifest *m, const char *name, HashText hash, Error *error
 
 bool manifest_drop_old_hashes(Manifest *m, const char *name, Error *error) {
     HashText hash;
-    return !has_old_hashes(m, name) || !run_file_checksum(m->folder, name, &hash, &(Error){0}) ||
-           keep_only(m, name, hash, error);
+    return !has_old_hashes(m, name) || !hash_now(m, name, &hash) || keep_only(m, name, hash, error);
 }
 
 // Both hashes are on record during the rename, so a kill leaves no file that looks like the user's.
 bool manifest_commit(Manifest *m, const char *name, const char *source, Error *error) {
     AUTO_FREE char *partial = run_partial_path(m->folder), *path = path_join(m->folder, name);
     Hash hash;
-    bool ok = hash_file(partial, &hash, error);
-    if (ok)
-        json_object_set_new(hashes_of(m, name), hash_hex(hash).text, json_string(source ? source : ""));
+    if (!hash_file(partial, &hash, error))
+        return false;
+    add_hash(m, name, hash_hex(hash), source ? source : "");
     m->has_changed_a_file = true;
-    return ok && manifest_save(m, error) && directory_create_above(path, error) &&
+    return manifest_save(m, error) && directory_create_above(path, error) &&
            path_rename(partial, path, error) && (source || keep_only(m, name, hash_hex(hash), error));
 }
 
@@ -111,8 +114,7 @@ bool manifest_may_replace(const Manifest *m, const char *name) {
 
 bool manifest_put_text(Manifest *m, const char *name, const char *text, Error *error) {
     HashText found;
-    if (run_file_checksum(m->folder, name, &found, &(Error){0}) &&
-        strcmp(found.text, hash_hex(hash_string(text)).text) == 0)
+    if (hash_now(m, name, &found) && strcmp(found.text, hash_hex(hash_string(text)).text) == 0)
         return keep_only(m, name, found, error);
     AUTO_FREE char *partial = run_partial_path(m->folder);
     return run_remove_partial(m->folder, error) &&

@@ -46,15 +46,10 @@ static FileKind kind_of_tensors(const TensorFiles *files) {
     return has_transformer_blocks(files) && !mentions_any(files, other_parts) ? FILE_TRANSFORMER : FILE_OTHER;
 }
 
-// A checkpoint's weights lie in its folder, or one below.
-static bool is_in_checkpoint(const char *path) {
-    AUTO_FREE char *folder = path_directory(path);
-    return directory_has(folder, CHECKPOINT_RECORD_FILE) ||
-           directory_has(folder, "../" CHECKPOINT_RECORD_FILE);
-}
-
 FileKind file_kind(const char *path) {
-    if (is_in_checkpoint(path))
+    // A checkpoint's weights lie in its folder, or one below.
+    AUTO_FREE char *folder = path_directory(path);
+    if (directory_has(folder, CHECKPOINT_RECORD_FILE) || directory_has(folder, "../" CHECKPOINT_RECORD_FILE))
         return FILE_OF_CHECKPOINT;
     TensorFiles *files = NULL;
     Error unread;

@@ -76,8 +76,8 @@ static int64_t step_before(const char *text, const char *ending) {
 }
 
 int64_t checkpoint_name_step(const char *name) {
-    size_t length = strlen(CHECKPOINT_PREFIX);
-    return strncmp(name, CHECKPOINT_PREFIX, length) == 0 ? step_before(name + length, "") : -1;
+    return string_starts_with(name, CHECKPOINT_PREFIX) ? step_before(name + strlen(CHECKPOINT_PREFIX), "")
+                                                       : -1;
 }
 
 int64_t adapter_name_step(const char *name) {

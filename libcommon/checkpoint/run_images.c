@@ -60,11 +60,11 @@ static bool read_record(const char *path, RunImages *images, Error *error) {
     if (!file_read(path, 4 * GIB, &text, NULL, error))
         return false;
     for (char *rest = text, *line; (line = strtok_r(rest, "\n", &rest));) {
-        bool held_out = strncmp(line, HELD_OUT, LABEL_BYTES) == 0;
+        bool held_out = string_starts_with(line, HELD_OUT);
         Hash content;
         if (strcmp(line, UNKNOWN) == 0)
             images->has_unknown = true;
-        else if ((held_out || strncmp(line, TRAINED, LABEL_BYTES) == 0) &&
+        else if ((held_out || string_starts_with(line, TRAINED)) &&
                  hash_from_hex(line + LABEL_BYTES, &content))
             add_image(images, content, held_out);
         else

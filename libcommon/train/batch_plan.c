@@ -133,7 +133,7 @@ static BatchPlan search_without_clipping(const BatchRequest *r) {
 
 static void suggest(char **remedy, BatchPlan plan, const char *change) {
     if (fits(plan))
-        string_append(remedy, "%s%s", *remedy ? ", or " : "", change);
+        string_join(remedy, ", or ", change);
 }
 
 // Names only changes that have been planned and fit. NULL if none does.
@@ -162,22 +162,20 @@ static char *find_remedy(const BatchRequest *r) {
     return remedy;
 }
 
-static void mention_clipping(const BatchRequest *r, double seconds) {
-    double unclipped = search_without_clipping(r).cost.seconds;
-    if (unclipped * NOTABLE_SAVING < seconds)
-        log_note("with clipping off (--max-grad-norm 0) each layer is updated as its gradient is ready: the "
-                 "run would fit in less memory, and by the plan take %.0f%% less time",
-                 100 * (1 - unclipped / seconds));
-}
-
 BatchPlan batch_plan_choose(const BatchRequest *request) {
     BatchPlan plan = search_for_resume(request);
     BatchRequest as_planned = *request;
     as_planned.reserved_bytes = plan.reserved_bytes;
-    if (!fits(plan))
+    if (!fits(plan)) {
         plan.remedy = find_remedy(&as_planned);
-    else if (plan.cost.streams)
-        mention_clipping(&as_planned, plan.cost.seconds);
+    } else if (plan.cost.streams) {
+        double unclipped = search_without_clipping(&as_planned).cost.seconds;
+        if (unclipped * NOTABLE_SAVING < plan.cost.seconds)
+            log_note(
+                "with clipping off (--max-grad-norm 0) each layer is updated as its gradient is ready: the "
+                "run would fit in less memory, and by the plan take %.0f%% less time",
+                100 * (1 - unclipped / plan.cost.seconds));
+    }
     return plan;
 }
 

@@ -59,18 +59,18 @@ bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, cons
     int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);
     *d = (TrainData){cache, .config = config, .recipe = recipe,
                      .text_tokens = tokens ? tokens : config->text_tokens};
-    if (!cache_load_samples(cache, NULL, &d->samples, error))
-        return false;
-    if (!shapes_only && !check_records(d, error))
+    if (!cache_load_samples(cache, NULL, &d->samples, error) || (!shapes_only && !check_records(d, error)))
         return false;
     d->items = NEW(OrderItem, d->samples.count);
     for (int64_t i = 0; i < d->samples.count; i++) {
         const Sample *sample = &d->samples.samples[i];
-        d->has_masks |= !sample->held_out && sample_has_mask(sample);
-        if (!sample->held_out)
-            d->items[i] =
-                (OrderItem){find_or_add_bucket(d, (Bucket){sample->bucket_width, sample->bucket_height}),
-                            sample->repeats};
+        if (sample->held_out)
+            continue;
+        d->has_masks |= sample_has_mask(sample);
+        d->has_regularization |= sample->regularization;
+
+        d->items[i] = (OrderItem){
+            find_or_add_bucket(d, (Bucket){sample->bucket_width, sample->bucket_height}), sample->repeats};
     }
     describe_order(d, d->samples.count);
     int64_t length = order_epoch_length(&d->order);

@@ -20,8 +20,8 @@ typedef struct {
     Bucket *buckets;
     int bucket_count;
     Bucket largest;
-    bool has_masks;   // some sample that is trained on has one
-    OrderItem *items; // for each sample
+    bool has_masks, has_regularization; // among the samples that are trained on
+    OrderItem *items;                   // for each sample
     OrderSpec order;
 } TrainData;
 

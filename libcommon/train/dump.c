@@ -38,7 +38,7 @@ static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
     s->prediction = s->noise + count;
     s->sigmas = s->prediction + count;
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
-        s->text[kind] = text_batch_create(t->data->config, kind, d->text_tokens, DTYPE_F32, s->samples);
+        s->text[kind] = text_batch_create(d->config, kind, d->text_tokens, DTYPE_F32, s->samples);
     for (int64_t i = 0; i < s->samples; i++) {
         Draw draw = data_draw(d, &t->order, i);
         TextBatch sequences = text_batch_view(&s->text[TEXT_SEQUENCE], i),
@@ -50,15 +50,6 @@ static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
             return false;
     }
     return true;
-}
-
-static bool append_gradient(Stepper *t, TensorWriter *writer, Error *error) {
-    const Parameters *p = runtime_parameters(t->runtime);
-    float scale;
-    bool ok = loss_scale_read(t->runtime, &scale, error);
-    for (int i = 0; ok && i < p->tensor_count; i++)
-        ok = state_append_tensor(t->runtime, STATE_GRADIENT, &p->tensors[i], 1 / scale, writer, error);
-    return ok;
 }
 
 // Each rank leaves the others' predictions zero.
@@ -103,9 +94,13 @@ static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, E
     for (const CacheTensor *x = list; x < list + count; x++)
         if (!tensor_writer_append(writer, x->data, DTYPE_F32, s->samples * cache_tensor_elements(x), error))
             return false;
-    return tensor_writer_append(writer, &(float){(float)result.loss}, DTYPE_F32, 1, error) &&
-           state_append(t->runtime, p->master, writer, error) && append_gradient(t, writer, error) &&
-           runtime_serve_shards(t->runtime, error) && step_update(t, &result, error) &&
+    float loss = (float)result.loss, scale;
+    bool ok = tensor_writer_append(writer, &loss, DTYPE_F32, 1, error) &&
+              state_append(t->runtime, p->master, writer, error) &&
+              loss_scale_read(t->runtime, &scale, error);
+    for (int i = 0; ok && i < p->tensor_count; i++)
+        ok = state_append_tensor(t->runtime, STATE_GRADIENT, &p->tensors[i], 1 / scale, writer, error);
+    return ok && runtime_serve_shards(t->runtime, error) && step_update(t, &result, error) &&
            state_append(t->runtime, p->master, writer, error) && runtime_serve_shards(t->runtime, error) &&
            (result.try_again || tensor_writer_commit(writer, error));
 }

@@ -8,6 +8,8 @@
 
 #include <math.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 
 // One is in use while the other is filled.
 enum { SLOTS = 2 };
@@ -23,11 +25,10 @@ struct Loader {
 
     pthread_t thread;
     bool started;
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    int64_t filled, taken; // counts of micro-batches; the last one taken is still in use
-    bool stopping;
-    int64_t first_failed; // the count at the first micro-batch that could not be read, or 0
+    sem_t free_slots, full_slots;
+    atomic_bool stopping;
+    int64_t taken;        // micro-batches; the last one is still in use
+    bool is_sound[SLOTS]; // false from the first micro-batch that could not be read
     Error error;          // of that one
 };
 
@@ -51,24 +52,6 @@ int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType text_ty
     return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + order_host_bytes(&d->order);
 }
 
-// Overwrites the loader's latent.
-static bool apply_mask(Loader *l, MicroBatch *batch, int64_t index, float *velocity, Error *error) {
-    const TrainData *d = l->split.data;
-    const Draw *draw = &batch->draws[index];
-    float *roots = l->latent;
-    if (!read_loss_mask(d->cache, draw->sample, draw->variant, roots, error))
-        return fail_within(error, "the mask of %s", draw->sample->path);
-    int64_t count = data_latent_count(d, draw->bucket);
-    int64_t pixels = count / d->config->latent_channels;
-    for (int64_t i = 0; i < count; i++) {
-        roots[i] = i < pixels ? sqrtf(roots[i]) : roots[i - pixels];
-        velocity[i] *= roots[i];
-    }
-    tokens_pack(d->config, data_shape(d, draw->bucket, batch->size), index, VELOCITY_TOKENS, roots,
-                batch->mask_roots);
-    return true;
-}
-
 static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error) {
     const TrainData *d = l->split.data;
     const Draw *draw = &batch->draws[index];
@@ -80,8 +63,17 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     flow_add_noise(draw->sigma, l->latent, l->noise, count, noisy, velocity);
     PassShape shape = data_shape(d, draw->bucket, batch->size);
     tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
-    if (d->has_masks && !apply_mask(l, batch, index, velocity, error))
-        return false;
+    if (d->has_masks) {
+        float *roots = l->latent; // which has been packed
+        if (!read_loss_mask(d->cache, draw->sample, draw->variant, roots, error))
+            return fail_within(error, "the mask of %s", draw->sample->path);
+        int64_t pixels = count / d->config->latent_channels;
+        for (int64_t i = 0; i < count; i++) {
+            roots[i] = i < pixels ? sqrtf(roots[i]) : roots[i - pixels];
+            velocity[i] *= roots[i];
+        }
+        tokens_pack(d->config, shape, index, VELOCITY_TOKENS, roots, batch->mask_roots);
+    }
     tokens_pack(d->config, shape, index, VELOCITY_TOKENS, velocity, batch->target);
     batch->loss_weights[index] = (float)(draw->loss_weight / (double)(count * d->order.step_samples));
     text_batch_set(&batch->text, batch->size, index, &l->text);
@@ -95,7 +87,8 @@ static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error
     batch->ends_step = pass.ends_step;
     for (int64_t i = 0; i < pass.size; i++) {
         batch->draws[i] = data_draw(d, &l->order, i < pass.count ? pass.position + i : pass.padding_position);
-        batch->draws[i].loss_weight = i < pass.count ? batch->draws[i].loss_weight : 0;
+        if (i >= pass.count)
+            batch->draws[i].loss_weight = 0;
     }
     d->config->architecture->fill_positions(d->config, data_shape(d, batch->draws[0].bucket, batch->size),
                                             batch->positions);
@@ -105,27 +98,23 @@ static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error
     return true;
 }
 
-static bool wait_for_slot(Loader *l) {
-    pthread_mutex_lock(&l->mutex);
-    while (!l->stopping && l->filled - max_i64(l->taken - 1, 0) >= SLOTS)
-        pthread_cond_wait(&l->changed, &l->mutex);
-    bool go_on = !l->stopping;
-    pthread_mutex_unlock(&l->mutex);
-    return go_on;
+static void wait_for(sem_t *slots) {
+    while (sem_wait(slots) != 0) // a signal has interrupted it
+        continue;
 }
 
 static void *load(void *argument) {
     Loader *l = argument;
-    for (SplitCursor cursor = {0}; cursor.step < l->steps && wait_for_slot(l);) {
-        MicroBatch *batch = &l->slots[l->filled % SLOTS];
+    SplitCursor cursor = {0};
+    bool ok = true;
+    for (int slot = 0; cursor.step < l->steps; slot = (slot + 1) % SLOTS) {
+        wait_for(&l->free_slots);
+        if (l->stopping)
+            break;
         Error later;
-        bool ok = fill(l, batch, &cursor, l->first_failed ? &later : &l->error);
-        pthread_mutex_lock(&l->mutex);
-        l->filled++;
-        if (!ok && !l->first_failed)
-            l->first_failed = l->filled;
-        pthread_cond_broadcast(&l->changed);
-        pthread_mutex_unlock(&l->mutex);
+        ok = fill(l, &l->slots[slot], &cursor, ok ? &l->error : &later) && ok;
+        l->is_sound[slot] = ok;
+        sem_post(&l->full_slots);
     }
     return NULL;
 }
@@ -141,9 +130,9 @@ bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **load
     *l = (Loader){.split = split,
                   .steps = steps,
                   .order = order_create(d->order),
-                  .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, 1),
-                  .mutex = PTHREAD_MUTEX_INITIALIZER,
-                  .changed = PTHREAD_COND_INITIALIZER};
+                  .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, 1)};
+    sem_init(&l->free_slots, 0, SLOTS);
+    sem_init(&l->full_slots, 0, 0);
     l->latent = new_floats(l, sizes.latent_count);
     l->noise = new_floats(l, sizes.latent_count);
     int64_t batch = split.micro_batch;
@@ -165,10 +154,8 @@ bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **load
 void loader_stop(Loader *l) {
     if (!l)
         return;
-    pthread_mutex_lock(&l->mutex);
     l->stopping = true;
-    pthread_cond_broadcast(&l->changed);
-    pthread_mutex_unlock(&l->mutex);
+    sem_post(&l->free_slots);
     if (l->started)
         pthread_join(l->thread, NULL);
     for (int i = 0; i < SLOTS; i++)
@@ -180,14 +167,12 @@ void loader_stop(Loader *l) {
 }
 
 bool loader_next(Loader *l, const MicroBatch **batch, Error *error) {
-    pthread_mutex_lock(&l->mutex);
-    while (l->filled == l->taken)
-        pthread_cond_wait(&l->changed, &l->mutex);
-    *batch = &l->slots[l->taken++ % SLOTS];
-    bool ok = !l->first_failed || l->taken < l->first_failed;
-    if (!ok)
+    if (l->taken)
+        sem_post(&l->free_slots);
+    wait_for(&l->full_slots);
+    int64_t slot = l->taken++ % SLOTS;
+    *batch = &l->slots[slot];
+    if (!l->is_sound[slot])
         *error = l->error;
-    pthread_cond_broadcast(&l->changed);
-    pthread_mutex_unlock(&l->mutex);
-    return ok;
+    return l->is_sound[slot];
 }

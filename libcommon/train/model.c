@@ -9,15 +9,6 @@
 #include "models/builtin.h"
 #include "models/variant.h"
 
-// Protects these from being overwritten even if no option names them: the cache has a default, and remembers
-// the model.
-static void add_inputs(const TrainModel *m) {
-    AUTO_FREE char *transformer = path_join(model_source_name(m->source), "transformer");
-    inputs_add(m->options->common.cache);
-    inputs_add(model_source_name(m->source));
-    inputs_add(transformer);
-}
-
 // Compares fingerprints if that model is on this machine. Otherwise this one counts as its copy, unless it is
 // another variant or records a fine-tune.
 static bool is_copy_of(const TrainModel *m, const char *hub_id) {
@@ -35,25 +26,25 @@ static bool is_copy_of(const TrainModel *m, const char *hub_id) {
                                (!variant || strcmp(variant, m->config.variant->name) == 0);
 }
 
-// The hub id that the cache remembers, if --model names a copy of that model; else the name of its file or
-// folder.
-static char *base_title(const TrainModel *m, const Cache *cache) {
-    const char *remembered = cache_setting_string(cache, CACHE_MODEL);
-    return remembered && hub_is_id(remembered) && !hub_is_id(model_source_name(m->source)) &&
-                   is_copy_of(m, remembered)
-               ? string_copy(remembered)
-               : model_source_title(m->source);
-}
-
 bool train_model_open_weights(TrainModel *m, const Cache *cache, Error *error) {
-    add_inputs(m);
+    // Protect these from being overwritten even if no option names them: the cache has a default, and
+    // remembers the model.
+    const char *name = model_source_name(m->source);
+    AUTO_FREE char *transformer = path_join(name, "transformer");
+    inputs_add(m->options->common.cache);
+    inputs_add(name);
+    inputs_add(transformer);
     variant_note_assumed(&m->config);
     if (m->config.variant->training_warning)
         log_warning("%s", m->config.variant->training_warning);
     if (!model_source_config(m->source, "transformer", &m->base.config, error) ||
         !model_source_tensors(m->source, "transformer", &m->base.tensors, error))
         return false;
-    m->title = base_title(m, cache);
+    // The title is the hub id that the cache remembers, if --model names a copy of that model.
+    const char *remembered = cache_setting_string(cache, CACHE_MODEL);
+    m->title = remembered && hub_is_id(remembered) && !hub_is_id(name) && is_copy_of(m, remembered)
+                   ? string_copy(remembered)
+                   : model_source_title(m->source);
     return true;
 }
 

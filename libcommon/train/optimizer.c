@@ -70,6 +70,10 @@ static Tensor state(const UpdateBuilder *b, StateKind kind) {
     return new_state(b, kind, b->p->types[kind]);
 }
 
+static Tensor tensor_state(const UpdateBuilder *b, StateKind kind, const TrainedTensor *tensor) {
+    return graph_state_of(b->g, kind, b->p->types[kind], tensor);
+}
+
 static Tensor aux_state(const UpdateBuilder *b, const char *prefix, const TrainedTensor *tensor, DType type,
                         int64_t rows, int64_t cols) {
     AUTO_FREE char *name = string_format("%s.%s", prefix, tensor->name);
@@ -104,9 +108,8 @@ static void add_prodigy(const UpdateBuilder *b) {
 }
 
 static Op tensor_update(const UpdateBuilder *b, const TrainedTensor *t) {
-    Tensor gradient = graph_state_of(b->g, STATE_GRADIENT, b->p->types[STATE_GRADIENT], t);
-    Op op = {.in = {b->settings, b->norm, b->key, gradient},
-             .out = {graph_state_of(b->g, b->p->master, b->p->types[b->p->master], t)}};
+    Tensor gradient = tensor_state(b, STATE_GRADIENT, t);
+    Op op = {.in = {b->settings, b->norm, b->key, gradient}, .out = {tensor_state(b, b->p->master, t)}};
     int64_t count = t->rows * t->cols;
     if (b->recipe->optimizer == OPTIMIZER_ADAFACTOR) {
         // For a vector, which is one row, the factored average is the full one.

@@ -59,21 +59,6 @@ static int64_t steps_in_epochs(const TrainData *data, int64_t epochs) {
     return divide_up(epochs * order_epoch_length(&data->order), data->order.step_samples);
 }
 
-static int64_t count_steps(const TrainOptions *o, const TrainData *data) {
-    if (o->steps)
-        return o->steps;
-    if (o->benchmark)
-        return DEFAULT_BENCHMARK_STEPS;
-    return o->epochs ? steps_in_epochs(data, o->epochs) : DEFAULT_STEPS;
-}
-
-static bool has_regularization(const SampleList *list) {
-    for (int64_t i = 0; i < list->count; i++)
-        if (list->samples[i].regularization && !list->samples[i].held_out)
-            return true;
-    return false;
-}
-
 // First the options whose table rows say what they need, then those that depend on the model, data or
 // machine.
 static void name_unused_options(const TrainOptions *o, const TrainData *data) {
@@ -82,7 +67,7 @@ static void name_unused_options(const TrainOptions *o, const TrainData *data) {
         options_unused(o->parsed, "checkpointing-epochs", "with --checkpointing-steps");
     if (!data->config->has_guidance)
         options_unused(o->parsed, "guidance-scale", "on a model without a guidance input");
-    if (data->cache && !has_regularization(&data->samples))
+    if (data->cache && !data->has_regularization)
         options_unused(o->parsed, "prior-loss-weight", "without regularisation images");
     if (o->recipe.ranks == 1)
         options_unused(o->parsed, "rank-timeout", "on one process");
@@ -116,6 +101,9 @@ void resolve_options(TrainOptions *o, const TrainData *data) {
         o->validation_steps = steps_in_epochs(data, o->validation_epochs);
     o->recipe.learning_rate = recipe_scaled_learning_rate(&o->recipe);
     o->recipe.scaling = LR_SCALING_NONE;
-    o->total_steps = count_steps(o, data);
+    o->total_steps = o->steps       ? o->steps
+                     : o->benchmark ? DEFAULT_BENCHMARK_STEPS
+                     : o->epochs    ? steps_in_epochs(data, o->epochs)
+                                    : DEFAULT_STEPS;
     name_run(o);
 }

@@ -12,8 +12,6 @@
 #include "train/output/folder_check.h"
 #include "train/output/inherit.h"
 #include "train/output/metrics_log.h"
-#include "train/output/record.h"
-#include "train/output/result.h"
 #include "train/output/result_metadata.h"
 #include "train/output/resume.h"
 #include "train/output/settings.h"
@@ -28,8 +26,9 @@ typedef struct {
     Trainer *trainer;
     const TrainOptions *options;
     const TrainModel *model;
-    RunPosition *at; // the stepper's
-    RunRecord record;
+    RunPosition *at;  // the stepper's
+    json_t *settings; // train/output/settings.h
+    RunImages images;
     Resume resume;
     int64_t checkpoint_step; // of the newest whole one
     Manifest manifest;
@@ -60,11 +59,10 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
     bool has_adapter = run->model->adapter;
     AUTO_FREE char *path = has_adapter ? run_adapter_path(o->output_dir, o->run_name, run->at->step)
                                        : run_checkpoint_path(o->output_dir, run->at->step);
-    json_auto_t *metadata =
-        result_metadata(run->model, &run->trainer->data, run->record.settings, run->at->step);
-    json_auto_t *options = inheritable_without_paths(run->record.inheritable);
-    CheckpointContents contents = {run->model->runtime, *run->at, run->record.settings, options,
-                                   .images = &run->record.images};
+    json_auto_t *metadata = result_metadata(run->model, &run->trainer->data, run->settings, run->at->step);
+    json_auto_t *options = inheritable_without_paths(run->trainer->inheritable);
+    CheckpointContents contents = {run->model->runtime, *run->at, run->settings, options,
+                                   .images = &run->images};
     bool ok = !has_adapter || result_save_adapter(run->model, metadata, path, error);
     if (ok && (with_checkpoint || !has_adapter))
         ok = metrics_log_sync(&run->log, error) &&
@@ -73,13 +71,6 @@ static bool save(Run *run, bool with_checkpoint, Error *error) {
         log_result(json_pack("{s:I, s:o}", "step", (json_int_t)run->at->step, "path", json_text(path)), "%s",
                    path);
     return ok;
-}
-
-static json_t *next_sample_ids(Stepper *s) {
-    json_t *ids = json_array();
-    for (int64_t i = 0; i < s->data->order.step_samples; i++)
-        json_array_append_new(ids, json_text(data_draw(s->data, &s->order, s->at.samples + i).sample->id));
-    return ids;
 }
 
 static const char *fp16_advice(const Run *run) {
@@ -107,29 +98,28 @@ static bool check_trained(const Run *run, RunPosition at, Error *error) {
                 (long long)at.step, fp16_advice(run));
 }
 
-// Keeps the steps since the last checkpoint. The run still fails, with the cache's message.
-static void save_before_failing(Run *run) {
-    Error error;
-    if (save(run, true, &error))
-        log_note("step %lld is saved, so the run can go on once the cache is mended",
-                 (long long)run->at->step);
-    else
-        log_warning("%s", error.message);
-}
-
 static bool take_step(Run *run, Error *error) {
-    Stepper *stepper = &run->trainer->stepper;
+    Stepper *s = &run->trainer->stepper;
     double began = clock_seconds();
-    json_auto_t *ids = next_sample_ids(stepper);
+    json_auto_t *ids = json_array();
+    for (int64_t i = 0; i < s->data->order.step_samples; i++)
+        json_array_append_new(ids, json_text(data_draw(s->data, &s->order, s->at.samples + i).sample->id));
     StepResult result;
-    bool ok = step_take(stepper, &result, error);
-    if (!ok && stepper->cache_read_failed) {
-        if (run->at->step > run->checkpoint_step)
-            save_before_failing(run);
-        step_end_after_failed_read(stepper, error);
+    if (step_take(s, &result, error))
+        return metrics_log_step(&run->log, &result, s->at.step, clock_seconds() - began, ids, error) &&
+               check_finite(run, &result, ids, error);
+    if (!s->cache_read_failed)
+        return false;
+    // Keep the steps since the last checkpoint. The run still fails, with the cache's message.
+    if (s->at.step > run->checkpoint_step) {
+        Error unsaved;
+        if (save(run, true, &unsaved))
+            log_note("step %lld is saved, so the run can go on once the cache is mended",
+                     (long long)s->at.step);
+        else
+            log_warning("%s", unsaved.message);
     }
-    return ok && metrics_log_step(&run->log, &result, run->at->step, clock_seconds() - began, ids, error) &&
-           check_finite(run, &result, ids, error);
+    return step_end_after_failed_read(s, error);
 }
 
 static bool take_steps(Run *run, Error *error) {
@@ -185,39 +175,35 @@ static bool clear_leftovers(const Run *run, Error *error) {
             run_supersede_adapters(folder, run->options->run_name, run->resume.step, error));
 }
 
-static void name_unused_options(const Run *run) {
-    const TrainOptions *o = run->options;
-    if (run->at->step > o->total_steps)
-        log_warning(
-            "%s is at step %lld already, past the %lld that are asked for; its result is of that step",
-            o->output_dir, (long long)run->at->step, (long long)o->total_steps);
-    AUTO_SAVED SavedList saved = run_list_checkpoints(o->output_dir);
-    if (metrics_log_finished_step(o->output_dir) == run->at->step && o->checkpoint_limit &&
-        saved.count > o->checkpoint_limit)
-        options_unused(o->parsed, "checkpoints-total-limit", "on a finished run");
-}
-
 // With no step left to take, the run may still need exporting, or be asked for another format.
 static bool finish_without_steps(Run *run, Error *error) {
     const TrainOptions *o = run->options;
     const char *checkpoint = run->resume.checkpoint.path;
-    run->at->step = run->resume.step;
-    AUTO_FREE char *own = run_checkpoint_path(o->output_dir, run->at->step);
+    int64_t step = run->resume.step;
+    run->at->step = step;
+    AUTO_FREE char *own = run_checkpoint_path(o->output_dir, step);
     bool is_own = run->lock >= 0 && (!checkpoint || path_exists(own));
-    if (!is_own || (run->at->step > o->total_steps && !o->resume))
+    if (!is_own || (step > o->total_steps && !o->resume))
         return fail_usage(
             error, "%s is already at step %lld, and this run has %lld; give a larger --max-train-steps%s",
-            checkpoint ? checkpoint : o->output_dir, (long long)run->at->step, (long long)o->total_steps,
+            checkpoint ? checkpoint : o->output_dir, (long long)step, (long long)o->total_steps,
             is_own ? ", or another --output-dir" : "");
-    name_unused_options(run);
+    if (step > o->total_steps)
+        log_warning(
+            "%s is at step %lld already, past the %lld that are asked for; its result is of that step",
+            o->output_dir, (long long)step, (long long)o->total_steps);
+    bool was_exported = metrics_log_finished_step(o->output_dir) == step;
+    AUTO_SAVED SavedList saved = run_list_checkpoints(o->output_dir);
+    if (was_exported && o->checkpoint_limit && saved.count > o->checkpoint_limit)
+        options_unused(o->parsed, "checkpoints-total-limit", "on a finished run");
     if (checkpoint && !check_trained(run, run->resume.checkpoint.at, error))
         return false;
-    if (metrics_log_finished_step(o->output_dir) == run->at->step) {
+    if (was_exported) {
         log_note("%s has no step left to take; a larger --max-train-steps extends it", o->output_dir);
         return export_results(run, checkpoint, true, error) &&
-               record_new_format(&run->record, &run->manifest, error);
+               inheritable_record_format(run->trainer->inheritable, &run->manifest, error);
     }
-    return metrics_log_open(&run->log, run->options, run->model->runtime, run->at->step, error) &&
+    return metrics_log_open(&run->log, o, run->model->runtime, step, error) &&
            end_run(run, clear_leftovers(run, error) && prune(run, error), checkpoint, error);
 }
 
@@ -227,14 +213,14 @@ static bool plan_run(Run *run, Error *error) {
     // A partial checkpoint from a killed run may take the disk space that the next one needs.
     if ((run->lock >= 0 && !run_remove_partial(folder, error)) ||
         !folder_check_disk(run->model, run->resume.step, error) || !trainer_plan(run->trainer, job, error) ||
-        !settings_add_model_content(run->record.settings, run->model, error))
+        !settings_add_model_content(run->settings, run->model, error))
         return false;
     // A later resume keeps the planner's micro-batch, and the adapter that the run began with.
-    json_object_set_new(run->record.settings, SETTING_MICRO_BATCH,
+    json_object_set_new(run->settings, SETTING_MICRO_BATCH,
                         json_integer(run->trainer->graphs.spec.micro_batch));
     json_t *init_lora = json_object_get(run->resume.checkpoint.settings, SETTING_INIT_LORA);
     if (init_lora)
-        json_object_set(run->record.settings, SETTING_INIT_LORA, init_lora);
+        json_object_set(run->settings, SETTING_INIT_LORA, init_lora);
     return true;
 }
 
@@ -256,11 +242,43 @@ static bool check_outputs(Run *run, Error *error) {
            export_check(&(Export){run->model, .manifest = &run->manifest}, has_steps_left, error);
 }
 
+// config.json repeats the run when given as --config. One that the user has changed, or gives as --config,
+// stays as it is.
+static bool write_config(Run *run, Error *error) {
+    static const char *const left_out[] = {"resume_from_checkpoint", "overwrite", "num_train_epochs",
+                                           "checkpointing_epochs", "validation_epochs"};
+    const ModelSource *source = run->model->source;
+    json_auto_t *config = options_to_json(run->options->parsed);
+    json_object_set_new(config, "model", json_text(model_source_name(source)));
+    if (model_source_variant(source))
+        json_object_set_new(config, "model_variant", json_string(model_source_variant(source)));
+    json_object_set_new(config, "max_train_steps", json_integer(run->options->total_steps));
+    for (int i = 0; i < COUNT_OF(left_out); i++)
+        json_object_del(config, left_out[i]);
+    AUTO_FREE char *text = json_to_text(config, true);
+    string_append(&text, "\n");
+    return !manifest_may_replace(&run->manifest, RUN_CONFIG_FILE) ||
+           manifest_put_text(&run->manifest, RUN_CONFIG_FILE, text, error);
+}
+
+// The files in which the run describes itself.
+static bool write_record(Run *run, Error *error) {
+    const char *folder = run->options->output_dir;
+    json_auto_t *record = json_pack("{s:O, s:I, s:O, s:O}", "settings", run->settings, "total_steps",
+                                    (json_int_t)run->options->total_steps, "options",
+                                    run->trainer->inheritable, RUN_NOTES_KEY, run->model->content_notes);
+    AUTO_FREE char *adapters = path_join(folder, RUN_ADAPTERS_FOLDER);
+    // run.json goes first, because it marks the other files as a run's.
+    return run_save_json(folder, RUN_RECORD_FILE, record, error) &&
+           run_images_save(&run->images, folder, error) && manifest_save(&run->manifest, error) &&
+           write_config(run, error) && (!run->model->adapter || directory_create(adapters, error));
+}
+
 static bool list_images(Run *run, const Checkpoint *resumed, Error *error) {
     const Trainer *t = run->trainer;
     // A base model that merely lies in a run's folder has no record of a fine-tune in it.
     bool is_tuned = tensor_files_metadata(t->model.base.tensors, METADATA_SETTINGS);
-    RunImages *images = &run->record.images;
+    RunImages *images = &run->images;
     bool ok = resumed ? run_images_load(resumed->path, t->cache, images, error)
                       : run_images_add_origin(images, t->options->init_lora, t->cache, error) &&
                             (!is_tuned || run_images_add_origin(images, model_source_name(t->model.source),
@@ -271,16 +289,17 @@ static bool list_images(Run *run, const Checkpoint *resumed, Error *error) {
 
 static bool train(Run *run, Error *error) {
     Trainer *t = run->trainer;
-    const char *folder = run->options->output_dir;
+    const TrainOptions *o = run->options;
+    const char *folder = o->output_dir;
     // A new folder is made only once the run is known to fit.
     bool is_new = !path_exists(folder);
     if (!folder_check(run->model, &t->data.samples, error) || (!is_new && !lock_folder(run, error)) ||
-        !settings_create(run->model, &t->data, &run->record.settings, error) ||
-        !resume_find(run->model, run->record.settings, &run->resume, error) || !check_outputs(run, error) ||
-        !worker_ranks_start(t, run->record.settings, &run->resume, error))
+        !settings_create(run->model, &t->data, &run->settings, error) ||
+        !resume_find(run->model, run->settings, &run->resume, error) || !check_outputs(run, error) ||
+        !worker_ranks_start(t, run->settings, &run->resume, error))
         return false;
     run->checkpoint_step = run->resume.step;
-    if (run->resume.step >= t->options->total_steps)
+    if (run->resume.step >= o->total_steps)
         return finish_without_steps(run, error);
     const Checkpoint *resumed = run->resume.checkpoint.path ? &run->resume.checkpoint : NULL;
     if (resumed)
@@ -291,27 +310,22 @@ static bool train(Run *run, Error *error) {
     // The disk is checked again once started, since the engine's temporary file may share it.
     if (!plan_run(run, error) || (is_new && !lock_new_folder(run, error)) ||
         !trainer_start(t, resumed, error) || !folder_check_disk(run->model, run->resume.step, error) ||
-        !clear_leftovers(run, error) || !record_write(&run->record, run->model, &run->manifest, error) ||
-        !metrics_log_open(&run->log, run->options, run->model->runtime, run->at->step, error))
+        !clear_leftovers(run, error) || !write_record(run, error) ||
+        !metrics_log_open(&run->log, o, run->model->runtime, run->at->step, error))
         return false;
-    AUTO_FREE char *last = run_checkpoint_path(folder, t->options->total_steps);
+    AUTO_FREE char *last = run_checkpoint_path(folder, o->total_steps);
     return end_run(run, metrics_log_status(&run->log, "running", error) && take_steps(run, error), last,
                    error);
 }
 
 bool train_run(Trainer *trainer, Error *error) {
-    Run run = {trainer,
-               trainer->options,
-               &trainer->model,
-               &trainer->stepper.at,
-               .record.inheritable = trainer->inheritable,
-               .lock = -1};
+    Run run = {trainer, trainer->options, &trainer->model, &trainer->stepper.at, .lock = -1};
     bool ok = train(&run, error);
     metrics_log_close(&run.log);
     manifest_close(&run.manifest);
     checkpoint_close(&run.resume.checkpoint);
-    run_images_release(&run.record.images);
-    json_decref(run.record.settings);
+    run_images_release(&run.images);
+    json_decref(run.settings);
     file_unlock(run.lock);
     return ok;
 }

@@ -43,6 +43,12 @@ static bool note_failed_read(Stepper *s, const Error *error) {
     return !s->cache_read_failed;
 }
 
+static bool read_conditioning(Stepper *s, const Draw *draw, Conditioning *rows, int64_t row, Error *error) {
+    rows->sigmas[row] = draw->sigma;
+    TextBatch vectors = text_batch_view(&rows->text, row);
+    return data_text(s->data, draw, &vectors, error) || note_failed_read(s, error);
+}
+
 static bool agree_on_reads(Stepper *s, Error *error) {
     double failures = s->read_failed_here;
     if (!ranks_sum(&failures, 1, error))
@@ -54,12 +60,6 @@ static bool agree_on_reads(Stepper *s, Error *error) {
         error_set(error, STATUS_FAILED,
                   "another rank cannot read its cache; run `dit-cache verify` on each host");
     return !s->cache_read_failed;
-}
-
-static bool read_conditioning(Stepper *s, const Draw *draw, Conditioning *rows, int64_t row, Error *error) {
-    rows->sigmas[row] = draw->sigma;
-    TextBatch vectors = text_batch_view(&rows->text, row);
-    return data_text(s->data, draw, &vectors, error) || note_failed_read(s, error);
 }
 
 // Windows hold this rank's samples, and are aligned to their local indices, so a sample has the same row
@@ -109,7 +109,7 @@ static bool write_conditioning(Stepper *s, const Graph *g, const MicroBatch *bat
 
 static bool write_model_inputs(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
     AUTO_FREE float *rows =
-        s->graphs->window.graph ? NEW(float, batch->size * s->graphs->window.width) : NULL;
+        s->graphs->trains_modulation ? NULL : NEW(float, batch->size * s->graphs->window.width);
     PassInputs inputs = {batch->noisy, &batch->text, batch->positions, rows};
     return (rows ? gather_modulation(s, batch, rows, error) : write_conditioning(s, g, batch, error)) &&
            pass_write_inputs(s->runtime, g, s->data->config, &inputs, error);
@@ -218,25 +218,21 @@ static bool finish_step(Stepper *s, StepResult *result, Error *error) {
     return true;
 }
 
-static bool try_step(Stepper *s, StepResult *result, Error *error) {
+bool step_take(Stepper *s, StepResult *result, Error *error) {
     // While a GPU works on this step, the host gets the next one's inputs ready. If they cannot be read, this
     // step still counts, since its update is queued, and the next one fails.
     bool stages_next =
         runtime_device(s->runtime)->kind == DEVICE_CUDA && s->at.step + 1 < s->options->total_steps;
-    bool queued =
-        queue_passes(s, result, NULL, error) &&
-        (s->graphs->spec.fuses_update || queue_update(s, s->graphs->optimizer.update, result, error)) &&
-        (!stages_next || stage(s, result, error) || s->cache_read_failed);
-    if (finish_losses(s, queued, result, error) && finish_step(s, result, error))
-        return true;
-    s->cache_read_failed = s->cache_read_failed && !queued; // or else the update may have run, uncounted
-    return false;
-}
-
-bool step_take(Stepper *s, StepResult *result, Error *error) {
     do {
-        if (!try_step(s, result, error))
+        bool queued =
+            queue_passes(s, result, NULL, error) &&
+            (s->graphs->spec.fuses_update || queue_update(s, s->graphs->optimizer.update, result, error)) &&
+            (!stages_next || stage(s, result, error) || s->cache_read_failed);
+        if (!finish_losses(s, queued, result, error) || !finish_step(s, result, error)) {
+            s->cache_read_failed =
+                s->cache_read_failed && !queued; // or else the update may have run, uncounted
             return false;
+        }
     } while (result->try_again);
     return true;
 }

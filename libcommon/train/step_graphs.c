@@ -23,16 +23,17 @@ static Tensor masked(Graph *g, Tensor prediction) {
                                  graph_tensor(g, DTYPE_F32, prediction.rows, prediction.cols));
 }
 
-static void build_pass(StepGraphs *s, Bucket bucket, int64_t batch, bool trains_modulation) {
+static void build_pass(StepGraphs *s, Bucket bucket, int64_t batch) {
+    const TrainData *d = s->spec.data;
     Graph *g = runtime_graph(s->spec.model->runtime, "transformer");
     if (s->adapter)
         adapter_attach(s->adapter, g, batch);
     else
         graph_train_weights(g);
-    Tensor prediction = transformer_velocity(g, s->spec.data->config, data_shape(s->spec.data, bucket, batch),
-                                             trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
+    Tensor prediction = transformer_velocity(g, d->config, data_shape(d, bucket, batch),
+                                             s->trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
     Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
-    Tensor loss = graph_squared_error(g, s->spec.data->has_masks ? masked(g, prediction) : prediction, target,
+    Tensor loss = graph_squared_error(g, d->has_masks ? masked(g, prediction) : prediction, target,
                                       graph_input(g, "loss_weights", DTYPE_F32, batch, 1));
     graph_output(g, "prediction", prediction);
     graph_output(g, "loss", loss);
@@ -102,13 +103,13 @@ static void choose_parameters(StepGraphs *s) {
 }
 
 // Only a step with samples of several buckets is cut into smaller passes.
-static void build_smaller_passes(StepGraphs *s, bool trains_modulation) {
+static void build_smaller_passes(StepGraphs *s) {
     const TrainData *d = s->spec.data;
     for (int i = 0; d->bucket_count > 1 && i < d->bucket_count; i++) {
         for (int64_t available = s->spec.micro_batch; available >= 1; available--) {
             int64_t batch = pass_size(s->spec.micro_batch, available);
             if (!step_graphs_find(s, d->buckets[i], batch))
-                build_pass(s, d->buckets[i], batch, trains_modulation);
+                build_pass(s, d->buckets[i], batch);
         }
     }
 }
@@ -118,12 +119,12 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
     *s = (StepGraphs){.spec = spec};
     runtime_clear(runtime);
     choose_parameters(s);
-    bool trains_modulation = !s->adapter || adapts_modulation(s);
-    build_pass(s, spec.data->largest, spec.micro_batch, trains_modulation);
+    s->trains_modulation = !s->adapter || adapts_modulation(s);
+    build_pass(s, spec.data->largest, spec.micro_batch);
     s->largest = s->passes[0].graph;
     if (wanted == EVERY_PASS)
-        build_smaller_passes(s, trains_modulation);
-    if (!trains_modulation)
+        build_smaller_passes(s);
+    if (!s->trains_modulation)
         s->window =
             modulation_window_create(runtime, &spec.model->config, NULL,
                                      runtime_device(runtime)->kind == DEVICE_CUDA ? GPU_WINDOW : CPU_WINDOW);

@@ -31,8 +31,9 @@ typedef struct {
     Adapter *adapter; // NULL in a full fine-tune
     Pass *passes;
     int pass_count;
-    const Graph *largest;    // the pass for a whole micro-batch of the largest bucket
-    ModulationWindow window; // has no graph if the modulation is trained, and so is a part of each pass
+    const Graph *largest;   // the pass for a whole micro-batch of the largest bucket
+    bool trains_modulation; // it is then a part of each pass, and the window has no graph
+    ModulationWindow window;
     Optimizer optimizer;
 } StepGraphs;
 

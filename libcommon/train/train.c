@@ -6,19 +6,15 @@
 #include "train/output/inherit.h"
 #include "train/worker_ranks.h"
 
-static bool print_plan(Trainer *t, Error *error) {
-    const TrainOptions *o = t->options;
-    return trainer_plan(t, (JobNeeds){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0}, error) &&
-           runtime_print_plan(t->model.runtime, t->graphs.largest, step_pass_count(&t->graphs.spec),
-                              t->graphs.spec.micro_batch, o->common.json, error);
-}
-
 static bool do_job(Trainer *t, Error *error) {
-    if (t->options->runtime.plan)
-        return print_plan(t, error);
-    if (t->options->benchmark)
+    const TrainOptions *o = t->options;
+    if (o->runtime.plan)
+        return trainer_plan(t, (JobNeeds){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0}, error) &&
+               runtime_print_plan(t->model.runtime, t->graphs.largest, step_pass_count(&t->graphs.spec),
+                                  t->graphs.spec.micro_batch, o->common.json, error);
+    if (o->benchmark)
         return train_benchmark(t, error);
-    if (t->options->dump_step)
+    if (o->dump_step)
         return train_dump_step(t, error);
     return (ranks_is_first() ? train_run : worker_rank_run)(t, error);
 }

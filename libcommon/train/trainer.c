@@ -87,13 +87,6 @@ static bool open_model_and_data(Trainer *t, Error *error) {
                                           provenance_check(t->cache, &o->model, error));
 }
 
-static bool check_sizes(const Trainer *t, Error *error) {
-    for (const Bucket *bucket = t->data.buckets; bucket < t->data.buckets + t->data.bucket_count; bucket++)
-        if (!transformer_check_size(&t->model.config, bucket->width_px, bucket->height_px, error))
-            return false;
-    return true;
-}
-
 static void build_graphs(Trainer *t, int64_t micro_batch, bool fuses_update, PassesWanted wanted) {
     step_graphs_build(
         &t->graphs, (StepSpec){&t->model, &t->data, &t->options->recipe, micro_batch, fuses_update}, wanted);
@@ -103,8 +96,12 @@ static void build_graphs(Trainer *t, int64_t micro_batch, bool fuses_update, Pas
 bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
     *t = (Trainer){options, .model = {options, .content_notes = json_object()}};
     TrainModel *m = &t->model;
-    if (!open_model_and_data(t, error) || !check_sizes(t, error))
+    if (!open_model_and_data(t, error))
         return false;
+    for (int i = 0; i < t->data.bucket_count; i++)
+        if (!transformer_check_size(&m->config, t->data.buckets[i].width_px, t->data.buckets[i].height_px,
+                                    error))
+            return false;
     if (options->init_lora && (!adapter_file_open(options->init_lora, &m->initial, error) ||
                                !resolve_options_from_adapter(options, &m->initial, error)))
         return false;

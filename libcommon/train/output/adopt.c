@@ -32,21 +32,18 @@ static bool looks_exported(const TrainModel *m, RunFile weights, const ResultFor
             run_files_are_equal(weights.path, saved));
 }
 
-// A whole model is a hard link into its checkpoint, so damage to one shows in both. A file that the user has
-// copied over the link records another step.
-static bool is_linked(const TrainModel *m, RunFile weights, const ResultFormat *format, int64_t finished) {
-    AUTO_FREE char *saved = in_checkpoint(m, finished, weights.name);
-    return path_is_same(weights.path, saved) && (!format->metadata || recorded_step(format) == finished);
-}
-
 static void adopt_result(Manifest *manifest, const TrainModel *m, const ResultFiles *f) {
     int64_t finished = metrics_log_finished_step(manifest->folder);
     AUTO_FORMAT ResultFormat format = {0};
     Error unreadable;
     result_format_read(m, f->weights.path, &format, &unreadable);
-    bool is_of_other_step = finished && recorded_step(&format) >= 0 && recorded_step(&format) != finished;
-    if (is_linked(m, f->weights, &format, finished) ||
-        (f->saved && !is_of_other_step && run_files_are_equal(f->weights.path, f->saved)) ||
+    int64_t step = recorded_step(&format);
+    bool is_of_other_step = finished && step >= 0 && step != finished;
+    // A whole model is a hard link into its checkpoint, so damage to one shows in both. A file that the user
+    // has copied over the link records another step.
+    AUTO_FREE char *last = in_checkpoint(m, finished, f->weights.name);
+    bool is_linked = path_is_same(f->weights.path, last) && (!format.metadata || step == finished);
+    if (is_linked || (f->saved && !is_of_other_step && run_files_are_equal(f->weights.path, f->saved)) ||
         (!manifest->exists && looks_exported(m, f->weights, &format, finished))) {
         manifest_adopt(manifest, f->weights.name);
         if (!manifest->exists && f->config_name)

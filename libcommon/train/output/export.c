@@ -19,14 +19,6 @@ static bool wants_single_file(const TrainModel *m) {
     return !strcmp(format, "single-file") || (!m->adapter && !strcmp(format, "kohya"));
 }
 
-static bool check_weights(const Export *e, RunFile weights, Error *error) {
-    bool is_own = manifest_source(e->manifest, weights.name);
-    return output_check_own(weights.path, is_own, error) ||
-           fail_usage(error, "the result would replace %s, which %s", weights.path,
-                      is_own ? "is an input of this command; copy it elsewhere, or use another --output-dir"
-                             : "is not the file that this run wrote; move it, or use another --output-dir");
-}
-
 static bool check_single_file(const Export *e, RunFile file, bool is_own, Error *error) {
     return (strcmp(file.name, ADAPTER_FILE_NAME) != 0 && strcmp(file.name, RUN_EMA_LORA_FILE) != 0 &&
             output_check_own(file.path, is_own, error)) ||
@@ -38,14 +30,18 @@ bool export_check(const Export *e, bool has_steps_left, Error *error) {
     const TrainModel *m = e->model;
     for (int i = 0; has_steps_left && i < result_count(m); i++) {
         AUTO_FILES ResultFiles f = result_files(m, i, NULL);
-        if (!check_weights(e, f.weights, error) ||
-            (wants_single_file(m) &&
-             !check_single_file(e, f.single_file, manifest_source(e->manifest, f.single_file.name), error)))
+        bool is_own = manifest_source(e->manifest, f.weights.name);
+        if (!output_check_own(f.weights.path, is_own, error))
+            return fail_usage(
+                error, "the result would replace %s, which %s", f.weights.path,
+                is_own ? "is an input of this command; copy it elsewhere, or use another --output-dir"
+                       : "is not the file that this run wrote; move it, or use another --output-dir");
+        if (wants_single_file(m) &&
+            !check_single_file(e, f.single_file, manifest_source(e->manifest, f.single_file.name), error))
             return false;
     }
     if (!m->adapter || wants_single_file(m))
         return true;
-    bool is_kohya = result_layout(m) == LAYOUT_KOHYA;
     if (!train_options_check_format(m->options, error))
         return false;
     if (m->adapter->settings.kind->comfy_needs_merge)
@@ -53,7 +49,7 @@ bool export_check(const Export *e, bool has_steps_left, Error *error) {
             "ComfyUI needs a %s as a merged model: add --save-format single-file, or run `dit-lora merge` "
             "on the result",
             m->adapter->settings.kind->title);
-    for (int i = 0; is_kohya && i < m->adapter->layer_count; i++)
+    for (int i = 0; result_layout(m) == LAYOUT_KOHYA && i < m->adapter->layer_count; i++)
         if (adapter_warn_of_kohya_layer(model_source_family(m->source), m->adapter->layers[i].module))
             break;
     return true;
@@ -153,24 +149,18 @@ static bool copy_model_config(const Export *e, const char *name, Error *error) {
 }
 
 // Sets `*weights` to the path in `f` that then holds the result, or to NULL if none does.
-static bool write_weights(const Export *e, const ResultFiles *f, const char **weights, Error *error) {
+static bool write_result(const Export *e, const ResultFiles *f, const char **weights, Error *error) {
     const char *path = f->weights.path;
     bool is_own = manifest_source(e->manifest, f->weights.name);
-    Error refusal;
-    if ((f->saved || is_own || !path_exists(path)) && output_check_own(path, is_own, &refusal)) {
-        *weights = path;
-        return update_weights(e, f, is_own && e->was_exported, error) &&
-               (!f->config_name || !f->saved || copy_model_config(e, f->config_name, error));
-    }
-    log_warning("%s is %s, and is left alone%s%s", path,
-                is_own ? "an input of this command" : "not the file that this run wrote",
-                f->saved ? "; the run's result is " : "", f->saved ? f->saved : "");
-    *weights = f->saved;
-    return true;
-}
-
-static bool write_result(const Export *e, const ResultFiles *f, const char **weights, Error *error) {
-    if (!write_weights(e, f, weights, error))
+    bool may_write =
+        (f->saved || is_own || !path_exists(path)) && output_check_own(path, is_own, &(Error){0});
+    *weights = may_write ? path : f->saved;
+    if (!may_write)
+        log_warning("%s is %s, and is left alone%s%s", path,
+                    is_own ? "an input of this command" : "not the file that this run wrote",
+                    f->saved ? "; the run's result is " : "", f->saved ? f->saved : "");
+    else if (!update_weights(e, f, is_own && e->was_exported, error) ||
+             (f->config_name && f->saved && !copy_model_config(e, f->config_name, error)))
         return false;
     if (!wants_single_file(e->model))
         return true;

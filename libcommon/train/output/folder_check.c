@@ -71,21 +71,6 @@ static bool saves_checkpoint(const TrainOptions *o, int64_t step) {
            (o->recipe.model_type == MODEL_FULL && o->validation_steps && step % o->validation_steps == 0);
 }
 
-static bool check_checkpoints(const TrainOptions *o, int64_t steps_done, Error *error) {
-    AUTO_SAVED SavedList existing = run_list_checkpoint_names(o->output_dir);
-    for (int64_t i = 0; i < existing.count; i++) {
-        int64_t step = existing.items[i].step;
-        if (step > steps_done && step <= o->total_steps && saves_checkpoint(o, step) &&
-            !checkpoint_can_save(o->output_dir, step))
-            return fail_usage(
-                error,
-                "%s is not a checkpoint of dit's, and this run would save one under that name; move "
-                "it, or use another --output-dir",
-                existing.items[i].path);
-    }
-    return true;
-}
-
 // Within a run, an adapter that is in the way is set aside.
 static bool check_adapters(const TrainOptions *o, int64_t steps_done, Error *error) {
     AUTO_SAVED SavedList adapters = run_list_adapters(o->output_dir);
@@ -101,8 +86,18 @@ static bool check_adapters(const TrainOptions *o, int64_t steps_done, Error *err
 }
 
 bool folder_check_saves(const TrainOptions *o, int64_t steps_done, Error *error) {
-    return check_checkpoints(o, steps_done, error) &&
-           (o->recipe.model_type == MODEL_FULL || check_adapters(o, steps_done, error));
+    AUTO_SAVED SavedList existing = run_list_checkpoint_names(o->output_dir);
+    for (int64_t i = 0; i < existing.count; i++) {
+        int64_t step = existing.items[i].step;
+        if (step > steps_done && step <= o->total_steps && saves_checkpoint(o, step) &&
+            !checkpoint_can_save(o->output_dir, step))
+            return fail_usage(
+                error,
+                "%s is not a checkpoint of dit's, and this run would save one under that name; move "
+                "it, or use another --output-dir",
+                existing.items[i].path);
+    }
+    return o->recipe.model_type == MODEL_FULL || check_adapters(o, steps_done, error);
 }
 
 int64_t folder_bytes_to_write(const TrainModel *m, int64_t steps_done) {

@@ -38,12 +38,17 @@ static void update_option(json_t *stored, const json_t *now, const char *name, b
         json_object_del(stored, key);
 }
 
-void inheritable_update_format(json_t *stored, const json_t *now, bool drops_absent) {
+bool inheritable_record_format(const json_t *now, const Manifest *manifest, Error *error) {
     static const char *const names[] = {"save-format", "save-precision", "output-name", "model-variant"};
+    json_auto_t *record = json_load_kept(manifest->folder, RUN_RECORD_FILE);
+    json_t *stored = json_object_get(record, "options");
+    json_auto_t *before = json_deep_copy(stored);
     for (int i = 0; i < COUNT_OF(names); i++)
-        update_option(stored, now, names[i], drops_absent);
+        update_option(stored, now, names[i], manifest->has_changed_a_file);
     for (const Option *option = metadata_options; option->name; option++)
-        update_option(stored, now, option->name, drops_absent);
+        update_option(stored, now, option->name, manifest->has_changed_a_file);
+    return !stored || json_equal(stored, before) ||
+           run_save_json(manifest->folder, RUN_RECORD_FILE, record, error);
 }
 
 static bool is_path(const char *key) {

@@ -27,9 +27,9 @@ int result_count(const TrainModel *m) {
 
 // In a checkpoint and in the run's folder.
 static const char *result_name(const TrainModel *m, int result) {
-    static const char *const adapters[] = {ADAPTER_FILE_NAME, RUN_EMA_LORA_FILE};
-    static const char *const models[] = {RUN_MODEL_FOLDER, RUN_EMA_MODEL_FOLDER};
-    return m->adapter ? adapters[result] : models[result];
+    if (m->adapter)
+        return result ? RUN_EMA_LORA_FILE : ADAPTER_FILE_NAME;
+    return result ? RUN_EMA_MODEL_FOLDER : RUN_MODEL_FOLDER;
 }
 
 ResultFiles result_files(const TrainModel *m, int result, const char *checkpoint) {

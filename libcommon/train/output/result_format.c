@@ -4,16 +4,6 @@
 #include "base/memory.h"
 #include "train/output/result_metadata.h"
 
-static bool read_adapter_format(const char *path, ResultFormat *format, Error *error) {
-    AdapterFile file;
-    bool ok = adapter_file_open(path, &file, error);
-    if (ok)
-        *format =
-            (ResultFormat){file.layout, NULL, adapter_stored_type(&file), adapter_portable_metadata(&file)};
-    adapter_file_close(&file);
-    return ok;
-}
-
 static bool read_model_format(const TrainModel *m, const char *path, ResultFormat *format, Error *error) {
     const TrainedTensor *first = &runtime_parameters(m->runtime)->tensors[0];
     TensorFiles *files = NULL;
@@ -30,7 +20,15 @@ static bool read_model_format(const TrainModel *m, const char *path, ResultForma
 
 bool result_format_read(const TrainModel *m, const char *path, ResultFormat *format, Error *error) {
     *format = (ResultFormat){0};
-    return m->adapter ? read_adapter_format(path, format, error) : read_model_format(m, path, format, error);
+    if (!m->adapter)
+        return read_model_format(m, path, format, error);
+    AdapterFile file;
+    bool ok = adapter_file_open(path, &file, error);
+    if (ok)
+        *format =
+            (ResultFormat){file.layout, NULL, adapter_stored_type(&file), adapter_portable_metadata(&file)};
+    adapter_file_close(&file);
+    return ok;
 }
 
 ResultFormat result_format_wanted(const TrainModel *m, const ResultFormat *stored) {

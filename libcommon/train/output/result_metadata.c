@@ -8,21 +8,17 @@
 
 #include <ctype.h>
 
-static void copy_settings(json_t *chosen, const json_t *settings, const char *const *names, int count) {
-    for (int i = 0; i < count; i++) {
-        AUTO_FREE char *key = option_key(names[i]);
-        json_object_set(chosen, key, settings_flag(settings, names[i]));
-    }
-}
-
 static json_t *main_settings(const TrainModel *m, const TrainData *data, const json_t *settings) {
-    static const char *const adapter_flags[] = {"lora-rank", "lora-alpha", "lora-target", "use-dora"};
-    static const char *const common_flags[] = {
-        "optimizer",      "learning-rate", "lr-scheduler",      "lr-warmup-steps",
-        "guidance-scale", "seed",          "timestep-sampling", "caption-dropout-probability"};
+    enum { ADAPTER_FLAGS = 4 }; // these come first
+    static const char *const flags[] = {"lora-rank",    "lora-alpha",        "lora-target",
+                                        "use-dora",     "optimizer",         "learning-rate",
+                                        "lr-scheduler", "lr-warmup-steps",   "guidance-scale",
+                                        "seed",         "timestep-sampling", "caption-dropout-probability"};
     json_auto_t *chosen = json_object();
-    copy_settings(chosen, settings, adapter_flags, m->adapter ? COUNT_OF(adapter_flags) : 0);
-    copy_settings(chosen, settings, common_flags, COUNT_OF(common_flags));
+    for (int i = m->adapter ? 0 : ADAPTER_FLAGS; i < COUNT_OF(flags); i++) {
+        AUTO_FREE char *key = option_key(flags[i]);
+        json_object_set(chosen, key, settings_flag(settings, flags[i]));
+    }
     json_object_set_new(chosen, "samples_per_step", json_integer(data->order.step_samples));
     json_object_set(chosen, "resolution", json_object_get(cache_settings(data->cache), CACHE_RESOLUTIONS));
     AUTO_FREE char *text = json_to_text(chosen, false);
@@ -40,7 +36,7 @@ static bool is_word_byte(char byte) {
 
 // Whether a caption is the image's file name, as --caption-strategy filename makes it.
 static bool is_file_name(const char *caption, const char *path) {
-    const char *name = path_name(path), *dot = strrchr(name, '.'), *end = dot ? dot : name + strlen(name);
+    const char *name = path_name(path), *end = path + path_stem_bytes(path);
     for (;; caption++, name++) {
         while (*caption && !is_word_byte(*caption))
             caption++;

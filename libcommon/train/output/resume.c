@@ -63,32 +63,27 @@ static bool check_changes(const TrainOptions *o, const json_t *before, json_t *s
     return true;
 }
 
-// With a checkpoint, a damaged run.json is no error: it only tells which settings made the later adapters.
-static bool load_record(const char *folder, const Checkpoint *checkpoint, JsonFile *record, Error *error) {
-    AUTO_FREE char *path = path_join(folder, RUN_RECORD_FILE);
-    return !path_exists(path) || json_file_load(path, record, error) || checkpoint->path ||
-           tool_may_overwrite();
-}
-
-// The weights come from the checkpoint, whatever --init-lora is now.
-static void ignore_init_lora(const Options *parsed, const json_t *settings, json_t *saved, json_t *last) {
-    if (!json_equal(json_object_get(settings, SETTING_INIT_LORA), json_object_get(saved, SETTING_INIT_LORA)))
-        options_unused(parsed, "init-lora", "on a run that goes on from a checkpoint");
-    json_object_del(saved, SETTING_INIT_LORA);
-    json_object_del(last, SETTING_INIT_LORA);
-}
-
 // Compares with the checkpoint's settings, or before the first checkpoint with those in run.json. The latter
 // are the last trainer's, so they also tell whether the adapters after the checkpoint are still valid.
 static bool compare_settings(const TrainModel *m, json_t *settings, Resume *resume, Error *error) {
     const Checkpoint *checkpoint = &resume->checkpoint;
-    const Options *parsed = m->options->parsed;
+    const TrainOptions *o = m->options;
     JsonFile record = {0};
-    bool ok = load_record(m->options->output_dir, checkpoint, &record, error);
-    json_auto_t *last = settings_with_newer_flags(json_object_get(record.root, "settings"), parsed);
-    json_auto_t *saved = settings_with_newer_flags(checkpoint->settings, parsed);
-    if (checkpoint->path && m->options->resume)
-        ignore_init_lora(parsed, settings, saved, last);
+    // With a checkpoint, a damaged run.json is no error: it only tells which settings made the later
+    // adapters.
+    AUTO_FREE char *path = path_join(o->output_dir, RUN_RECORD_FILE);
+    bool ok = !path_exists(path) || json_file_load(path, &record, error) || checkpoint->path ||
+              tool_may_overwrite();
+    json_auto_t *last = settings_with_newer_flags(json_object_get(record.root, "settings"), o->parsed);
+    json_auto_t *saved = settings_with_newer_flags(checkpoint->settings, o->parsed);
+    // The weights come from the checkpoint, whatever --init-lora is now.
+    if (checkpoint->path && o->resume) {
+        if (!json_equal(json_object_get(settings, SETTING_INIT_LORA),
+                        json_object_get(saved, SETTING_INIT_LORA)))
+            options_unused(o->parsed, "init-lora", "on a run that goes on from a checkpoint");
+        json_object_del(saved, SETTING_INIT_LORA);
+        json_object_del(last, SETTING_INIT_LORA);
+    }
     int64_t saved_samples = settings_step_samples(saved);
     bool keeps_saved_step = settings_ignore_rank_change(saved, settings),
          keeps_last_step = settings_ignore_rank_change(last, settings);

@@ -75,21 +75,17 @@ static bool same_value(const json_t *a, const json_t *b) {
                : json_equal(a, b);
 }
 
-static int64_t rank_count(const json_t *settings) {
-    return json_get_int(settings, RANKS_KEY);
-}
-
 static const char *const split_keys[] = {"--train-batch-size", "--gradient-accumulation-steps"};
 
 int64_t settings_step_samples(const json_t *settings) {
-    double samples = (double)rank_count(settings);
+    double samples = (double)json_get_int(settings, RANKS_KEY);
     for (int i = 0; i < COUNT_OF(split_keys); i++)
         samples *= fabs(json_get_number(settings, split_keys[i]));
     return saturated_i64(samples);
 }
 
 bool settings_ignore_rank_change(json_t *before, const json_t *now) {
-    if (!before || rank_count(before) == rank_count(now))
+    if (!before || json_get_int(before, RANKS_KEY) == json_get_int(now, RANKS_KEY))
         return true;
     bool is_same_step = settings_step_samples(before) == settings_step_samples(now);
     for (int i = 0; is_same_step && i < COUNT_OF(split_keys); i++)
@@ -109,7 +105,7 @@ char *settings_describe_changes(const json_t *before, json_t *now) {
         AUTO_FREE char *was = json_to_text(old, false), *is = json_to_text(value, false);
         AUTO_FREE char *change = key[0] == '-' ? string_format("%s was %s and is now %s", key, was, is)
                                                : string_format("the %s changed", key);
-        string_append(&text, "%s%s", text ? ", " : "", change);
+        string_join(&text, ", ", change);
     }
     return text;
 }
