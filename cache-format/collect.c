@@ -1,7 +1,7 @@
 #include "cache-format/collect.h"
 
 #include "base/files.h"
-#include "base/log.h"
+#include "base/format.h"
 #include "base/memory.h"
 #include "cache-format/access.h"
 #include "cache-format/handle.h"

@@ -46,7 +46,9 @@ struct Transaction {
     bool read_only, map_full;
 };
 
-static bool fail_lmdb(const Store *store, int code, Error *error) {
+static bool check(const Store *store, int code, Error *error) {
+    if (code == MDB_SUCCESS)
+        return true;
     const char *remedy = "check the folder and its disk";
     if (code == ENOSPC || code == EDQUOT || code == EFBIG)
         remedy = "free some disk space and run the command again, or give another --cache";
@@ -62,10 +64,6 @@ static bool fail_lmdb(const Store *store, int code, Error *error) {
              code == MDB_VERSION_MISMATCH || code == MDB_INCOMPATIBLE)
         remedy = "it is damaged or not a cache: copy it again, or give another --cache";
     return fail(error, "cache %s: %s; %s", store->folder, mdb_strerror(code), remedy);
-}
-
-static bool check(const Store *store, int code, Error *error) {
-    return code == MDB_SUCCESS || fail_lmdb(store, code, error);
 }
 
 // LMDB does not tell where its map is, and dropping pages of any other mapping would destroy them.
@@ -159,7 +157,7 @@ bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, E
     int code = mdb_get(transaction->txn, store->tables[table], &name, &found);
     *value = (Bytes){0};
     if (code != MDB_SUCCESS)
-        return code == MDB_NOTFOUND || fail_lmdb(store, code, error);
+        return code == MDB_NOTFOUND || check(store, code, error);
     if (!store->map && transaction->read_only) // a writer's values may be on the heap
         find_map(store, found.mv_data);
     *value = (Bytes){found.mv_data, (int64_t)found.mv_size};
@@ -221,7 +219,7 @@ bool store_remove_others(Transaction *transaction, Table table, const HashMap *k
     }
     mdb_cursor_close(cursor);
     transaction->map_full = code == MDB_MAP_FULL;
-    return code == MDB_NOTFOUND || fail_lmdb(store, code, error);
+    return code == MDB_NOTFOUND || check(store, code, error);
 }
 
 int64_t store_file_bytes(const Store *store) {
@@ -302,9 +300,8 @@ static bool check_length(Transaction *transaction, void *context, Error *error) 
         return false;
     size_t unused = try_count_free_pages_from(cursor, present);
     mdb_cursor_close(cursor);
-    if (unused >= needed - present)
-        return true;
-    return fail(error,
+    return unused >= needed - present ||
+           fail(error,
                 "cache %s: " DATA_FILE " is cut short (%" PRId64 " of %zu bytes); copy it again, or remove "
                 "the cache and run dit-bucket",
                 store->folder, bytes, needed * tree.ms_psize);
@@ -351,7 +348,7 @@ static bool open_tables(Transaction *transaction, void *context, Error *error) {
     if (value.data && value.size == sizeof version)
         memcpy(&version, value.data, sizeof version);
     if (version == 0)
-        return fail_lmdb(store, MDB_INVALID, error);
+        return check(store, MDB_INVALID, error);
     if (version > CACHE_FORMAT_VERSION)
         return fail(error,
                     "cache %s has format version %" PRIu32

@@ -30,12 +30,12 @@ bool cache_verify(Cache *cache, const SampleList *list, int64_t sample_count,
 bool cache_refuse_damage(const Cache *cache, const Verification *result, Error *error) {
     if (result->damaged == 0)
         return true;
-    AUTO_FREE char *commands = string_copy("");
+    AUTO_FREE char *commands = NULL;
     for (CacheTable table = 0; table < CACHE_TABLE_COUNT; table++) {
         if (result->damaged_in[table] == 0)
             continue;
         AUTO_FREE char *command = cache_mending_command(cache, table);
-        string_append(&commands, "%s%s", commands[0] ? " and " : "", command);
+        string_join(&commands, " and ", command);
     }
     return fail(error, "cache %s has %" PRId64 " damaged record%s; run %s", cache_folder(cache),
                 result->damaged, result->damaged == 1 ? "" : "s", commands);

@@ -25,20 +25,16 @@ typedef struct {
     Dataset dataset;
 } Work;
 
-// Without --append, a damaged list is simply replaced.
-static bool load_previous(Work *work, Cache *cache, Error *error) {
-    Hash id;
-    bool found;
-    return cache_current_list(cache, &id, &found, error) &&
-           (!found || cache_load_samples(cache, &id, &work->previous, error) || !work->job->append);
-}
-
 static bool probe_images(Work *work, Error *error) {
     const char *folder = work->job->common.cache;
     Cache *cache = NULL;
     if (cache_exists(folder) && !(cache = cache_open(folder, CACHE_CREATE, error)))
         return false;
-    bool ok = (!cache || load_previous(work, cache, error)) &&
+    Hash id;
+    bool found = false;
+    // Without --append, a damaged list is simply replaced.
+    bool ok = (!cache || cache_current_list(cache, &id, &found, error)) &&
+              (!found || cache_load_samples(cache, &id, &work->previous, error) || !work->job->append) &&
               image_probe_run(&work->images.probe, cache, work->threads, error);
     cache_close(cache);
     if (ok)

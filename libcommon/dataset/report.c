@@ -6,7 +6,6 @@
 #include "base/words.h"
 #include "dataset/files/masks.h"
 #include "dataset/sample_report.h"
-#include "image/image.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -15,7 +14,7 @@ enum { NAMES_SHOWN = 50, BARS_SHOWN = 16, COPIES_NAMED = 10 };
 
 // Several subsets may leave a file out for one reason.
 int64_t dataset_report_left_out(const ImageList *images) {
-    HashMap said = {0};
+    AUTO_FREE_MAP HashMap said = {0};
     for (const SubsetImage *image = images->items; image < images->items + images->count; image++) {
         const FoundFile *file = &image->found;
         if (!file->problem)
@@ -27,83 +26,64 @@ int64_t dataset_report_left_out(const ImageList *images) {
                 json_pack("{s:o, s:o}", "path", json_text(file->shown), "skipped", json_text(file->problem)));
         }
     }
-    int64_t count = said.count;
-    hash_map_free(&said);
-    return count;
+    return said.count;
 }
 
-enum { SAMPLE_CROPPED_HARD = 1, SAMPLE_UNMASKED = 2 };
+// The part of the image's area that its crop leaves out.
+static double cropped_share(const Sample *sample) {
+    return 1 -
+           (double)sample->variants[0].width * sample->variants[0].height / sample->width / sample->height;
+}
 
-// Each applies to the samples that have any of its notes.
+// A sample's notes are its caption's, then its image's from bit IMAGE_NOTES on, and these two.
+enum { IMAGE_NOTES = 16, SAMPLE_CROPPED_HARD = 1 << 29, SAMPLE_UNMASKED = 1 << 30 };
+
 static const struct {
-    unsigned of_caption, of_image, of_sample;
+    unsigned note;
     const char *what;
 } warnings[] = {
-    {.of_caption = CAPTION_LACKING,
-     .what = "with a missing or empty caption will train on the empty prompt, or the trigger word alone"},
-    {.of_caption = CAPTION_FILE_UNREAD,
-     .what = "had a caption file of another extension, which was not read (see --caption-extension)"},
-    {.of_caption = CAPTION_BARE_MARK,
-     .what = "will have [trigger] in the caption as it is (see --trigger-word)"},
-    {.of_caption = CAPTION_GARBLED,
-     .what = "had a caption with a terminal's colour codes or a replacement character (U+FFFD) in it"},
-    {.of_caption = CAPTION_CHOICES_DROPPED,
-     .what = "had a wildcard with more choices than are cached (raise --caption-variants)"},
-    {.of_caption = CAPTION_LINES_DROPPED,
-     .what = "had a caption of several lines, of which only the first is used (see --caption-lines)"},
-    {.of_caption = CAPTION_TWO_SOURCES,
-     .what =
-         "had a caption both in a file and in a table; the file's is used, unless --caption-column is given"},
-    {.of_image = IMAGE_NOTE_TRANSPARENT, .what = "with transparency will be blended over white"},
-    {.of_image = IMAGE_NOTE_CMYK, .what = "in CMYK will be converted to RGB, which shifts colours"},
-    {.of_image = IMAGE_NOTE_BAD_PROFILE, .what = "with an unusable colour profile will be taken as sRGB"},
-    {.of_sample = SAMPLE_UNMASKED, .what = "without a mask will count whole in the loss"},
-    {.of_sample = SAMPLE_CROPPED_HARD, .what = "will lose over a quarter to cropping (see --preview)"},
+    {CAPTION_LACKING,
+     "with a missing or empty caption will train on the empty prompt, or the trigger word alone"},
+    {CAPTION_FILE_UNREAD,
+     "had a caption file of another extension, which was not read (see --caption-extension)"},
+    {CAPTION_BARE_MARK, "will have [trigger] in the caption as it is (see --trigger-word)"},
+    {CAPTION_GARBLED,
+     "had a caption with a terminal's colour codes or a replacement character (U+FFFD) in it"},
+    {CAPTION_CHOICES_DROPPED, "had a wildcard with more choices than are cached (raise --caption-variants)"},
+    {CAPTION_LINES_DROPPED,
+     "had a caption of several lines, of which only the first is used (see --caption-lines)"},
+    {CAPTION_TWO_SOURCES,
+     "had a caption both in a file and in a table; the file's is used, unless --caption-column is given"},
+    {IMAGE_NOTE_TRANSPARENT << IMAGE_NOTES, "with transparency will be blended over white"},
+    {IMAGE_NOTE_CMYK << IMAGE_NOTES, "in CMYK will be converted to RGB, which shifts colours"},
+    {IMAGE_NOTE_BAD_PROFILE << IMAGE_NOTES, "with an unusable colour profile will be taken as sRGB"},
+    {SAMPLE_UNMASKED, "without a mask will count whole in the loss"},
+    {SAMPLE_CROPPED_HARD, "will lose over a quarter to cropping (see --preview)"},
 };
 
-static bool applies(int warning, const Dataset *dataset, int64_t index) {
-    const Sample *sample = &dataset->samples[index];
-    const SubsetImage *image = dataset->origins[index];
-    unsigned of_sample =
-        (sample_cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) |
-        ((image->subset->mask_folder || image->subset->alpha_mask) && image->mask == NO_MASK ? SAMPLE_UNMASKED
-                                                                                             : 0);
-    return (image->caption.notes & warnings[warning].of_caption) ||
-           (of_sample & warnings[warning].of_sample) ||
-           (image_probe_facts(&dataset->images->probe, image->file)->notes & warnings[warning].of_image);
-}
-
-static void warn_of(const Dataset *dataset, int warning) {
-    AUTO_FREE bool *counted = NEW(bool, dataset->images->probe.count);
-    AUTO_FREE char *names = NULL;
-    int64_t count = 0;
-    for (int64_t i = 0; i < dataset->count; i++) {
-        const SubsetImage *image = dataset->origins[i];
-        if (!image || counted[image->file] || !applies(warning, dataset, i))
-            continue;
-        counted[image->file] = true;
-        if (++count <= NAMES_SHOWN + 1)
-            string_append(&names, "%s%s", count > 1 ? ", " : "",
-                          count > NAMES_SHOWN ? "..." : image->found.shown);
-    }
-    if (count > 0)
-        log_warning("%" PRId64 " image%s %s: %s", count, plural(count), warnings[warning].what, names);
+static uint64_t notes_of(const Sample *sample, const SubsetImage *image) {
+    bool lacks_mask = (image->subset->mask_folder || image->subset->alpha_mask) && image->mask == NO_MASK;
+    return image->caption.notes | image->facts->notes << IMAGE_NOTES |
+           (cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) | (lacks_mask ? SAMPLE_UNMASKED : 0);
 }
 
 void dataset_warn(const Dataset *dataset) {
-    for (int warning = 0; warning < COUNT_OF(warnings); warning++)
-        warn_of(dataset, warning);
-}
-
-static void print_results(const Dataset *dataset, const BucketCount *buckets, int64_t bucket_count) {
-    for (int64_t i = 0; log_is_json() && i < dataset->count; i++) {
-        const Sample *sample = &dataset->samples[i];
-        log_record(
-            sample_to_json(sample, dataset->origins[i] ? dataset->origins[i]->found.shown : sample->path));
+    for (int warning = 0; warning < COUNT_OF(warnings); warning++) {
+        AUTO_FREE bool *counted = NEW(bool, dataset->images->probe.count);
+        AUTO_FREE char *names = NULL;
+        int64_t count = 0;
+        for (int64_t i = 0; i < dataset->count; i++) {
+            const SubsetImage *image = dataset->origins[i];
+            if (!image || counted[image->file] ||
+                !(notes_of(&dataset->samples[i], image) & warnings[warning].note))
+                continue;
+            counted[image->file] = true;
+            if (++count <= NAMES_SHOWN + 1)
+                string_join(&names, ", ", count > NAMES_SHOWN ? "..." : image->found.shown);
+        }
+        if (count > 0)
+            log_warning("%" PRId64 " image%s %s: %s", count, plural(count), warnings[warning].what, names);
     }
-    for (const BucketCount *bucket = buckets; bucket < buckets + bucket_count; bucket++)
-        log_result(NULL, "%dx%d\t%" PRId64 " sample%s", bucket->width, bucket->height, bucket->samples,
-                   plural(bucket->samples));
 }
 
 static void note_histogram(const BucketCount *buckets, int64_t count) {
@@ -124,8 +104,8 @@ static void note_sizes(const Dataset *dataset) {
     double total = 0, most = 0;
     int64_t small = 0, enlarged = 0;
     for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++) {
-        total += sample_cropped_share(sample);
-        most = fmax(most, sample_cropped_share(sample));
+        total += cropped_share(sample);
+        most = fmax(most, cropped_share(sample));
         int64_t full_area = (int64_t)sample->resolution * sample->resolution;
         small += (int64_t)sample->bucket_width * sample->bucket_height * 4 < full_area * 3 &&
                  (int64_t)sample->width * sample->height < full_area;
@@ -138,45 +118,31 @@ static void note_sizes(const Dataset *dataset) {
              small, plural(small), enlarged, small > 0 ? "; --upscale enlarges small images" : "");
 }
 
-// The images that gave samples in this call, one for each file. The caller frees the array.
-static const SubsetImage **distinct_images(const Dataset *dataset, int64_t *count) {
-    const SubsetImage **images = NEW(const SubsetImage *, dataset->count);
+// Of the files that gave samples in this call, each counted once. Returns their number.
+static int64_t note_duplicates_and_captions(const Dataset *dataset) {
     AUTO_FREE bool *seen = NEW(bool, dataset->images->probe.count);
-    *count = 0;
+    AUTO_FREE_MAP HashMap firsts = {0}; // by content
+    AUTO_FREE char *names = string_copy("");
+    int64_t count = 0, copies = 0, lacking = 0, prompted = 0;
     for (int64_t i = 0; i < dataset->count; i++) {
         const SubsetImage *image = dataset->origins[i];
-        if (image && !seen[image->file]) {
-            seen[image->file] = true;
-            images[(*count)++] = image;
-        }
-    }
-    return images;
-}
-
-static void note_duplicates(const ImageProbe *probe, const SubsetImage **images, int64_t count) {
-    HashMap firsts = {0}; // by content
-    AUTO_FREE char *names = string_copy("");
-    int64_t copies = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t first = hash_map_add(&firsts, image_probe_facts(probe, images[i]->file)->content, i);
+        if (!image || seen[image->file])
+            continue;
+        seen[image->file] = true;
+        count++;
+        lacking += (image->caption.notes & CAPTION_LACKING) != 0;
+        prompted += !(image->caption.notes & (CAPTION_LACKING | CAPTION_OWN));
+        int64_t first = hash_map_add(&firsts, image->facts->content, i);
         if (first != HASH_MAP_ABSENT && copies++ < COPIES_NAMED)
             string_append(&names, "%s%s is a copy of %s",
-                          names[0] ? ", " : ", which train as well: ", images[i]->found.shown,
-                          images[first]->found.shown);
+                          names[0] ? ", " : ", which train as well: ", image->found.shown,
+                          dataset->origins[first]->found.shown);
     }
     log_note("duplicates: %" PRId64 "%s%s", copies, names, copies > COPIES_NAMED ? ", ..." : "");
-    hash_map_free(&firsts);
-}
-
-static void note_captions(const SubsetImage **images, int64_t count) {
-    int64_t lacking = 0, prompted = 0;
-    for (int64_t i = 0; i < count; i++) {
-        lacking += (images[i]->caption.notes & CAPTION_LACKING) != 0;
-        prompted += !(images[i]->caption.notes & (CAPTION_LACKING | CAPTION_OWN));
-    }
     log_note("missing captions: %" PRId64 "; captions of their own: %" PRId64
              "; from a prompt or a folder's name: %" PRId64,
              lacking, count - lacking - prompted, prompted);
+    return count;
 }
 
 static void note_epoch(const Dataset *dataset) {
@@ -189,9 +155,8 @@ static void note_epoch(const Dataset *dataset) {
     log_note("an epoch has %" PRId64 " samples with repeats, %" PRId64
              " of them for regularisation; held out: %" PRId64 "; masked: %" PRId64,
              in_epoch[false] + in_epoch[true], in_epoch[true], held_out, masked);
-    for (const SubsetImage *image = dataset->images->items;
-         image < dataset->images->items + dataset->images->count; image++)
-        unused += image->unused && !image->found.problem;
+    for (int64_t i = 0; i < dataset->images->count; i++)
+        unused += dataset->images->items[i].unused && !dataset->images->items[i].found.problem;
     if (unused > 0)
         log_warning("%" PRId64
                     " image%s unused: not in the table, past the most that was asked for, or with 0 repeats",
@@ -213,19 +178,23 @@ static void note_label_files(const ImageList *images) {
 }
 
 void dataset_report(const Dataset *dataset, int64_t left_out) {
-    int64_t bucket_count, count;
+    int64_t bucket_count;
     AUTO_FREE BucketCount *buckets = count_buckets(dataset->samples, dataset->count, &bucket_count);
-    print_results(dataset, buckets, bucket_count);
+    for (int64_t i = 0; log_is_json() && i < dataset->count; i++) {
+        const Sample *sample = &dataset->samples[i];
+        log_record(
+            sample_to_json(sample, dataset->origins[i] ? dataset->origins[i]->found.shown : sample->path));
+    }
+    for (const BucketCount *bucket = buckets; bucket < buckets + bucket_count; bucket++)
+        log_result(NULL, "%dx%d\t%" PRId64 " sample%s", bucket->width, bucket->height, bucket->samples,
+                   plural(bucket->samples));
     note_histogram(buckets, bucket_count);
-    const SubsetImage **images = distinct_images(dataset, &count);
     note_sizes(dataset);
-    note_duplicates(&dataset->images->probe, images, count);
-    note_captions(images, count);
+    int64_t count = note_duplicates_and_captions(dataset);
     note_label_files(dataset->images);
     note_epoch(dataset);
     log_note("found %" PRId64 " image%s and left out %" PRId64 ", after reading %" PRId64
              " new or changed; the cache lists %" PRId64 " sample%s in %" PRId64 " bucket%s",
              count, plural(count), left_out, dataset->images->probe.decoded, dataset->count,
              plural(dataset->count), bucket_count, plural(bucket_count));
-    free((void *)images);
 }

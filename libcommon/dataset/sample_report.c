@@ -7,27 +7,22 @@ static json_t *crop_to_json(const SampleVariant *variant) {
     return json_pack("[iiii]", variant->x, variant->y, variant->width, variant->height);
 }
 
-static void add_alternatives(json_t *record, const Sample *sample) {
+json_t *sample_to_json(const Sample *sample, const char *path) {
     json_auto_t *captions = json_array(), *variants = json_array();
     for (int i = 0; i < sample->caption_count; i++)
         json_array_append_new(captions, json_text(sample->captions[i]));
-    for (const SampleVariant *variant = sample->variants; variant < sample->variants + sample->variant_count;
-         variant++)
-        json_array_append_new(variants,
-                              json_pack("{s:o, s:b}", "crop", crop_to_json(variant), "flip", variant->flip));
-    if (sample->caption_count > 1)
-        json_object_set(record, "captions", captions);
-    if (sample->variant_count > 1)
-        json_object_set(record, "variants", variants);
-}
-
-json_t *sample_to_json(const Sample *sample, const char *path) {
+    for (int i = 0; i < sample->variant_count; i++)
+        json_array_append_new(variants, json_pack("{s:o, s:b}", "crop", crop_to_json(&sample->variants[i]),
+                                                  "flip", sample->variants[i].flip));
     json_t *record =
         json_pack("{s:o, s:o, s:i, s:i, s:o, s:[ii], s:o, s:i}", "id", json_text(sample->id), "path",
                   json_text(path), "width", sample->width, "height", sample->height, "crop",
                   crop_to_json(&sample->variants[0]), "bucket", sample->bucket_width, sample->bucket_height,
                   "caption", json_text(sample->captions[0]), "repeats", sample->repeats);
-    add_alternatives(record, sample);
+    if (sample->caption_count > 1)
+        json_object_set(record, "captions", captions);
+    if (sample->variant_count > 1)
+        json_object_set(record, "variants", variants);
     if (sample->held_out)
         json_object_set_new(record, "held_out", json_true());
     if (sample->regularization)

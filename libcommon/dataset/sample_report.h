@@ -7,12 +7,6 @@
 // captions, variants, held_out, regularization and mask.
 json_t *sample_to_json(const Sample *sample, const char *path);
 
-// The part of the image's area that its crop leaves out.
-static inline double sample_cropped_share(const Sample *sample) {
-    return 1 -
-           (double)sample->variants[0].width * sample->variants[0].height / sample->width / sample->height;
-}
-
 typedef struct {
     int width, height;
     int64_t samples;

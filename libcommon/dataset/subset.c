@@ -112,39 +112,38 @@ static const Tool subset_tool = {.name = "dit-bucket",
                                             {"", subset_bucket_options, 0},
                                             {"", subset_described_options, 0}}};
 
-static char *as_argument(const char *name, const json_t *value, Pool *pool) {
-    return pool_format(pool, "--%s=%s", name, (char *)pool_keep(pool, json_to_bare_text(value)));
+static void add_argument(Pool *arguments, const char *name, const json_t *value) {
+    AUTO_FREE char *text = json_to_bare_text(value);
+    pool_keep(arguments, string_format("--%s=%s", name, text));
 }
 
 bool subset_parse(const json_t *settings, Subset *subset, Options **options, Error *error) {
-    Pool pool = {0};
-    char **arguments = NULL;
-    int count = 0;
-    APPEND(arguments, count, pool_copy(&pool, subset_tool.name));
+    Pool arguments = {0};
+    pool_keep(&arguments, string_copy(subset_tool.name));
     const char *name;
     const json_t *value;
     json_object_foreach((json_t *)settings, name, value) {
         for (size_t i = 0; i < json_array_size(value); i++)
-            APPEND(arguments, count, as_argument(name, json_array_get(value, i), &pool));
+            add_argument(&arguments, name, json_array_get(value, i));
         if (!json_is_array(value) && !json_is_null(value))
-            APPEND(arguments, count, as_argument(name, value, &pool));
+            add_argument(&arguments, name, value);
     }
     *subset = (Subset){0};
-    bool ok = options_parse(&subset_tool, count, arguments, subset, options, error);
-    pool_free(&pool);
-    free((void *)arguments);
+    bool ok =
+        options_parse(&subset_tool, (int)arguments.count, (char **)arguments.items, subset, options, error);
+    pool_free(&arguments);
     return ok;
 }
 
 json_t *subset_settings(const Options *options) {
-    json_t *all = options_to_json(options), *settings = json_object();
+    json_auto_t *all = options_to_json(options);
+    json_t *settings = json_object();
     for (const OptionGroup *group = subset_tool.groups; group->options != subset_described_options; group++)
         for (const Option *option = group->options; option->name; option++) {
             AUTO_FREE char *key = option_key(option->name);
             if (!option->positional && options_given(options, option->name))
                 json_object_set(settings, option->name, json_object_get(all, key));
         }
-    json_decref(all);
     return settings;
 }
 

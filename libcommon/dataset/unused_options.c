@@ -4,30 +4,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-// Which features the added samples used.
-typedef struct {
-    bool any[2], prompted[2]; // for the subject's images, and for regularisation images
-    bool has_column, has_opacity, has_stepped_bucket;
-} Uses;
-
-static Uses find_uses(const Dataset *dataset) {
-    Uses uses = {0};
-    for (int64_t i = 0; i < dataset->count; i++) {
-        const SubsetImage *image = dataset->origins[i];
-        if (!image)
-            continue;
-        uses.any[image->subset->regularization] = true;
-        uses.prompted[image->subset->regularization] |= !(image->caption.notes & CAPTION_OWN);
-        uses.has_column |= image->caption.notes & CAPTION_FROM_COLUMN;
-        uses.has_opacity |= image->mask == image->file;
-        const Sample *sample = &dataset->samples[i];
-        Rect base = bucket_base(&image->subset->buckets, sample->resolution);
-        uses.has_stepped_bucket |= image->subset->buckets.enabled || sample->bucket_width != base.width ||
-                                   sample->bucket_height != base.height;
-    }
-    return uses;
-}
-
 static void warn_of_each(const Options *options, const char *const *names, const char *why) {
     for (; *names; names++)
         options_unused(options, *names, why);
@@ -55,23 +31,37 @@ void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *su
                                     const Options *options) {
     options_name_unused_in(options, subsets->options, subsets->count);
     warn_of_side_limits(subsets, options);
-    Uses uses = find_uses(dataset);
-    if (!uses.any[false])
+    bool any[2] = {0}, prompted[2] = {0}; // for the subject's images, and for regularisation images
+    bool has_column = false, has_opacity = false, has_stepped_bucket = false;
+    for (int64_t i = 0; i < dataset->count; i++) {
+        const SubsetImage *image = dataset->origins[i];
+        if (!image)
+            continue;
+        any[image->subset->regularization] = true;
+        prompted[image->subset->regularization] |= !(image->caption.notes & CAPTION_OWN);
+        has_column |= image->caption.notes & CAPTION_FROM_COLUMN;
+        has_opacity |= image->mask == image->file;
+        const Sample *sample = &dataset->samples[i];
+        Rect base = bucket_base(&image->subset->buckets, sample->resolution);
+        has_stepped_bucket |= image->subset->buckets.enabled || sample->bucket_width != base.width ||
+                              sample->bucket_height != base.height;
+    }
+    if (!any[false])
         warn_of_each(options,
                      (const char *[]){"repeats", "validation-split", "mask-dir", "alpha-mask",
                                       "instance-prompt", "trigger-word", "metadata-file", NULL},
                      "on regularisation images");
-    if (!uses.any[true])
+    if (!any[true])
         warn_of_each(options, (const char *[]){"class-prompt", "num-class-images", "reg-balance", NULL},
                      "without --reg-data-dir");
-    if (!uses.prompted[false])
+    if (!prompted[false])
         options_unused(options, "instance-prompt", "where every image has a caption of its own");
-    if (!uses.prompted[true])
+    if (!prompted[true])
         options_unused(options, "class-prompt", "where every regularisation image has a caption of its own");
-    if (!uses.has_column)
+    if (!has_column)
         options_unused(options, "caption-column", "where no caption comes from a table or a .json file");
-    if (!uses.has_stepped_bucket)
+    if (!has_stepped_bucket)
         options_unused(options, "bucket-reso-steps", "without --enable-bucket, where no image is too small");
-    if (!uses.has_opacity)
+    if (!has_opacity)
         options_unused(options, "alpha-mask", "where every image is opaque or has a mask of its own");
 }

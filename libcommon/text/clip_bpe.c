@@ -7,11 +7,11 @@
 
 #include <utf8proc.h>
 
-enum { MAX_MERGES = 49152 - 256 - 2, MAX_MERGES_MIB = 64 };
+enum { MAX_MERGES = 49152 - 256 - 2, MAX_MERGES_BYTES = 64 << 20 };
 
 #define END_OF_WORD "</w>"
 
-typedef enum { PATTERN_CONTROL, PATTERN_BLANK, PATTERN_IDEOGRAPH, PATTERN_WORD, PATTERN_COUNT } PatternKind;
+enum { PATTERN_CONTROL, PATTERN_BLANK, PATTERN_IDEOGRAPH, PATTERN_WORD, PATTERN_COUNT };
 
 static const char *const pattern_sources[PATTERN_COUNT] = {
     [PATTERN_CONTROL] = "(?![\\t\\n\\r])[\\p{C}\\x{FFFD}]",
@@ -53,7 +53,7 @@ static bool add_merge(ClipBpe *bpe, const char *line) {
 
 static bool load_merges(ClipBpe *bpe, const char *path, Error *error) {
     AUTO_FREE char *text = NULL;
-    if (!file_read(path, MAX_MERGES_MIB * MIB, &text, NULL, error))
+    if (!file_read(path, MAX_MERGES_BYTES, &text, NULL, error))
         return false;
     char *rest;
     if (!strtok_r(text, "\r\n", &rest))

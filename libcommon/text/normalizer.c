@@ -70,20 +70,15 @@ void normalizer_free(Normalizer *normalizer) {
     free(normalizer->steps);
 }
 
-static void keep_only(char *text, Span part) {
-    memmove(text, part.data, (size_t)part.bytes);
-    text[part.bytes] = '\0';
-}
-
 bool normalizer_apply(const Normalizer *normalizer, char **text, Error *error) {
     for (int64_t i = 0; i < normalizer->count; i++) {
         const NormalizerStep *step = &normalizer->steps[i];
         if (step->charsmap.blob)
             charsmap_apply(&step->charsmap, text);
-        if (step->strip_start)
-            keep_only(*text, unicode_strip_start(span_of(*text)));
-        if (step->strip_end)
-            keep_only(*text, unicode_strip_end(span_of(*text)));
+        Span kept = step->strip_start ? unicode_strip_start(span_of(*text)) : span_of(*text);
+        kept = step->strip_end ? unicode_strip_end(kept) : kept;
+        memmove(*text, kept.data, (size_t)kept.bytes);
+        (*text)[kept.bytes] = '\0';
         if (step->compose && !unicode_compose(text, true, error))
             return false;
         if (step->pattern && !pattern_replace(step->pattern, step->replacement, true, text, error))

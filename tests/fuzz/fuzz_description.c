@@ -3,7 +3,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "dataset/files/kohya_folders.h"
+#include "dataset/files/subset_image.h"
 #include "dataset/sources/description.h"
 #include "dataset/subset.h"
 

@@ -54,23 +54,25 @@ static bool read_caption_file(CaptionFile file, const char *column, json_t *text
                     file.rival);
     if (!file.is_file)
         return fail(error, "its caption %s is a broken link or not a file; replace it", path);
-    char *bytes, *text = NULL;
+    AUTO_FREE char *bytes = NULL, *text = NULL;
     int64_t size;
     if (!file_read(path, CAPTION_MAX_BYTES, &bytes, &size, error))
         return fail_within(error, "its caption");
-    bool is_json = path_has_suffix(path, ".json"), ok = text_check_start(bytes, size, error);
-    if (ok && !(ok = (is_json ? text_decode_document : text_decode)(bytes, size, &text, error)))
+    if (!text_check_start(bytes, size, error))
+        return fail_within(error, "its caption %s", path);
+    bool is_json = path_has_suffix(path, ".json");
+    if (!(is_json ? text_decode_document : text_decode)(bytes, size, &text, error)) {
         *notes |= CAPTION_NOT_TEXT;
-    free(bytes);
-    if (ok && is_json) {
-        ok = caption_json_parse(text, column, texts, error);
-        *notes |= json_array_size(texts) ? CAPTION_FROM_COLUMN : 0;
-    } else if (ok) {
+        return fail_within(error, "%s", path);
+    }
+    if (!is_json) {
         text_trim(text);
         json_array_append_new(texts, json_text(text));
+        return true;
     }
-    free(text);
-    return ok || fail_within(error, "%s%s", *notes & CAPTION_NOT_TEXT ? "" : "its caption ", path);
+    bool ok = caption_json_parse(text, column, texts, error);
+    *notes |= json_array_size(texts) ? CAPTION_FROM_COLUMN : 0;
+    return ok || fail_within(error, "its caption %s", path);
 }
 
 static bool read_own_texts(const char *image_path, const Neighbours *neighbours, const json_t *row,
@@ -94,15 +96,13 @@ static bool read_own_texts(const char *image_path, const Neighbours *neighbours,
 
 static bool read_name(const char *image_path, json_t *texts, unsigned *notes, Error *error) {
     const char *name = path_name(image_path);
-    char *text;
+    AUTO_FREE char *text = NULL;
     if (!text_decode_document(name, path_stem_bytes(name), &text, error)) {
         *notes |= CAPTION_NOT_TEXT;
         return fail_within(error, "the name of %s", image_path);
     }
-    for (char *gap = text; (gap = strchr(gap, '_'));)
-        *gap = ' ';
-    json_array_append_new(texts, json_text(text));
-    free(text);
+    AUTO_FREE char *spaced = text_replace(text, "_", " ");
+    json_array_append_new(texts, json_text(spaced));
     return true;
 }
 
@@ -194,11 +194,11 @@ bool caption_read(const char *image_path, const Neighbours *neighbours, const js
         ok = read_name(image_path, texts, &caption->notes, error);
     for (size_t i = 0; i < json_array_size(texts); i++)
         add_lines(caption, json_string_value(json_array_get(texts, i)), rule);
-    bool own = json_array_size(texts) > 0;
+    bool own = json_array_size(texts) > 0, prompted = prompt && !own;
     caption->notes |= own ? CAPTION_OWN : 0;
     if (caption->count == 0) {
-        add_variants(caption, prompt && !own ? prompt : "", rule);
-        caption->notes |= prompt && !own ? 0 : CAPTION_LACKING;
+        add_variants(caption, prompted ? prompt : "", rule);
+        caption->notes |= prompted ? 0 : CAPTION_LACKING;
     }
     return ok && (caption->count <= CAPTION_MAX_ALTERNATIVES ||
                   fail(error, "it has over the limit of %d captions; keep fewer", CAPTION_MAX_ALTERNATIVES));

@@ -1,13 +1,12 @@
 #include "dataset/captions/lookup.h"
 
 #include "base/files.h"
-#include "base/log.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "cli/tool.h"
 #include "dataset/captions/table.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 enum { NO_TABLE = -2 }; // not HASH_MAP_ABSENT
@@ -79,7 +78,7 @@ static bool row_is_of_another_image(const Tables *tables, const Table *table, co
     AUTO_FREE char *named = path_join(table->folder, key),
                    *beside = string_format("%.*s%s", path_folder_bytes(file), file, path_name(key));
     return path_exists(named) ? !path_is_same(named, file)
-                              : strncmp(beside, file, strlen(beside)) != 0 &&
+                              : !string_starts_with(file, beside) &&
                                     neighbours_have_image(&tables->neighbours, beside, (int)strlen(beside));
 }
 
@@ -105,9 +104,9 @@ static const json_t *match_row(const Tables *tables, Table *table, const char *n
 // relative to the source. Each is tried as it is, and then without letter case.
 static const json_t *find_row(const Tables *tables, Table *table, const FoundFile *file, bool is_above) {
     AUTO_FREE char *absolute = path_absolute(file->shown);
-    size_t length = strlen(table->folder);
-    const char *names[] = {strncmp(absolute, table->folder, length) == 0 ? absolute + length : NULL, absolute,
-                           is_above ? NULL : file->shown + file->source_bytes};
+    const char *names[] = {string_starts_with(absolute, table->folder) ? absolute + strlen(table->folder)
+                                                                       : NULL,
+                           absolute, is_above ? NULL : file->shown + file->source_bytes};
     const json_t *row = NULL;
     for (int i = 0; !row && !table->problem && i < 2 * COUNT_OF(names); i++)
         if (names[i / 2])
@@ -117,27 +116,26 @@ static const json_t *find_row(const Tables *tables, Table *table, const FoundFil
 
 typedef struct {
     const json_t *row;
-    int64_t broken; // the index of an unreadable table that might have had the row, or NO_TABLE
+    const char *problem; // of an unreadable table that might have had the row; or NULL
 } Lookup;
 
-static void search_table(Tables *tables, int64_t index, const FoundFile *file, bool is_above,
+static void search_table(const Tables *tables, Table *table, const FoundFile *file, bool is_above,
                          Lookup *lookup) {
-    Table *table = &tables->items[index];
     table->is_among_sources |= !is_above;
     lookup->row = find_row(tables, table, file, is_above);
     bool is_optional = !tables->rule->table && !tables->rule->column && table->parsed.unrelated &&
                        tables->rule->instance_prompt;
     if (table->problem && !is_above && !is_optional)
-        lookup->broken = index;
+        lookup->problem = table->problem;
 }
 
 // Searches from the image's own folder up to its source; with `tables_above`, up to the start of its path.
 static Lookup look_up(Tables *tables, const FoundFile *file, bool tables_above) {
-    Lookup lookup = {.broken = NO_TABLE};
+    Lookup lookup = {0};
     int folder_bytes = path_folder_bytes(file->shown);
     neighbours_add_folder(&tables->neighbours, file->shown, folder_bytes);
     if (tables->rule->table) {
-        search_table(tables, 0, file, false, &lookup);
+        search_table(tables, tables->items, file, false, &lookup);
         return lookup;
     }
     int top = tables_above ? file->shown[0] == '/' : file->source_bytes;
@@ -146,7 +144,7 @@ static Lookup look_up(Tables *tables, const FoundFile *file, bool tables_above) 
             continue;
         int64_t index = table_in(tables, file->shown, length);
         if (index >= 0 && index < tables->count)
-            search_table(tables, index, file, length < file->source_bytes, &lookup);
+            search_table(tables, &tables->items[index], file, length < file->source_bytes, &lookup);
     }
     return lookup;
 }
@@ -197,9 +195,9 @@ static void read_caption(const Tables *tables, SubsetImage *image, const json_t 
 static void add_faults(const Tables *tables, const SubsetImage *image, Lookup lookup, json_t *faults) {
     if (image->caption.notes & CAPTION_NOT_TEXT)
         json_object_set_new_nocheck(faults, image->found.problem, json_true());
-    if (lookup.broken != NO_TABLE && (tables->rule->table || tables->rule->column ||
-                                      (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))))
-        json_object_set_new_nocheck(faults, tables->items[lookup.broken].problem, json_true());
+    if (lookup.problem && (tables->rule->table || tables->rule->column ||
+                           (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))))
+        json_object_set_new_nocheck(faults, lookup.problem, json_true());
 }
 
 // Whether it looks like a caption or a table, and is no image's and no table that was read. `image_names`
@@ -211,9 +209,8 @@ static bool is_stray(const Tables *tables, const HashMap *image_names, const cha
                 return false;
         return true;
     }
-    if (!path_has_suffix(path, ".txt") && !path_has_suffix(path, ".caption"))
-        return false;
-    if (!fnmatch("@(readme|licen[cs]e).txt", path_name(path), FNM_EXTMATCH | FNM_CASEFOLD))
+    if (!path_has_extension(path, "txt|caption") ||
+        name_is_listed(path_name(path), "readme.txt|licence.txt|license.txt"))
         return false;
     int length = path_stem_bytes(path) - (path_has_suffix(path, ".txt.txt") ? 4 : 0);
     AUTO_FREE char *stem = string_format("%.*s", length, path);
@@ -223,23 +220,22 @@ static bool is_stray(const Tables *tables, const HashMap *image_names, const cha
 
 // With a prompt to fall back on, a misnamed caption would otherwise go unnoticed.
 static void warn_of_strays(const Tables *tables, const SubsetImage *items, int64_t count) {
-    HashMap lacking_folders = {0}, image_names = {0}; // sets
+    AUTO_FREE_MAP HashMap lacking_folders = {0}, image_names = {0}; // sets
     for (const SubsetImage *image = items; image < items + count; image++)
         if (subset_image_is_used(image) && !(image->caption.notes & CAPTION_OWN))
-            hash_map_set(&lacking_folders,
-                         hash_bytes(image->found.shown, path_folder_bytes(image->found.shown)), 0);
-    for (const SubsetImage *image = items;
-         lacking_folders.count && tables->neighbours.count && image < items + count; image++) {
+            hash_map_set(&lacking_folders, folder_key(image->found.shown), 0);
+    if (lacking_folders.count == 0 || tables->neighbours.count == 0)
+        return;
+    for (const SubsetImage *image = items; image < items + count; image++) {
         AUTO_FREE char *stem = string_format("%.*s", path_stem_bytes(image->found.shown), image->found.shown);
         hash_map_set(&image_names, name_folded_key(stem), 0);
         hash_map_set(&image_names, name_folded_key(image->found.shown), 0);
     }
     const char *first = NULL;
     long long strays = 0;
-    for (int64_t i = 0; lacking_folders.count && i < tables->neighbours.count; i++) {
+    for (int64_t i = 0; i < tables->neighbours.count; i++) {
         const char *path = tables->neighbours.files[i].path;
-        if (!hash_map_has(&lacking_folders, hash_bytes(path, path_folder_bytes(path))) ||
-            !is_stray(tables, &image_names, path))
+        if (!hash_map_has(&lacking_folders, folder_key(path)) || !is_stray(tables, &image_names, path))
             continue;
         first = first && strcmp(first, path) < 0 ? first : path;
         strays++;
@@ -249,8 +245,6 @@ static void warn_of_strays(const Tables *tables, const SubsetImage *items, int64
             "files that may hold captions lie unread beside images that lack one: %lld, starting with %s; "
             "name a caption as its image, and give a table with --metadata-file",
             strays, first);
-    hash_map_free(&lacking_folders);
-    hash_map_free(&image_names);
 }
 
 // Adds to the set `faults` a message for each file that is to fail the call.
@@ -260,9 +254,8 @@ static void read_subset(SubsetImage *items, int64_t count, int threads, Pool *po
     if (from_files && tables.rule->table)
         load_table(&tables, tables.rule->table);
     AUTO_FREE Lookup *lookups = NEW(Lookup, count);
-    for (int64_t i = 0; i < count; i++)
-        lookups[i] = from_files ? look_up(&tables, &items[i].found, items->subset->tables_above)
-                                : (Lookup){.broken = NO_TABLE};
+    for (int64_t i = 0; from_files && i < count; i++)
+        lookups[i] = look_up(&tables, &items[i].found, items->subset->tables_above);
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 16)
     for (int64_t i = 0; i < count; i++)
         if (!tool_stop_requested())

@@ -3,7 +3,6 @@
 #include "base/encoding.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "dataset/captions/table_csv.h"
 
 #include <string.h>
 
@@ -27,10 +26,10 @@ static json_t *field_of(const json_t *row, const char *names) {
 }
 
 // kohya puts a row's tags after its caption.
-static bool add_kohya_row(CaptionTable *table, const char *name, const json_t *row, const char *column,
-                          Error *error) {
-    const json_t *caption = json_is_object(row) ? field_of(row, column ? column : JSON_CAPTION_KEYS) : row;
-    const char *tags = column ? NULL : json_string_value(field_of(row, "tags"));
+static bool add_kohya_row(CaptionTable *table, const char *name, const json_t *row, Error *error) {
+    const json_t *caption =
+        json_is_object(row) ? field_of(row, table->column ? table->column : JSON_CAPTION_KEYS) : row;
+    const char *tags = table->column ? NULL : json_string_value(field_of(row, "tags"));
     if (!tags || !tags[0])
         return table_add_row(table, name, caption, error);
     if (json_string_length(caption) + strlen(tags) > CAPTION_MAX_BYTES)
@@ -40,7 +39,7 @@ static bool add_kohya_row(CaptionTable *table, const char *name, const json_t *r
     return table_add_row(table, name, joined, error);
 }
 
-static bool add_json_row(CaptionTable *table, json_t *row, const char *column, Error *error) {
+static bool add_json_row(CaptionTable *table, json_t *row, Error *error) {
     const char *name = json_string_value(field_of(row, TABLE_IMAGE_COLUMNS)), *key;
     if (!name) {
         table->unrelated = table->rows == 0;
@@ -48,14 +47,15 @@ static bool add_json_row(CaptionTable *table, json_t *row, const char *column, E
     }
     if (json_object_get(row, "image_path") && field_of(row, "caption|tags")) {
         json_array_clear(table->unmatched_keys);
-        return add_kohya_row(table, name, row, column, error);
+        return add_kohya_row(table, name, row, error);
     }
-    json_t *keys = json_array(), *value;
+    json_auto_t *keys = json_array();
+    json_t *value;
     json_object_foreach(row, key, value) {
         json_array_append_new(keys, json_string(key));
     }
     int64_t position = -1;
-    bool ok = table_choose_column(keys, column, &position, table, error);
+    bool ok = table_choose_column(keys, &position, table, error);
     value = ok ? json_object_get(row, json_string_value(json_array_get(keys, (size_t)position))) : NULL;
     table->unrelated = false;
     // A row with no such key merely lacks its caption, provided that some row has one.
@@ -63,27 +63,23 @@ static bool add_json_row(CaptionTable *table, json_t *row, const char *column, E
         json_array_clear(table->unmatched_keys);
     else if (table->rows == 0)
         json_array_extend(table->unmatched_keys, keys);
-    json_decref(keys);
     return (ok || position < 0) && table_add_row(table, name, value, error);
 }
 
-static bool parse_line(CaptionTable *table, const char *line, const char *column, Error *error) {
-    if (!line[strspn(line, " \t")])
-        return true;
-    json_error_t fault;
-    json_auto_t *row = json_parse_bounded(line, (int64_t)strlen(line), 0, JSON_ROOM_SMALL, &fault);
-    return json_is_object(row) ? add_json_row(table, row, column, error)
-                               : fail(error, "it is not one JSON object (%s); write each image on a line",
-                                      row ? "it is a list" : fault.text);
-}
-
-static bool parse_jsonl(TableText *text, const char *column, CaptionTable *table, Error *error) {
+static bool parse_jsonl(TableText *text, CaptionTable *table, Error *error) {
     table_text_rewind(text);
     const char *line;
     for (size_t number = 1; table_text_next(text, &line, error); number++) {
         if (!line)
             return true;
-        if (!parse_line(table, line, column, error))
+        if (!line[strspn(line, " \t")])
+            continue;
+        json_error_t fault;
+        json_auto_t *row = json_parse_bounded(line, (int64_t)strlen(line), 0, JSON_ROOM_SMALL, &fault);
+        if (!json_is_object(row))
+            return fail(error, "line %zu: it is not one JSON object (%s); write each image on a line", number,
+                        row ? "it is a list" : fault.text);
+        if (!add_json_row(table, row, error))
             return fail_within(error, "line %zu", number);
     }
     return false;
@@ -98,15 +94,14 @@ static bool load_json(const char *text, JsonRoomMib room, json_t **root, Error *
 }
 
 // An object keyed by image, or a list of rows.
-static bool parse_json(json_t *root, const char *column, CaptionTable *table, Error *error) {
+static bool parse_json(json_t *root, CaptionTable *table, Error *error) {
     json_t *row;
     const char *name;
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(root); i++)
-        ok = add_json_row(table, json_array_get(root, i), column, error) ||
-             fail_within(error, "row %zu", i + 1);
+        ok = add_json_row(table, json_array_get(root, i), error) || fail_within(error, "row %zu", i + 1);
     json_object_foreach(root, name, row) {
-        ok = ok && (add_kohya_row(table, name, row, column, error) || fail_within(error, "%.200s", name));
+        ok = ok && (add_kohya_row(table, name, row, error) || fail_within(error, "%.200s", name));
     }
     return ok;
 }
@@ -120,14 +115,14 @@ bool caption_json_parse(const char *text, const char *column, json_t *captions, 
 }
 
 // `root` is that of a JSON table; any other is in `text`.
-static bool parse_rows(json_t *root, TableText *text, const char *column, CaptionTable *table, Error *error) {
+static bool parse_rows(json_t *root, TableText *text, CaptionTable *table, Error *error) {
     table->rows = 0;
     table->unmatched_keys = json_array();
-    bool ok = root            ? parse_json(root, column, table, error)
-              : text->is_json ? parse_jsonl(text, column, table, error)
-                              : table_parse_csv(text, column, table, error);
+    bool ok = root            ? parse_json(root, table, error)
+              : text->is_json ? parse_jsonl(text, table, error)
+                              : table_parse_csv(text, table, error);
     ok = ok && (json_array_size(table->unmatched_keys) == 0 ||
-                table_choose_column(table->unmatched_keys, column, &(int64_t){0}, table, error));
+                table_choose_column(table->unmatched_keys, &(int64_t){0}, table, error));
     json_decref(table->unmatched_keys);
     table->unmatched_keys = NULL;
     if (!ok || table->budget_bytes < 0)
@@ -136,19 +131,18 @@ static bool parse_rows(json_t *root, TableText *text, const char *column, Captio
 }
 
 // A table that outgrows the first pass's budget is parsed again, once it is known to be valid.
-static bool parse_table(json_t *root, TableText *text, const char *column, CaptionTable *table,
-                        Error *error) {
+static bool parse_table(json_t *root, TableText *text, CaptionTable *table, Error *error) {
     table->budget_bytes = root ? 0 : FIRST_PASS_BYTES;
-    if (!parse_rows(root, text, column, table, error))
+    if (!parse_rows(root, text, table, error))
         return false;
     table->unrelated = table->rows == 0;
     if (table->budget_bytes >= 0)
         return table->rows > 0 || fail(error, "it has no rows; export it again");
     table->budget_bytes = INT64_MAX;
-    return parse_rows(root, text, column, table, error);
+    return parse_rows(root, text, table, error);
 }
 
-static bool load_whole(const char *path, const char *column, CaptionTable *table, Error *error) {
+static bool load_whole(const char *path, CaptionTable *table, Error *error) {
     char *bytes, *text;
     int64_t size;
     if (!file_read(path, WHOLE_TABLE_MAX_BYTES, &bytes, &size, error))
@@ -158,34 +152,33 @@ static bool load_whole(const char *path, const char *column, CaptionTable *table
     json_auto_t *root = NULL;
     ok = ok && load_json(text, JSON_ROOM_TABLE, &root, error);
     free(text);
-    ok = ok && parse_table(root, NULL, column, table, error);
+    ok = ok && parse_table(root, NULL, table, error);
     return ok || fail_within(error, "%s", path);
 }
 
-static bool load_lines(TableText *text, const char *column, CaptionTable *table, Error *error) {
+static bool load_lines(TableText *text, CaptionTable *table, Error *error) {
     const char *first;
-    if (!table_text_next(text, &first, error))
-        return fail_within(error, "%s", text->path);
-    if (first && first[0] == '[' && text->is_json)
-        return load_whole(text->path, column, table, error);
-    return parse_table(NULL, text, column, table, error) || fail_within(error, "%s", text->path);
+    bool ok = table_text_next(text, &first, error);
+    if (ok && first && first[0] == '[' && text->is_json)
+        return load_whole(text->path, table, error);
+    return (ok && parse_table(NULL, text, table, error)) || fail_within(error, "%s", text->path);
 }
 
 bool caption_table_has_extension(const char *path) {
-    return path_has_suffix(path, ".csv") || path_has_suffix(path, ".tsv") || path_has_suffix(path, ".jsonl");
+    return path_has_extension(path, "csv|tsv|jsonl");
 }
 
 bool caption_table_load(const char *path, const char *column, CaptionTable *table, Error *error) {
-    *table = (CaptionTable){.captions = json_object()};
+    *table = (CaptionTable){json_object(), .column = column};
     if (path_has_suffix(path, ".parquet")) {
         table->unrelated = true;
         return fail(error, "%s: Parquet is not read; export it as metadata.jsonl or metadata.csv", path);
     }
     if (path_has_suffix(path, ".json"))
-        return load_whole(path, column, table, error);
+        return load_whole(path, table, error);
     TableText text;
     bool ok = table_text_open(path, path_has_suffix(path, ".jsonl"), &text, error) &&
-              load_lines(&text, column, table, error);
+              load_lines(&text, table, error);
     table_text_close(&text);
     return ok;
 }

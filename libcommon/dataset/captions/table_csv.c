@@ -1,7 +1,9 @@
-#include "dataset/captions/table_csv.h"
+// Captions in CSV, as spreadsheets and people write it: any usual delimiter, and rows above the header.
+#include "dataset/captions/table_rows.h"
 
 #include "base/encoding.h"
 #include "base/memory.h"
+#include "base/names.h"
 #include "image/format.h"
 
 #include <csv.h>
@@ -15,9 +17,9 @@ typedef struct {
 } Header;
 
 typedef struct {
-    const char *column;
+    CaptionTable *table;
     char delimiter;
-    CaptionTable *table; // NULL while the header is sought
+    bool seeks_header; // and reads no rows
     Header header;
     json_t *fields; // of the row being read
     int64_t caption_at;
@@ -52,10 +54,10 @@ static int64_t field_count(const Reader *reader) {
 static void seek_header(Reader *reader) {
     Header row = {reader->row_line, field_count(reader), .name_at = -1};
     for (int64_t i = 0; i < row.columns; i++) {
-        if (row.name_at < 0 ? table_has_name(TABLE_IMAGE_COLUMNS, field(reader, i))
+        if (row.name_at < 0 ? name_is_listed(field(reader, i), TABLE_IMAGE_COLUMNS)
                             : strcasecmp(field(reader, i), "file_name") == 0)
             row.name_at = i;
-        row.is_certain |= table_is_caption_column(field(reader, i), reader->column);
+        row.is_certain |= table_is_caption_column(reader->table, field(reader, i));
     }
     if (reader->header.line && image_has_picture_name(field(reader, reader->header.name_at)))
         reader->header.is_certain = true;
@@ -65,14 +67,13 @@ static void seek_header(Reader *reader) {
 
 // A quote that is not closed takes the rows after it into its field.
 static bool holds_other_rows(const char *text, char delimiter) {
-    bool found = false;
-    for (const char *line = strchr(text, '\n'); line && !found; line = strchr(line, '\n')) {
-        line++;
-        size_t length = strcspn(line, (char[]){delimiter, '\n', '\0'});
+    for (const char *line = text; (line = strchr(line, '\n'));) {
+        size_t length = strcspn(++line, (char[]){delimiter, '\n', '\0'});
         AUTO_FREE char *start = string_format("%.*s", (int)length, line);
-        found = line[length] == delimiter && image_has_picture_name(start);
+        if (line[length] == delimiter && image_has_picture_name(start))
+            return true;
     }
-    return found;
+    return false;
 }
 
 static bool read_row(const Reader *reader) {
@@ -80,7 +81,7 @@ static bool read_row(const Reader *reader) {
     if (!name[0] && caption[0])
         return fail(reader->error, "it has a caption and names no image; add the name, or remove the row");
     if (!name[0] || (name[0] == '#' && !image_has_picture_name(name)) ||
-        table_has_name(TABLE_IMAGE_COLUMNS, name))
+        name_is_listed(name, TABLE_IMAGE_COLUMNS))
         return true;
     if (field_count(reader) > reader->header.columns)
         return fail(reader->error,
@@ -94,11 +95,10 @@ static bool read_row(const Reader *reader) {
 }
 
 static bool take_row(Reader *reader) {
-    if (!reader->table)
+    if (reader->seeks_header)
         seek_header(reader);
     else if (reader->row_line == reader->header.line)
-        return table_choose_column(reader->fields, reader->column, &reader->caption_at, reader->table,
-                                   reader->error);
+        return table_choose_column(reader->fields, &reader->caption_at, reader->table, reader->error);
     else if (reader->row_line > reader->header.line)
         return read_row(reader);
     return true;
@@ -130,7 +130,7 @@ static void read_all(Reader *reader, TableText *text) {
     table_text_rewind(text);
     // A quote that is never closed would otherwise gather the rest of the file.
     while (reader->ok && reader->row_bytes <= MAX_ROW_BYTES &&
-           (reader->table || (!reader->header.is_certain && reader->line < MAX_TITLE_LINES))) {
+           (!reader->seeks_header || (!reader->header.is_certain && reader->line < MAX_TITLE_LINES))) {
         const char *line;
         reader->ok = table_text_next(text, &line, reader->error);
         if (!line)
@@ -142,7 +142,7 @@ static void read_all(Reader *reader, TableText *text) {
             csv_parse(&parser, "\n", 1, on_field, on_row, reader) != 1)
             abort(); // without CSV_STRICT, only memory can fail
     }
-    if (reader->ok && reader->table && reader->row_line <= reader->line)
+    if (reader->ok && !reader->seeks_header && reader->row_line <= reader->line)
         reader->ok =
             fail(reader->error, "line %lld: a quote is %s; close it, and double those inside a caption",
                  (long long)reader->row_line,
@@ -157,10 +157,10 @@ static bool is_better(Header a, Header b) {
 
 // The header states the delimiter. It is the first one under any delimiter, since a caption further down may
 // look like a header under another.
-bool table_parse_csv(TableText *text, const char *column, CaptionTable *table, Error *error) {
-    Reader reader = {column, .table = table, .error = error};
+bool table_parse_csv(TableText *text, CaptionTable *table, Error *error) {
+    Reader reader = {table, .error = error};
     for (const char *delimiter = ",;\t|"; *delimiter; delimiter++) {
-        Reader seeker = {column, *delimiter, .error = error};
+        Reader seeker = {table, *delimiter, .seeks_header = true, .error = error};
         read_all(&seeker, text);
         if (!seeker.ok)
             return false;

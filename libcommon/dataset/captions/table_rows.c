@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/memory.h"
+#include "base/names.h"
 #include "dataset/files/name_matching.h"
 
 #include <string.h>
@@ -9,22 +10,12 @@
 // About what Jansson adds to the size of a row, and of a caption.
 enum { ROW_BYTES = 256, CAPTION_BYTES = 96 };
 
-bool table_has_name(const char *names, const char *name) {
-    for (size_t length; *names; names += length + (names[length] == '|')) {
-        length = strcspn(names, "|");
-        if (strlen(name) == length && strncasecmp(names, name, length) == 0)
-            return true;
-    }
-    return false;
+bool table_is_caption_column(const CaptionTable *table, const char *name) {
+    return table->column ? hash_equal(name_folded_key(table->column), name_folded_key(name))
+                         : name_is_listed(name, "text|caption|captions|prompt|description");
 }
 
-bool table_is_caption_column(const char *name, const char *column) {
-    return column ? hash_equal(name_folded_key(column), name_folded_key(name))
-                  : table_has_name("text|caption|captions|prompt|description", name);
-}
-
-bool table_choose_column(const json_t *columns, const char *column, int64_t *position, CaptionTable *table,
-                         Error *error) {
+bool table_choose_column(const json_t *columns, int64_t *position, CaptionTable *table, Error *error) {
     enum { NAMES_SHOWN = 12 };
     AUTO_FREE char *names = string_copy("");
     int found = 0;
@@ -32,16 +23,15 @@ bool table_choose_column(const json_t *columns, const char *column, int64_t *pos
         const char *name = json_string_value(json_array_get(columns, i));
         if (i < NAMES_SHOWN)
             string_append(&names, "%s'%.60s'", i ? ", " : "", name);
-        if (table_is_caption_column(name, column)) {
+        if (table_is_caption_column(table, name)) {
             *position = (int64_t)i;
             found++;
         }
     }
-    table->unrelated = found == 0 && !column;
-    if (found != 1)
-        error_set(error, STATUS_FAILED, "of its columns (%s), %s named %s; give one with --caption-column",
-                  names, found ? "several are" : "none is", column ? column : "like text or caption");
-    return found == 1;
+    table->unrelated = found == 0 && !table->column;
+    return found == 1 ||
+           fail(error, "of its columns (%s), %s named %s; give one with --caption-column", names,
+                found ? "several are" : "none is", table->column ? table->column : "like text or caption");
 }
 
 static bool append_caption(json_t *captions, const json_t *value, Error *error) {
@@ -52,13 +42,12 @@ static bool append_caption(json_t *captions, const json_t *value, Error *error) 
     int64_t size = (int64_t)json_string_length(value);
     if (size > CAPTION_MAX_BYTES)
         return fail(error, LONG_CAPTION);
-    char *text;
+    AUTO_FREE char *text = NULL;
     if (!text_decode_utf8(json_string_value(value), size, &text, error))
         return false;
     text_trim(text);
     if (captions)
         json_array_append_new(captions, json_string_nocheck(text));
-    free(text);
     return true;
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "dataset/captions/table_rows.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -44,12 +43,11 @@ static bool read_block(TableText *text, Error *error) {
     text->lines = text->rest = NULL;
     int64_t bytes =
         text->size <= WHOLE_TABLE_MAX_BYTES ? text->size : min_i64(BLOCK_BYTES, text->size - text->at);
-    char *block = NEW(char, bytes);
+    AUTO_FREE char *block = NEW(char, bytes);
     bool ok = file_read_at(text->fd, text->path, block, bytes, text->at, error);
     if (text->at + bytes < text->size)
         bytes = whole_lines(block, bytes);
     ok = ok && decode_block(text, block, bytes, error);
-    free(block);
     text->at += bytes;
     text->rest = text->lines;
     return ok;

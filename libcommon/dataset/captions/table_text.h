@@ -11,7 +11,7 @@
 
 #include "base/encoding.h"
 
-enum { WHOLE_TABLE_MAX_BYTES = 32 << 20 };
+enum { WHOLE_TABLE_MAX_BYTES = 32 << 20, CAPTION_MAX_BYTES = 1 << 20 };
 
 typedef struct {
     const char *path;

@@ -55,9 +55,8 @@ static char *draw_wildcards(const char *text, Random random, int64_t number, int
         }
         Parts choices = split(text + 1, (size_t)(close - text - 1), "|");
         *most_choices = max_i64(*most_choices, choices.count);
-        int64_t *order = permutation(&random, 0, choices.count);
+        AUTO_FREE int64_t *order = permutation(&random, 0, choices.count);
         out = stpcpy(out, choices.items[order[number % choices.count]]);
-        free(order);
         parts_free(&choices);
         text = close + 1;
     }
@@ -86,12 +85,11 @@ char *caption_variant(const char *text, const CaptionRule *rule, int64_t number,
     uint64_t seed;
     Hash hash = hash_string(text);
     memcpy(&seed, hash.bytes, sizeof seed);
-    char *drawn = rule->wildcards ? draw_wildcards(text, random_stream(seed, RANDOM_CAPTION_CHOICE, 0),
-                                                   number, most_choices)
-                                  : string_copy(text);
-    if (!rule->shuffle || number == 0)
-        return drawn;
-    char *shuffled = shuffle_tags(drawn, rule, random_stream(seed, RANDOM_CAPTION_CHOICE, (uint64_t)number));
-    free(drawn);
-    return shuffled;
+    AUTO_FREE char *drawn =
+        rule->wildcards
+            ? draw_wildcards(text, random_stream(seed, RANDOM_CAPTION_CHOICE, 0), number, most_choices)
+            : string_copy(text);
+    return rule->shuffle && number > 0
+               ? shuffle_tags(drawn, rule, random_stream(seed, RANDOM_CAPTION_CHOICE, (uint64_t)number))
+               : string_copy(drawn);
 }

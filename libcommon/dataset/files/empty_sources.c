@@ -12,12 +12,6 @@
 
 #define GIVE_FOLDER "give a folder of PNG, JPEG or WebP files"
 
-// What one source gave.
-typedef struct {
-    bool is_used;
-    const SubsetImage *left_out; // the first
-} Yield;
-
 static int64_t count_visible_files(const char *folder) {
     DIR *listing = opendir(folder);
     int64_t count = 0;
@@ -40,13 +34,12 @@ static bool sources_name_whole_folder(StringList sources, const char *source) {
 }
 
 // Among `photos/*` there may be a folder of other files. An empty one may be a mount point.
-static bool check_folder(const Subset *subset, const char *source, Yield yield, bool is_beside_image,
-                         Error *error) {
-    if (!yield.left_out && is_beside_image && count_visible_files(source) > 0)
+static bool check_folder(const Subset *subset, const char *source, const SourceFacts *facts, Error *error) {
+    if (!facts->left_out && facts->is_beside_image && count_visible_files(source) > 0)
         return true;
-    if (yield.left_out)
+    if (facts->left_out)
         return fail(error, "no usable image in %s, which has %s: %s", source_name(source),
-                    yield.left_out->found.shown, yield.left_out->found.problem);
+                    facts->left_out->shown, facts->left_out->problem);
     return fail(error, "no images in %s%s; " GIVE_FOLDER ", or leave this source out", source_name(source),
                 subset->listed_only ? " that the table names"
                 : subset->recursive ? ""
@@ -54,9 +47,9 @@ static bool check_folder(const Subset *subset, const char *source, Yield yield, 
 }
 
 // A pattern such as `photos/*` brings other files along, and a damaged image is left out as in a folder.
-static bool check_file(const Subset *subset, const char *source, Yield yield, bool among_images,
+static bool check_file(const Subset *subset, const char *source, const SourceFacts *facts, bool among_images,
                        Error *error) {
-    if (yield.left_out || (subset->captions.table && path_is_same(source, subset->captions.table)))
+    if (facts->left_out || (subset->captions.table && path_is_same(source, subset->captions.table)))
         return true;
     if (!among_images && sources_name_whole_folder(subset->sources, source) &&
         (!caption_table_has_extension(source) || strncasecmp(path_name(source), "metadata.", 9) == 0)) {
@@ -75,26 +68,27 @@ static bool check_file(const Subset *subset, const char *source, Yield yield, bo
 }
 
 bool image_list_check_sources(const ImageList *list, const SubsetList *subsets, Error *error) {
-    const SubsetImage *image = list->items, *end = image + list->count;
-    bool ok = true, any = false;
-    for (int64_t i = 0; ok && i < subsets->count; i++) {
+    bool any = false;
+    for (const SubsetImage *image = list->items; image < list->items + list->count; image++) {
+        SourceFacts *facts = &list->sources[image->subset - subsets->items][image->found.source];
+        facts->is_used |= subset_image_is_used(image);
+        any |= facts->is_used;
+        if (image->found.problem && !facts->left_out)
+            facts->left_out = &image->found;
+    }
+    for (int64_t i = 0; i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
-        AUTO_FREE Yield *yields = NEW(Yield, subset->sources.count);
-        for (; image < end && image->subset == subset; image++) {
-            Yield *yield = &yields[image->found.source];
-            yield->is_used |= subset_image_is_used(image);
-            any |= yield->is_used;
-            if (image->found.problem && !yield->left_out)
-                yield->left_out = image;
-        }
         bool among_images = sources_name_images(subset->sources);
-        for (int64_t k = 0; ok && k < subset->sources.count; k++) {
+        for (int64_t k = 0; k < subset->sources.count; k++) {
             const char *source = subset->sources.items[k];
-            ok = yields[k].is_used || list->sources[i][k].may_be_empty ||
-                 (strcmp(source, "-") == 0 || path_is_directory(source)
-                      ? check_folder(subset, source, yields[k], list->sources[i][k].is_beside_image, error)
-                      : check_file(subset, source, yields[k], among_images, error));
+            const SourceFacts *facts = &list->sources[i][k];
+            if (facts->is_used || facts->may_be_empty)
+                continue;
+            if (strcmp(source, "-") == 0 || path_is_directory(source)
+                    ? !check_folder(subset, source, facts, error)
+                    : !check_file(subset, source, facts, among_images, error))
+                return false;
         }
     }
-    return ok && (any || fail(error, "no images in the sources; " GIVE_FOLDER));
+    return any || fail(error, "no images in the sources; " GIVE_FOLDER);
 }

@@ -1,14 +1,13 @@
 #include "dataset/files/image_list.h"
 
 #include "base/files.h"
-#include "dataset/files/kohya_folders.h"
 #include "dataset/files/masks.h"
 #include "image/image.h"
 
 // One for each subset, zeroed if it has none. Subsets that name the same folder share its scan.
 static MaskFolder *scan_mask_folders(const SubsetList *subsets, Pool *pool) {
     MaskFolder *masks = pool_keep(pool, NEW(MaskFolder, subsets->count));
-    HashMap scanned = {0};
+    AUTO_FREE_MAP HashMap scanned = {0};
     for (int64_t i = 0; i < subsets->count; i++) {
         const char *folder = subsets->items[i].mask_folder;
         if (!folder)
@@ -16,7 +15,6 @@ static MaskFolder *scan_mask_folders(const SubsetList *subsets, Pool *pool) {
         int64_t earlier = hash_map_add(&scanned, hash_string(folder), i);
         masks[i] = earlier == HASH_MAP_ABSENT ? mask_folder_scan(folder, pool) : masks[earlier];
     }
-    hash_map_free(&scanned);
     return masks;
 }
 
@@ -62,7 +60,7 @@ static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *
 bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error) {
     const MaskFolder *masks = scan_mask_folders(subsets, &list->pool);
     StringList excluded = folders_not_to_search(subsets, masks);
-    list->sources = NEW(const SourceFacts *, subsets->count);
+    list->sources = NEW(SourceFacts *, subsets->count);
     bool ok = true;
     for (int64_t i = 0; ok && i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
@@ -80,8 +78,7 @@ static const char *mask_problem(const ImageProbe *probe, const SubsetImage *imag
     const ProbedFile *file = &probe->files[image->mask];
     if (!file->is_image)
         return pool_format(pool, "its mask %s: %s", file->shown, file->problem);
-    const FileFacts *own = image_probe_facts(probe, image->file),
-                    *mask = image_probe_facts(probe, image->mask);
+    const FileFacts *own = image->facts, *mask = image_probe_facts(probe, image->mask);
     // A smaller or larger mask may be off by the rounding of a side.
     int64_t skew = llabs((int64_t)own->width * mask->height - (int64_t)own->height * mask->width);
     if (skew <= max_i64(max_i64(own->width, own->height), max_i64(mask->width, mask->height)))
@@ -94,14 +91,14 @@ static const char *mask_problem(const ImageProbe *probe, const SubsetImage *imag
 // Returns whether the file stays in the list, as an image or as a problem to report.
 static bool apply_probe(ImageList *list, SubsetImage *image) {
     const ProbedFile *file = &list->probe.files[image->file];
+    image->facts = image_probe_facts(&list->probe, image->file);
     if (image->found.problem)
         return true;
     if (!file->is_image)
         image->found.problem = file->problem;
     else if (image->mask != NO_MASK)
         image->found.problem = mask_problem(&list->probe, image, &list->pool);
-    else if (image->subset->alpha_mask &&
-             image_probe_facts(&list->probe, image->file)->notes & IMAGE_NOTE_TRANSPARENT)
+    else if (image->subset->alpha_mask && image->facts->notes & IMAGE_NOTE_TRANSPARENT)
         image->mask = image->file;
     return file->is_image || file->problem;
 }

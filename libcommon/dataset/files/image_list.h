@@ -14,8 +14,8 @@ typedef struct {
     SubsetImage *items; // subset by subset
     int64_t count;
     ImageProbe probe;
-    const SourceFacts **sources; // [subset][source]
-    HashMap label_files;         // a set of OneTrainer's masks and conditioning images, which are no samples
+    SourceFacts **sources; // [subset][source]
+    HashMap label_files;   // a set of OneTrainer's masks and conditioning images, which are no samples
     const char *unused_mask_source; // the first source that has such a mask and no --mask-dir; or NULL
     Pool pool;
 } ImageList;

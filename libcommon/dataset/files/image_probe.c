@@ -45,48 +45,41 @@ static bool read_start(const char *path, uint8_t *start, int64_t capacity, int64
     return ok;
 }
 
-// Reads only the start, since a folder of photos may also hold videos and archives.
-static bool read_format(const char *path, ImageFormat *format, Error *error) {
-    uint8_t start[IMAGE_SIGNATURE_BYTES];
-    int64_t size;
-    if (read_start(path, start, sizeof start, &size, error))
-        *format = image_format(start, size, error);
-    return *format != IMAGE_FORMAT_UNKNOWN && *format != IMAGE_FORMAT_OTHER;
-}
-
-// So that an image over the limits is refused before all of its file is in memory.
-static bool check_large_file(const char *path, int64_t size, Error *error) {
-    if (size <= LARGE_FILE_BYTES)
-        return true;
-    AUTO_FREE uint8_t *start = NEW(uint8_t, LARGE_FILE_BYTES);
-    return read_start(path, start, LARGE_FILE_BYTES, &size, error) && image_check_size(start, size, error);
-}
-
 static bool decode_image(const char *path, KnownFile *file, Error *error) {
     bool settled = has_settled(&file->state);
-    char *bytes;
-    int64_t size;
-    if (!check_large_file(path, file->state.size, error) ||
-        !file_read(path, IMAGE_MAX_FILE_BYTES, &bytes, &size, error))
+    int64_t size = file->state.size;
+    if (size > LARGE_FILE_BYTES) { // refuse an image over the limits before all of its file is in memory
+        AUTO_FREE uint8_t *start = NEW(uint8_t, LARGE_FILE_BYTES);
+        if (!read_start(path, start, LARGE_FILE_BYTES, &size, error) || !image_check_size(start, size, error))
+            return false;
+    }
+    AUTO_FREE char *bytes = NULL;
+    if (!file_read(path, IMAGE_MAX_FILE_BYTES, &bytes, &size, error))
         return false;
     ImageFacts facts;
     bool ok = image_decode((const uint8_t *)bytes, size, IMAGE_AS_PICTURE, NULL, &facts, error);
     file->facts = (FileFacts){hash_bytes(bytes, size), facts.width, facts.height, facts.notes};
     file->known = ok && settled;
-    free(bytes);
     return ok;
 }
 
 // Returns whether it had to decode an image.
 static bool probe_file(ProbedFile *file, KnownFile *record) {
-    bool recalled = record->known;
-    ImageFormat format = IMAGE_FORMAT_UNKNOWN;
+    file->is_image = record->known;
+    if (record->known)
+        return false;
+    // Only the start is read at first, since a folder of photos may also hold videos and archives.
+    uint8_t start[IMAGE_SIGNATURE_BYTES];
+    int64_t size;
     Error error;
-    file->is_image =
-        recalled || (read_format(file->shown, &format, &error) && decode_image(file->shown, record, &error));
+    ImageFormat format = read_start(file->shown, start, sizeof start, &size, &error)
+                             ? image_format(start, size, &error)
+                             : IMAGE_FORMAT_UNKNOWN;
+    file->is_image = format != IMAGE_FORMAT_UNKNOWN && format != IMAGE_FORMAT_OTHER &&
+                     decode_image(file->shown, record, &error);
     if (!file->is_image && (format != IMAGE_FORMAT_UNKNOWN || image_has_picture_name(file->shown)))
         file->problem = string_copy(error.message);
-    return file->is_image && !recalled;
+    return file->is_image;
 }
 
 int64_t image_probe_add(ImageProbe *probe, const FoundFile *file) {

@@ -1,4 +1,5 @@
-#include "dataset/files/kohya_folders.h"
+// kohya's folders: "10_sks dog" holds images that come ten times an epoch, captioned "sks dog" if need be.
+#include "dataset/files/subset_image.h"
 
 #include "base/encoding.h"
 #include "base/files.h"
@@ -66,7 +67,7 @@ static void note_folder_once(HashMap *seen, const SubsetImage *image, const char
 
 void kohya_folders_apply(SubsetImage *images, int64_t count, Pool *pool) {
     KohyaFolders mode = images->subset->kohya_folders;
-    HashMap seen = {0};
+    AUTO_FREE_MAP HashMap seen = {0};
     for (SubsetImage *image = images; mode != KOHYA_FOLDERS_NEVER && image < images + count; image++) {
         const char *name = find_folder(&image->found, mode);
         if (name) {
@@ -80,5 +81,4 @@ void kohya_folders_apply(SubsetImage *images, int64_t count, Pool *pool) {
             image_has_picture_name(image->found.shown))
             image->found.problem = "kohya's layout takes only folders named like '10_sks dog'; "
                                    "move it into one, or give --kohya-folders auto";
-    hash_map_free(&seen);
 }

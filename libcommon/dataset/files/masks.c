@@ -19,7 +19,7 @@ static Hash part_key(const char *path, int length, bool folded) {
 }
 
 static bool holds_images_too(const FoundFiles *files) {
-    HashMap stems = {0};
+    AUTO_FREE_MAP HashMap stems = {0};
     bool found = false;
     for (int labels = 0; labels < 2; labels++)
         for (const FoundFile *file = files->files; file < files->files + files->count; file++) {
@@ -31,7 +31,6 @@ static bool holds_images_too(const FoundFiles *files) {
             else
                 hash_map_set(&stems, key, 0);
         }
-    hash_map_free(&stems);
     return found;
 }
 
@@ -62,21 +61,19 @@ static HashMap index_masks(const FoundFiles *masks, bool labels_only) {
     return by_name;
 }
 
-static int64_t look_up(const HashMap *by_name, const char *name, bool folded) {
-    int64_t index = hash_map_get(by_name, part_key(name, (int)strlen(name), folded));
-    return index != HASH_MAP_ABSENT ? index
-                                    : hash_map_get(by_name, part_key(name, path_stem_bytes(name), folded));
-}
-
 // Rounds 1 and 2 try the absolute path, 3 and 4 the path below the source, and 5 and 6 the name alone; the
 // even ones ignore case. An image inside `label_folder`, OneTrainer's, has its mask beside it or has none.
 static int64_t find_mask(const HashMap *by_name, const FoundFile *file, const char *label_folder, int round) {
-    const char *names[] = {file->path, file->shown + file->source_bytes, path_name(file->shown)};
-    size_t length = label_folder ? strlen(label_folder) : 0;
-    bool is_inside =
-        label_folder && strncmp(file->path, label_folder, length) == 0 && file->path[length] == '/';
-    return is_inside && round > 2 ? HASH_MAP_ABSENT
-                                  : look_up(by_name, names[(round - 1) / 2], round % 2 == 0);
+    if (round > 2 && label_folder && string_starts_with(file->path, label_folder) &&
+        file->path[strlen(label_folder)] == '/')
+        return HASH_MAP_ABSENT;
+    const char *name = round <= 2   ? file->path
+                       : round <= 4 ? file->shown + file->source_bytes
+                                    : path_name(file->shown);
+    bool folded = round % 2 == 0;
+    int64_t index = hash_map_get(by_name, part_key(name, (int)strlen(name), folded));
+    return index != HASH_MAP_ABSENT ? index
+                                    : hash_map_get(by_name, part_key(name, path_stem_bytes(name), folded));
 }
 
 bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count, ImageProbe *probe,
@@ -87,9 +84,10 @@ bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count,
         return fail(error, "--mask-dir %s is not a folder; give the folder of masks", folder);
     const FoundFiles *masks = &scanned->found;
     bool any = false;
-    char *label_folder = scanned->holds_images ? realpath(folder, NULL) : NULL;
-    HashMap by_name = index_masks(masks, label_folder != NULL);
-    int *round_taken = NEW(int, masks->count); // a mask goes to no image that fits it less well than another
+    AUTO_FREE char *label_folder = scanned->holds_images ? realpath(folder, NULL) : NULL;
+    AUTO_FREE_MAP HashMap by_name = index_masks(masks, label_folder != NULL);
+    // A mask goes to no image that fits it less well than another.
+    AUTO_FREE int *round_taken = NEW(int, masks->count);
     for (int round = 1; round <= ROUNDS; round++)
         for (SubsetImage *image = images; image < images + count; image++) {
             int64_t index = image->mask == NO_MASK ? find_mask(&by_name, &image->found, label_folder, round)
@@ -102,9 +100,6 @@ bool masks_assign(const MaskFolder *scanned, SubsetImage *images, int64_t count,
             image->mask = image_probe_add(probe, &masks->files[index]);
             any = true;
         }
-    free(label_folder);
-    free(round_taken);
-    hash_map_free(&by_name);
     return any || fail(error,
                        "--mask-dir %s has no mask for any image; name each as its image, in a folder of "
                        "their own, or NAME" MASK_LABEL " beside it",

@@ -22,7 +22,7 @@ static char *map_name(const char *name, utf8proc_option_t more) {
     char *key = mapped ? (char *)mapped : string_copy(name);
     text_trim(key);
     const char *start = key;
-    while (strncmp(start, "./", 2) == 0)
+    while (string_starts_with(start, "./"))
         start += 2;
     return memmove(key, start, strlen(start) + 1);
 }
@@ -38,6 +38,10 @@ char *name_folded(const char *name) {
 Hash name_folded_key(const char *name) {
     AUTO_FREE char *folded = name_folded(name);
     return hash_string(folded);
+}
+
+Hash folder_key(const char *path) {
+    return hash_bytes(path, path_folder_bytes(path));
 }
 
 // Only the file's name is folded: folders that differ in case are different folders.

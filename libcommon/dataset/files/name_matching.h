@@ -11,6 +11,9 @@ char *name_folded(const char *name);
 // The hash of that.
 Hash name_folded_key(const char *name);
 
+// The hash of the folder part of a path, with its slash.
+Hash folder_key(const char *path);
+
 // A listing of the folders that hold images, for finding their captions and tables. It starts zeroed, and
 // once filled, threads may share it.
 typedef struct {

@@ -6,8 +6,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cache-format/cache.h"
-#include "dataset/files/own_outputs.h"
+#include "checkpoint/run_folder.h"
+#include "dataset/files/name_matching.h"
+#include "dataset/samples/ids.h"
 #include "image/format.h"
+#include "image/image.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -30,34 +33,51 @@ typedef struct {
     int source, source_bytes, depth; // of the files being added
 } Scan;
 
-static bool is_junk_name(const char *name, size_t length) {
-    static const char *const names[] = {
-        "__MACOSX",   ".ipynb_checkpoints",        "@eaDir",    "$RECYCLE.BIN", ".git", ".thumbnails",
-        "lost+found", "System Volume Information", "Thumbs.db", "desktop.ini"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (strlen(names[i]) == length && strncasecmp(name, names[i], length) == 0)
-            return true;
-    return false;
+static bool is_junk_name(const char *name) {
+    return name_is_listed(name, "__MACOSX|.ipynb_checkpoints|@eaDir|$RECYCLE.BIN|.git|.thumbnails|lost+found|"
+                                "System Volume Information|Thumbs.db|desktop.ini");
 }
 
 // Hidden folders in general do not count, since ~/.cache holds downloaded data sets.
 static bool has_junk_part(const char *path) {
-    for (const char *part = path; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (is_junk_name(part, length))
+    AUTO_FREE char *parts = string_copy(path);
+    for (char *rest = parts; rest;)
+        if (is_junk_name(strsep(&rest, "/")))
             return true;
-        part += length;
-    }
     return false;
 }
 
 // Captions and the like are not even opened: a data set has as many of them as it has images.
 static bool is_sidecar(const char *name) {
-    static const char *const extensions[] = {".txt", ".caption", ".json", ".npz", ".xmp"};
-    for (int i = 0; i < COUNT_OF(extensions); i++)
-        if (path_has_suffix(name, extensions[i]))
-            return true;
-    return false;
+    return path_has_extension(name, "txt|caption|json|npz|xmp");
+}
+
+// dit's own outputs are known by their contents, so that they never become samples. NULL for another folder.
+static const char *folder_output_kind(const char *folder) {
+    return folder_is_run(folder)                           ? "a run's folder"
+           : directory_has(folder, VALIDATION_RECORD_FILE) ? "dit-validate's folder"
+                                                           : NULL;
+}
+
+bool file_is_preview(const char *path) {
+    return name_starts_with_id(path_name(path)) && path_has_suffix(path, ".png") && image_is_our_png(path);
+}
+
+// Whether its images are all previews, and have no captions.
+static bool folder_holds_previews(const char *folder) {
+    DIR *listing = opendir(folder);
+    bool any = false, all = true;
+    for (const struct dirent *entry; all && listing && (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        if (name[0] == '.' || !(image_has_picture_name(name) || name_starts_with_id(name)))
+            continue;
+        AUTO_FREE char *path = path_join(folder, name);
+        any = true;
+        all = file_is_preview(path);
+    }
+    if (listing)
+        closedir(listing);
+    return any && all;
 }
 
 static bool is_first_visit(Scan *scan, const char *path) {
@@ -97,7 +117,7 @@ static void queue_folder(Scan *scan, const char *shown, int depth) {
 }
 
 static int is_wanted(const struct dirent *entry) {
-    return entry->d_name[0] != '.' && !is_junk_name(entry->d_name, strlen(entry->d_name)) &&
+    return entry->d_name[0] != '.' && !is_junk_name(entry->d_name) &&
            (entry->d_type == DT_DIR || !is_sidecar(entry->d_name));
 }
 
@@ -145,7 +165,7 @@ static void read_folder(Scan *scan, FoundFile folder) {
 static void scan_folder(Scan *scan, const char *source) {
     SourceFacts *facts = &scan->found->sources[scan->source];
     // `photos/*` brings along folders that a search of `photos` would skip.
-    if (scan->has_several_sources && is_junk_name(path_name(source), strlen(path_name(source)))) {
+    if (scan->has_several_sources && is_junk_name(path_name(source))) {
         facts->may_be_empty = true;
         return;
     }
@@ -176,46 +196,42 @@ static void scan_listed_file(Scan *scan, const char *shown) {
         add_file(scan, shown, path, NULL);
 }
 
-static bool read_input(char **text, int64_t *size, Error *error) {
+// File names are bytes, so the list is decoded only if it starts with a byte order mark.
+static bool read_listing(char **text, int64_t *size, Error *error) {
     size_t length = 0, count;
     FILE *all = memory_required(open_memstream(text, &length));
     char block[4096];
-    int64_t total = 0;
-    while (total <= MAX_LISTING_BYTES && (count = fread(block, 1, sizeof block, stdin)) > 0)
-        total += (int64_t)fwrite(block, 1, count, all);
+    while (*size <= MAX_LISTING_BYTES && (count = fread(block, 1, sizeof block, stdin)) > 0)
+        *size += (int64_t)fwrite(block, 1, count, all);
     if (fclose(all) != 0)
         abort();
-    *size = (int64_t)length;
-    return (total <= MAX_LISTING_BYTES && !ferror(stdin)) ||
-           fail(error, "standard input is unreadable or over 1 GiB; give `-` a list of files, one a line");
-}
-
-// File names are bytes, so a list is decoded only if it starts with a byte order mark.
-static bool decode_listing(char **text, int64_t *size, Error *error) {
+    if (*size > MAX_LISTING_BYTES || ferror(stdin))
+        return fail(error,
+                    "standard input is unreadable or over 1 GiB; give `-` a list of files, one a line");
     if (!text_mark_bytes(*text, *size) && !text_has_utf16_mark(*text, *size))
         return true;
-    char *decoded;
-    if (!text_decode(*text, *size, &decoded, error))
+    AUTO_FREE char *bytes = *text;
+    *text = NULL;
+    if (!text_decode(bytes, *size, text, error))
         return fail_within(error, "the list on standard input");
-    free(*text);
-    *text = decoded;
-    *size = (int64_t)strlen(decoded);
+    *size = (int64_t)strlen(*text);
     return true;
 }
 
 static bool scan_listing(Scan *scan, Error *error) {
     AUTO_FREE char *text = NULL;
-    int64_t size;
-    bool ok = read_input(&text, &size, error) && decode_listing(&text, &size, error);
+    int64_t size = 0;
+    if (!read_listing(&text, &size, error))
+        return false;
     const char *line_ends = (int64_t)strlen(text) < size ? "" : "\r\n"; // `find -print0` ends each with a NUL
-    for (char *line = text; ok && line < text + size; line += strlen(line) + 1) {
+    for (char *line = text; line < text + size; line += strlen(line) + 1) {
         line[strcspn(line, line_ends)] = '\0';
         AUTO_FREE char *name = string_copy(line);
         if (!path_exists(name)) // blanks around it may be a slip, or part of the name
             text_trim(name);
         scan_listed_file(scan, name);
     }
-    return ok;
+    return true;
 }
 
 static int compare_files(const void *a, const void *b) {
@@ -237,18 +253,13 @@ static bool scan_source(Scan *scan, const char *source, Error *error) {
     return true;
 }
 
-static Hash parent_key(const char *path) {
-    return hash_bytes(path, path_folder_bytes(path));
-}
-
 static void mark_sources_beside_images(StringList sources, SourceFacts *facts) {
-    HashMap image_folders = {0};
+    AUTO_FREE_MAP HashMap image_folders = {0};
     for (int64_t i = 0; i < sources.count; i++)
         if (image_has_picture_name(sources.items[i]))
-            hash_map_set(&image_folders, parent_key(sources.items[i]), 0);
+            hash_map_set(&image_folders, folder_key(sources.items[i]), 0);
     for (int64_t i = 0; i < sources.count; i++)
-        facts[i].is_beside_image = hash_map_has(&image_folders, parent_key(sources.items[i]));
-    hash_map_free(&image_folders);
+        facts[i].is_beside_image = hash_map_has(&image_folders, folder_key(sources.items[i]));
 }
 
 bool scan_sources(StringList sources, StringList excluded, bool recursive, Pool *pool, FoundFiles *found,

@@ -18,6 +18,9 @@ typedef struct {
 typedef struct {
     bool may_be_empty; // it led to files of an earlier source, or is a folder of dit's own or of a system's
     bool is_beside_image; // an image in its parent folder is a source too, as when a shell expands `photos/*`
+                          // These two are for image_list_check_sources to fill in.
+    bool is_used;
+    const FoundFile *left_out; // the first
 } SourceFacts;
 
 typedef struct {
@@ -35,5 +38,7 @@ bool scan_sources(StringList sources, StringList excluded, bool recursive, Pool 
 
 // Whether any source is named like an image. The other files are then captions or strays, as in `photos/*`.
 bool sources_name_images(StringList sources);
+// Whether it is a PNG as --preview writes it, under a sample's id.
+bool file_is_preview(const char *path);
 // For a message.
 const char *source_name(const char *source);

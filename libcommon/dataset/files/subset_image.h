@@ -9,7 +9,8 @@ enum { NO_MASK = -1 };
 typedef struct {
     FoundFile found; // with a `problem`, the image is left out
     const Subset *subset;
-    int64_t file, mask; // indices into the ImageProbe; they are equal if the image's opacity is its mask
+    int64_t file, mask;     // indices into the ImageProbe; they are equal if the image's opacity is its mask
+    const FileFacts *facts; // of `file`, once it is probed
     int repeats;
     const char *folder_caption; // from the name of a kohya folder; or NULL
     Caption caption;
@@ -19,3 +20,6 @@ typedef struct {
 static inline bool subset_image_is_used(const SubsetImage *image) {
     return !image->found.problem && !image->unused;
 }
+
+// kohya_folders.c: sets the repeats and `folder_caption` of one subset's images. `pool` owns the captions.
+void kohya_folders_apply(SubsetImage *images, int64_t count, Pool *pool);

@@ -8,8 +8,8 @@
 
 // Random crops are spread over the offsets that the image allows, one in each equal part, and are seeded by
 // the image's bytes.
-static void add_variants(Sample *sample, const CropRule *rule, const FileFacts *facts, Rect crop,
-                         Pool *pool) {
+static void add_variants(Sample *sample, const SubsetImage *image, Rect crop, Pool *pool) {
+    const CropRule *rule = &image->subset->crops;
     int64_t room_x = sample->width - crop.width, room_y = sample->height - crop.height,
             offsets = max_i64(room_x, room_y) + 1;
     int64_t crops = rule->style == CROP_RANDOM ? min_i64(rule->variants, offsets) : 1;
@@ -17,9 +17,9 @@ static void add_variants(Sample *sample, const CropRule *rule, const FileFacts *
     uint64_t seed;
     memcpy(&seed, sample->content.bytes, sizeof seed);
     Random random = random_stream(seed, RANDOM_CROP, (uint64_t)sample->resolution);
-    int pipeline = facts->notes & IMAGE_NOTE_TURNED_BY_TEXT ? PIPELINE_TEXT_ORIENTATION
-                   : facts->notes & IMAGE_NOTE_PROFILE      ? PIPELINE_COLOUR_PROFILE
-                                                            : PIPELINE_PLAIN;
+    int pipeline = image->facts->notes & IMAGE_NOTE_TURNED_BY_TEXT ? PIPELINE_TEXT_ORIENTATION
+                   : image->facts->notes & IMAGE_NOTE_PROFILE      ? PIPELINE_COLOUR_PROFILE
+                                                                   : PIPELINE_PLAIN;
     for (int64_t i = 0; i < crops; i++) {
         int64_t first = offsets * i / crops, offset = offsets;
         if (rule->style == CROP_RANDOM)
@@ -51,62 +51,46 @@ static void attach_mask(Sample *sample, const ImageProbe *probe, const SubsetIma
         sample->mask_content = hash_with_word(sample->mask_content, "turned");
 }
 
-static bool make_sample(Dataset *dataset, const SubsetImage *image, int resolution, Sample *sample,
-                        Error *error) {
-    const FileFacts *facts = image_probe_facts(&dataset->images->probe, image->file);
-    Placement placement;
-    if (!bucket_place(&image->subset->buckets, resolution, facts->width, facts->height, &placement, error))
-        return false;
-    *sample = (Sample){.path = image->found.path,
-                       .content = facts->content,
-                       .width = facts->width,
-                       .height = facts->height,
-                       .resolution = resolution,
-                       .bucket_width = placement.width,
-                       .bucket_height = placement.height,
-                       .repeats = image->repeats,
-                       .loss_weight = 1,
-                       .held_out = image->subset->held_out,
-                       .regularization = image->subset->regularization,
-                       .mask_path = "",
-                       .caption_count = image->caption.count,
-                       .captions = (const char *const *)image->caption.texts};
-    add_variants(sample, &image->subset->crops, facts, placement.crop, &dataset->images->pool);
-    if (image->mask != NO_MASK)
-        attach_mask(sample, &dataset->images->probe, image);
-    return true;
-}
-
 // An image is used at every resolution or at none.
 static bool add_image(Dataset *dataset, SubsetImage *image) {
-    IntList resolutions = image->subset->resolutions;
-    Error error;
-    for (int64_t i = 0; i < resolutions.count; i++) {
-        dataset->origins[dataset->count + i] = image;
-        if (!make_sample(dataset, image, (int)resolutions.items[i], &dataset->samples[dataset->count + i],
-                         &error)) {
+    const Subset *subset = image->subset;
+    const FileFacts *facts = image->facts;
+    for (int64_t i = 0; i < subset->resolutions.count; i++) {
+        int resolution = (int)subset->resolutions.items[i];
+        Placement placement;
+        Error error;
+        if (!bucket_place(&subset->buckets, resolution, facts->width, facts->height, &placement, &error)) {
             image->found.problem = pool_copy(&dataset->images->pool, error.message);
             return false;
         }
+        dataset->origins[dataset->count + i] = image;
+        Sample *sample = &dataset->samples[dataset->count + i];
+        *sample = (Sample){.path = image->found.path,
+                           .content = facts->content,
+                           .width = facts->width,
+                           .height = facts->height,
+                           .resolution = resolution,
+                           .bucket_width = placement.width,
+                           .bucket_height = placement.height,
+                           .repeats = image->repeats,
+                           .loss_weight = 1,
+                           .held_out = subset->held_out,
+                           .regularization = subset->regularization,
+                           .mask_path = "",
+                           .caption_count = image->caption.count,
+                           .captions = (const char *const *)image->caption.texts};
+        add_variants(sample, image, placement.crop, &dataset->images->pool);
+        if (image->mask != NO_MASK)
+            attach_mask(sample, &dataset->images->probe, image);
     }
-    dataset->count += resolutions.count;
+    dataset->count += subset->resolutions.count;
     return true;
-}
-
-static void add_images(Dataset *dataset, ImageList *images) {
-    int64_t taken = 0; // from this subset
-    for (SubsetImage *image = images->items; image < images->items + images->count; image++) {
-        if (image > images->items && image->subset != image[-1].subset)
-            taken = 0;
-        image->unused |= image->subset->max_images > 0 && taken == image->subset->max_images;
-        taken += subset_image_is_used(image) && add_image(dataset, image);
-    }
 }
 
 // A new sample with the id of one of the first `kept` takes its position. The slot that it leaves gets no
 // repeats, so that drop_unrepeated removes it.
 static void replace_kept(Dataset *dataset, int64_t kept) {
-    HashMap by_id = {0};
+    AUTO_FREE_MAP HashMap by_id = {0};
     for (int64_t i = 0; i < kept; i++)
         hash_map_set(&by_id, hash_string(dataset->samples[i].id), i);
     for (int64_t i = kept; i < dataset->count; i++) {
@@ -120,7 +104,6 @@ static void replace_kept(Dataset *dataset, int64_t kept) {
         dataset->origins[old] = dataset->origins[i];
         dataset->samples[i].repeats = 0;
     }
-    hash_map_free(&by_id);
 }
 
 // Removes the samples that have no repeats, and returns how many.
@@ -138,7 +121,7 @@ static int64_t drop_unrepeated(Dataset *dataset) {
 }
 
 static void split_and_balance(Dataset *dataset, const SampleList *previous, Balance balance) {
-    double *splits = NEW(double, dataset->count);
+    AUTO_FREE double *splits = NEW(double, dataset->count);
     bool adds_regularization = false;
     for (int64_t i = 0; i < dataset->count; i++) {
         const SubsetImage *origin = dataset->origins[i];
@@ -146,7 +129,6 @@ static void split_and_balance(Dataset *dataset, const SampleList *previous, Bala
         adds_regularization |= origin && origin->subset->regularization;
     }
     hold_out(dataset->samples, splits, dataset->count, previous);
-    free(splits);
     balance_regularization(dataset->samples, dataset->count, adds_regularization ? balance : BALANCE_NONE);
     dataset->surplus = drop_unrepeated(dataset);
 }
@@ -161,7 +143,13 @@ Dataset dataset_build(ImageList *images, const SampleList *previous, bool append
         .images = images};
     for (int64_t i = 0; i < kept; i++)
         dataset.samples[i] = previous->samples[i];
-    add_images(&dataset, images);
+    int64_t taken = 0; // from this subset
+    for (SubsetImage *image = images->items; image < images->items + images->count; image++) {
+        if (image > images->items && image->subset != image[-1].subset)
+            taken = 0;
+        image->unused |= image->subset->max_images > 0 && taken == image->subset->max_images;
+        taken += subset_image_is_used(image) && add_image(&dataset, image);
+    }
     sample_ids_assign(dataset.samples + kept, dataset.count - kept, previous,
                       append ? NULL : &images->probe.by_path, &images->pool);
     replace_kept(&dataset, kept);

@@ -40,16 +40,10 @@ static HashMap index_previous_uses(const SampleList *previous) {
     return uses;
 }
 
-static PreviousUse previous_use_of(const Sample *sample, const HashMap *uses) {
-    int64_t use = hash_map_get(uses, sample->content);
-    use = use != HASH_MAP_ABSENT ? use : hash_map_get(uses, hash_string(sample->path));
-    return use == HASH_MAP_ABSENT ? IS_NEW : (PreviousUse)use;
-}
-
 // One for each distinct content, pool by pool, in the order in which they are taken.
 static Candidate *list_candidates(const Sample *samples, const double *splits, int64_t count,
                                   const SampleList *previous, int64_t *distinct) {
-    HashMap uses = {0};
+    AUTO_FREE_MAP HashMap uses = {0};
     Candidate *all = NEW(Candidate, count);
     int64_t listed = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -57,9 +51,12 @@ static Candidate *list_candidates(const Sample *samples, const double *splits, i
             continue;
         if (listed == 0)
             uses = index_previous_uses(previous);
-        all[listed++] = (Candidate){splits[i], previous_use_of(&samples[i], &uses), samples[i].content};
+        int64_t use = hash_map_get(&uses, samples[i].content);
+        if (use == HASH_MAP_ABSENT)
+            use = hash_map_get(&uses, hash_string(samples[i].path));
+        all[listed++] =
+            (Candidate){splits[i], use == HASH_MAP_ABSENT ? IS_NEW : (PreviousUse)use, samples[i].content};
     }
-    hash_map_free(&uses);
     qsort(all, (size_t)listed, sizeof *all, compare_contents);
     *distinct = 0;
     for (int64_t i = 0; i < listed; i++)
@@ -78,7 +75,7 @@ static int64_t count_to_hold_out(double split, int64_t pool) {
 void hold_out(Sample *samples, const double *splits, int64_t count, const SampleList *previous) {
     int64_t distinct;
     AUTO_FREE Candidate *all = list_candidates(samples, splits, count, previous, &distinct);
-    HashMap held = {0};
+    AUTO_FREE_MAP HashMap held = {0};
     for (int64_t first = 0, end = 0; first < distinct; first = end) {
         while (end < distinct && all[end].split == all[first].split)
             end++;
@@ -90,5 +87,4 @@ void hold_out(Sample *samples, const double *splits, int64_t count, const Sample
             hash_map_set(&held, samples[i].content, 0);
     for (int64_t i = 0; i < count; i++)
         samples[i].held_out = hash_map_has(&held, samples[i].content);
-    hash_map_free(&held);
 }

@@ -20,17 +20,6 @@ static void reserve(SampleIds *ids, Hash path, char *stem) {
     pool_keep(&ids->stems, stem);
 }
 
-static SampleIds reserve_previous(const SampleList *previous, const HashMap *listed) {
-    SampleIds ids = {0};
-    for (int64_t i = 0; i < previous->count; i++) {
-        const char *id = previous->samples[i].id, *dash = strrchr(id, '-');
-        Hash path = hash_string(previous->samples[i].path);
-        if (dash && (!listed || hash_map_has(listed, path)))
-            reserve(&ids, path, memory_required(strndup(id, (size_t)(dash - id))));
-    }
-    return ids;
-}
-
 static const char *last_parts(const char *path, int64_t parts) {
     const char *start = path + strlen(path);
     while (start > path && (start[-1] != '/' || --parts > 0))
@@ -80,8 +69,14 @@ static const char *stem_of(SampleIds *ids, const char *path) {
 
 void sample_ids_assign(Sample *samples, int64_t count, const SampleList *previous, const HashMap *listed,
                        Pool *pool) {
-    SampleIds ids = reserve_previous(previous, listed);
-    HashMap uses = {0};
+    SampleIds ids = {0};
+    for (const Sample *old = previous->samples; old < previous->samples + previous->count; old++) {
+        const char *dash = strrchr(old->id, '-');
+        Hash path = hash_string(old->path);
+        if (dash && (!listed || hash_map_has(listed, path)))
+            reserve(&ids, path, string_format("%.*s", (int)(dash - old->id), old->id));
+    }
+    AUTO_FREE_MAP HashMap uses = {0};
     for (Sample *sample = samples; sample < samples + count; sample++) {
         char *id = string_format("%s-%d", stem_of(&ids, sample->path), sample->resolution);
         Hash key = hash_string(id);
@@ -91,7 +86,6 @@ void sample_ids_assign(Sample *samples, int64_t count, const SampleList *previou
             string_append(&id, "_%lld", (long long)use);
         sample->id = pool_keep(pool, id);
     }
-    hash_map_free(&uses);
     pool_free(&ids.stems);
     hash_map_free(&ids.by_path);
     hash_map_free(&ids.taken);

@@ -9,7 +9,6 @@
 #include "cache-format/keys.h"
 #include "checkpoint/output.h"
 #include "cli/tool.h"
-#include "dataset/files/own_outputs.h"
 #include "image/image.h"
 #include "models/latent_grid.h"
 
@@ -17,12 +16,13 @@
 
 // One variant of one sample.
 typedef struct {
-    int64_t sample;
+    const Sample *sample;
+    const SubsetImage *image;
     int variant;
 } Task;
 
 typedef struct {
-    const Dataset *dataset;
+    const ImageProbe *probe;
     Task *tasks;
     int64_t count;
     const char *folder; // for previews
@@ -34,27 +34,26 @@ static int rescale(int64_t value, int64_t from, int64_t to) {
 }
 
 // The variant's part of the image or of its mask, which may have another size.
-static bool load_variant(const Dataset *dataset, Task task, bool of_mask, Image *pixels, Error *error) {
-    const Sample *sample = &dataset->samples[task.sample];
+static bool load_variant(const ImageProbe *probe, Task task, bool of_mask, Image *pixels, Error *error) {
+    const Sample *sample = task.sample;
     const SampleVariant *variant = &sample->variants[task.variant];
-    const SubsetImage *image = dataset->origins[task.sample];
+    const SubsetImage *image = task.image;
     int64_t file = of_mask ? image->mask : image->file;
-    const FileFacts *facts = image_probe_facts(&dataset->images->probe, file);
+    const FileFacts *facts = image_probe_facts(probe, file);
     Rect crop = {(int)min_i64(rescale(variant->x, sample->width, facts->width), facts->width - 1),
                  (int)min_i64(rescale(variant->y, sample->height, facts->height), facts->height - 1), 0, 0};
     crop.width = (int)max_i64(1, rescale(variant->x + variant->width, sample->width, facts->width) - crop.x);
     crop.height =
         (int)max_i64(1, rescale(variant->y + variant->height, sample->height, facts->height) - crop.y);
     ImageUse use = !of_mask ? IMAGE_AS_PICTURE : image->mask == image->file ? IMAGE_OPACITY : IMAGE_AS_MASK;
-    bool ok = image_load_crop(dataset->images->probe.files[file].shown, facts->content, use, crop,
-                              sample->bucket_width, sample->bucket_height, pixels, error);
+    bool ok = image_load_crop(probe->files[file].shown, facts->content, use, crop, sample->bucket_width,
+                              sample->bucket_height, pixels, error);
     if (ok && variant->flip)
         image_orient(pixels, ORIENTATION_MIRRORED);
     return ok;
 }
 
-static int threads_that_fit(const Batch *batch, int threads) {
-    const ImageProbe *probe = &batch->dataset->images->probe;
+static int threads_that_fit(const ImageProbe *probe, int threads) {
     int64_t largest = 1;
     for (int64_t i = 0; i < probe->count; i++) {
         const FileFacts *facts = image_probe_facts(probe, i);
@@ -69,7 +68,7 @@ static bool run_batch(const Batch *batch, bool (*run)(const Batch *, Task, Error
     Progress progress = progress_start(label, "images", 0, batch->count);
     int64_t done = 0;
     _Atomic bool ok = true;
-#pragma omp parallel for num_threads(threads_that_fit(batch, threads)) schedule(dynamic)
+#pragma omp parallel for num_threads(threads_that_fit(batch->probe, threads)) schedule(dynamic)
     for (int64_t i = 0; i < batch->count; i++) {
         Error own_error;
         if (!ok)
@@ -88,16 +87,18 @@ static bool run_batch(const Batch *batch, bool (*run)(const Batch *, Task, Error
     return ok;
 }
 
-static void list_tasks(Batch *batch, bool masked_only) {
-    const Dataset *dataset = batch->dataset;
+// The caller frees the tasks.
+static Batch list_tasks(const Dataset *dataset, bool masked_only) {
+    Batch batch = {.probe = &dataset->images->probe};
     for (int64_t i = 0; i < dataset->count; i++)
         for (int variant = 0; dataset->origins[i] && variant < dataset->samples[i].variant_count; variant++)
             if (!masked_only || sample_has_mask(&dataset->samples[i]))
-                APPEND(batch->tasks, batch->count, (Task){i, variant});
+                APPEND(batch.tasks, batch.count, (Task){&dataset->samples[i], dataset->origins[i], variant});
+    return batch;
 }
 
 static char *preview_path(const Batch *batch, Task task, bool of_mask) {
-    char *path = path_join(batch->folder, batch->dataset->samples[task.sample].id);
+    char *path = path_join(batch->folder, task.sample->id);
     if (task.variant > 0)
         string_append(&path, ".%d", task.variant);
     string_append(&path, "%s.png", of_mask ? ".mask" : "");
@@ -122,34 +123,29 @@ static bool check_preview_folder(const ImageProbe *probe, const char *folder, Er
 }
 
 static bool check_previews(const Batch *batch, Error *error) {
-    bool ok = check_preview_folder(&batch->dataset->images->probe, batch->folder, error);
+    bool ok = check_preview_folder(batch->probe, batch->folder, error);
     for (const Task *task = batch->tasks; ok && task < batch->tasks + batch->count; task++)
-        for (int of_mask = 0; ok && of_mask <= sample_has_mask(&batch->dataset->samples[task->sample]);
-             of_mask++) {
+        for (int of_mask = 0; ok && of_mask <= sample_has_mask(task->sample); of_mask++) {
             AUTO_FREE char *path = preview_path(batch, *task, of_mask);
             ok = output_check_own(path, file_is_preview(path), error);
         }
     return ok;
 }
 
-static bool write_preview(const Batch *batch, Task task, bool of_mask, Error *error) {
-    AUTO_FREE char *path = preview_path(batch, task, of_mask);
-    Image image;
-    bool ok =
-        load_variant(batch->dataset, task, of_mask, &image, error) && image_write_png(&image, path, error);
-    image_free(&image);
+static bool preview_variant(const Batch *batch, Task task, Error *error) {
+    bool ok = true;
+    for (int of_mask = 0; ok && of_mask <= sample_has_mask(task.sample); of_mask++) {
+        AUTO_FREE char *path = preview_path(batch, task, of_mask);
+        Image image;
+        ok = load_variant(batch->probe, task, of_mask, &image, error) && image_write_png(&image, path, error);
+        image_free(&image);
+    }
     return ok;
 }
 
-static bool preview_variant(const Batch *batch, Task task, Error *error) {
-    return write_preview(batch, task, false, error) &&
-           (!sample_has_mask(&batch->dataset->samples[task.sample]) ||
-            write_preview(batch, task, true, error));
-}
-
 bool dataset_write_previews(const Dataset *dataset, const char *folder, int threads, Error *error) {
-    Batch batch = {dataset, .folder = folder};
-    list_tasks(&batch, false);
+    Batch batch = list_tasks(dataset, false);
+    batch.folder = folder;
     bool ok = ((check_previews(&batch, error) && directory_create(folder, error)) ||
                fail_within(error, "--preview")) &&
               run_batch(&batch, preview_variant, "previewing", threads, error);
@@ -160,7 +156,7 @@ bool dataset_write_previews(const Dataset *dataset, const char *folder, int thre
 // Each latent pixel gets the mean of the red channel over its square, as in kohya and SimpleTuner.
 static bool store_mask(const Batch *batch, Task task, Error *error) {
     Image image;
-    if (!load_variant(batch->dataset, task, true, &image, error))
+    if (!load_variant(batch->probe, task, true, &image, error))
         return false;
     int64_t width = image.width / LATENT_PX, height = image.height / LATENT_PX, count = width * height;
     AUTO_FREE float *weights = NEW(float, count);
@@ -172,25 +168,22 @@ static bool store_mask(const Batch *batch, Task task, Error *error) {
         weights[i] /= 255 * LATENT_PX * LATENT_PX;
         blank &= weights[i] == 0;
     }
-    const Sample *sample = &batch->dataset->samples[task.sample];
     if (blank)
         log_warning("%s is black all over a crop, which will then teach nothing; paint the subject white",
-                    sample->mask_path);
+                    task.sample->mask_path);
     CacheTensor tensor = {CACHE_MASK, DTYPE_F32, 2, {height, width}, weights};
-    bool ok = cache_put(batch->cache, CACHE_MASKS, cache_mask_key(sample, task.variant), &tensor, 1, error);
     image_free(&image);
-    return ok;
+    return cache_put(batch->cache, CACHE_MASKS, cache_mask_key(task.sample, task.variant), &tensor, 1, error);
 }
 
 bool dataset_store_masks(const Dataset *dataset, Cache *cache, int threads, Error *error) {
-    Batch batch = {dataset, .cache = cache};
-    list_tasks(&batch, true);
+    Batch batch = list_tasks(dataset, true);
+    batch.cache = cache;
     bool ok = true;
     int64_t missing = 0;
     for (const Task *task = batch.tasks; ok && task < batch.tasks + batch.count; task++) {
         RecordState state;
-        ok = cache_examine(cache, CACHE_MASKS, cache_mask_key(&dataset->samples[task->sample], task->variant),
-                           &state, error);
+        ok = cache_examine(cache, CACHE_MASKS, cache_mask_key(task->sample, task->variant), &state, error);
         if (ok && state != RECORD_SOUND)
             batch.tasks[missing++] = *task;
     }

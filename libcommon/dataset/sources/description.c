@@ -11,18 +11,6 @@ static bool is_description(const json_t *root) {
            json_object_get(first, "instance_data_dir") || json_object_get(first, "dataset_type");
 }
 
-static bool fail_with_faults(const Description *description, Error *error) {
-    AUTO_FREE char *all = NULL;
-    const char *message;
-    const json_t *entry;
-    json_object_foreach(description->faults, message, entry) {
-        string_append(&all, "%s%.200s%s%s", all ? ". Also, " : "", json_string_value(entry),
-                      json_string_length(entry) ? ": " : "", message);
-    }
-    error_set(error, description->status, "%s", all);
-    return false;
-}
-
 static bool read_document(const json_t *root, Description *description, Error *error) {
     *description = (Description){.subsets = json_array(),
                                  .training = json_object(),
@@ -34,8 +22,17 @@ static bool read_document(const json_t *root, Description *description, Error *e
     description->entry = NULL;
     if (!ok)
         description_fault(description, error);
-    if (json_object_size(description->faults) > 0)
-        return fail_with_faults(description, error);
+    AUTO_FREE char *all = NULL;
+    const char *message;
+    const json_t *entry;
+    json_object_foreach(description->faults, message, entry) {
+        string_append(&all, "%s%.200s%s%s", all ? ". Also, " : "", json_string_value(entry),
+                      json_string_length(entry) ? ": " : "", message);
+    }
+    if (all) {
+        error_set(error, description->status, "%s", all);
+        return false;
+    }
     return json_array_size(description->subsets) > 0 ||
            fail(error, "it lists no images that are in use; add %s",
                 json_is_array(root) ? "an entry with instance_data_dir"

@@ -52,15 +52,12 @@ bool description_set(json_t *settings, const char *key, const char *option, json
 }
 
 static bool fail_unknown(const DescriptionKey *keys, const char *name, Error *error) {
-    AUTO_FREE char *all = string_copy(keys->names);
-    while ((++keys)->names)
-        string_append(&all, "|%s", keys->names);
+    AUTO_FREE char *all = NULL;
+    for (; keys->names; keys++)
+        string_join(&all, "|", keys->names);
     AUTO_FREE char *nearest = nearest_name(name, all);
-    if (nearest)
-        error_set(error, STATUS_USAGE, "unknown key %.100s; did you mean %s?", name, nearest);
-    else
-        error_set(error, STATUS_USAGE, "unknown key %.100s; remove it", name);
-    return false;
+    return nearest ? fail_usage(error, "unknown key %.100s; did you mean %s?", name, nearest)
+                   : fail_usage(error, "unknown key %.100s; remove it", name);
 }
 
 static bool take_key(Description *description, const DescriptionKey *keys, const char *name, json_t *value,
@@ -82,8 +79,11 @@ static bool take_key(Description *description, const DescriptionKey *keys, const
     }
     if (key->kind == KEY_REFUSED && value_is_on(value))
         return fail_refused(error, name, key->meaning);
-    return key->kind != KEY_RENAMED || json_is_null(value) ||
-           description_set(settings, name, key->meaning, json_incref(value), error);
+    if ((key->kind != KEY_SAME && key->kind != KEY_RENAMED) || json_is_null(value))
+        return true;
+    AUTO_FREE char *hyphenated = text_replace(name, "_", "-");
+    return description_set(settings, name, key->kind == KEY_SAME ? hyphenated : key->meaning,
+                           json_incref(value), error);
 }
 
 void description_take_keys(Description *description, const DescriptionKey *keys, json_t *entry,

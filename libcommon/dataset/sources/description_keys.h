@@ -4,6 +4,7 @@
 #include "dataset/sources/description.h"
 
 typedef enum {
+    KEY_SAME,     // our option has the same name
     KEY_RENAMED,  // `meaning` is our option
     KEY_CUSTOM,   // the reader deals with it
     KEY_SWITCH,   // likewise, and it is true or false

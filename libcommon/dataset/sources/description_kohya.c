@@ -13,20 +13,11 @@ static const DescriptionKey keys[] = {
     {"class_tokens", KEY_RENAMED, "instance-prompt"},
     {"is_reg", KEY_RENAMED, "regularization"},
     {"conditioning_data_dir", KEY_RENAMED, "mask-dir"},
-    {"alpha_mask", KEY_RENAMED, "alpha-mask"},
-    {"metadata_file", KEY_RENAMED, "metadata-file"},
-    {"caption_extension", KEY_RENAMED, "caption-extension"},
-    {"caption_prefix", KEY_RENAMED, "caption-prefix"},
-    {"caption_suffix", KEY_RENAMED, "caption-suffix"},
-    {"caption_separator", KEY_RENAMED, "caption-separator"},
-    {"shuffle_caption", KEY_RENAMED, "shuffle-caption"},
-    {"keep_tokens", KEY_RENAMED, "keep-tokens"},
-    {"enable_wildcard", KEY_RENAMED, "enable-wildcard"},
+    {"alpha_mask|metadata_file|caption_extension|caption_prefix|caption_suffix|caption_separator|"
+     "shuffle_caption|keep_tokens|enable_wildcard",
+     KEY_SAME, NULL},
     {"flip_aug", KEY_RENAMED, "random-flip"},
-    {"enable_bucket", KEY_RENAMED, "enable-bucket"},
-    {"bucket_reso_steps", KEY_RENAMED, "bucket-reso-steps"},
-    {"min_bucket_reso", KEY_RENAMED, "min-bucket-reso"},
-    {"max_bucket_reso", KEY_RENAMED, "max-bucket-reso"},
+    {"enable_bucket|bucket_reso_steps|min_bucket_reso|max_bucket_reso", KEY_SAME, NULL},
     {"resolution|num_repeats|validation_split|batch_size|caption_dropout_rate|"
      "network_multiplier|resize_interpolation",
      KEY_CUSTOM, NULL},
@@ -191,11 +182,12 @@ bool description_read_kohya(const json_t *root, Description *description, Error 
     const json_t *datasets = json_object_get(root, "datasets");
     json_t *general = json_object_get(root, "general");
     description_take_keys(description, outline, (json_t *)root, NULL);
-    bool ok =
-        (json_is_array(datasets) && (!general || json_is_object(general))) ||
-        fail(error, "its outline is wrong; write [general] with one bracket, and [[datasets]] with two");
+    if (!json_is_array(datasets) || (general && !json_is_object(general)))
+        return fail(error,
+                    "its outline is wrong; write [general] with one bracket, and [[datasets]] with two");
     Totals totals = {0};
-    for (size_t i = 0; ok && i < json_array_size(datasets); i++)
-        ok = read_dataset(description, general, json_array_get(datasets, i), i + 1, &totals, error);
-    return ok;
+    for (size_t i = 0; i < json_array_size(datasets); i++)
+        if (!read_dataset(description, general, json_array_get(datasets, i), i + 1, &totals, error))
+            return false;
+    return true;
 }

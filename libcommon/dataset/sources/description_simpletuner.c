@@ -12,13 +12,11 @@
 
 static const DescriptionKey keys[] = {
     {"instance_data_dir", KEY_RENAMED, "sources"},
-    {"instance_prompt", KEY_RENAMED, "instance-prompt"},
+    {"instance_prompt", KEY_SAME, NULL},
     {"is_regularisation_data|is_regularization_data", KEY_RENAMED, "regularization"},
-    {"max_num_samples", KEY_RENAMED, "max-num-samples"},
-    {"minimum_aspect_ratio", KEY_RENAMED, "minimum-aspect-ratio"},
-    {"maximum_aspect_ratio", KEY_RENAMED, "maximum-aspect-ratio"},
-    {"id|type|dataset_type|resolution|resolution_type|minimum_image_size|repeats|crop_style|crop_aspect|crop_"
-     "aspect_buckets|caption_strategy|caption_shuffle|conditioning_data|probability|maximum_image_size|"
+    {"max_num_samples|minimum_aspect_ratio|maximum_aspect_ratio", KEY_SAME, NULL},
+    {"id|type|dataset_type|resolution|resolution_type|minimum_image_size|repeats|crop_style|crop_aspect|"
+     "crop_aspect_buckets|caption_strategy|caption_shuffle|conditioning_data|probability|maximum_image_size|"
      "target_downsample_size",
      KEY_CUSTOM, NULL},
     {"disabled|disable|crop|prepend_instance_prompt|only_instance_prompt|disable_multiline_split", KEY_SWITCH,
@@ -48,8 +46,8 @@ static const char *text_of(const json_t *entry, const char *key, const char *abs
 }
 
 static bool has_text(const json_t *entry, const char *key, const char *absent, const char *choices) {
-    AUTO_FREE char *small = as_keyword(text_of(entry, key, absent));
-    return name_position(small, choices) >= 0;
+    AUTO_FREE char *keyword = as_keyword(text_of(entry, key, absent));
+    return name_position(keyword, choices) >= 0;
 }
 
 // An entry with a mistyped value here counts as enabled, so that the value is reported.
@@ -101,9 +99,10 @@ static json_t *aspect_list(const json_t *buckets) {
 }
 
 static bool take_crop(Description *description, const json_t *entry, json_t *settings, Error *error) {
-    if (!description_is_on(entry, "crop") || !has_text(entry, "crop_aspect", "", "closest"))
+    bool crops = description_is_on(entry, "crop"), closest = has_text(entry, "crop_aspect", "", "closest");
+    if (!crops || !closest)
         description_mark_unneeded(description, entry, "crop_aspect_buckets");
-    if (!description_is_on(entry, "crop")) {
+    if (!crops) {
         description_mark_unneeded(description, entry, "crop_style");
         description_mark_unneeded(description, entry, "crop_aspect");
         return true;
@@ -116,9 +115,8 @@ static bool take_crop(Description *description, const json_t *entry, json_t *set
     const char *style =
         has_text(entry, "crop_style", "", "centre") ? "center" : text_of(entry, "crop_style", "random");
     return description_set(settings, "crop_style", "crop-style", json_string(style), error) &&
-           (!has_text(entry, "crop_aspect", "", "closest") ||
-            description_set(settings, "crop_aspect_buckets", "crop-aspect-buckets",
-                            aspect_list(json_object_get(entry, "crop_aspect_buckets")), error));
+           (!closest || description_set(settings, "crop_aspect_buckets", "crop-aspect-buckets",
+                                        aspect_list(json_object_get(entry, "crop_aspect_buckets")), error));
 }
 
 // With crop, SimpleTuner shrinks an image to this size and cuts the bucket out of that. Up to the
@@ -264,9 +262,9 @@ bool description_read_simpletuner(const json_t *root, Description *description, 
     description->balance = "none";
     description->defaults = json_pack("{s:s, s:s, s:b}", "caption-strategy", "filename", "caption-lines",
                                       "each", "upscale", true);
-    bool ok = json_array_size(root) <= MAX_ENTRIES ||
-              fail(error, "it has over the limit of %d entries; join some folders", MAX_ENTRIES);
-    for (size_t i = 0; ok && i < json_array_size(root); i++) {
+    if (json_array_size(root) > MAX_ENTRIES)
+        return fail(error, "it has over the limit of %d entries; join some folders", MAX_ENTRIES);
+    for (size_t i = 0; i < json_array_size(root); i++) {
         json_t *entry = json_array_get(root, i);
         if (is_disabled(entry) || has_text(entry, "dataset_type", "",
                                            "text_embeds|image_embeds|conditioning_image_embeds|conditioning"))
@@ -280,5 +278,5 @@ bool description_read_simpletuner(const json_t *root, Description *description, 
         json_array_append_new(description->subsets,
                               json_pack("{s:o, s:o}", "name", name, "settings", settings));
     }
-    return ok;
+    return true;
 }

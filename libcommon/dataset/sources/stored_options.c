@@ -55,11 +55,11 @@ bool stored_options_inherit(const char *folder, Options *options, Error *error) 
 }
 
 static json_t *bucket_rules(const Options *options) {
-    json_t *given = subset_settings(options), *rules = json_object();
+    json_auto_t *given = subset_settings(options);
+    json_t *rules = json_object();
     for (const Option *option = subset_bucket_options; option->name; option++)
         if (strcmp(option->name, "resolution") != 0)
             json_object_set(rules, option->name, json_object_get(given, option->name));
-    json_decref(given);
     return rules;
 }
 

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/words.h"
 #include "dataset/captions/table.h"
 #include "dataset/files/scan.h"
 #include "dataset/sources/description.h"
@@ -32,9 +33,8 @@ static void resolve_path(json_t *settings, const char *option, const char *descr
     const char *written = json_get_string(settings, option);
     if (!written)
         return;
-    AUTO_FREE char *folder = path_directory(description_path), *name = string_copy(written);
-    for (char *slash = name; !path_exists(written) && (slash = strchr(slash, '\\'));)
-        *slash = '/';
+    AUTO_FREE char *folder = path_directory(description_path),
+                   *name = path_exists(written) ? string_copy(written) : text_replace(written, "\\", "/");
     AUTO_FREE char *beside = path_join(strcmp(folder, ".") == 0 ? "" : folder, name);
     json_object_set_new(settings, option,
                         json_string_nocheck(path_exists(beside) || !path_exists(name) ? beside : name));
@@ -64,7 +64,8 @@ static bool is_typed(const Options *options, const char *name, bool regularizati
 }
 
 static void record_overruled(const Builder *builder, const json_t *settings) {
-    json_t *given = subset_settings(builder->options), *value;
+    json_auto_t *given = subset_settings(builder->options);
+    json_t *value;
     const char *name;
     json_object_foreach(given, name, value) {
         const json_t *used = json_object_get(settings, name);
@@ -76,7 +77,6 @@ static void record_overruled(const Builder *builder, const json_t *settings) {
         json_object_set_new(builder->overruled, name,
                             json_boolean(!is_same && !options_typed(builder->options, name)));
     }
-    json_decref(given);
 }
 
 // Adds the peer's defaults that it takes to `defaulted`.
@@ -112,12 +112,11 @@ static bool add_description_entry(const Builder *builder, const char *path, cons
     resolve_path(described, "sources", path);
     resolve_path(described, "mask-dir", path);
     resolve_path(described, "metadata-file", path);
-    json_t *settings = merge_settings(builder, description, described, defaulted);
+    json_auto_t *settings = merge_settings(builder, description, described, defaulted);
     Subset *subset = pool_keep(&list->pool, NEW(Subset, 1)); // `parsed` points into it
     Options *parsed;
     bool ok = subset_parse(settings, subset, &parsed, error);
     APPEND(list->parsed, list->parsed_count, parsed);
-    json_decref(settings);
     if (ok && !path_is_directory(subset->sources.items[0]))
         return fail(error, "%s is not a folder; correct the path", subset->sources.items[0]);
     return ok && add_subset(list, *subset, parsed, error);
@@ -128,11 +127,8 @@ static void note_keys(const char *path, const char *what, json_t *keys, bool wit
     const char *name;
     const json_t *value;
     json_object_foreach(keys, name, value) {
-        string_append(&text, "%s%s%s", text ? ", " : "", with_values ? "--" : "", name);
-        if (!with_values)
-            continue;
-        AUTO_FREE char *shown = json_to_text(value, false);
-        string_append(&text, "=%s", shown);
+        AUTO_FREE char *shown = json_to_text(value, false), *flag = string_format("--%s=%s", name, shown);
+        string_join(&text, ", ", with_values ? flag : name);
     }
     if (text)
         log_note("%s: %s: %s", path, what, text);
@@ -248,11 +244,10 @@ bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *opt
     list->training = json_object();
     if (job->subset.sources.count == 0 && !(job->append && job->regularization_folder))
         return fail_usage(error, "no source was given; name a folder of images, as in `dit-bucket photos/`");
-    Builder builder = {list, job, options, json_object()};
-    bool ok =
-        add_sources(&builder, error) && (!job->regularization_folder || add_regularization(&builder, error));
-    json_decref(builder.overruled);
-    return ok;
+    json_auto_t *overruled = json_object();
+    Builder builder = {list, job, options, overruled};
+    return add_sources(&builder, error) &&
+           (!job->regularization_folder || add_regularization(&builder, error));
 }
 
 void subset_list_find_faults(void *job, Options *options) {
