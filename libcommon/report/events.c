@@ -22,7 +22,7 @@ enum {
 };
 enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_SIMPLE = 2, SESSION_STATUS = 1, SESSION_START = 1 };
 
-// It has room for the few short tags of this file.
+// An encoded protobuf message. The few short tags of this file always fit.
 typedef struct {
     uint8_t bytes[256];
     size_t length;
@@ -89,26 +89,21 @@ static void write_event(FILE *out, double unix_time, int64_t step, unsigned fiel
     write_checked(out, event.bytes, event.length);
 }
 
-static void write_opening(FILE *out, double unix_time) {
-    static const char version[] = "brain.Event:2";
-    Message text = {0}, session = {0};
-    put_bytes(&text, version, strlen(version));
-    write_event(out, unix_time, 0, EVENT_FILE_VERSION, &text);
-    put_key(&session, SESSION_STATUS, VARINT);
-    put_varint(&session, SESSION_START);
-    write_event(out, unix_time, 0, EVENT_SESSION_LOG, &session);
-}
-
 // Returns the number of validation losses.
 static int write_events(FILE *out, const History *h) {
     // wandb orders events by their times, so step 0 comes a moment before the first.
     StepMetrics start = {0, NAN, NAN, NAN, h->steps[0].unix_time - 1e-3};
-    write_opening(out, start.unix_time);
+    // Each file opens with its version, and with a session start, at which TensorBoard forgets the events of
+    // earlier files.
+    Message version = {"brain.Event:2", strlen("brain.Event:2")},
+            session = {{SESSION_STATUS << 3 | VARINT, SESSION_START}, 2};
+    write_event(out, start.unix_time, 0, EVENT_FILE_VERSION, &version);
+    write_event(out, start.unix_time, 0, EVENT_SESSION_LOG, &session);
     const Result *result = h->results, *end = h->results + h->result_count;
     int losses = 0;
     for (int64_t i = -1; i < h->step_count; i++) {
         const StepMetrics *at = i < 0 ? &start : &h->steps[i];
-        double validation[2] = {NAN, NAN}; // of the weights, and of their average
+        double validation[2] = {NAN, NAN}; // of the weights, and of their EMA
         for (; result < end && result->step <= at->step; result++)
             if (result->step == at->step && result->loss)
                 validation[result->is_ema] = result_loss(result);
@@ -156,9 +151,9 @@ bool events_write(const History *h, Error *error) {
     int losses = write_events(out, h);
     fclose(out);
     // Readers take files in the order of their names.
-    AUTO_FREE char *name = string_format(NAME_PREFIX "%010lld.%06d.%.8s" NAME_SUFFIX,
-                                         (long long)h->steps[h->step_count - 1].step, losses,
-                                         hash_hex(hash_bytes(data, (int64_t)bytes)).text);
+    AUTO_FREE char *name =
+        string_format(NAME_PREFIX "%010lld.%06d.%.8s" NAME_SUFFIX, (long long)history_last_step(h), losses,
+                      hash_hex(hash_bytes(data, (int64_t)bytes)).text);
     AUTO_FREE char *path = path_join(h->index->folder, name);
     return (path_exists(path) || file_write_atomic(path, data, (int64_t)bytes, error)) &&
            remove_others(h->index->folder, name, error);

@@ -13,21 +13,25 @@ static double number(const json_t *record, const char *key) {
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-static void read_metrics(History *h, FILE *file) {
-    AUTO_FREE char *line = NULL;
+static void read_metrics(History *h) {
+    AUTO_FREE char *path = path_join(h->index->output_dir, RUN_METRICS_FILE), *line = NULL;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return;
     size_t capacity = 0;
     double elapsed = 0;
     while (getline(&line, &capacity, file) > 0) {
-        json_auto_t *record = json_loads(line, 0, NULL); // the trainer may be half way through the last
+        json_auto_t *record = json_loads(line, 0, NULL); // the trainer may be half way through the last line
         int64_t step = json_get_int(record, "step");
         elapsed += json_get_number(record, "seconds");
-        if (step > (h->step_count ? h->steps[h->step_count - 1].step : 0))
+        if (step > history_last_step(h))
             APPEND(h->steps, h->step_count,
                    (StepMetrics){step, number(record, "loss"), number(record, "lr"),
                                  number(record, "grad_norm"), elapsed});
     }
     struct stat facts = {0};
     fstat(fileno(file), &facts);
+    fclose(file);
     for (int64_t i = 0; i < h->step_count; i++)
         h->steps[i].unix_time += (double)facts.st_mtime - elapsed;
 }
@@ -38,16 +42,15 @@ static bool was_set_aside(const ResultsIndex *index, const char *key) {
     return key[0] && !directory_has(index->output_dir, key) && path_exists(moved);
 }
 
-// By a resume from an earlier step, so that it is no longer on the way to the run's result.
+// Whether a resume from an earlier step has discarded this result's weights.
 static bool is_superseded(const History *h, const Result *result) {
     if (result->step <= 0 || directory_has(h->index->output_dir, result->key))
         return false;
-    if (was_set_aside(h->index, result->key) ||
-        (h->step_count && result->step > h->steps[h->step_count - 1].step))
+    if (was_set_aside(h->index, result->key) || (h->step_count && result->step > history_last_step(h)))
         return true;
     const char *key;
     const json_t *entry;
-    json_object_foreach(result->is_ema ? json_object_get(h->index->record, "subjects") : NULL, key, entry) {
+    json_object_foreach(result->is_ema ? results_index_entries(h->index) : NULL, key, entry) {
         if (json_get_int(entry, "step") == result->step && was_set_aside(h->index, key))
             return true;
     }
@@ -66,10 +69,9 @@ static json_t *existing_pictures(const ResultsIndex *index, const char *folder, 
 }
 
 static void add_result(History *h, const char *key, const json_t *entry) {
-    const char *basis = results_index_basis(h->index);
     Result result = {key, json_get_string(entry, "folder"), json_get_int(entry, "step"),
                      json_is_true(json_object_get(entry, "is_average")),
-                     .loss = basis ? json_object_get(json_object_get(entry, "losses"), basis) : NULL};
+                     .loss = results_index_loss(h->index, entry)};
     if (!result.folder || is_superseded(h, &result))
         return;
     result.pictures = existing_pictures(h->index, result.folder, json_object_get(entry, "pictures"));
@@ -100,16 +102,11 @@ static const Result *find_best(const History *h) {
 
 History history_read(const ResultsIndex *index) {
     History h = {index, .status = index->run ? json_load_kept(index->output_dir, RUN_STATUS_FILE) : NULL};
-    char *path = path_join(index->output_dir, RUN_METRICS_FILE);
-    FILE *metrics = index->run ? fopen(path, "re") : NULL;
-    free(path);
-    if (metrics) {
-        read_metrics(&h, metrics);
-        fclose(metrics);
-    }
+    if (index->run)
+        read_metrics(&h);
     const char *key;
     const json_t *entry;
-    json_t *targets = json_object_get(index->record, "subjects");
+    json_t *targets = results_index_entries(index);
     h.results = NEW(Result, (int64_t)json_object_size(targets));
     json_object_foreach(targets, key, entry) {
         add_result(&h, key, entry);
@@ -125,5 +122,4 @@ void history_release(History *h) {
     json_decref(h->status);
     free(h->results);
     free(h->steps);
-    *h = (History){0};
 }

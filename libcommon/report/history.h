@@ -16,7 +16,7 @@ typedef struct {
     int64_t step; // -1 for a lone file
     bool is_ema;
     json_t *loss;     // on the latest basis; or NULL
-    json_t *pictures; // an object of its own, with those that exist
+    json_t *pictures; // a new object, with only those whose files exist
 } Result;
 
 typedef struct {
@@ -26,8 +26,13 @@ typedef struct {
     int64_t step_count;
     Result *results; // by step, and then the lone files
     int64_t result_count;
-    const Result *best; // the point of either validation curve with the least loss, if there are two
+    const Result *best; // the lowest point of the validation curves, with EMA or without; NULL until there
+                        // are two points
 } History;
+
+static inline int64_t history_last_step(const History *h) {
+    return h->step_count ? h->steps[h->step_count - 1].step : 0;
+}
 
 // What cannot be read is left out.
 History history_read(const ResultsIndex *index);
@@ -37,10 +42,10 @@ static inline double result_loss(const Result *result) {
     return json_get_number(result->loss, "loss");
 }
 
-// The averaged weights have a curve of their own.
+// The EMA has a curve of its own.
 static inline bool result_is_on_curve(const Result *result, bool of_ema) {
     return result->loss && result->step >= 0 && result->is_ema == of_ema;
 }
 
-// Their order in a History; 0 for results of two runs that belong side by side.
+// The order of a History's results. Those of two runs compare equal if they share a column of the page.
 int result_compare(const void *left, const void *right);

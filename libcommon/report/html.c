@@ -1,25 +1,23 @@
 #include "base/files.h"
-#include "base/memory.h"
 #include "report/page_parts.h"
 
 #include <ctype.h>
 #include <string.h>
 
-void html_text(FILE *out, const char *text) {
+const char *html_escaped(const Page *page, const char *text) {
+    static const char *const entities[] = {['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;"};
+    char *html = pool_keep(page->pool, NEW(char, text ? (int64_t)(strlen("&quot;") * strlen(text)) + 1 : 1)),
+         *end = html;
     for (; text && *text; text++) {
-        const char *entity = *text == '&'   ? "&amp;"
-                             : *text == '<' ? "&lt;"
-                             : *text == '>' ? "&gt;"
-                             : *text == '"' ? "&quot;"
-                                            : NULL;
-        if (entity)
-            fputs(entity, out);
+        if (strchr("&<>\"", *text))
+            end = stpcpy(end, entities[(int)*text]);
         else
-            fputc(*text, out);
+            *end++ = *text;
     }
+    return html;
 }
 
-char *url_of_path(const char *path) {
+const char *url_escaped(const Page *page, const char *path) {
     char *url = string_copy("");
     for (const unsigned char *c = (const unsigned char *)path; *c; c++) {
         if (*c < 128 && (isalnum(*c) || strchr("/-._", *c)))
@@ -27,11 +25,11 @@ char *url_of_path(const char *path) {
         else
             string_append(&url, "%%%02X", *c);
     }
-    return url;
+    return pool_keep(page->pool, url);
 }
 
-// A browser resolves ".." in the address that it was given, so links are not followed.
-char *url_between(const char *from, const char *to) {
+// A browser resolves ".." in the address that it was given, so this does not follow symbolic links.
+const char *url_between(const Page *page, const char *from, const char *to) {
     AUTO_FREE char *start = path_absolute(from), *end = path_absolute(to), *path = string_copy("");
     string_append(&start, "/");
     string_append(&end, "/");
@@ -41,5 +39,5 @@ char *url_between(const char *from, const char *to) {
     for (const char *slash = start + shared; (slash = strchr(slash, '/')); slash++)
         string_append(&path, "../");
     string_append(&path, "%s", end + shared);
-    return url_of_path(path);
+    return url_escaped(page, path);
 }

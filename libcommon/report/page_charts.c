@@ -1,11 +1,11 @@
-// The loss curves, as SVG whose places are percentages, so that text keeps its size at any width.
+// The loss curves, as SVG whose coordinates are percentages, so that text keeps its size at any width.
 #include "base/memory.h"
 #include "report/page_parts.h"
 
 #include <math.h>
 
-// The most points in a training curve; and the share of a run that its smoothed loss averages over.
-enum { MOST_POINTS = 400, SMOOTHING_SHARE = 12, TICKS = 5 };
+// A training curve has at most MAX_POINTS, and is smoothed over 1/SMOOTHING_DIVISOR of the run.
+enum { MAX_POINTS = 400, SMOOTHING_DIVISOR = 12, TICKS = 5 };
 
 typedef struct {
     double step, loss;
@@ -14,26 +14,30 @@ typedef struct {
 typedef struct {
     Point *points;
     int64_t count;
+    const PageRun *run;
+    bool of_ema;
 } Curve;
 
 typedef struct {
     double last_step, low, high;
 } Frame;
 
-static Curve validation_curve(const History *h, bool of_ema) {
-    Curve curve = {NEW(Point, h->result_count), 0};
+static Curve validation_curve(const PageRun *run, bool of_ema) {
+    const History *h = run->history;
+    Curve curve = {NEW(Point, h->result_count), 0, run, of_ema};
     for (const Result *r = h->results; r < h->results + h->result_count; r++)
         if (result_is_on_curve(r, of_ema))
             curve.points[curve.count++] = (Point){(double)r->step, result_loss(r)};
     return curve;
 }
 
-// Each point is the mean over `reach` steps to either side, or over those that it stands for if they are
-// more.
-static Curve training_curve(const History *h, int64_t reach) {
-    Curve curve = {NEW(Point, MOST_POINTS), 0};
-    int64_t points = min_i64(h->step_count, MOST_POINTS);
-    reach = max_i64(reach, h->step_count / MOST_POINTS / 2);
+// Each point is the mean over `reach` steps to either side, or over more if the points are further apart than
+// that.
+static Curve training_curve(const PageRun *run, int64_t reach) {
+    const History *h = run->history;
+    Curve curve = {NEW(Point, MAX_POINTS), .run = run};
+    int64_t points = min_i64(h->step_count, MAX_POINTS);
+    reach = max_i64(reach, h->step_count / MAX_POINTS / 2);
     for (int64_t p = 0; p < points; p++) {
         int64_t at = p * (h->step_count - 1) / max_i64(points - 1, 1);
         double sum = 0, taken = 0;
@@ -53,15 +57,11 @@ static double tick_spacing(double span) {
     return power * (least <= power ? 1 : least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
 }
 
-static Frame frame_around(const Curve *curves, int count, double last_step) {
-    Frame frame = {last_step, INFINITY, -INFINITY};
-    for (const Curve *curve = curves; curve < curves + count; curve++) {
-        for (const Point *p = curve->points; p && p < curve->points + curve->count; p++)
-            frame =
-                (Frame){fmax(frame.last_step, p->step), fmin(frame.low, p->loss), fmax(frame.high, p->loss)};
-    }
-    double margin = fmax(0.12 * (frame.high - frame.low), fmax(1e-4 * frame.high, 1e-9));
-    return (Frame){frame.last_step, fmax(frame.low - margin, 0), frame.high + margin};
+static void add_to_frame(Frame *frame, const Curve *curve) {
+    frame->last_step = fmax(frame->last_step, (double)history_last_step(curve->run->history));
+    for (const Point *p = curve->points; p < curve->points + curve->count; p++)
+        *frame =
+            (Frame){fmax(frame->last_step, p->step), fmin(frame->low, p->loss), fmax(frame->high, p->loss)};
 }
 
 static double x_of(const Frame *frame, double step) {
@@ -89,26 +89,27 @@ static void write_axes(FILE *out, const Frame *frame) {
     fputs("<line class=\"axis\" x2=\"100%\" y1=\"100%\" y2=\"100%\"/>\n", out);
 }
 
-static void write_line(FILE *out, const Frame *frame, const Curve *curve, const char *kind, int colour) {
+static void write_line(FILE *out, const Frame *frame, const Curve *curve, const char *kind) {
     fprintf(out,
             "<svg viewBox=\"0 0 100 100\" preserveAspectRatio=\"none\"><polyline class=\"%s c%d\" points=\"",
-            kind, colour);
+            kind, curve->run->colour);
     for (const Point *p = curve->points; p < curve->points + curve->count; p++)
         fprintf(out, "%.2f,%.2f ", x_of(frame, p->step), y_of(frame, p->loss));
     fputs("\"/></svg>\n", out);
 }
 
-static void write_dots(const Page *page, const Frame *frame, const Curve *curve, const PageRun *run,
-                       bool of_ema) {
+static void write_dots(const Page *page, const Frame *frame, const Curve *curve) {
+    const PageRun *run = curve->run;
     const Result *best = run->history->best;
-    const char *suffix = of_ema ? ", EMA" : "";
+    const char *suffix = ema_suffix(curve->of_ema);
     for (const Point *p = curve->points; p < curve->points + curve->count; p++) {
-        bool is_best = best && best->is_ema == of_ema && p->step == (double)best->step;
+        bool is_best = best && best->is_ema == curve->of_ema && p->step == (double)best->step;
         double x = x_of(frame, p->step), y = y_of(frame, p->loss);
-        fprintf(page->out, "<circle class=\"c%d%s\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%s\"><title>",
-                run->colour, is_best ? " best" : "", x, y, is_best ? "6" : "2.5");
-        html_text(page->out, run->name);
-        fprintf(page->out, ", step %.0f%s: %#.5g</title></circle>\n", p->step, suffix, p->loss);
+        fprintf(page->out,
+                "<circle class=\"c%d%s\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"%s\"><title>%s, step %.0f%s: "
+                "%#.5g</title></circle>\n",
+                run->colour, is_best ? " best" : "", x, y, is_best ? "6" : "2.5", run->name, p->step, suffix,
+                p->loss);
         if (is_best && page->run_count == 1)
             fprintf(page->out,
                     "<text class=\"best%s\" x=\"%.2f%%\" y=\"%.2f%%\" dy=\"-14\">★ step %.0f%s</text>\n",
@@ -119,59 +120,60 @@ static void write_dots(const Page *page, const Frame *frame, const Curve *curve,
     }
 }
 
-static void write_curves(const Page *page, const Frame *frame, const Curve *curves, bool is_validation) {
-    write_axes(page->out, frame);
+// `curves` has two for each run: its own, and that of its EMA.
+static void write_curves(const Page *page, Frame frame, const Curve *curves, bool is_validation) {
+    double margin = fmax(0.12 * (frame.high - frame.low), fmax(1e-4 * frame.high, 1e-9));
+    frame.low = fmax(frame.low - margin, 0);
+    frame.high += margin;
+    write_axes(page->out, &frame);
     if (!is_validation && page->run_count == 1) {
-        Curve rough = training_curve(page->runs[0].history, 0);
-        write_line(page->out, frame, &rough, "rough", page->runs[0].colour);
+        Curve rough = training_curve(page->runs, 0);
+        write_line(page->out, &frame, &rough, "rough");
         free(rough.points);
     }
-    for (int i = 0; i < page->run_count; i++) {
-        write_line(page->out, frame, &curves[i], "curve", page->runs[i].colour);
-        const Curve *averages = &curves[page->run_count + i];
-        if (averages->count)
-            write_line(page->out, frame, averages, "average", page->runs[i].colour);
+    for (int i = 0; i < page->run_count; i++, curves += 2) {
+        write_line(page->out, &frame, &curves[0], "curve");
+        if (curves[1].count)
+            write_line(page->out, &frame, &curves[1], "average");
         if (is_validation) {
-            write_dots(page, frame, &curves[i], &page->runs[i], false);
-            write_dots(page, frame, averages, &page->runs[i], true);
+            write_dots(page, &frame, &curves[0]);
+            write_dots(page, &frame, &curves[1]);
         }
     }
 }
 
 static void write_chart(const Page *page, bool is_validation) {
-    int count = 2 * page->run_count; // each run's own, and then those of their averaged weights
+    int count = 2 * page->run_count;
     AUTO_FREE Curve *curves = NEW(Curve, count);
-    int64_t points = 0, averages = 0;
-    double last_step = 1;
-    for (int i = 0; i < page->run_count; i++) {
-        const History *h = page->runs[i].history;
-        curves[i] = is_validation ? validation_curve(h, false)
-                                  : training_curve(h, h->step_count / SMOOTHING_SHARE / 2);
-        if (is_validation)
-            curves[page->run_count + i] = validation_curve(h, true);
-        points += curves[i].count;
-        averages += curves[page->run_count + i].count;
-        last_step = fmax(last_step, h->step_count ? (double)h->steps[h->step_count - 1].step : 0);
+    Frame frame = {1, INFINITY, -INFINITY};
+    bool has_points = false, has_ema = false;
+    for (int i = 0; i < count; i++) {
+        const PageRun *run = &page->runs[i / 2];
+        bool of_ema = i % 2;
+        if (of_ema && !is_validation)
+            continue;
+        curves[i] = is_validation ? validation_curve(run, of_ema)
+                                  : training_curve(run, run->history->step_count / SMOOTHING_DIVISOR / 2);
+        pool_keep(page->pool, curves[i].points);
+        add_to_frame(&frame, &curves[i]);
+        has_points |= curves[i].count > 0;
+        has_ema |= curves[i].count && of_ema;
     }
     const char *title = is_validation ? "Validation loss" : "Training loss";
     fprintf(page->out, "<section><h2>%s <small>%s%s</small></h2>\n", title,
             is_validation ? "by step: held-out images, fixed noise" : "by step, smoothed",
-            averages ? "; dashed: EMA" : "");
-    if (points + averages) {
-        Frame frame = frame_around(curves, count, last_step);
+            has_ema ? "; dashed: EMA" : "");
+    if (has_points) {
         fprintf(page->out, "<div class=\"chart\"><svg role=\"img\" aria-label=\"%s\">\n", title);
-        write_curves(page, &frame, curves, is_validation);
-        fputs("</svg></div>", page->out);
+        write_curves(page, frame, curves, is_validation);
+        fputs("</svg></div></section>\n", page->out);
     } else {
-        fprintf(page->out, "<p class=\"empty\">%s</p>",
+        fprintf(page->out, "<p class=\"empty\">%s</p></section>\n",
                 is_validation && !results_index_basis(page->runs[0].history->index)
                     ? "No images were held out, so there is no curve and no best step. Before training, give "
                       "dit-bucket <code>--validation-split</code>."
                     : "Nothing has been measured yet.");
     }
-    fputs("</section>\n", page->out);
-    for (int i = 0; i < count; i++)
-        free(curves[i].points);
 }
 
 void page_write_charts(const Page *page) {

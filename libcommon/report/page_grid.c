@@ -17,10 +17,6 @@ static const char *text_of(const json_t *description, const char *key) {
     return text ? text : "";
 }
 
-static double number_of(const json_t *description, const char *key) {
-    return json_get_number(description, key);
-}
-
 static bool is_base(const Result *result) {
     return !result->key[0];
 }
@@ -29,13 +25,14 @@ static const Result *find_result(const Result *results, int64_t count, const Res
     return count ? bsearch(column, results, (size_t)count, sizeof(Result), result_compare) : NULL;
 }
 
-// The base model has no scale, and its picture opens the row of each.
+// Adds the picture's band, and its scale in sorted order. The base model has no scale, so its picture begins
+// the row of every scale.
 static void add_to_band(Grid *grid, json_t *description, bool has_scale) {
     const char *recipe = text_of(description, "recipe");
     if (!json_object_get(grid->bands, recipe))
         json_object_set_new(grid->bands, recipe, json_pack("{s:O, s:[]}", "first", description, "scales"));
     json_t *scales = json_object_get(json_object_get(grid->bands, recipe), "scales");
-    double scale = number_of(description, "scale");
+    double scale = json_get_number(description, "scale");
     size_t at = 0;
     while (at < json_array_size(scales) && json_real_value(json_array_get(scales, at)) < scale)
         at++;
@@ -72,21 +69,19 @@ static const char *find_picture(const Row *row, const Result *result) {
     const json_t *description;
     json_object_foreach(result ? result->pictures : NULL, name, description) {
         if (!strcmp(text_of(description, "recipe"), row->recipe) &&
-            (is_base(result) || number_of(description, "scale") == row->scale))
+            (is_base(result) || json_get_number(description, "scale") == row->scale))
             return name;
     }
     return NULL;
 }
 
-static void write_column_name(FILE *out, const Result *column) {
-    if (column->step < 0)
-        html_text(out, column->folder);
-    else
-        fprintf(out, "step %lld%s", (long long)column->step,
-                is_base(column) ? ", base" : result_suffix(column));
+static const char *column_name(const Page *page, const Result *column) {
+    return column->step < 0 ? html_escaped(page, column->folder)
+                            : pool_format(page->pool, "step %lld%s", (long long)column->step,
+                                          is_base(column) ? ", base" : ema_suffix(column->is_ema));
 }
 
-// The page gets passed on, so of a lone file's absolute path it shows only the name and one folder.
+// People share the page, so of a lone file's absolute path it shows only the name and one folder.
 static const char *shown_path(const Result *result) {
     const char *name = path_name(result->key);
     const char *slash =
@@ -94,29 +89,27 @@ static const char *shown_path(const Result *result) {
     return slash ? slash + 1 : result->key;
 }
 
-static void write_cell(FILE *out, const Row *row, const Result *column) {
+static void write_cell(const Page *page, const Row *row, const Result *column) {
+    FILE *out = page->out;
     const History *h = row->run->history;
     const Result *result = find_result(h->results, h->result_count, column);
     const char *name = find_picture(row, result);
     bool is_best = name && result == h->best;
     fprintf(out, "<figure class=\"%s%s\">", is_base(column) ? "base" : "step", is_best ? " best" : "");
-    if (name) {
-        AUTO_FREE char *path = string_format("%s/%s", result->folder, name), *url = url_of_path(path);
-        fprintf(out, "<a href=\"%s%s\"><img loading=\"lazy\" src=\"%s%s\" alt=\"", row->run->url, url,
-                row->run->url, url);
-        write_column_name(out, column);
-        fputs("\"></a><figcaption title=\"", out);
-        html_text(out, shown_path(result));
-        fprintf(out, "\"><b>%s", is_best ? "★ " : "");
-        write_column_name(out, column);
-        fputs("</b>", out);
-        if (result->loss && (row->scale == 1 || is_base(result))) // the scale that it was measured at
-            fprintf(out, " <span>%#.5g</span>", result_loss(result));
-        fputs("</figcaption>", out);
-    } else {
-        fputs("<i></i>", out);
+    if (!name) {
+        fputs("<i></i></figure>\n", out);
+        return;
     }
-    fputs("</figure>\n", out);
+    AUTO_FREE char *url =
+        string_format("%s%s/%s", row->run->url, url_escaped(page, result->folder), url_escaped(page, name));
+    const char *label = column_name(page, column);
+    fprintf(
+        out,
+        "<a href=\"%s\"><img loading=\"lazy\" src=\"%s\" alt=\"%s\"></a><figcaption title=\"%s\"><b>%s%s</b>",
+        url, url, label, html_escaped(page, shown_path(result)), is_best ? "★ " : "", label);
+    if (result->loss && (row->scale == 1 || is_base(result))) // a loss is measured at scale 1
+        fprintf(out, " <span>%#.5g</span>", result_loss(result));
+    fputs("</figcaption></figure>\n", out);
 }
 
 static void write_row(const Grid *grid, const Row *row, bool has_other_scales) {
@@ -129,16 +122,13 @@ static void write_row(const Grid *grid, const Row *row, bool has_other_scales) {
     if (!has_any)
         return;
     fputs("<div class=\"row\"><h4>", out);
-    if (grid->page->run_count > 1) {
-        fprintf(out, "<span class=\"key c%d\">", row->run->colour);
-        html_text(out, row->run->name);
-        fputs("</span> ", out);
-    }
+    if (grid->page->run_count > 1)
+        fprintf(out, "<span class=\"key c%d\">%s</span> ", row->run->colour, row->run->name);
     if (has_other_scales || row->scale != 1)
         fprintf(out, "<span>scale %g</span>", row->scale);
     fputs("</h4><div class=\"cells\">\n", out);
     for (int64_t i = 0; i < grid->column_count; i++)
-        write_cell(out, row, &grid->columns[i]);
+        write_cell(grid->page, row, &grid->columns[i]);
     fputs("</div></div>\n", out);
 }
 
@@ -146,12 +136,12 @@ static void write_band(const Grid *grid, const char *recipe, const json_t *band)
     const Page *page = grid->page;
     const json_t *first = json_object_get(band, "first"), *scales = json_object_get(band, "scales");
     const char *prompt = text_of(first, "prompt");
-    fprintf(page->out, "<div class=\"band\" style=\"--shape: %.0f / %.0f\"><header><h3 dir=\"auto\">",
-            number_of(first, "width"), number_of(first, "height"));
-    html_text(page->out, prompt[0] ? prompt : "(the empty prompt)");
-    fputs("</h3><small>", page->out);
-    html_text(page->out, text_of(first, "settings"));
-    fputs("</small></header>\n", page->out);
+    fprintf(page->out,
+            "<div class=\"band\" style=\"--shape: %.0f / %.0f\"><header><h3 "
+            "dir=\"auto\">%s</h3><small>%s</small></header>\n",
+            json_get_number(first, "width"), json_get_number(first, "height"),
+            html_escaped(page, prompt[0] ? prompt : "(the empty prompt)"),
+            html_escaped(page, text_of(first, "settings")));
     for (size_t s = 0; s < json_array_size(scales); s++) {
         double scale = json_real_value(json_array_get(scales, s));
         for (const PageRun *run = page->runs; run < page->runs + page->run_count; run++)

@@ -3,8 +3,20 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/run_folder.h"
 #include "report/events.h"
 #include "report/page.h"
+
+#include <string.h>
+
+// Leaves a file that already holds the text as it is.
+static bool write_report(const ResultsIndex *index, const char *name, const char *text, Error *error) {
+    AUTO_FREE char *path = path_join(index->folder, name), *old = NULL;
+    int64_t bytes = (int64_t)strlen(text);
+    Error absent;
+    return (path_is_file(path) && file_read(path, bytes, &old, NULL, &absent) && !strcmp(old, text)) ||
+           file_write_atomic(path, text, bytes, error);
+}
 
 static bool write_losses(const History *h, Error *error) {
     AUTO_FREE char *text = NULL;
@@ -21,15 +33,18 @@ static bool write_losses(const History *h, Error *error) {
         string_append(&text, "%s\n", line);
     }
     return (!text && !directory_has(h->index->folder, RESULTS_LOSS_FILE)) ||
-           results_index_write(h->index, RESULTS_LOSS_FILE, text ? text : "", error);
+           write_report(h->index, RESULTS_LOSS_FILE, text ? text : "", error);
 }
 
-static bool write_page(const History *histories, int count, int own, Error *error) {
-    AUTO_FREE char *text = page_text(histories, count, own);
-    return results_index_write(histories[own].index, RESULTS_PAGE_FILE, text, error);
+static bool publish(const History *histories, int count, int own, Error *error) {
+    const History *h = &histories[own];
+    AUTO_FREE char *record = json_to_text(h->index->record, false), *page = page_text(histories, count, own);
+    return results_index_check_reports(h->index, error) &&
+           write_report(h->index, VALIDATION_RECORD_FILE, record, error) && write_losses(h, error) &&
+           write_report(h->index, RESULTS_PAGE_FILE, page, error) && events_write(h, error);
 }
 
-// Every run's page shows this one.
+// A rough size of one run's reports. Its results appear on the page of every run.
 static int64_t estimate_bytes(const History *h, int pages) {
     enum { PAGE_BYTES = 16384, STEP_BYTES = 100, PICTURE_BYTES = 512 };
     int64_t items = h->result_count;
@@ -47,10 +62,7 @@ bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Erro
     }
     bool ok = true;
     for (int i = 0; ok && i < count; i++)
-        ok = indexes[i].lock < 0 ||
-             (results_index_check_reports(&indexes[i], error) && results_index_save(&indexes[i], error) &&
-              write_losses(&histories[i], error) && write_page(histories, count, i, error) &&
-              events_write(&histories[i], error));
+        ok = indexes[i].lock < 0 || publish(histories, count, i, error);
     for (int i = 0; i < count; i++)
         history_release(&histories[i]);
     return ok;

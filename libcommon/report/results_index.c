@@ -9,24 +9,15 @@
 
 enum { RECORD_VERSION = 1 };
 
-static void read_record(ResultsIndex *index) {
-    json_auto_t *stored = json_load_kept(index->folder, VALIDATION_RECORD_FILE);
-    if (json_get_int(stored, "version") == RECORD_VERSION) {
-        json_object_update_missing(index->record, stored);
-        json_object_update_missing(json_object_get(index->record, "subjects"),
-                                   json_object_get(stored, "subjects"));
-    }
-}
-
+// A file is dit's own if it is empty, or has this mark near its start.
 static bool check_report(const ResultsIndex *index, const char *name, const char *mark, Error *error) {
-    char *path = path_join(index->folder, name), start[4096] = "";
+    AUTO_FREE char *path = path_join(index->folder, name);
+    char start[4096] = "";
     FILE *file = path_is_file(path) ? fopen(path, "re") : NULL;
     bool is_own = file && (!fread(start, 1, sizeof start - 1, file) || strstr(start, mark));
     if (file)
         fclose(file);
-    bool ok = output_check_own(path, is_own, error);
-    free(path);
-    return ok;
+    return output_check_own(path, is_own, error);
 }
 
 bool results_index_check_reports(const ResultsIndex *index, Error *error) {
@@ -49,7 +40,11 @@ bool results_index_hold(ResultsIndex *index, Error *error) {
     AUTO_FREE char *path = path_join(index->folder, ".lock");
     bool ok = directory_create(index->folder, error) && file_lock(path, false, &index->lock, error);
     index->is_busy = ok && index->lock < 0;
-    read_record(index);
+    json_auto_t *stored = json_load_kept(index->folder, VALIDATION_RECORD_FILE);
+    if (json_get_int(stored, "version") == RECORD_VERSION) {
+        json_object_update_missing(index->record, stored);
+        json_object_update_missing(results_index_entries(index), json_object_get(stored, "subjects"));
+    }
     return ok;
 }
 
@@ -61,20 +56,19 @@ void results_index_close(ResultsIndex *index) {
     free(index->folder);
 }
 
-bool results_index_write(const ResultsIndex *index, const char *name, const char *text, Error *error) {
-    AUTO_FREE char *path = path_join(index->folder, name), *old = NULL;
-    int64_t bytes = (int64_t)strlen(text);
-    Error absent;
-    return (path_is_file(path) && file_read(path, bytes, &old, NULL, &absent) && !strcmp(old, text)) ||
-           file_write_atomic(path, text, bytes, error);
+json_t *results_index_entries(const ResultsIndex *index) {
+    return json_object_get(index->record, "subjects");
 }
 
-bool results_index_save(const ResultsIndex *index, Error *error) {
-    AUTO_FREE char *text = json_to_text(index->record, false);
-    return results_index_write(index, VALIDATION_RECORD_FILE, text, error);
+json_t *results_index_loss(const ResultsIndex *index, const json_t *entry) {
+    return json_object_get(json_object_get(entry, "losses"), results_index_basis(index));
 }
 
-const json_t *results_index_run_settings(const ResultsIndex *index) {
+const char *results_index_base_model(const ResultsIndex *index) {
+    return json_get_string(results_index_run_settings(index), "transformer");
+}
+
+json_t *results_index_run_settings(const ResultsIndex *index) {
     return json_object_get(index->run, "settings");
 }
 

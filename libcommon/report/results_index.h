@@ -19,32 +19,36 @@
 
 #define RESULTS_LOSS_FILE "loss.jsonl"
 #define RESULTS_PAGE_FILE "index.html"
-// The end of the page's title, by which it is known again.
+// The end of the page's title, by which dit recognises a page as its own.
 #define RESULTS_PAGE_MARK " · validation</title>"
 
 typedef struct {
     char *output_dir; // a run's folder, or --output-dir
     char *folder;     // its VALIDATION_FOLDER
-    int lock;         // -1 if it is busy, or has no folder yet
-    bool is_busy;     // another copy is at work there
+    int lock;         // -1 while this process does not hold it
+    bool is_busy;     // another dit-validate holds the lock
     json_t *record;
     json_t *run; // the run's run.json, or NULL
 } ResultsIndex;
 
-// Takes the lock. It makes the folder in a run, and elsewhere leaves that to results_index_hold, so that a
-// refused file leaves nothing behind. Close it even after a failure.
+// Takes the lock and reads the record. Outside a run, a folder that does not exist yet is made and locked
+// only by results_index_hold, so that a refused file leaves nothing behind. Close it even after a failure.
 bool results_index_open(ResultsIndex *index, const char *output_dir, Error *error);
 bool results_index_hold(ResultsIndex *index, Error *error);
 void results_index_close(ResultsIndex *index);
-bool results_index_save(const ResultsIndex *index, Error *error);
 
-const json_t *results_index_run_settings(const ResultsIndex *index); // NULL without a run
-const char *results_index_basis(const ResultsIndex *index);          // NULL if no loss was ever measured
+// The record's "subjects".
+json_t *results_index_entries(const ResultsIndex *index);
+// The record's "notes", which caches content hashes: see model_files/contents.h.
+json_t *results_index_notes(ResultsIndex *index);
+// The latest basis; NULL if no loss was ever measured.
+const char *results_index_basis(const ResultsIndex *index);
+// An entry's loss on that basis, or NULL.
+json_t *results_index_loss(const ResultsIndex *index, const json_t *entry);
 
-json_t *results_index_notes(ResultsIndex *index); // for model_files/contents.h
+// The run's settings, and the fingerprint of the transformer that it was trained on; NULL without a run.
+json_t *results_index_run_settings(const ResultsIndex *index);
+const char *results_index_base_model(const ResultsIndex *index);
 
 // Fails if the record, the page or the losses would replace a file that dit did not write.
 bool results_index_check_reports(const ResultsIndex *index, Error *error);
-
-// Leaves a file that already holds the text as it is.
-bool results_index_write(const ResultsIndex *index, const char *name, const char *text, Error *error);

@@ -5,13 +5,9 @@
 
 #include <string.h>
 
-static Hash hash_path(const char *path) {
-    return hash_bytes(path, (int64_t)strlen(path));
-}
-
 static bool has_failed(const Failures *f, const char *path) {
     for (int i = 0; i < f->count; i++)
-        if (hash_equal(f->paths[i], hash_path(path)))
+        if (hash_equal(f->paths[i], hash_string(path)))
             return true;
     return false;
 }
@@ -22,7 +18,7 @@ void failures_add(Failures *f, const char *path, const Error *error) {
     if (f->count && strcmp(f->last.message, error->message) != 0)
         log_warning("%s", f->last.message);
     if (f->count < REMEMBERED_FAILURES)
-        f->paths[f->count++] = hash_path(path);
+        f->paths[f->count++] = hash_string(path);
     f->last = *error;
 }
 

@@ -16,11 +16,12 @@ static int by_content(const void *left, const void *right) {
 
 #define IMAGES_KEY "held_out"
 
+// From the sample list that the run was trained on, if the cache still has it.
 static void take_from_own_list(HeldOut *held, Cache *cache, const ResultsIndex *index, const RunImages *run) {
     const char *name = json_get_string(results_index_run_settings(index), "samples");
     Hash id;
-    Error collected; // by dit-cache gc; or this is another cache
-    if (!name || !hash_from_hex(name, &id) || !cache_load_samples(cache, &id, &held->list, &collected))
+    Error absent; // dit-cache gc has removed it, or this is another cache
+    if (!name || !hash_from_hex(name, &id) || !cache_load_samples(cache, &id, &held->list, &absent))
         return;
     for (const Sample *s = held->list.samples; s < held->list.samples + held->list.count; s++)
         if (s->held_out && run_images_holds_out(run, s->content))
@@ -35,7 +36,7 @@ static bool load_current_list(HeldOut *held, Cache *cache, Error *error) {
            (!found || cache_load_samples(cache, &current, &held->list, error));
 }
 
-// `run` is NULL for a lone file.
+// From the cache's current sample list. `run` is NULL for a lone file.
 static void take_from_current_list(HeldOut *held, const RunImages *run) {
     const Sample *first = held->list.samples, *end = first + held->list.count;
     bool is_same_dataset = !run, holds_any_out = false;
@@ -65,18 +66,19 @@ static json_t *contents_of(const HeldOut *held) {
     return contents;
 }
 
-// A curve is not given up for one on fewer images, since its pruned steps cannot be measured again.
+// Whether these include all the images of the run's loss curve so far, except those that it has since trained
+// on. A curve is never replaced by one on fewer images, because its pruned steps cannot be measured again.
 static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *index, const RunImages *run) {
-    json_t *contents = contents_of(held), *value;
+    json_auto_t *contents = contents_of(held);
     const char *name;
-    bool has = true;
+    json_t *value;
     json_object_foreach(json_object_get(index->record, IMAGES_KEY), name, value) {
         Hash content;
-        has = has && (json_object_get(contents, name) || !hash_from_hex(name, &content) ||
-                      run_images_has_trained(run, content));
+        if (!json_object_get(contents, name) && hash_from_hex(name, &content) &&
+            !run_images_has_trained(run, content))
+            return false;
     }
-    json_decref(contents);
-    return has;
+    return true;
 }
 
 static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *index, const RunImages *run,
@@ -115,20 +117,19 @@ bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *index, int64_t lim
     return cache_check_complete(cache, &(SampleList){.count = held->count, .samples = held->samples}, error);
 }
 
-bool held_out_is_known_to(const HeldOut *held, Cache *cache, const char *run) {
+bool held_out_was_trained_by(const HeldOut *held, Cache *cache, const char *run) {
     RunImages images;
     Error damaged;
-    bool is_known = !run_images_load(run, cache, &images, &damaged) || images.has_unknown;
+    bool may_have_trained = !run_images_load(run, cache, &images, &damaged) || images.has_unknown;
     for (int64_t i = 0; i < held->count; i++)
-        is_known = is_known || run_images_has_trained(&images, held->samples[i].content);
+        may_have_trained = may_have_trained || run_images_has_trained(&images, held->samples[i].content);
     run_images_release(&images);
-    return is_known;
+    return may_have_trained;
 }
 
 void held_out_release(HeldOut *held) {
     sample_list_free(&held->list);
     free(held->samples);
-    *held = (HeldOut){0};
 }
 
 Hash held_out_basis(const HeldOut *held, const Cache *cache, Hash model) {

@@ -8,9 +8,8 @@
 #include <math.h>
 
 static const float sigmas[LOSS_LEVELS] = {0.2f, 0.4f, 0.6f, 0.8f};
-// Enough passes to hide the streaming of the modulation's weights.
+// The modulation is evaluated for this many images at once, which spreads the cost of streaming its weights.
 enum { WINDOW_IMAGES = 8 };
-enum { LATENT, TARGET, NOISY, VELOCITY, MASK, ARRAYS };
 
 static const Predictor *find_predictor(const LossMeter *m, const Sample *sample) {
     for (const Predictor *p = m->predictors; p < m->predictors + m->predictor_count; p++)
@@ -19,17 +18,16 @@ static const Predictor *find_predictor(const LossMeter *m, const Sample *sample)
     return NULL;
 }
 
-bool loss_meter_prepare(LossMeter *m, const HeldOut *held, Error *error) {
+bool loss_meter_prepare(LossMeter *m, Runtime *runtime, Adapter *adapter, const HeldOut *held, Error *error) {
+    const TransformerConfig *config = &m->setup->config;
     if (held->count && !m->window.graph)
-        m->window =
-            modulation_window_create(m->runtime, m->config, m->adapter, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
+        m->window = modulation_window_create(runtime, config, adapter, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
-        PassShape shape = {1, m->text_tokens, s->bucket_width, s->bucket_height};
-        if (!transformer_check_size(m->config, shape.width_px, shape.height_px, error))
+        PassShape shape = {1, m->setup->sampler.text_tokens, s->bucket_width, s->bucket_height};
+        if (!transformer_check_size(config, shape.width_px, shape.height_px, error))
             return fail_within(error, "%s", s->path);
         if (!find_predictor(m, s))
-            APPEND(m->predictors, m->predictor_count,
-                   predictor_create(m->runtime, m->config, m->adapter, shape));
+            APPEND(m->predictors, m->predictor_count, predictor_create(runtime, config, adapter, shape));
     }
     return true;
 }
@@ -37,21 +35,20 @@ bool loss_meter_prepare(LossMeter *m, const HeldOut *held, Error *error) {
 void loss_meter_release(LossMeter *m) {
     modulation_window_release(&m->window);
     free(m->predictors);
-    *m = (LossMeter){0};
 }
 
 int64_t loss_meter_host_bytes(const LossMeter *m) {
     int64_t most = 0;
     for (const Predictor *p = m->predictors; p < m->predictors + m->predictor_count; p++) {
-        // Reading a record takes a few copies of it.
-        int64_t floats = (ARRAYS + 3) * predictor_latent_count(p) +
-                         3 * text_elements(m->config, TEXT_SEQUENCE, m->text_tokens);
+        // add_image has five arrays of a latent's size, and reading a record takes three copies of it.
+        int64_t floats = (5 + 3) * predictor_latent_count(p) +
+                         3 * text_elements(&m->setup->config, TEXT_SEQUENCE, p->shape.text_tokens);
         most = max_i64(most, predictor_host_bytes(p) + floats * (int64_t)sizeof(float));
     }
     return most + modulation_window_host_bytes(&m->window);
 }
 
-// Keyed by the image's content, so that it stays when other images come and go.
+// Seeded by the image's content, so that the noise stays the same when other images come and go.
 static void draw_noise(const Sample *sample, int level, float *noise, int64_t count) {
     uint64_t key;
     memcpy(&key, sample->content.bytes, sizeof key);
@@ -59,38 +56,30 @@ static void draw_noise(const Sample *sample, int level, float *noise, int64_t co
     random_fill_normal(&random, noise, count);
 }
 
-typedef struct {
-    LossMeter *meter;
-    Cache *cache;
-    PassHook hook;
-    void *context;
-} LossJob;
-
 // Adds the image's error at each level to `sums`. `modulation` has a row for each level.
-static bool add_image(const LossJob *job, const Sample *sample, const float *modulation, double *sums,
+static bool add_image(const LossMeter *m, const Sample *sample, const float *modulation, double *sums,
                       Error *error) {
-    const LossMeter *m = job->meter;
+    const TransformerConfig *config = &m->setup->config;
+    Cache *cache = m->setup->cache;
     const Predictor *predictor = find_predictor(m, sample);
-    int64_t count = predictor_latent_count(predictor), pixels = count / m->config->latent_channels;
-    AUTO_FREE float *arrays = NEW(float, ARRAYS *count);
-    TextBatch text = text_batch_create(m->config, TEXT_SEQUENCE, m->text_tokens, DTYPE_F32, 1);
-    float *latent = arrays + LATENT * count, *target = arrays + TARGET * count,
-          *noisy = arrays + NOISY * count;
-    float *velocity = arrays + VELOCITY * count, *mask = arrays + MASK * count;
+    int64_t count = predictor_latent_count(predictor), pixels = count / config->latent_channels;
+    AUTO_FREE float *latent = NEW(float, count), *target = NEW(float, count), *noisy = NEW(float, count),
+                    *velocity = NEW(float, count), *mask = NEW(float, count);
+    TextBatch text = text_batch_create(config, TEXT_SEQUENCE, predictor->shape.text_tokens, DTYPE_F32, 1);
     AUTO_FREE void *positions = predictor_positions(predictor);
-    bool ok = (read_latent(job->cache, m->config, sample, 0, NULL, latent, error) &&
-               read_loss_mask(job->cache, sample, 0, mask, error) &&
-               text_batch_read(&text, job->cache, sample->captions[0], error)) ||
+    bool ok = (read_latent(cache, config, sample, 0, NULL, latent, error) &&
+               read_loss_mask(cache, sample, 0, mask, error) &&
+               text_batch_read(&text, cache, sample->captions[0], error)) ||
               fail_within(error, "%s", sample->path);
     for (int level = 0; ok && level < LOSS_LEVELS; level++) {
         draw_noise(sample, level, noisy, count);
         flow_add_noise(sigmas[level], latent, noisy, count, noisy, target);
         PredictorInputs inputs = {noisy, &text, modulation + level * m->window.width, positions};
-        ok = predictor_run(predictor, &inputs, velocity, error) && job->hook(job->context, error);
+        ok = predictor_run(predictor, &inputs, velocity, error) && m->hook(m->context, error);
         double sum = 0;
         for (int64_t i = 0; i < count; i++) {
-            double miss = velocity[i] - target[i];
-            sum += mask[i % pixels] * miss * miss;
+            double difference = velocity[i] - target[i];
+            sum += mask[i % pixels] * difference * difference;
         }
         sums[level] += sum / (double)count;
     }
@@ -98,28 +87,25 @@ static bool add_image(const LossJob *job, const Sample *sample, const float *mod
     return ok;
 }
 
-// Rows past the last image repeat it.
-static bool evaluate_window(const LossJob *job, const HeldOut *held, int64_t first, Error *error) {
-    LossMeter *m = job->meter;
+// Evaluates the modulation for the images from `first` on. Rows past the last image repeat it.
+static bool evaluate_window(LossMeter *m, Runtime *runtime, const HeldOut *held, int64_t first,
+                            Error *error) {
     for (int64_t row = 0; row < m->window.inputs.samples; row++) {
         const Sample *sample = &held->samples[min_i64(first + row / LOSS_LEVELS, held->count - 1)];
         m->window.inputs.sigmas[row] = sigmas[row % LOSS_LEVELS];
         TextBatch vectors = text_batch_view(&m->window.inputs.text, row);
-        if (!text_batch_read(&vectors, job->cache, sample->captions[0], error))
+        if (!text_batch_read(&vectors, m->setup->cache, sample->captions[0], error))
             return fail_within(error, "the caption of %s", sample->path);
     }
-    return modulation_window_evaluate(&m->window, m->runtime, held->guidance, error);
+    return modulation_window_evaluate(&m->window, runtime, held->guidance, error);
 }
 
-bool loss_measure(LossMeter *m, Cache *cache, const HeldOut *held, PassHook hook, void *context, Loss *loss,
-                  Error *error) {
-    LossJob job = {m, cache, hook, context};
+bool loss_measure(LossMeter *m, Runtime *runtime, const HeldOut *held, Loss *loss, Error *error) {
     *loss = (Loss){0};
     for (int64_t i = 0; i < held->count; i++) {
         int64_t row = i % WINDOW_IMAGES * LOSS_LEVELS;
-        if ((row == 0 && !evaluate_window(&job, held, i, error)) ||
-            !add_image(&job, &held->samples[i], m->window.values + row * m->window.width, loss->by_level,
-                       error))
+        if ((row == 0 && !evaluate_window(m, runtime, held, i, error)) ||
+            !add_image(m, &held->samples[i], m->window.values + row * m->window.width, loss->by_level, error))
             return false;
     }
     for (int level = 0; level < LOSS_LEVELS; level++) {
@@ -141,7 +127,7 @@ bool loss_write_dump(const LossMeter *m, const HeldOut *held, const Loss *loss, 
     tensor_writer_declare(writer, "by_sigma", DTYPE_F32, 1, (int64_t[]){LOSS_LEVELS});
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
         AUTO_FREE char *name = string_format("noise.%s", s->id);
-        int64_t shape[] = {LOSS_LEVELS, m->config->latent_channels, s->bucket_height / LATENT_PX,
+        int64_t shape[] = {LOSS_LEVELS, m->setup->config.latent_channels, s->bucket_height / LATENT_PX,
                            s->bucket_width / LATENT_PX};
         tensor_writer_declare(writer, name, DTYPE_F32, COUNT_OF(shape), shape);
     }

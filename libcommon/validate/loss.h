@@ -3,17 +3,15 @@
 // weights.
 #pragma once
 
-#include "flow/modulation.h"
-#include "flow/predictor.h"
 #include "validate/held_out.h"
+#include "validate/setup.h"
 
-enum { LOSS_LEVELS = 4 };
+enum { LOSS_LEVELS = 4 }; // noise levels for each image
 
 typedef struct {
-    Runtime *runtime;
-    const TransformerConfig *config;
-    Adapter *adapter;
-    int64_t text_tokens;
+    const Setup *setup;
+    PassHook hook; // follows each pass
+    void *context;
     ModulationWindow window;
     Predictor *predictors; // one for each bucket
     int predictor_count;
@@ -23,14 +21,15 @@ typedef struct {
     double mean, by_level[LOSS_LEVELS];
 } Loss;
 
-// Adds the graphs that these images need, to a meter whose first four fields are set.
-bool loss_meter_prepare(LossMeter *meter, const HeldOut *held, Error *error);
+// Adds to the runtime the graphs that these images need. The meter starts with only its first three fields
+// set.
+bool loss_meter_prepare(LossMeter *meter, Runtime *runtime, Adapter *adapter, const HeldOut *held,
+                        Error *error);
 void loss_meter_release(LossMeter *meter); // accepts a zeroed one
 int64_t loss_meter_host_bytes(const LossMeter *meter);
 
-// `hook` follows each pass. Fails if the loss is not finite.
-bool loss_measure(LossMeter *meter, Cache *cache, const HeldOut *held, PassHook hook, void *context,
-                  Loss *loss, Error *error);
+// Fails if the loss is not finite.
+bool loss_measure(LossMeter *meter, Runtime *runtime, const HeldOut *held, Loss *loss, Error *error);
 
 // Writes "sigmas", the "loss", its parts "by_sigma", and each image's "noise.ID", as safetensors.
 bool loss_write_dump(const LossMeter *meter, const HeldOut *held, const Loss *loss, const char *path,

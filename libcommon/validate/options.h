@@ -18,8 +18,10 @@ typedef struct {
     DoubleList lora_scales;
     bool watch;
 
-    // No flags: what the two prompt flags hold, as in dataset/prompts.h. They are read once, since the file
-    // may be a pipe. The first is NULL if the prompts are the cache's.
+    // The rest are not flags, and validate_main sets them.
+    const Options *parsed; // tells which flags were given, and where
+    // The prompts of the two prompt flags, as in dataset/prompts.h, or NULL if the cache's are used. They are
+    // read only once, since the file may be a pipe.
     json_t *own_prompts, *prompt_warnings;
 } ValidateOptions;
 

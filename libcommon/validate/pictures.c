@@ -6,58 +6,35 @@
 #include "dataset/prompts.h"
 
 #include <ctype.h>
-#include <math.h>
 
 enum { SLUG_LENGTH = 48 };
 
-// The prompt's first ASCII words, each followed by a hyphen.
-static void make_slug(const char *prompt, char slug[SLUG_LENGTH + 2]) {
+// The prompt's first ASCII words, then the scale unless it is 1, then the hash; joined by hyphens.
+static char *file_name(const Picture *picture, HashText hash) {
+    char slug[SLUG_LENGTH + 2] = "";
     int length = 0;
-    for (const unsigned char *c = (const unsigned char *)prompt; *c && length < SLUG_LENGTH; c++) {
+    for (const unsigned char *c = (const unsigned char *)picture->prompt; *c && length < SLUG_LENGTH; c++) {
         if (*c < 128 && isalnum(*c))
             slug[length++] = (char)tolower(*c);
         else if (length && slug[length - 1] != '-')
             slug[length++] = '-';
     }
     if (length && slug[length - 1] != '-')
-        slug[length++] = '-';
-    slug[length] = '\0';
+        slug[length] = '-';
+    return picture->scale == 1 ? string_format("%s%.10s.png", slug, hash.text)
+                               : string_format("%sscale%g-%.10s.png", slug, picture->scale, hash.text);
 }
 
-static int64_t own_integer(const json_t *prompt, const char *key, int64_t usual) {
-    const json_t *own = json_object_get(prompt, key);
-    return json_is_integer(own) ? json_integer_value(own) : usual;
-}
-
-static double own_real(const json_t *prompt, const char *key, double usual) {
-    const json_t *own = json_object_get(prompt, key);
-    return json_is_number(own) ? json_number_value(own) : usual;
-}
-
-// Rounded down to whole tokens, as kohya does.
-static int64_t own_side(const json_t *prompt, const char *key, int64_t usual) {
-    return min_i64(max_i64(own_integer(prompt, key, usual) / TOKEN_PX, 1) * TOKEN_PX, MAX_PICTURE_SIDE_PX);
-}
-
-SamplerSettings recipe_sampler(const PictureRecipe *recipe, const json_t *prompt) {
-    SamplerSettings s = recipe->sampler;
-    s.width_px = own_side(prompt, PROMPT_WIDTH, s.width_px);
-    s.height_px = own_side(prompt, PROMPT_HEIGHT, s.height_px);
-    s.steps = min_i64(max_i64(own_integer(prompt, PROMPT_STEPS, s.steps), 1), MAX_SAMPLING_STEPS);
-    s.guidance = recipe->config->has_guidance ? own_real(prompt, PROMPT_GUIDANCE, s.guidance) : 0;
-    s.cfg_scale = fmax(own_real(prompt, PROMPT_CFG_SCALE, s.cfg_scale), 1);
-    return s;
-}
-
-bool recipe_needs_trigger(const PictureRecipe *recipe) {
-    const char *negative = recipe->options->negative_prompt;
+bool pictures_need_trigger(const Setup *setup) {
+    const char *negative = setup->options->negative_prompt;
     bool needs = negative && strstr(negative, TRIGGER_MARK);
-    for (size_t i = 0; !needs && i < json_array_size(recipe->prompts); i++)
-        needs = prompt_has_trigger(json_array_get(recipe->prompts, i));
+    for (size_t i = 0; !needs && i < json_array_size(setup->prompts); i++)
+        needs = prompt_has_trigger(json_array_get(setup->prompts, i));
     return needs;
 }
 
-// Empty for the defaults. What a card makes of `auto` is no setting, so results stay when the card changes.
+// Empty for the defaults. It names what was asked for, not what `auto` resolves to on this GPU, so that
+// results stay valid on another.
 static char *precision_suffix(const ValidateOptions *o) {
     const char *asked = o->runtime.mixed_precision;
     return string_format("%s%s",
@@ -67,24 +44,23 @@ static char *precision_suffix(const ValidateOptions *o) {
                          base_precision_remark(o->base_precision));
 }
 
-Hash recipe_model_identity(const PictureRecipe *recipe) {
-    AUTO_FREE char *rounding = precision_suffix(recipe->options);
-    AUTO_FREE char *text = string_format("%s%s", hash_hex(recipe->model).text, rounding);
-    return rounding[0] ? hash_bytes(text, (int64_t)strlen(text)) : recipe->model;
+Hash model_identity(const Setup *setup) {
+    AUTO_FREE char *rounding = precision_suffix(setup->options);
+    AUTO_FREE char *text = string_format("%s%s", hash_hex(setup->fingerprint).text, rounding);
+    return rounding[0] ? hash_string(text) : setup->fingerprint;
 }
 
-// The scheduler and the variant count through the noise levels that they give.
-static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture, Hash weights,
-                             double scale) {
+// The scheduler and the model's variant are covered by the noise levels that they produce.
+static HashText picture_hash(const Setup *setup, const Picture *picture, Hash weights, double scale) {
     const SamplerSettings *s = &picture->sampler;
     Hash negative = {0};
     if (picture->negative_prompt)
-        negative = cache_text_key(recipe->cache, picture->negative_prompt);
-    Hash parts[] = {recipe_model_identity(recipe),
-                    recipe->model_content,
-                    recipe->vae_content,
+        negative = cache_text_key(setup->cache, picture->negative_prompt);
+    Hash parts[] = {model_identity(setup),
+                    setup->model_content,
+                    setup->vae_content,
                     weights,
-                    cache_text_key(recipe->cache, picture->prompt),
+                    cache_text_key(setup->cache, picture->prompt),
                     negative};
     int64_t integers[] = {s->width_px, s->height_px, picture->seed};
     double reals[] = {s->guidance, s->cfg_scale, scale};
@@ -98,19 +74,12 @@ static HashText picture_hash(const PictureRecipe *recipe, const Picture *picture
     return hash_hex(hasher_finish(hasher));
 }
 
-static char *picture_path(const PictureRecipe *recipe, const Picture *picture, const PictureTarget *of) {
-    char slug[SLUG_LENGTH + 2];
-    make_slug(picture->prompt, slug);
-    AUTO_FREE char *scale = picture->scale == 1 ? NULL : string_format("scale%g-", picture->scale);
-    return string_format("%s/%s%s%.10s.png", of->target->pictures, slug, scale ? scale : "",
-                         picture_hash(recipe, picture, of->identity, picture->scale).text);
-}
-
-// Pictures of one recipe differ only in their adapter and its scale.
-static json_t *describe(const PictureRecipe *recipe, const Picture *picture) {
+// The picture's entry in the index. Its "recipe" is a hash of everything but the adapter and its scale, by
+// which the page groups pictures.
+static json_t *describe(const Setup *setup, const Picture *picture) {
     const SamplerSettings *s = &picture->sampler;
-    bool has_guidance = recipe->config->has_guidance;
-    AUTO_FREE char *precision = precision_suffix(recipe->options);
+    bool has_guidance = setup->config.has_guidance;
+    AUTO_FREE char *precision = precision_suffix(setup->options);
     AUTO_FREE char *settings = string_format(
         "%lld×%lld, %lld steps, guidance %g, seed %lld%s", (long long)s->width_px, (long long)s->height_px,
         (long long)s->steps, has_guidance ? s->guidance : s->cfg_scale, (long long)picture->seed, precision);
@@ -119,7 +88,7 @@ static json_t *describe(const PictureRecipe *recipe, const Picture *picture) {
     if (picture->negative_prompt && picture->negative_prompt[0])
         string_append(&settings, ", negative prompt: %s", picture->negative_prompt);
     return json_pack("{s:s, s:o, s:o, s:f, s:I, s:I}", "recipe",
-                     picture_hash(recipe, picture, (Hash){0}, 1).text, "prompt", json_text(picture->prompt),
+                     picture_hash(setup, picture, (Hash){0}, 1).text, "prompt", json_text(picture->prompt),
                      "settings", json_text(settings), "scale", picture->scale, "width",
                      (json_int_t)s->width_px, "height", (json_int_t)s->height_px);
 }
@@ -132,9 +101,11 @@ static char *caption_of(const json_t *description) {
     return json_to_text(parts, false);
 }
 
-// A picture of another VAE or model, which the page could not tell from a current one, leaves the page.
+// Adds the current pictures to the index. It drops any older one with the same caption, such as one from
+// another VAE, since the page could not tell the two apart.
 static void update_descriptions(json_t *described, json_t *current) {
-    json_t *captions = json_object(), *description;
+    json_auto_t *captions = json_object();
+    json_t *description;
     const char *name;
     void *next;
     json_object_foreach(current, name, description) {
@@ -147,7 +118,6 @@ static void update_descriptions(json_t *described, json_t *current) {
             json_object_del(described, name);
     }
     json_object_update(described, current);
-    json_decref(captions);
 }
 
 static void picture_release(Picture *picture) {
@@ -156,51 +126,51 @@ static void picture_release(Picture *picture) {
     free(picture->path);
 }
 
-// Picture number `index` of one scale: the prompts in order, each with its successive seeds.
-static bool make_picture(const PictureRecipe *recipe, const PictureTarget *of, int64_t index,
-                         Picture *picture, Error *error) {
-    const ValidateOptions *o = recipe->options;
-    json_auto_t *prompt = json_copy(json_array_get(recipe->prompts, (size_t)(index / o->image_count)));
-    picture->sampler = recipe_sampler(recipe, prompt);
-    picture->seed =
-        (int64_t)((uint64_t)own_integer(prompt, PROMPT_SEED, o->seed) + (uint64_t)(index % o->image_count));
+// The prompts come in order, each with --num-validation-images successive seeds.
+static bool make_picture(const Setup *setup, const char *trigger, int64_t index, Picture *picture,
+                         Error *error) {
+    const ValidateOptions *o = setup->options;
+    json_auto_t *prompt = json_copy(json_array_get(setup->prompts, (size_t)(index / o->image_count)));
+    picture->sampler = setup_sampler(setup, index / o->image_count);
+    picture->seed = (int64_t)((uint64_t)prompt_integer(prompt, PROMPT_SEED, o->seed) +
+                              (uint64_t)(index % o->image_count));
     if (sampler_prompt_count(&picture->sampler) == 1)
         json_object_del(prompt, PROMPT_NEGATIVE);
-    else if (!json_is_string(json_object_get(prompt, PROMPT_NEGATIVE)))
+    else if (!json_get_string(prompt, PROMPT_NEGATIVE))
         json_object_set_new(prompt, PROMPT_NEGATIVE,
                             json_string_nocheck(o->negative_prompt ? o->negative_prompt : ""));
-    picture->prompt = prompt_text(prompt, PROMPT_TEXT, of->trigger);
-    picture->negative_prompt = prompt_text(prompt, PROMPT_NEGATIVE, of->trigger);
-    picture->path = picture_path(recipe, picture, of);
-    return prompt_check_trigger(prompt, of->trigger, error);
+    picture->prompt = prompt_text(prompt, PROMPT_TEXT, trigger);
+    picture->negative_prompt = prompt_text(prompt, PROMPT_NEGATIVE, trigger);
+    return prompt_check_trigger(prompt, trigger, error);
 }
 
-bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *of, json_t *described,
-                      PictureList *list, Error *error) {
-    const ValidateOptions *o = recipe->options;
-    int64_t each = recipe_prompt_count(recipe) * o->image_count;
-    int64_t count = o->dump ? 1 : each * (of->target->adapter ? o->lora_scales.count : 1);
+bool pictures_missing(const Setup *setup, const Target *target, Hash weights, const char *trigger,
+                      json_t *described, PictureList *list, Error *error) {
+    const ValidateOptions *o = setup->options;
+    int64_t per_scale = setup->prompt_count * o->image_count;
+    int64_t count = o->dump ? 1 : per_scale * (target->adapter ? o->lora_scales.count : 1);
     json_auto_t *current = json_object();
-    bool ok = true;
-    *list = (PictureList){0};
-    for (int64_t i = 0; ok && each && i < count; i++) {
-        Picture picture = {.scale = of->target->adapter ? o->lora_scales.items[i / each] : 1};
-        ok = make_picture(recipe, of, i % each, &picture, error);
-        bool is_repeated = json_object_get(current, path_name(picture.path));
-        json_object_set_new(current, path_name(picture.path), describe(recipe, &picture));
-        if (!is_repeated && (o->dump || !path_exists(picture.path)))
+    for (int64_t i = 0; per_scale && i < count; i++) {
+        Picture picture = {.scale = target->adapter ? o->lora_scales.items[i / per_scale] : 1};
+        if (!make_picture(setup, trigger, i % per_scale, &picture, error)) {
+            picture_release(&picture);
+            return false;
+        }
+        AUTO_FREE char *name = file_name(&picture, picture_hash(setup, &picture, weights, picture.scale));
+        picture.path = string_format("%s/%s", target->pictures, name);
+        bool is_wanted = !json_object_get(current, name) && (o->dump || !path_exists(picture.path));
+        json_object_set_new(current, name, describe(setup, &picture));
+        if (is_wanted)
             APPEND(list->items, list->count, picture);
         else
             picture_release(&picture);
     }
-    if (ok)
-        update_descriptions(described, current);
-    return ok;
+    update_descriptions(described, current);
+    return true;
 }
 
 void pictures_release(PictureList *list) {
     for (int64_t i = 0; i < list->count; i++)
         picture_release(&list->items[i]);
     free(list->items);
-    *list = (PictureList){0};
 }

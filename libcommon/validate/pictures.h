@@ -1,16 +1,15 @@
-// The pictures that are still to be made. A picture's file name holds a hash of all that decides it, so the
-// folder itself shows what is done.
+// The pictures that are still to be made. A picture's file name holds a hash of everything that decides its
+// pixels, so the folder itself shows what is done.
 #pragma once
 
-#include "cache-format/cache.h"
-#include "generate/sampler.h"
+#include "validate/setup.h"
 #include "validate/targets.h"
 
 typedef struct {
     char *prompt, *negative_prompt; // the second is NULL without classifier-free guidance
     SamplerSettings sampler;
     int64_t seed;
-    double scale;
+    double scale; // --lora-scale
     char *path;
 } Picture;
 
@@ -19,39 +18,15 @@ typedef struct {
     int64_t count;
 } PictureList;
 
-typedef struct {
-    const ValidateOptions *options;
-    const Cache *cache;
-    const TransformerConfig *config;
-    json_t *prompts;                 // entries, as in dataset/prompts.h
-    SamplerSettings sampler;         // for a prompt with no settings of its own
-    Hash model;                      // the transformer's fingerprint
-    Hash model_content, vae_content; // as in model_files/contents.h
-} PictureRecipe;
+// Whether any picture depends on the target's trigger word.
+bool pictures_need_trigger(const Setup *setup);
+// The base model's fingerprint, combined with the three precision flags unless they have their defaults.
+Hash model_identity(const Setup *setup);
 
-static inline int64_t recipe_prompt_count(const PictureRecipe *recipe) {
-    return (int64_t)json_array_size(recipe->prompts);
-}
-
-static inline bool recipe_draws(const PictureRecipe *recipe) {
-    return recipe_prompt_count(recipe) && (recipe->options->dump || !recipe->options->dump_loss);
-}
-
-// For one of the prompts, or for NULL.
-SamplerSettings recipe_sampler(const PictureRecipe *recipe, const json_t *prompt);
-// Whether a picture depends on the target's trigger word.
-bool recipe_needs_trigger(const PictureRecipe *recipe);
-// Of the model, as the three precision flags leave it.
-Hash recipe_model_identity(const PictureRecipe *recipe);
-
-typedef struct {
-    const Target *target;
-    Hash identity;       // of its weights
-    const char *trigger; // or NULL
-} PictureTarget;
-
-// The target's missing pictures; under --dump, its first one whether missing or not. Missing or not, each is
-// described in `described`, the "pictures" of its index's entry. Release the list even after a failure.
-bool pictures_missing(const PictureRecipe *recipe, const PictureTarget *target, json_t *described,
-                      PictureList *list, Error *error);
+// Adds the target's missing pictures to an empty list; under --dump, its first picture, missing or not.
+// `weights` is the hash of its weights, and `trigger` may be NULL. Every picture, missing or not, is
+// described in `described`, the "pictures" of the target's entry in the index. Release the list even after a
+// failure.
+bool pictures_missing(const Setup *setup, const Target *target, Hash weights, const char *trigger,
+                      json_t *described, PictureList *list, Error *error);
 void pictures_release(PictureList *list);

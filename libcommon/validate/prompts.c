@@ -1,8 +1,7 @@
 #include "validate/prompts.h"
 
 #include "base/files.h"
-#include "base/log.h"
-#include "base/memory.h"
+#include "base/pool.h"
 #include "cache-format/keys.h"
 #include "dataset/prompts.h"
 #include "model_files/provenance.h"
@@ -13,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-// Its results are not ours, so its standard output is dropped.
+// Its standard output is dropped, so that it does not mix with this tool's results.
 static bool run_and_wait(char **arguments, Error *error) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -32,7 +31,7 @@ static bool run_and_wait(char **arguments, Error *error) {
            fail(error, "dit-text-encode could not encode the new prompt; mend what it reports above");
 }
 
-static bool remembers_its_encoders(Cache *cache) {
+static bool can_open_cached_encoders(Cache *cache) {
     ModelOptions remembered = {0};
     model_options_recall(&remembered, cache_settings(cache));
     ModelSource *source = NULL;
@@ -46,92 +45,80 @@ static bool remembers_its_encoders(Cache *cache) {
     return is_here && provenance_check(cache, &(ModelOptions){0}, &absent);
 }
 
-// --model may name another transformer, which has no encoders or other ones; so it counts only where the
-// cache's model has moved. Parts that the cache remembers as separate stay so.
-static ModelOptions choose_encoders(const ValidateOptions *o, Cache *cache) {
-    ModelOptions chosen = o->model;
-    chosen.model = NULL;
-    model_options_recall(&chosen, cache_settings(cache));
-    if (o->model.model && !remembers_its_encoders(cache))
-        chosen.model = o->model.model;
-    return chosen;
-}
-
-static bool is_typed_prompt(const ValidateOptions *o, const char *text) {
-    for (int64_t i = 0; i < o->prompts.count; i++)
-        if (!strcmp(o->prompts.items[i], text))
-            return true;
-    return false;
-}
-
-// In a process of its own, whose memory is gone before ours is planned. The cache keeps its model, length and
-// precision, because others would make a running trainer's records stale.
-static bool encode(const ValidateOptions *o, Cache *cache, const StringList *texts, Error *error) {
-    ModelOptions model = choose_encoders(o, cache);
+// Adds the flags that pass this tool's options on. The cache keeps its model, text length and precision,
+// because others would make a running trainer's records stale.
+static void add_encoder_flags(Pool *command, const ValidateOptions *o, Cache *cache) {
+    // --model may name a transformer with no encoders or other ones, so it is passed on only if the cache's
+    // own model cannot be found.
+    ModelOptions model = o->model;
+    model.model = NULL;
+    model_options_recall(&model, cache_settings(cache));
+    if (o->model.model && !can_open_cached_encoders(cache))
+        model.model = o->model.model;
     const char *flags[][2] = {{"cache", o->common.cache}, {"device", o->runtime.device},
                               {"model", model.model},     {"model-variant", model.variant},
                               {"keep-model", "true"},     {"quiet", o->common.quiet ? "true" : NULL}};
-    AUTO_FREE char **arguments = NULL, *directory = executable_directory();
-    int count = 0;
-    APPEND(arguments, count, path_join(directory ? directory : "", "dit-text-encode"));
     for (int i = 0; i < COUNT_OF(flags); i++)
         if (flags[i][1])
-            APPEND(arguments, count, string_format("--%s=%s", flags[i][0], flags[i][1]));
+            pool_keep(command, string_format("--%s=%s", flags[i][0], flags[i][1]));
     for (PartKind part = PART_FIRST_TEXT; part < PART_COUNT; part++)
         if (model.parts[part])
-            APPEND(arguments, count, string_format("%s=%s", model_parts[part].flag, model.parts[part]));
+            pool_keep(command, string_format("%s=%s", model_parts[part].flag, model.parts[part]));
     if (o->runtime.memory_budget)
-        APPEND(arguments, count,
-               string_format("--memory-budget=%lldK", (long long)(o->runtime.memory_budget / KIB)));
+        pool_keep(command,
+                  string_format("--memory-budget=%lldK", (long long)(o->runtime.memory_budget / KIB)));
     if (o->runtime.threads)
-        APPEND(arguments, count, string_format("--threads=%lld", (long long)o->runtime.threads));
+        pool_keep(command, string_format("--threads=%lld", (long long)o->runtime.threads));
+}
+
+// In a process of its own, which has freed its memory before ours is planned. A typed prompt also joins the
+// cache's list of prompts.
+static bool encode(const ValidateOptions *o, Cache *cache, json_t *texts, Error *error) {
+    AUTO_FREE char *directory = executable_directory();
+    Pool command = {0};
+    pool_keep(&command, path_join(directory ? directory : "", "dit-text-encode"));
+    add_encoder_flags(&command, o, cache);
     bool appends = false;
-    for (int64_t i = 0; i < texts->count; i++) {
-        bool is_typed = is_typed_prompt(o, texts->items[i]);
+    const char *text;
+    json_t *value;
+    json_object_foreach(texts, text, value) {
+        bool is_typed = false;
+        for (int64_t i = 0; i < o->prompts.count; i++)
+            is_typed |= !strcmp(o->prompts.items[i], text);
         appends |= is_typed;
-        APPEND(arguments, count,
-               string_format("--%s=%s", is_typed ? "validation-prompt" : "extra-text", texts->items[i]));
+        pool_keep(&command, string_format("--%s=%s", is_typed ? "validation-prompt" : "extra-text", text));
     }
     if (appends)
-        APPEND(arguments, count, string_copy("--append"));
-    APPEND(arguments, count, NULL);
-    bool ok = run_and_wait(arguments, error);
-    for (int i = 0; i < count; i++)
-        free(arguments[i]);
+        pool_keep(&command, string_copy("--append"));
+    pool_keep(&command, NULL);
+    bool ok = run_and_wait((char **)command.items, error);
+    pool_free(&command);
     return ok;
 }
 
-bool require_encoded(const ValidateOptions *o, Cache *cache, const StringList *texts, Error *error) {
-    StringList missing = {0};
-    json_auto_t *seen = json_object();
-    bool ok = true;
-    for (int64_t i = 0; ok && i < texts->count; i++) {
-        Hash key = cache_text_key(cache, texts->items[i]);
-        bool present = json_object_get(seen, hash_hex(key).text);
-        json_object_set_new(seen, hash_hex(key).text, json_true());
-        ok = present || cache_contains(cache, CACHE_TEXTS, &key, 1, &present, error);
-        if (!present)
-            APPEND(missing.items, missing.count, texts->items[i]);
+bool require_encoded(const Setup *setup, json_t *texts, Error *error) {
+    const char *text;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(texts, next, text, value) {
+        Hash key = cache_text_key(setup->cache, text);
+        bool present;
+        if (!cache_contains(setup->cache, CACHE_TEXTS, &key, 1, &present, error))
+            return false;
+        if (present)
+            json_object_del(texts, text);
     }
-    ok = ok && (!missing.count || encode(o, cache, &missing, error));
-    free(missing.items);
-    return ok;
+    return !json_object_size(texts) || encode(setup->options, setup->cache, texts, error);
 }
 
-void warn_of_other_encoders(const ValidateOptions *o, Cache *cache) {
-    ModelOptions given = o->model;
-    given.parts[PART_VAE] = NULL; // any VAE of the right sizes may decode
-    Error differs;
-    if (!provenance_check(cache, &given, &differs))
-        log_warning("the cache's records are used as they are: %s", differs.message);
-}
-
-bool read_own_prompts(ValidateOptions *o, const Options *parsed, Error *error) {
-    // A config's file gives way to typed prompts, and need not be on a machine that was given only the cache.
-    bool is_shared = o->prompts_file && !options_typed(parsed, "validation-prompts");
-    bool is_absent = is_shared && !path_exists(o->prompts_file);
-    const char *path =
-        is_absent || (is_shared && options_typed(parsed, "validation-prompt")) ? NULL : o->prompts_file;
+bool read_own_prompts(ValidateOptions *o, Error *error) {
+    // A prompt file that only a config names yields to typed prompts. It may also be absent, as on a machine
+    // that was given only the cache.
+    bool is_from_config = o->prompts_file && !options_typed(o->parsed, "validation-prompts");
+    bool is_absent = is_from_config && !path_exists(o->prompts_file);
+    const char *path = is_absent || (is_from_config && options_typed(o->parsed, "validation-prompt"))
+                           ? NULL
+                           : o->prompts_file;
     o->own_prompts = o->prompts.count || path ? json_array() : NULL;
     o->prompt_warnings = json_array();
     if (is_absent && !o->own_prompts)

@@ -1,14 +1,10 @@
-// The prompts to render, and their place in the cache.
+// Reads the prompts that the flags give, and has dit-text-encode add to the cache those that it lacks.
 #pragma once
 
-#include "cache-format/cache.h"
-#include "validate/options.h"
+#include "validate/setup.h"
 
 // Fills `own_prompts` and `prompt_warnings`, which the caller releases even after a failure.
-bool read_own_prompts(ValidateOptions *options, const Options *parsed, Error *error);
+bool read_own_prompts(ValidateOptions *options, Error *error);
 
-// Runs dit-text-encode for those of the texts that the cache lacks.
-bool require_encoded(const ValidateOptions *options, Cache *cache, const StringList *texts, Error *error);
-
-// Warns if the encoders that the model's flags name are not those that made the cache.
-void warn_of_other_encoders(const ValidateOptions *options, Cache *cache);
+// The texts are the keys of an object, from which this removes those that the cache already has.
+bool require_encoded(const Setup *setup, json_t *texts, Error *error);

@@ -8,15 +8,39 @@ static int64_t rank_of(const void *ranks, const char *module) {
 }
 
 // An adapter that does not open fails when it is chosen.
-static void collect_ranks(Renderer *r, const char *path, const AdapterKind **kind) {
+Renderer renderer_create(const Setup *setup, PassHook hook, void *context) {
+    return (Renderer){setup, .meter = {setup, hook, context}, .kind = &lora_kind, .ranks = json_object()};
+}
+
+void renderer_add_target(Renderer *r, const Target *target) {
+    r->loads_tuned_models |= target->model != NULL;
+    if (!target->adapter)
+        return;
     AdapterFile file;
-    Error later;
-    bool ok = adapter_file_open(path, &file, &later);
-    *kind = adapter_kind_covering(*kind, file.kind);
+    Error reported_when_chosen;
+    bool ok = adapter_file_open(target->adapter, &file, &reported_when_chosen);
+    r->kind = adapter_kind_covering(r->kind, file.kind);
     for (int i = 0; ok && i < file.layer_count; i++)
         if (file.layers[i].rank > rank_of(r->ranks, file.layers[i].module))
             json_object_set_new(r->ranks, file.layers[i].module, json_integer(file.layers[i].rank));
     adapter_file_close(&file);
+}
+
+static Generator *find_generator(const Renderer *r, const SamplerSettings *settings) {
+    for (int i = 0; i < r->generator_count; i++)
+        if (sampler_shapes_match(&r->generators[i].sampler.settings, settings))
+            return &r->generators[i];
+    return NULL;
+}
+
+// The generator gets its graphs in renderer_plan.
+void renderer_add_picture(Renderer *r, SamplerSettings settings) {
+    if (!find_generator(r, &settings))
+        APPEND(r->generators, r->generator_count, (Generator){.sampler.settings = settings});
+}
+
+void renderer_add_loss(Renderer *r, const HeldOut *held) {
+    APPEND(r->held_out, r->held_out_count, held);
 }
 
 static bool read_vae_config(Renderer *r, ModelSource *source, const TransformerConfig *config, Error *error) {
@@ -38,28 +62,9 @@ static bool bind(Renderer *r, ModelSource *source, const char *component, Error 
            runtime_bind(r->runtime, component, files, error);
 }
 
-void renderer_needs_add(RendererNeeds *needs, const Target *target) {
-    needs->loads_tuned_models = needs->loads_tuned_models || target->model;
-    if (target->adapter)
-        APPEND(needs->adapters.items, needs->adapters.count, target->adapter);
-}
-
-void renderer_needs_picture(RendererNeeds *needs, const SamplerSettings *settings) {
-    for (int i = 0; i < needs->shape_count; i++)
-        if (sampler_shapes_match(&needs->shapes[i], settings))
-            return;
-    APPEND(needs->shapes, needs->shape_count, *settings);
-}
-
-void renderer_needs_release(RendererNeeds *needs) {
-    free(needs->shapes);
-    free(needs->adapters.items);
-    free(needs->held_out);
-}
-
 static bool plan(const Renderer *r, Error *error) {
-    // Each of these is held in up to four copies.
-    int64_t floats = text_elements(&r->setup->config, TEXT_SEQUENCE, r->meter.text_tokens) +
+    // The host holds up to four copies of a prompt, of an adapter's largest tensor and of a picture.
+    int64_t floats = text_elements(&r->setup->config, TEXT_SEQUENCE, r->setup->sampler.text_tokens) +
                      adapter_largest_part(r->adapter) +
                      (r->largest ? r->largest->latent_count + r->largest->pixel_count : 0);
     RuntimeNeeds needs = {.host_bytes =
@@ -70,38 +75,32 @@ static bool plan(const Renderer *r, Error *error) {
     return runtime_plan(r->runtime, &needs, error);
 }
 
-bool renderer_open(Renderer *r, const Setup *setup, const RendererNeeds *needs, Error *error) {
-    const RuntimeOptions *options = &setup->recipe.options->runtime;
-    *r = (Renderer){setup, .ranks = json_object()};
-    AdapterSettings adapter = {.scale = 1, .kind = &lora_kind, .rank_of = rank_of, .context = r->ranks};
-    for (int64_t i = 0; i < needs->adapters.count; i++)
-        collect_ranks(r, needs->adapters.items[i], &adapter.kind);
-    if ((needs->shape_count && !read_vae_config(r, setup->source, &setup->config, error)) ||
-        !runtime_open(options, &r->runtime, error))
+bool renderer_plan(Renderer *r, Error *error) {
+    const ValidateOptions *o = r->setup->options;
+    const TransformerConfig *config = &r->setup->config;
+    ModelSource *source = r->setup->source;
+    if ((r->generators && !read_vae_config(r, source, config, error)) ||
+        !runtime_open(&o->runtime, &r->runtime, error))
         return false;
-    // The weights of a fine-tune take the place of the base's, and must not be rounded as an fp8 base is.
-    runtime_set_base(r->runtime, "transformer", setup->recipe.options->base_precision,
-                     needs->loads_tuned_models ? NULL
-                                               : model_source_tensors_if_any(setup->source, "transformer"));
-    // Each adapter's own scale goes into its B.
-    r->adapter = adapter_create(adapter);
-    r->generators = NEW(Generator, needs->shape_count);
-    r->generator_count = needs->shape_count;
-    for (int i = 0; i < needs->shape_count; i++) {
-        r->generators[i] =
-            generator_create(r->runtime, &setup->config, &r->vae, r->adapter, needs->shapes[i]);
-        if (!r->largest || r->generators[i].pixel_count > r->largest->pixel_count)
-            r->largest = &r->generators[i];
+    // A fine-tune's weights replace the base's, and must not be rounded to fp8 just because the base's file
+    // is.
+    runtime_set_base(r->runtime, "transformer", o->base_precision,
+                     r->loads_tuned_models ? NULL : model_source_tensors_if_any(source, "transformer"));
+    // The scale is 1, because each file's own scale is multiplied into its B as it loads.
+    r->adapter = adapter_create(
+        (AdapterSettings){.scale = 1, .kind = r->kind, .rank_of = rank_of, .context = r->ranks});
+    for (int i = 0; i < r->generator_count; i++) {
+        Generator *g = &r->generators[i];
+        *g = generator_create(r->runtime, config, &r->vae, r->adapter, g->sampler.settings);
+        if (!r->largest || g->pixel_count > r->largest->pixel_count)
+            r->largest = g;
     }
-    r->meter =
-        (LossMeter){r->runtime, &setup->config, r->adapter, .text_tokens = setup->recipe.sampler.text_tokens};
-    for (int64_t i = 0; i < needs->held_out_count; i++)
-        if (!loss_meter_prepare(&r->meter, needs->held_out[i], error))
+    for (int i = 0; i < r->held_out_count; i++)
+        if (!loss_meter_prepare(&r->meter, r->runtime, r->adapter, r->held_out[i], error))
             return false;
     adapter_finish(r->adapter, r->runtime);
-    r->has_base_weights = true;
-    return (options->plan || (bind(r, setup->source, "transformer", error) &&
-                              (!needs->shape_count || bind(r, setup->source, "vae", error)))) &&
+    return (o->runtime.plan ||
+            (bind(r, source, "transformer", error) && (!r->generators || bind(r, source, "vae", error)))) &&
            plan(r, error);
 }
 
@@ -115,7 +114,7 @@ void renderer_close(Renderer *r) {
     adapter_file_close(&r->file);
     adapter_destroy(r->adapter);
     json_decref(r->ranks);
-    *r = (Renderer){0};
+    free(r->held_out);
 }
 
 const Graph *renderer_main_graph(const Renderer *r) {
@@ -123,23 +122,23 @@ const Graph *renderer_main_graph(const Renderer *r) {
 }
 
 static bool use_weights(Renderer *r, const char *model, Error *error) {
-    if (!model && r->has_base_weights)
+    if (!model && !r->has_other_weights)
         return true;
     model_source_close(r->tuned);
     r->tuned = NULL;
     bool ok = (!model || model_source_open(&(ModelOptions){.model = model}, &r->tuned, error)) &&
               bind(r, model ? r->tuned : r->setup->source, "transformer", error);
-    r->has_base_weights = ok && !model;
+    r->has_other_weights = !ok || model;
     return ok;
 }
 
-bool renderer_choose(Renderer *r, const char *model, const char *adapter, Error *error) {
+bool renderer_choose(Renderer *r, const Target *target, Error *error) {
     adapter_file_close(&r->file);
-    return (!adapter ||
-            (adapter_file_open(adapter, &r->file, error) &&
+    return (!target->adapter ||
+            (adapter_file_open(target->adapter, &r->file, error) &&
              adapter_file_check(&r->file, r->adapter,
                                 "give --model the model that this adapter was trained on", error))) &&
-           use_weights(r, model, error);
+           use_weights(r, target->model, error);
 }
 
 bool renderer_start(Renderer *r, Error *error) {
@@ -154,16 +153,12 @@ bool renderer_load_adapter(Renderer *r, double scale, Error *error) {
     return adapter_load(r->adapter, r->runtime, &(AdapterSource){&r->file, .strength = scale}, error);
 }
 
-bool renderer_draw(Renderer *r, const Picture *picture, PassHook hook, void *context,
-                   GeneratedPicture *result, Error *error) {
+bool renderer_draw(Renderer *r, const Picture *picture, GeneratedPicture *result, Error *error) {
     const TransformerConfig *config = &r->setup->config;
-    Generator *generator = r->generators;
-    while (!sampler_shapes_match(&generator->sampler.settings, &picture->sampler))
-        generator++;
+    Generator *generator = find_generator(r, &picture->sampler);
     generator->sampler.settings = picture->sampler;
     const char *prompts[] = {picture->prompt, picture->negative_prompt};
     EncodedPrompt encoded[COUNT_OF(prompts)] = {0};
-    *result = (GeneratedPicture){0};
     bool ok = true;
     for (int i = 0; ok && i < COUNT_OF(prompts) && prompts[i]; i++) {
         encoded[i].sequences =
@@ -172,7 +167,8 @@ bool renderer_draw(Renderer *r, const Picture *picture, PassHook hook, void *con
         ok = text_batch_read(&encoded[i].sequences, r->setup->cache, prompts[i], error) &&
              text_batch_read(&encoded[i].vectors, r->setup->cache, prompts[i], error);
     }
-    ok = ok && generator_run(generator, encoded, picture->seed, hook, context, result, error);
+    ok = ok &&
+         generator_run(generator, encoded, picture->seed, r->meter.hook, r->meter.context, result, error);
     for (int i = 0; i < COUNT_OF(encoded); i++) {
         text_batch_release(&encoded[i].sequences);
         text_batch_release(&encoded[i].vectors);

@@ -18,7 +18,6 @@
 #include <math.h>
 
 typedef struct {
-    const ValidateOptions *options;
     RoundOutcome *outcome;
     Setup setup;
     TaskList tasks;
@@ -31,39 +30,30 @@ typedef struct {
     int64_t unreported_pixels; // rendered or measured since the reports were written
 } Round;
 
-// The reports grow with the run, so rewriting them after each save would take quadratic time. They are
-// rewritten once this much work has been done for each of their bytes, which at real sizes is every step.
-enum { PIXELS_A_REPORTED_BYTE = 8 };
+// The reports grow with the run, so rewriting them after every target would take quadratic time. They are
+// rewritten only once this many pixels have been processed for each of their bytes. At real picture sizes
+// that is after every target.
+enum { PIXELS_PER_REPORT_BYTE = 8 };
 
-static bool encode_prompts(const Round *r, Error *error) {
-    StringList texts = {0};
+// Has the missing prompts encoded, and then plans for all of the tasks.
+static bool prepare(Round *r, Error *error) {
+    json_auto_t *texts = json_object();
     for (const Task *task = r->tasks.items; task < r->tasks.items + r->tasks.count; task++) {
-        for (const Picture *p = task->pictures.items; p < task->pictures.items + task->pictures.count; p++) {
-            APPEND(texts.items, texts.count, p->prompt);
-            if (p->negative_prompt)
-                APPEND(texts.items, texts.count, p->negative_prompt);
-        }
-    }
-    bool ok = require_encoded(r->options, r->setup.cache, &texts, error);
-    free(texts.items);
-    return ok;
-}
-
-static bool open_renderer(Round *r, Error *error) {
-    RendererNeeds needs = {0};
-    for (const Task *task = r->tasks.items; task < r->tasks.items + r->tasks.count; task++) {
+        renderer_add_target(&r->renderer, task->target);
         for (int64_t i = 0; i < task->pictures.count; i++) {
-            renderer_needs_picture(&needs, &task->pictures.items[i].sampler);
-            r->passes += task->pictures.items[i].sampler.steps;
+            const Picture *picture = &task->pictures.items[i];
+            json_object_set_new_nocheck(texts, picture->prompt, json_true());
+            if (picture->negative_prompt)
+                json_object_set_new_nocheck(texts, picture->negative_prompt, json_true());
+            renderer_add_picture(&r->renderer, picture->sampler);
+            r->passes += picture->sampler.steps;
         }
-        renderer_needs_add(&needs, task->target);
-        if (task->needs_loss)
-            APPEND(needs.held_out, needs.held_out_count, &task->output->held_out);
-        r->passes += task->needs_loss ? task->output->held_out.count * LOSS_LEVELS : 0;
+        if (task->needs_loss) {
+            renderer_add_loss(&r->renderer, &task->output->held_out);
+            r->passes += task->output->held_out.count * LOSS_LEVELS;
+        }
     }
-    bool ok = renderer_open(&r->renderer, &r->setup, &needs, error);
-    renderer_needs_release(&needs);
-    return ok;
+    return require_encoded(&r->setup, texts, error) && renderer_plan(&r->renderer, error);
 }
 
 static bool after_pass(void *context, Error *error) {
@@ -85,7 +75,7 @@ static bool blame_target(Round *r, const Target *target, Error *error) {
 static bool load(Round *r, const Target *target, double scale, Error *error) {
     if (scale == r->loaded_scale)
         return true;
-    if (isnan(r->loaded_scale) && !renderer_choose(&r->renderer, target->model, target->adapter, error))
+    if (isnan(r->loaded_scale) && !renderer_choose(&r->renderer, target, error))
         return blame_target(r, target, error);
     if (!renderer_start(&r->renderer, error))
         return false;
@@ -104,7 +94,7 @@ static bool measure(Round *r, const Task *task, Error *error) {
     Loss loss;
     if (!load(r, target, 1, error))
         return false;
-    if (!loss_measure(&r->renderer.meter, r->setup.cache, held, after_pass, r, &loss, error))
+    if (!loss_measure(&r->renderer.meter, r->renderer.runtime, held, &loss, error))
         return blame_target(r, target, error);
     for (int64_t i = 0; i < held->count; i++)
         r->unreported_pixels += (int64_t)held->samples[i].bucket_width * held->samples[i].bucket_height;
@@ -116,19 +106,18 @@ static bool measure(Round *r, const Task *task, Error *error) {
                                   (json_int_t)held->count));
     log_note("%s: validation loss %.5f", target_path(target) ? target_path(target) : "the base model",
              loss.mean);
-    const char *dump = r->options->dump_loss;
+    const char *dump = r->setup.options->dump_loss;
     return !dump || loss_write_dump(&r->renderer.meter, held, &loss, dump, error);
 }
 
 static bool draw(Round *r, const Target *target, const Picture *picture, Error *error) {
-    const char *dump = r->options->dump;
+    const char *dump = r->setup.options->dump;
     if (!dump && path_exists(picture->path))
         return true;
     if (!load(r, target, picture->scale, error))
         return false;
-    GeneratedPicture result;
-    bool ok = (renderer_draw(&r->renderer, picture, after_pass, r, &result, error) ||
-               blame_target(r, target, error)) &&
+    GeneratedPicture result = {0};
+    bool ok = (renderer_draw(&r->renderer, picture, &result, error) || blame_target(r, target, error)) &&
               (!dump || generated_write_dump(&result, dump, error)) &&
               directory_create(target->pictures, error) && generated_write_png(&result, picture->path, error);
     generated_release(&result);
@@ -151,7 +140,7 @@ static bool perform(Round *r, const Task *task, Error *error) {
     if (!load(r, task->target, task->needs_loss ? 1 : task->pictures.items[0].scale, error) ||
         !results_index_hold(index, error))
         return false;
-    if (index->is_busy && !validate_dumps(r->options))
+    if (index->is_busy && !validate_dumps(r->setup.options))
         return true;
     if (task->needs_loss && !measure(r, task, error))
         return false;
@@ -163,14 +152,14 @@ static bool perform(Round *r, const Task *task, Error *error) {
 }
 
 static void warn_of_other_model(const Round *r, const ResultsIndex *index) {
-    const char *trained_on = json_get_string(results_index_run_settings(index), "transformer");
-    if (trained_on && strcmp(trained_on, hash_hex(r->setup.recipe.model).text) != 0)
+    const char *trained_on = results_index_base_model(index);
+    if (trained_on && strcmp(trained_on, hash_hex(r->setup.fingerprint).text) != 0)
         log_warning("%s was trained on another transformer than that of %s; --model chooses it",
                     index->output_dir, model_source_name(r->setup.source));
 }
 
 static bool perform_all(Round *r, Error *error) {
-    if (!encode_prompts(r, error) || !open_renderer(r, error))
+    if (!prepare(r, error))
         return false;
     int64_t report_bytes = 0;
     tool_catch_stop_signals();
@@ -183,7 +172,7 @@ static bool perform_all(Round *r, Error *error) {
                 return false;
             failures_add_target(&r->outcome->failures, task->target, error);
         }
-        if (r->unreported_pixels < report_bytes * PIXELS_A_REPORTED_BYTE)
+        if (r->unreported_pixels < report_bytes * PIXELS_PER_REPORT_BYTE)
             continue;
         r->unreported_pixels = 0;
         if (!report_publish(r->tasks.indexes, r->tasks.output_count, &report_bytes, error))
@@ -206,31 +195,31 @@ static bool check_dumps(const ValidateOptions *o, const Target *target, Error *e
            (!o->dump_loss || output_check(o->dump_loss, FILE_DUMP, error));
 }
 
-static bool work(Round *r, const Options *parsed, const TargetList *targets, Error *error) {
-    const ValidateOptions *o = r->options;
-    if (!tasks_open_outputs(&r->tasks, targets, error))
+static bool run_group(Round *r, Error *error) {
+    const ValidateOptions *o = r->setup.options;
+    const TargetList *targets = r->tasks.targets;
+    if (!tasks_open_outputs(&r->tasks, error))
         return false;
     if (tasks_busy_outputs(&r->tasks) == r->tasks.output_count && !validate_dumps(o))
         return true;
     const char *run = targets_first_run(targets);
     r->group_count = o->model.model ? 1 : tasks_select_group(&r->tasks, r->group, &run);
-    if (!setup_open(&r->setup, o, parsed, run, error) ||
-        !tasks_identify_model(&r->tasks, r->setup.source, &r->setup.recipe, error) ||
+    if (!setup_open(&r->setup, run, error) || !tasks_hash_model(&r->tasks, error) ||
         (validate_dumps(o) && !check_dumps(o, targets->items, error)))
         return false;
-    if (o->dump && !recipe_prompt_count(&r->setup.recipe))
+    if (o->dump && !r->setup.prompt_count)
         return fail(error, "cache %s has no validation prompts for --dump; give --validation-prompt TEXT",
                     o->common.cache);
-    if (!tasks_find_held_out(&r->tasks, r->setup.cache, &r->setup.recipe, &r->outcome->failures, error))
+    if (!tasks_list(&r->tasks, error))
         return false;
-    tasks_list(&r->tasks, targets, r->setup.cache, &r->setup.recipe, &r->outcome->failures);
-    bool *has_warned = r->tasks.count ? &r->outcome->has_warned_at_work : &r->outcome->has_warned_idle;
-    if (!*has_warned && !r->outcome->has_warned_at_work)
-        warnings_print(&r->setup, parsed, targets, &r->tasks);
-    *has_warned = true;
+    WarningLevel level = r->tasks.count ? WARNED_AT_WORK : WARNED_IDLE;
+    if (r->outcome->warned < level) {
+        warnings_print(&r->tasks);
+        r->outcome->warned = level;
+    }
     bool ok = !r->tasks.count || perform_all(r, error);
     progress_finish(&r->progress);
-    // Also when idle or short of memory, since the training curve grows meanwhile.
+    // Publish even with nothing done, or after a failure, since the training curve grows meanwhile.
     Error later;
     int64_t bytes;
     ok = report_publish(r->tasks.indexes, r->tasks.output_count, &bytes, ok ? error : &later) && ok;
@@ -239,13 +228,17 @@ static bool work(Round *r, const Options *parsed, const TargetList *targets, Err
     return ok;
 }
 
-bool round_run(const ValidateOptions *options, const Options *parsed, const TargetList *targets,
-               RoundOutcome *outcome, Error *error) {
+bool round_run(const ValidateOptions *options, const TargetList *targets, RoundOutcome *outcome,
+               Error *error) {
     outcome->did_work = outcome->met_another_copy = false;
     bool ok = true;
     for (int group = 0, group_count = 1; ok && group < group_count; group++) {
-        Round r = {options, .outcome = outcome, .group = group};
-        ok = work(&r, parsed, targets, error);
+        Round r = {outcome,
+                   {.options = options},
+                   {&r.setup, targets, .failures = &outcome->failures},
+                   group,
+                   .renderer = renderer_create(&r.setup, after_pass, &r)};
+        ok = run_group(&r, error);
         group_count = r.group_count;
         // If one base model cannot be used, the runs on the others are still validated.
         if (!ok && group_count > 1 && error->status == STATUS_FAILED) {
@@ -256,7 +249,7 @@ bool round_run(const ValidateOptions *options, const Options *parsed, const Targ
         renderer_close(&r.renderer);
         setup_close(&r.setup);
         tasks_release(&r.tasks);
-        malloc_trim(0); // what stayed resident would count against the next budget
+        malloc_trim(0); // freed memory that stayed resident would count against the next group's budget
     }
     return ok;
 }

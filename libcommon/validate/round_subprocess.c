@@ -33,8 +33,8 @@ static bool wait_for(pid_t child, const Shared *shared, Error *error) {
     return shared->ok;
 }
 
-bool round_run_in_subprocess(const ValidateOptions *options, const Options *parsed, const TargetList *targets,
-                             RoundOutcome *outcome, Error *error) {
+bool round_run_in_subprocess(const ValidateOptions *options, const TargetList *targets, RoundOutcome *outcome,
+                             Error *error) {
     Shared *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return fail_try_again(error, "the host has no memory free; try again");
@@ -43,7 +43,7 @@ bool round_run_in_subprocess(const ValidateOptions *options, const Options *pars
     pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        shared->ok = round_run(options, parsed, targets, &shared->outcome, &shared->error) &&
+        shared->ok = round_run(options, targets, &shared->outcome, &shared->error) &&
                      tool_check_output(&shared->error);
         _exit(0);
     }

@@ -6,17 +6,44 @@
 #include "dataset/prompts.h"
 #include "flow/encoded.h"
 
-static bool choose_size(const Setup *setup, SamplerSettings *s, Error *error) {
-    const ValidateOptions *o = setup->recipe.options;
+#include <math.h>
+
+int64_t prompt_integer(const json_t *prompt, const char *key, int64_t fallback) {
+    const json_t *own = json_object_get(prompt, key);
+    return json_is_integer(own) ? json_integer_value(own) : fallback;
+}
+
+static double prompt_real(const json_t *prompt, const char *key, double fallback) {
+    const json_t *own = json_object_get(prompt, key);
+    return json_is_number(own) ? json_number_value(own) : fallback;
+}
+
+// Rounded down to whole tokens, as kohya does.
+static int64_t prompt_side(const json_t *prompt, const char *key, int64_t fallback) {
+    return min_i64(max_i64(prompt_integer(prompt, key, fallback) / TOKEN_PX, 1) * TOKEN_PX,
+                   MAX_PICTURE_SIDE_PX);
+}
+
+SamplerSettings setup_sampler(const Setup *setup, int64_t index) {
+    const json_t *prompt = json_array_get(setup->prompts, (size_t)index);
+    SamplerSettings s = setup->sampler;
+    s.width_px = prompt_side(prompt, PROMPT_WIDTH, s.width_px);
+    s.height_px = prompt_side(prompt, PROMPT_HEIGHT, s.height_px);
+    s.steps = min_i64(max_i64(prompt_integer(prompt, PROMPT_STEPS, s.steps), 1), MAX_SAMPLING_STEPS);
+    s.guidance = setup->config.has_guidance ? prompt_real(prompt, PROMPT_GUIDANCE, s.guidance) : 0;
+    s.cfg_scale = fmax(prompt_real(prompt, PROMPT_CFG_SCALE, s.cfg_scale), 1);
+    return s;
+}
+
+// Without --validation-resolution, the largest training resolution.
+static bool choose_size(const ValidateOptions *o, const json_t *settings, SamplerSettings *s, Error *error) {
     if (o->size)
         return parse_picture_size(o->size, &s->width_px, &s->height_px, error);
-    const json_t *cached =
-        setup->cache ? json_object_get(cache_settings(setup->cache), CACHE_RESOLUTIONS) : NULL;
-    int64_t side = o->training_resolutions.count
-                       ? 0
-                       : json_integer_value(json_array_get(cached, json_array_size(cached) - 1));
-    for (int64_t i = 0; i < o->training_resolutions.count; i++)
-        side = max_i64(side, o->training_resolutions.items[i]);
+    const json_t *cached = json_object_get(settings, CACHE_RESOLUTIONS);
+    IntList given = o->training_resolutions;
+    int64_t side = given.count ? 0 : json_integer_value(json_array_get(cached, json_array_size(cached) - 1));
+    for (int64_t i = 0; i < given.count; i++)
+        side = max_i64(side, given.items[i]);
     s->width_px = s->height_px = side - side % TOKEN_PX;
     return s->width_px ||
            fail_usage(error,
@@ -24,7 +51,7 @@ static bool choose_size(const Setup *setup, SamplerSettings *s, Error *error) {
                       o->common.cache);
 }
 
-// A full fine-tune's folder holds only a transformer, so the cache's model lends its scheduler.
+// A full fine-tune's folder holds only a transformer, so the scheduler comes from the cache's model.
 static ModelSource *source_of_scheduler(Setup *setup) {
     const char *folder = model_source_name(setup->source);
     if (!path_is_directory(folder) || directory_has(folder, "scheduler"))
@@ -35,30 +62,30 @@ static ModelSource *source_of_scheduler(Setup *setup) {
     return model_source_open(&cached, &setup->cached_model, &absent) ? setup->cached_model : setup->source;
 }
 
-static bool choose_sampler(Setup *setup, const Options *parsed, Error *error) {
-    const ValidateOptions *o = setup->recipe.options;
+static bool choose_sampler(Setup *setup, Error *error) {
+    const ValidateOptions *o = setup->options;
     const TransformerConfig *config = &setup->config;
-    SamplerSettings *s = &setup->recipe.sampler;
+    SamplerSettings *s = &setup->sampler;
     if (!o->runtime.plan &&
         !(model_source_config(source_of_scheduler(setup), "scheduler", &setup->scheduler, error) &&
           sigma_schedule_read(setup->scheduler, &s->schedule, error)))
         return false;
     s->steps = o->steps ? o->steps : config->variant->sampling_steps;
     s->guidance =
-        options_given(parsed, "validation-guidance") ? o->guidance : config->variant->sampling_guidance;
-    s->cfg_scale = options_given(parsed, "validation-guidance-real") ? o->cfg_scale
-                   : config->has_guidance                            ? 1
-                                                                     : s->guidance;
+        options_given(o->parsed, "validation-guidance") ? o->guidance : config->variant->sampling_guidance;
+    s->cfg_scale = options_given(o->parsed, "validation-guidance-real") ? o->cfg_scale
+                   : config->has_guidance                               ? 1
+                                                                        : s->guidance;
     s->schedule.ends_at_table_minimum = config->architecture->sampling_ends_at_table_minimum;
-    for (size_t i = 0; i == 0 || i < json_array_size(setup->recipe.prompts); i++) {
-        SamplerSettings own = recipe_sampler(&setup->recipe, json_array_get(setup->recipe.prompts, i));
+    for (int64_t i = 0; i < max_i64(setup->prompt_count, 1); i++) {
+        SamplerSettings own = setup_sampler(setup, i);
         if (!transformer_check_size(config, own.width_px, own.height_px, error))
             return false;
     }
     return true;
 }
 
-// NULL unless the model has the transformer of that fingerprint.
+// Opens the model if its transformer has this fingerprint, and otherwise returns NULL.
 static ModelSource *open_if_same(ModelOptions model, const Cache *cache, const char *transformer) {
     model_options_recall(&model, cache_settings(cache));
     ModelSource *source = NULL;
@@ -72,24 +99,27 @@ static ModelSource *open_if_same(ModelOptions model, const Cache *cache, const c
     return NULL;
 }
 
-// A run may have been trained on another model than the cache's, or the cache prepared again since. What the
-// flags leave open then comes from the run's `config`, which outlives the result.
-static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, const json_t *record,
-                                 const json_t *config) {
+// A run may have been trained on another model than the cache's, or the cache may have been prepared again
+// since. The model options that no flag sets then come from the run's config.
+static ModelOptions model_of_run(Setup *setup, const char *run) {
+    const ModelOptions *given = &setup->options->model;
+    const Cache *cache = setup->cache;
+    json_auto_t *record = run && cache ? json_load_kept(run, RUN_RECORD_FILE) : NULL;
     const char *transformer = json_get_string(json_object_get(record, "settings"), "transformer");
-    if (!transformer || !cache)
+    if (!transformer)
         return *given;
+    const json_t *config = setup->run_config = json_load_kept(run, RUN_CONFIG_FILE);
     ModelOptions model = *given;
+    const char **vae = &model.parts[PART_VAE];
     ModelSource *source = open_if_same(model, cache, transformer);
     if (!source && !given->model) {
         model.model = json_get_string(config, "model");
-        model.parts[PART_VAE] =
-            model.parts[PART_VAE] ? model.parts[PART_VAE] : json_get_string(config, "vae");
+        *vae = *vae ? *vae : json_get_string(config, "vae");
         source = open_if_same(model, cache, transformer);
         // Training needs no VAE, so the run's model may have none.
         if (source && !model_source_tensors_if_any(source, "vae") && !given->parts[PART_VAE]) {
             const char *separate = cache_setting_string(cache, model_parts[PART_VAE].setting);
-            model.parts[PART_VAE] = separate ? separate : cache_setting_string(cache, CACHE_MODEL);
+            *vae = separate ? separate : cache_setting_string(cache, CACHE_MODEL);
         }
     }
     if (!source)
@@ -99,43 +129,38 @@ static ModelOptions model_of_run(const ModelOptions *given, const Cache *cache, 
     return model;
 }
 
-static bool open_model(Setup *setup, const char *run, Error *error) {
-    json_auto_t *record = run ? json_load_kept(run, RUN_RECORD_FILE) : NULL;
-    setup->run_config = run ? json_load_kept(run, RUN_CONFIG_FILE) : NULL;
-    ModelOptions model = model_of_run(&setup->recipe.options->model, setup->cache, record, setup->run_config);
-    return open_transformer(&model, setup->cache, &setup->source, &setup->config, error);
-}
-
-bool setup_open(Setup *setup, const ValidateOptions *o, const Options *parsed, const char *run,
-                Error *error) {
+bool setup_open(Setup *setup, const char *run, Error *error) {
+    const ValidateOptions *o = setup->options;
     bool plans = o->runtime.plan;
-    *setup = (Setup){.recipe = {o, .config = &setup->config}};
-    PictureRecipe *recipe = &setup->recipe;
+    const json_t *settings = NULL;
     if (!plans || cache_exists(o->common.cache)) {
-        recipe->cache = setup->cache = cache_open(o->common.cache, CACHE_READ, error);
+        setup->cache = cache_open(o->common.cache, CACHE_READ, error);
         if (!setup->cache)
             return false;
+        settings = cache_settings(setup->cache);
     }
-    int64_t text_tokens = setup->cache ? cache_setting_integer(setup->cache, CACHE_TEXT_TOKENS) : 0;
+    int64_t text_tokens = json_get_int(settings, CACHE_TEXT_TOKENS);
     if (!plans && !text_tokens)
         return fail(error, "cache %s has no encoded text; run dit-text-encode --validation-prompt TEXT",
                     o->common.cache);
-    recipe->prompts = o->own_prompts ? json_incref(o->own_prompts)
-                                     : prompts_of_cache(setup->cache ? cache_settings(setup->cache) : NULL);
+    setup->prompts = o->own_prompts ? json_incref(o->own_prompts) : prompts_of_cache(settings);
+    setup->prompt_count = (int64_t)json_array_size(setup->prompts);
+    setup->draws = setup->prompt_count && (o->dump || !o->dump_loss);
+    ModelOptions model = model_of_run(setup, run);
     // A loss needs only the transformer.
-    if (!choose_size(setup, &recipe->sampler, error) || !open_model(setup, run, error) ||
-        ((plans || recipe_draws(recipe)) && !choose_sampler(setup, parsed, error)))
+    if (!choose_size(o, settings, &setup->sampler, error) ||
+        !open_transformer(&model, setup->cache, &setup->source, &setup->config, error) ||
+        ((plans || setup->draws) && !choose_sampler(setup, error)))
         return false;
-    recipe->sampler.text_tokens = text_tokens ? text_tokens : setup->config.text_tokens;
+    setup->sampler.text_tokens = text_tokens ? text_tokens : setup->config.text_tokens;
     return plans || (cache_matches_transformer(setup->cache, &setup->config, error) &&
-                     model_source_fingerprint(setup->source, "transformer", &recipe->model, error));
+                     model_source_fingerprint(setup->source, "transformer", &setup->fingerprint, error));
 }
 
 void setup_close(Setup *setup) {
-    json_decref(setup->recipe.prompts);
+    json_decref(setup->prompts);
     json_decref(setup->run_config);
     model_source_close(setup->source);
     model_source_close(setup->cached_model);
     cache_close(setup->cache);
-    *setup = (Setup){0};
 }

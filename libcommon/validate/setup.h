@@ -1,20 +1,33 @@
-// What all of a round's work shares: the cache, the model, the prompts and the sampler's settings.
+// What all of a round's work shares: the cache, the base model, the prompts and the sampler's settings.
 #pragma once
 
-#include "validate/pictures.h"
+#include "cache-format/cache.h"
+#include "generate/sampler.h"
+#include "validate/options.h"
 
 typedef struct {
-    Cache *cache; // NULL for a plan without one
+    const ValidateOptions *options;
+    Cache *cache; // NULL for --plan without one
     ModelSource *source;
-    ModelSource *cached_model; // opened only to lend its scheduler
+    ModelSource *cached_model; // the cache's model, if the scheduler's config has to come from there
     const JsonFile *scheduler; // NULL unless pictures are drawn
     TransformerConfig config;
-    PictureRecipe recipe;
     json_t *run_config;
+
+    json_t *prompts; // entries, as in dataset/prompts.h
+    int64_t prompt_count;
+    bool draws;              // there are prompts, and --dump-loss is not all that was asked for
+    SamplerSettings sampler; // for a prompt with no settings of its own
+
+    Hash fingerprint;                // of the transformer; it only samples the weights
+    Hash model_content, vae_content; // hashes of all their weights; set by tasks_hash_model
 } Setup;
 
-// Opens no device. `run`, which may be NULL, is the folder of the run whose model is the default. Close it
-// even after a failure.
-bool setup_open(Setup *setup, const ValidateOptions *options, const Options *parsed, const char *run,
-                Error *error);
-void setup_close(Setup *setup); // accepts a zeroed one
+// Fills a setup that has only its options, and opens no device. `run`, which may be NULL, is the folder of
+// the run whose model is the default. Close it even after a failure.
+bool setup_open(Setup *setup, const char *run, Error *error);
+void setup_close(Setup *setup);
+
+// The sampler's settings for this prompt; past the last one, the defaults.
+SamplerSettings setup_sampler(const Setup *setup, int64_t prompt);
+int64_t prompt_integer(const json_t *prompt, const char *key, int64_t fallback);

@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "model_files/contents.h"
 
-// Another program's adapter may have its strength in a file beside it.
+// Another trainer's adapter may keep its alpha in a config file beside it, so its scales are hashed too.
 static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
     AdapterFile file;
     bool ok = adapter_file_open(adapter, &file, error);
@@ -31,14 +31,10 @@ static bool identify(ResultsIndex *index, const Target *target, Hash *identity, 
     return ok;
 }
 
-static json_t *new_entry(const Target *target, Hash identity) {
-    return json_pack("{s:s, s:I, s:b, s:{}, s:{}}", "identity", hash_hex(identity).text, "step",
-                     (json_int_t)target->step, "is_average", target->is_ema, "losses", "pictures");
-}
-
-// For a step that was taken again, or whose average is now known by another file.
+// Drops the entries of this step's EMA whose files are gone: the step was trained again after a resume, or
+// another file now stands for its EMA.
 static void forget_lost_ema(ResultsIndex *index, int64_t step) {
-    json_t *targets = json_object_get(index->record, "subjects"), *entry;
+    json_t *targets = results_index_entries(index), *entry;
     const char *key;
     void *next;
     json_object_foreach_safe(targets, next, key, entry) {
@@ -50,22 +46,23 @@ static void forget_lost_ema(ResultsIndex *index, int64_t step) {
 
 bool target_entry_find(ResultsIndex *index, const Target *target, json_t **entry, Hash *identity,
                        Error *error) {
-    json_t *targets = json_object_get(index->record, "subjects"), *key = json_text(target->key);
-    *entry = json_object_get(targets, json_string_value(key));
+    if (!identify(index, target, identity, error))
+        return false;
+    json_t *entries = results_index_entries(index);
+    json_auto_t *key = json_text(target->key);
+    *entry = json_object_get(entries, json_string_value(key));
     const char *stored = json_get_string(*entry, "identity");
     Hash known;
     bool is_known = stored && hash_from_hex(stored, &known) &&
                     json_is_object(json_object_get(*entry, "losses")) &&
                     json_is_object(json_object_get(*entry, "pictures"));
-    bool ok = identify(index, target, identity, error);
-    if (ok && !(is_known && hash_equal(known, *identity))) {
+    if (!is_known || !hash_equal(known, *identity)) {
         if (is_known || target->is_ema)
             forget_lost_ema(index, target->step);
-        *entry = new_entry(target, *identity);
-        json_object_set_new(targets, json_string_value(key), *entry);
+        *entry = json_pack("{s:s, s:I, s:b, s:{}, s:{}}", "identity", hash_hex(*identity).text, "step",
+                           (json_int_t)target->step, "is_average", target->is_ema, "losses", "pictures");
+        json_object_set_new(entries, json_string_value(key), *entry);
     }
-    if (ok)
-        json_object_set_new(*entry, "folder", json_text(path_name(target->pictures)));
-    json_decref(key);
-    return ok;
+    json_object_set_new(*entry, "folder", json_text(path_name(target->pictures)));
+    return true;
 }

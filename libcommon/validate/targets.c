@@ -7,6 +7,8 @@
 #include "model_files/model_folder.h"
 #include "report/results_index.h"
 
+enum { EVERY_STEP = -1 };
+
 bool target_is_at(const Target *target, const char *output_dir) {
     return !strcmp(target->output_dir, output_dir) || path_is_same(target->output_dir, output_dir);
 }
@@ -62,7 +64,7 @@ static void add_step(TargetList *list, const char *run, Target target) {
     add(list, target, run, name);
 }
 
-// `folder` is a checkpoint or the run itself, and may hold no averaged weights.
+// Adds the EMA weights in `folder`, if it has any. It is a checkpoint or the run itself.
 static void add_ema_in(TargetList *list, const char *run, const char *folder, int64_t step) {
     bool is_model = directory_has(folder, RUN_EMA_MODEL_FOLDER);
     const char *name = is_model ? RUN_EMA_MODEL_FOLDER : RUN_EMA_LORA_FILE;
@@ -74,33 +76,34 @@ static void add_ema_in(TargetList *list, const char *run, const char *folder, in
     add_step(list, run, target);
 }
 
-static void add_ema(TargetList *list, const char *run, int64_t step) {
-    AUTO_FREE char *checkpoint = run_checkpoint_path(run, step);
+// Adds the weights of a step, and then their EMA.
+static void add_save(TargetList *list, const char *run, Target target) {
+    add_step(list, run, target);
+    AUTO_FREE char *checkpoint = run_checkpoint_path(run, target.step);
     if (run_is_own_checkpoint(checkpoint))
-        add_ema_in(list, run, checkpoint, step);
+        add_ema_in(list, run, checkpoint, target.step);
 }
 
-static void add_saved_adapter(TargetList *list, const char *run, const char *path, int64_t step) {
-    add_step(
-        list, run,
-        (Target){string_copy(path), .step = step, .key = path_join(RUN_ADAPTERS_FOLDER, path_name(path))});
-    add_ema(list, run, step);
-}
-
-// Unlike the checkpoint's own copy, it is never pruned. Returns false if the run has none of this step.
-static bool add_adapter_of_step(TargetList *list, const char *run, int64_t step) {
+// Adds the file in adapters/ of this step, or with EVERY_STEP all of them. Unlike a checkpoint's own copy, it
+// is never pruned. Returns whether there was any.
+static bool add_saved_adapters(TargetList *list, const char *run, int64_t step) {
     SavedList adapters = run_list_adapters(run);
-    int64_t i = 0;
-    while (i < adapters.count && adapters.items[i].step != step)
-        i++;
-    bool found = i < adapters.count;
-    if (found)
-        add_saved_adapter(list, run, adapters.items[i].path, step);
+    bool found = false;
+    for (int64_t i = 0; i < adapters.count && (step == EVERY_STEP || !found); i++) {
+        Saved saved = adapters.items[i];
+        if (step != EVERY_STEP && saved.step != step)
+            continue;
+        add_save(list, run,
+                 (Target){string_copy(saved.path), .step = saved.step,
+                          .key = path_join(RUN_ADAPTERS_FOLDER, path_name(saved.path))});
+        found = true;
+    }
     saved_list_release(&adapters);
     return found;
 }
 
-// A file that a run wrote belongs to that run: both its kinds lie two levels below the run's folder.
+// A file in a run's adapters/ or in one of its checkpoints belongs to that run. Any other is a lone file,
+// whose pictures' folder is named after it, or after its own folder if it has a stock name.
 static void add_file(TargetList *list, const char *path, const char *output_dir) {
     AUTO_FREE char *absolute = path_absolute(path), *parent = path_directory(absolute),
                    *run = path_directory(parent);
@@ -115,11 +118,10 @@ static void add_file(TargetList *list, const char *path, const char *output_dir)
             !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, ADAPTER_FILE_NAME) && !folder_is_run(parent));
         add(list, (Target){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,
             has_stock_name ? parent_name : stem);
-    } else if (strcmp(name, ADAPTER_FILE_NAME) != 0 || !add_adapter_of_step(list, run, step)) {
-        add_step(list, run,
+    } else if (strcmp(name, ADAPTER_FILE_NAME) != 0 || !add_saved_adapters(list, run, step)) {
+        add_save(list, run,
                  (Target){string_copy(path), .step = step, .is_ema = !strcmp(name, RUN_EMA_LORA_FILE),
                           .key = path_join(parent_name, name)});
-        add_ema(list, run, step);
     }
 }
 
@@ -130,12 +132,11 @@ static bool is_transformer(const char *folder) {
 
 static void add_saved_model(TargetList *list, const char *run, const char *folder, const char *checkpoint,
                             const char *part) {
-    add_step(list, run,
+    add_save(list, run,
              (Target){.model = string_copy(folder),
                       .step = checkpoint_name_step(checkpoint),
                       .is_ema = !strcmp(part, RUN_EMA_MODEL_FOLDER),
                       .key = path_join(checkpoint, part)});
-    add_ema(list, run, checkpoint_name_step(checkpoint));
 }
 
 // `folder` is a transformer's, or holds transformer/.
@@ -154,26 +155,22 @@ static void add_model(TargetList *list, const char *folder, const char *output_d
 
 static void add_run(TargetList *list, const char *run) {
     // The state is read first, so that a run which counts as finished is listed whole.
-    json_t *status = json_load_kept(run, RUN_STATUS_FILE);
+    json_auto_t *status = json_load_kept(run, RUN_STATUS_FILE);
     const char *state = json_get_string(status, "state");
-    if (state && !strcmp(state, "failed"))
-        list->runs_failed++;
-    else if (!state || strcmp(state, "finished") != 0)
-        list->runs_under_way++;
-    int64_t last_step = state && !strcmp(state, "finished") ? json_get_int(status, "step") : 0;
-    json_decref(status);
+    bool has_failed = state && !strcmp(state, "failed"), has_finished = state && !strcmp(state, "finished");
+    list->runs_failed += has_failed;
+    list->runs_under_way += !has_failed && !has_finished;
+    int64_t last_step = has_finished ? json_get_int(status, "step") : 0;
 
-    SavedList adapters = run_list_adapters(run), checkpoints = run_list_checkpoints(run);
-    for (int64_t i = 0; i < adapters.count; i++)
-        add_saved_adapter(list, run, adapters.items[i].path, adapters.items[i].step);
+    add_saved_adapters(list, run, EVERY_STEP);
+    SavedList checkpoints = run_list_checkpoints(run);
     for (const Saved *saved = checkpoints.items; saved < checkpoints.items + checkpoints.count; saved++)
         if (directory_has(saved->path, RUN_MODEL_FOLDER))
             add_saved_model(list, run, saved->path, path_name(saved->path), RUN_MODEL_FOLDER);
-    // The result's average stands in for that of a last checkpoint which was deleted.
+    // If the last checkpoint was deleted, the final EMA in the run's folder stands in for its EMA.
     if (last_step > (checkpoints.count ? checkpoints.items[0].step : 0))
         add_ema_in(list, run, run, last_step);
-    add_step(list, run, (Target){.key = string_copy("")});
-    saved_list_release(&adapters);
+    add_step(list, run, (Target){.key = string_copy("")}); // the base model
     saved_list_release(&checkpoints);
 }
 
@@ -184,42 +181,37 @@ static bool has_later_checkpoint(const char *run, int64_t step) {
     return has;
 }
 
-// For a name with nothing to validate behind it: a pruned checkpoint, a slip, or a run that has not started.
+// For a name with nothing to validate behind it: a pruned checkpoint, a typo, or a run that has not started.
 static bool add_absent(TargetList *list, const char *argument, Error *error) {
     AUTO_FREE char *absolute = path_absolute(argument), *run = path_directory(absolute);
     int64_t step = checkpoint_name_step(path_name(absolute));
-    bool ok = true;
     if (step >= 0 && folder_is_run(run) && has_later_checkpoint(run, step)) {
-        list->pruned = add_adapter_of_step(list, run, step) ? list->pruned : argument;
+        list->pruned = add_saved_adapters(list, run, step) ? list->pruned : argument;
     } else if (step >= 0 || path_has_suffix(absolute, ".safetensors")) {
-        ok = fail(error, "there is no adapter at %s; give a run's folder, a checkpoint or an adapter file",
-                  argument);
+        return fail(error, "there is no adapter at %s; give a run's folder, a checkpoint or an adapter file",
+                    argument);
     } else {
         list->runs_under_way++;
         list->unstarted = argument;
     }
-    return ok;
+    return true;
 }
 
 static bool add_argument(TargetList *list, const char *argument, const char *output_dir, Error *error) {
-    char *adapter = folder_is_run(argument) ? NULL : adapter_file_in(argument);
-    if (folder_is_run(argument)) {
+    AUTO_FREE char *adapter = adapter_file_in(argument);
+    if (folder_is_run(argument))
         add_run(list, argument);
-    } else if (adapter) {
-        add_file(list, adapter, output_dir);
-        free(adapter);
-    } else if (directory_has(argument, RUN_MODEL_FOLDER) || is_transformer(argument)) {
+    else if (adapter || path_is_file(argument))
+        add_file(list, adapter ? adapter : argument, output_dir);
+    else if (directory_has(argument, RUN_MODEL_FOLDER) || is_transformer(argument))
         add_model(list, argument, output_dir);
-    } else if (path_is_file(argument)) {
-        add_file(list, argument, output_dir);
-    } else {
+    else
         return add_absent(list, argument, error);
-    }
     return true;
 }
 
 bool targets_find(const ValidateOptions *o, TargetList *list, Error *error) {
-    *list = (TargetList){0};
+    targets_release(list);
     for (int64_t i = 0; i < o->targets.count; i++)
         if (!add_argument(list, o->targets.items[i], o->output_dir, error))
             return false;

@@ -1,4 +1,5 @@
-// What dit-validate's arguments stand for: the adapters to look at, and where their results go.
+// Turns dit-validate's arguments into targets: the adapters and models to validate, and where their results
+// go. A lone file is one that is no save of a run.
 #pragma once
 
 #include "validate/options.h"
@@ -17,13 +18,14 @@ typedef struct {
 typedef struct {
     Target *items;
     int64_t count;
-    int runs_under_way, runs_failed; // a run that has not started, or was stopped, is under way
+    int runs_under_way, runs_failed; // a run counts as under way until it has finished or failed
     const char *pruned;              // an argument that names a checkpoint which the trainer has removed
-    const char *unstarted;           // one that is no run yet
+    const char *unstarted;           // an argument that names no run yet
 } TargetList;
 
-// A run gives its adapters or its full checkpoints, newest first and each before its average, and then the
-// base model; one that has not started gives nothing. Release the list even after a failure.
+// A run's targets are its adapters or full checkpoints, newest first and each followed by its EMA, and then
+// the base model. A run that has not started has none. They replace those in the list, which starts zeroed.
+// Release it even after a failure.
 bool targets_find(const ValidateOptions *options, TargetList *targets, Error *error);
 void targets_release(TargetList *targets);
 

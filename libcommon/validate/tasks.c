@@ -7,7 +7,7 @@
 #include "model_files/contents.h"
 #include "validate/target_entry.h"
 
-// The next free one if it is not open yet.
+// Returns the next unused slot if the target's folder is not open yet.
 static OutputFolder *output_of(const TaskList *tasks, const Target *target) {
     OutputFolder *output = tasks->outputs;
     while (output < tasks->outputs + tasks->output_count && !target_is_at(target, output->index->output_dir))
@@ -15,9 +15,10 @@ static OutputFolder *output_of(const TaskList *tasks, const Target *target) {
     return output;
 }
 
-bool tasks_open_outputs(TaskList *tasks, const TargetList *targets, Error *error) {
-    *tasks = (TaskList){.outputs = NEW(OutputFolder, targets->count),
-                        .indexes = NEW(ResultsIndex, targets->count)};
+bool tasks_open_outputs(TaskList *tasks, Error *error) {
+    const TargetList *targets = tasks->targets;
+    tasks->outputs = NEW(OutputFolder, targets->count);
+    tasks->indexes = NEW(ResultsIndex, targets->count);
     for (const Target *s = targets->items; s < targets->items + targets->count; s++) {
         OutputFolder *output = output_of(tasks, s);
         if (output->index)
@@ -32,7 +33,7 @@ bool tasks_open_outputs(TaskList *tasks, const TargetList *targets, Error *error
 int tasks_busy_outputs(const TaskList *tasks) {
     int busy = 0;
     for (int i = 0; i < tasks->output_count; i++)
-        busy += tasks->outputs[i].index->is_busy;
+        busy += tasks->indexes[i].is_busy;
     return busy;
 }
 
@@ -40,7 +41,7 @@ int tasks_select_group(TaskList *tasks, int group, const char **run) {
     json_auto_t *groups = json_object();
     const char *first = NULL;
     for (OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count; output++) {
-        const char *base = json_get_string(results_index_run_settings(output->index), "transformer");
+        const char *base = results_index_base_model(output->index);
         if (base && !json_object_get(groups, base))
             json_object_set_new(groups, base, json_integer((json_int_t)json_object_size(groups)));
         output->is_skipped = (base ? json_get_int(groups, base) : 0) != group;
@@ -51,34 +52,37 @@ int tasks_select_group(TaskList *tasks, int group, const char **run) {
     return count;
 }
 
-bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error) {
-    int own = 0; // the first folder whose notes can be saved
-    while (own < tasks->output_count - 1 && tasks->outputs[own].index->is_busy)
-        own++;
-    json_t *notes = results_index_notes(tasks->outputs[own].index);
-    // The trainer has read these weights already.
-    json_object_update_missing(notes, json_object_get(tasks->outputs[own].index->run, RUN_NOTES_KEY));
-    return content_of_part(source, "transformer", notes, &recipe->model_content, error) &&
-           (!recipe_draws(recipe) || content_of_part(source, "vae", notes, &recipe->vae_content, error));
+bool tasks_hash_model(TaskList *tasks, Error *error) {
+    Setup *setup = tasks->setup;
+    ResultsIndex *index =
+        tasks->indexes; // the first that is not locked by another process, and so can be saved
+    while (index < tasks->indexes + tasks->output_count - 1 && index->is_busy)
+        index++;
+    json_t *notes = results_index_notes(index);
+    // The trainer has hashed these weights already.
+    json_object_update_missing(notes, json_object_get(index->run, RUN_NOTES_KEY));
+    return content_of_part(setup->source, "transformer", notes, &setup->model_content, error) &&
+           (!setup->draws || content_of_part(setup->source, "vae", notes, &setup->vae_content, error));
 }
 
-// The first weights that an index met under a fingerprint are known by that fingerprint alone. Stored losses
-// that have no content hash then stay on the curve; those of pruned checkpoints could not be measured again.
-static Hash model_for_losses(ResultsIndex *index, const PictureRecipe *recipe) {
-    json_t *notes = results_index_notes(index), *content = json_string(hash_hex(recipe->model_content).text);
-    HashText fingerprint = hash_hex(recipe->model);
+// The base model's part of a loss basis. The first weights that an index sees with a given fingerprint are
+// identified without their content hash, so that losses which were stored without one stay on the curve:
+// those of pruned checkpoints could not be measured again.
+static Hash model_for_losses(ResultsIndex *index, const Setup *setup) {
+    json_t *notes = results_index_notes(index);
+    json_auto_t *content = json_string(hash_hex(setup->model_content).text);
+    HashText fingerprint = hash_hex(setup->fingerprint);
     if (!json_object_get(notes, fingerprint.text))
         json_object_set(notes, fingerprint.text, content);
-    bool is_first = json_equal(json_object_get(notes, fingerprint.text), content);
-    json_decref(content);
-    Hash parts[] = {recipe_model_identity(recipe), recipe->model_content};
-    return is_first ? parts[0] : hash_bytes(parts, sizeof parts);
+    Hash parts[] = {model_identity(setup), setup->model_content};
+    return json_equal(json_object_get(notes, fingerprint.text), content) ? parts[0]
+                                                                         : hash_bytes(parts, sizeof parts);
 }
 
-bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *recipe, Failures *failures,
-                         Error *error) {
-    const ValidateOptions *o = recipe->options;
-    bool has_other_work = recipe_prompt_count(recipe) && !o->dump_loss, has_any = false;
+static bool find_held_out(TaskList *tasks, Error *error) {
+    const ValidateOptions *o = tasks->setup->options;
+    Cache *cache = tasks->setup->cache;
+    bool has_other_work = tasks->setup->prompt_count && !o->dump_loss, has_any = false;
     const OutputFolder *why_not = NULL;
     for (OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count; output++) {
         has_any |= output->is_skipped;
@@ -87,8 +91,8 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
         if (!held_out_find(&output->held_out, cache, output->index, o->max_held_out, error)) {
             if (!has_other_work)
                 return false;
-            failures_add(failures, output->index->folder, error);
-            held_out_release(&output->held_out);
+            failures_add(tasks->failures, output->index->folder, error);
+            output->held_out.count = 0;
         }
         has_any = has_any || (!o->dump_loss && output->index->run && results_index_basis(output->index));
         why_not = output->held_out.why_not ? output : why_not;
@@ -96,7 +100,7 @@ bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *rec
             continue;
         has_any = true;
         output->basis =
-            hash_hex(held_out_basis(&output->held_out, cache, model_for_losses(output->index, recipe)));
+            hash_hex(held_out_basis(&output->held_out, cache, model_for_losses(output->index, tasks->setup)));
         json_object_set_new(output->index->record, "basis", json_string(output->basis.text));
     }
     if (has_any || has_other_work)
@@ -122,59 +126,62 @@ static bool can_open(const char *adapter, Error *error) {
     return ok;
 }
 
-// A lone file that lies in a run is that run's work, whatever --output-dir is.
-static bool may_measure(const Task *task, Cache *cache) {
-    const char *origin = task->target->origin;
-    return !origin || !held_out_is_known_to(&task->output->held_out, cache, origin);
-}
-
-static bool list_pictures(Task *task, const PictureRecipe *recipe, Hash identity, Error *error) {
-    AUTO_FREE char *own = recipe_needs_trigger(recipe) ? target_trigger(task->target) : NULL;
+static bool list_pictures(Task *task, const Setup *setup, Hash identity, Error *error) {
+    AUTO_FREE char *own = pictures_need_trigger(setup) ? target_trigger(task->target) : NULL;
     if (own && !task->output->trigger && task->target->step >= 0)
         task->output->trigger = string_copy(own);
     const char *trigger = target_path(task->target) ? own : task->output->trigger;
-    PictureTarget of = {task->target, identity,
-                        trigger ? trigger : cache_setting_string(recipe->cache, CACHE_TRIGGER_WORD)};
-    return pictures_missing(recipe, &of, json_object_get(task->entry, "pictures"), &task->pictures, error);
+    return pictures_missing(setup, task->target, identity,
+                            trigger ? trigger : cache_setting_string(setup->cache, CACHE_TRIGGER_WORD),
+                            json_object_get(task->entry, "pictures"), &task->pictures, error);
 }
 
-static bool add_task(TaskList *tasks, Task task, Cache *cache, const PictureRecipe *recipe, Error *error) {
-    const ValidateOptions *o = recipe->options;
+// Works out what the task's target lacks.
+static bool find_work(Task *task, const Setup *setup, Error *error) {
+    const ValidateOptions *o = setup->options;
+    const Target *target = task->target;
+    OutputFolder *output = task->output;
     Hash identity;
-    if (!target_entry_find(task.output->index, task.target, &task.entry, &identity, error))
+    if (!target_entry_find(output->index, target, &task->entry, &identity, error))
         return false;
-    const char *basis = results_index_basis(task.output->index);
-    bool has_loss = basis && json_object_get(json_object_get(task.entry, "losses"), basis);
-    task.output->lacks_loss |= !has_loss;
-    bool wants_loss = task.output->held_out.count && (o->dump_loss || (!has_loss && !o->dump));
-    task.needs_loss = wants_loss && may_measure(&task, cache);
-    bool ok = (o->dump_loss && !o->dump) || list_pictures(&task, recipe, identity, error);
-    if (wants_loss && !task.needs_loss &&
-        (task.pictures.count || o->dump_loss || !recipe_prompt_count(recipe)))
+    bool has_loss = results_index_loss(output->index, task->entry);
+    output->lacks_loss |= !has_loss;
+    bool wants_loss = output->held_out.count && (o->dump_loss || (!has_loss && !o->dump));
+    // A lone file that lies in a run's folder was trained by that run, whatever --output-dir is.
+    task->needs_loss =
+        wants_loss &&
+        !(target->origin && held_out_was_trained_by(&output->held_out, setup->cache, target->origin));
+    bool ok = !setup->draws || list_pictures(task, setup, identity, error);
+    if (wants_loss && !task->needs_loss && (task->pictures.count || o->dump_loss || !setup->prompt_count))
         log_warning("no validation loss is measured for %s: its run may have trained on the held-out images",
-                    target_path(task.target));
-    if (o->dump_loss && !task.needs_loss)
-        ok = fail(error, "--dump-loss has no images to measure; give a run's folder");
-    if (ok && !task.needs_loss && !task.pictures.count)
-        return true;
-    if (!ok || !can_open(task.target->adapter, error)) {
-        pictures_release(&task.pictures);
-        return false;
-    }
-    APPEND(tasks->items, tasks->count, task);
-    return true;
+                    target_path(target));
+    if (o->dump_loss && !task->needs_loss)
+        return fail(error, "--dump-loss has no images to measure; give a run's folder");
+    return ok;
 }
 
-void tasks_list(TaskList *tasks, const TargetList *targets, Cache *cache, const PictureRecipe *recipe,
-                Failures *failures) {
-    bool dumps = validate_dumps(recipe->options);
-    for (int64_t i = 0; i < (dumps ? 1 : targets->count); i++) {
-        Task task = {&targets->items[i], .output = output_of(tasks, &targets->items[i])};
-        Error error;
-        if ((dumps || !task.output->index->is_busy) && !task.output->is_skipped &&
-            !failures_have_target(failures, task.target) && !add_task(tasks, task, cache, recipe, &error))
-            failures_add_target(failures, task.target, &error);
+bool tasks_list(TaskList *tasks, Error *error) {
+    if (!find_held_out(tasks, error))
+        return false;
+    bool dumps = validate_dumps(tasks->setup->options);
+    for (int64_t i = 0; i < (dumps ? 1 : tasks->targets->count); i++) {
+        const Target *target = &tasks->targets->items[i];
+        Task task = {target, .output = output_of(tasks, target)};
+        if ((task.output->index->is_busy && !dumps) || task.output->is_skipped ||
+            failures_have_target(tasks->failures, target))
+            continue;
+        Error fault;
+        bool ok = find_work(&task, tasks->setup, &fault);
+        if (ok && !task.needs_loss && !task.pictures.count)
+            continue;
+        if (ok && can_open(target->adapter, &fault)) {
+            APPEND(tasks->items, tasks->count, task);
+        } else {
+            pictures_release(&task.pictures);
+            failures_add_target(tasks->failures, target, &fault);
+        }
     }
+    return true;
 }
 
 void tasks_release(TaskList *tasks) {
@@ -188,5 +195,4 @@ void tasks_release(TaskList *tasks) {
     free(tasks->items);
     free(tasks->outputs);
     free(tasks->indexes);
-    *tasks = (TaskList){0};
 }

@@ -1,4 +1,4 @@
-// What is not yet done: for each target, its loss and its pictures.
+// The work that is left: for each target, its loss and its pictures.
 #pragma once
 
 #include "report/results_index.h"
@@ -10,10 +10,10 @@
 typedef struct {
     ResultsIndex *index;
     HeldOut held_out;
-    HashText basis;
-    char *trigger;   // its newest target's, for the base model; or NULL
-    bool lacks_loss; // one of its targets has no point on the curve
-    bool is_skipped; // its run has another base model than the one that is loaded
+    HashText basis;  // of the losses that are measured now; see report/results_index.h
+    char *trigger;   // the trigger word of its newest target, which the base model's pictures use; or NULL
+    bool lacks_loss; // one of its targets has no loss yet
+    bool is_skipped; // its run belongs to another group: see tasks_select_group
 } OutputFolder;
 
 typedef struct {
@@ -25,15 +25,19 @@ typedef struct {
 } Task;
 
 typedef struct {
+    Setup *setup;
+    const TargetList *targets;
+    Failures *failures;
     OutputFolder *outputs;
-    ResultsIndex *indexes; // of each
+    ResultsIndex *indexes; // for each output folder
     int output_count;
     Task *items;
     int64_t count;
 } TaskList;
 
-// Opens the targets' output folders, and so locks them. Release the list even after a failure.
-bool tasks_open_outputs(TaskList *tasks, const TargetList *targets, Error *error);
+// Opens the targets' output folders, and so locks them. The list starts with only its first three fields set.
+// Release it even after a failure.
+bool tasks_open_outputs(TaskList *tasks, Error *error);
 int tasks_busy_outputs(const TaskList *tasks);
 
 // Runs are validated in groups, one for each base model, and a folder that is no run joins the first. Selects
@@ -41,14 +45,11 @@ int tasks_busy_outputs(const TaskList *tasks);
 // one.
 int tasks_select_group(TaskList *tasks, int group, const char **run);
 
-// Hashes the model's and the VAE's weights into the recipe, unless an index has noted those hashes.
-bool tasks_identify_model(TaskList *tasks, ModelSource *source, PictureRecipe *recipe, Error *error);
+// Sets the setup's model_content and vae_content. The index caches them, so the weights are read only once.
+bool tasks_hash_model(TaskList *tasks, Error *error);
 
-// Finds each folder's held-out images. Fails if they are all there is to do, and there are none.
-bool tasks_find_held_out(TaskList *tasks, Cache *cache, const PictureRecipe *recipe, Failures *failures,
-                         Error *error);
-
-// In the targets' order. One that cannot be read joins the failures, and one that is among them is left out.
-void tasks_list(TaskList *tasks, const TargetList *targets, Cache *cache, const PictureRecipe *recipe,
-                Failures *failures);
+// Finds each folder's held-out images, and lists the tasks in the targets' order. A target that cannot be
+// read joins the failures, and one that has failed before is left out. Fails if there are neither prompts nor
+// held-out images.
+bool tasks_list(TaskList *tasks, Error *error);
 void tasks_release(TaskList *tasks);

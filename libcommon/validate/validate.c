@@ -11,42 +11,37 @@
 
 #include <unistd.h>
 
-// --watch looks for new saves often. Anything else, such as free memory or a new prompt, costs more to look
-// for.
+// --watch polls for new saves often. Other changes, such as free memory or a new prompt, take a whole round
+// to find, so it tries one less often.
 static const double POLL_SECONDS = 0.5, IDLE_ROUND_SECONDS = 30;
 
 typedef struct {
     const ValidateOptions *options;
-    const Options *parsed;
     TargetList targets;
     RoundOutcome outcome;
     bool saw_training; // at any scan so far
 } Validation;
 
-// For all that the targets could need, whether it is done or not.
+// Plans for all that the targets could need, whether it is done or not.
 static bool print_plan(Validation *v, Error *error) {
     const ValidateOptions *o = v->options;
-    Setup setup = {0};
+    Setup setup = {.options = o};
     HeldOut held = {0};
-    Renderer renderer = {0};
-    RendererNeeds needs = {0};
-    bool ok = targets_find(o, &v->targets, error) &&
-              setup_open(&setup, o, v->parsed, targets_first_run(&v->targets), error);
-    options_name_unused(v->parsed);
-    Error not_encoded; // only their sizes matter
+    Renderer renderer = renderer_create(&setup, NULL, NULL);
+    bool ok =
+        targets_find(o, &v->targets, error) && setup_open(&setup, targets_first_run(&v->targets), error);
+    options_name_unused(o->parsed);
+    Error not_encoded; // only the images' sizes matter
     if (ok && setup.cache)
         held_out_find(&held, setup.cache, NULL, o->max_held_out, &not_encoded);
-    APPEND(needs.held_out, needs.held_out_count, &held);
-    for (int64_t i = 0; ok && i < max_i64(recipe_prompt_count(&setup.recipe), !held.count); i++) {
-        SamplerSettings settings =
-            recipe_sampler(&setup.recipe, json_array_get(setup.recipe.prompts, (size_t)i));
-        renderer_needs_picture(&needs, &settings);
-    }
+    renderer_add_loss(&renderer, &held);
+    // With neither prompts nor held-out images, plan for one picture with the default settings.
+    for (int64_t i = 0; i < max_i64(setup.prompt_count, !held.count); i++)
+        renderer_add_picture(&renderer, setup_sampler(&setup, i));
     for (int64_t i = 0; i < v->targets.count; i++)
-        renderer_needs_add(&needs, &v->targets.items[i]);
-    ok = ok && renderer_open(&renderer, &setup, &needs, error) &&
+        renderer_add_target(&renderer, &v->targets.items[i]);
+    ok = ok && renderer_plan(&renderer, error) &&
          runtime_print_plan(renderer.runtime, renderer_main_graph(&renderer), 1, 1, o->common.json, error);
-    renderer_needs_release(&needs);
     renderer_close(&renderer);
     held_out_release(&held);
     setup_close(&setup);
@@ -54,13 +49,13 @@ static bool print_plan(Validation *v, Error *error) {
 }
 
 static bool rescan(Validation *v, Error *error) {
-    targets_release(&v->targets);
     bool ok = targets_find(v->options, &v->targets, error);
     v->saw_training = v->saw_training || v->targets.runs_under_way;
     return ok;
 }
 
-// A copy that found the folder locked has left what was saved meanwhile to this one, so it looks again.
+// Runs rounds until one finds nothing to do. Another dit-validate that found the folder locked has exited,
+// and relies on this one to validate what was saved meanwhile.
 static bool finish_pending(Validation *v, Error *error) {
     do {
         if (!rescan(v, error))
@@ -68,8 +63,8 @@ static bool finish_pending(Validation *v, Error *error) {
         if (validate_dumps(v->options) && (v->options->targets.count > 1 || !v->targets.count))
             return fail_usage(error, "--dump renders one adapter, and --dump-loss measures one; name one "
                                      "run, checkpoint or adapter file");
-        if (!(v->options->watch ? round_run_in_subprocess : round_run)(v->options, v->parsed, &v->targets,
-                                                                       &v->outcome, error))
+        if (!(v->options->watch ? round_run_in_subprocess : round_run)(v->options, &v->targets, &v->outcome,
+                                                                       error))
             return false;
     } while (v->outcome.did_work && !validate_dumps(v->options));
     if (v->targets.pruned && !v->options->watch)
@@ -111,7 +106,8 @@ static bool watch(Validation *v, Error *error) {
         bool is_done = ok && !v->outcome.met_another_copy && !v->targets.runs_under_way;
         if (is_done && !v->targets.runs_failed)
             return true;
-        // A run that had failed before may be about to go on: its trainer says so only once it has loaded.
+        // A run that had already failed when the watch began may be resuming: its trainer updates the status
+        // only once it has loaded.
         if (is_done && v->saw_training)
             return fail(
                 error,
@@ -121,7 +117,7 @@ static bool watch(Validation *v, Error *error) {
     }
 }
 
-// Under cron it is usual for a run not to have started. At a terminal it is more likely a slip.
+// Under cron it is usual for a run not to have started. At a terminal it is more likely a typo.
 static void mention_unstarted(Validation *v) {
     Error reported_later;
     const char *path = isatty(STDERR_FILENO) && rescan(v, &reported_later) ? v->targets.unstarted : NULL;
@@ -136,7 +132,7 @@ static bool is_one_path(const char *a, const char *b) {
     return !strcmp(first, second) || path_is_same(a, b);
 }
 
-static bool validate(const ValidateOptions *o, const Options *parsed, Error *error) {
+static bool validate(const ValidateOptions *o, Error *error) {
     if (!base_precision_check(o->base_precision, false, error))
         return false;
     if (o->watch && validate_dumps(o))
@@ -144,7 +140,7 @@ static bool validate(const ValidateOptions *o, const Options *parsed, Error *err
                           "--watch follows a run, and a dump is of one adapter; leave one of them out");
     if (o->dump && o->dump_loss && is_one_path(o->dump, o->dump_loss))
         return fail_usage(error, "--dump and --dump-loss are both %s; give each its own file", o->dump);
-    Validation v = {o, .parsed = parsed};
+    Validation v = {.options = o};
     if (!o->runtime.plan)
         mention_unstarted(&v);
     bool ok = o->runtime.plan ? print_plan(&v, error)
@@ -162,7 +158,8 @@ static bool validate(const ValidateOptions *o, const Options *parsed, Error *err
 }
 
 bool validate_main(ValidateOptions *o, const Options *parsed, Error *error) {
-    bool ok = read_own_prompts(o, parsed, error) && validate(o, parsed, error);
+    o->parsed = parsed;
+    bool ok = read_own_prompts(o, error) && validate(o, error);
     json_decref(o->own_prompts);
     json_decref(o->prompt_warnings);
     return ok;
