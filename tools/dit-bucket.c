@@ -7,9 +7,8 @@ static bool run(void *job, Options *options, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    BucketJob job = {0};
     // Set here, so that the other tools do not link the code behind it.
     Tool tool = bucket_tool;
     tool.find_faults = subset_list_find_faults;
-    return tool_main(&tool, argc, argv, &job, run);
+    return tool_main(&tool, argc, argv, &(BucketJob){0}, run);
 }

@@ -12,6 +12,5 @@ static bool run(void *settings, Options *options, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    TextEncodeSettings settings = {0};
-    return ranks_main(&text_encode_tool, argc, argv, &settings, run);
+    return ranks_main(&text_encode_tool, argc, argv, &(TextEncodeSettings){0}, run);
 }

@@ -7,6 +7,5 @@ static bool run(void *settings, Options *options, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    TrainOptions settings = {0};
-    return ranks_main(&train_tool, argc, argv, &settings, run);
+    return ranks_main(&train_tool, argc, argv, &(TrainOptions){0}, run);
 }

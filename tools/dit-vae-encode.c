@@ -10,6 +10,5 @@ static bool run(void *settings, Options *options, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    EncodeOptions settings = {0};
-    return ranks_main(&vae_encode_tool, argc, argv, &settings, run);
+    return ranks_main(&vae_encode_tool, argc, argv, &(EncodeOptions){0}, run);
 }

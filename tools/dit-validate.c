@@ -7,6 +7,5 @@ static bool run(void *settings, Options *options, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    ValidateOptions settings = {0};
-    return tool_main(&validate_tool, argc, argv, &settings, run);
+    return tool_main(&validate_tool, argc, argv, &(ValidateOptions){0}, run);
 }

@@ -23,18 +23,15 @@ static bool is_temporary_name(const char *name) {
 
 // A writer holds a lock on its file for as long as it lives.
 static void remove_if_abandoned(int directory, const char *name) {
-    int fd = openat(directory, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+    AUTO_CLOSE int fd = openat(directory, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
         unlinkat(directory, name, 0);
-    close(fd);
 }
 
 // Skipped if this thread swept the same folder last time, since a folder may hold very many files.
 static void remove_abandoned(const char *path) {
     static _Thread_local Hash last_swept;
-    Hash swept = hash_bytes(path, (int64_t)strlen(path));
+    Hash swept = hash_string(path);
     DIR *directory = hash_equal(swept, last_swept) ? NULL : opendir(path);
     if (!directory)
         return;

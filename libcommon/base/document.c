@@ -8,19 +8,13 @@
 #include "base/names.h"
 #include "base/words.h"
 
-#include <string.h>
-
 DocumentFormat document_format(const char *path) {
-    AUTO_FREE char *name =
-        string_format("%.*s", (int)strlen(path) - (path_has_suffix(path, ".txt") ? 4 : 0), path);
-    DocumentFormat format = DOCUMENT_NONE;
+    AUTO_FREE char *name = string_prefix(path, strlen(path) - (path_has_suffix(path, ".txt") ? 4 : 0));
     if (path_has_suffix(name, ".json"))
-        format = DOCUMENT_JSON;
-    else if (path_has_suffix(name, ".toml"))
-        format = DOCUMENT_TOML;
-    else if (path_has_suffix(name, ".yaml") || path_has_suffix(name, ".yml"))
-        format = DOCUMENT_YAML;
-    return format;
+        return DOCUMENT_JSON;
+    if (path_has_suffix(name, ".toml"))
+        return DOCUMENT_TOML;
+    return path_has_suffix(name, ".yaml") || path_has_suffix(name, ".yml") ? DOCUMENT_YAML : DOCUMENT_NONE;
 }
 
 bool document_read_text(const char *path, char **text, Error *error) {
@@ -34,7 +28,7 @@ bool document_read_text(const char *path, char **text, Error *error) {
 static char *line_of(const char *text, int number) {
     for (; number > 1 && strchr(text, '\n'); number--)
         text = strchr(text, '\n') + 1;
-    return string_format("%.*s", number == 1 ? (int)strcspn(text, "\n") : 0, text);
+    return string_prefix(text, number == 1 ? strcspn(text, "\n") : 0);
 }
 
 static bool has_bad_escape(const char *line) {
@@ -68,16 +62,16 @@ static const char *remedy_for(DocumentFormat format, const char *text, const cha
     return text[strspn(text, " \t\n")] ? "correct it" : "it is empty, so save it again";
 }
 
-bool document_parse_quietly(const char *path, DocumentFormat format, const char *text, json_t **root,
-                            json_t *repeated, Error *error) {
+bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root,
+                    json_t *repeated, Error *error) {
     const char *name = format == DOCUMENT_TOML ? "TOML" : format == DOCUMENT_YAML ? "YAML" : "JSON";
-    int64_t bytes = (int64_t)strlen(text);
+    bool is_json = format == DOCUMENT_NONE || format == DOCUMENT_JSON;
     json_error_t fault = {0};
     char unexpected = 0;
     *root = NULL;
-    if (format == DOCUMENT_NONE || format == DOCUMENT_JSON)
+    if (is_json)
         *root = json_to_document(text, repeated, &fault, &unexpected);
-    else if (bytes > MIB)
+    else if (strlen(text) > MIB)
         return fail(error, "%s is larger than the 1 MiB that %s may take; check that it is the right file",
                     path, name);
     else
@@ -95,34 +89,29 @@ bool document_parse_quietly(const char *path, DocumentFormat format, const char 
                     fault.text);
     AUTO_FREE char *line = line_of(text, fault.line);
     // Jansson's message may end with a string from the file, which may be a password.
-    char *quote = format == DOCUMENT_JSON || format == DOCUMENT_NONE ? strchr(fault.text, '"') : NULL;
-    error_set(error, STATUS_FAILED, "%s is not valid %s (line %d: %.*s%s); %s", path, name, fault.line,
-              (int)(quote ? (size_t)(quote - fault.text) : strlen(fault.text)), fault.text,
-              quote ? "\"...\"'" : "", remedy_for(format, text, line, unexpected));
-    return false;
+    char *quoted = fault.text, *cause = strsep(&quoted, is_json ? "\"" : "");
+    return fail(error, "%s is not valid %s (line %d: %s%s); %s", path, name, fault.line, cause,
+                quoted ? "\"...\"'" : "", remedy_for(format, text, line, unexpected));
 }
 
 bool is_comment_key(const char *name) {
     return (name[0] && strchr("_#/$", name[0])) || !strcmp(name, "comment");
 }
 
-bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root, Error *error) {
-    json_t *repeated = json_object(), *value;
-    bool ok = document_parse_quietly(path, format, text, root, repeated, error);
-    const char *key;
-    json_object_foreach(repeated, key, value) {
-        if (ok && !is_comment_key(key))
-            log_warning("%s: %.80s is given twice, and only its last value counts", path, key);
-    }
-    json_decref(repeated);
-    return ok;
-}
-
 bool document_load(const char *path, json_t **root, Error *error) {
     AUTO_FREE char *text = NULL;
+    json_auto_t *repeated = json_object();
     *root = NULL;
-    return document_read_text(path, &text, error) &&
-           document_parse(path, document_format(path), text, root, error);
+    if (!document_read_text(path, &text, error) ||
+        !document_parse(path, document_format(path), text, root, repeated, error))
+        return false;
+    const char *key;
+    const json_t *value;
+    json_object_foreach(repeated, key, value) {
+        if (!is_comment_key(key))
+            log_warning("%s: %.80s is given twice, and only its last value counts", path, key);
+    }
+    return true;
 }
 
 bool value_is_on(const json_t *value) {

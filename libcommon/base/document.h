@@ -22,13 +22,12 @@ DocumentFormat document_format(const char *path);
 // Tables keep the file's order. Of a key that comes twice the last value counts, and a warning says so.
 bool document_load(const char *path, json_t **root, Error *error);
 
-// The two halves of document_load. The caller frees the text; `path` is only for messages in the second.
+// The two halves of document_load. The caller frees the text; `path` is only for messages in the second. That
+// prints nothing, and adds the keys that come twice to the set `repeated`, which may be NULL.
 enum { MAX_DOCUMENT_BYTES = 16 << 20 };
 bool document_read_text(const char *path, char **text, Error *error);
-bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root, Error *error);
-// The same, but it adds the keys that come twice to the set `repeated`, and prints nothing.
-bool document_parse_quietly(const char *path, DocumentFormat format, const char *text, json_t **root,
-                            json_t *repeated, Error *error);
+bool document_parse(const char *path, DocumentFormat format, const char *text, json_t **root,
+                    json_t *repeated, Error *error);
 
 // Whether a key is one that people use for remarks, such as "_note".
 bool is_comment_key(const char *name);

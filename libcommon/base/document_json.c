@@ -1,10 +1,7 @@
 // JSON, through Jansson. It keeps neither a number's digits (1.10 may be a trigger word) nor the names of
 // repeated keys, so two short passes over the text supply those.
 #include "base/document_syntax.h"
-#include "base/json_keys.h"
 #include "base/memory.h"
-
-#include <string.h>
 
 // Of the string, number or other character at `at`.
 static size_t token_length(const char *at) {
@@ -41,8 +38,8 @@ static void find_repeated_keys(const char *text, json_t *repeated) {
         if (*text != '"' || text[length + strspn(text + length, " \t\r\n")] != ':')
             continue;
         json_t *keys = json_array_get(open, last);
-        json_set_by_part(json_get_by_part(keys, text + 1, length - 2) ? repeated : keys, text + 1, length - 2,
-                         json_true());
+        AUTO_FREE char *key = string_prefix(text + 1, length - 2);
+        json_object_set_nocheck(json_object_get(keys, key) ? repeated : keys, key, json_true());
     }
 }
 

@@ -20,6 +20,12 @@ static inline json_t *document_scalar(const char *text) {
     return strcmp(text, written) ? json_string_nocheck(text) : json_integer(number);
 }
 
+static inline json_t *document_refuse(json_error_t *fault, size_t line, const char *why) {
+    fault->line = (int)line;
+    snprintf(fault->text, sizeof fault->text, "%s", why);
+    return NULL;
+}
+
 // After a syntax error, `*unexpected` is the character to blame, or stays as it was.
 json_t *json_to_document(const char *text, json_t *repeated, json_error_t *fault, char *unexpected);
 json_t *toml_to_json(const char *text, json_error_t *fault);

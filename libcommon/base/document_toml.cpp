@@ -2,8 +2,6 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -14,12 +12,6 @@ extern "C" {
 }
 
 namespace {
-
-json_t *refuse(json_error_t *fault, int line, const char *why) {
-    fault->line = line;
-    snprintf(fault->text, sizeof fault->text, "%s", why);
-    return nullptr;
-}
 
 // The last character of the string that starts at `at`.
 const char *string_end(const char *at) {
@@ -90,7 +82,7 @@ json_t *convert_scalar(const toml::node &node, const Conversion &conversion) {
     if (!text)
         return document_scalar(conversion.source.typed(node).c_str());
     if (text->get().find('\0') != std::string::npos)
-        return refuse(conversion.fault, static_cast<int>(node.source().begin.line), HOLDS_NUL);
+        return document_refuse(conversion.fault, node.source().begin.line, HOLDS_NUL);
     return json_string_nocheck(text->get().c_str());
 }
 
@@ -112,8 +104,9 @@ json_t *convert(const toml::node &node, int levels_left, Conversion &conversion)
         return convert_scalar(node, conversion);
     conversion.tables_left -= node.is_table();
     if (levels_left <= 0 || conversion.tables_left < 0)
-        return refuse(conversion.fault, 0, levels_left <= 0 ? TOO_DEEP : "it has over 100,000 tables");
-    json_t *result = node.is_table() ? json_object() : json_array();
+        return document_refuse(conversion.fault, 0,
+                               levels_left <= 0 ? TOO_DEEP : "it has over 100,000 tables");
+    json_auto_t *result = node.is_table() ? json_object() : json_array();
     bool ok = true;
     if (const auto *table = node.as_table())
         for (const auto &[key, member] : in_file_order(*table))
@@ -122,10 +115,7 @@ json_t *convert(const toml::node &node, int levels_left, Conversion &conversion)
     else
         for (const toml::node &item : *node.as_array())
             ok = ok && json_array_append_new(result, convert(item, levels_left - 1, conversion)) == 0;
-    if (ok)
-        return result;
-    json_decref(result);
-    return nullptr;
+    return ok ? json_incref(result) : nullptr;
 }
 
 } // namespace
@@ -135,10 +125,10 @@ json_t *toml_to_json(const char *text, json_error_t *fault) {
         // toml++ would skip a byte order mark, and count the columns without it.
         text += strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
         if (has_too_deep_key(text))
-            return refuse(fault, 0, TOO_DEEP);
+            return document_refuse(fault, 0, TOO_DEEP);
         Conversion conversion{Source(text), fault, 1 + 100000}; // with the root
         return convert(toml::parse(text), MAX_NESTING, conversion);
     } catch (const toml::parse_error &error) {
-        return refuse(fault, static_cast<int>(error.source().begin.line), error.what());
+        return document_refuse(fault, error.source().begin.line, error.what());
     }
 }

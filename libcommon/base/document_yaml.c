@@ -2,7 +2,6 @@
 #include "base/document_syntax.h"
 #include "base/memory.h"
 
-#include <string.h>
 #include <yaml.h>
 
 // Of the document with every alias written out. A value counts its text and VALUE_BYTES.
@@ -18,25 +17,23 @@ typedef struct {
     json_error_t *fault;
 } Reader;
 
-static json_t *refuse(Reader *reader, yaml_mark_t mark, const char *why) {
-    reader->fault->line = (int)mark.line + 1;
-    snprintf(reader->fault->text, sizeof reader->fault->text, "%s", why);
-    return NULL;
+static json_t *refuse(Reader *reader, const char *why) {
+    return document_refuse(reader->fault, reader->event.start_mark.line + 1, why);
 }
 
 static bool next_event(Reader *reader) {
     yaml_event_delete(&reader->event);
     if (yaml_parser_parse(&reader->parser, &reader->event))
         return true;
-    refuse(reader, reader->parser.problem_mark, memory_required((char *)reader->parser.problem));
-    return false;
+    return document_refuse(reader->fault, reader->parser.problem_mark.line + 1,
+                           memory_required((char *)reader->parser.problem));
 }
 
 static json_t *read_scalar(Reader *reader) {
     const yaml_event_t *event = &reader->event;
     const char *text = (const char *)event->data.scalar.value, *tag = (const char *)event->data.scalar.tag;
     if (strlen(text) < event->data.scalar.length)
-        return refuse(reader, event->start_mark, HOLDS_NUL);
+        return refuse(reader, HOLDS_NUL);
     if (event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE || (tag && !strcmp(tag, YAML_STR_TAG)))
         return json_string_nocheck(text);
     if (!text[0] || !strcmp(text, "~") || !strcasecmp(text, "null"))
@@ -58,42 +55,40 @@ static void merge(json_t *object, json_t *from) {
 // `seen` has the keys that the mapping itself has given.
 static bool read_member(Reader *reader, json_t *object, json_t *seen, int depth) {
     if (reader->event.type != YAML_SCALAR_EVENT)
-        return refuse(reader, reader->event.start_mark, "a key is not a plain name");
+        return refuse(reader, "a key is not a plain name");
     AUTO_FREE char *key = string_copy((const char *)reader->event.data.scalar.value);
     reader->expanded_bytes += (int64_t)strlen(key);
     json_auto_t *value = next_event(reader) ? read_value(reader, depth) : NULL;
-    bool ok = value;
-    if (ok && !strcmp(key, "<<")) {
+    if (!value)
+        return false;
+    if (!strcmp(key, "<<")) {
         merge(object, value);
-    } else if (ok) {
+    } else {
         json_object_set_nocheck(json_object_get(seen, key) ? reader->repeated : seen, key, json_true());
         json_object_set_nocheck(object, key, value);
     }
-    return ok;
+    return true;
 }
 
 static json_t *read_collection(Reader *reader, int depth) {
     bool is_mapping = reader->event.type == YAML_MAPPING_START_EVENT;
-    json_t *result = is_mapping ? json_object() : json_array(), *seen = json_object();
+    json_auto_t *result = is_mapping ? json_object() : json_array(), *seen = json_object();
     yaml_event_type_t end = is_mapping ? YAML_MAPPING_END_EVENT : YAML_SEQUENCE_END_EVENT;
     bool ok = next_event(reader);
     while (ok && reader->event.type != end)
         ok = (is_mapping ? read_member(reader, result, seen, depth)
                          : json_array_append_new(result, read_value(reader, depth)) == 0) &&
              next_event(reader);
-    json_decref(seen);
-    if (!ok)
-        json_decref(result);
-    return ok ? result : NULL;
+    return ok ? json_incref(result) : NULL;
 }
 
 static bool count_in(Reader *reader, int64_t bytes, int depth) {
     reader->expanded_bytes += bytes;
     reader->deepest = (int)max_i64(reader->deepest, depth);
     if (depth > MAX_NESTING)
-        return refuse(reader, reader->event.start_mark, TOO_DEEP);
+        return refuse(reader, TOO_DEEP);
     return reader->expanded_bytes <= MAX_EXPANDED_BYTES ||
-           refuse(reader, reader->event.start_mark, "with its aliases written out, it passes 16 MiB");
+           refuse(reader, "with its aliases written out, it passes 16 MiB");
 }
 
 static json_t *read_alias(Reader *reader, int depth) {
@@ -101,7 +96,7 @@ static json_t *read_alias(Reader *reader, int depth) {
     int bytes, levels;
     json_t *anchor = json_object_get(reader->anchors, (const char *)reader->event.data.alias.anchor);
     if (json_unpack(anchor, "[oii]", &value, &bytes, &levels) != 0)
-        return refuse(reader, reader->event.start_mark, "an alias names no earlier anchor");
+        return refuse(reader, "an alias names no earlier anchor");
     return count_in(reader, bytes, depth + levels) ? json_incref(value) : NULL;
 }
 
@@ -111,10 +106,9 @@ static json_t *read_value(Reader *reader, int depth) {
     if (event->type == YAML_ALIAS_EVENT)
         return read_alias(reader, depth);
     bool is_scalar = event->type == YAML_SCALAR_EVENT;
-    const yaml_char_t *name = is_scalar                                 ? event->data.scalar.anchor
-                              : event->type == YAML_MAPPING_START_EVENT ? event->data.mapping_start.anchor
-                                                                        : event->data.sequence_start.anchor;
-    AUTO_FREE char *anchor = name ? string_copy((const char *)name) : NULL;
+    // The events of mappings and sequences start with their anchor too.
+    const char *name = (const char *)event->data.scalar.anchor;
+    AUTO_FREE char *anchor = name ? string_copy(name) : NULL;
     int64_t bytes_before = reader->expanded_bytes;
     int deepest_before = reader->deepest;
     reader->deepest = depth;
@@ -131,25 +125,21 @@ static json_t *read_value(Reader *reader, int depth) {
 }
 
 static json_t *read_stream(Reader *reader) {
-    json_t *root = NULL;
+    json_auto_t *root = NULL;
     while (next_event(reader)) {
         if (reader->event.type == YAML_STREAM_END_EVENT)
-            return root ? root : json_object();
+            return root ? json_incref(root) : json_object();
         if (reader->event.type != YAML_DOCUMENT_START_EVENT)
             continue;
-        json_t *value = next_event(reader) ? read_value(reader, 0) : NULL;
+        json_auto_t *value = next_event(reader) ? read_value(reader, 0) : NULL;
         if (!value)
             break;
         if (json_is_null(value)) // after a closing "---"
             continue;
-        if (root) {
-            json_decref(value);
-            refuse(reader, reader->event.start_mark, "it holds more than one document");
-            break;
-        }
-        root = value;
+        if (root)
+            return refuse(reader, "it holds more than one document");
+        root = json_incref(value);
     }
-    json_decref(root);
     return NULL;
 }
 

@@ -35,26 +35,21 @@ bool text_use_encoding(const char *name, const char *flag, Error *error) {
     return true;
 }
 
-static bool starts_with(const char *bytes, int64_t size, const char *prefix, int64_t length) {
-    return size >= length && memcmp(bytes, prefix, (size_t)length) == 0;
+static bool starts_with(const char *bytes, int64_t size, const char *prefix) {
+    return size >= (int64_t)strlen(prefix) && !memcmp(bytes, prefix, strlen(prefix));
 }
 
 int64_t text_mark_bytes(const char *bytes, int64_t size) {
-    return starts_with(bytes, size, UTF8_MARK, 3) ? 3 : 0;
+    return starts_with(bytes, size, UTF8_MARK) ? 3 : 0;
 }
 
 bool text_has_utf16_mark(const char *bytes, int64_t size) {
-    return starts_with(bytes, size, "\xff\xfe", 2) || starts_with(bytes, size, "\xfe\xff", 2);
+    return starts_with(bytes, size, "\xff\xfe") || starts_with(bytes, size, "\xfe\xff");
 }
 
 bool text_check_start(const char *bytes, int64_t size, Error *error) {
-    return !starts_with(bytes, size, "{\\rtf", 5) ||
+    return !starts_with(bytes, size, "{\\rtf") ||
            fail(error, "it is rich text (RTF); save it as plain text in UTF-8");
-}
-
-// Of the UTF-8 sequence at `bytes`; 0 if there is none.
-static int64_t sequence_length(const char *bytes, int64_t size, int32_t *code) {
-    return max_i64(utf8proc_iterate((const uint8_t *)bytes, size, code), 0);
 }
 
 // How many of the bytes are UTF-8 without a NUL.
@@ -62,7 +57,9 @@ static int64_t utf8_length(const char *bytes, int64_t size) {
     int32_t code;
     int64_t at = 0;
     for (int64_t length = 1; length > 0 && at < size && bytes[at]; at += length)
-        length = (uint8_t)bytes[at] < 0x80 ? 1 : sequence_length(bytes + at, size - at, &code);
+        length = (uint8_t)bytes[at] < 0x80
+                     ? 1
+                     : max_i64(utf8proc_iterate((const uint8_t *)bytes + at, size - at, &code), 0);
     return at;
 }
 
@@ -88,11 +85,11 @@ static char *normalize(const char *text, int64_t size) {
         end--;
     char *result = NEW(char, size + 1), *out = result;
     for (const char *in = text; in < end; in++) {
-        if (starts_with(in, end - in, UTF8_MARK, 3)) {
+        if (starts_with(in, end - in, UTF8_MARK)) {
             in += 2;
         } else if (*in != '\r' && *in != '\n') {
             *out++ = *in;
-        } else if (!starts_with(in, end - in, "\r\n", 2) && !starts_with(in, end - in, "\r\r\n", 3)) {
+        } else if (!starts_with(in, end - in, "\r\n") && !starts_with(in, end - in, "\r\r\n")) {
             while (out > result && (out[-1] == ' ' || out[-1] == '\t'))
                 out--;
             *out++ = '\n';
@@ -138,22 +135,21 @@ static bool contradicts_mark(const char *bytes, int64_t size) {
 }
 
 static bool decode_as_named(const char *bytes, int64_t size, char **text, Error *error) {
+    if (contradicts_mark(bytes, size))
+        return fail(error, "it has the mark of UTF-16, and %s is %s; save it as UTF-8", naming_flag, named);
     AUTO_FREE char *out = NEW(char, 4 * size + 1);
     int64_t length;
     bool whole = convert(bytes, size, out, &length);
+    if (utf8_length(bytes, size) == size && (length != size || memcmp(out, bytes, (size_t)size) != 0))
+        return fail(error,
+                    "it reads as UTF-8, and %s is %s; save all files as UTF-8 and drop the flag, "
+                    "or save this one as UTF-8 with a byte order mark",
+                    naming_flag, named);
     int64_t valid = utf8_length(out, length);
-    bool ok = true;
-    if (contradicts_mark(bytes, size))
-        ok = fail(error, "it has the mark of UTF-16, and %s is %s; save it as UTF-8", naming_flag, named);
-    else if (utf8_length(bytes, size) == size && (length != size || memcmp(out, bytes, (size_t)size) != 0))
-        ok = fail(error,
-                  "it reads as UTF-8, and %s is %s; save all files as UTF-8 and drop the flag, "
-                  "or save this one as UTF-8 with a byte order mark",
-                  naming_flag, named);
-    else if (!whole || valid < length)
-        ok = fail_at(out, valid, valid < length && !out[valid], named, ADVISE_CORRECTING, error);
-    *text = ok ? normalize(out, length) : NULL;
-    return ok;
+    if (!whole || valid < length)
+        return fail_at(out, valid, valid < length && !out[valid], named, ADVISE_CORRECTING, error);
+    *text = normalize(out, length);
+    return true;
 }
 
 bool text_decode(const char *bytes, int64_t size, char **text, Error *error) {
@@ -175,17 +171,15 @@ bool text_decode_document(const char *bytes, int64_t size, char **text, Error *e
                : text_decode(bytes, size, text, error);
 }
 
-static bool is_space(int32_t code) {
-    utf8proc_category_t category = utf8proc_category(code);
-    return (code >= '\t' && code <= '\r') || code == ZERO_WIDTH_SPACE || category == UTF8PROC_CATEGORY_ZS ||
-           category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
-}
-
 // Of the white space character at `bytes`; 0 if there is none.
 static int64_t space_length(const char *bytes, int64_t size) {
     int32_t code;
-    int64_t length = sequence_length(bytes, size, &code);
-    return length > 0 && is_space(code) ? length : 0;
+    int64_t length = utf8proc_iterate((const uint8_t *)bytes, size, &code);
+    if (length <= 0)
+        return 0;
+    utf8proc_category_t category = utf8proc_category(code);
+    bool is_separator = category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+    return is_separator || (code >= '\t' && code <= '\r') || code == ZERO_WIDTH_SPACE ? length : 0;
 }
 
 void text_trim(char *text) {

@@ -2,17 +2,15 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 void error_set(Error *error, ExitStatus status, const char *format, ...) {
     // Through a copy, because an argument may be the old message.
-    char message[sizeof error->message] = "";
+    Error made = {status, ""};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(made.message, sizeof made.message, format, arguments);
     va_end(arguments);
-    memcpy(error->message, message, sizeof message);
-    error->status = status;
+    *error = made;
 }
 
 void error_prefix(Error *error, const char *format, ...) {

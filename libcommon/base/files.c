@@ -41,6 +41,11 @@ void error_from_errno(Error *error, const char *action, const char *path) {
               remedy_for(number));
 }
 
+void file_close_at(const int *fd) {
+    if (*fd >= 0)
+        close(*fd);
+}
+
 bool directory_create_above(const char *path, Error *error) {
     AUTO_FREE char *parent = path_directory(path);
     return !strcmp(parent, path) || directory_create(parent, error);
@@ -60,13 +65,11 @@ bool directory_create(const char *path, Error *error) {
 }
 
 static bool directory_sync(const char *path, Error *error) {
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(error, "open the folder", path);
     // Some file systems cannot sync a folder.
-    bool ok = fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP || fail_errno(error, "write", path);
-    close(fd);
-    return ok;
+    return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP || fail_errno(error, "write", path);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
@@ -126,54 +129,39 @@ bool file_write_at(int fd, const char *path, const void *data, int64_t bytes, in
     return true;
 }
 
-// The size is a hint only: pipes and /proc have none, and a file can grow.
-static bool read_to_end(int fd, const char *path, int64_t limit_bytes, char **data, int64_t *bytes,
-                        Error *error) {
-    struct stat status;
-    int64_t expected = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
-    int64_t capacity = 0;
-    while (max_i64(expected, *bytes) <= limit_bytes) {
-        if (*bytes == capacity) {
-            capacity = max_i64(expected + 1, max_i64(2 * capacity, 4 * KIB));
-            *data = memory_required(realloc(*data, (size_t)capacity + 1));
-        }
-        ssize_t part = read(fd, *data + *bytes, (size_t)(capacity - *bytes));
-        if (part == 0) {
-            (*data)[*bytes] = '\0';
-            return true;
-        }
-        if (part < 0 && errno != EINTR)
-            return fail_errno(error, "read", path);
-        *bytes += max_i64(part, 0);
-    }
-    return fail(error, "%s is larger than the limit of %s; check that it is the right file", path,
-                format_bytes(limit_bytes).text);
-}
-
 bool file_read(const char *path, int64_t limit_bytes, char **data, int64_t *bytes, Error *error) {
     *data = NULL;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(error, "read", path);
-    int64_t length = 0;
-    bool ok = read_to_end(fd, path, limit_bytes, data, &length, error);
-    close(fd);
-    if (!ok) {
-        free(*data);
-        *data = NULL;
-    } else if (bytes) {
-        *bytes = length;
+    // The size is a hint only: pipes and /proc have none, and a file can grow.
+    struct stat status;
+    int64_t expected = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
+    AUTO_FREE char *buffer = NULL;
+    int64_t length = 0, capacity = 0;
+    for (ssize_t part = -1; part != 0; length += max_i64(part, 0)) {
+        if (max_i64(expected, length) > limit_bytes)
+            return fail(error, "%s is larger than the limit of %s; check that it is the right file", path,
+                        format_bytes(limit_bytes).text);
+        if (length == capacity) {
+            capacity = max_i64(expected + 1, max_i64(2 * capacity, 4 * KIB));
+            buffer = memory_required(realloc(buffer, (size_t)capacity + 1));
+        }
+        part = read(fd, buffer + length, (size_t)(capacity - length));
+        if (part < 0 && errno != EINTR)
+            return fail_errno(error, "read", path);
     }
-    return ok;
+    buffer[length] = '\0';
+    *data = buffer;
+    buffer = NULL;
+    if (bytes)
+        *bytes = length;
+    return true;
 }
 
 bool file_touch(const char *path, Error *error) {
-    int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return fail_errno(error, "write", path);
-    bool ok = futimens(fd, NULL) == 0 || fail_errno(error, "write", path);
-    close(fd);
-    return ok;
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666);
+    return (fd >= 0 && futimens(fd, NULL) == 0) || fail_errno(error, "write", path);
 }
 
 bool file_lock(const char *path, bool wait, int *lock, Error *error) {
@@ -189,6 +177,5 @@ bool file_lock(const char *path, bool wait, int *lock, Error *error) {
 }
 
 void file_unlock(int lock) {
-    if (lock >= 0)
-        close(lock);
+    file_close_at(&lock);
 }

@@ -41,6 +41,10 @@ bool path_remove_tree(const char *path, Error *error);
 // Renames a file or folder, and makes that survive a power cut.
 bool path_rename(const char *from, const char *to, Error *error);
 
+// Closes a descriptor, unless it is negative, when its block is left; as AUTO_FREE does for memory.
+#define AUTO_CLOSE __attribute__((cleanup(file_close_at)))
+void file_close_at(const int *fd);
+
 // Opens a regular file for reading, and never waits on a pipe. `bytes` may be NULL.
 bool file_open(const char *path, int *fd, int64_t *bytes, Error *error);
 // Exactly `bytes`, or a failure that names `path`.

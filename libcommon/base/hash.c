@@ -9,10 +9,8 @@
 #include <xxhash.h>
 
 static Hash canonical(XXH128_hash_t value) {
-    XXH128_canonical_t bytes;
-    XXH128_canonicalFromHash(&bytes, value);
     Hash hash;
-    memcpy(hash.bytes, bytes.digest, sizeof hash.bytes);
+    XXH128_canonicalFromHash((XXH128_canonical_t *)hash.bytes, value);
     return hash;
 }
 
@@ -62,15 +60,14 @@ bool hash_from_hex(const char *text, Hash *hash) {
     return true;
 }
 
-// A Hasher is xxHash's own state, under a name that keeps its header out of ours.
 Hasher *hasher_new(void) {
-    XXH3_state_t *state = memory_required(XXH3_createState());
-    XXH3_128bits_reset(state);
-    return (Hasher *)state;
+    Hasher *hasher = memory_required(XXH3_createState());
+    XXH3_128bits_reset(hasher);
+    return hasher;
 }
 
 void hasher_add(Hasher *hasher, const void *data, int64_t bytes) {
-    XXH3_128bits_update((XXH3_state_t *)hasher, data, (size_t)bytes);
+    XXH3_128bits_update(hasher, data, (size_t)bytes);
 }
 
 void hasher_add_string(Hasher *hasher, const char *text) {
@@ -83,7 +80,7 @@ void hasher_add_int(Hasher *hasher, int64_t value) {
 }
 
 Hash hasher_finish(Hasher *hasher) {
-    Hash hash = canonical(XXH3_128bits_digest((XXH3_state_t *)hasher));
-    XXH3_freeState((XXH3_state_t *)hasher);
+    Hash hash = canonical(XXH3_128bits_digest(hasher));
+    XXH3_freeState(hasher);
     return hash;
 }

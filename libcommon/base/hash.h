@@ -25,7 +25,7 @@ bool hash_equal(Hash a, Hash b);
 HashText hash_hex(Hash hash);
 bool hash_from_hex(const char *text, Hash *hash); // false unless it is exactly 32 hex digits
 
-typedef struct Hasher Hasher;
+typedef struct XXH3_state_s Hasher; // xxHash's own
 
 Hasher *hasher_new(void);
 void hasher_add(Hasher *hasher, const void *data, int64_t bytes);

@@ -18,8 +18,7 @@ typedef struct {
 
 static Identity identity_of(const struct stat *status) {
     Identity identity;
-    snprintf(identity.text, sizeof identity.text, "%lx:%lx", (unsigned long)status->st_dev,
-             (unsigned long)status->st_ino);
+    snprintf(identity.text, sizeof identity.text, "%lx:%lx", status->st_dev, status->st_ino);
     return identity;
 }
 

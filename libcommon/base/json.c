@@ -69,17 +69,14 @@ bool json_file_parse(const char *path, const char *text, int64_t bytes, JsonFile
                        string_copy(path)};
     if (json_is_object(file->root))
         return true;
-    if (file->root)
-        error_set(error, STATUS_FAILED,
-                  "%s holds a JSON list, not an object; check that it is the right file", path);
-    else if (fault.line < 1)
-        error_set(error, STATUS_FAILED, "%s cannot be read: %s; check that it is the right file", path,
-                  fault.text);
-    else
-        error_set(error, STATUS_FAILED, "%s is not valid JSON (line %d: %s); correct it, or restore it", path,
-                  fault.line, fault.text);
+    bool is_list = file->root;
     json_file_close(file);
-    return false;
+    if (is_list)
+        return fail(error, "%s holds a JSON list, not an object; check that it is the right file", path);
+    if (fault.line < 1)
+        return fail(error, "%s cannot be read: %s; check that it is the right file", path, fault.text);
+    return fail(error, "%s is not valid JSON (line %d: %s); correct it, or restore it", path, fault.line,
+                fault.text);
 }
 
 bool json_file_load(const char *path, JsonFile *file, Error *error) {
@@ -101,26 +98,21 @@ void json_file_close(JsonFile *file) {
     *file = (JsonFile){0};
 }
 
-static const json_t *find_value(const JsonFile *file, const char *key) {
-    const json_t *value = json_object_get(file->root, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 // For a key that holds no usable value: true only if it is optional and absent.
 __attribute__((format(printf, 5, 6))) static bool may_lack(const JsonFile *file, const char *key,
                                                            JsonNeed need, Error *error,
                                                            const char *expected_format, ...) {
-    const json_t *found = find_value(file, key);
-    if (!found && need == JSON_OPTIONAL)
+    const json_t *found = json_object_get(file->root, key);
+    bool is_missing = !found || json_is_null(found);
+    if (is_missing && need == JSON_OPTIONAL)
         return true;
     va_list arguments;
     va_start(arguments, expected_format);
     AUTO_FREE char *expected = string_vformat(expected_format, arguments);
     va_end(arguments);
-    AUTO_FREE char *text = found ? json_to_text(found, false) : string_copy("missing");
-    error_set(error, STATUS_FAILED, "%s: \"%s\" is %.80s, and must be %s; correct it, or restore the file",
-              file->path, key, text, expected);
-    return false;
+    AUTO_FREE char *text = is_missing ? string_copy("missing") : json_to_text(found, false);
+    return fail(error, "%s: \"%s\" is %.80s, and must be %s; correct it, or restore the file", file->path,
+                key, text, expected);
 }
 
 static bool is_int_within(const json_t *value, int64_t min, int64_t max) {
@@ -129,7 +121,7 @@ static bool is_int_within(const json_t *value, int64_t min, int64_t max) {
 
 bool json_file_int(const JsonFile *file, const char *key, JsonNeed need, int64_t min, int64_t max,
                    int64_t *value, Error *error) {
-    const json_t *found = find_value(file, key);
+    const json_t *found = json_object_get(file->root, key);
     if (!is_int_within(found, min, max))
         return may_lack(file, key, need, error, "an integer from %" PRId64 " to %" PRId64, min, max);
     *value = json_integer_value(found);
@@ -138,7 +130,7 @@ bool json_file_int(const JsonFile *file, const char *key, JsonNeed need, int64_t
 
 bool json_file_double(const JsonFile *file, const char *key, JsonNeed need, double min, double max,
                       double *value, Error *error) {
-    const json_t *found = find_value(file, key);
+    const json_t *found = json_object_get(file->root, key);
     if (!json_is_number(found) || json_number_value(found) < min || json_number_value(found) > max)
         return may_lack(file, key, need, error, "a number from %g to %g", min, max);
     *value = json_number_value(found);
@@ -146,7 +138,7 @@ bool json_file_double(const JsonFile *file, const char *key, JsonNeed need, doub
 }
 
 bool json_file_bool(const JsonFile *file, const char *key, JsonNeed need, bool *value, Error *error) {
-    const json_t *found = find_value(file, key);
+    const json_t *found = json_object_get(file->root, key);
     if (!json_is_boolean(found))
         return may_lack(file, key, need, error, "true or false");
     *value = json_is_true(found);
@@ -155,7 +147,7 @@ bool json_file_bool(const JsonFile *file, const char *key, JsonNeed need, bool *
 
 bool json_file_string(const JsonFile *file, const char *key, JsonNeed need, const char **value,
                       Error *error) {
-    const json_t *found = find_value(file, key);
+    const json_t *found = json_object_get(file->root, key);
     if (!json_is_string(found))
         return may_lack(file, key, need, error, "a string");
     *value = json_string_value(found);
@@ -164,7 +156,7 @@ bool json_file_string(const JsonFile *file, const char *key, JsonNeed need, cons
 
 bool json_file_ints(const JsonFile *file, const char *key, JsonNeed need, int64_t min, int64_t max,
                     int64_t *values, int capacity, int *count, Error *error) {
-    const json_t *found = find_value(file, key);
+    const json_t *found = json_object_get(file->root, key);
     size_t length = json_array_size(found);
     bool valid = length > 0 && length <= (size_t)capacity;
     for (size_t i = 0; valid && i < length; i++)
@@ -182,10 +174,10 @@ json_t *json_text(const char *text) {
     if (!text)
         return json_null();
     int64_t left = (int64_t)strlen(text), length = 0;
-    AUTO_FREE utf8proc_uint8_t *valid = NEW(utf8proc_uint8_t, 3 * left + 1);
+    AUTO_FREE uint8_t *valid = NEW(uint8_t, 3 * left + 1);
     while (left > 0) {
-        utf8proc_int32_t point;
-        int64_t used = utf8proc_iterate((const utf8proc_uint8_t *)text, left, &point);
+        int32_t point;
+        int64_t used = utf8proc_iterate((const uint8_t *)text, left, &point);
         length += utf8proc_encode_char(used > 0 ? point : 0xfffd, valid + length);
         text += max_i64(used, 1);
         left -= max_i64(used, 1);
@@ -215,9 +207,9 @@ typedef struct {
 static int write_token(const char *token, size_t length, void *context) {
     Output *output = context;
     output->in_string ^= length == 1 && *token == '"';
-    json_t *real = output->in_string || !memchr(token, '.', length)
-                       ? NULL
-                       : json_loadb(token, length, JSON_DECODE_ANY, NULL);
+    json_auto_t *real = output->in_string || !memchr(token, '.', length)
+                            ? NULL
+                            : json_loadb(token, length, JSON_DECODE_ANY, NULL);
     if (!real)
         return fwrite(token, 1, length, output->stream) == length ? 0 : -1;
     int digits = 17;
@@ -227,9 +219,7 @@ static int write_token(const char *token, size_t length, void *context) {
         if (strtod(text, NULL) == json_real_value(real))
             digits = fewer;
     }
-    int status = json_dumpf(real, output->stream, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-    json_decref(real);
-    return status;
+    return json_dumpf(real, output->stream, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
 }
 
 char *json_to_text(const json_t *value, bool indented) {

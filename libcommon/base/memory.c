@@ -39,13 +39,16 @@ char *string_copy(const char *text) {
     return memory_required(strdup(text));
 }
 
+char *string_prefix(const char *text, size_t length) {
+    return memory_required(strndup(text, length));
+}
+
 void string_append(char **text, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *tail = string_vformat(format, arguments);
+    AUTO_FREE char *tail = string_vformat(format, arguments);
     va_end(arguments);
     char *joined = string_format("%s%s", *text ? *text : "", tail);
-    free(tail);
     free(*text);
     *text = joined;
 }

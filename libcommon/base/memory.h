@@ -42,6 +42,8 @@ char *string_format(const char *format, ...) __attribute__((format(printf, 1, 2)
 char *string_vformat(const char *format, va_list arguments)
     __attribute__((format(printf, 1, 0), malloc, returns_nonnull));
 char *string_copy(const char *text) __attribute__((malloc, returns_nonnull));
+// The first `length` bytes, or all if it is shorter.
+char *string_prefix(const char *text, size_t length);
 // Adds to the end of a string that the caller owns, or to NULL.
 void string_append(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

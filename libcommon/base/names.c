@@ -49,23 +49,21 @@ static int64_t edit_distance(const char *name, const char *other, int other_leng
     return row[other_length];
 }
 
-static bool holds_first_word(const char *other, int other_length, const char *name) {
-    return memmem(other, (size_t)other_length, name, strcspn(name, "-_")) != NULL;
-}
-
 char *nearest_name(const char *name, const char *names) {
     const char *nearest = NULL;
     int64_t typed = (int64_t)strlen(name), least = INT64_MAX;
     for (; names && typed <= MAX_NAME_LENGTH; names = next_name(names)) {
         int length = (int)min_i64((int64_t)strcspn(names, "|"), MAX_NAME_LENGTH);
         int64_t distance = edit_distance(name, names, length);
-        // A name with words left out (batch-size for train-batch-size) is nearer than its length suggests.
-        if (typed >= 4 && distance == length - typed && holds_first_word(names, length, name))
+        // A name with words left out (batch-size for train-batch-size) is nearer than its length suggests,
+        // provided that its first word is there whole.
+        if (typed >= 4 && distance == length - typed &&
+            memmem(names, (size_t)length, name, strcspn(name, "-_")))
             distance = min_i64(distance, 2);
         if (distance < least && distance < typed && distance <= max_i64(2, typed / 3)) {
             nearest = names;
             least = distance;
         }
     }
-    return nearest ? string_format("%.*s", (int)strcspn(nearest, "|"), nearest) : NULL;
+    return nearest ? string_prefix(nearest, strcspn(nearest, "|")) : NULL;
 }

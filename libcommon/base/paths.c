@@ -23,7 +23,7 @@ char *path_directory(const char *path) {
         length--;
     while (length > 1 && path[length - 1] == '/')
         length--;
-    return length ? string_format("%.*s", length, path) : string_copy(".");
+    return length ? string_prefix(path, (size_t)length) : string_copy(".");
 }
 
 const char *path_name(const char *path) {
@@ -52,15 +52,15 @@ char *path_absolute(const char *path) {
     char *result = path[0] == '/' ? string_copy("/") : getcwd(NULL, 0);
     if (!result)
         return string_copy(path);
-    char *parts = string_copy(path), *rest = NULL;
-    for (char *part = strtok_r(parts, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
-        if (!strcmp(part, "."))
+    AUTO_FREE char *parts = string_copy(path);
+    for (char *rest = parts; rest;) {
+        const char *part = strsep(&rest, "/");
+        if (!part[0] || !strcmp(part, "."))
             continue;
         char *next = strcmp(part, "..") ? path_join(result, part) : parent_of(result);
         free(result);
         result = next;
     }
-    free(parts);
     return result;
 }
 
@@ -80,8 +80,7 @@ bool path_has_extension(const char *path, const char *extensions) {
 }
 
 bool path_exists(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0;
+    return stat(path, &(struct stat){0}) == 0;
 }
 
 bool path_is_file(const char *path) {

@@ -57,15 +57,14 @@ char *progress_text_within(const Progress *progress, double now, int width) {
     return text;
 }
 
-static void show_bar(const Progress *progress, double now) {
-    // A line that wraps cannot be erased.
-    AUTO_FREE char *text = progress_text_within(progress, now, log_columns() - 1);
-    log_status_line(text);
-}
-
-static void show_line(const Progress *progress, double now) {
-    AUTO_FREE char *text = progress_text(progress, now, 0);
-    log_note("%s", text);
+static void show(const Progress *progress, double now, bool as_bar) {
+    // A bar that wraps cannot be erased.
+    AUTO_FREE char *text =
+        as_bar ? progress_text_within(progress, now, log_columns() - 1) : progress_text(progress, now, 0);
+    if (as_bar)
+        log_status_line(text);
+    else
+        log_note("%s", text);
 }
 
 Progress progress_start(const char *label, const char *item_name, int64_t done, int64_t total) {
@@ -81,7 +80,7 @@ Progress progress_start(const char *label, const char *item_name, int64_t done, 
                          .on_terminal = log_is_on_terminal()};
     // The first item may take minutes.
     if (progress.on_terminal && !log_is_quiet())
-        show_bar(&progress, now);
+        show(&progress, now, true);
     return progress;
 }
 
@@ -94,16 +93,13 @@ void progress_update(Progress *progress, int64_t done, const char *detail) {
         return;
     progress->shown = now;
     progress->was_shown = true;
-    if (progress->on_terminal)
-        show_bar(progress, now);
-    else
-        show_line(progress, now);
+    show(progress, now, progress->on_terminal);
 }
 
 void progress_finish(Progress *progress) {
     if (progress->on_terminal)
         log_status_line("");
     if (progress->was_shown)
-        show_line(progress, clock_seconds());
+        show(progress, clock_seconds(), false);
     progress->was_shown = false;
 }

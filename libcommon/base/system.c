@@ -10,27 +10,22 @@
 
 // NULL if it cannot be read.
 static char *read_text(const char *directory, const char *name) {
-    char *path = path_join(directory, name), *text;
-    Error ignored;
-    bool ok = file_read(path, MIB, &text, NULL, &ignored);
-    free(path);
-    return ok ? text : NULL;
+    AUTO_FREE char *path = path_join(directory, name);
+    char *text;
+    return file_read(path, MIB, &text, NULL, &(Error){0}) ? text : NULL;
 }
 
 // The number after the first `key` that starts a word, or -1 if there is none (as for a limit of "max").
 static int64_t read_number(const char *directory, const char *name, const char *key) {
-    char *text = read_text(directory, name), *end;
+    AUTO_FREE char *text = read_text(directory, name);
     const char *found = text ? strstr(text, key) : NULL;
     while (found && found > text && found[-1] != '\n' && key[0] != ' ')
         found = strstr(found + 1, key);
-    int64_t number = -1;
-    if (found) {
-        number = strtoll(found + strlen(key), &end, 10);
-        if (end == found + strlen(key))
-            number = -1;
-    }
-    free(text);
-    return number;
+    if (!found)
+        return -1;
+    char *end;
+    int64_t number = strtoll(found + strlen(key), &end, 10);
+    return end == found + strlen(key) ? -1 : number;
 }
 
 typedef int64_t (*GroupLimit)(const char *directory);
@@ -40,8 +35,8 @@ typedef int64_t (*GroupLimit)(const char *directory);
 // absent, and the limit is then at the top.
 static int64_t least_limit(const char *root, const char *controller, GroupLimit limit) {
     int64_t least = INT64_MAX;
-    char *groups = read_text(root, "proc/self/cgroup"), *rest = groups;
-    for (char *line = strsep(&rest, "\n"); line; line = strsep(&rest, "\n")) {
+    AUTO_FREE char *groups = read_text(root, "proc/self/cgroup");
+    for (char *rest = groups, *line; (line = strsep(&rest, "\n"));) {
         strsep(&line, ":");
         char *controllers = strsep(&line, ":");
         const char *hierarchy = controllers && !*controllers ? "" : controller; // v2 lists no controller
@@ -57,7 +52,6 @@ static int64_t least_limit(const char *root, const char *controller, GroupLimit 
             *slash = '\0';
         }
     }
-    free(groups);
     return least;
 }
 

@@ -37,13 +37,12 @@ char *text_replace(const char *text, const char *part, const char *replacement) 
 }
 
 bool text_to_real(const char *text, double *value) {
-    char *plain = string_copy(text), *end = plain;
+    AUTO_FREE char *plain = string_copy(text);
+    char *end = plain;
     for (const char *at = text; *at; at++)
         if (*at != '_' || at == text || !isdigit((unsigned char)at[-1]) || !isdigit((unsigned char)at[1]))
             *end++ = *at;
     *end = '\0';
     *value = strtod(plain, &end);
-    bool ok = end != plain && !end[strspn(end, " ")] && isfinite(*value);
-    free(plain);
-    return ok;
+    return end != plain && !end[strspn(end, " ")] && isfinite(*value);
 }

@@ -1,11 +1,7 @@
 // Parses a command line, and then the config file that it names.
 #include "base/encoding.h"
 #include "base/files.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
-#include "cli/toolchain.h"
-
-#include <string.h>
 
 static bool take_positional(Options *options, const char *argument, Error *error) {
     for (int64_t i = 0; i < options->count; i++)
@@ -20,25 +16,35 @@ static bool take_positional(Options *options, const char *argument, Error *error
         argument, options->tool->name);
 }
 
+// Takes --name=value, or --name and the argument after it if it needs one. Moves `*at` to the last of them.
+static bool take_flag(Options *options, int argc, char **argv, int *at, Error *error) {
+    char *joined = string_copy(argv[*at] + 2);
+    AUTO_FREE char *name = strsep(&joined, "=");
+    const Binding *binding = options_find(options, name);
+    if (!binding && !options_check_other(options, name, ORIGIN_COMMAND_LINE, error))
+        return false;
+    const char *value = joined ? joined : "true";
+    if (!joined && options_use_of(options, name) == USE_VALUE) {
+        if (++*at == argc || !strncmp(argv[*at], "--", 2))
+            return fail_needs_value(name, error);
+        value = argv[*at];
+    }
+    return !binding || options_assign(options, binding->option->name, value, ORIGIN_COMMAND_LINE, error);
+}
+
 static bool take_command_line(Options *options, int argc, char **argv, Error *error) {
     bool ok = true, flags_ended = false;
     for (int i = 1; ok && i < argc; i++) {
         const char *argument = argv[i];
-        if (flags_ended || argument[0] != '-' || !argument[1]) {
+        if (flags_ended || argument[0] != '-' || !argument[1])
             ok = take_positional(options, argument, error);
-        } else if (!strcmp(argument, "--")) {
+        else if (!strcmp(argument, "--"))
             flags_ended = true;
-        } else if (argument[1] != '-') {
+        else if (argument[1] == '-')
+            ok = take_flag(options, argc, argv, &i, error);
+        else
             ok = fail_usage(error, "unknown option %.100s; options start with two hyphens, see %s --help",
                             argument, options->tool->name);
-        } else {
-            char *value = string_copy(argument + 2), *name = strsep(&value, "=");
-            bool took_next = false;
-            ok = options_take_flag(options, name, value, i + 1 < argc ? argv[i + 1] : NULL,
-                                   ORIGIN_COMMAND_LINE, &took_next, error);
-            i += took_next;
-            free(name);
-        }
     }
     return ok;
 }

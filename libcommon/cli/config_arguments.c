@@ -1,10 +1,6 @@
 // Config files that hold arguments: one a line, or those of a saved command.
 #include "base/encoding.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
-#include "cli/toolchain.h"
-
-#include <string.h>
 
 static bool is_flag(const char *text) {
     return !strncmp(text, "--", 2);
@@ -38,31 +34,28 @@ static void drop_continuation(char *line) {
 static bool holds_flag(const Options *options, const char *text) {
     bool found = false;
     for (const char *at = text; !found && (at = strstr(at, "--")); at += 2) {
-        AUTO_FREE char *name =
-            string_format("%.*s", (int)min_i64((int64_t)strcspn(at + 2, "= \t"), 80), at + 2);
+        AUTO_FREE char *name = string_prefix(at + 2, min_i64(strcspn(at + 2, "= \t"), 80));
         found = at > text && strchr(" \t\\^`", at[-1]) &&
-                (options_use_of(options, name) != USE_UNKNOWN ||
-                 options->tool->toolchain->foreign->has_option(NULL, name));
+                (options_use_of(options, name) != USE_UNKNOWN || options->foreign->has_option(NULL, name));
     }
     return found;
 }
 
-// A flag and its value become --name=value. Messages show no value, since it may be a token.
-static bool line_to_argument(const Options *options, char *line, char **argument, Error *error) {
-    if (!is_flag(line)) {
-        *argument = string_copy(unquote(line));
+// In place, a flag and its value become --name=value. Messages show no value, since it may be a token.
+static bool join_flag(const Options *options, char *line, Error *error) {
+    char *gap = line + strcspn(line, "= \t");
+    if (!*gap)
         return true;
-    }
-    const char *gap = line + strcspn(line, "= \t");
     if (*gap != '=' && gap[strspn(gap, " \t")] == '=')
         return fail(error, "%.*s has a space before its =; write --name=value", (int)min_i64(gap - line, 80),
                     line);
-    char *value = line, *name = strsep(&value, "= \t");
-    const char *plain = value ? unquote(value) : NULL;
-    if (plain && plain == value && holds_flag(options, plain))
+    *gap = '\0';
+    const char *plain = unquote(gap + 1);
+    if (plain == gap + 1 && holds_flag(options, plain))
         return fail(error, "another flag follows %.80s; give each flag a line, or put the value in quotes",
-                    name);
-    *argument = plain ? string_format("%s=%s", name, plain) : string_copy(name);
+                    line);
+    *gap = '=';
+    memmove(gap + 1, plain, strlen(plain) + 1);
     return true;
 }
 
@@ -75,7 +68,7 @@ static void keep_fault(Options *options, const ConfigFile *file, int line, Error
 static bool split_lines(Options *options, char *text, ConfigFile *file, ArgumentList *arguments,
                         Error *error) {
     for (int number = 1; text; number++) {
-        char *line = strsep(&text, "\n"), *argument;
+        char *line = strsep(&text, "\n");
         text_trim(line);
         drop_continuation(line);
         text_trim(line);
@@ -84,8 +77,9 @@ static bool split_lines(Options *options, char *text, ConfigFile *file, Argument
         if (arguments->count == MAX_CONFIG_VALUES)
             return fail(error, "line %d: it is past the limit of %d arguments; name folders, not their files",
                         number, MAX_CONFIG_VALUES);
-        if (line_to_argument(options, line, &argument, error))
-            APPEND(arguments->items, arguments->count, (Argument){.text = argument, .line = number});
+        if (!is_flag(line) || join_flag(options, line, error))
+            APPEND(arguments->items, arguments->count,
+                   (Argument){.text = is_flag(line) ? line : unquote(line), .line = number});
         else
             keep_fault(options, file, number, error);
     }
@@ -107,7 +101,7 @@ static bool take_source(const Options *options, ConfigFile *file, const char *te
     bool is_export = !strncmp(text, "export ", 7);
     if (setting_separator(text) || is_damaged_flag(text) || is_export || !strncmp(text, "```", 3)) {
         size_t shown = is_export ? 7 + strcspn(text + 7, "=: ") : strcspn(text, "=: ");
-        AUTO_FREE char *name = string_format("%.*s", (int)shown, text);
+        AUTO_FREE char *name = string_prefix(text, shown);
         shown = options_use_of(options, name) == USE_UNKNOWN ? shown : strlen(text); // ours hold no token
         return fail(error, "'%.*s%s' is not an argument; write --name=value, with two plain hyphens",
                     (int)min_i64((int64_t)shown, 80), text, text[shown] ? "..." : "");
@@ -119,7 +113,7 @@ static bool take_source(const Options *options, ConfigFile *file, const char *te
 static bool check_literal(const Options *options, const char *name, const Argument *first,
                           const Argument *last, Error *error) {
     for (const Argument *word = first; word <= last; word++)
-        if (word->unknown && !options->tool->toolchain->foreign->is_ignored(name))
+        if (word->unknown && !options->foreign->is_ignored(name))
             return fail(error, "%.*s needs a shell to work it out; write its value instead",
                         (int)min_i64((int64_t)strcspn(word->unknown, " \"'\n:=-"), 80), word->unknown);
     return true;
@@ -137,9 +131,9 @@ static int64_t count_values(OptionUse use, const Argument *next, const Argument 
 // Moves `*at` to the last argument that it takes.
 static bool take_flag(const Options *options, Argument **at, const Argument *end, ConfigFile *file,
                       Error *error) {
-    char *joined = (*at)->text + 2, *name = strsep(&joined, "="), *key = option_key(name);
+    char *joined = (*at)->text + 2, *name = strsep(&joined, "=");
+    AUTO_FREE char *key = option_key(name);
     json_object_set_new_nocheck(file->lines, key, json_integer((*at)->line));
-    free(key);
     OptionUse use = options_use_of(options, name);
     int64_t count = joined ? 0 : count_values(use, *at + 1, end);
     const Argument *flag = *at;
@@ -153,8 +147,7 @@ static bool take_flag(const Options *options, Argument **at, const Argument *end
     for (int64_t i = 1; count > 1 && i <= count; i++)
         json_array_append_new(value, json_string_nocheck(flag[i].text));
     const Binding *binding = options_find(options, name);
-    bool extends = binding && option_is_list(binding->option);
-    return config_file_set(file, name, value, extends, error);
+    return config_file_set(file, name, value, binding && option_is_list(binding->option), error);
 }
 
 static bool take_arguments(Options *options, const ArgumentList *list, ConfigFile *file, Error *error) {
@@ -171,11 +164,11 @@ static bool take_arguments(Options *options, const ArgumentList *list, ConfigFil
             return fail_within(error, "line %d", line);
         if (!ok)
             keep_fault(options, file, line, error);
-        loose_line = loose_line || !ok || !is_source ? loose_line : line;
+        else if (is_source && !loose_line)
+            loose_line = line;
     }
     // Foreign scripts take only flags, so such a word is the rest of a value.
-    if (loose_line && file->script &&
-        options->tool->toolchain->foreign->recognises(file->settings, file->script)) {
+    if (loose_line && file->script && options->foreign->recognises(file->settings, file->script)) {
         json_object_del(file->settings, CONFIG_SOURCES);
         error_set(error, STATUS_USAGE,
                   "a word belongs to no flag; put quotes around a value that has spaces");
@@ -185,18 +178,14 @@ static bool take_arguments(Options *options, const ArgumentList *list, ConfigFil
 }
 
 bool config_read_arguments(Options *options, char *text, ConfigFile *file, Error *error) {
+    Pool pool = {0};
     ArgumentList list = {0};
-    if (is_saved_command(text)) {
-        CommandList commands;
-        bool ok = shell_split(file->path, text, &commands, error) &&
-                  saved_command_find(options, &commands, file, &list, error) &&
-                  take_arguments(options, &list, file, error);
-        command_list_free(&commands);
-        return ok;
-    }
-    bool ok = split_lines(options, text, file, &list, error) && take_arguments(options, &list, file, error);
-    for (int64_t i = 0; i < list.count; i++)
-        free(list.items[i].text);
-    free(list.items);
+    bool is_command = is_saved_command(text);
+    bool ok = (is_command ? saved_command_read(options, text, &pool, file, &list, error)
+                          : split_lines(options, text, file, &list, error)) &&
+              take_arguments(options, &list, file, error);
+    if (!is_command)
+        free(list.items);
+    pool_free(&pool);
     return ok;
 }

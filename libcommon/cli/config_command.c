@@ -1,12 +1,8 @@
 // Finds the command that starts a Python script, as people keep it in a .sh, .bat or .ps1 file.
 #include "base/files.h"
-#include "base/json_keys.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
-#include "cli/toolchain.h"
 
 #include <fnmatch.h>
-#include <string.h>
 
 static const char *without_folder(const char *path) {
     const char *name = path_name(path), *backslash = strrchr(name, '\\');
@@ -38,12 +34,11 @@ static bool starts_launcher(char *line) {
 }
 
 bool is_saved_command(const char *text) {
-    char *copy = string_copy(text), *rest = copy;
-    bool found = false;
-    while (rest && !found)
-        found = starts_launcher(strsep(&rest, "\n"));
-    free(copy);
-    return found;
+    AUTO_FREE char *copy = string_copy(text);
+    for (char *rest = copy; rest;)
+        if (starts_launcher(strsep(&rest, "\n")))
+            return true;
+    return false;
 }
 
 // The index of the Python script that a command launches, or -1.
@@ -57,46 +52,47 @@ static int64_t script_position(const ArgumentList *command) {
     return -1;
 }
 
-static bool is_recognised(const Options *options, const ArgumentList *command, int64_t script) {
-    json_auto_t *flags = json_object();
-    for (int64_t i = script + 1; i < command->count; i++) {
-        const char *word = command->items[i].text;
-        if (!strncmp(word, "--", 2))
-            json_set_by_part(flags, word + 2, strcspn(word + 2, "="), json_true());
-    }
-    return options->tool->toolchain->foreign->recognises(flags, without_folder(command->items[script].text));
-}
-
 // The first that is recognised, or else the first with a script.
 static const ArgumentList *training_command(const Options *options, const CommandList *commands) {
     const ArgumentList *first = NULL;
-    for (const ArgumentList *command = commands->items;
-         command && command < commands->items + commands->count; command++) {
+    for (int64_t i = 0; i < commands->count; i++) {
+        const ArgumentList *command = &commands->items[i];
         int64_t script = script_position(command);
-        if (script >= 0 && is_recognised(options, command, script))
+        if (script < 0)
+            continue;
+        json_auto_t *flags = json_object();
+        for (int64_t j = script + 1; j < command->count; j++) {
+            AUTO_FREE char *flag =
+                string_prefix(command->items[j].text, strcspn(command->items[j].text, "="));
+            if (!strncmp(flag, "--", 2))
+                json_object_set_nocheck(flags, flag + 2, json_true());
+        }
+        if (options->foreign->recognises(flags, without_folder(command->items[script].text)))
             return command;
-        first = first || script < 0 ? first : command;
+        first = first ? first : command;
     }
     return first;
 }
 
 static void read_launcher(const Argument *words, int64_t count, ConfigFile *file) {
     for (int64_t i = 0; i < count; i++) {
-        const char *name = words[i].text + strspn(words[i].text, "-"), *sign = strchr(name, '=');
-        if (strncmp(words[i].text, "--", 2) != 0 && !is_assignment(words[i].text))
+        const char *word = words[i].text;
+        if (strncmp(word, "--", 2) != 0 && !is_assignment(word))
             continue;
+        AUTO_FREE char *key = option_key(word + strspn(word, "-"));
+        const char *sign = strchr(word, '=');
         const char *value = sign                                           ? sign + 1
                             : i + 1 < count && words[i + 1].text[0] != '-' ? words[i + 1].text
                                                                            : "true";
-        AUTO_FREE char *key = option_key(name);
-        json_set_by_part(file->launcher, key, strcspn(key, "="), json_string_nocheck(value));
+        key[strcspn(key, "=")] = '\0';
+        json_object_set_new_nocheck(file->launcher, key, json_string_nocheck(value));
     }
 }
 
 static void warn(Options *options, const ConfigFile *file, int line, const char *text) {
     enum { MAX_WARNINGS = 100 };
     if (options->remark_count < MAX_WARNINGS)
-        options_remark(options, REMARK_WARNING, string_format("%s: line %d%s", file->path, line, text));
+        options_warn(options, "%s: line %d%s", file->path, line, text);
 }
 
 static bool check_other_command(Options *options, const ArgumentList *command, const ArgumentList *training,
@@ -117,17 +113,20 @@ static bool check_other_command(Options *options, const ArgumentList *command, c
     return true;
 }
 
-bool saved_command_find(Options *options, const CommandList *commands, ConfigFile *file,
+bool saved_command_read(Options *options, const char *text, Pool *pool, ConfigFile *file,
                         ArgumentList *arguments, Error *error) {
-    const ArgumentList *training = training_command(options, commands);
+    CommandList commands;
+    if (!shell_split(file->path, text, pool, &commands, error))
+        return false;
+    const ArgumentList *training = training_command(options, &commands);
     if (!training)
         return fail(error, "line 1: the command runs no .py script; keep only its arguments, one a line");
-    for (int64_t i = 0; i < commands->count; i++)
-        if (&commands->items[i] != training &&
-            !check_other_command(options, &commands->items[i], training, file, error))
+    for (int64_t i = 0; i < commands.count; i++)
+        if (&commands.items[i] != training &&
+            !check_other_command(options, &commands.items[i], training, file, error))
             return false;
     int64_t script = script_position(training);
-    file->script = string_copy(without_folder(training->items[script].text));
+    file->script = options_keep(options, string_copy(without_folder(training->items[script].text)));
     read_launcher(training->items, script, file);
     *arguments = (ArgumentList){training->items + script + 1, training->count - script - 1};
     return true;

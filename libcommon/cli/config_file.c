@@ -35,13 +35,3 @@ char setting_separator(const char *line) {
     end += strspn(end, " \t");
     return (char)(end > line && (*end == '=' || (*end == ':' && strchr(" \n", end[1]))) ? *end : 0);
 }
-
-void config_file_close(ConfigFile *file) {
-    json_decref(file->settings);
-    json_decref(file->spellings);
-    json_decref(file->lines);
-    json_decref(file->launcher);
-    json_decref(file->repeated);
-    free(file->script);
-    *file = (ConfigFile){0};
-}

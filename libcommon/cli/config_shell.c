@@ -2,7 +2,6 @@
 // which would read the environment, expand wildcards and know only sh.
 #include "base/files.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "cli/config_file.h"
 
 #include <ctype.h>
@@ -25,7 +24,8 @@ typedef struct {
     int64_t used, word_start;
     Argument word; // its line is 0 between words
     ArgumentList command;
-    CommandList *commands;
+    CommandList commands;
+    Pool *pool;
 } Reader;
 
 // cmd and PowerShell run only files with their own endings. Otherwise the way that lines are continued tells.
@@ -57,7 +57,7 @@ bool is_assignment(const char *word) {
 
 // Windows' shells ignore a name's case.
 static char *variable_key(const Reader *r, const char *name, size_t length) {
-    char *key = string_format("%.*s", (int)length, name);
+    char *key = string_prefix(name, length);
     for (char *letter = key; !is_sh(r) && *letter; letter++)
         *letter = (char)toupper((unsigned char)*letter);
     return key;
@@ -136,7 +136,8 @@ static void end_command(Reader *r, bool next_is_conditional) {
     if (take_assignments(r))
         free(r->command.items);
     else
-        APPEND(r->commands->items, r->commands->count, r->command);
+        APPEND(r->commands.items, r->commands.count,
+               (ArgumentList){pool_keep(r->pool, r->command.items), r->command.count});
     r->is_conditional = next_is_conditional || (r->is_conditional && !r->command.count);
     r->command = (ArgumentList){0};
 }
@@ -151,9 +152,8 @@ static void emit_unresolved(Reader *r, size_t length) {
 // Outside quotes, sh splits a value at its spaces. cmd's values lost their own quotes, so only flags are
 // split.
 static void emit_variable(Reader *r, const char *name, size_t name_length, size_t length) {
-    char *key = variable_key(r, name, name_length);
+    AUTO_FREE char *key = variable_key(r, name, name_length);
     const char *value = json_get_string(r->variables, key);
-    free(key);
     if (!value) {
         emit_unresolved(r, length);
         return;
@@ -327,10 +327,13 @@ static void read_next(Reader *r) {
     }
 }
 
-bool shell_split(const char *path, const char *text, CommandList *commands, Error *error) {
-    *commands = (CommandList){.buffer = NEW(char, MIB + 1)};
-    Reader r = {shell_of(path, text), text, 1, .variables = json_object(), .buffer = commands->buffer,
-                .commands = commands};
+bool shell_split(const char *path, const char *text, Pool *pool, CommandList *commands, Error *error) {
+    Reader r = {shell_of(path, text),
+                text,
+                1,
+                .variables = json_object(),
+                .buffer = pool_keep(pool, NEW(char, MIB + 1)),
+                .pool = pool};
     while (*r.at && r.used < MIB) {
         // cmd closes a quote at the end of its line.
         r.quote = (char)(r.shell == SHELL_CMD && *r.at == '\n' ? 0 : r.quote);
@@ -339,16 +342,9 @@ bool shell_split(const char *path, const char *text, CommandList *commands, Erro
     int line = r.word.line ? r.word.line : r.line;
     end_command(&r, false);
     json_decref(r.variables);
+    *commands = (CommandList){pool_keep(pool, r.commands.items), r.commands.count};
     if (r.used == MIB)
         return fail(error, "line %d: the command is past the limit of 1 MiB; check that it is the right file",
                     line);
     return !r.quote || fail(error, "line %d: a quote is left open; close it", line);
-}
-
-void command_list_free(CommandList *commands) {
-    for (int64_t i = 0; i < commands->count; i++)
-        free(commands->items[i].items);
-    free(commands->items);
-    free(commands->buffer);
-    *commands = (CommandList){0};
 }

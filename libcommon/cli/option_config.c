@@ -1,32 +1,78 @@
-// --config: sets the options from a file, and collects all its faults.
+// --config: reads a file in any syntax, sets the options from it, and collects all its faults.
+#include "base/encoding.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
-#include "cli/toolchain.h"
 
-#include <string.h>
-
-static bool take_scalar(Options *options, const char *name, const json_t *value, Error *error) {
-    if (json_is_object(value) || json_is_array(value) || json_is_null(value))
-        return fail_usage(error, "--%s takes one plain value; see %s --help", name, options->tool->name);
-    AUTO_FREE char *text = json_to_bare_text(value);
-    bool took_next, ok = options_take_flag(options, name, text, NULL, ORIGIN_CONFIG, &took_next, error);
-    return ok;
+// Sections only group settings, and what is inside one wins. A table that is a foreign option's value is no
+// section. NOLINTNEXTLINE(misc-no-recursion): a document's nesting is bounded
+static bool take_table(const ForeignOptions *foreign, ConfigFile *file, json_t *table, int *tables,
+                       Error *error) {
+    if ((*tables)++ > MAX_CONFIG_NAMES) // the root is no section
+        return fail(error, "it has over the limit of %d sections; check that it is the right file",
+                    MAX_CONFIG_NAMES);
+    const char *name;
+    json_t *value;
+    for (int objects = 0; objects < 2; objects++) {
+        json_object_foreach(table, name, value) {
+            if (json_is_object(value) != objects || is_comment_key(name))
+                continue;
+            if (!(objects && !foreign->has_option(file->settings, name + strspn(name, "-"))
+                      ? take_table(foreign, file, value, tables, error)
+                      : config_file_set(file, name, json_incref(value), false, error)))
+                return false;
+        }
+    }
+    return true;
 }
 
+// For a pipe, or a name without the ending that JSON, TOML or YAML defines. The first setting tells.
+static DocumentFormat format_by_content(const char *text) {
+    text += strspn(text, " \t\n");
+    if (*text == '{' || (*text == '[' && text[1 + strspn(text + 1, " \t\n")] == '{'))
+        return DOCUMENT_JSON;
+    if (is_saved_command(text))
+        return DOCUMENT_NONE;
+    while (*text == '#' || *text == '[' || !strncmp(text, "---\n", 4)) {
+        text += strcspn(text, "\n");
+        text += strspn(text, " \t\n");
+    }
+    char separator = setting_separator(text);
+    return separator == '=' ? DOCUMENT_TOML : separator == ':' ? DOCUMENT_YAML : DOCUMENT_NONE;
+}
+
+static bool read_settings(Options *options, char *text, ConfigFile *file, Error *error) {
+    DocumentFormat format = document_format(file->path);
+    if (format == DOCUMENT_NONE)
+        format = format_by_content(text);
+    if (format == DOCUMENT_NONE)
+        return config_read_arguments(options, text, file, error) ||
+               fail(error, "%s, %s", file->path, error->message);
+    json_auto_t *root = NULL;
+    return document_parse(file->path, format, text, &root, file->repeated, error) &&
+           (take_table(options->foreign, file, root, &(int){0}, error) ||
+            fail_within(error, "%s", file->path)) &&
+           options->foreign->check_document(file, format, root, error);
+}
+
+// `name` is as the file spells it. A list of one item will do for an option that takes one value.
 static bool take_setting(Options *options, const char *name, const json_t *value, Error *error) {
     const Binding *binding = options_find(options, name);
     if (json_is_null(value))
         return true;
     if (!binding)
         return options->ignores_unknown || options_check_other(options, name, ORIGIN_CONFIG, error);
-    if (!json_is_array(value) || !option_is_list(binding->option))
-        return take_scalar(options, name, json_array_size(value) == 1 ? json_array_get(value, 0) : value,
-                           error);
-    bool ok = options_assign(options, binding->option->name, NULL, ORIGIN_CONFIG, error);
-    for (size_t i = 0; ok && i < json_array_size(value); i++)
-        ok = take_scalar(options, name, json_array_get(value, i), error);
+    const Option *option = binding->option;
+    bool has_items = json_is_array(value) && (option_is_list(option) || json_array_size(value) == 1);
+    bool ok = !option_is_list(option) || !has_items ||
+              options_assign(options, option->name, NULL, ORIGIN_CONFIG, error);
+    for (size_t i = 0; ok && i < (has_items ? json_array_size(value) : 1); i++) {
+        const json_t *item = has_items ? json_array_get(value, i) : value;
+        if (json_is_object(item) || json_is_array(item) || json_is_null(item))
+            return fail_usage(error, "--%s takes one plain value; see %s --help", name, options->tool->name);
+        AUTO_FREE char *text = json_to_bare_text(item);
+        ok = options_assign(options, option->name, text, ORIGIN_CONFIG, error);
+    }
     return ok;
 }
 
@@ -34,9 +80,8 @@ static void take_settings(Options *options, const ConfigFile *file, json_t *sett
     const char *name;
     const json_t *value;
     json_object_foreach(settings, name, value) {
-        const Binding *binding = options_find(options, name);
         if (settings == file->defaults)
-            options->bindings[binding - options->bindings].is_implied = true;
+            options_find(options, name)->is_implied = true;
         const char *spelling = json_get_string(file->spellings, name);
         Error error;
         if (take_setting(options, spelling ? spelling : name, value, &error))
@@ -57,15 +102,13 @@ static void warn_of_lost_settings(Options *options, const ConfigFile *file) {
     const char *key;
     json_t *value;
     if (json_object_size(file->settings) == 0)
-        options_remark(options, REMARK_WARNING, string_format("%s holds no settings", file->path));
+        options_warn(options, "%s holds no settings", file->path);
     json_object_foreach(file->repeated, key, value) {
         // Another tool's option may be a list, to which each value adds.
         if (!is_comment_key(key) &&
             (options_find(options, key) || options_use_of(options, key) == USE_UNKNOWN))
-            options_remark(
-                options, REMARK_WARNING,
-                string_format("%s: %.80s is given twice, and only its last or innermost value counts",
-                              file->path, key));
+            options_warn(options, "%s: %.80s is given twice, and only its last or innermost value counts",
+                         file->path, key);
     }
 }
 
@@ -74,14 +117,14 @@ static void take_file(Options *options, ConfigFile file) {
     const char *path = file.path;
     // A pipe has no folder of its own.
     options->config_directory = path_is_file(path) && strchr(path, '/') && strncmp(path, "/dev/", 5) != 0
-                                    ? path_directory(path)
-                                    : string_copy("");
+                                    ? options_keep(options, path_directory(path))
+                                    : "";
     warn_of_lost_settings(options, &file);
     file.settings = json_copy(file.settings);
     file.defaults = json_object();
     file.original_names = json_object();
     Error error;
-    if (options->tool->toolchain->foreign->translate(options, path, &file, &error)) {
+    if (options->foreign->translate(options, &file, &error)) {
         take_settings(options, &file, file.settings);
         take_settings(options, &file, file.defaults);
     } else {
@@ -133,20 +176,25 @@ static void take_and_check(Options *options, const ConfigFile *file) {
     if (is_refused)
         return;
     for (int64_t i = 0; i < options->fault_count; i++)
-        options_remark(options, REMARK_WARNING,
-                       string_format("a later tool will refuse this: %s", options->faults[i]));
+        options_warn(options, "a later tool will refuse this: %s", options->faults[i]);
     options->fault_count = 0;
 }
 
 bool options_read_config(Options *options, const char *path, Error *error) {
-    ConfigFile file;
-    if (config_file_read(options, path, &file, error))
+    AUTO_FREE char *bytes = NULL, *text = NULL;
+    int64_t size;
+    if (!file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error))
+        return fail_usage(error, "--config: %s", error->message);
+    if (!text_decode_document(bytes, size, &text, error)) // not a usage error, as for any other text file
+        return fail_within(error, "--config: %s", path);
+    free(bytes); // before parsing takes its memory
+    bytes = NULL;
+    json_auto_t *settings = json_object(), *spellings = json_object(), *lines = json_object(),
+                *launcher = json_object(), *repeated = json_object();
+    ConfigFile file = {path, settings, spellings, lines, launcher, .repeated = repeated};
+    if (read_settings(options, text, &file, error))
         take_and_check(options, &file);
     else
         options_fault(options, error);
-    bool is_not_text = file.is_not_text;
-    config_file_close(&file);
-    if (is_not_text) // not a usage error, as for any other text file
-        return fail(error, "%s", options->faults[0]);
     return !options->fault_count || fail_usage(error, "%s", options->faults[options->fault_count - 1]);
 }

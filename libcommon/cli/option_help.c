@@ -1,12 +1,10 @@
 // --help and the man page: one walk over a tool's tables, in two styles.
 #include "base/log.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
 #include "cli/tool.h"
 
 #include <ctype.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { HELP_COLUMN = 32, MIN_LINE_WIDTH = 60, MAX_LINE_WIDTH = 100 };
 
@@ -40,17 +38,13 @@ static void print_option(const Style *style, const Option *option) {
     style->row(label, help);
 }
 
-static void print_everyday(const Style *style, const Options *options) {
-    AUTO_FREE char *names = string_copy(options->tool->everyday);
-    style->heading("Everyday");
-    for (char *rest = names; rest;)
-        print_option(style, options_find(options, strsep(&rest, "|"))->option);
-}
-
 static void print_options(const Style *style, const Options *options) {
     const Tool *tool = options->tool;
-    if (tool->everyday)
-        print_everyday(style, options);
+    AUTO_FREE char *everyday = tool->everyday ? string_copy(tool->everyday) : NULL;
+    if (everyday)
+        style->heading("Everyday");
+    for (char *rest = everyday; rest;)
+        print_option(style, options_find(options, strsep(&rest, "|"))->option);
     for (int i = 0; i < MAX_OPTION_GROUPS; i++) {
         const char *title = tool->groups[i].title;
         for (const Option *option = tool->groups[i].options; option && option->name; option++) {

@@ -1,9 +1,5 @@
-// Sets an option by its name, which may also be another tool's, or unknown.
-#include "base/memory.h"
+// Names that the tool's own tables lack: another tool's, or unknown.
 #include "cli/options_internal.h"
-#include "cli/toolchain.h"
-
-#include <string.h>
 
 // A tool with its own usage line takes subcommands as its positional arguments, and those are no setting.
 static bool is_setting(const Tool *tool, const Option *option) {
@@ -43,26 +39,19 @@ static void append_names(char **names, const Tool *tool, Origin origin) {
                               option->aliases ? option->aliases : option->name);
 }
 
-// The valid name that is nearest, as a new string; or NULL.
-static char *suggest(const Options *options, const char *name, Origin origin) {
+static bool fail_unknown(const Options *options, const char *name, Origin origin, Error *error) {
+    AUTO_FREE char *advice = options->foreign ? options->foreign->explain(options, name) : NULL;
     AUTO_FREE char *names = string_copy("help|version");
     append_names(&names, options->tool, ORIGIN_COMMAND_LINE);
     for (int i = 0; origin == ORIGIN_CONFIG && options->tool->toolchain->tools[i]; i++)
         append_names(&names, options->tool->toolchain->tools[i], origin);
     if (options->foreign_names)
         string_append(&names, "|%s", options->foreign_names);
-    return nearest_name(name, names);
-}
-
-static bool fail_unknown(const Options *options, const char *name, Origin origin, Error *error) {
-    const Toolchain *toolchain = options->tool->toolchain;
-    AUTO_FREE char *advice = toolchain ? toolchain->foreign->explain(options, name) : NULL,
-                   *nearest = suggest(options, name, origin);
+    AUTO_FREE char *nearest = nearest_name(name, names);
     if (!advice)
         advice = nearest ? string_format("did you mean --%s?", nearest)
                          : string_format("see %s --help", options->tool->name);
-    error_set(error, STATUS_USAGE, "unknown option --%.100s; %s", name, advice);
-    return false;
+    return fail_usage(error, "unknown option --%.100s; %s", name, advice);
 }
 
 bool options_check_other(const Options *options, const char *name, Origin origin, Error *error) {
@@ -76,25 +65,5 @@ bool options_check_other(const Options *options, const char *name, Origin origin
     for (const Tool *const *tool = toolchain->tools; *tool; tool++)
         if (find_in_tool(*tool, name))
             string_append(&owners, "%s%s", owners ? " or " : "", (*tool)->name);
-    error_set(error, STATUS_USAGE, "--%s is not an option of %s; give it to %s", name, options->tool->name,
-              owners);
-    return false;
-}
-
-bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
-                       bool *took_next, Error *error) {
-    const Binding *binding = options_find(options, name);
-    if (!binding && !options_check_other(options, name, origin, error))
-        return false;
-    bool takes_value = options_use_of(options, name) == USE_VALUE;
-    *took_next = takes_value && !value;
-    if (*took_next && (!next || !strncmp(next, "--", 2)))
-        return fail_needs_value(name, error);
-    if (!binding)
-        return true;
-    if (!strcmp(binding->option->name, "config") && (binding->origin != ORIGIN_DEFAULT))
-        return fail_usage(error, "only one --config is read; join the files");
-    if (!value)
-        value = takes_value ? next : "true";
-    return options_assign(options, binding->option->name, value, origin, error);
+    return fail_usage(error, "--%s is not an option of %s; give it to %s", name, options->tool->name, owners);
 }

@@ -1,57 +1,37 @@
 // Names each option that was given and cannot take effect.
 #include "base/log.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
 
 #include <assert.h>
-#include <string.h>
 
-// One condition of Option.needs: NAME or NAME=A|B, or either after a "!".
-typedef struct {
-    const Binding *binding;
-    const char *values; // or NULL
-    bool is_negated;
-} Condition;
-
-static Condition condition_parse(const Options *options, char *text) {
-    bool is_negated = text[0] == '!';
-    char *values = text + is_negated;
-    const Binding *binding = options_find(options, strsep(&values, "="));
-    assert(binding);
-    return (Condition){binding, values, is_negated};
-}
-
-static bool condition_holds(Condition condition) {
-    json_auto_t *whole = binding_to_json(condition.binding);
+// Whether the option has one of `values`; or, if those are NULL, is on.
+static bool has_value(const Binding *binding, const char *values) {
+    json_auto_t *whole = binding_to_json(binding);
     const json_t *value = json_is_array(whole) ? json_array_get(whole, 0) : whole;
-    bool holds = condition.values
-                     ? json_is_string(value) && name_position(json_string_value(value), condition.values) >= 0
-                     : json_is_true(value) || json_string_length(value) > 0 || json_number_value(value) != 0;
-    return holds != condition.is_negated;
+    return values ? json_is_string(value) && name_position(json_string_value(value), values) >= 0
+                  : json_is_true(value) || json_string_length(value) > 0 || json_number_value(value) != 0;
 }
 
-static void condition_describe(Condition condition, char **text) {
-    const Option *option = condition.binding->option;
-    if (!option->positional)
-        string_append(text, "--%s%s", option->name, condition.values ? " " : "");
-    string_append(text, "%s", condition.values ? condition.values : "");
-}
-
-// Why none of a clause's conditions holds, as a new string; or NULL.
+// Why none of a clause's conditions holds, as a new string; or NULL. Each is NAME or NAME=A|B, or either
+// after a "!".
 static char *explain_clause(const Options *options, const Binding *binding, char *clause) {
-    char *why = NULL;
+    AUTO_FREE char *why = NULL;
     while (clause) {
-        Condition condition = condition_parse(options, strsep(&clause, "/"));
+        bool is_negated = clause[0] == '!';
+        char *values = strsep(&clause, "/") + is_negated;
+        const Binding *needed = options_find(options, strsep(&values, "="));
+        assert(needed);
         // A shared config file holds options for a tool's other commands too.
-        if (condition_holds(condition) ||
-            (condition.binding->option->positional && binding->origin == ORIGIN_CONFIG)) {
-            free(why);
+        if (has_value(needed, values) != is_negated ||
+            (needed->option->positional && binding->origin == ORIGIN_CONFIG))
             return NULL;
-        }
-        string_append(&why, "%s%s ", why ? " and " : "", condition.is_negated ? "with" : "without");
-        condition_describe(condition, &why);
+        string_append(&why, "%s%s", why ? " and " : "", is_negated ? "with" : "without");
+        if (!needed->option->positional)
+            string_append(&why, " --%s", needed->option->name);
+        if (values)
+            string_append(&why, " %s", values);
     }
-    return why;
+    return string_copy(why);
 }
 
 // A config file that dit-train wrote lists every default, so a default value in a file asks for nothing.
@@ -61,9 +41,8 @@ static bool was_asked_for(const Binding *binding) {
 }
 
 void options_unused(const Options *options, const char *name, const char *why) {
-    const Binding *found = options_find(options, name);
-    assert(found);
-    Binding *binding = &options->bindings[found - options->bindings];
+    Binding *binding = options_find(options, name);
+    assert(binding);
     if (binding->is_reported_unused || !was_asked_for(binding))
         return;
     binding->is_reported_unused = true;

@@ -1,37 +1,18 @@
 // Text to fields, and fields to JSON.
 #include "base/files.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "base/words.h"
 #include "cli/options_internal.h"
-#include "cli/toolchain.h"
 
 #include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
-#include <string.h>
 
 // What a list holds, or the kind itself.
 static OptionKind item_kind(const Option *option) {
-    switch (option->kind) {
-    case OPTION_STRINGS:
-        return OPTION_STRING;
-    case OPTION_PATHS:
-        return OPTION_PATH;
-    case OPTION_MODELS:
-        return OPTION_MODEL;
-    case OPTION_INTS:
-        return OPTION_INT;
-    case OPTION_DOUBLES:
-        return OPTION_DOUBLE;
-    default:
-        return option->kind;
-    }
-}
-
-bool option_is_list(const Option *option) {
-    return item_kind(option) != option->kind;
+    static const OptionKind items[] = {OPTION_STRING, OPTION_PATH, OPTION_MODEL, OPTION_INT, OPTION_DOUBLE};
+    return option_is_list(option) ? items[option->kind - OPTION_STRINGS] : option->kind;
 }
 
 typedef union {
@@ -97,23 +78,16 @@ static bool check_range(const Option *option, double value, const char *text, Er
 static char *choice_at(const char *choices, int position) {
     for (; position > 0; position--)
         choices += strcspn(choices, "|") + 1;
-    return string_format("%.*s", (int)strcspn(choices, "|"), choices);
+    return string_prefix(choices, strcspn(choices, "|"));
 }
 
 // In upper or lower case, or as another program spells it; otherwise -1.
 static int choice_position(const Options *options, const Option *option, const char *text) {
     AUTO_FREE char *lower = as_keyword(text);
     int position = name_position(lower, option->choices);
-    const Toolchain *toolchain = position < 0 ? options->tool->toolchain : NULL;
-    const char *ours = toolchain ? toolchain->foreign->spelling(option->name, lower) : NULL;
+    const char *ours =
+        position < 0 && options->foreign ? options->foreign->spelling(option->name, lower) : NULL;
     return ours ? name_position(ours, option->choices) : position;
-}
-
-static bool parse_switch(const char *text, bool *on) {
-    AUTO_FREE char *lower = as_keyword(text);
-    int position = name_position(lower, "false|true|no|yes|off|on|0|1");
-    *on = position % 2 == 1;
-    return position >= 0;
 }
 
 static bool parse_value(Options *options, const Option *option, const char *text, Origin origin, Value *value,
@@ -122,7 +96,10 @@ static bool parse_value(Options *options, const Option *option, const char *text
     const char *expected = NULL;
     double number = NAN;
     if (kind == OPTION_FLAG) {
-        if (!parse_switch(text, &value->flag))
+        AUTO_FREE char *lower = as_keyword(text);
+        int position = name_position(lower, "false|true|no|yes|off|on|0|1");
+        value->flag = position % 2 == 1;
+        if (position < 0)
             expected = "true or false";
     } else if (kind == OPTION_INT || kind == OPTION_SIZE) {
         if (kind == OPTION_INT ? parse_integer(text, &value->integer) : parse_size(text, &value->integer))
@@ -143,7 +120,7 @@ static bool parse_value(Options *options, const Option *option, const char *text
     } else if (kind == OPTION_STRING) {
         value->text = options_keep(options, string_copy(text));
     } else if (text[0]) {
-        return options_resolve_path(options, option, kind == OPTION_MODEL, text, origin, &value->text, error);
+        return options_resolve_path(options, option, text, origin, &value->text, error);
     } else {
         expected = "a path";
     }
@@ -161,15 +138,14 @@ static bool extend_list(Options *options, Binding *binding, const char *text, Or
         list = (List){0};
     }
     bool has_commas = binding->option->kind == OPTION_INTS || binding->option->kind == OPTION_DOUBLES;
-    char *copy = text ? string_copy(text) : NULL, *rest = copy;
+    AUTO_FREE char *copy = text ? string_copy(text) : NULL;
     bool ok = true;
-    while (ok && rest) {
+    for (char *rest = copy; ok && rest;) {
         Value value = {0};
         ok = parse_value(options, binding->option, strsep(&rest, has_commas ? "," : ""), origin, &value,
                          error);
         APPEND(list.items, list.count, value);
     }
-    free(copy);
     binding->items = list.items;
     memcpy(binding->field, &list, sizeof list);
     return ok;
@@ -196,8 +172,9 @@ bool options_new(const Tool *tool, void *settings, Options **made, Error *error)
     Options *options = *made = NEW(Options, 1);
     options->tool = tool;
     options->settings = settings;
+    options->foreign = tool->toolchain ? tool->toolchain->foreign : NULL;
     for (int i = 0; i < MAX_OPTION_GROUPS; i++) {
-        const OptionGroup *group = &options->tool->groups[i];
+        const OptionGroup *group = &tool->groups[i];
         for (const Option *option = group->options; option && option->name; option++) {
             APPEND(options->bindings, options->count,
                    (Binding){.option = option, .field = (char *)settings + group->offset + option->offset});
@@ -209,6 +186,8 @@ bool options_new(const Tool *tool, void *settings, Options **made, Error *error)
 }
 
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error) {
+    if (!strcmp(name, "config") && options_given(options, name))
+        return fail_usage(error, "only one --config is read; join the files");
     for (int64_t i = 0; i < options->count; i++) {
         Binding *binding = &options->bindings[i];
         if (strcmp(binding->option->name, name) != 0 || binding->origin > origin)
@@ -231,14 +210,11 @@ static json_t *value_to_json(const Option *option, Value value) {
         return json_finite(value.real);
     if (kind != OPTION_ENUM && !value.text)
         return NULL;
-    AUTO_FREE char *text = NULL;
-    if (kind == OPTION_ENUM)
-        text = choice_at(option->choices, value.position);
-    else if ((kind == OPTION_PATH && strcmp(value.text, "-") != 0) ||
-             (kind == OPTION_MODEL && path_exists(value.text)))
-        text = path_absolute(value.text);
-    else
-        text = string_copy(value.text);
+    bool is_path = (kind == OPTION_PATH && strcmp(value.text, "-") != 0) ||
+                   (kind == OPTION_MODEL && path_exists(value.text));
+    AUTO_FREE char *text = kind == OPTION_ENUM ? choice_at(option->choices, value.position)
+                           : is_path           ? path_absolute(value.text)
+                                               : string_copy(value.text);
     return json_text(text);
 }
 
@@ -262,14 +238,12 @@ bool binding_is_at_default(const Binding *binding) {
     List field;
     Binding fresh = {.option = binding->option, .field = &field};
     Options *owner = NEW(Options, 1);
-    Error never;
-    binding_reset(owner, &fresh, &never);
+    binding_reset(owner, &fresh, &(Error){0});
     fresh.origin = binding->origin;
     json_auto_t *initial = binding_to_json(&fresh), *present = binding_to_json(binding);
-    bool is_same = initial == present || json_equal(initial, present);
     free(fresh.items);
     options_free(owner);
-    return is_same;
+    return initial == present || json_equal(initial, present);
 }
 
 bool options_assign_json(Options *options, const Option *option, const json_t *value, Origin origin,
@@ -277,8 +251,7 @@ bool options_assign_json(Options *options, const Option *option, const json_t *v
     bool is_list = json_is_array(value) && option_is_list(option);
     bool ok = !is_list || options_assign(options, option->name, NULL, origin, error);
     for (size_t i = 0; ok && i < (is_list ? json_array_size(value) : 1); i++) {
-        const json_t *item = is_list ? json_array_get(value, i) : value;
-        AUTO_FREE char *text = json_to_bare_text(item);
+        AUTO_FREE char *text = json_to_bare_text(is_list ? json_array_get(value, i) : value);
         ok = options_assign(options, option->name, text, origin, error);
     }
     return ok;
@@ -307,9 +280,7 @@ json_t *options_to_json(const Options *options) {
             !strcmp(binding->option->name, "config"))
             continue;
         AUTO_FREE char *key = option_key(binding->option->name);
-        json_t *value = binding_to_json(binding);
-        if (value)
-            json_object_set_new(object, key, value);
+        json_object_set_new(object, key, binding_to_json(binding)); // which sets nothing for NULL
     }
     return object;
 }

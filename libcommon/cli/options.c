@@ -1,10 +1,8 @@
 // The options of one parse: looking them up, and what they own.
 #include "base/log.h"
-#include "base/memory.h"
 #include "cli/options_internal.h"
 
 #include <assert.h>
-#include <string.h>
 
 enum { MAX_FAULTS = 100 };
 
@@ -35,7 +33,7 @@ bool option_has_name(const Option *option, const char *name) {
     return name_position(name, option->name) >= 0 || name_position(name, option->aliases) >= 0;
 }
 
-const Binding *options_find(const Options *options, const char *name) {
+Binding *options_find(const Options *options, const char *name) {
     for (int64_t i = 0; i < options->count; i++)
         if (option_has_name(options->bindings[i].option, name))
             return &options->bindings[i];
@@ -54,19 +52,15 @@ void options_free(Options *options) {
         return;
     for (int64_t i = 0; i < options->count; i++)
         free(options->bindings[i].items);
-    for (int64_t i = 0; i < options->string_count; i++)
-        free(options->strings[i]);
     free(options->bindings);
-    free(options->strings);
+    pool_free(&options->strings);
     free(options->remarks);
     free((void *)options->faults);
-    free(options->config_directory);
     free(options);
 }
 
 const char *options_keep(Options *options, char *text) {
-    APPEND(options->strings, options->string_count, text);
-    return text;
+    return pool_keep(&options->strings, text);
 }
 
 void options_remark(Options *options, RemarkKind kind, char *text) {
@@ -85,10 +79,8 @@ bool options_fault(Options *options, const Error *error) {
 void options_print_remarks(const Options *options) {
     for (int64_t i = 0; i < options->remark_count; i++) {
         Remark *remark = &options->remarks[i];
-        if (remark->text && remark->kind == REMARK_WARNING)
-            log_warning("%s", remark->text);
-        else if (remark->text)
-            log_note("%s", remark->text);
+        if (remark->text)
+            (remark->kind == REMARK_WARNING ? log_warning : log_note)("%s", remark->text);
         remark->text = NULL;
     }
 }

@@ -37,7 +37,7 @@ typedef struct {
     int64_t count;
 } DoubleList;
 
-// Each kind, and the type of its field.
+// Each kind, and the type of its field. Lists come last.
 typedef enum {
     OPTION_FLAG,    // bool: --flag, or --flag=true|false
     OPTION_INT,     // int64_t

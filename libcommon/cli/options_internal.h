@@ -1,7 +1,9 @@
 // What the files behind options.h share, with each other and with a translator of config files.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/toolchain.h"
+
+#include <string.h>
 
 // A later origin wins over an earlier one.
 typedef enum { ORIGIN_DEFAULT, ORIGIN_INHERITED, ORIGIN_CONFIG, ORIGIN_COMMAND_LINE } Origin;
@@ -29,9 +31,9 @@ struct Options {
     bool ignores_unknown; // while an earlier stage checks the config file, having reported those itself
     Binding *bindings;
     int64_t count;
-    char **strings; // all that the settings point to
-    int64_t string_count;
-    char *config_directory;
+    Pool strings;                  // all that the settings and the fields here point to
+    const ForeignOptions *foreign; // the toolchain's, or NULL
+    const char *config_directory;
     bool is_foreign;           // the config file is another program's
     const char *foreign_names; // "a|b|c": the names that it may hold besides ours; or NULL
     Remark *remarks;
@@ -43,14 +45,19 @@ struct Options {
 
 // options.c
 
+static inline bool option_is_list(const Option *option) {
+    return option->kind >= OPTION_STRINGS;
+}
+
 bool option_has_name(const Option *option, const char *name); // or alias
 // The tool's first option that has this name, or NULL.
-const Binding *options_find(const Options *options, const char *name);
+Binding *options_find(const Options *options, const char *name);
 const Binding *options_find_rival(const Options *options, const Option *option); // or NULL
 
 // These take `text`, and free it with the options.
 const char *options_keep(Options *options, char *text);
 void options_remark(Options *options, RemarkKind kind, char *text);
+#define options_warn(options, ...) options_remark(options, REMARK_WARNING, string_format(__VA_ARGS__))
 #define fail_needs_value(name, error) \
     fail_usage(error, "--%.100s needs a value; write --%.100s=VALUE", name, name)
 
@@ -61,17 +68,14 @@ typedef enum { PATH_TO_READ, PATH_TO_WRITE, PATH_MAY_BE_NAME } PathUse;
 
 // Where a path that the config file gives is, from here.
 const char *options_config_path(Options *options, const char *text, PathUse use);
-bool options_resolve_path(Options *options, const Option *option, bool may_be_name, const char *text,
-                          Origin origin, const char **path, Error *error);
-// Adds the paths that are read to base/inputs.h.
-void options_add_inputs(const Options *options);
+bool options_resolve_path(Options *options, const Option *option, const char *text, Origin origin,
+                          const char **path, Error *error);
 
 // option_values.c
 
 // With every field at its default. `*made` is to be freed even after a failure.
 bool options_new(const Tool *tool, void *settings, Options **made, Error *error);
 
-bool option_is_list(const Option *option);
 // Sets each binding of this name from text, unless a later origin has set it. A list drops
 // what an earlier origin gave it, and then takes the text, which may be NULL for none.
 bool options_assign(Options *options, const char *name, const char *text, Origin origin, Error *error);
@@ -90,10 +94,6 @@ OptionUse options_use_of(const Options *options, const char *name);
 
 // For a name that the tool's tables lack: succeeds if it is another tool's, and may be ignored.
 bool options_check_other(const Options *options, const char *name, Origin origin, Error *error);
-// Takes --name, with its `value` if it came joined to one, else with `next` (which may be NULL) if it needs
-// it.
-bool options_take_flag(Options *options, const char *name, const char *value, const char *next, Origin origin,
-                       bool *took_next, Error *error);
 
 // option_config.c
 

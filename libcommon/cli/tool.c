@@ -1,5 +1,6 @@
 #include "cli/tool.h"
 
+#include "base/inputs.h"
 #include "base/log.h"
 #include "cli/options_internal.h"
 
@@ -8,7 +9,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 static atomic_bool stop_requested, interrupted, save_requested;
@@ -16,8 +16,11 @@ static atomic_bool stop_requested, interrupted, save_requested;
 // The process that answers Ctrl-C, which its children get too; or 0, with no one to read the answer.
 static pid_t interactive_pid;
 
-static void request_stop(int number) {
-    atomic_store(&stop_requested, true);
+static void take_signal(int number) {
+    if (number == SIGUSR1)
+        save_requested = true;
+    else
+        stop_requested = true;
     if (number != SIGINT)
         return;
     bool is_second = atomic_exchange(&interrupted, true);
@@ -28,8 +31,10 @@ static void request_stop(int number) {
         _exit(STATUS_TRY_AGAIN);
 }
 
+static const struct sigaction action = {.sa_handler = take_signal, .sa_flags = SA_RESTART};
+
 void tool_catch_stop_signals(void) {
-    struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, hangup;
+    struct sigaction hangup;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     // Under nohup, a run is meant to outlive its terminal.
@@ -38,17 +43,12 @@ void tool_catch_stop_signals(void) {
 }
 
 bool tool_stop_requested(void) {
-    return atomic_load(&stop_requested);
-}
-
-static void request_save(int number) {
-    (void)number;
-    atomic_store(&save_requested, true);
+    return stop_requested;
 }
 
 void tool_catch_save_signals(void) {
-    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = request_save, .sa_flags = SA_RESTART}, NULL);
-    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGUSR1, &action, NULL);
+    sigaction(SIGUSR2, &action, NULL);
 }
 
 bool tool_take_save_request(void) {
@@ -81,7 +81,22 @@ bool tool_check_output(Error *error) {
            fail(error, "cannot write to standard output: %s; send it elsewhere", strerror(number));
 }
 
-static bool respond(Options *options, void *settings, ToolFunction run, Error *error) {
+// The paths that are read, which no output may replace.
+static void add_inputs(const Options *options) {
+    for (const Binding *binding = options->bindings; binding < options->bindings + options->count;
+         binding++) {
+        OptionKind kind = binding->option->kind;
+        if (binding->option->is_output)
+            continue;
+        if (kind == OPTION_PATH || kind == OPTION_MODEL)
+            inputs_add(*(const char **)binding->field);
+        const StringList *list = kind == OPTION_PATHS || kind == OPTION_MODELS ? binding->field : NULL;
+        for (int64_t i = 0; list && i < list->count; i++)
+            inputs_add(list->items[i]);
+    }
+}
+
+static bool respond(Options *options, ToolFunction run, Error *error) {
     if (log_is_muted() && (options->want_help || options->want_version))
         return true;
     if (options->want_help) {
@@ -95,8 +110,8 @@ static bool respond(Options *options, void *settings, ToolFunction run, Error *e
         if (!options->tool->settles_options)
             options_name_unused(options);
         may_overwrite = flag_is_on(options, "overwrite");
-        options_add_inputs(options);
-        if (!run(settings, options, error))
+        add_inputs(options);
+        if (!run(options->settings, options, error))
             return false;
     }
     return tool_check_output(error);
@@ -113,8 +128,7 @@ bool tool_run(const Tool *tool, int argc, char **argv, void *settings, ToolFunct
     interactive_pid = log_is_on_terminal() ? getpid() : 0;
     *error = (Error){.status = STATUS_FAILED};
     Options *options;
-    bool ok =
-        options_parse(tool, argc, argv, settings, &options, error) && respond(options, settings, run, error);
+    bool ok = options_parse(tool, argc, argv, settings, &options, error) && respond(options, run, error);
     log_status_line("");
     // The last of a config file's faults is in `error`.
     for (int64_t i = 0; i < options->fault_count - 1 && !log_is_muted(); i++)

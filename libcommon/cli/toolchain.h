@@ -12,13 +12,12 @@ typedef struct {
     bool (*is_ignored)(const char *name);
     // Whether the settings, or the `script` that they are given to, belong to one of them.
     bool (*recognises)(const json_t *settings, const char *script);
-    // Fails for a JSON, TOML or YAML file that is something other than it seems. `settings` is `root`,
-    // flattened.
-    bool (*check_document)(const char *path, DocumentFormat format, const json_t *root,
-                           const json_t *settings, Error *error);
+    // Fails for a JSON, TOML or YAML file that is something other than it seems. The file's settings are
+    // `root`, flattened.
+    bool (*check_document)(const ConfigFile *file, DocumentFormat format, const json_t *root, Error *error);
     // Rewrites the file's settings under our names, and fills in its `defaults` and `original_names`. Faults
     // go to options_fault; it fails only for a file that it cannot translate at all.
-    bool (*translate)(Options *options, const char *path, ConfigFile *file, Error *error);
+    bool (*translate)(Options *options, ConfigFile *file, Error *error);
     // What to tell a user who gave this unknown option, as a new string; or NULL.
     char *(*explain)(const Options *options, const char *name);
     // Our spelling of a value, in lower case, of our `option`; or NULL.

@@ -3,10 +3,10 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/pool.h"
 #include "base/progress.h"
 #include "cache-format/collect.h"
+#include "cache-format/samples.h"
 #include "cache-format/verify.h"
 #include "checkpoint/output.h"
 #include "dataset/sample_report.h"
@@ -45,7 +45,8 @@ static char *as_one_field(const char *text) {
     return field;
 }
 
-bool cache_command_ls(Cache *cache, const SampleList *list, Error *error) {
+// A line for each sample, which says whether its latents and texts are encoded.
+static bool list_samples(Cache *cache, const SampleList *list, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error);
     for (int64_t i = 0; ok && i < list->count; i++) {
@@ -84,7 +85,8 @@ static void print_fields(json_t *object) {
     log_record(object);
 }
 
-bool cache_command_stat(Cache *cache, const SampleList *list, Error *error) {
+// The counts and the settings. An incomplete cache is not a failure.
+static bool print_facts(Cache *cache, const SampleList *list, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error);
     coverage_free(&coverage);
@@ -108,23 +110,14 @@ bool cache_command_stat(Cache *cache, const SampleList *list, Error *error) {
     return true;
 }
 
-// `pool` owns the tensors' data.
-static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Pool *pool,
-                              Error *error) {
-    if (!cache_describe(cache, table, key, record, error))
-        return false;
-    for (CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
-        tensor->data = pool_keep(pool, NEW(char, cache_tensor_elements(tensor) * dtype_bytes(tensor->type)));
-    return cache_read(cache, table, key, record->tensors, record->count, error);
-}
-
 static void report_damage(const KeyInUse *key) {
     AUTO_FREE char *message = string_format("record %s is damaged", hash_hex(key->key).text);
     log_result(json_pack("{s:o, s:s}", "id", json_text(key->owner), "damaged", message), "%s\t%s", key->owner,
                message);
 }
 
-bool cache_command_verify(Cache *cache, const SampleList *list, Error *error) {
+// Reads every record that the list and the prompts use. One that is not encoded yet is not a failure.
+static bool verify_records(Cache *cache, const SampleList *list, Error *error) {
     Verification result;
     if (!cache_verify(cache, list, list->count, report_damage, &result, error))
         return false;
@@ -135,7 +128,7 @@ bool cache_command_verify(Cache *cache, const SampleList *list, Error *error) {
     return cache_refuse_damage(cache, &result, error);
 }
 
-bool cache_command_gc(Cache *cache, const SampleList *list, Error *error) {
+static bool collect_garbage(Cache *cache, const SampleList *list, Error *error) {
     Collected c;
     if (!cache_collect(cache, list, &c, error))
         return false;
@@ -146,24 +139,6 @@ bool cache_command_gc(Cache *cache, const SampleList *list, Error *error) {
                c.records, plural(c.records), c.lists, plural(c.lists), format_bytes(c.bytes_before).text,
                format_bytes(c.bytes_after).text);
     return true;
-}
-
-static bool write_records(const char *path, const Sample *sample, const CacheRecord *records, int count,
-                          Error *error) {
-    TensorWriter *writer = tensor_writer_new(path);
-    tensor_writer_metadata(writer, "caption", sample->captions[0]);
-    for (const CacheRecord *record = records; record < records + count; record++)
-        for (const CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
-            tensor_writer_declare(writer, tensor->name, tensor->type, tensor->rank, tensor->shape);
-    bool ok = true;
-    for (const CacheRecord *record = records; record < records + count; record++)
-        for (const CacheTensor *tensor = record->tensors; ok && tensor < record->tensors + record->count;
-             tensor++)
-            ok = tensor_writer_append(writer, tensor->data, tensor->type, cache_tensor_elements(tensor),
-                                      error);
-    ok = ok && tensor_writer_commit(writer, error);
-    tensor_writer_close(writer);
-    return ok;
 }
 
 static char *exported_path(const Sample *sample, const char *folder) {
@@ -181,20 +156,41 @@ static bool check_outputs(const SampleList *list, const char *folder, Error *err
     return ok;
 }
 
+// `pool` owns the tensors' data.
+static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Pool *pool,
+                              Error *error) {
+    if (!cache_describe(cache, table, key, record, error))
+        return false;
+    for (CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
+        tensor->data = pool_keep(pool, NEW(char, cache_tensor_elements(tensor) * dtype_bytes(tensor->type)));
+    return cache_read(cache, table, key, record->tensors, record->count, error);
+}
+
 static bool export_sample(Cache *cache, const Sample *sample, const Coverage *coverage, const char *folder,
                           Error *error) {
     const Hash keys[] = {[CACHE_LATENTS] = cache_latent_key(cache, sample, 0),
                          [CACHE_TEXTS] = cache_text_key(cache, sample->captions[0])};
+    AUTO_FREE char *path = exported_path(sample, folder);
+    TensorWriter *writer = tensor_writer_new(path);
+    tensor_writer_metadata(writer, "caption", sample->captions[0]);
     CacheRecord records[2] = {0};
     Pool pool = {0};
     bool ok = true;
     for (CacheTable table = CACHE_LATENTS; ok && table <= CACHE_TEXTS; table++)
         ok = coverage->counts[table] == 0 ||
              read_whole_record(cache, table, keys[table], &records[table], &pool, error);
-    AUTO_FREE char *path = exported_path(sample, folder);
-    ok = ok && write_records(path, sample, records, COUNT_OF(records), error);
+    for (const CacheRecord *record = records; ok && record < records + COUNT_OF(records); record++)
+        for (const CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
+            tensor_writer_declare(writer, tensor->name, tensor->type, tensor->rank, tensor->shape);
+    for (const CacheRecord *record = records; record < records + COUNT_OF(records); record++)
+        for (const CacheTensor *tensor = record->tensors; ok && tensor < record->tensors + record->count;
+             tensor++)
+            ok = tensor_writer_append(writer, tensor->data, tensor->type, cache_tensor_elements(tensor),
+                                      error);
+    ok = ok && tensor_writer_commit(writer, error);
     if (ok)
         log_result(json_pack("{s:o, s:o}", "id", json_text(sample->id), "path", json_text(path)), "%s", path);
+    tensor_writer_close(writer);
     pool_free(&pool);
     return ok;
 }
@@ -212,7 +208,9 @@ static bool check_exportable(Cache *cache, const SampleList *list, const Coverag
     return only_latents || only_texts;
 }
 
-bool cache_command_export(Cache *cache, const SampleList *list, const char *folder, Error *error) {
+// Writes ID.safetensors for each sample, with the tensors of its first variant and caption in their stored
+// types. If only one encoder has run, the files hold that one's tensors.
+static bool export_samples(Cache *cache, const SampleList *list, const char *folder, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error) &&
               check_exportable(cache, list, &coverage, error) && check_outputs(list, folder, error) &&
@@ -224,5 +222,33 @@ bool cache_command_export(Cache *cache, const SampleList *list, const char *fold
     }
     progress_finish(&progress);
     coverage_free(&coverage);
+    return ok;
+}
+
+bool cache_main(void *opaque, Options *options, Error *error) {
+    (void)options;
+    enum { LS, STAT, VERIFY, GC, EXPORT };
+    const CacheSettings *settings = opaque;
+    StringList words = settings->words;
+    if (words.count == 0)
+        return fail_usage(error, "no command was given; use " CACHE_COMMANDS);
+    int command = name_position(words.items[0], "ls|stat|verify|gc|export");
+    if (command < 0)
+        return fail_usage(error, "there is no command `%s`; use " CACHE_COMMANDS, words.items[0]);
+    if (command != EXPORT && words.count > 1)
+        return fail_usage(error, "%s takes no argument; name the cache with --cache %s", words.items[0],
+                          words.items[1]);
+    if (command == EXPORT && (words.count != 2 || words.items[1][0] == '\0'))
+        return fail_usage(error, "export takes one folder; use `dit-cache export DIR`");
+    Cache *cache = cache_open(settings->common.cache, command == GC ? CACHE_ALONE : CACHE_READ, error);
+    SampleList list = {0};
+    bool ok = cache && cache_load_samples(cache, NULL, &list, error) &&
+              (command == LS       ? list_samples(cache, &list, error)
+               : command == STAT   ? print_facts(cache, &list, error)
+               : command == VERIFY ? verify_records(cache, &list, error)
+               : command == GC     ? collect_garbage(cache, &list, error)
+                                   : export_samples(cache, &list, words.items[1], error));
+    sample_list_free(&list);
+    cache_close(cache);
     return ok;
 }

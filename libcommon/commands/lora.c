@@ -15,18 +15,18 @@
 #include "model_files/source.h"
 
 #include <dirent.h>
+#include <omp.h>
 
-static bool open_adapter(const LoraCommandOptions *options, const char *path, AdapterFile *file,
-                         Error *error) {
+static bool open_adapter(const LoraSettings *settings, const char *path, AdapterFile *file, Error *error) {
     if (!adapter_file_open_transformer(path, file, error) ||
-        (!options->transformer_only && !adapter_file_check_no_encoder_keys(file, error)))
+        (!settings->transformer_only && !adapter_file_check_no_encoder_keys(file, error)))
         return false;
     inputs_add(tensor_files_label(file->tensors));
     inputs_add(file->config_path);
     if (file->encoder_keys)
         log_note("%d keys for text encoders are left out", file->encoder_keys);
-    if (options->strength != 1)
-        log_note("the adapter's strength is multiplied by %g", options->strength);
+    if (settings->strength != 1)
+        log_note("the adapter's strength is multiplied by %g", settings->strength);
     return true;
 }
 
@@ -37,12 +37,12 @@ static void add_to_inputs(const TensorFiles *weights) {
 }
 
 // For auto, it gives false and leaves the type as it is.
-static bool choose_type(const LoraCommandOptions *options, DType *type) {
-    if (!strcmp(options->precision, "auto"))
+static bool choose_type(const LoraSettings *settings, DType *type) {
+    if (!strcmp(settings->precision, "auto"))
         return false;
-    *type = !strcmp(options->precision, "bf16")   ? DTYPE_BF16
-            : !strcmp(options->precision, "fp16") ? DTYPE_F16
-                                                  : DTYPE_F32;
+    *type = !strcmp(settings->precision, "bf16")   ? DTYPE_BF16
+            : !strcmp(settings->precision, "fp16") ? DTYPE_F16
+                                                   : DTYPE_F32;
     return true;
 }
 
@@ -52,15 +52,9 @@ static bool check_file_target(const char *path, FileKind kind, Error *error) {
     return output_check(path, kind, error);
 }
 
-static bool report(const char *path) {
-    log_result(json_pack("{s:o}", "path", json_text(path)), "%s", path);
-    return true;
-}
-
-bool lora_command_info(const LoraCommandOptions *options, const char *const *paths, Error *error) {
-    (void)options;
+static bool print_info(const char *input, Error *error) {
     AdapterFile file;
-    bool ok = adapter_file_open_transformer(paths[0], &file, error) && adapter_check_published(&file, error);
+    bool ok = adapter_file_open_transformer(input, &file, error) && adapter_check_published(&file, error);
     if (ok)
         adapter_print_info(&file);
     adapter_file_close(&file);
@@ -68,13 +62,13 @@ bool lora_command_info(const LoraCommandOptions *options, const char *const *pat
 }
 
 // If --model has weights, the adapter is checked against their shapes; otherwise against the published sizes.
-static bool check_family(const LoraCommandOptions *options, const AdapterFile *file, const Family **family,
+static bool check_family(const LoraSettings *settings, const AdapterFile *file, const Family **family,
                          Error *error) {
     *family = adapter_family(file);
-    if (!options->model)
+    if (!settings->model)
         return adapter_check_published(file, error);
     ModelSource *source;
-    if (!model_source_open(&(ModelOptions){.model = options->model}, &source, error))
+    if (!model_source_open(&(ModelOptions){.model = settings->model}, &source, error))
         return false;
     *family = model_source_family(source);
     const TensorFiles *weights = model_source_tensors_if_any(source, "transformer");
@@ -86,27 +80,26 @@ static bool check_family(const LoraCommandOptions *options, const AdapterFile *f
     return ok;
 }
 
-bool lora_command_convert(const LoraCommandOptions *options, const char *const *paths, Error *error) {
-    if (!options->format || !strcmp(options->format, "single-file"))
+static bool convert(const LoraSettings *settings, const char *input, const char *output, Error *error) {
+    if (!settings->format || !strcmp(settings->format, "single-file"))
         return fail_usage(error, "convert needs --to diffusers or --to kohya; for a whole model, use merge");
     AdapterFile file;
-    AdapterFormat format = {.layout = strcmp(options->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA};
-    bool ok = open_adapter(options, paths[0], &file, error) &&
-              check_family(options, &file, &format.family, error) &&
-              check_file_target(paths[1], FILE_ADAPTER, error) && directory_create_above(paths[1], error);
-    if (ok && !choose_type(options, &format.type))
+    AdapterFormat format = {.layout = strcmp(settings->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA};
+    bool ok = open_adapter(settings, input, &file, error) &&
+              check_family(settings, &file, &format.family, error) &&
+              check_file_target(output, FILE_ADAPTER, error) && directory_create_above(output, error);
+    if (ok && !choose_type(settings, &format.type))
         format.type = adapter_stored_type(&file);
-    ok = ok && adapter_convert(&file, format, options->strength, paths[1], error);
+    ok = ok && adapter_convert(&file, format, settings->strength, output, error);
     adapter_file_close(&file);
-    return ok && report(paths[1]);
+    return ok;
 }
 
 #define METADATA_MERGED "dit_merged_adapter"
 
 static bool holds_merge_of(const char *weights_path, const char *adapter_hash) {
-    TensorFiles *weights = NULL;
-    Error ignored;
-    const char *merged = tensor_files_open(weights_path, &weights, &ignored)
+    TensorFiles *weights;
+    const char *merged = tensor_files_open(weights_path, &weights, &(Error){0})
                              ? tensor_files_metadata(weights, METADATA_MERGED)
                              : NULL;
     bool holds = merged && !strcmp(merged, adapter_hash);
@@ -145,11 +138,11 @@ static bool check_folder_target(const char *path, const char *adapter_hash, Erro
            output_check_own(weights, is_own, error) && output_check_own(config, is_own, error);
 }
 
-static bool write_merged(const LoraCommandOptions *options, ModelSource *source, const ModelExport *export,
+static bool write_merged(const LoraSettings *settings, ModelSource *source, const ModelExport *export,
                          const char *path, Error *error) {
     add_to_inputs(export->base.tensors);
     inputs_add(export->base.config->path);
-    if (options->format ? strcmp(options->format, "diffusers") != 0 : path_has_suffix(path, ".safetensors"))
+    if (settings->format ? strcmp(settings->format, "diffusers") != 0 : path_has_suffix(path, ".safetensors"))
         return check_file_target(path, FILE_TRANSFORMER, error) && directory_create_above(path, error) &&
                model_export_file(export, model_source_family(source), path, error);
     Hash adapter;
@@ -160,23 +153,57 @@ static bool write_merged(const LoraCommandOptions *options, ModelSource *source,
     return model_export_folder(export, path, error);
 }
 
-bool lora_command_merge(const LoraCommandOptions *options, const char *const *paths, Error *error) {
+static bool merge(const LoraSettings *settings, const char *input, const char *output, Error *error) {
     AdapterFile file = {0};
     ModelSource *source;
-    ModelExport export = {.adapter = &file, .strength = options->strength};
-    export.has_type = choose_type(options, &export.type);
-    bool ok = model_source_open(&(ModelOptions){.model = options->model}, &source, error) &&
+    ModelExport export = {.adapter = &file, .strength = settings->strength};
+    export.has_type = choose_type(settings, &export.type);
+    bool ok = model_source_open(&(ModelOptions){.model = settings->model}, &source, error) &&
               model_source_config(source, "transformer", &export.base.config, error) &&
               model_source_tensors(source, "transformer", &export.base.tensors, error) &&
-              open_adapter(options, paths[0], &file, error);
+              open_adapter(settings, input, &file, error);
     if (ok) {
         AUTO_FREE char *title = model_source_title(source);
         export.metadata = adapter_merged_metadata(&file);
         json_object_set_new(export.metadata, METADATA_BASE_MODEL, json_text(title));
     }
-    ok = ok && write_merged(options, source, &export, paths[1], error);
+    ok = ok && write_merged(settings, source, &export, output, error);
     json_decref(export.metadata);
     adapter_file_close(&file);
     model_source_close(source);
-    return ok && report(paths[1]);
+    return ok;
+}
+
+// A config file's save_format is that of the run's adapter, so only the flag makes a folder of such a name.
+static void settle_single_file(LoraSettings *settings, const Options *options) {
+    if (!settings->format || !strcmp(settings->format, "single-file") ||
+        (!strcmp(settings->format, "diffusers") && options_typed(options, "to")))
+        return;
+    options_unused(options, "to", "here: merge writes a whole model, and convert writes an adapter");
+    settings->format = NULL;
+}
+
+bool lora_main(void *opaque, Options *options, Error *error) {
+    enum { INFO, CONVERT, MERGE };
+    LoraSettings *settings = opaque;
+    StringList words = settings->words;
+    if (words.count == 0)
+        return fail_usage(error, "no command was given; use " LORA_COMMANDS);
+    int command = name_position(words.items[0], "info|convert|merge");
+    if (command < 0)
+        return fail_usage(error, "there is no command `%s`; use " LORA_COMMANDS, words.items[0]);
+    if (words.count != (command == INFO ? 2 : 3) || !words.items[words.count - 1][0])
+        return fail_usage(error, "%s takes %s; use " LORA_COMMANDS, words.items[0],
+                          command == INFO ? "one file" : "an adapter and a path to write");
+    if (settings->common.threads)
+        omp_set_num_threads((int)settings->common.threads);
+    if (command == INFO)
+        return print_info(words.items[1], error);
+    const char *output = words.items[2];
+    if (command == MERGE && path_has_suffix(output, ".safetensors"))
+        settle_single_file(settings, options);
+    if (!(command == MERGE ? merge : convert)(settings, words.items[1], output, error))
+        return false;
+    log_result(json_pack("{s:o}", "path", json_text(output)), "%s", output);
+    return true;
 }

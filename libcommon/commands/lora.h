@@ -1,16 +1,19 @@
-// The commands of dit-lora. `paths` are the adapter, as a file or a folder, and then what to write.
+// The commands of dit-lora.
 #pragma once
 
-#include "base/error.h"
+#include "cli/options.h"
+
+#define LORA_COMMANDS "info FILE | convert --to diffusers|kohya IN OUT | merge --model M LORA OUT"
 
 typedef struct {
+    CommonOptions common;
+    StringList words;   // the command; the adapter, as a file or a folder; and what to write
     const char *format; // --to, or NULL
     const char *precision;
     const char *model; // or NULL
     double strength;
     bool transformer_only;
-} LoraCommandOptions;
+} LoraSettings;
 
-bool lora_command_info(const LoraCommandOptions *options, const char *const *paths, Error *error);
-bool lora_command_convert(const LoraCommandOptions *options, const char *const *paths, Error *error);
-bool lora_command_merge(const LoraCommandOptions *options, const char *const *paths, Error *error);
+// A ToolFunction, for LoraSettings.
+bool lora_main(void *settings, Options *options, Error *error);

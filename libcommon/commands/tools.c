@@ -2,7 +2,7 @@
 
 #include "dataset/bucket_job.h"
 #include "engine/runtime_options.h"
-#include "peers/foreign_options.h"
+#include "peers/peer.h"
 #include "ranks/ranks.h"
 #include "train/options.h"
 #include "validate/options.h"
@@ -142,10 +142,10 @@ const Tool cache_tool = {
     .groups = {{"Command", cache_options, 0}, {"Common", common_options, offsetof(CacheSettings, common)}}};
 
 #define WRITES "command=convert|merge"
-#define LORA(field) offsetof(LoraSettings, command.field)
+#define LORA(field) offsetof(LoraSettings, field)
 
 static const Option lora_options[] = {
-    {"command", OPTION_STRINGS, offsetof(LoraSettings, words), .positional = true},
+    {"command", OPTION_STRINGS, LORA(words), .positional = true},
     {"to", OPTION_CHOICE, LORA(format), .aliases = "save-format", .choices = "diffusers|kohya|single-file",
      .needs = WRITES,
      .help = "the layout to write; merge writes a single file if OUT ends in .safetensors, else a folder"},
@@ -173,7 +173,7 @@ const Tool lora_tool = {
     .everyday = "to|model|lora-scale",
     .toolchain = &toolchain,
     .settings_bytes = sizeof(LoraSettings),
-    .groups = {{"Command", lora_options, 0}, {"Common", common_options, offsetof(LoraSettings, common)}}};
+    .groups = {{"Command", lora_options, 0}, {"Common", common_options, LORA(common)}}};
 
 static const Tool *const tools[] = {&bucket_tool,   &vae_encode_tool, &text_encode_tool, &train_tool,
                                     &validate_tool, &cache_tool,      &lora_tool,        NULL};

@@ -2,7 +2,7 @@
 // this file, so it refers to tables and not to the tools' work.
 #pragma once
 
-#include "cli/options.h"
+#include "commands/cache.h"
 #include "commands/lora.h"
 #include "encode/encode.h"
 
@@ -14,18 +14,3 @@ typedef struct {
     TextOptions text;
     EncodeOptions encode;
 } TextEncodeSettings;
-
-#define CACHE_COMMANDS "ls | stat | verify | gc | export DIR"
-
-typedef struct {
-    CommonOptions common;
-    StringList words;
-} CacheSettings;
-
-#define LORA_COMMANDS "info FILE | convert --to diffusers|kohya IN OUT | merge --model M LORA OUT"
-
-typedef struct {
-    CommonOptions common;
-    StringList words;
-    LoraCommandOptions command;
-} LoraSettings;

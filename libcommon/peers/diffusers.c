@@ -1,16 +1,14 @@
 // diffusers' DreamBooth scripts: what configs/peers/diffusers.toml lists as interpreted.
 #include "peers/translation.h"
 
-#include "base/memory.h"
-
 // Only its LoRA scripts have these flags, but they need none of them.
-bool diffusers_is_full(Translation *t) {
+static bool seems_full(Translation *t) {
     static const char *const keys[] = {"rank",         "lora_rank",   "lora_alpha",
                                        "lora_dropout", "lora_target", "lora_blocks"};
     for (int i = 0; i < COUNT_OF(keys); i++)
         if (setting_chosen(t, keys[i])[0])
             return false;
-    if (t->file->script && !t->script_kind[0])
+    if (t->file->script && !t->script_kind[0] && !setting_chosen(t, "model_type")[0])
         translation_warn(
             t, "model-type",
             "no flag tells a LoRA from a full fine-tune, so this run trains a LoRA; --model-type says which");
@@ -51,8 +49,7 @@ static void take_prior(Translation *t) {
     if (!translation_decides(t, "train-batch-size") ||
         !text_to_real(setting_chosen(t, "train_batch_size"), &batch))
         return;
-    setting_take(t, "train_batch_size");
-    setting_put(t, "train_batch_size", "%.15g", 2 * batch);
+    setting_rewrite(t, "train_batch_size", "%.15g", 2 * batch);
     translation_warn(t, "train-batch-size", "with its class images, a batch of %g is --train-batch-size %g",
                      batch, 2 * batch);
     if (!setting_is_on(t, "scale_lr"))
@@ -68,9 +65,8 @@ static void take_blocks(Translation *t) {
     AUTO_FREE char *layers = string_copy(setting_chosen(t, "lora_target"));
     for (char *comma = layers; (comma = strpbrk(comma, ", "));)
         *comma = '|';
-    setting_take(t, "lora_target");
-    setting_put(t, "lora_target", "transformer_blocks.%s.@(%s)", block_pattern(t, "lora_blocks", list),
-                layers);
+    setting_rewrite(t, "lora_target", "transformer_blocks.%s.@(%s)", block_pattern(t, "lora_blocks", list),
+                    layers);
 }
 
 // Its scripts read these with Python's bool(), for which the word False is true.
@@ -84,6 +80,7 @@ static void take_prodigy_switches(Translation *t) {
 }
 
 void diffusers_interpret(Translation *t) {
+    take_defaults(t, seems_full(t));
     take_8bit_adam(t);
     take_prodigy_switches(t);
     if (setting_take_flag(t, "upcast_before_saving"))

@@ -2,16 +2,12 @@
 #include "model_files/source.h"
 #include "peers/translation.h"
 
-static const char *text_of(const json_t *facts, const char *key) {
-    return json_get_string(facts, key);
-}
-
 // The family that the peer calls `value` under `key`, or NULL.
 static const char *family_called(Peer peer, const char *key, const char *value) {
     const char *family;
     const json_t *facts;
     json_object_foreach(peer_section(peer, "families"), family, facts) {
-        if (value && name_position(value, text_of(facts, key)) >= 0)
+        if (value && name_position(value, json_get_string(facts, key)) >= 0)
             return family;
     }
     return NULL;
@@ -35,7 +31,7 @@ static const char *family_of_model(Translation *t) {
     // A hub id that is not yet downloaded.
     const json_t *facts;
     json_object_foreach(peer_section(PEER_NONE, "families"), family, facts) {
-        const char *prefix = text_of(facts, "hub_prefix");
+        const char *prefix = json_get_string(facts, "hub_prefix");
         if (prefix && !strncmp(model, prefix, strlen(prefix)))
             return family;
     }
@@ -82,7 +78,7 @@ const char *list_family_names(Translation *t, const char *key, const char *last)
     char *list = NULL;
     json_object_foreach(listed, family, facts) {
         left--;
-        string_append(&list, "%s%s", text_of(facts, key), left > 1 ? ", " : left ? last : "");
+        string_append(&list, "%s%s", json_get_string(facts, key), left > 1 ? ", " : left ? last : "");
     }
     return options_keep(t->options, list);
 }

@@ -1,4 +1,5 @@
 // kohya's sd-scripts: what configs/peers/kohya.toml lists as interpreted.
+#include "peers/prompt_file.h"
 #include "peers/translation.h"
 
 #include <math.h>
@@ -8,19 +9,13 @@
 enum { SMALLEST_BUCKET_PX = 256, LARGEST_BUCKET_PX = 1024, SIDE_STEP_PX = 16 };
 
 // Its model_type names an architecture. People add ours too, which is lora or full.
-void kohya_take_architecture(Translation *t) {
+static void take_architecture(Translation *t) {
     const char *type = setting_text(t, "model_type");
     if (!type || name_position(type, "lora|full") >= 0)
         return;
     setting_take(t, "model_type");
     if (!is_family_name(t, "model_family", type))
         refuse_family(t, "model_type", type);
-}
-
-bool kohya_is_full(Translation *t) {
-    return !setting_is_on(t, "network_module") && !setting_is_on(t, "lora_rank") &&
-           !setting_is_on(t, "network_alpha") && !setting_is_on(t, "init_lora") &&
-           !strstr(t->script_kind, "lora");
 }
 
 // "W,H" is one shape, where our list would be two sizes. Both stay 0 if the file does not decide.
@@ -142,12 +137,10 @@ static void take_network(Translation *t) {
         translation_refuse(t, "training the text encoders (text_encoder_lr, network_train_unet_only)",
                            "set network_train_unet_only = true, and use a trigger word");
     else if (trains_encoders)
-        translation_warn_in(t, "dit-train",
-                            "kohya would train CLIP too, and this run trains only the transformer; "
-                            "network_train_unet_only = true says so");
+        translation_warn_in_train(t, "kohya would train CLIP too, and this run trains only the transformer; "
+                                     "network_train_unet_only = true says so");
     else if (has_rate)
-        translation_warn_in(t, "dit-train",
-                            "text_encoder_lr has no effect, since only the transformer is trained");
+        translation_warn_in_train(t, "text_encoder_lr has no effect, since only the transformer is trained");
     take_network_arguments(t);
 }
 
@@ -212,10 +205,8 @@ static void take_timesteps_by_scheme(Translation *t) {
         translation_refuse(
             t, "a range of min_timestep and max_timestep",
             "every noise level is trained; remove both, and lean on some with weighting_scheme");
-    if (text_to_real(setting_chosen(t, "logit_mean"), &mean) && mean != 0) {
-        setting_take(t, "logit_mean");
-        setting_put(t, "logit_mean", "%.15g", -mean);
-    }
+    if (text_to_real(setting_chosen(t, "logit_mean"), &mean) && mean != 0)
+        setting_rewrite(t, "logit_mean", "%.15g", -mean);
     take_weighting_scheme(t, "uniform");
 }
 
@@ -227,10 +218,11 @@ static void take_timesteps_by_sampling(Translation *t) {
         translation_refuse_value(t, "model_prediction_type", prediction,
                                  translation_format(t, "%s predicts the velocity; set it to raw", title));
     if (!prediction)
-        translation_warn_in(t, "dit-train",
-                            "model_prediction_type is absent; this run takes raw, which %s needs, and not "
-                            "kohya's sigma_scaled",
-                            title);
+        translation_warn_in_train(
+            t,
+            "model_prediction_type is absent; this run takes raw, which %s needs, and not "
+            "kohya's sigma_scaled",
+            title);
     // Only the other scripts have this name, and only its sigma_scaled predictions are weighted.
     if (!sampling || name_position(sampling, "sigma|uniform") >= 0)
         setting_drop(t, "training_shift", "training-shift",
@@ -245,6 +237,22 @@ static void take_timesteps_by_sampling(Translation *t) {
     take_weighting_scheme(t, "uniform");
 }
 
+// The tools read the file themselves. It is read here too, so that its faults are named with the config's.
+static void take_prompts(Translation *t) {
+    const char *key = "sample_prompts";
+    const char *name = setting_text(t, key);
+    if (!name || !translation_decides(t, "validation-prompt") ||
+        !translation_decides(t, "validation-prompts")) {
+        setting_take(t, key);
+        return;
+    }
+    json_auto_t *unused = json_array();
+    Error error;
+    if (!prompt_file_read(options_config_path(t->options, name, PATH_TO_READ), unused, NULL, &error))
+        translation_fault(t, "sample_prompts: %s", error.message);
+    setting_move(t, key, "validation_prompts");
+}
+
 static void take_services(Translation *t) {
     setting_move(t, "log_with", "report_to");
     setting_move(t, "log_tracker_name", "tracker_project_name");
@@ -257,6 +265,10 @@ static void take_services(Translation *t) {
 }
 
 void kohya_interpret(Translation *t) {
+    take_architecture(t);
+    take_defaults(t, !setting_is_on(t, "network_module") && !setting_is_on(t, "lora_rank") &&
+                         !setting_is_on(t, "network_alpha") && !setting_is_on(t, "init_lora") &&
+                         !strstr(t->script_kind, "lora"));
     if (t->file->script && setting_take(t, "config_file"))
         translation_refuse(t, "config_file in a saved command", "give that file to --config");
     if (setting_take_flag(t, "fp8_base") + setting_take_flag(t, "fp8_base_unet"))
@@ -271,5 +283,5 @@ void kohya_interpret(Translation *t) {
         take_timesteps_by_scheme(t);
     else
         take_timesteps_by_sampling(t);
-    take_kohya_prompts(t);
+    take_prompts(t);
 }

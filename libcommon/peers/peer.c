@@ -8,17 +8,12 @@
 #include <fnmatch.h>
 #include <string.h>
 
-static const char *text_at(const json_t *table, const char *key) {
-    return json_get_string(table, key);
-}
-
 static void index_names(json_t *table, const char *names, PeerRuleKind kind, json_t *details) {
-    char *copy = string_copy(names ? names : ""), *rest = copy;
-    for (char *name; (name = strsep(&rest, " \n"));)
+    AUTO_FREE char *copy = string_copy(names ? names : "");
+    for (char *rest = copy, *name; (name = strsep(&rest, " \n"));)
         if (name[0])
             json_object_set_new(json_object_get(table, strpbrk(name, "*?") ? "wildcards" : "rules"), name,
                                 json_pack("[iO?]", kind, details));
-    free(copy);
 }
 
 // Adds "rules" and "wildcards", which map each name to [its kind of rule, our name or the rule's group].
@@ -31,11 +26,11 @@ static void index_rules(json_t *table) {
     json_object_foreach(json_object_get(table, "renamed"), name, value)
         index_names(table, name, RULE_RENAMED, value);
     json_array_foreach(json_object_get(table, "refused"), i, value)
-        index_names(table, text_at(value, "names"), RULE_REFUSED, value);
+        index_names(table, json_get_string(value, "names"), RULE_REFUSED, value);
     json_array_foreach(json_object_get(table, "unused"), i, value)
-        index_names(table, text_at(value, "names"), RULE_UNUSED, value);
-    index_names(table, text_at(table, "interpreted"), RULE_INTERPRETED, NULL);
-    index_names(table, text_at(table, "not_needed"), RULE_NOT_NEEDED, NULL);
+        index_names(table, json_get_string(value, "names"), RULE_UNUSED, value);
+    index_names(table, json_get_string(table, "interpreted"), RULE_INTERPRETED, NULL);
+    index_names(table, json_get_string(table, "not_needed"), RULE_NOT_NEEDED, NULL);
 }
 
 json_t *peer_section(Peer peer, const char *name) {
@@ -43,7 +38,7 @@ json_t *peer_section(Peer peer, const char *name) {
     static json_t *tables[PEER_COUNT];
     if (!tables[peer]) {
         AUTO_FREE char *path = string_format("configs/peers/%s.toml", files[peer]);
-        (void)document_parse(path, DOCUMENT_TOML, embedded_text(path), &tables[peer], &(Error){0});
+        (void)document_parse(path, DOCUMENT_TOML, embedded_text(path), &tables[peer], NULL, &(Error){0});
         assert(tables[peer]);
         index_rules(tables[peer]);
     }
@@ -66,18 +61,8 @@ Peer peer_recognise(const json_t *settings, const char *script) {
 }
 
 const char *peer_script_kind(Peer peer, const char *script) {
-    const char *kind = script ? text_at(peer_section(peer, "scripts"), script) : NULL;
+    const char *kind = script ? json_get_string(peer_section(peer, "scripts"), script) : NULL;
     return kind ? kind : "";
-}
-
-const char *peer_unread_kind(const json_t *settings) {
-    const char *key;
-    const json_t *message;
-    json_object_foreach(peer_section(PEER_NONE, "unread"), key, message) {
-        if (json_object_get(settings, key))
-            return json_string_value(message);
-    }
-    return NULL;
 }
 
 const char *peer_title(Peer peer) {
@@ -94,25 +79,22 @@ PeerRule peer_rule(Peer peer, const char *name, bool is_ours) {
     }
     PeerRuleKind kind = (PeerRuleKind)json_integer_value(json_array_get(rule, 0));
     const json_t *details = json_array_get(rule, 1);
-    const char *tool = text_at(details, "tool");
+    const char *tool = json_get_string(details, "tool");
     return (PeerRule){kind,
-                      kind == RULE_RENAMED ? json_string_value(details)
-                                           : text_at(details, kind == RULE_REFUSED ? "remedy" : "why"),
-                      text_at(details, "unless"), tool ? tool : "dit-train"};
+                      kind == RULE_RENAMED
+                          ? json_string_value(details)
+                          : json_get_string(details, kind == RULE_REFUSED ? "remedy" : "why"),
+                      json_get_string(details, "unless"),
+                      !tool                         ? "model-type"
+                      : !strcmp(tool, "dit-bucket") ? "sources"
+                                                    : "validation-seed"};
 }
 
-Peer peer_that_knows(const char *name) {
+Peer peer_that_knows(const char *name, bool is_ours) {
     for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
-        if (peer_rule(peer, name, false).kind != RULE_NONE)
+        if (peer_rule(peer, name, is_ours).kind != RULE_NONE)
             return peer;
     return PEER_NONE;
-}
-
-bool peer_lists_name(const char *name) {
-    for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
-        if (peer_rule(peer, name, true).kind != RULE_NONE)
-            return true;
-    return false;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once
@@ -127,8 +109,4 @@ char *peer_names(Peer peer) {
 
 json_t *peer_defaults(Peer peer, const char *section) {
     return json_object_get(peer_section(peer, "defaults"), section);
-}
-
-const char *peer_spelling(const char *option, const char *value) {
-    return text_at(json_object_get(peer_section(PEER_NONE, "spellings"), option), value);
 }

@@ -21,8 +21,10 @@
 // loaded at first use, by one thread.
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
+#include "cli/toolchain.h"
+
+// What the option parser asks of this folder.
+extern const ForeignOptions peer_options;
 
 // For SimpleTuner's target_downsample_size, in a config file and in a backend alike.
 #define DOWNSAMPLE_REMEDY \
@@ -34,8 +36,6 @@ typedef enum { PEER_NONE, PEER_SIMPLETUNER, PEER_KOHYA, PEER_XFLUX, PEER_DIFFUSE
 // By the settings, or failing that by `script`, which may be NULL.
 Peer peer_recognise(const json_t *settings, const char *script);
 const char *peer_title(Peer peer);
-// What to say of a file from a program whose files are not read; otherwise NULL.
-const char *peer_unread_kind(const json_t *settings);
 // "FAMILY-lora" or "FAMILY-full" for one of the peer's own scripts, and otherwise "".
 const char *peer_script_kind(Peer peer, const char *script);
 
@@ -50,23 +50,19 @@ typedef enum {
 
 typedef struct {
     PeerRuleKind kind;
-    const char *text;   // our name, the remedy, or why it is unused
-    const char *unless; // or NULL
-    const char *tool;   // that names an unused one
+    const char *text;       // our name, the remedy, or why it is unused
+    const char *unless;     // or NULL
+    const char *warns_with; // for an unused one: the tool that has this option warns of it
 } PeerRule;
 
-// Names have underscores. `is_ours` says that one of our tools has an option of this name.
+// Names have underscores. `is_ours` says that one of our tools has an option of this name, which no
+// wildcard matches.
 PeerRule peer_rule(Peer peer, const char *name, bool is_ours);
-// The first that has a rule for a name which is not ours, or PEER_NONE.
-Peer peer_that_knows(const char *name);
-// Whether some trainer's rules have this very name, and not only a wildcard that matches it.
-bool peer_lists_name(const char *name);
+// The first that has a rule for the name, or PEER_NONE.
+Peer peer_that_knows(const char *name, bool is_ours);
 // A new string "a|b|c" of the names that have rules.
 char *peer_names(Peer peer);
 
 // These are borrowed, or NULL.
 json_t *peer_section(Peer peer, const char *name);
 json_t *peer_defaults(Peer peer, const char *section);
-
-// Our spelling of a value, in lower case, of our `option`; or NULL.
-const char *peer_spelling(const char *option, const char *value);

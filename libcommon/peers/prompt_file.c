@@ -5,13 +5,14 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/names.h"
 #include "base/words.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
-typedef enum { FIELD_TEXT, FIELD_INTEGER, FIELD_REAL, FIELD_UNUSED } FieldKind;
+typedef enum { FIELD_TEXT, FIELD_INTEGER, FIELD_REAL } FieldKind;
 
 typedef struct {
     const char *flag, *key; // on a line; in JSON or TOML
@@ -25,13 +26,10 @@ static const Field fields[] = {{"w", PROMPT_WIDTH, FIELD_INTEGER, 16, MAX_PICTUR
                                {"s", PROMPT_STEPS, FIELD_INTEGER, 1, MAX_SAMPLING_STEPS},
                                {"l", PROMPT_CFG_SCALE, FIELD_REAL, 0, MAX_GUIDANCE},
                                {"g", PROMPT_GUIDANCE, FIELD_REAL, 0, MAX_GUIDANCE},
-                               {"n", PROMPT_NEGATIVE, .kind = FIELD_TEXT},
-                               // kohya reads these for other models, or for a ControlNet.
-                               {"ss", "sample_sampler", .kind = FIELD_UNUSED},
-                               {"cn", "controlnet_image", .kind = FIELD_UNUSED},
-                               {"ctr", "cfg_trunc_ratio", .kind = FIELD_UNUSED},
-                               {"rcfg", "renorm_cfg", .kind = FIELD_UNUSED},
-                               {"fs", "flow_shift", .kind = FIELD_UNUSED}};
+                               {"n", PROMPT_NEGATIVE, .kind = FIELD_TEXT}};
+
+// kohya reads these flags for other models, or for a ControlNet.
+#define UNUSED_FLAGS "ss|cn|ctr|rcfg|fs"
 
 typedef struct {
     const char *path;
@@ -39,12 +37,10 @@ typedef struct {
     char where[32]; // "line 3" or "entry 3"
 } Reader;
 
-static const Field *find_field(const char *name, size_t length, bool is_flag) {
-    for (const Field *f = fields; f < fields + COUNT_OF(fields); f++) {
-        const char *own = is_flag ? f->flag : f->key;
-        if (strlen(own) == length && !strncasecmp(name, own, length))
-            return f;
-    }
+static const Field *find_field(const char *name, bool is_flag) {
+    for (const Field *field = fields; field < fields + COUNT_OF(fields); field++)
+        if (!strcasecmp(name, is_flag ? field->flag : field->key))
+            return field;
     return NULL;
 }
 
@@ -68,7 +64,7 @@ static json_t *parse_number(const Field *field, const char *text) {
 // `field` may be NULL, and `name` is as the file has it.
 static bool set_field(const Reader *r, json_t *entry, const Field *field, const char *name, const char *text,
                       Error *error) {
-    if (!field || field->kind == FIELD_UNUSED) {
+    if (!field) {
         warn(r, name, "has no effect; a prompt takes --w, --h, --d, --s, --l, --g and --n");
         return true;
     }
@@ -99,7 +95,7 @@ static const char *next_flag(const char *line, const char *from) {
 }
 
 static char *trimmed(const char *start, const char *end) {
-    char *text = string_format("%.*s", (int)(end - start), start);
+    char *text = string_prefix(start, end - start);
     text_trim(text);
     return text;
 }
@@ -110,9 +106,11 @@ static bool read_line(const Reader *r, const char *line, json_t *entry, Error *e
     bool ok = true;
     while (ok && *flag) {
         const char *value = flag + 2 + letters_at(flag + 2), *end = next_flag(line, value);
-        const Field *field = find_field(flag + 2, (size_t)(value - flag - 2), true);
         AUTO_FREE char *name = trimmed(flag, value), *text = trimmed(value + (*value == '='), end);
-        prompt_end = field && !prompt_end ? flag : prompt_end;
+        AUTO_FREE char *letters = as_keyword(name + 2);
+        const Field *field = find_field(letters, true);
+        if (!prompt_end && (field || name_position(letters, UNUSED_FLAGS) >= 0))
+            prompt_end = flag;
         if (prompt_end)
             ok = set_field(r, entry, field, name, text, error);
         else
@@ -135,7 +133,7 @@ static bool read_table(const Reader *r, json_t *table, json_t *entry, Error *err
         if (!strcmp(key, PROMPT_TEXT))
             json_object_set(entry, key, value);
         else
-            ok = set_field(r, entry, find_field(key, strlen(key), false), key, text, error);
+            ok = set_field(r, entry, find_field(key, false), key, text, error);
     }
     return ok;
 }
@@ -171,7 +169,7 @@ static bool read_lines(Reader *r, Error *error) {
 }
 
 static bool read_document(Reader *r, Error *error) {
-    json_t *root;
+    json_auto_t *root = NULL;
     if (!document_load(r->path, &root, error))
         return false;
     json_t *common = json_object_get(root, "prompt"),
@@ -181,7 +179,6 @@ static bool read_document(Reader *r, Error *error) {
         snprintf(r->where, sizeof r->where, "entry %zu", i + 1);
         ok = add_entry(r, json_array_get(items, i), common, error);
     }
-    json_decref(root);
     return ok;
 }
 

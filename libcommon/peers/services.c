@@ -61,16 +61,15 @@ static void describe_hub(Translation *t, const char *folder) {
             translation_format(t, "%s%s%s %s %s", command, i ? " && " : "", start, path_word(t, folder, file),
                                path_word(t, inner ? inner : "", is_card ? MODEL_CARD_FILE : file));
     }
-    translation_warn_in(t, "dit-train", "push_to_hub: nothing is uploaded; when the run is done, use: %s",
-                        command);
+    translation_warn_in_train(t, "push_to_hub: nothing is uploaded; when the run is done, use: %s", command);
 }
 
 static void describe_wandb(Translation *t, const char *folder) {
     const char *project = setting_take(t, "tracker_project_name"), *run = setting_take(t, "tracker_run_name");
-    translation_warn_in(t, "dit-train",
-                        "wandb: nothing is sent; to chart the run so far, use: python3 -c '%s' %s %s%s%s",
-                        WANDB_SCRIPT, word(t, project ? project : path_name(folder)),
-                        path_word(t, folder, "metrics.jsonl"), run ? " " : "", run ? word(t, run) : "");
+    translation_warn_in_train(
+        t, "wandb: nothing is sent; to chart the run so far, use: python3 -c '%s' %s %s%s%s", WANDB_SCRIPT,
+        word(t, project ? project : path_name(folder)), path_word(t, folder, "metrics.jsonl"), run ? " " : "",
+        run ? word(t, run) : "");
 }
 
 void describe_services(Translation *t) {

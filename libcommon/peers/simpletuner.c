@@ -1,17 +1,10 @@
 // SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
+#include "peers/prompt_file.h"
 #include "peers/translation.h"
-
-#include "base/json.h"
-#include "base/memory.h"
 
 #include <math.h>
 
 enum { SIDE_STEP_PX = 64 };
-
-bool simpletuner_is_full(Translation *t) {
-    (void)t;
-    return true;
-}
 
 // The hub id of a model_flavour, or NULL.
 static const char *flavour_model(const char *flavour) {
@@ -30,18 +23,18 @@ static void take_model(Translation *t) {
         return;
     }
     // It discards a VAE with this in its name, as its own default has.
-    if (strstr(setting_chosen(t, "pretrained_vae_model_name_or_path"), "sdxl") ||
-        !strcmp(setting_chosen(t, "pretrained_vae_model_name_or_path"), "''"))
-        setting_ignore(t, "pretrained_vae_model_name_or_path");
-    setting_move(t, "pretrained_vae_model_name_or_path", "vae");
+    const char *vae_key = "pretrained_vae_model_name_or_path", *vae = setting_chosen(t, vae_key);
+    if (strstr(vae, "sdxl") || !strcmp(vae, "''"))
+        setting_ignore(t, vae_key);
+    setting_move(t, vae_key, "vae");
     if (!family_fact(t, "flavours")) // the file names the model itself
         return;
     const char *flavour = given ? given : family_text(t, "default_flavour", ""),
                *model = flavour_model(flavour);
     if (!strcmp(flavour, family_text(t, "assisted_flavour", "")) &&
         !setting_take_flag(t, "disable_assistant_lora"))
-        translation_warn_in(
-            t, "dit-train",
+        translation_warn_in_train(
+            t,
             "SimpleTuner would train %s through its assistant adapter, and this run has none; "
             "merge one into the model first, with dit-lora merge",
             flavour);
@@ -54,19 +47,20 @@ static void take_model(Translation *t) {
 }
 
 static void take_text_length(Translation *t) {
+    const char *key = "tokenizer_max_length";
     double tokens = 0, fixed = json_number_value(family_fact(t, "fixed_tokens")),
            most = json_number_value(family_fact(t, "max_tokens"));
-    text_to_real(setting_chosen(t, "tokenizer_max_length"), &tokens);
-    if (!setting_is_on(t, "tokenizer_max_length") || (fixed && tokens == fixed))
+    text_to_real(setting_chosen(t, key), &tokens);
+    if (!setting_is_on(t, key) || (fixed && tokens == fixed))
         return;
     if (fixed)
-        setting_drop(t, "tokenizer_max_length", "max-sequence-length",
+        setting_drop(t, key, "max-sequence-length",
                      translation_format(t, "on %s in SimpleTuner, nor here; write max_sequence_length",
                                         family_text(t, "title", t->family)));
     else if (most && tokens > most && !setting_take_flag(t, "i_know_what_i_am_doing"))
-        setting_drop(t, "tokenizer_max_length", "max-sequence-length",
+        setting_drop(t, key, "max-sequence-length",
                      translation_format(t, "above %g without i_know_what_i_am_doing", most));
-    setting_move(t, "tokenizer_max_length", "max_sequence_length");
+    setting_move(t, key, "max_sequence_length");
 }
 
 // Under resolution_type = area, sizes are megapixels.
@@ -92,11 +86,12 @@ static void check_downsampling(Translation *t) {
     const char *path = options_config_path(t->options, name, PATH_TO_READ);
     Error named_by_dit_bucket;
     AUTO_FREE char *text = NULL;
-    json_t *backends = NULL, *repeated = json_object(), *entry;
+    json_auto_t *backends = NULL;
     // A pipe can be read only once, by dit-bucket.
     if (path_is_file(path) && document_read_text(path, &text, &named_by_dit_bucket))
-        document_parse_quietly(path, document_format(path), text, &backends, repeated, &named_by_dit_bucket);
+        document_parse(path, document_format(path), text, &backends, NULL, &named_by_dit_bucket);
     size_t i;
+    const json_t *entry;
     bool any_crops = false;
     json_array_foreach(backends, i, entry) {
         if (!value_is_on(json_object_get(entry, "crop")) || value_is_on(json_object_get(entry, "disabled")) ||
@@ -112,15 +107,12 @@ static void check_downsampling(Translation *t) {
     }
     if (any_crops && setting_take(t, "target_downsample_size"))
         setting_take(t, "maximum_image_size");
-    json_decref(backends);
-    json_decref(repeated);
 }
 
 static void take_dataset(Translation *t) {
     check_downsampling(t);
     if (!strcmp(setting_chosen(t, "resolution_type"), "area")) {
-        setting_take(t, "resolution_type");
-        setting_put(t, "resolution_type", "pixel_area");
+        setting_rewrite(t, "resolution_type", "pixel_area");
         take_megapixels(t, "resolution", SIDE_STEP_PX);
         take_megapixels(t, "minimum_image_size", 1);
     }
@@ -216,8 +208,8 @@ static void take_adam_keys(Translation *t) {
     static const char *const others[] = {"optimizer_config", "optimizer_beta1", "optimizer_beta2"};
     if (setting_is_on(t, "deepspeed_config")) {
         setting_take(t, "deepspeed_config");
-        translation_warn_in(
-            t, "dit-train",
+        translation_warn_in_train(
+            t,
             "deepspeed_config is not read; as under DeepSpeed, the optimizer is AdamW with the adam_ keys");
         setting_put(t, "optimizer", "adamw");
         for (int i = 0; i < COUNT_OF(others); i++)
@@ -236,9 +228,8 @@ static void take_adam_keys(Translation *t) {
 
 static void take_optimizer(Translation *t) {
     take_adam_keys(t);
-    json_t *arguments = take_keyword_arguments(t, "optimizer_config");
+    json_auto_t *arguments = take_keyword_arguments(t, "optimizer_config");
     apply_optimizer_arguments(t, "optimizer_config", arguments);
-    json_decref(arguments);
     if (setting_text(t, "optimizer_beta1") && setting_text(t, "optimizer_beta2")) {
         setting_move(t, "optimizer_beta1", "adam_beta1");
         setting_move(t, "optimizer_beta2", "adam_beta2");
@@ -255,6 +246,37 @@ static void take_optimizer(Translation *t) {
         translation_refuse(t, "ema_update_interval", "the average moves at every step; remove it");
 }
 
+// Adds the prompts of a user_prompt_library to validation_prompt.
+static bool read_prompt_library(Translation *t, const char *path, Error *error) {
+    json_auto_t *library = NULL;
+    if (!document_load(path, &library, error))
+        return false;
+    if (!json_is_object(library))
+        return fail(error, "%s is a list; write {\"name\": \"prompt\"}", path);
+    if (!json_object_size(library))
+        return true;
+    // A new list, since each tool that checks the file starts from the same one.
+    json_t *own = json_object_get(t->settings, "validation_prompt"), *entry;
+    json_t *list = json_is_array(own)    ? json_copy(own)
+                   : json_is_string(own) ? json_pack("[O]", own)
+                                         : json_array();
+    json_object_set_new(t->settings, "validation_prompt", list);
+    const char *name;
+    json_object_foreach(library, name, entry) {
+        if (json_object_size(entry) > 1)
+            translation_warn(t, "validation-prompt",
+                             "user_prompt_library: of the entry %.80s, only the prompt is used", name);
+        if (json_array_size(list) >= MAX_PROMPTS)
+            return fail(error, "it has over the limit of %d prompts; check that it is the right file",
+                        MAX_PROMPTS);
+        json_t *prompt = json_is_object(entry) ? json_object_get(entry, "prompt") : entry;
+        if (!json_is_string(prompt))
+            return fail(error, "an entry has no prompt; give each one its text");
+        json_array_append(list, prompt);
+    }
+    return true;
+}
+
 static void take_validation(Translation *t) {
     if (setting_take_flag(t, "validation_disable")) {
         setting_drop(t, "validation_prompt", "validation-prompt", "with validation_disable");
@@ -265,12 +287,16 @@ static void take_validation(Translation *t) {
     if (!family_fact(t, "takes_guidance_real"))
         setting_ignore(t, "validation_guidance_real");
     else if (text_to_real(setting_chosen(t, "validation_guidance_real"), &scale) && scale > 1)
-        json_object_update(t->defaults, peer_defaults(t->peer, "guidance-real"));
-    take_prompt_library(t);
-    if (!strchr(setting_chosen(t, "validation_resolution"), ',') || !setting_text(t, "validation_resolution"))
+        add_defaults(t, "guidance-real");
+    const char *library = setting_take(t, "user_prompt_library");
+    Error error;
+    if (library && translation_decides(t, "validation-prompt") &&
+        !read_prompt_library(t, options_config_path(t->options, library, PATH_TO_READ), &error))
+        translation_fault(t, "user_prompt_library: %s", error.message);
+    const char *key = "validation_resolution", *sizes = setting_text(t, key);
+    if (!sizes || !strchr(setting_chosen(t, key), ','))
         return;
-    const char *sizes = setting_take(t, "validation_resolution");
-    setting_put(t, "validation_resolution", "%.*s", (int)strcspn(sizes, ","), sizes);
+    setting_rewrite(t, key, "%.*s", (int)strcspn(sizes, ","), sizes);
     translation_warn(
         t, "validation-resolution",
         "only the first validation_resolution is rendered; give --validation-resolution for another");
@@ -289,6 +315,7 @@ static void check_placeholders(Translation *t) {
 }
 
 void simpletuner_interpret(Translation *t) {
+    take_defaults(t, true);
     check_placeholders(t);
     if (setting_is_on(t, "push_to_hub") && !setting_text(t, "model_card_private"))
         setting_put(t, "model_card_private", "true");

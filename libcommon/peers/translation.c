@@ -1,15 +1,9 @@
 #include "peers/translation.h"
 
-#include "base/json.h"
-#include "base/memory.h"
-
-static const struct {
-    bool (*is_full)(Translation *t);
-    void (*interpret)(Translation *t);
-} interpreters[PEER_COUNT] = {[PEER_SIMPLETUNER] = {simpletuner_is_full, simpletuner_interpret},
-                              [PEER_KOHYA] = {kohya_is_full, kohya_interpret},
-                              [PEER_XFLUX] = {xflux_is_full, xflux_interpret},
-                              [PEER_DIFFUSERS] = {diffusers_is_full, diffusers_interpret}};
+// Their values are put in lower case, so that the trainers' files can compare them with strcmp.
+#define KEYWORD_SETTINGS                                                                                   \
+    "model_family|model_flavour|model_type|model_prediction_type|network_module|optimizer|optimizer_type|" \
+    "lr_scheduler|timestep_sampling|weighting_scheme|resolution_type|report_to|log_with"
 
 static json_t *typed_settings(const Options *options) {
     json_t *all = options_to_json(options), *value;
@@ -22,34 +16,24 @@ static json_t *typed_settings(const Options *options) {
     return all;
 }
 
-// The trainers' GUIs write "" or "None" for a field that was left blank.
-static bool is_blank(const char *key, const json_t *value) {
-    const char *text = json_string_value(value);
-    return text && (!text[0] || !strcmp(text, "None")) && !strstr(key, "negative_prompt");
-}
-
-// Puts keywords in lower case, so that the trainers' files can compare them with strcmp.
-static void normalize_keyword(Translation *t, const char *key) {
-    const char *text = json_get_string(t->settings, key);
-    if (!text ||
-        name_position(key, "model_family|model_flavour|model_type|model_prediction_type|network_module|"
-                           "optimizer|optimizer_type|lr_scheduler|timestep_sampling|weighting_scheme|"
-                           "resolution_type|report_to|log_with") < 0)
-        return;
-    AUTO_FREE char *lower = as_keyword(text);
-    json_object_set_new(t->settings, key, json_string_nocheck(lower));
-}
-
 static PeerRule rule_for(const Translation *t, const char *key) {
     return peer_rule(t->peer, key, options_use_of(t->options, key) != USE_UNKNOWN);
 }
 
 static void normalize(Translation *t, const char *key) {
-    // diffusers has no front end, and requires an instance_prompt, which may be empty.
-    bool is_meant = t->peer == PEER_DIFFUSERS && !strcmp(key, "instance_prompt");
-    if (t->peer != PEER_NONE && !is_meant && is_blank(key, json_object_get(t->settings, key)))
+    const char *text = json_get_string(t->settings, key);
+    if (!text)
+        return;
+    // The trainers' GUIs write "" or "None" for a field that was left blank. diffusers has no GUI, and
+    // requires an instance_prompt, which may be empty.
+    bool may_be_blank = t->peer == PEER_NONE || strstr(key, "negative_prompt") ||
+                        (t->peer == PEER_DIFFUSERS && !strcmp(key, "instance_prompt"));
+    if (!may_be_blank && (!text[0] || !strcmp(text, "None"))) {
         json_object_set_new(t->settings, key, json_null());
-    normalize_keyword(t, key);
+    } else if (name_position(key, KEYWORD_SETTINGS) >= 0) {
+        AUTO_FREE char *lower = as_keyword(text);
+        json_object_set_new(t->settings, key, json_string_nocheck(lower));
+    }
 }
 
 static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
@@ -86,7 +70,8 @@ static void apply_rule(Translation *t, const char *key) {
         if (is_asked && rule.kind == RULE_REFUSED)
             translation_refuse_value(t, key, text, rule.text);
         else if (is_asked)
-            translation_warn_in(t, rule.tool, "%s has no effect: %s", key, rule.text);
+            translation_warn_in(t, rule.warns_with,
+                                translation_format(t, "%s has no effect: %s", key, rule.text));
     } else if (binding && name_position(key, binding->option->aliases) >= 0) {
         take_alias(t, key, binding->option);
     }
@@ -112,19 +97,10 @@ static void check_path(Translation *t, const char *key) {
 
 // Over the names that are there at the start, so that `visit` may edit the settings.
 static void for_each_setting(Translation *t, void (*visit)(Translation *t, const char *key)) {
-    json_t *copy = json_copy(t->settings), *value;
+    json_auto_t *copy = json_copy(t->settings);
     const char *key;
+    const json_t *value;
     json_object_foreach(copy, key, value) visit(t, key);
-    json_decref(copy);
-}
-
-static void add_defaults(Translation *t, const char *section) {
-    json_object_update(t->defaults, peer_defaults(t->peer, section));
-}
-
-static bool is_set(const Translation *t, const char *key) {
-    const json_t *value = json_object_get(t->settings, key);
-    return json_object_get(t->typed, key) || (value && !json_is_null(value));
 }
 
 static bool is_on_anywhere(const Translation *t, const char *key) {
@@ -132,9 +108,9 @@ static bool is_on_anywhere(const Translation *t, const char *key) {
 }
 
 // A default also gives way to an option that decides the same thing in another way.
-static bool is_overruled(const Translation *t, const char *key, const Option *option) {
+static bool is_overruled(Translation *t, const char *key, const Option *option) {
     const Binding *rival = options_find_rival(t->options, option);
-    return is_set(t, key) ||
+    return json_object_get(t->typed, key) || setting_text(t, key) ||
            (rival && is_on_anywhere(t, options_keep(t->options, option_key(rival->option->name)))) ||
            (name_position(key, "lora_rank|lora_alpha") >= 0 && is_on_anywhere(t, "init_lora"));
 }
@@ -152,19 +128,54 @@ static void drop_overruled_defaults(Translation *t) {
     }
 }
 
+// What comes before a saved command's script.
+static void take_launcher(Translation *t) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach(t->file->launcher, name, value) {
+        const char *text = json_string_value(value);
+        // kohya's own default overrides the launcher's.
+        if (!strcmp(name, "mixed_precision") && t->peer != PEER_KOHYA && !setting_text(t, name))
+            setting_put_text(t, name, text);
+        else if (name_position(name, "multi_gpu|num_processes|num_machines|nproc_per_node|nnodes|num_gpus") >=
+                     0 &&
+                 !same_value_text(text, "1"))
+            translation_warn_in_train(
+                t,
+                "the launcher's %s has no effect; for several GPUs, and their larger batch, "
+                "start dit-train with mpirun -np N",
+                name);
+        else if (name_position(name, "config_file|gpu_ids|cpu|CUDA_VISIBLE_DEVICES") >= 0)
+            translation_warn_in_train(
+                t,
+                "the launcher's %s has no effect; --device, --mixed-precision and mpirun choose "
+                "how dit-train runs",
+                name);
+        else
+            string_append(&t->unneeded, "%sthe launcher's %.80s", t->unneeded ? ", " : "", name);
+    }
+}
+
+// diffusers' constant schedule, which most peers use, does not warm up.
+static void drop_constant_warmup(Translation *t) {
+    const char *schedule = setting_chosen(t, "lr_scheduler");
+    if (t->peer == PEER_SIMPLETUNER || (schedule[0] && strcasecmp(schedule, "constant") != 0))
+        return;
+    json_object_del(t->defaults, "lr_warmup_steps");
+    if (setting_take_flag(t, "lr_warmup_steps") + setting_take_flag(t, "lr_warmup_ratio"))
+        translation_warn(t, "lr-warmup-steps",
+                         "%s's constant schedule ignores lr_warmup_steps, and so does this run; to warm up, "
+                         "set lr_scheduler to constant_with_warmup",
+                         peer_title(t->peer));
+}
+
 static void interpret(Translation *t) {
+    typedef void Interpreter(Translation *);
+    // In the order of Peer.
+    static Interpreter *const interpreters[PEER_COUNT] = {NULL, simpletuner_interpret, kohya_interpret,
+                                                          xflux_interpret, diffusers_interpret};
     t->family = find_family(t);
-    if (t->peer == PEER_KOHYA)
-        kohya_take_architecture(t);
-    const char *chosen_type = setting_chosen(t, "model_type");
-    t->is_full = chosen_type[0] ? !strcasecmp(chosen_type, "full") : interpreters[t->peer].is_full(t);
-    const char *type = t->is_full ? "full" : "lora";
-    add_defaults(t, "all");
-    add_defaults(t, type);
-    add_defaults(t, t->family);
-    add_defaults(t, translation_format(t, "%s-%s", t->family, type));
-    setting_imply(t, true, "model_type", type);
-    interpreters[t->peer].interpret(t);
+    interpreters[t->peer](t);
     add_defaults(t, setting_chosen(t, "optimizer"));
     drop_constant_warmup(t);
     drop_overruled_defaults(t);
@@ -182,17 +193,20 @@ static void remark_on_defaults(Translation *t) {
             string_append(&list, " --%s=%s", option->name, options_keep(t->options, shell_word(theirs)));
     }
     if (list)
-        options_remark(t->options, REMARK_NOTE,
-                       string_format("%s: taking %s's defaults:%s", t->path, peer_title(t->peer), list));
+        options_remark(
+            t->options, REMARK_NOTE,
+            string_format("%s: taking %s's defaults:%s", t->file->path, peer_title(t->peer), list));
 }
 
-bool translate_config(Options *options, const char *path, ConfigFile *file, Error *error) {
-    const char *unread = peer_unread_kind(file->settings);
-    if (unread)
-        return fail_usage(error, "%s", unread);
+bool translate_config(Options *options, ConfigFile *file, Error *error) {
+    const char *key;
+    const json_t *message;
+    json_object_foreach(peer_section(PEER_NONE, "unread"), key, message) {
+        if (json_object_get(file->settings, key))
+            return fail_usage(error, "%s", json_string_value(message));
+    }
     Peer peer = peer_recognise(file->settings, file->script);
     Translation *t = &(Translation){.options = options,
-                                    .path = path,
                                     .peer = peer,
                                     .file = file,
                                     .script_kind = peer_script_kind(peer, file->script),
@@ -211,7 +225,8 @@ bool translate_config(Options *options, const char *path, ConfigFile *file, Erro
     for_each_setting(t, check_path);
     remark_on_defaults(t);
     if (t->unneeded)
-        options_remark(options, REMARK_NOTE, string_format("%s: not needed here: %s", path, t->unneeded));
+        options_remark(options, REMARK_NOTE,
+                       string_format("%s: not needed here: %s", file->path, t->unneeded));
     json_decref(t->typed);
     free(t->unneeded);
     return true;

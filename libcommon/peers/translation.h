@@ -4,17 +4,13 @@
 #pragma once
 
 #include "base/files.h"
-#include "base/memory.h"
+#include "base/json.h"
 #include "base/words.h"
-#include "cli/config_file.h"
 #include "cli/options_internal.h"
 #include "peers/peer.h"
 
-#include <string.h>
-
 typedef struct {
     Options *options;
-    const char *path;
     Peer peer;
     const ConfigFile *file;
     const char *script_kind; // as from peer_script_kind
@@ -28,7 +24,7 @@ typedef struct {
 
 // For ForeignOptions. Afterwards every name in the file's settings is ours or unknown, and its defaults are
 // only those that apply.
-bool translate_config(Options *options, const char *path, ConfigFile *file, Error *error);
+bool translate_config(Options *options, ConfigFile *file, Error *error);
 
 // families.c: what the peer's table says of the model's family (see peers/peer.h).
 
@@ -67,12 +63,14 @@ void setting_ignore(Translation *t, const char *key);
 // Removes it. The tool that has `option` warns that it "has no effect WHY", unless it was typed too.
 void setting_drop(Translation *t, const char *key, const char *option, const char *why);
 
-// These warn if the file has a different value for the key that they set. To rewrite one, take it first.
+// These warn if the file has a different value for the key that they set.
 
 // Whether there was one to move.
 bool setting_move(Translation *t, const char *from, const char *to);
 void setting_put_text(Translation *t, const char *key, const char *text);
 #define setting_put(t, key, ...) setting_put_text(t, key, translation_format(t, __VA_ARGS__))
+// Without that warning, for a value that is worked out from the old one.
+#define setting_rewrite(t, key, ...) (setting_take(t, key), setting_put(t, key, __VA_ARGS__))
 // As the peer's default if `is_default`, which the run then prints; else as setting_put.
 void setting_imply(Translation *t, bool is_default, const char *key, const char *value);
 
@@ -81,10 +79,11 @@ void setting_imply(Translation *t, bool is_default, const char *key, const char 
 bool translation_decides(const Translation *t, const char *option);
 void translation_warn_text(Translation *t, const char *option, const char *text);
 #define translation_warn(t, option, ...) translation_warn_text(t, option, translation_format(t, __VA_ARGS__))
-// A warning in the tool of this name, or with NULL in every tool.
-void translation_warn_in_text(Translation *t, const char *tool, const char *text);
-#define translation_warn_in(t, tool, ...) \
-    translation_warn_in_text(t, tool, translation_format(t, __VA_ARGS__))
+// A warning in the tool that has `option`, whatever was typed. Tools are told apart by their options, so that
+// a test can be several tools in one.
+void translation_warn_in(Translation *t, const char *option, const char *text);
+#define translation_warn_in_train(t, ...) \
+    translation_warn_in(t, "model-type", translation_format(t, __VA_ARGS__))
 
 // Keeps a fault of the file. Translation goes on, so that one run names them all.
 void translation_fault_text(Translation *t, const char *text);
@@ -94,21 +93,19 @@ void translation_refuse(Translation *t, const char *what, const char *remedy);
 // The same, of "key = value".
 void translation_refuse_value(Translation *t, const char *key, const char *value, const char *remedy);
 
-// Each trainer's file. The first of each pair tells whether the run is a full fine-tune, before any default
-// is known.
+// Each trainer's file.
 
-bool kohya_is_full(Translation *t);
 void kohya_interpret(Translation *t);
-void kohya_take_architecture(Translation *t); // comes first: its model_type is not ours
-bool simpletuner_is_full(Translation *t);
 void simpletuner_interpret(Translation *t);
-bool diffusers_is_full(Translation *t);
 void diffusers_interpret(Translation *t);
-bool xflux_is_full(Translation *t);
 void xflux_interpret(Translation *t);
 
 // recipe.c: what several peers share.
 
+// Each trainer starts with this. `seems_full` counts if neither the file nor the command line has a
+// model_type.
+void take_defaults(Translation *t, bool seems_full);
+void add_defaults(Translation *t, const char *section);
 // Reads a list of name=value from `key`, however it is quoted and separated, as a new object of arrays of
 // strings.
 json_t *take_keyword_arguments(Translation *t, const char *key);
@@ -116,19 +113,10 @@ void apply_optimizer_arguments(Translation *t, const char *key, json_t *argument
 void take_8bit_adam(Translation *t);
 // weighting_scheme, which is `absent` if the file lacks it.
 void take_weighting_scheme(Translation *t, const char *absent);
-// diffusers' constant schedule, which most peers use, does not warm up.
-void drop_constant_warmup(Translation *t);
 // "0,1,5-8" or "none" as a pattern of --lora-target. NULL and "all" are every block.
 const char *block_pattern(Translation *t, const char *key, const char *list);
-// What comes before a saved command's script.
-void take_launcher(Translation *t);
 // The resolutions are then a description's, and no other tool can check the cache against the file's.
 void leave_resolution_to_dit_bucket(Translation *t);
-
-// prompts.c: files of validation prompts.
-
-void take_kohya_prompts(Translation *t);
-void take_prompt_library(Translation *t);
 
 // services.c: says how to upload the result and the metrics.
 

@@ -1,8 +1,5 @@
 // The edits that a translation is made of.
-#include "base/json.h"
 #include "peers/translation.h"
-
-#include "base/memory.h"
 
 #include <stdio.h>
 
@@ -72,20 +69,21 @@ void setting_take_number(Translation *t, const char *key, double *number) {
         translation_fault(t, "%s takes a number from 0 to 1e9, not '%.80s'; correct it", key, text);
 }
 
-void setting_ignore(Translation *t, const char *key) {
-    const json_t *value = json_object_get(t->settings, key);
+static const char *original_name(const Translation *t, const char *key) {
     const char *original = json_get_string(t->file->original_names, key);
-    if (value && !json_is_null(value))
-        string_append(&t->unneeded, "%s%.80s", t->unneeded ? ", " : "", original ? original : key);
-    json_object_del(t->settings, key);
+    return original ? original : key;
+}
+
+void setting_ignore(Translation *t, const char *key) {
+    if (setting_take(t, key))
+        string_append(&t->unneeded, "%s%.80s", t->unneeded ? ", " : "", original_name(t, key));
 }
 
 void setting_drop(Translation *t, const char *key, const char *option, const char *why) {
-    const char *original = json_get_string(t->file->original_names, key);
-    if (setting_text(t, key) && options_find(t->options, option) && !options_typed(t->options, key))
-        translation_warn_in(t, NULL, "%.80s has no effect %s", original ? original : key, why);
+    if (setting_take(t, key) && !options_typed(t->options, key))
+        translation_warn_in(t, option,
+                            translation_format(t, "%.80s has no effect %s", original_name(t, key), why));
     json_object_del(t->file->original_names, key);
-    json_object_del(t->settings, key);
 }
 
 // Takes `value`. `winner` is the key that it comes from, or NULL.
@@ -125,24 +123,19 @@ bool translation_decides(const Translation *t, const char *option) {
     return options_find(t->options, option) && !options_typed(t->options, option);
 }
 
-void translation_warn_text(Translation *t, const char *option, const char *text) {
-    if (translation_decides(t, option))
-        options_remark(t->options, REMARK_WARNING, string_format("%s: %s", t->path, text));
+void translation_warn_in(Translation *t, const char *option, const char *text) {
+    if (options_find(t->options, option))
+        options_warn(t->options, "%s: %s", t->file->path, text);
 }
 
-void translation_warn_in_text(Translation *t, const char *tool, const char *text) {
-    // A tool is known by an option of its own, so that a test can be several tools in one.
-    const char *own = !tool                         ? "config"
-                      : !strcmp(tool, "dit-bucket") ? "sources"
-                      : !strcmp(tool, "dit-train")  ? "model-type"
-                                                    : "validation-seed";
-    if (options_find(t->options, own))
-        options_remark(t->options, REMARK_WARNING, string_format("%s: %s", t->path, text));
+void translation_warn_text(Translation *t, const char *option, const char *text) {
+    if (!options_typed(t->options, option))
+        translation_warn_in(t, option, text);
 }
 
 void translation_fault_text(Translation *t, const char *text) {
     Error error;
-    error_set(&error, STATUS_USAGE, "%s: %s", t->path, text);
+    error_set(&error, STATUS_USAGE, "%s: %s", t->file->path, text);
     options_fault(t->options, &error);
 }
 

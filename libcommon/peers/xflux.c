@@ -1,10 +1,6 @@
 // XLabs' x-flux: what configs/peers/x-flux.toml lists as interpreted.
 #include "peers/translation.h"
 
-bool xflux_is_full(Translation *t) {
-    return !setting_is_on(t, "rank") && !setting_is_on(t, "lora_rank");
-}
-
 // A name that is none of its own is a path.
 static void take_model(Translation *t) {
     const char *name = setting_text(t, "model_name");
@@ -57,6 +53,7 @@ static void take_samples(Translation *t) {
 }
 
 void xflux_interpret(Translation *t) {
+    take_defaults(t, !setting_is_on(t, "rank") && !setting_is_on(t, "lora_rank"));
     take_model(t);
     take_images(t);
     take_samples(t);

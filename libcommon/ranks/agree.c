@@ -3,13 +3,9 @@
 
 #include "base/memory.h"
 
-static bool exchange_bytes(ExchangeKind kind, void *data, int64_t bytes, Error *error) {
-    return ranks_wait(ranks_post((Exchange){kind, data, DTYPE_U8, bytes, 0}), error);
-}
-
 bool ranks_gather(const void *own, int64_t bytes, void *all, Error *error) {
     memcpy((char *)all + ranks_place()->rank * bytes, own, (size_t)bytes);
-    return exchange_bytes(EXCHANGE_GATHER, all, bytes, error);
+    return ranks_wait(ranks_post((Exchange){EXCHANGE_GATHER, all, DTYPE_U8, bytes, 0}), error);
 }
 
 bool ranks_meet(Error *error) {
@@ -17,7 +13,7 @@ bool ranks_meet(Error *error) {
 }
 
 bool ranks_broadcast(void *data, int64_t bytes, Error *error) {
-    return exchange_bytes(EXCHANGE_BROADCAST, data, bytes, error);
+    return ranks_wait(ranks_post((Exchange){EXCHANGE_BROADCAST, data, DTYPE_U8, bytes, 0}), error);
 }
 
 bool ranks_broadcast_text(char **text, Error *error) {
@@ -48,7 +44,7 @@ bool ranks_sum(double *values, int count, Error *error) {
 }
 
 bool ranks_find_different(const void *own, int64_t bytes, int *rank, Error *error) {
-    AUTO_FREE char *all = NEW(char, bytes *ranks_place()->count);
+    AUTO_FREE char *all = NEW(char, ranks_place()->count *bytes);
     bool ok = ranks_gather(own, bytes, all, error);
     *rank = 0;
     for (int other = 1; ok && !*rank && other < ranks_place()->count; other++)

@@ -21,8 +21,8 @@ static void *piece_data(const Transfer *p, int part) {
     return (char *)p->exchange.data + (part * p->exchange.count + p->done) * dtype_bytes(p->exchange.type);
 }
 
-static int piece_bytes(const Transfer *p) {
-    return (int)(p->piece * dtype_bytes(p->exchange.type));
+static int64_t piece_bytes(const Transfer *p) {
+    return p->piece * dtype_bytes(p->exchange.type);
 }
 
 static int begin_piece(const MpiModule *mpi, const RankPlace *place, Transfer *p) {
@@ -31,17 +31,11 @@ static int begin_piece(const MpiModule *mpi, const RankPlace *place, Transfer *p
                            PIECE_ELEMENTS / (e->kind == EXCHANGE_GATHER ? place->count : 1));
     p->piece = min_i64(most, e->count - p->done);
     p->piece_began = clock_seconds();
-    if (e->kind == EXCHANGE_GATHER) {
-        memcpy((char *)staged + (int64_t)place->rank * piece_bytes(p), piece_data(p, place->rank),
-               (size_t)piece_bytes(p));
-        return mpi->gather(staged, piece_bytes(p));
-    }
-    if (is_sum(e) || place->rank == e->root)
+    if (e->kind == EXCHANGE_GATHER)
+        memcpy((char *)staged + place->rank * piece_bytes(p), piece_data(p, place->rank), piece_bytes(p));
+    else if (is_sum(e) || place->rank == e->root)
         dtype_convert(staged, is_sum(e) ? DTYPE_F32 : e->type, piece_data(p, 0), e->type, p->piece);
-    if (e->kind == EXCHANGE_BROADCAST)
-        return mpi->broadcast(staged, piece_bytes(p), e->root);
-    return e->kind == EXCHANGE_SUM_ALL ? mpi->sum_all(staged, (int)p->piece)
-                                       : mpi->sum_to_root(staged, (int)p->piece, e->root);
+    return mpi->begin(e->kind, staged, (int)(is_sum(e) ? p->piece : piece_bytes(p)), e->root);
 }
 
 static void end_piece(const RankPlace *place, Transfer *p) {
@@ -49,8 +43,7 @@ static void end_piece(const RankPlace *place, Transfer *p) {
     bool is_root = place->rank == e->root;
     if (e->kind == EXCHANGE_GATHER) {
         for (int rank = 0; rank < place->count; rank++)
-            memcpy(piece_data(p, rank), (char *)staged + (int64_t)rank * piece_bytes(p),
-                   (size_t)piece_bytes(p));
+            memcpy(piece_data(p, rank), (char *)staged + rank * piece_bytes(p), piece_bytes(p));
     } else if (e->kind == EXCHANGE_SUM_ALL || is_root == is_sum(e)) {
         dtype_convert(piece_data(p, 0), e->type, staged, is_sum(e) ? DTYPE_F32 : e->type, p->piece);
     }

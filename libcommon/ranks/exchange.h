@@ -2,9 +2,9 @@
 #pragma once
 
 #include "ranks/mpi/module.h"
-#include "ranks/ranks.h"
 
-typedef struct {
+typedef struct Transfer {
+    struct Transfer *next; // in the messenger's queue
     Exchange exchange;
     int64_t done, piece; // elements; the piece is 0 unless one is under way
     double piece_began;

@@ -17,22 +17,16 @@ static const double SHORTEST_SLEEP = 20e-6, LONGEST_SLEEP = 2e-3, WATCH_INTERVAL
 static const double LINGER_SECONDS = 1;
 static const double FINISH_SECONDS = 30;
 
-typedef struct Queued {
-    struct Queued *next;
-    Transfer transfer;
-} Queued;
-
 // The thread's life, in order.
 typedef enum { STAGE_NONE, STAGE_STARTING, STAGE_RUNNING, STAGE_FINISHING, STAGE_OVER } Stage;
 
-// The mutex guards all of it but the first exchange's transfer, which is the messenger's.
+// The mutex guards all of it but the first transfer's progress, which is the messenger's.
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t for_messenger, for_main;
     Stage stage;
-    RankPlace place;
     int start_code;
-    Queued *first, *last;
+    Transfer *first, *last;
     int64_t posted, done;
     bool gave_up;
     Error reported, to_print; // by the main thread; a status of 0 means none
@@ -41,7 +35,7 @@ static struct {
     Watch watch;
 } m = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, .stage = STAGE_NONE};
 
-// The main thread's copy of m.place, which needs no lock.
+// The main thread's copy of m.watch.place, which needs no lock.
 static RankPlace joined = {.count = 1, .local_count = 1};
 
 const RankPlace *ranks_place(void) {
@@ -50,6 +44,14 @@ const RankPlace *ranks_place(void) {
 
 void messenger_set_cores(int cores) {
     joined.cores = cores;
+}
+
+static void lock(void) {
+    pthread_mutex_lock(&m.mutex);
+}
+
+static void unlock(void) {
+    pthread_mutex_unlock(&m.mutex);
 }
 
 static void sleep_on(pthread_cond_t *condition, double seconds) {
@@ -62,12 +64,12 @@ static void sleep_on(pthread_cond_t *condition, double seconds) {
 
 // Returns how long to sleep.
 static double advance_queue(void) {
-    Queued *queued = m.first;
-    if (!queued || m.gave_up)
+    Transfer *transfer = m.first;
+    if (!transfer || m.gave_up)
         return WATCH_INTERVAL;
-    pthread_mutex_unlock(&m.mutex);
-    int code = exchange_advance(m.watch.mpi, &m.place, &queued->transfer);
-    pthread_mutex_lock(&m.mutex);
+    unlock();
+    int code = exchange_advance(m.watch.mpi, &m.watch.place, transfer);
+    lock();
     if (code) {
         Error error;
         error_set(&error, STATUS_FAILED,
@@ -76,13 +78,13 @@ static double advance_queue(void) {
         watch_fail(&m.watch, &error);
         m.gave_up = true;
         pthread_cond_signal(&m.for_main);
-    } else if (exchange_is_done(&queued->transfer)) {
-        m.first = queued->next;
-        free(queued);
+    } else if (exchange_is_done(transfer)) {
+        m.first = transfer->next;
+        free(transfer);
         m.done++;
         pthread_cond_signal(&m.for_main);
-    } else if (queued->transfer.piece) {
-        return fmin(SHORTEST_SLEEP + (clock_seconds() - queued->transfer.piece_began) / 16, LONGEST_SLEEP);
+    } else if (transfer->piece) {
+        return fmin(SHORTEST_SLEEP + (clock_seconds() - transfer->piece_began) / 16, LONGEST_SLEEP);
     }
     return 0;
 }
@@ -104,8 +106,6 @@ static void poll_watchdog(void) {
 }
 
 static void serve(void) {
-    m.watch.rank = m.place.rank;
-    m.watch.count = m.place.count;
     m.watch.active_at = clock_seconds();
     for (double watched_at = 0; m.stage == STAGE_RUNNING;) {
         if (clock_seconds() - watched_at >= WATCH_INTERVAL) {
@@ -126,53 +126,47 @@ static void enter_stage(Stage stage) {
 
 static void *run_messenger(void *unused) {
     RankPlace place = {0};
-    int code = m.watch.mpi->start(&place.rank, &place.count, &place.local_rank, &place.local_count);
-    pthread_mutex_lock(&m.mutex);
-    m.place = place;
+    int code = m.watch.mpi->start(&place);
+    lock();
+    m.watch.place = place;
     m.start_code = code;
     enter_stage(code ? STAGE_OVER : STAGE_RUNNING);
     serve();
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
     if (!code)
         m.watch.mpi->finish();
-    pthread_mutex_lock(&m.mutex);
+    lock();
     enter_stage(STAGE_OVER);
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
     return unused;
 }
 
 // For the two calls of MPI that block.
 static bool wait_past_stage(Stage stage, double seconds) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     enter_stage(m.stage < stage ? stage : m.stage);
     for (double deadline = clock_seconds() + seconds; m.stage == stage && clock_seconds() < deadline;)
         sleep_on(&m.for_main, deadline - clock_seconds());
     bool is_past = m.stage != stage;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
     return is_past;
 }
-
-#define QUOTE(name) #name
-#define NAME_OF(symbol) QUOTE(symbol)
 
 // Globally, because MPI's plug-ins may look for its symbols. It is never unloaded.
 static bool load_module(const char *launcher, Error *error) {
     AUTO_FREE char *path = path_of_module("libdit-mpi.so");
-    bool is_built = path_exists(path);
-    void *module = is_built ? dlopen(path, RTLD_NOW | RTLD_GLOBAL) : NULL;
-    m.watch.mpi = module ? dlsym(module, NAME_OF(MPI_MODULE_SYMBOL)) : NULL;
-    if (!is_built)
-        error_set(
-            error, STATUS_FAILED,
-            "%s started several ranks, but %s was not built; install Open MPI (Debian: libopenmpi-dev), "
-            "put mpicc on PATH and run make again",
-            launcher, path);
-    else if (!m.watch.mpi)
-        error_set(error, STATUS_FAILED,
-                  "the MPI module does not load (%s); load the MPI that built it, or run make again on this "
-                  "machine",
-                  dlerror());
-    return m.watch.mpi != NULL;
+    if (!path_exists(path))
+        return fail(error,
+                    "%s started several ranks, but %s was not built; install Open MPI (Debian: "
+                    "libopenmpi-dev), put mpicc on PATH and run make again",
+                    launcher, path);
+    void *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    m.watch.mpi = module ? dlsym(module, MPI_MODULE_SYMBOL) : NULL;
+    return m.watch.mpi ||
+           fail(error,
+                "the MPI module does not load (%s); load the MPI that built it, or run make again on this "
+                "machine",
+                dlerror());
 }
 
 // Signals are for the main thread, and MPI's own threads take this one's mask.
@@ -202,26 +196,23 @@ bool messenger_start(const char *launcher, double seconds, Error *error) {
     if (m.start_code)
         return fail(error, "MPI does not start (error %d); use the %s of the MPI that built dit",
                     m.start_code, launcher);
-    joined = m.place;
+    joined = m.watch.place;
     return true;
-}
-
-bool messenger_is_running(void) {
-    pthread_mutex_lock(&m.mutex);
-    bool is_running = m.stage == STAGE_RUNNING;
-    pthread_mutex_unlock(&m.mutex);
-    return is_running;
 }
 
 // The work is done, so an MPI that hangs in leaving is left behind.
 void messenger_finish(void) {
-    wait_past_stage(STAGE_FINISHING, FINISH_SECONDS);
+    lock();
+    bool is_running = m.stage == STAGE_RUNNING;
+    unlock();
+    if (is_running)
+        wait_past_stage(STAGE_FINISHING, FINISH_SECONDS);
 }
 
 int messenger_finish_failed(const Error *error) {
     ranks_report_failure(error);
-    pthread_mutex_lock(&m.mutex);
-    if (m.place.rank == 0)
+    lock();
+    if (m.watch.place.rank == 0)
         m.to_print = *error;
     while (!m.watch.dismissed)
         pthread_cond_wait(&m.for_main, &m.mutex);
@@ -230,59 +221,59 @@ int messenger_finish_failed(const Error *error) {
 }
 
 void ranks_report_failure(const Error *error) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     if (!m.reported.status)
         m.reported = *error;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
 }
 
 bool ranks_have_failed(void) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     bool failed = m.reported.status || m.watch.failed;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
     return failed;
 }
 
 void ranks_set_timeout(double seconds) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     m.watch.timeout = seconds;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
 }
 
 void ranks_set_connecting(const char *advice) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     m.watch.connecting_advice = advice;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
 }
 
 void ranks_set_check(RankCheck check, void *context) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     m.check = check;
     m.check_context = context;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
 }
 
 int64_t ranks_post(Exchange exchange) {
     if (ranks_place()->count == 1)
         return 0;
-    Queued *queued = NEW(Queued, 1);
-    queued->transfer.exchange = exchange;
-    pthread_mutex_lock(&m.mutex);
-    *(m.first ? &m.last->next : &m.first) = queued;
-    m.last = queued;
+    Transfer *transfer = NEW(Transfer, 1);
+    transfer->exchange = exchange;
+    lock();
+    *(m.first ? &m.last->next : &m.first) = transfer;
+    m.last = transfer;
     int64_t number = ++m.posted;
     pthread_cond_signal(&m.for_messenger);
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
     return number;
 }
 
 bool ranks_wait(int64_t number, Error *error) {
-    pthread_mutex_lock(&m.mutex);
+    lock();
     while (m.done < number && !m.gave_up)
         pthread_cond_wait(&m.for_main, &m.mutex);
     bool ok = m.done >= number;
     if (!ok)
         *error = m.watch.failure;
-    pthread_mutex_unlock(&m.mutex);
+    unlock();
     return ok;
 }

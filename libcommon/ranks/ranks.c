@@ -1,11 +1,11 @@
-// Joining and leaving the job.
+// Joining and leaving the job that a launcher started.
 #include "ranks/ranks.h"
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/system.h"
-#include "ranks/launcher.h"
 #include "ranks/messenger.h"
 
 #include <sched.h>
@@ -18,10 +18,54 @@ const Option rank_options[] = {{"rank-timeout", OPTION_DOUBLE, 0, "600",
                                 .max = 1e6},
                                {0}};
 
+// What a launcher tells a process through its environment, which is known before MPI is loaded.
+typedef struct {
+    const char *name;
+    const char *sign, *rank, *count; // variables
+    const char *more_cores; // its flag that gives a rank more than one core; NULL if it cannot start MPI
+} Launcher;
+
+// mpirun is first, since it may run inside a Slurm job. A batch script has SLURM_NTASKS too, and only a task
+// of srun has the step's count.
+static const Launcher launchers[] = {
+    {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "--bind-to none"},
+    {"mpiexec", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "--bind-to none"},
+    {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", NULL},
+    {"srun", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "--cpus-per-task"}};
+
+// -1 if it is not set to a number.
+static int number_in(const char *variable) {
+    const char *text = getenv(variable);
+    size_t digits = text ? strspn(text, "0123456789") : 0;
+    return digits >= 1 && digits <= 6 && !text[digits] ? (int)strtol(text, NULL, 10) : -1;
+}
+
+// NULL if the process was started directly, or with DIT_ALONE=1.
+static const Launcher *find_launcher(void) {
+    for (int i = 0; i < COUNT_OF(launchers) && number_in("DIT_ALONE") < 1; i++) {
+        int rank = number_in(launchers[i].rank);
+        if (getenv(launchers[i].sign) && rank >= 0 && rank < number_in(launchers[i].count))
+            return &launchers[i];
+    }
+    return NULL;
+}
+
+// The hardware threads of the core that runs this, from a mask in hexadecimal.
+static int threads_of_a_core(void) {
+    AUTO_FREE char *path =
+        string_format("/sys/devices/system/cpu/cpu%d/topology/thread_siblings", sched_getcpu());
+    AUTO_FREE char *mask = NULL;
+    file_read(path, MIB, &mask, NULL, &(Error){0});
+    int threads = 0;
+    for (char *rest = mask; rest;)
+        threads += __builtin_popcountl(strtoul(strsep(&rest, ","), NULL, 16));
+    return threads ? threads : 1;
+}
+
 typedef struct {
     char host[256];
     cpu_set_t cores;
-    bool is_pinned;
+    bool is_pinned; // to one core, of a host that has more
 } Affinity;
 
 // A core that N ranks may use counts as 1/N for each.
@@ -41,41 +85,46 @@ static int share_of_cores(const Affinity *affinities, const Affinity *own) {
 }
 
 static bool divide_cores(const Launcher *launcher, Error *error) {
-    Affinity own, *affinities = NEW(Affinity, ranks_place()->count);
+    Affinity own;
+    AUTO_FREE Affinity *affinities = NEW(Affinity, ranks_place()->count);
     memset(&own, 0, sizeof own);
     gethostname(own.host, sizeof own.host - 1);
-    sched_getaffinity(0, sizeof own.cores, &own.cores);
-    own.is_pinned = launcher_pinned_to_one_core();
-    bool ok = ranks_gather(&own, sizeof own, affinities, error);
+    own.is_pinned = sched_getaffinity(0, sizeof own.cores, &own.cores) == 0 &&
+                    CPU_COUNT(&own.cores) <= threads_of_a_core() &&
+                    CPU_COUNT(&own.cores) < sysconf(_SC_NPROCESSORS_ONLN);
+    if (!ranks_gather(&own, sizeof own, affinities, error))
+        return false;
     int pinned = 0;
     while (pinned < ranks_place()->count && !affinities[pinned].is_pinned)
         pinned++;
-    if (ok && pinned < ranks_place()->count)
+    if (pinned < ranks_place()->count)
         log_warning("%s pinned rank %d to one core, which all its threads then share; give %s %s",
                     launcher->name, pinned, launcher->name, launcher->more_cores);
     // Equal, because ranks wait for the slowest, and must make one plan.
-    int64_t cores = ok ? share_of_cores(affinities, &own) : 0;
-    ok = ok && ranks_least(&cores, 1, error);
+    int64_t cores = share_of_cores(affinities, &own);
+    bool ok = ranks_least(&cores, 1, error);
     messenger_set_cores(ranks_place()->count > 1 ? (int)cores : 0);
-    free(affinities);
     return ok;
 }
 
 bool ranks_join(Error *error) {
-    Launcher launcher = launcher_find();
-    if (!launcher.has_mpi)
-        return launcher.count == 1 ||
+    const Launcher *launcher = find_launcher();
+    if (!launcher)
+        return true;
+    int count = number_in(launcher->count);
+    if (!launcher->more_cores)
+        return count == 1 ||
                fail_usage(error,
                           "%s started %d copies, which cannot work together; use mpirun -np %d instead",
-                          launcher.name, launcher.count, launcher.count);
-    if (launcher.count > 1 && !messenger_start(launcher.name, JOIN_SECONDS, error))
+                          launcher->name, count, count);
+    if (count > 1 && !messenger_start(launcher->name, JOIN_SECONDS, error))
         return false;
-    if (ranks_place()->count == launcher.count)
-        return divide_cores(&launcher, error);
+    if (ranks_place()->count == count)
+        return divide_cores(launcher, error);
     return fail(error,
                 "%s started %d ranks, but MPI joined %d; use the mpirun of the MPI that built dit, or srun "
                 "--mpi=pmix, or set DIT_ALONE=1 if they are separate jobs",
-                launcher.name, launcher.count, ranks_place()->count);
+                launcher->name, count, ranks_place()->count);
 }
 
 void ranks_stay_apart(void) {
@@ -83,14 +132,14 @@ void ranks_stay_apart(void) {
 }
 
 int ranks_main(const Tool *tool, int argc, char **argv, void *settings, ToolFunction run) {
-    log_mute(launcher_find().rank != 0);
+    const Launcher *launcher = find_launcher();
+    log_mute(launcher && number_in(launcher->rank) != 0);
     ranks_set_timeout(strtod(rank_options[0].initial, NULL));
     Error error;
     bool ok = tool_run(tool, argc, argv, settings, run, &error) && ranks_meet(&error);
     if (ranks_place()->count > 1 && !ok)
         return messenger_finish_failed(&error);
-    if (messenger_is_running())
-        messenger_finish();
+    messenger_finish();
     if (ok)
         return STATUS_DONE;
     // Before joining, all ranks nearly always fail alike, and the launcher ends the rest when rank 0 has.

@@ -23,8 +23,8 @@ typedef struct {
 
 // A rank that cannot be reached is found by its silence.
 static void tell_all(const Watch *w, const Notice *notice) {
-    for (int rank = 0; rank < w->count; rank++)
-        if (rank != w->rank)
+    for (int rank = 0; rank < w->place.count; rank++)
+        if (rank != w->place.rank)
             w->mpi->send(notice, sizeof *notice, rank);
 }
 
@@ -45,8 +45,8 @@ void watch_fail(Watch *w, const Error *error) {
         return;
     Error named = *error;
     char host[HOST_NAME_MAX + 1] = "";
-    if (w->rank != 0 && gethostname(host, sizeof host - 1) == 0)
-        error_prefix(&named, "rank %d, on %s", w->rank, host);
+    if (w->place.rank != 0 && gethostname(host, sizeof host - 1) == 0)
+        error_prefix(&named, "rank %d, on %s", w->place.rank, host);
     declare_failure(w, &named);
 }
 
@@ -78,7 +78,7 @@ static char *name_ranks(const Watch *w, bool answered, int *count) {
     enum { MOST_NAMED = 8 };
     AUTO_FREE char *list = NULL;
     *count = 0;
-    for (int rank = 0; rank < w->count; rank++) {
+    for (int rank = 0; rank < w->place.count; rank++) {
         if (w->answers[rank].answered != answered || w->answers[rank].is_waiting)
             continue;
         if (++*count <= MOST_NAMED)
@@ -93,7 +93,7 @@ static void declare_stall(Watch *w, double seconds) {
     int silent_count, stuck_count;
     AUTO_FREE char *silent = name_ranks(w, false, &silent_count), *stuck = name_ranks(w, true, &stuck_count);
     AUTO_FREE char *cause = silent ? string_format("%s gave no answer", silent)
-                            : stuck && stuck_count < w->count
+                            : stuck && stuck_count < w->place.count
                                 ? string_format("the others are waiting for %s", stuck)
                                 : string_copy("all of them are waiting");
     Error error;
@@ -121,15 +121,15 @@ static void look_for_stall(Watch *w, bool is_waiting) {
     if (now - w->active_at < limit) {
         end_roll_call(w);
     } else if (!w->answers) {
-        w->answers = NEW(RollAnswer, w->count);
-        w->answers[w->rank] = (RollAnswer){true, is_waiting};
+        w->answers = NEW(RollAnswer, w->place.count);
+        w->answers[w->place.rank] = (RollAnswer){true, is_waiting};
         w->roll_called_at = now;
         tell_all(w, &(Notice){.kind = NOTICE_ROLL_CALL});
     } else if (now - w->roll_called_at > ANSWER_SECONDS) {
         int lowest = 0;
         while (!w->answers[lowest].answered)
             lowest++;
-        if (lowest == w->rank)
+        if (lowest == w->place.rank)
             declare_stall(w, limit);
         end_roll_call(w);
     }
@@ -138,7 +138,7 @@ static void look_for_stall(Watch *w, bool is_waiting) {
 // For a main thread that is stuck, as in a GPU's collective that can never finish. Ending the process ends
 // its GPU's work too.
 static void end_if_overdue(Watch *w) {
-    int graces = w->rank == 0 || w->dismissed ? 1 : w->failed_here ? 2 : 3;
+    int graces = w->place.rank == 0 || w->dismissed ? 1 : w->failed_here ? 2 : 3;
     if (clock_seconds() - w->failed_at < graces * fmin(GRACE_SECONDS, w->timeout))
         return;
     if (!w->dismissed)

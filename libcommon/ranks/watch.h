@@ -8,7 +8,6 @@
 #pragma once
 
 #include "ranks/mpi/module.h"
-#include "ranks/ranks.h"
 
 typedef struct {
     bool answered, is_waiting;
@@ -17,7 +16,7 @@ typedef struct {
 // It has no lock of its own: the messenger's mutex guards it.
 typedef struct {
     const MpiModule *mpi;
-    int rank, count;
+    RankPlace place;
     double timeout;
     const char *connecting_advice; // NULL but while the devices connect
 

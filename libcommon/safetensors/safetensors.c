@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "base/memory.h"
+#include "base/pool.h"
 
 #include <assert.h>
 #include <endian.h>
@@ -21,20 +21,16 @@ typedef struct {
 } Shard;
 
 struct TensorFiles {
+    Pool pool; // the label, the paths, and the names that tensor_files_replace gave
     char *label;
     Shard *shards;
     int64_t shard_count;
     TensorInfo *tensors; // sorted by name
     int64_t count;
-    bool owns_names;
 };
 
 const char *tensor_stored_type(DType type) {
-    static const char *const names[] = {[DTYPE_F32] = "F32",
-                                        [DTYPE_BF16] = "BF16",
-                                        [DTYPE_F16] = "F16",
-                                        [DTYPE_I32] = "I32",
-                                        [DTYPE_U8] = "U8"};
+    static const char *const names[] = {"F32", "BF16", "F16", "I32", "U8"};
     return names[type];
 }
 
@@ -66,18 +62,14 @@ static const char *read_entry(const json_t *entry, int64_t data_offset, TensorIn
     tensor->stored_type = json_get_string(entry, "dtype");
     if (!tensor->stored_type)
         return "has no type";
-    for (DType type = DTYPE_F32; type <= DTYPE_U8; type++) {
-        if (!strcmp(tensor->stored_type, tensor_stored_type(type))) {
-            tensor->has_type = true;
-            tensor->type = type;
-        }
-    }
     tensor->fp8 = !strcmp(tensor->stored_type, "F8_E4M3")   ? FP8_E4M3
                   : !strcmp(tensor->stored_type, "F8_E5M2") ? FP8_E5M2
                                                             : FP8_NONE;
-    if (tensor->fp8) {
-        tensor->has_type = true;
-        tensor->type = DTYPE_BF16;
+    for (DType type = DTYPE_F32; type <= DTYPE_U8; type++) {
+        if (!strcmp(tensor->fp8 ? "BF16" : tensor->stored_type, tensor_stored_type(type))) {
+            tensor->has_type = true;
+            tensor->type = type;
+        }
     }
     if (!json_is_array(shape) || json_array_size(shape) > TENSOR_MAX_RANK)
         return "has no shape, or one of too many dimensions";
@@ -104,10 +96,10 @@ static bool refuse_other_formats(const char *path, const char *start, Error *err
     if (!strncmp(start, LFS_POINTER_START, strlen(LFS_POINTER_START)))
         return fail(error, "%s is a Git LFS pointer, not the weights; run 'git lfs pull' in its repository",
                     path);
-    if (!strncmp(start, "PK\3\4", 4) || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5))
-        return fail(error, "%s is a PyTorch pickle, which is not read; use its safetensors form", path);
-    if (!strncmp(start, "GGUF", 4))
-        return fail(error, "%s is a GGUF file, which is not read; use its safetensors form", path);
+    bool is_pickle = !strncmp(start, "PK\3\4", 4) || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5);
+    if (is_pickle || !strncmp(start, "GGUF", 4))
+        return fail(error, "%s is a %s, which is not read; use its safetensors form", path,
+                    is_pickle ? "PyTorch pickle" : "GGUF file");
     return fail(error, "%s is not a safetensors file; check the path, or download it again", path);
 }
 
@@ -122,29 +114,27 @@ static bool read_header(Shard *shard, int64_t file_bytes, int64_t *data_offset, 
         return false;
     if (file_bytes <= LENGTH_BYTES)
         return fail(error, "%s is cut short: it has no header; download or copy it again", shard->path);
-    uint64_t length;
+    int64_t length;
     memcpy(&length, start, sizeof length);
-    length = le64toh(length);
-    if (start[LENGTH_BYTES] != '{' || length > UINT32_MAX)
+    length = (int64_t)le64toh(length);
+    if (start[LENGTH_BYTES] != '{' || length < 0 || length > UINT32_MAX)
         return refuse_other_formats(shard->path, start, error);
     if (length > MAX_HEADER_BYTES)
         return fail(error,
                     "%s claims a header of %s, above the limit of %s; download it again, or save it with "
                     "less metadata",
-                    shard->path, format_bytes((int64_t)length).text, format_bytes(MAX_HEADER_BYTES).text);
-    *data_offset = LENGTH_BYTES + (int64_t)length;
+                    shard->path, format_bytes(length).text, format_bytes(MAX_HEADER_BYTES).text);
+    *data_offset = LENGTH_BYTES + length;
     if (*data_offset > file_bytes)
         return fail_cut_short(shard->path, file_bytes, *data_offset, error);
-    char *text = NEW(char, (int64_t)length);
-    bool ok = file_read_at(shard->fd, shard->path, text, (int64_t)length, LENGTH_BYTES, error);
+    AUTO_FREE char *text = NEW(char, length);
+    if (!file_read_at(shard->fd, shard->path, text, length, LENGTH_BYTES, error))
+        return false;
     json_error_t fault;
-    if (ok)
-        shard->header = json_parse_bounded(text, (int64_t)length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL,
-                                           JSON_ROOM_DOCUMENT, &fault);
-    free(text);
-    return ok &&
-           (shard->header || fail(error, "%s is damaged: its header is not valid (%s); download it again",
-                                  shard->path, fault.text));
+    shard->header =
+        json_parse_bounded(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, JSON_ROOM_DOCUMENT, &fault);
+    return shard->header || fail(error, "%s is damaged: its header is not valid (%s); download it again",
+                                 shard->path, fault.text);
 }
 
 static int compare_offsets(const void *left, const void *right) {
@@ -160,7 +150,7 @@ static int compare_names(const void *left, const void *right) {
 
 static bool add_shard(TensorFiles *files, const char *path, Error *error) {
     Shard *shard = &files->shards[files->shard_count++];
-    shard->path = string_copy(path);
+    shard->path = pool_copy(&files->pool, path);
     int64_t file_bytes, end = 0, first = files->count;
     if (!file_open(path, &shard->fd, &file_bytes, error) || !read_header(shard, file_bytes, &end, error))
         return false;
@@ -207,24 +197,19 @@ static bool sort_by_name(TensorFiles *files, Error *error) {
     return true;
 }
 
-static void release_tensors(TensorFiles *files) {
-    for (int64_t i = 0; files->owns_names && i < files->count; i++)
-        free((char *)files->tensors[i].name);
-    free(files->tensors);
-}
-
 bool tensor_files_replace(TensorFiles *files, TensorInfo *tensors, int64_t count, Error *error) {
-    release_tensors(files);
+    for (int64_t i = 0; i < count; i++)
+        pool_keep(&files->pool, (char *)tensors[i].name);
+    free(files->tensors);
     files->tensors = tensors;
     files->count = count;
-    files->owns_names = true;
     return sort_by_name(files, error);
 }
 
 bool tensor_files_open_shards(const char *label, const char *const *paths, int64_t count, TensorFiles **files,
                               Error *error) {
     TensorFiles *opened = NEW(TensorFiles, 1);
-    opened->label = string_copy(label);
+    opened->label = pool_copy(&opened->pool, label);
     opened->shards = NEW(Shard, count);
     bool ok = true;
     for (int64_t i = 0; ok && i < count; i++)
@@ -247,11 +232,10 @@ void tensor_files_close(TensorFiles *files) {
         if (files->shards[i].fd >= 0)
             close(files->shards[i].fd);
         json_decref(files->shards[i].header);
-        free(files->shards[i].path);
     }
     free(files->shards);
-    release_tensors(files);
-    free(files->label);
+    free(files->tensors);
+    pool_free(&files->pool);
     free(files);
 }
 

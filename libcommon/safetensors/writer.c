@@ -20,10 +20,10 @@ struct TensorWriter {
     int64_t data_bytes;
     Declared *tensors;
     int64_t count, current;
-    bool started, allows_non_finite;
+    bool allows_non_finite;
     Hasher *hasher; // NULL unless a checksum is wanted
     Hash *checksum;
-    AtomicFile file;
+    AtomicFile file; // its path is NULL until the header is written
 };
 
 TensorWriter *tensor_writer_new(const char *path) {
@@ -38,13 +38,13 @@ void tensor_writer_allow_non_finite(TensorWriter *writer) {
 }
 
 void tensor_writer_checksum(TensorWriter *writer, Hash *checksum) {
-    assert(!writer->started && !writer->hasher);
+    assert(!writer->file.path && !writer->hasher);
     writer->hasher = hasher_new();
     writer->checksum = checksum;
 }
 
 void tensor_writer_metadata(TensorWriter *writer, const char *key, const char *value) {
-    assert(!writer->started && value);
+    assert(!writer->file.path && value);
     if (!json_object_get(writer->header, "__metadata__"))
         json_object_set_new(writer->header, "__metadata__", json_object());
     json_object_set_new(json_object_get(writer->header, "__metadata__"), key, json_text(value));
@@ -60,7 +60,7 @@ void tensor_writer_add_metadata(TensorWriter *writer, json_t *strings) {
 
 void tensor_writer_declare(TensorWriter *writer, const char *name, DType type, int rank,
                            const int64_t *shape) {
-    assert(!writer->started && rank <= TENSOR_MAX_RANK && !json_object_get(writer->header, name));
+    assert(!writer->file.path && rank <= TENSOR_MAX_RANK && !json_object_get(writer->header, name));
     json_t *sides = json_array();
     int64_t count = 1;
     for (int i = 0; i < rank; i++) {
@@ -82,9 +82,8 @@ static bool write_bytes(TensorWriter *writer, const void *data, int64_t bytes, E
 }
 
 static bool start(TensorWriter *writer, Error *error) {
-    if (writer->started)
+    if (writer->file.path)
         return true;
-    writer->started = true;
     AUTO_FREE char *text = memory_required(json_dumps(writer->header, JSON_COMPACT));
     // Padded, so that readers which map the file find the data aligned.
     int64_t length = round_up((int64_t)strlen(text), 8);
@@ -95,15 +94,14 @@ static bool start(TensorWriter *writer, Error *error) {
            write_bytes(writer, text, length, error);
 }
 
-// Takes up to `wanted` elements from the first tensor that is not yet whole, and gives that tensor's type.
-static int64_t take(TensorWriter *writer, int64_t wanted, DType *type) {
+// Takes up to `wanted` elements from the first tensor that is not yet whole, which becomes the current one.
+static int64_t take(TensorWriter *writer, int64_t wanted) {
     while (writer->current < writer->count && writer->tensors[writer->current].missing == 0)
         writer->current++;
     assert(writer->current < writer->count);
     Declared *tensor = &writer->tensors[writer->current];
     int64_t taken = min_i64(wanted, tensor->missing);
     tensor->missing -= taken;
-    *type = tensor->type;
     return taken;
 }
 
@@ -111,17 +109,15 @@ static bool is_storable(const TensorWriter *writer, const void *data, DType type
     return writer->allows_non_finite || values_are_finite(data, type, count);
 }
 
-static bool fail_not_finite(const TensorWriter *writer, Error *error) {
-    return fail(error,
-                "cannot write %s: %s has a value that is not finite; check the weights that it came from, or "
-                "if training diverged, lower --learning-rate",
-                writer->path, writer->tensors[writer->current].name);
-}
-
-static bool write_converted(TensorWriter *writer, DType stored, const char *data, DType type, int64_t count,
-                            Error *error) {
+static bool write_converted(TensorWriter *writer, const char *data, DType type, int64_t count, Error *error) {
+    const char *name = writer->tensors[writer->current].name;
+    DType stored = writer->tensors[writer->current].type;
     if (!is_storable(writer, data, type, count))
-        return fail_not_finite(writer, error);
+        return fail(
+            error,
+            "cannot write %s: %s has a value that is not finite; check the weights that it came from, "
+            "or if training diverged, lower --learning-rate",
+            writer->path, name);
     if (stored == type)
         return write_bytes(writer, data, count * dtype_bytes(type), error);
     float chunk[16 * KIB];
@@ -132,7 +128,7 @@ static bool write_converted(TensorWriter *writer, DType stored, const char *data
         if (!is_storable(writer, chunk, stored, part))
             return fail(error,
                         "cannot write %s: %s has a value that is too large for %s; save it in a wider type",
-                        writer->path, writer->tensors[writer->current].name, dtype_name(stored));
+                        writer->path, name, dtype_name(stored));
         if (!write_bytes(writer, chunk, part * dtype_bytes(stored), error))
             return false;
     }
@@ -142,10 +138,8 @@ static bool write_converted(TensorWriter *writer, DType stored, const char *data
 bool tensor_writer_append(TensorWriter *writer, const void *data, DType type, int64_t count, Error *error) {
     bool ok = start(writer, error);
     for (int64_t done = 0; ok && done < count;) {
-        DType stored;
-        int64_t part = take(writer, count - done, &stored);
-        ok =
-            write_converted(writer, stored, (const char *)data + done * dtype_bytes(type), type, part, error);
+        int64_t part = take(writer, count - done);
+        ok = write_converted(writer, (const char *)data + done * dtype_bytes(type), type, part, error);
         done += part;
     }
     return ok;
@@ -167,9 +161,9 @@ bool tensor_writer_skip(TensorWriter *writer, int64_t count, Error *error) {
     assert(!writer->hasher);
     bool ok = start(writer, error);
     while (ok && count > 0) {
-        DType stored;
-        int64_t part = take(writer, count, &stored);
-        ok = atomic_file_skip(&writer->file, part * dtype_bytes(stored), error);
+        int64_t part = take(writer, count);
+        ok =
+            atomic_file_skip(&writer->file, part * dtype_bytes(writer->tensors[writer->current].type), error);
         count -= part;
     }
     return ok;

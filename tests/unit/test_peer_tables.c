@@ -45,7 +45,7 @@ static void for_each_name(const char *base, const json_t *table, const char *rul
 static json_t *load_table(const char *name) {
     char *path = string_format("configs/peers/%s.toml", name);
     json_t *table;
-    assert_ok(document_parse(path, DOCUMENT_TOML, embedded_text(path), &table, &error));
+    assert_ok(document_parse(path, DOCUMENT_TOML, embedded_text(path), &table, NULL, &error));
     free(path);
     return table;
 }

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 
 #include <mpi.h>
-#include <string.h>
 
 typedef struct Letter {
     struct Letter *next;
@@ -18,17 +17,17 @@ static Letter *letters; // that may still be on their way
 // Runs `call` unless an earlier one has failed.
 #define THEN(code, call) ((code) = (code) == MPI_SUCCESS ? (call) : (code))
 
-static int start(int *rank, int *count, int *local_rank, int *local_count) {
+static int start(RankPlace *place) {
     MPI_Comm host;
     int provided, code = MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
     THEN(code, MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
     THEN(code, MPI_Comm_rank(MPI_COMM_WORLD, &own_rank));
-    THEN(code, MPI_Comm_size(MPI_COMM_WORLD, count));
+    THEN(code, MPI_Comm_size(MPI_COMM_WORLD, &place->count));
     THEN(code, MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host));
-    THEN(code, MPI_Comm_rank(host, local_rank));
-    THEN(code, MPI_Comm_size(host, local_count));
+    THEN(code, MPI_Comm_rank(host, &place->local_rank));
+    THEN(code, MPI_Comm_size(host, &place->local_count));
     THEN(code, MPI_Comm_free(&host));
-    *rank = own_rank;
+    place->rank = own_rank;
     return code;
 }
 
@@ -44,23 +43,16 @@ static const char *describe(int code) {
 
 // The analyser wants each request waited for in the function that made it.
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker)
-static int sum_all(float *values, int count) {
-    return MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &collective);
-}
-
-static int sum_to_root(float *values, int count, int root) {
+static int begin(ExchangeKind kind, void *data, int count, int root) {
+    if (kind == EXCHANGE_GATHER)
+        return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, data, count, MPI_BYTE, MPI_COMM_WORLD, &collective);
+    if (kind == EXCHANGE_BROADCAST)
+        return MPI_Ibcast(data, count, MPI_BYTE, root, MPI_COMM_WORLD, &collective);
+    if (kind == EXCHANGE_SUM_ALL)
+        return MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &collective);
     bool is_root = root == own_rank;
-    return MPI_Ireduce(is_root ? MPI_IN_PLACE : values, is_root ? values : NULL, count, MPI_FLOAT, MPI_SUM,
-                       root, MPI_COMM_WORLD, &collective);
-}
-
-static int broadcast(void *data, int bytes, int root) {
-    return MPI_Ibcast(data, bytes, MPI_BYTE, root, MPI_COMM_WORLD, &collective);
-}
-
-static int gather(void *parts, int part_bytes) {
-    return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, parts, part_bytes, MPI_BYTE, MPI_COMM_WORLD,
-                          &collective);
+    return MPI_Ireduce(is_root ? MPI_IN_PLACE : data, is_root ? data : NULL, count, MPI_FLOAT, MPI_SUM, root,
+                       MPI_COMM_WORLD, &collective);
 }
 
 static int test(bool *done) {
@@ -103,14 +95,5 @@ static int receive_letter(void *data, int bytes, int *from) {
     return *from < 0 ? code : MPI_Recv(data, bytes, MPI_BYTE, *from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
-const MpiModule MPI_MODULE_SYMBOL = {.start = start,
-                                     .finish = MPI_Finalize,
-                                     .abort = abort_job,
-                                     .describe = describe,
-                                     .sum_all = sum_all,
-                                     .sum_to_root = sum_to_root,
-                                     .broadcast = broadcast,
-                                     .gather = gather,
-                                     .test = test,
-                                     .send = send_letter,
-                                     .receive = receive_letter};
+const MpiModule mpi_module = {start, MPI_Finalize, abort_job,   describe,
+                              begin, test,         send_letter, receive_letter};
