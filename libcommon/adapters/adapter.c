@@ -34,7 +34,7 @@ int64_t adapter_padded_rank(int64_t rank) {
 
 Tensor adapter_declare_part(Graph *g, const AdapterLayer *layer, const PartSpec *part, int64_t rank) {
     AUTO_FREE char *key = adapter_part_key(layer->module, part);
-    PartSize size = part_size(part, layer->inputs, layer->outputs, rank);
+    PartSize size = part_size(part, layer, rank);
     return part_is_vector(part) ? graph_exact_parameter(g, key, size.cols)
                                 : graph_parameter(g, key, size.rows, size.cols);
 }
@@ -46,7 +46,7 @@ void adapter_declare_layer(Adapter *adapter, Graph *g, AdapterLayer *layer) {
         const PartSpec *part = kind->parts[i];
         if (!layer->parts[i].buffer)
             layer->parts[i] = adapter_declare_part(g, layer, part, adapter_padded_rank(layer->rank));
-        PartSize size = part_size(part, layer->inputs, layer->outputs, layer->rank);
+        PartSize size = part_size(part, layer, layer->rank);
         Tensor unpadded = tensor_cols(tensor_rows(layer->parts[i], 0, size.rows), 0, size.cols);
         AUTO_FREE char *key = adapter_part_key(layer->module, part);
         layer->trained[i] = graph_name_trained(g, unpadded, key, part_is_vector(part));

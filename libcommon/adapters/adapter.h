@@ -21,6 +21,16 @@ struct AdapterLayer {
     Tensor weight, parts[ADAPTER_PARTS];
 };
 
+typedef struct {
+    int64_t rows, cols;
+} PartSize;
+
+static inline PartSize part_size(const PartSpec *part, const AdapterLayer *layer, int64_t rank) {
+    int64_t sides[] = {
+        [SIDE_ONE] = 1, [SIDE_RANK] = rank, [SIDE_INPUTS] = layer->inputs, [SIDE_OUTPUTS] = layer->outputs};
+    return (PartSize){sides[part->rows], sides[part->cols]};
+}
+
 // The rank that a module gets, or 0 for none.
 typedef int64_t (*AdapterRankRule)(const void *context, const char *module);
 

@@ -48,15 +48,6 @@ extern const AdapterKind *const adapter_kinds[]; // ends with NULL
 // The kind that can hold layers of both, as a DoRA can hold a LoRA. Either may be NULL.
 const AdapterKind *adapter_kind_covering(const AdapterKind *a, const AdapterKind *b);
 
-typedef struct {
-    int64_t rows, cols;
-} PartSize;
-
-static inline PartSize part_size(const PartSpec *part, int64_t inputs, int64_t outputs, int64_t rank) {
-    int64_t sides[] = {[SIDE_ONE] = 1, [SIDE_RANK] = rank, [SIDE_INPUTS] = inputs, [SIDE_OUTPUTS] = outputs};
-    return (PartSize){sides[part->rows], sides[part->cols]};
-}
-
 static inline bool part_is_vector(const PartSpec *part) {
     return part->rows == SIDE_ONE;
 }

@@ -50,6 +50,9 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
     component->has_inferred_config = true;
     if (component->part == PART_TRANSFORMER) {
         source->family->infer_config(component->config.root, files);
+        // Jansson sets nothing where the metadata has no value.
+        for (const char *const *key = source->family->naming->single_file_keys; *key; key++)
+            json_object_set_new(component->config.root, *key, tensor_files_parse_metadata(files, *key));
         return true;
     }
     json_auto_t *published = json_copy(component->config.root);

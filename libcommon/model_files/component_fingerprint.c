@@ -48,7 +48,7 @@ static bool hash_component(ModelSource *source, const Component *component, bool
     const TensorFiles *files;
     return !is_network || !component->location ||
            (model_source_tensors(source, component->name, &files, error) &&
-            weight_files_hash(files, skips_config ? WEIGHTS_NEEDED : WEIGHTS_ALL, hasher, error));
+            weight_files_hash(files, skips_config, hasher, error));
 }
 
 static bool fingerprint_of(ModelSource *source, const char *name, bool weights_only, Hash *fingerprint,

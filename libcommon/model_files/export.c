@@ -6,7 +6,6 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "model_files/original_transformer.h"
-#include "models/inferred_config.h"
 
 enum { PIECE_ELEMENTS = 1 << 20 };
 
@@ -74,10 +73,12 @@ static bool write_weights(const ModelExport *export, const Family *family, const
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_add_metadata(writer, export->metadata);
-    const json_t *axes = json_object_get(export->base.config->root, ROPE_AXES_METADATA);
-    if (family && json_is_array(axes)) {
-        AUTO_FREE char *text = json_to_text(axes, false);
-        tensor_writer_metadata(writer, ROPE_AXES_METADATA, text);
+    for (int i = 0; family && family->naming->single_file_keys[i]; i++) {
+        const char *key = family->naming->single_file_keys[i];
+        const json_t *value = json_object_get(export->base.config->root, key);
+        AUTO_FREE char *text = value && !json_is_null(value) ? json_to_text(value, false) : NULL;
+        if (text)
+            tensor_writer_metadata(writer, key, text);
     }
     for (int64_t i = 0; ok && i < count; i++)
         declare(export, writer, &tensors[i]);

@@ -98,8 +98,7 @@ static const char *recorded_hash(const Cache *cache, const char *component, Hash
     return cache_setting_string(cache, name);
 }
 
-static bool was_recorded(const Cache *cache, const char *component, HashKind kind, Hash hash) {
-    const char *recorded = recorded_hash(cache, component, kind);
+static bool is_hex_of(const char *recorded, Hash hash) {
     return recorded && !strcmp(recorded, hash_hex(hash).text);
 }
 
@@ -107,18 +106,19 @@ static bool was_recorded(const Cache *cache, const char *component, HashKind kin
 static bool has_changed(Cache *cache, ModelSource *source, const char *component, bool has_weights) {
     Hash now[FINGERPRINTS];
     Error unreadable;
-    if (!recorded_hash(cache, component, WHOLE) || model_source_is_from_above(source, component) ||
+    const char *whole = recorded_hash(cache, component, WHOLE);
+    if (!whole || model_source_is_from_above(source, component) ||
         !take_fingerprints(source, component, now, &unreadable))
         return false;
-    if (!was_recorded(cache, component, WHOLE, now[WHOLE]))
-        return !was_recorded(cache, component, WHOLE, now[WEIGHTS]) &&
-               !was_recorded(cache, component, WEIGHTS, now[WHOLE]);
+    if (!is_hex_of(whole, now[WHOLE]))
+        return !is_hex_of(whole, now[WEIGHTS]) &&
+               !is_hex_of(recorded_hash(cache, component, WEIGHTS), now[WHOLE]);
     Content content;
     if (!has_weights || !find_content(cache, source, component, CHECKED_BYTES, &content, NULL, &unreadable) ||
         !content.is_known)
         return false;
-    return recorded_hash(cache, component, CONTENT) ? !was_recorded(cache, component, CONTENT, content.hash)
-                                                    : content.is_other;
+    const char *recorded = recorded_hash(cache, component, CONTENT);
+    return recorded ? !is_hex_of(recorded, content.hash) : content.is_other;
 }
 
 // The first text part that differs, in words, for the caller to free; or NULL.

@@ -76,7 +76,9 @@ static bool name_variant(ModelSource *source, const char *given, Error *error) {
     const char *model = model_source_name(source);
     json_auto_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
     const char *name = given ? given : source->builtin ? model : json_get_string(published, "name");
-    source->variant = name ? variant_by_name(source->family, name) : NULL;
+    for (const Variant *variant = source->family->variants; name && variant->name; variant++)
+        if (!strcmp(variant->name, name))
+            source->variant = variant;
     source->variant_is_given = given != NULL;
     return source->variant || !given ||
            fail_usage(error,

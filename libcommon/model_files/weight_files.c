@@ -104,11 +104,11 @@ static bool is_optional(const char *name) {
     return false;
 }
 
-bool weight_files_hash(const TensorFiles *files, WeightChoice choice, Hasher *hasher, Error *error) {
+bool weight_files_hash(const TensorFiles *files, bool needed_only, Hasher *hasher, Error *error) {
     enum { SAMPLE_BYTES = 1024, SAMPLES = 3 };
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);
-        if (choice == WEIGHTS_NEEDED && is_optional(tensor->name))
+        if (needed_only && is_optional(tensor->name))
             continue;
         if (tensor->scale != 1)
             hasher_add(hasher, &tensor->scale, sizeof tensor->scale);

@@ -11,11 +11,9 @@
 bool weight_files_open(const ModelLocation *location, const char *directory, const char *stem,
                        TensorFiles **files, Error *error);
 
-// WEIGHTS_NEEDED leaves out tensors that one form of an encoder has and another lacks.
-typedef enum { WEIGHTS_ALL, WEIGHTS_NEEDED } WeightChoice;
-
-// Each tensor's name, type, scale and shape, and bytes from its start, middle and end.
-bool weight_files_hash(const TensorFiles *files, WeightChoice choice, Hasher *hasher, Error *error);
+// Each tensor's name, type, scale and shape, and bytes from its start, middle and end. `needed_only` leaves
+// out tensors that one form of an encoder has and another lacks.
+bool weight_files_hash(const TensorFiles *files, bool needed_only, Hasher *hasher, Error *error);
 // Every byte of each tensor that can change an encoder's output.
 bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *error);
 // The files as they are now, to name a note of that hash.

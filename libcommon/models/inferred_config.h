@@ -5,9 +5,6 @@
 #include "base/json.h"
 #include "safetensors/safetensors.h"
 
-// In the metadata of a single file that we wrote, since shapes do not show it.
-#define ROPE_AXES_METADATA "axes_dims_rope"
-
 // A tensor's size along one axis; 0 if there is no such tensor or axis.
 int64_t shape_of(const TensorFiles *files, int axis, const char *name);
 

@@ -4,13 +4,6 @@
 #include "base/memory.h"
 #include "models/family.h"
 
-const Variant *variant_by_name(const Family *family, const char *name) {
-    for (const Variant *variant = family->variants; variant->name; variant++)
-        if (!strcmp(variant->name, name))
-            return variant;
-    return NULL;
-}
-
 bool variant_apply(TransformerConfig *c, const char *name, const char *path, Error *error) {
     const char *first = c->family->variant_of_layers(c);
     const Variant *chosen = NULL;

@@ -15,9 +15,6 @@ struct Variant {
     const char *training_warning; // of a step-distilled one; or NULL
 };
 
-// NULL if the family has none of this name.
-const Variant *variant_by_name(const Family *family, const char *name);
-
 // Given a config's layers, sets its variant and its text's length. With a NULL `name`, it takes the first
 // variant that has those layers. Fails if the named one has others; `path` is the config's.
 bool variant_apply(TransformerConfig *config, const char *name, const char *path, Error *error);

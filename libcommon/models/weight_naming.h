@@ -63,6 +63,8 @@ typedef struct {
 
     const char *single_file_marker; // a tensor by which its single file is recognised
     const char *single_file_prefix; // written before every tensor's name
+    // Keys of the config that shapes do not show. A single file that dit writes keeps them in its metadata.
+    const char *single_file_keys[MAX_KEYWORDS + 1];
 
     const char *architecture_keywords[MAX_KEYWORDS]; // one is in its adapters' modelspec.architecture
     // If set: the last block lacks one layer and has the other, by which a whole adapter is recognised.

@@ -14,7 +14,7 @@ static char *peft_config(const AdapterOutput *output) {
         is_mixed = is_mixed || output->layers[i].rank != rank;
     }
     for (int is_final = 0; is_mixed && is_final < 2; is_final++)
-        for (const AdapterShape *layer = output->layers; layer < output->layers + output->count; layer++)
+        for (const AdapterLayer *layer = output->layers; layer < output->layers + output->count; layer++)
             if (is_final == (layer_role(layer->module) == LAYER_OUTPUT))
                 json_object_set_new(ranks, layer->module, json_integer(layer->rank));
     json_auto_t *config = json_pack(

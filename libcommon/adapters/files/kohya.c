@@ -13,7 +13,7 @@ enum { ABSENT = -1 };
 typedef struct {
     LayerNames names;
     int members[MAX_FUSED_PARTS]; // the layer that is each part, or ABSENT
-    const AdapterShape *first;    // the member that was added first
+    const AdapterLayer *first;    // the member that was added first
     bool shares_a;
 } Fused;
 
@@ -26,7 +26,7 @@ typedef struct {
 
 static bool add_member(KohyaWriter *k, int number, Error *error) {
     const Family *family = k->output->format->family;
-    const AdapterShape *layer = &k->output->layers[number];
+    const AdapterLayer *layer = &k->output->layers[number];
     Fused fresh = {.members = {ABSENT, ABSENT, ABSENT, ABSENT}, .first = layer, .shares_a = true};
     if (!layer_find(family->naming, BY_DIFFUSERS_NAME, layer->module, &fresh.names))
         return fail(error, "%s is no layer of %s; " REMEDY_OWN_MODEL, layer->module, family->title);
@@ -37,8 +37,9 @@ static bool add_member(KohyaWriter *k, int number, Error *error) {
         APPEND(k->layers, k->count, fresh);
     Fused *fused = &k->layers[at];
     fused->members[part] = number;
-    fused->shares_a = fused->shares_a && !hash_equal(layer->a_identity, (Hash){0}) &&
-                      hash_equal(layer->a_identity, fused->first->a_identity);
+    const Hash *hashes = k->output->a_hashes;
+    fused->shares_a =
+        fused->shares_a && hashes && hash_equal(hashes[number], hashes[fused->first - k->output->layers]);
     k->rank = max_i64(k->rank, layer->rank);
     return fused->names.part_count == 1 ||
            (layer->inputs == fused->first->inputs &&

@@ -4,12 +4,6 @@
 
 #include "adapters/files/file.h"
 
-typedef struct {
-    const char *module;
-    int64_t inputs, outputs, rank;
-    Hash a_identity; // equal for layers with the same A; zero if that is not known
-} AdapterShape;
-
 // Gives one part of layer number `layer`, packed, with the scale folded in.
 typedef bool (*AdapterReader)(const void *context, int layer, AdapterPart part, float *values, Error *error);
 
@@ -23,11 +17,12 @@ typedef struct {
 typedef struct {
     const AdapterFormat *format;
     const AdapterKind *kind;
-    const AdapterShape *layers;
+    const AdapterLayer *layers; // only their modules and sizes are read
     int count;
     AdapterReader read;
     const void *context;
-    int b_exponent; // B is multiplied by this power of two, and A is divided by it
+    const Hash *a_hashes; // for each layer, so that equal A matrices show; or NULL
+    int b_exponent;       // B is multiplied by this power of two, and A is divided by it
     TensorWriter *writer;
 } AdapterOutput;
 

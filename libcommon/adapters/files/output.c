@@ -3,8 +3,7 @@
 #include <math.h>
 
 PartSize adapter_output_size(const AdapterOutput *output, int layer, AdapterPart part) {
-    const AdapterShape *shape = &output->layers[layer];
-    return part_size(output->kind->parts[part], shape->inputs, shape->outputs, shape->rank);
+    return part_size(output->kind->parts[part], &output->layers[layer], output->layers[layer].rank);
 }
 
 bool adapter_output_read(const AdapterOutput *output, int layer, AdapterPart part, float *values,

@@ -48,12 +48,7 @@ static bool write_output(const char *path, AdapterOutput *output, Error *error) 
 
 bool adapter_write_values(const char *path, const Adapter *adapter, AdapterReader read, const void *context,
                           const AdapterFormat *format, Error *error) {
-    AUTO_FREE AdapterShape *shapes = NEW(AdapterShape, adapter->layer_count);
-    for (int i = 0; i < adapter->layer_count; i++) {
-        const AdapterLayer *layer = &adapter->layers[i];
-        shapes[i] = (AdapterShape){layer->module, layer->inputs, layer->outputs, .rank = layer->rank};
-    }
-    AdapterOutput output = {format, adapter->settings.kind, shapes, adapter->layer_count,
+    AdapterOutput output = {format, adapter->settings.kind, adapter->layers, adapter->layer_count,
                             read,   .context = context};
     return write_output(path, &output, error);
 }
@@ -114,20 +109,26 @@ bool adapter_convert(const AdapterFile *file, AdapterFormat format, double stren
         return false;
     json_auto_t *metadata = adapter_portable_metadata(file);
     format.metadata = metadata;
-    AUTO_FREE AdapterShape *shapes = NEW(AdapterShape, file->layer_count);
+    AUTO_FREE AdapterLayer *shapes = NEW(AdapterLayer, file->layer_count);
+    AUTO_FREE Hash *a_hashes = NEW(Hash, file->layer_count);
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *layer = &file->layers[i];
         int64_t count = layer->rank * layer->inputs;
         AUTO_FREE float *a = NEW(float, count);
         if (!adapter_file_read(layer, LORA_A, 1, a, 0, error))
             return false;
-        shapes[i] = (AdapterShape){layer->module, layer->inputs, layer->outputs, layer->rank,
-                                   hash_bytes(a, count * (int64_t)sizeof *a)};
+        shapes[i] = (AdapterLayer){layer->module, layer->inputs, layer->outputs, .rank = layer->rank};
+        a_hashes[i] = hash_bytes(a, count * (int64_t)sizeof *a);
     }
     for (int i = 0; format.layout == LAYOUT_KOHYA && i < file->layer_count; i++)
         if (adapter_warn_of_kohya_layer(format.family, shapes[i].module))
             break;
-    AdapterOutput output = {&format,           file->kind,  shapes,
-                            file->layer_count, read_stored, .context = &(Scaled){file, strength}};
+    AdapterOutput output = {&format,
+                            file->kind,
+                            shapes,
+                            file->layer_count,
+                            read_stored,
+                            &(Scaled){file, strength},
+                            .a_hashes = a_hashes};
     return write_output(path, &output, error);
 }

@@ -61,10 +61,6 @@ void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int 
     modulation_add_layer(layers, img_vectors, "transformer_blocks.%d." IMG_MODULATION, block);
 }
 
-void mmdit_list_final_layer(ModulationLayers *layers) {
-    modulation_add_layer(layers, 2, "norm_out.linear");
-}
-
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
                   const ModulationLayers *modulation) {
     int64_t img_tokens = image_tokens(shape.width_px, shape.height_px);
@@ -210,6 +206,6 @@ Tensor mmdit_embed_text(const Mmdit *m) {
 Tensor mmdit_final_layer(const Mmdit *m, Tensor x) {
     int64_t outputs = m->config->token_width;
     graph_scope(m->g, "%s", "");
-    Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, IMG), mmdit_final_modulation(m, "norm_out.linear"));
+    Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, IMG), mmdit_final_modulation(m, FINAL_MODULATION));
     return graph_linear(m->g, h, "proj_out", outputs, graph_tensor(m->g, DTYPE_F32, h.rows, outputs));
 }

@@ -15,9 +15,8 @@ bool mmdit_read_config(const JsonFile *file, TransformerConfig *config, Error *e
 // SiLU(vec), from the noise level, the guidance scale and the pooled text.
 Tensor mmdit_conditioning(Graph *g, const TransformerConfig *config, int64_t samples);
 
-// The modulation layers of a double block, with this many vectors for each stream; and of the final layer.
+// The modulation layers of a double block, with this many vectors for each stream.
 void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int img_vectors);
-void mmdit_list_final_layer(ModulationLayers *layers);
 
 // What every block of one pass needs.
 typedef struct {
@@ -61,7 +60,8 @@ Tensor mmdit_embed_text(const Mmdit *m);
 
 Tensor mmdit_double_block(const Mmdit *m, Tensor x);
 
-// The velocity, in fp32, from the image's rows.
+// The velocity, in fp32, from the image's rows. Its modulation layer has two vectors.
+#define FINAL_MODULATION "norm_out.linear"
 Tensor mmdit_final_layer(const Mmdit *m, Tensor x);
 
 // The parts of a double block, from which SD3 makes its variants.

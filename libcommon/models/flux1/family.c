@@ -6,9 +6,7 @@ static void infer_config(json_t *config, const TensorFiles *files) {
     infer_mmdit_config(config, files);
     json_int_t head_size = json_get_int(config, "attention_head_dim");
     json_int_t first_axis = head_size / 8, other_axes = (head_size - first_axis) / 2;
-    json_t *axes = tensor_files_parse_metadata(files, ROPE_AXES_METADATA);
-    json_object_set_new(config, "axes_dims_rope",
-                        axes ? axes : json_pack("[I,I,I]", first_axis, other_axes, other_axes));
+    json_object_set_new(config, "axes_dims_rope", json_pack("[I,I,I]", first_axis, other_axes, other_axes));
     json_object_set_new(config, "num_single_layers",
                         json_integer(count_numbered(files, "single_transformer_blocks.")));
     json_object_set_new(

@@ -77,6 +77,7 @@ const WeightNaming flux1_naming = {.groups = {{"double_blocks.", "transformer_bl
                                    .target_sets = target_sets,
                                    .single_file_marker = "img_in.weight",
                                    .single_file_prefix = "",
+                                   .single_file_keys = {"axes_dims_rope"},
                                    .architecture_keywords = {"flux"},
                                    .kohya_network_module = "networks.lora_flux",
                                    .diffusers_loads_kohya = true};

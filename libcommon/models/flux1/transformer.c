@@ -67,7 +67,7 @@ static void list_modulation(const TransformerConfig *c, ModulationLayers *layers
         mmdit_list_block(layers, i, 6, 6);
     for (int i = 0; i < c->single_blocks; i++)
         modulation_add_layer(layers, 3, "single_transformer_blocks.%d.norm.linear", i);
-    mmdit_list_final_layer(layers);
+    modulation_add_layer(layers, 2, FINAL_MODULATION);
 }
 
 static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {

@@ -58,7 +58,7 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
     for (int i = 0; i < c->double_blocks; i++)
         mmdit_list_block(layers, i, i == c->double_blocks - 1 ? 2 : 6, c->own[SD3_HAS_DUAL + i] ? 9 : 6);
-    mmdit_list_final_layer(layers);
+    modulation_add_layer(layers, 2, FINAL_MODULATION);
 }
 
 static int64_t position_count(const TransformerConfig *c, PassShape shape) {

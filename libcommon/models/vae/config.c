@@ -11,21 +11,6 @@ static json_t *repeated(const char *text, int count) {
     return list;
 }
 
-static bool read_values(const JsonFile *file, VaeConfig *c, Error *error) {
-    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, 1, 1, MAX_BLOCKS},
-                          {"norm_num_groups", &c->groups, 32, 1, MAX_WIDTH},
-                          {"latent_channels", &c->latent_channels, 4, 1, MAX_LATENT_CHANNELS},
-                          {0}};
-    return json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths, VAE_MAX_LEVELS,
-                          &c->levels, error) &&
-           config_read_sizes(file, sizes, error) &&
-           json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
-           json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
-           json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
-           json_file_double(file, "scaling_factor", JSON_OPTIONAL, 1e-6, 1e6, &c->scaling_factor, error) &&
-           json_file_double(file, "shift_factor", JSON_OPTIONAL, -1e6, 1e6, &c->shift_factor, error);
-}
-
 static bool check_design(const JsonFile *file, int levels, Error *error) {
     json_t *design = json_pack("{s:s, s:i, s:i, s:o, s:o, s:n, s:n}", "act_fn", "silu", "in_channels",
                                VAE_IMAGE_CHANNELS, "out_channels", VAE_IMAGE_CHANNELS, "down_block_types",
@@ -34,20 +19,32 @@ static bool check_design(const JsonFile *file, int levels, Error *error) {
     return config_supports(file, JSON_OPTIONAL, design, error);
 }
 
-bool vae_config_read(const JsonFile *file, VaeConfig *config, Error *error) {
-    *config = (VaeConfig){.has_attention = true,
-                          .has_quant_conv = true,
-                          .has_post_quant_conv = true,
-                          .scaling_factor = 0.18215,
-                          .strip_pixels = 1 << 16};
-    if (!config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "_class_name", "AutoencoderKL"), error) ||
-        !read_values(file, config, error) || !check_design(file, config->levels, error))
-        return false;
-    for (int level = 0; level < config->levels; level++)
-        if (config->widths[level] % config->groups)
+bool vae_config_read(const JsonFile *file, VaeConfig *c, Error *error) {
+    *c = (VaeConfig){.has_attention = true,
+                     .has_quant_conv = true,
+                     .has_post_quant_conv = true,
+                     .scaling_factor = 0.18215,
+                     .strip_pixels = 1 << 16};
+    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, 1, 1, MAX_BLOCKS},
+                          {"norm_num_groups", &c->groups, 32, 1, MAX_WIDTH},
+                          {"latent_channels", &c->latent_channels, 4, 1, MAX_LATENT_CHANNELS},
+                          {0}};
+    bool ok =
+        config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "_class_name", "AutoencoderKL"), error) &&
+        json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths, VAE_MAX_LEVELS,
+                       &c->levels, error) &&
+        config_read_sizes(file, sizes, error) &&
+        json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
+        json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
+        json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
+        json_file_double(file, "scaling_factor", JSON_OPTIONAL, 1e-6, 1e6, &c->scaling_factor, error) &&
+        json_file_double(file, "shift_factor", JSON_OPTIONAL, -1e6, 1e6, &c->shift_factor, error) &&
+        check_design(file, c->levels, error);
+    for (int level = 0; ok && level < c->levels; level++)
+        if (c->widths[level] % c->groups)
             return fail(error,
                         "%s: \"norm_num_groups\" does not divide each of \"block_out_channels\"; restore the "
                         "model's own file",
                         file->path);
-    return true;
+    return ok;
 }

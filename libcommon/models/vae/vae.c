@@ -43,6 +43,23 @@ static StripImage attention_block(const VaeConfig *config, const StripImage *x) 
     return strips_split(g, h, x->height, x->width, x->strip_pixels);
 }
 
+// The encoder's levels, which halve the image between them, or the decoder's, which double it.
+static StripImage levels(const VaeConfig *config, StripImage x, Resize resize) {
+    bool is_up = resize == RESIZE_DOUBLE;
+    const char *blocks = is_up ? "decoder.up_blocks" : "encoder.down_blocks";
+    for (int level = 0, last = config->levels - 1; level <= last; level++) {
+        for (int i = 0; i < config->blocks_per_level + is_up; i++) {
+            graph_scope(x.g, "%s.%d.resnets.%d.", blocks, level, i);
+            x = residual_block(config, &x, config->widths[is_up ? last - level : level]);
+        }
+        if (level < last) {
+            graph_scope(x.g, "%s.%d.%s.0.", blocks, level, is_up ? "upsamplers" : "downsamplers");
+            x = strips_convolve(&x, (StripConv){"conv", x.channels, .resize = resize});
+        }
+    }
+    return x;
+}
+
 static StripImage middle(const VaeConfig *config, const StripImage *x, const char *half) {
     graph_scope(x->g, "%s.mid_block.resnets.0.", half);
     StripImage h = residual_block(config, x, x->channels);
@@ -67,16 +84,7 @@ void vae_build_encoder(Graph *g, const VaeConfig *config, int64_t height, int64_
     StripImage x = strips_split(g, pixels, height, width, config->strip_pixels);
     graph_scope(g, "encoder.");
     x = strips_convolve(&x, (StripConv){"conv_in", .channels = config->widths[0]});
-    for (int level = 0; level < config->levels; level++) {
-        for (int i = 0; i < config->blocks_per_level; i++) {
-            graph_scope(g, "encoder.down_blocks.%d.resnets.%d.", level, i);
-            x = residual_block(config, &x, config->widths[level]);
-        }
-        if (level < config->levels - 1) {
-            graph_scope(g, "encoder.down_blocks.%d.downsamplers.0.", level);
-            x = strips_convolve(&x, (StripConv){"conv", x.channels, .resize = RESIZE_HALVE});
-        }
-    }
+    x = levels(config, x, RESIZE_HALVE);
     x = middle(config, &x, "encoder");
     graph_scope(g, "encoder.");
     Tensor moments = last_layer(config, &x, 2 * config->latent_channels);
@@ -100,16 +108,7 @@ void vae_build_decoder(Graph *g, const VaeConfig *config, int64_t height, int64_
     graph_scope(g, "decoder.");
     x = strips_convolve(&x, (StripConv){"conv_in", .channels = config->widths[config->levels - 1]});
     x = middle(config, &x, "decoder");
-    for (int level = 0; level < config->levels; level++) {
-        for (int i = 0; i < config->blocks_per_level + 1; i++) {
-            graph_scope(g, "decoder.up_blocks.%d.resnets.%d.", level, i);
-            x = residual_block(config, &x, config->widths[config->levels - 1 - level]);
-        }
-        if (level < config->levels - 1) {
-            graph_scope(g, "decoder.up_blocks.%d.upsamplers.0.", level);
-            x = strips_convolve(&x, (StripConv){"conv", x.channels, .resize = RESIZE_DOUBLE});
-        }
-    }
+    x = levels(config, x, RESIZE_DOUBLE);
     graph_scope(g, "decoder.");
     graph_output(g, "pixels", last_layer(config, &x, VAE_IMAGE_CHANNELS));
 }
