@@ -2,7 +2,7 @@
 #include "base/system.h"
 #include "cache-format/keys.h"
 #include "encode/image_loader.h"
-#include "encode/job.h"
+
 #include "models/vae/vae.h"
 
 #include <inttypes.h>
@@ -29,11 +29,11 @@ typedef struct {
 
 static bool read_config(LatentJob *latents, Error *error) {
     EncodeJob *job = &latents->job;
-    const VaeConfig *config = &latents->config;
+    VaeConfig *config = &latents->config;
     latents->builder = &vae_builders[job->family->vae];
     const JsonFile *file;
     if (!model_source_config(job->source, "vae", &file, error) ||
-        !latents->builder->read_config(file, &latents->config, error))
+        !latents->builder->read_config(file, config, error))
         return false;
     if (vae_reduction(config) != LATENT_PX)
         return fail(error,

@@ -70,17 +70,13 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
                                  component->config.path, component->name);
 }
 
-// STEM.safetensors, or a variant or an index: the names that diffusers and transformers pair with
-// config.json.
-static bool has_saved_name(const Component *component) {
-    const char *name = path_name(component->location->path), *stem = model_parts[component->part].weight_stem;
-    return string_starts_with(name, stem) && name[strlen(stem)] == '.';
-}
-
 // A single file has no config of its own, unless it still lies in the folder that it was saved to.
 static bool load_for_file(ModelSource *source, Component *component, Error *error) {
     ModelLocation *model = &source->locations[PART_TRANSFORMER];
-    if ((component->location != model || component->part == PART_TRANSFORMER) && has_saved_name(component) &&
+    // diffusers and transformers pair config.json with STEM.safetensors, or a variant or an index of it.
+    AUTO_FREE char *stem = string_format("%s.", model_parts[component->part].weight_stem);
+    bool has_saved_name = string_starts_with(path_name(component->location->path), stem);
+    if ((component->location != model || component->part == PART_TRANSFORMER) && has_saved_name &&
         directory_has(component->directory, CONFIG_FILE))
         return load_from(path_join(component->directory, CONFIG_FILE), component, error);
     if (model->is_file)

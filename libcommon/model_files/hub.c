@@ -80,23 +80,20 @@ char *hub_find_snapshot(const char *id) {
     return hub_snapshot_in(repository);
 }
 
-// hf's versions disagree on how to give several --include patterns. They agree on names, and on one pattern;
-// this one leaves out the single-file copies of the weights at the top of a repository.
-static char *advice_for_unknown(const char *id) {
-    char *advice =
-        string_format("if it is gated, accept its licence at https://huggingface.co/%s and give your token "
-                      "to 'hf auth login'; then get it (about ",
-                      id);
-    for (int i = 0; families[i]; i++)
-        string_append(&advice, "%s%s for %s", i ? ", " : "", families[i]->download_size, families[i]->title);
-    string_append(&advice, ") with: hf download %s --include '*/*'", id);
-    return advice;
-}
-
 char *hub_download_advice(const char *id) {
     json_auto_t *model = builtin_model_by_hub_id(id);
-    if (!model)
-        return advice_for_unknown(id);
+    if (!model) {
+        AUTO_FREE char *sizes = NULL;
+        for (int i = 0; families[i]; i++)
+            string_append(&sizes, "%s%s for %s", i ? ", " : "", families[i]->download_size,
+                          families[i]->title);
+        // hf's versions disagree on how to give several --include patterns. They agree on names, and on one
+        // pattern; this one leaves out the single-file copies of the weights at the top of a repository.
+        return string_format(
+            "if it is gated, accept its licence at https://huggingface.co/%s and give your token "
+            "to 'hf auth login'; then get it (about %s) with: hf download %s --include '*/*'",
+            id, sizes, id);
+    }
     json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
     json_array_extend(files, json_object_get(hub, "transformer_weights"));
     char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "

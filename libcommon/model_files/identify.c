@@ -56,18 +56,14 @@ bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *
     return ok;
 }
 
-static bool has_marker(const TensorFiles *files, const Part *part) {
-    for (int i = 0; i < COUNT_OF(part->markers) && part->markers[i]; i++)
-        if (tensor_files_mention(files, part->markers[i]))
-            return true;
-    return false;
-}
-
 static bool check_is_no_part(const ModelLocation *location, const TensorFiles *files, Error *error) {
     const Part *first = NULL;
     AUTO_FREE char *flags = NULL;
     for (const Part *part = model_parts; part < model_parts + PART_COUNT; part++) {
-        if (!has_marker(files, part) || (first && strcmp(part->markers[0], first->markers[0]) != 0))
+        bool has_marker = false;
+        for (int i = 0; i < COUNT_OF(part->markers) && part->markers[i]; i++)
+            has_marker = has_marker || tensor_files_mention(files, part->markers[i]);
+        if (!has_marker || (first && strcmp(part->markers[0], first->markers[0]) != 0))
             continue;
         first = first ? first : part;
         string_join(&flags, " or ", part->flag);

@@ -36,16 +36,18 @@ unsigned family_encoder_outputs(const Family *family, PartKind part) {
 
 // PART_TRANSFORMER stands for every family.
 char *family_titles_with(PartKind encoder, bool as_optional) {
-    const char *chosen[COUNT_OF(families)];
-    int count = 0;
-    for (const Family *const *family = families; *family; family++) {
-        const FamilyEncoder *own = family_encoder(*family, encoder);
-        if (own ? own->is_optional || !as_optional : encoder == PART_TRANSFORMER)
-            chosen[count++] = (*family)->title;
-    }
     char *text = NULL;
-    for (int i = 0; i < count; i++)
-        string_append(&text, "%s%s", !i ? "" : i + 1 < count ? ", " : " or ", chosen[i]);
+    const char *last = NULL;
+    for (int i = 0; families[i]; i++) {
+        const FamilyEncoder *own = family_encoder(families[i], encoder);
+        if (own ? !own->is_optional && as_optional : encoder != PART_TRANSFORMER)
+            continue;
+        if (last)
+            string_join(&text, ", ", last);
+        last = families[i]->title;
+    }
+    if (last)
+        string_join(&text, " or ", last);
     return text;
 }
 

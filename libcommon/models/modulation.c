@@ -1,7 +1,6 @@
 #include "models/modulation.h"
 
 #include "base/memory.h"
-#include "engine/graph/layers.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -14,14 +13,6 @@ void modulation_add_layer(ModulationLayers *layers, int vectors, const char *nam
     va_end(arguments);
     APPEND(layers->items, layers->count, layer);
     layers->cols += layer.cols;
-}
-
-Tensor modulation_build(Graph *g, const ModulationLayers *layers, Tensor conditioning) {
-    graph_scope(g, "%s", "");
-    Tensor all = graph_tensor(g, DTYPE_F32, conditioning.rows, layers->cols);
-    for (const ModulationLayer *l = layers->items; l < layers->items + layers->count; l++)
-        graph_linear(g, conditioning, l->name, l->cols, tensor_cols(all, l->first_col, l->cols));
-    return all;
 }
 
 Tensor modulation_vector(const ModulationLayers *layers, const Graph *g, const char *layer, int index) {

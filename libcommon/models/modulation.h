@@ -22,8 +22,5 @@ typedef struct {
 void modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...)
     __attribute__((format(printf, 3, 4)));
 
-// Applies every layer to `conditioning`, and returns [its rows, layers->cols].
-Tensor modulation_build(Graph *g, const ModulationLayers *layers, Tensor conditioning);
-
 // Vector number `index` of a listed layer, which is named within the graph's scope.
 Tensor modulation_vector(const ModulationLayers *layers, const Graph *g, const char *layer, int index);

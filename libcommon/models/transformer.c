@@ -1,6 +1,7 @@
 #include "models/transformer.h"
 
 #include "base/memory.h"
+#include "engine/graph/layers.h"
 #include "models/family.h"
 
 bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *error) {
@@ -41,7 +42,11 @@ static ModulationLayers list_modulation(const TransformerConfig *c) {
 
 Tensor transformer_modulation(Graph *g, const TransformerConfig *c, int64_t samples) {
     ModulationLayers layers = list_modulation(c);
-    Tensor all = modulation_build(g, &layers, c->architecture->conditioning(g, c, samples));
+    Tensor conditioning = c->architecture->conditioning(g, c, samples);
+    graph_scope(g, "%s", "");
+    Tensor all = graph_tensor(g, DTYPE_F32, samples, layers.cols);
+    for (const ModulationLayer *l = layers.items; l < layers.items + layers.count; l++)
+        graph_linear(g, conditioning, l->name, l->cols, tensor_cols(all, l->first_col, l->cols));
     free(layers.items);
     return all;
 }

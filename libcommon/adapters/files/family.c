@@ -54,20 +54,16 @@ static int count_layers(const AdapterFile *file, const char *ending) {
     return count;
 }
 
-static const Family *family_by_last_block(const AdapterFile *file) {
-    for (int i = 0; families[i]; i++) {
-        int fewer = count_layers(file, families[i]->naming->last_block_lacks);
-        if (fewer && count_layers(file, families[i]->naming->last_block_has) == fewer + 1)
-            return families[i];
-    }
-    return NULL;
-}
-
 const Family *adapter_family(const AdapterFile *file) {
     const Family *family = file->family ? file->family : published_like(file).family;
     if (!family)
         family = family_by_keyword(tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE), 1);
-    return family ? family : family_by_last_block(file);
+    for (int i = 0; !family && families[i]; i++) {
+        int fewer = count_layers(file, families[i]->naming->last_block_lacks);
+        if (fewer && count_layers(file, families[i]->naming->last_block_has) == fewer + 1)
+            family = families[i];
+    }
+    return family;
 }
 
 static bool is_part_of(Published model, const AdapterFileLayer *layer) {

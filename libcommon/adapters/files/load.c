@@ -9,14 +9,13 @@ static bool load_part(const Adapter *adapter, Runtime *runtime, const AdapterSou
     bool is_stored = stored && part < stored->kind->part_count;
     if (spec->compute && !is_stored)
         return true;
-    const TrainedTensor *tensor = adapter_tensor(runtime, layer, (AdapterPart)part);
+    const TrainedTensor *tensor = adapter_tensor(runtime, layer, part);
     AUTO_FREE float *values = NEW(float, tensor->rows * tensor->cols);
     // The ranks that the file lacks are drawn too: with A and B both zero they would never train.
     if (spec->draw && (!is_stored || stored->rank < layer->rank))
         spec->draw(layer, source->seed, source->init, values);
-    return (!is_stored ||
-            adapter_file_read(stored, (AdapterPart)part, source->strength / adapter->settings.scale, values,
-                              tensor->cols, error)) &&
+    return (!is_stored || adapter_file_read(stored, part, source->strength / adapter->settings.scale, values,
+                                            tensor->cols, error)) &&
            runtime_write_state(runtime, runtime_parameters(runtime)->master, tensor, values, error);
 }
 

@@ -75,22 +75,20 @@ bool adapter_merge_open(AdapterMerge *merge, const AdapterFile *file, const Adap
            (!layer->scales_inputs || divide_by_column_norms(merge, file, weights, error));
 }
 
-static void merge_row_by_columns(const AdapterMerge *merge, int64_t row, float *values) {
-    const float *factors = merge->values.parts[DORA_MAGNITUDE];
-    AUTO_FREE float *change = NEW(float, merge->layer->inputs);
-    lora_merge_row(&merge->values, row, change);
-    for (int64_t col = 0; col < merge->layer->inputs; col++)
-        values[col] += (float)merge->strength * ((values[col] + change[col]) * factors[col] - values[col]);
-}
-
 void adapter_merge_rows(const AdapterMerge *merge, int64_t first, int64_t count, float *weight) {
     const AdapterFileLayer *layer = merge->layer;
+    const float *factors = merge->values.parts[DORA_MAGNITUDE];
 #pragma omp parallel for schedule(static)
     for (int64_t row = 0; row < count; row++) {
         float *values = weight + row * layer->inputs;
-        if (layer->scales_inputs)
-            merge_row_by_columns(merge, first + row, values);
-        else
+        if (!layer->scales_inputs) {
             layer->kind->merge_row(&merge->values, first + row, values);
+            continue;
+        }
+        AUTO_FREE float *change = NEW(float, layer->inputs);
+        lora_merge_row(&merge->values, first + row, change);
+        for (int64_t col = 0; col < layer->inputs; col++)
+            values[col] +=
+                (float)merge->strength * ((values[col] + change[col]) * factors[col] - values[col]);
     }
 }

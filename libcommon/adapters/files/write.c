@@ -5,28 +5,25 @@
 
 #include <math.h>
 
-static bool root_mean_square(const AdapterOutput *output, AdapterPart part, double *result, Error *error) {
-    double squares = 0, total = 0;
-    bool ok = true;
-    for (int i = 0; ok && i < output->count; i++) {
-        PartSize size = adapter_output_size(output, i, part);
-        int64_t count = size.rows * size.cols;
-        AUTO_FREE float *values = NEW(float, count);
-        ok = output->read(output->context, i, part, values, error);
-        for (int64_t j = 0; j < count; j++)
-            squares += (double)values[j] * values[j];
-        total += (double)count;
-    }
-    *result = sqrt(squares / total);
-    return ok;
-}
-
 // With a small alpha folded in, B may sink among fp16's subnormal numbers, where few digits are left.
 static bool balance_for_fp16(AdapterOutput *output, Error *error) {
     static const double coarser_than_bf16 = 0x1p-17;
-    double a, b;
-    if (!root_mean_square(output, LORA_A, &a, error) || !root_mean_square(output, LORA_B, &b, error))
-        return false;
+    double root_mean_squares[2];
+    for (AdapterPart part = LORA_A; part <= LORA_B; part++) {
+        double squares = 0, total = 0;
+        for (int i = 0; i < output->count; i++) {
+            PartSize size = adapter_output_size(output, i, part);
+            int64_t count = size.rows * size.cols;
+            AUTO_FREE float *values = NEW(float, count);
+            if (!output->read(output->context, i, part, values, error))
+                return false;
+            for (int64_t j = 0; j < count; j++)
+                squares += (double)values[j] * values[j];
+            total += (double)count;
+        }
+        root_mean_squares[part] = sqrt(squares / total);
+    }
+    double a = root_mean_squares[LORA_A], b = root_mean_squares[LORA_B];
     if (b > 0 && b < coarser_than_bf16 && a > b && isfinite(a))
         output->b_exponent = ilogb(a / b) / 2;
     return true;

@@ -33,8 +33,8 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
 
 // The residual stream grows to tens of thousands, where bf16 would lose each layer's smaller terms.
 static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
-    Segment segment = {name, x.cols};
-    Tensor y = graph_joined_linear(g, h, &segment, 1, false, graph_tensor(g, DTYPE_F32, x.rows, x.cols));
+    Tensor y = graph_joined_linear(g, h, &(Segment){name, x.cols}, 1, false,
+                                   graph_tensor(g, DTYPE_F32, x.rows, x.cols));
     return graph_add(g, x, y);
 }
 
