@@ -80,19 +80,16 @@ static bool find_given_parts(EncodeJob *job, Error *error) {
     return true;
 }
 
-// The first variant, if all of the family's take texts of one length; else NULL.
-static const char *typical_variant(const Family *family) {
-    for (const Variant *variant = family->variants; variant->name; variant++)
-        if (variant->text_tokens != family->variants->text_tokens)
-            return NULL;
-    return family->variants->name;
-}
-
-// Where the transformer is not on this machine, a variant's description stands for it.
+// Where the transformer is not on this machine, a variant's description stands for it. If none is named, the
+// first does, provided that all of them take texts of one length.
 static bool read_variant(EncodeJob *job, Error *error) {
     const char *variant = model_source_variant(job->source);
-    variant = variant ? variant : typical_variant(job->family);
-    json_auto_t *model = variant ? builtin_model_by_name(variant) : NULL;
+    const Variant *first = job->family->variants;
+    for (const Variant *other = first; !variant && other->name; other++)
+        if (other->text_tokens != first->text_tokens)
+            return true;
+    variant = variant ? variant : first->name;
+    json_auto_t *model = builtin_model_by_name(variant);
     JsonFile described = {.root = json_object_get(model, "transformer")};
     return !model || (transformer_config_read(&described, &job->transformer, error) &&
                       variant_apply(&job->transformer, variant, variant, error));

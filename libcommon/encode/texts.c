@@ -106,12 +106,11 @@ static bool list_prompt_texts(TextJob *texts, Error *error) {
     for (size_t i = 0; texts->job.cache && i < json_array_size(texts->given); i++)
         if (!prompt_check_trigger(json_array_get(texts->given, i), trigger, error))
             return false;
-    json_auto_t *unlisted = json_array();
     for (int64_t i = 0; i < o->texts.count; i++)
         json_array_append_new(texts->prompt_texts, json_string_nocheck(o->texts.items[i]));
-    if (o->negative_prompt)
-        json_array_append_new(unlisted,
-                              json_pack("{s:o}", PROMPT_TEXT, json_string_nocheck(o->negative_prompt)));
+    json_auto_t *unlisted = o->negative_prompt
+                                ? json_pack("[{s:o}]", PROMPT_TEXT, json_string_nocheck(o->negative_prompt))
+                                : NULL;
     add_prompt_texts(texts, texts->kept, trigger);
     add_prompt_texts(texts, texts->given, trigger);
     add_prompt_texts(texts, unlisted, trigger);

@@ -56,13 +56,6 @@ static bool refuse_format(const TensorInfo *tensor, const char *format, Error *e
                 tensor->path, format, tensor->name);
 }
 
-static bool check_format(const TensorInfo *tensor, Error *error) {
-    for (int i = 0; i < COUNT_OF(unsupported_formats); i++)
-        if (strstr(tensor->name, unsupported_formats[i][0]))
-            return refuse_format(tensor, unsupported_formats[i][1], error);
-    return true;
-}
-
 static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *error) {
     for (int i = 0; path_has_suffix(weight->name, ".weight") && i < SCALE_ENDINGS; i++) {
         int stem = (int)(strlen(weight->name) - strlen(".weight"));
@@ -158,9 +151,13 @@ bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
     TensorInfo *view = NULL;
     int64_t count = 0;
     bool ok = true;
-    for (int64_t i = 0; ok && i < tensor_files_count(files); i++)
-        ok = belongs_elsewhere(tensor_files_at(files, i)->name, prefix) ||
-             check_format(tensor_files_at(files, i), error);
+    for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
+        const TensorInfo *tensor = tensor_files_at(files, i);
+        for (int format = 0; ok && format < COUNT_OF(unsupported_formats); format++)
+            ok = !strstr(tensor->name, unsupported_formats[format][0]) ||
+                 belongs_elsewhere(tensor->name, prefix) ||
+                 refuse_format(tensor, unsupported_formats[format][1], error);
+    }
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
         TensorInfo tensor = *tensor_files_at(files, i);
         if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name))

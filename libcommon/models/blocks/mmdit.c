@@ -145,17 +145,15 @@ Tensor mmdit_self_attention(const Mmdit *m, Tensor h, const AttentionNames *n) {
     return mmdit_branch_output(m, attend(m, heads), n->out);
 }
 
-// One stream's rows of q, k and v, from (1 + scale) LayerNorm(x) + shift.
-static void project_stream(const Mmdit *m, int stream, Tensor x, Modulation mod, Heads heads) {
-    project(m, mmdit_modulated_norm(m, mmdit_stream(m, x, stream), mod), &names[stream].attention,
-            m->angles.buffer ? mmdit_stream(m, m->angles, stream) : NO_TENSOR,
-            (Heads){mmdit_stream(m, heads.qkv, stream), mmdit_stream(m, heads.qk, stream)});
-}
-
 BlockTensors mmdit_joint_attention(const Mmdit *m, Tensor x, Modulation txt, Modulation img) {
     Heads heads = new_heads(m, x.rows);
-    project_stream(m, TXT, x, txt, heads);
-    project_stream(m, IMG, x, img, heads);
+    // Each stream writes its rows of q, k and v, from (1 + scale) LayerNorm(x) + shift.
+    for (int stream = TXT; stream < STREAMS; stream++) {
+        Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, stream), stream == TXT ? txt : img);
+        project(m, h, &names[stream].attention,
+                m->angles.buffer ? mmdit_stream(m, m->angles, stream) : NO_TENSOR,
+                (Heads){mmdit_stream(m, heads.qkv, stream), mmdit_stream(m, heads.qk, stream)});
+    }
     BlockTensors t = {.attn = attend(m, heads)};
     t.mid = new_residual(m);
     t.out = new_residual(m);

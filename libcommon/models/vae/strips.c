@@ -35,10 +35,6 @@ StripImage strips_split(Graph *g, Tensor whole, int64_t height, int64_t width, i
     return x;
 }
 
-Tensor strips_join(const StripImage *x) {
-    return strips_read(x, NULL, 0, x->height);
-}
-
 StripNorm strips_measure(const StripImage *x, const char *name, GroupNormParams params) {
     assert(x->channels % params.groups == 0);
     StripNorm norm = {params, .weight = graph_layer_vector(x->g, name, ".weight", DTYPE_F32, x->channels)};

@@ -17,9 +17,8 @@ typedef struct {
     Tensor strips[MOST_IMAGE_STRIPS];
 } StripImage;
 
-// Between a tensor [height * width, channels] and its strips.
+// From a tensor [height * width, channels].
 StripImage strips_split(Graph *g, Tensor whole, int64_t height, int64_t width, int64_t strip_pixels);
-Tensor strips_join(const StripImage *x);
 
 // A group norm of one image, which is applied to rows as they are read.
 typedef struct {

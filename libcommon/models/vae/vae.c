@@ -38,7 +38,7 @@ static StripImage attention_block(const VaeConfig *config, const StripImage *x) 
     h = graph_attention(g, tensor_cols(qkv, 0, c), tensor_cols(qkv, c, c), tensor_cols(qkv, 2 * c, c),
                         NO_TENSOR, params, NO_TENSOR);
     h = graph_linear(g, h, "to_out.0", c, NO_TENSOR);
-    h = graph_add(g, strips_join(x), h);
+    h = graph_add(g, strips_read(x, NULL, 0, x->height), h);
     graph_end_block(g);
     return strips_split(g, h, x->height, x->width, x->strip_pixels);
 }
@@ -74,7 +74,7 @@ static StripImage middle(const VaeConfig *config, const StripImage *x, const cha
 static Tensor last_layer(const VaeConfig *config, const StripImage *x, int64_t channels) {
     StripNorm norm = measure(config, x, "conv_norm_out", true);
     StripImage y = strips_convolve(x, (StripConv){"conv_out", channels, .norm = &norm});
-    return strips_join(&y);
+    return strips_read(&y, NULL, 0, y.height);
 }
 
 void vae_build_encoder(Graph *g, const VaeConfig *config, int64_t height, int64_t width) {
