@@ -29,6 +29,13 @@ static bool has_transformer_blocks(const TensorFiles *files) {
     return false;
 }
 
+static bool has_text_tensor(const TensorFiles *files) {
+    for (const Family *const *family = families; *family; family++)
+        if (tensor_files_find(files, (*family)->text[0].name))
+            return true;
+    return false;
+}
+
 static FileKind kind_of_tensors(const TensorFiles *files) {
     static const char *const adapter[] = {"lora", "lokr_", "hada_", NULL};
     static const char *const other_parts[] = {"encoder", "decoder.", "down_blocks.", "input_blocks.", NULL};
@@ -36,7 +43,7 @@ static FileKind kind_of_tensors(const TensorFiles *files) {
     if (tensor_files_find(files, "noise") || tensor_files_find(files, "by_sigma"))
         return FILE_DUMP;
     if (tensor_files_metadata(files, "caption") &&
-        (tensor_files_find(files, "latent_mean") || tensor_files_find(files, "text")))
+        (tensor_files_find(files, "latent_mean") || has_text_tensor(files)))
         return FILE_SAMPLE;
     // An optimizer's state is named after the weights that it serves.
     if (tensor_files_mention(files, "exp_avg"))
