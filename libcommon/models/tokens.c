@@ -18,10 +18,15 @@ static int64_t token_index(const TransformerConfig *c, PassShape shape, int64_t 
                            int64_t channel, int64_t y, int64_t x) {
     int64_t token = y / PATCH * (shape.width_px / TOKEN_PX) + x / PATCH,
             corner = y % PATCH * PATCH + x % PATCH;
-    bool channels_last = kind == VELOCITY_TOKENS && c->architecture->velocity_has_channels_last;
+    bool channels_last = kind == LATENT_TOKENS ? c->architecture->latents_have_channels_last
+                                               : c->architecture->velocity_has_channels_last;
     int64_t feature =
         channels_last ? corner * c->latent_channels + channel : channel * PATCH * PATCH + corner;
     return (token * shape.batch + sample) * c->token_width + feature;
+}
+
+static float with_sign(const TransformerConfig *c, TokenKind kind, float value) {
+    return kind == VELOCITY_TOKENS && c->architecture->velocity_is_negated ? -value : value;
 }
 
 void tokens_pack(const TransformerConfig *c, PassShape shape, int64_t sample, TokenKind kind,
@@ -29,7 +34,7 @@ void tokens_pack(const TransformerConfig *c, PassShape shape, int64_t sample, To
     for (int64_t channel = 0; channel < c->latent_channels; channel++)
         for (int64_t y = 0; y < shape.height_px / LATENT_PX; y++)
             for (int64_t x = 0; x < shape.width_px / LATENT_PX; x++)
-                tokens[token_index(c, shape, sample, kind, channel, y, x)] = *latent++;
+                tokens[token_index(c, shape, sample, kind, channel, y, x)] = with_sign(c, kind, *latent++);
 }
 
 void tokens_unpack(const TransformerConfig *c, PassShape shape, int64_t sample, TokenKind kind,
@@ -37,5 +42,5 @@ void tokens_unpack(const TransformerConfig *c, PassShape shape, int64_t sample, 
     for (int64_t channel = 0; channel < c->latent_channels; channel++)
         for (int64_t y = 0; y < shape.height_px / LATENT_PX; y++)
             for (int64_t x = 0; x < shape.width_px / LATENT_PX; x++)
-                *latent++ = tokens[token_index(c, shape, sample, kind, channel, y, x)];
+                *latent++ = with_sign(c, kind, tokens[token_index(c, shape, sample, kind, channel, y, x)]);
 }

@@ -7,7 +7,8 @@
 // 1000 * value * 10000^(-2i / SINUSOID_WIDTH).
 void fill_sinusoid(float value, float *sinusoid);
 
-typedef enum { LATENT_TOKENS, VELOCITY_TOKENS } TokenKind;
+// On the host a velocity is always noise - latent. A mask lies as the velocity does, but keeps its sign.
+typedef enum { LATENT_TOKENS, VELOCITY_TOKENS, MASK_TOKENS } TokenKind;
 
 // Between one latent [C, H/8, W/8] and that sample's rows of [image tokens * batch, 4 C].
 void tokens_pack(const TransformerConfig *config, PassShape shape, int64_t sample, TokenKind kind,

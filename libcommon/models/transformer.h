@@ -65,7 +65,8 @@ struct Architecture {
     // width]. It also reads "positions" and the text's sequences, [text tokens * batch, width].
     Tensor (*velocity)(Graph *g, const TransformerConfig *config, PassShape shape,
                        const ModulationLayers *modulation);
-    bool velocity_has_channels_last; // within a patch; the latents always have them first
+    bool velocity_is_negated; // it estimates latent - noise instead, and models/tokens.h turns the sign
+    bool latents_have_channels_last, velocity_has_channels_last; // within a patch
 
     // The input "positions", whose elements take four bytes.
     DType position_type;

@@ -72,7 +72,7 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
             roots[i] = i < pixels ? sqrtf(roots[i]) : roots[i - pixels];
             velocity[i] *= roots[i];
         }
-        tokens_pack(d->config, shape, index, VELOCITY_TOKENS, roots, batch->mask_roots);
+        tokens_pack(d->config, shape, index, MASK_TOKENS, roots, batch->mask_roots);
     }
     tokens_pack(d->config, shape, index, VELOCITY_TOKENS, velocity, batch->target);
     batch->loss_weights[index] = (float)(draw->loss_weight / (double)(count * d->order.step_samples));

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "model_files/hub.h"
 #include "model_files/source.h"
+#include "models/tokens.h"
 
 #include "tests/unit/support.h"
 
@@ -426,9 +427,36 @@ static void check_text_recipes(const Family *family, const TransformerConfig *tr
         assert_int_equal(family_encoder(family, part) != NULL, family_encoder_outputs(family, part) != 0);
 }
 
+static bool has_target_set(const Family *family, const char *name) {
+    for (const TargetSet *set = family->naming->target_sets; set->name; set++)
+        if (!strcmp(set->name, name))
+            return true;
+    return false;
+}
+
+static void tokens_take_a_familys_sign_and_channel_order(void **state) {
+    (void)state;
+    Architecture architecture = {.velocity_is_negated = true, .latents_have_channels_last = true};
+    TransformerConfig c = {.architecture = &architecture, .latent_channels = 2, .token_width = 8};
+    PassShape shape = {.batch = 1, .width_px = TOKEN_PX, .height_px = TOKEN_PX};
+    static const float latent[8] = {1, 2, 3, 4, 5, 6, 7, 8};
+    static const float packed[][8] = {[LATENT_TOKENS] = {1, 5, 2, 6, 3, 7, 4, 8},
+                                      [VELOCITY_TOKENS] = {-1, -2, -3, -4, -5, -6, -7, -8},
+                                      [MASK_TOKENS] = {1, 2, 3, 4, 5, 6, 7, 8}};
+    for (TokenKind kind = LATENT_TOKENS; kind <= MASK_TOKENS; kind++) {
+        float tokens[8], back[8];
+        tokens_pack(&c, shape, 0, kind, latent, tokens);
+        assert_memory_equal(tokens, packed[kind], sizeof tokens);
+        tokens_unpack(&c, shape, 0, kind, tokens, back);
+        assert_memory_equal(back, latent, sizeof back);
+    }
+}
+
 static void each_familys_row_agrees_with_its_descriptions(void **state) {
     (void)state;
     for (const Family *const *family = families; *family; family++) {
+        // The default of --lora-target, and what a kohya config stands for.
+        assert_true(has_target_set(*family, "all+ffs") && has_target_set(*family, "ai-toolkit"));
         for (const Variant *variant = (*family)->variants; variant->name; variant++) {
             TransformerConfig transformer;
             assert_ok(open_model(variant->name) && model_source_transformer(source, &transformer, &error));
@@ -456,6 +484,7 @@ int main(void) {
                                        scratch_test(sd3_does_without_t5_only_when_told),
                                        scratch_test(parts_are_found_in_a_pipeline_of_the_other_family),
                                        scratch_test(each_familys_row_agrees_with_its_descriptions),
+                                       cmocka_unit_test(tokens_take_a_familys_sign_and_channel_order),
                                        scratch_test(the_download_lines_fetch_all_of_the_real_models)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     model_source_close(source);
