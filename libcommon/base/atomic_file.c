@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -116,8 +115,8 @@ bool atomic_file_commit(AtomicFile *file, Error *error) {
 }
 
 void atomic_file_close(AtomicFile *file) {
-    if (file->path && file->fd >= 0)
-        close(file->fd);
+    if (file->path)
+        file_close_at(&file->fd);
     if (file->is_named)
         unlink(file->temporary);
     free(file->path);

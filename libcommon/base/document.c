@@ -14,7 +14,7 @@ DocumentFormat document_format(const char *path) {
         return DOCUMENT_JSON;
     if (path_has_suffix(name, ".toml"))
         return DOCUMENT_TOML;
-    return path_has_suffix(name, ".yaml") || path_has_suffix(name, ".yml") ? DOCUMENT_YAML : DOCUMENT_NONE;
+    return path_has_extension(name, "yaml|yml") ? DOCUMENT_YAML : DOCUMENT_NONE;
 }
 
 bool document_read_text(const char *path, char **text, Error *error) {
@@ -23,12 +23,6 @@ bool document_read_text(const char *path, char **text, Error *error) {
     *text = NULL;
     return file_read(path, MAX_DOCUMENT_BYTES, &bytes, &size, error) &&
            (text_decode_document(bytes, size, text, error) || fail_within(error, "%s", path));
-}
-
-static char *line_of(const char *text, int number) {
-    for (; number > 1 && strchr(text, '\n'); number--)
-        text = strchr(text, '\n') + 1;
-    return string_prefix(text, number == 1 ? strcspn(text, "\n") : 0);
 }
 
 static bool has_bad_escape(const char *line) {
@@ -87,7 +81,10 @@ bool document_parse(const char *path, DocumentFormat format, const char *text, j
     if (fault.line < 1)
         return fail(error, "%s cannot be read as %s: %s; check that it is the right file", path, name,
                     fault.text);
-    AUTO_FREE char *line = line_of(text, fault.line);
+    const char *start = text;
+    for (int number = 1; number < fault.line; number++)
+        start = strchr(start, '\n') ? strchr(start, '\n') + 1 : "";
+    AUTO_FREE char *line = string_prefix(start, strcspn(start, "\n"));
     // Jansson's message may end with a string from the file, which may be a password.
     char *quoted = fault.text, *cause = strsep(&quoted, is_json ? "\"" : "");
     return fail(error, "%s is not valid %s (line %d: %s%s); %s", path, name, fault.line, cause,

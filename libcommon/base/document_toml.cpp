@@ -75,17 +75,6 @@ struct Conversion {
     int tables_left; // with dotted keys, two bytes make a table
 };
 
-json_t *convert_scalar(const toml::node &node, const Conversion &conversion) {
-    if (const auto *flag = node.as_boolean())
-        return json_boolean(flag->get());
-    const auto *text = node.as_string();
-    if (!text)
-        return document_scalar(conversion.source.typed(node).c_str());
-    if (text->get().find('\0') != std::string::npos)
-        return document_refuse(conversion.fault, node.source().begin.line, HOLDS_NUL);
-    return json_string_nocheck(text->get().c_str());
-}
-
 using Member = std::pair<const char *, const toml::node *>;
 
 // toml++ sorts a table by its keys.
@@ -100,8 +89,14 @@ std::vector<Member> in_file_order(const toml::table &table) {
 }
 
 json_t *convert(const toml::node &node, int levels_left, Conversion &conversion) {
+    if (const auto *flag = node.as_boolean())
+        return json_boolean(flag->get());
+    if (const auto *text = node.as_string())
+        return text->get().find('\0') == std::string::npos
+                   ? json_string_nocheck(text->get().c_str())
+                   : document_refuse(conversion.fault, node.source().begin.line, HOLDS_NUL);
     if (node.is_value())
-        return convert_scalar(node, conversion);
+        return document_scalar(conversion.source.typed(node).c_str());
     conversion.tables_left -= node.is_table();
     if (levels_left <= 0 || conversion.tables_left < 0)
         return document_refuse(conversion.fault, 0,

@@ -1,9 +1,9 @@
 #include "base/encoding.h"
 
 #include "base/memory.h"
+#include "base/names.h"
 
 #include <iconv.h>
-#include <string.h>
 #include <utf8proc.h>
 
 #define UTF8_MARK "\xef\xbb\xbf"
@@ -16,10 +16,10 @@ static const char *naming_flag = "the encoding option";
 bool text_use_encoding(const char *name, const char *flag, Error *error) {
     naming_flag = flag;
     named[0] = '\0';
-    if (!name || !strcasecmp(name, "UTF-8") || !strcasecmp(name, "UTF8"))
+    if (!name || name_is_listed(name, "UTF-8|UTF8"))
         return true;
     // iconv's Shift JIS reads a backslash as a yen sign. Windows and browsers mean CP932 by that name.
-    if (!strcasecmp(name, "SHIFT_JIS") || !strcasecmp(name, "SHIFT-JIS") || !strcasecmp(name, "SJIS"))
+    if (name_is_listed(name, "SHIFT_JIS|SHIFT-JIS|SJIS"))
         name = "CP932";
     // To iconv, an empty name is the locale's encoding, and "//IGNORE" drops what it cannot read.
     bool is_name = name[0] && !strchr(name, '/') && strlen(name) < sizeof named;

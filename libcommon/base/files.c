@@ -9,7 +9,6 @@
 #include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,14 +63,6 @@ bool directory_create(const char *path, Error *error) {
            fail(error, "%s is not a folder; move it, or choose another name", path);
 }
 
-static bool directory_sync(const char *path, Error *error) {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return fail_errno(error, "open the folder", path);
-    // Some file systems cannot sync a folder.
-    return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP || fail_errno(error, "write", path);
-}
-
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
     (void)status, (void)type, (void)walk;
     return remove(path) == 0 || errno == ENOENT ? 0 : -1;
@@ -86,7 +77,11 @@ bool path_rename(const char *from, const char *to, Error *error) {
     if (rename(from, to) != 0)
         return fail_errno(error, "write", to);
     AUTO_FREE char *directory = path_directory(to);
-    return directory_sync(directory, error);
+    AUTO_CLOSE int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "open the folder", directory);
+    // Some file systems cannot sync a folder.
+    return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP || fail_errno(error, "write", directory);
 }
 
 bool file_open(const char *path, int *fd, int64_t *bytes, Error *error) {

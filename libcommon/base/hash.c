@@ -4,7 +4,6 @@
 #include "base/memory.h"
 
 #include <endian.h>
-#include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 

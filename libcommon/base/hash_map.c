@@ -2,8 +2,6 @@
 
 #include "base/memory.h"
 
-#include <string.h>
-
 enum { FIRST_CAPACITY = 16 };
 
 typedef struct HashMapSlot {

@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <malloc.h>
 #include <math.h>
-#include <string.h>
 #include <utf8proc.h>
 
 // A value of three bytes, {}, takes 200 in memory, so a cap on the text's size alone bounds little. Jansson's

@@ -1,7 +1,6 @@
 #include "base/memory.h"
 
 #include <stdio.h>
-#include <string.h>
 
 void *memory_required(void *memory) {
     if (!memory) {

@@ -2,8 +2,6 @@
 
 #include "base/memory.h"
 
-#include <string.h>
-
 enum { MAX_NAME_LENGTH = 64 };
 
 static bool same_letter(char a, char b) {

@@ -4,7 +4,6 @@
 #include "base/names.h"
 
 #include <limits.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 static const double BAR_INTERVAL_SECONDS = 0.1, LINE_INTERVAL_SECONDS = 30;
 enum { MIN_BAR_CELLS = 5, MAX_BAR_CELLS = 30 };

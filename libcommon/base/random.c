@@ -5,7 +5,6 @@
 
 #include <Random123/philox.h>
 #include <math.h>
-#include <string.h>
 
 enum { BLOCK_WORDS = 4, BATCH_BLOCKS = 64, BATCH_WORDS = BLOCK_WORDS * BATCH_BLOCKS };
 

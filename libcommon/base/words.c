@@ -5,7 +5,6 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <string.h>
 
 char *as_keyword(const char *text) {
     char *lower = string_copy(text);

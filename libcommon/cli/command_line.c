@@ -8,12 +8,13 @@ static bool take_positional(Options *options, const char *argument, Error *error
         if (options->bindings[i].option->positional)
             return options_assign(options, options->bindings[i].option->name, argument, ORIGIN_COMMAND_LINE,
                                   error);
-    const Toolchain *toolchain = options->tool->toolchain;
-    if (toolchain && path_exists(argument))
-        return fail_usage(error, "unexpected argument '%.200s'; %s", argument, toolchain->stray_path_advice);
+    const Tool *tool = options->tool;
+    if (tool->toolchain && path_exists(argument))
+        return fail_usage(error, "unexpected argument '%.200s'; %s", argument,
+                          tool->toolchain->stray_path_advice);
     return fail_usage(
         error, "unexpected argument '%.200s'; put quotes around a value that has spaces, or see %s --help",
-        argument, options->tool->name);
+        argument, tool->name);
 }
 
 // Takes --name=value, or --name and the argument after it if it needs one. Moves `*at` to the last of them.
@@ -25,7 +26,7 @@ static bool take_flag(Options *options, int argc, char **argv, int *at, Error *e
         return false;
     const char *value = joined ? joined : "true";
     if (!joined && options_use_of(options, name) == USE_VALUE) {
-        if (++*at == argc || !strncmp(argv[*at], "--", 2))
+        if (++*at == argc || is_flag(argv[*at]))
             return fail_needs_value(name, error);
         value = argv[*at];
     }

@@ -2,10 +2,6 @@
 #include "base/encoding.h"
 #include "cli/options_internal.h"
 
-static bool is_flag(const char *text) {
-    return !strncmp(text, "--", 2);
-}
-
 // Lines are often pasted from a script, so one pair of quotes around a whole value is dropped, even those of
 // a word processor.
 static char *unquote(char *text) {

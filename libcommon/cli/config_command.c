@@ -64,7 +64,7 @@ static const ArgumentList *training_command(const Options *options, const Comman
         for (int64_t j = script + 1; j < command->count; j++) {
             AUTO_FREE char *flag =
                 string_prefix(command->items[j].text, strcspn(command->items[j].text, "="));
-            if (!strncmp(flag, "--", 2))
+            if (is_flag(flag))
                 json_object_set_nocheck(flags, flag + 2, json_true());
         }
         if (options->foreign->recognises(flags, without_folder(command->items[script].text)))
@@ -77,7 +77,7 @@ static const ArgumentList *training_command(const Options *options, const Comman
 static void read_launcher(const Argument *words, int64_t count, ConfigFile *file) {
     for (int64_t i = 0; i < count; i++) {
         const char *word = words[i].text;
-        if (strncmp(word, "--", 2) != 0 && !is_assignment(word))
+        if (!is_flag(word) && !is_assignment(word))
             continue;
         AUTO_FREE char *key = option_key(word + strspn(word, "-"));
         const char *sign = strchr(word, '=');
@@ -98,7 +98,7 @@ static void warn(Options *options, const ConfigFile *file, int line, const char 
 static bool check_other_command(Options *options, const ArgumentList *command, const ArgumentList *training,
                                 ConfigFile *file, Error *error) {
     const Argument *first = command->items, *last = &command->items[command->count - 1];
-    if (command > training && !strncmp(first->text, "--", 2))
+    if (command > training && is_flag(first->text))
         return fail(
             error,
             "line %d: the command ends here, and more flags follow on line %d; end this line with \\, and "

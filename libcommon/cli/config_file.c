@@ -1,12 +1,9 @@
 #include "cli/config_file.h"
 
-#include "base/memory.h"
-
 #include <ctype.h>
-#include <string.h>
 
 bool config_file_set(ConfigFile *file, const char *name, json_t *value, bool extends, Error *error) {
-    name += strncmp(name, "--", 2) ? 0 : 2;
+    name += is_flag(name) ? 2 : 0;
     AUTO_FREE char *key = option_key(name);
     size_t count = json_array_size(value);
     json_object_set_new_nocheck(file->spellings, key, json_string_nocheck(name));

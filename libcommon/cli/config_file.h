@@ -41,6 +41,10 @@ typedef struct {
     int64_t count;
 } ArgumentList;
 
+static inline bool is_flag(const char *text) {
+    return string_starts_with(text, "--");
+}
+
 // '=' or ':' if the line reads as "key = value" or "key: value"; otherwise 0.
 char setting_separator(const char *line);
 

@@ -5,7 +5,6 @@
 #include "cli/config_file.h"
 
 #include <ctype.h>
-#include <string.h>
 
 // SHELL_UNSTATED is sh, except that a Windows path keeps its backslashes.
 typedef enum { SHELL_UNSTATED, SHELL_SH, SHELL_CMD, SHELL_POWERSHELL } Shell;
@@ -36,7 +35,7 @@ static Shell shell_of(const char *path, const char *text) {
         return SHELL_CMD;
     if (strstr(text, " `\n") || path_has_suffix(path, ".ps1"))
         return SHELL_POWERSHELL;
-    return path_has_suffix(path, ".bat") || path_has_suffix(path, ".cmd") ? SHELL_CMD : SHELL_UNSTATED;
+    return path_has_extension(path, "bat|cmd") ? SHELL_CMD : SHELL_UNSTATED;
 }
 
 static bool is_sh(const Reader *r) {

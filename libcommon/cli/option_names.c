@@ -64,6 +64,6 @@ bool options_check_other(const Options *options, const char *name, Origin origin
     AUTO_FREE char *owners = NULL;
     for (const Tool *const *tool = toolchain->tools; *tool; tool++)
         if (find_in_tool(*tool, name))
-            string_append(&owners, "%s%s", owners ? " or " : "", (*tool)->name);
+            string_join(&owners, " or ", (*tool)->name);
     return fail_usage(error, "--%s is not an option of %s; give it to %s", name, options->tool->name, owners);
 }

@@ -25,7 +25,7 @@ static char *explain_clause(const Options *options, const Binding *binding, char
         if (has_value(needed, values) != is_negated ||
             (needed->option->positional && binding->origin == ORIGIN_CONFIG))
             return NULL;
-        string_append(&why, "%s%s", why ? " and " : "", is_negated ? "with" : "without");
+        string_join(&why, " and ", is_negated ? "with" : "without");
         if (!needed->option->positional)
             string_append(&why, " --%s", needed->option->name);
         if (values)

@@ -3,8 +3,6 @@
 
 #include "cli/toolchain.h"
 
-#include <string.h>
-
 // A later origin wins over an earlier one.
 typedef enum { ORIGIN_DEFAULT, ORIGIN_INHERITED, ORIGIN_CONFIG, ORIGIN_COMMAND_LINE } Origin;
 

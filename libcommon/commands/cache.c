@@ -147,15 +147,6 @@ static char *exported_path(const Sample *sample, const char *folder) {
     return path;
 }
 
-static bool check_outputs(const SampleList *list, const char *folder, Error *error) {
-    bool ok = output_check_folder(folder, error);
-    for (int64_t i = 0; ok && i < list->count; i++) {
-        AUTO_FREE char *path = exported_path(&list->samples[i], folder);
-        ok = output_check(path, FILE_SAMPLE, error);
-    }
-    return ok;
-}
-
 // `pool` owns the tensors' data.
 static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Pool *pool,
                               Error *error) {
@@ -213,8 +204,12 @@ static bool check_exportable(Cache *cache, const SampleList *list, const Coverag
 static bool export_samples(Cache *cache, const SampleList *list, const char *folder, Error *error) {
     Coverage coverage;
     bool ok = find_coverage(cache, list, &coverage, error) &&
-              check_exportable(cache, list, &coverage, error) && check_outputs(list, folder, error) &&
-              directory_create(folder, error);
+              check_exportable(cache, list, &coverage, error) && output_check_folder(folder, error);
+    for (int64_t i = 0; ok && i < list->count; i++) {
+        AUTO_FREE char *path = exported_path(&list->samples[i], folder);
+        ok = output_check(path, FILE_SAMPLE, error);
+    }
+    ok = ok && directory_create(folder, error);
     Progress progress = progress_start("exporting", "samples", 0, list->count);
     for (int64_t i = 0; ok && i < list->count; i++) {
         ok = export_sample(cache, &list->samples[i], &coverage, folder, error);

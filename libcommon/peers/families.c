@@ -32,7 +32,7 @@ static const char *family_of_model(Translation *t) {
     const json_t *facts;
     json_object_foreach(peer_section(PEER_NONE, "families"), family, facts) {
         const char *prefix = json_get_string(facts, "hub_prefix");
-        if (prefix && !strncmp(model, prefix, strlen(prefix)))
+        if (prefix && string_starts_with(model, prefix))
             return family;
     }
     return NULL;

@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define LORA_MODULE "networks.lora"
-
 enum { SMALLEST_BUCKET_PX = 256, LARGEST_BUCKET_PX = 1024, SIDE_STEP_PX = 16 };
 
 // Its model_type names an architecture. People add ours too, which is lora or full.
@@ -118,8 +116,8 @@ static void take_network_arguments(Translation *t) {
 
 static void take_network(Translation *t) {
     const char *module = setting_take(t, "network_module");
-    if (module && (strncmp(module, LORA_MODULE, strlen(LORA_MODULE)) != 0 ||
-                   !is_family_name(t, "network_module", module)))
+    if (module &&
+        (!string_starts_with(module, "networks.lora") || !is_family_name(t, "network_module", module)))
         translation_refuse_value(
             t, "network_module", module,
             translation_format(t, "set it to %s", list_family_names(t, "network_module", " or ")));

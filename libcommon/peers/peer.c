@@ -6,7 +6,6 @@
 
 #include <assert.h>
 #include <fnmatch.h>
-#include <string.h>
 
 static void index_names(json_t *table, const char *names, PeerRuleKind kind, json_t *details) {
     AUTO_FREE char *copy = string_copy(names ? names : "");
@@ -102,8 +101,7 @@ char *peer_names(Peer peer) {
     char *names = peer == PEER_NONE ? NULL : peer_names(PEER_NONE);
     const char *name;
     const json_t *rule;
-    json_object_foreach(peer_section(peer, "rules"), name, rule)
-        string_append(&names, "%s%s", names ? "|" : "", name);
+    json_object_foreach(peer_section(peer, "rules"), name, rule) string_join(&names, "|", name);
     return names;
 }
 

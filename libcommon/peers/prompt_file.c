@@ -10,7 +10,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <string.h>
 
 typedef enum { FIELD_TEXT, FIELD_INTEGER, FIELD_REAL } FieldKind;
 
@@ -107,9 +106,8 @@ static bool read_line(const Reader *r, const char *line, json_t *entry, Error *e
     while (ok && *flag) {
         const char *value = flag + 2 + letters_at(flag + 2), *end = next_flag(line, value);
         AUTO_FREE char *name = trimmed(flag, value), *text = trimmed(value + (*value == '='), end);
-        AUTO_FREE char *letters = as_keyword(name + 2);
-        const Field *field = find_field(letters, true);
-        if (!prompt_end && (field || name_position(letters, UNUSED_FLAGS) >= 0))
+        const Field *field = find_field(name + 2, true);
+        if (!prompt_end && (field || name_is_listed(name + 2, UNUSED_FLAGS)))
             prompt_end = flag;
         if (prompt_end)
             ok = set_field(r, entry, field, name, text, error);

@@ -36,11 +36,19 @@ static void normalize(Translation *t, const char *key) {
     }
 }
 
-static bool asks_for_nothing(Translation *t, const char *key, const char *unless) {
-    if (!setting_is_on(t, key))
-        return true;
-    AUTO_FREE char *lower = as_keyword(setting_text(t, key));
-    return unless && (same_value_text(lower, unless) || name_position(lower, unless) >= 0);
+// A setting that is off, or has a value that the rule accepts, asks for nothing.
+static void refuse_or_warn(Translation *t, const char *key, PeerRule rule) {
+    bool is_on = setting_is_on(t, key);
+    const char *text = setting_take(t, key);
+    AUTO_FREE char *lower = is_on ? as_keyword(text) : NULL;
+    if (!is_on ||
+        (rule.unless && (same_value_text(lower, rule.unless) || name_position(lower, rule.unless) >= 0)))
+        return;
+    if (rule.kind == RULE_REFUSED)
+        translation_refuse_value(t, key, text, rule.text);
+    else
+        translation_warn_in(t, rule.warns_with,
+                            translation_format(t, "%s has no effect: %s", key, rule.text));
 }
 
 // Of two names for one option, the later counts in our own files, as on a command line.
@@ -60,21 +68,14 @@ static void take_alias(Translation *t, const char *key, const Option *option) {
 static void apply_rule(Translation *t, const char *key) {
     PeerRule rule = rule_for(t, key);
     const Binding *binding = options_find(t->options, key);
-    if (rule.kind == RULE_RENAMED) {
+    if (rule.kind == RULE_RENAMED)
         setting_move(t, key, rule.text);
-    } else if (rule.kind == RULE_NOT_NEEDED) {
+    else if (rule.kind == RULE_NOT_NEEDED)
         setting_ignore(t, key);
-    } else if (rule.kind == RULE_REFUSED || rule.kind == RULE_UNUSED) {
-        bool is_asked = !asks_for_nothing(t, key, rule.unless);
-        const char *text = setting_take(t, key);
-        if (is_asked && rule.kind == RULE_REFUSED)
-            translation_refuse_value(t, key, text, rule.text);
-        else if (is_asked)
-            translation_warn_in(t, rule.warns_with,
-                                translation_format(t, "%s has no effect: %s", key, rule.text));
-    } else if (binding && name_position(key, binding->option->aliases) >= 0) {
+    else if (rule.kind == RULE_REFUSED || rule.kind == RULE_UNUSED)
+        refuse_or_warn(t, key, rule);
+    else if (binding && name_position(key, binding->option->aliases) >= 0)
         take_alias(t, key, binding->option);
-    }
 }
 
 static void ignore_if_interpreted(Translation *t, const char *key) {

@@ -8,8 +8,9 @@ static void take_model(Translation *t) {
     if (known)
         json_object_set(t->settings, "model_name", json_object_get(known, "model"));
     setting_move(t, "model_name", "model");
-    if (json_object_get(known, "precision"))
-        setting_put_text(t, "base_model_precision", value_text(t, json_object_get(known, "precision")));
+    const char *precision = json_get_string(known, "precision");
+    if (precision)
+        setting_put_text(t, "base_model_precision", precision);
 }
 
 // img_size is an image's longer side.

@@ -9,7 +9,6 @@
 #include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 // A header takes up to five times its size to parse. That of a whole pipeline in one file is 0.3 MiB.
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 32 * MIB };
@@ -93,7 +92,7 @@ static const char *read_entry(const json_t *entry, int64_t data_offset, TensorIn
 }
 
 static bool refuse_other_formats(const char *path, const char *start, Error *error) {
-    if (!strncmp(start, LFS_POINTER_START, strlen(LFS_POINTER_START)))
+    if (string_starts_with(start, LFS_POINTER_START))
         return fail(error, "%s is a Git LFS pointer, not the weights; run 'git lfs pull' in its repository",
                     path);
     bool is_pickle = !strncmp(start, "PK\3\4", 4) || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5);
@@ -229,8 +228,7 @@ void tensor_files_close(TensorFiles *files) {
     if (!files)
         return;
     for (int64_t i = 0; i < files->shard_count; i++) {
-        if (files->shards[i].fd >= 0)
-            close(files->shards[i].fd);
+        file_close_at(&files->shards[i].fd);
         json_decref(files->shards[i].header);
     }
     free(files->shards);
