@@ -133,12 +133,13 @@ static void append_settings(Card *card) {
     }
 }
 
-static bool has_sizes_of(const json_t *config, const json_t *published) {
-    static const char *const keys[] = {"num_layers", "num_attention_heads", "attention_head_dim"};
-    for (int i = 0; i < COUNT_OF(keys); i++)
-        if (!json_equal(json_object_get(config, keys[i]), json_object_get(published, keys[i])))
-            return false;
-    return true;
+static bool has_sizes_of(const TransformerConfig *config, json_t *published_config) {
+    TransformerConfig published;
+    Error unreadable;
+    return transformer_config_read(&(JsonFile){published_config, (char[]){"built-in"}}, &published,
+                                   &unreadable) &&
+           config->double_blocks == published.double_blocks && config->heads == published.heads &&
+           config->head_size == published.head_size;
 }
 
 static bool put_card(Manifest *manifest, const char *text, Error *error) {
@@ -157,8 +158,8 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const json_t *met
     json_auto_t *variant = builtin_model_by_name(m->config.variant->name), *title = json_text(m->title);
     const json_t *hub = json_object_get(variant, "hub");
     // A derived or unidentified model would load with the wrong pipeline, or be credited for what it is not.
-    bool is_identified = !m->config.variant_is_assumed &&
-                         has_sizes_of(m->base.config->root, json_object_get(variant, "transformer"));
+    bool is_identified =
+        !m->config.variant_is_assumed && has_sizes_of(&m->config, json_object_get(variant, "transformer"));
     bool is_published = is_identified && !json_is_true(json_object_get(variant, "derived"));
     Card card = {m, metadata, .single_file = single_file};
     card.base = recorded(&card, METADATA_BASE_MODEL, json_string_value(title));
