@@ -15,7 +15,7 @@
 
 struct Runtime {
     RuntimeOptions options;
-    Device *device; // NULL when planning for a described card
+    Device *device; // NULL under --gpu
     DeviceInfo info;
     DType precision;
     WeightStore *store;
@@ -43,7 +43,7 @@ static DType choose_precision(const Runtime *r) {
     return type;
 }
 
-static bool find_device(Runtime *r, Error *error) {
+static bool open_device(Runtime *r, Error *error) {
     const RuntimeOptions *options = &r->options;
     if (options->gpu && !options->plan)
         return fail_usage(error,
@@ -74,7 +74,7 @@ bool runtime_open(const RuntimeOptions *options, Runtime **runtime, Error *error
     Runtime *r = NEW(Runtime, 1);
     r->options = *options;
     *runtime = NULL;
-    if (!find_device(r, error)) {
+    if (!open_device(r, error)) {
         runtime_close(r);
         return false;
     }
@@ -103,7 +103,7 @@ void runtime_close(Runtime *r) {
 }
 
 void runtime_clear(Runtime *r) {
-    assert(!r->executor.device);
+    assert(!r->executor.storage.device);
     release_graphs(r);
     r->store = weights_create();
     parameters_set_precision(runtime_parameters(r), r->precision, true, DTYPE_F32);
@@ -118,11 +118,11 @@ const DeviceInfo *runtime_device(const Runtime *r) {
 }
 
 Parameters *runtime_parameters(const Runtime *r) {
-    return weights_parameters(r->store);
+    return r->store->parameters;
 }
 
 void runtime_set_base(Runtime *r, const char *component, BasePrecision precision, const TensorFiles *files) {
-    weights_set_precision(r->store, component, precision, files);
+    r->store->quantization = (Quantization){component, precision, files};
 }
 
 Graph *runtime_graph(Runtime *r, const char *component) {
@@ -133,7 +133,7 @@ Graph *runtime_graph(Runtime *r, const char *component) {
 
 bool runtime_bind(Runtime *r, const char *component, const TensorFiles *files, Error *error) {
     return weights_bind(r->store, component, files, error) &&
-           (!r->executor.device || storage_load(&r->executor.storage, error));
+           (!r->executor.storage.device || storage_load(&r->executor.storage, error));
 }
 
 // The host memory of the programs, which do not exist yet when the process is measured. With recomputation
@@ -151,10 +151,14 @@ static bool needs_agreement(const Runtime *r) {
 
 // Measures the budget and makes a plan for it. Returns whether that fits on every rank.
 static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Plan *plan) {
-    *budget = budget_measure(&(BudgetRequest){
-        &r->info, !r->device, r->options.memory_budget, needs->reserved_bytes,
-        needs->host_bytes + program_bytes_bound(r) + weights_host_bytes(r->store, r->info.threads),
-        needs->spill_folder});
+    *budget =
+        (Budget){&r->info,
+                 !r->device,
+                 r->options.memory_budget,
+                 needs->reserved_bytes,
+                 needs->host_bytes + program_bytes_bound(r) + weights_host_bytes(r->store, r->info.threads),
+                 .spill_folder = needs->spill_folder};
+    budget_measure(budget);
     DeviceSpeed speed = device_speed(&r->info);
     if (needs_agreement(r))
         (void)plan_agree_before(budget, &speed, &r->disagreement);
@@ -163,7 +167,7 @@ static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Pla
                            .store = r->store,
                            .graphs = r->graphs,
                            .graph_count = r->graph_count,
-                           .arena_budget = budget->limit_bytes - budget->outside_bytes,
+                           .arena_budget = budget->limit_bytes - budget->overhead_bytes,
                            .recompute = needs->recompute,
                            .stream_all = needs->stream_all};
     memcpy(request.step, needs->step, sizeof request.step);
@@ -204,9 +208,11 @@ bool runtime_plan(Runtime *r, const RuntimeNeeds *needs, Error *error) {
 bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_t micro_batch, bool json,
                         Error *error) {
     bool fits = budget_check(&r->budget, &r->plan, r->remedy, error);
-    PlanReport report = {fits,
+    PlanReport report = {&r->budget,
+                         &r->plan,
+                         fits,
                          r->precision,
-                         weights_precision(r->store),
+                         r->store->precision,
                          r->needs.disk_bytes,
                          passes,
                          .micro_batch = micro_batch};
@@ -214,7 +220,7 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
         report.cost = r->plan.step_cost;
     else
         cost_add(&report.cost, &plan_program(&r->plan, g)->cost, passes);
-    plan_report_print(&report, &r->budget, &r->plan, json);
+    plan_report_print(&report, json);
     if (fits)
         plan_report_warn_of_disk(&r->budget, &r->plan);
     return fits;
@@ -223,7 +229,7 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
 void runtime_describe(const Runtime *r, const Graph *g) {
     const Cost *cost = &plan_program(&r->plan, g)->cost;
     log_note("%s, %s%s: planned peak %s of %s; each pass streams %s and recomputes %.0f%% of its work",
-             r->info.name, dtype_name(r->precision), base_precision_remark(weights_precision(r->store)),
+             r->info.name, dtype_name(r->precision), base_precision_remark(r->store->precision),
              format_bytes(budget_footprint(&r->budget, &r->plan).device_bytes).text,
              format_bytes(r->budget.limit_bytes).text, format_bytes(cost->streamed_bytes).text,
              100 * cost->recomputed_flops / cost->flops);
@@ -233,20 +239,24 @@ void runtime_describe(const Runtime *r, const Graph *g) {
 bool runtime_start(Runtime *r, Error *error) {
     assert(r->device && r->plan.fits);
     Footprint use = budget_footprint(&r->budget, &r->plan);
-    StorageOptions options = {use.spill_file_bytes ? r->budget.spill_folder : NULL, use.reads_disk};
-    return executor_open(&r->executor, r->device, r->store, &r->plan, options, error);
+    r->executor.storage =
+        (Storage){r->device, r->store, &r->plan, use.spill_file_bytes ? r->budget.spill_folder : NULL,
+                  .reads_disk = use.reads_disk};
+    return executor_open(&r->executor, error);
 }
 
-static ArenaRange io_range(const Runtime *r, const Graph *g, BufferKind kind, const char *name) {
+static Array io_array(const Runtime *r, const Graph *g, BufferKind kind, const char *name) {
     int index = graph_find_buffer(g, kind, name);
     const Buffer *buffer = &g->buffers[index];
-    return (ArenaRange){plan_program(&r->plan, g)->io_offsets[index], buffer->type,
-                        buffer->rows * buffer->cols};
+    return (Array){r->executor.storage.arena + plan_program(&r->plan, g)->io_offsets[index], buffer->type,
+                   buffer->rows * buffer->cols};
 }
 
 bool runtime_write(Runtime *r, const Graph *g, const char *input, const void *data, DType type,
                    Error *error) {
-    return storage_write(&r->executor.storage, io_range(r, g, BUFFER_INPUT, input), data, type, error);
+    Array to = io_array(r, g, BUFFER_INPUT, input);
+    return transfer_upload(&r->executor.storage.transfer, STREAM_COMPUTE,
+                           array_source(&(Array){(void *)data, type, to.count}), to, error);
 }
 
 static bool run(Runtime *r, const Graph *g, bool ends_step, Error *error) {
@@ -264,11 +274,12 @@ bool runtime_run_last(Runtime *r, const Graph *g, Error *error) {
 
 bool runtime_queue_read(Runtime *r, const Graph *g, const char *output, void *data, DType type,
                         Error *error) {
-    return storage_queue_read(&r->executor.storage, io_range(r, g, BUFFER_OUTPUT, output), data, type, error);
+    return transfer_queue_download(&r->executor.storage.transfer, STREAM_COMPUTE,
+                                   io_array(r, g, BUFFER_OUTPUT, output), data, type, error);
 }
 
 bool runtime_finish_reads(Runtime *r, Error *error) {
-    return storage_finish_reads(&r->executor.storage, error);
+    return transfer_finish(&r->executor.storage.transfer, STREAM_COMPUTE, error);
 }
 
 bool runtime_read(Runtime *r, const Graph *g, const char *output, void *data, DType type, Error *error) {
@@ -295,6 +306,7 @@ bool runtime_write_state(Runtime *r, StateKind kind, const TrainedTensor *t, con
     AUTO_FREE float *padded = NEW(float, t->rows * t->stride);
     copy_rows(padded, t->stride, values, t->cols, t);
     bool ok = true;
+    // The working copy comes just before the master in the enum, and is written with it.
     for (StateKind state = kind == STATE_MASTER ? STATE_WORKING : kind; ok && state <= kind; state++)
         ok = !runtime_parameters(r)->used[state] ||
              storage_write_state(&r->executor.storage, tensor_range(r, state, t), padded, DTYPE_F32, error);

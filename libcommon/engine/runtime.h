@@ -6,7 +6,9 @@
 //     ... build g ...
 //     runtime_bind(runtime, "vae", files, error);           // names and shapes are checked here
 //     runtime_plan(runtime, &(RuntimeNeeds){.host_bytes = ...}, error);
-//     if (options.plan) runtime_print_plan(...); else runtime_start(runtime, error);
+//     if (options.plan)
+//         return runtime_print_plan(...);
+//     runtime_start(runtime, error);
 //     runtime_write(runtime, g, "pixels", pixels, DTYPE_F32, error);
 //     runtime_run(runtime, g, error);
 //     runtime_read(runtime, g, "moments", moments, DTYPE_F32, error);
@@ -32,14 +34,14 @@ typedef struct {
 } RuntimeOptions;
 
 typedef struct {
-    int64_t host_bytes; // what the caller will hold at its peak, beyond what the process holds already
-    int64_t disk_bytes; // what it will write
+    int64_t host_bytes; // the most host memory that the caller will allocate from now on
+    int64_t disk_bytes; // the disk space that the caller will use
     Recompute recompute;
-    const char *remedy; // what would need less memory, for when nothing fits; NULL if only more memory helps
-    bool stream_all;    // keep no frozen matrix resident, whatever the budget
+    const char *remedy;        // advice for the out-of-memory error, or NULL
+    bool stream_all;           // keep no frozen matrix resident, whatever the budget
     StepPart step[STEP_PARTS]; // as in a PlanRequest
-    int64_t reserved_bytes;    // of the device, left to another process
-    const char *spill_folder;  // for a temporary file, unless TMPDIR is on a disk; NULL for /var/tmp
+    int64_t reserved_bytes;    // --reserve: device memory to leave free
+    const char *spill_folder;  // where a spill file goes if TMPDIR is unset or a tmpfs; NULL means /var/tmp
 } RuntimeNeeds;
 
 typedef struct Runtime Runtime;
@@ -58,7 +60,7 @@ const DeviceInfo *runtime_device(const Runtime *runtime);
 Parameters *runtime_parameters(const Runtime *runtime);
 
 // Sets the quantization of the component's frozen linear layers, in the graphs that are built from now until
-// runtime_clear. Those that are fp8 in `files`, which may be NULL, stay so.
+// runtime_clear. Layers that are stored as fp8 in `files` stay fp8. `files` may be NULL.
 void runtime_set_base(Runtime *runtime, const char *component, BasePrecision precision,
                       const TensorFiles *files);
 
@@ -79,7 +81,7 @@ bool runtime_plan(Runtime *runtime, const RuntimeNeeds *needs, Error *error);
 Candidate runtime_try_plan(Runtime *runtime, const RuntimeNeeds *needs);
 
 // Prints the plan, as a table or a line of JSON, for a step of `passes` passes on `micro_batch` samples. The
-// step is the one that was planned, or if none was named, those runs of `g`.
+// costs are those of RuntimeNeeds.step; if that is empty, of `passes` runs of `g`.
 bool runtime_print_plan(const Runtime *runtime, const Graph *g, int64_t passes, int64_t micro_batch,
                         bool json, Error *error);
 
@@ -112,7 +114,8 @@ bool runtime_write_aux(Runtime *runtime, const AuxState *aux, int64_t first, int
 bool runtime_read_aux(Runtime *runtime, const AuxState *aux, int64_t first, int64_t count, void *data,
                       Error *error);
 
-// The other ranks stay in this call, and answer rank 0's reads of their shards, until it makes the call too.
+// Every rank calls this for each save. The other ranks block here, and serve rank 0's reads of their shards.
+// Rank 0 calls it after its last read, which releases them.
 bool runtime_serve_shards(Runtime *runtime, Error *error);
 // Whether a run of this graph exchanges shards, so that all ranks must run it at the same time.
 bool runtime_needs_lockstep(const Runtime *runtime, const Graph *g);
@@ -123,10 +126,11 @@ int64_t runtime_peak_bytes(const Runtime *runtime);
 double runtime_flops(const Runtime *runtime, const Graph *g);
 // The card's published 16-bit peak, in FLOP/s; 0 if it is not known.
 double runtime_peak_flops(const Runtime *runtime);
-// Given that `steps` planned steps took `seconds`: the fraction of that time in which streaming kept the host
-// or the bus busy.
+// The fraction of `seconds`, the time of `steps` steps, that went to streaming. On a GPU it is partly
+// estimated from the assumed speed of the bus.
 double runtime_streaming_share(const Runtime *runtime, int64_t steps, double seconds);
-// Under --profile, prints the time by op, as the mean of the `steps` steps since the start.
+// Under --profile, prints the time by op, as the mean of the `steps` steps since the start. It leaves out
+// always_stream graphs, which do not run in every step.
 void runtime_print_profile(const Runtime *runtime, int64_t steps);
 // Logs a one-line summary of the plan, and warns if it needs the disk.
 void runtime_describe(const Runtime *runtime, const Graph *g);

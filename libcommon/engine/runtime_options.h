@@ -2,8 +2,7 @@
 //
 //     .groups = {..., {"Common", common_options, offsetof(Settings, common)},
 //                {"Device", runtime_options, offsetof(Settings, runtime)}}
-//
-// --threads reaches both structs.
+// --threads is in common_options too, which has its help text. The one flag sets both fields.
 #pragma once
 
 #include "cli/options.h"

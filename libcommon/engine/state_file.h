@@ -1,17 +1,18 @@
-// Saves and loads states as the named tensors of a safetensors file, a piece at a time. Declare all of a
+// Saves and loads states as the named tensors of a safetensors file, a chunk at a time. Declare all of a
 // file's tensors first, then append them in the same order.
 #pragma once
 
 #include "engine/runtime.h"
 
 // Host memory that any of these calls takes.
-#define STATE_FILE_HOST_BYTES ((int64_t)16 << 20)
+#define STATE_FILE_HOST_BYTES (16 * MIB)
 
 // Appends one tensor, multiplied by `scale`.
 bool state_append_tensor(Runtime *runtime, StateKind state, const TrainedTensor *tensor, float scale,
                          TensorWriter *writer, Error *error);
 
-// Every trained tensor of a state, as PREFIX + its name. Loading needs each, with its shape.
+// Every trained tensor of a state, as PREFIX + its name. state_load fails if one is missing or has another
+// shape.
 void state_declare(const Parameters *parameters, const char *prefix, DType type, TensorWriter *writer);
 bool state_append(Runtime *runtime, StateKind state, TensorWriter *writer, Error *error);
 bool state_load(Runtime *runtime, StateKind state, const TensorFiles *files, const char *prefix,

@@ -57,24 +57,20 @@ static bool is_superseded(const History *h, const Result *result) {
     return false;
 }
 
-static json_t *existing_pictures(const ResultsIndex *index, const char *folder, json_t *described) {
-    json_t *pictures = json_object(), *description;
-    AUTO_FREE char *path = path_join(index->folder, folder);
-    const char *name;
-    json_object_foreach(described, name, description) {
-        if (directory_has(path, name))
-            json_object_set(pictures, name, description);
-    }
-    return pictures;
-}
-
 static void add_result(History *h, const char *key, const json_t *entry) {
     Result result = {key, json_get_string(entry, "folder"), json_get_int(entry, "step"),
                      json_is_true(json_object_get(entry, "is_average")),
                      .loss = results_index_loss(h->index, entry)};
     if (!result.folder || is_superseded(h, &result))
         return;
-    result.pictures = existing_pictures(h->index, result.folder, json_object_get(entry, "pictures"));
+    AUTO_FREE char *path = path_join(h->index->folder, result.folder);
+    result.pictures = json_object();
+    const char *name;
+    json_t *description;
+    json_object_foreach(json_object_get(entry, "pictures"), name, description) {
+        if (directory_has(path, name))
+            json_object_set(result.pictures, name, description);
+    }
     if (result.loss || json_object_size(result.pictures))
         h->results[h->result_count++] = result;
     else

@@ -1,5 +1,5 @@
 #include "base/files.h"
-#include "report/page_parts.h"
+#include "report/page.h"
 
 #include <ctype.h>
 #include <string.h>

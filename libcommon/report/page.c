@@ -3,7 +3,6 @@
 #include "base/embedded.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "report/page_parts.h"
 
 #include <string.h>
 
@@ -30,40 +29,35 @@ static void list_runs(Page *page, const History *histories, int count, int own) 
         page->runs[i].name = html_escaped(page, page->runs[i].name + shared);
 }
 
-static void write_progress(const Page *page, const History *h) {
+static const char *progress_of(const Page *page, const History *h) {
     const char *state = json_get_string(h->status, "state");
-    fprintf(page->out, "%s, step %lld of %lld", html_escaped(page, state ? state : "starting"),
-            (long long)history_last_step(h), (long long)json_get_int(h->index->run, "total_steps"));
+    return pool_format(page->pool, "%s, step %lld of %lld", html_escaped(page, state ? state : "starting"),
+                       (long long)history_last_step(h),
+                       (long long)json_get_int(h->index->run, "total_steps"));
 }
 
-static void write_best_loss(FILE *out, const History *h) {
+static const char *best_loss_of(const Page *page, const History *h) {
     const Result *base = &h->results[0];
-    fprintf(out, "%#.5g", result_loss(h->best));
+    char *text = string_format("%#.5g", result_loss(h->best));
     if (base != h->best && base->step == 0 && result_loss(base) > 0)
-        fprintf(out, " <small>%.1f%% below the base model</small>",
-                100 * (1 - result_loss(h->best) / result_loss(base)));
+        string_append(&text, " <small>%.1f%% below the base model</small>",
+                      100 * (1 - result_loss(h->best) / result_loss(base)));
+    return pool_keep(page->pool, text);
 }
 
-static void write_summary(const Page *page) {
-    const History *h = page->runs[0].history;
-    FILE *out = page->out;
-    if (!h->index->run)
-        return;
-    fputs("<dl class=\"summary\"><div><dt>Training</dt><dd>", out);
-    write_progress(page, h);
-    fputs("</dd></div>\n", out);
-    if (h->best) {
-        fprintf(out,
-                "<div><dt>Best step</dt><dd class=\"best\">★ %lld%s</dd></div>\n<div><dt>Its validation "
-                "loss</dt><dd>",
-                (long long)h->best->step, ema_suffix(h->best->is_ema));
-        write_best_loss(out, h);
-        const char *key = h->best->key;
-        fprintf(out, "</dd></div>\n<div><dt>Its file</dt><dd><code>%s</code>%s</dd></div>\n",
-                html_escaped(page, key[0] ? key : "the base model"),
-                directory_has(h->index->output_dir, key) ? "" : " <small>no longer on disk</small>");
-    }
-    fputs("</dl>\n", out);
+static void write_summary(const Page *page, const History *h) {
+    fprintf(page->out, "<dl class=\"summary\"><div><dt>Training</dt><dd>%s</dd></div>\n",
+            progress_of(page, h));
+    const Result *best = h->best;
+    if (best)
+        fprintf(page->out,
+                "<div><dt>Best step</dt><dd class=\"best\">★ %lld%s</dd></div>\n"
+                "<div><dt>Its validation loss</dt><dd>%s</dd></div>\n"
+                "<div><dt>Its file</dt><dd><code>%s</code>%s</dd></div>\n",
+                (long long)best->step, ema_suffix(best->is_ema), best_loss_of(page, h),
+                html_escaped(page, best->key[0] ? best->key : "the base model"),
+                directory_has(h->index->output_dir, best->key) ? "" : " <small>no longer on disk</small>");
+    fputs("</dl>\n", page->out);
 }
 
 static bool runs_differ_in(const Page *page, const char *key) {
@@ -99,19 +93,16 @@ static void write_comparison(const Page *page) {
           out);
     for (const PageRun *run = page->runs; run < page->runs + page->run_count; run++) {
         const History *h = run->history;
-        fprintf(out, "<tr><th class=\"key c%d\">%s<td>", run->colour, run->name);
-        write_progress(page, h);
+        fprintf(out, "<tr><th class=\"key c%d\">%s<td>%s", run->colour, run->name, progress_of(page, h));
         if (h->best) {
-            fprintf(out, "<td class=\"best\">★ %lld%s<td>", (long long)h->best->step,
-                    ema_suffix(h->best->is_ema));
-            write_best_loss(out, h);
+            fprintf(out, "<td class=\"best\">★ %lld%s<td>%s<td>", (long long)h->best->step,
+                    ema_suffix(h->best->is_ema), best_loss_of(page, h));
             const json_t *own = json_object_get(h->index->record, "basis");
             is_comparable = is_comparable && (!basis || json_equal(basis, own));
             basis = own;
         } else {
-            fputs("<td><td>", out);
+            fputs("<td><td><td>", out);
         }
-        fputs("<td>", out);
         write_differences(page, run);
         fputc('\n', out);
     }
@@ -136,12 +127,13 @@ char *page_text(const History *histories, int count, int own) {
             "<meta name=\"viewport\" content=\"width=device-width, "
             "initial-scale=1\">\n<title>%s" RESULTS_PAGE_MARK "\n<style>\n%s</style>\n<h1>%s</h1>\n",
             title, embedded_text("libcommon/report/page.css"), title);
-    if (page.run_count == 1)
-        write_summary(&page);
-    else
-        write_comparison(&page);
-    if (histories[own].index->run)
+    if (histories[own].index->run) {
+        if (page.run_count == 1)
+            write_summary(&page, &histories[own]);
+        else
+            write_comparison(&page);
         page_write_charts(&page);
+    }
     page_write_grid(&page);
     fprintf(out, "<script>\n%s</script>\n</html>\n", embedded_text("libcommon/report/page.js"));
     fclose(out);

@@ -1,6 +1,6 @@
 // The loss curves, as SVG whose coordinates are percentages, so that text keeps its size at any width.
 #include "base/memory.h"
-#include "report/page_parts.h"
+#include "report/page.h"
 
 #include <math.h>
 

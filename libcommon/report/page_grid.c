@@ -1,7 +1,7 @@
 // The pictures: a band for each prompt, in it a row for each scale and run, and a column for each step.
 #include "base/files.h"
 #include "base/memory.h"
-#include "report/page_parts.h"
+#include "report/page.h"
 
 #include <string.h>
 
@@ -115,10 +115,10 @@ static void write_cell(const Page *page, const Row *row, const Result *column) {
 static void write_row(const Grid *grid, const Row *row, bool has_other_scales) {
     FILE *out = grid->page->out;
     const History *h = row->run->history;
+    // With several scales, the base model's picture alone makes no row.
     bool has_any = false;
-    for (int64_t i = 0; i < h->result_count; i++)
-        has_any =
-            has_any || (find_picture(row, &h->results[i]) && !(has_other_scales && is_base(&h->results[i])));
+    for (const Result *r = h->results; r < h->results + h->result_count; r++)
+        has_any |= find_picture(row, r) && !(has_other_scales && is_base(r));
     if (!has_any)
         return;
     fputs("<div class=\"row\"><h4>", out);

@@ -1,7 +1,6 @@
 #include "report/publish.h"
 
 #include "base/files.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
 #include "report/events.h"
@@ -66,10 +65,4 @@ bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Erro
     for (int i = 0; i < count; i++)
         history_release(&histories[i]);
     return ok;
-}
-
-void report_name_pages(const ResultsIndex *indexes, int count) {
-    for (int i = 0; i < count; i++)
-        if (indexes[i].lock >= 0)
-            log_note("the page is %s/" RESULTS_PAGE_FILE, indexes[i].folder);
 }

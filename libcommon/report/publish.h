@@ -6,5 +6,3 @@
 // Saves each index whose lock this process holds, and rewrites those of its reports that would change.
 // Each page compares all the runs. `*bytes` becomes a rough estimate of their total size.
 bool report_publish(const ResultsIndex *indexes, int count, int64_t *bytes, Error *error);
-// Logs the path of each page that report_publish writes.
-void report_name_pages(const ResultsIndex *indexes, int count);

@@ -28,16 +28,14 @@ static void take_from_own_list(HeldOut *held, Cache *cache, const ResultsIndex *
             APPEND(held->samples, held->count, *s);
 }
 
-static bool load_current_list(HeldOut *held, Cache *cache, Error *error) {
+// From the cache's current sample list. `run` is NULL for a lone file.
+static bool take_from_current_list(HeldOut *held, Cache *cache, const RunImages *run, Error *error) {
     Hash current;
     bool found;
     sample_list_free(&held->list);
-    return cache_current_list(cache, &current, &found, error) &&
-           (!found || cache_load_samples(cache, &current, &held->list, error));
-}
-
-// From the cache's current sample list. `run` is NULL for a lone file.
-static void take_from_current_list(HeldOut *held, const RunImages *run) {
+    if (!cache_current_list(cache, &current, &found, error) ||
+        (found && !cache_load_samples(cache, &current, &held->list, error)))
+        return false;
     const Sample *first = held->list.samples, *end = first + held->list.count;
     bool is_same_dataset = !run, holds_any_out = false;
     for (const Sample *s = first; s < end; s++) {
@@ -51,12 +49,13 @@ static void take_from_current_list(HeldOut *held, const RunImages *run) {
             APPEND(held->samples, held->count, *s);
     }
     if (held->count || !run || !(holds_any_out || run->held_out.count))
-        return;
+        return true;
     held->why_not =
         run->held_out.count ? "the cache no longer has the images that it held out; prepare them again"
         : run->has_unknown  ? "its sample list is gone from the cache, so it may have trained on any image"
         : is_same_dataset   ? "it trained on the images that the cache now holds out"
                             : "it held no images out, and the cache now has another dataset";
+    return true;
 }
 
 static json_t *contents_of(const HeldOut *held) {
@@ -81,35 +80,29 @@ static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *index, 
     return true;
 }
 
-static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *index, const RunImages *run,
-                         Error *error) {
-    take_from_own_list(held, cache, index, run);
-    if (!held->count) {
-        if (!load_current_list(held, cache, error))
-            return false;
-        take_from_current_list(held, run);
-        if (!has_images_of_curve(held, index, run)) {
+static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *index, Error *error) {
+    json_unpack(results_index_run_settings(index), "{s:F}", "--guidance-scale", &held->guidance);
+    RunImages run;
+    bool ok = run_images_load(index->output_dir, cache, &run, error);
+    if (ok)
+        take_from_own_list(held, cache, index, &run);
+    if (ok && !held->count) {
+        ok = take_from_current_list(held, cache, &run, error);
+        if (ok && !has_images_of_curve(held, index, &run)) {
             held->count = 0;
             held->why_not = "the cache no longer has all the images of its curve; prepare them again";
         }
     }
     if (held->count)
         json_object_set_new(index->record, IMAGES_KEY, contents_of(held));
-    return true;
+    run_images_release(&run);
+    return ok;
 }
 
 bool held_out_find(HeldOut *held, Cache *cache, ResultsIndex *index, int64_t limit, Error *error) {
-    bool is_run = index && folder_is_run(index->output_dir);
-    const json_t *guidance =
-        is_run ? json_object_get(results_index_run_settings(index), "--guidance-scale") : NULL;
-    *held = (HeldOut){.guidance = guidance ? json_number_value(guidance) : 1};
-    RunImages run = {0};
-    bool ok = is_run ? run_images_load(index->output_dir, cache, &run, error) &&
-                           take_for_run(held, cache, index, &run, error)
-                     : load_current_list(held, cache, error);
-    run_images_release(&run);
-    if (ok && !is_run)
-        take_from_current_list(held, NULL);
+    *held = (HeldOut){.guidance = 1};
+    bool ok = index && folder_is_run(index->output_dir) ? take_for_run(held, cache, index, error)
+                                                        : take_from_current_list(held, cache, NULL, error);
     if (!ok || !held->count)
         return ok;
     qsort(held->samples, (size_t)held->count, sizeof(Sample), by_content);

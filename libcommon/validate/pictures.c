@@ -120,27 +120,22 @@ static void update_descriptions(json_t *described, json_t *current) {
     json_object_update(described, current);
 }
 
-static void picture_release(Picture *picture) {
-    free(picture->prompt);
-    free(picture->negative_prompt);
-    free(picture->path);
-}
-
 // The prompts come in order, each with --num-validation-images successive seeds.
 static bool make_picture(const Setup *setup, const char *trigger, int64_t index, Picture *picture,
-                         Error *error) {
+                         Pool *strings, Error *error) {
     const ValidateOptions *o = setup->options;
     json_auto_t *prompt = json_copy(json_array_get(setup->prompts, (size_t)(index / o->image_count)));
     picture->sampler = setup_sampler(setup, index / o->image_count);
-    picture->seed = (int64_t)((uint64_t)prompt_integer(prompt, PROMPT_SEED, o->seed) +
-                              (uint64_t)(index % o->image_count));
+    json_int_t seed = o->seed;
+    json_unpack(prompt, "{s:I}", PROMPT_SEED, &seed);
+    picture->seed = (int64_t)((uint64_t)seed + (uint64_t)(index % o->image_count));
     if (sampler_prompt_count(&picture->sampler) == 1)
         json_object_del(prompt, PROMPT_NEGATIVE);
     else if (!json_get_string(prompt, PROMPT_NEGATIVE))
         json_object_set_new(prompt, PROMPT_NEGATIVE,
                             json_string_nocheck(o->negative_prompt ? o->negative_prompt : ""));
-    picture->prompt = prompt_text(prompt, PROMPT_TEXT, trigger);
-    picture->negative_prompt = prompt_text(prompt, PROMPT_NEGATIVE, trigger);
+    picture->prompt = pool_keep(strings, prompt_text(prompt, PROMPT_TEXT, trigger));
+    picture->negative_prompt = pool_keep(strings, prompt_text(prompt, PROMPT_NEGATIVE, trigger));
     return prompt_check_trigger(prompt, trigger, error);
 }
 
@@ -152,25 +147,19 @@ bool pictures_missing(const Setup *setup, const Target *target, Hash weights, co
     json_auto_t *current = json_object();
     for (int64_t i = 0; per_scale && i < count; i++) {
         Picture picture = {.scale = target->adapter ? o->lora_scales.items[i / per_scale] : 1};
-        if (!make_picture(setup, trigger, i % per_scale, &picture, error)) {
-            picture_release(&picture);
+        if (!make_picture(setup, trigger, i % per_scale, &picture, &list->strings, error))
             return false;
-        }
         AUTO_FREE char *name = file_name(&picture, picture_hash(setup, &picture, weights, picture.scale));
-        picture.path = string_format("%s/%s", target->pictures, name);
-        bool is_wanted = !json_object_get(current, name) && (o->dump || !path_exists(picture.path));
-        json_object_set_new(current, name, describe(setup, &picture));
-        if (is_wanted)
+        picture.path = pool_format(&list->strings, "%s/%s", target->pictures, name);
+        if (!json_object_get(current, name) && (o->dump || !path_exists(picture.path)))
             APPEND(list->items, list->count, picture);
-        else
-            picture_release(&picture);
+        json_object_set_new(current, name, describe(setup, &picture));
     }
     update_descriptions(described, current);
     return true;
 }
 
 void pictures_release(PictureList *list) {
-    for (int64_t i = 0; i < list->count; i++)
-        picture_release(&list->items[i]);
+    pool_free(&list->strings);
     free(list->items);
 }

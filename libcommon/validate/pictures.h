@@ -2,20 +2,22 @@
 // pixels, so the folder itself shows what is done.
 #pragma once
 
+#include "base/pool.h"
 #include "validate/setup.h"
 #include "validate/targets.h"
 
 typedef struct {
-    char *prompt, *negative_prompt; // the second is NULL without classifier-free guidance
+    const char *prompt, *negative_prompt; // the second is NULL without classifier-free guidance
     SamplerSettings sampler;
     int64_t seed;
     double scale; // --lora-scale
-    char *path;
+    const char *path;
 } Picture;
 
 typedef struct {
     Picture *items; // those of one scale are together
     int64_t count;
+    Pool strings;
 } PictureList;
 
 // Whether any picture depends on the target's trigger word.

@@ -111,7 +111,7 @@ bool require_encoded(const Setup *setup, json_t *texts, Error *error) {
     return !json_object_size(texts) || encode(setup->options, setup->cache, texts, error);
 }
 
-bool read_own_prompts(ValidateOptions *o, Error *error) {
+bool read_own_prompts(ValidateOptions *o, json_t *prompts, json_t *warnings, Error *error) {
     // A prompt file that only a config names yields to typed prompts. It may also be absent, as on a machine
     // that was given only the cache.
     bool is_from_config = o->prompts_file && !options_typed(o->parsed, "validation-prompts");
@@ -119,12 +119,12 @@ bool read_own_prompts(ValidateOptions *o, Error *error) {
     const char *path = is_absent || (is_from_config && options_typed(o->parsed, "validation-prompt"))
                            ? NULL
                            : o->prompts_file;
-    o->own_prompts = o->prompts.count || path ? json_array() : NULL;
-    o->prompt_warnings = json_array();
+    o->own_prompts = o->prompts.count || path ? prompts : NULL;
+    o->prompt_warnings = warnings;
     if (is_absent && !o->own_prompts)
         json_array_append_new(
-            o->prompt_warnings,
+            warnings,
             json_string(
                 "the config's validation_prompts file does not exist, so the cache's prompts are rendered"));
-    return prompts_read(&o->prompts, path, o->own_prompts, o->prompt_warnings, error);
+    return prompts_read(&o->prompts, path, prompts, warnings, error);
 }

@@ -3,8 +3,8 @@
 
 #include "validate/setup.h"
 
-// Fills `own_prompts` and `prompt_warnings`, which the caller releases even after a failure.
-bool read_own_prompts(ValidateOptions *options, Error *error);
+// Fills the two empty arrays, and points the options' `own_prompts` and `prompt_warnings` at them.
+bool read_own_prompts(ValidateOptions *options, json_t *prompts, json_t *warnings, Error *error);
 
 // The texts are the keys of an object, from which this removes those that the cache already has.
 bool require_encoded(const Setup *setup, json_t *texts, Error *error);

@@ -43,9 +43,9 @@ void renderer_add_loss(Renderer *r, const HeldOut *held) {
     APPEND(r->held_out, r->held_out_count, held);
 }
 
-static bool read_vae_config(Renderer *r, ModelSource *source, const TransformerConfig *config, Error *error) {
+static bool read_vae_config(Renderer *r, const TransformerConfig *config, Error *error) {
     const JsonFile *file;
-    if (!model_source_config(source, "vae", &file, error) ||
+    if (!model_source_config(r->setup->source, "vae", &file, error) ||
         !vae_builders[config->family->vae].read_config(file, &r->vae, error))
         return false;
     return (r->vae.latent_channels == config->latent_channels && vae_reduction(&r->vae) == LATENT_PX) ||
@@ -79,7 +79,7 @@ bool renderer_plan(Renderer *r, Error *error) {
     const ValidateOptions *o = r->setup->options;
     const TransformerConfig *config = &r->setup->config;
     ModelSource *source = r->setup->source;
-    if ((r->generators && !read_vae_config(r, source, config, error)) ||
+    if ((r->generators && !read_vae_config(r, config, error)) ||
         !runtime_open(&o->runtime, &r->runtime, error))
         return false;
     // A fine-tune's weights replace the base's, and must not be rounded to fp8 just because the base's file

@@ -223,8 +223,10 @@ static bool run_group(Round *r, Error *error) {
     Error later;
     int64_t bytes;
     ok = report_publish(r->tasks.indexes, r->tasks.output_count, &bytes, ok ? error : &later) && ok;
-    if (ok && r->outcome->did_work && r->group + 1 >= r->group_count)
-        report_name_pages(r->tasks.indexes, r->tasks.output_count);
+    bool is_last = ok && r->outcome->did_work && r->group + 1 >= r->group_count;
+    for (int i = 0; is_last && i < r->tasks.output_count; i++)
+        if (r->tasks.indexes[i].lock >= 0)
+            log_note("the page is %s/" RESULTS_PAGE_FILE, r->tasks.indexes[i].folder);
     return ok;
 }
 

@@ -8,30 +8,21 @@
 
 #include <math.h>
 
-int64_t prompt_integer(const json_t *prompt, const char *key, int64_t fallback) {
-    const json_t *own = json_object_get(prompt, key);
-    return json_is_integer(own) ? json_integer_value(own) : fallback;
-}
-
-static double prompt_real(const json_t *prompt, const char *key, double fallback) {
-    const json_t *own = json_object_get(prompt, key);
-    return json_is_number(own) ? json_number_value(own) : fallback;
-}
-
 // Rounded down to whole tokens, as kohya does.
-static int64_t prompt_side(const json_t *prompt, const char *key, int64_t fallback) {
-    return min_i64(max_i64(prompt_integer(prompt, key, fallback) / TOKEN_PX, 1) * TOKEN_PX,
-                   MAX_PICTURE_SIDE_PX);
+static int64_t round_side(int64_t px) {
+    return min_i64(max_i64(px / TOKEN_PX, 1) * TOKEN_PX, MAX_PICTURE_SIDE_PX);
 }
 
-SamplerSettings setup_sampler(const Setup *setup, int64_t index) {
-    const json_t *prompt = json_array_get(setup->prompts, (size_t)index);
+SamplerSettings setup_sampler(const Setup *setup, int64_t prompt) {
     SamplerSettings s = setup->sampler;
-    s.width_px = prompt_side(prompt, PROMPT_WIDTH, s.width_px);
-    s.height_px = prompt_side(prompt, PROMPT_HEIGHT, s.height_px);
-    s.steps = min_i64(max_i64(prompt_integer(prompt, PROMPT_STEPS, s.steps), 1), MAX_SAMPLING_STEPS);
-    s.guidance = setup->config.has_guidance ? prompt_real(prompt, PROMPT_GUIDANCE, s.guidance) : 0;
-    s.cfg_scale = fmax(prompt_real(prompt, PROMPT_CFG_SCALE, s.cfg_scale), 1);
+    json_unpack(json_array_get(setup->prompts, (size_t)prompt), "{s?I, s?I, s?I, s?F, s?F}", PROMPT_WIDTH,
+                &s.width_px, PROMPT_HEIGHT, &s.height_px, PROMPT_STEPS, &s.steps, PROMPT_GUIDANCE,
+                &s.guidance, PROMPT_CFG_SCALE, &s.cfg_scale);
+    s.width_px = round_side(s.width_px);
+    s.height_px = round_side(s.height_px);
+    s.steps = min_i64(max_i64(s.steps, 1), MAX_SAMPLING_STEPS);
+    s.guidance = setup->config.has_guidance ? s.guidance : 0;
+    s.cfg_scale = fmax(s.cfg_scale, 1);
     return s;
 }
 

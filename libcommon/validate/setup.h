@@ -30,4 +30,3 @@ void setup_close(Setup *setup);
 
 // The sampler's settings for this prompt; past the last one, the defaults.
 SamplerSettings setup_sampler(const Setup *setup, int64_t prompt);
-int64_t prompt_integer(const json_t *prompt, const char *key, int64_t fallback);

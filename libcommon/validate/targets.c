@@ -111,9 +111,9 @@ static void add_file(TargetList *list, const char *path, const char *output_dir)
     int64_t step =
         strcmp(parent_name, RUN_ADAPTERS_FOLDER) == 0 ? adapter_name_step(name) : own_checkpoint_step(parent);
     if (step < 0 || !folder_is_run(run)) {
-        const char *dot = strrchr(name, '.');
-        AUTO_FREE char *stem = string_format(
-            "%.*s", (int)(dot && dot > name + strspn(name, ".") ? (size_t)(dot - name) : strlen(name)), name);
+        // Leading dots begin no extension, so that the stem is never empty, "." or "..".
+        int dots = (int)strspn(name, ".");
+        AUTO_FREE char *stem = string_format("%.*s", dots + path_stem_bytes(name + dots), name);
         bool has_stock_name =
             !strcmp(name, PEFT_FILE_NAME) || (!strcmp(name, ADAPTER_FILE_NAME) && !folder_is_run(parent));
         add(list, (Target){string_copy(path), .step = -1, .key = string_copy(absolute)}, output_dir,

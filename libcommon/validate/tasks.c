@@ -172,14 +172,14 @@ bool tasks_list(TaskList *tasks, Error *error) {
             continue;
         Error fault;
         bool ok = find_work(&task, tasks->setup, &fault);
-        if (ok && !task.needs_loss && !task.pictures.count)
-            continue;
-        if (ok && can_open(target->adapter, &fault)) {
-            APPEND(tasks->items, tasks->count, task);
-        } else {
-            pictures_release(&task.pictures);
+        bool has_work = task.needs_loss || task.pictures.count;
+        if (!ok || (has_work && !can_open(target->adapter, &fault))) {
             failures_add_target(tasks->failures, target, &fault);
+        } else if (has_work) {
+            APPEND(tasks->items, tasks->count, task);
+            continue;
         }
+        pictures_release(&task.pictures);
     }
     return true;
 }

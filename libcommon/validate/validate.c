@@ -132,8 +132,11 @@ static bool is_one_path(const char *a, const char *b) {
     return !strcmp(first, second) || path_is_same(a, b);
 }
 
-static bool validate(const ValidateOptions *o, Error *error) {
-    if (!base_precision_check(o->base_precision, false, error))
+bool validate_main(ValidateOptions *o, const Options *parsed, Error *error) {
+    o->parsed = parsed;
+    json_auto_t *prompts = json_array(), *warnings = json_array();
+    if (!read_own_prompts(o, prompts, warnings, error) ||
+        !base_precision_check(o->base_precision, false, error))
         return false;
     if (o->watch && validate_dumps(o))
         return fail_usage(error,
@@ -154,13 +157,5 @@ static bool validate(const ValidateOptions *o, Error *error) {
         ok = false;
     }
     targets_release(&v.targets);
-    return ok;
-}
-
-bool validate_main(ValidateOptions *o, const Options *parsed, Error *error) {
-    o->parsed = parsed;
-    bool ok = read_own_prompts(o, error) && validate(o, error);
-    json_decref(o->own_prompts);
-    json_decref(o->prompt_warnings);
     return ok;
 }

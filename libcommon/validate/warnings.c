@@ -19,6 +19,7 @@ static void name_unused(const TaskList *tasks, const char *names, const char *wh
 static void name_overridden(const TaskList *tasks) {
     const Setup *setup = tasks->setup;
     bool has_guidance = setup->config.has_guidance;
+    // Each row has a flag, and the keys that together override it.
     const char *overrides[][3] = {{"validation-resolution", PROMPT_WIDTH, PROMPT_HEIGHT},
                                   {"validation-seed", PROMPT_SEED},
                                   {"validation-num-inference-steps", PROMPT_STEPS},

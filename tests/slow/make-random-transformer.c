@@ -16,15 +16,15 @@ static WeightStore *list_weights(const TransformerConfig *config) {
 
 static bool write_weights(const WeightStore *store, const char *path, Error *error) {
     TensorWriter *writer = tensor_writer_new(path);
-    for (int w = 0; w < weights_count(store); w++) {
-        const Weight *weight = weights_get(store, w);
+    for (int w = 0; w < store->count; w++) {
+        const Weight *weight = &store->weights[w];
         for (const WeightPart *part = weight->parts; part < weight->parts + weight->part_count; part++)
             tensor_writer_declare(writer, part->name, DTYPE_BF16, weight->layout == LAYOUT_VECTOR ? 1 : 2,
                                   (int64_t[]){part->rows, weight->cols});
     }
     bool ok = true;
-    for (int w = 0; ok && w < weights_count(store); w++) {
-        int64_t count = weights_get(store, w)->rows * weights_get(store, w)->cols;
+    for (int w = 0; ok && w < store->count; w++) {
+        int64_t count = store->weights[w].rows * store->weights[w].cols;
         float *values = NEW(float, count);
         ok = weights_read(store, w, 0, count, values, DTYPE_F32, 1, error) &&
              tensor_writer_append(writer, values, DTYPE_F32, count, error);

@@ -85,8 +85,8 @@ static const struct {
 
 static bool write_list(const WeightStore *store, const char *path, Error *error) {
     char *text = string_copy("name\tdtype\tshape\n");
-    for (int w = 0; w < weights_count(store); w++) {
-        const Weight *weight = weights_get(store, w);
+    for (int w = 0; w < store->count; w++) {
+        const Weight *weight = &store->weights[w];
         for (const WeightPart *part = weight->parts; part < weight->parts + weight->part_count; part++) {
             string_append(&text, "%s\tBF16\t%lld", part->name, (long long)part->rows);
             if (weight->layout == LAYOUT_CONV)
@@ -115,7 +115,7 @@ static bool write_component(const char *folder, const json_t *model, int index, 
         ok = components[index].builders[i](g, &config, error);
         graph_destroy(g);
     }
-    ok = ok && (!weights_count(store) || write_list(store, list_path, error));
+    ok = ok && (!store->count || write_list(store, list_path, error));
     weights_destroy(store);
     json_file_close(&config);
     free(text);

@@ -13,7 +13,7 @@ static int refusal(const Budget *budget, Plan plan) {
 
 static void memory_that_others_hold_is_worth_another_try(void **state) {
     (void)state;
-    Budget budget = {{.device = &cpu}, .free_bytes = GIB, .idle_bytes = 8 * GIB};
+    Budget budget = {.device = &cpu, .free_bytes = GIB, .idle_bytes = 8 * GIB};
     assert_int_equal(refusal(&budget, (Plan){.arena_bytes = 2 * GIB}), 75);
     assert_int_equal(refusal(&budget, (Plan){.arena_bytes = 9 * GIB}), 1);
 }
@@ -21,7 +21,7 @@ static void memory_that_others_hold_is_worth_another_try(void **state) {
 static void so_is_a_gpus_host(void **state) {
     (void)state;
     Budget budget = {
-        {.device = &gpu}, .process_bytes = 2 * GIB, .host_free_bytes = GIB, .host_idle_bytes = 8 * GIB};
+        .device = &gpu, .process_bytes = 2 * GIB, .host_free_bytes = GIB, .host_idle_bytes = 8 * GIB};
     assert_int_equal(refusal(&budget, (Plan){.fits = true}), 75);
     budget.process_bytes = 9 * GIB;
     assert_int_equal(refusal(&budget, (Plan){.fits = true}), 1);
@@ -29,7 +29,7 @@ static void so_is_a_gpus_host(void **state) {
 
 static void waiting_does_not_mend_a_small_budget(void **state) {
     (void)state;
-    Budget budget = {{.device = &gpu, .requested_bytes = GIB}, .free_bytes = GIB, .idle_bytes = 8 * GIB};
+    Budget budget = {.device = &gpu, .requested_bytes = GIB, .free_bytes = GIB, .idle_bytes = 8 * GIB};
     assert_int_equal(refusal(&budget, (Plan){.arena_bytes = 2 * GIB}), 1);
 }
 

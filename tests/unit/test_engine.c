@@ -156,12 +156,11 @@ static float *random_values(uint64_t seed, uint64_t position, int64_t count) {
 
 // Returns the loss, and fills `gradient`.
 static double evaluate(const Model *m, const Plan *plan, const float *parameters, float *gradient) {
-    Executor executor;
-    assert_ok(
-        executor_open(&executor, device, m->store, plan, (StorageOptions){.spill_folder = P_tmpdir}, &error));
+    Executor executor = {.storage = {device, m->store, plan, .spill_folder = P_tmpdir}};
+    assert_ok(executor_open(&executor, &error));
     Storage *storage = &executor.storage;
     const Program *program = &plan->programs[0];
-    const Parameters *p = weights_parameters(m->store);
+    const Parameters *p = m->store->parameters;
     for (const ParameterSpan *span = p->spans; span < p->spans + p->count; span++)
         assert_ok(storage_write_state(
             storage, (StateRange){STATE_WORKING, DTYPE_F32, span->first_element, span->elements},
@@ -170,17 +169,17 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
         const Buffer *buffer = &m->g->buffers[i];
         if (buffer->kind != BUFFER_INPUT)
             continue;
-        ArenaRange range = {program->io_offsets[i], DTYPE_F32, buffer->rows * buffer->cols};
+        Array range = {storage->arena + program->io_offsets[i], DTYPE_F32, buffer->rows * buffer->cols};
         float *values = random_values(m->seed, (uint64_t)i, range.count);
-        assert_ok(storage_write(storage, range, values, DTYPE_F32, &error));
+        assert_ok(transfer_upload(&storage->transfer, STREAM_COMPUTE,
+                                  array_source(&(Array){values, DTYPE_F32, range.count}), range, &error));
         free(values);
     }
     float losses[ROWS - 2];
-    ArenaRange loss = {program->io_offsets[graph_find_buffer(m->g, BUFFER_OUTPUT, "loss")], DTYPE_F32,
-                       COUNT_OF(losses)};
+    Array loss = {storage->arena + program->io_offsets[graph_find_buffer(m->g, BUFFER_OUTPUT, "loss")],
+                  DTYPE_F32, COUNT_OF(losses)};
     assert_ok(executor_run(&executor, program, true, NULL, &error) &&
-              storage_queue_read(storage, loss, losses, DTYPE_F32, &error) &&
-              storage_finish_reads(storage, &error));
+              transfer_download(&storage->transfer, STREAM_COMPUTE, loss, losses, DTYPE_F32, &error));
     for (const ParameterSpan *span = p->spans; span < p->spans + p->count; span++)
         assert_ok(storage_read_state(
             storage, (StateRange){STATE_GRADIENT, DTYPE_F32, span->first_element, span->elements},
@@ -194,7 +193,7 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
 
 static void check_slopes(Model *m) {
     Plan plan = plan_model(m, &device->info, UNLIMITED, RECOMPUTE_NONE, false);
-    int64_t count = weights_parameters(m->store)->elements;
+    int64_t count = m->store->parameters->elements;
     float *parameters = random_values(m->seed, 0, count), *gradient = NEW(float, count),
           *moved = NEW(float, count);
     evaluate(m, &plan, parameters, gradient);
@@ -237,7 +236,7 @@ static void every_budget_gives_the_same_bits(void **state) {
     int streaming = 0, recomputing = 0, spilling_states = 0, spilling_activations = 0;
     for (uint64_t seed = 0; seed < 30; seed++) {
         Model m = random_model(seed);
-        int64_t count = weights_parameters(m.store)->elements;
+        int64_t count = m.store->parameters->elements;
         float *parameters = random_values(seed, 0, count), *wanted = NEW(float, count),
               *found = NEW(float, count);
         Plan roomy = plan_model(&m, &device->info, UNLIMITED, RECOMPUTE_AUTO, false);

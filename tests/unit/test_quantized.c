@@ -37,13 +37,10 @@ static Layer open_layer(BasePrecision precision, int64_t part_rows, int64_t cols
     Error error;
     Layer layer = {.store = weights_create()};
     assert_ok(tensor_files_open("layer.safetensors", &layer.files, &error));
-    weights_set_precision(layer.store, "model", precision, layer.files);
-    Weight weight = {string_copy("model"),
-                     LAYOUT_MATRIX,
-                     DTYPE_BF16,
-                     2 * part_rows,
-                     cols,
-                     .parts = {{string_copy("q"), part_rows}, {string_copy("k"), part_rows}},
+    layer.store->quantization = (Quantization){"model", precision, layer.files};
+    Weight weight = {"model",        LAYOUT_MATRIX,
+                     DTYPE_BF16,     2 * part_rows,
+                     cols,           .parts = {{string_copy("q"), part_rows}, {string_copy("k"), part_rows}},
                      .part_count = 2};
     layer.handle = weights_declare_linear(layer.store, weight, true);
     assert_ok(weights_bind(layer.store, "model", layer.files, &error));
@@ -66,11 +63,11 @@ static void close_layer(Layer layer) {
     tensor_files_close(layer.files);
 }
 
-static Matrix read_view(Layer layer, WeightView view, int64_t piece, int threads) {
+static Matrix read_view(Layer layer, WeightForm form, int64_t piece, int threads) {
     Error error;
     int handle =
-        view == VIEW_QUANTIZED ? layer.handle : weights_declare_view(layer.store, layer.handle, view);
-    const Weight *weight = weights_get(layer.store, handle);
+        form == FORM_QUANTIZED ? layer.handle : weights_declare_form(layer.store, layer.handle, form);
+    const Weight *weight = &layer.store->weights[handle];
     Matrix m = new_matrix(weight->type, weight->rows, weight->cols);
     for (int64_t first = 0; first < m.rows * m.cols; first += piece)
         assert_ok(weights_read(layer.store, handle, first, min_i64(piece, m.rows * m.cols - first),
@@ -79,9 +76,9 @@ static Matrix read_view(Layer layer, WeightView view, int64_t piece, int threads
 }
 
 static Matrix decoded(Layer layer) {
-    const Weight *weight = weights_get(layer.store, layer.handle);
-    Matrix values = new_matrix(DTYPE_F32, weight->rows, weight->inputs);
-    QuantizedPart part = {read_view(layer, VIEW_QUANTIZED, GIB, 1), weight->format, values.cols, 0};
+    const Weight *weight = &layer.store->weights[layer.handle];
+    Matrix values = new_matrix(DTYPE_F32, weight->rows, weight->in_features);
+    QuantizedPart part = {read_view(layer, FORM_QUANTIZED, GIB, 1), weight->format, values.cols, 0};
     dequantize_part(&part, &values);
     free(part.codes.data);
     return values;
@@ -104,7 +101,7 @@ static void each_value_gets_its_nearest_code(void **state) {
     scale_part(w, 4, 8, 1, w.cols - 1, 1e-5); // fp8's subnormals
     for (BaseStorage storage = BASE_FP8; storage <= BASE_NF4; storage++) {
         Layer layer = make_layer((BasePrecision){.storage = storage}, w);
-        Matrix values = decoded(layer), lengths = read_view(layer, VIEW_ROW_NORMS, 7, 2);
+        Matrix values = decoded(layer), lengths = read_view(layer, FORM_ROW_NORMS, 7, 2);
         int64_t group = storage == BASE_NF4 ? 64 : w.cols;
         for (int64_t r = 0; r < w.rows; r++) {
             double square = 0;
@@ -133,9 +130,9 @@ static void ranges_and_threads_change_no_bit(void **state) {
     Matrix w = normal(2, ROWS, 192);
     for (int i = 0; i < COUNT_OF(precisions); i++) {
         Layer one = make_layer(precisions[i], w), other = open_layer(precisions[i], PART_ROWS, w.cols);
-        Matrix whole = read_view(one, VIEW_QUANTIZED, GIB, 3),
-               pieces = read_view(other, VIEW_QUANTIZED, 4999, 1);
-        assert_true(weights_get(one.store, one.handle)->is_slow_to_read);
+        Matrix whole = read_view(one, FORM_QUANTIZED, GIB, 3),
+               pieces = read_view(other, FORM_QUANTIZED, 4999, 1);
+        assert_true(one.store->weights[one.handle].is_slow_to_read);
         assert_memory_equal(whole.data, pieces.data, (size_t)(whole.rows * whole.cols));
         free(whole.data);
         free(pieces.data);
@@ -184,8 +181,8 @@ static void an_fp8_file_keeps_its_codes(void **state) {
             file[8 + HEADER + code] = (uint8_t)code;
         put_bytes("layer.safetensors", file, sizeof file);
         Layer layer = open_layer((BasePrecision){.storage = BASE_AUTO}, 8, 16);
-        assert_int_equal(weights_get(layer.store, layer.handle)->view, VIEW_QUANTIZED);
-        assert_false(weights_get(layer.store, layer.handle)->is_slow_to_read);
+        assert_int_equal(layer.store->weights[layer.handle].form, FORM_QUANTIZED);
+        assert_false(layer.store->weights[layer.handle].is_slow_to_read);
         ((TensorInfo *)tensor_files_find(layer.files, "k"))->scale = 0.3f;
         Matrix values = decoded(layer);
         for (int code = 0; code < 256; code++) {
@@ -226,9 +223,9 @@ static Matrix int8_product(Matrix x, Matrix w, bool backward) {
     OpCall call = {OP_INT8_GEMM,
                    {.quantized = {QUANT_ROTATED, backward}},
                    .in = {x,
-                          read_view(layer, VIEW_QUANTIZED, GIB, 1),
+                          read_view(layer, FORM_QUANTIZED, GIB, 1),
                           {0},
-                          read_view(layer, VIEW_COLUMN_SCALES, 100, 1)},
+                          read_view(layer, FORM_COLUMN_SCALES, 100, 1)},
                    .out = {new_matrix(DTYPE_F32, x.rows, backward ? w.cols : w.rows)}};
     assert_ok(device_open("cpu", 1, &device, &error));
     call.workspace_bytes = op_workspace_bytes(&device->info, &call);
@@ -303,7 +300,7 @@ static void a_layer_that_cannot_be_rotated_is_plain_int8(void **state) {
     (void)state;
     Matrix w = normal(8, 64, 64); // each segment is half a group
     Layer layer = make_layer((BasePrecision){.products = MATMUL_INT8}, w);
-    assert_int_equal(weights_get(layer.store, layer.handle)->format, QUANT_INT8);
+    assert_int_equal(layer.store->weights[layer.handle].format, QUANT_INT8);
     close_layer(layer);
     free(w.data);
 }

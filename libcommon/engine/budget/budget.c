@@ -5,14 +5,15 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "cli/options.h"
+#include "engine/plan/placement.h"
 #include "engine/run/spill.h"
 #include "ranks/ranks.h"
 
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
-// Code, what libraries allocate for themselves, and a spill file's buffer.
-#define LIBRARY_BYTES (36 * MIB + SPILL_PIECE_BYTES)
+// An allowance for the program's code, the libraries' own allocations and a spill file's buffer.
+#define LIBRARY_BYTES (36 * MIB + SPILL_CHUNK_BYTES)
 #define THREAD_BYTES MIB
 // The buffers through which ranks exchange data, MPI's included.
 #define RANKS_BYTES (8 * MIB)
@@ -52,58 +53,52 @@ static const char *spill_folder(const char *fallback) {
     return fallback ? fallback : "/var/tmp";
 }
 
-// What the process holds now. Two runs of one command must make the same plan, so this is rounded coarsely.
-// It also omits a small amount of mapped pages, which LIBRARY_BYTES covers: they are code, and how much of
-// that is resident depends on the page cache.
+// The resident size, rounded up coarsely so that two runs of one command make the same plan. Mapped pages are
+// left out if they are few: they are then code, which LIBRARY_BYTES covers, and their number varies with the
+// page cache.
 static int64_t held_bytes(int64_t resident) {
     int64_t mapped = system_mapped_bytes();
     return round_up(mapped <= 12 * MIB ? resident - mapped : resident, 4 * MIB);
 }
 
-Budget budget_measure(const BudgetRequest *request) {
-    const DeviceInfo *device = request->device;
+void budget_measure(Budget *budget) {
+    const DeviceInfo *device = budget->device;
     int64_t resident = system_resident_bytes(),
             available = system_available_bytes() / ranks_place()->local_count;
-    // Even an idle system holds a part for itself.
-    Budget budget = {*request, .host_free_bytes = resident + available,
-                     .host_idle_bytes = system_total_bytes() / 10 * 9 / ranks_place()->local_count,
-                     .spill_folder = spill_folder(request->spill_folder)};
-    budget.process_bytes = held_bytes(resident) + request->caller_bytes + LIBRARY_BYTES +
-                           device->threads * THREAD_BYTES + (device->ranks > 1 ? RANKS_BYTES : 0);
+    budget->spill_folder = spill_folder(budget->spill_folder);
+    budget->host_free_bytes = resident + available;
+    // Even an idle system holds about a tenth for itself.
+    budget->host_idle_bytes = system_total_bytes() / 10 * 9 / ranks_place()->local_count;
+    budget->process_bytes = held_bytes(resident) + budget->caller_bytes + LIBRARY_BYTES +
+                            device->threads * THREAD_BYTES + (device->ranks > 1 ? RANKS_BYTES : 0);
     bool gpu = device->kind == DEVICE_CUDA;
     // Unless told otherwise, leave the system a tenth: it needs a page cache to stream through.
-    budget.free_bytes =
-        gpu ? device->free_bytes : budget.host_free_bytes - (request->requested_bytes ? 0 : available / 10);
-    budget.idle_bytes =
+    budget->free_bytes =
+        gpu ? device->free_bytes : budget->host_free_bytes - (budget->requested_bytes ? 0 : available / 10);
+    budget->idle_bytes =
         gpu ? device->total_bytes - device->headroom_bytes
-            : budget.host_idle_bytes - (request->requested_bytes ? 0 : budget.host_idle_bytes / 10);
-    budget.limit_bytes = min_i64(request->requested_bytes ? request->requested_bytes : INT64_MAX,
-                                 max_i64(budget.free_bytes - request->reserved_bytes, 0));
-    budget.outside_bytes = gpu ? device->driver_bytes : budget.process_bytes;
-    return budget;
-}
-
-static int64_t file_weight_bytes(const PersistentList *list) {
-    int64_t bytes = 0;
-    for (int i = 0; i < list->count; i++)
-        bytes += list->items[i].home == HOME_FILES ? list->items[i].bytes : 0;
-    return bytes;
+            : budget->host_idle_bytes - (budget->requested_bytes ? 0 : budget->host_idle_bytes / 10);
+    budget->limit_bytes = min_i64(budget->requested_bytes ? budget->requested_bytes : INT64_MAX,
+                                  max_i64(budget->free_bytes - budget->reserved_bytes, 0));
+    budget->overhead_bytes = gpu ? device->driver_bytes : budget->process_bytes;
 }
 
 Footprint budget_footprint(const Budget *budget, const Plan *plan) {
-    const BudgetRequest *request = &budget->request;
-    Footprint use = {budget->outside_bytes + plan->arena_bytes, .spill_file_bytes = plan->spill_bytes};
+    Footprint use = {budget->overhead_bytes + plan->arena_bytes, .spill_file_bytes = plan->spill_bytes};
     use.host_bytes = use.device_bytes;
-    if (request->device->kind == DEVICE_CUDA) {
-        use.host_bytes = budget->process_bytes + transfer_host_bytes(request->device, plan->arena_bytes);
-        if (request->is_described || use.host_bytes + plan->spill_bytes <= budget->host_free_bytes / 10 * 9) {
+    if (budget->device->kind == DEVICE_CUDA) {
+        use.host_bytes = budget->process_bytes + transfer_host_bytes(budget->device, plan->arena_bytes);
+        // The spill area is pinned only if that leaves the system a tenth of what is free.
+        if (budget->is_hypothetical ||
+            use.host_bytes + plan->spill_bytes <= budget->host_free_bytes / 10 * 9) {
             use.host_bytes += plan->spill_bytes;
             use.spill_file_bytes = 0;
         }
     }
     // A host's ranks share its page cache.
-    use.reads_disk = !request->is_described && plan->step_cost.file_bytes &&
-                     use.host_bytes + file_weight_bytes(&plan->persistent) / ranks_place()->local_count >
+    use.reads_disk = !budget->is_hypothetical && plan->step_cost.file_bytes &&
+                     use.host_bytes + persistent_bytes(&plan->persistent, HOME_FILES, budget->device->ranks) /
+                                          ranks_place()->local_count >
                          budget->host_free_bytes;
     return use;
 }
@@ -116,18 +111,17 @@ static bool fail_busy(const char *place, int64_t free_bytes, int64_t needed, Err
 }
 
 static bool fail_device(const Budget *budget, int64_t needed, const char *advice, Error *error) {
-    const BudgetRequest *request = &budget->request;
-    const DeviceInfo *device = request->device;
+    const DeviceInfo *device = budget->device;
     bool could_fit = needed <= max_i64(budget->free_bytes, budget->idle_bytes);
-    if (request->requested_bytes && needed > request->requested_bytes && could_fit)
+    if (budget->requested_bytes && needed > budget->requested_bytes && could_fit)
         return fail(
             error,
             "--memory-budget %s is too small: this needs at least %s; give --memory-budget %lldM, or %s",
-            format_bytes(request->requested_bytes).text, format_bytes(needed).text,
+            format_bytes(budget->requested_bytes).text, format_bytes(needed).text,
             (long long)divide_up(needed, MIB), advice);
     if (needed <= budget->free_bytes)
         return fail(error, "--reserve %s leaves %s, and this needs at least %s; give --reserve %lldM, or %s",
-                    format_bytes(request->reserved_bytes).text, format_bytes(budget->limit_bytes).text,
+                    format_bytes(budget->reserved_bytes).text, format_bytes(budget->limit_bytes).text,
                     format_bytes(needed).text, (long long)((budget->free_bytes - needed) / MIB), advice);
     if (could_fit)
         return fail_busy(device->name, budget->free_bytes, needed, error);
@@ -146,7 +140,7 @@ bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Er
     const char *advice = remedy ? remedy : "use a device with more memory", *folder = budget->spill_folder;
     if (!plan->fits)
         return fail_device(budget, use.device_bytes, advice, error);
-    if (budget->request.is_described)
+    if (budget->is_hypothetical)
         return true;
     if (use.host_bytes > budget->host_free_bytes && use.host_bytes <= budget->host_idle_bytes)
         return fail_busy("the host's memory", budget->host_free_bytes, use.host_bytes, error);

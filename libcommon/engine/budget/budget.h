@@ -1,5 +1,5 @@
-// The memory budget: how much a plan may use on this machine or a described card, what a plan uses once
-// everything outside the arena is counted, and the error for one that does not fit.
+// The memory budget: how much a plan may use on this machine, or on a GPU of the built-in table, what a plan
+// uses once everything outside the arena is counted, and the error for one that does not fit.
 #pragma once
 
 #include "engine/plan/plan.h"
@@ -10,26 +10,25 @@ bool budget_leave_headroom(DeviceInfo *gpu, Error *error);
 
 typedef struct {
     const DeviceInfo *device;
-    bool is_described;        // the card comes from --gpu, so this host's memory and disk are not checked
+    bool is_hypothetical;     // the GPU comes from --gpu, so this host's memory and disk are not checked
     int64_t requested_bytes;  // --memory-budget, or 0
-    int64_t reserved_bytes;   // left to another process
+    int64_t reserved_bytes;   // --reserve: device memory to leave free
     int64_t caller_bytes;     // host memory that is still to be allocated
-    const char *spill_folder; // for a spill file, unless TMPDIR is on a disk; NULL for /var/tmp
-} BudgetRequest;
+    const char *spill_folder; // where a spill file goes; budget_measure replaces it with TMPDIR if that is on
+                              // a disk, and NULL with /var/tmp
 
-typedef struct {
-    BudgetRequest request;
-    int64_t free_bytes;    // of the device; on a CPU, this process's share of the host
-    int64_t limit_bytes;   // free_bytes less the reserve, or what was requested if that is less
-    int64_t outside_bytes; // what counts against the limit besides the arena: the driver, or a CPU's process
-    int64_t process_bytes; // host memory besides the arena, the pinned rings and the spill area
+    // budget_measure sets the rest.
+    int64_t free_bytes;     // of the device; on a CPU, this process's share of the host
+    int64_t limit_bytes;    // free_bytes less the reserve, or what was requested if that is less
+    int64_t overhead_bytes; // counts against the limit besides the arena: the CUDA context, or on a CPU
+                            // process_bytes
+    int64_t process_bytes;  // host memory besides the arena, the pinned rings and the spill area
     int64_t host_free_bytes;
     int64_t idle_bytes, host_idle_bytes; // what would be free if no other process held any
-    const char *spill_folder;            // where a spill file would go
 } Budget;
 
 // Measures the process and the machine.
-Budget budget_measure(const BudgetRequest *request);
+void budget_measure(Budget *budget);
 
 // All the memory and temporary disk that a plan uses.
 typedef struct {
@@ -38,6 +37,7 @@ typedef struct {
     bool reads_disk;          // the streamed weights do not all fit in the page cache
 } Footprint;
 
+// This also decides whether the spill area is in host memory or in a file.
 Footprint budget_footprint(const Budget *budget, const Plan *plan);
 
 // Unless the plan fits, fails with what it needs and the remedy, which may be NULL. The status is "try again"

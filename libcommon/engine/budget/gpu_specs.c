@@ -12,31 +12,14 @@
 // The CUDA context, and what cuBLAS and cuDNN allocate for themselves.
 #define DRIVER_BYTES GIB
 
-static double card_number(const json_t *card, const char *key) {
-    return json_get_number(card, key);
-}
-
-static bool fail_unknown_card(json_t *cards, const char *unknown, Error *error) {
-    error_set(error, STATUS_USAGE,
-              "--gpu %s is not a described card; take one of these, with --memory-budget if yours has less:",
-              unknown);
-    const char *name;
-    const json_t *card;
-    json_object_foreach(cards, name, card) {
-        error_set(error, STATUS_USAGE, "%s %s", error->message, name);
-    }
-    return false;
-}
-
 bool card_describe(const char *name, DeviceInfo *info, Error *error) {
     JsonFile cards;
     if (!embedded_json_load(CARDS_PATH, &cards, error))
         return false;
     const json_t *card = json_object_get(cards.root, name);
-    bool known = card || fail_unknown_card(cards.root, name, error);
-    if (known) {
-        int capability = (int)card_number(card, "compute_capability");
-        int64_t bytes = (int64_t)card_number(card, "memory_mib") * MIB;
+    if (card) {
+        int capability = (int)json_get_int(card, "compute_capability");
+        int64_t bytes = json_get_int(card, "memory_mib") * MIB;
         *info = (DeviceInfo){DEVICE_CUDA,
                              .ranks = 1,
                              .compute_capability = capability,
@@ -45,12 +28,19 @@ bool card_describe(const char *name, DeviceInfo *info, Error *error) {
                              .free_bytes = bytes,
                              .driver_bytes = DRIVER_BYTES};
         snprintf(info->name, sizeof info->name, "%s", name);
+    } else {
+        error_set(
+            error, STATUS_USAGE,
+            "--gpu %s is not a described card; take one of these, with --memory-budget if yours has less:",
+            name);
+        for (void *at = json_object_iter(cards.root); at; at = json_object_iter_next(cards.root, at))
+            error_set(error, STATUS_USAGE, "%s %s", error->message, json_object_iter_key(at));
     }
     json_file_close(&cards);
-    return known;
+    return card != NULL;
 }
 
-// More ranks than this are taken to span hosts, on a network of 100 Gb/s.
+// More ranks than this are taken to span hosts, on a network of 100 Gb/s, of which about 80% is reached.
 enum { MAX_GPUS_PER_HOST = 8 };
 static const double NETWORK_BYTES_PER_S = 10e9;
 
@@ -64,11 +54,12 @@ static bool is_this_card(const json_t *card, const char *name, const DeviceInfo 
            (rest && (!*rest || *rest == '-' || (*rest == ' ' && !isalpha((unsigned char)rest[1]))));
 }
 
-// Training reaches about 60% of the peak. Files reach the bus through the host's threads, which are slower.
+// Training reaches about 60% of the peak FLOP/s, and 80% of the memory's bandwidth. Files reach the bus
+// through the host's threads, which are slower.
 static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool is_same) {
-    double peak = 1e12 * card_number(card, "tflops"), bus = 1e9 * card_number(card, "bus_gb_per_s");
+    double peak = 1e12 * json_get_number(card, "tflops"), bus = 1e9 * json_get_number(card, "bus_gb_per_s");
     return (DeviceSpeed){.flops = 0.6 * peak,
-                         .memory_bytes = 0.8e9 * card_number(card, "memory_gb_per_s"),
+                         .memory_bytes = 0.8e9 * json_get_number(card, "memory_gb_per_s"),
                          .bus_bytes = bus,
                          .link_bytes = info->ranks > MAX_GPUS_PER_HOST ? fmin(bus, NETWORK_BYTES_PER_S) : bus,
                          .file_bytes = fmin(bus, 10e9),
@@ -94,12 +85,12 @@ DeviceSpeed device_speed(const DeviceInfo *info) {
     const char *name;
     const json_t *card;
     json_object_foreach(cards.root, name, card) {
-        // The nearest card: by name first, then by architecture, then by memory.
+        // The nearest card: by name first, then by architecture, then by memory. GIB and MIB are only the
+        // weights of the first two.
         bool is_same = is_this_card(card, name, info);
-        int64_t distance =
-            !is_same * GIB +
-            llabs((int64_t)card_number(card, "compute_capability") - info->compute_capability) * MIB +
-            llabs((int64_t)card_number(card, "memory_mib") - info->total_bytes / MIB);
+        int64_t distance = !is_same * GIB +
+                           llabs(json_get_int(card, "compute_capability") - info->compute_capability) * MIB +
+                           llabs(json_get_int(card, "memory_mib") - info->total_bytes / MIB);
         if (distance < nearest) {
             nearest = distance;
             speed = card_speed(card, info, is_same);

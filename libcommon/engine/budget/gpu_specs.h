@@ -1,4 +1,4 @@
-// The GPU descriptions of configs/gpus.json, and the speeds that the planner assumes.
+// The built-in table of GPUs, compiled in from configs/gpus.json, and the speeds that the planner assumes.
 #pragma once
 
 #include "engine/plan/cost_model.h"
@@ -7,5 +7,5 @@
 // Describes an idle card of this name, for --gpu. An unknown name is a usage error that lists the known ones.
 bool card_describe(const char *name, DeviceInfo *info, Error *error);
 
-// A GPU gets the speeds of the described card that is most like it.
+// A GPU gets the speeds of the table's card that is most like it.
 DeviceSpeed device_speed(const DeviceInfo *info);

@@ -5,12 +5,12 @@
 
 bool plan_agree_before(Budget *budget, DeviceSpeed *speed, Error *error) {
     // The negated value turns the minimum into a maximum.
-    int64_t least[] = {budget->free_bytes, budget->limit_bytes, -budget->outside_bytes};
+    int64_t least[] = {budget->free_bytes, budget->limit_bytes, -budget->overhead_bytes};
     if (!ranks_least(least, COUNT_OF(least), error))
         return false;
     budget->free_bytes = least[0];
     budget->limit_bytes = least[1];
-    budget->outside_bytes = -least[2];
+    budget->overhead_bytes = -least[2];
     return ranks_broadcast(speed, sizeof *speed, error);
 }
 
@@ -18,7 +18,7 @@ bool plan_agree_after(const Plan *plan, const DeviceInfo *device, bool *fits, Er
     double fingerprint[] = {plan->step_seconds, (double)plan->arena_bytes, (double)plan->spill_bytes,
                             (double)plan->step_cost.exchanged_bytes};
     int64_t all_fit = *fits;
-    int differing_rank;
+    int differing_rank; // 0 if all agree
     if (!ranks_find_different(fingerprint, sizeof fingerprint, &differing_rank, error) ||
         !ranks_least(&all_fit, 1, error))
         return false;

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-static void print_json(const PlanReport *report, const char *device, const Footprint *use) {
+static void print_json(const PlanReport *report, const Footprint *use) {
     const Cost *cost = &report->cost;
     const struct {
         const char *name;
@@ -22,10 +22,13 @@ static void print_json(const PlanReport *report, const char *device, const Footp
         {"adapter_bytes", cost->adapter_bytes},
         {"launches", cost->launches},
     };
-    json_t *record = json_pack("{s:b, s:o, s:s, s:s, s:s}", "fits", report->fits, "device", json_text(device),
-                               "precision", dtype_name(report->precision), "base_precision",
-                               base_storage_name(report->base, report->precision), "matmul_precision",
-                               base_products_name(report->base, report->precision));
+    const char *compute = dtype_name(report->precision);
+    const char *storage[] = {
+        [BASE_AUTO] = compute, [BASE_FP8] = "fp8", [BASE_INT8] = "int8", [BASE_NF4] = "nf4"};
+    json_t *record = json_pack("{s:b, s:o, s:s, s:s, s:s}", "fits", report->fits, "device",
+                               json_text(report->budget->device->name), "precision", compute,
+                               "base_precision", storage[report->base.storage], "matmul_precision",
+                               report->base.products == MATMUL_INT8 ? "int8" : compute);
     for (int i = 0; i < COUNT_OF(counts); i++)
         json_object_set_new(record, counts[i].name, json_integer(counts[i].value));
     log_record(record);
@@ -40,22 +43,23 @@ static void print_if_any(const char *label, int64_t bytes) {
         print_bytes(label, bytes);
 }
 
-static void print_table(const PlanReport *report, const Budget *budget, const Plan *plan,
-                        const Footprint *use) {
+static void print_table(const PlanReport *report, const Footprint *use) {
+    const Budget *budget = report->budget;
+    const Plan *plan = report->plan;
     const Cost *cost = &report->cost;
-    const DeviceInfo *device = budget->request.device;
+    const DeviceInfo *device = budget->device;
     log_result(NULL, "%-30s %s, %s%s", "planned for", device->name, dtype_name(report->precision),
                base_precision_remark(report->base));
     if (device->ranks > 1)
         log_result(NULL, "%-30s %d; the figures are for each", "ranks", device->ranks);
     log_result(NULL, "%-30s %s", "fits", report->fits ? "yes" : "no");
     print_bytes("budget", budget->limit_bytes);
-    print_if_any("reserved beside it", budget->request.reserved_bytes);
+    print_if_any("reserved beside it", budget->reserved_bytes);
     print_bytes("peak memory", use->device_bytes);
-    print_bytes("  resident weights", plan->resident_bytes);
+    print_bytes("  resident weights", plan->frozen_bytes);
     print_bytes("  trained weights and state", plan->state_bytes);
     print_bytes("  activations and streaming", plan->scratch_bytes);
-    print_bytes("  driver or process", budget->outside_bytes);
+    print_bytes("  driver or process", budget->overhead_bytes);
     print_bytes("host memory", use->host_bytes);
     print_if_any("  kept off the device", plan->spill_bytes - use->spill_file_bytes);
     print_bytes("disk", report->disk_bytes);
@@ -68,12 +72,9 @@ static void print_table(const PlanReport *report, const Budget *budget, const Pl
     print_if_any("exchanged, a step", cost->exchanged_bytes);
 }
 
-void plan_report_print(const PlanReport *report, const Budget *budget, const Plan *plan, bool json) {
-    Footprint use = budget_footprint(budget, plan);
-    if (json)
-        print_json(report, budget->request.device->name, &use);
-    else
-        print_table(report, budget, plan, &use);
+void plan_report_print(const PlanReport *report, bool json) {
+    Footprint use = budget_footprint(report->budget, report->plan);
+    (json ? print_json : print_table)(report, &use);
 }
 
 void plan_report_warn_of_disk(const Budget *budget, const Plan *plan) {

@@ -3,8 +3,10 @@
 
 #include "engine/budget/budget.h"
 
-// What the report needs besides the plan, for a step that runs `passes` passes of `micro_batch` samples.
+// A plan, and what the report needs besides, for a step that runs `passes` passes of `micro_batch` samples.
 typedef struct {
+    const Budget *budget;
+    const Plan *plan;
     bool fits;
     DType precision;
     BasePrecision base;
@@ -14,7 +16,7 @@ typedef struct {
 } PlanReport;
 
 // As a table, or as a line of JSON.
-void plan_report_print(const PlanReport *report, const Budget *budget, const Plan *plan, bool json);
+void plan_report_print(const PlanReport *report, bool json);
 
 // Warns if the plan streams from the disk, for lack of host memory.
 void plan_report_warn_of_disk(const Budget *budget, const Plan *plan);

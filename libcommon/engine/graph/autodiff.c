@@ -41,12 +41,11 @@ static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor le
     if (!requires_grad(b, t))
         return;
     Tensor at = gradient_target(b->map, t, &params.accumulate);
-    if (transposed) {
-        GemmParams swapped = {!params.transpose_b, !params.transpose_a, params.accumulate, params.alpha};
+    GemmParams swapped = {!params.transpose_b, !params.transpose_a, params.accumulate, params.alpha};
+    if (transposed)
         graph_gemm(b->g, right, left, NO_TENSOR, swapped, at);
-    } else {
+    else
         graph_gemm(b->g, left, right, NO_TENSOR, params, at);
-    }
 }
 
 // Adds x * factor, summed over each sample's tokens, to the gradient of the per-sample operand t.
@@ -58,8 +57,8 @@ static void contribute_sum(Backward *b, Tensor t, Tensor x, Tensor factor) {
     graph_add_op(b->g, &sum);
 }
 
-// Converts dy to the type of the product's inputs, since its output may be wider.
-static Tensor as_operand(Graph *g, const Op *product, Tensor dy) {
+// Casts dy to the type of the product's inputs, since its output may be wider.
+static Tensor cast_to_input_type(Graph *g, const Op *product, Tensor dy) {
     DType type = tensor_type(g, product->in[0]);
     return tensor_type(g, dy) == type ? dy : graph_copy(g, dy, graph_tensor(g, type, dy.rows, dy.cols));
 }
@@ -68,7 +67,7 @@ static Tensor as_operand(Graph *g, const Op *product, Tensor dy) {
 static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
     GemmParams p = op->params.gemm;
     contribute_sum(b, op->in[2], dy, NO_TENSOR);
-    dy = as_operand(b->g, op, dy);
+    dy = cast_to_input_type(b->g, op, dy);
     contribute_product(b, op->in[0], p.transpose_a, dy, op->in[1],
                        (GemmParams){.transpose_b = !p.transpose_b, .alpha = p.alpha});
     contribute_product(b, op->in[1], p.transpose_b, op->in[0], dy,
@@ -77,24 +76,22 @@ static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
 
 // The weights and the bias are frozen. An int8 product quantizes dy itself, so it takes any type.
 static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
-    Op product = {
-        op->kind, op->params,
-        .in = {op->kind == OP_INT8_GEMM ? dy : as_operand(b->g, op, dy), op->in[1], NO_TENSOR, op->in[3]}};
+    Op product = {op->kind, op->params,
+                  .in = {op->kind == OP_INT8_GEMM ? dy : cast_to_input_type(b->g, op, dy), op->in[1],
+                         NO_TENSOR, op->in[3]}};
     product.params.quantized.backward = true;
     product.out[0] = gradient_target(b->map, op->in[0], &product.params.quantized.accumulate);
     graph_add_op(b->g, &product);
 }
 
+// out = in[0] + in[1] * in[2] + in[3], of which only in[1] is required.
 static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
     contribute_sum(b, op->in[2], dy, op->in[1]);
     contribute_sum(b, op->in[3], dy, NO_TENSOR);
-    if (requires_grad(b, op->in[1]) && !op->in[0].buffer && !op->in[2].buffer) {
+    if (requires_grad(b, op->in[1]) && !op->in[0].buffer && !op->in[2].buffer)
         gradient_hand_over(b->map, op->in[1], dy);
-    } else if (requires_grad(b, op->in[1])) {
-        bool accumulate;
-        Tensor at = gradient_target(b->map, op->in[1], &accumulate);
-        graph_gated_add(b->g, accumulate ? at : NO_TENSOR, dy, op->in[2], at);
-    }
+    else if (requires_grad(b, op->in[1]))
+        gradient_add(b->map, op->in[1], dy, op->in[2]);
     if (requires_grad(b, op->in[0]))
         gradient_hand_over(b->map, op->in[0], dy);
 }
@@ -108,12 +105,11 @@ static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
     contribute(b, (Op){OP_DROPOUT, op->params, .in = {dy, op->in[1]}}, op->in, 1);
 }
 
-// The norm's output without its scale and shift.
+// The norm's output without its scale and shift: the same op, with a scale of 1 + 0.
 static Tensor normalised(Graph *g, const Op *op) {
-    Tensor zeros = graph_tensor(g, DTYPE_F32, 1, op->in[0].cols);
+    Tensor x = op->in[0], zeros = graph_tensor(g, DTYPE_F32, 1, x.cols);
     graph_add_op(g, &(Op){OP_ZERO, .out = {zeros}});
-    Op norm = {OP_NORM, op->params, .in = {op->in[0], zeros},
-               .out = {graph_tensor(g, g->type, op->in[0].rows, zeros.cols)}};
+    Op norm = {OP_NORM, op->params, .in = {x, zeros}, .out = {graph_tensor(g, g->type, x.rows, x.cols)}};
     norm.params.norm.scale_offset = 1;
     graph_add_op(g, &norm);
     return norm.out[0];
@@ -159,11 +155,11 @@ static const struct {
     [OP_NORM] = {norm_rule, 3},
     [OP_QK_ROPE] = {qk_rope_rule, 3},
     [OP_ATTENTION] = {attention_rule, 3},
-    [OP_SQUARED_ERROR] = {NULL, 1}, // the root: see graph_backward
+    [OP_SQUARED_ERROR] = {NULL, 1}, // the loss: see differentiate
 };
 
 static bool any_input_requires_grad(const Backward *b, const Op *op) {
-    // DoRA takes its norm as a constant.
+    // DoRA's norm is detached: no gradient flows through it.
     if (op->kind == OP_DORA_NORM)
         return false;
     bool any = false;
@@ -205,7 +201,8 @@ static void differentiate(Backward *b, int node, Tensor loss) {
 }
 
 void graph_backward(Graph *g, Tensor loss, Tensor scale) {
-    Backward b = {g, gradient_map_create(g), scale, NEW(bool, g->buffer_count)};
+    GradientMap map = gradient_map_create(g);
+    Backward b = {g, &map, scale, NEW(bool, g->buffer_count)};
     for (int i = 1; i < g->buffer_count; i++)
         b.requires_grad[i] = g->buffers[i].kind == BUFFER_STATE;
     int forward_count = g->node_count;
@@ -214,44 +211,40 @@ void graph_backward(Graph *g, Tensor loss, Tensor scale) {
             b.requires_grad[g->nodes[i].op.out[0].buffer] = true;
 
     g->has_backward = true;
-    for (int i = forward_count - 1; i >= 0; i -= 1 + g->nodes[i].backward_after) {
-        for (int earlier = 1; earlier <= g->nodes[i].backward_after; earlier++)
+    // In reverse order, except that an adapter's ops go before the base GEMM that follows them.
+    for (int i = forward_count - 1; i >= 0; i -= 1 + g->nodes[i].adapter_op_count) {
+        for (int earlier = 1; earlier <= g->nodes[i].adapter_op_count; earlier++)
             differentiate(&b, i - earlier, loss);
         differentiate(&b, i, loss);
     }
     g->current_block = 0;
-    gradient_map_destroy(b.map);
+    gradient_map_destroy(&map);
     free(b.requires_grad);
 }
 
-// For each parameter: the last backward node that uses it, or the graph's last node if none does.
-static int *last_uses(Graph *g) {
+void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context) {
     const Parameters *p = graph_parameters(g);
-    int *last = NEW(int, p->count);
+    int count = g->node_count;
+    // For each parameter: the last backward node that uses it, or the graph's last node if none does.
+    AUTO_FREE int *last = NEW(int, p->count);
     for (int i = 0; i < p->count; i++)
-        last[i] = g->node_count - 1;
-    for (int n = 0; n < g->node_count; n++) {
+        last[i] = count - 1;
+    for (int n = 0; n < count; n++) {
         for (int i = 0; g->nodes[n].backward && i < OP_MAX_OPERANDS; i++) {
             const Buffer *buffer = &g->buffers[op_operand(&g->nodes[n].op, i).buffer];
             if (buffer->kind == BUFFER_STATE && buffer->state != STATE_AUX)
                 last[parameters_at(p, buffer->first_element)] = n;
         }
     }
-    return last;
-}
-
-void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context) {
-    int *last = last_uses(g), count = g->node_count;
     AUTO_FREE Node *nodes = g->nodes;
     g->nodes = NULL;
     g->node_count = 0;
     for (int n = 0; n < count; n++) {
         APPEND(g->nodes, g->node_count, nodes[n]);
         g->current_block = nodes[n].block;
-        for (int i = 0; nodes[n].backward && i < graph_parameters(g)->count; i++)
+        for (int i = 0; nodes[n].backward && i < p->count; i++)
             if (last[i] == n)
                 add_ops(context, i);
     }
     g->current_block = 0;
-    free(last);
 }

@@ -5,17 +5,25 @@
 
 #include "engine/graph/graph.h"
 
-typedef struct GradientMap GradientMap;
+typedef struct {
+    Graph *g;
+    struct BufferGradient *of_buffer;
+    int count;
+} GradientMap;
 
 // Covers the buffers that the graph has now.
-GradientMap *gradient_map_create(Graph *g);
+GradientMap gradient_map_create(Graph *g);
 void gradient_map_destroy(GradientMap *map);
 
-// The sum of the contributions to t so far, or NO_TENSOR if there is none. May add ops to gather it.
+// The sum of the contributions to t so far, or NO_TENSOR if there is none. If it lies in several buffers,
+// this adds ops to gather it.
 Tensor gradient_find(GradientMap *map, Tensor t);
 
 // Where the next contribution to t goes: it is added there if *accumulate, and written otherwise.
 Tensor gradient_target(GradientMap *map, Tensor t, bool *accumulate);
 
-// Adds `gradient` to t's gradient, reusing its memory if it can. Nothing may read `gradient` afterwards.
+// Adds gate * `gradient` to t's gradient. `gate` may be NO_TENSOR.
+void gradient_add(GradientMap *map, Tensor t, Tensor gradient, Tensor gate);
+// The same without a gate, but it aliases `gradient` instead of copying it if it can. Nothing may read
+// `gradient` afterwards.
 void gradient_hand_over(GradientMap *map, Tensor t, Tensor gradient);

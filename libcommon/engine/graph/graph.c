@@ -7,20 +7,14 @@
 
 Graph *graph_create(WeightStore *store, const char *component, DType type) {
     Graph *g = NEW(Graph, 1);
-    *g = (Graph){store, string_copy(component), string_copy(""), type, .current_owner = EVERY_RANK};
+    *g = (Graph){store, pool_copy(&store->strings, component), "", type, .current_owner = EVERY_RANK};
     graph_add_buffer(g, (Buffer){0});
     return g;
 }
 
 void graph_destroy(Graph *g) {
-    if (!g)
-        return;
-    for (int i = 0; i < g->buffer_count; i++)
-        free(g->buffers[i].name);
     free(g->buffers);
     free(g->nodes);
-    free(g->component);
-    free(g->scope);
     free(g);
 }
 
@@ -66,14 +60,14 @@ int graph_find_buffer(const Graph *g, BufferKind kind, const char *name) {
 
 Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols) {
     assert(rows > 0 && cols > 0);
-    return graph_add_buffer(g, (Buffer){.kind = BUFFER_SCRATCH, .type = type, .rows = rows, .cols = cols});
+    return graph_add_buffer(g, (Buffer){.kind = BUFFER_ACTIVATION, .type = type, .rows = rows, .cols = cols});
 }
 
 static void make_io(Graph *g, Tensor t, BufferKind kind, const char *name) {
     Buffer *buffer = &g->buffers[t.buffer];
-    assert(buffer->kind == BUFFER_SCRATCH && t.rows == buffer->rows && t.cols == buffer->cols);
+    assert(buffer->kind == BUFFER_ACTIVATION && t.rows == buffer->rows && t.cols == buffer->cols);
     buffer->kind = kind;
-    buffer->name = string_copy(name);
+    buffer->name = pool_copy(&g->store->strings, name);
 }
 
 Tensor graph_input(Graph *g, const char *name, DType type, int64_t rows, int64_t cols) {
@@ -89,10 +83,8 @@ void graph_output(Graph *g, const char *name, Tensor t) {
 void graph_scope(Graph *g, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *scope = string_vformat(format, arguments);
+    g->scope = pool_keep(&g->store->strings, string_vformat(format, arguments));
     va_end(arguments);
-    free(g->scope); // only now, because an argument may be the old scope
-    g->scope = scope;
 }
 
 const char *graph_scope_name(const Graph *g) {
@@ -102,7 +94,7 @@ const char *graph_scope_name(const Graph *g) {
 static Weight describe_weight(const Graph *g, const Segment *segments, int count, const char *suffix,
                               WeightLayout layout, DType type, int64_t cols) {
     assert(count <= WEIGHT_MAX_PARTS);
-    Weight weight = {.component = string_copy(g->component),
+    Weight weight = {.component = g->component,
                      .layout = layout,
                      .type = type,
                      .cols = layout == LAYOUT_VECTOR ? 1 : cols,
@@ -116,15 +108,17 @@ static Weight describe_weight(const Graph *g, const Segment *segments, int count
 }
 
 static Tensor frozen_weight(Graph *g, int handle) {
-    const Weight *w = weights_get(g->store, handle);
+    const Weight *w = &g->store->weights[handle];
     bool is_vector = w->layout == LAYOUT_VECTOR;
     return graph_add_buffer(g, (Buffer){BUFFER_WEIGHT, w->type, is_vector ? 1 : w->rows,
                                         is_vector ? w->rows : w->cols, .weight = handle});
 }
 
-// All parameters have the graph's type, so an op that needs another type reads a converted copy.
-static Tensor trained_weight(Graph *g, int handle, DType type) {
-    const Weight *w = weights_get(g->store, handle);
+// A layer's trained weight is read from the working copy, in the graph's type. An op that needs another type
+// gets a cast.
+static Tensor trained_weight(Graph *g, Weight weight) {
+    int handle = weights_declare(g->store, weight);
+    Weight *w = &g->store->weights[handle];
     bool is_vector = w->layout == LAYOUT_VECTOR;
     assert(w->layout != LAYOUT_CONV);
     Tensor whole =
@@ -133,11 +127,13 @@ static Tensor trained_weight(Graph *g, int handle, DType type) {
         Tensor part = (is_vector ? tensor_cols : tensor_rows)(whole, first, w->parts[i].rows);
         graph_name_trained(g, part, w->parts[i].name, is_vector);
     }
-    weights_set_trained(g->store, handle, g->buffers[whole.buffer].first_element);
-    if (type == g->type)
+    w->is_trained = true;
+    w->first_element = g->buffers[whole.buffer].first_element;
+    if (w->type == g->type)
         return whole;
-    Tensor converted = graph_tensor(g, type, whole.rows, whole.cols);
-    graph_add_op(g, &(Op){OP_GATED_ADD, .in = {NO_TENSOR, whole}, .out = {converted}});
+    Tensor converted = graph_tensor(g, w->type, whole.rows, whole.cols);
+    graph_add_op(g,
+                 &(Op){OP_GATED_ADD, .in = {NO_TENSOR, whole}, .out = {converted}}); // with y alone, a cast
     return converted;
 }
 
@@ -149,19 +145,20 @@ Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_
 
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols) {
-    int handle = weights_declare(g->store, describe_weight(g, segments, count, suffix, layout, type, cols));
-    return g->trains_weights ? trained_weight(g, handle, type) : frozen_weight(g, handle);
+    Weight weight = describe_weight(g, segments, count, suffix, layout, type, cols);
+    return g->trains_weights ? trained_weight(g, weight)
+                             : frozen_weight(g, weights_declare(g->store, weight));
 }
 
 Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs) {
-    if (g->trains_weights)
-        return graph_joined_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, inputs);
     Weight weight = describe_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, inputs);
-    return frozen_weight(g, weights_declare_linear(g->store, weight, g->current_block != 0));
+    return g->trains_weights
+               ? trained_weight(g, weight)
+               : frozen_weight(g, weights_declare_linear(g->store, weight, g->current_block != 0));
 }
 
-Tensor graph_weight_view(Graph *g, Tensor quantized, WeightView view) {
-    return frozen_weight(g, weights_declare_view(g->store, g->buffers[quantized.buffer].weight, view));
+Tensor graph_weight_form(Graph *g, Tensor quantized, WeightForm form) {
+    return frozen_weight(g, weights_declare_form(g->store, g->buffers[quantized.buffer].weight, form));
 }
 
 void graph_train_weights(Graph *g) {
@@ -176,12 +173,17 @@ Tensor graph_borrow(Graph *g, const Graph *from, Tensor t) {
 }
 
 Parameters *graph_parameters(Graph *g) {
-    return weights_parameters(g->store);
+    return g->store->parameters;
 }
 
 static Tensor state_buffer(Graph *g, StateKind kind, DType type, int64_t first, int64_t rows, int64_t cols) {
-    if (kind != STATE_AUX)
-        parameters_use_state(graph_parameters(g), kind, type);
+    Parameters *p = graph_parameters(g);
+    if (kind != STATE_AUX) {
+        // The first use of an optimizer's state fixes its type.
+        assert(p->types[kind] == type || !(p->used[kind] || kind <= STATE_GRADIENT));
+        p->used[kind] = true;
+        p->types[kind] = type;
+    }
     return graph_add_buffer(g,
                             (Buffer){BUFFER_STATE, type, rows, cols, .state = kind, .first_element = first});
 }
@@ -251,8 +253,7 @@ void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter) {
 }
 
 static Matrix describe_tensor(const Graph *g, Tensor t) {
-    const Buffer *buffer = &g->buffers[t.buffer];
-    return (Matrix){.type = buffer->type, .rows = t.rows, .cols = t.cols, .stride = buffer->cols};
+    return (Matrix){NULL, tensor_type(g, t), t.rows, t.cols, g->buffers[t.buffer].cols};
 }
 
 OpCall graph_describe_call(const Graph *g, const Op *op) {

@@ -25,7 +25,7 @@ typedef struct Graph Graph;
 // `component` names the files that its weights come from. `type` is that of products and activations. The
 // store outlives the graph, and graphs that share it share their weights and parameters.
 Graph *graph_create(WeightStore *store, const char *component, DType type);
-void graph_destroy(Graph *g); // accepts NULL
+void graph_destroy(Graph *g);
 DType graph_type(const Graph *g);
 // For values that may pass fp16's largest, 65,504: fp32 in an fp16 graph, and otherwise the graph's type.
 DType graph_wide_type(const Graph *g);
@@ -52,18 +52,13 @@ typedef struct {
     int64_t rows;
 } Segment;
 
-// A frozen weight, converted to `type` when it is fetched. The file's tensor is [rows, cols], perhaps with
-// leading dimensions of 1 or its columns in several; or [cols] when rows is 1.
+// A frozen weight, converted to `type` as it is loaded. The file's tensor is [rows, cols], [1, rows, cols], a
+// convolution's kernel [rows, c, h, w] with c * h * w = cols, or [cols] if rows is 1.
 Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
-// A layer's weight, frozen unless graph_train_weights was called: the tensors NAME + suffix of all segments,
-// as the layout describes.
+// A layer's weight, frozen unless graph_train_weights was called. It joins one tensor of the files for each
+// segment, named scope + segment.name + suffix, as the layout describes.
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols);
-// A linear layer's matrix. If its type is uint8 it is quantized, and only graph_times_weight can multiply
-// with it.
-Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs);
-// Another view of the whole matrix that a quantized weight, or a slice of one, belongs to.
-Tensor graph_weight_view(Graph *g, Tensor quantized, WeightView view);
 
 // From now on, layers' weights are parameters that start from their files' values.
 void graph_train_weights(Graph *g);
@@ -72,9 +67,10 @@ Tensor graph_borrow(Graph *g, const Graph *from, Tensor t);
 
 Parameters *graph_parameters(Graph *g);
 
-// A trained matrix, as products read it: a part of STATE_WORKING. `key` is not scoped.
+// Declares a trained matrix, and returns its working copy. The scope's prefix is not added to `key`.
 Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols);
-// A trained vector, read from the master so that it keeps its precision.
+// Declares a trained vector, and returns its master, so that it is read without rounding to the working
+// copy's type.
 Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length);
 // Names a slice of a parameter for files and optimizers, and returns its number among the trained tensors. In
 // a file it is a vector if `is_vector`, else [rows, cols].
@@ -94,7 +90,7 @@ void graph_add_op(Graph *g, const Op *op);
 int graph_op_count(const Graph *g);
 
 // The ops between these calls are a block, the unit of activation checkpointing: the planner may recompute
-// its activations instead of keeping them.
+// its activations instead of keeping them. Only the linear layers inside a block are quantized on request.
 void graph_begin_block(Graph *g);
 void graph_end_block(Graph *g);
 
@@ -106,26 +102,27 @@ typedef struct {
     const Segment *segments;
     int count;
     bool has_bias;
-    Tensor x, weight, y;
+    Tensor x, weight, y; // a uint8 weight is quantized, and only graph_times_weight can multiply with it
 } Linear;
 
 // From now on the hook builds each linear layer, so that an adapter can add its own ops.
 typedef void (*LinearHook)(void *adapter, Graph *g, const Linear *linear);
 void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter);
 
-// Appends the ops that add the gradient of the sum of `loss`, times `scale` (fp32 [1, 1], or NO_TENSOR), to
-// STATE_GRADIENT. `loss` is the result of graph_squared_error. Only gradients that reach a parameter are
-// built.
+// In autodiff.c. Appends the ops that add the gradient of the sum of `loss`, times `scale` (fp32 [1, 1], or
+// NO_TENSOR), to STATE_GRADIENT. `loss` is the result of graph_squared_error. Only gradients that reach a
+// parameter are built.
 void graph_backward(Graph *g, Tensor loss, Tensor scale);
 
 enum { EVERY_RANK = -1 };
 
-// For sharded optimizers: only this rank runs the ops that follow, until the next call. The parts of states
-// that they write are sharded to it, except the working copy, which it broadcasts. An activation that they
-// write parts of is summed over the ranks before an op of EVERY_RANK reads it.
+// For sharded optimizers: the ops that follow run only on `rank`, until the next call. State that they write
+// is kept only there, except the working copy, which is broadcast after the update. An activation that
+// several ranks write parts of is all-reduced before an op of EVERY_RANK reads it.
 void graph_set_owner(Graph *g, int rank);
 
-// For updating parameters during the backward pass. Call it after graph_backward: it calls `add_ops` once for
-// each parameter, and inserts those ops just after the last one that uses the parameter or its gradient.
+// In autodiff.c, for fusing the optimizer into the backward pass. Call it after graph_backward: it calls
+// `add_ops` once for each parameter, and inserts those ops just after the last one that uses the parameter or
+// its gradient.
 typedef void (*ParameterHook)(void *context, int parameter);
 void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context);

@@ -3,14 +3,14 @@
 
 #include "engine/graph/graph.h"
 
-typedef enum { BUFFER_SCRATCH, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_WEIGHT, BUFFER_STATE } BufferKind;
+typedef enum { BUFFER_ACTIVATION, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_WEIGHT, BUFFER_STATE } BufferKind;
 
 // A dense matrix. Tensors are rectangles of it.
 typedef struct {
     BufferKind kind;
     DType type;
     int64_t rows, cols;
-    char *name;            // of an input or output
+    const char *name;      // of an input or output
     int weight;            // the store's handle
     StateKind state;       // of a BUFFER_STATE
     int64_t first_element; // within that state
@@ -21,13 +21,15 @@ typedef struct {
     Op op;
     int block; // from 1; 0 outside the blocks
     bool backward;
-    int owner;          // the rank that runs it, or EVERY_RANK
-    int backward_after; // this many nodes just before it are differentiated before it, not after
+    int owner; // the rank that runs it, or EVERY_RANK
+    // For a base GEMM that accumulates onto an adapter's output: the number of the adapter's ops just before
+    // it. Autodiff differentiates those first, so that the base GEMM accumulates in the backward pass too.
+    int adapter_op_count;
 } Node;
 
 struct Graph {
     WeightStore *store;
-    char *component, *scope;
+    const char *component, *scope;
     DType type;
     Buffer *buffers; // entry 0 is unused
     int buffer_count;
@@ -42,6 +44,10 @@ struct Graph {
 
 // Returns the whole of the new buffer.
 Tensor graph_add_buffer(Graph *g, Buffer buffer);
+// A linear layer's matrix; it is quantized if its type is uint8.
+Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs);
+// Another form of the whole matrix that a quantized weight, or a slice of one, belongs to.
+Tensor graph_weight_form(Graph *g, Tensor quantized, WeightForm form);
 // The input or output of this name, which must exist.
 int graph_find_buffer(const Graph *g, BufferKind kind, const char *name);
 

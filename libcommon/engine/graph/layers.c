@@ -36,13 +36,13 @@ static Tensor times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, bool 
     if (!is_quantized(g, weight))
         return graph_gemm(g, x, weight, bias,
                           (GemmParams){.transpose_b = true, .accumulate = accumulate, .alpha = 1}, into);
-    const Weight *w = weights_get(g->store, g->buffers[weight.buffer].weight);
-    assert(x.cols == w->inputs);
+    const Weight *w = &g->store->weights[g->buffers[weight.buffer].weight];
+    assert(x.cols == w->in_features);
     Op op = {
         OP_QUANTIZED_GEMM, {.quantized = {w->format, .accumulate = accumulate}}, .in = {x, weight, bias}};
     if (w->format == QUANT_ROTATED) {
         op.kind = OP_INT8_GEMM;
-        op.in[3] = graph_weight_view(g, weight, VIEW_COLUMN_SCALES);
+        op.in[3] = graph_weight_form(g, weight, FORM_COLUMN_SCALES);
     }
     return emit(g, op, into, g->type, x.rows, weight.rows);
 }
@@ -53,7 +53,7 @@ Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor
 
 Tensor graph_same_row_norms(Graph *g, Tensor weight) {
     return is_quantized(g, weight)
-               ? tensor_rows(graph_weight_view(g, weight, VIEW_ROW_NORMS), weight.row, weight.rows)
+               ? tensor_rows(graph_weight_form(g, weight, FORM_ROW_NORMS), weight.row, weight.rows)
                : weight;
 }
 
@@ -73,15 +73,18 @@ Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int coun
     return linear.y;
 }
 
-void graph_plain_linear(Graph *g, const Linear *linear) {
+static void base_linear(Graph *g, const Linear *linear, bool accumulate) {
     Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
-    graph_times_weight(g, linear->x, linear->weight, bias, linear->y);
+    times_weight(g, linear->x, linear->weight, bias, accumulate, linear->y);
+}
+
+void graph_plain_linear(Graph *g, const Linear *linear) {
+    base_linear(g, linear, false);
 }
 
 void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op) {
-    Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
-    times_weight(g, linear->x, linear->weight, bias, true, linear->y);
-    g->nodes[g->node_count - 1].backward_after = g->node_count - 1 - first_op;
+    base_linear(g, linear, true);
+    g->nodes[g->node_count - 1].adapter_op_count = g->node_count - 1 - first_op;
 }
 
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type) {

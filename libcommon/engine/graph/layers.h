@@ -1,6 +1,7 @@
 // The builders that models are written with; kernels/ops.h defines the mathematics. Names are relative to
 // the graph's scope. A builder with an `into` writes that tensor and returns it; given NO_TENSOR, or having
-// no `into`, it makes a new tensor of the graph's type.
+// no `into`, it makes a new tensor, of the graph's type unless its comment names another. A per-sample
+// operand is fp32 [samples, cols], and is broadcast over the tokens.
 #pragma once
 
 #include "engine/graph/graph.h"
@@ -19,26 +20,27 @@ Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int coun
 // For a LinearHook: builds the layer as it would be without the hook; and returns its bias, or NO_TENSOR.
 void graph_plain_linear(Graph *g, const Linear *linear);
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
-// Accumulates the plain layer onto what the adapter's ops, from number `first_op` on, have written to y. The
-// backward pass keeps that order. The adapter goes first because re-reading y is free in a large GEMM, but
-// doubles a thin one's time.
+// y += x W^T + b, where the adapter's ops, from number `first_op` on, have written y. The adapter goes first
+// because accumulating re-reads y, which is free in the large base GEMM but doubles the time of a low-rank
+// one.
 void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op);
 // x weight^T + bias, where `weight` is whole segments of a Linear's weight, quantized or not. `bias` may be
 // NO_TENSOR.
 Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into);
-// A matrix with the same row L2 norms as such a weight, for DoRA.
+// For DoRA, a matrix with the same row L2 norms as such a weight: the weight itself, or if it is quantized,
+// its precomputed norms [n, 1].
 Tensor graph_same_row_norms(Graph *g, Tensor weight);
 
-// x + gate * y, in x's type. `gate` is per-sample, or NO_TENSOR.
+// x + gate * y, and x + y, in x's type. `gate` is per-sample, or NO_TENSOR.
 Tensor graph_gated_add(Graph *g, Tensor x, Tensor y, Tensor gate, Tensor into);
 Tensor graph_add(Graph *g, Tensor x, Tensor y);
 Tensor graph_copy(Graph *g, Tensor x, Tensor into);
 // scale * x + shift; each is per-sample, or NO_TENSOR.
 Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into);
-// `keys` is int32 [batch, 2].
+// In x's type. `keys` has each sample's random key, as int32 [batch, 2].
 Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params);
 
-// f(x) * factor; `factor` may be NO_TENSOR.
+// f(x) * factor. `factor` may be NO_TENSOR; with one, there is no gradient rule yet.
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);
 
 // LayerNorm(x) * (1 + scale) + shift, with per-sample scale and shift.
@@ -48,14 +50,15 @@ Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon);
 // With NAME.weight.
 Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
 
-// `qk` holds q, then k. The norms' weights are Q_NAME.weight and K_NAME.weight. `angles` may be NO_TENSOR.
+// RMSNorm of each head, then RoPE. `qk` holds q, then k. The norms' weights are Q_NAME.weight and
+// K_NAME.weight. `angles` may be NO_TENSOR.
 Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
                      Tensor angles, float epsilon, Tensor into);
-// `bias` may be NO_TENSOR.
+// `bias` may be NO_TENSOR. With one, or with a causal mask, there is no gradient rule.
 Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
                        Tensor into);
 
-// Rows of `table`, in the table's type.
+// Rows of `table`, in the table's type. It has no gradient rule.
 Tensor graph_gather(Graph *g, Tensor table, Tensor indices);
 
 // Each row's weighted squared error, fp32 [rows, 1].

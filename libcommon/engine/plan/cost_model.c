@@ -32,8 +32,8 @@ double cost_seconds(const Cost *cost, const DeviceSpeed *speed) {
 static bool is_preferred(const Candidate *a, const Candidate *b) {
     if (isfinite(a->seconds) && a->streams != b->streams)
         return b->streams;
-    if (isfinite(a->seconds) && a->recomputes_products != b->recomputes_products)
-        return b->recomputes_products;
+    if (isfinite(a->seconds) && a->recomputes != b->recomputes)
+        return b->recomputes;
     return a->bytes != b->bytes ? a->bytes < b->bytes : a->seconds < b->seconds;
 }
 

@@ -1,5 +1,5 @@
-// The cost model: counts of work and traffic, and a rough estimate of the time that they take. It only ranks
-// plans, and no figure from it is a measurement.
+// The cost model: counts of work and traffic, and a rough estimate of the time that they take. The counts are
+// also reported to the user. The time only ranks plans, and is no measurement.
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +19,7 @@ typedef struct {
 
 void cost_add(Cost *sum, const Cost *part, int64_t times);
 
-// FLOPs and bytes are per second.
+// The FLOPs and bytes here are rates, per second.
 typedef struct {
     double flops, memory_bytes;
     double bus_bytes;  // between the device and the spill area
@@ -34,11 +34,12 @@ double cost_seconds(const Cost *cost, const DeviceSpeed *speed);
 
 // The summary by which plans are compared.
 typedef struct {
-    double seconds; // infinite if it does not fit
-    bool streams, recomputes_products;
-    int64_t bytes;
+    double seconds;  // infinite if it does not fit
+    bool streams;    // it copies tensors to or from the host in each step
+    bool recomputes; // it recomputes a matrix product or attention
+    int64_t bytes;   // of the arena
 } Candidate;
 
 // Returns the index of the best. Among those within 2% of the fastest, it prefers one that streams nothing,
-// then one that recomputes no product, then the smallest. If none fits, it takes the smallest.
+// then one that recomputes no FLOPs, then the smallest. If none fits, it takes the smallest.
 int speed_choose(const Candidate *candidates, int count);

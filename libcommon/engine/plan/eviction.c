@@ -21,8 +21,10 @@ static void add_evictions(EvictionOrder *order, StateKind state, bool shards) {
 }
 
 EvictionOrder eviction_order(PersistentList *persistent) {
-    // By the traffic that offloading a byte causes: frozen weights are never written back, the optimizer's
-    // states move once a step, and the last two move in every pass.
+    // Sharding the working copy comes first, since it frees memory on the other ranks with no copy to the
+    // host. Offloading follows, by the traffic that a byte causes: frozen weights are never written back, the
+    // optimizer's states move once a step, and the working copy and the gradient move in every pass.
+    // Prodigy's states are absent because its ops need each of them in one piece.
     static const StateKind offloaded[] = {STATE_FROZEN, STATE_AVERAGE, STATE_MOMENT1, STATE_MOMENT2,
                                           STATE_AUX,    STATE_MASTER,  STATE_WORKING, STATE_GRADIENT};
     EvictionOrder order = {persistent, .items = NEW(Eviction, 2 * (int64_t)persistent->count)};

@@ -38,11 +38,11 @@ static int begin_activation(Analysis *a, int buffer) {
 // An offloaded activation has two ranges: the forward pass stores it, and the backward pass fetches it.
 static int use_activation(Analysis *a, int buffer, bool in_backward) {
     int before = a->live.last_range[buffer];
-    if (!in_backward || !a->schedule->is_offloaded[buffer] || range_at(a, before)->is_fetched)
+    if (!in_backward || !a->schedule->is_offloaded[buffer] || range_at(a, before)->fetch_before)
         return before;
     int after = begin_activation(a, buffer);
     LiveRange *stored = range_at(a, before), *fetched = range_at(a, after);
-    stored->is_stored = fetched->is_fetched = true;
+    stored->store_after = fetched->fetch_before = true;
     stored->spill_offset = fetched->spill_offset = a->live.spill_bytes;
     a->live.spill_bytes += round_up(fetched->bytes, ARENA_ALIGNMENT);
     return after;
@@ -56,8 +56,9 @@ static int use_persistent(Analysis *a, int index, const Node *node, int phase, b
     if (!needs_scratch && !updates_replicas)
         return NO_RANGE;
     LiveRange *range = a->latest[index] == NO_RANGE ? NULL : range_at(a, a->latest[index]);
-    if (!range || !(tensor->home == HOME_NONE || (phase && phase == range->phase) ||
-                    a->now - range->last_use <= NEAR_OPS)) {
+    bool can_reuse = range && (tensor->home == HOME_NONE || (phase && phase == range->phase) ||
+                               a->now - range->last_use <= NEAR_OPS);
+    if (!can_reuse) {
         a->latest[index] = begin_range(a, 0, index, needs_scratch ? tensor->bytes : 0);
         range = range_at(a, a->latest[index]);
         range->on_every_rank = on_every_rank;
@@ -68,14 +69,14 @@ static int use_persistent(Analysis *a, int index, const Node *node, int phase, b
 }
 
 static void visit_op(Analysis *a) {
-    ScheduledNode step = a->schedule->order[a->now];
-    const Node *node = &a->costs->graph->nodes[step.node];
-    OpCost op = a->costs->nodes[step.node];
-    bool in_backward = node->backward || step.recomputed;
+    ScheduledNode scheduled = a->schedule->order[a->now];
+    const Node *node = &a->costs->graph->nodes[scheduled.node];
+    OpCost op = a->costs->nodes[scheduled.node];
+    bool in_backward = node->backward || scheduled.recomputed;
     int phase = node->block ? 2 * node->block + in_backward : 0, *ranges = a->live.operands[a->now];
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
         int buffer = op_operand(&node->op, i).buffer, index = a->costs->persistent_of[buffer];
-        bool writes = i >= OP_MAX_INPUTS, defines = writes && step.defines >> (i - OP_MAX_INPUTS) & 1;
+        bool writes = i >= OP_MAX_INPUTS, defines = writes && scheduled.defines >> (i - OP_MAX_INPUTS) & 1;
         ranges[i] = !buffer                   ? NO_RANGE
                     : index != NOT_PERSISTENT ? use_persistent(a, index, node, phase, writes)
                     : defines                 ? begin_activation(a, buffer)
@@ -85,7 +86,7 @@ static void visit_op(Analysis *a) {
     }
     ranges[WORKSPACE_OPERAND] =
         op.workspace_bytes ? begin_range(a, 0, NOT_PERSISTENT, op.workspace_bytes) : NO_RANGE;
-    if (step.recomputed) {
+    if (scheduled.recomputed) {
         op.cost.recomputed_flops = op.cost.flops;
         op.cost.flops = 0;
     }
@@ -97,31 +98,31 @@ static void visit_op(Analysis *a) {
 static void choose_copies(LiveRange *range, const PersistentTensor *tensor) {
     bool is_gradient = tensor->state == STATE_GRADIENT,
          is_remote = range->on_every_rank && tensor->is_sharded;
-    range->is_fetched = tensor->home == HOME_FILES || tensor->home == HOME_SPILL;
-    range->is_received = is_remote && !is_gradient;
-    range->is_reduced = is_remote && is_gradient;
-    range->is_zeroed = tensor->home == HOME_NONE || range->is_reduced;
-    range->is_sent = range->is_written && !range->on_every_rank && !tensor->is_sharded;
-    range->is_stored = range->is_written && tensor->home == HOME_SPILL;
+    range->fetch_before = tensor->home == HOME_FILES || tensor->home == HOME_SPILL;
+    range->broadcast_before = is_remote && !is_gradient;
+    range->reduce_after = is_remote && is_gradient;
+    range->zero_before = tensor->home == HOME_NONE || range->reduce_after;
+    range->broadcast_after = range->is_written && !range->on_every_rank && !tensor->is_sharded;
+    range->store_after = range->is_written && tensor->home == HOME_SPILL;
 }
 
 // As rank 0 sees them, like the ops' costs. `tensor` is NULL for what is not persistent.
 static void add_copy_costs(Cost *cost, const LiveRange *range, const PersistentTensor *tensor) {
     int64_t bytes = tensor ? tensor->bytes : range->bytes;
     bool is_here = !tensor || rank_keeps(0, tensor);
-    cost->streamed_bytes += is_here ? (range->is_fetched + range->is_stored) * bytes : 0;
+    cost->streamed_bytes += is_here ? (range->fetch_before + range->store_after) * bytes : 0;
     cost->file_bytes += tensor && tensor->home == HOME_FILES ? bytes : 0;
-    cost->exchanged_bytes += (range->is_received + range->is_reduced + range->is_sent) * bytes;
-    if (tensor && range->is_zeroed && (tensor->home == HOME_NONE || !is_here)) {
+    cost->exchanged_bytes += (range->broadcast_before + range->reduce_after + range->broadcast_after) * bytes;
+    if (tensor && range->zero_before && (tensor->home == HOME_NONE || !is_here)) {
         cost->elementwise_bytes += bytes;
         cost->launches++;
     }
 }
 
-// Prefetching: a range that is copied in begins just after the first use of the one that is PREFETCH_COPIES
-// copies, or PREFETCH_BYTES, before it.
-static void begin_early(Liveness *live) {
-    const LiveRange **copied = NEW(const LiveRange *, live->count);
+// Prefetching: a copy to the device may start up to PREFETCH_COPIES copies, or PREFETCH_BYTES, ahead of its
+// use.
+static void extend_for_prefetch(Liveness *live) {
+    AUTO_FREE const LiveRange **copied = NEW(const LiveRange *, live->count);
     for (int i = 0, count = 0; i < live->count; i++) {
         LiveRange *range = &live->ranges[i];
         if (!is_copied_in(range))
@@ -135,20 +136,23 @@ static void begin_early(Liveness *live) {
         range->begin = earlier < 0 ? 0 : (int)min_i64(copied[earlier]->first_use + 1, range->first_use);
         copied[count++] = range;
     }
-    free(copied);
 }
 
 // So that its copy overlaps with ops, a range that is copied out keeps its memory until the next such range
 // is ready to be copied. It always ends before the same data is needed again.
-static void end_late(Analysis *a) {
+static void extend_for_write_back(Analysis *a) {
     Liveness *live = &a->live;
     int end = a->schedule->count, buffers = a->costs->graph->buffer_count;
-    AUTO_FREE int *next_copy_out = NEW(int, end + 1), *next_uses = NEW(int, buffers + a->persistent->count);
-    for (const LiveRange *range = live->ranges; range < live->ranges + live->count; range++)
-        if (is_copied_out(range))
-            next_copy_out[range->last_use] = range->last_use;
-    for (int time = next_copy_out[end] = end - 1; time >= 0; time--)
+    // For each time: the first time from then on at which a range is ready to be copied out, or else the
+    // last.
+    AUTO_FREE int *next_copy_out = NEW(int, end + 1);
+    for (int i = 0; i < live->count; i++)
+        next_copy_out[live->ranges[i].last_use] |= is_copied_out(&live->ranges[i]);
+    next_copy_out[end] = end - 1;
+    for (int time = end - 1; time > 0; time--)
         next_copy_out[time] = next_copy_out[time] ? time : next_copy_out[time + 1];
+    // For each buffer, and then each persistent tensor: the first use of its next range, or 0 if it has none.
+    AUTO_FREE int *next_uses = NEW(int, buffers + a->persistent->count);
     for (int i = live->count - 1; i >= 0; i--) {
         LiveRange *range = &live->ranges[i];
         int *next_use = &next_uses[range->buffer ? range->buffer : buffers + range->persistent];
@@ -171,9 +175,9 @@ static void finish_ranges(Analysis *a) {
     }
     // A CPU copies with the cores that compute, so there only collectives can overlap with ops.
     if (a->costs->device->kind == DEVICE_CUDA)
-        begin_early(&a->live);
+        extend_for_prefetch(&a->live);
     if (a->costs->device->kind == DEVICE_CUDA || a->costs->device->ranks > 1)
-        end_late(a);
+        extend_for_write_back(a);
 }
 
 Liveness liveness_analyse(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent) {

@@ -1,5 +1,6 @@
 // Liveness analysis: follows a schedule, and computes the live range of everything in the scratch region,
-// with the copies that fill and save it. Time is the position of an op in the schedule.
+// with the copies and collectives that fill and save it. It extends the ranges so that those overlap with
+// ops, which is the prefetch policy, and adds up their cost. Time is the position of an op in the schedule.
 #pragma once
 
 #include "engine/plan/op_costs.h"
@@ -12,27 +13,34 @@ enum { NO_RANGE = -1, WORKSPACE_OPERAND = OP_MAX_OPERANDS };
 typedef struct {
     int buffer;     // of an activation, else 0
     int persistent; // the index of a persistent tensor, else NOT_PERSISTENT
-    int64_t bytes;  // 0 for a resident tensor, whose range only serves to broadcast its update
+    int64_t bytes;  // 0 for a resident tensor, which has a range only so that its update is broadcast
     int first_use, last_use;
     int begin, end;       // inclusive: when it holds memory, which includes time for its copies
     int64_t offset;       // in the scratch region; set by place_ranges
     int64_t spill_offset; // of an offloaded activation, among those of its program
 
     // Of a persistent tensor.
-    int phase; // identifies the block and pass, forward or backward, of its latest use; 0 outside the blocks
+    int phase; // of its latest use: 2 * block, plus 1 in the backward pass, or 0 outside the blocks. Uses in
+               // one phase share one range
     bool on_every_rank, is_written;
 
-    bool is_fetched, is_received, is_zeroed; // before the first use, in this order
-    bool is_reduced, is_sent, is_stored;     // after the last use
+    // What happens before the first use, in this order.
+    bool fetch_before;     // from the model's files or the spill area
+    bool broadcast_before; // a sharded weight, from its owner
+    bool zero_before;      // a gradient that this rank does not keep
+    // And after the last use.
+    bool reduce_after;    // a sharded gradient, to its owner
+    bool broadcast_after; // a replicated weight that its owner has updated
+    bool store_after;     // to the spill area
 } LiveRange;
 
-// Whether the copy stream fills it, and whether the copy stream saves or sends it.
+// Whether the copy stream fills it, and whether the copy stream reads it afterwards.
 static inline bool is_copied_in(const LiveRange *range) {
-    return range->is_fetched || range->is_received;
+    return range->fetch_before || range->broadcast_before;
 }
 
 static inline bool is_copied_out(const LiveRange *range) {
-    return range->is_reduced || range->is_sent || range->is_stored;
+    return range->reduce_after || range->broadcast_after || range->store_after;
 }
 
 typedef struct {

@@ -2,19 +2,15 @@
 
 #include "base/memory.h"
 
-static bool touches_state(const Graph *g, const Op *op) {
-    for (int i = 0; i < OP_MAX_OPERANDS; i++)
-        if (g->buffers[op_operand(op, i).buffer].kind == BUFFER_STATE)
-            return true;
-    return false;
-}
-
 static OpCost node_cost(const Graph *g, const DeviceInfo *device, const Node *node) {
     OpCall call = graph_describe_call(g, &node->op);
+    bool touches_state = false;
+    for (int i = 0; i < OP_MAX_OPERANDS; i++)
+        touches_state |= g->buffers[op_operand(&node->op, i).buffer].kind == BUFFER_STATE;
     Cost cost = {op_flops(&call), .launches = op_launches(device, &call)};
     if (!op_multiplies(call.kind))
         cost.elementwise_bytes = op_bytes(&call);
-    else if (touches_state(g, &node->op) && !g->trains_weights)
+    else if (touches_state && !g->trains_weights) // then only adapters have parameters
         cost.adapter_bytes = op_bytes(&call);
     else
         cost.product_bytes = op_bytes(&call);

@@ -2,9 +2,7 @@
 // and which buffers are persistent tensors.
 #pragma once
 
-#include "engine/plan/cost_model.h"
 #include "engine/plan/persistent.h"
-#include "kernels/device.h"
 
 typedef struct {
     Cost cost;

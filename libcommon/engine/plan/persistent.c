@@ -14,16 +14,16 @@ static PersistentTensor *add(PersistentList *list, StateKind state, DType type, 
 // Vectors and quantization scales are too small to be worth streaming. A trained weight takes no room here,
 // because its values live in the states.
 static void list_weights(PersistentList *list, const WeightStore *store) {
-    for (int handle = 0; handle < weights_count(store); handle++) {
-        const Weight *w = weights_get(store, handle);
-        bool is_large = w->view == VIEW_VALUES ? w->layout != LAYOUT_VECTOR : w->view == VIEW_QUANTIZED;
+    for (int handle = 0; handle < store->count; handle++) {
+        const Weight *w = &store->weights[handle];
+        bool is_large = w->form == FORM_VALUES ? w->layout != LAYOUT_VECTOR : w->form == FORM_QUANTIZED;
         int64_t count = w->is_trained ? 0 : w->rows * w->cols;
         add(list, STATE_FROZEN, w->type, 0, count, is_large && !w->is_trained)->offload_home =
             w->is_slow_to_read ? HOME_SPILL : HOME_FILES;
     }
 }
 
-// Of the auxiliary states, only the 8-bit moments are large enough to evict.
+// Of the auxiliary states, only the 8-bit moments, which their type identifies, are large enough to evict.
 static void list_states(PersistentList *list, const Parameters *p) {
     for (StateKind state = 0; state < STATE_AUX; state++) {
         list->first_of[state] = list->count;
@@ -38,12 +38,12 @@ static void list_states(PersistentList *list, const Parameters *p) {
 }
 
 // A buffer that spans several parameters needs its whole state in one piece, so none of it can be evicted.
-static void scan_buffers(PersistentList *list, const Graph *g, bool *is_read_often) {
+static void scan_buffers(PersistentList *list, const Graph *g, bool *is_worth_keeping) {
     for (const Buffer *buffer = g->buffers; buffer < g->buffers + g->buffer_count; buffer++) {
         int index = persistent_of_buffer(list, buffer);
         if (index == NOT_PERSISTENT)
             continue;
-        is_read_often[index] |= !g->always_stream;
+        is_worth_keeping[index] |= !g->always_stream;
         if (buffer_bytes(buffer) > list->items[index].bytes && buffer->kind == BUFFER_STATE)
             for (int i = list->first_of[buffer->state]; i < list->first_of[buffer->state + 1]; i++)
                 list->items[i].can_evict = false;
@@ -63,19 +63,19 @@ static void find_owners(PersistentList *list, const Graph *g) {
     }
 }
 
-PersistentList persistent_list(const WeightStore *store, Graph *const *graphs, int graph_count,
-                               bool stream_all) {
+PersistentList persistent_list(const PlanRequest *request) {
     PersistentList list = {0};
-    list_weights(&list, store);
-    list_states(&list, weights_parameters(store));
-    AUTO_FREE bool *is_read_often = NEW(bool, list.count);
-    for (int n = 0; n < graph_count; n++) {
-        scan_buffers(&list, graphs[n], is_read_often);
-        find_owners(&list, graphs[n]);
+    list_weights(&list, request->store);
+    list_states(&list, request->store->parameters);
+    AUTO_FREE bool *is_worth_keeping = NEW(bool, list.count);
+    for (int n = 0; n < request->graph_count; n++) {
+        scan_buffers(&list, request->graphs[n], is_worth_keeping);
+        find_owners(&list, request->graphs[n]);
     }
     for (int i = 0; i < list.count; i++) {
         PersistentTensor *tensor = &list.items[i];
-        if (tensor->can_evict && tensor->state == STATE_FROZEN && (stream_all || !is_read_often[i]))
+        if (tensor->can_evict && tensor->state == STATE_FROZEN &&
+            (request->stream_all || !is_worth_keeping[i]))
             tensor->home = tensor->offload_home;
         tensor->can_evict &= tensor->home == HOME_DEVICE;
     }
@@ -86,7 +86,10 @@ int persistent_find(const PersistentList *list, StateKind state, int64_t byte) {
     int found = list->first_of[state];
     for (int past = list->first_of[state + 1]; past - found > 1;) {
         int middle = (found + past) / 2;
-        *(list->items[middle].first_byte <= byte ? &found : &past) = middle;
+        if (list->items[middle].first_byte <= byte)
+            found = middle;
+        else
+            past = middle;
     }
     return found;
 }

@@ -3,17 +3,19 @@
 #pragma once
 
 #include "engine/graph/graph_internal.h"
+#include "engine/plan/plan_request.h"
 
 enum { ARENA_ALIGNMENT = 256 };
 enum { NOT_PERSISTENT = -1, NO_OFFSET = -1 };
-#define STATE_FROZEN STATE_COUNT // marks a frozen weight, which belongs to no state
+#define STATE_FROZEN \
+    STATE_COUNT // marks a frozen weight, which belongs to no state; it is no index into first_of
 
 // Where a tensor's values are between its uses.
 typedef enum {
     HOME_DEVICE, // resident in the arena
     HOME_FILES,  // a frozen weight that is read from the model's files for each use
     HOME_SPILL,  // offloaded to host memory or a temporary file
-    HOME_NONE,   // a gradient that the program which computes it also consumes
+    HOME_NONE,   // a gradient that is consumed in the backward pass, and so exists only in the scratch region
 } Home;
 
 typedef struct {
@@ -37,10 +39,9 @@ typedef struct {
     int first_of[STATE_COUNT + 1]; // for each state: the index of its first item
 } PersistentList;
 
-// Everything starts on the device, except the frozen matrices that only always_stream graphs read, or with
-// `stream_all` every frozen matrix.
-PersistentList persistent_list(const WeightStore *store, Graph *const *graphs, int graph_count,
-                               bool stream_all);
+// Everything starts on the device, with two exceptions: a gradient that has no home, and the frozen matrices
+// that only always_stream graphs read, or with `stream_all` every frozen matrix.
+PersistentList persistent_list(const PlanRequest *request);
 
 // The index of the tensor that holds this byte of a state.
 int persistent_find(const PersistentList *list, StateKind state, int64_t byte);

@@ -4,18 +4,16 @@
 
 #include <string.h>
 
-int64_t ranges_peak_bytes(const LiveRange *ranges, int count) {
-    int end = 0;
-    for (int i = 0; i < count; i++)
-        end = (int)max_i64(end, ranges[i].end + 1);
-    int64_t *changes = NEW(int64_t, end + 1), live = 0, peak = 0;
+int64_t ranges_peak_bytes(const LiveRange *ranges, int count, int last_time) {
+    AUTO_FREE int64_t *changes = NEW(int64_t, last_time + 2);
     for (int i = 0; i < count; i++) {
-        changes[ranges[i].begin] += round_up(ranges[i].bytes, ARENA_ALIGNMENT);
-        changes[ranges[i].end + 1] -= round_up(ranges[i].bytes, ARENA_ALIGNMENT);
+        int64_t bytes = round_up(ranges[i].bytes, ARENA_ALIGNMENT);
+        changes[ranges[i].begin] += bytes;
+        changes[ranges[i].end + 1] -= bytes;
     }
-    for (int time = 0; time < end; time++)
+    int64_t live = 0, peak = 0;
+    for (int time = 0; time <= last_time; time++)
         peak = max_i64(peak, live += changes[time]);
-    free(changes);
     return peak;
 }
 
@@ -61,7 +59,8 @@ int64_t place_ranges(LiveRange *ranges, int count) {
 }
 
 int64_t persistent_bytes(const PersistentList *list, Home home, int ranks) {
-    int64_t replicated = 0, largest_shard = 0, *shards = NEW(int64_t, ranks);
+    int64_t replicated = 0, largest_shard = 0;
+    AUTO_FREE int64_t *shards = NEW(int64_t, ranks);
     for (const PersistentTensor *t = list->items; t < list->items + list->count; t++) {
         int64_t bytes = t->home == home ? round_up(t->bytes, ARENA_ALIGNMENT) : 0;
         if (t->is_sharded)
@@ -69,7 +68,6 @@ int64_t persistent_bytes(const PersistentList *list, Home home, int ranks) {
         else
             replicated += bytes;
     }
-    free(shards);
     return replicated + largest_shard;
 }
 

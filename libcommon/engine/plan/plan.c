@@ -1,6 +1,6 @@
-// The search. For the main graph, which is the largest, it tries several recompute levels, each with the
-// fewest evictions that make it fit, and takes the fastest. Every other graph then gets the lowest recompute
-// level that fits beside the tensors that stayed resident.
+// The search. The main graph is the step's first, or else the largest. For it, the planner tries several
+// recompute levels, each with the fewest evictions that make it fit, and takes the best by the cost model.
+// Every other graph then gets the lowest recompute level that fits beside the tensors that stayed resident.
 #include "engine/plan/plan.h"
 
 #include "base/memory.h"
@@ -10,13 +10,13 @@
 #include <assert.h>
 #include <math.h>
 
-enum { TRIALS_PER_POLICY = 2, MAX_TRIALS = TRIALS_PER_POLICY * KEEP_POLICIES + 1, MAX_PLACEMENTS = 8 };
+enum { TRIALS_PER_POLICY = 2, MAX_TRIALS = TRIALS_PER_POLICY * KEEP_POLICIES + 1, MAX_ATTEMPTS = 8 };
 
 typedef struct {
     const Graph *graph;
     int64_t runs;             // in a step
     int min_level, max_level; // the recompute levels that the request allows
-    Schedule leanest;         // at max_level
+    Schedule leanest;         // the one that needs least memory, at max_level
     int64_t leanest_bytes;    // of scratch for that schedule, with every eviction applied
 } GraphInfo;
 
@@ -26,7 +26,7 @@ typedef struct {
     EvictionOrder evictions;
     GraphInfo *graphs;
     int main;       // the graph for which the evictions are chosen
-    int64_t budget; // the request's, less the fragmentation that placements have shown
+    int64_t budget; // the request's, less a margin that grows whenever a placed program exceeds its estimate
 } Planner;
 
 typedef struct {
@@ -41,32 +41,36 @@ typedef struct {
 
 static Estimate estimate(const Planner *p, int n, const Schedule *schedule) {
     Liveness live = liveness_analyse(&p->plan.costs[n], schedule, &p->plan.persistent);
-    Estimate result = {ranges_peak_bytes(live.ranges, live.count), live.cost};
+    Estimate result = {ranges_peak_bytes(live.ranges, live.count, schedule->count), live.cost};
     liveness_release(&live);
     return result;
 }
 
 // Applies this many evictions, and returns the bytes of the persistent tensors that are left on the device.
-static int64_t evict(Planner *p, int count) {
+static int64_t apply_evictions(Planner *p, int count) {
     evictions_apply(&p->evictions, count);
     return persistent_bytes(&p->plan.persistent, HOME_DEVICE, p->request->device->ranks);
 }
 
-// The lowest recompute level at which a graph needs no more scratch than this; the highest, if none is
-// enough.
+// A binary search for the lowest recompute level at which a graph needs no more scratch than this; the
+// highest, if none is enough.
 static int lowest_level(const Planner *p, int n, int64_t bytes) {
     int too_low = p->graphs[n].min_level - 1, enough = p->graphs[n].max_level;
     for (int middle = too_low + 1; enough - too_low > 1; middle = (too_low + enough) / 2) {
         Schedule schedule = schedule_create(p->graphs[n].graph, middle);
-        *(estimate(p, n, &schedule).scratch_bytes <= bytes ? &enough : &too_low) = middle;
+        if (estimate(p, n, &schedule).scratch_bytes <= bytes)
+            enough = middle;
+        else
+            too_low = middle;
         schedule_release(&schedule);
     }
     return enough;
 }
 
-// Whether the main graph fits with this schedule, and every other graph with its leanest one.
+// Applies this many evictions, and returns whether the main graph then fits with this schedule, and every
+// other graph with its leanest one.
 static bool fits(Planner *p, const Schedule *schedule, int evictions) {
-    int64_t bytes = p->budget - evict(p, evictions);
+    int64_t bytes = p->budget - apply_evictions(p, evictions);
     if (bytes < 0 || estimate(p, p->main, schedule).scratch_bytes > bytes)
         return false;
     for (int n = 0; n < p->request->graph_count; n++)
@@ -76,8 +80,8 @@ static bool fits(Planner *p, const Schedule *schedule, int evictions) {
     return true;
 }
 
-// Finds the fewest evictions that fit at the choice's recompute level, and estimates the step's time. Every
-// choice fills the budget, so the candidate's size is left at 0.
+// Finds by binary search the fewest evictions that fit at the choice's recompute level, and estimates the
+// step's time. Size does not break ties between levels, so the candidate's is left at 0.
 static Candidate try_level(Planner *p, Choice *choice) {
     Schedule schedule = schedule_create(p->graphs[p->main].graph, choice->level);
     Candidate candidate = {.seconds = INFINITY};
@@ -85,7 +89,10 @@ static Candidate try_level(Planner *p, Choice *choice) {
     if (!choice->evictions || fits(p, &schedule, choice->evictions)) {
         for (int too_few = 0; choice->evictions - too_few > 1;) {
             int middle = (too_few + choice->evictions) / 2;
-            *(fits(p, &schedule, middle) ? &choice->evictions : &too_few) = middle;
+            if (fits(p, &schedule, middle))
+                choice->evictions = middle;
+            else
+                too_few = middle;
         }
         evictions_apply(&p->evictions, choice->evictions);
         candidate.seconds = 0;
@@ -95,7 +102,7 @@ static Candidate try_level(Planner *p, Choice *choice) {
                 info->runs ? estimate(p, n, n == p->main ? &schedule : &info->leanest).cost : (Cost){0};
             candidate.seconds += (double)info->runs * cost_seconds(&cost, &p->request->speed);
             candidate.streams |= cost.streamed_bytes > 0;
-            candidate.recomputes_products |= cost.recomputed_flops > 0;
+            candidate.recomputes |= cost.recomputed_flops > 0;
         }
     }
     schedule_release(&schedule);
@@ -103,10 +110,11 @@ static Candidate try_level(Planner *p, Choice *choice) {
 }
 
 // The first trial is the lowest level that needs no eviction, since a higher one could only be slower. The
-// others trade recomputation for evictions. Returns false if nothing fits.
+// others trade recomputation for evictions: they start at min_level, and go up by half the number of blocks.
+// Returns false if nothing fits.
 static bool choose(Planner *p, Choice *chosen) {
     const GraphInfo *info = &p->graphs[p->main];
-    Choice choices[MAX_TRIALS] = {{.level = lowest_level(p, p->main, p->budget - evict(p, 0))}};
+    Choice choices[MAX_TRIALS] = {{.level = lowest_level(p, p->main, p->budget - apply_evictions(p, 0))}};
     Candidate candidates[MAX_TRIALS] = {try_level(p, &choices[0])};
     int count = 1;
     for (int level = info->min_level; level < choices[0].level; count++) {
@@ -120,7 +128,7 @@ static bool choose(Planner *p, Choice *chosen) {
     return isfinite(candidates[best].seconds);
 }
 
-// Returns its scratch bytes.
+// Builds graph n's program, and returns its scratch bytes.
 static int64_t build_program(Planner *p, int n, int level) {
     Schedule schedule = schedule_create(p->graphs[n].graph, level);
     program_release(&p->plan.programs[n]);
@@ -129,11 +137,12 @@ static int64_t build_program(Planner *p, int n, int level) {
     return p->plan.programs[n].scratch_bytes;
 }
 
-// The same for a graph other than the main one: it raises the recompute level until the program fits `bytes`.
+// Builds a graph other than the main one, at the lowest recompute level that fits `bytes`. Each retry doubles
+// the margin for fragmentation.
 static int64_t build_to_fit(Planner *p, int n, int64_t bytes) {
     int64_t target = bytes;
     for (int attempt = 1, highest = p->graphs[n].max_level;; attempt++) {
-        int level = target < 0 || attempt == MAX_PLACEMENTS ? highest : lowest_level(p, n, target);
+        int level = target < 0 || attempt == MAX_ATTEMPTS ? highest : lowest_level(p, n, target);
         int64_t needed = build_program(p, n, level);
         if (needed <= bytes || level == highest)
             return needed;
@@ -144,7 +153,7 @@ static int64_t build_to_fit(Planner *p, int n, int64_t bytes) {
 // Returns by how much the arena exceeds the budget. Unless `build_all`, it stops at the first graph that
 // does.
 static int64_t build_programs(Planner *p, Choice choice, bool build_all) {
-    int64_t bytes = p->request->arena_budget - evict(p, choice.evictions);
+    int64_t bytes = p->request->arena_budget - apply_evictions(p, choice.evictions);
     int64_t scratch = build_program(p, p->main, choice.level);
     for (int n = 0; n < p->request->graph_count && (build_all || scratch <= bytes); n++)
         if (n != p->main)
@@ -154,10 +163,11 @@ static int64_t build_programs(Planner *p, Choice choice, bool build_all) {
 }
 
 // Placement is slow, so choices are made on estimates. When a placed program turns out too large, the search
-// starts again with a smaller budget. The last resort is to recompute and evict all that can be.
+// starts again with a smaller budget, and doubles that margin each time. The last resort is to recompute and
+// evict all that can be.
 static bool search(Planner *p) {
     Choice choice;
-    for (int attempt = 0; attempt < MAX_PLACEMENTS && choose(p, &choice); attempt++) {
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && choose(p, &choice); attempt++) {
         int64_t excess = build_programs(p, choice, false);
         if (excess <= 0)
             return true;
@@ -187,9 +197,9 @@ static void analyse_graphs(Planner *p) {
         GraphInfo *info = &p->graphs[n];
         const Graph *g = info->graph = request->graphs[n];
         p->plan.costs[n] = op_costs_create(g, request->device, &p->plan.persistent);
-        info->min_level = recompute_level(g, request->recompute == RECOMPUTE_ALL ? KEEP_INPUT : KEEP_ALL);
+        info->min_level = level_for_policy(g, request->recompute == RECOMPUTE_ALL ? KEEP_INPUT : KEEP_ALL);
         info->max_level =
-            recompute_level(g, request->recompute == RECOMPUTE_NONE ? KEEP_ALL : KEEP_OFF_DEVICE);
+            level_for_policy(g, request->recompute == RECOMPUTE_NONE ? KEEP_ALL : OFFLOAD_INPUT);
         info->leanest = schedule_create(g, info->max_level);
         info->leanest_bytes = estimate(p, n, &info->leanest).scratch_bytes;
         for (int i = 0; i < STEP_PARTS; i++)
@@ -206,8 +216,8 @@ static void add_up_totals(Planner *p) {
     int64_t on_device = persistent_bytes(&plan->persistent, HOME_DEVICE, device->ranks);
     int64_t offloaded = persistent_bytes(&plan->persistent, HOME_SPILL, device->ranks);
     plan->arena_bytes = plan->scratch_bytes + on_device;
-    plan->resident_bytes = place_persistent(&plan->persistent, device->rank, plan->scratch_bytes);
-    plan->state_bytes = on_device - plan->resident_bytes;
+    plan->frozen_bytes = place_persistent(&plan->persistent, device->rank, plan->scratch_bytes);
+    plan->state_bytes = on_device - plan->frozen_bytes;
     plan->activation_spill_offset = offloaded;
     for (int n = 0; n < plan->program_count; n++) {
         const Program *program = &plan->programs[n];
@@ -215,17 +225,14 @@ static void add_up_totals(Planner *p) {
         cost_add(&plan->step_cost, &program->cost, p->graphs[n].runs);
         plan->step_seconds += (double)p->graphs[n].runs * cost_seconds(&program->cost, &p->request->speed);
     }
-    const Parameters *parameters = weights_parameters(p->request->store);
-    if (needs_all_reduce(&plan->costs[p->main], &plan->persistent))
-        plan->step_cost.exchanged_bytes +=
-            parameters->elements * dtype_bytes(parameters->types[STATE_GRADIENT]);
+    plan->step_cost.exchanged_bytes += plan->programs[p->main].all_reduce_bytes;
 }
 
 Plan plan_create(const PlanRequest *request) {
     int count = request->graph_count;
     assert(count > 0);
     Planner p = {request,
-                 {.persistent = persistent_list(request->store, request->graphs, count, request->stream_all),
+                 {.persistent = persistent_list(request),
                   .costs = NEW(OpCosts, count),
                   .programs = NEW(Program, count),
                   .program_count = count},

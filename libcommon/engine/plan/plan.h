@@ -11,8 +11,9 @@
 
 // Sizes are those of the rank that needs most.
 typedef struct {
-    bool fits; // if not, this is the smallest plan that there is
-    int64_t arena_bytes, scratch_bytes, state_bytes, resident_bytes;
+    bool fits;           // if not, this is the smallest plan that there is
+    int64_t arena_bytes; // the sum of the next three
+    int64_t scratch_bytes, state_bytes, frozen_bytes;
     int64_t spill_bytes;
     int64_t activation_spill_offset; // the spill area holds persistent tensors, and from here on activations
     Cost step_cost;

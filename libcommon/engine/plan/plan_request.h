@@ -22,7 +22,7 @@ typedef struct {
     const WeightStore *store;
     Graph *const *graphs;
     int graph_count;
-    StepPart step[STEP_PARTS]; // the largest first; if it is empty, a step is one run of the largest graph
+    StepPart step[STEP_PARTS]; // the main graph first; if it is empty, a step is one run of the largest graph
     int64_t arena_budget;
     Recompute recompute;
     bool stream_all; // keep no frozen matrix resident, whatever the budget

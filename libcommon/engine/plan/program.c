@@ -7,9 +7,14 @@
 // the backward pass.
 enum { GRADIENT_CHUNKS = 8 };
 
-// Data movement between two ops, in this order. MOVE_OUT stores a range if it needs that, and makes the ops
-// wait until its copies are done, so that its memory can be reused.
-typedef enum { MOVE_ALL_REDUCE, MOVE_SEND, MOVE_OUT, MOVE_IN, MOVE_ZERO } MoveKind;
+// Data movement between two ops, in this order.
+typedef enum {
+    MOVE_ALL_REDUCE, // a chunk of the replicated gradient
+    MOVE_COLLECTIVE, // a range's reduce_after or broadcast_after
+    MOVE_RELEASE, // its store_after; then the ops wait for all its copies, so that its memory can be reused
+    MOVE_IN,      // its fetch_before and broadcast_before, which the ops wait for
+    MOVE_ZERO,    // its zero_before
+} MoveKind;
 
 typedef struct {
     int time; // of the op that it precedes
@@ -34,31 +39,29 @@ static void add_move(Builder *b, int time, MoveKind kind, int index, int64_t byt
     APPEND(b->moves, b->move_count, (Move){time, kind, index, bytes});
 }
 
-// A fetch or a store can block the host, so it goes as late in the list as it can. The ops that it overlaps
-// with are queued by then, and its `waits_for` alone decides when the device starts it.
+// The host issues a fetch or a store as late as it can, because issuing one may block. The device still
+// starts a fetch early, since it waits only for the op before range->begin.
 static void list_range_moves(Builder *b) {
     for (int i = 0; i < b->live.count; i++) {
         const LiveRange *range = &b->live.ranges[i];
         if (is_copied_in(range))
             add_move(b, range->first_use, MOVE_IN, i, 0);
-        if (range->is_zeroed)
+        if (range->zero_before)
             add_move(b, range->first_use, MOVE_ZERO, i, 0);
-        if (range->is_reduced || range->is_sent)
-            add_move(b, range->last_use + 1, MOVE_SEND, i, 0);
+        if (range->reduce_after || range->broadcast_after)
+            add_move(b, range->last_use + 1, MOVE_COLLECTIVE, i, 0);
         if (is_copied_out(range))
-            add_move(b, range->end + 1, MOVE_OUT, i, 0);
+            add_move(b, range->end + 1, MOVE_RELEASE, i, 0);
     }
 }
 
-bool needs_all_reduce(const OpCosts *costs, const PersistentList *persistent) {
-    int first = persistent->first_of[STATE_GRADIENT];
-    return costs->device->ranks > 1 && costs->graph->has_backward &&
-           first < persistent->first_of[STATE_GRADIENT + 1] && !persistent->items[first].is_sharded;
-}
-
-// From the last parameter to the first, which is nearly the order in which their gradients are ready.
+// If the graph adds to a gradient that is replicated on several ranks, a step must all-reduce it. The chunks
+// go from the last parameter to the first, which is nearly the order in which their gradients are ready.
 static void list_gradient_chunks(Builder *b, const Schedule *schedule) {
     const PersistentList *list = b->persistent;
+    int first = list->first_of[STATE_GRADIENT], last = list->first_of[STATE_GRADIENT + 1] - 1;
+    if (last < first || list->items[first].is_sharded)
+        return;
     AUTO_FREE int *ready = NEW(int, list->count);
     for (int time = 0; time < schedule->count; time++) {
         const Op *op = &b->program.graph->nodes[schedule->order[time].node].op;
@@ -68,12 +71,12 @@ static void list_gradient_chunks(Builder *b, const Schedule *schedule) {
                 ready[index] = time + 1;
         }
     }
-    int first = list->first_of[STATE_GRADIENT], last = list->first_of[STATE_GRADIENT + 1] - 1;
-    int64_t total = list->items[last].first_byte + list->items[last].bytes, bytes = 0;
+    b->program.all_reduce_bytes = list->items[last].first_byte + list->items[last].bytes;
+    int64_t bytes = 0;
     for (int i = last, time = 1; i >= first; i--) {
         time = (int)max_i64(time, ready[i]);
         bytes += list->items[i].bytes;
-        if (i == first || bytes >= total / GRADIENT_CHUNKS) {
+        if (i == first || bytes >= b->program.all_reduce_bytes / GRADIENT_CHUNKS) {
             add_move(b, time, MOVE_ALL_REDUCE, i, bytes);
             bytes = 0;
         }
@@ -86,7 +89,8 @@ static int by_time(const void *left, const void *right) {
         return a->time - b->time;
     if (a->kind != b->kind)
         return (int)a->kind - (int)b->kind;
-    // Ranks on different buckets run different programs, and must still reduce the chunks in the same order.
+    // Ranks whose images have different shapes run different programs, and must still reduce the chunks in
+    // the same order.
     return a->kind == MOVE_ALL_REDUCE ? b->index - a->index : a->index - b->index;
 }
 
@@ -109,8 +113,9 @@ static int64_t range_offset(const Builder *b, int index) {
     return index == NO_RANGE || !b->live.ranges[index].bytes ? NOT_IN_SCRATCH : b->live.ranges[index].offset;
 }
 
-// An instruction on a live range, which starts once the op at time `after` is done.
-static int emit_copy(Builder *b, InstructionKind kind, int index, int after) {
+// An instruction on a live range, which starts once the op at time `after` is done; at once if that is
+// negative.
+static int emit_on_range(Builder *b, InstructionKind kind, int index, int after) {
     const LiveRange *range = &b->live.ranges[index];
     int64_t bytes = range->buffer ? range->bytes : b->persistent->items[range->persistent].bytes;
     return b->last_copies[index] =
@@ -124,43 +129,39 @@ static void await_copy(Builder *b, int instr) {
     b->awaited = (int)max_i64(b->awaited, instr);
 }
 
-static void emit_range_move(Builder *b, MoveKind kind, int index) {
+static void emit_move(Builder *b, const Move *move) {
+    int index = move->index;
+    if (move->kind == MOVE_ALL_REDUCE) {
+        emit(b, (Instruction){INSTR_ALL_REDUCE, b->op_at[move->time - 1], .offsets = {NOT_IN_SCRATCH},
+                              .persistent = index, .bytes = move->bytes});
+        return;
+    }
     const LiveRange *range = &b->live.ranges[index];
-    if (kind == MOVE_ZERO)
-        emit_copy(b, INSTR_ZERO, index, NO_INSTR);
-    if (kind == MOVE_SEND)
-        emit_copy(b, range->is_reduced ? INSTR_REDUCE : INSTR_BROADCAST, index, range->last_use);
-    if (kind == MOVE_OUT && range->is_stored)
-        emit_copy(b, INSTR_STORE, index, range->last_use);
-    if (kind == MOVE_IN && range->is_fetched)
-        emit_copy(b, INSTR_FETCH, index, range->begin - 1);
-    if (kind == MOVE_IN && range->is_received)
-        emit_copy(b, INSTR_BROADCAST, index, range->begin - 1);
-    if (kind == MOVE_IN || kind == MOVE_OUT)
+    if (move->kind == MOVE_ZERO) {
+        emit_on_range(b, INSTR_ZERO, index, -1);
+    } else if (move->kind == MOVE_COLLECTIVE) {
+        emit_on_range(b, range->reduce_after ? INSTR_REDUCE : INSTR_BROADCAST, index, range->last_use);
+    } else {
+        if (move->kind == MOVE_RELEASE && range->store_after)
+            emit_on_range(b, INSTR_STORE, index, range->last_use);
+        if (move->kind == MOVE_IN && range->fetch_before)
+            emit_on_range(b, INSTR_FETCH, index, range->begin - 1);
+        if (move->kind == MOVE_IN && range->broadcast_before)
+            emit_on_range(b, INSTR_BROADCAST, index, range->begin - 1);
         await_copy(b, b->last_copies[index]);
-}
-
-static void emit_moves_before(Builder *b, int time, int *next) {
-    for (; *next < b->move_count && b->moves[*next].time == time; ++*next) {
-        const Move *move = &b->moves[*next];
-        if (move->kind == MOVE_ALL_REDUCE)
-            emit(b, (Instruction){INSTR_ALL_REDUCE, b->op_at[time - 1], .offsets = {NOT_IN_SCRATCH},
-                                  .persistent = move->index, .bytes = move->bytes});
-        else
-            emit_range_move(b, move->kind, move->index);
     }
 }
 
-static void emit_op(Builder *b, ScheduledNode step, int time) {
-    const Node *node = &b->program.graph->nodes[step.node];
+static void emit_op(Builder *b, ScheduledNode scheduled, int time) {
+    const Node *node = &b->program.graph->nodes[scheduled.node];
     const int *ranges = b->live.operands[time];
-    Instruction instr = {INSTR_OP, .node = step.node, .recomputed = step.recomputed,
+    Instruction instr = {INSTR_OP, .node = scheduled.node, .recomputed = scheduled.recomputed,
                          .workspace_offset = range_offset(b, ranges[WORKSPACE_OPERAND])};
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
         int buffer = op_operand(&node->op, i).buffer;
         instr.offsets[i] = range_offset(b, ranges[i]);
         if (node->owner == EVERY_RANK && b->is_partial[buffer]) {
-            await_copy(b, emit_copy(b, INSTR_REDUCE, ranges[i], time - 1));
+            await_copy(b, emit_on_range(b, INSTR_REDUCE, ranges[i], time - 1));
             b->is_partial[buffer] = false;
         } else if (node->owner != EVERY_RANK && buffer && i >= OP_MAX_INPUTS) {
             b->is_partial[buffer] = b->program.costs->persistent_of[buffer] == NOT_PERSISTENT;
@@ -182,17 +183,17 @@ Program program_build(const OpCosts *costs, const Schedule *schedule, const Pers
                  .awaited = NO_INSTR,
                  .is_partial = NEW(bool, g->buffer_count)};
     list_range_moves(&b);
-    if (needs_all_reduce(costs, persistent))
+    if (costs->device->ranks > 1 && g->has_backward)
         list_gradient_chunks(&b, schedule);
     if (b.moves)
         qsort(b.moves, (size_t)b.move_count, sizeof(Move), by_time);
 
-    int next_move = 0;
-    for (int time = 0; time < schedule->count; time++) {
-        emit_moves_before(&b, time, &next_move);
-        emit_op(&b, schedule->order[time], time);
+    for (int time = 0, next = 0; time <= schedule->count; time++) {
+        while (next < b.move_count && b.moves[next].time == time)
+            emit_move(&b, &b.moves[next++]);
+        if (time < schedule->count)
+            emit_op(&b, schedule->order[time], time);
     }
-    emit_moves_before(&b, schedule->count, &next_move);
     for (int i = 0; i < g->buffer_count; i++)
         b.program.io_offsets[i] = range_offset(&b, live.last_range[i]);
 

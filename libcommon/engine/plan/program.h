@@ -1,6 +1,6 @@
 // A graph compiled for a plan: a list of ops, copies and collectives on two streams, each with its offsets in
-// the scratch region and the instruction that it waits for. Every rank has the same list, and skips the
-// instructions that belong to another rank.
+// the scratch region and the instruction that it waits for. Every rank compiles the same list for a given
+// graph, and skips the instructions that belong to another rank.
 #pragma once
 
 #include "engine/plan/op_costs.h"
@@ -12,11 +12,12 @@ typedef enum {
     INSTR_OP,
     INSTR_ZERO, // a gradient in the scratch region, on the ranks that do not keep it
     // The rest run on the copy stream.
-    INSTR_FETCH,      // from the model's files or the spill area
-    INSTR_STORE,      // to the spill area
+    INSTR_FETCH, // from the model's files or the spill area
+    INSTR_STORE, // to the spill area
+    // The rest are collectives.
     INSTR_BROADCAST,  // from the tensor's owner
-    INSTR_REDUCE,     // a sum over the ranks: to a persistent tensor's owner, or of an activation to all
-    INSTR_ALL_REDUCE, // a chunk of the replicated gradient; runs only in a step's last pass
+    INSTR_REDUCE,     // of a sharded gradient to its owner; or of an activation, to all ranks
+    INSTR_ALL_REDUCE, // of a chunk of the replicated gradient; runs only in a step's last pass
 } InstructionKind;
 
 typedef struct {
@@ -43,6 +44,10 @@ static inline Stream instruction_stream(const Instruction *instr) {
     return instr->kind <= INSTR_ZERO ? STREAM_COMPUTE : STREAM_COPY;
 }
 
+static inline bool is_collective(const Instruction *instr) {
+    return instr->kind >= INSTR_BROADCAST;
+}
+
 typedef struct {
     const Graph *graph;
     const OpCosts *costs;
@@ -51,16 +56,14 @@ typedef struct {
     bool uses_copy_stream;
     int64_t *io_offsets; // for each buffer that is an input or output: its offset in the scratch region
     int64_t scratch_bytes;
-    int64_t spill_bytes; // of offloaded activations
+    int64_t spill_bytes;      // of offloaded activations
+    int64_t all_reduce_bytes; // of the replicated gradient, once a step; `cost` leaves them out
     Cost cost;
 } Program;
 
 // `costs` outlives the program.
 Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent);
 void program_release(Program *program); // accepts a zeroed one
-
-// Whether the graph adds to a gradient that is replicated on several ranks, which a step must all-reduce.
-bool needs_all_reduce(const OpCosts *costs, const PersistentList *persistent);
 
 // Verifies that every instruction finds its operands, that no memory is reused before its last reader on
 // either stream is done, and that every change to an offloaded tensor is stored. A failure is a bug in the

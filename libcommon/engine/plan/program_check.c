@@ -75,7 +75,8 @@ static bool write_output(Replay *r, const Instruction *instr, const Op *op, int 
         r->histories[id_of(r, buffer, index)] |= DIRTY;
     if (!buffer || index != NOT_PERSISTENT || find(r, buffer, instr->offsets[operand]))
         return true;
-    // A buffer that is defined twice in one pass was overwritten in between, and has lost its earlier writes.
+    // A buffer may be created once, and once more by recomputation. Any other first write means that it was
+    // overwritten in between, and has lost its earlier writes.
     unsigned char flag = instr->recomputed ? RECOMPUTED : DEFINED;
     bool is_first = !(r->histories[buffer] & flag);
     r->histories[buffer] |= flag;
@@ -91,6 +92,7 @@ static bool finds_operand(Replay *r, const Node *node, int buffer, int64_t offse
     if (index == NOT_PERSISTENT)
         return !buffer;
     const PersistentTensor *tensor = &r->persistent->items[index];
+    // For an op of EVERY_RANK, rank_keeps is true only if the tensor is replicated.
     return tensor->home == HOME_DEVICE && rank_keeps(node->owner, tensor);
 }
 
@@ -110,7 +112,7 @@ static bool replay_copy(Replay *r, const Instruction *instr) {
     int id = id_of(r, instr->buffer, instr->persistent);
     unsigned char *history = &r->histories[id];
     if (instr->offsets[0] == NOT_IN_SCRATCH)
-        return instr->kind >= INSTR_BROADCAST;
+        return is_collective(instr);
     if (instr->kind == INSTR_STORE)
         *history = (unsigned char)((*history | STORED) & ~DIRTY);
     if (instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE)

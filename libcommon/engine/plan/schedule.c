@@ -3,11 +3,12 @@
 #include "base/memory.h"
 #include "engine/graph/graph_internal.h"
 
-enum { UNSEEN = -1, SHARED = 0 };
+// NOT_LOCAL is 0, which is also the block of an op outside the blocks.
+enum { UNSEEN = -1, NOT_LOCAL = 0 };
 
 // What the forward pass does with a buffer.
 typedef struct {
-    int block;             // the only block that touches it, else SHARED or UNSEEN
+    int block;             // the only block that touches it, else NOT_LOCAL or UNSEEN
     int last_block;        // the last block that touches it
     KeepPolicy kept_up_to; // the last policy that still keeps it
     bool written;          // since its live range began
@@ -21,10 +22,11 @@ typedef struct {
     Schedule result;
 } Scheduler;
 
-int recompute_level(const Graph *g, KeepPolicy policy) {
+int level_for_policy(const Graph *g, KeepPolicy policy) {
     return g->has_backward ? (int)policy * g->block_count : 0;
 }
 
+// Every block is at policy level / blocks, and the first level % blocks of them are one further.
 static KeepPolicy policy_of(const Scheduler *s, int block) {
     if (!block)
         return KEEP_ALL;
@@ -34,14 +36,14 @@ static KeepPolicy policy_of(const Scheduler *s, int block) {
 static void find_uses(Scheduler *s) {
     const Graph *g = s->g;
     for (int i = 0; i < g->buffer_count; i++)
-        s->uses[i].block = i && g->buffers[i].kind == BUFFER_SCRATCH ? UNSEEN : SHARED;
+        s->uses[i].block = i && g->buffers[i].kind == BUFFER_ACTIVATION ? UNSEEN : NOT_LOCAL;
     for (const Node *node = g->nodes; node < g->nodes + g->node_count && !node->backward; node++) {
         KeepPolicy kept_up_to = node->op.kind == OP_ATTENTION  ? KEEP_ATTENTION
                                 : op_multiplies(node->op.kind) ? KEEP_PRODUCTS
                                                                : KEEP_ALL;
         for (int i = 0; i < OP_MAX_OPERANDS; i++) {
             BufferUse *use = &s->uses[op_operand(&node->op, i).buffer];
-            use->block = use->block == UNSEEN || use->block == node->block ? node->block : SHARED;
+            use->block = use->block == UNSEEN || use->block == node->block ? node->block : NOT_LOCAL;
             use->last_block = node->block;
             if (i >= OP_MAX_INPUTS && kept_up_to > use->kept_up_to)
                 use->kept_up_to = kept_up_to;
@@ -49,8 +51,9 @@ static void find_uses(Scheduler *s) {
     }
     // An activation that crosses a block's boundary is the input of the last block that touches it.
     for (int i = 1; i < g->buffer_count; i++)
-        s->result.is_offloaded[i] = g->buffers[i].kind == BUFFER_SCRATCH && s->uses[i].block == SHARED &&
-                                    policy_of(s, s->uses[i].last_block) == KEEP_OFF_DEVICE;
+        s->result.is_offloaded[i] = g->buffers[i].kind == BUFFER_ACTIVATION &&
+                                    s->uses[i].block == NOT_LOCAL &&
+                                    policy_of(s, s->uses[i].last_block) == OFFLOAD_INPUT;
 }
 
 static void schedule_node(Scheduler *s, int node, bool recomputed) {
@@ -102,7 +105,7 @@ static void recompute_block(Scheduler *s, int first_forward, int first_backward)
 Schedule schedule_create(const Graph *g, int level) {
     Scheduler s = {g, level, NEW(BufferUse, g->buffer_count),
                    .result = {NEW(ScheduledNode, 2 * (int64_t)g->node_count), 0, NEW(bool, g->buffer_count)}};
-    int *first_forward = NEW(int, g->block_count + 1);
+    AUTO_FREE int *first_forward = NEW(int, g->block_count + 1);
     find_uses(&s);
     for (int n = 0; n < g->node_count; n++) {
         const Node *node = &g->nodes[n];
@@ -113,7 +116,6 @@ Schedule schedule_create(const Graph *g, int level) {
             recompute_block(&s, first_forward[node->block], n);
         schedule_node(&s, n, false);
     }
-    free(first_forward);
     free(s.uses);
     return s.result;
 }

@@ -7,17 +7,17 @@
 // What a block keeps for its backward pass. It recomputes the rest.
 typedef enum {
     KEEP_ALL,
-    KEEP_PRODUCTS,   // its input, and the outputs of matrix products and attention
-    KEEP_ATTENTION,  // its input, and the outputs of attention
-    KEEP_INPUT,      // its input only
-    KEEP_OFF_DEVICE, // its input only, offloaded to the spill area
+    KEEP_PRODUCTS,  // its input, and the outputs of matrix products and attention
+    KEEP_ATTENTION, // its input, and the outputs of attention
+    KEEP_INPUT,     // its input only
+    OFFLOAD_INPUT,  // its input only, offloaded to the spill area
     KEEP_POLICIES
 } KeepPolicy;
 
 // One number, the recompute level, sets the policy of every block: each increment moves one block to the next
 // policy. Earlier blocks go first, because they hold their activations longest. This returns the level at
 // which all blocks have the given policy, or 0 for a graph with no backward pass.
-int recompute_level(const Graph *g, KeepPolicy policy);
+int level_for_policy(const Graph *g, KeepPolicy policy);
 
 typedef struct {
     int node;

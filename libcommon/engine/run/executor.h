@@ -6,17 +6,15 @@
 
 typedef struct {
     Storage storage;
-    Device *device;
-    const PersistentList *persistent;
-    DeviceEvent **events; // the last one orders the streams between programs
+    DeviceEvent *
+        *events; // the programs' events, and then one more that orders the two streams between programs
     int event_count;
     double streaming_seconds; // that the host has spent in fetches and stores
 } Executor;
 
-// Allocates the memory, warms up each op, zeroes the states and loads the weights. The arguments are
-// storage_open's. Close it even after a failure.
-bool executor_open(Executor *executor, Device *device, const WeightStore *store, const Plan *plan,
-                   StorageOptions options, Error *error);
+// Opens the storage, which starts as storage_open needs it. Then warms up each op, zeroes the states and
+// loads the weights. Close it even after a failure.
+bool executor_open(Executor *executor, Error *error);
 void executor_close(Executor *executor); // accepts a zeroed one
 
 // Queues the program's instructions; those that all-reduce the gradient only with `ends_step`. With a

@@ -3,27 +3,26 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-static void add(ProfileRow *row, const char *name, double seconds, double flops, int64_t bytes) {
-    *row = (ProfileRow){name, row->calls + 1, row->bytes + bytes, row->seconds + seconds, row->flops + flops};
+static int row_of(const Program *program, const Instruction *instr, const Cost *cost) {
+    if (instr->kind == INSTR_OP)
+        return cost->adapter_bytes ? PROFILE_ADAPTER_PRODUCTS
+                                   : (int)program->graph->nodes[instr->node].op.kind;
+    return instr->kind == INSTR_ZERO ? OP_ZERO
+           : is_collective(instr)    ? PROFILE_COLLECTIVES
+                                     : PROFILE_STREAMING;
 }
 
 void profile_add(Profile *p, const Program *program, const Instruction *instr, double seconds) {
-    if (instr->kind == INSTR_OP) {
-        OpKind kind = program->graph->nodes[instr->node].op.kind;
-        const Cost *cost = &program->costs->nodes[instr->node].cost;
-        if (cost->adapter_bytes)
-            add(&p->rows[PROFILE_ADAPTER_PRODUCTS], "adapter_gemm", seconds, cost->flops,
-                cost->adapter_bytes);
-        else
-            add(&p->rows[kind], op_name(kind), seconds, cost->flops,
-                cost->elementwise_bytes + cost->product_bytes);
-    } else if (instr->kind == INSTR_ZERO) {
-        add(&p->rows[OP_ZERO], op_name(OP_ZERO), seconds, 0, instr->bytes);
-    } else if (instr->kind == INSTR_FETCH || instr->kind == INSTR_STORE) {
-        add(&p->rows[PROFILE_STREAMING], "streaming", seconds, 0, instr->bytes);
-    } else {
-        add(&p->rows[PROFILE_COLLECTIVES], "collectives", seconds, 0, instr->bytes);
-    }
+    static const char *const other_names[] = {"adapter_gemm", "streaming", "collectives"};
+    Cost cost = instr->kind == INSTR_OP ? program->costs->nodes[instr->node].cost
+                                        : (Cost){.elementwise_bytes = instr->bytes};
+    int index = row_of(program, instr, &cost);
+    ProfileRow *row = &p->rows[index];
+    row->name = index < OP_COUNT ? op_name(index) : other_names[index - OP_COUNT];
+    row->calls++;
+    row->bytes += cost.elementwise_bytes + cost.product_bytes + cost.adapter_bytes;
+    row->seconds += seconds;
+    row->flops += cost.flops;
 }
 
 static int slowest_first(const void *left, const void *right) {

@@ -1,4 +1,4 @@
-// Gathers sharded states to rank 0, for checkpoints and results. Rank 0 asks for each piece, so the other
+// Gathers sharded states to rank 0, for checkpoints and results. Rank 0 asks for each chunk, so the other
 // ranks need not know what it is saving.
 #pragma once
 
@@ -6,5 +6,6 @@
 
 // As storage_read_state, for rank 0 alone, whichever rank keeps the range.
 bool shard_gather_read(Storage *storage, StateRange range, void *data, DType type, Error *error);
-// On the other ranks, this answers those reads until rank 0 makes this call too.
+// The other ranks block here, and serve those reads. Rank 0 calls it after its last read, which releases
+// them.
 bool shard_gather_serve(Storage *storage, Error *error);

@@ -4,29 +4,28 @@
 
 #include "engine/run/transfer.h"
 
-#define SPILL_PIECE_BYTES ((int64_t)2 << 20) // the host buffer for a file's reads and writes
+#define SPILL_CHUNK_BYTES (2 * MIB) // the host buffer for a file's reads and writes
 
 typedef struct {
-    Device *device;
     Transfer *transfer;
-    HostMemory memory; // unless it is a file, which has the rest
-    char *path;        // for messages; the file is unlinked
+    HostMemory memory; // zeroed if it is a file
+
+    // For a file.
+    char *path; // only for messages, since the file is unlinked
     int fd;
-    char *piece;
+    char *buffer;
 } Spill;
 
-// With a `folder`, it is a file there. Close it even after a failure.
-bool spill_open(Spill *spill, Device *device, Transfer *transfer, int64_t bytes, const char *folder,
-                Error *error);
-void spill_close(Spill *spill); // accepts a zeroed one; the device must be idle
+// It starts with only its transfer set. With a `folder`, it is a file there. Close it even if it failed or
+// was never opened, while the device is idle.
+bool spill_open(Spill *spill, int64_t bytes, const char *folder, Error *error);
+void spill_close(Spill *spill);
 
-// Copies to and from device memory, in order on the copy stream.
-bool spill_fetch(Spill *spill, void *to, int64_t offset, int64_t bytes, Error *error);
-bool spill_store(Spill *spill, int64_t offset, const void *from, int64_t bytes, Error *error);
+// Copies of uint8 arrays to and from the device, in order on the copy stream.
+bool spill_to_device(Spill *spill, int64_t offset, Array to, Error *error);
+bool spill_from_device(Spill *spill, int64_t offset, Array from, Error *error);
 
-// Copies from and to the host, while the device is idle. The spill area holds `count` elements of `type` at
-// `offset`.
-bool spill_write(Spill *spill, int64_t offset, DType type, int64_t count, TransferSource source,
-                 const void *context, Error *error);
-bool spill_read(Spill *spill, int64_t offset, DType type, int64_t count, void *to, DType to_type,
-                Error *error);
+// Converting copies to and from the host, while the device is idle. The spill area holds elements of `type`
+// at `offset`.
+bool spill_to_host(Spill *spill, int64_t offset, DType type, Array to, Error *error);
+bool spill_from_host(Spill *spill, int64_t offset, DType type, int64_t count, Source source, Error *error);

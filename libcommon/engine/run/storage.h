@@ -1,5 +1,5 @@
 // Allocates the memory that a plan describes, which is the arena and the spill area. Loads the weights into
-// it, and lets the host write and read inputs, outputs and states.
+// it, and lets the host write and read states.
 #pragma once
 
 #include "engine/plan/plan.h"
@@ -8,25 +8,21 @@
 enum { STORAGE_EXCHANGE_BYTES = 4 << 20 };
 
 typedef struct {
-    const char *spill_folder; // NULL for a spill area in host memory
-    bool reads_disk;          // the streamed weights do not fit in the page cache
-} StorageOptions;
-
-typedef struct {
     Device *device;
     const WeightStore *store;
     const Plan *plan;
-    StorageOptions options;
+    const char *spill_folder; // NULL for a spill area in host memory
+    bool reads_disk;          // the streamed weights do not fit in the page cache
     char *arena;
-    Transfer *transfer;
-    Spill spill;            // zeroed if nothing spills
-    char *exchange;         // a device buffer through which shards travel to rank 0
+    Transfer transfer;
+    Spill spill;
+    char *exchange; // with several ranks: a device buffer, outside the arena, through which shards travel to
+                    // rank 0
     double reading_seconds; // that the host has spent reading streamed weights
 } Storage;
 
-// The device, store and plan outlive it. Close it even after a failure.
-bool storage_open(Storage *storage, Device *device, const WeightStore *store, const Plan *plan,
-                  StorageOptions options, Error *error);
+// It starts with only its first five fields set, and must not move. Close it even after a failure.
+bool storage_open(Storage *storage, Error *error);
 void storage_close(Storage *storage); // waits for the device
 
 // Queues the zeroing of a range of the arena, on the compute stream. `bytes` is a multiple of 4.
@@ -36,21 +32,6 @@ bool storage_load(Storage *storage, Error *error);
 
 // Queues the copy of a frozen weight from its files to the device, on the copy stream.
 bool storage_fetch_weight(Storage *storage, int handle, void *to, Error *error);
-// Asks the system to start reading a weight that will be fetched soon.
-void storage_read_ahead(const Storage *storage, int handle);
-
-// Elements of the arena. Writes and reads convert the type, and run on the compute stream, in order with the
-// programs.
-typedef struct {
-    int64_t offset;
-    DType type;
-    int64_t count;
-} ArenaRange;
-
-bool storage_write(Storage *storage, ArenaRange range, const void *data, DType type, Error *error);
-// `data` is filled by the time that storage_finish_reads returns.
-bool storage_queue_read(Storage *storage, ArenaRange range, void *data, DType type, Error *error);
-bool storage_finish_reads(Storage *storage, Error *error);
 
 // Elements of a state that lie within one persistent tensor, on the device or offloaded.
 typedef struct {
@@ -62,7 +43,5 @@ typedef struct {
 const PersistentTensor *storage_tensor(const Storage *storage, StateRange range);
 // Does nothing for a range that another rank keeps.
 bool storage_write_state(Storage *storage, StateRange range, const void *data, DType type, Error *error);
-// These two are for a range that this rank keeps. The second queues its copy to `exchange`, on the copy
-// stream.
+// Only for a range that this rank keeps.
 bool storage_read_state(Storage *storage, StateRange range, void *data, DType type, Error *error);
-bool storage_stage_state(Storage *storage, StateRange range, Error *error);

@@ -2,7 +2,35 @@
 // an event, so that the host fills one while another is being copied. On a CPU data goes straight there.
 #pragma once
 
+#include "base/memory.h"
 #include "kernels/device.h"
+
+// Contiguous elements, in host or device memory.
+typedef struct {
+    void *data;
+    DType type;
+    int64_t count;
+} Array;
+
+static inline int64_t array_bytes(Array array) {
+    return array.count * dtype_bytes(array.type);
+}
+
+// The elements from `first` on, or as many of them as fit in `max_bytes`.
+static inline Array array_chunk(Array array, int64_t first, int64_t max_bytes) {
+    int64_t size = dtype_bytes(array.type);
+    return (Array){(char *)array.data + first * size, array.type,
+                   min_i64(max_bytes / size, array.count - first)};
+}
+
+// Where an upload's values come from. `read` fills `to`, on the host, with the elements from `first` on.
+typedef struct {
+    bool (*read)(const void *context, int64_t first, Array to, Error *error);
+    const void *context;
+} Source;
+
+// A source that converts an array on the host.
+Source array_source(const Array *array);
 
 // Host memory for copies. It is pinned, unless the system refuses that; copies are then slower, and a warning
 // says so.
@@ -14,24 +42,46 @@ typedef struct {
 bool host_memory_open(Device *device, int64_t bytes, HostMemory *memory, Error *error);
 void host_memory_close(Device *device, HostMemory *memory); // accepts a zeroed one
 
-typedef struct Transfer Transfer;
+enum { RING_SLOTS = 4 };
 
-// Writes elements [first, first + count) of what is being sent to `to`.
-typedef bool (*TransferSource)(const void *context, int64_t first, int64_t count, void *to, Error *error);
+// A queued download. Its data lands in a slot, and transfer_finish converts it from there.
+typedef struct {
+    Array staged;
+    void *to;
+    DType to_type;
+} Download;
+
+// Copies are numbered as they are queued, so that the host waits only for those not known to be done.
+typedef struct {
+    DeviceEvent *events[RING_SLOTS + 1]; // after each slot's last copy; and then after the last download
+    int64_t last_queued, last_done, last_download, last_in_slot[RING_SLOTS]; // numbers of copies
+    int slot;
+    int64_t used_bytes; // of that slot
+    Download *downloads;
+    int download_count;
+} Ring;
+
+typedef struct {
+    Device *device;
+    HostMemory memory;  // of all the slots
+    int64_t slot_bytes; // 0 on a CPU
+    Ring rings[STREAM_COUNT];
+} Transfer;
 
 // The host memory that the rings take, for an arena of this size.
 int64_t transfer_host_bytes(const DeviceInfo *device, int64_t arena_bytes);
 
-// Close it even after a failure.
-bool transfer_open(Device *device, int64_t arena_bytes, Transfer **transfer, Error *error);
-void transfer_close(Transfer *transfer); // accepts NULL; the device must be idle
+// It starts with only its device set. Close it even after a failure, while the device is idle.
+bool transfer_open(Transfer *transfer, int64_t arena_bytes, Error *error);
+void transfer_close(Transfer *transfer);
 
-// Queues `count` elements of `type`. The source has been read when this returns.
-bool transfer_upload(Transfer *transfer, Stream stream, void *to, DType type, int64_t count,
-                     TransferSource source, const void *context, Error *error);
+// Queues a copy to the device. The source has been read when this returns.
+bool transfer_upload(Transfer *transfer, Stream stream, Source source, Array to, Error *error);
 
 // Queues a converting copy to the host. `to` is filled by the time that transfer_finish returns.
-bool transfer_download(Transfer *transfer, Stream stream, void *to, DType to_type, const void *from,
-                       DType from_type, int64_t count, Error *error);
+bool transfer_queue_download(Transfer *transfer, Stream stream, Array from, void *to, DType type,
+                             Error *error);
 // Waits for the stream's downloads, and not for what was queued after them.
 bool transfer_finish(Transfer *transfer, Stream stream, Error *error);
+// Both of those.
+bool transfer_download(Transfer *transfer, Stream stream, Array from, void *to, DType type, Error *error);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "base/pool.h"
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -15,19 +16,19 @@ typedef enum {
     STATE_GRADIENT,
     STATE_MOMENT1,
     STATE_MOMENT2,
-    STATE_PRODIGY_SUM,
-    STATE_INITIAL, // the weights at the start, for Prodigy
-    STATE_AVERAGE, // the EMA of the weights
-    STATE_AUX,     // not a flat state: it holds the auxiliary states
+    STATE_PRODIGY_SUM, // Prodigy's running sum of gradients, s
+    STATE_INITIAL,     // the weights at the start, for Prodigy
+    STATE_AVERAGE,     // the EMA of the weights
+    STATE_AUX,         // not a flat state: it holds the auxiliary states
     STATE_COUNT
 } StateKind;
 
 // A trained tensor as files and optimizers know it. One parameter may hold several, such as q, k and v.
 typedef struct {
-    char *name; // in the result: "transformer.x_embedder.lora_A.weight", or "x_embedder.weight"
+    char *name; // in the saved file: "transformer.x_embedder.lora_A.weight", or "x_embedder.weight"
     int64_t first_element;
     int64_t rows, cols, stride; // a vector is one row
-    int rank;                   // `rank` and `shape` are as in a file
+    int rank;                   // the number of dimensions, and the shape, in a file
     int64_t shape[4];
 } TrainedTensor;
 
@@ -47,10 +48,11 @@ typedef struct {
 } ParameterSpan;
 
 typedef struct {
-    StateKind master; // the one that an optimizer updates: STATE_MASTER or STATE_WORKING
-    bool used[STATE_COUNT];
-    DType types[STATE_COUNT]; // of the first three states from the start; of the others once used
-    int64_t elements;         // of each flat state
+    StateKind master;       // the one that an optimizer updates: STATE_MASTER or STATE_WORKING
+    bool used[STATE_COUNT]; // by some graph, so that it needs memory
+    DType
+        types[STATE_COUNT]; // set up front for the working copy and the gradient; for the others at first use
+    int64_t elements;       // of each flat state
 
     bool gradient_is_transient; // each parameter is updated in the backward pass, so no gradient is kept
 
@@ -61,13 +63,14 @@ typedef struct {
     AuxState *aux;
     int aux_count;
     int64_t aux_bytes;
-    json_t *numbers, *tensor_numbers, *aux_numbers; // hash tables from names to indices in those three
+    json_t *span_index, *tensor_index, *aux_index; // hash tables from names to indices in those three arrays
+    Pool names;
 } Parameters;
 
 // Looks a name up in such a hash table. If it is absent, it is added with the index `next`.
 int name_index(json_t *table, const char *name, int next);
 
-Parameters *parameters_create(void); // all fp32
+Parameters *parameters_create(void); // every state is fp32 at first
 void parameters_destroy(Parameters *p);
 
 // Call this before any parameter is declared. With `fp32_master` the optimizer updates an fp32 copy, and
@@ -84,7 +87,5 @@ int parameters_at(const Parameters *p, int64_t element);
 // The same name gives the same state.
 const AuxState *parameters_add_aux(Parameters *p, const char *name, DType type, int64_t rows, int64_t cols);
 
-// Marks a flat state as used, which gives it memory and fixes its type.
-void parameters_use_state(Parameters *p, StateKind kind, DType type);
 // Without the padding.
 int64_t parameters_trained_elements(const Parameters *p);

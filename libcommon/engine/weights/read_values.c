@@ -5,8 +5,8 @@
 
 #include <pthread.h>
 
-// Threads read pieces of this size, since one alone cannot copy from the page cache as fast as a GPU's bus.
-enum { PIECE_ELEMENTS = 1 << 20 };
+// Threads read chunks of this size, since one alone cannot copy from the page cache as fast as a GPU's bus.
+enum { CHUNK_ELEMENTS = 1 << 20 };
 // Primes, so that the random pattern lines up differently in each row and each weight.
 enum { PATTERN_LENGTH = 65521, PATTERN_STEP_PER_WEIGHT = 7919 };
 
@@ -32,21 +32,27 @@ static void read_random(int64_t position, int64_t count, char *to, DType type) {
 
 static bool read_conv(const Weight *weight, int64_t first, int64_t count, char *to, Error *error) {
     int64_t cols = weight->cols, channels = cols / CONV_TAPS;
-    float *stored = NEW(float, 2 * cols), *reordered = stored + cols;
-    bool ok = true;
-    for (int64_t done = 0; ok && done < count;) {
+    AUTO_FREE float *stored = NEW(float, cols), *reordered = NEW(float, cols);
+    for (int64_t done = 0; done < count;) {
         int64_t col = (first + done) % cols, part = min_i64(cols - col, count - done);
-        ok = tensor_read(weight->parts[0].source, first + done - col, cols, stored, DTYPE_F32, error);
+        if (!tensor_read(weight->parts[0].source, first + done - col, cols, stored, DTYPE_F32, error))
+            return false;
         for (int64_t i = 0; i < cols; i++)
             reordered[i % CONV_TAPS * channels + i / CONV_TAPS] = stored[i];
         dtype_convert(to + done * dtype_bytes(weight->type), weight->type, reordered + col, DTYPE_F32, part);
         done += part;
     }
-    free(stored);
-    return ok;
+    return true;
 }
 
-static bool read_joined(const Weight *weight, int64_t first, int64_t count, char *to, Error *error) {
+static bool read_chunk(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
+                       Error *error) {
+    if (!weight->parts[0].source) {
+        read_random(first + PATTERN_STEP_PER_WEIGHT * (int64_t)handle, count, to, weight->type);
+        return true;
+    }
+    if (weight->layout == LAYOUT_CONV)
+        return read_conv(weight, first, count, to, error);
     int64_t part_first = 0;
     for (int i = 0; i < weight->part_count; i++) {
         int64_t part_end = part_first + weight->parts[i].rows * weight->cols;
@@ -60,23 +66,13 @@ static bool read_joined(const Weight *weight, int64_t first, int64_t count, char
     return true;
 }
 
-static bool read_piece(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
-                       Error *error) {
-    if (!weight->parts[0].source) {
-        read_random(first + PATTERN_STEP_PER_WEIGHT * (int64_t)handle, count, to, weight->type);
-        return true;
-    }
-    return weight->layout == LAYOUT_CONV ? read_conv(weight, first, count, to, error)
-                                         : read_joined(weight, first, count, to, error);
-}
-
 bool weight_read_values(const Weight *weight, int handle, int64_t first, int64_t count, void *to, int threads,
                         Error *error) {
     bool ok = true;
-#pragma omp parallel for num_threads(threads) schedule(static) if (count > PIECE_ELEMENTS)
-    for (int64_t done = 0; done < count; done += PIECE_ELEMENTS) {
+#pragma omp parallel for num_threads(threads) schedule(static) if (count > CHUNK_ELEMENTS)
+    for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
         Error thread_error;
-        if (!read_piece(weight, handle, first + done, min_i64(PIECE_ELEMENTS, count - done),
+        if (!read_chunk(weight, handle, first + done, min_i64(CHUNK_ELEMENTS, count - done),
                         (char *)to + done * dtype_bytes(weight->type), &thread_error)) {
 #pragma omp critical
             {

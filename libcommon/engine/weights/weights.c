@@ -7,16 +7,6 @@
 
 #include <assert.h>
 
-struct WeightStore {
-    Weight *weights;
-    int count;
-    json_t *handles; // a hash table, from a key that identifies each weight
-    Parameters *parameters;
-    const char *quantized_component; // this and the next two are from weights_set_precision
-    BasePrecision precision;
-    const TensorFiles *quantized_files;
-};
-
 WeightStore *weights_create(void) {
     WeightStore *store = NEW(WeightStore, 1);
     store->handles = json_object();
@@ -24,116 +14,102 @@ WeightStore *weights_create(void) {
     return store;
 }
 
-static void release_weight(Weight *weight) {
-    free(weight->component);
-    free(weight->column_scales);
-    for (int i = 0; i < weight->part_count; i++)
-        free(weight->parts[i].name);
-}
-
 void weights_destroy(WeightStore *store) {
     if (!store)
         return;
     for (int i = 0; i < store->count; i++)
-        release_weight(&store->weights[i]);
+        free(store->weights[i].column_scales);
     free(store->weights);
     json_decref(store->handles);
+    pool_free(&store->strings);
     parameters_destroy(store->parameters);
     free(store);
 }
 
-int weights_declare(WeightStore *store, Weight weight) {
+static int find_or_add(WeightStore *store, Weight weight) {
     AUTO_FREE char *key = string_format("%s/%s/%d/%s/%d", weight.component, weight.parts[0].name,
-                                        weight.part_count, dtype_name(weight.type), weight.view);
+                                        weight.part_count, dtype_name(weight.type), weight.form);
     int handle = name_index(store->handles, key, store->count);
-    if (handle < store->count) {
-        assert(store->weights[handle].rows == weight.rows && store->weights[handle].cols == weight.cols);
-        release_weight(&weight);
-    } else {
-
+    if (handle == store->count)
         APPEND(store->weights, store->count, weight);
+    assert(store->weights[handle].rows == weight.rows && store->weights[handle].cols == weight.cols);
+    return handle;
+}
+
+int weights_declare(WeightStore *store, Weight weight) {
+    int known = store->count, handle = find_or_add(store, weight);
+    for (int i = 0; i < weight.part_count; i++) {
+        if (handle < known)
+            free(weight.parts[i].name);
+        else
+            pool_keep(&store->strings, weight.parts[i].name);
     }
     return handle;
 }
 
-void weights_set_precision(WeightStore *store, const char *component, BasePrecision precision,
-                           const TensorFiles *files) {
-    store->quantized_component = component;
-    store->precision = precision;
-    store->quantized_files = files;
-}
-
-BasePrecision weights_precision(const WeightStore *store) {
-    BasePrecision found = {BASE_AUTO, MATMUL_AUTO};
-    for (const Weight *w = store->weights; w != store->weights + store->count; w++) {
-        if (w->view != VIEW_QUANTIZED)
-            continue;
-        // The coarsest format counts: where the blocks are int8 or nf4, the other layers of an fp8 file stay
-        // fp8.
-        BaseStorage storage = w->format == QUANT_NF4    ? BASE_NF4
-                              : quant_is_fp8(w->format) ? BASE_FP8
-                                                        : BASE_INT8;
-        found.storage = storage > found.storage ? storage : found.storage;
-        found.products = w->format == QUANT_ROTATED ? MATMUL_INT8 : found.products;
+// The kind of fp8 in which the files hold all of its parts, if there is one.
+static Fp8Kind file_fp8(const TensorFiles *files, const Weight *weight) {
+    Fp8Kind kind = FP8_NONE;
+    for (int i = 0; files && i < weight->part_count; i++) {
+        const TensorInfo *found = tensor_files_find(files, weight->parts[i].name);
+        kind = found && (i == 0 || found->fp8 == kind) ? found->fp8 : FP8_NONE;
     }
-    return found;
+    return kind;
 }
 
-static LayerFacts layer_facts(const WeightStore *store, const Weight *weight, bool is_in_block) {
-    LayerFacts layer = {weight->cols, weight->rows, true, is_in_block, FP8_NONE};
-    for (int i = 0; i < weight->part_count; i++) {
-        const TensorInfo *found =
-            store->quantized_files ? tensor_files_find(store->quantized_files, weight->parts[i].name) : NULL;
-        layer.stored = found && (i == 0 || found->fp8 == layer.stored) ? found->fp8 : FP8_NONE;
-        layer.has_whole_groups = layer.has_whole_groups && weight->parts[i].rows % QUANT_GROUP == 0;
-    }
-    return layer;
+// Whether its shape allows QUANT_ROTATED, the format for int8 matrix multiplication.
+static bool can_rotate(const Weight *weight) {
+    for (int i = 0; i < weight->part_count; i++)
+        if (weight->parts[i].rows % QUANT_GROUP)
+            return false;
+    return weight->cols % QUANT_GROUP == 0 && max_i64(weight->rows, weight->cols) <= MOST_INT8_DEPTH;
 }
 
+// The flags apply only inside the blocks. Outside them are the embedders and the last layer, which are small
+// and sensitive, and the modulation, which is rarely resident. Any layer stays fp8 if the files have it so.
 int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) {
-    LayerFacts layer = layer_facts(store, &weight, is_in_block);
-    if (store->quantized_component && strcmp(weight.component, store->quantized_component) == 0 &&
-        base_precision_format(store->precision, layer, &weight.format)) {
-        weight.view = VIEW_QUANTIZED;
-        weight.type = DTYPE_U8;
-        weight.inputs = weight.cols;
-        weight.cols = quant_row_bytes(weight.format, weight.inputs);
-        weight.is_slow_to_read = !layer.stored || !quant_is_fp8(weight.format);
+    const char *component = store->quantization.component;
+    BasePrecision asked = is_in_block ? store->quantization.precision : (BasePrecision){0};
+    Fp8Kind stored = file_fp8(store->quantization.files, &weight);
+    BaseStorage storage = asked.products == MATMUL_INT8          ? BASE_INT8
+                          : asked.storage == BASE_AUTO && stored ? BASE_FP8
+                                                                 : asked.storage;
+    if (storage == BASE_AUTO || !component || strcmp(weight.component, component) != 0)
+        return weights_declare(store, weight);
+    if (asked.products == MATMUL_INT8 && can_rotate(&weight)) {
+        weight.format = QUANT_ROTATED;
+        store->precision.products = MATMUL_INT8;
+    } else {
+        weight.format = storage == BASE_INT8  ? QUANT_INT8
+                        : storage == BASE_NF4 ? QUANT_NF4
+                        : stored == FP8_E5M2  ? QUANT_E5M2
+                                              : QUANT_E4M3;
     }
+    if (storage > store->precision.storage)
+        store->precision.storage = storage;
+    weight.form = FORM_QUANTIZED;
+    weight.type = DTYPE_U8;
+    weight.in_features = weight.cols;
+    weight.cols = quant_row_bytes(weight.format, weight.in_features);
+    weight.is_slow_to_read = !stored || storage != BASE_FP8;
     return weights_declare(store, weight);
 }
 
-int weights_declare_view(WeightStore *store, int quantized, WeightView view) {
+int weights_declare_form(WeightStore *store, int quantized, WeightForm form) {
     Weight weight = store->weights[quantized];
-    assert(weight.view == VIEW_QUANTIZED);
-    weight.component = string_copy(weight.component);
-    for (int i = 0; i < weight.part_count; i++)
-        weight.parts[i].name = string_copy(weight.parts[i].name);
-    weight.view = view;
-    weight.quantized = quantized;
+    assert(weight.form == FORM_QUANTIZED);
+    weight.form = form;
+    weight.quantized_handle = quantized;
     weight.column_scales = NULL;
     weight.type = DTYPE_F32;
     weight.is_slow_to_read = true;
-    weight.rows = view == VIEW_COLUMN_SCALES ? 1 : weight.rows;
-    weight.cols = view == VIEW_COLUMN_SCALES ? weight.inputs : 1;
-    return weights_declare(store, weight);
+    weight.rows = form == FORM_COLUMN_SCALES ? 1 : weight.rows;
+    weight.cols = form == FORM_COLUMN_SCALES ? weight.in_features : 1;
+    return find_or_add(store, weight);
 }
 
-void weights_set_trained(WeightStore *store, int handle, int64_t first_element) {
-    store->weights[handle].is_trained = true;
-    store->weights[handle].first_element = first_element;
-}
-
-int weights_count(const WeightStore *store) {
-    return store->count;
-}
-
-const Weight *weights_get(const WeightStore *store, int handle) {
-    return &store->weights[handle];
-}
-
-// Whether the file holds the matrix in another shape: a convolution that is applied as a product, or a table
-// in a batch of 1.
+// Whether the file holds the matrix in another shape: a convolution's kernel [rows, c, h, w] that is applied
+// as a matrix, or an embedding table [1, rows, cols].
 static bool is_reshaped(const TensorInfo *found, int64_t rows, int64_t cols) {
     return found && found->count == rows * cols &&
            ((found->rank == 4 && found->shape[0] == rows) ||
@@ -142,7 +118,7 @@ static bool is_reshaped(const TensorInfo *found, int64_t rows, int64_t cols) {
 
 static bool bind_part(WeightStore *store, const Weight *weight, WeightPart *part, const TensorFiles *files,
                       Error *error) {
-    int64_t cols = weight->view == VIEW_VALUES ? weight->cols : weight->inputs;
+    int64_t cols = weight->form == FORM_VALUES ? weight->cols : weight->in_features;
     int64_t shape[TENSOR_MAX_RANK] = {part->rows, cols, 3, 3};
     int rank = weight->layout == LAYOUT_VECTOR ? 1 : 2;
     const TensorInfo *found = tensor_files_find(files, part->name);
@@ -178,26 +154,22 @@ bool weights_bind(WeightStore *store, const char *component, const TensorFiles *
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
                   int threads, Error *error) {
     Weight weight = store->weights[handle];
-    assert(weight.view == VIEW_VALUES || type == weight.type);
+    assert(weight.form == FORM_VALUES || type == weight.type);
     weight.type = type;
-    if (weight.view == VIEW_VALUES)
+    if (weight.form == FORM_VALUES)
         return weight_read_values(&weight, handle, first, count, to, threads, error);
-    int quantized = weight.view == VIEW_QUANTIZED ? handle : weight.quantized;
-    return quantize_read(&store->weights[quantized], quantized, weight.view, first, count, to, threads,
+    int quantized = weight.form == FORM_QUANTIZED ? handle : weight.quantized_handle;
+    return quantize_read(&store->weights[quantized], quantized, weight.form, first, count, to, threads,
                          error);
 }
 
 int64_t weights_host_bytes(const WeightStore *store, int threads) {
     int64_t column_scales = 0, largest_read = 0;
     for (const Weight *w = store->weights; w != store->weights + store->count; w++) {
-        if (w->view != VIEW_QUANTIZED)
+        if (w->form != FORM_QUANTIZED)
             continue;
         largest_read = max_i64(largest_read, quantize_host_bytes(w, threads));
-        column_scales += w->format == QUANT_ROTATED ? w->inputs * (int64_t)sizeof(float) : 0;
+        column_scales += w->format == QUANT_ROTATED ? w->in_features * (int64_t)sizeof(float) : 0;
     }
     return column_scales + largest_read;
-}
-
-Parameters *weights_parameters(const WeightStore *store) {
-    return store->parameters;
 }

@@ -4,9 +4,8 @@
 
 #include "engine/weights/base_precision.h"
 #include "engine/weights/parameters.h"
+#include "kernels/ops.h"
 #include "safetensors/safetensors.h"
-
-typedef struct WeightStore WeightStore;
 
 // How the parts of a weight, each a tensor in a file, make up one matrix.
 typedef enum {
@@ -17,17 +16,19 @@ typedef enum {
 
 enum { CONV_TAPS = 3 * 3 };
 
-// What a weight holds of the matrix W [n, k] that its parts make up. kernels/quantized.h describes the last
+// Which tensor a weight is, of those that can be computed from the matrix W [n, k] that its parts make up.
+// Each form is a weight of its own, with its own handle and memory. kernels/quantized.h describes the last
 // three.
 typedef enum {
-    VIEW_VALUES,
-    VIEW_QUANTIZED,     // uint8 [n, the bytes of a quantized row]
-    VIEW_ROW_NORMS,     // fp32 [n, 1], the L2 norm of each dequantized row
-    VIEW_COLUMN_SCALES, // fp32 [1, k], for QUANT_ROTATED
-} WeightView;
+    FORM_VALUES,
+    FORM_QUANTIZED,     // uint8 [n, the bytes of a quantized row]
+    FORM_ROW_NORMS,     // fp32 [n, 1], the L2 norm of each dequantized row
+    FORM_COLUMN_SCALES, // fp32 [1, k], for QUANT_ROTATED
+} WeightForm;
 
 enum { WEIGHT_MAX_PARTS = 4 };
 
+// One tensor of the files: a Segment of the graph's.
 typedef struct {
     char *name;
     int64_t rows;
@@ -35,49 +36,61 @@ typedef struct {
 } WeightPart;
 
 typedef struct {
-    char *component;
+    const char *component;
     WeightLayout layout;
     DType type;
-    int64_t rows, cols; // a vector has one column
+    int64_t rows,
+        cols; // a vector is [length, 1] here, so that its parts stack by rows; graphs see it as [1, length]
     WeightPart parts[WEIGHT_MAX_PARTS];
     int part_count;
-    bool is_slow_to_read;  // if it is offloaded, it is converted once and kept in the spill area
+    bool is_slow_to_read;  // it has to be quantized, so if it is offloaded it goes to the spill area, and is
+                           // not read from the files again
     bool is_trained;       // it is only the initial value of a parameter
-    int64_t first_element; // of that parameter
-    WeightView view;
-    // For views other than VIEW_VALUES.
+    int64_t first_element; // that parameter's offset in the states
+    WeightForm form;
+    // For the forms other than FORM_VALUES.
     QuantFormat format;
-    int64_t inputs;       // k
-    int quantized;        // the handle of W's VIEW_QUANTIZED, in the views that accompany it
-    float *column_scales; // cached in the VIEW_QUANTIZED by its first read
+    int64_t in_features;  // k
+    int quantized_handle; // of W's FORM_QUANTIZED
+    float *column_scales; // cached in the FORM_QUANTIZED by its first read
 } Weight;
+
+// How one component's frozen linear layers are quantized. Layers that are stored as fp8 in `files` stay fp8.
+// `files` may be NULL. The pointers must last until the graphs are built.
+typedef struct {
+    const char *component;
+    BasePrecision precision;
+    const TensorFiles *files;
+} Quantization;
+
+typedef struct {
+    Weight *weights; // by handle
+    int count;
+    json_t *handles; // a hash table, from a key that identifies each weight
+    Parameters *parameters;
+    Pool strings; // the names of its weights and of its graphs' components, scopes, inputs and outputs
+
+    Quantization quantization; // set it before any layer is declared
+    BasePrecision precision;   // the coarsest that any declared layer actually has
+} WeightStore;
 
 WeightStore *weights_create(void);
 void weights_destroy(WeightStore *store); // accepts NULL
 
-// Takes over the weight's strings. A weight that was declared before keeps its handle.
+// Takes over the names of the parts; the component must outlive the store. A weight that was declared before
+// keeps its handle.
 int weights_declare(WeightStore *store, Weight weight);
-// The same for a frozen linear layer's matrix, which becomes a VIEW_QUANTIZED where its precision says so.
+// The same for a frozen linear layer's matrix, which becomes a FORM_QUANTIZED where its precision says so.
 int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block);
-// Declares another view of a VIEW_QUANTIZED.
-int weights_declare_view(WeightStore *store, int quantized, WeightView view);
-// Decides the precision of the component's linear layers, before any is declared. Those that `files` holds in
-// fp8 stay so; `files` may be NULL, and it and `component` last until the graphs are built.
-void weights_set_precision(WeightStore *store, const char *component, BasePrecision precision,
-                           const TensorFiles *files);
-// The precision that the declared layers actually have.
-BasePrecision weights_precision(const WeightStore *store);
-void weights_set_trained(WeightStore *store, int handle, int64_t first_element);
-int weights_count(const WeightStore *store);
-const Weight *weights_get(const WeightStore *store, int handle);
+// Declares another form of a FORM_QUANTIZED.
+int weights_declare_form(WeightStore *store, int quantized, WeightForm form);
 
 // Finds the tensors of the component's weights, and fails on the first that is absent or has another shape.
 bool weights_bind(WeightStore *store, const char *component, const TensorFiles *files, Error *error);
 
 // Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
+// The first read of a QUANT_ROTATED weight caches its column scales in the store, under a lock.
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
                   int threads, Error *error);
 // The most host memory that reading takes, besides `to`.
 int64_t weights_host_bytes(const WeightStore *store, int threads);
-
-Parameters *weights_parameters(const WeightStore *store);
