@@ -35,7 +35,7 @@ int64_t adapter_padded_rank(int64_t rank) {
 Tensor adapter_declare_part(Graph *g, const AdapterLayer *layer, const PartSpec *part, int64_t rank) {
     AUTO_FREE char *key = adapter_part_key(layer->module, part);
     PartSize size = part_size(part, layer, rank);
-    return part_is_vector(part) ? graph_exact_parameter(g, key, size.cols)
+    return part_is_vector(part) ? graph_master_vector(g, key, size.cols)
                                 : graph_parameter(g, key, size.rows, size.cols);
 }
 
@@ -73,7 +73,7 @@ static void adapt_linear(void *context, Graph *g, const Linear *linear) {
     if (adapts_any)
         adapter->settings.kind->build(adapter, g, linear, layers);
     else
-        graph_plain_linear(g, linear);
+        graph_base_linear(g, linear);
     for (int i = 0; i < linear->count; i++)
         free(layers[i].module);
 }

@@ -72,9 +72,9 @@ static void build(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
     if (adapts_all) {
         int first_op = graph_op_count(g);
         lora_add_terms(adapter, g, linear, layers, linear->y, false);
-        graph_add_plain_linear(g, linear, first_op);
+        graph_accumulate_base_linear(g, linear, first_op);
     } else {
-        graph_plain_linear(g, linear);
+        graph_base_linear(g, linear);
         lora_add_terms(adapter, g, linear, layers, linear->y, true);
     }
 }

@@ -19,7 +19,7 @@ static const char *saved_prefix(const Parameters *p, StateKind kind) {
                                                       [STATE_MOMENT2] = "exp_avg_sq.",
                                                       [STATE_PRODIGY_SUM] = "prodigy_s.",
                                                       [STATE_INITIAL] = "initial.",
-                                                      [STATE_AVERAGE] = AVERAGE_PREFIX};
+                                                      [STATE_EMA] = AVERAGE_PREFIX};
     return kind == p->master ? PARAMETER_PREFIX : p->used[kind] ? prefixes[kind] : NULL;
 }
 

@@ -121,7 +121,8 @@ Parameters *runtime_parameters(const Runtime *r) {
     return r->store->parameters;
 }
 
-void runtime_set_base(Runtime *r, const char *component, BasePrecision precision, const TensorFiles *files) {
+void runtime_set_quantization(Runtime *r, const char *component, BasePrecision precision,
+                              const TensorFiles *files) {
     r->store->quantization = (Quantization){component, precision, files};
 }
 
@@ -226,7 +227,7 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
     return fits;
 }
 
-void runtime_describe(const Runtime *r, const Graph *g) {
+void runtime_log_plan(const Runtime *r, const Graph *g) {
     const Cost *cost = &plan_program(&r->plan, g)->cost;
     log_note("%s, %s%s: planned peak %s of %s; each pass streams %s and recomputes %.0f%% of its work",
              r->info.name, dtype_name(r->precision), base_precision_remark(r->store->precision),

@@ -61,8 +61,8 @@ Parameters *runtime_parameters(const Runtime *runtime);
 
 // Sets the quantization of the component's frozen linear layers, in the graphs that are built from now until
 // runtime_clear. Layers that are stored as fp8 in `files` stay fp8. `files` may be NULL.
-void runtime_set_base(Runtime *runtime, const char *component, BasePrecision precision,
-                      const TensorFiles *files);
+void runtime_set_quantization(Runtime *runtime, const char *component, BasePrecision precision,
+                              const TensorFiles *files);
 
 // A new, empty graph in the runtime's precision.
 Graph *runtime_graph(Runtime *runtime, const char *component);
@@ -76,8 +76,8 @@ bool runtime_bind(Runtime *runtime, const char *component, const TensorFiles *fi
 // needed; under --plan it succeeds, and runtime_print_plan fails instead.
 bool runtime_plan(Runtime *runtime, const RuntimeNeeds *needs, Error *error);
 
-// Makes a plan only to rate it, and keeps nothing. Compare the results with speed_choose. Like runtime_plan,
-// every rank must call it.
+// Makes a plan only to rate it, and keeps nothing. Compare the results with best_candidate. Like
+// runtime_plan, every rank must call it.
 Candidate runtime_try_plan(Runtime *runtime, const RuntimeNeeds *needs);
 
 // Prints the plan, as a table or a line of JSON, for a step of `passes` passes on `micro_batch` samples. The
@@ -133,4 +133,4 @@ double runtime_streaming_share(const Runtime *runtime, int64_t steps, double sec
 // always_stream graphs, which do not run in every step.
 void runtime_print_profile(const Runtime *runtime, int64_t steps);
 // Logs a one-line summary of the plan, and warns if it needs the disk.
-void runtime_describe(const Runtime *runtime, const Graph *g);
+void runtime_log_plan(const Runtime *runtime, const Graph *g);

@@ -73,7 +73,7 @@ static BatchPlan search(const BatchRequest *r) {
         improves =
             fits(plans[count - 1]) && (count == 1 || costs[count - 1].seconds < costs[count - 2].seconds);
     }
-    return plans[speed_choose(costs, count)];
+    return plans[best_candidate(costs, count)];
 }
 
 // Gives up the room for dit-validate if the run does not fit beside it.

@@ -156,7 +156,7 @@ static void add_update(const UpdateBuilder *b) {
     }
     if (b->recipe->use_ema)
         graph_add_op(b->g, &(Op){OP_AVERAGE, .in = {b->settings, b->norm, state(b, b->p->master)},
-                                 .out = {new_state(b, STATE_AVERAGE, DTYPE_F32)}});
+                                 .out = {new_state(b, STATE_EMA, DTYPE_F32)}});
 }
 
 static void add_span_norm(const UpdateBuilder *b) {
@@ -205,7 +205,7 @@ static void update_parameter(void *builder, int parameter) {
 void optimizer_fuse(Graph *pass, const Recipe *recipe) {
     graph_parameters(pass)->gradient_is_transient = true;
     UpdateBuilder b = start_update(pass, recipe);
-    graph_after_gradients(pass, update_parameter, &b);
+    graph_insert_updates(pass, update_parameter, &b);
     add_whole_norm(&b);
 }
 
@@ -218,7 +218,7 @@ bool optimizer_needs_fp32(OptimizerKind kind) {
 }
 
 static void add_starting_copies(const UpdateBuilder *b) {
-    for (StateKind kind = STATE_INITIAL; kind <= STATE_AVERAGE; kind++)
+    for (StateKind kind = STATE_INITIAL; kind <= STATE_EMA; kind++)
         if (b->p->used[kind])
             copy_master(b, kind);
 }
@@ -227,7 +227,7 @@ Optimizer optimizer_build(Runtime *runtime, const Recipe *recipe) {
     const Parameters *p = runtime_parameters(runtime);
     Optimizer o = {runtime, recipe,
                    .update = p->gradient_is_transient ? NULL : build_update(runtime, recipe)};
-    if (p->used[STATE_INITIAL] || p->used[STATE_AVERAGE]) {
+    if (p->used[STATE_INITIAL] || p->used[STATE_EMA]) {
         o.start = runtime_graph(runtime, "optimizer");
         for_each_span(&(UpdateBuilder){o.start, p, .recipe = recipe}, runtime_device(runtime)->ranks,
                       add_starting_copies);

@@ -95,7 +95,7 @@ static void choose_parameters(StepGraphs *s) {
                                  has_fp32_master && !rounds_once ? DTYPE_F32 : working);
         return;
     }
-    runtime_set_base(runtime, "transformer", recipe->base_precision, s->spec.model->stored);
+    runtime_set_quantization(runtime, "transformer", recipe->base_precision, s->spec.model->stored);
     s->targets = adapter_targets(s->spec.model->config.family, recipe->lora_target, recipe->rank);
     s->adapter = adapter_create(
         (AdapterSettings){(float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,

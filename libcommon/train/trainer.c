@@ -144,7 +144,7 @@ bool trainer_plan(Trainer *t, JobNeeds job, Error *error) {
 
 bool trainer_start(Trainer *t, const Checkpoint *checkpoint, Error *error) {
     const TrainModel *m = &t->model;
-    runtime_describe(m->runtime, t->graphs.largest);
+    runtime_log_plan(m->runtime, t->graphs.largest);
     if (checkpoint)
         t->stepper.at = checkpoint->at;
     if (!stepper_start_loader(&t->stepper, error) || !runtime_start(m->runtime, error) ||

@@ -84,8 +84,9 @@ bool renderer_plan(Renderer *r, Error *error) {
         return false;
     // A fine-tune's weights replace the base's, and must not be rounded to fp8 just because the base's file
     // is.
-    runtime_set_base(r->runtime, "transformer", o->base_precision,
-                     r->loads_tuned_models ? NULL : model_source_tensors_if_any(source, "transformer"));
+    runtime_set_quantization(r->runtime, "transformer", o->base_precision,
+                             r->loads_tuned_models ? NULL
+                                                   : model_source_tensors_if_any(source, "transformer"));
     // The scale is 1, because each file's own scale is multiplied into its B as it loads.
     r->adapter = adapter_create(
         (AdapterSettings){.scale = 1, .kind = r->kind, .rank_of = rank_of, .context = r->ranks});
@@ -145,7 +146,7 @@ bool renderer_start(Renderer *r, Error *error) {
     if (r->started)
         return true;
     r->started = true;
-    runtime_describe(r->runtime, renderer_main_graph(r));
+    runtime_log_plan(r->runtime, renderer_main_graph(r));
     return runtime_start(r->runtime, error);
 }
 

@@ -190,9 +190,8 @@ static void follows_peer(const char *device, const TensorFiles *file, const char
     Error error;
     Run run = {device, recipe, .shapes = peer_shapes};
     double miss = 0;
-    bool ok =
-        take_steps(&run, small_weight, varied_gradient, &error) && check_working_copy(&run, &error) &&
-        compare_with_file(&run, recipe.use_ema ? STATE_AVERAGE : STATE_MASTER, file, name, &miss, &error);
+    bool ok = take_steps(&run, small_weight, varied_gradient, &error) && check_working_copy(&run, &error) &&
+              compare_with_file(&run, recipe.use_ema ? STATE_EMA : STATE_MASTER, file, name, &miss, &error);
     report(ok, &error, name, "follows the peer", miss, 1e-4);
     runtime_close(run.runtime);
 }

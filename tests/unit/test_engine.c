@@ -48,7 +48,7 @@ static Tensor adapted_linear(Model *m, Tensor x, int64_t outputs) {
         Tensor weight = graph_joined_weight(m->g, &whole, 1, ".weight", LAYOUT_MATRIX, DTYPE_F32, x.cols);
         int first_op = graph_op_count(m->g);
         Tensor y = trained_product(m, trained_product(m, x, 2, NO_TENSOR, false), outputs, NO_TENSOR, false);
-        graph_add_plain_linear(m->g, &(Linear){&whole, 1, true, x, weight, y}, first_op);
+        graph_accumulate_base_linear(m->g, &(Linear){&whole, 1, true, x, weight, y}, first_op);
         return y;
     }
     Tensor y = graph_linear(m->g, x, "linear", outputs, NO_TENSOR);

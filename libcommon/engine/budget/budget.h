@@ -14,14 +14,12 @@ typedef struct {
     int64_t requested_bytes;  // --memory-budget, or 0
     int64_t reserved_bytes;   // --reserve: device memory to leave free
     int64_t caller_bytes;     // host memory that is still to be allocated
-    const char *spill_folder; // where a spill file goes; budget_measure replaces it with TMPDIR if that is on
-                              // a disk, and NULL with /var/tmp
+    const char *spill_folder; // for a spill file; becomes TMPDIR if that is on a disk, and /var/tmp if NULL
 
     // budget_measure sets the rest.
     int64_t free_bytes;     // of the device; on a CPU, this process's share of the host
     int64_t limit_bytes;    // free_bytes less the reserve, or what was requested if that is less
-    int64_t overhead_bytes; // counts against the limit besides the arena: the CUDA context, or on a CPU
-                            // process_bytes
+    int64_t overhead_bytes; // counted besides the arena: the CUDA context, or on a CPU process_bytes
     int64_t process_bytes;  // host memory besides the arena, the pinned rings and the spill area
     int64_t host_free_bytes;
     int64_t idle_bytes, host_idle_bytes; // what would be free if no other process held any

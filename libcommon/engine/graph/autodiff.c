@@ -222,7 +222,7 @@ void graph_backward(Graph *g, Tensor loss, Tensor scale) {
     free(b.requires_grad);
 }
 
-void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context) {
+void graph_insert_updates(Graph *g, ParameterHook add_ops, void *context) {
     const Parameters *p = graph_parameters(g);
     int count = g->node_count;
     // For each parameter: the last backward node that uses it, or the graph's last node if none does.

@@ -193,7 +193,7 @@ Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols) {
                         rows, cols);
 }
 
-Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length) {
+Tensor graph_master_vector(Graph *g, const char *key, int64_t length) {
     Parameters *p = graph_parameters(g);
     return state_buffer(g, p->master, p->types[p->master], parameters_declare(p, key, length), 1, length);
 }

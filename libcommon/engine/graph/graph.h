@@ -71,7 +71,7 @@ Parameters *graph_parameters(Graph *g);
 Tensor graph_parameter(Graph *g, const char *key, int64_t rows, int64_t cols);
 // Declares a trained vector, and returns its master, so that it is read without rounding to the working
 // copy's type.
-Tensor graph_exact_parameter(Graph *g, const char *key, int64_t length);
+Tensor graph_master_vector(Graph *g, const char *key, int64_t length);
 // Names a slice of a parameter for files and optimizers, and returns its number among the trained tensors. In
 // a file it is a vector if `is_vector`, else [rows, cols].
 int graph_name_trained(Graph *g, Tensor slice, const char *name, bool is_vector);
@@ -125,4 +125,4 @@ void graph_set_owner(Graph *g, int rank);
 // `add_ops` once for each parameter, and inserts those ops just after the last one that uses the parameter or
 // its gradient.
 typedef void (*ParameterHook)(void *context, int parameter);
-void graph_after_gradients(Graph *g, ParameterHook add_ops, void *context);
+void graph_insert_updates(Graph *g, ParameterHook add_ops, void *context);

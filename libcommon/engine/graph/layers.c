@@ -69,7 +69,7 @@ Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int coun
     if (g->linear_hook)
         g->linear_hook(g->adapter, g, &linear);
     else
-        graph_plain_linear(g, &linear);
+        graph_base_linear(g, &linear);
     return linear.y;
 }
 
@@ -78,11 +78,11 @@ static void base_linear(Graph *g, const Linear *linear, bool accumulate) {
     times_weight(g, linear->x, linear->weight, bias, accumulate, linear->y);
 }
 
-void graph_plain_linear(Graph *g, const Linear *linear) {
+void graph_base_linear(Graph *g, const Linear *linear) {
     base_linear(g, linear, false);
 }
 
-void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op) {
+void graph_accumulate_base_linear(Graph *g, const Linear *linear, int first_op) {
     base_linear(g, linear, true);
     g->nodes[g->node_count - 1].adapter_op_count = g->node_count - 1 - first_op;
 }

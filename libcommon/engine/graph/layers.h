@@ -18,12 +18,12 @@ Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int coun
                            Tensor into);
 
 // For a LinearHook: builds the layer as it would be without the hook; and returns its bias, or NO_TENSOR.
-void graph_plain_linear(Graph *g, const Linear *linear);
+void graph_base_linear(Graph *g, const Linear *linear);
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
 // y += x W^T + b, where the adapter's ops, from number `first_op` on, have written y. The adapter goes first
 // because accumulating re-reads y, which is free in the large base GEMM but doubles the time of a low-rank
 // one.
-void graph_add_plain_linear(Graph *g, const Linear *linear, int first_op);
+void graph_accumulate_base_linear(Graph *g, const Linear *linear, int first_op);
 // x weight^T + bias, where `weight` is whole segments of a Linear's weight, quantized or not. `bias` may be
 // NO_TENSOR.
 Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into);

@@ -37,7 +37,7 @@ static bool is_preferred(const Candidate *a, const Candidate *b) {
     return a->bytes != b->bytes ? a->bytes < b->bytes : a->seconds < b->seconds;
 }
 
-int speed_choose(const Candidate *candidates, int count) {
+int best_candidate(const Candidate *candidates, int count) {
     int best = 0;
     for (int i = 1; i < count; i++)
         if (candidates[i].seconds < candidates[best].seconds)

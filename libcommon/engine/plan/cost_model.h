@@ -42,4 +42,4 @@ typedef struct {
 
 // Returns the index of the best. Among those within 2% of the fastest, it prefers one that streams nothing,
 // then one that recomputes no FLOPs, then the smallest. If none fits, it takes the smallest.
-int speed_choose(const Candidate *candidates, int count);
+int best_candidate(const Candidate *candidates, int count);

@@ -25,8 +25,8 @@ EvictionOrder eviction_order(PersistentList *persistent) {
     // host. Offloading follows, by the traffic that a byte causes: frozen weights are never written back, the
     // optimizer's states move once a step, and the working copy and the gradient move in every pass.
     // Prodigy's states are absent because its ops need each of them in one piece.
-    static const StateKind offloaded[] = {STATE_FROZEN, STATE_AVERAGE, STATE_MOMENT1, STATE_MOMENT2,
-                                          STATE_AUX,    STATE_MASTER,  STATE_WORKING, STATE_GRADIENT};
+    static const StateKind offloaded[] = {STATE_FROZEN, STATE_EMA,    STATE_MOMENT1, STATE_MOMENT2,
+                                          STATE_AUX,    STATE_MASTER, STATE_WORKING, STATE_GRADIENT};
     EvictionOrder order = {persistent, .items = NEW(Eviction, 2 * (int64_t)persistent->count)};
     add_evictions(&order, STATE_WORKING, true);
     for (int i = 0; i < COUNT_OF(offloaded); i++)

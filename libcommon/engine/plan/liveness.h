@@ -19,9 +19,9 @@ typedef struct {
     int64_t offset;       // in the scratch region; set by place_ranges
     int64_t spill_offset; // of an offloaded activation, among those of its program
 
-    // Of a persistent tensor.
-    int phase; // of its latest use: 2 * block, plus 1 in the backward pass, or 0 outside the blocks. Uses in
-               // one phase share one range
+    // Of a persistent tensor. Its uses in one phase share one range. A phase is 2 * block, plus 1 in the
+    // backward pass; or 0 outside the blocks.
+    int phase; // of its latest use
     bool on_every_rank, is_written;
 
     // What happens before the first use, in this order.

@@ -123,7 +123,7 @@ static bool choose(Planner *p, Choice *chosen) {
         level =
             info->min_level + (int)divide_up((int64_t)count * info->graph->block_count, TRIALS_PER_POLICY);
     }
-    int best = speed_choose(candidates, count);
+    int best = best_candidate(candidates, count);
     *chosen = choices[best];
     return isfinite(candidates[best].seconds);
 }

@@ -16,8 +16,7 @@ typedef struct {
     char *arena;
     Transfer transfer;
     Spill spill;
-    char *exchange; // with several ranks: a device buffer, outside the arena, through which shards travel to
-                    // rank 0
+    char *exchange;         // a device buffer outside the arena, through which shards travel to rank 0
     double reading_seconds; // that the host has spent reading streamed weights
 } Storage;
 

@@ -18,7 +18,7 @@ typedef enum {
     STATE_MOMENT2,
     STATE_PRODIGY_SUM, // Prodigy's running sum of gradients, s
     STATE_INITIAL,     // the weights at the start, for Prodigy
-    STATE_AVERAGE,     // the EMA of the weights
+    STATE_EMA,         // the EMA of the weights
     STATE_AUX,         // not a flat state: it holds the auxiliary states
     STATE_COUNT
 } StateKind;

@@ -22,7 +22,7 @@ static bool result_is_exact(const TrainModel *m) {
 }
 
 int result_count(const TrainModel *m) {
-    return runtime_parameters(m->runtime)->used[STATE_AVERAGE] ? 2 : 1;
+    return runtime_parameters(m->runtime)->used[STATE_EMA] ? 2 : 1;
 }
 
 // In a checkpoint and in the run's folder.
@@ -103,7 +103,7 @@ bool result_save_checkpoint(const TrainModel *m, json_t *metadata, const char *a
         directory_create(partial, error) && checkpoint_write_state(partial, &contents, checksums, error);
     for (int i = 0; ok && i < result_count(m); i++) {
         AUTO_FREE char *path = path_join(partial, result_name(m, i));
-        StateKind state = i ? STATE_AVERAGE : runtime_parameters(m->runtime)->master;
+        StateKind state = i ? STATE_EMA : runtime_parameters(m->runtime)->master;
         ok = !m->adapter ? save_model(m, metadata, state, path, checksums, error)
              : i         ? save_adapter(m, metadata, state, path, error)
                          : file_copy(adapter, path, error);
