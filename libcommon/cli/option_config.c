@@ -69,7 +69,7 @@ static bool take_setting(Options *options, const char *name, const json_t *value
     for (size_t i = 0; ok && i < (has_items ? json_array_size(value) : 1); i++) {
         const json_t *item = has_items ? json_array_get(value, i) : value;
         if (json_is_object(item) || json_is_array(item) || json_is_null(item))
-            return fail_usage(error, "--%s takes one plain value; see %s --help", name, options->tool->name);
+            return fail_usage(error, "--%s takes one plain value; give a number or a text", name);
         AUTO_FREE char *text = json_to_bare_text(item);
         ok = options_assign(options, option->name, text, ORIGIN_CONFIG, error);
     }

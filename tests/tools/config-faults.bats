@@ -22,6 +22,12 @@ names_all() {
     [ ! -e new ]
 }
 
+@test "a fault that several tools find is named once" {
+    echo 'cache = [1, 2]' >run.toml
+    run -2 --separate-stderr dit-bucket --config run.toml
+    [ "$(grep -c "takes one plain value" <<<"$stderr")" = 1 ]
+}
+
 @test "dit-bucket names the faults of a config's dataset description along with the config's own" {
     printf '%s\n' 'dataset_config = "d.toml"' 'network_dropout = 0.1' >run.toml
     printf '%s\n' '[[datasets]]' '[[datasets.subsets]]' 'image_dir = "photos"' 'color_aug = true' >d.toml
