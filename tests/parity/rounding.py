@@ -1,4 +1,4 @@
-"""--base-model-precision in PyTorch: weights rounded as docs/reference/precision.md says, and widened again."""
+"""--base-model-precision in PyTorch: weights rounded and widened again, by docs/reference/precision.md."""
 
 import contextlib
 import re

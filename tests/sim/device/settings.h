@@ -1,4 +1,5 @@
-// The simulated card and its faults, read once from the environment. docs/dev/simulator.md lists the variables.
+// The simulated card and its faults, read once from the environment. docs/dev/simulator.md lists the
+// variables.
 #pragma once
 
 #include <stdbool.h>
