@@ -1,5 +1,4 @@
-// Opening a GPU: probe it, start the libraries, run the self-check, and account_for_driver for the driver's
-// memory.
+// Opening a GPU: probe it, start the libraries, run the self-check, and account for the driver's memory.
 #include "kernels/cuda/module.h"
 
 #include "base/memory.h"
