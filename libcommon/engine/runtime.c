@@ -162,7 +162,7 @@ static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Pla
     budget_measure(budget);
     DeviceSpeed speed = device_speed(&r->info);
     if (needs_agreement(r))
-        (void)plan_agree_before(budget, &speed, &r->disagreement);
+        (void)plan_agree_on_inputs(budget, &speed, &r->disagreement);
     PlanRequest request = {.device = &r->info,
                            .speed = speed,
                            .store = r->store,
@@ -176,7 +176,7 @@ static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Pla
     Error ignored;
     bool fits = budget_check(budget, plan, NULL, &ignored);
     if (needs_agreement(r))
-        (void)plan_agree_after(plan, &r->info, &fits, &r->disagreement);
+        (void)plan_agree_on_result(plan, &r->info, &fits, &r->disagreement);
     return fits;
 }
 
@@ -356,7 +356,7 @@ double runtime_streaming_share(const Runtime *r, int64_t steps, double seconds) 
     if (r->info.kind != DEVICE_CUDA)
         return r->executor.streaming_seconds / seconds;
     double bytes = (double)r->plan.step_cost.streamed_bytes * (double)steps;
-    return fmax(bytes / device_speed(&r->info).bus_bytes, r->executor.storage.reading_seconds) / seconds;
+    return fmax(bytes / device_speed(&r->info).bus_bandwidth, r->executor.storage.reading_seconds) / seconds;
 }
 
 void runtime_print_profile(const Runtime *r, int64_t steps) {

@@ -85,7 +85,8 @@ Candidate runtime_try_plan(Runtime *runtime, const RuntimeNeeds *needs);
 bool runtime_print_plan(const Runtime *runtime, const Graph *g, int64_t passes, int64_t micro_batch,
                         bool json, Error *error);
 
-// Allocates, warms up each library call, zeroes the states and loads the resident weights.
+// Allocates, warms up each library call, zeroes the states and loads every weight that is not streamed from
+// its files.
 bool runtime_start(Runtime *runtime, Error *error);
 
 // `data` is dense, of `type`, and has the tensor's shape; floating types are converted. It may be reused as

@@ -136,11 +136,11 @@ static void release_model(Model *m) {
 static Plan plan_model(Model *m, const DeviceInfo *info, int64_t budget, Recompute recompute,
                        bool stream_all) {
     DeviceSpeed speed = {.flops = 1e9,
-                         .memory_bytes = 1e10,
-                         .bus_bytes = 1e9,
-                         .link_bytes = 1e9,
-                         .file_bytes = 1e9 * (double)(m->seed % 5 + 1) / 20,
-                         .exposed = 1};
+                         .memory_bandwidth = 1e10,
+                         .bus_bandwidth = 1e9,
+                         .link_bandwidth = 1e9,
+                         .file_bandwidth = 1e9 * (double)(m->seed % 5 + 1) / 20,
+                         .exposed_fraction = 1};
     Plan plan = plan_create(
         &(PlanRequest){info, speed, m->store, &m->g, 1, .arena_budget = budget, recompute, stream_all});
     assert_ok(program_check(&plan.programs[0], &plan.persistent, &error));

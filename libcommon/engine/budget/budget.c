@@ -44,7 +44,7 @@ bool budget_leave_headroom(DeviceInfo *gpu, Error *error) {
     return true;
 }
 
-// A file on a tmpfs would take the very memory that is short.
+// TMPDIR, unless it is a tmpfs, where a file would take the very memory that is short.
 static const char *spill_folder(const char *fallback) {
     const char *tmp = getenv("TMPDIR");
     struct statfs status;
@@ -53,10 +53,10 @@ static const char *spill_folder(const char *fallback) {
     return fallback ? fallback : "/var/tmp";
 }
 
-// The resident size, rounded up coarsely so that two runs of one command make the same plan. Mapped pages are
-// left out if they are few: they are then code, which LIBRARY_BYTES covers, and their number varies with the
-// page cache.
-static int64_t held_bytes(int64_t resident) {
+// The resident set size (RSS), rounded up coarsely so that two runs of one command make the same plan.
+// File-mapped pages are left out if they are few: they are then code, which LIBRARY_BYTES covers, and their
+// number varies with the page cache.
+static int64_t rounded_rss(int64_t resident) {
     int64_t mapped = system_mapped_bytes();
     return round_up(mapped <= 12 * MIB ? resident - mapped : resident, 4 * MIB);
 }
@@ -69,7 +69,7 @@ void budget_measure(Budget *budget) {
     budget->host_free_bytes = resident + available;
     // Even an idle system holds about a tenth for itself.
     budget->host_idle_bytes = system_total_bytes() / 10 * 9 / ranks_place()->local_count;
-    budget->process_bytes = held_bytes(resident) + budget->caller_bytes + LIBRARY_BYTES +
+    budget->process_bytes = rounded_rss(resident) + budget->caller_bytes + LIBRARY_BYTES +
                             device->threads * THREAD_BYTES + (device->ranks > 1 ? RANKS_BYTES : 0);
     bool gpu = device->kind == DEVICE_CUDA;
     // Unless told otherwise, leave the system a tenth: it needs a page cache to stream through.

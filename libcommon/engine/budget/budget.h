@@ -14,15 +14,16 @@ typedef struct {
     int64_t requested_bytes;  // --memory-budget, or 0
     int64_t reserved_bytes;   // --reserve: device memory to leave free
     int64_t caller_bytes;     // host memory that is still to be allocated
-    const char *spill_folder; // for a spill file; becomes TMPDIR if that is on a disk, and /var/tmp if NULL
+    const char *spill_folder; // a fallback for the spill file, or NULL; budget_measure puts its choice here
 
     // budget_measure sets the rest.
-    int64_t free_bytes;     // of the device; on a CPU, this process's share of the host
-    int64_t limit_bytes;    // free_bytes less the reserve, or what was requested if that is less
-    int64_t overhead_bytes; // counted besides the arena: the CUDA context, or on a CPU process_bytes
-    int64_t process_bytes;  // host memory besides the arena, the pinned rings and the spill area
-    int64_t host_free_bytes;
-    int64_t idle_bytes, host_idle_bytes; // what would be free if no other process held any
+    int64_t free_bytes;      // of the device; on a CPU, this process's share of the host
+    int64_t limit_bytes;     // free_bytes less the reserve, or what was requested if that is less
+    int64_t overhead_bytes;  // the part of the limit that the arena cannot have: the driver's, or on a CPU
+                             // process_bytes
+    int64_t process_bytes;   // host memory besides the arena, the pinned rings and the spill area
+    int64_t host_free_bytes; // what this process holds, plus its share of the host's available memory
+    int64_t idle_bytes, host_idle_bytes; // the two free sizes, if no other process held any memory
 } Budget;
 
 // Measures the process and the machine.

@@ -59,24 +59,25 @@ static bool is_this_card(const json_t *card, const char *name, const DeviceInfo 
 static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool is_same) {
     double peak = 1e12 * json_get_number(card, "tflops"), bus = 1e9 * json_get_number(card, "bus_gb_per_s");
     return (DeviceSpeed){.flops = 0.6 * peak,
-                         .memory_bytes = 0.8e9 * json_get_number(card, "memory_gb_per_s"),
-                         .bus_bytes = bus,
-                         .link_bytes = info->ranks > MAX_GPUS_PER_HOST ? fmin(bus, NETWORK_BYTES_PER_S) : bus,
-                         .file_bytes = fmin(bus, 10e9),
+                         .memory_bandwidth = 0.8e9 * json_get_number(card, "memory_gb_per_s"),
+                         .bus_bandwidth = bus,
+                         .link_bandwidth =
+                             info->ranks > MAX_GPUS_PER_HOST ? fmin(bus, NETWORK_BYTES_PER_S) : bus,
+                         .file_bandwidth = fmin(bus, 10e9),
                          .launch_seconds = 4e-6,
-                         .exposed = 0.25,
+                         .exposed_fraction = 0.25,
                          .peak_flops = is_same ? peak : 0};
 }
 
 DeviceSpeed device_speed(const DeviceInfo *info) {
     // For a CPU, it assumes cores with AVX2 and a solid-state disk.
     DeviceSpeed speed = {.flops = 60e9 * (double)max_i64(info->threads, 1),
-                         .memory_bytes = 10e9,
-                         .bus_bytes = 1e9,
-                         .link_bytes = 1e9,
-                         .file_bytes = 2e9,
+                         .memory_bandwidth = 10e9,
+                         .bus_bandwidth = 1e9,
+                         .link_bandwidth = 1e9,
+                         .file_bandwidth = 2e9,
                          .launch_seconds = 20e-6,
-                         .exposed = 1};
+                         .exposed_fraction = 1};
     JsonFile cards;
     Error ignored;
     if (info->kind != DEVICE_CUDA || !embedded_json_load(CARDS_PATH, &cards, &ignored))

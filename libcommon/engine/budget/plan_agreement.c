@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "ranks/ranks.h"
 
-bool plan_agree_before(Budget *budget, DeviceSpeed *speed, Error *error) {
+bool plan_agree_on_inputs(Budget *budget, DeviceSpeed *speed, Error *error) {
     // The negated value turns the minimum into a maximum.
     int64_t least[] = {budget->free_bytes, budget->limit_bytes, -budget->overhead_bytes};
     if (!ranks_least(least, COUNT_OF(least), error))
@@ -14,7 +14,7 @@ bool plan_agree_before(Budget *budget, DeviceSpeed *speed, Error *error) {
     return ranks_broadcast(speed, sizeof *speed, error);
 }
 
-bool plan_agree_after(const Plan *plan, const DeviceInfo *device, bool *fits, Error *error) {
+bool plan_agree_on_result(const Plan *plan, const DeviceInfo *device, bool *fits, Error *error) {
     double fingerprint[] = {plan->step_seconds, (double)plan->arena_bytes, (double)plan->spill_bytes,
                             (double)plan->step_cost.exchanged_bytes};
     int64_t all_fit = *fits;

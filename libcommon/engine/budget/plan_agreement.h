@@ -5,6 +5,6 @@
 #include "engine/budget/budget.h"
 
 // Narrows the budget to what every rank can meet, and takes rank 0's speeds.
-bool plan_agree_before(Budget *budget, DeviceSpeed *speed, Error *error);
+bool plan_agree_on_inputs(Budget *budget, DeviceSpeed *speed, Error *error);
 // Clears `*fits` unless the plan fits on every rank. Fails if their plans differ.
-bool plan_agree_after(const Plan *plan, const DeviceInfo *device, bool *fits, Error *error);
+bool plan_agree_on_result(const Plan *plan, const DeviceInfo *device, bool *fits, Error *error);

@@ -17,16 +17,16 @@ static bool requires_grad(const Backward *b, Tensor t) {
     return b->requires_grad[t.buffer];
 }
 
-// Adds an op whose outputs contribute to the gradients of `of`. The op can only overwrite, so where a
-// gradient exists already it writes a temporary, which is then added.
-static void contribute(Backward *b, Op op, const Tensor *of, int count) {
+// Adds an op whose outputs contribute to the gradients of the `count` tensors in `inputs`. The op can only
+// overwrite, so where a gradient exists already it writes a temporary, which is then added.
+static void contribute(Backward *b, Op op, const Tensor *inputs, int count) {
     Tensor totals[OP_MAX_OUTPUTS] = {0};
     for (int i = 0; i < count; i++) {
         bool accumulate;
-        op.out[i] = gradient_target(b->map, of[i], &accumulate);
+        op.out[i] = gradient_target(b->map, inputs[i], &accumulate);
         if (accumulate) {
             totals[i] = op.out[i];
-            op.out[i] = graph_tensor(b->g, tensor_type(b->g, of[i]), of[i].rows, of[i].cols);
+            op.out[i] = graph_tensor(b->g, tensor_type(b->g, inputs[i]), inputs[i].rows, inputs[i].cols);
         }
     }
     graph_add_op(b->g, &op);
@@ -35,7 +35,8 @@ static void contribute(Backward *b, Op op, const Tensor *of, int count) {
             graph_gated_add(b->g, totals[i], op.out[i], NO_TENSOR, totals[i]);
 }
 
-// Adds alpha * left right to t's gradient, or its transpose when t is stored transposed.
+// Adds the matrix product of `left` and `right` to t's gradient. If the forward op read t transposed, it adds
+// the transpose of that product.
 static void contribute_product(Backward *b, Tensor t, bool transposed, Tensor left, Tensor right,
                                GemmParams params) {
     if (!requires_grad(b, t))
@@ -74,7 +75,8 @@ static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
                        (GemmParams){.transpose_a = !p.transpose_a, .alpha = p.alpha});
 }
 
-// The weights and the bias are frozen. An int8 product quantizes dy itself, so it takes any type.
+// dx = dy W. The weight in[1], the bias in[2] and the column scales in[3] are frozen. An int8 product
+// quantizes dy itself, so it takes any type.
 static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
     Op product = {op->kind, op->params,
                   .in = {op->kind == OP_INT8_GEMM ? dy : cast_to_input_type(b->g, op, dy), op->in[1],
@@ -89,11 +91,11 @@ static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
     contribute_sum(b, op->in[2], dy, op->in[1]);
     contribute_sum(b, op->in[3], dy, NO_TENSOR);
     if (requires_grad(b, op->in[1]) && !op->in[0].buffer && !op->in[2].buffer)
-        gradient_hand_over(b->map, op->in[1], dy);
+        gradient_add_or_alias(b->map, op->in[1], dy);
     else if (requires_grad(b, op->in[1]))
         gradient_add(b->map, op->in[1], dy, op->in[2]);
     if (requires_grad(b, op->in[0]))
-        gradient_hand_over(b->map, op->in[0], dy);
+        gradient_add_or_alias(b->map, op->in[0], dy);
 }
 
 static void activation_rule(Backward *b, const Op *op, Tensor dy) {
@@ -105,7 +107,8 @@ static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
     contribute(b, (Op){OP_DROPOUT, op->params, .in = {dy, op->in[1]}}, op->in, 1);
 }
 
-// The norm's output without its scale and shift: the same op, with a scale of 1 + 0.
+// The norm's output without its scale and shift: the same op with a scale of 1, given as zeros plus a
+// scale_offset of 1.
 static Tensor normalised(Graph *g, const Op *op) {
     Tensor x = op->in[0], zeros = graph_tensor(g, DTYPE_F32, 1, x.cols);
     graph_add_op(g, &(Op){OP_ZERO, .out = {zeros}});
@@ -211,7 +214,8 @@ void graph_backward(Graph *g, Tensor loss, Tensor scale) {
             b.requires_grad[g->nodes[i].op.out[0].buffer] = true;
 
     g->has_backward = true;
-    // In reverse order, except that an adapter's ops go before the base GEMM that follows them.
+    // In reverse order, except that an adapter's ops go before their base GEMM here too, so that the large
+    // product is the one that accumulates. graph_accumulate_base_linear says why that is faster.
     for (int i = forward_count - 1; i >= 0; i -= 1 + g->nodes[i].adapter_op_count) {
         for (int earlier = 1; earlier <= g->nodes[i].adapter_op_count; earlier++)
             differentiate(&b, i - earlier, loss);

@@ -31,6 +31,7 @@ static int64_t shared_elements(Tensor a, Tensor b) {
     return rows > 0 && cols > 0 ? rows * cols : 0;
 }
 
+// The rectangle with t's position and shape, in the buffer of `whole`.
 static Tensor same_place_in(Tensor whole, Tensor t) {
     t.buffer = whole.buffer;
     return t;
@@ -41,7 +42,8 @@ static Tensor new_like(Graph *g, int buffer) {
     return graph_tensor(g, like.type, like.rows, like.cols);
 }
 
-// Replaces a buffer's slices by one, which is zero where there was none.
+// Copies the slices of a buffer's gradient into one new buffer, which replaces them. Gaps between them are
+// zero.
 static Tensor gather_slices(GradientMap *map, int buffer) {
     BufferGradient *list = &map->of_buffer[buffer];
     Tensor whole = new_like(map->g, buffer);
@@ -70,6 +72,7 @@ Tensor gradient_find(GradientMap *map, Tensor t) {
         if (at.buffer == found.buffer && at.row == found.row && at.col == found.col)
             covered += shared;
     }
+    // No copy is needed if the slices that cover t already form one rectangle of one buffer.
     if (!found.buffer || covered == t.rows * t.cols)
         return found;
     return same_place_in(gather_slices(map, t.buffer), t);
@@ -84,6 +87,7 @@ static Tensor parameter_gradient(Graph *g, Tensor t) {
 }
 
 Tensor gradient_target(GradientMap *map, Tensor t, bool *accumulate) {
+    // A parameter's gradient is summed over the passes of a step, so it is always added to.
     *accumulate = true;
     if (map->g->buffers[t.buffer].kind == BUFFER_STATE)
         return parameter_gradient(map->g, t);
@@ -106,7 +110,7 @@ void gradient_add(GradientMap *map, Tensor t, Tensor gradient, Tensor gate) {
     graph_gated_add(map->g, accumulate ? at : NO_TENSOR, gradient, gate, at);
 }
 
-void gradient_hand_over(GradientMap *map, Tensor t, Tensor gradient) {
+void gradient_add_or_alias(GradientMap *map, Tensor t, Tensor gradient) {
     Graph *g = map->g;
     BufferGradient *list = &map->of_buffer[t.buffer];
     if (g->buffers[t.buffer].kind != BUFFER_STATE && tensor_type(g, t) == tensor_type(g, gradient) &&

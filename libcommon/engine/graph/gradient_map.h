@@ -26,4 +26,4 @@ Tensor gradient_target(GradientMap *map, Tensor t, bool *accumulate);
 void gradient_add(GradientMap *map, Tensor t, Tensor gradient, Tensor gate);
 // The same without a gate, but it aliases `gradient` instead of copying it if it can. Nothing may read
 // `gradient` afterwards.
-void gradient_hand_over(GradientMap *map, Tensor t, Tensor gradient);
+void gradient_add_or_alias(GradientMap *map, Tensor t, Tensor gradient);

@@ -132,8 +132,8 @@ static Tensor trained_weight(Graph *g, Weight weight) {
     if (w->type == g->type)
         return whole;
     Tensor converted = graph_tensor(g, w->type, whole.rows, whole.cols);
-    graph_add_op(g,
-                 &(Op){OP_GATED_ADD, .in = {NO_TENSOR, whole}, .out = {converted}}); // with y alone, a cast
+    // A gated add with only this operand is a converting copy.
+    graph_add_op(g, &(Op){OP_GATED_ADD, .in = {NO_TENSOR, whole}, .out = {converted}});
     return converted;
 }
 

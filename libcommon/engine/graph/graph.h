@@ -27,7 +27,7 @@ typedef struct Graph Graph;
 Graph *graph_create(WeightStore *store, const char *component, DType type);
 void graph_destroy(Graph *g);
 DType graph_type(const Graph *g);
-// For values that may pass fp16's largest, 65,504: fp32 in an fp16 graph, and otherwise the graph's type.
+// For values that may exceed fp16's largest, 65,504: fp32 in an fp16 graph, and otherwise the graph's type.
 DType graph_wide_type(const Graph *g);
 // Makes an empty fp16 graph fp32, for a model that overflows in fp16.
 void graph_avoid_fp16(Graph *g);
@@ -117,8 +117,9 @@ void graph_backward(Graph *g, Tensor loss, Tensor scale);
 enum { EVERY_RANK = -1 };
 
 // For sharded optimizers: the ops that follow run only on `rank`, until the next call. State that they write
-// is kept only there, except the working copy, which is broadcast after the update. An activation that
-// several ranks write parts of is all-reduced before an op of EVERY_RANK reads it.
+// is kept only there, except the working copy, which is broadcast: after the update, or before each use if
+// the planner shards it. An activation that several ranks write parts of is all-reduced before an op of
+// EVERY_RANK reads it.
 void graph_set_owner(Graph *g, int rank);
 
 // In autodiff.c, for fusing the optimizer into the backward pass. Call it after graph_backward: it calls

@@ -17,8 +17,9 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into);
 
-// For a LinearHook: builds the layer as it would be without the hook; and returns its bias, or NO_TENSOR.
+// For a LinearHook: builds the layer as it would be without the hook.
 void graph_base_linear(Graph *g, const Linear *linear);
+// The layer's bias, or NO_TENSOR.
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
 // y += x W^T + b, where the adapter's ops, from number `first_op` on, have written y. The adapter goes first
 // because accumulating re-reads y, which is free in the large base GEMM but doubles the time of a low-rank

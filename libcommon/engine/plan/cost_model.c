@@ -21,12 +21,12 @@ double cost_seconds(const Cost *cost, const DeviceSpeed *speed) {
     // A product hides most of its memory traffic behind its arithmetic.
     double bytes =
         (double)(cost->elementwise_bytes + cost->adapter_bytes) + 0.25 * (double)cost->product_bytes;
-    double computing = (cost->flops + cost->recomputed_flops) / speed->flops + bytes / speed->memory_bytes +
-                       (double)cost->launches * speed->launch_seconds;
-    double copying = (double)(cost->streamed_bytes - cost->file_bytes) / speed->bus_bytes +
-                     (double)cost->exchanged_bytes / speed->link_bytes +
-                     (double)cost->file_bytes / speed->file_bytes;
-    return fmax(computing, copying) + speed->exposed * fmin(computing, copying);
+    double computing = (cost->flops + cost->recomputed_flops) / speed->flops +
+                       bytes / speed->memory_bandwidth + (double)cost->launches * speed->launch_seconds;
+    double copying = (double)(cost->streamed_bytes - cost->file_bytes) / speed->bus_bandwidth +
+                     (double)cost->exchanged_bytes / speed->link_bandwidth +
+                     (double)cost->file_bytes / speed->file_bandwidth;
+    return fmax(computing, copying) + speed->exposed_fraction * fmin(computing, copying);
 }
 
 static bool is_preferred(const Candidate *a, const Candidate *b) {

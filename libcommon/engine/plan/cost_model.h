@@ -19,15 +19,15 @@ typedef struct {
 
 void cost_add(Cost *sum, const Cost *part, int64_t times);
 
-// The FLOPs and bytes here are rates, per second.
+// In FLOP/s and bytes per second.
 typedef struct {
-    double flops, memory_bytes;
-    double bus_bytes;  // between the device and the spill area
-    double link_bytes; // between ranks
-    double file_bytes; // from the model's files
+    double flops, memory_bandwidth;
+    double bus_bandwidth;  // between the device and the spill area
+    double link_bandwidth; // between ranks
+    double file_bandwidth; // from the model's files
     double launch_seconds;
-    double exposed;    // 0 if copying and computing overlap perfectly, 1 if their times add up
-    double peak_flops; // the card's published 16-bit peak, or 0 if it is not known
+    double exposed_fraction; // 0 if copies and ops overlap perfectly, 1 if their times add up
+    double peak_flops;       // the card's published 16-bit peak, or 0 if it is not known
 } DeviceSpeed;
 
 double cost_seconds(const Cost *cost, const DeviceSpeed *speed);

@@ -48,14 +48,18 @@ static int use_activation(Analysis *a, int buffer, bool in_backward) {
     return after;
 }
 
+// Returns the range through which this op uses a persistent tensor, or NO_RANGE if it is used in place and
+// nothing has to be sent.
 static int use_persistent(Analysis *a, int index, const Node *node, int phase, bool writes) {
     const PersistentTensor *tensor = &a->persistent->items[index];
     bool on_every_rank = node->owner == EVERY_RANK;
     bool needs_scratch = tensor->home != HOME_DEVICE || (on_every_rank && tensor->is_sharded);
+    // The owner updates a replicated working copy, which must then be broadcast.
     bool updates_replicas = !on_every_rank && !tensor->is_sharded && tensor->owner != EVERY_RANK;
     if (!needs_scratch && !updates_replicas)
         return NO_RANGE;
     LiveRange *range = a->latest[index] == NO_RANGE ? NULL : range_at(a, a->latest[index]);
+    // A gradient with no home cannot be stored and fetched, so all of its uses share one range.
     bool can_reuse = range && (tensor->home == HOME_NONE || (phase && phase == range->phase) ||
                                a->now - range->last_use <= NEAR_OPS);
     if (!can_reuse) {
@@ -106,7 +110,8 @@ static void choose_copies(LiveRange *range, const PersistentTensor *tensor) {
     range->store_after = range->is_written && tensor->home == HOME_SPILL;
 }
 
-// As rank 0 sees them, like the ops' costs. `tensor` is NULL for what is not persistent.
+// Counts rank 0's copies on every rank, so that all make the same plan. `tensor` is NULL for what is not
+// persistent.
 static void add_copy_costs(Cost *cost, const LiveRange *range, const PersistentTensor *tensor) {
     int64_t bytes = tensor ? tensor->bytes : range->bytes;
     bool is_here = !tensor || rank_keeps(0, tensor);
@@ -143,8 +148,8 @@ static void extend_for_prefetch(Liveness *live) {
 static void extend_for_write_back(Analysis *a) {
     Liveness *live = &a->live;
     int end = a->schedule->count, buffers = a->costs->graph->buffer_count;
-    // For each time: the first time from then on at which a range is ready to be copied out, or else the
-    // last.
+    // For each time: the first time from then on at which a range is ready to be copied out, or else the last
+    // op's. The first loop only flags those times, and the second turns the flags into times.
     AUTO_FREE int *next_copy_out = NEW(int, end + 1);
     for (int i = 0; i < live->count; i++)
         next_copy_out[live->ranges[i].last_use] |= is_copied_out(&live->ranges[i]);

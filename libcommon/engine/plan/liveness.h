@@ -1,6 +1,7 @@
 // Liveness analysis: follows a schedule, and computes the live range of everything in the scratch region,
-// with the copies and collectives that fill and save it. It extends the ranges so that those overlap with
-// ops, which is the prefetch policy, and adds up their cost. Time is the position of an op in the schedule.
+// with the copies and collectives that fill and save it. It lengthens the ranges so that the copies can run
+// while ops do, which is the prefetch policy, and adds up the cost of both. Time is the position of an op in
+// the schedule.
 #pragma once
 
 #include "engine/plan/op_costs.h"
@@ -19,10 +20,11 @@ typedef struct {
     int64_t offset;       // in the scratch region; set by place_ranges
     int64_t spill_offset; // of an offloaded activation, among those of its program
 
-    // Of a persistent tensor. Its uses in one phase share one range. A phase is 2 * block, plus 1 in the
-    // backward pass; or 0 outside the blocks.
-    int phase; // of its latest use
-    bool on_every_rank, is_written;
+    // Of a persistent tensor. Its uses in one phase, a block's forward or backward pass, share one range and
+    // so one fetch. A phase's number is 2 * block, plus 1 for the backward pass; 0 is outside the blocks.
+    int phase;          // of its latest use
+    bool on_every_rank; // every rank runs the op that first uses it; otherwise only one does
+    bool is_written;
 
     // What happens before the first use, in this order.
     bool fetch_before;     // from the model's files or the spill area

@@ -37,13 +37,14 @@ static void list_states(PersistentList *list, const Parameters *p) {
     list->first_of[STATE_COUNT] = list->count;
 }
 
-// A buffer that spans several parameters needs its whole state in one piece, so none of it can be evicted.
-static void scan_buffers(PersistentList *list, const Graph *g, bool *is_worth_keeping) {
+// Sets may_be_resident for the tensors that the graph uses, unless it is always_stream. Also forbids evicting
+// any part of a state in which one buffer spans several parameters, since that needs it contiguous.
+static void scan_buffers(PersistentList *list, const Graph *g, bool *may_be_resident) {
     for (const Buffer *buffer = g->buffers; buffer < g->buffers + g->buffer_count; buffer++) {
         int index = persistent_of_buffer(list, buffer);
         if (index == NOT_PERSISTENT)
             continue;
-        is_worth_keeping[index] |= !g->always_stream;
+        may_be_resident[index] |= !g->always_stream;
         if (buffer_bytes(buffer) > list->items[index].bytes && buffer->kind == BUFFER_STATE)
             for (int i = list->first_of[buffer->state]; i < list->first_of[buffer->state + 1]; i++)
                 list->items[i].can_evict = false;
@@ -67,15 +68,15 @@ PersistentList persistent_list(const PlanRequest *request) {
     PersistentList list = {0};
     list_weights(&list, request->store);
     list_states(&list, request->store->parameters);
-    AUTO_FREE bool *is_worth_keeping = NEW(bool, list.count);
+    AUTO_FREE bool *may_be_resident = NEW(bool, list.count);
     for (int n = 0; n < request->graph_count; n++) {
-        scan_buffers(&list, request->graphs[n], is_worth_keeping);
+        scan_buffers(&list, request->graphs[n], may_be_resident);
         find_owners(&list, request->graphs[n]);
     }
     for (int i = 0; i < list.count; i++) {
         PersistentTensor *tensor = &list.items[i];
         if (tensor->can_evict && tensor->state == STATE_FROZEN &&
-            (request->stream_all || !is_worth_keeping[i]))
+            (request->stream_all || !may_be_resident[i]))
             tensor->home = tensor->offload_home;
         tensor->can_evict &= tensor->home == HOME_DEVICE;
     }

@@ -7,8 +7,8 @@
 
 enum { ARENA_ALIGNMENT = 256 };
 enum { NOT_PERSISTENT = -1, NO_OFFSET = -1 };
-#define STATE_FROZEN \
-    STATE_COUNT // marks a frozen weight, which belongs to no state; it is no index into first_of
+// The `state` of a frozen weight, which belongs to none. Do not index first_of with it.
+#define STATE_FROZEN STATE_COUNT
 
 // Where a tensor's values are between its uses.
 typedef enum {
@@ -39,8 +39,8 @@ typedef struct {
     int first_of[STATE_COUNT + 1]; // for each state: the index of its first item
 } PersistentList;
 
-// Everything starts on the device, with two exceptions: a gradient that has no home, and the frozen matrices
-// that only always_stream graphs read, or with `stream_all` every frozen matrix.
+// Every tensor starts resident, with two exceptions. A transient gradient has no home. A frozen matrix starts
+// offloaded if only always_stream graphs read it, or if the request has `stream_all`.
 PersistentList persistent_list(const PlanRequest *request);
 
 // The index of the tensor that holds this byte of a state.

@@ -1,6 +1,7 @@
-// The search. The main graph is the step's first, or else the largest. For it, the planner tries several
-// recompute levels, each with the fewest evictions that make it fit, and takes the best by the cost model.
-// Every other graph then gets the lowest recompute level that fits beside the tensors that stayed resident.
+// The search. The main graph is request->step[0], or the largest if the request names none. For it, the
+// planner tries several recompute levels, each with the fewest evictions that make it fit, and takes the best
+// by the cost model. Every other graph then gets the lowest recompute level that fits beside the tensors that
+// stayed resident.
 #include "engine/plan/plan.h"
 
 #include "base/memory.h"
@@ -10,14 +11,16 @@
 #include <assert.h>
 #include <math.h>
 
+// A trial is one recompute level that `choose` rates. An attempt is one build of the programs, which
+// fragmentation can push over the budget.
 enum { TRIALS_PER_POLICY = 2, MAX_TRIALS = TRIALS_PER_POLICY * KEEP_POLICIES + 1, MAX_ATTEMPTS = 8 };
 
 typedef struct {
     const Graph *graph;
-    int64_t runs;             // in a step
-    int min_level, max_level; // the recompute levels that the request allows
-    Schedule leanest;         // the one that needs least memory, at max_level
-    int64_t leanest_bytes;    // of scratch for that schedule, with every eviction applied
+    int64_t runs;                 // in a step
+    int min_level, max_level;     // the recompute levels that the request allows
+    Schedule min_memory_schedule; // the schedule at max_level, which needs least memory
+    int64_t min_scratch_bytes;    // for that schedule, with every eviction applied
 } GraphInfo;
 
 typedef struct {
@@ -39,6 +42,7 @@ typedef struct {
     Cost cost;
 } Estimate;
 
+// Rates a schedule of graph n under the evictions that are applied now, without placing its ranges.
 static Estimate estimate(const Planner *p, int n, const Schedule *schedule) {
     Liveness live = liveness_analyse(&p->plan.costs[n], schedule, &p->plan.persistent);
     Estimate result = {ranges_peak_bytes(live.ranges, live.count, schedule->count), live.cost};
@@ -68,20 +72,21 @@ static int lowest_level(const Planner *p, int n, int64_t bytes) {
 }
 
 // Applies this many evictions, and returns whether the main graph then fits with this schedule, and every
-// other graph with its leanest one.
+// other graph at its highest recompute level.
 static bool fits(Planner *p, const Schedule *schedule, int evictions) {
     int64_t bytes = p->budget - apply_evictions(p, evictions);
     if (bytes < 0 || estimate(p, p->main, schedule).scratch_bytes > bytes)
         return false;
     for (int n = 0; n < p->request->graph_count; n++)
-        if (n != p->main && p->graphs[n].leanest_bytes > bytes &&
-            estimate(p, n, &p->graphs[n].leanest).scratch_bytes > bytes)
+        if (n != p->main && p->graphs[n].min_scratch_bytes > bytes &&
+            estimate(p, n, &p->graphs[n].min_memory_schedule).scratch_bytes > bytes)
             return false;
     return true;
 }
 
 // Finds by binary search the fewest evictions that fit at the choice's recompute level, and estimates the
-// step's time. Size does not break ties between levels, so the candidate's is left at 0.
+// step's time. Candidate.bytes stays 0, so that best_candidate breaks ties between levels by time and not by
+// size.
 static Candidate try_level(Planner *p, Choice *choice) {
     Schedule schedule = schedule_create(p->graphs[p->main].graph, choice->level);
     Candidate candidate = {.seconds = INFINITY};
@@ -98,8 +103,9 @@ static Candidate try_level(Planner *p, Choice *choice) {
         candidate.seconds = 0;
         for (int n = 0; n < p->request->graph_count; n++) {
             const GraphInfo *info = &p->graphs[n];
-            Cost cost =
-                info->runs ? estimate(p, n, n == p->main ? &schedule : &info->leanest).cost : (Cost){0};
+            Cost cost = info->runs
+                            ? estimate(p, n, n == p->main ? &schedule : &info->min_memory_schedule).cost
+                            : (Cost){0};
             candidate.seconds += (double)info->runs * cost_seconds(&cost, &p->request->speed);
             candidate.streams |= cost.streamed_bytes > 0;
             candidate.recomputes |= cost.recomputed_flops > 0;
@@ -150,8 +156,8 @@ static int64_t build_to_fit(Planner *p, int n, int64_t bytes) {
     }
 }
 
-// Returns by how much the arena exceeds the budget. Unless `build_all`, it stops at the first graph that
-// does.
+// Returns by how much the arena exceeds the budget. Unless `build_all`, it stops at the first graph that does
+// not fit.
 static int64_t build_programs(Planner *p, Choice choice, bool build_all) {
     int64_t bytes = p->request->arena_budget - apply_evictions(p, choice.evictions);
     int64_t scratch = build_program(p, p->main, choice.level);
@@ -200,8 +206,8 @@ static void analyse_graphs(Planner *p) {
         info->min_level = level_for_policy(g, request->recompute == RECOMPUTE_ALL ? KEEP_INPUT : KEEP_ALL);
         info->max_level =
             level_for_policy(g, request->recompute == RECOMPUTE_NONE ? KEEP_ALL : OFFLOAD_INPUT);
-        info->leanest = schedule_create(g, info->max_level);
-        info->leanest_bytes = estimate(p, n, &info->leanest).scratch_bytes;
+        info->min_memory_schedule = schedule_create(g, info->max_level);
+        info->min_scratch_bytes = estimate(p, n, &info->min_memory_schedule).scratch_bytes;
         for (int i = 0; i < STEP_PARTS; i++)
             info->runs += request->step[i].graph == g ? request->step[i].runs : 0;
         p->main = request->step[0].graph == g ? n : p->main;
@@ -244,7 +250,7 @@ Plan plan_create(const PlanRequest *request) {
     add_up_totals(&p);
 
     for (int n = 0; n < count; n++)
-        schedule_release(&p.graphs[n].leanest);
+        schedule_release(&p.graphs[n].min_memory_schedule);
     free(p.graphs);
     free(p.evictions.items);
     return p.plan;

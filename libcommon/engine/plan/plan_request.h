@@ -14,6 +14,7 @@ typedef struct {
     int64_t runs;
 } StepPart;
 
+// In training: the forward and backward graph, and the optimizer's update.
 enum { STEP_PARTS = 2 };
 
 typedef struct {

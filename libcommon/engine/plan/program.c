@@ -7,13 +7,14 @@
 // the backward pass.
 enum { GRADIENT_CHUNKS = 8 };
 
-// Data movement between two ops, in this order.
+// A move is data movement that is due between two ops. Moves are listed first, sorted by time and then in
+// this order, and then emitted as instructions. The comments name the LiveRange flags that cause each.
 typedef enum {
     MOVE_ALL_REDUCE, // a chunk of the replicated gradient
-    MOVE_COLLECTIVE, // a range's reduce_after or broadcast_after
-    MOVE_RELEASE, // its store_after; then the ops wait for all its copies, so that its memory can be reused
-    MOVE_IN,      // its fetch_before and broadcast_before, which the ops wait for
-    MOVE_ZERO,    // its zero_before
+    MOVE_COLLECTIVE, // reduce_after or broadcast_after
+    MOVE_RELEASE,    // store_after, if set; the next op waits for the range's copies, to reuse its memory
+    MOVE_IN,         // fetch_before and broadcast_before; the next op waits for them
+    MOVE_ZERO,       // zero_before
 } MoveKind;
 
 typedef struct {
@@ -62,6 +63,7 @@ static void list_gradient_chunks(Builder *b, const Schedule *schedule) {
     int first = list->first_of[STATE_GRADIENT], last = list->first_of[STATE_GRADIENT + 1] - 1;
     if (last < first || list->items[first].is_sharded)
         return;
+    // For each persistent tensor: the time just after the last op that writes it.
     AUTO_FREE int *ready = NEW(int, list->count);
     for (int time = 0; time < schedule->count; time++) {
         const Op *op = &b->program.graph->nodes[schedule->order[time].node].op;
@@ -152,6 +154,7 @@ static void emit_move(Builder *b, const Move *move) {
     }
 }
 
+// An activation that single ranks have written parts of is all-reduced before an op of every rank uses it.
 static void emit_op(Builder *b, ScheduledNode scheduled, int time) {
     const Node *node = &b->program.graph->nodes[scheduled.node];
     const int *ranges = b->live.operands[time];

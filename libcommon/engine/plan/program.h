@@ -16,7 +16,7 @@ typedef enum {
     INSTR_STORE, // to the spill area
     // The rest are collectives.
     INSTR_BROADCAST,  // from the tensor's owner
-    INSTR_REDUCE,     // of a sharded gradient to its owner; or of an activation, to all ranks
+    INSTR_REDUCE,     // sums a sharded gradient to its owner; for an activation, it is an all-reduce
     INSTR_ALL_REDUCE, // of a chunk of the replicated gradient; runs only in a step's last pass
 } InstructionKind;
 

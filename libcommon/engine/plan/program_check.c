@@ -13,8 +13,13 @@ typedef struct {
     int last_use[STREAM_COUNT];
 } Content;
 
-// Flags for what has happened to an id. DIRTY: an offloaded tensor was changed, and is not stored yet.
-enum { DEFINED = 1, RECOMPUTED = 2, STORED = 4, DIRTY = 8 };
+// What has happened to a buffer or persistent tensor so far.
+enum {
+    DEFINED = 1,    // an op has created it
+    RECOMPUTED = 2, // a recomputed op has created it again
+    STORED = 4,     // it was copied to the spill area
+    DIRTY = 8,      // it is offloaded, and has a change that is not stored yet
+};
 
 typedef struct {
     const Program *program;
@@ -25,7 +30,7 @@ typedef struct {
     int now;
     Stream stream;
     int waited_for[STREAM_COUNT]; // for each stream: the latest instruction of the other that it waited for
-    unsigned char *histories;     // for each id
+    unsigned char *histories;     // for each id: those flags
 } Replay;
 
 static int id_of(const Replay *r, int buffer, int persistent) {
@@ -108,6 +113,8 @@ static bool replay_op(Replay *r, const Instruction *instr) {
     return ok && (!workspace_bytes || use(r, WORKSPACE, instr->workspace_offset));
 }
 
+// Any instruction but an op. A store or a reduction reads its range; a fetch, a broadcast or a zeroing fills
+// it.
 static bool replay_copy(Replay *r, const Instruction *instr) {
     int id = id_of(r, instr->buffer, instr->persistent);
     unsigned char *history = &r->histories[id];
@@ -117,6 +124,8 @@ static bool replay_copy(Replay *r, const Instruction *instr) {
         *history = (unsigned char)((*history | STORED) & ~DIRTY);
     if (instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE)
         return use(r, id, instr->offsets[0]);
+    // A fetch would bring stale data if the activation was never stored, or the tensor has an unstored
+    // change.
     bool is_current = instr->buffer ? *history & STORED : !(*history & DIRTY);
     return is_current && overwrite(r, id, instr->offsets[0], instr->bytes);
 }

@@ -3,16 +3,17 @@
 #include "base/memory.h"
 #include "engine/graph/graph_internal.h"
 
-// NOT_LOCAL is 0, which is also the block of an op outside the blocks.
+// Only an activation that is local to one block can be recomputed. NOT_LOCAL equals the block number of ops
+// outside the blocks, so what they touch is never local.
 enum { UNSEEN = -1, NOT_LOCAL = 0 };
 
 // What the forward pass does with a buffer.
 typedef struct {
     int block;             // the only block that touches it, else NOT_LOCAL or UNSEEN
     int last_block;        // the last block that touches it
-    KeepPolicy kept_up_to; // the last policy that still keeps it
-    bool written;          // since its live range began
-    bool needed;           // it must be recomputed for its block's backward pass
+    KeepPolicy kept_up_to; // the last policy that keeps it; later ones recompute it
+    bool written;          // if false, the next write begins a live range
+    bool recompute;        // it must be recomputed for its block's backward pass
 } BufferUse;
 
 typedef struct {
@@ -67,20 +68,20 @@ static void schedule_node(Scheduler *s, int node, bool recomputed) {
     s->result.order[s->result.count++] = next;
 }
 
-static bool writes_needed(const Scheduler *s, const Op *op) {
+static bool writes_marked_buffer(const Scheduler *s, const Op *op) {
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-        if (s->uses[op->out[i].buffer].needed)
+        if (s->uses[op->out[i].buffer].recompute)
             return true;
     return false;
 }
 
-// Marks for recomputation each operand that the block's policy does not keep.
-static void need_operands(Scheduler *s, const Node *node) {
+// Marks each operand of the node that is local to its block, and that the block's policy does not keep.
+static void mark_for_recompute(Scheduler *s, const Node *node) {
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
         BufferUse *use = &s->uses[op_operand(&node->op, i).buffer];
         if (use->block == node->block && use->kept_up_to < policy_of(s, node->block)) {
-            use->needed = true;
-            use->written = false;
+            use->recompute = true;
+            use->written = false; // the recomputed value gets a live range of its own
         }
     }
 }
@@ -93,12 +94,12 @@ static void recompute_block(Scheduler *s, int first_forward, int first_backward)
     while (nodes[end].block == block && !nodes[end].backward)
         end++;
     for (int n = first_backward; n < s->g->node_count && nodes[n].block == block; n++)
-        need_operands(s, &nodes[n]);
+        mark_for_recompute(s, &nodes[n]);
     for (int n = end - 1; n >= first_forward; n--)
-        if (writes_needed(s, &nodes[n].op))
-            need_operands(s, &nodes[n]);
+        if (writes_marked_buffer(s, &nodes[n].op))
+            mark_for_recompute(s, &nodes[n]);
     for (int n = first_forward; n < end; n++)
-        if (writes_needed(s, &nodes[n].op))
+        if (writes_marked_buffer(s, &nodes[n].op))
             schedule_node(s, n, true);
 }
 

@@ -6,13 +6,13 @@
 
 typedef struct {
     Storage storage;
-    DeviceEvent *
-        *events; // the programs' events, and then one more that orders the two streams between programs
+    // The programs' events, and then one more that orders the two streams between programs.
+    DeviceEvent **events;
     int event_count;
     double streaming_seconds; // that the host has spent in fetches and stores
 } Executor;
 
-// Opens the storage, which starts as storage_open needs it. Then warms up each op, zeroes the states and
+// First fill in `storage` as storage_open asks. This opens it, warms up each op, zeroes the states and
 // loads the weights. Close it even after a failure.
 bool executor_open(Executor *executor, Error *error);
 void executor_close(Executor *executor); // accepts a zeroed one

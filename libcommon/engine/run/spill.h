@@ -16,7 +16,7 @@ typedef struct {
     char *buffer;
 } Spill;
 
-// It starts with only its transfer set. With a `folder`, it is a file there. Close it even if it failed or
+// Set `transfer` first, and zero the rest. With a `folder`, it is a file there. Close it even if it failed or
 // was never opened, while the device is idle.
 bool spill_open(Spill *spill, int64_t bytes, const char *folder, Error *error);
 void spill_close(Spill *spill);

@@ -20,7 +20,8 @@ typedef struct {
     double reading_seconds; // that the host has spent reading streamed weights
 } Storage;
 
-// It starts with only its first five fields set, and must not move. Close it even after a failure.
+// Set the fields up to reads_disk first, and zero the rest. It points into itself, so it must not move. Close
+// it even after a failure.
 bool storage_open(Storage *storage, Error *error);
 void storage_close(Storage *storage); // waits for the device
 

@@ -38,6 +38,7 @@ void host_memory_close(Device *device, HostMemory *memory) {
         free(memory->data);
 }
 
+// Slots shrink with the arena, so that a small model pins little memory.
 static int64_t slot_bytes(const DeviceInfo *device, int64_t arena_bytes) {
     return device->kind == DEVICE_CUDA ? min_i64(32 * MIB, round_up(arena_bytes / 16 + 1, 64 * KIB)) : 0;
 }

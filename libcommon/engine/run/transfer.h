@@ -51,12 +51,16 @@ typedef struct {
     DType to_type;
 } Download;
 
-// Copies are numbered as they are queued, so that the host waits only for those not known to be done.
+// One stream's staging slots. Copies are numbered as they are queued, so that the host can reuse a slot
+// without waiting if its last copy is known to be done.
 typedef struct {
-    DeviceEvent *events[RING_SLOTS + 1]; // after each slot's last copy; and then after the last download
-    int64_t last_queued, last_done, last_download, last_in_slot[RING_SLOTS]; // numbers of copies
-    int slot;
-    int64_t used_bytes; // of that slot
+    DeviceEvent *events[RING_SLOTS + 1]; // one after each slot's last copy, and one after the last download
+    int64_t last_queued;                 // the newest copy's number
+    int64_t last_done;                   // copies up to this one are known to be done
+    int64_t last_download;               // the newest download's number
+    int64_t last_in_slot[RING_SLOTS];    // the number of the newest copy through each slot
+    int slot;                            // the one being filled
+    int64_t used_bytes;                  // of that slot
     Download *downloads;
     int download_count;
 } Ring;
@@ -71,7 +75,7 @@ typedef struct {
 // The host memory that the rings take, for an arena of this size.
 int64_t transfer_host_bytes(const DeviceInfo *device, int64_t arena_bytes);
 
-// It starts with only its device set. Close it even after a failure, while the device is idle.
+// Set `device` first, and zero the rest. Close it even after a failure, while the device is idle.
 bool transfer_open(Transfer *transfer, int64_t arena_bytes, Error *error);
 void transfer_close(Transfer *transfer);
 
@@ -83,5 +87,5 @@ bool transfer_queue_download(Transfer *transfer, Stream stream, Array from, void
                              Error *error);
 // Waits for the stream's downloads, and not for what was queued after them.
 bool transfer_finish(Transfer *transfer, Stream stream, Error *error);
-// Both of those.
+// transfer_queue_download, then transfer_finish.
 bool transfer_download(Transfer *transfer, Stream stream, Array from, void *to, DType type, Error *error);

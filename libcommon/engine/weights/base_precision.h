@@ -4,6 +4,7 @@
 
 #include "cli/options.h"
 
+// The order matters: weights_declare_linear takes a later one to be coarser.
 typedef enum { BASE_AUTO, BASE_FP8, BASE_INT8, BASE_NF4 } BaseStorage;
 typedef enum { MATMUL_AUTO, MATMUL_INT8 } BaseProducts;
 

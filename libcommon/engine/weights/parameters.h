@@ -28,7 +28,7 @@ typedef struct {
     char *name; // in the saved file: "transformer.x_embedder.lora_A.weight", or "x_embedder.weight"
     int64_t first_element;
     int64_t rows, cols, stride; // a vector is one row
-    int rank;                   // the number of dimensions, and the shape, in a file
+    int rank;                   // its number of dimensions in a file, where it has `shape`
     int64_t shape[4];
 } TrainedTensor;
 
@@ -50,9 +50,10 @@ typedef struct {
 typedef struct {
     StateKind master;       // the one that an optimizer updates: STATE_MASTER or STATE_WORKING
     bool used[STATE_COUNT]; // by some graph, so that it needs memory
-    DType
-        types[STATE_COUNT]; // set up front for the working copy and the gradient; for the others at first use
-    int64_t elements;       // of each flat state
+    // The types of the working copy, the master and the gradient are fixed up front; the others' by first
+    // use.
+    DType types[STATE_COUNT];
+    int64_t elements; // of each flat state
 
     bool gradient_is_transient; // each parameter is updated in the backward pass, so no gradient is kept
 

@@ -10,7 +10,7 @@
 // cache is the limit. In the column sums, chunk i adds to partial sum i % PARTIAL_SUMS, so the result does
 // not depend on the number of threads.
 enum { PLAIN_CHUNK_ROWS = 16, MAX_READERS = 16, PARTIAL_SUMS = 16 };
-// A typical column scale is about 1.
+// Columns are divided by their scale, so one that is all zeros needs a floor. A typical scale is about 1.
 #define MIN_COLUMN_SCALE 0x1p-12f
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
     int threads;
     int64_t first, end; // the elements that were asked for
     void *to;
-    float *sums; // [PARTIAL_SUMS, k], while the column scales are measured
+    float *sums; // [PARTIAL_SUMS, source.cols]: sums of squares, while the column scales are computed
 } Reader;
 
 // The rows that one thread is working on.
@@ -49,7 +49,8 @@ static bool is_prequantized(const Weight *quantized) {
     return true;
 }
 
-// The files' own type where that loses nothing, because it is read without a conversion.
+// The type to read the values in: the files' own, which saves a conversion, unless the parts differ in type
+// or have a scale to apply.
 static DType source_type(const Weight *quantized) {
     const TensorInfo *first = quantized->parts[0].source;
     for (const WeightPart *part = quantized->parts; first && part < quantized->parts + quantized->part_count;
@@ -64,8 +65,8 @@ static bool run_tasks(const Reader *r, int64_t first, int64_t end, ChunkTask tas
     bool ok = true;
     int next_worker = 0, workers = (int)min_i64(MAX_READERS, end - first);
     int64_t next_task = first;
-    // The team always has all the threads, and spare ones idle: after a smaller team libgomp ends the pool's
-    // other threads, and would have to create them again.
+    // The team always has all the threads, and spare ones idle: libgomp ends the threads that a smaller team
+    // leaves out, and would have to create them again.
 #pragma omp parallel num_threads(r->threads) if (workers > 1)
     if (__atomic_fetch_add(&next_worker, 1, __ATOMIC_RELAXED) < workers) {
         AUTO_FREE void *values = memory_required(malloc((size_t)(rows * k * dtype_bytes(r->source.type)))),
@@ -109,9 +110,10 @@ static bool sum_column_squares(const Reader *r, Chunk *chunk, int64_t sum, Error
     return true;
 }
 
-// A column's scale is its RMS. An outlier channel of the activations tends to meet small weights, so dividing
-// each column by its scale, and multiplying the channel by it, evens out both before they are rounded.
-static bool measure_columns(Reader *r, Error *error) {
+// A column's scale is its RMS, once every row is scaled to a mean magnitude of 1. An outlier channel of the
+// activations tends to meet small weights, so dividing each column by its scale, and multiplying the channel
+// by it, evens out both before they are rounded.
+static bool compute_column_scales(Reader *r, Error *error) {
     int64_t k = r->source.cols, count = min_i64(PARTIAL_SUMS, r->source.rows / r->chunk_rows);
     AUTO_FREE float *sums = r->sums = NEW(float, (count * k));
     if (!run_tasks(r, 0, count, sum_column_squares, error))
@@ -128,7 +130,7 @@ static bool measure_columns(Reader *r, Error *error) {
 static bool require_column_scales(Reader *r, Error *error) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    bool ok = r->quantized->column_scales || measure_columns(r, error);
+    bool ok = r->quantized->column_scales || compute_column_scales(r, error);
     pthread_mutex_unlock(&lock);
     return ok;
 }
@@ -174,7 +176,7 @@ static bool copy_quantized(const Reader *r, Chunk *chunk, int64_t number, Error 
 
 // The norms of the dequantized rows. QUANT_ROTATED changes a norm by only about one part in 10,000, so for
 // that format the file's rows are measured instead.
-static bool measure_rows(const Reader *r, Chunk *chunk, int64_t number, Error *error) {
+static bool compute_row_norms(const Reader *r, Chunk *chunk, int64_t number, Error *error) {
     select_chunk(r, chunk, number);
     Matrix values = chunk->values;
     bool is_rotated = r->quantized->format == QUANT_ROTATED;
@@ -204,7 +206,7 @@ bool quantize_read(Weight *quantized, int handle, WeightForm form, int64_t first
     }
     int64_t chunk = r.chunk_rows * (form == FORM_QUANTIZED ? quantized->cols : 1);
     return run_tasks(&r, first / chunk, divide_up(first + count, chunk),
-                     form == FORM_QUANTIZED ? copy_quantized : measure_rows, error);
+                     form == FORM_QUANTIZED ? copy_quantized : compute_row_norms, error);
 }
 
 // Each worker's Chunk, and the column sums.

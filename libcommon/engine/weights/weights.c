@@ -70,20 +70,20 @@ static bool can_rotate(const Weight *weight) {
 int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) {
     const char *component = store->quantization.component;
     BasePrecision asked = is_in_block ? store->quantization.precision : (BasePrecision){0};
-    Fp8Kind stored = file_fp8(store->quantization.files, &weight);
-    BaseStorage storage = asked.products == MATMUL_INT8          ? BASE_INT8
-                          : asked.storage == BASE_AUTO && stored ? BASE_FP8
-                                                                 : asked.storage;
+    Fp8Kind fp8_in_files = file_fp8(store->quantization.files, &weight);
+    BaseStorage storage = asked.products == MATMUL_INT8                ? BASE_INT8
+                          : asked.storage == BASE_AUTO && fp8_in_files ? BASE_FP8
+                                                                       : asked.storage;
     if (storage == BASE_AUTO || !component || strcmp(weight.component, component) != 0)
         return weights_declare(store, weight);
     if (asked.products == MATMUL_INT8 && can_rotate(&weight)) {
         weight.format = QUANT_ROTATED;
         store->precision.products = MATMUL_INT8;
     } else {
-        weight.format = storage == BASE_INT8  ? QUANT_INT8
-                        : storage == BASE_NF4 ? QUANT_NF4
-                        : stored == FP8_E5M2  ? QUANT_E5M2
-                                              : QUANT_E4M3;
+        weight.format = storage == BASE_INT8       ? QUANT_INT8
+                        : storage == BASE_NF4      ? QUANT_NF4
+                        : fp8_in_files == FP8_E5M2 ? QUANT_E5M2
+                                                   : QUANT_E4M3;
     }
     if (storage > store->precision.storage)
         store->precision.storage = storage;
@@ -91,7 +91,7 @@ int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) 
     weight.type = DTYPE_U8;
     weight.in_features = weight.cols;
     weight.cols = quant_row_bytes(weight.format, weight.in_features);
-    weight.is_slow_to_read = !stored || storage != BASE_FP8;
+    weight.is_slow_to_read = !fp8_in_files || storage != BASE_FP8;
     return weights_declare(store, weight);
 }
 

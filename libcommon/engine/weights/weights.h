@@ -28,7 +28,7 @@ typedef enum {
 
 enum { WEIGHT_MAX_PARTS = 4 };
 
-// One tensor of the files: a Segment of the graph's.
+// One tensor in the model's files. A weight joins several when layers such as q, k and v share one product.
 typedef struct {
     char *name;
     int64_t rows;
@@ -39,18 +39,18 @@ typedef struct {
     const char *component;
     WeightLayout layout;
     DType type;
-    int64_t rows,
-        cols; // a vector is [length, 1] here, so that its parts stack by rows; graphs see it as [1, length]
+    // A vector is [length, 1] here, so that its parts stack by rows. Graphs see it as [1, length].
+    int64_t rows, cols;
     WeightPart parts[WEIGHT_MAX_PARTS];
     int part_count;
-    bool is_slow_to_read;  // it has to be quantized, so if it is offloaded it goes to the spill area, and is
-                           // not read from the files again
+    // Reading it means quantizing it, so if it is offloaded it is read once and kept in the spill area.
+    bool is_slow_to_read;
     bool is_trained;       // it is only the initial value of a parameter
     int64_t first_element; // that parameter's offset in the states
     WeightForm form;
     // For the forms other than FORM_VALUES.
     QuantFormat format;
-    int64_t in_features;  // k
+    int64_t in_features;  // W's columns, k; `cols` is the width of this form
     int quantized_handle; // of W's FORM_QUANTIZED
     float *column_scales; // cached in the FORM_QUANTIZED by its first read
 } Weight;
@@ -70,8 +70,8 @@ typedef struct {
     Parameters *parameters;
     Pool strings; // the names of its weights and of its graphs' components, scopes, inputs and outputs
 
-    Quantization quantization; // set it before any layer is declared
-    BasePrecision precision;   // the coarsest that any declared layer actually has
+    Quantization quantization; // what was asked for; set it before any layer is declared
+    BasePrecision precision;   // what came of it, for reports: the coarsest that any declared layer has
 } WeightStore;
 
 WeightStore *weights_create(void);
