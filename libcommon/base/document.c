@@ -85,10 +85,11 @@ bool document_parse(const char *path, DocumentFormat format, const char *text, j
     for (int number = 1; number < fault.line; number++)
         start = strchr(start, '\n') ? strchr(start, '\n') + 1 : "";
     AUTO_FREE char *line = string_prefix(start, strcspn(start, "\n"));
-    // Jansson's message may end with a string from the file, which may be a password.
-    char *quoted = fault.text, *cause = strsep(&quoted, is_json ? "\"" : "");
-    return fail(error, "%s is not valid %s (line %d: %s%s); %s", path, name, fault.line, cause,
-                quoted ? "\"...\"'" : "", remedy_for(format, text, line, unexpected));
+    // Jansson's message may end with a quoted string from the file, which may be a password.
+    const char *quoted = is_json ? strstr(fault.text, "'\"") : NULL;
+    return fail(error, "%s is not valid %s (line %d: %.*s%s); %s", path, name, fault.line,
+                quoted ? (int)(quoted - fault.text) : (int)sizeof fault.text, fault.text,
+                quoted ? "a key or value" : "", remedy_for(format, text, line, unexpected));
 }
 
 bool is_comment_key(const char *name) {

@@ -97,8 +97,8 @@ static bool refuse_other_formats(const char *path, const char *start, Error *err
                     path);
     bool is_pickle = !strncmp(start, "PK\3\4", 4) || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5);
     if (is_pickle || !strncmp(start, "GGUF", 4))
-        return fail(error, "%s is a %s, which is not read; use its safetensors form", path,
-                    is_pickle ? "PyTorch pickle" : "GGUF file");
+        return fail(error, "%s %s, which is not read; use its safetensors form", path,
+                    is_pickle ? "is a PyTorch pickle" : "is a GGUF file");
     return fail(error, "%s is not a safetensors file; check the path, or download it again", path);
 }
 

@@ -84,7 +84,7 @@ static void slips_are_named(void **state) {
     assert_refused(loads("a.json", "{\"a\": 1,\n}"), "remove the comma");
     assert_refused(loads("a.json", "[1,]"), "remove the comma");
     assert_refused(loads("a.json", "{\"a\": }"), "correct it");
-    assert_refused(loads("a.json", "{\"a\": \"b\\n\" \"secret\"}"), "near '\"...\"'); correct it");
+    assert_refused(loads("a.json", "{\"a\": \"b\\n\" \"secret\"}"), "near a key or value); correct it");
     assert_refused(loads("a.json", "{\n// rank\n}"), "no comments");
     assert_refused(loads("a.json", "{'a': 1}"), "double quotes");
     assert_refused(loads("a.yaml", "a:\n\tb: 1"), "not tabs");
