@@ -3,7 +3,7 @@
 const char *op_name(OpKind kind) {
     static const char *const names[OP_COUNT] = {
         [OP_GEMM] = "gemm",
-        [OP_QUANTIZED_GEMM] = "coded_gemm", // --profile has always printed this
+        [OP_QUANTIZED_GEMM] = "quantized_gemm",
         [OP_INT8_GEMM] = "int8_gemm",
         [OP_ZERO] = "zero",
         [OP_GATED_ADD] = "gated_add",

@@ -36,7 +36,7 @@ static Entry gemm(const char *name, const char *form, int64_t m, int64_t n, int6
     return (Entry){name, call, 2 * (double)(m * n * k)};
 }
 
-static Entry coded(const char *name, QuantFormat format, bool backward, int64_t n, int64_t k) {
+static Entry quantized(const char *name, QuantFormat format, bool backward, int64_t n, int64_t k) {
     int64_t bytes = quant_row_bytes(format, k);
     OpCall call = {format == QUANT_ROTATED ? OP_INT8_GEMM : OP_QUANTIZED_GEMM,
                    {.quantized = {format, backward}},
@@ -132,11 +132,11 @@ int main(int argc, char **argv) {
         gemm("linear-forward", "nt", TOKENS, WIDTH, WIDTH, DTYPE_BF16),
         gemm("linear-backward", "nn", TOKENS, WIDTH, WIDTH, DTYPE_BF16),
         gemm("linear-forward-fp32", "nt", TOKENS, WIDTH, WIDTH, DTYPE_F32),
-        coded("fp8-forward", QUANT_E4M3, false, WIDTH, WIDTH),
-        coded("nf4-forward", QUANT_NF4, false, WIDTH, WIDTH),
-        coded("nf4-backward", QUANT_NF4, true, WIDTH, WIDTH),
-        coded("int8-product-forward", QUANT_ROTATED, false, WIDTH, WIDTH),
-        coded("int8-product-backward", QUANT_ROTATED, true, WIDTH, WIDTH),
+        quantized("fp8-forward", QUANT_E4M3, false, WIDTH, WIDTH),
+        quantized("nf4-forward", QUANT_NF4, false, WIDTH, WIDTH),
+        quantized("nf4-backward", QUANT_NF4, true, WIDTH, WIDTH),
+        quantized("int8-product-forward", QUANT_ROTATED, false, WIDTH, WIDTH),
+        quantized("int8-product-backward", QUANT_ROTATED, true, WIDTH, WIDTH),
         gemm("weight-gradient", "tn+", WIDTH, WIDTH, TOKENS, DTYPE_BF16),
         gemm("text-forward", "nt", 512, WIDTH, 4 * (int64_t)WIDTH, DTYPE_BF16),
         gemm("text-backward", "nn", 512, 4 * (int64_t)WIDTH, WIDTH, DTYPE_BF16),

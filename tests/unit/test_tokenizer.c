@@ -18,7 +18,7 @@ typedef struct {
     bool real;
     int64_t length;
     size_t column; // of cases.jsonl
-} Target;
+} Subject;
 
 static const char *cases_folder = "tests/tokenizers/cases";
 
@@ -56,7 +56,7 @@ static int64_t digest(const Tokenizer *tokenizer, const char *text, int64_t leng
 }
 
 static void ids_equal_transformers(void **state) {
-    const Target *subject = *state;
+    const Subject *subject = *state;
     if (subject->real && !path_exists(REAL_FOLDER))
         skip();
     Tokenizer *tokenizer = open_named(subject->real ? REAL_FOLDER : cases_folder, subject->name);
@@ -161,10 +161,10 @@ static void files_past_a_limit_are_refused(void **state) {
 int main(int argc, char **argv) {
     if (argc > 1)
         cases_folder = argv[1];
-    static Target subjects[] = {{"clip", false, 16, 1},   {"clip-saved", false, 16, 1},
-                                {"t5-old", false, 24, 2}, {"t5-first", false, 24, 3},
-                                {"clip-l", true, 77, 4},  {"t5-flux", true, 512, 5},
-                                {"t5", true, 32, 6}};
+    static Subject subjects[] = {{"clip", false, 16, 1},   {"clip-saved", false, 16, 1},
+                                 {"t5-old", false, 24, 2}, {"t5-first", false, 24, 3},
+                                 {"clip-l", true, 77, 4},  {"t5-flux", true, 512, 5},
+                                 {"t5", true, 32, 6}};
     struct CMUnitTest tests[COUNT_OF(subjects) + 3] = {cmocka_unit_test(bad_text_is_refused),
                                                        scratch_test(bad_files_are_refused_by_name),
                                                        scratch_test(files_past_a_limit_are_refused)};
