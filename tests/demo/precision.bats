@@ -41,8 +41,9 @@ errors_are() {
     errors_are '.cosine >= 0.98' "${step[@]}" --base-model-precision fp8
     errors_are '.cosine >= 0.99' "${step[@]}" --base-model-precision int8
     errors_are '.cosine >= 0.85' "${step[@]}" --base-model-precision nf4
+    # The worst tensor's cosine ranges from 0.975 to 0.999 with the seed and the processor's rounding.
     for level in auto avx2; do
-        DIT_CPU=$level errors_are '.cosine >= 0.99 and .least_cosine >= 0.98' "${step[@]}" --matmul-precision int8
+        DIT_CPU=$level errors_are '.cosine >= 0.99 and .least_cosine >= 0.95' "${step[@]}" --matmul-precision int8
     done
 }
 
