@@ -41,9 +41,10 @@ errors_are() {
     errors_are '.cosine >= 0.98' "${step[@]}" --base-model-precision fp8
     errors_are '.cosine >= 0.99' "${step[@]}" --base-model-precision int8
     errors_are '.cosine >= 0.85' "${step[@]}" --base-model-precision nf4
-    # The worst tensor's cosine ranges from 0.975 to 0.999 with the seed and the processor's rounding.
+    # Over seeds and processors, the joined cosine stays above 0.998 and the worst tensor's falls to 0.975.
+    # Sums that saturate give a joined cosine of 0.995.
     for level in auto avx2; do
-        DIT_CPU=$level errors_are '.cosine >= 0.99 and .least_cosine >= 0.95' "${step[@]}" --matmul-precision int8
+        DIT_CPU=$level errors_are '.cosine >= 0.997 and .least_cosine >= 0.95' "${step[@]}" --matmul-precision int8
     done
 }
 
@@ -57,7 +58,7 @@ errors_are() {
     errors_are '.cosine < 0.99' "${step[@]}" --base-model-precision int8
     errors_are '.cosine < 0.99' "${step[@]}" --base-model-precision nf4
     for level in auto avx2; do
-        DIT_CPU=$level errors_are '.cosine >= 0.99 and .least_cosine >= 0.9' "${step[@]}" --matmul-precision int8
+        DIT_CPU=$level errors_are '.cosine >= 0.997 and .least_cosine >= 0.9' "${step[@]}" --matmul-precision int8
     done
 }
 
