@@ -9,10 +9,11 @@ void flow_add_noise(float sigma, const float *latent, const float *noise, int64_
     }
 }
 
-bool pass_write_inputs(Runtime *runtime, const Graph *g, const TransformerConfig *config,
-                       const PassInputs *in, Error *error) {
+bool pass_write_inputs(Runtime *runtime, const Graph *g, const PassInputs *in, Error *error) {
+    for (const LayoutInput *input = in->layout->inputs; input->name; input++)
+        if (!runtime_write(runtime, g, input->name, input->data, input->type, error))
+            return false;
     return (!in->modulation || runtime_write(runtime, g, "modulation", in->modulation, DTYPE_F32, error)) &&
            runtime_write(runtime, g, "latents", in->tokens, DTYPE_F32, error) &&
-           text_batch_write(in->text, runtime, g, error) &&
-           runtime_write(runtime, g, "positions", in->positions, config->architecture->position_type, error);
+           text_batch_write(in->text, runtime, g, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flow/text.h"
+#include "models/layout.h"
 
 // Flow matching. Sets `noisy` to (1 - sigma) latent + sigma noise, and `velocity`, which the model is to
 // predict, to noise - latent. Each output may be one of the inputs.
@@ -11,11 +12,10 @@ void flow_add_noise(float sigma, const float *latent, const float *noise, int64_
 typedef struct {
     const float *tokens;   // the noisy latents, as tokens_pack lays them out
     const TextBatch *text; // the sequences
-    const void *positions; // as the architecture fills them
+    const TokenLayout *layout;
     // [batch, modulation width], from a ModulationWindow. NULL if the pass computes its own modulation; the
     // caller then also calls conditioning_write.
     const float *modulation;
 } PassInputs;
 
-bool pass_write_inputs(Runtime *runtime, const Graph *g, const TransformerConfig *config,
-                       const PassInputs *inputs, Error *error);
+bool pass_write_inputs(Runtime *runtime, const Graph *g, const PassInputs *inputs, Error *error);

@@ -16,25 +16,15 @@ int64_t predictor_latent_count(const Predictor *p) {
     return image_tokens(p->shape.width_px, p->shape.height_px) * p->config->token_width;
 }
 
-static int64_t position_count(const Predictor *p) {
-    return p->config->architecture->position_count(p->config, p->shape);
-}
-
 int64_t predictor_host_bytes(const Predictor *p) {
-    return (predictor_latent_count(p) + position_count(p)) * (int64_t)sizeof(float);
-}
-
-void *predictor_positions(const Predictor *p) {
-    void *positions = NEW(float, position_count(p));
-    p->config->architecture->fill_positions(p->config, p->shape, positions);
-    return positions;
+    return predictor_latent_count(p) * (int64_t)sizeof(float) + token_layout_bytes(p->config, p->shape);
 }
 
 bool predictor_run(const Predictor *p, const PredictorInputs *in, float *velocity, Error *error) {
     AUTO_FREE float *tokens = NEW(float, predictor_latent_count(p));
     tokens_pack(p->config, p->shape, 0, LATENT_TOKENS, in->latent, tokens);
-    PassInputs inputs = {tokens, in->text, in->positions, in->modulation};
-    bool ok = pass_write_inputs(p->runtime, p->graph, p->config, &inputs, error) &&
+    PassInputs inputs = {tokens, in->text, in->layout, in->modulation};
+    bool ok = pass_write_inputs(p->runtime, p->graph, &inputs, error) &&
               runtime_run(p->runtime, p->graph, error) &&
               runtime_read(p->runtime, p->graph, "velocity", tokens, DTYPE_F32, error);
     tokens_unpack(p->config, p->shape, 0, VELOCITY_TOKENS, tokens, velocity);

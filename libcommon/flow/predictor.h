@@ -15,7 +15,7 @@ typedef struct {
     const float *latent;     // [C, H/8, W/8]
     const TextBatch *text;   // the sequences
     const float *modulation; // a row of a ModulationWindow
-    const void *positions;
+    const TokenLayout *layout;
 } PredictorInputs;
 
 // Called between passes; the work stops if it fails.
@@ -27,8 +27,7 @@ Predictor predictor_create(Runtime *runtime, const TransformerConfig *config, Ad
                            PassShape shape);
 
 int64_t predictor_latent_count(const Predictor *predictor);
-int64_t predictor_host_bytes(const Predictor *predictor); // with the positions
-void *predictor_positions(const Predictor *predictor);    // the caller frees them
+int64_t predictor_host_bytes(const Predictor *predictor); // with the layout
 
 // `velocity` is shaped as the latent.
 bool predictor_run(const Predictor *predictor, const PredictorInputs *inputs, float *velocity, Error *error);

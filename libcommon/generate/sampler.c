@@ -35,7 +35,8 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
     const TransformerConfig *config = s->predictor.config;
     int64_t count = predictor_latent_count(&s->predictor), passes = sampler_prompt_count(settings);
     AUTO_FREE float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, (passes * count));
-    AUTO_FREE void *positions = predictor_positions(&s->predictor);
+    TokenLayout layout = token_layout_create(config, s->predictor.shape);
+    token_layout_fill(&layout, config, s->predictor.shape, NULL);
     sigma_schedule_fill(&settings->schedule, count / config->token_width, settings->steps, sigmas);
     Conditioning *rows = &s->window.inputs;
     for (int64_t row = 0; row < rows->samples; row++) {
@@ -47,7 +48,7 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
     for (int64_t step = 0; ok && step < settings->steps; step++) {
         for (int64_t pass = 0; ok && pass < passes; pass++) {
             PredictorInputs inputs = {latent, &prompts[pass].sequences,
-                                      s->window.values + (step * passes + pass) * s->window.width, positions};
+                                      s->window.values + (step * passes + pass) * s->window.width, &layout};
             ok = predictor_run(&s->predictor, &inputs, velocities + pass * count, error);
         }
         // With one pass the two are the same.
@@ -57,5 +58,6 @@ bool sampler_run(Sampler *s, const EncodedPrompt *prompts, float *latent, PassHo
                          (negative[i] + (float)settings->cfg_scale * (positive[i] - negative[i]));
         ok = ok && hook(context, error);
     }
+    token_layout_release(&layout);
     return ok;
 }

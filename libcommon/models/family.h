@@ -7,13 +7,19 @@
 #include "models/variant.h"
 #include "models/weight_naming.h"
 
-typedef enum { VAE_AUTOENCODER_KL } VaeKind;
+typedef enum { VAE_AUTOENCODER_KL, VAE_AUTOENCODER_KL_FLUX2 } VaeKind;
+
+enum { MAX_KEPT_STATES = 12 };
 
 // One text encoder of a family's pipeline.
 typedef struct {
     PartKind part;
     const char *folder, *tokenizer_folder;
     bool is_optional; // its flag may be "none", and model_index.json may leave it out
+
+    // For a language model.
+    const char *prompt_prefix, *prompt_suffix; // its chat template
+    int kept_states[MAX_KEPT_STATES + 1]; // for OUTPUT_KEPT_STATES, each as the count of layers before it
 } FamilyEncoder;
 
 // What a text encoder can give. A set of them has at most one kind of states, and one vector.
@@ -22,7 +28,8 @@ typedef enum {
     OUTPUT_PENULTIMATE_STATES = 2, // [tokens, width], which enter the last layer
     OUTPUT_POOLED = 4,             // [width], the state at the end-of-text token
     OUTPUT_PROJECTED = 8,          // that, after the encoder's projection
-    OUTPUT_ANY_STATES = OUTPUT_STATES | OUTPUT_PENULTIMATE_STATES,
+    OUTPUT_KEPT_STATES = 16,       // [tokens, count * width]: FamilyEncoder.kept_states, side by side
+    OUTPUT_ANY_STATES = OUTPUT_STATES | OUTPUT_PENULTIMATE_STATES | OUTPUT_KEPT_STATES,
 } EncoderOutput;
 
 typedef struct {

@@ -63,4 +63,12 @@ const Part model_parts[PART_COUNT] = {
                      .published_width = 1280,
                      .ids_tensor = "clip_g_ids",
                      .tokenizer = {.is_bpe = true, .needs_config = true, .stand_in = PART_CLIP_L}},
+    [PART_LANGUAGE_MODEL] = {.flag = "--text-encoder",
+                             .setting = "text_encoder",
+                             .title = "Qwen3",
+                             .short_title = "language model",
+                             .weight_stem = "model",
+                             .markers = {"mlp.gate_proj."},
+                             .ids_tensor = "text_ids",
+                             .tokenizer.is_bpe = true},
     [PART_TOKENIZER] = {.flag = "--tokenizer", .setting = "tokenizer"}};

@@ -14,6 +14,7 @@ typedef enum {
     PART_T5,
     PART_CLIP_L,
     PART_CLIP_G,
+    PART_LANGUAGE_MODEL,
     PART_TOKENIZER,
     PART_COUNT,
     PART_FIRST_TEXT = PART_VAE + 1

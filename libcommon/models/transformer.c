@@ -34,6 +34,17 @@ bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_
                 (long long)width_px, (long long)height_px, (long long)(c->grid * TOKEN_PX));
 }
 
+int64_t transformer_text_rows(const TransformerConfig *c, int64_t longest) {
+    if (!c->architecture->text_multiple)
+        return longest;
+    // Beside a picture's thousands of tokens, a finer choice would save a few percent at most.
+    enum { COARSEST_STEP = 256 };
+    int64_t rows = 2 * c->architecture->text_multiple;
+    while (rows < longest)
+        rows += min_i64(rows, COARSEST_STEP);
+    return rows;
+}
+
 static ModulationLayers list_modulation(const TransformerConfig *c) {
     ModulationLayers layers = {.vector_width = c->width};
     c->architecture->list_modulation(c, &layers);

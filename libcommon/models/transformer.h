@@ -9,7 +9,7 @@
 #include "models/modulation.h"
 #include "models/timestep_law.h"
 
-enum { SINUSOID_WIDTH = 256, ROPE_AXES = 3, MAX_BLOCKS = 256, OWN_SIZES = MAX_BLOCKS + 32 };
+enum { SINUSOID_WIDTH = 256, MAX_ROPE_AXES = 4, MAX_BLOCKS = 256, OWN_SIZES = MAX_BLOCKS + 32 };
 
 // A text record is a list of named tensors. A sequence, [text tokens, width], is an input of the velocity
 // graph, and a vector, [width], of the modulation graph.
@@ -23,8 +23,9 @@ typedef struct {
 } TextTensor;
 
 typedef struct Architecture Architecture;
-typedef struct Family Family;   // models/family.h
-typedef struct Variant Variant; // models/variant.h
+typedef struct Family Family;           // models/family.h
+typedef struct TokenLayout TokenLayout; // models/layout.h
+typedef struct Variant Variant;         // models/variant.h
 
 typedef struct {
     const Family *family;
@@ -34,9 +35,11 @@ typedef struct {
     int64_t latent_channels, token_width;  // token_width is a patch's features
     TextTensor text[MAX_TEXT_TENSORS + 1]; // in the order of Family.text; ends with a NULL name
     bool has_guidance, has_qk_norm;
-    int64_t axis_widths[ROPE_AXES]; // with rotary positions: a head's features for each axis
-    int64_t grid;                   // with a table of positions: its side, in tokens; otherwise 0
-    int64_t own[OWN_SIZES];         // what only the family's folder reads, at positions that it names
+    int rope_axes;                      // with rotary positions; otherwise 0
+    int64_t axis_widths[MAX_ROPE_AXES]; // a head's features for each axis
+    double rope_theta;
+    int64_t grid;           // with a table of positions: its side, in tokens; otherwise 0
+    int64_t own[OWN_SIZES]; // what only the family's folder reads, at positions that it names
 
     int64_t fixed_text_tokens; // those of a text's tokens that --max-sequence-length does not count
 
@@ -62,16 +65,19 @@ struct Architecture {
     void (*list_modulation)(const TransformerConfig *config, ModulationLayers *layers);
 
     // Estimates noise - latent, in fp32 and shaped as the input "latents", [image tokens * batch, token
-    // width]. It also reads "positions" and the text's sequences, [text tokens * batch, width].
+    // width]. It also reads the layout and the text's sequences, [text tokens * batch, width].
     Tensor (*velocity)(Graph *g, const TransformerConfig *config, PassShape shape,
                        const ModulationLayers *modulation);
     bool velocity_is_negated; // it estimates latent - noise instead, and models/tokens.h turns the sign
     bool latents_have_channels_last, velocity_has_channels_last; // within a patch
 
-    // The input "positions", whose elements take four bytes.
-    DType position_type;
-    int64_t (*position_count)(const TransformerConfig *config, PassShape shape);
-    void (*fill_positions)(const TransformerConfig *config, PassShape shape, void *positions);
+    // The first gives the inputs' names and sizes, and the second their values.
+    TokenLayout (*list_layout)(const TransformerConfig *config, PassShape shape);
+    void (*fill_layout)(const TransformerConfig *config, PassShape shape, const int64_t *text_lengths,
+                        const TokenLayout *layout);
+    // 0 if every text has the same rows, padded by its encoder. Otherwise each has its own, and a pass's
+    // `text_tokens` is a multiple of this. The rows past a sample's text are zeros, and the graph masks them.
+    int64_t text_multiple;
 
     TimestepLaw timestep_law;            // for training, unless the user chooses one
     bool sampling_ends_at_table_minimum; // see SigmaSchedule
@@ -87,6 +93,10 @@ bool transformer_check_size(const TransformerConfig *config, int64_t width_px, i
 static inline int64_t image_tokens(int64_t width_px, int64_t height_px) {
     return width_px / TOKEN_PX * (height_px / TOKEN_PX);
 }
+
+// The `text_tokens` of a pass whose longest text has this many rows. Each size is planned and warmed up, so
+// there are few.
+int64_t transformer_text_rows(const TransformerConfig *config, int64_t longest);
 
 // Builds the modulation graph, and returns fp32 [samples, modulation width].
 Tensor transformer_modulation(Graph *g, const TransformerConfig *config, int64_t samples);

@@ -32,24 +32,23 @@ struct Loader {
     Error error;          // of that one
 };
 
-// Of one sample of the largest bucket; the positions are a whole batch's.
+// Of one sample of the largest bucket; the layout is a whole batch's.
 typedef struct {
-    int64_t latent_count, position_count, text_bytes;
+    int64_t latent_count, layout_bytes, text_bytes;
 } SampleSizes;
 
 static SampleSizes largest_sample(const TrainData *d, int64_t micro_batch, DType text_type) {
     PassShape shape = data_shape(d, d->largest, micro_batch);
-    return (SampleSizes){data_latent_count(d, d->largest),
-                         d->config->architecture->position_count(d->config, shape),
+    return (SampleSizes){data_latent_count(d, d->largest), token_layout_bytes(d->config, shape),
                          text_elements(d->config, TEXT_SEQUENCE, d->text_tokens) * dtype_bytes(text_type)};
 }
 
 int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType text_type) {
     SampleSizes sizes = largest_sample(d, micro_batch, text_type);
     // Reading a record takes a few copies of it.
-    int64_t samples = SLOTS * micro_batch + 6,
-            floats = samples * (2 + d->has_masks) * sizes.latent_count + SLOTS * sizes.position_count;
-    return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + order_host_bytes(&d->order);
+    int64_t samples = SLOTS * micro_batch + 6, floats = samples * (2 + d->has_masks) * sizes.latent_count;
+    return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + SLOTS * sizes.layout_bytes +
+           order_host_bytes(&d->order);
 }
 
 static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error) {
@@ -90,8 +89,7 @@ static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error
         if (i >= pass.count)
             batch->draws[i].loss_weight = 0;
     }
-    d->config->architecture->fill_positions(d->config, data_shape(d, batch->draws[0].bucket, batch->size),
-                                            batch->positions);
+    token_layout_fill(&batch->layout, d->config, data_shape(d, batch->draws[0].bucket, batch->size), NULL);
     for (int64_t i = 0; i < batch->size; i++)
         if (!add_sample(l, batch, i, error))
             return false;
@@ -143,7 +141,7 @@ bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **load
             .target = new_floats(l, batch * sizes.latent_count),
             .mask_roots = d->has_masks ? new_floats(l, batch * sizes.latent_count) : NULL,
             .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, batch),
-            .positions = new_floats(l, sizes.position_count),
+            .layout = token_layout_create(d->config, data_shape(d, d->largest, batch)),
             .loss_weights = new_floats(l, batch)};
     int status = pthread_create(&l->thread, NULL, load, l);
     l->started = status == 0;
@@ -158,8 +156,10 @@ void loader_stop(Loader *l) {
     sem_post(&l->free_slots);
     if (l->started)
         pthread_join(l->thread, NULL);
-    for (int i = 0; i < SLOTS; i++)
+    for (int i = 0; i < SLOTS; i++) {
         text_batch_release(&l->slots[i].text);
+        token_layout_release(&l->slots[i].layout);
+    }
     order_release(&l->order);
     pool_free(&l->arrays);
     text_batch_release(&l->text);

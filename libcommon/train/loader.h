@@ -2,6 +2,7 @@
 // out inputs and targets as the graphs take them.
 #pragma once
 
+#include "models/layout.h"
 #include "train/rank_split.h"
 
 // Samples of one bucket and one step.
@@ -13,8 +14,8 @@ typedef struct {
     // The square roots of the loss masks, in the same shape; or NULL. The target is already multiplied by
     // them and the graph multiplies the prediction, so each squared error is weighted by its mask.
     float *mask_roots;
-    TextBatch text;      // the sequences, in the loader's type
-    void *positions;     // as the model's family makes them
+    TextBatch text; // the sequences, in the loader's type
+    TokenLayout layout;
     float *loss_weights; // [size]: they turn summed squared errors into the step's mean
 } MicroBatch;
 

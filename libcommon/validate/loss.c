@@ -66,7 +66,8 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
     AUTO_FREE float *latent = NEW(float, count), *target = NEW(float, count), *noisy = NEW(float, count),
                     *velocity = NEW(float, count), *mask = NEW(float, count);
     TextBatch text = text_batch_create(config, TEXT_SEQUENCE, predictor->shape.text_tokens, DTYPE_F32, 1);
-    AUTO_FREE void *positions = predictor_positions(predictor);
+    TokenLayout layout = token_layout_create(config, predictor->shape);
+    token_layout_fill(&layout, config, predictor->shape, NULL);
     bool ok = (read_latent(cache, config, sample, 0, NULL, latent, error) &&
                read_loss_mask(cache, sample, 0, mask, error) &&
                text_batch_read(&text, cache, sample->captions[0], error)) ||
@@ -74,7 +75,7 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
     for (int level = 0; ok && level < LOSS_LEVELS; level++) {
         draw_noise(sample, level, noisy, count);
         flow_add_noise(sigmas[level], latent, noisy, count, noisy, target);
-        PredictorInputs inputs = {noisy, &text, modulation + level * m->window.width, positions};
+        PredictorInputs inputs = {noisy, &text, modulation + level * m->window.width, &layout};
         ok = predictor_run(predictor, &inputs, velocity, error) && m->hook(m->context, error);
         double sum = 0;
         for (int64_t i = 0; i < count; i++) {
@@ -83,6 +84,7 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
         }
         sums[level] += sum / (double)count;
     }
+    token_layout_release(&layout);
     text_batch_release(&text);
     return ok;
 }

@@ -71,21 +71,16 @@ static void list_modulation(const TransformerConfig *c, ModulationLayers *layers
 }
 
 static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
-    int64_t patch = 1, *axes = c->axis_widths;
-    int axis_count = ROPE_AXES;
-    memcpy(axes, (int64_t[]){16, 56, 56}, sizeof c->axis_widths);
+    int64_t patch = 1;
+    c->rope_axes = 3;
+    memcpy(c->axis_widths, (int64_t[MAX_ROPE_AXES]){16, 56, 56}, sizeof c->axis_widths);
+    c->rope_theta = 10000;
     if (!mmdit_read_config(file, c, error) ||
         !json_file_int(file, "num_single_layers", JSON_REQUIRED, 0, MAX_BLOCKS, &c->single_blocks, error) ||
         !json_file_int(file, "patch_size", JSON_OPTIONAL, 1, 1, &patch, error) ||
         !json_file_bool(file, "guidance_embeds", JSON_OPTIONAL, &c->has_guidance, error) ||
-        !json_file_ints(file, "axes_dims_rope", JSON_OPTIONAL, 0, 512, axes, ROPE_AXES, &axis_count, error))
+        !rope_read_config(file, "axes_dims_rope", c, error))
         return false;
-    if (axis_count != ROPE_AXES || axes[0] + axes[1] + axes[2] != c->head_size ||
-        (axes[0] | axes[1] | axes[2]) % 2)
-        return fail(error,
-                    "%s: axes_dims_rope must be three even numbers that add up to attention_head_dim; "
-                    "restore the model's own config",
-                    file->path);
     // Its channels are those of a whole patch.
     if (c->latent_channels % ((int64_t)PATCH * PATCH))
         return fail(error, "%s: in_channels must be a multiple of 4; restore the model's own config",
@@ -101,7 +96,6 @@ const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",
                                          .embed_scalar = fill_sinusoid,
                                          .list_modulation = list_modulation,
                                          .velocity = velocity,
-                                         .position_type = DTYPE_F32,
-                                         .position_count = rope_count,
-                                         .fill_positions = rope_fill,
+                                         .list_layout = rope_list_layout,
+                                         .fill_layout = rope_fill_layout,
                                          .timestep_law = LAW_DYNAMIC_SHIFT};

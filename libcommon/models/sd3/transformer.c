@@ -1,5 +1,6 @@
 // SD3 and SD3.5: double blocks only, with positions from a stored table.
 #include "models/blocks/mmdit.h"
+#include "models/layout.h"
 #include "models/sd3/sd3.h"
 #include "models/tokens.h"
 
@@ -61,17 +62,20 @@ static void list_modulation(const TransformerConfig *c, ModulationLayers *layers
     modulation_add_layer(layers, 2, FINAL_MODULATION);
 }
 
-static int64_t position_count(const TransformerConfig *c, PassShape shape) {
+static TokenLayout list_layout(const TransformerConfig *c, PassShape shape) {
     (void)c;
-    return image_tokens(shape.width_px, shape.height_px) * shape.batch;
+    int64_t count = image_tokens(shape.width_px, shape.height_px) * shape.batch;
+    return (TokenLayout){{{"positions", DTYPE_I32, .count = count}}};
 }
 
 // An image takes the middle of the table.
-static void fill_positions(const TransformerConfig *c, PassShape shape, void *positions) {
+static void fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
+                        const TokenLayout *layout) {
+    (void)text_lengths;
     int64_t rows = shape.height_px / TOKEN_PX, cols = shape.width_px / TOKEN_PX;
     int64_t top = (c->grid - rows) / 2, left = (c->grid - cols) / 2;
-    int32_t *cells = positions;
-    for (int64_t i = 0; i < position_count(c, shape); i++) {
+    int32_t *cells = layout->inputs->data;
+    for (int64_t i = 0; i < rows * cols * shape.batch; i++) {
         int64_t token = i / shape.batch;
         cells[i] = (int32_t)((top + token / cols) * c->grid + left + token % cols);
     }
@@ -120,9 +124,8 @@ const Architecture sd3_architecture = {.class_name = "SD3Transformer2DModel",
                                        .embed_scalar = fill_sinusoid,
                                        .list_modulation = list_modulation,
                                        .velocity = velocity,
-                                       .position_type = DTYPE_I32,
-                                       .position_count = position_count,
-                                       .fill_positions = fill_positions,
+                                       .list_layout = list_layout,
+                                       .fill_layout = fill_layout,
                                        .velocity_has_channels_last = true,
                                        .timestep_law = LAW_SHIFT,
                                        .sampling_ends_at_table_minimum = true};
