@@ -20,6 +20,7 @@ $(PEER_VENV)/installed: tests/parity/requirements.txt
 fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_fixtures
 	$(PEER_PYTHON) -m tests.data.make_adapters
+	$(PEER_PYTHON) -m tests.data.make_qwen3_families
 
 demo-model: venv
 	rm -rf tests/data/tiny-flux

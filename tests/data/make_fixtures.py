@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def randomise(model: torch.nn.Module) -> torch.nn.Module:
         if weight.ndim == 1:
             weight.normal_(mean=0 if name.endswith("bias") else 1, std=0.2)
             continue
-        is_table = "embedding" in name or "shared" in name or "relative_attention" in name
+        is_table = re.search("embedding|embed_tokens|pad_token|shared|relative_attention", name)
         spread = 1 if is_table else weight[0].numel() ** -0.5
         # T5 leaves its attention scores unscaled, and has small queries instead.
         spread *= 0.25 if "SelfAttention.q" in name else 1
@@ -158,8 +159,8 @@ def write_lora(
         layer_name: layer
         for layer_name, layer in transformer.named_modules()
         if isinstance(layer, torch.nn.Linear)
-        and "blocks" in layer_name
-        and (modulation or "norm" not in layer_name)
+        and re.search(r"blocks|refiner|^layers", layer_name)
+        and (modulation or not re.search("norm|adaLN", layer_name))
     }
     tensors = {}
     for layer_name, layer in layers.items():

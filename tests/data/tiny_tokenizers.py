@@ -1,4 +1,4 @@
-"""Writes small CLIP and T5 tokenizers in the file formats of FLUX.1's own."""
+"""Writes small CLIP, T5 and Qwen tokenizers in the file formats of the published ones."""
 
 import io
 import json
@@ -11,7 +11,7 @@ from typing import Any
 
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 WORDS = (  # noqa: SIM905
@@ -22,15 +22,26 @@ CLIP_START, CLIP_END = "<|startoftext|>", "<|endoftext|>"
 T5_SPECIALS = ["<pad>", "</s>", "<unk>"]
 T5_EXTRA_IDS = ["<extra_id_0>", "<extra_id_1>"]
 
+QWEN_SPECIALS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+QWEN_THINK_TOKENS = ["<think>", "</think>"]
+QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN_CHAT_TEMPLATE = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}"
+)
+
 
 def write_json(path: Path, value: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def learn_merges() -> list[tuple[str, str]]:
-    """Byte-pair merges, commonest first, until each of WORDS is one symbol."""
-    words = [[*word[:-1], word[-1] + "</w>"] for word in WORDS]
+def learn_merges(words: list[list[str]]) -> list[tuple[str, str]]:
+    """Byte-pair merges, commonest first, until each word is one symbol."""
     merges = []
     while counts := Counter(pair for word in words for pair in pairwise(word)):
         best = counts.most_common(1)[0][0]
@@ -42,9 +53,14 @@ def learn_merges() -> list[tuple[str, str]]:
     return merges
 
 
+def write_merges(folder: Path, merges: list[tuple[str, str]]) -> None:
+    lines = ["#version: 0.2", *map(" ".join, merges)]
+    (folder / "merges.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
 def write_clip_tokenizer(folder: Path) -> None:
     alphabet = list(bytes_to_unicode().values())
-    merges = learn_merges()
+    merges = learn_merges([[*word[:-1], word[-1] + "</w>"] for word in WORDS])
     symbols = [*alphabet, *(symbol + "</w>" for symbol in alphabet), *map("".join, merges)]
     vocabulary = {s: i for i, s in enumerate(dict.fromkeys([*symbols, CLIP_START, CLIP_END]))}
     specials = {"bos_token": CLIP_START} | {f"{k}_token": CLIP_END for k in ("eos", "pad", "unk")}
@@ -52,8 +68,7 @@ def write_clip_tokenizer(folder: Path) -> None:
     write_json(folder / "vocab.json", vocabulary)
     write_json(folder / "special_tokens_map.json", specials)
     write_json(folder / "tokenizer_config.json", specials | settings)
-    lines = ["#version: 0.2", *map(" ".join, merges)]
-    (folder / "merges.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_merges(folder, merges)
 
 
 def compile_charsmap() -> bytes:
@@ -112,3 +127,45 @@ def write_t5_tokenizer(folder: Path) -> None:
     write_json(folder / "tokenizer.json", json.loads(tokenizer.to_str()))
     write_json(folder / "special_tokens_map.json", specials)
     write_json(folder / "tokenizer_config.json", specials | settings)
+
+
+def write_qwen_tokenizer(folder: Path) -> int:
+    """Returns the number of tokens."""
+    symbols = bytes_to_unicode()
+    words = [*WORDS, *(f" {word}" for word in WORDS), "user", "assistant", "\n\n"]
+    merges = learn_merges([[symbols[byte] for byte in word.encode()] for word in words])
+    vocabulary = {s: i for i, s in enumerate(dict.fromkeys([*symbols.values(), *map("".join, merges)]))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, continuing_subword_prefix="", end_of_word_suffix=""))
+    tokenizer.add_special_tokens(QWEN_SPECIALS)
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in QWEN_THINK_TOKENS])
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated")
+    description = json.loads(tokenizer.to_str())
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    description |= {
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [description["pre_tokenizer"], byte_level]},
+        "post_processor": byte_level,
+        "decoder": byte_level,
+    }
+    settings = {
+        "add_bos_token": False,
+        "add_prefix_space": False,
+        "added_tokens_decoder": {
+            str(token["id"]): {key: value for key, value in token.items() if key != "id"}
+            for token in description["added_tokens"]
+        },
+        "additional_special_tokens": QWEN_SPECIALS[1:],
+        "bos_token": None,
+        "chat_template": QWEN_CHAT_TEMPLATE,
+        "eos_token": "<|im_end|>",
+        "model_max_length": 131072,
+        "pad_token": "<|endoftext|>",
+        "split_special_tokens": False,
+        "tokenizer_class": "Qwen2Tokenizer",
+        "unk_token": None,
+    }
+    write_json(folder / "tokenizer.json", description)
+    write_json(folder / "tokenizer_config.json", settings)
+    write_json(folder / "vocab.json", vocabulary)
+    write_merges(folder, merges)
+    return tokenizer.get_vocab_size()
