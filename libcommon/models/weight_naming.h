@@ -15,6 +15,7 @@ typedef enum {
     // A modulation without a gate has (shift, scale) under its original name, and (scale, shift) under
     // diffusers'.
     LAYER_MODULATION,
+    LAYER_TIME,       // makes or reads an embedding of the time that is narrower than the model
     LAYER_NORM_SCALE, // a norm whose weight is called "scale" in the single file
     LAYER_TEXT_INPUT,
     // A linear layer here, but a 2 x 2 convolution to other programs. So it is adapted only if it is named in

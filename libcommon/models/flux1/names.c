@@ -75,7 +75,7 @@ const WeightNaming flux1_naming = {.groups = {{"double_blocks.", "transformer_bl
                                    .sizes = sizes,
                                    .published = published,
                                    .target_sets = target_sets,
-                                   .single_file_marker = "img_in.weight",
+                                   .single_file_marker = "vector_in.in_layer.weight",
                                    .single_file_prefix = "",
                                    .single_file_keys = {"axes_dims_rope"},
                                    .architecture_keywords = {"flux"},
