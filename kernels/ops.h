@@ -54,19 +54,20 @@ typedef enum {
     OP_GATED_ADD,
     // out = f(x) * factor. in: x, factor? (x's shape).
     OP_ACTIVATION,
-    // dx = dy * f'(x). in: x, dy.
+    // dx = dy * factor * f'(x), and d_factor = dy * f(x).
+    // in: x, dy, factor?. out: dx, and d_factor if there is a factor.
     OP_ACTIVATION_BACKWARD,
     // out = normalise(x) * (scale_offset + scale) + shift, over each row.
     // in: x, scale (per-sample), shift? (per-sample).
     OP_NORM,
     // dx = addend + the gradient of OP_NORM for x. in: x, scale, dy, addend?. dx may be addend.
     OP_NORM_BACKWARD,
-    // RMS-normalises each head, multiplies it by its weight, then rotates each adjacent pair (a, b) into
+    // RMS-normalises each head, multiplies it by its weight, then rotates each pair of features (a, b) into
     // (a cos - b sin, a sin + b cos).
-    // in: x [rows, 2 * heads * head_size] (all of q, then all of k), q_weight and k_weight (fp32
-    // [1, head_size]), angles? (fp32 [rows / batch, head_size]: cos, sin, cos, sin, ...).
+    // in: x (all of q's heads, then all of k's), q_weight? and k_weight? (fp32 [1, head_size]; without them
+    // there is no norm), angles? (fp32 [rows / batch, head_size]: each pair's cos and sin).
     OP_QK_ROPE,
-    // The gradient of OP_QK_ROPE for x. in: x, q_weight, k_weight, angles?, dy.
+    // The gradient of OP_QK_ROPE for x. in: x, q_weight?, k_weight?, angles?, dy.
     OP_QK_ROPE_BACKWARD,
     // The gradients of OP_QK_ROPE for its weights. in: x, angles?, dy.
     // out: dq_weight and dk_weight (fp32 [1, head_size]).
@@ -85,11 +86,16 @@ typedef enum {
     // out: norm? and reciprocal? (fp32 [1, n]; at least one).
     OP_DORA_NORM,
     // out = softmax(scale * q k^T + bias) v, for each sample and head. The scores are never stored whole.
-    // in: q, k, v (each [tokens * batch, heads * head_size]), bias? (fp32 [2 * tokens - 1, heads]; a score
-    // takes row key - query + tokens - 1). out: out, log_sum_exp? (fp32, dense [batch * heads, tokens],
-    // natural logarithm). q, k, v and out share a type. Probabilities may be rounded to it before a product.
+    // in: q [tokens * batch, heads * head_size], k and v [tokens * batch, key heads * head_size], bias? (fp32
+    // [2 * tokens - 1, heads]; a score takes row key - query + tokens - 1), key_counts? (int32 [batch, 1]).
+    // out: out, log_sum_exp? (fp32, dense [batch * heads, tokens], natural logarithm).
+    // - The key heads divide the heads, and consecutive heads of q share one.
+    // - Sample s sees only its first key_counts[s] keys, from 1 to tokens. Its other rows of k and v must
+    //   be finite. Every query is computed.
+    // - q, k, v and out share a type. Probabilities may be rounded to it before a product.
     OP_ATTENTION,
-    // in: q, k, v, out, log_sum_exp, d_out. out: dq, dk, dv. One type, no bias, not causal.
+    // in: q, k, v, out, log_sum_exp, d_out, key_counts?. out: dq, dk, dv. One type, no bias, not causal.
+    // The rows of dk and dv past a sample's key count are zero.
     OP_ATTENTION_BACKWARD,
     // out[r] = table[indices[r]]. in: table, indices (int32 [rows, 1], all within the table).
     OP_GATHER,
@@ -161,7 +167,14 @@ typedef enum {
     OP_COUNT
 } OpKind;
 
-typedef enum { ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_QUICK_GELU, ACTIVATION_GELU_ERF } Activation;
+typedef enum {
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_SILU,
+    ACTIVATION_QUICK_GELU,
+    ACTIVATION_GELU_ERF,
+    ACTIVATION_TANH,
+    ACTIVATION_COUNT
+} Activation;
 
 enum { MOMENT_PIXELS, MOMENT_MEAN, MOMENT_VARIANCE, MOMENT_COUNT };
 
@@ -219,8 +232,10 @@ typedef struct {
 } NormParams;
 
 typedef struct {
-    int64_t batch;
+    int64_t batch; // consecutive rows that share a row of angles; 1 where each sample has its own positions
+    int64_t head_size, query_heads; // x's other heads are k's
     float epsilon;
+    bool pairs_halves; // pair j is features j and j + head_size / 2; otherwise 2 j and 2 j + 1
 } RopeParams;
 
 typedef struct {
@@ -268,7 +283,7 @@ typedef union {
     float scale;     // OP_DORA_NORM
 } OpParams;
 
-enum { OP_MAX_INPUTS = 6, OP_MAX_OUTPUTS = 5 };
+enum { OP_MAX_INPUTS = 7, OP_MAX_OUTPUTS = 5 };
 
 typedef struct {
     OpKind kind;
@@ -278,11 +293,16 @@ typedef struct {
     int64_t workspace_bytes;
 } OpCall;
 
+// How many heads of q share each head of k and v, in OP_ATTENTION and its backward op.
+static inline int64_t attention_group_size(const OpCall *call) {
+    return call->in[0].cols / call->in[1].cols;
+}
+
 const char *op_name(OpKind kind);
 // Whether the op holds matrix products, which in bf16 need a device with has_bf16.
 bool op_multiplies(OpKind kind);
 // The floating-point operations of its products. Attention's backward pass counts as two forward ones: the
-// scores that it rebuilds are left out.
+// scores that it rebuilds are left out. Masked keys count like the others.
 double op_flops(const OpCall *call);
 // Whether it reads its outputs too.
 bool op_updates_outputs(const OpCall *call);

@@ -91,7 +91,7 @@ static Matrix heads(Arenas *a) {
 
 static OpCall rope_case(Arenas *a, bool backward) {
     int64_t size = a->variant.head_size, width = size * 2 * HEADS;
-    OpCall call = {.params.rope = {BATCH, 1e-6F},
+    OpCall call = {.params.rope = {BATCH, size, HEADS, 1e-6F},
                    .in = {strided(a, ROWS, width), fp32(a, 1, size), fp32(a, 1, size), fp32(a, TOKENS, size)},
                    .out = {strided(a, ROWS, width)}};
     if (backward)

@@ -7,6 +7,7 @@
 #include "kernels/update_rules.h"
 
 #include <math.h>
+#include <string.h>
 
 // An element of an optional operand, which may be per-sample.
 static double get_or(const Matrix *m, int64_t row, int64_t col, double absent) {
@@ -57,10 +58,18 @@ static double exact_gelu(double x, double *derivative) {
     return x * below;
 }
 
+static double hyperbolic_tangent(double x, double *derivative) {
+    if (derivative)
+        *derivative = 1 - tanh(x) * tanh(x);
+    return tanh(x);
+}
+
 // The others are x * sigmoid(u), for u = linear * x + cubic * x^3, since 1 + tanh(z) = 2 sigmoid(2 z).
 static double activate(Activation f, double x, double *derivative) {
     if (f == ACTIVATION_GELU_ERF)
         return exact_gelu(x, derivative);
+    if (f == ACTIVATION_TANH)
+        return hyperbolic_tangent(x, derivative);
     double linear = f == ACTIVATION_GELU_TANH ? 2 * sqrt(2 / M_PI) : f == ACTIVATION_QUICK_GELU ? 1.702 : 1;
     double cubic = f == ACTIVATION_GELU_TANH ? 0.044715 * linear : 0;
     double s = sigmoid(linear * x + cubic * x * x * x);
@@ -79,12 +88,13 @@ static void activation(const OpCall *call) {
 }
 
 static void activation_backward(const OpCall *call) {
-    const Matrix *x = &call->in[0], *dy = &call->in[1], *dx = &call->out[0];
+    const Matrix *x = &call->in[0], *dy = &call->in[1], *factor = &call->in[2], *dx = &call->out[0];
     for (int64_t r = 0; r < dx->rows; r++) {
         for (int64_t c = 0; c < dx->cols; c++) {
-            double derivative;
-            activate(call->params.activation, matrix_get(x, r, c), &derivative);
-            matrix_set(dx, r, c, matrix_get(dy, r, c) * derivative);
+            double derivative, value = activate(call->params.activation, matrix_get(x, r, c), &derivative);
+            matrix_set(dx, r, c, matrix_get(dy, r, c) * get_or(factor, r, c, 1) * derivative);
+            if (factor->rows)
+                matrix_set(&call->out[1], r, c, matrix_get(dy, r, c) * value);
         }
     }
 }
@@ -152,55 +162,63 @@ static void norm_backward(const OpCall *call) {
     free(gradient);
 }
 
-typedef struct {
-    double a, b;
-} Pair;
-
-// Rotates a pair by `direction` (1 or -1) times its angle.
-static Pair rotated(Pair pair, const Matrix *angles, int64_t token, int64_t col, double direction) {
-    double cosine = get_or(angles, token, col, 1), sine = direction * get_or(angles, token, col + 1, 0);
-    return (Pair){pair.a * cosine - pair.b * sine, pair.a * sine + pair.b * cosine};
-}
-
-static Pair pair_at(const Matrix *m, int64_t row, int64_t col) {
-    return (Pair){matrix_get(m, row, col), matrix_get(m, row, col + 1)};
-}
-
-static void qk_rope(const OpCall *call) {
-    const Matrix *angles = &call->in[3];
-    RopeParams p = call->params.rope;
-    int64_t size = call->in[1].cols, width = call->in[0].cols;
-    for (int64_t first = 0; first < width; first += size) {
-        Matrix x = columns(&call->in[0], first, size), out = columns(&call->out[0], first, size);
-        const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
-        for (int64_t r = 0; r < x.rows; r++) {
-            Moments m = moments(&x, r, 1, false, p.epsilon);
-            for (int64_t c = 0; c < size; c += 2) {
-                double a = normalised(&x, r, c, m) * matrix_get(weight, 0, c);
-                double b = normalised(&x, r, c + 1, m) * matrix_get(weight, 0, c + 1);
-                Pair result = rotated((Pair){a, b}, angles, r / p.batch, c, 1);
-                matrix_set(&out, r, c, result.a);
-                matrix_set(&out, r, c + 1, result.b);
-            }
-        }
+// Rotates each pair of one head by `direction` (1 or -1) times its angle.
+static void rotate(double *head, RopeParams p, const Matrix *angles, int64_t row, double direction) {
+    int64_t pairs = p.head_size / 2, token = row / p.batch;
+    for (int64_t j = 0; j < pairs; j++) {
+        double *first = &head[p.pairs_halves ? j : 2 * j], *second = first + (p.pairs_halves ? pairs : 1);
+        double cosine = get_or(angles, token, 2 * j, 1),
+               sine = direction * get_or(angles, token, 2 * j + 1, 0);
+        double a = *first, b = *second;
+        *first = a * cosine - b * sine;
+        *second = a * sine + b * cosine;
     }
 }
 
-static void qk_rope_backward(const OpCall *call) {
-    const Matrix *angles = &call->in[3];
+// Fills `gradient` with one head of dy, rotated back.
+static void unrotate(double *gradient, const Matrix *dy, RopeParams p, const Matrix *angles, int64_t row) {
+    for (int64_t c = 0; c < p.head_size; c++)
+        gradient[c] = matrix_get(dy, row, c);
+    rotate(gradient, p, angles, row, -1);
+}
+
+static bool is_key_column(RopeParams p, int64_t col) {
+    return col >= p.query_heads * p.head_size;
+}
+
+static void qk_rope(const OpCall *call) {
     RopeParams p = call->params.rope;
-    int64_t size = call->in[1].cols, width = call->in[0].cols;
-    double *gradient = NEW(double, size);
-    for (int64_t first = 0; first < width; first += size) {
-        Matrix x = columns(&call->in[0], first, size), dy = columns(&call->in[4], first, size);
-        const Matrix *weight = &call->in[first < width / 2 ? 1 : 2];
+    int64_t size = p.head_size;
+    double *head = NEW(double, size);
+    for (int64_t first = 0; first < call->in[0].cols; first += size) {
+        Matrix x = columns(&call->in[0], first, size);
+        const Matrix *weight = &call->in[1 + is_key_column(p, first)];
         for (int64_t r = 0; r < x.rows; r++) {
-            for (int64_t c = 0; c < size; c += 2) {
-                Pair back = rotated(pair_at(&dy, r, c), angles, r / p.batch, c, -1);
-                gradient[c] = back.a * matrix_get(weight, 0, c);
-                gradient[c + 1] = back.b * matrix_get(weight, 0, c + 1);
+            Moments m = weight->rows ? moments(&x, r, 1, false, p.epsilon) : (Moments){0, 1};
+            for (int64_t c = 0; c < size; c++)
+                head[c] = normalised(&x, r, c, m) * get_or(weight, 0, c, 1);
+            rotate(head, p, &call->in[3], r, 1);
+            for (int64_t c = 0; c < size; c++)
+                matrix_set(&call->out[0], r, first + c, head[c]);
+        }
+    }
+    free(head);
+}
+
+static void qk_rope_backward(const OpCall *call) {
+    RopeParams p = call->params.rope;
+    int64_t size = p.head_size;
+    double *gradient = NEW(double, size);
+    for (int64_t first = 0; first < call->in[0].cols; first += size) {
+        Matrix x = columns(&call->in[0], first, size), dy = columns(&call->in[4], first, size);
+        const Matrix *weight = &call->in[1 + is_key_column(p, first)];
+        for (int64_t r = 0; r < x.rows; r++) {
+            unrotate(gradient, &dy, p, &call->in[3], r);
+            if (weight->rows) {
+                for (int64_t c = 0; c < size; c++)
+                    gradient[c] *= matrix_get(weight, 0, c);
+                normalise_backward(&x, r, false, p.epsilon, gradient);
             }
-            normalise_backward(&x, r, false, p.epsilon, gradient);
             for (int64_t c = 0; c < size; c++)
                 matrix_set(&call->out[0], r, first + c, gradient[c]);
         }
@@ -210,18 +228,16 @@ static void qk_rope_backward(const OpCall *call) {
 
 static void qk_weight_backward(const OpCall *call) {
     RopeParams p = call->params.rope;
-    int64_t size = call->out[0].cols, width = call->in[0].cols;
-    double *sums = NEW(double, 2 * size);
-    for (int64_t first = 0; first < width; first += size) {
+    int64_t size = p.head_size;
+    double *sums = NEW(double, 3 * size), *gradient = sums + 2 * size;
+    for (int64_t first = 0; first < call->in[0].cols; first += size) {
         Matrix x = columns(&call->in[0], first, size), dy = columns(&call->in[2], first, size);
-        double *sum = first < width / 2 ? sums : sums + size;
+        double *sum = is_key_column(p, first) ? sums + size : sums;
         for (int64_t r = 0; r < x.rows; r++) {
             Moments m = moments(&x, r, 1, false, p.epsilon);
-            for (int64_t c = 0; c < size; c += 2) {
-                Pair back = rotated(pair_at(&dy, r, c), &call->in[1], r / p.batch, c, -1);
-                sum[c] += back.a * normalised(&x, r, c, m);
-                sum[c + 1] += back.b * normalised(&x, r, c + 1, m);
-            }
+            unrotate(gradient, &dy, p, &call->in[1], r);
+            for (int64_t c = 0; c < size; c++)
+                sum[c] += gradient[c] * normalised(&x, r, c, m);
         }
     }
     for (int64_t i = 0; i < 2 * size; i++)
@@ -252,9 +268,11 @@ static void dropout(const OpCall *call) {
     }
 }
 
-// [tokens, head_size], for `index` = sample * heads + head.
-static Matrix head_of(const Matrix *m, AttentionParams p, int64_t index) {
-    int64_t size = m->cols / p.heads, offset = index / p.heads * m->stride + index % p.heads * size;
+// [tokens, head_size], for q's head `index` = sample * heads + head. Of k or v, it is the head that it reads.
+static Matrix head_of(const OpCall *call, const Matrix *m, int64_t index) {
+    AttentionParams p = call->params.attention;
+    int64_t size = call->in[0].cols / p.heads, head = index % p.heads / (call->in[0].cols / m->cols);
+    int64_t offset = index / p.heads * m->stride + head * size;
     return (Matrix){(char *)m->data + offset * dtype_bytes(m->type), m->type, m->rows / p.batch, size,
                     m->stride * p.batch};
 }
@@ -287,10 +305,11 @@ static void attention(const OpCall *call) {
     int64_t tokens = call->in[0].rows / p.batch;
     double *scores = NEW(double, tokens);
     for (int64_t h = 0; h < p.batch * p.heads; h++) {
-        Matrix q = head_of(&call->in[0], p, h), k = head_of(&call->in[1], p, h);
-        Matrix v = head_of(&call->in[2], p, h), out = head_of(&call->out[0], p, h);
+        Matrix q = head_of(call, &call->in[0], h), k = head_of(call, &call->in[1], h);
+        Matrix v = head_of(call, &call->in[2], h), out = head_of(call, &call->out[0], h);
+        int64_t key_count = (int64_t)get_or(&call->in[4], h / p.heads, 0, (double)tokens);
         for (int64_t i = 0; i < tokens; i++) {
-            int64_t keys = p.causal ? i + 1 : tokens;
+            int64_t keys = p.causal ? min_i64(i + 1, key_count) : key_count;
             double largest = -INFINITY, total = 0;
             for (int64_t j = 0; j < keys; j++) {
                 scores[j] = p.scale * dot(&q, i, &k, j) + get_or(bias, j - i + tokens - 1, h % p.heads, 0);
@@ -316,14 +335,15 @@ static void attention(const OpCall *call) {
 static void attention_backward(const OpCall *call) {
     AttentionParams p = call->params.attention;
     int64_t tokens = call->in[0].rows / p.batch, size = call->in[0].cols / p.heads, count = tokens * size;
+    double *dq = NEW(double, 3 * count), *dk = dq + count, *dv = dk + count;
     for (int64_t h = 0; h < p.batch * p.heads; h++) {
-        Matrix q = head_of(&call->in[0], p, h), k = head_of(&call->in[1], p, h);
-        Matrix v = head_of(&call->in[2], p, h), out = head_of(&call->in[3], p, h);
-        Matrix d_out = head_of(&call->in[5], p, h);
-        double *dq = NEW(double, 3 * count), *dk = dq + count, *dv = dk + count;
+        Matrix q = head_of(call, &call->in[0], h), k = head_of(call, &call->in[1], h);
+        Matrix v = head_of(call, &call->in[2], h), out = head_of(call, &call->in[3], h);
+        Matrix d_out = head_of(call, &call->in[5], h);
+        int64_t key_count = (int64_t)get_or(&call->in[6], h / p.heads, 0, (double)tokens);
         for (int64_t i = 0; i < tokens; i++) {
             double expected = dot(&d_out, i, &out, i);
-            for (int64_t j = 0; j < tokens; j++) {
+            for (int64_t j = 0; j < key_count; j++) {
                 double probability = exp(p.scale * dot(&q, i, &k, j) - matrix_get(&call->in[4], h, i));
                 double d_product = p.scale * probability * (dot(&d_out, i, &v, j) - expected);
                 for (int64_t c = 0; c < size; c++) {
@@ -333,13 +353,16 @@ static void attention_backward(const OpCall *call) {
                 }
             }
         }
-        for (int o = 0; o < 3; o++) {
-            Matrix gradient = head_of(&call->out[o], p, h);
+        // dk and dv are summed over the heads that share them.
+        int finished = (h + 1) % attention_group_size(call) ? 1 : 3;
+        for (int o = 0; o < finished; o++) {
+            Matrix gradient = head_of(call, &call->out[o], h);
             for (int64_t i = 0; i < count; i++)
                 matrix_set(&gradient, i / size, i % size, dq[o * count + i]);
         }
-        free(dq);
+        memset(dq, 0, (size_t)(finished * count) * sizeof *dq);
     }
+    free(dq);
 }
 
 static void gather(const OpCall *call) {

@@ -127,7 +127,7 @@ int main(int argc, char **argv) {
     Matrix moments = fp32(1, 32 * (int64_t)MOMENT_COUNT);
     Matrix row = fp32(1, WIDTH), head = fp32(1, 128), angles = fp32(TOKENS, 128);
     Matrix keys = fp32(1, 2); // any bits will do
-    OpParams norm = {.norm = {true, 1e-6f, 1}}, rope = {.rope = {1, 1e-6f}};
+    OpParams norm = {.norm = {true, 1e-6f, 1}}, rope = {.rope = {1, 128, WIDTH / 128, 1e-6f}};
     const Entry entries[] = {
         gemm("linear-forward", "nt", TOKENS, WIDTH, WIDTH, DTYPE_BF16),
         gemm("linear-backward", "nn", TOKENS, WIDTH, WIDTH, DTYPE_BF16),

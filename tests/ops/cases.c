@@ -285,7 +285,7 @@ static void add_row_ops(CaseList *list) {
 static void add_rope(CaseList *list, int tokens, int batch, int heads, int size, int flags) {
     int rows = tokens * batch, cols = 2 * heads * size;
     const char *turn = flags & UNTURNED ? ",unturned" : "";
-    Case c = {.kind = OP_QK_ROPE, .params.rope = {batch, size < 10 ? 0.1f : 1e-6f}};
+    Case c = {.kind = OP_QK_ROPE, .params.rope = {batch, size, heads, size < 10 ? 0.1f : 1e-6f}};
     c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e9 : 1.5);
     c.in[1] = c.in[2] = normal(1, size, TYPE_F32, 1);
     c.in[3] = when(!(flags & UNTURNED), filled(tokens, size, TYPE_F32, FILL_ANGLES));

@@ -72,7 +72,7 @@ static Tensor attention(Model *m) {
                               1e-2f, NO_TENSOR);
     Tensor v = random_below(&m->random, 2) ? any_value(m) : tensor_cols(qkv, 2 * (int64_t)WIDTH, WIDTH);
     // Frozen weights are small, and the scale makes up for those of q and k.
-    return graph_attention(m->g, tensor_cols(qk, 0, WIDTH), tensor_cols(qk, WIDTH, WIDTH), v, NO_TENSOR,
+    return graph_attention(m->g, tensor_cols(qk, 0, WIDTH), tensor_cols(qk, WIDTH, WIDTH), v, NO_MASK,
                            (AttentionParams){BATCH, 2, m->trains_weights ? 2 : 500, false}, NO_TENSOR);
 }
 

@@ -99,8 +99,9 @@ static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
 }
 
 static void activation_rule(Backward *b, const Op *op, Tensor dy) {
-    assert(!op->in[1].buffer);
-    contribute(b, (Op){OP_ACTIVATION_BACKWARD, op->params, .in = {op->in[0], dy}}, op->in, 1);
+    const Tensor *in = op->in;
+    contribute(b, (Op){OP_ACTIVATION_BACKWARD, op->params, .in = {in[0], dy, in[1]}}, in,
+               in[1].buffer ? 2 : 1);
 }
 
 static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
@@ -140,9 +141,10 @@ static void qk_rope_rule(Backward *b, const Op *op, Tensor dy) {
 static void attention_rule(Backward *b, const Op *op, Tensor dy) {
     const Tensor *in = op->in;
     assert(!in[3].buffer && !op->params.attention.causal);
-    contribute(
-        b, (Op){OP_ATTENTION_BACKWARD, op->params, .in = {in[0], in[1], in[2], op->out[0], op->out[1], dy}},
-        in, 3);
+    contribute(b,
+               (Op){OP_ATTENTION_BACKWARD, op->params,
+                    .in = {in[0], in[1], in[2], op->out[0], op->out[1], dy, in[4]}},
+               in, 3);
 }
 
 static const struct {
@@ -154,7 +156,7 @@ static const struct {
     [OP_GEMM] = {gemm_rule, 3},
     [OP_GATED_ADD] = {gated_add_rule, 4},
     [OP_DROPOUT] = {dropout_rule, 1},
-    [OP_ACTIVATION] = {activation_rule, 1},
+    [OP_ACTIVATION] = {activation_rule, 2},
     [OP_NORM] = {norm_rule, 3},
     [OP_QK_ROPE] = {qk_rope_rule, 3},
     [OP_ATTENTION] = {attention_rule, 3},

@@ -133,6 +133,10 @@ Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, floa
     return norm(g, x, scale, shift, params, into);
 }
 
+Tensor graph_scaled_rms_norm(Graph *g, Tensor x, Tensor scale, float epsilon, Tensor into) {
+    return norm(g, x, scale, NO_TENSOR, (NormParams){.epsilon = epsilon}, into);
+}
+
 Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon) {
     Tensor weight = graph_layer_vector(g, name, ".weight", DTYPE_F32, x.cols);
     Tensor bias = graph_layer_vector(g, name, ".bias", DTYPE_F32, x.cols);
@@ -141,26 +145,38 @@ Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon) {
 
 Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
     Tensor weight = graph_layer_vector(g, name, ".weight", DTYPE_F32, x.cols);
-    return norm(g, x, weight, NO_TENSOR, (NormParams){.epsilon = epsilon}, NO_TENSOR);
+    return graph_scaled_rms_norm(g, x, weight, epsilon, NO_TENSOR);
 }
 
-Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
-                     Tensor angles, float epsilon, Tensor into) {
-    assert(qk.cols % (2 * head_size) == 0 &&
-           (!angles.buffer || (qk.rows % angles.rows == 0 && angles.cols == head_size)));
-    Tensor q_weight = graph_layer_vector(g, q_name, ".weight", DTYPE_F32, head_size);
-    Tensor k_weight = graph_layer_vector(g, k_name, ".weight", DTYPE_F32, head_size);
-    RopeParams params = {.batch = angles.buffer ? qk.rows / angles.rows : 1, .epsilon = epsilon};
+Tensor graph_grouped_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
+                             RopeParams params, Tensor into) {
+    int64_t size = params.head_size;
+    assert(size % 2 == 0 && qk.cols % size == 0 && params.query_heads * size < qk.cols && !q_name == !k_name);
+    assert(!angles.buffer || (qk.rows % angles.rows == 0 && angles.cols == size));
+    Tensor q_weight = q_name ? graph_layer_vector(g, q_name, ".weight", DTYPE_F32, size) : NO_TENSOR;
+    Tensor k_weight = k_name ? graph_layer_vector(g, k_name, ".weight", DTYPE_F32, size) : NO_TENSOR;
+    params.batch = angles.buffer ? qk.rows / angles.rows : 1;
     return emit(g, (Op){OP_QK_ROPE, {.rope = params}, .in = {qk, q_weight, k_weight, angles}}, into, g->type,
                 qk.rows, qk.cols);
 }
 
-Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
+Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
+                     Tensor angles, float epsilon, Tensor into) {
+    assert(qk.cols % (2 * head_size) == 0);
+    RopeParams params = {.head_size = head_size, .query_heads = qk.cols / head_size / 2, .epsilon = epsilon};
+    return graph_grouped_qk_rope(g, qk, q_name, k_name, angles, params, into);
+}
+
+Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, AttentionMask mask, AttentionParams params,
                        Tensor into) {
+    Tensor counts = mask.key_counts;
     assert(q.rows % params.batch == 0 && q.cols % params.heads == 0);
-    assert(k.rows == q.rows && v.rows == q.rows && k.cols == q.cols && v.cols == q.cols);
-    return emit(g, (Op){OP_ATTENTION, {.attention = params}, .in = {q, k, v, bias}}, into, g->type, q.rows,
-                q.cols);
+    assert(k.rows == q.rows && v.rows == q.rows && v.cols == k.cols);
+    assert(q.cols % k.cols == 0 && k.cols % (q.cols / params.heads) == 0);
+    assert(!counts.buffer ||
+           (tensor_type(g, counts) == DTYPE_I32 && counts.rows == params.batch && counts.cols == 1));
+    return emit(g, (Op){OP_ATTENTION, {.attention = params}, .in = {q, k, v, mask.bias, counts}}, into,
+                g->type, q.rows, q.cols);
 }
 
 Tensor graph_gather(Graph *g, Tensor table, Tensor indices) {

@@ -41,22 +41,35 @@ Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Ten
 // In x's type. `keys` has each sample's random key, as int32 [batch, 2].
 Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params);
 
-// f(x) * factor. `factor` may be NO_TENSOR; with one, there is no gradient rule yet.
+// f(x) * factor. `factor` may be NO_TENSOR.
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);
 
 // LayerNorm(x) * (1 + scale) + shift, with per-sample scale and shift.
 Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into);
+// RMSNorm(x) * scale, with a per-sample scale.
+Tensor graph_scaled_rms_norm(Graph *g, Tensor x, Tensor scale, float epsilon, Tensor into);
 // With NAME.weight and NAME.bias.
 Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon);
 // With NAME.weight.
 Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
 
 // RMSNorm of each head, then RoPE. `qk` holds q, then k. The norms' weights are Q_NAME.weight and
-// K_NAME.weight. `angles` may be NO_TENSOR.
+// K_NAME.weight; if both names are NULL there is no norm. `angles` has a row for each token or for each row
+// of `qk`, and that sets params.batch. It may be NO_TENSOR.
+Tensor graph_grouped_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
+                             RopeParams params, Tensor into);
+// The same, with as many heads in k as in q, and adjacent pairs.
 Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
                      Tensor angles, float epsilon, Tensor into);
-// `bias` may be NO_TENSOR. With one, or with a causal mask, there is no gradient rule.
-Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, Tensor bias, AttentionParams params,
+
+// OP_ATTENTION's optional inputs. Each may be NO_TENSOR.
+typedef struct {
+    Tensor bias, key_counts;
+} AttentionMask;
+#define NO_MASK ((AttentionMask){0})
+
+// k and v may have fewer heads than q. With a bias, or with params.causal, there is no gradient rule.
+Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, AttentionMask mask, AttentionParams params,
                        Tensor into);
 
 // Rows of `table`, in the table's type. It has no gradient rule.

@@ -105,7 +105,7 @@ Tensor mmdit_modulated_norm(const Mmdit *m, Tensor x, Modulation mod) {
 
 Tensor mmdit_attend(const Mmdit *m, Tensor qk, Tensor v) {
     AttentionParams params = {m->batch, m->config->heads, .scale = 1 / sqrtf((float)m->config->head_size)};
-    return graph_attention(m->g, tensor_cols(qk, 0, m->d), tensor_cols(qk, m->d, m->d), v, NO_TENSOR, params,
+    return graph_attention(m->g, tensor_cols(qk, 0, m->d), tensor_cols(qk, m->d, m->d), v, NO_MASK, params,
                            NO_TENSOR);
 }
 

@@ -75,7 +75,7 @@ static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x) {
     Tensor h = graph_layer_norm(g, x, "layer_norm1", (float)config->epsilon);
     Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), true, NO_TENSOR);
     h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d),
-                        NO_TENSOR, causal, NO_TENSOR);
+                        NO_MASK, causal, NO_TENSOR);
     return add_projection(g, x, h, "self_attn.out_proj");
 }
 

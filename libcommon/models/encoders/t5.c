@@ -44,8 +44,8 @@ static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x, Te
     AttentionParams unscaled = {.batch = 1, .heads = config->heads, .scale = 1};
     Tensor h = graph_rms_norm(g, x, "layer_norm", (float)config->epsilon);
     Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
-    h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d), bias,
-                        unscaled, NO_TENSOR);
+    h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d),
+                        (AttentionMask){.bias = bias}, unscaled, NO_TENSOR);
     return add_projection(g, x, h, "SelfAttention.o");
 }
 

@@ -36,7 +36,7 @@ static StripImage attention_block(const VaeConfig *config, const StripImage *x) 
     Tensor h = strips_read(x, &norm, 0, x->height);
     Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), true, NO_TENSOR);
     h = graph_attention(g, tensor_cols(qkv, 0, c), tensor_cols(qkv, c, c), tensor_cols(qkv, 2 * c, c),
-                        NO_TENSOR, params, NO_TENSOR);
+                        NO_MASK, params, NO_TENSOR);
     h = graph_linear(g, h, "to_out.0", c, NO_TENSOR);
     h = graph_add(g, strips_read(x, NULL, 0, x->height), h);
     graph_end_block(g);
