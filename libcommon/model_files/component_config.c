@@ -84,6 +84,8 @@ static bool load_for_file(ModelSource *source, Component *component, Error *erro
     char *replaced = config_in_pipeline(source, model, component);
     if (replaced)
         return load_from(replaced, component, error);
+    if (component->part == PART_LANGUAGE_MODEL) // which is published in several sizes
+        return infer(source, component, error);
     use_builtin(component, source->family->variants->name, source->family->title);
     return true;
 }

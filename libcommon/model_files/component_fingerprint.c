@@ -3,9 +3,13 @@
 #include "model_files/components.h"
 #include "model_files/weight_files.h"
 
-// Keys that say where or by which library version it was saved are left out.
-static void hash_config(const JsonFile *config, Hasher *hasher) {
-    json_auto_t *kept = json_copy(config->root);
+// Keys that say where or by which library version it was saved are left out, and those about an unused head.
+static void hash_config(const Component *component, Hasher *hasher) {
+    json_auto_t *kept = json_copy(component->config.root);
+    if (model_parts[component->part].head_prefix) {
+        json_object_del(kept, "architectures");
+        json_object_del(kept, "tie_word_embeddings");
+    }
     json_object_del(kept, "_name_or_path");
     json_object_del(kept, "_diffusers_version");
     json_object_del(kept, "transformers_version");
@@ -27,7 +31,9 @@ static bool hash_tokenizer(ModelSource *source, const Component *component, Hash
         !add_file(files->path, hasher, error) ||
         (files->merges_path && !add_file(files->merges_path, hasher, error)))
         return false;
-    if (!model_parts[component->part].tokenizer.needs_config)
+    // Beside vocab.json, the config lists the added tokens.
+    const TokenizerForm *form = &model_parts[component->part].tokenizer;
+    if (!form->needs_config && !(form->is_byte_level && files->merges_path))
         return true;
     AUTO_FREE char *config = component_file(component, "tokenizer_config.json", error);
     return config && add_file(config, hasher, error);
@@ -44,7 +50,7 @@ static bool hash_component(ModelSource *source, const Component *component, bool
         return false;
     skips_config = skips_config || component->has_inferred_config;
     if (!skips_config)
-        hash_config(&component->config, hasher);
+        hash_config(component, hasher);
     const TensorFiles *files;
     return !is_network || !component->location ||
            (model_source_tensors(source, component->name, &files, error) &&
@@ -77,6 +83,6 @@ void model_source_add_borrowed_config(ModelSource *source, const char *name, Has
         return;
     Hasher *hasher = hasher_new();
     hasher_add(hasher, hash, sizeof *hash);
-    hash_config(&component->config, hasher);
+    hash_config(component, hasher);
     *hash = hasher_finish(hasher);
 }

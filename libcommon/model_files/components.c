@@ -68,6 +68,9 @@ bool component_locate(ModelSource *source, const char *name, Component **located
         return false;
     if (component->location && flag == PART_VAE)
         warn_of_foreign_vae(source, separate);
+    bool lacks_tokenizer = flag == PART_TOKENIZER && !(model->path && directory_has(model->path, name));
+    if (lacks_tokenizer && !try_location(&source->near_encoder, component->part, component, error))
+        return false;
     if (component->location || source->builtin)
         return true;
     if (model->is_file && flag == PART_TOKENIZER)
@@ -153,10 +156,11 @@ bool model_source_tokenizer(ModelSource *source, const char *name, const Tokeniz
         return false;
     TokenizerFiles *own = &component->tokenizer;
     *files = own;
-    // transformers 5 saves only tokenizer.json.
-    bool is_pair = model_parts[component->part].tokenizer.is_bpe &&
-                   (directory_has(component->directory, "vocab.json") ||
-                    !directory_has(component->directory, "tokenizer.json"));
+    // transformers 5 saves only tokenizer.json, and only that file has the added tokens in it.
+    const TokenizerForm *form = &model_parts[component->part].tokenizer;
+    bool is_pair =
+        form->is_bpe && (!directory_has(component->directory, "tokenizer.json") ||
+                         (!form->is_byte_level && directory_has(component->directory, "vocab.json")));
     if (!own->path)
         own->path = component_file(component, is_pair ? "vocab.json" : "tokenizer.json", error);
     if (own->path && is_pair && !own->merges_path)
@@ -167,5 +171,6 @@ bool model_source_tokenizer(ModelSource *source, const char *name, const Tokeniz
 bool model_source_is_from_above(ModelSource *source, const char *name) {
     Component *component;
     Error absent;
-    return component_locate(source, name, &component, &absent) && component->location == &source->above;
+    return component_locate(source, name, &component, &absent) &&
+           (component->location == &source->above || component->location == &source->near_encoder);
 }

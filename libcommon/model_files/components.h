@@ -25,7 +25,8 @@ typedef struct {
 struct ModelSource {
     ModelLocation locations[PART_COUNT]; // what each flag names
     ModelLocation above; // the nearest folder with tokenizers above a single file; nameless if there is none
-    json_t *builtin;     // or NULL
+    ModelLocation near_encoder; // likewise at or above a separate encoder
+    json_t *builtin;            // or NULL
     const Family *family;
     const Variant *variant; // as model_source_variant gives it
     bool variant_is_given;

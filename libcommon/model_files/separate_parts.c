@@ -26,8 +26,27 @@ char *find_part_folder(const ModelLocation *location, PartKind part, const char 
                                                : string_copy(location->path);
 }
 
+typedef enum { BPE_UNKNOWN, BPE_WITH_WORD_ENDS, BPE_BYTE_LEVEL } BpeKind;
+
+// By the start of a vocabulary's text, which spares parsing megabytes. Both kinds spell a space as U+0120.
+static BpeKind bpe_kind_of(const char *directory, const char *name) {
+    enum { START_BYTES = 64 << 10 };
+    AUTO_FREE char *path = path_join(directory, name), *start = NEW(char, START_BYTES + 1);
+    AUTO_CLOSE int fd = -1;
+    int64_t bytes;
+    Error absent;
+    if (!file_open(path, &fd, &bytes, &absent) ||
+        !file_read_at(fd, path, start, min_i64(bytes, START_BYTES), 0, &absent))
+        return BPE_UNKNOWN;
+    if (strstr(start, "</w>\""))
+        return BPE_WITH_WORD_ENDS;
+    return strstr(start, "\"\u0120\"") || strstr(start, "\"\\u0120\"") ? BPE_BYTE_LEVEL : BPE_UNKNOWN;
+}
+
 // Of the vocabulary in a folder's tokenizer.json: a BPE's is an object, and a Unigram's an array.
 static json_type vocabulary_type(const char *directory) {
+    if (bpe_kind_of(directory, "tokenizer.json") != BPE_UNKNOWN)
+        return JSON_OBJECT;
     AUTO_FREE char *path = path_join(directory, "tokenizer.json");
     JsonFile file;
     Error absent;
@@ -42,6 +61,15 @@ static json_type vocabulary_type(const char *directory) {
 static bool has_bpe(const char *parent, const char *folder) {
     AUTO_FREE char *directory = path_join(parent, folder);
     return directory_has(directory, "vocab.json") || vocabulary_type(directory) == JSON_OBJECT;
+}
+
+// Whether a folder has a BPE, and not of the other kind than this encoder's.
+static bool has_own_bpe(const char *parent, const char *folder, PartKind encoder) {
+    AUTO_FREE char *directory = path_join(parent, folder);
+    BpeKind kind =
+        bpe_kind_of(directory, directory_has(directory, "vocab.json") ? "vocab.json" : "tokenizer.json");
+    return has_bpe(parent, folder) &&
+           kind != (model_parts[encoder].tokenizer.is_byte_level ? BPE_WITH_WORD_ENDS : BPE_BYTE_LEVEL);
 }
 
 // A damaged tokenizer.json that lies alone counts, so that it is named when it is read.
@@ -66,10 +94,12 @@ static const char *tokenizer_folder(const char *path, PartKind encoder) {
         if (directory_has(path, form->comfy_folders[i]))
             return form->comfy_folders[i];
     const char *folder = last_folder(path, encoder, true);
-    if (folder && (!is_ambiguous(folder, encoder) || has_bpe(path, folder) == form->is_bpe))
+    if (folder && (!is_ambiguous(folder, encoder) ||
+                   (form->is_bpe ? has_own_bpe(path, folder, encoder) : !has_bpe(path, folder))))
         return folder;
     // Loose files are taken for the stand-in's.
-    return !form->stand_in && (form->is_bpe ? has_bpe(path, ".") : has_unigram(path)) ? "" : NULL;
+    return !form->stand_in && (form->is_bpe ? has_own_bpe(path, ".", encoder) : has_unigram(path)) ? ""
+                                                                                                   : NULL;
 }
 
 bool find_tokenizer_folder(const ModelLocation *location, PartKind encoder, char **directory, Error *error) {
@@ -79,13 +109,14 @@ bool find_tokenizer_folder(const ModelLocation *location, PartKind encoder, char
         folder = tokenizer_folder(location->path, other);
     return folder || fail(error,
                           "--tokenizer %s has no tokenizer; give a ComfyUI checkout, a diffusers folder, or "
-                          "a folder with a tokenizer.json, or CLIP's vocab.json and merges.txt",
+                          "a folder with a tokenizer.json, or a vocab.json and merges.txt",
                           location->name);
 }
 
-char *find_tokenizers_above(const char *file) {
-    char *folder = path_directory(file);
-    while (!directory_has(folder, "comfy/sd1_tokenizer") && !has_bpe(folder, "tokenizer")) {
+char *find_tokenizers_above(const char *path, PartKind encoder) {
+    char *folder = path_directory(path);
+    while (!directory_has(folder, model_parts[encoder].tokenizer.comfy_folders[0]) &&
+           !has_own_bpe(folder, "tokenizer", encoder)) {
         char *parent = strcmp(folder, "/") ? path_directory(folder) : NULL;
         free(folder);
         if (!parent)
@@ -93,4 +124,9 @@ char *find_tokenizers_above(const char *file) {
         folder = parent;
     }
     return folder;
+}
+
+char *find_tokenizer_near(const ModelLocation *location, PartKind encoder) {
+    AUTO_FREE char *own = location->is_file ? path_directory(location->path) : string_copy(location->path);
+    return tokenizer_folder(own, encoder) ? string_copy(own) : find_tokenizers_above(location->path, encoder);
 }

@@ -11,5 +11,8 @@ char *find_part_folder(const ModelLocation *location, PartKind part, const char 
 // `*directory` is NULL if the location has only other encoders' tokenizers. Fails if it has none at all.
 bool find_tokenizer_folder(const ModelLocation *location, PartKind encoder, char **directory, Error *error);
 
-// The nearest folder above a file that is a ComfyUI checkout or a pipeline with tokenizers, or NULL.
-char *find_tokenizers_above(const char *file);
+// The nearest folder above a path that is a ComfyUI checkout or a pipeline with this encoder's kind of
+// tokenizer, or NULL.
+char *find_tokenizers_above(const char *path, PartKind encoder);
+// The same for a separate encoder, whose own folder comes first.
+char *find_tokenizer_near(const ModelLocation *location, PartKind encoder);

@@ -30,8 +30,6 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
         return false;
     if (!model->is_file)
         return identify_folder(model, found, error);
-    AUTO_FREE char *above = find_tokenizers_above(model->path);
-    source->above = location_new(model_parts[PART_TOKENIZER].flag, above);
     const TensorFiles *files;
     return model_source_tensors(source, "transformer", &files, error) &&
            identify_file(model, files, &found->family, error);
@@ -102,6 +100,21 @@ static bool check_encoder_flag(const ModelSource *source, PartKind kind, Error *
                       source->family->title);
 }
 
+// The places where a tokenizer that nobody named may be.
+static void find_unnamed_tokenizers(ModelSource *source) {
+    const char *flag = model_parts[PART_TOKENIZER].flag;
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    PartKind first = source->family->encoders->part;
+    AUTO_FREE char *above = model->is_file ? find_tokenizers_above(model->path, first) : NULL;
+    source->above = location_new(flag, above);
+    ModelLocation *encoder = &source->locations[first];
+    Error reported_later;
+    bool is_separate = model_parts[first].tokenizer.may_lie_beside && encoder->name &&
+                       location_find(encoder, &reported_later);
+    AUTO_FREE char *near = is_separate ? find_tokenizer_near(encoder, first) : NULL;
+    source->near_encoder = location_new(flag, near);
+}
+
 static bool add_other_components(ModelSource *source, const PipelineFolder *folder, Error *error) {
     for (PartKind kind = PART_FIRST_TEXT; kind < PART_TOKENIZER; kind++)
         if (!check_encoder_flag(source, kind, error))
@@ -136,6 +149,7 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
         model_source_close(opened);
         return false;
     }
+    find_unnamed_tokenizers(opened);
     // Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
     Error reported_later;
     for (PartKind part = opened->builtin ? PART_VAE : PART_TRANSFORMER; part < PART_COUNT; part++) {
@@ -161,6 +175,7 @@ void model_source_close(ModelSource *source) {
     for (PartKind part = 0; part < PART_COUNT; part++)
         location_free(&source->locations[part]);
     location_free(&source->above);
+    location_free(&source->near_encoder);
     json_decref(source->builtin);
     free(source);
 }

@@ -96,7 +96,7 @@ bool weight_files_open(const ModelLocation *location, const char *directory, con
 }
 
 static bool is_optional(const char *name) {
-    static const char *const endings[] = {"position_ids", "logit_scale", "embed_tokens.weight",
+    static const char *const endings[] = {"position_ids", "logit_scale", "encoder.embed_tokens.weight",
                                           "text_projection.weight"};
     for (int i = 0; i < COUNT_OF(endings); i++)
         if (path_has_suffix(name, endings[i]))

@@ -75,6 +75,15 @@ static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *erro
     return true;
 }
 
+static bool is_in_head(const Part *part, const char *name) {
+    return part->head_prefix && string_starts_with(name, part->head_prefix);
+}
+
+static const char *name_in_body(const Part *part, const char *name) {
+    bool has_prefix = part->body_prefix && string_starts_with(name, part->body_prefix);
+    return has_prefix ? name + strlen(part->body_prefix) : name;
+}
+
 // T5 has its embedding table under two names, and a file may keep either.
 static const char *usual_name(const TensorFiles *files, const char *prefix, const char *name) {
     bool is_only_copy = !strcmp(name, "encoder.embed_tokens.weight") &&
@@ -160,11 +169,13 @@ bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
     }
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
         TensorInfo tensor = *tensor_files_at(files, i);
-        if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name))
+        if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name) ||
+            is_in_head(&model_parts[kind], tensor.name + strlen(prefix)))
             continue;
         ok = read_scale(files, &tensor, error);
         const char *name = usual_name(files, prefix, tensor.name + strlen(prefix));
-        tensor.name = string_format("%s%s", omitted_prefix(kind, name), name);
+        tensor.name =
+            string_format("%s%s", omitted_prefix(kind, name), name_in_body(&model_parts[kind], name));
         APPEND(view, count, tensor);
     }
     return tensor_files_replace(files, view, count, error) && ok &&

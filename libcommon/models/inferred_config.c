@@ -84,3 +84,17 @@ bool infer_t5_config(json_t *config, const TensorFiles *files) {
     config_set_size(config, "d_ff", shape_of(files, 1, "encoder.block.0.layer.1.DenseReluDense.wo.weight"));
     return true;
 }
+
+bool infer_language_model_config(json_t *config, const TensorFiles *files) {
+    config_set_size(config, "num_hidden_layers", count_numbered(files, "layers."));
+    config_set_size(config, "vocab_size", shape_of(files, 0, "embed_tokens.weight"));
+    config_set_size(config, "hidden_size", shape_of(files, 1, "embed_tokens.weight"));
+    config_set_size(config, "intermediate_size", shape_of(files, 0, "layers.0.mlp.gate_proj.weight"));
+    config_set_size(config, "head_dim", shape_of(files, 0, "layers.0.self_attn.q_norm.weight"));
+    int64_t head_size = json_get_int(config, "head_dim");
+    config_set_size(config, "num_attention_heads",
+                    shape_of(files, 0, "layers.0.self_attn.q_proj.weight") / head_size);
+    config_set_size(config, "num_key_value_heads",
+                    shape_of(files, 0, "layers.0.self_attn.k_proj.weight") / head_size);
+    return true;
+}

@@ -21,3 +21,4 @@ void infer_mmdit_config(json_t *config, const TensorFiles *files);
 bool infer_vae_config(json_t *config, const TensorFiles *files);
 bool infer_clip_config(json_t *config, const TensorFiles *files);
 bool infer_t5_config(json_t *config, const TensorFiles *files);
+bool infer_language_model_config(json_t *config, const TensorFiles *files);

@@ -23,6 +23,8 @@ typedef enum {
 // The files of a text encoder's tokenizer.
 typedef struct {
     bool is_bpe;                  // so it may be vocab.json and merges.txt, in place of tokenizer.json
+    bool is_byte_level;           // a BPE that marks no word's end, and whose added tokens matter
+    bool may_lie_beside;          // an encoder that is given separately, or above it
     bool needs_config;            // tokenizer_config.json
     PartKind stand_in;            // the encoder whose tokenizer serves where this one is missing, or 0
     const char *comfy_folders[4]; // in a ComfyUI checkout, in the package around one, or in its comfy/
@@ -34,6 +36,9 @@ typedef struct {
     const char *setting; // "clip_l", in a cache and in a config file
     const char *title, *short_title;
     const char *weight_stem; // STEM.safetensors, in its folder
+
+    // For a network that may be saved with an output head, which is not used.
+    const char *head_prefix, *body_prefix; // of the head's tensors, and then of the others
 
     // For a single file, which has no config.
     const char *bundle_prefixes[3]; // of its tensors in a file with other parts too; ends with NULL
