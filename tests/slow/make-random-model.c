@@ -19,7 +19,9 @@ static const Option own_options[] = {
      .help = "the real configs, tokenizers and tensor lists"},
     {"output", OPTION_PATH, offsetof(Settings, output), .value_name = "DIR", .help = "the folder to write"},
     {"variant", OPTION_CHOICE, offsetof(Settings, variant), .initial = "flux1-dev",
-     .choices = "flux1-dev|flux1-schnell|sd3-medium|sd35-medium|sd35-large", .help = "the model"},
+     .choices = "flux1-dev|flux1-schnell|sd3-medium|sd35-medium|sd35-large|flux2-klein-4b|"
+                "flux2-klein-4b-distilled|flux2-klein-9b|flux2-klein-9b-distilled|z-image|z-image-turbo",
+     .help = "the model"},
     {"only", OPTION_STRINGS, offsetof(Settings, only), .value_name = "COMPONENT",
      .help = "write the weights of this component alone; repeatable"},
     {"sparse", OPTION_FLAG, offsetof(Settings, sparse),
@@ -27,7 +29,7 @@ static const Option own_options[] = {
     {0}};
 
 static const Tool tool = {.name = "make-random-model",
-                          .summary = "Writes a real-size model with random bf16 weights: up to 34 GB.",
+                          .summary = "Writes a real-size model with random bf16 weights: up to 35 GB.",
                           .example = "make-random-model --output big/ --only transformer",
                           .groups = {{"Options", own_options, 0}}};
 
@@ -50,24 +52,60 @@ static bool copy_file(const char *from_directory, const char *to_directory, cons
     return ok;
 }
 
-// Which variants have a part.
-typedef enum { ALL, FLUX, SD3 } Users;
+// A set of these says which families have a part.
+enum { FLUX = 1, SD3 = 2, KLEIN = 4, Z_IMAGE = 8, ALL = FLUX | SD3 | KLEIN | Z_IMAGE };
 
-static bool is_used(const Settings *settings, Users users) {
-    return users == ALL || users == (strncmp(settings->variant, "flux", 4) ? SD3 : FLUX);
+// The lists have only the distilled variants' indexes and schedulers. A base differs by one key.
+typedef struct {
+    const char *name;
+    unsigned family;
+    const char *folder, *changed_file, *change;
+} ListedVariant;
+
+static const ListedVariant variants[] = {
+    {"flux1-dev", FLUX, .folder = "flux1-dev"},
+    {"flux1-schnell", FLUX, .folder = "flux1-schnell"},
+    {"sd3-medium", SD3, .folder = "sd3-medium"},
+    {"sd35-medium", SD3, .folder = "sd35-medium"},
+    {"sd35-large", SD3, .folder = "sd35-large"},
+    {"flux2-klein-4b", KLEIN, "flux2-klein-4b", "model_index.json", "{\"is_distilled\": false}"},
+    {"flux2-klein-4b-distilled", KLEIN, .folder = "flux2-klein-4b"},
+    {"flux2-klein-9b", KLEIN, "flux2-klein-9b", "model_index.json", "{\"is_distilled\": false}"},
+    {"flux2-klein-9b-distilled", KLEIN, .folder = "flux2-klein-9b"},
+    {"z-image", Z_IMAGE, "z-image-turbo", "scheduler/scheduler_config.json", "{\"shift\": 6.0}"},
+    {"z-image-turbo", Z_IMAGE, .folder = "z-image-turbo"}};
+
+static const ListedVariant *variant_of(const Settings *settings) {
+    const ListedVariant *variant = variants;
+    while (strcmp(variant->name, settings->variant) != 0)
+        variant++;
+    return variant;
+}
+
+static bool is_used(const Settings *settings, unsigned users) {
+    return users & variant_of(settings)->family;
 }
 
 static bool copy_small_files(const Settings *settings, Error *error) {
     static const struct {
-        Users users;
+        unsigned users;
         const char *from, *to, *names[7]; // from NULL: the variant's folder
     } sets[] = {
         {ALL,
          NULL,
          "",
          {"model_index.json", "scheduler/scheduler_config.json", "transformer/config.json", "vae/config.json",
-          "text_encoder/config.json", "text_encoder_2/config.json"}},
-        {ALL,
+          "text_encoder/config.json"}},
+        {KLEIN | Z_IMAGE,
+         "tokenizers/qwen3",
+         "tokenizer",
+         {"vocab.json", "merges.txt", "tokenizer_config.json", "chat_template.jinja"}},
+        {KLEIN,
+         "tokenizers/qwen3-klein",
+         "tokenizer",
+         {"added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"}},
+        {FLUX | SD3, NULL, "", {"text_encoder_2/config.json"}},
+        {FLUX | SD3,
          "tokenizers/clip-l",
          "tokenizer",
          {"vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"}},
@@ -84,13 +122,26 @@ static bool copy_small_files(const Settings *settings, Error *error) {
     for (int i = 0; i < COUNT_OF(sets); i++) {
         if (!is_used(settings, sets[i].users))
             continue;
-        char *from = path_join(settings->lists, sets[i].from ? sets[i].from : settings->variant);
+        char *from = path_join(settings->lists, sets[i].from ? sets[i].from : variant_of(settings)->folder);
         char *to = path_join(settings->output, sets[i].to);
         for (const char *const *name = sets[i].names; ok && *name; name++)
             ok = copy_file(from, to, *name, error);
         free(to);
         free(from);
     }
+    return ok;
+}
+
+static bool state_variant(const Settings *settings, Error *error) {
+    const ListedVariant *variant = variant_of(settings);
+    if (!variant->changed_file)
+        return true;
+    AUTO_FREE char *path = path_join(settings->output, variant->changed_file);
+    json_auto_t *change = json_loads(variant->change, 0, NULL);
+    JsonFile file;
+    bool ok = json_file_load(path, &file, error) && json_object_update(file.root, change) == 0 &&
+              json_save(path, file.root, error);
+    json_file_close(&file);
     return ok;
 }
 
@@ -101,7 +152,7 @@ static int64_t parse_list(char *text, ListedTensor **tensors) {
     for (char *line = strsep(&text, "\n"); line && line[0]; line = strsep(&text, "\n")) {
         ListedTensor tensor = {.name = strsep(&line, "\t"), .count = 1};
         strsep(&line, "\t");
-        for (; line && tensor.rank < TENSOR_MAX_RANK; tensor.rank++) {
+        for (; line && *line && tensor.rank < TENSOR_MAX_RANK; tensor.rank++) {
             tensor.shape[tensor.rank] = strtoll(strsep(&line, ","), NULL, 10);
             tensor.count *= tensor.shape[tensor.rank];
         }
@@ -112,8 +163,9 @@ static int64_t parse_list(char *text, ListedTensor **tensors) {
 
 // Products keep the scale of their input, and norms have weights near 1.
 static bool write_random(TensorWriter *writer, const ListedTensor *tensor, int64_t position, Error *error) {
-    float mean = tensor->rank == 1 && !path_has_suffix(tensor->name, "bias") ? 1 : 0;
-    float deviation = tensor->rank == 1 ? 0.02f : sqrtf((float)tensor->shape[0] / (float)tensor->count);
+    bool is_offset = path_has_suffix(tensor->name, "bias") || path_has_suffix(tensor->name, "running_mean");
+    float mean = tensor->rank == 1 && !is_offset ? 1 : 0;
+    float deviation = tensor->rank <= 1 ? 0.02f : sqrtf((float)tensor->shape[0] / (float)tensor->count);
     if (path_has_suffix(tensor->name, "SelfAttention.q.weight"))
         deviation /= 8; // T5 does not scale its scores
     int64_t period = min_i64(PERIOD, tensor->count);
@@ -167,13 +219,13 @@ static bool write_files(const Settings *settings, const char *directory, const L
 }
 
 typedef struct {
-    Users users;
+    unsigned users;
     const char *name, *stem;
     const char *list; // the folder of its tensor list, which variants share; NULL if it has its own
 } Component;
 
 static bool write_component(const Settings *settings, const Component *component, Error *error) {
-    char *from = string_format("%s/%s/%s", settings->lists, settings->variant, component->name);
+    char *from = string_format("%s/%s/%s", settings->lists, variant_of(settings)->folder, component->name);
     char *to = path_join(settings->output, component->name);
     char *single = string_format("%s.safetensors", component->stem);
     char *index_path = string_format("%s/%s.index.json", from, single);
@@ -200,13 +252,17 @@ static bool write_component(const Settings *settings, const Component *component
 }
 
 static bool run(void *untyped, Options *options, Error *error) {
-    static const Component components[] = {{ALL, "transformer", "diffusion_pytorch_model", NULL},
-                                           {ALL, "vae", "diffusion_pytorch_model", "flux1-dev/vae"},
-                                           {FLUX, "text_encoder", "model", "flux1-dev/text_encoder"},
-                                           {FLUX, "text_encoder_2", "model", "flux1-dev/text_encoder_2"},
-                                           {SD3, "text_encoder", "model", "sd3-medium/text_encoder"},
-                                           {SD3, "text_encoder_2", "model", "sd3-medium/text_encoder_2"},
-                                           {SD3, "text_encoder_3", "model", "flux1-dev/text_encoder_2"}};
+    static const Component components[] = {
+        {ALL, "transformer", "diffusion_pytorch_model", NULL},
+        {FLUX | SD3 | Z_IMAGE, "vae", "diffusion_pytorch_model", "flux1-dev/vae"},
+        {KLEIN, "vae", "diffusion_pytorch_model", "flux2-klein-4b/vae"},
+        {KLEIN, "text_encoder", "model", NULL},
+        {Z_IMAGE, "text_encoder", "model", "flux2-klein-4b/text_encoder"},
+        {FLUX, "text_encoder", "model", "flux1-dev/text_encoder"},
+        {FLUX, "text_encoder_2", "model", "flux1-dev/text_encoder_2"},
+        {SD3, "text_encoder", "model", "sd3-medium/text_encoder"},
+        {SD3, "text_encoder_2", "model", "sd3-medium/text_encoder_2"},
+        {SD3, "text_encoder_3", "model", "flux1-dev/text_encoder_2"}};
     const Settings *settings = untyped;
     if (!options_given(options, "output"))
         return fail_usage(error, "give --output, the folder to write");
@@ -221,7 +277,7 @@ static bool run(void *untyped, Options *options, Error *error) {
                               settings->only.items[i], settings->variant);
         chosen[found] = true;
     }
-    bool ok = copy_small_files(settings, error);
+    bool ok = copy_small_files(settings, error) && state_variant(settings, error);
     for (int i = 0; ok && i < COUNT_OF(components); i++)
         if (chosen[i] || (settings->only.count == 0 && is_used(settings, components[i].users)))
             ok = write_component(settings, &components[i], error);
