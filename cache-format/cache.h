@@ -53,9 +53,11 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 // Strings: the dtype_name of each encoder's stored output.
 #define CACHE_VAE_PRECISION "vae_precision"
 #define CACHE_TEXT_PRECISION "text_precision"
-// What the trainer needs to know of the encoders without their files: two reals, then integers.
+// What the trainer needs to know of the encoders without their files: reals, then integers.
 #define CACHE_VAE_SCALING_FACTOR "vae_scaling_factor"
 #define CACHE_VAE_SHIFT_FACTOR "vae_shift_factor"
+#define CACHE_VAE_FEATURE_MEAN "vae_feature_mean" // arrays of reals, for a VAE with a batch norm
+#define CACHE_VAE_FEATURE_STD "vae_feature_std"
 #define CACHE_LATENT_CHANNELS "latent_channels"
 #define CACHE_TEXT_TOKENS "text_tokens"
 #define CACHE_WIDTH_SUFFIX "_width" // after the name of each tensor that a text record gives the transformer

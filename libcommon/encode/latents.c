@@ -40,12 +40,20 @@ static bool read_config(LatentJob *latents, Error *error) {
                     "%s: \"block_out_channels\" shrinks an image %" PRId64
                     " times, not 8; use the model's own VAE",
                     file->path, vae_reduction(config));
-    json_object_set_new(job->settings, CACHE_VAE_SCALING_FACTOR, json_real(config->scaling_factor));
-    json_object_set_new(job->settings, CACHE_VAE_SHIFT_FACTOR, json_real(config->shift_factor));
     json_object_set_new(job->settings, CACHE_LATENT_CHANNELS, json_integer(config->latent_channels));
     job->components[job->component_count++] = "vae";
     return encode_job_check_width(job, "in_channels", job->transformer.latent_channels,
                                   config->latent_channels, file->path, error);
+}
+
+static bool store_norm(LatentJob *latents, Error *error) {
+    EncodeJob *job = &latents->job;
+    const TensorFiles *files;
+    if (!job->is_plan && !(model_source_tensors(job->source, "vae", &files, error) &&
+                           latent_norm_read_statistics(&latents->config.norm, files, error)))
+        return false;
+    latent_norm_store(&latents->config.norm, job->settings);
+    return true;
 }
 
 static int64_t pixel_count(const Sample *sample) {
@@ -198,7 +206,7 @@ bool encode_latents(const EncodeOptions *options, Error *error) {
     LatentJob latents = {0};
     EncodeJob *job = &latents.job;
     bool ok = encode_job_open(job, &latent_kind, options, error) && read_config(&latents, error) &&
-              encode_job_identify(job, (Hash){0}, error);
+              store_norm(&latents, error) && encode_job_identify(job, (Hash){0}, error);
     if (ok)
         add_items(&latents);
     ok = ok && check_sizes(job, error) && encode_job_select(job, error) &&

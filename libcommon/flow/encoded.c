@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "cache-format/keys.h"
+#include "models/vae/normalization.h"
 
 bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
                       TransformerConfig *config, Error *error) {
@@ -43,11 +44,10 @@ bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sa
                              {CACHE_LATENT_STD, DTYPE_F32, 3, {channels, rows, cols}, deviation}};
     bool ok = cache_read(cache, CACHE_LATENTS, cache_latent_key(cache, sample, variant), tensors,
                          normal ? 2 : 1, error);
-    const json_t *settings = cache_settings(cache);
-    float scale = (float)json_get_number(settings, CACHE_VAE_SCALING_FACTOR);
-    float shift = (float)json_get_number(settings, CACHE_VAE_SHIFT_FACTOR);
-    for (int64_t i = 0; i < count; i++)
-        latent[i] = ((normal ? latent[i] + deviation[i] * normal[i] : latent[i]) - shift) * scale;
+    for (int64_t i = 0; normal && i < count; i++)
+        latent[i] += deviation[i] * normal[i];
+    LatentNorm norm = latent_norm_recall(cache_settings(cache));
+    latent_normalize(&norm, latent, channels, rows, cols);
     return ok;
 }
 

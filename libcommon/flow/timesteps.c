@@ -89,7 +89,8 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
 }
 
 void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, int64_t steps, float *sigmas) {
-    double shift = schedule_shift(schedule, image_tokens);
+    double shift = schedule->dynamic && schedule->log_shift ? exp(schedule->log_shift(image_tokens, steps))
+                                                            : schedule_shift(schedule, image_tokens);
     double last = schedule->ends_at_table_minimum ? shifted(1.0 / TABLE_LENGTH, schedule->dynamic ? 1 : shift)
                                                   : 1 / (double)steps;
     for (int64_t i = 0; i < steps; i++)

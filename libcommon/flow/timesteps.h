@@ -32,6 +32,8 @@ typedef struct {
     double shift;
     double base_log_shift, max_log_shift;
     int64_t base_tokens, max_tokens;
+    // If not NULL, the logarithm of a dynamic shift, in place of the line through those two points.
+    double (*log_shift)(int64_t image_tokens, int64_t steps);
 } SigmaSchedule;
 
 // From a scheduler_config.json. Settings that would change the steps in other ways are refused.

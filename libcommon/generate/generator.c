@@ -21,9 +21,12 @@ static bool decode(const Generator *g, const GeneratedPicture *picture, Error *e
     Runtime *runtime = g->sampler.predictor.runtime;
     int64_t channels = picture->latent_channels, area = g->latent_count / channels;
     AUTO_FREE float *buffer = NEW(float, max_i64(g->latent_count, g->pixel_count));
+    AUTO_FREE float *latent = NEW(float, g->latent_count);
+    memcpy(latent, picture->latent, (size_t)g->latent_count * sizeof *latent);
+    latent_denormalize(&g->vae->norm, latent, channels, picture->height_px / LATENT_PX,
+                       picture->width_px / LATENT_PX);
     for (int64_t i = 0; i < g->latent_count; i++)
-        buffer[i % area * channels + i / area] =
-            picture->latent[i] / (float)g->vae->scaling_factor + (float)g->vae->shift_factor;
+        buffer[i % area * channels + i / area] = latent[i];
     bool ok = runtime_write(runtime, g->decoder, "latents", buffer, DTYPE_F32, error) &&
               runtime_run(runtime, g->decoder, error) &&
               runtime_read(runtime, g->decoder, "pixels", buffer, DTYPE_F32, error);

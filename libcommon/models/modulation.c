@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <stdio.h>
 
-void modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...) {
+ModulationLayer *modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...) {
     ModulationLayer layer = {.first_col = layers->cols, .cols = vectors * layers->vector_width};
     va_list arguments;
     va_start(arguments, name_format);
@@ -13,6 +13,7 @@ void modulation_add_layer(ModulationLayers *layers, int vectors, const char *nam
     va_end(arguments);
     APPEND(layers->items, layers->count, layer);
     layers->cols += layer.cols;
+    return &layers->items[layers->count - 1];
 }
 
 Tensor modulation_vector(const ModulationLayers *layers, const Graph *g, const char *layer, int index) {

@@ -7,6 +7,7 @@
 typedef struct {
     char name[64];
     int64_t first_col, cols;
+    bool takes_silu; // of the conditioning vector, where the other layers take that as it is
 } ModulationLayer;
 
 // Starts with only `vector_width` set. The owner frees `items`.
@@ -18,8 +19,8 @@ typedef struct {
     Tensor outputs; // [batch, cols], once a velocity graph has them
 } ModulationLayers;
 
-// Adds a layer whose output is `vectors` shifts, scales and gates.
-void modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...)
+// Adds a layer whose output is `vectors` shifts, scales and gates. The result lasts until the next call.
+ModulationLayer *modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...)
     __attribute__((format(printf, 3, 4)));
 
 // Vector number `index` of a listed layer, which is named within the graph's scope.

@@ -10,7 +10,9 @@ bool config_supports(const JsonFile *file, JsonNeed need, json_t *supported, Err
     json_object_foreach(members, key, only) {
         const json_t *value = json_object_get(file->root, key);
         value = value ? value : json_null();
-        if (json_equal(value, only) || (json_is_null(value) && need == JSON_OPTIONAL))
+        bool is_same_number = json_is_number(value) && json_is_number(only) &&
+                              json_number_value(value) == json_number_value(only);
+        if (is_same_number || json_equal(value, only) || (json_is_null(value) && need == JSON_OPTIONAL))
             continue;
         AUTO_FREE char *found = json_dumps(value, JSON_ENCODE_ANY),
                        *wanted = json_dumps(only, JSON_ENCODE_ANY);

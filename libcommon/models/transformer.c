@@ -56,8 +56,13 @@ Tensor transformer_modulation(Graph *g, const TransformerConfig *c, int64_t samp
     Tensor conditioning = c->architecture->conditioning(g, c, samples);
     graph_scope(g, "%s", "");
     Tensor all = graph_tensor(g, DTYPE_F32, samples, layers.cols);
-    for (const ModulationLayer *l = layers.items; l < layers.items + layers.count; l++)
-        graph_linear(g, conditioning, l->name, l->cols, tensor_cols(all, l->first_col, l->cols));
+    for (const ModulationLayer *l = layers.items; l < layers.items + layers.count; l++) {
+        Tensor input = l->takes_silu
+                           ? graph_activation(g, ACTIVATION_SILU, conditioning, NO_TENSOR, NO_TENSOR)
+                           : conditioning;
+        graph_joined_linear(g, input, &(Segment){l->name, l->cols}, 1, c->has_bias,
+                            tensor_cols(all, l->first_col, l->cols));
+    }
     free(layers.items);
     return all;
 }

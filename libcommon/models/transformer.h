@@ -31,10 +31,11 @@ typedef struct {
     const Family *family;
     const Architecture *architecture;
     int64_t double_blocks, single_blocks;
-    int64_t heads, head_size, width;
+    int64_t heads, head_size, width, mlp_width;
     int64_t latent_channels, token_width;  // token_width is a patch's features
     TextTensor text[MAX_TEXT_TENSORS + 1]; // in the order of Family.text; ends with a NULL name
     bool has_guidance, has_qk_norm;
+    bool has_bias;                      // in the modulation layers, and in MMDiT's others
     int rope_axes;                      // with rotary positions; otherwise 0
     int64_t axis_widths[MAX_ROPE_AXES]; // a head's features for each axis
     double rope_theta;
@@ -79,8 +80,12 @@ struct Architecture {
     // `text_tokens` is a multiple of this. The rows past a sample's text are zeros, and the graph masks them.
     int64_t text_multiple;
 
-    TimestepLaw timestep_law;            // for training, unless the user chooses one
-    bool sampling_ends_at_table_minimum; // see SigmaSchedule
+    // For training, unless the user chooses. The shift is LAW_SHIFT's, or 0 for the option's own default.
+    TimestepLaw timestep_law;
+    double timestep_shift;
+    // See SigmaSchedule.
+    bool sampling_ends_at_table_minimum;
+    double (*sampling_log_shift)(int64_t image_tokens, int64_t steps);
 };
 
 // From transformer/config.json.

@@ -92,6 +92,8 @@ void resolve_options(TrainOptions *o, const TrainData *data) {
         o->recipe.alpha = (double)o->recipe.rank;
     if (!options_given(o->parsed, "timestep-sampling"))
         o->recipe.timesteps.law = data->config->architecture->timestep_law;
+    if (!options_given(o->parsed, "discrete-flow-shift") && data->config->architecture->timestep_shift != 0)
+        o->recipe.timesteps.shift = data->config->architecture->timestep_shift;
     name_unused_options(o, data);
     if (o->recipe.model_type == MODEL_FULL && !options_given(o->parsed, "checkpoints-total-limit"))
         o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;

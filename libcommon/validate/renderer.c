@@ -62,6 +62,13 @@ static bool bind(Renderer *r, ModelSource *source, const char *component, Error 
            runtime_bind(r->runtime, component, files, error);
 }
 
+static bool bind_vae(Renderer *r, ModelSource *source, Error *error) {
+    const TensorFiles *files;
+    return model_source_tensors(source, "vae", &files, error) &&
+           runtime_bind(r->runtime, "vae", files, error) &&
+           latent_norm_read_statistics(&r->vae.norm, files, error);
+}
+
 static bool plan(const Renderer *r, Error *error) {
     // The host holds up to four copies of a prompt, of an adapter's largest tensor and of a picture.
     int64_t floats = text_elements(&r->setup->config, TEXT_SEQUENCE, r->setup->sampler.text_tokens) +
@@ -101,7 +108,7 @@ bool renderer_plan(Renderer *r, Error *error) {
             return false;
     adapter_finish(r->adapter, r->runtime);
     return (o->runtime.plan ||
-            (bind(r, source, "transformer", error) && (!r->generators || bind(r, source, "vae", error)))) &&
+            (bind(r, source, "transformer", error) && (!r->generators || bind_vae(r, source, error)))) &&
            plan(r, error);
 }
 

@@ -2,21 +2,20 @@
 
 #include "base/memory.h"
 #include "models/blocks/mmdit_names.h"
+#include "models/blocks/rope.h"
+#include "models/blocks/swiglu.h"
 
 #include <math.h>
 
 // A family's row lists its text tensors in this order.
 enum { TEXT_STATES, TEXT_POOLED };
 
-static const struct {
-    AttentionNames attention;
-    const char *mlp_in, *mlp_out;
-} names[STREAMS] = {
-    [TXT] = {{TEXT_QKV, "attn.norm_added_q", "attn.norm_added_k", "attn.to_add_out"},
-             "ff_context.net.0.proj",
-             "ff_context.net.2"},
-    [IMG] = {{IMAGE_QKV, "attn.norm_q", "attn.norm_k", "attn.to_out.0"}, "ff.net.0.proj", "ff.net.2"},
-};
+static const AttentionNames attention_names[STREAMS] = {
+    [TXT] = {TEXT_QKV, "attn.norm_added_q", "attn.norm_added_k", "attn.to_add_out"},
+    [IMG] = {IMAGE_QKV, "attn.norm_q", "attn.norm_k", "attn.to_out.0"}};
+
+static const MlpDesign gelu_mlp = {
+    .layers = {[TXT] = {"ff_context.net.0.proj", "ff_context.net.2"}, [IMG] = {"ff.net.0.proj", "ff.net.2"}}};
 
 bool mmdit_read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
     if (!json_file_int(file, "num_layers", JSON_REQUIRED, 1, MAX_BLOCKS, &c->double_blocks, error) ||
@@ -25,6 +24,8 @@ bool mmdit_read_config(const JsonFile *file, TransformerConfig *c, Error *error)
         !json_file_int(file, "in_channels", JSON_REQUIRED, 1, 4096, &c->latent_channels, error))
         return false;
     c->width = c->heads * c->head_size;
+    c->mlp_width = 4 * c->width;
+    c->has_bias = true;
     int64_t out_channels = c->latent_channels;
     if (!json_file_int(file, "out_channels", JSON_OPTIONAL, 1, 4096, &out_channels, error))
         return false;
@@ -35,24 +36,43 @@ bool mmdit_read_config(const JsonFile *file, TransformerConfig *c, Error *error)
                 file->path, (long long)c->latent_channels, (long long)out_channels);
 }
 
-// Linear(SiLU(Linear(input)))
-static Tensor embed(Graph *g, const char *embedder, Tensor input, int64_t d) {
-    graph_scope(g, "time_text_embed.%s_embedder.", embedder);
-    Tensor h = graph_linear(g, input, "linear_1", d, NO_TENSOR);
+bool mmdit_read_flux_config(const JsonFile *file, TransformerConfig *c, Error *error) {
+    int64_t patch = 1;
+    if (!mmdit_read_config(file, c, error) ||
+        !json_file_int(file, "num_single_layers", JSON_REQUIRED, 0, MAX_BLOCKS, &c->single_blocks, error) ||
+        !json_file_int(file, "patch_size", JSON_OPTIONAL, 1, 1, &patch, error) ||
+        !rope_read_config(file, "axes_dims_rope", c, error))
+        return false;
+    // Its channels are those of a whole patch.
+    if (c->latent_channels % ((int64_t)PATCH * PATCH))
+        return fail(error, "%s: in_channels must be a multiple of 4; restore the model's own config",
+                    file->path);
+    c->latent_channels /= (int64_t)PATCH * PATCH;
+    c->has_qk_norm = true;
+    return true;
+}
+
+Tensor mmdit_embedder(Graph *g, const TransformerConfig *c, Tensor input) {
+    Tensor h = graph_joined_linear(g, input, &(Segment){"linear_1", c->width}, 1, c->has_bias, NO_TENSOR);
     h = graph_activation(g, ACTIVATION_SILU, h, NO_TENSOR, NO_TENSOR);
-    return graph_linear(g, h, "linear_2", d, graph_tensor(g, DTYPE_F32, input.rows, d));
+    return graph_joined_linear(g, h, &(Segment){"linear_2", c->width}, 1, c->has_bias,
+                               graph_tensor(g, DTYPE_F32, input.rows, c->width));
+}
+
+static Tensor embed(Graph *g, const TransformerConfig *c, const char *embedder, Tensor input) {
+    graph_scope(g, "time_text_embed.%s_embedder.", embedder);
+    return mmdit_embedder(g, c, input);
 }
 
 // vec = MLP(Sinusoid(sigma)) + MLP(Sinusoid(guidance)) + MLP(pooled text)
 Tensor mmdit_conditioning(Graph *g, const TransformerConfig *c, int64_t samples) {
     const TextTensor *pooled = &c->text[TEXT_POOLED];
     DType type = graph_type(g);
-    int64_t d = c->width;
-    Tensor vec = embed(g, "timestep", graph_input(g, "sigma", type, samples, SINUSOID_WIDTH), d);
+    Tensor vec = embed(g, c, "timestep", graph_input(g, "sigma", type, samples, SINUSOID_WIDTH));
     if (c->has_guidance)
         vec = graph_add(g, vec,
-                        embed(g, "guidance", graph_input(g, "guidance", type, samples, SINUSOID_WIDTH), d));
-    vec = graph_add(g, vec, embed(g, "text", graph_input(g, pooled->name, type, samples, pooled->width), d));
+                        embed(g, c, "guidance", graph_input(g, "guidance", type, samples, SINUSOID_WIDTH)));
+    vec = graph_add(g, vec, embed(g, c, "text", graph_input(g, pooled->name, type, samples, pooled->width)));
     return graph_activation(g, ACTIVATION_SILU, vec, NO_TENSOR, NO_TENSOR);
 }
 
@@ -64,8 +84,12 @@ void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
                   const ModulationLayers *modulation) {
     int64_t img_tokens = image_tokens(shape.width_px, shape.height_px);
-    return (Mmdit){g,          config,   config->width, shape.batch, {shape.text_tokens, img_tokens},
-                   modulation, NO_TENSOR};
+    return (Mmdit){g,          config,    config->width, shape.batch, {shape.text_tokens, img_tokens},
+                   modulation, NO_TENSOR, &gelu_mlp};
+}
+
+Tensor mmdit_linear(const Mmdit *m, Tensor x, const char *name, int64_t outputs, Tensor into) {
+    return graph_joined_linear(m->g, x, &(Segment){name, outputs}, 1, m->config->has_bias, into);
 }
 
 Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols) {
@@ -110,7 +134,7 @@ Tensor mmdit_attend(const Mmdit *m, Tensor qk, Tensor v) {
 }
 
 Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name) {
-    return graph_linear(m->g, h, name, m->d, graph_tensor(m->g, graph_wide_type(m->g), h.rows, m->d));
+    return mmdit_linear(m, h, name, m->d, graph_tensor(m->g, graph_wide_type(m->g), h.rows, m->d));
 }
 
 // Room for q, k and v, and for q and k after their norm. Without a norm, qk is a slice of qkv.
@@ -127,7 +151,7 @@ static Heads new_heads(const Mmdit *m, int64_t rows) {
 static void project(const Mmdit *m, Tensor h, const AttentionNames *n, Tensor angles, Heads into) {
     // q, k, v = Linear(h)
     Segment layers[] = {{n->q, m->d}, {n->k, m->d}, {n->v, m->d}};
-    graph_joined_linear(m->g, h, layers, COUNT_OF(layers), true, into.qkv);
+    graph_joined_linear(m->g, h, layers, COUNT_OF(layers), m->config->has_bias, into.qkv);
 
     // q, k = RoPE(RMSNorm(q)), RoPE(RMSNorm(k)). SD3.5 has no RoPE, and SD3 no norm either.
     if (m->config->has_qk_norm)
@@ -150,7 +174,7 @@ BlockTensors mmdit_joint_attention(const Mmdit *m, Tensor x, Modulation txt, Mod
     // Each stream writes its rows of q, k and v, from (1 + scale) LayerNorm(x) + shift.
     for (int stream = TXT; stream < STREAMS; stream++) {
         Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, stream), stream == TXT ? txt : img);
-        project(m, h, &names[stream].attention,
+        project(m, h, &attention_names[stream],
                 m->angles.buffer ? mmdit_stream(m, m->angles, stream) : NO_TENSOR,
                 (Heads){mmdit_stream(m, heads.qkv, stream), mmdit_stream(m, heads.qk, stream)});
     }
@@ -164,24 +188,28 @@ void mmdit_update_stream(const Mmdit *m, int stream, Tensor x, StreamModulation 
     Graph *g = m->g;
 
     // x += gate Linear(attn)
-    Tensor h = mmdit_branch_output(m, mmdit_stream(m, t.attn, stream), names[stream].attention.out);
+    Tensor h = mmdit_branch_output(m, mmdit_stream(m, t.attn, stream), attention_names[stream].out);
     x = graph_gated_add(g, x, h, mod.attn.gate, mmdit_stream(m, t.mid, stream));
 
-    // h = Linear(GELU(Linear((1 + scale) LayerNorm(x) + shift)))
+    // h = Linear(GELU(Linear((1 + scale) LayerNorm(x) + shift))), or with SwiGLU
+    bool is_gated = m->mlp->is_gated;
     h = mmdit_modulated_norm(m, x, mod.mlp);
-    h = graph_linear(g, h, names[stream].mlp_in, MLP_RATIO * m->d, NO_TENSOR);
-    h = graph_activation(g, ACTIVATION_GELU_TANH, h, NO_TENSOR, NO_TENSOR);
-    h = mmdit_branch_output(m, h, names[stream].mlp_out);
+    h = mmdit_linear(m, h, m->mlp->layers[stream][0], (is_gated ? 2 : 1) * m->config->mlp_width, NO_TENSOR);
+    h = is_gated ? swiglu_of(g, h, 0, NO_TENSOR)
+                 : graph_activation(g, ACTIVATION_GELU_TANH, h, NO_TENSOR, NO_TENSOR);
+    h = mmdit_branch_output(m, h, m->mlp->layers[stream][1]);
 
     // x += gate h
     graph_gated_add(g, x, h, mod.mlp.gate, mmdit_stream(m, t.out, stream));
 }
 
-// Each stream has its own weights and modulation, and only the attention is over both.
 Tensor mmdit_double_block(const Mmdit *m, Tensor x) {
-    StreamModulation txt = mmdit_stream_modulation(m, TXT_MODULATION);
-    StreamModulation img = mmdit_stream_modulation(m, IMG_MODULATION);
+    return mmdit_modulated_block(m, x, mmdit_stream_modulation(m, TXT_MODULATION),
+                                 mmdit_stream_modulation(m, IMG_MODULATION));
+}
 
+// Each stream has its own weights and modulation, and only the attention is over both.
+Tensor mmdit_modulated_block(const Mmdit *m, Tensor x, StreamModulation txt, StreamModulation img) {
     // attn = Attention([q_txt; q_img], [k_txt; k_img], [v_txt; v_img])
     BlockTensors t = mmdit_joint_attention(m, x, txt.attn, img.attn); // [n, d]
 
@@ -196,7 +224,7 @@ Tensor mmdit_embed_text(const Mmdit *m) {
     Tensor txt = graph_input(m->g, states->name, graph_type(m->g), m->tokens[TXT] * m->batch, states->width);
     Tensor x = new_residual(m);
     graph_scope(m->g, "%s", "");
-    graph_linear(m->g, txt, "context_embedder", m->d, mmdit_stream(m, x, TXT));
+    mmdit_linear(m, txt, "context_embedder", m->d, mmdit_stream(m, x, TXT));
     return x;
 }
 
@@ -205,5 +233,5 @@ Tensor mmdit_final_layer(const Mmdit *m, Tensor x) {
     int64_t outputs = m->config->token_width;
     graph_scope(m->g, "%s", "");
     Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, IMG), mmdit_final_modulation(m, FINAL_MODULATION));
-    return graph_linear(m->g, h, "proj_out", outputs, graph_tensor(m->g, DTYPE_F32, h.rows, outputs));
+    return mmdit_linear(m, h, "proj_out", outputs, graph_tensor(m->g, DTYPE_F32, h.rows, outputs));
 }

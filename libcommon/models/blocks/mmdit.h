@@ -1,4 +1,4 @@
-// MMDiT, the transformer of SD3 that FLUX.1 builds on: text and image tokens have weights of their own, and
+// MMDiT, the transformer of SD3 that FLUX builds on: text and image tokens have weights of their own, and
 // meet in one attention. For the families' own files only.
 #pragma once
 
@@ -7,10 +7,15 @@
 
 #define MMDIT_EPSILON 1e-6f
 enum { TXT, IMG, STREAMS };
-enum { MLP_RATIO = 4 };
 
-// The keys that both families' configs spell alike. `latent_channels` gets in_channels.
+// The keys that the families' configs spell alike. `latent_channels` gets in_channels. The layers have
+// biases, and the MLP is four times as wide as the model.
 bool mmdit_read_config(const JsonFile *file, TransformerConfig *config, Error *error);
+// The same, and the keys of FLUX.1 and FLUX.2. The config has the defaults of its rotary positions.
+bool mmdit_read_flux_config(const JsonFile *file, TransformerConfig *config, Error *error);
+
+// Linear(SiLU(Linear(input))), in fp32, from the scope's linear_1 and linear_2.
+Tensor mmdit_embedder(Graph *g, const TransformerConfig *config, Tensor input);
 
 // SiLU(vec), from the noise level, the guidance scale and the pooled text.
 Tensor mmdit_conditioning(Graph *g, const TransformerConfig *config, int64_t samples);
@@ -18,17 +23,27 @@ Tensor mmdit_conditioning(Graph *g, const TransformerConfig *config, int64_t sam
 // The modulation layers of a double block, with this many vectors for each stream.
 void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int img_vectors);
 
+// A double block's MLP: SwiGLU, or else GELU, between two layers.
+typedef struct {
+    bool is_gated;
+    const char *layers[STREAMS][2];
+} MlpDesign;
+
 // What every block of one pass needs.
 typedef struct {
     Graph *g;
     const TransformerConfig *config;
     int64_t d, batch, tokens[STREAMS];
     const ModulationLayers *modulation;
-    Tensor angles; // of the rotary positions, if the family has them
+    Tensor angles;        // of the rotary positions, if the family has them
+    const MlpDesign *mlp; // at first, GELU
 } Mmdit;
 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
                   const ModulationLayers *modulation);
+
+// With a bias if the family has them.
+Tensor mmdit_linear(const Mmdit *m, Tensor x, const char *name, int64_t outputs, Tensor into);
 
 // A new tensor over the joint sequence, which is the text's tokens and then the image's.
 Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols);
@@ -44,6 +59,12 @@ Modulation mmdit_modulation(const Mmdit *m, const char *layer, int index);
 // The outputs of a layer that modulates a stream for the last time: a scale, then a shift, and no gate.
 Modulation mmdit_final_modulation(const Mmdit *m, const char *layer);
 
+typedef struct {
+    Modulation attn, mlp;
+} StreamModulation;
+
+StreamModulation mmdit_stream_modulation(const Mmdit *m, const char *layer);
+
 // (1 + scale) LayerNorm(x) + shift
 Tensor mmdit_modulated_norm(const Mmdit *m, Tensor x, Modulation mod);
 
@@ -58,7 +79,9 @@ Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name);
 // scope.
 Tensor mmdit_embed_text(const Mmdit *m);
 
+// A double block with its own modulation layers, and one that is given its modulation.
 Tensor mmdit_double_block(const Mmdit *m, Tensor x);
+Tensor mmdit_modulated_block(const Mmdit *m, Tensor x, StreamModulation txt, StreamModulation img);
 
 // The velocity, in fp32, from the image's rows. Its modulation layer has two vectors.
 #define FINAL_MODULATION "norm_out.linear"
@@ -68,12 +91,6 @@ Tensor mmdit_final_layer(const Mmdit *m, Tensor x);
 
 #define TXT_MODULATION "norm1_context.linear"
 #define IMG_MODULATION "norm1.linear"
-
-typedef struct {
-    Modulation attn, mlp;
-} StreamModulation;
-
-StreamModulation mmdit_stream_modulation(const Mmdit *m, const char *layer);
 
 // Tensors over the joint sequence: the attention's result, and room for x after each of the two branches.
 typedef struct {

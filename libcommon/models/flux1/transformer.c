@@ -17,7 +17,7 @@
 // Attention and the MLP side by side, between two linear layers.
 static Tensor single_block(const Mmdit *m, Tensor x) {
     Graph *g = m->g;
-    int64_t d = m->d, hidden = MLP_RATIO * d;
+    int64_t d = m->d, hidden = m->config->mlp_width;
     Segment linear1[] = {{"attn.to_q", d}, {"attn.to_k", d}, {"attn.to_v", d}, {"proj_mlp", hidden}};
     Modulation mod = mmdit_modulation(m, "norm.linear", 0);
 
@@ -71,23 +71,11 @@ static void list_modulation(const TransformerConfig *c, ModulationLayers *layers
 }
 
 static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
-    int64_t patch = 1;
     c->rope_axes = 3;
     memcpy(c->axis_widths, (int64_t[MAX_ROPE_AXES]){16, 56, 56}, sizeof c->axis_widths);
     c->rope_theta = 10000;
-    if (!mmdit_read_config(file, c, error) ||
-        !json_file_int(file, "num_single_layers", JSON_REQUIRED, 0, MAX_BLOCKS, &c->single_blocks, error) ||
-        !json_file_int(file, "patch_size", JSON_OPTIONAL, 1, 1, &patch, error) ||
-        !json_file_bool(file, "guidance_embeds", JSON_OPTIONAL, &c->has_guidance, error) ||
-        !rope_read_config(file, "axes_dims_rope", c, error))
-        return false;
-    // Its channels are those of a whole patch.
-    if (c->latent_channels % ((int64_t)PATCH * PATCH))
-        return fail(error, "%s: in_channels must be a multiple of 4; restore the model's own config",
-                    file->path);
-    c->latent_channels /= (int64_t)PATCH * PATCH;
-    c->has_qk_norm = true;
-    return true;
+    return mmdit_read_flux_config(file, c, error) &&
+           json_file_bool(file, "guidance_embeds", JSON_OPTIONAL, &c->has_guidance, error);
 }
 
 const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",

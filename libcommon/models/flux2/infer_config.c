@@ -1,7 +1,6 @@
 // The sizes of a FLUX.2 transformer that came as a single file.
+#include "models/flux2/flux2.h"
 #include "models/inferred_config.h"
-
-void flux2_infer_config(json_t *config, const TensorFiles *files);
 
 void flux2_infer_config(json_t *config, const TensorFiles *files) {
     infer_mmdit_config(config, files);

@@ -1,8 +1,9 @@
 #include "models/vae/config.h"
 
+#include "models/latent_grid.h"
 #include "models/supported.h"
 
-enum { MAX_WIDTH = 1 << 14, MAX_BLOCKS = 16, MAX_LATENT_CHANNELS = 1024 };
+enum { MAX_WIDTH = 1 << 14, MAX_BLOCKS = 16, MAX_LATENT_CHANNELS = MAX_NORMALIZED_FEATURES / PATCH / PATCH };
 
 static json_t *repeated(const char *text, int count) {
     json_t *list = json_array();
@@ -19,27 +20,22 @@ static bool check_design(const JsonFile *file, int levels, Error *error) {
     return config_supports(file, JSON_OPTIONAL, design, error);
 }
 
-bool vae_config_read(const JsonFile *file, VaeConfig *c, Error *error) {
-    *c = (VaeConfig){.has_attention = true,
-                     .has_quant_conv = true,
-                     .has_post_quant_conv = true,
-                     .scaling_factor = 0.18215,
-                     .strip_pixels = 1 << 16};
-    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, 1, 1, MAX_BLOCKS},
+static bool read_layers(const JsonFile *file, const char *class_name, int64_t usual_blocks,
+                        int64_t usual_channels, VaeConfig *c, Error *error) {
+    *c = (VaeConfig){
+        .has_attention = true, .has_quant_conv = true, .has_post_quant_conv = true, .strip_pixels = 1 << 16};
+    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, usual_blocks, 1, MAX_BLOCKS},
                           {"norm_num_groups", &c->groups, 32, 1, MAX_WIDTH},
-                          {"latent_channels", &c->latent_channels, 4, 1, MAX_LATENT_CHANNELS},
+                          {"latent_channels", &c->latent_channels, usual_channels, 1, MAX_LATENT_CHANNELS},
                           {0}};
-    bool ok =
-        config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "_class_name", "AutoencoderKL"), error) &&
-        json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths, VAE_MAX_LEVELS,
-                       &c->levels, error) &&
-        config_read_sizes(file, sizes, error) &&
-        json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
-        json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
-        json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
-        json_file_double(file, "scaling_factor", JSON_OPTIONAL, 1e-6, 1e6, &c->scaling_factor, error) &&
-        json_file_double(file, "shift_factor", JSON_OPTIONAL, -1e6, 1e6, &c->shift_factor, error) &&
-        check_design(file, c->levels, error);
+    bool ok = config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "_class_name", class_name), error) &&
+              json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths,
+                             VAE_MAX_LEVELS, &c->levels, error) &&
+              config_read_sizes(file, sizes, error) &&
+              json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
+              json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
+              json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
+              check_design(file, c->levels, error);
     for (int level = 0; ok && level < c->levels; level++)
         if (c->widths[level] % c->groups)
             return fail(error,
@@ -47,4 +43,24 @@ bool vae_config_read(const JsonFile *file, VaeConfig *c, Error *error) {
                         "model's own file",
                         file->path);
     return ok;
+}
+
+bool vae_config_read(const JsonFile *file, VaeConfig *c, Error *error) {
+    if (!read_layers(file, "AutoencoderKL", 1, 4, c, error))
+        return false;
+    c->norm.scale = 0.18215;
+    return json_file_double(file, "scaling_factor", JSON_OPTIONAL, 1e-6, 1e6, &c->norm.scale, error) &&
+           json_file_double(file, "shift_factor", JSON_OPTIONAL, -1e6, 1e6, &c->norm.shift, error);
+}
+
+bool vae_config_read_flux2(const JsonFile *file, VaeConfig *c, Error *error) {
+    if (!read_layers(file, "AutoencoderKLFlux2", 2, 32, c, error))
+        return false;
+    c->norm = (LatentNorm){.scale = 1, .features = c->latent_channels * PATCH * PATCH, .epsilon = 1e-4};
+    return config_supports(file, JSON_OPTIONAL,
+                           json_pack("{s:[i, i], s:O}", "patch_size", PATCH, PATCH,
+                                     "decoder_block_out_channels",
+                                     json_object_get(file->root, "block_out_channels")),
+                           error) &&
+           json_file_double(file, "batch_norm_eps", JSON_OPTIONAL, 0, 1, &c->norm.epsilon, error);
 }

@@ -1,7 +1,7 @@
 // The autoencoder's config.json. It stands apart from vae.h so that reading it links no encoder.
 #pragma once
 
-#include "base/json.h"
+#include "models/vae/normalization.h"
 
 enum { VAE_MAX_LEVELS = 8, VAE_IMAGE_CHANNELS = 3 };
 
@@ -12,12 +12,13 @@ typedef struct {
     int64_t groups;
     int64_t latent_channels;
     bool has_attention, has_quant_conv, has_post_quant_conv;
-    double scaling_factor, shift_factor; // the transformer works on (z - shift_factor) * scaling_factor
+    LatentNorm norm;      // without its statistics, which are among the weights
     int64_t strip_pixels; // not in the file: how much of a level each op takes (models/vae/strips.h)
 } VaeConfig;
 
-// Absent keys take diffusers' defaults.
+// Absent keys take diffusers' defaults. They read an AutoencoderKL and an AutoencoderKLFlux2.
 bool vae_config_read(const JsonFile *file, VaeConfig *config, Error *error);
+bool vae_config_read_flux2(const JsonFile *file, VaeConfig *config, Error *error);
 
 // Image pixels along the side of one latent pixel.
 static inline int64_t vae_reduction(const VaeConfig *config) {

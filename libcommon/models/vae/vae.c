@@ -118,4 +118,5 @@ float vae_deviation(float log_variance) {
 }
 
 const VaeBuilder vae_builders[] = {
-    [VAE_AUTOENCODER_KL] = {vae_config_read, vae_build_encoder, vae_build_decoder}};
+    [VAE_AUTOENCODER_KL] = {vae_config_read, vae_build_encoder, vae_build_decoder},
+    [VAE_AUTOENCODER_KL_FLUX2] = {vae_config_read_flux2, vae_build_encoder, vae_build_decoder}};

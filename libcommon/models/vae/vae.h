@@ -9,7 +9,7 @@
 // out: "moments" [latent pixels, 2 * latent_channels]: the means, then the log-variances.
 void vae_build_encoder(Graph *g, const VaeConfig *config, int64_t height, int64_t width);
 
-// in:  "latents" [latent pixels, latent_channels], in the VAE's own scale: x / scaling_factor + shift_factor.
+// in:  "latents" [latent pixels, latent_channels], in the VAE's own scale (normalization.h).
 // out: "pixels" [height * width, 3], not clamped.
 void vae_build_decoder(Graph *g, const VaeConfig *config, int64_t height, int64_t width);
 

@@ -1,8 +1,7 @@
 // The sizes of a Z-Image transformer that came as a single file.
 #include "models/inferred_config.h"
 #include "models/latent_grid.h"
-
-void z_image_infer_config(json_t *config, const TensorFiles *files);
+#include "models/z_image/z_image.h"
 
 void z_image_infer_config(json_t *config, const TensorFiles *files) {
     config_set_size(config, "n_layers", count_numbered(files, "layers."));
