@@ -2,15 +2,23 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "text/clip_bpe.h"
+#include "text/clip_words.h"
+#include "text/qwen_words.h"
 #include "text/unicode.h"
 #include "text/unigram.h"
 
 #include <assert.h>
+#include <malloc.h>
 
 #define CONFIG_FILE "tokenizer_config.json"
+#define CLIP_END_OF_WORD "</w>"
 
-enum { NO_TOKEN = -1, MAX_ADDED_TOKENS = 10000 };
+enum { MAX_ADDED_TOKENS = 10000, CLIP_MERGES = 49152 - 256 - 2 };
+
+typedef enum { KIND_CLIP, KIND_T5, KIND_BYTE_LEVEL, KIND_UNKNOWN } Kind;
+
+static const char *const kind_names[] = {"CLIP's tokenizer", "T5's tokenizer",
+                                         "a language model's byte-level tokenizer"};
 
 // Text that stands for one id wherever it occurs, and may swallow the white space beside it.
 typedef struct {
@@ -20,8 +28,10 @@ typedef struct {
 } AddedToken;
 
 struct Tokenizer {
-    ClipBpe *bpe; // one of these two
-    Unigram *unigram;
+    Unigram *unigram; // one of these three
+    ClipWords *clip_words;
+    QwenWords *qwen_words;
+    Bpe *bpe; // with either of the last two
     AddedToken *added;
     int64_t added_count;
     int32_t start_id, end_id, pad_id, unknown_id;
@@ -126,24 +136,26 @@ static const char *special_token_text(const JsonFile *file, const char *role) {
     return json_string_value(json_is_object(entry) ? json_object_get(entry, "content") : entry);
 }
 
+// Makes a token of the vocabulary an added one. Returns its id, which is negative if there is no such token.
+static int32_t keep_whole(Tokenizer *tokenizer, const char *text) {
+    const AddedToken *added = find_added(tokenizer, text);
+    if (added)
+        return added->id;
+    int32_t id =
+        tokenizer->bpe ? bpe_find(tokenizer->bpe, span_of(text)) : unigram_find(tokenizer->unigram, text);
+    return id < 0 ? id : find_or_add(tokenizer, text, id)->id;
+}
+
 // As in transformers, special_tokens_map.json overrides only a config that lists no added tokens.
 static bool resolve_special_token(const Opening *opening, const char *role, const char *usual, int32_t *id,
                                   Error *error) {
-    Tokenizer *tokenizer = opening->tokenizer;
     bool listed = json_object_get(opening->config.root, "added_tokens_decoder");
     const char *text = listed ? NULL : special_token_text(&opening->special_tokens, role);
     text = text ? text : special_token_text(&opening->config, role);
     text = text && *text ? text : usual;
-    const AddedToken *added = find_added(tokenizer, text);
-    if (added)
-        *id = added->id;
-    else
-        *id = tokenizer->bpe ? clip_bpe_find(tokenizer->bpe, text) : unigram_find(tokenizer->unigram, text);
-    if (*id < 0)
-        return fail(error, "%s lacks the %s \"%.100s\"; download the tokenizer's files again", opening->path,
-                    role, text);
-    find_or_add(tokenizer, text, *id);
-    return true;
+    *id = keep_whole(opening->tokenizer, text);
+    return *id >= 0 || fail(error, "%s lacks the %s \"%.100s\"; download the tokenizer's files again",
+                            opening->path, role, text);
 }
 
 static bool finish_opening(Opening *opening, bool ok, Tokenizer **tokenizer) {
@@ -151,6 +163,7 @@ static bool finish_opening(Opening *opening, bool ok, Tokenizer **tokenizer) {
     json_file_close(&opening->config);
     json_file_close(&opening->special_tokens);
     json_file_close(&opening->added_tokens);
+    malloc_trim(0); // glibc would keep the parsed files' many small blocks
     if (!ok)
         tokenizer_close(opening->tokenizer);
     *tokenizer = ok ? opening->tokenizer : NULL;
@@ -170,6 +183,8 @@ static bool load_added_tokens(const Opening *opening, Error *error) {
 
 // Beside vocab.json, the two files in which other versions of transformers list the tokens that were added.
 static bool load_tokens_beside(Opening *opening, Error *error) {
+    if (json_object_get(opening->config.root, "added_tokens_decoder"))
+        return true;
     if (!load_side_file(opening->path, "tokenizer.json", &opening->whole, error) ||
         !load_added_tokens(opening, error) ||
         !load_side_file(opening->path, "added_tokens.json", &opening->added_tokens, error))
@@ -185,27 +200,120 @@ static bool load_tokens_beside(Opening *opening, Error *error) {
     return true;
 }
 
+// Only CLIP marks the ends of words. In the byte alphabet, U+0120 stands for a space.
+static Kind vocabulary_kind(json_t *vocabulary) {
+    const char *token;
+    json_t *id;
+    json_object_foreach(vocabulary, token, id) {
+        if (strstr(token, CLIP_END_OF_WORD))
+            return KIND_CLIP;
+    }
+    return json_is_array(vocabulary)               ? KIND_T5
+           : json_object_get(vocabulary, "\u0120") ? KIND_BYTE_LEVEL
+                                                   : KIND_UNKNOWN;
+}
+
+static bool check_kind(const char *path, json_t *vocabulary, Kind wanted, Error *error) {
+    Kind kind = vocabulary_kind(vocabulary);
+    return kind == wanted || kind == KIND_UNKNOWN ||
+           fail(error, "%s is not %s, but %s; use the model's own tokenizer", path, kind_names[wanted],
+                kind_names[kind]);
+}
+
+static json_t *model_member(const JsonFile *whole, const char *key) {
+    return json_object_get(json_object_get(whole->root, "model"), key);
+}
+
+static bool load_whole(Opening *opening, Kind kind, Error *error) {
+    return json_file_load(opening->path, &opening->whole, error) &&
+           check_kind(opening->path, model_member(&opening->whole, "vocab"), kind, error);
+}
+
+// The vocabulary and the merges; from a tokenizer.json, also its added tokens.
+static bool load_bpe(Opening *opening, const char *merges_path, Kind kind, Error *error) {
+    Bpe *bpe = opening->tokenizer->bpe = bpe_create(kind == KIND_CLIP ? CLIP_END_OF_WORD : "");
+    if (merges_path) {
+        JsonFile vocabulary;
+        bool ok = json_file_load(opening->path, &vocabulary, error) &&
+                  check_kind(opening->path, vocabulary.root, kind, error) &&
+                  bpe_read_vocabulary(bpe, &vocabulary, error);
+        json_file_close(&vocabulary);
+        return ok && bpe_load_merges(bpe, merges_path, kind == KIND_CLIP ? CLIP_MERGES : INT32_MAX, error);
+    }
+    if (!load_whole(opening, kind, error))
+        return false;
+    const JsonFile *whole = &opening->whole;
+    JsonFile vocabulary = {model_member(whole, "vocab"), whole->path};
+    if (vocabulary_kind(vocabulary.root) != kind)
+        return fail(error, "%s is not %s; use the model's own tokenizer", whole->path, kind_names[kind]);
+    return bpe_read_vocabulary(bpe, &vocabulary, error) &&
+           bpe_read_merges(bpe, whole, model_member(whole, "merges"), error) &&
+           load_added_tokens(opening, error);
+}
+
+// As transformers' CLIPTokenizer does, it ignores the steps that a tokenizer.json describes.
 bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error) {
     static const char end[] = "<|endoftext|>";
     Tokenizer *t = NEW(Tokenizer, 1);
     Opening opening = {t, .path = path};
-    bool ok = (merges_path ? clip_bpe_open(path, merges_path, &t->bpe, error)
-                           : json_file_load(path, &opening.whole, error) &&
-                                 clip_bpe_read(&opening.whole, &t->bpe, error) &&
-                                 load_added_tokens(&opening, error)) &&
+    bool ok = load_bpe(&opening, merges_path, KIND_CLIP, error) && clip_words_create(&t->clip_words, error) &&
               load_config(&opening, error) &&
               resolve_special_token(&opening, "bos_token", "<|startoftext|>", &t->start_id, error) &&
               resolve_special_token(&opening, "eos_token", end, &t->end_id, error) &&
               resolve_special_token(&opening, "pad_token", end, &t->pad_id, error) &&
               resolve_special_token(&opening, "unk_token", end, &t->unknown_id, error) &&
-              (!merges_path || json_object_get(opening.config.root, "added_tokens_decoder") ||
-               load_tokens_beside(&opening, error));
+              (!merges_path || load_tokens_beside(&opening, error));
     return finish_opening(&opening, ok, tokenizer);
 }
 
 void tokenizer_pad_as_clip_g(Tokenizer *tokenizer) {
     // It is the first token of the byte alphabet.
     tokenizer->pad_id = find_or_add(tokenizer, "!", 0)->id;
+}
+
+static bool check_nothing_is_added(const JsonFile *config, Error *error) {
+    static const char *const settings[] = {"add_bos_token", "add_eos_token", "add_prefix_space"};
+    for (int i = 0; i < COUNT_OF(settings); i++)
+        if (json_is_true(json_object_get(config->root, settings[i])))
+            return fail_unsupported(error, config, "the setting", settings[i]);
+    return true;
+}
+
+// Without these, a prompt's template would be spelled out in ordinary tokens.
+static bool require_chat_tokens(const Opening *opening, Error *error) {
+    static const char *const names[] = {"<|im_start|>", "<|im_end|>", "<think>", "</think>"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (keep_whole(opening->tokenizer, names[i]) < 0)
+            return fail(error,
+                        "%s lacks the chat token \"%s\"; use the model's own tokenizer, with its " CONFIG_FILE
+                        " beside it",
+                        opening->path, names[i]);
+    return true;
+}
+
+// A merges.txt that was cut short still parses, and would give other ids.
+static bool check_merges(const Opening *opening, const char *merges_path, Error *error) {
+    const Tokenizer *tokenizer = opening->tokenizer;
+    int64_t in_vocabulary = 0;
+    for (int64_t i = 0; i < tokenizer->added_count; i++)
+        in_vocabulary += bpe_find(tokenizer->bpe, span_of(tokenizer->added[i].text)) >= 0;
+    return bpe_is_complete(tokenizer->bpe, in_vocabulary) ||
+           fail(error, "%s: the merges do not match the vocabulary; download the tokenizer's files again",
+                merges_path ? merges_path : opening->path);
+}
+
+bool tokenizer_open_byte_level(const char *path, const char *merges_path, Tokenizer **tokenizer,
+                               Error *error) {
+    Tokenizer *t = NEW(Tokenizer, 1);
+    t->start_id = t->end_id = t->unknown_id = NO_TOKEN;
+    Opening opening = {t, .path = path};
+    bool ok =
+        load_bpe(&opening, merges_path, KIND_BYTE_LEVEL, error) && load_config(&opening, error) &&
+        (merges_path ? load_tokens_beside(&opening, error) : qwen_words_check_steps(&opening.whole, error)) &&
+        check_nothing_is_added(&opening.config, error) && require_chat_tokens(&opening, error) &&
+        resolve_special_token(&opening, "pad_token", "<|endoftext|>", &t->pad_id, error) &&
+        check_merges(&opening, merges_path, error) && qwen_words_create(&t->qwen_words, error);
+    return finish_opening(&opening, ok, tokenizer);
 }
 
 // The template is the text, then one special token; with no template, the text alone.
@@ -232,9 +340,9 @@ bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error) {
     t->start_id = NO_TOKEN;
     Opening opening = {t, .path = path};
     int32_t unused;
-    bool ok = json_file_load(path, &opening.whole, error) &&
-              unigram_open(&opening.whole, &t->unigram, error) && load_added_tokens(&opening, error) &&
-              load_end_token(t, &opening.whole, error) && load_config(&opening, error) &&
+    bool ok = load_whole(&opening, KIND_T5, error) && unigram_open(&opening.whole, &t->unigram, error) &&
+              load_added_tokens(&opening, error) && load_end_token(t, &opening.whole, error) &&
+              load_config(&opening, error) &&
               resolve_special_token(&opening, "eos_token", "</s>", &unused, error) &&
               resolve_special_token(&opening, "pad_token", "<pad>", &t->pad_id, error) &&
               resolve_special_token(&opening, "unk_token", "<unk>", &t->unknown_id, error);
@@ -244,7 +352,9 @@ bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error) {
 void tokenizer_close(Tokenizer *tokenizer) {
     if (!tokenizer)
         return;
-    clip_bpe_close(tokenizer->bpe);
+    clip_words_free(tokenizer->clip_words);
+    qwen_words_free(tokenizer->qwen_words);
+    bpe_free(tokenizer->bpe);
     unigram_close(tokenizer->unigram);
     for (int64_t i = 0; i < tokenizer->added_count; i++)
         free(tokenizer->added[i].text);
@@ -281,6 +391,15 @@ static const AddedToken *added_token_at(const Tokenizer *tokenizer, Span text) {
     return best;
 }
 
+static bool encode_plain(const Tokenizer *tokenizer, Span text, bool is_first, Tokens *tokens, Error *error) {
+    if (tokenizer->clip_words)
+        return clip_words_encode(tokenizer->clip_words, tokenizer->bpe, text, tokenizer->unknown_id, tokens,
+                                 error);
+    if (tokenizer->qwen_words)
+        return qwen_words_encode(tokenizer->qwen_words, tokenizer->bpe, text, tokens, error);
+    return unigram_encode(tokenizer->unigram, text, is_first, tokens, error);
+}
+
 static bool encode_text(const Tokenizer *tokenizer, Span text, Tokens *tokens, Error *error) {
     for (Span rest = text; rest.bytes > 0;) {
         Span plain = {rest.data, 0};
@@ -294,9 +413,7 @@ static bool encode_text(const Tokenizer *tokenizer, Span text, Tokens *tokens, E
         if (added && added->strip_after)
             rest = unicode_strip_start(rest);
 
-        if (tokenizer->bpe
-                ? !clip_bpe_encode(tokenizer->bpe, plain, tokenizer->unknown_id, tokens, error)
-                : !unigram_encode(tokenizer->unigram, plain, plain.data == text.data, tokens, error))
+        if (!encode_plain(tokenizer, plain, plain.data == text.data, tokens, error))
             return false;
         if (added)
             tokens_add(tokens, added->id);

@@ -1,5 +1,6 @@
-// CLIP's and T5's tokenizers, driven by a model's own files. The ids equal those of transformers 4's
-// CLIPTokenizer (without ftfy) and T5TokenizerFast, padded and truncated to a fixed length.
+// CLIP's, T5's and Qwen3's tokenizers, driven by a model's own files. The ids equal those of transformers 4's
+// CLIPTokenizer (without ftfy), T5TokenizerFast and Qwen2TokenizerFast, padded and truncated to a fixed
+// length.
 //
 //     Tokenizer *tokenizer;
 //     tokenizer_open_t5("tokenizer_2/tokenizer.json", &tokenizer, error);
@@ -21,6 +22,9 @@ typedef struct Tokenizer Tokenizer;
 
 // `path` is vocab.json; or, with a NULL `merges_path`, tokenizer.json. The ids are the same.
 bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error);
+// Qwen3's, from the same two forms. It has no start or end token, and fails if the chat tokens are missing.
+bool tokenizer_open_byte_level(const char *path, const char *merges_path, Tokenizer **tokenizer,
+                               Error *error);
 bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error);
 void tokenizer_close(Tokenizer *tokenizer); // accepts NULL
 
@@ -33,7 +37,7 @@ int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit);
 // Adds what the two optional files change: the special and the added tokens.
 void tokenizer_hash_settings(const Tokenizer *tokenizer, Hasher *hasher);
 
-// Fills `ids` with the start token if any, the text's first tokens, the end token and padding. `length` is at
+// Fills `ids` with any start token, the text's first tokens, any end token and padding. `length` is at
 // least 2. `needed`, if not NULL, gets the length that would hold the whole text. Fails for text that is too
 // long or not UTF-8.
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int32_t *ids, int64_t length,

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "text/span.h"
 
-enum { TOKEN_ID_LIMIT = 1 << 24 };
+enum { NO_TOKEN = -1, TOKEN_ID_LIMIT = 1 << 24 };
 
 // The first `capacity` ids are kept, and all are counted.
 typedef struct {
