@@ -150,6 +150,13 @@ Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const c
                              : frozen_weight(g, weights_declare(g->store, weight));
 }
 
+Tensor graph_weight_from(Graph *g, const char *component, const Segment *segments, int count,
+                         const char *suffix, int64_t cols) {
+    Weight weight = describe_weight(g, segments, count, suffix, LAYOUT_MATRIX, g->type, cols);
+    weight.component = component;
+    return frozen_weight(g, weights_declare(g->store, weight));
+}
+
 Tensor graph_linear_weight(Graph *g, const Segment *segments, int count, int64_t inputs) {
     Weight weight = describe_weight(g, segments, count, ".weight", LAYOUT_MATRIX, g->type, inputs);
     return g->trains_weights

@@ -59,6 +59,9 @@ Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_
 // segment, named scope + segment.name + suffix, as the layout describes.
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols);
+// The same for a matrix from another component's files, in the graph's type. It is never trained or quantized.
+Tensor graph_weight_from(Graph *g, const char *component, const Segment *segments, int count,
+                         const char *suffix, int64_t cols);
 
 // From now on, layers' weights are parameters that start from their files' values.
 void graph_train_weights(Graph *g);

@@ -83,8 +83,11 @@ void graph_base_linear(Graph *g, const Linear *linear) {
 }
 
 void graph_accumulate_base_linear(Graph *g, const Linear *linear, int first_op) {
+    int next_op = g->node_count;
     base_linear(g, linear, true);
-    g->nodes[g->node_count - 1].adapter_op_count = g->node_count - 1 - first_op;
+    // A trained bias may have got a cast in between, whose gradient has to follow the product's.
+    if (g->node_count == next_op + 1)
+        g->nodes[next_op].adapter_op_count = next_op - first_op;
 }
 
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type) {
