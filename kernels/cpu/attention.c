@@ -92,8 +92,10 @@ static void run_queries(const void *context, int64_t task, int worker) {
     for (int64_t i = 0; i < in[3].rows; i++)
         scratch[p->bias + i] = ((const float *)in[3].data)[i * in[3].stride + head % h->params.heads];
 
-    for (int64_t key = 0; key < (h->params.causal ? first + queries : h->tokens); key += p->block_keys) {
-        int64_t keys = min_i64(p->block_keys, h->tokens - key);
+    int64_t key_count = head_key_count(h, &in[4], head);
+    int64_t end = h->params.causal ? min_i64(first + queries, key_count) : key_count;
+    for (int64_t key = 0; key < end; key += p->block_keys) {
+        int64_t keys = min_i64(p->block_keys, key_count - key);
         Matrix k = head_part(h, &in[1], head, key, keys), v = head_part(h, &in[2], head, key, keys);
         p->multiplier->pack_transposed(scratch + p->k, &k, p->kernels->panel_cols);
         p->multiplier->pack(scratch + p->v, &v, p->kernels->panel_cols);

@@ -7,19 +7,28 @@ typedef struct {
     AttentionParams params;
     int64_t count; // of all samples
     int64_t tokens, size;
+    int64_t group; // how many share each head of k and v
 } Heads;
 
 static inline Heads heads_of(const OpCall *call) {
     AttentionParams p = call->params.attention;
-    return (Heads){p, p.batch * p.heads, call->in[0].rows / p.batch, call->in[0].cols / p.heads};
+    return (Heads){p, p.batch * p.heads, call->in[0].rows / p.batch, call->in[0].cols / p.heads,
+                   attention_group_size(call)};
 }
 
-// Some tokens of head number sample * heads + head.
+// Some tokens of head number sample * heads + head. Of k or v, they are of the head that this one reads.
 static inline Matrix head_part(const Heads *h, const Matrix *m, int64_t head, int64_t first, int64_t count) {
-    Matrix part = matrix_part(*m, first * h->params.batch + head / h->params.heads, count,
-                              head % h->params.heads * h->size, h->size);
+    int64_t within = head % h->params.heads / (m->cols < h->params.heads * h->size ? h->group : 1);
+    Matrix part =
+        matrix_part(*m, first * h->params.batch + head / h->params.heads, count, within * h->size, h->size);
     part.stride *= h->params.batch;
     return part;
+}
+
+// How many keys the head's sample sees. `key_counts` may be absent.
+static inline int64_t head_key_count(const Heads *h, const Matrix *key_counts, int64_t head) {
+    return key_counts->rows ? ((const int32_t *)key_counts->data)[head / h->params.heads * key_counts->stride]
+                            : h->tokens;
 }
 
 // Roughly what `products` products of every query with every key cost.

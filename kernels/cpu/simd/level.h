@@ -7,6 +7,7 @@
 #include "kernels/cpu/simd/int8.h"
 #include "kernels/cpu/simd/optimizers.h"
 #include "kernels/cpu/simd/product.h"
+#include "kernels/cpu/simd/rope.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/softmax.h"
 

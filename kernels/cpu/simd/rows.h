@@ -32,17 +32,18 @@ KERNEL void gated_add(const OpCall *call, Block b) {
     }
 }
 
-// An activation is x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
+// An activation is tanh, or x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
 typedef struct {
     float linear, cubic;
-    bool is_normal;
+    bool is_normal, is_tanh;
 } Curve;
 
-static const Curve curves[] = {
-    [ACTIVATION_GELU_TANH] = {1.59576912f, 1.59576912f * 0.044715f, false},
-    [ACTIVATION_SILU] = {1, 0, false},
-    [ACTIVATION_QUICK_GELU] = {1.702f, 0, false},
+static const Curve curves[ACTIVATION_COUNT] = {
+    [ACTIVATION_GELU_TANH] = {.linear = 1.59576912f, .cubic = 1.59576912f * 0.044715f},
+    [ACTIVATION_SILU] = {.linear = 1},
+    [ACTIVATION_QUICK_GELU] = {.linear = 1.702f},
     [ACTIVATION_GELU_ERF] = {.is_normal = true},
+    [ACTIVATION_TANH] = {.is_tanh = true},
 };
 
 INLINE Vec normal_density(Vec x) {
@@ -60,10 +61,29 @@ INLINE Vec normal_distribution(Vec x) {
     return choose(x < 0, tail, 1 - tail);
 }
 
-INLINE Vec gate_of(Curve curve, Vec x) {
-    if (curve.is_normal)
-        return normal_distribution(x);
-    return sigmoid(x * vec_fma(x * curve.cubic, x, splat(curve.linear)));
+// Near zero, 2 sigmoid(2 x) - 1 cancels, so Taylor's series takes over.
+INLINE Vec vec_tanh(Vec x) {
+    Vec square = x * x, p = vec_fma(splat(-17.0f / 315), square, splat(2.0f / 15));
+    p = vec_fma(p, square, splat(-1.0f / 3));
+    return choose(vec_abs(x) < 0.25f, vec_fma(p * square, x, x), 2 * sigmoid(2 * x) - 1);
+}
+
+typedef struct {
+    Vec value, derivative;
+} Activated;
+
+INLINE Activated activate(Curve curve, Vec x) {
+    if (curve.is_tanh) {
+        Vec t = vec_tanh(x);
+        return (Activated){t, 1 - t * t};
+    }
+    if (curve.is_normal) {
+        Vec gate = normal_distribution(x);
+        return (Activated){x * gate, vec_fma(x, normal_density(x), gate)};
+    }
+    Vec gate = sigmoid(x * vec_fma(x * curve.cubic, x, splat(curve.linear)));
+    Vec slope = vec_fma(x * (3 * curve.cubic), x, splat(curve.linear));
+    return (Activated){x * gate, vec_fma(gate * (1 - gate) * x, slope, gate)};
 }
 
 KERNEL void activation(const OpCall *call, Block b) {
@@ -72,8 +92,7 @@ KERNEL void activation(const OpCall *call, Block b) {
         Row x = row_in(&call->in[0], r, b), factor = row_in(&call->in[1], r, b);
         Row out = row_in(&call->out[0], r, b);
         for (int64_t i = 0; i < out.count; i += LANES) {
-            Vec v = load(x, i);
-            v *= gate_of(curve, v);
+            Vec v = activate(curve, load(x, i)).value;
             store(out, i, factor.data ? v * load(factor, i) : v);
         }
     }
@@ -82,13 +101,17 @@ KERNEL void activation(const OpCall *call, Block b) {
 KERNEL void activation_backward(const OpCall *call, Block b) {
     Curve curve = curves[call->params.activation];
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row x = row_in(&call->in[0], r, b), dy = row_in(&call->in[1], r, b), dx = row_in(&call->out[0], r, b);
+        Row x = row_in(&call->in[0], r, b), dy = row_in(&call->in[1], r, b),
+            factor = row_in(&call->in[2], r, b);
+        Row dx = row_in(&call->out[0], r, b), d_factor = row_in(&call->out[1], r, b);
         for (int64_t i = 0; i < dx.count; i += LANES) {
-            Vec v = load(x, i), s = gate_of(curve, v);
-            Vec slope = vec_fma(v * (3 * curve.cubic), v, splat(curve.linear));
-            Vec derivative =
-                curve.is_normal ? vec_fma(v, normal_density(v), s) : vec_fma(s * (1 - s) * v, slope, s);
-            store(dx, i, load(dy, i) * derivative);
+            Activated f = activate(curve, load(x, i));
+            Vec gradient = load(dy, i);
+            if (factor.data) {
+                store(d_factor, i, gradient * f.value);
+                gradient *= load(factor, i);
+            }
+            store(dx, i, gradient * f.derivative);
         }
     }
 }
@@ -144,52 +167,6 @@ KERNEL void norm_backward(const OpCall *call, Block b) {
             Vec gradient = load(dy, i) * (load(scale, i) + p.scale_offset);
             Vec v = (gradient - mean - normalised(x, i, m) * projection) * m.inverse_deviation;
             store(dx, i, addend.data ? v + load(addend, i) : v);
-        }
-    }
-}
-
-// Rotates each pair by its angle, or by its opposite. Without angles it changes nothing.
-INLINE Vec rotate(Vec v, Row row_angles, int64_t i, bool back) {
-    if (!row_angles.data)
-        return v;
-    Mask is_odd = (lane_numbers() & 1) == 1;
-    Vec angles = load(row_angles, i), swapped = swap_pairs(angles);
-    Vec cosine = choose(is_odd, swapped, angles), signed_sine = choose(is_odd, angles, -swapped);
-    Vec other = swap_pairs(v);
-    return vec_fma(v, cosine, other * (back ? -signed_sine : signed_sine));
-}
-
-KERNEL void qk_rope(const OpCall *call, Block b) {
-    int64_t size = call->in[1].cols, width = call->in[0].cols;
-    for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row angles = row_of(&call->in[3], r / call->params.rope.batch);
-        for (int64_t first = 0; first < width; first += size) {
-            Row x = row_part(&call->in[0], r, first, size), out = row_part(&call->out[0], r, first, size);
-            Row weight = row_of(&call->in[first < width / 2 ? 1 : 2], 0);
-            Moments m = row_moments(x, false, call->params.rope.epsilon);
-            for (int64_t i = 0; i < size; i += LANES)
-                store(out, i, rotate(normalised(x, i, m) * load(weight, i), angles, i, false));
-        }
-    }
-}
-
-KERNEL void qk_rope_backward(const OpCall *call, Block b) {
-    int64_t size = call->in[1].cols, width = call->in[0].cols;
-    for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row angles = row_of(&call->in[3], r / call->params.rope.batch);
-        for (int64_t first = 0; first < width; first += size) {
-            Row x = row_part(&call->in[0], r, first, size), dy = row_part(&call->in[4], r, first, size);
-            Row dx = row_part(&call->out[0], r, first, size);
-            Row weight = row_of(&call->in[first < width / 2 ? 1 : 2], 0);
-            Moments m = row_moments(x, false, call->params.rope.epsilon);
-            Vec products = splat(0);
-            for (int64_t i = 0; i < size; i += LANES)
-                products += rotate(load(dy, i), angles, i, true) * load(weight, i) * normalised(x, i, m);
-            float projection = sum_lanes(products) / (float)size;
-            for (int64_t i = 0; i < size; i += LANES) {
-                Vec gradient = rotate(load(dy, i), angles, i, true) * load(weight, i);
-                store(dx, i, (gradient - normalised(x, i, m) * projection) * m.inverse_deviation);
-            }
         }
     }
 }

@@ -38,7 +38,7 @@ INLINE Vec vec_abs(Vec v) {
 #define vec_max _mm512_max_ps
 #define vec_min _mm512_min_ps
 #define vec_sqrt _mm512_sqrt_ps
-#define swap_pairs(v) _mm512_permute_ps(v, 0xb1)
+#define swap_pairs(v) ((Vec)_mm512_permute_ps(v, 0xb1))
 #define extend(halves) ((Bits)_mm512_cvtepu16_epi32((__m256i)(halves)))
 #define shorten(bits) ((Halves)_mm512_cvtepi32_epi16((__m512i)(bits)))
 #define from_f16(halves) ((Vec)_mm512_cvtph_ps((__m256i)(halves)))
@@ -52,7 +52,7 @@ INLINE Vec vec_abs(Vec v) {
 #define vec_max _mm256_max_ps
 #define vec_min _mm256_min_ps
 #define vec_sqrt _mm256_sqrt_ps
-#define swap_pairs(v) _mm256_permute_ps(v, 0xb1)
+#define swap_pairs(v) ((Vec)_mm256_permute_ps(v, 0xb1))
 #define extend(halves) ((Bits)_mm256_cvtepu16_epi32((__m128i)(halves)))
 INLINE Halves shorten(Bits bits) {
     return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
@@ -114,6 +114,15 @@ INLINE Mask lane_numbers(void) {
     Mask lanes;
     memcpy(&lanes, numbers, sizeof lanes);
     return lanes;
+}
+
+// Those of `low`, then those of `high`.
+INLINE Vec even_lanes(Vec low, Vec high) {
+    Vec v = low;
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        v[i] = i < LANES / 2 ? low[2 * i % LANES] : high[2 * i % LANES];
+    return v;
 }
 
 // counter_bits of LANES columns.
