@@ -20,6 +20,8 @@ enum {
     FORWARD_ONLY = 1 << 8,
     UNTURNED = 1 << 9,
     LOW_SCORES = 1 << 10,
+    HALVES = 1 << 11,
+    NO_NORM = 1 << 12,
 };
 
 static Operand normal(int64_t rows, int64_t cols, TypeRule type, double deviation) {
@@ -192,7 +194,7 @@ static void add_gated_adds(CaseList *list, int rows, int cols, int samples, int 
 }
 
 static void add_activations(CaseList *list, int rows, int cols, int flags) {
-    static const char *const names[] = {"gelu", "silu", "quick-gelu", "exact-gelu"};
+    static const char *const names[ACTIVATION_COUNT] = {"gelu", "silu", "quick-gelu", "exact-gelu", "tanh"};
     for (int f = 0; f < (flags & LARGE ? 1 : COUNT_OF(names)); f++) {
         Case c = {.kind = OP_ACTIVATION, .params.activation = (Activation)f};
         c.in[0] = flags & EXTREME ? filled(rows, cols, TYPE_A, FILL_EXTREME) : normal(rows, cols, TYPE_A, 3);
@@ -202,6 +204,9 @@ static void add_activations(CaseList *list, int rows, int cols, int flags) {
         add(list, c, flags, "%s,factor", names[f]);
         c.kind = OP_ACTIVATION_BACKWARD;
         add(list, c, flags, "%s", names[f]);
+        c.in[2] = normal(rows, cols, TYPE_A, 1);
+        c.out[1] = output(rows, cols, TYPE_A);
+        add(list, c, flags, "%s,factor", names[f]);
     }
 }
 
@@ -282,35 +287,63 @@ static void add_row_ops(CaseList *list) {
     add_dropouts(list, 2, 16400, 1, LARGE); // a CPU takes these rows in two blocks
 }
 
-static void add_rope(CaseList *list, int tokens, int batch, int heads, int size, int flags) {
-    int rows = tokens * batch, cols = 2 * heads * size;
-    const char *turn = flags & UNTURNED ? ",unturned" : "";
-    Case c = {.kind = OP_QK_ROPE, .params.rope = {batch, size, heads, size < 10 ? 0.1f : 1e-6f}};
+typedef struct {
+    int tokens, batch, heads, key_heads, size, flags;
+} RopeShape;
+
+static void add_rope(CaseList *list, RopeShape s) {
+    int rows = s.tokens * s.batch, cols = (s.heads + s.key_heads) * s.size, flags = s.flags;
+    char detail[80];
+    (void)snprintf(detail, sizeof detail, "batch%d,size%d%s%s%s%s", s.batch, s.size,
+                   flags & UNTURNED ? ",unturned" : "", s.key_heads < s.heads ? ",grouped" : "",
+                   flags & HALVES ? ",halves" : "", flags & NO_NORM ? ",no-norm" : "");
+    Case c = {.kind = OP_QK_ROPE,
+              .params.rope = {s.batch, s.size, s.heads, s.size < 10 ? 0.1f : 1e-6f, flags & HALVES}};
     c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e9 : 1.5);
-    c.in[1] = c.in[2] = normal(1, size, TYPE_F32, 1);
-    c.in[3] = when(!(flags & UNTURNED), filled(tokens, size, TYPE_F32, FILL_ANGLES));
+    c.in[1] = c.in[2] = when(!(flags & NO_NORM), normal(1, s.size, TYPE_F32, 1));
+    c.in[3] = when(!(flags & UNTURNED), filled(s.tokens, s.size, TYPE_F32, FILL_ANGLES));
     c.out[0] = output(rows, cols, TYPE_B);
-    add(list, c, flags, "batch%d,size%d%s", batch, size, turn);
+    add(list, c, flags, "%s", detail);
     c.kind = OP_QK_ROPE_BACKWARD;
     c.in[4] = normal(rows, cols, TYPE_C, flags & EXTREME ? 1e9 : 1);
-    add(list, c, flags, "batch%d,size%d%s", batch, size, turn);
+    add(list, c, flags, "%s", detail);
+    if (flags & NO_NORM)
+        return;
     Case weights = {.kind = OP_QK_WEIGHT_BACKWARD, .params = c.params};
     weights.in[0] = c.in[0];
     weights.in[1] = c.in[3];
-    weights.in[2] = normal(rows, cols, TYPE_C, 1 / sqrt(rows * heads));
-    weights.out[0] = weights.out[1] = output(1, size, TYPE_F32);
-    add(list, weights, flags, "batch%d,size%d%s", batch, size, turn);
+    weights.in[2] = normal(rows, cols, TYPE_C, 1 / sqrt(rows * s.heads));
+    weights.out[0] = weights.out[1] = output(1, s.size, TYPE_F32);
+    add(list, weights, flags, "%s", detail);
 }
 
 static void add_ropes(CaseList *list) {
-    static const int table[][5] = {
-        // tokens, batch, heads, head size, flags
-        {1, 1, 1, 2, 0},        {4, 2, 2, 16, FAR},     {3, 3, 3, 22, 0},        {5, 1, 3, 32, 0},
-        {3, 2, 1, 64, 0},       {3, 1, 5, 128, 0},      {2, 1, 1, 512, 0},       {2, 2, 24, 128, LARGE},
-        {300, 1, 2, 32, LARGE}, {3, 1, 2, 64, EXTREME}, {3, 2, 3, 64, UNTURNED}, {19, 1, 1, 6, UNTURNED},
+    static const RopeShape table[] = {
+        {1, 1, 1, 1, 2, 0},
+        {4, 2, 2, 2, 16, FAR},
+        {3, 3, 3, 3, 22, 0},
+        {5, 1, 3, 3, 32, 0},
+        {3, 2, 1, 1, 64, 0},
+        {3, 1, 5, 5, 128, 0},
+        {2, 1, 1, 1, 512, 0},
+        {2, 2, 24, 24, 128, LARGE},
+        {300, 1, 2, 2, 32, LARGE},
+        {3, 1, 2, 2, 64, EXTREME},
+        {3, 2, 3, 3, 64, UNTURNED},
+        {19, 1, 1, 1, 6, UNTURNED},
+        {3, 2, 3, 1, 24, 0},
+        {3, 1, 2, 2, 16, NO_NORM},
+        {1, 1, 1, 1, 2, HALVES},
+        {3, 2, 4, 2, 16, HALVES | FAR},
+        {2, 3, 3, 1, 22, HALVES},
+        {2, 1, 1, 1, 48, HALVES | UNTURNED},
+        {2, 2, 3, 1, 64, HALVES | NO_NORM}, // Llama
+        {2, 1, 4, 1, 128, HALVES},          // Qwen3
+        {1, 2, 1, 1, 600, HALVES},
+        {300, 1, 4, 1, 32, HALVES | LARGE}, // a GPU sums more strips for q's weight than for k's
     };
     for (int i = 0; i < COUNT_OF(table); i++)
-        add_rope(list, table[i][0], table[i][1], table[i][2], table[i][3], table[i][4]);
+        add_rope(list, table[i]);
 }
 
 static void add_dora_norms(CaseList *list) {
@@ -339,35 +372,60 @@ static void add_dora_norms(CaseList *list) {
     }
 }
 
-static void add_attention(CaseList *list, int tokens, int batch, int heads, int size, int flags) {
-    int rows = tokens * batch, cols = heads * size;
-    AttentionParams p = {batch, heads, 1 / sqrtf((float)size), flags & CAUSAL};
+typedef struct {
+    int tokens, batch, heads, size, flags;
+    int key_heads;     // 0 for as many as `heads`
+    int key_counts[6]; // for each sample, or all 0
+} AttentionShape;
+
+static Operand key_counts_of(const AttentionShape *s) {
+    Operand counts = filled(s->batch, 1, TYPE_I32, FILL_GIVEN);
+    for (int i = 0; i < s->batch; i++)
+        counts.values[i] = (float)s->key_counts[i];
+    return counts;
+}
+
+static void add_attention(CaseList *list, AttentionShape s) {
+    int rows = s.tokens * s.batch, cols = s.heads * s.size,
+        key_cols = s.key_heads ? s.key_heads * s.size : cols;
+    int flags = s.flags;
+    Operand key_counts = s.key_counts[0] ? key_counts_of(&s) : (Operand){0};
+    AttentionParams p = {s.batch, s.heads, 1 / sqrtf((float)s.size), flags & CAUSAL};
+    char detail[80];
+    (void)snprintf(detail, sizeof detail, "batch%d,size%d%s%s%s%s%s", s.batch, s.size,
+                   flags & BIAS ? ",bias" : "", p.causal ? ",causal" : "",
+                   flags & LOW_SCORES ? ",low-scores" : "", s.key_heads ? ",grouped" : "",
+                   key_counts.rows ? ",counts" : "");
     Case c = {.kind = OP_ATTENTION, .params.attention = p};
     c.tolerance = flags & (EXTREME | LOW_SCORES) ? 1e-3 : 0;
     c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 80 : 2); // where exp overflows
-    c.in[1] = normal(rows, cols, TYPE_A, 1);
-    c.in[2] = normal(rows, cols, TYPE_A, 1);
+    c.in[1] = c.in[2] = normal(rows, key_cols, TYPE_A, 1);
     if (flags & LOW_SCORES) { // all near -100, so that exp(-log_sum_exp) overflows fp32
-        c.in[0].mean = sqrt(100.0 / p.scale / size);
+        c.in[0].mean = sqrt(100.0 / p.scale / s.size);
         c.in[1].mean = -c.in[0].mean;
         c.in[0].deviation = c.in[1].deviation = 0.25;
     }
-    const char *low = flags & LOW_SCORES ? ",low-scores" : "";
-    c.in[3] = when(flags & BIAS, normal(2 * tokens - 1, heads, TYPE_F32, 2));
+    c.in[3] = when(flags & BIAS, normal(2 * s.tokens - 1, s.heads, TYPE_F32, 2));
+    c.in[4] = key_counts;
     c.out[0] = output(rows, cols, TYPE_A);
-    c.out[1] = when(!(flags & FORWARD_ONLY), output((int64_t)batch * heads, tokens, TYPE_F32));
+    c.out[1] = when(!(flags & FORWARD_ONLY), output((int64_t)s.batch * s.heads, s.tokens, TYPE_F32));
     c.out[1].dense = true;
-    add(list, c, flags, "batch%d,size%d%s%s%s", batch, size, flags & BIAS ? ",bias" : "",
-        p.causal ? ",causal" : "", low);
+    add(list, c, flags, "%s", detail);
     if (flags & (BIAS | CAUSAL | FORWARD_ONLY))
         return;
     c.kind = OP_ATTENTION_BACKWARD;
     c.in[3] = c.out[0];
     c.in[4] = c.out[1];
     c.in[3].fill = c.in[4].fill = FILL_FORWARD;
-    c.in[5] = normal(rows, cols, TYPE_A, flags & EXTREME ? 0.02 : 1);
-    c.out[1] = c.out[2] = c.out[0];
-    add(list, c, flags, "batch%d,size%d%s", batch, size, low);
+    // A key's gradients grow with the number of queries for each key.
+    int fewest_keys = s.tokens;
+    for (int i = 0; i < key_counts.rows; i++)
+        fewest_keys = s.key_counts[i] < fewest_keys ? s.key_counts[i] : fewest_keys;
+    double crowding = (double)(s.tokens * cols) / (fewest_keys * key_cols);
+    c.in[5] = normal(rows, cols, TYPE_A, (flags & EXTREME ? 0.02 : 1) / sqrt(crowding));
+    c.in[6] = key_counts;
+    c.out[1] = c.out[2] = output(rows, key_cols, TYPE_A);
+    add(list, c, flags, "%s", detail);
 }
 
 static void add_attentions(CaseList *list) {
@@ -401,7 +459,39 @@ static void add_attentions(CaseList *list) {
         {300, 1, 1, 8, CAUSAL | BIAS | EXTREME | LARGE},
     };
     for (int i = 0; i < COUNT_OF(table); i++)
-        add_attention(list, table[i][0], table[i][1], table[i][2], table[i][3], table[i][4]);
+        add_attention(
+            list, (AttentionShape){table[i][0], table[i][1], table[i][2], table[i][3], .flags = table[i][4]});
+}
+
+static void add_masked_and_grouped_attentions(CaseList *list) {
+    static const AttentionShape table[] = {
+        // Key counts of 1, within a tile, at a tile's edge, and of every token.
+        {7, 3, 2, 6, 0, .key_counts = {1, 7, 4}},
+        {9, 3, 1, 64, FAR, .key_counts = {5, 9, 1}},
+        {21, 2, 2, 128, 0, .key_counts = {16, 3}},
+        {5, 5, 1, 64, 0, .key_counts = {5, 2, 3, 1, 4}},
+        {130, 3, 1, 64, LARGE, .key_counts = {64, 1, 129}},
+        {136, 2, 1, 128, LARGE, .key_counts = {128, 70}},
+        {70, 2, 1, 64, LOW_SCORES | LARGE,
+         .key_counts = {33, 64}}, // a masked key's probability would overflow
+        {45, 1, 1, 32, EXTREME, .key_counts = {20}},
+        {403, 2, 1, 16, LARGE, .key_counts = {144, 209}}, // a CPU skips whole blocks
+        {26, 2, 3, 16, BIAS | FORWARD_ONLY, .key_counts = {11, 26}},
+        // Grouped heads.
+        {7, 2, 6, 6, 0, .key_heads = 2},
+        {9, 2, 4, 64, FAR, .key_heads = 2},
+        {13, 2, 3, 24, 0, .key_heads = 1, .key_counts = {13, 5}},
+        {67, 1, 4, 128, LARGE, .key_heads = 2, .key_counts = {40}},
+        {210, 1, 2, 16, LARGE, .key_heads = 1,
+         .key_counts = {150}}, // a CPU splits the group among its threads
+        {9, 2, 38, 8, BIAS, .key_heads = 19},
+        {19, 2, 6, 16, CAUSAL | FORWARD_ONLY, .key_heads = 2, .key_counts = {19, 6}},
+        {70, 2, 3, 64, CAUSAL | FORWARD_ONLY | LARGE, .key_heads = 1},                          // Llama
+        {132, 2, 4, 128, CAUSAL | FORWARD_ONLY | LARGE, .key_heads = 2, .key_counts = {1, 75}}, // Qwen3
+        {300, 2, 1, 8, CAUSAL | LARGE, .key_counts = {160, 290}},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++)
+        add_attention(list, table[i]);
 }
 
 static void add_convs(CaseList *list) {
@@ -587,6 +677,7 @@ CaseList cases_list(void) {
     add_ropes(&list);
     add_dora_norms(&list);
     add_attentions(&list);
+    add_masked_and_grouped_attentions(&list);
     add_convs(&list);
     add_image_ops(&list);
     add_optimizer_ops(&list);

@@ -89,8 +89,10 @@ Problem problem_make(const Case *c, unsigned types, uint64_t seed) {
     }
     const Matrix *in = problem.before.in;
     if (c->in[3].fill == FILL_FORWARD)
-        reference_run(&(OpCall){
-            .kind = OP_ATTENTION, .params = c->params, .in = {in[0], in[1], in[2]}, .out = {in[3], in[4]}});
+        reference_run(&(OpCall){.kind = OP_ATTENTION,
+                                .params = c->params,
+                                .in = {in[0], in[1], in[2], [4] = in[6]},
+                                .out = {in[3], in[4]}});
     if (c->kind == OP_QUANTIZED_GEMM || c->kind == OP_INT8_GEMM)
         quantized_values_settle(c, &problem.before);
     problem.expected = problem.before;
@@ -126,6 +128,13 @@ static double step_at(DType type, double value) {
     return type == DTYPE_BF16 && value != 0 ? ldexp(1, ilogb(value) - 7) : type == DTYPE_U8;
 }
 
+// Whether this row of an output is the gradient of a key that no query sees.
+static bool is_masked_key(const Problem *problem, int index, int64_t row) {
+    const Matrix *counts = &problem->before.in[6];
+    return problem->source->kind == OP_ATTENTION_BACKWARD && index > 0 && counts->rows &&
+           row / counts->rows >= (int64_t)matrix_get(counts, row % counts->rows, 0);
+}
+
 // The bias that a library may add to a sum which it has already rounded, or NULL.
 static const Matrix *late_bias(const Problem *problem, DeviceKind device) {
     OpKind kind = problem->source->kind;
@@ -146,6 +155,9 @@ bool problem_check_output(const Problem *problem, DeviceKind device, int index, 
     for (int64_t r = 0; r < actual->rows; r++) {
         for (int64_t c = 0; c < actual->cols; c++) {
             double got = matrix_get(actual, r, c), wanted = matrix_get(&problem->expected.out[index], r, c);
+            if (got != 0 && is_masked_key(problem, index, r))
+                return fail(error, "output %d is %.9g in row %lld, whose key is masked", index, got,
+                            (long long)r);
             // Loss scaling relies on an overflow giving infinity, and not the largest value.
             if (actual->type == DTYPE_F16 && fabs(wanted) >= 65520) {
                 if (got == copysign(INFINITY, wanted))
@@ -189,10 +201,14 @@ bool problem_has_gradient(const Case *c) {
            !(c->kind == OP_COLUMN_SUM && c->params.accumulate);
 }
 
-// Gives the forward op the weights whose gradients the backward op makes without seeing them, and returns the
-// input that the first gradient is for. The forward op is linear in them, so any values of their shape will
-// do.
-static int supply_weights(OpCall *forward, const OpCall *backward, const Matrix *any) {
+// Gives the forward op its inputs past the shared ones, and returns the input that the first gradient is for.
+// The backward op does not see the weights whose gradients it makes. The forward op is linear in them, so any
+// values of their shape will do.
+static int supply_inputs(OpCall *forward, const OpCall *backward, const Matrix *any) {
+    if (backward->kind == OP_ACTIVATION_BACKWARD)
+        forward->in[1] = backward->in[2];
+    if (backward->kind == OP_ATTENTION_BACKWARD)
+        forward->in[4] = backward->in[6];
     if (backward->kind == OP_QK_WEIGHT_BACKWARD) {
         forward->in[1] = any[0];
         forward->in[2] = any[1];
@@ -231,7 +247,7 @@ bool problem_check_gradient(const Problem *problem, Error *error) {
     forward.out[0] = matrix_new(DTYPE_F32, forward.in[0].rows, dy ? dy->cols : 1);
     uint64_t state = 1;
     bool ok = true;
-    Matrix *varied = &forward.in[supply_weights(&forward, backward, problem->before.out)];
+    Matrix *varied = &forward.in[supply_inputs(&forward, backward, problem->before.out)];
     for (int i = 0; ok && backward->out[i].rows; i++) {
         for (int probe = 0; ok && probe < PROBES; probe++) {
             int64_t e = (int64_t)(uniform(&state) * (double)(varied[i].rows * varied[i].cols));
