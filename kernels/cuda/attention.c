@@ -32,7 +32,7 @@ static AttentionEngine best_engine(const Gpu *gpu, const OpCall *call) {
     for (int i = 0; i < OPERANDS; i++) {
         const Matrix *m = operand_of(call, i);
         int64_t pitch = m->type == DTYPE_F32 ? 0 : m->stride * dtype_bytes(m->type); // log_sum_exp is dense
-        if (m->rows && ((uintptr_t)m->data | (uintptr_t)pitch) % 16 != 0)
+        if (m->rows && m->type != DTYPE_I32 && ((uintptr_t)m->data | (uintptr_t)pitch) % 16 != 0)
             return ATTENTION_PORTABLE;
     }
     return gpu->portable ? ATTENTION_PORTABLE : attention_engine(&gpu->device.info, call);
@@ -41,9 +41,16 @@ static AttentionEngine best_engine(const Gpu *gpu, const OpCall *call) {
 static Choice *choose(Gpu *gpu, const OpCall *call, AttentionEngine engine) {
     const Matrix *q = &call->in[IN_Q];
     const AttentionParams *params = &call->params.attention;
-    TableKey key = {
-        {[OPERANDS] = call->kind, engine, q->type, q->rows, q->cols, params->batch, params->heads}};
-    for (int i = 0; i < OPERANDS; i++)
+    TableKey key = {{[OPERANDS] = call->kind,
+                     engine,
+                     q->type,
+                     q->rows,
+                     q->cols,
+                     params->batch,
+                     params->heads,
+                     attention_group_size(call),
+                     params->causal}};
+    for (int i = 0; i < OPERANDS; i++) // which also tells whether there are key counts
         key.words[i] = operand_of(call, i)->rows ? operand_of(call, i)->stride : 0;
     if (!gpu->attention)
         gpu->attention = NEW(AttentionChoices, 1);
@@ -77,8 +84,12 @@ static bool run(Gpu *gpu, const OpCall *call, Error *error) {
 }
 
 static bool trial(Gpu *gpu, const OpCall *call, bool *right, Error *error) {
-    return inspect_prepare_attention(gpu, call, error) && run(gpu, call, error) &&
-           inspect_compare_attention(gpu, call, right, error);
+    *right = true;
+    for (int round = 0; *right && round < inspect_attention_rounds(call); round++)
+        if (!inspect_prepare_attention(gpu, call, round, error) || !run(gpu, call, error) ||
+            !inspect_compare_attention(gpu, call, right, error))
+            return false;
+    return true;
 }
 
 static bool try_own_kernels(Gpu *gpu, const OpCall *call, Error *error) {

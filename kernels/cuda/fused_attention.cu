@@ -1,9 +1,9 @@
 // Attention on tensor cores, whose scores never leave the registers.
 //
-// A block holds 128 tokens of one head, 16 to a warp, and streams all the head's tokens through shared
-// memory. The backward pass is a kernel for each of dq, dk and dv. Each recomputes the scores, which costs
-// eight products instead of five. But no sum is shared between blocks, so the bits repeat, and no register
-// spills, as some do when one kernel holds k, v, dk and dv.
+// A block holds 128 queries or keys of one head, 16 to a warp, and streams those that they meet through
+// shared memory. The backward pass is a kernel for each of dq, dk and dv. Each recomputes the scores, which
+// costs eight products instead of five. But no sum is shared between blocks, so the bits repeat, and no
+// register spills, as some do when one kernel holds k, v, dk and dv.
 #include "kernels/cuda/fragments.cuh"
 
 extern "C" {
@@ -17,32 +17,51 @@ enum { BLOCK_ROWS = BLOCK / WARP * WARP_ROWS, THREAD_PACKS = 2 };
 
 struct Attention {
     Matrix q, k, v, out, d_out, dq, dk, dv;
+    Matrix key_counts;             // may be absent
     float *log_sum_exp, *row_sums; // [batch * heads, tokens]; the forward pass may have neither
-    unsigned batch, heads, head_blocks;
+    unsigned batch, heads, group, head_blocks;
+    unsigned held_heads; // of queries or of keys, whichever the kernel holds
     int tokens;
     float scale;
+    bool causal;
     bool repairs_dq; // only where it is not finite; dk and dv are left alone
 };
 
-template <int SIZE> DEVICE uint16_t *token_start(const Attention &a, const Matrix &m, int token) {
-    unsigned head = blockIdx.x / a.head_blocks;
-    int64_t row = (int64_t)token * a.batch + head / a.heads;
-    return (uint16_t *)m.data + row * m.stride + (int64_t)(head % a.heads) * SIZE;
+DEVICE unsigned held_sample(const Attention &a) {
+    return blockIdx.x / a.head_blocks / a.held_heads;
 }
 
-DEVICE int64_t statistic_index(const Attention &a, int token) {
-    return (int64_t)(blockIdx.x / a.head_blocks) * a.tokens + token;
+DEVICE unsigned held_head(const Attention &a) {
+    return blockIdx.x / a.head_blocks % a.held_heads;
+}
+
+DEVICE int first_held_token(const Attention &a) {
+    return (int)(blockIdx.x % a.head_blocks * BLOCK_ROWS);
 }
 
 DEVICE int held_token(const Attention &a, int half) {
-    return (int)(blockIdx.x % a.head_blocks * BLOCK_ROWS + threadIdx.x / WARP * WARP_ROWS) + lane_row(half);
+    return first_held_token(a) + (int)(threadIdx.x / WARP * WARP_ROWS) + lane_row(half);
+}
+
+DEVICE int key_count(const Attention &a) {
+    return (int)visible_keys(a.key_counts, held_sample(a), a.tokens);
+}
+
+template <int SIZE>
+DEVICE uint16_t *token_start(const Attention &a, const Matrix &m, unsigned head, int token) {
+    int64_t row = (int64_t)token * a.batch + held_sample(a);
+    return (uint16_t *)m.data + row * m.stride + (int64_t)head * SIZE;
+}
+
+DEVICE int64_t statistic_index(const Attention &a, unsigned head, int token) {
+    return (int64_t)(held_sample(a) * a.heads + head) * a.tokens + token;
 }
 
 // Here and in a tile, tokens past the last are zero.
 template <int SIZE> DEVICE Operand<SIZE> load_held(const Attention &a, const Matrix &m) {
     Operand<SIZE> held = {};
     UNROLLED(half, 2) if (held_token(a, half) < a.tokens) {
-        const uint16_t *from = token_start<SIZE>(a, m, held_token(a, half)) + lane_col();
+        const uint16_t *from = token_start<SIZE>(a, m, held_head(a), held_token(a, half)) + lane_col();
         UNROLLED(j, SIZE / 8) held.pairs[j / 2][j % 2 * 2 + half] = *(const uint32_t *)&from[(int64_t)j * 8];
     }
     return held;
@@ -52,11 +71,19 @@ template <DType TYPE, int SIZE>
 DEVICE void store_held(const Attention &a, const Matrix &m, const Sums<SIZE> &sums, int half, float factor) {
     if (held_token(a, half) >= a.tokens)
         return;
-    uint16_t *to = token_start<SIZE>(a, m, held_token(a, half)) + lane_col();
+    uint16_t *to = token_start<SIZE>(a, m, held_head(a), held_token(a, half)) + lane_col();
     UNROLLED(j, SIZE / 8) {
         *(uint32_t *)&to[(int64_t)j * 8] =
             narrow(TYPE, sums.v[j][2 * half] * factor, sums.v[j][2 * half + 1] * factor);
     }
+}
+
+// A masked key's sums are of no use, and may not even be finite. They spoil no other key's.
+template <DType TYPE, int SIZE>
+DEVICE void store_held_keys(const Attention &a, const Matrix &m, Sums<SIZE> &sums, float factor) {
+    int count = key_count(a);
+    UNROLLED(j, SIZE / 8) UNROLLED(i, 4) if (held_token(a, i / 2) >= count) sums.v[j][i] = 0;
+    UNROLLED(half, 2) store_held<TYPE>(a, m, sums, half, factor);
 }
 
 // Some tokens of two matrices: k and v, or q and d_out with their statistics.
@@ -80,36 +107,39 @@ template <int SIZE> DEVICE int share_col() {
     return (int)threadIdx.x % (SIZE / PACK) * PACK;
 }
 
-template <int SIZE, bool OF_QUERIES> DEVICE Share fetch_share(const Attention &a, int first_token) {
+template <int SIZE, bool OF_QUERIES>
+DEVICE Share fetch_share(const Attention &a, unsigned head, int first_token, int end) {
     constexpr int ROWS = Tile<SIZE>::ROWS;
     Share share = {};
     UNROLLED(pack, THREAD_PACKS) {
         int token = first_token + share_row<SIZE>(pack), col = share_col<SIZE>();
-        if (token < a.tokens) {
-            share.first[pack] = *(const uint4 *)(token_start<SIZE>(a, OF_QUERIES ? a.q : a.k, token) + col);
+        if (token < end) {
+            share.first[pack] =
+                *(const uint4 *)(token_start<SIZE>(a, OF_QUERIES ? a.q : a.k, head, token) + col);
             share.second[pack] =
-                *(const uint4 *)(token_start<SIZE>(a, OF_QUERIES ? a.d_out : a.v, token) + col);
+                *(const uint4 *)(token_start<SIZE>(a, OF_QUERIES ? a.d_out : a.v, head, token) + col);
         }
     }
     int token = first_token + (int)threadIdx.x % ROWS;
-    if (OF_QUERIES && threadIdx.x < 2 * ROWS && token < a.tokens)
-        share.statistic = (threadIdx.x < ROWS ? a.log_sum_exp : a.row_sums)[statistic_index(a, token)];
+    if (OF_QUERIES && threadIdx.x < 2 * ROWS && token < end)
+        share.statistic = (threadIdx.x < ROWS ? a.log_sum_exp : a.row_sums)[statistic_index(a, head, token)];
     return share;
 }
 
 // With two buffers, one barrier a tile is enough: no warp can be more than a tile behind.
-template <int SIZE> DEVICE Tile<SIZE> &shared_tile(int number) {
+template <int SIZE> DEVICE Tile<SIZE> &shared_tile(unsigned number) {
     __shared__ Tile<SIZE> tiles[2];
     return tiles[number % 2];
 }
 
-// Calls visit(tile, first_token) for each tile, while the next one loads.
+// Calls visit(tile, first_token) for each tile of a head's tokens before `end`, while the next one loads.
+// `visited` counts the block's tiles over all its heads.
 template <int SIZE, bool OF_QUERIES, typename Visit>
-DEVICE void for_each_tile(const Attention &a, Visit visit) {
+DEVICE void for_each_tile(const Attention &a, unsigned head, int end, unsigned &visited, Visit visit) {
     constexpr int ROWS = Tile<SIZE>::ROWS;
-    Share share = fetch_share<SIZE, OF_QUERIES>(a, 0);
-    for (int first_token = 0; first_token < a.tokens; first_token += ROWS) {
-        Tile<SIZE> &tile = shared_tile<SIZE>(first_token / ROWS);
+    Share share = fetch_share<SIZE, OF_QUERIES>(a, head, 0, end);
+    for (int first_token = 0; first_token < end; first_token += ROWS) {
+        Tile<SIZE> &tile = shared_tile<SIZE>(visited++);
         UNROLLED(pack, THREAD_PACKS) {
             *(uint4 *)&tile.first[share_row<SIZE>(pack)].v[share_col<SIZE>()] = share.first[pack];
             *(uint4 *)&tile.second[share_row<SIZE>(pack)].v[share_col<SIZE>()] = share.second[pack];
@@ -117,34 +147,52 @@ DEVICE void for_each_tile(const Attention &a, Visit visit) {
         if (OF_QUERIES && threadIdx.x < 2 * ROWS)
             tile.statistics[threadIdx.x] = share.statistic * (threadIdx.x < ROWS ? LOG2_E : 1);
         __syncthreads();
-        share = fetch_share<SIZE, OF_QUERIES>(a, first_token + ROWS);
+        share = fetch_share<SIZE, OF_QUERIES>(a, head, first_token + ROWS, end);
         visit(tile, first_token);
     }
 }
 
-// The scores in base 2, and minus infinity for keys past the last.
-template <DType TYPE, int SIZE>
-DEVICE Sums<Tile<SIZE>::ROWS> score_keys(const Attention &a, const Operand<SIZE> &q, const Tile<SIZE> &tile,
-                                         int first_key) {
+// Calls visit(tile, scores) for each tile of keys that some held query sees. The scores are in base 2, and
+// minus infinity for the keys that their query does not see.
+template <DType TYPE, int SIZE, typename Visit>
+DEVICE void for_each_key_tile(const Attention &a, bool causal, Visit visit) {
     constexpr int KEYS = Tile<SIZE>::ROWS;
-    Sums<KEYS> scores = dot_rows<TYPE, KEYS>(q, tile.first);
-    UNROLLED(j, KEYS / 8) UNROLLED(i, 4) scores.v[j][i] *= a.scale * LOG2_E;
-    if (first_key + KEYS > a.tokens) {
-        UNROLLED(j, KEYS / 8) UNROLLED(i, 4) if (first_key + 8 * j + lane_col() + i % 2 >= a.tokens) {
-            scores.v[j][i] = -INFINITY;
-        }
-    }
-    return scores;
+    Operand<SIZE> q = load_held<SIZE>(a, a.q);
+    int end = key_count(a), seen[2];
+    if (causal && first_held_token(a) + BLOCK_ROWS < end)
+        end = first_held_token(a) + BLOCK_ROWS;
+    UNROLLED(half, 2) seen[half] = causal && held_token(a, half) < end ? held_token(a, half) + 1 : end;
+    unsigned visited = 0;
+    for_each_tile<SIZE, false>(
+        a, held_head(a) / a.group, end, visited, [&](const Tile<SIZE> &tile, int first_key) {
+            Sums<KEYS> scores = dot_rows<TYPE, KEYS>(q, tile.first);
+            UNROLLED(j, KEYS / 8) UNROLLED(i, 4) scores.v[j][i] *= a.scale * LOG2_E;
+            if (first_key + KEYS > seen[0]) {
+                UNROLLED(j, KEYS / 8)
+                UNROLLED(i, 4) if (first_key + 8 * j + lane_col() + i % 2 >= seen[i / 2]) {
+                    scores.v[j][i] = -INFINITY;
+                }
+            }
+            visit(tile, scores);
+        });
+}
+
+// Calls visit(tile) for each tile of each query head that shares the held keys, unless all those are masked.
+template <int SIZE, typename Visit> DEVICE void for_each_query_tile(const Attention &a, Visit visit) {
+    if (first_held_token(a) >= key_count(a))
+        return;
+    unsigned visited = 0;
+    for (unsigned member = 0; member < a.group; member++)
+        for_each_tile<SIZE, true>(a, held_head(a) * a.group + member, a.tokens, visited,
+                                  [&](const Tile<SIZE> &tile, int) { visit(tile); });
 }
 
 template <DType TYPE, int SIZE>
 static __global__ __launch_bounds__(BLOCK, 1) void attention_kernel(Attention a) {
     constexpr int KEYS = Tile<SIZE>::ROWS;
-    Operand<SIZE> q = load_held<SIZE>(a, a.q);
     Sums<SIZE> out = {};
     float largest[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0, 0};
-    for_each_tile<SIZE, false>(a, [&](const Tile<SIZE> &tile, int first_key) {
-        Sums<KEYS> weights = score_keys<TYPE>(a, q, tile, first_key);
+    for_each_key_tile<TYPE, SIZE>(a, a.causal, [&](const Tile<SIZE> &tile, Sums<KEYS> &weights) {
         UNROLLED(half, 2) {
             float found = largest[half];
             UNROLLED(j, KEYS / 8) UNROLLED(i, 2) found = fmaxf(found, weights.v[j][2 * half + i]);
@@ -166,7 +214,8 @@ static __global__ __launch_bounds__(BLOCK, 1) void attention_kernel(Attention a)
         float sum = row_sum(total[half]);
         store_held<TYPE>(a, a.out, out, half, 1 / sum);
         if (a.log_sum_exp && lane_col() == 0 && held_token(a, half) < a.tokens)
-            a.log_sum_exp[statistic_index(a, held_token(a, half))] = (largest[half] + log2f(sum)) * LN_2;
+            a.log_sum_exp[statistic_index(a, held_head(a), held_token(a, half))] =
+                (largest[half] + log2f(sum)) * LN_2;
     }
 }
 
@@ -196,16 +245,14 @@ static __global__ __launch_bounds__(BLOCK, 1) void query_gradient_kernel(Attenti
     UNROLLED(half, 2) {
         row_sums[half] = dot_held<TYPE>(d_out, out, half);
         if (held_token(a, half) < a.tokens) {
-            int64_t index = statistic_index(a, held_token(a, half));
+            int64_t index = statistic_index(a, held_head(a), held_token(a, half));
             log_sum_exp[half] = a.log_sum_exp[index] * LOG2_E;
             if (lane_col() == 0)
                 a.row_sums[index] = row_sums[half];
         }
     }
-    Operand<SIZE> q = load_held<SIZE>(a, a.q);
     Sums<SIZE> dq = {};
-    for_each_tile<SIZE, false>(a, [&](const Tile<SIZE> &tile, int first_key) {
-        Sums<KEYS> scores = score_keys<TYPE>(a, q, tile, first_key);
+    for_each_key_tile<TYPE, SIZE>(a, false, [&](const Tile<SIZE> &tile, const Sums<KEYS> &scores) {
         Sums<KEYS> gradient = dot_rows<TYPE, KEYS>(d_out, tile.second);
         UNROLLED(j, KEYS / 8) UNROLLED(i, 4) {
             gradient.v[j][i] =
@@ -234,7 +281,7 @@ static __global__ __launch_bounds__(BLOCK, 1) void key_gradient_kernel(Attention
     constexpr int QUERIES = Tile<SIZE>::ROWS;
     Operand<SIZE> k = load_held<SIZE>(a, a.k), v = load_held<SIZE>(a, a.v);
     Sums<SIZE> dk = {};
-    for_each_tile<SIZE, true>(a, [&](const Tile<SIZE> &tile, int) {
+    for_each_query_tile<SIZE>(a, [&](const Tile<SIZE> &tile) {
         const float *row_sums = tile.statistics + QUERIES + lane_col();
         Sums<QUERIES> weights = weigh_queries<TYPE>(a, k, tile);
         Sums<QUERIES> gradient = dot_rows<TYPE, QUERIES>(v, tile.second);
@@ -243,36 +290,42 @@ static __global__ __launch_bounds__(BLOCK, 1) void key_gradient_kernel(Attention
         }
         add_weighted_rows<TYPE>(dk, gradient, tile.first);
     });
-    UNROLLED(half, 2) store_held<TYPE>(a, a.dk, dk, half, a.scale);
+    store_held_keys<TYPE>(a, a.dk, dk, a.scale);
 }
 
 template <DType TYPE, int SIZE>
 static __global__ __launch_bounds__(BLOCK, 1) void value_gradient_kernel(Attention a) {
     Operand<SIZE> k = load_held<SIZE>(a, a.k);
     Sums<SIZE> dv = {};
-    for_each_tile<SIZE, true>(a, [&](const Tile<SIZE> &tile, int) {
+    for_each_query_tile<SIZE>(a, [&](const Tile<SIZE> &tile) {
         add_weighted_rows<TYPE>(dv, weigh_queries<TYPE>(a, k, tile), tile.second);
     });
-    UNROLLED(half, 2) store_held<TYPE>(a, a.dv, dv, half, 1);
+    store_held_keys<TYPE>(a, a.dv, dv, 1);
+}
+
+static bool launch_heads(Gpu *gpu, unsigned heads, Error *error, void (*kernel)(Attention), Attention a) {
+    a.held_heads = heads;
+    return launch(gpu, (int64_t)a.batch * heads * a.head_blocks, BLOCK, error, kernel, a);
 }
 
 template <DType TYPE, int SIZE> static bool launch_attention(Gpu *gpu, const Attention &a, Error *error) {
-    int64_t blocks = (int64_t)a.batch * a.heads * a.head_blocks;
     if (!a.d_out.rows)
-        return launch(gpu, blocks, BLOCK, error, attention_kernel<TYPE, SIZE>, a);
-    return launch(gpu, blocks, BLOCK, error, query_gradient_kernel<TYPE, SIZE>, a) &&
-           (a.repairs_dq || (launch(gpu, blocks, BLOCK, error, key_gradient_kernel<TYPE, SIZE>, a) &&
-                             launch(gpu, blocks, BLOCK, error, value_gradient_kernel<TYPE, SIZE>, a)));
+        return launch_heads(gpu, a.heads, error, attention_kernel<TYPE, SIZE>, a);
+    unsigned key_heads = a.heads / a.group;
+    return launch_heads(gpu, a.heads, error, query_gradient_kernel<TYPE, SIZE>, a) &&
+           (a.repairs_dq || (launch_heads(gpu, key_heads, error, key_gradient_kernel<TYPE, SIZE>, a) &&
+                             launch_heads(gpu, key_heads, error, value_gradient_kernel<TYPE, SIZE>, a)));
 }
 
 static bool run_attention(Gpu *gpu, const OpCall *call, bool repairs_dq, Error *error) {
     const AttentionParams &params = call->params.attention;
     const Matrix *in = call->in, *out = call->out;
     Attention a = {};
-    a.q = in[IN_Q], a.k = in[IN_K], a.v = in[IN_V];
+    a.q = in[IN_Q], a.k = in[IN_K], a.v = in[IN_V], a.key_counts = attention_key_counts(call);
     a.batch = (unsigned)params.batch, a.heads = (unsigned)params.heads, a.scale = params.scale;
     a.tokens = (int)attention_tokens(call);
-    a.repairs_dq = repairs_dq;
+    a.group = (unsigned)attention_group_size(call);
+    a.causal = params.causal, a.repairs_dq = repairs_dq;
     a.head_blocks = (unsigned)divide_up(a.tokens, BLOCK_ROWS);
     if (call->kind == OP_ATTENTION) {
         a.out = out[OUT_OUT];

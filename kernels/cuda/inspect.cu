@@ -162,51 +162,107 @@ static __global__ void lower_scores_kernel(Matrix q, Matrix k, Matrix log_sum_ex
             col = head * (q.cols / p.heads);
     if (row >= q.rows)
         return;
-    store_one(k, row, col, key);
+    if (col < k.cols)
+        store_one(k, row, col, key);
     if (row < p.batch) {
         store_one(q, row, col, low_score / key / p.scale);
         store_one(log_sum_exp, row * p.heads + head, 0, low_score);
     }
 }
 
-bool inspect_prepare_attention(Gpu *gpu, const OpCall *call, Error *error) {
-    for (int i = 0; i < OP_MAX_INPUTS + OP_MAX_OUTPUTS; i++)
-        if (!fill(gpu, i < OP_MAX_INPUTS ? call->in[i] : call->out[i - OP_MAX_INPUTS], 1, 0, 1 + i, error))
-            return false;
+// Samples take turns at two kinds of count: one that ends at half of a tile, where cuDNN has had faults, and
+// one that ends anywhere.
+enum { KINDS_OF_COUNT = 2 };
+
+DEVICE int64_t trial_key_count(int64_t tokens, int64_t turn) {
+    const int64_t half_tile = CUDNN_TILE_TOKENS / 2;
+    if (turn % KINDS_OF_COUNT == 1 && tokens > half_tile)
+        return (tokens - half_tile - 1) / CUDNN_TILE_TOKENS * CUDNN_TILE_TOKENS + half_tile;
+    return tokens == 1 ? 1 : tokens - 1 - (tokens / 8 + 37 * turn) % (tokens - 1);
+}
+
+// Sets the counts, and raises v from the last visible key on, so that one key too many or too few shows among
+// thousands. A block takes one row.
+static __global__ void mask_keys_kernel(Matrix key_counts, Matrix v, int round) {
+    const float raised = 8;
+    int64_t token = blockIdx.x / key_counts.rows, sample = blockIdx.x % key_counts.rows;
+    int64_t count = trial_key_count(v.rows / key_counts.rows, sample + round);
+    if (token == 0 && threadIdx.x == 0)
+        ((int32_t *)key_counts.data)[sample * key_counts.stride] = (int32_t)count;
+    if (token >= count - 1)
+        EACH_PACK_OF_ROW(col, v.cols) store(v, blockIdx.x, col, pack_of(raised));
+}
+
+int inspect_attention_rounds(const OpCall *call) {
+    int64_t samples = attention_key_counts(call).rows;
+    return samples ? (int)divide_up(KINDS_OF_COUNT, samples) : 1;
+}
+
+bool inspect_prepare_attention(Gpu *gpu, const OpCall *call, int round, Error *error) {
     const Matrix *in = call->in;
+    for (int i = 0; i < OP_MAX_INPUTS + OP_MAX_OUTPUTS; i++) {
+        Matrix m = i < OP_MAX_INPUTS ? in[i] : call->out[i - OP_MAX_INPUTS];
+        if (m.type != DTYPE_I32 && !fill(gpu, m, 1, 0, 1 + i, error))
+            return false;
+    }
+    Matrix key_counts = attention_key_counts(call);
+    if (key_counts.rows && !launch_rows(gpu, in[IN_V], error, mask_keys_kernel, key_counts, in[IN_V], round))
+        return false;
     const AttentionParams &p = call->params.attention;
     return call->kind == OP_ATTENTION ||
            launch_threads(gpu, in[IN_Q].rows * p.heads, error, lower_scores_kernel, in[IN_Q], in[IN_K],
                           in[IN_LOG_SUM_EXP], p);
 }
 
-DEVICE double dot_of_heads(const Matrix &x, int64_t x_row, const Matrix &y, int64_t y_row, int64_t first_col,
-                           int64_t size) {
+// One head of one token of one sample.
+struct HeadRow {
+    int64_t row, first_col;
+};
+
+DEVICE double dot_of_heads(const Matrix &x, HeadRow in_x, const Matrix &y, HeadRow in_y, int64_t size) {
     double sum = 0;
-    for (int64_t col = first_col; col < first_col + size; col++)
-        sum += (double)load_one(x, x_row, col) * load_one(y, y_row, col);
+    for (int64_t i = 0; i < size; i++)
+        sum += (double)load_one(x, in_x.row, in_x.first_col + i) * load_one(y, in_y.row, in_y.first_col + i);
     return sum;
 }
 
 // Each term may be rounded to 16 bits, and those errors add up as a root of squares.
-static __global__ void predict_attention_kernel(Findings *findings, OpCall call, int output, int64_t stride) {
+static __global__ void predict_attention_kernel(Findings *findings, OpCall call, Matrix key_counts,
+                                                int output, int64_t stride) {
     const Matrix *in = call.in;
     const AttentionParams &p = call.params.attention;
-    int64_t tokens = in[IN_Q].rows / p.batch, size = in[IN_Q].cols / p.heads;
-    int64_t token = pick(tokens, 0), head = pick(p.batch * p.heads, 1), sample = head / p.heads;
-    int64_t first_col = head % p.heads * size, col = first_col + pick(size, 2);
     bool forward = call.kind == OP_ATTENTION, of_key = !forward && output != OUT_DQ;
+    int64_t tokens = in[IN_Q].rows / p.batch, size = in[IN_Q].cols / p.heads,
+            group = in[IN_Q].cols / in[IN_K].cols;
+    int64_t heads = of_key ? p.heads / group : p.heads, place = pick(p.batch * heads, 1);
+    int64_t sample = place / heads, head = place % heads, feature = pick(size, 2);
+    // Half of the keys are picked among the visible ones, so that the last of those is a corner too.
+    int64_t count = visible_keys(key_counts, sample, tokens),
+            token = pick(of_key && blockIdx.x & 4 ? count : tokens, 0);
+    int64_t terms = of_key                      ? (token < count ? group * tokens : 0)
+                    : p.causal && token < count ? token + 1
+                                                : count;
     double sum = 0, squares = 0, total = 0;
-    for (int64_t other = threadIdx.x; other < tokens; other += blockDim.x) {
-        int64_t query = (of_key ? other : token) * p.batch + sample,
-                key = (of_key ? token : other) * p.batch + sample;
-        double score = p.scale * dot_of_heads(in[IN_Q], query, in[IN_K], key, first_col, size);
-        double weight = exp(score - (forward ? 0 : load_one(in[IN_LOG_SUM_EXP], head, query / p.batch)));
-        double term = forward ? load_one(in[IN_V], key, col) : load_one(in[IN_D_OUT], query, col);
-        if (!forward && output != OUT_DV)
-            term = p.scale * (of_key ? load_one(in[IN_Q], query, col) : load_one(in[IN_K], key, col)) *
-                   (dot_of_heads(in[IN_D_OUT], query, in[IN_V], key, first_col, size) -
-                    dot_of_heads(in[IN_D_OUT], query, in[IN_OUT], query, first_col, size));
+    for (int64_t other = threadIdx.x; other < terms; other += blockDim.x) {
+        int64_t query_token = of_key ? other % tokens : token,
+                query_head = of_key ? head * group + other / tokens : head;
+        HeadRow query = {query_token * p.batch + sample, query_head * size};
+        HeadRow key = {(of_key ? token : other) * p.batch + sample, query_head / group * size};
+        double score = p.scale * dot_of_heads(in[IN_Q], query, in[IN_K], key, size);
+        double weight = exp(
+            score - (forward ? 0 : load_one(in[IN_LOG_SUM_EXP], sample * p.heads + query_head, query_token)));
+        HeadRow from = of_key ? query : key;
+        int64_t col = from.first_col + feature;
+        double term;
+        if (forward)
+            term = load_one(in[IN_V], from.row, col);
+        else if (output == OUT_DV)
+            term = load_one(in[IN_D_OUT], from.row, col);
+        else
+            term = p.scale *
+                   (of_key ? load_one(in[IN_Q], from.row, col) : load_one(in[IN_K], from.row, col)) *
+                   (dot_of_heads(in[IN_D_OUT], query, in[IN_V], key, size) -
+                    dot_of_heads(in[IN_D_OUT], query, in[IN_OUT], query, size));
         sum += weight * term;
         squares += weight * term * weight * term;
         total += weight;
@@ -215,17 +271,18 @@ static __global__ void predict_attention_kernel(Findings *findings, OpCall call,
     sum = block_sum(sum) / total;
     double slack = sqrt(block_sum(squares)) / total * 0x1p-5 + fabs(sum) * 0x1p-7 + 0x1p-20;
     if (threadIdx.x == 0)
-        findings->samples[blockIdx.x] = forward && output == OUT_LOG_SUM_EXP
-                                            ? Sample{head * stride + token, log(total), 0x1p-7}
-                                            : Sample{(token * p.batch + sample) * stride + col, sum, slack};
+        findings->samples[blockIdx.x] =
+            forward && output == OUT_LOG_SUM_EXP
+                ? Sample{place * stride + token, log(total), 0x1p-7}
+                : Sample{(token * p.batch + sample) * stride + head * size + feature, sum, slack};
 }
 
 bool inspect_compare_attention(Gpu *gpu, const OpCall *call, bool *right, Error *error) {
     int threads = (int)min_i64(BLOCK, round_up(attention_tokens(call), WARP));
     *right = true;
     for (int i = 0; *right && call->out[i].rows; i++)
-        if (!launch(gpu, SAMPLES, threads, error, predict_attention_kernel, gpu->findings, *call, i,
-                    call->out[i].stride) ||
+        if (!launch(gpu, SAMPLES, threads, error, predict_attention_kernel, gpu->findings, *call,
+                    attention_key_counts(call), i, call->out[i].stride) ||
             !inspect_compare(gpu, &call->out[i], right, error))
             return false;
     return true;

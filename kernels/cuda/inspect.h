@@ -10,7 +10,9 @@ bool inspect_open(Gpu *gpu, Error *error);
 
 bool inspect_prepare_product(Gpu *gpu, const Product *product, Error *error);
 bool inspect_prepare_conv(Gpu *gpu, const OpCall *call, Error *error);
-bool inspect_prepare_attention(Gpu *gpu, const OpCall *call, Error *error); // with no bias, and not causal
+// With no bias. A call with key counts may need several rounds, each a trial with other counts.
+int inspect_attention_rounds(const OpCall *call);
+bool inspect_prepare_attention(Gpu *gpu, const OpCall *call, int round, Error *error);
 
 // These wait for the compute stream.
 bool inspect_compare_attention(Gpu *gpu, const OpCall *call, bool *right, Error *error); // every output

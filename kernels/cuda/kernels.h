@@ -38,10 +38,13 @@ GpuOp gpu_adamw, gpu_adamw8, gpu_adafactor;
 // softmax.cu. A chunk is some queries of some heads of one sample. Its score matrices are [heads * queries,
 // keys]; the columns from `tokens` on are padding, and come out as zero.
 typedef struct {
-    int64_t heads, queries, tokens, first_query;
+    int64_t queries, tokens, first_query, head_size;
+    int64_t
+        head_step; // from one head of the chunk to the next, among those of bias, log_sum_exp, out and d_out
     float scale;
     bool causal;
     Matrix scores, probabilities;
+    Matrix key_count;   // ? int32 [1, 1]
     Matrix bias;        // ? [2 * tokens - 1, heads]
     Matrix log_sum_exp; // ? [heads, queries]
     // For the backward pass.

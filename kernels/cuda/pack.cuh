@@ -152,6 +152,12 @@ DEVICE int64_t tap_pixel(const ImageParams &image, int64_t out_pixel, int tap) {
     return y >= 0 && y < image.height && x >= 0 && x < image.width ? y * image.width + x : -1;
 }
 
+// How many of its first `keys` keys a sample's attention may see. `key_counts` may be absent.
+DEVICE int64_t visible_keys(const Matrix &key_counts, int64_t sample, int64_t keys) {
+    int64_t count = key_counts.rows ? ((const int32_t *)key_counts.data)[sample * key_counts.stride] : keys;
+    return count < keys ? count : keys;
+}
+
 // One thread for each pack.
 
 DEVICE int64_t thread_number() {

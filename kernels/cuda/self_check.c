@@ -14,7 +14,7 @@ enum {
     BATCH = 2,
     TOKENS = 3,
     ROWS = BATCH * TOKENS,
-    HEADS = 2,
+    KEY_HEADS = 2,
     ATTENDED = 11,
     SIDE = 6,
     PIXELS = SIDE * SIDE
@@ -24,10 +24,14 @@ enum {
 typedef struct {
     DType type;
     int64_t width, head_size, row_gap;
+    bool grouped; // with more query heads than key heads, and the forms that go with them: key counts, RoPE
+                  // on halves
 } Variant;
 
-static const Variant variants[] = {
-    {DTYPE_F32, 37, 6, 1}, {DTYPE_F32, 800, 16, 8}, {DTYPE_BF16, 800, 16, 8}, {DTYPE_F16, 72, 16, 8}};
+static const Variant variants[] = {{DTYPE_F32, 37, 6, 1, true},
+                                   {DTYPE_F32, 800, 16, 8, false},
+                                   {DTYPE_BF16, 800, 16, 8, true},
+                                   {DTYPE_F16, 72, 16, 8, false}};
 
 // A case is built in `expected`, and has the same offsets in the other two arenas.
 typedef struct {
@@ -85,13 +89,30 @@ static Matrix per_sample(Arenas *a) {
     return fp32(a, BATCH, a->variant.width);
 }
 
-static Matrix heads(Arenas *a) {
-    return strided(a, (int64_t)BATCH * ATTENDED, HEADS * a->variant.head_size);
+static int64_t query_heads(const Arenas *a) {
+    return a->variant.grouped ? 2 * KEY_HEADS : KEY_HEADS;
+}
+
+static Matrix by_query(Arenas *a) {
+    return strided(a, (int64_t)BATCH * ATTENDED, query_heads(a) * a->variant.head_size);
+}
+
+static Matrix by_key(Arenas *a) {
+    return strided(a, (int64_t)BATCH * ATTENDED, KEY_HEADS * a->variant.head_size);
+}
+
+static Matrix key_counts(Arenas *a) {
+    if (!a->variant.grouped)
+        return (Matrix){0};
+    Matrix m = add_matrix(a, DTYPE_I32, BATCH, 1, 0, 0);
+    for (int64_t sample = 0; sample < BATCH; sample++)
+        matrix_set(&m, sample, 0, (double)(ATTENDED - 2 - 6 * sample));
+    return m;
 }
 
 static OpCall rope_case(Arenas *a, bool backward) {
-    int64_t size = a->variant.head_size, width = size * 2 * HEADS;
-    OpCall call = {.params.rope = {BATCH, size, HEADS, 1e-6F},
+    int64_t size = a->variant.head_size, width = size * 2 * KEY_HEADS;
+    OpCall call = {.params.rope = {BATCH, size, KEY_HEADS, 1e-6F},
                    .in = {strided(a, ROWS, width), fp32(a, 1, size), fp32(a, 1, size), fp32(a, TOKENS, size)},
                    .out = {strided(a, ROWS, width)}};
     if (backward)
@@ -100,15 +121,17 @@ static OpCall rope_case(Arenas *a, bool backward) {
 }
 
 static OpCall attention_case(Arenas *a, bool backward) {
-    AttentionParams params = {BATCH, HEADS, 0.4F, .causal = !backward && a->variant.row_gap == 1};
-    Matrix log_sum_exp = fp32(a, (int64_t)BATCH * HEADS, ATTENDED);
+    AttentionParams params = {BATCH, query_heads(a), 0.4F, .causal = !backward && a->variant.row_gap == 1};
+    Matrix log_sum_exp = fp32(a, BATCH * params.heads, ATTENDED);
     if (backward)
-        return (OpCall){.params.attention = params,
-                        .in = {heads(a), heads(a), heads(a), heads(a), log_sum_exp, heads(a)},
-                        .out = {heads(a), heads(a), heads(a)}};
-    return (OpCall){.params.attention = params,
-                    .in = {heads(a), heads(a), heads(a), fp32(a, 2 * ATTENDED - 1, HEADS)},
-                    .out = {heads(a), log_sum_exp}};
+        return (OpCall){
+            .params.attention = params,
+            .in = {by_query(a), by_key(a), by_key(a), by_query(a), log_sum_exp, by_query(a), key_counts(a)},
+            .out = {by_query(a), by_key(a), by_key(a)}};
+    return (OpCall){
+        .params.attention = params,
+        .in = {by_query(a), by_key(a), by_key(a), fp32(a, 2 * ATTENDED - 1, params.heads), key_counts(a)},
+        .out = {by_query(a), log_sum_exp}};
 }
 
 static Matrix codes(Arenas *a, int64_t count) {

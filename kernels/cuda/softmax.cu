@@ -4,7 +4,8 @@
 // Scaled and biased. Keys that the query may not see, and the padding, are minus infinity.
 DEVICE Pack load_scores(const SoftmaxChunk &c, int64_t head, int64_t query, int64_t col) {
     Pack scores = load(c.scores, blockIdx.x, col);
-    int64_t token = c.first_query + query, visible = c.causal ? token + 1 : c.tokens;
+    int64_t token = c.first_query + query,
+            visible = visible_keys(c.key_count, 0, c.causal ? token + 1 : c.tokens);
     int count = pack_count(col, visible);
     EACH(i) scores.v[i] = i < count ? scores.v[i] * c.scale : -INFINITY;
     if (c.bias.rows) {
@@ -15,7 +16,7 @@ DEVICE Pack load_scores(const SoftmaxChunk &c, int64_t head, int64_t query, int6
 }
 
 static __global__ void softmax_kernel(SoftmaxChunk c) {
-    int64_t row = blockIdx.x, head = row / c.queries, query = row % c.queries;
+    int64_t row = blockIdx.x, head = row / c.queries * c.head_step, query = row % c.queries;
     float largest = -FLT_MAX, total = 0; // finite, so that a thread with no visible key makes no NaN
     EACH_PACK_OF_ROW(col, c.scores.cols) {
         Pack scores = load_scores(c, head, query, col);
@@ -41,7 +42,8 @@ bool gpu_softmax(Gpu *gpu, const SoftmaxChunk *chunk, Error *error) {
 }
 
 static __global__ void softmax_backward_kernel(SoftmaxChunk c) {
-    int64_t row = blockIdx.x, head = row / c.queries, query = row % c.queries, size = c.out.cols / c.heads;
+    int64_t row = blockIdx.x, head = row / c.queries * c.head_step, query = row % c.queries,
+            size = c.head_size;
     // The sum over keys of probability times its gradient, which equals out . d_out.
     float expected = 0;
     for (int64_t col = head * size + threadIdx.x; col < (head + 1) * size; col += blockDim.x)

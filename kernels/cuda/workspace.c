@@ -68,8 +68,11 @@ AttentionEngine attention_engine(const DeviceInfo *info, const OpCall *call) {
     const AttentionParams *params = &call->params.attention;
     bool backward = call->kind == OP_ATTENTION_BACKWARD, biased = !backward && call->in[IN_BIAS].rows;
     int64_t head_size = q->cols / params->heads;
-    if (q->type == DTYPE_F32 || biased || params->causal || (head_size != 64 && head_size != 128))
+    if (q->type == DTYPE_F32 || biased || (head_size != 64 && head_size != 128))
         return ATTENTION_PORTABLE;
+    // Only text encoders are causal. A plan for each of their short lengths would take longer than it saves.
+    if (params->causal || attention_key_counts(call).rows || attention_group_size(call) > 1)
+        return ATTENTION_OWN;
     // cuDNN adds up dq with atomics, in whatever order its blocks finish.
     if (info->compute_capability < FIRST_CUDNN_ATTENTION_CAPABILITY || (backward && info->deterministic))
         return ATTENTION_OWN;
@@ -117,23 +120,23 @@ AttentionLayout attention_layout(const DeviceInfo *info, const OpCall *call) {
     const Matrix *q = &call->in[IN_Q];
     const AttentionParams *params = &call->params.attention;
     bool backward = call->kind == OP_ATTENTION_BACKWARD, narrow = q->type != DTYPE_F32;
-    int64_t element = dtype_bytes(q->type);
+    int64_t element = dtype_bytes(q->type), key_heads = params->heads / attention_group_size(call);
     AttentionLayout layout = {.tokens = attention_tokens(call), .head_size = q->cols / params->heads};
     layout.keys = round_up(layout.tokens, KEY_MULTIPLE);
 
     int64_t query_bytes = layout.keys * (4 + (narrow ? element : 0)) * (backward ? 2 : 1);
     int64_t sum_bytes = backward ? layout.keys * layout.head_size * 4 : 0;
     // Short chunks of several heads give the products more tiles to run at once than one long chunk does.
-    int64_t most_queries = params->heads > 1 ? MOST_QUERIES : layout.tokens;
+    int64_t most_queries = key_heads > 1 ? MOST_QUERIES : layout.tokens;
     most_queries = min_i64(most_queries, chunk_bytes / query_bytes);
     layout.queries = part_within(layout.tokens, most_queries, QUERY_MULTIPLE);
     int64_t head_bytes = layout.queries * query_bytes + 2 * sum_bytes;
-    layout.heads = part_within(params->heads, min_i64(MOST_HEADS, chunk_bytes / head_bytes), 1);
+    layout.heads = part_within(key_heads, min_i64(MOST_HEADS, chunk_bytes / head_bytes), 1);
 
     int64_t *total = &layout.bytes, scores = layout.heads * layout.queries * layout.keys;
     if (layout.keys > layout.tokens) {
-        layout.padded_k = reserve(total, layout.keys * q->cols * element);
-        layout.padded_v = reserve(total, layout.keys * q->cols * element);
+        layout.padded_k = reserve(total, layout.keys * call->in[IN_K].cols * element);
+        layout.padded_v = reserve(total, layout.keys * call->in[IN_V].cols * element);
     }
     layout.scores = reserve(total, scores * 4);
     layout.probabilities = narrow ? reserve(total, scores * element) : layout.scores;
@@ -252,9 +255,10 @@ static int64_t attention_launches(const DeviceInfo *info, const OpCall *call) {
                cudnn_may_spoil_dq(info, call);
     }
     AttentionLayout layout = attention_layout(info, call);
-    int64_t chunks = divide_up(layout.tokens, layout.queries), padding = layout.keys > layout.tokens ? 4 : 0;
+    int64_t group = attention_group_size(call), chunks = group * divide_up(layout.tokens, layout.queries);
+    int64_t padding = layout.keys > layout.tokens ? 4 : 0;
     int64_t for_some_heads = backward ? 6 * chunks + 2 : 3 * chunks;
-    return params->batch * (padding + divide_up(params->heads, layout.heads) * for_some_heads);
+    return params->batch * (padding + divide_up(params->heads / group, layout.heads) * for_some_heads);
 }
 
 static int64_t int8_launches(const OpCall *call) {

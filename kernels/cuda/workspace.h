@@ -36,6 +36,7 @@ Int8Layout int8_layout(const OpCall *call);
 
 // The operands of OP_ATTENTION and OP_ATTENTION_BACKWARD.
 enum { IN_Q, IN_K, IN_V, IN_BIAS = 3, IN_OUT = 3, IN_LOG_SUM_EXP, IN_D_OUT };
+enum { IN_KEY_COUNTS = IN_BIAS + 1, IN_BACKWARD_KEY_COUNTS = IN_D_OUT + 1 };
 enum { OUT_OUT, OUT_LOG_SUM_EXP, OUT_DQ = 0, OUT_DK, OUT_DV };
 
 // From the slowest to the fastest. Each takes all that the next one does, within the same workspace.
@@ -45,6 +46,11 @@ AttentionEngine attention_engine(const DeviceInfo *info, const OpCall *call);
 
 static inline int64_t attention_tokens(const OpCall *call) {
     return call->in[IN_Q].rows / call->params.attention.batch;
+}
+
+// It may be absent.
+static inline Matrix attention_key_counts(const OpCall *call) {
+    return call->in[call->kind == OP_ATTENTION ? IN_KEY_COUNTS : IN_BACKWARD_KEY_COUNTS];
 }
 
 enum { CUDNN_TILE_TOKENS = 128 };
@@ -67,13 +73,14 @@ typedef struct {
 
 FusedAttentionLayout fused_attention_layout(const DeviceInfo *info, const OpCall *call);
 
-// Portable attention takes one sample, `heads` heads and `queries` queries at a time.
+// Portable attention takes one sample, `heads` key heads, one query head of each, and `queries` queries at a
+// time.
 typedef struct {
     int64_t tokens, head_size;
     int64_t keys; // tokens, rounded up so that tensor cores can take the products
     int64_t heads, queries;
     // Offsets. In fp32, the probabilities and the score gradient overwrite what they are made from.
-    int64_t padded_k, padded_v;    // [keys, all heads * head_size], where keys > tokens
+    int64_t padded_k, padded_v;    // [keys, all key heads * head_size], where keys > tokens
     int64_t scores, probabilities; // [heads, queries, keys]: fp32, and the operands' type
     int64_t d_probabilities, d_scores;
     int64_t dk_sum, dv_sum; // fp32 [keys, heads * head_size]

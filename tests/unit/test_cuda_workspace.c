@@ -8,8 +8,8 @@ static const DeviceInfo card = {DEVICE_CUDA, .compute_capability = 90, .has_bf16
 
 static OpCall attention_call(OpKind kind, DType type, int64_t tokens, int64_t batch, int64_t heads,
                              int64_t size) {
-    return (OpCall){kind, .params.attention = {batch, heads},
-                    .in = {{NULL, type, tokens * batch, heads * size, heads * size}}};
+    Matrix m = {NULL, type, tokens * batch, heads * size, heads * size};
+    return (OpCall){kind, .params.attention = {batch, heads}, .in = {m, m, m}};
 }
 
 // The regions come in order, so each must start where the last one has ended.
