@@ -200,9 +200,13 @@ static int compare_items(const void *first, const void *second) {
     return order ? order : a->in_every_shard - b->in_every_shard;
 }
 
+void encode_job_sort(EncodeJob *job) {
+    qsort(job->items, (size_t)job->count, sizeof *job->items, compare_items);
+}
+
 // Shares are dealt in an order that depends on the sample list alone, so every process agrees on them.
 static void keep_own_share(EncodeJob *job) {
-    qsort(job->items, (size_t)job->count, sizeof *job->items, compare_items);
+    encode_job_sort(job);
     int64_t kept = 0, dealt = 0;
     for (int64_t first = 0, next = 0; first < job->count; first = next) {
         EncodeItem item = job->items[first];
@@ -301,6 +305,13 @@ bool encode_job_finish(EncodeJob *job, Error *error) {
     log_result(json_pack("{s:I,s:I}", "encoded", encoded, "reused", reused), "encoded %lld, reused %lld",
                encoded, reused);
     return true;
+}
+
+int encode_pass_items(const EncodeJob *job, const EncodeItem *first) {
+    int count = 1;
+    while (first + count < job->items + job->count && first[count].lane)
+        count++;
+    return count;
 }
 
 char *encode_item_name(const EncodeItem *item) {

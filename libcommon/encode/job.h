@@ -32,8 +32,9 @@ typedef struct {
     int64_t bytes;        // before compression
     const Sample *sample; // one that needs it, or NULL
     int variant;          // of an image
-    const Graph *graph;   // of an image
     const char *text;     // of a text
+    const Graph *graph;   // that it runs through
+    int lane;             // its place among the consecutive items that share one run of the graph
     bool in_every_shard;
 } EncodeItem;
 
@@ -79,6 +80,9 @@ bool encode_job_identify(EncodeJob *job, Hash recipe, Error *error);
 // all.
 bool encode_job_select(EncodeJob *job, Error *error);
 
+// Restores the items' order after their shapes have changed: the largest first.
+void encode_job_sort(EncodeJob *job);
+
 // A job that stores fp32 also computes in it.
 bool encode_job_open_runtime(EncodeJob *job, Error *error);
 
@@ -95,6 +99,9 @@ typedef struct {
     bool (*finish)(void *state, const EncodeItem *item, CacheRecord *record, Error *error);
 } Encoder;
 
+// What a plan must leave room for: an Encoder's `host_bytes`, and the storing of the records.
+RuntimeNeeds encode_job_needs(const EncodeJob *job, int64_t host_bytes);
+
 // Binds the weights and plans; then prints the plan, or encodes and stores every item.
 bool encode_job_run(EncodeJob *job, const Encoder *encoder, Error *error);
 
@@ -103,6 +110,9 @@ bool encode_job_finish(EncodeJob *job, Error *error);
 
 // For the two files of the job: makes the cache remember the model and the settings, once.
 bool encode_job_save_settings(EncodeJob *job, Error *error);
+
+// How many items share the run of a graph that begins with this one.
+int encode_pass_items(const EncodeJob *job, const EncodeItem *first);
 
 // "photos/a.jpg", "the caption of photos/a.jpg" or "the prompt ...". The caller frees it.
 char *encode_item_name(const EncodeItem *item);

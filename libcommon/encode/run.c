@@ -9,6 +9,14 @@
 
 #include <inttypes.h>
 
+RuntimeNeeds encode_job_needs(const EncodeJob *job, int64_t host_bytes) {
+    int64_t largest = 0;
+    for (int64_t i = 0; i < job->count; i++)
+        largest = max_i64(largest, job->items[i].bytes);
+    return (RuntimeNeeds){.host_bytes = host_bytes + cache_write_bytes(largest, job->count),
+                          .disk_bytes = job->disk_bytes};
+}
+
 static bool bind_and_plan(EncodeJob *job, const Encoder *encoder, Error *error) {
     for (int i = 0; job->has_files && i < job->component_count; i++) {
         const char *component = job->components[i];
@@ -17,11 +25,7 @@ static bool bind_and_plan(EncodeJob *job, const Encoder *encoder, Error *error) 
             !runtime_bind(job->runtime, component, files, error))
             return false;
     }
-    int64_t largest = 0;
-    for (int64_t i = 0; i < job->count; i++)
-        largest = max_i64(largest, job->items[i].bytes);
-    RuntimeNeeds needs = {.host_bytes = encoder->host_bytes + cache_write_bytes(largest, job->count),
-                          .disk_bytes = job->disk_bytes};
+    RuntimeNeeds needs = encode_job_needs(job, encoder->host_bytes);
     return runtime_plan(job->runtime, &needs, error);
 }
 
@@ -112,7 +116,8 @@ bool encode_job_run(EncodeJob *job, const Encoder *encoder, Error *error) {
     if (!bind_and_plan(job, encoder, error))
         return false;
     if (job->is_plan)
-        return runtime_print_plan(job->runtime, encoder->largest, 1, 1, log_is_json(), error);
+        return runtime_print_plan(job->runtime, encoder->largest, 1, encode_pass_items(job, job->items),
+                                  log_is_json(), error);
     if (!announce(job, error) || !runtime_start(job->runtime, error))
         return false;
     if (encode_items(job, encoder, error))

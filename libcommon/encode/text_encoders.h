@@ -1,11 +1,9 @@
-// A model's text encoders and their tokenizers, which turn one text into its record. The family's row says
-// which encoders there are and how their outputs make the record's tensors.
+// A model's text encoders, as their configs and tokenizers describe them, and the way from a text to its
+// token ids. The family's row says which encoders there are.
 //
 //     text_encoders_read(&all, job, error);
-//     text_encoders_prepare(&all, tokens, &recipe, error);
-//     text_encoders_build(&all);
-//     text_encoders_start(&all, item, error);               // once the runtime has started
-//     text_encoders_finish(&all, item, &record, error);
+//     text_encoders_open(&all, tokens, error);
+//     text_encoder_tokenize(&all.items[0], text, ids, &needed, error);
 //     text_encoders_close(&all);
 #pragma once
 
@@ -17,20 +15,10 @@ typedef struct {
     const EncoderBuilder *builder;
     EncoderConfig config;
     const char *config_path, *vocabulary_path;
-    int64_t tokens;
+    int64_t tokens; // that a text is cut at, and padded to
     Tokenizer *tokenizer;
-    Graph *graph;
-    int32_t *ids, *indices;        // the graph's inputs
-    const CacheTensor *ids_tensor; // of the record being stored, while `ids` may hold the next text's
+    const TensorInfo *embeddings; // a language model's table
 } TextEncoder;
-
-// Where a TextBlock lies in its tensor.
-typedef struct {
-    const TextEncoder *encoder;
-    const char *output; // of its graph
-    const CacheTensor *tensor;
-    int64_t row, column, rows, width;
-} PlacedBlock;
 
 typedef struct {
     EncodeJob *job;
@@ -38,30 +26,25 @@ typedef struct {
     int count;
     TextEncoder *any_length;       // the one that --max-sequence-length is for, or NULL
     const FamilyEncoder *left_out; // or NULL
-    CacheRecord record;            // the composed tensors, then each encoder's ids
-    int64_t record_bytes;          // before compression
-    PlacedBlock blocks[MAX_TEXT_TENSORS * 2 * MAX_TEXT_BLOCKS];
-    int block_count;
-    char *staging; // for a block that is narrower than its tensor
+    bool has_own_lengths;          // a record has no rows for padding
 } TextEncoders;
 
 // Reads the configs, and lists the job's components. `all` starts zeroed, and is to be closed even after a
 // failure.
 bool text_encoders_read(TextEncoders *all, EncodeJob *job, Error *error);
+// Opens the tokenizers and the embedding tables, if the job has files. `tokens` is the length for
+// `any_length`.
+bool text_encoders_open(TextEncoders *all, int64_t tokens, Error *error);
 void text_encoders_close(TextEncoders *all);
 
-// Opens the tokenizers, lays out the record, and notes both in the job's settings. `tokens` is the length for
-// `any_length`. `recipe` gets all that decides a record, but for the weights.
-bool text_encoders_prepare(TextEncoders *all, int64_t tokens, Hash *recipe, Error *error);
+// `recipe` gets all that decides a record, but for the weights. `width` is that of the record's first tensor.
+bool text_encoders_hash(const TextEncoders *all, int64_t width, Hash *recipe, Error *error);
 
-// Fails for a text that cannot be encoded. `needed` gets the length that would hold all of it in the last
-// encoder, which reads the furthest.
+// Fills `ids` with the encoder's `tokens`, for the text inside its chat template if it has one. `needed` gets
+// the length that would hold all of that.
+bool text_encoder_tokenize(const TextEncoder *encoder, const char *text, int32_t *ids, int64_t *needed,
+                           Error *error);
+// Fails for a text that cannot be encoded. `needed` is the last encoder's, which reads the furthest.
 bool text_encoders_check(const TextEncoders *all, const char *text, int64_t *needed, Error *error);
-
-// In the job's runtime. Returns the host memory that it takes.
-int64_t text_encoders_build(TextEncoders *all);
-
-// An Encoder's functions, whose state is a TextEncoders. The first starts the last encoder, which is the
-// slowest.
-bool text_encoders_start(void *all, const EncodeItem *item, Error *error);
-bool text_encoders_finish(void *all, const EncodeItem *item, CacheRecord *record, Error *error);
+// How many of the last encoder's tokens the record of such a text holds.
+int64_t text_encoders_rows(const TextEncoders *all, int64_t needed);

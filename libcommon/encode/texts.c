@@ -2,15 +2,12 @@
 #include "base/memory.h"
 #include "cache-format/keys.h"
 #include "dataset/prompts.h"
-#include "encode/text_encoders.h"
+#include "encode/text_passes.h"
 #include "ranks/ranks.h"
 
 #include <inttypes.h>
 
 enum { MAX_CUTS_NAMED = 10 };
-
-// What a real tokenizer leaves resident, for a plan that has none to open.
-#define TOKENIZER_BYTES (8 * MIB)
 
 static const EncodeKind text_kind = {.singular = "text",
                                      .plural = "texts",
@@ -25,6 +22,8 @@ typedef struct {
     json_t *given, *kept; // prompts; the second is NULL if the given ones replace the cache's
     json_t *prompt_texts; // of both, and their negative prompts
     TextEncoders encoders;
+    RecordLayout layout;
+    TextPasses passes;
 } TextJob;
 
 // A length that the user once chose stays; a default follows the model. On a machine without the
@@ -70,7 +69,10 @@ static bool identify(TextJob *texts, Error *error) {
     if (tokens <= 0)
         return ask_for_length(&texts->job, error);
     Hash recipe = {0};
-    if (!text_encoders_prepare(&texts->encoders, tokens, &recipe, error))
+    if (!text_encoders_open(&texts->encoders, tokens, error) ||
+        !text_record_lay_out(&texts->layout, &texts->encoders, error) ||
+        (texts->job.has_files &&
+         !text_encoders_hash(&texts->encoders, texts->layout.record.tensors->shape[1], &recipe, error)))
         return false;
     if (texts->encoders.left_out)
         note_left_out(texts, &model_parts[texts->encoders.left_out->part]);
@@ -117,11 +119,14 @@ static bool list_prompt_texts(TextJob *texts, Error *error) {
     return true;
 }
 
+// Until it is tokenized, a text counts as one of the greatest length.
 static void add_item(TextJob *texts, const char *text, const Sample *sample, bool in_every_shard) {
     EncodeJob *job = &texts->job;
+    int64_t rows = text_encoders_rows(&texts->encoders, INT64_MAX);
     APPEND(job->items, job->count,
            (EncodeItem){.key = cache_text_key_under(job->id.text, text),
-                        .bytes = texts->encoders.record_bytes,
+                        .shape = rows,
+                        .bytes = text_record_bytes(&texts->layout, rows),
                         .sample = sample,
                         .text = text,
                         .in_every_shard = in_every_shard});
@@ -138,8 +143,18 @@ static void add_items(TextJob *texts) {
         add_item(texts, json_string_value(json_array_get(texts->prompt_texts, i)), NULL, true);
 }
 
-// Finds what is wrong with any text before the weights are loaded.
-static bool check_texts(const TextJob *texts, Error *error) {
+static void set_length(TextJob *texts, EncodeItem *item, int64_t needed) {
+    int64_t rows = text_encoders_rows(&texts->encoders, needed),
+            bytes = text_record_bytes(&texts->layout, rows);
+    // A plan for a complete cache has items, but takes no disk.
+    if (texts->job.disk_bytes)
+        texts->job.disk_bytes += bytes - item->bytes;
+    item->bytes = bytes;
+    item->shape = text_passes_tokens(&texts->encoders, rows);
+}
+
+// Finds each text's length, and what is wrong with any, before the weights are loaded.
+static bool measure_texts(TextJob *texts, Error *error) {
     const TextEncoders *encoders = &texts->encoders;
     const TextEncoder *longest = encoders->any_length ? encoders->any_length : encoders->items;
     const char *encoder = model_parts[longest->row->part].short_title;
@@ -150,10 +165,11 @@ static bool check_texts(const TextJob *texts, Error *error) {
     int64_t cut_count = 0;
     bool ok = true;
     for (int64_t i = 0; ok && i < texts->job.count; i++) {
-        const EncodeItem *item = &texts->job.items[i];
+        EncodeItem *item = &texts->job.items[i];
         AUTO_FREE char *name = encode_item_name(item);
         int64_t needed = 0;
         ok = text_encoders_check(encoders, item->text, &needed, error) || fail_within(error, "%s", name);
+        set_length(texts, item, needed);
         if (ok && needed > limit && cut_count++ < MAX_CUTS_NAMED)
             log_warning("%s has %" PRId64 " tokens, and is cut at %s's limit of %" PRId64
                         "; shorten it, or %s",
@@ -161,21 +177,15 @@ static bool check_texts(const TextJob *texts, Error *error) {
     }
     if (ok && cut_count > MAX_CUTS_NAMED)
         log_warning("%" PRId64 " texts in all are cut at %s's limit", cut_count, encoder);
+    encode_job_sort(&texts->job);
     return ok;
 }
 
-// One text a pass: its record then depends on nothing else that was encoded with it.
 static bool encode_missing(TextJob *texts, Error *error) {
     EncodeJob *job = &texts->job;
-    TextEncoders *encoders = &texts->encoders;
-    if ((job->has_files && !check_texts(texts, error)) || !encode_job_open_runtime(job, error))
+    if ((job->has_files && !measure_texts(texts, error)) || !encode_job_open_runtime(job, error))
         return false;
-    int64_t host_bytes = text_encoders_build(encoders);
-    Encoder encoder = {.state = encoders,
-                       .largest = encoders->items[encoders->count - 1].graph,
-                       .host_bytes = host_bytes + (job->has_files ? 0 : encoders->count * TOKENIZER_BYTES),
-                       .start = text_encoders_start,
-                       .finish = text_encoders_finish};
+    Encoder encoder = text_passes_build(&texts->passes, &texts->layout);
     return encode_job_run(job, &encoder, error);
 }
 
@@ -194,6 +204,8 @@ bool encode_texts(const EncodeOptions *options, const TextOptions *text_options,
          (options->runtime.plan ||
           ((!ranks_is_first() || prompts_store(job->cache, texts.kept, texts.given, error)) &&
            encode_job_finish(job, error)));
+    text_passes_release(&texts.passes);
+    text_record_release(&texts.layout);
     text_encoders_close(&texts.encoders);
     encode_job_close(job);
     json_decref(texts.given);

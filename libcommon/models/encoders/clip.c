@@ -61,11 +61,6 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
            read_text_config(&(JsonFile){text, file->path}, c, error);
 }
 
-// The residual stream is fp32 in every precision.
-static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
-    return graph_add(g, x, graph_linear(g, h, name, x.cols, graph_tensor(g, DTYPE_F32, x.rows, x.cols)));
-}
-
 static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x) {
     int64_t d = config->width;
     int64_t head_size = d / config->heads;
@@ -76,14 +71,14 @@ static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x) {
     Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), true, NO_TENSOR);
     h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d),
                         NO_MASK, causal, NO_TENSOR);
-    return add_projection(g, x, h, "self_attn.out_proj");
+    return encoder_add_projection(g, x, h, "self_attn.out_proj", true);
 }
 
 static Tensor feed_forward(Graph *g, const EncoderConfig *config, Tensor x) {
     Tensor h = graph_layer_norm(g, x, "layer_norm2", (float)config->epsilon);
     h = graph_linear(g, h, "mlp.fc1", config->hidden_width, NO_TENSOR);
     h = graph_activation(g, config->activation, h, NO_TENSOR, NO_TENSOR);
-    return add_projection(g, x, h, "mlp.fc2");
+    return encoder_add_projection(g, x, h, "mlp.fc2", true);
 }
 
 static void build(Graph *g, const EncoderConfig *config, int64_t tokens, unsigned outputs) {
@@ -129,5 +124,6 @@ static void find_end(const EncoderConfig *config, const int32_t *ids, int64_t to
     }
 }
 
-const EncoderBuilder clip_builder = {read_config, tokenizer_open_clip, tokenizer_pad_as_clip_g, build,
-                                     find_end};
+const EncoderBuilder clip_builder = {
+    read_config,    tokenizer_open_clip,     tokenizer_pad_as_clip_g, .tokenizer_bytes = 8 * MIB,
+    .build = build, .fill_indices = find_end};

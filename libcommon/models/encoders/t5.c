@@ -31,13 +31,6 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
            json_file_double(file, "layer_norm_epsilon", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
 }
 
-// The residual stream grows to tens of thousands, where bf16 would lose each layer's smaller terms.
-static Tensor add_projection(Graph *g, Tensor x, Tensor h, const char *name) {
-    Tensor y = graph_joined_linear(g, h, &(Segment){name, x.cols}, 1, false,
-                                   graph_tensor(g, DTYPE_F32, x.rows, x.cols));
-    return graph_add(g, x, y);
-}
-
 static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x, Tensor bias) {
     int64_t d = config->heads * config->head_size;
     Segment segments[] = {{"SelfAttention.q", d}, {"SelfAttention.k", d}, {"SelfAttention.v", d}};
@@ -46,7 +39,7 @@ static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x, Te
     Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
     h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d),
                         (AttentionMask){.bias = bias}, unscaled, NO_TENSOR);
-    return add_projection(g, x, h, "SelfAttention.o");
+    return encoder_add_projection(g, x, h, "SelfAttention.o", false);
 }
 
 static Tensor feed_forward(Graph *g, const EncoderConfig *config, Tensor x) {
@@ -55,7 +48,7 @@ static Tensor feed_forward(Graph *g, const EncoderConfig *config, Tensor x) {
     Tensor h = graph_rms_norm(g, x, "layer_norm", (float)config->epsilon);
     h = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
     h = graph_activation(g, ACTIVATION_GELU_TANH, tensor_cols(h, 0, d), tensor_cols(h, d, d), NO_TENSOR);
-    return add_projection(g, x, h, "DenseReluDense.wo");
+    return encoder_add_projection(g, x, h, "DenseReluDense.wo", false);
 }
 
 static void build(Graph *g, const EncoderConfig *config, int64_t tokens, unsigned outputs) {
@@ -111,4 +104,5 @@ static bool open_tokenizer(const char *path, const char *merges_path, Tokenizer 
     return tokenizer_open_t5(path, tokenizer, error);
 }
 
-const EncoderBuilder t5_builder = {read_config, open_tokenizer, NULL, build, fill_buckets};
+const EncoderBuilder t5_builder = {read_config, open_tokenizer, .tokenizer_bytes = 8 * MIB, .build = build,
+                                   .fill_indices = fill_buckets};
