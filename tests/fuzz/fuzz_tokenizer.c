@@ -18,7 +18,8 @@ static void encode(Tokenizer *tokenizer, const char *text) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_unpack(data, size,
                 (const char *[]){"text", "vocab.json", "merges.txt", "tokenizer.json",
-                                 "tokenizer_config.json", "special_tokens_map.json", NULL});
+                                 "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                                 NULL});
     Error error = {0};
     char *text;
     if (!file_read("text", MIB, &text, NULL, &error))
@@ -27,6 +28,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (fuzz_check(tokenizer_open_clip("vocab.json", "merges.txt", &tokenizer, &error), &error))
         encode(tokenizer, text);
     if (fuzz_check(tokenizer_open_clip("tokenizer.json", NULL, &tokenizer, &error), &error))
+        encode(tokenizer, text);
+    if (fuzz_check(tokenizer_open_byte_level("vocab.json", "merges.txt", &tokenizer, &error), &error))
+        encode(tokenizer, text);
+    if (fuzz_check(tokenizer_open_byte_level("tokenizer.json", NULL, &tokenizer, &error), &error))
         encode(tokenizer, text);
     if (fuzz_check(tokenizer_open_t5("tokenizer.json", &tokenizer, &error), &error))
         encode(tokenizer, text);

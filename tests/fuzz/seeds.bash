@@ -14,8 +14,8 @@ seed_tokenizer() {
     local folder
     for folder in "$tests"/tokenizers/cases/*/ "$tests"/data/tiny-flux/tokenizer*/; do
         {
-            printf "@@text\nA dog's  café Ａ e\xcc\x81 </s> <|endoftext|> 12 🐶"
-            bundle "$folder" {vocab,tokenizer,tokenizer_config,special_tokens_map}.json merges.txt
+            printf "@@text\nA dog's  café Ａ e\xcc\x81 </s> <|endoftext|><think>\n\n 12 \xdf\xbd🐶"
+            bundle "$folder" {vocab,tokenizer,tokenizer_config,special_tokens_map,added_tokens}.json merges.txt
         } >"$(basename "$folder")"
     done
 }

@@ -86,3 +86,56 @@ def texts(count: int, seed: int) -> list[str]:
     while len(found) < count:
         found[text(rng)] = None
     return list(found)
+
+
+BYTE_LEVEL_FIXED = [
+    "<|im_start|>user\na cat<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
+    "<think>\u0338 e<|im_end|>\u0301",
+    "it'\u017f I'\ufb06 WE'LL",
+    "\uac00\u11a7 \uac00\u11a8 \U00011935\U00011930 \U000105d2\u0307",
+    "a\u1dfa\u0323\u0301 a\u0301\u07fd",
+    "a \u180e b\u180e\n\x1c \x85c",
+    " " * 300 + "a" + "\n " * 40,
+    "thephotoofacat" * 200,
+    "## #version: 0.2",
+]
+
+CHAT_MARKERS = "<|im_start|> <|im_end|> <think> </think> <|endoftext|> <tool_call> <|im_ <THINK> 's 'LL '"
+
+BYTE_LEVEL_PIECES = [
+    *CHAT_MARKERS.split(),
+    *" \t\r\n\x0b\x0c\x1f\x85\u00a0\u180e\u2029",
+    "    ",
+    "\n\n",
+]
+
+# These have characters of Unicode 10 to 16, and unassigned ones.
+RECENT_BLOCKS = [
+    (0x870, 0x8FF),
+    (0x1AB0, 0x1ACE),
+    (0x1DC0, 0x1DFF),
+    (0x10D40, 0x10D8F),
+    (0x11380, 0x113FF),
+    (0x16100, 0x1613F),
+    (0x16D40, 0x16D7F),
+    (0x1FA70, 0x1FAFF),
+    (0x2EBF0, 0x2EE5F),
+    (0x31350, 0x323AF),
+]
+
+
+def byte_level_piece(rng: random.Random) -> str:
+    kind = rng.random()
+    if kind < 0.5:
+        return rng.choice(BYTE_LEVEL_PIECES)
+    if kind < 0.7:
+        block = rng.choice(RECENT_BLOCKS)
+        return "".join(chr(rng.randint(*block)) for _ in range(rng.randint(1, 3)))
+    return fragment(rng)
+
+
+def byte_level_texts(count: int, seed: int) -> list[str]:
+    """Chat markers, runs of white space, and characters that are newer than some libraries' tables."""
+    rng = random.Random(seed)
+    made = ("".join(byte_level_piece(rng) for _ in range(rng.randint(2, 8))) for _ in range(count))
+    return [*BYTE_LEVEL_FIXED, *made]
