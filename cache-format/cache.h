@@ -50,6 +50,7 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 // Record keys derive from them.
 #define CACHE_VAE_ID "vae_id"
 #define CACHE_TEXT_ID "text_id"
+#define CACHE_TEXT_FAMILY "text_family" // string: the family of models that the texts are for
 // Strings: the dtype_name of each encoder's stored output.
 #define CACHE_VAE_PRECISION "vae_precision"
 #define CACHE_TEXT_PRECISION "text_precision"
@@ -59,7 +60,7 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 #define CACHE_VAE_FEATURE_MEAN "vae_feature_mean" // arrays of reals, for a VAE with a batch norm
 #define CACHE_VAE_FEATURE_STD "vae_feature_std"
 #define CACHE_LATENT_CHANNELS "latent_channels"
-#define CACHE_TEXT_TOKENS "text_tokens"
+#define CACHE_TEXT_TOKENS "text_tokens" // the rows of a text, or the most if each has its own
 #define CACHE_WIDTH_SUFFIX "_width" // after the name of each tensor that a text record gives the transformer
 
 #define CACHE_MAX_SEQUENCE_LENGTH "max_sequence_length" // integer, once a user has chosen one
@@ -126,6 +127,11 @@ char *cache_mending_command(const Cache *cache, CacheTable table);
 
 // The names, stored types and shapes in a record, with no data.
 bool cache_describe(Cache *cache, CacheTable table, Hash key, CacheRecord *record, Error *error);
+
+// Sets rows[i] to the first dimension of the tensor `name` in record keys[i], or to 0 if there is no such
+// record. It reads only the records' headers, many at a time. Fails if one is damaged or lacks that tensor.
+bool cache_count_rows(Cache *cache, CacheTable table, const Hash *keys, int64_t count, const char *name,
+                      int64_t *rows, Error *error);
 
 // Fills the data of each of `tensors`, in the type that it asks for, and touches none of the record's others.
 // Fails if the record is absent or damaged, or if a tensor is absent or has another shape.

@@ -33,6 +33,7 @@ typedef struct {
 } Header;
 
 static_assert(sizeof(Entry) == 96 && offsetof(Header, entries) == 24, "the layout is FORMAT.md's");
+static_assert(sizeof(Header) == RECORD_HEADER_BYTES, "a header has room for every entry");
 
 static int64_t header_bytes(int64_t count) {
     return (int64_t)offsetof(Header, entries) + count * (int64_t)sizeof(Entry);

@@ -4,6 +4,7 @@
 #include "cache-format/access.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <lmdb.h>
 #include <pthread.h>
@@ -162,6 +163,24 @@ bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, E
         find_map(store, found.mv_data);
     *value = (Bytes){found.mv_data, (int64_t)found.mv_size};
     return true;
+}
+
+// In the data file; -1 if the map's place is not known.
+static off_t file_offset(const Store *store, const void *data) {
+    return store->map ? (const char *)data - (const char *)store->map : -1;
+}
+
+void store_prefetch(const Transaction *transaction, Bytes part) {
+    const Store *store = transaction->store;
+    if (store->map && part.size)
+        (void)posix_fadvise(store->access.data, file_offset(store, part.data), part.size,
+                            POSIX_FADV_WILLNEED);
+}
+
+void store_copy(const Transaction *transaction, Bytes part, void *to) {
+    const Store *store = transaction->store;
+    if (pread(store->access.data, to, (size_t)part.size, file_offset(store, part.data)) != part.size)
+        memcpy(to, part.data, (size_t)part.size);
 }
 
 bool store_get_hash(Transaction *transaction, Bytes key, Hash *hash, bool *found, Error *error) {

@@ -46,6 +46,11 @@ bool store_change(Store *store, StoreAction action, void *context, Error *error)
 // The value lasts until the transaction's next put or its end. An absent one has no data.
 bool store_get(Transaction *transaction, Table table, Bytes key, Bytes *value, Error *error);
 
+// For the first bytes of many values, in a snapshot. Touching the map would wait for the disk at each one,
+// and read up to megabytes around it. The first call only starts the read, and the second copies the bytes.
+void store_prefetch(const Transaction *transaction, Bytes part);
+void store_copy(const Transaction *transaction, Bytes part, void *to);
+
 // A hash in TABLE_META. `*found` is false, and the hash zero, if there is none.
 bool store_get_hash(Transaction *transaction, Bytes key, Hash *hash, bool *found, Error *error);
 // The same in a snapshot of its own.

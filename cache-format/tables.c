@@ -31,50 +31,118 @@ void pending_clear(Cache *cache) {
 
 typedef struct {
     Hash key;
-    bool *present;
+    int64_t index; // among the caller's keys
 } Lookup;
 
 typedef struct {
-    Table table;
+    const Cache *cache;
+    CacheTable table;
     const Lookup *lookups;
     int64_t count;
+    // Either the first is wanted, or the rows of this tensor.
+    bool *present;
+    const char *tensor;
+    int64_t *rows;
 } LookupBatch;
 
 static int compare_lookups(const void *a, const void *b) {
     return memcmp(&((const Lookup *)a)->key, &((const Lookup *)b)->key, sizeof(Hash));
 }
 
-static bool lookup_action(Transaction *transaction, void *context, Error *error) {
+// Runs `action` on all the keys, a batch at a time. In key order, each page of the tree is needed once.
+static bool look_up(LookupBatch batch, const Hash *keys, int64_t count, StoreAction action, Error *error) {
+    AUTO_FREE Lookup *lookups = NEW(Lookup, count);
+    for (int64_t i = 0; i < count; i++)
+        lookups[i] = (Lookup){keys[i], i};
+    qsort(lookups, (size_t)count, sizeof *lookups, compare_lookups);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < count; first += LOOKUPS_BETWEEN_DROPS) {
+        batch.lookups = lookups + first;
+        batch.count = min_i64(LOOKUPS_BETWEEN_DROPS, count - first);
+        ok = store_view(batch.cache->store, action, &batch, error);
+    }
+    return ok;
+}
+
+static bool get_record(Transaction *transaction, CacheTable table, Hash key, Bytes *value, Error *error) {
+    return store_get(transaction, tables[table].table, bytes_of_hash(&key), value, error);
+}
+
+static bool presence_action(Transaction *transaction, void *context, Error *error) {
     const LookupBatch *batch = context;
-    for (int64_t i = 0; i < batch->count; i++) {
+    for (const Lookup *lookup = batch->lookups; lookup < batch->lookups + batch->count; lookup++) {
         Bytes value;
-        if (!store_get(transaction, batch->table, bytes_of_hash(&batch->lookups[i].key), &value, error))
+        if (!get_record(transaction, batch->table, lookup->key, &value, error))
             return false;
-        *batch->lookups[i].present = value.data != NULL;
+        batch->present[lookup->index] = value.data != NULL;
     }
     return true;
 }
 
 bool cache_contains(Cache *cache, CacheTable table, const Hash *keys, int64_t count, bool *present,
                     Error *error) {
-    // In key order, each page of the tree is needed once.
-    AUTO_FREE Lookup *lookups = NEW(Lookup, count);
-    for (int64_t i = 0; i < count; i++)
-        lookups[i] = (Lookup){keys[i], &present[i]};
-    qsort(lookups, (size_t)count, sizeof *lookups, compare_lookups);
-    bool ok = true;
-    for (int64_t first = 0; ok && first < count; first += LOOKUPS_BETWEEN_DROPS) {
-        LookupBatch batch = {tables[table].table, lookups + first,
-                             min_i64(LOOKUPS_BETWEEN_DROPS, count - first)};
-        ok = store_view(cache->store, lookup_action, &batch, error);
-    }
-    return ok;
+    return look_up((LookupBatch){cache, table, .present = present}, keys, count, presence_action, error);
 }
 
 char *cache_mending_command(const Cache *cache, CacheTable table) {
     const char *encoder = tables[table].encoder;
     return encoder ? string_format("`%s --cache %s --verify`", encoder, cache->folder_word)
                    : string_copy(BUCKET_AGAIN);
+}
+
+// `cause` is from record.h.
+static bool fail_record(const Cache *cache, CacheTable table, Hash key, Bytes value, const Error *cause,
+                        Error *error) {
+    const char *folder = cache->folder, *noun = tables[table].noun;
+    AUTO_FREE char *command = cache_mending_command(cache, table);
+    if (!value.data)
+        return fail(error, "cache %s lacks a %s record; run %s", folder, noun, command);
+    bool is_sound = record_is_sound(key, value);
+    return fail(error, "cache %s: %s record %s %s; %s%s", folder, noun, hash_hex(key).text, cause->message,
+                is_sound ? "" : "run ",
+                is_sound ? "copy the cache again, or prepare a new one for this model" : command);
+}
+
+static Bytes header_part(Bytes value) {
+    return (Bytes){value.data, min_i64(value.size, RECORD_HEADER_BYTES)};
+}
+
+static bool read_rows(const Transaction *transaction, Hash key, Bytes value, const char *name, int64_t *rows,
+                      Error *cause) {
+    char header[RECORD_HEADER_BYTES];
+    store_copy(transaction, header_part(value), header);
+    CacheRecord record;
+    if (!record_describe(key, (Bytes){header, value.size}, &record, cause))
+        return false;
+    for (const CacheTensor *tensor = record.tensors; tensor < record.tensors + record.count; tensor++)
+        if (tensor->rank && !strcmp(tensor->name, name))
+            *rows = tensor->shape[0];
+    return *rows || fail(cause, "has no rows of %s", name);
+}
+
+static bool rows_action(Transaction *transaction, void *context, Error *error) {
+    const LookupBatch *batch = context;
+    Bytes values[LOOKUPS_BETWEEN_DROPS];
+    for (int64_t i = 0; i < batch->count; i++) {
+        if (!get_record(transaction, batch->table, batch->lookups[i].key, &values[i], error))
+            return false;
+        store_prefetch(transaction, header_part(values[i]));
+    }
+    for (int64_t i = 0; i < batch->count; i++) {
+        Hash key = batch->lookups[i].key;
+        int64_t *rows = &batch->rows[batch->lookups[i].index];
+        Error cause;
+        *rows = 0;
+        if (values[i].data && !read_rows(transaction, key, values[i], batch->tensor, rows, &cause))
+            return fail_record(batch->cache, batch->table, key, values[i], &cause, error);
+    }
+    return true;
+}
+
+bool cache_count_rows(Cache *cache, CacheTable table, const Hash *keys, int64_t count, const char *name,
+                      int64_t *rows, Error *error) {
+    return look_up((LookupBatch){cache, table, .tensor = name, .rows = rows}, keys, count, rows_action,
+                   error);
 }
 
 typedef struct {
@@ -91,7 +159,7 @@ typedef struct {
 static bool read_action(Transaction *transaction, void *context, Error *error) {
     const Reading *reading = context;
     Bytes value;
-    if (!store_get(transaction, tables[reading->table].table, bytes_of_hash(&reading->key), &value, error))
+    if (!get_record(transaction, reading->table, reading->key, &value, error))
         return false;
     if (reading->state) {
         *reading->state = !value.data                            ? RECORD_ABSENT
@@ -104,14 +172,7 @@ static bool read_action(Transaction *transaction, void *context, Error *error) {
         (reading->description ? record_describe(reading->key, value, reading->description, &cause)
                               : record_decode(reading->key, value, reading->tensors, reading->count, &cause)))
         return true;
-    const char *folder = reading->cache->folder, *noun = tables[reading->table].noun;
-    AUTO_FREE char *command = cache_mending_command(reading->cache, reading->table);
-    if (!value.data)
-        return fail(error, "cache %s lacks a %s record; run %s", folder, noun, command);
-    bool is_sound = record_is_sound(reading->key, value);
-    return fail(error, "cache %s: %s record %s %s; %s%s", folder, noun, hash_hex(reading->key).text,
-                cause.message, is_sound ? "" : "run ",
-                is_sound ? "copy the cache again, or prepare a new one for this model" : command);
+    return fail_record(reading->cache, reading->table, reading->key, value, &cause, error);
 }
 
 bool cache_examine(Cache *cache, CacheTable table, Hash key, RecordState *state, Error *error) {

@@ -68,6 +68,7 @@ static bool identify(TextJob *texts, Error *error) {
     int64_t tokens = choose_length(texts);
     if (tokens <= 0)
         return ask_for_length(&texts->job, error);
+    json_object_set_new(texts->job.settings, CACHE_TEXT_FAMILY, json_string(texts->job.family->name));
     Hash recipe = {0};
     if (!text_encoders_open(&texts->encoders, tokens, error) ||
         !text_record_lay_out(&texts->layout, &texts->encoders, error) ||

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "cache-format/keys.h"
+#include "flow/cache_family.h"
 #include "models/vae/normalization.h"
 
 bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
@@ -25,8 +26,9 @@ static bool check_size(const Cache *cache, const char *setting, int64_t needed, 
                 cache_folder(cache), (long long)cached, name, unit, (long long)needed, tool);
 }
 
-bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error) {
-    bool ok = check_size(cache, CACHE_LATENT_CHANNELS, config->latent_channels, "latent", "channels",
+bool cache_matches_transformer(Cache *cache, const TransformerConfig *config, Error *error) {
+    bool ok = cache_check_family(cache, config->family, error) &&
+              check_size(cache, CACHE_LATENT_CHANNELS, config->latent_channels, "latent", "channels",
                          "dit-vae-encode", error);
     for (const TextTensor *tensor = config->text; ok && tensor->name; tensor++) {
         AUTO_FREE char *setting = string_format("%s" CACHE_WIDTH_SUFFIX, tensor->name);

@@ -10,8 +10,9 @@
 bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
                       TransformerConfig *config, Error *error);
 
-// Fails, naming the tool to run, if the cache's latents or texts have other sizes than the transformer takes.
-bool cache_matches_transformer(const Cache *cache, const TransformerConfig *config, Error *error);
+// Fails, naming the tool to run, if the cache's latents or texts are for another family, or have other sizes
+// than the transformer takes.
+bool cache_matches_transformer(Cache *cache, const TransformerConfig *config, Error *error);
 
 // A sample's latent, [C, H/8, W/8], in the transformer's scale: the draw from the VAE's distribution that the
 // standard normal values in `normal` stand for, or with NULL its mean.

@@ -1,5 +1,16 @@
 #include "flow/pass.h"
 
+bool pass_shapes_share_graph(PassShape a, PassShape b) {
+    return a.batch == b.batch && a.text_tokens == b.text_tokens && pass_tokens(a) == pass_tokens(b);
+}
+
+const Graph *pass_graphs_find(const PassGraphs *passes, PassShape shape) {
+    for (int i = 0; i < passes->count; i++)
+        if (pass_shapes_share_graph(passes->items[i].shape, shape))
+            return passes->items[i].graph;
+    return NULL;
+}
+
 void flow_add_noise(float sigma, const float *latent, const float *noise, int64_t count, float *noisy,
                     float *velocity) {
     for (int64_t i = 0; i < count; i++) {

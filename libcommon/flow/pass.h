@@ -1,8 +1,32 @@
-// The inputs of one pass of the transformer, which training, sampling and the validation loss all feed alike.
+// One pass of the transformer, which training, sampling and the validation loss all shape and feed alike.
 #pragma once
 
 #include "flow/text.h"
 #include "models/layout.h"
+
+// The values in the latent of an image of this size.
+static inline int64_t latent_elements(const TransformerConfig *config, int64_t width_px, int64_t height_px) {
+    return image_tokens(width_px, height_px) * config->token_width;
+}
+
+// Of each sample: the image's and the text's.
+static inline int64_t pass_tokens(PassShape shape) {
+    return image_tokens(shape.width_px, shape.height_px) + shape.text_tokens;
+}
+
+typedef struct {
+    PassShape shape;
+    const Graph *graph;
+} PassGraph;
+
+typedef struct {
+    PassGraph *items;
+    int count;
+} PassGraphs;
+
+// Images of equal area share a graph, because positions are an input.
+bool pass_shapes_share_graph(PassShape a, PassShape b);
+const Graph *pass_graphs_find(const PassGraphs *passes, PassShape shape); // or NULL
 
 // Flow matching. Sets `noisy` to (1 - sigma) latent + sigma noise, and `velocity`, which the model is to
 // predict, to noise - latent. Each output may be one of the inputs.

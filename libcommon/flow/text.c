@@ -32,7 +32,8 @@ int64_t text_elements(const TransformerConfig *config, TextKind kind, int64_t to
 }
 
 bool text_batch_read(const TextBatch *text, Cache *cache, const char *caption, Error *error) {
-    return cache_read(cache, CACHE_TEXTS, cache_text_key(cache, caption), text->tensors, text->count, error);
+    return !text->count ||
+           cache_read(cache, CACHE_TEXTS, cache_text_key(cache, caption), text->tensors, text->count, error);
 }
 
 TextBatch text_batch_view(const TextBatch *batch, int64_t index) {
@@ -43,13 +44,25 @@ TextBatch text_batch_view(const TextBatch *batch, int64_t index) {
     return view;
 }
 
+TextBatch text_batch_head(const TextBatch *batch, int64_t tokens) {
+    TextBatch head = *batch;
+    for (CacheTensor *tensor = head.tensors; tensor < head.tensors + head.count; tensor++)
+        if (tensor->rank > 1)
+            tensor->shape[0] = tokens;
+    return head;
+}
+
 void text_batch_set(const TextBatch *batch, int64_t samples, int64_t index, const TextBatch *text) {
     for (int i = 0; i < text->count; i++) {
-        const CacheTensor *from = &text->tensors[i];
+        const CacheTensor *from = &text->tensors[i], *to = &batch->tensors[i];
         int64_t width = from->shape[from->rank - 1], row_bytes = width * dtype_bytes(from->type);
-        for (int64_t token = 0; token < cache_tensor_elements(from) / width; token++)
-            memcpy((char *)batch->tensors[i].data + (token * samples + index) * row_bytes,
-                   (const char *)from->data + token * row_bytes, (size_t)row_bytes);
+        for (int64_t token = 0; token < cache_tensor_elements(to) / width; token++) {
+            char *row = (char *)to->data + (token * samples + index) * row_bytes;
+            if (token < cache_tensor_elements(from) / width)
+                memcpy(row, (const char *)from->data + token * row_bytes, (size_t)row_bytes);
+            else
+                memset(row, 0, (size_t)row_bytes);
+        }
     }
 }
 

@@ -21,13 +21,16 @@ void text_batch_release(TextBatch *batch); // accepts a zeroed one
 // The elements of one sample.
 int64_t text_elements(const TransformerConfig *config, TextKind kind, int64_t tokens);
 
-// Fills a batch of one sample.
+// Fills a batch of one sample, whose sequences have the caption's length.
 bool text_batch_read(const TextBatch *text, Cache *cache, const char *caption, Error *error);
 
 // The memory of sample `index` as a batch of one, where samples lie one after another, as vectors always do.
 TextBatch text_batch_view(const TextBatch *batch, int64_t index);
 
-// Copies a batch of one sample into a batch of `samples`.
+// The same memory, for sequences of `tokens` tokens: at most as many as it was created with.
+TextBatch text_batch_head(const TextBatch *batch, int64_t tokens);
+
+// Copies a batch of one sample into a batch of `samples`, and zeroes that sample's later tokens.
 void text_batch_set(const TextBatch *batch, int64_t samples, int64_t index, const TextBatch *text);
 
 bool text_batch_write(const TextBatch *batch, Runtime *runtime, const Graph *g, Error *error);

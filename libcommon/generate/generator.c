@@ -5,12 +5,12 @@
 
 #include <math.h>
 
-Generator generator_create(Runtime *runtime, const TransformerConfig *config, const VaeConfig *vae,
-                           Adapter *adapter, SamplerSettings settings) {
-    Generator g = {sampler_create(runtime, config, adapter, settings), .vae = vae};
-    g.latent_count = predictor_latent_count(&g.sampler.predictor);
+Generator generator_create(const Predictor *predictor, const VaeConfig *vae, SamplerSettings settings) {
+    const TransformerConfig *config = predictor->config;
+    Generator g = {sampler_create(predictor, settings), .vae = vae};
+    g.latent_count = latent_elements(config, settings.width_px, settings.height_px);
     g.pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
-    g.decoder = runtime_graph(runtime, "vae");
+    g.decoder = runtime_graph(predictor->runtime, "vae");
     graph_set_always_stream(g.decoder);
     vae_builders[config->family->vae].build_decoder(g.decoder, vae, settings.height_px, settings.width_px);
     return g;
@@ -18,7 +18,7 @@ Generator generator_create(Runtime *runtime, const TransformerConfig *config, co
 
 // The decoder's input and output have their channels last.
 static bool decode(const Generator *g, const GeneratedPicture *picture, Error *error) {
-    Runtime *runtime = g->sampler.predictor.runtime;
+    Runtime *runtime = g->sampler.predictor->runtime;
     int64_t channels = picture->latent_channels, area = g->latent_count / channels;
     AUTO_FREE float *buffer = NEW(float, max_i64(g->latent_count, g->pixel_count));
     AUTO_FREE float *latent = NEW(float, g->latent_count);
@@ -40,7 +40,7 @@ static bool decode(const Generator *g, const GeneratedPicture *picture, Error *e
     return ok;
 }
 
-bool generator_run(Generator *g, const EncodedPrompt *prompts, int64_t seed, PassHook hook, void *context,
+bool generator_run(Generator *g, const char *const *prompts, int64_t seed, PassHook hook, void *context,
                    GeneratedPicture *picture, Error *error) {
     *picture = (GeneratedPicture){g->sampler.settings.width_px, g->sampler.settings.height_px,
                                   g->vae->latent_channels,      NEW(float, g->latent_count),

@@ -12,9 +12,9 @@ typedef struct {
     int64_t latent_count, pixel_count;
 } Generator;
 
-// Adds its graphs to the runtime. Both configs outlive it. Release it with sampler_release.
-Generator generator_create(Runtime *runtime, const TransformerConfig *config, const VaeConfig *vae,
-                           Adapter *adapter, SamplerSettings settings);
+// Adds its graphs to the predictor's runtime. The predictor and the config outlive it. Release it with
+// sampler_release.
+Generator generator_create(const Predictor *predictor, const VaeConfig *vae, SamplerSettings settings);
 
 typedef struct {
     int64_t width_px, height_px, latent_channels;
@@ -23,7 +23,7 @@ typedef struct {
 } GeneratedPicture;
 
 // `prompts` and `hook` are as for sampler_run. Release the picture even after a failure.
-bool generator_run(Generator *generator, const EncodedPrompt *prompts, int64_t seed, PassHook hook,
+bool generator_run(Generator *generator, const char *const *prompts, int64_t seed, PassHook hook,
                    void *context, GeneratedPicture *picture, Error *error);
 void generated_release(GeneratedPicture *picture); // accepts a zeroed one
 

@@ -156,6 +156,7 @@ static char *find_remedy(const BatchRequest *r) {
         suggest(&remedy, search(&adapter), "train a LoRA");
     for (int64_t side = 1024; side >= 256 && !remedy; side /= 2) {
         smaller.data.largest = (Bucket){side, side};
+        smaller.data.heaviest = data_shape(&r->data, smaller.data.largest, 1, r->data.longest_text);
         if (bucket_tokens(smaller.data.largest) < bucket_tokens(r->data.largest) && fits(search(&smaller)))
             remedy = string_format("use --resolution %lld", (long long)side);
     }

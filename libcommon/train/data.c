@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "cache-format/verify.h"
 #include "flow/encoded.h"
+#include "flow/text_lengths.h"
 
 // An epoch's order is held in memory.
 #define MAX_EPOCH_LENGTH 100000000
@@ -19,12 +20,13 @@ bool bucket_equal(Bucket a, Bucket b) {
     return a.width_px == b.width_px && a.height_px == b.height_px;
 }
 
-PassShape data_shape(const TrainData *d, Bucket bucket, int64_t batch) {
-    return (PassShape){batch, d->text_tokens, bucket.width_px, bucket.height_px};
+PassShape data_shape(const TrainData *d, Bucket bucket, int64_t batch, int64_t text_length) {
+    return (PassShape){batch, transformer_text_rows(d->config, text_length), bucket.width_px,
+                       bucket.height_px};
 }
 
 int64_t data_latent_count(const TrainData *d, Bucket bucket) {
-    return bucket_tokens(bucket) * d->config->token_width;
+    return latent_elements(d->config, bucket.width_px, bucket.height_px);
 }
 
 int64_t data_most_step_tokens(const TrainData *d) {
@@ -41,6 +43,37 @@ static int find_or_add_bucket(TrainData *d, Bucket bucket) {
     return d->bucket_count - 1;
 }
 
+// A pass has the shape of its sample with the longest caption, so it needs no shapes but the samples' own.
+static void add_shape(TrainData *d, Bucket bucket, int64_t text_length) {
+    PassShape shape = data_shape(d, bucket, 1, text_length);
+    d->longest_text = max_i64(d->longest_text, text_length);
+    for (int i = 0; i < d->shape_count; i++)
+        if (pass_shapes_share_graph(d->shapes[i], shape))
+            return;
+    APPEND(d->shapes, d->shape_count, shape);
+    if (pass_tokens(shape) > pass_tokens(d->heaviest))
+        d->heaviest = shape;
+}
+
+static bool read_text_lengths(TrainData *d, int64_t max_sequence_length, Error *error) {
+    AUTO_FREE const char **captions = NULL;
+    int64_t count = 0;
+    d->first_lengths = NEW(int64_t, d->samples.count + 1);
+    for (int64_t i = 0; i < d->samples.count; i++) {
+        for (int k = 0; k < d->samples.samples[i].caption_count; k++)
+            APPEND(captions, count, d->samples.samples[i].captions[k]);
+        d->first_lengths[i + 1] = count;
+    }
+    APPEND(captions, count, "");
+    d->text_lengths = NEW(int64_t, count);
+    TextLengths source = text_lengths_of(d->cache, d->config, max_sequence_length);
+    return text_lengths_read(&source, captions, count, d->text_lengths, error);
+}
+
+static int64_t empty_caption_length(const TrainData *d) {
+    return d->text_lengths[d->first_lengths[d->samples.count]];
+}
+
 static void describe_order(TrainData *d, int64_t item_count) {
     d->order = (OrderSpec){d->items, item_count, d->bucket_count, recipe_step_samples(d->recipe),
                            (uint64_t)d->recipe->seed};
@@ -55,11 +88,10 @@ static bool check_records(const TrainData *d, Error *error) {
 }
 
 bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
-               bool shapes_only, Error *error) {
-    int64_t tokens = cache_setting_integer(cache, CACHE_TEXT_TOKENS);
-    *d = (TrainData){cache, .config = config, .recipe = recipe,
-                     .text_tokens = tokens ? tokens : config->text_tokens};
-    if (!cache_load_samples(cache, NULL, &d->samples, error) || (!shapes_only && !check_records(d, error)))
+               bool shapes_only, int64_t max_sequence_length, Error *error) {
+    *d = (TrainData){cache, .config = config, .recipe = recipe};
+    if (!cache_load_samples(cache, NULL, &d->samples, error) || (!shapes_only && !check_records(d, error)) ||
+        !read_text_lengths(d, max_sequence_length, error))
         return false;
     d->items = NEW(OrderItem, d->samples.count);
     for (int64_t i = 0; i < d->samples.count; i++) {
@@ -69,8 +101,12 @@ bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, cons
         d->has_masks |= sample_has_mask(sample);
         d->has_regularization |= sample->regularization;
 
-        d->items[i] = (OrderItem){
-            find_or_add_bucket(d, (Bucket){sample->bucket_width, sample->bucket_height}), sample->repeats};
+        Bucket bucket = {sample->bucket_width, sample->bucket_height};
+        d->items[i] = (OrderItem){find_or_add_bucket(d, bucket), sample->repeats};
+        for (int k = 0; k < sample->caption_count; k++)
+            add_shape(d, bucket, d->text_lengths[d->first_lengths[i] + k]);
+        if (recipe->caption_dropout > 0)
+            add_shape(d, bucket, empty_caption_length(d));
     }
     describe_order(d, d->samples.count);
     int64_t length = order_epoch_length(&d->order);
@@ -82,10 +118,10 @@ bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, cons
 }
 
 TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
-                      int64_t text_tokens) {
-    TrainData d = {
-        .config = config, .recipe = recipe, .text_tokens = text_tokens, .items = NEW(OrderItem, 1)};
+                      int64_t text_length) {
+    TrainData d = {.config = config, .recipe = recipe, .items = NEW(OrderItem, 1)};
     d.items[0] = (OrderItem){find_or_add_bucket(&d, bucket), 1};
+    add_shape(&d, bucket, text_length);
     describe_order(&d, 1);
     return d;
 }
@@ -93,6 +129,9 @@ TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Buc
 void data_release(TrainData *d) {
     sample_list_free(&d->samples);
     free(d->buckets);
+    free(d->text_lengths);
+    free(d->first_lengths);
+    free(d->shapes);
     free(d->items);
     *d = (TrainData){0};
 }
@@ -103,7 +142,8 @@ static Random stream(const TrainData *d, RandomPurpose purpose, int64_t position
 
 Draw data_draw(const TrainData *d, Order *order, int64_t position) {
     int64_t item = order_at(order, position);
-    Draw draw = {position, .bucket = d->buckets[d->items[item].bucket], .caption = "", .loss_weight = 1};
+    Draw draw = {position, .bucket = d->buckets[d->items[item].bucket], .caption = "",
+                 .text_length = d->longest_text, .loss_weight = 1};
     Random level = stream(d, RANDOM_TIMESTEP, position);
     draw.sigma = timestep_draw(&d->recipe->timesteps, bucket_tokens(draw.bucket), &level);
     Random masks = stream(d, RANDOM_ADAPTER_DROPOUT, position);
@@ -118,8 +158,11 @@ Draw data_draw(const TrainData *d, Order *order, int64_t position) {
     draw.variant = (int)random_below(&variant, draw.sample->variant_count);
     Random dropout = stream(d, RANDOM_CAPTION_DROPOUT, position),
            choice = stream(d, RANDOM_CAPTION_CHOICE, position);
-    if (random_uniform(&dropout) >= d->recipe->caption_dropout)
-        draw.caption = draw.sample->captions[random_below(&choice, draw.sample->caption_count)];
+    bool is_dropped = random_uniform(&dropout) < d->recipe->caption_dropout;
+    int64_t caption = (int64_t)random_below(&choice, draw.sample->caption_count);
+    draw.caption = is_dropped ? "" : draw.sample->captions[caption];
+    draw.text_length =
+        is_dropped ? empty_caption_length(d) : d->text_lengths[d->first_lengths[item] + caption];
     return draw;
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache-format/samples.h"
-#include "flow/text.h"
+#include "flow/pass.h"
 #include "train/options.h"
 #include "train/order.h"
 
@@ -16,27 +16,36 @@ typedef struct {
     SampleList samples;
     const TransformerConfig *config;
     const Recipe *recipe;
-    int64_t text_tokens;
     Bucket *buckets;
     int bucket_count;
     Bucket largest;
+
+    // The lengths of the samples' captions in turn, and last of the empty one; and where each sample's start.
+    int64_t *text_lengths, *first_lengths;
+    int64_t longest_text; // that a draw can give
+    // With a batch of 1: one for each graph that a sample can need, and the one with the most tokens.
+    PassShape *shapes, heaviest;
+    int shape_count;
+
     bool has_masks, has_regularization; // among the samples that are trained on
     OrderItem *items;                   // for each sample
     OrderSpec order;
 } TrainData;
 
-// Loads the cache's current sample list, which must be fully encoded unless `shapes_only`. The cache, config
-// and recipe outlive the data. Release it even after a failure.
+// Loads the cache's current sample list, which must be fully encoded unless `shapes_only`. Captions that are
+// not are then taken to have `max_sequence_length` tokens, as in text_lengths_of. The cache, config and
+// recipe outlive the data. Release it even after a failure.
 bool data_open(TrainData *data, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
-               bool shapes_only, Error *error);
+               bool shapes_only, int64_t max_sequence_length, Error *error);
 // For a plan or benchmark: one sample of random values.
 TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
-                      int64_t text_tokens);
+                      int64_t text_length);
 void data_release(TrainData *data); // accepts a zeroed one
 
 int64_t bucket_tokens(Bucket bucket);
 bool bucket_equal(Bucket a, Bucket b);
-PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch);
+// Of a pass whose longest caption has this length.
+PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch, int64_t text_length);
 int64_t data_latent_count(const TrainData *data, Bucket bucket); // the values in one sample's latent
 int64_t data_most_step_tokens(const TrainData *data);            // of the images in a step, on all ranks
 
@@ -47,6 +56,7 @@ typedef struct {
     Bucket bucket;
     int variant; // which of the sample's crops and flips
     const char *caption;
+    int64_t text_length;
     float sigma, loss_weight;
     uint64_t dropout_key; // of the adapter
 } Draw;
@@ -57,5 +67,5 @@ Draw data_draw(const TrainData *data, Order *order, int64_t position);
 // Both are [C, H/8, W/8]. The latent is a fresh draw from the VAE's distribution, in the transformer's scale.
 bool data_latent_and_noise(const TrainData *data, const Draw *draw, float *latent, float *noise,
                            Error *error);
-// Fills a batch of one sample.
+// Fills a batch of one sample, whose sequences have the draw's length.
 bool data_text(const TrainData *data, const Draw *draw, const TextBatch *text, Error *error);

@@ -10,23 +10,27 @@
 
 // The step's samples, one after another in each tensor.
 typedef struct {
-    int64_t samples, latent_count;
+    int64_t samples, latent_count, longest_text;
     Bucket bucket;
     float *latents, *noise, *prediction, *sigmas; // in one allocation
-    TextBatch text[TEXT_KINDS];
+    TextBatch text[TEXT_KINDS];                   // with zeros past each caption
+    int32_t *text_lengths;
 } StepTensors;
 
 static bool describe_step(Stepper *t, StepTensors *s, Error *error) {
     const TrainData *d = t->data;
     Bucket bucket = data_draw(d, &t->order, 0).bucket;
     *s = (StepTensors){d->order.step_samples, data_latent_count(d, bucket), .bucket = bucket};
-    for (int64_t i = 1; i < s->samples; i++)
-        if (!bucket_equal(data_draw(d, &t->order, i).bucket, bucket))
+    for (int64_t i = 0; i < s->samples; i++) {
+        Draw draw = data_draw(d, &t->order, i);
+        s->longest_text = max_i64(s->longest_text, draw.text_length);
+        if (!bucket_equal(draw.bucket, bucket))
             return fail_usage(
                 error,
                 "--dump-step needs a first step from one bucket, and no bucket has %lld samples; "
                 "use a smaller --train-batch-size",
                 (long long)s->samples);
+    }
     return true;
 }
 
@@ -37,12 +41,15 @@ static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
     s->noise = s->latents + count;
     s->prediction = s->noise + count;
     s->sigmas = s->prediction + count;
+    s->text_lengths = NEW(int32_t, s->samples);
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
-        s->text[kind] = text_batch_create(d->config, kind, d->text_tokens, DTYPE_F32, s->samples);
+        s->text[kind] = text_batch_create(d->config, kind, s->longest_text, DTYPE_F32, s->samples);
     for (int64_t i = 0; i < s->samples; i++) {
         Draw draw = data_draw(d, &t->order, i);
         TextBatch sequences = text_batch_view(&s->text[TEXT_SEQUENCE], i),
                   vectors = text_batch_view(&s->text[TEXT_VECTOR], i);
+        sequences = text_batch_head(&sequences, draw.text_length);
+        s->text_lengths[i] = (int32_t)draw.text_length;
         s->sigmas[i] = draw.sigma;
         if (!data_latent_and_noise(d, &draw, s->latents + i * s->latent_count, s->noise + i * s->latent_count,
                                    error) ||
@@ -73,15 +80,17 @@ static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, E
             w = s->bucket.width_px / LATENT_PX;
     // Each with one sample's shape.
     int count = 4;
-    CacheTensor list[4 + MAX_TEXT_TENSORS] = {{"latents", DTYPE_F32, 3, {c, h, w}, s->latents},
-                                              {"noise", DTYPE_F32, 3, {c, h, w}, s->noise},
-                                              {"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction},
-                                              {"sigmas", DTYPE_F32, 0, {0}, s->sigmas}};
+    CacheTensor list[4 + MAX_TEXT_TENSORS + 1] = {{"latents", DTYPE_F32, 3, {c, h, w}, s->latents},
+                                                  {"noise", DTYPE_F32, 3, {c, h, w}, s->noise},
+                                                  {"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction},
+                                                  {"sigmas", DTYPE_F32, 0, {0}, s->sigmas}};
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         for (int i = 0; i < s->text[kind].count; i++)
             list[count++] = s->text[kind].tensors[i];
+    if (t->data->config->architecture->text_multiple)
+        list[count++] = (CacheTensor){"text_lengths", DTYPE_I32, 0, {0}, s->text_lengths};
     for (const CacheTensor *x = list; x < list + count; x++)
-        tensor_writer_declare(writer, x->name, DTYPE_F32, x->rank + 1,
+        tensor_writer_declare(writer, x->name, x->type, x->rank + 1,
                               (int64_t[]){s->samples, x->shape[0], x->shape[1], x->shape[2]});
     tensor_writer_declare(writer, "loss", DTYPE_F32, 0, NULL);
     state_declare(p, "param.", DTYPE_F32, writer);
@@ -92,7 +101,7 @@ static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, E
     if (!accumulate(t, s, &result, error))
         return false;
     for (const CacheTensor *x = list; x < list + count; x++)
-        if (!tensor_writer_append(writer, x->data, DTYPE_F32, s->samples * cache_tensor_elements(x), error))
+        if (!tensor_writer_append(writer, x->data, x->type, s->samples * cache_tensor_elements(x), error))
             return false;
     float loss = (float)result.loss, scale;
     bool ok = tensor_writer_append(writer, &loss, DTYPE_F32, 1, error) &&
@@ -111,8 +120,8 @@ bool train_dump_step(Trainer *t, Error *error) {
     if ((ranks_is_first() && !output_check(t->options->dump_step, FILE_DUMP, error)) ||
         !describe_step(stepper, &s, error))
         return false;
-    int64_t sample_floats = 3 * s.latent_count + 1 +
-                            text_elements(&t->model.config, TEXT_SEQUENCE, t->data.text_tokens) +
+    int64_t sample_floats = 3 * s.latent_count + 2 +
+                            text_elements(&t->model.config, TEXT_SEQUENCE, s.longest_text) +
                             text_elements(&t->model.config, TEXT_VECTOR, 1);
     int64_t bytes = s.samples * sample_floats * (int64_t)sizeof(float);
     if (!trainer_plan(t, (JobNeeds){.host_bytes = 2 * bytes}, error))
@@ -128,6 +137,7 @@ bool train_dump_step(Trainer *t, Error *error) {
         tensor_writer_close(writer);
     }
     free(s.latents);
+    free(s.text_lengths);
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         text_batch_release(&s.text[kind]);
     if (ok)

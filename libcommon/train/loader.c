@@ -32,35 +32,37 @@ struct Loader {
     Error error;          // of that one
 };
 
-// Of one sample of the largest bucket; the layout is a whole batch's.
-typedef struct {
-    int64_t latent_count, layout_bytes, text_bytes;
-} SampleSizes;
-
-static SampleSizes largest_sample(const TrainData *d, int64_t micro_batch, DType text_type) {
-    PassShape shape = data_shape(d, d->largest, micro_batch);
-    return (SampleSizes){data_latent_count(d, d->largest), token_layout_bytes(d->config, shape),
-                         text_elements(d->config, TEXT_SEQUENCE, d->text_tokens) * dtype_bytes(text_type)};
+// Texts may pass fp16's range, and a model that needs them whole then takes them in fp32.
+static DType text_type_for(DType precision) {
+    return precision == DTYPE_F16 ? DTYPE_F32 : precision;
 }
 
-int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType text_type) {
-    SampleSizes sizes = largest_sample(d, micro_batch, text_type);
+// No pass has more samples, image tokens or text tokens.
+static PassShape bounding_shape(const TrainData *d, int64_t micro_batch) {
+    return data_shape(d, d->largest, micro_batch, d->longest_text);
+}
+
+int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType precision) {
+    PassShape shape = bounding_shape(d, micro_batch);
+    int64_t sample_bytes =
+        (2 + d->has_masks) * data_latent_count(d, d->largest) * (int64_t)sizeof(float) +
+        text_elements(d->config, TEXT_SEQUENCE, shape.text_tokens) * dtype_bytes(text_type_for(precision));
     // Reading a record takes a few copies of it.
-    int64_t samples = SLOTS * micro_batch + 6, floats = samples * (2 + d->has_masks) * sizes.latent_count;
-    return floats * (int64_t)sizeof(float) + samples * sizes.text_bytes + SLOTS * sizes.layout_bytes +
+    return (SLOTS * micro_batch + 6) * sample_bytes + SLOTS * token_layout_bytes(d->config, shape) +
            order_host_bytes(&d->order);
 }
 
 static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error) {
     const TrainData *d = l->split.data;
     const Draw *draw = &batch->draws[index];
-    if (!data_latent_and_noise(d, draw, l->latent, l->noise, error) || !data_text(d, draw, &l->text, error))
+    TextBatch text = text_batch_head(&l->text, draw->text_length);
+    if (!data_latent_and_noise(d, draw, l->latent, l->noise, error) || !data_text(d, draw, &text, error))
         return false;
 
     int64_t count = data_latent_count(d, draw->bucket);
     float *noisy = l->latent, *velocity = l->noise;
     flow_add_noise(draw->sigma, l->latent, l->noise, count, noisy, velocity);
-    PassShape shape = data_shape(d, draw->bucket, batch->size);
+    PassShape shape = batch->shape;
     tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
     if (d->has_masks) {
         float *roots = l->latent; // which has been packed
@@ -75,22 +77,35 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     }
     tokens_pack(d->config, shape, index, VELOCITY_TOKENS, velocity, batch->target);
     batch->loss_weights[index] = (float)(draw->loss_weight / (double)(count * d->order.step_samples));
-    text_batch_set(&batch->text, batch->size, index, &l->text);
+    text_batch_set(&batch->text, shape.batch, index, &text);
     return true;
+}
+
+static PassShape shape_of_pass(Loader *l, PassSamples pass) {
+    Draw draw = {0};
+    int64_t longest = 0;
+    for (int64_t i = 0; i < pass.shared_count; i++) {
+        draw = data_draw(l->split.data, &l->order, pass.shared_position + i);
+        longest = max_i64(longest, draw.text_length);
+    }
+    return data_shape(l->split.data, draw.bucket, pass.size, longest);
 }
 
 static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error) {
     const TrainData *d = l->split.data;
     PassSamples pass = rank_split_next_pass(&l->split, &l->order, cursor);
-    batch->size = pass.size;
+    batch->shape = shape_of_pass(l, pass);
     batch->ends_step = pass.ends_step;
+    batch->text = text_batch_head(&batch->text, batch->shape.text_tokens);
+    AUTO_FREE int64_t *lengths = NEW(int64_t, pass.size);
     for (int64_t i = 0; i < pass.size; i++) {
-        batch->draws[i] = data_draw(d, &l->order, i < pass.count ? pass.position + i : pass.padding_position);
+        batch->draws[i] = data_draw(d, &l->order, i < pass.count ? pass.position + i : pass.shared_position);
         if (i >= pass.count)
             batch->draws[i].loss_weight = 0;
+        lengths[i] = batch->draws[i].text_length;
     }
-    token_layout_fill(&batch->layout, d->config, data_shape(d, batch->draws[0].bucket, batch->size), NULL);
-    for (int64_t i = 0; i < batch->size; i++)
+    token_layout_fill(&batch->layout, d->config, batch->shape, lengths);
+    for (int64_t i = 0; i < pass.size; i++)
         if (!add_sample(l, batch, i, error))
             return false;
     return true;
@@ -121,27 +136,29 @@ static float *new_floats(Loader *l, int64_t count) {
     return pool_keep(&l->arrays, NEW(float, count));
 }
 
-bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error) {
+bool loader_start(RankSplit split, DType precision, int64_t steps, Loader **loader, Error *error) {
     const TrainData *d = split.data;
-    SampleSizes sizes = largest_sample(d, split.micro_batch, text_type);
+    PassShape shape = bounding_shape(d, split.micro_batch);
+    int64_t latent_count = data_latent_count(d, d->largest);
+    DType text_type = text_type_for(precision);
     Loader *l = *loader = NEW(Loader, 1);
     *l = (Loader){.split = split,
                   .steps = steps,
                   .order = order_create(d->order),
-                  .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, 1)};
+                  .text = text_batch_create(d->config, TEXT_SEQUENCE, shape.text_tokens, text_type, 1)};
     sem_init(&l->free_slots, 0, SLOTS);
     sem_init(&l->full_slots, 0, 0);
-    l->latent = new_floats(l, sizes.latent_count);
-    l->noise = new_floats(l, sizes.latent_count);
+    l->latent = new_floats(l, latent_count);
+    l->noise = new_floats(l, latent_count);
     int64_t batch = split.micro_batch;
     for (int i = 0; i < SLOTS; i++)
         l->slots[i] = (MicroBatch){
             .draws = pool_keep(&l->arrays, NEW(Draw, batch)),
-            .noisy = new_floats(l, batch * sizes.latent_count),
-            .target = new_floats(l, batch * sizes.latent_count),
-            .mask_roots = d->has_masks ? new_floats(l, batch * sizes.latent_count) : NULL,
-            .text = text_batch_create(d->config, TEXT_SEQUENCE, d->text_tokens, text_type, batch),
-            .layout = token_layout_create(d->config, data_shape(d, d->largest, batch)),
+            .noisy = new_floats(l, batch * latent_count),
+            .target = new_floats(l, batch * latent_count),
+            .mask_roots = d->has_masks ? new_floats(l, batch * latent_count) : NULL,
+            .text = text_batch_create(d->config, TEXT_SEQUENCE, shape.text_tokens, text_type, batch),
+            .layout = token_layout_create(d->config, shape),
             .loss_weights = new_floats(l, batch)};
     int status = pthread_create(&l->thread, NULL, load, l);
     l->started = status == 0;

@@ -2,30 +2,29 @@
 // out inputs and targets as the graphs take them.
 #pragma once
 
-#include "models/layout.h"
 #include "train/rank_split.h"
 
 // Samples of one bucket and one step.
 typedef struct {
-    int64_t size;
+    PassShape shape;
     bool ends_step;
     Draw *draws;
-    float *noisy, *target; // [image tokens * size, token width]
+    float *noisy, *target; // [image tokens * batch, token width]
     // The square roots of the loss masks, in the same shape; or NULL. The target is already multiplied by
     // them and the graph multiplies the prediction, so each squared error is weighted by its mask.
     float *mask_roots;
-    TextBatch text; // the sequences, in the loader's type
+    TextBatch text; // the sequences
     TokenLayout layout;
-    float *loss_weights; // [size]: they turn summed squared errors into the step's mean
+    float *loss_weights; // [batch]: they turn summed squared errors into the step's mean
 } MicroBatch;
 
 typedef struct Loader Loader;
 
-int64_t loader_host_bytes(const TrainData *data, int64_t micro_batch, DType text_type);
+int64_t loader_host_bytes(const TrainData *data, int64_t micro_batch, DType precision);
 
 // Prepares a rank's share of `steps` steps. The data outlives the loader, which must be stopped even
 // if this fails.
-bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error);
+bool loader_start(RankSplit split, DType precision, int64_t steps, Loader **loader, Error *error);
 void loader_stop(Loader *loader); // accepts NULL
 
 // Waits for the next micro-batch, which lasts until the next call. Once one could not be read,

@@ -36,8 +36,8 @@ PassSamples rank_split_next_pass(const RankSplit *split, Order *order, SplitCurs
     int64_t taken = min_i64(same_bucket, ranks * size), before = split->in_lockstep ? split->rank * size : 0;
     cursor->dealt = (cursor->dealt + taken) % pool;
     cursor->step += cursor->dealt == 0;
-    return (PassSamples){size, position + before, max_i64(0, min_i64(size, taken - before)), position,
-                         cursor->dealt == 0};
+    return (PassSamples){size,  position + before, max_i64(0, min_i64(size, taken - before)), position,
+                         taken, cursor->dealt == 0};
 }
 
 // Steps start at this offset plus a multiple of their size. It is 0 unless a resume has changed that size.

@@ -29,8 +29,10 @@ typedef struct {
 
 typedef struct {
     int64_t size;
-    int64_t position, count;  // the real samples: none or more, from this position on
-    int64_t padding_position; // the sample that the rest of the pass repeats
+    int64_t position, count; // the real samples: none or more, from this position on
+    // The same for all the ranks that run this pass in lockstep. Those samples decide its shape, and the
+    // first is repeated to fill it.
+    int64_t shared_position, shared_count;
     bool ends_step;
 } PassSamples;
 

@@ -87,7 +87,7 @@ static bool move_window(Stepper *s, int64_t index, Error *error) {
 // before any input of the pass is written.
 static bool gather_modulation(Stepper *s, const MicroBatch *batch, float *rows, Error *error) {
     int64_t width = s->graphs->window.width;
-    for (int64_t i = 0; i < batch->size; i++) {
+    for (int64_t i = 0; i < batch->shape.batch; i++) {
         int64_t index = rank_split_local_index(&s->split, batch->draws[i].position);
         if (!move_window(s, index, error))
             return false;
@@ -98,9 +98,9 @@ static bool gather_modulation(Stepper *s, const MicroBatch *batch, float *rows, 
 }
 
 static bool write_conditioning(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
-    Conditioning rows = conditioning_create(s->data->config, batch->size);
+    Conditioning rows = conditioning_create(s->data->config, batch->shape.batch);
     bool ok = true;
-    for (int64_t i = 0; ok && i < batch->size; i++)
+    for (int64_t i = 0; ok && i < batch->shape.batch; i++)
         ok = read_conditioning(s, &batch->draws[i], &rows, i, error);
     ok = ok && conditioning_write(&rows, s->runtime, g, s->options->recipe.guidance, error);
     conditioning_release(&rows);
@@ -109,7 +109,7 @@ static bool write_conditioning(Stepper *s, const Graph *g, const MicroBatch *bat
 
 static bool write_model_inputs(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
     AUTO_FREE float *rows =
-        s->graphs->trains_modulation ? NULL : NEW(float, batch->size * s->graphs->window.width);
+        s->graphs->trains_modulation ? NULL : NEW(float, batch->shape.batch * s->graphs->window.width);
     PassInputs inputs = {batch->noisy, &batch->text, &batch->layout, rows};
     return (rows ? gather_modulation(s, batch, rows, error) : write_conditioning(s, g, batch, error)) &&
            pass_write_inputs(s->runtime, g, &inputs, error);
@@ -118,26 +118,26 @@ static bool write_model_inputs(Stepper *s, const Graph *g, const MicroBatch *bat
 static bool write_dropout_keys(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
     if (!s->graphs->adapter || s->graphs->adapter->settings.dropout == 0)
         return true;
-    AUTO_FREE uint64_t *keys = NEW(uint64_t, batch->size);
-    for (int64_t i = 0; i < batch->size; i++)
+    AUTO_FREE uint64_t *keys = NEW(uint64_t, batch->shape.batch);
+    for (int64_t i = 0; i < batch->shape.batch; i++)
         keys[i] = batch->draws[i].dropout_key;
     return runtime_write(s->runtime, g, "dropout_keys", keys, DTYPE_I32, error);
 }
 
 static bool read_predictions(Stepper *s, const Graph *g, const MicroBatch *batch, float *predictions,
                              Error *error) {
-    PassShape shape = data_shape(s->data, batch->draws[0].bucket, batch->size);
+    PassShape shape = batch->shape;
     int64_t count = data_latent_count(s->data, batch->draws[0].bucket);
-    AUTO_FREE float *tokens = NEW(float, batch->size *count);
+    AUTO_FREE float *tokens = NEW(float, (shape.batch * count));
     bool ok = runtime_read(s->runtime, g, "prediction", tokens, DTYPE_F32, error);
-    for (int64_t i = 0; i < batch->size; i++)
+    for (int64_t i = 0; i < batch->shape.batch; i++)
         tokens_unpack(s->data->config, shape, i, VELOCITY_TOKENS, tokens,
                       predictions + (batch->draws[i].position - s->at.samples) * count);
     return ok;
 }
 
 static const Graph *pass_of(const Stepper *s, const MicroBatch *batch) {
-    return step_graphs_find(s->graphs, batch->draws[0].bucket, batch->size);
+    return pass_graphs_find(&s->graphs->passes, batch->shape);
 }
 
 // Queues the inputs of the next micro-batch, unless they are queued already.
@@ -183,7 +183,7 @@ static bool queue_passes(Stepper *s, StepResult *result, float *predictions, Err
             !runtime_queue_read(s->runtime, g, "loss", s->losses + s->loss_count, DTYPE_F32, error) ||
             (predictions && !read_predictions(s, g, batch, predictions, error)))
             return false;
-        s->loss_count += bucket_tokens(batch->draws[0].bucket) * batch->size;
+        s->loss_count += bucket_tokens(batch->draws[0].bucket) * batch->shape.batch;
         result->flops += runtime_flops(s->runtime, g);
     }
     return agree_on_reads(s, error);

@@ -9,28 +9,24 @@
 // on the host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
 enum { GPU_WINDOW = 128, CPU_WINDOW = 32 };
 
-// Buckets of equal area share a graph, because positions are an input.
-const Graph *step_graphs_find(const StepGraphs *s, Bucket bucket, int64_t batch) {
-    for (int i = 0; i < s->pass_count; i++)
-        if (s->passes[i].batch == batch && s->passes[i].image_tokens == bucket_tokens(bucket))
-            return s->passes[i].graph;
-    return NULL;
-}
-
 static Tensor masked(Graph *g, Tensor prediction) {
     Tensor roots = graph_input(g, "mask_roots", DTYPE_F32, prediction.rows, prediction.cols);
     return graph_scale_and_shift(g, prediction, roots, NO_TENSOR,
                                  graph_tensor(g, DTYPE_F32, prediction.rows, prediction.cols));
 }
 
-static void build_pass(StepGraphs *s, Bucket bucket, int64_t batch) {
+// Unless it is built already.
+static void build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
+    shape.batch = batch;
+    if (pass_graphs_find(&s->passes, shape))
+        return;
     const TrainData *d = s->spec.data;
     Graph *g = runtime_graph(s->spec.model->runtime, "transformer");
     if (s->adapter)
         adapter_attach(s->adapter, g, batch);
     else
         graph_train_weights(g);
-    Tensor prediction = transformer_velocity(g, d->config, data_shape(d, bucket, batch),
+    Tensor prediction = transformer_velocity(g, d->config, shape,
                                              s->trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
     Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
     Tensor loss = graph_squared_error(g, d->has_masks ? masked(g, prediction) : prediction, target,
@@ -40,7 +36,7 @@ static void build_pass(StepGraphs *s, Bucket bucket, int64_t batch) {
     graph_backward(g, loss, loss_scale_factor(g));
     if (s->spec.fuses_update)
         optimizer_fuse(g, s->spec.recipe);
-    APPEND(s->passes, s->pass_count, (Pass){batch, bucket_tokens(bucket), g});
+    APPEND(s->passes.items, s->passes.count, (PassGraph){shape, g});
 }
 
 // Finds out by building the modulation graph once, outside the runtime.
@@ -103,15 +99,12 @@ static void choose_parameters(StepGraphs *s) {
 }
 
 // Only a step with samples of several buckets is cut into smaller passes.
-static void build_smaller_passes(StepGraphs *s) {
+static void build_other_passes(StepGraphs *s) {
     const TrainData *d = s->spec.data;
-    for (int i = 0; d->bucket_count > 1 && i < d->bucket_count; i++) {
-        for (int64_t available = s->spec.micro_batch; available >= 1; available--) {
-            int64_t batch = pass_size(s->spec.micro_batch, available);
-            if (!step_graphs_find(s, d->buckets[i], batch))
-                build_pass(s, d->buckets[i], batch);
-        }
-    }
+    int64_t micro_batch = s->spec.micro_batch, fewest = d->bucket_count > 1 ? 1 : micro_batch;
+    for (int i = 0; i < d->shape_count; i++)
+        for (int64_t available = micro_batch; available >= fewest; available--)
+            build_pass(s, d->shapes[i], pass_size(micro_batch, available));
 }
 
 void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
@@ -120,10 +113,10 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
     runtime_clear(runtime);
     choose_parameters(s);
     s->trains_modulation = !s->adapter || adapts_modulation(s);
-    build_pass(s, spec.data->largest, spec.micro_batch);
-    s->largest = s->passes[0].graph;
+    build_pass(s, spec.data->heaviest, spec.micro_batch);
+    s->largest = s->passes.items[0].graph;
     if (wanted == EVERY_PASS)
-        build_smaller_passes(s);
+        build_other_passes(s);
     if (!s->trains_modulation)
         s->window =
             modulation_window_create(runtime, &spec.model->config, NULL,
@@ -137,6 +130,6 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
 void step_graphs_release(StepGraphs *s) {
     modulation_window_release(&s->window);
     adapter_destroy(s->adapter);
-    free(s->passes);
+    free(s->passes.items);
     *s = (StepGraphs){0};
 }

@@ -21,17 +21,11 @@ int64_t step_pass_count(const StepSpec *spec); // in a step whose samples are al
 bool step_can_fuse_update(const StepSpec *spec);
 
 typedef struct {
-    int64_t batch, image_tokens;
-    Graph *graph;
-} Pass;
-
-typedef struct {
     StepSpec spec;
     AdapterTargets targets;
     Adapter *adapter; // NULL in a full fine-tune
-    Pass *passes;
-    int pass_count;
-    const Graph *largest;   // the pass for a whole micro-batch of the largest bucket
+    PassGraphs passes;
+    const Graph *largest;   // the pass for a whole micro-batch of the heaviest shape
     bool trains_modulation; // it is then a part of each pass, and the window has no graph
     ModulationWindow window;
     Optimizer optimizer;
@@ -46,5 +40,3 @@ void step_graphs_release(StepGraphs *graphs); // accepts zeroed ones
 
 // Fails if --lora-target does not suit the model.
 bool step_graphs_check_targets(const StepGraphs *graphs, Error *error);
-
-const Graph *step_graphs_find(const StepGraphs *graphs, Bucket bucket, int64_t batch);

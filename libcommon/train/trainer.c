@@ -3,6 +3,7 @@
 #include "adapters/files/load.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
+#include "flow/text_lengths.h"
 #include "model_files/provenance.h"
 #include "train/loss_scale.h"
 #include "train/output/inherit.h"
@@ -30,7 +31,8 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
                 "--resolution %lld is not what cache %s was prepared at; run dit-bucket with it, "
                 "then dit-vae-encode",
                 (long long)o->resolutions.items[i], o->common.cache);
-    int64_t cached_tokens = t->data.text_tokens - t->model.config.fixed_text_tokens;
+    int64_t cached_tokens =
+        cache_setting_integer(t->cache, CACHE_TEXT_TOKENS) - t->model.config.fixed_text_tokens;
     // With an encoder left out, the length that the cache was given has no effect on its texts.
     int64_t chosen_tokens = cache_setting_integer(t->cache, CACHE_MAX_SEQUENCE_LENGTH);
     if (o->text_tokens && o->text_tokens != cached_tokens && o->text_tokens != chosen_tokens)
@@ -48,14 +50,16 @@ static bool open_random_data(Trainer *t, Error *error) {
     if (bucket.width_px % TOKEN_PX)
         return fail_usage(error, "--resolution %lld is not a multiple of %d; round it",
                           (long long)bucket.width_px, TOKEN_PX);
-    int64_t text_tokens = t->model.config.text_tokens;
+    const TransformerConfig *config = &t->model.config;
+    int64_t text_length = text_lengths_of(NULL, config, o->text_tokens).most;
     if (!bucket.width_px) {
         bucket = t->data.largest;
-        text_tokens = t->data.text_tokens;
+        // Where captions have their own lengths, --max-sequence-length is only a limit.
+        if (!o->text_tokens || config->architecture->text_multiple)
+            text_length = t->data.longest_text;
         data_release(&t->data);
     }
-    t->data = data_random(&t->model.config, &o->recipe, bucket,
-                          o->text_tokens ? t->model.config.fixed_text_tokens + o->text_tokens : text_tokens);
+    t->data = data_random(config, &o->recipe, bucket, text_length);
     return true;
 }
 
@@ -80,7 +84,7 @@ static bool open_model_and_data(Trainer *t, Error *error) {
         return false;
     if (shapes_only && o->resolutions.count)
         return open_random_data(t, error);
-    if (!data_open(&t->data, t->cache, &t->model.config, &o->recipe, shapes_only, error))
+    if (!data_open(&t->data, t->cache, &t->model.config, &o->recipe, shapes_only, o->text_tokens, error))
         return false;
     return o->benchmark ? open_random_data(t, error)
                         : shapes_only || (check_prepared_as_asked(t, error) &&

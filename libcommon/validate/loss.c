@@ -11,41 +11,31 @@ static const float sigmas[LOSS_LEVELS] = {0.2f, 0.4f, 0.6f, 0.8f};
 // The modulation is evaluated for this many images at once, which spreads the cost of streaming its weights.
 enum { WINDOW_IMAGES = 8 };
 
-static const Predictor *find_predictor(const LossMeter *m, const Sample *sample) {
-    for (const Predictor *p = m->predictors; p < m->predictors + m->predictor_count; p++)
-        if (p->shape.width_px == sample->bucket_width && p->shape.height_px == sample->bucket_height)
-            return p;
-    return NULL;
+static int64_t latent_count(const LossMeter *m, const Sample *sample) {
+    return latent_elements(&m->setup->config, sample->bucket_width, sample->bucket_height);
 }
 
-bool loss_meter_prepare(LossMeter *m, Runtime *runtime, Adapter *adapter, const HeldOut *held, Error *error) {
-    const TransformerConfig *config = &m->setup->config;
+bool loss_meter_prepare(LossMeter *m, Predictor *p, const HeldOut *held, Error *error) {
+    m->predictor = p;
     if (held->count && !m->window.graph)
-        m->window = modulation_window_create(runtime, config, adapter, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
+        m->window =
+            modulation_window_create(p->runtime, p->config, p->adapter, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
-        PassShape shape = {1, m->setup->sampler.text_tokens, s->bucket_width, s->bucket_height};
-        if (!transformer_check_size(config, shape.width_px, shape.height_px, error))
+        if (!transformer_check_size(p->config, s->bucket_width, s->bucket_height, error) ||
+            !predictor_add_shape(p, s->captions[0], s->bucket_width, s->bucket_height, error))
             return fail_within(error, "%s", s->path);
-        if (!find_predictor(m, s))
-            APPEND(m->predictors, m->predictor_count, predictor_create(runtime, config, adapter, shape));
+        m->most_latent_count = max_i64(m->most_latent_count, latent_count(m, s));
     }
     return true;
 }
 
 void loss_meter_release(LossMeter *m) {
     modulation_window_release(&m->window);
-    free(m->predictors);
 }
 
 int64_t loss_meter_host_bytes(const LossMeter *m) {
-    int64_t most = 0;
-    for (const Predictor *p = m->predictors; p < m->predictors + m->predictor_count; p++) {
-        // add_image has five arrays of a latent's size, and reading a record takes three copies of it.
-        int64_t floats = (5 + 3) * predictor_latent_count(p) +
-                         3 * text_elements(&m->setup->config, TEXT_SEQUENCE, p->shape.text_tokens);
-        most = max_i64(most, predictor_host_bytes(p) + floats * (int64_t)sizeof(float));
-    }
-    return most + modulation_window_host_bytes(&m->window);
+    // add_image has five arrays of a latent's size, and reading a record takes three copies of it.
+    return (5 + 3) * m->most_latent_count * (int64_t)sizeof(float) + modulation_window_host_bytes(&m->window);
 }
 
 // Seeded by the image's content, so that the noise stays the same when other images come and go.
@@ -61,22 +51,21 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
                       Error *error) {
     const TransformerConfig *config = &m->setup->config;
     Cache *cache = m->setup->cache;
-    const Predictor *predictor = find_predictor(m, sample);
-    int64_t count = predictor_latent_count(predictor), pixels = count / config->latent_channels;
+    int64_t count = latent_count(m, sample), pixels = count / config->latent_channels;
     AUTO_FREE float *latent = NEW(float, count), *target = NEW(float, count), *noisy = NEW(float, count),
                     *velocity = NEW(float, count), *mask = NEW(float, count);
-    TextBatch text = text_batch_create(config, TEXT_SEQUENCE, predictor->shape.text_tokens, DTYPE_F32, 1);
-    TokenLayout layout = token_layout_create(config, predictor->shape);
-    token_layout_fill(&layout, config, predictor->shape, NULL);
+    PredictorText text = {0};
     bool ok = (read_latent(cache, config, sample, 0, NULL, latent, error) &&
                read_loss_mask(cache, sample, 0, mask, error) &&
-               text_batch_read(&text, cache, sample->captions[0], error)) ||
+               predictor_read_text(m->predictor, sample->captions[0], sample->bucket_width,
+                                   sample->bucket_height, &text, error)) ||
               fail_within(error, "%s", sample->path);
     for (int level = 0; ok && level < LOSS_LEVELS; level++) {
         draw_noise(sample, level, noisy, count);
         flow_add_noise(sigmas[level], latent, noisy, count, noisy, target);
-        PredictorInputs inputs = {noisy, &text, modulation + level * m->window.width, &layout};
-        ok = predictor_run(predictor, &inputs, velocity, error) && m->hook(m->context, error);
+        ok = predictor_run(m->predictor, &text, noisy, modulation + level * m->window.width, velocity,
+                           error) &&
+             m->hook(m->context, error);
         double sum = 0;
         for (int64_t i = 0; i < count; i++) {
             double difference = velocity[i] - target[i];
@@ -84,8 +73,7 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
         }
         sums[level] += sum / (double)count;
     }
-    token_layout_release(&layout);
-    text_batch_release(&text);
+    predictor_text_release(&text);
     return ok;
 }
 
@@ -138,7 +126,7 @@ bool loss_write_dump(const LossMeter *m, const HeldOut *held, const Loss *loss, 
               tensor_writer_append(writer, figures + 1, DTYPE_F32, LOSS_LEVELS, error);
     for (int64_t i = 0; ok && i < held->count * LOSS_LEVELS; i++) {
         const Sample *sample = &held->samples[i / LOSS_LEVELS];
-        int64_t count = predictor_latent_count(find_predictor(m, sample));
+        int64_t count = latent_count(m, sample);
         AUTO_FREE float *noise = NEW(float, count);
         draw_noise(sample, (int)(i % LOSS_LEVELS), noise, count);
         ok = tensor_writer_append(writer, noise, DTYPE_F32, count, error);

@@ -12,21 +12,20 @@ typedef struct {
     const Setup *setup;
     PassHook hook; // follows each pass
     void *context;
+    const Predictor *predictor;
     ModulationWindow window;
-    Predictor *predictors; // one for each bucket
-    int predictor_count;
+    int64_t most_latent_count; // of an image
 } LossMeter;
 
 typedef struct {
     double mean, by_level[LOSS_LEVELS];
 } Loss;
 
-// Adds to the runtime the graphs that these images need. The meter starts with only its first three fields
+// Adds to the predictor the graphs that these images need. The meter starts with only its first three fields
 // set.
-bool loss_meter_prepare(LossMeter *meter, Runtime *runtime, Adapter *adapter, const HeldOut *held,
-                        Error *error);
-void loss_meter_release(LossMeter *meter); // accepts a zeroed one
-int64_t loss_meter_host_bytes(const LossMeter *meter);
+bool loss_meter_prepare(LossMeter *meter, Predictor *predictor, const HeldOut *held, Error *error);
+void loss_meter_release(LossMeter *meter);             // accepts a zeroed one
+int64_t loss_meter_host_bytes(const LossMeter *meter); // without the predictor's
 
 // Fails if the loss is not finite.
 bool loss_measure(LossMeter *meter, Runtime *runtime, const HeldOut *held, Loss *loss, Error *error);

@@ -159,6 +159,16 @@ bool pictures_missing(const Setup *setup, const Target *target, Hash weights, co
     return true;
 }
 
+void pictures_to_plan(const Setup *setup, int64_t count, PictureList *list) {
+    const char *trigger = setup->cache ? cache_setting_string(setup->cache, CACHE_TRIGGER_WORD) : NULL;
+    for (int64_t i = 0; i < count; i++) {
+        Picture picture = {0};
+        Error no_trigger; // the prompt is then not in the cache, and counts as the longest
+        make_picture(setup, trigger, i * setup->options->image_count, &picture, &list->strings, &no_trigger);
+        APPEND(list->items, list->count, picture);
+    }
+}
+
 void pictures_release(PictureList *list) {
     pool_free(&list->strings);
     free(list->items);

@@ -31,4 +31,6 @@ Hash model_identity(const Setup *setup);
 // failure.
 bool pictures_missing(const Setup *setup, const Target *target, Hash weights, const char *trigger,
                       json_t *described, PictureList *list, Error *error);
+// For --plan: adds `count` pictures without paths, one for each prompt. Any past the last have no prompt.
+void pictures_to_plan(const Setup *setup, int64_t count, PictureList *list);
 void pictures_release(PictureList *list);

@@ -34,9 +34,10 @@ static Generator *find_generator(const Renderer *r, const SamplerSettings *setti
 }
 
 // The generator gets its graphs in renderer_plan.
-void renderer_add_picture(Renderer *r, SamplerSettings settings) {
-    if (!find_generator(r, &settings))
-        APPEND(r->generators, r->generator_count, (Generator){.sampler.settings = settings});
+void renderer_add_picture(Renderer *r, const Picture *picture) {
+    APPEND(r->pictures, r->picture_count, picture);
+    if (!find_generator(r, &picture->sampler))
+        APPEND(r->generators, r->generator_count, (Generator){.sampler.settings = picture->sampler});
 }
 
 void renderer_add_loss(Renderer *r, const HeldOut *held) {
@@ -70,16 +71,24 @@ static bool bind_vae(Renderer *r, ModelSource *source, Error *error) {
 }
 
 static bool plan(const Renderer *r, Error *error) {
-    // The host holds up to four copies of a prompt, of an adapter's largest tensor and of a picture.
-    int64_t floats = text_elements(&r->setup->config, TEXT_SEQUENCE, r->setup->sampler.text_tokens) +
-                     adapter_largest_part(r->adapter) +
+    // The host holds up to four copies of an adapter's largest tensor and of a picture.
+    int64_t floats = adapter_largest_part(r->adapter) +
                      (r->largest ? r->largest->latent_count + r->largest->pixel_count : 0);
-    RuntimeNeeds needs = {.host_bytes =
-                              4 * floats * (int64_t)sizeof(float) + loss_meter_host_bytes(&r->meter),
+    RuntimeNeeds needs = {.host_bytes = 4 * floats * (int64_t)sizeof(float) +
+                                        loss_meter_host_bytes(&r->meter) +
+                                        predictor_host_bytes(&r->predictor, PROMPTS_PER_PICTURE),
                           .remedy = r->largest ? "use a smaller --validation-resolution" : NULL};
     for (int i = 0; i < r->generator_count; i++)
         needs.host_bytes += sampler_host_bytes(&r->generators[i].sampler);
     return runtime_plan(r->runtime, &needs, error);
+}
+
+// Each prompt runs alone, in the shape that its own length needs.
+static bool add_shapes(Predictor *predictor, const Picture *picture, Error *error) {
+    const SamplerSettings *s = &picture->sampler;
+    return predictor_add_shape(predictor, picture->prompt, s->width_px, s->height_px, error) &&
+           (sampler_prompt_count(s) == 1 ||
+            predictor_add_shape(predictor, picture->negative_prompt, s->width_px, s->height_px, error));
 }
 
 bool renderer_plan(Renderer *r, Error *error) {
@@ -97,14 +106,18 @@ bool renderer_plan(Renderer *r, Error *error) {
     // The scale is 1, because each file's own scale is multiplied into its B as it loads.
     r->adapter = adapter_create(
         (AdapterSettings){.scale = 1, .kind = r->kind, .rank_of = rank_of, .context = r->ranks});
+    r->predictor = predictor_create(r->runtime, config, r->adapter, r->setup->cache);
     for (int i = 0; i < r->generator_count; i++) {
         Generator *g = &r->generators[i];
-        *g = generator_create(r->runtime, config, &r->vae, r->adapter, g->sampler.settings);
+        *g = generator_create(&r->predictor, &r->vae, g->sampler.settings);
         if (!r->largest || g->pixel_count > r->largest->pixel_count)
             r->largest = g;
     }
+    for (int64_t i = 0; i < r->picture_count; i++)
+        if (!add_shapes(&r->predictor, r->pictures[i], error))
+            return false;
     for (int i = 0; i < r->held_out_count; i++)
-        if (!loss_meter_prepare(&r->meter, r->runtime, r->adapter, r->held_out[i], error))
+        if (!loss_meter_prepare(&r->meter, &r->predictor, r->held_out[i], error))
             return false;
     adapter_finish(r->adapter, r->runtime);
     return (o->runtime.plan ||
@@ -116,6 +129,8 @@ void renderer_close(Renderer *r) {
     for (int i = 0; i < r->generator_count; i++)
         sampler_release(&r->generators[i].sampler);
     free(r->generators);
+    free(r->pictures);
+    predictor_release(&r->predictor);
     loss_meter_release(&r->meter);
     runtime_close(r->runtime);
     model_source_close(r->tuned);
@@ -126,7 +141,7 @@ void renderer_close(Renderer *r) {
 }
 
 const Graph *renderer_main_graph(const Renderer *r) {
-    return r->largest ? r->largest->sampler.predictor.graph : r->meter.predictors[0].graph;
+    return predictor_largest_graph(&r->predictor);
 }
 
 static bool use_weights(Renderer *r, const char *model, Error *error) {
@@ -162,24 +177,8 @@ bool renderer_load_adapter(Renderer *r, double scale, Error *error) {
 }
 
 bool renderer_draw(Renderer *r, const Picture *picture, GeneratedPicture *result, Error *error) {
-    const TransformerConfig *config = &r->setup->config;
     Generator *generator = find_generator(r, &picture->sampler);
     generator->sampler.settings = picture->sampler;
     const char *prompts[] = {picture->prompt, picture->negative_prompt};
-    EncodedPrompt encoded[COUNT_OF(prompts)] = {0};
-    bool ok = true;
-    for (int i = 0; ok && i < COUNT_OF(prompts) && prompts[i]; i++) {
-        encoded[i].sequences =
-            text_batch_create(config, TEXT_SEQUENCE, picture->sampler.text_tokens, DTYPE_F32, 1);
-        encoded[i].vectors = text_batch_create(config, TEXT_VECTOR, 1, DTYPE_F32, 1);
-        ok = text_batch_read(&encoded[i].sequences, r->setup->cache, prompts[i], error) &&
-             text_batch_read(&encoded[i].vectors, r->setup->cache, prompts[i], error);
-    }
-    ok = ok &&
-         generator_run(generator, encoded, picture->seed, r->meter.hook, r->meter.context, result, error);
-    for (int i = 0; i < COUNT_OF(encoded); i++) {
-        text_batch_release(&encoded[i].sequences);
-        text_batch_release(&encoded[i].vectors);
-    }
-    return ok;
+    return generator_run(generator, prompts, picture->seed, r->meter.hook, r->meter.context, result, error);
 }

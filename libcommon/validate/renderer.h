@@ -18,6 +18,7 @@ typedef struct {
     const Setup *setup;
     Runtime *runtime;
     bool started;
+    Predictor predictor;
     LossMeter meter;
     const HeldOut **held_out;
     int held_out_count;
@@ -35,20 +36,24 @@ typedef struct {
 
     // The rest is zero unless it draws.
     VaeConfig vae;
+    const Picture **pictures;
+    int64_t picture_count;
     Generator *generators; // one for each shape of picture
     int generator_count;
     const Generator *largest;
 } Renderer;
 
-// `hook` follows each pass. The setup, and the held-out images that are added, outlive the renderer.
+// `hook` follows each pass. The setup, and the pictures and held-out images that are added, outlive the
+// renderer.
 Renderer renderer_create(const Setup *setup, PassHook hook, void *context);
 void renderer_close(Renderer *renderer);
 
 void renderer_add_target(Renderer *renderer, const Target *target);
-void renderer_add_picture(Renderer *renderer, SamplerSettings settings);
+void renderer_add_picture(Renderer *renderer, const Picture *picture);
 void renderer_add_loss(Renderer *renderer, const HeldOut *held);
 
-// Opens the device, builds the graphs and plans them. It reads no weight.
+// Opens the device, builds the graphs and plans them. It reads no weight. Unless it is only to print the
+// plan, the pictures' texts must be in the cache by now.
 bool renderer_plan(Renderer *renderer, Error *error);
 const Graph *renderer_main_graph(const Renderer *renderer);
 

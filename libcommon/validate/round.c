@@ -45,7 +45,7 @@ static bool prepare(Round *r, Error *error) {
             json_object_set_new_nocheck(texts, picture->prompt, json_true());
             if (picture->negative_prompt)
                 json_object_set_new_nocheck(texts, picture->negative_prompt, json_true());
-            renderer_add_picture(&r->renderer, picture->sampler);
+            renderer_add_picture(&r->renderer, picture);
             r->passes += picture->sampler.steps;
         }
         if (task->needs_loss) {

@@ -131,8 +131,7 @@ bool setup_open(Setup *setup, const char *run, Error *error) {
             return false;
         settings = cache_settings(setup->cache);
     }
-    int64_t text_tokens = json_get_int(settings, CACHE_TEXT_TOKENS);
-    if (!plans && !text_tokens)
+    if (!plans && !json_get_int(settings, CACHE_TEXT_TOKENS))
         return fail(error, "cache %s has no encoded text; run dit-text-encode --validation-prompt TEXT",
                     o->common.cache);
     setup->prompts = o->own_prompts ? json_incref(o->own_prompts) : prompts_of_cache(settings);
@@ -144,7 +143,6 @@ bool setup_open(Setup *setup, const char *run, Error *error) {
         !open_transformer(&model, setup->cache, &setup->source, &setup->config, error) ||
         ((plans || setup->draws) && !choose_sampler(setup, error)))
         return false;
-    setup->sampler.text_tokens = text_tokens ? text_tokens : setup->config.text_tokens;
     return plans || (cache_matches_transformer(setup->cache, &setup->config, error) &&
                      model_source_fingerprint(setup->source, "transformer", &setup->fingerprint, error));
 }

@@ -27,6 +27,7 @@ static bool print_plan(Validation *v, Error *error) {
     const ValidateOptions *o = v->options;
     Setup setup = {.options = o};
     HeldOut held = {0};
+    PictureList pictures = {0};
     Renderer renderer = renderer_create(&setup, NULL, NULL);
     bool ok =
         targets_find(o, &v->targets, error) && setup_open(&setup, targets_first_run(&v->targets), error);
@@ -36,13 +37,15 @@ static bool print_plan(Validation *v, Error *error) {
         held_out_find(&held, setup.cache, NULL, o->max_held_out, &not_encoded);
     renderer_add_loss(&renderer, &held);
     // With neither prompts nor held-out images, plan for one picture with the default settings.
-    for (int64_t i = 0; i < max_i64(setup.prompt_count, !held.count); i++)
-        renderer_add_picture(&renderer, setup_sampler(&setup, i));
+    pictures_to_plan(&setup, max_i64(setup.prompt_count, !held.count), &pictures);
+    for (int64_t i = 0; i < pictures.count; i++)
+        renderer_add_picture(&renderer, &pictures.items[i]);
     for (int64_t i = 0; i < v->targets.count; i++)
         renderer_add_target(&renderer, &v->targets.items[i]);
     ok = ok && renderer_plan(&renderer, error) &&
          runtime_print_plan(renderer.runtime, renderer_main_graph(&renderer), 1, 1, o->common.json, error);
     renderer_close(&renderer);
+    pictures_release(&pictures);
     held_out_release(&held);
     setup_close(&setup);
     return ok;
