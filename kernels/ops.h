@@ -52,9 +52,9 @@ typedef enum {
     // out = x + gate * y + shift. With y alone, a converting copy.
     // in: x?, y, gate? and shift? (per-sample). out may be x.
     OP_GATED_ADD,
-    // out = f(x) * factor. in: x, factor? (x's shape).
+    // out = f(x) * factor / 2^halvings. in: x, factor? (x's shape; without it, halvings is 0).
     OP_ACTIVATION,
-    // dx = dy * factor * f'(x), and d_factor = dy * f(x).
+    // dx = dy * factor * f'(x) and d_factor = dy * f(x), each / 2^halvings.
     // in: x, dy, factor?. out: dx, and d_factor if there is a factor.
     OP_ACTIVATION_BACKWARD,
     // out = normalise(x) * (scale_offset + scale) + shift, over each row.
@@ -226,6 +226,15 @@ typedef struct {
 } QuantizedParams;
 
 typedef struct {
+    Activation function;
+    int halvings; // from 0 to 30: they keep a large product within fp16's range
+} ActivationParams;
+
+static inline float activation_scale(ActivationParams params) {
+    return 1 / (float)(1 << params.halvings);
+}
+
+typedef struct {
     bool subtract_mean; // LayerNorm; otherwise RMSNorm
     float epsilon;
     float scale_offset; // 1 for modulation, 0 for a learned weight
@@ -270,7 +279,7 @@ typedef struct {
 typedef union {
     GemmParams gemm;
     QuantizedParams quantized;
-    Activation activation;
+    ActivationParams activation;
     NormParams norm;
     RopeParams rope;
     AttentionParams attention;

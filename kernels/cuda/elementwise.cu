@@ -41,59 +41,93 @@ bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *er
     return launch_packs(gpu, out, error, gated_add_kernel, out, addend, bias, Matrix{}, Matrix{});
 }
 
-// An activation is x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
+// An activation is tanh, or x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
+enum Shape { SHAPE_SIGMOID, SHAPE_NORMAL, SHAPE_TANH };
+
 struct Curve {
+    Shape shape;
     float linear, cubic;
-    bool is_normal;
 };
 
 static Curve curve_of(Activation activation) {
     const double gelu = 1.5957691216057308; // 2 sqrt(2 / pi)
-    if (activation == ACTIVATION_GELU_TANH)
-        return {(float)gelu, (float)(0.044715 * gelu), false};
-    return {activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0, activation == ACTIVATION_GELU_ERF};
+    switch (activation) {
+    case ACTIVATION_GELU_TANH:
+        return {SHAPE_SIGMOID, (float)gelu, (float)(0.044715 * gelu)};
+    case ACTIVATION_GELU_ERF:
+        return {SHAPE_NORMAL, 0, 0};
+    case ACTIVATION_TANH:
+        return {SHAPE_TANH, 0, 0};
+    default:
+        return {SHAPE_SIGMOID, activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0};
+    }
 }
 
-DEVICE float curve_gate(Curve curve, float x) {
-    if (curve.is_normal)
-        return 0.5F * erfcf(-0.70710678F * x);
-    return sigmoid((curve.linear + curve.cubic * x * x) * x);
+struct Activated {
+    Pack value, derivative;
+};
+
+DEVICE Activated activate(Curve curve, const Pack &in) {
+    Activated f;
+    if (curve.shape == SHAPE_SIGMOID) {
+        EACH(i) {
+            float x = in.v[i], gate = sigmoid((curve.linear + curve.cubic * x * x) * x);
+            float bend = x * gate * (1 - gate); // zero far out, where the square below could overflow
+            f.value.v[i] = x * gate;
+            f.derivative.v[i] = gate + bend * curve.linear + bend * x * x * 3 * curve.cubic;
+        }
+    } else if (curve.shape == SHAPE_NORMAL) {
+        EACH(i) {
+            float x = in.v[i], gate = 0.5F * erfcf(-0.70710678F * x);
+            f.value.v[i] = x * gate;
+            f.derivative.v[i] = gate + x * 0.39894228F * expf(-0.5F * x * x);
+        }
+    } else {
+        EACH(i) {
+            f.value.v[i] = tanhf(in.v[i]);
+            f.derivative.v[i] = 1 - f.value.v[i] * f.value.v[i];
+        }
+    }
+    return f;
 }
 
-static __global__ void activation_kernel(Matrix out, Matrix x, Matrix factor, Curve curve) {
+static __global__ void activation_kernel(Matrix out, Matrix x, Matrix factor, Curve curve, float scale) {
     int64_t row, col;
     if (!find_pack(out.rows, out.cols, &row, &col))
         return;
-    Pack in = load(x, row, col), result = load_or(factor, row, col, 1);
-    EACH(i) result.v[i] *= in.v[i] * curve_gate(curve, in.v[i]);
+    Pack in = load(x, row, col), result = load_or(factor, row, col, 1), value = activate(curve, in).value;
+    EACH(i) result.v[i] = result.v[i] * scale * value.v[i];
     store(out, row, col, result);
 }
 
 bool gpu_activation(Gpu *gpu, const OpCall *call, Error *error) {
+    ActivationParams p = call->params.activation;
     return launch_packs(gpu, call->out[0], error, activation_kernel, call->out[0], call->in[0], call->in[1],
-                        curve_of(call->params.activation));
+                        curve_of(p.function), activation_scale(p));
 }
 
-DEVICE float curve_derivative(Curve curve, float x) {
-    float gate = curve_gate(curve, x);
-    if (curve.is_normal)
-        return gate + x * 0.39894228F * expf(-0.5F * x * x);
-    float bend = x * gate * (1 - gate); // zero far out, where the square below could overflow
-    return gate + bend * curve.linear + bend * x * x * 3 * curve.cubic;
-}
-
-static __global__ void activation_backward_kernel(Matrix dx, Matrix x, Matrix dy, Curve curve) {
+static __global__ void activation_backward_kernel(Matrix dx, Matrix d_factor, Matrix x, Matrix dy,
+                                                  Matrix factor, Curve curve, float scale) {
     int64_t row, col;
     if (!find_pack(dx.rows, dx.cols, &row, &col))
         return;
-    Pack in = load(x, row, col), gradient = load(dy, row, col);
-    EACH(i) gradient.v[i] *= curve_derivative(curve, in.v[i]);
-    store(dx, row, col, gradient);
+    Pack in = load(x, row, col), gradient = load(dy, row, col), factors = load_or(factor, row, col, 1);
+    Activated f = activate(curve, in);
+    EACH(i) {
+        gradient.v[i] *= scale;
+        f.value.v[i] *= gradient.v[i];
+        f.derivative.v[i] *= gradient.v[i] * factors.v[i];
+    }
+    store(dx, row, col, f.derivative);
+    if (factor.rows)
+        store(d_factor, row, col, f.value);
 }
 
 bool gpu_activation_backward(Gpu *gpu, const OpCall *call, Error *error) {
-    return launch_packs(gpu, call->out[0], error, activation_backward_kernel, call->out[0], call->in[0],
-                        call->in[1], curve_of(call->params.activation));
+    const Matrix *in = call->in, *out = call->out;
+    ActivationParams p = call->params.activation;
+    return launch_packs(gpu, out[0], error, activation_backward_kernel, out[0], out[1], in[0], in[1], in[2],
+                        curve_of(p.function), activation_scale(p));
 }
 
 static __global__ void gather_kernel(Matrix out, Matrix table, Matrix indices) {

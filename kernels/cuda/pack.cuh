@@ -243,7 +243,7 @@ DEVICE float block_max(float value) {
 }
 
 // Sees the packs of a whole block as rows of `lanes` packs, and gives thread i the sum of column i, or zero
-// past the last. Every thread takes part, once in a kernel.
+// past the last. Every thread takes part. A second call must wait at a barrier first.
 DEVICE float sum_down_block(const Pack &pack, int lanes) {
     __shared__ float values[BLOCK * PACK];
     EACH(i) values[threadIdx.x * PACK + i] = pack.v[i];

@@ -213,7 +213,7 @@ static OpCall case_of(Arenas *a, OpKind kind) {
         return (OpCall){.in = {wide(a), wide(a), per_sample(a), per_sample(a)}, .out = {wide(a)}};
     case OP_ACTIVATION:
     case OP_ACTIVATION_BACKWARD:
-        return (OpCall){.params.activation =
+        return (OpCall){.params.activation.function =
                             a->variant.row_gap == 1 ? ACTIVATION_GELU_ERF : ACTIVATION_GELU_TANH,
                         .in = {wide(a), wide(a)},
                         .out = {wide(a)}};

@@ -185,7 +185,9 @@ int64_t column_sum_strips(const OpCall *call) {
 }
 
 int64_t qk_weight_strips(const OpCall *call) {
-    return divide_up(call->in[0].rows * (call->in[0].cols / call->out[0].cols / 2), QK_STRIP_HEADS);
+    RopeParams p = call->params.rope;
+    int64_t key_heads = call->in[0].cols / p.head_size - p.query_heads;
+    return divide_up(call->in[0].rows * max_i64(p.query_heads, key_heads), QK_STRIP_HEADS);
 }
 
 int64_t flat_sum_parts(int64_t elements) {

@@ -80,21 +80,24 @@ static double activate(Activation f, double x, double *derivative) {
 
 static void activation(const OpCall *call) {
     const Matrix *x = &call->in[0], *factor = &call->in[1], *out = &call->out[0];
+    ActivationParams p = call->params.activation;
     for (int64_t r = 0; r < out->rows; r++)
         for (int64_t c = 0; c < out->cols; c++)
             matrix_set(out, r, c,
-                       activate(call->params.activation, matrix_get(x, r, c), NULL) *
-                           get_or(factor, r, c, 1));
+                       ldexp(activate(p.function, matrix_get(x, r, c), NULL) * get_or(factor, r, c, 1),
+                             -p.halvings));
 }
 
 static void activation_backward(const OpCall *call) {
     const Matrix *x = &call->in[0], *dy = &call->in[1], *factor = &call->in[2], *dx = &call->out[0];
+    ActivationParams p = call->params.activation;
     for (int64_t r = 0; r < dx->rows; r++) {
         for (int64_t c = 0; c < dx->cols; c++) {
-            double derivative, value = activate(call->params.activation, matrix_get(x, r, c), &derivative);
-            matrix_set(dx, r, c, matrix_get(dy, r, c) * get_or(factor, r, c, 1) * derivative);
+            double derivative, value = activate(p.function, matrix_get(x, r, c), &derivative);
+            double gradient = ldexp(matrix_get(dy, r, c), -p.halvings);
+            matrix_set(dx, r, c, gradient * get_or(factor, r, c, 1) * derivative);
             if (factor->rows)
-                matrix_set(&call->out[1], r, c, matrix_get(dy, r, c) * value);
+                matrix_set(&call->out[1], r, c, gradient * value);
         }
     }
 }

@@ -196,7 +196,7 @@ static void add_gated_adds(CaseList *list, int rows, int cols, int samples, int 
 static void add_activations(CaseList *list, int rows, int cols, int flags) {
     static const char *const names[ACTIVATION_COUNT] = {"gelu", "silu", "quick-gelu", "exact-gelu", "tanh"};
     for (int f = 0; f < (flags & LARGE ? 1 : COUNT_OF(names)); f++) {
-        Case c = {.kind = OP_ACTIVATION, .params.activation = (Activation)f};
+        Case c = {.kind = OP_ACTIVATION, .params.activation.function = (Activation)f};
         c.in[0] = flags & EXTREME ? filled(rows, cols, TYPE_A, FILL_EXTREME) : normal(rows, cols, TYPE_A, 3);
         c.out[0] = output(rows, cols, TYPE_B);
         add(list, c, flags, "%s", names[f]);
@@ -208,6 +208,18 @@ static void add_activations(CaseList *list, int rows, int cols, int flags) {
         c.out[1] = output(rows, cols, TYPE_A);
         add(list, c, flags, "%s,factor", names[f]);
     }
+}
+
+// The products exceed fp16's range until they are halved.
+static void add_halved_swiglus(CaseList *list, int rows, int cols) {
+    Case c = {.kind = OP_ACTIVATION, .params.activation = {ACTIVATION_SILU, 16}};
+    c.in[0] = c.in[1] = normal(rows, cols, TYPE_A, 400);
+    c.out[0] = output(rows, cols, TYPE_A);
+    add(list, c, EXTREME, "silu,halved");
+    c.kind = OP_ACTIVATION_BACKWARD;
+    c.in[2] = c.in[0];
+    c.out[1] = c.out[0];
+    add(list, c, EXTREME, "silu,halved");
 }
 
 static void add_norms(CaseList *list, int rows, int cols, int samples, int flags) {
@@ -282,6 +294,7 @@ static void add_row_ops(CaseList *list) {
         c.in[1] = filled(rows, 1, TYPE_I32, FILL_INDICES);
         add(list, c, flags, "%d-rows", rows);
     }
+    add_halved_swiglus(list, 5, 43);
     add_column_sums(list, 3 * 256 + 1, 9, 3, 0); // the last strip lacks two samples
     add_column_sums(list, 4608, 24, 1, LARGE);
     add_dropouts(list, 2, 16400, 1, LARGE); // a CPU takes these rows in two blocks

@@ -33,7 +33,7 @@ static void exact_gelu_is_torchs(void **state) {
     float x[] = {-3, -1, 0.5f, 2}, y[COUNT_OF(x)] = {0};
     const double expected[] = {-0.004049694, -0.158655254, 0.345731231, 1.954499736};
     run(*state, (OpCall){OP_ACTIVATION,
-                         {.activation = ACTIVATION_GELU_ERF},
+                         {.activation.function = ACTIVATION_GELU_ERF},
                          .in = {floats(x, 1, COUNT_OF(x))},
                          .out = {floats(y, 1, COUNT_OF(x))}});
     for (int i = 0; i < COUNT_OF(x); i++)

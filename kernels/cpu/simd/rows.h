@@ -87,19 +87,21 @@ INLINE Activated activate(Curve curve, Vec x) {
 }
 
 KERNEL void activation(const OpCall *call, Block b) {
-    Curve curve = curves[call->params.activation];
+    Curve curve = curves[call->params.activation.function];
+    float scale = activation_scale(call->params.activation);
     for (int64_t r = b.first_row; r < b.end_row; r++) {
         Row x = row_in(&call->in[0], r, b), factor = row_in(&call->in[1], r, b);
         Row out = row_in(&call->out[0], r, b);
         for (int64_t i = 0; i < out.count; i += LANES) {
             Vec v = activate(curve, load(x, i)).value;
-            store(out, i, factor.data ? v * load(factor, i) : v);
+            store(out, i, factor.data ? v * (load(factor, i) * scale) : v);
         }
     }
 }
 
 KERNEL void activation_backward(const OpCall *call, Block b) {
-    Curve curve = curves[call->params.activation];
+    Curve curve = curves[call->params.activation.function];
+    float scale = activation_scale(call->params.activation);
     for (int64_t r = b.first_row; r < b.end_row; r++) {
         Row x = row_in(&call->in[0], r, b), dy = row_in(&call->in[1], r, b),
             factor = row_in(&call->in[2], r, b);
@@ -108,6 +110,7 @@ KERNEL void activation_backward(const OpCall *call, Block b) {
             Activated f = activate(curve, load(x, i));
             Vec gradient = load(dy, i);
             if (factor.data) {
+                gradient *= scale;
                 store(d_factor, i, gradient * f.value);
                 gradient *= load(factor, i);
             }

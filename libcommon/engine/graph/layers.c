@@ -123,7 +123,16 @@ Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params) {
 
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into) {
     assert(!factor.buffer || (factor.rows == x.rows && factor.cols == x.cols));
-    return emit(g, (Op){OP_ACTIVATION, {.activation = f}, .in = {x, factor}}, into, g->type, x.rows, x.cols);
+    return emit(g, (Op){OP_ACTIVATION, {.activation.function = f}, .in = {x, factor}}, into, g->type, x.rows,
+                x.cols);
+}
+
+Tensor graph_swiglu(Graph *g, Tensor gate_and_up, int halvings, Tensor into) {
+    assert(gate_and_up.cols % 2 == 0 && halvings >= 0 && halvings <= 30);
+    int64_t width = gate_and_up.cols / 2;
+    Tensor gate = tensor_cols(gate_and_up, 0, width), up = tensor_cols(gate_and_up, width, width);
+    return emit(g, (Op){OP_ACTIVATION, {.activation = {ACTIVATION_SILU, halvings}}, .in = {gate, up}}, into,
+                g->type, gate.rows, width);
 }
 
 static Tensor norm(Graph *g, Tensor x, Tensor scale, Tensor shift, NormParams params, Tensor into) {

@@ -43,6 +43,9 @@ Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params);
 
 // f(x) * factor. `factor` may be NO_TENSOR.
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);
+// SiLU(the first half of the columns) * the second half / 2^halvings. The product is halved before it is
+// rounded, so it may exceed fp16's range.
+Tensor graph_swiglu(Graph *g, Tensor gate_and_up, int halvings, Tensor into);
 
 // LayerNorm(x) * (1 + scale) + shift, with per-sample scale and shift.
 Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into);

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "models/blocks/mmdit_names.h"
 #include "models/blocks/rope.h"
-#include "models/blocks/swiglu.h"
 
 #include <math.h>
 
@@ -195,7 +194,7 @@ void mmdit_update_stream(const Mmdit *m, int stream, Tensor x, StreamModulation 
     bool is_gated = m->mlp->is_gated;
     h = mmdit_modulated_norm(m, x, mod.mlp);
     h = mmdit_linear(m, h, m->mlp->layers[stream][0], (is_gated ? 2 : 1) * m->config->mlp_width, NO_TENSOR);
-    h = is_gated ? swiglu_of(g, h, 0, NO_TENSOR)
+    h = is_gated ? graph_swiglu(g, h, 0, NO_TENSOR)
                  : graph_activation(g, ACTIVATION_GELU_TANH, h, NO_TENSOR, NO_TENSOR);
     h = mmdit_branch_output(m, h, m->mlp->layers[stream][1]);
 

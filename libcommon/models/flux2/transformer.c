@@ -10,7 +10,6 @@
 #include "base/memory.h"
 #include "models/blocks/mmdit.h"
 #include "models/blocks/rope.h"
-#include "models/blocks/swiglu.h"
 #include "models/flux2/flux2.h"
 #include "models/supported.h"
 #include "models/tokens.h"
@@ -38,7 +37,7 @@ static Tensor single_block(const Mmdit *m, Tensor x, Modulation mod) {
     // alone.
     h = mmdit_joint(m, graph_type(g), d + hidden); // [n, 4d]
     graph_copy(g, mmdit_attend(m, qk, v), tensor_cols(h, 0, d));
-    swiglu_of(g, mlp, 0, tensor_cols(h, d, hidden));
+    graph_swiglu(g, mlp, 0, tensor_cols(h, d, hidden));
 
     // x + gate Linear(h)
     return graph_gated_add(g, x, mmdit_branch_output(m, h, "attn.to_out"), mod.gate, NO_TENSOR); // [n, d]

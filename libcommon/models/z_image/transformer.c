@@ -11,7 +11,6 @@
 #include "base/memory.h"
 #include "engine/graph/layers.h"
 #include "models/blocks/rope.h"
-#include "models/blocks/swiglu.h"
 #include "models/supported.h"
 #include "models/tokens.h"
 #include "models/z_image/z_image.h"
@@ -100,7 +99,7 @@ static Tensor add_mlp(const Model *m, const Stage *stage, Tensor x) {
     // h = SiLU(gate) up, where gate, up = Linear((1 + scale) RMSNorm(x))
     Tensor h = branch_input(m, stage, MLP_BRANCH, x, "ffn_norm1");
     h = graph_joined_linear(g, h, layers, COUNT_OF(layers), false, NO_TENSOR);
-    h = swiglu_of(g, h, halvings, NO_TENSOR); // [n, 8d / 3]
+    h = graph_swiglu(g, h, halvings, NO_TENSOR); // [n, 8d / 3]
 
     // x + tanh(gate) RMSNorm(Linear(h))
     h = graph_rms_norm(g, branch_output(m, h, "feed_forward.w2"), "ffn_norm2",
