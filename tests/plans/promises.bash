@@ -7,6 +7,7 @@ source "${BASH_SOURCE[0]%/*}/../sim/helpers.bash"
 FLUX="--model flux1-dev --resolution 1024"
 FULL="$FLUX --model-type full"
 # For jq.
+PLAIN_BASE='.base_precision == "bf16"'
 TERMS='def gib: . * pow(2; 30); def recomputed: .recomputed_flops / .step_flops; def resident: .streamed_bytes == 0;'
 
 # card | flags | what holds
@@ -23,6 +24,11 @@ PROMISES=(
     "a100-80g|$FULL --optimizer adamw8bit|recomputed <= 0.15 and resident"
     "a100-80g|--model flux1-dev --resolution 512 --model-type full --optimizer adafactor --train-batch-size 30|resident"
     "rtx-4090|$FULL --optimizer adafactor --max-grad-norm 0|.host_bytes <= (26 | gib)"
+    "rtx-4090|--model flux2-klein-4b --resolution 1024|$PLAIN_BASE and recomputed == 0 and resident"
+    "rtx-4090|--model flux2-klein-4b --resolution 1024 --memory-budget 5G|$PLAIN_BASE and .device_bytes <= (5 | gib)"
+    "rtx-3060|--model flux2-klein-9b --resolution 1024|$PLAIN_BASE"
+    "rtx-4090|--model z-image --resolution 1024|$PLAIN_BASE and recomputed <= 0.15 and resident"
+    "rtx-4060|--model z-image --resolution 1024|$PLAIN_BASE"
 )
 
 # for_each_promise FUNCTION: calls it with the card, the condition and the flags.
