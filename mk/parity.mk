@@ -69,20 +69,24 @@ parity-record: parity-optimizers-record parity-validation-record $(TOOLS) $(BUIL
 parity-optimizers-record: venv
 	$(PEER_PYTHON) -m tests.parity.optimizers $(OPTIMIZER_RESULTS)
 
-# make bench: all of the next three, beside diffusers + PEFT. BENCH_FLAGS="--rounds 1" shortens them.
+# make bench: all of the next four, beside diffusers + PEFT. BENCH_FLAGS="--rounds 1" shortens them.
 # make bench-steps: training steps. BENCH_FLAGS="--case sd3-lora" chooses one.
 # make bench-tools: the VAE, T5, sampling and start-up.
+# make bench-encoder: Qwen3, beside transformers.
 # make bench-ranks: two one-thread ranks beside one.
 # make bench-ops: single ops, on one thread.
-.PHONY: bench bench-steps bench-tools bench-ranks bench-ops
+.PHONY: bench bench-steps bench-tools bench-encoder bench-ranks bench-ops
 bench: ready venv
-	@$(MAKE) -j1 --keep-going bench-steps bench-tools bench-ranks
+	@$(MAKE) -j1 --keep-going bench-steps bench-tools bench-encoder bench-ranks
 
 bench-steps: all venv $(BUILD)/tests/bench-ops
 	$(PEER_PYTHON) -m tests.bench.compare --build $(BUILD) $(BENCH_FLAGS)
 
 bench-tools: all venv
 	$(PEER_PYTHON) -m tests.bench.tools --build $(BUILD) $(BENCH_FLAGS)
+
+bench-encoder: all venv
+	$(PEER_PYTHON) -m tests.bench.language_model --build $(BUILD) $(BENCH_FLAGS)
 
 bench-ranks: all
 	python3 -m tests.bench.ranks --build $(BUILD) $(BENCH_FLAGS)

@@ -30,6 +30,26 @@ SD3 = {
     "pos_embed_max_size": 160,
     "qk_norm": "rms_norm",
 }
+# klein 4B
+KLEIN = {
+    "_class_name": "Flux2Transformer2DModel",
+    "attention_head_dim": 128,
+    "guidance_embeds": False,
+    "in_channels": 128,
+    "joint_attention_dim": 7680,
+    "num_attention_heads": 24,
+    "num_layers": 1,
+    "num_single_layers": 2,
+}
+Z_IMAGE = {
+    "_class_name": "ZImageTransformer2DModel",
+    "cap_feat_dim": 2560,
+    "dim": 3840,
+    "n_heads": 30,
+    "n_layers": 2,
+    "n_refiner_layers": 1,
+}
+BOTH_PEERS = {"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]}
 LORA = ["--lora-rank", "16"]
 
 
@@ -57,7 +77,7 @@ CASES = {
             "dit": [],
             "dit with int8 products": ["--matmul-precision", "int8"],
         },
-        peers={"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]},
+        peers=BOTH_PEERS,
         most_cost={"--use-dora": 1.1},
         least_speedup={
             ("dit", "diffusers"): 1.15,
@@ -67,6 +87,20 @@ CASES = {
         least_share_of_peak=0.8,
     ),
     "sd3-lora": Case("SD3.5 LoRA of rank 16: width 1536, 4 blocks, 2 with dual attention", SD3, LORA),
+    "klein-lora": Case(
+        "FLUX.2 klein LoRA of rank 16: width 3072, 1 double and 2 single blocks",
+        KLEIN,
+        LORA,
+        peers=BOTH_PEERS,
+        least_speedup={("dit", peer): 1.4 for peer in BOTH_PEERS},
+    ),
+    "z-image-lora": Case(
+        "Z-Image LoRA of rank 16: width 3840, 1 refiner of each kind and 2 blocks, a caption of 64 tokens",
+        Z_IMAGE,
+        [*LORA, "--max-sequence-length", "64"],
+        peers=BOTH_PEERS,
+        least_speedup={("dit", peer): 1.4 for peer in BOTH_PEERS},
+    ),
     "flux-full": Case(
         "FLUX.1 full fine-tune with AdamW: width 3072, 1 double and 4 single blocks",
         FLUX | {"num_single_layers": 4},

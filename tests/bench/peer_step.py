@@ -3,11 +3,12 @@
 import argparse
 import json
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import diffusers
 import torch
-from diffusers import FluxPipeline, FluxTransformer2DModel, ModelMixin
+from diffusers import Flux2KleinPipeline, FluxPipeline, ModelMixin
 
 from tests.bench.peer_training import FLUX_TEXT_TOKENS, add_lora, seconds_per_step, with_random_weights
 
@@ -37,28 +38,82 @@ def build_model(folder: str, dtype: torch.dtype) -> ModelMixin:
     return with_random_weights(model, dtype, "cpu")
 
 
-def loss_of_random_sample(model: ModelMixin, resolution: int, dtype: torch.dtype) -> torch.Tensor:
-    config, side, sigma = model.config, resolution // 16, torch.rand(1)
-    if isinstance(model, FluxTransformer2DModel):
-        shape, text_tokens = (side * side, config.in_channels), FLUX_TEXT_TOKENS
-        inputs = {
-            "timestep": sigma,
-            "guidance": torch.ones(1),
-            "img_ids": FluxPipeline._prepare_latent_image_ids(1, side, side, "cpu", torch.float32),
-            "txt_ids": torch.zeros(text_tokens, 3),
-        }
-    else:
-        shape, text_tokens = (config.in_channels, 2 * side, 2 * side), SD3_TEXT_TOKENS
-        inputs = {"timestep": 1000 * sigma}
-    latents, noise = torch.randn(2, 1, *shape)
+@dataclass
+class Sample:
+    """Random inputs, in the model's type."""
+
+    side: int  # in tokens
+    text_tokens: int | None  # or the family's usual count
+    dtype: torch.dtype
+    sigma: torch.Tensor = field(default_factory=lambda: torch.rand(1))
+    velocity: torch.Tensor | None = None
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        return torch.randn(1, *shape, dtype=self.dtype)
+
+    def text(self, usual_tokens: int, width: int) -> torch.Tensor:
+        return self.normal(self.text_tokens or usual_tokens, width)
+
+    def noisy(self, *shape: int) -> torch.Tensor:
+        latents, noise = torch.randn(2, 1, *shape)
+        self.velocity = noise - latents
+        return ((1 - self.sigma) * latents + self.sigma * noise).to(self.dtype)
+
+
+def predict_flux(model: ModelMixin, s: Sample) -> torch.Tensor:
+    text = s.text(FLUX_TEXT_TOKENS, model.config.joint_attention_dim)
+    return model(
+        hidden_states=s.noisy(s.side * s.side, model.config.in_channels),
+        encoder_hidden_states=text,
+        pooled_projections=s.normal(model.config.pooled_projection_dim),
+        timestep=s.sigma,
+        guidance=torch.ones(1),
+        img_ids=FluxPipeline._prepare_latent_image_ids(1, s.side, s.side, "cpu", torch.float32),
+        txt_ids=torch.zeros(text.shape[1], 3),
+    ).sample
+
+
+def predict_sd3(model: ModelMixin, s: Sample) -> torch.Tensor:
+    return model(
+        hidden_states=s.noisy(model.config.in_channels, 2 * s.side, 2 * s.side),
+        encoder_hidden_states=s.text(SD3_TEXT_TOKENS, model.config.joint_attention_dim),
+        pooled_projections=s.normal(model.config.pooled_projection_dim),
+        timestep=1000 * s.sigma,
+    ).sample
+
+
+def predict_klein(model: ModelMixin, s: Sample) -> torch.Tensor:
+    text = s.text(FLUX_TEXT_TOKENS, model.config.joint_attention_dim)
+    return model(
+        hidden_states=s.noisy(s.side * s.side, model.config.in_channels),
+        encoder_hidden_states=text,
+        timestep=s.sigma,
+        img_ids=Flux2KleinPipeline._prepare_latent_ids(torch.empty(1, 1, s.side, s.side)),
+        txt_ids=Flux2KleinPipeline._prepare_text_ids(text),
+    ).sample
+
+
+def predict_z_image(model: ModelMixin, s: Sample) -> torch.Tensor:
+    noisy = s.noisy(model.config.in_channels, 1, 2 * s.side, 2 * s.side)
+    text = s.text(FLUX_TEXT_TOKENS, model.config.cap_feat_dim)
+    return -torch.stack(model(list(noisy), 1 - s.sigma, list(text)).sample)
+
+
+PREDICT = {
+    "FluxTransformer2DModel": predict_flux,
+    "SD3Transformer2DModel": predict_sd3,
+    "Flux2Transformer2DModel": predict_klein,
+    "ZImageTransformer2DModel": predict_z_image,
+}
+
+
+def loss_of_random_sample(
+    model: ModelMixin, resolution: int, dtype: torch.dtype, text_tokens: int | None = None
+) -> torch.Tensor:
+    sample = Sample(resolution // 16, text_tokens, dtype)
     with torch.autocast("cpu", dtype=torch.bfloat16, enabled=dtype == torch.bfloat16):
-        prediction = model(
-            hidden_states=((1 - sigma) * latents + sigma * noise).to(dtype),
-            encoder_hidden_states=torch.randn(1, text_tokens, config.joint_attention_dim, dtype=dtype),
-            pooled_projections=torch.randn(1, config.pooled_projection_dim, dtype=dtype),
-            **inputs,
-        ).sample
-    return torch.nn.functional.mse_loss(prediction.float(), noise - latents)
+        prediction = PREDICT[type(model).__name__](model, sample)
+    return torch.nn.functional.mse_loss(prediction.float(), sample.velocity)
 
 
 def main() -> None:
@@ -68,6 +123,7 @@ def main() -> None:
         parser.add_argument(flag, type=int, required=True)
     parser.add_argument("--model-type", choices=("lora", "full"), default="lora")
     parser.add_argument("--lora-rank", type=int, default=16)
+    parser.add_argument("--max-sequence-length", type=int)
     parser.add_argument("--gradient-checkpointing", action="store_true")
     options = parser.parse_args()
 
@@ -81,7 +137,9 @@ def main() -> None:
     if options.gradient_checkpointing:
         model.enable_gradient_checkpointing()
     seconds = seconds_per_step(
-        model, lambda: loss_of_random_sample(model, options.resolution, dtype), options.max_train_steps
+        model,
+        lambda: loss_of_random_sample(model, options.resolution, dtype, options.max_sequence_length),
+        options.max_train_steps,
     )
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"
     print(json.dumps({"seconds_per_step": seconds, "precision": precision}))

@@ -1,5 +1,6 @@
 """What the PyTorch baselines share: random weights, the adapter, and timed steps. It needs no diffusers."""
 
+import re
 import time
 from collections.abc import Callable
 
@@ -7,11 +8,8 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 
 FLUX_TEXT_TOKENS = 512
-# The set all+ffs. The model's own last proj_out is not in a block.
-TARGETS = (
-    r".*transformer_blocks\.\d+\.(attn2?\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)"
-    r"|ff(_context)?\.net\.(0\.proj|2)|proj_mlp|proj_out)"
-)
+# The set all+ffs, among a model's linear layers. The model's own last proj_out is not in a block.
+TARGETS = re.compile(r".*\.\d+\.((attn2?|attention|ff|ff_context|feed_forward)\..*|proj_mlp|proj_out)")
 
 
 def with_random_weights(model: torch.nn.Module, dtype: torch.dtype, device: str) -> torch.nn.Module:
@@ -27,7 +25,9 @@ def with_random_weights(model: torch.nn.Module, dtype: torch.dtype, device: str)
 
 def add_lora(model: torch.nn.Module, rank: int) -> None:
     model.requires_grad_(False)
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=TARGETS), model)
+    linears = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    targets = "|".join(re.escape(name) for name in linears if TARGETS.fullmatch(name))
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=targets), model)
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()

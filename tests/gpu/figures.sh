@@ -64,6 +64,9 @@ speed() {
             speed_row "$pixels" "PyTorch $kind" "$(grep -as "\"resolution\": $pixels," "$1/pytorch-$kind.log")" "$ours"
         done
     done
+    for kind in klein z-image; do
+        speed_row 1024 "dit, $kind" "$(grep -as '"seconds_per_step"' "$1/step-$kind.log")" ""
+    done
     grep -as '^bucket ' "$1/job.log" | sort | sed 's/^/the job, /'
 }
 

@@ -93,8 +93,8 @@ write_model() {
     echo "$model has FLUX.1-dev's size, and the configs and tokenizers of $data"
 }
 
-benchmark() { # FLAG...
-    local train=("$bin/dit-train" --json --device cuda --model flux1-dev --max-train-steps "$steps" "$@")
+benchmark() { # MODEL FLAG...
+    local train=("$bin/dit-train" --json --device cuda --model "$1" --max-train-steps "$steps" "${@:2}")
     show "${train[@]}" --plan
     [[ $mode == real ]] || export DIT_SIM_REPORT=$logs/$part.log
     show "${train[@]}" --benchmark
@@ -138,8 +138,11 @@ ops-quick) show "$ops" --device cuda --quick --no-far ;;
 parity-flux) parity flux ;;
 parity-sd3) parity "sd3 overflow" ;;
 parity-rounded) parity rounded ;;
-step-512 | step-1024) benchmark --resolution "${part#step-}" ;;
-profile) DIT_CUDA_PRODUCT_TIMES=$logs/profile.products benchmark --resolution 1024 --profile ;;
+step-512 | step-1024) benchmark flux1-dev --resolution "${part#step-}" ;;
+step-klein) benchmark flux2-klein-4b --resolution 1024 ;;
+# The rows of a usual caption, which leave the attention with a part of a tile.
+step-z-image) benchmark z-image --resolution 1024 --max-sequence-length 64 ;;
+profile) DIT_CUDA_PRODUCT_TIMES=$logs/profile.products benchmark flux1-dev --resolution 1024 --profile ;;
 model) write_model ;;
 job)
     find_data
@@ -153,8 +156,8 @@ memcheck) sanitize --report-api-errors no ;;
 # Only the project's kernels, by their mangled names: the libraries' are slow to check.
 racecheck | synccheck) sanitize --kernel-name 'regex=^_ZL?[0-9]+[a-z_]+_kernel' ;;
 ops-far) show "$ops" --device cuda --far ;;
-step-1024-deterministic) benchmark --resolution 1024 --deterministic ;;
-step-1024-streamed) benchmark --resolution 1024 --deterministic --memory-budget 12G ;;
+step-1024-deterministic) benchmark flux1-dev --resolution 1024 --deterministic ;;
+step-1024-streamed) benchmark flux1-dev --resolution 1024 --deterministic --memory-budget 12G ;;
 memory)
     compgen -G "$logs/step-*.log" >/dev/null || skip "no step has run"
     tests/gpu/figures.sh memory "$logs"/step-*.log
