@@ -1,9 +1,11 @@
 // A component's config: its own, that of the part which it replaces, or one that fits its tensors.
 #include "base/files.h"
 #include "base/inputs.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "model_files/components.h"
 #include "model_files/identify.h"
+#include "model_files/model_folder.h"
 #include "models/builtin.h"
 
 // Frees `path`, which is NULL after a failure.
@@ -29,7 +31,7 @@ static char *config_in_pipeline(const ModelSource *source, ModelLocation *locati
     PipelineFolder folder = {.family = source->family};
     Error other;
     bool is_model = location == &source->locations[PART_TRANSFORMER];
-    if (!location->name || (is_model && source->builtin) || !location_find(location, &other) ||
+    if (!location->name || (is_model && !location->path) || !location_find(location, &other) ||
         location->is_file || (!is_model && !identify_folder(location, &folder, &other)) ||
         folder.family != source->family)
         return NULL;
@@ -53,6 +55,8 @@ static bool infer(ModelSource *source, Component *component, Error *error) {
         // Jansson sets nothing where the metadata has no value.
         for (const char *const *key = source->family->naming->single_file_keys; *key; key++)
             json_object_set_new(component->config.root, *key, tensor_files_parse_metadata(files, *key));
+        json_object_set_new(component->config.root, MODEL_VARIANT_KEY,
+                            json_string(tensor_files_metadata(files, MODEL_VARIANT_KEY)));
         return true;
     }
     json_auto_t *published = json_copy(component->config.root);
@@ -102,10 +106,30 @@ static bool note_absent_projection(ModelSource *source, Component *component, Er
     return true;
 }
 
+static double published_vae_scale(const Family *family) {
+    json_auto_t *model = builtin_model_by_name(family->variants->name);
+    return json_get_number(json_object_get(model, "vae"), "scaling_factor");
+}
+
+// Families' VAEs may have the same shapes, and other latents.
+static void warn_of_foreign_vae(const ModelSource *source, const ModelLocation *vae) {
+    PipelineFolder folder;
+    Error unknown;
+    if (directory_has(vae->path, "model_index.json") && identify_folder(vae, &folder, &unknown) &&
+        published_vae_scale(folder.family) != published_vae_scale(source->family))
+        log_warning("--vae %s is %s's, and a %s model cannot use its latents unless it was trained on them",
+                    vae->name, folder.family->title, source->family->title);
+}
+
 static bool load_config(ModelSource *source, Component *component, Error *error) {
     const ModelLocation *location = component->location;
     bool is_scheduler = component->kind == COMPONENT_SCHEDULER;
-    if (location && !location->is_file)
+    if (location == &source->locations[PART_VAE])
+        warn_of_foreign_vae(source, location);
+    // Where the variant follows from the files, a transformer's own folder is sampled as a single file is.
+    bool is_bare = is_scheduler && location && !path_exists(component->directory) &&
+                   source->family->variants->statement.file;
+    if (location && !location->is_file && !is_bare)
         return load_from(
             component_file(component, is_scheduler ? "scheduler_config.json" : CONFIG_FILE, error), component,
             error);
@@ -136,7 +160,8 @@ bool model_source_config(ModelSource *source, const char *name, const JsonFile *
 
 bool model_source_transformer(ModelSource *source, TransformerConfig *config, Error *error) {
     const JsonFile *file;
+    const Variant *variant = source_known_variant(source);
     return model_source_config(source, "transformer", &file, error) &&
            transformer_config_read(file, config, error) &&
-           variant_apply(config, source->variant ? source->variant->name : NULL, file->path, error);
+           variant_apply(config, variant ? variant->name : NULL, file->path, error);
 }

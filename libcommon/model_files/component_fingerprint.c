@@ -1,9 +1,11 @@
 // Hashes that are quick to take, and change with a component's files.
 #include "base/memory.h"
 #include "model_files/components.h"
+#include "model_files/model_folder.h"
 #include "model_files/weight_files.h"
 
-// Keys that say where or by which library version it was saved are left out, and those about an unused head.
+// Keys that say where, as what or by which library version it was saved are left out, and those about an
+// unused head.
 static void hash_config(const Component *component, Hasher *hasher) {
     json_auto_t *kept = json_copy(component->config.root);
     if (model_parts[component->part].head_prefix) {
@@ -11,6 +13,7 @@ static void hash_config(const Component *component, Hasher *hasher) {
         json_object_del(kept, "tie_word_embeddings");
     }
     json_object_del(kept, "_name_or_path");
+    json_object_del(kept, MODEL_VARIANT_KEY);
     json_object_del(kept, "_diffusers_version");
     json_object_del(kept, "transformers_version");
     AUTO_FREE char *text = memory_required(json_dumps(kept, JSON_COMPACT | JSON_SORT_KEYS));

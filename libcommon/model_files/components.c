@@ -2,24 +2,15 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
-#include "base/log.h"
 #include "base/memory.h"
+#include "model_files/hub.h"
 #include "model_files/identify.h"
 #include "model_files/separate_parts.h"
 #include "model_files/weight_files.h"
 #include "model_files/weight_view.h"
+#include "models/builtin.h"
 
 #include <assert.h>
-
-// Families' VAEs may have the same shapes, and other latents.
-static void warn_of_foreign_vae(const ModelSource *source, const ModelLocation *vae) {
-    PipelineFolder folder;
-    Error unknown;
-    if (directory_has(vae->path, "model_index.json") && identify_folder(vae, &folder, &unknown) &&
-        folder.family != source->family)
-        log_warning("--vae %s is %s's, and a %s model cannot use its latents unless it was trained on them",
-                    vae->name, folder.family->title, source->family->title);
-}
 
 // Looks for `part`'s weights or tokenizer, and leaves the component as it is if it has been located, if the
 // flag was not given, or if the location lacks that tokenizer.
@@ -66,12 +57,11 @@ bool component_locate(ModelSource *source, const char *name, Component **located
     ModelLocation *model = &source->locations[PART_TRANSFORMER], *separate = &source->locations[flag];
     if (separate != model && !try_location(separate, component->part, component, error))
         return false;
-    if (component->location && flag == PART_VAE)
-        warn_of_foreign_vae(source, separate);
-    bool lacks_tokenizer = flag == PART_TOKENIZER && !(model->path && directory_has(model->path, name));
-    if (lacks_tokenizer && !try_location(&source->near_encoder, component->part, component, error))
+    bool is_in_folder = model->path && directory_has(model->path, name);
+    if (flag == PART_TOKENIZER && !is_in_folder &&
+        !try_location(&source->near_encoder, component->part, component, error))
         return false;
-    if (component->location || source->builtin)
+    if (component->location || (source->builtin && !is_in_folder))
         return true;
     if (model->is_file && flag == PART_TOKENIZER)
         return locate_tokenizer_of_file(source, component, error);
@@ -83,15 +73,29 @@ bool component_locate(ModelSource *source, const char *name, Component **located
     return true;
 }
 
-// As component_locate, and fails for a part of a built-in model.
+// As component_locate, and fails for a part of a built-in model that has not been downloaded.
 static bool locate_files(ModelSource *source, const char *name, Component **component, Error *error) {
-    return component_locate(source, name, component, error) &&
-           ((*component)->location ||
-            fail_usage(
-                error,
-                "--model %s is a description, with no files; give a diffusers folder, or the hub id %s",
-                source->locations[PART_TRANSFORMER].name,
-                json_get_string(json_object_get(source->builtin, "hub"), "id")));
+    if (!component_locate(source, name, component, error))
+        return false;
+    if ((*component)->location)
+        return true;
+    const char *id = builtin_model_hub_id(source->builtin), *model = model_source_name(source);
+    if (!id)
+        return fail_usage(error,
+                          "--model %s is a description, with no files; give a model, and --model-variant %s",
+                          model, model);
+    AUTO_FREE char *advice = hub_download_advice(id);
+    return fail_usage(
+        error,
+        "--model %s is a description until the Hugging Face cache has the %s of %s; give a diffusers "
+        "folder or a single file, or %s",
+        model, name, id, advice);
+}
+
+bool model_source_has_files(ModelSource *source, const char *name) {
+    Component *component;
+    Error absent;
+    return component_locate(source, name, &component, &absent) && component->location;
 }
 
 char *component_file(const Component *component, const char *name, Error *error) {
@@ -118,16 +122,21 @@ static bool check_bundled(const ModelSource *source, const Component *component,
                 is_optional ? part->flag : "", is_optional ? " " LOCATION_NONE : "");
 }
 
-static bool open_tensors(const ModelSource *source, Component *component, Error *error) {
+static bool open_tensors(ModelSource *source, Component *component, Error *error) {
     const ModelLocation *location = component->location;
     PartKind part = component->part;
+    bool is_transformer = part == PART_TRANSFORMER;
     TensorFiles *files = NULL;
-    bool is_unchecked_file = location->is_file && part != PART_TRANSFORMER;
     bool ok =
         weight_files_open(location, component->directory, model_parts[part].weight_stem, &files, error) &&
-        (!is_unchecked_file || check_bundled(source, component, files, error)) &&
-        weight_view_apply(files, part, error) &&
-        (!is_unchecked_file || check_part_file(location, files, part, error));
+        (!location->is_file || (is_transformer ? check_transformer_file(location, files, error)
+                                               : check_bundled(source, component, files, error))) &&
+        weight_view_apply(files, part, error);
+    // The parts in a model's own folder have their configs to go by.
+    if (ok && !is_transformer && (location->is_file || location == &source->locations[part])) {
+        ok = component_check_fit(source, component, files, error);
+        component->is_misfit = !ok;
+    }
     if (!ok)
         tensor_files_close(files);
     component->tensors = ok ? files : NULL;

@@ -1,6 +1,7 @@
 // Inside a ModelSource. A component is one folder of a diffusers pipeline, or what stands for it. The files
 // build on each other in this order: components.c finds a component's files, component_config.c gives its
-// config, component_fingerprint.c its hashes, and source.c opens the whole.
+// config, component_fingerprint.c its hashes, and source.c opens the whole, with source_recall.c and
+// source_variant.c.
 #pragma once
 
 #include "model_files/location.h"
@@ -19,6 +20,7 @@ typedef struct {
     JsonFile config;
     bool has_inferred_config, has_borrowed_config;
     TensorFiles *tensors;
+    bool is_misfit; // its tensors are there, and are not what the model takes
     TokenizerFiles tokenizer;
 } Component;
 
@@ -30,6 +32,7 @@ struct ModelSource {
     const Family *family;
     const Variant *variant; // as model_source_variant gives it
     bool variant_is_given;
+    const Variant *stated_variant;              // by the model's files, where no flag says otherwise; or NULL
     Component components[3 + 2 * MAX_ENCODERS]; // the transformer first
     int component_count;
 };
@@ -39,3 +42,20 @@ bool component_locate(ModelSource *source, const char *name, Component **located
 
 // The path of a file that a located component must have, which the caller frees; or NULL after a failure.
 char *component_file(const Component *component, const char *name, Error *error);
+
+// Fails if the tensors that were given for a VAE or an encoder are another part's, or another model's.
+bool component_check_fit(ModelSource *source, const Component *component, const TensorFiles *files,
+                         Error *error);
+
+// Sets the locations of the parts that a model takes over from the one that a cache remembers. Returns the
+// remembered variant if this is a copy of that model, or else NULL. `remembered` may be NULL.
+const char *source_recall(ModelSource *source, const json_t *remembered);
+
+// `given` is the flag's and `of_copy` source_recall's; either may be NULL. Fails if the flag contradicts the
+// model. A variant that files can state is noted in the transformer's config, and so in what is saved.
+bool source_settle_variant(ModelSource *source, const char *given, const char *of_copy, Error *error);
+
+// NULL if only the layers can tell.
+static inline const Variant *source_known_variant(const ModelSource *source) {
+    return source->stated_variant ? source->stated_variant : source->variant;
+}

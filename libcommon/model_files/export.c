@@ -73,6 +73,9 @@ static bool write_weights(const ModelExport *export, const Family *family, const
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_metadata(writer, "format", "pt");
     tensor_writer_add_metadata(writer, export->metadata);
+    const char *variant = json_get_string(export->base.config->root, MODEL_VARIANT_KEY);
+    if (family && variant)
+        tensor_writer_metadata(writer, MODEL_VARIANT_KEY, variant);
     for (int i = 0; family && family->naming->single_file_keys[i]; i++) {
         const char *key = family->naming->single_file_keys[i];
         const json_t *value = json_object_get(export->base.config->root, key);

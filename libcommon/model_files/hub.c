@@ -1,9 +1,9 @@
 #include "model_files/hub.h"
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "models/builtin.h"
-#include "models/family.h"
 
 #include <dirent.h>
 #include <pwd.h>
@@ -80,25 +80,28 @@ char *hub_find_snapshot(const char *id) {
     return hub_snapshot_in(repository);
 }
 
+#define IF_GATED \
+    "if it is gated, accept its licence at https://huggingface.co/%s and give your token to 'hf auth login'"
+
 char *hub_download_advice(const char *id) {
     json_auto_t *model = builtin_model_by_hub_id(id);
     if (!model) {
-        AUTO_FREE char *sizes = NULL;
-        for (int i = 0; families[i]; i++)
-            string_append(&sizes, "%s%s for %s", i ? ", " : "", families[i]->download_size,
-                          families[i]->title);
         // hf's versions disagree on how to give several --include patterns. They agree on names, and on one
         // pattern; this one leaves out the single-file copies of the weights at the top of a repository.
-        return string_format(
-            "if it is gated, accept its licence at https://huggingface.co/%s and give your token "
-            "to 'hf auth login'; then get it (about %s) with: hf download %s --include '*/*'",
-            id, sizes, id);
+        return string_format("get it (" IF_GATED
+                             ") with: hf download %s model_index.json && hf download %s --include '*/*'",
+                             id, id, id);
     }
     json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
     json_array_extend(files, json_object_get(hub, "transformer_weights"));
-    char *advice = string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
-                                 "'hf auth login', then get the files (%s) with: hf download %s",
-                                 json_get_string(hub, "licence"), id, json_get_string(hub, "size"), id);
+    const char *licence = json_get_string(hub, "licence"), *size = json_get_string(hub, "size");
+    char *advice =
+        json_is_true(json_object_get(hub, "gated"))
+            ? string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
+                            "'hf auth login', then get the files (%s) with: hf download %s",
+                            licence, id, size, id)
+            : string_format("get the files (%s, %s; " IF_GATED ") with: hf download %s", size, licence, id,
+                            id);
     for (size_t i = 0; i < json_array_size(files); i++)
         string_append(&advice, " %s", json_string_value(json_array_get(files, i)));
     return advice;

@@ -9,12 +9,16 @@ typedef struct {
     bool is_unlisted[PART_COUNT]; // an optional encoder, which model_index.json is there and does not list
 } PipelineFolder;
 
-// Reads model_index.json and the transformer's config, either of which may be absent; a folder with neither
-// is the first family's.
+// Reads the pipeline's index and the transformer's config, either of which may be absent; a folder with
+// neither is the first family's.
 bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *error);
+
+// Fails if a single file, under its own names, is a model that is known to be of no family.
+bool check_transformer_file(const ModelLocation *location, const TensorFiles *files, Error *error);
 
 // By a single file's transformer, under diffusers' names. Fails, saying what else the file is if it can tell.
 bool identify_file(const ModelLocation *model, const TensorFiles *files, const Family **family, Error *error);
 
-// Fails if the file that was given for a VAE or an encoder can be told to be something else.
-bool check_part_file(const ModelLocation *location, const TensorFiles *files, PartKind kind, Error *error);
+// Fails if what was given for a family's VAE or encoder can be told to be something else.
+bool check_part_tensors(const ModelLocation *location, const TensorFiles *files, const Family *family,
+                        PartKind kind, Error *error);

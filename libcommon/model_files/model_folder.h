@@ -6,6 +6,9 @@
 
 #define MODEL_CONFIG_FILE "config.json"
 #define MODEL_WEIGHTS_FILE "diffusion_pytorch_model.safetensors"
+// Names the variant of a model that was saved here, in its config or a single file's metadata. diffusers
+// passes over keys that start with an underscore.
+#define MODEL_VARIANT_KEY "_dit_variant"
 
 typedef struct {
     const JsonFile *config;

@@ -44,6 +44,7 @@ bool transformer_use_diffusers_names(TensorFiles *files, Error *error) {
         family++;
     if (!*family)
         return true;
+    const char *unused = (*family)->naming->single_file_unused;
     TensorInfo *view = NULL;
     int64_t count = 0;
     bool ok = true;
@@ -53,7 +54,7 @@ bool transformer_use_diffusers_names(TensorFiles *files, Error *error) {
         LayerNames layer;
         if (layer_find((*family)->naming, BY_ORIGINAL_NAME, name, &layer)) {
             ok = add_parts(files, &tensor, name, &layer, &view, &count, error);
-        } else {
+        } else if (!unused || strcmp(tensor.name, unused) != 0) {
             tensor.name = string_copy(tensor.name);
             APPEND(view, count, tensor);
         }

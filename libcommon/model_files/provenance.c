@@ -107,7 +107,8 @@ static bool has_changed(Cache *cache, ModelSource *source, const char *component
     Hash now[FINGERPRINTS];
     Error unreadable;
     const char *whole = recorded_hash(cache, component, WHOLE);
-    if (!whole || model_source_is_from_above(source, component) ||
+    if (!whole || !model_source_has_files(source, component) ||
+        model_source_is_from_above(source, component) ||
         !take_fingerprints(source, component, now, &unreadable))
         return false;
     if (!is_hex_of(whole, now[WHOLE]))
@@ -184,8 +185,8 @@ bool provenance_check(Cache *cache, const ModelOptions *given, Error *error) {
     options.model = given->model ? given->model : options.model;
     ModelSource *source;
     Error unreadable;
-    bool ok = !model_source_open(&options, &source, &unreadable) || model_source_is_builtin(source) ||
-              check_parts(cache, source, given, error);
+    bool ok = !model_source_open(&options, &source, &unreadable) ||
+              !model_source_has_files(source, "transformer") || check_parts(cache, source, given, error);
     model_source_close(source);
     return ok;
 }

@@ -3,13 +3,10 @@
 #include "base/files.h"
 #include "base/inputs.h"
 #include "base/memory.h"
-#include "cache-format/cache.h"
 #include "model_files/hub.h"
 #include "model_files/identify.h"
 #include "model_files/separate_parts.h"
 #include "models/builtin.h"
-
-static const char FINGERPRINT_SETTING[] = "transformer_fingerprint";
 
 static void add_component(ModelSource *source, const char *name, ComponentKind kind, PartKind part) {
     source->components[source->component_count++] = (Component){name, kind, .part = part};
@@ -24,6 +21,8 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
     if (source->builtin) {
         found->family =
             family_by_class(json_get_string(json_object_get(source->builtin, "transformer"), "_class_name"));
+        const char *id = builtin_model_hub_id(source->builtin);
+        model->path = id ? hub_find_snapshot(id) : NULL;
         return true;
     }
     if (!location_find(model, error))
@@ -33,55 +32,6 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
     const TensorFiles *files;
     return model_source_tensors(source, "transformer", &files, error) &&
            identify_file(model, files, &found->family, error);
-}
-
-// A new string, or null where the weights are not on this machine.
-static json_t *transformer_fingerprint(ModelSource *source) {
-    Hash hash;
-    Error absent;
-    return !source->builtin && model_source_weights_fingerprint(source, "transformer", &hash, &absent)
-               ? json_string(hash_hex(hash).text)
-               : json_null();
-}
-
-static bool can_be_found(const char *name) {
-    ModelLocation location = location_new("", name);
-    Error absent;
-    bool found = name && (location_is_none(&location) || location_find(&location, &absent));
-    location_free(&location);
-    return found;
-}
-
-// The same transformer in another place keeps its variant. It keeps its separate parts too, unless it is a
-// second folder, which has parts of its own.
-static void recall_for_copy(ModelSource *source, const json_t *remembered, const char **variant) {
-    const json_t *recorded = json_object_get(remembered, FINGERPRINT_SETTING);
-    json_auto_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
-    if (!json_equal(own, recorded))
-        return;
-    *variant = *variant ? *variant : json_get_string(remembered, CACHE_MODEL_VARIANT);
-    if (!source->locations[PART_TRANSFORMER].is_file &&
-        can_be_found(json_get_string(remembered, CACHE_MODEL)))
-        return;
-    for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
-        const char *name = json_get_string(remembered, model_parts[part].setting);
-        if (!source->locations[part].name && can_be_found(name))
-            source->locations[part] = location_new(model_parts[part].flag, name);
-    }
-}
-
-static bool name_variant(ModelSource *source, const char *given, Error *error) {
-    const char *model = model_source_name(source);
-    json_auto_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
-    const char *name = given ? given : source->builtin ? model : json_get_string(published, "name");
-    for (const Variant *variant = source->family->variants; name && variant->name; variant++)
-        if (!strcmp(variant->name, name))
-            source->variant = variant;
-    source->variant_is_given = given != NULL;
-    return source->variant || !given ||
-           fail_usage(error,
-                      "--model-variant %s contradicts --model %s, which is %s; give one of that family",
-                      given, model, source->family->title);
 }
 
 // Refuses what an encoder's flag says, if that is only for other families.
@@ -132,27 +82,36 @@ static bool add_other_components(ModelSource *source, const PipelineFolder *fold
     return true;
 }
 
+// A part of another model is refused even by a tool that would not read it. One that is merely absent is not.
+static bool check_given_parts(ModelSource *source, const ModelOptions *options, Error *error) {
+    for (const Component *c = source->components + 1; c < source->components + source->component_count; c++)
+        if (c->kind == COMPONENT_NETWORK && options->parts[c->part] &&
+            !model_source_tensors_if_any(source, c->name) && c->is_misfit)
+            return model_source_tensors(source, c->name, &(const TensorFiles *){0}, error);
+    return true;
+}
+
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
     ModelSource *opened = NEW(ModelSource, 1);
     for (PartKind part = 0; part < PART_COUNT; part++)
         opened->locations[part] = location_new(
             model_parts[part].flag, part == PART_TRANSFORMER ? options->model : options->parts[part]);
     add_component(opened, "transformer", COMPONENT_NETWORK, PART_TRANSFORMER);
-    const char *variant = options->variant;
     PipelineFolder found = {0};
     *source = NULL;
     bool ok = identify_model(opened, &found, error);
     opened->family = found.family;
-    if (ok)
-        recall_for_copy(opened, options->remembered, &variant);
-    if (!ok || !add_other_components(opened, &found, error) || !name_variant(opened, variant, error)) {
+    const char *variant_of_copy = ok ? source_recall(opened, options->remembered) : NULL;
+    if (!ok || !add_other_components(opened, &found, error) ||
+        !source_settle_variant(opened, options->variant, variant_of_copy, error) ||
+        !check_given_parts(opened, options, error)) {
         model_source_close(opened);
         return false;
     }
     find_unnamed_tokenizers(opened);
     // Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
     Error reported_later;
-    for (PartKind part = opened->builtin ? PART_VAE : PART_TRANSFORMER; part < PART_COUNT; part++) {
+    for (PartKind part = opened->locations->path ? PART_TRANSFORMER : PART_VAE; part < PART_COUNT; part++) {
         ModelLocation *location = &opened->locations[part];
         if (location->name && !location_is_none(location) && location_find(location, &reported_later))
             inputs_add(location->path);
@@ -190,6 +149,8 @@ bool model_source_is_builtin(const ModelSource *source) {
 
 char *model_source_title(const ModelSource *source) {
     const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    if (source->builtin && model->path)
+        return string_copy(builtin_model_hub_id(source->builtin));
     if (!model->path || hub_is_id(model->name))
         return string_copy(model->name);
     bool is_part = !strcmp(path_name(model->name), "transformer");
@@ -210,31 +171,4 @@ const char *model_source_component(const ModelSource *source, PartKind part) {
         if (part == (c->kind == COMPONENT_TOKENIZER ? PART_TOKENIZER : c->part))
             return c->name;
     return NULL;
-}
-
-json_t *model_source_to_json(ModelSource *source) {
-    json_t *object = json_object();
-    for (PartKind part = 0; part < PART_COUNT; part++)
-        if (source->locations[part].name)
-            json_object_set_new(object, model_parts[part].setting, json_text(source->locations[part].name));
-    if (source->variant_is_given)
-        json_object_set_new(object, CACHE_MODEL_VARIANT, json_string(source->variant->name));
-    bool has_more = json_object_size(object) > 1;
-    json_object_set_new(object, FINGERPRINT_SETTING,
-                        has_more ? transformer_fingerprint(source) : json_null());
-    return object;
-}
-
-void model_options_recall(ModelOptions *options, const json_t *remembered) {
-    const char *model = json_get_string(remembered, CACHE_MODEL);
-    AUTO_FREE char *given = options->model ? location_name(options->model) : NULL;
-    bool is_same = model && (!given || !strcmp(given, model));
-    options->remembered = is_same ? NULL : remembered;
-    if (!is_same)
-        return;
-    options->model = options->model ? options->model : model;
-    options->variant = options->variant ? options->variant : json_get_string(remembered, CACHE_MODEL_VARIANT);
-    for (PartKind part = PART_VAE; part < PART_COUNT; part++)
-        if (!options->parts[part])
-            options->parts[part] = json_get_string(remembered, model_parts[part].setting);
 }

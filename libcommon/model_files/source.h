@@ -35,7 +35,8 @@ bool model_options_name_text_part(const ModelOptions *options);
 
 typedef struct ModelSource ModelSource;
 
-// Fails with STATUS_USAGE when no model is named. A model of no known family is refused.
+// Fails with STATUS_USAGE when no model is named. A model of no known family is refused, and so is a part
+// of another model.
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error);
 void model_source_close(ModelSource *source); // accepts NULL
 
@@ -45,8 +46,10 @@ const char *model_source_name(const ModelSource *source);
 // For a result to record: a hub id, or the name of the file or folder without its path. The caller frees it.
 char *model_source_title(const ModelSource *source);
 
-// Those in configs/models/ have configs, but no weights or tokenizers.
+// Those in configs/models/ have configs. Their other files are their hub id's, where those are in its cache.
 bool model_source_is_builtin(const ModelSource *source);
+// False for a component that is only described, or whose location is not found.
+bool model_source_has_files(ModelSource *source, const char *name);
 
 // What --model-variant says, or else what a built-in name or a published model's hub id implies; or NULL.
 const char *model_source_variant(const ModelSource *source);
@@ -59,7 +62,8 @@ const char *model_source_component(const ModelSource *source, PartKind part);
 // For a cache to remember: a new object with the model and its separate parts, by such names.
 json_t *model_source_to_json(ModelSource *source);
 // Fills what `options` lacks from such an object, which may be NULL and must outlive them. The parts that
-// were remembered with another model than the one given are not used, unless it has the same transformer.
+// were remembered with another model than the one given are not used, unless it has the same transformer,
+// or is a bare transformer of the same family.
 void model_options_recall(ModelOptions *options, const json_t *remembered);
 
 // config.json, or the scheduler's scheduler_config.json.

@@ -1,25 +1,9 @@
 #include "model_files/weight_view.h"
 
-#include "base/files.h"
 #include "base/memory.h"
 #include "base/words.h"
 #include "model_files/original_transformer.h"
-
-// Quantization formats that are not read, each known by a piece of one tensor's name.
-static const char *const unsupported_formats[][2] = {{".bitsandbytes__", "by bitsandbytes (NF4 or FP4)"},
-                                                     {".absmax", "by bitsandbytes (NF4 or FP4)"},
-                                                     {".SCB", "by bitsandbytes (int8)"},
-                                                     {".weight._data", "by Quanto"},
-                                                     {".qweight", "by SVDQuant or GPTQ"},
-                                                     {".weight_scale_inv", "with a scale for each block"},
-                                                     {".weight_quantizer.", "by Model Optimizer"},
-                                                     {".weight_scale_2", "to NVFP4"}};
-
-// What ComfyUI's fp8 files hold besides weights. The first two are its older and newer names for a weight's
-// scale.
-enum { SCALE_ENDINGS = 2 };
-static const char *const bookkeeping_endings[] = {".scale_weight", ".weight_scale", ".scale_input",
-                                                  ".input_scale",  ".comfy_quant",  "scaled_fp8"};
+#include "model_files/quantized.h"
 
 // "" if the file has none for this part.
 static const char *bundle_prefix(const TensorFiles *files, PartKind kind) {
@@ -34,13 +18,6 @@ bool weight_view_is_bundled(const TensorFiles *files, PartKind kind) {
     return *bundle_prefix(files, kind);
 }
 
-static bool is_bookkeeping(const char *name) {
-    for (int i = 0; i < COUNT_OF(bookkeeping_endings); i++)
-        if (path_has_suffix(name, bookkeeping_endings[i]))
-            return true;
-    return false;
-}
-
 static bool belongs_elsewhere(const char *name, const char *prefix) {
     for (int kind = 0; !*prefix && kind < PART_COUNT; kind++)
         for (const char *const *other = model_parts[kind].bundle_prefixes; *other; other++)
@@ -49,34 +26,10 @@ static bool belongs_elsewhere(const char *name, const char *prefix) {
     return !string_starts_with(name, prefix);
 }
 
-static bool refuse_format(const TensorInfo *tensor, const char *format, Error *error) {
-    return fail(error,
-                "%s is quantised %s, which is not read (it has %.200s); use the bf16, fp16 or fp8 file, and "
-                "--base-model-precision to train in less memory",
-                tensor->path, format, tensor->name);
-}
-
-static bool read_scale(const TensorFiles *files, TensorInfo *weight, Error *error) {
-    for (int i = 0; path_has_suffix(weight->name, ".weight") && i < SCALE_ENDINGS; i++) {
-        int stem = (int)(strlen(weight->name) - strlen(".weight"));
-        const TensorInfo *stored =
-            tensor_files_find_format(files, "%.*s%s", stem, weight->name, bookkeeping_endings[i]);
-        if (!stored)
-            continue;
-        if (stored->count != 1)
-            return refuse_format(stored, "with a scale for each row or block", error);
-        if (!weight->has_type || !dtype_is_floating(weight->type))
-            return refuse_format(stored, "to integers", error);
-        double scale;
-        if (!tensor_read_number(stored, &scale, error))
-            return false;
-        weight->scale = (float)scale;
-    }
-    return true;
-}
-
-static bool is_in_head(const Part *part, const char *name) {
-    return part->head_prefix && string_starts_with(name, part->head_prefix);
+// Whether a tensor is the part's, and not of its unused head.
+static bool is_kept(const char *name, const char *prefix, const Part *part) {
+    return !belongs_elsewhere(name, prefix) &&
+           !(part->head_prefix && string_starts_with(name + strlen(prefix), part->head_prefix));
 }
 
 static const char *name_in_body(const Part *part, const char *name) {
@@ -115,7 +68,9 @@ static const char *const vae_renames[][2] = {{".down.", ".down_blocks."},
                                              {".attn_1.k.", ".attn_1.to_k."},
                                              {".attn_1.v.", ".attn_1.to_v."},
                                              {".attn_1.proj_out.", ".attn_1.to_out.0."},
-                                             {".mid.attn_1.", ".mid_block.attentions.0."}};
+                                             {".mid.attn_1.", ".mid_block.attentions.0."},
+                                             {"encoder.quant_conv.", "quant_conv."},
+                                             {"decoder.post_quant_conv.", "post_quant_conv."}};
 
 // -1 for a tensor of no such level.
 static int decoder_level(const char *name) {
@@ -157,25 +112,22 @@ static bool vae_use_diffusers_names(TensorFiles *files, Error *error) {
 
 bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
     const char *prefix = bundle_prefix(files, kind);
+    const Part *part = &model_parts[kind];
+    json_auto_t *declared = tensor_files_parse_metadata(files, "_quantization_metadata");
     TensorInfo *view = NULL;
     int64_t count = 0;
     bool ok = true;
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);
-        for (int format = 0; ok && format < COUNT_OF(unsupported_formats); format++)
-            ok = !strstr(tensor->name, unsupported_formats[format][0]) ||
-                 belongs_elsewhere(tensor->name, prefix) ||
-                 refuse_format(tensor, unsupported_formats[format][1], error);
+        ok = !is_kept(tensor->name, prefix, part) || quantized_check_name(tensor, error);
     }
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
         TensorInfo tensor = *tensor_files_at(files, i);
-        if (belongs_elsewhere(tensor.name, prefix) || is_bookkeeping(tensor.name) ||
-            is_in_head(&model_parts[kind], tensor.name + strlen(prefix)))
+        if (!is_kept(tensor.name, prefix, part) || quantized_is_bookkeeping(tensor.name))
             continue;
-        ok = read_scale(files, &tensor, error);
+        ok = quantized_read_scale(files, declared, prefix, &tensor, error);
         const char *name = usual_name(files, prefix, tensor.name + strlen(prefix));
-        tensor.name =
-            string_format("%s%s", omitted_prefix(kind, name), name_in_body(&model_parts[kind], name));
+        tensor.name = string_format("%s%s", omitted_prefix(kind, name), name_in_body(part, name));
         APPEND(view, count, tensor);
     }
     return tensor_files_replace(files, view, count, error) && ok &&

@@ -42,11 +42,16 @@ json_t *builtin_model_by_name(const char *name) {
     return load(path);
 }
 
+const char *builtin_model_hub_id(const json_t *model) {
+    bool is_derived = json_is_true(json_object_get(model, "derived"));
+    return is_derived ? NULL : json_get_string(json_object_get(model, "hub"), "id");
+}
+
 json_t *builtin_model_by_hub_id(const char *id) {
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         json_t *model = string_starts_with(file->path, DIRECTORY) ? load(file->path) : NULL;
-        const char *own_id = json_get_string(json_object_get(model, "hub"), "id");
-        if (own_id && !strcasecmp(own_id, id) && !json_is_true(json_object_get(model, "derived")))
+        const char *own_id = builtin_model_hub_id(model);
+        if (own_id && !strcasecmp(own_id, id))
             return model;
         json_decref(model);
     }

@@ -50,9 +50,8 @@ typedef struct {
 
 // Each list in a row ends with a zeroed entry.
 struct Family {
-    const char *name;          // its folder's, such as "flux1"
-    const char *title;         // for messages, such as "FLUX.1"
-    const char *download_size; // of a pipeline
+    const char *name;  // its folder's, such as "flux1"
+    const char *title; // for messages, such as "FLUX.1"
     const Architecture *architecture;
     const WeightNaming *naming;
 

@@ -36,17 +36,28 @@ void infer_mmdit_config(json_t *config, const TensorFiles *files) {
                     shape_of(files, 1, "time_text_embed.text_embedder.linear_1.weight"));
 }
 
-bool infer_vae_config(json_t *config, const TensorFiles *files) {
-    json_auto_t *widths = json_array();
-    bool has_usual_groups = true;
-    for (int i = 0, levels = count_numbered(files, "encoder.down_blocks."); i < levels; i++) {
-        AUTO_FREE char *name = string_format("encoder.down_blocks.%d.resnets.0.conv1.weight", i);
-        int64_t width = shape_of(files, 0, name);
-        json_array_append_new(widths, json_integer(width));
-        has_usual_groups = has_usual_groups && width % USUAL_GROUPS == 0;
+// From the image's side, where the decoder's levels end.
+static json_t *level_widths(const TensorFiles *files, const char *start, bool is_decoder) {
+    json_t *widths = json_array();
+    for (int i = 0, levels = count_numbered(files, start); i < levels; i++) {
+        AUTO_FREE char *name =
+            string_format("%s%d.resnets.0.conv1.weight", start, is_decoder ? levels - 1 - i : i);
+        json_array_append_new(widths, json_integer(shape_of(files, 0, name)));
     }
+    return widths;
+}
+
+bool infer_vae_config(json_t *config, const TensorFiles *files) {
+    json_auto_t *widths = level_widths(files, "encoder.down_blocks.", false);
+    bool has_usual_groups = true;
+    for (size_t i = 0; i < json_array_size(widths); i++)
+        has_usual_groups =
+            has_usual_groups && json_integer_value(json_array_get(widths, i)) % USUAL_GROUPS == 0;
     if (json_array_size(widths))
         json_object_set(config, "block_out_channels", widths);
+    json_auto_t *decoder_widths = level_widths(files, "decoder.up_blocks.", true);
+    if (json_array_size(decoder_widths) && !json_equal(widths, decoder_widths))
+        json_object_set(config, "decoder_block_out_channels", decoder_widths);
     config_set_size(config, "layers_per_block", count_numbered(files, "encoder.down_blocks.0.resnets."));
     config_set_size(config, "latent_channels", shape_of(files, 1, "decoder.conv_in.weight"));
     json_object_set_new(config, "use_quant_conv",
@@ -86,7 +97,10 @@ bool infer_t5_config(json_t *config, const TensorFiles *files) {
 }
 
 bool infer_language_model_config(json_t *config, const TensorFiles *files) {
-    config_set_size(config, "num_hidden_layers", count_numbered(files, "layers."));
+    // A published model with its last layers cut off keeps their count, since states may be counted from the
+    // end.
+    if (shape_of(files, 1, "embed_tokens.weight") != json_get_int(config, "hidden_size"))
+        config_set_size(config, "num_hidden_layers", count_numbered(files, "layers."));
     config_set_size(config, "vocab_size", shape_of(files, 0, "embed_tokens.weight"));
     config_set_size(config, "hidden_size", shape_of(files, 1, "embed_tokens.weight"));
     config_set_size(config, "intermediate_size", shape_of(files, 0, "layers.0.mlp.gate_proj.weight"));

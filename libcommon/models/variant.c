@@ -4,13 +4,17 @@
 #include "base/memory.h"
 #include "models/family.h"
 
+bool variant_has_layers_of(const Variant *variant, const char *first) {
+    return !strcmp(first, variant->same_layers_as ? variant->same_layers_as : variant->name);
+}
+
 bool variant_apply(TransformerConfig *c, const char *name, const char *path, Error *error) {
     const char *first = c->family->variant_of_layers(c);
     const Variant *chosen = NULL;
     AUTO_FREE char *fitting = NULL;
     int count = 0;
     for (const Variant *v = c->family->variants; v->name; v++) {
-        if (strcmp(first, v->same_layers_as ? v->same_layers_as : v->name) != 0)
+        if (!variant_has_layers_of(v, first))
             continue;
         string_join(&fitting, " or ", v->name);
         count++;

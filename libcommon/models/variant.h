@@ -4,16 +4,27 @@
 
 #include "models/transformer.h"
 
+// What a pipeline's folder says if it is this variant: a key's value in one of its JSON files. True is 1, and
+// an absent key 0.
+typedef struct {
+    const char *file, *key;
+    double value;
+} VariantStatement;
+
 struct Variant {
     const char *name;
     // An earlier variant whose tensors are the same, so that only a name tells the two apart; or NULL.
     const char *same_layers_as;
-    int64_t text_tokens; // the default of --max-sequence-length
+    VariantStatement statement; // in a family, every variant has one or none does
+    int64_t text_tokens;        // the default of --max-sequence-length
     int64_t sampling_steps;
     double sampling_guidance;     // without a guidance input, the classifier-free scale, where 1 is off
     const char *assumed_note;     // for when nothing said that the model is this variant; or NULL
     const char *training_warning; // of a step-distilled one; or NULL
 };
+
+// `first` is the name of the first variant with those layers.
+bool variant_has_layers_of(const Variant *variant, const char *first);
 
 // Given a config's layers, sets its variant and its text's length. With a NULL `name`, it takes the first
 // variant that has those layers. Fails if the named one has others; `path` is the config's.

@@ -63,6 +63,7 @@ typedef struct {
     const TargetSet *target_sets;
 
     const char *single_file_marker; // a tensor by which its single file is recognised
+    const char *single_file_unused; // a tensor that such a file may have, and the model does not; or NULL
     const char *single_file_prefix; // written before every tensor's name
     // Keys of the config that shapes do not show. A single file that dit writes keeps them in its metadata.
     const char *single_file_keys[MAX_KEYWORDS + 1];

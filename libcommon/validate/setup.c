@@ -42,13 +42,16 @@ static bool choose_size(const ValidateOptions *o, const json_t *settings, Sample
                       o->common.cache);
 }
 
-// A full fine-tune's folder holds only a transformer, so the scheduler comes from the cache's model.
+// A full fine-tune's folder holds only a transformer, so the scheduler comes from the cache's model,
+// unless the folder's own variant gives one.
 static ModelSource *source_of_scheduler(Setup *setup) {
     const char *folder = model_source_name(setup->source);
-    if (!path_is_directory(folder) || directory_has(folder, "scheduler"))
+    const JsonFile *own;
+    Error absent;
+    if (!path_is_directory(folder) || directory_has(folder, "scheduler") ||
+        model_source_config(setup->source, "scheduler", &own, &absent))
         return setup->source;
     ModelOptions cached = {0};
-    Error absent;
     model_options_recall(&cached, cache_settings(setup->cache));
     return model_source_open(&cached, &setup->cached_model, &absent) ? setup->cached_model : setup->source;
 }

@@ -149,6 +149,7 @@ static void hub_ids_are_found_or_get_a_download_line(void **state) {
     assert_contains(error.message, "licence (FLUX.1 [dev] Non-Commercial) at https://huggingface.co/" DEV);
     assert_contains(error.message, "hf auth login");
     assert_refused(open_model("black-forest-labs/FLUX.1-schnell"), "licence (Apache-2.0)");
+    assert_refused(open_model("Tongyi-MAI/Z-Image"), "Apache-2.0; if it is gated");
     assert_refused(open_model("someone/tuned"), "hf download someone/tuned --include '*/*'");
 
     put_text(REPOSITORY "/snapshots/new/vae/config.json", "{\"mark\": 2}");
@@ -355,7 +356,6 @@ static void assert_real_component(ModelSource *builtin, const char *component, i
 
 // Moves just the files that the tools' download line names into the hub's cache.
 static void download(const char *id) {
-    setenv("HF_HUB_CACHE", "hub", 1);
     assert_refused(open_model(id), "hf download");
     char *names = string_copy(strstr(error.message, "hf download ") + strlen("hf download ")), *rest = names;
     assert_string_equal(strsep(&rest, " "), id);
@@ -374,10 +374,13 @@ static void download(const char *id) {
 
 static void check_real_model(const RealModel *model) {
     write_real_folder(model->variant);
-    download(model->hub_id);
+    setenv("HF_HUB_CACHE", "hub", 1);
     ModelSource *builtin;
-    assert_ok(model_source_open(&(ModelOptions){.model = model->variant}, &builtin, &error) &&
-              open_model(model->hub_id));
+    assert_ok(model_source_open(&(ModelOptions){.model = model->variant}, &builtin, &error));
+    download(model->hub_id);
+    assert_ok(open_model(model->variant) && model_source_tensors(source, "transformer", &files, &error));
+    assert_text(model_source_title(source), model->hub_id);
+    assert_ok(open_model(model->hub_id));
     assert_true(model_source_is_builtin(builtin) && !model_source_is_builtin(source));
     assert_refused(model_source_tensors(builtin, "vae", &files, &error), model->hub_id);
     assert_builtin_agrees(builtin, "scheduler");

@@ -129,15 +129,10 @@ static void separate_files_get_their_familys_configs(void **state) {
     assert_part(source, "sd35-large", "text_encoder_3", "flux1-dev/text_encoder_2");
     model_source_close(source);
 
-    const JsonFile *config;
     options.parts[PART_CLIP_G] = "clip_l";
+    assert_refused(model_source_open(&options, &source, &error), "is CLIP-L; give it to --clip-l");
     options.parts[PART_CLIP_L] = "clip_g";
-    assert_ok(model_source_open(&options, &source, &error));
-    assert_refused(model_source_config(source, "text_encoder", &config, &error),
-                   "is CLIP-G; give it to --clip-g");
-    assert_refused(model_source_config(source, "text_encoder_2", &config, &error),
-                   "is CLIP-L; give it to --clip-l");
-    model_source_close(source);
+    assert_refused(model_source_open(&options, &source, &error), "is CLIP-G; give it to --clip-g");
 }
 
 int main(void) {

@@ -36,7 +36,6 @@ static const char *variant_of_layers(const TransformerConfig *config) {
 const Family flux1_family = {
     .name = "flux1",
     .title = "FLUX.1",
-    .download_size = "34 GB",
     .architecture = &flux1_architecture,
     .naming = &flux1_naming,
     .classes = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline"},

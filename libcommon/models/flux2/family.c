@@ -3,7 +3,8 @@
 
 #define BASE(name)                                                                                          \
     {                                                                                                       \
-        name, .text_tokens = 512, .sampling_steps = 50, .sampling_guidance = 4,                             \
+        name, .statement = {"model_index.json", "is_distilled", 0}, .text_tokens = 512,                     \
+              .sampling_steps = 50, .sampling_guidance = 4,                                                 \
               .assumed_note =                                                                               \
                   "nothing says whether this FLUX.2 klein is distilled, so it is assumed to be the base; "  \
                   "to say which it is, give dit-text-encode --model-variant " name " or " name "-distilled" \
@@ -11,7 +12,8 @@
 #define DISTILLED(base)                                                                              \
     {                                                                                                \
         base "-distilled",                                                                           \
-            .same_layers_as = base, .text_tokens = 512, .sampling_steps = 4, .sampling_guidance = 1, \
+            .same_layers_as = base, .statement = {"model_index.json", "is_distilled", 1},            \
+            .text_tokens = 512, .sampling_steps = 4, .sampling_guidance = 1,                         \
             .training_warning =                                                                      \
                 "training on a distilled FLUX.2 klein erodes its four-step sampling; train on " base \
                 ", whose adapters also work with it, or give --assistant-lora"                       \
@@ -30,7 +32,6 @@ static const char *variant_of_layers(const TransformerConfig *config) {
 const Family flux2_family = {
     .name = "flux2",
     .title = "FLUX.2 klein",
-    .download_size = "16 to 35 GB",
     .architecture = &flux2_architecture,
     .naming = &flux2_naming,
     .classes = {"Flux2KleinPipeline", "Flux2KleinInpaintPipeline"},

@@ -36,7 +36,6 @@ static const char *variant_of_layers(const TransformerConfig *config) {
 const Family sd3_family = {
     .name = "sd3",
     .title = "SD3",
-    .download_size = "16 to 28 GB",
     .architecture = &sd3_architecture,
     .naming = &sd3_naming,
     .classes = {"StableDiffusion3Pipeline", "StableDiffusion3Img2ImgPipeline",

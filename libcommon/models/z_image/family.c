@@ -3,11 +3,13 @@
 
 // Its makers count guidance from 0, so their 5 is a scale of 6.
 static const Variant variants[] = {
-    {"z-image", .text_tokens = 512, .sampling_steps = 50, .sampling_guidance = 6,
+    {"z-image", .statement = {"scheduler/scheduler_config.json", "shift", 6}, .text_tokens = 512,
+     .sampling_steps = 50, .sampling_guidance = 6,
      .assumed_note =
          "nothing says whether this Z-Image is Turbo, so it is assumed to be the base; to say which it "
          "is, give dit-text-encode --model-variant z-image or z-image-turbo"},
-    {"z-image-turbo", .same_layers_as = "z-image", .text_tokens = 512, .sampling_steps = 8,
+    {"z-image-turbo", .same_layers_as = "z-image",
+     .statement = {"scheduler/scheduler_config.json", "shift", 3}, .text_tokens = 512, .sampling_steps = 8,
      .sampling_guidance = 1,
      .training_warning = "training on Z-Image Turbo erodes its eight-step sampling; give --assistant-lora, "
                          "or train on z-image"},
@@ -21,7 +23,6 @@ static const char *variant_of_layers(const TransformerConfig *config) {
 const Family z_image_family = {
     .name = "z_image",
     .title = "Z-Image",
-    .download_size = "21 to 33 GB",
     .architecture = &z_image_architecture,
     .naming = &z_image_naming,
     .classes = {"ZImagePipeline", "ZImageImg2ImgPipeline", "ZImageInpaintPipeline"},

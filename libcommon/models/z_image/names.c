@@ -54,6 +54,7 @@ const WeightNaming z_image_naming = {.groups = {{"noise_refiner.", "noise_refine
                                      .published = published,
                                      .target_sets = target_sets,
                                      .single_file_marker = "context_refiner.0.attention.qkv.weight",
+                                     .single_file_unused = "norm_final.weight",
                                      .single_file_prefix = "",
                                      .single_file_keys = {"axes_dims"},
                                      .architecture_keywords = {"z-image", "z_image", "zimage"},

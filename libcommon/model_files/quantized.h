@@ -1,0 +1,15 @@
+// Quantized weights in a file. Of these only fp8 is read, with at most one scale for a tensor.
+#pragma once
+
+#include "safetensors/safetensors.h"
+
+// Whether a tensor is no weight, but says how another is quantized.
+bool quantized_is_bookkeeping(const char *name);
+
+// Fails, naming the format, if this tensor shows one that is not read.
+bool quantized_check_name(const TensorInfo *tensor, Error *error);
+
+// Sets the scale of a copy of one of the tensors, or fails naming its format. `declared` is the file's
+// _quantization_metadata or NULL, and may name the layers without `prefix`.
+bool quantized_read_scale(const TensorFiles *files, const json_t *declared, const char *prefix,
+                          TensorInfo *weight, Error *error);

@@ -1,0 +1,112 @@
+// What a cache remembers of its model, and how much of that another model takes over.
+#include "base/files.h"
+#include "base/memory.h"
+#include "cache-format/cache.h"
+#include "model_files/components.h"
+#include "model_files/weight_view.h"
+
+static const char FINGERPRINT_SETTING[] = "transformer_fingerprint";
+
+// A new string, or null where the weights are not on this machine.
+static json_t *transformer_fingerprint(ModelSource *source) {
+    Hash hash;
+    Error absent;
+    return model_source_has_files(source, "transformer") &&
+                   model_source_weights_fingerprint(source, "transformer", &hash, &absent)
+               ? json_string(hash_hex(hash).text)
+               : json_null();
+}
+
+static bool can_be_found(const char *name) {
+    ModelLocation location = location_new("", name);
+    Error absent;
+    bool found = name && (location_is_none(&location) || location_find(&location, &absent));
+    location_free(&location);
+    return found;
+}
+
+static void take_part(ModelSource *source, PartKind part, const char *name) {
+    if (!source->locations[part].name && can_be_found(name))
+        source->locations[part] = location_new(model_parts[part].flag, name);
+}
+
+// A copy keeps its separate parts, unless it is a second folder, which has parts of its own.
+static void take_parts_for_copy(ModelSource *source, const json_t *remembered) {
+    if (!source->locations[PART_TRANSFORMER].is_file &&
+        can_be_found(json_get_string(remembered, CACHE_MODEL)))
+        return;
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++)
+        take_part(source, part, json_get_string(remembered, model_parts[part].setting));
+}
+
+// Whether --model is a file or a folder with a transformer and nothing else.
+static bool is_bare_transformer(const ModelLocation *model) {
+    if (!model->is_file)
+        return model->path && directory_has(model->path, CONFIG_FILE) &&
+               !directory_has(model->path, "transformer");
+    TensorFiles *files = NULL;
+    Error reported_elsewhere;
+    bool is_bare = tensor_files_open(model->path, &files, &reported_elsewhere);
+    for (PartKind part = PART_VAE; is_bare && part < PART_TOKENIZER; part++)
+        is_bare = !weight_view_is_bundled(files, part);
+    tensor_files_close(files);
+    return is_bare;
+}
+
+// A bare transformer of the remembered model's family, such as its distilled variant, has no other parts than
+// those that the cache's records were made with.
+static void take_parts_of_relative(ModelSource *source, const json_t *remembered) {
+    ModelOptions options = {0};
+    model_options_recall(&options, remembered);
+    ModelSource *relative = NULL;
+    Error absent;
+    if (options.model && is_bare_transformer(&source->locations[PART_TRANSFORMER]) &&
+        model_source_open(&options, &relative, &absent) && relative->family == source->family) {
+        const ModelLocation *whole = &relative->locations[PART_TRANSFORMER];
+        const char *holder = whole->path && !is_bare_transformer(whole) ? whole->name : NULL;
+        for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
+            bool is_held =
+                model_source_component(relative, part) && !(part == PART_TOKENIZER && whole->is_file);
+            take_part(source, part, options.parts[part] ? options.parts[part] : is_held ? holder : NULL);
+        }
+    }
+    model_source_close(relative);
+}
+
+const char *source_recall(ModelSource *source, const json_t *remembered) {
+    const json_t *recorded = json_object_get(remembered, FINGERPRINT_SETTING);
+    json_auto_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
+    if (!json_equal(own, recorded)) {
+        take_parts_of_relative(source, remembered);
+        return NULL;
+    }
+    take_parts_for_copy(source, remembered);
+    return json_get_string(remembered, CACHE_MODEL_VARIANT);
+}
+
+json_t *model_source_to_json(ModelSource *source) {
+    json_t *object = json_object();
+    for (PartKind part = 0; part < PART_COUNT; part++)
+        if (source->locations[part].name)
+            json_object_set_new(object, model_parts[part].setting, json_text(source->locations[part].name));
+    if (source->variant_is_given)
+        json_object_set_new(object, CACHE_MODEL_VARIANT, json_string(source->variant->name));
+    bool has_more = json_object_size(object) > 1;
+    json_object_set_new(object, FINGERPRINT_SETTING,
+                        has_more ? transformer_fingerprint(source) : json_null());
+    return object;
+}
+
+void model_options_recall(ModelOptions *options, const json_t *remembered) {
+    const char *model = json_get_string(remembered, CACHE_MODEL);
+    AUTO_FREE char *given = options->model ? location_name(options->model) : NULL;
+    bool is_same = model && (!given || !strcmp(given, model));
+    options->remembered = is_same ? NULL : remembered;
+    if (!is_same)
+        return;
+    options->model = options->model ? options->model : model;
+    options->variant = options->variant ? options->variant : json_get_string(remembered, CACHE_MODEL_VARIANT);
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++)
+        if (!options->parts[part])
+            options->parts[part] = json_get_string(remembered, model_parts[part].setting);
+}

@@ -1,0 +1,86 @@
+// Which variant a model is, where its layers do not tell: by what its files state, the flag, or its name.
+#include "base/files.h"
+#include "base/memory.h"
+#include "model_files/components.h"
+#include "model_files/model_folder.h"
+#include "models/builtin.h"
+
+typedef struct {
+    const Variant *variant; // or NULL
+    const char *file, *key; // that state it
+} Statement;
+
+// The pipeline's folder, also where --model names its transformer's. The caller frees it.
+static char *pipeline_folder(const ModelLocation *model) {
+    bool is_part = !strcmp(path_name(model->path), "transformer") && directory_has(model->path, CONFIG_FILE);
+    return is_part ? path_directory(model->path) : string_copy(model->path);
+}
+
+// A damaged file states nothing here, and is reported by whatever reads it for its own sake.
+static bool folder_states(const char *folder, const VariantStatement *statement) {
+    AUTO_FREE char *path = path_join(folder, statement->file);
+    JsonFile file;
+    Error absent;
+    const json_t *value =
+        json_file_load(path, &file, &absent) ? json_object_get(file.root, statement->key) : NULL;
+    bool states = file.root && statement->value == (json_is_true(value) ? 1 : json_number_value(value));
+    json_file_close(&file);
+    return states;
+}
+
+static Statement find_statement(const ModelSource *source, const JsonFile *config) {
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    TransformerConfig layers;
+    Error reported_later;
+    if (!transformer_config_read(config, &layers, &reported_later))
+        return (Statement){0};
+    const char *saved = json_get_string(config->root, MODEL_VARIANT_KEY);
+    AUTO_FREE char *folder = model->is_file ? NULL : pipeline_folder(model);
+    Statement found = {0};
+    for (const Variant *v = source->family->variants; v->name; v++) {
+        if (!variant_has_layers_of(v, layers.variant->name))
+            continue;
+        // A transformer that was saved here may since have been put into another variant's pipeline.
+        if (saved && !strcmp(saved, v->name))
+            return (Statement){v, CONFIG_FILE, MODEL_VARIANT_KEY};
+        if (folder && v->statement.file && folder_states(folder, &v->statement))
+            found = (Statement){v, v->statement.file, v->statement.key};
+    }
+    return found;
+}
+
+static bool name_variant(ModelSource *source, const char *given, Error *error) {
+    const char *model = model_source_name(source);
+    json_auto_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
+    const char *name = given ? given : source->builtin ? model : json_get_string(published, "name");
+    for (const Variant *variant = source->family->variants; name && variant->name; variant++)
+        if (!strcmp(variant->name, name))
+            source->variant = variant;
+    source->variant_is_given = given != NULL;
+    return source->variant || !given ||
+           fail_usage(error,
+                      "--model-variant %s contradicts --model %s, which is %s; give one of that family",
+                      given, model, source->family->title);
+}
+
+bool source_settle_variant(ModelSource *source, const char *given, const char *of_copy, Error *error) {
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    const JsonFile *config;
+    Error absent;
+    bool may_state = source->family->variants->statement.file && model->path &&
+                     model_source_config(source, "transformer", &config, &absent);
+    Statement stated = may_state ? find_statement(source, config) : (Statement){0};
+    bool is_binding = stated.variant && !model->is_file;
+    if (!name_variant(source, given || is_binding ? given : of_copy, error))
+        return false;
+    if (is_binding && given && source->variant != stated.variant)
+        return fail_usage(
+            error,
+            "--model-variant %s contradicts --model %s, which is %s by \"%s\" in its %s; give that "
+            "variant, or another model",
+            given, model->name, stated.variant->name, stated.key, stated.file);
+    source->stated_variant = source->variant_is_given ? NULL : stated.variant;
+    if (may_state && source_known_variant(source))
+        json_object_set_new(config->root, MODEL_VARIANT_KEY, json_string(source_known_variant(source)->name));
+    return true;
+}
