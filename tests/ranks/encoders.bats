@@ -24,6 +24,15 @@ FLAGS=(--model model --device cpu --threads 1 --json)
     [ -e cache/text.stamp ]
 }
 
+@test "ranks share texts of different lengths" {
+    need_mpi
+    cp -r cache whole
+    texts=(dit-text-encode --model "$ROOT/tests/data/random-z-image")
+    encodes 8 0 "${texts[@]}" --cache whole
+    encodes 8 0 on 3 "${texts[@]}"
+    [ "$(exported cache)" = "$(exported whole)" ]
+}
+
 @test "a rank whose share fails says so once, and the others' shares are kept" {
     need_mpi
     printf x >>photos/square/square-1.png

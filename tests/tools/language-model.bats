@@ -1,0 +1,151 @@
+#!/usr/bin/env bats
+# dit-text-encode with a language model. tests/parity/ compares its states with transformers'.
+# shellcheck disable=SC2154 # bats sets stderr
+
+load helpers
+load training
+load encoders
+load tensor-files
+
+# The template around a prompt, in the small tokenizer's tokens.
+KLEIN_TEMPLATE=12
+
+# Of training.bash, only the reading of headers is needed.
+setup_file() { :; }
+
+use_family() {
+    rm -r model
+    cp -rL "$ROOT/tests/data/random-$1" model
+}
+
+configure() {
+    jq "$1" "$ROOT/tests/data/random-klein/text_encoder/config.json" >model/text_encoder/config.json
+}
+
+# shapes NAME: of that tensor in each file that the cache exports.
+shapes() {
+    dit-cache export shown --quiet >/dev/null
+    for file in shown/*; do
+        header "$file" | jq -c --arg name "$1" '.[$name].shape'
+    done
+    rm -r shown
+}
+
+# klein's small encoder, 28 layers deep, grown to 43 MiB by repeating its values.
+grow_encoder() {
+    local small=$ROOT/tests/data/random-klein/text_encoder/model.safetensors large=model/text_encoder/model.safetensors
+    configure '.hidden_size = 256 | .intermediate_size = 1024'
+    header "$small" | jq -c 'del(.__metadata__) | reduce to_entries[] as {$key, $value} ({bytes: 0};
+        ($key | if test("[qk]_norm") then [16] elif test("norm") then [256] elif test("embed") then [384, 256]
+            elif test("q_proj") then [32, 256] elif test("[kv]_proj") then [16, 256] elif test("o_proj") then [256, 32]
+            elif test("down") then [256, 1024] else [1024, 256] end) as $shape
+        | (.bytes + 2 * $shape[0] * ($shape[1] // 1)) as $stop
+        | .[$key] = {dtype: "BF16", shape: $shape, data_offsets: [.bytes, $stop]} | .bytes = $stop) | del(.bytes)' |
+        put_header "$large"
+    local bytes
+    bytes=$(($(wc -c <"$large") + $(header "$large" | jq '[.[].data_offsets[1]] | max')))
+    tensor_data "$small" >values
+    yes values | head -n 200 | xargs cat >>"$large"
+    truncate -s "$bytes" "$large"
+    rm -r model/transformer
+}
+
+@test "klein's texts are padded, Z-Image's have their own lengths, and their records never mix" {
+    use_family klein
+    rm -r model/transformer
+    encodes 8 0 dit-text-encode --model model --max-sequence-length 64
+    [ "$(shapes text | uniq)" = "[64,48]" ]
+    # The same files, length and width, used as the other family does.
+    cp "$ROOT/tests/data/random-z-image/model_index.json" model
+    encodes 8 0 dit-text-encode
+    setting text_tokens 64
+    [ "$(shapes text | sort -u | wc -l)" -gt 1 ]
+    [ "$(shapes text | jq -c '[.[0]], .[1:]' | paste - - | sed 's/\t\[16\]$//')" = "$(shapes text_ids)" ]
+    encodes 0 8 dit-text-encode
+    encodes 8 0 dit-text-encode --max-sequence-length 65
+}
+
+@test "the limit counts the template, and must leave room for a prompt" {
+    use_family klein
+    changes_nothing 2 "leaves no room for a prompt, since the chat template around it takes $KLEIN_TEMPLATE tokens" \
+        dit-text-encode --model model --max-sequence-length $KLEIN_TEMPLATE
+    encodes 10 0 dit-text-encode --model model --max-sequence-length $((KLEIN_TEMPLATE + 1)) --extra-text z --extra-text zq
+    contains "$stderr" "the prompt \"zq\" has $((KLEIN_TEMPLATE + 2)) tokens, and is cut at"
+    [[ $stderr != *'"z" has'* ]]
+}
+
+@test "an encoder that it cannot run is refused by name before any work" {
+    use_family klein
+    while IFS='#' read -r change message; do
+        configure "$change"
+        changes_nothing 1 "$message" dit-text-encode --model model
+    done <<'END'
+.model_type = "qwen3_vl"#is Qwen3-VL's
+.model_type = "qwen2"#"model_type" is "qwen2"
+.rope_scaling = {rope_type: "yarn", factor: 4}#RoPE scaling (yarn)
+.rope_scaling = {type: "linear", factor: 4}#RoPE scaling (linear)
+.rope_parameters = {rope_type: "llama3", rope_theta: 500000}#RoPE scaling (llama3)
+.use_sliding_window = true#"use_sliding_window" is true
+.layer_types[20] = "sliding_attention"#"layer_types" has sliding_attention
+.attention_bias = true#"attention_bias" is true
+.hidden_act = "gelu"#"hidden_act" is "gelu"
+.num_key_value_heads = 3#"num_key_value_heads" does not divide
+.head_dim = 15#"head_dim"
+.num_hidden_layers = 27#"num_hidden_layers" is 27, and FLUX.2 klein takes the state that enters layer 28
+.vocab_size = 400#embed_tokens.weight
+END
+    cp "$ROOT"/tests/data/random-z-image/text_encoder/* model/text_encoder
+    jq '.num_hidden_layers = 36' "$ROOT/tests/data/random-z-image/text_encoder/config.json" >model/text_encoder/config.json
+    changes_nothing 1 "gives the transformer 120 features, but it takes 48" dit-text-encode --model model
+}
+
+@test "layers past the last kept state are not needed" {
+    use_family z-image
+    cp -r cache whole
+    encodes 8 0 dit-text-encode --model model --cache whole
+    edited "$ROOT/tests/data/random-z-image/text_encoder/model.safetensors" model/text_encoder/model.safetensors \
+        'with_entries(.key |= sub("^layers\\.2\\."; "unused."))'
+    encodes 8 0 dit-text-encode --model model
+    [ "$(exported cache)" = "$(exported whole)" ]
+}
+
+@test "a state past fp16's range is stored, whatever the precision" {
+    use_family z-image
+    # The first feature of "!" becomes 131,072.
+    overwrite model/text_encoder/model.safetensors embed_tokens.weight '\x00\x48'
+    echo '!' >photos/square/square-0.txt
+    bucket
+    for precision in bf16 fp16; do
+        cp -r cache $precision
+        encodes 8 0 dit-text-encode --model model --cache $precision --mixed-precision $precision
+        dit-cache export $precision.export --cache $precision --quiet >/dev/null
+        tensor_data $precision.export/square_0-* | od -An -v -tx2 | grep -qw 4800
+    done
+}
+
+@test "streamed weights serve several texts in a pass, and the records stay the same" {
+    use_family z-image
+    grow_encoder
+    cp -r cache streamed
+    flags=(--model model --max-sequence-length 24 --device cpu --threads 1)
+    [ "$(planned micro_batch dit-text-encode "${flags[@]}")" = 1 ]
+    flags+=(--memory-budget $(($(planned device_bytes dit-text-encode "${flags[@]}") - 20 * 2 ** 20)))
+    plan=$(dit-text-encode "${flags[@]}" --plan --json)
+    jq -e '.micro_batch > 1 and .streamed_bytes > 0 and .streamed_bytes < 43 * 1048576' <<<"$plan"
+    encodes 8 0 dit-text-encode --model model --max-sequence-length 24
+    encodes 8 0 dit-text-encode "${flags[@]}" --cache streamed
+    [ "$(exported cache)" = "$(exported streamed)" ]
+}
+
+@test "Qwen3-4B is planned by name within 1G, without its last layers and its embedding table" {
+    # Each layer has 2560 x (2 x 4096 + 2 x 1024 + 3 x 9728) weights of 2 bytes.
+    layer=201850880
+    for each in flux2-klein-4b:27 z-image:35; do
+        flags=(--model "${each%:*}" --cache absent --plan --json)
+        dit-text-encode "${flags[@]}" --device cpu --threads 2 --memory-budget 1G |
+            jq -e ".fits and .device_bytes <= 1073741824 and .streamed_bytes <= ${each#*:} * $layer"
+        flops=$(dit-text-encode "${flags[@]}" --gpu rtx-4090 | jq '.step_flops')
+        # The products of 512 tokens, and attention, which takes less than two more layers.
+        ((flops > ${each#*:} * layer * 512 && flops < (${each#*:} + 2) * layer * 512))
+    done
+}
