@@ -20,19 +20,18 @@ static bool requires_grad(const Backward *b, Tensor t) {
 // Adds an op whose outputs contribute to the gradients of the `count` tensors in `inputs`. The op can only
 // overwrite, so where a gradient exists already it writes a temporary, which is then added.
 static void contribute(Backward *b, Op op, const Tensor *inputs, int count) {
-    Tensor totals[OP_MAX_OUTPUTS] = {0};
+    bool adds[OP_MAX_OUTPUTS];
     for (int i = 0; i < count; i++) {
-        bool accumulate;
-        op.out[i] = gradient_target(b->map, inputs[i], &accumulate);
-        if (accumulate) {
-            totals[i] = op.out[i];
-            op.out[i] = graph_tensor(b->g, tensor_type(b->g, inputs[i]), inputs[i].rows, inputs[i].cols);
-        }
+        // Looking an existing gradient up may gather its buffer's slices, so that waits until the op has
+        // written its own.
+        adds[i] = gradient_exists(b->map, inputs[i]);
+        op.out[i] = adds[i] ? graph_tensor(b->g, tensor_type(b->g, inputs[i]), inputs[i].rows, inputs[i].cols)
+                            : gradient_target(b->map, inputs[i], &adds[i]);
     }
     graph_add_op(b->g, &op);
     for (int i = 0; i < count; i++)
-        if (totals[i].buffer)
-            graph_gated_add(b->g, totals[i], op.out[i], NO_TENSOR, totals[i]);
+        if (adds[i])
+            gradient_add(b->map, inputs[i], op.out[i], NO_TENSOR);
 }
 
 // Adds the matrix product of `left` and `right` to t's gradient. If the forward op read t transposed, it adds

@@ -55,6 +55,14 @@ static Tensor gather_slices(GradientMap *map, int buffer) {
     return whole;
 }
 
+bool gradient_exists(const GradientMap *map, Tensor t) {
+    const BufferGradient *list = &map->of_buffer[t.buffer];
+    for (int i = 0; i < list->count; i++)
+        if (shared_elements(list->slices[i].forward, t))
+            return true;
+    return map->g->buffers[t.buffer].kind == BUFFER_STATE;
+}
+
 Tensor gradient_find(GradientMap *map, Tensor t) {
     const BufferGradient *list = &map->of_buffer[t.buffer];
     Tensor found = NO_TENSOR;
@@ -113,8 +121,7 @@ void gradient_add(GradientMap *map, Tensor t, Tensor gradient, Tensor gate) {
 void gradient_add_or_alias(GradientMap *map, Tensor t, Tensor gradient) {
     Graph *g = map->g;
     BufferGradient *list = &map->of_buffer[t.buffer];
-    if (g->buffers[t.buffer].kind != BUFFER_STATE && tensor_type(g, t) == tensor_type(g, gradient) &&
-        !gradient_find(map, t).buffer)
+    if (tensor_type(g, t) == tensor_type(g, gradient) && !gradient_exists(map, t))
         APPEND(list->slices, list->count, (Slice){t, gradient});
     else
         gradient_add(map, t, gradient, NO_TENSOR);

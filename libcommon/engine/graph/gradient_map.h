@@ -15,6 +15,9 @@ typedef struct {
 GradientMap gradient_map_create(Graph *g);
 void gradient_map_destroy(GradientMap *map);
 
+// Whether any of t has a gradient so far. A parameter always has.
+bool gradient_exists(const GradientMap *map, Tensor t);
+
 // The sum of the contributions to t so far, or NO_TENSOR if there is none. If it lies in several buffers,
 // this adds ops to gather it.
 Tensor gradient_find(GradientMap *map, Tensor t);
