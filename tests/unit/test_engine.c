@@ -22,7 +22,7 @@ typedef struct {
     Random random;
     WeightStore *store;
     Graph *g;
-    Tensor angles, per_sample, keys;
+    Tensor angles, per_sample, keys, key_counts;
     Tensor values[OPS_IN_A_BLOCK + 1]; // [ROWS, WIDTH] each; the first is the block's input
     int value_count, layer_count;
     bool trains_weights;
@@ -43,15 +43,16 @@ static Tensor trained_product(Model *m, Tensor x, int64_t outputs, Tensor into, 
 // A frozen layer added to a trained term, or with one added to some of its columns.
 static Tensor adapted_linear(Model *m, Tensor x, int64_t outputs) {
     graph_scope(m->g, "layer%d.", m->layer_count++);
+    Segment whole = {"linear", outputs};
+    bool has_bias = random_below(&m->random, 2);
     if (!m->trains_weights && random_below(&m->random, 2)) {
-        Segment whole = {"linear", outputs};
         Tensor weight = graph_joined_weight(m->g, &whole, 1, ".weight", LAYOUT_MATRIX, DTYPE_F32, x.cols);
         int first_op = graph_op_count(m->g);
         Tensor y = trained_product(m, trained_product(m, x, 2, NO_TENSOR, false), outputs, NO_TENSOR, false);
-        graph_accumulate_base_linear(m->g, &(Linear){&whole, 1, true, x, weight, y}, first_op);
+        graph_accumulate_base_linear(m->g, &(Linear){&whole, 1, has_bias, x, weight, y}, first_op);
         return y;
     }
-    Tensor y = graph_linear(m->g, x, "linear", outputs, NO_TENSOR);
+    Tensor y = graph_joined_linear(m->g, x, &whole, 1, has_bias, NO_TENSOR);
     trained_product(m, x, outputs - 2, tensor_cols(y, 1, outputs - 2), true);
     return y;
 }
@@ -76,9 +77,41 @@ static Tensor attention(Model *m) {
                            (AttentionParams){BATCH, 2, m->trains_weights ? 2 : 500, false}, NO_TENSOR);
 }
 
+// Two heads of q share one of k and v, and each sample has its own key count.
+static Tensor grouped_attention(Model *m) {
+    enum { KEY_WIDTH = WIDTH / 2, QK_WIDTH = WIDTH + KEY_WIDTH };
+    Tensor qkv = adapted_linear(m, any_value(m), QK_WIDTH + KEY_WIDTH);
+    RopeParams rope = {.head_size = WIDTH / 2, .query_heads = 2, .epsilon = 1e-2f, .pairs_halves = true};
+    bool has_norm = m->trains_weights && random_below(&m->random, 2);
+    Tensor qk = graph_grouped_qk_rope(m->g, tensor_cols(qkv, 0, QK_WIDTH), has_norm ? "q" : NULL,
+                                      has_norm ? "k" : NULL, m->angles, rope, NO_TENSOR);
+    return graph_attention(m->g, tensor_cols(qk, 0, WIDTH), tensor_cols(qk, WIDTH, KEY_WIDTH),
+                           tensor_cols(qkv, QK_WIDTH, KEY_WIDTH),
+                           (AttentionMask){.key_counts = m->key_counts},
+                           (AttentionParams){BATCH, 2, 2, false}, NO_TENSOR);
+}
+
+// Its gate and its factor are two halves of one buffer, or overlap within it.
+static Tensor swiglu(Model *m) {
+    Tensor h = adapted_linear(m, any_value(m), 2 * (int64_t)WIDTH);
+    if (random_below(&m->random, 2))
+        return graph_swiglu(m->g, h, 1, NO_TENSOR);
+    return graph_activation(m->g, ACTIVATION_SILU, tensor_cols(h, 0, WIDTH), tensor_cols(h, 3, WIDTH),
+                            NO_TENSOR);
+}
+
+// x + tanh(s) RMSNorm(y) (1 + s) w, where every block shares the per-sample s, and w is a layer's vector.
+static Tensor modulated_branch(Model *m, Tensor x, Tensor y) {
+    graph_scope(m->g, "layer%d.", m->layer_count++);
+    Tensor w = graph_layer_vector(m->g, "norm", ".weight", DTYPE_F32, WIDTH);
+    Tensor scale = graph_scale_and_shift(m->g, m->per_sample, w, w, NO_TENSOR);
+    Tensor gate = graph_activation(m->g, ACTIVATION_TANH, m->per_sample, NO_TENSOR, NO_TENSOR);
+    return graph_gated_add(m->g, x, graph_scaled_rms_norm(m->g, y, scale, 0.1f, NO_TENSOR), gate, NO_TENSOR);
+}
+
 static Tensor random_op(Model *m) {
     Tensor x = any_value(m), y = any_value(m);
-    switch (random_below(&m->random, 9)) {
+    switch (random_below(&m->random, 13)) {
     case 0:
         return adapted_linear(m, x, WIDTH);
     case 1:
@@ -95,6 +128,14 @@ static Tensor random_op(Model *m) {
         return graph_scale_and_shift(m->g, x, m->per_sample, tensor_rows(m->per_sample, 1, 1), NO_TENSOR);
     case 7:
         return graph_copy(m->g, x, NO_TENSOR);
+    case 8: // without the sums, a chain of products would leave too small a gradient to measure
+        return graph_add(m->g, x, swiglu(m));
+    case 9:
+        return graph_add(m->g, x, graph_activation(m->g, ACTIVATION_SILU, x, y, NO_TENSOR));
+    case 10:
+        return modulated_branch(m, x, y);
+    case 11:
+        return grouped_attention(m);
     default:
         return attention(m);
     }
@@ -106,6 +147,7 @@ static Model random_model(uint64_t seed) {
     m.angles = graph_input(g, "angles", DTYPE_F32, TOKENS, WIDTH / 2);
     m.per_sample = graph_input(g, "per_sample", DTYPE_F32, BATCH, WIDTH);
     m.keys = graph_input(g, "keys", DTYPE_I32, BATCH, 2);
+    m.key_counts = graph_input(g, "key_counts", DTYPE_I32, BATCH, 1);
     if (seed % 2)
         m.per_sample = trained_product(&m, m.per_sample, WIDTH, NO_TENSOR, false);
     m.trains_weights = seed % 4 == 1;
@@ -171,6 +213,8 @@ static double evaluate(const Model *m, const Plan *plan, const float *parameters
             continue;
         Array range = {storage->arena + program->io_offsets[i], DTYPE_F32, buffer->rows * buffer->cols};
         float *values = random_values(m->seed, (uint64_t)i, range.count);
+        if (i == m->key_counts.buffer)
+            memcpy(values, (int32_t[BATCH]){TOKENS - 2, TOKENS}, BATCH * sizeof(int32_t));
         assert_ok(transfer_upload(&storage->transfer, STREAM_COMPUTE,
                                   array_source(&(Array){values, DTYPE_F32, range.count}), range, &error));
         free(values);
@@ -224,7 +268,7 @@ static void check_slopes(Model *m) {
 
 static void gradients_match_finite_differences(void **state) {
     (void)state;
-    for (uint64_t seed = 0; seed < 60; seed++) {
+    for (uint64_t seed = 0; seed < 100; seed++) {
         Model m = random_model(seed);
         check_slopes(&m);
         release_model(&m);
@@ -270,7 +314,7 @@ static void every_budget_gives_the_same_bits(void **state) {
 
 static void the_checker_finds_each_missing_wait_and_early_reuse(void **state) {
     (void)state;
-    Model m = random_model(2);
+    Model m = random_model(0);
     DeviceInfo gpu = {DEVICE_CUDA, .ranks = 1, .compute_capability = 90};
     Plan plan = plan_model(&m, &gpu, UNLIMITED, RECOMPUTE_ALL, true);
     Program *program = &plan.programs[0];
