@@ -15,3 +15,9 @@ void gpu_attention_close(struct AttentionChoices *choices); // accepts NULL
 GpuOp gpu_fused_attention;
 // After cuDNN's backward pass: computes dq again for each block of queries in which it is not finite.
 GpuOp gpu_repair_dq;
+
+// padding_mask.cu
+// Before cuDNN takes the group of samples that starts at `first`: writes their counts to the workspace.
+bool gpu_stage_counts(Gpu *gpu, const OpCall *call, int64_t first, Error *error);
+// After cuDNN's backward pass, which promises nothing of these rows of dk and dv.
+GpuOp gpu_clear_masked_keys;

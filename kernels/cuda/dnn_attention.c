@@ -3,9 +3,9 @@
 #ifdef DIT_WITH_CUDNN
 
 #include "base/memory.h"
+#include "kernels/cuda/attention.h"
 #include "kernels/cuda/dnn_formulas.h"
 #include "kernels/cuda/dnn_versions.h"
-#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/workspace.h"
 
 #include <pthread.h>
@@ -17,7 +17,7 @@ struct DnnPlanner {
     Gpu *gpu;
     const DnnLibrary *library;
     char *cause;        // why it cannot plan at all, or NULL
-    char *ragged_cause; // why it cannot go backward over a part of a tile, or NULL
+    char *ragged_cause; // why it cannot go backward over a part of a tile with no mask, or NULL
     DnnAttention *last;
     atomic_bool closing; // a run that ends early does not wait for plans that it will never use
 };
@@ -76,7 +76,7 @@ static void *build(void *argument) {
     join(plan->earlier);
     if (plan->planner->closing)
         return NULL;
-    bool ragged = attention_tokens(call) % CUDNN_TILE_TOKENS != 0;
+    bool ragged = attention_tokens(call) % CUDNN_TILE_TOKENS != 0 && !attention_key_counts(call).rows;
     if (plan->planner->cause)
         plan->cause = plan->planner->cause;
     else if (call->kind == OP_ATTENTION_BACKWARD && ragged && plan->planner->ragged_cause)
@@ -122,20 +122,23 @@ bool dnn_attention_run(DnnAttention *plan, const OpCall *call) {
     Gpu *gpu = plan->planner->gpu;
     const DeviceInfo *info = &gpu->device.info;
     FusedAttentionLayout layout = fused_attention_layout(info, call);
+    Matrix key_counts = attention_key_counts(call);
+    Error error; // the caller asks the GPU what went wrong
     for (int64_t first = 0; first < call->params.attention.batch; first += layout.samples) {
         OpCall part = from_sample(call, first, layout.samples);
+        if (key_counts.rows && !gpu_stage_counts(gpu, call, first, &error))
+            return false;
         if (layout.copies_log_sum_exp) {
             Matrix from = part.in[IN_LOG_SUM_EXP];
             part.in[IN_LOG_SUM_EXP] =
                 workspace_matrix(call, layout.log_sum_exp, DTYPE_F32, from.rows, from.cols);
-            Error error; // the caller asks the GPU what went wrong
             if (!gpu_copy(gpu, part.in[IN_LOG_SUM_EXP], from, &error))
                 return false;
         }
-        if (!dnn_attention_graph_run(plan->graph, info, &part))
+        if (!dnn_attention_graph_run(plan->planner->library, plan->graph, info, &part))
             return false;
     }
-    return true;
+    return call->kind == OP_ATTENTION || !key_counts.rows || gpu_clear_masked_keys(gpu, call, &error);
 }
 
 void dnn_planner_close(DnnPlanner *planner) {

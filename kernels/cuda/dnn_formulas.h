@@ -8,5 +8,6 @@
 // planned workspace.
 DnnGraph *dnn_attention_graph(const DnnLibrary *library, const DeviceInfo *info, const OpCall *call);
 // For any call with the same shapes, strides and types. It takes one group of samples, from the call's
-// addresses.
-bool dnn_attention_graph_run(DnnGraph *g, const DeviceInfo *info, const OpCall *call);
+// addresses, and their counts from the workspace.
+bool dnn_attention_graph_run(const DnnLibrary *library, DnnGraph *g, const DeviceInfo *info,
+                             const OpCall *call);

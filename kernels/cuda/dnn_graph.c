@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-enum { MOST_SLOTS = 16, MOST_ENGINES = 8 };
+enum { MOST_SLOTS = 20, MOST_ENGINES = 8 };
 
 typedef cudnnBackendDescriptor_t Descriptor;
 
@@ -56,8 +56,10 @@ static void set(DnnGraph *g, Descriptor d, cudnnBackendAttributeName_t name, cud
     THEN(g->status, g->library->cudnnBackendSetAttribute(d, name, type, count, values));
 }
 
+// Leaves the attribute unset where `other` is NULL.
 static void link(DnnGraph *g, Descriptor d, cudnnBackendAttributeName_t name, Descriptor other) {
-    set(g, d, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, (const void *)&other);
+    if (other)
+        set(g, d, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, (const void *)&other);
 }
 
 static void set_handle(DnnGraph *g, Descriptor d, cudnnBackendAttributeName_t name) {
@@ -69,10 +71,9 @@ static Descriptor finalize(DnnGraph *g, Descriptor d) {
     return d;
 }
 
-static DnnTensor tensor(DnnGraph *g, int64_t id, DnnShape shape, DType type, bool by_value) {
+static DnnTensor tensor(DnnGraph *g, int64_t id, DnnShape shape, cudnnDataType_t data_type, bool by_value) {
     const int64_t alignment = 16;
     bool is_virtual = id > MOST_SLOTS;
-    cudnnDataType_t data_type = dnn_type(type);
     if (!is_virtual)
         g->ids[g->id_count++] = id;
     Descriptor d = create(g, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
@@ -87,15 +88,19 @@ static DnnTensor tensor(DnnGraph *g, int64_t id, DnnShape shape, DType type, boo
 }
 
 DnnTensor dnn_operand(DnnGraph *g, int slot, DnnShape shape, DType type) {
-    return tensor(g, slot + 1, shape, type, false);
+    return tensor(g, slot + 1, shape, dnn_type(type), false);
 }
 
 DnnTensor dnn_scalar(DnnGraph *g, int slot) {
-    return tensor(g, slot + 1, dnn_dense(1, 1, 1, 1), DTYPE_F32, true);
+    return tensor(g, slot + 1, dnn_dense(1, 1, 1, 1), CUDNN_DATA_FLOAT, true);
+}
+
+static DnnTensor intermediate(DnnGraph *g, DnnShape shape, cudnnDataType_t type) {
+    return tensor(g, MOST_SLOTS + 1 + g->owned_count, shape, type, false);
 }
 
 DnnTensor dnn_intermediate(DnnGraph *g, DnnShape shape, DType type) {
-    return tensor(g, MOST_SLOTS + 1 + g->owned_count, shape, type, false);
+    return intermediate(g, shape, dnn_type(type));
 }
 
 // The descriptor that says how an operation computes, still to be finalized.
@@ -114,15 +119,41 @@ static DnnTensor add_operation(DnnGraph *g, Descriptor d, cudnnBackendAttributeN
     return out;
 }
 
-DnnTensor dnn_pointwise(DnnGraph *g, cudnnPointwiseMode_t mode, DnnTensor x, DnnTensor y, DnnTensor out) {
-    Descriptor how = in_fp32(g, CUDNN_BACKEND_POINTWISE_DESCRIPTOR, CUDNN_ATTR_POINTWISE_MATH_PREC);
+// Still to be finalized.
+static Descriptor function(DnnGraph *g, cudnnPointwiseMode_t mode, cudnnDataType_t arithmetic) {
+    Descriptor how = create(g, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    set(g, how, CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1, &arithmetic);
     set(g, how, CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode);
+    return how;
+}
+
+static DnnTensor apply(DnnGraph *g, Descriptor how, DnnTensor x, DnnTensor y, DnnTensor condition,
+                       DnnTensor out) {
     Descriptor d = create(g, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     link(g, d, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, finalize(g, how));
     link(g, d, CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x);
-    if (y)
-        link(g, d, CUDNN_ATTR_OPERATION_POINTWISE_BDESC, y);
+    link(g, d, CUDNN_ATTR_OPERATION_POINTWISE_BDESC, y);
+    link(g, d, CUDNN_ATTR_OPERATION_POINTWISE_TDESC, condition);
     return add_operation(g, d, CUDNN_ATTR_OPERATION_POINTWISE_YDESC, out);
+}
+
+DnnTensor dnn_pointwise(DnnGraph *g, cudnnPointwiseMode_t mode, DnnTensor x, DnnTensor y, DnnTensor out) {
+    return apply(g, function(g, mode, CUDNN_DATA_FLOAT), x, y, NULL, out);
+}
+
+DnnTensor dnn_select(DnnGraph *g, DnnTensor condition, DnnTensor x, DnnTensor y, DnnTensor out) {
+    return apply(g, function(g, CUDNN_POINTWISE_BINARY_SELECT, CUDNN_DATA_FLOAT), x, y, condition, out);
+}
+
+DnnTensor dnn_index(DnnGraph *g, DnnTensor x, DnnShape shape, int64_t axis) {
+    Descriptor how = function(g, CUDNN_POINTWISE_GEN_INDEX, CUDNN_DATA_INT32);
+    set(g, how, CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, 1, &axis);
+    return apply(g, how, x, NULL, NULL, intermediate(g, shape, CUDNN_DATA_INT32));
+}
+
+DnnTensor dnn_condition(DnnGraph *g, cudnnPointwiseMode_t mode, DnnTensor x, DnnTensor y, DnnShape shape) {
+    Descriptor how = function(g, mode, CUDNN_DATA_BOOLEAN);
+    return apply(g, how, x, y, NULL, intermediate(g, shape, CUDNN_DATA_BOOLEAN));
 }
 
 DnnTensor dnn_reduce(DnnGraph *g, cudnnReduceTensorOp_t how, DnnTensor x, DnnTensor out) {
@@ -134,12 +165,15 @@ DnnTensor dnn_reduce(DnnGraph *g, cudnnReduceTensorOp_t how, DnnTensor x, DnnTen
     return add_operation(g, d, CUDNN_ATTR_OPERATION_REDUCTION_YDESC, out);
 }
 
-DnnTensor dnn_matmul(DnnGraph *g, DnnTensor a, DnnTensor b, DnnTensor out) {
+DnnTensor dnn_matmul(DnnGraph *g, DnnTensor a, DnnTensor b, DnnLengths lengths, DnnTensor out) {
     Descriptor how = in_fp32(g, CUDNN_BACKEND_MATMUL_DESCRIPTOR, CUDNN_ATTR_MATMUL_COMP_TYPE);
     Descriptor d = create(g, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
     link(g, d, CUDNN_ATTR_OPERATION_MATMUL_DESC, finalize(g, how));
     link(g, d, CUDNN_ATTR_OPERATION_MATMUL_ADESC, a);
     link(g, d, CUDNN_ATTR_OPERATION_MATMUL_BDESC, b);
+    link(g, d, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, lengths.m);
+    link(g, d, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, lengths.n);
+    link(g, d, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, lengths.k);
     return add_operation(g, d, CUDNN_ATTR_OPERATION_MATMUL_CDESC, out);
 }
 

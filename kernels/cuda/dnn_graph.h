@@ -1,7 +1,8 @@
 // A graph of cuDNN's primitive operations, and its execution plan.
 //
 //     DnnGraph *g = dnn_graph_new(library);
-//     dnn_matmul(g, dnn_operand(g, 0, a, type), dnn_operand(g, 1, b, type), dnn_operand(g, 2, c, type));
+//     DnnTensor a = dnn_operand(g, 0, a_shape, type), b = dnn_operand(g, 1, b_shape, type);
+//     dnn_matmul(g, a, b, (DnnLengths){0}, dnn_operand(g, 2, c_shape, type));
 //     if (dnn_graph_plan(g, room_bytes)) dnn_graph_run(g, (void *[]){a_data, b_data, c_data}, workspace);
 //
 // The building calls keep their first failure for dnn_graph_plan. Arithmetic is fp32.
@@ -23,6 +24,12 @@ DnnShape dnn_transposed(DnnShape shape); // the same memory
 typedef struct DnnGraph DnnGraph;
 typedef cudnnBackendDescriptor_t DnnTensor;
 
+// Shortens a product of [m, k] and [k, n] for each sample. Each is NULL, or an int32 operand [batch, 1, 1,
+// 1].
+typedef struct {
+    DnnTensor m, n, k;
+} DnnLengths;
+
 DnnGraph *dnn_graph_new(const DnnLibrary *library);
 void dnn_graph_free(DnnGraph *g); // accepts NULL
 
@@ -35,8 +42,15 @@ DnnTensor dnn_intermediate(DnnGraph *g, DnnShape shape, DType type);
 // Each returns `out`. `y` is NULL for a function of x alone.
 DnnTensor dnn_pointwise(DnnGraph *g, cudnnPointwiseMode_t mode, DnnTensor x, DnnTensor y, DnnTensor out);
 DnnTensor dnn_reduce(DnnGraph *g, cudnnReduceTensorOp_t how, DnnTensor x, DnnTensor out);
-DnnTensor dnn_matmul(DnnGraph *g, DnnTensor a, DnnTensor b, DnnTensor out);
+DnnTensor dnn_matmul(DnnGraph *g, DnnTensor a, DnnTensor b, DnnLengths lengths, DnnTensor out);
 DnnTensor dnn_view(DnnGraph *g, DnnTensor x, DnnTensor out);
+// out = condition ? x : y
+DnnTensor dnn_select(DnnGraph *g, DnnTensor condition, DnnTensor x, DnnTensor y, DnnTensor out);
+
+// Each returns a new intermediate of x's shape, which is `shape`: each element's index along an axis, or the
+// result of a comparison or a logical operation.
+DnnTensor dnn_index(DnnGraph *g, DnnTensor x, DnnShape shape, int64_t axis);
+DnnTensor dnn_condition(DnnGraph *g, cudnnPointwiseMode_t mode, DnnTensor x, DnnTensor y, DnnShape shape);
 
 // Takes the first engine that the heuristic offers which compiles and needs at most `room_bytes` of
 // workspace. That may take seconds, and touches no device memory.

@@ -50,5 +50,7 @@ const DnnLibrary *dnn_library_of(Gpu *gpu);
 void dnn_library_close(DnnLibrary *library); // accepts NULL
 
 static inline cudnnDataType_t dnn_type(DType type) {
+    if (type == DTYPE_I32)
+        return CUDNN_DATA_INT32;
     return type == DTYPE_F32 ? CUDNN_DATA_FLOAT : type == DTYPE_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
 }

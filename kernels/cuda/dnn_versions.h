@@ -9,9 +9,15 @@ static inline bool dnn_has_sound_attention(size_t version) {
     return version >= 90600 && version != 91000 && version != 91001;
 }
 
-// Whether attention's backward pass needs a multiple of 128 tokens.
+// Whether attention's backward pass needs a multiple of 128 tokens, unless it has a padding mask.
 static inline bool dnn_needs_whole_tiles(size_t version) {
     return version <= 91500;
+}
+
+// Whether a masked score must be the lowest finite number instead of minus infinity. The backward pass then
+// masks it both before and after subtracting the log-sum-exp.
+static inline bool dnn_needs_finite_masks(size_t version) {
+    return version < 91000;
 }
 
 typedef struct {

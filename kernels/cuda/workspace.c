@@ -71,7 +71,7 @@ AttentionEngine attention_engine(const DeviceInfo *info, const OpCall *call) {
     if (q->type == DTYPE_F32 || biased || (head_size != 64 && head_size != 128))
         return ATTENTION_PORTABLE;
     // Only text encoders are causal. A plan for each of their short lengths would take longer than it saves.
-    if (params->causal || attention_key_counts(call).rows || attention_group_size(call) > 1)
+    if (params->causal)
         return ATTENTION_OWN;
     // cuDNN adds up dq with atomics, in whatever order its blocks finish.
     if (info->compute_capability < FIRST_CUDNN_ATTENTION_CAPABILITY || (backward && info->deterministic))
@@ -83,7 +83,8 @@ AttentionEngine attention_engine(const DeviceInfo *info, const OpCall *call) {
 
 bool cudnn_may_spoil_dq(const DeviceInfo *info, const OpCall *call) {
     return call->kind == OP_ATTENTION_BACKWARD && info->compute_capability / 10 == 9 &&
-           attention_tokens(call) % CUDNN_TILE_TOKENS == CUDNN_TILE_TOKENS / 2;
+           (attention_key_counts(call).rows ||
+            attention_tokens(call) % CUDNN_TILE_TOKENS == CUDNN_TILE_TOKENS / 2);
 }
 
 FusedAttentionLayout fused_attention_layout(const DeviceInfo *info, const OpCall *call) {
@@ -99,6 +100,8 @@ FusedAttentionLayout fused_attention_layout(const DeviceInfo *info, const OpCall
     if (backward && on_cudnn) {
         // Some of its engines keep a second dq, and two more sums for each query, in whole tiles.
         int64_t sample_bytes = round_up(tokens, CUDNN_TILE_TOKENS) * (q->cols + 2 * heads) * 4;
+        if (attention_group_size(call) > 1) // and 16-bit dk and dv for each query head
+            sample_bytes += round_up(tokens, CUDNN_TILE_TOKENS) * q->cols * 2 * 2;
         layout.samples = max_i64(1, min_i64(MOST_GROUP_SAMPLES, cudnn_group_bytes / sample_bytes));
         while (batch % layout.samples != 0)
             layout.samples--;
@@ -108,6 +111,10 @@ FusedAttentionLayout fused_attention_layout(const DeviceInfo *info, const OpCall
         layout.copies_log_sum_exp = layout.samples < batch && statistics_bytes % 16 != 0;
         if (layout.copies_log_sum_exp)
             layout.log_sum_exp = reserve(&layout.bytes, statistics_bytes);
+    }
+    if (on_cudnn && attention_key_counts(call).rows) {
+        layout.query_counts = reserve(&layout.bytes, layout.samples * 4);
+        layout.key_counts = reserve(&layout.bytes, layout.samples * 4);
     }
     if (on_cudnn)
         layout.library = reserve(&layout.bytes, engine_bytes + 64 * KIB);
@@ -253,8 +260,9 @@ static int64_t attention_launches(const DeviceInfo *info, const OpCall *call) {
         return backward ? 3 : 1;
     if (engine == ATTENTION_CUDNN) {
         FusedAttentionLayout fused = fused_attention_layout(info, call);
-        return params->batch / fused.samples * (1 + fused.copies_log_sum_exp) +
-               cudnn_may_spoil_dq(info, call);
+        bool masked = attention_key_counts(call).rows;
+        return params->batch / fused.samples * (1 + masked + fused.copies_log_sum_exp) +
+               (masked && backward) + cudnn_may_spoil_dq(info, call);
     }
     AttentionLayout layout = attention_layout(info, call);
     int64_t group = attention_group_size(call), chunks = group * divide_up(layout.tokens, layout.queries);

@@ -57,17 +57,19 @@ enum { CUDNN_TILE_TOKENS = 128 };
 
 // On Hopper, cuDNN's backward pass does not mask a last tile of keys that is exactly half full
 // (cudnn-frontend PR 628). Those keys are zero, so they add nothing to dq, unless exp(-log_sum_exp) overflows
-// and makes it NaN. The reports disagree on which version has the fix.
+// and makes it NaN. The reports disagree on which version has the fix. With key counts, the host cannot tell
+// where the keys end.
 bool cudnn_may_spoil_dq(const DeviceInfo *info, const OpCall *call);
 
 // cuDNN's backward pass takes the batch in equal groups, so that its workspace does not grow with the batch.
 typedef struct {
-    int64_t samples;         // in a group
-    int64_t row_sums;        // offset of fp32 [batch * heads, tokens]: out . d_out
-    int64_t dq_sum;          // offset of cuDNN's fp32 [samples * heads * tokens, head_size]
-    bool copies_log_sum_exp; // where not every group's rows of it start at a multiple of 16 bytes
-    int64_t log_sum_exp;     // offset of that copy
-    int64_t library;         // offset of cuDNN's own workspace, which takes the rest
+    int64_t samples;                  // in a group
+    int64_t row_sums;                 // offset of fp32 [batch * heads, tokens]: out . d_out
+    int64_t dq_sum;                   // offset of cuDNN's fp32 [samples * heads * tokens, head_size]
+    bool copies_log_sum_exp;          // where not every group's rows of it start at a multiple of 16 bytes
+    int64_t log_sum_exp;              // offset of that copy
+    int64_t query_counts, key_counts; // offsets of int32 [samples], for cuDNN's padding mask
+    int64_t library;                  // offset of cuDNN's own workspace, which takes the rest
     int64_t bytes;
 } FusedAttentionLayout;
 

@@ -1,6 +1,8 @@
 // Gives the shipped attention graphs to the real cuDNN, for a card that is only described. Prints TAP.
 //
-//     plan-attention CAPABILITY,bf16|fp16,BATCH,HEADS,TOKENS,SIZE,forward|sampling|backward ...
+//     plan-attention CAPABILITY,bf16|fp16,BATCH,HEADS[/KEY_HEADS],TOKENS,SIZE,[masked-]PASS ...
+//
+// PASS is forward, sampling or backward.
 //
 // A plan passes when an engine compiles for it and fits the workspace that the planner reserves.
 #include "base/memory.h"
@@ -66,17 +68,22 @@ static int64_t next_number(char **rest) {
 static bool parse_call(char *text, DeviceInfo *info, OpCall *call) {
     *info = (DeviceInfo){DEVICE_CUDA, .compute_capability = (int)next_number(&text)};
     DType type = text && strcmp(strsep(&text, ","), "fp16") == 0 ? DTYPE_F16 : DTYPE_BF16;
-    int64_t batch = next_number(&text), heads = next_number(&text), tokens = next_number(&text);
-    int64_t rows = batch * tokens, cols = heads * next_number(&text);
-    Matrix qk = {NULL, type, rows, cols, 2 * cols}, v = {NULL, type, rows, cols, 7 * cols};
-    Matrix out = {NULL, type, rows, cols, 5 * cols}, sums = {NULL, DTYPE_F32, batch * heads, tokens, tokens};
-    if (!text || rows * cols == 0)
+    int64_t batch = next_number(&text);
+    char *both_heads = strsep(&text, ","), *slash = both_heads ? strchr(both_heads, '/') : NULL;
+    int64_t heads = next_number(&both_heads), key_heads = slash ? strtoll(slash + 1, NULL, 10) : heads;
+    int64_t tokens = next_number(&text), size = next_number(&text);
+    int64_t rows = batch * tokens, cols = heads * size, key_cols = key_heads * size;
+    Matrix q = {NULL, type, rows, cols, cols + key_cols}, k = {NULL, type, rows, key_cols, q.stride};
+    Matrix v = {NULL, type, rows, key_cols, 7 * cols}, out = {NULL, type, rows, cols, 5 * cols};
+    Matrix sums = {NULL, DTYPE_F32, batch * heads, tokens, tokens};
+    if (!text || rows * key_cols == 0)
         return false;
-    if (strcmp(text, "backward") == 0)
-        *call = (OpCall){OP_ATTENTION_BACKWARD, .in = {qk, qk, v, out, sums, out}, .out = {qk, qk, v}};
+    Matrix counts = {NULL, DTYPE_I32, strstr(text, "masked-") ? batch : 0, 1, 1};
+    if (strstr(text, "backward"))
+        *call = (OpCall){OP_ATTENTION_BACKWARD, .in = {q, k, v, out, sums, out, counts}, .out = {q, k, v}};
     else
-        *call = (OpCall){OP_ATTENTION, .in = {qk, qk, v},
-                         .out = {out, strcmp(text, "forward") ? (Matrix){0} : sums}};
+        *call = (OpCall){OP_ATTENTION, .in = {q, k, v, [IN_KEY_COUNTS] = counts},
+                         .out = {out, strstr(text, "forward") ? sums : (Matrix){0}}};
     call->params.attention = (AttentionParams){batch, heads, 0.125F, false};
     return attention_engine(info, call) == ATTENTION_CUDNN;
 }

@@ -13,7 +13,7 @@ enum { FORWARD_PRODUCTS = 2, BACKWARD_PRODUCTS = 5, VECTOR_BYTES = 16 };
 #define LINKED(d, name) sim_linked(d, CUDNN_ATTR_##name)
 
 size_t cudnnGetVersion(void) {
-    return sim_fault(FAULT_OLD_CUDNN) ? 91002 : 91900;
+    return sim_fault(FAULT_OLD_CUDNN) ? 91002 : sim_fault(FAULT_OLDEST_CUDNN) ? 90600 : 91900;
 }
 
 size_t cudnnGetCudartVersion(void) {
@@ -29,20 +29,25 @@ static bool flag_of(const SimDescriptor *d, cudnnBackendAttributeName_t name) {
     return flag && *flag;
 }
 
+static DType stored_type(cudnnDataType_t type, bool is_virtual) {
+    if (type == CUDNN_DATA_FLOAT || (is_virtual && (type == CUDNN_DATA_INT32 || type == CUDNN_DATA_BOOLEAN)))
+        return DTYPE_F32;
+    if (type != CUDNN_DATA_INT32 && type != CUDNN_DATA_HALF && type != CUDNN_DATA_BFLOAT16)
+        sim_stop("a cuDNN tensor of data type %d is not simulated", type);
+    return type == CUDNN_DATA_INT32 ? DTYPE_I32 : type == CUDNN_DATA_HALF ? DTYPE_F16 : DTYPE_BF16;
+}
+
 static SimTensor read_tensor(const SimDescriptor *d) {
-    cudnnDataType_t type = VALUE(cudnnDataType_t, d, TENSOR_DATA_TYPE);
+    bool is_virtual = flag_of(d, CUDNN_ATTR_TENSOR_IS_VIRTUAL);
     int64_t rank, stride_count;
     const void *sizes = sim_attribute(d, CUDNN_ATTR_TENSOR_DIMENSIONS, &rank);
     const void *strides = sim_attribute(d, CUDNN_ATTR_TENSOR_STRIDES, &stride_count);
-    if (rank != SIM_RANK || stride_count != SIM_RANK ||
-        (type != CUDNN_DATA_FLOAT && type != CUDNN_DATA_HALF && type != CUDNN_DATA_BFLOAT16))
-        sim_stop("only cuDNN tensors of rank 4, in fp32, fp16 and bf16, are simulated");
+    if (rank != SIM_RANK || stride_count != SIM_RANK)
+        sim_stop("only cuDNN tensors of rank 4 are simulated");
     SimTensor t = {.id = VALUE(int64_t, d, TENSOR_UNIQUE_ID),
                    .alignment = VALUE(int64_t, d, TENSOR_BYTE_ALIGNMENT),
-                   .type = type == CUDNN_DATA_FLOAT  ? DTYPE_F32
-                           : type == CUDNN_DATA_HALF ? DTYPE_F16
-                                                     : DTYPE_BF16,
-                   .is_virtual = flag_of(d, CUDNN_ATTR_TENSOR_IS_VIRTUAL),
+                   .type = stored_type(VALUE(cudnnDataType_t, d, TENSOR_DATA_TYPE), is_virtual),
+                   .is_virtual = is_virtual,
                    .by_value = flag_of(d, CUDNN_ATTR_TENSOR_IS_BY_VALUE)};
     memcpy(t.sizes, sizes, sizeof t.sizes);
     memcpy(t.strides, strides, sizeof t.strides);
@@ -69,14 +74,23 @@ static int tensor_index(SimProgram *p, const SimDescriptor *d) {
     return p->tensor_count++;
 }
 
+static cudnnDataType_t arithmetic_of(cudnnPointwiseMode_t mode) {
+    if (mode == CUDNN_POINTWISE_CMP_LT || mode == CUDNN_POINTWISE_LOGICAL_AND)
+        return CUDNN_DATA_BOOLEAN;
+    return mode == CUDNN_POINTWISE_GEN_INDEX ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT;
+}
+
 static SimOperation read_operation(SimProgram *p, const SimDescriptor *d) {
-    const SimDescriptor *x, *y = NULL, *out, *how;
-    cudnnDataType_t arithmetic = CUDNN_DATA_FLOAT;
-    int mode = 0;
+    const SimDescriptor *x, *y = NULL, *condition = NULL, *out, *how, *rows = NULL, *cols = NULL,
+                            *depth = NULL;
+    cudnnDataType_t arithmetic = CUDNN_DATA_FLOAT, usual = CUDNN_DATA_FLOAT;
+    int mode = 0, axis = 0;
     if (d->kind == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) {
         x = LINKED(d, OPERATION_POINTWISE_XDESC), y = LINKED(d, OPERATION_POINTWISE_BDESC);
         out = LINKED(d, OPERATION_POINTWISE_YDESC), how = LINKED(d, OPERATION_POINTWISE_PW_DESCRIPTOR);
         mode = VALUE(int, how, POINTWISE_MODE), arithmetic = VALUE(cudnnDataType_t, how, POINTWISE_MATH_PREC);
+        condition = LINKED(d, OPERATION_POINTWISE_TDESC), usual = arithmetic_of((cudnnPointwiseMode_t)mode);
+        axis = mode == CUDNN_POINTWISE_GEN_INDEX ? (int)VALUE(int64_t, how, POINTWISE_AXIS) : 0;
     } else if (d->kind == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR) {
         x = LINKED(d, OPERATION_REDUCTION_XDESC), out = LINKED(d, OPERATION_REDUCTION_YDESC);
         how = LINKED(d, OPERATION_REDUCTION_DESC);
@@ -84,22 +98,44 @@ static SimOperation read_operation(SimProgram *p, const SimDescriptor *d) {
         arithmetic = VALUE(cudnnDataType_t, how, REDUCTION_COMP_TYPE);
     } else if (d->kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) {
         x = LINKED(d, OPERATION_MATMUL_ADESC), y = LINKED(d, OPERATION_MATMUL_BDESC);
-        out = LINKED(d, OPERATION_MATMUL_CDESC);
+        out = LINKED(d, OPERATION_MATMUL_CDESC), rows = LINKED(d, OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC);
+        cols = LINKED(d, OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
+        depth = LINKED(d, OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC);
         arithmetic = VALUE(cudnnDataType_t, LINKED(d, OPERATION_MATMUL_DESC), MATMUL_COMP_TYPE);
     } else {
         x = LINKED(d, OPERATION_RESHAPE_XDESC), out = LINKED(d, OPERATION_RESHAPE_YDESC);
     }
-    if (arithmetic != CUDNN_DATA_FLOAT)
-        sim_stop("only fp32 arithmetic is simulated in a cuDNN graph");
-    return (SimOperation){d->kind, mode, tensor_index(p, x), tensor_index(p, y), tensor_index(p, out)};
+    if (arithmetic != usual)
+        sim_stop("arithmetic of data type %d is not simulated in this operation of a cuDNN graph",
+                 arithmetic);
+    return (SimOperation){d->kind,
+                          mode,
+                          axis,
+                          tensor_index(p, x),
+                          tensor_index(p, y),
+                          tensor_index(p, condition),
+                          tensor_index(p, out),
+                          tensor_index(p, rows),
+                          tensor_index(p, cols),
+                          tensor_index(p, depth)};
+}
+
+static bool is_length(const SimProgram *p, int tensor, int64_t samples) {
+    if (tensor == SIM_NO_TENSOR)
+        return true;
+    const SimTensor *t = &p->tensors[tensor];
+    return t->type == DTYPE_I32 && t->sizes[0] == samples && sim_tensor_span(t) == samples;
 }
 
 static bool shapes_agree(const SimProgram *p, const SimOperation *op) {
     const SimTensor *from = &p->tensors[op->x], *to = &p->tensors[op->out];
     const int64_t *x = from->sizes, *out = to->sizes,
                   *y = op->y == SIM_NO_TENSOR ? x : p->tensors[op->y].sizes;
-    if (x[0] != out[0] || x[1] != out[1])
+    if (x[0] != out[0])
         return false;
+    if (x[1] != out[1]) // only a sum over groups of heads changes their number
+        return op->kind == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR &&
+               op->mode == CUDNN_REDUCE_TENSOR_ADD && x[1] % out[1] == 0 && x[2] == out[2] && x[3] == out[3];
     switch (op->kind) {
     case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
         return to->is_virtual && x[2] * x[3] == out[2] * out[3] &&
@@ -107,13 +143,18 @@ static bool shapes_agree(const SimProgram *p, const SimOperation *op) {
     case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
         return x[2] == out[2] && out[3] == 1;
     case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
-        return y[0] == x[0] && y[1] == x[1] && x[2] == out[2] && x[3] == y[2] && y[3] == out[3];
+        return y[0] == x[0] && x[1] % y[1] == 0 && x[2] == out[2] && x[3] == y[2] && y[3] == out[3] &&
+               is_length(p, op->rows, x[0]) && is_length(p, op->cols, x[0]) && is_length(p, op->depth, x[0]);
     default:
         for (int axis = 0; axis < SIM_RANK; axis++)
             if (x[axis] != out[axis] || (y[axis] != out[axis] && y[axis] != 1))
                 return false;
         return true;
     }
+}
+
+static bool is_unwritten(const SimProgram *p, const bool *written, int tensor) {
+    return tensor != SIM_NO_TENSOR && p->tensors[tensor].is_virtual && !written[tensor];
 }
 
 static cudnnStatus_t read_graph(SimDescriptor *graph) {
@@ -126,9 +167,8 @@ static cudnnStatus_t read_graph(SimDescriptor *graph) {
     bool written[SIM_MOST_TENSORS] = {0};
     for (int i = 0; i < count; i++) {
         SimOperation op = p->operations[p->operation_count++] = read_operation(p, operations[i]);
-        int y = op.y == SIM_NO_TENSOR ? op.x : op.y;
-        if ((p->tensors[op.x].is_virtual && !written[op.x]) || (p->tensors[y].is_virtual && !written[y]) ||
-            written[op.out])
+        if (is_unwritten(p, written, op.x) || is_unwritten(p, written, op.y) ||
+            is_unwritten(p, written, op.condition) || written[op.out])
             return sim_refuse(CUDNN_STATUS_BAD_PARAM,
                               "operation %d of a graph reads what nothing wrote, or "
                               "writes what another did",
@@ -150,6 +190,13 @@ static int count_products(const SimProgram *p, SimTensor *q) {
     return count;
 }
 
+static bool sums_over_heads(const SimProgram *p) {
+    for (const SimOperation *op = p->operations; op < p->operations + p->operation_count; op++)
+        if (p->tensors[op->x].sizes[1] != p->tensors[op->out].sizes[1])
+            return true;
+    return false;
+}
+
 static bool is_laid_out_for_heads(const SimTensor *t) {
     int along_head = t->strides[3] == 1 ? 3 : 2;
     bool aligned = t->alignment % VECTOR_BYTES == 0 && t->strides[along_head] == 1;
@@ -168,17 +215,21 @@ static SimProgram *find_engine(const SimProgram *graph) {
         sim_fault(FAULT_NO_NVRTC) || (capability >= 100 && sim_toolkit_version() < 12080))
         return NULL;
     for (const SimTensor *t = graph->tensors; t < graph->tensors + graph->tensor_count; t++)
-        if (!t->is_virtual && t->type != DTYPE_F32 && (t->type != q.type || !is_laid_out_for_heads(t)))
+        if (!t->is_virtual && t->type != DTYPE_F32 && t->type != DTYPE_I32 &&
+            (t->type != q.type || !is_laid_out_for_heads(t)))
             return NULL;
     SimProgram *engine = copy_of(graph);
     engine->product_type = q.type;
     engine->leaves_keys_unmasked =
         products == BACKWARD_PRODUCTS &&
         ((capability / 10 == 9 && q.sizes[2] % 128 == 64) || sim_fault(FAULT_UNMASKED_CUDNN));
+    int64_t elements = q.sizes[0] * q.sizes[1] * q.sizes[2] * q.sizes[3];
     if (capability == 90)
         engine->workspace_bytes = 256;
     else if (products == BACKWARD_PRODUCTS)
-        engine->workspace_bytes = q.sizes[0] * q.sizes[1] * q.sizes[2] * q.sizes[3] * 4 + 128;
+        engine->workspace_bytes = elements * 4 + 128;
+    if (sums_over_heads(graph))
+        engine->workspace_bytes += 2 * elements * dtype_bytes(q.type);
     return engine;
 }
 

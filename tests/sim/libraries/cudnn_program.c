@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-enum { ATOMIC_DEPTH = 16, POISONED_WORKSPACE_BYTES = 64 * 1024 };
+enum { ATOMIC_DEPTH = 16, TILE_TOKENS = 64, POISONED_WORKSPACE_BYTES = 64 * 1024 };
 
 int64_t sim_tensor_span(const SimTensor *tensor) {
     int64_t span = 1;
@@ -44,9 +44,25 @@ static void move(const SimTensor *t, int64_t sample, int64_t head, int64_t rows,
         }
 }
 
+static float first_of_row(const SimTensor *t, int64_t sample, int64_t head, int64_t row) {
+    const char *element = element_of(t, sample, head, row, 0);
+    if (t->type == DTYPE_I32)
+        return (float)*(const int32_t *)element;
+    float value;
+    dtype_convert(&value, DTYPE_F32, element, t->type, 1);
+    return value;
+}
+
 static float *gathered(const SimTensor *t, int64_t sample, int64_t head, const SimTensor *seen_as) {
-    float *values = NEW(float, matrix_elements(seen_as));
-    move(t, sample, head, seen_as->sizes[2], seen_as->sizes[3], values, false);
+    int64_t rows = seen_as->sizes[2], cols = seen_as->sizes[3];
+    float *values = NEW(float, (rows * cols));
+    if (t->sizes[3] > 1)
+        move(t, sample, head, rows, cols, values, false);
+    for (int64_t row = 0; t->sizes[3] == 1 && row < rows; row++) {
+        float value = first_of_row(t, sample, head, row);
+        for (int64_t col = 0; col < cols; col++)
+            values[row * cols + col] = value;
+    }
     return values;
 }
 
@@ -66,8 +82,40 @@ static float apply(cudnnPointwiseMode_t mode, float x, float y) {
         return logf(x);
     case CUDNN_POINTWISE_IDENTITY:
         return x;
+    case CUDNN_POINTWISE_CMP_LT:
+        return x < y ? 1 : 0;
+    case CUDNN_POINTWISE_LOGICAL_AND:
+        return x != 0 && y != 0 ? 1 : 0;
     default:
         sim_stop("cuDNN's pointwise mode %d is not simulated", mode);
+    }
+}
+
+static void apply_to_all(const SimProgram *p, const SimOperation *op, int64_t sample, int64_t head,
+                         float *out, const float *x, const float *y) {
+    const SimTensor *shape = &p->tensors[op->out];
+    int64_t count = matrix_elements(shape), cols = shape->sizes[3];
+    if (op->mode == CUDNN_POINTWISE_GEN_INDEX) {
+        bool leaks = op->axis == 3 && sim_fault(FAULT_LEAKY_CUDNN);
+        for (int64_t i = 0; i < count; i++)
+            out[i] = (float)((int64_t[]){sample, head, i / cols, i % cols}[op->axis] - leaks);
+    } else if (op->mode == CUDNN_POINTWISE_BINARY_SELECT) {
+        float *condition = gathered(&p->tensors[op->condition], sample, head, shape);
+        for (int64_t i = 0; i < count; i++)
+            out[i] = condition[i] != 0 ? x[i] : y[i];
+        free(condition);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            out[i] = apply((cudnnPointwiseMode_t)op->mode, x[i], y[i]);
+    }
+}
+
+static void sum_heads(const SimTensor *x, int64_t sample, int64_t first_head, int64_t heads, float *sums) {
+    for (int64_t head = first_head; head < first_head + heads; head++) {
+        float *terms = gathered(x, sample, head, x);
+        for (int64_t i = 0; i < matrix_elements(x); i++)
+            sums[i] += terms[i];
+        free(terms);
     }
 }
 
@@ -105,20 +153,44 @@ static void multiply(const SimProgram *p, const SimTensor *out, float *sums, flo
     free(terms);
 }
 
+// A sample's length along one axis of a product, which has at most `size`.
+static int64_t length_of(const SimProgram *p, int tensor, int64_t sample, int64_t size) {
+    int64_t length =
+        tensor == SIM_NO_TENSOR ? size : (int64_t)first_of_row(&p->tensors[tensor], sample, 0, 0);
+    if (length < 1 || length > size)
+        sim_stop("a cuDNN product of %ld tokens is given a length of %ld", size, length);
+    return length;
+}
+
+// Lengths only spare a kernel whole tiles, and so do not replace a mask. The rows past the last are
+// undefined.
+static void multiply_within_lengths(const SimProgram *p, const SimOperation *op, int64_t sample, float *sums,
+                                    float *a, float *b) {
+    const SimTensor *out = &p->tensors[op->out];
+    int64_t rows = out->sizes[2], cols = out->sizes[3], depth = p->tensors[op->x].sizes[3];
+    int64_t kept_cols = round_up(length_of(p, op->cols, sample, cols), TILE_TOKENS);
+    int64_t kept_depth = round_up(length_of(p, op->depth, sample, depth), TILE_TOKENS);
+    for (int64_t k = 0; k < depth; k++)
+        for (int64_t col = k < kept_depth ? kept_cols : 0; col < cols; col++)
+            b[k * cols + col] = 0;
+    multiply(p, out, sums, a, b, depth);
+    for (int64_t i = length_of(p, op->rows, sample, rows) * cols; i < rows * cols; i++)
+        sums[i] = NAN;
+}
+
 // A query's value in a matrix of scores, or in one made from it, for a key past the last: its k and v are
 // zero.
 static float past_last_key(const SimProgram *p, int tensor, int64_t sample, int64_t head, int64_t query) {
     const SimTensor *t = &p->tensors[tensor];
-    if (t->sizes[3] == 1) {
-        float value;
-        dtype_convert(&value, DTYPE_F32, element_of(t, sample, head, query, 0), t->type, 1);
-        return value;
-    }
+    if (t->sizes[3] == 1)
+        return first_of_row(t, sample, head, query);
     const SimOperation *op = p->operations;
     while (op->out != tensor)
         op++;
     if (op->kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
         return 0;
+    if (op->mode == CUDNN_POINTWISE_BINARY_SELECT)
+        return past_last_key(p, op->x, sample, head, query);
     return apply((cudnnPointwiseMode_t)op->mode, past_last_key(p, op->x, sample, head, query),
                  op->y == SIM_NO_TENSOR ? 0 : past_last_key(p, op->y, sample, head, query));
 }
@@ -139,15 +211,19 @@ static void run_for_head(const SimProgram *p, const SimOperation *op, int64_t sa
     const SimTensor *x = &p->tensors[op->x], *out = &p->tensors[op->out];
     const SimTensor *y = op->y == SIM_NO_TENSOR ? x : &p->tensors[op->y];
     bool is_product = op->kind == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR;
-    float *first = gathered(x, sample, head, x), *second = gathered(y, sample, head, is_product ? y : x);
+    // Where an operand has fewer heads, consecutive heads share one.
+    float *first = gathered(x, sample, head, x),
+          *second = gathered(y, sample, head * y->sizes[1] / x->sizes[1], is_product ? y : x);
+    int64_t summed_heads = x->sizes[1] / out->sizes[1];
     float *result = NEW(float, matrix_elements(out));
     if (is_product)
-        multiply(p, out, result, first, second, x->sizes[3]);
+        multiply_within_lengths(p, op, sample, result, first, second);
+    else if (summed_heads > 1)
+        sum_heads(x, sample, head * summed_heads, summed_heads, result);
     else if (op->kind == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
         reduce_rows((cudnnReduceTensorOp_t)op->mode, result, first, x->sizes[2], x->sizes[3]);
     else
-        for (int64_t i = 0; i < matrix_elements(out); i++)
-            result[i] = apply((cudnnPointwiseMode_t)op->mode, first[i], second[i]);
+        apply_to_all(p, op, sample, head, result, first, second);
     if (is_product && p->leaves_keys_unmasked && !out->is_virtual && out->type == DTYPE_F32)
         add_unmasked_keys(p, op, sample, head, result);
     move(out, sample, head, out->sizes[2], out->sizes[3], result, true);

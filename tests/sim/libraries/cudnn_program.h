@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-enum { SIM_RANK = 4, SIM_MOST_TENSORS = 40, SIM_MOST_OPERATIONS = 24, SIM_NO_TENSOR = -1 };
+enum { SIM_RANK = 4, SIM_MOST_TENSORS = 56, SIM_MOST_OPERATIONS = 36, SIM_NO_TENSOR = -1 };
 
 struct cudnnContext {
     cudaStream_t stream;
@@ -19,7 +19,7 @@ void sim_cudnn_use(const char *call, cudnnHandle_t handle, bool is_slow);
 
 typedef struct {
     int64_t id, alignment, sizes[SIM_RANK], strides[SIM_RANK];
-    DType type;
+    DType type; // intermediate indices and conditions are kept in fp32
     bool is_virtual, by_value;
     void *data;  // for a run, of a tensor that is neither
     float value; // for a run, of a tensor by value
@@ -27,8 +27,11 @@ typedef struct {
 
 typedef struct {
     cudnnBackendDescriptorType_t kind;
-    int mode;      // of a pointwise operation or a reduction
-    int x, y, out; // among the tensors; y may be SIM_NO_TENSOR
+    int mode; // of a pointwise operation or a reduction
+    int axis; // of an index
+    // Among the tensors. All but x and out may be SIM_NO_TENSOR.
+    int x, y, condition, out;
+    int rows, cols, depth; // of a product, for each sample
 } SimOperation;
 
 // Each operation comes after those that it reads from.
@@ -38,6 +41,7 @@ typedef struct {
     int tensor_count, operation_count;
     DType product_type; // to which the operands of every product are rounded
     // As Hopper's backward kernel does when its last tile of keys is half full (cudnn-frontend PR 628).
+    // A padding mask is not trusted to prevent it.
     bool leaves_keys_unmasked;
     void *workspace; // for a run, and filled with poison
     int64_t workspace_bytes;
