@@ -35,7 +35,7 @@ PARITY = env PARITY_COMPARE=$(abspath $(BUILD)/tests/parity-compare) PEER_PYTHON
 OPTIMIZER_RESULTS := tests/parity/optimizers.safetensors
 TOKENIZER_TEXTS ?= 2000
 TOKENIZER_SEED ?= 1
-PARITY_PARTS := parity-forms parity-optimizers parity-tokenizers parity-validation
+PARITY_PARTS := parity-forms parity-language-model parity-optimizers parity-tokenizers parity-validation
 
 .PHONY: parity $(PARITY_PARTS) parity-record parity-optimizers-record parity-validation-record
 parity: deps venv $(PARITY_PARTS)
@@ -47,6 +47,9 @@ parity: deps venv $(PARITY_PARTS)
 # Model and adapter files in diffusers' loaders. COMFYUI=DIR, a checkout, adds ComfyUI's.
 parity-forms: deps ready venv
 	$(call run_shown,parity/forms) $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms
+
+parity-language-model: deps ready venv
+	$(call run_shown,parity/language-model) $(PEER_PYTHON) -m tests.parity.language_model $(BUILD)/bin
 
 parity-optimizers: deps venv
 	@$(MAKE) $(IN_PARALLEL) $(SIM_BIN)/parity-optimizers sim
