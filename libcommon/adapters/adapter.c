@@ -59,21 +59,22 @@ void adapter_declare_layer(Adapter *adapter, Graph *g, AdapterLayer *layer) {
 
 static void adapt_linear(void *context, Graph *g, const Linear *linear) {
     Adapter *adapter = context;
+    const AdapterSettings *settings = &adapter->settings;
     AdapterLayer layers[WEIGHT_MAX_PARTS] = {0};
     bool adapts_any = false;
     for (int64_t i = 0, first = 0; i < linear->count; first += linear->segments[i++].rows) {
         char *module = string_format("%s%s", graph_scope_name(g), linear->segments[i].name);
         int64_t outputs = linear->segments[i].rows,
-                rank = adapter->settings.rank_of(adapter->settings.context, module);
+                rank = settings->rank_of ? settings->rank_of(settings->context, module) : 0;
         layers[i] =
             (AdapterLayer){module, linear->x.cols, outputs,
                            rank,   .graph = g,     .weight = tensor_rows(linear->weight, first, outputs)};
         adapts_any = adapts_any || rank;
     }
     if (adapts_any)
-        adapter->settings.kind->build(adapter, g, linear, layers);
+        settings->kind->build(adapter, g, linear, layers);
     else
-        graph_base_linear(g, linear);
+        assistant_base_linear(settings->assistant, g, linear);
     for (int i = 0; i < linear->count; i++)
         free(layers[i].module);
 }

@@ -8,6 +8,7 @@
 //     adapter_load(adapter, runtime, &source, error);     // adapters/files/load.h
 #pragma once
 
+#include "adapters/assistant.h"
 #include "adapters/kind.h"
 #include "engine/runtime.h"
 
@@ -38,8 +39,9 @@ typedef struct {
     float scale;
     float dropout; // on the adapter's input; graphs then have the input "dropout_keys", int32 [batch, 2]
     const AdapterKind *kind;
-    AdapterRankRule rank_of;
-    const void *context; // outlives the building of the graphs
+    AdapterRankRule rank_of;    // NULL to adapt no layer, so that there is only the assistant
+    const void *context;        // outlives the building of the graphs
+    const Assistant *assistant; // likewise; or NULL
 } AdapterSettings;
 
 struct Adapter {

@@ -43,6 +43,8 @@ static void build(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
                                   graph_tensor(g, type, linear->y.rows, linear->y.cols));
     Tensor bias = graph_linear_bias(g, linear, DTYPE_F32);
     lora_add_terms(adapter, g, linear, layers, z, true);
+    // As in PEFT, an assistant's terms are scaled too, and count in no norm.
+    assistant_add_terms(adapter->settings.assistant, g, linear, z, true);
     // y = z * magnitude / norm + b
     for (const AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
         int64_t first = layer->weight.row, count = layer->outputs;

@@ -72,9 +72,10 @@ static void build(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
     if (adapts_all) {
         int first_op = graph_op_count(g);
         lora_add_terms(adapter, g, linear, layers, linear->y, false);
+        assistant_add_terms(adapter->settings.assistant, g, linear, linear->y, true);
         graph_accumulate_base_linear(g, linear, first_op);
     } else {
-        graph_base_linear(g, linear);
+        assistant_base_linear(adapter->settings.assistant, g, linear);
         lora_add_terms(adapter, g, linear, layers, linear->y, true);
     }
 }

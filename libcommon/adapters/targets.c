@@ -67,3 +67,27 @@ bool adapter_targets_check_any_model(const char *text, Error *error) {
     pool_free(&modules);
     return ok;
 }
+
+char *adapter_targets_describe_sets(void) {
+    json_auto_t *owners = json_object();
+    size_t family_count = 0;
+    for (; families[family_count]; family_count++) {
+        for (const TargetSet *set = families[family_count]->naming->target_sets; set->name; set++) {
+            if (!json_object_get(owners, set->name))
+                json_object_set_new(owners, set->name, json_array());
+            json_array_append_new(json_object_get(owners, set->name),
+                                  json_string(families[family_count]->title));
+        }
+    }
+    char *text = NULL;
+    const char *name;
+    json_t *titles;
+    json_object_foreach(owners, name, titles) {
+        string_join(&text, ", ", name);
+        size_t count = json_array_size(titles);
+        for (size_t i = 0; count < family_count && i < count; i++)
+            string_append(&text, "%s%s%s", i ? ", " : " (", json_string_value(json_array_get(titles, i)),
+                          i + 1 == count ? ")" : "");
+    }
+    return text;
+}

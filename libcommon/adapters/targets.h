@@ -24,3 +24,6 @@ bool adapter_targets_check(const AdapterTargets *targets, const char *const *mod
 
 // The same before the model is known: it fails for a name that no model has.
 bool adapter_targets_check_any_model(const char *text, Error *error);
+
+// For --help: every set, each with its families unless all have it. The caller frees it.
+char *adapter_targets_describe_sets(void);

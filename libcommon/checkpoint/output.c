@@ -20,12 +20,15 @@ static bool mentions_any(const TensorFiles *files, const char *const *texts) {
     return *texts;
 }
 
-// Of any family, under diffusers' names or its single file's.
+// Of any family, under diffusers' names or its single file's. A language model's blocks may be called the
+// same, so one of their layers has to be there too.
 static bool has_transformer_blocks(const TensorFiles *files) {
     for (const Family *const *family = families; *family; family++)
         for (const LayerGroup *group = (*family)->naming->groups; group->rows; group++)
-            if (mentions_any(files, (const char *[]){group->original, group->diffusers, NULL}))
-                return true;
+            for (const LayerRow *row = group->rows; row->original; row++)
+                if (mentions_any(files, (const char *[]){group->original, group->diffusers, NULL}) &&
+                    mentions_any(files, (const char *[]){row->original, row->parts[0], NULL}))
+                    return true;
     return false;
 }
 

@@ -30,6 +30,9 @@ static void print_option(const Style *style, const Option *option) {
     if (!option->positional && option->kind != OPTION_FLAG)
         string_append(&label, " %s", value_name(option));
     AUTO_FREE char *help = string_copy(option->help);
+    AUTO_FREE char *more = option->more_help ? option->more_help() : NULL;
+    if (more)
+        string_append(&help, ": %s", more);
     if (option->initial && option->initial[0])
         string_append(&help, " (default: %s)", option->initial);
     AUTO_FREE char *aliases = option->aliases ? string_copy(option->aliases) : NULL;

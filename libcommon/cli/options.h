@@ -80,6 +80,7 @@ typedef struct {
     // An option that decides the same thing in another way, such as epochs for steps. One of the two names
     // the other.
     const char *rival;
+    char *(*more_help)(void); // gives a new text that follows `help`, where that comes from a table
 } Option;
 
 typedef struct {

@@ -17,8 +17,9 @@
 #include <dirent.h>
 #include <omp.h>
 
-static bool open_adapter(const LoraSettings *settings, const char *path, AdapterFile *file, Error *error) {
-    if (!adapter_file_open_transformer(path, file, error) ||
+static bool open_adapter(const LoraSettings *settings, const char *path, const ModelSource *model,
+                         AdapterFile *file, Error *error) {
+    if (!adapter_file_open_transformer(path, model ? model_source_family(model) : NULL, file, error) ||
         (!settings->transformer_only && !adapter_file_check_no_encoder_keys(file, error)))
         return false;
     inputs_add(tensor_files_label(file->tensors));
@@ -52,46 +53,57 @@ static bool check_file_target(const char *path, FileKind kind, Error *error) {
     return output_check(path, kind, error);
 }
 
-static bool print_info(const char *input, Error *error) {
-    AdapterFile file;
-    bool ok = adapter_file_open_transformer(input, &file, error) && adapter_check_published(&file, error);
+// Without --model, `*model` is NULL.
+static bool open_any_model(const LoraSettings *settings, ModelSource **model, Error *error) {
+    *model = NULL;
+    return !settings->model || model_source_open(&(ModelOptions){.model = settings->model}, model, error);
+}
+
+// Against the model's weights if it has any, and otherwise against the published sizes.
+static bool check_sizes(ModelSource *model, const AdapterFile *file, Error *error) {
+    const TensorFiles *weights = model ? model_source_tensors_if_any(model, "transformer") : NULL;
+    if (weights) {
+        add_to_inputs(weights);
+        return adapter_file_check_weights(file, weights, error);
+    }
+    TransformerConfig config;
+    return adapter_check_published(file, error) &&
+           (!model || !file->size ||
+            (model_source_transformer(model, &config, error) &&
+             (config.width == file->size->width ||
+              fail(error, "%s does not fit %s: it is for %s; " REMEDY_OWN_MODEL,
+                   tensor_files_label(file->tensors), model_source_name(model), file->size->title))));
+}
+
+static bool print_info(const LoraSettings *settings, bool has_typed_model, const char *input, Error *error) {
+    AdapterFile file = {0};
+    ModelSource *model = NULL;
+    // A config file's model is for the other tools, and may not be this adapter's.
+    bool ok = (!has_typed_model || open_any_model(settings, &model, error)) &&
+              adapter_file_open_transformer(input, model ? model_source_family(model) : NULL, &file, error) &&
+              check_sizes(model, &file, error);
     if (ok)
         adapter_print_info(&file);
     adapter_file_close(&file);
-    return ok;
-}
-
-// If --model has weights, the adapter is checked against their shapes; otherwise against the published sizes.
-static bool check_family(const LoraSettings *settings, const AdapterFile *file, const Family **family,
-                         Error *error) {
-    *family = adapter_family(file);
-    if (!settings->model)
-        return adapter_check_published(file, error);
-    ModelSource *source;
-    if (!model_source_open(&(ModelOptions){.model = settings->model}, &source, error))
-        return false;
-    *family = model_source_family(source);
-    const TensorFiles *weights = model_source_tensors_if_any(source, "transformer");
-    if (weights)
-        add_to_inputs(weights);
-    bool ok = weights ? adapter_file_check_weights(file, weights, error)
-                      : adapter_check_published(file, error) && adapter_check_family(file, *family, error);
-    model_source_close(source);
+    model_source_close(model);
     return ok;
 }
 
 static bool convert(const LoraSettings *settings, const char *input, const char *output, Error *error) {
     if (!settings->format || !strcmp(settings->format, "single-file"))
         return fail_usage(error, "convert needs --to diffusers or --to kohya; for a whole model, use merge");
-    AdapterFile file;
+    AdapterFile file = {0};
+    ModelSource *model;
     AdapterFormat format = {.layout = strcmp(settings->format, "kohya") ? LAYOUT_DIFFUSERS : LAYOUT_KOHYA};
-    bool ok = open_adapter(settings, input, &file, error) &&
-              check_family(settings, &file, &format.family, error) &&
-              check_file_target(output, FILE_ADAPTER, error) && directory_create_above(output, error);
+    bool ok = open_any_model(settings, &model, error) && open_adapter(settings, input, model, &file, error) &&
+              check_sizes(model, &file, error) && check_file_target(output, FILE_ADAPTER, error) &&
+              directory_create_above(output, error);
+    format.family = file.family;
     if (ok && !choose_type(settings, &format.type))
         format.type = adapter_stored_type(&file);
     ok = ok && adapter_convert(&file, format, settings->strength, output, error);
     adapter_file_close(&file);
+    model_source_close(model);
     return ok;
 }
 
@@ -161,7 +173,7 @@ static bool merge(const LoraSettings *settings, const char *input, const char *o
     bool ok = model_source_open(&(ModelOptions){.model = settings->model}, &source, error) &&
               model_source_config(source, "transformer", &export.base.config, error) &&
               model_source_tensors(source, "transformer", &export.base.tensors, error) &&
-              open_adapter(settings, input, &file, error);
+              open_adapter(settings, input, source, &file, error);
     if (ok) {
         AUTO_FREE char *title = model_source_title(source);
         export.metadata = adapter_merged_metadata(&file);
@@ -198,7 +210,7 @@ bool lora_main(void *opaque, Options *options, Error *error) {
     if (settings->common.threads)
         omp_set_num_threads((int)settings->common.threads);
     if (command == INFO)
-        return print_info(words.items[1], error);
+        return print_info(settings, options_typed(options, "model"), words.items[1], error);
     const char *output = words.items[2];
     if (command == MERGE && path_has_suffix(output, ".safetensors"))
         settle_single_file(settings, options);

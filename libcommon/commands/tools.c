@@ -152,8 +152,8 @@ static const Option lora_options[] = {
     {"save-precision", OPTION_CHOICE, LORA(precision), "auto", "the number type; auto keeps the input's",
      .choices = "auto|bf16|fp16|fp32|float", .needs = WRITES},
     {"model", OPTION_MODEL, LORA(model), .value_name = "M", .aliases = "pretrained-model-name-or-path",
-     .help = "the model to merge into; convert checks the adapter against it, and takes the family from it",
-     .needs = WRITES},
+     .help = "the model to merge into; info and convert check the adapter against it, and take the family "
+             "from it"},
     {"lora-scale", OPTION_DOUBLE, LORA(strength), "1", "multiplies the adapter's strength", .min = -100,
      .max = 100, .needs = WRITES},
     {"transformer-only", OPTION_FLAG, LORA(transformer_only),

@@ -56,6 +56,7 @@ struct Family {
     const WeightNaming *naming;
 
     const char *classes[MAX_CLASSES + 1]; // diffusers' names for its pipelines, the usual one first
+    double guidance_offset;               // the pipelines' guidance_scale, less the guidance as dit counts it
     const char *markers[MAX_MARKERS + 1]; // tensors that a single file has all of, under diffusers' names
     // Puts the sizes of a single file's tensors into the first variant's config (models/inferred_config.h).
     void (*infer_config)(json_t *config, const TensorFiles *files);

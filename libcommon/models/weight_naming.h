@@ -44,8 +44,8 @@ typedef struct {
 
 // A model that the family's makers published.
 typedef struct {
+    const char *title;
     int64_t width, text_inputs, outputs;
-    int64_t time_width;           // the widest of the time's embeddings, if they are narrower than the model
     int blocks[MAX_LAYER_GROUPS]; // by group
 } PublishedSize;
 
@@ -55,7 +55,7 @@ typedef struct {
     bool is_default; // --init-lora takes the first such set that covers its file
 } TargetSet;
 
-// Every table ends with a zeroed row. Where two families fit a file, the first in families[] is taken.
+// Every table ends with a zeroed row.
 typedef struct {
     LayerGroup groups[MAX_LAYER_GROUPS + 1];
     const LayerSize *sizes; // of the layers that are not square
@@ -68,13 +68,15 @@ typedef struct {
     // Keys of the config that shapes do not show. A single file that dit writes keeps them in its metadata.
     const char *single_file_keys[MAX_KEYWORDS + 1];
 
-    const char *architecture_keywords[MAX_KEYWORDS]; // one is in its adapters' modelspec.architecture
+    // In its adapters' modelspec.architecture, once that is in lower case and has only letters and digits.
+    const char *architecture_keyword;
     // If set: the last block lacks one layer and has the other, by which a whole adapter is recognised.
     const char *last_block_lacks, *last_block_has;
     const char *kohya_network_module;
-    // Whether diffusers loads the blocks' layers from an adapter in kohya's layout. It never loads the
-    // others.
-    bool diffusers_loads_kohya;
+    bool diffusers_loads_kohya; // whether it loads the blocks' layers from an adapter in kohya's layout
+    // Lists as for --lora-target, or NULL: the layers outside the blocks that it loads from there too, and
+    // those that ComfyUI does not load from diffusers' layout.
+    const char *diffusers_loads_outer, *comfy_skips;
 } WeightNaming;
 
 // A row of a naming, for one block.

@@ -32,11 +32,11 @@ static void take_model(Translation *t) {
     const char *flavour = given ? given : family_text(t, "default_flavour", ""),
                *model = flavour_model(flavour);
     if (!strcmp(flavour, family_text(t, "assisted_flavour", "")) &&
-        !setting_take_flag(t, "disable_assistant_lora"))
+        !setting_take_flag(t, "disable_assistant_lora") && !setting_is_on(t, "assistant_lora"))
         translation_warn_in_train(
             t,
             "SimpleTuner would train %s through its assistant adapter, and this run has none; "
-            "merge one into the model first, with dit-lora merge",
+            "give one with --assistant-lora",
             flavour);
     if (!model)
         translation_refuse_value(

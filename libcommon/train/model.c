@@ -35,7 +35,7 @@ bool train_model_open_weights(TrainModel *m, const Cache *cache, Error *error) {
     inputs_add(name);
     inputs_add(transformer);
     variant_note_assumed(&m->config);
-    if (m->config.variant->training_warning)
+    if (m->config.variant->training_warning && !m->options->assistant_lora)
         log_warning("%s", m->config.variant->training_warning);
     if (!model_source_config(m->source, "transformer", &m->base.config, error) ||
         !model_source_tensors(m->source, "transformer", &m->base.tensors, error))
@@ -49,12 +49,14 @@ bool train_model_open_weights(TrainModel *m, const Cache *cache, Error *error) {
 }
 
 bool train_model_bind(const TrainModel *m, Error *error) {
-    return !m->base.tensors || runtime_bind(m->runtime, "transformer", m->base.tensors, error);
+    return (!m->base.tensors || runtime_bind(m->runtime, "transformer", m->base.tensors, error)) &&
+           (!m->options->assistant_lora || assistant_file_bind(&m->assistant, m->runtime, error));
 }
 
 void train_model_close(TrainModel *m) {
     runtime_close(m->runtime);
     adapter_file_close(&m->initial);
+    assistant_file_close(&m->assistant);
     json_decref(m->content_notes);
     free(m->title);
     model_source_close(m->source);

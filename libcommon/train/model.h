@@ -1,6 +1,7 @@
 // The model that is trained: its files, its adapter, and the runtime that holds its parameters.
 #pragma once
 
+#include "adapters/files/assistant_file.h"
 #include "adapters/files/read.h"
 #include "cache-format/cache.h"
 #include "model_files/model_folder.h"
@@ -16,12 +17,13 @@ typedef struct {
     json_t *content_notes;     // hashes of its files, so that they are read once (model_files/contents.h)
     const TensorFiles *stored; // the weights, for their types; NULL if a plan or benchmark finds none
     AdapterFile initial;       // --init-lora
+    AssistantFile assistant;   // --assistant-lora
     Runtime *runtime;
     Adapter *adapter; // NULL in a full fine-tune; the step's graphs own it
 } TrainModel;
 
 // Sets `base` and `title`, once `source` and `config` are set. It reads only headers.
 bool train_model_open_weights(TrainModel *model, const Cache *cache, Error *error);
-// Finds the weights that the runtime's graphs name. A plan or benchmark has none.
+// Finds the weights that the runtime's graphs name. A plan or benchmark has only an assistant's.
 bool train_model_bind(const TrainModel *model, Error *error);
 void train_model_close(TrainModel *model); // accepts a half-open one

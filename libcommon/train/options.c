@@ -28,6 +28,9 @@ const Option run_options[] = {
      .max = 1e6, .needs = "!max-train-steps !benchmark", .rival = "max-train-steps"},
     {"init-lora", OPTION_PATH, RUN(init_lora), .help = "start from this adapter, at its rank and strength",
      .value_name = "FILE|DIR"},
+    {"assistant-lora", OPTION_PATH, RUN(assistant_lora),
+     .help = "a frozen LoRA that is on in training only, as a distilled model needs",
+     .value_name = "FILE|DIR"},
     {"checkpointing-steps", OPTION_INT, RUN(checkpointing_steps), "250", "steps between checkpoints",
      .min = 1, .max = MAX_STEPS, .needs = SAVES},
     {"validation-steps", OPTION_INT, RUN(validation_steps),
@@ -101,8 +104,7 @@ const Option recipe_options[] = {
     {"model-type", OPTION_ENUM, RECIPE(model_type), "lora", "an adapter, or all the transformer's weights",
      .choices = "lora|full"},
     {"lora-target", OPTION_STRING, RECIPE(lora_target), "all+ffs",
-     "the layers to adapt: all, mmdit, context, context+ffs, all+ffs, all+ffs+embedder, ai-toolkit, tiny, "
-     "nano, or names such as to_q,to_out.0",
+     "the layers to adapt: names such as to_q,to_out.0, or a set", .more_help = adapter_targets_describe_sets,
      .value_name = "SET|NAMES", .needs = "!model-type=full"},
     {"lora-init", OPTION_ENUM, RECIPE(lora_init), "uniform",
      "A starts uniform in +-inputs^-0.5, or normal with a deviation of 1 / rank",
@@ -287,6 +289,11 @@ bool train_options_check(const TrainOptions *o, Error *error) {
     return !count;
 }
 
+static bool check_exists(const char *flag, const char *path, Error *error) {
+    return !path || path_exists(path) ||
+           fail_usage(error, "%s %s does not exist; check the path", flag, path);
+}
+
 void train_options_find_faults(void *settings, Options *options) {
     TrainOptions o = *(const TrainOptions *)settings;
     o.recipe.ranks = max_i64(o.runtime.gpus, 1);
@@ -296,9 +303,8 @@ void train_options_find_faults(void *settings, Options *options) {
     if (o.recipe.model_type != MODEL_FULL)
         count += !adapter_targets_check_any_model(o.recipe.lora_target, &faults[count]);
     count += !device_check_name(o.runtime.device, &faults[count]);
-    if (o.init_lora && !path_exists(o.init_lora))
-        error_set(&faults[count++], STATUS_USAGE, "--init-lora %s does not exist; check the path",
-                  o.init_lora);
+    count += !check_exists("--init-lora", o.init_lora, &faults[count]);
+    count += !check_exists("--assistant-lora", o.assistant_lora, &faults[count]);
     for (int i = 0; i < count; i++)
         options_fault(options, &faults[i]);
 }

@@ -81,7 +81,7 @@ typedef struct {
     MetadataOptions metadata;
     const Options *parsed; // tells which options were given, and where
 
-    const char *output_dir, *output_name, *init_lora, *resume;
+    const char *output_dir, *output_name, *init_lora, *assistant_lora, *resume;
     char *run_name; // of the adapters and the single file; resolve_options sets it, and the trainer frees it
     int64_t steps, epochs;
     int64_t total_steps; // what those two or the default come to, once the data is known

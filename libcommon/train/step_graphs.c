@@ -22,9 +22,9 @@ static void build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
         return;
     const TrainData *d = s->spec.data;
     Graph *g = runtime_graph(s->spec.model->runtime, "transformer");
-    if (s->adapter)
-        adapter_attach(s->adapter, g, batch);
-    else
+    if (s->adapter || s->assistant_only)
+        adapter_attach(s->adapter ? s->adapter : s->assistant_only, g, batch);
+    if (!s->adapter)
         graph_train_weights(g);
     Tensor prediction = transformer_velocity(g, d->config, shape,
                                              s->trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
@@ -74,10 +74,13 @@ bool step_can_fuse_update(const StepSpec *spec) {
            runtime_precision(spec->model->runtime) != DTYPE_F16;
 }
 
-// Makes the adapter, or for a full fine-tune sets the types of the weights and their gradient.
+// Makes the adapters, and for a full fine-tune sets the types of the weights and their gradient.
 static void choose_parameters(StepGraphs *s) {
     const Recipe *recipe = s->spec.recipe;
     Runtime *runtime = s->spec.model->runtime;
+    const Assistant *assistant = &s->spec.model->assistant.assistant;
+    if (assistant->layer_count)
+        s->assistant_only = adapter_create((AdapterSettings){.assistant = assistant});
     if (recipe->model_type == MODEL_FULL) {
         DType working = runtime_precision(runtime);
         // fp16 needs fp32 too: small updates would vanish from its weights, and its scaled gradients would
@@ -93,9 +96,9 @@ static void choose_parameters(StepGraphs *s) {
     }
     runtime_set_quantization(runtime, "transformer", recipe->base_precision, s->spec.model->stored);
     s->targets = adapter_targets(s->spec.model->config.family, recipe->lora_target, recipe->rank);
-    s->adapter = adapter_create(
-        (AdapterSettings){(float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,
-                          recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &s->targets});
+    s->adapter = adapter_create((AdapterSettings){
+        (float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,
+        recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &s->targets, assistant});
 }
 
 // Only a step with samples of several buckets is cut into smaller passes.
@@ -119,7 +122,7 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
         build_other_passes(s);
     if (!s->trains_modulation)
         s->window =
-            modulation_window_create(runtime, &spec.model->config, NULL,
+            modulation_window_create(runtime, &spec.model->config, s->assistant_only,
                                      runtime_device(runtime)->kind == DEVICE_CUDA ? GPU_WINDOW : CPU_WINDOW);
     if (s->adapter)
         adapter_finish(s->adapter, runtime);
@@ -130,6 +133,7 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
 void step_graphs_release(StepGraphs *s) {
     modulation_window_release(&s->window);
     adapter_destroy(s->adapter);
+    adapter_destroy(s->assistant_only);
     free(s->passes.items);
     *s = (StepGraphs){0};
 }

@@ -23,7 +23,8 @@ bool step_can_fuse_update(const StepSpec *spec);
 typedef struct {
     StepSpec spec;
     AdapterTargets targets;
-    Adapter *adapter; // NULL in a full fine-tune
+    Adapter *adapter;        // NULL in a full fine-tune
+    Adapter *assistant_only; // for the graphs that have no trained adapter; NULL without an assistant
     PassGraphs passes;
     const Graph *largest;   // the pass for a whole micro-batch of the heaviest shape
     bool trains_modulation; // it is then a part of each pass, and the window has no graph

@@ -106,8 +106,11 @@ bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
         if (!transformer_check_size(&m->config, t->data.buckets[i].width_px, t->data.buckets[i].height_px,
                                     error))
             return false;
-    if (options->init_lora && (!adapter_file_open(options->init_lora, &m->initial, error) ||
+    if (options->init_lora && (!adapter_file_open(options->init_lora, m->config.family, &m->initial, error) ||
                                !resolve_options_from_adapter(options, &m->initial, error)))
+        return false;
+    if (options->assistant_lora &&
+        !assistant_file_open(options->assistant_lora, m->config.family, &m->assistant, error))
         return false;
     if ((!needs_no_data(options) && !train_model_open_weights(m, t->cache, error)) ||
         !runtime_open(&options->runtime, &m->runtime, error))

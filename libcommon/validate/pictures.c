@@ -76,13 +76,15 @@ static HashText picture_hash(const Setup *setup, const Picture *picture, Hash we
 
 // The picture's entry in the index. Its "recipe" is a hash of everything but the adapter and its scale, by
 // which the page groups pictures.
-static json_t *describe(const Setup *setup, const Picture *picture) {
+static json_t *describe(const Setup *setup, const char *model_label, const Picture *picture) {
     const SamplerSettings *s = &picture->sampler;
     bool has_guidance = setup->config.has_guidance;
     AUTO_FREE char *precision = precision_suffix(setup->options);
     AUTO_FREE char *settings = string_format(
         "%lld×%lld, %lld steps, guidance %g, seed %lld%s", (long long)s->width_px, (long long)s->height_px,
         (long long)s->steps, has_guidance ? s->guidance : s->cfg_scale, (long long)picture->seed, precision);
+    if (model_label)
+        string_append(&settings, ", on %s", model_label);
     if (has_guidance && picture->negative_prompt)
         string_append(&settings, ", classifier-free guidance %g", s->cfg_scale);
     if (picture->negative_prompt && picture->negative_prompt[0])
@@ -139,8 +141,8 @@ static bool make_picture(const Setup *setup, const char *trigger, int64_t index,
     return prompt_check_trigger(prompt, trigger, error);
 }
 
-bool pictures_missing(const Setup *setup, const Target *target, Hash weights, const char *trigger,
-                      json_t *described, PictureList *list, Error *error) {
+bool pictures_missing(const Setup *setup, const char *model_label, const Target *target, Hash weights,
+                      const char *trigger, json_t *described, PictureList *list, Error *error) {
     const ValidateOptions *o = setup->options;
     int64_t per_scale = setup->prompt_count * o->image_count;
     int64_t count = o->dump ? 1 : per_scale * (target->adapter ? o->lora_scales.count : 1);
@@ -153,7 +155,7 @@ bool pictures_missing(const Setup *setup, const Target *target, Hash weights, co
         picture.path = pool_format(&list->strings, "%s/%s", target->pictures, name);
         if (!json_object_get(current, name) && (o->dump || !path_exists(picture.path)))
             APPEND(list->items, list->count, picture);
-        json_object_set_new(current, name, describe(setup, &picture));
+        json_object_set_new(current, name, describe(setup, model_label, &picture));
     }
     update_descriptions(described, current);
     return true;

@@ -26,11 +26,11 @@ bool pictures_need_trigger(const Setup *setup);
 Hash model_identity(const Setup *setup);
 
 // Adds the target's missing pictures to an empty list; under --dump, its first picture, missing or not.
-// `weights` is the hash of its weights, and `trigger` may be NULL. Every picture, missing or not, is
-// described in `described`, the "pictures" of the target's entry in the index. Release the list even after a
-// failure.
-bool pictures_missing(const Setup *setup, const Target *target, Hash weights, const char *trigger,
-                      json_t *described, PictureList *list, Error *error);
+// `weights` is the hash of its weights, and `model_label` (see setup_model_label) and `trigger` may be NULL.
+// Every picture, missing or not, is described in `described`, the "pictures" of the target's entry in the
+// index. Release the list even after a failure.
+bool pictures_missing(const Setup *setup, const char *model_label, const Target *target, Hash weights,
+                      const char *trigger, json_t *described, PictureList *list, Error *error);
 // For --plan: adds `count` pictures without paths, one for each prompt. Any past the last have no prompt.
 void pictures_to_plan(const Setup *setup, int64_t count, PictureList *list);
 void pictures_release(PictureList *list);

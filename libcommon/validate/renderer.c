@@ -18,7 +18,7 @@ void renderer_add_target(Renderer *r, const Target *target) {
         return;
     AdapterFile file;
     Error reported_when_chosen;
-    bool ok = adapter_file_open(target->adapter, &file, &reported_when_chosen);
+    bool ok = adapter_file_open(target->adapter, r->setup->config.family, &file, &reported_when_chosen);
     r->kind = adapter_kind_covering(r->kind, file.kind);
     for (int i = 0; ok && i < file.layer_count; i++)
         if (file.layers[i].rank > rank_of(r->ranks, file.layers[i].module))
@@ -158,9 +158,8 @@ static bool use_weights(Renderer *r, const char *model, Error *error) {
 bool renderer_choose(Renderer *r, const Target *target, Error *error) {
     adapter_file_close(&r->file);
     return (!target->adapter ||
-            (adapter_file_open(target->adapter, &r->file, error) &&
-             adapter_file_check(&r->file, r->adapter,
-                                "give --model the model that this adapter was trained on", error))) &&
+            (adapter_file_open(target->adapter, r->setup->config.family, &r->file, error) &&
+             adapter_file_check(&r->file, r->adapter, REMEDY_OWN_MODEL, error))) &&
            use_weights(r, target->model, error);
 }
 

@@ -152,8 +152,10 @@ static bool perform(Round *r, const Task *task, Error *error) {
 }
 
 static void warn_of_other_model(const Round *r, const ResultsIndex *index) {
-    const char *trained_on = results_index_base_model(index);
-    if (trained_on && strcmp(trained_on, hash_hex(r->setup.fingerprint).text) != 0)
+    if (setup_previews_run(&r->setup, index))
+        log_note("previewing %s on %s, which it was not trained on", index->output_dir,
+                 model_source_name(r->setup.source));
+    else if (setup_differs_from_run(&r->setup, index))
         log_warning("%s was trained on another transformer than that of %s; --model chooses it",
                     index->output_dir, model_source_name(r->setup.source));
 }
@@ -182,10 +184,12 @@ static bool perform_all(Round *r, Error *error) {
 }
 
 // A dump may not replace an input. Opening the model has already marked its files as inputs.
-static bool check_dumps(const ValidateOptions *o, const Target *target, Error *error) {
+static bool check_dumps(const Setup *setup, const Target *target, Error *error) {
+    const ValidateOptions *o = setup->options;
     AdapterFile adapter = {0};
     Error reported_later;
-    if (target->adapter && adapter_file_open(target->adapter, &adapter, &reported_later))
+    if (target->adapter &&
+        adapter_file_open(target->adapter, setup->config.family, &adapter, &reported_later))
         inputs_add(adapter.config_path);
     adapter_file_close(&adapter);
     inputs_add(o->common.cache);
@@ -205,7 +209,7 @@ static bool run_group(Round *r, Error *error) {
     const char *run = targets_first_run(targets);
     r->group_count = o->model.model ? 1 : tasks_select_group(&r->tasks, r->group, &run);
     if (!setup_open(&r->setup, run, error) || !tasks_hash_model(&r->tasks, error) ||
-        (validate_dumps(o) && !check_dumps(o, targets->items, error)))
+        (validate_dumps(o) && !check_dumps(&r->setup, targets->items, error)))
         return false;
     if (o->dump && !r->setup.prompt_count)
         return fail(error, "cache %s has no validation prompts for --dump; give --validation-prompt TEXT",

@@ -157,3 +157,20 @@ void setup_close(Setup *setup) {
     model_source_close(setup->cached_model);
     cache_close(setup->cache);
 }
+
+bool setup_differs_from_run(const Setup *setup, const ResultsIndex *index) {
+    const char *trained_on = results_index_base_model(index);
+    return trained_on && strcmp(trained_on, hash_hex(setup->fingerprint).text) != 0;
+}
+
+bool setup_previews_run(const Setup *setup, const ResultsIndex *index) {
+    const Variant *variant = setup->config.variant;
+    return variant->same_layers_as && variant->training_warning && setup_differs_from_run(setup, index);
+}
+
+char *setup_model_label(const Setup *setup, const ResultsIndex *index) {
+    const Variant *variant = setup->config.variant;
+    return setup_differs_from_run(setup, index) ? model_source_title(setup->source)
+           : variant->same_layers_as            ? string_copy(variant->name)
+                                                : NULL;
+}

@@ -3,6 +3,7 @@
 
 #include "cache-format/cache.h"
 #include "generate/sampler.h"
+#include "report/results_index.h"
 #include "validate/options.h"
 
 typedef struct {
@@ -27,6 +28,15 @@ typedef struct {
 // the run whose model is the default. Close it even after a failure.
 bool setup_open(Setup *setup, const char *run, Error *error);
 void setup_close(Setup *setup);
+
+// Whether the index is a run's that was trained on another transformer than the setup's.
+bool setup_differs_from_run(const Setup *setup, const ResultsIndex *index);
+// Whether, moreover, the setup's is a step-distilled variant, as when an adapter for the base is tried on it.
+// It does not predict the flow that a loss is measured against.
+bool setup_previews_run(const Setup *setup, const ResultsIndex *index);
+// What tells the model's pictures from others in that folder, which the caller frees; NULL for the usual
+// model.
+char *setup_model_label(const Setup *setup, const ResultsIndex *index);
 
 // The sampler's settings for this prompt; past the last one, the defaults.
 SamplerSettings setup_sampler(const Setup *setup, int64_t prompt);

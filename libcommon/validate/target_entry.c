@@ -5,9 +5,9 @@
 #include "model_files/contents.h"
 
 // Another trainer's adapter may keep its alpha in a config file beside it, so its scales are hashed too.
-static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
+static bool add_strengths(const char *adapter, const Family *family, Hash *identity, Error *error) {
     AdapterFile file;
-    bool ok = adapter_file_open(adapter, &file, error);
+    bool ok = adapter_file_open(adapter, family, &file, error);
     Hasher *hasher = hasher_new();
     hasher_add(hasher, identity, sizeof *identity);
     for (int i = 0; ok && i < file.layer_count; i++)
@@ -17,11 +17,12 @@ static bool add_strengths(const char *adapter, Hash *identity, Error *error) {
     return ok;
 }
 
-static bool identify(ResultsIndex *index, const Target *target, Hash *identity, Error *error) {
+static bool identify(ResultsIndex *index, const Target *target, const Family *family, Hash *identity,
+                     Error *error) {
     *identity = (Hash){0};
     if (target->adapter)
         return content_of_file(target->adapter, results_index_notes(index), identity, error) &&
-               (target->step >= 0 || add_strengths(target->adapter, identity, error));
+               (target->step >= 0 || add_strengths(target->adapter, family, identity, error));
     if (!target->model)
         return true;
     ModelSource *source = NULL;
@@ -44,9 +45,9 @@ static void forget_lost_ema(ResultsIndex *index, int64_t step) {
     }
 }
 
-bool target_entry_find(ResultsIndex *index, const Target *target, json_t **entry, Hash *identity,
-                       Error *error) {
-    if (!identify(index, target, identity, error))
+bool target_entry_find(ResultsIndex *index, const Target *target, const Family *family, json_t **entry,
+                       Hash *identity, Error *error) {
+    if (!identify(index, target, family, identity, error))
         return false;
     json_t *entries = results_index_entries(index);
     json_auto_t *key = json_text(target->key);

@@ -6,5 +6,5 @@
 
 // Gives the entry, which the index owns, and the hash of the target's weights: zero for the base model. If
 // the weights have changed, the entry is a new, empty one.
-bool target_entry_find(ResultsIndex *index, const Target *target, json_t **entry, Hash *identity,
-                       Error *error);
+bool target_entry_find(ResultsIndex *index, const Target *target, const Family *family, json_t **entry,
+                       Hash *identity, Error *error);

@@ -94,6 +94,11 @@ static bool find_held_out(TaskList *tasks, Error *error) {
             failures_add(tasks->failures, output->index->folder, error);
             output->held_out.count = 0;
         }
+        // The curve stays that of the run's own model.
+        if (output->held_out.count && !o->dump_loss && setup_previews_run(tasks->setup, output->index)) {
+            output->held_out.count = 0;
+            output->held_out.why_not = "--model is a distilled one, whose loss says nothing of the training";
+        }
         has_any = has_any || (!o->dump_loss && output->index->run && results_index_basis(output->index));
         why_not = output->held_out.why_not ? output : why_not;
         if (!output->held_out.count)
@@ -119,9 +124,9 @@ static bool find_held_out(TaskList *tasks, Error *error) {
                 cache_folder(cache));
 }
 
-static bool can_open(const char *adapter, Error *error) {
+static bool can_open(const char *adapter, const Family *family, Error *error) {
     AdapterFile file = {0};
-    bool ok = !adapter || adapter_file_open(adapter, &file, error);
+    bool ok = !adapter || adapter_file_open(adapter, family, &file, error);
     adapter_file_close(&file);
     return ok;
 }
@@ -131,7 +136,8 @@ static bool list_pictures(Task *task, const Setup *setup, Hash identity, Error *
     if (own && !task->output->trigger && task->target->step >= 0)
         task->output->trigger = string_copy(own);
     const char *trigger = target_path(task->target) ? own : task->output->trigger;
-    return pictures_missing(setup, task->target, identity,
+    AUTO_FREE char *label = setup_model_label(setup, task->output->index);
+    return pictures_missing(setup, label, task->target, identity,
                             trigger ? trigger : cache_setting_string(setup->cache, CACHE_TRIGGER_WORD),
                             json_object_get(task->entry, "pictures"), &task->pictures, error);
 }
@@ -142,7 +148,7 @@ static bool find_work(Task *task, const Setup *setup, Error *error) {
     const Target *target = task->target;
     OutputFolder *output = task->output;
     Hash identity;
-    if (!target_entry_find(output->index, target, &task->entry, &identity, error))
+    if (!target_entry_find(output->index, target, setup->config.family, &task->entry, &identity, error))
         return false;
     bool has_loss = results_index_loss(output->index, task->entry);
     output->lacks_loss |= !has_loss;
@@ -173,7 +179,7 @@ bool tasks_list(TaskList *tasks, Error *error) {
         Error fault;
         bool ok = find_work(&task, tasks->setup, &fault);
         bool has_work = task.needs_loss || task.pictures.count;
-        if (!ok || (has_work && !can_open(target->adapter, &fault))) {
+        if (!ok || (has_work && !can_open(target->adapter, tasks->setup->config.family, &fault))) {
             failures_add_target(tasks->failures, target, &fault);
         } else if (has_work) {
             APPEND(tasks->items, tasks->count, task);

@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error = {0};
     AdapterFile file;
     fuzz_write_tensors("lora.safetensors", data, size);
-    if (fuzz_check(adapter_file_open_transformer("lora.safetensors", &file, &error), &error)) {
+    if (fuzz_check(adapter_file_open_transformer("lora.safetensors", NULL, &file, &error), &error)) {
         for (const AdapterFileLayer *layer = file.layers; layer < file.layers + file.layer_count; layer++) {
             fuzz_require(layer->rank > 0 && layer->inputs > 0 && layer->outputs > 0, "a layer has a shape");
             fuzz_require(adapter_file_find(&file, layer->module) == layer, "a layer comes once");

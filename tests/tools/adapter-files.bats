@@ -27,16 +27,6 @@ configured() {
     jq "$2" "$PEFT/adapter_config.json" >"$1/adapter_config.json"
 }
 
-# zeros FILE [MODULE OUTPUTS INPUTS]...: an adapter of rank 1.
-zeros() {
-    jq -nc '[$ARGS.positional | _nwise(3) | (.[1:] | map(tonumber)) as [$outputs, $inputs] |
-            [.[0] + ".lora_A.weight", [1, $inputs]], [.[0] + ".lora_B.weight", [$outputs, 1]]] |
-        reduce .[] as [$key, $shape] ({at: 0}; (.at + 2 * $shape[0] * $shape[1]) as $next |
-            .[$key] = {dtype: "BF16", shape: $shape, data_offsets: [.at, $next]} | .at = $next) | del(.at)' \
-        --args "${@:2}" | put_header "$1"
-    truncate -s "+$(header "$1" | jq '[.[].data_offsets[1]] | max')" "$1"
-}
-
 # draw DUMP TARGET FLAG...
 draw() {
     dit-validate --device cpu --threads 1 --quiet --mixed-precision no --validation-resolution 32 \
@@ -133,7 +123,7 @@ END
     zeros sd3 $block.37.attn.to_q 2432 2432 transformer.norm_out.linear 4864 2432
     dit-lora info flux --json | jq -e '.family == "FLUX.1"'
     dit-lora info sd3 --json | jq -e '.family == "SD3"'
-    refuses 1 "is no layer of SD3" dit-lora convert --to diffusers --model sd3-medium flux converted
+    refuses 1 "are for FLUX.1, and the model is SD3" dit-lora convert --to diffusers --model sd3-medium flux converted
     refuses 1 "$block.18.attn.to_q" dit-lora convert --to diffusers --model "$MODEL" flux converted
     while read -r module outputs inputs; do
         zeros other $block.0.attn.to_v 3072 3072 "$module" "$outputs" "$inputs"
@@ -144,11 +134,11 @@ END
 $block.59.attn.to_q 3072 3072
 $block.19.attn.to_q 3072 3072
 $block.0.attn.to_k 4096 4096
-diffusion_model.double_blocks.0.img_mlp.0 18432 3072
-transformer.context_embedder 3072 7680
+diffusion_model.double_blocks.0.img_mlp.0 9216 3072
+transformer.context_embedder 3072 3584
 END
-    edited flux klein '.__metadata__ = {"modelspec.architecture": "Flux.2/lora"}'
-    refuses 1 "are for Flux.2/lora" dit-lora info klein
+    edited flux newer '.__metadata__ = {"modelspec.architecture": "Flux.3/lora"}'
+    refuses 1 "are for Flux.3/lora" dit-lora info newer
     [ ! -e converted ]
 }
 
@@ -160,7 +150,7 @@ END
     dit-lora merge --model "$SD3" --save-precision fp32 --lora-scale 0.5 "$dora" half
     "$TEST_BIN/parity-compare" full "$ADAPTERS/column-dora-halved.safetensors" "half/$WEIGHTS"
     refuses 1 "dit-lora merge" dit-lora convert --to diffusers "$dora" converted
-    refuses 1 "dit-lora merge" train --init-lora "$dora"
+    refuses 1 "dit-lora merge" train --init-lora "$dora" --model "$SD3" --plan --resolution 64
 }
 
 @test "an adapter on SD3's patch convolution merges, converts and draws" {
@@ -198,7 +188,7 @@ END
 @test "convert scales by --lora-scale, and info names the flags that it has no use for" {
     configured doubled '.lora_alpha *= 2 | .alpha_pattern |= map_values(. * 2)'
     means doubled "$ADAPTERS/peft-folded.safetensors" --lora-scale 0.5
-    for flag in --to=kohya --save-precision=fp16 --model=flux1-dev --lora-scale=2 --transformer-only; do
+    for flag in --to=kohya --save-precision=fp16 --lora-scale=2 --transformer-only; do
         run -0 dit-lora info "$PLAIN" "$flag"
         contains "$output" "${flag%=*} has no effect"
     done

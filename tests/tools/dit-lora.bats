@@ -225,7 +225,7 @@ renamed lora_unet_double_blocks_0_img_mlp_9.lora_up.weight
 sd3 transformer.transformer_blocks.0.attn.
 END
     refuses 1 img_mlp_9 dit-lora convert --to diffusers renamed converted
-    refuses 1 "is no layer of SD3" dit-lora convert --to kohya --model sd3-medium "$KOHYA" converted
+    refuses 1 "are for FLUX.1, and the model is SD3" dit-lora convert --to kohya --model sd3-medium "$KOHYA" converted
     with_tensors lokr lycoris_transformer_blocks_0_attn_to_q.lokr_w1
     refuses 1 LoKr dit-lora info lokr
     with_tensors sdxl lora_unet_input_blocks_4_1_proj_in.lora_down.weight

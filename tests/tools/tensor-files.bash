@@ -62,3 +62,13 @@ agrees() {
 metadata() {
     header "$1" | jq -r --arg key "$2" '.__metadata__[$key]'
 }
+
+# zeros FILE [MODULE OUTPUTS INPUTS]...: an adapter of rank 1.
+zeros() {
+    jq -nc '[$ARGS.positional | _nwise(3) | (.[1:] | map(tonumber)) as [$outputs, $inputs] |
+            [.[0] + ".lora_A.weight", [1, $inputs]], [.[0] + ".lora_B.weight", [$outputs, 1]]] |
+        reduce .[] as [$key, $shape] ({at: 0}; (.at + 2 * $shape[0] * $shape[1]) as $next |
+            .[$key] = {dtype: "BF16", shape: $shape, data_offsets: [.at, $next]} | .at = $next) | del(.at)' \
+        --args "${@:2}" | put_header "$1"
+    truncate -s "+$(header "$1" | jq '[.[].data_offsets[1]] | max')" "$1"
+}

@@ -3,118 +3,250 @@
 #include "adapters/files/metadata.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "base/name_list.h"
 
+#include <ctype.h>
 #include <math.h>
 
 enum { WIDEST_SMALL_MODEL = 1024 };
 
-// The model's width, as one layer shows it: in a block its narrower side, and outside the side that faces the
-// blocks.
-static int64_t model_width(const AdapterFileLayer *layer) {
-    if (layer_block_number(layer->module))
-        return min_i64(layer->inputs, layer->outputs);
-    LayerRole role = layer_role(layer->module);
-    return role == LAYER_OUTPUT || role == LAYER_MODULATION ? layer->inputs : layer->outputs;
-}
+static const char *const stating_keys[] = {METADATA_ARCHITECTURE, "ss_base_model_version"};
 
 typedef struct {
-    int64_t width;
-    const Family *family; // this and the size are NULL if no published model has this width
-    const PublishedSize *size;
-} Published;
+    int64_t inputs, outputs;
+} Sides;
 
-// Of the families that have a model of this width, the one that the keys show, or else the first.
-static Published published_like(const AdapterFile *file) {
-    Published model = {0};
-    for (int i = 0; i < file->layer_count; i++)
-        model.width = max_i64(model.width, model_width(&file->layers[i]));
-    for (int i = 0; families[i]; i++)
-        for (const PublishedSize *size = families[i]->naming->published; size->width; size++)
-            if (size->width == model.width && (!model.family || families[i] == file->family))
-                model = (Published){model.width, families[i], size};
-    return model;
+static Sides sides_of(const StoredLayer *layer) {
+    const TensorInfo *a = layer->tensors[LORA_A], *b = layer->tensors[LORA_B];
+    return (Sides){a->rank && a->count ? a->count / a->shape[0] : 0, b->rank ? b->shape[0] : 0};
 }
 
-// The family that has a keyword in the text, of at least this length.
-static const Family *family_by_keyword(const char *text, size_t length) {
-    for (const Family *const *family = families; text && *family; family++) {
-        const char *const *keywords = (*family)->naming->architecture_keywords;
-        for (int i = 0; i < MAX_KEYWORDS && keywords[i]; i++)
-            if (strlen(keywords[i]) >= length && strcasestr(text, keywords[i]))
-                return *family;
+static void read_as(const Family *family, StoredLayers *layers) {
+    for (int i = 0; i < layers->count; i++)
+        stored_layer_read_as(family, &layers->items[i]);
+}
+
+// The model's width, as one layer shows it: in a block its narrower side, and outside the side that faces the
+// blocks.
+static int64_t model_width(const StoredLayer *layer) {
+    Sides sides = sides_of(layer);
+    LayerRole role = layer->names.role;
+    return role == LAYER_TIME                                 ? 0
+           : layer->names.is_in_block                         ? min_i64(sides.inputs, sides.outputs)
+           : role == LAYER_OUTPUT || role == LAYER_MODULATION ? sides.inputs
+                                                              : sides.outputs;
+}
+
+static int64_t widest(const StoredLayers *layers) {
+    int64_t width = 0;
+    for (int i = 0; i < layers->count; i++)
+        width = max_i64(width, model_width(&layers->items[i]));
+    return width;
+}
+
+static bool has_width(const StoredLayer *layer, int64_t width) {
+    const LayerNames *names = &layer->names;
+    if (!names->is_in_block || names->role != LAYER_PLAIN)
+        return names->role == LAYER_TIME || model_width(layer) == width;
+    Sides sides = sides_of(layer);
+    return sides.outputs == fused_first_row(names, names->part_count, width) &&
+           sides.inputs == llround(names->sizes[0].inputs * (double)width);
+}
+
+static NameList misfits_in(const PublishedSize *size, const StoredLayers *layers) {
+    NameList misfits = {0};
+    for (const StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++) {
+        const LayerNames *names = &layer->names;
+        if (!has_width(layer, size->width) ||
+            (names->is_in_block && names->block >= size->blocks[names->group]) ||
+            (names->role == LAYER_TEXT_INPUT && sides_of(layer).inputs != size->text_inputs) ||
+            (names->role == LAYER_OUTPUT && sides_of(layer).outputs != size->outputs))
+            name_list_add(&misfits, layer->tensors[LORA_A]->name);
     }
-    return NULL;
+    return misfits;
 }
 
-static int count_layers(const AdapterFile *file, const char *ending) {
+// The value in lower case, with only its letters and digits: "Flux.2-klein" gives "flux2klein".
+static char *stated_name(const AdapterFile *file, const char *key) {
+    const char *stated = tensor_files_metadata(file->tensors, key);
+    char *name = string_copy(stated ? stated : ""), *end = name;
+    for (const char *at = name; *at; at++)
+        if (isalnum((unsigned char)*at))
+            *end++ = (char)tolower((unsigned char)*at);
+    *end = '\0';
+    return name;
+}
+
+// The kinds of evidence. Each is given the layers as that family reads them.
+typedef bool (*Evidence)(const Family *family, const AdapterFile *file, const StoredLayers *layers);
+
+static bool has_proportions(const Family *family, const AdapterFile *file, const StoredLayers *layers) {
+    (void)family, (void)file;
+    for (const StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++)
+        if (!has_width(layer, model_width(layer)))
+            return false;
+    return true;
+}
+
+static bool has_published_size(const Family *family, const AdapterFile *file, const StoredLayers *layers) {
+    (void)file;
+    const PublishedSize *size = family->naming->published;
+    while (size->width && misfits_in(size, layers).count)
+        size++;
+    return size->width;
+}
+
+static bool is_stated(const Family *family, const AdapterFile *file, const StoredLayers *layers) {
+    (void)layers;
+    for (int i = 0; i < COUNT_OF(stating_keys); i++) {
+        AUTO_FREE char *name = stated_name(file, stating_keys[i]);
+        if (strstr(name, family->naming->architecture_keyword))
+            return true;
+    }
+    return false;
+}
+
+static int count_layers(const StoredLayers *layers, const char *ending) {
     int count = 0;
-    for (int i = 0; ending && i < file->layer_count; i++)
-        count += path_has_suffix(file->layers[i].module, ending);
+    for (int i = 0; ending && i < layers->count; i++)
+        count += path_has_suffix(layers->items[i].names.parts[0], ending);
     return count;
 }
 
-const Family *adapter_family(const AdapterFile *file) {
-    const Family *family = file->family ? file->family : published_like(file).family;
-    if (!family)
-        family = family_by_keyword(tensor_files_metadata(file->tensors, METADATA_ARCHITECTURE), 1);
-    for (int i = 0; !family && families[i]; i++) {
-        int fewer = count_layers(file, families[i]->naming->last_block_lacks);
-        if (fewer && count_layers(file, families[i]->naming->last_block_has) == fewer + 1)
-            family = families[i];
+static bool has_last_block(const Family *family, const AdapterFile *file, const StoredLayers *layers) {
+    (void)file;
+    int fewer = count_layers(layers, family->naming->last_block_lacks);
+    return fewer && count_layers(layers, family->naming->last_block_has) == fewer + 1;
+}
+
+static FamilySet narrow(FamilySet set, Evidence fits, const AdapterFile *file, StoredLayers *layers) {
+    FamilySet kept = 0;
+    for (int i = 0; families[i]; i++) {
+        if (!family_set_has(set, i))
+            continue;
+        read_as(families[i], layers);
+        kept |= (FamilySet)fits(families[i], file, layers) << i;
     }
-    return family;
+    return kept ? kept : set;
 }
 
-static bool is_part_of(Published model, const AdapterFileLayer *layer) {
-    LayerNames names;
-    if (!model.family || !layer_find(model.family->naming, BY_DIFFUSERS_NAME, layer->module, &names) ||
-        (names.is_in_block && names.block >= model.size->blocks[names.group]))
-        return false;
-    LayerSize size = names.sizes[names.part];
-    if (names.is_in_block && names.role != LAYER_MODULATION)
-        return layer->outputs == llround(size.outputs * (double)model.width) &&
-               layer->inputs == llround(size.inputs * (double)model.width);
-    return (model_width(layer) == model.width || model_width(layer) <= model.size->time_width) &&
-           (names.role != LAYER_TEXT_INPUT || layer->inputs == model.size->text_inputs) &&
-           (names.role != LAYER_OUTPUT || layer->outputs == model.size->outputs);
-}
-
-bool adapter_check_published(const AdapterFile *file, Error *error) {
-    Published model = published_like(file);
-    NameList misfits = {0};
-    for (int i = 0; model.width > WIDEST_SMALL_MODEL && i < file->layer_count; i++)
-        if (!is_part_of(model, &file->layers[i]))
-            name_list_add(&misfits, file->layers[i].parts[LORA_A].name);
-    return !misfits.count ||
-           fail(error,
-                "%s: %d layers are not in %s, or have another size there (%s); give an adapter for one of "
-                "these",
-                tensor_files_label(file->tensors), misfits.count, family_titles(), misfits.text);
+// "FLUX.1 or SD3". The caller frees it.
+static char *titles_of(FamilySet set) {
+    char *titles = NULL;
+    for (int i = 0; families[i]; i++)
+        if (family_set_has(set, i))
+            string_join(&titles, " or ", families[i]->title);
+    return titles;
 }
 
 // Only these names are believed: some trainers label every adapter with their default, Stable Diffusion 1. A
-// name stops being refused once a family has it as a keyword.
-bool adapter_check_stated_family(const AdapterFile *file, Error *error) {
-    static const char *const keys[] = {METADATA_ARCHITECTURE, "ss_base_model_version"};
-    static const char *const others[] = {"flux2",  "flux.2", "flux-2", "flux_2", "flux3",   "flux.3",
-                                         "flux-3", "qwen",   "krea2",  "krea-2", "hunyuan", "hidream"};
-    for (int i = 0; i < COUNT_OF(keys); i++) {
-        const char *stated = tensor_files_metadata(file->tensors, keys[i]);
-        for (int j = 0; stated && j < COUNT_OF(others); j++)
-            if (!strncasecmp(stated, others[j], strlen(others[j])) &&
-                !family_by_keyword(others[j], strlen(others[j])))
-                return fail(error,
-                            "%s: its layers (%s, ...) are for %.80s, as its %s says; give an adapter for %s",
-                            tensor_files_label(file->tensors), file->layers[0].parts[LORA_A].name, stated,
-                            keys[i], family_titles());
+// name stops being refused once it is a family's keyword.
+static bool check_stated_family(const AdapterFile *file, const StoredLayers *layers, Error *error) {
+    static const char *const others[] = {"flux3", "qwen", "krea2", "hunyuan", "hidream"};
+    for (int i = 0; i < COUNT_OF(stating_keys); i++) {
+        AUTO_FREE char *name = stated_name(file, stating_keys[i]);
+        bool is_other = false;
+        for (int j = 0; j < COUNT_OF(others); j++)
+            is_other = is_other || string_starts_with(name, others[j]);
+        for (int j = 0; families[j]; j++)
+            is_other = is_other && !string_starts_with(name, families[j]->naming->architecture_keyword);
+        if (is_other)
+            return fail(
+                error, "%s: its layers (%s, ...) are for %.80s, as its %s says; give an adapter for %s",
+                tensor_files_label(file->tensors), layers->items[0].tensors[LORA_A]->name,
+                tensor_files_metadata(file->tensors, stating_keys[i]), stating_keys[i], family_titles());
     }
     return true;
 }
 
-bool adapter_check_family(const AdapterFile *file, const Family *family, Error *error) {
-    const Family *by_size = published_like(file).family;
-    return ((!by_size || by_size == family) && (!file->family || file->family == family)) ||
-           fail(error, "%s: %s is no layer of %s; " REMEDY_OWN_MODEL, tensor_files_label(file->tensors),
-                file->layers[0].parts[LORA_A].name, family->title);
+static bool find_by_keys(const AdapterFile *file, const StoredLayers *layers, FamilySet *set, Error *error) {
+    *set = layers->items[0].families;
+    for (const StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++) {
+        if (!(*set & layer->families)) {
+            AUTO_FREE char *some = titles_of(*set), *others = titles_of(layer->families);
+            return fail(error, "%s has layers of both %s and %s, such as %s; give an adapter for one of them",
+                        tensor_files_label(file->tensors), some, others, layer->tensors[LORA_A]->name);
+        }
+        *set &= layer->families;
+    }
+    return true;
+}
+
+static bool keep_only(const Family *model, const AdapterFile *file, const StoredLayers *layers,
+                      FamilySet *set, Error *error) {
+    for (int i = 0; families[i]; i++) {
+        if (families[i] == model && family_set_has(*set, i)) {
+            *set = (FamilySet)1 << i;
+            return true;
+        }
+    }
+    AUTO_FREE char *titles = titles_of(*set);
+    return fail(error, "%s: its layers (%s, ...) are for %s, and the model is %s; " REMEDY_OWN_MODEL,
+                tensor_files_label(file->tensors), layers->items[0].tensors[LORA_A]->name, titles,
+                model->title);
+}
+
+// A file whose family stays open can still be read, if all that remain take each key for the same layers.
+static bool check_one_reading(const AdapterFile *file, const StoredLayers *layers, FamilySet set,
+                              Error *error) {
+    for (const StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++) {
+        for (int i = 0; families[i]; i++) {
+            StoredLayer other = *layer;
+            if (!family_set_has(set, i) || (stored_layer_read_as(families[i], &other) &&
+                                            !strcmp(other.names.parts[0], layer->names.parts[0])))
+                continue;
+            AUTO_FREE char *titles = titles_of(set);
+            return fail_usage(error, "%s does not show whether %s is for %s; say so with --model",
+                              tensor_files_label(file->tensors), layer->tensors[LORA_A]->name, titles);
+        }
+    }
+    return true;
+}
+
+// Compares the layers with each published model of these families, and keeps the nearest.
+static void compare_with_published(AdapterFile *file, StoredLayers *layers, FamilySet set) {
+    int fewest = layers->count + 1;
+    for (int i = 0; families[i]; i++) {
+        if (!family_set_has(set, i))
+            continue;
+        read_as(families[i], layers);
+        for (const PublishedSize *size = families[i]->naming->published; size->width; size++) {
+            NameList misfits = misfits_in(size, layers);
+            if (misfits.count >= fewest || widest(layers) <= WIDEST_SMALL_MODEL)
+                continue;
+            fewest = misfits.count;
+            file->unpublished = misfits;
+            file->size = misfits.count || !file->family ? NULL : size;
+        }
+    }
+}
+
+bool adapter_settle_family(AdapterFile *file, StoredLayers *layers, const Family *model, Error *error) {
+    FamilySet set;
+    if (!check_stated_family(file, layers, error) || !find_by_keys(file, layers, &set, error))
+        return false;
+    static const Evidence evidence[] = {has_proportions, has_published_size, is_stated};
+    for (int i = 0; i < COUNT_OF(evidence); i++)
+        set = narrow(set, evidence[i], file, layers);
+    if (model && !keep_only(model, file, layers, &set, error))
+        return false;
+    // After the model, since a user may have chosen the same layers in another family.
+    set = narrow(set, has_last_block, file, layers);
+    const Family *any = families[__builtin_ctz(set)];
+    file->family = __builtin_popcount(set) == 1 ? any : NULL;
+    compare_with_published(file, layers, set);
+    read_as(any, layers);
+    for (const StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++)
+        if (layer->has_original_name || string_starts_with(layer->tensors[LORA_A]->name, "lora_"))
+            file->layout = strstr(layer->tensors[LORA_A]->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
+    // No --model would help a file that no published model fits.
+    return file->unpublished.count || check_one_reading(file, layers, set, error);
+}
+
+bool adapter_check_published(const AdapterFile *file, Error *error) {
+    return !file->unpublished.count ||
+           fail(error,
+                "%s: %d layers are not in %s, or have another size there (%s); give an adapter for one of "
+                "these",
+                tensor_files_label(file->tensors), file->unpublished.count, family_titles(),
+                file->unpublished.text);
 }

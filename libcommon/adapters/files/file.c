@@ -3,7 +3,6 @@
 #include "adapters/targets.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "base/name_list.h"
 
 #include <math.h>
 
@@ -77,10 +76,9 @@ static bool covers(const TargetSet *set, const AdapterFile *file) {
 }
 
 const char *adapter_file_covering_target(AdapterFile *file) {
-    for (int i = 0; families[i]; i++)
-        for (const TargetSet *set = families[i]->naming->target_sets; set->name; set++)
-            if ((!file->family || file->family == families[i]) && set->is_default && covers(set, file))
-                return set->name;
+    for (const TargetSet *set = file->family->naming->target_sets; set->name; set++)
+        if (set->is_default && covers(set, file))
+            return set->name;
     if (!file->targets)
         file->targets = exact_targets(file);
     return file->targets;
@@ -107,10 +105,12 @@ bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double s
                                  stored->path, stored->name));
 }
 
-static bool refuse_misfits(const AdapterFile *file, const NameList *misfits, const char *remedy,
-                           Error *error) {
-    return !misfits->count || fail(error, "%s: %d layers have no place here, or another size (%s); %s",
-                                   tensor_files_label(file->tensors), misfits->count, misfits->text, remedy);
+bool adapter_file_refuse_misfits(const AdapterFile *file, const NameList *misfits, const char *remedy,
+                                 Error *error) {
+    return !misfits->count ||
+           fail(error, "%s: %d layers have no place here, or another size (%s)%s%s; %s",
+                tensor_files_label(file->tensors), misfits->count, misfits->text,
+                file->size ? "; it is for " : "", file->size ? file->size->title : "", remedy);
 }
 
 bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const char *remedy, Error *error) {
@@ -122,7 +122,7 @@ bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const c
             stored->outputs != layer->outputs)
             name_list_add(&misfits, stored->parts[LORA_A].name);
     }
-    return refuse_misfits(file, &misfits, remedy, error);
+    return adapter_file_refuse_misfits(file, &misfits, remedy, error);
 }
 
 int64_t adapter_matrix_columns(const TensorInfo *tensor, const char *module) {
@@ -140,5 +140,5 @@ bool adapter_file_check_weights(const AdapterFile *file, const TensorFiles *weig
             weight->shape[0] != stored->outputs)
             name_list_add(&misfits, stored->parts[LORA_A].name);
     }
-    return refuse_misfits(file, &misfits, REMEDY_OWN_MODEL, error);
+    return adapter_file_refuse_misfits(file, &misfits, REMEDY_OWN_MODEL, error);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "adapters/adapter.h"
+#include "base/name_list.h"
 #include "models/family.h"
 
 #define ADAPTER_FILE_NAME "pytorch_lora_weights.safetensors"
@@ -31,7 +32,9 @@ typedef struct {
     const AdapterKind *kind; // covers those of its layers
     bool scales_inputs;
     AdapterLayout layout;
-    const Family *family; // NULL if its keys do not show it
+    const Family *family;      // NULL if neither the file nor a model at hand shows it
+    const PublishedSize *size; // the published model of that family that has its layers, or NULL
+    NameList unpublished;      // for adapter_check_published
     int encoder_keys;
     char *config_path; // of PEFT's adapter_config.json, if that was read
     char *targets;     // kept for adapter_file_covering_target
@@ -45,7 +48,7 @@ void adapter_file_close(AdapterFile *file); // accepts a zeroed one
 const AdapterFileLayer *adapter_file_find(const AdapterFile *file, const char *module); // NULL if absent
 int64_t adapter_file_largest_rank(const AdapterFile *file);
 // A --lora-target for the file: the first default set that covers its layers, or else exactly those layers.
-// It lasts as long as the file.
+// Its family is known. It lasts as long as the file.
 const char *adapter_file_covering_target(AdapterFile *file);
 
 // Reads a part, with its rows `stride` apart in `values`, or packed if that is 0. B is multiplied by the
@@ -56,7 +59,10 @@ bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double s
 // Fails, naming them, unless every layer of the file is one of the adapter's, and fits it. `remedy` ends the
 // message.
 bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const char *remedy, Error *error);
-// The same for a model's weights, under diffusers' names.
+// That failure, if there are misfits.
+bool adapter_file_refuse_misfits(const AdapterFile *file, const NameList *misfits, const char *remedy,
+                                 Error *error);
+// As adapter_file_check, for a model's weights, under diffusers' names.
 bool adapter_file_check_weights(const AdapterFile *file, const TensorFiles *weights, Error *error);
 
 // The tensor's columns, which include the kernel if the module is a convolution; 0 if it is no such matrix.

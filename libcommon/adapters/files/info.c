@@ -1,6 +1,5 @@
 #include "adapters/files/info.h"
 
-#include "adapters/files/family.h"
 #include "adapters/files/metadata.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -78,12 +77,12 @@ static void print_field(const char *name, const json_t *value) {
 
 void adapter_print_info(const AdapterFile *file) {
     static const char *const layouts[] = {"diffusers", "kohya", "xlabs"};
-    const Family *family = adapter_family(file);
     const TensorInfo *first = &file->layers[0].parts[LORA_A];
     json_t *info = json_pack("{s:o, s:s, s:s, s:o, s:s}", "path", json_text(first->path), "layout",
                              layouts[file->layout], "kind", file->kind->name, "family",
-                             json_text(family ? family->title : NULL), "dtype",
+                             json_text(file->family ? file->family->title : NULL), "dtype",
                              first->fp8 ? "fp8" : dtype_name(adapter_stored_type(file)));
+    json_object_set_new(info, "sized_for", json_text(file->size ? file->size->title : NULL));
     add_sizes(file, info);
     json_object_set_new(info, "targets", targets(file));
     json_object_set_new(info, "text_encoder_keys", json_integer(file->encoder_keys));

@@ -80,28 +80,24 @@ static int cut_ending(ParsedKey *key) {
     return cut_part_ending(key, 1);
 }
 
-static bool look_up(const Family *family, const char *name, StoredLayer *layer) {
-    *layer = (StoredLayer){.family = family};
+bool stored_layer_read_as(const Family *family, StoredLayer *layer) {
     LayerNames *names = &layer->names;
-    layer->has_original_name = !layer_find(family->naming, BY_DIFFUSERS_NAME, name, names);
+    layer->has_original_name = !layer_find(family->naming, BY_DIFFUSERS_NAME, layer->name, names);
     if (layer->has_original_name)
-        return layer_find(family->naming, BY_ORIGINAL_NAME, name, names);
+        return layer_find(family->naming, BY_ORIGINAL_NAME, layer->name, names);
     memmove(names->parts[0], names->parts[names->part], LAYER_NAME_BYTES);
+    names->sizes[0] = names->sizes[names->part];
     names->part_count = 1;
     return true;
 }
 
-// Families may give one name to different layers. It is read as `likely` has it, or else as the first does.
-static bool identify(const char *name, const Family *likely, StoredLayer *layer) {
-    int count = 0;
-    for (int i = 0; families[i]; i++) {
-        StoredLayer found;
-        if (look_up(families[i], name, &found) && (!count++ || families[i] == likely))
-            *layer = found;
-    }
-    if (count > 1)
-        layer->family = NULL;
-    return count;
+static bool identify(const char *name, StoredLayer *layer) {
+    *layer = (StoredLayer){0};
+    if (snprintf(layer->name, sizeof layer->name, "%s", name) >= (int)sizeof layer->name)
+        return false;
+    for (int i = 0; families[i]; i++)
+        layer->families |= (FamilySet)stored_layer_read_as(families[i], layer) << i;
+    return layer->families;
 }
 
 static bool is_usual_prefix(const char *name, size_t length) {
@@ -113,11 +109,11 @@ static bool is_usual_prefix(const char *name, size_t length) {
 
 // Gives the length of the shortest prefix after which a layer's name follows, or -1. No wrapper is called a
 // block, so a layer inside another model's block does not pass for one of the final layers.
-static ptrdiff_t find_layer(const char *name, const Family *likely, StoredLayer *layer) {
+static ptrdiff_t find_layer(const char *name, StoredLayer *layer) {
     const char *block = strstr(name, "block"), *last_dot = strrchr(name, '.');
     for (const char *at = name; *at && (!block || at <= block); at++) {
         bool is_boundary = at == name || at[-1] == '.' || (at[-1] == '_' && (!last_dot || last_dot < at));
-        if ((is_boundary || is_usual_prefix(name, (size_t)(at - name))) && identify(at, likely, layer))
+        if ((is_boundary || is_usual_prefix(name, (size_t)(at - name))) && identify(at, layer))
             return at - name;
         // Do not mistake the "single_" of "single_transformer_blocks" for a prefix.
         if (string_starts_with(at, "single_"))
@@ -126,10 +122,10 @@ static ptrdiff_t find_layer(const char *name, const Family *likely, StoredLayer 
     return -1;
 }
 
-static ParsedKey parse_key(const char *text, const Family *likely) {
+static ParsedKey parse_key(const char *text) {
     ParsedKey key = {unwrapped(text), .adapter_name = ""};
     key.role = cut_ending(&key);
-    key.layer_start = key.role < 0 ? -1 : find_layer(key.name, likely, &key.layer);
+    key.layer_start = key.role < 0 ? -1 : find_layer(key.name, &key.layer);
     return key;
 }
 
@@ -139,11 +135,10 @@ static bool has_usual_prefix(const ParsedKey *key) {
 
 typedef struct {
     StoredLayers *layers;
-    json_t *indices;      // of the layers so far, by name
-    char *prefix;         // of the first layer; "" if it is a usual one
-    char *adapter_name;   // in the first key that has one
-    const Family *family; // of the first layer that only one family has
-    bool is_mixed;        // a later key had another prefix or name
+    json_t *indices;    // of the layers so far, by name
+    char *prefix;       // of the first layer; "" if it is a usual one
+    char *adapter_name; // in the first key that has one
+    bool is_mixed;      // a later key had another prefix or name
 } Grouper;
 
 // Whether the text equals `*first`, which the first call sets.
@@ -176,7 +171,7 @@ static StoredLayer *layer_of(Grouper *grouper, ParsedKey *key) {
 }
 
 static bool add_tensor(Grouper *grouper, AdapterFile *file, const TensorInfo *tensor) {
-    ParsedKey key = parse_key(tensor->name, grouper->family);
+    ParsedKey key = parse_key(tensor->name);
     StoredLayer *layer = layer_of(grouper, &key);
     free(key.name);
     if (!layer || layer->tensors[key.role])
@@ -184,8 +179,6 @@ static bool add_tensor(Grouper *grouper, AdapterFile *file, const TensorInfo *te
     layer->tensors[key.role] = tensor;
     layer->kind = adapter_kind_covering(layer->kind, key.kind);
     file->kind = adapter_kind_covering(file->kind, key.kind);
-    if (layer->has_original_name || string_starts_with(tensor->name, "lora_"))
-        file->layout = strstr(tensor->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
     return true;
 }
 
@@ -226,11 +219,10 @@ bool adapter_keys_group(AdapterFile *file, StoredLayers *layers, Error *error) {
     const TensorFiles *files = file->tensors;
     Grouper grouper = {layers, .indices = json_object()};
     // If any key has a usual prefix, those with another are the ones to refuse, even if they come first.
-    for (int64_t i = 0; !(grouper.prefix && grouper.family) && i < tensor_files_count(files); i++) {
-        ParsedKey key = parse_key(tensor_files_at(files, i)->name, NULL);
-        if (!grouper.prefix && has_usual_prefix(&key))
+    for (int64_t i = 0; !grouper.prefix && i < tensor_files_count(files); i++) {
+        ParsedKey key = parse_key(tensor_files_at(files, i)->name);
+        if (has_usual_prefix(&key))
             grouper.prefix = string_copy("");
-        grouper.family = grouper.family ? grouper.family : key.layer.family;
         free(key.name);
     }
     NameList unknown = {0};

@@ -4,7 +4,6 @@
 // diffusers splits it again, and then gives all layers the first one's alpha. So every part is padded with
 // zeros to one rank, and a part that the adapter lacks is all zeros.
 #include "adapters/files/layouts.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/words.h"
 
@@ -128,16 +127,4 @@ bool adapter_write_kohya(const AdapterOutput *output, Error *error) {
         ok = append(&k, &k.layers[i], error);
     free(k.layers);
     return ok;
-}
-
-bool adapter_warn_of_kohya_layer(const Family *family, const char *module) {
-    LayerNames names;
-    bool loads_blocks = family->naming->diffusers_loads_kohya;
-    if (loads_blocks && (!layer_find(family->naming, BY_DIFFUSERS_NAME, module, &names) || names.is_in_block))
-        return false;
-    log_warning(
-        "in kohya's layout, ComfyUI loads an adapter for %s, but diffusers does not; diffusers' layout "
-        "suits both",
-        loads_blocks ? module : family->title);
-    return true;
 }

@@ -37,6 +37,3 @@ void adapter_output_declare(const AdapterOutput *output, const char *key, const 
 // Each adds its metadata, and declares and appends every tensor.
 bool adapter_write_diffusers(const AdapterOutput *output, Error *error);
 bool adapter_write_kohya(const AdapterOutput *output, Error *error);
-
-// Warns, and returns true, if diffusers would not read this layer from a file in kohya's layout.
-bool adapter_warn_of_kohya_layer(const Family *family, const char *module);

@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-enum { MAX_LAYER_SIDE = 32768 }; // above that of any supported model
+enum { MAX_LAYER_SIDE = 65536 }; // above that of any supported model
 
 // Whether its magnitudes are one row with a value for each input, as in OneTrainer's DoRA by default.
 static bool scales_inputs(const StoredLayer *stored) {
@@ -120,11 +120,6 @@ static bool add_layers(AdapterFile *file, const StoredLayer *stored, Error *erro
         repeated = adapter_file_find(file, layer->module) != layer ? layer->module : repeated;
         file->scales_inputs = file->scales_inputs || layer->scales_inputs;
     }
-    if (stored->family && file->family && stored->family != file->family)
-        return fail(error, "%s has layers of both %s and %s, such as %s; give an adapter for one of them",
-                    tensor_files_label(file->tensors), file->family->title, stored->family->title,
-                    stored->tensors[LORA_A]->name);
-    file->family = stored->family ? stored->family : file->family;
     return !repeated ||
            fail(error, "%s adapts %s twice, under %s and other keys; give a file with one adapter",
                 tensor_files_label(file->tensors), repeated, stored->tensors[LORA_A]->name);
@@ -139,20 +134,20 @@ static bool open_tensors(const char *path, TensorFiles **tensors, Error *error) 
                       path);
 }
 
-bool adapter_file_open_transformer(const char *path, AdapterFile *file, Error *error) {
+bool adapter_file_open_transformer(const char *path, const Family *model, AdapterFile *file, Error *error) {
     *file = (AdapterFile){0};
     if (!open_tensors(path, &file->tensors, error))
         return false;
     file->config_path = peft_config_find(file->tensors);
     StoredLayers stored = {0};
-    bool ok = adapter_keys_group(file, &stored, error);
+    bool ok = adapter_keys_group(file, &stored, error) && adapter_settle_family(file, &stored, model, error);
     for (int i = 0; ok && i < stored.count; i++)
         ok = check_shapes(&stored.items[i], error);
     ok = ok && peft_set_scales(file, &stored, error);
     for (int i = 0; ok && i < stored.count; i++)
         ok = add_layers(file, &stored.items[i], error);
     free(stored.items);
-    return ok && adapter_check_stated_family(file, error);
+    return ok;
 }
 
 bool adapter_file_check_no_encoder_keys(const AdapterFile *file, Error *error) {
@@ -171,8 +166,8 @@ bool adapter_file_check_scales_outputs(const AdapterFile *file, Error *error) {
                 tensor_files_label(file->tensors));
 }
 
-bool adapter_file_open(const char *path, AdapterFile *file, Error *error) {
-    return adapter_file_open_transformer(path, file, error) &&
+bool adapter_file_open(const char *path, const Family *model, AdapterFile *file, Error *error) {
+    return adapter_file_open_transformer(path, model, file, error) &&
            adapter_file_check_scales_outputs(file, error) && adapter_file_check_no_encoder_keys(file, error);
 }
 

@@ -1,6 +1,8 @@
 #include "adapters/files/write.h"
 
 #include "adapters/files/metadata.h"
+#include "adapters/targets.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -81,6 +83,30 @@ static bool read_stored(const void *context, int number, AdapterPart part, float
     return adapter_file_read(&scaled->file->layers[number], part, scaled->strength, values, 0, error);
 }
 
+static bool is_listed(const char *list, const char *module) {
+    return list && adapter_targets_rank(&(AdapterTargets){list, true, 1}, module);
+}
+
+bool adapter_warn_of_layer(const Family *family, AdapterLayout layout, const char *module) {
+    const WeightNaming *naming = family->naming;
+    if (layout != LAYOUT_KOHYA) {
+        bool is_skipped = is_listed(naming->comfy_skips, module);
+        if (is_skipped)
+            log_warning(
+                "in diffusers' layout, ComfyUI does not load an adapter for %s; for ComfyUI, use kohya's",
+                module);
+        return is_skipped;
+    }
+    if (naming->diffusers_loads_kohya &&
+        (layer_block_number(module) || is_listed(naming->diffusers_loads_outer, module)))
+        return false;
+    log_warning(
+        "in kohya's layout, ComfyUI loads an adapter for %s, but diffusers does not; diffusers' layout %s",
+        naming->diffusers_loads_kohya ? module : family->title,
+        is_listed(naming->comfy_skips, module) ? "is the other way round" : "suits both");
+    return true;
+}
+
 static bool check_layout(const AdapterFile *file, const AdapterFormat *format, Error *error) {
     const char *source = tensor_files_label(file->tensors);
     for (int i = 0; i < file->layer_count; i++)
@@ -95,8 +121,8 @@ static bool check_layout(const AdapterFile *file, const AdapterFormat *format, E
                     "make a whole model of it with `dit-lora merge`",
                     source, file->kind->title);
     if (format->layout == LAYOUT_KOHYA && !format->family)
-        return fail_usage(error, "%s does not show whether it is for %s; say so with --model", source,
-                          family_titles());
+        return fail_usage(error, "%s does not show which family of models it is for; say so with --model",
+                          source);
     return true;
 }
 
@@ -117,8 +143,8 @@ bool adapter_convert(const AdapterFile *file, AdapterFormat format, double stren
         shapes[i] = (AdapterLayer){layer->module, layer->inputs, layer->outputs, .rank = layer->rank};
         a_hashes[i] = hash_bytes(a, count * (int64_t)sizeof *a);
     }
-    for (int i = 0; format.layout == LAYOUT_KOHYA && i < file->layer_count; i++)
-        if (adapter_warn_of_kohya_layer(format.family, shapes[i].module))
+    for (int i = 0; format.family && i < file->layer_count; i++)
+        if (adapter_warn_of_layer(format.family, format.layout, shapes[i].module))
             break;
     AdapterOutput output = {&format,
                             file->kind,

@@ -16,3 +16,6 @@ bool adapter_save(const char *path, const Adapter *adapter, Runtime *runtime, St
 // adapter's own.
 bool adapter_convert(const AdapterFile *file, AdapterFormat format, double strength, const char *path,
                      Error *error);
+
+// Warns, and returns true, if diffusers or ComfyUI would not read this layer from a file in this layout.
+bool adapter_warn_of_layer(const Family *family, AdapterLayout layout, const char *module);

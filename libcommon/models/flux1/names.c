@@ -54,7 +54,7 @@ static const LayerSize sizes[] = {
     {"net.0.proj", 4, 1}, {"net.2", 1, 4}, {"proj_mlp", 4, 1}, {"proj_out", 1, 5}, {0}};
 
 static const PublishedSize published[] = {
-    {.width = 3072, .text_inputs = 4096, .outputs = 64, .blocks = {19, 38}}, {0}};
+    {"FLUX.1", .width = 3072, .text_inputs = 4096, .outputs = 64, .blocks = {19, 38}}, {0}};
 
 // A bare proj_out would match the final layer too.
 #define BLOCK_LAYERS DOUBLE_BLOCK_LAYERS ",proj_mlp,single_transformer_blocks.*.proj_out"
@@ -78,6 +78,6 @@ const WeightNaming flux1_naming = {.groups = {{"double_blocks.", "transformer_bl
                                    .single_file_marker = "vector_in.in_layer.weight",
                                    .single_file_prefix = "",
                                    .single_file_keys = {"axes_dims_rope"},
-                                   .architecture_keywords = {"flux"},
+                                   .architecture_keyword = "flux1",
                                    .kohya_network_module = "networks.lora_flux",
                                    .diffusers_loads_kohya = true};

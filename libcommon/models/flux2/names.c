@@ -41,8 +41,8 @@ static const LayerSize sizes[] = {
     {"linear_in", 6, 1}, {"linear_out", 1, 3}, {"to_qkv_mlp_proj", 9, 1}, {"attn.to_out", 1, 4}, {0}};
 
 static const PublishedSize published[] = {
-    {.width = 3072, .text_inputs = 7680, .outputs = 128, .blocks = {5, 20}},
-    {.width = 4096, .text_inputs = 12288, .outputs = 128, .blocks = {8, 24}},
+    {"FLUX.2 klein 4B", .width = 3072, .text_inputs = 7680, .outputs = 128, .blocks = {5, 20}},
+    {"FLUX.2 klein 9B", .width = 4096, .text_inputs = 12288, .outputs = 128, .blocks = {8, 24}},
     {0}};
 
 // A single block's first layer holds its q, k and v, so the sets that cover those take all of it.
@@ -70,6 +70,9 @@ const WeightNaming flux2_naming = {.groups = {{"double_blocks.", "transformer_bl
                                    .single_file_marker = "double_stream_modulation_img.lin.weight",
                                    .single_file_prefix = "",
                                    .single_file_keys = {"axes_dims_rope"},
-                                   .architecture_keywords = {"flux.2", "flux2", "flux-2", "flux_2"},
+                                   .architecture_keyword = "flux2",
                                    .kohya_network_module = "networks.lora_flux_2",
-                                   .diffusers_loads_kohya = true};
+                                   .diffusers_loads_kohya = true,
+                                   .diffusers_loads_outer =
+                                       "x_embedder,context_embedder,time_guidance_embed.*,proj_out",
+                                   .comfy_skips = "time_guidance_embed.*,*_stream_modulation*"};

@@ -40,9 +40,10 @@ static const LayerRow outer_layers[] = {
 
 static const LayerSize sizes[] = {{"net.0.proj", 4, 1}, {"net.2", 1, 4}, {0}};
 
-static const PublishedSize published[] = {{.width = 1536, .text_inputs = 4096, .outputs = 64, .blocks = {24}},
-                                          {.width = 2432, .text_inputs = 4096, .outputs = 64, .blocks = {38}},
-                                          {0}};
+static const PublishedSize published[] = {
+    {"SD3 or SD3.5 Medium", .width = 1536, .text_inputs = 4096, .outputs = 64, .blocks = {24}},
+    {"SD3.5 Large", .width = 2432, .text_inputs = 4096, .outputs = 64, .blocks = {38}},
+    {0}};
 
 // The embedder is a convolution here, which no set includes.
 static const TargetSet target_sets[] = {
@@ -59,7 +60,7 @@ const WeightNaming sd3_naming = {
     .target_sets = target_sets,
     .single_file_marker = "x_embedder.proj.weight",
     .single_file_prefix = "model.diffusion_model.",
-    .architecture_keywords = {"stable-diffusion-3"},
+    .architecture_keyword = "stablediffusion3",
     .last_block_lacks = ".to_add_out",
     .last_block_has = ".add_k_proj",
     .kohya_network_module = "networks.lora_sd3"};

@@ -26,6 +26,7 @@ const Family z_image_family = {
     .architecture = &z_image_architecture,
     .naming = &z_image_naming,
     .classes = {"ZImagePipeline", "ZImageImg2ImgPipeline", "ZImageInpaintPipeline"},
+    .guidance_offset = -1,
     .markers = {"cap_pad_token", "all_x_embedder.2-1.weight", "all_final_layer.2-1.linear.weight"},
     .infer_config = z_image_infer_config,
     .vae = VAE_AUTOENCODER_KL,

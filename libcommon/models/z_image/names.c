@@ -33,7 +33,7 @@ static const LayerRow outer_layers[] = {
 static const LayerSize sizes[] = {{"w1", 8. / 3, 1}, {"w3", 8. / 3, 1}, {"w2", 1, 8. / 3}, {0}};
 
 static const PublishedSize published[] = {
-    {.width = 3840, .text_inputs = 2560, .outputs = 64, .blocks = {2, 2, 30}}, {0}};
+    {"Z-Image", .width = 3840, .text_inputs = 2560, .outputs = 64, .blocks = {2, 2, 30}}, {0}};
 
 #define ATTENTION "to_q,to_k,to_v,to_out.0"
 #define BLOCK_LAYERS ATTENTION ",w1,w2,w3"
@@ -57,6 +57,7 @@ const WeightNaming z_image_naming = {.groups = {{"noise_refiner.", "noise_refine
                                      .single_file_unused = "norm_final.weight",
                                      .single_file_prefix = "",
                                      .single_file_keys = {"axes_dims"},
-                                     .architecture_keywords = {"z-image", "z_image", "zimage"},
+                                     .architecture_keyword = "zimage",
                                      .kohya_network_module = "networks.lora_zimage",
-                                     .diffusers_loads_kohya = true};
+                                     .diffusers_loads_kohya = true,
+                                     .diffusers_loads_outer = "cap_embedder.1,t_embedder.*"};

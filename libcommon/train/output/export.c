@@ -49,8 +49,8 @@ bool export_check(const Export *e, bool has_steps_left, Error *error) {
             "ComfyUI needs a %s as a merged model: add --save-format single-file, or run `dit-lora merge` "
             "on the result",
             m->adapter->settings.kind->title);
-    for (int i = 0; result_layout(m) == LAYOUT_KOHYA && i < m->adapter->layer_count; i++)
-        if (adapter_warn_of_kohya_layer(model_source_family(m->source), m->adapter->layers[i].module))
+    for (int i = 0; i < m->adapter->layer_count; i++)
+        if (adapter_warn_of_layer(m->config.family, result_layout(m), m->adapter->layers[i].module))
             break;
     return true;
 }
@@ -74,7 +74,8 @@ int64_t export_single_file_bytes(const TrainModel *m) {
 static bool convert_to_single_file(const TrainModel *m, const char *from, const char *to, Error *error) {
     AdapterFile adapter = {0};
     TensorFiles *tuned = NULL;
-    bool ok = m->adapter ? adapter_file_open(from, &adapter, error) : tensor_files_open(from, &tuned, error);
+    bool ok = m->adapter ? adapter_file_open(from, m->config.family, &adapter, error)
+                         : tensor_files_open(from, &tuned, error);
     ModelExport export = export_of_base(m);
     if (ok && m->adapter) {
         export.adapter = &adapter;

@@ -8,6 +8,7 @@
 #include "train/output/settings.h"
 
 #define NOT_KEPT "output-dir|resume-from-checkpoint"
+#define ADAPTER_PATHS "init-lora|assistant-lora"
 #define ALSO_KEPT "cache|mixed-precision|deterministic"
 
 static bool is_inheritable(const char *key) {
@@ -55,7 +56,7 @@ static bool is_path(const char *key) {
     for (PartKind part = 0; part < PART_COUNT; part++)
         if (name_position(key, model_parts[part].flag + strlen("--")) >= 0)
             return true;
-    return name_position(key, "cache|init-lora") >= 0;
+    return name_position(key, "cache|" ADAPTER_PATHS) >= 0;
 }
 
 static void copy_options(json_t *to, const json_t *from, bool paths) {
@@ -139,7 +140,8 @@ static void drop_absent_paths(json_t *options) {
     void *next;
     json_object_foreach_safe(options, next, key, value) {
         const char *path = json_string_value(value);
-        if (is_path(key) && strcmp(key, "init_lora") != 0 && path && path[0] == '/' && !path_exists(path))
+        if (is_path(key) && name_position(key, ADAPTER_PATHS) < 0 && path && path[0] == '/' &&
+            !path_exists(path))
             json_object_del(options, key);
     }
 }

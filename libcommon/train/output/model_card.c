@@ -16,7 +16,8 @@ typedef struct {
     const json_t *metadata;
     const char *single_file;
     const char *base;
-    const char *hub_id; // of the base model, or of the published one with its sizes; or NULL
+    const char *hub_id;  // of the base model, or of the published one with its sizes; or NULL
+    bool knows_sampling; // its variant is known, and diffusers' pipeline samples it as it should be
     char *text;
 } Card;
 
@@ -99,9 +100,17 @@ static void append_diffusers_use(Card *card) {
                       m->config.architecture->class_name);
     string_append(&card->text, "pipeline = diffusers.%s", pipeline->classes[0]);
     append_quoted(card, ".from_pretrained(", base, m->adapter ? ", " : ", transformer=tuned, ");
-    string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s```\n\n",
+    string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s",
                   m->adapter ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
                              : "");
+    const Variant *variant = m->config.variant;
+    if (card->knows_sampling) {
+        append_quoted(card, "image = pipeline(prompt=", recorded(card, METADATA_TRIGGER, "a photo"), "");
+        string_append(&card->text, ", num_inference_steps=%lld, guidance_scale=%g).images[0]\n",
+                      (long long)variant->sampling_steps,
+                      variant->sampling_guidance + pipeline->guidance_offset);
+    }
+    string_append(&card->text, "```\n\n");
 }
 
 static void append_comfy_use(Card *card) {
@@ -160,8 +169,9 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const json_t *met
     // A derived or unidentified model would load with the wrong pipeline, or be credited for what it is not.
     bool is_identified =
         !m->config.variant_is_assumed && has_sizes_of(&m->config, json_object_get(variant, "transformer"));
-    bool is_published = is_identified && !json_is_true(json_object_get(variant, "derived"));
-    Card card = {m, metadata, .single_file = single_file};
+    bool is_derived = json_is_true(json_object_get(variant, "derived")),
+         is_published = is_identified && !is_derived;
+    Card card = {m, metadata, single_file, .knows_sampling = !m->config.variant_is_assumed && !is_derived};
     card.base = recorded(&card, METADATA_BASE_MODEL, json_string_value(title));
     card.hub_id = hub_is_id(card.base) ? card.base : is_published ? json_get_string(hub, "id") : NULL;
 

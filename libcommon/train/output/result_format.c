@@ -23,7 +23,7 @@ bool result_format_read(const TrainModel *m, const char *path, ResultFormat *for
     if (!m->adapter)
         return read_model_format(m, path, format, error);
     AdapterFile file;
-    bool ok = adapter_file_open(path, &file, error);
+    bool ok = adapter_file_open(path, m->config.family, &file, error);
     if (ok)
         *format =
             (ResultFormat){file.layout, NULL, adapter_stored_type(&file), adapter_portable_metadata(&file)};
@@ -120,7 +120,7 @@ bool result_format_write(const TrainModel *m, int result, const Checkpoint *chec
     Source source = {m, result, .checkpoint = checkpoint};
     if (!m->adapter)
         return write_model(&source, from, format, to, error);
-    bool ok = adapter_file_open(from, &source.file, error) &&
+    bool ok = adapter_file_open(from, m->config.family, &source.file, error) &&
               adapter_write_values(to, m->adapter, read_part, &source, format, error);
     adapter_file_close(&source.file);
     return ok;

@@ -19,6 +19,11 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
         AUTO_FREE char *key = option_key(flags[i]);
         json_object_set(chosen, key, settings_flag(settings, flags[i]));
     }
+    if (m->options->assistant_lora) {
+        // Only its name, since the path may be private.
+        AUTO_FREE char *path = path_absolute(m->options->assistant_lora);
+        json_object_set_new(chosen, "assistant_lora", json_text(path_name(path)));
+    }
     json_object_set_new(chosen, "samples_per_step", json_integer(data->order.step_samples));
     json_object_set(chosen, "resolution", json_object_get(cache_settings(data->cache), CACHE_RESOLUTIONS));
     AUTO_FREE char *text = json_to_text(chosen, false);

@@ -10,10 +10,11 @@
 #define RANKS_KEY "ranks"
 
 bool settings_create(const TrainModel *m, const TrainData *data, json_t **settings, Error *error) {
-    Hash model, initial;
-    const char *init_lora = m->options->init_lora;
+    Hash model, initial, assistant;
+    const char *init_lora = m->options->init_lora, *assistant_lora = m->options->assistant_lora;
     if (!model_source_fingerprint(m->source, "transformer", &model, error) ||
-        (init_lora && !adapter_file_hash(init_lora, &initial, error)))
+        (init_lora && !adapter_file_hash(init_lora, &initial, error)) ||
+        (assistant_lora && !adapter_file_hash(assistant_lora, &assistant, error)))
         return false;
     // The precision that was asked for, and not the one that this GPU gives, so that a run can move to
     // another GPU.
@@ -25,6 +26,8 @@ bool settings_create(const TrainModel *m, const TrainData *data, json_t **settin
                   init_lora ? hash_hex(initial).text : "none", "--mixed-precision",
                   strcmp(asked, "auto") == 0 ? "bf16" : asked, "precision without bf16",
                   dtype_name(DTYPE_F16), RANKS_KEY, ranks_place()->count);
+    json_object_set_new(*settings, SETTING_ASSISTANT,
+                        json_string(assistant_lora ? hash_hex(assistant).text : "none"));
     json_auto_t *all = options_to_json(m->options->parsed);
     for (const Option *option = recipe_options; option->name; option++) {
         AUTO_FREE char *flag = string_format("--%s", option->name), *key = option_key(option->name);
@@ -61,6 +64,8 @@ static json_t *default_value(const Option *option) {
 
 json_t *settings_with_newer_flags(const json_t *stored, const Options *parsed) {
     json_t *settings = json_deep_copy(stored);
+    if (settings && !json_object_get(settings, SETTING_ASSISTANT))
+        json_object_set_new(settings, SETTING_ASSISTANT, json_string("none"));
     for (const Option *option = recipe_options; settings && option->name; option++) {
         AUTO_FREE char *flag = string_format("--%s", option->name);
         if (!json_object_get(settings, flag) && options_given(parsed, option->name))
@@ -111,8 +116,8 @@ char *settings_describe_changes(const json_t *before, json_t *now) {
 }
 
 const char *settings_changed_fixed_flag(const json_t *before, const json_t *now) {
-    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target",
-                                        "--use-dora",   "--optimizer", "--use-ema"};
+    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target",  "--use-dora",
+                                        "--optimizer",  "--use-ema",   SETTING_ASSISTANT};
     for (int i = 0; i < COUNT_OF(fixed); i++)
         if (json_object_get(before, fixed[i]) &&
             !same_value(json_object_get(before, fixed[i]), json_object_get(now, fixed[i])))

@@ -1,6 +1,6 @@
 // A run's settings: a JSON object of all that decides its result, which is the recipe and the identities of
-// the model, the data and the starting adapter. run.json and each checkpoint keep them, and a resume compares
-// them. The key of a flag is the flag itself, such as "--seed".
+// the model, the data, the starting adapter and the assistant. run.json and each checkpoint keep them, and a
+// resume compares them. The key of a flag is the flag itself, such as "--seed".
 #pragma once
 
 #include "train/data.h"
@@ -8,6 +8,7 @@
 
 #define SETTING_MODEL_CONTENT "transformer's weights"
 #define SETTING_INIT_LORA "--init-lora"
+#define SETTING_ASSISTANT "--assistant-lora"
 #define SETTING_MICRO_BATCH "micro_batch"
 
 bool settings_create(const TrainModel *model, const TrainData *data, json_t **settings, Error *error);
@@ -29,5 +30,6 @@ bool settings_ignore_rank_change(json_t *before, const json_t *now);
 
 // "--learning-rate was 0.0001 and is now 0.0002, ...", as a new string; or NULL if nothing differs.
 char *settings_describe_changes(const json_t *before, json_t *now);
-// A changed flag that decides which tensors a checkpoint holds, and so cannot change; or NULL.
+// A changed flag that decides which tensors a checkpoint holds, or what they were trained beside, and so
+// cannot change; or NULL.
 const char *settings_changed_fixed_flag(const json_t *before, const json_t *now);
