@@ -36,13 +36,26 @@ static bool read_layers(const JsonFile *file, const char *class_name, int64_t us
               json_file_bool(file, "use_quant_conv", JSON_OPTIONAL, &c->has_quant_conv, error) &&
               json_file_bool(file, "use_post_quant_conv", JSON_OPTIONAL, &c->has_post_quant_conv, error) &&
               check_design(file, c->levels, error);
-    for (int level = 0; ok && level < c->levels; level++)
-        if (c->widths[level] % c->groups)
+    if (!ok)
+        return false;
+    // FLUX.2's VAE also comes with a narrower decoder.
+    int decoder_levels = c->levels;
+    memcpy(c->decoder_widths, c->widths, sizeof c->widths);
+    if (!json_file_ints(file, "decoder_block_out_channels", JSON_OPTIONAL, 1, MAX_WIDTH, c->decoder_widths,
+                        VAE_MAX_LEVELS, &decoder_levels, error))
+        return false;
+    if (decoder_levels != c->levels)
+        return fail(error,
+                    "%s: \"decoder_block_out_channels\" is not as long as \"block_out_channels\"; restore "
+                    "the model's own file",
+                    file->path);
+    for (int level = 0; level < c->levels; level++)
+        if (c->widths[level] % c->groups || c->decoder_widths[level] % c->groups)
             return fail(error,
                         "%s: \"norm_num_groups\" does not divide each of \"block_out_channels\"; restore the "
                         "model's own file",
                         file->path);
-    return ok;
+    return true;
 }
 
 bool vae_config_read(const JsonFile *file, VaeConfig *c, Error *error) {
@@ -57,10 +70,6 @@ bool vae_config_read_flux2(const JsonFile *file, VaeConfig *c, Error *error) {
     if (!read_layers(file, "AutoencoderKLFlux2", 2, 32, c, error))
         return false;
     c->norm = (LatentNorm){.scale = 1, .features = c->latent_channels * PATCH * PATCH, .epsilon = 1e-4};
-    return config_supports(file, JSON_OPTIONAL,
-                           json_pack("{s:[i, i], s:O}", "patch_size", PATCH, PATCH,
-                                     "decoder_block_out_channels",
-                                     json_object_get(file->root, "block_out_channels")),
-                           error) &&
+    return config_supports(file, JSON_OPTIONAL, json_pack("{s:[i, i]}", "patch_size", PATCH, PATCH), error) &&
            json_file_double(file, "batch_norm_eps", JSON_OPTIONAL, 0, 1, &c->norm.epsilon, error);
 }

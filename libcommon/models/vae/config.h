@@ -7,8 +7,8 @@ enum { VAE_MAX_LEVELS = 8, VAE_IMAGE_CHANNELS = 3 };
 
 typedef struct {
     int levels;
-    int64_t widths[VAE_MAX_LEVELS]; // from the image's side
-    int64_t blocks_per_level;       // of the encoder; the decoder has one more
+    int64_t widths[VAE_MAX_LEVELS], decoder_widths[VAE_MAX_LEVELS]; // from the image's side
+    int64_t blocks_per_level; // of the encoder; the decoder has one more
     int64_t groups;
     int64_t latent_channels;
     bool has_attention, has_quant_conv, has_post_quant_conv;

@@ -50,7 +50,8 @@ static StripImage levels(const VaeConfig *config, StripImage x, Resize resize) {
     for (int level = 0, last = config->levels - 1; level <= last; level++) {
         for (int i = 0; i < config->blocks_per_level + is_up; i++) {
             graph_scope(x.g, "%s.%d.resnets.%d.", blocks, level, i);
-            x = residual_block(config, &x, config->widths[is_up ? last - level : level]);
+            x = residual_block(config, &x,
+                               is_up ? config->decoder_widths[last - level] : config->widths[level]);
         }
         if (level < last) {
             graph_scope(x.g, "%s.%d.%s.0.", blocks, level, is_up ? "upsamplers" : "downsamplers");
@@ -106,7 +107,7 @@ void vae_build_decoder(Graph *g, const VaeConfig *config, int64_t height, int64_
     }
     StripImage x = strips_split(g, latents, rows, cols, config->strip_pixels);
     graph_scope(g, "decoder.");
-    x = strips_convolve(&x, (StripConv){"conv_in", .channels = config->widths[config->levels - 1]});
+    x = strips_convolve(&x, (StripConv){"conv_in", .channels = config->decoder_widths[config->levels - 1]});
     x = middle(config, &x, "decoder");
     x = levels(config, x, RESIZE_DOUBLE);
     graph_scope(g, "decoder.");
