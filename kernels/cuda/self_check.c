@@ -24,14 +24,14 @@ enum {
 typedef struct {
     DType type;
     int64_t width, head_size, row_gap;
-    bool grouped; // with more query heads than key heads, and the forms that go with them: key counts, RoPE
-                  // on halves
+    Activation activation;
+    bool grouped; // as in a language model: grouped key heads, key counts, RoPE on halves, a gated activation
 } Variant;
 
-static const Variant variants[] = {{DTYPE_F32, 37, 6, 1, true},
-                                   {DTYPE_F32, 800, 16, 8, false},
-                                   {DTYPE_BF16, 800, 16, 8, true},
-                                   {DTYPE_F16, 72, 16, 8, false}};
+static const Variant variants[] = {{DTYPE_F32, 37, 6, 1, ACTIVATION_GELU_ERF, true},
+                                   {DTYPE_F32, 800, 16, 8, ACTIVATION_GELU_TANH, false},
+                                   {DTYPE_BF16, 800, 16, 8, ACTIVATION_SILU, true},
+                                   {DTYPE_F16, 72, 16, 8, ACTIVATION_TANH, false}};
 
 // A case is built in `expected`, and has the same offsets in the other two arenas.
 typedef struct {
@@ -110,11 +110,24 @@ static Matrix key_counts(Arenas *a) {
     return m;
 }
 
+static OpCall activation_case(Arenas *a, bool backward) {
+    OpCall call = {.params.activation = {a->variant.activation, .halvings = a->variant.grouped ? 2 : 0},
+                   .in = {wide(a), wide(a)},
+                   .out = {wide(a)}};
+    if (backward && a->variant.grouped)
+        call.in[2] = wide(a), call.out[1] = wide(a);
+    return call;
+}
+
+// The scalar variant has angles for each row, and no norm.
 static OpCall rope_case(Arenas *a, bool backward) {
-    int64_t size = a->variant.head_size, width = size * 2 * KEY_HEADS;
-    OpCall call = {.params.rope = {BATCH, size, KEY_HEADS, 1e-6F},
-                   .in = {strided(a, ROWS, width), fp32(a, 1, size), fp32(a, 1, size), fp32(a, TOKENS, size)},
+    int64_t size = a->variant.head_size, width = size * (query_heads(a) + KEY_HEADS);
+    bool scalar = a->variant.row_gap == 1;
+    OpCall call = {.params.rope = {scalar ? 1 : BATCH, size, query_heads(a), 1e-6F, a->variant.grouped},
+                   .in = {strided(a, ROWS, width), [3] = fp32(a, scalar ? ROWS : TOKENS, size)},
                    .out = {strided(a, ROWS, width)}};
+    if (!scalar)
+        call.in[1] = fp32(a, 1, size), call.in[2] = fp32(a, 1, size);
     if (backward)
         call.in[4] = strided(a, ROWS, width);
     return call;
@@ -213,10 +226,7 @@ static OpCall case_of(Arenas *a, OpKind kind) {
         return (OpCall){.in = {wide(a), wide(a), per_sample(a), per_sample(a)}, .out = {wide(a)}};
     case OP_ACTIVATION:
     case OP_ACTIVATION_BACKWARD:
-        return (OpCall){.params.activation.function =
-                            a->variant.row_gap == 1 ? ACTIVATION_GELU_ERF : ACTIVATION_GELU_TANH,
-                        .in = {wide(a), wide(a)},
-                        .out = {wide(a)}};
+        return activation_case(a, kind == OP_ACTIVATION_BACKWARD);
     case OP_NORM:
         return (OpCall){.params.norm = norm, .in = {wide(a), per_sample(a), per_sample(a)}, .out = {wide(a)}};
     case OP_NORM_BACKWARD:
@@ -229,7 +239,7 @@ static OpCall case_of(Arenas *a, OpKind kind) {
         OpCall rope = rope_case(a, true);
         return (OpCall){.params = rope.params,
                         .in = {rope.in[0], rope.in[3], rope.in[4]},
-                        .out = {rope.in[1], rope.in[2]}};
+                        .out = {fp32(a, 1, size), fp32(a, 1, size)}};
     }
     case OP_COLUMN_SUM:
         return (OpCall){
