@@ -107,6 +107,38 @@ is_fused() {
     is_fused 1
 }
 
+# ops_of FAULT CASE: the forward and backward op of one small case.
+ops_of() {
+    DIT_SIM_FAULT=$1 DIT_SIM_REPORT=$COUNTS DIT_SIM_OPS=$OPS run -0 "$SIM_BIN/test-ops" --device cuda --quick "$2"
+}
+
+@test "every version of cuDNN takes key counts at any length, in the launches that the plan counts" {
+    need_cudnn
+    for fault in "" old-cudnn oldest-cudnn; do
+        ops_of "$fault" batch5,size64,counts
+        [[ $output != *cuDNN* ]]
+        holds "$(counted cudnn_calls) > 0 && $(counted refusals) == 0"
+        jq -se 'group_by(.op) | length == 2 and all(any(.launches == .planned_launches))' "$OPS"
+    done
+}
+
+@test "cuDNN takes grouped key heads, and leaves causal attention to the project's kernel" {
+    need_cudnn
+    DIT_SIM_GPU=rtx-4090 ops_of "" batch2,size64,grouped
+    [[ $output != *cuDNN* ]]
+    holds "$(counted cudnn_calls) > 0 && $(counted refusals) == 0"
+    ops_of "" size64,causal,grouped
+    holds "$(counted cudnn_calls) == 0"
+    jq -se 'any(.tensor_cores and .launches == 1)' "$OPS"
+}
+
+@test "a cuDNN that lets in one masked key is caught in both directions, and the results are still right" {
+    need_cudnn
+    ops_of leaky-cudnn batch1,size128,grouped,counts
+    contains "$output" "cuDNN gives wrong values, so attention over"
+    contains "$output" "cuDNN gives wrong values, so attention's gradient over"
+}
+
 @test "the project's kernels agree with the reference on Turing, and on later cards without cuDNN" {
     DIT_SIM_GPU=rtx-8000 DIT_SIM_THREADS=reverse "$SIM_BIN/test-ops" --device cuda --quick size128
     DIT_SIM_GPU=rtx-8000 "$SIM_BIN/test-ops" --device cuda --quick size64

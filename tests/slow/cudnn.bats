@@ -25,3 +25,12 @@ plans() { # TYPE,BATCH,HEADS,TOKENS,SIZE PASS...
 @test "SD3.5 Large at 1024 px, whose token count is odd" {
     plans bf16,3,38,4429,64 forward backward
 }
+
+@test "Z-Image at 1024 px, with key counts, alone and in a batch that ends on half a tile" {
+    plans bf16,1,30,4256,128 masked-forward masked-backward masked-sampling
+    plans fp16,3,30,4160,128 masked-forward masked-backward
+}
+
+@test "grouped key heads, with key counts and without" {
+    plans bf16,2,32/8,544,128 forward backward masked-forward masked-backward
+}
