@@ -121,7 +121,8 @@ ifneq ($(and $(CUDNN_FOLDER),$(DRIVER_STUB),$(cudnn_describes)),)
 suite/slow/cudnn: $(CUDNN_PLANNER)
 suite/cuda/cudnn: $(CUDNN_PLANNER)
 	$(RUN_SUITE) $(call without_system_paths,$<) \
-		90,bf16,1,24,4608,128,forward 90,bf16,1,24,4544,128,backward 89,fp16,3,24,4429,64,backward
+		90,bf16,1,24,4608,128,forward 90,bf16,1,24,4544,128,backward 89,fp16,3,24,4429,64,backward \
+		90,bf16,1,30,4256,128,masked-backward
 else
 suite/cuda/cudnn:
 	$(RUN_SUITE) echo "ok 1 # skip planning with the real cuDNN needs 9.8 or later, and the toolkit's stub driver"

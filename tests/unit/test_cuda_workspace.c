@@ -12,6 +12,13 @@ static OpCall attention_call(OpKind kind, DType type, int64_t tokens, int64_t ba
     return (OpCall){kind, .params.attention = {batch, heads}, .in = {m, m, m}};
 }
 
+static OpCall masked_and_grouped(OpCall call, int64_t key_heads) {
+    call.in[IN_K].cols = call.in[IN_V].cols = call.in[IN_Q].cols / call.params.attention.heads * key_heads;
+    call.in[call.kind == OP_ATTENTION ? IN_KEY_COUNTS : IN_BACKWARD_KEY_COUNTS] =
+        (Matrix){NULL, DTYPE_I32, call.params.attention.batch, 1, 1};
+    return call;
+}
+
 // The regions come in order, so each must start where the last one has ended.
 static void claim(int64_t *end, int64_t offset, int64_t bytes) {
     assert_true(offset >= *end && offset % 256 == 0);
@@ -22,15 +29,15 @@ static void check_attention(const OpCall *call) {
     const Matrix *q = &call->in[0];
     AttentionLayout l = attention_layout(&card, call);
     assert_in_range(l.queries, 1, l.tokens);
-    assert_in_range(l.heads, 1, call->params.attention.heads);
+    assert_in_range(l.heads, 1, call->params.attention.heads / attention_group_size(call));
     assert_in_range(l.keys, l.tokens, l.tokens + 7);
     assert_int_equal(l.keys * 2 % 16, 0);
 
     bool narrow = q->type == DTYPE_BF16;
     int64_t scores = l.heads * l.queries * l.keys, end = 0;
     if (l.keys > l.tokens) {
-        claim(&end, l.padded_k, l.keys * q->cols * dtype_bytes(q->type));
-        claim(&end, l.padded_v, l.keys * q->cols * dtype_bytes(q->type));
+        claim(&end, l.padded_k, l.keys * call->in[IN_K].cols * dtype_bytes(q->type));
+        claim(&end, l.padded_v, l.keys * call->in[IN_V].cols * dtype_bytes(q->type));
     }
     claim(&end, l.scores, scores * 4);
     if (narrow)
@@ -58,7 +65,11 @@ static void check_fused_attention(const OpCall *call) {
     claim(&end, l.dq_sum, rows * q->cols * 4);
     if (l.copies_log_sum_exp)
         claim(&end, l.log_sum_exp, rows * heads * 4);
-    claim(&end, l.library, rows * q->cols * 4);
+    if (attention_key_counts(call).rows) {
+        claim(&end, l.query_counts, l.samples * 4);
+        claim(&end, l.key_counts, l.samples * 4);
+    }
+    claim(&end, l.library, rows * q->cols * (attention_group_size(call) > 1 ? 8 : 4));
     assert_true(end <= cuda_workspace_bytes(&card, call));
 }
 
@@ -67,10 +78,12 @@ static void attention_regions_are_disjoint_at_any_size(void **state) {
     static const int64_t shapes[][2] = {{1, 512}, {2, 6}, {12, 64}, {24, 128}, {64, 64}}; // heads, size
     for (int64_t tokens = 1; tokens < 1000000; tokens += tokens / 7 + 1) {
         for (int s = 0; s < COUNT_OF(shapes); s++) {
-            for (int variant = 0; variant < 4; variant++) {
+            for (int variant = 0; variant < 8; variant++) {
                 OpCall call = attention_call(variant & 1 ? OP_ATTENTION_BACKWARD : OP_ATTENTION,
                                              variant & 2 ? DTYPE_BF16 : DTYPE_F32, tokens, 3, shapes[s][0],
                                              shapes[s][1]);
+                if (variant & 4)
+                    call = masked_and_grouped(call, divide_up(shapes[s][0], 4));
                 check_attention(&call);
                 check_fused_attention(&call);
             }
