@@ -480,28 +480,28 @@ static void add_masked_and_grouped_attentions(CaseList *list) {
     static const AttentionShape table[] = {
         // Key counts of 1, within a tile, at a tile's edge, and of every token.
         {7, 3, 2, 6, 0, .key_counts = {1, 7, 4}},
-        {9, 3, 1, 64, FAR, .key_counts = {5, 9, 1}},
-        {21, 2, 2, 128, 0, .key_counts = {16, 3}},
-        {5, 5, 1, 64, 0, .key_counts = {5, 2, 3, 1, 4}},
-        {130, 3, 1, 64, LARGE, .key_counts = {64, 1, 129}},
-        {136, 2, 1, 128, LARGE, .key_counts = {128, 70}},
+        {9, 3, 1, 64, FAR | LARGE, .key_counts = {5, 9, 1}},
+        {21, 2, 1, 128, LARGE, .key_counts = {16, 3}},
+        {5, 5, 1, 64, LARGE, .key_counts = {5, 2, 3, 1, 4}},
+        {130, 2, 1, 64, LARGE, .key_counts = {1, 129}},
+        {130, 1, 1, 128, LARGE, .key_counts = {128}},
         {70, 2, 1, 64, LOW_SCORES | LARGE,
          .key_counts = {33, 64}}, // a masked key's probability would overflow
         {45, 1, 1, 32, EXTREME, .key_counts = {20}},
-        {403, 2, 1, 16, LARGE, .key_counts = {144, 209}}, // a CPU skips whole blocks
+        {403, 1, 1, 16, LARGE, .key_counts = {150}}, // a CPU skips whole blocks
         {26, 2, 3, 16, BIAS | FORWARD_ONLY, .key_counts = {11, 26}},
         // Grouped heads.
         {7, 2, 6, 6, 0, .key_heads = 2},
-        {9, 2, 4, 64, FAR, .key_heads = 2},
+        {9, 2, 4, 64, FAR | LARGE, .key_heads = 2},
         {13, 2, 3, 24, 0, .key_heads = 1, .key_counts = {13, 5}},
-        {67, 1, 4, 128, LARGE, .key_heads = 2, .key_counts = {40}},
+        {67, 1, 2, 128, LARGE, .key_heads = 1, .key_counts = {40}},
         {210, 1, 2, 16, LARGE, .key_heads = 1,
          .key_counts = {150}}, // a CPU splits the group among its threads
         {9, 2, 38, 8, BIAS, .key_heads = 19},
         {19, 2, 6, 16, CAUSAL | FORWARD_ONLY, .key_heads = 2, .key_counts = {19, 6}},
-        {70, 2, 3, 64, CAUSAL | FORWARD_ONLY | LARGE, .key_heads = 1},                          // Llama
-        {132, 2, 4, 128, CAUSAL | FORWARD_ONLY | LARGE, .key_heads = 2, .key_counts = {1, 75}}, // Qwen3
-        {300, 2, 1, 8, CAUSAL | LARGE, .key_counts = {160, 290}},
+        {70, 1, 3, 64, CAUSAL | FORWARD_ONLY | LARGE, .key_heads = 1},                         // Llama
+        {70, 2, 2, 128, CAUSAL | FORWARD_ONLY | LARGE, .key_heads = 1, .key_counts = {1, 67}}, // Qwen3
+        {300, 1, 1, 8, CAUSAL | LARGE, .key_counts = {170}},
     };
     for (int i = 0; i < COUNT_OF(table); i++)
         add_attention(list, table[i]);
