@@ -2,8 +2,8 @@
 
     python -m tests.parity.language_model BIN
 
-It takes Qwen3-0.6B. Where that cannot be downloaded it takes SmolLM2, which lacks only the norm on q and k. The
-small random Qwen3 follows, with activations beyond fp16's range.
+It takes Qwen3-0.6B, or if that cannot be downloaded SmolLM2, which lacks only the norm on q and k. It also
+checks the small random Qwen3, with activations beyond fp16's range.
 """
 
 import argparse
@@ -30,7 +30,7 @@ LENGTH = 512
 # The last is cut, and loses the template's end.
 CAPTIONS = (
     "a photo of sks dog",
-    "Ein Fuchs schläft im Schnee, 35 mm, f/1.8. 雪の中で眠る狐 🦊\nThe light is low, and its tail covers its nose.",
+    "Ein Fuchs schläft im Schnee, 35 mm, f/1.8. 雪の中で眠る狐 🦊\nIts tail covers its nose.",
     " ".join(f"In scene {n}, a red kite rises over the harbour while the boats come in." for n in range(40)),
 )
 FP32_BOUND = 1e-4
@@ -102,7 +102,7 @@ def encode_with_dit(tools: Path, family: str, encoder: Path, tokenizer: Path, pr
         shutil.copy(DATA / f"random-{family}/model_index.json", folder / "model")
         (folder / "model/text_encoder").symlink_to(encoder)
         (folder / "model/tokenizer").symlink_to(tokenizer)
-        for number, caption in enumerate(CAPTIONS):
+        for number in range(len(CAPTIONS)):
             shutil.copy(DATA / f"images/square/square-{number}.png", folder / f"photos/{number}.png")
         rows = [{"file_name": f"{number}.png", "text": caption} for number, caption in enumerate(CAPTIONS)]
         (folder / "photos/metadata.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -131,7 +131,7 @@ def token_errors(states: States, exact: States) -> torch.Tensor:
     return ((found - wanted) / usual).norm(dim=1) / (wanted / usual).norm(dim=1)
 
 
-def compare(tools: Path, title: str, family: str, encoder: Path, tokenizer: Path) -> list[bool]:
+def compare(tools: Path, title: str, family: str, encoder: Path, tokenizer: Path) -> dict[str, bool]:
     exact = encode_with_diffusers(family, encoder, tokenizer, torch.float32)
     largest = max(states.abs().max() for states in exact.values())
     worst = token_errors(encode_with_dit(tools, family, encoder, tokenizer, "no"), exact).max()
@@ -141,9 +141,7 @@ def compare(tools: Path, title: str, family: str, encoder: Path, tokenizer: Path
         ours = token_errors(encode_with_dit(tools, family, encoder, tokenizer, precision), exact).mean()
         figures = f"the mean token is off by {ours:.1e}, and in PyTorch's bf16 by {theirs:.1e}"
         results[f"{precision}: {figures}"] = ours < BF16_RATIO * theirs
-    for text, passed in results.items():
-        print(f"{'ok' if passed else 'not ok'} - {title} for {family} in {text}", flush=True)
-    return list(results.values())
+    return {f"{title} for {family} in {text}": passed for text, passed in results.items()}
 
 
 def main() -> None:
@@ -151,7 +149,7 @@ def main() -> None:
     parser.add_argument("tools", type=lambda path: Path(path).absolute())
     tools = parser.parse_args().tools
     title, real = download()
-    results = []
+    results = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         tokenizer = real
@@ -161,10 +159,12 @@ def main() -> None:
         for family in ("klein", "z-image"):
             random = DATA / f"random-{family}"
             magnify(random / "text_encoder", folder / family)
-            results += compare(tools, "magnified Qwen3", family, folder / family, random / "tokenizer")
-            results += compare(tools, title, family, real, tokenizer)
+            results |= compare(tools, "magnified Qwen3", family, folder / family, random / "tokenizer")
+            results |= compare(tools, title, family, real, tokenizer)
     print(f"1..{len(results)}")
-    raise SystemExit(not all(results))
+    for number, (text, passed) in enumerate(results.items(), 1):
+        print(f"{'ok' if passed else 'not ok'} {number} {text}")
+    raise SystemExit(not all(results.values()))
 
 
 if __name__ == "__main__":
