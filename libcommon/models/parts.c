@@ -66,7 +66,7 @@ const Part model_parts[PART_COUNT] = {
     [PART_LANGUAGE_MODEL] = {.flag = "--text-encoder",
                              .setting = "text_encoder",
                              .title = "Qwen3",
-                             .short_title = "language model",
+                             .short_title = "Qwen3",
                              .weight_stem = "model",
                              .head_prefix = "lm_head.",
                              .body_prefix = "model.",
