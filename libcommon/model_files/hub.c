@@ -75,9 +75,19 @@ char *hub_snapshot_in(const char *repository) {
 }
 
 char *hub_find_snapshot(const char *id) {
-    AUTO_FREE char *repository = hub_cache_directory();
-    string_append(&repository, "/models--%.*s--%s", (int)strcspn(id, "/"), id, path_name(id));
-    return hub_snapshot_in(repository);
+    AUTO_FREE char *cache = hub_cache_directory();
+    AUTO_FREE char *name = string_format("models--%.*s--%s", (int)strcspn(id, "/"), id, path_name(id));
+    AUTO_FREE char *exact = path_join(cache, name);
+    char *snapshot = hub_snapshot_in(exact);
+    // The hub takes an id in any case, and the cache's folder has the case that it was asked for in.
+    DIR *folder = snapshot ? NULL : opendir(cache);
+    for (const struct dirent *entry; folder && !snapshot && (entry = readdir(folder));) {
+        AUTO_FREE char *other = path_join(cache, entry->d_name);
+        snapshot = strcasecmp(entry->d_name, name) ? NULL : hub_snapshot_in(other);
+    }
+    if (folder)
+        closedir(folder);
+    return snapshot;
 }
 
 #define IF_GATED \

@@ -73,6 +73,7 @@ const Part model_parts[PART_COUNT] = {
                              .bundle_prefixes = {"text_encoders.qwen3_4b.transformer.",
                                                  "text_encoders.qwen3_8b.transformer."},
                              .markers = {"mlp.gate_proj."},
+                             .shapes_give_config = true,
                              .infer_config = infer_language_model_config,
                              .ids_tensor = "text_ids",
                              .tokenizer = {.is_bpe = true,

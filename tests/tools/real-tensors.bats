@@ -1,66 +1,148 @@
 #!/usr/bin/env bats
-# Every tool on the published configs, tokenizers, tensor names and shapes, in sparse files. A tool checks the
+# The tools on the published configs, tokenizers, tensor names and shapes, in sparse files. A tool checks the
 # weights against its graphs before it plans, so to be refused for its budget it must have found them all.
+#
+# Hashing gigabytes of holes is slow. So the text encoders are checked by a plan, which reads no weights, and
+# dit-validate, which shares the trainer's graph, gets only the real VAE.
 
 load helpers
+load training
+load tensor-files
 
-PATH=$DIT_BIN:$PATH
+LISTS=$SHARED/data/models
+SMALL=(--device cpu --memory-budget 1M)
+QUICK=(--device cpu --threads 1 --quiet)
 
 make_model() {
-    "$TEST_BIN/make-random-model" --sparse --lists "$SHARED/data/models" --variant "$1" --output "$2"
+    "$TEST_BIN/make-random-model" --sparse --lists "$LISTS" --variant "$1" --output model
 }
 
-# The last two tools need a complete cache, which the first layers of the CLIPs give quickly.
 setup_file() {
-    [ -d "$SHARED/data" ] || return 0
     cd "$BATS_FILE_TMPDIR" || return
-    make_model sd3-medium short
-    sed -i '/num_hidden_layers/s/[0-9]\+/1/' short/text_encoder{,_2}/config.json
     mkdir photos
     cp "$ROOT"/tests/data/images/square/square-0.* photos
-    dit-bucket photos --resolution 32 --bucket-reso-steps 16 --minimum-image-size 16
-    cp -r cache empty
-    dit-vae-encode --model short --device cpu --threads 1
-    dit-text-encode --t5xxl none --device cpu --threads 1 --validation-prompt ""
+    dit-bucket photos --resolution 32 --bucket-reso-steps 16 --minimum-image-size 16 --quiet
 }
 
 setup() {
     need_shared
-    cd "$BATS_FILE_TMPDIR" || return
+    cd "$BATS_TEST_TMPDIR" || return
+    cp -r "$BATS_FILE_TMPDIR/cache" .
 }
 
-SMALL=(--device cpu --memory-budget 1M)
+# thinned FOLDER SED_SCRIPT OUT: a sparse file of a list's tensors, with other sizes.
+thinned() {
+    tail -n +2 "$LISTS/$1/tensors.tsv" | sed -E "$2" | jq -Rnc 'reduce (inputs | split("\t")) as [$name, $type, $sizes]
+        ({end: 0}; ($sizes | split(",") | map(tonumber)) as $shape | (.end + reduce $shape[] as $n (2; . * $n)) as $next
+        | .header[$name] = {dtype: "BF16", shape: $shape, data_offsets: [.end, $next]} | .end = $next) | .header' |
+        put_header "$3"
+    truncate -s "+$(header "$3" | jq '[.[].data_offsets[1]] | max')" "$3"
+}
 
 finds_its_weights() {
     refuses 1 --memory-budget "$@" "${SMALL[@]}"
 }
 
-loads_in_every_tool() {
-    make_model "$1" "./$1"
-    finds_its_weights dit-vae-encode --cache empty --model "./$1"
-    finds_its_weights dit-text-encode --cache empty --model "./$1"
+encoders_load() {
+    finds_its_weights dit-vae-encode --model model
+    finds_its_weights dit-text-encode --model model --plan
+}
 
-    rm -r short/transformer
-    mv "$1/transformer" short
+# The trainer needs a complete cache, for which the caller has thinned the text encoders.
+transformer_loads() { # TEXT_FLAG...
+    dit-vae-encode --model model "${QUICK[@]}"
+    dit-text-encode "${QUICK[@]}" --max-sequence-length 32 "$@"
     finds_its_weights dit-train --max-train-steps 1
-    finds_its_weights dit-validate short
     # The disk is checked between the weights and the budget.
     run -1 dit-train --model-type full "${SMALL[@]}"
     [[ ${lines[-1]} =~ --memory-budget|"this run writes" ]]
+}
 
-    sed -i '/pos_embed_max_size/s/[0-9]\+/64/' short/transformer/config.json
+sd3_loads() {
+    make_model "$1"
+    encoders_load
+    for encoder in text_encoder text_encoder_2; do
+        sed -i '/num_hidden_layers/s/[0-9]\+/1/' model/$encoder/config.json
+        thinned sd3-medium/$encoder '/layers\.[1-9]/d' model/$encoder/model.safetensors
+    done
+    transformer_loads --t5xxl none
+    sed -i '/pos_embed_max_size/s/[0-9]\+/64/' model/transformer/config.json
     refuses 1 pos_embed.pos_embed dit-train "${SMALL[@]}"
-    refuses 1 pos_embed.pos_embed dit-validate short "${SMALL[@]}"
+}
+
+# qwen3_model_loads VARIANT OTHER_VARIANT ENCODER_WIDTH
+qwen3_model_loads() {
+    make_model "$1"
+    encoders_load
+    refuses 2 "which is $1 by" dit-train --model model --model-variant "$2" --plan
+    thinned flux2-klein-4b/text_encoder "s/\b(9728|4096|1024|128)\b/16/g; s/151936/384/; s/2560/$3/" qwen3.safetensors
+    rm -r model/text_encoder
+    transformer_loads --text-encoder qwen3.safetensors --tokenizer "$ROOT/tests/data/random-klein"
+    sed -Ei '/"(num|n)_layers"/s/[0-9]+/40/' model/transformer/config.json
+    refuses 1 "has no tensor" dit-train "${SMALL[@]}"
 }
 
 @test "SD3 Medium" {
-    loads_in_every_tool sd3-medium
+    sd3_loads sd3-medium
 }
 
 @test "SD3.5 Medium" {
-    loads_in_every_tool sd35-medium
+    sd3_loads sd35-medium
 }
 
 @test "SD3.5 Large" {
-    loads_in_every_tool sd35-large
+    sd3_loads sd35-large
+}
+
+@test "FLUX.2 klein 4B" {
+    qwen3_model_loads flux2-klein-4b flux2-klein-4b-distilled 2560
+}
+
+@test "FLUX.2 klein 4B, distilled" {
+    qwen3_model_loads flux2-klein-4b-distilled flux2-klein-4b 2560
+}
+
+@test "FLUX.2 klein 9B" {
+    qwen3_model_loads flux2-klein-9b flux2-klein-4b 4096
+}
+
+@test "FLUX.2 klein 9B, distilled" {
+    qwen3_model_loads flux2-klein-9b-distilled flux2-klein-9b 4096
+}
+
+@test "Z-Image" {
+    qwen3_model_loads z-image z-image-turbo 2560
+}
+
+@test "Z-Image Turbo" {
+    qwen3_model_loads z-image-turbo z-image 2560
+}
+
+@test "both VAEs decode" {
+    for pair in klein:flux2-klein-4b z-image:z-image; do
+        make_model "${pair#*:}"
+        dit-vae-encode --model "$ROOT/tests/data/random-${pair%:*}" "${QUICK[@]}"
+        dit-text-encode --max-sequence-length 32 --validation-prompt "" "${QUICK[@]}"
+        finds_its_weights dit-validate "$LORAS/${pair%:*}-rank4.safetensors" --vae model
+    done
+}
+
+@test "Qwen3-8B is refused for the 4B, and the language model of Krea 2 for any" {
+    make_model flux2-klein-9b
+    refuses 1 "is 4096 wide, as for flux2-klein-9b" dit-text-encode --model flux2-klein-4b --text-encoder model --plan
+    thinned krea2-raw/text_encoder "" vl.safetensors
+    refuses 1 "is Qwen3-VL" dit-text-encode --model z-image --text-encoder vl.safetensors --plan
+}
+
+@test "the later families' transformers are refused by name" {
+    while read -r folder title; do
+        thinned "$folder/transformer" "" file.safetensors
+        for model in file.safetensors "$LISTS/$folder"; do
+            refuses 1 "$title" dit-train --model "$model" --plan
+        done
+    done <<'END'
+krea2-raw Krea 2
+flux3-klein FLUX 3
+qwen-image-2.1 Qwen-Image 2.1
+END
 }
