@@ -79,6 +79,68 @@ static void take_prodigy_switches(Translation *t) {
                          "in diffusers, which takes any word for true; to turn it off, give it to dit-train");
 }
 
+// Its list is "HEIGHT,WIDTH;...", and without one each image keeps its shape and is not enlarged.
+static void take_buckets(Translation *t) {
+    if (!setting_take_flag(t, "use_aspect_ratio_buckets")) {
+        setting_drop(t, "aspect_ratio_buckets", "sources", "without use_aspect_ratio_buckets");
+        return;
+    }
+    setting_put(t, "enable_bucket", "true");
+    setting_imply(t, true, "bucket_reso_steps", "16");
+    const char *list = setting_take(t, "aspect_ratio_buckets");
+    if (!list) {
+        setting_imply(t, true, "upscale", "false");
+        return;
+    }
+    AUTO_FREE char *copy = string_copy(list), *shapes = NULL;
+    for (char *rest = copy; rest;) {
+        char *size = strsep(&rest, ";"), *first = strsep(&size, ",");
+        double height, width;
+        if (!size || !text_to_real(first, &height) || !text_to_real(size, &width) || height < 1 ||
+            width < 1) {
+            translation_fault(t, "aspect_ratio_buckets takes sizes such as 1024,1024;768,1360, not '%.80s'",
+                              list);
+            return;
+        }
+        string_join(&shapes, ",", translation_format(t, "%.6g", width / height));
+    }
+    setting_put_text(t, "crop_aspect_buckets", shapes);
+    translation_warn(t, "crop-aspect-buckets",
+                     "aspect_ratio_buckets gives only the buckets' shapes, and resolution gives their area");
+}
+
+static void take_encoder_states(Translation *t) {
+    const char *key = "text_encoder_out_layers", *sampled = family_text(t, "sampled_states", NULL);
+    if (!sampled)
+        return;
+    const char *given = setting_take(t, key);
+    AUTO_FREE char *list = given ? text_replace(given, " ", ",") : NULL;
+    if (!list)
+        translation_warn_in_train(
+            t,
+            "diffusers' script would take the text encoder's states %s; this run takes %s, "
+            "which the model is sampled with",
+            family_text(t, "trained_states", ""), sampled);
+    else if (strcmp(list, sampled) != 0)
+        translation_refuse_value(t, key, given,
+                                 translation_format(t, "the model takes %s; set it to those", sampled));
+}
+
+static void take_scheduler_shift(Translation *t) {
+    if (!family_fact(t, "shifts_as_scheduler") || !translation_decides(t, "training-shift"))
+        return;
+    ModelSource *source = open_named_model(t);
+    const JsonFile *scheduler;
+    Error absent;
+    if (source && model_source_config(source, "scheduler", &scheduler, &absent))
+        json_object_set(t->defaults, "training_shift", json_object_get(scheduler->root, "shift"));
+    else if (!setting_text(t, "training_shift"))
+        translation_warn(t, "training-shift",
+                         "diffusers shifts the noise levels as the model's scheduler does, and that was not "
+                         "found; give its shift as --training-shift");
+    model_source_close(source);
+}
+
 void diffusers_interpret(Translation *t) {
     take_defaults(t, seems_full(t));
     take_8bit_adam(t);
@@ -86,7 +148,12 @@ void diffusers_interpret(Translation *t) {
     if (setting_take_flag(t, "upcast_before_saving"))
         setting_put(t, "save_precision", "fp32");
     take_dataset(t);
+    take_buckets(t);
     take_prior(t);
+    take_encoder_states(t);
+    take_scheduler_shift(t);
+    if (!setting_text(t, "validation_prompt"))
+        setting_move(t, "final_validation_prompt", "validation_prompt");
     take_blocks(t);
     if (setting_take_flag(t, "scale_lr"))
         setting_put(t, "lr_scaling", "linear");

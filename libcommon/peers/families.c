@@ -1,5 +1,4 @@
 // Which family of models a config file is for, and what the peers' tables say of it.
-#include "model_files/source.h"
 #include "peers/translation.h"
 
 // The family that the peer calls `value` under `key`, or NULL.
@@ -13,26 +12,37 @@ static const char *family_called(Peer peer, const char *key, const char *value) 
     return NULL;
 }
 
-static const char *family_of_model(Translation *t) {
+// As it was written; "" if there is none.
+static const char *named_model(Translation *t) {
     const char *model = setting_chosen(t, "model");
-    if (!model[0])
-        model = setting_chosen(t, "pretrained_model_name_or_path");
-    const char *path =
-        options_typed(t->options, "model") ? model : options_config_path(t->options, model, PATH_MAY_BE_NAME);
-    ModelSource *source = NULL;
+    return model[0] ? model : setting_chosen(t, "pretrained_model_name_or_path");
+}
+
+static const char *named_model_path(Translation *t) {
+    return options_typed(t->options, "model")
+               ? named_model(t)
+               : options_config_path(t->options, named_model(t), PATH_MAY_BE_NAME);
+}
+
+ModelSource *open_named_model(Translation *t) {
+    ModelSource *source;
     Error reported_later;
-    const char *family =
-        model[0] && model_source_open(&(ModelOptions){.model = path}, &source, &reported_later)
-            ? model_source_family(source)->name
-            : NULL;
+    bool ok = named_model(t)[0] &&
+              model_source_open(&(ModelOptions){.model = named_model_path(t)}, &source, &reported_later);
+    return ok ? source : NULL;
+}
+
+static const char *family_of_model(Translation *t) {
+    ModelSource *source = open_named_model(t);
+    const char *family = source ? model_source_family(source)->name : NULL;
     model_source_close(source);
-    if (family || path_exists(path))
+    if (family || path_exists(named_model_path(t)))
         return family;
     // A hub id that is not yet downloaded.
     const json_t *facts;
     json_object_foreach(peer_section(PEER_NONE, "families"), family, facts) {
         const char *prefix = json_get_string(facts, "hub_prefix");
-        if (prefix && string_starts_with(model, prefix))
+        if (prefix && string_starts_with(named_model(t), prefix))
             return family;
     }
     return NULL;

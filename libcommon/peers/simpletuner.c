@@ -6,16 +6,6 @@
 
 enum { SIDE_STEP_PX = 64 };
 
-// The hub id of a model_flavour, or NULL.
-static const char *flavour_model(const char *flavour) {
-    const char *family, *model = NULL;
-    const json_t *facts;
-    json_object_foreach(peer_section(PEER_SIMPLETUNER, "families"), family, facts) {
-        model = model ? model : json_get_string(json_object_get(facts, "flavours"), flavour);
-    }
-    return model;
-}
-
 static void take_model(Translation *t) {
     const char *family = setting_take(t, "model_family"), *given = setting_take(t, "model_flavour");
     if (family && !is_family_name(t, "model_family", family)) {
@@ -27,17 +17,13 @@ static void take_model(Translation *t) {
     if (strstr(vae, "sdxl") || !strcmp(vae, "''"))
         setting_ignore(t, vae_key);
     setting_move(t, vae_key, "vae");
+    if (family_fact(t, "text_encoder_key"))
+        setting_move(t, family_text(t, "text_encoder_key", ""), "text_encoder");
+    const char *flavour = given ? given : family_text(t, "default_flavour", "");
+    simpletuner_take_assistant(t, flavour);
     if (!family_fact(t, "flavours")) // the file names the model itself
         return;
-    const char *flavour = given ? given : family_text(t, "default_flavour", ""),
-               *model = flavour_model(flavour);
-    if (!strcmp(flavour, family_text(t, "assisted_flavour", "")) &&
-        !setting_take_flag(t, "disable_assistant_lora") && !setting_is_on(t, "assistant_lora"))
-        translation_warn_in_train(
-            t,
-            "SimpleTuner would train %s through its assistant adapter, and this run has none; "
-            "give one with --assistant-lora",
-            flavour);
+    const char *model = json_get_string(family_fact(t, "flavours"), flavour);
     if (!model)
         translation_refuse_value(
             t, "model_flavour", flavour,
@@ -163,6 +149,8 @@ static void take_timesteps(Translation *t) {
         if (setting_is_on(t, "flow_schedule_shift"))
             setting_drop(t, "flow_schedule_shift", "timestep-sampling",
                          "beside flow_schedule_auto_shift, which decides the same");
+        if (family_fact(t, "auto_shift_warning"))
+            translation_warn_text(t, "timestep-sampling", family_text(t, "auto_shift_warning", ""));
         setting_put(t, "timestep_sampling", uniform ? "uniform_flux_shift" : "flux_shift");
         return;
     }
@@ -284,7 +272,9 @@ static void take_validation(Translation *t) {
     }
     // In its other pipelines, the scale is validation_guidance.
     double scale;
-    if (!family_fact(t, "takes_guidance_real"))
+    if (!family_fact(t, "takes_guidance_real") ||
+        (family_fact(t, "guidance_replaces_real") &&
+         same_value_text(setting_chosen(t, "validation_guidance_real"), "1")))
         setting_ignore(t, "validation_guidance_real");
     else if (text_to_real(setting_chosen(t, "validation_guidance_real"), &scale) && scale > 1)
         add_defaults(t, "guidance-real");

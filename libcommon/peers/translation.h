@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/words.h"
 #include "cli/options_internal.h"
+#include "model_files/source.h"
 #include "peers/peer.h"
 
 typedef struct {
@@ -30,6 +31,8 @@ bool translate_config(Options *options, ConfigFile *file, Error *error);
 
 // By what the file says, else by the model, else by an option or a script that only one family has.
 const char *find_family(Translation *t);
+// The model that the command line or the file names, which the caller closes; NULL if it cannot be opened.
+ModelSource *open_named_model(Translation *t);
 // An entry of the family's table, which is borrowed; or NULL.
 const json_t *family_fact(const Translation *t, const char *key);
 const char *family_text(const Translation *t, const char *key, const char *absent);
@@ -97,6 +100,7 @@ void translation_refuse_value(Translation *t, const char *key, const char *value
 
 void kohya_interpret(Translation *t);
 void simpletuner_interpret(Translation *t);
+void simpletuner_take_assistant(Translation *t, const char *flavour); // in simpletuner_assistant.c
 void diffusers_interpret(Translation *t);
 void xflux_interpret(Translation *t);
 

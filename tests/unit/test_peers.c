@@ -97,6 +97,69 @@ static void simpletuner_is_understood(void **state) {
     assert_all_become(cases);
 }
 
+#define TUNER_KLEIN "model_family='flux2'\nmodel_type='lora'\n"
+#define TUNER_Z "model_family='z_image'\nmodel_type='lora'\n"
+#define ASSISTANT_V1                                                 \
+    "hub/models--ostris--zimage_turbo_training_adapter/snapshots/1/" \
+    "zimage_turbo_training_adapter_v1.safetensors"
+
+static void simpletuners_newer_families_are_understood(void **state) {
+    (void)state;
+    setenv("HF_HUB_CACHE", "hub", 1);
+    static const char *const cases[][2] = {
+        {TUNER_KLEIN "tokenizer_max_length=77\nvalidation_guidance_real=1\nflux_lora_target='tiny'",
+         "model=black-forest-labs/FLUX.2-klein-base-9B lora_target=mmdit max_sequence_length=- "
+         "validation_guidance_real=- timestep_sampling=shift"},
+        {TUNER_KLEIN
+         "model_flavour='klein-4b'\nvalidation_guidance_real=3\nqwen_text_encoder_model_name_or_path='a/b'",
+         "model=black-forest-labs/FLUX.2-klein-base-4B validation_guidance_real=3 text_encoder=a/b"},
+        {TUNER_Z "model_flavour='base'\nassistant_lora_path='a.safetensors'\ntokenizer_max_length=300",
+         "model=Tongyi-MAI/Z-Image lora_target=all discrete_flow_shift=3 assistant_lora=- "
+         "max_sequence_length=300"},
+        {TUNER_Z "assistant_lora_path='/a.safetensors'\nflow_schedule_shift=5",
+         "model=Tongyi-MAI/Z-Image-Turbo assistant_lora=/a.safetensors discrete_flow_shift=5"},
+        {TUNER_Z "assistant_lora_path='a.safetensors'\ndisable_assistant_lora=true", "assistant_lora=-"},
+        {TUNER_Z "flow_schedule_auto_shift=true", "timestep_sampling=flux_shift assistant_lora=-"},
+        {0}};
+    assert_all_become(cases);
+    assert_true(remarks_hold(REMARK_WARNING, "hf download ostris/zimage_turbo_training_adapter "
+                                             "zimage_turbo_training_adapter_v2.safetensors"));
+    put_text(ASSISTANT_V1, "");
+    AUTO_FREE char *path = path_absolute(ASSISTANT_V1), *found = string_format("assistant_lora=%s", path);
+    assert_becomes(TUNER_Z "model_flavour='turbo'", found);
+    static const char *const refused[][2] = {
+        {TUNER_KLEIN "model_flavour='dev'", "klein-4b or klein-9b"},
+        {TUNER_Z "model_flavour='ostris-de-turbo'", "turbo-ostris-v2"},
+        {TUNER_Z "assistant_lora_path='a/b'\nassistant_lora_weight_name='c'", "hf download a/b c"},
+        {TUNER_Z "assistant_lora_strength=0.5", "assistant_lora_strength"},
+        {TUNER_Z "assistant_lora_inference_strength=1", "assistant_lora_inference_strength"}};
+    for (int i = 0; i < COUNT_OF(refused); i++)
+        assert_true(!parse(refused[i][0]) && faults_hold(refused[i][1]));
+}
+
+#define DIFFUSERS_KLEIN "python train_dreambooth_lora_flux2_klein.py --instance_data_dir a "
+
+static void diffusers_newer_scripts_are_understood(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {DIFFUSERS "pretrained_model_name_or_path='z-image'",
+         "training_shift=6 lora_target=to_q,to_k,to_v,to_out.0"},
+        {DIFFUSERS "pretrained_model_name_or_path='z-image-turbo'\nrank=8", "training_shift=3 lora_alpha=4"},
+        {DIFFUSERS "pretrained_model_name_or_path='black-forest-labs/FLUX.2-klein-4B'", "guidance_scale=-"},
+        {DIFFUSERS_KLEIN
+         "--use_aspect_ratio_buckets --aspect_ratio_buckets '512,512;256,512' --caption_dropout 0.1",
+         "enable_bucket=true crop_aspect_buckets=1.0,2.0 upscale=true caption_dropout_probability=0.1"},
+        {DIFFUSERS_KLEIN "--text_encoder_out_layers 9 18 27 --final_validation_prompt b",
+         "validation_prompt=b"},
+        {DIFFUSERS_KLEIN "--use_aspect_ratio_buckets --offload",
+         "upscale=false guidance_scale=- training_shift=- timestep_sampling=uniform "
+         "lora_target=to_q,to_k,to_v,to_out.0,to_qkv_mlp_proj,attn.to_out"},
+        {0}};
+    assert_all_become(cases);
+    assert_true(remarks_hold(REMARK_WARNING, "states 10,20,30"));
+    assert_true(!parse(DIFFUSERS_KLEIN "--text_encoder_out_layers 10 20 30") && faults_hold("takes 9,18,27"));
+}
+
 static void diffusers_is_understood(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -333,7 +396,7 @@ static void what_would_change_the_result_is_refused(void **state) {
         {TUNER "[tread_config]\nroutes=[1]", "tread_config"},
         {TUNER "model_flavour='kontext'", "use dev, krea or schnell"},
         {TUNER "base_model_precision='int2-quanto'", "not 'int2-quanto'"},
-        {"model_family='sdxl'", "only flux and sd3"},
+        {"model_family='sdxl'", "only flux, "},
         {"dataset_name='someone/dogs'", "hf download"},
         {DIFFUSERS "with_prior_preservation=true", "needs class_data_dir"},
         {KOHYA "network_train_unet_only=false\ntext_encoder_lr=[]", "training the text encoders"},
@@ -413,6 +476,8 @@ static void a_section_may_be_named_like_a_wildcard(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {scratch_test(kohya_is_understood),
                                        scratch_test(simpletuner_is_understood),
+                                       scratch_test(simpletuners_newer_families_are_understood),
+                                       scratch_test(diffusers_newer_scripts_are_understood),
                                        scratch_test(diffusers_is_understood),
                                        scratch_test(xflux_is_understood),
                                        scratch_test(the_model_and_the_flags_decide_and_not_a_scripts_name),
