@@ -3,26 +3,10 @@
 # 34 GB of temporary disk; DIT_REAL_SIZE_MODEL names one that make-random-model has already written.
 
 load ../tools/helpers
-
-PATH=$DIT_BIN:$PATH
+load real-size
 
 setup_file() {
-    [ -d "$SHARED/data" ] || return 0
-    cd "$BATS_FILE_TMPDIR" || return
-    export MODEL=${DIT_REAL_SIZE_MODEL:-$PWD/model}
-    [ -d "$MODEL" ] || "$TEST_BIN/make-random-model" --lists "$SHARED/data/models" --output "$MODEL"
-}
-
-setup() {
-    need_shared
-    cd "$BATS_FILE_TMPDIR" || return
-}
-
-# within GIB COMMAND...
-within() {
-    command time -f %M -o peak_kib "${@:2}" --device cpu --memory-budget "$1G"
-    echo "# peak resident size: $(($(<peak_kib) / 1024)) MiB" >&3
-    (($(<peak_kib) <= $1 * 1024 * 1024))
+    find_model flux1-dev "${DIT_REAL_SIZE_MODEL:-}"
 }
 
 @test "photos and prompts are encoded at 256 px, with T5-XXL in 1 GiB" {
