@@ -1,6 +1,7 @@
-"""Writes the random FLUX.2 klein and Z-Image models and their LoRAs, and touches no other fixture."""
+"""Writes the random FLUX.2 klein and Z-Image models, their LoRAs and captions/, and no other fixture."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -15,13 +16,17 @@ from diffusers import __version__ as diffusers_version
 from transformers import Qwen3Config, Qwen3ForCausalLM, Qwen3Model
 
 from tests.data.make_fixtures import DATA, copy_json, link, randomise, write_lora
-from tests.data.tiny_tokenizers import write_json, write_qwen_tokenizer
+from tests.data.tiny_tokenizers import WORDS, write_json, write_qwen_tokenizer
+from tests.demo.pictures import draw_clutter
 
 KLEIN, KLEIN_DISTILLED = DATA / "random-klein", DATA / "random-klein-distilled"
 Z_IMAGE, Z_IMAGE_TURBO = DATA / "random-z-image", DATA / "random-z-image-turbo"
 KLEIN_STATE_WIDTH = 16
 Z_IMAGE_TEXT_WIDTH = 40
 ROPE_THETA = 1_000_000
+CAPTIONS = DATA / "captions"
+CHAT_TOKENS = 8
+TEXT_LENGTHS = (CHAT_TOKENS, 32, 33, 64, 65, 600)
 
 
 def qwen3_config(tokens: int, width: int, layers: int, heads: int, head_size: int) -> Qwen3Config:
@@ -137,13 +142,24 @@ def write_z_image(tokens: int) -> None:
         write_index(model, "ZImagePipeline", "Qwen3Model", "ZImageTransformer2DModel", "AutoencoderKL")
 
 
+def write_captions() -> None:
+    """Each word is one token, so that Z-Image's texts have exactly TEXT_LENGTHS."""
+    rng = random.Random(0)
+    CAPTIONS.mkdir()
+    for length in TEXT_LENGTHS:
+        draw_clutter(rng, (128, 64)).save(CAPTIONS / f"{length}.png")
+        caption = " ".join(rng.choices(WORDS, k=length - CHAT_TOKENS))
+        (CAPTIONS / f"{length}.txt").write_text(caption + "\n", encoding="utf-8")
+
+
 def main() -> None:
-    for folder in (KLEIN, KLEIN_DISTILLED, Z_IMAGE, Z_IMAGE_TURBO):
+    for folder in (KLEIN, KLEIN_DISTILLED, Z_IMAGE, Z_IMAGE_TURBO, CAPTIONS):
         shutil.rmtree(folder, ignore_errors=True)
     torch.manual_seed(0)
     tokens = write_qwen_tokenizer(KLEIN / "tokenizer")
     write_klein(tokens)
     write_z_image(tokens)
+    write_captions()
 
 
 if __name__ == "__main__":

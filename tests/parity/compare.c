@@ -40,7 +40,7 @@ static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-// A full fine-tune's gradients are too large to store, so each element is added, with a random sign, to a
+// A step's gradients are too large to store, so each element is added, with a random sign, to a
 // random one of a few sums (a count sketch). That keeps the L2 norms of a tensor and of its error, to about
 // 5% with 256 sums, and the error of a single element exactly.
 static void fold(double value, int64_t index, double *sums, int64_t count) {

@@ -107,9 +107,8 @@ class Peer:
         assert ((dump["sigmas"] > 0) & (dump["sigmas"] <= 1)).all()
 
         # A dump does not name its samples: each is the one whose distribution is nearest.
-        vae = cache.family.pipeline.vae.config
         draws, samples = [], []
-        for latents in dump["latents"] / vae.scaling_factor + vae.shift_factor:
+        for latents in cache.family.denormalise(dump["latents"]):
             fitting = [s for s in cache.samples if s["latent_mean"].shape == latents.shape]
             samples.append(min(fitting, key=lambda s, z=latents: (z - s["latent_mean"]).norm()))
             draws.append((latents - samples[-1]["latent_mean"]) / samples[-1]["latent_std"])
@@ -118,18 +117,22 @@ class Peer:
         check_standard_normal(dump["noise"], "the noise")
         check_uncorrelated(torch.stack([*draws, *dump["noise"]]))
 
-        text, pooled = (torch.stack([s[key] for s in samples]) for key in ("text", "pooled"))
-        conditions = Conditions(dump["sigmas"], text, pooled, flags.guidance_scale)
+        conditions = Conditions.of(dump["sigmas"], samples, flags.guidance_scale)
         results, metadata = take_step(cache.family, Batch(dump["latents"], dump["noise"], conditions), flags)
         trained = {key for key in dump if key.startswith("grad.")}
         assert trained == {key for key in results if key.startswith("grad.")}
         results["loss"] = results["loss"].view_as(dump["loss"])
-        if self.is_for_storage and flags.model_type == "full":
-            large = [key for key, value in results.items() if "." in key and value.numel() > FOLDED_LENGTH]
+        # With the sigmas, a stored case says so at once if dit-train's random draws change.
+        results |= {"sigmas": conditions.sigmas, "text": conditions.stacked_text()}
+        if conditions.pooled is not None:
+            results["pooled"] = conditions.pooled
+        if "text_lengths" in dump:
+            results["text_lengths"] = torch.tensor(list(map(len, conditions.text))).to(dump["text_lengths"])
+        if self.is_for_storage:
+            large = [key for key in results.keys() - {"prediction"} if results[key].numel() > FOLDED_LENGTH]
             metadata |= {key: json.dumps(results[key].shape) for key in large}
             results |= {key: fold(results[key]) for key in large}
-        # With the sigmas, a stored case says so at once if dit-train's random draws change.
-        self._save(name, results | {"sigmas": conditions.sigmas, "pooled": pooled}, metadata)
+        self._save(name, results, metadata)
 
     def saved(self, name: str, cache_name: str, *arguments: str) -> None:
         """A run of one step saves what that step's dump holds, and leaves the rest as the base model's."""
@@ -155,20 +158,21 @@ class Peer:
         parser.add_argument("--validation-guidance", dest="guidance_scale", type=float)
         parser.add_argument("--validation-negative-prompt", dest="negative_prompt")
         parser.add_argument("--base-model-precision", default=None)
+        parser.add_argument("--model", type=load_family, default=cache.family)
         settings = vars(parser.parse_args(arguments))
-        base = rounded_base(cache.family.pipeline.transformer, settings.pop("base_model_precision"))
+        family = settings.pop("model")
+        base = rounded_base(family.pipeline.transformer, settings.pop("base_model_precision"))
         settings["width"], settings["height"] = map(int, settings.pop("size").split("x"))
         settings |= {"prompt": cache.prompt, "max_sequence_length": cache.text_length}
         noise = load_file(self._path("actual", name))["noise"]
         check_standard_normal(noise, "the noise")
 
         with base:
-            plain = cache.family.denoise(noise, **settings)
-            with using_result(cache.family.pipeline, Path(target)):
-                latents = cache.family.denoise(noise, **settings)
+            plain = family.denoise(noise, **settings)
+            with using_result(family.pipeline, Path(target)):
+                latents = family.denoise(noise, **settings)
         assert (latents - plain).norm() > 0.01 * plain.norm(), f"{target} changes too little to test"
-        vae = cache.family.pipeline.vae
-        pixels = vae.decode(latents / vae.config.scaling_factor + vae.config.shift_factor).sample
+        pixels = family.pipeline.vae.decode(family.denormalise(latents).contiguous()).sample
         self._save(name, {"latents": latents, "pixels": pixels.clamp(-1, 1)})
 
     def distinct(self, *sample_names: str) -> None:
@@ -199,7 +203,7 @@ def main() -> None:
         kind, *arguments = line.split("\t")
         try:
             getattr(peer, kind)(*arguments)
-        except (AssertionError, FileNotFoundError, KeyError):
+        except (AssertionError, FileNotFoundError, KeyError, ValueError):
             print(f"{kind} {arguments[0]} failed:\n{traceback.format_exc()}", file=sys.stderr)
             failed = True
     sys.exit(failed)

@@ -28,6 +28,7 @@ def parse_flags(flags: list[str]) -> argparse.Namespace:
     start = parser.add_mutually_exclusive_group(required=True)
     start.add_argument("--init-lora", type=Path)
     start.add_argument("--model-type", choices=["full"])
+    parser.add_argument("--assistant-lora", type=Path)
     parser.add_argument("--use-dora", action="store_true")
     parser.add_argument("--lora-target", help="must be the layers of --init-lora")
     parser.add_argument("--lora-alpha", type=float)
@@ -65,9 +66,20 @@ def add_lora(transformer: torch.nn.Module, flags: argparse.Namespace) -> None:
         weights[name].data = (layer.weight + layer.get_delta_weight("default")).norm(dim=1).detach()
 
 
+def add_assistant(transformer: torch.nn.Module, path: Path) -> None:
+    """A frozen adapter that is applied first, so that a DoRA rescales it with the base."""
+    trained = list(trained_weights(transformer).values())
+    adapters = ["assistant", *getattr(transformer, "peft_config", {})]
+    transformer.load_lora_adapter(path.parent, weight_name=path.name, adapter_name="assistant")
+    transformer.set_adapter(adapters)
+    transformer.requires_grad_(requires_grad=False)
+    for weight in trained:
+        weight.requires_grad_()
+
+
 def saved_name(parameter: str) -> str:
     if ".lora_" not in parameter:
-        return parameter
+        return parameter.replace(".base_layer", "")
     return "transformer." + parameter.replace(".default", "").replace("vector.weight", "vector")
 
 
@@ -101,6 +113,8 @@ def take_step(family: Family, batch: Batch, flags: argparse.Namespace) -> tuple[
         transformer = copy.deepcopy(family.pipeline.transformer).requires_grad_()
     if flags.init_lora:
         add_lora(transformer, flags)
+    if flags.assistant_lora:
+        add_assistant(transformer, flags.assistant_lora)
     rough = forward_and_backward(family, copy.deepcopy(transformer).bfloat16(), batch)
     results = forward_and_backward(family, transformer, batch)
 
