@@ -32,9 +32,13 @@ from tests.parity.results import using_result
 DATA = Path("tests/data").absolute()
 STORED = Path("tests/parity/validation")
 SIGMAS = torch.tensor([0.2, 0.4, 0.6, 0.8])
-TEXT_LENGTH = 8
 EXACT = ("--device", "cpu", "--mixed-precision", "no")
-LORAS = {"random-dev": "dev-rank3-alpha6.safetensors", "random-sd35-medium": "sd35-medium-rank4.safetensors"}
+MODELS = {
+    "random-dev": {"lora": "dev-rank3-alpha6.safetensors", "text_length": 8},
+    "random-sd35-medium": {"lora": "sd35-medium-rank4.safetensors", "text_length": 8},
+    "random-klein": {"lora": "klein-rank4.safetensors", "text_length": 20},
+    "random-z-image": {"lora": "z-image-rank4.safetensors", "text_length": 70},
+}
 
 Record = dict[str, Any]
 Curves = dict[str, list[tuple[int, float]]]
@@ -49,6 +53,7 @@ class Workshop:
 
     def __init__(self, tools: Path, folder: Path, model: str, *bucket_flags: object) -> None:
         self.tools, self.folder, self.family = tools, folder, load_family(str(DATA / model))
+        self.text_length = MODELS[model]["text_length"]
         folder.mkdir()
         sizes = ("--bucket-reso-steps", 16, "--minimum-image-size", 16, "--validation-split", 0.8)
         listed = self.run(
@@ -56,7 +61,7 @@ class Workshop:
         )
         self.held_out = [sample for sample in read_lines(listed) if sample.get("held_out")]
         self.run("dit-vae-encode", "--model", DATA / model, *EXACT)
-        self.run("dit-text-encode", "--max-sequence-length", TEXT_LENGTH, *EXACT)
+        self.run("dit-text-encode", "--max-sequence-length", self.text_length, *EXACT)
 
     def run(self, tool: str, *arguments: object) -> str:
         command = [self.tools / tool, "--quiet", *map(str, arguments)]
@@ -71,11 +76,9 @@ class Workshop:
         mean = pipeline.vae.encode(
             read_pixels(self.folder / "crops" / f"{sample['id']}.png")
         ).latent_dist.mean
-        latent = (mean - pipeline.vae.config.shift_factor) * pipeline.vae.config.scaling_factor
-        encoded = self.family.encode(sample["caption"], TEXT_LENGTH)
-        given = Conditions(
-            SIGMAS, encoded["text"].repeat(count, 1, 1), encoded["pooled"].repeat(count, 1), guidance
-        )
+        latent = self.family.normalise(mean)
+        encoded = self.family.encode(sample["caption"], self.text_length)
+        given = Conditions.of(SIGMAS, [{key: value[0] for key, value in encoded.items()}] * count, guidance)
         noisy = torch.lerp(latent, noise, SIGMAS.view(-1, 1, 1, 1))
         squares = (self.family.predict(pipeline.transformer, noisy, given) - (noise - latent)).square()
         if sample.get("mask"):
@@ -218,9 +221,9 @@ def main() -> None:
         library.logging.disable_progress_bar()
     tools, losses = options.tools.absolute(), {}
     with tempfile.TemporaryDirectory() as work:
-        for model, lora in LORAS.items():
+        for model, case in MODELS.items():
             shop = Workshop(tools, Path(work, model), model, "--resolution", "48,64")
-            losses[model] = {"lora": lora} | shop.check_loss(DATA / "loras" / lora)
+            losses[model] = case | shop.check_loss(DATA / "loras" / case["lora"])
         check_run(tools, Path(work))
     if options.record:
         STORED.mkdir(exist_ok=True)
