@@ -6,13 +6,14 @@
 
 BUILD ?= build
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
-CFLAGS ?= -O2 -g
-# CI is strict. A new compiler's new warning must not stop a user's build.
-WERROR := $(if $(filter 1,$(STRICT)),-Werror)
-WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 $(WERROR)
 # A build folder named asan is the sanitized build.
 SANITIZERS := $(if $(filter asan,$(notdir $(BUILD))),-fsanitize=address -fsanitize=undefined \
 	-fno-sanitize-recover=all -fno-omit-frame-pointer)
+# With sanitizers, -O2 -g takes nearly twice as long to compile, and their reports need only line numbers.
+CFLAGS ?= $(if $(SANITIZERS),-O1 -g1,-O2 -g)
+# CI is strict. A new compiler's new warning must not stop a user's build, and sanitizers cause false ones.
+WERROR := $(if $(SANITIZERS),,$(if $(filter 1,$(STRICT)),-Werror))
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 $(WERROR)
 C_DIALECT := -std=c11 -D_GNU_SOURCE -fopenmp -I. -Ilibcommon
 ALL_CFLAGS = $(C_DIALECT) -fPIC -fno-math-errno $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 # For the one file that calls toml++. Without its package, the fetched headers serve alone.
@@ -72,8 +73,10 @@ $(BUILD)/obj/members: always
 $(BUILD)/obj/%.o: %.c $(BUILD)/obj/settings
 	$(call step,CC) $(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
-# With sanitizers, the unrolled inner loops take five times as long to compile at -O2 -g.
-$(BUILD)/obj/kernels/cpu/level_%.o: private ALL_CFLAGS += $(if $(SANITIZERS),-O1 -g1)
+# The sanitized tools spend most of their time in the kernels. Checks of scope would keep a matrix product's sums
+# in memory, which makes it several times as slow.
+$(BUILD)/obj/kernels/%.o: private ALL_CFLAGS += $(if $(SANITIZERS),-O2)
+$(BUILD)/obj/kernels/cpu/level_%.o: private ALL_CFLAGS += $(if $(SANITIZERS),-fno-sanitize-address-use-after-scope)
 
 $(BUILD)/obj/%.o: %.cpp $(BUILD)/obj/settings
 	$(call step,CXX) $(CXX) $(ALL_CXXFLAGS) -MMD -MP -c $< -o $@
