@@ -54,6 +54,9 @@ bool model_source_has_files(ModelSource *source, const char *name);
 // What --model-variant says, or else what a built-in name or a published model's hub id implies; or NULL.
 const char *model_source_variant(const ModelSource *source);
 
+// Whether its own files say which variant it is, and no flag does.
+bool model_source_states_variant(const ModelSource *source);
+
 const Family *model_source_family(const ModelSource *source);
 // The name of the part's component, and for PART_TOKENIZER the first tokenizer's. NULL for an encoder that
 // the model does without; one whose files are merely missing is still named.

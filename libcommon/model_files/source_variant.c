@@ -84,3 +84,7 @@ bool source_settle_variant(ModelSource *source, const char *given, const char *o
         json_object_set_new(config->root, MODEL_VARIANT_KEY, json_string(source_known_variant(source)->name));
     return true;
 }
+
+bool model_source_states_variant(const ModelSource *source) {
+    return source->stated_variant != NULL;
+}

@@ -61,6 +61,13 @@ static bool has_pickle(const char *directory, const char *stem) {
     return path_exists(whole) || path_exists(index);
 }
 
+// Other trainers take a model's first shard for all of it. The caller frees the path.
+static char *index_or_itself(const char *file, const char *directory, const char *stem) {
+    AUTO_FREE char *start = string_format("%s-00001-of-", stem);
+    AUTO_FREE char *index = string_format("%s/%s.safetensors.index.json", directory, stem);
+    return string_copy(string_starts_with(path_name(file), start) && path_exists(index) ? index : file);
+}
+
 bool weight_files_open(const ModelLocation *location, const char *directory, const char *stem,
                        TensorFiles **files, Error *error) {
     static const char *const endings[] = {"safetensors.index.json",      "safetensors",
@@ -68,7 +75,8 @@ bool weight_files_open(const ModelLocation *location, const char *directory, con
                                           "safetensors.index.bf16.json", "bf16.safetensors"};
     AUTO_FREE char *first_missing = NULL;
     if (location->is_file) {
-        bool ok = open_set(location->path, files, &first_missing, error);
+        AUTO_FREE char *path = index_or_itself(location->path, directory, stem);
+        bool ok = open_set(path, files, &first_missing, error);
         if (!first_missing)
             return ok;
     }

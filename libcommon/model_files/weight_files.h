@@ -5,9 +5,9 @@
 #include "model_files/location.h"
 #include "safetensors/safetensors.h"
 
-// Opens the location's file, which may be an index of shards (*.json). If it is a folder, opens the first
-// whole set in `directory`: STEM.safetensors or its shards, then the fp16 and bf16 variants. `*files` starts
-// as NULL, and is to be closed even after a failure.
+// Opens the location's file, which may be an index of shards (*.json) or the first of them. If it is a
+// folder, opens the first whole set in `directory`: STEM.safetensors or its shards, then the fp16 and bf16
+// variants. `*files` starts as NULL, and is to be closed even after a failure.
 bool weight_files_open(const ModelLocation *location, const char *directory, const char *stem,
                        TensorFiles **files, Error *error);
 

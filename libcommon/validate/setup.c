@@ -119,8 +119,9 @@ static ModelOptions model_of_run(Setup *setup, const char *run) {
     }
     if (!source)
         return *given;
+    if (!model.variant && !(given->model && model_source_states_variant(source)))
+        model.variant = json_get_string(config, "model_variant");
     model_source_close(source);
-    model.variant = model.variant ? model.variant : json_get_string(config, "model_variant");
     return model;
 }
 

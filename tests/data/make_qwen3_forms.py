@@ -83,7 +83,7 @@ def write_transformer_digest(model: str, rules: tuple, convert: Converter) -> Te
 
 
 def to_mixed_fp8(tensors: Tensors, has_exact_scales: bool) -> tuple[Tensors, Tensors]:
-    """Matrices in turn in both kinds of fp8 and as they are, each with its comfy_quant; and what they mean."""
+    """The matrices in both kinds of fp8, with comfy_quant, or as they are; and what they mean."""
     stored, meant = dict(tensors), {name: tensor.float() for name, tensor in tensors.items()}
     for i, name in enumerate(name for name, tensor in tensors.items() if tensor.ndim == 2):
         if i % 8 == 7:

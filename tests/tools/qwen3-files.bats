@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # FLUX.2 klein and Z-Image as their publishers and ComfyUI keep them, and their variants. diffusers' converters vouch
 # for the files and digests in tests/data/forms.
-# shellcheck disable=SC2154 # bats sets the variables
+# shellcheck disable=SC2153,SC2154 # bats and training.bash set the variables
 
 load helpers
 load training
@@ -115,6 +115,15 @@ setup() {
     [[ $output != *"encoded 0"* ]]
 }
 
+@test "the first shard stands for all" {
+    with_tensors model-00001-of-00002.safetensors lm_head.weight
+    cp "$Z_IMAGE/text_encoder/model.safetensors" rest
+    jq -n '{weight_map: {"lm_head.weight": "model-00001-of-00002.safetensors", "norm.weight": "rest"}}' \
+        >model.safetensors.index.json
+    run -0 dit-text-encode --cache z-image "${CPU[@]}" --text-encoder model-00001-of-00002.safetensors
+    contains "$output" "encoded 0"
+}
+
 @test "mixed fp8 means what PyTorch computes from it" {
     single_file klein "$FORMS/klein_fp8.safetensors" wide --save-precision fp32
     contains "$(tensor_data "wide/$WEIGHTS" | sha256sum)" "$(cat "$FORMS/klein_fp8.sha256")"
@@ -197,6 +206,8 @@ END
             --max-train-steps 1 --rank 1 --output-dir "run-${model//\//-}"
         [[ $output == *erodes* && $output != *assumed* ]]
     done
+    train --cache z-image --model-variant z-image --max-train-steps 1 --rank 1
+    dit-validate output --cache z-image "${CPU[@]}" --model "$Z_IMAGE-turbo" --validation-num-inference-steps 1
     refuses 2 'is flux2-klein-4b by "is_distilled"' train --cache klein --model-variant flux2-klein-4b-distilled
     refuses 2 'is z-image-turbo by "shift"' train --cache z-image --model "$Z_IMAGE-turbo" --model-variant z-image
 }

@@ -4,6 +4,7 @@
 #
 # Hashing gigabytes of holes is slow. So the text encoders are checked by a plan, which reads no weights, and
 # dit-validate, which shares the trainer's graph, gets only the real VAE.
+# shellcheck disable=SC2154 # bats sets the variables
 
 load helpers
 load training
@@ -125,6 +126,17 @@ qwen3_model_loads() {
         dit-text-encode --max-sequence-length 32 --validation-prompt "" "${QUICK[@]}"
         finds_its_weights dit-validate "$LORAS/${pair%:*}-rank4.safetensors" --vae model
     done
+}
+
+@test "single files of the 9B get the published configs" {
+    make_model flux2-klein-9b
+    for part in transformer vae text_encoder; do
+        mv model/$part/*.safetensors $part.safetensors
+    done
+    files=(--model transformer.safetensors --vae vae.safetensors --text-encoder text_encoder.safetensors --tokenizer model)
+    finds_its_weights dit-vae-encode "${files[@]}"
+    finds_its_weights dit-text-encode "${files[@]}" --plan
+    contains "$stderr" "--model-variant flux2-klein-9b or"
 }
 
 @test "Qwen3-8B is refused for the 4B, and the language model of Krea 2 for any" {
