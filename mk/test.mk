@@ -62,7 +62,7 @@ $(RANK_SUITES): all $(addprefix $(BUILD)/tests/,fault-shim.so tensor-difference 
 	$(RUN_BATS)
 
 SUITES += $(addprefix suite/,faults/sweep ops outputs parity/cpu parity/optimizers-cpu) \
-	$(filter-out %/failures,$(RANK_SUITES)) $(UNIT_SUITES) $(TOOL_SUITES)
+	$(filter-out %/failures,$(RANK_SUITES)) $(UNIT_SUITES) $(filter-out %/families,$(TOOL_SUITES))
 suite/faults/sweep: all $(BUILD)/tests/fault-shim.so
 	$(RUN_SUITE) tests/faults/sweep.sh $(if $(SANITIZERS),1 2,4 1)
 suite/ops: $(BUILD)/tests/test-ops
@@ -74,7 +74,8 @@ suite/parity/cpu: $(TOOLS) $(BUILD)/tests/parity-compare
 suite/parity/optimizers-cpu: $(BUILD)/tests/parity-optimizers
 	$(RUN_SUITE) $< cpu $(OPTIMIZER_RESULTS)
 
-PLAIN_SUITES += $(addprefix suite/,call-cycles demo faults/kills install manual plans/budgets-cpu plans/full-size ranks/failures)
+PLAIN_SUITES += $(addprefix suite/,call-cycles demo faults/kills install manual plans/budgets-cpu plans/full-size ranks/failures \
+	tools/families)
 # A suite and not a part of lint, because it needs the objects.
 suite/call-cycles: $(OBJECTS)
 	$(RUN_SUITE) scripts/check-call-cycles $^

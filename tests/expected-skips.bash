@@ -43,7 +43,7 @@ if ! PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/opt/cuda/bin command -v "${NV
     may_skip '*' "the simulated GPU needs the headers of"
     may_skip 'cuda/*' ''
     may_skip slow/cudnn ''
-    may_skip slow/faults "there is no simulated GPU"
+    may_skip 'slow/*' "there is no simulated GPU"
 fi
 [ "${CUDA-}" != 0 ] || may_skip cuda/kernels "the CUDA module is not built"
 

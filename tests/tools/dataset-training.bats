@@ -43,8 +43,9 @@ rows() {
         END { for (i = 1; i <= NR; i++) printf "%s%s", all[i], i % (NR / count) ? " " : "\n" }'
 }
 
-# agrees WEIGHT FEATURE: the step's loss is the mean squared error times WEIGHT, and the gradient of proj_out's
-# bias is that loss's. Both are awk expressions, of sample s, channel c and pixel x, y in latents of 12 x 8.
+# agrees WEIGHT FEATURE [LAYER SIGN]: the step's loss is the mean squared error times WEIGHT, and the gradient of
+# the last layer's bias is that loss's. Both are awk expressions, of sample s, channel c and pixel x, y in latents
+# of 12 x 8. SIGN is -1 where that layer gives the velocity's negative.
 agrees() {
     paste <(values step prediction) <(values step noise) <(values step latents) >outputs
     awk -v loss="$(values step loss)" -v count="$(wc -l <outputs)" "
@@ -53,26 +54,29 @@ agrees() {
             i = NR - 1; x = i % 12; y = int(i / 12) % 8; c = int(i / 96) % 16; s = int(i / 1536)
             corner = y % 2 * 2 + x % 2; error = \$1 - (\$2 - \$3)
             expected += ($1) * error * error / count
-            gradient[$2] += ($1) * 2 * error / count
+            gradient[$2] += ($1) * ${4:-1} * 2 * error / count
             next
         }
         { wrong += (\$1 - gradient[FNR - 1]) ^ 2; size += \$1 ^ 2 }
         END {
             print \"loss\", loss, \"expected\", expected, \"gradient error\", wrong, \"of\", size
             exit !((loss / expected - 1) ^ 2 < 1e-10 && wrong < 1e-10 * size)
-        }" outputs <(values step grad.proj_out.bias)
+        }" outputs <(values step "grad.${3:-proj_out}.bias")
 }
 
 FLUX_FEATURE='c * 4 + corner'
 WIDE=(--base-size 96x64 --enable-bucket=false)
 
-@test "a mask weights each latent pixel's error and gradient, in FLUX and SD3" {
+@test "a mask weights each latent pixel's error and gradient, in FLUX, SD3 and Z-Image" {
     prepare random-dev photos "${WIDE[@]}" --mask-dir "$IMAGES/masks"
     dump --model-type full --train-batch-size 2
     agrees 'mask(x, y)' "$FLUX_FEATURE"
     prepare random-sd35-large photos "${WIDE[@]}" --mask-dir "$IMAGES/masks"
     dump --model-type full --gradient-accumulation-steps 2
     agrees 'mask(x, y)' 'corner * 16 + c'
+    prepare random-z-image photos "${WIDE[@]}" --mask-dir "$IMAGES/masks"
+    dump --model-type full --train-batch-size 2
+    agrees 'mask(x, y)' 'corner * 16 + c' all_final_layer.2-1.linear -1
 }
 
 @test "a flipped image takes the flipped mask, and both sides are drawn" {

@@ -162,6 +162,28 @@ static void tensors_come_back_in_the_type_asked_for(void **state) {
     free(read_halves);
 }
 
+static void rows_are_counted_in_the_order_of_the_keys(void **state) {
+    (void)state;
+    enum { COUNT = 300, ABSENT = 7 }; // more than one batch of lookups
+    float *values = noise(0);
+    Hash keys[COUNT];
+    int64_t rows[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        keys[i] = hash_bytes(&i, sizeof i);
+        // The short ones lie inside the tree's pages, and the long ones on pages of their own.
+        CacheTensor stored[] = {{"ids", DTYPE_F32, 1, {2}, values},
+                                {"text", DTYPE_F32, 2, {i + 1, 4}, values}};
+        assert_true(i == ABSENT || cache_put(cache, CACHE_TEXTS, keys[i], stored, 2, &error));
+    }
+    assert_true(cache_commit(cache, &error));
+    reopen(CACHE_READ);
+    assert_true(cache_count_rows(cache, CACHE_TEXTS, keys, COUNT, "text", rows, &error));
+    for (int i = 0; i < COUNT; i++)
+        assert_int_equal(rows[i], i == ABSENT ? 0 : i + 1);
+    expect_failure(cache_count_rows(cache, CACHE_TEXTS, keys, 1, "next", rows, &error), "no rows of next");
+    free(values);
+}
+
 static void nothing_that_is_not_finite_is_stored(void **state) {
     (void)state;
     CacheTensor tensor = {CACHE_LATENT_STD, DTYPE_F32, 1, {LARGE}, noise(0)};
@@ -408,6 +430,7 @@ static void a_newer_version_is_refused_by_name(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {CACHE_TEST(tensors_come_back_in_the_type_asked_for),
+                                       CACHE_TEST(rows_are_counted_in_the_order_of_the_keys),
                                        CACHE_TEST(nothing_that_is_not_finite_is_stored),
                                        cmocka_unit_test(any_damage_to_a_record_is_noticed),
                                        cmocka_unit_test(a_record_claims_no_more_than_its_bytes_can_hold),
