@@ -17,7 +17,8 @@ least_budget() {
 
 # In place of the photos' caches: 256 px, where activations take enough memory for a budget to matter.
 enlarge() {
-    dit-bucket photos --cache "$1" --resolution 256 --upscale --bucket-reso-steps 32 --enable-wildcard --quiet >/dev/null
+    dit-bucket photos --cache "$1" --resolution 256 --upscale --bucket-reso-steps 32 --minimum-image-size 16 \
+        --enable-wildcard --quiet >/dev/null
     encode "$1" "$1"
 }
 
@@ -47,10 +48,10 @@ enlarge() {
             least=$(least_budget "${command[@]}")
             holds "$least < $roomy - 4"
             for budget in "$roomy" $(((2 * roomy + least) / 3)) $(((roomy + 2 * least) / 3)) "$least"; do
-                rm -rf output
                 /usr/bin/time -o kib -f %M "${command[@]}" --memory-budget "${budget}M"
                 holds "$(<kib) <= $budget * 1024"
                 jq -c .checksums output/checkpoint-4/checkpoint.json >>"states-$family-$method"
+                rm -r output
             done
             [ "$(sort -u "states-$family-$method" | wc -l)" = 1 ]
         done
