@@ -83,7 +83,7 @@ suite/sim/ops: $(SIM_MODULE) $(SIM_BIN)/test-ops
 	$(RUN_SUITE) $(SIM_BIN)/test-ops --device cuda $(if $(SANITIZERS),--quick)
 endif
 
-$(addprefix suite/slow/,faults gpu-check plans ranks simulated-gpu): sim
+$(addprefix suite/slow/,families faults gpu-check plans ranks simulated-gpu): sim
 
 # What the real toolkit can show with no GPU: the compiled kernels, and the attention graphs as cuDNN plans them.
 PLAIN_SUITES += suite/cuda/kernels suite/cuda/libraries suite/cuda/cudnn

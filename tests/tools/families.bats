@@ -89,6 +89,21 @@ planned_flops() {
     done
 }
 
+@test "in fp16, Z-Image takes texts that are past that type's range" {
+    cp -rL "$ROOT/tests/data/random-z-image" loud
+    weights=loud/text_encoder/model.safetensors
+    read -r first end < <(header $weights | jq -r '.["embed_tokens.weight"] | select(.dtype == "BF16").data_offsets | join(" ")')
+    # Every embedding becomes 2^20, and stays so in the residual stream.
+    perl -e 'print "\x80\x49" x $ARGV[0]' $(((end - first) / 2)) |
+        dd of=$weights oflag=seek_bytes seek=$(($(header_bytes $weights) + first)) conv=notrunc status=none
+    list z-image photos/wide
+    dit-text-encode --cache z-image --model loud --device cpu --threads 1 --quiet
+    for precision in no fp16; do
+        train --cache z-image --mixed-precision $precision --output-dir $precision --max-train-steps 1
+    done
+    follows no fp16
+}
+
 @test "two ranks with captions of different sizes take one rank's steps, apart and in lockstep" {
     need_mpi
     for method in lora full; do
