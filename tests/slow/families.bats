@@ -74,7 +74,7 @@ enlarge() {
     done
 }
 
-# Under a tight budget each text size recomputes other blocks, so ranks in lockstep must agree on the size.
+# A full fine-tune runs in lockstep, and under a tight budget each text size recomputes other blocks.
 @test "two and three ranks take one rank's steps, with room and without" {
     need_mpi
     for family in "${FAMILIES[@]}"; do
