@@ -39,8 +39,7 @@ GpuOp gpu_adamw, gpu_adamw8, gpu_adafactor;
 // keys]; the columns from `tokens` on are padding, and come out as zero.
 typedef struct {
     int64_t queries, tokens, first_query, head_size;
-    int64_t
-        head_step; // from one head of the chunk to the next, among those of bias, log_sum_exp, out and d_out
+    int64_t head_step; // the chunk has every head_step-th head of bias, log_sum_exp, out and d_out
     float scale;
     bool causal;
     Matrix scores, probabilities;

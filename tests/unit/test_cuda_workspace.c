@@ -29,7 +29,7 @@ static void check_attention(const OpCall *call) {
     const Matrix *q = &call->in[0];
     AttentionLayout l = attention_layout(&card, call);
     assert_in_range(l.queries, 1, l.tokens);
-    assert_in_range(l.heads, 1, call->params.attention.heads / attention_group_size(call));
+    assert_in_range(l.heads * l.head_size, 1, call->in[IN_K].cols);
     assert_in_range(l.keys, l.tokens, l.tokens + 7);
     assert_int_equal(l.keys * 2 % 16, 0);
 

@@ -97,8 +97,10 @@ static void apply_to_all(const SimProgram *p, const SimOperation *op, int64_t sa
     int64_t count = matrix_elements(shape), cols = shape->sizes[3];
     if (op->mode == CUDNN_POINTWISE_GEN_INDEX) {
         bool leaks = op->axis == 3 && sim_fault(FAULT_LEAKY_CUDNN);
-        for (int64_t i = 0; i < count; i++)
-            out[i] = (float)((int64_t[]){sample, head, i / cols, i % cols}[op->axis] - leaks);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t place[SIM_RANK] = {sample, head, i / cols, i % cols};
+            out[i] = (float)(place[op->axis] - leaks);
+        }
     } else if (op->mode == CUDNN_POINTWISE_BINARY_SELECT) {
         float *condition = gathered(&p->tensors[op->condition], sample, head, shape);
         for (int64_t i = 0; i < count; i++)
