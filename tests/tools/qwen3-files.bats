@@ -96,7 +96,7 @@ setup() {
     cp "$KLEIN"/text_encoder/* qwen
     encode=(dit-text-encode "${CPU[@]}" --model klein.safetensors --text-encoder qwen --tokenizer "$MODEL")
     cp -rL "$MODEL/tokenizer" .
-    refuses 1 "no language model tokenizer" "${encode[@]}" --cache empty
+    refuses 1 "no Qwen3 tokenizer" "${encode[@]}" --cache empty
     cp "$KLEIN"/tokenizer/tokenizer* qwen
     run -0 "${encode[@]}" --cache klein
     contains "$output" "encoded 0"
