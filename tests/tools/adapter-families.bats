@@ -115,11 +115,13 @@ END
     cp output/validation/loss.jsonl losses
 
     cp -rL "$DATA/random-z-image-turbo" turbo
-    dit-lora merge --overwrite --model "$DATA/random-z-image" "$LORAS/z-image-rank4.safetensors" turbo/transformer
+    dit-lora merge --model "$DATA/random-z-image" "$LORAS/z-image-rank4.safetensors" other
+    mv other/*.safetensors turbo/transformer
     run -0 --separate-stderr dit-validate --device cpu --threads 1 --validation-resolution 16 --model turbo
     [ "${#lines[@]}" = 2 ]
     contains "$stderr" "previewing output on"
-    [ -s losses ] && cmp losses output/validation/loss.jsonl
+    [ -s losses ]
+    cmp losses output/validation/loss.jsonl
     page=$(<output/validation/index.html)
     contains "$page" "8 steps, guidance 1, seed 42, on turbo"
     contains "$page" "2 steps, guidance 6, seed 42<"
