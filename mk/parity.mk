@@ -45,9 +45,10 @@ parity: deps venv $(PARITY_PARTS)
 	$(if $(CUBLAS_FOLDER),$(call run_shown,parity/live-sim) $(PARITY) $(SIM_BIN) cuda live)
 	$(call run_shown,parity/plain-flux) $(PEER_PYTHON) -m unittest --verbose tests.gpu.test_plain_flux
 
-# Model and adapter files in diffusers' loaders. COMFYUI=DIR, a checkout, adds ComfyUI's.
+# Model and adapter files in diffusers' loaders. COMFYUI=DIR, a checkout that has Z-Image, adds ComfyUI's.
 parity-forms: deps ready venv
-	$(call run_shown,parity/forms) $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms
+	$(call run_shown,parity/forms) $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms \
+		tests.parity.test_adapter_layouts
 
 parity-language-model: deps ready venv
 	$(call run_shown,parity/language-model) $(PEER_PYTHON) -m tests.parity.language_model $(BUILD)/bin

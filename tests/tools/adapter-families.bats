@@ -25,8 +25,9 @@ shows() {
 @test "each trainer's keys name the layers that diffusers takes them for" {
     while read -r key outputs inputs family targets; do
         zeros one "$key" "$outputs" "$inputs"
-        shows one family "${family/_/ }"
-        shows one targets "$targets"
+        run -0 dit-lora info one
+        contains "$output" "family             ${family/_/ }"$'\n'
+        contains "$output" "targets            $targets"$'\n'
     done <<'END'
 lora_unet_single_blocks_19_linear1 27648 3072 FLUX.2_klein attn.to_qkv_mlp_proj
 lora_unet_single_blocks_19_linear1 21504 3072 FLUX.1 attn.to_q,attn.to_k,attn.to_v,proj_mlp
@@ -56,6 +57,9 @@ END
     refuses 2 "is for FLUX.1 or FLUX.2 klein; say so with --model" dit-lora info time
     shows time targets time_guidance_embed.timestep_embedder.linear_1 --model flux2-klein-4b
     shows time targets time_text_embed.timestep_embedder.linear_1 --model flux1-dev
+    # Z-Image has a layer of this name too, which shows no width.
+    zeros last lora_unet_final_layer_adaLN_modulation_1 128 64
+    shows last targets norm_out.linear --model "$DATA/random-klein"
     while read -r key value family; do
         edited both stated ".__metadata__ = {\"$key\": \"$value\"}"
         shows stated family "$family"

@@ -74,9 +74,9 @@ near() {
     train "${flags[@]}" --output-dir kept --recompute none
     train "${flags[@]}" --output-dir streamed --recompute all --stream-weights all
     cmp {kept,streamed}/"$RESULT"
-    plan=(dit-train --plan --json --gpu rtx-4090 --model "$MODEL" --lora-target ai-toolkit)
+    plan=(dit-train --plan --json --gpu rtx-4090 --model "$MODEL" --lora-target ai-toolkit --rank 2 --stream-weights all)
     jq -en --argjson with "$("${plan[@]}" --assistant-lora "$ASSISTANT")" --argjson without "$("${plan[@]}")" \
-        '$with.device_bytes > $without.device_bytes'
+        '$with.streamed_bytes > $without.streamed_bytes and $with.adapter_bytes > 1.25 * $without.adapter_bytes'
 }
 
 @test "a run names its assistant, and goes on only with the same one" {
@@ -95,7 +95,8 @@ near() {
     # A run from before there were assistants had none.
     train --rank 2 --max-train-steps 1 --output-dir old
     for record in old/run.json old/checkpoint-1/checkpoint.json; do
-        jq 'del(.settings["--assistant-lora"])' $record >record && mv record $record
+        jq 'del(.settings["--assistant-lora"])' $record >changed
+        mv changed $record
     done
     refuses 2 "--assistant-lora cannot change" train --max-train-steps 2 --output-dir old \
         --resume-from-checkpoint latest --assistant-lora "$ASSISTANT"

@@ -92,7 +92,7 @@ static bool has_published_size(const Family *family, const AdapterFile *file, co
     const PublishedSize *size = family->naming->published;
     while (size->width && misfits_in(size, layers).count)
         size++;
-    return size->width;
+    return size->width && widest(layers) > WIDEST_SMALL_MODEL;
 }
 
 static bool is_stated(const Family *family, const AdapterFile *file, const StoredLayers *layers) {

@@ -2,15 +2,23 @@
 
 #include "base/memory.h"
 
+// Outside a full fine-tune, only adapters have parameters. A frozen adapter's weights are another
+// component's.
+static bool is_adapters(const Graph *g, const Buffer *buffer) {
+    return buffer->kind == BUFFER_WEIGHT
+               ? strcmp(g->store->weights[buffer->weight].component, g->component) != 0
+               : buffer->kind == BUFFER_STATE && !g->trains_weights;
+}
+
 static OpCost node_cost(const Graph *g, const DeviceInfo *device, const Node *node) {
     OpCall call = graph_describe_call(g, &node->op);
-    bool touches_state = false;
+    bool touches_adapter = false;
     for (int i = 0; i < OP_MAX_OPERANDS; i++)
-        touches_state |= g->buffers[op_operand(&node->op, i).buffer].kind == BUFFER_STATE;
+        touches_adapter |= is_adapters(g, &g->buffers[op_operand(&node->op, i).buffer]);
     Cost cost = {op_flops(&call), .launches = op_launches(device, &call)};
     if (!op_multiplies(call.kind))
         cost.elementwise_bytes = op_bytes(&call);
-    else if (touches_state && !g->trains_weights) // then only adapters have parameters
+    else if (touches_adapter)
         cost.adapter_bytes = op_bytes(&call);
     else
         cost.product_bytes = op_bytes(&call);
