@@ -164,9 +164,11 @@ bool pictures_missing(const Setup *setup, const char *model_label, const Target 
 void pictures_to_plan(const Setup *setup, int64_t count, PictureList *list) {
     const char *trigger = setup->cache ? cache_setting_string(setup->cache, CACHE_TRIGGER_WORD) : NULL;
     for (int64_t i = 0; i < count; i++) {
-        Picture picture = {0};
+        Picture picture = {.sampler = setup_sampler(setup, i)};
         Error no_trigger; // the prompt is then not in the cache, and counts as the longest
-        make_picture(setup, trigger, i * setup->options->image_count, &picture, &list->strings, &no_trigger);
+        if (i < setup->prompt_count)
+            make_picture(setup, trigger, i * setup->options->image_count, &picture, &list->strings,
+                         &no_trigger);
         APPEND(list->items, list->count, picture);
     }
 }
