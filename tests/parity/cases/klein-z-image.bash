@@ -97,7 +97,7 @@ live_cases_of() { # FAMILY DISTILLED_MODEL MODULATION_AND_OTHER_TARGETS
     sample_in_fp16_too "$distilled-default-sample" "$distilled" "$lora" --validation-resolution 112x80
 
     results "$1-lora-result" "$wide" bf16 --lora-rank 4 --lora-alpha 2 --learning-rate 1e-2
-    results "$1-assisted-result" "$distilled" bf16 "${assistant[@]}" --lora-rank 4 --learning-rate 3e-3
+    results "$1-assisted-result" "$distilled" bf16 "${assistant[@]}" --lora-rank 4 --learning-rate 1e-2
     results "$1-full-result" "$wide" bf16 --model-type full --learning-rate 1e-3
     results "$1-dora-result" "$wide" no --use-dora --lora-target "$3" --lora-rank 4 --learning-rate 3e-3
     step "$1-modulation" "$wide" no --init-lora "$work/$1-dora-result-run/pytorch_lora_weights.safetensors" \
