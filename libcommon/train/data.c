@@ -74,6 +74,25 @@ static int64_t empty_caption_length(const TrainData *d) {
     return d->text_lengths[d->first_lengths[d->samples.count]];
 }
 
+static int64_t shortest_text(const TrainData *d, int64_t item) {
+    int64_t shortest = d->recipe->caption_dropout > 0 ? empty_caption_length(d) : INT64_MAX;
+    for (int64_t i = d->first_lengths[item]; i < d->first_lengths[item + 1]; i++)
+        shortest = min_i64(shortest, d->text_lengths[i]);
+    return shortest;
+}
+
+int64_t data_most_sharing(const TrainData *d, PassShape shape) {
+    if (!d->cache)
+        return d->order.step_samples;
+    int64_t in_epoch = 0;
+    for (int64_t i = 0; i < d->samples.count; i++)
+        if (bucket_tokens(d->buckets[d->items[i].bucket]) == image_tokens(shape.width_px, shape.height_px) &&
+            shortest_text(d, i) <= shape.text_tokens)
+            in_epoch += d->items[i].repeats;
+    int64_t epochs_in_step = 1 + divide_up(d->order.step_samples - 1, order_epoch_length(&d->order));
+    return in_epoch * epochs_in_step;
+}
+
 static void describe_order(TrainData *d, int64_t item_count) {
     d->order = (OrderSpec){d->items, item_count, d->bucket_count, recipe_step_samples(d->recipe),
                            (uint64_t)d->recipe->seed};

@@ -48,6 +48,8 @@ bool bucket_equal(Bucket a, Bucket b);
 PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch, int64_t text_length);
 int64_t data_latent_count(const TrainData *data, Bucket bucket); // the values in one sample's latent
 int64_t data_most_step_tokens(const TrainData *data);            // of the images in a step, on all ranks
+// A bound on the samples of one step that can share a pass with this shape's image area and text size.
+int64_t data_most_sharing(const TrainData *data, PassShape shape);
 
 // The random choices at one position.
 typedef struct {

@@ -101,13 +101,16 @@ static void choose_parameters(StepGraphs *s) {
         recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &s->targets, assistant});
 }
 
-// Only a step with samples of several buckets is cut into smaller passes.
+// Each costs planning, host memory and on a GPU a warm-up, so none is built that the data cannot fill. Only a
+// step with samples of several buckets is cut into smaller passes.
 static void build_other_passes(StepGraphs *s) {
     const TrainData *d = s->spec.data;
     int64_t micro_batch = s->spec.micro_batch, fewest = d->bucket_count > 1 ? 1 : micro_batch;
-    for (int i = 0; i < d->shape_count; i++)
-        for (int64_t available = micro_batch; available >= fewest; available--)
+    for (int i = 0; i < d->shape_count; i++) {
+        int64_t most = min_i64(micro_batch, data_most_sharing(d, d->shapes[i]));
+        for (int64_t available = most; available >= fewest; available--)
             build_pass(s, d->shapes[i], pass_size(micro_batch, available));
+    }
 }
 
 void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {

@@ -39,6 +39,20 @@ enlarge() {
     done
 }
 
+@test "over many epochs, every pass that occurs was planned" {
+    need_mpi
+    # A bucket of one image, which fills a larger pass only where epochs meet.
+    rm photos/wide/*.png photos/tall/tall-0.png
+    list z-image photos --enable-wildcard
+    for batch in 2 3 4 8; do
+        flags=(dit-train --device cpu --threads 1 --quiet --cache z-image --max-train-steps 12 --train-batch-size "$batch"
+            --micro-batch-size "$batch")
+        "${flags[@]}" --lora-target to_v --output-dir "alone-$batch"
+        on 2 "${flags[@]}" --model-type full --optimizer adafactor --output-dir "lockstep-$batch"
+    done
+    [ "$(cat ./*/metrics.jsonl | wc -l)" = 96 ]
+}
+
 @test "every budget holds, and gives the same bits" {
     for family in "${FAMILIES[@]}"; do
         enlarge "$family"

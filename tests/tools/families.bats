@@ -49,8 +49,8 @@ planned_flops() {
     [ "$(planned_flops --cache fresh)" = "$usual" ]
     [ "$(planned_flops --cache fresh --max-sequence-length 100)" = "$middling" ]
     list z-image photos/square
-    [ "$(planned_flops --cache z-image --max-sequence-length $TEXT_LIMIT)" = "$middling" ]
-    train --cache z-image --benchmark --json --max-train-steps 1 --max-sequence-length $TEXT_LIMIT |
+    [ "$(planned_flops --cache z-image --max-sequence-length "$TEXT_LIMIT")" = "$middling" ]
+    train --cache z-image --benchmark --json --max-train-steps 1 --max-sequence-length "$TEXT_LIMIT" |
         jq -e ".tflops * .seconds_per_step * 1e12 / $middling - 1 | fabs < 1e-3"
     rm photos/square/square-1.*
     list z-image photos/square
