@@ -20,6 +20,7 @@ from tests.data.tiny_tokenizers import WORDS, write_json, write_qwen_tokenizer
 from tests.demo.pictures import draw_clutter
 
 KLEIN, KLEIN_DISTILLED = DATA / "random-klein", DATA / "random-klein-distilled"
+KLEIN_SMALL_DECODER = DATA / "random-klein-small-decoder"
 Z_IMAGE, Z_IMAGE_TURBO = DATA / "random-z-image", DATA / "random-z-image-turbo"
 KLEIN_STATE_WIDTH = 16
 Z_IMAGE_TEXT_WIDTH = 40
@@ -73,7 +74,7 @@ def write_index(model: Path, pipeline: str, encoder: str, transformer: str, vae:
 
 
 def link_parts(variant: Path, base: Path, *more: str) -> None:
-    for part in ("text_encoder", "tokenizer", "transformer", "vae", *more):
+    for part in ("text_encoder", "tokenizer", "transformer", *more):
         link(variant / part, f"{base.name}/{part}")
 
 
@@ -87,21 +88,19 @@ def write_klein_encoder(tokens: int) -> None:
     write_json(path, settings | {"rope_scaling": None, "rope_theta": ROPE_THETA})
 
 
-def write_klein_vae() -> None:
+def write_klein_vae(model: Path, **widths: tuple[int, ...]) -> None:
     """Some variances are so small that the epsilon beside them matters."""
-    vae = AutoencoderKLFlux2(
-        block_out_channels=(8, 16, 16, 32), layers_per_block=1, norm_num_groups=4, sample_size=64
-    )
+    vae = AutoencoderKLFlux2(layers_per_block=1, norm_num_groups=4, sample_size=64, **widths)
     randomise(vae)
     vae.bn.running_mean.normal_(std=0.3)
     vae.bn.running_var.uniform_(0.3, 3)[::16] = 0.05
     vae.bn.num_batches_tracked.fill_(1000)
-    vae.bfloat16().save_pretrained(KLEIN / "vae")
+    vae.bfloat16().save_pretrained(model / "vae")
 
 
 def write_klein(tokens: int) -> None:
     write_klein_encoder(tokens)
-    write_klein_vae()
+    write_klein_vae(KLEIN, block_out_channels=(8, 16, 16, 32))
     transformer = Flux2Transformer2DModel(
         num_layers=2,
         num_single_layers=2,
@@ -116,8 +115,15 @@ def write_klein(tokens: int) -> None:
     write_index(
         KLEIN, "Flux2KleinPipeline", "Qwen3ForCausalLM", "Flux2Transformer2DModel", "AutoencoderKLFlux2"
     )
-    link_parts(KLEIN_DISTILLED, KLEIN, "scheduler")
+    link_parts(KLEIN_DISTILLED, KLEIN, "scheduler", "vae")
     copy_json(KLEIN / "model_index.json", KLEIN_DISTILLED / "model_index.json", is_distilled=True)
+
+
+def write_klein_small_decoder() -> None:
+    link_parts(KLEIN_SMALL_DECODER, KLEIN_DISTILLED, "scheduler", "model_index.json")
+    write_klein_vae(
+        KLEIN_SMALL_DECODER, block_out_channels=(4, 8, 12, 12), decoder_block_out_channels=(8, 4, 8, 8)
+    )
 
 
 def write_z_image(tokens: int) -> None:
@@ -136,7 +142,7 @@ def write_z_image(tokens: int) -> None:
         axes_lens=[1536, 512, 512],
     )
     write_transformer(Z_IMAGE, transformer, "z-image")
-    link_parts(Z_IMAGE_TURBO, Z_IMAGE)
+    link_parts(Z_IMAGE_TURBO, Z_IMAGE, "vae")
     for model, shift in ((Z_IMAGE, 6.0), (Z_IMAGE_TURBO, 3.0)):
         FlowMatchEulerDiscreteScheduler(shift=shift).save_pretrained(model / "scheduler")
         write_index(model, "ZImagePipeline", "Qwen3Model", "ZImageTransformer2DModel", "AutoencoderKL")
@@ -153,12 +159,13 @@ def write_captions() -> None:
 
 
 def main() -> None:
-    for folder in (KLEIN, KLEIN_DISTILLED, Z_IMAGE, Z_IMAGE_TURBO, CAPTIONS):
+    for folder in (KLEIN, KLEIN_DISTILLED, KLEIN_SMALL_DECODER, Z_IMAGE, Z_IMAGE_TURBO, CAPTIONS):
         shutil.rmtree(folder, ignore_errors=True)
     torch.manual_seed(0)
     tokens = write_qwen_tokenizer(KLEIN / "tokenizer")
     write_klein(tokens)
     write_z_image(tokens)
+    write_klein_small_decoder()
     write_captions()
 
 

@@ -56,7 +56,7 @@ klein_cases() {
     encode_wide klein
     step klein-lora klein-wide "no bf16" --init-lora "$loras/klein-rank4.safetensors" "${steady[@]}" \
         --train-batch-size 2
-    common_cases klein random-klein-distilled
+    common_cases klein random-klein-small-decoder
     overflow_of klein 16
 }
 
