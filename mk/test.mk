@@ -61,8 +61,9 @@ RANK_SUITES := $(call bats_suites,ranks)
 $(RANK_SUITES): all $(addprefix $(BUILD)/tests/,fault-shim.so tensor-difference $(if $(mpi_command),separate-hosts.so))
 	$(RUN_BATS)
 
+# The short ones are last, so that the run does not end with one long suite on one core.
 SUITES += $(addprefix suite/,faults/sweep ops outputs parity/cpu parity/optimizers-cpu) \
-	$(filter-out %/failures,$(RANK_SUITES)) $(UNIT_SUITES) $(filter-out %/families,$(TOOL_SUITES))
+	$(filter-out %/failures,$(RANK_SUITES)) $(filter-out %/families,$(TOOL_SUITES)) $(UNIT_SUITES)
 suite/faults/sweep: all $(BUILD)/tests/fault-shim.so
 	$(RUN_SUITE) tests/faults/sweep.sh $(if $(SANITIZERS),1 2,4 1)
 suite/ops: $(BUILD)/tests/test-ops
@@ -148,6 +149,8 @@ recent-bats: deps
 	@{ echo 'Bats 1.7'; bats --version; } | sort --version-sort --check=quiet || \
 		{ echo "The tests need bats 1.7 or later, which Debian has from 12 on and Ubuntu from 24.04." >&2; exit 1; }
 
+# One job more than there are cores, since many suites wait for the disk, mpirun or a timeout.
+test: JOBS := $(shell expr $(JOBS) + 1)
 test: recent-bats
 	@rm -rf $(RESULTS)
 	@$(MAKE) $(IN_PARALLEL) --keep-going suites $(if $(SANITIZERS)$(filter 0,$(ASAN)),,sanitized-suites); \
