@@ -15,12 +15,13 @@ static const char *next_name(const char *names) {
 }
 
 int name_position(const char *name, const char *names) {
-    for (int position = 0; names && name[0]; names = next_name(names), position++) {
-        size_t length = strcspn(names, "|"), same = 0;
-        while (same < length && same_letter(name[same], names[same]))
-            same++;
-        if (same == length && !name[same])
+    for (int position = 0; names && name[0]; position++) {
+        const char *rest = name;
+        for (; *names && *names != '|'; names++)
+            rest = rest && same_letter(*rest, *names) ? rest + 1 : NULL;
+        if (rest && !*rest)
             return position;
+        names = *names ? names + 1 : NULL;
     }
     return -1;
 }
