@@ -4,6 +4,7 @@
 #include "base/inputs.h"
 #include "base/json.h"
 #include "base/pool.h"
+#include "safetensors/nvfp4.h"
 
 // Adds the path of each shard that the index names, once.
 static bool list_shards(const JsonFile *index, const char *directory, Pool *paths, Error *error) {
@@ -112,8 +113,20 @@ static bool is_optional(const char *name) {
     return false;
 }
 
-bool weight_files_hash(const TensorFiles *files, bool needed_only, Hasher *hasher, Error *error) {
+static bool hash_samples(const TensorInfo *tensor, Hasher *hasher, Error *error) {
     enum { SAMPLE_BYTES = 1024, SAMPLES = 3 };
+    char sample[SAMPLE_BYTES];
+    int64_t bytes = min_i64(SAMPLE_BYTES, tensor->bytes);
+    for (int part = 0; part < (bytes < tensor->bytes ? SAMPLES : 1); part++) {
+        int64_t first = (tensor->bytes - bytes) * part / (SAMPLES - 1);
+        if (!tensor_read_stored(tensor, first, bytes, sample, error))
+            return false;
+        hasher_add(hasher, sample, bytes);
+    }
+    return true;
+}
+
+bool weight_files_hash(const TensorFiles *files, bool needed_only, Hasher *hasher, Error *error) {
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);
         if (needed_only && is_optional(tensor->name))
@@ -123,21 +136,26 @@ bool weight_files_hash(const TensorFiles *files, bool needed_only, Hasher *hashe
         hasher_add_string(hasher, tensor->name);
         hasher_add_string(hasher, tensor->stored_type);
         hasher_add_string(hasher, format_shape(tensor->rank, tensor->shape).text);
-        char sample[SAMPLE_BYTES];
-        int64_t bytes = min_i64(SAMPLE_BYTES, tensor->bytes);
-        for (int part = 0; part < (bytes < tensor->bytes ? SAMPLES : 1); part++) {
-            int64_t first = (tensor->bytes - bytes) * part / (SAMPLES - 1);
-            if (!tensor_read_stored(tensor, first, bytes, sample, error))
-                return false;
-            hasher_add(hasher, sample, bytes);
-        }
+        TensorInfo scales = nvfp4_block_scales(tensor);
+        if (!hash_samples(tensor, hasher, error) || (scales.bytes && !hash_samples(&scales, hasher, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool hash_whole(const TensorInfo *tensor, Hasher *hasher, Error *error) {
+    enum { CHUNK_BYTES = 64 << 10 };
+    char chunk[CHUNK_BYTES];
+    for (int64_t first = 0; first < tensor->bytes; first += CHUNK_BYTES) {
+        int64_t bytes = min_i64(CHUNK_BYTES, tensor->bytes - first);
+        if (!tensor_read_stored(tensor, first, bytes, chunk, error))
+            return false;
+        hasher_add(hasher, chunk, bytes);
     }
     return true;
 }
 
 bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *error) {
-    enum { CHUNK_BYTES = 256 << 10 };
-    AUTO_FREE char *chunk = NEW(char, CHUNK_BYTES);
     Hasher *hasher = hasher_new();
     bool ok = true;
     for (int64_t i = 0; ok && i < tensor_files_count(files); i++) {
@@ -145,11 +163,8 @@ bool weight_files_hash_content(const TensorFiles *files, Hash *hash, Error *erro
         if (is_optional(tensor->name) && strcmp(tensor->name, "text_projection.weight") != 0)
             continue;
         hasher_add(hasher, &tensor->scale, sizeof tensor->scale);
-        for (int64_t first = 0; ok && first < tensor->bytes; first += CHUNK_BYTES) {
-            int64_t bytes = min_i64(CHUNK_BYTES, tensor->bytes - first);
-            ok = tensor_read_stored(tensor, first, bytes, chunk, error);
-            hasher_add(hasher, chunk, bytes);
-        }
+        TensorInfo scales = nvfp4_block_scales(tensor);
+        ok = hash_whole(tensor, hasher, error) && hash_whole(&scales, hasher, error);
     }
     *hash = hasher_finish(hasher);
     return ok;

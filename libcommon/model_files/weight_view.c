@@ -125,7 +125,7 @@ bool weight_view_apply(TensorFiles *files, PartKind kind, Error *error) {
         TensorInfo tensor = *tensor_files_at(files, i);
         if (!is_kept(tensor.name, prefix, part) || quantized_is_bookkeeping(tensor.name))
             continue;
-        ok = quantized_read_scale(files, declared, prefix, &tensor, error);
+        ok = quantized_read_scales(files, declared, prefix, &tensor, error);
         const char *name = usual_name(files, prefix, tensor.name + strlen(prefix));
         tensor.name = string_format("%s%s", omitted_prefix(kind, name), name_in_body(part, name));
         APPEND(view, count, tensor);

@@ -1,26 +1,23 @@
 // The elements of a tensor whose file is open.
 #include "base/files.h"
 #include "base/memory.h"
-#include "safetensors/safetensors.h"
+#include "safetensors/nvfp4.h"
 
 #include <assert.h>
 #include <math.h>
 
 enum { CHUNK_ELEMENTS = 16384 };
 
-static int64_t stored_width(const TensorInfo *tensor) {
-    return tensor->fp8 ? 1 : dtype_bytes(tensor->type);
-}
-
 TensorInfo tensor_info_rows(const TensorInfo *tensor, int64_t first, int64_t count) {
     assert(tensor->has_type && !tensor->has_swapped_halves && tensor->rank > 0 && tensor->shape[0] > 0 &&
            first + count <= tensor->shape[0]);
-    int64_t cols = tensor->count / tensor->shape[0];
+    int64_t row_bytes = tensor->bytes / tensor->shape[0];
     TensorInfo rows = *tensor;
     rows.shape[0] = count;
-    rows.count = count * cols;
-    rows.offset += first * cols * stored_width(tensor);
-    rows.bytes = rows.count * stored_width(tensor);
+    rows.count = count * (tensor->count / tensor->shape[0]);
+    rows.offset += first * row_bytes;
+    rows.bytes = count * row_bytes;
+    rows.block_scales.first_row += first;
     return rows;
 }
 
@@ -75,7 +72,9 @@ bool tensor_read(const TensorInfo *tensor, int64_t first, int64_t count, void *d
     assert(first >= 0 && count >= 0 && first + count <= tensor->count);
     if (!check_readable_as(tensor, type, error))
         return false;
-    int64_t width = stored_width(tensor);
+    if (tensor->block_scales.bytes)
+        return nvfp4_read(tensor, first, count, data, type, error);
+    int64_t width = tensor->fp8 ? 1 : dtype_bytes(tensor->type);
     bool is_plain = !tensor->fp8 && tensor->scale == 1;
     if (is_plain && type == tensor->type)
         return tensor_read_stored(tensor, first * width, count * width, data, error);

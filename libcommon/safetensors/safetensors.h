@@ -19,12 +19,20 @@
 
 enum { TENSOR_MAX_RANK = 8 };
 
+// Where the scales of an NVFP4 matrix's blocks are. See nvfp4.h.
+typedef struct {
+    const char *path;
+    int fd;
+    int64_t offset, bytes; // no bytes for any other tensor
+    int64_t first_row;     // of a view, in the stored matrix
+} BlockScales;
+
 // Lasts as long as its TensorFiles.
 typedef struct {
     const char *name;
     const char *stored_type; // as the file spells it: "BF16", "I64"
     bool has_type;           // whether that is a DType or fp8; if not, the tensor cannot be read
-    DType type;              // for fp8 it is bf16, which holds every fp8 value
+    DType type;              // for fp8 and NVFP4 it is bf16, which holds every value before `scale`
     Fp8Kind fp8;
     float scale;             // a value is the stored one times this
     bool has_swapped_halves; // the file has the second half of the elements first
@@ -34,6 +42,7 @@ typedef struct {
     const char *path;
     int fd;
     int64_t offset, bytes; // from the start of the file
+    BlockScales block_scales;
 } TensorInfo;
 
 // One file, or the shards of one model.

@@ -1,4 +1,4 @@
-// Models: a single file's tensor names, and a folder's index and configs.
+// Models: a single file's tensors and their views, and a folder's index and configs.
 #include "base/memory.h"
 #include "model_files/source.h"
 #include "models/transformer.h"
@@ -6,11 +6,24 @@
 
 #include "tests/fuzz/support.h"
 
+// A view of a tensor stays within its file.
+static void read_ends(const TensorInfo *tensor) {
+    Error error = {0};
+    float values[40];
+    int64_t count = min_i64(COUNT_OF(values), tensor->count);
+    if (tensor->has_type && dtype_is_floating(tensor->type))
+        fuzz_require(tensor_read(tensor, 0, count, values, DTYPE_F32, &error) &&
+                         tensor_read(tensor, tensor->count - count, count, values, DTYPE_F32, &error),
+                     "a view can be read");
+}
+
 static void read_part(ModelSource *source, const char *name) {
     Error error = {0};
     const JsonFile *config;
     const TensorFiles *tensors;
-    fuzz_check(model_source_tensors(source, name, &tensors, &error), &error);
+    if (fuzz_check(model_source_tensors(source, name, &tensors, &error), &error))
+        for (int64_t i = 0; i < tensor_files_count(tensors); i++)
+            read_ends(tensor_files_at(tensors, i));
     if (!fuzz_check(model_source_config(source, name, &config, &error), &error))
         return;
     if (!strcmp(name, "transformer"))

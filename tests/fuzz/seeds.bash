@@ -97,14 +97,14 @@ is_reg = true' >kohya
     words "$tests"/../libcommon/dataset/sources/description_*.c
 }
 
-# header NAME:SHAPE...: that of a safetensors file of fp32 tensors, with one item of metadata.
+# header NAME:SHAPE[:U8]...: that of a safetensors file of tensors in fp32 or bytes, with one item of metadata.
 header() {
-    local tensor shape start=0 end
+    local tensor name shape type start=0 end
     printf '{"__metadata__":{"lora_adapter_metadata":"{\\"transformer.lora_alpha\\":4}"}'
     for tensor; do
-        shape=${tensor#*:}
-        end=$((start + 4 * ${shape//,/*}))
-        printf ',"%s":{"dtype":"F32","shape":[%s],"data_offsets":[%d,%d]}' "${tensor%:*}" "$shape" $start $end
+        IFS=: read -r name shape type <<<"$tensor"
+        end=$((start + (${#type} ? 1 : 4) * ${shape//,/*}))
+        printf ',"%s":{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]}' "$name" "${type:-F32}" "$shape" $start $end
         start=$end
     done
     printf '}'
@@ -132,12 +132,16 @@ seed_model() {
         text_encoders.clip_l.transformer.text_model.embeddings.token_embedding.weight:4,4 >flux
     header model.diffusion_model.{pos_embed:1\,4\,4,x_embedder.proj.weight:4\,1\,2\,2,context_embedder.weight:4\,4} \
         model.diffusion_model.{y_embedder.mlp.0.weight:4\,4,joint_blocks.0.x_block.attn.qkv.weight:12\,4} >sd3
-    local model
+    local model fused=double_blocks.0.img_attn.qkv swapped=final_layer.adaLN_modulation.1
+    header {img_in,double_stream_modulation_img.lin}.weight:4,4 $fused.weight{:48\,8:U8,_scale:128\,4:U8,_scale_2:1} \
+        $swapped.weight{:160\,40:U8,_scale:256\,8:U8,_scale_2:1} |
+        jq -c '.__metadata__._quantization_metadata = ({layers: {($a): "nvfp4", ($b): {format: "nvfp4"}}} | tojson)' \
+            --arg a $fused --arg b $swapped >nvfp4
     for model in random-dev random-sd3; do
         bundle "$tests/data/$model" model_index.json {transformer,vae}/config.json | sed 's|^@@|@@m/|' >"$model"
     done
     printf '\n@@m/transformer/diffusion_pytorch_model.safetensors.index.json\n{"weight_map":{"a":"b"}}' >>random-dev
-    words "$tests"/../libcommon/{models/{*/family,*/names,inferred_config},model_files/{original_*,weight_view}}.c
+    words "$tests"/../libcommon/{models/{*/family,*/names,inferred_config},model_files/{original_*,weight_view,quantized}}.c
 }
 
 seed_run() {

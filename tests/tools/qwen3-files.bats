@@ -135,6 +135,23 @@ setup() {
     run -1 cmp -s {fp8,z-image}.picture
 }
 
+@test "NVFP4 layers mean what comfy-kitchen computes from them, if they are marked and whole" {
+    # The fixture has three layers. The weights that they replace go to a part that is not read.
+    edited klein.safetensors rest "$(header "$FORMS/klein_nvfp4.safetensors") as \$new |
+        with_entries(.key |= if \$new[.] then \"vae.\" + . else . end)"
+    bundle nvfp4.safetensors "" rest "" "$FORMS/klein_nvfp4.safetensors"
+    single_file klein nvfp4.safetensors wide --save-precision fp32
+    contains "$(tensor_data "wide/$WEIGHTS" | sha256sum)" "$(cat "$FORMS/klein_nvfp4.sha256")"
+    while IFS='|' read -r name message; do
+        edited nvfp4.safetensors less.safetensors "with_entries(.key |= sub(\"^txt_in.$name\$\"; \"vae.a\"))"
+        refuses 1 "$message" train --cache klein --model less.safetensors
+    done <<'END'
+weight_scale|lacks txt_in.weight_scale, which an NVFP4 weight needs
+weight_scale_2|lacks txt_in.weight_scale_2,
+comfy_quant|quantised to NVFP4 without ComfyUI's mark
+END
+}
+
 @test "another format is refused by its name, wherever ComfyUI declares it" {
     declare_format() {
         edited "$FORMS/klein_fp8.safetensors" listed.safetensors \
@@ -148,8 +165,6 @@ setup() {
     refuses 1 "ConvRot" train --cache klein --model listed.safetensors
     perl -0777 -pe 's/"float8_e5m2"/"int8_blocks"/' "$FORMS/klein_fp8.safetensors" >inline.safetensors
     refuses 1 "quantised to int8_blocks" train --cache klein --model inline.safetensors
-    edited "$FORMS/qwen3_fp8.safetensors" mixed.safetensors 'with_entries(.key |= sub("input_scale"; "weight_scale_2"))'
-    refuses 1 "NVFP4" dit-text-encode --cache z-image "${CPU[@]}" --text-encoder mixed.safetensors
 }
 
 @test "a model of another family is refused by its name" {
