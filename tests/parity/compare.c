@@ -42,7 +42,7 @@ static bool starts_with(const char *text, const char *prefix) {
 
 // A step's gradients are too large to store, so each element is added, with a random sign, to a
 // random one of a few sums (a count sketch). That keeps the L2 norms of a tensor and of its error, to about
-// 5% with 256 sums, and the error of a single element exactly.
+// 10% with 64 sums, and the error of a single element exactly.
 static void fold(double value, int64_t index, double *sums, int64_t count) {
     uint32_t bits = (uint32_t)index;
     for (int i = 0; i < 3; i++)

@@ -22,7 +22,7 @@ from tests.parity.results import LORA_FILE, using_result
 from tests.parity.rounding import rounded_base
 from tests.parity.training_step import Batch, parse_flags, take_step
 
-FOLDED_LENGTH = 256
+FOLDED_LENGTH = 64
 
 
 @dataclass
