@@ -43,13 +43,13 @@ check() { # STATUS MODE SECONDS PART...
     check 1 real 580
     contains "$report" "CUDA=1 CUDA_CARDS=89 120"
     for verdict in "ok ops" "FAIL demo" "FAIL parity-flux" "ok model" "FAIL job" "ok memcheck" "FAIL racecheck" \
-        "ok ops-far" "ok step-512" "ok same-loss" "ok memory"; do
+        "ok ops-far" "ok step-512" "ok step-klein" "ok step-z-image" "ok same-loss" "ok memory"; do
         contains "$report" $'\n'"$verdict "
     done
     contains "$report" "a hazard"
     contains "$output" "cuDNN 9.10.2: somewhere"
-    contains "${lines[-1]}" "18 passed, 6 failed, 0 skipped"
-    contains "$output" "PARTS='demo parity-flux parity-sd3 parity-rounded job racecheck'"
+    contains "${lines[-1]}" "20 passed, 8 failed, 0 skipped"
+    contains "$output" "PARTS='demo parity-flux parity-sd3 parity-rounded parity-klein parity-z-image job racecheck'"
     contains "$report" "step-512 planned 3.00 GiB peak 2.00 GiB within the plan"
     contains "$report" "512 px PyTorch eager, checkpointing 2.000 s a step peak - dit is 4.00 times as fast"
     contains "$report" "1024 px PyTorch compiled 0.750 s a step peak - dit is 1.50 times as fast"
@@ -58,8 +58,9 @@ check() { # STATUS MODE SECONDS PART...
     contains "$report" $'=== fallbacks\nnone was taken'
     # Whether training is right, and how fast it is, come first.
     order=$(grep -E '^(ok|FAIL) ' <<<"$output" | awk '$2 != "model" { print $2 }')
-    [ "$(head -n 7 <<<"$order" | sort | xargs)" = "build demo machine ops-quick parity-flux parity-rounded parity-sd3" ]
-    [ "$(sed -n 8,9p <<<"$order" | xargs)" = "step-1024 profile" ]
+    [ "$(head -n 9 <<<"$order" | sort | xargs)" = \
+        "build demo machine ops-quick parity-flux parity-klein parity-rounded parity-sd3 parity-z-image" ]
+    [ "$(sed -n 10,11p <<<"$order" | xargs)" = "step-1024 profile" ]
 }
 
 @test "one part runs again by itself, and the report keeps the others" {

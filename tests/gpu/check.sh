@@ -13,7 +13,7 @@ IFS=', ' read -ra patterns <<<"${*:6}"
 stages=(
     machine:4
     build:50
-    "demo:25 ops-quick:25 parity-flux:25 parity-sd3:25 parity-rounded:25"
+    "demo:25 ops-quick:25 parity-flux:25 parity-sd3:25 parity-rounded:25 parity-klein:25 parity-z-image:25"
     step-1024:15
     profile:15
     job:40

@@ -138,6 +138,8 @@ ops-quick) show "$ops" --device cuda --quick --no-far ;;
 parity-flux) parity flux ;;
 parity-sd3) parity "sd3 overflow" ;;
 parity-rounded) parity rounded ;;
+parity-klein) parity klein ;;
+parity-z-image) parity z_image ;;
 step-512 | step-1024) benchmark flux1-dev --resolution "${part#step-}" ;;
 step-klein) benchmark flux2-klein-4b --resolution 1024 ;;
 # The rows of a usual caption, which leave the attention with a part of a tile.
