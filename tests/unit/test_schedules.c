@@ -1,6 +1,7 @@
 // Noise levels and learning rates, against values from diffusers 0.35.2 and from the normal distribution.
 #include "base/memory.h"
 #include "flow/timesteps.h"
+#include "models/family.h"
 #include "train/lr_schedule.h"
 
 #include "tests/unit/support.h"
@@ -99,6 +100,28 @@ static void sampler_sigmas_follow_the_scheduler_config(void **state) {
         "time_shift_type");
 }
 
+static void klein_shifts_by_its_fit_on_tokens_and_steps(void **state) {
+    (void)state;
+    // From diffusers' compute_empirical_mu.
+    static const struct {
+        int64_t tokens, steps;
+        double mu;
+    } cases[] = {{4096, 50, 2.02335116},
+                 {4096, 4, 2.29117989},
+                 {4300, 28, 2.17085149},
+                 {4301, 28, 1.18469693},
+                 {9216, 4, 2.01665898}};
+    SigmaSchedule schedule = {.dynamic = true,
+                              .log_shift =
+                                  family_by_class("Flux2KleinPipeline")->architecture->sampling_log_shift};
+    for (int c = 0; c < COUNT_OF(cases); c++) {
+        float sigmas[51];
+        sigma_schedule_fill(&schedule, cases[c].tokens, cases[c].steps, sigmas);
+        double halfway = sigmas[cases[c].steps / 2];
+        assert_float_equal(log(halfway / (1 - halfway)), cases[c].mu, 1e-5);
+    }
+}
+
 static void learning_rates_follow_get_scheduler(void **state) {
     (void)state;
     static const double rates[][6] = {
@@ -132,6 +155,7 @@ int main(void) {
         cmocka_unit_test(timestep_laws_have_their_quantiles),
         cmocka_unit_test(loss_weights_follow_compute_loss_weighting_for_sd3),
         cmocka_unit_test(sampler_sigmas_follow_the_scheduler_config),
+        cmocka_unit_test(klein_shifts_by_its_fit_on_tokens_and_steps),
         cmocka_unit_test(learning_rates_follow_get_scheduler),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
