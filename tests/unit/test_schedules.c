@@ -6,6 +6,8 @@
 
 #include "tests/unit/support.h"
 
+#include <math.h>
+
 static Error error;
 
 static void timestep_laws_have_their_quantiles(void **state) {
