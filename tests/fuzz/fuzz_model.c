@@ -34,7 +34,6 @@ static void read_part(ModelSource *source, const char *name) {
 
 // An input that starts with { is a single file's header.
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const char *const parts[] = {"transformer", "vae", "text_encoder", "text_encoder_2"};
     bool is_file = size > 0 && data[0] == '{';
     if (is_file)
         fuzz_write_tensors("m.safetensors", data, size);
@@ -46,9 +45,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ModelSource *source = NULL;
     if (fuzz_check(
             model_source_open(&(ModelOptions){.model = is_file ? "./m.safetensors" : "./m"}, &source, &error),
-            &error))
-        for (int i = 0; i < COUNT_OF(parts); i++)
-            read_part(source, parts[i]);
+            &error)) {
+        read_part(source, "transformer");
+        read_part(source, "vae");
+        for (const FamilyEncoder *encoder = model_source_family(source)->encoders; encoder->folder; encoder++)
+            if (model_source_component(source, encoder->part))
+                read_part(source, encoder->folder);
+    }
     model_source_close(source);
     return 0;
 }

@@ -19,7 +19,8 @@ source "$tests/fuzz/seeds.bash"
 (cd "$work/corpus" && "seed_$name")
 
 cd "$work/scratch"
-flags=(-timeout=120 -rss_limit_mb=2048 -max_len=16384 -close_fd_mask=3 -print_final_stats=1
+# libFuzzer's own status for a crash is 77, which marks a skipped suite.
+flags=(-error_exitcode=1 -timeout=120 -rss_limit_mb=2048 -max_len=16384 -close_fd_mask=3 -print_final_stats=1
     "-artifact_prefix=$kept/$name-")
 [[ ! -f ../dictionary ]] || flags+=(-dict=../dictionary)
 export HOME=$PWD HF_HOME=$PWD OMP_NUM_THREADS=1
