@@ -112,20 +112,20 @@ static double published_vae_scale(const Family *family) {
 }
 
 // Families' VAEs may have the same shapes, and other latents.
-static void warn_of_foreign_vae(const ModelSource *source, const ModelLocation *vae) {
+static bool check_vae_family(const ModelSource *source, const ModelLocation *vae, Error *error) {
     PipelineFolder folder;
     Error unknown;
-    if (directory_has(vae->path, "model_index.json") && identify_folder(vae, &folder, &unknown) &&
-        published_vae_scale(folder.family) != published_vae_scale(source->family))
-        log_warning("--vae %s is %s's, and a %s model cannot use its latents unless it was trained on them",
-                    vae->name, folder.family->title, source->family->title);
+    return !directory_has(vae->path, "model_index.json") || !identify_folder(vae, &folder, &unknown) ||
+           published_vae_scale(folder.family) == published_vae_scale(source->family) ||
+           fail(error, "--vae %s is %s's, and a %s model cannot use its latents; give that model's own VAE",
+                vae->name, folder.family->title, source->family->title);
 }
 
 static bool load_config(ModelSource *source, Component *component, Error *error) {
     const ModelLocation *location = component->location;
     bool is_scheduler = component->kind == COMPONENT_SCHEDULER;
-    if (location == &source->locations[PART_VAE])
-        warn_of_foreign_vae(source, location);
+    if (location == &source->locations[PART_VAE] && !check_vae_family(source, location, error))
+        return false;
     // Where the variant follows from the files, a transformer's own folder is sampled as a single file is.
     bool is_bare = is_scheduler && location && !path_exists(component->directory) &&
                    source->family->variants->statement.file;

@@ -131,8 +131,7 @@ poke() {
     contains "$output" "ae.safetensors, went with another --model and is dropped"
     run -0 train --max-train-steps 1 --t5xxl absent.safetensors
     contains "$output" "--t5xxl has no effect"
-    run -0 dit-vae-encode "${CPU[@]}" --vae "$DATA/random-sd3"
-    contains "$output" "is SD3's, and a FLUX.1 model cannot use its latents"
+    refuses 1 "is SD3's, and a FLUX.1 model cannot use its latents" dit-vae-encode "${CPU[@]}" --vae "$DATA/random-sd3"
 }
 
 @test "a model that moved keeps the separate parts that the cache remembers" {
