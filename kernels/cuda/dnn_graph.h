@@ -24,8 +24,8 @@ DnnShape dnn_transposed(DnnShape shape); // the same memory
 typedef struct DnnGraph DnnGraph;
 typedef cudnnBackendDescriptor_t DnnTensor;
 
-// Shortens a product of [m, k] and [k, n] for each sample. Each is NULL, or an int32 operand [batch, 1, 1,
-// 1].
+// Shortens a product of [m, k] and [k, n] for each sample. Each is NULL, or an int32 operand of
+// [batch, 1, 1, 1].
 typedef struct {
     DnnTensor m, n, k;
 } DnnLengths;

@@ -26,8 +26,6 @@ typedef struct {
     int layer_count;
 } Assistant;
 
-// Both of these accept NULL, for no assistant.
-
 // Both functions take NULL for no assistant.
 
 // Writes or adds scale * x A^T B^T to the columns of y of each segment that it covers.

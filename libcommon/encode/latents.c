@@ -2,7 +2,7 @@
 #include "base/system.h"
 #include "cache-format/keys.h"
 #include "encode/image_loader.h"
-
+#include "models/vae/published.h"
 #include "models/vae/vae.h"
 
 #include <inttypes.h>
@@ -33,7 +33,8 @@ static bool read_config(LatentJob *latents, Error *error) {
     latents->builder = &vae_builders[job->family->vae];
     const JsonFile *file;
     if (!model_source_config(job->source, "vae", &file, error) ||
-        !latents->builder->read_config(file, config, error))
+        !latents->builder->read_config(file, config, error) ||
+        !vae_check_family(job->family, vae_traits(config), file->path, error))
         return false;
     if (vae_reduction(config) != LATENT_PX)
         return fail(error,

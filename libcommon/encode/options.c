@@ -30,6 +30,5 @@ const Option text_encode_options[] = {
     {"append", OPTION_FLAG, offsetof(TextOptions, append), .help = "add the prompts to the list instead"},
     {"max-sequence-length", OPTION_INT, offsetof(TextOptions, max_sequence_length), .min = 2, .max = 4096,
      .needs = "!keep-model",
-     .help =
-         "tokens that each text is padded or cut to; if absent, the model's own, such as 512 for FLUX.1-dev"},
+     .help = "tokens that each text is cut at; if absent, the model's own, such as 512 for FLUX.1-dev"},
     {0}};

@@ -76,6 +76,20 @@ static void set_lengths(TextEncoders *all, int64_t tokens) {
         all->items[i].tokens = all->items[i].config.max_tokens ? limit : tokens;
 }
 
+// A template's <markers> would otherwise be spelled out in ordinary tokens.
+static bool check_chat_tokens(const TextEncoder *encoder, Error *error) {
+    AUTO_FREE char *chat = string_format("%s%s", encoder->row->prompt_prefix, encoder->row->prompt_suffix);
+    for (const char *at = strchr(chat, '<'); at; at = strchr(at + 1, '<')) {
+        AUTO_FREE char *marker = string_prefix(at, strcspn(at, ">") + 1);
+        if (!tokenizer_keeps_whole(encoder->tokenizer, marker))
+            return fail(error,
+                        "%s lacks the chat token \"%s\"; use the model's own tokenizer, with its "
+                        "tokenizer_config.json beside it",
+                        encoder->vocabulary_path, marker);
+    }
+    return true;
+}
+
 static bool check_room_for_prompt(const TextEncoder *encoder, Error *error) {
     AUTO_FREE int32_t *ids = NEW(int32_t, encoder->tokens);
     int64_t needed;
@@ -104,7 +118,8 @@ bool text_encoders_open(TextEncoders *all, int64_t tokens, Error *error) {
     set_lengths(all, tokens);
     for (TextEncoder *encoder = all->items; job->has_files && encoder < all->items + all->count; encoder++)
         if (encoder->builder->language_model &&
-            !(check_room_for_prompt(encoder, error) && find_embeddings(job->source, encoder, error)))
+            !(check_chat_tokens(encoder, error) && check_room_for_prompt(encoder, error) &&
+              find_embeddings(job->source, encoder, error)))
             return false;
     if (all->left_out)
         provenance_forget(all->left_out, job->settings);

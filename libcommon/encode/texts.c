@@ -3,6 +3,7 @@
 #include "cache-format/keys.h"
 #include "dataset/prompts.h"
 #include "encode/text_passes.h"
+#include "flow/cache_family.h"
 #include "ranks/ranks.h"
 
 #include <inttypes.h>
@@ -26,20 +27,26 @@ typedef struct {
     TextPasses passes;
 } TextJob;
 
-// A length that the user once chose stays; a default follows the model. On a machine without the
-// transformer, a cache keeps the length that it has.
+// A length that the user once chose for this family stays; a default follows the model. On a machine without
+// the transformer, a cache keeps the length that it has.
 static int64_t choose_length(TextJob *texts) {
     EncodeJob *job = &texts->job;
-    int64_t cached_rows = json_get_int(job->remembered, CACHE_TEXT_TOKENS);
+    bool is_own = job->cache && cache_has_texts_for(job->cache, job->family);
+    int64_t cached_rows = is_own ? json_get_int(job->remembered, CACHE_TEXT_TOKENS) : 0;
     // With --keep-model the cache's own length holds, whatever the transformer.
     if (texts->options->keeps_model && texts->encoders.any_length &&
         cached_rows > job->transformer.fixed_text_tokens)
         return cached_rows - job->transformer.fixed_text_tokens;
     int64_t tokens = texts->options->max_sequence_length;
-    if (tokens)
-        json_object_set_new(job->settings, CACHE_MAX_SEQUENCE_LENGTH, json_integer(tokens));
+    int64_t chosen_before = json_get_int(job->remembered, CACHE_MAX_SEQUENCE_LENGTH);
+    if (!tokens && chosen_before && !is_own)
+        log_note("the cache's --max-sequence-length %" PRId64 " was for another family, and is dropped",
+                 chosen_before);
+    if (tokens || !is_own)
+        json_object_set_new(job->settings, CACHE_MAX_SEQUENCE_LENGTH,
+                            tokens ? json_integer(tokens) : json_null());
     else
-        tokens = json_get_int(job->remembered, CACHE_MAX_SEQUENCE_LENGTH);
+        tokens = chosen_before;
     if (tokens)
         return tokens;
     return job->transformer.variant ? job->transformer.variant->text_tokens : cached_rows;
@@ -68,6 +75,12 @@ static bool identify(TextJob *texts, Error *error) {
     int64_t tokens = choose_length(texts);
     if (tokens <= 0)
         return ask_for_length(&texts->job, error);
+    int64_t most = texts->job.transformer.most_text_tokens;
+    if (most && tokens > most)
+        return fail_usage(error,
+                          "this model has positions for texts of %" PRId64 " tokens, not %" PRId64
+                          "; give a smaller --max-sequence-length",
+                          most, tokens);
     json_object_set_new(texts->job.settings, CACHE_TEXT_FAMILY, json_string(texts->job.family->name));
     Hash recipe = {0};
     if (!text_encoders_open(&texts->encoders, tokens, error) ||

@@ -11,6 +11,7 @@
 #include "engine/run/shard_gather.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <math.h>
 
 struct Runtime {
@@ -105,6 +106,7 @@ void runtime_close(Runtime *r) {
 void runtime_clear(Runtime *r) {
     assert(!r->executor.storage.device);
     release_graphs(r);
+    malloc_trim(0); // freed memory that stayed resident would count against the next plan's budget
     r->store = weights_create();
     parameters_set_precision(runtime_parameters(r), r->precision, true, DTYPE_F32);
 }

@@ -1,8 +1,9 @@
 #include "flow/cache_family.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "cache-format/keys.h"
-#include "models/builtin.h"
+#include "models/vae/published.h"
 
 static bool has_tensor(const CacheRecord *record, const char *name) {
     for (int i = 0; i < record->count; i++)
@@ -35,38 +36,25 @@ static const char *other_text_family(Cache *cache, const Family *own) {
     return name;
 }
 
-// Whether the cache states the channels, scale and shift of the family's published VAE.
-static bool has_vae_of(const Cache *cache, const Family *family) {
-    json_auto_t *model = builtin_model_by_name(family->variants->name);
-    json_int_t channels = 0;
-    double scale = 1, shift = 0;
-    json_unpack(model, "{s:{s:I, s?F, s?F}}", "vae", "latent_channels", &channels, "scaling_factor", &scale,
-                "shift_factor", &shift);
-    const json_t *settings = cache_settings(cache);
-    return channels == json_get_int(settings, CACHE_LATENT_CHANNELS) &&
-           (float)scale == (float)json_get_number(settings, CACHE_VAE_SCALING_FACTOR) &&
-           (float)shift == (float)json_get_number(settings, CACHE_VAE_SHIFT_FACTOR);
-}
-
-// The titles of the families whose VAE made the latents, unless `own` is among them; the caller frees them.
-// NULL too for a VAE that no family publishes.
-static char *other_latent_families(const Cache *cache, const Family *own) {
-    char *titles = NULL;
-    if (has_vae_of(cache, own))
-        return NULL;
-    for (const Family *const *family = families; *family; family++)
-        if (has_vae_of(cache, *family))
-            string_join(&titles, " or ", (*family)->title);
-    return titles;
-}
-
 bool cache_has_texts_for(Cache *cache, const Family *family) {
     return cache_setting_integer(cache, CACHE_TEXT_TOKENS) && !other_text_family(cache, family);
 }
 
 bool cache_check_family(Cache *cache, const Family *family, Error *error) {
-    AUTO_FREE char *latents = other_latent_families(cache, family);
+    const json_t *settings = cache_settings(cache);
+    VaeTraits vae = {json_get_int(settings, CACHE_LATENT_CHANNELS),
+                     json_get_number(settings, CACHE_VAE_SCALING_FACTOR),
+                     json_get_number(settings, CACHE_VAE_SHIFT_FACTOR)};
+    AUTO_FREE char *latents = vae_other_families(family, vae);
     const char *texts = other_text_family(cache, family);
+    // The first caches, which name no family, could be made with any --vae, and they still open.
+    const char *chosen = json_get_string(settings, model_parts[PART_VAE].setting);
+    if (latents && !texts && chosen && !json_get_string(settings, CACHE_TEXT_FAMILY)) {
+        log_warning("the cache's --vae %s is %s's, and a %s model cannot use its latents unless it was "
+                    "trained on them",
+                    chosen, latents, family->title);
+        return true;
+    }
     bool both = latents && texts;
     return (!latents && !texts) ||
            fail(error, "cache %s has %s encoded for %s, but this --model is %s; run %s with the same --model",

@@ -8,11 +8,9 @@ TextLengths text_lengths_of(Cache *cache, const TransformerConfig *config, int64
     if (!cache || !cache_has_texts_for(cache, config->family))
         return (TextLengths){.most = max_sequence_length ? config->fixed_text_tokens + max_sequence_length
                                                          : config->text_tokens};
-    const TextTensor *sequence = config->text;
-    while (sequence->name && sequence->kind != TEXT_SEQUENCE)
-        sequence++;
     return (TextLengths){cache_setting_integer(cache, CACHE_TEXT_TOKENS),
-                         config->architecture->text_multiple ? cache : NULL, sequence->name};
+                         config->architecture->text_multiple ? cache : NULL,
+                         transformer_text_sequence(config)->name};
 }
 
 bool text_lengths_read(const TextLengths *source, const char *const *texts, int64_t count, int64_t *lengths,

@@ -1,7 +1,6 @@
 // A component's config: its own, that of the part which it replaces, or one that fits its tensors.
 #include "base/files.h"
 #include "base/inputs.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "model_files/components.h"
 #include "model_files/identify.h"
@@ -106,26 +105,9 @@ static bool note_absent_projection(ModelSource *source, Component *component, Er
     return true;
 }
 
-static double published_vae_scale(const Family *family) {
-    json_auto_t *model = builtin_model_by_name(family->variants->name);
-    return json_get_number(json_object_get(model, "vae"), "scaling_factor");
-}
-
-// Families' VAEs may have the same shapes, and other latents.
-static bool check_vae_family(const ModelSource *source, const ModelLocation *vae, Error *error) {
-    PipelineFolder folder;
-    Error unknown;
-    return !directory_has(vae->path, "model_index.json") || !identify_folder(vae, &folder, &unknown) ||
-           published_vae_scale(folder.family) == published_vae_scale(source->family) ||
-           fail(error, "--vae %s is %s's, and a %s model cannot use its latents; give that model's own VAE",
-                vae->name, folder.family->title, source->family->title);
-}
-
 static bool load_config(ModelSource *source, Component *component, Error *error) {
     const ModelLocation *location = component->location;
     bool is_scheduler = component->kind == COMPONENT_SCHEDULER;
-    if (location == &source->locations[PART_VAE] && !check_vae_family(source, location, error))
-        return false;
     // Where the variant follows from the files, a transformer's own folder is sampled as a single file is.
     bool is_bare = is_scheduler && location && !path_exists(component->directory) &&
                    source->family->variants->statement.file;

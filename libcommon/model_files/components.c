@@ -79,7 +79,7 @@ static bool locate_files(ModelSource *source, const char *name, Component **comp
         return false;
     if ((*component)->location)
         return true;
-    const char *id = builtin_model_hub_id(source->builtin), *model = model_source_name(source);
+    const char *id = builtin_model_hub_id(source->builtin), *model = source->locations[PART_TRANSFORMER].name;
     if (!id)
         return fail_usage(error,
                           "--model %s is a description, with no files; give a model, and --model-variant %s",

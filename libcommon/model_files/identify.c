@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "model_files/unsupported.h"
+#include "models/builtin.h"
 
 static bool refuse_class(const ModelLocation *model, const char *name, Error *error) {
     AUTO_FREE char *classes = NULL, *title = unsupported_by_class(name);
@@ -73,7 +74,10 @@ bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *
             find_unlisted(&file, folder);
         json_file_close(&file);
     }
-    folder->family = folder->family ? folder->family : families[0];
+    if (!folder->family) {
+        json_auto_t *published = builtin_model_by_hub_id(model->name);
+        folder->family = published ? builtin_model_family(published) : families[0];
+    }
     return ok;
 }
 

@@ -10,7 +10,7 @@ typedef struct {
 } PipelineFolder;
 
 // Reads the pipeline's index and the transformer's config, either of which may be absent; a folder with
-// neither is the first family's.
+// neither is of its hub id's family, or else of the first.
 bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *error);
 
 // Fails if a single file, under its own names, is a model that is known to be of no family.

@@ -4,26 +4,7 @@
 #include "model_files/identify.h"
 #include "models/builtin.h"
 #include "models/inferred_config.h"
-
-static int64_t published_size(const Family *family, const char *component, const char *key) {
-    json_auto_t *model = builtin_model_by_name(family->variants->name);
-    return json_get_int(json_object_get(model, component), key);
-}
-
-// A count of channels that no family has is compared with the transformer's, when the VAE is used.
-static bool check_vae(const ModelSource *source, const Component *vae, const TensorFiles *files,
-                      Error *error) {
-    int64_t channels = shape_of(files, 1, "decoder.conv_in.weight");
-    int64_t needed = published_size(source->family, vae->name, "latent_channels");
-    AUTO_FREE char *owners = NULL;
-    for (int i = 0; channels != needed && families[i]; i++)
-        if (channels == published_size(families[i], vae->name, "latent_channels"))
-            string_join(&owners, " or ", families[i]->title);
-    return !owners ||
-           fail(error, "%s %s is the VAE of %s, with %lld latent channels, and %s has %lld; give its own VAE",
-                vae->location->flag, vae->location->name, owners, (long long)channels, source->family->title,
-                (long long)needed);
-}
+#include "models/vae/published.h"
 
 // The variants of any family that take a language model of this width, for the caller to free; or NULL.
 static char *users_of_width(int64_t width) {
@@ -60,7 +41,9 @@ static bool check_language_model(ModelSource *source, const Component *encoder, 
 
 bool component_check_fit(ModelSource *source, const Component *component, const TensorFiles *files,
                          Error *error) {
+    VaeTraits vae = {.channels = shape_of(files, 1, "decoder.conv_in.weight")};
     return check_part_tensors(component->location, files, source->family, component->part, error) &&
-           (component->part != PART_VAE || check_vae(source, component, files, error)) &&
+           (component->part != PART_VAE ||
+            vae_check_family(source->family, vae, component->location->name, error)) &&
            (component->part != PART_LANGUAGE_MODEL || check_language_model(source, component, files, error));
 }

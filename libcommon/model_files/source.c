@@ -19,8 +19,7 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
                                  "a hub id such as " EXAMPLE_HUB_ID);
     source->builtin = builtin_model_by_name(model->name);
     if (source->builtin) {
-        found->family =
-            family_by_class(json_get_string(json_object_get(source->builtin, "transformer"), "_class_name"));
+        found->family = builtin_model_family(source->builtin);
         const char *id = builtin_model_hub_id(source->builtin);
         model->path = id ? hub_find_snapshot(id) : NULL;
         return true;
@@ -140,7 +139,8 @@ void model_source_close(ModelSource *source) {
 }
 
 const char *model_source_name(const ModelSource *source) {
-    return source->locations[PART_TRANSFORMER].name;
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    return source->builtin && model->path ? builtin_model_hub_id(source->builtin) : model->name;
 }
 
 bool model_source_is_builtin(const ModelSource *source) {
@@ -148,13 +148,11 @@ bool model_source_is_builtin(const ModelSource *source) {
 }
 
 char *model_source_title(const ModelSource *source) {
-    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
-    if (source->builtin && model->path)
-        return string_copy(builtin_model_hub_id(source->builtin));
-    if (!model->path || hub_is_id(model->name))
-        return string_copy(model->name);
-    bool is_part = !strcmp(path_name(model->name), "transformer");
-    AUTO_FREE char *whole = is_part ? path_directory(model->name) : string_copy(model->name);
+    const char *name = model_source_name(source);
+    if (!source->locations[PART_TRANSFORMER].path || hub_is_id(name))
+        return string_copy(name);
+    bool is_part = !strcmp(path_name(name), "transformer");
+    AUTO_FREE char *whole = is_part ? path_directory(name) : string_copy(name);
     return string_copy(path_name(whole));
 }
 

@@ -40,7 +40,8 @@ typedef struct ModelSource ModelSource;
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error);
 void model_source_close(ModelSource *source); // accepts NULL
 
-// An absolute path, a hub id or a built-in name: it finds the same model from any folder.
+// An absolute path or a hub id, which finds the same model from any folder. A built-in name, which a folder
+// would hide, is given only for a model with no files.
 const char *model_source_name(const ModelSource *source);
 
 // For a result to record: a hub id, or the name of the file or folder without its path. The caller frees it.

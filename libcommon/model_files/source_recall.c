@@ -4,6 +4,7 @@
 #include "cache-format/cache.h"
 #include "model_files/components.h"
 #include "model_files/weight_view.h"
+#include "models/builtin.h"
 
 static const char FINGERPRINT_SETTING[] = "transformer_fingerprint";
 
@@ -86,7 +87,8 @@ const char *source_recall(ModelSource *source, const json_t *remembered) {
 
 json_t *model_source_to_json(ModelSource *source) {
     json_t *object = json_object();
-    for (PartKind part = 0; part < PART_COUNT; part++)
+    json_object_set_new(object, CACHE_MODEL, json_text(model_source_name(source)));
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++)
         if (source->locations[part].name)
             json_object_set_new(object, model_parts[part].setting, json_text(source->locations[part].name));
     if (source->variant_is_given)
@@ -97,10 +99,16 @@ json_t *model_source_to_json(ModelSource *source) {
     return object;
 }
 
+static bool names_model(const char *given, const char *model) {
+    AUTO_FREE char *name = location_name(given);
+    json_auto_t *builtin = builtin_model_by_name(name);
+    const char *id = builtin_model_hub_id(builtin);
+    return !strcmp(name, model) || (id && !strcasecmp(id, model));
+}
+
 void model_options_recall(ModelOptions *options, const json_t *remembered) {
     const char *model = json_get_string(remembered, CACHE_MODEL);
-    AUTO_FREE char *given = options->model ? location_name(options->model) : NULL;
-    bool is_same = model && (!given || !strcmp(given, model));
+    bool is_same = model && (!options->model || names_model(options->model, model));
     options->remembered = is_same ? NULL : remembered;
     if (!is_same)
         return;

@@ -7,7 +7,7 @@
 
 typedef struct {
     const Variant *variant; // or NULL
-    const char *file, *key; // that state it
+    bool is_binding;
 } Statement;
 
 // The pipeline's folder, also where --model names its transformer's. The caller frees it.
@@ -23,7 +23,8 @@ static bool folder_states(const char *folder, const VariantStatement *statement)
     Error absent;
     const json_t *value =
         json_file_load(path, &file, &absent) ? json_object_get(file.root, statement->key) : NULL;
-    bool states = file.root && statement->value == (json_is_true(value) ? 1 : json_number_value(value));
+    bool states = (json_is_boolean(value) || json_is_number(value)) &&
+                  statement->value == (json_is_true(value) ? 1 : json_number_value(value));
     json_file_close(&file);
     return states;
 }
@@ -42,15 +43,15 @@ static Statement find_statement(const ModelSource *source, const JsonFile *confi
             continue;
         // A transformer that was saved here may since have been put into another variant's pipeline.
         if (saved && !strcmp(saved, v->name))
-            return (Statement){v, CONFIG_FILE, MODEL_VARIANT_KEY};
+            return (Statement){v, false};
         if (folder && v->statement.file && folder_states(folder, &v->statement))
-            found = (Statement){v, v->statement.file, v->statement.key};
+            found = (Statement){v, v->statement.is_binding};
     }
     return found;
 }
 
 static bool name_variant(ModelSource *source, const char *given, Error *error) {
-    const char *model = model_source_name(source);
+    const char *model = source->locations[PART_TRANSFORMER].name;
     json_auto_t *published = given || source->builtin ? NULL : builtin_model_by_hub_id(model);
     const char *name = given ? given : source->builtin ? model : json_get_string(published, "name");
     for (const Variant *variant = source->family->variants; name && variant->name; variant++)
@@ -70,15 +71,16 @@ bool source_settle_variant(ModelSource *source, const char *given, const char *o
     bool may_state = source->family->variants->statement.file && model->path &&
                      model_source_config(source, "transformer", &config, &absent);
     Statement stated = may_state ? find_statement(source, config) : (Statement){0};
-    bool is_binding = stated.variant && !model->is_file;
-    if (!name_variant(source, given || is_binding ? given : of_copy, error))
+    bool outranks_copy = stated.variant && !model->is_file;
+    if (!name_variant(source, given || outranks_copy ? given : of_copy, error))
         return false;
-    if (is_binding && given && source->variant != stated.variant)
+    if (stated.is_binding && given && source->variant != stated.variant)
         return fail_usage(
             error,
             "--model-variant %s contradicts --model %s, which is %s by \"%s\" in its %s; give that "
             "variant, or another model",
-            given, model->name, stated.variant->name, stated.key, stated.file);
+            given, model->name, stated.variant->name, stated.variant->statement.key,
+            stated.variant->statement.file);
     source->stated_variant = source->variant_is_given ? NULL : stated.variant;
     if (may_state && source_known_variant(source))
         json_object_set_new(config->root, MODEL_VARIANT_KEY, json_string(source_known_variant(source)->name));

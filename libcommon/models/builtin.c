@@ -42,6 +42,10 @@ json_t *builtin_model_by_name(const char *name) {
     return load(path);
 }
 
+const Family *builtin_model_family(const json_t *model) {
+    return family_by_class(json_get_string(json_object_get(model, "transformer"), "_class_name"));
+}
+
 const char *builtin_model_hub_id(const json_t *model) {
     bool is_derived = json_is_true(json_object_get(model, "derived"));
     return is_derived ? NULL : json_get_string(json_object_get(model, "hub"), "id");

@@ -5,10 +5,12 @@
 // gives a new object, or NULL if there is no such model.
 #pragma once
 
-#include <jansson.h>
+#include "models/family.h"
 
 json_t *builtin_model_by_name(const char *name);
 json_t *builtin_model_by_hub_id(const char *id);
+
+const Family *builtin_model_family(const json_t *model);
 
 // The id of the repository that holds this very model; NULL for a derived one, or for NULL.
 const char *builtin_model_hub_id(const json_t *model);

@@ -43,6 +43,7 @@ typedef struct {
     int64_t own[OWN_SIZES]; // what only the family's folder reads, at positions that it names
 
     int64_t fixed_text_tokens; // those of a text's tokens that --max-sequence-length does not count
+    int64_t most_text_tokens;  // that have a position; 0 if any number does
 
     const Variant *variant;  // how the model is meant to be used
     bool variant_is_assumed; // another has the same layers, and nothing said which this is
@@ -97,6 +98,14 @@ bool transformer_check_size(const TransformerConfig *config, int64_t width_px, i
 
 static inline int64_t image_tokens(int64_t width_px, int64_t height_px) {
     return width_px / TOKEN_PX * (height_px / TOKEN_PX);
+}
+
+// The first of the text's sequences; all have the same rows and type.
+static inline const TextTensor *transformer_text_sequence(const TransformerConfig *config) {
+    const TextTensor *tensor = config->text;
+    while (tensor->name && tensor->kind != TEXT_SEQUENCE)
+        tensor++;
+    return tensor;
 }
 
 // The `text_tokens` of a pass whose longest text has this many rows. Each size is planned and warmed up, so

@@ -4,11 +4,12 @@
 
 #include "models/transformer.h"
 
-// What a pipeline's folder says if it is this variant: a key's value in one of its JSON files. True is 1, and
-// an absent key 0.
+// What a pipeline's folder says if it is this variant: a key's value in one of its JSON files. True is 1 and
+// false 0; an absent key says nothing.
 typedef struct {
     const char *file, *key;
     double value;
+    bool is_binding; // it is more than a convention, so --model-variant may not contradict it
 } VariantStatement;
 
 struct Variant {

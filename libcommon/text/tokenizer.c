@@ -279,18 +279,6 @@ static bool check_nothing_is_added(const JsonFile *config, Error *error) {
     return true;
 }
 
-// Without these, a prompt's template would be spelled out in ordinary tokens.
-static bool require_chat_tokens(const Opening *opening, Error *error) {
-    static const char *const names[] = {"<|im_start|>", "<|im_end|>", "<think>", "</think>"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (keep_whole(opening->tokenizer, names[i]) < 0)
-            return fail(error,
-                        "%s lacks the chat token \"%s\"; use the model's own tokenizer, with its " CONFIG_FILE
-                        " beside it",
-                        opening->path, names[i]);
-    return true;
-}
-
 // A merges.txt that was cut short still parses, and would give other ids.
 static bool check_merges(const Opening *opening, const char *merges_path, Error *error) {
     const Tokenizer *tokenizer = opening->tokenizer;
@@ -310,7 +298,7 @@ bool tokenizer_open_byte_level(const char *path, const char *merges_path, Tokeni
     bool ok =
         load_bpe(&opening, merges_path, KIND_BYTE_LEVEL, error) && load_config(&opening, error) &&
         (merges_path ? load_tokens_beside(&opening, error) : qwen_words_check_steps(&opening.whole, error)) &&
-        check_nothing_is_added(&opening.config, error) && require_chat_tokens(&opening, error) &&
+        check_nothing_is_added(&opening.config, error) &&
         resolve_special_token(&opening, "pad_token", "<|endoftext|>", &t->pad_id, error) &&
         check_merges(&opening, merges_path, error) && qwen_words_create(&t->qwen_words, error);
     return finish_opening(&opening, ok, tokenizer);
@@ -360,6 +348,10 @@ void tokenizer_close(Tokenizer *tokenizer) {
         free(tokenizer->added[i].text);
     free(tokenizer->added);
     free(tokenizer);
+}
+
+bool tokenizer_keeps_whole(const Tokenizer *tokenizer, const char *text) {
+    return find_added(tokenizer, text) != NULL;
 }
 
 int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit) {

@@ -22,7 +22,7 @@ typedef struct Tokenizer Tokenizer;
 
 // `path` is vocab.json; or, with a NULL `merges_path`, tokenizer.json. The ids are the same.
 bool tokenizer_open_clip(const char *path, const char *merges_path, Tokenizer **tokenizer, Error *error);
-// Qwen3's, from the same two forms. It has no start or end token, and fails if the chat tokens are missing.
+// Qwen3's, from the same two forms. It has no start or end token.
 bool tokenizer_open_byte_level(const char *path, const char *merges_path, Tokenizer **tokenizer,
                                Error *error);
 bool tokenizer_open_t5(const char *path, Tokenizer **tokenizer, Error *error);
@@ -30,6 +30,9 @@ void tokenizer_close(Tokenizer *tokenizer); // accepts NULL
 
 // Makes a CLIP tokenizer CLIP-G's, which pads with "!" and takes that for one token wherever it stands.
 void tokenizer_pad_as_clip_g(Tokenizer *tokenizer);
+
+// Whether the text is an added token, which gives one id wherever it stands.
+bool tokenizer_keeps_whole(const Tokenizer *tokenizer, const char *text);
 
 // The length that its config pads to, or `limit` if that is less or the config gives none.
 int64_t tokenizer_length(const Tokenizer *tokenizer, int64_t limit);

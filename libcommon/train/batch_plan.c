@@ -21,8 +21,7 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
     int64_t floats = plan->micro_batch * graphs->window.width +
                      (graphs->adapter ? 4 * adapter_largest_part(graphs->adapter) : 0) +
                      data_most_step_tokens(&r->data);
-    int64_t loader_bytes =
-        loader_host_bytes(&r->data, plan->micro_batch, runtime_precision(r->model->runtime));
+    int64_t loader_bytes = loader_host_bytes(&r->data, plan->micro_batch, step_graphs_text_type(graphs));
     return (RuntimeNeeds){
         .host_bytes = r->job.host_bytes + STATE_FILE_HOST_BYTES + floats * (int64_t)sizeof(float) +
                       order_host_bytes(&r->data.order) + loader_bytes +
@@ -38,9 +37,11 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
 
 static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses_update) {
     BatchPlan plan = {micro_batch, fuses_update, .reserved_bytes = r->reserved_bytes};
+    // On the CPU the other passes' graphs come out of the same budget, and a larger micro-batch has more.
+    bool others_count = micro_batch > 1 && runtime_device(r->model->runtime)->kind != DEVICE_CUDA;
     StepGraphs graphs;
     step_graphs_build(&graphs, (StepSpec){r->model, &r->data, &r->recipe, micro_batch, fuses_update},
-                      LARGEST_PASS);
+                      others_count ? EVERY_PASS : LARGEST_PASS);
     RuntimeNeeds needs = batch_plan_needs(r, &plan, &graphs);
     plan.cost = runtime_try_plan(r->model->runtime, &needs);
     step_graphs_release(&graphs);

@@ -32,21 +32,16 @@ struct Loader {
     Error error;          // of that one
 };
 
-// Texts may pass fp16's range, and a model that needs them whole then takes them in fp32.
-static DType text_type_for(DType precision) {
-    return precision == DTYPE_F16 ? DTYPE_F32 : precision;
-}
-
 // No pass has more samples, image tokens or text tokens.
 static PassShape bounding_shape(const TrainData *d, int64_t micro_batch) {
     return data_shape(d, d->largest, micro_batch, d->longest_text);
 }
 
-int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType precision) {
+int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType text_type) {
     PassShape shape = bounding_shape(d, micro_batch);
     int64_t sample_bytes =
         (2 + d->has_masks) * data_latent_count(d, d->largest) * (int64_t)sizeof(float) +
-        text_elements(d->config, TEXT_SEQUENCE, shape.text_tokens) * dtype_bytes(text_type_for(precision));
+        text_elements(d->config, TEXT_SEQUENCE, shape.text_tokens) * dtype_bytes(text_type);
     // Reading a record takes a few copies of it.
     return (SLOTS * micro_batch + 6) * sample_bytes + SLOTS * token_layout_bytes(d->config, shape) +
            order_host_bytes(&d->order);
@@ -136,11 +131,10 @@ static float *new_floats(Loader *l, int64_t count) {
     return pool_keep(&l->arrays, NEW(float, count));
 }
 
-bool loader_start(RankSplit split, DType precision, int64_t steps, Loader **loader, Error *error) {
+bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error) {
     const TrainData *d = split.data;
     PassShape shape = bounding_shape(d, split.micro_batch);
     int64_t latent_count = data_latent_count(d, d->largest);
-    DType text_type = text_type_for(precision);
     Loader *l = *loader = NEW(Loader, 1);
     *l = (Loader){.split = split,
                   .steps = steps,

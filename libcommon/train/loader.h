@@ -20,11 +20,11 @@ typedef struct {
 
 typedef struct Loader Loader;
 
-int64_t loader_host_bytes(const TrainData *data, int64_t micro_batch, DType precision);
+int64_t loader_host_bytes(const TrainData *data, int64_t micro_batch, DType text_type);
 
 // Prepares a rank's share of `steps` steps. The data outlives the loader, which must be stopped even
 // if this fails.
-bool loader_start(RankSplit split, DType precision, int64_t steps, Loader **loader, Error *error);
+bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error);
 void loader_stop(Loader *loader); // accepts NULL
 
 // Waits for the next micro-batch, which lasts until the next call. Once one could not be read,

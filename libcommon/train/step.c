@@ -29,7 +29,7 @@ bool stepper_start_loader(Stepper *s, Error *error) {
     s->split =
         (RankSplit){s->data, s->graphs->spec.micro_batch, s->at.samples, runtime_device(s->runtime)->rank,
                     runtime_needs_lockstep(s->runtime, s->graphs->largest)};
-    return loader_start(s->split, runtime_precision(s->runtime), s->options->total_steps - s->at.step,
+    return loader_start(s->split, step_graphs_text_type(s->graphs), s->options->total_steps - s->at.step,
                         &s->loader, error);
 }
 

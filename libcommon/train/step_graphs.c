@@ -60,6 +60,10 @@ bool step_graphs_check_targets(const StepGraphs *s, Error *error) {
     return adapter_targets_check(&s->targets, modules, s->adapter->layer_count, error);
 }
 
+DType step_graphs_text_type(const StepGraphs *s) {
+    return graph_input_type(s->largest, transformer_text_sequence(s->spec.data->config)->name);
+}
+
 int64_t step_pass_count(const StepSpec *spec) {
     return spec->recipe->batch_size * spec->recipe->accumulation_steps / spec->micro_batch;
 }

@@ -39,5 +39,8 @@ typedef enum { LARGEST_PASS, EVERY_PASS } PassesWanted;
 void step_graphs_build(StepGraphs *graphs, StepSpec spec, PassesWanted wanted);
 void step_graphs_release(StepGraphs *graphs); // accepts zeroed ones
 
+// The type in which the passes take texts. In fp16 it is fp32 for a model whose texts pass that range.
+DType step_graphs_text_type(const StepGraphs *graphs);
+
 // Fails if --lora-target does not suit the model.
 bool step_graphs_check_targets(const StepGraphs *graphs, Error *error);

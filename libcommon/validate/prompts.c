@@ -48,13 +48,15 @@ static bool can_open_cached_encoders(Cache *cache) {
 // Adds the flags that pass this tool's options on. The cache keeps its model, text length and precision,
 // because others would make a running trainer's records stale.
 static void add_encoder_flags(Pool *command, const ValidateOptions *o, Cache *cache) {
-    // --model may name a transformer with no encoders or other ones, so it is passed on only if the cache's
-    // own model cannot be found.
+    // --model may name a transformer with no encoders or other ones, so it and its variant are passed on only
+    // if the cache's own model cannot be found.
     ModelOptions model = o->model;
-    model.model = NULL;
+    model.model = model.variant = NULL;
     model_options_recall(&model, cache_settings(cache));
-    if (o->model.model && !can_open_cached_encoders(cache))
+    if (o->model.model && !can_open_cached_encoders(cache)) {
         model.model = o->model.model;
+        model.variant = o->model.variant;
+    }
     const char *flags[][2] = {{"cache", o->common.cache}, {"device", o->runtime.device},
                               {"model", model.model},     {"model-variant", model.variant},
                               {"keep-model", "true"},     {"quiet", o->common.quiet ? "true" : NULL}};

@@ -1,7 +1,9 @@
 #include "validate/renderer.h"
 
 #include "adapters/files/load.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "models/vae/published.h"
 
 static int64_t rank_of(const void *ranks, const char *module) {
     return json_get_int(ranks, module);
@@ -49,6 +51,10 @@ static bool read_vae_config(Renderer *r, const TransformerConfig *config, Error 
     if (!model_source_config(r->setup->source, "vae", &file, error) ||
         !vae_builders[config->family->vae].read_config(file, &r->vae, error))
         return false;
+    // It is no error, since the first caches may remember such a VAE.
+    Error foreign;
+    if (!vae_check_family(config->family, vae_traits(&r->vae), file->path, &foreign))
+        log_warning("%s", foreign.message);
     return (r->vae.latent_channels == config->latent_channels && vae_reduction(&r->vae) == LATENT_PX) ||
            fail(error,
                 "%s has %lld channels at 1/%lld size, but the transformer takes %lld at 1/%d; give --vae the "

@@ -176,6 +176,11 @@ bool tasks_list(TaskList *tasks, Error *error) {
         if ((task.output->index->is_busy && !dumps) || task.output->is_skipped ||
             failures_have_target(tasks->failures, target))
             continue;
+        if (target->model && setup_previews_run(tasks->setup, task.output->index))
+            return fail_usage(error,
+                              "%s is a full fine-tune, with a transformer of its own, so it cannot be "
+                              "previewed on %s; give --model the one that it was trained from",
+                              target->output_dir, model_source_name(tasks->setup->source));
         Error fault;
         bool ok = find_work(&task, tasks->setup, &fault);
         bool has_work = task.needs_loss || task.pictures.count;

@@ -228,7 +228,7 @@ SD3=$ROOT/tests/data/random-sd35-medium
         mv away "sd3/$part"
     done
     changes_nothing 1 pooled_projection_dim "${attempt[@]}" --clip-g sd3/text_encoder
-    changes_nothing 1 model_type "${attempt[@]}" --clip-g model
+    changes_nothing 1 "is a T5" "${attempt[@]}" --clip-g model
     changes_nothing 2 "FLUX.1 needs T5" dit-text-encode --model model --t5xxl none
     sed -i '/joint_attention_dim/s/48/32/' sd3/transformer/config.json
     changes_nothing 1 "states of 40 features" "${attempt[@]}" --t5xxl none

@@ -60,6 +60,16 @@ planned_flops() {
     [ "$(planned_flops --cache klein)" = "$usual" ]
 }
 
+@test "a budget that holds one sample's graphs is enough, though a whole batch has more of them" {
+    dit-bucket photos --cache z-image --enable-wildcard --repeats 16 --resolution 32,48,64,80,96 --upscale \
+        --bucket-reso-steps 16 --minimum-image-size 16 --quiet >/dev/null
+    plan=(train --cache z-image --train-batch-size 16 --caption-dropout-probability 0.1 --plan --json)
+    least=$("${plan[@]}" --micro-batch-size 1 | jq '.device_bytes / 1048576 | ceil')
+    for more in 12 24; do
+        "${plan[@]}" --memory-budget $((least + more))M | jq -e .fits
+    done
+}
+
 @test "a dropped caption and a regularisation image's have passes of their own size" {
     mkdir long
     cp photos/square/square-1.* long

@@ -57,7 +57,7 @@ grow_encoder() {
     [ "$(shapes text | uniq)" = "[64,48]" ]
     # The same files, length and width, used as the other family does.
     cp "$ROOT/tests/data/random-z-image/model_index.json" model
-    encodes 8 0 dit-text-encode
+    encodes 8 0 dit-text-encode --max-sequence-length 64
     setting text_tokens 64
     [ "$(shapes text | sort -u | wc -l)" -gt 1 ]
     [ "$(shapes text | jq -c '[.[0]], .[1:]' | paste - - | sed 's/\t\[16\]$//')" = "$(shapes text_ids)" ]

@@ -131,7 +131,9 @@ poke() {
     contains "$output" "ae.safetensors, went with another --model and is dropped"
     run -0 train --max-train-steps 1 --t5xxl absent.safetensors
     contains "$output" "--t5xxl has no effect"
-    refuses 1 "is SD3's, and a FLUX.1 model cannot use its latents" dit-vae-encode "${CPU[@]}" --vae "$DATA/random-sd3"
+    for vae in random-sd3 random-sd3/vae; do
+        leaves_alone cache 1 "is the VAE of SD3, and the model is FLUX.1" dit-vae-encode "${CPU[@]}" --vae "$DATA/$vae"
+    done
 }
 
 @test "a model that moved keeps the separate parts that the cache remembers" {

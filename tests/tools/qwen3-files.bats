@@ -89,6 +89,10 @@ setup() {
     cp "$KLEIN/text_encoder/model.safetensors" ComfyUI/models/qwen.safetensors
     refuses 1 "<think>" dit-text-encode --cache empty "${CPU[@]}" --model klein.safetensors \
         --text-encoder ComfyUI/models/qwen.safetensors
+    dit-text-encode --cache comfy "${CPU[@]}" --tokenizer ComfyUI
+    echo {} >ComfyUI/comfy/text_encoders/qwen25_tokenizer/tokenizer_config.json
+    echo '{"<|endoftext|>": 1}' >ComfyUI/comfy/text_encoders/qwen25_tokenizer/added_tokens.json
+    refuses 1 'lacks the chat token "<|im_start|>"' dit-text-encode --cache comfy "${CPU[@]}"
 }
 
 @test "the tokenizer is found beside the encoder, and CLIP's is not taken for it" {
@@ -213,9 +217,23 @@ END
     refuses 2 "FLUX.2 klein has no such encoder" train --cache klein --t5xxl "$MODEL"
     run -0 dit-vae-encode --cache z-image "${CPU[@]}" --vae "$MODEL"
     [[ $output != *warning* ]]
+    run -0 picture foreign z-image --vae "$DATA/random-sd3"
+    contains "$output" "is the VAE of SD3"
 }
 
-@test "a folder states its variant, and a flag may not contradict it" {
+@test "a text length stays with its family, and within the model's positions" {
+    run -0 dit-text-encode --cache z-image "${CPU[@]}" --model "$KLEIN" --plan
+    contains "$output" "--max-sequence-length 32 was for another family"
+    for _ in dropping dropped; do
+        dit-text-encode --cache klein "${CPU[@]}" --model "$Z_IMAGE"
+        dit-cache stat --cache klein --json | jq -e '.text_tokens == 512'
+    done
+    dit-text-encode --cache z-image "${CPU[@]}" --max-sequence-length 1504
+    refuses 2 "texts of 1504 tokens" dit-text-encode --cache z-image "${CPU[@]}" --max-sequence-length 1505
+    refuses 1 "at most 8192 px" dit-vae-encode --cache z-image "${CPU[@]}" --plan --resolution 8208
+}
+
+@test "a folder states its variant, and a flag may contradict all but is_distilled" {
     for model in klein-distilled z-image-turbo z-image-turbo/transformer; do
         run -0 dit-train --cache "$(sed -E 's/-(dist|turbo).*//' <<<$model)" --model "$DATA/random-$model" "${CPU[@]}" \
             --max-train-steps 1 --rank 1 --output-dir "run-${model//\//-}"
@@ -223,8 +241,18 @@ END
     done
     train --cache z-image --model-variant z-image --max-train-steps 1 --rank 1
     dit-validate output --cache z-image "${CPU[@]}" --model "$Z_IMAGE-turbo" --validation-num-inference-steps 1
-    refuses 2 'is flux2-klein-4b by "is_distilled"' train --cache klein --model-variant flux2-klein-4b-distilled
-    refuses 2 'is z-image-turbo by "shift"' train --cache z-image --model "$Z_IMAGE-turbo" --model-variant z-image
+    refuses 2 'is flux2-klein-4b-distilled by "is_distilled"' train --cache klein --model "$KLEIN-distilled" \
+        --model-variant flux2-klein-4b
+    run -0 train --cache klein --model-variant flux2-klein-4b-distilled --rank 1 --dump-step dump
+    contains "$output" erodes
+
+    overridden=(--cache z-image --model "$Z_IMAGE-turbo")
+    run -0 train "${overridden[@]}" --model-variant z-image --max-train-steps 1 --rank 1 --output-dir overridden
+    [[ $output != *erodes* ]]
+    # Only the base takes a negative prompt.
+    run -0 dit-validate overridden "${overridden[@]}" "${CPU[@]}" --validation-num-inference-steps 1 \
+        --validation-negative-prompt "red!"
+    [[ $output != *"no effect"* ]]
 }
 
 @test "a single file is the base unless a flag says otherwise, and takes the cache's other parts" {
@@ -257,6 +285,17 @@ END
     done
 }
 
+@test "a variant goes with its own model to the encoder of a new prompt" {
+    prepare distilled "$KLEIN-distilled"
+    picture base klein --cache distilled --model klein.safetensors --model-variant flux2-klein-4b --validation-prompt new
+}
+
+@test "a full fine-tune is not previewed on a distilled model" {
+    train --cache z-image --model-type full --max-train-steps 1 --learning-rate 1e-2
+    refuses 2 "cannot be previewed" dit-validate output --cache z-image "${CPU[@]}" --model z-image.safetensors \
+        --model-variant z-image-turbo
+}
+
 @test "a built-in name stands for its hub id, in whichever case that was downloaded" {
     export HF_HUB_CACHE=$PWD/hub
     rm -r z-image # what is on disk comes first
@@ -266,4 +305,21 @@ END
     prepare named z-image
     picture named z-image --cache named
     cmp {z-image,named}.picture
+    picture bare z-image --cache named --model z-image.safetensors
+    cmp {z-image,bare}.picture
+
+    # The name and the id are one model, which keeps its separate parts.
+    dit-vae-encode --cache named "${CPU[@]}" --vae "$MODEL"
+    run -0 dit-vae-encode --cache named "${CPU[@]}" --model z-image
+    [[ $output != *dropped* ]]
+    # A folder that takes the name later does not hide it.
+    train --cache named --model z-image --output-dir z-image --max-train-steps 1 --rank 1
+    train --cache named --output-dir z-image --max-train-steps 2 --rank 1
+    jq -e '.model == "Tongyi-MAI/Z-Image"' z-image/config.json
+
+    # Of a partial download, only the id tells the family.
+    rm hub/*/snapshots/1
+    mkdir hub/models--TONGYI-MAI--Z-Image/snapshots/1
+    cp -rL "$Z_IMAGE"/{text_encoder,tokenizer} hub/*/snapshots/1
+    dit-text-encode --cache named "${CPU[@]}"
 }

@@ -71,12 +71,11 @@ sd3_loads() {
     refuses 1 pos_embed.pos_embed dit-train "${SMALL[@]}"
 }
 
-# qwen3_model_loads VARIANT OTHER_VARIANT ENCODER_WIDTH
+# qwen3_model_loads VARIANT ENCODER_WIDTH
 qwen3_model_loads() {
     make_model "$1"
     encoders_load
-    refuses 2 "which is $1 by" dit-train --model model --model-variant "$2" --plan
-    thinned flux2-klein-4b/text_encoder "s/\b(9728|4096|1024|128)\b/16/g; s/151936/384/; s/2560/$3/" qwen3.safetensors
+    thinned flux2-klein-4b/text_encoder "s/\b(9728|4096|1024|128)\b/16/g; s/151936/384/; s/2560/$2/" qwen3.safetensors
     rm -r model/text_encoder
     transformer_loads --text-encoder qwen3.safetensors --tokenizer "$ROOT/tests/data/random-klein"
     sed -Ei '/"(num|n)_layers"/s/[0-9]+/40/' model/transformer/config.json
@@ -96,27 +95,30 @@ qwen3_model_loads() {
 }
 
 @test "FLUX.2 klein 4B" {
-    qwen3_model_loads flux2-klein-4b flux2-klein-4b-distilled 2560
+    qwen3_model_loads flux2-klein-4b 2560
 }
 
 @test "FLUX.2 klein 4B, distilled" {
-    qwen3_model_loads flux2-klein-4b-distilled flux2-klein-4b 2560
+    qwen3_model_loads flux2-klein-4b-distilled 2560
+    refuses 2 "which is flux2-klein-4b-distilled by" dit-train --model model --model-variant flux2-klein-4b --plan
 }
 
 @test "FLUX.2 klein 9B" {
-    qwen3_model_loads flux2-klein-9b flux2-klein-4b 4096
+    qwen3_model_loads flux2-klein-9b 4096
+    refuses 2 contradicts dit-train --model model --model-variant flux2-klein-4b --plan
 }
 
 @test "FLUX.2 klein 9B, distilled" {
-    qwen3_model_loads flux2-klein-9b-distilled flux2-klein-9b 4096
+    qwen3_model_loads flux2-klein-9b-distilled 4096
+    refuses 2 "which is flux2-klein-9b-distilled by" dit-train --model model --model-variant flux2-klein-9b --plan
 }
 
 @test "Z-Image" {
-    qwen3_model_loads z-image z-image-turbo 2560
+    qwen3_model_loads z-image 2560
 }
 
 @test "Z-Image Turbo" {
-    qwen3_model_loads z-image-turbo z-image 2560
+    qwen3_model_loads z-image-turbo 2560
 }
 
 @test "both VAEs decode" {

@@ -183,9 +183,6 @@ static void byte_level_files_that_would_give_other_ids_are_refused(void **state)
     static const struct {
         const char *files, *file, *old, *new, *complaint;
     } cases[] = {
-        {"qwen/*", "tokenizer_config.json", "<think>", "<thought>", "lacks the chat token \"<think>\""},
-        {"qwen/*", "tokenizer_config.json", "added_tokens_decoder", "other",
-         "lacks the chat token \"<|im_start|>\""},
         {"qwen/*", "tokenizer_config.json", "{", "{\"pad_token\":\"<pad>\",", "lacks the pad_token"},
         {"qwen/*", "tokenizer_config.json", "{", "{\"add_bos_token\":true,", "add_bos_token"},
         {"qwen/*", "tokenizer_config.json", "{", "{\"add_prefix_space\":true,", "add_prefix_space"},

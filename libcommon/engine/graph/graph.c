@@ -58,6 +58,10 @@ int graph_find_buffer(const Graph *g, BufferKind kind, const char *name) {
     return 0;
 }
 
+DType graph_input_type(const Graph *g, const char *name) {
+    return g->buffers[graph_find_buffer(g, BUFFER_INPUT, name)].type;
+}
+
 Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols) {
     assert(rows > 0 && cols > 0);
     return graph_add_buffer(g, (Buffer){.kind = BUFFER_ACTIVATION, .type = type, .rows = rows, .cols = cols});

@@ -41,6 +41,7 @@ Tensor graph_tensor(Graph *g, DType type, int64_t rows, int64_t cols);
 // The host writes every input before each run, and may read outputs after it. An output is a whole buffer.
 Tensor graph_input(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
 void graph_output(Graph *g, const char *name, Tensor t);
+DType graph_input_type(const Graph *g, const char *name);
 
 // Sets the prefix of the weight names that follow.
 void graph_scope(Graph *g, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -59,7 +60,8 @@ Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_
 // segment, named scope + segment.name + suffix, as the layout describes.
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols);
-// The same for a matrix from another component's files, in the graph's type. It is never trained or quantized.
+// The same for a matrix from another component's files, in the graph's type. It is never trained or
+// quantized.
 Tensor graph_weight_from(Graph *g, const char *component, const Segment *segments, int count,
                          const char *suffix, int64_t cols);
 

@@ -25,8 +25,8 @@ typedef struct {
     int64_t key_heads;
     bool has_qk_norm;
     double rope_theta;
-    int states[MAX_KEPT_STATES]; // that it gives side by side, each as the count of layers before it;
-                                 // ascending
+    // Those that it gives side by side, in ascending order, each as the count of layers before it.
+    int states[MAX_KEPT_STATES];
     int state_count;
 } EncoderConfig;
 

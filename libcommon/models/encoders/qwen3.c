@@ -153,7 +153,7 @@ static Tensor feed_forward(Graph *g, const EncoderConfig *c, Tensor x) {
     Segment segments[] = {{"mlp.gate_proj", d}, {"mlp.up_proj", d}};
     Tensor h = graph_rms_norm(g, x, "post_attention_layernorm", (float)c->epsilon);
     h = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
-    h = graph_activation(g, ACTIVATION_SILU, tensor_cols(h, 0, d), tensor_cols(h, d, d), NO_TENSOR);
+    h = graph_swiglu(g, h, 0, NO_TENSOR);
     return encoder_add_projection(g, x, h, "mlp.down_proj", false);
 }
 

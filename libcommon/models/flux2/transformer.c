@@ -80,11 +80,11 @@ static Tensor conditioning(Graph *g, const TransformerConfig *c, int64_t samples
 }
 
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
+    (void)c;
     modulation_add_layer(layers, 6, SHARED_TXT_MODULATION);
     modulation_add_layer(layers, 6, SHARED_IMG_MODULATION);
     modulation_add_layer(layers, 3, SHARED_SINGLE_MODULATION);
     modulation_add_layer(layers, 2, FINAL_MODULATION);
-    (void)c;
 }
 
 // Black Forest Labs fitted one line for 10 steps and one for 200, and take the second for large pictures.

@@ -198,6 +198,16 @@ static void list_modulation(const TransformerConfig *c, ModulationLayers *layers
     modulation_add_layer(layers, 1, FINAL_MODULATION)->takes_silu = true;
 }
 
+// diffusers looks the angles up in tables of these lengths. The image's place is one past its extended text.
+static bool read_position_limits(const JsonFile *file, TransformerConfig *c, Error *error) {
+    int64_t lengths[] = {1024, 512, 512};
+    bool ok = json_file_ints(file, "axes_lens", JSON_OPTIONAL, 2, 1 << 20, lengths, COUNT_OF(lengths),
+                             &(int){0}, error);
+    c->most_text_tokens = (lengths[0] - 2) / Z_IMAGE_TOKEN_MULTIPLE * Z_IMAGE_TOKEN_MULTIPLE;
+    c->grid = min_i64(lengths[1], lengths[2]);
+    return ok;
+}
+
 static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error) {
     if (json_is_number(json_object_get(file->root, "siglip_feat_dim")))
         return fail(error,
@@ -224,7 +234,7 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
         json_pack("{s:[i], s:[i], s:I, s:b, s:f, s:f}", "all_patch_size", PATCH, "all_f_patch_size", 1,
                   "n_kv_heads", (json_int_t)c->heads, "qk_norm", true, "norm_eps", 1e-5, "t_scale", 1000.0);
     return config_supports(file, JSON_OPTIONAL, design, error) &&
-           rope_read_config(file, "axes_dims", c, error);
+           rope_read_config(file, "axes_dims", c, error) && read_position_limits(file, c, error);
 }
 
 const Architecture z_image_architecture = {.class_name = "ZImageTransformer2DModel",
