@@ -132,3 +132,11 @@ validates_as_released() {
             '$now[-1].loss / $released[1].loss - 1 | fabs < 1e-5'
     done
 }
+
+@test "a cache that was made with another family's --vae, which the release only warned of, still trains" {
+    # This leaves the settings that the release would have: that VAE's, and no family.
+    list flux
+    dit-vae-encode --cache flux-cache --model sd3 --vae sd3/vae --device cpu --threads 1
+    run -0 dit-train --cache flux-cache --model flux --device cpu --threads 1 --max-train-steps 1 --rank 1
+    contains "$output" "is SD3's, and a FLUX.1 model cannot use its latents"
+}
