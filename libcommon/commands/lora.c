@@ -9,6 +9,7 @@
 #include "base/inputs.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "cache-format/cache.h"
 #include "checkpoint/output.h"
 #include "cli/tool.h"
 #include "model_files/export.h"
@@ -165,12 +166,24 @@ static bool write_merged(const LoraSettings *settings, ModelSource *source, cons
     return model_export_folder(export, path, error);
 }
 
+// A cache, if there is one, may know which variant the model is. The merge records that.
+static bool open_base(const LoraSettings *settings, ModelSource **source, Error *error) {
+    const char *folder = settings->common.cache;
+    Error unreadable;
+    Cache *cache =
+        settings->model && cache_exists(folder) ? cache_open(folder, CACHE_READ, &unreadable) : NULL;
+    bool ok = model_source_open_recalled(&(ModelOptions){.model = settings->model},
+                                         cache ? cache_settings(cache) : NULL, folder, source, error);
+    cache_close(cache);
+    return ok;
+}
+
 static bool merge(const LoraSettings *settings, const char *input, const char *output, Error *error) {
     AdapterFile file = {0};
     ModelSource *source;
     ModelExport export = {.adapter = &file, .strength = settings->strength};
     export.has_type = choose_type(settings, &export.type);
-    bool ok = model_source_open(&(ModelOptions){.model = settings->model}, &source, error) &&
+    bool ok = open_base(settings, &source, error) &&
               model_source_config(source, "transformer", &export.base.config, error) &&
               model_source_tensors(source, "transformer", &export.base.tensors, error) &&
               open_adapter(settings, input, source, &file, error);

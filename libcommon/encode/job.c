@@ -115,13 +115,9 @@ static bool read_transformer(EncodeJob *job, Error *error) {
 }
 
 static bool open_model(EncodeJob *job, Error *error) {
-    ModelOptions model = job->options->model;
-    model_options_recall(&model, job->remembered);
-    if (!model_source_open(&model, &job->source, error)) {
-        if (model.model && !job->options->model.model)
-            error_prefix(error, "the model that cache %s remembers", job->options->common.cache);
+    if (!model_source_open_recalled(&job->options->model, job->remembered, job->options->common.cache,
+                                    &job->source, error))
         return false;
-    }
     job->family = model_source_family(job->source);
     job->has_files = !(job->is_plan && model_source_is_builtin(job->source));
 

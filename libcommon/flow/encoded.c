@@ -7,14 +7,9 @@
 
 bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
                       TransformerConfig *config, Error *error) {
-    ModelOptions model = *options;
-    model_options_recall(&model, cache ? cache_settings(cache) : NULL);
-    *source = NULL;
-    if (!model_source_open(&model, source, error))
-        return model.model && !options->model
-                   ? fail_within(error, "the model that cache %s remembers", cache_folder(cache))
-                   : false;
-    return model_source_transformer(*source, config, error);
+    return model_source_open_recalled(options, cache ? cache_settings(cache) : NULL,
+                                      cache ? cache_folder(cache) : NULL, source, error) &&
+           model_source_transformer(*source, config, error);
 }
 
 // The cache notes a size under `setting`, once `tool` has run.

@@ -14,14 +14,15 @@
 
 // Looks for `part`'s weights or tokenizer, and leaves the component as it is if it has been located, if the
 // flag was not given, or if the location lacks that tokenizer.
-static bool try_location(ModelLocation *location, PartKind part, Component *component, Error *error) {
+static bool try_location(const Family *family, ModelLocation *location, PartKind part, Component *component,
+                         Error *error) {
     if (component->location || !location->name)
         return true;
     if (!location_find(location, error))
         return false;
     if (component->kind == COMPONENT_NETWORK)
         component->directory = find_part_folder(location, part, component->name);
-    else if (!find_tokenizer_folder(location, part, &component->directory, error))
+    else if (!find_tokenizer_folder(location, family, part, &component->directory, error))
         return false;
     component->location = component->directory ? location : NULL;
     return true;
@@ -30,11 +31,12 @@ static bool try_location(ModelLocation *location, PartKind part, Component *comp
 static bool locate_tokenizer_of_file(ModelSource *source, Component *component, Error *error) {
     const Part *encoder = &model_parts[component->part];
     PartKind stand_in = encoder->tokenizer.stand_in;
-    if (!try_location(&source->above, component->part, component, error))
+    if (!try_location(source->family, &source->above, component->part, component, error))
         return false;
     component->tokenizer.is_stand_in = stand_in && !component->location;
-    if (stand_in && !(try_location(&source->locations[PART_TOKENIZER], stand_in, component, error) &&
-                      try_location(&source->above, stand_in, component, error)))
+    if (stand_in &&
+        !(try_location(source->family, &source->locations[PART_TOKENIZER], stand_in, component, error) &&
+          try_location(source->family, &source->above, stand_in, component, error)))
         return false;
     return component->location ||
            fail(error,
@@ -55,11 +57,11 @@ bool component_locate(ModelSource *source, const char *name, Component **located
         return true;
     PartKind flag = component->kind == COMPONENT_TOKENIZER ? PART_TOKENIZER : component->part;
     ModelLocation *model = &source->locations[PART_TRANSFORMER], *separate = &source->locations[flag];
-    if (separate != model && !try_location(separate, component->part, component, error))
+    if (separate != model && !try_location(source->family, separate, component->part, component, error))
         return false;
     bool is_in_folder = model->path && directory_has(model->path, name);
     if (flag == PART_TOKENIZER && !is_in_folder &&
-        !try_location(&source->near_encoder, component->part, component, error))
+        !try_location(source->family, &source->near_encoder, component->part, component, error))
         return false;
     if (component->location || (source->builtin && !is_in_folder))
         return true;
@@ -90,6 +92,18 @@ static bool locate_files(ModelSource *source, const char *name, Component **comp
         "--model %s is a description until the Hugging Face cache has the %s of %s; give a diffusers "
         "folder or a single file, or %s",
         model, name, id, advice);
+}
+
+const char *model_source_name(const ModelSource *source) {
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    return source->builtin && model->path ? builtin_model_hub_id(source->builtin) : model->name;
+}
+
+const char *model_source_component(const ModelSource *source, PartKind part) {
+    for (const Component *c = source->components; c < source->components + source->component_count; c++)
+        if (part == (c->kind == COMPONENT_TOKENIZER ? PART_TOKENIZER : c->part))
+            return c->name;
+    return NULL;
 }
 
 bool model_source_has_files(ModelSource *source, const char *name) {

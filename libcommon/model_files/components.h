@@ -30,6 +30,7 @@ struct ModelSource {
     ModelLocation near_encoder; // likewise at or above a separate encoder
     json_t *builtin;            // or NULL
     const Family *family;
+    int64_t text_width;     // that the transformer takes of a language model; 0 if that is not known
     const Variant *variant; // as model_source_variant gives it
     bool variant_is_given;
     const Variant *stated_variant;              // by the model's files, where no flag says otherwise; or NULL
@@ -44,12 +45,13 @@ bool component_locate(ModelSource *source, const char *name, Component **located
 char *component_file(const Component *component, const char *name, Error *error);
 
 // Fails if the tensors that were given for a VAE or an encoder are another part's, or another model's.
-bool component_check_fit(ModelSource *source, const Component *component, const TensorFiles *files,
+bool component_check_fit(const ModelSource *source, const Component *component, const TensorFiles *files,
                          Error *error);
 
-// Sets the locations of the parts that a model takes over from the one that a cache remembers. Returns the
-// remembered variant if this is a copy of that model, or else NULL. `remembered` may be NULL.
-const char *source_recall(ModelSource *source, const json_t *remembered);
+// Sets the locations of the parts that a model takes over from the one that a cache remembers. Returns that
+// one's variant if this is a copy of it, or else NULL. `cached` is that model, or NULL if it does not open.
+// `remembered` may be NULL too.
+const char *source_recall(ModelSource *source, const json_t *remembered, ModelSource *cached);
 
 // `given` is the flag's and `of_copy` source_recall's; either may be NULL. Fails if the flag contradicts the
 // model. A variant that files can state is noted in the transformer's config, and so in what is saved.

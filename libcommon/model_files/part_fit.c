@@ -20,26 +20,22 @@ static char *users_of_width(int64_t width) {
     return names;
 }
 
-static bool check_language_model(ModelSource *source, const Component *encoder, const TensorFiles *files,
-                                 Error *error) {
+static bool check_language_model(const ModelSource *source, const Component *encoder,
+                                 const TensorFiles *files, Error *error) {
     int64_t width = shape_of(files, 1, "embed_tokens.weight"), states = 0;
-    const JsonFile *transformer;
-    Error absent;
-    if (!width || !model_source_config(source, "transformer", &transformer, &absent))
-        return true;
     while (family_encoder(source->family, encoder->part)->kept_states[states])
         states++;
-    int64_t needed = json_get_int(transformer->root, source->family->text->width_key) / max_i64(states, 1);
-    if (!needed || width == needed)
+    int64_t needed = source->text_width / max_i64(states, 1);
+    if (!width || !needed || width == needed)
         return true;
     AUTO_FREE char *users = users_of_width(width);
     return fail(error, "%s %s is %lld wide%s%s, and --model %s takes a %s that is %lld wide; give its own",
                 encoder->location->flag, encoder->location->name, (long long)width, users ? ", as for " : "",
-                users ? users : "", model_source_name(source), model_parts[encoder->part].title,
-                (long long)needed);
+                users ? users : "", source->locations[PART_TRANSFORMER].name,
+                model_parts[encoder->part].title, (long long)needed);
 }
 
-bool component_check_fit(ModelSource *source, const Component *component, const TensorFiles *files,
+bool component_check_fit(const ModelSource *source, const Component *component, const TensorFiles *files,
                          Error *error) {
     VaeTraits vae = {.channels = shape_of(files, 1, "decoder.conv_in.weight")};
     return check_part_tensors(component->location, files, source->family, component->part, error) &&

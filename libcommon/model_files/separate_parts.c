@@ -102,15 +102,17 @@ static const char *tokenizer_folder(const char *path, PartKind encoder) {
                                                                                                    : NULL;
 }
 
-bool find_tokenizer_folder(const ModelLocation *location, PartKind encoder, char **directory, Error *error) {
+bool find_tokenizer_folder(const ModelLocation *location, const Family *family, PartKind encoder,
+                           char **directory, Error *error) {
     const char *folder = tokenizer_folder(location->path, encoder);
     *directory = !folder ? NULL : folder[0] ? path_join(location->path, folder) : string_copy(location->path);
-    for (PartKind other = PART_FIRST_TEXT; !folder && other < PART_TOKENIZER; other++)
-        folder = tokenizer_folder(location->path, other);
-    return folder || fail(error,
-                          "--tokenizer %s has no tokenizer; give a ComfyUI checkout, a diffusers folder, or "
-                          "a folder with a tokenizer.json, or a vocab.json and merges.txt",
-                          location->name);
+    for (const FamilyEncoder *other = family->encoders; !folder && other->folder; other++)
+        folder = tokenizer_folder(location->path, other->part);
+    return folder ||
+           fail(error,
+                "--tokenizer %s has no tokenizer of %s; give a ComfyUI checkout, a diffusers folder, or "
+                "a folder with a tokenizer.json, or a vocab.json and merges.txt",
+                location->name, family->title);
 }
 
 char *find_tokenizers_above(const char *path, PartKind encoder) {

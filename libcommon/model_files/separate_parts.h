@@ -3,13 +3,15 @@
 #pragma once
 
 #include "model_files/location.h"
-#include "models/parts.h"
+#include "models/family.h"
 
 // `name` is the part's folder in the pipelines of the model's own family.
 char *find_part_folder(const ModelLocation *location, PartKind part, const char *name);
 
-// `*directory` is NULL if the location has only other encoders' tokenizers. Fails if it has none at all.
-bool find_tokenizer_folder(const ModelLocation *location, PartKind encoder, char **directory, Error *error);
+// `*directory` is NULL if the location has only other encoders' tokenizers. Fails if it has none of the
+// family's.
+bool find_tokenizer_folder(const ModelLocation *location, const Family *family, PartKind encoder,
+                           char **directory, Error *error);
 
 // The nearest folder above a path that is a ComfyUI checkout or a pipeline with this encoder's kind of
 // tokenizer, or NULL.

@@ -6,6 +6,7 @@
 #include "model_files/hub.h"
 #include "model_files/identify.h"
 #include "model_files/separate_parts.h"
+#include "model_files/unsupported.h"
 #include "models/builtin.h"
 
 static void add_component(ModelSource *source, const char *name, ComponentKind kind, PartKind part) {
@@ -24,8 +25,14 @@ static bool identify_model(ModelSource *source, PipelineFolder *found, Error *er
         model->path = id ? hub_find_snapshot(id) : NULL;
         return true;
     }
-    if (!location_find(model, error))
+    if (!location_find(model, error)) {
+        // Better than the advice to download it.
+        AUTO_FREE char *title = unsupported_by_hub_id(model->name);
+        if (title)
+            error_set(error, STATUS_FAILED, "--model %s is %s, which is not supported; give a %s model",
+                      model->name, title, family_titles());
         return false;
+    }
     if (!model->is_file)
         return identify_folder(model, found, error);
     const TensorFiles *files;
@@ -83,6 +90,11 @@ static bool add_other_components(ModelSource *source, const PipelineFolder *fold
 
 // A part of another model is refused even by a tool that would not read it. One that is merely absent is not.
 static bool check_given_parts(ModelSource *source, const ModelOptions *options, Error *error) {
+    const JsonFile *transformer;
+    Error absent;
+    if (family_encoder(source->family, PART_LANGUAGE_MODEL) &&
+        model_source_config(source, "transformer", &transformer, &absent))
+        source->text_width = json_get_int(transformer->root, source->family->text->width_key);
     for (const Component *c = source->components + 1; c < source->components + source->component_count; c++)
         if (c->kind == COMPONENT_NETWORK && options->parts[c->part] &&
             !model_source_tensors_if_any(source, c->name) && c->is_misfit)
@@ -90,7 +102,8 @@ static bool check_given_parts(ModelSource *source, const ModelOptions *options, 
     return true;
 }
 
-bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
+static bool open_beside(const ModelOptions *options, ModelSource *cached, ModelSource **source,
+                        Error *error) {
     ModelSource *opened = NEW(ModelSource, 1);
     for (PartKind part = 0; part < PART_COUNT; part++)
         opened->locations[part] = location_new(
@@ -100,7 +113,7 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
     *source = NULL;
     bool ok = identify_model(opened, &found, error);
     opened->family = found.family;
-    const char *variant_of_copy = ok ? source_recall(opened, options->remembered) : NULL;
+    const char *variant_of_copy = ok ? source_recall(opened, options->remembered, cached) : NULL;
     if (!ok || !add_other_components(opened, &found, error) ||
         !source_settle_variant(opened, options->variant, variant_of_copy, error) ||
         !check_given_parts(opened, options, error)) {
@@ -117,6 +130,35 @@ bool model_source_open(const ModelOptions *options, ModelSource **source, Error 
     }
     *source = opened;
     return true;
+}
+
+// NULL if there is none, or it does not open.
+static ModelSource *open_remembered(const json_t *remembered) {
+    ModelOptions options = {0};
+    model_options_recall(&options, remembered);
+    ModelSource *source;
+    Error absent;
+    return open_beside(&options, NULL, &source, &absent) ? source : NULL;
+}
+
+bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
+    ModelSource *cached = open_remembered(options->remembered);
+    bool ok = open_beside(options, cached, source, error);
+    model_source_close(cached);
+    return ok;
+}
+
+bool model_source_open_recalled(const ModelOptions *given, const json_t *remembered, const char *cache,
+                                ModelSource **source, Error *error) {
+    ModelOptions options = *given;
+    model_options_recall(&options, remembered);
+    if (model_source_open(&options, source, error))
+        return true;
+    ModelSource *alone = open_remembered(remembered);
+    if (options.model && !given->model && !alone)
+        error_prefix(error, "the model that cache %s remembers", cache);
+    model_source_close(alone);
+    return false;
 }
 
 void model_source_close(ModelSource *source) {
@@ -138,11 +180,6 @@ void model_source_close(ModelSource *source) {
     free(source);
 }
 
-const char *model_source_name(const ModelSource *source) {
-    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
-    return source->builtin && model->path ? builtin_model_hub_id(source->builtin) : model->name;
-}
-
 bool model_source_is_builtin(const ModelSource *source) {
     return source->builtin != NULL;
 }
@@ -162,11 +199,4 @@ const char *model_source_variant(const ModelSource *source) {
 
 const Family *model_source_family(const ModelSource *source) {
     return source->family;
-}
-
-const char *model_source_component(const ModelSource *source, PartKind part) {
-    for (const Component *c = source->components; c < source->components + source->component_count; c++)
-        if (part == (c->kind == COMPONENT_TOKENIZER ? PART_TOKENIZER : c->part))
-            return c->name;
-    return NULL;
 }

@@ -70,6 +70,10 @@ json_t *model_source_to_json(ModelSource *source);
 // or is a bare transformer of the same family.
 void model_options_recall(ModelOptions *options, const json_t *remembered);
 
+// Recalls and opens. A fault in what is remembered, and not in a flag, is reported with the cache's folder.
+bool model_source_open_recalled(const ModelOptions *given, const json_t *remembered, const char *cache,
+                                ModelSource **source, Error *error);
+
 // config.json, or the scheduler's scheduler_config.json.
 bool model_source_config(ModelSource *source, const char *name, const JsonFile **config, Error *error);
 // The transformer's config, used as its variant is.

@@ -40,11 +40,12 @@ static void take_parts_for_copy(ModelSource *source, const json_t *remembered) {
         take_part(source, part, json_get_string(remembered, model_parts[part].setting));
 }
 
-// Whether --model is a file or a folder with a transformer and nothing else.
-static bool is_bare_transformer(const ModelLocation *model) {
+// Whether --model is a file or a folder with no VAE and no encoder.
+static bool is_bare_transformer(const ModelSource *source) {
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
     if (!model->is_file)
-        return model->path && directory_has(model->path, CONFIG_FILE) &&
-               !directory_has(model->path, "transformer");
+        return model->path && !directory_has(model->path, "vae") &&
+               !directory_has(model->path, source->family->encoders->folder);
     TensorFiles *files = NULL;
     Error reported_elsewhere;
     bool is_bare = tensor_files_open(model->path, &files, &reported_elsewhere);
@@ -56,33 +57,29 @@ static bool is_bare_transformer(const ModelLocation *model) {
 
 // A bare transformer of the remembered model's family, such as its distilled variant, has no other parts than
 // those that the cache's records were made with.
-static void take_parts_of_relative(ModelSource *source, const json_t *remembered) {
-    ModelOptions options = {0};
-    model_options_recall(&options, remembered);
-    ModelSource *relative = NULL;
-    Error absent;
-    if (options.model && is_bare_transformer(&source->locations[PART_TRANSFORMER]) &&
-        model_source_open(&options, &relative, &absent) && relative->family == source->family) {
-        const ModelLocation *whole = &relative->locations[PART_TRANSFORMER];
-        const char *holder = whole->path && !is_bare_transformer(whole) ? whole->name : NULL;
-        for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
-            bool is_held =
-                model_source_component(relative, part) && !(part == PART_TOKENIZER && whole->is_file);
-            take_part(source, part, options.parts[part] ? options.parts[part] : is_held ? holder : NULL);
-        }
+static void take_parts_of_relative(ModelSource *source, const ModelSource *relative) {
+    const ModelLocation *whole = &relative->locations[PART_TRANSFORMER];
+    const char *holder = whole->path && !is_bare_transformer(relative) ? model_source_name(relative) : NULL;
+    for (PartKind part = PART_VAE; part < PART_COUNT; part++) {
+        const char *separate = relative->locations[part].name;
+        bool is_held = model_source_component(relative, part) && !(part == PART_TOKENIZER && whole->is_file);
+        take_part(source, part, separate ? separate : is_held ? holder : NULL);
     }
-    model_source_close(relative);
 }
 
-const char *source_recall(ModelSource *source, const json_t *remembered) {
-    const json_t *recorded = json_object_get(remembered, FINGERPRINT_SETTING);
-    json_auto_t *own = json_is_string(recorded) ? transformer_fingerprint(source) : NULL;
-    if (!json_equal(own, recorded)) {
-        take_parts_of_relative(source, remembered);
-        return NULL;
-    }
-    take_parts_for_copy(source, remembered);
-    return json_get_string(remembered, CACHE_MODEL_VARIANT);
+const char *source_recall(ModelSource *source, const json_t *remembered, ModelSource *cached) {
+    ModelSource *relative = cached && cached->family == source->family ? cached : NULL;
+    const Variant *variant = relative ? source_known_variant(relative) : NULL;
+    json_auto_t *original = json_incref(json_object_get(remembered, FINGERPRINT_SETTING));
+    if (variant && !json_is_string(original))
+        original = transformer_fingerprint(relative);
+    json_auto_t *own = json_is_string(original) ? transformer_fingerprint(source) : NULL;
+    bool is_copy = json_equal(own, original);
+    if (is_copy)
+        take_parts_for_copy(source, remembered);
+    if (relative && is_bare_transformer(source))
+        take_parts_of_relative(source, relative);
+    return !is_copy ? NULL : variant ? variant->name : json_get_string(remembered, CACHE_MODEL_VARIANT);
 }
 
 json_t *model_source_to_json(ModelSource *source) {

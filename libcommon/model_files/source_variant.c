@@ -71,8 +71,7 @@ bool source_settle_variant(ModelSource *source, const char *given, const char *o
     bool may_state = source->family->variants->statement.file && model->path &&
                      model_source_config(source, "transformer", &config, &absent);
     Statement stated = may_state ? find_statement(source, config) : (Statement){0};
-    bool outranks_copy = stated.variant && !model->is_file;
-    if (!name_variant(source, given || outranks_copy ? given : of_copy, error))
+    if (!name_variant(source, given || stated.variant ? given : of_copy, error))
         return false;
     if (stated.is_binding && given && source->variant != stated.variant)
         return fail_usage(

@@ -28,6 +28,16 @@ static bool fits_class(const json_t *row, const void *name) {
     return false;
 }
 
+static bool fits_hub_id(const json_t *row, const void *id) {
+    size_t i;
+    const json_t *start;
+    json_array_foreach(json_object_get(row, "hub_ids"), i, start) {
+        if (!strncasecmp(id, json_string_value(start), json_string_length(start)))
+            return true;
+    }
+    return false;
+}
+
 static bool mentions_all(const TensorFiles *files, const json_t *pieces) {
     for (size_t i = 0; i < json_array_size(pieces); i++)
         if (!tensor_files_mention(files, json_string_value(json_array_get(pieces, i))))
@@ -46,6 +56,10 @@ static bool fits_tensors(const json_t *row, const void *files) {
 
 char *unsupported_by_class(const char *class_name) {
     return find_title(UNSUPPORTED_TRANSFORMERS, fits_class, class_name);
+}
+
+char *unsupported_by_hub_id(const char *id) {
+    return find_title(UNSUPPORTED_TRANSFORMERS, fits_hub_id, id);
 }
 
 char *unsupported_by_tensors(UnsupportedList list, const TensorFiles *files) {

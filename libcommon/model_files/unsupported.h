@@ -1,7 +1,8 @@
 // Names for the models and parts that no family reads, from configs/unsupported_models.json.
 //
-// A row there has a "title", and the starts of diffusers' "classes". Each list in its "tensors" holds pieces
-// of names that are all in such a file, and "lacks" is a piece that is not. The first row that fits is taken.
+// A row there has a "title", and the starts of diffusers' "classes" and of "hub_ids". Each list in its
+// "tensors" holds pieces of names that are all in such a file, and "lacks" is a piece that is not. The first
+// row that fits is taken.
 #pragma once
 
 #include "safetensors/safetensors.h"
@@ -14,4 +15,5 @@ typedef enum {
 
 // Each gives a title that the caller frees, or NULL if no row fits.
 char *unsupported_by_class(const char *class_name);
+char *unsupported_by_hub_id(const char *id);
 char *unsupported_by_tensors(UnsupportedList list, const TensorFiles *files);

@@ -1,7 +1,6 @@
 #include "models/supported.h"
 
 #include "base/memory.h"
-#include "models/family.h"
 
 bool config_supports(const JsonFile *file, JsonNeed need, json_t *supported, Error *error) {
     json_auto_t *members = supported;
@@ -16,8 +15,9 @@ bool config_supports(const JsonFile *file, JsonNeed need, json_t *supported, Err
             continue;
         AUTO_FREE char *found = json_dumps(value, JSON_ENCODE_ANY),
                        *wanted = json_dumps(only, JSON_ENCODE_ANY);
-        return fail(error, "%s: \"%s\" is %.200s, and only %s is supported; use this part of a %s model",
-                    file->path, key, found, wanted, family_titles());
+        return fail(error,
+                    "%s: \"%s\" is %.200s, and only %s is supported; use this part of a supported model",
+                    file->path, key, found, wanted);
     }
     return true;
 }

@@ -121,7 +121,7 @@ static ModelOptions model_of_run(Setup *setup, const char *run) {
         return *given;
     // Another folder with the same transformer may state a variant of its own.
     const char *trained_on = json_get_string(config, "model");
-    bool is_other_folder = given->model && !(trained_on && !strcmp(trained_on, model_source_name(source)));
+    bool is_other_folder = !trained_on || strcmp(trained_on, model_source_name(source)) != 0;
     if (!model.variant && !(is_other_folder && model_source_states_variant(source)))
         model.variant = json_get_string(config, "model_variant");
     model_source_close(source);

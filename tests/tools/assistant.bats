@@ -84,7 +84,7 @@ near() {
     train --rank 2 --max-train-steps 1 --assistant-lora helper.safetensors
     contains "$(<output/README.md)" "| assistant_lora | helper.safetensors |"
     dit-lora info "output/$RESULT" --json | jq -e '.settings.assistant_lora == "helper.safetensors"'
-    leaves_alone output 2 "--assistant-lora cannot change" train --rank 2 --max-train-steps 2
+    leaves_alone output 2 "--assistant-lora cannot change, so give it as before" train --rank 2 --max-train-steps 2
     cp "$LORAS/dev-rank4.safetensors" helper.safetensors
     leaves_alone output 2 "--assistant-lora cannot change" train --max-train-steps 2 --resume-from-checkpoint latest
     cp "$ASSISTANT" helper.safetensors

@@ -98,10 +98,11 @@ setup() {
 @test "the tokenizer is found beside the encoder, and CLIP's is not taken for it" {
     mkdir qwen
     cp "$KLEIN"/text_encoder/* qwen
-    encode=(dit-text-encode "${CPU[@]}" --model klein.safetensors --text-encoder qwen --tokenizer "$MODEL")
+    encode=(dit-text-encode "${CPU[@]}" --model klein.safetensors --text-encoder qwen)
     cp -rL "$MODEL/tokenizer" .
     refuses 1 "no Qwen3 tokenizer" "${encode[@]}" --cache empty
     cp "$KLEIN"/tokenizer/tokenizer* qwen
+    refuses 1 "has no tokenizer of FLUX.2 klein" "${encode[@]}" --cache klein --tokenizer "$MODEL"
     run -0 "${encode[@]}" --cache klein
     contains "$output" "encoded 0"
 }
@@ -196,6 +197,7 @@ model_index Flux2Pipeline FLUX.2 dev
 model_index Flux2KleinKVPipeline FLUX.2 klein 9B-KV
 modular_model_index Flux3DistilledModularPipeline FLUX 3
 END
+    HF_HUB_CACHE=$PWD/hub refuses 1 "is FLUX.2 dev, which" train --cache klein --model black-forest-labs/flux.2-DEV
 }
 
 @test "a part of another family is refused by every tool" {
@@ -215,6 +217,7 @@ dev|--vae|$KLEIN/vae/$WEIGHTS|is the VAE of FLUX.2 klein
 END
     refuses 1 "is the VAE of FLUX.1" train --cache klein --vae "$MODEL"
     refuses 2 "FLUX.2 klein has no such encoder" train --cache klein --t5xxl "$MODEL"
+    [[ $stderr != *remembers* ]]
     run -0 dit-vae-encode --cache z-image "${CPU[@]}" --vae "$MODEL"
     [[ $output != *warning* ]]
     run -0 picture foreign z-image --vae "$DATA/random-sd3"
@@ -256,9 +259,13 @@ END
 }
 
 @test "a single file is the base unless a flag says otherwise, and takes the cache's other parts" {
-    run -0 picture assumed z-image --model z-image.safetensors
-    [ "$(grep -c "assumed to be the base" <<<"$output")" = 1 ]
-    cmp {z-image,assumed}.picture
+    run -0 picture assumed klein --model klein.safetensors
+    [ "$(grep -c "assumed to be the base; to say which it is, add --model-variant" <<<"$output")" = 1 ]
+    cmp {klein,assumed}.picture
+    mkdir lone
+    cp -rL "$Z_IMAGE/transformer" lone
+    picture lone z-image --model lone
+    cmp {z-image,lone}.picture
     picture turbo z-image --model "$Z_IMAGE-turbo"
     picture named z-image --model z-image.safetensors --model-variant z-image-turbo
     cmp {turbo,named}.picture
@@ -267,8 +274,20 @@ END
     dit-vae-encode --cache z-image "${CPU[@]}" --model z-image.safetensors --model-variant z-image-turbo
     picture remembered z-image
     cmp {turbo,remembered}.picture
+    single_file z-image z-image.safetensors merged.safetensors --cache z-image
+    header merged.safetensors | jq -e '.__metadata__._dit_variant == "z-image-turbo"'
     picture base z-image --model "$Z_IMAGE"
     cmp {z-image,base}.picture
+}
+
+@test "a copy of the cache's transformer is of its variant, and a run keeps no variant that its model denies" {
+    prepare distilled "$KLEIN-distilled"
+    run -0 train --cache distilled --model klein.safetensors --max-train-steps 1 --rank 1
+    contains "$output" erodes
+    contains "$(cat output/README.md)" 'from_single_file("klein.safetensors"'
+    contains "$(cat output/README.md)" 'from_pretrained("black-forest-labs/FLUX.2-klein-4B", transformer=tuned'
+    train --cache distilled --model "$KLEIN" --model-variant flux2-klein-4b --max-train-steps 1 --rank 1 --output-dir base
+    dit-validate base --cache distilled "${CPU[@]}" --validation-num-inference-steps 1
 }
 
 @test "a merge and a full fine-tune keep their variant" {

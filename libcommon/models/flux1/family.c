@@ -22,7 +22,7 @@ static const Variant variants[] = {
     {"flux1-dev", .text_tokens = 512, .sampling_steps = 28, .sampling_guidance = 3.5},
     {"flux1-schnell", .text_tokens = 256, .sampling_steps = 4, .sampling_guidance = 1,
      .assumed_note = "this FLUX.1 has no guidance input, so it is assumed to be schnell; to say which it is, "
-                     "give dit-text-encode --model-variant flux1-dedistilled or flux1-schnell",
+                     "add --model-variant flux1-dedistilled or flux1-schnell",
      .training_warning = "training on FLUX.1-schnell erodes its four-step sampling; train on FLUX.1-dev, "
                          "whose adapters also work with it, or give --assistant-lora"},
     {"flux1-dedistilled", .same_layers_as = "flux1-schnell", .text_tokens = 512, .sampling_steps = 28,

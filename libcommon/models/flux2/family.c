@@ -1,13 +1,13 @@
 // FLUX.2 klein's row: its files, its text and its variants.
 #include "models/flux2/flux2.h"
 
-#define BASE(name)                                                                                          \
-    {                                                                                                       \
-        name, .statement = {"model_index.json", "is_distilled", 0, true}, .text_tokens = 512,               \
-              .sampling_steps = 50, .sampling_guidance = 4,                                                 \
-              .assumed_note =                                                                               \
-                  "nothing says whether this FLUX.2 klein is distilled, so it is assumed to be the base; "  \
-                  "to say which it is, give dit-text-encode --model-variant " name " or " name "-distilled" \
+#define BASE(name)                                                                                         \
+    {                                                                                                      \
+        name, .statement = {"model_index.json", "is_distilled", 0, true}, .text_tokens = 512,              \
+              .sampling_steps = 50, .sampling_guidance = 4,                                                \
+              .assumed_note =                                                                              \
+                  "nothing says whether this FLUX.2 klein is distilled, so it is assumed to be the base; " \
+                  "to say which it is, add --model-variant " name " or " name "-distilled"                 \
     }
 #define DISTILLED(base)                                                                              \
     {                                                                                                \

@@ -105,8 +105,8 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
     if (has_guidance)
         return fail(
             error,
-            "%s describes FLUX.2 dev, with a guidance input, which is not supported; give --model a %s model",
-            file->path, family_titles());
+            "%s describes FLUX.2 dev, with a guidance input, which is not supported; give --model a klein",
+            file->path);
     if (!mmdit_read_flux_config(file, c, error) ||
         !json_file_double(file, "mlp_ratio", JSON_OPTIONAL, 1, 16, &mlp_ratio, error) ||
         !config_supports(file, JSON_OPTIONAL,

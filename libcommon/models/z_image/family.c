@@ -7,7 +7,7 @@ static const Variant variants[] = {
      .sampling_steps = 50, .sampling_guidance = 6,
      .assumed_note =
          "nothing says whether this Z-Image is Turbo, so it is assumed to be the base; to say which it "
-         "is, give dit-text-encode --model-variant z-image or z-image-turbo"},
+         "is, add --model-variant z-image or z-image-turbo"},
     {"z-image-turbo", .same_layers_as = "z-image",
      .statement = {"scheduler/scheduler_config.json", "shift", 3}, .text_tokens = 512, .sampling_steps = 8,
      .sampling_guidance = 1,

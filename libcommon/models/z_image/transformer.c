@@ -212,8 +212,8 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
     if (json_is_number(json_object_get(file->root, "siglip_feat_dim")))
         return fail(error,
                     "%s describes Z-Image Omni, with a picture encoder, which is not supported; give --model "
-                    "a %s model",
-                    file->path, family_titles());
+                    "Z-Image or its Turbo",
+                    file->path);
     ConfigSize sizes[] = {{"dim", &c->width, 3840, 8, 1 << 16},
                           {"n_heads", &c->heads, 30, 1, 256},
                           {"n_layers", &c->single_blocks, 30, 1, MAX_BLOCKS},

@@ -1,6 +1,7 @@
 #include "train/output/model_card.h"
 
 #include "adapters/files/metadata.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/run_folder.h"
@@ -16,8 +17,9 @@ typedef struct {
     const json_t *metadata;
     const char *single_file;
     const char *base;
-    const char *hub_id;  // of the base model, or of the published one with its sizes; or NULL
-    bool knows_sampling; // its variant is known, and diffusers' pipeline samples it as it should be
+    const char *hub_id;       // of the base model, or of the published one with its sizes; or NULL
+    const char *published_id; // of the variant, whatever its sizes
+    bool knows_sampling;      // its variant is known, and diffusers' pipeline samples it as it should be
     char *text;
 } Card;
 
@@ -91,15 +93,17 @@ static void append_diffusers_use(Card *card) {
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
         return;
     }
-    const char *base = card->hub_id ? card->hub_id : card->base;
+    // A single file is no pipeline, so the other parts are the published model's.
+    bool is_file = !card->hub_id && path_has_suffix(card->base, ".safetensors");
+    const char *base = is_file ? card->published_id : card->hub_id ? card->hub_id : card->base;
     string_append(&card->text, "```python\nimport diffusers, torch\n\n");
-    if (!m->adapter)
-        string_append(&card->text,
-                      "tuned = diffusers.%s.from_pretrained(\"" RUN_MODEL_FOLDER
-                      "\", torch_dtype=torch.bfloat16)\n",
-                      m->config.architecture->class_name);
+    if (!m->adapter || is_file) {
+        string_append(&card->text, "tuned = diffusers.%s", m->config.architecture->class_name);
+        append_quoted(card, m->adapter ? ".from_single_file(" : ".from_pretrained(",
+                      m->adapter ? card->base : RUN_MODEL_FOLDER, ", torch_dtype=torch.bfloat16)\n");
+    }
     string_append(&card->text, "pipeline = diffusers.%s", pipeline->classes[0]);
-    append_quoted(card, ".from_pretrained(", base, m->adapter ? ", " : ", transformer=tuned, ");
+    append_quoted(card, ".from_pretrained(", base, m->adapter && !is_file ? ", " : ", transformer=tuned, ");
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s",
                   m->adapter ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
                              : "");
@@ -173,7 +177,8 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const json_t *met
          is_published = is_identified && !is_derived;
     Card card = {m, metadata, single_file, .knows_sampling = !m->config.variant_is_assumed && !is_derived};
     card.base = recorded(&card, METADATA_BASE_MODEL, json_string_value(title));
-    card.hub_id = hub_is_id(card.base) ? card.base : is_published ? json_get_string(hub, "id") : NULL;
+    card.published_id = json_get_string(hub, "id");
+    card.hub_id = hub_is_id(card.base) ? card.base : is_published ? card.published_id : NULL;
 
     append_front_matter(&card);
     append_text(&card, "# ", recorded(&card, METADATA_TITLE, m->options->run_name), "\n\n");

@@ -47,8 +47,10 @@ static bool check_changes(const TrainOptions *o, const json_t *before, json_t *s
     AUTO_FREE char *changes = settings_describe_changes(before, settings);
     const char *fixed = resume->step ? settings_changed_fixed_flag(before, settings) : NULL;
     if (fixed)
-        return fail_usage(error, "%s holds another run: %s; %s cannot change, so use another --output-dir",
-                          checkpoint ? checkpoint : o->output_dir, changes, fixed);
+        return fail_usage(
+            error,
+            "%s holds another run: %s; %s cannot change, so give it as before, or use another --output-dir",
+            checkpoint ? checkpoint : o->output_dir, changes, fixed);
     if (changes && !o->resume)
         return fail_usage(
             error,
