@@ -93,26 +93,30 @@ char *hub_find_snapshot(const char *id) {
 #define IF_GATED \
     "if it is gated, accept its licence at https://huggingface.co/%s and give your token to 'hf auth login'"
 
+// `hub` is a built-in model's, or NULL. Files are listed where a repository's folders hold more than is read.
+static char *download_command(const char *id, json_t *hub) {
+    json_t *files = json_object_get(hub, "files");
+    // hf's versions disagree on how to give several --include patterns. They agree on names, and on one
+    // pattern; this one leaves out the single-file copies of the weights at the top of a repository.
+    if (!files)
+        return string_format("hf download %s model_index.json && hf download %s --include '*/*'", id, id);
+    json_array_extend(files, json_object_get(hub, "transformer_weights"));
+    char *command = string_format("hf download %s", id);
+    for (size_t i = 0; i < json_array_size(files); i++)
+        string_append(&command, " %s", json_string_value(json_array_get(files, i)));
+    return command;
+}
+
 char *hub_download_advice(const char *id) {
     json_auto_t *model = builtin_model_by_hub_id(id);
-    if (!model) {
-        // hf's versions disagree on how to give several --include patterns. They agree on names, and on one
-        // pattern; this one leaves out the single-file copies of the weights at the top of a repository.
-        return string_format("get it (" IF_GATED
-                             ") with: hf download %s model_index.json && hf download %s --include '*/*'",
-                             id, id, id);
-    }
-    json_t *hub = json_object_get(model, "hub"), *files = json_object_get(hub, "files");
-    json_array_extend(files, json_object_get(hub, "transformer_weights"));
+    json_t *hub = json_object_get(model, "hub");
+    AUTO_FREE char *command = download_command(id, hub);
+    if (!model)
+        return string_format("get it (" IF_GATED ") with: %s", id, command);
     const char *licence = json_get_string(hub, "licence"), *size = json_get_string(hub, "size");
-    char *advice =
-        json_is_true(json_object_get(hub, "gated"))
-            ? string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
-                            "'hf auth login', then get the files (%s) with: hf download %s",
-                            licence, id, size, id)
-            : string_format("get the files (%s, %s; " IF_GATED ") with: hf download %s", size, licence, id,
-                            id);
-    for (size_t i = 0; i < json_array_size(files); i++)
-        string_append(&advice, " %s", json_string_value(json_array_get(files, i)));
-    return advice;
+    return json_is_true(json_object_get(hub, "gated"))
+               ? string_format("accept its licence (%s) at https://huggingface.co/%s, give your token to "
+                               "'hf auth login', then get the files (%s) with: %s",
+                               licence, id, size, command)
+               : string_format("get the files (%s, %s; " IF_GATED ") with: %s", size, licence, id, command);
 }
