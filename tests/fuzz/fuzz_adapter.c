@@ -28,7 +28,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 read_part(layer, DORA_MAGNITUDE, 1, layer->parts[DORA_MAGNITUDE].count);
         }
         fuzz_check(adapter_check_published(&file, &error), &error);
-        adapter_file_covering_target(&file);
+        if (file.family) // as it is for a trainer, which has a model
+            adapter_file_covering_target(&file);
         adapter_print_info(&file);
         json_decref(adapter_merged_metadata(&file));
     }
