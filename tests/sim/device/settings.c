@@ -12,6 +12,8 @@ static const SimCard cards[] = {
     {"a100-40g", "NVIDIA A100-SXM4-40GB (simulated)", 80, 108, 2048, 40300, 430},
     {"l40s", "NVIDIA L40S (simulated)", 89, 142, 1536, 45400, 440},
     {"a40", "NVIDIA A40 (simulated)", 86, 84, 1536, 45400, 280},
+    {"rtx-3060", "NVIDIA GeForce RTX 3060 (simulated)", 86, 28, 1536, 11900, 120},
+    {"rtx-4060", "NVIDIA GeForce RTX 4060 (simulated)", 89, 24, 1536, 7800, 120},
     {"rtx-4090", "NVIDIA GeForce RTX 4090 (simulated)", 89, 128, 1536, 24100, 400},
     {"rtx-5090", "NVIDIA GeForce RTX 5090 (simulated)", 120, 170, 1536, 32100, 500},
     {"rtx-8000", "Quadro RTX 8000 (simulated)", 75, 72, 1024, 45400, 180},
