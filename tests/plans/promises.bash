@@ -66,14 +66,14 @@ runs_as_planned() {
     done
     step=$(jq -cs '.[0] as $first | .[1] | del(.gpu) | with_entries(.value -= $first[.key])' "$COUNTS")
     echo "$step"
-    # What is copied besides is the batch: under 16 MiB a sample.
+    # What is copied besides is the batch: under 18 MiB a sample, of which klein 9B's text is 12.
     local samples=1
     [[ ! $* =~ --train-batch-size\ ([0-9]+) ]] || samples=${BASH_REMATCH[1]}
     jq -e --argjson plan "$plan" --argjson samples "$samples" '
         (.uploaded_bytes + .downloaded_bytes - $plan.streamed_bytes) as $batch_bytes |
         .op_flops == $plan.step_flops + $plan.recomputed_flops and .op_launches == $plan.launches and
         .elementwise_bytes == $plan.elementwise_bytes and .allocations == 0 and .peak_device_bytes == 0 and
-        $batch_bytes > 0 and $batch_bytes < $samples * 16 * pow(2; 20)' <<<"$step"
+        $batch_bytes > 0 and $batch_bytes < $samples * 18 * pow(2; 20)' <<<"$step"
     holds "$(counted refusals) == 0 && $(counted peak_device_bytes) <= $(jq .device_bytes <<<"$plan")"
     holds "$(jq .device_bytes <<<"$plan") <= $(counted peak_device_bytes) * 105 / 100 + 64 * 2**20"
     holds "$(counted peak_pinned_bytes) <= $(jq .host_bytes <<<"$plan")"
