@@ -121,13 +121,6 @@ static bool open_beside(const ModelOptions *options, ModelSource *cached, ModelS
         return false;
     }
     find_unnamed_tokenizers(opened);
-    // Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
-    Error reported_later;
-    for (PartKind part = opened->locations->path ? PART_TRANSFORMER : PART_VAE; part < PART_COUNT; part++) {
-        ModelLocation *location = &opened->locations[part];
-        if (location->name && !location_is_none(location) && location_find(location, &reported_later))
-            inputs_add(location->path);
-    }
     *source = opened;
     return true;
 }
@@ -141,10 +134,22 @@ static ModelSource *open_remembered(const json_t *remembered) {
     return open_beside(&options, NULL, &source, &absent) ? source : NULL;
 }
 
+// Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
+static void protect_parts(ModelSource *source) {
+    Error reported_later;
+    for (PartKind part = source->locations->path ? PART_TRANSFORMER : PART_VAE; part < PART_COUNT; part++) {
+        ModelLocation *location = &source->locations[part];
+        if (location->name && !location_is_none(location) && location_find(location, &reported_later))
+            inputs_add(location->path);
+    }
+}
+
 bool model_source_open(const ModelOptions *options, ModelSource **source, Error *error) {
     ModelSource *cached = open_remembered(options->remembered);
     bool ok = open_beside(options, cached, source, error);
     model_source_close(cached);
+    if (ok)
+        protect_parts(*source);
     return ok;
 }
 

@@ -40,12 +40,16 @@ static void take_parts_for_copy(ModelSource *source, const json_t *remembered) {
         take_part(source, part, json_get_string(remembered, model_parts[part].setting));
 }
 
-// Whether --model is a file or a folder with no VAE and no encoder.
+// Whether --model is a file or a folder with no VAE, encoder or tokenizer.
 static bool is_bare_transformer(const ModelSource *source) {
     const ModelLocation *model = &source->locations[PART_TRANSFORMER];
-    if (!model->is_file)
-        return model->path && !directory_has(model->path, "vae") &&
-               !directory_has(model->path, source->family->encoders->folder);
+    if (!model->is_file) {
+        bool is_bare = model->path && !directory_has(model->path, "vae");
+        for (const FamilyEncoder *encoder = source->family->encoders; is_bare && encoder->folder; encoder++)
+            is_bare = !directory_has(model->path, encoder->folder) &&
+                      !directory_has(model->path, encoder->tokenizer_folder);
+        return is_bare;
+    }
     TensorFiles *files = NULL;
     Error reported_elsewhere;
     bool is_bare = tensor_files_open(model->path, &files, &reported_elsewhere);

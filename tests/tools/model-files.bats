@@ -157,3 +157,21 @@ poke() {
         leaves_alone files 2 "is an input" train --overwrite --dump-step files/$file
     done
 }
+
+@test "a folder with an encoder of its own does not take the cache's" {
+    texts "$MODEL" >/dev/null
+    mkdir part
+    cp -rL "$MODEL"/{transformer,text_encoder_2,tokenizer,tokenizer_2} part
+    truncate -s -64 part/text_encoder_2/model.safetensors
+    truncate -s +64 part/text_encoder_2/model.safetensors # its last values are now zeros
+    run -0 dit-text-encode --cache fresh "${CPU[@]}" --model part --vae "$MODEL" --clip-l "$MODEL"
+    contains "$output" "reused 0"
+}
+
+@test "a merge may be made again while the cache remembers it" {
+    merge=(dit-lora merge --quiet --model "$MODEL" "$DATA/loras/dev-rank4.safetensors" merged --cache fresh)
+    "${merge[@]}"
+    texts "$MODEL" >/dev/null
+    dit-text-encode --cache fresh "${CPU[@]}" --model merged
+    "${merge[@]}"
+}
