@@ -12,11 +12,20 @@ void predictor_release(Predictor *p) {
     free(p->passes.items);
 }
 
+// A graph is built and later looked up by this one rule.
+static bool find_shape(const Predictor *p, const char *text, int64_t width_px, int64_t height_px,
+                       int64_t *length, PassShape *shape, Error *error) {
+    if (!text_lengths_read(&p->lengths, &text, 1, length, error))
+        return false;
+    *shape = (PassShape){1, transformer_text_rows(p->config, *length), width_px, height_px};
+    return true;
+}
+
 bool predictor_add_shape(Predictor *p, const char *text, int64_t width_px, int64_t height_px, Error *error) {
     int64_t length;
-    if (!text_lengths_read(&p->lengths, &text, 1, &length, error))
+    PassShape shape;
+    if (!find_shape(p, text, width_px, height_px, &length, &shape, error))
         return false;
-    PassShape shape = {1, transformer_text_rows(p->config, length), width_px, height_px};
     if (pass_graphs_find(&p->passes, shape))
         return true;
     Graph *g = runtime_graph(p->runtime, "transformer");
@@ -50,9 +59,9 @@ bool predictor_read_text(const Predictor *p, const char *text, int64_t width_px,
                          PredictorText *result, Error *error) {
     *result = (PredictorText){0};
     int64_t length;
-    if (!text_lengths_read(&p->lengths, &text, 1, &length, error))
+    PassShape shape;
+    if (!find_shape(p, text, width_px, height_px, &length, &shape, error))
         return false;
-    PassShape shape = {1, transformer_text_rows(p->config, length), width_px, height_px};
     *result = (PredictorText){shape, pass_graphs_find(&p->passes, shape),
                               text_batch_create(p->config, TEXT_SEQUENCE, shape.text_tokens, DTYPE_F32, 1),
                               token_layout_create(p->config, shape)};

@@ -25,8 +25,5 @@ int64_t token_layout_bytes(const TransformerConfig *config, PassShape shape) {
 
 void token_layout_fill(const TokenLayout *layout, const TransformerConfig *config, PassShape shape,
                        const int64_t *text_lengths) {
-    AUTO_FREE int64_t *lengths = NEW(int64_t, shape.batch);
-    for (int64_t i = 0; i < shape.batch; i++)
-        lengths[i] = text_lengths ? text_lengths[i] : shape.text_tokens;
-    config->architecture->fill_layout(config, shape, lengths, layout);
+    config->architecture->fill_layout(config, shape, text_lengths, layout);
 }

@@ -23,6 +23,6 @@ TokenLayout token_layout_create(const TransformerConfig *config, PassShape shape
 void token_layout_release(TokenLayout *layout); // accepts a zeroed one
 int64_t token_layout_bytes(const TransformerConfig *config, PassShape shape);
 
-// `text_lengths` has the rows of each sample's text record. NULL means that each fills the shape.
+// `text_lengths` has the rows of each sample's text record.
 void token_layout_fill(const TokenLayout *layout, const TransformerConfig *config, PassShape shape,
                        const int64_t *text_lengths);
