@@ -11,7 +11,7 @@
 
 #ifdef __CUDACC__
 
-// Whether the card has ptx_multiply_16.
+// Whether the card has ptx_multiply_16 and ptx_multiply_bytes.
 DEVICE constexpr bool ptx_is_after_turing() {
 #if __CUDA_ARCH__ >= 800
     return true;
@@ -46,9 +46,21 @@ DEVICE void ptx_multiply_16(DType type, float (&sums)[4], const uint32_t (&a)[4]
 #endif
 }
 
+// sums [16, 8] += A [16, 32] B [32, 8], in signed bytes. They lie as the halves of 16-bit elements would.
+DEVICE void ptx_multiply_bytes(int32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+                 "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    __trap();
+#endif
+}
+
 // Four 8 x 8 matrices from shared memory. Lane 8 * m + j names row j of matrix m, aligned to 16 bytes. to[m]
 // receives elements t and t + 1 of that matrix's row g or, transposed, of its column g.
-DEVICE void ptx_load_matrices(uint32_t (&to)[4], const uint16_t *row, bool transposed) {
+DEVICE void ptx_load_matrices(uint32_t (&to)[4], const void *row, bool transposed) {
     uint32_t address = (uint32_t)__cvta_generic_to_shared(row);
 #define LOAD(order)                                                                       \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0,%1,%2,%3}, [%4];" \
@@ -60,6 +72,39 @@ DEVICE void ptx_load_matrices(uint32_t (&to)[4], const uint16_t *row, bool trans
     else
         LOAD("");
 #undef LOAD
+}
+
+// What launch_shared asked for.
+DEVICE void *ptx_shared_memory() {
+    extern __shared__ __align__(128) uint8_t dynamic_shared[];
+    return dynamic_shared;
+}
+
+// Starts to copy 16 aligned bytes from global to shared memory or, unless `present`, to write zeros. `from`
+// must be a valid address either way. Lanes may differ in whether they call it. Turing copies at once.
+DEVICE void ptx_start_copy(void *to, const void *from, bool present) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"((uint32_t)__cvta_generic_to_shared(to)), "l"(from), "r"(present ? 16 : 0)
+                 : "memory");
+#else
+    *(uint4 *)to = present ? *(const uint4 *)from : uint4{};
+#endif
+}
+
+// Makes a group, which may be empty, of the copies that this thread has started since its last group.
+DEVICE void ptx_commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all but this thread's latest PENDING groups. Other threads see the bytes after a barrier.
+template <int PENDING> DEVICE void ptx_await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
 }
 
 #else

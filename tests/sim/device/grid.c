@@ -4,6 +4,7 @@
 #include "tests/sim/device/fiber.h"
 #include "tests/sim/device/report.h"
 #include "tests/sim/device/settings.h"
+#include "tests/sim/device/shared_memory.h"
 
 #include <string.h>
 
@@ -152,6 +153,7 @@ void sim_grid_run(SimKernel kernel, const void *arguments, uint3 grid_size, unsi
     for (uint64_t i = 0; i < count; i++) {
         uint64_t index = block.reverse ? count - 1 - i : i, row = index / grid_size.x;
         sim_place.block = (uint3){index % grid_size.x, row % grid_size.y, row / grid_size.y};
+        sim_shared_start_block(kernel.shared_bytes);
         give_turn(0);
         switch_to(take_idle_fiber());
     }

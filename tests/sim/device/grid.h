@@ -27,6 +27,7 @@ extern SimPlace sim_place; // of the running thread
 typedef struct {
     void (*function)(void);                                      // the kernel, whatever its type
     void (*call)(void (*function)(void), const void *arguments); // runs one thread of it
+    size_t shared_bytes;                                         // dynamic, of each block
 } SimKernel;
 
 void sim_grid_run(SimKernel kernel, const void *arguments, uint3 grid_size, unsigned block_threads);

@@ -106,7 +106,7 @@ cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters..
     arguments.fill(given...);
     static_assert(std::is_trivially_copyable_v<decltype(arguments)> && alignof(decltype(arguments)) <= 16);
     static_assert(sizeof arguments <= 4096, "a kernel takes at most 4 KiB of parameters");
-    SimKernel erased = {(void (*)())kernel, call_kernel<Parameters...>};
+    SimKernel erased = {(void (*)())kernel, call_kernel<Parameters...>, config->dynamicSmemBytes};
     return sim_launch(config, erased, &arguments, sizeof arguments, clears_padding);
 }
 
@@ -116,6 +116,7 @@ cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters..
 
 #define SIM_SITE (SimSite{__FILE__, __LINE__})
 #define __syncthreads() sim_barrier(SIM_SITE)
+#define __syncwarp() sim_warp_meet(SIM_SITE)
 #define __shfl_sync(...) sim::shuffle_from(SIM_SITE, __VA_ARGS__)
 #define __shfl_down_sync(...) sim::shuffle_down(SIM_SITE, __VA_ARGS__)
 #define __shfl_xor_sync(...) sim::shuffle_xor(SIM_SITE, __VA_ARGS__)
@@ -149,6 +150,23 @@ inline unsigned __float_as_uint(float value) {
 
 template <typename T> inline void __stwb(T *address, T value) {
     *address = value;
+}
+
+template <typename T> inline T __ldg(const T *address) {
+    return *address;
+}
+
+// Each of the selector's four low nibbles picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    uint64_t bytes = (uint64_t)high << 32 | low;
+    unsigned picked = 0;
+    for (int i = 0; i < 4; i++)
+        picked |= (unsigned)(bytes >> (selector >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return picked;
+}
+
+inline float __fmul_rn(float a, float b) {
+    return a * b;
 }
 
 inline int __dp4a(int a, int b, int sum) {

@@ -4,6 +4,7 @@
 #include "tests/sim/device/memory.h"
 #include "tests/sim/device/report.h"
 #include "tests/sim/device/settings.h"
+#include "tests/sim/device/shared_memory.h"
 #include "tests/sim/device/streams.h"
 #include "tests/sim/device/tensor_cores.h"
 #include "tests/sim/libraries/context.h"
@@ -13,7 +14,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MAX_GRID_YZ = 65535, MAX_ARGUMENT_BYTES = 4096, MAX_SHARED_BYTES = 48 * 1024 };
+enum { MAX_GRID_YZ = 65535, MAX_ARGUMENT_BYTES = 4096, DEFAULT_SHARED_BYTES = 48 * 1024 };
 
 bool sim_probes_launches;
 
@@ -65,7 +66,32 @@ static void reject_host_pointers(const char *arguments, size_t bytes) {
     }
 }
 
-static cudaError_t check_launch(const cudaLaunchConfig_t *config) {
+// The dynamic shared memory that a launch of this kernel may ask for.
+static size_t *shared_limit(const void *kernel) {
+    typedef struct {
+        const void *kernel;
+        size_t bytes;
+    } Limit;
+    static Limit *limits;
+    static int64_t count;
+    for (int64_t i = 0; i < count; i++)
+        if (limits[i].kernel == kernel)
+            return &limits[i].bytes;
+    Limit limit = {kernel, DEFAULT_SHARED_BYTES};
+    APPEND(limits, count, limit);
+    return &limits[count - 1].bytes;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, int value) {
+    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize)
+        sim_stop("%s: attribute %d is not simulated", __func__, attr);
+    if (value < 0 || (size_t)value > sim_most_shared_bytes())
+        return sim_refuse(cudaErrorInvalidValue, "a limit of %d bytes of shared memory", value);
+    *shared_limit(func) = (size_t)value;
+    return sim_context();
+}
+
+static cudaError_t check_launch(const cudaLaunchConfig_t *config, SimKernel kernel) {
     dim3 grid = config->gridDim, block = config->blockDim;
     if (sim_fault(FAULT_NO_KERNEL_IMAGE))
         return cudaErrorNoKernelImageForDevice;
@@ -74,11 +100,10 @@ static cudaError_t check_launch(const cudaLaunchConfig_t *config) {
     uint64_t threads = (uint64_t)block.x * block.y * block.z;
     if (threads == 0 || threads > SIM_MAX_BLOCK_THREADS)
         return sim_refuse(cudaErrorInvalidConfiguration, "a block of %lu threads", threads);
-    if (config->dynamicSmemBytes > MAX_SHARED_BYTES)
+    if (config->dynamicSmemBytes > *shared_limit((const void *)kernel.function))
         return sim_refuse(cudaErrorInvalidValue, "%zu bytes of shared memory", config->dynamicSmemBytes);
-    if (threads != block.x || threads % SIM_WARP_SIZE || config->dynamicSmemBytes || config->numAttrs)
-        sim_stop(
-            "only 1-D blocks of whole warps, with static shared memory and no attributes, are simulated");
+    if (threads != block.x || threads % SIM_WARP_SIZE || config->numAttrs)
+        sim_stop("only 1-D blocks of whole warps, with no attributes, are simulated");
     return cudaSuccess;
 }
 
@@ -86,7 +111,7 @@ cudaError_t sim_launch(const cudaLaunchConfig_t *config, SimKernel kernel, const
                        size_t argument_bytes, bool padding_cleared) {
     cudaError_t result = sim_context();
     if (result == cudaSuccess)
-        result = check_launch(config);
+        result = check_launch(config, kernel);
     if (result != cudaSuccess)
         return result;
     if (padding_cleared)
