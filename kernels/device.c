@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/loader.h"
+#include "kernels/cuda/work.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/host.h"
 #include "kernels/reference/reference.h"
@@ -73,4 +74,8 @@ int64_t op_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
 
 int64_t op_launches(const DeviceInfo *info, const OpCall *call) {
     return info->kind == DEVICE_CUDA ? cuda_launches(info, call) : 1;
+}
+
+OpWork op_work(const DeviceInfo *info, const OpCall *call) {
+    return info->kind == DEVICE_CUDA ? cuda_work(info, call) : op_plain_work(call);
 }

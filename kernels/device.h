@@ -11,7 +11,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "kernels/ops.h"
+#include "kernels/op_work.h"
 
 typedef enum { DEVICE_REFERENCE, DEVICE_CPU, DEVICE_CUDA } DeviceKind;
 typedef enum { STREAM_COMPUTE, STREAM_COPY, STREAM_COUNT } Stream;
@@ -122,3 +122,5 @@ void device_close(Device *device); // accepts NULL
 int64_t op_workspace_bytes(const DeviceInfo *info, const OpCall *call);
 // Kernel launches and library calls, where no fast path is missing. On a CPU, 1.
 int64_t op_launches(const DeviceInfo *info, const OpCall *call);
+// Its arithmetic and all its memory traffic, where no fast path is missing.
+OpWork op_work(const DeviceInfo *info, const OpCall *call);

@@ -350,15 +350,16 @@ double runtime_flops(const Runtime *r, const Graph *g) {
 }
 
 double runtime_peak_flops(const Runtime *r) {
-    return device_speed(&r->info).peak_flops;
+    return device_speed(&r->info).peak_flops[RATE_16_BIT];
 }
 
 // On a GPU, the time inside fetches and stores includes waits for the device, so it is not used.
 double runtime_streaming_share(const Runtime *r, int64_t steps, double seconds) {
     if (r->info.kind != DEVICE_CUDA)
         return r->executor.streaming_seconds / seconds;
-    double bytes = (double)r->plan.step_cost.streamed_bytes * (double)steps;
-    return fmax(bytes / device_speed(&r->info).bus_bandwidth, r->executor.storage.reading_seconds) / seconds;
+    DeviceSpeed speed = device_speed(&r->info);
+    double copying = (double)r->plan.step_cost.streamed_bytes / speed.copy_bandwidth[COPY_PINNED];
+    return fmax(copying * (double)steps, r->executor.storage.reading_seconds) / seconds;
 }
 
 void runtime_print_profile(const Runtime *r, int64_t steps) {

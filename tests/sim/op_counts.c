@@ -2,6 +2,7 @@
 // the device do. docs/dev/simulator.md lists the fields of DIT_SIM_OPS.
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/work.h"
 #include "kernels/cuda/workspace.h"
 #include "tests/sim/device/grid.h"
 #include "tests/sim/device/report.h"
@@ -57,7 +58,7 @@ bool __wrap_dispatch_op(Device *device, const OpCall *call, Error *error) {
     int64_t flops = (int64_t)op_flops(call);
     sim_counts.op_launches += launches_of(&sim_counts) - launches_of(&before);
     sim_counts.op_flops += flops;
-    sim_counts.elementwise_bytes += flops ? 0 : op_bytes(call);
+    sim_counts.elementwise_bytes += cuda_work(&device->info, call).elementwise_bytes;
     if (sim_settings()->ops_path)
         write_line(&device->info, call, &before);
     return ok;

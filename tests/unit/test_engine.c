@@ -177,12 +177,12 @@ static void release_model(Model *m) {
 
 static Plan plan_model(Model *m, const DeviceInfo *info, int64_t budget, Recompute recompute,
                        bool stream_all) {
-    DeviceSpeed speed = {.flops = 1e9,
-                         .memory_bandwidth = 1e10,
-                         .bus_bandwidth = 1e9,
-                         .link_bandwidth = 1e9,
-                         .file_bandwidth = 1e9 * (double)(m->seed % 5 + 1) / 20,
+    DeviceSpeed speed = {.memory_bandwidth = 1e10,
+                         .thin_bandwidth = 1e10,
+                         .copy_bandwidth = {1e9, 1e9 * (double)(m->seed % 5 + 1) / 20, 1e7, 1e9},
                          .exposed_fraction = 1};
+    for (RateClass rate = 0; rate < RATE_COUNT; rate++)
+        speed.flops[rate] = 1e9;
     Plan plan = plan_create(
         &(PlanRequest){info, speed, m->store, &m->g, 1, .arena_budget = budget, recompute, stream_all});
     assert_ok(program_check(&plan.programs[0], &plan.persistent, &error));

@@ -54,30 +54,45 @@ static bool is_this_card(const json_t *card, const char *name, const DeviceInfo 
            (rest && (!*rest || *rest == '-' || (*rest == ' ' && !isalpha((unsigned char)rest[1]))));
 }
 
-// Training reaches about 60% of the peak FLOP/s, and 80% of the memory's bandwidth. Files reach the bus
-// through the host's threads, which are slower.
+// Files reach the bus through the host's threads, which are slower.
 static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool is_same) {
-    double peak = 1e12 * json_get_number(card, "tflops"), bus = 1e9 * json_get_number(card, "bus_gb_per_s");
-    return (DeviceSpeed){.flops = 0.6 * peak,
-                         .memory_bandwidth = 0.8e9 * json_get_number(card, "memory_gb_per_s"),
-                         .bus_bandwidth = bus,
-                         .link_bandwidth =
-                             info->ranks > MAX_GPUS_PER_HOST ? fmin(bus, NETWORK_BYTES_PER_S) : bus,
-                         .file_bandwidth = fmin(bus, 10e9),
-                         .launch_seconds = 4e-6,
-                         .exposed_fraction = 0.25,
-                         .peak_flops = is_same ? peak : 0};
+    double peak = 1e12 * json_get_number(card, "tflops"), share = json_get_number(card, "sustained");
+    double bus = 1e9 * json_get_number(card, "bus_gb_per_s"),
+           memory = 1e9 * json_get_number(card, "memory_gb_per_s"), products = share * peak;
+    double int8 = 1e12 * json_get_number(card, "int8_tops"),
+           fp8 = fmax(peak, 1e12 * json_get_number(card, "fp8_tflops"));
+    return (DeviceSpeed){.flops = {[RATE_16_BIT] = products,
+                                   [RATE_FP32] = 0.7e12 * json_get_number(card, "fp32_tflops"),
+                                   [RATE_INT8] = 0.76 * share * int8,
+                                   [RATE_FP8] = 0.9 * share * fp8,
+                                   [RATE_THIN] = 0.5 * products,
+                                   [RATE_ATTENTION] = 0.88 * products,
+                                   [RATE_ATTENTION_BACKWARD] = 0.6 * products,
+                                   [RATE_OWN_ATTENTION] = 0.6 * products,
+                                   [RATE_OWN_ATTENTION_BACKWARD] = 0.3 * products},
+                         .memory_bandwidth = 0.8 * memory,
+                         .thin_bandwidth = 0.7 * memory,
+                         .copy_bandwidth = {[COPY_PINNED] = bus,
+                                            [COPY_CACHED] = fmin(bus, 10e9),
+                                            [COPY_DISK] = 2e9,
+                                            [COPY_LINK] = info->ranks > MAX_GPUS_PER_HOST
+                                                              ? fmin(bus, NETWORK_BYTES_PER_S)
+                                                              : bus},
+                         .launch_seconds = 2e-6,
+                         .exposed_fraction = 0.1,
+                         .peak_flops = {[RATE_16_BIT] = is_same ? peak : 0}};
 }
 
 DeviceSpeed device_speed(const DeviceInfo *info) {
     // For a CPU, it assumes cores with AVX2 and a solid-state disk.
-    DeviceSpeed speed = {.flops = 60e9 * (double)max_i64(info->threads, 1),
-                         .memory_bandwidth = 10e9,
-                         .bus_bandwidth = 1e9,
-                         .link_bandwidth = 1e9,
-                         .file_bandwidth = 2e9,
-                         .launch_seconds = 20e-6,
-                         .exposed_fraction = 1};
+    DeviceSpeed speed = {
+        .memory_bandwidth = 10e9,
+        .thin_bandwidth = 10e9,
+        .copy_bandwidth = {[COPY_PINNED] = 1e9, [COPY_CACHED] = 2e9, [COPY_DISK] = 1e9, [COPY_LINK] = 1e9},
+        .launch_seconds = 20e-6,
+        .exposed_fraction = 1};
+    for (RateClass rate = 0; rate < RATE_COUNT; rate++)
+        speed.flops[rate] = 60e9 * (double)max_i64(info->threads, 1);
     JsonFile cards;
     Error ignored;
     if (info->kind != DEVICE_CUDA || !embedded_json_load(CARDS_PATH, &cards, &ignored))

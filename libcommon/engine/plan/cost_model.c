@@ -5,28 +5,79 @@
 // Plans this close to the fastest count as equally fast.
 #define SPEED_TOLERANCE 1.02
 
+// A large product hides the rest of its memory traffic behind its arithmetic. This is why small shapes are
+// slower.
+#define EXPOSED_PRODUCT_BYTES 0.25
+
+static void load_add(Workload *sum, const Workload *part, double times) {
+    for (RateClass rate = 0; rate < RATE_COUNT; rate++)
+        sum->flops[rate] += part->flops[rate] * times;
+    sum->product_bytes += part->product_bytes * times;
+    sum->elementwise_bytes += part->elementwise_bytes * times;
+    sum->thin_bytes += part->thin_bytes * times;
+    sum->launches += part->launches * times;
+    for (CopyKind kind = 0; kind < COPY_KINDS; kind++)
+        sum->copied_bytes[kind] += part->copied_bytes[kind] * times;
+}
+
 void cost_add(Cost *sum, const Cost *part, int64_t times) {
     sum->flops += part->flops * (double)times;
     sum->recomputed_flops += part->recomputed_flops * (double)times;
     sum->elementwise_bytes += part->elementwise_bytes * times;
     sum->adapter_bytes += part->adapter_bytes * times;
-    sum->product_bytes += part->product_bytes * times;
     sum->launches += part->launches * times;
     sum->streamed_bytes += part->streamed_bytes * times;
     sum->file_bytes += part->file_bytes * times;
     sum->exchanged_bytes += part->exchanged_bytes * times;
+    for (Direction direction = 0; direction < DIRECTIONS; direction++)
+        load_add(&sum->loads[direction], &part->loads[direction], (double)times);
+}
+
+void cost_add_op(Cost *cost, Direction direction, const OpWork *work, int64_t launches, bool is_recomputed) {
+    *(is_recomputed ? &cost->recomputed_flops : &cost->flops) += work->flops;
+    cost->elementwise_bytes += work->elementwise_bytes;
+    cost->adapter_bytes += work->adapter_bytes;
+    cost->launches += launches;
+    Workload *load = &cost->loads[direction];
+    load->flops[work->rate] += work->flops;
+    *(work->rate == RATE_THIN ? &load->thin_bytes : &load->product_bytes) += (double)work->product_bytes;
+    load->elementwise_bytes += (double)work->elementwise_bytes;
+    load->thin_bytes += (double)work->adapter_bytes;
+    load->launches += (double)launches;
+}
+
+void cost_add_copy(Cost *cost, Direction direction, CopyKind kind, int64_t bytes) {
+    *(kind == COPY_LINK ? &cost->exchanged_bytes : &cost->streamed_bytes) += bytes;
+    cost->file_bytes += kind == COPY_CACHED || kind == COPY_DISK ? bytes : 0;
+    cost->loads[direction].copied_bytes[kind] += (double)bytes;
+}
+
+static double computing_seconds(const Workload *load, const DeviceSpeed *speed) {
+    double seconds =
+        (load->elementwise_bytes + EXPOSED_PRODUCT_BYTES * load->product_bytes) / speed->memory_bandwidth +
+        load->launches * speed->launch_seconds;
+    for (RateClass rate = 0; rate < RATE_COUNT; rate++)
+        seconds += rate == RATE_THIN ? 0 : load->flops[rate] / speed->flops[rate];
+    // Thin products wait for memory, unless the rank is large.
+    return seconds +
+           fmax(load->thin_bytes / speed->thin_bandwidth, load->flops[RATE_THIN] / speed->flops[RATE_THIN]);
+}
+
+// All copies share one stream.
+static double copying_seconds(const Workload *load, const DeviceSpeed *speed) {
+    double seconds = 0;
+    for (CopyKind kind = 0; kind < COPY_KINDS; kind++)
+        seconds += load->copied_bytes[kind] / speed->copy_bandwidth[kind];
+    return seconds;
 }
 
 double cost_seconds(const Cost *cost, const DeviceSpeed *speed) {
-    // A product hides most of its memory traffic behind its arithmetic.
-    double bytes =
-        (double)(cost->elementwise_bytes + cost->adapter_bytes) + 0.25 * (double)cost->product_bytes;
-    double computing = (cost->flops + cost->recomputed_flops) / speed->flops +
-                       bytes / speed->memory_bandwidth + (double)cost->launches * speed->launch_seconds;
-    double copying = (double)(cost->streamed_bytes - cost->file_bytes) / speed->bus_bandwidth +
-                     (double)cost->exchanged_bytes / speed->link_bandwidth +
-                     (double)cost->file_bytes / speed->file_bandwidth;
-    return fmax(computing, copying) + speed->exposed_fraction * fmin(computing, copying);
+    double seconds = 0;
+    for (const Workload *load = cost->loads; load < cost->loads + DIRECTIONS; load++) {
+        double computing = computing_seconds(load, speed), copying = copying_seconds(load, speed);
+        seconds += fmax(computing, copying) + speed->exposed_fraction * fmin(computing, copying);
+    }
+    return seconds;
 }
 
 static bool is_preferred(const Candidate *a, const Candidate *b) {

@@ -1,33 +1,53 @@
-// The cost model: counts of work and traffic, and a rough estimate of the time that they take. The counts are
-// also reported to the user. The time only ranks plans, and is no measurement.
+// The cost model: counts of work and traffic, and the time that they take at a device's rates. The time ranks
+// plans, and --plan prints it. It is no measurement.
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "kernels/op_work.h"
 
-// The work of an op, a program or a step, on one rank.
+// Where a copy's other end is.
+typedef enum {
+    COPY_PINNED, // host memory that the device reaches by itself
+    COPY_CACHED, // a file in the page cache, which the host's threads read
+    COPY_DISK,   // a file that is not
+    COPY_LINK,   // another rank
+    COPY_KINDS
+} CopyKind;
+
+// Copies hide only behind the ops of their own direction: a long backward pass is no help to the forward one.
+typedef enum { DIRECTION_FORWARD, DIRECTION_BACKWARD, DIRECTIONS } Direction;
+
+// All that takes time in one direction.
+typedef struct {
+    double flops[RATE_COUNT];
+    double product_bytes, elementwise_bytes, thin_bytes;
+    double launches;
+    double copied_bytes[COPY_KINDS];
+} Workload;
+
+// The work of a program or a step, on one rank. Only the functions below keep the totals and the loads alike.
 typedef struct {
     double flops, recomputed_flops; // of matrix products and attention
-    int64_t elementwise_bytes;      // memory traffic of all other ops
-    int64_t adapter_bytes;          // memory traffic of an adapter's own products
-    int64_t product_bytes;          // memory traffic of the other products
+    int64_t elementwise_bytes, adapter_bytes;
     int64_t launches;
     int64_t streamed_bytes;  // copied to and from the host
-    int64_t file_bytes;      // the part of those that is read from the model's files
+    int64_t file_bytes;      // the part of those that is in files
     int64_t exchanged_bytes; // given to collectives
+    Workload loads[DIRECTIONS];
 } Cost;
 
 void cost_add(Cost *sum, const Cost *part, int64_t times);
+void cost_add_op(Cost *cost, Direction direction, const OpWork *work, int64_t launches, bool is_recomputed);
+void cost_add_copy(Cost *cost, Direction direction, CopyKind kind, int64_t bytes);
 
-// In FLOP/s and bytes per second.
+// Sustained rates, in FLOP/s and bytes per second.
 typedef struct {
-    double flops, memory_bandwidth;
-    double bus_bandwidth;  // between the device and the spill area
-    double link_bandwidth; // between ranks
-    double file_bandwidth; // from the model's files
+    double flops[RATE_COUNT];
+    double memory_bandwidth; // of element-wise ops
+    double thin_bandwidth;   // of thin products
+    double copy_bandwidth[COPY_KINDS];
     double launch_seconds;
-    double exposed_fraction; // 0 if copies and ops overlap perfectly, 1 if their times add up
-    double peak_flops;       // the card's published 16-bit peak, or 0 if it is not known
+    double exposed_fraction;       // 0 if copies and ops overlap perfectly, 1 if their times add up
+    double peak_flops[RATE_COUNT]; // as published for the card, or 0 if they are not known
 } DeviceSpeed;
 
 double cost_seconds(const Cost *cost, const DeviceSpeed *speed);

@@ -72,11 +72,17 @@ static int use_persistent(Analysis *a, int index, const Node *node, int phase, b
     return a->latest[index];
 }
 
+static Direction direction_at(const Analysis *a, int time) {
+    ScheduledNode scheduled = a->schedule->order[time];
+    return a->costs->graph->nodes[scheduled.node].backward || scheduled.recomputed ? DIRECTION_BACKWARD
+                                                                                   : DIRECTION_FORWARD;
+}
+
 static void visit_op(Analysis *a) {
     ScheduledNode scheduled = a->schedule->order[a->now];
     const Node *node = &a->costs->graph->nodes[scheduled.node];
     OpCost op = a->costs->nodes[scheduled.node];
-    bool in_backward = node->backward || scheduled.recomputed;
+    bool in_backward = direction_at(a, a->now) == DIRECTION_BACKWARD;
     int phase = node->block ? 2 * node->block + in_backward : 0, *ranges = a->live.operands[a->now];
     for (int i = 0; i < OP_MAX_OPERANDS; i++) {
         int buffer = op_operand(&node->op, i).buffer, index = a->costs->persistent_of[buffer];
@@ -90,11 +96,7 @@ static void visit_op(Analysis *a) {
     }
     ranges[WORKSPACE_OPERAND] =
         op.workspace_bytes ? begin_range(a, 0, NOT_PERSISTENT, op.workspace_bytes) : NO_RANGE;
-    if (scheduled.recomputed) {
-        op.cost.recomputed_flops = op.cost.flops;
-        op.cost.flops = 0;
-    }
-    cost_add(&a->live.cost, &op.cost, 1);
+    cost_add_op(&a->live.cost, direction_at(a, a->now), &op.work, op.launches, scheduled.recomputed);
 }
 
 // Before all ranks use a sharded weight, its owner broadcasts it. A sharded gradient starts at zero on the
@@ -112,16 +114,18 @@ static void choose_copies(LiveRange *range, const PersistentTensor *tensor) {
 
 // Counts rank 0's copies on every rank, so that all make the same plan. `tensor` is NULL for what is not
 // persistent.
-static void add_copy_costs(Cost *cost, const LiveRange *range, const PersistentTensor *tensor) {
+static void add_copy_costs(Analysis *a, const LiveRange *range, const PersistentTensor *tensor) {
+    Cost *cost = &a->live.cost;
     int64_t bytes = tensor ? tensor->bytes : range->bytes;
     bool is_here = !tensor || rank_keeps(0, tensor);
-    cost->streamed_bytes += is_here ? (range->fetch_before + range->store_after) * bytes : 0;
-    cost->file_bytes += tensor && tensor->home == HOME_FILES ? bytes : 0;
-    cost->exchanged_bytes += (range->broadcast_before + range->reduce_after + range->broadcast_after) * bytes;
-    if (tensor && range->zero_before && (tensor->home == HOME_NONE || !is_here)) {
-        cost->elementwise_bytes += bytes;
-        cost->launches++;
-    }
+    Direction before = direction_at(a, range->first_use), after = direction_at(a, range->last_use);
+    CopyKind kind = tensor && tensor->home == HOME_FILES ? COPY_CACHED : COPY_PINNED;
+    cost_add_copy(cost, before, kind, is_here && range->fetch_before ? bytes : 0);
+    cost_add_copy(cost, after, kind, is_here && range->store_after ? bytes : 0);
+    cost_add_copy(cost, before, COPY_LINK, range->broadcast_before * bytes);
+    cost_add_copy(cost, after, COPY_LINK, (range->reduce_after + range->broadcast_after) * bytes);
+    if (tensor && range->zero_before && (tensor->home == HOME_NONE || !is_here))
+        cost_add_op(cost, before, &(OpWork){.elementwise_bytes = bytes}, 1, false);
 }
 
 // Prefetching: a copy to the device may start up to PREFETCH_COPIES copies, or PREFETCH_BYTES, ahead of its
@@ -173,7 +177,7 @@ static void finish_ranges(Analysis *a) {
         const PersistentTensor *tensor = persistent_at(a->persistent, range->persistent);
         if (tensor)
             choose_copies(range, tensor);
-        add_copy_costs(&a->live.cost, range, tensor);
+        add_copy_costs(a, range, tensor);
         bool is_output = a->costs->graph->buffers[range->buffer].kind == BUFFER_OUTPUT;
         range->begin = range->first_use;
         range->end = is_output ? a->schedule->count : range->last_use;

@@ -15,15 +15,17 @@ static OpCost node_cost(const Graph *g, const DeviceInfo *device, const Node *no
     bool touches_adapter = false;
     for (int i = 0; i < OP_MAX_OPERANDS; i++)
         touches_adapter |= is_adapters(g, &g->buffers[op_operand(&node->op, i).buffer]);
-    Cost cost = {op_flops(&call), .launches = op_launches(device, &call)};
-    if (!op_multiplies(call.kind))
-        cost.elementwise_bytes = op_bytes(&call);
-    else if (touches_adapter)
-        cost.adapter_bytes = op_bytes(&call);
-    else
-        cost.product_bytes = op_bytes(&call);
+    OpCost cost = {.workspace_bytes = op_workspace_bytes(device, &call)};
     // Every rank counts only the ops that rank 0 runs, so that all ranks make the same plan.
-    return (OpCost){node->owner > 0 ? (Cost){0} : cost, op_workspace_bytes(device, &call)};
+    if (node->owner > 0)
+        return cost;
+    cost.work = op_work(device, &call);
+    cost.launches = op_launches(device, &call);
+    if (call.kind == OP_GEMM && touches_adapter) {
+        cost.work.adapter_bytes += cost.work.product_bytes;
+        cost.work.product_bytes = 0;
+    }
+    return cost;
 }
 
 OpCosts op_costs_create(const Graph *g, const DeviceInfo *device, const PersistentList *persistent) {

@@ -5,8 +5,8 @@
 #include "engine/plan/persistent.h"
 
 typedef struct {
-    Cost cost;
-    int64_t workspace_bytes;
+    OpWork work;
+    int64_t launches, workspace_bytes;
 } OpCost;
 
 typedef struct {

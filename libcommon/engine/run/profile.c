@@ -3,10 +3,10 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-static int row_of(const Program *program, const Instruction *instr, const Cost *cost) {
+static int row_of(const Program *program, const Instruction *instr, const OpWork *work) {
     if (instr->kind == INSTR_OP)
-        return cost->adapter_bytes ? PROFILE_ADAPTER_PRODUCTS
-                                   : (int)program->graph->nodes[instr->node].op.kind;
+        return work->adapter_bytes > work->product_bytes ? PROFILE_ADAPTER_PRODUCTS
+                                                         : (int)program->graph->nodes[instr->node].op.kind;
     return instr->kind == INSTR_ZERO ? OP_ZERO
            : is_collective(instr)    ? PROFILE_COLLECTIVES
                                      : PROFILE_STREAMING;
@@ -14,15 +14,15 @@ static int row_of(const Program *program, const Instruction *instr, const Cost *
 
 void profile_add(Profile *p, const Program *program, const Instruction *instr, double seconds) {
     static const char *const other_names[] = {"adapter_gemm", "streaming", "collectives"};
-    Cost cost = instr->kind == INSTR_OP ? program->costs->nodes[instr->node].cost
-                                        : (Cost){.elementwise_bytes = instr->bytes};
-    int index = row_of(program, instr, &cost);
+    OpWork work = instr->kind == INSTR_OP ? program->costs->nodes[instr->node].work
+                                          : (OpWork){.elementwise_bytes = instr->bytes};
+    int index = row_of(program, instr, &work);
     ProfileRow *row = &p->rows[index];
     row->name = index < OP_COUNT ? op_name(index) : other_names[index - OP_COUNT];
     row->calls++;
-    row->bytes += cost.elementwise_bytes + cost.product_bytes + cost.adapter_bytes;
+    row->bytes += work.elementwise_bytes + work.product_bytes + work.adapter_bytes;
     row->seconds += seconds;
-    row->flops += cost.flops;
+    row->flops += work.flops;
 }
 
 static int slowest_first(const void *left, const void *right) {

@@ -1,0 +1,46 @@
+#include "kernels/cuda/work.h"
+
+#include "base/memory.h"
+#include "kernels/cuda/workspace.h"
+
+// The codes are read, and their values written.
+static OpWork widened_work(const OpCall *call) {
+    OpWork work = op_plain_work(call);
+    int64_t codes = operand_bytes(call->in[1]),
+            values = call->in[0].cols * call->out[0].cols * dtype_bytes(call->in[0].type);
+    work.elementwise_bytes = codes + values;
+    work.product_bytes += values - codes;
+    return work;
+}
+
+static OpWork int8_work(const OpCall *call) {
+    OpWork work = op_plain_work(call);
+    Matrix x = call->in[0], out = call->out[0];
+    int64_t rounded = x.rows * x.cols, weights = x.cols * out.cols, sums = out.rows * out.cols * 4;
+    int64_t transposes = call->params.quantized.backward ? divide_up(x.rows, int8_layout(call).rows) : 0;
+    work.product_bytes = rounded + weights;
+    work.elementwise_bytes = operand_bytes(x) + rounded + transposes * 2 * weights + 2 * sums +
+                             (1 + op_updates_outputs(call)) * operand_bytes(out);
+    return work;
+}
+
+static OpWork attention_work(const DeviceInfo *info, const OpCall *call) {
+    OpWork work = op_plain_work(call);
+    if (work.rate != RATE_FP32 && attention_engine(info, call) != ATTENTION_CUDNN)
+        work.rate = call->kind == OP_ATTENTION ? RATE_OWN_ATTENTION : RATE_OWN_ATTENTION_BACKWARD;
+    return work;
+}
+
+OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
+    switch (call->kind) {
+    case OP_QUANTIZED_GEMM:
+        return widened_work(call);
+    case OP_INT8_GEMM:
+        return int8_work(call);
+    case OP_ATTENTION:
+    case OP_ATTENTION_BACKWARD:
+        return attention_work(info, call);
+    default:
+        return op_plain_work(call);
+    }
+}
