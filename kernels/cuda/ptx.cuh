@@ -74,6 +74,12 @@ DEVICE void ptx_load_matrices(uint32_t (&to)[4], const void *row, bool transpose
 #undef LOAD
 }
 
+// Transposes an 8 x 8 matrix, of whose row g each lane holds elements t and t + 1.
+DEVICE uint32_t ptx_transpose(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 // What launch_shared asked for.
 DEVICE void *ptx_shared_memory() {
     extern __shared__ __align__(128) uint8_t dynamic_shared[];

@@ -92,6 +92,15 @@ void sim_load_matrices(SimSite site, uint32_t to[4], const void *row, bool trans
                            : matrices[m][g][t] | (uint32_t)matrices[m][g][t + 1] << 16;
 }
 
+uint32_t sim_transpose(SimSite site, uint32_t pair) {
+    uint16_t(*matrix)[8] = sim_warp_table();
+    unsigned lane = sim_place.thread.x % SIM_WARP_SIZE, g = lane / 4, t = lane % 4 * 2;
+    matrix[g][t] = (uint16_t)pair;
+    matrix[g][t + 1] = (uint16_t)(pair >> 16);
+    sim_warp_meet(site);
+    return matrix[t][g] | (uint32_t)matrix[t + 1][g] << 16;
+}
+
 static bool probe(SimKernel kernel, const void *arguments, unsigned block_threads) {
     pid_t child = fork();
     if (child == 0) {

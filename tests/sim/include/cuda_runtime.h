@@ -156,6 +156,16 @@ template <typename T> inline T __ldg(const T *address) {
     return *address;
 }
 
+// One thread runs at a time, so every access is atomic and in order.
+inline unsigned atomicAdd(unsigned *address, unsigned value) {
+    unsigned old = *address;
+    *address = old + value;
+    return old;
+}
+
+inline void __threadfence() {
+}
+
 // Each of the selector's four low nibbles picks one of the eight bytes.
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     uint64_t bytes = (uint64_t)high << 32 | low;

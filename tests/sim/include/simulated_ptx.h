@@ -11,6 +11,7 @@ extern "C" {
 #define ptx_multiply_16(...) sim_multiply_16(SIM_SITE, __VA_ARGS__)
 #define ptx_multiply_bytes(...) sim_multiply_bytes(SIM_SITE, __VA_ARGS__)
 #define ptx_load_matrices(...) sim_load_matrices(SIM_SITE, __VA_ARGS__)
+#define ptx_transpose(...) sim_transpose(SIM_SITE, __VA_ARGS__)
 #define ptx_shared_memory sim_shared_memory
 #define ptx_start_copy(...) sim_start_copy(SIM_SITE, __VA_ARGS__)
 #define ptx_commit_copies sim_commit_copies
