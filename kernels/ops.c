@@ -5,6 +5,9 @@ const char *op_name(OpKind kind) {
         [OP_GEMM] = "gemm",
         [OP_QUANTIZED_GEMM] = "quantized_gemm",
         [OP_INT8_GEMM] = "int8_gemm",
+        [OP_LORA_DOWN] = "lora_down",
+        [OP_LORA_UP_BACKWARD] = "lora_up_backward",
+        [OP_LORA_DOWN_BACKWARD] = "lora_down_backward",
         [OP_ZERO] = "zero",
         [OP_GATED_ADD] = "gated_add",
         [OP_ACTIVATION] = "activation",
@@ -45,7 +48,27 @@ static bool is_quantized(OpKind kind) {
 
 bool op_multiplies(OpKind kind) {
     return kind == OP_GEMM || is_quantized(kind) || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD ||
-           kind == OP_CONV;
+           kind == OP_CONV || op_is_lora(kind);
+}
+
+int64_t lora_columns(const LoraParams *p) {
+    int64_t cols = 0;
+    for (int i = 0; i < p->count; i++)
+        cols += p->segments[i].cols;
+    return cols;
+}
+
+// Of one product of each segment's columns and ranks.
+static double segment_flops(const OpCall *call) {
+    const LoraParams *p = &call->params.lora;
+    double flops = 0;
+    for (int i = 0; i < p->count; i++)
+        flops += 2 * (double)call->in[0].rows * p->segments[i].cols * p->segments[i].rank;
+    return flops;
+}
+
+double op_term_flops(const OpCall *call) {
+    return op_has_term(call) ? segment_flops(call) : 0;
 }
 
 double op_flops(const OpCall *call) {
@@ -53,10 +76,16 @@ double op_flops(const OpCall *call) {
     double outputs = (double)call->out[0].rows * (double)call->out[0].cols;
     switch (call->kind) {
     case OP_GEMM:
-        return 2 * outputs * (double)(call->params.gemm.transpose_a ? in[0].rows : in[0].cols);
+        return 2 * outputs * (double)(call->params.gemm.transpose_a ? in[0].rows : in[0].cols) +
+               op_term_flops(call);
     case OP_QUANTIZED_GEMM:
     case OP_INT8_GEMM:
-        return 2 * outputs * (double)in[0].cols;
+    case OP_LORA_DOWN:
+        return 2 * outputs * (double)in[0].cols + op_term_flops(call);
+    case OP_LORA_UP_BACKWARD:
+        return (in[1].rows ? 2 : 1) * segment_flops(call);
+    case OP_LORA_DOWN_BACKWARD:
+        return (call->out[1].rows ? 4 : 2) * outputs * (double)in[0].rows;
     case OP_CONV:
         return 2 * outputs * (double)in[1].cols;
     case OP_ATTENTION:
@@ -68,20 +97,25 @@ double op_flops(const OpCall *call) {
     }
 }
 
-bool op_updates_outputs(const OpCall *call) {
+bool op_updates_output(const OpCall *call, int output) {
+    if (call->kind == OP_LORA_UP_BACKWARD)
+        return output > 0;
+    if (call->kind == OP_LORA_DOWN_BACKWARD)
+        return output == 0 || call->params.lora.accumulate;
     return call->kind >= OP_ADAMW || (call->kind == OP_GEMM && call->params.gemm.accumulate) ||
            (is_quantized(call->kind) && call->params.quantized.accumulate) ||
            (call->kind == OP_COLUMN_SUM && call->params.accumulate);
 }
 
-static int64_t matrix_bytes(const Matrix *matrices, int count) {
-    int64_t bytes = 0;
-    for (int i = 0; i < count; i++)
-        bytes += matrices[i].rows * matrices[i].cols * dtype_bytes(matrices[i].type);
-    return bytes;
+static int64_t matrix_bytes(const Matrix *m) {
+    return m->rows * m->cols * dtype_bytes(m->type);
 }
 
 int64_t op_bytes(const OpCall *call) {
-    return matrix_bytes(call->in, OP_MAX_INPUTS) +
-           (op_updates_outputs(call) ? 2 : 1) * matrix_bytes(call->out, OP_MAX_OUTPUTS);
+    int64_t bytes = 0;
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        bytes += matrix_bytes(&call->in[i]);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        bytes += (op_updates_output(call, i) ? 2 : 1) * matrix_bytes(&call->out[i]);
+    return bytes;
 }

@@ -14,11 +14,22 @@
 // - Outputs overlap no input, except where the op says "may be"; then the two are the same matrix.
 // - Results depend on values, shapes, strides and alignment, and never on timing or on what the workspace
 //   and the outputs held before, unless the op adds to its output.
+//
+// The low-rank term. A base product (OP_GEMM without transpose_a and with an alpha of 1, OP_QUANTIZED_GEMM or
+// OP_INT8_GEMM) whose params.lora has segments adds scale * left_i right_i to each segment's columns.
+// - in[IN_TERM_LEFT] is [m, R], and left_i is the segment's ranks of it.
+// - in[IN_TERM_RIGHT + i] lies as the weight does. Forward it is B_i [cols, rank], and is transposed.
+//   Backward there is one segment, of every column and rank, and it is A [R, cols].
+// - They share a type, which out has too unless it is fp32. Outside OP_INT8_GEMM it is also x's.
+// - scale * left_i may be rounded to that type, and the term or the product to out's before they are added.
+// - The op may overwrite params.lora.margin elements after each row of x. OP_GEMM may do the same to the
+//   weight, or backward to that many rows after its last. What they held has no effect.
 #pragma once
 
 #include "base/dtype.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct {
@@ -28,8 +39,9 @@ typedef struct {
     int64_t stride; // elements from one row to the next
 } Matrix;
 
+// It keeps a NULL address, which is what the planner passes.
 static inline Matrix matrix_part(Matrix m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
-    char *data = (char *)m.data + (row * m.stride + col) * dtype_bytes(m.type);
+    char *data = m.data ? (char *)m.data + (row * m.stride + col) * dtype_bytes(m.type) : NULL;
     Matrix part = {data, m.type, rows, cols, m.stride};
     return part;
 }
@@ -47,6 +59,17 @@ typedef enum {
     // at most 1/64 of its row's largest magnitude. A row that is not finite gives a row that is not.
     // in: x, quantized W, bias? (out's type; not with `backward`), W's column scales (fp32 [1, k]).
     OP_INT8_GEMM,
+    // A LoRA's thin products, over the segments of params.lora. Their A matrices are stacked into [R, k].
+    // All operands share a type, except that dA and the dB_i may be fp32. With keys, drop_i is OP_DROPOUT
+    // for the segment's layer, and its input and result may be rounded; without them it changes nothing.
+    // down_i = drop_i(x) A_i^T. in: x [m, k], A, keys?. out: down [m, R].
+    OP_LORA_DOWN,
+    // d_down_i = scale * dy_i B_i, and dB_i += scale * dy_i^T down_i.
+    // in: dy [m, n], down?, each B_i [cols, rank]. out: d_down [m, R], and with `down` each dB_i.
+    OP_LORA_UP_BACKWARD,
+    // dA_i += d_down_i^T drop_i(x), and dx (+)= the sum of drop_i(d_down_i A_i), which may be rounded after
+    // each segment. in: x, d_down, A? (with dx), keys?. out: dA, dx? (only with keys).
+    OP_LORA_DOWN_BACKWARD,
     // out = 0.
     OP_ZERO,
     // out = x + gate * y + shift. With y alone, a converting copy.
@@ -122,7 +145,7 @@ typedef enum {
     // out = sqrt(sum of x^2). in: x [1, n]. out: fp32 [1, 1].
     OP_GRADIENT_NORM,
 
-    // The optimizers. They read and write their outputs. op_updates_outputs needs them to come last.
+    // The optimizers. They read and write their outputs. op_updates_output needs them to come last.
     // They share these inputs:
     // - settings (fp32 [1, UPDATE_SETTING_COUNT]).
     // - norm (fp32 [1, 1]). The gradient counts times min(1, max_norm / (norm + 1e-6)). When the norm is not
@@ -275,24 +298,46 @@ typedef struct {
     bool safeguard; // leaves the learning rate out of s, so that a warm-up does not inflate d
 } ProdigyParams;
 
+enum { LORA_MAX_SEGMENTS = 4 };
+
+// One adapted layer among those that a product joins.
+typedef struct {
+    int32_t first_col, cols;  // of y and dy. Segments are in order, and may leave columns out
+    int32_t first_rank, rank; // rows of A and columns of down. Segments follow each other from 0
+    uint32_t layer;           // for dropout
+} LoraSegment;
+
+typedef struct {
+    LoraSegment segments[LORA_MAX_SEGMENTS];
+    int count;
+    float scale;
+    float dropout;   // the probability, where there are keys
+    bool accumulate; // OP_LORA_DOWN_BACKWARD adds to dx
+    int margin;      // of a product with a low-rank term: 0, or at least R
+} LoraParams;
+
 // A backward op takes the parameters of its forward op.
-typedef union {
-    GemmParams gemm;
-    QuantizedParams quantized;
-    ActivationParams activation;
-    NormParams norm;
-    RopeParams rope;
-    AttentionParams attention;
-    ImageParams image;
-    GroupNormParams group_norm;
-    DropoutParams dropout;
-    ProdigyParams prodigy;
-    uint32_t stream; // of random bits, below 2^24: OP_ADAMW, OP_ADAMW8 and OP_ADAFACTOR
-    bool accumulate; // OP_COLUMN_SUM
-    float scale;     // OP_DORA_NORM
+typedef struct {
+    union {
+        GemmParams gemm;
+        QuantizedParams quantized;
+        ActivationParams activation;
+        NormParams norm;
+        RopeParams rope;
+        AttentionParams attention;
+        ImageParams image;
+        GroupNormParams group_norm;
+        DropoutParams dropout;
+        ProdigyParams prodigy;
+        uint32_t stream; // of random bits, below 2^24: OP_ADAMW, OP_ADAMW8 and OP_ADAFACTOR
+        bool accumulate; // OP_COLUMN_SUM
+        float scale;     // OP_DORA_NORM
+    };
+    LoraParams lora; // the LoRA ops, and a product's low-rank term
 } OpParams;
 
-enum { OP_MAX_INPUTS = 7, OP_MAX_OUTPUTS = 5 };
+enum { IN_TERM_LEFT = 4, IN_TERM_RIGHT };
+enum { OP_MAX_INPUTS = IN_TERM_RIGHT + LORA_MAX_SEGMENTS, OP_MAX_OUTPUTS = 5 };
 
 typedef struct {
     OpKind kind;
@@ -307,13 +352,49 @@ static inline int64_t attention_group_size(const OpCall *call) {
     return call->in[0].cols / call->in[1].cols;
 }
 
+static inline bool op_is_lora(OpKind kind) {
+    return kind == OP_LORA_DOWN || kind == OP_LORA_UP_BACKWARD || kind == OP_LORA_DOWN_BACKWARD;
+}
+
+static inline bool op_has_term(const OpCall *call) {
+    return call->params.lora.count && !op_is_lora(call->kind);
+}
+
+// Whether a base product is x W^T, and not dy W.
+static inline bool product_is_forward(const OpCall *call) {
+    return call->kind == OP_GEMM ? call->params.gemm.transpose_b : !call->params.quantized.backward;
+}
+
+// A segment's part of y or dy, of down or d_down, and of A or dA.
+static inline Matrix segment_columns(Matrix y, LoraSegment s) {
+    return matrix_part(y, 0, y.rows, s.first_col, s.cols);
+}
+
+static inline Matrix segment_ranks(Matrix down, LoraSegment s) {
+    return matrix_part(down, 0, down.rows, s.first_rank, s.rank);
+}
+
+static inline Matrix segment_rows(Matrix a, LoraSegment s) {
+    return matrix_part(a, s.first_rank, s.rank, 0, a.cols);
+}
+
+static inline DropoutParams lora_dropout(const LoraParams *p, int segment) {
+    DropoutParams dropout = {p->dropout, p->segments[segment].layer};
+    return dropout;
+}
+
+// How many columns the segments cover.
+int64_t lora_columns(const LoraParams *p);
+
 const char *op_name(OpKind kind);
 // Whether the op holds matrix products, which in bf16 need a device with has_bf16.
 bool op_multiplies(OpKind kind);
 // The floating-point operations of its products. Attention's backward pass counts as two forward ones: the
 // scores that it rebuilds are left out. Masked keys count like the others.
 double op_flops(const OpCall *call);
-// Whether it reads its outputs too.
-bool op_updates_outputs(const OpCall *call);
+// The part of those in a product's low-rank term.
+double op_term_flops(const OpCall *call);
+// Whether it reads this output too.
+bool op_updates_output(const OpCall *call, int output);
 // Its memory traffic, if each input is read once and each output is written (and, if updated, read) once.
 int64_t op_bytes(const OpCall *call);

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/backend.h"
 #include "kernels/host.h"
+#include "kernels/lowering.h"
 
 #include <stdio.h>
 
@@ -41,16 +42,32 @@ static bool is_empty(const OpCall *call) {
 }
 
 int64_t cpu_workspace_bytes(int threads, const OpCall *call) {
+    if (op_can_lower(call)) {
+        Lowered lowered = lower_op(call);
+        int64_t most = 0;
+        for (int i = 0; i < lowered.count; i++)
+            most = max_i64(most, cpu_workspace_bytes(threads, &lowered.steps[i]));
+        return lowered.temporary_bytes + most;
+    }
     return ops[call->kind].workspace_bytes && !is_empty(call) ? ops[call->kind].workspace_bytes(threads, call)
                                                               : 0;
+}
+
+static void run_op(const Cpu *cpu, const OpCall *call) {
+    if (op_can_lower(call)) {
+        Lowered lowered = lower_op(call);
+        for (int i = 0; i < lowered.count; i++)
+            run_op(cpu, &lowered.steps[i]);
+    } else if (!is_empty(call)) {
+        (ops[call->kind].run ? ops[call->kind].run : blocks_run)(cpu, call);
+    }
 }
 
 static bool run(Device *device, const OpCall *call, Error *error) {
     const Cpu *cpu = &((CpuDevice *)device)->cpu;
     if (call->workspace_bytes < cpu_workspace_bytes(cpu->threads, call))
         return fail(error, "%s was given too small a workspace; this is a bug in dit", op_name(call->kind));
-    if (!is_empty(call))
-        (ops[call->kind].run ? ops[call->kind].run : blocks_run)(cpu, call);
+    run_op(cpu, call);
     return true;
 }
 

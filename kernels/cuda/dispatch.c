@@ -7,6 +7,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/quantized.h"
 #include "kernels/cuda/workspace.h"
+#include "kernels/lowering.h"
 
 #include <assert.h>
 
@@ -52,6 +53,19 @@ static GpuOp *const kernel_ops[OP_COUNT] = {
     [OP_LOSS_SCALE] = gpu_loss_scale,
 };
 
+static bool run_or_warm_up(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    GpuLibraryOp *op = cuda_lowers(call) ? gpu_lowered : library_ops[call->kind];
+    return op ? op(gpu, call, warming, error) : warming || kernel_ops[call->kind](gpu, call, error);
+}
+
+bool gpu_lowered(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    Lowered lowered = lower_op(call);
+    for (int i = 0; i < lowered.count; i++)
+        if (!run_or_warm_up(gpu, &lowered.steps[i], warming, error))
+            return false;
+    return true;
+}
+
 static bool check_outputs(Gpu *gpu, const OpCall *call, Error *error) {
     for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
         const Matrix *out = &call->out[i];
@@ -70,16 +84,13 @@ static bool check_outputs(Gpu *gpu, const OpCall *call, Error *error) {
 bool dispatch_op(Device *device, const OpCall *call, Error *error) {
     Gpu *gpu = (Gpu *)device;
     assert(call->workspace_bytes >= cuda_workspace_bytes(&device->info, call));
-    GpuLibraryOp *op = library_ops[call->kind];
-    bool ok = op ? op(gpu, call, false, error) : kernel_ops[call->kind](gpu, call, error);
-    if (ok && (!gpu->checks_every_op || check_outputs(gpu, call, error)))
+    if (run_or_warm_up(gpu, call, false, error) && (!gpu->checks_every_op || check_outputs(gpu, call, error)))
         return true;
     return fail_within(error, "%s", op_name(call->kind));
 }
 
 bool dispatch_warm_up(Device *device, const OpCall *call, Error *error) {
-    GpuLibraryOp *op = library_ops[call->kind];
-    if (!op || op((Gpu *)device, call, true, error))
+    if (run_or_warm_up((Gpu *)device, call, true, error))
         return true;
     return fail_within(error, "warming up %s", op_name(call->kind));
 }

@@ -119,6 +119,23 @@ static OpCall activation_case(Arenas *a, bool backward) {
     return call;
 }
 
+// The grouped variants have dropout.
+static OpCall lora_case(Arenas *a, OpKind kind) {
+    enum { COLS = 64, RANK = 8, RANKS = 2 * RANK, WIDTH = 2 * COLS };
+    LoraParams p = {{{0, COLS, 0, RANK, 1}, {COLS, COLS, RANK, RANK, 4}}, 2, 0.5F, .dropout = 0.25F};
+    Matrix none = {0}, x = strided(a, ROWS, WIDTH), down = dense(a, ROWS, RANKS);
+    Matrix sample_keys = a->variant.grouped ? keys(a) : none;
+    if (kind == OP_LORA_DOWN)
+        return (OpCall){.params.lora = p, .in = {x, dense(a, RANKS, WIDTH), sample_keys}, .out = {down}};
+    if (kind == OP_LORA_UP_BACKWARD)
+        return (OpCall){.params.lora = p,
+                        .in = {x, down, dense(a, COLS, RANK), dense(a, COLS, RANK)},
+                        .out = {dense(a, ROWS, RANKS), fp32(a, COLS, RANK), fp32(a, COLS, RANK)}};
+    return (OpCall){.params.lora = p,
+                    .in = {x, down, sample_keys.rows ? dense(a, RANKS, WIDTH) : none, sample_keys},
+                    .out = {fp32(a, RANKS, WIDTH), sample_keys.rows ? strided(a, ROWS, WIDTH) : none}};
+}
+
 // The scalar variant has angles for each row, and no norm.
 static OpCall rope_case(Arenas *a, bool backward) {
     int64_t size = a->variant.head_size, width = size * (query_heads(a) + KEY_HEADS);
@@ -220,6 +237,10 @@ static OpCall case_of(Arenas *a, OpKind kind) {
     case OP_QUANTIZED_GEMM:
     case OP_INT8_GEMM:
         return quantized_case(a, kind);
+    case OP_LORA_DOWN:
+    case OP_LORA_UP_BACKWARD:
+    case OP_LORA_DOWN_BACKWARD:
+        return lora_case(a, kind);
     case OP_ZERO:
         return (OpCall){.out = {wide(a)}};
     case OP_GATED_ADD:

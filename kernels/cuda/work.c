@@ -20,7 +20,7 @@ static OpWork int8_work(const OpCall *call) {
     int64_t transposes = call->params.quantized.backward ? divide_up(x.rows, int8_layout(call).rows) : 0;
     work.product_bytes = rounded + weights;
     work.elementwise_bytes = operand_bytes(x) + rounded + transposes * 2 * weights + 2 * sums +
-                             (1 + op_updates_outputs(call)) * operand_bytes(out);
+                             (1 + op_updates_output(call, 0)) * operand_bytes(out);
     return work;
 }
 

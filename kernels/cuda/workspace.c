@@ -1,6 +1,7 @@
 #include "kernels/cuda/workspace.h"
 
 #include "base/memory.h"
+#include "kernels/lowering.h"
 #include "kernels/quantized.h"
 
 enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
@@ -215,7 +216,21 @@ AdafactorLayout adafactor_layout(const OpCall *call) {
     return layout;
 }
 
+bool cuda_lowers(const OpCall *call) {
+    return op_can_lower(call);
+}
+
+int64_t lowered_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
+    Lowered lowered = lower_op(call);
+    int64_t most = 0;
+    for (int i = 0; i < lowered.count; i++)
+        most = max_i64(most, cuda_workspace_bytes(info, &lowered.steps[i]));
+    return lowered.temporary_bytes + most;
+}
+
 static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
+    if (cuda_lowers(call))
+        return lowered_workspace_bytes(info, call);
     switch (call->kind) {
     case OP_GEMM:
         return gemm_sums_rows(call) * call->out[0].cols * 4;
@@ -278,7 +293,17 @@ static int64_t int8_launches(const OpCall *call) {
     return 1 + divide_up(call->out[0].rows, layout.rows) * for_some_rows;
 }
 
+static int64_t lowered_launches(const DeviceInfo *info, const OpCall *call) {
+    Lowered lowered = lower_op(call);
+    int64_t launches = 0;
+    for (int i = 0; i < lowered.count; i++)
+        launches += cuda_launches(info, &lowered.steps[i]);
+    return launches;
+}
+
 int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
+    if (cuda_lowers(call))
+        return lowered_launches(info, call);
     switch (call->kind) {
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:

@@ -7,6 +7,10 @@
 int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call);
 int64_t cuda_launches(const DeviceInfo *info, const OpCall *call);
 
+// Whether no kernel takes the call whole, so that it runs as the steps of kernels/lowering.h.
+bool cuda_lowers(const OpCall *call);
+int64_t lowered_workspace_bytes(const DeviceInfo *info, const OpCall *call);
+
 // The portable product starts from the bias plus the old output. In bf16 that would be a second rounding, so
 // it then works in an fp32 copy of this many of the output's rows at a time. Else this is 0.
 int64_t gemm_sums_rows(const OpCall *call);

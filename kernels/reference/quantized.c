@@ -3,6 +3,7 @@
 #include "base/fp8.h"
 #include "base/memory.h"
 #include "kernels/quantized.h"
+#include "kernels/reference/lora.h"
 #include "kernels/reference/reference.h"
 
 static float code_value(QuantFormat format, const uint8_t *row, int64_t col) {
@@ -25,6 +26,7 @@ static float scale_at(const OpCall *call, int64_t row, int64_t col) {
 static void store(const OpCall *call, int64_t row, int64_t col, double sum) {
     const Matrix *bias = &call->in[2], *out = &call->out[0];
     double before = call->params.quantized.accumulate ? matrix_get(out, row, col) : 0;
+    sum += reference_term(call, row, col);
     matrix_set(out, row, col, sum + (bias->rows ? matrix_get(bias, 0, col) : 0) + before);
 }
 

@@ -1,7 +1,7 @@
 #include "kernels/reference/reference.h"
 
 #include "base/memory.h"
-#include "kernels/dropout_mask.h"
+#include "kernels/reference/lora.h"
 #include "kernels/reference/optimizers.h"
 #include "kernels/reference/quantized.h"
 #include "kernels/update_rules.h"
@@ -25,7 +25,8 @@ static void gemm(const OpCall *call) {
                 sum += (p.transpose_a ? matrix_get(a, k, i) : matrix_get(a, i, k)) *
                        (p.transpose_b ? matrix_get(b, j, k) : matrix_get(b, k, j));
             double before = p.accumulate ? matrix_get(out, i, j) : 0;
-            matrix_set(out, i, j, p.alpha * sum + get_or(bias, 0, j, 0) + before);
+            matrix_set(out, i, j,
+                       p.alpha * sum + get_or(bias, 0, j, 0) + reference_term(call, i, j) + before);
         }
     }
 }
@@ -265,8 +266,8 @@ static void dropout(const OpCall *call) {
     DropoutParams p = call->params.dropout;
     for (int64_t r = 0; r < x->rows; r++) {
         for (int64_t c = 0; c < x->cols; c++) {
-            bool keep = counter_bits(dropout_row_key(keys, p, r), (uint32_t)c) >= dropout_threshold(p);
-            matrix_set(&call->out[0], r, c, keep ? matrix_get(x, r, c) / (1.0 - p.probability) : 0);
+            double factor = reference_dropout_factor(keys, p, r, c);
+            matrix_set(&call->out[0], r, c, factor > 0 ? matrix_get(x, r, c) * factor : 0);
         }
     }
 }
@@ -471,6 +472,9 @@ static void (*const definitions[OP_COUNT])(const OpCall *) = {
     [OP_GEMM] = gemm,
     [OP_QUANTIZED_GEMM] = reference_quantized_gemm,
     [OP_INT8_GEMM] = reference_int8_gemm,
+    [OP_LORA_DOWN] = reference_lora_down,
+    [OP_LORA_UP_BACKWARD] = reference_lora_up_backward,
+    [OP_LORA_DOWN_BACKWARD] = reference_lora_down_backward,
     [OP_ZERO] = zero,
     [OP_GATED_ADD] = gated_add,
     [OP_ACTIVATION] = activation,

@@ -22,6 +22,7 @@ enum {
     LOW_SCORES = 1 << 10,
     HALVES = 1 << 11,
     NO_NORM = 1 << 12,
+    MARGIN = 1 << 13,
 };
 
 static Operand normal(int64_t rows, int64_t cols, TypeRule type, double deviation) {
@@ -168,6 +169,135 @@ static void add_int8_gemms(CaseList *list) {
         c.tolerance = 1e-4;
         if (i == 3 || i == 4)
             add(list, c, flags, "n%d,full scale", table[i][1]);
+    }
+}
+
+// A layer of n outputs and k inputs on m rows. It has equal segments, and those of rank 0 are not adapted.
+typedef struct {
+    int m, n, k, segments, ranks[LORA_MAX_SEGMENTS], flags;
+} LoraShape;
+
+static LoraParams lora_params(LoraShape s) {
+    LoraParams p = {.scale = s.m % 2 ? 0.7f : 1, .dropout = 0.3f, .accumulate = s.flags & ACCUMULATE};
+    for (int i = 0, first_rank = 0, cols = s.n / s.segments; i < s.segments; first_rank += s.ranks[i++])
+        if (s.ranks[i])
+            p.segments[p.count++] = (LoraSegment){i * cols, cols, first_rank, s.ranks[i], (uint32_t)(7 * i)};
+    return p;
+}
+
+static int total_rank(LoraShape s) {
+    return s.ranks[0] + s.ranks[1] + s.ranks[2] + s.ranks[3];
+}
+
+static void add_lora_down(CaseList *list, LoraShape s, TypeRule gradient_type, bool drops) {
+    int ranks = total_rank(s);
+    const char *detail = drops ? ",dropout" : "";
+    Operand x = normal(s.m, s.k, TYPE_A, 1), a = normal(ranks, s.k, TYPE_A, 1 / sqrt(s.k));
+    Operand keys = when(drops, normal(s.m % 2 ? 1 : 2, 2, TYPE_I32, 7e8));
+    Case c = {
+        .kind = OP_LORA_DOWN, .params.lora = lora_params(s), .in = {x, a, keys}, .roundings = 2 * drops};
+    c.out[0] = output(s.m, ranks, TYPE_A);
+    add(list, c, s.flags, "rank%d%s", ranks, detail);
+    c.kind = OP_LORA_DOWN_BACKWARD;
+    c.in[1] = normal(s.m, ranks, TYPE_A, 1 / sqrt(s.m));
+    c.in[2] = (Operand){0};
+    c.in[3] = keys;
+    c.out[0] = normal(ranks, s.k, gradient_type, 1);
+    if (!drops || !(s.flags & LARGE))
+        add(list, c, s.flags, "rank%d%s", ranks, detail);
+    c.in[2] = normal(ranks, s.k, TYPE_A, sqrt((double)s.m / ranks));
+    c.out[1] = filled(s.m, s.k, TYPE_A, s.flags & ACCUMULATE ? FILL_NORMAL : FILL_NONE);
+    c.roundings += c.params.lora.count;
+    if (drops)
+        add(list, c, s.flags, "rank%d,dropout,dx", ranks);
+}
+
+static void add_lora_up_backward(CaseList *list, LoraShape s, TypeRule gradient_type, bool trained) {
+    LoraParams p = lora_params(s);
+    Case c = {.kind = OP_LORA_UP_BACKWARD, .params.lora = p, .out = {output(s.m, total_rank(s), TYPE_A)}};
+    c.in[0] = normal(s.m, s.n, TYPE_A, 1);
+    c.in[1] = when(trained, normal(s.m, total_rank(s), TYPE_A, 1 / sqrt(s.m)));
+    for (int i = 0; i < p.count; i++) {
+        LoraSegment segment = p.segments[i];
+        c.in[2 + i] = normal(segment.cols, segment.rank, TYPE_A, 1 / sqrt(segment.cols));
+        c.out[1 + i] = when(trained, normal(segment.cols, segment.rank, gradient_type, 1));
+    }
+    add(list, c, s.flags, "rank%d%s", total_rank(s), trained ? "" : ",frozen");
+}
+
+static void add_lora_ops(CaseList *list) {
+    static const LoraShape table[] = {
+        {1, 5, 3, 1, {2}, 0},
+        {7, 39, 21, 3, {3, 0, 5}, ACCUMULATE},
+        {8, 64, 64, 1, {8}, FAR},
+        {6, 192, 128, 3, {16, 16, 16}, ACCUMULATE},
+        {19, 256, 72, 4, {0, 8, 0, 24}, 0},
+        {150, 512, 320, 4, {16, 16, 16, 16}, LARGE},
+        {531, 128, 192, 1, {16}, ACCUMULATE | LARGE},
+        {34, 128, 64, 2, {128, 40}, LARGE},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        TypeRule gradient_type = i % 3 == 1 ? TYPE_A : TYPE_F32;
+        for (int variant = 0; variant < 2; variant++) {
+            add_lora_down(list, table[i], gradient_type, variant);
+            if (variant || !(table[i].flags & LARGE))
+                add_lora_up_backward(list, table[i], gradient_type, variant);
+        }
+    }
+}
+
+// Gives a base product the low-rank term, of the type of its x.
+static void add_term(CaseList *list, Case c, LoraShape s, const char *base) {
+    bool backward = s.flags & TRANSPOSE_B;
+    int ranks = total_rank(s);
+    LoraParams p = backward ? (LoraParams){{{.cols = s.k, .rank = ranks}}, 1, .scale = 1} : lora_params(s);
+    p.margin = s.flags & MARGIN ? (int)round_up(ranks, 16) : 0;
+    c.params.lora = p;
+    c.roundings = 2;
+    c.in[0].spare_cols = p.margin;
+    if (c.kind == OP_GEMM)
+        *(backward ? &c.in[1].spare_rows : &c.in[1].spare_cols) = p.margin;
+    c.in[IN_TERM_LEFT] = normal(s.m, ranks, TYPE_A, 1);
+    for (int i = 0; i < p.count; i++) {
+        int cols = p.segments[i].cols, rank = p.segments[i].rank;
+        c.in[IN_TERM_RIGHT + i] =
+            normal(backward ? rank : cols, backward ? cols : rank, TYPE_A, 1 / sqrt(rank));
+    }
+    add(list, c, s.flags, "%s,n%d,term%d%s%s", base, s.n, ranks, backward ? ",backward" : "",
+        p.margin ? ",margin" : "");
+}
+
+// As in quantized_case, TRANSPOSE_B asks for the backward product.
+static void add_terms(CaseList *list) {
+    static const LoraShape table[] = {
+        {7, 39, 21, 3, {3, 0, 5}, BIAS},
+        {5, 39, 21, 3, {3, 0, 5}, BIAS | MARGIN},
+        {5, 39, 21, 1, {5}, TRANSPOSE_B | MARGIN},
+        {8, 64, 64, 1, {8}, BIAS | FAR},
+        {6, 192, 64, 3, {16, 16, 16}, BIAS | MARGIN},
+        {9, 256, 64, 4, {0, 8, 0, 16}, BIAS | ACCUMULATE | MARGIN},
+        {6, 64, 256, 1, {24}, TRANSPOSE_B | ACCUMULATE | MARGIN},
+        {7, 128, 64, 1, {16}, TRANSPOSE_B},
+        {139, 256, 128, 4, {16, 16, 16, 16}, BIAS | MARGIN | LARGE},
+        {3, 128, 64, 2, {128, 40}, LARGE},
+        {2, 24768, 8, 3, {8, 0, 8}, BIAS | MARGIN | LARGE}, // two panels
+        {2, 8, 24768, 1, {8}, TRANSPOSE_B | MARGIN | LARGE},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        LoraShape s = table[i];
+        const int shape[] = {s.m, s.n, s.k, s.flags};
+        TypeRule out_type = i % 4 == 1 ? TYPE_F32 : TYPE_A;
+        Case c = quantized_case(QUANT_NF4, shape, out_type);
+        add_term(list, c, s, "nf4");
+        c.kind = OP_GEMM;
+        c.params.gemm = (GemmParams){false, !(s.flags & TRANSPOSE_B), s.flags & ACCUMULATE, 1};
+        c.in[1] = normal(s.n, s.k, TYPE_A, 1 / sqrt((double)c.in[0].cols));
+        if (s.n + s.k < 1000)
+            add_term(list, c, s, "dense");
+        c = quantized_case(QUANT_ROTATED, shape, out_type);
+        c.in[0].fill = FILL_FULL_SCALE;
+        if (s.n % QUANT_GROUP == 0 && s.k % QUANT_GROUP == 0)
+            add_term(list, c, s, "exact");
     }
 }
 
@@ -686,6 +816,8 @@ CaseList cases_list(void) {
     add_gemms(&list);
     add_quantized_gemms(&list);
     add_int8_gemms(&list);
+    add_lora_ops(&list);
+    add_terms(&list);
     add_row_ops(&list);
     add_ropes(&list);
     add_dora_norms(&list);

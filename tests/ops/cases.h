@@ -29,6 +29,7 @@ typedef struct {
     double mean, deviation;
     float values[UPDATE_SETTING_COUNT];
     bool dense;
+    int64_t spare_rows, spare_cols; // a margin, which the op may overwrite
 } Operand;
 
 typedef struct {
@@ -41,6 +42,7 @@ typedef struct {
     bool large;       // runs in fewer layouts
     bool rough;       // too steep for finite differences
     bool coarse;      // rounds stochastically or to codes, and must nearly always round as the reference does
+    int roundings;    // of values near 1 to the inputs' type, beyond the output's own
     double tolerance; // replaces the usual allowance for fp32 arithmetic
 } Case;
 

@@ -113,19 +113,22 @@ void problem_free(Problem *problem) {
     }
 }
 
-// The error allowed before an output is rounded, as a part of 1 + its magnitude.
-static double arithmetic_tolerance(const Problem *problem, DType type) {
-    OpKind kind = problem->source->kind;
-    if (type != DTYPE_F32 && (kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD))
-        return type == DTYPE_BF16 ? 1.5e-2 : 2e-3; // probabilities may be rounded to the type
-    return problem->source->tolerance > 0 ? problem->source->tolerance : 2e-5;
-}
-
 // From a value of the type to the next.
 static double step_at(DType type, double value) {
     if (type == DTYPE_F16)
         return ldexp(1, ilogb(fmax(fabs(value), 0x1p-14)) - 10);
     return type == DTYPE_BF16 && value != 0 ? ldexp(1, ilogb(value) - 7) : type == DTYPE_U8;
+}
+
+// The error allowed before an output is rounded, as a part of 1 + its magnitude.
+static double arithmetic_tolerance(const Problem *problem, DType type) {
+    OpKind kind = problem->source->kind;
+    if (type != DTYPE_F32 && (kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD))
+        return type == DTYPE_BF16 ? 1.5e-2 : 2e-3; // probabilities may be rounded to the type
+    const Matrix *in = problem->before.in;
+    DType rounded = in[op_has_term(&problem->before) ? IN_TERM_LEFT : 0].type;
+    return (problem->source->tolerance > 0 ? problem->source->tolerance : 2e-5) +
+           problem->source->roundings * step_at(rounded, 1);
 }
 
 // Whether this row of an output is the gradient of a key that no query sees.

@@ -54,14 +54,17 @@ static bool place(const Trial *trial, const Case *c, int index, Matrix *m, Buffe
     Layout layout = operand_layout(trial, c, index);
     int64_t element = dtype_bytes(m->type);
     *buffer = (Buffer){.is_far = layout == LAYOUT_FAR, .pieces = 1, .offset = GUARD_BYTES, .image = *m};
+    const Operand *o = case_operand(c, index);
+    buffer->image.stride += o->spare_cols;
     if (layout == LAYOUT_PADDED) {
-        buffer->image.stride = round_up(m->cols, 8) + 8 * (int64_t)(1 + index % 3);
+        buffer->image.stride = round_up(buffer->image.stride, 8) + 8 * (int64_t)(1 + index % 3);
         buffer->offset += 16;
     } else if (layout == LAYOUT_ODD) {
-        buffer->image.stride = (m->cols + 1 + index) | 1;
+        buffer->image.stride = (buffer->image.stride + 1 + index) | 1;
         buffer->offset += element;
     }
-    buffer->piece_bytes = buffer->offset + m->rows * buffer->image.stride * element + GUARD_BYTES;
+    buffer->piece_bytes =
+        buffer->offset + (m->rows + o->spare_rows) * buffer->image.stride * element + GUARD_BYTES;
     if (buffer->is_far) {
         // The operands interleave, each with 4 KiB of every 2 MiB.
         buffer->pieces = m->rows;
@@ -75,7 +78,7 @@ static bool place(const Trial *trial, const Case *c, int index, Matrix *m, Buffe
     }
     make_images(buffer, trial->poison);
     Matrix image = within(buffer, buffer->sent);
-    if (case_operand(c, index)->fill != FILL_NONE)
+    if (o->fill != FILL_NONE)
         copy_rows(&image, m);
     m->data = buffer->memory + buffer->offset;
     m->stride = buffer->is_far ? buffer->piece_pitch / element : image.stride;
@@ -123,6 +126,15 @@ static uint64_t hash_rows(uint64_t hash, const Matrix *m) {
     return hash;
 }
 
+static void accept_margin(const Operand *o, Matrix sent, Matrix received) {
+    Matrix to = matrix_part(sent, 0, o->rows, o->cols, o->spare_cols),
+           from = matrix_part(received, 0, o->rows, o->cols, o->spare_cols);
+    copy_rows(&to, &from);
+    to = matrix_part(sent, o->rows, o->spare_rows, 0, o->cols);
+    from = matrix_part(received, o->rows, o->spare_rows, 0, o->cols);
+    copy_rows(&to, &from);
+}
+
 static bool inspect(const Problem *problem, DeviceKind device, Buffer *buffers, uint64_t *digest,
                     Error *error) {
     *digest = 0;
@@ -139,6 +151,8 @@ static bool inspect(const Problem *problem, DeviceKind device, Buffer *buffers, 
         }
         if (output >= 0)
             copy_rows(&sent, &received);
+        else
+            accept_margin(case_operand(problem->source, i), sent, received);
         if (memcmp(b->sent, b->received, (size_t)(b->pieces * b->piece_bytes)) == 0)
             continue;
         if (i == WORKSPACE)

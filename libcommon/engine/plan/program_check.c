@@ -86,7 +86,7 @@ static bool write_output(Replay *r, const Instruction *instr, const Op *op, int 
     bool is_first = !(r->histories[buffer] & flag);
     r->histories[buffer] |= flag;
     OpCall call = {op->kind, .params = op->params};
-    return is_first && !op_updates_outputs(&call) &&
+    return is_first && !op_updates_output(&call, operand - OP_MAX_INPUTS) &&
            overwrite(r, buffer, instr->offsets[operand], buffer_bytes(&r->g->buffers[buffer]));
 }
 
