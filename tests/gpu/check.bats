@@ -11,7 +11,7 @@ mock() { # PATH COMMANDS
 }
 
 mock_train() { # LOSS PEAK-BYTES [GRADIENT-NORM]
-    mock "$work/build/bin/dit-train" "case \$* in *--plan) echo '{\"device_bytes\": 3221225472}' ;;
+    mock "$work/build/bin/dit-train" "case \$* in *--plan) echo '{\"device_bytes\": 3221225472, \"seconds_per_step\": 0.4}' ;;
         *--profile*) echo 'a step, each op alone' && echo ' 4608 x 16 x 3072' >\$DIT_CUDA_PRODUCT_TIMES
             echo '{\"loss\": 1, \"grad_norm\": 1}' ;;
         *) echo '{\"seconds_per_step\": 0.5, \"peak_bytes\": $2, \"grad_norm\": ${3:-0.1}, \"loss\":' $1} ;; esac"
@@ -48,7 +48,7 @@ check() { # STATUS MODE SECONDS PART...
     done
     contains "$report" "a hazard"
     contains "$output" "cuDNN 9.10.2: somewhere"
-    contains "${lines[-1]}" "20 passed, 8 failed, 0 skipped"
+    contains "${lines[-1]}" "21 passed, 8 failed, 1 skipped"
     contains "$output" "PARTS='demo parity-flux parity-sd3 parity-rounded parity-klein parity-z-image job racecheck'"
     contains "$report" "step-512 planned 3.00 GiB peak 2.00 GiB within the plan"
     contains "$report" "512 px PyTorch eager, checkpointing 2.000 s a step peak - dit is 4.00 times as fast"
@@ -61,6 +61,17 @@ check() { # STATUS MODE SECONDS PART...
     [ "$(head -n 9 <<<"$order" | sort | xargs)" = \
         "build demo machine ops-quick parity-flux parity-klein parity-rounded parity-sd3 parity-z-image" ]
     [ "$(sed -n 10,11p <<<"$order" | xargs)" = "step-1024 profile" ]
+}
+
+@test "each precision's measured step stands beside its plan's, and fp8 runs only on Hopper" {
+    check 0 real 580 step-1024-fp8
+    contains "$report" "skip step-1024-fp8 fp8 products need a Hopper card"
+    mock "$work/path/nvidia-smi" 'echo "H100, 9.0, 580.1.2"'
+    check 0 real 580 step-1024{,-int8,-fp8}
+    for name in dit "dit, int8" "dit, fp8"; do
+        contains "$report" "1024 px $name 0.500 s a step peak 2.00 GiB 1.25 times the plan's modelled 0.400 s"
+    done
+    contains "$report" "--matmul-precision fp8 --benchmark"
 }
 
 @test "one part runs again by itself, and the report keeps the others" {

@@ -18,6 +18,8 @@ stages=(
     profile:15
     job:40
     pytorch-eager:15
+    step-1024-fp8:10
+    step-1024-int8:10
     step-klein:10
     step-z-image:10
     step-512:10

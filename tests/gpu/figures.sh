@@ -30,6 +30,7 @@ same_loss() {
 memory() {
     local log planned measured verdict status=0
     for log; do
+        ! grep -qs '^skip ' "${log%.log}.verdict" || continue
         planned=$(field device_bytes <"$log") measured=$(field peak_bytes <"$log") verdict="within the plan"
         if [[ -z $planned || -z $measured ]]; then
             verdict="NO FIGURE" status=1
@@ -42,30 +43,39 @@ memory() {
     return $status
 }
 
-speed_row() { # PIXELS NAME RECORD OUR-SECONDS
-    [[ -n $3 ]] || return 0
+# Of a step's log. A plan has a time too, but no peak.
+measured() { # LOG
+    grep -as '"seconds_per_step"' "$1" | grep -a '"peak_bytes"'
+}
+
+# Prints nothing without a time. The remark is a format for the measured time over the other.
+speed_row() { # PIXELS NAME RECORD OTHER-SECONDS REMARK
     local seconds name=$2
     seconds=$(field seconds_per_step <<<"$3")
     [[ $(field checkpointing <<<"$3") != true ]] || name+=", checkpointing"
     [[ -z $seconds ]] ||
-        awk -v row="$1 px" -v name="$name" -v seconds="$seconds" -v ours="$4" \
+        awk -v row="$1 px" -v name="$name" -v seconds="$seconds" -v other="$4" -v remark="$5" \
             -v peak="$(gib "$(field peak_bytes <<<"$3")")" 'BEGIN {
                 printf "%7s  %-32s %8.3f s a step  peak %10s", row, name, seconds, peak
-                print ours ? sprintf("  dit is %.2f times as fast", seconds / ours) : "" }'
+                print other ? sprintf("  " remark, seconds / other, other) : "" }'
+}
+
+own_row() { # PIXELS NAME LOG
+    speed_row "$1" "$2" "$(measured "$3")" "$(grep -as '"device_bytes"' "$3" | field seconds_per_step)" \
+        "%.2f times the plan's modelled %.3f s"
 }
 
 speed() {
-    local pixels kind ours
+    local pixels kind
     for pixels in 512 1024; do
-        ours=$(grep -as '"seconds_per_step"' "$1/step-$pixels.log")
-        speed_row "$pixels" dit "$ours" ""
-        [[ -z $ours ]] || ours=$(field seconds_per_step <<<"$ours")
+        own_row $pixels dit "$1/step-$pixels.log"
         for kind in eager compiled; do
-            speed_row "$pixels" "PyTorch $kind" "$(grep -as "\"resolution\": $pixels," "$1/pytorch-$kind.log")" "$ours"
+            speed_row $pixels "PyTorch $kind" "$(grep -as "\"resolution\": $pixels," "$1/pytorch-$kind.log")" \
+                "$(measured "$1/step-$pixels.log" | field seconds_per_step)" "dit is %.2f times as fast"
         done
     done
-    for kind in klein z-image; do
-        speed_row 1024 "dit, $kind" "$(grep -as '"seconds_per_step"' "$1/step-$kind.log")" ""
+    for kind in 1024-{int8,fp8,deterministic,streamed} klein z-image; do
+        own_row 1024 "dit, ${kind#1024-}" "$1/step-$kind.log"
     done
     grep -as '^bucket ' "$1/job.log" | sort | sed 's/^/the job, /'
 }
