@@ -1,5 +1,29 @@
-// The ops in which a thread makes one pack of the output on its own.
-#include "kernels/cuda/pack.cuh"
+// The ops in which a thread makes its packs of the output on its own.
+#include "kernels/cuda/operand.cuh"
+
+// In the fast case, a thread takes the same columns of this many rows.
+enum { HELD_ROWS = 2 };
+
+// A thread's rows are `period` apart, so that they can share their per-sample operands.
+template <int HELD> DEVICE Share<HELD> find_share(const Matrix &m, int64_t period) {
+    Share<HELD> s = {};
+    if constexpr (HELD == GENERAL) {
+        s.count = find_pack(m.rows, m.cols, &s.row, &s.col);
+    } else {
+        uint32_t packs = (uint32_t)m.cols / PACK, number = (uint32_t)thread_number(), run = number / packs;
+        s.row_step = (uint32_t)period;
+        s.row = period > 1 ? run / s.row_step * s.row_step * HELD + run % s.row_step : run * HELD;
+        s.col = number % packs * PACK;
+        EACH_OF_SHARE(p, s) s.count += s.row_of(p) < (uint32_t)m.rows;
+    }
+    return s;
+}
+
+template <typename... Rest>
+static bool launch_held_rows(Gpu *gpu, const Matrix &m, int64_t period, Error *error, Rest... rest) {
+    return launch_threads(gpu, divide_up(m.rows, period * HELD_ROWS) * period * (m.cols / PACK), error,
+                          rest...);
+}
 
 static __global__ void zero_kernel(Matrix out) {
     int64_t row, col;
@@ -15,30 +39,40 @@ bool gpu_zero(Gpu *gpu, const OpCall *call, Error *error) {
     return gpu_clear(gpu, call->out[0], error);
 }
 
-static __global__ void gated_add_kernel(Matrix out, Matrix x, Matrix y, Matrix gate, Matrix shift) {
-    int64_t row, col;
-    if (!find_pack(out.rows, out.cols, &row, &col))
-        return;
+template <int HELD>
+static __global__ void gated_add_kernel(Matrix out, Matrix x, Matrix y, Matrix gate, Matrix shift,
+                                        int64_t period) {
+    Share<HELD> share = find_share<HELD>(out, period);
     // Minus zero keeps a copy exact.
-    Pack sum = load_or(x, row, col, -0.0F), term = load(y, row, col), factor = load_or(gate, row, col, 1);
-    EACH(i) sum.v[i] += factor.v[i] * term.v[i];
-    Pack offset = load_or(shift, row, col, -0.0F);
-    EACH(i) sum.v[i] += offset.v[i];
-    store(out, row, col, sum);
+    Operand<HELD> addends = fetch(x, share, -0.0F), terms = fetch(y, share), sums = {out, share};
+    Pack factor = vector_of(gate, share, 1).get(0), offset = vector_of(shift, share, -0.0F).get(0);
+    EACH_OF_SHARE(p, share) {
+        Pack sum = addends.get(p), term = terms.get(p);
+        EACH(i) sum.v[i] = fmaf(factor.v[i], term.v[i], sum.v[i]) + offset.v[i];
+        sums.set(p, sum);
+    }
+}
+
+static bool gated_add(Gpu *gpu, Matrix out, Matrix x, Matrix y, Matrix gate, Matrix shift, Error *error) {
+    int64_t gates = max_i64(gate.rows, 1), shifts = max_i64(shift.rows, 1), period = max_i64(gates, shifts);
+    if (suit_fast_case(DTYPE_BF16, {out, x, y}) && suit_fast_case(DTYPE_F32, {gate, shift}) &&
+        period % gates == 0 && period % shifts == 0)
+        return launch_held_rows(gpu, out, period, error, gated_add_kernel<HELD_ROWS>, out, x, y, gate, shift,
+                                period);
+    return launch_packs(gpu, out, error, gated_add_kernel<GENERAL>, out, x, y, gate, shift, period);
 }
 
 bool gpu_gated_add(Gpu *gpu, const OpCall *call, Error *error) {
-    return launch_packs(gpu, call->out[0], error, gated_add_kernel, call->out[0], call->in[0], call->in[1],
-                        call->in[2], call->in[3]);
+    return gated_add(gpu, call->out[0], call->in[0], call->in[1], call->in[2], call->in[3], error);
 }
 
 bool gpu_copy(Gpu *gpu, Matrix out, Matrix from, Error *error) {
-    return launch_packs(gpu, out, error, gated_add_kernel, out, Matrix{}, from, Matrix{}, Matrix{});
+    return gated_add(gpu, out, {}, from, {}, {}, error);
 }
 
 bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *error) {
     bias.stride = 0;
-    return launch_packs(gpu, out, error, gated_add_kernel, out, addend, bias, Matrix{}, Matrix{});
+    return gated_add(gpu, out, addend, bias, {}, {}, error);
 }
 
 // An activation is tanh, or x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
@@ -67,14 +101,15 @@ struct Activated {
     Pack value, derivative;
 };
 
-DEVICE Activated activate(Curve curve, const Pack &in) {
+// The fast case has only the sigmoid.
+template <int HELD> DEVICE Activated activate(Curve curve, const Pack &in) {
     Activated f;
-    if (curve.shape == SHAPE_SIGMOID) {
+    if (HELD != GENERAL || curve.shape == SHAPE_SIGMOID) {
         EACH(i) {
-            float x = in.v[i], gate = sigmoid((curve.linear + curve.cubic * x * x) * x);
-            float bend = x * gate * (1 - gate); // zero far out, where the square below could overflow
+            float x = in.v[i], bent = curve.cubic * x, gate = sigmoid((curve.linear + bent * x) * x);
             f.value.v[i] = x * gate;
-            f.derivative.v[i] = gate + bend * curve.linear + bend * x * x * 3 * curve.cubic;
+            float bend = f.value.v[i] * (1 - gate); // zero far out, where x^2 could overflow
+            f.derivative.v[i] = gate + bend * curve.linear + bend * x * (3 * bent);
         }
     } else if (curve.shape == SHAPE_NORMAL) {
         EACH(i) {
@@ -91,43 +126,60 @@ DEVICE Activated activate(Curve curve, const Pack &in) {
     return f;
 }
 
+// Without GATED, the factor is taken to be absent.
+template <int HELD, bool GATED>
 static __global__ void activation_kernel(Matrix out, Matrix x, Matrix factor, Curve curve, float scale) {
-    int64_t row, col;
-    if (!find_pack(out.rows, out.cols, &row, &col))
-        return;
-    Pack in = load(x, row, col), result = load_or(factor, row, col, 1), value = activate(curve, in).value;
-    EACH(i) result.v[i] = result.v[i] * scale * value.v[i];
-    store(out, row, col, result);
+    Share<HELD> share = find_share<HELD>(out, 1);
+    Operand<HELD> in = fetch(x, share), factors = fetch(factor, share, 1), results = {out, share};
+    EACH_OF_SHARE(p, share) {
+        Pack value = activate<HELD>(curve, in.get(p)).value;
+        if (GATED) {
+            Pack by = factors.get(p);
+            EACH(i) value.v[i] *= by.v[i] * scale;
+        }
+        results.set(p, value);
+    }
 }
 
 bool gpu_activation(Gpu *gpu, const OpCall *call, Error *error) {
-    ActivationParams p = call->params.activation;
-    return launch_packs(gpu, call->out[0], error, activation_kernel, call->out[0], call->in[0], call->in[1],
-                        curve_of(p.function), activation_scale(p));
+    const Matrix &out = call->out[0], &x = call->in[0], &factor = call->in[1];
+    Curve curve = curve_of(call->params.activation.function);
+    float scale = activation_scale(call->params.activation);
+    if (curve.shape != SHAPE_SIGMOID || !suit_fast_case(DTYPE_BF16, {out, x, factor}))
+        return launch_packs(gpu, out, error, activation_kernel<GENERAL, true>, out, x, factor, curve, scale);
+    auto kernel = factor.rows ? activation_kernel<HELD_ROWS, true> : activation_kernel<HELD_ROWS, false>;
+    return launch_held_rows(gpu, out, 1, error, kernel, out, x, factor, curve, scale);
 }
 
+template <int HELD, bool GATED>
 static __global__ void activation_backward_kernel(Matrix dx, Matrix d_factor, Matrix x, Matrix dy,
                                                   Matrix factor, Curve curve, float scale) {
-    int64_t row, col;
-    if (!find_pack(dx.rows, dx.cols, &row, &col))
-        return;
-    Pack in = load(x, row, col), gradient = load(dy, row, col), factors = load_or(factor, row, col, 1);
-    Activated f = activate(curve, in);
-    EACH(i) {
-        gradient.v[i] *= scale;
-        f.value.v[i] *= gradient.v[i];
-        f.derivative.v[i] *= gradient.v[i] * factors.v[i];
+    Share<HELD> share = find_share<HELD>(dx, 1);
+    Operand<HELD> in = fetch(x, share), gradients = fetch(dy, share), factors = fetch(factor, share, 1);
+    Operand<HELD> d_in = {dx, share}, d_factors = {d_factor, share};
+    EACH_OF_SHARE(p, share) {
+        Activated f = activate<HELD>(curve, in.get(p));
+        Pack gradient = gradients.get(p), by = factors.get(p);
+        EACH(i) {
+            f.value.v[i] *= gradient.v[i] * scale;
+            f.derivative.v[i] *= GATED ? gradient.v[i] * scale * by.v[i] : gradient.v[i];
+        }
+        d_in.set(p, f.derivative);
+        if (GATED && factor.rows)
+            d_factors.set(p, f.value);
     }
-    store(dx, row, col, f.derivative);
-    if (factor.rows)
-        store(d_factor, row, col, f.value);
 }
 
 bool gpu_activation_backward(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix *in = call->in, *out = call->out;
-    ActivationParams p = call->params.activation;
-    return launch_packs(gpu, out[0], error, activation_backward_kernel, out[0], out[1], in[0], in[1], in[2],
-                        curve_of(p.function), activation_scale(p));
+    Curve curve = curve_of(call->params.activation.function);
+    float scale = activation_scale(call->params.activation);
+    if (curve.shape != SHAPE_SIGMOID || !suit_fast_case(DTYPE_BF16, {out[0], out[1], in[0], in[1], in[2]}))
+        return launch_packs(gpu, out[0], error, activation_backward_kernel<GENERAL, true>, out[0], out[1],
+                            in[0], in[1], in[2], curve, scale);
+    auto kernel = in[2].rows ? activation_backward_kernel<HELD_ROWS, true>
+                             : activation_backward_kernel<HELD_ROWS, false>;
+    return launch_held_rows(gpu, out[0], 1, error, kernel, out[0], out[1], in[0], in[1], in[2], curve, scale);
 }
 
 static __global__ void gather_kernel(Matrix out, Matrix table, Matrix indices) {

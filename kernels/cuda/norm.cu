@@ -1,78 +1,145 @@
-// Normalisation over rows.
-#include "kernels/cuda/pack.cuh"
+// Normalisation over rows. A block takes one row.
+#include "kernels/cuda/operand.cuh"
 
-DEVICE float row_mean(const Matrix &x, int64_t row, NormParams params) {
+// The fast case holds rows of up to BLOCK * HELD_PACKS packs.
+enum { HELD_PACKS = 4 };
+
+template <int HELD> DEVICE Share<HELD> find_share(const Matrix &x) {
+    Share<HELD> s = {blockIdx.x, threadIdx.x * PACK, 0, blockDim.x * PACK, 0};
+    for (int p = 0; HELD ? p < HELD : s.col_of(p) < x.cols; p++)
+        s.count += s.col_of(p) < (Index<HELD>)x.cols;
+    return s;
+}
+
+// Several sums over the block at one barrier. A kernel may call each instantiation once.
+template <int N, int CALL> DEVICE void block_sums(float (&values)[N]) {
+    enum { WARPS = BLOCK / WARP };
+    __shared__ float of_warp[N][WARPS];
+    lane_sums(values, WARP);
+    if (threadIdx.x % WARP == 0)
+        _Pragma("unroll") for (int i = 0; i < N; i++) of_warp[i][threadIdx.x / WARP] = values[i];
+    __syncthreads();
+    unsigned warp = threadIdx.x % WARPS;
+    _Pragma("unroll") for (int i = 0; i < N; i++) values[i] = warp < blockDim.x / WARP ? of_warp[i][warp] : 0;
+    lane_sums(values, WARPS);
+}
+
+enum { FOR_MEAN, FOR_DEVIATION };
+
+template <int HELD> DEVICE float row_mean(const Operand<HELD> &x, NormParams params, float inverse_width) {
     if (!params.subtract_mean)
         return 0;
-    float sum = 0;
-    EACH_PACK_OF_ROW(col, x.cols) {
-        Pack in = load(x, row, col);
-        EACH(i) sum += in.v[i];
+    float sum[1] = {};
+    EACH_OF_SHARE(p, x.share) {
+        Pack in = x.get(p);
+        EACH(i) sum[0] += in.v[i];
     }
-    return block_sum(sum) / (float)x.cols;
+    block_sums<1, FOR_MEAN>(sum);
+    return sum[0] * inverse_width;
 }
 
 // Elements past the end of the row stay zero.
-DEVICE Pack load_centred(const Matrix &x, int64_t row, int64_t col, float mean) {
-    Pack pack = load(x, row, col);
-    int count = pack_count(col, x.cols);
-    EACH(i) pack.v[i] -= i < count ? mean : 0;
+template <int HELD> DEVICE Pack centre(const Operand<HELD> &x, int p, float mean) {
+    Pack pack = x.get(p);
+    EACH(i) {
+        bool inside = HELD ? p < x.share.count : x.share.col_of(p) + i < x.m.cols;
+        pack.v[i] -= inside ? mean : 0;
+    }
     return pack;
 }
 
-static __global__ void norm_kernel(Matrix out, Matrix x, Matrix scale, Matrix shift, NormParams params) {
-    int64_t row = blockIdx.x;
-    float mean = row_mean(x, row, params), squares = 0;
-    EACH_PACK_OF_ROW(col, x.cols) {
-        Pack centred = load_centred(x, row, col, mean);
-        EACH(i) squares += centred.v[i] * centred.v[i];
+struct Norm {
+    Matrix out, x, scale, shift;
+    NormParams params;
+    float inverse_width;
+};
+
+template <int HELD> static __global__ void norm_kernel(Norm n) {
+    Share<HELD> share = find_share<HELD>(n.x);
+    Operand<HELD> x = fetch(n.x, share), out = {n.out, share};
+    Vector<HELD> scale = vector_of(n.scale, share), shift = vector_of(n.shift, share);
+    float mean = row_mean(x, n.params, n.inverse_width), squares[1] = {};
+    EACH_OF_SHARE(p, share) {
+        Pack centred = centre(x, p, mean);
+        EACH(i) squares[0] += centred.v[i] * centred.v[i];
     }
-    float inverse_deviation = rsqrtf(block_sum(squares) / (float)x.cols + params.epsilon);
-    EACH_PACK_OF_ROW(col, x.cols) {
-        Pack centred = load_centred(x, row, col, mean);
-        Pack factor = load_or(scale, row, col, 0), result = load_or(shift, row, col, 0);
-        EACH(i) result.v[i] += centred.v[i] * inverse_deviation * (params.scale_offset + factor.v[i]);
-        store(out, row, col, result);
+    block_sums<1, FOR_DEVIATION>(squares);
+    float inverse_deviation = rsqrtf(squares[0] * n.inverse_width + n.params.epsilon);
+    EACH_OF_SHARE(p, share) {
+        Pack centred = centre(x, p, mean);
+        Pack factor = scale.get(p), result = shift.get(p);
+        EACH(i) result.v[i] += centred.v[i] * inverse_deviation * (n.params.scale_offset + factor.v[i]);
+        out.set(p, result);
     }
+}
+
+static int64_t threads_to_hold(const Matrix &x) {
+    return round_up(divide_up(x.cols, (int64_t)PACK * HELD_PACKS), WARP);
+}
+
+template <typename Arguments>
+static bool launch_norm(Gpu *gpu, const Arguments &n, bool suits_fast, void (*fast)(Arguments),
+                        void (*general)(Arguments), Error *error) {
+    int64_t threads = threads_to_hold(n.x);
+    return launch(gpu, n.x.rows, (int)min_i64(threads, BLOCK), error,
+                  suits_fast && threads <= BLOCK ? fast : general, n);
 }
 
 bool gpu_norm(Gpu *gpu, const OpCall *call, Error *error) {
-    return launch_rows(gpu, call->in[0], error, norm_kernel, call->out[0], call->in[0], call->in[1],
-                       call->in[2], call->params.norm);
+    const Matrix *in = call->in;
+    Norm n = {call->out[0], in[0], in[1], in[2], call->params.norm, 1 / (float)in[0].cols};
+    bool suits_fast =
+        suit_fast_case(DTYPE_BF16, {n.out, n.x}) && suit_fast_case(DTYPE_F32, {n.scale, n.shift});
+    return launch_norm(gpu, n, suits_fast, norm_kernel<HELD_PACKS>, norm_kernel<GENERAL>, error);
 }
 
+struct NormBackward {
+    Matrix dx, x, scale, dy, addend;
+    NormParams params;
+    float inverse_width;
+};
+
 // The gradient for the normalised row.
-DEVICE Pack load_scaled(const Matrix &dy, const Matrix &scale, int64_t row, int64_t col, NormParams params) {
-    Pack gradient = load(dy, row, col), factor = load_or(scale, row, col, 0);
+template <int HELD>
+DEVICE Pack scale_gradient(const Operand<HELD> &dy, int p, const Vector<HELD> &scale, NormParams params) {
+    Pack gradient = dy.get(p), factor = scale.get(p);
     EACH(i) gradient.v[i] *= params.scale_offset + factor.v[i];
     return gradient;
 }
 
-static __global__ void norm_backward_kernel(Matrix dx, Matrix x, Matrix scale, Matrix dy, Matrix addend,
-                                            NormParams params) {
-    int64_t row = blockIdx.x;
-    float width = (float)x.cols, mean = row_mean(x, row, params), squares = 0, sum = 0, product = 0;
-    EACH_PACK_OF_ROW(col, x.cols) {
-        Pack centred = load_centred(x, row, col, mean), gradient = load_scaled(dy, scale, row, col, params);
+template <int HELD> static __global__ void norm_backward_kernel(NormBackward n) {
+    enum { SQUARES, GRADIENTS, PRODUCTS, SUMS };
+    Share<HELD> share = find_share<HELD>(n.x);
+    Operand<HELD> x = fetch(n.x, share), dy = fetch(n.dy, share), addend = fetch(n.addend, share);
+    Operand<HELD> dx = {n.dx, share};
+    Vector<HELD> scale = vector_of(n.scale, share);
+    float mean = row_mean(x, n.params, n.inverse_width), sums[SUMS] = {};
+    EACH_OF_SHARE(p, share) {
+        Pack centred = centre(x, p, mean), gradient = scale_gradient(dy, p, scale, n.params);
         EACH(i) {
-            squares += centred.v[i] * centred.v[i];
-            sum += gradient.v[i];
-            product += gradient.v[i] * centred.v[i];
+            sums[SQUARES] += centred.v[i] * centred.v[i];
+            sums[GRADIENTS] += gradient.v[i];
+            sums[PRODUCTS] += gradient.v[i] * centred.v[i];
         }
     }
-    float variance = block_sum(squares) / width + params.epsilon, inverse_deviation = rsqrtf(variance);
-    float mean_gradient = params.subtract_mean ? block_sum(sum) / width : 0;
-    float projection = block_sum(product) / width / variance;
-    EACH_PACK_OF_ROW(col, x.cols) {
-        Pack centred = load_centred(x, row, col, mean), gradient = load_scaled(dy, scale, row, col, params);
-        Pack result = load_or(addend, row, col, 0);
+    block_sums<SUMS, FOR_DEVIATION>(sums);
+    float inverse_deviation = rsqrtf(sums[SQUARES] * n.inverse_width + n.params.epsilon);
+    float mean_gradient = n.params.subtract_mean ? sums[GRADIENTS] * n.inverse_width : 0;
+    float projection = sums[PRODUCTS] * n.inverse_width * inverse_deviation * inverse_deviation;
+    EACH_OF_SHARE(p, share) {
+        Pack centred = centre(x, p, mean), gradient = scale_gradient(dy, p, scale, n.params);
+        Pack result = addend.get(p);
         EACH(i)
         result.v[i] += (gradient.v[i] - mean_gradient - centred.v[i] * projection) * inverse_deviation;
-        store(dx, row, col, result);
+        dx.set(p, result);
     }
 }
 
 bool gpu_norm_backward(Gpu *gpu, const OpCall *call, Error *error) {
-    return launch_rows(gpu, call->in[0], error, norm_backward_kernel, call->out[0], call->in[0], call->in[1],
-                       call->in[2], call->in[3], call->params.norm);
+    const Matrix *in = call->in;
+    NormBackward n = {call->out[0], in[0], in[1], in[2], in[3], call->params.norm, 1 / (float)in[0].cols};
+    bool suits_fast =
+        suit_fast_case(DTYPE_BF16, {n.dx, n.x, n.dy, n.addend}) && suit_fast_case(DTYPE_F32, {n.scale});
+    return launch_norm(gpu, n, suits_fast, norm_backward_kernel<HELD_PACKS>, norm_backward_kernel<GENERAL>,
+                       error);
 }

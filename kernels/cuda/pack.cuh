@@ -1,7 +1,7 @@
 // What the kernels share: loads and stores of eight neighbouring elements, and sums in a fixed order.
 //
-// A matrix's type and a pack's alignment are looked at when the kernel runs. The branch costs nothing beside
-// the memory traffic, one kernel serves every mix of types, and alignment changes no bit of a result.
+// A matrix's type and a pack's alignment are looked at when the kernel runs, so one kernel serves every mix
+// of types. Kernels that move much of a step's data avoid that cost through operand.cuh.
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
@@ -50,6 +50,19 @@ DEVICE uint32_t narrow(DType type, float first, float second) {
     return raw.x | (uint32_t)raw.y << 16;
 }
 
+DEVICE Pack widen_pack(DType type, uint4 bits) {
+    uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+    Pack pack;
+    EACH(i) pack.v[i] = widen(type, pairs[i / 2] >> (i % 2 * 16));
+    return pack;
+}
+
+DEVICE uint4 narrow_pack(DType type, const Pack &pack) {
+    const float *v = pack.v;
+    return {narrow(type, v[0], v[1]), narrow(type, v[2], v[3]), narrow(type, v[4], v[5]),
+            narrow(type, v[6], v[7])};
+}
+
 DEVICE float load_one(const Matrix &m, int64_t row, int64_t col) {
     int64_t index = row * m.stride + col;
     return is_narrow(m.type) ? widen(m.type, ((const uint16_t *)m.data)[index])
@@ -81,9 +94,7 @@ DEVICE Pack load(const Matrix &m, int64_t row, int64_t col) {
     if (is_narrow(m.type)) {
         const uint16_t *from = (const uint16_t *)m.data + index;
         if (is_whole(from, count)) {
-            uint4 bits = *(const uint4 *)from;
-            uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
-            EACH(i) pack.v[i] = widen(m.type, pairs[i / 2] >> (i % 2 * 16));
+            pack = widen_pack(m.type, *(const uint4 *)from);
         } else {
             EACH(i) pack.v[i] = i < count ? widen(m.type, from[i]) : 0;
         }
@@ -113,11 +124,11 @@ DEVICE void store(const Matrix &m, int64_t row, int64_t col, const Pack &pack) {
     const float *v = pack.v;
     if (is_narrow(m.type)) {
         uint16_t *to = (uint16_t *)m.data + index;
-        uint32_t pairs[] = {narrow(m.type, v[0], v[1]), narrow(m.type, v[2], v[3]),
-                            narrow(m.type, v[4], v[5]), narrow(m.type, v[6], v[7])};
+        uint4 bits = narrow_pack(m.type, pack);
         if (is_whole(to, count)) {
-            __stwb((uint4 *)to, uint4{pairs[0], pairs[1], pairs[2], pairs[3]});
+            __stwb((uint4 *)to, bits);
         } else {
+            uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
             EACH(i) if (i < count) to[i] = (uint16_t)(pairs[i / 2] >> (i % 2 * 16));
         }
     } else {
@@ -142,7 +153,7 @@ DEVICE bool is_finite(float x) {
 }
 
 DEVICE float sigmoid(float x) {
-    return __fdividef(1, 1 + expf(-x));
+    return __fdividef(1, 1 + exp2f(-1.44269504F * x));
 }
 
 // The input pixel under one of the nine taps of a convolution's output pixel, or -1 outside the image.
@@ -204,6 +215,11 @@ template <typename T> DEVICE T lane_sum(T value, int lanes) {
     for (int offset = lanes / 2; offset > 0; offset /= 2)
         value += __shfl_xor_sync(ALL_LANES, value, offset);
     return value;
+}
+
+template <int N> DEVICE void lane_sums(float (&values)[N], int lanes) {
+    for (int offset = lanes / 2; offset > 0; offset /= 2)
+        _Pragma("unroll") for (float &value : values) value += __shfl_xor_sync(ALL_LANES, value, offset);
 }
 
 // Joins the values that the warps of the block hold.

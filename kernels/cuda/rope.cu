@@ -2,13 +2,20 @@
 //
 // A thread holds both elements of each pair that it rotates. So the kernels see a head as SPANS runs of
 // columns, and take a pack of each at once: one span where pairs are adjacent, and two with `pairs_halves`.
-#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/operand.cuh"
 
 extern "C" {
 #include "kernels/cuda/workspace.h"
 }
 
-#define EACH_SPAN(s) _Pragma("unroll") for (int s = 0; s < SPANS; s++) // NOLINT(bugprone-macro-parentheses)
+// In the fast case, a head is one span with a pack for each lane, and a thread takes this many heads of q or
+// of k, which share their angles and their weight.
+enum { HELD_HEADS = 4 };
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define EACH_SPAN(s) _Pragma("unroll") for (int s = 0; s < SPANS; s++)
+#define EACH_HEAD(k) _Pragma("unroll") for (int k = 0; k < (HELD ? HELD : 1); k++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <int SPANS> struct Packs { Pack of[SPANS]; };
 
@@ -16,25 +23,20 @@ template <int SPANS> DEVICE Matrix span_of(const Matrix &head, int span) {
     return columns(head, span * (head.cols / SPANS), head.cols / SPANS);
 }
 
-template <int SPANS> DEVICE Packs<SPANS> load_spans(const Matrix &head, int64_t row, int64_t col) {
-    Packs<SPANS> packs;
-    EACH_SPAN(s) packs.of[s] = load(span_of<SPANS>(head, s), row, col);
-    return packs;
+// The cosines and sines of the pairs in one pack of each span. An absent angle is zero.
+template <int HELD, int SPANS>
+DEVICE Packs<SPANS> load_angles(const Matrix &all, bool present, Index<HELD> token, Index<HELD> col) {
+    Packs<SPANS> angles;
+    EACH_SPAN(s) EACH(i) angles.of[s].v[i] = i % 2 ? 0 : 1;
+    if (all.rows && present)
+        EACH_SPAN(s) angles.of[s] = load_fp32<HELD>(all, token, SPANS * col + (Index<HELD>)s * PACK);
+    return angles;
 }
 
+// Rotates each pair by `direction` (1 or -1) times its angle.
 template <int SPANS>
-DEVICE void store_spans(const Matrix &head, int64_t row, int64_t col, const Packs<SPANS> &packs) {
-    EACH_SPAN(s) store(span_of<SPANS>(head, s), row, col, packs.of[s]);
-}
-
-// Rotates each pair by `direction` (1 or -1) times its angle. Without angles it changes nothing.
-template <int SPANS>
-DEVICE Packs<SPANS> rotate(const Packs<SPANS> &pairs, const Matrix &all_angles, int64_t token, int64_t col,
-                           float direction) {
-    if (!all_angles.rows)
-        return pairs;
-    Packs<SPANS> angles, turned;
-    EACH_SPAN(s) angles.of[s] = load(all_angles, token, SPANS * col + (int64_t)s * PACK);
+DEVICE Packs<SPANS> rotate(const Packs<SPANS> &pairs, const Packs<SPANS> &angles, float direction) {
+    Packs<SPANS> turned;
     EACH_SPAN(s) EACH(i) {
         int angle = SPANS == 1 ? i & ~1 : 2 * i;
         const float *turn = angles.of[angle / PACK].v + angle % PACK;
@@ -45,95 +47,151 @@ DEVICE Packs<SPANS> rotate(const Packs<SPANS> &pairs, const Matrix &all_angles, 
     return turned;
 }
 
-template <int SPANS>
-DEVICE float inverse_rms(const Matrix &head, int64_t row, int64_t first_col, int lanes, float epsilon) {
-    float squares = 0;
-    for (int64_t col = first_col; col < head.cols / SPANS; col += (int64_t)lanes * PACK) {
-        Packs<SPANS> in = load_spans<SPANS>(head, row, col);
-        EACH_SPAN(s) EACH(i) squares += in.of[s].v[i] * in.of[s].v[i];
-    }
-    return rsqrtf(lane_sum(squares, lanes) / (float)head.cols + epsilon);
+template <int SPANS> DEVICE float dot(const Packs<SPANS> &a, const Packs<SPANS> &b) {
+    float sum = 0;
+    EACH_SPAN(s) EACH(i) sum += a.of[s].v[i] * b.of[s].v[i];
+    return sum;
 }
 
 struct Rope {
     Matrix out, x, q_weight, k_weight, angles, dy;
     RopeParams params;
-    int64_t heads; // of q and k together
-    int lanes;     // that share a head
+    float inverse_size;
+    int lanes;                // that share a head
+    int64_t heads;            // of q and k together
+    int64_t query_runs, runs; // of heads that a thread takes, in a row
 };
 
-// A thread's share of one head of one row. Spare threads get no columns, but still take part in the sums.
-struct Head {
-    Matrix out, x, weight, dy;
-    int64_t row, token, first_col, col_step;
+// A thread's part of a run of heads in one row. It has `chunks` packs in each span of each head. Spare
+// threads get no heads, but still take part in the sums.
+template <int HELD> struct Heads {
+    Share<HELD> share; // pack k + c is chunk c of head k, since only one of the two can be above 0
+    Index<HELD> first_col, token;
+    int chunks;
+    Matrix weight;
 };
 
-DEVICE Head find_head(const Rope &r) {
-    int64_t size = r.params.head_size, number = thread_number() / r.lanes, head = number % r.heads;
-    Head h;
-    h.row = number / r.heads;
-    h.token = h.row / r.params.batch;
-    h.first_col = h.row < r.x.rows ? (int64_t)(threadIdx.x % r.lanes) * PACK : size;
-    h.col_step = (int64_t)r.lanes * PACK;
-    h.out = columns(r.out, head * size, size);
-    h.x = columns(r.x, head * size, size);
-    h.dy = columns(r.dy, head * size, size);
+template <int HELD, int SPANS> DEVICE Heads<HELD> find_heads(const Rope &r) {
+    using I = Index<HELD>;
+    const I most = HELD ? HELD : 1;
+    I size = (I)r.params.head_size, number = (I)thread_number() / r.lanes, run = number % (I)r.runs;
+    I row = number / (I)r.runs, col = (threadIdx.x & (r.lanes - 1)) * PACK, step = (I)r.lanes * PACK;
+    bool is_key = run >= (I)r.query_runs;
+    I first = is_key ? (I)r.params.query_heads + (run - (I)r.query_runs) * most : run * most;
+    I left = (I)(is_key ? r.heads : r.params.query_heads) - first;
+    Heads<HELD> h;
+    int count = row < (I)r.out.rows && col < size / SPANS ? (int)(left < most ? left : most) : 0;
+    h.chunks = HELD || !count ? 1 : (int)((size / SPANS - col + step - 1) / step);
+    h.share = {row, col, 0, HELD ? size : step, count * h.chunks};
+    h.first_col = first * size;
+    h.token = row / (I)r.params.batch;
     h.weight = r.q_weight;
-    if (head >= r.params.query_heads)
-        h.weight.data = r.k_weight.data;
+    h.weight.data = is_key ? r.k_weight.data : r.q_weight.data;
     return h;
 }
 
-// packs *= factor * weight. Without a weight there is no norm, and it changes nothing.
-template <int SPANS> DEVICE void apply_weight(Packs<SPANS> &packs, const Head &h, int64_t col, float factor) {
-    if (!h.weight.rows)
-        return;
-    Packs<SPANS> weight = load_spans<SPANS>(h.weight, 0, col);
-    EACH_SPAN(s) EACH(i) packs.of[s].v[i] *= factor * weight.of[s].v[i];
+// A thread's part of a matrix of heads.
+template <int HELD, int SPANS> struct Spans {
+    Operand<HELD> of[SPANS];
+
+    __device__ __forceinline__ Packs<SPANS> get(int p) const {
+        Packs<SPANS> packs;
+        EACH_SPAN(s) packs.of[s] = of[s].get(p);
+        return packs;
+    }
+    __device__ __forceinline__ void set(int p, const Packs<SPANS> &packs) {
+        EACH_SPAN(s) of[s].set(p, packs.of[s]);
+    }
+};
+
+template <int SPANS, int HELD>
+DEVICE Spans<HELD, SPANS> spans_of(const Matrix &m, const Rope &r, const Heads<HELD> &h, bool is_input) {
+    Matrix head = m;
+    head.type = HELD ? DTYPE_BF16 : m.type;
+    head = columns(head, h.first_col, r.params.head_size);
+    Spans<HELD, SPANS> spans;
+    EACH_SPAN(s) {
+        Matrix span = span_of<SPANS>(head, s);
+        spans.of[s] = is_input ? fetch(span, h.share) : Operand<HELD>{span, h.share};
+    }
+    return spans;
 }
 
-template <int SPANS> static __global__ void qk_rope_kernel(Rope r) {
-    Head h = find_head(r);
-    float inverse_deviation =
-        h.weight.rows ? inverse_rms<SPANS>(h.x, h.row, h.first_col, r.lanes, r.params.epsilon) : 1;
-    for (int64_t col = h.first_col; col < h.x.cols / SPANS; col += h.col_step) {
-        Packs<SPANS> in = load_spans<SPANS>(h.x, h.row, col);
-        apply_weight(in, h, col, inverse_deviation);
-        store_spans(h.out, h.row, col, rotate(in, r.angles, h.token, col, 1));
+// What the heads of a run have in common, in one chunk. Without a norm, the weight is 1.
+template <int SPANS> struct Common { Packs<SPANS> angles, weight; };
+
+template <int SPANS, int HELD>
+DEVICE Common<SPANS> load_common(const Rope &r, const Heads<HELD> &h, int chunk) {
+    Common<SPANS> common;
+    common.angles = load_angles<HELD, SPANS>(r.angles, h.share.count, h.token, h.share.col_of(chunk));
+    EACH_SPAN(s) common.weight.of[s] = vector_of(span_of<SPANS>(h.weight, s), h.share, 1).get(chunk);
+    return common;
+}
+
+DEVICE float inverse_rms(const Rope &r, float squares) {
+    return r.q_weight.rows ? rsqrtf(squares * r.inverse_size + r.params.epsilon) : 1;
+}
+
+template <int HELD, int SPANS> static __global__ void qk_rope_kernel(Rope r) {
+    Heads<HELD> h = find_heads<HELD, SPANS>(r);
+    Spans<HELD, SPANS> x = spans_of<SPANS>(r.x, r, h, true), out = spans_of<SPANS>(r.out, r, h, false);
+    Common<SPANS> common = load_common<SPANS>(r, h, 0);
+    float squares[HELD ? HELD : 1] = {};
+    for (int c = 0; c < h.chunks; c++) {
+        EACH_HEAD(k) {
+            Packs<SPANS> in = x.get(k + c);
+            squares[k] += dot(in, in);
+        }
+    }
+    lane_sums(squares, r.lanes);
+    for (int c = 0; c < h.chunks; c++) {
+        if (c > 0)
+            common = load_common<SPANS>(r, h, c);
+        EACH_HEAD(k) {
+            Packs<SPANS> in = x.get(k + c);
+            float inverse_deviation = inverse_rms(r, squares[k]);
+            EACH_SPAN(s) EACH(i) in.of[s].v[i] *= inverse_deviation * common.weight.of[s].v[i];
+            out.set(k + c, rotate(in, common.angles, 1));
+        }
     }
 }
 
 // The gradient for the normalised head.
-template <int SPANS> DEVICE Packs<SPANS> load_unturned(const Rope &r, const Head &h, int64_t col) {
-    Packs<SPANS> gradient = rotate(load_spans<SPANS>(h.dy, h.row, col), r.angles, h.token, col, -1);
-    apply_weight(gradient, h, col, 1);
+template <int SPANS> DEVICE Packs<SPANS> turn_back(const Packs<SPANS> &dy, const Common<SPANS> &common) {
+    Packs<SPANS> gradient = rotate(dy, common.angles, -1);
+    EACH_SPAN(s) EACH(i) gradient.of[s].v[i] *= common.weight.of[s].v[i];
     return gradient;
 }
 
-template <int SPANS> static __global__ void qk_rope_backward_kernel(Rope r) {
-    Head h = find_head(r);
-    int64_t end = h.x.cols / SPANS;
-    if (!h.weight.rows) {
-        for (int64_t col = h.first_col; col < end; col += h.col_step)
-            store_spans(h.out, h.row, col, load_unturned<SPANS>(r, h, col));
-        return;
-    }
-    float size = (float)h.x.cols, squares = 0, product = 0;
-    for (int64_t col = h.first_col; col < end; col += h.col_step) {
-        Packs<SPANS> in = load_spans<SPANS>(h.x, h.row, col), gradient = load_unturned<SPANS>(r, h, col);
-        EACH_SPAN(s) EACH(i) {
-            squares += in.of[s].v[i] * in.of[s].v[i];
-            product += gradient.of[s].v[i] * in.of[s].v[i];
+// Without a norm, r.x is absent, and so reads as zero.
+template <int HELD, int SPANS> static __global__ void qk_rope_backward_kernel(Rope r) {
+    Heads<HELD> h = find_heads<HELD, SPANS>(r);
+    Spans<HELD, SPANS> x = spans_of<SPANS>(r.x, r, h, true), dy = spans_of<SPANS>(r.dy, r, h, true);
+    Spans<HELD, SPANS> dx = spans_of<SPANS>(r.out, r, h, false);
+    Common<SPANS> common = {};
+    float sums[HELD ? HELD * 2 : 2] = {}, *squares = sums, *products = sums + (HELD ? HELD : 1);
+    for (int c = 0; c < h.chunks; c++) {
+        common = load_common<SPANS>(r, h, c);
+        EACH_HEAD(k) {
+            Packs<SPANS> in = x.get(k + c);
+            squares[k] += dot(in, in);
+            products[k] += dot(turn_back(dy.get(k + c), common), in);
         }
     }
-    float variance = lane_sum(squares, r.lanes) / size + r.params.epsilon,
-          inverse_deviation = rsqrtf(variance);
-    float projection = lane_sum(product, r.lanes) / size / variance;
-    for (int64_t col = h.first_col; col < end; col += h.col_step) {
-        Packs<SPANS> in = load_spans<SPANS>(h.x, h.row, col), gradient = load_unturned<SPANS>(r, h, col);
-        EACH_SPAN(s)
-        EACH(i) gradient.of[s].v[i] = (gradient.of[s].v[i] - in.of[s].v[i] * projection) * inverse_deviation;
-        store_spans(h.out, h.row, col, gradient);
+    lane_sums(sums, r.lanes);
+    for (int c = 0; c < h.chunks; c++) {
+        if (h.chunks > 1)
+            common = load_common<SPANS>(r, h, c);
+        EACH_HEAD(k) {
+            Packs<SPANS> in = x.get(k + c), gradient = turn_back(dy.get(k + c), common);
+            float inverse_deviation = inverse_rms(r, squares[k]);
+            float projection = products[k] * r.inverse_size * inverse_deviation * inverse_deviation;
+            EACH_SPAN(s) EACH(i) {
+                float &g = gradient.of[s].v[i];
+                g = (g - in.of[s].v[i] * projection) * inverse_deviation;
+            }
+            dx.set(k + c, gradient);
+        }
     }
 }
 
@@ -148,21 +206,43 @@ static int lanes_for(RopeParams params) {
     return lanes;
 }
 
-static bool launch_rope(Gpu *gpu, const OpCall *call, void (*kernel)(Rope), Matrix dy, Error *error) {
-    const Matrix *in = call->in;
+struct RopeKernels {
+    void (*fast)(Rope), (*adjacent)(Rope), (*halves)(Rope);
+};
+
+static bool launch_rope(Gpu *gpu, const OpCall *call, RopeKernels kernels, Matrix x, Matrix dy,
+                        Error *error) {
+    const Matrix *in = call->in, &out = call->out[0];
     RopeParams p = call->params.rope;
-    Rope r = {call->out[0], in[0], in[1], in[2], in[3], dy, p, in[0].cols / p.head_size, lanes_for(p)};
-    return launch_threads(gpu, r.x.rows * r.heads * r.lanes, error, kernel, r);
+    int lanes = lanes_for(p);
+    bool fast = !p.pairs_halves && p.head_size % PACK == 0 && p.head_size <= (int64_t)lanes * PACK &&
+                suit_fast_case(DTYPE_BF16, {out, x, dy}) && suit_fast_case(DTYPE_F32, {in[1], in[2], in[3]});
+    int64_t heads = out.cols / p.head_size, run = fast ? HELD_HEADS : 1;
+    int64_t query_runs = divide_up(p.query_heads, run),
+            runs = query_runs + divide_up(heads - p.query_heads, run);
+    Rope r = {out, x, in[1], in[2], in[3], dy, p, 1 / (float)p.head_size, lanes, heads, query_runs, runs};
+    auto kernel = fast ? kernels.fast : p.pairs_halves ? kernels.halves : kernels.adjacent;
+    return launch_threads(gpu, out.rows * runs * lanes, error, kernel, r);
 }
 
 bool gpu_qk_rope(Gpu *gpu, const OpCall *call, Error *error) {
-    auto kernel = call->params.rope.pairs_halves ? qk_rope_kernel<2> : qk_rope_kernel<1>;
-    return launch_rope(gpu, call, kernel, call->in[0], error); // its dy is never read
+    RopeKernels kernels = {qk_rope_kernel<HELD_HEADS, 1>, qk_rope_kernel<GENERAL, 1>,
+                           qk_rope_kernel<GENERAL, 2>};
+    return launch_rope(gpu, call, kernels, call->in[0], {}, error);
 }
 
 bool gpu_qk_rope_backward(Gpu *gpu, const OpCall *call, Error *error) {
-    auto kernel = call->params.rope.pairs_halves ? qk_rope_backward_kernel<2> : qk_rope_backward_kernel<1>;
-    return launch_rope(gpu, call, kernel, call->in[4], error);
+    RopeKernels kernels = {qk_rope_backward_kernel<HELD_HEADS, 1>, qk_rope_backward_kernel<GENERAL, 1>,
+                           qk_rope_backward_kernel<GENERAL, 2>};
+    Matrix x = call->in[0];
+    x.rows = call->in[1].rows ? x.rows : 0;
+    return launch_rope(gpu, call, kernels, x, call->in[4], error);
+}
+
+template <int SPANS> DEVICE Packs<SPANS> load_spans(const Matrix &head, int64_t row, int64_t col) {
+    Packs<SPANS> packs;
+    EACH_SPAN(s) packs.of[s] = load(span_of<SPANS>(head, s), row, col);
+    return packs;
 }
 
 struct WeightSums {
@@ -186,13 +266,18 @@ template <int SPANS> static __global__ void qk_weight_kernel(WeightSums w) {
         int64_t first = (side * w.params.query_heads + number % heads) * size;
         Matrix x = columns(w.x, first, size);
         bool present = row < x.rows;
-        float inverse_deviation =
-            inverse_rms<SPANS>(x, row, present ? lane_col : size, w.lanes, w.params.epsilon);
+        float squares = 0;
+        for (int64_t at = lane_col; present && at < size / SPANS; at += col_step) {
+            Packs<SPANS> in = load_spans<SPANS>(x, row, at);
+            squares += dot(in, in);
+        }
+        float inverse_deviation = rsqrtf(lane_sum(squares, w.lanes) / (float)size + w.params.epsilon);
         if (!present || col >= size / SPANS)
             continue;
         Packs<SPANS> in = load_spans<SPANS>(x, row, col),
                      dy = load_spans<SPANS>(columns(w.dy, first, size), row, col);
-        Packs<SPANS> gradient = rotate(dy, w.angles, row / w.params.batch, col, -1);
+        Packs<SPANS> gradient =
+            rotate(dy, load_angles<GENERAL, SPANS>(w.angles, true, row / w.params.batch, col), -1);
         EACH_SPAN(s) EACH(i) sum.of[s].v[i] += gradient.of[s].v[i] * (in.of[s].v[i] * inverse_deviation);
     }
     EACH_SPAN(s) {
