@@ -28,6 +28,7 @@ typedef struct {
     int compute_capability; // of a GPU: 90 for sm_90
     bool has_bf16;          // whether the ops take bf16 products
     bool deterministic;     // the caller's to set, before any plan: every op then repeats its bits
+    bool is_simulated;      // its ops take times that say nothing of a real card's
     int64_t total_bytes;    // of a GPU, as are the rest
     int64_t free_bytes;     // what other processes and the headroom leave to this one, driver_bytes included
     int64_t driver_bytes;   // a bound on the context and on what libraries allocate for themselves
@@ -95,6 +96,8 @@ typedef struct {
     // background, so weights are best loaded in between. It may overwrite activations and workspaces. NULL
     // with warm_up.
     bool (*finish_warm_up)(Device *device, Error *error);
+    // Whether cuDNN is missing, or too old for this attention op. It compiles nothing. NULL on a CPU.
+    bool (*lacks_cudnn)(Device *device, const OpCall *call);
     // Device memory that the process holds now, the driver's share included. NULL on a CPU.
     int64_t (*used_bytes)(Device *device);
     void (*close)(Device *device);

@@ -18,12 +18,15 @@ static RateClass rate_of(const OpCall *call) {
     case OP_ATTENTION_BACKWARD:
         return RATE_ATTENTION_BACKWARD;
     default:
-        return is_thin(call) ? RATE_THIN : RATE_16_BIT;
+        return op_is_lora(call->kind) || is_thin(call) ? RATE_THIN : RATE_16_BIT;
     }
 }
 
 OpWork op_plain_work(const OpCall *call) {
     if (!op_multiplies(call->kind))
         return (OpWork){.elementwise_bytes = op_bytes(call)};
-    return (OpWork){rate_of(call), op_flops(call), .product_bytes = op_bytes(call)};
+    int64_t bytes = op_bytes(call), adapter_bytes = op_is_lora(call->kind) ? bytes : 0;
+    for (int i = IN_TERM_LEFT; op_has_term(call) && i < OP_MAX_INPUTS; i++)
+        adapter_bytes += operand_bytes(call->in[i]);
+    return (OpWork){rate_of(call), op_flops(call), bytes - adapter_bytes, .adapter_bytes = adapter_bytes};
 }

@@ -160,6 +160,7 @@ const DeviceApi gpu_api = {
     .synchronize = synchronize,
     .warm_up = dispatch_warm_up,
     .finish_warm_up = dispatch_finish_warm_up,
+    .lacks_cudnn = gpu_attention_lacks_cudnn,
     .used_bytes = used_bytes,
     .close = close_gpu,
 };

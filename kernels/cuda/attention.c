@@ -128,6 +128,13 @@ bool gpu_attention(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     return (warming ? warm_up : run)(gpu, call, error);
 }
 
+bool gpu_attention_lacks_cudnn(Device *device, const OpCall *call) {
+    DnnPlanner *planner = dnn_planner_open((Gpu *)device);
+    bool lacks = dnn_planner_refusal(planner, call);
+    dnn_planner_close(planner);
+    return lacks;
+}
+
 static bool verify_plan(Gpu *gpu, Choice *choice, Error *error) {
     const char *cause = dnn_attention_wait(choice->plan);
     bool right = false;

@@ -7,6 +7,7 @@
 GpuLibraryOp gpu_attention;
 // Waits for the plans that the warm-ups asked cuDNN for, and gives them their trials.
 bool gpu_attention_finish_warm_up(Gpu *gpu, Error *error);
+bool gpu_attention_lacks_cudnn(Device *device, const OpCall *call);
 // Only waits, for another user of cuDNN's handle.
 void gpu_attention_wait_for_plans(Gpu *gpu);
 void gpu_attention_close(struct AttentionChoices *choices); // accepts NULL

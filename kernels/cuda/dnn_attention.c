@@ -68,6 +68,12 @@ static const char *why_no_engine(const DnnLibrary *library, const DeviceInfo *in
     return "cuDNN finds no engine (CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr shows why)";
 }
 
+const char *dnn_planner_refusal(const DnnPlanner *planner, const OpCall *call) {
+    bool ragged = attention_tokens(call) % CUDNN_TILE_TOKENS != 0 && !attention_key_counts(call).rows;
+    return call->kind == OP_ATTENTION_BACKWARD && ragged && !planner->cause ? planner->ragged_cause
+                                                                            : planner->cause;
+}
+
 static void *build(void *argument) {
     DnnAttention *plan = argument;
     const DnnLibrary *library = plan->planner->library;
@@ -76,13 +82,9 @@ static void *build(void *argument) {
     join(plan->earlier);
     if (plan->planner->closing)
         return NULL;
-    bool ragged = attention_tokens(call) % CUDNN_TILE_TOKENS != 0 && !attention_key_counts(call).rows;
-    if (plan->planner->cause)
-        plan->cause = plan->planner->cause;
-    else if (call->kind == OP_ATTENTION_BACKWARD && ragged && plan->planner->ragged_cause)
-        plan->cause = plan->planner->ragged_cause;
-    else if (cudaSetDevice(gpu->index) != cudaSuccess || // each thread has its own current GPU
-             !(plan->graph = dnn_attention_graph(library, &gpu->device.info, call)))
+    plan->cause = dnn_planner_refusal(plan->planner, call);
+    if (!plan->cause && (cudaSetDevice(gpu->index) != cudaSuccess || // each thread has its own current GPU
+                         !(plan->graph = dnn_attention_graph(library, &gpu->device.info, call))))
         plan->cause = why_no_engine(library, &gpu->device.info);
     return NULL;
 }
@@ -166,6 +168,11 @@ DnnPlanner *dnn_planner_open(Gpu *gpu) {
 
 void dnn_planner_close(DnnPlanner *planner) {
     (void)planner;
+}
+
+const char *dnn_planner_refusal(const DnnPlanner *planner, const OpCall *call) {
+    (void)planner, (void)call;
+    return DNN_NOT_BUILT;
 }
 
 DnnAttention *dnn_planner_add(DnnPlanner *planner, const OpCall *call) {

@@ -10,6 +10,8 @@ typedef struct DnnAttention DnnAttention;
 // Never fails. Where cuDNN is missing, each plan reports that.
 DnnPlanner *dnn_planner_open(Gpu *gpu);
 void dnn_planner_close(DnnPlanner *planner); // with its plans; accepts NULL
+// NULL, or why this cuDNN cannot take the call, as far as its version tells.
+const char *dnn_planner_refusal(const DnnPlanner *planner, const OpCall *call);
 // Starts on a plan for the call's shapes, strides and types.
 DnnAttention *dnn_planner_add(DnnPlanner *planner, const OpCall *call);
 

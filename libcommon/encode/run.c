@@ -116,7 +116,7 @@ bool encode_job_run(EncodeJob *job, const Encoder *encoder, Error *error) {
     if (!bind_and_plan(job, encoder, error))
         return false;
     if (job->is_plan)
-        return runtime_print_plan(job->runtime, encoder->largest, 1, encode_pass_items(job, job->items),
+        return runtime_print_plan(job->runtime, encoder->largest, 1, encode_pass_items(job, job->items), NULL,
                                   log_is_json(), error);
     if (!announce(job, error) || !runtime_start(job->runtime, error))
         return false;

@@ -208,8 +208,8 @@ bool runtime_plan(Runtime *r, const RuntimeNeeds *needs, Error *error) {
     return r->options.plan || budget_check(&r->budget, &r->plan, r->remedy, error);
 }
 
-bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_t micro_batch, bool json,
-                        Error *error) {
+bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_t micro_batch,
+                        const RunMix *mix, bool json, Error *error) {
     bool fits = budget_check(&r->budget, &r->plan, r->remedy, error);
     PlanReport report = {&r->budget,
                          &r->plan,
@@ -223,6 +223,11 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
         report.cost = r->plan.step_cost;
     else
         cost_add(&report.cost, &plan_program(&r->plan, g)->cost, passes);
+    report.mix = mix;
+    report.store = r->store;
+    if (mix && fits &&
+        !forecast_run(r->device, &r->info, &r->plan, r->precision, mix, &report.forecast, error))
+        return false;
     plan_report_print(&report, json);
     if (fits)
         plan_report_warn_of_disk(&r->budget, &r->plan);
@@ -350,7 +355,8 @@ double runtime_flops(const Runtime *r, const Graph *g) {
 }
 
 double runtime_peak_flops(const Runtime *r) {
-    return device_speed(&r->info).peak_flops[RATE_16_BIT];
+    DeviceSpeed speed = device_speed(&r->info);
+    return cost_peak_flops(&r->plan.step_cost, &speed);
 }
 
 // On a GPU, the time inside fetches and stores includes waits for the device, so it is not used.

@@ -81,9 +81,10 @@ bool runtime_plan(Runtime *runtime, const RuntimeNeeds *needs, Error *error);
 Candidate runtime_try_plan(Runtime *runtime, const RuntimeNeeds *needs);
 
 // Prints the plan, as a table or a line of JSON, for a step of `passes` passes on `micro_batch` samples. The
-// costs are those of RuntimeNeeds.step; if that is empty, of `passes` runs of `g`.
+// costs are those of RuntimeNeeds.step; if that is empty, of `passes` runs of `g`. With a `mix`, which
+// may be NULL, it adds the run's modelled time, for which it times a few ops on the device.
 bool runtime_print_plan(const Runtime *runtime, const Graph *g, int64_t passes, int64_t micro_batch,
-                        bool json, Error *error);
+                        const RunMix *mix, bool json, Error *error);
 
 // Allocates, warms up each library call, zeroes the states and loads every weight that is not streamed from
 // its files.
@@ -125,7 +126,8 @@ bool runtime_needs_lockstep(const Runtime *runtime, const Graph *g);
 int64_t runtime_peak_bytes(const Runtime *runtime);
 // The FLOPs of the products and attention in one run of a planned graph, without recomputation.
 double runtime_flops(const Runtime *runtime, const Graph *g);
-// The card's published 16-bit peak, in FLOP/s; 0 if it is not known.
+// The card's published peak for the step's mix of 8-, 16- and 32-bit products, in FLOP/s; 0 if it is not
+// known.
 double runtime_peak_flops(const Runtime *runtime);
 // The fraction of `seconds`, the time of `steps` steps, that went to streaming. On a GPU it is partly
 // estimated from the assumed speed of the bus.

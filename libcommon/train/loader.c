@@ -76,20 +76,10 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     return true;
 }
 
-static PassShape shape_of_pass(Loader *l, PassSamples pass) {
-    Draw draw = {0};
-    int64_t longest = 0;
-    for (int64_t i = 0; i < pass.shared_count; i++) {
-        draw = data_draw(l->split.data, &l->order, pass.shared_position + i);
-        longest = max_i64(longest, draw.text_length);
-    }
-    return data_shape(l->split.data, draw.bucket, pass.size, longest);
-}
-
 static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error) {
     const TrainData *d = l->split.data;
     PassSamples pass = rank_split_next_pass(&l->split, &l->order, cursor);
-    batch->shape = shape_of_pass(l, pass);
+    batch->shape = rank_split_pass_shape(d, &l->order, pass);
     batch->ends_step = pass.ends_step;
     batch->text = text_batch_head(&batch->text, batch->shape.text_tokens);
     AUTO_FREE int64_t *lengths = NEW(int64_t, pass.size);

@@ -40,6 +40,16 @@ PassSamples rank_split_next_pass(const RankSplit *split, Order *order, SplitCurs
                          taken, cursor->dealt == 0};
 }
 
+PassShape rank_split_pass_shape(const TrainData *d, Order *order, PassSamples pass) {
+    Draw draw = {0};
+    int64_t longest = 0;
+    for (int64_t i = 0; i < pass.shared_count; i++) {
+        draw = data_draw(d, order, pass.shared_position + i);
+        longest = max_i64(longest, draw.text_length);
+    }
+    return data_shape(d, draw.bucket, pass.size, longest);
+}
+
 // Steps start at this offset plus a multiple of their size. It is 0 unless a resume has changed that size.
 static int64_t step_offset(const RankSplit *split) {
     return split->first_position % split->data->order.step_samples;

@@ -38,6 +38,7 @@ typedef struct {
 
 // The pass at the cursor, which moves on. `order` is the calling thread's own.
 PassSamples rank_split_next_pass(const RankSplit *split, Order *order, SplitCursor *cursor);
+PassShape rank_split_pass_shape(const TrainData *data, Order *order, PassSamples pass);
 
 // Outside lockstep, convert between a position in the stream and a local index, which counts only this rank's
 // samples. With one rank the two are equal.

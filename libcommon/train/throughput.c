@@ -42,8 +42,9 @@ ShortText throughput_text(const Throughput *t) {
     ShortText out;
     double peak = runtime_peak_flops(t->runtime);
     int length = snprintf(out.text, sizeof out.text, "%.3g TFLOP/s", t->recent_flops / 1e12);
+    // A card that boosts past its nominal clock can beat its published peak.
     if (peak > 0)
         snprintf(out.text + length, sizeof out.text - (size_t)length, ", %.0f%% of peak",
-                 100 * t->recent_flops / peak);
+                 100 * fmin(t->recent_flops / peak, 1));
     return out;
 }

@@ -1,17 +1,30 @@
 #include "train/train.h"
 
+#include "base/memory.h"
 #include "cli/tool.h"
 #include "ranks/ranks.h"
 #include "train/output/folder_check.h"
 #include "train/output/inherit.h"
+#include "train/run_mix.h"
 #include "train/worker_ranks.h"
+
+static bool print_plan(Trainer *t, Error *error) {
+    const TrainOptions *o = t->options;
+    const Runtime *runtime = t->model.runtime;
+    const StepGraphs *graphs = &t->graphs;
+    if (!trainer_plan(t, (JobNeeds){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0}, error))
+        return false;
+    RunMix mix = run_mix(graphs, runtime_needs_lockstep(runtime, graphs->largest), o->total_steps);
+    bool ok = runtime_print_plan(runtime, graphs->largest, step_pass_count(&graphs->spec),
+                                 graphs->spec.micro_batch, &mix, o->common.json, error);
+    free(mix.parts);
+    return ok;
+}
 
 static bool do_job(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
     if (o->runtime.plan)
-        return trainer_plan(t, (JobNeeds){0, folder_bytes_to_write(&t->model, 0), o->output_dir, 0}, error) &&
-               runtime_print_plan(t->model.runtime, t->graphs.largest, step_pass_count(&t->graphs.spec),
-                                  t->graphs.spec.micro_batch, o->common.json, error);
+        return print_plan(t, error);
     if (o->benchmark)
         return train_benchmark(t, error);
     if (o->dump_step)

@@ -43,7 +43,8 @@ static bool print_plan(Validation *v, Error *error) {
     for (int64_t i = 0; i < v->targets.count; i++)
         renderer_add_target(&renderer, &v->targets.items[i]);
     ok = ok && renderer_plan(&renderer, error) &&
-         runtime_print_plan(renderer.runtime, renderer_main_graph(&renderer), 1, 1, o->common.json, error);
+         runtime_print_plan(renderer.runtime, renderer_main_graph(&renderer), 1, 1, NULL, o->common.json,
+                            error);
     renderer_close(&renderer);
     pictures_release(&pictures);
     held_out_release(&held);

@@ -16,6 +16,7 @@ __typeof__(access) __real_access, __wrap_access;
 // With arithmetic off there are no values to compare. The trials of library calls still run, and pass,
 // because their verdict is downloaded, and zero means no fault.
 bool __wrap_self_check(Gpu *gpu, Error *error) {
+    gpu->device.info.is_simulated = true;
     return !sim_settings()->arithmetic || __real_self_check(gpu, error);
 }
 

@@ -51,7 +51,7 @@ signalled() {
 
 @test "the disk must hold the temporary file and the checkpoints together" {
     spilling=("${TRAIN[@]}" --max-train-steps 1 --base-model-precision int8 --stream-weights all)
-    bytes=$("${spilling[@]}" --plan --json | jq .disk_bytes)
+    bytes=$("${spilling[@]}" --plan --json | jq '.disk_bytes - .model_bytes')
     refuses 1 "make room" with_fault FAULT_FREE=$((bytes - 1)) "${spilling[@]}"
     with_fault FAULT_FREE="$bytes" "${spilling[@]}"
 }

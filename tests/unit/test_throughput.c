@@ -32,7 +32,7 @@ static void the_rate_is_a_share_of_the_published_peak_where_there_is_one(void **
 static int peak_tflops(const char *driver_name, int capability, int64_t mib) {
     DeviceInfo info = {DEVICE_CUDA, .ranks = 1, .compute_capability = capability, .total_bytes = mib * MIB};
     (void)snprintf(info.name, sizeof info.name, "%s", driver_name);
-    return (int)(device_speed(&info).peak_flops / 1e12);
+    return (int)(device_speed(&info).peak_flops[RATE_16_BIT] / 1e12);
 }
 
 static void a_card_has_its_own_peak_and_never_that_of_a_like_name(void **state) {

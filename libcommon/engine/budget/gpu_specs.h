@@ -4,7 +4,8 @@
 #include "engine/plan/cost_model.h"
 #include "kernels/device.h"
 
-// Describes an idle card of this name, for --gpu. An unknown name is a usage error that lists the known ones.
+// Describes an idle card of this name, for --gpu. A name that fits no card, or several, is a usage error that
+// lists the choices.
 bool card_describe(const char *name, DeviceInfo *info, Error *error);
 
 // A GPU gets the speeds of the table's card that is most like it.

@@ -4,6 +4,34 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+// The files of the model that is trained. Weights whose files are not here count as 16-bit.
+static int64_t model_bytes(const PlanReport *report) {
+    const WeightStore *store = report->store;
+    int64_t bytes = 0;
+    for (const Weight *w = store->weights; report->mix && w < store->weights + store->count; w++) {
+        if (w->form > FORM_QUANTIZED || strcmp(w->component, report->mix->parts[0].graph->component) != 0)
+            continue;
+        int64_t row_bytes = 2 * (w->form == FORM_QUANTIZED ? w->in_features : w->cols);
+        for (const WeightPart *part = w->parts; part < w->parts + w->part_count; part++)
+            bytes += part->source ? part->source->bytes : part->rows * row_bytes;
+    }
+    return bytes;
+}
+
+static int64_t disk_bytes(const PlanReport *report, const Footprint *use) {
+    return saturated_i64((double)report->disk_bytes + (double)model_bytes(report) +
+                         (double)use->spill_file_bytes);
+}
+
+static void add_run(json_t *record, const PlanReport *report) {
+    const Forecast *time = &report->forecast;
+    json_object_set_new(record, "model_bytes", json_integer(model_bytes(report)));
+    json_object_set_new(record, "seconds_per_step",
+                        report->fits ? json_real(time->step_seconds) : json_null());
+    json_object_set_new(record, "seconds_total", report->fits ? json_real(time->total_seconds) : json_null());
+    json_object_set_new(record, "calibrated", json_boolean(time->is_calibrated));
+}
+
 static void print_json(const PlanReport *report, const Footprint *use) {
     const Cost *cost = &report->cost;
     const struct {
@@ -12,7 +40,7 @@ static void print_json(const PlanReport *report, const Footprint *use) {
     } counts[] = {
         {"device_bytes", use->device_bytes},
         {"host_bytes", use->host_bytes},
-        {"disk_bytes", saturated_i64((double)report->disk_bytes + (double)use->spill_file_bytes)},
+        {"disk_bytes", disk_bytes(report, use)},
         {"micro_batch", report->micro_batch},
         {"streamed_bytes", cost->streamed_bytes},
         {"exchanged_bytes", cost->exchanged_bytes},
@@ -31,6 +59,8 @@ static void print_json(const PlanReport *report, const Footprint *use) {
                                report->base.products == MATMUL_INT8 ? "int8" : compute);
     for (int i = 0; i < COUNT_OF(counts); i++)
         json_object_set_new(record, counts[i].name, json_integer(counts[i].value));
+    if (report->mix)
+        add_run(record, report);
     log_record(record);
 }
 
@@ -41,6 +71,16 @@ static void print_bytes(const char *label, int64_t bytes) {
 static void print_if_any(const char *label, int64_t bytes) {
     if (bytes)
         print_bytes(label, bytes);
+}
+
+static void print_time(const PlanReport *report) {
+    const Forecast *time = &report->forecast;
+    log_result(NULL, "%-30s %.*f s, from %s", "modelled time, a step", time->step_seconds < 1 ? 3 : 1,
+               time->step_seconds,
+               time->is_calibrated ? "a few ops timed on this machine" : "assumed speeds");
+    log_result(NULL, "%-30s %s for %lld step%s, without loading, saving and validation",
+               "modelled time, the run", format_duration(time->total_seconds).text,
+               (long long)report->mix->steps, report->mix->steps == 1 ? "" : "s");
 }
 
 static void print_table(const PlanReport *report, const Footprint *use) {
@@ -62,14 +102,17 @@ static void print_table(const PlanReport *report, const Footprint *use) {
     print_bytes("  driver or process", budget->overhead_bytes);
     print_bytes("host memory", use->host_bytes);
     print_if_any("  kept off the device", plan->spill_bytes - use->spill_file_bytes);
-    print_bytes("disk", report->disk_bytes);
-    print_if_any("  and a temporary file", use->spill_file_bytes);
+    print_bytes("disk", disk_bytes(report, use));
+    print_if_any("  the model", model_bytes(report));
+    print_if_any("  a temporary file", use->spill_file_bytes);
     log_result(NULL, "%-30s %lld x %lld", "passes x samples, a step", (long long)report->passes,
                (long long)report->micro_batch);
     log_result(NULL, "%-30s %.4g TFLOP", "work, a step", cost->flops / 1e12);
     log_result(NULL, "%-30s %.4g TFLOP", "recomputed, a step", cost->recomputed_flops / 1e12);
     print_bytes("streamed, a step", cost->streamed_bytes);
     print_if_any("exchanged, a step", cost->exchanged_bytes);
+    if (report->mix && report->fits)
+        print_time(report);
 }
 
 void plan_report_print(const PlanReport *report, bool json) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/budget/budget.h"
+#include "engine/budget/forecast.h"
 
 // A plan, and what the report needs besides, for a step that runs `passes` passes of `micro_batch` samples.
 typedef struct {
@@ -13,6 +14,10 @@ typedef struct {
     int64_t disk_bytes; // besides a spill file
     int64_t passes, micro_batch;
     Cost cost;
+    const WeightStore *store;
+    // Only a training run has these. Its disk figure counts the model too, and it has a time if it fits.
+    const RunMix *mix;
+    Forecast forecast;
 } PlanReport;
 
 // As a table, or as a line of JSON.

@@ -52,6 +52,10 @@ void cost_add_copy(Cost *cost, Direction direction, CopyKind kind, int64_t bytes
     cost->loads[direction].copied_bytes[kind] += (double)bytes;
 }
 
+double cost_class_flops(const Cost *cost, RateClass rate) {
+    return cost->loads[DIRECTION_FORWARD].flops[rate] + cost->loads[DIRECTION_BACKWARD].flops[rate];
+}
+
 static double computing_seconds(const Workload *load, const DeviceSpeed *speed) {
     double seconds =
         (load->elementwise_bytes + EXPOSED_PRODUCT_BYTES * load->product_bytes) / speed->memory_bandwidth +
@@ -78,6 +82,15 @@ double cost_seconds(const Cost *cost, const DeviceSpeed *speed) {
         seconds += fmax(computing, copying) + speed->exposed_fraction * fmin(computing, copying);
     }
     return seconds;
+}
+
+double cost_peak_flops(const Cost *cost, const DeviceSpeed *speed) {
+    double flops = cost->flops + cost->recomputed_flops, seconds = 0;
+    if (flops == 0 || speed->peak_flops[RATE_16_BIT] == 0)
+        return speed->peak_flops[RATE_16_BIT];
+    for (RateClass rate = 0; rate < RATE_COUNT; rate++)
+        seconds += cost_class_flops(cost, rate) / speed->peak_flops[rate];
+    return flops / seconds;
 }
 
 static bool is_preferred(const Candidate *a, const Candidate *b) {

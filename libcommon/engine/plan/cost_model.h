@@ -38,6 +38,7 @@ typedef struct {
 void cost_add(Cost *sum, const Cost *part, int64_t times);
 void cost_add_op(Cost *cost, Direction direction, const OpWork *work, int64_t launches, bool is_recomputed);
 void cost_add_copy(Cost *cost, Direction direction, CopyKind kind, int64_t bytes);
+double cost_class_flops(const Cost *cost, RateClass rate); // recomputed ones too
 
 // Sustained rates, in FLOP/s and bytes per second.
 typedef struct {
@@ -51,6 +52,8 @@ typedef struct {
 } DeviceSpeed;
 
 double cost_seconds(const Cost *cost, const DeviceSpeed *speed);
+// The FLOP/s of this mix of arithmetic if each class ran at its peak; 0 if the peaks are not known.
+double cost_peak_flops(const Cost *cost, const DeviceSpeed *speed);
 
 // The summary by which plans are compared.
 typedef struct {

@@ -21,7 +21,7 @@ static OpCost node_cost(const Graph *g, const DeviceInfo *device, const Node *no
         return cost;
     cost.work = op_work(device, &call);
     cost.launches = op_launches(device, &call);
-    if (call.kind == OP_GEMM && touches_adapter) {
+    if (call.kind == OP_GEMM && touches_adapter && !op_has_term(&call)) {
         cost.work.adapter_bytes += cost.work.product_bytes;
         cost.work.product_bytes = 0;
     }

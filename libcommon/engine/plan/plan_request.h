@@ -17,6 +17,18 @@ typedef struct {
 // In training: the forward and backward graph, and the optimizer's update.
 enum { STEP_PARTS = 2 };
 
+// The same for an average step of a whole run, of which --plan prints the time. A pass comes first.
+typedef struct {
+    const Graph *graph;
+    double runs;
+} MixPart;
+
+typedef struct {
+    MixPart *parts;
+    int count;
+    int64_t steps;
+} RunMix;
+
 typedef struct {
     const DeviceInfo *device; // outlives the plan
     DeviceSpeed speed;
