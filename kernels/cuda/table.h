@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { TABLE_KEY_WORDS = 20, TABLE_BUCKETS = 1024 };
+enum { TABLE_KEY_WORDS = 24, TABLE_BUCKETS = 1024 };
 
 typedef struct {
     int64_t words[TABLE_KEY_WORDS];
