@@ -6,7 +6,9 @@ load ../tools/helpers
 CARDS=$ROOT/configs/gpus.json
 
 @test "every card has all its figures, and no two look alike to the planner" {
-    jq -e 'all([.compute_capability, .memory_mib, .tflops, .bus_gb_per_s, .memory_gb_per_s] | all(numbers // 0 | . > 0))
+    jq -e 'all([.compute_capability, .memory_mib, .tflops, .int8_tops, .fp32_tflops, .sustained, .bus_gb_per_s,
+            .memory_gb_per_s] | all(numbers // 0 | . > 0))
+        and all(.sustained <= 1 and (.fp8_tflops > 0) == (.compute_capability >= 89))
         and all(.driver_name | type == "string" and length > 0)
         and (map([.compute_capability, .memory_mib]) | unique | length) == length' "$CARDS"
 }

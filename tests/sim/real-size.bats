@@ -37,3 +37,13 @@ load helpers
     jq -se '(map(select(.tensor_cores).flops) | add) >= 163e12' "$ops"
     jq -se 'map(select(.flops == 0)) | (map(.scalar_bytes) | add) < (map(.bytes) | add) / 10000' "$ops"
 }
+
+@test "the plan takes no time from the simulated device's clock, and a longer one without cuDNN" {
+    need_cudnn
+    local plan=("$SIM_BIN/dit-train" --plan --json --quiet --model flux1-dev --resolution 1024) described
+    export DIT_SIM_ARITHMETIC=0
+    described=$("${plan[@]}" --gpu h100 | jq .seconds_per_step)
+    DIT_SIM_REPORT=$COUNTS "${plan[@]}" | jq -e "(.calibrated | not) and .seconds_per_step == $described"
+    holds "$(counted refusals) == 0 && $(counted op_flops) > 0"
+    DIT_SIM_FAULT=no-cudnn "${plan[@]}" | jq -e ".seconds_per_step > 1.1 * $described"
+}

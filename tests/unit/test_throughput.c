@@ -23,6 +23,9 @@ static void the_rate_is_a_share_of_the_published_peak_where_there_is_one(void **
     Throughput throughput = {gpu, .options = &options};
     throughput_add(&throughput, 78e12, 0.5, 0);
     assert_string_equal(throughput_text(&throughput).text, "156 TFLOP/s, 50% of peak"); // of NVIDIA's 312
+    Throughput boosted = {gpu, .options = &options};
+    throughput_add(&boosted, 320e12, 1, 0);
+    assert_string_equal(throughput_text(&boosted).text, "320 TFLOP/s, 100% of peak");
     throughput.runtime = cpu;
     assert_string_equal(throughput_text(&throughput).text, "156 TFLOP/s");
     runtime_close(gpu);
