@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "engine/state_file.h"
 #include "train/loader.h"
+#include "train/pass_mix.h"
 
 #include <math.h>
 
@@ -12,6 +13,12 @@
 #define VALIDATION_BYTES (2 * GIB)
 // A change of flags that would save this much time is worth a line.
 static const double NOTABLE_SAVING = 1.15;
+
+// On a GPU each pass graph has its attention kernels compiled at the start, which takes about this long. The
+// first few compile while the weights load. The rest are charged to a run of a usual length, and not of this
+// one's, so that a run and the start of a longer one have the same micro-batch.
+static const double GRAPH_START_SECONDS = 1.5;
+enum { FREE_GRAPHS = 16, USUAL_STEPS = 2000 };
 
 static bool fits(BatchPlan plan) {
     return isfinite(plan.cost.seconds);
@@ -35,6 +42,17 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
         .spill_folder = r->job.spill_folder};
 }
 
+// The engine rates a step of full passes of the heaviest shape. This adds what the data's variety costs. A
+// pass that is not full streams as much as one that is, and is taken to last as long.
+static double seconds_on_data(const BatchRequest *r, int64_t micro_batch, Candidate cost) {
+    double seconds = cost.seconds * pass_mix_token_ratio(&r->data, micro_batch) *
+                     (cost.streams ? pass_mix_count_ratio(&r->data, micro_batch) : 1);
+    int graphs = 0;
+    if (runtime_device(r->model->runtime)->kind == DEVICE_CUDA)
+        free(pass_mix_shapes(&r->data, micro_batch, &graphs));
+    return seconds + (double)max_i64(graphs - FREE_GRAPHS, 0) * GRAPH_START_SECONDS / USUAL_STEPS;
+}
+
 static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses_update) {
     BatchPlan plan = {micro_batch, fuses_update, .reserved_bytes = r->reserved_bytes};
     // On the CPU the other passes' graphs come out of the same budget, and a larger micro-batch has more.
@@ -44,6 +62,7 @@ static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses
                       others_count ? EVERY_PASS : LARGEST_PASS);
     RuntimeNeeds needs = batch_plan_needs(r, &plan, &graphs);
     plan.cost = runtime_try_plan(r->model->runtime, &needs);
+    plan.cost.seconds = seconds_on_data(r, micro_batch, plan.cost);
     step_graphs_release(&graphs);
     return plan;
 }
@@ -54,16 +73,16 @@ static bool can_fuse(const BatchRequest *r, int64_t micro_batch) {
            step_can_fuse_update(&(StepSpec){r->model, &r->data, &r->recipe, .micro_batch = micro_batch});
 }
 
-// Tries the micro-batches from the smallest up, until one is slower than the one before. Past that, only a
-// full fine-tune's whole batch can be better, since it may need no fp32 gradient, or no stored gradient at
-// all.
+// Tries the divisors of a rank's samples in a step, so a pass may span accumulation steps. It goes from the
+// smallest up, until one is slower than the one before. Past that, only a full fine-tune's single pass can be
+// better, since it may need no fp32 gradient, or no stored gradient at all.
 static BatchPlan search(const BatchRequest *r) {
-    int64_t batch = r->recipe.batch_size;
-    AUTO_FREE BatchPlan *plans = NEW(BatchPlan, batch + 1);
-    AUTO_FREE Candidate *costs = NEW(Candidate, batch + 1);
+    int64_t batch = recipe_rank_samples(&r->recipe), most = min_i64(batch, MAX_MICRO_BATCH);
+    AUTO_FREE BatchPlan *plans = NEW(BatchPlan, most + 1);
+    AUTO_FREE Candidate *costs = NEW(Candidate, most + 1);
     int count = 0;
     bool improves = true;
-    for (int64_t size = 1; size <= batch; size++) {
+    for (int64_t size = 1; size <= most; size++) {
         bool is_promising = improves || (size == batch && r->recipe.model_type == MODEL_FULL);
         if (r->micro_batch ? size != r->micro_batch : batch % size || !is_promising)
             continue;
@@ -104,7 +123,7 @@ static BatchPlan search_with_reserve(const BatchRequest *r) {
 // A resumed run keeps its micro-batch if it can, because another one changes the rounding.
 static BatchPlan search_for_resume(const BatchRequest *r) {
     int64_t resumed = r->job.resumed_micro_batch;
-    bool can_keep = !r->micro_batch && resumed > 0 && r->recipe.batch_size % resumed == 0;
+    bool can_keep = !r->micro_batch && resumed > 0 && recipe_rank_samples(&r->recipe) % resumed == 0;
     if (can_keep) {
         BatchRequest keeping = *r;
         keeping.micro_batch = resumed;
@@ -118,7 +137,7 @@ static BatchPlan search_for_resume(const BatchRequest *r) {
                     (long long)resumed, (long long)plan.micro_batch,
                     r->micro_batch ? "as --micro-batch-size asks"
                     : can_keep     ? "because more do not fit"
-                                   : "because --train-batch-size changed");
+                                   : "because a rank's samples in a step changed");
     return plan;
 }
 
@@ -126,8 +145,8 @@ static BatchPlan search_for_resume(const BatchRequest *r) {
 static BatchPlan search_without_clipping(const BatchRequest *r) {
     BatchRequest unclipped = *r;
     unclipped.recipe.max_grad_norm = 0;
-    unclipped.micro_batch = r->recipe.batch_size;
-    return r->recipe.max_grad_norm > 0 && can_fuse(&unclipped, unclipped.micro_batch)
+    unclipped.micro_batch = recipe_rank_samples(&r->recipe);
+    return r->recipe.max_grad_norm > 0 && unclipped.micro_batch <= MAX_MICRO_BATCH && can_fuse(&unclipped, unclipped.micro_batch)
                ? search(&unclipped)
                : (BatchPlan){.cost.seconds = INFINITY};
 }

@@ -21,7 +21,7 @@ typedef struct {
     TrainData data; // a shallow copy
     Recipe recipe;
     JobNeeds job;
-    int64_t micro_batch; // or 0 for any that divides the batch
+    int64_t micro_batch; // or 0 for any that divides a rank's samples in a step
     Recompute recompute;
     int64_t reserved_bytes; // of the device
 } BatchRequest;

@@ -178,8 +178,9 @@ const Option engine_options[] = {
      .help = "device memory to leave free (default: on a GPU, what dit-validate needs, if the cache has "
              "validation prompts or held-out images)"},
     {"micro-batch-size", OPTION_INT, RUN(micro_batch_size),
-     .help = "samples in a pass; it divides the batch (default: the planner's choice)", .min = 1,
-     .max = 1024},
+     .help = "samples in a pass; it divides the batch times its accumulation steps (default: the planner's "
+             "choice)", .min = 1,
+     .max = MAX_MICRO_BATCH},
     {"gpus", OPTION_INT, RUN(runtime.gpus), .help = "with --plan: plan for one of this many ranks", .min = 1,
      .max = 4096},
     {"profile", OPTION_FLAG, RUN(runtime.profile),
@@ -257,11 +258,11 @@ static int list_faults(const TrainOptions *o, Error *faults) {
     int count = 0;
     bool is_full = o->recipe.model_type == MODEL_FULL;
     const char *name = o->output_name;
-    if (o->micro_batch_size && o->recipe.batch_size % o->micro_batch_size)
+    if (o->micro_batch_size && recipe_rank_samples(&o->recipe) % o->micro_batch_size)
         error_set(&faults[count++], STATUS_USAGE,
-                  "--micro-batch-size %lld does not divide --train-batch-size %lld; give one that "
-                  "does, or leave it out",
-                  (long long)o->micro_batch_size, (long long)o->recipe.batch_size);
+                  "--micro-batch-size %lld does not divide %lld, which is --train-batch-size times "
+                  "--gradient-accumulation-steps; give one that does, or leave it out",
+                  (long long)o->micro_batch_size, (long long)recipe_rank_samples(&o->recipe));
     count += !check_learning_rate(o, &faults[count]);
     if (name && (!name[0] || name[0] == '.' || strpbrk(name, "/\n") || strlen(name) > MAX_OUTPUT_NAME_BYTES))
         error_set(&faults[count++], STATUS_USAGE,

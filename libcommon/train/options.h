@@ -121,6 +121,12 @@ bool train_options_check_format(const TrainOptions *options, Error *error);
 // For Tool.find_faults: each of those, and what else can be told without a cache or a model.
 void train_options_find_faults(void *settings, Options *options);
 
+enum { MAX_MICRO_BATCH = 1024 };
+
+static inline int64_t recipe_rank_samples(const Recipe *recipe) {
+    return recipe->batch_size * recipe->accumulation_steps;
+}
+
 static inline int64_t recipe_step_samples(const Recipe *recipe) {
-    return recipe->batch_size * recipe->accumulation_steps * recipe->ranks;
+    return recipe_rank_samples(recipe) * recipe->ranks;
 }

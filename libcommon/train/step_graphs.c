@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "engine/graph/layers.h"
 #include "train/loss_scale.h"
-#include "train/rank_split.h"
+#include "train/pass_mix.h"
 
 // Samples in a modulation window. In a 12B model, each window reads 6 GB of weights, and holds 4 MB a sample
 // on the host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
@@ -65,7 +65,7 @@ DType step_graphs_text_type(const StepGraphs *s) {
 }
 
 int64_t step_pass_count(const StepSpec *spec) {
-    return spec->recipe->batch_size * spec->recipe->accumulation_steps / spec->micro_batch;
+    return recipe_rank_samples(spec->recipe) / spec->micro_batch;
 }
 
 static bool is_one_pass_a_step(const StepSpec *spec) {
@@ -105,16 +105,12 @@ static void choose_parameters(StepGraphs *s) {
         recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &s->targets, assistant});
 }
 
-// Each costs planning, host memory and on a GPU a warm-up, so none is built that the data cannot fill. Only a
-// step with samples of several buckets is cut into smaller passes.
+// Each costs planning, host memory and on a GPU a warm-up, so none is built that the data cannot fill.
 static void build_other_passes(StepGraphs *s) {
-    const TrainData *d = s->spec.data;
-    int64_t micro_batch = s->spec.micro_batch, fewest = d->bucket_count > 1 ? 1 : micro_batch;
-    for (int i = 0; i < d->shape_count; i++) {
-        int64_t most = min_i64(micro_batch, data_most_sharing(d, d->shapes[i]));
-        for (int64_t available = most; available >= fewest; available--)
-            build_pass(s, d->shapes[i], pass_size(micro_batch, available));
-    }
+    int count;
+    AUTO_FREE PassShape *shapes = pass_mix_shapes(s->spec.data, s->spec.micro_batch, &count);
+    for (int i = 0; i < count; i++)
+        build_pass(s, shapes[i], shapes[i].batch);
 }
 
 void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {

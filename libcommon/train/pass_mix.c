@@ -1,0 +1,58 @@
+#include "train/pass_mix.h"
+
+#include "base/memory.h"
+#include "train/rank_split.h"
+
+#include <math.h>
+
+// Only a step with samples of several buckets is cut into passes smaller than the micro-batch.
+PassShape *pass_mix_shapes(const TrainData *d, int64_t micro_batch, int *count) {
+    PassShape *shapes = NULL;
+    int64_t fewest = d->bucket_count > 1 ? 1 : micro_batch;
+    *count = 0;
+    for (int i = 0; i < d->shape_count; i++) {
+        PassShape shape = d->shapes[i];
+        for (int64_t available = min_i64(micro_batch, data_most_sharing(d, shape)); available >= fewest;
+             available = shape.batch - 1) {
+            shape.batch = pass_size(micro_batch, available);
+            APPEND(shapes, *count, shape);
+        }
+    }
+    return shapes;
+}
+
+double pass_mix_count_ratio(const TrainData *d, int64_t micro_batch) {
+    if (d->bucket_count == 1)
+        return 1;
+    AUTO_FREE int64_t *samples = NEW(int64_t, d->bucket_count);
+    for (int64_t i = 0; i < d->order.item_count; i++)
+        samples[d->items[i].bucket] += d->items[i].repeats;
+    int64_t passes = 0;
+    for (int b = 0; b < d->bucket_count; b++) {
+        passes += samples[b] / micro_batch;
+        for (int64_t left = samples[b] % micro_batch; left; left -= pass_size(micro_batch, left))
+            passes++;
+    }
+    return (double)(passes * micro_batch) / (double)order_epoch_length(&d->order);
+}
+
+// The mean tokens of a sample, in passes of `batch` captions drawn at random. The longest of them is within a
+// length with the probability that one caption is, to the power of `batch`.
+static double mean_tokens(const TrainData *d, int64_t batch) {
+    int64_t captions = d->first_lengths[d->samples.count];
+    AUTO_FREE int64_t *of_length = NEW(int64_t, d->longest_text + 1);
+    for (int64_t i = 0; i < captions; i++)
+        of_length[min_i64(d->text_lengths[i], d->longest_text)]++;
+    double mean = 0, probability = 0;
+    for (int64_t length = 0, within = 0; length <= d->longest_text; length++) {
+        double before = probability;
+        within += of_length[length];
+        probability = pow((double)within / (double)captions, (double)batch);
+        mean += (probability - before) * (double)pass_tokens(data_shape(d, d->largest, 1, length));
+    }
+    return mean;
+}
+
+double pass_mix_token_ratio(const TrainData *d, int64_t micro_batch) {
+    return d->cache ? mean_tokens(d, micro_batch) / mean_tokens(d, 1) : 1;
+}
