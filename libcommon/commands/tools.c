@@ -182,7 +182,7 @@ const Toolchain toolchain = {
     .tools = tools,
     .later_stages = (const Tool *const[]){&train_tool, &validate_tool, NULL},
     .shared_options = model_options,
-    .shared_names = "device|mixed-precision|memory-budget",
+    .shared_names = "device|mixed-precision|memory-budget|host-memory",
     .stray_path_advice =
         "put its flag before it, such as --cache, --model or --config. Pictures go to dit-bucket",
     .foreign = &peer_options};

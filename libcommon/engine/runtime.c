@@ -152,15 +152,17 @@ static bool needs_agreement(const Runtime *r) {
     return r->device && r->device->info.ranks > 1 && !r->disagreement.status;
 }
 
-// Measures the budget and makes a plan for it. Returns whether that fits on every rank.
-static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Plan *plan) {
+// Measures the budget and makes a plan for it. Returns whether that fits on every rank. A trial leaves
+// spare memory unused, so that its size is what it needs. So does a CPU, where the page cache serves as well.
+static bool make_plan(Runtime *r, const RuntimeNeeds *needs, bool is_trial, Budget *budget, Plan *plan) {
     *budget =
         (Budget){&r->info,
                  !r->device,
                  r->options.memory_budget,
                  needs->reserved_bytes,
                  needs->host_bytes + program_bytes_bound(r) + weights_host_bytes(r->store, r->info.threads),
-                 .spill_folder = needs->spill_folder};
+                 .spill_folder = needs->spill_folder,
+                 .requested_host_bytes = r->options.host_memory};
     budget_measure(budget);
     DeviceSpeed speed = device_speed(&r->info);
     if (needs_agreement(r))
@@ -172,7 +174,10 @@ static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Pla
                            .graph_count = r->graph_count,
                            .arena_budget = budget->limit_bytes - budget->overhead_bytes,
                            .recompute = needs->recompute,
-                           .stream_all = needs->stream_all};
+                           .stream_all = needs->stream_all,
+                           .uses_spare = !is_trial && r->info.kind == DEVICE_CUDA,
+                           .host = budget->host,
+                           .pinning = needs->pinning};
     memcpy(request.step, needs->step, sizeof request.step);
     *plan = plan_create(&request);
     Error ignored;
@@ -185,7 +190,7 @@ static bool make_plan(Runtime *r, const RuntimeNeeds *needs, Budget *budget, Pla
 Candidate runtime_try_plan(Runtime *r, const RuntimeNeeds *needs) {
     Budget budget;
     Plan plan;
-    bool fits = make_plan(r, needs, &budget, &plan);
+    bool fits = make_plan(r, needs, true, &budget, &plan);
     Candidate result = {fits ? plan.step_seconds : INFINITY, plan.step_cost.streamed_bytes > 0,
                         plan.step_cost.recomputed_flops > 0, plan.arena_bytes};
     plan_release(&plan);
@@ -197,7 +202,7 @@ bool runtime_plan(Runtime *r, const RuntimeNeeds *needs, Error *error) {
     r->needs = *needs;
     free(r->remedy);
     r->remedy = needs->remedy ? string_copy(needs->remedy) : NULL;
-    bool fits = make_plan(r, needs, &r->budget, &r->plan);
+    bool fits = make_plan(r, needs, false, &r->budget, &r->plan);
     if (r->disagreement.status) {
         *error = r->disagreement;
         return false;
@@ -246,10 +251,8 @@ void runtime_log_plan(const Runtime *r, const Graph *g) {
 
 bool runtime_start(Runtime *r, Error *error) {
     assert(r->device && r->plan.fits);
-    Footprint use = budget_footprint(&r->budget, &r->plan);
-    r->executor.storage =
-        (Storage){r->device, r->store, &r->plan, use.spill_file_bytes ? r->budget.spill_folder : NULL,
-                  .reads_disk = use.reads_disk};
+    r->executor.storage = (Storage){r->device, r->store, &r->plan, r->budget.spill_folder,
+                                    .host_floor_bytes = r->budget.host_floor_bytes};
     return executor_open(&r->executor, error);
 }
 

@@ -23,6 +23,7 @@ typedef struct {
     const char *device;          // --device
     const char *mixed_precision; // --mixed-precision: auto, bf16, fp16 or no
     int64_t memory_budget;       // --memory-budget in bytes, or 0 for what is free
+    int64_t host_memory;         // --host-memory in bytes, or 0 for the default
     int64_t threads;             // --threads, or 0
     bool plan;                   // --plan
     const char *gpu;             // --gpu: plan for this card and open no device; or NULL
@@ -42,6 +43,7 @@ typedef struct {
     StepPart step[STEP_PARTS]; // as in a PlanRequest
     int64_t reserved_bytes;    // --reserve: device memory to leave free
     const char *spill_folder;  // where a spill file goes if TMPDIR is unset or a tmpfs; NULL means /var/tmp
+    Pinning pinning;
 } RuntimeNeeds;
 
 typedef struct Runtime Runtime;

@@ -1,4 +1,5 @@
-// The flags that fill a RuntimeOptions: --device, --mixed-precision, --memory-budget, --plan and --gpu.
+// The flags that fill a RuntimeOptions: --device, --mixed-precision, --memory-budget, --host-memory, --plan
+// and --gpu.
 //
 //     .groups = {..., {"Common", common_options, offsetof(Settings, common)},
 //                {"Device", runtime_options, offsetof(Settings, runtime)}}

@@ -39,7 +39,9 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
         .stream_all = r->model->options->stream_weights == STREAM_WEIGHTS_ALL,
         .step = {{graphs->largest, step_pass_count(&graphs->spec)}, {graphs->optimizer.update, 1}},
         .reserved_bytes = plan->reserved_bytes,
-        .spill_folder = r->job.spill_folder};
+        .spill_folder = r->job.spill_folder,
+        // dit-validate streams the same files, and gains more from the page cache than the modulation would.
+        .pinning = plan->reserved_bytes ? PIN_STEP : PIN_ALL};
 }
 
 // The engine rates a step of full passes of the heaviest shape. This adds what the data's variety costs. A
@@ -146,7 +148,8 @@ static BatchPlan search_without_clipping(const BatchRequest *r) {
     BatchRequest unclipped = *r;
     unclipped.recipe.max_grad_norm = 0;
     unclipped.micro_batch = recipe_rank_samples(&r->recipe);
-    return r->recipe.max_grad_norm > 0 && unclipped.micro_batch <= MAX_MICRO_BATCH && can_fuse(&unclipped, unclipped.micro_batch)
+    return r->recipe.max_grad_norm > 0 && unclipped.micro_batch <= MAX_MICRO_BATCH &&
+                   can_fuse(&unclipped, unclipped.micro_batch)
                ? search(&unclipped)
                : (BatchPlan){.cost.seconds = INFINITY};
 }

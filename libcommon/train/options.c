@@ -179,8 +179,8 @@ const Option engine_options[] = {
              "validation prompts or held-out images)"},
     {"micro-batch-size", OPTION_INT, RUN(micro_batch_size),
      .help = "samples in a pass; it divides the batch times its accumulation steps (default: the planner's "
-             "choice)", .min = 1,
-     .max = MAX_MICRO_BATCH},
+             "choice)",
+     .min = 1, .max = MAX_MICRO_BATCH},
     {"gpus", OPTION_INT, RUN(runtime.gpus), .help = "with --plan: plan for one of this many ranks", .min = 1,
      .max = 4096},
     {"profile", OPTION_FLAG, RUN(runtime.profile),

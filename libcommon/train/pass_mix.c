@@ -54,5 +54,5 @@ static double mean_tokens(const TrainData *d, int64_t batch) {
 }
 
 double pass_mix_token_ratio(const TrainData *d, int64_t micro_batch) {
-    return d->cache ? mean_tokens(d, micro_batch) / mean_tokens(d, 1) : 1;
+    return d->samples.count ? mean_tokens(d, micro_batch) / mean_tokens(d, 1) : 1;
 }

@@ -69,6 +69,8 @@ static void add_encoder_flags(Pool *command, const ValidateOptions *o, Cache *ca
     if (o->runtime.memory_budget)
         pool_keep(command,
                   string_format("--memory-budget=%lldK", (long long)(o->runtime.memory_budget / KIB)));
+    if (o->runtime.host_memory)
+        pool_keep(command, string_format("--host-memory=%lldK", (long long)(o->runtime.host_memory / KIB)));
     if (o->runtime.threads)
         pool_keep(command, string_format("--threads=%lld", (long long)o->runtime.threads));
 }

@@ -86,6 +86,10 @@ static bool plan(const Renderer *r, Error *error) {
                           .remedy = r->largest ? "use a smaller --validation-resolution" : NULL};
     for (int i = 0; i < r->generator_count; i++)
         needs.host_bytes += sampler_host_bytes(&r->generators[i].sampler);
+    int64_t steps = 0;
+    for (int64_t i = 0; i < r->picture_count; i++)
+        steps += r->pictures[i]->sampler.steps;
+    needs.pinning = steps >= PIN_MIN_FETCHES ? PIN_STEP : PIN_NONE;
     return runtime_plan(r->runtime, &needs, error);
 }
 

@@ -13,12 +13,15 @@ TERMS='def gib: . * pow(2; 30); def recomputed: .recomputed_flops / .step_flops;
 # card | flags | what holds
 PROMISES=(
     "h100|$FLUX|recomputed == 0 and resident and .elementwise_bytes + .adapter_bytes <= 150e9 and .launches <= 4000"
+    "h100|--model flux1-dev --resolution 512 --gradient-accumulation-steps 4|.micro_batch == 4 and .launches <= 3500"
     "a100-80g|$FLUX --memory-budget 36G|recomputed == 0 and resident and .device_bytes <= (36 | gib)"
     "l40s|$FLUX --memory-budget 36G|recomputed == 0 and resident and .device_bytes <= (36 | gib)"
     "a40|$FLUX --memory-budget 36G|recomputed == 0 and resident and .device_bytes <= (36 | gib)"
-    "rtx-4090|$FLUX|recomputed <= 0.22 and resident or recomputed == 0 and .streamed_bytes <= (24 | gib)"
+    "rtx-4090|$FLUX|$PLAIN_BASE and recomputed <= 0.05 and .streamed_bytes <= (24 | gib)"
+    "rtx-4090|$FLUX --reserve 3G|$PLAIN_BASE and recomputed <= 0.05 and .device_bytes <= (21 | gib)"
+    "rtx-4090|$FLUX --host-memory 1G|recomputed <= 0.22 and resident and .host_bytes <= (1 | gib)"
     "rtx-4090|--model flux1-dev --resolution 512|recomputed <= 0.05 and resident"
-    "rtx-4090|$FLUX --memory-budget 6G|.streamed_bytes <= (36 | gib) and .host_bytes <= (4 | gib) and .device_bytes <= (6 | gib)"
+    "rtx-4090|$FLUX --memory-budget 6G --host-memory 4G|.streamed_bytes <= (36 | gib) and .host_bytes <= (4 | gib) and .device_bytes <= (6 | gib)"
     "rtx-8000|$FLUX --train-batch-size 16|.precision == \"fp16\" and recomputed == 0 and resident"
     "rtx-8000|--model sd3-medium --resolution 1024 --train-batch-size 10 --memory-budget 10G|.precision == \"fp16\" and recomputed == 0 and resident and .device_bytes <= (10 | gib)"
     "a100-80g|$FULL --optimizer adamw8bit|recomputed <= 0.15 and resident"
@@ -27,7 +30,8 @@ PROMISES=(
     "rtx-4090|--model flux2-klein-4b --resolution 1024|$PLAIN_BASE and recomputed == 0 and resident"
     "rtx-4090|--model flux2-klein-4b --resolution 1024 --memory-budget 5G|$PLAIN_BASE and .device_bytes <= (5 | gib)"
     "rtx-3060|--model flux2-klein-9b --resolution 1024|$PLAIN_BASE"
-    "rtx-4090|--model z-image --resolution 1024|$PLAIN_BASE and recomputed <= 0.15 and resident"
+    "rtx-4090|--model z-image --resolution 1024|$PLAIN_BASE and recomputed <= 0.05 and .host_bytes <= (6 | gib)"
+    "rtx-4090|--model z-image --resolution 1024 --host-memory 1G|$PLAIN_BASE and recomputed <= 0.15 and resident"
     "rtx-4060|--model z-image --resolution 1024|$PLAIN_BASE"
 )
 
@@ -69,6 +73,7 @@ runs_as_planned() {
     # What is copied besides is the batch: under 18 MiB a sample, of which klein 9B's text is 12.
     local samples=1
     [[ ! $* =~ --train-batch-size\ ([0-9]+) ]] || samples=${BASH_REMATCH[1]}
+    [[ ! $* =~ --gradient-accumulation-steps\ ([0-9]+) ]] || samples=$((samples * BASH_REMATCH[1]))
     jq -e --argjson plan "$plan" --argjson samples "$samples" '
         (.uploaded_bytes + .downloaded_bytes - $plan.streamed_bytes) as $batch_bytes |
         .op_flops == $plan.step_flops + $plan.recomputed_flops and .op_launches == $plan.launches and

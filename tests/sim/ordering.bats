@@ -61,6 +61,12 @@ setup_file() {
     done
 }
 
+@test "so do weights that are not pinned, for lack of room or because the system refuses" {
+    DIT_SIM_STREAMS=late trains_alike --memory-budget "$SMALL_BUDGET" --host-memory 1G
+    DIT_SIM_FAULT=no-pinned-memory run -0 trains_alike --memory-budget "$SMALL_BUDGET"
+    contains "$output" "the rest stream from the model's files"
+}
+
 # is_missed FAULT: some order of the streams then gives another result.
 is_missed() {
     local order

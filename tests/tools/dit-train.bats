@@ -65,7 +65,7 @@ same_run() {
 @test "accumulation gives the larger batch's steps, across buckets too" {
     common=(--max-train-steps 3 --mixed-precision no --learning-rate 1e-3)
     train "${common[@]}" --train-batch-size 6 --output-dir whole
-    train "${common[@]}" --train-batch-size 2 --gradient-accumulation-steps 3 --output-dir parts
+    train "${common[@]}" --train-batch-size 2 --gradient-accumulation-steps 3 --micro-batch-size 2 --output-dir parts
     jq -ne --slurpfile a whole/metrics.jsonl --slurpfile b parts/metrics.jsonl '[$a, $b] | transpose | length == 3 and
         all(.[0].samples == .[1].samples and (.[0].loss / .[1].loss - 1 | fabs) < 1e-5 and
             (.[0].grad_norm / .[1].grad_norm - 1 | fabs) < 1e-4)'

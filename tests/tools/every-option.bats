@@ -9,7 +9,7 @@ load tensor-files
 
 # Tools may ignore these (docs/reference/options.md); each has tests of its own.
 COMMON='cache model model-variant vae t5xxl clip-l clip-g tokenizer config device mixed-precision memory-budget threads
-    text-encoder json quiet overwrite text-encoding help version'
+    host-memory text-encoder json quiet overwrite text-encoding help version'
 
 declare -gA VALUE=(
     [resolution]=32 [instance-prompt]=other [trigger-word]=ohwx [repeats]=3 [validation-split]=1 [mask-dir]=masks

@@ -67,12 +67,12 @@ resumes_exactly() {
 
 @test "a full fine-tune with adamw takes 16 bytes a weight, and 18 to add up passes" {
     planned() {
-        "$DIT_BIN/dit-train" --plan --json --model flux1-dev --resolution 256 --gpu h100 --model-type full "$@" |
-            jq '(.device_bytes + .host_bytes) / 11901408320 | floor'
+        "$DIT_BIN/dit-train" --plan --json --model flux1-dev --resolution 256 --gpu h100 --model-type full \
+            --host-memory 1T "$@" | jq '(.device_bytes + .host_bytes) / 11901408320 | floor'
     }
     [ "$(planned)" -eq 16 ]
     [ "$(planned --train-batch-size 2)" -eq 16 ]
-    [ "$(planned --gradient-accumulation-steps 2)" -eq 18 ]
+    [ "$(planned --gradient-accumulation-steps 2 --micro-batch-size 1)" -eq 18 ]
 }
 
 @test "the average is written beside the weights, differs from them, and does not change them" {

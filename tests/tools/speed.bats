@@ -35,6 +35,21 @@ load training
     refuses 2 "--micro-batch-size" train --train-batch-size 4 --micro-batch-size 3
 }
 
+@test "accumulation steps in one pass see the samples, noise and dropout of separate ones, and a resume keeps them apart" {
+    common=(--mixed-precision no --gradient-accumulation-steps 4 --lora-dropout 0.3 --caption-dropout-probability 0.3
+        --learning-rate 1e-2)
+    for size in 1 4; do
+        train "${common[@]}" --micro-batch-size $size --max-train-steps 3 --output-dir $size
+    done
+    jq -ne --slurpfile a 1/metrics.jsonl --slurpfile b 4/metrics.jsonl '[$a, $b] | transpose | length == 3 and
+        all((.[0].loss / .[1].loss - 1 | fabs) < 1e-5 and (.[0].grad_norm / .[1].grad_norm - 1 | fabs) < 1e-4)'
+    for size in 1 4; do
+        train "${common[@]}" --micro-batch-size $size --max-train-steps 2 --output-dir resumed$size
+        train "${common[@]}" --max-train-steps 3 --output-dir resumed$size
+        same_tensors {,resumed}$size/"$RESULT"
+    done
+}
+
 @test "a resumed run keeps its samples a pass, or says why not" {
     train --train-batch-size 4 --micro-batch-size 2 --max-train-steps 4 --output-dir whole
     train --train-batch-size 4 --micro-batch-size 2 --max-train-steps 2

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "cli/options.h"
-#include "engine/plan/placement.h"
+#include "engine/budget/gpu_specs.h"
 #include "engine/run/spill.h"
 #include "ranks/ranks.h"
 
@@ -17,6 +17,15 @@
 #define THREAD_BYTES MIB
 // The buffers through which ranks exchange data, MPI's included.
 #define RANKS_BYTES (8 * MIB)
+// What NVIDIA's libraries may add to the host's memory after planning, mostly to compile attention kernels.
+#define GPU_LIBRARY_BYTES GIB
+
+// The host of a card that --gpu describes has this much for each of its GPUs.
+#define DESCRIBED_HOST_BYTES (32 * GIB)
+// Unless --host-memory is given, pinned weights leave this much to other programs, and more again to the one
+// for which device memory is reserved.
+#define UNPINNED_BYTES (4 * GIB)
+#define NEIGHBOUR_BYTES (2 * GIB)
 
 // Allowances, not measurements. Under WSL2 an allocation never fails: Windows pages a full card to host
 // memory, and users have seen that with 2 GB reported free (microsoft/WSL issues 11050 and 41176).
@@ -61,6 +70,39 @@ static int64_t rounded_rss(int64_t resident) {
     return round_up(mapped <= 12 * MIB ? resident - mapped : resident, 4 * MIB);
 }
 
+static void describe_host(Budget *budget) {
+    budget->host.ranks = min_i64(budget->device->ranks, MAX_GPUS_PER_HOST);
+    budget->host_free_bytes = budget->host_idle_bytes =
+        budget->requested_host_bytes ? budget->requested_host_bytes / budget->host.ranks
+                                     : DESCRIBED_HOST_BYTES;
+}
+
+// The host memory of a GPU's rank that no plan can use.
+static int64_t host_overhead_bytes(const Budget *budget) {
+    return budget->process_bytes + transfer_host_bytes(budget->device, budget->limit_bytes) +
+           GPU_LIBRARY_BYTES;
+}
+
+// A real host is always left a tenth of what is free. The page cache is the system's, so --host-memory does
+// not limit it. A spill area is worth more than pinned weights, whose files are nearly as good if cached.
+static void divide_gpu_host(Budget *budget) {
+    HostBudget *host = &budget->host;
+    int64_t free = budget->host_free_bytes, overhead = host_overhead_bytes(budget);
+    int64_t limit = budget->is_hypothetical ? free : free / 10 * 9, pinned_limit = limit;
+    if (budget->requested_host_bytes)
+        limit = pinned_limit = min_i64(limit, budget->requested_host_bytes / host->ranks);
+    else if (budget->device->desktop ==
+             DESKTOP_WSL2) // it often refuses past 1 GB (microsoft/WSL issue 14078)
+        pinned_limit = 0;
+    else if (!budget->is_hypothetical)
+        pinned_limit = min_i64(limit, free - UNPINNED_BYTES / host->ranks) -
+                       (budget->reserved_bytes ? NEIGHBOUR_BYTES / host->ranks : 0);
+    host->spill_bytes = max_i64(limit - overhead, 0);
+    host->pinned_bytes = pinned_limit - overhead;
+    host->cache_bytes = free - overhead;
+    budget->host_floor_bytes = (budget->caller_bytes + GPU_LIBRARY_BYTES / 2 + free / 20) * host->ranks;
+}
+
 void budget_measure(Budget *budget) {
     const DeviceInfo *device = budget->device;
     int64_t resident = system_resident_bytes(),
@@ -81,25 +123,28 @@ void budget_measure(Budget *budget) {
     budget->limit_bytes = min_i64(budget->requested_bytes ? budget->requested_bytes : INT64_MAX,
                                   max_i64(budget->free_bytes - budget->reserved_bytes, 0));
     budget->overhead_bytes = gpu ? device->driver_bytes : budget->process_bytes;
+
+    budget->host = (HostBudget){.cache_bytes = budget->host_free_bytes - budget->process_bytes,
+                                .ranks = ranks_place()->local_count};
+    if (budget->is_hypothetical)
+        describe_host(budget);
+    if (gpu)
+        divide_gpu_host(budget);
 }
 
 Footprint budget_footprint(const Budget *budget, const Plan *plan) {
-    Footprint use = {budget->overhead_bytes + plan->arena_bytes, .spill_file_bytes = plan->spill_bytes};
+    const HostPlan *host = &plan->host;
+    Footprint use = {budget->overhead_bytes + plan->arena_bytes,
+                     .spill_file_bytes = host->spills_to_file ? plan->spill_bytes : 0,
+                     .reads_disk = host->reads_disk};
     use.host_bytes = use.device_bytes;
-    if (budget->device->kind == DEVICE_CUDA) {
-        use.host_bytes = budget->process_bytes + transfer_host_bytes(budget->device, plan->arena_bytes);
-        // The spill area is pinned only if that leaves the system a tenth of what is free.
-        if (budget->is_hypothetical ||
-            use.host_bytes + plan->spill_bytes <= budget->host_free_bytes / 10 * 9) {
-            use.host_bytes += plan->spill_bytes;
-            use.spill_file_bytes = 0;
-        }
-    }
-    // A host's ranks share its page cache.
-    use.reads_disk = !budget->is_hypothetical && plan->step_cost.file_bytes &&
-                     use.host_bytes + persistent_bytes(&plan->persistent, HOME_FILES, budget->device->ranks) /
-                                          ranks_place()->local_count >
-                         budget->host_free_bytes;
+    if (budget->device->kind != DEVICE_CUDA)
+        return use;
+    use.host_bytes = budget->process_bytes + transfer_host_bytes(budget->device, plan->arena_bytes) +
+                     plan->spill_bytes - use.spill_file_bytes + host->pinned_bytes;
+    if (plan->spill_bytes || host->file_bytes)
+        use.off_disk_host_bytes =
+            (host_overhead_bytes(budget) + plan->spill_bytes) * budget->host.ranks + host->file_bytes;
     return use;
 }
 
@@ -140,6 +185,13 @@ bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Er
     const char *advice = remedy ? remedy : "use a device with more memory", *folder = budget->spill_folder;
     if (!plan->fits)
         return fail_device(budget, use.device_bytes, advice, error);
+    int64_t ranks = budget->host.ranks;
+    if (budget->device->kind == DEVICE_CUDA && budget->requested_host_bytes &&
+        use.host_bytes * ranks > budget->requested_host_bytes)
+        return fail(error, "--host-memory %s is too small: this needs at least %s; give --host-memory %lldM",
+                    format_bytes(budget->requested_host_bytes).text,
+                    format_bytes(use.host_bytes * ranks).text,
+                    (long long)divide_up(use.host_bytes * ranks, MIB));
     if (budget->is_hypothetical)
         return true;
     if (use.host_bytes > budget->host_free_bytes && use.host_bytes <= budget->host_idle_bytes)
@@ -150,7 +202,7 @@ bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Er
                     remedy ? remedy : "use a host with more memory");
     int64_t disk_bytes = use.spill_file_bytes ? disk_free_bytes(folder) : -1;
     // Each of a host's ranks has a file of its own.
-    use.spill_file_bytes *= ranks_place()->local_count;
+    use.spill_file_bytes *= ranks;
     return disk_bytes < 0 || use.spill_file_bytes <= disk_bytes ||
            fail(error,
                 "%s have no room in memory, and %s has %s free for them; name a larger disk in TMPDIR, or %s",

@@ -51,8 +51,7 @@ bool card_describe(const char *name, DeviceInfo *info, Error *error) {
                       name, all);
 }
 
-// More ranks than this are taken to span hosts, on a network of 100 Gb/s, of which about 80% is reached.
-enum { MAX_GPUS_PER_HOST = 8 };
+// Hosts are taken to share a network of 100 Gb/s, of which about 80% is reached.
 static const double NETWORK_BYTES_PER_S = 10e9;
 // Assumed: the page cache as the host's threads read it, and a solid-state disk.
 static const double CACHE_BYTES_PER_S = 10e9, DISK_BYTES_PER_S = 2e9;

@@ -5,12 +5,16 @@
 
 bool plan_agree_on_inputs(Budget *budget, DeviceSpeed *speed, Error *error) {
     // The negated value turns the minimum into a maximum.
-    int64_t least[] = {budget->free_bytes, budget->limit_bytes, -budget->overhead_bytes};
+    HostBudget *host = &budget->host;
+    int64_t least[] = {budget->free_bytes, budget->limit_bytes, -budget->overhead_bytes,
+                       host->spill_bytes,  host->pinned_bytes,  host->cache_bytes,
+                       -host->ranks};
     if (!ranks_least(least, COUNT_OF(least), error))
         return false;
     budget->free_bytes = least[0];
     budget->limit_bytes = least[1];
     budget->overhead_bytes = -least[2];
+    *host = (HostBudget){least[3], least[4], least[5], -least[6]};
     return ranks_broadcast(speed, sizeof *speed, error);
 }
 

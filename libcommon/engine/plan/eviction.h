@@ -2,7 +2,7 @@
 // only has to choose how many of those evictions to apply.
 #pragma once
 
-#include "engine/plan/persistent.h"
+#include "engine/plan/op_costs.h"
 
 typedef struct {
     int tensor;  // its index among the persistent tensors
@@ -15,7 +15,8 @@ typedef struct {
     int count, applied;
 } EvictionOrder;
 
-EvictionOrder eviction_order(PersistentList *persistent);
+// The frozen weights are ordered for the sake of the main graph.
+EvictionOrder eviction_order(PersistentList *persistent, const OpCosts *main);
 
 // Applies the first `count` evictions to their tensors, and undoes the rest.
 void evictions_apply(EvictionOrder *order, int count);

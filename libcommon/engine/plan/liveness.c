@@ -119,7 +119,7 @@ static void add_copy_costs(Analysis *a, const LiveRange *range, const Persistent
     int64_t bytes = tensor ? tensor->bytes : range->bytes;
     bool is_here = !tensor || rank_keeps(0, tensor);
     Direction before = direction_at(a, range->first_use), after = direction_at(a, range->last_use);
-    CopyKind kind = tensor && tensor->home == HOME_FILES ? COPY_CACHED : COPY_PINNED;
+    CopyKind kind = tensor ? tensor->copy_kind : a->persistent->spill_kind;
     cost_add_copy(cost, before, kind, is_here && range->fetch_before ? bytes : 0);
     cost_add_copy(cost, after, kind, is_here && range->store_after ? bytes : 0);
     cost_add_copy(cost, before, COPY_LINK, range->broadcast_before * bytes);

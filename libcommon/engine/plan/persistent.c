@@ -37,14 +37,14 @@ static void list_states(PersistentList *list, const Parameters *p) {
     list->first_of[STATE_COUNT] = list->count;
 }
 
-// Sets may_be_resident for the tensors that the graph uses, unless it is always_stream. Also forbids evicting
+// Sets is_used_often for the tensors that the graph uses, unless it is always_stream. Also forbids evicting
 // any part of a state in which one buffer spans several parameters, since that needs it contiguous.
-static void scan_buffers(PersistentList *list, const Graph *g, bool *may_be_resident) {
+static void scan_buffers(PersistentList *list, const Graph *g, bool *is_used_often) {
     for (const Buffer *buffer = g->buffers; buffer < g->buffers + g->buffer_count; buffer++) {
         int index = persistent_of_buffer(list, buffer);
         if (index == NOT_PERSISTENT)
             continue;
-        may_be_resident[index] |= !g->always_stream;
+        is_used_often[index] |= !g->always_stream;
         if (buffer_bytes(buffer) > list->items[index].bytes && buffer->kind == BUFFER_STATE)
             for (int i = list->first_of[buffer->state]; i < list->first_of[buffer->state + 1]; i++)
                 list->items[i].can_evict = false;
@@ -68,15 +68,16 @@ PersistentList persistent_list(const PlanRequest *request) {
     PersistentList list = {0};
     list_weights(&list, request->store);
     list_states(&list, request->store->parameters);
-    AUTO_FREE bool *may_be_resident = NEW(bool, list.count);
+    AUTO_FREE bool *is_used_often = NEW(bool, list.count);
     for (int n = 0; n < request->graph_count; n++) {
-        scan_buffers(&list, request->graphs[n], may_be_resident);
+        scan_buffers(&list, request->graphs[n], is_used_often);
         find_owners(&list, request->graphs[n]);
     }
     for (int i = 0; i < list.count; i++) {
         PersistentTensor *tensor = &list.items[i];
-        if (tensor->can_evict && tensor->state == STATE_FROZEN &&
-            (request->stream_all || !may_be_resident[i]))
+        bool is_frozen_matrix = tensor->can_evict && tensor->state == STATE_FROZEN;
+        tensor->is_rare = is_frozen_matrix && !is_used_often[i];
+        if (tensor->is_rare || (is_frozen_matrix && request->stream_all))
             tensor->home = tensor->offload_home;
         tensor->can_evict &= tensor->home == HOME_DEVICE;
     }

@@ -13,9 +13,9 @@ enum { NOT_PERSISTENT = -1, NO_OFFSET = -1 };
 // Where a tensor's values are between its uses.
 typedef enum {
     HOME_DEVICE, // resident in the arena
-    HOME_FILES,  // a frozen weight that is read from the model's files for each use
-    HOME_SPILL,  // offloaded to host memory or a temporary file
-    HOME_NONE,   // a gradient that is consumed in the backward pass, and so exists only in the scratch region
+    HOME_FILES, // a frozen weight that is fetched from the model's files, or from a pinned copy, for each use
+    HOME_SPILL, // offloaded to host memory or a temporary file
+    HOME_NONE,  // a gradient that is consumed in the backward pass, and so exists only in the scratch region
 } Home;
 
 typedef struct {
@@ -26,21 +26,25 @@ typedef struct {
     int owner;          // the rank that updates it, or EVERY_RANK
     bool can_evict;
     Home offload_home; // where it goes if it is offloaded
+    bool is_rare;      // a frozen matrix that only graphs which run rarely read
 
     // The planner's choices.
     Home home;
     bool is_sharded; // only its owner keeps it
     int64_t offset;  // in the arena or the spill area; NO_OFFSET if this rank has it in neither
+    // If it is offloaded. For a weight in the files, COPY_PINNED means that the host keeps a pinned copy.
+    CopyKind copy_kind;
 } PersistentTensor;
 
 typedef struct {
     PersistentTensor *items; // the frozen weights, then the states in order; the caller frees it
     int count;
     int first_of[STATE_COUNT + 1]; // for each state: the index of its first item
+    CopyKind spill_kind;           // of copies to and from the spill area
 } PersistentList;
 
 // Every tensor starts resident, with two exceptions. A transient gradient has no home. A frozen matrix starts
-// offloaded if only always_stream graphs read it, or if the request has `stream_all`.
+// offloaded if it is rare, or if the request has `stream_all`.
 PersistentList persistent_list(const PlanRequest *request);
 
 // The index of the tensor that holds this byte of a state.

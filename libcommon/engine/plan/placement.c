@@ -4,17 +4,42 @@
 
 #include <string.h>
 
-int64_t ranges_peak_bytes(const LiveRange *ranges, int count, int last_time) {
-    AUTO_FREE int64_t *changes = NEW(int64_t, last_time + 2);
+// A fetch may run this many others ahead, while the idle memory is this many times its size. Placement needs
+// the slack.
+enum { IDLE_PREFETCH_COPIES = 8, IDLE_PREFETCH_ROOM = 3 };
+
+// Fills `live`, which starts as zeros and has an entry more, with the bytes that are live at each time.
+// Returns the most.
+static int64_t count_live_bytes(const LiveRange *ranges, int count, int last_time, int64_t *live) {
     for (int i = 0; i < count; i++) {
         int64_t bytes = round_up(ranges[i].bytes, ARENA_ALIGNMENT);
-        changes[ranges[i].begin] += bytes;
-        changes[ranges[i].end + 1] -= bytes;
+        live[ranges[i].begin] += bytes;
+        live[ranges[i].end + 1] -= bytes;
     }
-    int64_t live = 0, peak = 0;
-    for (int time = 0; time <= last_time; time++)
-        peak = max_i64(peak, live += changes[time]);
+    int64_t peak = live[0];
+    for (int time = 1; time <= last_time; time++)
+        peak = max_i64(peak, live[time] += live[time - 1]);
     return peak;
+}
+
+int64_t ranges_peak_bytes(const LiveRange *ranges, int count, int last_time) {
+    AUTO_FREE int64_t *live = NEW(int64_t, last_time + 2);
+    return count_live_bytes(ranges, count, last_time, live);
+}
+
+void ranges_prefetch_early(LiveRange *ranges, int count, int last_time) {
+    AUTO_FREE int64_t *live = NEW(int64_t, last_time + 2);
+    AUTO_FREE int *uses = NEW(int, count);
+    int64_t peak = count_live_bytes(ranges, count, last_time, live);
+    for (int i = 0, fetches = 0; i < count; i++) {
+        LiveRange *range = &ranges[i];
+        if (!range->fetch_before)
+            continue;
+        int earliest = fetches < IDLE_PREFETCH_COPIES ? 0 : uses[fetches - IDLE_PREFETCH_COPIES] + 1;
+        while (range->begin > earliest && live[range->begin - 1] + IDLE_PREFETCH_ROOM * range->bytes <= peak)
+            live[--range->begin] += range->bytes;
+        uses[fetches++] = range->first_use;
+    }
 }
 
 // Among equals the longest-lived go first, so that the activations kept for the backward pass stack up

@@ -6,6 +6,9 @@
 // The most bytes that are live at once: a lower bound on place_ranges, and far faster to compute. No range
 // ends after `last_time`.
 int64_t ranges_peak_bytes(const LiveRange *ranges, int count, int last_time);
+// Starts fetches earlier wherever that does not raise the peak. Activations fill the scratch region only
+// around the turn from the forward to the backward pass, so elsewhere the bus can run far ahead for free.
+void ranges_prefetch_early(LiveRange *ranges, int count, int last_time);
 // Sets aligned offsets such that no two ranges overlap while both are live. Returns the bytes that they span.
 int64_t place_ranges(LiveRange *ranges, int count);
 

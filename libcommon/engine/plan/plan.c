@@ -1,7 +1,7 @@
 // The search. The main graph is request->step[0], or the largest if the request names none. For it, the
 // planner tries several recompute levels, each with the fewest evictions that make it fit, and takes the best
 // by the cost model. Every other graph then gets the lowest recompute level that fits beside the tensors that
-// stayed resident.
+// stayed resident. What memory is then left goes to the weights of graphs that run rarely.
 #include "engine/plan/plan.h"
 
 #include "base/memory.h"
@@ -19,6 +19,7 @@ typedef struct {
     const Graph *graph;
     int64_t runs;                 // in a step
     int min_level, max_level;     // the recompute levels that the request allows
+    int level;                    // of its program
     Schedule min_memory_schedule; // the schedule at max_level, which needs least memory
     int64_t min_scratch_bytes;    // for that schedule, with every eviction applied
 } GraphInfo;
@@ -30,6 +31,7 @@ typedef struct {
     GraphInfo *graphs;
     int main;       // the graph for which the evictions are chosen
     int64_t budget; // the request's, less a margin that grows whenever a placed program exceeds its estimate
+    bool is_last_resort;
 } Planner;
 
 typedef struct {
@@ -39,13 +41,15 @@ typedef struct {
 
 typedef struct {
     int64_t scratch_bytes; // without fragmentation
+    int64_t spill_bytes;   // of activations
     Cost cost;
 } Estimate;
 
 // Rates a schedule of graph n under the evictions that are applied now, without placing its ranges.
 static Estimate estimate(const Planner *p, int n, const Schedule *schedule) {
     Liveness live = liveness_analyse(&p->plan.costs[n], schedule, &p->plan.persistent);
-    Estimate result = {ranges_peak_bytes(live.ranges, live.count, schedule->count), live.cost};
+    Estimate result = {ranges_peak_bytes(live.ranges, live.count, schedule->count), live.spill_bytes,
+                       live.cost};
     liveness_release(&live);
     return result;
 }
@@ -84,6 +88,15 @@ static bool fits(Planner *p, const Schedule *schedule, int evictions) {
     return true;
 }
 
+// Divides the host's memory under the evictions that are applied now, which prices their copies.
+static HostPlan plan_host(Planner *p, int64_t scratch_bytes, int64_t activation_spill_bytes) {
+    PersistentList *list = &p->plan.persistent;
+    int ranks = p->request->device->ranks;
+    return pinning_choose(list, p->request,
+                          persistent_bytes(list, HOME_SPILL, ranks) + activation_spill_bytes,
+                          persistent_bytes(list, HOME_DEVICE, ranks) + scratch_bytes);
+}
+
 // Finds by binary search the fewest evictions that fit at the choice's recompute level, and estimates the
 // step's time. Candidate.bytes stays 0, so that best_candidate breaks ties between levels by time and not by
 // size.
@@ -100,6 +113,8 @@ static Candidate try_level(Planner *p, Choice *choice) {
                 too_few = middle;
         }
         evictions_apply(&p->evictions, choice->evictions);
+        Estimate sizes = estimate(p, p->main, &schedule);
+        plan_host(p, sizes.scratch_bytes, sizes.spill_bytes);
         candidate.seconds = 0;
         for (int n = 0; n < p->request->graph_count; n++) {
             const GraphInfo *info = &p->graphs[n];
@@ -137,8 +152,10 @@ static bool choose(Planner *p, Choice *chosen) {
 // Builds graph n's program, and returns its scratch bytes.
 static int64_t build_program(Planner *p, int n, int level) {
     Schedule schedule = schedule_create(p->graphs[n].graph, level);
+    p->graphs[n].level = level;
     program_release(&p->plan.programs[n]);
-    p->plan.programs[n] = program_build(&p->plan.costs[n], &schedule, &p->plan.persistent);
+    p->plan.programs[n] =
+        program_build(&p->plan.costs[n], &schedule, &p->plan.persistent, !p->is_last_resort);
     schedule_release(&schedule);
     return p->plan.programs[n].scratch_bytes;
 }
@@ -170,7 +187,7 @@ static int64_t build_programs(Planner *p, Choice choice, bool build_all) {
 
 // Placement is slow, so choices are made on estimates. When a placed program turns out too large, the search
 // starts again with a smaller budget, and doubles that margin each time. The last resort is to recompute and
-// evict all that can be.
+// evict all that can be, and to prefetch little.
 static bool search(Planner *p) {
     Choice choice;
     for (int attempt = 0; attempt < MAX_ATTEMPTS && choose(p, &choice); attempt++) {
@@ -179,7 +196,52 @@ static bool search(Planner *p) {
             return true;
         p->budget -= excess << attempt;
     }
+    p->is_last_resort = true;
     return build_programs(p, (Choice){p->graphs[p->main].max_level, p->evictions.count}, true) <= 0;
+}
+
+// Makes rare weights resident, in their order, while they fit in `bytes`, and offloads the others. Returns by
+// how much the arena then exceeds the budget.
+static int64_t keep_rare_weights(Planner *p, int64_t bytes) {
+    Plan *plan = &p->plan;
+    for (PersistentTensor *t = plan->persistent.items; t < plan->persistent.items + plan->persistent.count;
+         t++) {
+        if (t->is_rare) {
+            bytes -= round_up(t->bytes, ARENA_ALIGNMENT);
+            t->home = bytes >= 0 ? HOME_DEVICE : t->offload_home;
+        }
+    }
+    plan->scratch_bytes = 0;
+    for (int n = 0; n < plan->program_count; n++) {
+        if (p->graphs[n].graph->always_stream)
+            build_program(p, n, p->graphs[n].level);
+        plan->scratch_bytes = max_i64(plan->scratch_bytes, plan->programs[n].scratch_bytes);
+    }
+    return plan->scratch_bytes + persistent_bytes(&plan->persistent, HOME_DEVICE, p->request->device->ranks) -
+           p->request->arena_budget;
+}
+
+// Fewer fetches can need more scratch, since the remaining ones start earlier. Then none is kept.
+static void use_spare_memory(Planner *p) {
+    int64_t resident = persistent_bytes(&p->plan.persistent, HOME_DEVICE, p->request->device->ranks);
+    if (keep_rare_weights(p, p->request->arena_budget - p->plan.scratch_bytes - resident) > 0)
+        keep_rare_weights(p, 0);
+}
+
+// The programs were built before the spill area's size was known, which decides what their copies cost.
+static void price_copies(Planner *p) {
+    Plan *plan = &p->plan;
+    int64_t activation_spill_bytes = 0;
+    for (int n = 0; n < plan->program_count; n++)
+        activation_spill_bytes = max_i64(activation_spill_bytes, plan->programs[n].spill_bytes);
+    plan->host = plan_host(p, plan->scratch_bytes, activation_spill_bytes);
+    for (int n = 0; n < plan->program_count; n++) {
+        if (!plan->programs[n].cost.streamed_bytes)
+            continue;
+        Schedule schedule = schedule_create(p->graphs[n].graph, p->graphs[n].level);
+        plan->programs[n].cost = estimate(p, n, &schedule).cost;
+        schedule_release(&schedule);
+    }
 }
 
 static int largest_graph(const PlanRequest *request) {
@@ -198,7 +260,6 @@ static int largest_graph(const PlanRequest *request) {
 
 static void analyse_graphs(Planner *p) {
     const PlanRequest *request = p->request;
-    evictions_apply(&p->evictions, p->evictions.count);
     for (int n = 0; n < request->graph_count; n++) {
         GraphInfo *info = &p->graphs[n];
         const Graph *g = info->graph = request->graphs[n];
@@ -207,13 +268,16 @@ static void analyse_graphs(Planner *p) {
         info->max_level =
             level_for_policy(g, request->recompute == RECOMPUTE_NONE ? KEEP_ALL : OFFLOAD_INPUT);
         info->min_memory_schedule = schedule_create(g, info->max_level);
-        info->min_scratch_bytes = estimate(p, n, &info->min_memory_schedule).scratch_bytes;
         for (int i = 0; i < STEP_PARTS; i++)
             info->runs += request->step[i].graph == g ? request->step[i].runs : 0;
         p->main = request->step[0].graph == g ? n : p->main;
     }
     if (!request->step[0].graph)
         p->graphs[p->main = largest_graph(request)].runs = 1;
+    p->evictions = eviction_order(&p->plan.persistent, &p->plan.costs[p->main]);
+    evictions_apply(&p->evictions, p->evictions.count);
+    for (int n = 0; n < request->graph_count; n++)
+        p->graphs[n].min_scratch_bytes = estimate(p, n, &p->graphs[n].min_memory_schedule).scratch_bytes;
 }
 
 static void add_up_totals(Planner *p) {
@@ -244,9 +308,11 @@ Plan plan_create(const PlanRequest *request) {
                   .program_count = count},
                  .graphs = NEW(GraphInfo, count),
                  .budget = request->arena_budget};
-    p.evictions = eviction_order(&p.plan.persistent);
     analyse_graphs(&p);
     p.plan.fits = search(&p);
+    if (p.plan.fits && request->uses_spare && !request->stream_all)
+        use_spare_memory(&p);
+    price_copies(&p);
     add_up_totals(&p);
 
     for (int n = 0; n < count; n++)

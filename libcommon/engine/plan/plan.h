@@ -6,7 +6,7 @@
 // The arena holds the scratch region, which the programs share, then the states, then the resident weights.
 #pragma once
 
-#include "engine/plan/plan_request.h"
+#include "engine/plan/pinning.h"
 #include "engine/plan/program.h"
 
 // Sizes are those of the rank that needs most.
@@ -16,6 +16,7 @@ typedef struct {
     int64_t scratch_bytes, state_bytes, frozen_bytes;
     int64_t spill_bytes;
     int64_t activation_spill_offset; // the spill area holds persistent tensors, and from here on activations
+    HostPlan host;
     Cost step_cost;
     double step_seconds; // by the cost model
     PersistentList persistent;

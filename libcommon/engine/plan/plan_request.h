@@ -29,6 +29,20 @@ typedef struct {
     int64_t steps;
 } RunMix;
 
+// Which streamed weights a GPU's host pins, if it has room: none, those that each step reads, or those of the
+// graphs that run rarely too.
+typedef enum { PIN_NONE, PIN_STEP, PIN_ALL } Pinning;
+// Pinning is slow, and with fewer fetches of a weight than this it may not pay.
+enum { PIN_MIN_FETCHES = 16 };
+
+// The host memory that one rank has for what is kept off the device. Each size includes the spill area.
+typedef struct {
+    int64_t spill_bytes;  // a larger spill area is a file
+    int64_t pinned_bytes; // with the pinned copies of weights
+    int64_t cache_bytes;  // with its share of the page cache too, and on a CPU the arena
+    int64_t ranks;        // that share the page cache
+} HostBudget;
+
 typedef struct {
     const DeviceInfo *device; // outlives the plan
     DeviceSpeed speed;
@@ -39,4 +53,8 @@ typedef struct {
     int64_t arena_budget;
     Recompute recompute;
     bool stream_all; // keep no frozen matrix resident, whatever the budget
+    // Device memory that is left over goes to the weights of graphs that run rarely.
+    bool uses_spare;
+    HostBudget host;
+    Pinning pinning;
 } PlanRequest;

@@ -173,9 +173,12 @@ static void emit_op(Builder *b, ScheduledNode scheduled, int time) {
     b->op_at[time] = emit(b, instr);
 }
 
-Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent) {
+Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent,
+                      bool prefetches_early) {
     const Graph *g = costs->graph;
     Liveness live = liveness_analyse(costs, schedule, persistent);
+    if (prefetches_early && costs->device->kind == DEVICE_CUDA)
+        ranges_prefetch_early(live.ranges, live.count, schedule->count);
     Builder b = {.program = {g, costs, .io_offsets = NEW(int64_t, g->buffer_count),
                              .scratch_bytes = place_ranges(live.ranges, live.count),
                              .spill_bytes = live.spill_bytes, .cost = live.cost},

@@ -61,8 +61,9 @@ typedef struct {
     Cost cost;
 } Program;
 
-// `costs` outlives the program.
-Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent);
+// `costs` outlives the program. Early prefetching hides more copies, and may fragment the scratch region.
+Program program_build(const OpCosts *costs, const Schedule *schedule, const PersistentList *persistent,
+                      bool prefetches_early);
 void program_release(Program *program); // accepts a zeroed one
 
 // Verifies that every instruction finds its operands, that no memory is reused before its last reader on

@@ -4,12 +4,8 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
-#include <fcntl.h>
-
 // How many weights the system is asked to read ahead of the fetches.
 enum { WEIGHTS_READ_AHEAD = 4 };
-// Linux truncates a longer posix_fadvise range to the size of one disk request.
-#define ADVICE_BYTES (256 * KIB)
 
 // A tensor that is resident on this rank is at its own offset, and anything else is in the scratch region.
 static char *address(const Storage *s, const PersistentTensor *tensor, int64_t scratch_offset) {
@@ -74,8 +70,7 @@ bool executor_open(Executor *e, Error *error) {
     for (int i = 0; i < plan->program_count; i++)
         if (!warm_up(s, &plan->programs[i], error))
             return false;
-    return (!plan->state_bytes || storage_zero(s, plan->scratch_bytes, plan->state_bytes, error)) &&
-           storage_load(s, error) &&
+    return storage_clear_states(s, error) && storage_load(s, error) &&
            (!device->api->finish_warm_up || device->api->finish_warm_up(device, error));
 }
 
@@ -95,21 +90,17 @@ static void read_ahead(const Storage *s, const Program *program, const Instructi
         if (++instr == program->code + program->count)
             return;
         ahead += instr->kind == INSTR_FETCH && !instr->buffer &&
-                 s->plan->persistent.items[instr->persistent].home == HOME_FILES;
+                 s->plan->persistent.items[instr->persistent].home == HOME_FILES &&
+                 !s->pinned.copies[instr->persistent];
     }
-    const Weight *weight = &s->store->weights[instr->persistent];
-    for (int i = 0; i < weight->part_count; i++) {
-        const TensorInfo *source = weight->parts[i].source;
-        for (int64_t done = 0; source && done < source->bytes; done += ADVICE_BYTES)
-            (void)posix_fadvise(source->fd, source->offset + done, ADVICE_BYTES, POSIX_FADV_WILLNEED);
-    }
+    storage_read_ahead(s, instr->persistent);
 }
 
 static bool fetch_or_store(Storage *s, const Program *program, const Instruction *instr,
                            const PersistentTensor *tensor, Error *error) {
     Array scratch = {s->arena + instr->offsets[0], DTYPE_U8, instr->bytes};
     if (tensor && tensor->home == HOME_FILES) {
-        if (s->reads_disk)
+        if (s->plan->host.reads_disk && !s->pinned.copies[instr->persistent])
             read_ahead(s, program, instr);
         return storage_fetch_weight(s, instr->persistent, scratch.data, error);
     }

@@ -22,12 +22,17 @@ static bool open_file(Spill *s, int64_t bytes, const char *folder, Error *error)
 }
 
 bool spill_open(Spill *s, int64_t bytes, const char *folder, Error *error) {
-    if (folder)
-        return open_file(s, bytes, folder, error);
-    if (!host_memory_open(s->transfer->device, bytes, &s->memory, error))
-        return false;
-    memset(s->memory.data, 0, (size_t)bytes);
-    return true;
+    return folder ? open_file(s, bytes, folder, error)
+                  : host_memory_open(s->transfer->device, bytes, &s->memory, error);
+}
+
+// A new file reads as zeros.
+void spill_clear(Spill *s, int64_t offset, int64_t bytes) {
+    if (!s->memory.data)
+        return;
+#pragma omp parallel for num_threads(s->transfer->device->info.threads) if (bytes > SPILL_CHUNK_BYTES)
+    for (int64_t done = 0; done < bytes; done += SPILL_CHUNK_BYTES)
+        memset(s->memory.data + offset + done, 0, (size_t)min_i64(SPILL_CHUNK_BYTES, bytes - done));
 }
 
 void spill_close(Spill *s) {

@@ -1,5 +1,5 @@
 // The spill area, which holds offloaded tensors: host memory if a GPU's host has room, or else an unlinked
-// temporary file. It starts as zeros, and is allocated in full when it is opened.
+// temporary file. It is allocated in full when it is opened.
 #pragma once
 
 #include "engine/run/transfer.h"
@@ -20,6 +20,9 @@ typedef struct {
 // was never opened, while the device is idle.
 bool spill_open(Spill *spill, int64_t bytes, const char *folder, Error *error);
 void spill_close(Spill *spill);
+
+// Zeroes a range that has not been written yet.
+void spill_clear(Spill *spill, int64_t offset, int64_t bytes);
 
 // Copies of uint8 arrays to and from the device, in order on the copy stream.
 bool spill_to_device(Spill *spill, int64_t offset, Array to, Error *error);

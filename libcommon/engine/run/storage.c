@@ -5,20 +5,28 @@
 #include "cli/tool.h"
 
 #include <assert.h>
+#include <fcntl.h>
+
+// Linux truncates a longer posix_fadvise range to the size of one disk request.
+#define ADVICE_BYTES (256 * KIB)
 
 bool storage_open(Storage *s, Error *error) {
     Device *device = s->transfer.device = s->device;
     s->spill.transfer = &s->transfer;
+    s->pinned = pinned_weights_create(device, s->store->count, s->host_floor_bytes);
     return device->api->allocate(device, s->plan->arena_bytes, (void **)&s->arena, error) &&
            (device->info.ranks == 1 ||
             device->api->allocate(device, STORAGE_EXCHANGE_BYTES, (void **)&s->exchange, error)) &&
            transfer_open(&s->transfer, s->plan->arena_bytes, error) &&
-           (!s->plan->spill_bytes || spill_open(&s->spill, s->plan->spill_bytes, s->spill_folder, error));
+           (!s->plan->spill_bytes ||
+            spill_open(&s->spill, s->plan->spill_bytes, s->plan->host.spills_to_file ? s->spill_folder : NULL,
+                       error));
 }
 
 void storage_close(Storage *s) {
     Error ignored;
     s->device->api->synchronize(s->device, &ignored);
+    pinned_weights_release(&s->pinned);
     spill_close(&s->spill);
     transfer_close(&s->transfer);
     s->device->api->release(s->device, s->exchange);
@@ -29,6 +37,18 @@ bool storage_zero(Storage *s, int64_t offset, int64_t bytes, Error *error) {
     int64_t count = bytes / dtype_bytes(DTYPE_F32);
     OpCall call = {OP_ZERO, .out = {{s->arena + offset, DTYPE_F32, 1, count, count}}};
     return s->device->ops[OP_ZERO](s->device, &call, error);
+}
+
+// Weights are loaded over their part of the spill area, and activations are stored before they are fetched.
+// So only the states are cleared.
+bool storage_clear_states(Storage *s, Error *error) {
+    const Plan *plan = s->plan;
+    for (int i = plan->persistent.first_of[0]; i < plan->persistent.count; i++) {
+        const PersistentTensor *tensor = &plan->persistent.items[i];
+        if (tensor->home == HOME_SPILL && tensor->offset != NO_OFFSET)
+            spill_clear(&s->spill, tensor->offset, tensor->bytes);
+    }
+    return !plan->state_bytes || storage_zero(s, plan->scratch_bytes, plan->state_bytes, error);
 }
 
 const PersistentTensor *storage_tensor(const Storage *s, StateRange range) {
@@ -71,8 +91,20 @@ static bool read_weight(const void *context, int64_t first, Array to, Error *err
     return ok;
 }
 
+void storage_read_ahead(const Storage *s, int handle) {
+    const Weight *weight = &s->store->weights[handle];
+    for (int i = 0; i < weight->part_count; i++) {
+        const TensorInfo *source = weight->parts[i].source;
+        for (int64_t done = 0; source && done < source->bytes; done += ADVICE_BYTES)
+            (void)posix_fadvise(source->fd, source->offset + done, ADVICE_BYTES, POSIX_FADV_WILLNEED);
+    }
+}
+
 bool storage_fetch_weight(Storage *s, int handle, void *to, Error *error) {
     const Weight *w = &s->store->weights[handle];
+    if (s->pinned.copies[handle])
+        return s->device->api->upload(s->device, STREAM_COPY, to, s->pinned.copies[handle],
+                                      s->plan->persistent.items[handle].bytes, error);
     return transfer_upload(&s->transfer, STREAM_COPY, (Source){read_weight, &(WeightSource){s, handle, true}},
                            (Array){to, w->type, w->rows * w->cols}, error);
 }
@@ -81,8 +113,14 @@ bool storage_fetch_weight(Storage *s, int handle, void *to, Error *error) {
 static bool load_weight(Storage *s, int handle, Error *error) {
     const Weight *w = &s->store->weights[handle];
     Source source = {read_weight, &(WeightSource){s, handle, false}};
+    const PersistentTensor *frozen = &s->plan->persistent.items[handle];
+    if (frozen->home == HOME_FILES && frozen->copy_kind == COPY_PINNED) {
+        storage_read_ahead(s, handle); // pinning is about as slow as a disk, so the two overlap
+        Array copy = {pinned_weights_add(&s->pinned, handle, frozen->bytes), w->type, w->rows * w->cols};
+        return !copy.data || source.read(source.context, 0, copy, error);
+    }
     if (!w->is_trained)
-        return fill(s, STREAM_COPY, &s->plan->persistent.items[handle], 0, w->rows * w->cols, source, error);
+        return fill(s, STREAM_COPY, frozen, 0, w->rows * w->cols, source, error);
     const Parameters *p = s->store->parameters;
     for (StateKind state = STATE_WORKING; state <= STATE_MASTER; state++) {
         StateRange range = {state, p->types[state], w->first_element, w->rows * w->cols};
@@ -102,7 +140,7 @@ bool storage_load(Storage *s, Error *error) {
                  ? fail_try_again(error, "stopped by a signal while loading the model; run again")
                  : load_weight(s, w, error);
         // A small model needs no progress bar.
-        if (s->plan->arena_bytes > GIB)
+        if (s->plan->arena_bytes + s->plan->host.pinned_bytes > GIB)
             progress_update(&progress, w + 1, NULL);
     }
     progress_finish(&progress);

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define POISON_FILE_BYTES (16 * MIB)
+#define SHARED_FILE_BYTES (16 * MIB)
+#define PRIVATE_PINNED_BYTES (256 * MIB) // the most that the rings take, which are allocated first
 #define GUARD_BYTES (1 * MIB)
 #define DEVICE_PAGE_BYTES (2 * MIB) // the driver rounds large allocations up to this
 #define RESERVED_BYTES (1024 * GIB)
@@ -69,6 +71,19 @@ static void map_poison(char *pages, int64_t bytes, int protection) {
             sim_stop("cannot map %ld bytes; raise vm.max_map_count", bytes);
 }
 
+// Without arithmetic nothing reads an offloaded tensor, so they all share a few pages, and a model of any
+// size can be pinned.
+static void map_shared(char *pages, int64_t bytes) {
+    static int file = -1;
+    if (file < 0 &&
+        ((file = memfd_create("pinned", MFD_CLOEXEC)) < 0 || ftruncate(file, SHARED_FILE_BYTES) != 0))
+        sim_stop("cannot make a file for pinned memory; lift ulimit -f");
+    for (int64_t done = 0; done < bytes; done += SHARED_FILE_BYTES)
+        if (mmap(pages + done, min_i64(bytes - done, SHARED_FILE_BYTES), PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, 0) == MAP_FAILED)
+            sim_stop("cannot map %ld bytes; raise vm.max_map_count", bytes);
+}
+
 static void protect(const Allocation *allocation, int protection) {
     if (pkey_mprotect(allocation->pages, allocation->page_bytes, protection, protection_key) != 0)
         sim_stop("cannot change the protection of %ld bytes", allocation->bytes);
@@ -107,7 +122,9 @@ void *sim_memory_allocate(SimSpace space, int64_t bytes) {
     reserved_used += GUARD_BYTES + new.page_bytes;
     if (reserved_used + GUARD_BYTES > RESERVED_BYTES)
         sim_stop("more than %ld GiB were allocated over the life of the process", RESERVED_BYTES / GIB);
-    if (space == SPACE_PINNED) {
+    if (space == SPACE_PINNED && !sim_settings()->arithmetic && pinned_bytes > PRIVATE_PINNED_BYTES) {
+        map_shared(new.pages, new.page_bytes);
+    } else if (space == SPACE_PINNED) {
         map_poison(new.pages, new.page_bytes, PROT_READ | PROT_WRITE);
     } else if (sim_settings()->arithmetic) {
         map_poison(new.pages, new.page_bytes, PROT_NONE);
