@@ -13,6 +13,7 @@
 #define VALIDATION_BYTES (2 * GIB)
 // A change of flags that would save this much time is worth a line.
 static const double NOTABLE_SAVING = 1.15;
+static const double SLIGHT_SAVING = 1.005;
 
 // On a GPU each pass graph has its attention kernels compiled at the start, which takes about this long. The
 // first few compile while the weights load. The rest are charged to a run of a usual length, and not of this
@@ -22,6 +23,10 @@ enum { FREE_GRAPHS = 16, USUAL_STEPS = 2000 };
 
 static bool fits(BatchPlan plan) {
     return isfinite(plan.cost.seconds);
+}
+
+static bool is_on_gpu(const BatchRequest *r) {
+    return runtime_device(r->model->runtime)->kind == DEVICE_CUDA;
 }
 
 RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, const StepGraphs *graphs) {
@@ -50,7 +55,7 @@ static double seconds_on_data(const BatchRequest *r, int64_t micro_batch, Candid
     double seconds = cost.seconds * pass_mix_token_ratio(&r->data, micro_batch) *
                      (cost.streams ? pass_mix_count_ratio(&r->data, micro_batch) : 1);
     int graphs = 0;
-    if (runtime_device(r->model->runtime)->kind == DEVICE_CUDA)
+    if (is_on_gpu(r))
         free(pass_mix_shapes(&r->data, micro_batch, &graphs));
     return seconds + (double)max_i64(graphs - FREE_GRAPHS, 0) * GRAPH_START_SECONDS / USUAL_STEPS;
 }
@@ -58,7 +63,7 @@ static double seconds_on_data(const BatchRequest *r, int64_t micro_batch, Candid
 static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses_update) {
     BatchPlan plan = {micro_batch, fuses_update, .reserved_bytes = r->reserved_bytes};
     // On the CPU the other passes' graphs come out of the same budget, and a larger micro-batch has more.
-    bool others_count = micro_batch > 1 && runtime_device(r->model->runtime)->kind != DEVICE_CUDA;
+    bool others_count = micro_batch > 1 && !is_on_gpu(r);
     StepGraphs graphs;
     step_graphs_build(&graphs, (StepSpec){r->model, &r->data, &r->recipe, micro_batch, fuses_update},
                       others_count ? EVERY_PASS : LARGEST_PASS);
@@ -73,6 +78,21 @@ static bool can_fuse(const BatchRequest *r, int64_t micro_batch) {
     // A dump holds the gradient.
     return !r->model->options->dump_step &&
            step_can_fuse_update(&(StepSpec){r->model, &r->data, &r->recipe, .micro_batch = micro_batch});
+}
+
+// best_candidate takes the smallest of plans that are about as fast. But the cost model does not see the
+// partly filled waves of a small pass, so on a GPU even a slight saving is reason for a larger one.
+static int best_on_gpu(const BatchPlan *plans, const Candidate *costs, int count) {
+    int best = best_candidate(costs, count);
+    for (int first = best + 1; first < count; first++) {
+        int larger = first + best_candidate(costs + first, count - first);
+        if (plans[larger].micro_batch > plans[best].micro_batch &&
+            costs[larger].streams <= costs[best].streams &&
+            costs[larger].recomputes <= costs[best].recomputes &&
+            costs[larger].seconds * SLIGHT_SAVING < costs[best].seconds)
+            best = larger;
+    }
+    return best;
 }
 
 // Tries the divisors of a rank's samples in a step, so a pass may span accumulation steps. It goes from the
@@ -95,7 +115,7 @@ static BatchPlan search(const BatchRequest *r) {
         improves =
             fits(plans[count - 1]) && (count == 1 || costs[count - 1].seconds < costs[count - 2].seconds);
     }
-    return plans[best_candidate(costs, count)];
+    return plans[is_on_gpu(r) ? best_on_gpu(plans, costs, count) : best_candidate(costs, count)];
 }
 
 // Gives up the room for dit-validate if the run does not fit beside it.
