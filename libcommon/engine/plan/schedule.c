@@ -39,7 +39,9 @@ static void find_uses(Scheduler *s) {
     for (int i = 0; i < g->buffer_count; i++)
         s->uses[i].block = i && g->buffers[i].kind == BUFFER_ACTIVATION ? UNSEEN : NOT_LOCAL;
     for (const Node *node = g->nodes; node < g->nodes + g->node_count && !node->backward; node++) {
-        KeepPolicy kept_up_to = node->op.kind == OP_ATTENTION  ? KEEP_ATTENTION
+        // A LoRA's down projection is a few columns wide, and recomputing it would read all of its input.
+        KeepPolicy kept_up_to = node->op.kind == OP_ATTENTION || node->op.kind == OP_LORA_DOWN
+                                    ? KEEP_ATTENTION
                                 : op_multiplies(node->op.kind) ? KEEP_PRODUCTS
                                                                : KEEP_ALL;
         for (int i = 0; i < OP_MAX_OPERANDS; i++) {

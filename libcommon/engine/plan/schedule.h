@@ -8,7 +8,7 @@
 typedef enum {
     KEEP_ALL,
     KEEP_PRODUCTS,  // its input, and the outputs of matrix products and attention
-    KEEP_ATTENTION, // its input, and the outputs of attention
+    KEEP_ATTENTION, // its input, and the outputs of attention and of a LoRA's down projections
     KEEP_INPUT,     // its input only
     OFFLOAD_INPUT,  // its input only, offloaded to the spill area
     KEEP_POLICIES
