@@ -123,19 +123,30 @@ KERNEL void convert(const Matrix *to, const Matrix *from) {
     }
 }
 
-KERNEL void finish(const Matrix *out, const Matrix *sums, float alpha, const Matrix *bias, bool accumulate) {
-    Row offset = row_of(bias, 0);
+INLINE void finish_rows(const Matrix *out, const Matrix *sums, float alpha, const Matrix *bias,
+                        bool accumulate, DType type, bool is_usual) {
+    Row offset = row_as(row_of(bias, 0), type, is_usual);
     for (int64_t r = 0; r < out->rows; r++) {
         prefetch_row(out, r + ROWS_AHEAD);
-        Row to = row_of(out, r);
-        const float *from = (const float *)sums->data + r * sums->stride;
+        Row to = row_as(row_of(out, r), type, is_usual);
+        Row from = row_as(row_of_floats((const float *)sums->data + r * sums->stride, to.count), DTYPE_F32,
+                          is_usual);
         for (int64_t i = 0; i < to.count; i += LANES) {
-            Vec v = load(row_of_floats(from, to.count), i) * alpha;
+            Vec v = load(from, i) * alpha;
             if (offset.data)
                 v += load(offset, i);
             store(to, i, accumulate ? v + load(to, i) : v);
         }
     }
+}
+
+KERNEL void finish(const Matrix *out, const Matrix *sums, float alpha, const Matrix *bias, bool accumulate) {
+    if (is_usual_matrix(out, DTYPE_BF16) && is_usual_matrix(bias, DTYPE_BF16))
+        finish_rows(out, sums, alpha, bias, accumulate, DTYPE_BF16, true);
+    else if (is_usual_matrix(out, DTYPE_F32) && is_usual_matrix(bias, DTYPE_F32))
+        finish_rows(out, sums, alpha, bias, accumulate, DTYPE_F32, true);
+    else
+        finish_rows(out, sums, alpha, bias, accumulate, out->type, false);
 }
 
 KERNEL float dot(const Matrix *a, const Matrix *b) {

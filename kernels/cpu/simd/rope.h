@@ -11,9 +11,15 @@ typedef struct {
     Row angles;
 } Span;
 
-INLINE Span first_span(RopeParams p, const Matrix *angles, int64_t row) {
-    int64_t count = p.pairs_halves ? p.head_size / 2 : p.head_size;
-    return (Span){0, count, count, p.pairs_halves, row_of(angles, row / p.batch)};
+INLINE bool is_usual_rope(const OpCall *call) {
+    RopeParams p = call->params.rope;
+    return !p.pairs_halves && p.head_size % LANES == 0 && is_usual_call(call, 1 << 1 | 1 << 2 | 1 << 3);
+}
+
+INLINE Span first_span(RopeParams p, const Matrix *angles, int64_t row, bool is_usual) {
+    bool is_half = !is_usual && p.pairs_halves;
+    int64_t count = is_half ? p.head_size / 2 : p.head_size;
+    return (Span){0, count, count, is_half, fp32_row(row_of(angles, row / p.batch), is_usual)};
 }
 
 // After a head's last span, `count` is 0.
@@ -22,7 +28,8 @@ INLINE Span next_span(Span s) {
 }
 
 INLINE Row span_in(Row head, int64_t first, int64_t count) {
-    return (Row){head.data ? head.data + first * dtype_bytes(head.type) : NULL, count, head.type};
+    return (Row){head.data ? head.data + first * dtype_bytes(head.type) : NULL, count, head.type,
+                 head.is_whole};
 }
 
 INLINE Row own(Row head, Span s) {
@@ -66,14 +73,15 @@ INLINE bool is_key_column(RopeParams p, int64_t col) {
     return col >= p.query_heads * p.head_size;
 }
 
-KERNEL void qk_rope(const OpCall *call, Block b) {
+INLINE void qk_rope_rows(const OpCall *call, Block b, bool is_usual) {
     RopeParams p = call->params.rope;
     int64_t size = p.head_size;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Span start = first_span(p, &call->in[3], r);
+        Span start = first_span(p, &call->in[3], r, is_usual);
         for (int64_t first = 0; first < call->in[0].cols; first += size) {
-            Row x = row_part(&call->in[0], r, first, size), out = row_part(&call->out[0], r, first, size);
-            Row weight = row_of(&call->in[1 + is_key_column(p, first)], 0);
+            Row x = bf16_row(row_part(&call->in[0], r, first, size), is_usual),
+                out = bf16_row(row_part(&call->out[0], r, first, size), is_usual);
+            Row weight = fp32_row(row_of(&call->in[1 + is_key_column(p, first)], 0), is_usual);
             Moments m = weight.data ? row_moments(x, false, p.epsilon) : (Moments){0};
             for (Span s = start; s.count; s = next_span(s)) {
                 for (int64_t i = 0; i < s.count; i += LANES) {
@@ -87,6 +95,10 @@ KERNEL void qk_rope(const OpCall *call, Block b) {
     }
 }
 
+KERNEL void qk_rope(const OpCall *call, Block b) {
+    is_usual_rope(call) ? qk_rope_rows(call, b, true) : qk_rope_rows(call, b, false);
+}
+
 // The mean, over a head, of its normalised values times their gradients.
 INLINE float projection_of(Row x, Row dy, Row weight, Span start, Moments m) {
     Vec products = splat(0);
@@ -96,15 +108,16 @@ INLINE float projection_of(Row x, Row dy, Row weight, Span start, Moments m) {
     return sum_lanes(products) / (float)x.count;
 }
 
-KERNEL void qk_rope_backward(const OpCall *call, Block b) {
+INLINE void qk_rope_backward_rows(const OpCall *call, Block b, bool is_usual) {
     RopeParams p = call->params.rope;
     int64_t size = p.head_size;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Span start = first_span(p, &call->in[3], r);
+        Span start = first_span(p, &call->in[3], r, is_usual);
         for (int64_t first = 0; first < call->in[0].cols; first += size) {
-            Row x = row_part(&call->in[0], r, first, size), dy = row_part(&call->in[4], r, first, size);
-            Row dx = row_part(&call->out[0], r, first, size);
-            Row weight = row_of(&call->in[1 + is_key_column(p, first)], 0);
+            Row x = bf16_row(row_part(&call->in[0], r, first, size), is_usual),
+                dy = bf16_row(row_part(&call->in[4], r, first, size), is_usual);
+            Row dx = bf16_row(row_part(&call->out[0], r, first, size), is_usual);
+            Row weight = fp32_row(row_of(&call->in[1 + is_key_column(p, first)], 0), is_usual);
             Moments m = weight.data ? row_moments(x, false, p.epsilon) : (Moments){0};
             float projection = weight.data ? projection_of(x, dy, weight, start, m) : 0;
             for (Span s = start; s.count; s = next_span(s)) {
@@ -120,12 +133,16 @@ KERNEL void qk_rope_backward(const OpCall *call, Block b) {
     }
 }
 
+KERNEL void qk_rope_backward(const OpCall *call, Block b) {
+    is_usual_rope(call) ? qk_rope_backward_rows(call, b, true) : qk_rope_backward_rows(call, b, false);
+}
+
 KERNEL void qk_weight_sums(const OpCall *call, int64_t first_row, int64_t end_row, float *sums) {
     RopeParams p = call->params.rope;
     int64_t size = p.head_size;
     memset(sums, 0, 2 * (size_t)size * sizeof(float));
     for (int64_t r = first_row; r < end_row; r++) {
-        Span start = first_span(p, &call->in[1], r);
+        Span start = first_span(p, &call->in[1], r, false);
         for (int64_t first = 0; first < call->in[0].cols; first += size) {
             Row x = row_part(&call->in[0], r, first, size), dy = row_part(&call->in[2], r, first, size);
             Row sum = row_of_floats(is_key_column(p, first) ? sums + size : sums, size);

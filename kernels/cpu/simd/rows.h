@@ -7,6 +7,23 @@ INLINE Row row_in(const Matrix *m, int64_t row, Block b) {
     return row_part(m, row, b.first_col, b.end_col - b.first_col);
 }
 
+// Whether the inputs in the bit set `fp32_inputs` are fp32, all other operands are bf16, and rows are whole
+// vectors.
+KERNEL bool is_usual_call(const OpCall *call, unsigned fp32_inputs) {
+    bool is_usual = is_usual_matrix(&call->out[0], DTYPE_BF16) && is_usual_matrix(&call->out[1], DTYPE_BF16);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        is_usual = is_usual && is_usual_matrix(&call->in[i], fp32_inputs >> i & 1 ? DTYPE_F32 : DTYPE_BF16);
+    return is_usual;
+}
+
+INLINE Row bf16_row(Row row, bool is_usual) {
+    return row_as(row, DTYPE_BF16, is_usual);
+}
+
+INLINE Row fp32_row(Row row, bool is_usual) {
+    return row_as(row, DTYPE_F32, is_usual);
+}
+
 INLINE void clear_row(Row row) {
     memset(row.data, 0, (size_t)(row.count * dtype_bytes(row.type)));
 }
@@ -16,10 +33,13 @@ KERNEL void zero(const OpCall *call, Block b) {
         clear_row(row_in(&call->out[0], r, b));
 }
 
-KERNEL void gated_add(const OpCall *call, Block b) {
+INLINE void gated_add_rows(const OpCall *call, Block b, bool is_usual) {
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row x = row_in(&call->in[0], r, b), y = row_in(&call->in[1], r, b), gate = row_in(&call->in[2], r, b);
-        Row shift = row_in(&call->in[3], r, b), out = row_in(&call->out[0], r, b);
+        Row x = bf16_row(row_in(&call->in[0], r, b), is_usual),
+            y = bf16_row(row_in(&call->in[1], r, b), is_usual),
+            gate = fp32_row(row_in(&call->in[2], r, b), is_usual);
+        Row shift = fp32_row(row_in(&call->in[3], r, b), is_usual),
+            out = bf16_row(row_in(&call->out[0], r, b), is_usual);
         if (!x.data && !gate.data && !shift.data) {
             copy_row(out, y);
             continue;
@@ -30,6 +50,10 @@ KERNEL void gated_add(const OpCall *call, Block b) {
             store(out, i, shift.data ? v + load(shift, i) : v);
         }
     }
+}
+
+KERNEL void gated_add(const OpCall *call, Block b) {
+    is_usual_call(call, 1 << 2 | 1 << 3) ? gated_add_rows(call, b, true) : gated_add_rows(call, b, false);
 }
 
 // An activation is tanh, or x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
@@ -86,12 +110,13 @@ INLINE Activated activate(Curve curve, Vec x) {
     return (Activated){x * gate, vec_fma(gate * (1 - gate) * x, slope, gate)};
 }
 
-KERNEL void activation(const OpCall *call, Block b) {
+INLINE void activation_rows(const OpCall *call, Block b, bool is_usual) {
     Curve curve = curves[call->params.activation.function];
     float scale = activation_scale(call->params.activation);
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row x = row_in(&call->in[0], r, b), factor = row_in(&call->in[1], r, b);
-        Row out = row_in(&call->out[0], r, b);
+        Row x = bf16_row(row_in(&call->in[0], r, b), is_usual),
+            factor = bf16_row(row_in(&call->in[1], r, b), is_usual);
+        Row out = bf16_row(row_in(&call->out[0], r, b), is_usual);
         for (int64_t i = 0; i < out.count; i += LANES) {
             Vec v = activate(curve, load(x, i)).value;
             store(out, i, factor.data ? v * (load(factor, i) * scale) : v);
@@ -99,13 +124,19 @@ KERNEL void activation(const OpCall *call, Block b) {
     }
 }
 
-KERNEL void activation_backward(const OpCall *call, Block b) {
+KERNEL void activation(const OpCall *call, Block b) {
+    is_usual_call(call, 0) ? activation_rows(call, b, true) : activation_rows(call, b, false);
+}
+
+INLINE void activation_backward_rows(const OpCall *call, Block b, bool is_usual) {
     Curve curve = curves[call->params.activation.function];
     float scale = activation_scale(call->params.activation);
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row x = row_in(&call->in[0], r, b), dy = row_in(&call->in[1], r, b),
-            factor = row_in(&call->in[2], r, b);
-        Row dx = row_in(&call->out[0], r, b), d_factor = row_in(&call->out[1], r, b);
+        Row x = bf16_row(row_in(&call->in[0], r, b), is_usual),
+            dy = bf16_row(row_in(&call->in[1], r, b), is_usual),
+            factor = bf16_row(row_in(&call->in[2], r, b), is_usual);
+        Row dx = bf16_row(row_in(&call->out[0], r, b), is_usual),
+            d_factor = bf16_row(row_in(&call->out[1], r, b), is_usual);
         for (int64_t i = 0; i < dx.count; i += LANES) {
             Activated f = activate(curve, load(x, i));
             Vec gradient = load(dy, i);
@@ -119,6 +150,11 @@ KERNEL void activation_backward(const OpCall *call, Block b) {
     }
 }
 
+KERNEL void activation_backward(const OpCall *call, Block b) {
+    is_usual_call(call, 0) ? activation_backward_rows(call, b, true)
+                           : activation_backward_rows(call, b, false);
+}
+
 typedef struct {
     float mean, inverse_deviation;
 } Moments;
@@ -129,7 +165,7 @@ INLINE Moments row_moments(Row x, bool subtract_mean, float epsilon) {
         sum += load(x, i);
     float mean = subtract_mean ? sum_lanes(sum) / (float)x.count : 0;
     for (int64_t i = 0; i < x.count; i += LANES) {
-        Vec deviation = keep_first(load(x, i) - mean, x.count - i, 0);
+        Vec deviation = keep_first(load(x, i) - mean, x.is_whole ? LANES : x.count - i, 0);
         squares = vec_fma(deviation, deviation, squares);
     }
     return (Moments){mean, 1 / sqrtf(sum_lanes(squares) / (float)x.count + epsilon)};
@@ -139,11 +175,13 @@ INLINE Vec normalised(Row x, int64_t i, Moments m) {
     return (load(x, i) - m.mean) * m.inverse_deviation;
 }
 
-KERNEL void norm(const OpCall *call, Block b) {
+INLINE void norm_rows(const OpCall *call, Block b, bool is_usual) {
     NormParams p = call->params.norm;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row x = row_of(&call->in[0], r), scale = row_of(&call->in[1], r), shift = row_of(&call->in[2], r);
-        Row out = row_of(&call->out[0], r);
+        Row x = bf16_row(row_of(&call->in[0], r), is_usual),
+            scale = fp32_row(row_of(&call->in[1], r), is_usual),
+            shift = fp32_row(row_of(&call->in[2], r), is_usual);
+        Row out = bf16_row(row_of(&call->out[0], r), is_usual);
         Moments m = row_moments(x, p.subtract_mean, p.epsilon);
         for (int64_t i = 0; i < x.count; i += LANES) {
             Vec v = normalised(x, i, m) * (load(scale, i) + p.scale_offset);
@@ -152,11 +190,18 @@ KERNEL void norm(const OpCall *call, Block b) {
     }
 }
 
-KERNEL void norm_backward(const OpCall *call, Block b) {
+KERNEL void norm(const OpCall *call, Block b) {
+    is_usual_call(call, 1 << 1 | 1 << 2) ? norm_rows(call, b, true) : norm_rows(call, b, false);
+}
+
+INLINE void norm_backward_rows(const OpCall *call, Block b, bool is_usual) {
     NormParams p = call->params.norm;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        Row x = row_of(&call->in[0], r), scale = row_of(&call->in[1], r), dy = row_of(&call->in[2], r);
-        Row addend = row_of(&call->in[3], r), dx = row_of(&call->out[0], r);
+        Row x = bf16_row(row_of(&call->in[0], r), is_usual),
+            scale = fp32_row(row_of(&call->in[1], r), is_usual),
+            dy = bf16_row(row_of(&call->in[2], r), is_usual);
+        Row addend = bf16_row(row_of(&call->in[3], r), is_usual),
+            dx = bf16_row(row_of(&call->out[0], r), is_usual);
         Moments m = row_moments(x, p.subtract_mean, p.epsilon);
         Vec sum = splat(0), products = splat(0);
         for (int64_t i = 0; i < x.count; i += LANES) {
@@ -172,6 +217,10 @@ KERNEL void norm_backward(const OpCall *call, Block b) {
             store(dx, i, addend.data ? v + load(addend, i) : v);
         }
     }
+}
+
+KERNEL void norm_backward(const OpCall *call, Block b) {
+    is_usual_call(call, 1 << 1) ? norm_backward_rows(call, b, true) : norm_backward_rows(call, b, false);
 }
 
 KERNEL void gather(const OpCall *call, Block b) {

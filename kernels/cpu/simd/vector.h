@@ -138,10 +138,11 @@ INLINE Vec keep_first(Vec v, int64_t count, float rest) {
 }
 
 INLINE float sum_lanes(Vec v) {
-    float sums[4] = {0};
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++)
-        sums[i % 4] += v[i];
+    typedef float Four __attribute__((vector_size(16)));
+    Four sums = {v[0], v[1], v[2], v[3]};
+#pragma GCC unroll 4
+    for (int i = 4; i < LANES; i += 4)
+        sums += (Four){v[i], v[i + 1], v[i + 2], v[i + 3]};
     return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
@@ -183,20 +184,32 @@ INLINE void store_floats(void *to, Vec v) {
     memcpy(to, &v, sizeof v);
 }
 
-// One row of an operand, of `count` elements. The type is tested for each vector, which costs little beside
-// the memory traffic and spares a copy of every loop for every mix of types.
+// One row of an operand, of `count` elements. Its type and its end are tested for each vector, which spares a
+// copy of every loop for every mix of types.
 typedef struct {
     char *data; // NULL for an absent operand
     int64_t count;
     DType type;
+    bool is_whole; // known to be whole vectors
 } Row;
+
+// The busiest loops have a second copy for their usual operands, in which `is_usual` is constant and true.
+// That removes the tests, and nearly halves their time.
+INLINE Row row_as(Row row, DType type, bool is_usual) {
+    return is_usual ? (Row){row.data, row.count, type, true} : row;
+}
+
+// Whether row_as may be told so. The baseline level is not worth the second copy.
+INLINE bool is_usual_matrix(const Matrix *m, DType type) {
+    return LANES >= 8 && (!m->rows || (m->type == type && m->cols % LANES == 0));
+}
 
 INLINE Row row_part(const Matrix *m, int64_t row, int64_t first_col, int64_t count) {
     if (!m->rows)
         return (Row){0};
     // Per-sample operands repeat.
     Matrix part = matrix_part(*m, row < m->rows ? row : row % m->rows, 1, first_col, count);
-    return (Row){part.data, count, m->type};
+    return (Row){part.data, count, m->type, false};
 }
 
 INLINE Row row_of(const Matrix *m, int64_t row) {
@@ -204,7 +217,7 @@ INLINE Row row_of(const Matrix *m, int64_t row) {
 }
 
 INLINE Row row_of_floats(const float *data, int64_t count) {
-    return (Row){(char *)data, count, DTYPE_F32};
+    return (Row){(char *)data, count, DTYPE_F32, false};
 }
 
 INLINE Vec load_whole(const char *data, DType type, int64_t i) {
@@ -217,7 +230,7 @@ INLINE Vec load_whole(const char *data, DType type, int64_t i) {
 
 INLINE Halves to_bf16(Vec v) {
     Bits bits = (Bits)v, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    Mask is_nan = (Mask)(bits & 0x7fffffff) > 0x7f800000;
+    Mask is_nan = v != v; // NOLINT(misc-redundant-expression)
     return shorten((Bits)choose(is_nan, (Vec)(bits | 0x400000), (Vec)rounded) >> 16);
 }
 
@@ -248,8 +261,8 @@ KERNEL __attribute__((noinline, cold)) void store_tail(char *data, DType type, i
 
 // Elements past the row's end read as zero.
 INLINE Vec load(Row row, int64_t i) {
-    return i + LANES <= row.count ? load_whole(row.data, row.type, i)
-                                  : load_tail(row.data, row.type, i, row.count);
+    return row.is_whole || i + LANES <= row.count ? load_whole(row.data, row.type, i)
+                                                  : load_tail(row.data, row.type, i, row.count);
 }
 
 INLINE float element_of(Row row, int64_t i) {
@@ -261,7 +274,7 @@ INLINE float element_of(Row row, int64_t i) {
 
 // Elements past the row's end are not written.
 INLINE void store(Row row, int64_t i, Vec v) {
-    if (i + LANES <= row.count)
+    if (row.is_whole || i + LANES <= row.count)
         store_whole(row.data, row.type, i, v);
     else
         store_tail(row.data, row.type, i, row.count, v);
