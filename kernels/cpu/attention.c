@@ -45,33 +45,38 @@ int64_t attention_workspace_bytes(int threads, const OpCall *call) {
     return min_i64(p.threads, p.heads.count * p.query_blocks) * p.floats * (int64_t)sizeof(float);
 }
 
-// `area` has queries as rows and keys as columns, and the keys and values are packed.
-static void attend(const Plan *p, float *scratch, Block area) {
+// `area` has queries as rows and keys as columns, and the keys and values are packed. `next` has the keys and
+// the values that will be packed after them.
+static void attend(const Plan *p, float *scratch, Block area, const Matrix next[2]) {
     const Heads *h = &p->heads;
     const Multiplier *m = p->multiplier;
     int64_t keys = area.end_col - area.first_col;
-    float *scores = scratch + p->scores;
+    float *scores = scratch + p->scores, *weights = scratch + p->weights;
+    int64_t chunks = divide_up(area.end_row - area.first_row, CHUNK_QUERIES);
+    Prefetch prefetch;
     RunningSoftmax *states = (RunningSoftmax *)(scratch + p->states);
     for (int64_t done = 0; done < area.end_row - area.first_row; done += CHUNK_QUERIES) {
         int64_t queries = min_i64(CHUNK_QUERIES, area.end_row - area.first_row - done);
         float *q = scratch + p->q + done * p->stride, *sums = scratch + p->sums + done * p->stride;
+        prefetch.count = 0;
+        for (int i = 0; i < 2; i++)
+            prefetch_add_share(&prefetch, next[i], done / CHUNK_QUERIES, chunks);
         m->multiply(&(Product){queries, keys, multiplier_words(m, h->size), q, p->stride, 1, scratch + p->k,
-                               scores, p->scores_stride, false});
+                               scores, p->scores_stride, false, &prefetch});
         for (int64_t i = 0; i < queries; i++) {
             int64_t query = area.first_row + done + i;
             int64_t seen = h->params.causal ? max_i64(0, min_i64(keys, query + 1 - area.first_col)) : keys;
             const float *bias =
                 p->call->in[3].rows ? scratch + p->bias + area.first_col - query + h->tokens - 1 : NULL;
-            float *row = scores + i * p->scores_stride;
-            p->kernels->softmax_step(row, seen, h->params.scale, bias, &states[done + i],
-                                     sums + i * p->stride, h->size);
+            float *row = weights + i * p->scores_stride;
+            p->kernels->softmax_step(scores + i * p->scores_stride, row, seen, h->params.scale, bias,
+                                     &states[done + i], sums + i * p->stride, h->size);
             if (seen < keys)
                 memset(row + seen, 0, (size_t)(keys - seen) * sizeof(float));
         }
-        Matrix weights = matrix_of_floats(scores, queries, keys, p->scores_stride);
-        m->multiply(&(Product){queries, h->size, multiplier_words(m, keys),
-                               stage_scores(m, &weights, scratch + p->weights), p->scores_stride, 1,
-                               scratch + p->v, sums, p->stride, true});
+        Matrix left = matrix_of_floats(weights, queries, keys, p->scores_stride);
+        m->multiply(&(Product){queries, h->size, multiplier_words(m, keys), stage_scores(m, &left, scores),
+                               p->scores_stride, 1, scratch + p->v, sums, p->stride, true, NULL});
     }
 }
 
@@ -99,7 +104,10 @@ static void run_queries(const void *context, int64_t task, int worker) {
         Matrix k = head_part(h, &in[1], head, key, keys), v = head_part(h, &in[2], head, key, keys);
         p->multiplier->pack_transposed(scratch + p->k, &k, p->kernels->panel_cols);
         p->multiplier->pack(scratch + p->v, &v, p->kernels->panel_cols);
-        attend(p, scratch, (Block){first, first + queries, key, key + keys});
+        int64_t next_keys = min_i64(p->block_keys, key_count - key - keys);
+        Matrix next[2] = {head_part(h, &in[1], head, key + keys, next_keys),
+                          head_part(h, &in[2], head, key + keys, next_keys)};
+        attend(p, scratch, (Block){first, first + queries, key, key + keys}, next);
     }
 
     for (int64_t i = 0; i < queries; i++) {
@@ -108,7 +116,7 @@ static void run_queries(const void *context, int64_t task, int worker) {
         p->kernels->finish(&out, &sums, 1 / states[i].total, &(Matrix){0}, false);
         if (log_sum_exp->rows)
             ((float *)log_sum_exp->data)[head * h->tokens + first + i] =
-                states[i].largest + logf(states[i].total);
+                states[i].reference + logf(states[i].total);
     }
 }
 

@@ -43,6 +43,12 @@ CpuOp gradient_norm_run, prodigy_estimate_run, adafactor_run, loss_scale_run;
 // The ops of Kernels.blocks.
 CpuOp blocks_run;
 
+// A part of a product's operand, as it is stored.
+static inline Matrix stored_part(const Matrix *m, bool transposed, int64_t row, int64_t rows, int64_t col,
+                                 int64_t cols) {
+    return transposed ? matrix_part(*m, col, cols, row, rows) : matrix_part(*m, row, rows, col, cols);
+}
+
 // The stride of a scratch matrix: an odd number of cache lines, so that a column spreads over all cache sets.
 static inline int64_t scratch_stride(int64_t cols) {
     return (divide_up(cols, LINE_FLOATS) | 1) * LINE_FLOATS;

@@ -3,6 +3,7 @@
 // cache.
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/term.h"
 #include "kernels/quantized.h"
 
 enum { TILE_COLS = WIDEST_ROTATION, MIN_TILE_ROWS = 48, PASS_DEPTH = 4 * INT8_BLOCK };
@@ -16,6 +17,7 @@ typedef struct {
     int64_t x_stride, blocks_stride, sums_stride;
     int64_t row_scales, x, blocks, workers; // in the workspace, counted in floats
     int64_t sums, weights, worker_floats;   // in a worker's part of it
+    Term term;
     Int8Side before, after;
     int64_t first_row, rows; // of the present chunk
 } Plan;
@@ -41,6 +43,7 @@ static Plan plan_for(const Cpu *cpu, int threads, const OpCall *call) {
     p.blocks = scratch_take(&p.workers, p.chunk_rows * p.blocks_stride * (int64_t)sizeof(Int8Block) / 4);
     p.sums = scratch_take(&p.worker_floats, p.tile_rows * p.sums_stride);
     p.weights = scratch_take(&p.worker_floats, min_i64(p.depth, PASS_DEPTH) * min_i64(p.cols, TILE_COLS) / 4);
+    p.term = term_for(cpu, call, min_i64(p.cols, TILE_COLS), &p.worker_floats);
     return p;
 }
 
@@ -72,11 +75,12 @@ static void round_rows(const void *context, int64_t task, int worker) {
                                        blocks_of_row(p, row));
 }
 
-static void finish(const Plan *p, const Matrix *sums, int64_t row, int64_t col) {
+static void finish(const Plan *p, float *scratch, const Matrix *sums, int64_t row, int64_t col) {
     const Matrix *bias = &p->call->in[2];
     Matrix out = matrix_part(p->call->out[0], p->first_row + row, sums->rows, col, sums->cols);
     Matrix offset = bias->rows ? matrix_part(*bias, 0, 1, col, sums->cols) : *bias;
     p->cpu->kernels->rotate_back(sums, &(Int8Side){p->after.scales + col, p->after.rotation});
+    term_add(&p->term, scratch, sums, p->first_row + row, col);
     p->cpu->kernels->finish(&out, sums, 1, &offset, p->call->params.quantized.accumulate);
 }
 
@@ -88,6 +92,7 @@ static void run_tile(const void *context, int64_t task, int worker) {
     int64_t down = divide_up(p->rows, p->tile_rows);
     int64_t first_row = task % down * p->tile_rows, end_row = min_i64(first_row + p->tile_rows, p->rows);
     int64_t col = task / down * TILE_COLS, cols = min_i64(TILE_COLS, p->cols - col);
+    term_pack(&p->term, scratch, col, cols);
     for (int64_t k = 0; k < p->depth; k += PASS_DEPTH) {
         int64_t depth = min_i64(PASS_DEPTH, p->depth - k);
         bool backward = p->call->params.quantized.backward;
@@ -110,7 +115,7 @@ static void run_tile(const void *context, int64_t task, int worker) {
             p->cpu->int8_tile->multiply(&product);
             Matrix sums = matrix_of_floats(product.c, rows, cols, p->sums_stride);
             if (k + depth == p->depth)
-                finish(p, &sums, row, col);
+                finish(p, scratch, &sums, row, col);
         }
     }
 }

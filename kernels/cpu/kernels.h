@@ -2,6 +2,7 @@
 // the back end divides work among threads and caches, and is the same at every level.
 #pragma once
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/quantized.h"
 
 // Widths of fp32 scratch are multiples of this, which is the widest vector and a cache line.
@@ -19,6 +20,7 @@ typedef struct {
     float *c;
     int64_t c_stride;
     bool add;
+    const Prefetch *prefetch; // may be NULL
 } Product;
 
 // OP_INT8_GEMM quantizes a row of x in blocks of this many elements, each with its own scale.
@@ -60,7 +62,8 @@ typedef struct {
 
 // A row of softmax, seen a block of keys at a time.
 typedef struct {
-    float largest, total;
+    float reference; // one of the scores so far, and not far below the largest
+    float total;     // of exp(score - reference); 0 before the first block
 } RunningSoftmax;
 
 // A GEMM micro-kernel (the register tile), with the functions that pack its operands. It takes the depth a
@@ -104,10 +107,10 @@ typedef struct {
     // Rotates and scales fp32 rows in place.
     void (*rotate_back)(const Matrix *sums, const Int8Side *side);
 
-    // Turns scale * scores + bias into weights relative to the largest score so far, and rescales `sums`, the
-    // row of the output, to match. `bias` may be NULL.
-    void (*softmax_step)(float *scores, int64_t count, float scale, const float *bias, RunningSoftmax *state,
-                         float *sums, int64_t sum_count);
+    // Turns scale * scores + bias into weights relative to the state's reference. When that moves, it
+    // rescales `sums`, the row of the output, to match. `bias` may be NULL.
+    void (*softmax_step)(const float *scores, float *weights, int64_t count, float scale, const float *bias,
+                         RunningSoftmax *state, float *sums, int64_t sum_count);
     // Turns products into probabilities, and the probabilities' gradient into that of the scores.
     void (*softmax_backward)(float *scores, float *gradient, int64_t count, float scale, float log_sum_exp,
                              float expected);

@@ -2,9 +2,10 @@
 //
 // A task owns one tile of the output and sums over the whole depth, so threads share nothing, and the tile's
 // size changes no bit. For each block of the depth, a strip of b is packed to stay in the L2 cache while the
-// rows of a pass over it.
+// rows of a pass over it. Meanwhile the next rows and the next strip are prefetched.
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/term.h"
 
 enum {
     STRIP_FLOATS = 1 << 16,
@@ -23,9 +24,11 @@ typedef struct {
     int64_t rows, cols, depth;
     int threads;
     int64_t tile_rows, tile_cols, tiles, block_depth, strip_cols;
+    int64_t halved_tiles; // the last ones, which are two tasks each
     bool suits_library, keeps_a;
     int64_t a_stride, sums_stride;
     int64_t a, b, sums, floats; // a worker's scratch
+    Term term;
 } Plan;
 
 // Large tiles pack each element fewer times; small ones keep every thread busy to the end.
@@ -57,6 +60,9 @@ static Plan plan_for(const Cpu *cpu, int threads, const OpCall *call) {
     double padded_rows = (double)p.rows + 8, padded_cols = (double)p.cols + 8; // for the packing
     p.threads = parallel_threads(threads, padded_rows * padded_cols * (double)(p.depth + 8) / 16);
     choose_tiles(&p);
+    // Cores differ in speed, and the others wait for the slowest one's last task.
+    if (p.threads > 1 && p.tile_rows >= 4 * (int64_t)CHUNK_ROWS)
+        p.halved_tiles = min_i64(p.tiles, p.threads);
     // A strip is long in the direction in which b is stored, so that it touches few pages.
     p.block_depth = min_i64(p.depth, even_part(p.depth, p.params.transpose_b ? 512 : 256, LINE_FLOATS));
     p.strip_cols = min_i64(p.tile_cols, STRIP_FLOATS / p.block_depth / STRIP_MULTIPLE * STRIP_MULTIPLE);
@@ -69,6 +75,7 @@ static Plan plan_for(const Cpu *cpu, int threads, const OpCall *call) {
     int64_t all_rows = round_up(p.tile_rows, LINE_FLOATS), chunk_rows = min_i64(all_rows, CHUNK_ROWS);
     p.keeps_a = p.params.transpose_a || p.strip_cols < p.tile_cols;
     bool keeps_sums = p.block_depth < p.depth || p.suits_library;
+    p.term = term_for(cpu, call, p.tile_cols, &p.floats);
     p.sums = scratch_take(&p.floats, (keeps_sums ? all_rows : chunk_rows) * p.sums_stride);
     p.a = scratch_take(&p.floats, (p.keeps_a ? all_rows : chunk_rows) * p.a_stride);
     p.b = scratch_take(&p.floats, p.block_depth * round_up(p.strip_cols, LINE_FLOATS));
@@ -79,7 +86,7 @@ static Plan plan_for(const Cpu *cpu, int threads, const OpCall *call) {
 
 int64_t product_workspace_bytes(int threads, const OpCall *call) {
     Plan p = plan_for(NULL, threads, call);
-    return min_i64(p.threads, p.tiles) * p.floats * (int64_t)sizeof(float);
+    return min_i64(p.threads, p.tiles + p.halved_tiles) * p.floats * (int64_t)sizeof(float);
 }
 
 // Rows from `first_pixel` and columns from `first_k` of the matrix that has each pixel's 3 x 3 inputs as a
@@ -116,74 +123,122 @@ static void unfold(const Plan *p, const Matrix *to, int64_t first_pixel, int64_t
     }
 }
 
-// A part of a, or of b, as it is stored.
-static Matrix stored_part(const Matrix *m, bool transposed, int64_t row, int64_t rows, int64_t col,
-                          int64_t cols) {
-    return transposed ? matrix_part(*m, col, cols, row, rows) : matrix_part(*m, row, rows, col, cols);
-}
-
-static void finish(const Plan *p, const Matrix *sums, int64_t row, int64_t col) {
+static void finish(const Plan *p, float *scratch, const Matrix *sums, int64_t row, int64_t col) {
     const Matrix *bias = &p->call->in[2];
     Matrix out = matrix_part(p->call->out[0], row, sums->rows, col, sums->cols);
     Matrix offset = bias->rows ? matrix_part(*bias, 0, 1, col, sums->cols) : *bias;
+    term_add(&p->term, scratch, sums, row, col);
     p->cpu->kernels->finish(&out, sums, p->params.alpha, &offset, p->params.accumulate);
 }
 
-// One strip of b, already packed, against all of the tile's rows. `strip` is a Block of the output.
-static void multiply_strip(const Plan *p, float *scratch, Block strip, int64_t tile_col, int64_t k,
-                           int64_t depth) {
+// A part of b that is packed at once. After a tile's last, `depth` is 0.
+typedef struct {
+    int64_t k, depth, col, cols;
+} Strip;
+
+static Strip strip_at(const Plan *p, Block tile, int64_t k, int64_t col) {
+    return (Strip){k, min_i64(p->block_depth, p->depth - k), col, min_i64(p->strip_cols, tile.end_col - col)};
+}
+
+static Strip next_strip(const Plan *p, Block tile, Strip s) {
+    return s.col + s.cols < tile.end_col ? strip_at(p, tile, s.k, s.col + s.cols)
+                                         : strip_at(p, tile, s.k + s.depth, tile.first_col);
+}
+
+static Matrix strip_of_b(const Plan *p, Strip s) {
+    return stored_part(&p->call->in[1], p->params.transpose_b, s.k, s.depth, s.col, s.cols);
+}
+
+static Matrix block_of_a(const Plan *p, Strip s, int64_t row, int64_t rows) {
+    return stored_part(&p->call->in[0], p->params.transpose_a, row, rows, s.k, s.depth);
+}
+
+// Where the scratch has the rows of a that start `within` rows into the tile.
+static float *staged_a(const Plan *p, float *scratch, Strip s, int64_t within) {
+    int64_t step = p->params.transpose_a ? multiplier_words(p->multiplier, s.depth) : p->a_stride;
+    return scratch + p->a + (p->keeps_a ? within * step : 0);
+}
+
+// Lists what the chunk of rows at `row` prefetches: its output, the next chunk of a, and its share of what
+// the next strip packs.
+static void look_ahead(const Plan *p, float *scratch, Block tile, Strip s, int64_t row, Prefetch *list) {
+    int64_t tile_rows = tile.end_row - tile.first_row, rows = min_i64(CHUNK_ROWS, tile.end_row - row);
+    int64_t chunk = (row - tile.first_row) / CHUNK_ROWS, chunks = divide_up(tile_rows, CHUNK_ROWS);
+    Strip next = next_strip(p, tile, s);
+    list->count = 0;
+    if (s.k + s.depth == p->depth)
+        prefetch_add(list, matrix_part(p->call->out[0], row, rows, s.col, s.cols));
+    if (next.depth)
+        prefetch_add_share(list, strip_of_b(p, next), chunk, chunks);
+    if (p->params.transpose_a) {
+        if (next.depth && next.col == tile.first_col)
+            prefetch_add_share(list, block_of_a(p, next, tile.first_row, tile_rows), chunk, chunks);
+        return;
+    }
+    bool is_last = chunk == chunks - 1;
+    Strip then = is_last ? next : s;
+    row = is_last ? tile.first_row : row + rows;
+    rows = then.depth ? min_i64(CHUNK_ROWS, tile.end_row - row) : 0;
+    if (then.col != tile.first_col)
+        prefetch_add(list, multiplier_rows(p->multiplier, staged_a(p, scratch, then, row - tile.first_row),
+                                           rows, then.depth, p->a_stride));
+    else if (p->call->kind != OP_CONV)
+        prefetch_add(list, block_of_a(p, then, row, rows));
+}
+
+// One strip of b, already packed, against all of the tile's rows.
+static void multiply_strip(const Plan *p, float *scratch, Block tile, Strip s) {
     const Multiplier *m = p->multiplier;
     bool transposed = p->params.transpose_a;
-    int64_t words = multiplier_words(m, depth);
-    for (int64_t row = strip.first_row; row < strip.end_row; row += CHUNK_ROWS) {
-        int64_t rows = min_i64(CHUNK_ROWS, strip.end_row - row), within = row - strip.first_row;
-        float *a = scratch + p->a + (p->keeps_a ? within * (transposed ? words : p->a_stride) : 0);
-        if (!transposed && strip.first_col == tile_col) {
-            Matrix staged = multiplier_rows(m, a, rows, depth, p->a_stride);
+    Prefetch prefetch;
+    for (int64_t row = tile.first_row; row < tile.end_row; row += CHUNK_ROWS) {
+        int64_t rows = min_i64(CHUNK_ROWS, tile.end_row - row), within = row - tile.first_row;
+        float *a = staged_a(p, scratch, s, within);
+        if (!transposed && s.col == tile.first_col) {
+            Matrix staged = multiplier_rows(m, a, rows, s.depth, p->a_stride);
             if (p->call->kind == OP_CONV) {
-                unfold(p, &staged, row, k);
+                unfold(p, &staged, row, s.k);
             } else {
-                Matrix from = matrix_part(p->call->in[0], row, rows, k, depth);
+                Matrix from = block_of_a(p, s, row, rows);
                 m->convert(&staged, &from);
             }
         }
+        look_ahead(p, scratch, tile, s, row, &prefetch);
         Product product = {
             .rows = rows,
-            .cols = strip.end_col - strip.first_col,
-            .depth = words,
+            .cols = s.cols,
+            .depth = multiplier_words(m, s.depth),
             .a = a,
             .a_row_step = transposed ? 1 : p->a_stride,
             .a_depth_step = transposed ? round_up(rows, LINE_FLOATS) : 1,
             .b = scratch + p->b,
             .c = scratch + p->sums +
-                 (depth < p->depth ? within * p->sums_stride + strip.first_col - tile_col : 0),
+                 (s.depth < p->depth ? within * p->sums_stride + s.col - tile.first_col : 0),
             .c_stride = p->sums_stride,
-            .add = k > 0,
+            .add = s.k > 0,
+            .prefetch = &prefetch,
         };
         m->multiply(&product);
-        if (k + depth == p->depth) {
+        if (s.k + s.depth == p->depth) {
             Matrix sums = matrix_of_floats(product.c, rows, product.cols, product.c_stride);
-            finish(p, &sums, row, strip.first_col);
+            finish(p, scratch, &sums, row, s.col);
         }
     }
 }
 
 static void multiply_tile(const Plan *p, float *scratch, Block tile) {
     const Multiplier *m = p->multiplier;
-    for (int64_t k = 0; k < p->depth; k += p->block_depth) {
-        int64_t depth = min_i64(p->block_depth, p->depth - k);
-        if (p->params.transpose_a) {
-            Matrix a = matrix_part(p->call->in[0], k, depth, tile.first_row, tile.end_row - tile.first_row);
+    for (Strip s = strip_at(p, tile, 0, tile.first_col); s.depth; s = next_strip(p, tile, s)) {
+        if (p->params.transpose_a && s.col == tile.first_col) {
+            Matrix a = block_of_a(p, s, tile.first_row, tile.end_row - tile.first_row);
             m->pack(scratch + p->a, &a, CHUNK_ROWS);
         }
-        for (int64_t col = tile.first_col; col < tile.end_col; col += p->strip_cols) {
-            Block strip = {tile.first_row, tile.end_row, col, min_i64(col + p->strip_cols, tile.end_col)};
-            Matrix b =
-                stored_part(&p->call->in[1], p->params.transpose_b, k, depth, col, strip.end_col - col);
-            (p->params.transpose_b ? m->pack_transposed : m->pack)(scratch + p->b, &b,
-                                                                   p->cpu->kernels->panel_cols);
-            multiply_strip(p, scratch, strip, tile.first_col, k, depth);
-        }
+        Matrix b = strip_of_b(p, s);
+        (p->params.transpose_b ? m->pack_transposed : m->pack)(scratch + p->b, &b,
+                                                               p->cpu->kernels->panel_cols);
+        if (s.k + s.depth == p->depth)
+            term_pack(&p->term, scratch, s.col, s.cols);
+        multiply_strip(p, scratch, tile, s);
     }
 }
 
@@ -203,6 +258,7 @@ static int64_t multiply_tile_with_library(const Plan *p, float *scratch, Block t
         .scratch = scratch + p->a + unfolded_floats,
         .scratch_bytes = (p->floats - p->a - unfolded_floats) * (int64_t)sizeof(float),
     };
+    term_pack(&p->term, scratch, tile.first_col, cols);
     int64_t row = tile.first_row;
     for (int64_t rows; step > 0 && row < tile.end_row; row += rows) {
         rows = min_i64(step, tile.end_row - row);
@@ -215,18 +271,28 @@ static int64_t multiply_tile_with_library(const Plan *p, float *scratch, Block t
         product.c = matrix_of_floats(scratch + p->sums, rows, cols, cols);
         if (!onednn_multiply(p->cpu->onednn, &product))
             break;
-        finish(p, &product.c, row, tile.first_col);
+        finish(p, scratch, &product.c, row, tile.first_col);
     }
     return row;
+}
+
+static Block tile_of(const Plan *p, int64_t task) {
+    int64_t whole = p->tiles - p->halved_tiles, number = task < whole ? task : whole + (task - whole) / 2;
+    // Tiles that run at the same time read the same weights.
+    int64_t down = divide_up(p->rows, p->tile_rows);
+    int64_t row = number % down * p->tile_rows, col = number / down * p->tile_cols;
+    Block tile = {row, min_i64(row + p->tile_rows, p->rows), col, min_i64(col + p->tile_cols, p->cols)};
+    if (task >= whole) {
+        int64_t middle = min_i64(row + round_up((tile.end_row - row) / 2, PRODUCT_ROWS), tile.end_row);
+        *((task - whole) % 2 ? &tile.first_row : &tile.end_row) = middle;
+    }
+    return tile;
 }
 
 static void run_tile(const void *context, int64_t task, int worker) {
     const Plan *p = context;
     float *scratch = (float *)p->call->workspace + worker * p->floats;
-    // Tiles that run at the same time read the same weights.
-    int64_t down = divide_up(p->rows, p->tile_rows);
-    int64_t row = task % down * p->tile_rows, col = task / down * p->tile_cols;
-    Block tile = {row, min_i64(row + p->tile_rows, p->rows), col, min_i64(col + p->tile_cols, p->cols)};
+    Block tile = tile_of(p, task);
     if (p->suits_library && onednn_takes(p->cpu->onednn, p->call->in[0].type))
         tile.first_row = multiply_tile_with_library(p, scratch, tile);
     if (tile.first_row < tile.end_row)
@@ -240,5 +306,5 @@ void product_run(const Cpu *cpu, const OpCall *call) {
     // The same scratch holds twice the depth.
     if (p.multiplier->type == DTYPE_BF16 && p.block_depth < p.depth)
         p.block_depth = min_i64(p.depth, even_part(p.depth, 2 * p.block_depth, 2 * (int64_t)LINE_FLOATS));
-    parallel_run(p.threads, p.tiles, run_tile, &p);
+    parallel_run(p.threads, p.tiles + p.halved_tiles, run_tile, &p);
 }
