@@ -44,9 +44,10 @@ uint64_t sim_shuffle(SimSite site, unsigned mask, uint64_t value, unsigned sourc
 // While this is set, a launch finds out whether its kernel uses tensor cores, and counts it if so.
 extern bool sim_probes_launches;
 
-// Checks a launch and queues it. Arguments whose padding is cleared are searched for pointers to the host.
+// Checks a launch and queues it. The arguments without their padding, if given, are searched for pointers to
+// the host.
 cudaError_t sim_launch(const cudaLaunchConfig_t *config, SimKernel kernel, const void *arguments,
-                       size_t argument_bytes, bool padding_cleared);
+                       size_t argument_bytes, const void *without_padding);
 
 #ifdef __cplusplus
 }

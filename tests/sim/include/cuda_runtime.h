@@ -17,10 +17,6 @@
 
 #include "tests/sim/device/grid.h"
 
-extern "C" {
-#include "kernels/ops.h"
-}
-
 #include <math.h>
 #include <string.h>
 #include <type_traits>
@@ -55,24 +51,6 @@ constexpr bool clears_padding = false;
 #define __builtin_clear_padding(address) (void)(address)
 #endif
 
-// Into memory that is zero, so that no stale pointer stays in the padding.
-template <typename T> void copy_values(T &to, const T &from) {
-    to = from;
-    __builtin_clear_padding(&to);
-}
-
-// A member at a time: given a long array of structs, gcc 12's builtin clears the wrong bytes.
-inline void copy_values(OpCall &to, const OpCall &from) {
-    to.kind = from.kind;
-    copy_values(to.params, from.params);
-    for (int i = 0; i < OP_MAX_INPUTS; i++)
-        copy_values(to.in[i], from.in[i]);
-    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-        copy_values(to.out[i], from.out[i]);
-    to.workspace = from.workspace;
-    to.workspace_bytes = from.workspace_bytes;
-}
-
 // The kernel's parameters by value, as a launch takes them.
 template <typename... Parameters> struct Arguments {
     void fill() {
@@ -86,7 +64,7 @@ template <typename First, typename... Rest> struct Arguments<First, Rest...> {
     First first;
     Arguments<Rest...> rest;
     void fill(First value, Rest... others) {
-        copy_values(first, value);
+        first = value;
         rest.fill(others...);
     }
     template <typename Kernel, typename... Earlier>
@@ -106,8 +84,11 @@ cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters..
     arguments.fill(given...);
     static_assert(std::is_trivially_copyable_v<decltype(arguments)> && alignof(decltype(arguments)) <= 16);
     static_assert(sizeof arguments <= 4096, "a kernel takes at most 4 KiB of parameters");
+    // Only a copy is cleared: after a long array of structs, gcc 12's builtin clears the wrong bytes.
+    auto cleared = arguments;
+    __builtin_clear_padding(&cleared);
     SimKernel erased = {(void (*)())kernel, call_kernel<Parameters...>, config->dynamicSmemBytes};
-    return sim_launch(config, erased, &arguments, sizeof arguments, clears_padding);
+    return sim_launch(config, erased, &arguments, sizeof arguments, clears_padding ? &cleared : nullptr);
 }
 
 } // namespace sim

@@ -48,9 +48,11 @@ static void run_launch(const void *arguments) {
     sim_grid_run(launch->kernel, launch->arguments, launch->grid_size, launch->block_threads);
 }
 
-// Sizes and offsets stay far below the addresses of a position-independent program.
+// Sizes and offsets stay far below the addresses of a position-independent program. A word with a small
+// low half is an enum, beside padding that the compiler failed to clear.
 static bool is_host_address(char *word) {
-    if ((uintptr_t)word < (uintptr_t)1 << 44 || (uintptr_t)word >= (uintptr_t)1 << 48)
+    if ((uint32_t)(uintptr_t)word < 256 || (uintptr_t)word < (uintptr_t)1 << 44 ||
+        (uintptr_t)word >= (uintptr_t)1 << 48)
         return false;
     unsigned char resident;
     return mincore(word - (uintptr_t)word % getpagesize(), 1, &resident) == 0;
@@ -108,14 +110,14 @@ static cudaError_t check_launch(const cudaLaunchConfig_t *config, SimKernel kern
 }
 
 cudaError_t sim_launch(const cudaLaunchConfig_t *config, SimKernel kernel, const void *arguments,
-                       size_t argument_bytes, bool padding_cleared) {
+                       size_t argument_bytes, const void *without_padding) {
     cudaError_t result = sim_context();
     if (result == cudaSuccess)
         result = check_launch(config, kernel);
     if (result != cudaSuccess)
         return result;
-    if (padding_cleared)
-        reject_host_pointers(arguments, argument_bytes);
+    if (without_padding)
+        reject_host_pointers(without_padding, argument_bytes);
     Launch launch;
     launch.kernel = kernel;
     launch.grid_size = (uint3){config->gridDim.x, config->gridDim.y, config->gridDim.z};
