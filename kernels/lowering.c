@@ -32,7 +32,8 @@ static void lower_term(Lowered *lowered, const OpCall *call) {
     OpCall base = {call->kind, call->params, .out = {call->out[0]}};
     memcpy(base.in, call->in, IN_TERM_LEFT * sizeof(Matrix));
     base.params.lora = (LoraParams){0};
-    *(base.kind == OP_GEMM ? &base.params.gemm.accumulate : &base.params.quantized.accumulate) = term_first;
+    *product_accumulates(base.kind, &base.params) = term_first;
+    lowered->base = term_first ? p->count : 0;
     if (!term_first)
         add_step(lowered, base);
     GemmParams params = {false, product_is_forward(call), accumulates || !term_first, p->scale};
@@ -65,10 +66,8 @@ static void lower_up_backward(Lowered *lowered, const OpCall *call) {
         Matrix dy = segment_columns(call->in[0], p->segments[i]);
         add_gemm(lowered, dy, call->in[2 + i], (GemmParams){.alpha = p->scale},
                  segment_ranks(call->out[0], p->segments[i]));
-        if (call->in[1].rows)
-            add_gemm(lowered, dy, segment_ranks(call->in[1], p->segments[i]),
-                     (GemmParams){.transpose_a = true, .accumulate = true, .alpha = p->scale},
-                     call->out[1 + i]);
+        add_gemm(lowered, dy, segment_ranks(call->in[1], p->segments[i]),
+                 (GemmParams){.transpose_a = true, .accumulate = true, .alpha = p->scale}, call->out[1 + i]);
     }
 }
 
@@ -99,6 +98,7 @@ static void lower_down_backward(Lowered *lowered, const OpCall *call) {
 Lowered lower_op(const OpCall *call) {
     Lowered lowered; // large, so only the steps in use are set
     lowered.count = 0;
+    lowered.base = -1;
     lowered.temporary_bytes = 0;
     if (call->kind == OP_LORA_DOWN)
         lower_down(&lowered, call);

@@ -13,6 +13,7 @@ enum { MOST_LOWERED_STEPS = 5 * LORA_MAX_SEGMENTS };
 typedef struct {
     OpCall steps[MOST_LOWERED_STEPS]; // none of them can be lowered further
     int count;
+    int base;                // the step that is a product without its term, or -1
     int64_t temporary_bytes; // at the start of the call's workspace; each step has the rest as its own
 } Lowered;
 

@@ -83,7 +83,7 @@ double op_flops(const OpCall *call) {
     case OP_LORA_DOWN:
         return 2 * outputs * (double)in[0].cols + op_term_flops(call);
     case OP_LORA_UP_BACKWARD:
-        return (in[1].rows ? 2 : 1) * segment_flops(call);
+        return 2 * segment_flops(call);
     case OP_LORA_DOWN_BACKWARD:
         return (call->out[1].rows ? 4 : 2) * outputs * (double)in[0].rows;
     case OP_CONV:

@@ -21,7 +21,8 @@
 // - in[IN_TERM_RIGHT + i] lies as the weight does. Forward it is B_i [cols, rank], and is transposed.
 //   Backward there is one segment, of every column and rank, and it is A [R, cols].
 // - They share a type, which out has too unless it is fp32. Outside OP_INT8_GEMM it is also x's.
-// - scale * left_i may be rounded to that type, and the term or the product to out's before they are added.
+// - Either side may be scaled and rounded to that type. The term or the product may be rounded to out's
+//   type before they are added.
 // - The op may overwrite params.lora.margin elements after each row of x. OP_GEMM may do the same to the
 //   weight, or backward to that many rows after its last. What they held has no effect.
 #pragma once
@@ -65,7 +66,7 @@ typedef enum {
     // down_i = drop_i(x) A_i^T. in: x [m, k], A, keys?. out: down [m, R].
     OP_LORA_DOWN,
     // d_down_i = scale * dy_i B_i, and dB_i += scale * dy_i^T down_i.
-    // in: dy [m, n], down?, each B_i [cols, rank]. out: d_down [m, R], and with `down` each dB_i.
+    // in: dy [m, n], down, each B_i [cols, rank]. out: d_down [m, R], each dB_i.
     OP_LORA_UP_BACKWARD,
     // dA_i += d_down_i^T drop_i(x), and dx (+)= the sum of drop_i(d_down_i A_i), which may be rounded after
     // each segment. in: x, d_down, A? (with dx), keys?. out: dA, dx? (only with keys).
@@ -363,6 +364,10 @@ static inline bool op_has_term(const OpCall *call) {
 // Whether a base product is x W^T, and not dy W.
 static inline bool product_is_forward(const OpCall *call) {
     return call->kind == OP_GEMM ? call->params.gemm.transpose_b : !call->params.quantized.backward;
+}
+
+static inline bool *product_accumulates(OpKind kind, OpParams *params) {
+    return kind == OP_GEMM ? &params->gemm.accumulate : &params->quantized.accumulate;
 }
 
 // A segment's part of y or dy, of down or d_down, and of A or dA.

@@ -11,10 +11,26 @@ int64_t quantized_panel_cols(const OpCall *call, int64_t most_bytes) {
     return min_i64(cols, even_part(cols, max_i64(1, most / QUANT_GROUP) * QUANT_GROUP, QUANT_GROUP));
 }
 
-// As matrix_part, but keeps a NULL address, which is what the planner passes.
-static Matrix advanced(Matrix m, int64_t elements, int64_t rows, int64_t cols) {
-    return (Matrix){m.data ? (char *)m.data + elements * dtype_bytes(m.type) : NULL, m.type, rows, cols,
-                    m.stride};
+// Gives the panel's product its columns of the low-rank term.
+static void add_term(OpCall *gemm, const OpCall *call, int64_t first_col) {
+    const LoraParams *whole = &call->params.lora;
+    LoraParams *p = &gemm->params.lora;
+    *p = (LoraParams){.scale = whole->scale, .margin = whole->margin};
+    for (int i = 0; i < whole->count; i++) {
+        LoraSegment s = whole->segments[i];
+        int64_t from = max_i64(s.first_col, first_col), skipped = from - s.first_col;
+        int64_t cols = min_i64(s.first_col + s.cols, first_col + gemm->out[0].cols) - from;
+        if (cols <= 0)
+            continue;
+        Matrix right = call->in[IN_TERM_RIGHT + i];
+        gemm->in[IN_TERM_LEFT] = call->in[IN_TERM_LEFT];
+        gemm->in[IN_TERM_RIGHT + p->count] = product_is_forward(call)
+                                                 ? matrix_part(right, skipped, cols, 0, s.rank)
+                                                 : matrix_part(right, 0, s.rank, skipped, cols);
+        s.first_col = (int32_t)(from - first_col);
+        s.cols = (int32_t)cols;
+        p->segments[p->count++] = s;
+    }
 }
 
 QuantizedPanel quantized_panel(const OpCall *call, int64_t first_col, int64_t cols) {
@@ -25,14 +41,16 @@ QuantizedPanel quantized_panel(const OpCall *call, int64_t first_col, int64_t co
         .gemm = {OP_GEMM,
                  {.gemm = {.transpose_b = !p.backward, .accumulate = p.accumulate, .alpha = 1}},
                  .in = {*x, {call->workspace, x->type, x->cols, cols, cols}},
-                 .out = {advanced(call->out[0], first_col, x->rows, cols)}}};
+                 .out = {matrix_part(call->out[0], 0, x->rows, first_col, cols)}}};
     if (p.backward) {
         panel.part.first_col = first_col;
     } else {
-        panel.part.codes = advanced(*codes, first_col * codes->stride, cols, codes->cols);
-        panel.gemm.in[1] = (Matrix){call->workspace, x->type, cols, x->cols, x->cols};
+        panel.part.codes = matrix_part(*codes, first_col, cols, 0, codes->cols);
+        panel.gemm.in[1] =
+            (Matrix){call->workspace, x->type, cols, x->cols, x->cols + call->params.lora.margin};
     }
     if (bias->rows)
-        panel.gemm.in[2] = advanced(*bias, first_col, 1, cols);
+        panel.gemm.in[2] = matrix_part(*bias, 0, 1, first_col, cols);
+    add_term(&panel.gemm, call, first_col);
     return panel;
 }

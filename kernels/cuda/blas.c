@@ -16,6 +16,14 @@ typedef struct {
     cublasLtMatmulAlgo_t algorithm;
 } Choice;
 
+Product gemm_product(const OpCall *gemm) {
+    Product p = {gemm->in[0], gemm->in[1], gemm->in[2], gemm->out[0], gemm->params.gemm, .count = 1};
+    int margin = op_has_term(gemm) ? gemm->params.lora.margin : 0;
+    p.a.cols += margin;
+    *(p.params.transpose_b ? &p.b.cols : &p.b.rows) += margin;
+    return p;
+}
+
 static char *describe_product(const Product *p) {
     return string_format("a %lld x %lld x %lld product in %s", (long long)p->out.rows, (long long)p->out.cols,
                          (long long)product_depth(p), product_type_name(p));

@@ -26,6 +26,9 @@ static inline int64_t product_depth(const Product *p) {
     return p->params.transpose_a ? p->a.rows : p->a.cols;
 }
 
+// An OP_GEMM. Its low-rank term becomes more depth, in the margins that gpu_fill_margins writes.
+Product gemm_product(const OpCall *gemm);
+
 bool blas_open(Gpu *gpu, Error *error);
 void blas_close(struct Blas *blas); // accepts NULL
 

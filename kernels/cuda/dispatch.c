@@ -12,9 +12,10 @@
 #include <assert.h>
 
 static bool gpu_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
-    Product product = {call->in[0], call->in[1], call->in[2], call->out[0], call->params.gemm, .count = 1};
+    Product product = gemm_product(call);
     product.sums = workspace_matrix(call, 0, DTYPE_F32, gemm_sums_rows(call), product.out.cols);
-    return (warming ? blas_warm_up : blas_multiply)(gpu, &product, error);
+    return warming ? blas_warm_up(gpu, &product, error)
+                   : gpu_fill_margins(gpu, call, error) && blas_multiply(gpu, &product, error);
 }
 
 // Only these need a warm-up: the self-check has run every other kernel.

@@ -31,6 +31,9 @@ bool gpu_join_strips(Gpu *gpu, Matrix out, Matrix sums, bool accumulate, Error *
 // adapters.cu
 GpuOp gpu_dropout, gpu_dora_norm;
 
+// fold.cu. Prepares the operands of gemm_product; without a low-rank term it does nothing.
+bool gpu_fill_margins(Gpu *gpu, const OpCall *gemm, Error *error);
+
 // training.cu
 GpuOp gpu_squared_error, gpu_squared_error_backward, gpu_gradient_norm;
 GpuOp gpu_prodigy_estimate, gpu_prodigy_step, gpu_clip_values, gpu_average, gpu_loss_scale;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/kernels.h"
 #include "kernels/cuda/workspace.h"
 
 bool gpu_quantized_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
@@ -10,12 +11,11 @@ bool gpu_quantized_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error
     for (int64_t first = 0; first < call->out[0].cols; first += cols) {
         QuantizedPanel panel = quantized_panel(call, first, min_i64(cols, call->out[0].cols - first));
         const OpCall *gemm = &panel.gemm;
-        Product product = {gemm->in[0],  gemm->in[1],       gemm->in[2],
-                           gemm->out[0], gemm->params.gemm, .count = 1};
+        Product product = gemm_product(gemm);
         product.sums = workspace_matrix(call, layout.sums, DTYPE_F32, layout.sums_rows, product.out.cols);
-        if (warming
-                ? !blas_warm_up(gpu, &product, error)
-                : !gpu_dequantize(gpu, product.b, panel.part, error) || !blas_multiply(gpu, &product, error))
+        if (warming ? !blas_warm_up(gpu, &product, error)
+                    : !gpu_dequantize(gpu, gemm->in[1], panel.part, error) ||
+                          !gpu_fill_margins(gpu, gemm, error) || !blas_multiply(gpu, &product, error))
             return false;
     }
     return true;

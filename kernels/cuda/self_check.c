@@ -136,6 +136,22 @@ static OpCall lora_case(Arenas *a, OpKind kind) {
                     .out = {fp32(a, RANKS, WIDTH), sample_keys.rows ? strided(a, ROWS, WIDTH) : none}};
 }
 
+// A product with a low-rank term on two of three segments, and margins to fold it into.
+static OpCall folded_case(Arenas *a) {
+    enum { COLS = 8, OUTPUTS = 3 * COLS, RANK = 8, RANKS = 2 * RANK, MARGIN = 3 * RANK };
+    DType type = a->variant.type;
+    int64_t width = a->variant.width;
+    OpCall call = {.params.gemm = {.transpose_b = true, .alpha = 1},
+                   .in = {add_matrix(a, type, ROWS, width, MARGIN, -1),
+                          add_matrix(a, type, OUTPUTS, width, MARGIN, -1),
+                          dense(a, 1, OUTPUTS), [IN_TERM_LEFT] = dense(a, ROWS, RANKS), dense(a, COLS, RANK),
+                          dense(a, COLS, RANK)},
+                   .out = {strided(a, ROWS, OUTPUTS)}};
+    call.params.lora = (LoraParams){
+        {{.cols = COLS, .rank = RANK}, {2 * COLS, COLS, RANK, .rank = RANK}}, 2, 3, .margin = MARGIN};
+    return call;
+}
+
 // The scalar variant has angles for each row, and no norm.
 static OpCall rope_case(Arenas *a, bool backward) {
     int64_t size = a->variant.head_size, width = size * (query_heads(a) + KEY_HEADS);
@@ -231,6 +247,8 @@ static OpCall case_of(Arenas *a, OpKind kind) {
     ImageParams image = {SIDE, SIDE, SIDE / 2, SIDE / 2, .stride = 2};
     switch (kind) {
     case OP_GEMM:
+        if (a->variant.grouped)
+            return folded_case(a);
         return (OpCall){.params.gemm = {.transpose_b = true, .alpha = 0.5F},
                         .in = {wide(a), strided(a, size, width), dense(a, 1, size)},
                         .out = {strided(a, ROWS, size)}};
@@ -351,11 +369,20 @@ static void erase_rounding_errors(const Arenas *a, OpKind kind, const Matrix *ex
     for (int64_t r = 0; r < found.rows; r++)
         for (int64_t c = 0; c < found.cols; c++)
             largest = fmax(largest, fabs(matrix_get(expected, r, c)));
-    double slack = found.type == DTYPE_U8 ? 1 : largest * relative_tolerance(kind, found.type);
+    DType rounded =
+        op_is_lora(kind) ? a->variant.type : found.type; // dropout's result is, even for fp32 sums
+    double slack = found.type == DTYPE_U8 ? 1 : largest * relative_tolerance(kind, rounded);
     for (int64_t r = 0; r < found.rows; r++)
         for (int64_t c = 0; c < found.cols; c++)
             if (fabs(matrix_get(&found, r, c) - matrix_get(expected, r, c)) <= slack)
                 matrix_set(&found, r, c, matrix_get(expected, r, c));
+}
+
+static void erase_margin(const Arenas *a, Matrix m, int64_t margin) {
+    for (int64_t r = 0; r < m.rows; r++) {
+        Matrix spare = matrix_part(m, r, 1, m.cols, margin);
+        memset(moved(a, spare, a->found).data, UNTOUCHED, (size_t)(margin * dtype_bytes(m.type)));
+    }
 }
 
 static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
@@ -367,6 +394,8 @@ static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
     reference_run(&call);
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
         erase_rounding_errors(a, kind, &call.out[i]);
+    erase_margin(a, call.in[0], call.params.lora.margin);
+    erase_margin(a, call.in[1], call.params.lora.margin);
     if (memcmp(a->found, a->expected, (size_t)a->used_bytes) != 0)
         return fail(error,
                     "%s in %s gives wrong values on the %s; update the driver, run make gpu-check and report "

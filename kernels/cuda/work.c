@@ -2,10 +2,21 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/workspace.h"
+#include "kernels/lowering.h"
+
+// The term's sides are copied into both margins, which the product then reads.
+static OpWork gemm_work(const OpCall *call) {
+    OpWork work = op_plain_work(call);
+    Matrix x = call->in[0];
+    int64_t margins = (x.rows + call->out[0].cols) * call->params.lora.margin * dtype_bytes(x.type);
+    work.adapter_bytes += margins;
+    work.product_bytes += margins;
+    return work;
+}
 
 // The codes are read, and their values written.
 static OpWork widened_work(const OpCall *call) {
-    OpWork work = op_plain_work(call);
+    OpWork work = gemm_work(call);
     int64_t codes = operand_bytes(call->in[1]),
             values = call->in[0].cols * call->out[0].cols * dtype_bytes(call->in[0].type);
     work.elementwise_bytes = codes + values;
@@ -31,8 +42,29 @@ static OpWork attention_work(const DeviceInfo *info, const OpCall *call) {
     return work;
 }
 
+// Dropout's passes count as the adapter's too.
+static OpWork lowered_work(const DeviceInfo *info, const OpCall *call) {
+    Lowered lowered = lower_op(call);
+    OpWork work = {op_plain_work(call).rate, .flops = op_flops(call)};
+    for (int i = 0; i < lowered.count; i++) {
+        OpWork step = cuda_work(info, &lowered.steps[i]);
+        if (i == lowered.base) {
+            work.rate = step.rate;
+            work.product_bytes = step.product_bytes;
+            work.elementwise_bytes = step.elementwise_bytes;
+        } else {
+            work.adapter_bytes += step.product_bytes + step.elementwise_bytes;
+        }
+    }
+    return work;
+}
+
 OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
+    if (cuda_lowers(call))
+        return lowered_work(info, call);
     switch (call->kind) {
+    case OP_GEMM:
+        return gemm_work(call);
     case OP_QUANTIZED_GEMM:
         return widened_work(call);
     case OP_INT8_GEMM:

@@ -39,7 +39,8 @@ int64_t gemm_sums_rows(const OpCall *call) {
 QuantizedLayout quantized_layout(const OpCall *call) {
     QuantizedLayout layout = {.cols = quantized_panel_cols(call, panel_bytes)};
     QuantizedPanel widest = quantized_panel(call, 0, layout.cols);
-    reserve(&layout.bytes, layout.cols * call->in[0].cols * dtype_bytes(call->in[0].type));
+    int64_t depth = call->in[0].cols + call->params.lora.margin;
+    reserve(&layout.bytes, layout.cols * depth * dtype_bytes(call->in[0].type));
     layout.sums_rows = gemm_sums_rows(&widest.gemm);
     layout.sums = reserve(&layout.bytes, layout.sums_rows * layout.cols * 4);
     return layout;
@@ -216,8 +217,17 @@ AdafactorLayout adafactor_layout(const OpCall *call) {
     return layout;
 }
 
+bool folds_term(const OpCall *call) {
+    enum { PACK_ELEMENTS = 8 };
+    const LoraParams *p = &call->params.lora;
+    bool folds = p->count && p->margin && (call->kind == OP_GEMM || call->kind == OP_QUANTIZED_GEMM);
+    for (int i = 0; i < p->count; i++)
+        folds = folds && p->segments[i].first_rank % PACK_ELEMENTS == 0;
+    return folds;
+}
+
 bool cuda_lowers(const OpCall *call) {
-    return op_can_lower(call);
+    return op_can_lower(call) && !folds_term(call);
 }
 
 int64_t lowered_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
@@ -286,6 +296,15 @@ static int64_t attention_launches(const DeviceInfo *info, const OpCall *call) {
     return params->batch * (padding + divide_up(params->heads / group, layout.heads) * for_some_heads);
 }
 
+static int64_t panel_launches(const OpCall *call) {
+    int64_t cols = quantized_layout(call).cols, launches = 0;
+    for (int64_t first = 0; first < call->out[0].cols; first += cols) {
+        QuantizedPanel panel = quantized_panel(call, first, min_i64(cols, call->out[0].cols - first));
+        launches += 2 + op_has_term(&panel.gemm);
+    }
+    return launches;
+}
+
 static int64_t int8_launches(const OpCall *call) {
     Int8Layout layout = int8_layout(call);
     int64_t for_some_rows =
@@ -308,8 +327,10 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_launches(info, call);
+    case OP_GEMM:
+        return 1 + op_has_term(call);
     case OP_QUANTIZED_GEMM:
-        return 2 * divide_up(call->out[0].cols, quantized_layout(call).cols);
+        return panel_launches(call);
     case OP_INT8_GEMM:
         return int8_launches(call);
     case OP_CONV:

@@ -19,11 +19,8 @@ static int find_layers(const Assistant *assistant, const Graph *g, const Linear 
     return found;
 }
 
-void assistant_add_terms(const Assistant *assistant, Graph *g, const Linear *linear, Tensor y,
-                         bool accumulate) {
-    AssistantLayer *layers[WEIGHT_MAX_PARTS] = {0};
-    if (!find_layers(assistant, g, linear, layers))
-        return;
+// Writes or adds scale * x A^T B^T to the columns of y of each segment that has a layer.
+static void add_terms(Graph *g, const Linear *linear, AssistantLayer *const *layers, bool accumulate) {
     // downs = x A^T, with the segments' A matrices stacked, so that x is read once
     Segment ranks[WEIGHT_MAX_PARTS];
     int count = 0;
@@ -43,20 +40,23 @@ void assistant_add_terms(const Assistant *assistant, Graph *g, const Linear *lin
         graph_gemm(g, tensor_cols(downs, first_rank, layer->rank),
                    tensor_cols(b, layer->first_column, layer->rank), NO_TENSOR,
                    (GemmParams){.transpose_b = true, .accumulate = accumulate, .alpha = layer->scale},
-                   tensor_cols(y, first, layer->outputs));
+                   tensor_cols(linear->y, first, layer->outputs));
         first_rank += layer->rank;
         layer->is_used = true;
     }
 }
 
-// Where it can, it goes first, like a trained LoRA: see graph_accumulate_base_linear.
+// Where it covers all of y, it goes first: see graph_accumulate_base_linear.
 void assistant_base_linear(const Assistant *assistant, Graph *g, const Linear *linear) {
-    if (find_layers(assistant, g, linear, (AssistantLayer *[WEIGHT_MAX_PARTS]){0}) == linear->count) {
+    AssistantLayer *layers[WEIGHT_MAX_PARTS] = {0};
+    int found = find_layers(assistant, g, linear, layers);
+    if (found == linear->count) {
         int first_op = graph_op_count(g);
-        assistant_add_terms(assistant, g, linear, linear->y, false);
+        add_terms(g, linear, layers, false);
         graph_accumulate_base_linear(g, linear, first_op);
     } else {
         graph_base_linear(g, linear);
-        assistant_add_terms(assistant, g, linear, linear->y, true);
+        if (found)
+            add_terms(g, linear, layers, true);
     }
 }

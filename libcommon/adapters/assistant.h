@@ -26,10 +26,5 @@ typedef struct {
     int layer_count;
 } Assistant;
 
-// Both functions take NULL for no assistant.
-
-// Writes or adds scale * x A^T B^T to the columns of y of each segment that it covers.
-void assistant_add_terms(const Assistant *assistant, Graph *g, const Linear *linear, Tensor y,
-                         bool accumulate);
-// As graph_base_linear, with its terms added.
+// As graph_base_linear, with its terms added. It takes NULL for no assistant.
 void assistant_base_linear(const Assistant *assistant, Graph *g, const Linear *linear);

@@ -37,14 +37,15 @@ static Tensor output_scales(const Adapter *adapter, Graph *g, const AdapterLayer
 }
 
 static void build(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers) {
-    // z = x W^T + scale * x A^T B^T
+    // z = x W^T + scale * x A^T B^T. As in PEFT, an assistant's terms are scaled too, and count in no norm.
     DType type = tensor_type(g, linear->y) == DTYPE_F32 ? graph_wide_type(g) : graph_type(g);
-    Tensor z = graph_times_weight(g, linear->x, linear->weight, NO_TENSOR,
-                                  graph_tensor(g, type, linear->y.rows, linear->y.cols));
+    Tensor z = graph_tensor(g, type, linear->y.rows, linear->y.cols);
     Tensor bias = graph_linear_bias(g, linear, DTYPE_F32);
-    lora_add_terms(adapter, g, linear, layers, z, true);
-    // As in PEFT, an assistant's terms are scaled too, and count in no norm.
-    assistant_add_terms(adapter->settings.assistant, g, linear, z, true);
+    Linear unscaled = *linear;
+    unscaled.has_bias = false;
+    unscaled.y = z;
+    unscaled.lora = lora_declare(adapter, g, linear, layers);
+    assistant_base_linear(adapter->settings.assistant, g, &unscaled);
     // y = z * magnitude / norm + b
     for (const AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
         int64_t first = layer->weight.row, count = layer->outputs;

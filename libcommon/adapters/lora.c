@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+_Static_assert((int)WEIGHT_MAX_PARTS <= LORA_MAX_SEGMENTS, "every segment of a layer can be adapted");
+
 static void draw_a(const AdapterLayer *layer, uint64_t seed, AdapterInit init, float *values) {
     uint64_t position;
     Hash name = hash_string(layer->module);
@@ -29,55 +31,34 @@ const PartSpec lora_a = {".lora_A.weight",
 const PartSpec lora_b = {
     ".lora_B.weight", {".lora_B", ".lora_up", ".lora.up", ".up"}, SIDE_OUTPUTS, .cols = SIDE_RANK};
 
-// The layers' A matrices are stacked into one GEMM, so that x is read once. With dropout they cannot be,
-// since each layer has its own mask.
-void lora_add_terms(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers, Tensor y,
-                    bool accumulate) {
+// The layers' A matrices are stacked into one parameter, so that x is read once.
+Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers) {
     const AdapterSettings *settings = &adapter->settings;
-    const GemmParams transposed = {.transpose_b = true, .alpha = 1};
     int64_t total_rank = 0, first_rank = 0;
     for (int i = 0; i < linear->count; i++)
         total_rank += adapter_padded_rank(layers[i].rank);
-    Tensor x = linear->x, stacked = adapter_declare_part(g, &layers[0], &lora_a, total_rank);
-    Tensor downs =
-        settings->dropout > 0 ? NO_TENSOR : graph_gemm(g, x, stacked, NO_TENSOR, transposed, NO_TENSOR);
+    Lora lora = {{.scale = settings->scale, .dropout = settings->dropout},
+                 adapter_declare_part(g, &layers[0], &lora_a, total_rank),
+                 .keys = adapter->dropout_keys};
     for (AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
         if (!layer->rank)
             continue;
-        Tensor a = tensor_rows(stacked, first_rank, adapter_padded_rank(layer->rank)), down;
-        layer->parts[LORA_A] = a;
+        int64_t rank = adapter_padded_rank(layer->rank);
+        layer->parts[LORA_A] = tensor_rows(lora.a, first_rank, rank);
         adapter_declare_layer(adapter, g, layer);
-        // down = x A^T
-        if (downs.buffer) {
-            down = tensor_cols(downs, first_rank, a.rows);
-        } else {
-            DropoutParams dropout = {settings->dropout, (uint32_t)layer->trained[LORA_A]};
-            down = graph_gemm(g, graph_dropout(g, x, adapter->dropout_keys, dropout), a, NO_TENSOR,
-                              transposed, NO_TENSOR);
-        }
-        // y += scale * down B^T
-        graph_gemm(g, down, layer->parts[LORA_B], NO_TENSOR,
-                   (GemmParams){.transpose_b = true, .accumulate = accumulate, .alpha = settings->scale},
-                   tensor_cols(y, layer->weight.row, layer->outputs));
-        first_rank += a.rows;
+        lora.b[lora.params.count] = layer->parts[LORA_B];
+        lora.params.segments[lora.params.count++] =
+            (LoraSegment){(int32_t)layer->weight.row, (int32_t)layer->outputs, (int32_t)first_rank,
+                          (int32_t)rank, (uint32_t)layer->trained[LORA_A]};
+        first_rank += rank;
     }
+    return lora;
 }
 
-// Where the LoRA covers all of y, run its product first and accumulate the base product onto it: re-reading y
-// is free in a large GEMM, but doubles a thin one's time.
 static void build(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers) {
-    bool adapts_all = true;
-    for (int i = 0; i < linear->count; i++)
-        adapts_all = adapts_all && layers[i].rank;
-    if (adapts_all) {
-        int first_op = graph_op_count(g);
-        lora_add_terms(adapter, g, linear, layers, linear->y, false);
-        assistant_add_terms(adapter->settings.assistant, g, linear, linear->y, true);
-        graph_accumulate_base_linear(g, linear, first_op);
-    } else {
-        assistant_base_linear(adapter->settings.assistant, g, linear);
-        lora_add_terms(adapter, g, linear, layers, linear->y, true);
-    }
+    Linear adapted = *linear;
+    adapted.lora = lora_declare(adapter, g, linear, layers);
+    assistant_base_linear(adapter->settings.assistant, g, &adapted);
 }
 
 // A tile of columns stays in registers while the rank is summed.

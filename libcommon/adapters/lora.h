@@ -5,9 +5,8 @@
 
 extern const PartSpec lora_a, lora_b;
 
-// Declares the layers' parameters, and writes or adds scale * x A^T B^T to each one's columns of y.
-void lora_add_terms(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers, Tensor y,
-                    bool accumulate);
+// Declares the layers' parameters.
+Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers);
 
 // weight += (B A)[row]
 void lora_merge_row(const AdapterValues *values, int64_t row, float *restrict weight);

@@ -108,6 +108,7 @@ void runtime_clear(Runtime *r) {
     release_graphs(r);
     malloc_trim(0); // freed memory that stayed resident would count against the next plan's budget
     r->store = weights_create();
+    r->store->has_margins = r->info.kind == DEVICE_CUDA;
     parameters_set_precision(runtime_parameters(r), r->precision, true, DTYPE_F32);
 }
 

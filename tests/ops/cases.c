@@ -212,17 +212,17 @@ static void add_lora_down(CaseList *list, LoraShape s, TypeRule gradient_type, b
         add(list, c, s.flags, "rank%d,dropout,dx", ranks);
 }
 
-static void add_lora_up_backward(CaseList *list, LoraShape s, TypeRule gradient_type, bool trained) {
+static void add_lora_up_backward(CaseList *list, LoraShape s, TypeRule gradient_type) {
     LoraParams p = lora_params(s);
     Case c = {.kind = OP_LORA_UP_BACKWARD, .params.lora = p, .out = {output(s.m, total_rank(s), TYPE_A)}};
     c.in[0] = normal(s.m, s.n, TYPE_A, 1);
-    c.in[1] = when(trained, normal(s.m, total_rank(s), TYPE_A, 1 / sqrt(s.m)));
+    c.in[1] = normal(s.m, total_rank(s), TYPE_A, 1 / sqrt(s.m));
     for (int i = 0; i < p.count; i++) {
         LoraSegment segment = p.segments[i];
         c.in[2 + i] = normal(segment.cols, segment.rank, TYPE_A, 1 / sqrt(segment.cols));
-        c.out[1 + i] = when(trained, normal(segment.cols, segment.rank, gradient_type, 1));
+        c.out[1 + i] = normal(segment.cols, segment.rank, gradient_type, 1);
     }
-    add(list, c, s.flags, "rank%d%s", total_rank(s), trained ? "" : ",frozen");
+    add(list, c, s.flags, "rank%d", total_rank(s));
 }
 
 static void add_lora_ops(CaseList *list) {
@@ -238,11 +238,9 @@ static void add_lora_ops(CaseList *list) {
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
         TypeRule gradient_type = i % 3 == 1 ? TYPE_A : TYPE_F32;
-        for (int variant = 0; variant < 2; variant++) {
-            add_lora_down(list, table[i], gradient_type, variant);
-            if (variant || !(table[i].flags & LARGE))
-                add_lora_up_backward(list, table[i], gradient_type, variant);
-        }
+        add_lora_down(list, table[i], gradient_type, false);
+        add_lora_down(list, table[i], gradient_type, true);
+        add_lora_up_backward(list, table[i], gradient_type);
     }
 }
 
@@ -281,6 +279,7 @@ static void add_terms(CaseList *list) {
         {139, 256, 128, 4, {16, 16, 16, 16}, BIAS | MARGIN | LARGE},
         {3, 128, 64, 2, {128, 40}, LARGE},
         {2, 24768, 8, 3, {8, 0, 8}, BIAS | MARGIN | LARGE}, // two panels
+        {3, 24768, 8, 3, {8, 0, 0}, MARGIN | LARGE},        // the second has no term
         {2, 8, 24768, 1, {8}, TRANSPOSE_B | MARGIN | LARGE},
     };
     for (int i = 0; i < COUNT_OF(table); i++) {

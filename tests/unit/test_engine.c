@@ -32,11 +32,14 @@ static Tensor any_value(Model *m) {
     return m->values[random_below(&m->random, m->value_count)];
 }
 
+static Tensor new_parameter(Model *m, int64_t rows, int64_t cols) {
+    AUTO_FREE char *name = string_format("p%d", m->layer_count++);
+    return graph_parameter(m->g, name, rows, cols);
+}
+
 static Tensor trained_product(Model *m, Tensor x, int64_t outputs, Tensor into, bool accumulate) {
     bool transposed = random_below(&m->random, 2);
-    char *name = string_format("p%d", m->layer_count++);
-    Tensor p = graph_parameter(m->g, name, transposed ? outputs : x.cols, transposed ? x.cols : outputs);
-    free(name);
+    Tensor p = new_parameter(m, transposed ? outputs : x.cols, transposed ? x.cols : outputs);
     return graph_gemm(m->g, x, p, NO_TENSOR, (GemmParams){false, transposed, accumulate, 0.7f}, into);
 }
 
@@ -49,12 +52,29 @@ static Tensor adapted_linear(Model *m, Tensor x, int64_t outputs) {
         Tensor weight = graph_joined_weight(m->g, &whole, 1, ".weight", LAYOUT_MATRIX, DTYPE_F32, x.cols);
         int first_op = graph_op_count(m->g);
         Tensor y = trained_product(m, trained_product(m, x, 2, NO_TENSOR, false), outputs, NO_TENSOR, false);
-        graph_accumulate_base_linear(m->g, &(Linear){&whole, 1, has_bias, x, weight, y}, first_op);
+        graph_accumulate_base_linear(m->g, &(Linear){&whole, 1, has_bias, x, weight, .y = y}, first_op);
         return y;
     }
     Tensor y = graph_joined_linear(m->g, x, &whole, 1, has_bias, NO_TENSOR);
     trained_product(m, x, outputs - 2, tensor_cols(y, 1, outputs - 2), true);
     return y;
+}
+
+// A LoRA on two of three segments, with or without dropout.
+static Tensor lora_linear(Model *m, Tensor x) {
+    graph_scope(m->g, "layer%d.", m->layer_count++);
+    Segment segments[] = {{"q", 3}, {"k", 1}, {"v", 4}};
+    Linear linear = {segments, COUNT_OF(segments), random_below(&m->random, 2), .x = x};
+    linear.weight =
+        graph_joined_weight(m->g, segments, linear.count, ".weight", LAYOUT_MATRIX, DTYPE_F32, WIDTH);
+    linear.y = graph_tensor(m->g, DTYPE_F32, ROWS, WIDTH);
+    linear.lora.params = (LoraParams){{{0, 3, 0, 2, 1}, {4, 4, 2, 3, 2}}, 2, 0.7f, .dropout = 0.3f};
+    linear.lora.a = new_parameter(m, 5, WIDTH);
+    linear.lora.b[0] = new_parameter(m, 3, 2);
+    linear.lora.b[1] = new_parameter(m, 4, 3);
+    linear.lora.keys = random_below(&m->random, 2) ? m->keys : NO_TENSOR;
+    graph_base_linear(m->g, &linear);
+    return linear.y;
 }
 
 // Its halves come from different producers, and one of them only passes its gradient on.
@@ -123,7 +143,7 @@ static Tensor random_op(Model *m) {
     case 4:
         return concatenation(m);
     case 5:
-        return graph_dropout(m->g, x, m->keys, (DropoutParams){0.3f, (uint32_t)m->layer_count++});
+        return graph_add(m->g, y, lora_linear(m, x));
     case 6:
         return graph_scale_and_shift(m->g, x, m->per_sample, tensor_rows(m->per_sample, 1, 1), NO_TENSOR);
     case 7:
@@ -143,6 +163,7 @@ static Tensor random_op(Model *m) {
 
 static Model random_model(uint64_t seed) {
     Model m = {seed, random_stream(seed, RANDOM_BENCHMARK, 0), .store = weights_create()};
+    m.store->has_margins = seed % 3;
     Graph *g = m.g = graph_create(m.store, "model", DTYPE_F32);
     m.angles = graph_input(g, "angles", DTYPE_F32, TOKENS, WIDTH / 2);
     m.per_sample = graph_input(g, "per_sample", DTYPE_F32, BATCH, WIDTH);

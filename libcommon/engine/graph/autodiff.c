@@ -11,6 +11,7 @@ typedef struct {
     GradientMap *map;
     Tensor loss_scale;
     bool *requires_grad; // for each forward buffer: whether it depends on a parameter
+    int node;            // the one that is being differentiated
 } Backward;
 
 static bool requires_grad(const Backward *b, Tensor t) {
@@ -63,26 +64,71 @@ static Tensor cast_to_input_type(Graph *g, const Op *product, Tensor dy) {
     return tensor_type(g, dy) == type ? dy : graph_copy(g, dy, graph_tensor(g, type, dy.rows, dy.cols));
 }
 
+// For a product with a low-rank term and the OP_LORA_DOWN before it: adds to the gradients of A and B. The
+// term's part of x's gradient becomes the term of the backward product, which is returned; with dropout it is
+// added here instead.
+static Op lora_backward(Backward *b, const Op *op, Tensor dy, Op product) {
+    Graph *g = b->g;
+    const Op down = g->nodes[b->node - 1].op;
+    assert(down.kind == OP_LORA_DOWN);
+    Tensor x = down.in[0], a = down.in[1], keys = down.in[2];
+    Tensor d_down = graph_tensor(g, g->type, x.rows, a.rows);
+    bool always;
+    Op up = {OP_LORA_UP_BACKWARD, down.params, .in = {dy, down.out[0]}, .out = {d_down}};
+    for (int i = 0; i < down.params.lora.count; i++) {
+        up.in[2 + i] = op->in[IN_TERM_RIGHT + i];
+        up.out[1 + i] = gradient_target(b->map, up.in[2 + i], &always);
+    }
+    graph_add_op(g, &up);
+
+    Op through = {OP_LORA_DOWN_BACKWARD, down.params, .in = {x, d_down, NO_TENSOR, keys},
+                  .out = {gradient_target(b->map, a, &always)}};
+    if (!keys.buffer) {
+        product.params.lora =
+            (LoraParams){{{.cols = (int32_t)x.cols, .rank = (int32_t)a.rows}}, 1, .scale = 1};
+        product.in[IN_TERM_LEFT] = d_down;
+        product.in[IN_TERM_RIGHT] = a;
+    } else if (requires_grad(b, x)) {
+        through.in[2] = a;
+        through.out[1] = gradient_target(b->map, x, &through.params.lora.accumulate);
+    }
+    graph_add_op(g, &through);
+    return product;
+}
+
+// Adds `product`, which is dy W, to the gradient of the x of a linear layer's op.
+static void contribute_base_product(Backward *b, const Op *op, Op product) {
+    if (op->params.lora.count)
+        product = lora_backward(b, op, cast_to_input_type(b->g, op, product.in[0]), product);
+    if (!requires_grad(b, op->in[0]))
+        return;
+    product.out[0] = gradient_target(b->map, op->in[0], product_accumulates(product.kind, &product.params));
+    graph_add_op(b->g, &product);
+}
+
 // dy is left as it is: with `accumulate`, the earlier op that wrote the same output needs it too.
 static void gemm_rule(Backward *b, const Op *op, Tensor dy) {
     GemmParams p = op->params.gemm;
     contribute_sum(b, op->in[2], dy, NO_TENSOR);
     dy = cast_to_input_type(b->g, op, dy);
-    contribute_product(b, op->in[0], p.transpose_a, dy, op->in[1],
-                       (GemmParams){.transpose_b = !p.transpose_b, .alpha = p.alpha});
+    if (op->params.lora.count)
+        contribute_base_product(b, op, (Op){OP_GEMM, {.gemm.alpha = 1}, .in = {dy, op->in[1]}});
+    else
+        contribute_product(b, op->in[0], p.transpose_a, dy, op->in[1],
+                           (GemmParams){.transpose_b = !p.transpose_b, .alpha = p.alpha});
     contribute_product(b, op->in[1], p.transpose_b, op->in[0], dy,
                        (GemmParams){.transpose_a = !p.transpose_a, .alpha = p.alpha});
 }
 
-// dx = dy W. The weight in[1], the bias in[2] and the column scales in[3] are frozen. An int8 product
-// quantizes dy itself, so it takes any type.
+// The weight in[1], the bias in[2] and the column scales in[3] are frozen. An int8 product quantizes dy
+// itself, so it takes any type.
 static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
-    Op product = {op->kind, op->params,
+    Op product = {op->kind,
+                  {.quantized = op->params.quantized},
                   .in = {op->kind == OP_INT8_GEMM ? dy : cast_to_input_type(b->g, op, dy), op->in[1],
                          NO_TENSOR, op->in[3]}};
     product.params.quantized.backward = true;
-    product.out[0] = gradient_target(b->map, op->in[0], &product.params.quantized.accumulate);
-    graph_add_op(b->g, &product);
+    contribute_base_product(b, op, product);
 }
 
 // out = in[0] + in[1] * in[2] + in[3], of which only in[1] is required.
@@ -101,10 +147,6 @@ static void activation_rule(Backward *b, const Op *op, Tensor dy) {
     const Tensor *in = op->in;
     contribute(b, (Op){OP_ACTIVATION_BACKWARD, op->params, .in = {in[0], dy, in[1]}}, in,
                in[1].buffer ? 2 : 1);
-}
-
-static void dropout_rule(Backward *b, const Op *op, Tensor dy) {
-    contribute(b, (Op){OP_DROPOUT, op->params, .in = {dy, op->in[1]}}, op->in, 1);
 }
 
 // The norm's output without its scale and shift: the same op with a scale of 1, given as zeros plus a
@@ -150,11 +192,11 @@ static const struct {
     void (*apply)(Backward *b, const Op *op, Tensor dy);
     int inputs; // how many of the op's first inputs it gives a gradient
 } rules[OP_COUNT] = {
-    [OP_QUANTIZED_GEMM] = {quantized_rule, 1},
-    [OP_INT8_GEMM] = {quantized_rule, 1},
-    [OP_GEMM] = {gemm_rule, 3},
+    [OP_QUANTIZED_GEMM] = {quantized_rule, OP_MAX_INPUTS},
+    [OP_INT8_GEMM] = {quantized_rule, OP_MAX_INPUTS},
+    [OP_GEMM] = {gemm_rule, OP_MAX_INPUTS},
+    [OP_LORA_DOWN] = {NULL, 2}, // see lora_backward
     [OP_GATED_ADD] = {gated_add_rule, 4},
-    [OP_DROPOUT] = {dropout_rule, 1},
     [OP_ACTIVATION] = {activation_rule, 2},
     [OP_NORM] = {norm_rule, 3},
     [OP_QK_ROPE] = {qk_rope_rule, 3},
@@ -181,6 +223,7 @@ static void differentiate(Backward *b, int node, Tensor loss) {
     Op op = g->nodes[node].op;
     if (!any_input_requires_grad(b, &op))
         return;
+    b->node = node;
     g->current_block = g->nodes[node].block;
     if (op.out[0].buffer == loss.buffer) {
         assert(op.kind == OP_SQUARED_ERROR);
@@ -206,7 +249,7 @@ static void differentiate(Backward *b, int node, Tensor loss) {
 
 void graph_backward(Graph *g, Tensor loss, Tensor scale) {
     GradientMap map = gradient_map_create(g);
-    Backward b = {g, &map, scale, NEW(bool, g->buffer_count)};
+    Backward b = {g, &map, scale, .requires_grad = NEW(bool, g->buffer_count)};
     for (int i = 1; i < g->buffer_count; i++)
         b.requires_grad[i] = g->buffers[i].kind == BUFFER_STATE;
     int forward_count = g->node_count;

@@ -1,6 +1,7 @@
 #include "engine/graph/graph_internal.h"
 
 #include "base/memory.h"
+#include "engine/graph/margins.h"
 
 #include <assert.h>
 #include <stdarg.h>
@@ -71,6 +72,7 @@ static void make_io(Graph *g, Tensor t, BufferKind kind, const char *name) {
     Buffer *buffer = &g->buffers[t.buffer];
     assert(buffer->kind == BUFFER_ACTIVATION && t.rows == buffer->rows && t.cols == buffer->cols);
     buffer->kind = kind;
+    buffer->margin = 0;
     buffer->name = pool_copy(&g->store->strings, name);
 }
 
@@ -233,6 +235,7 @@ Tensor graph_aux_state(Graph *g, const char *name, DType type, int64_t rows, int
 }
 
 void graph_add_op(Graph *g, const Op *op) {
+    margins_request(g, op);
     APPEND(g->nodes, g->node_count,
            (Node){*op, g->current_block, g->has_backward, .owner = g->current_owner});
 }
@@ -264,11 +267,12 @@ void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter) {
 }
 
 static Matrix describe_tensor(const Graph *g, Tensor t) {
-    return (Matrix){NULL, tensor_type(g, t), t.rows, t.cols, g->buffers[t.buffer].cols};
+    return (Matrix){NULL, tensor_type(g, t), t.rows, t.cols, buffer_stride(g, &g->buffers[t.buffer])};
 }
 
 OpCall graph_describe_call(const Graph *g, const Op *op) {
     OpCall call = {.kind = op->kind, .params = op->params};
+    call.params.lora.margin = margins_granted(g, op);
     for (int i = 0; i < OP_MAX_INPUTS; i++)
         call.in[i] = describe_tensor(g, op->in[i]);
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)

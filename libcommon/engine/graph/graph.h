@@ -102,12 +102,20 @@ void graph_end_block(Graph *g);
 // For a graph that runs rarely: the weights that only it reads are never resident, whatever the budget.
 void graph_set_always_stream(Graph *g);
 
-// A linear layer that is being built: y = x weight^T + bias.
+// A trained LoRA on some of a linear layer's segments, with the operands of OP_LORA_DOWN and the B matrices.
+typedef struct {
+    LoraParams params; // without segments, there is none
+    Tensor a, b[LORA_MAX_SEGMENTS];
+    Tensor keys; // for dropout, or NO_TENSOR
+} Lora;
+
+// A linear layer that is being built: y = x weight^T + bias, plus the LoRA's term.
 typedef struct {
     const Segment *segments;
     int count;
     bool has_bias;
     Tensor x, weight, y; // a uint8 weight is quantized, and only graph_times_weight can multiply with it
+    Lora lora;           // for the hook to set
 } Linear;
 
 // From now on the hook builds each linear layer, so that an adapter can add its own ops.

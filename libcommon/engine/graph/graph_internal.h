@@ -5,7 +5,7 @@
 
 typedef enum { BUFFER_ACTIVATION, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_WEIGHT, BUFFER_STATE } BufferKind;
 
-// A dense matrix. Tensors are rectangles of it.
+// A matrix. Tensors are rectangles of it.
 typedef struct {
     BufferKind kind;
     DType type;
@@ -14,6 +14,7 @@ typedef struct {
     int weight;            // the store's handle
     StateKind state;       // of a BUFFER_STATE
     int64_t first_element; // within that state
+    int64_t margin;        // of an activation: spare columns after each row. A weight's are in the store
 } Buffer;
 
 // An op, and its place in the graph.
@@ -52,7 +53,13 @@ Tensor graph_weight_form(Graph *g, Tensor quantized, WeightForm form);
 int graph_find_buffer(const Graph *g, BufferKind kind, const char *name);
 
 static inline int64_t buffer_bytes(const Buffer *buffer) {
-    return buffer->rows * buffer->cols * dtype_bytes(buffer->type);
+    return buffer->rows * (buffer->cols + buffer->margin) * dtype_bytes(buffer->type);
+}
+
+// Elements from one row to the next.
+static inline int64_t buffer_stride(const Graph *g, const Buffer *buffer) {
+    return buffer->cols +
+           (buffer->kind == BUFFER_WEIGHT ? g->store->weights[buffer->weight].margin_cols : buffer->margin);
 }
 
 // Operands are an op's inputs and outputs under one index, inputs first.

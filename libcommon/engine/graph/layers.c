@@ -3,6 +3,7 @@
 #include "engine/graph/graph_internal.h"
 
 #include <assert.h>
+#include <string.h>
 
 // Adds the op, with `into` or a new tensor as its first output.
 static Tensor emit(Graph *g, Op op, Tensor into, DType type, int64_t rows, int64_t cols) {
@@ -32,10 +33,14 @@ static bool is_quantized(const Graph *g, Tensor weight) {
     return tensor_type(g, weight) == DTYPE_U8;
 }
 
-static Tensor times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, bool accumulate, Tensor into) {
-    if (!is_quantized(g, weight))
-        return graph_gemm(g, x, weight, bias,
-                          (GemmParams){.transpose_b = true, .accumulate = accumulate, .alpha = 1}, into);
+// x weight^T + bias, without its output.
+static Op base_product(Graph *g, Tensor x, Tensor weight, Tensor bias, bool accumulate) {
+    if (!is_quantized(g, weight)) {
+        assert(x.cols == weight.cols && tensor_type(g, x) == tensor_type(g, weight));
+        return (Op){OP_GEMM,
+                    {.gemm = {.transpose_b = true, .accumulate = accumulate, .alpha = 1}},
+                    .in = {x, weight, bias}};
+    }
     const Weight *w = &g->store->weights[g->buffers[weight.buffer].weight];
     assert(x.cols == w->in_features);
     Op op = {
@@ -44,11 +49,11 @@ static Tensor times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, bool 
         op.kind = OP_INT8_GEMM;
         op.in[3] = graph_weight_form(g, weight, FORM_COLUMN_SCALES);
     }
-    return emit(g, op, into, g->type, x.rows, weight.rows);
+    return op;
 }
 
 Tensor graph_times_weight(Graph *g, Tensor x, Tensor weight, Tensor bias, Tensor into) {
-    return times_weight(g, x, weight, bias, false, into);
+    return emit(g, base_product(g, x, weight, bias, false), into, g->type, x.rows, weight.rows);
 }
 
 Tensor graph_same_row_norms(Graph *g, Tensor weight) {
@@ -64,8 +69,9 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into) {
     Tensor weight = graph_linear_weight(g, segments, count, x.cols);
-    Linear linear = {segments, count,  has_bias,
-                     x,        weight, into.buffer ? into : graph_tensor(g, g->type, x.rows, weight.rows)};
+    Linear linear = {segments, count,
+                     has_bias, x,
+                     weight,   .y = into.buffer ? into : graph_tensor(g, g->type, x.rows, weight.rows)};
     if (g->linear_hook)
         g->linear_hook(g->adapter, g, &linear);
     else
@@ -73,21 +79,31 @@ Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int coun
     return linear.y;
 }
 
-static void base_linear(Graph *g, const Linear *linear, bool accumulate) {
-    Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
-    times_weight(g, linear->x, linear->weight, bias, accumulate, linear->y);
+// Autodiff finds a term's OP_LORA_DOWN just before its product.
+static void base_linear(Graph *g, const Linear *linear, Tensor bias, bool accumulate) {
+    const Lora *lora = &linear->lora;
+    Op product = base_product(g, linear->x, linear->weight, bias, accumulate);
+    if (lora->params.count) {
+        Op down = {OP_LORA_DOWN, {.lora = lora->params}, .in = {linear->x, lora->a, lora->keys}};
+        product.params.lora = lora->params;
+        product.in[IN_TERM_LEFT] = emit(g, down, NO_TENSOR, g->type, linear->x.rows, lora->a.rows);
+        memcpy(&product.in[IN_TERM_RIGHT], lora->b, sizeof lora->b);
+    }
+    emit(g, product, linear->y, g->type, linear->x.rows, linear->weight.rows);
 }
 
 void graph_base_linear(Graph *g, const Linear *linear) {
-    base_linear(g, linear, false);
+    base_linear(g, linear, graph_linear_bias(g, linear, tensor_type(g, linear->y)), false);
 }
 
 void graph_accumulate_base_linear(Graph *g, const Linear *linear, int first_op) {
     int next_op = g->node_count;
-    base_linear(g, linear, true);
+    Tensor bias = graph_linear_bias(g, linear, tensor_type(g, linear->y));
     // A trained bias may have got a cast in between, whose gradient has to follow the product's.
-    if (g->node_count == next_op + 1)
-        g->nodes[next_op].adapter_op_count = next_op - first_op;
+    bool has_cast = g->node_count > next_op;
+    base_linear(g, linear, bias, true);
+    if (!has_cast)
+        g->nodes[g->node_count - 1].adapter_op_count = g->node_count - 1 - first_op;
 }
 
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type) {
@@ -113,12 +129,6 @@ Tensor graph_copy(Graph *g, Tensor x, Tensor into) {
 Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into) {
     assert(is_per_sample(g, scale, x) && is_per_sample(g, shift, x));
     return emit(g, (Op){OP_GATED_ADD, .in = {NO_TENSOR, x, scale, shift}}, into, g->type, x.rows, x.cols);
-}
-
-Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params) {
-    assert(x.rows % keys.rows == 0);
-    return emit(g, (Op){OP_DROPOUT, {.dropout = params}, .in = {x, keys}}, NO_TENSOR, tensor_type(g, x),
-                x.rows, x.cols);
 }
 
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into) {

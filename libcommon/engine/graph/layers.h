@@ -17,13 +17,13 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into);
 
-// For a LinearHook: builds the layer as it would be without the hook.
+// For a LinearHook: builds the layer as it would be without the hook, but for its `lora`.
 void graph_base_linear(Graph *g, const Linear *linear);
 // The layer's bias, or NO_TENSOR.
 Tensor graph_linear_bias(Graph *g, const Linear *linear, DType type);
-// y += x W^T + b, where the adapter's ops, from number `first_op` on, have written y. The adapter goes first
-// because accumulating re-reads y, which is free in the large base GEMM but doubles the time of a low-rank
-// one.
+// The same, added to y, where the adapter's ops, from number `first_op` on, have written y. The adapter goes
+// first because accumulating re-reads y, which is free in the large base GEMM but doubles the time of a
+// low-rank one.
 void graph_accumulate_base_linear(Graph *g, const Linear *linear, int first_op);
 // x weight^T + bias, where `weight` is whole segments of a Linear's weight, quantized or not. `bias` may be
 // NO_TENSOR.
@@ -38,8 +38,6 @@ Tensor graph_add(Graph *g, Tensor x, Tensor y);
 Tensor graph_copy(Graph *g, Tensor x, Tensor into);
 // scale * x + shift; each is per-sample, or NO_TENSOR.
 Tensor graph_scale_and_shift(Graph *g, Tensor x, Tensor scale, Tensor shift, Tensor into);
-// In x's type. `keys` has each sample's random key, as int32 [batch, 2].
-Tensor graph_dropout(Graph *g, Tensor x, Tensor keys, DropoutParams params);
 
 // f(x) * factor. `factor` may be NO_TENSOR.
 Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor into);

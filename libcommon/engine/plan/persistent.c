@@ -17,7 +17,7 @@ static void list_weights(PersistentList *list, const WeightStore *store) {
     for (int handle = 0; handle < store->count; handle++) {
         const Weight *w = &store->weights[handle];
         bool is_large = w->form == FORM_VALUES ? w->layout != LAYOUT_VECTOR : w->form == FORM_QUANTIZED;
-        int64_t count = w->is_trained ? 0 : w->rows * w->cols;
+        int64_t count = w->is_trained ? 0 : weight_elements(w);
         add(list, STATE_FROZEN, w->type, 0, count, is_large && !w->is_trained)->offload_home =
             w->is_slow_to_read ? HOME_SPILL : HOME_FILES;
     }

@@ -19,7 +19,8 @@ static void *operand_address(const Storage *s, const Program *program, Tensor t,
     const Buffer *buffer = &program->graph->buffers[t.buffer];
     const PersistentTensor *tensor =
         persistent_at(&s->plan->persistent, program->costs->persistent_of[t.buffer]);
-    int64_t byte = (buffer->first_element + t.row * buffer->cols + t.col) * dtype_bytes(buffer->type);
+    int64_t byte = (buffer->first_element + t.row * buffer_stride(program->graph, buffer) + t.col) *
+                   dtype_bytes(buffer->type);
     return address(s, tensor, scratch_offset) + (byte - (tensor ? tensor->first_byte : 0));
 }
 

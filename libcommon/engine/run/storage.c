@@ -106,7 +106,7 @@ bool storage_fetch_weight(Storage *s, int handle, void *to, Error *error) {
         return s->device->api->upload(s->device, STREAM_COPY, to, s->pinned.copies[handle],
                                       s->plan->persistent.items[handle].bytes, error);
     return transfer_upload(&s->transfer, STREAM_COPY, (Source){read_weight, &(WeightSource){s, handle, true}},
-                           (Array){to, w->type, w->rows * w->cols}, error);
+                           (Array){to, w->type, weight_elements(w)}, error);
 }
 
 // A trained weight is the initial value of both the working copy and the master.
@@ -116,11 +116,11 @@ static bool load_weight(Storage *s, int handle, Error *error) {
     const PersistentTensor *frozen = &s->plan->persistent.items[handle];
     if (frozen->home == HOME_FILES && frozen->copy_kind == COPY_PINNED) {
         storage_read_ahead(s, handle); // pinning is about as slow as a disk, so the two overlap
-        Array copy = {pinned_weights_add(&s->pinned, handle, frozen->bytes), w->type, w->rows * w->cols};
+        Array copy = {pinned_weights_add(&s->pinned, handle, frozen->bytes), w->type, weight_elements(w)};
         return !copy.data || source.read(source.context, 0, copy, error);
     }
     if (!w->is_trained)
-        return fill(s, STREAM_COPY, frozen, 0, w->rows * w->cols, source, error);
+        return fill(s, STREAM_COPY, frozen, 0, weight_elements(w), source, error);
     const Parameters *p = s->store->parameters;
     for (StateKind state = STATE_WORKING; state <= STATE_MASTER; state++) {
         StateRange range = {state, p->types[state], w->first_element, w->rows * w->cols};

@@ -66,14 +66,37 @@ static bool read_chunk(const Weight *weight, int handle, int64_t first, int64_t 
     return true;
 }
 
+// How many of the weight's own elements come before this one, which counts the margins.
+static int64_t values_before(const Weight *weight, int64_t element) {
+    int64_t stride = weight->cols + weight->margin_cols;
+    return min_i64(weight->rows * weight->cols,
+                   element / stride * weight->cols + min_i64(element % stride, weight->cols));
+}
+
+// Reads the values at once, and then moves the rows apart, from the last to the first.
+static bool read_with_margins(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
+                              Error *error) {
+    int64_t begin = values_before(weight, first), end = values_before(weight, first + count);
+    if (!read_chunk(weight, handle, begin, end - begin, to, error))
+        return false;
+    int64_t size = dtype_bytes(weight->type);
+    while (weight->margin_cols && end > begin) {
+        int64_t row = (end - 1) / weight->cols, from = max_i64(begin, row * weight->cols);
+        memmove(to + (from + row * weight->margin_cols - first) * size, to + (from - begin) * size,
+                (size_t)((end - from) * size));
+        end = from;
+    }
+    return true;
+}
+
 bool weight_read_values(const Weight *weight, int handle, int64_t first, int64_t count, void *to, int threads,
                         Error *error) {
     bool ok = true;
 #pragma omp parallel for num_threads(threads) schedule(static) if (count > CHUNK_ELEMENTS)
     for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
         Error thread_error;
-        if (!read_chunk(weight, handle, first + done, min_i64(CHUNK_ELEMENTS, count - done),
-                        (char *)to + done * dtype_bytes(weight->type), &thread_error)) {
+        if (!read_with_margins(weight, handle, first + done, min_i64(CHUNK_ELEMENTS, count - done),
+                               (char *)to + done * dtype_bytes(weight->type), &thread_error)) {
 #pragma omp critical
             {
                 *error = thread_error;

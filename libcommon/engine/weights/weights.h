@@ -41,6 +41,7 @@ typedef struct {
     DType type;
     // A vector is [length, 1] here, so that its parts stack by rows. Graphs see it as [1, length].
     int64_t rows, cols;
+    int64_t margin_rows, margin_cols; // spare, on the device; see engine/graph/margins.h
     WeightPart parts[WEIGHT_MAX_PARTS];
     int part_count;
     // Reading it means quantizing it, so if it is offloaded it is read once and kept in the spill area.
@@ -54,6 +55,11 @@ typedef struct {
     int quantized_handle; // of W's FORM_QUANTIZED
     float *column_scales; // cached in the FORM_QUANTIZED by its first read
 } Weight;
+
+// With its margins.
+static inline int64_t weight_elements(const Weight *w) {
+    return (w->rows + w->margin_rows) * (w->cols + w->margin_cols);
+}
 
 // How one component's frozen linear layers are quantized. Layers that are stored as fp8 in `files` stay fp8.
 // `files` may be NULL. The pointers must last until the graphs are built.
@@ -72,6 +78,7 @@ typedef struct {
 
     Quantization quantization; // what was asked for; set it before any layer is declared
     BasePrecision precision;   // what came of it, for reports: the coarsest that any declared layer has
+    bool has_margins;          // whether the device gains from them; set it before any graph is built
 } WeightStore;
 
 WeightStore *weights_create(void);
@@ -88,7 +95,8 @@ int weights_declare_form(WeightStore *store, int quantized, WeightForm form);
 // Finds the tensors of the component's weights, and fails on the first that is absent or has another shape.
 bool weights_bind(WeightStore *store, const char *component, const TensorFiles *files, Error *error);
 
-// Elements [first, first + count) of the joined, converted weight. An unbound weight reads as random values.
+// Elements [first, first + count) of the joined, converted weight. They count its margins, which read as
+// anything. An unbound weight reads as random values.
 // The first read of a QUANT_ROTATED weight caches its column scales in the store, under a lock.
 bool weights_read(const WeightStore *store, int handle, int64_t first, int64_t count, void *to, DType type,
                   int threads, Error *error);
