@@ -1,6 +1,7 @@
 // cuBLASLt. The heuristic picks the most demanding algorithm that the preferences allow, and
 // cublasLtMatmul holds the caller to it.
 #include "base/memory.h"
+#include "kernels/cuda/blas_scales.h"
 #include "tests/sim/device/memory.h"
 #include "tests/sim/device/report.h"
 #include "tests/sim/device/settings.h"
@@ -33,6 +34,9 @@ typedef struct {
     int32_t transpose_a, transpose_b;
     uint32_t epilogue;
     const void *bias;
+    const float *scales[2]; // of A and B
+    int32_t scale_modes[2];
+    int8_t fast_accumulation;
 } Operation;
 
 typedef struct {
@@ -61,6 +65,12 @@ void sim_load_mismatched_cublaslt(void) {
 void sim_cudnn_require_cublaslt(void) {
     if (sim_fault(FAULT_MISMATCHED_CUDNN) && !has_mismatched_cublaslt)
         abort();
+}
+
+// The stand-in has the scale modes, whatever the headers' version.
+size_t cublasLtGetVersion(void) {
+    return sim_fault(FAULT_OLD_TOOLKIT) ? 120001
+                                        : (size_t)max_i64(CUBLAS_VERSION, FIRST_VECTOR_SCALES_VERSION);
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
@@ -138,7 +148,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
                                               cublasLtMatmulDescAttributes_t attr, const void *buf,
                                               size_t sizeInBytes) {
     Operation *operation = (Operation *)matmulDesc;
-    switch (attr) {
+    switch ((int)attr) {
     case CUBLASLT_MATMUL_DESC_TRANSA:
         return SET(operation, transpose_a);
     case CUBLASLT_MATMUL_DESC_TRANSB:
@@ -147,6 +157,16 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
         return SET(operation, epilogue);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
         return SET(operation, bias);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+        return SET(operation, scales[attr - CUBLASLT_MATMUL_DESC_A_SCALE_POINTER]);
+    case CUBLASLT_MATMUL_DESC_FAST_ACCUM:
+        return SET(operation, fast_accumulation);
+    case DESC_A_SCALE_MODE:
+    case DESC_B_SCALE_MODE:
+        if (cublasLtGetVersion() < FIRST_VECTOR_SCALES_VERSION)
+            return sim_refuse(INVALID, "cuBLASLt: attribute %d is unknown to this version", attr);
+        return SET(operation, scale_modes[(int)attr - DESC_A_SCALE_MODE]);
     default:
         sim_stop("cuBLASLt: operation attribute %d is not simulated", attr);
     }
@@ -185,6 +205,25 @@ static cublasStatus_t check_operation(const char *call, const Operation *operati
     return CUBLAS_STATUS_SUCCESS;
 }
 
+static cublasStatus_t check_scales(const SimProduct *p, const Operation *operation) {
+    const int32_t *modes = operation->scale_modes;
+    if (!sim_is_fp8(p->a.type))
+        return p->row_scales || p->column_scales || modes[0] || modes[1] || operation->fast_accumulation
+                   ? sim_refuse(INVALID, "%s: only fp8 products take scales or fast accumulation", p->call)
+                   : CUBLAS_STATUS_SUCCESS;
+    if ((modes[0] != SCALE_OUTER_VECTOR && modes[1] != SCALE_OUTER_VECTOR) || p->batch > 1)
+        sim_stop("%s: fp8 is simulated only for one product with outer-vector scales", p->call);
+    if (modes[0] != modes[1])
+        return sim_refuse(INVALID, "%s: outer-vector scales are for both A and B", p->call);
+    // The heuristic needs the addresses too.
+    if (!p->row_scales || !p->column_scales ||
+        ((uintptr_t)p->row_scales | (uintptr_t)p->column_scales) % VECTOR_BYTES != 0)
+        return sim_refuse(INVALID, "%s: the scales need addresses that are aligned to 16 bytes", p->call);
+    if (sim_settings()->card->compute_capability != 90)
+        return sim_refuse(CUBLAS_STATUS_NOT_SUPPORTED, "%s: outer-vector scales need sm_90", p->call);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 // Fills in all that the descriptors say.
 static cublasStatus_t describe(const char *call, cublasLtHandle_t handle, const Operation *operation,
                                const cublasLtMatrixLayout_t layouts[OPERANDS], SimProduct *product) {
@@ -194,6 +233,8 @@ static cublasStatus_t describe(const char *call, cublasLtHandle_t handle, const 
         return sim_refuse(INVALID, "%s: the operation is not a descriptor", call);
     *product = (SimProduct){.call = call,
                             .bias = operation->epilogue == CUBLASLT_EPILOGUE_BIAS ? operation->bias : NULL,
+                            .row_scales = operation->scales[0],
+                            .column_scales = operation->scales[1],
                             .transpose_a = operation->transpose_a != CUBLAS_OP_N,
                             .transpose_b = operation->transpose_b != CUBLAS_OP_N,
                             .compute_type = operation->compute_type,
@@ -211,16 +252,33 @@ static cublasStatus_t describe(const char *call, cublasLtHandle_t handle, const 
             (SimOperand){NULL, layout->type, layout->rows, layout->cols, layout->ld, layout->batch_stride};
     }
     cublasStatus_t status = check_operation(call, operation);
+    if (status == CUBLAS_STATUS_SUCCESS)
+        status = check_scales(product, operation);
     return status == CUBLAS_STATUS_SUCCESS ? sim_product_check(product) : status;
 }
 
 // An algorithm is only known to suit the problem that it was chosen for.
 static uint64_t problem_hash(const SimProduct *p, const Operation *operation) {
-    int64_t facts[] = {
-        p->a.type,         p->d.type,         p->a.rows,        p->a.cols,      p->d.rows,
-        p->d.cols,         p->a.ld,           p->b.ld,          p->c.ld,        p->d.ld,
-        p->tf32,           p->batch,          p->transpose_a,   p->transpose_b, operation->epilogue,
-        p->a.batch_stride, p->b.batch_stride, p->d.batch_stride};
+    int64_t facts[] = {p->a.type,
+                       p->d.type,
+                       p->a.rows,
+                       p->a.cols,
+                       p->d.rows,
+                       p->d.cols,
+                       p->a.ld,
+                       p->b.ld,
+                       p->c.ld,
+                       p->d.ld,
+                       p->tf32,
+                       p->batch,
+                       p->transpose_a,
+                       p->transpose_b,
+                       operation->epilogue,
+                       p->a.batch_stride,
+                       p->b.batch_stride,
+                       p->d.batch_stride,
+                       p->b.type,
+                       operation->fast_accumulation};
     uint64_t hash = 0;
     for (int i = 0; i < COUNT_OF(facts); i++)
         hash = (hash + (uint64_t)facts[i]) * UINT64_C(0x9e3779b97f4a7c15);
@@ -262,7 +320,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
     for (int i = 0; i < OPERANDS; i++) {
         const Layout *layout = (const Layout *)layouts[i];
         int64_t element = sim_type_bytes(layout->type);
-        if (wanted->alignment[i] < (layout->type == CUDA_R_8I ? 4 : element))
+        if (wanted->alignment[i] < (sim_is_fp8(product.a.type)  ? VECTOR_BYTES
+                                    : layout->type == CUDA_R_8I ? 4
+                                                                : element))
             return sim_refuse(CUBLAS_STATUS_NOT_SUPPORTED, "%s: %c is aligned to less than its type needs",
                               __func__, 'A' + i);
         algorithm.alignment[i] =

@@ -1,5 +1,6 @@
 #include "tests/sim/libraries/product.h"
 
+#include "base/fp8.h"
 #include "base/memory.h"
 #include "tests/sim/device/memory.h"
 #include "tests/sim/device/report.h"
@@ -15,8 +16,12 @@ DType sim_dtype(cudaDataType type) {
     return type == CUDA_R_32F ? DTYPE_F32 : type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F16;
 }
 
+bool sim_is_fp8(cudaDataType type) {
+    return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2;
+}
+
 int64_t sim_type_bytes(cudaDataType type) {
-    return type == CUDA_R_8I ? 1 : type == CUDA_R_32I ? 4 : dtype_bytes(sim_dtype(type));
+    return type == CUDA_R_8I || sim_is_fp8(type) ? 1 : type == CUDA_R_32I ? 4 : dtype_bytes(sim_dtype(type));
 }
 
 static int64_t element_bytes(const SimOperand *operand) {
@@ -41,8 +46,36 @@ static cublasStatus_t check_integers(const SimProduct *p) {
                  : CUBLAS_STATUS_SUCCESS;
 }
 
+// Whether its columns, and the steps between them, are whole 16-byte pieces. No address is set at the
+// heuristic.
+static bool is_in_whole_pieces(const SimOperand *x) {
+    return ((uintptr_t)x->data | (uint64_t)((x->rows | x->ld | x->batch_stride) * element_bytes(x))) % 16 ==
+           0;
+}
+
+// What the manual asks of fp8 on Hopper.
+static cublasStatus_t check_fp8(const SimProduct *p) {
+    const char *fault = NULL;
+    if (!sim_is_fp8(p->a.type) || !sim_is_fp8(p->b.type) ||
+        (p->a.type == CUDA_R_8F_E5M2 && p->b.type == CUDA_R_8F_E5M2))
+        fault = "two fp8 inputs, at least one of them e4m3";
+    else if (p->compute_type != CUBLAS_COMPUTE_32F || p->c.type != p->d.type || element_bytes(&p->d) == 1)
+        fault = "fp32 sums, and C and D of one wider type";
+    else if (!p->transpose_a || p->transpose_b)
+        fault = "A transposed, and B not";
+    else if (!is_in_whole_pieces(&p->a) || !is_in_whole_pieces(&p->b) || !is_in_whole_pieces(&p->c) ||
+             !is_in_whole_pieces(&p->d))
+        fault = "m, k and the leading dimensions in multiples of 16 bytes";
+    else if (p->bias && p->d.type == CUDA_R_32F)
+        sim_stop("%s: an fp8 product with an fp32 output takes a bf16 bias, which is not simulated", p->call);
+    return fault ? sim_refuse(CUBLAS_STATUS_NOT_SUPPORTED, "%s: fp8 products need %s", p->call, fault)
+                 : CUBLAS_STATUS_SUCCESS;
+}
+
 static cublasStatus_t check_types(const SimProduct *p) {
     cublasComputeType_t compute = p->compute_type;
+    if (sim_is_fp8(p->a.type) || sim_is_fp8(p->b.type))
+        return check_fp8(p);
     if (compute == CUBLAS_COMPUTE_32I)
         return check_integers(p);
     if (compute != CUBLAS_COMPUTE_32F && compute != CUBLAS_COMPUTE_32F_PEDANTIC &&
@@ -107,12 +140,18 @@ static char *column_of(const SimOperand *x, int64_t matrix, int64_t column) {
 // Terms `first` to `first + count` of each sum, dense and in fp32. They run along rows or along columns.
 static void widen(const SimOperand *x, int64_t matrix, bool along_rows, int64_t first, int64_t count,
                   float *to) {
-    DType type = sim_dtype(x->type);
     int64_t rows = along_rows ? count : x->rows, cols = along_rows ? x->cols : count;
     const char *from = column_of(x, matrix, along_rows ? 0 : first);
-    from += along_rows ? first * dtype_bytes(type) : 0;
-    for (int64_t col = 0; col < cols; col++)
-        dtype_convert(to + col * rows, DTYPE_F32, from + col * x->ld * dtype_bytes(type), type, rows);
+    from += along_rows ? first * element_bytes(x) : 0;
+    for (int64_t col = 0; col < cols; col++, to += rows, from += x->ld * element_bytes(x)) {
+        if (!sim_is_fp8(x->type)) {
+            dtype_convert(to, DTYPE_F32, from, sim_dtype(x->type), rows);
+            continue;
+        }
+        const float *values = fp8_values(x->type == CUDA_R_8F_E4M3 ? FP8_E4M3 : FP8_E5M2);
+        for (int64_t row = 0; row < rows; row++)
+            to[row] = values[(uint8_t)from[row]];
+    }
 }
 
 typedef struct {
@@ -130,6 +169,8 @@ static void store_part(const SimProduct *p, int64_t matrix, bool first_part, con
         if (beta != 0)
             dtype_convert(scratch->addend, DTYPE_F32, column_of(first_part ? &p->c : &p->d, matrix, col),
                           type, m);
+        for (int64_t row = 0; p->row_scales && row < m; row++)
+            sums[row] *= p->row_scales[row] * p->column_scales[col];
         for (int64_t row = 0; row < m; row++)
             sums[row] = p->alpha * sums[row] + (beta != 0 ? beta * scratch->addend[row] : 0);
         if (first_part && p->bias) {
@@ -235,13 +276,8 @@ static void require_separate_outputs(const SimProduct *p) {
 
 // cuBLAS's manual promises its tensor-core kernels at full speed only for whole 16-byte pieces.
 static bool suits_tensor_cores(const SimProduct *p) {
-    uint64_t bits = 0;
-    const SimOperand *operands[] = {&p->a, &p->b, &p->d};
-    for (int i = 0; i < COUNT_OF(operands); i++) {
-        const SimOperand *x = operands[i];
-        bits |= (uintptr_t)x->data | (uint64_t)((x->rows | x->ld | x->batch_stride) * element_bytes(x));
-    }
-    return p->a.type != CUDA_R_32F && bits % 16 == 0;
+    return p->a.type != CUDA_R_32F && is_in_whole_pieces(&p->a) && is_in_whole_pieces(&p->b) &&
+           is_in_whole_pieces(&p->d);
 }
 
 cublasStatus_t sim_product_queue(const SimProduct *p, SimStream *stream) {
@@ -255,6 +291,10 @@ cublasStatus_t sim_product_queue(const SimProduct *p, SimStream *stream) {
     require_separate_outputs(p);
     if (p->bias)
         sim_memory_require(p->call, "the bias", p->bias, p->d.rows * element_bytes(&p->d));
+    if (p->row_scales) {
+        sim_memory_require(p->call, "A's scales", p->row_scales, p->d.rows * (int64_t)sizeof(float));
+        sim_memory_require(p->call, "B's scales", p->column_scales, p->d.cols * (int64_t)sizeof(float));
+    }
     if (p->workspace_bytes)
         sim_memory_require(p->call, "the workspace", p->workspace, p->workspace_bytes);
     sim_counts.library_flops += 2 * p->batch * p->d.rows * p->d.cols * depth_of(p);

@@ -13,11 +13,13 @@ typedef struct {
     int64_t ld, batch_stride;
 } SimOperand;
 
-// d = alpha * op(a) op(b) + beta * c + bias, for each of `batch` sets of matrices.
+// d = alpha * op(a) op(b) + beta * c + bias, for each of `batch` sets of matrices. In fp8, each element of
+// op(a) op(b) is multiplied by the scales of its row and its column.
 typedef struct {
     const char *call;
     SimOperand a, b, c, d;
     const void *bias; // one value of d's type for each row of d, or NULL
+    const float *row_scales, *column_scales;
     bool transpose_a, transpose_b;
     int64_t batch;
     float alpha, beta;
@@ -36,7 +38,8 @@ cublasStatus_t sim_product_queue(const SimProduct *product, SimStream *stream);
 
 // Stops the process for a type that is not simulated.
 DType sim_dtype(cudaDataType type);
-int64_t sim_type_bytes(cudaDataType type); // of int8 and int32 too
+bool sim_is_fp8(cudaDataType type);
+int64_t sim_type_bytes(cudaDataType type); // of int8, fp8 and int32 too
 void sim_round_to(DType type, float *values, int64_t count);
 // Does nothing on a card without TF32.
 void sim_round_to_tf32(float *values, int64_t count);

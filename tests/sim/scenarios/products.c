@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "kernels/cuda/blas_scales.h"
 #include "tests/sim/scenarios/scenario.h"
 
 #include <cublasLt.h>
@@ -23,6 +24,9 @@ typedef enum {
     UNTRANSPOSED,
     ODD_LD,
     FLOAT_ALPHA,
+    ONE_SCALE_MODE,
+    NO_SCALES,
+    BOTH_E5M2,
 } Variant;
 
 // By columns: [1 3 5; 2 4 6] times [1 4; 2 5; 3 6] is [22 49; 28 64].
@@ -141,6 +145,47 @@ static Outcome int8_matmul(int variant) {
     return device_holds(d, expected, sizeof expected);
 }
 
+// Row i of the result is A's first element in column i, times B's, times both scales. The rest are zero.
+static Outcome fp8_matmul(int variant) {
+    enum { DEPTH = 16, ONE = 0x38, MINUS_THREE = 0xc4, LARGEST = 0x7e, LEAST = 0x01 };
+    const uint8_t a[5 * DEPTH] = {ONE, [DEPTH] = MINUS_THREE, [2 * DEPTH] = LARGEST, [3 * DEPTH] = LEAST},
+                        b[DEPTH] = {MINUS_THREE};
+    const float expected[] = {-1.5f, 9, -2016, -6.0f / 512}, half = 0.5f;
+    const void *a_scales = variant == NO_SCALES ? NULL : on_device(values, 4 * sizeof(float)),
+               *b_scales = on_device(&half, sizeof half);
+    const int32_t transpose = variant == UNTRANSPOSED ? CUBLAS_OP_N : CUBLAS_OP_T, mode = SCALE_OUTER_VECTOR;
+    cudaDataType type = variant == BOTH_E5M2 ? CUDA_R_8F_E5M2
+                        : variant == BF16    ? CUDA_R_16BF
+                                             : CUDA_R_8F_E4M3;
+    void *d = on_device(NULL, sizeof expected);
+    cublasLtHandle_t handle;
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t left, right, out;
+    cublasLtMatmulPreferenceOpaque_t preference;
+    cublasLtMatmulHeuristicResult_t result;
+    int count;
+    must(cublasLtCreate(&handle));
+    must(variant == UNTRANSPOSED
+             ? cublasLtMatrixLayoutInit(&left, type, 4, DEPTH, DEPTH)
+             : cublasLtMatrixLayoutInit(&left, type, DEPTH, 4, variant == ODD_LD ? DEPTH + 4 : DEPTH));
+    must(cublasLtMatrixLayoutInit(&right, type, DEPTH, 1, DEPTH));
+    must(cublasLtMatrixLayoutInit(&out, CUDA_R_32F, 4, 1, 4));
+    must(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    must(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
+                                        sizeof transpose));
+    for (int i = 0; i < (variant == ONE_SCALE_MODE ? 1 : 2); i++) {
+        must(cublasLtMatmulDescSetAttribute(&operation, DESC_A_SCALE_MODE + i, &mode, sizeof mode));
+        must(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER + i,
+                                            (const void *)(i ? &b_scales : &a_scales), sizeof a_scales));
+    }
+    must(cublasLtMatmulPreferenceInit(&preference));
+    must(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &left, &right, &out, &out, &preference, 1,
+                                        &result, &count));
+    must(cublasLtMatmul(handle, &operation, &one, on_device(a, sizeof a), &left, on_device(b, sizeof b),
+                        &right, &zero, d, &out, d, &out, &result.algo, NULL, 0, NULL));
+    return device_holds(d, expected, sizeof expected);
+}
+
 const Scenario product_scenarios[] = {
     {"a batch of products", gemm, PLAIN, RIGHT},
     {"a bf16 product", gemm, BF16, RIGHT},
@@ -166,5 +211,15 @@ const Scenario product_scenarios[] = {
     {"int8 with an odd leading dimension", int8_matmul, ODD_LD, REFUSED, "multiples of 4"},
     {"int32 sums with an fp32 scale type", int8_matmul, MIXED_TYPES, REFUSED, "int32 alpha and beta"},
     {"int32 sums with an fp32 alpha", int8_matmul, FLOAT_ALPHA, REFUSED, "0 or 1"},
+    {"an fp8 product", fp8_matmul, PLAIN, RIGHT},
+    {"outer-vector scales on Ada", fp8_matmul, PLAIN, REFUSED, "need sm_90", "DIT_SIM_GPU=l40s"},
+    {"outer-vector scales in cuBLAS 12.0", fp8_matmul, PLAIN, REFUSED, "unknown to this version",
+     "DIT_SIM_FAULT=old-toolkit"},
+    {"outer-vector scales for A alone", fp8_matmul, ONE_SCALE_MODE, REFUSED, "both A and B"},
+    {"a scale mode without its scales", fp8_matmul, NO_SCALES, REFUSED, "need addresses"},
+    {"scales on a bf16 product", fp8_matmul, BF16, REFUSED, "only fp8 products"},
+    {"e5m2 times e5m2", fp8_matmul, BOTH_E5M2, REFUSED, "one of them e4m3"},
+    {"fp8 in another layout", fp8_matmul, UNTRANSPOSED, REFUSED, "A transposed"},
+    {"fp8 with an odd leading dimension", fp8_matmul, ODD_LD, REFUSED, "multiples of 16 bytes"},
     {0},
 };
