@@ -36,6 +36,11 @@ typedef struct {
     Desktop desktop;
 } DeviceInfo;
 
+// cuBLASLt gives each row of an fp8 product its own scale only on Hopper. A CPU emulates the rounding.
+static inline bool device_multiplies_fp8(const DeviceInfo *info) {
+    return info->kind != DEVICE_CUDA || info->compute_capability == 90;
+}
+
 typedef enum { COLLECTIVE_SUM_ALL, COLLECTIVE_SUM_TO_ROOT, COLLECTIVE_BROADCAST } CollectiveKind;
 
 // In place, on device memory. After a sum to the root, what the other ranks hold is undefined.

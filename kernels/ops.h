@@ -55,6 +55,10 @@ typedef enum {
     // out (+)= x W^T + bias, or with `backward` out (+)= x W, for a matrix W [n, k] in a format of
     // kernels/quantized.h other than QUANT_ROTATED. Its values are rounded to x's type.
     // in: x, quantized W, bias? (not with `backward`). The types are as OP_GEMM's.
+    // With `in_fp8`, for the fp8 formats, each row of x may be rounded to e4m3 values times its
+    // fp8_row_scale.
+    // Backward it is x times W's row scales that is rounded. A row that is not finite gives a row that is
+    // not.
     OP_QUANTIZED_GEMM,
     // The same for QUANT_ROTATED, in integers: x is scaled and rotated, and may then be rounded to a step of
     // at most 1/64 of its row's largest magnitude. A row that is not finite gives a row that is not.
@@ -246,7 +250,7 @@ typedef enum { QUANT_E4M3, QUANT_E5M2, QUANT_INT8, QUANT_NF4, QUANT_ROTATED } Qu
 
 typedef struct {
     QuantFormat format;
-    bool backward, accumulate;
+    bool backward, accumulate, in_fp8;
 } QuantizedParams;
 
 typedef struct {
@@ -368,6 +372,10 @@ static inline bool product_is_forward(const OpCall *call) {
 
 static inline bool *product_accumulates(OpKind kind, OpParams *params) {
     return kind == OP_GEMM ? &params->gemm.accumulate : &params->quantized.accumulate;
+}
+
+static inline bool product_is_in_fp8(const OpCall *call) {
+    return call->kind == OP_QUANTIZED_GEMM && call->params.quantized.in_fp8;
 }
 
 // A segment's part of y or dy, of down or d_down, and of A or dA.

@@ -22,7 +22,15 @@
 
 #include <math.h>
 
-enum { QUANT_GROUP = 64, QUANT_ROW_ALIGNMENT = 32, WIDEST_ROTATION = 256, LARGEST_INT8 = 127 };
+enum {
+    QUANT_GROUP = 64,
+    QUANT_ROW_ALIGNMENT = 32,
+    WIDEST_ROTATION = 256,
+    LARGEST_INT8 = 127,
+    LARGEST_E4M3 = 448
+};
+// Tensor cores read the rows of an fp8 product in place, so those are padded to whole cache lines.
+enum { FP8_ROW_ALIGNMENT = 128 };
 // The largest inner dimension of OP_INT8_GEMM, so that no sum overflows 32 bits.
 enum { MOST_INT8_DEPTH = 1 << 17 };
 // Stands in for a smaller maximum, whose reciprocal could overflow.
@@ -67,7 +75,15 @@ HOST_DEVICE int rotation_width(int64_t k) {
     return k % WIDEST_ROTATION == 0 ? WIDEST_ROTATION : QUANT_GROUP;
 }
 
-// The k of an OP_QUANTIZED_GEMM or an OP_INT8_GEMM.
+// The scale for a row of x in an fp8 product: the least power of two that brings its largest magnitude below
+// LARGEST_E4M3. It is NaN for a row that is not finite, and so is then that row's result.
+HOST_DEVICE float fp8_row_scale(float largest) {
+    int exponent;
+    frexpf(fmaxf(largest, LEAST_MAXIMUM) * (1.0F / LARGEST_E4M3), &exponent);
+    return largest < INFINITY ? ldexpf(1, exponent) : NAN;
+}
+
+// The k of a product with a quantized matrix.
 HOST_DEVICE int64_t quantized_inputs(const OpCall *call) {
     return call->params.quantized.backward ? call->out[0].cols : call->in[0].cols;
 }

@@ -1,5 +1,7 @@
 // OP_QUANTIZED_GEMM: a panel of the weights is dequantized, and then takes part in an ordinary product.
+// For fp8, a copy of x is rounded first. That gains no speed, but gives the errors that a GPU has.
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/fp8_rounding.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/quantized.h"
 
@@ -10,12 +12,32 @@ static int64_t panel_bytes(const OpCall *call, int64_t cols) {
     return round_up(cols * call->in[0].cols * dtype_bytes(call->in[0].type), 256);
 }
 
-int64_t quantized_product_workspace_bytes(int threads, const OpCall *call) {
+static int64_t panels_workspace_bytes(int threads, const OpCall *call) {
     int64_t cols = quantized_panel_cols(call, PANEL_BYTES);
     QuantizedPanel first = quantized_panel(call, 0, cols),
                    last = quantized_panel(call, 0, (call->out[0].cols - 1) % cols + 1);
     return panel_bytes(call, cols) + max_i64(product_workspace_bytes(threads, &first.gemm),
                                              product_workspace_bytes(threads, &last.gemm));
+}
+
+static int64_t rounded_bytes(const OpCall *call) {
+    return call->params.quantized.in_fp8 ? panel_bytes(call, call->in[0].rows) : 0;
+}
+
+// The call that the panels come from. Any rounded x is at the start of the workspace.
+static OpCall after_rounding(const OpCall *call) {
+    OpCall rest = *call;
+    if (call->params.quantized.in_fp8) {
+        rest.in[0].data = call->workspace;
+        rest.in[0].stride = call->in[0].cols;
+        rest.workspace = call->workspace ? (char *)call->workspace + rounded_bytes(call) : NULL;
+    }
+    return rest;
+}
+
+int64_t quantized_product_workspace_bytes(int threads, const OpCall *call) {
+    OpCall rest = after_rounding(call);
+    return rounded_bytes(call) + panels_workspace_bytes(threads, &rest);
 }
 
 typedef struct {
@@ -34,7 +56,7 @@ static void dequantize_rows(const void *context, int64_t task, int worker) {
     job->kernels->dequantize(&part, &values);
 }
 
-void quantized_product_run(const Cpu *cpu, const OpCall *call) {
+static void run_panels(const Cpu *cpu, const OpCall *call) {
     int64_t cols = quantized_panel_cols(call, PANEL_BYTES);
     for (int64_t first = 0; first < call->out[0].cols; first += cols) {
         PanelJob job = {cpu->kernels, quantized_panel(call, first, min_i64(cols, call->out[0].cols - first))};
@@ -44,4 +66,11 @@ void quantized_product_run(const Cpu *cpu, const OpCall *call) {
                      divide_up(gemm->in[1].rows, TASK_ROWS), dequantize_rows, &job);
         product_run(cpu, gemm);
     }
+}
+
+void quantized_product_run(const Cpu *cpu, const OpCall *call) {
+    OpCall rest = after_rounding(call);
+    if (call->params.quantized.in_fp8)
+        round_to_fp8(cpu, call, &rest.in[0]);
+    run_panels(cpu, &rest);
 }

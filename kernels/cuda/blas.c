@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/blas_lt.h"
+#include "kernels/cuda/blas_scales.h"
 #include "kernels/cuda/blas_timing.h"
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/inspect.h"
@@ -85,9 +86,17 @@ static void fall_back(Gpu *gpu, const Product *p, Choice *choice, const char *ca
     if (!gpu->self_checked)
         return;
     char *product = describe_product(p);
-    gpu_fall_back(gpu, cause,
-                  "cuBLASLt %s %s; this product and any like it take the portable path, which may be slower",
-                  cause, product);
+    if (product_is_fp8(p))
+        gpu_fall_back(gpu, cause, "cuBLASLt %s %s; this product and any like it run in 16 bits%s", cause,
+                      product,
+                      cublasLtGetVersion() < FIRST_VECTOR_SCALES_VERSION
+                          ? ". For fp8 products, build dit with CUDA 12.9 or later"
+                          : "");
+    else
+        gpu_fall_back(
+            gpu, cause,
+            "cuBLASLt %s %s; this product and any like it take the portable path, which may be slower", cause,
+            product);
     free(product);
 }
 
@@ -97,7 +106,7 @@ static Choice *choose(Gpu *gpu, const Product *p) {
     TableKey key = {{p->out.rows,
                      p->out.cols,
                      product_depth(p),
-                     p->a.type,
+                     product_is_fp8(p) ? -1 - p->fp8.b_is_e5m2 : (int)p->a.type,
                      p->out.type,
                      g->transpose_a,
                      g->transpose_b,
@@ -164,6 +173,9 @@ static bool multiply(Gpu *gpu, const Product *p, Choice *choice, Error *error) {
             return false;
         fall_back(gpu, p, choice, "refuses");
     }
+    if (product_is_fp8(p)) // in a trial, which then fails
+        return !choice->passed || fail(error, "cuBLASLt refuses an fp8 product that it took at the start; "
+                                              "update the CUDA toolkit, or leave out --matmul-precision");
     if (product_is_int8(p))
         return gpu_multiply_bytes(gpu, p->out, p->a, p->b, error);
     return (p->sums.rows ? multiply_in_strips : multiply_portably)(gpu, p, error);
@@ -171,6 +183,10 @@ static bool multiply(Gpu *gpu, const Product *p, Choice *choice, Error *error) {
 
 bool blas_multiply(Gpu *gpu, const Product *product, Error *error) {
     return multiply(gpu, product, choose(gpu, product), error);
+}
+
+bool blas_takes(Gpu *gpu, const Product *product) {
+    return choose(gpu, product)->engine == ENGINE_LT;
 }
 
 static bool trial(Gpu *gpu, const Product *p, Choice *choice, Error *error) {
@@ -190,7 +206,7 @@ static bool fail_wrong(const Product *p, Error *error) {
 
 bool blas_warm_up(Gpu *gpu, const Product *product, Error *error) {
     Choice *choice = choose(gpu, product);
-    if (choice->passed)
+    if (choice->passed || (product_is_fp8(product) && choice->engine != ENGINE_LT))
         return true;
     if (!trial(gpu, product, choice, error))
         return false;
@@ -199,7 +215,7 @@ bool blas_warm_up(Gpu *gpu, const Product *product, Error *error) {
         if (!trial(gpu, product, choice, error))
             return false;
     }
-    if (!choice->passed)
+    if (!choice->passed && !product_is_fp8(product))
         return fail_wrong(product, error);
     return choice->engine != ENGINE_LT || blas_report_times(gpu, product, error);
 }

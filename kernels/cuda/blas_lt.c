@@ -1,22 +1,51 @@
 #include "kernels/cuda/blas_lt.h"
 
 #include "base/memory.h"
+#include "kernels/cuda/blas_scales.h"
+
+// Tensor cores keep about 14 bits of an fp8 sum. Beyond this depth, cuBLASLt is asked to move it to fp32 now
+// and then.
+enum { MOST_FAST_DEPTH = 4096 };
 
 typedef struct {
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatrixLayoutOpaque_t a, b, out;
 } Descriptors;
 
-static cublasStatus_t describe_matrix(cublasLtMatrixLayout_t layout, const Matrix *m, int32_t count,
-                                      int64_t step) {
-    cublasStatus_t status = cublasLtMatrixLayoutInit(layout, type_of(m), (uint64_t)m->cols, (uint64_t)m->rows,
-                                                     leading_dimension(m));
+static cublasStatus_t describe_matrix(cublasLtMatrixLayout_t layout, const Matrix *m, cudaDataType_t type,
+                                      int32_t count, int64_t step) {
+    cublasStatus_t status =
+        cublasLtMatrixLayoutInit(layout, type, (uint64_t)m->cols, (uint64_t)m->rows, leading_dimension(m));
     if (count > 1) {
         THEN(status, cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
                                                       sizeof count));
         THEN(status, cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
                                                       &step, sizeof step));
     }
+    return status;
+}
+
+// cuBLASLt's A is the product's b. The heuristic needs the addresses too.
+static cublasStatus_t describe_scales(cublasLtMatmulDesc_t operation, const Product *p) {
+    const int32_t mode = SCALE_OUTER_VECTOR;
+    const int8_t fast = product_depth(p) <= MOST_FAST_DEPTH;
+    const struct {
+        int name;
+        const void *value;
+        size_t bytes;
+    } settings[] = {
+        {DESC_A_SCALE_MODE, &mode, sizeof mode},
+        {DESC_B_SCALE_MODE, &mode, sizeof mode},
+        {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, (const void *)&p->fp8.b_scales, sizeof(void *)},
+        {CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, (const void *)&p->fp8.a_scales, sizeof(void *)},
+        {CUBLASLT_MATMUL_DESC_FAST_ACCUM, &fast, sizeof fast},
+    };
+    cublasStatus_t status = cublasLtGetVersion() < FIRST_VECTOR_SCALES_VERSION ? CUBLAS_STATUS_NOT_SUPPORTED
+                                                                               : CUBLAS_STATUS_SUCCESS;
+    for (int i = 0; i < COUNT_OF(settings); i++)
+        THEN(status,
+             cublasLtMatmulDescSetAttribute(operation, (cublasLtMatmulDescAttributes_t)settings[i].name,
+                                            settings[i].value, settings[i].bytes));
     return status;
 }
 
@@ -36,9 +65,15 @@ static cublasStatus_t describe(Descriptors *d, const Product *p, const void *bia
         THEN(status, cublasLtMatmulDescSetAttribute(&d->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                                                     (const void *)&bias, sizeof bias));
     }
-    THEN(status, describe_matrix(&d->a, &p->a, (int32_t)p->count, p->a_step));
-    THEN(status, describe_matrix(&d->b, &p->b, (int32_t)p->count, p->b_step));
-    THEN(status, describe_matrix(&d->out, &p->out, (int32_t)p->count, p->out_step));
+    cudaDataType_t a_type = type_of(&p->a), b_type = a_type;
+    if (product_is_fp8(p)) {
+        a_type = CUDA_R_8F_E4M3;
+        b_type = p->fp8.b_is_e5m2 ? CUDA_R_8F_E5M2 : a_type;
+        THEN(status, describe_scales(&d->operation, p));
+    }
+    THEN(status, describe_matrix(&d->a, &p->a, a_type, (int32_t)p->count, p->a_step));
+    THEN(status, describe_matrix(&d->b, &p->b, b_type, (int32_t)p->count, p->b_step));
+    THEN(status, describe_matrix(&d->out, &p->out, type_of(&p->out), (int32_t)p->count, p->out_step));
     return status;
 }
 

@@ -3,6 +3,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/conv.h"
+#include "kernels/cuda/fp8.h"
 #include "kernels/cuda/inspect.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/quantized.h"
@@ -55,7 +56,9 @@ static GpuOp *const kernel_ops[OP_COUNT] = {
 };
 
 static bool run_or_warm_up(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
-    GpuLibraryOp *op = cuda_lowers(call) ? gpu_lowered : library_ops[call->kind];
+    GpuLibraryOp *op = cuda_lowers(call)                    ? gpu_lowered
+                       : fp8_suits(&gpu->device.info, call) ? gpu_fp8_gemm
+                                                            : library_ops[call->kind];
     return op ? op(gpu, call, warming, error) : warming || kernel_ops[call->kind](gpu, call, error);
 }
 

@@ -36,10 +36,26 @@ static __global__ void noise_kernel(Matrix m, int64_t count, int64_t step, uint6
     store(columns(m, row / m.rows * step, m.cols), row % m.rows, col, noise);
 }
 
-static __global__ void byte_noise_kernel(Matrix m, uint64_t seed) {
+// fp8 noise is 1 or 1.5 in e4m3, and 0.5 or 1 in e5m2, with either sign. Tensor cores keep fewer bits of an
+// fp8 sum than fp32 has, but enough for these.
+enum {
+    FP8_NOISE_BASE = 0x38,
+    FP8_NOISE_SIZE = 0x04,
+    FP8_NOISE_SIGN = 0x80,
+    FP8_NOISE_BITS = FP8_NOISE_SIZE | FP8_NOISE_SIGN
+};
+
+DEVICE double fp8_noise(const Matrix &m, int64_t index, bool is_e5m2) {
+    uint8_t code = ((const uint8_t *)m.data)[index];
+    return (code & FP8_NOISE_SIGN ? -1 : 1) * ((is_e5m2 ? 0.5 : 1) + (code & FP8_NOISE_SIZE ? 0.5 : 0));
+}
+
+static __global__ void byte_noise_kernel(Matrix m, uint64_t seed, bool fp8) {
     int64_t row, col;
+    uint64_t noise = random_subkey(seed, (uint64_t)thread_number()), each_byte = 0x0101010101010101;
     if (find_pack(m.rows, m.cols, &row, &col))
-        *(uint64_t *)((char *)m.data + row * m.stride + col) = random_subkey(seed, (uint64_t)thread_number());
+        *(uint64_t *)((char *)m.data + row * m.stride + col) =
+            fp8 ? (noise & FP8_NOISE_BITS * each_byte) | FP8_NOISE_BASE * each_byte : noise;
 }
 
 // Also of the operands and the sums of an int8 product.
@@ -51,7 +67,7 @@ DEVICE double element(const Matrix &m, int64_t index) {
 
 static bool fill(Gpu *gpu, Matrix m, int64_t count, int64_t step, uint64_t seed, Error *error) {
     if (m.type == DTYPE_U8)
-        return launch_packs(gpu, m, error, byte_noise_kernel, m, seed);
+        return launch_packs(gpu, m, error, byte_noise_kernel, m, seed, false);
     return launch_threads(gpu, count * m.rows * divide_up(m.cols, PACK), error, noise_kernel, m, count, step,
                           seed);
 }
@@ -90,8 +106,12 @@ static __global__ void predict_product_kernel(Findings *findings, Product p, int
     for (int64_t k = threadIdx.x; k < depth; k += blockDim.x) {
         int64_t in_a = p.params.transpose_a ? k * p.a.stride + row : row * p.a.stride + k;
         int64_t in_b = p.params.transpose_b ? col * p.b.stride + k : k * p.b.stride + col;
-        add_term(&terms, (double)p.params.alpha * element(p.a, matrix * p.a_step + in_a) *
-                             element(p.b, matrix * p.b_step + in_b));
+        if (p.fp8.a_scales)
+            add_term(&terms, fp8_noise(p.a, in_a, false) * p.fp8.a_scales[row] *
+                                 fp8_noise(p.b, in_b, p.fp8.b_is_e5m2) * p.fp8.b_scales[col]);
+        else
+            add_term(&terms, (double)p.params.alpha * element(p.a, matrix * p.a_step + in_a) *
+                                 element(p.b, matrix * p.b_step + in_b));
     }
     int64_t offset = matrix * p.out_step + row * p.out.stride + col;
     double bias = p.bias.rows ? load_one(p.bias, 0, col) : 0;
@@ -99,9 +119,18 @@ static __global__ void predict_product_kernel(Findings *findings, Product p, int
     record(findings, offset, terms, bias + before, fabs(bias) + fabs(before), p.a.type, p.out.type);
 }
 
+static bool fill_factor(Gpu *gpu, const Matrix &m, int64_t count, int64_t step, float *fp8_scales,
+                        uint64_t seed, Error *error) {
+    if (!fp8_scales)
+        return fill(gpu, m, count, step, seed, error);
+    return launch_packs(gpu, m, error, byte_noise_kernel, m, seed, true) &&
+           fill(gpu, {fp8_scales, DTYPE_F32, 1, m.rows, m.rows}, 1, 0, ~seed, error);
+}
+
 bool inspect_prepare_product(Gpu *gpu, const Product *p, Error *error) {
     int64_t depth = product_depth(p);
-    return fill(gpu, p->a, p->count, p->a_step, 1, error) && fill(gpu, p->b, p->count, p->b_step, 2, error) &&
+    return fill_factor(gpu, p->a, p->count, p->a_step, p->fp8.a_scales, 1, error) &&
+           fill_factor(gpu, p->b, p->count, p->b_step, p->fp8.b_scales, 2, error) &&
            fill(gpu, p->bias, 1, 0, 3, error) && fill(gpu, p->out, p->count, p->out_step, 4, error) &&
            launch(gpu, SAMPLES, row_threads(depth), error, predict_product_kernel, gpu->findings, *p, depth);
 }

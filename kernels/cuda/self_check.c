@@ -219,25 +219,46 @@ static OpCall optimizer_case(Arenas *a, OpKind kind) {
     }
 }
 
+static Matrix quantized_weights(Arenas *a, QuantFormat format, int64_t n, int64_t k) {
+    Matrix weights = add_matrix(a, DTYPE_U8, n, quant_row_bytes(format, k), 0, 0);
+    for (int64_t r = 0; r < n; r++) {
+        for (int64_t i = 0; i < weights.cols; i++) // without the bit that could make a NaN
+            quant_row(&weights, r)[i] = (uint8_t)((r * weights.cols + i) * 2654435761 >> 16) & 0xbf;
+        for (int64_t i = 0; i < (format == QUANT_NF4 ? quant_groups(k) : 1); i++)
+            quant_scales(&weights, format, k, r)[i] = (float)(r + n + i) / 1024;
+    }
+    return weights;
+}
+
 // Each variant has another format. Half run forward, and half backward.
 static OpCall quantized_case(Arenas *a, OpKind kind) {
     bool is_wide = a->variant.width > WIDEST_ROTATION, is_fp32 = a->variant.type == DTYPE_F32;
     QuantFormat plain = is_fp32 ? (is_wide ? QUANT_INT8 : QUANT_E5M2) : (is_wide ? QUANT_E4M3 : QUANT_NF4);
     QuantizedParams p = {kind == OP_INT8_GEMM ? QUANT_ROTATED : plain, is_wide == is_fp32,
-                         is_wide == is_fp32};
+                         .accumulate = is_wide == is_fp32};
     int64_t n = kind == OP_INT8_GEMM ? QUANT_GROUP : 16, k = is_wide ? WIDEST_ROTATION : QUANT_GROUP;
-    Matrix weights = add_matrix(a, DTYPE_U8, n, quant_row_bytes(p.format, k), 0, 0);
-    for (int64_t r = 0; r < n; r++) {
-        for (int64_t i = 0; i < weights.cols; i++) // without the bit that could make a NaN
-            quant_row(&weights, r)[i] = (uint8_t)((r * weights.cols + i) * 2654435761 >> 16) & 0xbf;
-        for (int64_t i = 0; i < (p.format == QUANT_NF4 ? quant_groups(k) : 1); i++)
-            quant_scales(&weights, p.format, k, r)[i] = (float)(r + n + i) / 1024;
-    }
+    Matrix weights = quantized_weights(a, p.format, n, k);
     return (OpCall){.params.quantized = p,
                     .in = {strided(a, ROWS, p.backward ? n : k), weights,
                            p.backward ? (Matrix){0} : dense(a, 1, n),
                            kind == OP_INT8_GEMM ? positive(a, 1, k) : (Matrix){0}},
                     .out = {strided(a, ROWS, p.backward ? k : n)}};
+}
+
+// Forward, a row takes two warps; backward, the weights take four tiles. e4m3 holds x and its scaled values
+// exactly.
+static OpCall fp8_case(Arenas *a, bool backward) {
+    int64_t n = backward ? 144 : 16, k = backward ? 144 : 1552;
+    Matrix x = strided(a, ROWS, backward ? n : k), weights = quantized_weights(a, QUANT_E4M3, n, k);
+    for (int64_t r = 0; r < ROWS; r++)
+        for (int64_t c = 0; c < x.cols; c++)
+            matrix_set(&x, r, c, ldexp(round(16 * matrix_get(&x, r, c)), -4 - (int)(r % 2)));
+    for (int64_t r = 0; r < n; r++)
+        *quant_scales(&weights, QUANT_E4M3, k, r) = ldexpf(1, -(int)(r % 3));
+    return (OpCall){OP_QUANTIZED_GEMM,
+                    {.quantized = {QUANT_E4M3, backward, backward, .in_fp8 = true}},
+                    .in = {x, weights, backward ? (Matrix){0} : dense(a, 1, n)},
+                    .out = {strided(a, ROWS, backward ? k : n)}};
 }
 
 static OpCall case_of(Arenas *a, OpKind kind) {
@@ -385,10 +406,8 @@ static void erase_margin(const Arenas *a, Matrix m, int64_t margin) {
     }
 }
 
-static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
-    a->used_bytes = 0;
-    OpCall call = case_of(a, kind);
-    call.kind = kind;
+static bool check_call(Gpu *gpu, Arenas *a, OpCall call, Error *error) {
+    OpKind kind = call.kind;
     if (!run_on_gpu(gpu, a, call, error))
         return false;
     reference_run(&call);
@@ -402,6 +421,19 @@ static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
                     "its result, or use --device cpu",
                     op_name(kind), dtype_name(a->variant.type), gpu->device.info.name);
     return true;
+}
+
+static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
+    a->used_bytes = 0;
+    OpCall call = case_of(a, kind);
+    call.kind = kind;
+    return check_call(gpu, a, call, error);
+}
+
+static bool check_fp8(Gpu *gpu, Arenas *a, bool backward, Error *error) {
+    a->used_bytes = 0;
+    a->variant = (Variant){DTYPE_BF16, .row_gap = 8};
+    return !device_multiplies_fp8(&gpu->device.info) || check_call(gpu, a, fp8_case(a, backward), error);
 }
 
 static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
@@ -423,7 +455,8 @@ bool self_check(Gpu *gpu, Error *error) {
     Arenas arenas = {
         .expected = NEW(char, ARENA_BYTES), .found = NEW(char, ARENA_BYTES), .on_device = on_device};
     // Kernels first, since the trial of a product would blame their faults on cuBLAS.
-    bool ok = check_ops(gpu, &arenas, false, error) && check_ops(gpu, &arenas, true, error);
+    bool ok = check_ops(gpu, &arenas, false, error) && check_ops(gpu, &arenas, true, error) &&
+              check_fp8(gpu, &arenas, false, error) && check_fp8(gpu, &arenas, true, error);
     cudaFree(on_device); // waits for any copy that a failure left behind
     free(arenas.expected);
     free(arenas.found);

@@ -1,6 +1,7 @@
 #include "kernels/cuda/work.h"
 
 #include "base/memory.h"
+#include "kernels/cuda/fp8_layout.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
 
@@ -66,7 +67,7 @@ OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
     case OP_GEMM:
         return gemm_work(call);
     case OP_QUANTIZED_GEMM:
-        return widened_work(call);
+        return fp8_suits(info, call) ? fp8_work(call) : widened_work(call);
     case OP_INT8_GEMM:
         return int8_work(call);
     case OP_ATTENTION:

@@ -1,6 +1,7 @@
 #include "kernels/cuda/workspace.h"
 
 #include "base/memory.h"
+#include "kernels/cuda/fp8_layout.h"
 #include "kernels/lowering.h"
 #include "kernels/quantized.h"
 
@@ -227,7 +228,7 @@ bool folds_term(const OpCall *call) {
 }
 
 bool cuda_lowers(const OpCall *call) {
-    return op_can_lower(call) && !folds_term(call);
+    return op_can_lower(call) && (!folds_term(call) || product_is_in_fp8(call));
 }
 
 int64_t lowered_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
@@ -245,7 +246,7 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
     case OP_GEMM:
         return gemm_sums_rows(call) * call->out[0].cols * 4;
     case OP_QUANTIZED_GEMM:
-        return quantized_layout(call).bytes;
+        return fp8_suits(info, call) ? fp8_layout(call).bytes : quantized_layout(call).bytes;
     case OP_INT8_GEMM:
         return int8_layout(call).bytes;
     case OP_ATTENTION:
@@ -330,7 +331,7 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
     case OP_GEMM:
         return 1 + op_has_term(call);
     case OP_QUANTIZED_GEMM:
-        return panel_launches(call);
+        return fp8_suits(info, call) ? fp8_launches(call) : panel_launches(call);
     case OP_INT8_GEMM:
         return int8_launches(call);
     case OP_CONV:

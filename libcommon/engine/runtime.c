@@ -126,7 +126,7 @@ Parameters *runtime_parameters(const Runtime *r) {
 
 void runtime_set_quantization(Runtime *r, const char *component, BasePrecision precision,
                               const TensorFiles *files) {
-    r->store->quantization = (Quantization){component, precision, files};
+    r->store->quantization = (Quantization){component, base_precision_on(precision, &r->info), files};
 }
 
 Graph *runtime_graph(Runtime *r, const char *component) {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# What rounded bases and int8 products do to the demo's gradient and to its training. It prints the figures of
+# What rounded bases and 8-bit products do to the demo's gradient and to its training. It prints the figures of
 # docs/reference/precision.md.
 
 load ../tools/helpers
@@ -41,6 +41,7 @@ errors_are() {
     errors_are '.cosine >= 0.98' "${step[@]}" --base-model-precision fp8
     errors_are '.cosine >= 0.99' "${step[@]}" --base-model-precision int8
     errors_are '.cosine >= 0.85' "${step[@]}" --base-model-precision nf4
+    errors_are '.cosine >= 0.97' "${step[@]}" --matmul-precision fp8
     # Over seeds and processors, the joined cosine stays above 0.998 and the worst tensor's falls to 0.975.
     # Sums that saturate give a joined cosine of 0.995.
     for level in auto avx2; do
@@ -48,13 +49,14 @@ errors_are() {
     done
 }
 
-@test "int8 products keep the gradient's direction where outlier channels ruin a plain int8 base" {
+@test "8-bit products keep the gradient's direction where outlier channels ruin a plain int8 base" {
     train --mixed-precision no --dump-step exact
     errors_are '.prediction_error < 1e-4' --mixed-precision no --model outliers
     train --model outliers --max-train-steps 20 --learning-rate 1e-4 --output-dir early-outliers
     step=(--model outliers --init-lora "early-outliers/$RESULT")
     train "${step[@]}" --dump-step exact
     errors_are '.cosine >= 0.98' "${step[@]}" --base-model-precision fp8
+    errors_are '.cosine >= 0.97' "${step[@]}" --matmul-precision fp8
     errors_are '.cosine < 0.99' "${step[@]}" --base-model-precision int8
     errors_are '.cosine < 0.99' "${step[@]}" --base-model-precision nf4
     for level in auto avx2; do
@@ -62,13 +64,14 @@ errors_are() {
     done
 }
 
-@test "with int8 products, the demo reaches 95% of bf16's fall in loss" {
-    for products in auto int8; do
+@test "with int8 or fp8 products, the demo reaches 95% of bf16's fall in loss" {
+    for products in auto int8 fp8; do
         train --max-train-steps 300 --checkpointing-steps 300 --lr-scheduler cosine --lr-warmup-steps 10 \
             --matmul-precision $products --output-dir $products
         jq -s 'map(.loss) | {first: (.[:20] | add / 20), last: (.[-20:] | add / 20)}' $products/metrics.jsonl
     done | jq -sc . >losses
-    echo "# bf16, int8: $(<losses)" >&3
+    echo "# bf16, int8, fp8: $(<losses)" >&3
     # Both from bf16's start, so that a worse start counts for nothing.
-    jq -e '.[0].first - .[1].last >= 0.95 * (.[0].first - .[0].last) and .[0].last < .[0].first / 2' losses
+    jq -e '.[0] as $bf16 | length == 3 and $bf16.last < $bf16.first / 2
+        and all($bf16.first - .last >= 0.95 * ($bf16.first - $bf16.last))' losses
 }

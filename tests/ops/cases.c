@@ -25,6 +25,9 @@ enum {
     MARGIN = 1 << 13,
 };
 
+// Tensor cores keep about 14 bits of an fp8 sum, and truncate.
+#define FP8_SUM_TOLERANCE 1e-2
+
 static Operand normal(int64_t rows, int64_t cols, TypeRule type, double deviation) {
     return (Operand){.rows = rows, .cols = cols, .type = type, .fill = FILL_NORMAL, .deviation = deviation};
 }
@@ -114,7 +117,7 @@ static void add_gemms(CaseList *list) {
 // x [m, k] times W^T; or with TRANSPOSE_B, x [m, n] times W [n, k].
 static Case quantized_case(QuantFormat format, const int *shape, TypeRule out_type) {
     int m = shape[0], n = shape[1], k = shape[2], flags = shape[3];
-    QuantizedParams p = {format, flags & TRANSPOSE_B, flags & ACCUMULATE};
+    QuantizedParams p = {format, flags & TRANSPOSE_B, .accumulate = flags & ACCUMULATE};
     Case c = {.kind = format == QUANT_ROTATED ? OP_INT8_GEMM : OP_QUANTIZED_GEMM, .params.quantized = p};
     c.in[0] = normal(m, p.backward ? n : k, TYPE_A, 1);
     c.in[1] = filled(n, quant_row_bytes(format, k), TYPE_U8, FILL_QUANTIZED);
@@ -140,6 +143,34 @@ static void add_quantized_gemms(CaseList *list) {
         for (int format = table[i][3] & LARGE ? QUANT_INT8 : 0; format < COUNT_OF(names); format++)
             add(list, quantized_case((QuantFormat)format, table[i], i % 2 ? TYPE_F32 : TYPE_A), table[i][3],
                 "%s,n%d", names[format], table[i][1]);
+}
+
+static void add_fp8_gemms(CaseList *list) {
+    static const int table[][4] = {
+        // m, n, k, flags
+        {3, 19, 165, BIAS}, // which a GPU widens
+        {8, 48, 128, BIAS | FAR},
+        {5, 32, 80, BIAS | ACCUMULATE},
+        {7, 144, 48, TRANSPOSE_B | ACCUMULATE | FAR},
+        {1, 4112, 16, LARGE},         // more scales than threads
+        {3, 16, 21504, BIAS | LARGE}, // many warps to a row
+        {131, 1552, 272, TRANSPOSE_B | LARGE},
+    };
+    for (int i = 0; i < COUNT_OF(table); i++) {
+        int flags = table[i][3];
+        Case c =
+            quantized_case(i == 2 ? QUANT_E5M2 : QUANT_E4M3, table[i], i == 2 || i == 4 ? TYPE_F32 : TYPE_A);
+        c.params.quantized.in_fp8 = true;
+        c.tolerance = 0.15;
+        if (!(flags & LARGE))
+            add(list, c, flags, "fp8,n%d,rounded", table[i][1]);
+        c.in[0].fill = FILL_FULL_SCALE;
+        c.tolerance = FP8_SUM_TOLERANCE;
+        add(list, c, flags, "fp8,n%d,exact", table[i][1]);
+        c.overflows = true;
+        if (i == 3 || i == 5)
+            add(list, c, flags & ~FAR, "fp8,n%d,not finite", table[i][1]);
+    }
 }
 
 static void add_int8_gemms(CaseList *list) {
@@ -293,6 +324,12 @@ static void add_terms(CaseList *list) {
         c.in[1] = normal(s.n, s.k, TYPE_A, 1 / sqrt((double)c.in[0].cols));
         if (s.n + s.k < 1000)
             add_term(list, c, s, "dense");
+        c = quantized_case(QUANT_E4M3, shape, out_type);
+        c.params.quantized.in_fp8 = true;
+        c.in[0].fill = FILL_FULL_SCALE;
+        c.tolerance = FP8_SUM_TOLERANCE;
+        if (s.n % 16 == 0 && s.k % 16 == 0)
+            add_term(list, c, s, "fp8");
         c = quantized_case(QUANT_ROTATED, shape, out_type);
         c.in[0].fill = FILL_FULL_SCALE;
         if (s.n % QUANT_GROUP == 0 && s.k % QUANT_GROUP == 0)
@@ -814,6 +851,7 @@ CaseList cases_list(void) {
     CaseList list = {0};
     add_gemms(&list);
     add_quantized_gemms(&list);
+    add_fp8_gemms(&list);
     add_int8_gemms(&list);
     add_lora_ops(&list);
     add_terms(&list);

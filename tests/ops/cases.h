@@ -17,7 +17,7 @@ typedef enum {
     FILL_ANGLES,     // cos, sin, cos, sin, ...
     FILL_INDICES,    // rows of the first input, its last row among them
     FILL_QUANTIZED,  // 0 to 255
-    FILL_FULL_SCALE, // an x that OP_INT8_GEMM scales and rotates into -1, 0 and 1, from normal values
+    FILL_FULL_SCALE, // an x that loses nothing when its int8 or fp8 product rounds it, from normal values
     FILL_GIVEN,      // `values`
     FILL_FORWARD,    // what attention gives for the first three inputs
 } Fill;
@@ -41,6 +41,7 @@ typedef struct {
     bool far;         // also runs with its last rows more than 2^31 elements from its first
     bool large;       // runs in fewer layouts
     bool rough;       // too steep for finite differences
+    bool overflows;   // a quantized product whose x has an infinity in row 1, and a NaN in row 2
     bool coarse;      // rounds stochastically or to codes, and must nearly always round as the reference does
     int roundings;    // of values near 1 to the inputs' type, beyond the output's own
     double tolerance; // replaces the usual allowance for fp32 arithmetic

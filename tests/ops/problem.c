@@ -161,6 +161,8 @@ bool problem_check_output(const Problem *problem, DeviceKind device, int index, 
             if (got != 0 && is_masked_key(problem, index, r))
                 return fail(error, "output %d is %.9g in row %lld, whose key is masked", index, got,
                             (long long)r);
+            if (problem->source->overflows && !isfinite(wanted) && !isfinite(got))
+                continue;
             // Loss scaling relies on an overflow giving infinity, and not the largest value.
             if (actual->type == DTYPE_F16 && fabs(wanted) >= 65520) {
                 if (got == copysign(INFINITY, wanted))

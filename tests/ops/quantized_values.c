@@ -41,6 +41,13 @@ static void fill_full_scale(const OpCall *call) {
     free(row);
 }
 
+// Values of four bits, in rows of several sizes. The scales are powers of two too.
+static void fill_with_e4m3(const Matrix *x) {
+    for (int64_t r = 0; r < x->rows; r++)
+        for (int64_t d = 0; d < x->cols; d++)
+            matrix_set(x, r, d, fmax(-16, fmin(16, round(4 * matrix_get(x, r, d)))) * varied(0.25, r));
+}
+
 void quantized_values_settle(const Case *c, const OpCall *call) {
     QuantizedParams p = call->params.quantized;
     const Matrix *codes = &call->in[1];
@@ -52,10 +59,17 @@ void quantized_values_settle(const Case *c, const OpCall *call) {
             *code = valid_code(p.format, *code);
         for (int64_t group = 0; group < (p.format == QUANT_NF4 ? quant_groups(k) : 1); group++)
             quant_scales(codes, p.format, k, r)[group] =
-                (float)(is_rotated ? varied(p.backward ? 1 : size, r) : 1.3 * varied(size, r + group));
+                (float)(is_rotated ? varied(p.backward ? 1 : size, r)
+                                   : (p.in_fp8 ? 1 : 1.3) * varied(size, r + group));
     }
     for (int64_t col = 0; is_rotated && col < k; col++)
         matrix_set(&call->in[3], 0, col, varied(p.backward ? size : 1, col));
-    if (c->in[0].fill == FILL_FULL_SCALE)
+    if (c->in[0].fill == FILL_FULL_SCALE && p.in_fp8)
+        fill_with_e4m3(&call->in[0]);
+    else if (c->in[0].fill == FILL_FULL_SCALE)
         fill_full_scale(call);
+    if (c->overflows) {
+        matrix_set(&call->in[0], 1, call->in[0].cols - 1, -INFINITY);
+        matrix_set(&call->in[0], 2, 0, NAN);
+    }
 }

@@ -36,8 +36,8 @@ static void write_line(const DeviceInfo *info, const OpCall *call, const SimCoun
     const Matrix *a = &call->in[0], *out = &call->out[0];
     bool on_tensor_cores = sim_counts.tensor_core_calls > before->tensor_core_calls &&
                            sim_counts.plain_products == before->plain_products;
-    fprintf(file, "{\"op\": \"%s\", \"rows\": %ld, \"cols\": %ld, ", op_name(call->kind), out->rows,
-            out->cols);
+    fprintf(file, "{\"op\": \"%s\", \"rows\": %ld, \"cols\": %ld, ",
+            product_is_in_fp8(call) ? "fp8_gemm" : op_name(call->kind), out->rows, out->cols);
     if (call->kind == OP_GEMM)
         fprintf(file, "\"depth\": %ld, ", call->params.gemm.transpose_a ? a->rows : a->cols);
     fprintf(file, "\"flops\": %.0f, \"bytes\": %ld, \"scalar_bytes\": %ld, \"tensor_cores\": %s, ",

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Rounded bases and int8 products on the simulated GPU. tests/parity has the bases' values.
+# Rounded bases and 8-bit products on the simulated GPU. tests/parity has the bases' values.
 
 load helpers
 
@@ -21,7 +21,7 @@ setup() {
 }
 
 @test "codes that stream from the host give the resident run's bits, whichever stream runs ahead" {
-    for base in --base-model-precision=nf4 --matmul-precision=int8; do
+    for base in --base-model-precision=nf4 --matmul-precision={int8,fp8}; do
         train $base --use-dora --dump-step resident
         least=$({ train $base --use-dora --plan --json --memory-budget 1M || true; } | jq .device_bytes)
         train $base --use-dora --plan --json --memory-budget "$least" | jq -e '.streamed_bytes > 0'
@@ -41,6 +41,29 @@ setup() {
             ops.jsonl
         "$TEST_BIN/step-error" exact rounded | jq -e '.cosine >= 0.99 and .gradient_error > 0'
     done
+}
+
+@test "fp8 products take cuBLASLt on Hopper, and give the 16-bit gradient's direction" {
+    train --dump-step exact
+    DIT_SIM_OPS=ops.jsonl DIT_SIM_REPORT=$COUNTS DIT_CUDA_FALLBACKS=fallbacks train --matmul-precision fp8 --dump-step rounded
+    [ ! -s fallbacks ]
+    holds "$(counted refusals) == 0"
+    jq -se 'map(select(.op == "fp8_gemm")) | length > 10 and all(.tensor_cores and .launches == .planned_launches)' \
+        ops.jsonl
+    "$TEST_BIN/step-error" exact rounded | jq -e '.cosine >= 0.97'
+    train --base-model-precision fp8 --dump-step widened
+    "$TEST_BIN/step-error" widened rounded | jq -e '.gradient_error > 0.01'
+}
+
+@test "where cuBLASLt lacks fp8 products or gets them wrong, the weights are widened" {
+    while read -r fault message; do
+        DIT_SIM_FAULT=$fault run -0 "$SIM_BIN/test-ops" --device cuda --quick --no-far fp8,n144
+        contains "$output" "product in fp8; this product and any like it run in 16 bits"
+        contains "$output" "$message"
+    done <<END
+old-toolkit build dit with CUDA 12.9 or later
+wrong-cublaslt gives wrong values
+END
 }
 
 @test "the VAE's group norms make the launches that the plan counts" {

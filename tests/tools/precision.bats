@@ -1,11 +1,11 @@
 #!/usr/bin/env bats
-# --base-model-precision and --matmul-precision. tests/parity has the values, and tests/demo what int8 learns.
+# --base-model-precision and --matmul-precision. tests/parity has the values, and tests/demo what 8-bit products learn.
 # shellcheck disable=SC2154 # bats sets stderr
 
 load helpers
 load training
 
-BASES=(--base-model-precision={fp8,int8,nf4} --matmul-precision=int8)
+BASES=(--base-model-precision={fp8,int8,nf4} --matmul-precision={int8,fp8})
 
 plan() {
     dit-train --plan --json --cache none --model flux1-dev --resolution 1024 --gpu rtx-4090 "$@"
@@ -14,7 +14,7 @@ plan() {
 @test "each base resumes exactly, streams from a temporary file with no bit changed, and is a run of its own" {
     flags=(--train-batch-size 2 --learning-rate 1e-3 --rank 3)
     train "${flags[@]}" --max-train-steps 2 --output-dir whole
-    for base in "${BASES[@]}" "--matmul-precision=int8 --use-dora" "--base-model-precision=nf4 --use-dora"; do
+    for base in "${BASES[@]}" --matmul-precision={int8,fp8}" --use-dora" "--base-model-precision=nf4 --use-dora"; do
         read -ra own <<<"$base"
         name=${base//[ =]/}
         train "${flags[@]}" "${own[@]}" --max-train-steps 2 --output-dir "whole$name"
@@ -24,7 +24,7 @@ plan() {
         contains "$output" "stream from a temporary file"
         cmp {whole,parts}"$name/checkpoint-2/state.safetensors"
     done
-    [ "$(for run in whole*; do jq -s '.[0].loss' "$run/metrics.jsonl"; done | sort -u | wc -l)" -ge 5 ]
+    [ "$(for run in whole*; do jq -s '.[0].loss' "$run/metrics.jsonl"; done | sort -u | wc -l)" -ge 6 ]
 }
 
 @test "a run goes on with another base only when told to" {
@@ -35,13 +35,14 @@ plan() {
     train --config output/config.json --max-train-steps 3
 }
 
-@test "rounding is refused for trained weights, and int8 products with another base" {
+@test "rounding is refused for trained weights, and 8-bit products with another base" {
     for base in "${BASES[@]}"; do
         refuses 2 "${base%=*} needs frozen weights" train --model-type full "$base"
     done
     for base in fp8 nf4; do
         refuses 2 "multiplies with int8 weights" train --matmul-precision int8 --base-model-precision $base
     done
+    refuses 2 "multiplies with fp8 weights" train --matmul-precision fp8 --base-model-precision int8
     [ ! -e output ]
     train --matmul-precision int8 --base-model-precision int8 --plan
 }
@@ -58,17 +59,32 @@ ${BASES[0]} fp8 bf16 1
 ${BASES[1]} int8 bf16 1
 ${BASES[2]} nf4 bf16 1.4375
 ${BASES[3]} int8 int8 1
+${BASES[4]} fp8 fp8 0.98
 END
     plan --base-model-precision nf4 | jq -e '.streamed_bytes == 0 and .recomputed_flops == 0'
     # What streams is converted once, and waits on the host.
     plan --base-model-precision nf4 --memory-budget 6G | jq -e '.streamed_bytes < 1e10 and .host_bytes > 3e9'
 }
 
+@test "fp8 products are planned as faster on Hopper, and any other card is told what to use" {
+    run -0 --separate-stderr plan --gpu h100 --matmul-precision fp8
+    [[ $stderr != *warning* ]]
+    jq -e ".step_seconds < 0.9 * $(plan --gpu h100 | jq .step_seconds)" <<<"$output"
+    while read -r card advice; do
+        run -0 --separate-stderr plan --gpu "$card" --matmul-precision fp8
+        jq -e '.base_precision == "fp8" and .matmul_precision == "bf16"' <<<"$output"
+        [ "$(grep -c "needs a Hopper card.*$advice" <<<"$stderr")" = 1 ]
+    done <<END
+rtx-4090 use --matmul-precision int8
+b200 leave the flag out
+END
+}
+
 @test "converting stays within --memory-budget" {
     ! is_sanitized || skip "the sanitizers have memory of their own"
     mkdir -p wide/transformer
     jq '.num_attention_heads = 6' "$MODEL/transformer/config.json" >wide/transformer/config.json
-    for base in "${BASES[@]:2}"; do
+    for base in "${BASES[@]:2:2}"; do
         common=(--model wide --resolution 64 --max-sequence-length 8 --max-train-steps 1 --json --threads 2 "$base")
         # A plan that does not fit reports the least that would. The process's own size varies a little.
         budget=$({ train "${common[@]}" --plan --memory-budget 1M || true; } | jq '.device_bytes + 2e6')
@@ -84,7 +100,9 @@ END
     [ "$(train "${file[@]}" --plan --stream-weights all | jq .disk_bytes)" = "$(train "${file[@]}" --plan | jq .disk_bytes)" ]
     train "${file[@]}" --plan --base-model-precision nf4 | jq -e '.base_precision == "nf4"'
     train "${file[@]}" --plan --model-type full | jq -e '.base_precision == "bf16"'
-    train "${file[@]}" --benchmark --max-train-steps 1 | jq -e '.loss > 0'
+    widened=$(train "${file[@]}" --benchmark --max-train-steps 1 | jq -e '.loss | select(. > 0)')
+    train "${file[@]}" --benchmark --max-train-steps 1 --matmul-precision fp8 --stream-weights all |
+        jq -e ".loss != $widened and (.loss / $widened - 1 | fabs) < 0.02"
 }
 
 draw() {
@@ -97,7 +115,7 @@ draw() {
         draw "${lora[@]}" "$base"
         [ -z "$(draw "${lora[@]}" "$base")" ]
     done >pictures
-    [ "$(xargs sha256sum <pictures | cut -c-64 | sort -u | wc -l)" = 5 ]
+    [ "$(xargs sha256sum <pictures | cut -c-64 | sort -u | wc -l)" = 6 ]
     refuses 2 "multiplies with int8 weights" draw "${lora[@]}" --base-model-precision nf4 --matmul-precision int8
     dit-validate --plan --json --cache none --model flux1-dev --resolution 1024 --gpu rtx-4090 --memory-budget 8G \
         --base-model-precision nf4 | jq -e '.base_precision == "nf4" and .streamed_bytes == 0'

@@ -1,4 +1,4 @@
-// Weights in 8 and 4 bits: how they are rounded and read, and what int8 products make of outliers.
+// Weights in 8 and 4 bits: how they are rounded and read, and what 8-bit products make of their input.
 #include "base/memory.h"
 #include "base/random.h"
 #include "engine/weights/weights.h"
@@ -216,9 +216,54 @@ static void e5m2_gets_its_nearest_code(void **state) {
     free(codes.data);
 }
 
-static Matrix int8_product(Matrix x, Matrix w, bool backward) {
+static void run_on_cpu(OpCall call) {
     Error error;
     Device *device;
+    assert_ok(device_open("cpu", 1, &device, &error));
+    call.workspace_bytes = op_workspace_bytes(&device->info, &call);
+    assert_ok(device->api->allocate(device, call.workspace_bytes, &call.workspace, &error) &&
+              device->ops[call.kind](device, &call, &error));
+    device->api->release(device, call.workspace);
+    device_close(device);
+}
+
+static double nearest_e4m3(double value) {
+    double nearest = 0;
+    for (int code = 0; code < 256; code++)
+        if (fabs(fp8_values(FP8_E4M3)[code] - value) < fabs(nearest - value))
+            nearest = fp8_values(FP8_E4M3)[code];
+    return nearest;
+}
+
+// W is diagonal, so the result shows each rounded value. The row spans e4m3's subnormals too.
+static void fp8_products_round_x_to_its_nearest_code(void **state) {
+    (void)state;
+    enum { ONE = 0x38 };
+    Matrix x = normal(10, 1, ROWS), y = new_matrix(DTYPE_F32, 1, ROWS),
+           codes = new_matrix(DTYPE_U8, ROWS, quant_row_bytes(QUANT_E4M3, ROWS));
+    scale_part(x, 0, 1, 0, ROWS / 2, 2e-4);
+    matrix_set(&x, 0, ROWS - 2, -13); // the largest, with a row scale of 1. It gets the code for -416
+    for (int64_t r = 0; r < ROWS; r++) {
+        quant_row(&codes, r)[r] = ONE;
+        *quant_scales(&codes, QUANT_E4M3, ROWS, r) = r % 2 ? 0.3f : 1;
+    }
+    for (int backward = 0; backward < 2; backward++) {
+        run_on_cpu((OpCall){OP_QUANTIZED_GEMM,
+                            {.quantized = {QUANT_E4M3, backward, .in_fp8 = true}},
+                            .in = {x, codes},
+                            .out = {y}});
+        for (int64_t c = 0; c < ROWS; c++) {
+            double value = 32 * matrix_get(&x, 0, c), w = *quant_scales(&codes, QUANT_E4M3, ROWS, c);
+            double wanted = (backward ? nearest_e4m3(value * w) : nearest_e4m3(value) * w) / 32;
+            assert_true(fabs(matrix_get(&y, 0, c) - wanted) <= 1e-6 * fabs(wanted));
+        }
+    }
+    free(x.data);
+    free(y.data);
+    free(codes.data);
+}
+
+static Matrix int8_product(Matrix x, Matrix w, bool backward) {
     Layer layer = make_layer((BasePrecision){.products = MATMUL_INT8}, w);
     OpCall call = {OP_INT8_GEMM,
                    {.quantized = {QUANT_ROTATED, backward}},
@@ -227,12 +272,7 @@ static Matrix int8_product(Matrix x, Matrix w, bool backward) {
                           {0},
                           read_view(layer, FORM_COLUMN_SCALES, 100, 1)},
                    .out = {new_matrix(DTYPE_F32, x.rows, backward ? w.cols : w.rows)}};
-    assert_ok(device_open("cpu", 1, &device, &error));
-    call.workspace_bytes = op_workspace_bytes(&device->info, &call);
-    assert_ok(device->api->allocate(device, call.workspace_bytes, &call.workspace, &error) &&
-              device->ops[call.kind](device, &call, &error));
-    device->api->release(device, call.workspace);
-    device_close(device);
+    run_on_cpu(call);
     free(call.in[1].data);
     free(call.in[3].data);
     close_layer(layer);
@@ -312,6 +352,7 @@ int main(void) {
         cmocka_unit_test(every_level_gives_the_same_codes),
         scratch_test(an_fp8_file_keeps_its_codes),
         cmocka_unit_test(e5m2_gets_its_nearest_code),
+        cmocka_unit_test(fp8_products_round_x_to_its_nearest_code),
         scratch_test(int8_products_survive_outliers),
         scratch_test(int8_products_pass_on_an_overflow),
         scratch_test(a_layer_that_cannot_be_rotated_is_plain_int8),

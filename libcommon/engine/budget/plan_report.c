@@ -51,12 +51,10 @@ static void print_json(const PlanReport *report, const Footprint *use) {
         {"launches", cost->launches},
     };
     const char *compute = dtype_name(report->precision);
-    const char *storage[] = {
-        [BASE_AUTO] = compute, [BASE_FP8] = "fp8", [BASE_INT8] = "int8", [BASE_NF4] = "nf4"};
-    json_t *record = json_pack("{s:b, s:o, s:s, s:s, s:s}", "fits", report->fits, "device",
-                               json_text(report->budget->device->name), "precision", compute,
-                               "base_precision", storage[report->base.storage], "matmul_precision",
-                               report->base.products == MATMUL_INT8 ? "int8" : compute);
+    json_t *record = json_pack(
+        "{s:b, s:o, s:s, s:s, s:s}", "fits", report->fits, "device", json_text(report->budget->device->name),
+        "precision", compute, "base_precision", base_storage_name(report->base.storage, compute),
+        "matmul_precision", base_storage_name(base_products_storage(report->base.products), compute));
     for (int i = 0; i < COUNT_OF(counts); i++)
         json_object_set_new(record, counts[i].name, json_integer(counts[i].value));
     if (report->mix)

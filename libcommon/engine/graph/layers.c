@@ -43,8 +43,9 @@ static Op base_product(Graph *g, Tensor x, Tensor weight, Tensor bias, bool accu
     }
     const Weight *w = &g->store->weights[g->buffers[weight.buffer].weight];
     assert(x.cols == w->in_features);
-    Op op = {
-        OP_QUANTIZED_GEMM, {.quantized = {w->format, .accumulate = accumulate}}, .in = {x, weight, bias}};
+    Op op = {OP_QUANTIZED_GEMM,
+             {.quantized = {w->format, .accumulate = accumulate, .in_fp8 = w->in_fp8}},
+             .in = {x, weight, bias}};
     if (w->format == QUANT_ROTATED) {
         op.kind = OP_INT8_GEMM;
         op.in[3] = graph_weight_form(g, weight, FORM_COLUMN_SCALES);

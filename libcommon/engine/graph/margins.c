@@ -18,11 +18,11 @@ static bool x_allows_margin(const Graph *g, Tensor x) {
     return buffer->kind == BUFFER_ACTIVATION && x.col + x.cols == buffer->cols;
 }
 
-// A quantized weight needs none, since it is widened into a panel that has one.
+// A quantized weight needs none, since it is widened into a panel that has one. An fp8 product takes none.
 static bool operands_allow_margins(const Graph *g, const Op *product) {
     const Buffer *weight = &g->buffers[product->in[1].buffer];
     return product->params.lora.count && x_allows_margin(g, product->in[0]) &&
-           (product->kind == OP_QUANTIZED_GEMM ||
+           ((product->kind == OP_QUANTIZED_GEMM && !product->params.quantized.in_fp8) ||
             (product->kind == OP_GEMM && weight->kind == BUFFER_WEIGHT));
 }
 

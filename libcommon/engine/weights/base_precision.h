@@ -3,10 +3,11 @@
 #pragma once
 
 #include "cli/options.h"
+#include "kernels/device.h"
 
 // The order matters: weights_declare_linear takes a later one to be coarser.
 typedef enum { BASE_AUTO, BASE_FP8, BASE_INT8, BASE_NF4 } BaseStorage;
-typedef enum { MATMUL_AUTO, MATMUL_INT8 } BaseProducts;
+typedef enum { MATMUL_AUTO, MATMUL_INT8, MATMUL_FP8 } BaseProducts;
 
 typedef struct {
     BaseStorage storage;
@@ -14,18 +15,27 @@ typedef struct {
 } BasePrecision;
 
 // The two rows of an option table, for a BasePrecision at `offset`.
-#define BASE_PRECISION_OPTIONS(offset)                                                         \
-    {"base-model-precision",                                                                   \
-     OPTION_ENUM,                                                                              \
-     (offset) + offsetof(BasePrecision, storage),                                              \
-     "auto",                                                                                   \
-     "hold the blocks' frozen weights in 8 or 4 bits; with auto, an fp8 file stays fp8",       \
-     .choices = "auto|fp8|int8|nf4"},                                                          \
-    {                                                                                          \
-        "matmul-precision", OPTION_ENUM, (offset) + offsetof(BasePrecision, products), "auto", \
-            "int8 holds those weights in 8 bits, and multiplies with them in 8 bits too",      \
-            .choices = "auto|int8"                                                             \
+#define BASE_PRECISION_OPTIONS(offset)                                                                \
+    {"base-model-precision",                                                                          \
+     OPTION_ENUM,                                                                                     \
+     (offset) + offsetof(BasePrecision, storage),                                                     \
+     "auto",                                                                                          \
+     "hold the blocks' frozen weights in 8 or 4 bits; with auto, an fp8 file stays fp8",              \
+     .choices = "auto|fp8|int8|nf4"},                                                                 \
+    {                                                                                                 \
+        "matmul-precision", OPTION_ENUM, (offset) + offsetof(BasePrecision, products), "auto",        \
+            "hold those weights in 8 bits, and multiply in 8 bits too; fp8 is for the H100 and H200", \
+            .choices = "auto|int8|fp8"                                                                \
     }
+
+// The storage that the products need; BASE_AUTO for MATMUL_AUTO.
+BaseStorage base_products_storage(BaseProducts products);
+
+// A card without fp8 products keeps the fp8 weights, and multiplies in 16 bits. The first such call warns.
+BasePrecision base_precision_on(BasePrecision asked, const DeviceInfo *device);
+
+// "fp8", "int8" or "nf4"; for BASE_AUTO, `otherwise`.
+const char *base_storage_name(BaseStorage storage, const char *otherwise);
 
 // A suffix for the compute type's name in a message: ", nf4 base", or nothing.
 const char *base_precision_remark(BasePrecision precision);

@@ -71,7 +71,7 @@ int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) 
     const char *component = store->quantization.component;
     BasePrecision asked = is_in_block ? store->quantization.precision : (BasePrecision){0};
     Fp8Kind fp8_in_files = file_fp8(store->quantization.files, &weight);
-    BaseStorage storage = asked.products == MATMUL_INT8                ? BASE_INT8
+    BaseStorage storage = asked.products != MATMUL_AUTO                ? base_products_storage(asked.products)
                           : asked.storage == BASE_AUTO && fp8_in_files ? BASE_FP8
                                                                        : asked.storage;
     if (storage == BASE_AUTO || !component || strcmp(weight.component, component) != 0)
@@ -85,12 +85,17 @@ int weights_declare_linear(WeightStore *store, Weight weight, bool is_in_block) 
                         : fp8_in_files == FP8_E5M2 ? QUANT_E5M2
                                                    : QUANT_E4M3;
     }
+    weight.in_fp8 = asked.products == MATMUL_FP8;
+    if (weight.in_fp8)
+        store->precision.products = MATMUL_FP8;
     if (storage > store->precision.storage)
         store->precision.storage = storage;
     weight.form = FORM_QUANTIZED;
     weight.type = DTYPE_U8;
     weight.in_features = weight.cols;
     weight.cols = quant_row_bytes(weight.format, weight.in_features);
+    if (weight.in_fp8)
+        weight.cols = round_up(weight.cols, FP8_ROW_ALIGNMENT);
     weight.is_slow_to_read = !fp8_in_files || storage != BASE_FP8;
     return weights_declare(store, weight);
 }
