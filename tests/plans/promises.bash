@@ -77,7 +77,8 @@ runs_as_planned() {
     jq -e --argjson plan "$plan" --argjson samples "$samples" '
         (.uploaded_bytes + .downloaded_bytes - $plan.streamed_bytes) as $batch_bytes |
         .op_flops == $plan.step_flops + $plan.recomputed_flops and .op_launches == $plan.launches and
-        .elementwise_bytes == $plan.elementwise_bytes and .allocations == 0 and .peak_device_bytes == 0 and
+        .elementwise_bytes == $plan.elementwise_bytes and .adapter_bytes == $plan.adapter_bytes and
+        .allocations == 0 and .peak_device_bytes == 0 and
         $batch_bytes > 0 and $batch_bytes < $samples * 18 * pow(2; 20)' <<<"$step"
     holds "$(counted refusals) == 0 && $(counted peak_device_bytes) <= $(jq .device_bytes <<<"$plan")"
     holds "$(jq .device_bytes <<<"$plan") <= $(counted peak_device_bytes) * 105 / 100 + 64 * 2**20"

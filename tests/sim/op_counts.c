@@ -55,10 +55,11 @@ bool __wrap_dispatch_op(Device *device, const OpCall *call, Error *error) {
     sim_probes_launches = sim_settings()->ops_path && op_multiplies(call->kind);
     bool ok = __real_dispatch_op(device, call, error);
     sim_probes_launches = false;
-    int64_t flops = (int64_t)op_flops(call);
+    OpWork work = cuda_work(&device->info, call);
     sim_counts.op_launches += launches_of(&sim_counts) - launches_of(&before);
-    sim_counts.op_flops += flops;
-    sim_counts.elementwise_bytes += cuda_work(&device->info, call).elementwise_bytes;
+    sim_counts.op_flops += (int64_t)op_flops(call);
+    sim_counts.elementwise_bytes += work.elementwise_bytes;
+    sim_counts.adapter_bytes += work.adapter_bytes;
     if (sim_settings()->ops_path)
         write_line(&device->info, call, &before);
     return ok;

@@ -1,4 +1,5 @@
 #!/usr/bin/env bats
+# shellcheck disable=SC2154 # bats sets stderr
 # What --plan says of cards, time and disk.
 
 load helpers
@@ -50,6 +51,17 @@ tiny() {
     small=$(plan "${sd3[@]}" --cache none --resolution 512 | jq .seconds_per_step)
     large=$(plan "${sd3[@]}" --cache none --resolution 1024 | jq .seconds_per_step)
     plan "${sd3[@]}" | jq -e "$large > 2 * $small and (2 * .seconds_per_step / ($small + $large) - 1 | fabs) < 1e-3"
+}
+
+@test "the host memory that the plan names keeps the weights off the disk, which is slower" {
+    small=(--model flux1-dev --resolution 512 --gpu rtx-4090 --memory-budget 4G)
+    run -0 --separate-stderr plan "${small[@]}" --host-memory 4G
+    [[ $stderr =~ disk\ each\ time\;\ --host-memory\ ([0-9]+G) ]]
+    enough=${BASH_REMATCH[1]} slow=$(jq .seconds_per_step <<<"$output")
+    run -0 --separate-stderr plan "${small[@]}" --host-memory "$enough"
+    [ -z "$stderr" ]
+    # Nearly all of the model's 23.8 GB stream.
+    jq -e "3 * .seconds_per_step < $slow and .off_disk_host_bytes > 21e9 and .off_disk_host_bytes < 27e9" <<<"$output"
 }
 
 @test "the disk figure counts the model, with or without its files" {

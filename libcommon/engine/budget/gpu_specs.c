@@ -71,9 +71,16 @@ static const struct {
     [RATE_THIN] = {"tflops", 0.5},
     [RATE_ATTENTION] = {"tflops", 0.88},
     [RATE_ATTENTION_BACKWARD] = {"tflops", 0.6},
-    [RATE_OWN_ATTENTION] = {"tflops", 0.6},
-    [RATE_OWN_ATTENTION_BACKWARD] = {"tflops", 0.3},
+    [RATE_OWN_ATTENTION] = {"tflops", 0.8},
+    [RATE_OWN_ATTENTION_BACKWARD] = {"tflops", 0.4},
 };
+
+// Our own attention uses the warp-level mma, which reaches only a part of the peak of Hopper's and the B200's
+// tensor cores.
+static double own_attention_share(const json_t *card) {
+    int64_t major = json_get_int(card, "compute_capability") / 10;
+    return major == 9 ? 0.45 : major == 10 ? 0.25 : 1;
+}
 
 static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool is_same) {
     double bus = 1e9 * json_get_number(card, "bus_gb_per_s"),
@@ -94,6 +101,8 @@ static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool i
         speed.flops[rate] = card_rates[rate].share * json_get_number(card, "sustained") * peak;
         speed.peak_flops[rate] = is_same ? peak : 0;
     }
+    speed.flops[RATE_OWN_ATTENTION] *= own_attention_share(card);
+    speed.flops[RATE_OWN_ATTENTION_BACKWARD] *= own_attention_share(card);
     return speed;
 }
 

@@ -40,6 +40,7 @@ static void print_json(const PlanReport *report, const Footprint *use) {
     } counts[] = {
         {"device_bytes", use->device_bytes},
         {"host_bytes", use->host_bytes},
+        {"off_disk_host_bytes", use->off_disk_host_bytes},
         {"disk_bytes", disk_bytes(report, use)},
         {"micro_batch", report->micro_batch},
         {"streamed_bytes", cost->streamed_bytes},
@@ -99,7 +100,9 @@ static void print_table(const PlanReport *report, const Footprint *use) {
     print_bytes("  activations and streaming", plan->scratch_bytes);
     print_bytes("  driver or process", budget->overhead_bytes);
     print_bytes("host memory", use->host_bytes);
+    print_if_any("  pinned weights", plan->host.pinned_bytes);
     print_if_any("  kept off the device", plan->spill_bytes - use->spill_file_bytes);
+    print_if_any("  to stream without the disk", use->off_disk_host_bytes);
     print_bytes("disk", disk_bytes(report, use));
     print_if_any("  the model", model_bytes(report));
     print_if_any("  a temporary file", use->spill_file_bytes);
@@ -118,13 +121,25 @@ void plan_report_print(const PlanReport *report, bool json) {
     (json ? print_json : print_table)(report, &use);
 }
 
+// Empty on a CPU, whose device memory is the host's.
+static char *way_off_the_disk(const Budget *budget, const Footprint *use) {
+    long long gib = divide_up(use->off_disk_host_bytes, GIB);
+    if (!gib)
+        return string_copy("");
+    return budget->requested_host_bytes || budget->is_hypothetical
+               ? string_format(
+                     "; --host-memory %lldG would keep them in memory, on a host with that much free", gib)
+               : string_format("; a host with %lld GiB free would keep them in memory", gib);
+}
+
 void plan_report_warn_of_disk(const Budget *budget, const Plan *plan) {
     Footprint use = budget_footprint(budget, plan);
+    AUTO_FREE char *way_out = way_off_the_disk(budget, &use);
     if (use.reads_disk)
-        log_warning("the host has %s of memory free, too little to hold the weights that stream, so they "
-                    "come from the disk each time",
-                    format_bytes(budget->host_free_bytes).text);
+        log_warning("the host's %s of free memory cannot hold the weights that stream, so some come from the "
+                    "disk each time%s",
+                    format_bytes(budget->host_free_bytes).text, way_out);
     if (use.spill_file_bytes)
-        log_warning("%s have no room in memory, so they stream from a temporary file in %s",
-                    format_bytes(use.spill_file_bytes).text, budget->spill_folder);
+        log_warning("%s have no room in memory, so they stream from a temporary file in %s%s",
+                    format_bytes(use.spill_file_bytes).text, budget->spill_folder, way_out);
 }

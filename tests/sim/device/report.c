@@ -48,6 +48,7 @@ __attribute__((destructor)) static void write_report(void) {
     FIELD(op_launches);
     FIELD(op_flops);
     FIELD(elementwise_bytes);
+    FIELD(adapter_bytes);
     FIELD(uploaded_bytes);
     FIELD(downloaded_bytes);
     FIELD(collectives);

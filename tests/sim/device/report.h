@@ -8,7 +8,7 @@ typedef struct {
     int64_t library_flops;
     int64_t tensor_core_calls,
         plain_products; // launches and library calls on tensor cores; products off them
-    int64_t op_launches, op_flops, elementwise_bytes; // of the ops alone, without self-check and warm-ups
+    int64_t op_launches, op_flops, elementwise_bytes, adapter_bytes; // without self-check and warm-ups
     int64_t uploaded_bytes, downloaded_bytes;
     int64_t collectives, collective_bytes;
     int64_t pageable_copies; // a GPU may make the host wait for these
