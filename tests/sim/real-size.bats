@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2154 # real_size_steps sets plan, and bats stderr
 
-load helpers
+load ../plans/promises
 
 # OpenMP's own default is every core of the host, whatever a container's quota.
 @test "weights are read on the threads asked for, and on at most 16" {
@@ -23,6 +23,18 @@ load helpers
     # Each of the 11.9 billion weights goes up once, and only results come back.
     holds "$(counted uploaded_bytes) > 2 * 119 * 10**8 && $(counted uploaded_bytes) < 2 * 125 * 10**8"
     holds "$(counted downloaded_bytes) < 10**9"
+}
+
+# tests/slow/plans.bats does the same at full size.
+@test "the device counts the launches and bytes that the plan says" {
+    local model=$BATS_TEST_TMPDIR/narrow flags
+    mkdir -p "$model/transformer"
+    jq '.num_attention_heads = 4 | .attention_head_dim = 128 | .axes_dims_rope = [16, 56, 56]' \
+        "$TINY_MODEL/transformer/config.json" >"$model/transformer/config.json"
+    for flags in --lora-dropout=0 --lora-dropout=0.1 --matmul-precision=int8 --base-model-precision=nf4 \
+        --gradient-accumulation-steps=4; do
+        runs_as_planned '.adapter_bytes > 0' --model "$model" --resolution 256 $flags
+    done
 }
 
 @test "on an RTX 8000, FLUX.1-dev's large products and attention use tensor cores, and the rest 16-byte loads" {
