@@ -134,6 +134,7 @@ static void close_gpu(Device *device) {
     dnn_close(gpu);
     blas_close(gpu->blas);
     release(device, gpu->findings);
+    release(device, gpu->join_counters);
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)
         if (gpu->streams[stream])
             cudaStreamDestroy(gpu->streams[stream]);

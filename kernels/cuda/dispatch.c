@@ -6,6 +6,7 @@
 #include "kernels/cuda/fp8.h"
 #include "kernels/cuda/inspect.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/lora.h"
 #include "kernels/cuda/quantized.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
@@ -21,8 +22,15 @@ static bool gpu_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
 
 // Only these need a warm-up: the self-check has run every other kernel.
 static GpuLibraryOp *const library_ops[OP_COUNT] = {
-    [OP_GEMM] = gpu_gemm,           [OP_QUANTIZED_GEMM] = gpu_quantized_gemm, [OP_INT8_GEMM] = gpu_int8_gemm,
-    [OP_ATTENTION] = gpu_attention, [OP_ATTENTION_BACKWARD] = gpu_attention,  [OP_CONV] = gpu_conv,
+    [OP_GEMM] = gpu_gemm,
+    [OP_QUANTIZED_GEMM] = gpu_quantized_gemm,
+    [OP_INT8_GEMM] = gpu_int8_gemm,
+    [OP_ATTENTION] = gpu_attention,
+    [OP_ATTENTION_BACKWARD] = gpu_attention,
+    [OP_CONV] = gpu_conv,
+    [OP_LORA_DOWN] = gpu_lora,
+    [OP_LORA_UP_BACKWARD] = gpu_lora,
+    [OP_LORA_DOWN_BACKWARD] = gpu_lora,
 };
 
 static GpuOp *const kernel_ops[OP_COUNT] = {

@@ -26,7 +26,8 @@ typedef struct {
     char **warned; // the kinds of fallback that the user has been told of
     int64_t warned_count;
 
-    struct Findings *findings; // on the device, for inspect.cu
+    struct Findings *findings;          // on the device, for inspect.cu
+    struct JoinCounters *join_counters; // on the device, for partial_sums.cuh
     struct Blas *blas;
     struct DnnLibrary *cudnn;           // NULL until a call suits it
     struct Dnn *dnn;                    // NULL until the first convolution

@@ -6,6 +6,7 @@
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/inspect.h"
+#include "kernels/cuda/lora.h"
 #include "kernels/cuda/self_check.h"
 
 #include <stdio.h>
@@ -117,7 +118,7 @@ bool dit_cuda_open(int index, CudaNotice notice, Device **device, Error *error) 
     int64_t context_bytes, free_at_start_bytes;
     bool ok = probe(gpu, index, &context_bytes, error) && start_context(gpu, index, error) &&
               measure_free(&free_at_start_bytes, error) && inspect_open(gpu, error) &&
-              blas_open(gpu, error) && self_check(gpu, error) &&
+              gpu_lora_open(gpu, error) && blas_open(gpu, error) && self_check(gpu, error) &&
               measure_free(&gpu->free_at_open_bytes, error);
     if (!ok) {
         gpu_api.close(&gpu->device);

@@ -119,18 +119,18 @@ static OpCall activation_case(Arenas *a, bool backward) {
     return call;
 }
 
-// The grouped variants have dropout.
+// With dropout in 16 bits, since only then do down and dA have kernels of their own.
 static OpCall lora_case(Arenas *a, OpKind kind) {
-    enum { COLS = 64, RANK = 8, RANKS = 2 * RANK, WIDTH = 2 * COLS };
-    LoraParams p = {{{0, COLS, 0, RANK, 1}, {COLS, COLS, RANK, RANK, 4}}, 2, 0.5F, .dropout = 0.25F};
+    enum { COLS = 64, RANK = 8, HIGHER = 24, RANKS = RANK + HIGHER, WIDTH = 2 * COLS };
+    LoraParams p = {{{0, COLS, 0, RANK, 1}, {COLS, COLS, RANK, HIGHER, 4}}, 2, 0.5F, .dropout = 0.25F};
     Matrix none = {0}, x = strided(a, ROWS, WIDTH), down = dense(a, ROWS, RANKS);
-    Matrix sample_keys = a->variant.grouped ? keys(a) : none;
+    Matrix sample_keys = a->variant.type != DTYPE_F32 ? keys(a) : none;
     if (kind == OP_LORA_DOWN)
         return (OpCall){.params.lora = p, .in = {x, dense(a, RANKS, WIDTH), sample_keys}, .out = {down}};
     if (kind == OP_LORA_UP_BACKWARD)
         return (OpCall){.params.lora = p,
-                        .in = {x, down, dense(a, COLS, RANK), dense(a, COLS, RANK)},
-                        .out = {dense(a, ROWS, RANKS), fp32(a, COLS, RANK), fp32(a, COLS, RANK)}};
+                        .in = {x, down, dense(a, COLS, RANK), dense(a, COLS, HIGHER)},
+                        .out = {dense(a, ROWS, RANKS), fp32(a, COLS, RANK), fp32(a, COLS, HIGHER)}};
     return (OpCall){.params.lora = p,
                     .in = {x, down, sample_keys.rows ? dense(a, RANKS, WIDTH) : none, sample_keys},
                     .out = {fp32(a, RANKS, WIDTH), sample_keys.rows ? strided(a, ROWS, WIDTH) : none}};

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/fp8_layout.h"
+#include "kernels/cuda/lora_layout.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
 
@@ -60,6 +61,12 @@ static OpWork lowered_work(const DeviceInfo *info, const OpCall *call) {
     return work;
 }
 
+static OpWork lora_work(const OpCall *call) {
+    OpWork work = op_plain_work(call);
+    work.adapter_bytes += lora_layout(call).extra_bytes;
+    return work;
+}
+
 OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
     if (cuda_lowers(call))
         return lowered_work(info, call);
@@ -70,6 +77,10 @@ OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
         return fp8_suits(info, call) ? fp8_work(call) : widened_work(call);
     case OP_INT8_GEMM:
         return int8_work(call);
+    case OP_LORA_DOWN:
+    case OP_LORA_UP_BACKWARD:
+    case OP_LORA_DOWN_BACKWARD:
+        return lora_work(call);
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_work(info, call);

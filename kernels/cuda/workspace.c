@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/fp8_layout.h"
+#include "kernels/cuda/lora_layout.h"
 #include "kernels/lowering.h"
 #include "kernels/quantized.h"
 
@@ -228,7 +229,7 @@ bool folds_term(const OpCall *call) {
 }
 
 bool cuda_lowers(const OpCall *call) {
-    return op_can_lower(call) && (!folds_term(call) || product_is_in_fp8(call));
+    return op_can_lower(call) && !lora_has_kernel(call) && (!folds_term(call) || product_is_in_fp8(call));
 }
 
 int64_t lowered_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
@@ -252,6 +253,10 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return max_i64(attention_layout(info, call).bytes, fused_attention_layout(info, call).bytes);
+    case OP_LORA_DOWN:
+    case OP_LORA_UP_BACKWARD:
+    case OP_LORA_DOWN_BACKWARD:
+        return max_i64(lora_layout(call).workspace_bytes, lowered_workspace_bytes(info, call));
     case OP_QK_WEIGHT_BACKWARD:
         return qk_weight_strips(call) * 2 * call->out[0].cols * 4;
     case OP_COLUMN_SUM:
@@ -334,6 +339,10 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
         return fp8_suits(info, call) ? fp8_launches(call) : panel_launches(call);
     case OP_INT8_GEMM:
         return int8_launches(call);
+    case OP_LORA_DOWN:
+    case OP_LORA_UP_BACKWARD:
+    case OP_LORA_DOWN_BACKWARD:
+        return lora_layout(call).launches;
     case OP_CONV:
         return conv_suits_cudnn(call) ? 2 : 2 * divide_up(call->out[0].rows, conv_chunk_pixels(call));
     case OP_COLUMN_SUM:

@@ -266,6 +266,7 @@ static void add_lora_ops(CaseList *list) {
         {150, 512, 320, 4, {16, 16, 16, 16}, LARGE},
         {531, 128, 192, 1, {16}, ACCUMULATE | LARGE},
         {34, 128, 64, 2, {128, 40}, LARGE},
+        {18, 1072, 264, 2, {32, 8}, ACCUMULATE | LARGE}, // several tiles across on a GPU
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
         TypeRule gradient_type = i % 3 == 1 ? TYPE_A : TYPE_F32;
@@ -273,6 +274,9 @@ static void add_lora_ops(CaseList *list) {
         add_lora_down(list, table[i], gradient_type, true);
         add_lora_up_backward(list, table[i], gradient_type);
     }
+    // On a GPU, a tile of more steps than stages, and one of more rows than it holds keys for.
+    add_lora_down(list, (LoraShape){2, 8, 24584, 1, {8}, LARGE}, TYPE_A, true);
+    add_lora_down(list, (LoraShape){32784, 8, 8, 1, {8}, LARGE}, TYPE_A, true);
 }
 
 // Gives a base product the low-rank term, of the type of its x.

@@ -43,6 +43,7 @@ setup_file() {
         found='' fault='' filter=()
         # One of these kernels runs only where cuBLASLt declines.
         [[ $barrier != */int8.cu:* ]] || fault=no-cublaslt filter=(int8_gemm/)
+        [[ ! $barrier =~ /(lora_|tiles|partial_sums) ]] || filter=(lora_down_backward/6x)
         for order in forward reverse; do
             DIT_SIM_FAULT=$fault DIT_SIM_SKIP_BARRIER=$barrier DIT_SIM_THREADS=$order \
                 run "$SIM_BIN/test-ops" --device cuda --quick "${filter[@]}"
