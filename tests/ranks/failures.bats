@@ -104,7 +104,7 @@ loses_cache() {
 
 @test "when one rank meets a damaged record, the last whole step is saved" {
     loses_cache 1 latent_std --model-type full
-    loses_cache 0 clip_ids --rank 2 --lora-target to_v --gradient-accumulation-steps 2
+    loses_cache 0 clip_ids --rank 2 --lora-target to_v --gradient-accumulation-steps 2 --micro-batch-size 1
 }
 
 @test "a rank that fails is named, once" {

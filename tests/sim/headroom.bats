@@ -58,6 +58,16 @@ leaves_mib() {
     contains "$stderr" "WSL2 allows little"
 }
 
+@test "weights are pinned within --host-memory, and under WSL2 only if it is given" {
+    local streaming=("$SIM_BIN/dit-train" --benchmark --model sd3-medium --resolution 256 --max-train-steps 1
+        --stream-weights all)
+    export DIT_SIM_FAULT=wsl2 DIT_SIM_REPORT=$COUNTS
+    /usr/bin/time -o "$BATS_TEST_TMPDIR/kib" -f %M "${streaming[@]}" --host-memory 2G
+    holds "$(counted peak_pinned_bytes) > 2**29 && $(cat "$BATS_TEST_TMPDIR/kib") <= 2 * 2**20"
+    "${streaming[@]}"
+    holds "$(counted peak_pinned_bytes) <= 2**28"
+}
+
 @test "cuDNN starts on a full card, because its code loads lazily" {
     need_cudnn
     local full=("$SIM_BIN/dit-train" --benchmark --model sd3-medium --resolution 512 --max-train-steps 1)

@@ -44,7 +44,7 @@ in_own_mounts() {
 }
 
 @test "a run that meets a damaged record saves its last whole step, and goes on once that is mended" {
-    survives_damage latent_std dit-train --device cpu --gradient-accumulation-steps 3
+    survives_damage latent_std dit-train --device cpu --gradient-accumulation-steps 3 --micro-batch-size 1
     survives_damage clip_ids dit-train --device cpu --use-ema
 }
 

@@ -28,7 +28,7 @@ add_regularisation() {
     for optimizer in adamw adamw_bf16 adamw8bit adafactor prodigy; do
         for precision in no fp16; do
             train --optimizer $optimizer --mixed-precision $precision --output-dir $optimizer-$precision --rank 32 \
-                --max-train-steps 3 --gradient-accumulation-steps 2 --max-grad-norm 0.1
+                --max-train-steps 3 --gradient-accumulation-steps 2 --micro-batch-size 1 --max-grad-norm 0.1
         done
         follows $optimizer-{no,fp16}
     done

@@ -61,7 +61,7 @@ validate() {
     common=(--max-train-steps 1 --mixed-precision no --init-lora "$LORAS/dev-rank4.safetensors")
     train "${common[@]}" --train-batch-size 2 --output-dir none
     train "${common[@]}" --train-batch-size 2 --lora-dropout 0.5 --output-dir whole
-    train "${common[@]}" --gradient-accumulation-steps 2 --lora-dropout 0.5 --output-dir parts
+    train "${common[@]}" --gradient-accumulation-steps 2 --micro-batch-size 1 --lora-dropout 0.5 --output-dir parts
     jq -ne "($(first_loss whole) / $(first_loss parts) - 1 | fabs) < 1e-6"
     jq -ne "($(first_loss whole) / $(first_loss none) - 1 | fabs) > 1e-4"
 }
