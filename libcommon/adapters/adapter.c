@@ -91,7 +91,7 @@ void adapter_finish(Adapter *adapter, Runtime *runtime) {
         if (!kind->parts[part]->compute)
             continue;
         Graph *g = adapter->start_graphs[part] = runtime_graph(runtime, "transformer");
-        graph_set_always_stream(g);
+        graph_set_runs_rarely(g);
         for (const AdapterLayer *layer = adapter->layers; layer < adapter->layers + adapter->layer_count;
              layer++) {
             Tensor parts[ADAPTER_PARTS];

@@ -272,7 +272,7 @@ bool runtime_write(Runtime *r, const Graph *g, const char *input, const void *da
 }
 
 static bool run(Runtime *r, const Graph *g, bool ends_step, Error *error) {
-    Profile *profile = r->options.profile && !g->always_stream ? &r->profile : NULL;
+    Profile *profile = r->options.profile && !g->runs_rarely ? &r->profile : NULL;
     return executor_run(&r->executor, plan_program(&r->plan, g), ends_step, profile, error);
 }
 

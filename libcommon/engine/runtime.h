@@ -135,7 +135,7 @@ double runtime_peak_flops(const Runtime *runtime);
 // estimated from the assumed speed of the bus.
 double runtime_streaming_share(const Runtime *runtime, int64_t steps, double seconds);
 // Under --profile, prints the time by op, as the mean of the `steps` steps since the start. It leaves out
-// always_stream graphs, which do not run in every step.
+// the graphs that run rarely.
 void runtime_print_profile(const Runtime *runtime, int64_t steps);
 // Logs a one-line summary of the plan, and warns if it needs the disk.
 void runtime_log_plan(const Runtime *runtime, const Graph *g);

@@ -29,7 +29,7 @@ bool conditioning_write(const Conditioning *c, Runtime *runtime, const Graph *g,
 ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,
                                           int64_t samples) {
     Graph *g = runtime_graph(runtime, "transformer");
-    graph_set_always_stream(g);
+    graph_set_runs_rarely(g);
     if (adapter)
         adapter_attach(adapter, g, samples);
     Tensor modulation = transformer_modulation(g, config, samples);

@@ -1,5 +1,5 @@
 // Feeds the modulation graph, and runs it ahead of time: a window holds the shifts, scales and gates of many
-// samples, computed in one pass whose weights are never resident. The results wait on the host.
+// samples, computed in one pass whose weights need not be resident. The results wait on the host.
 #pragma once
 
 #include "adapters/adapter.h"

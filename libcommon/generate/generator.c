@@ -11,7 +11,7 @@ Generator generator_create(const Predictor *predictor, const VaeConfig *vae, Sam
     g.latent_count = latent_elements(config, settings.width_px, settings.height_px);
     g.pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
     g.decoder = runtime_graph(predictor->runtime, "vae");
-    graph_set_always_stream(g.decoder);
+    graph_set_runs_rarely(g.decoder);
     vae_builders[config->family->vae].build_decoder(g.decoder, vae, settings.height_px, settings.width_px);
     return g;
 }

@@ -257,8 +257,8 @@ void graph_set_owner(Graph *g, int rank) {
     g->current_owner = rank;
 }
 
-void graph_set_always_stream(Graph *g) {
-    g->always_stream = true;
+void graph_set_runs_rarely(Graph *g) {
+    g->runs_rarely = true;
 }
 
 void graph_set_linear_hook(Graph *g, LinearHook hook, void *adapter) {

@@ -99,8 +99,8 @@ int graph_op_count(const Graph *g);
 void graph_begin_block(Graph *g);
 void graph_end_block(Graph *g);
 
-// For a graph that runs rarely: the weights that only it reads are never resident, whatever the budget.
-void graph_set_always_stream(Graph *g);
+// The weights that only such graphs read are resident only in memory that nothing else needs.
+void graph_set_runs_rarely(Graph *g);
 
 // A trained LoRA on some of a linear layer's segments, with the operands of OP_LORA_DOWN and the B matrices.
 typedef struct {

@@ -38,7 +38,7 @@ struct Graph {
     int node_count;
     int block_count, current_block, current_owner;
     bool has_backward; // from the start of graph_backward on; new nodes are then backward ones
-    bool always_stream, trains_weights;
+    bool runs_rarely, trains_weights;
     LinearHook linear_hook;
     void *adapter;
 };

@@ -37,14 +37,14 @@ static void list_states(PersistentList *list, const Parameters *p) {
     list->first_of[STATE_COUNT] = list->count;
 }
 
-// Sets is_used_often for the tensors that the graph uses, unless it is always_stream. Also forbids evicting
+// Sets is_used_often for the tensors that the graph uses, unless it runs rarely. Also forbids evicting
 // any part of a state in which one buffer spans several parameters, since that needs it contiguous.
 static void scan_buffers(PersistentList *list, const Graph *g, bool *is_used_often) {
     for (const Buffer *buffer = g->buffers; buffer < g->buffers + g->buffer_count; buffer++) {
         int index = persistent_of_buffer(list, buffer);
         if (index == NOT_PERSISTENT)
             continue;
-        is_used_often[index] |= !g->always_stream;
+        is_used_often[index] |= !g->runs_rarely;
         if (buffer_bytes(buffer) > list->items[index].bytes && buffer->kind == BUFFER_STATE)
             for (int i = list->first_of[buffer->state]; i < list->first_of[buffer->state + 1]; i++)
                 list->items[i].can_evict = false;

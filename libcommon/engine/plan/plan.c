@@ -213,7 +213,7 @@ static int64_t keep_rare_weights(Planner *p, int64_t bytes) {
     }
     plan->scratch_bytes = 0;
     for (int n = 0; n < plan->program_count; n++) {
-        if (p->graphs[n].graph->always_stream)
+        if (p->graphs[n].graph->runs_rarely)
             build_program(p, n, p->graphs[n].level);
         plan->scratch_bytes = max_i64(plan->scratch_bytes, plan->programs[n].scratch_bytes);
     }
@@ -250,7 +250,7 @@ static int largest_graph(const PlanRequest *request) {
     for (int n = 0; n < request->graph_count; n++) {
         const Graph *g = request->graphs[n];
         int64_t bytes = 0;
-        for (int i = 1; i < g->buffer_count && !g->always_stream; i++)
+        for (int i = 1; i < g->buffer_count && !g->runs_rarely; i++)
             bytes += g->buffers[i].kind == BUFFER_STATE ? 0 : buffer_bytes(&g->buffers[i]);
         largest = bytes > most ? n : largest;
         most = max_i64(most, bytes);
