@@ -47,6 +47,23 @@ static Entry quantized(const char *name, QuantFormat format, bool backward, int6
     return (Entry){name, call, op_flops(&call)};
 }
 
+static const LoraParams one_lora = {{{.cols = WIDTH, .rank = RANK}}, 1, .scale = 2};
+
+// Gives a square base product the low-rank term.
+static Entry adapted(Entry entry) {
+    OpCall *call = &entry.call;
+    call->params.lora = one_lora;
+    call->in[IN_TERM_LEFT] = bf16(TOKENS, RANK);
+    call->in[IN_TERM_RIGHT] = product_is_forward(call) ? bf16(WIDTH, RANK) : bf16(RANK, WIDTH);
+    entry.flops = op_flops(call);
+    return entry;
+}
+
+static Entry lora(const char *name, OpCall call) {
+    call.params.lora = one_lora;
+    return (Entry){name, call, op_flops(&call)};
+}
+
 static Entry attention(const char *name, bool backward, int64_t tokens, int64_t heads, int64_t size) {
     Matrix x = bf16(tokens, heads * size), log_sum_exp = fp32(heads, tokens);
     OpCall forward = {OP_ATTENTION, .in = {x, x, x}, .out = {x, log_sum_exp}};
@@ -126,6 +143,7 @@ int main(int argc, char **argv) {
     Matrix x = bf16(TOKENS, WIDTH), qk = bf16(TOKENS, 2 * (int64_t)WIDTH), image = bf16(65536, 128);
     Matrix moments = fp32(1, 32 * (int64_t)MOMENT_COUNT);
     Matrix row = fp32(1, WIDTH), head = fp32(1, 128), angles = fp32(TOKENS, 128);
+    Matrix down = bf16(TOKENS, RANK);
     Matrix keys = fp32(1, 2); // any bits will do
     OpParams norm = {.norm = {true, 1e-6f, 1}}, rope = {.rope = {1, 128, WIDTH / 128, 1e-6f}};
     const Entry entries[] = {
@@ -144,10 +162,14 @@ int main(int argc, char **argv) {
         gemm("one-row-forward", "nt", 1, 6 * (int64_t)WIDTH, WIDTH, DTYPE_BF16),
         gemm("one-row-backward", "nn", 1, WIDTH, 6 * (int64_t)WIDTH, DTYPE_BF16),
         gemm("one-row-weight-gradient", "tn+", 6 * (int64_t)WIDTH, WIDTH, 1, DTYPE_BF16),
-        gemm("lora-down", "nt", TOKENS, RANK, WIDTH, DTYPE_BF16),
-        gemm("lora-up", "nt+", TOKENS, WIDTH, RANK, DTYPE_BF16),
-        gemm("lora-a-gradient", "tn+", RANK, WIDTH, TOKENS, DTYPE_BF16),
-        gemm("lora-b-gradient", "tn+", WIDTH, RANK, TOKENS, DTYPE_BF16),
+        adapted(gemm("adapted-forward", "nt", TOKENS, WIDTH, WIDTH, DTYPE_BF16)),
+        adapted(gemm("adapted-backward", "nn", TOKENS, WIDTH, WIDTH, DTYPE_BF16)),
+        adapted(quantized("adapted-int8", QUANT_ROTATED, false, WIDTH, WIDTH)),
+        lora("lora-down", (OpCall){OP_LORA_DOWN, .in = {x, bf16(RANK, WIDTH)}, .out = {down}}),
+        lora("lora-up-backward", (OpCall){OP_LORA_UP_BACKWARD, .in = {x, down, bf16(WIDTH, RANK)},
+                                          .out = {down, fp32(WIDTH, RANK)}}),
+        lora("lora-down-backward",
+             (OpCall){OP_LORA_DOWN_BACKWARD, .in = {x, down}, .out = {fp32(RANK, WIDTH)}}),
         gemm("tiny-linear", "nt", 96, 128, 128, DTYPE_F32),
         attention("attention-forward", false, TOKENS, HEADS, 128),
         attention("attention-backward", true, TOKENS, HEADS, 128),

@@ -51,6 +51,7 @@ Z_IMAGE = {
 }
 BOTH_PEERS = {"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]}
 LORA = ["--lora-rank", "16"]
+MOST_PLAN_ERROR = 0.3  # of the seconds a step that --plan predicts, as a share of those measured
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Case:
     most_cost: dict[str, float] = field(default_factory=dict)
     # (one contestant, another): how many times as fast the first must be.
     least_speedup: dict[tuple[str, str], float] = field(default_factory=dict)
+    # On a CPU with bf16 instructions: how many times as fast as every peer the first of `ours` must be.
+    least_bf16_speedup: float = 1
     least_share_of_peak: float = 0
 
 
@@ -84,7 +87,8 @@ CASES = {
             ("dit", "diffusers with checkpointing"): 1.5,
             ("dit with int8 products", "dit"): 1.4,
         },
-        least_share_of_peak=0.8,
+        least_bf16_speedup=1.75,
+        least_share_of_peak=0.92,
     ),
     "sd3-lora": Case("SD3.5 LoRA of rank 16: width 1536, 4 blocks, 2 with dual attention", SD3, LORA),
     "klein-lora": Case(

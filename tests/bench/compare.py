@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import resource
@@ -11,7 +12,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.bench.cases import CASES, Case
+from tests.bench.cases import CASES, MOST_PLAN_ERROR, Case
 
 GIB = 1 << 30
 
@@ -31,6 +32,7 @@ class Contestant:
     command: list[str]
     best: dict = field(default_factory=dict)  # the report of its fastest round
     peak_bytes: int = 0
+    planned_seconds: float = math.inf  # the least that --plan predicted, since it too measures the machine
 
     @property
     def seconds(self) -> float:
@@ -45,6 +47,15 @@ class Contestant:
         if not self.best or report["seconds_per_step"] < self.seconds:
             self.best = report
         self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * 1024)
+
+    def plan(self, flags: list[str]) -> None:
+        command = ["--plan" if word == "--benchmark" else word for word in self.command + flags]
+        report = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+        self.planned_seconds = min(self.planned_seconds, report["seconds_per_step"])
+
+    @property
+    def plan_error(self) -> float:
+        return self.planned_seconds / self.seconds - 1
 
 
 def measure_products(build: Path, threads: int) -> tuple[str, float]:
@@ -74,6 +85,8 @@ def print_results(ours: list[Contestant], peers: list[Contestant], peak_gflops: 
             )
     for own in ours[1:]:
         print(f"{own.name} against {ours[0].name}: {ours[0].seconds / own.seconds:.2f} times as fast")
+    for own in ours:
+        print(f"{own.name}: --plan says {own.planned_seconds:.2f} s a step, {own.plan_error:+.0%}")
     gflops = 1000 * ours[0].best["tflops"]
     print(f"{ours[0].name}: {gflops:.0f} GFLOP/s, {gflops / peak_gflops:.0%} of the best product measured")
 
@@ -91,10 +104,13 @@ def cost_of_flag(command: list[str], flag: str) -> float:
 
 
 def missed_targets(
-    case: Case, ours: list[Contestant], peers: list[Contestant], peak_gflops: float
+    case: Case, ours: list[Contestant], peers: list[Contestant], cpu: str, peak_gflops: float
 ) -> list[str]:
     own, seconds = ours[0], {c.name: c.seconds for c in ours + peers}
     speedups = {(own.name, peer.name): 1.0 for peer in peers} | case.least_speedup
+    if re.search(r"\(avx512, (bf16|onednn)\)", cpu):  # dit takes oneDNN by itself only where there is AMX
+        for peer in peers:
+            speedups[own.name, peer.name] = max(speedups[own.name, peer.name], case.least_bf16_speedup)
     missed = [
         f"{fast} is {seconds[slow] / seconds[fast]:.2f} times as fast as {slow}, not {least}"
         for (fast, slow), least in speedups.items()
@@ -103,6 +119,11 @@ def missed_targets(
     missed += [f"{own.name} takes more memory than {c.name}" for c in peers if own.peak_bytes >= c.peak_bytes]
     if 1000 * own.best["tflops"] < case.least_share_of_peak * peak_gflops:
         missed.append(f"{own.name} does not reach {case.least_share_of_peak:.0%} of the best product")
+    missed += [
+        f"--plan is off by {c.plan_error:+.0%} for {c.name}, more than {MOST_PLAN_ERROR:.0%}"
+        for c in ours
+        if abs(c.plan_error) > MOST_PLAN_ERROR
+    ]
     return missed
 
 
@@ -122,13 +143,15 @@ def run_case(case: Case, options: argparse.Namespace) -> list[str]:
             print(f"{case.title}; round {number + 1} of {options.rounds}", file=sys.stderr)
             cpu, gflops = measure_products(options.build, options.threads)
             peak_gflops = max(peak_gflops, gflops)
+            for own in ours:
+                own.plan(flags)
             for contestant in ours + peers:
                 contestant.run(flags)
         costs = {flag: cost_of_flag(ours[0].command + flags, flag) for flag in case.most_cost}
 
     print(f"\n{case.title}, {options.resolution} px; best of {options.rounds}\nCPU: {cpu}")
     print_results(ours, peers, peak_gflops)
-    missed = missed_targets(case, ours, peers, peak_gflops)
+    missed = missed_targets(case, ours, peers, cpu, peak_gflops)
     for flag, cost in costs.items():
         print(f"{flag}: {cost:.3f} times the processor time")
         if cost > case.most_cost[flag]:
