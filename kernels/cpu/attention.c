@@ -53,14 +53,13 @@ static void attend(const Plan *p, float *scratch, Block area, const Matrix next[
     int64_t keys = area.end_col - area.first_col;
     float *scores = scratch + p->scores, *weights = scratch + p->weights;
     int64_t chunks = divide_up(area.end_row - area.first_row, CHUNK_QUERIES);
-    Prefetch prefetch;
     RunningSoftmax *states = (RunningSoftmax *)(scratch + p->states);
     for (int64_t done = 0; done < area.end_row - area.first_row; done += CHUNK_QUERIES) {
         int64_t queries = min_i64(CHUNK_QUERIES, area.end_row - area.first_row - done);
         float *q = scratch + p->q + done * p->stride, *sums = scratch + p->sums + done * p->stride;
-        prefetch.count = 0;
-        for (int i = 0; i < 2; i++)
-            prefetch_add_share(&prefetch, next[i], done / CHUNK_QUERIES, chunks);
+        int64_t chunk = done / CHUNK_QUERIES;
+        Prefetch prefetch = {
+            {prefetch_share(next[0], chunk, chunks), prefetch_share(next[1], chunk, chunks)}};
         m->multiply(&(Product){queries, keys, multiplier_words(m, h->size), q, p->stride, 1, scratch + p->k,
                                scores, p->scores_stride, false, &prefetch});
         for (int64_t i = 0; i < queries; i++) {

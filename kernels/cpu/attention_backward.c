@@ -153,10 +153,7 @@ static void add_chunk(const Work *w, int64_t query, int64_t within, int64_t quer
     Matrix d_scores = matrix_of_floats(s + p->d_scores, queries, keys, across);
     Matrix dq = dq_rows(p, w->dq, w->head, query, queries);
 
-    Prefetch prefetch;
-    prefetch.count = 0;
-    prefetch_add(&prefetch, dq);
-    multiply_by_keys(w, p->q + within * p->stride, p->k_t, &scores, &prefetch);
+    multiply_by_keys(w, p->q + within * p->stride, p->k_t, &scores, &(Prefetch){{dq}});
     multiply_by_keys(w, p->d_out + within * p->stride, p->v_t, &d_scores, NULL);
     for (int64_t i = 0; i < queries; i++)
         p->kernels->softmax_backward(s + p->scores + i * across, s + p->d_scores + i * across, keys,
@@ -175,12 +172,10 @@ static void add_for_keys(const Work *w, int64_t scores, int64_t keys, const Matr
     const Plan *p = w->plan;
     const Multiplier *m = p->multiplier;
     float *s = w->scratch;
-    Prefetch prefetch;
-    prefetch.count = 0;
-    prefetch_add(&prefetch, next);
     m->pack(s + p->rows_p, rows, p->kernels->panel_cols);
     m->multiply(&(Product){keys, rows->cols, multiplier_words(m, rows->rows), s + scores, 1,
-                           round_up(keys, LINE_FLOATS), s + p->rows_p, s + sums, p->stride, add, &prefetch});
+                           round_up(keys, LINE_FLOATS), s + p->rows_p, s + sums, p->stride, add,
+                           &(Prefetch){{next}}});
 }
 
 // The block of q or d_out that starts at `query`. Past the end, it is the first block again.

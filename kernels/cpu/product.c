@@ -159,38 +159,36 @@ static float *staged_a(const Plan *p, float *scratch, Strip s, int64_t within) {
     return scratch + p->a + (p->keeps_a ? within * step : 0);
 }
 
-// Lists what the chunk of rows at `row` prefetches: its output, the next chunk of a, and its share of what
-// the next strip packs.
-static void look_ahead(const Plan *p, float *scratch, Block tile, Strip s, int64_t row, Prefetch *list) {
+// What the chunk of rows at `row` prefetches: its output, its share of the next strip, and the next rows of
+// a.
+static Prefetch look_ahead(const Plan *p, float *scratch, Block tile, Strip s, int64_t row) {
     int64_t tile_rows = tile.end_row - tile.first_row, rows = min_i64(CHUNK_ROWS, tile.end_row - row);
     int64_t chunk = (row - tile.first_row) / CHUNK_ROWS, chunks = divide_up(tile_rows, CHUNK_ROWS);
     Strip next = next_strip(p, tile, s);
-    list->count = 0;
+    Matrix out = {0}, b = {0}, a = {0};
     if (s.k + s.depth == p->depth)
-        prefetch_add(list, matrix_part(p->call->out[0], row, rows, s.col, s.cols));
+        out = matrix_part(p->call->out[0], row, rows, s.col, s.cols);
     if (next.depth)
-        prefetch_add_share(list, strip_of_b(p, next), chunk, chunks);
+        b = prefetch_share(strip_of_b(p, next), chunk, chunks);
     if (p->params.transpose_a) {
         if (next.depth && next.col == tile.first_col)
-            prefetch_add_share(list, block_of_a(p, next, tile.first_row, tile_rows), chunk, chunks);
-        return;
+            a = prefetch_share(block_of_a(p, next, tile.first_row, tile_rows), chunk, chunks);
+    } else if (chunk + 1 < chunks || next.depth) {
+        Strip then = chunk + 1 < chunks ? s : next;
+        int64_t within = (chunk + 1) % chunks * CHUNK_ROWS, count = min_i64(CHUNK_ROWS, tile_rows - within);
+        if (then.col != tile.first_col)
+            a = multiplier_rows(p->multiplier, staged_a(p, scratch, then, within), count, then.depth,
+                                p->a_stride);
+        else if (p->call->kind != OP_CONV)
+            a = block_of_a(p, then, tile.first_row + within, count);
     }
-    bool is_last = chunk == chunks - 1;
-    Strip then = is_last ? next : s;
-    row = is_last ? tile.first_row : row + rows;
-    rows = then.depth ? min_i64(CHUNK_ROWS, tile.end_row - row) : 0;
-    if (then.col != tile.first_col)
-        prefetch_add(list, multiplier_rows(p->multiplier, staged_a(p, scratch, then, row - tile.first_row),
-                                           rows, then.depth, p->a_stride));
-    else if (p->call->kind != OP_CONV)
-        prefetch_add(list, block_of_a(p, then, row, rows));
+    return (Prefetch){{out, b, a}};
 }
 
 // One strip of b, already packed, against all of the tile's rows.
 static void multiply_strip(const Plan *p, float *scratch, Block tile, Strip s) {
     const Multiplier *m = p->multiplier;
     bool transposed = p->params.transpose_a;
-    Prefetch prefetch;
     for (int64_t row = tile.first_row; row < tile.end_row; row += CHUNK_ROWS) {
         int64_t rows = min_i64(CHUNK_ROWS, tile.end_row - row), within = row - tile.first_row;
         float *a = staged_a(p, scratch, s, within);
@@ -203,7 +201,7 @@ static void multiply_strip(const Plan *p, float *scratch, Block tile, Strip s) {
                 m->convert(&staged, &from);
             }
         }
-        look_ahead(p, scratch, tile, s, row, &prefetch);
+        Prefetch prefetch = look_ahead(p, scratch, tile, s, row);
         Product product = {
             .rows = rows,
             .cols = s.cols,

@@ -13,11 +13,6 @@ enum { PANEL_COLS = TILE_VECTORS * LANES };
 
 enum { STEPS_PER_SPAN = 16 };
 
-// How far a product has come through the spans of its Prefetch.
-typedef struct {
-    int64_t next, end, per_tile;
-} PrefetchCursor;
-
 // `rows` and `vectors` are constants wherever these are inlined, so the sums stay in registers.
 INLINE void multiply_step(Vec sums[PRODUCT_ROWS][TILE_VECTORS], const float *a, int64_t row_step,
                           const float *b, int rows, int vectors) {
@@ -34,8 +29,8 @@ INLINE void multiply_step(Vec sums[PRODUCT_ROWS][TILE_VECTORS], const float *a, 
     }
 }
 
-INLINE void multiply_tile(const Product *p, PrefetchCursor *cursor, const float *a, const float *b, float *c,
-                          int rows, int vectors) {
+INLINE void multiply_tile(const Product *p, PrefetchCursor *cursor, int64_t tile_spans, const float *a,
+                          const float *b, float *c, int rows, int vectors) {
     int64_t row_step = p->a_row_step, depth_step = p->a_depth_step, c_stride = p->c_stride;
     int64_t width = (int64_t)vectors * LANES;
     Vec sums[PRODUCT_ROWS][TILE_VECTORS];
@@ -49,17 +44,11 @@ INLINE void multiply_tile(const Product *p, PrefetchCursor *cursor, const float 
         }
     }
     const float *end = b + p->depth * width;
-    if (rows == PRODUCT_ROWS && cursor->next < cursor->end) {
-        const char *const *span = p->prefetch->spans + cursor->next;
-        cursor->next = min_i64(cursor->next + cursor->per_tile, cursor->end);
-        for (const char *const *last = p->prefetch->spans + cursor->next; span != last; span++) {
-#pragma GCC unroll 4
-            for (int64_t line = 0; line < SPAN_LINES; line++)
-                __builtin_prefetch(*span + line * CACHE_LINE_BYTES, 0, 2);
+    for (int64_t spans = rows == PRODUCT_ROWS ? min_i64(tile_spans, cursor->spans) : 0; spans > 0; spans--) {
+        prefetch_span(cursor);
 #pragma GCC unroll 2
-            for (const float *stop = b + STEPS_PER_SPAN * width; b != stop; a += depth_step, b += width)
-                multiply_step(sums, a, row_step, b, rows, vectors);
-        }
+        for (const float *stop = b + STEPS_PER_SPAN * width; b != stop; a += depth_step, b += width)
+            multiply_step(sums, a, row_step, b, rows, vectors);
     }
 #pragma GCC unroll 4
     for (; b != end; a += depth_step, b += width)
@@ -73,36 +62,37 @@ INLINE void multiply_tile(const Product *p, PrefetchCursor *cursor, const float 
     }
 }
 
-INLINE void multiply_rows(const Product *p, PrefetchCursor *cursor, int64_t first, int rows) {
+INLINE void multiply_rows(const Product *p, PrefetchCursor *cursor, int64_t tile_spans, int64_t first,
+                          int rows) {
     const float *a = p->a + first * p->a_row_step;
     int64_t cols = round_up(p->cols, LINE_FLOATS);
     for (int64_t col = 0; col < cols; col += PANEL_COLS) {
         const float *b = p->b + col * p->depth;
         float *c = p->c + first * p->c_stride + col;
         if (cols - col >= PANEL_COLS)
-            multiply_tile(p, cursor, a, b, c, rows, TILE_VECTORS);
+            multiply_tile(p, cursor, tile_spans, a, b, c, rows, TILE_VECTORS);
 #if TILE_VECTORS == 4
         else if (cols - col == 3 * (int64_t)LANES)
-            multiply_tile(p, cursor, a, b, c, rows, 3);
+            multiply_tile(p, cursor, tile_spans, a, b, c, rows, 3);
         else if (cols - col == 2 * (int64_t)LANES)
-            multiply_tile(p, cursor, a, b, c, rows, 2);
+            multiply_tile(p, cursor, tile_spans, a, b, c, rows, 2);
         else
-            multiply_tile(p, cursor, a, b, c, rows, 1);
+            multiply_tile(p, cursor, tile_spans, a, b, c, rows, 1);
 #endif
     }
 }
 
 KERNEL void multiply(const Product *p) {
-    int64_t row = 0, spans = p->prefetch ? p->prefetch->count : 0;
+    PrefetchCursor cursor = prefetch_start(p->prefetch);
     int64_t tiles = divide_up(p->rows, PRODUCT_ROWS) * divide_up(p->cols, PANEL_COLS);
-    PrefetchCursor cursor = {0, spans, min_i64(divide_up(spans, tiles), p->depth / STEPS_PER_SPAN)};
+    int64_t tile_spans = min_i64(divide_up(cursor.spans, tiles), p->depth / STEPS_PER_SPAN), row = 0;
     // Eight rows are quicker as 4 + 4 than as 6 + 2, which has too few sums to hide the latency.
     for (; p->rows - row >= PRODUCT_ROWS && p->rows - row != 8; row += PRODUCT_ROWS)
-        multiply_rows(p, &cursor, row, PRODUCT_ROWS);
+        multiply_rows(p, &cursor, tile_spans, row, PRODUCT_ROWS);
     for (; p->rows - row >= 4; row += 4)
-        multiply_rows(p, &cursor, row, 4);
+        multiply_rows(p, &cursor, tile_spans, row, 4);
     for (; row < p->rows; row++)
-        multiply_rows(p, &cursor, row, 1);
+        multiply_rows(p, &cursor, tile_spans, row, 1);
 }
 
 // Rows of a large matrix lie on different pages, where the processor does not look ahead by itself.
