@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2154 # real_size_steps sets plan, and bats stderr
+# shellcheck disable=SC2154,SC2030,SC2031 # real_size_steps sets plan, and bats stderr; each test exports its own
 
 load ../plans/promises
 
