@@ -46,6 +46,23 @@ static bool is_quantized(OpKind kind) {
     return kind == OP_QUANTIZED_GEMM || kind == OP_INT8_GEMM;
 }
 
+int op_unfused(const OpCall *call, OpCall parts[2]) {
+    const Matrix *in = call->in, *out = call->out;
+    if (call->kind == OP_NORM && out[1].rows) {
+        parts[0] = (OpCall){OP_GATED_ADD, .in = {in[0], in[3], in[4]}, .out = {out[1]}};
+        parts[1] = (OpCall){OP_NORM, call->params, .in = {out[1], in[1], in[2]}, .out = {out[0]}};
+        return 2;
+    }
+    if (call->kind == OP_NORM_BACKWARD && out[1].rows) {
+        parts[0] =
+            (OpCall){OP_NORM_BACKWARD, call->params, .in = {in[0], in[1], in[2], in[3]}, .out = {out[0]}};
+        parts[1] = (OpCall){OP_GATED_ADD, .in = {[1] = out[0], [2] = in[4]}, .out = {out[1]}};
+        return 2;
+    }
+    parts[0] = *call;
+    return 1;
+}
+
 bool op_multiplies(OpKind kind) {
     return kind == OP_GEMM || is_quantized(kind) || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD ||
            kind == OP_CONV || op_is_lora(kind);
@@ -102,6 +119,8 @@ bool op_updates_output(const OpCall *call, int output) {
         return output > 0;
     if (call->kind == OP_LORA_DOWN_BACKWARD)
         return output == 0 || call->params.lora.accumulate;
+    if (call->kind == OP_ADAMW)
+        return output < 4; // not the working copy
     return call->kind >= OP_ADAMW || (call->kind == OP_GEMM && call->params.gemm.accumulate) ||
            (is_quantized(call->kind) && call->params.quantized.accumulate) ||
            (call->kind == OP_COLUMN_SUM && call->params.accumulate);

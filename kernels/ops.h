@@ -86,9 +86,12 @@ typedef enum {
     // in: x, dy, factor?. out: dx, and d_factor if there is a factor.
     OP_ACTIVATION_BACKWARD,
     // out = normalise(x) * (scale_offset + scale) + shift, over each row.
-    // in: x, scale (per-sample), shift? (per-sample).
+    // in: x, scale (per-sample), shift? (per-sample), y?, gate?. out: out, and sum if there is a y.
+    // With y it is fused: OP_GATED_ADD makes sum = x + gate * y first, and that is normalised.
     OP_NORM,
-    // dx = addend + the gradient of OP_NORM for x. in: x, scale, dy, addend?. dx may be addend.
+    // dx = addend + the gradient of OP_NORM for x. in: x, scale, dy, addend?, gate?.
+    // out: dx, which may be addend, and gated if there is a gate.
+    // With a gate it is fused: OP_GATED_ADD then makes gated = gate * dx.
     OP_NORM_BACKWARD,
     // RMS-normalises each head, multiplies it by its weight, then rotates each pair of features (a, b) into
     // (a cos - b sin, a sin + b cos).
@@ -398,6 +401,10 @@ static inline DropoutParams lora_dropout(const LoraParams *p, int segment) {
 
 // How many columns the segments cover.
 int64_t lora_columns(const LoraParams *p);
+
+// Lists the two calls that a fused call stands for, whose bits it gives, or else the call itself. Returns the
+// count.
+int op_unfused(const OpCall *call, OpCall parts[2]);
 
 const char *op_name(OpKind kind);
 // Whether the op holds matrix products, which in bf16 need a device with has_bf16.

@@ -4,7 +4,9 @@
 static void run_block(const void *context, int64_t task, int worker) {
     (void)worker;
     const BlockJob *job = context;
-    job->cpu->kernels->blocks[job->call->kind](job->call, block_of(job, task));
+    OpCall parts[2]; // the second finds the block in the cache
+    for (int i = 0, count = op_unfused(job->call, parts); i < count; i++)
+        job->cpu->kernels->blocks[parts[i].kind](&parts[i], block_of(job, task));
 }
 
 void blocks_run(const Cpu *cpu, const OpCall *call) {

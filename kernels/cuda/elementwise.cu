@@ -47,8 +47,8 @@ static __global__ void gated_add_kernel(Matrix out, Matrix x, Matrix y, Matrix g
     Operand<HELD> addends = fetch(x, share, -0.0F), terms = fetch(y, share), sums = {out, share};
     Pack factor = vector_of(gate, share, 1).get(0), offset = vector_of(shift, share, -0.0F).get(0);
     EACH_OF_SHARE(p, share) {
-        Pack sum = addends.get(p), term = terms.get(p);
-        EACH(i) sum.v[i] = fmaf(factor.v[i], term.v[i], sum.v[i]) + offset.v[i];
+        Pack sum = gated_sum(addends.get(p), factor, terms.get(p));
+        EACH(i) sum.v[i] += offset.v[i];
         sums.set(p, sum);
     }
 }

@@ -49,7 +49,7 @@ template <int HELD> DEVICE Pack centre(const Operand<HELD> &x, int p, float mean
 }
 
 struct Norm {
-    Matrix out, x, scale, shift;
+    Matrix out, sum, x, scale, shift, y, gate;
     NormParams params;
     float inverse_width;
 };
@@ -58,6 +58,12 @@ template <int HELD> static __global__ void norm_kernel(Norm n) {
     Share<HELD> share = find_share<HELD>(n.x);
     Operand<HELD> x = fetch(n.x, share), out = {n.out, share};
     Vector<HELD> scale = vector_of(n.scale, share), shift = vector_of(n.shift, share);
+    if (n.y.rows) {
+        Operand<HELD> y = fetch(n.y, share), sum = {n.sum, share};
+        Vector<HELD> gate = vector_of(n.gate, share, 1);
+        EACH_OF_SHARE(p, share) sum.set(p, gated_sum(x.get(p), gate.get(p), y.get(p)));
+        x = sum;
+    }
     float mean = row_mean(x, n.params, n.inverse_width), squares[1] = {};
     EACH_OF_SHARE(p, share) {
         Pack centred = centre(x, p, mean);
@@ -86,15 +92,15 @@ static bool launch_norm(Gpu *gpu, const Arguments &n, bool suits_fast, void (*fa
 }
 
 bool gpu_norm(Gpu *gpu, const OpCall *call, Error *error) {
-    const Matrix *in = call->in;
-    Norm n = {call->out[0], in[0], in[1], in[2], call->params.norm, 1 / (float)in[0].cols};
-    bool suits_fast =
-        suit_fast_case(DTYPE_BF16, {n.out, n.x}) && suit_fast_case(DTYPE_F32, {n.scale, n.shift});
+    const Matrix *in = call->in, *out = call->out;
+    Norm n = {out[0], out[1], in[0], in[1], in[2], in[3], in[4], call->params.norm, 1 / (float)in[0].cols};
+    bool suits_fast = suit_fast_case(DTYPE_BF16, {n.out, n.sum, n.x, n.y}) &&
+                      suit_fast_case(DTYPE_F32, {n.scale, n.shift, n.gate});
     return launch_norm(gpu, n, suits_fast, norm_kernel<HELD_PACKS>, norm_kernel<GENERAL>, error);
 }
 
 struct NormBackward {
-    Matrix dx, x, scale, dy, addend;
+    Matrix dx, gated, x, scale, dy, addend, gate;
     NormParams params;
     float inverse_width;
 };
@@ -133,13 +139,19 @@ template <int HELD> static __global__ void norm_backward_kernel(NormBackward n) 
         result.v[i] += (gradient.v[i] - mean_gradient - centred.v[i] * projection) * inverse_deviation;
         dx.set(p, result);
     }
+    if (n.gate.rows) {
+        Operand<HELD> gated = {n.gated, share};
+        Vector<HELD> gate = vector_of(n.gate, share);
+        EACH_OF_SHARE(p, share) gated.set(p, gated_sum(pack_of(-0.0F), gate.get(p), dx.get(p)));
+    }
 }
 
 bool gpu_norm_backward(Gpu *gpu, const OpCall *call, Error *error) {
-    const Matrix *in = call->in;
-    NormBackward n = {call->out[0], in[0], in[1], in[2], in[3], call->params.norm, 1 / (float)in[0].cols};
-    bool suits_fast =
-        suit_fast_case(DTYPE_BF16, {n.dx, n.x, n.dy, n.addend}) && suit_fast_case(DTYPE_F32, {n.scale});
+    const Matrix *in = call->in, *out = call->out;
+    NormBackward n = {
+        out[0], out[1], in[0], in[1], in[2], in[3], in[4], call->params.norm, 1 / (float)in[0].cols};
+    bool suits_fast = suit_fast_case(DTYPE_BF16, {n.dx, n.gated, n.x, n.dy, n.addend}) &&
+                      suit_fast_case(DTYPE_F32, {n.scale, n.gate});
     return launch_norm(gpu, n, suits_fast, norm_backward_kernel<HELD_PACKS>, norm_backward_kernel<GENERAL>,
                        error);
 }

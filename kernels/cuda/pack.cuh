@@ -152,6 +152,12 @@ DEVICE bool is_finite(float x) {
     return fabsf(x) <= FLT_MAX;
 }
 
+// x + gate * y, with the same bits in every kernel.
+DEVICE Pack gated_sum(Pack x, const Pack &gate, const Pack &y) {
+    EACH(i) x.v[i] = fmaf(gate.v[i], y.v[i], x.v[i]);
+    return x;
+}
+
 DEVICE float sigmoid(float x) {
     return __fdividef(1, 1 + exp2f(-1.44269504F * x));
 }

@@ -288,10 +288,13 @@ static OpCall case_of(Arenas *a, OpKind kind) {
     case OP_ACTIVATION_BACKWARD:
         return activation_case(a, kind == OP_ACTIVATION_BACKWARD);
     case OP_NORM:
-        return (OpCall){.params.norm = norm, .in = {wide(a), per_sample(a), per_sample(a)}, .out = {wide(a)}};
+        return (OpCall){.params.norm = norm,
+                        .in = {wide(a), per_sample(a), per_sample(a), wide(a), per_sample(a)},
+                        .out = {wide(a), wide(a)}};
     case OP_NORM_BACKWARD:
-        return (OpCall){
-            .params.norm = norm, .in = {wide(a), per_sample(a), wide(a), wide(a)}, .out = {wide(a)}};
+        return (OpCall){.params.norm = norm,
+                        .in = {wide(a), per_sample(a), wide(a), wide(a), per_sample(a)},
+                        .out = {wide(a), wide(a)}};
     case OP_QK_ROPE:
     case OP_QK_ROPE_BACKWARD:
         return rope_case(a, kind == OP_QK_ROPE_BACKWARD);

@@ -508,5 +508,7 @@ static void (*const definitions[OP_COUNT])(const OpCall *) = {
 };
 
 void reference_run(const OpCall *call) {
-    definitions[call->kind](call);
+    OpCall parts[2];
+    for (int i = 0, count = op_unfused(call, parts); i < count; i++)
+        definitions[parts[i].kind](&parts[i]);
 }

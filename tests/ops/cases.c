@@ -344,7 +344,7 @@ static void add_terms(CaseList *list) {
 // The shapes that every op on rows runs at: rows, cols, samples, flags.
 static const int row_shapes[][4] = {
     {1, 1, 1, 0},        {6, 7, 3, 0},        {8, 40, 2, FAR},      {9, 131, 1, 0},      {4, 64, 4, 0},
-    {4, 3072, 2, LARGE}, {3, 4099, 3, LARGE}, {1030, 40, 2, LARGE}, {4, 72, 2, EXTREME},
+    {4, 3072, 2, LARGE}, {3, 4099, 3, LARGE}, {1030, 40, 2, LARGE}, {4, 72, 2, EXTREME}, {9, 1288, 3, LARGE},
 };
 
 static void add_gated_adds(CaseList *list, int rows, int cols, int samples, int flags) {
@@ -415,6 +415,24 @@ static void add_norms(CaseList *list, int rows, int cols, int samples, int flags
     }
 }
 
+// Their second output comes from the first, which has been rounded.
+static void add_fused_norms(CaseList *list, int rows, int cols, int samples, int flags) {
+    Case c = {.kind = OP_NORM, .params.norm = {true, cols < 10 ? 0.1f : 1e-6f, 1}, .roundings = 2};
+    c.in[0] = c.in[3] = normal(rows, cols, TYPE_A, 1);
+    c.in[1] = c.in[2] = normal(samples, cols, TYPE_F32, 0.5);
+    c.out[0] = output(rows, cols, TYPE_B);
+    c.out[1] = output(rows, cols, TYPE_A);
+    add(list, c, flags, "add");
+    c.in[4] = normal(samples, cols, TYPE_F32, 1);
+    add(list, c, flags, "gated-add");
+    c.kind = OP_NORM_BACKWARD;
+    c.in[2] = c.in[0];
+    c.out[0].type = TYPE_A;
+    c.out[1].type = TYPE_B;
+    c.overwrites = 4;
+    add(list, c, flags, "gate,in-place");
+}
+
 static void add_squared_errors(CaseList *list, int rows, int cols, int samples, int flags) {
     Case c = {.kind = OP_SQUARED_ERROR, .out = {output(rows, 1, TYPE_F32)}};
     c.in[0] = normal(rows, cols, TYPE_A, flags & EXTREME ? 1e6 : 1);
@@ -456,6 +474,7 @@ static void add_row_ops(CaseList *list) {
         add_gated_adds(list, rows, cols, samples, flags);
         add_activations(list, rows, cols, flags);
         add_norms(list, rows, cols, samples, flags);
+        add_fused_norms(list, rows, cols, samples, flags);
         add_squared_errors(list, rows, cols, samples, flags);
         add_column_sums(list, rows, cols, samples, flags);
         add_dropouts(list, rows, cols, samples, flags);
@@ -508,6 +527,7 @@ static void add_ropes(CaseList *list) {
         {5, 1, 3, 3, 32, 0},
         {3, 2, 1, 1, 64, 0},
         {3, 1, 5, 5, 128, 0},
+        {3, 2, 6, 3, 96, LARGE},
         {2, 1, 1, 1, 512, 0},
         {2, 2, 24, 24, 128, LARGE},
         {300, 1, 2, 2, 32, LARGE},

@@ -253,7 +253,8 @@ bool problem_check_gradient(const Problem *problem, Error *error) {
     uint64_t state = 1;
     bool ok = true;
     Matrix *varied = &forward.in[supply_inputs(&forward, backward, problem->before.out)];
-    for (int i = 0; ok && backward->out[i].rows; i++) {
+    int gradients = backward->kind == OP_NORM_BACKWARD ? 1 : OP_MAX_OUTPUTS;
+    for (int i = 0; ok && i < gradients && backward->out[i].rows; i++) {
         for (int probe = 0; ok && probe < PROBES; probe++) {
             int64_t e = (int64_t)(uniform(&state) * (double)(varied[i].rows * varied[i].cols));
             float *element = (float *)varied[i].data + e;

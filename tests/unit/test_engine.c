@@ -111,6 +111,14 @@ static Tensor grouped_attention(Model *m) {
                            (AttentionParams){BATCH, 2, 2, false}, NO_TENSOR);
 }
 
+// As in a single block, where a product reads attention's output beside other columns.
+static Tensor copied_attention(Model *m, Tensor x) {
+    Tensor h = graph_tensor(m->g, DTYPE_F32, ROWS, 2 * (int64_t)WIDTH);
+    graph_copy(m->g, grouped_attention(m), tensor_cols(h, 0, WIDTH));
+    graph_activation(m->g, ACTIVATION_SILU, x, NO_TENSOR, tensor_cols(h, WIDTH, WIDTH));
+    return trained_product(m, h, WIDTH, NO_TENSOR, false);
+}
+
 // Its gate and its factor are two halves of one buffer, or overlap within it.
 static Tensor swiglu(Model *m) {
     Tensor h = adapted_linear(m, any_value(m), 2 * (int64_t)WIDTH);
@@ -139,6 +147,7 @@ static Tensor random_op(Model *m) {
     case 2:
         return graph_activation(m->g, ACTIVATION_GELU_TANH, x, NO_TENSOR, NO_TENSOR);
     case 3:
+        x = m->layer_count % 2 ? x : graph_gated_add(m->g, x, y, m->per_sample, NO_TENSOR);
         return graph_modulated_norm(m->g, x, m->per_sample, m->per_sample, 0.1f, NO_TENSOR);
     case 4:
         return concatenation(m);
@@ -155,7 +164,7 @@ static Tensor random_op(Model *m) {
     case 10:
         return modulated_branch(m, x, y);
     case 11:
-        return grouped_attention(m);
+        return m->layer_count % 2 ? grouped_attention(m) : copied_attention(m, x);
     default:
         return attention(m);
     }
@@ -296,8 +305,15 @@ static void gradients_match_finite_differences(void **state) {
     }
 }
 
+static void count_variants(const Program *program, int counts[OP_COUNT]) {
+    for (const Instruction *instr = program->code; instr < program->code + program->count; instr++)
+        if (instr->kind == INSTR_OP && instr->node >= program->graph->node_count)
+            counts[program->graph->nodes[instr->node].op.kind]++;
+}
+
 static void every_budget_gives_the_same_bits(void **state) {
     (void)state;
+    int roomy_variants[OP_COUNT] = {0}, least_variants[OP_COUNT] = {0};
     int streaming = 0, recomputing = 0, spilling_states = 0, spilling_activations = 0;
     for (uint64_t seed = 0; seed < 30; seed++) {
         Model m = random_model(seed);
@@ -307,6 +323,8 @@ static void every_budget_gives_the_same_bits(void **state) {
         Plan roomy = plan_model(&m, &device->info, UNLIMITED, RECOMPUTE_AUTO, false);
         Plan least = plan_model(&m, &device->info, 0, RECOMPUTE_AUTO, false);
         assert_true(roomy.fits && !least.fits && least.arena_bytes < roomy.arena_bytes);
+        count_variants(&roomy.programs[0], roomy_variants);
+        count_variants(&least.programs[0], least_variants);
         Cost cost = roomy.step_cost;
         assert_true(cost.streamed_bytes == 0 && cost.recomputed_flops == 0);
         double loss = evaluate(&m, &roomy, parameters, wanted);
@@ -330,6 +348,8 @@ static void every_budget_gives_the_same_bits(void **state) {
         free(found);
         release_model(&m);
     }
+    assert_true(roomy_variants[OP_NORM] > 0 && roomy_variants[OP_NORM_BACKWARD] > 0);
+    assert_true(roomy_variants[OP_ATTENTION_BACKWARD] > least_variants[OP_ATTENTION_BACKWARD]);
     assert_true(streaming > 20 && recomputing > 30 && spilling_states > 20 && spilling_activations > 5);
 }
 

@@ -25,12 +25,6 @@ void gradient_map_destroy(GradientMap *map) {
     free(map->of_buffer);
 }
 
-static int64_t shared_elements(Tensor a, Tensor b) {
-    int64_t rows = min_i64(a.row + a.rows, b.row + b.rows) - max_i64(a.row, b.row);
-    int64_t cols = min_i64(a.col + a.cols, b.col + b.cols) - max_i64(a.col, b.col);
-    return rows > 0 && cols > 0 ? rows * cols : 0;
-}
-
 // The rectangle with t's position and shape, in the buffer of `whole`.
 static Tensor same_place_in(Tensor whole, Tensor t) {
     t.buffer = whole.buffer;
@@ -58,7 +52,7 @@ static Tensor gather_slices(GradientMap *map, int buffer) {
 bool gradient_exists(const GradientMap *map, Tensor t) {
     const BufferGradient *list = &map->of_buffer[t.buffer];
     for (int i = 0; i < list->count; i++)
-        if (shared_elements(list->slices[i].forward, t))
+        if (tensor_overlap(list->slices[i].forward, t))
             return true;
     return map->g->buffers[t.buffer].kind == BUFFER_STATE;
 }
@@ -69,7 +63,7 @@ Tensor gradient_find(GradientMap *map, Tensor t) {
     int64_t covered = 0;
     for (int i = 0; i < list->count; i++) {
         Slice slice = list->slices[i];
-        int64_t shared = shared_elements(slice.forward, t);
+        int64_t shared = tensor_overlap(slice.forward, t);
         if (!shared)
             continue;
         // Where t's gradient would be, if this slice extended over all of t.

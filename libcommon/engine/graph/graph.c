@@ -46,6 +46,12 @@ Tensor tensor_cols(Tensor t, int64_t first, int64_t count) {
     return (Tensor){t.buffer, t.row, t.col + first, t.rows, count};
 }
 
+int64_t tensor_overlap(Tensor a, Tensor b) {
+    int64_t rows = min_i64(a.row + a.rows, b.row + b.rows) - max_i64(a.row, b.row);
+    int64_t cols = min_i64(a.col + a.cols, b.col + b.cols) - max_i64(a.col, b.col);
+    return rows > 0 && cols > 0 ? rows * cols : 0;
+}
+
 Tensor graph_add_buffer(Graph *g, Buffer buffer) {
     APPEND(g->buffers, g->buffer_count, buffer);
     return (Tensor){.buffer = g->buffer_count - 1, .rows = buffer.rows, .cols = buffer.cols};
@@ -236,6 +242,7 @@ Tensor graph_aux_state(Graph *g, const char *name, DType type, int64_t rows, int
 
 void graph_add_op(Graph *g, const Op *op) {
     margins_request(g, op);
+    assert(!g->variant_count);
     APPEND(g->nodes, g->node_count,
            (Node){*op, g->current_block, g->has_backward, .owner = g->current_owner});
 }

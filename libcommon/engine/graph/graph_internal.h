@@ -26,7 +26,12 @@ typedef struct {
     // For a base GEMM that accumulates onto an adapter's output: the number of the adapter's ops just before
     // it. Autodiff differentiates those first, so that the base GEMM accumulates in the backward pass too.
     int adapter_op_count;
+    // Variants of it, by their numbers among the nodes, or 0.
+    int fused;    // does the work of the previous node too
+    int uncopied; // for a block that recomputes nothing; or DROPPED, if such a block does without this node
 } Node;
+
+enum { DROPPED = -1 };
 
 struct Graph {
     WeightStore *store;
@@ -34,14 +39,20 @@ struct Graph {
     DType type;
     Buffer *buffers; // entry 0 is unused
     int buffer_count;
-    Node *nodes; // in running order, the backward ones last
-    int node_count;
+    Node *nodes; // in running order, the backward ones last; then the variants, which the count leaves out
+    int node_count, variant_count;
     int block_count, current_block, current_owner;
     bool has_backward; // from the start of graph_backward on; new nodes are then backward ones
     bool runs_rarely, trains_weights;
     LinearHook linear_hook;
     void *adapter;
 };
+
+// In fusion.c. Gives the nodes their variants, after which no op may be added.
+void graph_add_variants(Graph *g);
+
+// How many elements two rectangles have in common, whatever their buffers.
+int64_t tensor_overlap(Tensor a, Tensor b);
 
 // Returns the whole of the new buffer.
 Tensor graph_add_buffer(Graph *g, Buffer buffer);

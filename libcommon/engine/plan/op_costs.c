@@ -29,10 +29,11 @@ static OpCost node_cost(const Graph *g, const DeviceInfo *device, const Node *no
 }
 
 OpCosts op_costs_create(const Graph *g, const DeviceInfo *device, const PersistentList *persistent) {
-    OpCosts costs = {g, device, NEW(int, g->buffer_count), NEW(OpCost, g->node_count)};
+    int nodes = g->node_count + g->variant_count;
+    OpCosts costs = {g, device, NEW(int, g->buffer_count), NEW(OpCost, nodes)};
     for (int i = 0; i < g->buffer_count; i++)
         costs.persistent_of[i] = persistent_of_buffer(persistent, &g->buffers[i]);
-    for (int n = 0; n < g->node_count; n++)
+    for (int n = 0; n < nodes; n++)
         costs.nodes[n] = node_cost(g, device, &g->nodes[n]);
     return costs;
 }

@@ -262,6 +262,7 @@ static void analyse_graphs(Planner *p) {
     const PlanRequest *request = p->request;
     for (int n = 0; n < request->graph_count; n++) {
         GraphInfo *info = &p->graphs[n];
+        graph_add_variants(request->graphs[n]);
         const Graph *g = info->graph = request->graphs[n];
         p->plan.costs[n] = op_costs_create(g, request->device, &p->plan.persistent);
         info->min_level = level_for_policy(g, request->recompute == RECOMPUTE_ALL ? KEEP_INPUT : KEEP_ALL);

@@ -59,7 +59,24 @@ static void find_uses(Scheduler *s) {
                                     policy_of(s, s->uses[i].last_block) == OFFLOAD_INPUT;
 }
 
+// Returns the node or the variant that runs in its place. A fused one takes the previous node off the
+// schedule.
+static int choose_variant(Scheduler *s, int n, bool recomputed) {
+    const Node *node = &s->g->nodes[n];
+    if (node->uncopied && policy_of(s, node->block) == KEEP_ALL)
+        return node->uncopied;
+    const ScheduledNode *last = node->fused ? &s->result.order[s->result.count - 1] : NULL;
+    if (!last || last->node != n - 1 || last->recomputed != recomputed)
+        return n;
+    s->uses[node[-1].op.out[0].buffer].written = !last->defines;
+    s->result.count--;
+    return node->fused;
+}
+
 static void schedule_node(Scheduler *s, int node, bool recomputed) {
+    node = choose_variant(s, node, recomputed);
+    if (node == DROPPED)
+        return;
     ScheduledNode next = {node, recomputed, 0};
     for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
         int buffer = s->g->nodes[node].op.out[i].buffer;

@@ -170,10 +170,15 @@ Tensor mmdit_self_attention(const Mmdit *m, Tensor h, const AttentionNames *n) {
 
 BlockTensors mmdit_joint_attention(const Mmdit *m, Tensor x, Modulation txt, Modulation img) {
     Heads heads = new_heads(m, x.rows);
-    // Each stream writes its rows of q, k and v, from (1 + scale) LayerNorm(x) + shift.
+    // h = (1 + scale) LayerNorm(x) + shift. The image's is first, to be fused with the previous block's last
+    // add.
+    Tensor h[STREAMS];
+    h[IMG] = mmdit_modulated_norm(m, mmdit_stream(m, x, IMG), img);
+    h[TXT] = mmdit_modulated_norm(m, mmdit_stream(m, x, TXT), txt);
+
+    // Each stream writes its rows of q, k and v.
     for (int stream = TXT; stream < STREAMS; stream++) {
-        Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, stream), stream == TXT ? txt : img);
-        project(m, h, &attention_names[stream],
+        project(m, h[stream], &attention_names[stream],
                 m->angles.buffer ? mmdit_stream(m, m->angles, stream) : NO_TENSOR,
                 (Heads){mmdit_stream(m, heads.qkv, stream), mmdit_stream(m, heads.qk, stream)});
     }
