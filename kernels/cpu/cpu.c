@@ -41,12 +41,8 @@ static bool is_empty(const OpCall *call) {
     return out->rows == 0 || out->cols == 0;
 }
 
-static bool needs_lowering(const OpCall *call) {
-    return op_can_lower(call) && call->kind != OP_GEMM && call->kind != OP_INT8_GEMM;
-}
-
 int64_t cpu_workspace_bytes(int threads, const OpCall *call) {
-    if (needs_lowering(call)) {
+    if (op_is_lora(call->kind)) {
         Lowered lowered = lower_op(call);
         int64_t most = 0;
         for (int i = 0; i < lowered.count; i++)
@@ -58,7 +54,7 @@ int64_t cpu_workspace_bytes(int threads, const OpCall *call) {
 }
 
 static void run_op(const Cpu *cpu, const OpCall *call) {
-    if (needs_lowering(call)) {
+    if (op_is_lora(call->kind)) {
         Lowered lowered = lower_op(call);
         for (int i = 0; i < lowered.count; i++)
             run_op(cpu, &lowered.steps[i]);

@@ -13,11 +13,12 @@ static int64_t panel_bytes(const OpCall *call, int64_t cols) {
 }
 
 static int64_t panels_workspace_bytes(int threads, const OpCall *call) {
-    int64_t cols = quantized_panel_cols(call, PANEL_BYTES);
-    QuantizedPanel first = quantized_panel(call, 0, cols),
-                   last = quantized_panel(call, 0, (call->out[0].cols - 1) % cols + 1);
-    return panel_bytes(call, cols) + max_i64(product_workspace_bytes(threads, &first.gemm),
-                                             product_workspace_bytes(threads, &last.gemm));
+    int64_t cols = quantized_panel_cols(call, PANEL_BYTES), most = 0;
+    for (int64_t first = 0; first < call->out[0].cols; first += cols) {
+        QuantizedPanel panel = quantized_panel(call, first, min_i64(cols, call->out[0].cols - first));
+        most = max_i64(most, product_workspace_bytes(threads, &panel.gemm));
+    }
+    return panel_bytes(call, cols) + most;
 }
 
 static int64_t rounded_bytes(const OpCall *call) {
@@ -27,6 +28,7 @@ static int64_t rounded_bytes(const OpCall *call) {
 // The call that the panels come from. Any rounded x is at the start of the workspace.
 static OpCall after_rounding(const OpCall *call) {
     OpCall rest = *call;
+    rest.params.lora.margin = 0; // the low-rank term needs none here
     if (call->params.quantized.in_fp8) {
         rest.in[0].data = call->workspace;
         rest.in[0].stride = call->in[0].cols;
