@@ -32,9 +32,7 @@ INLINE float sum_of_squares(Row x) {
 KERNEL void dora_norm(const OpCall *call, Block b) {
     const Matrix *gram = &call->in[3];
     float s = call->params.scale;
-    bool is_usual = is_usual_matrix(&call->in[0], DTYPE_BF16) && call->in[0].cols % (2 * (int64_t)LANES) == 0;
     for (int64_t r = b.first_row; r < b.end_row; r++) {
-        prefetch_row(&call->in[0], r); // it arrives while the ranks are summed
         Row up = row_of(&call->in[1], r);
         float along = 0;
         for (int64_t j = 0; j < up.count; j++)
@@ -48,9 +46,7 @@ KERNEL void dora_norm(const OpCall *call, Block b) {
             }
             change = vec_fma(load(up, i), mixed, change);
         }
-        Row w = row_of(&call->in[0], r);
-        float square = is_usual ? sum_of_squares(bf16_row(w, true)) : sum_of_squares(w);
-        square += s * (2 * along + s * sum_lanes(change));
+        float square = sum_of_squares(row_of(&call->in[0], r)) + s * (2 * along + s * sum_lanes(change));
         float length = sqrtf(square < DORA_LEAST_SQUARE ? DORA_LEAST_SQUARE : square);
         if (call->out[0].rows)
             ((float *)call->out[0].data)[r] = length;
