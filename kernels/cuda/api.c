@@ -133,6 +133,7 @@ static void close_gpu(Device *device) {
     gpu_attention_close(gpu->attention);
     dnn_close(gpu);
     blas_close(gpu->blas);
+    table_clear(&gpu->int8_choices);
     release(device, gpu->findings);
     release(device, gpu->join_counters);
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)

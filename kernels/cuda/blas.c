@@ -6,8 +6,8 @@
 #include "kernels/cuda/blas_timing.h"
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/inspect.h"
+#include "kernels/cuda/int8.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/quantized.h"
 
 typedef enum { ENGINE_UNCHOSEN, ENGINE_LT, ENGINE_PORTABLE } Engine;
 

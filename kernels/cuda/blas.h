@@ -1,5 +1,5 @@
 // Matrix products. cuBLASLt takes each one with its first heuristic result; where it has none, or fails its
-// trial, cublasGemmStridedBatchedEx does, or for int8 a kernel of int8.cu. fp8 has no such path.
+// trial, cublasGemmStridedBatchedEx does, or for int8 a kernel of int8.h. fp8 has no such path.
 #pragma once
 
 #include "kernels/cuda/gpu.h"

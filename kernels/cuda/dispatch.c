@@ -5,6 +5,7 @@
 #include "kernels/cuda/conv.h"
 #include "kernels/cuda/fp8.h"
 #include "kernels/cuda/inspect.h"
+#include "kernels/cuda/int8.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/lora.h"
 #include "kernels/cuda/quantized.h"

@@ -3,9 +3,6 @@
 
 #include "kernels/cuda/ptx.cuh"
 
-#define UNROLLED(i, count) \
-    _Pragma("unroll") for (int i = 0; i < (count); i++) // NOLINT(bugprone-macro-parentheses)
-
 enum { WARP_ROWS = 16 };
 
 // In 16 bits, as the left operand of a product.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/module.h"
+#include "kernels/cuda/table.h"
 
 #include <cuda_runtime_api.h>
 
@@ -13,6 +14,7 @@ typedef struct {
 typedef struct {
     Device device;
     int index; // among the visible GPUs
+    int multiprocessors;
     cudaStream_t streams[STREAM_COUNT];
     CudaNotice notice;
     bool portable;        // DIT_CUDA_PORTABLE
@@ -29,6 +31,7 @@ typedef struct {
     struct Findings *findings;          // on the device, for inspect.cu
     struct JoinCounters *join_counters; // on the device, for partial_sums.cuh
     struct Blas *blas;
+    Table int8_choices;
     struct DnnLibrary *cudnn;           // NULL until a call suits it
     struct Dnn *dnn;                    // NULL until the first convolution
     struct AttentionChoices *attention; // NULL until the first fused attention

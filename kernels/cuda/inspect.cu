@@ -16,14 +16,14 @@ struct Sample {
 
 struct Findings {
     Sample samples[SAMPLES];
-    int32_t fault;
+    uint32_t fault; // or a hash
 };
 
 bool inspect_open(Gpu *gpu, Error *error) {
     return gpu_check(cudaMalloc((void **)&gpu->findings, sizeof(Findings)), "starting", error);
 }
 
-static __global__ void noise_kernel(Matrix m, int64_t count, int64_t step, uint64_t seed) {
+static __global__ void noise_kernel(Matrix m, int64_t count, int64_t step, uint64_t seed, float largest) {
     int64_t row, col;
     if (!find_pack(count * m.rows, m.cols, &row, &col))
         return;
@@ -31,7 +31,7 @@ static __global__ void noise_kernel(Matrix m, int64_t count, int64_t step, uint6
     uint64_t state = random_subkey(seed, (uint64_t)thread_number());
     EACH(i) {
         state = state * 6364136223846793005 + 1442695040888963407;
-        noise.v[i] = (float)(int32_t)(state >> 32) * 0x1p-31F;
+        noise.v[i] = (float)(int32_t)(state >> 32) * 0x1p-31F * largest;
     }
     store(columns(m, row / m.rows * step, m.cols), row % m.rows, col, noise);
 }
@@ -65,11 +65,16 @@ DEVICE double element(const Matrix &m, int64_t index) {
     return m.type == DTYPE_I32 ? (double)((const int32_t *)m.data)[index] : (double)load_one(m, 0, index);
 }
 
-static bool fill(Gpu *gpu, Matrix m, int64_t count, int64_t step, uint64_t seed, Error *error) {
+static bool fill(Gpu *gpu, Matrix m, int64_t count, int64_t step, uint64_t seed, Error *error,
+                 float largest = 1) {
     if (m.type == DTYPE_U8)
         return launch_packs(gpu, m, error, byte_noise_kernel, m, seed, false);
     return launch_threads(gpu, count * m.rows * divide_up(m.cols, PACK), error, noise_kernel, m, count, step,
-                          seed);
+                          seed, largest);
+}
+
+bool inspect_fill(Gpu *gpu, Matrix m, float largest, uint64_t seed, Error *error) {
+    return fill(gpu, m, 1, 0, seed, error, largest);
 }
 
 // This block's place along one axis of the output.
@@ -161,12 +166,16 @@ static bool clear_fault(Gpu *gpu, Error *error) {
     return gpu_clear(gpu, {&gpu->findings->fault, DTYPE_I32, 1, 1, 1}, error);
 }
 
-static bool read_fault(Gpu *gpu, bool *none, Error *error) {
+static bool download_fault(Gpu *gpu, uint32_t *fault, Error *error) {
     Device *device = &gpu->device;
-    int32_t fault = 0;
-    bool ok =
-        device->api->download(device, STREAM_COMPUTE, &fault, &gpu->findings->fault, sizeof fault, error) &&
-        device->api->synchronize(device, error);
+    return device->api->download(device, STREAM_COMPUTE, fault, &gpu->findings->fault, sizeof *fault,
+                                 error) &&
+           device->api->synchronize(device, error);
+}
+
+static bool read_fault(Gpu *gpu, bool *none, Error *error) {
+    uint32_t fault = 0;
+    bool ok = download_fault(gpu, &fault, error);
     *none = fault == 0;
     return ok;
 }
@@ -328,4 +337,22 @@ static __global__ void finite_kernel(Findings *findings, Matrix m) {
 bool inspect_finite(Gpu *gpu, const Matrix *m, bool *finite, Error *error) {
     return clear_fault(gpu, error) && launch_packs(gpu, *m, error, finite_kernel, gpu->findings, *m) &&
            read_fault(gpu, finite, error);
+}
+
+static __global__ void hash_kernel(Findings *findings, Matrix m) {
+    int64_t row, col;
+    uint64_t hash = 0;
+    if (find_pack(m.rows, m.cols, &row, &col)) {
+        Pack pack = load(m, row, col);
+        hash = (uint64_t)thread_number();
+        EACH(i) hash = random_subkey(hash, __float_as_uint(pack.v[i]));
+    }
+    uint32_t sum = block_sum((uint32_t)hash);
+    if (threadIdx.x == 0)
+        atomicAdd(&findings->fault, sum);
+}
+
+bool inspect_hash(Gpu *gpu, const Matrix *m, uint32_t *hash, Error *error) {
+    return clear_fault(gpu, error) && launch_packs(gpu, *m, error, hash_kernel, gpu->findings, *m) &&
+           download_fault(gpu, hash, error);
 }

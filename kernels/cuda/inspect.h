@@ -8,6 +8,9 @@
 
 bool inspect_open(Gpu *gpu, Error *error);
 
+// Noise within `largest` of zero, or any bytes. `m` may be absent.
+bool inspect_fill(Gpu *gpu, Matrix m, float largest, uint64_t seed, Error *error);
+
 bool inspect_prepare_product(Gpu *gpu, const Product *product, Error *error);
 bool inspect_prepare_conv(Gpu *gpu, const OpCall *call, Error *error);
 // With no bias. A call with key counts may need several rounds, each a trial with other counts.
@@ -18,3 +21,4 @@ bool inspect_prepare_attention(Gpu *gpu, const OpCall *call, int round, Error *e
 bool inspect_compare_attention(Gpu *gpu, const OpCall *call, bool *right, Error *error); // every output
 bool inspect_compare(Gpu *gpu, const Matrix *out, bool *right, Error *error);
 bool inspect_finite(Gpu *gpu, const Matrix *m, bool *finite, Error *error);
+bool inspect_hash(Gpu *gpu, const Matrix *m, uint32_t *hash, Error *error); // of every value's bits

@@ -69,6 +69,7 @@ static bool probe(Gpu *gpu, int index, int64_t *context_bytes, Error *error) {
                     "the %s has compute capability %d.%d, and dit needs 7.5 (Turing) or later; choose "
                     "another GPU with --device cuda:N, or use --device cpu",
                     info->name, properties.major, properties.minor);
+    gpu->multiprocessors = properties.multiProcessorCount;
     int64_t threads = (int64_t)properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor;
     *context_bytes = context_table_bytes + threads * thread_stack_bytes;
     warn_of_old_toolkit(gpu);

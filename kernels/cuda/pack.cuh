@@ -16,7 +16,9 @@ extern "C" {
 #include <float.h>
 
 #define DEVICE static __device__ __forceinline__
-#define EACH(i) _Pragma("unroll") for (int i = 0; i < PACK; i++) // NOLINT(bugprone-macro-parentheses)
+#define UNROLLED(i, count) \
+    _Pragma("unroll") for (int i = 0; i < (count); i++) // NOLINT(bugprone-macro-parentheses)
+#define EACH(i) UNROLLED(i, PACK)
 
 enum { PACK = 8, WARP = 32, BLOCK = 256 };
 #define ALL_LANES 0xffffffffU
@@ -230,7 +232,7 @@ template <int N> DEVICE void lane_sums(float (&values)[N], int lanes) {
 
 // Joins the values that the warps of the block hold.
 template <typename T> DEVICE T join_warps(T value, bool largest) {
-    __shared__ T of_warp[BLOCK / WARP];
+    __shared__ T of_warp[WARP]; // a block has at most WARP warps
     if (blockDim.x == WARP)
         return value;
     if (threadIdx.x % WARP == 0)
@@ -254,8 +256,8 @@ template <typename T> DEVICE double sum_of_parts(const T *parts, int64_t count) 
     return block_sum(sum);
 }
 
-DEVICE float warp_max(float value) {
-    for (int offset = WARP / 2; offset > 0; offset /= 2)
+DEVICE float warp_max(float value, int lanes = WARP) {
+    for (int offset = lanes / 2; offset > 0; offset /= 2)
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, offset));
     return value;
 }

@@ -5,6 +5,7 @@
 #include "kernels/cuda/lora_layout.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
+#include "kernels/quantized.h"
 
 // The term's sides are copied into both margins, which the product then reads.
 static OpWork gemm_work(const OpCall *call) {
@@ -26,14 +27,19 @@ static OpWork widened_work(const OpCall *call) {
     return work;
 }
 
-static OpWork int8_work(const OpCall *call) {
+// x is read, and written in bytes. cuBLASLt's sums go out and back, and it needs transposed weights.
+static OpWork int8_work(const DeviceInfo *info, const OpCall *call) {
     OpWork work = op_plain_work(call);
     Matrix x = call->in[0], out = call->out[0];
-    int64_t rounded = x.rows * x.cols, weights = x.cols * out.cols, sums = out.rows * out.cols * 4;
-    int64_t transposes = call->params.quantized.backward ? divide_up(x.rows, int8_layout(call).rows) : 0;
-    work.product_bytes = rounded + weights;
-    work.elementwise_bytes = operand_bytes(x) + rounded + transposes * 2 * weights + 2 * sums +
-                             (1 + op_updates_output(call, 0)) * operand_bytes(out);
+    bool backward = call->params.quantized.backward;
+    int64_t rounded = x.rows * x.cols, output = (1 + op_updates_output(call, 0)) * operand_bytes(out);
+    work.product_bytes += rounded - operand_bytes(x);
+    work.elementwise_bytes = operand_bytes(x) + rounded + backward * x.cols * (QUANT_ROW_ALIGNMENT + 4);
+    if (!int8_has_own_product(info)) {
+        int64_t transposes = backward * divide_up(x.rows, int8_layout(call).rows);
+        work.product_bytes -= output;
+        work.elementwise_bytes += 2 * (transposes * x.cols + out.rows * 4) * out.cols + output;
+    }
     return work;
 }
 
@@ -76,7 +82,7 @@ OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
     case OP_QUANTIZED_GEMM:
         return fp8_suits(info, call) ? fp8_work(call) : widened_work(call);
     case OP_INT8_GEMM:
-        return int8_work(call);
+        return int8_work(info, call);
     case OP_LORA_DOWN:
     case OP_LORA_UP_BACKWARD:
     case OP_LORA_DOWN_BACKWARD:

@@ -8,7 +8,7 @@
 
 enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
 enum { SUMS_BYTES = 32 << 20, MOST_SUMS_ROWS = 1024, SUMS_ROW_MULTIPLE = 32 };
-enum { MOST_INT8_ROWS = 6144, MOST_INT8_COLS = 4096, INT8_ROW_MULTIPLE = 32 };
+enum { MOST_INT8_ROWS = 6144, MOST_INT8_COLS = 4096, INT8_PANEL_SUMS = 8 << 20, INT8_ROW_MULTIPLE = 32 };
 enum { MOST_PIXELS = 65536, PIXEL_MULTIPLE = 256 };
 enum { MOST_STRIPS = 8192, LEAST_STRIP_PIXELS = 32, MOST_NORM_PARTS = 1024, NORM_PART_ELEMENTS = 8192 };
 enum { FIRST_CUDNN_ATTENTION_CAPABILITY = 80, MOST_GROUP_SAMPLES = 4 };
@@ -49,10 +49,13 @@ QuantizedLayout quantized_layout(const OpCall *call) {
 }
 
 Int8Layout int8_layout(const OpCall *call) {
-    Int8Layout layout = {.rows = part_within(call->out[0].rows, MOST_INT8_ROWS, INT8_ROW_MULTIPLE),
-                         .cols = part_within(call->out[0].cols, MOST_INT8_COLS, WIDEST_ROTATION)};
+    const Matrix *out = &call->out[0];
+    Int8Layout layout = {.rows = part_within(out->rows, MOST_INT8_ROWS, INT8_ROW_MULTIPLE)};
+    // A large L2 cache keeps a panel's sums until they are finished. They are still two waves of tiles.
+    int64_t most_cols = INT8_PANEL_SUMS / layout.rows / WIDEST_ROTATION * WIDEST_ROTATION;
+    layout.cols = part_within(out->cols, min_i64(MOST_INT8_COLS, most_cols), WIDEST_ROTATION);
     int64_t depth = call->in[0].cols, *total = &layout.bytes;
-    layout.row_scales = reserve(total, call->in[1].rows * 4);
+    layout.row_scales = reserve(total, call->params.quantized.backward ? depth * 4 : 0);
     layout.x = reserve(total, layout.rows * depth);
     layout.steps = reserve(total, layout.rows * 4);
     layout.transposed = reserve(total, call->params.quantized.backward ? layout.cols * depth : 0);
@@ -228,7 +231,20 @@ bool folds_term(const OpCall *call) {
     return folds;
 }
 
+// The kernels that finish an int8 product take the term's 16-bit ranks and columns four at a time.
+static bool int8_adds_term(const OpCall *call) {
+    const LoraParams *p = &call->params.lora;
+    bool adds = call->in[IN_TERM_LEFT].type != DTYPE_F32;
+    for (const Matrix *m = &call->in[IN_TERM_LEFT]; m < &call->in[IN_TERM_RIGHT + p->count]; m++)
+        adds &= (uintptr_t)m->data % 8 == 0 && m->stride % 4 == 0;
+    for (int i = 0; i < p->count; i++)
+        adds &= (p->segments[i].rank | p->segments[i].first_col | p->segments[i].cols) % 4 == 0;
+    return adds;
+}
+
 bool cuda_lowers(const OpCall *call) {
+    if (call->kind == OP_INT8_GEMM && int8_adds_term(call))
+        return false;
     return op_can_lower(call) && !lora_has_kernel(call) && (!folds_term(call) || product_is_in_fp8(call));
 }
 
@@ -311,11 +327,12 @@ static int64_t panel_launches(const OpCall *call) {
     return launches;
 }
 
-static int64_t int8_launches(const OpCall *call) {
+static int64_t int8_launches(const DeviceInfo *info, const OpCall *call) {
     Int8Layout layout = int8_layout(call);
-    int64_t for_some_rows =
-        1 + divide_up(call->out[0].cols, layout.cols) * (call->params.quantized.backward ? 3 : 2);
-    return 1 + divide_up(call->out[0].rows, layout.rows) * for_some_rows;
+    bool backward = call->params.quantized.backward;
+    int64_t products =
+        int8_has_own_product(info) ? 1 : divide_up(call->out[0].cols, layout.cols) * (2 + backward);
+    return backward + divide_up(call->out[0].rows, layout.rows) * (1 + products);
 }
 
 static int64_t lowered_launches(const DeviceInfo *info, const OpCall *call) {
@@ -338,7 +355,7 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
     case OP_QUANTIZED_GEMM:
         return fp8_suits(info, call) ? fp8_launches(call) : panel_launches(call);
     case OP_INT8_GEMM:
-        return int8_launches(call);
+        return int8_launches(info, call);
     case OP_LORA_DOWN:
     case OP_LORA_UP_BACKWARD:
     case OP_LORA_DOWN_BACKWARD:

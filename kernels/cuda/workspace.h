@@ -27,11 +27,11 @@ typedef struct {
 
 QuantizedLayout quantized_layout(const OpCall *call);
 
-// OP_INT8_GEMM gives a rectangle of the output at a time.
+// OP_INT8_GEMM takes `rows` at a time. Where cuBLASLt multiplies, that gives `cols` of the sums at a time.
 typedef struct {
     int64_t rows, cols;
     // Offsets.
-    int64_t row_scales; // fp32 [1, n]
+    int64_t row_scales; // fp32 [1, n], for the backward product
     int64_t x, steps;   // int8 [rows, depth], and fp32 [rows]
     int64_t transposed; // int8 [cols, depth], for the backward product
     int64_t sums;       // int32 [rows, cols]
@@ -39,6 +39,10 @@ typedef struct {
 } Int8Layout;
 
 Int8Layout int8_layout(const OpCall *call);
+
+static inline bool int8_has_own_product(const DeviceInfo *info) {
+    return info->compute_capability >= 80;
+}
 
 // The operands of OP_ATTENTION and OP_ATTENTION_BACKWARD.
 enum { IN_Q, IN_K, IN_V, IN_BIAS = 3, IN_OUT = 3, IN_LOG_SUM_EXP, IN_D_OUT };

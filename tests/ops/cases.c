@@ -184,6 +184,8 @@ static void add_int8_gemms(CaseList *list) {
         {2, 4160, 64, BIAS | LARGE}, // several runs of columns, and of rows
         {2, 64, 4352, TRANSPOSE_B | ACCUMULATE | LARGE},
         {6150, 64, 64, BIAS | LARGE},
+        {2400, 64, 320, TRANSPOSE_B | LARGE}, // on a small GPU, bands of tall tiles
+        {2, 33024, 64, TRANSPOSE_B | LARGE},  // a row too long for a block's registers
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
         int flags = table[i][3];

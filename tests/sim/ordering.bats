@@ -42,7 +42,8 @@ setup_file() {
     for barrier in $barriers; do
         found='' fault='' filter=()
         # One of these kernels runs only where cuBLASLt declines.
-        [[ $barrier != */int8.cu:* ]] || fault=no-cublaslt filter=(int8_gemm/)
+        [[ $barrier != */int8_panels.cu:* ]] || fault=no-cublaslt
+        [[ $barrier != */int8_* ]] || filter=(--no-far int8_gemm/7x)
         [[ ! $barrier =~ /(lora_|tiles|partial_sums) ]] || filter=(lora_down_backward/6x)
         for order in forward reverse; do
             DIT_SIM_FAULT=$fault DIT_SIM_SKIP_BARRIER=$barrier DIT_SIM_THREADS=$order \
@@ -51,7 +52,7 @@ setup_file() {
             ((status == 0)) || break
         done
         echo "without $barrier"
-        contains "$found" "not ok"
+        contains "$found" "not ok" || contains "$found" "int8 kernel gives wrong values"
     done
 }
 

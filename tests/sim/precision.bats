@@ -73,7 +73,23 @@ END
     jq -se 'map(select(.op | startswith("group_"))) | length > 0 and all(.launches == .planned_launches)' ops.jsonl
 }
 
-@test "where cuBLASLt has no int8 product, our own gives the same sums" {
-    DIT_SIM_FAULT=no-cublaslt run -0 "$SIM_BIN/test-ops" --device cuda --quick --no-far int8_gemm/
+@test "where cuBLASLt has no int8 product, Turing's plain kernel gives the same sums" {
+    DIT_SIM_GPU=rtx-8000 DIT_SIM_FAULT=no-cublaslt run -0 "$SIM_BIN/test-ops" --device cuda --quick --no-far int8_gemm/7x
     contains "$output" "product in int8; this product and any like it take the portable path"
+}
+
+# Where they differ, cuBLASLt takes over and the case still passes. Only a small card gives these tall tiles.
+@test "our int8 kernel gives the bits of cuBLASLt's product, in short and tall tiles and with a low-rank term" {
+    for rows in 6 7 9 139 2400 6150; do
+        DIT_SIM_GPU=rtx-4060 run -0 "$SIM_BIN/test-ops" --device cuda --quick --no-far "int8_gemm/${rows}x"
+        [[ $output != *fallback* ]]
+    done
+}
+
+@test "an int8 kernel that goes wrong is reported, and changes no bit of the step" {
+    train --matmul-precision int8 --dump-step right
+    barrier=$(cd "$ROOT" && grep -Hno -m 1 '__syncthreads()' kernels/cuda/int8_product.cu | cut -d: -f1,2)
+    DIT_SIM_SKIP_BARRIER=$barrier run -0 train --matmul-precision int8 --dump-step fallen-back
+    contains "$output" "int8 kernel gives wrong values"
+    cmp right fallen-back
 }

@@ -54,6 +54,11 @@ void sim_multiply_16(SimSite site, DType type, float sums[4], const uint32_t a[4
     multiply(site, type, 16, sums, a, (uint32_t[]){b0, b1});
 }
 
+static inline void widen_bytes(int16_t *to, uint32_t bytes) {
+    for (int i = 0; i < 4; i++)
+        to[i] = (int16_t)(((bytes >> 8 * i & 255) ^ 128) - 128);
+}
+
 void sim_multiply_bytes(SimSite site, int32_t sums[4], const uint32_t a[4], uint32_t b0, uint32_t b1) {
     enum { DEPTH = 32 };
     if (!sim_is_after_turing())
@@ -61,16 +66,16 @@ void sim_multiply_bytes(SimSite site, int32_t sums[4], const uint32_t a[4], uint
     if (is_probe)
         _exit(REACHED_PRODUCT_STATUS);
     struct {
-        int8_t a[16][DEPTH], b_columns[8][DEPTH];
+        int16_t a[16][DEPTH], b_columns[8][DEPTH]; // which the compiler multiplies fastest
     } *whole = sim_warp_table();
     unsigned lane = sim_place.thread.x % SIM_WARP_SIZE, g = lane / 4, t = lane % 4;
     for (int r = 0; r < 4; r++)
-        memcpy(&whole->a[g + 8 * (r % 2)][4 * t + 16 * (r / 2)], &a[r], 4);
-    memcpy(&whole->b_columns[g][4 * t], &b0, 4);
-    memcpy(&whole->b_columns[g][4 * t + 16], &b1, 4);
+        widen_bytes(&whole->a[g + 8 * (r % 2)][4 * t + 16 * (r / 2)], a[r]);
+    widen_bytes(&whole->b_columns[g][4 * t], b0);
+    widen_bytes(&whole->b_columns[g][4 * t + 16], b1);
     sim_warp_meet(site);
     for (int i = 0; i < 4; i++) {
-        const int8_t *row = whole->a[g + 8 * (i / 2)], *column = whole->b_columns[2 * t + i % 2];
+        const int16_t *row = whole->a[g + 8 * (i / 2)], *column = whole->b_columns[2 * t + i % 2];
         int32_t sum = 0;
 #pragma omp simd reduction(+ : sum)
         for (int k = 0; k < DEPTH; k++)

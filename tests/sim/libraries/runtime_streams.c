@@ -63,6 +63,14 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return cudaSuccess;
 }
 
+// Simulated work takes no time, so a choice between two timed ways is always the same.
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+    if (!live(__func__, start)->recorded.stream || !live(__func__, end)->recorded.stream)
+        return sim_refuse(cudaErrorInvalidResourceHandle, "%s: an event was never recorded", __func__);
+    *ms = 0;
+    return cudaSuccess;
+}
+
 static bool follows_kernels(SimPoint point) {
     return point.stream && sim_stream_computes(point.stream);
 }
