@@ -69,11 +69,11 @@ setup_file() {
     contains "$output" "the rest stream from the model's files"
 }
 
-# is_missed FAULT: some order of the streams then gives another result.
+# is_missed FAULT FLAG...: some order of the streams then gives another result.
 is_missed() {
     local order
     for order in "${STREAM_ORDERS[@]}"; do
-        DIT_SIM_FAULT=$1 DIT_SIM_STREAMS=$order run trains_alike --memory-budget "$SMALL_BUDGET"
+        DIT_SIM_FAULT=$1 DIT_SIM_STREAMS=$order run trains_alike --memory-budget "$SMALL_BUDGET" "${@:2}"
         [[ $output != *"simulated GPU stopped"* ]]
         ((status == 0)) || return 0
     done
@@ -89,7 +89,7 @@ is_missed() {
 }
 
 @test "without the host's waits for uploads, a pinned slot is refilled too early" {
-    is_missed skip-host-waits-for-copies
+    is_missed skip-host-waits-for-copies --host-memory 1G # so that the weights pass through the slots
 }
 
 @test "without the host's waits for the compute stream, a result is read too early" {
