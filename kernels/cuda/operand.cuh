@@ -23,16 +23,15 @@ static inline bool suit_fast_case(DType type, std::initializer_list<Matrix> matr
     for (const Matrix &m : matrices) {
         int64_t pitch = m.rows > 1 ? m.stride * dtype_bytes(type) : 0;
         all &= !m.rows || (m.type == type && m.cols % PACK == 0 && ((int64_t)m.data | pitch) % 16 == 0 &&
-                           m.rows * m.cols <= UINT32_MAX && pitch <= UINT32_MAX);
+                           m.rows * max_i64(m.stride, m.cols) <= UINT32_MAX);
     }
     return all;
 }
 
 template <int HELD> using Index = std::conditional_t<HELD == GENERAL, int64_t, uint32_t>;
 
-DEVICE char *address_of(const Matrix &m, uint32_t element_bytes, uint32_t row, uint32_t col) {
-    uint32_t pitch = (uint32_t)m.stride * element_bytes;
-    return (char *)m.data + (uint64_t)row * pitch + (uint64_t)col * element_bytes;
+template <typename Element> DEVICE Element *address_of(const Matrix &m, uint32_t row, uint32_t col) {
+    return (Element *)m.data + (row * (uint32_t)m.stride + col);
 }
 
 // A pack of an fp32 operand.
@@ -40,7 +39,7 @@ template <int HELD> DEVICE Pack load_fp32(const Matrix &m, Index<HELD> row, Inde
     if constexpr (HELD == GENERAL) {
         return load(m, row, col);
     } else {
-        const float4 *from = (const float4 *)address_of(m, sizeof(float), row, col);
+        const float4 *from = (const float4 *)address_of<float>(m, row, col);
         float4 low = from[0], high = from[1];
         return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
     }
@@ -92,7 +91,7 @@ template <int HELD> struct Operand {
         return m.rows && p < share.count;
     }
     METHOD uint4 *address(int p) const {
-        return (uint4 *)address_of(m, sizeof(uint16_t), share.row_of(p), share.col_of(p));
+        return (uint4 *)address_of<uint16_t>(m, share.row_of(p), share.col_of(p));
     }
 };
 

@@ -33,18 +33,35 @@ END
     [[ $(local_memory log) =~ ^sm_80\ crowded\ [1-9] ]]
 }
 
-@test "the element-wise kernels of a step load and store 16 bytes at a time" {
-    local file kernel body
-    cd "$ROOT"
+# A fast case is nearly straight code, so its size bounds what a thread runs. An instruction takes 16 bytes.
+@test "the element-wise kernels' fast cases move 16 bytes at a time, in under 5 instructions a byte" {
+    local file kernel matrices name accesses size
+    cd "$BATS_TEST_TMPDIR"
     for file in elementwise norm rope; do
-        "$NVCC" -std=c++17 -I. -Ilibcommon -O2 -arch=sm_80 -ptx "kernels/cuda/$file.cu" -o -
-    done >"$BATS_TEST_TMPDIR/ptx"
-    for kernel in gated_add {activation,norm,qk_rope}{,_backward}; do
-        echo "$kernel"
-        body=$(awk -v name="[0-9]${kernel}_kernel" '/\.entry/ { inside = $0 ~ name } inside' "$BATS_TEST_TMPDIR/ptx")
-        grep -Eq 'ld\.global(\.nc)?\.v4\.[buf]32' <<<"$body"
-        grep -Eq 'st\.global(\.wb)?\.v4\.[buf]32' <<<"$body"
+        "$NVCC" -std=c++17 -I"$ROOT" -I"$ROOT/libcommon" -O2 -arch=sm_80 -ptx "$ROOT/kernels/cuda/$file.cu"
     done
+    # The first template argument is how many packs a thread holds of each of the matrices.
+    while read -r file kernel matrices; do
+        name=$(grep -Eom1 "_Z[0-9]+$kernel\w+" "$file.ptx")
+        accesses=$(awk -v name="$name" '/\.entry/ { inside = $0 ~ name } inside && /(ld|st)\.global/' "$file.ptx")
+        contains "$accesses" st.global
+        run -1 grep -Ev '\.v4\.[buf]32' <<<"$accesses"
+        "$NVCC" -arch=sm_90 -cubin -Xptxas "--entry=$name" "$file.ptx" -o one.cubin
+        size=$(readelf -sW one.cubin | awk -v name="$name" '$4 == "FUNC" && $NF == name { print $3 }')
+        [[ $name =~ ILi([0-9]) ]]
+        echo "$name: $((size / 16)) instructions for $((BASH_REMATCH[1] * matrices * 16)) bytes"
+        ((size > 0 && size / 16 < 5 * BASH_REMATCH[1] * matrices * 16))
+    done <<'END'
+elementwise gated_add_kernelILi[1-9] 3
+elementwise activation_kernelILi[1-9]ELb0 2
+elementwise activation_kernelILi[1-9]ELb1 3
+elementwise activation_backward_kernelILi[1-9]ELb0 3
+elementwise activation_backward_kernelILi[1-9]ELb1 5
+norm norm_kernelILi[1-9] 4
+norm norm_backward_kernelILi[1-9] 5
+rope qk_rope_kernelILi[1-9] 2
+rope qk_rope_backward_kernelILi[1-9] 3
+END
 }
 
 @test "a module for Turing alone gives later cards PTX that has their products" {
