@@ -30,8 +30,9 @@ static inline bool suit_fast_case(DType type, std::initializer_list<Matrix> matr
 
 template <int HELD> using Index = std::conditional_t<HELD == GENERAL, int64_t, uint32_t>;
 
-template <typename Element> DEVICE Element *address_of(const Matrix &m, uint32_t row, uint32_t col) {
-    return (Element *)m.data + (row * (uint32_t)m.stride + col);
+// For a matrix that suits the fast case.
+DEVICE char *address_of(const Matrix &m, size_t element_bytes, uint32_t row, uint32_t col) {
+    return (char *)m.data + (row * (uint32_t)m.stride + col) * element_bytes;
 }
 
 // A pack of an fp32 operand.
@@ -39,7 +40,7 @@ template <int HELD> DEVICE Pack load_fp32(const Matrix &m, Index<HELD> row, Inde
     if constexpr (HELD == GENERAL) {
         return load(m, row, col);
     } else {
-        const float4 *from = (const float4 *)address_of<float>(m, row, col);
+        const float4 *from = (const float4 *)address_of(m, sizeof(float), row, col);
         float4 low = from[0], high = from[1];
         return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
     }
@@ -91,7 +92,7 @@ template <int HELD> struct Operand {
         return m.rows && p < share.count;
     }
     METHOD uint4 *address(int p) const {
-        return (uint4 *)address_of<uint16_t>(m, share.row_of(p), share.col_of(p));
+        return (uint4 *)address_of(m, sizeof(uint16_t), share.row_of(p), share.col_of(p));
     }
 };
 
