@@ -1,6 +1,6 @@
 // Frozen weights in 8 or 4 bits. A matrix W [n, k] is stored as uint8 [n, quant_row_bytes(format, k)],
-// aligned to QUANT_ROW_ALIGNMENT. Each row holds its codes (the 8- or 4-bit values), padded with whole
-// groups, and then its fp32 scales.
+// or wider, aligned to QUANT_ROW_ALIGNMENT. Each row holds its codes (the 8- or 4-bit values), padded with
+// whole groups, and then its fp32 scales.
 //
 //     QUANT_E4M3, QUANT_E5M2   an fp8 value, times the row's scale
 //     QUANT_INT8               an integer from -127 to 127, times the row's scale

@@ -106,7 +106,7 @@ static Choice *choose(Gpu *gpu, const Product *p) {
     TableKey key = {{p->out.rows,
                      p->out.cols,
                      product_depth(p),
-                     product_is_fp8(p) ? -1 - p->fp8.b_is_e5m2 : (int)p->a.type,
+                     p->a.type,
                      p->out.type,
                      g->transpose_a,
                      g->transpose_b,
@@ -122,7 +122,9 @@ static Choice *choose(Gpu *gpu, const Product *p) {
                      alignment_of(&p->b, p->b_step),
                      alignment_of(&p->out, p->out_step),
                      p->bias.rows,
-                     bias_alignment(p)}};
+                     bias_alignment(p),
+                     product_is_fp8(p),
+                     p->fp8.b_is_e5m2}};
     Choice *choice = table_value(&blas->choices, &key, sizeof *choice);
     if (choice->engine == ENGINE_UNCHOSEN) {
         choice->engine = blas->lt ? ENGINE_LT : ENGINE_PORTABLE;
@@ -173,16 +175,20 @@ static bool multiply(Gpu *gpu, const Product *p, Choice *choice, Error *error) {
             return false;
         fall_back(gpu, p, choice, "refuses");
     }
-    if (product_is_fp8(p)) // in a trial, which then fails
-        return !choice->passed || fail(error, "cuBLASLt refuses an fp8 product that it took at the start; "
-                                              "update the CUDA toolkit, or leave out --matmul-precision");
+    if (product_is_fp8(p)) // nothing else can make it
+        return true;
     if (product_is_int8(p))
         return gpu_multiply_bytes(gpu, p->out, p->a, p->b, error);
     return (p->sums.rows ? multiply_in_strips : multiply_portably)(gpu, p, error);
 }
 
 bool blas_multiply(Gpu *gpu, const Product *product, Error *error) {
-    return multiply(gpu, product, choose(gpu, product), error);
+    Choice *choice = choose(gpu, product);
+    if (!multiply(gpu, product, choice, error))
+        return false;
+    return !product_is_fp8(product) || choice->engine == ENGINE_LT ||
+           fail(error, "cuBLASLt refuses an fp8 product that it took at the start; update the CUDA toolkit, "
+                       "or leave out --matmul-precision");
 }
 
 bool blas_takes(Gpu *gpu, const Product *product) {

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/workspace.h"
 
-enum { ALIGNMENT = 256, SIDE_MULTIPLE = 16, MOST_DEPTH = FP8_MOST_THREADS * FP8_THREAD_PACKS * 8 };
+enum { SIDE_MULTIPLE = 16, MOST_DEPTH = FP8_MOST_THREADS * FP8_THREAD_PACKS * 8 };
 
 static bool is_aligned(Matrix m) {
     return ((uintptr_t)m.data | (uint64_t)(m.rows > 1 ? m.stride * dtype_bytes(m.type) : 0)) % 16 == 0;
@@ -14,12 +14,6 @@ bool fp8_suits(const DeviceInfo *info, const OpCall *call) {
     return product_is_in_fp8(call) && device_multiplies_fp8(info) && depth <= MOST_DEPTH &&
            depth % SIDE_MULTIPLE == 0 && call->out[0].cols % SIDE_MULTIPLE == 0 && is_aligned(call->in[2]) &&
            is_aligned(call->out[0]);
-}
-
-static int64_t reserve(int64_t *total, int64_t bytes) {
-    int64_t offset = *total;
-    *total += round_up(bytes, ALIGNMENT);
-    return offset;
 }
 
 Fp8Layout fp8_layout(const OpCall *call) {

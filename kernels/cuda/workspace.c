@@ -6,7 +6,7 @@
 #include "kernels/lowering.h"
 #include "kernels/quantized.h"
 
-enum { ALIGNMENT = 256, KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
+enum { KEY_MULTIPLE = 8, MOST_QUERIES = 1024, QUERY_MULTIPLE = 16, MOST_HEADS = 16 };
 enum { SUMS_BYTES = 32 << 20, MOST_SUMS_ROWS = 1024, SUMS_ROW_MULTIPLE = 32 };
 enum { MOST_INT8_ROWS = 6144, MOST_INT8_COLS = 4096, INT8_PANEL_SUMS = 8 << 20, INT8_ROW_MULTIPLE = 32 };
 enum { MOST_PIXELS = 65536, PIXEL_MULTIPLE = 256 };
@@ -17,12 +17,6 @@ static const int64_t attention_chunk_bytes = 256 * MIB, fallback_chunk_bytes = 3
 static const int64_t cudnn_group_bytes = 64 * MIB, conv_chunk_bytes = 128 * MIB;
 // FLUX.1's largest layer is one panel, and its tokens at 1024 px are within MOST_INT8_ROWS.
 static const int64_t panel_bytes = 128 * MIB;
-
-static int64_t reserve(int64_t *total, int64_t bytes) {
-    int64_t offset = *total;
-    *total += round_up(bytes, ALIGNMENT);
-    return offset;
-}
 
 // Splits `count` into equal parts of at most `most`, and returns their size: a multiple, where that fits.
 static int64_t part_within(int64_t count, int64_t most, int64_t multiple) {
@@ -296,7 +290,7 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
 }
 
 int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call) {
-    return round_up(exact_bytes(info, call), ALIGNMENT); // cuBLAS's own is part of driver_bytes
+    return round_up(exact_bytes(info, call), RESERVED_ALIGNMENT); // cuBLAS's own is part of driver_bytes
 }
 
 static int64_t attention_launches(const DeviceInfo *info, const OpCall *call) {

@@ -2,7 +2,17 @@
 // needs neither a GPU nor the toolkit: the planner takes the totals, and the ops take the offsets.
 #pragma once
 
+#include "base/memory.h"
 #include "kernels/device.h"
+
+enum { RESERVED_ALIGNMENT = 256 };
+
+// Lays out a workspace: returns the offset of `bytes` more.
+static inline int64_t reserve(int64_t *total, int64_t bytes) {
+    int64_t offset = *total;
+    *total += round_up(bytes, RESERVED_ALIGNMENT);
+    return offset;
+}
 
 int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call);
 int64_t cuda_launches(const DeviceInfo *info, const OpCall *call);

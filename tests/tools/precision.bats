@@ -49,7 +49,8 @@ plan() {
 
 @test "a plan names the base, spends what it saves, and never rounds unasked" {
     plan --memory-budget 4G | jq -e '.base_precision == "bf16" and .matmul_precision == "bf16"'
-    # The blocks have 8.6 billion weights: 2 bytes each, 1, or 4 bits and a 64th of a scale.
+    # The blocks have 8.6 billion weights: 2 bytes each, 1, or 4 bits and a 64th of a scale. 8-bit products
+    # also save the margins that hold a LoRA's term.
     plain=$(plan --gpu h100 | jq .device_bytes)
     while read -r base name products saved_bytes; do
         plan --gpu h100 "$base" | jq -e ".base_precision == \"$name\" and .matmul_precision == \"$products\"
@@ -58,18 +59,18 @@ plan() {
 ${BASES[0]} fp8 bf16 1
 ${BASES[1]} int8 bf16 1
 ${BASES[2]} nf4 bf16 1.4375
-${BASES[3]} int8 int8 1
-${BASES[4]} fp8 fp8 0.98
+${BASES[3]} int8 int8 1.04
+${BASES[4]} fp8 fp8 1.03
 END
     plan --base-model-precision nf4 | jq -e '.streamed_bytes == 0 and .recomputed_flops == 0'
     # What streams is converted once, and waits on the host.
     plan --base-model-precision nf4 --memory-budget 6G | jq -e '.streamed_bytes < 1e10 and .host_bytes > 3e9'
 }
 
-@test "fp8 products are planned as faster on Hopper, and any other card is told what to use" {
+@test "fp8 products are planned as faster on Hopper, and any other device is told what to use" {
     run -0 --separate-stderr plan --gpu h100 --matmul-precision fp8
     [[ $stderr != *warning* ]]
-    jq -e ".step_seconds < 0.9 * $(plan --gpu h100 | jq .step_seconds)" <<<"$output"
+    jq -e ".seconds_per_step < 0.9 * $(plan --gpu h100 | jq .seconds_per_step)" <<<"$output"
     while read -r card advice; do
         run -0 --separate-stderr plan --gpu "$card" --matmul-precision fp8
         jq -e '.base_precision == "fp8" and .matmul_precision == "bf16"' <<<"$output"
@@ -78,6 +79,8 @@ END
 rtx-4090 use --matmul-precision int8
 b200 leave the flag out
 END
+    run -0 train --plan --matmul-precision fp8
+    contains "$output" "only emulates its rounding; for speed, use --matmul-precision int8"
 }
 
 @test "converting stays within --memory-budget" {

@@ -6,20 +6,26 @@ BaseStorage base_products_storage(BaseProducts products) {
     return products == MATMUL_INT8 ? BASE_INT8 : products == MATMUL_FP8 ? BASE_FP8 : BASE_AUTO;
 }
 
-BasePrecision base_precision_on(BasePrecision asked, const DeviceInfo *device) {
-    static bool has_warned;
-    if (asked.products != MATMUL_FP8 || device_multiplies_fp8(device))
-        return asked;
-    // On data-centre Blackwell, such as the B200, only the 16-bit products are sure to take its fastest
+static void warn_of_slow_fp8(const DeviceInfo *device) {
+    // On data-centre Blackwell, such as the B200, only 16-bit products are sure to take the fastest
     // instructions.
     bool suits_int8 = device->compute_capability < 100 || device->compute_capability >= 120;
+    log_warning(
+        "--matmul-precision fp8 needs a Hopper card, such as an H100 or H200, so %s %s; for speed, %s",
+        device->name,
+        device_multiplies_fp8(device) ? "only emulates its rounding"
+                                      : "holds the weights in fp8 but multiplies in 16 bits",
+        suits_int8 ? "use --matmul-precision int8" : "leave the flag out");
+}
+
+BasePrecision base_precision_on(BasePrecision asked, const DeviceInfo *device) {
+    static bool has_warned;
+    if (asked.products != MATMUL_FP8 || (device->kind == DEVICE_CUDA && device_multiplies_fp8(device)))
+        return asked;
     if (!has_warned)
-        log_warning("--matmul-precision fp8 needs a Hopper card, such as an H100 or H200, so the %s holds "
-                    "the weights "
-                    "in fp8 but multiplies in 16 bits; for speed, %s",
-                    device->name, suits_int8 ? "use --matmul-precision int8" : "leave the flag out");
+        warn_of_slow_fp8(device);
     has_warned = true;
-    return (BasePrecision){BASE_FP8, MATMUL_AUTO};
+    return device_multiplies_fp8(device) ? asked : (BasePrecision){BASE_FP8, MATMUL_AUTO};
 }
 
 const char *base_storage_name(BaseStorage storage, const char *otherwise) {

@@ -31,7 +31,8 @@ typedef struct {
 // The storage that the products need; BASE_AUTO for MATMUL_AUTO.
 BaseStorage base_products_storage(BaseProducts products);
 
-// A card without fp8 products keeps the fp8 weights, and multiplies in 16 bits. The first such call warns.
+// A card without fp8 products keeps the fp8 weights, and multiplies in 16 bits. The first call for a device
+// that gains no speed warns.
 BasePrecision base_precision_on(BasePrecision asked, const DeviceInfo *device);
 
 // "fp8", "int8" or "nf4"; for BASE_AUTO, `otherwise`.

@@ -51,7 +51,7 @@ typedef struct {
     WeightForm form;
     // For the forms other than FORM_VALUES.
     QuantFormat format;
-    bool in_fp8;          // its products are
+    bool in_fp8;          // whether its products round x to fp8 too
     int64_t in_features;  // W's columns, k; `cols` is the width of this form
     int quantized_handle; // of W's FORM_QUANTIZED
     float *column_scales; // cached in the FORM_QUANTIZED by its first read
