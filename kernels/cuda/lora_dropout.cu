@@ -143,8 +143,8 @@ DEVICE void store_dx(const DroppedDown &d, const Tile &dx, int row, DownBackward
     static_assert(WARP_COLS == 4 * PACK);
     int col = warp_col + (int)threadIdx.x % 4 * PACK;
     UNROLLED(half, 2) if (row + lane_row(half) < dx.rows && col < dx.cols) {
-        *(uint4 *)&dx.data[(row + lane_row(half)) * dx.stride + col] =
-            *(const uint4 *)&stage.dx[lane_row(half)].v[col];
+        __stwb((uint4 *)&dx.data[(row + lane_row(half)) * dx.stride + col],
+               *(const uint4 *)&stage.dx[lane_row(half)].v[col]);
     }
 }
 

@@ -2,11 +2,14 @@
 
 #include "base/memory.h"
 
+#include <assert.h>
+
 // A wave of blocks nearly fills an H100 and an RTX 4090. It is the same on every card, and so are the bits.
+// A shorter tile than the least would write nearly as much in partial sums as it reads.
 enum { WAVE_BLOCKS = 128, LEAST_TILE_SIDE = 80 };
 // Within these, indices fit 32 bits, and a count of blocks 16.
 enum { MOST_ROWS = 1 << 22, MOST_COLS = 1 << 20 };
-enum { PACK = 8 };
+enum { PACK = 8, STEP_ROWS = 16 };
 
 static bool has_whole_packs(const Matrix *matrices, int count) {
     for (const Matrix *m = matrices; m < matrices + count; m++)
@@ -33,6 +36,7 @@ bool lora_has_kernel(const OpCall *call) {
 
 // Cuts `strips` strips of this length into the longest tiles that fill their waves to seven eighths.
 static int64_t tile_side(int64_t strips, int64_t length, int64_t multiple) {
+    assert(strips > 0);
     int64_t blocks = WAVE_BLOCKS;
     while (blocks % strips > blocks / 8)
         blocks += WAVE_BLOCKS;
@@ -45,7 +49,7 @@ static LoraLayout up_layout(const OpCall *call) {
     LoraLayout layout = {.tile_cols = UP_TILE_COLS, .launches = 1};
     for (int i = 0; i < p->count; i++)
         layout.tiles_across += divide_up(p->segments[i].cols, UP_TILE_COLS);
-    layout.tile_rows = tile_side(layout.tiles_across, rows, 16);
+    layout.tile_rows = tile_side(layout.tiles_across, rows, STEP_ROWS);
     layout.tiles_down = divide_up(rows, layout.tile_rows);
     for (const LoraSegment *s = p->segments; s < p->segments + p->count; s++)
         layout.workspace_bytes +=
@@ -59,8 +63,8 @@ static LoraLayout dropout_layout(const OpCall *call) {
     const Matrix *x = &call->in[0];
     bool forward = call->kind == OP_LORA_DOWN;
     LoraLayout layout = {
-        .tile_rows =
-            forward ? DOWN_TILE_ROWS : tile_side(divide_up(x->cols, DOWN_BACKWARD_TILE_COLS), x->rows, 16),
+        .tile_rows = forward ? DOWN_TILE_ROWS
+                             : tile_side(divide_up(x->cols, DOWN_BACKWARD_TILE_COLS), x->rows, STEP_ROWS),
         .tile_cols = forward ? tile_side(divide_up(x->rows, DOWN_TILE_ROWS), x->cols, DOWN_STEP_COLS)
                              : DOWN_BACKWARD_TILE_COLS};
     layout.tiles_down = divide_up(x->rows, layout.tile_rows);

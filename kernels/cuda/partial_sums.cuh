@@ -57,11 +57,12 @@ DEVICE void join_pack(const PartialSums &sums, int number) {
     store(sums.out, row, col, total);
 }
 
-// The blocks that join, or none if this is not among them, and its place there.
+// How many blocks join the sums, and this one's place among them. The count is 0 for a block that leaves.
 struct Joiners {
     unsigned count, place;
 };
 
+// The last block to start always waits, since it sees its own increment.
 DEVICE Joiners wait_if_all_started(JoinCounters *counters) {
     const volatile JoinCounters *seen = counters;
     bool waits = seen->started == gridDim.x;
@@ -80,7 +81,7 @@ DEVICE Joiners wait_if_all_started(JoinCounters *counters) {
 // Every thread of the grid calls it, last. sums_of(i) gives each of `count` PartialSums.
 template <typename SumsOf> DEVICE void join_partial_sums(JoinCounters *counters, int count, SumsOf sums_of) {
     __shared__ Joiners joiners;
-    __syncthreads();
+    __syncthreads(); // before other blocks read this one's part
     if (threadIdx.x == 0)
         joiners = wait_if_all_started(counters);
     __syncthreads();
@@ -96,6 +97,6 @@ template <typename SumsOf> DEVICE void join_partial_sums(JoinCounters *counters,
             join_pack(sums, number);
         number -= packs;
     }
-    if (passed == joiners.count)
+    if (passed == joiners.count) // no block still reads them
         *counters = {};
 }

@@ -119,9 +119,9 @@ static OpCall activation_case(Arenas *a, bool backward) {
     return call;
 }
 
-// With dropout in 16 bits, since only then do down and dA have kernels of their own.
+// Wide enough for several blocks. Only with dropout, in 16 bits, do down and dA have kernels of their own.
 static OpCall lora_case(Arenas *a, OpKind kind) {
-    enum { COLS = 64, RANK = 8, HIGHER = 24, RANKS = RANK + HIGHER, WIDTH = 2 * COLS };
+    enum { COLS = 136, RANK = 8, HIGHER = 24, RANKS = RANK + HIGHER, WIDTH = 2 * COLS };
     LoraParams p = {{{0, COLS, 0, RANK, 1}, {COLS, COLS, RANK, HIGHER, 4}}, 2, 0.5F, .dropout = 0.25F};
     Matrix none = {0}, x = strided(a, ROWS, WIDTH), down = dense(a, ROWS, RANKS);
     Matrix sample_keys = a->variant.type != DTYPE_F32 ? keys(a) : none;

@@ -87,11 +87,11 @@ DEVICE Square shared_square(const SharedRow<COLS> *rows, int col, bool transpose
 }
 
 DEVICE Square load_square(const Tile &tile, int row, int col) {
+    const uint16_t *from = tile.data + lane_row(0) * tile.stride + lane_col();
     Square square = {};
-    UNROLLED(i, 4) {
-        int r = row + lane_row(i % 2), c = col + i / 2 * 8 + lane_col();
-        if (r < tile.rows && c < tile.cols)
-            square.pairs[0][i] = *(const uint32_t *)(tile.data + r * tile.stride + c);
+    UNROLLED(half, 2) UNROLLED(j, 2) if (row + lane_row(half) < tile.rows && col + 8 * j < tile.cols) {
+        square.pairs[0][2 * j + half] =
+            __ldg((const uint32_t *)&from[(row + 8 * half) * tile.stride + col + 8 * j]);
     }
     return square;
 }
