@@ -44,10 +44,11 @@ DEVICE float largest_of_row(const uint4 (&held)[FP8_THREAD_PACKS]) {
     return warp_max(lane < blockDim.x / WARP ? of_warp[lane] : 0);
 }
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define EACH_HELD(i, col)                                                                  \
     _Pragma("unroll") for (unsigned i = 0, col = threadIdx.x * PACK; i < FP8_THREAD_PACKS; \
                            i++, col += blockDim.x * PACK) if (col < cols)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // A block reads a row once, and holds it in registers as bf16. In the fast case, its loads are all in flight
 // together.

@@ -22,11 +22,11 @@ setup() {
 
 @test "codes that stream from the host give the resident run's bits, whichever stream runs ahead" {
     for base in --base-model-precision=nf4 --matmul-precision={int8,fp8}; do
-        train $base --use-dora --dump-step resident
-        least=$({ train $base --use-dora --plan --json --memory-budget 1M || true; } | jq .device_bytes)
-        train $base --use-dora --plan --json --memory-budget "$least" | jq -e '.streamed_bytes > 0'
+        train "$base" --use-dora --dump-step resident
+        least=$({ train "$base" --use-dora --plan --json --memory-budget 1M || true; } | jq .device_bytes)
+        train "$base" --use-dora --plan --json --memory-budget "$least" | jq -e '.streamed_bytes > 0'
         for order in late copies-first; do
-            DIT_SIM_STREAMS=$order train $base --use-dora --stream-weights all --dump-step streamed
+            DIT_SIM_STREAMS=$order train "$base" --use-dora --stream-weights all --dump-step streamed
             cmp resident streamed
         done
     done
