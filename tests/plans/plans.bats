@@ -22,6 +22,10 @@ on_described_card() {
     for_each_promise on_described_card
 }
 
+@test "LoRA dropout adds at most 25 GB to a step" {
+    { plan --gpu h100 && plan --gpu h100 --lora-dropout 0.1; } | jq -se "$TERMS"' map(moved) | .[1] - .[0] | . > 0 and . <= 25e9'
+}
+
 @test "a described card counts 1 GiB for the driver" {
     dit-train --plan --model sd3-medium --resolution 256 --gpu a40 | grep -E 'driver or process +1.0 GiB'
 }

@@ -8,11 +8,14 @@ FLUX="--model flux1-dev --resolution 1024"
 FULL="$FLUX --model-type full"
 # For jq.
 PLAIN_BASE='.base_precision == "bf16"'
-TERMS='def gib: . * pow(2; 30); def recomputed: .recomputed_flops / .step_flops; def resident: .streamed_bytes == 0;'
+TERMS='def gib: . * pow(2; 30); def recomputed: .recomputed_flops / .step_flops; def resident: .streamed_bytes == 0;
+    def moved: .elementwise_bytes + .adapter_bytes;'
 
 # card | flags | what holds
 PROMISES=(
-    "h100|$FLUX|recomputed == 0 and resident and .elementwise_bytes + .adapter_bytes <= 150e9 and .launches <= 4000"
+    "h100|$FLUX|recomputed == 0 and resident and moved <= 115e9 and .launches <= 2500"
+    "h100|$FLUX --lora-dropout 0.1|moved <= 135e9"
+    "h100|$FLUX --matmul-precision int8|.matmul_precision == \"int8\" and moved <= 210e9"
     "h100|--model flux1-dev --resolution 512 --gradient-accumulation-steps 4|.micro_batch == 4 and .launches <= 3500"
     "a100-80g|$FLUX --memory-budget 36G|recomputed == 0 and resident and .device_bytes <= (36 | gib)"
     "l40s|$FLUX --memory-budget 36G|recomputed == 0 and resident and .device_bytes <= (36 | gib)"

@@ -23,6 +23,9 @@ load ../plans/promises
     # Each of the 11.9 billion weights goes up once, and only results come back.
     holds "$(counted uploaded_bytes) > 2 * 119 * 10**8 && $(counted uploaded_bytes) < 2 * 125 * 10**8"
     holds "$(counted downloaded_bytes) < 10**9"
+    # Two steps, and a modulation window of under 200 launches.
+    holds "$(counted elementwise_bytes) + $(counted adapter_bytes) <= 2 * 115 * 10**9"
+    holds "$(counted op_launches) <= 2 * 2500 + 200"
 }
 
 # tests/slow/plans.bats does the same at full size.
@@ -31,8 +34,8 @@ load ../plans/promises
     mkdir -p "$model/transformer"
     jq '.num_attention_heads = 4 | .attention_head_dim = 128 | .axes_dims_rope = [16, 56, 56]' \
         "$TINY_MODEL/transformer/config.json" >"$model/transformer/config.json"
-    for flags in --lora-dropout=0 --lora-dropout=0.1 --matmul-precision=int8 --base-model-precision=nf4 \
-        --gradient-accumulation-steps=4; do
+    for flags in --lora-dropout=0 --lora-dropout=0.1 --matmul-precision=int8 --matmul-precision=fp8 \
+        --base-model-precision=nf4 --gradient-accumulation-steps=4; do
         runs_as_planned '.adapter_bytes > 0' --model "$model" --resolution 256 $flags
     done
 }

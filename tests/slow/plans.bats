@@ -22,15 +22,6 @@ on_simulated_card() {
     jq -e '.host_waits == 1' <<<"$step"
 }
 
-@test "a step on an H100 moves at most 150 GB outside its large products and attention" {
-    ops=$BATS_TEST_TMPDIR/ops.jsonl
-    DIT_SIM_GPU=h100 DIT_SIM_OPS=$ops real_size_steps 2
-    # Of the second step. Besides the adapter's, only the first and last layers' products have a side this short.
-    jq -es --argjson plan "$plan" '.[(map(.op) | index("adamw")) + 1:] | (map(select(.flops == 0).bytes) | add) as $elementwise |
-        (map(select(.depth and ([.rows, .cols, .depth] | min) <= 64).bytes) | add) as $thin |
-        $elementwise + $thin <= 150e9 and ($thin - $plan.adapter_bytes | . >= 0 and . < 1e8)' "$ops"
-}
-
 @test "with default flags, dit-validate runs on an RTX 4090 beside the trainer, and in 3 GiB" {
     need_shared
     cd "$BATS_TEST_TMPDIR"

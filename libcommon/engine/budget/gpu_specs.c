@@ -75,11 +75,15 @@ static const struct {
     [RATE_OWN_ATTENTION_BACKWARD] = {"tflops", 0.4},
 };
 
-// Our own attention uses the warp-level mma, which reaches only a part of the peak of Hopper's and the B200's
-// tensor cores.
-static double own_attention_share(const json_t *card) {
+// Our own kernels use the warp-level mma, which reaches only a part of the peak of Hopper's and the B200's
+// tensor cores. An int8 product can take cuBLASLt instead, but then moves its int32 sums out and back.
+static double own_kernel_share(const json_t *card, RateClass rate) {
     int64_t major = json_get_int(card, "compute_capability") / 10;
-    return major == 9 ? 0.45 : major == 10 ? 0.25 : 1;
+    if (major != 9 && major != 10)
+        return 1;
+    if (rate == RATE_OWN_ATTENTION || rate == RATE_OWN_ATTENTION_BACKWARD)
+        return major == 9 ? 0.45 : 0.25;
+    return rate == RATE_INT8 ? 0.78 : 1;
 }
 
 static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool is_same) {
@@ -98,11 +102,10 @@ static DeviceSpeed card_speed(const json_t *card, const DeviceInfo *info, bool i
         // A card without fp8 products multiplies in 16 bits.
         double own = json_get_number(card, card_rates[rate].peak),
                peak = 1e12 * (own > 0 ? own : json_get_number(card, "tflops"));
-        speed.flops[rate] = card_rates[rate].share * json_get_number(card, "sustained") * peak;
+        speed.flops[rate] =
+            card_rates[rate].share * own_kernel_share(card, rate) * json_get_number(card, "sustained") * peak;
         speed.peak_flops[rate] = is_same ? peak : 0;
     }
-    speed.flops[RATE_OWN_ATTENTION] *= own_attention_share(card);
-    speed.flops[RATE_OWN_ATTENTION_BACKWARD] *= own_attention_share(card);
     return speed;
 }
 
