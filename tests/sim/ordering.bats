@@ -70,6 +70,16 @@ setup_file() {
     contains "$output" "the rest stream from the model's files"
 }
 
+@test "states that are offloaded to pinned memory start at zero, as resident ones do" {
+    cd "$BATS_TEST_TMPDIR"
+    full=("$SIM_BIN/dit-train" --cache "$BATS_FILE_TMPDIR/cache" --model-type full --max-train-steps 1 --deterministic)
+    least=$({ "${full[@]}" --plan --json --memory-budget 1M || true; } | jq .device_bytes)
+    "${full[@]}" --plan --memory-budget "$least" | grep 'kept off the device'
+    "${full[@]}" --output-dir resident
+    "${full[@]}" --output-dir offloaded --memory-budget "$least"
+    cmp {resident,offloaded}/checkpoint-1/state.safetensors
+}
+
 # is_missed FAULT FLAG...: some order of the streams then gives another result.
 is_missed() {
     local order

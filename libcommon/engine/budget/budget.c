@@ -91,9 +91,8 @@ static void divide_gpu_host(Budget *budget) {
     int64_t limit = budget->is_hypothetical ? free : free / 10 * 9, pinned_limit = limit;
     if (budget->requested_host_bytes)
         limit = pinned_limit = min_i64(limit, budget->requested_host_bytes / host->ranks);
-    else if (budget->device->desktop ==
-             DESKTOP_WSL2) // it often refuses past 1 GB (microsoft/WSL issue 14078)
-        pinned_limit = 0;
+    else if (budget->device->desktop == DESKTOP_WSL2)
+        pinned_limit = 0; // it may refuse past 500 MB (microsoft/WSL issue 14078)
     else if (!budget->is_hypothetical)
         pinned_limit = min_i64(limit, free - UNPINNED_BYTES / host->ranks) -
                        (budget->reserved_bytes ? NEIGHBOUR_BYTES / host->ranks : 0);
