@@ -222,22 +222,29 @@ static int total_rank(LoraShape s) {
     return s.ranks[0] + s.ranks[1] + s.ranks[2] + s.ranks[3];
 }
 
-static void add_lora_down(CaseList *list, LoraShape s, TypeRule gradient_type, bool drops) {
+static Operand dropout_keys(LoraShape s, bool drops) {
+    return when(drops, normal(s.m % 2 ? 1 : 2, 2, TYPE_I32, 7e8));
+}
+
+static void add_lora_down(CaseList *list, LoraShape s, bool drops) {
     int ranks = total_rank(s);
-    const char *detail = drops ? ",dropout" : "";
-    Operand x = normal(s.m, s.k, TYPE_A, 1), a = normal(ranks, s.k, TYPE_A, 1 / sqrt(s.k));
-    Operand keys = when(drops, normal(s.m % 2 ? 1 : 2, 2, TYPE_I32, 7e8));
-    Case c = {
-        .kind = OP_LORA_DOWN, .params.lora = lora_params(s), .in = {x, a, keys}, .roundings = 2 * drops};
+    Case c = {.kind = OP_LORA_DOWN, .params.lora = lora_params(s), .roundings = 2 * drops};
+    c.in[0] = normal(s.m, s.k, TYPE_A, 1);
+    c.in[1] = normal(ranks, s.k, TYPE_A, 1 / sqrt(s.k));
+    c.in[2] = dropout_keys(s, drops);
     c.out[0] = output(s.m, ranks, TYPE_A);
-    add(list, c, s.flags, "rank%d%s", ranks, detail);
-    c.kind = OP_LORA_DOWN_BACKWARD;
+    add(list, c, s.flags, "rank%d%s", ranks, drops ? ",dropout" : "");
+}
+
+static void add_lora_down_backward(CaseList *list, LoraShape s, TypeRule gradient_type, bool drops) {
+    int ranks = total_rank(s);
+    Case c = {.kind = OP_LORA_DOWN_BACKWARD, .params.lora = lora_params(s), .roundings = 2 * drops};
+    c.in[0] = normal(s.m, s.k, TYPE_A, 1);
     c.in[1] = normal(s.m, ranks, TYPE_A, 1 / sqrt(s.m));
-    c.in[2] = (Operand){0};
-    c.in[3] = keys;
+    c.in[3] = dropout_keys(s, drops);
     c.out[0] = normal(ranks, s.k, gradient_type, 1);
     if (!drops || !(s.flags & LARGE))
-        add(list, c, s.flags, "rank%d%s", ranks, detail);
+        add(list, c, s.flags, "rank%d%s", ranks, drops ? ",dropout" : "");
     c.in[2] = normal(ranks, s.k, TYPE_A, sqrt((double)s.m / ranks));
     c.out[1] = filled(s.m, s.k, TYPE_A, s.flags & ACCUMULATE ? FILL_NORMAL : FILL_NONE);
     c.roundings += c.params.lora.count;
@@ -272,13 +279,15 @@ static void add_lora_ops(CaseList *list) {
     };
     for (int i = 0; i < COUNT_OF(table); i++) {
         TypeRule gradient_type = i % 3 == 1 ? TYPE_A : TYPE_F32;
-        add_lora_down(list, table[i], gradient_type, false);
-        add_lora_down(list, table[i], gradient_type, true);
+        for (int drops = 0; drops < 2; drops++) {
+            add_lora_down(list, table[i], drops);
+            add_lora_down_backward(list, table[i], gradient_type, drops);
+        }
         add_lora_up_backward(list, table[i], gradient_type);
     }
     // On a GPU, a tile of more steps than stages, and one of more rows than it holds keys for.
-    add_lora_down(list, (LoraShape){2, 8, 24584, 1, {8}, LARGE}, TYPE_A, true);
-    add_lora_down(list, (LoraShape){32784, 8, 8, 1, {8}, LARGE}, TYPE_A, true);
+    add_lora_down(list, (LoraShape){2, 8, 24584, 1, {8}, LARGE}, true);
+    add_lora_down_backward(list, (LoraShape){32784, 8, 8, 1, {8}, LARGE}, TYPE_A, true);
 }
 
 // Gives a base product the low-rank term, of the type of its x.
