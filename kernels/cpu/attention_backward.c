@@ -59,8 +59,8 @@ static Plan plan_for(const Kernels *kernels, int threads, const OpCall *call) {
     p.rows_p = scratch_take(&p.floats, query_floats);
     p.scores = scratch_take(&p.floats, CHUNK_QUERIES * p.scores_stride);
     p.d_scores = scratch_take(&p.floats, CHUNK_QUERIES * p.scores_stride);
-    p.scores_p = scratch_take(&p.floats, p.block_queries * p.block_keys);
-    p.d_scores_p = scratch_take(&p.floats, p.block_queries * p.block_keys);
+    p.scores_p = scratch_take(&p.floats, p.block_queries * p.scores_stride);
+    p.d_scores_p = scratch_take(&p.floats, p.block_queries * p.scores_stride);
 
     int64_t tasks = p.wave_groups ? p.wave_groups * p.ranges : p.groups, workers = min_i64(p.threads, tasks);
     p.part_floats = h.group * h.tokens * p.stride;
@@ -132,15 +132,14 @@ static void clear_gradient(const Work *w, int output, int64_t first, int64_t end
 }
 
 // scores = staged rows, times the keys' transposed panel.
-static void multiply_by_keys(const Work *w, int64_t rows, int64_t panel, const Matrix *scores,
-                             const Prefetch *prefetch) {
+static void multiply_by_keys(const Work *w, int64_t rows, int64_t panel, const Matrix *scores) {
     const Plan *p = w->plan;
     const Multiplier *m = p->multiplier;
     m->multiply(&(Product){scores->rows, scores->cols, multiplier_words(m, p->heads.size), w->scratch + rows,
-                           p->stride, 1, w->scratch + panel, scores->data, scores->stride, false, prefetch});
+                           p->stride, 1, w->scratch + panel, scores->data, scores->stride, false, NULL});
 }
 
-// A few queries, whose scores stay in the L1 cache. They are `within` rows into the staged block. It adds to
+// A few queries, whose scores stay in the cache. They are `within` rows into the staged block. It adds to
 // dq, and leaves the probabilities and the scores' gradient packed for add_for_keys.
 static void add_chunk(const Work *w, int64_t query, int64_t within, int64_t queries, int64_t keys) {
     const Plan *p = w->plan;
@@ -149,18 +148,24 @@ static void add_chunk(const Work *w, int64_t query, int64_t within, int64_t quer
     const float *log_sum_exp = (const float *)p->call->in[4].data + position;
     const float *expected = (const float *)p->call->workspace + position;
     float *s = w->scratch;
-    Matrix scores = matrix_of_floats(s + p->scores, queries, keys, across);
-    Matrix d_scores = matrix_of_floats(s + p->d_scores, queries, keys, across);
+    int64_t packed = multiplier_words(m, within) * across;
+    bool in_place = m->type == DTYPE_F32; // rows of fp32 are a panel already
+    float *probabilities = s + (in_place ? p->scores_p + packed : p->scores);
+    float *gradient = s + (in_place ? p->d_scores_p + packed : p->d_scores);
+    Matrix scores = matrix_of_floats(probabilities, queries, keys, across);
+    Matrix d_scores = matrix_of_floats(gradient, queries, keys, across);
     Matrix dq = dq_rows(p, w->dq, w->head, query, queries);
 
-    multiply_by_keys(w, p->q + within * p->stride, p->k_t, &scores, &(Prefetch){{dq}});
-    multiply_by_keys(w, p->d_out + within * p->stride, p->v_t, &d_scores, NULL);
+    multiply_by_keys(w, p->q + within * p->stride, p->k_t, &scores);
+    multiply_by_keys(w, p->d_out + within * p->stride, p->v_t, &d_scores);
     for (int64_t i = 0; i < queries; i++)
-        p->kernels->softmax_backward(s + p->scores + i * across, s + p->d_scores + i * across, keys,
+        p->kernels->softmax_backward(probabilities + i * across, gradient + i * across, keys,
                                      p->heads.params.scale, log_sum_exp[i], expected[i]);
-    int64_t width = round_up(keys, LINE_FLOATS), packed = multiplier_words(m, within) * width;
-    m->pack(s + p->scores_p + packed, &scores, width);
-    m->pack(s + p->d_scores_p + packed, &d_scores, width);
+    if (!in_place) { // with the rows' padding, so that the panels keep their odd stride
+        m->pack(s + p->scores_p + packed, &(Matrix){probabilities, DTYPE_F32, queries, across, across},
+                across);
+        m->pack(s + p->d_scores_p + packed, &(Matrix){gradient, DTYPE_F32, queries, across, across}, across);
+    }
     m->multiply(&(Product){queries, dq.cols, multiplier_words(m, keys),
                            stage_scores(m, &d_scores, s + p->scores), across, 1, s + p->k_p, dq.data,
                            dq.stride, w->adds_to_dq, NULL});
@@ -173,9 +178,8 @@ static void add_for_keys(const Work *w, int64_t scores, int64_t keys, const Matr
     const Multiplier *m = p->multiplier;
     float *s = w->scratch;
     m->pack(s + p->rows_p, rows, p->kernels->panel_cols);
-    m->multiply(&(Product){keys, rows->cols, multiplier_words(m, rows->rows), s + scores, 1,
-                           round_up(keys, LINE_FLOATS), s + p->rows_p, s + sums, p->stride, add,
-                           &(Prefetch){{next}}});
+    m->multiply(&(Product){keys, rows->cols, multiplier_words(m, rows->rows), s + scores, 1, p->scores_stride,
+                           s + p->rows_p, s + sums, p->stride, add, &(Prefetch){{next}}});
 }
 
 // The block of q or d_out that starts at `query`. Past the end, it is the first block again.

@@ -59,7 +59,7 @@ KERNEL void convert_to_pairs(const Matrix *to, const Matrix *from) {
     for (int64_t r = 0; r < from->rows; r++) {
         prefetch_row(from, r + ROWS_AHEAD);
         Row row = row_of(from, r);
-        char *line = row_of(to, r).data;
+        char *line = (char *)to->data + 2 * r * to->stride;
         int64_t i = 0;
         for (; i + 2 * (int64_t)LANES <= row.count; i += 2 * (int64_t)LANES)
             store_floats(line + 2 * i, row.type == DTYPE_BF16

@@ -208,8 +208,8 @@ INLINE Row row_part(const Matrix *m, int64_t row, int64_t first_col, int64_t cou
     if (!m->rows)
         return (Row){0};
     // Per-sample operands repeat.
-    Matrix part = matrix_part(*m, row < m->rows ? row : row % m->rows, 1, first_col, count);
-    return (Row){part.data, count, m->type, false};
+    int64_t first = (row < m->rows ? row : row % m->rows) * m->stride + first_col;
+    return (Row){(char *)m->data + first * dtype_bytes(m->type), count, m->type, false};
 }
 
 INLINE Row row_of(const Matrix *m, int64_t row) {
