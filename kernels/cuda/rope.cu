@@ -94,12 +94,12 @@ template <int HELD, int SPANS> DEVICE Heads<HELD> find_heads(const Rope &r) {
 template <int HELD, int SPANS> struct Spans {
     Operand<HELD> of[SPANS];
 
-    __device__ __forceinline__ Packs<SPANS> get(int p) const {
+    METHOD Packs<SPANS> get(int p) const {
         Packs<SPANS> packs;
         EACH_SPAN(s) packs.of[s] = of[s].get(p);
         return packs;
     }
-    __device__ __forceinline__ void set(int p, const Packs<SPANS> &packs) {
+    METHOD void set(int p, const Packs<SPANS> &packs) {
         EACH_SPAN(s) of[s].set(p, packs.of[s]);
     }
 };

@@ -112,7 +112,7 @@ static Matrix key_counts(Arenas *a) {
 
 static OpCall activation_case(Arenas *a, bool backward) {
     OpCall call = {.params.activation = {a->variant.activation, .halvings = a->variant.grouped ? 2 : 0},
-                   .in = {wide(a), wide(a)},
+                   .in = {wide(a), backward || a->variant.grouped ? wide(a) : (Matrix){0}},
                    .out = {wide(a)}};
     if (backward && a->variant.grouped)
         call.in[2] = wide(a), call.out[1] = wide(a);
@@ -451,6 +451,13 @@ static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
     return true;
 }
 
+// These have fast cases, in bf16, that the grouped variant misses.
+static bool check_ungrouped(Gpu *gpu, Arenas *a, Error *error) {
+    a->variant = (Variant){DTYPE_BF16, 72, 128, 8, ACTIVATION_GELU_TANH, false};
+    return check_op(gpu, a, OP_ACTIVATION, error) && check_op(gpu, a, OP_ACTIVATION_BACKWARD, error) &&
+           check_op(gpu, a, OP_QK_ROPE, error) && check_op(gpu, a, OP_QK_ROPE_BACKWARD, error);
+}
+
 bool self_check(Gpu *gpu, Error *error) {
     void *on_device = NULL;
     if (!gpu_check(cudaMalloc(&on_device, ARENA_BYTES), "starting", error))
@@ -458,8 +465,9 @@ bool self_check(Gpu *gpu, Error *error) {
     Arenas arenas = {
         .expected = NEW(char, ARENA_BYTES), .found = NEW(char, ARENA_BYTES), .on_device = on_device};
     // Kernels first, since the trial of a product would blame their faults on cuBLAS.
-    bool ok = check_ops(gpu, &arenas, false, error) && check_ops(gpu, &arenas, true, error) &&
-              check_fp8(gpu, &arenas, false, error) && check_fp8(gpu, &arenas, true, error);
+    bool ok = check_ops(gpu, &arenas, false, error) && check_ungrouped(gpu, &arenas, error) &&
+              check_ops(gpu, &arenas, true, error) && check_fp8(gpu, &arenas, false, error) &&
+              check_fp8(gpu, &arenas, true, error);
     cudaFree(on_device); // waits for any copy that a failure left behind
     free(arenas.expected);
     free(arenas.found);
