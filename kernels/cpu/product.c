@@ -94,6 +94,7 @@ int64_t product_workspace_bytes(int threads, const OpCall *call) {
 static void unfold(const Plan *p, const Matrix *to, int64_t first_pixel, int64_t first_k) {
     const Matrix *x = &p->call->in[0];
     ImageParams image = p->call->params.image;
+    int64_t element = dtype_bytes(to->type);
     // One copy serves a tap and a run of pixels in one row of the image.
     for (int64_t done = 0, pixels; done < to->rows; done += pixels) {
         int64_t out_row = (first_pixel + done) / image.out_width;
@@ -110,8 +111,8 @@ static void unfold(const Plan *p, const Matrix *to, int64_t first_pixel, int64_t
                 end = 0;
             for (int64_t i = 0; i < pixels; i++)
                 if (i < first || i >= end)
-                    memset(matrix_part(*to, done + i, 1, k, channels).data, 0,
-                           (size_t)(channels * dtype_bytes(to->type)));
+                    memset((char *)to->data + ((done + i) * to->stride + k) * element, 0,
+                           (size_t)(channels * element));
             if (first >= end)
                 continue;
             int64_t pixel = row * image.width + col + first * image.stride;
