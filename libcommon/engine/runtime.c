@@ -231,9 +231,8 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
         cost_add(&report.cost, &plan_program(&r->plan, g)->cost, passes);
     report.mix = mix;
     report.store = r->store;
-    if (mix && fits &&
-        !forecast_run(r->device, &r->info, &r->plan, r->precision, mix, &report.forecast, error))
-        return false;
+    if (mix && fits)
+        report.forecast = forecast_run(r->device, &r->info, &r->plan, r->precision, mix);
     plan_report_print(&report, json);
     if (fits)
         plan_report_warn_of_disk(&r->budget, &r->plan);

@@ -1,6 +1,7 @@
 #include "engine/budget/calibration.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "kernels/quantized.h"
@@ -195,16 +196,19 @@ static bool probe_all(const Prober *p, const Cost *step, DeviceSpeed *speed, Err
                   : probe_cpu_classes(p, step, speed, error);
 }
 
-bool calibrate_speed(Device *device, const Plan *plan, DType type, DeviceSpeed *speed, bool *is_timed,
-                     Error *error) {
-    *is_timed = false;
+bool calibrate_speed(Device *device, const Plan *plan, DType type, DeviceSpeed *speed) {
     if (plan->step_cost.flops < LEAST_STEP_FLOPS)
-        return true;
+        return false;
     AUTO_FREE uint16_t *pattern = create_pattern();
     DeviceSpeed timed = *speed;
-    if (!probe_all(&(Prober){device, type, plan->arena_bytes, pattern}, &plan->step_cost, &timed, error))
-        return fail_within(error, "timing the %s for the plan", device->info.name);
-    *is_timed = !device->info.is_simulated;
-    *speed = *is_timed ? timed : *speed;
+    Error error;
+    bool ok =
+        probe_all(&(Prober){device, type, plan->arena_bytes, pattern}, &plan->step_cost, &timed, &error);
+    if (!ok)
+        log_warning("cannot time the %s, so the plan's time is from assumed speeds: %s", device->info.name,
+                    error.message);
+    if (!ok || device->info.is_simulated)
+        return false;
+    *speed = timed;
     return true;
 }

@@ -5,7 +5,6 @@
 #include "engine/plan/plan.h"
 
 // Times the kinds of work that the plan's step has, for about a second, in no more memory than its arena.
-// `type` is that of its products. `*is_timed` is false, and the speeds stay, for a step too small to be worth
-// it and on a simulated device.
-bool calibrate_speed(Device *device, const Plan *plan, DType type, DeviceSpeed *speed, bool *is_timed,
-                     Error *error);
+// `type` is that of its products. It returns false and leaves the speeds for a step too small to be worth it,
+// on a simulated device, and with a warning if an op fails.
+bool calibrate_speed(Device *device, const Plan *plan, DType type, DeviceSpeed *speed);

@@ -28,16 +28,12 @@ static double all_reduce_seconds(const Program *pass, const DeviceSpeed *speed) 
     return cost_seconds(&last, speed) - cost_seconds(&pass->cost, speed);
 }
 
-bool forecast_run(Device *device, const DeviceInfo *info, const Plan *plan, DType type, const RunMix *mix,
-                  Forecast *forecast, Error *error) {
-    *forecast = (Forecast){0};
+Forecast forecast_run(Device *device, const DeviceInfo *info, const Plan *plan, DType type,
+                      const RunMix *mix) {
     DeviceSpeed speed = device_speed(info);
-    if (device && !calibrate_speed(device, plan, type, &speed, &forecast->is_calibrated, error))
-        return false;
+    bool is_calibrated = device && calibrate_speed(device, plan, type, &speed);
     double seconds = all_reduce_seconds(plan_program(plan, mix->parts[0].graph), &speed);
     for (const MixPart *part = mix->parts; part < mix->parts + mix->count; part++)
         seconds += part->runs * program_seconds(device, plan_program(plan, part->graph), speed);
-    forecast->step_seconds = seconds;
-    forecast->total_seconds = seconds * (double)mix->steps;
-    return true;
+    return (Forecast){seconds, seconds * (double)mix->steps, is_calibrated};
 }

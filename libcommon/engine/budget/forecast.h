@@ -9,5 +9,5 @@ typedef struct {
 } Forecast;
 
 // For a plan that fits. `device` is NULL for a card that is only described. `type` is that of the products.
-bool forecast_run(Device *device, const DeviceInfo *info, const Plan *plan, DType type, const RunMix *mix,
-                  Forecast *forecast, Error *error);
+Forecast forecast_run(Device *device, const DeviceInfo *info, const Plan *plan, DType type,
+                      const RunMix *mix);
