@@ -74,7 +74,7 @@ near() {
     train "${flags[@]}" --output-dir kept --recompute none
     train "${flags[@]}" --output-dir streamed --recompute all --stream-weights all
     cmp {kept,streamed}/"$RESULT"
-    plan=(dit-train --plan --json --gpu rtx-4090 --model "$MODEL" --lora-target ai-toolkit --rank 2 --stream-weights all)
+    plan=(dit-train --plan --json --device cpu --model "$MODEL" --lora-target ai-toolkit --rank 2 --stream-weights all)
     jq -en --argjson with "$("${plan[@]}" --assistant-lora "$ASSISTANT")" --argjson without "$("${plan[@]}")" \
         '$with.streamed_bytes > $without.streamed_bytes and $with.adapter_bytes > 1.25 * $without.adapter_bytes'
 }
