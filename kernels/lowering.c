@@ -23,12 +23,19 @@ static Matrix temporary_like(Lowered *lowered, const OpCall *call, Matrix x) {
     return (Matrix){call->workspace, x.type, x.rows, x.cols, x.cols};
 }
 
+static int64_t covered_columns(const LoraParams *p) {
+    int64_t cols = 0;
+    for (int i = 0; i < p->count; i++)
+        cols += p->segments[i].cols;
+    return cols;
+}
+
 // Where the term covers the output, it goes first and the base product accumulates: re-reading the output is
 // free in a large GEMM, but doubles a thin one's time.
 static void lower_term(Lowered *lowered, const OpCall *call) {
     const LoraParams *p = &call->params.lora;
     bool accumulates = op_updates_output(call, 0);
-    bool term_first = accumulates || lora_columns(p) == call->out[0].cols;
+    bool term_first = accumulates || covered_columns(p) == call->out[0].cols;
     OpCall base = {call->kind, call->params, .out = {call->out[0]}};
     memcpy(base.in, call->in, IN_TERM_LEFT * sizeof(Matrix));
     base.params.lora = (LoraParams){0};

@@ -21,5 +21,5 @@ static inline bool op_can_lower(const OpCall *call) {
     return op_is_lora(call->kind) || op_has_term(call);
 }
 
-// It also takes a call without addresses or workspace, and its steps then have none.
+// It also takes a call without addresses or workspace, as the planner has.
 Lowered lower_op(const OpCall *call);

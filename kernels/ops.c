@@ -68,13 +68,6 @@ bool op_multiplies(OpKind kind) {
            kind == OP_CONV || op_is_lora(kind);
 }
 
-int64_t lora_columns(const LoraParams *p) {
-    int64_t cols = 0;
-    for (int i = 0; i < p->count; i++)
-        cols += p->segments[i].cols;
-    return cols;
-}
-
 // Of one product of each segment's columns and ranks.
 static double segment_flops(const OpCall *call) {
     const LoraParams *p = &call->params.lora;
@@ -84,21 +77,18 @@ static double segment_flops(const OpCall *call) {
     return flops;
 }
 
-double op_term_flops(const OpCall *call) {
-    return op_has_term(call) ? segment_flops(call) : 0;
-}
-
 double op_flops(const OpCall *call) {
     const Matrix *in = call->in;
     double outputs = (double)call->out[0].rows * (double)call->out[0].cols;
     switch (call->kind) {
     case OP_GEMM:
         return 2 * outputs * (double)(call->params.gemm.transpose_a ? in[0].rows : in[0].cols) +
-               op_term_flops(call);
+               segment_flops(call);
     case OP_QUANTIZED_GEMM:
     case OP_INT8_GEMM:
+        return 2 * outputs * (double)in[0].cols + segment_flops(call);
     case OP_LORA_DOWN:
-        return 2 * outputs * (double)in[0].cols + op_term_flops(call);
+        return 2 * outputs * (double)in[0].cols;
     case OP_LORA_UP_BACKWARD:
         return 2 * segment_flops(call);
     case OP_LORA_DOWN_BACKWARD:

@@ -30,7 +30,6 @@
 #include "base/dtype.h"
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 typedef struct {
@@ -40,10 +39,10 @@ typedef struct {
     int64_t stride; // elements from one row to the next
 } Matrix;
 
-// It keeps a NULL address, which is what the planner passes.
+// The sum is an integer's, because the planner's matrices have NULL addresses.
 static inline Matrix matrix_part(Matrix m, int64_t row, int64_t rows, int64_t col, int64_t cols) {
-    char *data = m.data ? (char *)m.data + (row * m.stride + col) * dtype_bytes(m.type) : NULL;
-    Matrix part = {data, m.type, rows, cols, m.stride};
+    uintptr_t address = (uintptr_t)m.data + (uintptr_t)((row * m.stride + col) * dtype_bytes(m.type));
+    Matrix part = {(void *)address, m.type, rows, cols, m.stride}; // NOLINT(performance-no-int-to-ptr)
     return part;
 }
 
@@ -399,9 +398,6 @@ static inline DropoutParams lora_dropout(const LoraParams *p, int segment) {
     return dropout;
 }
 
-// How many columns the segments cover.
-int64_t lora_columns(const LoraParams *p);
-
 // Lists the two calls that a fused call stands for, whose bits it gives, or else the call itself. Returns the
 // count.
 int op_unfused(const OpCall *call, OpCall parts[2]);
@@ -412,8 +408,6 @@ bool op_multiplies(OpKind kind);
 // The floating-point operations of its products. Attention's backward pass counts as two forward ones: the
 // scores that it rebuilds are left out. Masked keys count like the others.
 double op_flops(const OpCall *call);
-// The part of those in a product's low-rank term.
-double op_term_flops(const OpCall *call);
 // Whether it reads this output too.
 bool op_updates_output(const OpCall *call, int output);
 // Its memory traffic, if each input is read once and each output is written (and, if updated, read) once.
