@@ -26,8 +26,7 @@ bool gpu_round_to_int8(Gpu *gpu, Matrix bytes, float *steps, Matrix x, Matrix sc
 // int8_product.cu. Not for Turing.
 bool gpu_multiply_int8(Gpu *gpu, const Int8Product *product, Error *error);
 
-// int8_panels.cu: the kernels around cuBLASLt's product, and a fallback for that product.
-bool gpu_transpose_bytes(Gpu *gpu, Matrix to, Matrix from, Error *error);
+// int8_panels.cu
 // sums = a b^T, without a library and without tensor cores.
 bool gpu_multiply_bytes(Gpu *gpu, Matrix sums, Matrix a, Matrix b, Error *error);
 // `sums` are int32, for the output's columns from `first_col` on, which is a multiple of WIDEST_ROTATION.

@@ -6,6 +6,7 @@
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/fallback.h"
 #include "kernels/cuda/inspect.h"
+#include "kernels/cuda/transpose_codes.h"
 #include "kernels/cuda/workspace.h"
 
 #include <math.h>
@@ -40,7 +41,7 @@ static bool multiply(Gpu *gpu, const OpCall *call, const Int8Product *p, Engine 
     for (int64_t first = 0; first < p->out.cols; first += int8_layout(call).cols) {
         Product panel = panel_of(call, p, first);
         Matrix columns = matrix_part(p->w, 0, p->w.rows, first, panel.out.cols);
-        if ((p->backward && !gpu_transpose_bytes(gpu, panel.b, columns, error)) ||
+        if ((p->backward && !gpu_transpose_codes(gpu, panel.b, NULL, columns, error)) ||
             !blas_multiply(gpu, &panel, error) || !gpu_finish_int8(gpu, p, panel.out, first, error))
             return false;
     }

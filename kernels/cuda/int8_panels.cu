@@ -1,4 +1,4 @@
-// The kernels around cuBLASLt's int8 product, and a fallback for that product.
+// The kernel that finishes cuBLASLt's int8 product, and a fallback for that product.
 #include "kernels/cuda/int8_finish.cuh"
 
 // A block holds a square of bytes as words, with a spare word a row that spreads a column over the banks.
@@ -14,26 +14,6 @@ DEVICE void load_square(Square square, const Matrix &m, int64_t first_row, int64
     square[row][word + 1] = words.y;
     square[row][word + 2] = words.z;
     square[row][word + 3] = words.w;
-}
-
-static __global__ void transpose_bytes_kernel(Matrix to, Matrix from) {
-    __shared__ Square square;
-    unsigned across = (unsigned)(from.cols / SIDE);
-    int64_t first_row = (int64_t)(blockIdx.x / across) * SIDE,
-            first_col = (int64_t)(blockIdx.x % across) * SIDE;
-    load_square(square, from, first_row, first_col);
-    __syncthreads();
-    unsigned col = threadIdx.x / ROW_THREADS, row = threadIdx.x % ROW_THREADS * 16;
-    uint32_t words[4] = {};
-#pragma unroll
-    for (int i = 0; i < 16; i++)
-        words[i / 4] |= (square[row + i][col / 4] >> (col % 4 * 8) & 255) << (i % 4 * 8);
-    *(uint4 *)(quant_row(&to, first_col + col) + first_row + row) =
-        uint4{words[0], words[1], words[2], words[3]};
-}
-
-bool gpu_transpose_bytes(Gpu *gpu, Matrix to, Matrix from, Error *error) {
-    return launch(gpu, from.rows / SIDE * (from.cols / SIDE), BLOCK, error, transpose_bytes_kernel, to, from);
 }
 
 // A block makes a square of the sums, and a thread every 16th row and column of that.
