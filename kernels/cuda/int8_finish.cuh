@@ -66,11 +66,11 @@ DEVICE void add_ranks(Span (&spans)[2], const Int8Product &p, Tile strip, int se
         left[half] = load_four((const uint16_t *)p.left.data + row * p.left.stride + s.first_rank + rank,
                                rank < s.rank);
     }
+    const uint16_t *right = (const uint16_t *)p.rights[segment].data;
     int64_t stride = p.rights[segment].stride, at = p.backward ? rank * stride + col : col * stride + rank;
     UNROLLED(pack, SPAN_PACKS) {
         bool present = rank < s.rank && (unsigned)(col + pack * SPAN_STEP) < (unsigned)s.cols;
-        UNROLLED(j, 4)
-        rights[pack][j] = load_four((const uint16_t *)p.rights[segment].data + (at + j * stride), present);
+        UNROLLED(j, 4) rights[pack][j] = load_four(right + (at + j * stride), present);
         at += SPAN_STEP * (p.backward ? 1 : stride);
     }
     const uint32_t a[] = {left[0].x, left[1].x, left[0].y, left[1].y};
@@ -79,7 +79,7 @@ DEVICE void add_ranks(Span (&spans)[2], const Int8Product &p, Tile strip, int se
         float sums[4][4] = {};
         if (p.backward)
             transpose_fours(b);
-        if (p.left.type == DTYPE_F16) {
+        if (p.left.type == DTYPE_F16 || !ptx_is_after_turing()) { // Turing has no other
             UNROLLED(j, 4) multiply<DTYPE_F16>(sums[j], a, b[j].x, b[j].y);
         } else {
             UNROLLED(j, 4) multiply<DTYPE_BF16>(sums[j], a, b[j].x, b[j].y);
@@ -138,14 +138,13 @@ DEVICE Tile strip_of(Tile tile) {
 DEVICE void finish_strip(const Int8Product &p, const TileColumns &columns, Tile strip, Span (&spans)[2]) {
     if (strip.row >= p.out.rows)
         return;
-    UNROLLED(half, 2) {
-        float step = p.steps[within(strip.row + lane_row(half), p.out.rows)];
-        rotate(spans[half], p.backward ? rotation_width(p.out.cols) : QUANT_GROUP);
-        UNROLLED(pack, SPAN_PACKS) EACH(i) {
-            float &value = spans[half].packs[pack].v[i];
-            value =
-                fmaf(value * step, columns.scales[span_col(pack) + i], columns.biases[span_col(pack) + i]);
-        }
+    float steps[2];
+    UNROLLED(half, 2) steps[half] = p.steps[within(strip.row + lane_row(half), p.out.rows)];
+    UNROLLED(half, 2) rotate(spans[half], p.backward ? rotation_width(p.out.cols) : QUANT_GROUP);
+    UNROLLED(pack, SPAN_PACKS) EACH(i) UNROLLED(half, 2) {
+        float &value = spans[half].packs[pack].v[i];
+        value =
+            fmaf(value * steps[half], columns.scales[span_col(pack) + i], columns.biases[span_col(pack) + i]);
     }
     add_term(spans, p, strip);
     UNROLLED(half, 2) {

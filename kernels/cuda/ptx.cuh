@@ -86,8 +86,8 @@ DEVICE void *ptx_shared_memory() {
     return dynamic_shared;
 }
 
-// Starts to copy 16 aligned bytes from global to shared memory or, unless `present`, to write zeros. `from`
-// must be a valid address either way. Lanes may differ in whether they call it. Turing copies at once.
+// Starts to copy 16 aligned bytes from global to dynamic shared memory or, unless `present`, to write zeros.
+// `from` must be a valid address either way. Lanes may differ in whether they call it. Turing copies at once.
 DEVICE void ptx_start_copy(void *to, const void *from, bool present) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

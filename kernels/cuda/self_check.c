@@ -238,11 +238,18 @@ static OpCall quantized_case(Arenas *a, OpKind kind) {
                          .accumulate = is_wide == is_fp32};
     int64_t n = kind == OP_INT8_GEMM ? QUANT_GROUP : 16, k = is_wide ? WIDEST_ROTATION : QUANT_GROUP;
     Matrix weights = quantized_weights(a, p.format, n, k);
-    return (OpCall){.params.quantized = p,
-                    .in = {strided(a, ROWS, p.backward ? n : k), weights,
-                           p.backward ? (Matrix){0} : dense(a, 1, n),
-                           kind == OP_INT8_GEMM ? positive(a, 1, k) : (Matrix){0}},
-                    .out = {strided(a, ROWS, p.backward ? k : n)}};
+    OpCall call = {.params.quantized = p,
+                   .in = {strided(a, ROWS, p.backward ? n : k), weights,
+                          p.backward ? (Matrix){0} : dense(a, 1, n),
+                          kind == OP_INT8_GEMM ? positive(a, 1, k) : (Matrix){0}},
+                   .out = {strided(a, ROWS, p.backward ? k : n)}};
+    if (kind == OP_INT8_GEMM && !is_fp32) { // a low-rank term, about as large as the product
+        const int rank = 16, cols = (int)call.out[0].cols;
+        call.params.lora = (LoraParams){{{.cols = cols, .rank = rank}}, 1, .scale = 16};
+        call.in[IN_TERM_LEFT] = dense(a, ROWS, rank);
+        call.in[IN_TERM_RIGHT] = p.backward ? dense(a, rank, cols) : dense(a, cols, rank);
+    }
+    return call;
 }
 
 // Forward, a row takes two warps; backward, the weights take four tiles. e4m3 holds x and its scaled values

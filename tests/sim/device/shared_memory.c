@@ -59,8 +59,10 @@ static void land(Copy copy) {
 }
 
 void sim_start_copy(SimSite site, void *to, const void *from, bool present) {
-    if (((uintptr_t)to | (uintptr_t)from) % COPY_BYTES != 0 || sim_memory_space(to, 0) != SPACE_PAGEABLE)
-        sim_stop("the cp.async at %s:%d is misaligned, or not to shared memory", site.file, site.line);
+    if (((uintptr_t)to | (uintptr_t)from) % COPY_BYTES != 0)
+        sim_stop("the cp.async at %s:%d is misaligned", site.file, site.line);
+    if ((char *)to < of_block || (char *)to >= arena_end)
+        sim_stop("the cp.async at %s:%d writes outside the block's shared memory", site.file, site.line);
     Queue *queue = &queues[sim_place.thread.x];
     Copy copy = {to, present ? from : NULL, queue->groups};
     if (!sim_is_after_turing()) {

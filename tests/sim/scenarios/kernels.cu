@@ -1,6 +1,7 @@
 #include "tests/sim/scenarios/scenario.h"
 
 #include <cuda_runtime.h>
+#include <simulated_ptx.h>
 
 enum { THREADS = 128, WARPS = THREADS / 32 };
 static const unsigned all_lanes = 0xffffffff;
@@ -74,6 +75,36 @@ static Outcome stale_shared_memory(int) {
     return device_holds(out, &expected, sizeof expected);
 }
 
+enum { ALL_AWAITED, LAST_PENDING, NOT_ASKED_FOR, PAST_THE_END, LARGE_SHARED_BYTES = 64 << 10 };
+
+// Passes 16 bytes through the end of shared memory, in the second of two groups of copies.
+static __global__ void copy_kernel(int4 *out, const int4 *in, int variant) {
+    int4 *last = (int4 *)ptx_shared_memory() + LARGE_SHARED_BYTES / sizeof(int4) - (variant != PAST_THE_END);
+    if (threadIdx.x > 0)
+        return;
+    ptx_start_copy(last - 1, in, false);
+    ptx_commit_copies();
+    ptx_start_copy(last, in, true);
+    ptx_commit_copies();
+    variant == LAST_PENDING ? ptx_await_copies<1>() : ptx_await_copies<0>();
+    out[0] = last[-1], out[1] = last[0];
+}
+
+static Outcome copies(int variant) {
+    const int expected[] = {0, 0, 0, 0, 1, 2, 3, 4};
+    if (variant != NOT_ASKED_FOR)
+        must(cudaFuncSetAttribute((const void *)copy_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  LARGE_SHARED_BYTES));
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(1);
+    config.blockDim = dim3(32);
+    config.dynamicSmemBytes = LARGE_SHARED_BYTES;
+    int *out = fresh_ints(8);
+    must(cudaLaunchKernelEx(&config, copy_kernel, (int4 *)out, (const int4 *)on_device(expected + 4, 16),
+                            variant));
+    return device_holds(out, expected, sizeof expected);
+}
+
 enum Fault { HALF_BARRIER, TWO_BARRIERS, HALF_SHUFFLE, OVERRUN, SHARED_OVERRUN, MISALIGNED, HOST, FREED };
 
 struct View {
@@ -123,6 +154,12 @@ const Scenario kernel_scenarios[] = {
     {"shuffles at the edges of their groups", shuffles, 0, RIGHT},
     {"shuffles, in reverse", shuffles, 0, RIGHT, nullptr, reverse},
     {"shared memory left by an earlier launch", stale_shared_memory, 0, WRONG},
+    {"copies that were awaited", copies, ALL_AWAITED, RIGHT},
+    {"a wait that leaves out the last copy", copies, LAST_PENDING, WRONG},
+    {"more shared memory than a kernel has asked for", copies, NOT_ASKED_FOR, REFUSED,
+     "65536 bytes of shared"},
+    {"a copy past the end of shared memory", copies, PAST_THE_END, STOPPED,
+     "outside the block's shared memory"},
     {"a barrier for half a block", faulty, HALF_BARRIER, STOPPED, "others of its block reached the barrier"},
     {"two barriers for one block", faulty, TWO_BARRIERS, STOPPED, "others of its block reached the barrier"},
     {"a shuffle for half a warp", faulty, HALF_SHUFFLE, STOPPED, "others of its warp returned"},
