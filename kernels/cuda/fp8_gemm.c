@@ -4,6 +4,7 @@
 // The backward product first transposes the weights. Keeping the transpose would save that pass, and double
 // their memory.
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/fallback.h"
 #include "kernels/cuda/fp8.h"
 #include "kernels/cuda/quantized.h"
 #include "kernels/cuda/transpose_codes.h"
@@ -52,9 +53,13 @@ static bool multiply(Gpu *gpu, const OpCall *call, const Fp8Operands *operands, 
 bool gpu_fp8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     Fp8Operands operands = operands_of(call);
     Product product = product_of(call, &operands);
-    if (warming && !blas_warm_up(gpu, &product, error))
+    if (warming && gpu->fp8_is_wrong && gpu->self_checked)
+        gpu_fall_back(gpu, "",
+                      "an fp8 product gave wrong values in the self-check, so all run in 16 bits; run make "
+                      "gpu-check and report its result");
+    else if (warming && !blas_warm_up(gpu, &product, error))
         return false;
-    if (!blas_takes(gpu, &product))
+    if (gpu->fp8_is_wrong || !blas_takes(gpu, &product))
         return gpu_quantized_gemm(gpu, call, warming, error);
     return warming || multiply(gpu, call, &operands, &product, error);
 }

@@ -20,6 +20,7 @@ typedef struct {
     bool portable;        // DIT_CUDA_PORTABLE
     bool checks_every_op; // DIT_SYNC
     bool self_checked;    // the self-check is over
+    bool fp8_is_wrong;    // the self-check found so
 
     Allocation *allocations; // released ones are NULL
     int64_t allocation_count;

@@ -440,10 +440,13 @@ static bool check_op(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
     return check_call(gpu, a, call, error);
 }
 
+// Only a fault of the GPU stops the run: fp8 products can be widened instead, and most runs have none.
 static bool check_fp8(Gpu *gpu, Arenas *a, bool backward, Error *error) {
     a->used_bytes = 0;
     a->variant = (Variant){DTYPE_BF16, .row_gap = 8};
-    return !device_multiplies_fp8(&gpu->device.info) || check_call(gpu, a, fp8_case(a, backward), error);
+    if (device_multiplies_fp8(&gpu->device.info) && !check_call(gpu, a, fp8_case(a, backward), error))
+        gpu->fp8_is_wrong = true;
+    return gpu_synchronize(gpu, error);
 }
 
 static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {

@@ -66,6 +66,18 @@ wrong-cublaslt gives wrong values
 END
 }
 
+@test "a wrong fp8 kernel costs only the runs that use it their speed" {
+    train --base-model-precision fp8 --dump-step widened
+    for file in fp8.cu transpose_codes.cu; do
+        barrier=$file:$(grep -n -m 1 __syncthreads "$ROOT/kernels/cuda/$file" | cut -d : -f 1)
+        DIT_SIM_SKIP_BARRIER=$barrier run -0 train --matmul-precision fp8 --dump-step fallen-back
+        contains "$output" "an fp8 product gave wrong values in the self-check"
+        "$TEST_BIN/step-error" widened fallen-back | jq -e '.cosine > 0.999'
+    done
+    DIT_SIM_SKIP_BARRIER=$barrier run -0 train --dump-step exact
+    [[ $output != *self-check* ]]
+}
+
 @test "the VAE's group norms make the launches that the plan counts" {
     "$DIT_BIN/dit-bucket" "$ROOT/tests/data/images/tall" --cache vae --resolution 32 --bucket-reso-steps 16 \
         --minimum-image-size 16 --quiet
