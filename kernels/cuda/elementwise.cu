@@ -55,8 +55,7 @@ static __global__ void gated_add_kernel(Matrix out, Matrix x, Matrix y, Matrix g
 
 static bool gated_add(Gpu *gpu, Matrix out, Matrix x, Matrix y, Matrix gate, Matrix shift, Error *error) {
     int64_t gates = max_i64(gate.rows, 1), shifts = max_i64(shift.rows, 1), period = max_i64(gates, shifts);
-    if (suit_fast_case(DTYPE_BF16, {out, x, y}) && suit_fast_case(DTYPE_F32, {gate, shift}) &&
-        period % gates == 0 && period % shifts == 0)
+    if (takes_fast_case(gpu, {out, x, y}, {gate, shift}) && period % gates == 0 && period % shifts == 0)
         return launch_held_rows(gpu, out, period, error, gated_add_kernel<HELD_ROWS>, out, x, y, gate, shift,
                                 period);
     return launch_packs(gpu, out, error, gated_add_kernel<GENERAL>, out, x, y, gate, shift, period);
@@ -145,7 +144,7 @@ bool gpu_activation(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix &out = call->out[0], &x = call->in[0], &factor = call->in[1];
     Curve curve = curve_of(call->params.activation.function);
     float scale = activation_scale(call->params.activation);
-    if (curve.shape != SHAPE_SIGMOID || !suit_fast_case(DTYPE_BF16, {out, x, factor}))
+    if (curve.shape != SHAPE_SIGMOID || !takes_fast_case(gpu, {out, x, factor}))
         return launch_packs(gpu, out, error, activation_kernel<GENERAL, true>, out, x, factor, curve, scale);
     auto kernel = factor.rows ? activation_kernel<HELD_ROWS, true> : activation_kernel<HELD_ROWS, false>;
     return launch_held_rows(gpu, out, 1, error, kernel, out, x, factor, curve, scale);
@@ -174,7 +173,7 @@ bool gpu_activation_backward(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix *in = call->in, *out = call->out;
     Curve curve = curve_of(call->params.activation.function);
     float scale = activation_scale(call->params.activation);
-    if (curve.shape != SHAPE_SIGMOID || !suit_fast_case(DTYPE_BF16, {out[0], out[1], in[0], in[1], in[2]}))
+    if (curve.shape != SHAPE_SIGMOID || !takes_fast_case(gpu, {out[0], out[1], in[0], in[1], in[2]}))
         return launch_packs(gpu, out[0], error, activation_backward_kernel<GENERAL, true>, out[0], out[1],
                             in[0], in[1], in[2], curve, scale);
     auto kernel = in[2].rows ? activation_backward_kernel<HELD_ROWS, true>

@@ -21,6 +21,7 @@ typedef struct {
     bool checks_every_op; // DIT_SYNC
     bool self_checked;    // the self-check is over
     bool fp8_is_wrong;    // the self-check found so
+    bool general_kernels; // the element-wise kernels' fast cases failed it
 
     Allocation *allocations; // released ones are NULL
     int64_t allocation_count;

@@ -94,8 +94,7 @@ static bool launch_norm(Gpu *gpu, const Arguments &n, bool suits_fast, void (*fa
 bool gpu_norm(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix *in = call->in, *out = call->out;
     Norm n = {out[0], out[1], in[0], in[1], in[2], in[3], in[4], call->params.norm, 1 / (float)in[0].cols};
-    bool suits_fast = suit_fast_case(DTYPE_BF16, {n.out, n.sum, n.x, n.y}) &&
-                      suit_fast_case(DTYPE_F32, {n.scale, n.shift, n.gate});
+    bool suits_fast = takes_fast_case(gpu, {n.out, n.sum, n.x, n.y}, {n.scale, n.shift, n.gate});
     return launch_norm(gpu, n, suits_fast, norm_kernel<HELD_PACKS>, norm_kernel<GENERAL>, error);
 }
 
@@ -150,8 +149,7 @@ bool gpu_norm_backward(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix *in = call->in, *out = call->out;
     NormBackward n = {
         out[0], out[1], in[0], in[1], in[2], in[3], in[4], call->params.norm, 1 / (float)in[0].cols};
-    bool suits_fast = suit_fast_case(DTYPE_BF16, {n.dx, n.gated, n.x, n.dy, n.addend}) &&
-                      suit_fast_case(DTYPE_F32, {n.scale, n.gate});
+    bool suits_fast = takes_fast_case(gpu, {n.dx, n.gated, n.x, n.dy, n.addend}, {n.scale, n.gate});
     return launch_norm(gpu, n, suits_fast, norm_backward_kernel<HELD_PACKS>, norm_backward_kernel<GENERAL>,
                        error);
 }

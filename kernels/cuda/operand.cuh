@@ -28,6 +28,12 @@ static inline bool suit_fast_case(DType type, std::initializer_list<Matrix> matr
     return all;
 }
 
+static inline bool takes_fast_case(const Gpu *gpu, std::initializer_list<Matrix> matrices,
+                                   std::initializer_list<Matrix> vectors = {}) {
+    return !gpu->portable && !gpu->general_kernels && suit_fast_case(DTYPE_BF16, matrices) &&
+           suit_fast_case(DTYPE_F32, vectors);
+}
+
 template <int HELD> using Index = std::conditional_t<HELD == GENERAL, int64_t, uint32_t>;
 
 // For a matrix that suits the fast case.

@@ -216,7 +216,7 @@ static bool launch_rope(Gpu *gpu, const OpCall *call, RopeKernels kernels, Matri
     RopeParams p = call->params.rope;
     int lanes = lanes_for(p);
     bool fast = !p.pairs_halves && p.head_size % PACK == 0 && p.head_size <= (int64_t)lanes * PACK &&
-                suit_fast_case(DTYPE_BF16, {out, x, dy}) && suit_fast_case(DTYPE_F32, {in[1], in[2], in[3]});
+                takes_fast_case(gpu, {out, x, dy}, {in[1], in[2], in[3]});
     int64_t heads = out.cols / p.head_size, run = fast ? HELD_HEADS : 1;
     int64_t query_runs = divide_up(p.query_heads, run),
             runs = query_runs + divide_up(heads - p.query_heads, run);

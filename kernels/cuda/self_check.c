@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/dispatch.h"
+#include "kernels/cuda/fallback.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/quantized.h"
 #include "kernels/reference/reference.h"
@@ -468,6 +469,20 @@ static bool check_ungrouped(Gpu *gpu, Arenas *a, Error *error) {
            check_op(gpu, a, OP_QK_ROPE, error) && check_op(gpu, a, OP_QK_ROPE_BACKWARD, error);
 }
 
+// The element-wise kernels have fast cases only in bf16, so only there can a second try do without them.
+static bool check_kernels(Gpu *gpu, Arenas *a, Error *error) {
+    if (check_ops(gpu, a, false, error) && check_ungrouped(gpu, a, error))
+        return true;
+    gpu->general_kernels = true;
+    if (a->variant.type != DTYPE_BF16 || !check_ops(gpu, a, false, error) || !check_ungrouped(gpu, a, error))
+        return false;
+    gpu_fall_back(gpu, "self-check",
+                  "an element-wise kernel's fast case gives wrong values on the %s, so slower ones run; run "
+                  "make gpu-check and report its result",
+                  gpu->device.info.name);
+    return true;
+}
+
 bool self_check(Gpu *gpu, Error *error) {
     void *on_device = NULL;
     if (!gpu_check(cudaMalloc(&on_device, ARENA_BYTES), "starting", error))
@@ -475,9 +490,8 @@ bool self_check(Gpu *gpu, Error *error) {
     Arenas arenas = {
         .expected = NEW(char, ARENA_BYTES), .found = NEW(char, ARENA_BYTES), .on_device = on_device};
     // Kernels first, since the trial of a product would blame their faults on cuBLAS.
-    bool ok = check_ops(gpu, &arenas, false, error) && check_ungrouped(gpu, &arenas, error) &&
-              check_ops(gpu, &arenas, true, error) && check_fp8(gpu, &arenas, false, error) &&
-              check_fp8(gpu, &arenas, true, error);
+    bool ok = check_kernels(gpu, &arenas, error) && check_ops(gpu, &arenas, true, error) &&
+              check_fp8(gpu, &arenas, false, error) && check_fp8(gpu, &arenas, true, error);
     cudaFree(on_device); // waits for any copy that a failure left behind
     free(arenas.expected);
     free(arenas.found);
