@@ -56,9 +56,10 @@ template <int ROWS, int ROW_BYTES> struct Copier {
     }
 
     __device__ __forceinline__ void copy(uint8_t *stage, int64_t advance, bool present) {
-        UNROLLED(i, COUNT)
-        if (present)
-            ptx_start_copy(stage + to + i * APART * ROW_BYTES, from + offsets[i], true);
+        UNROLLED(i, COUNT) {
+            if (present)
+                ptx_start_copy(stage + to + i * APART * ROW_BYTES, from + offsets[i], true);
+        }
         from += advance;
     }
 };
@@ -137,7 +138,7 @@ DEVICE void multiply_tile(WarpSums &sums, Shared &shared, const Int8Product &p, 
 // All 16 would not fit.
 DEVICE Span regrouped(Shared &shared, const WarpSums &sums, int half) {
     int warp = (int)threadIdx.x / WARP, down = warp / WARPS_ACROSS, across = warp % WARPS_ACROSS;
-    int row = lane_row(0), swizzle = row % 2 * 5;
+    int row = lane_row(0), swizzle = row % 2 * 5; // avoids bank conflicts both ways
     __syncthreads();
     UNROLLED(i, MOST_STRIPS) UNROLLED(j, WARP_COLS / 16) {
         const int32_t *even = &sums.v[i][2 * j][2 * half], *odd = &sums.v[i][2 * j + 1][2 * half];
@@ -171,12 +172,12 @@ DEVICE Tile tile_of(Tiling t, int number) {
 }
 
 static __global__ void __launch_bounds__(BLOCK, 1) int8_product_kernel(Int8Product p, Tiling tiling) {
+    if (!ptx_is_after_turing()) // never launched there, so not worth compiling
+        return;
     Shared &shared = *(Shared *)ptx_shared_memory();
     Tile tile = tile_of(tiling, (int)blockIdx.x);
     bool tall = (int)blockIdx.x < tiling.tall_down * tiling.across;
     WarpSums sums = {};
-    if (!ptx_is_after_turing())
-        return;
     if (tall && p.backward)
         multiply_tile<true, TILE_ROWS>(sums, shared, p, tile);
     else if (tall)
