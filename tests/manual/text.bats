@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# What the manual points at is there.
+# What the manual points at is there, and what it quotes is true.
 # shellcheck disable=SC2016 # the backticks are Markdown's
 
 load ../tools/helpers
@@ -57,5 +57,20 @@ missing_paths() {
     for message in "${messages[@]}"; do
         echo "$message"
         grep -qF -e "$message" "$BATS_TEST_TMPDIR/source"
+    done
+}
+
+@test "the modelled seconds on the performance page are the plan's, within 3%" {
+    mapfile -t rows < <(sed -n '/^### Modelled seconds/,/^\*\*The model/{/^| `/{s/([^)]*)//g;s/[|`]//g;p}}' docs/performance.md)
+    ((${#rows[@]} >= 5))
+    precisions=(auto int8 fp8)
+    for row in "${rows[@]}"; do
+        read -ra cells <<<"$row"
+        for ((i = 1; i < ${#cells[@]}; i++)); do
+            echo "${cells[0]} ${precisions[i - 1]}: the page says ${cells[i]}"
+            "$DIT_BIN/dit-train" --plan --json --quiet --cache none --model flux1-dev --resolution 1024 \
+                --gpu "${cells[0]}" --matmul-precision "${precisions[i - 1]}" |
+                jq -en --argjson stated "${cells[i]}" 'input.seconds_per_step | debug | . / $stated - 1 | fabs < 0.03'
+        done
     done
 }
