@@ -88,19 +88,24 @@ on_described_card() {
 
 @test "a plan stays within --host-memory, which the ranks of a host share" {
     for size in 2 9 20; do
-        keeps ".host_bytes <= ($size | gib) and .host_bytes > ($size - 1.5 | gib)" \
+        keeps ".host_bytes <= ($size | gib) and .host_bytes > ($size - 0.5 | gib)" \
             "$(plan --gpu rtx-4060 --resolution 512 --host-memory ${size}G)"
     done
     keeps '.host_bytes <= (12 | gib)' "$(plan --gpu rtx-4060 --gpus 2 --host-memory 24G)"
     run -0 --separate-stderr plan --gpu rtx-4090 --model-type full --optimizer adamw8bit
     keeps '.host_bytes <= (32 | gib)' "$output"
     contains "$stderr" "temporary file"
-    refuses 1 "give --host-memory" plan --gpu h100 --host-memory 200M
+}
+
+@test "the least --host-memory is the plan's host figure, with 1 GiB for NVIDIA's libraries" {
+    run -1 --separate-stderr plan --gpu h100 --host-memory 1G
+    [[ $stderr =~ give\ --host-memory\ ([0-9]+)M ]]
+    keeps "(.host_bytes / pow(2; 20) | ceil) == ${BASH_REMATCH[1]}" "$(plan --gpu h100 --host-memory "${BASH_REMATCH[1]}M")"
 }
 
 @test "the modulation's 6.5 GB are resident where there is room, or else pinned, or else left in the files" {
-    least=$(plan --gpu h100 --memory-budget 45G --host-memory 1G)
-    keeps ".device_bytes >= $(jq .device_bytes <<<"$least") + 4e9 and .host_bytes <= (1 | gib)" "$(plan --gpu h100)"
+    least=$(plan --gpu h100 --memory-budget 45G --host-memory 2G)
+    keeps ".device_bytes >= $(jq .device_bytes <<<"$least") + 4e9 and .host_bytes <= (2 | gib)" "$(plan --gpu h100)"
     keeps 'resident and .host_bytes >= 6.5e9' "$(plan --gpu h100 --memory-budget 36G)"
 }
 

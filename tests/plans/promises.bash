@@ -22,7 +22,7 @@ PROMISES=(
     "a40|$FLUX --memory-budget 36G|recomputed == 0 and resident and .device_bytes <= (36 | gib)"
     "rtx-4090|$FLUX|$PLAIN_BASE and recomputed <= 0.05 and .streamed_bytes <= (24 | gib)"
     "rtx-4090|$FLUX --reserve 3G|$PLAIN_BASE and recomputed <= 0.05 and .device_bytes <= (21 | gib)"
-    "rtx-4090|$FLUX --host-memory 1G|recomputed <= 0.22 and resident and .host_bytes <= (1 | gib)"
+    "rtx-4090|$FLUX --host-memory 2G|recomputed <= 0.22 and resident and .host_bytes <= (2 | gib)"
     "rtx-4090|--model flux1-dev --resolution 512|recomputed <= 0.05 and resident"
     "rtx-4090|$FLUX --memory-budget 6G --host-memory 4G|.streamed_bytes <= (36 | gib) and .host_bytes <= (4 | gib) and .device_bytes <= (6 | gib)"
     "rtx-8000|$FLUX --train-batch-size 16|.precision == \"fp16\" and recomputed == 0 and resident"
@@ -34,7 +34,7 @@ PROMISES=(
     "rtx-4090|--model flux2-klein-4b --resolution 1024 --memory-budget 5G|$PLAIN_BASE and .device_bytes <= (5 | gib)"
     "rtx-3060|--model flux2-klein-9b --resolution 1024|$PLAIN_BASE"
     "rtx-4090|--model z-image --resolution 1024|$PLAIN_BASE and recomputed <= 0.05 and .host_bytes <= (6 | gib)"
-    "rtx-4090|--model z-image --resolution 1024 --host-memory 1G|$PLAIN_BASE and recomputed <= 0.15 and resident"
+    "rtx-4090|--model z-image --resolution 1024 --host-memory 1700M|$PLAIN_BASE and recomputed <= 0.15 and resident"
     "rtx-4060|--model z-image --resolution 1024|$PLAIN_BASE"
 )
 

@@ -64,8 +64,8 @@ setup_file() {
     done
 }
 
-@test "so do weights that are not pinned, for lack of room or because the system refuses" {
-    DIT_SIM_STREAMS=late trains_alike --memory-budget "$SMALL_BUDGET" --host-memory 1G
+@test "so do weights that are not pinned, under WSL2 or because the system refuses" {
+    DIT_SIM_FAULT=wsl2 DIT_SIM_STREAMS=late trains_alike --memory-budget "$SMALL_BUDGET"
     DIT_SIM_FAULT=no-pinned-memory run -0 trains_alike --memory-budget "$SMALL_BUDGET"
     contains "$output" "the rest stream from the model's files"
 }
@@ -84,7 +84,7 @@ setup_file() {
 is_missed() {
     local order
     for order in "${STREAM_ORDERS[@]}"; do
-        DIT_SIM_FAULT=$1 DIT_SIM_STREAMS=$order run trains_alike --memory-budget "$SMALL_BUDGET" "${@:2}"
+        DIT_SIM_FAULT=$1 DIT_SIM_STREAMS=$order run trains_alike --memory-budget "$SMALL_BUDGET"
         [[ $output != *"simulated GPU stopped"* ]]
         ((status == 0)) || return 0
     done
@@ -100,7 +100,7 @@ is_missed() {
 }
 
 @test "without the host's waits for uploads, a pinned slot is refilled too early" {
-    is_missed skip-host-waits-for-copies --host-memory 1G # so that the weights pass through the slots
+    is_missed wsl2,skip-host-waits-for-copies # which pins no weights, so they pass through the slots
 }
 
 @test "without the host's waits for the compute stream, a result is read too early" {

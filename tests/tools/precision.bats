@@ -64,7 +64,7 @@ ${BASES[4]} fp8 fp8 1.03
 END
     plan --base-model-precision nf4 | jq -e '.streamed_bytes == 0 and .recomputed_flops == 0'
     # What streams is converted once, and waits on the host.
-    plan --base-model-precision nf4 --memory-budget 6G | jq -e '.streamed_bytes < 1e10 and .host_bytes > 3e9'
+    plan --base-model-precision nf4 --memory-budget 6G | jq -e '.streamed_bytes < 1e10 and .host_bytes > 4e9'
 }
 
 @test "fp8 products are planned as faster on Hopper, and any other device is told what to use" {

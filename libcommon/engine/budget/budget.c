@@ -77,17 +77,16 @@ static void describe_host(Budget *budget) {
                                      : DESCRIBED_HOST_BYTES;
 }
 
-// The host memory of a GPU's rank that no plan can use.
-static int64_t host_overhead_bytes(const Budget *budget) {
-    return budget->process_bytes + transfer_host_bytes(budget->device, budget->limit_bytes) +
-           GPU_LIBRARY_BYTES;
+// The host memory of a GPU's rank besides its spill area and pinned weights.
+static int64_t host_overhead_bytes(const Budget *budget, int64_t arena_bytes) {
+    return budget->process_bytes + transfer_host_bytes(budget->device, arena_bytes) + GPU_LIBRARY_BYTES;
 }
 
 // A real host is always left a tenth of what is free. The page cache is the system's, so --host-memory does
 // not limit it. A spill area is worth more than pinned weights, whose files are nearly as good if cached.
 static void divide_gpu_host(Budget *budget) {
     HostBudget *host = &budget->host;
-    int64_t free = budget->host_free_bytes, overhead = host_overhead_bytes(budget);
+    int64_t free = budget->host_free_bytes, overhead = host_overhead_bytes(budget, budget->limit_bytes);
     int64_t limit = budget->is_hypothetical ? free : free / 10 * 9, pinned_limit = limit;
     if (budget->requested_host_bytes)
         limit = pinned_limit = min_i64(limit, budget->requested_host_bytes / host->ranks);
@@ -139,11 +138,12 @@ Footprint budget_footprint(const Budget *budget, const Plan *plan) {
     use.host_bytes = use.device_bytes;
     if (budget->device->kind != DEVICE_CUDA)
         return use;
-    use.host_bytes = budget->process_bytes + transfer_host_bytes(budget->device, plan->arena_bytes) +
-                     plan->spill_bytes - use.spill_file_bytes + host->pinned_bytes;
+    use.host_bytes = host_overhead_bytes(budget, plan->arena_bytes) + plan->spill_bytes -
+                     use.spill_file_bytes + host->pinned_bytes;
     if (plan->spill_bytes || host->file_bytes)
         use.off_disk_host_bytes =
-            (host_overhead_bytes(budget) + plan->spill_bytes) * budget->host.ranks + host->file_bytes;
+            (host_overhead_bytes(budget, budget->limit_bytes) + plan->spill_bytes) * budget->host.ranks +
+            host->file_bytes;
     return use;
 }
 
