@@ -25,11 +25,8 @@ typedef struct {
     int64_t product_bytes;     // the operands of a large product or of attention, once each
     int64_t elementwise_bytes; // element-wise ops, and all passes that widen, round or finish for a product
     int64_t adapter_bytes;     // an adapter's own products, with their partial sums
+    double padding_flops;      // on the zeros in a product's margins; they take time, but count as no work
 } OpWork;
-
-static inline int64_t operand_bytes(Matrix m) {
-    return m.rows * m.cols * dtype_bytes(m.type);
-}
 
 // The work of an op that moves each of its operands once.
 OpWork op_plain_work(const OpCall *call);

@@ -116,15 +116,11 @@ bool op_updates_output(const OpCall *call, int output) {
            (call->kind == OP_COLUMN_SUM && call->params.accumulate);
 }
 
-static int64_t matrix_bytes(const Matrix *m) {
-    return m->rows * m->cols * dtype_bytes(m->type);
-}
-
 int64_t op_bytes(const OpCall *call) {
     int64_t bytes = 0;
     for (int i = 0; i < OP_MAX_INPUTS; i++)
-        bytes += matrix_bytes(&call->in[i]);
+        bytes += operand_bytes(call->in[i]);
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-        bytes += (op_updates_output(call, i) ? 2 : 1) * matrix_bytes(&call->out[i]);
+        bytes += (op_updates_output(call, i) ? 2 : 1) * operand_bytes(call->out[i]);
     return bytes;
 }

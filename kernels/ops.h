@@ -46,6 +46,10 @@ static inline Matrix matrix_part(Matrix m, int64_t row, int64_t rows, int64_t co
     return part;
 }
 
+static inline int64_t operand_bytes(Matrix m) {
+    return m.rows * m.cols * dtype_bytes(m.type);
+}
+
 typedef enum {
     // out = alpha * a b + bias (+ out, with `accumulate`).
     // in: a [m, k] ([k, m] with transpose_a), b [k, n] ([n, k] with transpose_b), bias? [1, n].

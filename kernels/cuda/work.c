@@ -10,8 +10,10 @@
 // The term's sides are copied into both margins, which the product then reads.
 static OpWork gemm_work(const OpCall *call) {
     OpWork work = op_plain_work(call);
-    Matrix x = call->in[0];
-    int64_t margins = (x.rows + call->out[0].cols) * call->params.lora.margin * dtype_bytes(x.type);
+    Matrix x = call->in[0], out = call->out[0];
+    int64_t margin = call->params.lora.margin, margins = (x.rows + out.cols) * margin * dtype_bytes(x.type);
+    if (margin)
+        work.padding_flops = 2 * (double)(out.rows * out.cols) * (double)(x.cols + margin) - work.flops;
     work.adapter_bytes += margins;
     work.product_bytes += margins;
     return work;

@@ -1,5 +1,6 @@
 // The cost model's arithmetic, against sums done by hand.
 #include "engine/plan/cost_model.h"
+#include "kernels/cuda/work.h"
 
 #include "tests/unit/support.h"
 
@@ -50,11 +51,28 @@ static void the_peak_of_a_mix_weighs_each_class_by_its_time(void **state) {
     assert_float_equal(cost_peak_flops(&cost, &speed), 250, 1e-6);
 }
 
+static void a_folded_term_takes_the_time_of_its_whole_margin(void **state) {
+    (void)state;
+    enum { SIDE = 1000, RANK = 16, MARGIN = 64 };
+    Matrix square = {NULL, DTYPE_BF16, SIDE, SIDE, SIDE + MARGIN},
+           thin = {NULL, DTYPE_BF16, SIDE, RANK, RANK};
+    OpCall call = {OP_GEMM, .in = {square, square, [IN_TERM_LEFT] = thin, thin}, .out = {square}};
+    call.params.gemm = (GemmParams){.transpose_b = true, .alpha = 1};
+    call.params.lora = (LoraParams){{{.cols = SIDE, .rank = RANK}}, 1, .scale = 1, .margin = MARGIN};
+    OpWork work = cuda_work(&(DeviceInfo){DEVICE_CUDA, .compute_capability = 90, .has_bf16 = true}, &call);
+    Cost cost = {0};
+    cost_add_op(&cost, DIRECTION_FORWARD, &work, 2, false);
+    assert_true(cost.flops == 2e6 * 1016 && cost_class_flops(&cost, RATE_16_BIT) == 2e6 * 1064);
+    DeviceSpeed speed = round_speeds();
+    assert_float_equal(cost_peak_flops(&cost, &speed), 100, 1e-6);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_class_of_op_and_kind_of_copy_has_its_own_rate),
         cmocka_unit_test(a_copy_hides_only_behind_ops_of_its_direction),
         cmocka_unit_test(the_peak_of_a_mix_weighs_each_class_by_its_time),
+        cmocka_unit_test(a_folded_term_takes_the_time_of_its_whole_margin),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

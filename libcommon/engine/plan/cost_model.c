@@ -39,7 +39,7 @@ void cost_add_op(Cost *cost, Direction direction, const OpWork *work, int64_t la
     cost->adapter_bytes += work->adapter_bytes;
     cost->launches += launches;
     Workload *load = &cost->loads[direction];
-    load->flops[work->rate] += work->flops;
+    load->flops[work->rate] += work->flops + work->padding_flops;
     *(work->rate == RATE_THIN ? &load->thin_bytes : &load->product_bytes) += (double)work->product_bytes;
     load->elementwise_bytes += (double)work->elementwise_bytes;
     load->thin_bytes += (double)work->adapter_bytes;
@@ -85,11 +85,13 @@ double cost_seconds(const Cost *cost, const DeviceSpeed *speed) {
 }
 
 double cost_peak_flops(const Cost *cost, const DeviceSpeed *speed) {
-    double flops = cost->flops + cost->recomputed_flops, seconds = 0;
-    if (flops == 0 || speed->peak_flops[RATE_16_BIT] == 0)
+    double flops = 0, seconds = 0;
+    if (cost->flops == 0 || speed->peak_flops[RATE_16_BIT] == 0)
         return speed->peak_flops[RATE_16_BIT];
-    for (RateClass rate = 0; rate < RATE_COUNT; rate++)
+    for (RateClass rate = 0; rate < RATE_COUNT; rate++) {
+        flops += cost_class_flops(cost, rate);
         seconds += cost_class_flops(cost, rate) / speed->peak_flops[rate];
+    }
     return flops / seconds;
 }
 
