@@ -97,6 +97,9 @@ typedef struct {
     // it has not seen, the back end chooses an engine, runs it and checks it, so that no step can be the
     // first to fail. It may overwrite the operands. NULL where there is nothing to prepare.
     bool (*warm_up)(Device *device, const OpCall *call, Error *error);
+    // How many attention kernels the warm-ups have asked for, and in `*done` how many are compiled by now.
+    // NULL with warm_up.
+    int (*count_compilations)(Device *device, int *done);
     // After the warm-ups, and before any op. Warm-ups leave slow work running in the
     // background, so weights are best loaded in between. It may overwrite activations and workspaces. NULL
     // with warm_up.

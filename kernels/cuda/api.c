@@ -161,6 +161,7 @@ const DeviceApi gpu_api = {
     .host_wait = host_wait,
     .synchronize = synchronize,
     .warm_up = dispatch_warm_up,
+    .count_compilations = gpu_attention_count_plans,
     .finish_warm_up = dispatch_finish_warm_up,
     .lacks_cudnn = gpu_attention_lacks_cudnn,
     .used_bytes = used_bytes,

@@ -148,6 +148,12 @@ static bool verify_plan(Gpu *gpu, Choice *choice, Error *error) {
     return try_own_kernels(gpu, &choice->call, error);
 }
 
+int gpu_attention_count_plans(Device *device, int *done) {
+    const AttentionChoices *all = ((Gpu *)device)->attention;
+    *done = 0;
+    return all && all->planner ? dnn_planner_count(all->planner, done) : 0;
+}
+
 void gpu_attention_wait_for_plans(Gpu *gpu) {
     if (gpu->attention && gpu->attention->waiting)
         dnn_attention_wait(gpu->attention->waiting->plan);

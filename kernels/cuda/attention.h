@@ -5,6 +5,7 @@
 #include "kernels/cuda/kernels.h"
 
 GpuLibraryOp gpu_attention;
+int gpu_attention_count_plans(Device *device, int *done);
 // Waits for the plans that the warm-ups asked cuDNN for, and gives them their trials.
 bool gpu_attention_finish_warm_up(Gpu *gpu, Error *error);
 bool gpu_attention_lacks_cudnn(Device *device, const OpCall *call);

@@ -19,6 +19,8 @@ struct DnnPlanner {
     char *cause;        // why it cannot plan at all, or NULL
     char *ragged_cause; // why it cannot go backward over a part of a tile with no mask, or NULL
     DnnAttention *last;
+    int wanted; // plans that were not refused
+    atomic_int compiled;
     atomic_bool closing; // a run that ends early does not wait for plans that it will never use
 };
 
@@ -80,23 +82,30 @@ static void *build(void *argument) {
     const Gpu *gpu = plan->planner->gpu;
     const OpCall *call = &plan->call;
     join(plan->earlier);
-    if (plan->planner->closing)
+    if (plan->planner->closing || plan->cause)
         return NULL;
-    plan->cause = dnn_planner_refusal(plan->planner, call);
-    if (!plan->cause && (cudaSetDevice(gpu->index) != cudaSuccess || // each thread has its own current GPU
-                         !(plan->graph = dnn_attention_graph(library, &gpu->device.info, call))))
+    if (cudaSetDevice(gpu->index) != cudaSuccess || // each thread has its own current GPU
+        !(plan->graph = dnn_attention_graph(library, &gpu->device.info, call)))
         plan->cause = why_no_engine(library, &gpu->device.info);
+    plan->planner->compiled++;
     return NULL;
 }
 
 DnnAttention *dnn_planner_add(DnnPlanner *planner, const OpCall *call) {
     DnnAttention *plan = NEW(DnnAttention, 1);
-    *plan = (DnnAttention){planner, planner->last, .call = *call};
+    *plan =
+        (DnnAttention){planner, planner->last, .call = *call, .cause = dnn_planner_refusal(planner, call)};
+    planner->wanted += !plan->cause;
     planner->last = plan;
     plan->joinable = pthread_create(&plan->thread, NULL, build, plan) == 0;
     if (!plan->joinable)
         build(plan);
     return plan;
+}
+
+int dnn_planner_count(const DnnPlanner *planner, int *done) {
+    *done = planner->compiled;
+    return planner->wanted;
 }
 
 const char *dnn_attention_wait(DnnAttention *plan) {
@@ -178,6 +187,11 @@ const char *dnn_planner_refusal(const DnnPlanner *planner, const OpCall *call) {
 DnnAttention *dnn_planner_add(DnnPlanner *planner, const OpCall *call) {
     (void)planner, (void)call;
     return NULL;
+}
+
+int dnn_planner_count(const DnnPlanner *planner, int *done) {
+    (void)planner;
+    return *done = 0;
 }
 
 const char *dnn_attention_wait(DnnAttention *plan) {

@@ -14,6 +14,8 @@ void dnn_planner_close(DnnPlanner *planner); // with its plans; accepts NULL
 const char *dnn_planner_refusal(const DnnPlanner *planner, const OpCall *call);
 // Starts on a plan for the call's shapes, strides and types.
 DnnAttention *dnn_planner_add(DnnPlanner *planner, const OpCall *call);
+// How many of its plans cuDNN has to compile, and in `*done` how many it has.
+int dnn_planner_count(const DnnPlanner *planner, int *done);
 
 // Waits for all the planner's plans. Returns NULL, or why this one failed.
 const char *dnn_attention_wait(DnnAttention *plan);

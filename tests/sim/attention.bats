@@ -58,6 +58,21 @@ is_fused() {
     DIT_SIM_FAULT=wrong-cudnn train | jq -e "(.loss / $loss - 1 | fabs) < 0.005"
 }
 
+@test "a run with many sizes says how many kernels it waits for" {
+    need_cudnn
+    cd "$BATS_TEST_TMPDIR"
+    "$DIT_BIN/dit-bucket" "$ROOT/tests/data/images/square" --resolution 32,48,64,80,96 --bucket-reso-steps 16 --upscale \
+        --minimum-image-size 16 --quiet
+    "$DIT_BIN/dit-vae-encode" --device cpu --model "$TINY_MODEL" --quiet
+    "$DIT_BIN/dit-text-encode" --device cpu --max-sequence-length 16 --quiet
+    export DIT_SIM_ARITHMETIC=0
+    run -0 --separate-stderr train --cache none
+    [[ $stderr != *compiles* ]]
+    run -0 --separate-stderr "$SIM_BIN/dit-train" --max-train-steps 1
+    # Five sizes, two directions, and the layouts of the two kinds of block.
+    contains "$stderr" "cuDNN compiles 20 attention kernels"
+}
+
 @test "an old cuDNN's warning gives the cost and the remedy, and comes only for the buckets that pay" {
     need_cudnn
     export DIT_SIM_FAULT=old-cudnn DIT_SIM_ARITHMETIC=0

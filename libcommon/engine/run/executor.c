@@ -2,10 +2,15 @@
 
 #include "base/activity.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/progress.h"
+#include "cli/tool.h"
 
 // How many weights the system is asked to read ahead of the fetches.
 enum { WEIGHTS_READ_AHEAD = 4 };
+// No more than these compile in about the time that the weights take to load.
+enum { FEW_COMPILATIONS = 8 };
 
 // A tensor that is resident on this rank is at its own offset, and anything else is in the scratch region.
 static char *address(const Storage *s, const PersistentTensor *tensor, int64_t scratch_offset) {
@@ -56,6 +61,24 @@ static bool warm_up(Storage *s, const Program *program, Error *error) {
     return true;
 }
 
+// The kernels have been compiling since the warm-ups.
+static bool await_compilations(Device *device, Error *error) {
+    int done, total = device->api->count_compilations(device, &done);
+    if (total <= FEW_COMPILATIONS)
+        return true;
+    log_note("cuDNN compiles %d attention kernels for the run's image, caption and batch sizes, up to a "
+             "second each; %d are left",
+             total, total - done);
+    Progress progress = progress_start("compiling", "kernels", done, total);
+    while (done < total && !tool_stop_requested()) {
+        clock_sleep(0.05);
+        device->api->count_compilations(device, &done);
+        progress_update(&progress, done, NULL);
+    }
+    progress_finish(&progress);
+    return done == total || fail_try_again(error, "stopped by a signal while compiling kernels; run again");
+}
+
 bool executor_open(Executor *e, Error *error) {
     Storage *s = &e->storage;
     Device *device = s->device;
@@ -72,7 +95,8 @@ bool executor_open(Executor *e, Error *error) {
         if (!warm_up(s, &plan->programs[i], error))
             return false;
     return storage_clear_states(s, error) && storage_load(s, error) &&
-           (!device->api->finish_warm_up || device->api->finish_warm_up(device, error));
+           (!device->api->warm_up ||
+            (await_compilations(device, error) && device->api->finish_warm_up(device, error)));
 }
 
 void executor_close(Executor *e) {
