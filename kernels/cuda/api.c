@@ -134,6 +134,7 @@ static void close_gpu(Device *device) {
     dnn_close(gpu);
     blas_close(gpu->blas);
     table_clear(&gpu->int8_choices);
+    table_clear(&gpu->lora_verdicts);
     release(device, gpu->findings);
     release(device, gpu->join_counters);
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)

@@ -21,6 +21,7 @@ typedef struct {
     bool checks_every_op; // DIT_SYNC
     bool self_checked;    // the self-check is over
     bool fp8_is_wrong;    // the self-check found so
+    bool lora_is_wrong;   // likewise
     bool general_kernels; // the element-wise kernels' fast cases failed it
 
     Allocation *allocations; // released ones are NULL
@@ -33,7 +34,7 @@ typedef struct {
     struct Findings *findings;          // on the device, for inspect.cu
     struct JoinCounters *join_counters; // on the device, for partial_sums.cuh
     struct Blas *blas;
-    Table int8_choices;
+    Table int8_choices, lora_verdicts;
     struct DnnLibrary *cudnn;           // NULL until a call suits it
     struct Dnn *dnn;                    // NULL until the first convolution
     struct AttentionChoices *attention; // NULL until the first fused attention

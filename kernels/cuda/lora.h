@@ -9,7 +9,7 @@ typedef struct JoinCounters {
 } JoinCounters;
 
 bool gpu_lora_open(Gpu *gpu, Error *error);
-// Takes the lowered steps in place of a kernel where an address is not aligned.
+// Takes the lowered steps in place of a kernel where an address is not aligned, or the kernel proves wrong.
 GpuLibraryOp gpu_lora;
 
 // lora_up.cu, and lora_dropout.cu for the other two ops.

@@ -450,13 +450,29 @@ static bool check_fp8(Gpu *gpu, Arenas *a, bool backward, Error *error) {
     return gpu_synchronize(gpu, error);
 }
 
+// A LoRA's ops can do without their own kernels.
+static bool check_or_lower(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
+    if (check_op(gpu, a, kind, error))
+        return true;
+    if (!op_is_lora(kind))
+        return false;
+    gpu->lora_is_wrong = true;
+    if (!check_op(gpu, a, kind, error))
+        return false;
+    gpu_fall_back(gpu, "self-check",
+                  "dit's %s kernel gives wrong values on the %s, so cuBLASLt takes a LoRA's thin products, "
+                  "which is slower; run make gpu-check and report its result",
+                  op_name(kind), gpu->device.info.name);
+    return true;
+}
+
 static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
     for (int v = 0; v < COUNT_OF(variants); v++) {
         a->variant = variants[v];
         if (multiplying && a->variant.type == DTYPE_BF16 && !gpu->device.info.has_bf16)
             continue;
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if (op_multiplies(kind) == multiplying && !check_op(gpu, a, kind, error))
+            if (op_multiplies(kind) == multiplying && !check_or_lower(gpu, a, kind, error))
                 return false;
     }
     return true;

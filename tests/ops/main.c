@@ -144,6 +144,9 @@ static void run_trial(Target *target, Trial trial, const Problem *problem, bool 
              (again == digest || fail(&error, "a second run gave other bits"));
     }
     info->deterministic = false;
+    // A library then gives the right values, but it is our kernel that is under test.
+    if (ok && strstr(target->device->missing_fast_path, "kernel gives wrong values"))
+        ok = fail(&error, "%s", target->device->missing_fast_path);
     target->runs++;
     if (!ok && target->failures++ < 10)
         print_case(target->name, problem, layout_names[trial.layout], error.message);

@@ -53,7 +53,7 @@ setup_file() {
             ((status == 0)) || break
         done
         echo "without $barrier"
-        [[ $found =~ "not ok"|"int8 kernel gives wrong values"|"a kernel touched" ]]
+        [[ $found =~ "not ok"|"a kernel touched" ]]
     done
 }
 

@@ -105,3 +105,16 @@ END
     contains "$output" "int8 kernel gives wrong values"
     cmp right fallen-back
 }
+
+@test "a wrong LoRA kernel gives way, whether the self-check finds it or only a real shape does" {
+    local flags=(--lora-dropout 0.1 --train-batch-size 3) # rows for more steps than a ring has stages
+    train "${flags[@]}" --dump-step right
+    barrier=lora_up.cu:$(grep -n -m 1 __syncthreads "$ROOT/kernels/cuda/lora_up.cu" | cut -d : -f 1)
+    DIT_SIM_SKIP_BARRIER=$barrier run -0 train "${flags[@]}" --dump-step lowered
+    contains "$output" "lora_up_backward kernel gives wrong values on the"
+    "$TEST_BIN/step-error" right lowered | jq -e '.cosine > 0.999'
+    DIT_SIM_FAULT=wrong-ring run -0 train "${flags[@]}" --dump-step partly-lowered
+    contains "$output" "lora_up_backward kernel gives wrong values for"
+    "$TEST_BIN/step-error" right partly-lowered | jq -e '.cosine > 0.999'
+    DIT_SIM_FAULT=wrong-ring run -1 "$SIM_BIN/test-ops" --device cuda --quick --no-far lora_down_backward/531x
+}

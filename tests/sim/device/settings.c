@@ -44,6 +44,7 @@ static const char *const fault_names[FAULT_COUNT] = {
     [FAULT_LOST_LINK] = "lost-link",
     [FAULT_WRONG_NCCL] = "wrong-nccl",
     [FAULT_WRONG_KERNEL] = "wrong-kernel",
+    [FAULT_WRONG_RING] = "wrong-ring",
     [FAULT_WRONG_CUBLASLT] = "wrong-cublaslt",
     [FAULT_WRONG_CUBLAS] = "wrong-cublas",
     [FAULT_WRONG_CUDNN] = "wrong-cudnn",

@@ -10,6 +10,8 @@
 #include <sys/mman.h>
 
 enum { COPY_BYTES = 16, ARENA_BYTES = 256 << 10, MOST_COPIES = 128 };
+// With FAULT_WRONG_RING, later groups of copies bring zeros. The self-check's shapes need no more.
+enum { SOUND_GROUPS = 4 };
 
 typedef struct {
     void *to;
@@ -43,7 +45,7 @@ void sim_shared_start_block(size_t bytes) {
     of_block = arena_end - round_up((int64_t)bytes, COPY_BYTES);
     memset(of_block, SIM_POISON, bytes);
     for (int thread = 0; queues_used && thread < SIM_MAX_BLOCK_THREADS; thread++)
-        queues[thread].count = 0;
+        queues[thread].count = queues[thread].groups = 0;
     queues_used = false;
 }
 
@@ -64,7 +66,8 @@ void sim_start_copy(SimSite site, void *to, const void *from, bool present) {
     if ((char *)to < of_block || (char *)to >= arena_end)
         sim_stop("the cp.async at %s:%d writes outside the block's shared memory", site.file, site.line);
     Queue *queue = &queues[sim_place.thread.x];
-    Copy copy = {to, present ? from : NULL, queue->groups};
+    bool lost = queue->groups >= SOUND_GROUPS && sim_fault(FAULT_WRONG_RING);
+    Copy copy = {to, present && !lost ? from : NULL, queue->groups};
     if (!sim_is_after_turing()) {
         land(copy);
         return;
