@@ -20,9 +20,9 @@ typedef struct {
     bool portable;        // DIT_CUDA_PORTABLE
     bool checks_every_op; // DIT_SYNC
     bool self_checked;    // the self-check is over
-    bool fp8_is_wrong;    // the self-check found so
-    bool lora_is_wrong;   // likewise
     bool general_kernels; // the element-wise kernels' fast cases failed it
+    // So did these ops' kernels.
+    bool fp8_is_wrong, int8_is_wrong, lora_is_wrong;
 
     Allocation *allocations; // released ones are NULL
     int64_t allocation_count;

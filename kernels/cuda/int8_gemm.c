@@ -141,6 +141,10 @@ static Int8Product product_of(const OpCall *call, int64_t row, int64_t rows) {
 }
 
 bool gpu_int8_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    if (gpu->int8_is_wrong)
+        return fail(error,
+                    "an int8 product gave wrong values in the self-check; leave out --matmul-precision, or "
+                    "update the driver, run make gpu-check and report its result");
     Int8Layout layout = int8_layout(call);
     Matrix x = call->in[0], scales = call->in[3];
     int rotation = rotation_width(x.cols);

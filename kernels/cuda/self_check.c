@@ -254,11 +254,11 @@ static OpCall quantized_case(Arenas *a, OpKind kind) {
 }
 
 // Forward, a row takes two warps; backward, the weights take four tiles. e4m3 holds x and its scaled values
-// exactly.
+// exactly. Every side is a multiple of 16, since our kernels go unchecked if cuBLASLt declines the shape.
 static OpCall fp8_case(Arenas *a, bool backward) {
-    int64_t n = backward ? 144 : 16, k = backward ? 144 : 1552;
-    Matrix x = strided(a, ROWS, backward ? n : k), weights = quantized_weights(a, QUANT_E4M3, n, k);
-    for (int64_t r = 0; r < ROWS; r++)
+    int64_t m = 16, n = backward ? 144 : 16, k = backward ? 144 : 1552;
+    Matrix x = strided(a, m, backward ? n : k), weights = quantized_weights(a, QUANT_E4M3, n, k);
+    for (int64_t r = 0; r < m; r++)
         for (int64_t c = 0; c < x.cols; c++)
             matrix_set(&x, r, c, ldexp(round(16 * matrix_get(&x, r, c)), -4 - (int)(r % 2)));
     for (int64_t r = 0; r < n; r++)
@@ -266,7 +266,7 @@ static OpCall fp8_case(Arenas *a, bool backward) {
     return (OpCall){OP_QUANTIZED_GEMM,
                     {.quantized = {QUANT_E4M3, backward, backward, .in_fp8 = true}},
                     .in = {x, weights, backward ? (Matrix){0} : dense(a, 1, n)},
-                    .out = {strided(a, ROWS, backward ? k : n)}};
+                    .out = {strided(a, m, backward ? k : n)}};
 }
 
 static OpCall case_of(Arenas *a, OpKind kind) {
@@ -450,10 +450,14 @@ static bool check_fp8(Gpu *gpu, Arenas *a, bool backward, Error *error) {
     return gpu_synchronize(gpu, error);
 }
 
-// A LoRA's ops can do without their own kernels.
-static bool check_or_lower(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
+// Most runs have no int8 product, and a LoRA's ops can do without their own kernels.
+static bool check_or_avoid(Gpu *gpu, Arenas *a, OpKind kind, Error *error) {
     if (check_op(gpu, a, kind, error))
         return true;
+    if (kind == OP_INT8_GEMM) {
+        gpu->int8_is_wrong = true;
+        return gpu_synchronize(gpu, error);
+    }
     if (!op_is_lora(kind))
         return false;
     gpu->lora_is_wrong = true;
@@ -472,7 +476,7 @@ static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
         if (multiplying && a->variant.type == DTYPE_BF16 && !gpu->device.info.has_bf16)
             continue;
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if (op_multiplies(kind) == multiplying && !check_or_lower(gpu, a, kind, error))
+            if (op_multiplies(kind) == multiplying && !check_or_avoid(gpu, a, kind, error))
                 return false;
     }
     return true;

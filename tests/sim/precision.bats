@@ -106,6 +106,12 @@ END
     cmp right fallen-back
 }
 
+@test "a wrong kernel that int8 cannot do without stops only the runs that use it" {
+    barrier=int8_panels.cu:$(grep -n __syncthreads "$ROOT/kernels/cuda/int8_panels.cu" | tail -n 1 | cut -d : -f 1)
+    DIT_SIM_SKIP_BARRIER=$barrier refuses 1 "leave out --matmul-precision" train --matmul-precision int8 --dump-step int8
+    DIT_SIM_SKIP_BARRIER=$barrier train --dump-step exact
+}
+
 @test "a wrong LoRA kernel gives way, whether the self-check finds it or only a real shape does" {
     local flags=(--lora-dropout 0.1 --train-batch-size 3) # rows for more steps than a ring has stages
     train "${flags[@]}" --dump-step right
