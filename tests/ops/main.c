@@ -125,6 +125,12 @@ static bool can_run(const DeviceInfo *info, const OpCall *call) {
            call->in[0].type != DTYPE_BF16;
 }
 
+// Another path then gives the right values, but it is our kernel that is under test.
+static bool blames_own_kernel(const char *fallback) {
+    return strstr(fallback, "wrong values") && !strstr(fallback, "cuBLASLt gives") &&
+           !strstr(fallback, "cuDNN gives");
+}
+
 static void run_trial(Target *target, Trial trial, const Problem *problem, bool twice) {
     if (!can_run(&target->device->info, &problem->before))
         return;
@@ -144,8 +150,7 @@ static void run_trial(Target *target, Trial trial, const Problem *problem, bool 
              (again == digest || fail(&error, "a second run gave other bits"));
     }
     info->deterministic = false;
-    // A library then gives the right values, but it is our kernel that is under test.
-    if (ok && strstr(target->device->missing_fast_path, "kernel gives wrong values"))
+    if (ok && blames_own_kernel(target->device->missing_fast_path))
         ok = fail(&error, "%s", target->device->missing_fast_path);
     target->runs++;
     if (!ok && target->failures++ < 10)

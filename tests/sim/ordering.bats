@@ -45,6 +45,7 @@ setup_file() {
         # One of these kernels runs only where cuBLASLt declines.
         [[ $barrier != */int8_panels.cu:* ]] || fault=no-cublaslt
         [[ $barrier != */int8_* ]] || filter=(--no-far int8_gemm/7x)
+        [[ ! $barrier =~ /(fp8|transpose_codes) ]] || filter=(--no-far quantized_gemm/3x)
         [[ ! $barrier =~ /(lora_|tiles|partial_sums) ]] || filter=(lora_down_backward/6x)
         for order in forward reverse; do
             DIT_SIM_FAULT=$fault DIT_SIM_SKIP_BARRIER=$barrier DIT_SIM_THREADS=$order \
