@@ -27,7 +27,7 @@ LDLIBS = -Wl,--as-needed -ldnnl -llmdb -lzstd -lxxhash -lpng -ljpeg -lexif \
 	-lpcre2-8 -lyaml $(TOML_LIBRARY) -lstdc++ -ldl -lm
 
 # The GPU back end is a module. Its loader and its workspace sizes are plain C, and always in the library.
-CUDA_LIBRARY_SOURCES := $(addprefix kernels/cuda/,loader.c work.c workspace.c) $(wildcard kernels/cuda/*_layout.c)
+CUDA_LIBRARY_SOURCES := $(addprefix kernels/cuda/,loader.c totals.c work.c workspace.c) $(wildcard kernels/cuda/*_layout.c)
 SOURCES := $(filter-out libcommon/ranks/mpi/%,$(wildcard libcommon/*/*.c libcommon/*/*/*.c)) \
 	$(wildcard cache-format/*.c kernels/*.c kernels/reference/*.c kernels/cpu/*.c) $(CUDA_LIBRARY_SOURCES)
 CXX_SOURCES := $(wildcard libcommon/*/*.cpp)

@@ -8,8 +8,8 @@ CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu)
 CUDA_MODULE := $(BUILD)/lib/libdit-cuda.so
 
 # A tool and its module must agree on these, so each holds their checksum. The second module is the simulated one.
-CUDA_INTERFACE := $(sort $(wildcard kernels/*.h)) $(addprefix kernels/cuda/,module.h workspace.c workspace.h) \
-	$(sort $(wildcard kernels/cuda/*_layout.[ch])) libcommon/base/dtype.h libcommon/base/error.h
+CUDA_INTERFACE := $(sort $(wildcard kernels/*.h)) kernels/cuda/module.h \
+	$(sort $(wildcard $(addprefix kernels/cuda/,totals.[ch] workspace.[ch] *_layout.[ch]))) libcommon/base/dtype.h libcommon/base/error.h
 CUDA_INTERFACE_FLAG = -DDIT_CUDA_INTERFACE=$(firstword $(shell cat $(CUDA_INTERFACE) | cksum))
 cuda_interface_holders := $(BUILD)/obj/kernels/cuda/loader.o \
 	$(foreach module,module sim,$(BUILD)/obj/$(module)/kernels/cuda/module.o)

@@ -9,6 +9,7 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/lora.h"
 #include "kernels/cuda/quantized.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
 

@@ -6,6 +6,7 @@
 #include "kernels/cuda/inspect.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/table.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/cuda/workspace.h"
 
 // The fast kernels load 16 bytes at a time.

@@ -4,6 +4,7 @@
 #include "kernels/cuda/dnn_formulas.h"
 
 #include "kernels/cuda/dnn_versions.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/cuda/workspace.h"
 
 #include <float.h>

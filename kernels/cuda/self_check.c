@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/fallback.h"
-#include "kernels/cuda/workspace.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/quantized.h"
 #include "kernels/reference/reference.h"
 

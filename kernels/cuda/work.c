@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "kernels/cuda/fp8_layout.h"
 #include "kernels/cuda/lora_layout.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
 #include "kernels/quantized.h"

@@ -1,5 +1,5 @@
 // How the CUDA ops divide their work and their workspace. Everything here is a pure function of shapes, and
-// needs neither a GPU nor the toolkit: the planner takes the totals, and the ops take the offsets.
+// needs neither a GPU nor the toolkit. The ops take the offsets, and totals.h adds them up for the planner.
 #pragma once
 
 #include "base/memory.h"
@@ -13,15 +13,6 @@ static inline int64_t reserve(int64_t *total, int64_t bytes) {
     *total += round_up(bytes, RESERVED_ALIGNMENT);
     return offset;
 }
-
-int64_t cuda_workspace_bytes(const DeviceInfo *info, const OpCall *call);
-int64_t cuda_launches(const DeviceInfo *info, const OpCall *call);
-
-// Whether a product's low-rank term runs as more depth, in its operands' margins.
-bool folds_term(const OpCall *call);
-// Whether no kernel takes the call whole, so that it runs as the steps of kernels/lowering.h.
-bool cuda_lowers(const OpCall *call);
-int64_t lowered_workspace_bytes(const DeviceInfo *info, const OpCall *call);
 
 // The portable product starts from the bias plus the old output. In bf16 that would be a second rounding, so
 // it then works in an fp32 copy of this many of the output's rows at a time. Else this is 0.
@@ -113,8 +104,9 @@ AttentionLayout attention_layout(const DeviceInfo *info, const OpCall *call);
 
 // cuDNN's descriptor calls pad both sides of an image alike, and count elements in 32 bits.
 bool conv_suits_cudnn(const OpCall *call);
-// Portable convolution unfolds this many output pixels at a time.
+// Portable convolution unfolds this many output pixels at a time, each into so many bytes.
 int64_t conv_chunk_pixels(const OpCall *call);
+int64_t conv_patch_bytes(const OpCall *call);
 
 // Group norm takes the moments of each channel over strips of pixels, then joins them.
 typedef struct {

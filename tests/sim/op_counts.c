@@ -2,8 +2,8 @@
 // the device do. docs/dev/simulator.md lists the fields of DIT_SIM_OPS.
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/cuda/work.h"
-#include "kernels/cuda/workspace.h"
 #include "tests/sim/device/grid.h"
 #include "tests/sim/device/report.h"
 #include "tests/sim/device/settings.h"

@@ -1,5 +1,6 @@
 // The GPU's workspaces at sizes that no simulated run reaches.
 #include "base/memory.h"
+#include "kernels/cuda/totals.h"
 #include "kernels/cuda/workspace.h"
 
 #include "tests/unit/support.h"
