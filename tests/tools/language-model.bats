@@ -128,7 +128,7 @@ END
     use_family z-image
     grow_encoder
     cp -r cache streamed
-    flags=(--model model --max-sequence-length 24 --device cpu --threads 1)
+    flags=(--model model --max-sequence-length 24 --device cpu --threads 4)
     [ "$(planned micro_batch dit-text-encode "${flags[@]}")" = 1 ]
     resident=$(planned device_bytes dit-text-encode "${flags[@]}")
     # A larger pass pays only between two budgets, which move with the memory that the process itself holds.
