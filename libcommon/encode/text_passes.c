@@ -68,7 +68,7 @@ static Candidate try_passes(TextPasses *passes, int64_t pass_tokens, const Encod
     const EncodeJob *job = passes->layout->encoders->job;
     int64_t ops = build_graphs(passes, pass_tokens);
     RuntimeNeeds needs = encode_job_needs(job, host_bytes + TRIAL_BYTES + ops * TRIAL_BYTES_PER_OP);
-    needs.step[0] = (StepPart){typical->graph, 1};
+    needs.step.parts[0] = (StepPart){typical->graph, 1};
     Candidate candidate = runtime_try_plan(job->runtime, &needs);
     candidate.seconds /= encode_pass_items(job, typical);
     return candidate;

@@ -173,13 +173,13 @@ static bool make_plan(Runtime *r, const RuntimeNeeds *needs, bool is_trial, Budg
                            .store = r->store,
                            .graphs = r->graphs,
                            .graph_count = r->graph_count,
+                           .step = needs->step,
                            .arena_budget = budget->limit_bytes - budget->overhead_bytes,
                            .recompute = needs->recompute,
                            .stream_all = needs->stream_all,
                            .uses_spare = !is_trial && r->info.kind == DEVICE_CUDA,
                            .host = budget->host,
                            .pinning = needs->pinning};
-    memcpy(request.step, needs->step, sizeof request.step);
     *plan = plan_create(&request);
     Error ignored;
     bool fits = budget_check(budget, plan, NULL, &ignored);
@@ -225,7 +225,7 @@ bool runtime_print_plan(const Runtime *r, const Graph *g, int64_t passes, int64_
                          r->needs.disk_bytes,
                          passes,
                          .micro_batch = micro_batch};
-    if (r->needs.step[0].graph)
+    if (r->needs.step.parts[0].graph)
         report.cost = r->plan.step_cost;
     else
         cost_add(&report.cost, &plan_program(&r->plan, g)->cost, passes);

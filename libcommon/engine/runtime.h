@@ -38,11 +38,11 @@ typedef struct {
     int64_t host_bytes; // the most host memory that the caller will allocate from now on
     int64_t disk_bytes; // the disk space that the caller will use
     Recompute recompute;
-    const char *remedy;        // advice for the out-of-memory error, or NULL
-    bool stream_all;           // keep no frozen matrix resident, whatever the budget
-    StepPart step[STEP_PARTS]; // as in a PlanRequest
-    int64_t reserved_bytes;    // --reserve: device memory to leave free
-    const char *spill_folder;  // where a spill file goes if TMPDIR is unset or a tmpfs; NULL means /var/tmp
+    const char *remedy; // advice for the out-of-memory error, or NULL
+    bool stream_all;    // keep no frozen matrix resident, whatever the budget
+    StepProfile step;
+    int64_t reserved_bytes;   // --reserve: device memory to leave free
+    const char *spill_folder; // where a spill file goes if TMPDIR is unset or a tmpfs; NULL means /var/tmp
     Pinning pinning;
 } RuntimeNeeds;
 

@@ -15,7 +15,7 @@ const Option runtime_options[] = {
      .help =
          "the host memory that a GPU run may use, all its ranks on a host together (default: what is free, "
          "or 32G a GPU with --gpu)"},
-    {"plan", OPTION_FLAG, AT(plan), .help = "print the memory plan and stop, reading no weights"},
+    {"plan", OPTION_FLAG, AT(plan), .help = "print the plan and stop, reading no weights"},
     {"gpu", OPTION_STRING, AT(gpu), .value_name = "NAME",
      .help = "with --plan: plan for this card, such as rtx-4090, whether or not it is here"},
     {"threads", OPTION_INT, AT(threads), .max = MAX_THREADS},

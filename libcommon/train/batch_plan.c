@@ -42,14 +42,14 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
         .recompute = r->recompute,
         .remedy = plan->remedy,
         .stream_all = r->model->options->stream_weights == STREAM_WEIGHTS_ALL,
-        .step = {{graphs->largest, step_pass_count(&graphs->spec)}, {graphs->optimizer.update, 1}},
+        .step = step_graphs_profile(graphs),
         .reserved_bytes = plan->reserved_bytes,
         .spill_folder = r->job.spill_folder,
         // dit-validate streams the same files, and gains more from the page cache than the modulation would.
         .pinning = plan->reserved_bytes ? PIN_STEP : PIN_ALL};
 }
 
-// The engine rates a step of full passes of the heaviest shape. This adds what the data's variety costs. A
+// The engine rates full passes of a few sizes. This adds what the rest of the data's variety costs. A
 // pass that is not full streams as much as one that is, and is taken to last as long.
 static double seconds_on_data(const BatchRequest *r, int64_t micro_batch, Candidate cost) {
     double seconds = cost.seconds * pass_mix_token_ratio(&r->data, micro_batch) *
@@ -66,7 +66,7 @@ static BatchPlan try_plan(const BatchRequest *r, int64_t micro_batch, bool fuses
     bool others_count = micro_batch > 1 && !is_on_gpu(r);
     StepGraphs graphs;
     step_graphs_build(&graphs, (StepSpec){r->model, &r->data, &r->recipe, micro_batch, fuses_update},
-                      others_count ? EVERY_PASS : LARGEST_PASS);
+                      others_count ? EVERY_PASS : PASS_OF_EACH_SIZE);
     RuntimeNeeds needs = batch_plan_needs(r, &plan, &graphs);
     plan.cost = runtime_try_plan(r->model->runtime, &needs);
     plan.cost.seconds = seconds_on_data(r, micro_batch, plan.cost);
@@ -198,10 +198,12 @@ static char *find_remedy(const BatchRequest *r) {
     if (!remedy && r->recipe.model_type == MODEL_FULL)
         suggest(&remedy, search(&adapter), "train a LoRA");
     for (int64_t side = 1024; side >= 256 && !remedy; side /= 2) {
-        smaller.data.largest = (Bucket){side, side};
-        smaller.data.heaviest = data_shape(&r->data, smaller.data.largest, 1, r->data.longest_text);
+        smaller.data =
+            data_random(r->data.config, r->data.recipe, &(Bucket){side, side}, 1, r->data.longest_text);
+        smaller.data.has_masks = r->data.has_masks;
         if (bucket_tokens(smaller.data.largest) < bucket_tokens(r->data.largest) && fits(search(&smaller)))
             remedy = string_format("use --resolution %lld", (long long)side);
+        data_release(&smaller.data);
     }
     return remedy;
 }

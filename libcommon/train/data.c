@@ -136,12 +136,15 @@ bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, cons
                 cache_folder(cache), (long long)length, MAX_EPOCH_LENGTH);
 }
 
-TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
-                      int64_t text_length) {
-    TrainData d = {.config = config, .recipe = recipe, .items = NEW(OrderItem, 1)};
-    d.items[0] = (OrderItem){find_or_add_bucket(&d, bucket), 1};
-    add_shape(&d, bucket, text_length);
-    describe_order(&d, 1);
+TrainData data_random(const TransformerConfig *config, const Recipe *recipe, const Bucket *buckets,
+                      int64_t count, int64_t text_length) {
+    TrainData d = {.config = config, .recipe = recipe, .items = NEW(OrderItem, count)};
+    int repeats = (int)min_i64(recipe_step_samples(recipe), MAX_MICRO_BATCH);
+    for (int64_t i = 0; i < count; i++) {
+        d.items[i] = (OrderItem){find_or_add_bucket(&d, buckets[i]), repeats};
+        add_shape(&d, buckets[i], text_length);
+    }
+    describe_order(&d, count);
     return d;
 }
 

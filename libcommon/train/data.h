@@ -37,9 +37,9 @@ typedef struct {
 // recipe outlive the data. Release it even after a failure.
 bool data_open(TrainData *data, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
                bool shapes_only, int64_t max_sequence_length, Error *error);
-// For a plan or benchmark: one sample of random values.
-TrainData data_random(const TransformerConfig *config, const Recipe *recipe, Bucket bucket,
-                      int64_t text_length);
+// For a plan or benchmark: random values, with as many samples in each bucket.
+TrainData data_random(const TransformerConfig *config, const Recipe *recipe, const Bucket *buckets,
+                      int64_t count, int64_t text_length);
 void data_release(TrainData *data); // accepts a zeroed one
 
 int64_t bucket_tokens(Bucket bucket);

@@ -21,6 +21,36 @@ PassShape *pass_mix_shapes(const TrainData *d, int64_t micro_batch, int *count) 
     return shapes;
 }
 
+// Classes end at 3/4, 3/8 and 3/16 of the largest image's tokens, so the buckets of one resolution share one.
+static int size_class(const TrainData *d, int64_t tokens) {
+    int class = 0;
+    for (int64_t limit = 3 * bucket_tokens(d->largest) / 4; tokens < limit && class < PASS_SIZE_CLASSES - 1;
+         limit /= 2)
+        class ++;
+    return class;
+}
+
+void pass_mix_size_classes(const TrainData *d, int64_t micro_batch, SizeClass classes[PASS_SIZE_CLASSES]) {
+    memset(classes, 0, PASS_SIZE_CLASSES * sizeof *classes);
+    for (const PassShape *shape = d->shapes; shape < d->shapes + d->shape_count; shape++) {
+        SizeClass *class = &classes[size_class(d, image_tokens(shape->width_px, shape->height_px))];
+        if (pass_tokens(*shape) > pass_tokens(class->shape))
+            class->shape = *shape;
+    }
+    for (SizeClass *class = classes; class < classes + PASS_SIZE_CLASSES; class ++)
+        if (class->shape.batch)
+            class->shape.batch =
+                pass_size(micro_batch, min_i64(micro_batch, data_most_sharing(d, class->shape)));
+    classes[0].shape = d->heaviest;
+    classes[0].shape.batch = micro_batch;
+    double epoch = (double)order_epoch_length(&d->order);
+    for (const OrderItem *item = d->items; item < d->items + d->order.item_count; item++) {
+        SizeClass *class = &classes[size_class(d, bucket_tokens(d->buckets[item->bucket]))];
+        if (item->repeats)
+            class->passes += (double)(item->repeats * micro_batch) / (double)class->shape.batch / epoch;
+    }
+}
+
 double pass_mix_count_ratio(const TrainData *d, int64_t micro_batch) {
     if (d->bucket_count == 1)
         return 1;

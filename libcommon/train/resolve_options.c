@@ -69,6 +69,9 @@ static void name_unused_options(const TrainOptions *o, const TrainData *data) {
         options_unused(o->parsed, "guidance-scale", "on a model without a guidance input");
     if (data->cache && !data->has_regularization)
         options_unused(o->parsed, "prior-loss-weight", "without regularisation images");
+    if (!data->cache && !o->benchmark && !o->steps)
+        options_unused(o->parsed, "num-train-epochs",
+                       "without a cache whose images can be counted; give --max-train-steps");
     if (o->recipe.ranks == 1)
         options_unused(o->parsed, "rank-timeout", "on one process");
     if (options_typed(o->parsed, "gradient-checkpointing"))
@@ -103,9 +106,9 @@ void resolve_options(TrainOptions *o, const TrainData *data) {
         o->validation_steps = steps_in_epochs(data, o->validation_epochs);
     o->recipe.learning_rate = recipe_scaled_learning_rate(&o->recipe);
     o->recipe.scaling = LR_SCALING_NONE;
-    o->total_steps = o->steps       ? o->steps
-                     : o->benchmark ? DEFAULT_BENCHMARK_STEPS
-                     : o->epochs    ? steps_in_epochs(data, o->epochs)
-                                    : DEFAULT_STEPS;
+    o->total_steps = o->steps                   ? o->steps
+                     : o->benchmark             ? DEFAULT_BENCHMARK_STEPS
+                     : o->epochs && data->cache ? steps_in_epochs(data, o->epochs)
+                                                : DEFAULT_STEPS;
     name_run(o);
 }

@@ -113,6 +113,26 @@ static void build_other_passes(StepGraphs *s) {
         build_pass(s, shapes[i], shapes[i].batch);
 }
 
+static void build_pass_of_each_size(StepGraphs *s) {
+    SizeClass classes[PASS_SIZE_CLASSES];
+    pass_mix_size_classes(s->spec.data, s->spec.micro_batch, classes);
+    for (int i = 0; i < PASS_SIZE_CLASSES; i++)
+        if (classes[i].passes > 0)
+            build_pass(s, classes[i].shape, classes[i].shape.batch);
+}
+
+StepProfile step_graphs_profile(const StepGraphs *s) {
+    int64_t passes = step_pass_count(&s->spec);
+    StepProfile step = {.parts = {{s->largest, passes}, {s->optimizer.update, 1}}};
+    SizeClass classes[PASS_SIZE_CLASSES];
+    pass_mix_size_classes(s->spec.data, s->spec.micro_batch, classes);
+    for (int i = 0; i < PASS_SIZE_CLASSES; i++)
+        if (classes[i].passes > 0)
+            step.passes[i] =
+                (MixPart){pass_graphs_find(&s->passes, classes[i].shape), classes[i].passes * (double)passes};
+    return step;
+}
+
 void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
     Runtime *runtime = spec.model->runtime;
     *s = (StepGraphs){.spec = spec};
@@ -123,6 +143,8 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
     s->largest = s->passes.items[0].graph;
     if (wanted == EVERY_PASS)
         build_other_passes(s);
+    else if (wanted == PASS_OF_EACH_SIZE)
+        build_pass_of_each_size(s);
     if (!s->trains_modulation)
         s->window =
             modulation_window_create(runtime, &spec.model->config, s->assistant_only,

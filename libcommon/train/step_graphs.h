@@ -32,12 +32,15 @@ typedef struct {
     Optimizer optimizer;
 } StepGraphs;
 
-typedef enum { LARGEST_PASS, EVERY_PASS } PassesWanted;
+typedef enum { LARGEST_PASS, PASS_OF_EACH_SIZE, EVERY_PASS } PassesWanted;
 
 // Clears the model's runtime and builds them in it, so any earlier graphs are gone and the weights are
 // unbound.
 void step_graphs_build(StepGraphs *graphs, StepSpec spec, PassesWanted wanted);
 void step_graphs_release(StepGraphs *graphs); // accepts zeroed ones
+
+// For the planner. The graphs must include a pass of each size.
+StepProfile step_graphs_profile(const StepGraphs *graphs);
 
 // The type in which the passes take texts. In fp16 it is fp32 for a model whose texts pass that range.
 DType step_graphs_text_type(const StepGraphs *graphs);

@@ -44,23 +44,45 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
 
 static bool open_random_data(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
-    Bucket bucket = {0};
-    for (int64_t i = 0; i < o->resolutions.count; i++)
-        bucket.width_px = bucket.height_px = max_i64(bucket.width_px, o->resolutions.items[i]);
-    if (bucket.width_px % TOKEN_PX)
-        return fail_usage(error, "--resolution %lld is not a multiple of %d; round it",
-                          (long long)bucket.width_px, TOKEN_PX);
+    AUTO_FREE Bucket *buckets = NEW(Bucket, o->resolutions.count + 1);
+    int64_t count = 0;
+    for (const int64_t *side = o->resolutions.items; side < o->resolutions.items + o->resolutions.count;
+         side++) {
+        if (*side % TOKEN_PX)
+            return fail_usage(error, "--resolution %lld is not a multiple of %d; round it", (long long)*side,
+                              TOKEN_PX);
+        // A benchmark times the largest alone.
+        if (!count || !o->benchmark)
+            buckets[count++] = (Bucket){*side, *side};
+        else if (*side > buckets[0].width_px)
+            buckets[0] = (Bucket){*side, *side};
+    }
     const TransformerConfig *config = &t->model.config;
     int64_t text_length = text_lengths_of(NULL, config, o->text_tokens).most;
-    if (!bucket.width_px) {
-        bucket = t->data.largest;
+    if (!count) {
+        buckets[count++] = t->data.largest;
         // Where captions have their own lengths, --max-sequence-length is only a limit.
         if (!o->text_tokens || config->architecture->text_multiple)
             text_length = t->data.longest_text;
         data_release(&t->data);
     }
-    t->data = data_random(config, &o->recipe, bucket, text_length);
+    t->data = data_random(config, &o->recipe, buckets, count, text_length);
     return true;
+}
+
+// A config file gives --resolution to every tool. Once the cache is prepared so, it tells more of the run.
+static bool takes_sizes_from_flags(const Trainer *t) {
+    const TrainOptions *o = t->options;
+    if (!needs_no_data(o) || !o->resolutions.count)
+        return false;
+    if (!t->cache || o->benchmark || options_typed(o->parsed, "resolution") ||
+        options_typed(o->parsed, "max-sequence-length"))
+        return true;
+    const json_t *cached = json_object_get(cache_settings(t->cache), CACHE_RESOLUTIONS);
+    for (int64_t i = 0; i < o->resolutions.count; i++)
+        if (!has_resolution(cached, o->resolutions.items[i]))
+            return true;
+    return false;
 }
 
 static bool open_model_and_data(Trainer *t, Error *error) {
@@ -82,7 +104,7 @@ static bool open_model_and_data(Trainer *t, Error *error) {
             o->common.cache);
     if (!open_transformer(&o->model, t->cache, &t->model.source, &t->model.config, error))
         return false;
-    if (shapes_only && o->resolutions.count)
+    if (takes_sizes_from_flags(t))
         return open_random_data(t, error);
     if (!data_open(&t->data, t->cache, &t->model.config, &o->recipe, shapes_only, o->text_tokens, error))
         return false;

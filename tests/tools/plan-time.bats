@@ -47,10 +47,30 @@ tiny() {
 
 @test "a dataset's step takes the mean time of its buckets" {
     "$DIT_BIN/dit-bucket" "$ROOT/tests/data/images/square" --resolution 512,1024 --upscale --minimum-image-size 16 --quiet
-    sd3=(--model sd3-medium --gpu h100 --num-train-epochs 2)
+    sd3=(--model sd3-medium --gpu h100 --max-train-steps 1200)
     small=$(plan "${sd3[@]}" --cache none --resolution 512 | jq .seconds_per_step)
     large=$(plan "${sd3[@]}" --cache none --resolution 1024 | jq .seconds_per_step)
-    plan "${sd3[@]}" | jq -e "$large > 2 * $small and (2 * .seconds_per_step / ($small + $large) - 1 | fabs) < 1e-3"
+    is_mean="$large > 2 * $small and (2 * .seconds_per_step / ($small + $large) - 1 | fabs) < 1e-3"
+    plan "${sd3[@]}" | jq -e "$is_mean"
+    plan "${sd3[@]}" --cache none --resolution 512,1024 | jq -e "$is_mean"
+}
+
+@test "epochs are counted in the cache, also where a config file names its resolution" {
+    printf 'resolution = 256\nnum_train_epochs = 7\n' >run.toml
+    sd3=(--config run.toml --model sd3-medium --gpu h100)
+    run -0 --separate-stderr "$DIT_BIN/dit-train" --plan "${sd3[@]}"
+    contains "$stderr" "no effect without a cache whose images can be counted"
+    contains "$output" "for 1000 steps"
+    "$DIT_BIN/dit-bucket" "$ROOT/tests/data/images/square" --config run.toml --upscale --minimum-image-size 16 --quiet
+    plan "${sd3[@]}" | jq -e '(.seconds_total / .seconds_per_step | round) == 21'
+}
+
+@test "with images of several sizes, the plan is no slower than those that its flags could force" {
+    mixed=(--model flux1-dev --resolution 512,768,1024 --gpu rtx-4090)
+    chosen=$(plan "${mixed[@]}" | jq .seconds_per_step)
+    for flag in --host-memory=8G --host-memory=2G --recompute=all; do
+        plan "${mixed[@]}" $flag | jq -e "$chosen <= 1.02 * .seconds_per_step"
+    done
 }
 
 @test "the host memory that the plan names keeps the weights off the disk, which is slower" {

@@ -187,9 +187,8 @@ bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Er
     int64_t ranks = budget->host.ranks;
     if (budget->device->kind == DEVICE_CUDA && budget->requested_host_bytes &&
         use.host_bytes * ranks > budget->requested_host_bytes)
-        return fail(error, "--host-memory %s is too small: this needs at least %s; give --host-memory %lldM",
+        return fail(error, "--host-memory %s is too small; give --host-memory %lldM or more",
                     format_bytes(budget->requested_host_bytes).text,
-                    format_bytes(use.host_bytes * ranks).text,
                     (long long)divide_up(use.host_bytes * ranks, MIB));
     if (budget->is_hypothetical)
         return true;

@@ -74,7 +74,10 @@ static void print_if_any(const char *label, int64_t bytes) {
 
 static void print_time(const PlanReport *report) {
     const Forecast *time = &report->forecast;
-    log_result(NULL, "%-30s %.*f s, from %s", "modelled time, a step", time->step_seconds < 1 ? 3 : 1,
+    log_result(NULL, "%-30s %.*f s, from %s", "modelled time, a step",
+               time->step_seconds < 1    ? 3
+               : time->step_seconds < 10 ? 2
+                                         : 1,
                time->step_seconds,
                time->is_calibrated ? "a few ops timed on this machine" : "assumed speeds");
     log_result(NULL, "%-30s %s for %lld step%s, without loading, saving and validation",

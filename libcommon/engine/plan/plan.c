@@ -1,7 +1,7 @@
-// The search. The main graph is request->step[0], or the largest if the request names none. For it, the
-// planner tries several recompute levels, each with the fewest evictions that make it fit, and takes the best
-// by the cost model. Every other graph then gets the lowest recompute level that fits beside the tensors that
-// stayed resident. What memory is then left goes to the weights of graphs that run rarely.
+// The search. The main graph is the step's first part, or the largest if the request names none. For it, the
+// planner tries several recompute levels, each with the fewest evictions that make it fit, and takes the one
+// with the fastest average step. Every other graph then gets the lowest recompute level that fits beside the
+// tensors that stayed resident. What memory is then left goes to the weights of graphs that run rarely.
 #include "engine/plan/plan.h"
 
 #include "base/memory.h"
@@ -17,7 +17,8 @@ enum { TRIALS_PER_POLICY = 2, MAX_TRIALS = TRIALS_PER_POLICY * KEEP_POLICIES + 1
 
 typedef struct {
     const Graph *graph;
-    int64_t runs;                 // in a step
+    int64_t runs;                 // in the heaviest step
+    double mean_runs;             // in an average step
     int min_level, max_level;     // the recompute levels that the request allows
     int level;                    // of its program
     Schedule min_memory_schedule; // the schedule at max_level, which needs least memory
@@ -97,9 +98,17 @@ static HostPlan plan_host(Planner *p, int64_t scratch_bytes, int64_t activation_
                           persistent_bytes(list, HOME_DEVICE, ranks) + scratch_bytes);
 }
 
-// Finds by binary search the fewest evictions that fit at the choice's recompute level, and estimates the
-// step's time. Candidate.bytes stays 0, so that best_candidate breaks ties between levels by time and not by
-// size.
+// Of a graph other than the main one, at the recompute level that it would get beside the resident tensors.
+static Cost cost_to_fit(const Planner *p, int n, int64_t bytes) {
+    Schedule schedule = schedule_create(p->graphs[n].graph, lowest_level(p, n, bytes));
+    Cost cost = estimate(p, n, &schedule).cost;
+    schedule_release(&schedule);
+    return cost;
+}
+
+// Finds by binary search the fewest evictions that fit at the choice's recompute level, and estimates an
+// average step's time. Candidate.bytes stays 0, so that best_candidate breaks ties between levels by time and
+// not by size.
 static Candidate try_level(Planner *p, Choice *choice) {
     Schedule schedule = schedule_create(p->graphs[p->main].graph, choice->level);
     Candidate candidate = {.seconds = INFINITY};
@@ -112,16 +121,15 @@ static Candidate try_level(Planner *p, Choice *choice) {
             else
                 too_few = middle;
         }
-        evictions_apply(&p->evictions, choice->evictions);
+        int64_t bytes = p->budget - apply_evictions(p, choice->evictions);
         Estimate sizes = estimate(p, p->main, &schedule);
         plan_host(p, sizes.scratch_bytes, sizes.spill_bytes);
         candidate.seconds = 0;
         for (int n = 0; n < p->request->graph_count; n++) {
-            const GraphInfo *info = &p->graphs[n];
-            Cost cost = info->runs
-                            ? estimate(p, n, n == p->main ? &schedule : &info->min_memory_schedule).cost
-                            : (Cost){0};
-            candidate.seconds += (double)info->runs * cost_seconds(&cost, &p->request->speed);
+            if (n != p->main && p->graphs[n].mean_runs == 0)
+                continue;
+            Cost cost = n == p->main ? estimate(p, n, &schedule).cost : cost_to_fit(p, n, bytes);
+            candidate.seconds += p->graphs[n].mean_runs * cost_seconds(&cost, &p->request->speed);
             candidate.streams |= cost.streamed_bytes > 0;
             candidate.recomputes |= cost.recomputed_flops > 0;
         }
@@ -258,8 +266,20 @@ static int largest_graph(const PlanRequest *request) {
     return largest;
 }
 
+static void count_runs(GraphInfo *info, const StepProfile *step) {
+    for (int i = 0; i < STEP_PARTS; i++)
+        info->runs += step->parts[i].graph == info->graph ? step->parts[i].runs : 0;
+    bool is_replaced = step->passes[0].graph && step->parts[0].graph == info->graph;
+    info->mean_runs = is_replaced ? 0 : (double)info->runs;
+    for (int i = 0; i < PASS_SIZE_CLASSES; i++)
+        info->mean_runs += step->passes[i].graph == info->graph ? step->passes[i].runs : 0;
+}
+
 static void analyse_graphs(Planner *p) {
     const PlanRequest *request = p->request;
+    StepProfile step = request->step;
+    if (!step.parts[0].graph)
+        step.parts[0] = (StepPart){request->graphs[largest_graph(request)], 1};
     for (int n = 0; n < request->graph_count; n++) {
         GraphInfo *info = &p->graphs[n];
         graph_add_variants(request->graphs[n]);
@@ -269,12 +289,9 @@ static void analyse_graphs(Planner *p) {
         info->max_level =
             level_for_policy(g, request->recompute == RECOMPUTE_NONE ? KEEP_ALL : OFFLOAD_INPUT);
         info->min_memory_schedule = schedule_create(g, info->max_level);
-        for (int i = 0; i < STEP_PARTS; i++)
-            info->runs += request->step[i].graph == g ? request->step[i].runs : 0;
-        p->main = request->step[0].graph == g ? n : p->main;
+        count_runs(info, &step);
+        p->main = step.parts[0].graph == g ? n : p->main;
     }
-    if (!request->step[0].graph)
-        p->graphs[p->main = largest_graph(request)].runs = 1;
     p->evictions = eviction_order(&p->plan.persistent, &p->plan.costs[p->main]);
     evictions_apply(&p->evictions, p->evictions.count);
     for (int n = 0; n < request->graph_count; n++)
@@ -294,7 +311,7 @@ static void add_up_totals(Planner *p) {
         const Program *program = &plan->programs[n];
         plan->spill_bytes = max_i64(plan->spill_bytes, offloaded + program->spill_bytes);
         cost_add(&plan->step_cost, &program->cost, p->graphs[n].runs);
-        plan->step_seconds += (double)p->graphs[n].runs * cost_seconds(&program->cost, &p->request->speed);
+        plan->step_seconds += p->graphs[n].mean_runs * cost_seconds(&program->cost, &p->request->speed);
     }
     plan->step_cost.exchanged_bytes += plan->programs[p->main].all_reduce_bytes;
 }

@@ -17,8 +17,8 @@ typedef struct {
     int64_t spill_bytes;
     int64_t activation_spill_offset; // the spill area holds persistent tensors, and from here on activations
     HostPlan host;
-    Cost step_cost;
-    double step_seconds; // by the cost model
+    Cost step_cost;      // of the heaviest step
+    double step_seconds; // of an average step, by the cost model
     PersistentList persistent;
     OpCosts *costs;    // for each graph
     Program *programs; // for each graph

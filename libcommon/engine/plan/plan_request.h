@@ -8,21 +8,31 @@
 // --recompute: the planner decides, every block recomputes its activations, or none does.
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALL, RECOMPUTE_NONE } Recompute;
 
-// A graph, and how often a step runs it. The planner minimises the time of a step.
+// A graph, and how often a step runs it.
 typedef struct {
     const Graph *graph;
     int64_t runs;
 } StepPart;
 
-// In training: the forward and backward graph, and the optimizer's update.
-enum { STEP_PARTS = 2 };
-
-// The same for an average step of a whole run, of which --plan prints the time. A pass comes first.
+// The same for an average step.
 typedef struct {
     const Graph *graph;
     double runs;
 } MixPart;
 
+enum { STEP_PARTS = 2, PASS_SIZE_CLASSES = 4 };
+
+// The planner minimises the time of an average step.
+typedef struct {
+    // The heaviest step: the main graph, and in training the optimizer's update. If it is empty, a step is
+    // one run of the largest graph.
+    StepPart parts[STEP_PARTS];
+    // If any are given, what an average step runs in place of the main graph. A small pass has less work
+    // behind which to hide the same copies, so the plan that is best for the main graph may not be for all.
+    MixPart passes[PASS_SIZE_CLASSES];
+} StepProfile;
+
+// Every graph of a whole run, of which --plan prints the time. A pass comes first.
 typedef struct {
     MixPart *parts;
     int count;
@@ -49,7 +59,7 @@ typedef struct {
     const WeightStore *store;
     Graph *const *graphs;
     int graph_count;
-    StepPart step[STEP_PARTS]; // the main graph first; if it is empty, a step is one run of the largest graph
+    StepProfile step;
     int64_t arena_budget;
     Recompute recompute;
     bool stream_all; // keep no frozen matrix resident, whatever the budget
