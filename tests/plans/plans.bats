@@ -115,7 +115,7 @@ on_described_card() {
         dit-train --plan --json --config "$ROOT/configs/recipes/$1.toml" --cache cache --model flux1-dev --gpu "${@:2}"
     }
     keeps '.device_bytes <= 7.6e9 and .streamed_bytes < (10 | gib)' "$(recipe 8gb rtx-4090 --memory-budget 7200M)"
-    keeps 'recomputed == 0' "$(recipe 24gb rtx-4090)"
+    keeps 'resident and .matmul_precision == "int8"' "$(recipe 24gb rtx-4090)"
     keeps 'resident and recomputed == 0' "$(recipe 48gb l40s)"
     keeps 'resident' "$(recipe 80gb a100-80g)"
 }
