@@ -2,7 +2,7 @@
 // length, so not every pass is full, and some of its text is padding.
 #pragma once
 
-#include "engine/plan/plan_request.h"
+#include "engine/runtime.h"
 #include "train/data.h"
 
 // The shapes of all the passes that the data can fill, with no two that share a graph. The caller frees them.

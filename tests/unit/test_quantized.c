@@ -265,18 +265,19 @@ static void fp8_products_round_x_to_its_nearest_code(void **state) {
 
 static Matrix int8_product(Matrix x, Matrix w, bool backward) {
     Layer layer = make_layer((BasePrecision){.products = MATMUL_INT8}, w);
+    Matrix y = new_matrix(DTYPE_F32, x.rows, backward ? w.cols : w.rows);
     OpCall call = {OP_INT8_GEMM,
                    {.quantized = {QUANT_ROTATED, backward}},
                    .in = {x,
                           read_view(layer, FORM_QUANTIZED, GIB, 1),
                           {0},
                           read_view(layer, FORM_COLUMN_SCALES, 100, 1)},
-                   .out = {new_matrix(DTYPE_F32, x.rows, backward ? w.cols : w.rows)}};
+                   .out = {y}};
     run_on_cpu(call);
     free(call.in[1].data);
     free(call.in[3].data);
     close_layer(layer);
-    return call.out[0];
+    return y;
 }
 
 // The worst relative error of a row of the result.

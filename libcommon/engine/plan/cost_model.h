@@ -2,7 +2,7 @@
 // plans, and --plan prints it. It is no measurement.
 #pragma once
 
-#include "kernels/op_work.h"
+#include "kernels/device.h"
 
 // Where a copy's other end is.
 typedef enum {
