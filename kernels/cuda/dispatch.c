@@ -22,6 +22,12 @@ static bool gpu_gemm(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
                    : gpu_fill_margins(gpu, call, error) && blas_multiply(gpu, &product, error);
 }
 
+static GpuLibraryOp gpu_lowered;
+
+static bool gpu_lora_or_lowered(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+    return gpu_lora(gpu, call, warming, gpu_lowered, error);
+}
+
 // Only these need a warm-up: the self-check has run every other kernel.
 static GpuLibraryOp *const library_ops[OP_COUNT] = {
     [OP_GEMM] = gpu_gemm,
@@ -30,9 +36,9 @@ static GpuLibraryOp *const library_ops[OP_COUNT] = {
     [OP_ATTENTION] = gpu_attention,
     [OP_ATTENTION_BACKWARD] = gpu_attention,
     [OP_CONV] = gpu_conv,
-    [OP_LORA_DOWN] = gpu_lora,
-    [OP_LORA_UP_BACKWARD] = gpu_lora,
-    [OP_LORA_DOWN_BACKWARD] = gpu_lora,
+    [OP_LORA_DOWN] = gpu_lora_or_lowered,
+    [OP_LORA_UP_BACKWARD] = gpu_lora_or_lowered,
+    [OP_LORA_DOWN_BACKWARD] = gpu_lora_or_lowered,
 };
 
 static GpuOp *const kernel_ops[OP_COUNT] = {
@@ -72,7 +78,8 @@ static bool run_or_warm_up(Gpu *gpu, const OpCall *call, bool warming, Error *er
     return op ? op(gpu, call, warming, error) : warming || kernel_ops[call->kind](gpu, call, error);
 }
 
-bool gpu_lowered(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+// Runs the steps of kernels/lowering.h, in a workspace of lowered_workspace_bytes.
+static bool gpu_lowered(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     Lowered lowered = lower_op(call);
     for (int i = 0; i < lowered.count; i++)
         if (!run_or_warm_up(gpu, &lowered.steps[i], warming, error))

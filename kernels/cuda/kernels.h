@@ -7,9 +7,6 @@ typedef bool GpuOp(Gpu *gpu, const OpCall *call, Error *error);
 // An op that calls a library. With `warming`, it only chooses and checks its engines, as DeviceApi's warm_up.
 typedef bool GpuLibraryOp(Gpu *gpu, const OpCall *call, bool warming, Error *error);
 
-// dispatch.c. Runs the steps of kernels/lowering.h, in a workspace of lowered_workspace_bytes.
-GpuLibraryOp gpu_lowered;
-
 // elementwise.cu
 GpuOp gpu_zero, gpu_gated_add, gpu_activation, gpu_activation_backward, gpu_gather, gpu_upsample;
 bool gpu_clear(Gpu *gpu, Matrix out, Error *error);

@@ -63,19 +63,19 @@ static bool trial(Gpu *gpu, OpCall call, Verdict *verdict, Error *error) {
     return clear_counters(gpu, error); // other shapes' launches share them
 }
 
-bool gpu_lora(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
+bool gpu_lora(Gpu *gpu, const OpCall *call, bool warming, GpuLibraryOp *lowered, Error *error) {
     if (gpu->portable || gpu->lora_is_wrong)
-        return gpu_lowered(gpu, call, warming, error);
+        return lowered(gpu, call, warming, error);
     if (!are_aligned(call->in, OP_MAX_INPUTS) || !are_aligned(call->out, OP_MAX_OUTPUTS)) {
         if (warming)
             gpu_record_fallback(gpu,
                                 "a LoRA's thin products run one by one, since an operand is not aligned");
-        return gpu_lowered(gpu, call, warming, error);
+        return lowered(gpu, call, warming, error);
     }
     Verdict *verdict = verdict_of(gpu, call);
     if (warming && gpu->self_checked && *verdict == UNTRIED && !trial(gpu, *call, verdict, error))
         return false;
     if (*verdict == WRONG)
-        return gpu_lowered(gpu, call, warming, error);
+        return lowered(gpu, call, warming, error);
     return warming || run_kernel(gpu, call, error);
 }

@@ -9,8 +9,8 @@ typedef struct JoinCounters {
 } JoinCounters;
 
 bool gpu_lora_open(Gpu *gpu, Error *error);
-// Takes the lowered steps in place of a kernel where an address is not aligned, or the kernel proves wrong.
-GpuLibraryOp gpu_lora;
+// `lowered` runs in place of a kernel where an address is not aligned, or the kernel proves wrong.
+bool gpu_lora(Gpu *gpu, const OpCall *call, bool warming, GpuLibraryOp *lowered, Error *error);
 
 // lora_up.cu, and lora_dropout.cu for the other two ops.
 GpuOp gpu_lora_up_backward, gpu_lora_dropout;
