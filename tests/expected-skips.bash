@@ -7,6 +7,7 @@
 # The sanitizers' own memory hides the tool's.
 may_skip asan/tools/dit-train "the sanitizers have memory of their own"
 may_skip asan/tools/language-model "the sanitizers have memory of their own"
+may_skip asan/tools/plan-time "the sanitizers have memory of their own"
 may_skip asan/tools/precision "the sanitizers have memory of their own"
 may_skip asan/unit/cache a_map_that_could_not_grow_is_not_used_again
 

@@ -9,9 +9,9 @@ load tensor-files
 SCHNELL=$ROOT/tests/data/random-schnell
 ASSISTANT=$LORAS/dev-ai-toolkit-rank2.safetensors # it covers the modulation too
 
-# step DUMP FLAG...
+# step DUMP FLAG... At Adam's default epsilon, a gradient element near 1e-8 would magnify rounding in its update.
 step() {
-    train --mixed-precision no --dump-step "$@" >/dev/null 2>&1
+    train --mixed-precision no --adam-epsilon 1e-5 --dump-step "$@" >/dev/null 2>&1
 }
 
 # merge ADAPTER MODEL

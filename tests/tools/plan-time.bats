@@ -68,7 +68,7 @@ tiny() {
 @test "with images of several sizes, the plan is no slower than those that its flags could force" {
     mixed=(--model flux1-dev --resolution "512,768,1024" --gpu rtx-4090)
     chosen=$(plan "${mixed[@]}" | jq .seconds_per_step)
-    for flag in --host-memory=8G --host-memory=2G --recompute=all; do
+    for flag in --host-memory=8G --host-memory=4G --recompute=all; do
         plan "${mixed[@]}" $flag | jq -e "$chosen <= 1.02 * .seconds_per_step"
     done
 }
