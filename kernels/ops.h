@@ -5,8 +5,8 @@
 //
 // Rules for all ops:
 // - Arithmetic is fp32 or better, and an output is rounded once, to nearest even. Past fp16's range it is
-//   infinite. On a GPU, OP_GEMM, OP_QUANTIZED_GEMM and OP_CONV may also round the sum before its bias is
-//   added, as some of NVIDIA's kernels do.
+//   infinite. On a GPU, OP_GEMM, OP_QUANTIZED_GEMM, OP_CONV and a LoRA's products may also round the sum
+//   before they add the bias, and before they add to the output, as NVIDIA's kernels do on an H100.
 // - Operands marked "fp32" are fp32. Each of the others is fp32, bf16 or fp16, independently, unless the op
 //   says otherwise. An operand marked "?" may be absent: its `rows` is 0.
 // - A "per-sample" operand is fp32 and has n rows; row r of the output uses its row r % n.

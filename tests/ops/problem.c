@@ -138,17 +138,24 @@ static bool is_masked_key(const Problem *problem, int index, int64_t row) {
            row / counts->rows >= (int64_t)matrix_get(counts, row % counts->rows, 0);
 }
 
-// The bias that a library may add to a sum which it has already rounded, or NULL.
-static const Matrix *late_bias(const Problem *problem, DeviceKind device) {
-    OpKind kind = problem->source->kind;
-    bool is_library =
-        device == DEVICE_CUDA && (kind == OP_GEMM || kind == OP_QUANTIZED_GEMM || kind == OP_CONV);
-    return is_library && problem->expected.in[2].rows ? &problem->expected.in[2] : NULL;
+// The error of a library that rounds a product before it adds the bias or the output's old value, in either
+// order. Where they cancel the product, that is many steps of the result.
+static double early_rounding(const Problem *problem, int index, int64_t row, int64_t col) {
+    const OpCall *call = &problem->before;
+    bool takes_bias = call->kind == OP_GEMM || call->kind == OP_QUANTIZED_GEMM || call->kind == OP_CONV;
+    if (!takes_bias && !op_is_lora(call->kind))
+        return 0;
+    DType type = call->out[index].type;
+    double result = matrix_get(&problem->expected.out[index], row, col);
+    double bias = takes_bias && call->in[2].rows ? matrix_get(&call->in[2], 0, col) : 0;
+    double old = op_updates_output(call, index) ? matrix_get(&call->out[index], row, col) : 0;
+    double first = bias != 0 || old != 0 ? step_at(type, result - bias - old) / 2 : 0;
+    double between = fmax(fabs(result - bias), fabs(result - old)) + first;
+    return first + (bias != 0 && old != 0 ? step_at(type, between) / 2 : 0);
 }
 
 bool problem_check_output(const Problem *problem, DeviceKind device, int index, const Matrix *actual,
                           Error *error) {
-    const Matrix *bias = late_bias(problem, device);
     double tolerance = arithmetic_tolerance(problem, actual->type);
     bool coarse = problem->source->coarse;
     // Where a value is all but on a boundary, fp32 may put it one step from where the reference does.
@@ -169,8 +176,7 @@ bool problem_check_output(const Problem *problem, DeviceKind device, int index, 
                     continue;
                 wanted = copysign(INFINITY, wanted);
             }
-            // Where the sum and the bias cancel, the first rounding is many steps of the result.
-            double first_rounding = bias ? step_at(actual->type, wanted - matrix_get(bias, 0, c)) / 2 : 0;
+            double first_rounding = device == DEVICE_CUDA ? early_rounding(problem, index, r, c) : 0;
             double step = step_at(actual->type, fabs(wanted) + first_rounding);
             double excess = fabs(got - wanted) - tolerance * (1 + fabs(wanted)) - first_rounding;
             // Half a step is one rounding, to nearest.

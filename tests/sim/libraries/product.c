@@ -158,8 +158,8 @@ typedef struct {
     float *a, *b, *sums, *addend, *bias;
 } Scratch;
 
-// The first part adds C and the bias; each later part adds what the earlier ones left in D. The bias joins a
-// sum that is already rounded, as in cuBLASLt's split-k algorithms and its separate bias kernels.
+// The first part adds C and the bias; each later part adds what the earlier ones left in D. C and the bias
+// each join a sum that is already rounded, as in some of cuBLASLt's kernels.
 static void store_part(const SimProduct *p, int64_t matrix, bool first_part, const Scratch *scratch) {
     int64_t m = p->d.rows;
     DType type = sim_dtype(p->d.type);
@@ -172,7 +172,12 @@ static void store_part(const SimProduct *p, int64_t matrix, bool first_part, con
         for (int64_t row = 0; p->row_scales && row < m; row++)
             sums[row] *= p->row_scales[row] * p->column_scales[col];
         for (int64_t row = 0; row < m; row++)
-            sums[row] = p->alpha * sums[row] + (beta != 0 ? beta * scratch->addend[row] : 0);
+            sums[row] *= p->alpha;
+        if (beta != 0) {
+            sim_round_to(type, sums, m);
+            for (int64_t row = 0; row < m; row++)
+                sums[row] += beta * scratch->addend[row];
+        }
         if (first_part && p->bias) {
             sim_round_to(type, sums, m);
             for (int64_t row = 0; row < m; row++)
