@@ -39,9 +39,22 @@ def turned(x: Tensor, turns: Turns) -> Tensor:
     return (x * turns[0] + torch.stack([-odd, even], -1).flatten(-2) * turns[1]).to(x.dtype)
 
 
+class DenseGradient(torch.autograd.Function):
+    """A single block's attention gets its gradient as a slice of a wider one, and a double block's does not.
+    Given both, PyTorch 2.11 ends in an illegal memory access on an H100."""
+
+    @staticmethod
+    def forward(_: object, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(_: object, gradient: Tensor) -> Tensor:
+        return gradient.contiguous()
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, turns: Turns) -> Tensor:
     by_head = (x.transpose(1, 2) for x in (turned(q, turns), turned(k, turns), v))
-    return functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
+    return DenseGradient.apply(functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2))
 
 
 class Embedder(nn.Module):
