@@ -52,6 +52,8 @@ run_and_kill() {
         cat >/dev/null
         wait $trainer || status=$?
     } <"$WORK/saves" 2>/dev/null
+    # Open MPI 4.1's launcher sometimes crashes in PMIx_server_finalize, after it has reported the kill.
+    if ((status == 139)) && grep -q 'exited on signal 9' "$WORK/messages"; then status=137; fi
 }
 
 survives_kills() {

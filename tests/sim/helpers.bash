@@ -32,10 +32,12 @@ real_size_steps() {
     export DIT_SIM_ARITHMETIC=0
     plan=$("${command[@]}" --plan)
     DIT_SIM_REPORT=$COUNTS run -0 --separate-stderr "${command[@]}" --benchmark
-    local planned_bytes
+    local planned_bytes counter=library_flops
     planned_bytes=$(jq .device_bytes <<<"$plan")
     holds "$(counted refusals) == 0 && $(counted cublas_calls) == 0"
     holds "$(counted peak_device_bytes) <= $planned_bytes"
     holds "$(counted peak_device_bytes) >= $planned_bytes - 400 * 2**20"
-    holds "$(counted library_flops) >= $1 * $(jq .step_flops <<<"$plan")"
+    # int8 products are dit's own kernel.
+    [[ $* == *"--matmul-precision int8"* ]] && counter=op_flops
+    holds "$(counted $counter) >= $1 * $(jq .step_flops <<<"$plan")"
 }

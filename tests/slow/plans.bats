@@ -8,8 +8,11 @@ setup() {
     [ -x "$SIM_BIN/dit-train" ] || skip "the simulated GPU needs the headers of the CUDA toolkit"
 }
 
+# Without --gpu, --host-memory does not limit the page cache, so weights may stream from this machine's.
 on_simulated_card() {
-    DIT_SIM_GPU=$1 runs_as_planned "${@:2}"
+    local condition=$2
+    [[ $* != *--host-memory* ]] || condition=${condition/ and resident/}
+    DIT_SIM_GPU=$1 runs_as_planned "$condition" "${@:3}"
 }
 
 @test "each promised plan runs, and the device counts what the plan says" {
