@@ -36,11 +36,10 @@ static bool read_config(LatentJob *latents, Error *error) {
         !latents->builder->read_config(file, config, error) ||
         !vae_check_family(job->family, vae_traits(config), file->path, error))
         return false;
-    if (vae_reduction(config) != LATENT_PX)
-        return fail(error,
-                    "%s: \"block_out_channels\" shrinks an image %" PRId64
-                    " times, not 8; use the model's own VAE",
-                    file->path, vae_reduction(config));
+    int64_t latent_px = job->family->architecture->token_is_latent_pixel ? TOKEN_PX : LATENT_PX;
+    if (vae_reduction(config) != latent_px)
+        return fail(error, "%s shrinks an image %" PRId64 " times, not %" PRId64 "; use the model's own VAE",
+                    file->path, vae_reduction(config), latent_px);
     json_object_set_new(job->settings, CACHE_LATENT_CHANNELS, json_integer(config->latent_channels));
     job->components[job->component_count++] = "vae";
     return encode_job_check_width(job, "in_channels", job->transformer.latent_channels,
@@ -61,12 +60,12 @@ static int64_t pixel_count(const Sample *sample) {
     return (int64_t)sample->bucket_width * sample->bucket_height;
 }
 
-static int64_t latent_pixel_count(const Sample *sample) {
-    return pixel_count(sample) / LATENT_PX / LATENT_PX;
+static int64_t latent_pixel_count(const LatentJob *latents, const Sample *sample) {
+    return pixel_count(sample) / vae_reduction(&latents->config) / vae_reduction(&latents->config);
 }
 
 static void add_item(LatentJob *latents, const Sample *sample, int variant, Hash key) {
-    int64_t values = 2 * latents->config.latent_channels * latent_pixel_count(sample);
+    int64_t values = 2 * latents->config.latent_channels * latent_pixel_count(latents, sample);
     EncodeJob *job = &latents->job;
     APPEND(job->items, job->count,
            (EncodeItem){.key = key,
@@ -80,9 +79,10 @@ static void add_items(LatentJob *latents) {
     const EncodeJob *job = &latents->job;
     const IntList *resolutions = &job->options->resolutions;
     if (job->is_plan && resolutions->count > 0) {
+        int64_t latent_px = vae_reduction(&latents->config);
         int side = 0;
         for (int64_t i = 0; i < resolutions->count; i++)
-            side = (int)max_i64(side, resolutions->items[i] / LATENT_PX * LATENT_PX);
+            side = (int)max_i64(side, resolutions->items[i] / latent_px * latent_px);
         latents->planned =
             (Sample){.path = "", .width = side, .height = side, .bucket_width = side, .bucket_height = side};
         add_item(latents, &latents->planned, 0, (Hash){0});
@@ -107,13 +107,13 @@ static bool check_sizes(const EncodeJob *job, Error *error) {
     return true;
 }
 
-static void scale_pixels(const Image *image, bool flip, float *pixels) {
+static void scale_pixels(const Image *image, bool flip, int64_t channels, float *pixels) {
     for (int64_t y = 0; y < image->height; y++) {
         for (int64_t x = 0; x < image->width; x++) {
             const uint8_t *pixel =
                 image->pixels + (y * image->width + (flip ? image->width - 1 - x : x)) * VAE_IMAGE_CHANNELS;
-            for (int c = 0; c < VAE_IMAGE_CHANNELS; c++)
-                *pixels++ = (float)pixel[c] / 127.5F - 1;
+            for (int c = 0; c < channels; c++) // an alpha channel is opaque
+                *pixels++ = c < VAE_IMAGE_CHANNELS ? (float)pixel[c] / 127.5F - 1 : 1;
         }
     }
 }
@@ -123,7 +123,8 @@ static bool load_image(void *state, const EncodeItem *item, Error *error) {
     Image image;
     if (!image_loader_next(&latents->loader, &image, error))
         return false;
-    scale_pixels(&image, item->sample->variants[item->variant].flip, latents->pixels);
+    scale_pixels(&image, item->sample->variants[item->variant].flip, latents->config.pixel_channels,
+                 latents->pixels);
     image_free(&image);
     return true;
 }
@@ -140,7 +141,7 @@ static bool finish_image(void *state, const EncodeItem *item, CacheRecord *recor
         return false;
     DType type = latents->job.stored_type;
     int64_t channels = latents->config.latent_channels;
-    int64_t pixels = latent_pixel_count(item->sample);
+    int64_t pixels = latent_pixel_count(latents, item->sample);
     for (int64_t c = 0; c < 2 * channels; c++) {
         for (int64_t i = 0; i < pixels; i++) {
             float moment = latents->moments[i * 2 * channels + c];
@@ -149,7 +150,8 @@ static bool finish_image(void *state, const EncodeItem *item, CacheRecord *recor
         dtype_convert(latents->record + c * pixels * dtype_bytes(type), type, latents->channel, DTYPE_F32,
                       pixels);
     }
-    int64_t height = item->sample->bucket_height / LATENT_PX, width = item->sample->bucket_width / LATENT_PX;
+    int64_t latent_px = vae_reduction(&latents->config);
+    int64_t height = item->sample->bucket_height / latent_px, width = item->sample->bucket_width / latent_px;
     *record = (CacheRecord){
         2,
         {{CACHE_LATENT_MEAN, type, 3, {channels, height, width}, latents->record},
@@ -181,8 +183,8 @@ static bool encode_missing(LatentJob *latents, Error *error) {
     }
 
     const EncodeItem *largest = &job->items[0];
-    int64_t pixel_values = VAE_IMAGE_CHANNELS * pixel_count(largest->sample);
-    int64_t latent_pixels = latent_pixel_count(largest->sample);
+    int64_t pixel_values = latents->config.pixel_channels * pixel_count(largest->sample);
+    int64_t latent_pixels = latent_pixel_count(latents, largest->sample);
     int64_t moment_values = 2 * latents->config.latent_channels * latent_pixels;
     int64_t load_bytes = image_loader_bytes(job->items, job->count);
     int ahead = loads_ahead(job, load_bytes);

@@ -34,8 +34,8 @@ bool cache_matches_transformer(Cache *cache, const TransformerConfig *config, Er
 
 bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sample, int variant,
                  const float *normal, float *latent, Error *error) {
-    int64_t channels = config->latent_channels, rows = sample->bucket_height / LATENT_PX,
-            cols = sample->bucket_width / LATENT_PX, count = channels * rows * cols;
+    int64_t channels = config->latent_channels, rows = sample->bucket_height / config->latent_px,
+            cols = sample->bucket_width / config->latent_px, count = channels * rows * cols;
     AUTO_FREE float *deviation = normal ? NEW(float, count) : NULL;
     CacheTensor tensors[] = {{CACHE_LATENT_MEAN, DTYPE_F32, 3, {channels, rows, cols}, latent},
                              {CACHE_LATENT_STD, DTYPE_F32, 3, {channels, rows, cols}, deviation}};
@@ -48,12 +48,20 @@ bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sa
     return ok;
 }
 
-bool read_loss_mask(Cache *cache, const Sample *sample, int variant, float *mask, Error *error) {
+bool read_loss_mask(Cache *cache, const TransformerConfig *config, const Sample *sample, int variant,
+                    float *mask, Error *error) {
     int64_t rows = sample->bucket_height / LATENT_PX, cols = sample->bucket_width / LATENT_PX;
-    if (sample_has_mask(sample))
-        return cache_read(cache, CACHE_MASKS, cache_mask_key(sample, variant),
-                          &(CacheTensor){CACHE_MASK, DTYPE_F32, 2, {rows, cols}, mask}, 1, error);
+    int64_t side = config->latent_px / LATENT_PX; // of a latent pixel, on the cached mask's grid
+    bool has_mask = sample_has_mask(sample);
+    for (int64_t i = 0; i < rows / side * (cols / side); i++)
+        mask[i] = has_mask ? 0 : 1;
+    if (!has_mask)
+        return true;
+    AUTO_FREE float *cached = NEW(float, (rows * cols));
+    if (!cache_read(cache, CACHE_MASKS, cache_mask_key(sample, variant),
+                    &(CacheTensor){CACHE_MASK, DTYPE_F32, 2, {rows, cols}, cached}, 1, error))
+        return false;
     for (int64_t i = 0; i < rows * cols; i++)
-        mask[i] = 1;
+        mask[i / cols / side * (cols / side) + i % cols / side] += cached[i] / (float)(side * side);
     return true;
 }

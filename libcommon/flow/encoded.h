@@ -14,10 +14,11 @@ bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSour
 // than the transformer takes.
 bool cache_matches_transformer(Cache *cache, const TransformerConfig *config, Error *error);
 
-// A sample's latent, [C, H/8, W/8], in the transformer's scale: the draw from the VAE's distribution that the
-// standard normal values in `normal` stand for, or with NULL its mean.
+// A sample's latent, [C, rows, cols], in the transformer's scale: the draw from the VAE's distribution that
+// the standard normal values in `normal` stand for, or with NULL its mean.
 bool read_latent(Cache *cache, const TransformerConfig *config, const Sample *sample, int variant,
                  const float *normal, float *latent, Error *error);
 
-// [H/8, W/8]: how much each latent pixel counts in the loss, from 0 to 1. Without a mask, each counts 1.
-bool read_loss_mask(Cache *cache, const Sample *sample, int variant, float *mask, Error *error);
+// [rows, cols]: how much each latent pixel counts in the loss, from 0 to 1. Without a mask, each counts 1.
+bool read_loss_mask(Cache *cache, const TransformerConfig *config, const Sample *sample, int variant,
+                    float *mask, Error *error);

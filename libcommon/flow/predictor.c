@@ -17,7 +17,8 @@ static bool find_shape(const Predictor *p, const char *text, int64_t width_px, i
                        int64_t *length, PassShape *shape, Error *error) {
     if (!text_lengths_read(&p->lengths, &text, 1, length, error))
         return false;
-    *shape = (PassShape){1, transformer_text_rows(p->config, *length), width_px, height_px};
+    *shape = (PassShape){1, transformer_text_rows(p->config, *length), .width_px = width_px,
+                         .height_px = height_px};
     return true;
 }
 

@@ -49,6 +49,6 @@ bool predictor_read_text(const Predictor *predictor, const char *text, int64_t w
                          PredictorText *result, Error *error);
 void predictor_text_release(PredictorText *text); // accepts a zeroed one
 
-// `latent` and `velocity` are [C, H/8, W/8], and `modulation` is a row of a ModulationWindow.
+// `latent` and `velocity` are [C, rows, cols], and `modulation` is a row of a ModulationWindow.
 bool predictor_run(const Predictor *predictor, const PredictorText *text, const float *latent,
                    const float *modulation, float *velocity, Error *error);

@@ -9,11 +9,20 @@ Generator generator_create(const Predictor *predictor, const VaeConfig *vae, Sam
     const TransformerConfig *config = predictor->config;
     Generator g = {sampler_create(predictor, settings), .vae = vae};
     g.latent_count = latent_elements(config, settings.width_px, settings.height_px);
-    g.pixel_count = VAE_IMAGE_CHANNELS * settings.width_px * settings.height_px;
+    g.pixel_count = vae->pixel_channels * settings.width_px * settings.height_px;
     g.decoder = runtime_graph(predictor->runtime, "vae");
     graph_set_runs_rarely(g.decoder);
     vae_builders[config->family->vae].build_decoder(g.decoder, vae, settings.height_px, settings.width_px);
     return g;
+}
+
+static void lay_over_white(const float *decoded, int64_t channels, const GeneratedPicture *picture) {
+    int64_t area = picture->width_px * picture->height_px;
+    for (int64_t i = 0; i < area; i++, decoded += channels) {
+        float opacity = channels > VAE_IMAGE_CHANNELS ? (decoded[VAE_IMAGE_CHANNELS] + 1) / 2 : 1;
+        for (int c = 0; c < VAE_IMAGE_CHANNELS; c++)
+            picture->pixels[c * area + i] = opacity * decoded[c] + (1 - opacity);
+    }
 }
 
 // The decoder's input and output have their channels last.
@@ -23,28 +32,29 @@ static bool decode(const Generator *g, const GeneratedPicture *picture, Error *e
     AUTO_FREE float *buffer = NEW(float, max_i64(g->latent_count, g->pixel_count));
     AUTO_FREE float *latent = NEW(float, g->latent_count);
     memcpy(latent, picture->latent, (size_t)g->latent_count * sizeof *latent);
-    latent_denormalize(&g->vae->norm, latent, channels, picture->height_px / LATENT_PX,
-                       picture->width_px / LATENT_PX);
+    latent_denormalize(&g->vae->norm, latent, channels, picture->height_px / picture->latent_px,
+                       picture->width_px / picture->latent_px);
     for (int64_t i = 0; i < g->latent_count; i++)
         buffer[i % area * channels + i / area] = latent[i];
     bool ok = runtime_write(runtime, g->decoder, "latents", buffer, DTYPE_F32, error) &&
               runtime_run(runtime, g->decoder, error) &&
               runtime_read(runtime, g->decoder, "pixels", buffer, DTYPE_F32, error);
-    area = picture->width_px * picture->height_px;
     for (int64_t i = 0; ok && i < g->pixel_count; i++) {
         ok = isfinite(buffer[i]) ||
              fail(error, "the picture is not finite; lower --lora-scale, or check the model's files");
-        picture->pixels[i % VAE_IMAGE_CHANNELS * area + i / VAE_IMAGE_CHANNELS] =
-            fminf(fmaxf(buffer[i], -1), 1);
+        buffer[i] = fminf(fmaxf(buffer[i], -1), 1);
     }
+    if (ok)
+        lay_over_white(buffer, g->vae->pixel_channels, picture);
     return ok;
 }
 
 bool generator_run(Generator *g, const char *const *prompts, int64_t seed, PassHook hook, void *context,
                    GeneratedPicture *picture, Error *error) {
     *picture = (GeneratedPicture){g->sampler.settings.width_px, g->sampler.settings.height_px,
-                                  g->vae->latent_channels,      NEW(float, g->latent_count),
-                                  NEW(float, g->latent_count),  NEW(float, g->pixel_count)};
+                                  g->vae->latent_channels,      vae_reduction(g->vae),
+                                  NEW(float, g->latent_count),  NEW(float, g->latent_count),
+                                  NEW(float, g->pixel_count)};
     Random random = random_stream((uint64_t)seed, RANDOM_VALIDATION_NOISE, 0);
     random_fill_normal(&random, picture->noise, g->latent_count);
     memcpy(picture->latent, picture->noise, (size_t)g->latent_count * sizeof(float));
@@ -71,7 +81,7 @@ bool generated_write_png(const GeneratedPicture *picture, const char *path, Erro
 
 bool generated_write_dump(const GeneratedPicture *picture, const char *path, Error *error) {
     int64_t width = picture->width_px, height = picture->height_px;
-    int64_t shape[] = {1, picture->latent_channels, height / LATENT_PX, width / LATENT_PX};
+    int64_t shape[] = {1, picture->latent_channels, height / picture->latent_px, width / picture->latent_px};
     int64_t latent_count = shape[1] * shape[2] * shape[3];
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_allow_non_finite(writer);

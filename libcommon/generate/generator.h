@@ -17,8 +17,8 @@ typedef struct {
 Generator generator_create(const Predictor *predictor, const VaeConfig *vae, SamplerSettings settings);
 
 typedef struct {
-    int64_t width_px, height_px, latent_channels;
-    float *noise, *latent; // [C, H/8, W/8], in the transformer's scale
+    int64_t width_px, height_px, latent_channels, latent_px;
+    float *noise, *latent; // [C, H / latent_px, W / latent_px], in the transformer's scale
     float *pixels;         // [3, H, W], from -1 to 1
 } GeneratedPicture;
 

@@ -7,7 +7,7 @@
 #include "models/variant.h"
 #include "models/weight_naming.h"
 
-typedef enum { VAE_AUTOENCODER_KL, VAE_AUTOENCODER_KL_FLUX2 } VaeKind;
+typedef enum { VAE_AUTOENCODER_KL, VAE_AUTOENCODER_KL_FLUX2, VAE_QWEN_IMAGE, VAE_QWEN_IMAGE_21 } VaeKind;
 
 enum { MAX_KEPT_STATES = 12 };
 

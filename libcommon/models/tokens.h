@@ -10,7 +10,7 @@ void fill_sinusoid(float value, float *sinusoid);
 // On the host a velocity is always noise - latent. A mask lies as the velocity does, but keeps its sign.
 typedef enum { LATENT_TOKENS, VELOCITY_TOKENS, MASK_TOKENS } TokenKind;
 
-// Between one latent [C, H/8, W/8] and that sample's rows of [image tokens * batch, 4 C].
+// Between one latent [C, rows, cols] and that sample's rows of [image tokens * batch, token width].
 void tokens_pack(const TransformerConfig *config, PassShape shape, int64_t sample, TokenKind kind,
                  const float *latent, float *tokens);
 void tokens_unpack(const TransformerConfig *config, PassShape shape, int64_t sample, TokenKind kind,

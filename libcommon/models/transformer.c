@@ -15,18 +15,28 @@ bool transformer_config_read(const JsonFile *file, TransformerConfig *c, Error *
     c->architecture = c->family->architecture;
     if (!c->architecture->read_config(file, c, error))
         return false;
-    c->token_width = c->latent_channels * PATCH * PATCH;
+    c->patch = c->architecture->token_is_latent_pixel ? 1 : PATCH;
+    c->latent_px = TOKEN_PX / c->patch;
+    c->token_width = c->latent_channels * c->patch * c->patch;
     TextTensor *tensor = c->text;
     for (const TextRecipe *recipe = c->family->text; recipe->name; recipe++, tensor++) {
         tensor->name = recipe->name;
         tensor->kind = recipe->blocks->output & OUTPUT_ANY_STATES ? TEXT_SEQUENCE : TEXT_VECTOR;
-        if (!json_file_int(file, recipe->width_key, JSON_REQUIRED, 1, 65536, &tensor->width, error))
+        if (!tensor->width &&
+            !json_file_int(file, recipe->width_key, JSON_REQUIRED, 1, 65536, &tensor->width, error))
             return false;
     }
     return variant_apply(c, NULL, file->path, error);
 }
 
 bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_t height_px, Error *error) {
+    int64_t multiple = c->architecture->side_multiple_px;
+    if (multiple && (width_px % multiple || height_px % multiple))
+        return fail(error,
+                    "%s takes sides that are multiples of %lld px, and not %lldx%lld; give dit-bucket "
+                    "--bucket-reso-steps %lld, or ask for such a size",
+                    c->family->title, (long long)multiple, (long long)width_px, (long long)height_px,
+                    (long long)multiple);
     return !c->grid || max_i64(width_px, height_px) <= c->grid * TOKEN_PX ||
            fail(error,
                 "%lldx%lld is past this model's position grid, whose sides are at most %lld px; use a "

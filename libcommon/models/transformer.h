@@ -33,6 +33,7 @@ typedef struct {
     int64_t double_blocks, single_blocks;
     int64_t heads, head_size, width, mlp_width;
     int64_t latent_channels, token_width;  // token_width is a patch's features
+    int64_t patch, latent_px;              // a token's side in latent pixels, and theirs in image pixels
     TextTensor text[MAX_TEXT_TENSORS + 1]; // in the order of Family.text; ends with a NULL name
     bool has_guidance, has_qk_norm;
     bool has_bias;                      // in the modulation layers, and in MMDiT's others
@@ -50,14 +51,26 @@ typedef struct {
     int64_t text_tokens;     // the rows of a text at the variant's usual length
 } TransformerConfig;
 
+// The pictures that an editing model is shown beside the one that it makes, in order. Their sides are
+// multiples of TOKEN_PX.
+enum { MAX_REFERENCES = 8 };
+typedef struct {
+    int count;
+    struct {
+        int32_t width_px, height_px;
+    } sizes[MAX_REFERENCES];
+} ReferenceSizes;
+
 typedef struct {
     int64_t batch, text_tokens, width_px, height_px;
+    ReferenceSizes references; // of every sample
 } PassShape;
 
 // A family's graphs and their inputs.
 struct Architecture {
     const char *class_name; // diffusers'
-    // Sets the sizes, from transformer/config.json. The text tensors come from the family's row.
+    // Sets the sizes, from transformer/config.json. The text tensors come from the family's row, and only a
+    // width that no one key gives is set here.
     bool (*read_config)(const JsonFile *file, TransformerConfig *config, Error *error);
 
     // The input of every modulation layer. It reads the text's vectors, and "sigma" and, if the model has it,
@@ -67,11 +80,14 @@ struct Architecture {
     void (*list_modulation)(const TransformerConfig *config, ModulationLayers *layers);
 
     // Estimates noise - latent, in fp32 and shaped as the input "latents", [image tokens * batch, token
-    // width]. It also reads the layout and the text's sequences, [text tokens * batch, width].
+    // width]. It also reads the layout, the text's sequences, [text tokens * batch, width], and with
+    // references their clean latents, one after another: "references", [their tokens * batch, token width].
     Tensor (*velocity)(Graph *g, const TransformerConfig *config, PassShape shape,
                        const ModulationLayers *modulation);
     bool velocity_is_negated; // it estimates latent - noise instead, and models/tokens.h turns the sign
     bool latents_have_channels_last, velocity_has_channels_last; // within a patch
+    bool token_is_latent_pixel; // so the VAE shrinks an image TOKEN_PX times, and nothing is packed
+    int64_t side_multiple_px;   // of an image's sides, where TOKEN_PX is not enough; otherwise 0
 
     // The first gives the inputs' names and sizes, and the second their values.
     TokenLayout (*list_layout)(const TransformerConfig *config, PassShape shape);
@@ -92,12 +108,19 @@ struct Architecture {
 // From transformer/config.json.
 bool transformer_config_read(const JsonFile *file, TransformerConfig *config, Error *error);
 
-// Fails if an image of this size is past the model's position table.
+// Fails if the model takes no image of this size.
 bool transformer_check_size(const TransformerConfig *config, int64_t width_px, int64_t height_px,
                             Error *error);
 
 static inline int64_t image_tokens(int64_t width_px, int64_t height_px) {
     return width_px / TOKEN_PX * (height_px / TOKEN_PX);
+}
+
+static inline int64_t reference_tokens(const ReferenceSizes *references) {
+    int64_t tokens = 0;
+    for (int i = 0; i < references->count; i++)
+        tokens += image_tokens(references->sizes[i].width_px, references->sizes[i].height_px);
+    return tokens;
 }
 
 // The first of the text's sequences; all have the same rows and type.

@@ -18,6 +18,7 @@ struct Variant {
     const char *same_layers_as;
     VariantStatement statement; // in a family, every variant has one or none does
     int64_t text_tokens;        // the default of --max-sequence-length
+    int most_references;        // of a sample; 0 unless it edits
     int64_t sampling_steps;
     double sampling_guidance;     // without a guidance input, the classifier-free scale, where 1 is off
     const char *assumed_note;     // for when nothing said that the model is this variant; or NULL

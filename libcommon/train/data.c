@@ -21,8 +21,8 @@ bool bucket_equal(Bucket a, Bucket b) {
 }
 
 PassShape data_shape(const TrainData *d, Bucket bucket, int64_t batch, int64_t text_length) {
-    return (PassShape){batch, transformer_text_rows(d->config, text_length), bucket.width_px,
-                       bucket.height_px};
+    return (PassShape){batch, transformer_text_rows(d->config, text_length), .width_px = bucket.width_px,
+                       .height_px = bucket.height_px};
 }
 
 int64_t data_latent_count(const TrainData *d, Bucket bucket) {

@@ -76,8 +76,8 @@ static bool take_step_as_worker(Stepper *t, const StepTensors *s, Error *error) 
 // Commits nothing if the step has to be tried again.
 static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, Error *error) {
     const Parameters *p = runtime_parameters(t->runtime);
-    int64_t c = t->data->config->latent_channels, h = s->bucket.height_px / LATENT_PX,
-            w = s->bucket.width_px / LATENT_PX;
+    int64_t c = t->data->config->latent_channels, h = s->bucket.height_px / t->data->config->latent_px,
+            w = s->bucket.width_px / t->data->config->latent_px;
     // Each with one sample's shape.
     int count = 4;
     CacheTensor list[4 + MAX_TEXT_TENSORS + 1] = {{"latents", DTYPE_F32, 3, {c, h, w}, s->latents},

@@ -61,7 +61,7 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
     if (d->has_masks) {
         float *roots = l->latent; // which has been packed
-        if (!read_loss_mask(d->cache, draw->sample, draw->variant, roots, error))
+        if (!read_loss_mask(d->cache, d->config, draw->sample, draw->variant, roots, error))
             return fail_within(error, "the mask of %s", draw->sample->path);
         int64_t pixels = count / d->config->latent_channels;
         for (int64_t i = 0; i < count; i++) {

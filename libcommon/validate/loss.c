@@ -56,7 +56,7 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
                     *velocity = NEW(float, count), *mask = NEW(float, count);
     PredictorText text = {0};
     bool ok = (read_latent(cache, config, sample, 0, NULL, latent, error) &&
-               read_loss_mask(cache, sample, 0, mask, error) &&
+               read_loss_mask(cache, config, sample, 0, mask, error) &&
                predictor_read_text(m->predictor, sample->captions[0], sample->bucket_width,
                                    sample->bucket_height, &text, error)) ||
               fail_within(error, "%s", sample->path);
@@ -117,8 +117,9 @@ bool loss_write_dump(const LossMeter *m, const HeldOut *held, const Loss *loss, 
     tensor_writer_declare(writer, "by_sigma", DTYPE_F32, 1, (int64_t[]){LOSS_LEVELS});
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
         AUTO_FREE char *name = string_format("noise.%s", s->id);
-        int64_t shape[] = {LOSS_LEVELS, m->setup->config.latent_channels, s->bucket_height / LATENT_PX,
-                           s->bucket_width / LATENT_PX};
+        int64_t shape[] = {LOSS_LEVELS, m->setup->config.latent_channels,
+                           s->bucket_height / m->setup->config.latent_px,
+                           s->bucket_width / m->setup->config.latent_px};
         tensor_writer_declare(writer, name, DTYPE_F32, COUNT_OF(shape), shape);
     }
     bool ok = tensor_writer_append(writer, sigmas, DTYPE_F32, LOSS_LEVELS, error) &&

@@ -55,12 +55,14 @@ static bool read_vae_config(Renderer *r, const TransformerConfig *config, Error 
     Error foreign;
     if (!vae_check_family(config->family, vae_traits(&r->vae), file->path, &foreign))
         log_warning("%s", foreign.message);
-    return (r->vae.latent_channels == config->latent_channels && vae_reduction(&r->vae) == LATENT_PX) ||
+    return (r->vae.latent_channels == config->latent_channels &&
+            vae_reduction(&r->vae) == config->latent_px) ||
            fail(error,
-                "%s has %lld channels at 1/%lld size, but the transformer takes %lld at 1/%d; give --vae the "
+                "%s has %lld channels at 1/%lld size, but the transformer takes %lld at 1/%lld; give --vae "
+                "the "
                 "model's own",
                 file->path, (long long)r->vae.latent_channels, (long long)vae_reduction(&r->vae),
-                (long long)config->latent_channels, LATENT_PX);
+                (long long)config->latent_channels, (long long)config->latent_px);
 }
 
 static bool bind(Renderer *r, ModelSource *source, const char *component, Error *error) {

@@ -9,7 +9,8 @@
 static WeightStore *list_weights(const TransformerConfig *config) {
     WeightStore *store = weights_create();
     Graph *g = graph_create(store, "transformer", DTYPE_F32);
-    transformer_velocity(g, config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX}, MODULATION_IN_PASS);
+    transformer_velocity(g, config, (PassShape){1, 1, .width_px = TOKEN_PX, .height_px = TOKEN_PX},
+                         MODULATION_IN_PASS);
     graph_destroy(g);
     return store;
 }

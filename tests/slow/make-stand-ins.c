@@ -38,7 +38,8 @@ static bool build_transformer(Graph *g, const JsonFile *file, Error *error) {
     TransformerConfig config;
     if (!transformer_config_read(file, &config, error))
         return false;
-    transformer_velocity(g, &config, (PassShape){1, 1, TOKEN_PX, TOKEN_PX}, MODULATION_IN_PASS);
+    transformer_velocity(g, &config, (PassShape){1, 1, .width_px = TOKEN_PX, .height_px = TOKEN_PX},
+                         MODULATION_IN_PASS);
     return true;
 }
 

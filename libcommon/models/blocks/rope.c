@@ -20,27 +20,35 @@ bool rope_read_config(const JsonFile *file, const char *key, TransformerConfig *
                 file->path, key, c->rope_axes);
 }
 
-RopeTable rope_table(const TransformerConfig *c, int64_t positions) {
-    RopeTable table = {c, NEW(float, (positions * c->head_size))};
-    float *pair = table.rows;
-    for (int axis = 0; axis < c->rope_axes; axis++) {
-        int64_t width = c->axis_widths[axis];
-        for (int64_t feature = 0; feature < width; feature += 2, pair += 2) {
-            double frequency = pow(c->rope_theta, (double)-feature / (double)width);
-            for (int64_t position = 0; position < positions; position++) {
-                pair[position * c->head_size] = (float)cos((double)position * frequency);
-                pair[position * c->head_size + 1] = (float)sin((double)position * frequency);
-            }
-        }
-    }
-    return table;
+RopeGrid rope_picture(int64_t width_px, int64_t height_px) {
+    return (RopeGrid){height_px / TOKEN_PX, width_px / TOKEN_PX, .down = {0, 1}, .across = {0, 0, 1}};
 }
 
-void rope_angles(const RopeTable *table, const int64_t position[MAX_ROPE_AXES], float *angles) {
-    const TransformerConfig *c = table->config;
-    for (int64_t axis = 0, first = 0; axis < c->rope_axes; first += c->axis_widths[axis++])
-        memcpy(angles + first, table->rows + position[axis] * c->head_size + first,
-               (size_t)c->axis_widths[axis] * sizeof(float));
+static void fill_axis(double theta, int64_t width, double position, float *pairs) {
+    for (int64_t feature = 0; feature < width; feature += 2) {
+        double angle = position * pow(theta, (double)-feature / (double)width);
+        pairs[feature] = (float)cos(angle);
+        pairs[feature + 1] = (float)sin(angle);
+    }
+}
+
+float *rope_fill(const TransformerConfig *c, RopeGrid grid, int64_t batch, float *angles) {
+    int64_t stride = batch * c->head_size;
+    for (int64_t token = 0; token < grid.rows * grid.cols; token++, angles += stride) {
+        int64_t row = token / grid.cols, col = token % grid.cols;
+        float *pairs = angles;
+        for (int axis = 0; axis < c->rope_axes; pairs += c->axis_widths[axis++]) {
+            // Sines are slow, and most tokens share an axis's position with a neighbour.
+            int64_t back = col && grid.across[axis] == 0 ? 1 : row && grid.down[axis] == 0 ? grid.cols : 0;
+            if (back)
+                memcpy(pairs, pairs - back * stride, (size_t)c->axis_widths[axis] * sizeof *pairs);
+            else
+                fill_axis(c->rope_theta, c->axis_widths[axis],
+                          grid.origin[axis] + (double)row * grid.down[axis] + (double)col * grid.across[axis],
+                          pairs);
+        }
+    }
+    return angles;
 }
 
 TokenLayout rope_list_layout(const TransformerConfig *c, PassShape shape) {
@@ -51,12 +59,7 @@ TokenLayout rope_list_layout(const TransformerConfig *c, PassShape shape) {
 void rope_fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
                       const TokenLayout *layout) {
     (void)text_lengths;
-    int64_t rows = shape.height_px / TOKEN_PX, cols = shape.width_px / TOKEN_PX;
-    RopeTable table = rope_table(c, max_i64(max_i64(rows, cols), shape.text_tokens));
     float *angles = layout->inputs->data;
-    for (int64_t token = 0; token < shape.text_tokens; token++, angles += c->head_size)
-        rope_angles(&table, (int64_t[]){0, 0, 0, token}, angles);
-    for (int64_t patch = 0; patch < rows * cols; patch++, angles += c->head_size)
-        rope_angles(&table, (int64_t[]){0, patch / cols, patch % cols, 0}, angles);
-    free(table.rows);
+    angles = rope_fill(c, (RopeGrid){1, shape.text_tokens, .across = {0, 0, 0, 1}}, 1, angles);
+    rope_fill(c, rope_picture(shape.width_px, shape.height_px), 1, angles);
 }

@@ -8,16 +8,18 @@
 // `head_size`.
 bool rope_read_config(const JsonFile *file, const char *key, TransformerConfig *config, Error *error);
 
-// The cosines and sines of whole positions from 0 up to a limit.
+// Tokens in rows: the one at (row, column) has the position origin + row * down + column * across.
 typedef struct {
-    const TransformerConfig *config;
-    float *rows; // [position, head_size], as if a token had that position on every axis
-} RopeTable;
+    int64_t rows, cols;
+    double origin[MAX_ROPE_AXES], down[MAX_ROPE_AXES], across[MAX_ROPE_AXES];
+} RopeGrid;
 
-RopeTable rope_table(const TransformerConfig *config, int64_t positions); // the caller frees `rows`
+// A picture's patches, at (0, row, column, 0).
+RopeGrid rope_picture(int64_t width_px, int64_t height_px);
 
-// One token's row of graph_qk_rope's angles.
-void rope_angles(const RopeTable *table, const int64_t position[MAX_ROPE_AXES], float *angles);
+// Writes each token's row of graph_qk_rope's angles, `batch` rows after the one before, and returns the place
+// of the next token's.
+float *rope_fill(const TransformerConfig *config, RopeGrid grid, int64_t batch, float *angles);
 
 // For an Architecture whose one input, "positions", is the angles of the text and then of the image, for all
 // samples alike. A patch is at (0, row, column, 0). Text token i is at (0, 0, 0, i), so with three axes all

@@ -22,8 +22,11 @@ static bool check_design(const JsonFile *file, int levels, Error *error) {
 
 static bool read_layers(const JsonFile *file, const char *class_name, int64_t usual_blocks,
                         int64_t usual_channels, VaeConfig *c, Error *error) {
-    *c = (VaeConfig){
-        .has_attention = true, .has_quant_conv = true, .has_post_quant_conv = true, .strip_pixels = 1 << 16};
+    *c = (VaeConfig){.pixel_channels = VAE_IMAGE_CHANNELS,
+                     .has_attention = true,
+                     .has_quant_conv = true,
+                     .has_post_quant_conv = true,
+                     .strip_pixels = 1 << 16};
     ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, usual_blocks, 1, MAX_BLOCKS},
                           {"norm_num_groups", &c->groups, 32, 1, MAX_WIDTH},
                           {"latent_channels", &c->latent_channels, usual_channels, 1, MAX_LATENT_CHANNELS},

@@ -11,6 +11,7 @@ typedef struct {
     int64_t blocks_per_level; // of the encoder; the decoder has one more
     int64_t groups;
     int64_t latent_channels;
+    int64_t pixel_channels; // of the graphs' "pixels": VAE_IMAGE_CHANNELS, or one more for alpha
     bool has_attention, has_quant_conv, has_post_quant_conv;
     LatentNorm norm;      // without its statistics, which are among the weights
     int64_t strip_pixels; // not in the file: how much of a level each op takes (models/vae/strips.h)

@@ -47,23 +47,14 @@ ZImageLayout z_image_layout_inputs(Graph *g, const TransformerConfig *c, PassSha
 
 static void fill_angles(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
                         float *angles) {
-    int64_t rows = shape.height_px / TOKEN_PX, cols = shape.width_px / TOKEN_PX,
-            image = extended_image(shape);
-    RopeTable table = rope_table(c, max_i64(max_i64(rows, cols), shape.text_tokens + 2));
-    for (int64_t token = 0; token < image + shape.text_tokens; token++) {
-        for (int64_t sample = 0; sample < shape.batch; sample++, angles += c->head_size) {
-            int64_t position[MAX_ROPE_AXES] = {0};
-            if (token < rows * cols) {
-                position[0] = extended(text_lengths[sample]) + 1;
-                position[1] = token / cols;
-                position[2] = token % cols;
-            } else if (token >= image) {
-                position[0] = token - image + 1;
-            }
-            rope_angles(&table, position, angles);
-        }
+    RopeGrid image = rope_picture(shape.width_px, shape.height_px);
+    RopeGrid padding = {.rows = 1, .cols = extended_image(shape) - image.rows * image.cols};
+    RopeGrid text = {1, shape.text_tokens, .origin = {1}, .across = {1}};
+    for (int64_t sample = 0; sample < shape.batch; sample++) {
+        image.origin[0] = (double)extended(text_lengths[sample]) + 1;
+        float *next = rope_fill(c, image, shape.batch, angles + sample * c->head_size);
+        rope_fill(c, text, shape.batch, rope_fill(c, padding, shape.batch, next));
     }
-    free(table.rows);
 }
 
 void z_image_fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
