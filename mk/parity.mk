@@ -21,6 +21,7 @@ fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_fixtures
 	$(PEER_PYTHON) -m tests.data.make_adapters
 	$(PEER_PYTHON) -m tests.data.make_qwen3_families
+	$(PEER_PYTHON) -m tests.data.make_qwen3_vl_families
 	$(PEER_PYTHON) -m tests.data.make_qwen3_forms
 
 demo-model: venv

@@ -5,6 +5,7 @@ import json
 import string
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -129,10 +130,10 @@ def write_t5_tokenizer(folder: Path) -> None:
     write_json(folder / "tokenizer_config.json", specials | settings)
 
 
-def write_qwen_tokenizer(folder: Path) -> int:
+def write_qwen_tokenizer(folder: Path, more_words: Sequence[str] = ()) -> int:
     """Returns the number of tokens."""
     symbols = bytes_to_unicode()
-    words = [*WORDS, *(f" {word}" for word in WORDS), "user", "assistant", "\n\n"]
+    words = [*WORDS, *(f" {word}" for word in WORDS), "user", "assistant", "\n\n", *more_words]
     merges = learn_merges([[symbols[byte] for byte in word.encode()] for word in words])
     vocabulary = {s: i for i, s in enumerate(dict.fromkeys([*symbols.values(), *map("".join, merges)]))}
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, continuing_subword_prefix="", end_of_word_suffix=""))
