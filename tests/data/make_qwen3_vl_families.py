@@ -32,7 +32,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 # The pipelines drop a number of tokens, so the system prompts must split as in the real vocabulary.
 SYSTEM_WORDS = (  # noqa: SIM905
     "system|Describe| image| by| detailing| color| shape| size| texture| quantity| text| spatial"
-    "| relationships| objects|Com|preh|end| analyze| provided| prompt"
+    "| relationships| objects|Com|prehe| analyze| provided| prompt"
 ).split("|")
 CHAT_TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
