@@ -128,7 +128,7 @@ typedef enum {
     //   be finite. Every query is computed.
     // - q, k, v and out share a type. Probabilities may be rounded to it before a product.
     OP_ATTENTION,
-    // in: q, k, v, out, log_sum_exp, d_out, key_counts?. out: dq, dk, dv. One type, no bias, not causal.
+    // in: q, k, v, out, log_sum_exp, d_out, key_counts?. out: dq, dk, dv. One type, and no bias.
     // The rows of dk and dv past a sample's key count are zero.
     OP_ATTENTION_BACKWARD,
     // out[r] = table[indices[r]]. in: table, indices (int32 [rows, 1], all within the table).
@@ -207,6 +207,7 @@ typedef enum {
     ACTIVATION_QUICK_GELU,
     ACTIVATION_GELU_ERF,
     ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
     ACTIVATION_COUNT
 } Activation;
 

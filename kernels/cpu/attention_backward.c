@@ -141,7 +141,8 @@ static void multiply_by_keys(const Work *w, int64_t rows, int64_t panel, const M
 
 // A few queries, whose scores stay in the cache. They are `within` rows into the staged block. It adds to
 // dq, and leaves the probabilities and the scores' gradient packed for add_for_keys.
-static void add_chunk(const Work *w, int64_t query, int64_t within, int64_t queries, int64_t keys) {
+static void add_chunk(const Work *w, int64_t query, int64_t within, int64_t queries, int64_t key,
+                      int64_t keys) {
     const Plan *p = w->plan;
     const Multiplier *m = p->multiplier;
     int64_t across = p->scores_stride, position = w->head * p->heads.tokens + query;
@@ -158,9 +159,13 @@ static void add_chunk(const Work *w, int64_t query, int64_t within, int64_t quer
 
     multiply_by_keys(w, p->q + within * p->stride, p->k_t, &scores);
     multiply_by_keys(w, p->d_out + within * p->stride, p->v_t, &d_scores);
-    for (int64_t i = 0; i < queries; i++)
-        p->kernels->softmax_backward(probabilities + i * across, gradient + i * across, keys,
+    for (int64_t i = 0; i < queries; i++) {
+        int64_t seen = p->heads.params.causal ? max_i64(0, min_i64(keys, query + i + 1 - key)) : keys;
+        p->kernels->softmax_backward(probabilities + i * across, gradient + i * across, seen,
                                      p->heads.params.scale, log_sum_exp[i], expected[i]);
+        for (int64_t unseen = seen; unseen < keys; unseen++)
+            probabilities[i * across + unseen] = gradient[i * across + unseen] = 0;
+    }
     if (!in_place) { // with the rows' padding, so that the panels keep their odd stride
         m->pack(s + p->scores_p + packed, &(Matrix){probabilities, DTYPE_F32, queries, across, across},
                 across);
@@ -190,13 +195,13 @@ static Matrix query_block(const Work *w, int input, int64_t query) {
                      min_i64(p->block_queries, p->heads.tokens - first));
 }
 
-static void add_block(const Work *w, int64_t query, int64_t keys) {
+static void add_block(const Work *w, int64_t query, int64_t key, int64_t keys) {
     const Plan *p = w->plan;
     Matrix q = query_block(w, 0, query), d_out = query_block(w, 5, query);
     q = multiplier_stage(p->multiplier, w->scratch + p->q, p->stride, &q);
     d_out = multiplier_stage(p->multiplier, w->scratch + p->d_out, p->stride, &d_out);
     for (int64_t within = 0; within < q.rows; within += CHUNK_QUERIES)
-        add_chunk(w, query + within, within, min_i64(CHUNK_QUERIES, q.rows - within), keys);
+        add_chunk(w, query + within, within, min_i64(CHUNK_QUERIES, q.rows - within), key, keys);
     bool add = query > 0 || w->head % p->heads.group > 0;
     add_for_keys(w, p->scores_p, keys, &d_out, p->dv, add, query_block(w, 5, query + q.rows));
     add_for_keys(w, p->d_scores_p, keys, &q, p->dk, add, query_block(w, 0, query + q.rows));
@@ -213,7 +218,7 @@ static void add_key_block(Work w, int64_t key, int64_t keys) {
     p->multiplier->pack(w.scratch + p->k_p, &k, panel_cols);
     for (Work member = w; member.head < w.head + h->group; member.head++)
         for (int64_t query = 0; query < h->tokens; query += p->block_queries)
-            add_block(&member, query, keys);
+            add_block(&member, query, key, keys);
     write_gradient(&w, 1, key, matrix_of_floats(w.scratch + p->dk, keys, h->size, p->stride),
                    h->params.scale);
     write_gradient(&w, 2, key, matrix_of_floats(w.scratch + p->dv, keys, h->size, p->stride), 1);

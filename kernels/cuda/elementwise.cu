@@ -80,19 +80,21 @@ enum Shape { SHAPE_SIGMOID, SHAPE_NORMAL, SHAPE_TANH };
 struct Curve {
     Shape shape;
     float linear, cubic;
+    bool is_bare; // the sigmoid itself, and not x times it
 };
 
 static Curve curve_of(Activation activation) {
     const double gelu = 1.5957691216057308; // 2 sqrt(2 / pi)
     switch (activation) {
     case ACTIVATION_GELU_TANH:
-        return {SHAPE_SIGMOID, (float)gelu, (float)(0.044715 * gelu)};
+        return {SHAPE_SIGMOID, (float)gelu, (float)(0.044715 * gelu), false};
     case ACTIVATION_GELU_ERF:
-        return {SHAPE_NORMAL, 0, 0};
+        return {SHAPE_NORMAL, 0, 0, false};
     case ACTIVATION_TANH:
-        return {SHAPE_TANH, 0, 0};
+        return {SHAPE_TANH, 0, 0, false};
     default:
-        return {SHAPE_SIGMOID, activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0};
+        return {SHAPE_SIGMOID, activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0,
+                activation == ACTIVATION_SIGMOID};
     }
 }
 
@@ -106,9 +108,9 @@ template <int HELD> DEVICE Activated activate(Curve curve, const Pack &in) {
     if (HELD != GENERAL || curve.shape == SHAPE_SIGMOID) {
         EACH(i) {
             float x = in.v[i], bent = curve.cubic * x, gate = sigmoid((curve.linear + bent * x) * x);
-            f.value.v[i] = x * gate;
+            f.value.v[i] = curve.is_bare ? gate : x * gate;
             float bend = f.value.v[i] * (1 - gate); // zero far out, where x^2 could overflow
-            f.derivative.v[i] = gate + bend * curve.linear + bend * x * (3 * bent);
+            f.derivative.v[i] = curve.is_bare ? bend : gate + bend * curve.linear + bend * x * (3 * bent);
         }
     } else if (curve.shape == SHAPE_NORMAL) {
         EACH(i) {

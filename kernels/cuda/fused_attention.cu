@@ -155,13 +155,13 @@ DEVICE void for_each_tile(const Attention &a, unsigned head, int end, unsigned &
 // Calls visit(tile, scores) for each tile of keys that some held query sees. The scores are in base 2, and
 // minus infinity for the keys that their query does not see.
 template <DType TYPE, int SIZE, typename Visit>
-DEVICE void for_each_key_tile(const Attention &a, bool causal, Visit visit) {
+DEVICE void for_each_key_tile(const Attention &a, Visit visit) {
     constexpr int KEYS = Tile<SIZE>::ROWS;
     Operand<SIZE> q = load_held<SIZE>(a, a.q);
     int end = key_count(a), seen[2];
-    if (causal && first_held_token(a) + BLOCK_ROWS < end)
+    if (a.causal && first_held_token(a) + BLOCK_ROWS < end)
         end = first_held_token(a) + BLOCK_ROWS;
-    UNROLLED(half, 2) seen[half] = causal && held_token(a, half) < end ? held_token(a, half) + 1 : end;
+    UNROLLED(half, 2) seen[half] = a.causal && held_token(a, half) < end ? held_token(a, half) + 1 : end;
     unsigned visited = 0;
     for_each_tile<SIZE, false>(
         a, held_head(a) / a.group, end, visited, [&](const Tile<SIZE> &tile, int first_key) {
@@ -177,14 +177,14 @@ DEVICE void for_each_key_tile(const Attention &a, bool causal, Visit visit) {
         });
 }
 
-// Calls visit(tile) for each tile of each query head that shares the held keys, unless all those are masked.
+// Calls visit(tile, first_query) for each tile of each query head that shares the held keys, unless all those
+// are masked.
 template <int SIZE, typename Visit> DEVICE void for_each_query_tile(const Attention &a, Visit visit) {
     if (first_held_token(a) >= key_count(a))
         return;
     unsigned visited = 0;
     for (unsigned member = 0; member < a.group; member++)
-        for_each_tile<SIZE, true>(a, held_head(a) * a.group + member, a.tokens, visited,
-                                  [&](const Tile<SIZE> &tile, int) { visit(tile); });
+        for_each_tile<SIZE, true>(a, held_head(a) * a.group + member, a.tokens, visited, visit);
 }
 
 template <DType TYPE, int SIZE>
@@ -192,7 +192,7 @@ static __global__ __launch_bounds__(BLOCK, 1) void attention_kernel(Attention a)
     constexpr int KEYS = Tile<SIZE>::ROWS;
     Sums<SIZE> out = {};
     float largest[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0, 0};
-    for_each_key_tile<TYPE, SIZE>(a, a.causal, [&](const Tile<SIZE> &tile, Sums<KEYS> &weights) {
+    for_each_key_tile<TYPE, SIZE>(a, [&](const Tile<SIZE> &tile, Sums<KEYS> &weights) {
         UNROLLED(half, 2) {
             float found = largest[half];
             UNROLLED(j, KEYS / 8) UNROLLED(i, 2) found = fmaxf(found, weights.v[j][2 * half + i]);
@@ -252,7 +252,7 @@ static __global__ __launch_bounds__(BLOCK, 1) void query_gradient_kernel(Attenti
         }
     }
     Sums<SIZE> dq = {};
-    for_each_key_tile<TYPE, SIZE>(a, false, [&](const Tile<SIZE> &tile, const Sums<KEYS> &scores) {
+    for_each_key_tile<TYPE, SIZE>(a, [&](const Tile<SIZE> &tile, const Sums<KEYS> &scores) {
         Sums<KEYS> gradient = dot_rows<TYPE, KEYS>(d_out, tile.second);
         UNROLLED(j, KEYS / 8) UNROLLED(i, 4) {
             gradient.v[j][i] =
@@ -266,12 +266,18 @@ static __global__ __launch_bounds__(BLOCK, 1) void query_gradient_kernel(Attenti
 // Transposed. Queries past the last add nothing to a gradient, because their q and d_out are zero.
 template <DType TYPE, int SIZE>
 DEVICE Sums<Tile<SIZE>::ROWS> weigh_queries(const Attention &a, const Operand<SIZE> &k,
-                                            const Tile<SIZE> &tile) {
+                                            const Tile<SIZE> &tile, int first_query) {
     constexpr int QUERIES = Tile<SIZE>::ROWS;
     const float *log_sum_exp = tile.statistics + lane_col();
     Sums<QUERIES> weights = dot_rows<TYPE, QUERIES>(k, tile.first);
     UNROLLED(j, QUERIES / 8) UNROLLED(i, 4) {
         weights.v[j][i] = exp2f(weights.v[j][i] * (a.scale * LOG2_E) - log_sum_exp[8 * j + i % 2]);
+    }
+    if (a.causal) {
+        UNROLLED(j, QUERIES / 8)
+        UNROLLED(i, 4) if (first_query + 8 * j + lane_col() + i % 2 < held_token(a, i / 2)) {
+            weights.v[j][i] = 0;
+        }
     }
     return weights;
 }
@@ -281,9 +287,9 @@ static __global__ __launch_bounds__(BLOCK, 1) void key_gradient_kernel(Attention
     constexpr int QUERIES = Tile<SIZE>::ROWS;
     Operand<SIZE> k = load_held<SIZE>(a, a.k), v = load_held<SIZE>(a, a.v);
     Sums<SIZE> dk = {};
-    for_each_query_tile<SIZE>(a, [&](const Tile<SIZE> &tile) {
+    for_each_query_tile<SIZE>(a, [&](const Tile<SIZE> &tile, int first_query) {
         const float *row_sums = tile.statistics + QUERIES + lane_col();
-        Sums<QUERIES> weights = weigh_queries<TYPE>(a, k, tile);
+        Sums<QUERIES> weights = weigh_queries<TYPE>(a, k, tile, first_query);
         Sums<QUERIES> gradient = dot_rows<TYPE, QUERIES>(v, tile.second);
         UNROLLED(j, QUERIES / 8) UNROLLED(i, 4) {
             gradient.v[j][i] = weights.v[j][i] * (gradient.v[j][i] - row_sums[8 * j + i % 2]);
@@ -297,8 +303,8 @@ template <DType TYPE, int SIZE>
 static __global__ __launch_bounds__(BLOCK, 1) void value_gradient_kernel(Attention a) {
     Operand<SIZE> k = load_held<SIZE>(a, a.k);
     Sums<SIZE> dv = {};
-    for_each_query_tile<SIZE>(a, [&](const Tile<SIZE> &tile) {
-        add_weighted_rows<TYPE>(dv, weigh_queries<TYPE>(a, k, tile), tile.second);
+    for_each_query_tile<SIZE>(a, [&](const Tile<SIZE> &tile, int first_query) {
+        add_weighted_rows<TYPE>(dv, weigh_queries<TYPE>(a, k, tile, first_query), tile.second);
     });
     store_held_keys<TYPE>(a, a.dv, dv, 1);
 }

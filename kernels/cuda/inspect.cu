@@ -284,6 +284,8 @@ static __global__ void predict_attention_kernel(Findings *findings, OpCall call,
     for (int64_t other = threadIdx.x; other < terms; other += blockDim.x) {
         int64_t query_token = of_key ? other % tokens : token,
                 query_head = of_key ? head * group + other / tokens : head;
+        if (of_key && p.causal && query_token < token)
+            continue;
         HeadRow query = {query_token * p.batch + sample, query_head * size};
         HeadRow key = {(of_key ? token : other) * p.batch + sample, query_head / group * size};
         double score = p.scale * dot_of_heads(in[IN_Q], query, in[IN_K], key, size);

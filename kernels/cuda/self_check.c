@@ -168,7 +168,7 @@ static OpCall rope_case(Arenas *a, bool backward) {
 }
 
 static OpCall attention_case(Arenas *a, bool backward) {
-    AttentionParams params = {BATCH, query_heads(a), 0.4F, .causal = !backward && a->variant.row_gap == 1};
+    AttentionParams params = {BATCH, query_heads(a), 0.4F, .causal = a->variant.row_gap == 1};
     Matrix log_sum_exp = fp32(a, BATCH * params.heads, ATTENDED);
     if (backward)
         return (OpCall){

@@ -54,6 +54,8 @@ Int8Layout int8_layout(const OpCall *call) {
     return layout;
 }
 
+enum { MANY_SEQUENCES = 64, TINY_SEQUENCE_TOKENS = 16 };
+
 static bool is_within_32_bits(const Matrix *matrices, int count) {
     for (const Matrix *m = matrices; m < matrices + count; m++)
         if (m->rows * m->stride > INT32_MAX)
@@ -68,8 +70,9 @@ AttentionEngine attention_engine(const DeviceInfo *info, const OpCall *call) {
     int64_t head_size = q->cols / params->heads;
     if (q->type == DTYPE_F32 || biased || (head_size != 64 && head_size != 128))
         return ATTENTION_PORTABLE;
-    // Only text encoders are causal. A plan for each of their short lengths would take longer than it saves.
-    if (params->causal)
+    // Only texts are causal, and a plan for each of their short lengths would take longer than it saves.
+    // cuDNN's backward pass would take many tiny sequences a few at a time, for its workspace.
+    if (params->causal || (params->batch >= MANY_SEQUENCES && attention_tokens(call) <= TINY_SEQUENCE_TOKENS))
         return ATTENTION_OWN;
     // cuDNN adds up dq with atomics, in whatever order its blocks finish.
     if (info->compute_capability < FIRST_CUDNN_ATTENTION_CAPABILITY || (backward && info->deterministic))

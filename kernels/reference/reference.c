@@ -65,7 +65,8 @@ static double hyperbolic_tangent(double x, double *derivative) {
     return tanh(x);
 }
 
-// The others are x * sigmoid(u), for u = linear * x + cubic * x^3, since 1 + tanh(z) = 2 sigmoid(2 z).
+// But for the plain sigmoid, the others are x * sigmoid(u), for u = linear * x + cubic * x^3, since 1 +
+// tanh(z) = 2 sigmoid(2 z).
 static double activate(Activation f, double x, double *derivative) {
     if (f == ACTIVATION_GELU_ERF)
         return exact_gelu(x, derivative);
@@ -74,6 +75,11 @@ static double activate(Activation f, double x, double *derivative) {
     double linear = f == ACTIVATION_GELU_TANH ? 2 * sqrt(2 / M_PI) : f == ACTIVATION_QUICK_GELU ? 1.702 : 1;
     double cubic = f == ACTIVATION_GELU_TANH ? 0.044715 * linear : 0;
     double s = sigmoid(linear * x + cubic * x * x * x);
+    if (f == ACTIVATION_SIGMOID) {
+        if (derivative)
+            *derivative = s * (1 - s);
+        return s;
+    }
     if (derivative)
         *derivative = s + x * s * (1 - s) * (linear + 3 * cubic * x * x);
     return x * s;
@@ -347,7 +353,7 @@ static void attention_backward(const OpCall *call) {
         int64_t key_count = (int64_t)get_or(&call->in[6], h / p.heads, 0, (double)tokens);
         for (int64_t i = 0; i < tokens; i++) {
             double expected = dot(&d_out, i, &out, i);
-            for (int64_t j = 0; j < key_count; j++) {
+            for (int64_t j = 0; j < (p.causal ? min_i64(i + 1, key_count) : key_count); j++) {
                 double probability = exp(p.scale * dot(&q, i, &k, j) - matrix_get(&call->in[4], h, i));
                 double d_product = p.scale * probability * (dot(&d_out, i, &v, j) - expected);
                 for (int64_t c = 0; c < size; c++) {

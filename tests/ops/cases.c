@@ -375,7 +375,8 @@ static void add_gated_adds(CaseList *list, int rows, int cols, int samples, int 
 }
 
 static void add_activations(CaseList *list, int rows, int cols, int flags) {
-    static const char *const names[ACTIVATION_COUNT] = {"gelu", "silu", "quick-gelu", "exact-gelu", "tanh"};
+    static const char *const names[ACTIVATION_COUNT] = {"gelu",       "silu", "quick-gelu",
+                                                        "exact-gelu", "tanh", "sigmoid"};
     for (int f = 0; f < (flags & LARGE ? 1 : COUNT_OF(names)); f++) {
         Case c = {.kind = OP_ACTIVATION, .params.activation.function = (Activation)f};
         c.in[0] = flags & EXTREME ? filled(rows, cols, TYPE_A, FILL_EXTREME) : normal(rows, cols, TYPE_A, 3);
@@ -625,7 +626,7 @@ static void add_attention(CaseList *list, AttentionShape s) {
     c.out[1] = when(!(flags & FORWARD_ONLY), output((int64_t)s.batch * s.heads, s.tokens, TYPE_F32));
     c.out[1].dense = true;
     add(list, c, flags, "%s", detail);
-    if (flags & (BIAS | CAUSAL | FORWARD_ONLY))
+    if (flags & (BIAS | FORWARD_ONLY))
         return;
     c.kind = OP_ATTENTION_BACKWARD;
     c.in[3] = c.out[0];
@@ -663,13 +664,17 @@ static void add_attentions(CaseList *list) {
         {192, 1, 1, 64, LOW_SCORES | LARGE}, // in these two, Hopper's last tile of keys is half full
         {64, 2, 2, 128, LOW_SCORES | LARGE},
         {403, 1, 1, 16, LARGE},
-        {1027, 1, 2, 2, LARGE},                // a GPU takes these queries in two chunks
-        {9, 2, 19, 8, BIAS},                   // and these heads
-        {9, 2, 19, 8, 0},                      //
-        {35, 1, 1, 512, FORWARD_ONLY},         // the VAE
-        {26, 2, 3, 64, BIAS | FORWARD_ONLY},   // T5
-        {300, 1, 2, 8, BIAS | LARGE},          //
-        {77, 2, 2, 16, CAUSAL | FORWARD_ONLY}, // CLIP
+        {1027, 1, 2, 2, LARGE},                     // a GPU takes these queries in two chunks
+        {9, 2, 19, 8, BIAS},                        // and these heads
+        {9, 2, 19, 8, 0},                           //
+        {35, 1, 1, 512, FORWARD_ONLY},              // the VAE
+        {26, 2, 3, 64, BIAS | FORWARD_ONLY},        // T5
+        {300, 1, 2, 8, BIAS | LARGE},               //
+        {77, 2, 2, 16, CAUSAL | FORWARD_ONLY},      // CLIP
+        {21, 2, 2, 6, CAUSAL},                      // Qwen-Image 2.1's text
+        {64, 2, 1, 64, CAUSAL | LARGE},             //
+        {150, 1, 1, 128, CAUSAL | EXTREME | LARGE}, // an unseen key's probability would overflow
+        {12, 64, 1, 64, LARGE},                     // Krea 2's states of each token
         {300, 1, 1, 8, CAUSAL | BIAS | EXTREME | LARGE},
     };
     for (int i = 0; i < COUNT_OF(table); i++)

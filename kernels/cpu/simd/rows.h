@@ -59,7 +59,7 @@ KERNEL void gated_add(const OpCall *call, Block b) {
 // An activation is tanh, or x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
 typedef struct {
     float linear, cubic;
-    bool is_normal, is_tanh;
+    bool is_normal, is_tanh, is_sigmoid;
 } Curve;
 
 static const Curve curves[ACTIVATION_COUNT] = {
@@ -68,6 +68,7 @@ static const Curve curves[ACTIVATION_COUNT] = {
     [ACTIVATION_QUICK_GELU] = {.linear = 1.702f},
     [ACTIVATION_GELU_ERF] = {.is_normal = true},
     [ACTIVATION_TANH] = {.is_tanh = true},
+    [ACTIVATION_SIGMOID] = {.is_sigmoid = true},
 };
 
 INLINE Vec normal_density(Vec x) {
@@ -100,6 +101,10 @@ INLINE Activated activate(Curve curve, Vec x) {
     if (curve.is_tanh) {
         Vec t = vec_tanh(x);
         return (Activated){t, 1 - t * t};
+    }
+    if (curve.is_sigmoid) {
+        Vec gate = sigmoid(x);
+        return (Activated){gate, gate * (1 - gate)};
     }
     if (curve.is_normal) {
         Vec gate = normal_distribution(x);

@@ -181,7 +181,7 @@ static void qk_rope_rule(Backward *b, const Op *op, Tensor dy) {
 
 static void attention_rule(Backward *b, const Op *op, Tensor dy) {
     const Tensor *in = op->in;
-    assert(!in[3].buffer && !op->params.attention.causal);
+    assert(!in[3].buffer);
     contribute(b,
                (Op){OP_ATTENTION_BACKWARD, op->params,
                     .in = {in[0], in[1], in[2], op->out[0], op->out[1], dy, in[4]}},
