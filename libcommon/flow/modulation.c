@@ -3,27 +3,34 @@
 #include "base/memory.h"
 
 Conditioning conditioning_create(const TransformerConfig *config, int64_t samples) {
-    return (Conditioning){config, samples, NEW(float, samples),
+    return (Conditioning){config, samples, NEW(float, samples), NEW(double, samples),
                           text_batch_create(config, TEXT_VECTOR, 1, DTYPE_F32, samples)};
 }
 
 void conditioning_release(Conditioning *c) {
     free(c->sigmas);
+    free(c->steps);
     text_batch_release(&c->text);
 }
 
 bool conditioning_write(const Conditioning *c, Runtime *runtime, const Graph *g, double guidance,
                         Error *error) {
+    const Architecture *architecture = c->config->architecture;
+    const char *inputs[] = {"sigma", c->config->has_guidance ? "guidance" : NULL,
+                            architecture->reads_zero_sigma ? "zero_sigma" : NULL,
+                            c->config->has_next_sigma ? "next_sigma" : NULL};
     AUTO_FREE float *rows = NEW(float, (c->samples * SINUSOID_WIDTH));
-    for (int64_t i = 0; i < c->samples; i++)
-        c->config->architecture->embed_scalar(c->sigmas[i], rows + i * SINUSOID_WIDTH);
-    bool ok = runtime_write(runtime, g, "sigma", rows, DTYPE_F32, error);
-    if (ok && c->config->has_guidance) {
-        for (int64_t i = 0; i < c->samples; i++)
-            c->config->architecture->embed_scalar((float)guidance, rows + i * SINUSOID_WIDTH);
-        ok = runtime_write(runtime, g, "guidance", rows, DTYPE_F32, error);
+    for (int input = 0; input < COUNT_OF(inputs); input++) {
+        if (!inputs[input])
+            continue;
+        for (int64_t i = 0; i < c->samples; i++) {
+            double values[COUNT_OF(inputs)] = {c->sigmas[i], guidance, 0, c->sigmas[i] + c->steps[i]};
+            architecture->embed_scalar((float)values[input], rows + i * SINUSOID_WIDTH);
+        }
+        if (!runtime_write(runtime, g, inputs[input], rows, DTYPE_F32, error))
+            return false;
     }
-    return ok && text_batch_write(&c->text, runtime, g, error);
+    return text_batch_write(&c->text, runtime, g, error);
 }
 
 ModulationWindow modulation_window_create(Runtime *runtime, const TransformerConfig *config, Adapter *adapter,

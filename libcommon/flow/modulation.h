@@ -10,6 +10,7 @@ typedef struct {
     const TransformerConfig *config;
     int64_t samples;
     float *sigmas;
+    double *steps;  // from each sigma to the next, for a flow map; 0 unless it is sampled
     TextBatch text; // the vectors
 } Conditioning;
 

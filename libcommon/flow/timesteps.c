@@ -64,9 +64,8 @@ float timestep_loss_weight(const TimestepSampling *s, float sigma) {
 }
 
 bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error) {
-    static const char *const unsupported[] = {"use_karras_sigmas",   "use_exponential_sigmas",
-                                              "use_beta_sigmas",     "invert_sigmas",
-                                              "stochastic_sampling", "shift_terminal"};
+    static const char *const unsupported[] = {"use_karras_sigmas", "use_exponential_sigmas",
+                                              "use_beta_sigmas", "invert_sigmas", "stochastic_sampling"};
     for (int i = 0; i < COUNT_OF(unsupported); i++) {
         const json_t *value = json_object_get(config->root, unsupported[i]);
         if (json_is_true(value) || json_number_value(value) != 0)
@@ -81,6 +80,7 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
            (!s->dynamic || config_supports(config, JSON_OPTIONAL,
                                            json_pack("{s:s}", "time_shift_type", "exponential"), error)) &&
            json_file_double(config, "shift", JSON_OPTIONAL, 0.01, 100, &s->shift, error) &&
+           json_file_double(config, "shift_terminal", JSON_OPTIONAL, 0, 0.99, &s->terminal, error) &&
            json_file_double(config, "base_shift", JSON_OPTIONAL, -10, 10, &s->base_log_shift, error) &&
            json_file_double(config, "max_shift", JSON_OPTIONAL, -10, 10, &s->max_log_shift, error) &&
            json_file_int(config, "base_image_seq_len", JSON_OPTIONAL, 0, 1 << 20, &s->base_tokens, error) &&
@@ -95,5 +95,8 @@ void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, in
                                                   : 1 / (double)steps;
     for (int64_t i = 0; i < steps; i++)
         sigmas[i] = (float)shifted(1 + (last - 1) * (double)i / (double)max_i64(steps - 1, 1), shift);
+    double span = 1 - (double)sigmas[steps - 1];
+    for (int64_t i = 0; schedule->terminal > 0 && span > 0 && i < steps; i++)
+        sigmas[i] = (float)(1 - (1 - (double)sigmas[i]) * (1 - schedule->terminal) / span);
     sigmas[steps] = 0;
 }

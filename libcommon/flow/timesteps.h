@@ -30,6 +30,7 @@ typedef struct {
     bool dynamic;               // by a shift that grows with the image; otherwise by `shift`
     bool ends_at_table_minimum; // the last sigma before 0 is the least of 1000 training levels, not 1 / steps
     double shift;
+    double terminal; // if not 0, the shifted sigmas are stretched away from 1 until the last is this
     double base_log_shift, max_log_shift;
     int64_t base_tokens, max_tokens;
     // If not NULL, the logarithm of a dynamic shift, in place of the line through those two points.

@@ -35,6 +35,7 @@ static bool evaluate_window(Sampler *s, const char *const *prompts, const float 
     Conditioning *rows = &s->window.inputs;
     for (int64_t row = 0; row < rows->samples; row++) {
         rows->sigmas[row] = sigmas[row / passes];
+        rows->steps[row] = (double)sigmas[row / passes + 1] - sigmas[row / passes];
         TextBatch vectors = text_batch_view(&rows->text, row);
         if (!text_batch_read(&vectors, s->predictor->cache, prompts[row % passes], error))
             return false;

@@ -54,7 +54,7 @@ bool transformer_use_diffusers_names(TensorFiles *files, Error *error) {
         LayerNames layer;
         if (layer_find((*family)->naming, BY_ORIGINAL_NAME, name, &layer)) {
             ok = add_parts(files, &tensor, name, &layer, &view, &count, error);
-        } else if (!unused || strcmp(tensor.name, unused) != 0) {
+        } else if (!unused || !string_starts_with(tensor.name, unused)) {
             tensor.name = string_copy(tensor.name);
             APPEND(view, count, tensor);
         }

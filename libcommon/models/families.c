@@ -2,8 +2,10 @@
 
 #include "base/memory.h"
 
-extern const Family flux1_family, sd3_family, flux2_family, z_image_family;
-const Family *const families[] = {&flux1_family, &sd3_family, &flux2_family, &z_image_family, NULL};
+extern const Family flux1_family, sd3_family, flux2_family, z_image_family, krea2_family, flux3_family,
+    qwen_image21_family;
+const Family *const families[] = {&flux1_family, &sd3_family,   &flux2_family,        &z_image_family,
+                                  &krea2_family, &flux3_family, &qwen_image21_family, NULL};
 
 const Family *family_by_class(const char *name) {
     for (int i = 0; families[i]; i++) {

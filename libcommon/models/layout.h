@@ -18,6 +18,11 @@ struct TokenLayout {
     LayoutInput inputs[MAX_LAYOUT_INPUTS + 1]; // ends with a NULL name
 };
 
+// Declares it in a graph, as a matrix of this width.
+static inline Tensor token_layout_input(Graph *g, const LayoutInput *input, int64_t cols) {
+    return graph_input(g, input->name, input->type, input->count / cols, cols);
+}
+
 // It has room for this shape, and for any with no more samples, text tokens and image tokens.
 TokenLayout token_layout_create(const TransformerConfig *config, PassShape shape);
 void token_layout_release(TokenLayout *layout); // accepts a zeroed one

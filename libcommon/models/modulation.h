@@ -4,6 +4,8 @@
 
 #include "engine/graph/graph.h"
 
+enum { SINUSOID_WIDTH = 256 };
+
 typedef struct {
     char name[64];
     int64_t first_col, cols;
@@ -16,12 +18,18 @@ typedef struct {
     ModulationLayer *items;
     int count;
     int64_t cols;   // of all the layers
-    Tensor outputs; // [batch, cols], once a velocity graph has them
+    Tensor outputs; // [batch, cols], once a graph has them
 } ModulationLayers;
 
 // Adds a layer whose output is `vectors` shifts, scales and gates. The result lasts until the next call.
 ModulationLayer *modulation_add_layer(ModulationLayers *layers, int vectors, const char *name_format, ...)
     __attribute__((format(printf, 3, 4)));
 
-// Vector number `index` of a listed layer, which is named within the graph's scope.
+// All vectors of a listed layer, which is named within the graph's scope, or only number `index`.
+Tensor modulation_vectors(const ModulationLayers *layers, const Graph *g, const char *layer);
 Tensor modulation_vector(const ModulationLayers *layers, const Graph *g, const char *layer, int index);
+
+// Linear(SiLU(Linear(x))) in fp32, from EMBEDDER.linear_1 and linear_2 without biases, where x is a new input
+// of sinusoids. It empties the graph's scope.
+Tensor modulation_embed_time(Graph *g, const ModulationLayers *layers, const char *embedder,
+                             const char *input);

@@ -61,20 +61,24 @@ static ModulationLayers list_modulation(const TransformerConfig *c) {
     return layers;
 }
 
-Tensor transformer_modulation(Graph *g, const TransformerConfig *c, int64_t samples) {
-    ModulationLayers layers = list_modulation(c);
-    Tensor conditioning = c->architecture->conditioning(g, c, samples);
+static void modulate_by_layers(Graph *g, const TransformerConfig *c, const ModulationLayers *layers) {
+    Tensor conditioning = c->architecture->conditioning(g, c, layers->outputs.rows);
     graph_scope(g, "%s", "");
-    Tensor all = graph_tensor(g, DTYPE_F32, samples, layers.cols);
-    for (const ModulationLayer *l = layers.items; l < layers.items + layers.count; l++) {
+    for (const ModulationLayer *l = layers->items; l < layers->items + layers->count; l++) {
         Tensor input = l->takes_silu
                            ? graph_activation(g, ACTIVATION_SILU, conditioning, NO_TENSOR, NO_TENSOR)
                            : conditioning;
         graph_joined_linear(g, input, &(Segment){l->name, l->cols}, 1, c->has_bias,
-                            tensor_cols(all, l->first_col, l->cols));
+                            tensor_cols(layers->outputs, l->first_col, l->cols));
     }
+}
+
+Tensor transformer_modulation(Graph *g, const TransformerConfig *c, int64_t samples) {
+    ModulationLayers layers = list_modulation(c);
+    layers.outputs = graph_tensor(g, DTYPE_F32, samples, layers.cols);
+    (c->architecture->modulate ? c->architecture->modulate : modulate_by_layers)(g, c, &layers);
     free(layers.items);
-    return all;
+    return layers.outputs;
 }
 
 Tensor transformer_velocity(Graph *g, const TransformerConfig *c, PassShape shape, ModulationSource source) {

@@ -9,7 +9,7 @@
 #include "models/modulation.h"
 #include "models/timestep_law.h"
 
-enum { SINUSOID_WIDTH = 256, MAX_ROPE_AXES = 4, MAX_BLOCKS = 256, OWN_SIZES = MAX_BLOCKS + 32 };
+enum { MAX_ROPE_AXES = 4, MAX_BLOCKS = 256, OWN_SIZES = MAX_BLOCKS + 32 };
 
 // A text record is a list of named tensors. A sequence, [text tokens, width], is an input of the velocity
 // graph, and a vector, [width], of the modulation graph.
@@ -36,6 +36,7 @@ typedef struct {
     int64_t patch, latent_px;              // a token's side in latent pixels, and theirs in image pixels
     TextTensor text[MAX_TEXT_TENSORS + 1]; // in the order of Family.text; ends with a NULL name
     bool has_guidance, has_qk_norm;
+    bool has_next_sigma;                // a flow map, which is told where its step ends
     bool has_bias;                      // in the modulation layers, and in MMDiT's others
     int rope_axes;                      // with rotary positions; otherwise 0
     int64_t axis_widths[MAX_ROPE_AXES]; // a head's features for each axis
@@ -76,6 +77,10 @@ struct Architecture {
     // The input of every modulation layer. It reads the text's vectors, and "sigma" and, if the model has it,
     // "guidance", which are [samples, SINUSOID_WIDTH] as `embed_scalar` fills them.
     Tensor (*conditioning)(Graph *g, const TransformerConfig *config, int64_t samples);
+    // In its place, where the vectors are not each a linear layer of one input: writes all of the layers'
+    // `outputs`. It may also read "zero_sigma" and "next_sigma", as the flags say.
+    void (*modulate)(Graph *g, const TransformerConfig *config, const ModulationLayers *layers);
+    bool reads_zero_sigma; // for the tokens that are never noised
     void (*embed_scalar)(float value, float *row);
     void (*list_modulation)(const TransformerConfig *config, ModulationLayers *layers);
 

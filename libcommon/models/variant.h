@@ -21,6 +21,7 @@ struct Variant {
     int most_references;        // of a sample; 0 unless it edits
     int64_t sampling_steps;
     double sampling_guidance;     // without a guidance input, the classifier-free scale, where 1 is off
+    double sampling_log_shift;    // in place of a dynamic shift, at every size; or 0
     const char *assumed_note;     // for when nothing said that the model is this variant; or NULL
     const char *training_warning; // of a step-distilled one; or NULL
 };

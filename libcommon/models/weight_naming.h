@@ -15,8 +15,8 @@ typedef enum {
     // A modulation without a gate has (shift, scale) under its original name, and (scale, shift) under
     // diffusers'.
     LAYER_MODULATION,
-    LAYER_TIME,       // makes or reads an embedding of the time that is narrower than the model
-    LAYER_NORM_SCALE, // a norm whose weight is called "scale" in the single file
+    LAYER_OTHER_WIDTH, // in a part that is not as wide as the model, so its size tells nothing
+    LAYER_NORM_SCALE,  // a norm whose weight is called "scale" in the single file
     LAYER_TEXT_INPUT,
     // A linear layer here, but a 2 x 2 convolution to other programs. So it is adapted only if it is named in
     // full, and never by a pattern.
@@ -63,7 +63,7 @@ typedef struct {
     const TargetSet *target_sets;
 
     const char *single_file_marker; // a tensor by which its single file is recognised
-    const char *single_file_unused; // a tensor that such a file may have, and the model does not; or NULL
+    const char *single_file_unused; // starts the tensors that such a file has and the model lacks; or NULL
     const char *single_file_prefix; // written before every tensor's name
     // Keys of the config that shapes do not show. A single file that dit writes keeps them in its metadata.
     const char *single_file_keys[MAX_KEYWORDS + 1];

@@ -25,13 +25,13 @@ static void read_as(const Family *family, StoredLayers *layers) {
         stored_layer_read_as(family, &layers->items[i]);
 }
 
-// The model's width, as one layer shows it: in a block its narrower side, and outside the side that faces the
-// blocks.
+// The model's width, as one layer shows it: its input, unless that is a branch's inner width or comes
+// from outside the model.
 static int64_t model_width(const StoredLayer *layer) {
     Sides sides = sides_of(layer);
     LayerRole role = layer->names.role;
-    return role == LAYER_TIME                                 ? 0
-           : layer->names.is_in_block                         ? min_i64(sides.inputs, sides.outputs)
+    return role == LAYER_OTHER_WIDTH  ? 0
+           : layer->names.is_in_block ? (layer->names.sizes[0].inputs == 1 ? sides.inputs : sides.outputs)
            : role == LAYER_OUTPUT || role == LAYER_MODULATION ? sides.inputs
                                                               : sides.outputs;
 }
@@ -46,7 +46,7 @@ static int64_t widest(const StoredLayers *layers) {
 static bool has_width(const StoredLayer *layer, int64_t width) {
     const LayerNames *names = &layer->names;
     if (!names->is_in_block || names->role != LAYER_PLAIN)
-        return names->role == LAYER_TIME || model_width(layer) == width;
+        return names->role == LAYER_OTHER_WIDTH || model_width(layer) == width;
     Sides sides = sides_of(layer);
     return sides.outputs == fused_first_row(names, names->part_count, width) &&
            sides.inputs == llround(names->sizes[0].inputs * (double)width);

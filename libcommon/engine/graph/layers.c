@@ -67,6 +67,14 @@ Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tenso
     return graph_joined_linear(g, x, &(Segment){name, outputs}, 1, true, into);
 }
 
+Tensor graph_projection(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into) {
+    return graph_joined_linear(g, x, &(Segment){name, outputs}, 1, false, into);
+}
+
+Tensor graph_wide_projection(Graph *g, Tensor x, const char *name, int64_t outputs) {
+    return graph_projection(g, x, name, outputs, graph_tensor(g, graph_wide_type(g), x.rows, outputs));
+}
+
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into) {
     Tensor weight = graph_linear_weight(g, segments, count, x.cols);
@@ -146,24 +154,24 @@ Tensor graph_swiglu(Graph *g, Tensor gate_and_up, int halvings, Tensor into) {
                 g->type, gate.rows, width);
 }
 
-static Tensor norm(Graph *g, Tensor x, Tensor scale, Tensor shift, NormParams params, Tensor into) {
+Tensor graph_norm(Graph *g, Tensor x, Tensor scale, Tensor shift, NormParams params, Tensor into) {
     assert(is_per_sample(g, scale, x) && is_per_sample(g, shift, x));
     return emit(g, (Op){OP_NORM, {.norm = params}, .in = {x, scale, shift}}, into, g->type, x.rows, x.cols);
 }
 
 Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into) {
     NormParams params = {.subtract_mean = true, .epsilon = epsilon, .scale_offset = 1};
-    return norm(g, x, scale, shift, params, into);
+    return graph_norm(g, x, scale, shift, params, into);
 }
 
 Tensor graph_scaled_rms_norm(Graph *g, Tensor x, Tensor scale, float epsilon, Tensor into) {
-    return norm(g, x, scale, NO_TENSOR, (NormParams){.epsilon = epsilon}, into);
+    return graph_norm(g, x, scale, NO_TENSOR, (NormParams){.epsilon = epsilon}, into);
 }
 
 Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon) {
     Tensor weight = graph_layer_vector(g, name, ".weight", DTYPE_F32, x.cols);
     Tensor bias = graph_layer_vector(g, name, ".bias", DTYPE_F32, x.cols);
-    return norm(g, x, weight, bias, (NormParams){.subtract_mean = true, .epsilon = epsilon}, NO_TENSOR);
+    return graph_norm(g, x, weight, bias, (NormParams){.subtract_mean = true, .epsilon = epsilon}, NO_TENSOR);
 }
 
 Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
@@ -171,13 +179,26 @@ Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
     return graph_scaled_rms_norm(g, x, weight, epsilon, NO_TENSOR);
 }
 
+Tensor graph_zero_centred_rms_norm(Graph *g, Tensor x, const char *name, float epsilon) {
+    Tensor weight = graph_layer_vector(g, name, ".weight", DTYPE_F32, x.cols);
+    return graph_norm(g, x, weight, NO_TENSOR, (NormParams){.epsilon = epsilon, .scale_offset = 1},
+                      NO_TENSOR);
+}
+
 Tensor graph_grouped_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
                              RopeParams params, Tensor into) {
     int64_t size = params.head_size;
-    assert(size % 2 == 0 && qk.cols % size == 0 && params.query_heads * size < qk.cols && !q_name == !k_name);
-    assert(!angles.buffer || (qk.rows % angles.rows == 0 && angles.cols == size));
     Tensor q_weight = q_name ? graph_layer_vector(g, q_name, ".weight", DTYPE_F32, size) : NO_TENSOR;
     Tensor k_weight = k_name ? graph_layer_vector(g, k_name, ".weight", DTYPE_F32, size) : NO_TENSOR;
+    return graph_weighted_qk_rope(g, qk, q_weight, k_weight, angles, params, into);
+}
+
+Tensor graph_weighted_qk_rope(Graph *g, Tensor qk, Tensor q_weight, Tensor k_weight, Tensor angles,
+                              RopeParams params, Tensor into) {
+    int64_t size = params.head_size;
+    assert(size % 2 == 0 && qk.cols % size == 0 && params.query_heads * size < qk.cols);
+    assert(!q_weight.buffer == !k_weight.buffer);
+    assert(!angles.buffer || (qk.rows % angles.rows == 0 && angles.cols == size));
     params.batch = angles.buffer ? qk.rows / angles.rows : 1;
     return emit(g, (Op){OP_QK_ROPE, {.rope = params}, .in = {qk, q_weight, k_weight, angles}}, into, g->type,
                 qk.rows, qk.cols);

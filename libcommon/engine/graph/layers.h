@@ -13,6 +13,9 @@ Tensor graph_layer_vector(Graph *g, const char *name, const char *suffix, DType 
 
 // x W^T + b, from NAME.weight and NAME.bias. `into` may be fp32.
 Tensor graph_linear(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into);
+// The same without a bias. The second gives the wide type, for a branch's output, which may overflow fp16.
+Tensor graph_projection(Graph *g, Tensor x, const char *name, int64_t outputs, Tensor into);
+Tensor graph_wide_projection(Graph *g, Tensor x, const char *name, int64_t outputs);
 // Several layers on the same input as one product, their outputs side by side.
 Tensor graph_joined_linear(Graph *g, Tensor x, const Segment *segments, int count, bool has_bias,
                            Tensor into);
@@ -45,6 +48,8 @@ Tensor graph_activation(Graph *g, Activation f, Tensor x, Tensor factor, Tensor 
 // rounded, so it may exceed fp16's range.
 Tensor graph_swiglu(Graph *g, Tensor gate_and_up, int halvings, Tensor into);
 
+// OP_NORM, with a per-sample scale and shift. `shift` may be NO_TENSOR.
+Tensor graph_norm(Graph *g, Tensor x, Tensor scale, Tensor shift, NormParams params, Tensor into);
 // LayerNorm(x) * (1 + scale) + shift, with per-sample scale and shift.
 Tensor graph_modulated_norm(Graph *g, Tensor x, Tensor shift, Tensor scale, float epsilon, Tensor into);
 // RMSNorm(x) * scale, with a per-sample scale.
@@ -53,13 +58,18 @@ Tensor graph_scaled_rms_norm(Graph *g, Tensor x, Tensor scale, float epsilon, Te
 Tensor graph_layer_norm(Graph *g, Tensor x, const char *name, float epsilon);
 // With NAME.weight.
 Tensor graph_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
+// With 1 + NAME.weight.
+Tensor graph_zero_centred_rms_norm(Graph *g, Tensor x, const char *name, float epsilon);
 
 // RMSNorm of each head, then RoPE. `qk` holds q, then k. The norms' weights are Q_NAME.weight and
 // K_NAME.weight; if both names are NULL there is no norm. `angles` has a row for each token or for each row
 // of `qk`, and that sets params.batch. It may be NO_TENSOR.
 Tensor graph_grouped_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, Tensor angles,
                              RopeParams params, Tensor into);
-// The same, with as many heads in k as in q, and adjacent pairs.
+// The same, given the norms' weights as fp32 [1, head_size].
+Tensor graph_weighted_qk_rope(Graph *g, Tensor qk, Tensor q_weight, Tensor k_weight, Tensor angles,
+                              RopeParams params, Tensor into);
+// The first, with as many heads in k as in q, and adjacent pairs.
 Tensor graph_qk_rope(Graph *g, Tensor qk, const char *q_name, const char *k_name, int64_t head_size,
                      Tensor angles, float epsilon, Tensor into);
 
@@ -69,7 +79,7 @@ typedef struct {
 } AttentionMask;
 #define NO_MASK ((AttentionMask){0})
 
-// k and v may have fewer heads than q. With a bias, or with params.causal, there is no gradient rule.
+// k and v may have fewer heads than q. With a bias there is no gradient rule.
 Tensor graph_attention(Graph *g, Tensor q, Tensor k, Tensor v, AttentionMask mask, AttentionParams params,
                        Tensor into);
 

@@ -25,17 +25,13 @@ TokenLayout z_image_list_layout(const TransformerConfig *c, PassShape shape) {
          [MASK_ROWS] = {"mask_rows", DTYPE_F32, .count = 2 * c->width}}};
 }
 
-static Tensor input_of(Graph *g, const LayoutInput *input, int64_t cols) {
-    return graph_input(g, input->name, input->type, input->count / cols, cols);
-}
-
 ZImageLayout z_image_layout_inputs(Graph *g, const TransformerConfig *c, PassShape shape) {
     TokenLayout layout = z_image_list_layout(c, shape);
     int64_t text_rows = shape.text_tokens * shape.batch;
-    Tensor angles = input_of(g, &layout.inputs[POSITIONS], c->head_size);
-    Tensor counts = input_of(g, &layout.inputs[KEY_COUNTS], 1);
-    Tensor indices = input_of(g, &layout.inputs[MASK_INDICES], 1);
-    Tensor masks = graph_gather(g, input_of(g, &layout.inputs[MASK_ROWS], c->width), indices);
+    Tensor angles = token_layout_input(g, &layout.inputs[POSITIONS], c->head_size);
+    Tensor counts = token_layout_input(g, &layout.inputs[KEY_COUNTS], 1);
+    Tensor indices = token_layout_input(g, &layout.inputs[MASK_INDICES], 1);
+    Tensor masks = graph_gather(g, token_layout_input(g, &layout.inputs[MASK_ROWS], c->width), indices);
     return (ZImageLayout){extended_image(shape) * shape.batch,
                           text_rows,
                           angles,

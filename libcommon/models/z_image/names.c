@@ -19,14 +19,14 @@
 static const LayerRow text_block[] = {UNMODULATED_ROWS, {0}};
 
 static const LayerRow modulated_block[] = {
-    UNMODULATED_ROWS, {"adaLN_modulation.0", {"adaLN_modulation.0"}, LAYER_TIME}, {0}};
+    UNMODULATED_ROWS, {"adaLN_modulation.0", {"adaLN_modulation.0"}, LAYER_OTHER_WIDTH}, {0}};
 
 static const LayerRow outer_layers[] = {
     {"x_embedder", {"all_x_embedder.2-1"}},
     {"cap_embedder.1", {"cap_embedder.1"}, LAYER_TEXT_INPUT},
-    {"t_embedder.mlp.0", {"t_embedder.mlp.0"}, LAYER_TIME},
-    {"t_embedder.mlp.2", {"t_embedder.mlp.2"}, LAYER_TIME},
-    {"final_layer.adaLN_modulation.1", {"all_final_layer.2-1.adaLN_modulation.1"}, LAYER_TIME},
+    {"t_embedder.mlp.0", {"t_embedder.mlp.0"}, LAYER_OTHER_WIDTH},
+    {"t_embedder.mlp.2", {"t_embedder.mlp.2"}, LAYER_OTHER_WIDTH},
+    {"final_layer.adaLN_modulation.1", {"all_final_layer.2-1.adaLN_modulation.1"}, LAYER_OTHER_WIDTH},
     {"final_layer.linear", {"all_final_layer.2-1.linear"}, LAYER_OUTPUT},
     {0}};
 

@@ -53,12 +53,6 @@ static Tensor branch_input(const Model *m, const Stage *stage, Branch branch, Te
     return graph_scaled_rms_norm(m->g, x, scale, EPSILON, NO_TENSOR);
 }
 
-// Linear(h), which passes fp16's largest value.
-static Tensor branch_output(const Model *m, Tensor h, const char *name) {
-    return graph_joined_linear(m->g, h, &(Segment){name, m->d}, 1, false,
-                               graph_tensor(m->g, graph_wide_type(m->g), h.rows, m->d));
-}
-
 // x + tanh(gate) h
 static Tensor add_branch(const Model *m, const Stage *stage, Branch branch, Tensor x, Tensor h) {
     if (!stage->modulation)
@@ -86,7 +80,8 @@ static Tensor add_attention(const Model *m, const Stage *stage, Tensor x) {
     // x + tanh(gate) RMSNorm(Linear(Attention(q, k, v)))
     h = graph_attention(g, tensor_cols(qk, 0, d), tensor_cols(qk, d, d), tensor_cols(qkv, 2 * d, d),
                         (AttentionMask){.key_counts = stage->key_counts}, params, NO_TENSOR);
-    h = graph_rms_norm(g, branch_output(m, h, "attention.to_out.0"), "attention_norm2", EPSILON);
+    h = graph_rms_norm(g, graph_wide_projection(g, h, "attention.to_out.0", m->d), "attention_norm2",
+                       EPSILON);
     return add_branch(m, stage, ATTENTION_BRANCH, x, h);
 }
 
@@ -102,7 +97,7 @@ static Tensor add_mlp(const Model *m, const Stage *stage, Tensor x) {
     h = graph_swiglu(g, h, halvings, NO_TENSOR); // [n, 8d / 3]
 
     // x + tanh(gate) RMSNorm(Linear(h))
-    h = graph_rms_norm(g, branch_output(m, h, "feed_forward.w2"), "ffn_norm2",
+    h = graph_rms_norm(g, graph_wide_projection(g, h, "feed_forward.w2", m->d), "ffn_norm2",
                        ldexpf(EPSILON, -2 * halvings));
     return add_branch(m, stage, MLP_BRANCH, x, h);
 }

@@ -1,0 +1,43 @@
+#include "models/blocks/sequence.h"
+
+static int64_t picture_tokens(PassShape shape) {
+    return image_tokens(shape.width_px, shape.height_px) + reference_tokens(&shape.references);
+}
+
+TokenLayout sequence_list_layout(const TransformerConfig *c, PassShape shape, int64_t position_samples) {
+    int64_t rows = (picture_tokens(shape) + shape.text_tokens) * position_samples;
+    return (TokenLayout){{[SEQUENCE_POSITIONS] = {"positions", DTYPE_F32, .count = rows * c->head_size},
+                          [SEQUENCE_KEY_COUNTS] = {"key_counts", DTYPE_I32, .count = 2 * shape.batch}}};
+}
+
+void sequence_fill_key_counts(PassShape shape, const int64_t *text_lengths, const TokenLayout *layout) {
+    int32_t *counts = layout->inputs[SEQUENCE_KEY_COUNTS].data;
+    for (int64_t sample = 0; sample < shape.batch; sample++) {
+        counts[sample] = (int32_t)text_lengths[sample];
+        counts[shape.batch + sample] = (int32_t)(picture_tokens(shape) + text_lengths[sample]);
+    }
+}
+
+Sequence sequence_inputs(Graph *g, const TransformerConfig *c, PassShape shape, const TokenLayout *layout) {
+    Tensor angles = token_layout_input(g, &layout->inputs[SEQUENCE_POSITIONS], c->head_size);
+    Tensor counts = token_layout_input(g, &layout->inputs[SEQUENCE_KEY_COUNTS], 1);
+    return (Sequence){shape.batch,
+                      {[IMAGE_TOKENS] = image_tokens(shape.width_px, shape.height_px),
+                       [REFERENCE_TOKENS] = reference_tokens(&shape.references),
+                       [TEXT_TOKENS] = shape.text_tokens},
+                      picture_tokens(shape) + shape.text_tokens,
+                      angles,
+                      tensor_rows(counts, 0, shape.batch),
+                      tensor_rows(counts, shape.batch, shape.batch)};
+}
+
+Tensor sequence_tensor(Graph *g, const Sequence *s, DType type, int64_t cols) {
+    return graph_tensor(g, type, s->all_tokens * s->batch, cols);
+}
+
+Tensor sequence_rows(const Sequence *s, Tensor whole, TokenStream stream) {
+    int64_t rows_per_token = whole.rows / s->all_tokens, first = 0;
+    for (TokenStream earlier = 0; earlier < stream; earlier++)
+        first += s->tokens[earlier];
+    return tensor_rows(whole, first * rows_per_token, s->tokens[stream] * rows_per_token);
+}
