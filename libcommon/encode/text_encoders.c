@@ -90,11 +90,21 @@ static bool check_chat_tokens(const TextEncoder *encoder, Error *error) {
     return true;
 }
 
-static bool check_room_for_prompt(const TextEncoder *encoder, Error *error) {
-    AUTO_FREE int32_t *ids = NEW(int32_t, encoder->tokens);
-    int64_t needed;
-    if (!text_encoder_tokenize(encoder, "", ids, &needed, error))
+static bool measure_template(TextEncoder *encoder, Error *error) {
+    const FamilyEncoder *row = encoder->row;
+    int32_t ids[2];
+    int64_t prefix, suffix;
+    if (!tokenizer_encode(encoder->tokenizer, row->prompt_prefix, ids, COUNT_OF(ids), &prefix, error) ||
+        !tokenizer_encode(encoder->tokenizer, row->prompt_suffix, ids, COUNT_OF(ids), &suffix, error))
         return false;
+    if (prefix < row->dropped_tokens)
+        return fail(
+            error,
+            "%s makes %" PRId64
+            " tokens of the chat template's start, and the model drops %d; use the model's own tokenizer",
+            encoder->vocabulary_path, prefix, row->dropped_tokens);
+    encoder->suffix_tokens = row->keeps_suffix ? suffix : 0;
+    int64_t needed = prefix - row->dropped_tokens + suffix;
     return needed < encoder->tokens || fail_usage(error,
                                                   "--max-sequence-length %" PRId64
                                                   " leaves no room for a prompt, since the chat template "
@@ -118,7 +128,7 @@ bool text_encoders_open(TextEncoders *all, int64_t tokens, Error *error) {
     set_lengths(all, tokens);
     for (TextEncoder *encoder = all->items; job->has_files && encoder < all->items + all->count; encoder++)
         if (encoder->builder->language_model &&
-            !(check_chat_tokens(encoder, error) && check_room_for_prompt(encoder, error) &&
+            !(check_chat_tokens(encoder, error) && measure_template(encoder, error) &&
               find_embeddings(job->source, encoder, error)))
             return false;
     if (all->left_out)
@@ -133,6 +143,13 @@ static void hash_language_model(const TextEncoders *all, const TextEncoder *enco
     hasher_add_int(hasher, all->has_own_lengths);
     for (int i = 0; i < encoder->config.state_count; i++)
         hasher_add_int(hasher, encoder->config.states[i]);
+    // Only with Qwen3-VL, so that Qwen3's records keep their keys.
+    if (encoder->row->is_vl) {
+        hasher_add_string(hasher, encoder->row->empty_prompt ? encoder->row->empty_prompt : "");
+        hasher_add_int(hasher, encoder->row->dropped_tokens);
+        hasher_add_int(hasher, encoder->suffix_tokens);
+        hasher_add_int(hasher, encoder->row->pad_multiple);
+    }
 }
 
 bool text_encoders_hash(const TextEncoders *all, int64_t width, Hash *recipe, Error *error) {
@@ -158,11 +175,18 @@ bool text_encoders_hash(const TextEncoders *all, int64_t width, Hash *recipe, Er
 bool text_encoder_tokenize(const TextEncoder *encoder, const char *text, int32_t *ids, int64_t *needed,
                            Error *error) {
     const FamilyEncoder *row = encoder->row;
+    text = !*text && row->empty_prompt ? row->empty_prompt : text;
     AUTO_FREE char *chat =
         row->prompt_prefix ? string_format("%s%s%s", row->prompt_prefix, text, row->prompt_suffix) : NULL;
-    if (!tokenizer_encode(encoder->tokenizer, chat ? chat : text, ids, encoder->tokens, needed, error))
+    int64_t count = text_encoder_id_count(encoder), whole, suffix = encoder->suffix_tokens;
+    if (!tokenizer_encode(encoder->tokenizer, chat ? chat : text, ids, count, &whole, error) ||
+        (suffix && whole > count &&
+         !tokenizer_encode(encoder->tokenizer, row->prompt_suffix, ids + count - suffix, suffix, NULL,
+                           error)))
         return false;
-    for (int64_t i = 0; i < encoder->tokens; i++)
+    if (needed)
+        *needed = whole - row->dropped_tokens;
+    for (int64_t i = 0; i < count; i++)
         if (ids[i] >= encoder->config.vocabulary)
             return fail(error,
                         "%s gives the id %" PRId32 ", but %s has a \"vocab_size\" of %" PRId64
@@ -173,7 +197,7 @@ bool text_encoder_tokenize(const TextEncoder *encoder, const char *text, int32_t
 
 bool text_encoders_check(const TextEncoders *all, const char *text, int64_t *needed, Error *error) {
     for (const TextEncoder *encoder = all->items; encoder < all->items + all->count; encoder++) {
-        AUTO_FREE int32_t *ids = NEW(int32_t, encoder->tokens);
+        AUTO_FREE int32_t *ids = NEW(int32_t, text_encoder_id_count(encoder));
         if (!text_encoder_tokenize(encoder, text, ids, needed, error))
             return false;
     }
@@ -181,6 +205,7 @@ bool text_encoders_check(const TextEncoders *all, const char *text, int64_t *nee
 }
 
 int64_t text_encoders_rows(const TextEncoders *all, int64_t needed) {
-    int64_t limit = all->items[all->count - 1].tokens;
-    return all->has_own_lengths ? min_i64(needed, limit) : limit;
+    const TextEncoder *last = &all->items[all->count - 1];
+    int64_t rows = round_up(min_i64(needed, last->tokens), max_i64(last->row->pad_multiple, 1));
+    return all->has_own_lengths ? min_i64(rows, last->tokens) : last->tokens;
 }

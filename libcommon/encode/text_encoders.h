@@ -15,7 +15,8 @@ typedef struct {
     const EncoderBuilder *builder;
     EncoderConfig config;
     const char *config_path, *vocabulary_path;
-    int64_t tokens; // that a text is cut at, and padded to
+    int64_t tokens;        // that a text is cut at, and padded to, without those that its row drops
+    int64_t suffix_tokens; // that a cut text keeps
     Tokenizer *tokenizer;
     const TensorInfo *embeddings; // a language model's table
 } TextEncoder;
@@ -40,8 +41,13 @@ void text_encoders_close(TextEncoders *all);
 // `recipe` gets all that decides a record, but for the weights. `width` is that of the record's first tensor.
 bool text_encoders_hash(const TextEncoders *all, int64_t width, Hash *recipe, Error *error);
 
-// Fills `ids` with the encoder's `tokens`, for the text inside its chat template if it has one. `needed` gets
-// the length that would hold all of that.
+// How many tokens the encoder reads at most.
+static inline int64_t text_encoder_id_count(const TextEncoder *encoder) {
+    return encoder->row->dropped_tokens + encoder->tokens;
+}
+
+// Fills `ids` with that many, for the text inside its chat template if it has one. `needed` gets the `tokens`
+// that would hold all of that.
 bool text_encoder_tokenize(const TextEncoder *encoder, const char *text, int32_t *ids, int64_t *needed,
                            Error *error);
 // Fails for a text that cannot be encoded. `needed` is the last encoder's, which reads the furthest.

@@ -18,10 +18,11 @@ static const TextEncoder *last_encoder(const TextEncoders *all) {
 
 // Each size is planned and warmed up, so there are few: 16, 32, 48, 64, 96, 128, 192 and so on.
 int64_t text_passes_tokens(const TextEncoders *encoders, int64_t rows) {
-    int64_t step = TOKEN_STEP;
-    while (4 * step < rows)
+    const TextEncoder *last = last_encoder(encoders);
+    int64_t step = TOKEN_STEP, tokens = last->row->dropped_tokens + rows;
+    while (4 * step < tokens)
         step *= 2;
-    return min_i64(round_up(rows, step), last_encoder(encoders)->tokens);
+    return min_i64(round_up(tokens, step), text_encoder_id_count(last));
 }
 
 static const Graph *build_graph(const EncodeJob *job, const TextEncoder *encoder, int64_t tokens, int lanes) {
@@ -101,7 +102,7 @@ static int64_t allocate_inputs(TextPasses *passes) {
     const TextEncoders *all = passes->layout->encoders;
     int64_t tokens = 0, floats = 0;
     for (int i = 0; i < all->count; i++)
-        tokens = max_i64(tokens, all->items[i].tokens);
+        tokens = max_i64(tokens, text_encoder_id_count(&all->items[i]));
     passes->ids = NEW(int32_t, tokens);
     passes->indices = NEW(int32_t, 2 * tokens);
     const TextEncoder *last = last_encoder(all);
@@ -110,7 +111,9 @@ static int64_t allocate_inputs(TextPasses *passes) {
         passes->embeddings = NEW(float, longest * last->config.width);
         passes->angles = NEW(float, longest * last->config.head_size);
         last->builder->language_model->fill_angles(&last->config, longest, passes->angles);
-        floats = longest * (last->config.width + last->config.head_size);
+        int64_t lane_floats = last->config.has_lane_angles ? longest * last->config.head_size : 0;
+        passes->lane_angles = NEW(float, lane_floats);
+        floats = longest * (last->config.width + last->config.head_size) + lane_floats;
     }
     return 3 * tokens * dtype_bytes(DTYPE_I32) + floats * dtype_bytes(DTYPE_F32);
 }
@@ -120,6 +123,7 @@ void text_passes_release(TextPasses *passes) {
     free(passes->indices);
     free(passes->embeddings);
     free(passes->angles);
+    free(passes->lane_angles);
 }
 
 static bool run_one(const TextPasses *passes, const TextEncoder *encoder, const Graph *g, const char *text,
@@ -146,6 +150,17 @@ static bool read_embeddings(const TextEncoder *encoder, const int32_t *ids, int6
     return true;
 }
 
+// The padding is all at position 1.
+static bool write_lane_angles(const TextPasses *passes, const TextEncoder *encoder, const EncodeItem *item,
+                              int64_t length, Error *error) {
+    int64_t size = encoder->config.head_size;
+    for (int64_t i = 0; i < item->shape; i++)
+        memcpy(passes->lane_angles + i * size, passes->angles + (i < length ? i : 1) * size,
+               (size_t)size * sizeof(float));
+    return runtime_write(passes->layout->encoders->job->runtime, item->graph,
+                         encoder_lane_name("angles", item->lane).text, passes->lane_angles, DTYPE_F32, error);
+}
+
 static bool run_lanes(const TextPasses *passes, const TextEncoder *encoder, const EncodeItem *first,
                       Error *error) {
     const EncodeJob *job = passes->layout->encoders->job;
@@ -155,14 +170,17 @@ static bool run_lanes(const TextPasses *passes, const TextEncoder *encoder, cons
         if (!text_encoder_tokenize(encoder, first[lane].text, passes->ids, &needed, error) ||
             !read_embeddings(encoder, passes->ids, first->shape, passes->embeddings, error))
             return false;
-        int32_t length = (int32_t)min_i64(needed, first->shape);
+        int32_t length = (int32_t)min_i64(encoder->row->dropped_tokens + needed, first->shape);
         if (!runtime_write(job->runtime, g, encoder_lane_name("embeddings", lane).text, passes->embeddings,
                            DTYPE_F32, error) ||
             !runtime_write(job->runtime, g, encoder_lane_name("length", lane).text, &length, DTYPE_I32,
-                           error))
+                           error) ||
+            (encoder->config.has_lane_angles &&
+             !write_lane_angles(passes, encoder, &first[lane], length, error)))
             return false;
     }
-    return runtime_write(job->runtime, g, "angles", passes->angles, DTYPE_F32, error) &&
+    return (encoder->config.has_lane_angles ||
+            runtime_write(job->runtime, g, "angles", passes->angles, DTYPE_F32, error)) &&
            runtime_run(job->runtime, g, error);
 }
 
@@ -185,8 +203,11 @@ static bool finish_text(void *state, const EncodeItem *item, CacheRecord *record
         ok = run_one(passes, &all->items[i], passes->graphs[i], item->text, error) &&
              text_record_read(layout, &all->items[i], passes->graphs[i], 0, error);
     int64_t needed = 0;
-    for (int i = 0; ok && i < all->count; i++)
-        ok = text_encoder_tokenize(&all->items[i], item->text, layout->ids[i]->data, &needed, error);
+    for (int i = 0; ok && i < all->count; i++) {
+        ok = text_encoder_tokenize(&all->items[i], item->text, passes->ids, &needed, error);
+        memcpy(layout->ids[i]->data, passes->ids + all->items[i].row->dropped_tokens,
+               (size_t)layout->ids[i]->shape[0] * sizeof *passes->ids);
+    }
     *record = text_record_of_rows(layout, text_encoders_rows(all, needed));
     return ok;
 }
@@ -194,7 +215,8 @@ static bool finish_text(void *state, const EncodeItem *item, CacheRecord *record
 Encoder text_passes_build(TextPasses *passes, RecordLayout *layout) {
     const TextEncoders *all = layout->encoders;
     passes->layout = layout;
-    int64_t host_bytes = text_record_allocate(layout) + allocate_inputs(passes);
+    int64_t most_rows = all->job->items->shape - last_encoder(all)->row->dropped_tokens;
+    int64_t host_bytes = text_record_allocate(layout, most_rows) + allocate_inputs(passes);
     for (int i = 0; !all->job->has_files && i < all->count; i++)
         host_bytes += all->items[i].builder->tokenizer_bytes;
     build_graphs(passes, choose_pass_tokens(passes, host_bytes));

@@ -10,6 +10,7 @@ typedef struct {
     const Graph *graphs[MAX_ENCODERS - 1]; // of the encoders before the last; its own are in the items
     int32_t *ids, *indices;                // the graphs' inputs
     float *embeddings, *angles;
+    float *lane_angles; // with EncoderConfig.has_lane_angles
 } TextPasses;
 
 // The size of the graph for a text whose record has this many rows: its item's `shape`.

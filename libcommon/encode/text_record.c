@@ -120,7 +120,8 @@ static bool needs_staging(const PlacedBlock *block) {
     return block->rows > 1 && block->width < block->tensor->shape[1];
 }
 
-int64_t text_record_allocate(RecordLayout *layout) {
+int64_t text_record_allocate(RecordLayout *layout, int64_t most_rows) {
+    layout->record = text_record_of_rows(layout, most_rows);
     int64_t bytes = 0, staging_bytes = 0;
     // What no encoder writes stays zero.
     for (int i = 0; i < layout->record.count; i++) {

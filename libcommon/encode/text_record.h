@@ -23,8 +23,9 @@ typedef struct {
 // Notes the sizes in the job's settings, and fails if the transformer takes others. `layout` starts zeroed,
 // and is to be released even after a failure.
 bool text_record_lay_out(RecordLayout *layout, const TextEncoders *encoders, Error *error);
-// Gives the record its data, and returns the host memory that this takes.
-int64_t text_record_allocate(RecordLayout *layout);
+// Gives the record its data, for as many rows as the last encoder's largest graph gives. Returns the host
+// memory that this takes.
+int64_t text_record_allocate(RecordLayout *layout, int64_t most_rows);
 void text_record_release(RecordLayout *layout);
 
 // `rows` comes from text_encoders_rows. The record shares the layout's data, and the bytes are before

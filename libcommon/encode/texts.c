@@ -139,7 +139,7 @@ static void add_item(TextJob *texts, const char *text, const Sample *sample, boo
     int64_t rows = text_encoders_rows(&texts->encoders, INT64_MAX);
     APPEND(job->items, job->count,
            (EncodeItem){.key = cache_text_key_under(job->id.text, text),
-                        .shape = rows,
+                        .shape = text_passes_tokens(&texts->encoders, rows),
                         .bytes = text_record_bytes(&texts->layout, rows),
                         .sample = sample,
                         .text = text,
@@ -171,7 +171,8 @@ static void set_length(TextJob *texts, EncodeItem *item, int64_t needed) {
 static bool measure_texts(TextJob *texts, Error *error) {
     const TextEncoders *encoders = &texts->encoders;
     const TextEncoder *longest = encoders->any_length ? encoders->any_length : encoders->items;
-    const char *encoder = model_parts[longest->row->part].short_title;
+    const char *encoder = longest->row->is_vl ? family_encoder_title(longest->row)
+                                              : model_parts[longest->row->part].short_title;
     int64_t limit = longest->tokens;
     const Part *left_out = encoders->left_out ? &model_parts[encoders->left_out->part] : NULL;
     AUTO_FREE char *remedy = left_out ? string_format("give a %s with %s", left_out->title, left_out->flag)

@@ -44,7 +44,7 @@ bool cache_check_family(Cache *cache, const Family *family, Error *error) {
     const json_t *settings = cache_settings(cache);
     VaeTraits vae = {json_get_int(settings, CACHE_LATENT_CHANNELS),
                      json_get_number(settings, CACHE_VAE_SCALING_FACTOR),
-                     json_get_number(settings, CACHE_VAE_SHIFT_FACTOR)};
+                     .shift = json_get_number(settings, CACHE_VAE_SHIFT_FACTOR)};
     AUTO_FREE char *latents = vae_other_families(family, vae);
     const char *texts = other_text_family(cache, family);
     // The first caches, which name no family, could be made with any --vae, and they still open.

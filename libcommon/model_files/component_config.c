@@ -110,7 +110,7 @@ static bool load_config(ModelSource *source, Component *component, Error *error)
     bool is_scheduler = component->kind == COMPONENT_SCHEDULER;
     // Where the variant follows from the files, a transformer's own folder is sampled as a single file is.
     bool is_bare = is_scheduler && location && !path_exists(component->directory) &&
-                   source->family->variants->statement.file;
+                   (source->family->variants->statement.file || source->family->may_lack_scheduler);
     if (location && !location->is_file && !is_bare)
         return load_from(
             component_file(component, is_scheduler ? "scheduler_config.json" : CONFIG_FILE, error), component,

@@ -5,10 +5,12 @@
 #include "model_files/weight_files.h"
 
 // Keys that say where, as what or by which library version it was saved are left out, and those about an
-// unused head.
+// unused head or vision tower.
 static void hash_config(const Component *component, Hasher *hasher) {
-    json_auto_t *kept = json_copy(component->config.root);
-    if (model_parts[component->part].head_prefix) {
+    bool has_unused = model_parts[component->part].unused_prefixes[0];
+    json_t *text_half = has_unused ? json_object_get(component->config.root, "text_config") : NULL;
+    json_auto_t *kept = json_copy(json_is_object(text_half) ? text_half : component->config.root);
+    if (has_unused) {
         json_object_del(kept, "architectures");
         json_object_del(kept, "tie_word_embeddings");
     }

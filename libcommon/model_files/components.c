@@ -46,6 +46,16 @@ static bool locate_tokenizer_of_file(ModelSource *source, Component *component, 
                 model_parts[stand_in ? stand_in : component->part].short_title);
 }
 
+// Its folder's name in the model's own folder.
+static const char *own_folder(const ModelSource *source, const Component *component) {
+    const char *path = source->locations[PART_TRANSFORMER].path;
+    if (component->kind != COMPONENT_TOKENIZER || !path || directory_has(path, component->name))
+        return component->name;
+    const char *other = family_encoder(source->family, component->part)->other_tokenizer_folder;
+    AUTO_FREE char *directory = other ? path_join(path, other) : NULL;
+    return other && directory_has(directory, "tokenizer_config.json") ? other : component->name;
+}
+
 bool component_locate(ModelSource *source, const char *name, Component **located, Error *error) {
     Component *component = source->components;
     while (strcmp(component->name, name) != 0) {
@@ -59,7 +69,8 @@ bool component_locate(ModelSource *source, const char *name, Component **located
     ModelLocation *model = &source->locations[PART_TRANSFORMER], *separate = &source->locations[flag];
     if (separate != model && !try_location(source->family, separate, component->part, component, error))
         return false;
-    bool is_in_folder = model->path && directory_has(model->path, name);
+    const char *folder = own_folder(source, component);
+    bool is_in_folder = model->path && directory_has(model->path, folder);
     if (flag == PART_TOKENIZER && !is_in_folder &&
         !try_location(source->family, &source->near_encoder, component->part, component, error))
         return false;
@@ -71,7 +82,7 @@ bool component_locate(ModelSource *source, const char *name, Component **located
     bool may_be_own = component == source->components && directory_has(model->path, CONFIG_FILE);
     component->location = model;
     component->directory = may_be_own || model->is_file ? find_part_folder(model, PART_TRANSFORMER, name)
-                                                        : path_join(model->path, name);
+                                                        : path_join(model->path, folder);
     return true;
 }
 
@@ -132,22 +143,28 @@ static bool check_bundled(const ModelSource *source, const Component *component,
     const FamilyEncoder *encoder = family_encoder(source->family, component->part);
     bool is_optional = encoder && encoder->is_optional;
     return fail(error, "--model %s holds no %s; give its file or folder with %s%s%s%s",
-                component->location->name, part->title, part->flag, is_optional ? ", or " : "",
-                is_optional ? part->flag : "", is_optional ? " " LOCATION_NONE : "");
+                component->location->name, encoder ? family_encoder_title(encoder) : part->title, part->flag,
+                is_optional ? ", or " : "", is_optional ? part->flag : "",
+                is_optional ? " " LOCATION_NONE : "");
 }
 
 static bool open_tensors(ModelSource *source, Component *component, Error *error) {
     const ModelLocation *location = component->location;
     PartKind part = component->part;
     bool is_transformer = part == PART_TRANSFORMER;
+    // The parts in a model's own folder have their configs to go by.
+    bool is_foreign = !is_transformer && (location->is_file || location == &source->locations[part]);
     TensorFiles *files = NULL;
     bool ok =
         weight_files_open(location, component->directory, model_parts[part].weight_stem, &files, error) &&
         (!location->is_file || (is_transformer ? check_transformer_file(location, files, error)
-                                               : check_bundled(source, component, files, error))) &&
-        weight_view_apply(files, part, error);
-    // The parts in a model's own folder have their configs to go by.
-    if (ok && !is_transformer && (location->is_file || location == &source->locations[part])) {
+                                               : check_bundled(source, component, files, error)));
+    if (ok && is_foreign && part == PART_LANGUAGE_MODEL) {
+        ok = component_check_vision(source, component, files, error);
+        component->is_misfit = !ok;
+    }
+    ok = ok && weight_view_apply(files, part, error);
+    if (ok && is_foreign) {
         ok = component_check_fit(source, component, files, error);
         component->is_misfit = !ok;
     }

@@ -44,6 +44,11 @@ bool component_locate(ModelSource *source, const char *name, Component **located
 // The path of a file that a located component must have, which the caller frees; or NULL after a failure.
 char *component_file(const Component *component, const char *name, Error *error);
 
+// Fails if a language model is Qwen3-VL where Qwen3 is needed, or the reverse. `files` still have their own
+// names, and the vision tower.
+bool component_check_vision(const ModelSource *source, const Component *component, const TensorFiles *files,
+                            Error *error);
+
 // Fails if the tensors that were given for a VAE or an encoder are another part's, or another model's.
 bool component_check_fit(const ModelSource *source, const Component *component, const TensorFiles *files,
                          Error *error);

@@ -63,6 +63,10 @@ static void declare(const ModelExport *export, TensorWriter *writer, const Joine
     TensorInfo whole = *joined->parts[0];
     for (int i = 1; i < joined->part_count; i++)
         whole.shape[0] += joined->parts[i]->shape[0];
+    if (joined->is_flat) {
+        whole.rank = 1;
+        whole.shape[0] = whole.count;
+    }
     tensor_writer_declare(writer, joined->name, written_type(export, &whole), whole.rank, whole.shape);
 }
 

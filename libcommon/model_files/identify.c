@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "model_files/unsupported.h"
 #include "models/builtin.h"
+#include "models/supported.h"
 
 static bool refuse_class(const ModelLocation *model, const char *name, Error *error) {
     AUTO_FREE char *classes = NULL, *title = unsupported_by_class(name);
@@ -37,7 +38,8 @@ static bool read_class(const ModelLocation *model, const JsonFile *file, const F
            take_class(model, file, name, family, error);
 }
 
-// The families list no modular pipelines, so one that is not known to be unsupported goes by its transformer.
+// The families need not list their modular pipelines, so one that is not known to be unsupported goes by its
+// transformer.
 static bool read_modular_class(const ModelLocation *model, const JsonFile *file, const Family **family,
                                Error *error) {
     const char *pipeline = json_get_string(file->root, "_class_name");
@@ -56,6 +58,23 @@ static void find_unlisted(const JsonFile *index, PipelineFolder *folder) {
     }
 }
 
+static bool check_index(const JsonFile *index, const Family *family, Error *error) {
+    return !family->index_settings ||
+           config_supports(index, JSON_OPTIONAL, json_loads(family->index_settings, 0, NULL), error);
+}
+
+// Where --model names a pipeline's transformer/, the pipeline's settings still hold for it.
+static bool check_index_above(const ModelLocation *model, const Family *family, Error *error) {
+    AUTO_FREE char *above = path_directory(model->path), *path = path_join(above, "model_index.json");
+    JsonFile index;
+    Error absent;
+    if (strcmp(path_name(model->path), "transformer") != 0 || !json_file_load(path, &index, &absent))
+        return true;
+    bool ok = check_index(&index, family, error);
+    json_file_close(&index);
+    return ok;
+}
+
 bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *error) {
     static const char *const files[] = {"model_index.json", "modular_model_index.json",
                                         "transformer/config.json", "config.json"};
@@ -70,15 +89,17 @@ bool identify_folder(const ModelLocation *model, PipelineFolder *folder, Error *
         JsonFile file;
         ok = json_file_load(path, &file, error) &&
              (i == 1 ? read_modular_class : read_class)(model, &file, &folder->family, error);
-        if (ok && i == 0 && folder->family)
+        if (ok && i == 0 && folder->family) {
             find_unlisted(&file, folder);
+            ok = check_index(&file, folder->family, error);
+        }
         json_file_close(&file);
     }
     if (!folder->family) {
         json_auto_t *published = builtin_model_by_hub_id(model->name);
         folder->family = published ? builtin_model_family(published) : families[0];
     }
-    return ok;
+    return ok && check_index_above(model, folder->family, error);
 }
 
 // `family` is NULL if it is not known yet.
@@ -140,12 +161,14 @@ bool identify_file(const ModelLocation *model, const TensorFiles *files, const F
 bool check_part_tensors(const ModelLocation *location, const TensorFiles *files, const Family *family,
                         PartKind kind, Error *error) {
     const Part *part = &model_parts[kind];
+    const FamilyEncoder *encoder = family_encoder(family, kind);
     AUTO_FREE char *title = unsupported_by_tensors(UNSUPPORTED_PARTS, files);
     if (!title && location->is_file)
         title = unsupported_by_tensors(UNSUPPORTED_PART_FILES, files);
     if (title)
         return fail(error, "%s %s is %s, which is not supported; give %s's own %s", location->flag,
-                    location->name, title, family->title, part->title);
+                    location->name, title, family->title,
+                    encoder ? family_encoder_title(encoder) : part->title);
     if (!tensor_files_mention(files, part->markers[0]))
         return check_is_nothing_else(location, files, family, error);
     // Two encoders whose outputs lie side by side would add up to the right width even if exchanged.

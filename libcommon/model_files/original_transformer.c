@@ -3,6 +3,8 @@
 #include "base/files.h"
 #include "base/memory.h"
 
+enum { TABLE_ROWS = 6 }; // of a LAYER_FLAT_TABLE: scale, shift and gate, for each of two branches
+
 // A tensor's name without an ending such as ".weight"; a table of positions has none. The caller frees it.
 static char *layer_name(const char *tensor) {
     char *name = string_copy(tensor);
@@ -31,6 +33,11 @@ static bool add_parts(const TensorFiles *files, const TensorInfo *tensor, const 
                     tensor->stored_type, family_titles());
     for (int i = 0; i < layer->part_count; i++) {
         TensorInfo part = layer_part_view(layer, i, inputs, tensor);
+        if (layer->role == LAYER_FLAT_TABLE && part.rank == 1 && part.count % TABLE_ROWS == 0) {
+            part.rank = 2;
+            part.shape[0] = TABLE_ROWS;
+            part.shape[1] = part.count / TABLE_ROWS;
+        }
         part.name = string_format("%s%s", layer->parts[i],
                                   layer->role == LAYER_NORM_SCALE ? ".weight" : tensor->name + strlen(name));
         APPEND(*view, *count, part);
@@ -72,6 +79,7 @@ static bool join(const TensorFiles *files, const char *name, const LayerNames *l
     const char *ending = known->name + strlen(name);
     int64_t inputs = layer_inputs(files, name, known);
     joined->swaps_halves = inputs && layer_swaps_halves(layer, known->shape[0], inputs);
+    joined->is_flat = layer->role == LAYER_FLAT_TABLE;
     joined->part_count = layer->part_count;
     for (int i = 0; layer->part_count > 1 && i < layer->part_count; i++) {
         const TensorInfo *part = joined->parts[i] =

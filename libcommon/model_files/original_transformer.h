@@ -11,6 +11,7 @@ typedef struct {
     char *name;
     const TensorInfo *parts[MAX_FUSED_PARTS];
     int part_count;
+    bool is_flat; // written as a vector
     bool swaps_halves;
 } JoinedTensor;
 

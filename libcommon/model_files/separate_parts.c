@@ -87,6 +87,20 @@ static bool is_ambiguous(const char *folder, PartKind part) {
     return false;
 }
 
+// The folder in which some family's pipeline has this encoder's own BPE, or NULL. Some keep it in another
+// part's folder.
+static const char *folder_with_own_bpe(const char *path, PartKind part) {
+    for (int i = 0; families[i]; i++) {
+        const FamilyEncoder *encoder = family_encoder(families[i], part);
+        if (encoder && has_own_bpe(path, encoder->tokenizer_folder, part))
+            return encoder->tokenizer_folder;
+        if (encoder && encoder->other_tokenizer_folder &&
+            has_own_bpe(path, encoder->other_tokenizer_folder, part))
+            return encoder->other_tokenizer_folder;
+    }
+    return NULL;
+}
+
 // The folder for this encoder's tokenizer; "" for `path` itself; or NULL.
 static const char *tokenizer_folder(const char *path, PartKind encoder) {
     const TokenizerForm *form = &model_parts[encoder].tokenizer;
@@ -96,6 +110,8 @@ static const char *tokenizer_folder(const char *path, PartKind encoder) {
     const char *folder = last_folder(path, encoder, true);
     if (folder && (!is_ambiguous(folder, encoder) ||
                    (form->is_bpe ? has_own_bpe(path, folder, encoder) : !has_bpe(path, folder))))
+        return folder;
+    if (form->is_byte_level && (folder = folder_with_own_bpe(path, encoder)))
         return folder;
     // Loose files are taken for the stand-in's.
     return !form->stand_in && (form->is_bpe ? has_own_bpe(path, ".", encoder) : has_unigram(path)) ? ""
@@ -118,7 +134,7 @@ bool find_tokenizer_folder(const ModelLocation *location, const Family *family, 
 char *find_tokenizers_above(const char *path, PartKind encoder) {
     char *folder = path_directory(path);
     while (!directory_has(folder, model_parts[encoder].tokenizer.comfy_folders[0]) &&
-           !has_own_bpe(folder, "tokenizer", encoder)) {
+           !folder_with_own_bpe(folder, encoder)) {
         char *parent = strcmp(folder, "/") ? path_directory(folder) : NULL;
         free(folder);
         if (!parent)

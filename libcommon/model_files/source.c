@@ -91,10 +91,12 @@ static bool add_other_components(ModelSource *source, const PipelineFolder *fold
 // A part of another model is refused even by a tool that would not read it. One that is merely absent is not.
 static bool check_given_parts(ModelSource *source, const ModelOptions *options, Error *error) {
     const JsonFile *transformer;
+    TransformerConfig sizes;
     Error absent;
     if (family_encoder(source->family, PART_LANGUAGE_MODEL) &&
-        model_source_config(source, "transformer", &transformer, &absent))
-        source->text_width = json_get_int(transformer->root, source->family->text->width_key);
+        model_source_config(source, "transformer", &transformer, &absent) &&
+        transformer_config_read(transformer, &sizes, &absent))
+        source->text_width = sizes.text->width;
     for (const Component *c = source->components + 1; c < source->components + source->component_count; c++)
         if (c->kind == COMPONENT_NETWORK && options->parts[c->part] &&
             !model_source_tensors_if_any(source, c->name) && c->is_misfit)

@@ -25,6 +25,10 @@ const FamilyEncoder *family_encoder(const Family *family, PartKind part) {
     return NULL;
 }
 
+const char *family_encoder_title(const FamilyEncoder *encoder) {
+    return encoder->is_vl ? "Qwen3-VL" : model_parts[encoder->part].title;
+}
+
 unsigned family_encoder_outputs(const Family *family, PartKind part) {
     unsigned outputs = 0;
     for (const TextRecipe *recipe = family->text; recipe->name; recipe++) {

@@ -15,11 +15,17 @@ enum { MAX_KEPT_STATES = 12 };
 typedef struct {
     PartKind part;
     const char *folder, *tokenizer_folder;
-    bool is_optional; // its flag may be "none", and model_index.json may leave it out
+    const char *other_tokenizer_folder; // where a pipeline without that folder has the tokenizer; or NULL
+    bool is_optional;                   // its flag may be "none", and model_index.json may leave it out
 
     // For a language model.
     const char *prompt_prefix, *prompt_suffix; // its chat template
     int kept_states[MAX_KEPT_STATES + 1]; // for OUTPUT_KEPT_STATES, each as the count of layers before it
+    bool is_vl;                           // the text half of Qwen3-VL, whose weights are not Qwen3's
+    const char *empty_prompt;             // what stands for one, or NULL
+    int dropped_tokens; // the first ones, which are encoded but have no rows and do not count in a limit
+    bool keeps_suffix;  // a long prompt is cut before the template's end, and not with it
+    int pad_multiple;   // of a text's rows, up to the limit; that padding is all at position 1
 } FamilyEncoder;
 
 // What a text encoder can give. A set of them has at most one kind of states, and one vector.
@@ -29,7 +35,9 @@ typedef enum {
     OUTPUT_POOLED = 4,             // [width], the state at the end-of-text token
     OUTPUT_PROJECTED = 8,          // that, after the encoder's projection
     OUTPUT_KEPT_STATES = 16,       // [tokens, count * width]: FamilyEncoder.kept_states, side by side
-    OUTPUT_ANY_STATES = OUTPUT_STATES | OUTPUT_PENULTIMATE_STATES | OUTPUT_KEPT_STATES,
+    OUTPUT_UNNORMED_STATES = 32,   // [tokens, width], after the last layer and before the final norm
+    OUTPUT_ANY_STATES =
+        OUTPUT_STATES | OUTPUT_PENULTIMATE_STATES | OUTPUT_KEPT_STATES | OUTPUT_UNNORMED_STATES,
 } EncoderOutput;
 
 typedef struct {
@@ -57,6 +65,8 @@ struct Family {
 
     const char *classes[MAX_CLASSES + 1]; // diffusers' names for its pipelines, the usual one first
     double guidance_offset;               // the pipelines' guidance_scale, less the guidance as dit counts it
+    const char *index_settings; // JSON: keys of model_index.json, each with the one value that is supported
+    bool may_lack_scheduler;    // a folder without one is sampled as the published model is
     const char *markers[MAX_MARKERS + 1]; // tensors that a single file has all of, under diffusers' names
     // Puts the sizes of a single file's tensors into the first variant's config (models/inferred_config.h).
     void (*infer_config)(json_t *config, const TensorFiles *files);
@@ -77,6 +87,8 @@ const Family *family_by_class(const char *name);
 
 // NULL if the family has no such encoder.
 const FamilyEncoder *family_encoder(const Family *family, PartKind part);
+// "Qwen3-VL", or else its part's title.
+const char *family_encoder_title(const FamilyEncoder *encoder);
 // The set of EncoderOutputs that its text records take from that encoder.
 unsigned family_encoder_outputs(const Family *family, PartKind part);
 

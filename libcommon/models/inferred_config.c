@@ -47,7 +47,19 @@ static json_t *level_widths(const TensorFiles *files, const char *start, bool is
     return widths;
 }
 
+// Its latents' statistics are only in a config, so the published one serves no other size.
+static bool infer_qwen_image_vae_config(json_t *config, const TensorFiles *files) {
+    config_set_size(config, "base_dim", shape_of(files, 0, "encoder.conv_in.weight"));
+    if (json_object_get(config, "decoder_base_dim"))
+        config_set_size(config, "decoder_base_dim", shape_of(files, 1, "decoder.conv_out.weight"));
+    config_set_size(config, "num_res_blocks", count_numbered(files, "decoder.up_blocks.0.resnets.") - 1);
+    config_set_size(config, "z_dim", shape_of(files, 1, "decoder.conv_in.weight"));
+    return false;
+}
+
 bool infer_vae_config(json_t *config, const TensorFiles *files) {
+    if (json_object_get(config, "base_dim"))
+        return infer_qwen_image_vae_config(config, files);
     json_auto_t *widths = level_widths(files, "encoder.down_blocks.", false);
     bool has_usual_groups = true;
     for (size_t i = 0; i < json_array_size(widths); i++)

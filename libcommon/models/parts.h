@@ -37,11 +37,13 @@ typedef struct {
     const char *title, *short_title;
     const char *weight_stem; // STEM.safetensors, in its folder
 
-    // For a network that may be saved with an output head, which is not used.
-    const char *head_prefix, *body_prefix; // of the head's tensors, and then of the others
+    // For a network that may be saved with an output head or a vision tower, which are not used. Each list
+    // ends with NULL.
+    const char *unused_prefixes[5]; // of their tensors
+    const char *body_prefixes[4];   // of the others; the first that fits is taken off
 
     // For a single file, which has no config.
-    const char *bundle_prefixes[3]; // of its tensors in a file with other parts too; ends with NULL
+    const char *bundle_prefixes[5]; // of its tensors in a file with other parts too; ends with NULL
     const char *omitted_prefix;     // what transformers 5 leaves off the start of its tensors' names
     const char *markers[2];         // pieces of tensors' names; under diffusers' names it has the first
     const char *width_tensor;       // tells apart the parts that have the same markers,

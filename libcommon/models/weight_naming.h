@@ -17,6 +17,7 @@ typedef enum {
     LAYER_MODULATION,
     LAYER_OTHER_WIDTH, // in a part that is not as wide as the model, so its size tells nothing
     LAYER_NORM_SCALE,  // a norm whose weight is called "scale" in the single file
+    LAYER_FLAT_TABLE,  // a block's table of modulation vectors, which are one vector in the single file
     LAYER_TEXT_INPUT,
     // A linear layer here, but a 2 x 2 convolution to other programs. So it is adapted only if it is named in
     // full, and never by a pattern.

@@ -155,6 +155,12 @@ Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_
     return frozen_weight(g, weights_declare(g->store, weight));
 }
 
+Tensor graph_constant(Graph *g, const char *name, DType type, int64_t rows, int64_t cols, Constant constant) {
+    Weight weight = describe_weight(g, &(Segment){name, rows}, 1, "", LAYOUT_MATRIX, type, cols);
+    weight.constant = constant;
+    return frozen_weight(g, weights_declare(g->store, weight));
+}
+
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,
                            WeightLayout layout, DType type, int64_t cols) {
     Weight weight = describe_weight(g, segments, count, suffix, layout, type, cols);

@@ -56,6 +56,8 @@ typedef struct {
 // A frozen weight, converted to `type` as it is loaded. The file's tensor is [rows, cols], [1, rows, cols], a
 // convolution's kernel [rows, c, h, w] with c * h * w = cols, or [cols] if rows is 1.
 Tensor graph_weight(Graph *g, const char *name, DType type, int64_t rows, int64_t cols);
+// The same for a matrix that is computed. Constants of one name are one weight.
+Tensor graph_constant(Graph *g, const char *name, DType type, int64_t rows, int64_t cols, Constant constant);
 // A layer's weight, frozen unless graph_train_weights was called. It joins one tensor of the files for each
 // segment, named scope + segment.name + suffix, as the layout describes.
 Tensor graph_joined_weight(Graph *g, const Segment *segments, int count, const char *suffix,

@@ -31,22 +31,40 @@ static void read_random(int64_t position, int64_t count, char *to, DType type) {
 }
 
 static bool read_conv(const Weight *weight, int64_t first, int64_t count, char *to, Error *error) {
-    int64_t cols = weight->cols, channels = cols / CONV_TAPS;
-    AUTO_FREE float *stored = NEW(float, cols), *reordered = NEW(float, cols);
+    const TensorInfo *source = weight->parts[0].source;
+    int64_t cols = weight->cols, channels = cols / CONV_TAPS, frames = source->count / weight->rows / cols;
+    AUTO_FREE float *stored = NEW(float, (frames * cols)), *reordered = NEW(float, cols);
     for (int64_t done = 0; done < count;) {
         int64_t col = (first + done) % cols, part = min_i64(cols - col, count - done);
-        if (!tensor_read(weight->parts[0].source, first + done - col, cols, stored, DTYPE_F32, error))
+        if (!tensor_read(source, frames * (first + done - col), frames * cols, stored, DTYPE_F32, error))
             return false;
         for (int64_t i = 0; i < cols; i++)
-            reordered[i % CONV_TAPS * channels + i / CONV_TAPS] = stored[i];
+            reordered[i % CONV_TAPS * channels + i / CONV_TAPS] =
+                stored[((i / CONV_TAPS + 1) * frames - 1) * CONV_TAPS + i % CONV_TAPS];
         dtype_convert(to + done * dtype_bytes(weight->type), weight->type, reordered + col, DTYPE_F32, part);
         done += part;
     }
     return true;
 }
 
+static void compute_constant(const Weight *weight, int64_t first, int64_t count, char *to) {
+    const Constant *constant = &weight->constant;
+    AUTO_FREE float *row = NEW(float, weight->cols);
+    for (int64_t done = 0; done < count;) {
+        int64_t col = (first + done) % weight->cols, part = min_i64(weight->cols - col, count - done);
+        for (int64_t i = 0; i < part; i++)
+            row[i] = constant->element(constant->sizes, (first + done) / weight->cols, col + i);
+        dtype_convert(to + done * dtype_bytes(weight->type), weight->type, row, DTYPE_F32, part);
+        done += part;
+    }
+}
+
 static bool read_chunk(const Weight *weight, int handle, int64_t first, int64_t count, char *to,
                        Error *error) {
+    if (weight->constant.element) {
+        compute_constant(weight, first, count, to);
+        return true;
+    }
     if (!weight->parts[0].source) {
         read_random(first + PATTERN_STEP_PER_WEIGHT * (int64_t)handle, count, to, weight->type);
         return true;

@@ -113,24 +113,31 @@ int weights_declare_form(WeightStore *store, int quantized, WeightForm form) {
     return find_or_add(store, weight);
 }
 
-// Whether the file holds the matrix in another shape: a convolution's kernel [rows, c, h, w] that is applied
+// Whether the file holds the matrix in another shape: a convolution's kernel [rows, c, ...] that is applied
 // as a matrix, or an embedding table [1, rows, cols].
 static bool is_reshaped(const TensorInfo *found, int64_t rows, int64_t cols) {
     return found && found->count == rows * cols &&
-           ((found->rank == 4 && found->shape[0] == rows) ||
+           ((found->rank >= 4 && found->shape[0] == rows) ||
             (found->rank == 3 && found->shape[0] == 1 && found->shape[1] == rows));
+}
+
+// A vector over an image's channels may have an axis of 1 for each of the image's others.
+static bool is_broadcast(const TensorInfo *found, int64_t length) {
+    return found && found->rank >= 3 && found->shape[0] == length && found->count == length;
 }
 
 static bool bind_part(WeightStore *store, const Weight *weight, WeightPart *part, const TensorFiles *files,
                       Error *error) {
     int64_t cols = weight->form == FORM_VALUES ? weight->cols : weight->in_features;
-    int64_t shape[TENSOR_MAX_RANK] = {part->rows, cols, 3, 3};
+    int64_t shape[TENSOR_MAX_RANK] = {part->rows, cols, 3, 3, 3};
     int rank = weight->layout == LAYOUT_VECTOR ? 1 : 2;
     const TensorInfo *found = tensor_files_find(files, part->name);
     if (weight->layout == LAYOUT_CONV) {
-        rank = 4;
+        rank = found && found->rank == 5 ? 5 : 4;
         shape[1] /= CONV_TAPS;
-    } else if (weight->layout == LAYOUT_MATRIX && is_reshaped(found, part->rows, cols)) {
+        shape[2] = rank == 5 && found->shape[2] == 1 ? 1 : 3;
+    } else if (weight->layout == LAYOUT_MATRIX ? is_reshaped(found, part->rows, cols)
+                                               : is_broadcast(found, part->rows)) {
         rank = found->rank;
         memcpy(shape, found->shape, sizeof shape);
     }
@@ -145,7 +152,7 @@ static bool bind_part(WeightStore *store, const Weight *weight, WeightPart *part
 bool weights_bind(WeightStore *store, const char *component, const TensorFiles *files, Error *error) {
     for (int w = 0; w < store->count; w++) {
         Weight *weight = &store->weights[w];
-        if (strcmp(weight->component, component) != 0)
+        if (weight->constant.element || strcmp(weight->component, component) != 0)
             continue;
         free(weight->column_scales);
         weight->column_scales = NULL;

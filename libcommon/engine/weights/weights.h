@@ -11,7 +11,9 @@
 typedef enum {
     LAYOUT_MATRIX, // each is [rows, cols]; they are stacked
     LAYOUT_VECTOR, // each is [rows]; they are joined into one row
-    LAYOUT_CONV,   // one [rows, cols / CONV_TAPS, 3, 3], reordered so that channels come last
+    // One [rows, cols / CONV_TAPS, 3, 3], reordered so that channels come last. A causal 3D kernel has a time
+    // axis before those two, and only its last slice meets a single frame.
+    LAYOUT_CONV,
 } WeightLayout;
 
 enum { CONV_TAPS = 3 * 3 };
@@ -35,6 +37,12 @@ typedef struct {
     const TensorInfo *source; // NULL until bound
 } WeightPart;
 
+// A matrix that is in no file, since each element follows from a few sizes.
+typedef struct {
+    float (*element)(const int64_t *sizes, int64_t row, int64_t col);
+    int64_t sizes[4];
+} Constant;
+
 typedef struct {
     const char *component;
     WeightLayout layout;
@@ -48,6 +56,7 @@ typedef struct {
     bool is_slow_to_read;
     bool is_trained;       // it is only the initial value of a parameter
     int64_t first_element; // that parameter's offset in the states
+    Constant constant;     // if it has an `element`, the weight is never bound
     WeightForm form;
     // For the forms other than FORM_VALUES.
     QuantFormat format;

@@ -23,11 +23,13 @@ typedef struct {
 
     // A language model
     int64_t key_heads;
-    bool has_qk_norm;
+    bool has_qk_norm, is_vl;
     double rope_theta;
     // Those that it gives side by side, in ascending order, each as the count of layers before it.
     int states[MAX_KEPT_STATES];
     int state_count;
+    int64_t dropped_tokens; // that the states have no rows for
+    bool has_lane_angles;   // since the positions depend on where a text's padding begins
 } EncoderConfig;
 
 // A language model's embedding table stays in its file, and one graph may encode several texts, each in a
@@ -35,11 +37,13 @@ typedef struct {
 // and yet a text's states have the same bits in any lane, whatever the other lanes hold.
 typedef struct {
     const char *embedding_table; // [vocabulary, width]
-    // Sets the config's states to those that the family takes. `path` is the config's.
+    // Sets the config's states to those that the family takes, if it is that family's encoder. `path` is the
+    // config's.
     bool (*choose_states)(const Family *family, const FamilyEncoder *row, const char *path,
                           EncoderConfig *config, Error *error);
     // Each lane has the inputs "embeddings" (fp32 [tokens, width]) and "length" (int32 [1, 1]; later tokens
-    // are padding, which is masked as keys), and the output "states". All read the input "angles".
+    // are padding, which is masked as keys), and the output "states". They share the input "angles", unless
+    // has_lane_angles.
     void (*build)(Graph *g, const EncoderConfig *config, int64_t tokens, int lanes);
     // [tokens, head_size], of which the first rows serve for fewer tokens.
     void (*fill_angles)(const EncoderConfig *config, int64_t tokens, float *angles);

@@ -1,5 +1,5 @@
-// Qwen3 as a text encoder. It gives OUTPUT_KEPT_STATES or OUTPUT_PENULTIMATE_STATES, which are its residual
-// stream between layers. Llama is the same but for the norm on q and k.
+// Qwen3 as a text encoder. It gives its residual stream between layers, or after the last. Qwen3-VL is the
+// same on text, where its three position axes are equal, and Llama but for the norm on q and k.
 #include "base/log.h"
 #include "base/memory.h"
 #include "models/encoders/encoder.h"
@@ -14,13 +14,9 @@ static bool read_model_type(const JsonFile *file, EncoderConfig *c, Error *error
     const char *type;
     if (!json_file_string(file, "model_type", JSON_REQUIRED, &type, error))
         return false;
-    if (string_starts_with(type, "qwen3_vl"))
-        return fail(error,
-                    "%s is Qwen3-VL's, whose weights are not Qwen3's though they have the same shapes; give "
-                    "--text-encoder the model's own Qwen3",
-                    file->path);
+    c->is_vl = !strcmp(type, "qwen3_vl") || !strcmp(type, "qwen3_vl_text");
     c->has_qk_norm = strcmp(type, "llama") != 0;
-    return !c->has_qk_norm ||
+    return c->is_vl || !c->has_qk_norm ||
            config_supports(file, JSON_REQUIRED, json_pack("{s:s}", "model_type", "qwen3"), error);
 }
 
@@ -86,10 +82,14 @@ static bool check_layer_types(const JsonFile *file, Error *error) {
     return true;
 }
 
-static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
-    *c = (EncoderConfig){.epsilon = 1e-6, .rope_theta = 1e4};
-    return read_model_type(file, c, error) &&
-           config_supports(file, JSON_OPTIONAL,
+static bool read_config(const JsonFile *whole, EncoderConfig *c, Error *error) {
+    *c = (EncoderConfig){.epsilon = 1e-6};
+    if (!read_model_type(whole, c, error))
+        return false;
+    c->rope_theta = c->is_vl ? 5e5 : 1e4;
+    JsonFile text = {json_object_get(whole->root, "text_config"), whole->path};
+    const JsonFile *file = c->is_vl && json_is_object(text.root) ? &text : whole;
+    return config_supports(file, JSON_OPTIONAL,
                            json_pack("{s:s, s:b, s:b, s:b}", "hidden_act", "silu", "attention_bias", false,
                                      "mlp_bias", false, "use_sliding_window", false),
                            error) &&
@@ -97,10 +97,27 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
            json_file_double(file, "rms_norm_eps", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
 }
 
-// transformers gives the state after the last layer only through the final norm, so no family takes that one.
+// transformers gives the state after the last layer through the final norm, so no list of states has that
+// one.
 static bool choose_states(const Family *family, const FamilyEncoder *row, const char *path, EncoderConfig *c,
                           Error *error) {
-    if (family_encoder_outputs(family, row->part) & OUTPUT_PENULTIMATE_STATES)
+    if (c->is_vl != row->is_vl)
+        return fail(error,
+                    "%s is %s's, whose weights are not %s's though they have the same shapes; give "
+                    "--text-encoder the model's own %s",
+                    path,
+                    c->is_vl         ? "Qwen3-VL"
+                    : c->has_qk_norm ? "Qwen3"
+                                     : "a Llama",
+                    family_encoder_title(row), family_encoder_title(row));
+    c->dropped_tokens = row->dropped_tokens;
+    c->has_lane_angles = row->pad_multiple > 0;
+    unsigned outputs = family_encoder_outputs(family, row->part);
+    if (outputs & OUTPUT_UNNORMED_STATES) {
+        c->states[c->state_count++] = (int)c->layers;
+        return true;
+    }
+    if (outputs & OUTPUT_PENULTIMATE_STATES)
         c->states[c->state_count++] = (int)max_i64(c->layers - 1, 1);
     for (const int *state = row->kept_states; *state; state++)
         c->states[c->state_count++] = *state;
@@ -109,8 +126,8 @@ static bool choose_states(const Family *family, const FamilyEncoder *row, const 
         return fail(error,
                     "%s: \"num_hidden_layers\" is %" PRId64
                     ", and %s takes the state that enters layer %d; give "
-                    "--text-encoder the model's own Qwen3",
-                    path, c->layers, family->title, last + 1);
+                    "--text-encoder the model's own %s",
+                    path, c->layers, family->title, last + 1, family_encoder_title(row));
     if (!c->has_qk_norm)
         log_warning(
             "%s is a Llama's, and %s was trained with Qwen3; give --text-encoder the model's own, unless "
@@ -122,10 +139,10 @@ static bool choose_states(const Family *family, const FamilyEncoder *row, const 
 typedef struct {
     Tensor x;      // [tokens, width], the residual stream: fp32, since a few features pass 10,000
     Tensor length; // of the text, without its padding
-    Tensor states;
+    Tensor states, angles;
 } Lane;
 
-static Tensor self_attention(Graph *g, const EncoderConfig *c, const Lane *lane, Tensor angles) {
+static Tensor self_attention(Graph *g, const EncoderConfig *c, const Lane *lane) {
     int64_t d = c->heads * c->head_size, kv = c->key_heads * c->head_size;
     Segment segments[] = {{"self_attn.q_proj", d}, {"self_attn.k_proj", kv}, {"self_attn.v_proj", kv}};
     RopeParams halves = {.head_size = c->head_size,
@@ -140,7 +157,7 @@ static Tensor self_attention(Graph *g, const EncoderConfig *c, const Lane *lane,
     // q, k = RoPE(RMSNorm(q)), RoPE(RMSNorm(k)), head by head
     Tensor qk =
         graph_grouped_qk_rope(g, tensor_cols(qkv, 0, d + kv), c->has_qk_norm ? "self_attn.q_norm" : NULL,
-                              c->has_qk_norm ? "self_attn.k_norm" : NULL, angles, halves, NO_TENSOR);
+                              c->has_qk_norm ? "self_attn.k_norm" : NULL, lane->angles, halves, NO_TENSOR);
     // x += attention(q, k, v) W_o
     h = graph_attention(g, tensor_cols(qk, 0, d), tensor_cols(qk, d, kv), tensor_cols(qkv, d + kv, kv),
                         (AttentionMask){.key_counts = lane->length}, causal, NO_TENSOR);
@@ -158,10 +175,10 @@ static Tensor feed_forward(Graph *g, const EncoderConfig *c, Tensor x) {
 }
 
 // Each half of a layer is a block, since the planner fetches a weight once for a block.
-static void layer(Graph *g, const EncoderConfig *c, Lane *lanes, int count, Tensor angles) {
+static void layer(Graph *g, const EncoderConfig *c, Lane *lanes, int count) {
     graph_begin_block(g);
     for (int i = 0; i < count; i++)
-        lanes[i].x = self_attention(g, c, &lanes[i], angles);
+        lanes[i].x = self_attention(g, c, &lanes[i]);
     graph_end_block(g);
     graph_begin_block(g);
     for (int i = 0; i < count; i++)
@@ -171,22 +188,26 @@ static void layer(Graph *g, const EncoderConfig *c, Lane *lanes, int count, Tens
 
 static void build(Graph *g, const EncoderConfig *c, int64_t tokens, int count) {
     graph_avoid_fp16(g);
-    Tensor angles = graph_input(g, "angles", DTYPE_F32, tokens, c->head_size);
+    int64_t kept = tokens - c->dropped_tokens;
     AUTO_FREE Lane *lanes = NEW(Lane, count);
     for (int i = 0; i < count; i++) {
+        Tensor angles = i == 0 || c->has_lane_angles ? graph_input(g, encoder_lane_name("angles", i).text,
+                                                                   DTYPE_F32, tokens, c->head_size)
+                                                     : lanes->angles;
         lanes[i] =
             (Lane){graph_input(g, encoder_lane_name("embeddings", i).text, DTYPE_F32, tokens, c->width),
                    graph_input(g, encoder_lane_name("length", i).text, DTYPE_I32, 1, 1),
-                   graph_tensor(g, graph_type(g), tokens, c->state_count * c->width)};
+                   graph_tensor(g, graph_type(g), kept, c->state_count * c->width), angles};
         graph_output(g, encoder_lane_name("states", i).text, lanes[i].states);
     }
     for (int state = 0, done = 0; state < c->state_count; state++) {
         for (; done < c->states[state]; done++) {
             graph_scope(g, "layers.%d.", done);
-            layer(g, c, lanes, count, angles);
+            layer(g, c, lanes, count);
         }
         for (int i = 0; i < count; i++)
-            graph_copy(g, lanes[i].x, tensor_cols(lanes[i].states, state * c->width, c->width));
+            graph_copy(g, tensor_rows(lanes[i].x, c->dropped_tokens, kept),
+                       tensor_cols(lanes[i].states, state * c->width, c->width));
     }
 }
 

@@ -25,11 +25,16 @@ const Family krea2_family = {
     .naming = &krea2_naming,
     .classes = {"Krea2Pipeline"},
     .guidance_offset = -1,
+    .index_settings = "{\"text_encoder_select_layers\": [2, 5, 8, 11, 14, 17, 20, 23, 26, 29, 32, 35], "
+                      "\"patch_size\": 2}",
     .markers = {"text_fusion.projector.weight", "img_in.weight", "final_layer.linear.weight"},
     .infer_config = krea2_infer_config,
     .vae = VAE_QWEN_IMAGE,
-    .encoders = {{PART_LANGUAGE_MODEL, "text_encoder", .tokenizer_folder = "tokenizer",
-                  .prompt_prefix = "<|im_start|>user\n",
+    .encoders = {{PART_LANGUAGE_MODEL, "text_encoder", .tokenizer_folder = "tokenizer", .is_vl = true,
+                  .prompt_prefix = "<|im_start|>system\nDescribe the image by detailing the color, shape, "
+                                   "size, texture, quantity, text, spatial relationships of the objects and "
+                                   "background:<|im_end|>\n<|im_start|>user\n",
+                  .dropped_tokens = 34, .keeps_suffix = true,
                   .prompt_suffix = "<|im_end|>\n<|im_start|>assistant\n",
                   .kept_states = {2, 5, 8, 11, 14, 17, 20, 23, 26, 29, 32, 35}}},
     .text = {{"text", "text_hidden_dim", .blocks = {{PART_LANGUAGE_MODEL, OUTPUT_KEPT_STATES}}}},

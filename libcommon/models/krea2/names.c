@@ -20,7 +20,8 @@
     {"postnorm", {"norm2"}, LAYER_NORM_SCALE}
 // clang-format on
 
-static const LayerRow block[] = {BLOCK_ROWS(LAYER_PLAIN), {"mod.lin", {"scale_shift_table"}}, {0}};
+static const LayerRow block[] = {
+    BLOCK_ROWS(LAYER_PLAIN), {"mod.lin", {"scale_shift_table"}, LAYER_FLAT_TABLE}, {0}};
 
 static const LayerRow text_block[] = {BLOCK_ROWS(LAYER_OTHER_WIDTH), {0}};
 

@@ -15,13 +15,17 @@ const Family qwen_image21_family = {
     .architecture = &qwen_image21_architecture,
     .naming = &qwen_image21_naming,
     .classes = {"QwenImage21Pipeline"},
+    .may_lack_scheduler = true,
     .markers = {"txt_in.text_norm.weight", "modulation.1.weight", "norm_out.linear.weight"},
     .infer_config = qwen_image21_infer_config,
     .vae = VAE_QWEN_IMAGE_21,
-    .encoders = {{PART_LANGUAGE_MODEL, "text_encoder", .tokenizer_folder = "processor",
-                  .prompt_prefix = "<|im_start|>user\n",
-                  .prompt_suffix = "<|im_end|>\n<|im_start|>assistant\n", .kept_states = {36}}},
-    .text = {{"text", "context_in_dim", .blocks = {{PART_LANGUAGE_MODEL, OUTPUT_KEPT_STATES}}}},
+    .encoders = {{PART_LANGUAGE_MODEL, "text_encoder", .tokenizer_folder = "processor", .is_vl = true,
+                  .prompt_prefix =
+                      "<|im_start|>system\nComprehend and analyze the provided prompt.<|im_end|>\n"
+                      "<|im_start|>user\n",
+                  .prompt_suffix = "<|im_end|>\n<|im_start|>assistant\n", .empty_prompt = " ",
+                  .dropped_tokens = 14, .keeps_suffix = true}},
+    .text = {{"text", "context_in_dim", .blocks = {{PART_LANGUAGE_MODEL, OUTPUT_UNNORMED_STATES}}}},
     .variants = variants,
     .variant_of_layers = variant_of_layers,
 };

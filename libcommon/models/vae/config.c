@@ -3,8 +3,6 @@
 #include "models/latent_grid.h"
 #include "models/supported.h"
 
-enum { MAX_WIDTH = 1 << 14, MAX_BLOCKS = 16, MAX_LATENT_CHANNELS = MAX_NORMALIZED_FEATURES / PATCH / PATCH };
-
 static json_t *repeated(const char *text, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
@@ -26,13 +24,13 @@ static bool read_layers(const JsonFile *file, const char *class_name, int64_t us
                      .has_attention = true,
                      .has_quant_conv = true,
                      .has_post_quant_conv = true,
-                     .strip_pixels = 1 << 16};
-    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, usual_blocks, 1, MAX_BLOCKS},
-                          {"norm_num_groups", &c->groups, 32, 1, MAX_WIDTH},
+                     .strip_pixels = VAE_STRIP_PIXELS};
+    ConfigSize sizes[] = {{"layers_per_block", &c->blocks_per_level, usual_blocks, 1, VAE_MAX_BLOCKS},
+                          {"norm_num_groups", &c->groups, 32, 1, VAE_MAX_WIDTH},
                           {"latent_channels", &c->latent_channels, usual_channels, 1, MAX_LATENT_CHANNELS},
                           {0}};
     bool ok = config_supports(file, JSON_OPTIONAL, json_pack("{s:s}", "_class_name", class_name), error) &&
-              json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, MAX_WIDTH, c->widths,
+              json_file_ints(file, "block_out_channels", JSON_REQUIRED, 1, VAE_MAX_WIDTH, c->widths,
                              VAE_MAX_LEVELS, &c->levels, error) &&
               config_read_sizes(file, sizes, error) &&
               json_file_bool(file, "mid_block_add_attention", JSON_OPTIONAL, &c->has_attention, error) &&
@@ -44,8 +42,8 @@ static bool read_layers(const JsonFile *file, const char *class_name, int64_t us
     // FLUX.2's VAE also comes with a narrower decoder.
     int decoder_levels = c->levels;
     memcpy(c->decoder_widths, c->widths, sizeof c->widths);
-    if (!json_file_ints(file, "decoder_block_out_channels", JSON_OPTIONAL, 1, MAX_WIDTH, c->decoder_widths,
-                        VAE_MAX_LEVELS, &decoder_levels, error))
+    if (!json_file_ints(file, "decoder_block_out_channels", JSON_OPTIONAL, 1, VAE_MAX_WIDTH,
+                        c->decoder_widths, VAE_MAX_LEVELS, &decoder_levels, error))
         return false;
     if (decoder_levels != c->levels)
         return fail(error,
@@ -72,7 +70,8 @@ bool vae_config_read(const JsonFile *file, VaeConfig *c, Error *error) {
 bool vae_config_read_flux2(const JsonFile *file, VaeConfig *c, Error *error) {
     if (!read_layers(file, "AutoencoderKLFlux2", 2, 32, c, error))
         return false;
-    c->norm = (LatentNorm){.scale = 1, .features = c->latent_channels * PATCH * PATCH, .epsilon = 1e-4};
+    c->norm = (LatentNorm){
+        .scale = 1, .features = c->latent_channels * PATCH * PATCH, .is_batch_norm = true, .epsilon = 1e-4};
     return config_supports(file, JSON_OPTIONAL, json_pack("{s:[i, i]}", "patch_size", PATCH, PATCH), error) &&
            json_file_double(file, "batch_norm_eps", JSON_OPTIONAL, 0, 1, &c->norm.epsilon, error);
 }

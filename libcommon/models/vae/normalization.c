@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "cache-format/cache.h"
-#include "models/latent_grid.h"
 
 #include <math.h>
 
@@ -14,8 +13,10 @@ static bool read_vector(const TensorFiles *files, const char *name, int64_t coun
 }
 
 bool latent_norm_read_statistics(LatentNorm *norm, const TensorFiles *files, Error *error) {
-    if (norm->features && !(read_vector(files, "bn.running_mean", norm->features, norm->means, error) &&
-                            read_vector(files, "bn.running_var", norm->features, norm->deviations, error)))
+    if (!norm->is_batch_norm)
+        return true;
+    if (!(read_vector(files, "bn.running_mean", norm->features, norm->means, error) &&
+          read_vector(files, "bn.running_var", norm->features, norm->deviations, error)))
         return false;
     for (int64_t i = 0; i < norm->features; i++) {
         norm->deviations[i] = sqrtf(norm->deviations[i] + (float)norm->epsilon);

@@ -6,11 +6,12 @@
 
 typedef struct {
     int64_t channels;
-    double scale, shift; // a scale of 0 if only the channels are known
+    double scale, shift;    // a scale of 0 if only the tensors are known,
+    bool has_channel_norms; // which then show whether it has Qwen-Image's design
 } VaeTraits;
 
 static inline VaeTraits vae_traits(const VaeConfig *config) {
-    return (VaeTraits){config->latent_channels, config->norm.scale, config->norm.shift};
+    return (VaeTraits){config->latent_channels, config->norm.scale, .shift = config->norm.shift};
 }
 
 // The titles of the families that publish such a VAE, which the caller frees. NULL if `own` is among them, or

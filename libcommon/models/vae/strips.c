@@ -15,7 +15,7 @@ static StripImage new_image(Graph *g, int64_t height, int64_t width, int64_t cha
         g, height, width, channels, strip_pixels, rows, .count = (int)divide_up(height, rows)};
 }
 
-static int64_t first_row(const StripImage *x, int strip) {
+int64_t strips_first_row(const StripImage *x, int strip) {
     return min_i64(x->height, strip * x->strip_rows);
 }
 
@@ -31,7 +31,7 @@ StripImage strips_split(Graph *g, Tensor whole, int64_t height, int64_t width, i
     assert(whole.rows == height * width);
     StripImage x = new_image(g, height, width, whole.cols, strip_pixels);
     for (int i = 0; i < x.count; i++)
-        x.strips[i] = image_rows(whole, width, first_row(&x, i), first_row(&x, i + 1));
+        x.strips[i] = image_rows(whole, width, strips_first_row(&x, i), strips_first_row(&x, i + 1));
     return x;
 }
 
@@ -48,10 +48,31 @@ StripNorm strips_measure(const StripImage *x, const char *name, GroupNormParams 
     return norm;
 }
 
+StripNorm strips_channel_norm(const StripImage *x, const char *name, bool silu) {
+    // PyTorch's normalize() divides by a length of at least 1e-12.
+    return (StripNorm){{.epsilon = 1e-24F / (float)x->channels, .silu = silu},
+                       .weight = graph_layer_vector(x->g, name, ".gamma", DTYPE_F32, x->channels)};
+}
+
+static void normalize(Graph *g, const StripNorm *norm, Tensor x, Tensor into) {
+    GroupNormParams params = norm->params;
+    if (params.groups) {
+        graph_add_op(g, &(Op){OP_GROUP_NORM,
+                              {.group_norm = params},
+                              .in = {x, norm->weight, norm->bias, norm->moments},
+                              .out = {into}});
+        return;
+    }
+    x = graph_scaled_rms_norm(g, x, norm->weight, params.epsilon, params.silu ? NO_TENSOR : into);
+    if (params.silu)
+        graph_activation(g, ACTIVATION_SILU, x, NO_TENSOR, into);
+}
+
 Tensor strips_read(const StripImage *x, const StripNorm *norm, int64_t first, int64_t end) {
     Tensor rows = NO_TENSOR;
-    for (int i = (int)(first / x->strip_rows); first_row(x, i) < end; i++) {
-        int64_t top = first_row(x, i), from = max_i64(first, top), to = min_i64(end, first_row(x, i + 1));
+    for (int i = (int)(first / x->strip_rows); strips_first_row(x, i) < end; i++) {
+        int64_t top = strips_first_row(x, i), from = max_i64(first, top),
+                to = min_i64(end, strips_first_row(x, i + 1));
         Tensor part = image_rows(x->strips[i], x->width, from - top, to - top);
         if (!norm && from == first && to == end)
             return part;
@@ -59,18 +80,14 @@ Tensor strips_read(const StripImage *x, const StripNorm *norm, int64_t first, in
             rows = graph_tensor(x->g, graph_type(x->g), (end - first) * x->width, x->channels);
         Tensor into = image_rows(rows, x->width, from - first, to - first);
         if (norm)
-            graph_add_op(x->g, &(Op){OP_GROUP_NORM,
-                                     {.group_norm = norm->params},
-                                     .in = {part, norm->weight, norm->bias, norm->moments},
-                                     .out = {into}});
+            normalize(x->g, norm, part, into);
         else
             graph_copy(x->g, part, into);
     }
     return rows;
 }
 
-// The same rows of the image at twice its size.
-static Tensor read_doubled(const StripImage *x, const StripNorm *norm, int64_t first, int64_t end) {
+Tensor strips_read_doubled(const StripImage *x, const StripNorm *norm, int64_t first, int64_t end) {
     int64_t top = first / 2, rows = divide_up(end, 2) - top;
     Op op = {OP_UPSAMPLE,
              {.image = {rows, x->width, 2 * rows, 2 * x->width}},
@@ -82,8 +99,8 @@ static Tensor read_doubled(const StripImage *x, const StripNorm *norm, int64_t f
 
 // Rows [first, end) of y. At stride 1 the op pads every side alike, as cuDNN needs, so the rows that it makes
 // of a border row are wrong and are left out.
-static Tensor convolve_rows(const StripImage *x, const StripImage *y, const StripConv *conv, Tensor weight,
-                            Tensor bias, int64_t first, int64_t end) {
+static Tensor convolve_rows(const StripImage *x, const StripImage *y, const StripConv *conv, int64_t first,
+                            int64_t end) {
     int64_t top = max_i64(0, first - 1), bottom = min_i64(y->height, end + 1);
     ImageParams image = {bottom - top, y->width, bottom - top, y->width, .stride = 1, .pad = 1};
     Tensor in;
@@ -92,10 +109,10 @@ static Tensor convolve_rows(const StripImage *x, const StripImage *y, const Stri
         in = strips_read(x, conv->norm, 2 * first, min_i64(x->height, 2 * end + 1));
         image = (ImageParams){in.rows / x->width, x->width, end - first, y->width, .stride = 2, .pad = 0};
     } else {
-        in = (conv->resize == RESIZE_DOUBLE ? read_doubled : strips_read)(x, conv->norm, top, bottom);
+        in = (conv->resize == RESIZE_DOUBLE ? strips_read_doubled : strips_read)(x, conv->norm, top, bottom);
     }
     Tensor out = graph_tensor(x->g, graph_type(x->g), image.out_height * y->width, y->channels);
-    graph_add_op(x->g, &(Op){OP_CONV, {.image = image}, .in = {in, weight, bias}, .out = {out}});
+    graph_add_op(x->g, &(Op){OP_CONV, {.image = image}, .in = {in, conv->weight, conv->bias}, .out = {out}});
     return image_rows(out, y->width, first - top, end - top);
 }
 
@@ -107,8 +124,10 @@ StripImage strips_convolve(const StripImage *x, StripConv conv) {
     Graph *g = x->g;
     StripImage y = new_image(g, resized(x->height, conv.resize), resized(x->width, conv.resize),
                              conv.channels, x->strip_pixels);
-    Tensor weight = layer_weight(g, conv.name, LAYOUT_CONV, y.channels, CONV_TAPS * x->channels);
-    Tensor bias = graph_layer_vector(g, conv.name, ".bias", graph_type(g), y.channels);
+    if (conv.name) {
+        conv.weight = layer_weight(g, conv.name, LAYOUT_CONV, y.channels, CONV_TAPS * x->channels);
+        conv.bias = graph_layer_vector(g, conv.name, ".bias", graph_type(g), y.channels);
+    }
     Tensor shortcut_weight = NO_TENSOR, shortcut_bias = NO_TENSOR;
     if (conv.shortcut) {
         assert(conv.resize == RESIZE_NONE);
@@ -117,7 +136,7 @@ StripImage strips_convolve(const StripImage *x, StripConv conv) {
         shortcut_bias = graph_layer_vector(g, conv.shortcut_name, ".bias", graph_type(g), y.channels);
     }
     for (int i = 0; i < y.count; i++) {
-        y.strips[i] = convolve_rows(x, &y, &conv, weight, bias, first_row(&y, i), first_row(&y, i + 1));
+        y.strips[i] = convolve_rows(x, &y, &conv, strips_first_row(&y, i), strips_first_row(&y, i + 1));
         if (conv.addend)
             y.strips[i] = graph_add(g, conv.addend->strips[i], y.strips[i]);
         if (conv.shortcut)

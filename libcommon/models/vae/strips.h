@@ -20,16 +20,23 @@ typedef struct {
 // From a tensor [height * width, channels].
 StripImage strips_split(Graph *g, Tensor whole, int64_t height, int64_t width, int64_t strip_pixels);
 
-// A group norm of one image, which is applied to rows as they are read.
+// The first image row of a strip; for `count`, the height.
+int64_t strips_first_row(const StripImage *x, int strip);
+
+// A norm of one image, which is applied to rows as they are read.
 typedef struct {
-    GroupNormParams params;
+    GroupNormParams params; // with no groups, it is an RMSNorm of each pixel's channels
     Tensor weight, bias, moments;
 } StripNorm;
 
-// All layers take NAME.weight and NAME.bias.
+// A group norm. It and the convolutions take NAME.weight and NAME.bias.
 StripNorm strips_measure(const StripImage *x, const char *name, GroupNormParams params);
+// An RMSNorm of each pixel's channels, with NAME.gamma.
+StripNorm strips_channel_norm(const StripImage *x, const char *name, bool silu);
 // Rows [first, end) as one tensor. `norm` may be NULL.
 Tensor strips_read(const StripImage *x, const StripNorm *norm, int64_t first, int64_t end);
+// The same rows of the image at twice its size.
+Tensor strips_read_doubled(const StripImage *x, const StripNorm *norm, int64_t first, int64_t end);
 
 typedef enum {
     RESIZE_NONE,
@@ -44,6 +51,7 @@ typedef struct {
     Resize resize;
     const StripNorm *norm;    // of the input, or NULL
     const StripImage *addend; // to the output, or NULL
+    Tensor weight, bias;      // for a convolution without a name
     // With these, `shortcut` receives a linear layer of the input, in the same pass over it.
     const char *shortcut_name;
     StripImage *shortcut;

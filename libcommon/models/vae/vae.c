@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "engine/graph/layers.h"
+#include "models/vae/qwen_image.h"
 #include "models/vae/strips.h"
 
 #include <assert.h>
@@ -120,4 +121,8 @@ float vae_deviation(float log_variance) {
 
 const VaeBuilder vae_builders[] = {
     [VAE_AUTOENCODER_KL] = {vae_config_read, vae_build_encoder, vae_build_decoder},
-    [VAE_AUTOENCODER_KL_FLUX2] = {vae_config_read_flux2, vae_build_encoder, vae_build_decoder}};
+    [VAE_AUTOENCODER_KL_FLUX2] = {vae_config_read_flux2, vae_build_encoder, vae_build_decoder},
+    [VAE_QWEN_IMAGE] = {vae_config_read_qwen_image, qwen_image_vae_build_encoder,
+                        qwen_image_vae_build_decoder},
+    [VAE_QWEN_IMAGE_21] = {vae_config_read_qwen_image21, qwen_image_vae_build_encoder,
+                           qwen_image_vae_build_decoder}};
