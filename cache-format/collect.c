@@ -80,6 +80,8 @@ bool cache_collect(Cache *cache, const SampleList *list, Collected *collected, E
     for (const Sample *sample = list->samples; sample < list->samples + list->count; sample++) {
         hash_map_set(&kept, hash_string(sample->path), 0);
         hash_map_set(&kept, hash_string(sample->mask_path), 0);
+        for (int i = 0; i < sample->reference_count; i++)
+            hash_map_set(&kept, hash_string(sample->references[i].path), 0);
     }
     return store_change(cache->store, remove_action, &(Removal){&kept, collected}, error) &&
            compact(cache, &collected->bytes_after, error);

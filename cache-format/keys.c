@@ -50,13 +50,23 @@ Hash cache_text_key(const Cache *cache, const char *text) {
 static int key_count(const Sample *sample, CacheTable table) {
     if (table == CACHE_TEXTS)
         return sample->caption_count;
-    return table == CACHE_LATENTS || sample_has_mask(sample) ? sample->variant_count : 0;
+    if (table == CACHE_MASKS)
+        return sample_has_mask(sample) ? sample->variant_count : 0;
+    int count = sample->variant_count;
+    for (int i = 0; i < sample->reference_count; i++)
+        count += sample->references[i].variant_count;
+    return count;
 }
 
 static Hash key_at(const Cache *cache, const Sample *sample, CacheTable table, int index) {
     if (table == CACHE_TEXTS)
         return cache_text_key(cache, sample->captions[index]);
-    return table == CACHE_LATENTS ? cache_latent_key(cache, sample, index) : cache_mask_key(sample, index);
+    if (table == CACHE_MASKS)
+        return cache_mask_key(sample, index);
+    const Sample *picture = sample;
+    for (int next = 0; index >= picture->variant_count; picture = &sample->references[next++])
+        index -= picture->variant_count;
+    return cache_latent_key(cache, picture, index);
 }
 
 static int compare_keys(const void *a, const void *b) {

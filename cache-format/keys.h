@@ -4,7 +4,7 @@
 
 #include "cache-format/samples.h"
 
-// In CACHE_LATENTS. Equal files, cut alike, share a key.
+// In CACHE_LATENTS, for a sample or a reference. Equal files, cut alike, share a key.
 Hash cache_latent_key(const Cache *cache, const Sample *sample, int variant);
 
 // In CACHE_MASKS, for a sample that has a mask. dit-bucket stores it before the list, and no encoder has a
@@ -31,6 +31,6 @@ KeyInUse *cache_keys_in_use(const Cache *cache, const SampleList *list, int64_t 
 // Sets encoded[i] if sample i has all of its records in this table.
 bool cache_list_encoded(Cache *cache, const SampleList *list, CacheTable table, bool *encoded, Error *error);
 
-// Succeeds if every variant and caption of the list, each mask, and the empty prompt, has its record.
+// Succeeds if every variant, caption, mask and reference of the list, and the empty prompt, has its record.
 // Otherwise the message counts what is missing and names the command that encodes it.
 bool cache_check_complete(Cache *cache, const SampleList *list, Error *error);

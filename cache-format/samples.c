@@ -8,8 +8,21 @@
 
 #define CURRENT_KEY "current"
 
-// A list is a record with these tensors. Those before LABELS make its id.
-enum { ROWS, WEIGHTS, CONTENTS, VARIANTS, CAPTIONS, LABELS, COLUMN_COUNT };
+// A list is a record with these tensors. One without references ends at LABELS. All but that and
+// REFERENCE_PATHS make its id.
+enum {
+    ROWS,
+    WEIGHTS,
+    CONTENTS,
+    VARIANTS,
+    CAPTIONS,
+    LABELS,
+    REFERENCES,
+    REFERENCE_CONTENTS,
+    REFERENCE_VARIANTS,
+    REFERENCE_PATHS,
+    COLUMN_COUNT
+};
 enum { FLAG_HELD_OUT = 1, FLAG_REGULARIZATION = 2 };
 
 typedef struct {
@@ -21,6 +34,10 @@ typedef struct {
     Hash image, mask;
 } ContentRow;
 
+typedef struct {
+    int32_t sample, width, height, bucket_width, bucket_height, variant_count;
+} ReferenceRow;
+
 // Each is [rows, fields].
 static const CacheTensor blank_columns[COLUMN_COUNT] = {
     {"samples", DTYPE_I32, 2, {0, sizeof(SampleRow) / sizeof(int32_t)}, NULL},
@@ -29,12 +46,21 @@ static const CacheTensor blank_columns[COLUMN_COUNT] = {
     {"variants", DTYPE_I32, 2, {0, sizeof(SampleVariant) / sizeof(int32_t)}, NULL},
     {"captions", DTYPE_U8, 2, {0, 1}, NULL},
     {"labels", DTYPE_U8, 2, {0, 1}, NULL},
+    {"references", DTYPE_I32, 2, {0, sizeof(ReferenceRow) / sizeof(int32_t)}, NULL},
+    {"reference_contents", DTYPE_U8, 2, {0, sizeof(Hash)}, NULL},
+    {"reference_variants", DTYPE_I32, 2, {0, sizeof(SampleVariant) / sizeof(int32_t)}, NULL},
+    {"reference_paths", DTYPE_U8, 2, {0, 1}, NULL},
 };
 
 struct SampleStorage {
     CacheTensor columns[COLUMN_COUNT];
     const char **captions;
+    Sample *references;
 };
+
+static int stored_columns(const CacheTensor *columns) {
+    return columns[REFERENCES].shape[0] ? COLUMN_COUNT : REFERENCES;
+}
 
 static void allocate_columns(CacheTensor *columns) {
     for (int i = 0; i < COLUMN_COUNT; i++)
@@ -58,6 +84,20 @@ static void add_string(CacheTensor *column, const char *text) {
     add_rows(column, text, (int64_t)strlen(text) + 1);
 }
 
+// To the sample that was added last.
+static void add_reference(CacheTensor *columns, const Sample *reference) {
+    ReferenceRow row = {(int32_t)columns[ROWS].shape[0] - 1,
+                        reference->width,
+                        reference->height,
+                        reference->bucket_width,
+                        reference->bucket_height,
+                        reference->variant_count};
+    add_rows(&columns[REFERENCES], &row, 1);
+    add_rows(&columns[REFERENCE_CONTENTS], &reference->content, 1);
+    add_rows(&columns[REFERENCE_VARIANTS], reference->variants, reference->variant_count);
+    add_string(&columns[REFERENCE_PATHS], reference->path);
+}
+
 static void add_sample(CacheTensor *columns, const Sample *sample) {
     assert(sample->variant_count > 0 && sample->caption_count > 0 && sample->repeats > 0);
     int flags = (sample->held_out ? FLAG_HELD_OUT : 0) | (sample->regularization ? FLAG_REGULARIZATION : 0);
@@ -73,6 +113,8 @@ static void add_sample(CacheTensor *columns, const Sample *sample) {
     add_string(&columns[LABELS], sample->id);
     add_string(&columns[LABELS], sample->path);
     add_string(&columns[LABELS], sample->mask_path ? sample->mask_path : "");
+    for (int i = 0; i < sample->reference_count; i++)
+        add_reference(columns, &sample->references[i]);
 }
 
 static bool make_columns(CacheTensor *columns, const Sample *samples, int64_t count, Error *error) {
@@ -93,7 +135,9 @@ static bool make_columns(CacheTensor *columns, const Sample *samples, int64_t co
 
 static Hash list_id(const CacheTensor *columns) {
     Hasher *hasher = hasher_new();
-    for (int i = 0; i < LABELS; i++) {
+    for (int i = 0; i < stored_columns(columns); i++) {
+        if (i == LABELS || i == REFERENCE_PATHS)
+            continue;
         hasher_add_int(hasher, record_tensor_bytes(&columns[i]));
         hasher_add(hasher, columns[i].data, record_tensor_bytes(&columns[i]));
     }
@@ -122,7 +166,7 @@ typedef struct {
     Hash id;
     Bytes record;
     const json_t *settings;
-    bool has_masks;
+    uint32_t version; // the lowest that describes it
 } NewList;
 
 static bool store_action(Transaction *transaction, void *context, Error *error) {
@@ -139,7 +183,7 @@ static bool store_action(Transaction *transaction, void *context, Error *error) 
     Bytes id = bytes_of_hash(&list->id);
     return store_put(transaction, TABLE_LISTS, id, list->record, &cache->changed, error) &&
            store_put(transaction, TABLE_META, bytes_of_text(CURRENT_KEY), id, &cache->changed, error) &&
-           (!list->has_masks || store_set_version(transaction, CACHE_MASKS_VERSION, error)) &&
+           store_raise_version(transaction, list->version, error) &&
            settings_apply(cache, transaction, list->settings, error);
 }
 
@@ -150,10 +194,13 @@ bool cache_store_samples(Cache *cache, const Sample *samples, int64_t count, con
     if (!make_columns(columns, samples, count, error))
         return false;
     json_auto_t *settings = json_pack("{s:o}", CACHE_RESOLUTIONS, resolutions_of(samples, count));
-    NewList list = {cache, extends, list_id(columns), .settings = settings};
+    NewList list = {cache, extends, list_id(columns), .settings = settings, .version = CACHE_FIRST_VERSION};
     for (int64_t i = 0; i < count; i++)
-        list.has_masks |= sample_has_mask(&samples[i]);
-    list.record = record_encode(list.id, columns, COLUMN_COUNT);
+        if (sample_has_mask(&samples[i]))
+            list.version = CACHE_MASKS_VERSION;
+    if (columns[REFERENCES].shape[0])
+        list.version = CACHE_REFERENCES_VERSION;
+    list.record = record_encode(list.id, columns, stored_columns(columns));
     free_columns(columns);
     bool ok = store_change(cache->store, store_action, &list, error);
     free((void *)list.record.data);
@@ -184,6 +231,24 @@ static bool columns_agree(const CacheTensor *columns) {
     return columns[WEIGHTS].shape[0] == count && columns[CONTENTS].shape[0] == count &&
            columns[VARIANTS].shape[0] == variants && count_strings(&columns[CAPTIONS]) == captions &&
            count_strings(&columns[LABELS]) == 3 * count;
+}
+
+static bool references_agree(const CacheTensor *columns) {
+    int64_t count = columns[REFERENCES].shape[0], variants = 0, of_sample = 0;
+    const SampleRow *samples = columns[ROWS].data;
+    const ReferenceRow *rows = columns[REFERENCES].data;
+    for (const ReferenceRow *row = rows; row < rows + count; row++) {
+        int32_t previous = row > rows ? row[-1].sample : 0;
+        of_sample = row->sample == previous ? of_sample + 1 : 1;
+        if (row->sample < previous || row->sample >= columns[ROWS].shape[0] ||
+            of_sample > SAMPLE_MAX_REFERENCES || row->bucket_width < 1 || row->bucket_height < 1 ||
+            (row->variant_count != 1 && row->variant_count != samples[row->sample].variant_count))
+            return false;
+        variants += row->variant_count;
+    }
+    return columns[REFERENCE_CONTENTS].shape[0] == count &&
+           columns[REFERENCE_VARIANTS].shape[0] == variants &&
+           (count == 0 || count_strings(&columns[REFERENCE_PATHS]) == count);
 }
 
 static const char *next_string(const char **cursor) {
@@ -227,6 +292,28 @@ static void unpack_samples(SampleList *list) {
     }
 }
 
+static void unpack_references(SampleList *list) {
+    const CacheTensor *columns = list->storage->columns;
+    const SampleVariant *variants = columns[REFERENCE_VARIANTS].data;
+    const char *paths = columns[REFERENCE_PATHS].data;
+    Sample *references = list->storage->references = NEW(Sample, columns[REFERENCES].shape[0]);
+    for (int64_t i = 0; i < columns[REFERENCES].shape[0]; i++) {
+        const ReferenceRow *row = (const ReferenceRow *)columns[REFERENCES].data + i;
+        references[i] = (Sample){.path = next_string(&paths),
+                                 .content = ((const Hash *)columns[REFERENCE_CONTENTS].data)[i],
+                                 .width = row->width,
+                                 .height = row->height,
+                                 .bucket_width = row->bucket_width,
+                                 .bucket_height = row->bucket_height,
+                                 .variant_count = row->variant_count,
+                                 .variants = variants};
+        variants += row->variant_count;
+        Sample *sample = &list->samples[row->sample];
+        if (sample->reference_count++ == 0)
+            sample->references = &references[i];
+    }
+}
+
 static bool decode_list(Bytes bytes, SampleList *list, Error *error) {
     CacheRecord record;
     if (!record_describe(list->id, bytes, &record, error))
@@ -240,11 +327,12 @@ static bool decode_list(Bytes bytes, SampleList *list, Error *error) {
                 stored->shape[1] == columns[i].shape[1])
                 columns[i].shape[0] = stored->shape[0];
     allocate_columns(columns);
-    if (!record_decode(list->id, bytes, columns, COLUMN_COUNT, error))
+    if (!record_decode(list->id, bytes, columns, stored_columns(columns), error))
         return false;
-    if (!columns_agree(columns))
+    if (!columns_agree(columns) || !references_agree(columns))
         return fail(error, "is damaged");
     unpack_samples(list);
+    unpack_references(list);
     return true;
 }
 
@@ -284,6 +372,7 @@ void sample_list_free(SampleList *list) {
     if (list->storage) {
         free_columns(list->storage->columns);
         free(list->storage->captions);
+        free(list->storage->references);
         free(list->storage);
     }
     free(list->samples);

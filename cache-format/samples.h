@@ -16,7 +16,8 @@ typedef struct {
     int32_t pipeline;            // PIPELINE_...
 } SampleVariant;
 
-typedef struct {
+typedef struct Sample Sample;
+struct Sample {
     const char *id;   // unique in the list, and safe as a file name
     const char *path; // absolute, on the machine that ran dit-bucket
     Hash content;     // of the file's bytes
@@ -32,7 +33,18 @@ typedef struct {
     int variant_count, caption_count; // each at least 1
     const SampleVariant *variants;
     const char *const *captions; // UTF-8; "" is the empty prompt
-} Sample;
+    // The pictures that an editing model is shown beside this one, in order. Of each, only the path, content,
+    // sizes and variants are set. It has a variant for each of this sample's, or one for all of them.
+    int reference_count;
+    const Sample *references;
+};
+
+enum { SAMPLE_MAX_REFERENCES = 8 };
+
+// The variant of a reference that goes with this variant of its sample.
+static inline int reference_variant(const Sample *reference, int variant) {
+    return reference->variant_count > 1 ? variant : 0;
+}
 
 static inline bool sample_has_mask(const Sample *sample) {
     return !hash_equal(sample->mask_content, (Hash){0});

@@ -333,9 +333,23 @@ static bool is_blank(const Transaction *transaction) {
            mdb_stat(transaction->txn, root, &stat) == MDB_SUCCESS && stat.ms_entries == 0;
 }
 
-bool store_set_version(Transaction *transaction, uint32_t version, Error *error) {
-    return store_put(transaction, TABLE_META, bytes_of_text(VERSION_KEY), (Bytes){&version, sizeof version},
-                     NULL, error);
+// 0 if it has none.
+static bool read_version(Transaction *transaction, uint32_t *version, Error *error) {
+    Bytes value;
+    *version = 0;
+    if (!store_get(transaction, TABLE_META, bytes_of_text(VERSION_KEY), &value, error))
+        return false;
+    if (value.data && value.size == sizeof *version)
+        memcpy(version, value.data, sizeof *version);
+    return true;
+}
+
+bool store_raise_version(Transaction *transaction, uint32_t version, Error *error) {
+    uint32_t stored;
+    if (!read_version(transaction, &stored, error))
+        return false;
+    return stored >= version || store_put(transaction, TABLE_META, bytes_of_text(VERSION_KEY),
+                                          (Bytes){&version, sizeof version}, NULL, error);
 }
 
 static bool open_table(Transaction *transaction, Table table, unsigned flags, Error *error) {
@@ -351,7 +365,7 @@ static bool create_tables(Transaction *transaction, void *context, Error *error)
     for (Table table = 0; table < TABLE_COUNT; table++)
         if (!open_table(transaction, table, MDB_CREATE, error))
             return false;
-    return store_set_version(transaction, CACHE_FIRST_VERSION, error);
+    return store_raise_version(transaction, CACHE_FIRST_VERSION, error);
 }
 
 static bool open_tables(Transaction *transaction, void *context, Error *error) {
@@ -359,13 +373,9 @@ static bool open_tables(Transaction *transaction, void *context, Error *error) {
     Store *store = transaction->store;
     if (is_blank(transaction))
         return fail_no_cache(store->folder, error);
-    Bytes value;
-    if (!open_table(transaction, TABLE_META, 0, error) ||
-        !store_get(transaction, TABLE_META, bytes_of_text(VERSION_KEY), &value, error))
+    uint32_t version;
+    if (!open_table(transaction, TABLE_META, 0, error) || !read_version(transaction, &version, error))
         return false;
-    uint32_t version = 0;
-    if (value.data && value.size == sizeof version)
-        memcpy(&version, value.data, sizeof version);
     if (version == 0)
         return check(store, MDB_INVALID, error);
     if (version > CACHE_FORMAT_VERSION)

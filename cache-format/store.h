@@ -5,7 +5,12 @@
 #include "cache-format/cache.h"
 
 // A cache has the lowest version that describes it, so that older tools go on reading what they can.
-enum { CACHE_FIRST_VERSION = 1, CACHE_MASKS_VERSION = 2, CACHE_FORMAT_VERSION = CACHE_MASKS_VERSION };
+enum {
+    CACHE_FIRST_VERSION = 1,
+    CACHE_MASKS_VERSION = 2,
+    CACHE_REFERENCES_VERSION = 3,
+    CACHE_FORMAT_VERSION = CACHE_REFERENCES_VERSION
+};
 
 typedef enum { TABLE_META, TABLE_LISTS, TABLE_LATENTS, TABLE_TEXTS, TABLE_FILES, TABLE_COUNT } Table;
 
@@ -63,4 +68,5 @@ bool store_put(Transaction *transaction, Table table, Bytes key, Bytes value, bo
 bool store_remove_others(Transaction *transaction, Table table, const HashMap *kept, int64_t *removed,
                          Error *error);
 
-bool store_set_version(Transaction *transaction, uint32_t version, Error *error);
+// Never lowers it, since earlier lists stay.
+bool store_raise_version(Transaction *transaction, uint32_t version, Error *error);

@@ -157,6 +157,22 @@ static bool read_whole_record(Cache *cache, CacheTable table, Hash key, CacheRec
     return cache_read(cache, table, key, record->tensors, record->count, error);
 }
 
+// Adds "reference_mean.0" and so on, for the sample's first variant.
+static bool add_references(Cache *cache, const Sample *sample, CacheRecord *record, Pool *pool,
+                           Error *error) {
+    for (int i = 0; i < sample->reference_count; i++) {
+        CacheRecord own;
+        if (!read_whole_record(cache, CACHE_LATENTS, cache_latent_key(cache, &sample->references[i], 0), &own,
+                               pool, error))
+            return false;
+        for (const CacheTensor *tensor = own.tensors; tensor < own.tensors + own.count; tensor++)
+            if (!strcmp(tensor->name, CACHE_LATENT_MEAN))
+                record->tensors[i] = *tensor;
+        snprintf(record->tensors[record->count++].name, CACHE_NAME_BYTES, "reference_mean.%d", i);
+    }
+    return true;
+}
+
 static bool export_sample(Cache *cache, const Sample *sample, const Coverage *coverage, const char *folder,
                           Error *error) {
     const Hash keys[] = {[CACHE_LATENTS] = cache_latent_key(cache, sample, 0),
@@ -164,12 +180,15 @@ static bool export_sample(Cache *cache, const Sample *sample, const Coverage *co
     AUTO_FREE char *path = exported_path(sample, folder);
     TensorWriter *writer = tensor_writer_new(path);
     tensor_writer_metadata(writer, "caption", sample->captions[0]);
-    CacheRecord records[2] = {0};
+    enum { REFERENCES = CACHE_TEXTS + 1 };
+    CacheRecord records[REFERENCES + 1] = {0};
     Pool pool = {0};
     bool ok = true;
     for (CacheTable table = CACHE_LATENTS; ok && table <= CACHE_TEXTS; table++)
         ok = coverage->counts[table] == 0 ||
              read_whole_record(cache, table, keys[table], &records[table], &pool, error);
+    ok = ok && (coverage->counts[CACHE_LATENTS] == 0 ||
+                add_references(cache, sample, &records[REFERENCES], &pool, error));
     for (const CacheRecord *record = records; ok && record < records + COUNT_OF(records); record++)
         for (const CacheTensor *tensor = record->tensors; tensor < record->tensors + record->count; tensor++)
             tensor_writer_declare(writer, tensor->name, tensor->type, tensor->rank, tensor->shape);

@@ -1,7 +1,7 @@
 // All of dit-bucket, from the sources on its command line to the cache's sample list. The stages, in order:
 //
 //     sources/subset_list   folders and dataset descriptions become subsets, each with its own settings
-//     files/image_list      each subset's files are found, with their repeats and masks
+//     files/image_list      each subset's files are found, with their repeats, masks and references
 //     files/image_probe     each file is opened: is it an image, and how large
 //     captions/lookup       each image gets its captions
 //     samples/dataset       each image gets a bucket and a crop at each resolution, and becomes samples

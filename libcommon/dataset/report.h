@@ -6,7 +6,7 @@
 // Names each file that was left out, and counts them.
 int64_t dataset_report_left_out(const ImageList *images);
 
-// Warns of missing captions and masks, and of images that will look different from their files.
+// Warns of missing captions, masks and references, and of images that will look different from their files.
 void dataset_warn(const Dataset *dataset);
 
 // The results on standard output, then a summary on standard error.

@@ -29,6 +29,11 @@ json_t *sample_to_json(const Sample *sample, const char *path) {
         json_object_set_new(record, "regularization", json_true());
     if (sample_has_mask(sample))
         json_object_set_new(record, "mask", json_text(sample->mask_path));
+    json_auto_t *references = json_array();
+    for (int i = 0; i < sample->reference_count; i++)
+        json_array_append_new(references, json_text(sample->references[i].path));
+    if (sample->reference_count)
+        json_object_set(record, "references", references);
     return record;
 }
 

@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "cache-format/samples.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -25,6 +26,8 @@ const Option subset_image_options[] = {
     {"mask-dir", OPTION_PATH, FIELD(mask_folder), .value_name = "DIR",
      .help = "masks for the loss, named as the images; white counts, black does not"},
     {"alpha-mask", OPTION_FLAG, FIELD(alpha_mask), .help = "an image's own opacity is its mask"},
+    {"reference-dir", OPTION_PATHS, FIELD(reference_folders), .value_name = "DIR",
+     .help = "for editing: the pictures that the model is shown, named as the images; repeatable, in order"},
     {0}};
 
 const Option subset_caption_options[] = {
@@ -213,6 +216,11 @@ bool subset_normalize(Subset *subset, Pool *pool, Error *error) {
     if (captions->strategy == CAPTIONS_FROM_PROMPT && !captions->instance_prompt)
         return fail_usage(error, "the caption strategy is instanceprompt, and there is no prompt; give %s",
                           subset->regularization ? "--class-prompt" : "--instance-prompt");
+    if (subset->reference_folders.count > SAMPLE_MAX_REFERENCES)
+        return fail_usage(error,
+                          "--reference-dir is given %" PRId64
+                          " times, and an image has at most %d references; leave some out",
+                          subset->reference_folders.count, SAMPLE_MAX_REFERENCES);
     return sort_resolutions(&subset->resolutions, pool, error) &&
            check_unit("--bucket-reso-steps", subset->buckets.step_px, error) &&
            (!subset->base_size || take_base_size(subset, error)) &&

@@ -42,6 +42,7 @@ typedef struct {
     bool regularization, held_out;
     const char *mask_folder; // or NULL
     bool alpha_mask;
+    StringList reference_folders;
     CaptionRule captions;
     IntList resolutions;
     const char *base_size; // "WxH", or NULL

@@ -49,7 +49,8 @@ void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *su
     if (!any[false])
         warn_of_each(options,
                      (const char *[]){"repeats", "validation-split", "mask-dir", "alpha-mask",
-                                      "instance-prompt", "trigger-word", "metadata-file", NULL},
+                                      "reference-dir", "instance-prompt", "trigger-word", "metadata-file",
+                                      NULL},
                      "on regularisation images");
     if (!any[true])
         warn_of_each(options, (const char *[]){"class-prompt", "num-class-images", "reg-balance", NULL},

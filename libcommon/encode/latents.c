@@ -2,6 +2,7 @@
 #include "base/system.h"
 #include "cache-format/keys.h"
 #include "encode/image_loader.h"
+#include "flow/references.h"
 #include "models/vae/published.h"
 #include "models/vae/vae.h"
 
@@ -75,6 +76,18 @@ static void add_item(LatentJob *latents, const Sample *sample, int variant, Hash
                         .variant = variant});
 }
 
+// A reference has the record that the same pixels would have as a sample.
+static void add_variants(LatentJob *latents, const Sample *picture) {
+    for (int variant = 0; variant < picture->variant_count; variant++)
+        add_item(latents, picture, variant, cache_latent_key_under(latents->job.id.text, picture, variant));
+}
+
+static bool check_references(const EncodeJob *job, Error *error) {
+    return variant_check_references(job->family, job->transformer.variant,
+                                    most_references_of(job->samples.samples, job->samples.count), error) ||
+           fail_within(error, "cache %s has references", job->options->common.cache);
+}
+
 static void add_items(LatentJob *latents) {
     const EncodeJob *job = &latents->job;
     const IntList *resolutions = &job->options->resolutions;
@@ -90,8 +103,9 @@ static void add_items(LatentJob *latents) {
     }
     for (int64_t i = 0; i < job->samples.count; i++) {
         const Sample *sample = &job->samples.samples[i];
-        for (int variant = 0; variant < sample->variant_count; variant++)
-            add_item(latents, sample, variant, cache_latent_key_under(job->id.text, sample, variant));
+        add_variants(latents, sample);
+        for (int k = 0; k < sample->reference_count; k++)
+            add_variants(latents, &sample->references[k]);
     }
 }
 
@@ -208,8 +222,9 @@ static bool encode_missing(LatentJob *latents, Error *error) {
 bool encode_latents(const EncodeOptions *options, Error *error) {
     LatentJob latents = {0};
     EncodeJob *job = &latents.job;
-    bool ok = encode_job_open(job, &latent_kind, options, error) && read_config(&latents, error) &&
-              store_norm(&latents, error) && encode_job_identify(job, (Hash){0}, error);
+    bool ok = encode_job_open(job, &latent_kind, options, error) && check_references(job, error) &&
+              read_config(&latents, error) && store_norm(&latents, error) &&
+              encode_job_identify(job, (Hash){0}, error);
     if (ok)
         add_items(&latents);
     ok = ok && check_sizes(job, error) && encode_job_select(job, error) &&

@@ -1,7 +1,8 @@
 #include "flow/pass.h"
 
 bool pass_shapes_share_graph(PassShape a, PassShape b) {
-    return a.batch == b.batch && a.text_tokens == b.text_tokens && pass_tokens(a) == pass_tokens(b);
+    return a.batch == b.batch && a.text_tokens == b.text_tokens && pass_tokens(a) == pass_tokens(b) &&
+           reference_rows(a) == reference_rows(b) && a.padded_reference_rows == b.padded_reference_rows;
 }
 
 const Graph *pass_graphs_find(const PassGraphs *passes, PassShape shape) {
@@ -26,5 +27,6 @@ bool pass_write_inputs(Runtime *runtime, const Graph *g, const PassInputs *in, E
             return false;
     return (!in->modulation || runtime_write(runtime, g, "modulation", in->modulation, DTYPE_F32, error)) &&
            runtime_write(runtime, g, "latents", in->tokens, DTYPE_F32, error) &&
+           (!in->references || runtime_write(runtime, g, "references", in->references, DTYPE_F32, error)) &&
            text_batch_write(in->text, runtime, g, error);
 }

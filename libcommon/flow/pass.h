@@ -9,9 +9,9 @@ static inline int64_t latent_elements(const TransformerConfig *config, int64_t w
     return image_tokens(width_px, height_px) * config->token_width;
 }
 
-// Of each sample: the image's and the text's.
+// Of each sample: the image's, its references' and the text's.
 static inline int64_t pass_tokens(PassShape shape) {
-    return image_tokens(shape.width_px, shape.height_px) + shape.text_tokens;
+    return image_tokens(shape.width_px, shape.height_px) + reference_rows(shape) + shape.text_tokens;
 }
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     int count;
 } PassGraphs;
 
-// Images of equal area share a graph, because positions are an input.
+// Images of equal area share a graph, because positions are an input. So do references of equal rows.
 bool pass_shapes_share_graph(PassShape a, PassShape b);
 const Graph *pass_graphs_find(const PassGraphs *passes, PassShape shape); // or NULL
 
@@ -40,6 +40,7 @@ typedef struct {
     // [batch, modulation width], from a ModulationWindow. NULL if the pass computes its own modulation; the
     // caller then also calls conditioning_write.
     const float *modulation;
+    const float *references; // as references_pack lays them out; NULL if the pass has none
 } PassInputs;
 
 bool pass_write_inputs(Runtime *runtime, const Graph *g, const PassInputs *inputs, Error *error);

@@ -14,18 +14,18 @@ void predictor_release(Predictor *p) {
 
 // A graph is built and later looked up by this one rule.
 static bool find_shape(const Predictor *p, const char *text, int64_t width_px, int64_t height_px,
-                       int64_t *length, PassShape *shape, Error *error) {
+                       const ReferenceSizes *references, int64_t *length, PassShape *shape, Error *error) {
     if (!text_lengths_read(&p->lengths, &text, 1, length, error))
         return false;
-    *shape = (PassShape){1, transformer_text_rows(p->config, *length), .width_px = width_px,
-                         .height_px = height_px};
+    *shape = transformer_pass_shape(p->config, *length, width_px, height_px, references);
     return true;
 }
 
-bool predictor_add_shape(Predictor *p, const char *text, int64_t width_px, int64_t height_px, Error *error) {
+bool predictor_add_shape(Predictor *p, const char *text, int64_t width_px, int64_t height_px,
+                         const ReferenceSizes *references, Error *error) {
     int64_t length;
     PassShape shape;
-    if (!find_shape(p, text, width_px, height_px, &length, &shape, error))
+    if (!find_shape(p, text, width_px, height_px, references, &length, &shape, error))
         return false;
     if (pass_graphs_find(&p->passes, shape))
         return true;
@@ -50,22 +50,27 @@ int64_t predictor_host_bytes(const Predictor *p, int texts) {
         PassShape shape = p->passes.items[i].shape;
         // Reading a record takes two more copies of it.
         int64_t floats = latent_elements(p->config, shape.width_px, shape.height_px) +
-                         (texts + 2) * text_elements(p->config, TEXT_SEQUENCE, shape.text_tokens);
+                         (texts + 2) * text_elements(p->config, TEXT_SEQUENCE, shape.text_tokens) +
+                         (texts + 3) * reference_rows(shape) * p->config->token_width;
         most = max_i64(most, floats * (int64_t)sizeof(float) + texts * token_layout_bytes(p->config, shape));
     }
     return most;
 }
 
 bool predictor_read_text(const Predictor *p, const char *text, int64_t width_px, int64_t height_px,
-                         PredictorText *result, Error *error) {
+                         const References *references, PredictorText *result, Error *error) {
     *result = (PredictorText){0};
     int64_t length;
     PassShape shape;
-    if (!find_shape(p, text, width_px, height_px, &length, &shape, error))
+    if (!find_shape(p, text, width_px, height_px, &references->sizes, &length, &shape, error))
         return false;
     *result = (PredictorText){shape, pass_graphs_find(&p->passes, shape),
                               text_batch_create(p->config, TEXT_SEQUENCE, shape.text_tokens, DTYPE_F32, 1),
-                              token_layout_create(p->config, shape)};
+                              .layout = token_layout_create(p->config, shape)};
+    if (references->sizes.count) {
+        result->references = NEW(float, reference_rows(shape) * p->config->token_width);
+        references_pack(p->config, shape, 0, references->latents, result->references);
+    }
     token_layout_fill(&result->layout, p->config, shape, &length);
     TextBatch own_rows = text_batch_head(&result->sequences, length);
     return text_batch_read(&own_rows, p->cache, text, error);
@@ -74,6 +79,7 @@ bool predictor_read_text(const Predictor *p, const char *text, int64_t width_px,
 void predictor_text_release(PredictorText *text) {
     text_batch_release(&text->sequences);
     token_layout_release(&text->layout);
+    free(text->references);
 }
 
 bool predictor_run(const Predictor *p, const PredictorText *text, const float *latent,
@@ -81,7 +87,7 @@ bool predictor_run(const Predictor *p, const PredictorText *text, const float *l
     PassShape shape = text->shape;
     AUTO_FREE float *tokens = NEW(float, latent_elements(p->config, shape.width_px, shape.height_px));
     tokens_pack(p->config, shape, 0, LATENT_TOKENS, latent, tokens);
-    PassInputs inputs = {tokens, &text->sequences, &text->layout, modulation};
+    PassInputs inputs = {tokens, &text->sequences, &text->layout, modulation, text->references};
     bool ok = pass_write_inputs(p->runtime, text->graph, &inputs, error) &&
               runtime_run(p->runtime, text->graph, error) &&
               runtime_read(p->runtime, text->graph, "velocity", tokens, DTYPE_F32, error);

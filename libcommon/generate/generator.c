@@ -49,16 +49,26 @@ static bool decode(const Generator *g, const GeneratedPicture *picture, Error *e
     return ok;
 }
 
-bool generator_run(Generator *g, const char *const *prompts, int64_t seed, PassHook hook, void *context,
-                   GeneratedPicture *picture, Error *error) {
-    *picture = (GeneratedPicture){g->sampler.settings.width_px, g->sampler.settings.height_px,
-                                  g->vae->latent_channels,      vae_reduction(g->vae),
-                                  NEW(float, g->latent_count),  NEW(float, g->latent_count),
-                                  NEW(float, g->pixel_count)};
+static GeneratedPicture blank_picture(const Generator *g) {
+    return (GeneratedPicture){g->sampler.settings.width_px, g->sampler.settings.height_px,
+                              g->vae->latent_channels,      vae_reduction(g->vae),
+                              NEW(float, g->latent_count),  NEW(float, g->latent_count),
+                              NEW(float, g->pixel_count)};
+}
+
+bool generator_decode(const Generator *g, const float *latent, GeneratedPicture *picture, Error *error) {
+    *picture = blank_picture(g);
+    memcpy(picture->latent, latent, (size_t)g->latent_count * sizeof(float));
+    return decode(g, picture, error);
+}
+
+bool generator_run(Generator *g, const char *const *prompts, const References *references, int64_t seed,
+                   PassHook hook, void *context, GeneratedPicture *picture, Error *error) {
+    *picture = blank_picture(g);
     Random random = random_stream((uint64_t)seed, RANDOM_VALIDATION_NOISE, 0);
     random_fill_normal(&random, picture->noise, g->latent_count);
     memcpy(picture->latent, picture->noise, (size_t)g->latent_count * sizeof(float));
-    return sampler_run(&g->sampler, prompts, picture->latent, hook, context, error) &&
+    return sampler_run(&g->sampler, prompts, references, picture->latent, hook, context, error) &&
            decode(g, picture, error);
 }
 
@@ -79,7 +89,8 @@ bool generated_write_png(const GeneratedPicture *picture, const char *path, Erro
     return ok;
 }
 
-bool generated_write_dump(const GeneratedPicture *picture, const char *path, Error *error) {
+bool generated_write_dump(const GeneratedPicture *picture, const TransformerConfig *config,
+                          const References *references, const char *path, Error *error) {
     int64_t width = picture->width_px, height = picture->height_px;
     int64_t shape[] = {1, picture->latent_channels, height / picture->latent_px, width / picture->latent_px};
     int64_t latent_count = shape[1] * shape[2] * shape[3];
@@ -88,10 +99,17 @@ bool generated_write_dump(const GeneratedPicture *picture, const char *path, Err
     tensor_writer_declare(writer, "noise", DTYPE_F32, 4, shape);
     tensor_writer_declare(writer, "latents", DTYPE_F32, 4, shape);
     tensor_writer_declare(writer, "pixels", DTYPE_F32, 4, (int64_t[]){1, VAE_IMAGE_CHANNELS, height, width});
+    const ReferenceSizes *sizes = &references->sizes;
+    for (int i = 0; i < sizes->count; i++) {
+        CacheTensor x = reference_tensor(config, sizes, i, NULL);
+        tensor_writer_declare(writer, x.name, x.type, 4, (int64_t[]){1, x.shape[0], x.shape[1], x.shape[2]});
+    }
     bool ok = tensor_writer_append(writer, picture->noise, DTYPE_F32, latent_count, error) &&
               tensor_writer_append(writer, picture->latent, DTYPE_F32, latent_count, error) &&
               tensor_writer_append(writer, picture->pixels, DTYPE_F32, VAE_IMAGE_CHANNELS * height * width,
                                    error) &&
+              (!sizes->count || tensor_writer_append(writer, references->latents, DTYPE_F32,
+                                                     reference_offset(config, sizes, sizes->count), error)) &&
               tensor_writer_commit(writer, error);
     tensor_writer_close(writer);
     return ok;

@@ -22,11 +22,15 @@ typedef struct {
     float *pixels;         // [3, H, W], from -1 to 1
 } GeneratedPicture;
 
-// `prompts` and `hook` are as for sampler_run. Release the picture even after a failure.
-bool generator_run(Generator *generator, const char *const *prompts, int64_t seed, PassHook hook,
-                   void *context, GeneratedPicture *picture, Error *error);
+// `prompts`, `references` and `hook` are as for sampler_run. Release the picture even after a failure.
+bool generator_run(Generator *generator, const char *const *prompts, const References *references,
+                   int64_t seed, PassHook hook, void *context, GeneratedPicture *picture, Error *error);
+// The picture of a latent, with no noise. Release it likewise.
+bool generator_decode(const Generator *generator, const float *latent, GeneratedPicture *picture,
+                      Error *error);
 void generated_release(GeneratedPicture *picture); // accepts a zeroed one
 
 bool generated_write_png(const GeneratedPicture *picture, const char *path, Error *error);
-// The noise, the latent and the pixels, as safetensors.
-bool generated_write_dump(const GeneratedPicture *picture, const char *path, Error *error);
+// The noise, the latent, the pixels and the references, as safetensors.
+bool generated_write_dump(const GeneratedPicture *picture, const TransformerConfig *config,
+                          const References *references, const char *path, Error *error);

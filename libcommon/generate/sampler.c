@@ -43,8 +43,8 @@ static bool evaluate_window(Sampler *s, const char *const *prompts, const float 
     return modulation_window_evaluate(&s->window, s->predictor->runtime, s->settings.guidance, error);
 }
 
-bool sampler_run(Sampler *s, const char *const *prompts, float *latent, PassHook hook, void *context,
-                 Error *error) {
+bool sampler_run(Sampler *s, const char *const *prompts, const References *references, float *latent,
+                 PassHook hook, void *context, Error *error) {
     const SamplerSettings *settings = &s->settings;
     int64_t count = latent_count(s), passes = sampler_prompt_count(settings);
     AUTO_FREE float *sigmas = NEW(float, settings->steps + 1), *velocities = NEW(float, (passes * count));
@@ -54,7 +54,7 @@ bool sampler_run(Sampler *s, const char *const *prompts, float *latent, PassHook
     bool ok = evaluate_window(s, prompts, sigmas, error);
     for (int64_t pass = 0; ok && pass < passes; pass++)
         ok = predictor_read_text(s->predictor, prompts[pass], settings->width_px, settings->height_px,
-                                 &texts[pass], error);
+                                 references, &texts[pass], error);
 
     for (int64_t step = 0; ok && step < settings->steps; step++) {
         for (int64_t pass = 0; ok && pass < passes; pass++)

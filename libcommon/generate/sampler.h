@@ -33,6 +33,7 @@ enum { PROMPTS_PER_PICTURE = 2 };
 int sampler_prompt_count(const SamplerSettings *settings);
 
 // The prompts are in the cache, and the predictor has their shapes. `latent` is [C, H/8, W/8]: noise before,
-// and the result after. `hook` follows each step.
-bool sampler_run(Sampler *sampler, const char *const *prompts, float *latent, PassHook hook, void *context,
-                 Error *error);
+// and the result after. `hook` follows each step. Both prompts go with the references, of which there may be
+// none.
+bool sampler_run(Sampler *sampler, const char *const *prompts, const References *references, float *latent,
+                 PassHook hook, void *context, Error *error);

@@ -16,17 +16,39 @@ static char *pipeline_folder(const ModelLocation *model) {
     return is_part ? path_directory(model->path) : string_copy(model->path);
 }
 
+typedef enum { FOLDER_IS_SILENT, FOLDER_AGREES, FOLDER_DIFFERS } Answer;
+
 // A damaged file states nothing here, and is reported by whatever reads it for its own sake.
-static bool folder_states(const char *folder, const VariantStatement *statement) {
+static Answer ask_folder(const char *folder, const VariantStatement *statement) {
     AUTO_FREE char *path = path_join(folder, statement->file);
     JsonFile file;
     Error absent;
     const json_t *value =
         json_file_load(path, &file, &absent) ? json_object_get(file.root, statement->key) : NULL;
-    bool states = (json_is_boolean(value) || json_is_number(value)) &&
-                  statement->value == (json_is_true(value) ? 1 : json_number_value(value));
+    bool states = statement->text
+                      ? json_is_string(value) && !strcmp(json_string_value(value), statement->text)
+                      : (json_is_boolean(value) || json_is_number(value)) &&
+                            statement->value == (json_is_true(value) ? 1 : json_number_value(value));
+    Answer answer = states ? FOLDER_AGREES : value ? FOLDER_DIFFERS : FOLDER_IS_SILENT;
     json_file_close(&file);
-    return states;
+    return answer;
+}
+
+// The same weights in another kind of pipeline are no copy of a variant that only its pipeline tells apart.
+static bool folder_denies(const ModelSource *source, const char *name) {
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    AUTO_FREE char *folder = name && model->path && !model->is_file ? pipeline_folder(model) : NULL;
+    for (const Variant *v = source->family->variants; folder && v->name; v++)
+        if (!strcmp(v->name, name))
+            return v->is_never_assumed && ask_folder(folder, &v->statement) == FOLDER_DIFFERS;
+    return false;
+}
+
+static bool files_can_state_variant(const Family *family) {
+    for (const Variant *v = family->variants; v->name; v++)
+        if (v->statement.file)
+            return true;
+    return false;
 }
 
 static Statement find_statement(const ModelSource *source, const JsonFile *config) {
@@ -44,7 +66,7 @@ static Statement find_statement(const ModelSource *source, const JsonFile *confi
         // A transformer that was saved here may since have been put into another variant's pipeline.
         if (saved && !strcmp(saved, v->name))
             return (Statement){v, false};
-        if (folder && v->statement.file && folder_states(folder, &v->statement))
+        if (folder && v->statement.file && ask_folder(folder, &v->statement) == FOLDER_AGREES)
             found = (Statement){v, v->statement.is_binding};
     }
     return found;
@@ -68,10 +90,11 @@ bool source_settle_variant(ModelSource *source, const char *given, const char *o
     const ModelLocation *model = &source->locations[PART_TRANSFORMER];
     const JsonFile *config;
     Error absent;
-    bool may_state = source->family->variants->statement.file && model->path &&
+    bool may_state = files_can_state_variant(source->family) && model->path &&
                      model_source_config(source, "transformer", &config, &absent);
     Statement stated = may_state ? find_statement(source, config) : (Statement){0};
-    if (!name_variant(source, given || stated.variant ? given : of_copy, error))
+    if (!name_variant(source, given || stated.variant || folder_denies(source, of_copy) ? given : of_copy,
+                      error))
         return false;
     if (stated.is_binding && given && source->variant != stated.variant)
         return fail_usage(
@@ -81,8 +104,11 @@ bool source_settle_variant(ModelSource *source, const char *given, const char *o
             given, model->name, stated.variant->name, stated.variant->statement.key,
             stated.variant->statement.file);
     source->stated_variant = source->variant_is_given ? NULL : stated.variant;
-    if (may_state && source_known_variant(source))
-        json_object_set_new(config->root, MODEL_VARIANT_KEY, json_string(source_known_variant(source)->name));
+    const Variant *known = source_known_variant(source);
+    if (may_state && known && known->statement.file)
+        json_object_set_new(config->root, MODEL_VARIANT_KEY, json_string(known->name));
+    else if (may_state && known)
+        json_object_del(config->root, MODEL_VARIANT_KEY);
     return true;
 }
 

@@ -23,7 +23,6 @@ static inline Tensor token_layout_input(Graph *g, const LayoutInput *input, int6
     return graph_input(g, input->name, input->type, input->count / cols, cols);
 }
 
-// It has room for this shape, and for any with no more samples, text tokens and image tokens.
 TokenLayout token_layout_create(const TransformerConfig *config, PassShape shape);
 void token_layout_release(TokenLayout *layout); // accepts a zeroed one
 int64_t token_layout_bytes(const TransformerConfig *config, PassShape shape);

@@ -55,6 +55,19 @@ int64_t transformer_text_rows(const TransformerConfig *c, int64_t longest) {
     return rows;
 }
 
+PassShape transformer_pass_shape(const TransformerConfig *c, int64_t text_length, int64_t width_px,
+                                 int64_t height_px, const ReferenceSizes *references) {
+    PassShape shape = {1, transformer_text_rows(c, text_length), width_px, height_px,
+                       .references = *references};
+    int64_t own = image_tokens(width_px, height_px), others = reference_tokens(references), step = 8;
+    // Padding is under an eighth of the pictures' tokens. References of the image's own size need none.
+    while (16 * step <= own + others)
+        step *= 2;
+    if (c->architecture->pads_references && others % own)
+        shape.padded_reference_rows = round_up(others, step);
+    return shape;
+}
+
 static ModulationLayers list_modulation(const TransformerConfig *c) {
     ModulationLayers layers = {.vector_width = c->width};
     c->architecture->list_modulation(c, &layers);

@@ -9,6 +9,8 @@
 #include "models/modulation.h"
 #include "models/timestep_law.h"
 
+#include <string.h>
+
 enum { MAX_ROPE_AXES = 4, MAX_BLOCKS = 256, OWN_SIZES = MAX_BLOCKS + 32 };
 
 // A text record is a list of named tensors. A sequence, [text tokens, width], is an input of the velocity
@@ -65,6 +67,8 @@ typedef struct {
 typedef struct {
     int64_t batch, text_tokens, width_px, height_px;
     ReferenceSizes references; // of every sample
+    // If not 0, a sample's rows of the input "references": their tokens, then zeros that the graph masks.
+    int64_t padded_reference_rows;
 } PassShape;
 
 // A family's graphs and their inputs.
@@ -101,6 +105,7 @@ struct Architecture {
     // 0 if every text has the same rows, padded by its encoder. Otherwise each has its own, and a pass's
     // `text_tokens` is a multiple of this. The rows past a sample's text are zeros, and the graph masks them.
     int64_t text_multiple;
+    bool pads_references; // its graph and layout follow PassShape.padded_reference_rows
 
     // For training, unless the user chooses. The shift is LAW_SHIFT's, or 0 for the option's own default.
     TimestepLaw timestep_law;
@@ -128,6 +133,15 @@ static inline int64_t reference_tokens(const ReferenceSizes *references) {
     return tokens;
 }
 
+static inline bool reference_sizes_equal(const ReferenceSizes *a, const ReferenceSizes *b) {
+    return a->count == b->count && !memcmp(a->sizes, b->sizes, (size_t)a->count * sizeof *a->sizes);
+}
+
+// A sample's rows of the input "references".
+static inline int64_t reference_rows(PassShape shape) {
+    return shape.padded_reference_rows ? shape.padded_reference_rows : reference_tokens(&shape.references);
+}
+
 // The first of the text's sequences; all have the same rows and type.
 static inline const TextTensor *transformer_text_sequence(const TransformerConfig *config) {
     const TextTensor *tensor = config->text;
@@ -139,6 +153,11 @@ static inline const TextTensor *transformer_text_sequence(const TransformerConfi
 // The `text_tokens` of a pass whose longest text has this many rows. Each size is planned and warmed up, so
 // there are few.
 int64_t transformer_text_rows(const TransformerConfig *config, int64_t longest);
+
+// The shape of a pass of one sample, whose text has this many rows. References come in countless sizes, so
+// they too are padded to a few.
+PassShape transformer_pass_shape(const TransformerConfig *config, int64_t text_length, int64_t width_px,
+                                 int64_t height_px, const ReferenceSizes *references);
 
 // Builds the modulation graph, and returns fp32 [samples, modulation width].
 Tensor transformer_modulation(Graph *g, const TransformerConfig *config, int64_t samples);

@@ -13,7 +13,7 @@ function addSlider() {
 
 // The nearest figure with a picture, this many columns and rows away at a time.
 function neighbour(figure, across, down) {
-  const rows = [...grid.querySelectorAll(".cells")];
+  const rows = [...grid.querySelectorAll(figure.closest(".pair") ? ".pair" : ".cells")];
   let row = rows.indexOf(figure.parentNode);
   let column = [...figure.parentNode.children].indexOf(figure);
   for (;;) {

@@ -61,6 +61,7 @@ typedef struct {
     const PageRun *run;
     const char *recipe;
     double scale;
+    const json_t *shown; // the references and target of an edit; or NULL
 } Row;
 
 // The file's name, or NULL. `result` may be NULL.
@@ -112,6 +113,19 @@ static void write_cell(const Page *page, const Row *row, const Result *column) {
     fputs("</figcaption></figure>\n", out);
 }
 
+static void write_shown(const Page *page, const Row *row) {
+    for (size_t i = 0; i < json_array_size(row->shown); i++) {
+        const json_t *shown = json_array_get(row->shown, i);
+        const char *file = text_of(shown, "file"), *label = html_escaped(page, text_of(shown, "label"));
+        AUTO_FREE char *url = string_format("%s%s", row->run->url, url_escaped(page, file));
+        if (directory_has(row->run->history->index->folder, file))
+            fprintf(page->out,
+                    "<figure><a href=\"%s\"><img loading=\"lazy\" src=\"%s\" "
+                    "alt=\"%s\"></a><figcaption><b>%s</b></figcaption></figure>\n",
+                    url, url, label, label);
+    }
+}
+
 static void write_row(const Grid *grid, const Row *row, bool has_other_scales) {
     FILE *out = grid->page->out;
     const History *h = row->run->history;
@@ -126,7 +140,13 @@ static void write_row(const Grid *grid, const Row *row, bool has_other_scales) {
         fprintf(out, "<span class=\"key c%d\">%s</span> ", row->run->colour, row->run->name);
     if (has_other_scales || row->scale != 1)
         fprintf(out, "<span>scale %g</span>", row->scale);
-    fputs("</h4><div class=\"cells\">\n", out);
+    fputs("</h4>", out);
+    if (row->shown) {
+        fputs("<div class=\"pair\">\n", out);
+        write_shown(grid->page, row);
+        fputs("</div>", out);
+    }
+    fputs("<div class=\"cells\">\n", out);
     for (int64_t i = 0; i < grid->column_count; i++)
         write_cell(grid->page, row, &grid->columns[i]);
     fputs("</div></div>\n", out);
@@ -145,7 +165,8 @@ static void write_band(const Grid *grid, const char *recipe, const json_t *band)
     for (size_t s = 0; s < json_array_size(scales); s++) {
         double scale = json_real_value(json_array_get(scales, s));
         for (const PageRun *run = page->runs; run < page->runs + page->run_count; run++)
-            write_row(grid, &(Row){run, recipe, scale}, json_array_size(scales) > 1);
+            write_row(grid, &(Row){run, recipe, scale, json_object_get(first, "shown")},
+                      json_array_size(scales) > 1);
     }
     fputs("</div>\n", page->out);
 }

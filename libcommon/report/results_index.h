@@ -10,7 +10,8 @@
 //
 // "subjects" has an entry for each adapter or model that was validated. A basis is a hash of all that decides
 // a loss, apart from those weights: the base model, the images and the guidance. Losses of the latest basis
-// are shown, and "held_out" has its images.
+// are shown, and "held_out" has its images. A picture of an edit also has "shown": the files of its
+// references, and then of any target, each as {"label": "target", "file": "pairs/..."}.
 #pragma once
 
 #include "base/json.h"
@@ -19,6 +20,7 @@
 
 #define RESULTS_LOSS_FILE "loss.jsonl"
 #define RESULTS_PAGE_FILE "index.html"
+#define RESULTS_PAIRS_FOLDER "pairs" // the references and targets of edits
 // The end of the page's title, by which dit recognises a page as its own.
 #define RESULTS_PAGE_MARK " · validation</title>"
 

@@ -179,6 +179,16 @@ static void suggest(char **remedy, BatchPlan plan, const char *change) {
         string_join(remedy, ", or ", change);
 }
 
+// A reference of the image's shape shrinks with it, and any other keeps its size.
+static Bucket at_resolution(Bucket bucket, int64_t side) {
+    Bucket square = {side, side, bucket.references};
+    for (int i = 0; i < bucket.references.count; i++)
+        if (bucket.references.sizes[i].width_px == bucket.width_px &&
+            bucket.references.sizes[i].height_px == bucket.height_px)
+            square.references.sizes[i].width_px = square.references.sizes[i].height_px = (int32_t)side;
+    return square;
+}
+
 // Names only changes that have been planned and fit. NULL if none does.
 static char *find_remedy(const BatchRequest *r) {
     BatchRequest one_sample = *r;
@@ -198,8 +208,8 @@ static char *find_remedy(const BatchRequest *r) {
     if (!remedy && r->recipe.model_type == MODEL_FULL)
         suggest(&remedy, search(&adapter), "train a LoRA");
     for (int64_t side = 1024; side >= 256 && !remedy; side /= 2) {
-        smaller.data =
-            data_random(r->data.config, r->data.recipe, &(Bucket){side, side}, 1, r->data.longest_text);
+        Bucket bucket = at_resolution(r->data.largest, side);
+        smaller.data = data_random(r->data.config, r->data.recipe, &bucket, 1, r->data.longest_text);
         smaller.data.has_masks = r->data.has_masks;
         if (bucket_tokens(smaller.data.largest) < bucket_tokens(r->data.largest) && fits(search(&smaller)))
             remedy = string_format("use --resolution %lld", (long long)side);
@@ -249,7 +259,7 @@ static int64_t validation_bytes(const Runtime *runtime, const TrainData *data, C
     const DeviceInfo *device = runtime_device(runtime);
     if (device->kind != DEVICE_CUDA || !cache || !has_validation(data, cache))
         return 0;
-    int64_t megapixels = divide_up(data->largest.width_px * data->largest.height_px, MIB);
+    int64_t megapixels = divide_up(bucket_all_tokens(data->largest) * TOKEN_PX * TOKEN_PX, MIB);
     return device->driver_bytes +
            VALIDATION_BYTES * megapixels * (runtime_precision(runtime) == DTYPE_BF16 ? 1 : 2);
 }

@@ -16,13 +16,20 @@ int64_t bucket_tokens(Bucket bucket) {
     return image_tokens(bucket.width_px, bucket.height_px);
 }
 
+int64_t bucket_all_tokens(Bucket bucket) {
+    return bucket_tokens(bucket) + reference_tokens(&bucket.references);
+}
+
 bool bucket_equal(Bucket a, Bucket b) {
-    return a.width_px == b.width_px && a.height_px == b.height_px;
+    return a.width_px == b.width_px && a.height_px == b.height_px &&
+           reference_sizes_equal(&a.references, &b.references);
 }
 
 PassShape data_shape(const TrainData *d, Bucket bucket, int64_t batch, int64_t text_length) {
-    return (PassShape){batch, transformer_text_rows(d->config, text_length), .width_px = bucket.width_px,
-                       .height_px = bucket.height_px};
+    PassShape shape =
+        transformer_pass_shape(d->config, text_length, bucket.width_px, bucket.height_px, &bucket.references);
+    shape.batch = batch;
+    return shape;
 }
 
 int64_t data_latent_count(const TrainData *d, Bucket bucket) {
@@ -30,15 +37,21 @@ int64_t data_latent_count(const TrainData *d, Bucket bucket) {
 }
 
 int64_t data_most_step_tokens(const TrainData *d) {
-    return d->order.step_samples * bucket_tokens(d->largest);
+    return d->order.step_samples * d->most_image_tokens;
 }
 
 static int find_or_add_bucket(TrainData *d, Bucket bucket) {
-    for (int b = 0; b < d->bucket_count; b++)
-        if (bucket_equal(d->buckets[b], bucket))
-            return b;
+    Hasher *hasher = hasher_new();
+    hasher_add_int(hasher, bucket.width_px);
+    hasher_add_int(hasher, bucket.height_px);
+    hasher_add(hasher, bucket.references.sizes,
+               bucket.references.count * (int64_t)sizeof *bucket.references.sizes);
+    int64_t known = hash_map_add(&d->by_sizes, hasher_finish(hasher), d->bucket_count);
+    if (known != HASH_MAP_ABSENT)
+        return (int)known;
     APPEND(d->buckets, d->bucket_count, bucket);
-    if (bucket_tokens(bucket) > bucket_tokens(d->largest))
+    d->most_image_tokens = max_i64(d->most_image_tokens, bucket_tokens(bucket));
+    if (bucket_all_tokens(bucket) > bucket_all_tokens(d->largest))
         d->largest = bucket;
     return d->bucket_count - 1;
 }
@@ -51,6 +64,7 @@ static void add_shape(TrainData *d, Bucket bucket, int64_t text_length) {
         if (pass_shapes_share_graph(d->shapes[i], shape))
             return;
     APPEND(d->shapes, d->shape_count, shape);
+    d->most_reference_rows = max_i64(d->most_reference_rows, reference_rows(shape));
     if (pass_tokens(shape) > pass_tokens(d->heaviest))
         d->heaviest = shape;
 }
@@ -84,11 +98,17 @@ static int64_t shortest_text(const TrainData *d, int64_t item) {
 int64_t data_most_sharing(const TrainData *d, PassShape shape) {
     if (!d->cache)
         return d->order.step_samples;
-    int64_t in_epoch = 0;
+    AUTO_FREE int64_t *of_bucket = NEW(int64_t, d->bucket_count);
     for (int64_t i = 0; i < d->samples.count; i++)
-        if (bucket_tokens(d->buckets[d->items[i].bucket]) == image_tokens(shape.width_px, shape.height_px) &&
-            shortest_text(d, i) <= shape.text_tokens)
-            in_epoch += d->items[i].repeats;
+        if (d->items[i].repeats && shortest_text(d, i) <= shape.text_tokens)
+            of_bucket[d->items[i].bucket] += d->items[i].repeats;
+    int64_t in_epoch = 0;
+    for (int b = 0; b < d->bucket_count; b++) {
+        PassShape own = data_shape(d, d->buckets[b], shape.batch, 1);
+        own.text_tokens = shape.text_tokens;
+        if (pass_shapes_share_graph(own, shape))
+            in_epoch = shape.references.count ? max_i64(in_epoch, of_bucket[b]) : in_epoch + of_bucket[b];
+    }
     int64_t epochs_in_step = 1 + divide_up(d->order.step_samples - 1, order_epoch_length(&d->order));
     return in_epoch * epochs_in_step;
 }
@@ -96,6 +116,12 @@ int64_t data_most_sharing(const TrainData *d, PassShape shape) {
 static void describe_order(TrainData *d, int64_t item_count) {
     d->order = (OrderSpec){d->items, item_count, d->bucket_count, recipe_step_samples(d->recipe),
                            (uint64_t)d->recipe->seed};
+}
+
+static bool check_references(const TrainData *d, Error *error) {
+    return variant_check_references(d->config->family, d->config->variant,
+                                    most_references_of(d->samples.samples, d->samples.count), error) ||
+           fail_within(error, "cache %s has references", cache_folder(d->cache));
 }
 
 static bool check_records(const TrainData *d, Error *error) {
@@ -109,8 +135,8 @@ static bool check_records(const TrainData *d, Error *error) {
 bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, const Recipe *recipe,
                bool shapes_only, int64_t max_sequence_length, Error *error) {
     *d = (TrainData){cache, .config = config, .recipe = recipe};
-    if (!cache_load_samples(cache, NULL, &d->samples, error) || (!shapes_only && !check_records(d, error)) ||
-        !read_text_lengths(d, max_sequence_length, error))
+    if (!cache_load_samples(cache, NULL, &d->samples, error) || !check_references(d, error) ||
+        (!shapes_only && !check_records(d, error)) || !read_text_lengths(d, max_sequence_length, error))
         return false;
     d->items = NEW(OrderItem, d->samples.count);
     for (int64_t i = 0; i < d->samples.count; i++) {
@@ -120,7 +146,7 @@ bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, cons
         d->has_masks |= sample_has_mask(sample);
         d->has_regularization |= sample->regularization;
 
-        Bucket bucket = {sample->bucket_width, sample->bucket_height};
+        Bucket bucket = {sample->bucket_width, sample->bucket_height, reference_sizes_of(sample)};
         d->items[i] = (OrderItem){find_or_add_bucket(d, bucket), sample->repeats};
         for (int k = 0; k < sample->caption_count; k++)
             add_shape(d, bucket, d->text_lengths[d->first_lengths[i] + k]);
@@ -151,6 +177,7 @@ TrainData data_random(const TransformerConfig *config, const Recipe *recipe, con
 void data_release(TrainData *d) {
     sample_list_free(&d->samples);
     free(d->buckets);
+    hash_map_free(&d->by_sizes);
     free(d->text_lengths);
     free(d->first_lengths);
     free(d->shapes);
@@ -198,6 +225,14 @@ bool data_latent_and_noise(const TrainData *d, const Draw *draw, float *latent, 
               fail_within(error, "%s", draw->sample->path);
     random_fill_normal(&for_noise, noise, count);
     return ok;
+}
+
+bool data_references(const TrainData *d, const Draw *draw, float *latents, Error *error) {
+    if (d->cache)
+        return references_read(d->cache, d->config, draw->sample, draw->variant, latents, error);
+    Random random = stream(d, RANDOM_BENCHMARK, draw->position);
+    random_fill_normal(&random, latents, reference_tokens(&draw->bucket.references) * d->config->token_width);
+    return true;
 }
 
 bool data_text(const TrainData *d, const Draw *draw, const TextBatch *text, Error *error) {

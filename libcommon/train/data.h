@@ -2,13 +2,17 @@
 // All of it follows from the seed and the position, so any thread, and any resumed run, sees the same.
 #pragma once
 
+#include "base/hash_map.h"
 #include "cache-format/samples.h"
 #include "flow/pass.h"
+#include "flow/references.h"
 #include "train/options.h"
 #include "train/order.h"
 
+// Only samples of one bucket share a pass.
 typedef struct {
     int64_t width_px, height_px;
+    ReferenceSizes references;
 } Bucket;
 
 typedef struct {
@@ -18,7 +22,9 @@ typedef struct {
     const Recipe *recipe;
     Bucket *buckets;
     int bucket_count;
-    Bucket largest;
+    HashMap by_sizes;                               // indices into `buckets`
+    Bucket largest;                                 // by its tokens with those of its references
+    int64_t most_image_tokens, most_reference_rows; // of a sample
 
     // The lengths of the samples' captions in turn, and last of the empty one; and where each sample's start.
     int64_t *text_lengths, *first_lengths;
@@ -42,13 +48,14 @@ TrainData data_random(const TransformerConfig *config, const Recipe *recipe, con
                       int64_t count, int64_t text_length);
 void data_release(TrainData *data); // accepts a zeroed one
 
-int64_t bucket_tokens(Bucket bucket);
+int64_t bucket_tokens(Bucket bucket);     // of the image alone
+int64_t bucket_all_tokens(Bucket bucket); // with its references'
 bool bucket_equal(Bucket a, Bucket b);
 // Of a pass whose longest caption has this length.
 PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch, int64_t text_length);
 int64_t data_latent_count(const TrainData *data, Bucket bucket); // the values in one sample's latent
 int64_t data_most_step_tokens(const TrainData *data);            // of the images in a step, on all ranks
-// A bound on the samples of one step that can share a pass with this shape's image area and text size.
+// A bound on the samples of one step that can share a pass with this shape's graph.
 int64_t data_most_sharing(const TrainData *data, PassShape shape);
 
 // The random choices at one position.
@@ -69,5 +76,7 @@ Draw data_draw(const TrainData *data, Order *order, int64_t position);
 // Both are [C, H/8, W/8]. The latent is a fresh draw from the VAE's distribution, in the transformer's scale.
 bool data_latent_and_noise(const TrainData *data, const Draw *draw, float *latent, float *noise,
                            Error *error);
+// As references_read gives them.
+bool data_references(const TrainData *data, const Draw *draw, float *latents, Error *error);
 // Fills a batch of one sample, whose sequences have the draw's length.
 bool data_text(const TrainData *data, const Draw *draw, const TextBatch *text, Error *error);

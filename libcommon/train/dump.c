@@ -15,23 +15,39 @@ typedef struct {
     float *latents, *noise, *prediction, *sigmas; // in one allocation
     TextBatch text[TEXT_KINDS];                   // with zeros past each caption
     int32_t *text_lengths;
+    int64_t reference_count; // the values in one sample's references
+    float *references;       // every sample's first, then every sample's second
 } StepTensors;
 
 static bool describe_step(Stepper *t, StepTensors *s, Error *error) {
     const TrainData *d = t->data;
     Bucket bucket = data_draw(d, &t->order, 0).bucket;
-    *s = (StepTensors){d->order.step_samples, data_latent_count(d, bucket), .bucket = bucket};
+    *s = (StepTensors){d->order.step_samples, data_latent_count(d, bucket), .bucket = bucket,
+                       .reference_count = reference_tokens(&bucket.references) * d->config->token_width};
     for (int64_t i = 0; i < s->samples; i++) {
         Draw draw = data_draw(d, &t->order, i);
         s->longest_text = max_i64(s->longest_text, draw.text_length);
         if (!bucket_equal(draw.bucket, bucket))
             return fail_usage(
                 error,
-                "--dump-step needs a first step from one bucket, and no bucket has %lld samples; "
+                "--dump-step needs a first step from one bucket%s, and no bucket has %lld samples; "
                 "use a smaller --train-batch-size",
-                (long long)s->samples);
+                d->most_reference_rows ? " and one size of references" : "", (long long)s->samples);
     }
     return true;
+}
+
+static bool read_references(const TrainData *d, const Draw *draw, StepTensors *s, int64_t sample,
+                            Error *error) {
+    const ReferenceSizes *sizes = &s->bucket.references;
+    AUTO_FREE float *own = NEW(float, s->reference_count);
+    bool ok = data_references(d, draw, own, error);
+    for (int i = 0; i < sizes->count; i++) {
+        int64_t first = reference_offset(d->config, sizes, i),
+                count = reference_offset(d->config, sizes, i + 1) - first;
+        memcpy(s->references + first * s->samples + sample * count, own + first, (size_t)count * sizeof *own);
+    }
+    return ok;
 }
 
 static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
@@ -42,6 +58,7 @@ static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
     s->prediction = s->noise + count;
     s->sigmas = s->prediction + count;
     s->text_lengths = NEW(int32_t, s->samples);
+    s->references = NEW(float, s->samples * s->reference_count);
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         s->text[kind] = text_batch_create(d->config, kind, s->longest_text, DTYPE_F32, s->samples);
     for (int64_t i = 0; i < s->samples; i++) {
@@ -53,7 +70,8 @@ static bool read_inputs(Stepper *t, StepTensors *s, Error *error) {
         s->sigmas[i] = draw.sigma;
         if (!data_latent_and_noise(d, &draw, s->latents + i * s->latent_count, s->noise + i * s->latent_count,
                                    error) ||
-            !data_text(d, &draw, &sequences, error) || !data_text(d, &draw, &vectors, error))
+            !read_references(d, &draw, s, i, error) || !data_text(d, &draw, &sequences, error) ||
+            !data_text(d, &draw, &vectors, error))
             return false;
     }
     return true;
@@ -80,15 +98,21 @@ static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, E
             w = s->bucket.width_px / t->data->config->latent_px;
     // Each with one sample's shape.
     int count = 4;
-    CacheTensor list[4 + MAX_TEXT_TENSORS + 1] = {{"latents", DTYPE_F32, 3, {c, h, w}, s->latents},
-                                                  {"noise", DTYPE_F32, 3, {c, h, w}, s->noise},
-                                                  {"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction},
-                                                  {"sigmas", DTYPE_F32, 0, {0}, s->sigmas}};
+    CacheTensor list[4 + MAX_TEXT_TENSORS + 1 + MAX_REFERENCES] = {
+        {"latents", DTYPE_F32, 3, {c, h, w}, s->latents},
+        {"noise", DTYPE_F32, 3, {c, h, w}, s->noise},
+        {"prediction", DTYPE_F32, 3, {c, h, w}, s->prediction},
+        {"sigmas", DTYPE_F32, 0, {0}, s->sigmas}};
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         for (int i = 0; i < s->text[kind].count; i++)
             list[count++] = s->text[kind].tensors[i];
     if (t->data->config->architecture->text_multiple)
         list[count++] = (CacheTensor){"text_lengths", DTYPE_I32, 0, {0}, s->text_lengths};
+    const ReferenceSizes *references = &s->bucket.references;
+    for (int i = 0; i < references->count; i++)
+        list[count++] =
+            reference_tensor(t->data->config, references, i,
+                             s->references + s->samples * reference_offset(t->data->config, references, i));
     for (const CacheTensor *x = list; x < list + count; x++)
         tensor_writer_declare(writer, x->name, x->type, x->rank + 1,
                               (int64_t[]){s->samples, x->shape[0], x->shape[1], x->shape[2]});
@@ -120,7 +144,7 @@ bool train_dump_step(Trainer *t, Error *error) {
     if ((ranks_is_first() && !output_check(t->options->dump_step, FILE_DUMP, error)) ||
         !describe_step(stepper, &s, error))
         return false;
-    int64_t sample_floats = 3 * s.latent_count + 2 +
+    int64_t sample_floats = 3 * s.latent_count + s.reference_count + 2 +
                             text_elements(&t->model.config, TEXT_SEQUENCE, s.longest_text) +
                             text_elements(&t->model.config, TEXT_VECTOR, 1);
     int64_t bytes = s.samples * sample_floats * (int64_t)sizeof(float);
@@ -138,6 +162,7 @@ bool train_dump_step(Trainer *t, Error *error) {
     }
     free(s.latents);
     free(s.text_lengths);
+    free(s.references);
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         text_batch_release(&s.text[kind]);
     if (ok)

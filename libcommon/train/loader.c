@@ -19,7 +19,7 @@ struct Loader {
     int64_t steps;
     Order order;
     MicroBatch slots[SLOTS];
-    float *latent, *noise; // of one sample, as is the text
+    float *latent, *noise, *references; // of one sample, as is the text
     TextBatch text;
     Pool arrays; // all of those above
 
@@ -32,26 +32,31 @@ struct Loader {
     Error error;          // of that one
 };
 
-// No pass has more samples, image tokens or text tokens.
-static PassShape bounding_shape(const TrainData *d, int64_t micro_batch) {
-    return data_shape(d, d->largest, micro_batch, d->longest_text);
+// No pass has more.
+static int64_t most_text_rows(const TrainData *d) {
+    return transformer_text_rows(d->config, d->longest_text);
 }
 
 int64_t loader_host_bytes(const TrainData *d, int64_t micro_batch, DType text_type) {
-    PassShape shape = bounding_shape(d, micro_batch);
+    int64_t layout_bytes = 0, rows = (2 + d->has_masks) * d->most_image_tokens + d->most_reference_rows;
+    for (int i = 0; i < d->shape_count; i++) {
+        PassShape shape = d->shapes[i];
+        shape.batch = micro_batch;
+        layout_bytes = max_i64(layout_bytes, token_layout_bytes(d->config, shape));
+    }
     int64_t sample_bytes =
-        (2 + d->has_masks) * data_latent_count(d, d->largest) * (int64_t)sizeof(float) +
-        text_elements(d->config, TEXT_SEQUENCE, shape.text_tokens) * dtype_bytes(text_type);
+        rows * d->config->token_width * (int64_t)sizeof(float) +
+        text_elements(d->config, TEXT_SEQUENCE, most_text_rows(d)) * dtype_bytes(text_type);
     // Reading a record takes a few copies of it.
-    return (SLOTS * micro_batch + 6) * sample_bytes + SLOTS * token_layout_bytes(d->config, shape) +
-           order_host_bytes(&d->order);
+    return (SLOTS * micro_batch + 6) * sample_bytes + SLOTS * layout_bytes + order_host_bytes(&d->order);
 }
 
 static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error) {
     const TrainData *d = l->split.data;
     const Draw *draw = &batch->draws[index];
     TextBatch text = text_batch_head(&l->text, draw->text_length);
-    if (!data_latent_and_noise(d, draw, l->latent, l->noise, error) || !data_text(d, draw, &text, error))
+    if (!data_latent_and_noise(d, draw, l->latent, l->noise, error) ||
+        !data_references(d, draw, l->references, error) || !data_text(d, draw, &text, error))
         return false;
 
     int64_t count = data_latent_count(d, draw->bucket);
@@ -59,6 +64,7 @@ static bool add_sample(Loader *l, MicroBatch *batch, int64_t index, Error *error
     flow_add_noise(draw->sigma, l->latent, l->noise, count, noisy, velocity);
     PassShape shape = batch->shape;
     tokens_pack(d->config, shape, index, LATENT_TOKENS, noisy, batch->noisy);
+    references_pack(d->config, shape, index, l->references, batch->references);
     if (d->has_masks) {
         float *roots = l->latent; // which has been packed
         if (!read_loss_mask(d->cache, d->config, draw->sample, draw->variant, roots, error))
@@ -89,6 +95,9 @@ static bool fill(Loader *l, MicroBatch *batch, SplitCursor *cursor, Error *error
             batch->draws[i].loss_weight = 0;
         lengths[i] = batch->draws[i].text_length;
     }
+    // Which inputs it has depends on the references.
+    token_layout_release(&batch->layout);
+    batch->layout = token_layout_create(d->config, batch->shape);
     token_layout_fill(&batch->layout, d->config, batch->shape, lengths);
     for (int64_t i = 0; i < pass.size; i++)
         if (!add_sample(l, batch, i, error))
@@ -123,27 +132,28 @@ static float *new_floats(Loader *l, int64_t count) {
 
 bool loader_start(RankSplit split, DType text_type, int64_t steps, Loader **loader, Error *error) {
     const TrainData *d = split.data;
-    PassShape shape = bounding_shape(d, split.micro_batch);
-    int64_t latent_count = data_latent_count(d, d->largest);
+    int64_t text_rows = most_text_rows(d), latent_count = d->most_image_tokens * d->config->token_width,
+            reference_count = d->most_reference_rows * d->config->token_width;
     Loader *l = *loader = NEW(Loader, 1);
     *l = (Loader){.split = split,
                   .steps = steps,
                   .order = order_create(d->order),
-                  .text = text_batch_create(d->config, TEXT_SEQUENCE, shape.text_tokens, text_type, 1)};
+                  .text = text_batch_create(d->config, TEXT_SEQUENCE, text_rows, text_type, 1)};
     sem_init(&l->free_slots, 0, SLOTS);
     sem_init(&l->full_slots, 0, 0);
     l->latent = new_floats(l, latent_count);
     l->noise = new_floats(l, latent_count);
+    l->references = new_floats(l, reference_count);
     int64_t batch = split.micro_batch;
     for (int i = 0; i < SLOTS; i++)
-        l->slots[i] = (MicroBatch){
-            .draws = pool_keep(&l->arrays, NEW(Draw, batch)),
-            .noisy = new_floats(l, batch * latent_count),
-            .target = new_floats(l, batch * latent_count),
-            .mask_roots = d->has_masks ? new_floats(l, batch * latent_count) : NULL,
-            .text = text_batch_create(d->config, TEXT_SEQUENCE, shape.text_tokens, text_type, batch),
-            .layout = token_layout_create(d->config, shape),
-            .loss_weights = new_floats(l, batch)};
+        l->slots[i] =
+            (MicroBatch){.draws = pool_keep(&l->arrays, NEW(Draw, batch)),
+                         .noisy = new_floats(l, batch * latent_count),
+                         .target = new_floats(l, batch * latent_count),
+                         .mask_roots = d->has_masks ? new_floats(l, batch * latent_count) : NULL,
+                         .references = reference_count ? new_floats(l, batch * reference_count) : NULL,
+                         .text = text_batch_create(d->config, TEXT_SEQUENCE, text_rows, text_type, batch),
+                         .loss_weights = new_floats(l, batch)};
     int status = pthread_create(&l->thread, NULL, load, l);
     l->started = status == 0;
     return l->started ||

@@ -13,7 +13,8 @@ typedef struct {
     // The square roots of the loss masks, in the same shape; or NULL. The target is already multiplied by
     // them and the graph multiplies the prediction, so each squared error is weighted by its mask.
     float *mask_roots;
-    TextBatch text; // the sequences
+    float *references; // [reference rows * batch, token width]; NULL if no sample has any
+    TextBatch text;    // the sequences
     TokenLayout layout;
     float *loss_weights; // [batch]: they turn summed squared errors into the step's mean
 } MicroBatch;

@@ -99,7 +99,7 @@ typedef struct {
     double rank_timeout_seconds;
     bool benchmark;
     const char *dump_step;
-    IntList resolutions;
+    IntList resolutions, reference_resolutions;
     int64_t text_tokens;
 } TrainOptions;
 

@@ -21,11 +21,16 @@ PassShape *pass_mix_shapes(const TrainData *d, int64_t micro_batch, int *count) 
     return shapes;
 }
 
-// Classes end at 3/4, 3/8 and 3/16 of the largest image's tokens, so the buckets of one resolution share one.
+static int64_t picture_tokens(PassShape shape) {
+    return pass_tokens(shape) - shape.text_tokens;
+}
+
+// Classes end at 3/4, 3/8 and 3/16 of the most tokens that a sample's pictures have, so the buckets of one
+// resolution share one.
 static int size_class(const TrainData *d, int64_t tokens) {
     int class = 0;
-    for (int64_t limit = 3 * bucket_tokens(d->largest) / 4; tokens < limit && class < PASS_SIZE_CLASSES - 1;
-         limit /= 2)
+    for (int64_t limit = 3 * picture_tokens(data_shape(d, d->largest, 1, 1)) / 4;
+         tokens < limit && class < PASS_SIZE_CLASSES - 1; limit /= 2)
         class ++;
     return class;
 }
@@ -33,7 +38,7 @@ static int size_class(const TrainData *d, int64_t tokens) {
 void pass_mix_size_classes(const TrainData *d, int64_t micro_batch, SizeClass classes[PASS_SIZE_CLASSES]) {
     memset(classes, 0, PASS_SIZE_CLASSES * sizeof *classes);
     for (const PassShape *shape = d->shapes; shape < d->shapes + d->shape_count; shape++) {
-        SizeClass *class = &classes[size_class(d, image_tokens(shape->width_px, shape->height_px))];
+        SizeClass *class = &classes[size_class(d, picture_tokens(*shape))];
         if (pass_tokens(*shape) > pass_tokens(class->shape))
             class->shape = *shape;
     }
@@ -45,7 +50,8 @@ void pass_mix_size_classes(const TrainData *d, int64_t micro_batch, SizeClass cl
     classes[0].shape.batch = micro_batch;
     double epoch = (double)order_epoch_length(&d->order);
     for (const OrderItem *item = d->items; item < d->items + d->order.item_count; item++) {
-        SizeClass *class = &classes[size_class(d, bucket_tokens(d->buckets[item->bucket]))];
+        SizeClass *class =
+            &classes[size_class(d, picture_tokens(data_shape(d, d->buckets[item->bucket], 1, 1)))];
         if (item->repeats)
             class->passes += (double)(item->repeats * micro_batch) / (double)class->shape.batch / epoch;
     }

@@ -110,7 +110,8 @@ static bool write_conditioning(Stepper *s, const Graph *g, const MicroBatch *bat
 static bool write_model_inputs(Stepper *s, const Graph *g, const MicroBatch *batch, Error *error) {
     AUTO_FREE float *rows =
         s->graphs->trains_modulation ? NULL : NEW(float, batch->shape.batch * s->graphs->window.width);
-    PassInputs inputs = {batch->noisy, &batch->text, &batch->layout, rows};
+    PassInputs inputs = {batch->noisy, &batch->text, &batch->layout, rows,
+                         batch->shape.references.count ? batch->references : NULL};
     return (rows ? gather_modulation(s, batch, rows, error) : write_conditioning(s, g, batch, error)) &&
            pass_write_inputs(s->runtime, g, &inputs, error);
 }

@@ -42,8 +42,32 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
     return true;
 }
 
+static bool read_reference_flag(const Trainer *t, ReferenceSizes *references, Error *error) {
+    IntList sides = t->options->reference_resolutions;
+    const TransformerConfig *config = &t->model.config;
+    if (sides.count > config->variant->most_references)
+        return fail_usage(error,
+                          "--reference-resolution gives %lld reference%s, and %s takes %s%d%s%s; leave some "
+                          "out, or plan for another model",
+                          (long long)sides.count, sides.count == 1 ? "" : "s", config->variant->name,
+                          config->variant->most_references ? "at most " : "",
+                          config->variant->most_references, config->variant->why_no_references ? ": " : "",
+                          config->variant->why_no_references ? config->variant->why_no_references : "");
+    *references = (ReferenceSizes){.count = (int)sides.count};
+    for (int i = 0; i < references->count; i++) {
+        if (sides.items[i] % TOKEN_PX)
+            return fail_usage(error, "--reference-resolution %lld is not a multiple of %d; round it",
+                              (long long)sides.items[i], TOKEN_PX);
+        references->sizes[i].width_px = references->sizes[i].height_px = (int32_t)sides.items[i];
+    }
+    return true;
+}
+
 static bool open_random_data(Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
+    ReferenceSizes references;
+    if (!read_reference_flag(t, &references, error))
+        return false;
     AUTO_FREE Bucket *buckets = NEW(Bucket, o->resolutions.count + 1);
     int64_t count = 0;
     for (const int64_t *side = o->resolutions.items; side < o->resolutions.items + o->resolutions.count;
@@ -53,9 +77,9 @@ static bool open_random_data(Trainer *t, Error *error) {
                               TOKEN_PX);
         // A benchmark times the largest alone.
         if (!count || !o->benchmark)
-            buckets[count++] = (Bucket){*side, *side};
+            buckets[count++] = (Bucket){*side, *side, references};
         else if (*side > buckets[0].width_px)
-            buckets[0] = (Bucket){*side, *side};
+            buckets[0] = (Bucket){*side, *side, references};
     }
     const TransformerConfig *config = &t->model.config;
     int64_t text_length = text_lengths_of(NULL, config, o->text_tokens).most;
@@ -76,7 +100,7 @@ static bool takes_sizes_from_flags(const Trainer *t) {
     if (!needs_no_data(o) || !o->resolutions.count)
         return false;
     if (!t->cache || o->benchmark || options_typed(o->parsed, "resolution") ||
-        options_typed(o->parsed, "max-sequence-length"))
+        options_typed(o->parsed, "max-sequence-length") || options_typed(o->parsed, "reference-resolution"))
         return true;
     const json_t *cached = json_object_get(cache_settings(t->cache), CACHE_RESOLUTIONS);
     for (int64_t i = 0; i < o->resolutions.count; i++)
@@ -106,6 +130,8 @@ static bool open_model_and_data(Trainer *t, Error *error) {
         return false;
     if (takes_sizes_from_flags(t))
         return open_random_data(t, error);
+    options_unused(o->parsed, "reference-resolution",
+                   "where the cache gives the sizes; add --plan and --resolution");
     if (!data_open(&t->data, t->cache, &t->model.config, &o->recipe, shapes_only, o->text_tokens, error))
         return false;
     return o->benchmark ? open_random_data(t, error)
@@ -124,6 +150,7 @@ bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
     TrainModel *m = &t->model;
     if (!open_model_and_data(t, error))
         return false;
+    m->edits = t->data.most_reference_rows > 0;
     for (int i = 0; i < t->data.bucket_count; i++)
         if (!transformer_check_size(&m->config, t->data.buckets[i].width_px, t->data.buckets[i].height_px,
                                     error))

@@ -7,11 +7,19 @@
 
 #include <string.h>
 
+int references_compare(const Sample *a, const Sample *b) {
+    int order = a->reference_count - b->reference_count;
+    for (int i = 0; !order && i < a->reference_count; i++)
+        order = memcmp(&a->references[i].content, &b->references[i].content, sizeof(Hash));
+    return order;
+}
+
 static int by_content(const void *left, const void *right) {
     const Sample *a = left, *b = right;
     int order = memcmp(&a->content, &b->content, sizeof a->content);
     order = order ? order : a->resolution - b->resolution;
-    return order ? order : strcmp(a->captions[0], b->captions[0]);
+    order = order ? order : strcmp(a->captions[0], b->captions[0]);
+    return order ? order : references_compare(a, b);
 }
 
 #define IMAGES_KEY "held_out"
@@ -132,6 +140,10 @@ Hash held_out_basis(const HeldOut *held, const Cache *cache, Hash model) {
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
         Hash keys[] = {cache_latent_key(cache, s, 0), cache_text_key(cache, s->captions[0]), s->mask_content};
         hasher_add(hasher, keys, sizeof keys);
+        for (int i = 0; i < s->reference_count; i++) {
+            Hash key = cache_latent_key(cache, &s->references[i], 0);
+            hasher_add(hasher, &key, sizeof key);
+        }
     }
     return hasher_finish(hasher);
 }

@@ -22,5 +22,8 @@ void held_out_release(HeldOut *held); // accepts a zeroed one
 // Whether that run may have trained on one of them.
 bool held_out_was_trained_by(const HeldOut *held, Cache *cache, const char *run);
 
-// The basis of the losses: a hash of the base model, the images and the guidance.
+// Orders samples by their references' contents.
+int references_compare(const Sample *a, const Sample *b);
+
+// The basis of the losses: a hash of the base model, the images, their references and the guidance.
 Hash held_out_basis(const HeldOut *held, const Cache *cache, Hash model);

@@ -21,8 +21,9 @@ bool loss_meter_prepare(LossMeter *m, Predictor *p, const HeldOut *held, Error *
         m->window =
             modulation_window_create(p->runtime, p->config, p->adapter, (int64_t)WINDOW_IMAGES * LOSS_LEVELS);
     for (const Sample *s = held->samples; s < held->samples + held->count; s++) {
+        ReferenceSizes references = reference_sizes_of(s);
         if (!transformer_check_size(p->config, s->bucket_width, s->bucket_height, error) ||
-            !predictor_add_shape(p, s->captions[0], s->bucket_width, s->bucket_height, error))
+            !predictor_add_shape(p, s->captions[0], s->bucket_width, s->bucket_height, &references, error))
             return fail_within(error, "%s", s->path);
         m->most_latent_count = max_i64(m->most_latent_count, latent_count(m, s));
     }
@@ -55,11 +56,14 @@ static bool add_image(const LossMeter *m, const Sample *sample, const float *mod
     AUTO_FREE float *latent = NEW(float, count), *target = NEW(float, count), *noisy = NEW(float, count),
                     *velocity = NEW(float, count), *mask = NEW(float, count);
     PredictorText text = {0};
+    References references = references_create(config, reference_sizes_of(sample));
     bool ok = (read_latent(cache, config, sample, 0, NULL, latent, error) &&
                read_loss_mask(cache, config, sample, 0, mask, error) &&
+               references_read(cache, config, sample, 0, references.latents, error) &&
                predictor_read_text(m->predictor, sample->captions[0], sample->bucket_width,
-                                   sample->bucket_height, &text, error)) ||
+                                   sample->bucket_height, &references, &text, error)) ||
               fail_within(error, "%s", sample->path);
+    references_release(&references);
     for (int level = 0; ok && level < LOSS_LEVELS; level++) {
         draw_noise(sample, level, noisy, count);
         flow_add_noise(sigmas[level], latent, noisy, count, noisy, target);

@@ -37,6 +37,10 @@ const Option validate_options[] = {
      .max = 100},
     {"max-validation-images", OPTION_INT, AT(max_held_out),
      .help = "measure the loss on at most this many of the held-out images; all if absent", .min = 1},
+    {"validation-pairs", OPTION_INT, AT(pair_count), "8",
+     "for editing: draw at most this many held-out pairs, or with none held out 2 that were trained on; 0 "
+     "also draws prompts without a reference",
+     .max = 1000},
     {"watch", OPTION_FLAG, AT(watch), .needs = "!plan",
      .help = "stay, and go on until the finished run is validated"},
     {"dump", OPTION_PATH, AT(dump), .is_output = true, .needs = "!plan",

@@ -13,7 +13,7 @@ typedef struct {
     StringList targets, prompts;
     const char *prompts_file, *negative_prompt, *output_dir, *size, *dump, *dump_loss;
     IntList training_resolutions;
-    int64_t seed, image_count, steps, max_held_out;
+    int64_t seed, image_count, steps, max_held_out, pair_count;
     double guidance, cfg_scale;
     DoubleList lora_scales;
     bool watch;

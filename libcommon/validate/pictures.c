@@ -71,12 +71,30 @@ static HashText picture_hash(const Setup *setup, const Picture *picture, Hash we
     hasher_add(hasher, integers, sizeof integers);
     hasher_add(hasher, reals, sizeof reals);
     hasher_add(hasher, sigmas, s->steps * (int64_t)sizeof(float));
+    for (int i = 0; i < picture_shown_count(picture); i++) {
+        Hash key = cache_latent_key(setup->cache, pair_picture(picture->pair, i), 0);
+        hasher_add(hasher, &key, sizeof key);
+    }
     return hash_hex(hasher_finish(hasher));
+}
+
+static json_t *describe_shown(const Picture *picture) {
+    json_t *shown = json_array();
+    int references = picture->pair->reference_count;
+    for (int i = 0; i < picture_shown_count(picture); i++) {
+        AUTO_FREE char *name = pair_picture_name(pair_picture(picture->pair, i));
+        json_t *label = i == references   ? json_string("target")
+                        : references == 1 ? json_string("reference")
+                                          : json_sprintf("reference %d", i + 1);
+        json_array_append_new(shown, json_pack("{s:o, s:s}", "label", label, "file", name));
+    }
+    return shown;
 }
 
 // The picture's entry in the index. Its "recipe" is a hash of everything but the adapter and its scale, by
 // which the page groups pictures.
-static json_t *describe(const Setup *setup, const char *model_label, const Picture *picture) {
+static json_t *describe(const Setup *setup, const Pairs *pairs, const char *model_label,
+                        const Picture *picture) {
     const SamplerSettings *s = &picture->sampler;
     bool has_guidance = setup->config.has_guidance;
     AUTO_FREE char *precision = precision_suffix(setup->options);
@@ -89,10 +107,17 @@ static json_t *describe(const Setup *setup, const char *model_label, const Pictu
         string_append(&settings, ", classifier-free guidance %g", s->cfg_scale);
     if (picture->negative_prompt && picture->negative_prompt[0])
         string_append(&settings, ", negative prompt: %s", picture->negative_prompt);
-    return json_pack("{s:s, s:o, s:o, s:f, s:I, s:I}", "recipe",
-                     picture_hash(setup, picture, (Hash){0}, 1).text, "prompt", json_text(picture->prompt),
-                     "settings", json_text(settings), "scale", picture->scale, "width",
-                     (json_int_t)s->width_px, "height", (json_int_t)s->height_px);
+    if (picture->pair)
+        string_append(&settings, ", from the reference%s of %s, which is %s",
+                      picture->pair->reference_count > 1 ? "s" : "", path_name(picture->pair->path),
+                      pairs->are_held_out ? "held out" : "in the training set");
+    json_t *description =
+        json_pack("{s:s, s:o, s:o, s:f, s:I, s:I}", "recipe", picture_hash(setup, picture, (Hash){0}, 1).text,
+                  "prompt", json_text(picture->prompt), "settings", json_text(settings), "scale",
+                  picture->scale, "width", (json_int_t)s->width_px, "height", (json_int_t)s->height_px);
+    if (picture->pair)
+        json_object_set_new(description, "shown", describe_shown(picture));
+    return description;
 }
 
 // All that the page says of a picture. The caller frees it.
@@ -122,12 +147,28 @@ static void update_descriptions(json_t *described, json_t *current) {
     json_object_update(described, current);
 }
 
-// The prompts come in order, each with --num-validation-images successive seeds.
-static bool make_picture(const Setup *setup, const char *trigger, int64_t index, Picture *picture,
-                         Pool *strings, Error *error) {
+// An edit has its pair's size, unless a prompt's size was asked for.
+static void set_pair(const Setup *setup, const Sample *pair, const json_t *prompt, Picture *picture) {
+    picture->pair = pair;
+    if (picture->has_target || !(setup->options->size || json_object_get(prompt, PROMPT_WIDTH) ||
+                                 json_object_get(prompt, PROMPT_HEIGHT))) {
+        picture->sampler.width_px = pair->bucket_width;
+        picture->sampler.height_px = pair->bucket_height;
+    }
+}
+
+// The prompts come in order and then the pairs, each with --num-validation-images successive seeds.
+static bool make_picture(const Setup *setup, const Pairs *pairs, const char *trigger, int64_t index,
+                         Picture *picture, Pool *strings, Error *error) {
     const ValidateOptions *o = setup->options;
-    json_auto_t *prompt = json_copy(json_array_get(setup->prompts, (size_t)(index / o->image_count)));
-    picture->sampler = setup_sampler(setup, index / o->image_count);
+    int64_t number = index / o->image_count;
+    picture->has_target = number >= setup->prompt_count;
+    json_auto_t *prompt = picture->has_target ? json_pack("{s:s}", PROMPT_TEXT, "")
+                                              : json_copy(json_array_get(setup->prompts, (size_t)number));
+    picture->sampler = setup_sampler(setup, number);
+    if (picture->has_target || pairs->take_prompts)
+        set_pair(setup, pairs->samples[picture->has_target ? number - setup->prompt_count : 0], prompt,
+                 picture);
     json_int_t seed = o->seed;
     json_unpack(prompt, "{s:I}", PROMPT_SEED, &seed);
     picture->seed = (int64_t)((uint64_t)seed + (uint64_t)(index % o->image_count));
@@ -136,38 +177,39 @@ static bool make_picture(const Setup *setup, const char *trigger, int64_t index,
     else if (!json_get_string(prompt, PROMPT_NEGATIVE))
         json_object_set_new(prompt, PROMPT_NEGATIVE,
                             json_string_nocheck(o->negative_prompt ? o->negative_prompt : ""));
-    picture->prompt = pool_keep(strings, prompt_text(prompt, PROMPT_TEXT, trigger));
+    picture->prompt = picture->has_target ? picture->pair->captions[0]
+                                          : pool_keep(strings, prompt_text(prompt, PROMPT_TEXT, trigger));
     picture->negative_prompt = pool_keep(strings, prompt_text(prompt, PROMPT_NEGATIVE, trigger));
     return prompt_check_trigger(prompt, trigger, error);
 }
 
-bool pictures_missing(const Setup *setup, const char *model_label, const Target *target, Hash weights,
-                      const char *trigger, json_t *described, PictureList *list, Error *error) {
+bool pictures_missing(const Setup *setup, const Pairs *pairs, const char *model_label, const Target *target,
+                      Hash weights, const char *trigger, json_t *described, PictureList *list, Error *error) {
     const ValidateOptions *o = setup->options;
-    int64_t per_scale = setup->prompt_count * o->image_count;
+    int64_t per_scale = (setup->prompt_count + pairs->count) * o->image_count;
     int64_t count = o->dump ? 1 : per_scale * (target->adapter ? o->lora_scales.count : 1);
     json_auto_t *current = json_object();
     for (int64_t i = 0; per_scale && i < count; i++) {
         Picture picture = {.scale = target->adapter ? o->lora_scales.items[i / per_scale] : 1};
-        if (!make_picture(setup, trigger, i % per_scale, &picture, &list->strings, error))
+        if (!make_picture(setup, pairs, trigger, i % per_scale, &picture, &list->strings, error))
             return false;
         AUTO_FREE char *name = file_name(&picture, picture_hash(setup, &picture, weights, picture.scale));
         picture.path = pool_format(&list->strings, "%s/%s", target->pictures, name);
         if (!json_object_get(current, name) && (o->dump || !path_exists(picture.path)))
             APPEND(list->items, list->count, picture);
-        json_object_set_new(current, name, describe(setup, model_label, &picture));
+        json_object_set_new(current, name, describe(setup, pairs, model_label, &picture));
     }
     update_descriptions(described, current);
     return true;
 }
 
-void pictures_to_plan(const Setup *setup, int64_t count, PictureList *list) {
+void pictures_to_plan(const Setup *setup, const Pairs *pairs, int64_t count, PictureList *list) {
     const char *trigger = setup->cache ? cache_setting_string(setup->cache, CACHE_TRIGGER_WORD) : NULL;
     for (int64_t i = 0; i < count; i++) {
         Picture picture = {.sampler = setup_sampler(setup, i)};
         Error no_trigger; // the prompt is then not in the cache, and counts as the longest
-        if (i < setup->prompt_count)
-            make_picture(setup, trigger, i * setup->options->image_count, &picture, &list->strings,
+        if (i < setup->prompt_count + pairs->count)
+            make_picture(setup, pairs, trigger, i * setup->options->image_count, &picture, &list->strings,
                          &no_trigger);
         APPEND(list->items, list->count, picture);
     }

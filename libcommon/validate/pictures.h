@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "validate/setup.h"
+#include "validate/pairs.h"
 #include "validate/targets.h"
 
 typedef struct {
@@ -12,7 +12,18 @@ typedef struct {
     int64_t seed;
     double scale; // --lora-scale
     const char *path;
+    const Sample *pair; // whose references it is drawn from; or NULL
+    bool has_target;    // its prompt is that pair's caption, so the pair's picture is what it should become
 } Picture;
+
+static inline ReferenceSizes picture_reference_sizes(const Picture *picture) {
+    return picture->pair ? reference_sizes_of(picture->pair) : (ReferenceSizes){0};
+}
+
+// The page shows this many of pair_picture beside it.
+static inline int picture_shown_count(const Picture *picture) {
+    return picture->pair ? picture->pair->reference_count + picture->has_target : 0;
+}
 
 typedef struct {
     Picture *items; // those of one scale are together
@@ -29,8 +40,9 @@ Hash model_identity(const Setup *setup);
 // `weights` is the hash of its weights, and `model_label` (see setup_model_label) and `trigger` may be NULL.
 // Every picture, missing or not, is described in `described`, the "pictures" of the target's entry in the
 // index. Release the list even after a failure.
-bool pictures_missing(const Setup *setup, const char *model_label, const Target *target, Hash weights,
-                      const char *trigger, json_t *described, PictureList *list, Error *error);
-// For --plan: adds `count` pictures without paths, one for each prompt. Any past the last have no prompt.
-void pictures_to_plan(const Setup *setup, int64_t count, PictureList *list);
+bool pictures_missing(const Setup *setup, const Pairs *pairs, const char *model_label, const Target *target,
+                      Hash weights, const char *trigger, json_t *described, PictureList *list, Error *error);
+// For --plan: adds `count` pictures without paths, one for each prompt and then each pair. Any past the last
+// have no prompt.
+void pictures_to_plan(const Setup *setup, const Pairs *pairs, int64_t count, PictureList *list);
 void pictures_release(PictureList *list);

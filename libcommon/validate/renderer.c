@@ -1,9 +1,15 @@
 #include "validate/renderer.h"
 
 #include "adapters/files/load.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "dataset/samples/picture.h"
+#include "flow/encoded.h"
 #include "models/vae/published.h"
+
+// A larger photo is shown from its latent, so that it does not take the models' memory.
+#define MOST_LOAD_BYTES (256 * MIB)
 
 static int64_t rank_of(const void *ranks, const char *module) {
     return json_get_int(ranks, module);
@@ -36,10 +42,40 @@ static Generator *find_generator(const Renderer *r, const SamplerSettings *setti
 }
 
 // The generator gets its graphs in renderer_plan.
+static void add_generator(Renderer *r, SamplerSettings settings) {
+    if (!find_generator(r, &settings))
+        APPEND(r->generators, r->generator_count, (Generator){.sampler.settings = settings});
+}
+
+static SamplerSettings at_size_of(const Sample *shown, SamplerSettings settings) {
+    settings.width_px = shown->bucket_width;
+    settings.height_px = shown->bucket_height;
+    return settings;
+}
+
+static bool is_loaded(Renderer *r, const Sample *shown) {
+    Hash key = hash_bytes((Hash[]){shown->content, hash_string(shown->path)}, 2 * sizeof(Hash));
+    if (!hash_map_has(&r->is_loaded, key)) {
+        int64_t needed =
+                    image_load_bytes(shown->width, shown->height, shown->bucket_width, shown->bucket_height),
+                size;
+        AUTO_FREE char *bytes = NULL;
+        Error gone;
+        bool loads = needed < MOST_LOAD_BYTES && path_is_file(shown->path) &&
+                     file_read(shown->path, MOST_LOAD_BYTES - needed, &bytes, &size, &gone) &&
+                     hash_equal(hash_bytes(bytes, size), shown->content);
+        r->load_bytes = max_i64(r->load_bytes, loads ? needed + size : 0);
+        hash_map_set(&r->is_loaded, key, loads);
+    }
+    return hash_map_get(&r->is_loaded, key);
+}
+
 void renderer_add_picture(Renderer *r, const Picture *picture) {
     APPEND(r->pictures, r->picture_count, picture);
-    if (!find_generator(r, &picture->sampler))
-        APPEND(r->generators, r->generator_count, (Generator){.sampler.settings = picture->sampler});
+    add_generator(r, picture->sampler);
+    for (int i = 0; i < picture_shown_count(picture); i++)
+        if (!is_loaded(r, pair_picture(picture->pair, i)))
+            add_generator(r, at_size_of(pair_picture(picture->pair, i), picture->sampler));
 }
 
 void renderer_add_loss(Renderer *r, const HeldOut *held) {
@@ -82,7 +118,7 @@ static bool plan(const Renderer *r, Error *error) {
     // The host holds up to four copies of an adapter's largest tensor and of a picture.
     int64_t floats = adapter_largest_part(r->adapter) +
                      (r->largest ? r->largest->latent_count + r->largest->pixel_count : 0);
-    RuntimeNeeds needs = {.host_bytes = 4 * floats * (int64_t)sizeof(float) +
+    RuntimeNeeds needs = {.host_bytes = 4 * floats * (int64_t)sizeof(float) + r->load_bytes +
                                         loss_meter_host_bytes(&r->meter) +
                                         predictor_host_bytes(&r->predictor, PROMPTS_PER_PICTURE),
                           .remedy = r->largest ? "use a smaller --validation-resolution" : NULL};
@@ -98,9 +134,11 @@ static bool plan(const Renderer *r, Error *error) {
 // Each prompt runs alone, in the shape that its own length needs.
 static bool add_shapes(Predictor *predictor, const Picture *picture, Error *error) {
     const SamplerSettings *s = &picture->sampler;
-    return predictor_add_shape(predictor, picture->prompt, s->width_px, s->height_px, error) &&
+    ReferenceSizes references = picture_reference_sizes(picture);
+    return predictor_add_shape(predictor, picture->prompt, s->width_px, s->height_px, &references, error) &&
            (sampler_prompt_count(s) == 1 ||
-            predictor_add_shape(predictor, picture->negative_prompt, s->width_px, s->height_px, error));
+            predictor_add_shape(predictor, picture->negative_prompt, s->width_px, s->height_px, &references,
+                                error));
 }
 
 bool renderer_plan(Renderer *r, Error *error) {
@@ -142,6 +180,7 @@ void renderer_close(Renderer *r) {
         sampler_release(&r->generators[i].sampler);
     free(r->generators);
     free(r->pictures);
+    hash_map_free(&r->is_loaded);
     predictor_release(&r->predictor);
     loss_meter_release(&r->meter);
     runtime_close(r->runtime);
@@ -187,9 +226,30 @@ bool renderer_load_adapter(Renderer *r, double scale, Error *error) {
     return adapter_load(r->adapter, r->runtime, &(AdapterSource){&r->file, .strength = scale}, error);
 }
 
-bool renderer_draw(Renderer *r, const Picture *picture, GeneratedPicture *result, Error *error) {
+bool renderer_draw(Renderer *r, const Picture *picture, const References *references,
+                   GeneratedPicture *result, Error *error) {
     Generator *generator = find_generator(r, &picture->sampler);
     generator->sampler.settings = picture->sampler;
     const char *prompts[] = {picture->prompt, picture->negative_prompt};
-    return generator_run(generator, prompts, picture->seed, r->meter.hook, r->meter.context, result, error);
+    return generator_run(generator, prompts, references, picture->seed, r->meter.hook, r->meter.context,
+                         result, error);
+}
+
+bool renderer_write_shown(Renderer *r, const Picture *picture, const Sample *shown, const char *path,
+                          Error *error) {
+    if (is_loaded(r, shown)) {
+        Image image;
+        bool ok = sample_load_picture(shown, 0, &image, error) && image_write_png(&image, path, error);
+        image_free(&image);
+        return ok;
+    }
+    SamplerSettings settings = at_size_of(shown, picture->sampler);
+    const Generator *generator = find_generator(r, &settings);
+    AUTO_FREE float *latent = NEW(float, generator->latent_count);
+    GeneratedPicture decoded = {0};
+    bool ok = read_latent(r->setup->cache, &r->setup->config, shown, 0, NULL, latent, error) &&
+              generator_decode(generator, latent, &decoded, error) &&
+              generated_write_png(&decoded, path, error);
+    generated_release(&decoded);
+    return ok;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "adapters/files/read.h"
+#include "base/hash_map.h"
 #include "generate/generator.h"
 #include "validate/loss.h"
 #include "validate/pictures.h"
@@ -41,6 +42,9 @@ typedef struct {
     Generator *generators; // one for each shape of picture
     int generator_count;
     const Generator *largest;
+    HashMap
+        is_loaded; // for each file: whether a pair's picture is shown from its file, and not from its latent
+    int64_t load_bytes; // that loading such a file takes
 } Renderer;
 
 // `hook` follows each pass. The setup, and the pictures and held-out images that are added, outlive the
@@ -64,4 +68,10 @@ bool renderer_load_adapter(Renderer *renderer, double scale, Error *error);
 
 // The picture was added, and its texts are in the cache. Release the result, which starts zeroed, even after
 // a failure.
-bool renderer_draw(Renderer *renderer, const Picture *picture, GeneratedPicture *result, Error *error);
+bool renderer_draw(Renderer *renderer, const Picture *picture, const References *references,
+                   GeneratedPicture *result, Error *error);
+
+// Writes a PNG of one of an added picture's pair_picture. Where its file is gone or changed, as on a machine
+// that has only the cache, it is decoded from its latent.
+bool renderer_write_shown(Renderer *renderer, const Picture *picture, const Sample *shown, const char *path,
+                          Error *error);

@@ -110,26 +110,48 @@ static bool measure(Round *r, const Task *task, Error *error) {
     return !dump || loss_write_dump(&r->renderer.meter, held, &loss, dump, error);
 }
 
+static bool write_shown(Round *r, const Target *target, const Picture *picture, Error *error) {
+    for (int i = 0; i < picture_shown_count(picture); i++) {
+        const Sample *shown = pair_picture(picture->pair, i);
+        AUTO_FREE char *name = pair_picture_name(shown),
+                       *path = string_format("%s/" VALIDATION_FOLDER "/%s", target->output_dir, name),
+                       *folder = path_directory(path);
+        if (!path_exists(path) && !(directory_create(folder, error) &&
+                                    renderer_write_shown(&r->renderer, picture, shown, path, error)))
+            return false;
+    }
+    return true;
+}
+
 static bool draw(Round *r, const Target *target, const Picture *picture, Error *error) {
     const char *dump = r->setup.options->dump;
     if (!dump && path_exists(picture->path))
         return true;
     if (!load(r, target, picture->scale, error))
         return false;
+    const TransformerConfig *config = &r->setup.config;
     GeneratedPicture result = {0};
-    bool ok = (renderer_draw(&r->renderer, picture, &result, error) || blame_target(r, target, error)) &&
-              (!dump || generated_write_dump(&result, dump, error)) &&
-              directory_create(target->pictures, error) && generated_write_png(&result, picture->path, error);
+    References references = references_create(config, picture_reference_sizes(picture));
+    bool ok = (!picture->pair ||
+               references_read(r->setup.cache, config, picture->pair, 0, references.latents, error)) &&
+              (renderer_draw(&r->renderer, picture, &references, &result, error) ||
+               blame_target(r, target, error)) &&
+              (!dump || generated_write_dump(&result, config, &references, dump, error)) &&
+              write_shown(r, target, picture, error) && directory_create(target->pictures, error) &&
+              generated_write_png(&result, picture->path, error);
+    references_release(&references);
     generated_release(&result);
     if (!ok)
         return false;
     r->unreported_pixels += picture->sampler.width_px * picture->sampler.height_px;
-    log_result(json_pack("{s:o, s:o, s:o, s:o, s:f, s:I, s:b}", "path", json_text(picture->path), "adapter",
-                         json_text(target_path(target)), "step",
-                         target->step < 0 ? json_null() : json_integer(target->step), "prompt",
-                         json_text(picture->prompt), "lora_scale", picture->scale, "seed",
-                         (json_int_t)picture->seed, "ema", target->is_ema),
-               "%s", picture->path);
+    json_t *record = json_pack("{s:o, s:o, s:o, s:o, s:f, s:I, s:b}", "path", json_text(picture->path),
+                               "adapter", json_text(target_path(target)), "step",
+                               target->step < 0 ? json_null() : json_integer(target->step), "prompt",
+                               json_text(picture->prompt), "lora_scale", picture->scale, "seed",
+                               (json_int_t)picture->seed, "ema", target->is_ema);
+    if (picture->pair)
+        json_object_set_new(record, "pair", json_text(picture->pair->id));
+    log_result(record, "%s", picture->path);
     return true;
 }
 
@@ -208,12 +230,9 @@ static bool run_group(Round *r, Error *error) {
         return true;
     const char *run = targets_first_run(targets);
     r->group_count = o->model.model ? 1 : tasks_select_group(&r->tasks, r->group, &run);
-    if (!setup_open(&r->setup, run, error) || !tasks_hash_model(&r->tasks, error) ||
+    if (!setup_open(&r->setup, run, error) ||
         (validate_dumps(o) && !check_dumps(&r->setup, targets->items, error)))
         return false;
-    if (o->dump && !r->setup.prompt_count)
-        return fail(error, "cache %s has no validation prompts for --dump; give --validation-prompt TEXT",
-                    o->common.cache);
     if (!tasks_list(&r->tasks, error))
         return false;
     WarningLevel level = r->tasks.count ? WARNED_AT_WORK : WARNED_IDLE;

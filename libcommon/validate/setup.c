@@ -156,6 +156,13 @@ bool setup_open(Setup *setup, const char *run, Error *error) {
                      model_source_fingerprint(setup->source, "transformer", &setup->fingerprint, error));
 }
 
+bool setup_allow_pairs(Setup *setup, Error *error) {
+    if (setup->draws || (setup->options->dump_loss && !setup->options->dump))
+        return true;
+    setup->draws = true;
+    return choose_sampler(setup, error);
+}
+
 void setup_close(Setup *setup) {
     json_decref(setup->prompts);
     json_decref(setup->run_config);

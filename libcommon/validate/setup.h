@@ -17,17 +17,20 @@ typedef struct {
 
     json_t *prompts; // entries, as in dataset/prompts.h
     int64_t prompt_count;
-    bool draws;              // there are prompts, and --dump-loss is not all that was asked for
+    bool draws;              // there are prompts or pairs, and --dump-loss is not all that was asked for
     SamplerSettings sampler; // for a prompt with no settings of its own
 
     Hash fingerprint;                // of the transformer; it only samples the weights
-    Hash model_content, vae_content; // hashes of all their weights; set by tasks_hash_model
+    Hash model_content, vae_content; // hashes of all their weights; set by tasks_list
 } Setup;
 
 // Fills a setup that has only its options, and opens no device. `run`, which may be NULL, is the folder of
 // the run whose model is the default. Close it even after a failure.
 bool setup_open(Setup *setup, const char *run, Error *error);
 void setup_close(Setup *setup);
+
+// Makes it ready to draw, as prompts do.
+bool setup_allow_pairs(Setup *setup, Error *error);
 
 // Whether the index is a run's that was trained on another transformer than the setup's.
 bool setup_differs_from_run(const Setup *setup, const ResultsIndex *index);

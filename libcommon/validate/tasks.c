@@ -52,8 +52,8 @@ int tasks_select_group(TaskList *tasks, int group, const char **run) {
     return count;
 }
 
-bool tasks_hash_model(TaskList *tasks, Error *error) {
-    Setup *setup = tasks->setup;
+// The index caches the hash, so the weights are read only once.
+static bool hash_part(TaskList *tasks, const char *part, Hash *content, Error *error) {
     ResultsIndex *index =
         tasks->indexes; // the first that is not locked by another process, and so can be saved
     while (index < tasks->indexes + tasks->output_count - 1 && index->is_busy)
@@ -61,8 +61,7 @@ bool tasks_hash_model(TaskList *tasks, Error *error) {
     json_t *notes = results_index_notes(index);
     // The trainer has hashed these weights already.
     json_object_update_missing(notes, json_object_get(index->run, RUN_NOTES_KEY));
-    return content_of_part(setup->source, "transformer", notes, &setup->model_content, error) &&
-           (!setup->draws || content_of_part(setup->source, "vae", notes, &setup->vae_content, error));
+    return content_of_part(tasks->setup->source, part, notes, content, error);
 }
 
 // The base model's part of a loss basis. The first weights that an index sees with a given fingerprint are
@@ -93,7 +92,11 @@ static bool find_held_out(TaskList *tasks, Error *error) {
                 return false;
             failures_add(tasks->failures, output->index->folder, error);
             output->held_out.count = 0;
+        } else if (!pairs_find(&output->pairs, tasks->setup, output->index, &output->held_out, error) ||
+                   (output->pairs.count && !setup_allow_pairs(tasks->setup, error))) {
+            return false;
         }
+        has_any |= output->pairs.count && !o->dump_loss;
         // The curve stays that of the run's own model.
         if (output->held_out.count && !o->dump_loss && setup_previews_run(tasks->setup, output->index)) {
             output->held_out.count = 0;
@@ -108,6 +111,9 @@ static bool find_held_out(TaskList *tasks, Error *error) {
             hash_hex(held_out_basis(&output->held_out, cache, model_for_losses(output->index, tasks->setup)));
         json_object_set_new(output->index->record, "basis", json_string(output->basis.text));
     }
+    if (o->dump && !tasks->setup->draws)
+        return fail(error, "cache %s has no validation prompts for --dump; give --validation-prompt TEXT",
+                    o->common.cache);
     if (has_any || has_other_work)
         return true;
     if (why_not)
@@ -137,7 +143,7 @@ static bool list_pictures(Task *task, const Setup *setup, Hash identity, Error *
         task->output->trigger = string_copy(own);
     const char *trigger = target_path(task->target) ? own : task->output->trigger;
     AUTO_FREE char *label = setup_model_label(setup, task->output->index);
-    return pictures_missing(setup, label, task->target, identity,
+    return pictures_missing(setup, &task->output->pairs, label, task->target, identity,
                             trigger ? trigger : cache_setting_string(setup->cache, CACHE_TRIGGER_WORD),
                             json_object_get(task->entry, "pictures"), &task->pictures, error);
 }
@@ -167,7 +173,9 @@ static bool find_work(Task *task, const Setup *setup, Error *error) {
 }
 
 bool tasks_list(TaskList *tasks, Error *error) {
-    if (!find_held_out(tasks, error))
+    Setup *setup = tasks->setup;
+    if (!hash_part(tasks, "transformer", &setup->model_content, error) || !find_held_out(tasks, error) ||
+        (setup->draws && !hash_part(tasks, "vae", &setup->vae_content, error)))
         return false;
     bool dumps = validate_dumps(tasks->setup->options);
     for (int64_t i = 0; i < (dumps ? 1 : tasks->targets->count); i++) {
@@ -201,6 +209,7 @@ void tasks_release(TaskList *tasks) {
     for (int i = 0; i < tasks->output_count; i++) {
         free(tasks->outputs[i].trigger);
         results_index_close(tasks->outputs[i].index);
+        pairs_release(&tasks->outputs[i].pairs);
         held_out_release(&tasks->outputs[i].held_out);
     }
     free(tasks->items);

@@ -10,6 +10,7 @@
 typedef struct {
     ResultsIndex *index;
     HeldOut held_out;
+    Pairs pairs;
     HashText basis;  // of the losses that are measured now; see report/results_index.h
     char *trigger;   // the trigger word of its newest target, which the base model's pictures use; or NULL
     bool lacks_loss; // one of its targets has no loss yet
@@ -45,11 +46,8 @@ int tasks_busy_outputs(const TaskList *tasks);
 // one.
 int tasks_select_group(TaskList *tasks, int group, const char **run);
 
-// Sets the setup's model_content and vae_content. The index caches them, so the weights are read only once.
-bool tasks_hash_model(TaskList *tasks, Error *error);
-
-// Finds each folder's held-out images, and lists the tasks in the targets' order. A target that cannot be
-// read joins the failures, and one that has failed before is left out. Fails if there are neither prompts nor
-// held-out images.
+// Hashes the model, finds each folder's held-out images and pairs, and lists the tasks in the targets' order.
+// A target that cannot be read joins the failures, and one that has failed before is left out. Fails if there
+// are no prompts, pairs or held-out images.
 bool tasks_list(TaskList *tasks, Error *error);
 void tasks_release(TaskList *tasks);

@@ -27,6 +27,7 @@ static bool print_plan(Validation *v, Error *error) {
     const ValidateOptions *o = v->options;
     Setup setup = {.options = o};
     HeldOut held = {0};
+    Pairs pairs = {0};
     PictureList pictures = {0};
     Renderer renderer = renderer_create(&setup, NULL, NULL);
     bool ok =
@@ -35,9 +36,10 @@ static bool print_plan(Validation *v, Error *error) {
     Error not_encoded; // only the images' sizes matter
     if (ok && setup.cache)
         held_out_find(&held, setup.cache, NULL, o->max_held_out, &not_encoded);
+    ok = ok && (!setup.cache || pairs_find(&pairs, &setup, NULL, &held, error));
     renderer_add_loss(&renderer, &held);
     // With neither prompts nor held-out images, plan for one picture with the default settings.
-    pictures_to_plan(&setup, max_i64(setup.prompt_count, !held.count), &pictures);
+    pictures_to_plan(&setup, &pairs, max_i64(setup.prompt_count + pairs.count, !held.count), &pictures);
     for (int64_t i = 0; i < pictures.count; i++)
         renderer_add_picture(&renderer, &pictures.items[i]);
     for (int64_t i = 0; i < v->targets.count; i++)
@@ -47,6 +49,7 @@ static bool print_plan(Validation *v, Error *error) {
                             error);
     renderer_close(&renderer);
     pictures_release(&pictures);
+    pairs_release(&pairs);
     held_out_release(&held);
     setup_close(&setup);
     return ok;

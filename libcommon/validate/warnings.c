@@ -15,6 +15,13 @@ static void name_unused(const TaskList *tasks, const char *names, const char *wh
             options_unused(parsed, name, why);
 }
 
+static bool has_pairs(const TaskList *tasks) {
+    for (int i = 0; i < tasks->output_count; i++)
+        if (tasks->outputs[i].pairs.count)
+            return true;
+    return false;
+}
+
 // Flags that the prompts' own settings override.
 static void name_overridden(const TaskList *tasks) {
     const Setup *setup = tasks->setup;
@@ -27,7 +34,7 @@ static void name_overridden(const TaskList *tasks) {
                                   {"validation-guidance-real", PROMPT_CFG_SCALE},
                                   {"validation-guidance", has_guidance ? PROMPT_GUIDANCE : PROMPT_CFG_SCALE}};
     for (int row = 0; row < COUNT_OF(overrides); row++) {
-        bool all_have = true;
+        bool all_have = !has_pairs(tasks);
         for (int64_t i = 0; i < setup->prompt_count; i++)
             for (int key = 1; key < 3 && overrides[row][key]; key++)
                 all_have &=
@@ -43,7 +50,8 @@ static void name_overridden(const TaskList *tasks) {
 static void name_unused_guidance(const TaskList *tasks) {
     const Setup *setup = tasks->setup;
     bool takes_negative = false, drops_negative = false, drops_guidance = false;
-    for (int64_t i = 0; i < setup->prompt_count; i++) {
+    // Past the last prompt, the settings are those of the pairs.
+    for (int64_t i = 0; i < setup->prompt_count + has_pairs(tasks); i++) {
         const json_t *prompt = json_array_get(setup->prompts, (size_t)i);
         SamplerSettings sampler = setup_sampler(setup, i);
         bool is_guided = sampler_prompt_count(&sampler) > 1;
@@ -74,6 +82,8 @@ static void name_unused_for_pictures(const TaskList *tasks) {
                 o->dump_loss ? "with --dump-loss, which renders nothing" : "without validation prompts");
         return;
     }
+    if (!tasks->setup->prompt_count)
+        name_unused(tasks, "validation-resolution|resolution", "on pairs, which are drawn at their own size");
     name_overridden(tasks);
     name_unused_guidance(tasks);
     if (o->dump)
@@ -117,6 +127,8 @@ void warnings_print(const TaskList *tasks) {
     if (tasks->count || model_options_name_text_part(&o->model))
         warn_of_other_encoders(setup);
     name_unused_for_pictures(tasks);
+    if (o->pair_count && !has_pairs(tasks))
+        name_unused(tasks, "validation-pairs", "without references");
 
     bool measures = false, uses_output_dir = false;
     for (const OutputFolder *output = tasks->outputs; output < tasks->outputs + tasks->output_count;

@@ -24,6 +24,8 @@ static StringList folders_not_to_search(const SubsetList *subsets, const MaskFol
         const Subset *subset = &subsets->items[i];
         if (subset->mask_folder && !masks[i].holds_images)
             APPEND(folders.items, folders.count, subset->mask_folder);
+        for (int64_t k = 0; k < subset->reference_folders.count; k++)
+            APPEND(folders.items, folders.count, subset->reference_folders.items[k]);
         if (subset->regularization || subset->held_out)
             APPEND(folders.items, folders.count, subset->sources.items[0]);
     }
@@ -46,7 +48,9 @@ static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *
                        const MaskFolder *masks, Error *error) {
     int64_t first = list->count;
     for (const FoundFile *file = found->files; file < found->files + found->count; file++)
-        if (!record_label_file(list, subset, file))
+        if (reference_folders_hold(&list->references, subset, file)) // as `photos/*` brings them along
+            found->sources[file->source].may_be_empty = true;
+        else if (!record_label_file(list, subset, file))
             APPEND(list->items, list->count,
                    (SubsetImage){*file, subset, image_probe_add(&list->probe, file), NO_MASK,
                                  .repeats = (int)subset->repeats});
@@ -54,6 +58,7 @@ static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *
     if (count == 0)
         return true;
     kohya_folders_apply(list->items + first, count, &list->pool);
+    references_assign(&list->references, list->items + first, count, &list->probe, &list->pool);
     return !subset->mask_folder || masks_assign(masks, list->items + first, count, &list->probe, error);
 }
 
@@ -61,7 +66,7 @@ bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error) {
     const MaskFolder *masks = scan_mask_folders(subsets, &list->pool);
     StringList excluded = folders_not_to_search(subsets, masks);
     list->sources = NEW(SourceFacts *, subsets->count);
-    bool ok = true;
+    bool ok = reference_folders_scan(&list->references, subsets, &list->pool, error);
     for (int64_t i = 0; ok && i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
         FoundFiles found;
@@ -70,7 +75,7 @@ bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error) {
         list->sources[i] = found.sources;
     }
     free((void *)excluded.items);
-    return ok;
+    return ok && reference_folders_check_used(&list->references, error);
 }
 
 // Why the image's mask cannot be used, or NULL.
@@ -79,9 +84,7 @@ static const char *mask_problem(const ImageProbe *probe, const SubsetImage *imag
     if (!file->is_image)
         return pool_format(pool, "its mask %s: %s", file->shown, file->problem);
     const FileFacts *own = image->facts, *mask = image_probe_facts(probe, image->mask);
-    // A smaller or larger mask may be off by the rounding of a side.
-    int64_t skew = llabs((int64_t)own->width * mask->height - (int64_t)own->height * mask->width);
-    if (skew <= max_i64(max_i64(own->width, own->height), max_i64(mask->width, mask->height)))
+    if (images_have_one_shape(own, mask))
         return NULL;
     return pool_format(
         pool, "its mask %s is %dx%d, another shape than its %dx%d; draw the mask on the upright image",
@@ -100,6 +103,12 @@ static bool apply_probe(ImageList *list, SubsetImage *image) {
         image->found.problem = mask_problem(&list->probe, image, &list->pool);
     else if (image->subset->alpha_mask && image->facts->notes & IMAGE_NOTE_TRANSPARENT)
         image->mask = image->file;
+    for (int i = 0; file->is_image && !image->found.problem && i < image->reference_count; i++) {
+        const ProbedFile *reference = &list->probe.files[image->references[i]];
+        if (!reference->is_image)
+            image->found.problem =
+                pool_format(&list->pool, "its reference %s: %s", reference->shown, reference->problem);
+    }
     return file->is_image || file->problem;
 }
 
@@ -117,6 +126,7 @@ void image_list_free(ImageList *list) {
     free(list->items);
     free((void *)list->sources);
     hash_map_free(&list->label_files);
+    reference_folders_free(&list->references);
     image_probe_free(&list->probe);
     pool_free(&list->pool);
 }

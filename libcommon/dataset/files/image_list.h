@@ -1,4 +1,4 @@
-// The images of all subsets, each with its repeats and its mask.
+// The images of all subsets, each with its repeats, its mask and its references.
 //
 //     ImageList images = {0};
 //     image_list_find(&images, &subsets, error);
@@ -7,24 +7,26 @@
 //     image_list_free(&images);
 #pragma once
 
-#include "dataset/files/subset_image.h"
+#include "dataset/files/references.h"
 #include "dataset/sources/subset_list.h"
 
 typedef struct {
     SubsetImage *items; // subset by subset
     int64_t count;
     ImageProbe probe;
+    ReferenceFolders references;
     SourceFacts **sources; // [subset][source]
     HashMap label_files;   // a set of OneTrainer's masks and conditioning images, which are no samples
     const char *unused_mask_source; // the first source that has such a mask and no --mask-dir; or NULL
     Pool pool;
 } ImageList;
 
-// Scans the sources. The folders of masks and of regularisation images are not searched for other subsets.
+// Scans the sources. The folders of masks, references and regularisation images are not searched for other
+// subsets.
 bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error);
 
 // Drops the files that proved to be no images, and gives a problem to those that are damaged or whose mask
-// is.
+// or reference is.
 void image_list_apply_probe(ImageList *list);
 void image_list_free(ImageList *list);
 

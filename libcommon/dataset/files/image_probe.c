@@ -119,3 +119,8 @@ void image_probe_free(ImageProbe *probe) {
     free(probe->records);
     hash_map_free(&probe->by_path);
 }
+
+bool images_have_one_shape(const FileFacts *a, const FileFacts *b) {
+    int64_t skew = llabs((int64_t)a->width * b->height - (int64_t)a->height * b->width);
+    return skew <= max_i64(max_i64(a->width, a->height), max_i64(b->width, b->height));
+}

@@ -40,3 +40,6 @@ void image_probe_free(ImageProbe *probe);
 static inline const FileFacts *image_probe_facts(const ImageProbe *probe, int64_t index) {
     return &probe->records[index].facts;
 }
+
+// Whether one is the other at another size, which may be off by the rounding of a side.
+bool images_have_one_shape(const FileFacts *a, const FileFacts *b);

@@ -1,6 +1,7 @@
 // An image file as one subset uses it. The stages from the scan to the captions each fill in a part.
 #pragma once
 
+#include "cache-format/samples.h"
 #include "dataset/captions/caption.h"
 #include "dataset/files/image_probe.h"
 
@@ -11,6 +12,8 @@ typedef struct {
     const Subset *subset;
     int64_t file, mask;     // indices into the ImageProbe; they are equal if the image's opacity is its mask
     const FileFacts *facts; // of `file`, once it is probed
+    int64_t references[SAMPLE_MAX_REFERENCES]; // indices into the ImageProbe too
+    int reference_count;
     int repeats;
     const char *folder_caption; // from the name of a kohya folder; or NULL
     Caption caption;

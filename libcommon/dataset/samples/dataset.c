@@ -3,8 +3,15 @@
 #include "base/random.h"
 #include "dataset/samples/hold_out.h"
 #include "dataset/samples/ids.h"
+#include "dataset/samples/reference_cuts.h"
 
 #include <string.h>
+
+static int pipeline_of(const FileFacts *facts) {
+    return facts->notes & IMAGE_NOTE_TURNED_BY_TEXT ? PIPELINE_TEXT_ORIENTATION
+           : facts->notes & IMAGE_NOTE_PROFILE      ? PIPELINE_COLOUR_PROFILE
+                                                    : PIPELINE_PLAIN;
+}
 
 // Random crops are spread over the offsets that the image allows, one in each equal part, and are seeded by
 // the image's bytes.
@@ -17,9 +24,7 @@ static void add_variants(Sample *sample, const SubsetImage *image, Rect crop, Po
     uint64_t seed;
     memcpy(&seed, sample->content.bytes, sizeof seed);
     Random random = random_stream(seed, RANDOM_CROP, (uint64_t)sample->resolution);
-    int pipeline = image->facts->notes & IMAGE_NOTE_TURNED_BY_TEXT ? PIPELINE_TEXT_ORIENTATION
-                   : image->facts->notes & IMAGE_NOTE_PROFILE      ? PIPELINE_COLOUR_PROFILE
-                                                                   : PIPELINE_PLAIN;
+    int pipeline = pipeline_of(image->facts);
     for (int64_t i = 0; i < crops; i++) {
         int64_t first = offsets * i / crops, offset = offsets;
         if (rule->style == CROP_RANDOM)
@@ -49,6 +54,42 @@ static void attach_mask(Sample *sample, const ImageProbe *probe, const SubsetIma
         image->mask == image->file ? hash_with_word(facts->content, "opacity") : facts->content;
     if (facts->notes & IMAGE_NOTE_TURNED_BY_TEXT) // a mask's key has no pipeline
         sample->mask_content = hash_with_word(sample->mask_content, "turned");
+}
+
+// One of the image's shape takes its crops, flips and bucket, so that each token lies on its counterpart.
+static Sample make_reference(const Sample *sample, const SubsetImage *image, int index, ImageList *images) {
+    const FileFacts *facts = image_probe_facts(&images->probe, image->references[index]);
+    bool is_aligned = images_have_one_shape(image->facts, facts);
+    Rect size = is_aligned ? (Rect){.width = sample->bucket_width, .height = sample->bucket_height}
+                           : reference_whole_size(facts->width, facts->height);
+    int count = is_aligned ? sample->variant_count : 1;
+    SampleVariant *variants = pool_keep(&images->pool, NEW(SampleVariant, count));
+    for (int i = 0; i < count; i++) {
+        Rect crop = is_aligned ? variant_crop_in(sample, i, facts->width, facts->height)
+                               : (Rect){0, 0, facts->width, facts->height};
+        variants[i] = (SampleVariant){crop.x,
+                                      crop.y,
+                                      crop.width,
+                                      crop.height,
+                                      is_aligned && sample->variants[i].flip,
+                                      pipeline_of(facts)};
+    }
+    return (Sample){.path = images->probe.files[image->references[index]].path,
+                    .content = facts->content,
+                    .width = facts->width,
+                    .height = facts->height,
+                    .bucket_width = size.width,
+                    .bucket_height = size.height,
+                    .variant_count = count,
+                    .variants = variants};
+}
+
+static void attach_references(Sample *sample, const SubsetImage *image, ImageList *images) {
+    Sample *references = pool_keep(&images->pool, NEW(Sample, image->reference_count));
+    for (int i = 0; i < image->reference_count; i++)
+        references[i] = make_reference(sample, image, i, images);
+    sample->references = references;
+    sample->reference_count = image->reference_count;
 }
 
 // An image is used at every resolution or at none.
@@ -82,6 +123,8 @@ static bool add_image(Dataset *dataset, SubsetImage *image) {
         add_variants(sample, image, placement.crop, &dataset->images->pool);
         if (image->mask != NO_MASK)
             attach_mask(sample, &dataset->images->probe, image);
+        if (image->reference_count)
+            attach_references(sample, image, dataset->images);
     }
     dataset->count += subset->resolutions.count;
     return true;

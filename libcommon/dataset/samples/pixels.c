@@ -9,7 +9,8 @@
 #include "cache-format/keys.h"
 #include "checkpoint/output.h"
 #include "cli/tool.h"
-#include "image/image.h"
+#include "dataset/samples/picture.h"
+#include "dataset/samples/reference_cuts.h"
 #include "models/latent_grid.h"
 
 #include <string.h>
@@ -29,10 +30,6 @@ typedef struct {
     Cache *cache;       // for masks
 } Batch;
 
-static int rescale(int64_t value, int64_t from, int64_t to) {
-    return (int)((value * to + from / 2) / from);
-}
-
 // The variant's part of the image or of its mask, which may have another size.
 static bool load_variant(const ImageProbe *probe, Task task, bool of_mask, Image *pixels, Error *error) {
     const Sample *sample = task.sample;
@@ -40,11 +37,7 @@ static bool load_variant(const ImageProbe *probe, Task task, bool of_mask, Image
     const SubsetImage *image = task.image;
     int64_t file = of_mask ? image->mask : image->file;
     const FileFacts *facts = image_probe_facts(probe, file);
-    Rect crop = {(int)min_i64(rescale(variant->x, sample->width, facts->width), facts->width - 1),
-                 (int)min_i64(rescale(variant->y, sample->height, facts->height), facts->height - 1), 0, 0};
-    crop.width = (int)max_i64(1, rescale(variant->x + variant->width, sample->width, facts->width) - crop.x);
-    crop.height =
-        (int)max_i64(1, rescale(variant->y + variant->height, sample->height, facts->height) - crop.y);
+    Rect crop = variant_crop_in(sample, task.variant, facts->width, facts->height);
     ImageUse use = !of_mask ? IMAGE_AS_PICTURE : image->mask == image->file ? IMAGE_OPACITY : IMAGE_AS_MASK;
     bool ok = image_load_crop(probe->files[file].shown, facts->content, use, crop, sample->bucket_width,
                               sample->bucket_height, pixels, error);
@@ -97,11 +90,22 @@ static Batch list_tasks(const Dataset *dataset, bool masked_only) {
     return batch;
 }
 
-static char *preview_path(const Batch *batch, Task task, bool of_mask) {
+// What a preview shows: one of these, or from 0 up a reference.
+enum { OF_IMAGE = -2, OF_MASK = -1 };
+
+// A reference that stays whole is shown once.
+static bool has_preview(Task task, int part) {
+    return part == OF_IMAGE || (part == OF_MASK ? sample_has_mask(task.sample)
+                                                : task.variant < task.sample->references[part].variant_count);
+}
+
+static char *preview_path(const Batch *batch, Task task, int part) {
     char *path = path_join(batch->folder, task.sample->id);
     if (task.variant > 0)
         string_append(&path, ".%d", task.variant);
-    string_append(&path, "%s.png", of_mask ? ".mask" : "");
+    if (part >= 0)
+        string_append(&path, ".reference%d", part);
+    string_append(&path, "%s.png", part == OF_MASK ? ".mask" : "");
     return path;
 }
 
@@ -125,19 +129,23 @@ static bool check_preview_folder(const ImageProbe *probe, const char *folder, Er
 static bool check_previews(const Batch *batch, Error *error) {
     bool ok = check_preview_folder(batch->probe, batch->folder, error);
     for (const Task *task = batch->tasks; ok && task < batch->tasks + batch->count; task++)
-        for (int of_mask = 0; ok && of_mask <= sample_has_mask(task->sample); of_mask++) {
-            AUTO_FREE char *path = preview_path(batch, *task, of_mask);
-            ok = output_check_own(path, file_is_preview(path), error);
+        for (int part = OF_IMAGE; ok && part < task->sample->reference_count; part++) {
+            AUTO_FREE char *path = preview_path(batch, *task, part);
+            ok = !has_preview(*task, part) || output_check_own(path, file_is_preview(path), error);
         }
     return ok;
 }
 
 static bool preview_variant(const Batch *batch, Task task, Error *error) {
     bool ok = true;
-    for (int of_mask = 0; ok && of_mask <= sample_has_mask(task.sample); of_mask++) {
-        AUTO_FREE char *path = preview_path(batch, task, of_mask);
+    for (int part = OF_IMAGE; ok && part < task.sample->reference_count; part++) {
+        if (!has_preview(task, part))
+            continue;
+        AUTO_FREE char *path = preview_path(batch, task, part);
         Image image;
-        ok = load_variant(batch->probe, task, of_mask, &image, error) && image_write_png(&image, path, error);
+        ok = (part < 0 ? load_variant(batch->probe, task, part == OF_MASK, &image, error)
+                       : sample_load_picture(&task.sample->references[part], task.variant, &image, error)) &&
+             image_write_png(&image, path, error);
         image_free(&image);
     }
     return ok;

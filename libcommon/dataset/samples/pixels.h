@@ -3,8 +3,8 @@
 
 #include "dataset/samples/dataset.h"
 
-// Writes ID.png for each added sample, ID.N.png for its further variants, and ID.mask.png. It writes none if
-// one would replace an input or a file that is no preview.
+// Writes ID.png for each added sample, ID.N.png for its further variants, ID.mask.png and ID.reference0.png.
+// It writes none if one would replace an input or a file that is no preview.
 bool dataset_write_previews(const Dataset *dataset, const char *folder, int threads, Error *error);
 
 // Stores the masks of the added samples that the cache lacks, or has damaged.

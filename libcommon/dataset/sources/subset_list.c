@@ -46,6 +46,7 @@ static void leave_subject_out(json_t *given, const BucketJob *job) {
     json_object_del(given, "trigger-word");
     json_object_del(given, "validation-split");
     json_object_del(given, "mask-dir");
+    json_object_del(given, "reference-dir");
     if (job->class_prompt)
         json_object_set_new(given, "instance-prompt", json_text(job->class_prompt));
     if (job->class_images)

@@ -82,9 +82,12 @@ void mmdit_list_block(ModulationLayers *layers, int block, int txt_vectors, int 
 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
                   const ModulationLayers *modulation) {
-    int64_t img_tokens = image_tokens(shape.width_px, shape.height_px);
-    return (Mmdit){g,          config,    config->width, shape.batch, {shape.text_tokens, img_tokens},
-                   modulation, NO_TENSOR, &gelu_mlp};
+    int64_t img_tokens = image_tokens(shape.width_px, shape.height_px) + reference_rows(shape);
+    Tensor key_counts =
+        shape.padded_reference_rows ? graph_input(g, "key_counts", DTYPE_I32, shape.batch, 1) : NO_TENSOR;
+    return (Mmdit){
+        g,          config,    config->width, shape.batch,           {shape.text_tokens, img_tokens},
+        modulation, NO_TENSOR, &gelu_mlp,     reference_rows(shape), key_counts};
 }
 
 Tensor mmdit_linear(const Mmdit *m, Tensor x, const char *name, int64_t outputs, Tensor into) {
@@ -128,8 +131,8 @@ Tensor mmdit_modulated_norm(const Mmdit *m, Tensor x, Modulation mod) {
 
 Tensor mmdit_attend(const Mmdit *m, Tensor qk, Tensor v) {
     AttentionParams params = {m->batch, m->config->heads, .scale = 1 / sqrtf((float)m->config->head_size)};
-    return graph_attention(m->g, tensor_cols(qk, 0, m->d), tensor_cols(qk, m->d, m->d), v, NO_MASK, params,
-                           NO_TENSOR);
+    return graph_attention(m->g, tensor_cols(qk, 0, m->d), tensor_cols(qk, m->d, m->d), v,
+                           (AttentionMask){.key_counts = m->key_counts}, params, NO_TENSOR);
 }
 
 Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name) {
@@ -232,10 +235,27 @@ Tensor mmdit_embed_text(const Mmdit *m) {
     return x;
 }
 
+static int64_t target_rows(const Mmdit *m) {
+    return (m->tokens[IMG] - m->reference_rows) * m->batch;
+}
+
+Tensor mmdit_image_input(const Mmdit *m) {
+    Graph *g = m->g;
+    int64_t width = m->config->token_width, own = target_rows(m), others = m->reference_rows * m->batch;
+    Tensor latents = graph_input(g, "latents", graph_type(g), own, width);
+    if (!others)
+        return latents;
+    Tensor all = graph_tensor(g, graph_type(g), own + others, width);
+    graph_copy(g, latents, tensor_rows(all, 0, own));
+    graph_copy(g, graph_input(g, "references", graph_type(g), others, width), tensor_rows(all, own, others));
+    return all;
+}
+
 // Linear((1 + scale) LayerNorm(img) + shift)
 Tensor mmdit_final_layer(const Mmdit *m, Tensor x) {
     int64_t outputs = m->config->token_width;
     graph_scope(m->g, "%s", "");
-    Tensor h = mmdit_modulated_norm(m, mmdit_stream(m, x, IMG), mmdit_final_modulation(m, FINAL_MODULATION));
+    Tensor img = tensor_rows(mmdit_stream(m, x, IMG), 0, target_rows(m));
+    Tensor h = mmdit_modulated_norm(m, img, mmdit_final_modulation(m, FINAL_MODULATION));
     return mmdit_linear(m, h, "proj_out", outputs, graph_tensor(m->g, DTYPE_F32, h.rows, outputs));
 }

@@ -33,10 +33,12 @@ typedef struct {
 typedef struct {
     Graph *g;
     const TransformerConfig *config;
-    int64_t d, batch, tokens[STREAMS];
+    int64_t d, batch, tokens[STREAMS]; // the image's stream ends with its references' rows
     const ModulationLayers *modulation;
     Tensor angles;        // of the rotary positions, if the family has them
     const MlpDesign *mlp; // at first, GELU
+    int64_t reference_rows;
+    Tensor key_counts; // if the references are padded
 } Mmdit;
 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
@@ -79,11 +81,14 @@ Tensor mmdit_branch_output(const Mmdit *m, Tensor h, const char *name);
 // scope.
 Tensor mmdit_embed_text(const Mmdit *m);
 
+// The rows of the image's stream before their embedding: the noisy latents, then any references.
+Tensor mmdit_image_input(const Mmdit *m);
+
 // A double block with its own modulation layers, and one that is given its modulation.
 Tensor mmdit_double_block(const Mmdit *m, Tensor x);
 Tensor mmdit_modulated_block(const Mmdit *m, Tensor x, StreamModulation txt, StreamModulation img);
 
-// The velocity, in fp32, from the image's rows. Its modulation layer has two vectors.
+// The velocity, in fp32, from the image's own rows. Its modulation layer has two vectors.
 #define FINAL_MODULATION "norm_out.linear"
 Tensor mmdit_final_layer(const Mmdit *m, Tensor x);
 

@@ -52,14 +52,30 @@ float *rope_fill(const TransformerConfig *c, RopeGrid grid, int64_t batch, float
 }
 
 TokenLayout rope_list_layout(const TransformerConfig *c, PassShape shape) {
-    int64_t tokens = shape.text_tokens + image_tokens(shape.width_px, shape.height_px);
-    return (TokenLayout){{{"positions", DTYPE_F32, .count = tokens * c->head_size}}};
+    int64_t tokens =
+        shape.text_tokens + image_tokens(shape.width_px, shape.height_px) + reference_rows(shape);
+    return (TokenLayout){
+        {{"positions", DTYPE_F32, .count = tokens * c->head_size},
+         {shape.padded_reference_rows ? "key_counts" : NULL, DTYPE_I32, .count = shape.batch}}};
 }
 
-void rope_fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
+void rope_fill_layout(const TransformerConfig *c, PassShape shape, double reference_spacing,
                       const TokenLayout *layout) {
-    (void)text_lengths;
-    float *angles = layout->inputs->data;
+    float *angles = layout->inputs[0].data;
     angles = rope_fill(c, (RopeGrid){1, shape.text_tokens, .across = {0, 0, 0, 1}}, 1, angles);
-    rope_fill(c, rope_picture(shape.width_px, shape.height_px), 1, angles);
+    angles = rope_fill(c, rope_picture(shape.width_px, shape.height_px), 1, angles);
+    const ReferenceSizes *references = &shape.references;
+    for (int i = 0; i < references->count; i++) {
+        RopeGrid grid = rope_picture(references->sizes[i].width_px, references->sizes[i].height_px);
+        grid.origin[0] = reference_spacing * (i + 1);
+        angles = rope_fill(c, grid, 1, angles);
+    }
+    if (!shape.padded_reference_rows)
+        return;
+    rope_fill(c, (RopeGrid){.rows = 1, .cols = shape.padded_reference_rows - reference_tokens(references)}, 1,
+              angles);
+    int32_t *key_counts = layout->inputs[1].data;
+    for (int64_t i = 0; i < shape.batch; i++)
+        key_counts[i] = (int32_t)(shape.text_tokens + image_tokens(shape.width_px, shape.height_px) +
+                                  reference_tokens(references));
 }

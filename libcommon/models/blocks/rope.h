@@ -21,9 +21,10 @@ RopeGrid rope_picture(int64_t width_px, int64_t height_px);
 // of the next token's.
 float *rope_fill(const TransformerConfig *config, RopeGrid grid, int64_t batch, float *angles);
 
-// For an Architecture whose one input, "positions", is the angles of the text and then of the image, for all
-// samples alike. A patch is at (0, row, column, 0). Text token i is at (0, 0, 0, i), so with three axes all
-// of the text is at the origin.
+// For an Architecture whose input "positions" is the angles of the text, the image and its references, for
+// all samples alike. A patch is at (0, row, column, 0), and one of reference k at (k + 1) *
+// `reference_spacing` on the first axis. Text token i is at (0, 0, 0, i), so with three axes all of the text
+// is at the origin. With padded references there is also "key_counts", [batch, 1].
 TokenLayout rope_list_layout(const TransformerConfig *config, PassShape shape);
-void rope_fill_layout(const TransformerConfig *config, PassShape shape, const int64_t *text_lengths,
+void rope_fill_layout(const TransformerConfig *config, PassShape shape, double reference_spacing,
                       const TokenLayout *layout);

@@ -27,6 +27,9 @@ static const Variant variants[] = {
                          "whose adapters also work with it, or give --assistant-lora"},
     {"flux1-dedistilled", .same_layers_as = "flux1-schnell", .text_tokens = 512, .sampling_steps = 28,
      .sampling_guidance = 3.5},
+    {"flux1-kontext", .same_layers_as = "flux1-dev", .is_never_assumed = true,
+     .statement = {"model_index.json", "_class_name", .text = "FluxKontextPipeline"}, .text_tokens = 512,
+     .most_references = 1, .sampling_steps = 28, .sampling_guidance = 3.5},
     {0}};
 
 static const char *variant_of_layers(const TransformerConfig *config) {
@@ -38,7 +41,7 @@ const Family flux1_family = {
     .title = "FLUX.1",
     .architecture = &flux1_architecture,
     .naming = &flux1_naming,
-    .classes = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline"},
+    .classes = {"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline", "FluxKontextPipeline"},
     .markers = {"x_embedder.weight", "transformer_blocks.0.norm1_context.linear.weight",
                 "norm_out.linear.weight"},
     .infer_config = infer_config,

@@ -7,7 +7,8 @@
 //     x        = SingleBlock(x, vec, pe)                                 38 times
 //     velocity = Linear((1 + scale) LayerNorm(x's image rows) + shift)
 //
-// Each shift, scale and gate is a linear layer of SiLU(vec). They come in ready, as `modulation`.
+// Each shift, scale and gate is a linear layer of SiLU(vec). They come in ready, as `modulation`. Kontext's
+// reference follows the image's tokens in img, and is treated as they are.
 #include "base/memory.h"
 #include "models/blocks/mmdit.h"
 #include "models/blocks/rope.h"
@@ -43,7 +44,7 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
                        const ModulationLayers *modulation) {
     Mmdit m = mmdit_start(g, c, shape, modulation);
     m.angles = graph_input(g, "positions", DTYPE_F32, m.tokens[TXT] + m.tokens[IMG], c->head_size);
-    Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
+    Tensor img = mmdit_image_input(&m);
 
     Tensor x = mmdit_embed_text(&m);                                   // [n, d]: the text's rows,
     graph_linear(g, img, "x_embedder", m.d, mmdit_stream(&m, x, IMG)); // then the image's
@@ -60,6 +61,13 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
         graph_end_block(g);
     }
     return mmdit_final_layer(&m, x); // [image tokens, 64]
+}
+
+// The reference is at (1, row, column).
+static void fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
+                        const TokenLayout *layout) {
+    (void)text_lengths;
+    rope_fill_layout(c, shape, 1, layout);
 }
 
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
@@ -85,5 +93,6 @@ const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",
                                          .list_modulation = list_modulation,
                                          .velocity = velocity,
                                          .list_layout = rope_list_layout,
-                                         .fill_layout = rope_fill_layout,
+                                         .fill_layout = fill_layout,
+                                         .pads_references = true,
                                          .timestep_law = LAW_DYNAMIC_SHIFT};

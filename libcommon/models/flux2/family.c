@@ -4,7 +4,7 @@
 #define BASE(name)                                                                                         \
     {                                                                                                      \
         name, .statement = {"model_index.json", "is_distilled", 0, true}, .text_tokens = 512,              \
-              .sampling_steps = 50, .sampling_guidance = 4,                                                \
+              .most_references = MAX_REFERENCES, .sampling_steps = 50, .sampling_guidance = 4,             \
               .assumed_note =                                                                              \
                   "nothing says whether this FLUX.2 klein is distilled, so it is assumed to be the base; " \
                   "to say which it is, add --model-variant " name " or " name "-distilled"                 \
@@ -13,7 +13,8 @@
     {                                                                                                \
         base "-distilled",                                                                           \
             .same_layers_as = (base), .statement = {"model_index.json", "is_distilled", 1, true},    \
-            .text_tokens = 512, .sampling_steps = 4, .sampling_guidance = 1,                         \
+            .text_tokens = 512, .most_references = MAX_REFERENCES, .sampling_steps = 4,              \
+            .sampling_guidance = 1,                                                                  \
             .training_warning =                                                                      \
                 "training on a distilled FLUX.2 klein erodes its four-step sampling; train on " base \
                 ", whose adapters also work with it, or give --assistant-lora"                       \

@@ -6,7 +6,8 @@
 //     x        = SingleBlock(x, vec, pe)                                 20 or 24 times
 //     velocity = Linear((1 + scale) LayerNorm(x's image rows) + shift)
 //
-// The text's padding is attended to, as it was in the model's training.
+// The text's padding is attended to, as it was in the model's training. References follow the image's tokens
+// in img, and are treated as they are.
 #include "base/memory.h"
 #include "models/blocks/mmdit.h"
 #include "models/blocks/rope.h"
@@ -51,7 +52,7 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
     Mmdit m = mmdit_start(g, c, shape, modulation);
     m.mlp = &swiglu;
     m.angles = graph_input(g, "positions", DTYPE_F32, m.tokens[TXT] + m.tokens[IMG], c->head_size);
-    Tensor img = graph_input(g, "latents", graph_type(g), m.tokens[IMG] * m.batch, c->token_width);
+    Tensor img = mmdit_image_input(&m);
 
     Tensor x = mmdit_embed_text(&m);                                    // [n, d]: the text's rows,
     mmdit_linear(&m, img, "x_embedder", m.d, mmdit_stream(&m, x, IMG)); // then the image's
@@ -77,6 +78,13 @@ static Tensor conditioning(Graph *g, const TransformerConfig *c, int64_t samples
     graph_scope(g, "time_guidance_embed.timestep_embedder.");
     Tensor vec = mmdit_embedder(g, c, graph_input(g, "sigma", graph_type(g), samples, SINUSOID_WIDTH));
     return graph_activation(g, ACTIVATION_SILU, vec, NO_TENSOR, NO_TENSOR);
+}
+
+// Reference k is at (10 (k + 1), row, column, 0).
+static void fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
+                        const TokenLayout *layout) {
+    (void)text_lengths;
+    rope_fill_layout(c, shape, 10, layout);
 }
 
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
@@ -125,6 +133,7 @@ const Architecture flux2_architecture = {.class_name = "Flux2Transformer2DModel"
                                          .list_modulation = list_modulation,
                                          .velocity = velocity,
                                          .list_layout = rope_list_layout,
-                                         .fill_layout = rope_fill_layout,
+                                         .fill_layout = fill_layout,
+                                         .pads_references = true,
                                          .timestep_law = LAW_DYNAMIC_SHIFT,
                                          .sampling_log_shift = sampling_log_shift};

@@ -1,8 +1,10 @@
 // Qwen-Image 2.1's row: its files, its text and its variant.
 #include "models/qwen_image21/qwen_image21.h"
 
-static const Variant variants[] = {
-    {"qwen-image-2.1", .text_tokens = 1024, .sampling_steps = 40, .sampling_guidance = 1}, {0}};
+static const Variant variants[] = {{"qwen-image-2.1", .text_tokens = 1024,
+                                    .why_no_references = "its editing needs a vision tower, which dit lacks",
+                                    .sampling_steps = 40, .sampling_guidance = 1},
+                                   {0}};
 
 static const char *variant_of_layers(const TransformerConfig *config) {
     (void)config;

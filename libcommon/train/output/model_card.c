@@ -102,14 +102,16 @@ static void append_diffusers_use(Card *card) {
         append_quoted(card, m->adapter ? ".from_single_file(" : ".from_pretrained(",
                       m->adapter ? card->base : RUN_MODEL_FOLDER, ", torch_dtype=torch.bfloat16)\n");
     }
-    string_append(&card->text, "pipeline = diffusers.%s", pipeline->classes[0]);
+    const Variant *variant = m->config.variant;
+    string_append(&card->text, "pipeline = diffusers.%s",
+                  variant->statement.text ? variant->statement.text : pipeline->classes[0]);
     append_quoted(card, ".from_pretrained(", base, m->adapter && !is_file ? ", " : ", transformer=tuned, ");
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s",
                   m->adapter ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
                              : "");
-    const Variant *variant = m->config.variant;
     if (card->knows_sampling) {
-        append_quoted(card, "image = pipeline(prompt=", recorded(card, METADATA_TRIGGER, "a photo"), "");
+        append_quoted(card, "image = pipeline(prompt=", recorded(card, METADATA_TRIGGER, "a photo"),
+                      m->edits ? ", image=diffusers.utils.load_image(\"reference.png\")" : "");
         string_append(&card->text, ", num_inference_steps=%lld, guidance_scale=%g).images[0]\n",
                       (long long)variant->sampling_steps,
                       variant->sampling_guidance + pipeline->guidance_offset);
