@@ -42,6 +42,10 @@ int64_t adapter_targets_rank(const void *context, const char *module) {
     return 0;
 }
 
+bool adapter_targets_list_has(const char *list, const char *module) {
+    return list && adapter_targets_rank(&(AdapterTargets){list, true, 1}, module);
+}
+
 bool adapter_targets_check(const AdapterTargets *targets, const char *const *modules, int count,
                            Error *error) {
     const char *name = targets->names;

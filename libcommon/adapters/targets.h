@@ -17,6 +17,8 @@ AdapterTargets adapter_targets(const Family *family, const char *text, int64_t r
 
 // An AdapterRankRule, whose context is an AdapterTargets.
 int64_t adapter_targets_rank(const void *targets, const char *module);
+// Whether a family's list of names, which may be NULL, covers the module.
+bool adapter_targets_list_has(const char *list, const char *module);
 
 // Fails if a name of the user's list matches none of the modules, or a named set matches none at all.
 bool adapter_targets_check(const AdapterTargets *targets, const char *const *modules, int count,

@@ -5,9 +5,11 @@
 #include "flow/cache_family.h"
 
 TextLengths text_lengths_of(Cache *cache, const TransformerConfig *config, int64_t max_sequence_length) {
+    // A limit above this is only a guard, and a plan for it would describe no real run.
+    enum { LONGEST_LIKELY_TEXT = 1024 };
     if (!cache || !cache_has_texts_for(cache, config->family))
         return (TextLengths){.most = max_sequence_length ? config->fixed_text_tokens + max_sequence_length
-                                                         : config->text_tokens};
+                                                         : min_i64(config->text_tokens, LONGEST_LIKELY_TEXT)};
     return (TextLengths){cache_setting_integer(cache, CACHE_TEXT_TOKENS),
                          config->architecture->text_multiple ? cache : NULL,
                          transformer_text_sequence(config)->name};

@@ -12,7 +12,7 @@ typedef struct {
 } TextLengths;
 
 // `cache` may be NULL, or not encoded for this model yet. The most is then `max_sequence_length`, or if that
-// is 0 the variant's.
+// is 0 the variant's, up to 1024.
 TextLengths text_lengths_of(Cache *cache, const TransformerConfig *config, int64_t max_sequence_length);
 
 // Sets lengths[i] for each text. A NULL text stands for any. It reads only the records' headers.

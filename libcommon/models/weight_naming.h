@@ -78,6 +78,10 @@ typedef struct {
     // Lists as for --lora-target, or NULL: the layers outside the blocks that it loads from there too, and
     // those that ComfyUI does not load from diffusers' layout.
     const char *diffusers_loads_outer, *comfy_skips;
+    // ComfyUI lacks diffusers' names for it, so in diffusers' layout the blocks' layers, none of them fused,
+    // have their original names, which both programs take.
+    bool adapters_have_original_names;
+    const char *reference_layers; // a list, of those that only a pass with references has; or NULL
 } WeightNaming;
 
 // A row of a naming, for one block.

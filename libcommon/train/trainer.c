@@ -173,8 +173,10 @@ bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
         options_unused(options->parsed, "lora-init", "when --init-lora gives every layer");
     return (!m->adapter || step_graphs_check_targets(&t->graphs, error)) && train_model_bind(m, error) &&
            (!options->init_lora ||
-            adapter_file_check(&m->initial, m->adapter,
-                               "give an adapter for this model, and a --lora-target that covers it", error));
+            (adapter_file_check(&m->initial, m->adapter,
+                                "give an adapter for this model, and a --lora-target that covers it",
+                                error) &&
+             adapter_file_check_kept(&m->initial, m->adapter, error)));
 }
 
 void trainer_close(Trainer *t) {

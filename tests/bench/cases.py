@@ -49,6 +49,13 @@ Z_IMAGE = {
     "n_layers": 2,
     "n_refiner_layers": 1,
 }
+# Its text's blocks are cut as its others are.
+KREA2 = {
+    "_class_name": "Krea2Transformer2DModel",
+    "num_layers": 2,
+    "num_layerwise_text_blocks": 1,
+    "num_refiner_text_blocks": 1,
+}
 BOTH_PEERS = {"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]}
 LORA = ["--lora-rank", "16"]
 MOST_PLAN_ERROR = 0.3  # of the seconds a step that --plan predicts, as a share of those measured
@@ -104,6 +111,14 @@ CASES = {
         [*LORA, "--max-sequence-length", "64"],
         peers=BOTH_PEERS,
         least_speedup={("dit", peer): 1.4 for peer in BOTH_PEERS},
+    ),
+    "krea2-lora": Case(
+        "Krea 2 LoRA of rank 16: width 6144, 1 text block of each kind and 2 blocks, a caption of 30 tokens",
+        KREA2,
+        [*LORA, "--max-sequence-length", "35"],
+        peers={name: [*flags, "--padded-length", "512"] for name, flags in BOTH_PEERS.items()}
+        | {"diffusers without padding": []},
+        least_speedup={("dit", peer): 1.5 for peer in [*BOTH_PEERS, "diffusers without padding"]},
     ),
     "flux-full": Case(
         "FLUX.1 full fine-tune with AdamW: width 3072, 1 double and 4 single blocks",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import diffusers
 import torch
-from diffusers import Flux2KleinPipeline, FluxPipeline, ModelMixin
+from diffusers import Flux2KleinPipeline, FluxPipeline, Krea2Pipeline, ModelMixin
 
 from tests.bench.peer_training import FLUX_TEXT_TOKENS, add_lora, seconds_per_step, with_random_weights
 
@@ -45,6 +45,7 @@ class Sample:
     side: int  # in tokens
     text_tokens: int | None  # or the family's usual count
     dtype: torch.dtype
+    padded_tokens: int | None  # of a text whose padding is masked
     sigma: torch.Tensor = field(default_factory=lambda: torch.rand(1))
     velocity: torch.Tensor | None = None
 
@@ -99,18 +100,34 @@ def predict_z_image(model: ModelMixin, s: Sample) -> torch.Tensor:
     return -torch.stack(model(list(noisy), 1 - s.sigma, list(text)).sample)
 
 
+def predict_krea2(model: ModelMixin, s: Sample) -> torch.Tensor:
+    rows = s.padded_tokens or s.text_tokens or FLUX_TEXT_TOKENS
+    return model(
+        hidden_states=s.noisy(s.side * s.side, model.config.in_channels),
+        encoder_hidden_states=s.normal(rows, model.config.num_text_layers, model.config.text_hidden_dim),
+        timestep=s.sigma,
+        position_ids=Krea2Pipeline.prepare_position_ids(rows, s.side, s.side, "cpu"),
+        encoder_attention_mask=torch.arange(rows)[None] < s.text_tokens if s.padded_tokens else None,
+    ).sample
+
+
 PREDICT = {
     "FluxTransformer2DModel": predict_flux,
     "SD3Transformer2DModel": predict_sd3,
     "Flux2Transformer2DModel": predict_klein,
     "ZImageTransformer2DModel": predict_z_image,
+    "Krea2Transformer2DModel": predict_krea2,
 }
 
 
 def loss_of_random_sample(
-    model: ModelMixin, resolution: int, dtype: torch.dtype, text_tokens: int | None = None
+    model: ModelMixin,
+    resolution: int,
+    dtype: torch.dtype,
+    text_tokens: int | None = None,
+    padded_tokens: int | None = None,
 ) -> torch.Tensor:
-    sample = Sample(resolution // 16, text_tokens, dtype)
+    sample = Sample(resolution // 16, text_tokens, dtype, padded_tokens)
     with torch.autocast("cpu", dtype=torch.bfloat16, enabled=dtype == torch.bfloat16):
         prediction = PREDICT[type(model).__name__](model, sample)
     return torch.nn.functional.mse_loss(prediction.float(), sample.velocity)
@@ -124,6 +141,7 @@ def main() -> None:
     parser.add_argument("--model-type", choices=("lora", "full"), default="lora")
     parser.add_argument("--lora-rank", type=int, default=16)
     parser.add_argument("--max-sequence-length", type=int)
+    parser.add_argument("--padded-length", type=int, help="as Krea 2's pipeline pads every text")
     parser.add_argument("--gradient-checkpointing", action="store_true")
     options = parser.parse_args()
 
@@ -138,7 +156,9 @@ def main() -> None:
         model.enable_gradient_checkpointing()
     seconds = seconds_per_step(
         model,
-        lambda: loss_of_random_sample(model, options.resolution, dtype, options.max_sequence_length),
+        lambda: loss_of_random_sample(
+            model, options.resolution, dtype, options.max_sequence_length, options.padded_length
+        ),
         options.max_train_steps,
     )
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"

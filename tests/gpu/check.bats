@@ -43,12 +43,12 @@ check() { # STATUS MODE SECONDS PART...
     check 1 real 580
     contains "$report" "CUDA=1 CUDA_CARDS=89 120"
     for verdict in "ok ops" "FAIL demo" "FAIL parity-flux" "ok model" "FAIL job" "ok memcheck" "FAIL racecheck" \
-        "ok ops-far" "ok step-512" "ok step-klein" "ok step-z-image" "ok same-loss" "ok memory"; do
+        "ok ops-far" "ok step-512" "ok step-klein" "ok step-z-image" "ok step-krea2" "ok same-loss" "ok memory"; do
         contains "$report" $'\n'"$verdict "
     done
     contains "$report" "a hazard"
     contains "$output" "cuDNN 9.10.2: somewhere"
-    contains "${lines[-1]}" "21 passed, 8 failed, 1 skipped"
+    contains "${lines[-1]}" "22 passed, 8 failed, 1 skipped"
     contains "$output" "PARTS='demo parity-flux parity-sd3 parity-rounded parity-klein parity-z-image job racecheck'"
     contains "$report" "step-512 planned 3.00 GiB peak 2.00 GiB within the plan"
     contains "$report" "512 px PyTorch eager, checkpointing 2.000 s a step peak - dit is 4.00 times as fast"

@@ -18,6 +18,7 @@ stages=(
     profile:15
     job:40
     pytorch-eager:15
+    step-krea2:10
     step-1024-fp8:10
     step-1024-int8:10
     step-klein:10

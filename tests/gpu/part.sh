@@ -149,6 +149,7 @@ step-1024-fp8)
 step-klein) benchmark flux2-klein-4b --resolution 1024 ;;
 # The rows of a usual caption, which leave the attention with a part of a tile.
 step-z-image) benchmark z-image --resolution 1024 --max-sequence-length 64 ;;
+step-krea2) benchmark krea2 --resolution 1024 --max-sequence-length 64 ;;
 profile) DIT_CUDA_PRODUCT_TIMES=$logs/profile.products benchmark flux1-dev --resolution 1024 --profile ;;
 model) write_model ;;
 job)

@@ -5,6 +5,7 @@
 source "${BASH_SOURCE[0]%/*}/../sim/helpers.bash"
 
 FLUX="--model flux1-dev --resolution 1024"
+KREA="--model krea2 --resolution 1024"
 FULL="$FLUX --model-type full"
 # For jq.
 PLAIN_BASE='.base_precision == "bf16"'
@@ -36,6 +37,11 @@ PROMISES=(
     "rtx-4090|--model z-image --resolution 1024|$PLAIN_BASE and recomputed <= 0.05 and .host_bytes <= (6 | gib)"
     "rtx-4090|--model z-image --resolution 1024 --host-memory 1700M|$PLAIN_BASE and recomputed <= 0.15 and resident"
     "rtx-4060|--model z-image --resolution 1024|$PLAIN_BASE"
+    "h100|$KREA --max-sequence-length 35|recomputed == 0 and resident and .device_bytes <= (52 | gib) and .step_flops <= 245e12"
+    "rtx-4090|$KREA --matmul-precision int8|.matmul_precision == \"int8\""
+    "rtx-4060|$KREA|$PLAIN_BASE"
+    "rtx-4060|--model flux3-klein --resolution 1024|$PLAIN_BASE"
+    "rtx-4060|--model qwen-image-2.1 --resolution 1024|$PLAIN_BASE"
 )
 
 # for_each_promise FUNCTION: calls it with the card, the condition and the flags.
@@ -73,16 +79,18 @@ runs_as_planned() {
     done
     step=$(jq -cs '.[0] as $first | .[1] | del(.gpu) | with_entries(.value -= $first[.key])' "$COUNTS")
     echo "$step"
-    # What is copied besides is the batch: under 18 MiB a sample, of which klein 9B's text is 12.
-    local samples=1
+    # What is copied besides is the batch: under 18 MiB a sample, of which klein 9B's text is 12. The longest texts
+    # of Krea 2 and FLUX 3 take 30 and 40 MiB.
+    local samples=1 sample_mib=18
+    [[ ! $* =~ krea2|flux3 ]] || sample_mib=48
     [[ ! $* =~ --train-batch-size\ ([0-9]+) ]] || samples=${BASH_REMATCH[1]}
     [[ ! $* =~ --gradient-accumulation-steps\ ([0-9]+) ]] || samples=$((samples * BASH_REMATCH[1]))
-    jq -e --argjson plan "$plan" --argjson samples "$samples" '
+    jq -e --argjson plan "$plan" --argjson mib $((samples * sample_mib)) '
         (.uploaded_bytes + .downloaded_bytes - $plan.streamed_bytes) as $batch_bytes |
         .op_flops == $plan.step_flops + $plan.recomputed_flops and .op_launches == $plan.launches and
         .elementwise_bytes == $plan.elementwise_bytes and .adapter_bytes == $plan.adapter_bytes and
         .allocations == 0 and .peak_device_bytes == 0 and
-        $batch_bytes > 0 and $batch_bytes < $samples * 18 * pow(2; 20)' <<<"$step"
+        $batch_bytes > 0 and $batch_bytes < $mib * pow(2; 20)' <<<"$step"
     holds "$(counted refusals) == 0 && $(counted peak_device_bytes) <= $(jq .device_bytes <<<"$plan")"
     holds "$(jq .device_bytes <<<"$plan") <= $(counted peak_device_bytes) * 105 / 100 + 64 * 2**20"
     holds "$(counted peak_pinned_bytes) <= $(jq .host_bytes <<<"$plan")"

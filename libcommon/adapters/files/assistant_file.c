@@ -54,7 +54,8 @@ void assistant_file_close(AssistantFile *a) {
 bool assistant_file_bind(const AssistantFile *a, Runtime *runtime, Error *error) {
     NameList misfits = {0};
     for (int i = 0; i < a->assistant.layer_count; i++)
-        if (!a->assistant.layers[i].is_used)
+        if (!a->assistant.layers[i].is_used &&
+            !adapter_file_layer_needs_references(&a->file, &a->file.layers[i]))
             name_list_add(&misfits, a->file.layers[i].parts[LORA_A].name);
     return adapter_file_refuse_misfits(&a->file, &misfits, "give an assistant that was made for this model",
                                        error) &&

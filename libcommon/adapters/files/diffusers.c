@@ -24,13 +24,22 @@ static char *peft_config(const AdapterOutput *output) {
     return json_to_text(config, false);
 }
 
+// diffusers renames only the blocks' layers from their original names, and passes the others on.
+static char *key_of(const Family *family, const char *module, const PartSpec *part) {
+    if (!family || !family->naming->adapters_have_original_names)
+        return adapter_part_key(module, part);
+    LayerNames layer;
+    bool is_renamed = layer_find(family->naming, BY_DIFFUSERS_NAME, module, &layer) && layer.is_in_block;
+    return string_format(ORIGINAL_KEY_PREFIX "%s%s", is_renamed ? layer.original : module, part->key);
+}
+
 bool adapter_write_diffusers(const AdapterOutput *output, Error *error) {
     AUTO_FREE char *config = peft_config(output);
     tensor_writer_metadata(output->writer, LORA_CONFIG_METADATA, config);
     for (int i = 0; i < output->count; i++) {
         for (int part = 0; part < output->kind->part_count; part++) {
             const char *module = output->layers[i].module;
-            AUTO_FREE char *key = adapter_part_key(module, output->kind->parts[part]);
+            AUTO_FREE char *key = key_of(output->format->family, module, output->kind->parts[part]);
             adapter_output_declare(output, key, module, part, adapter_output_size(output, i, part));
         }
     }

@@ -141,7 +141,7 @@ static char *titles_of(FamilySet set) {
 // Only these names are believed: some trainers label every adapter with their default, Stable Diffusion 1. A
 // name stops being refused once it is a family's keyword.
 static bool check_stated_family(const AdapterFile *file, const StoredLayers *layers, Error *error) {
-    static const char *const others[] = {"flux3", "qwen", "krea2", "hunyuan", "hidream"};
+    static const char *const others[] = {"qwen", "hunyuan", "hidream"};
     for (int i = 0; i < COUNT_OF(stating_keys); i++) {
         AUTO_FREE char *name = stated_name(file, stating_keys[i]);
         bool is_other = false;
@@ -235,9 +235,14 @@ bool adapter_settle_family(AdapterFile *file, StoredLayers *layers, const Family
     file->family = __builtin_popcount(set) == 1 ? any : NULL;
     compare_with_published(file, layers, set);
     read_as(any, layers);
-    for (const StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++)
-        if (layer->has_original_name || string_starts_with(layer->tensors[LORA_A]->name, "lora_"))
-            file->layout = strstr(layer->tensors[LORA_A]->name, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
+    for (StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++) {
+        const char *key = layer->tensors[LORA_A]->name;
+        // PEFT's config has diffusers' names whatever the keys have.
+        if (any->naming->adapters_have_original_names && string_starts_with(key, ORIGINAL_KEY_PREFIX))
+            memcpy(layer->peft_name, layer->names.parts[0], LAYER_NAME_BYTES);
+        else if (layer->has_original_name || string_starts_with(key, "lora_"))
+            file->layout = strstr(key, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;
+    }
     // No --model would help a file that no published model fits.
     return file->unpublished.count || check_one_reading(file, layers, set, error);
 }

@@ -70,7 +70,7 @@ static char *exact_targets(const AdapterFile *file) {
 
 static bool covers(const TargetSet *set, const AdapterFile *file) {
     for (int i = 0; i < file->layer_count; i++)
-        if (!adapter_targets_rank(&(AdapterTargets){set->layers, true, 1}, file->layers[i].module))
+        if (!adapter_targets_list_has(set->layers, file->layers[i].module))
             return false;
     return true;
 }
@@ -113,13 +113,28 @@ bool adapter_file_refuse_misfits(const AdapterFile *file, const NameList *misfit
                 file->size ? "; it is for " : "", file->size ? file->size->title : "", remedy);
 }
 
+bool adapter_file_layer_needs_references(const AdapterFile *file, const AdapterFileLayer *layer) {
+    return file->family && adapter_targets_list_has(file->family->naming->reference_layers, layer->module);
+}
+
+bool adapter_file_check_kept(const AdapterFile *file, const Adapter *adapter, Error *error) {
+    for (const AdapterFileLayer *layer = file->layers; layer < file->layers + file->layer_count; layer++)
+        if (adapter_file_layer_needs_references(file, layer) && !adapter_find(adapter, layer->module))
+            return fail(error,
+                        "%s has layers for references (%s, ...), which this run would lose; give dit-bucket "
+                        "--reference-dir, and dit-train a --lora-target that covers them",
+                        tensor_files_label(file->tensors), layer->module);
+    return true;
+}
+
 bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const char *remedy, Error *error) {
     NameList misfits = {0};
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *stored = &file->layers[i];
         const AdapterLayer *layer = adapter_find(adapter, stored->module);
-        if (!layer || stored->rank > layer->rank || stored->inputs != layer->inputs ||
-            stored->outputs != layer->outputs)
+        if (layer ? stored->rank > layer->rank || stored->inputs != layer->inputs ||
+                        stored->outputs != layer->outputs
+                  : !adapter_file_layer_needs_references(file, stored))
             name_list_add(&misfits, stored->parts[LORA_A].name);
     }
     return adapter_file_refuse_misfits(file, &misfits, remedy, error);

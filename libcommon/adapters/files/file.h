@@ -7,6 +7,7 @@
 #include "models/family.h"
 
 #define ADAPTER_FILE_NAME "pytorch_lora_weights.safetensors"
+#define ORIGINAL_KEY_PREFIX "diffusion_model."
 #define PEFT_FILE_NAME "adapter_model.safetensors"
 #define REMEDY_OWN_MODEL "give --model the model that this adapter was trained on"
 
@@ -56,10 +57,15 @@ const char *adapter_file_covering_target(AdapterFile *file);
 bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double strength, float *values,
                        int64_t stride, Error *error);
 
-// Fails, naming them, unless every layer of the file is one of the adapter's, and fits it. `remedy` ends the
-// message.
+// Whether the layer does nothing without references, so that a graph which has none lacks it.
+bool adapter_file_layer_needs_references(const AdapterFile *file, const AdapterFileLayer *layer);
+
+// Fails, naming them, unless every layer of the file is one of the adapter's, and fits it, or needs
+// references. `remedy` ends the message.
 bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const char *remedy, Error *error);
-// That failure, if there are misfits.
+// For an adapter that is trained further: fails if layers that need references would be lost.
+bool adapter_file_check_kept(const AdapterFile *file, const Adapter *adapter, Error *error);
+// The failure of adapter_file_check, if there are misfits.
 bool adapter_file_refuse_misfits(const AdapterFile *file, const NameList *misfits, const char *remedy,
                                  Error *error);
 // As adapter_file_check, for a model's weights, under diffusers' names.

@@ -8,7 +8,7 @@
 
 // One file may mix these. Any other prefix must be the same on every key, as a wrapper's is.
 static const char *const usual_prefixes[] = {
-    "",           ADAPTER_KEY_PREFIX,  PEFT_KEY_PREFIX, "diffusion_model.",
+    "",           ADAPTER_KEY_PREFIX,  PEFT_KEY_PREFIX, ORIGINAL_KEY_PREFIX,
     "lora_unet_", "lora_transformer_", "lycoris_"};
 
 // torch.compile, FSDP and activation checkpointing put these into a name, wherever they wrap a module.

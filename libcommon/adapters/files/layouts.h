@@ -9,7 +9,7 @@ typedef bool (*AdapterReader)(const void *context, int layer, AdapterPart part, 
 
 typedef struct {
     AdapterLayout layout; // not XLabs'; kohya's holds only a LoRA
-    const Family *family; // whose names kohya's layout takes
+    const Family *family; // whose names the keys take; only diffusers' layout may do without
     DType type;           // vectors stay fp32
     json_t *metadata;     // strings, to which those of the layout are added; or NULL
 } AdapterFormat;

@@ -83,14 +83,10 @@ static bool read_stored(const void *context, int number, AdapterPart part, float
     return adapter_file_read(&scaled->file->layers[number], part, scaled->strength, values, 0, error);
 }
 
-static bool is_listed(const char *list, const char *module) {
-    return list && adapter_targets_rank(&(AdapterTargets){list, true, 1}, module);
-}
-
 bool adapter_warn_of_layer(const Family *family, AdapterLayout layout, const char *module) {
     const WeightNaming *naming = family->naming;
     if (layout != LAYOUT_KOHYA) {
-        bool is_skipped = is_listed(naming->comfy_skips, module);
+        bool is_skipped = adapter_targets_list_has(naming->comfy_skips, module);
         if (is_skipped)
             log_warning(
                 "in diffusers' layout, ComfyUI does not load an adapter for %s; for ComfyUI, use kohya's",
@@ -98,12 +94,12 @@ bool adapter_warn_of_layer(const Family *family, AdapterLayout layout, const cha
         return is_skipped;
     }
     if (naming->diffusers_loads_kohya &&
-        (layer_block_number(module) || is_listed(naming->diffusers_loads_outer, module)))
+        (layer_block_number(module) || adapter_targets_list_has(naming->diffusers_loads_outer, module)))
         return false;
     log_warning(
         "in kohya's layout, ComfyUI loads an adapter for %s, but diffusers does not; diffusers' layout %s",
         naming->diffusers_loads_kohya ? module : family->title,
-        is_listed(naming->comfy_skips, module) ? "is the other way round" : "suits both");
+        adapter_targets_list_has(naming->comfy_skips, module) ? "is the other way round" : "suits both");
     return true;
 }
 

@@ -63,4 +63,8 @@ const WeightNaming flux3_naming = {
     .single_file_prefix = "",
     .single_file_keys = {"axes_dims_rope"},
     .architecture_keyword = "flux3",
-    .kohya_network_module = "networks.lora_flux_3"};
+    .kohya_network_module = "networks.lora",
+    .comfy_skips =
+        "x_embedders.*,context_embedder,*timestep_embedder.*,*_stream_modulations.*,norm_out.linear,proj_out",
+    .adapters_have_original_names = true,
+    .reference_layers = "mode_blocks.image_cond.*,x_embedders.image_cond"};

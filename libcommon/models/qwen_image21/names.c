@@ -51,4 +51,4 @@ const WeightNaming qwen_image21_naming = {
     .single_file_prefix = "",
     .single_file_keys = {"axes_dims_rope"},
     .architecture_keyword = "qwenimage21",
-    .kohya_network_module = "networks.lora_qwen_image_21"};
+    .kohya_network_module = "networks.lora"};
