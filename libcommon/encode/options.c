@@ -28,7 +28,7 @@ const Option text_encode_options[] = {
     {"keep-model", OPTION_FLAG, offsetof(TextOptions, keeps_model),
      .help = "use --model only to find the encoders that made the cache, and remember nothing of it"},
     {"append", OPTION_FLAG, offsetof(TextOptions, append), .help = "add the prompts to the list instead"},
-    {"max-sequence-length", OPTION_INT, offsetof(TextOptions, max_sequence_length), .min = 2, .max = 4096,
+    {"max-sequence-length", OPTION_INT, offsetof(TextOptions, max_sequence_length), .min = 2, .max = 8192,
      .needs = "!keep-model",
      .help = "tokens that each text is cut at; if absent, the model's own, such as 512 for FLUX.1-dev"},
     {0}};

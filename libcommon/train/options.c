@@ -201,7 +201,7 @@ const Option engine_options[] = {
      .help = "for --plan and --benchmark: the side of each reference that goes with --resolution", .min = 16,
      .max = 16384},
     {"max-sequence-length", OPTION_INT, RUN(text_tokens),
-     .help = "the text length, in tokens, that goes with --resolution", .min = 2, .max = 4096},
+     .help = "the text length, in tokens, that goes with --resolution", .min = 2, .max = 8192},
     {"dump-step", OPTION_PATH, RUN(dump_step), .is_output = true,
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE", .needs = "!plan"},
     {0}};

@@ -32,7 +32,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 # The pipelines drop a number of tokens, so the system prompts must split as in the real vocabulary.
 SYSTEM_WORDS = (  # noqa: SIM905
     "system|Describe| image| by| detailing| color| shape| size| texture| quantity| text| spatial"
-    "| relationships| objects|Com|prehe| analyze| provided| prompt"
+    "| relationships| objects|Com|pre|hend| analyze| provided| prompt"
 ).split("|")
 CHAT_TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
@@ -266,6 +266,14 @@ def write_qwen_image(tokens: int) -> None:
     )
 
 
+def write_flux3_text_adapters() -> None:
+    """Without the references' blocks, as a run that has no references writes them."""
+    transformer = Flux3Transformer2DModel.from_pretrained(FLUX3 / "transformer")
+    del transformer.mode_blocks["image_cond"]
+    write_lora("flux3-text-rank2", transformer, rank=2, alpha=2)
+    write_lora("flux3-dora-rank4", transformer, rank=4, alpha=4, dora=True)
+
+
 def main() -> None:
     for folder in (KREA2, KREA2_TURBO, FLUX3, FLUX3_DISTILLED, QWEN_IMAGE):
         shutil.rmtree(folder, ignore_errors=True)
@@ -274,6 +282,7 @@ def main() -> None:
     write_krea2(tokens)
     write_flux3()
     write_qwen_image(tokens)
+    write_flux3_text_adapters()
 
 
 if __name__ == "__main__":

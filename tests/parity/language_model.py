@@ -1,9 +1,9 @@
-"""Checks dit-text-encode against diffusers' klein and Z-Image pipelines, on a real language model's weights.
+"""Checks dit-text-encode against diffusers' pipelines, on a real language model's weights.
 
     python -m tests.parity.language_model BIN
 
 It takes Qwen3-0.6B, or if that cannot be downloaded SmolLM2, which lacks only the norm on q and k. It also
-checks the small random Qwen3, with activations beyond fp16's range.
+checks the small random Qwen3 and Qwen3-VL, with activations beyond fp16's range.
 """
 
 import argparse
@@ -23,11 +23,19 @@ from safetensors.torch import load_file, save_file
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoModel, Qwen2Tokenizer
 
+from tests.parity.families import load_family
+
 DATA = Path("tests/data").absolute()
 MODELS = ("Qwen/Qwen3-0.6B", "HuggingFaceTB/SmolLM2-135M-Instruct")
 FILES = ["config.json", "*.safetensors", "vocab.json", "merges.txt", "tokenizer_config.json"]
 LENGTH = 512
-# The last is cut, and loses the template's end.
+# Where each keeps its tokenizer, and its limit. Qwen-Image 2.1's pipeline cuts nothing.
+VL_FAMILIES = {
+    "krea2": ("tokenizer", LENGTH),
+    "flux3": ("text_encoder", LENGTH),
+    "qwen-image-2.1": ("processor", 4096),
+}
+# The last is cut.
 CAPTIONS = (
     "a photo of sks dog",
     "Ein Fuchs schläft im Schnee, 35 mm, f/1.8. 雪の中で眠る狐 🦊\nIts tail covers its nose.",
@@ -79,8 +87,16 @@ def magnify(source: Path, target: Path) -> None:
     save_file(weights, target / "model.safetensors", {"format": "pt"})
 
 
+def encode_with_qwen3_vl(name: str, encoder: Path, dtype: torch.dtype) -> States:
+    family = load_family(str(DATA / f"random-{name}"))
+    family.pipeline.text_encoder = type(family.pipeline.text_encoder).from_pretrained(encoder, dtype=dtype)
+    return {caption: family.encode(caption, VL_FAMILIES[name][1])["text"][0] for caption in CAPTIONS}
+
+
 @torch.no_grad()
 def encode_with_diffusers(family: str, encoder: Path, tokenizer: Path, dtype: torch.dtype) -> States:
+    if family in VL_FAMILIES:
+        return encode_with_qwen3_vl(family, encoder, dtype)
     parts = {
         "text_encoder": AutoModel.from_pretrained(encoder, dtype=dtype),
         "tokenizer": Qwen2Tokenizer.from_pretrained(tokenizer),
@@ -99,16 +115,17 @@ def encode_with_dit(tools: Path, family: str, encoder: Path, tokenizer: Path, pr
         folder = Path(name)
         for part in ("model", "photos"):
             (folder / part).mkdir()
-        shutil.copy(DATA / f"random-{family}/model_index.json", folder / "model")
+        shutil.copy(*(DATA / f"random-{family}").glob("*model_index.json"), folder / "model")
+        length = VL_FAMILIES[family][1] if family in VL_FAMILIES else LENGTH
         (folder / "model/text_encoder").symlink_to(encoder)
-        (folder / "model/tokenizer").symlink_to(tokenizer)
         for number in range(len(CAPTIONS)):
             shutil.copy(DATA / f"images/square/square-{number}.png", folder / f"photos/{number}.png")
         rows = [{"file_name": f"{number}.png", "text": caption} for number, caption in enumerate(CAPTIONS)]
         (folder / "photos/metadata.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         for tool, flags in {
             "dit-bucket": "photos --resolution 32 --bucket-reso-steps 16 --minimum-image-size 16",
-            "dit-text-encode": f"--model model --device cpu --mixed-precision {precision}",
+            "dit-text-encode": f"--model model --tokenizer {tokenizer} --max-sequence-length {length} "
+            f"--device cpu --mixed-precision {precision}",
             "dit-cache": "export exported",
         }.items():
             result = subprocess.run(
@@ -161,6 +178,12 @@ def main() -> None:
             magnify(random / "text_encoder", folder / family)
             results |= compare(tools, "magnified Qwen3", family, folder / family, random / "tokenizer")
             results |= compare(tools, title, family, real, tokenizer)
+        for family, (tokenizer_folder, _) in VL_FAMILIES.items():
+            random = DATA / f"random-{family}"
+            magnify(random / "text_encoder", folder / family)
+            results |= compare(
+                tools, "magnified Qwen3-VL", family, folder / family, random / tokenizer_folder
+            )
     print(f"1..{len(results)}")
     for number, (text, passed) in enumerate(results.items(), 1):
         print(f"{'ok' if passed else 'not ok'} {number} {text}")

@@ -94,7 +94,7 @@ class Peer:
             pixels = read_pixels(self.work / name / "previews" / f"{sample['id']}.png")
             if sample["bucket"] == [sample["width"], sample["height"]]:
                 assert torch.equal(pixels, read_pixels(image)), f"{image} was resampled"
-            posterior = family.pipeline.vae.encode(pixels.contiguous()).latent_dist
+            posterior = family.posterior(pixels)
             tensors = {"latent_mean": posterior.mean, "latent_std": posterior.std}
             tensors |= family.encode(caption, int(length))
             cache.samples.append({key: tensor[0].clone() for key, tensor in tensors.items()})
@@ -172,8 +172,7 @@ class Peer:
             with using_result(family.pipeline, Path(target)):
                 latents = family.denoise(noise, **settings)
         assert (latents - plain).norm() > 0.01 * plain.norm(), f"{target} changes too little to test"
-        pixels = family.pipeline.vae.decode(family.denormalise(latents).contiguous()).sample
-        self._save(name, {"latents": latents, "pixels": pixels.clamp(-1, 1)})
+        self._save(name, {"latents": latents, "pixels": family.decode(latents)})
 
     def distinct(self, *sample_names: str) -> None:
         """Neither of two samples could pass for the other."""

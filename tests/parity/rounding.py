@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-ROUNDED_LAYERS = re.compile(r"((single_)?transformer_blocks|\w+_refiner|layers)\.\d+\.(?!norm|adaLN).*")
+ROUNDED_LAYERS = re.compile(r"([\w.]+_blocks(\.image\w*)?|\w+_refiner|layers)\.\d+\.(?!norm|adaLN).*")
 NF4_GROUP = 64
 
 

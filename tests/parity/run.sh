@@ -132,7 +132,7 @@ write_real_models() { # FAMILY...
 # A short run, whose result and its average diffusers must load and draw as dit-validate does.
 results() { # NAME CACHE PRECISION TRAIN_FLAG...
     local name=$1 cache=$2 run=$work/$1-run
-    local sampler=(--validation-resolution 80x48 --validation-num-inference-steps 3)
+    local sampler=(--validation-resolution "${results_size:-80x48}" --validation-num-inference-steps 3)
     compute "$name" dit-train "$cache" "$3" --output-dir "$run" --max-train-steps 4 --use-ema "${@:4}"
     sample "$name" "$cache" "$run" "${sampler[@]}"
     ask_peer picture "$name" "$run/validation"
@@ -151,8 +151,9 @@ results() { # NAME CACHE PRECISION TRAIN_FLAG...
 
 source tests/parity/cases/flux1-sd3.bash
 source tests/parity/cases/klein-z-image.bash
-groups="flux overflow sd3 rounded klein z_image"
-[[ $mode != live ]] || groups+=" result photo klein_live z_image_live qwen_photo"
+source tests/parity/cases/qwen3-vl.bash
+groups="flux overflow sd3 rounded klein z_image krea2 flux3 qwen_image"
+[[ $mode != live ]] || groups+=" result photo klein_live z_image_live qwen_photo krea2_live flux3_live qwen_image_live qwen_vl_photo"
 for group in ${PARITY_CASES:-$groups}; do
     "${group}_cases"
 done

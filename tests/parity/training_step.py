@@ -97,7 +97,11 @@ def forward_and_backward(family: Family, transformer: torch.nn.Module, batch: Ba
     loss.backward()
     results = {"prediction": prediction.detach(), "loss": loss.detach()}
     for name, weight in trained_weights(transformer).items():
-        results[f"grad.{name}"] = weight.grad.float().clone()
+        # Without references, FLUX 3 runs none of their layers. The tools still compute their modulation.
+        if weight.grad is None and "modulations.image_cond" in name:
+            weight.grad = torch.zeros_like(weight)
+        if weight.grad is not None:
+            results[f"grad.{name}"] = weight.grad.float().clone()
     return results
 
 
@@ -118,7 +122,9 @@ def take_step(family: Family, batch: Batch, flags: argparse.Namespace) -> tuple[
     rough = forward_and_backward(family, copy.deepcopy(transformer).bfloat16(), batch)
     results = forward_and_backward(family, transformer, batch)
 
-    weights = trained_weights(transformer)
+    weights = {
+        name: weight for name, weight in trained_weights(transformer).items() if weight.grad is not None
+    }
     before = {name: weight.detach().clone() for name, weight in weights.items()}
     if flags.max_grad_norm:
         torch.nn.utils.clip_grad_norm_(weights.values(), flags.max_grad_norm)

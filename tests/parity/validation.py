@@ -38,6 +38,14 @@ MODELS = {
     "random-sd35-medium": {"lora": "sd35-medium-rank4.safetensors", "text_length": 8},
     "random-klein": {"lora": "klein-rank4.safetensors", "text_length": 20},
     "random-z-image": {"lora": "z-image-rank4.safetensors", "text_length": 70},
+    "random-krea2": {"lora": "krea2-rank4.safetensors", "text_length": 70},
+    "random-flux3": {"lora": "flux3-text-rank2.safetensors", "text_length": 100},
+    "random-qwen-image-2.1": {
+        "lora": "qwen-image-2.1-rank4.safetensors",
+        "text_length": 400,
+        "step": 32,
+        "sizes": "32,64",
+    },
 }
 
 Record = dict[str, Any]
@@ -55,7 +63,8 @@ class Workshop:
         self.tools, self.folder, self.family = tools, folder, load_family(str(DATA / model))
         self.text_length = MODELS[model]["text_length"]
         folder.mkdir()
-        sizes = ("--bucket-reso-steps", 16, "--minimum-image-size", 16, "--validation-split", 0.8)
+        step = MODELS[model].get("step", 16)
+        sizes = ("--bucket-reso-steps", step, "--minimum-image-size", 16, "--validation-split", 0.8)
         listed = self.run(
             "dit-bucket", DATA / "images", *sizes, *bucket_flags, "--preview", "crops", "--json"
         )
@@ -73,9 +82,7 @@ class Workshop:
     def _errors(self, sample: Record, noise: torch.Tensor, guidance: float) -> torch.Tensor:
         """At each noise level. Only the noise and the crop come from the tools."""
         pipeline, count = self.family.pipeline, len(SIGMAS)
-        mean = pipeline.vae.encode(
-            read_pixels(self.folder / "crops" / f"{sample['id']}.png")
-        ).latent_dist.mean
+        mean = self.family.posterior(read_pixels(self.folder / "crops" / f"{sample['id']}.png")).mean
         latent = self.family.normalise(mean)
         encoded = self.family.encode(sample["caption"], self.text_length)
         given = Conditions.of(SIGMAS, [{key: value[0] for key, value in encoded.items()}] * count, guidance)
@@ -222,7 +229,7 @@ def main() -> None:
     tools, losses = options.tools.absolute(), {}
     with tempfile.TemporaryDirectory() as work:
         for model, case in MODELS.items():
-            shop = Workshop(tools, Path(work, model), model, "--resolution", "48,64")
+            shop = Workshop(tools, Path(work, model), model, "--resolution", case.get("sizes", "48,64"))
             losses[model] = case | shop.check_loss(DATA / "loras" / case["lora"])
         check_run(tools, Path(work))
     if options.record:

@@ -16,17 +16,17 @@ losses() {
     # tests/parity/validation.py recorded these.
     expected=$ROOT/tests/parity/validation/losses.json
     [ "$(jq length "$expected")" -ge 2 ]
-    while read -r name lora length; do
+    while read -r name lora length step sizes; do
         rm -rf cache output
-        dit-bucket "$ROOT/tests/data/images" --resolution 48,64 --bucket-reso-steps 16 --minimum-image-size 16 \
-            --validation-split 0.8 --quiet
+        dit-bucket "$ROOT/tests/data/images" --resolution "$sizes" --bucket-reso-steps "$step" \
+            --minimum-image-size 16 --validation-split 0.8 --quiet
         common=(--device cpu --threads 1 --quiet --mixed-precision no)
         dit-vae-encode --model "$ROOT/tests/data/$name" "${common[@]}"
         dit-text-encode --max-sequence-length "$length" "${common[@]}"
         dit-validate "$LORAS/$lora" "${common[@]}"
         jq -e --slurpfile all "$expected" --arg model "$name" '$all[0][$model] as $peer | .images == $peer.images and
             ([[.loss] + .by_sigma, [$peer.loss] + $peer.by_sigma] | transpose | all(.[0] / .[1] - 1 | fabs < 1e-5))' $LOSSES
-    done < <(jq -r 'to_entries[] | "\(.key) \(.value.lora) \(.value.text_length)"' "$expected")
+    done < <(jq -r 'to_entries[] | [.key, (.value | .lora, .text_length, .step // 16, .sizes // "48,64")] | @tsv' "$expected")
 }
 
 @test "each step has one loss, which sampler settings and the order of work do not change" {
