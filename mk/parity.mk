@@ -23,6 +23,7 @@ fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_qwen3_families
 	$(PEER_PYTHON) -m tests.data.make_qwen3_vl_families
 	$(PEER_PYTHON) -m tests.data.make_qwen3_forms
+	$(PEER_PYTHON) -m tests.data.make_qwen3_vl_forms
 
 demo-model: venv
 	rm -rf tests/data/tiny-flux

@@ -75,10 +75,14 @@ def write_digest(name: str, tensors: Tensors, heading: str = "") -> None:
     (FORMS / f"{name}.sha256").write_text(digest + "\n", encoding="utf-8")
 
 
-def write_transformer_digest(model: str, rules: tuple, convert: Converter) -> Tensors:
-    original = to_original(load_file(DATA / f"random-{model}/transformer" / WEIGHTS), rules, convert)
+def write_single_file_digest(model: str, original: Tensors) -> None:
     shapes = {name: list(tensor.shape) for name, tensor in original.items()}
     write_digest(model, original, json.dumps(shapes, sort_keys=True, separators=(",", ":")) + "\n")
+
+
+def write_transformer_digest(model: str, rules: tuple, convert: Converter) -> Tensors:
+    original = to_original(load_file(DATA / f"random-{model}/transformer" / WEIGHTS), rules, convert)
+    write_single_file_digest(model, original)
     return original
 
 

@@ -27,6 +27,22 @@ VAE_NAMES = (
     (r"to_out\.0", "proj_out"),
     (r"\.to_", "."),
 )
+WAN_NAMES = (
+    (r"\.norm1\.", ".residual.0."),
+    (r"\.conv1\.", ".residual.2."),
+    (r"\.norm2\.", ".residual.3."),
+    (r"\.conv2\.", ".residual.6."),
+    (r"conv_shortcut", "shortcut"),
+    (r"down_blocks", "downsamples"),
+    (r"up_blocks\.(\d)\.resnets\.(\d)", lambda found: f"upsamples.{4 * int(found[1]) + int(found[2])}"),
+    (r"up_blocks\.(\d)\.upsamplers\.0", lambda found: f"upsamples.{4 * int(found[1]) + 3}"),
+    (r"mid_block\.resnets\.(\d)", lambda found: f"middle.{2 * int(found[1])}"),
+    (r"mid_block\.attentions\.0", "middle.1"),
+    (r"norm_out", "head.0"),
+    (r"conv_out", "head.2"),
+    (r"conv_in|^quant_conv", "conv1"),
+    (r"^post_quant_conv", "conv2"),
+)
 
 
 def at_width(function: Callable, width: int) -> Callable:
@@ -105,6 +121,18 @@ def vae_to_original(vae: AutoencoderKL) -> Tensors:
             renamed = re.sub(pattern, replacement, renamed)
         original[renamed] = tensor[:, :, None, None] if tensor.ndim == 2 else tensor
     assert_same(single_file_utils.convert_ldm_vae_checkpoint(dict(original), vae.config), vae.state_dict())
+    return original
+
+
+def vae_to_wan(vae: ModelMixin) -> Tensors:
+    """Qwen-Image's VAE, with two blocks in a level, under the names of its single file."""
+    original = {}
+    for name, tensor in vae.state_dict().items():
+        renamed = name
+        for pattern, replacement in WAN_NAMES:
+            renamed = re.sub(pattern, replacement, renamed)
+        original[renamed] = tensor
+    assert_same(single_file_utils.convert_wan_vae_to_diffusers(dict(original)), vae.state_dict())
     return original
 
 

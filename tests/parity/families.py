@@ -244,6 +244,9 @@ class TextProcessor(Qwen3VLProcessor):
     def check_argument_for_proper_class(self, *_: object) -> None:
         pass
 
+    def save_pretrained(self, folder: str, **_: object) -> None:
+        self.tokenizer.save_pretrained(folder)
+
     @classmethod
     def of(cls, folder: Path) -> "TextProcessor":
         tokenizer = AutoTokenizer.from_pretrained(folder)

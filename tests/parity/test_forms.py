@@ -19,6 +19,8 @@ from safetensors.torch import load_file, save_file
 
 from tests.data import make_fixtures
 from tests.data.make_fixtures import DATA
+from tests.data.make_qwen3_vl_families import write_vae
+from tests.data.make_qwen3_vl_forms import FORMS
 from tests.parity import comfy, converters
 from tests.parity.converters import prefixed
 from tests.parity.families import Conditions, Family, Flux, Tensors, load_family
@@ -231,6 +233,62 @@ class ModelFiles(unittest.TestCase):
                     merged = with_weights(model, converters.to_diffusers(model, load_file(file)))
                     check_prediction("merges", name, merged, dump)
                     check_prediction("merges", name, type(model).from_pretrained(folder), dump)
+
+
+class Qwen3VlModelFiles(unittest.TestCase):
+    @staticmethod
+    def cache_for(*model: object) -> Path:
+        cache = fresh("cache")
+        tool(
+            "dit-bucket",
+            DATA / "images/square",
+            "--cache",
+            cache,
+            "--resolution",
+            64,
+            "--minimum-image-size",
+            16,
+        )
+        tool("dit-vae-encode", "--cache", cache, *EXACT, "--model", *model)
+        tool("dit-text-encode", "--cache", cache, *EXACT)
+        return cache
+
+    def test_a_full_fine_tune_is_whole_as_a_folder_and_as_one_file(self) -> None:
+        for name in (*FORMS, "flux3-distilled"):
+            with self.subTest(name):
+                run, base = fresh("run"), family_of(name).pipeline.transformer
+                flags = ("--model-type", "full", "--save-format", "single-file", "--max-train-steps", 2)
+                tool(
+                    "dit-train",
+                    "--cache",
+                    self.cache_for(folder_of(name)),
+                    "--output-dir",
+                    run,
+                    *EXACT,
+                    *flags,
+                )
+                folder = load_file(run / "transformer/diffusion_pytorch_model.safetensors")
+                assert folder.keys() == base.state_dict().keys()
+                _, convert = FORMS[name.removesuffix("-distilled")]
+                converters.assert_same(convert(load_file(run / "run.safetensors")), folder)
+
+    def test_a_folder_that_diffusers_saved_gives_the_same_step(self) -> None:
+        for name in FORMS:
+            with self.subTest(name):
+                folder = fresh("saved")
+                family_of(name).pipeline.save_pretrained(str(folder))
+                converters.assert_same(
+                    *(dump_step(self.cache_for(each)) for each in (folder, folder_of(name)))
+                )
+
+    def test_a_vae_under_wans_names_is_its_folder(self) -> None:
+        folder, vae = fresh("model"), diffusers.AutoencoderKLQwenImage(base_dim=4)
+        shutil.copytree(folder_of("krea2"), folder, ignore=shutil.ignore_patterns("vae"))
+        write_vae(folder, vae)
+        file = saved(converters.vae_to_wan(vae))
+        converters.assert_same(
+            dump_step(self.cache_for(folder, "--vae", file)), dump_step(self.cache_for(folder))
+        )
 
 
 class Adapters(unittest.TestCase):

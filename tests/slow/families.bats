@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# FLUX.2 klein and Z-Image with every method, budget and number of ranks, on mixed buckets and captions.
+# The families with a language model, with every method, budget and number of ranks, on mixed buckets and captions.
 # shellcheck disable=SC2154 # bats sets the variables
 
 load ../sim/helpers

@@ -20,7 +20,8 @@ static const Option own_options[] = {
     {"output", OPTION_PATH, offsetof(Settings, output), .value_name = "DIR", .help = "the folder to write"},
     {"variant", OPTION_CHOICE, offsetof(Settings, variant), .initial = "flux1-dev",
      .choices = "flux1-dev|flux1-schnell|sd3-medium|sd35-medium|sd35-large|flux2-klein-4b|"
-                "flux2-klein-4b-distilled|flux2-klein-9b|flux2-klein-9b-distilled|z-image|z-image-turbo",
+                "flux2-klein-4b-distilled|flux2-klein-9b|flux2-klein-9b-distilled|z-image|z-image-turbo|"
+                "krea2|krea2-turbo|flux3-klein|flux3-klein-distilled|qwen-image-2.1",
      .help = "the model"},
     {"only", OPTION_STRINGS, offsetof(Settings, only), .value_name = "COMPONENT",
      .help = "write the weights of this component alone; repeatable"},
@@ -53,9 +54,9 @@ static bool copy_file(const char *from_directory, const char *to_directory, cons
 }
 
 // A set of these says which families have a part.
-enum { FLUX = 1, SD3 = 2, KLEIN = 4, Z_IMAGE = 8, ALL = FLUX | SD3 | KLEIN | Z_IMAGE };
+enum { FLUX = 1, SD3 = 2, KLEIN = 4, Z_IMAGE = 8, KREA2 = 16, FLUX3 = 32, QWEN_IMAGE = 64, ALL = 127 };
 
-// The lists have only the distilled variants' indexes and schedulers. A base differs by one key.
+// Where the lists have only one variant's index and scheduler, the other differs by one key.
 typedef struct {
     const char *name;
     unsigned family;
@@ -73,7 +74,12 @@ static const ListedVariant variants[] = {
     {"flux2-klein-9b", KLEIN, "flux2-klein-9b", "model_index.json", "{\"is_distilled\": false}"},
     {"flux2-klein-9b-distilled", KLEIN, .folder = "flux2-klein-9b"},
     {"z-image", Z_IMAGE, "z-image-turbo", "scheduler/scheduler_config.json", "{\"shift\": 6.0}"},
-    {"z-image-turbo", Z_IMAGE, .folder = "z-image-turbo"}};
+    {"z-image-turbo", Z_IMAGE, .folder = "z-image-turbo"},
+    {"krea2", KREA2, .folder = "krea2-raw"},
+    {"krea2-turbo", KREA2, "krea2-raw", "model_index.json", "{\"is_distilled\": true}"},
+    {"flux3-klein", FLUX3, .folder = "flux3-klein-base"},
+    {"flux3-klein-distilled", FLUX3, .folder = "flux3-klein"},
+    {"qwen-image-2.1", QWEN_IMAGE, .folder = "qwen-image-2.1"}};
 
 static const ListedVariant *variant_of(const Settings *settings) {
     const ListedVariant *variant = variants;
@@ -91,12 +97,16 @@ static bool copy_small_files(const Settings *settings, Error *error) {
         unsigned users;
         const char *from, *to, *names[7]; // from NULL: the variant's folder
     } sets[] = {
-        {ALL,
+        {FLUX3, NULL, "", {"modular_model_index.json", "transformer/config.json"}},
+        {FLUX3, "flux3-klein-base", "", {"vae/config.json", "text_encoder/config.json"}},
+        {FLUX3, "tokenizers/qwen3", "text_encoder", {"vocab.json", "merges.txt", "tokenizer_config.json"}},
+        {QWEN_IMAGE, "tokenizers/qwen3", "processor", {"vocab.json", "merges.txt", "tokenizer_config.json"}},
+        {ALL & ~FLUX3,
          NULL,
          "",
          {"model_index.json", "scheduler/scheduler_config.json", "transformer/config.json", "vae/config.json",
           "text_encoder/config.json"}},
-        {KLEIN | Z_IMAGE,
+        {KLEIN | Z_IMAGE | KREA2,
          "tokenizers/qwen3",
          "tokenizer",
          {"vocab.json", "merges.txt", "tokenizer_config.json", "chat_template.jinja"}},
@@ -164,8 +174,10 @@ static int64_t parse_list(char *text, ListedTensor **tensors) {
 // Products keep the scale of their input, and norms have weights near 1.
 static bool write_random(TensorWriter *writer, const ListedTensor *tensor, int64_t position, Error *error) {
     bool is_offset = path_has_suffix(tensor->name, "bias") || path_has_suffix(tensor->name, "running_mean");
-    float mean = tensor->rank == 1 && !is_offset ? 1 : 0;
-    float deviation = tensor->rank <= 1 ? 0.02f : sqrtf((float)tensor->shape[0] / (float)tensor->count);
+    bool is_vector = tensor->rank == 1 || path_has_suffix(tensor->name, "gamma");
+    float mean = is_vector && !is_offset ? 1 : 0;
+    float deviation =
+        is_vector || !tensor->rank ? 0.02f : sqrtf((float)tensor->shape[0] / (float)tensor->count);
     if (path_has_suffix(tensor->name, "SelfAttention.q.weight"))
         deviation /= 8; // T5 does not scale its scores
     int64_t period = min_i64(PERIOD, tensor->count);
@@ -255,8 +267,10 @@ static bool run(void *untyped, Options *options, Error *error) {
     static const Component components[] = {
         {ALL, "transformer", "diffusion_pytorch_model", NULL},
         {FLUX | SD3 | Z_IMAGE, "vae", "diffusion_pytorch_model", "flux1-dev/vae"},
-        {KLEIN, "vae", "diffusion_pytorch_model", "flux2-klein-4b/vae"},
-        {KLEIN, "text_encoder", "model", NULL},
+        {KLEIN | FLUX3, "vae", "diffusion_pytorch_model", "flux2-klein-4b/vae"},
+        {KREA2 | QWEN_IMAGE, "vae", "diffusion_pytorch_model", NULL},
+        {KLEIN | KREA2 | QWEN_IMAGE, "text_encoder", "model", NULL},
+        {FLUX3, "text_encoder", "model", "flux3-klein-base/text_encoder"},
         {Z_IMAGE, "text_encoder", "model", "flux2-klein-4b/text_encoder"},
         {FLUX, "text_encoder", "model", "flux1-dev/text_encoder"},
         {FLUX, "text_encoder_2", "model", "flux1-dev/text_encoder_2"},

@@ -1,11 +1,11 @@
-# What the tests of FLUX.2 klein and Z-Image share. Each starts in a folder of its own, with the caches `klein` and
-# `z-image` of the same photos: two areas of bucket, and captions of 10 to 150 tokens, so three of Z-Image's text sizes.
+# What the tests of the families with a language model share. Each starts in a folder of its own, with a cache for each
+# of the same photos: two areas of bucket, and captions of 10 to 150 tokens, so three of Z-Image's text sizes.
 # shellcheck disable=SC2154,SC2034 # bats sets the variables, and the tests use ours
 
 # shellcheck source=training.bash
 source "${BASH_SOURCE[0]%/*}/training.bash"
 
-FAMILIES=(klein z-image)
+FAMILIES=(klein z-image krea2 flux3 qwen-image-2.1)
 TEXT_LIMIT=160
 
 # words COUNT: a caption with a token for each word.
@@ -23,7 +23,9 @@ encode() {
 
 # list CACHE FLAG...
 list() {
-    dit-bucket --cache "$@" --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --quiet >/dev/null
+    local step=16
+    [ "$1" != qwen-image-2.1 ] || step=32
+    dit-bucket --cache "$@" --resolution 64 --bucket-reso-steps $step --minimum-image-size 16 --quiet >/dev/null
 }
 
 setup_file() {
@@ -40,7 +42,9 @@ setup_file() {
 
 setup() {
     cd "$BATS_TEST_TMPDIR" || return
-    cp -r "$BATS_FILE_TMPDIR"/{photos,klein,z-image} .
+    for folder in photos "${FAMILIES[@]}"; do
+        cp -r "$BATS_FILE_TMPDIR/$folder" .
+    done
 }
 
 # keeps_its_bits FAMILY STEPS FLAG...: a run that is resumed halfway, with every weight streamed and every block

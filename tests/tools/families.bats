@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# FLUX.2 klein and Z-Image through the trainer and the validator, with captions of very different lengths.
+# The families with a language model through the trainer and the validator, with captions of very different lengths.
 # tests/parity compares their values with diffusers', and tests/slow/families.bats has every method.
 # shellcheck disable=SC2154 # bats sets stderr
 
@@ -36,6 +36,16 @@ planned_flops() {
     # The rows that are not zero are each caption's first.
     [ "$(tensor_bytes shared.safetensors text | od -An -v -tx4 -w160 | grep -n '[1-9a-f]' | cut -d: -f1)" = \
         "$(for i in 0 1 2; do seq $((i * longest + 1)) $((i * longest + lengths[i])); done)" ]
+}
+
+@test "with Qwen3-VL too, captions that share a pass give what each gives alone" {
+    for family in krea2 flux3 qwen-image-2.1; do
+        list $family photos/square
+        flags=(--cache "$family" --train-batch-size 3 --mixed-precision no --model-type full --overwrite)
+        train "${flags[@]}" --micro-batch-size 3 --dump-step shared.safetensors
+        train "${flags[@]}" --micro-batch-size 1 --dump-step alone.safetensors
+        same_step alone.safetensors shared.safetensors
+    done
 }
 
 @test "a plan follows the captions' lengths, and assumes the limit until they are encoded" {

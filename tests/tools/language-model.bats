@@ -31,12 +31,14 @@ shapes() {
     rm -r shown
 }
 
-# klein's small encoder, 28 layers deep, grown to 43 MiB by repeating its values.
+# grow_encoder [LAYERS]: klein's small encoder, grown by repeating its values, to 43 MiB for its own 28 layers.
 grow_encoder() {
     local small=$ROOT/tests/data/random-klein/text_encoder/model.safetensors large=model/text_encoder/model.safetensors
-    configure '.hidden_size = 256 | .intermediate_size = 1024'
-    header "$small" | jq -c 'del(.__metadata__) | reduce to_entries[] as {$key, $value} ({bytes: 0};
-        ($key | if test("[qk]_norm") then [16] elif test("norm") then [256] elif test("embed") then [384, 256]
+    configure ".hidden_size = 256 | .intermediate_size = 1024 | .vocab_size = 512 | .num_hidden_layers = ${1:-28}"
+    header "$small" | jq -c --argjson layers "${1:-28}" 'del(.__metadata__)
+        | reduce range(28; $layers) as $n (.; . + with_entries(.key |= sub("layers.0."; "layers.\($n).")))
+        | reduce to_entries[] as {$key, $value} ({bytes: 0};
+        ($key | if test("[qk]_norm") then [16] elif test("norm") then [256] elif test("embed") then [512, 256]
             elif test("q_proj") then [32, 256] elif test("[kv]_proj") then [16, 256] elif test("o_proj") then [256, 32]
             elif test("down") then [256, 1024] else [1024, 256] end) as $shape
         | (.bytes + 2 * $shape[0] * ($shape[1] // 1)) as $stop
@@ -45,7 +47,7 @@ grow_encoder() {
     local bytes
     bytes=$(($(wc -c <"$large") + $(header "$large" | jq '[.[].data_offsets[1]] | max')))
     tensor_data "$small" >values
-    yes values | head -n 200 | xargs cat >>"$large"
+    yes values | head -n 250 | xargs cat >>"$large"
     truncate -s "$bytes" "$large"
     rm -r model/transformer
 }
@@ -123,12 +125,10 @@ END
     done
 }
 
-@test "streamed weights serve several texts in a pass, and the records stay the same" {
-    ! is_sanitized || skip "the sanitizers have memory of their own"
-    use_family z-image
-    grow_encoder
+# streams_in_lanes LENGTH: on the grown encoder.
+streams_in_lanes() {
     cp -r cache streamed
-    flags=(--model model --max-sequence-length 24 --device cpu --threads 4)
+    flags=(--model model --max-sequence-length "$1" --device cpu --threads 4)
     [ "$(planned micro_batch dit-text-encode "${flags[@]}")" = 1 ]
     resident=$(planned device_bytes dit-text-encode "${flags[@]}")
     # A larger pass pays only between two budgets, which move with the memory that the process itself holds.
@@ -138,10 +138,25 @@ END
         ! jq -e '.micro_batch > 1' <<<"$plan" || break
     done
     flags+=("${budget[@]}")
-    jq -e '.micro_batch > 1 and .streamed_bytes > 0 and .streamed_bytes < 43 * 1048576' <<<"$plan"
-    encodes 8 0 dit-text-encode --model model --max-sequence-length 24
+    jq -e ".micro_batch > 1 and .streamed_bytes > 0 and .streamed_bytes < $(wc -c <model/text_encoder/model.safetensors)" <<<"$plan"
+    encodes 8 0 dit-text-encode --model model --max-sequence-length "$1"
     encodes 8 0 dit-text-encode "${flags[@]}" --cache streamed
     [ "$(exported cache)" = "$(exported streamed)" ]
+}
+
+@test "streamed weights serve several texts in a pass, and the records stay the same" {
+    ! is_sanitized || skip "the sanitizers have memory of their own"
+    use_family z-image
+    grow_encoder
+    streams_in_lanes 24
+}
+
+@test "so they do for FLUX 3, where each text's padding begins at another position" {
+    ! is_sanitized || skip "the sanitizers have memory of their own"
+    use_family flux3
+    grow_encoder 33
+    sed -i 's/"qwen3"/"qwen3_vl_text"/' model/text_encoder/config.json
+    streams_in_lanes 24
 }
 
 @test "Qwen3-4B is planned by name within 1G, without its last layers and its embedding table" {
@@ -154,5 +169,47 @@ END
         flops=$(dit-text-encode "${flags[@]}" --gpu rtx-4090 | jq '.step_flops')
         # The products of 512 tokens, and attention, which takes less than two more layers.
         ((flops > ${each#*:} * layer * 512 && flops < (${each#*:} + 2) * layer * 512))
+    done
+}
+
+# ids_of IMAGE: the token ids of its caption, on one line.
+ids_of() {
+    local first end
+    dit-cache export shown --quiet >/dev/null
+    read -r first end < <(header shown/"$1"-* | jq -r '.text_ids.data_offsets | join(" ")')
+    tensor_data shown/"$1"-* | od -An -v -td4 -j "$first" -N $((end - first)) | xargs
+    rm -r shown
+}
+
+@test "Krea 2's and Qwen-Image 2.1's limit counts no system prompt, and a cut text keeps its closing tokens" {
+    for each in krea2:5 qwen-image-2.1:8; do
+        use_family "${each%:*}"
+        changes_nothing 2 "the chat template around it takes ${each#*:} tokens" \
+            dit-text-encode --model model --max-sequence-length "${each#*:}"
+        encodes 8 0 dit-text-encode --model model
+        read -ra whole < <(ids_of wide_1)
+        encodes 8 0 dit-text-encode --max-sequence-length 20
+        contains "$stderr" "wide-1.png has ${#whole[@]} tokens, and is cut at Qwen3-VL's limit of 20"
+        [ "$(ids_of wide_1)" = "${whole[*]:0:15} ${whole[*]: -5}" ]
+    done
+}
+
+@test "FLUX 3's texts are padded to a multiple of 80, or to the limit, and cost no more for a high one" {
+    use_family flux3
+    encodes 8 0 dit-text-encode --model model --max-sequence-length 100
+    [ "$(shapes text | sort -u | xargs)" = "[100,128] [80,128]" ]
+    encodes 8 0 dit-text-encode --max-sequence-length 160
+    low=$(planned device_bytes dit-text-encode --extra-text new --device cpu)
+    high=$(planned device_bytes dit-text-encode --max-sequence-length 8192 --device cpu)
+    is_sanitized || ((high < low + 2 * 2 ** 20))
+    encodes 8 0 dit-text-encode --max-sequence-length 8192
+    [ "$(shapes text | sort -u | xargs)" = "[160,128] [80,128]" ]
+}
+
+@test "Qwen3-VL is planned by name for an 8 GB card, and so are the VAEs at 1024 px" {
+    for name in krea2 flux3-klein qwen-image-2.1; do
+        flags=(--model "$name" --cache absent --plan --json --gpu rtx-4060)
+        dit-text-encode "${flags[@]}" | jq -e .fits
+        dit-vae-encode "${flags[@]}" --resolution 1024 | jq -e '.fits and .streamed_bytes == 0'
     done
 }

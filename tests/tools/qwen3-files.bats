@@ -183,8 +183,6 @@ FLUX.2 dev|klein|guidance_in.in_layer.weight
 Z-Image Omni|z-image|siglip_embedder.0.weight
 a ControlNet|z-image|control_layers.0.after_proj.weight
 Lumina 2||cap_embedder.0.weight context_refiner.0.attention.qkv.weight layers.0.adaLN_modulation.1.weight
-Krea 2||model.diffusion_model.txtfusion.projector.weight
-FLUX 3||early_stream_modulations.image.lin.weight
 Qwen-Image||txt_norm.weight transformer_blocks.0.img_mod.1.weight
 Wan||head.modulation
 END
@@ -195,7 +193,7 @@ END
     done <<'END'
 model_index Flux2Pipeline FLUX.2 dev
 model_index Flux2KleinKVPipeline FLUX.2 klein 9B-KV
-modular_model_index Flux3DistilledModularPipeline FLUX 3
+modular_model_index Flux2ModularPipeline FLUX.2 dev
 END
     HF_HUB_CACHE=$PWD/hub refuses 1 "is FLUX.2 dev, which" train --cache klein --model black-forest-labs/flux.2-DEV
 }

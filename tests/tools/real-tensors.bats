@@ -82,6 +82,17 @@ qwen3_model_loads() {
     refuses 1 "has no tensor" dit-train "${SMALL[@]}"
 }
 
+# qwen3_vl_model_loads VARIANT ENCODER_WIDTH
+qwen3_vl_model_loads() {
+    make_model "$1"
+    encoders_load
+    thinned krea2-raw/text_encoder "s/\b(9728|4096|1024|128)\b/16/g; s/151936/512/; s/2560/$2/" qwen3-vl.safetensors
+    rm -r model/text_encoder
+    transformer_loads --text-encoder qwen3-vl.safetensors --tokenizer "$ROOT/tests/data/random-krea2"
+    sed -Ei '/"num_layers"/s/[0-9]+/40/' model/transformer/config.json
+    refuses 1 "has no tensor" dit-train "${SMALL[@]}"
+}
+
 @test "SD3 Medium" {
     sd3_loads sd3-medium
 }
@@ -121,8 +132,31 @@ qwen3_model_loads() {
     qwen3_model_loads z-image-turbo 2560
 }
 
-@test "both VAEs decode" {
-    for pair in klein:flux2-klein-4b z-image:z-image; do
+@test "Krea 2" {
+    qwen3_vl_model_loads krea2 2560
+}
+
+@test "Krea 2 Turbo" {
+    qwen3_vl_model_loads krea2-turbo 2560
+    refuses 2 "which is krea2-turbo by" dit-train --model model --model-variant krea2 --plan
+}
+
+@test "FLUX 3 klein" {
+    qwen3_vl_model_loads flux3-klein 2560
+}
+
+@test "FLUX 3 klein, distilled" {
+    qwen3_vl_model_loads flux3-klein-distilled 2560
+    refuses 2 contradicts dit-train --model model --model-variant flux3-klein --plan
+}
+
+@test "Qwen-Image 2.1" {
+    qwen3_vl_model_loads qwen-image-2.1 4096
+}
+
+@test "each kind of VAE decodes" {
+    for pair in klein:flux2-klein-4b z-image:z-image krea2:krea2 qwen-image-2.1:qwen-image-2.1; do
+        rm -rf model
         make_model "${pair#*:}"
         dit-vae-encode --model "$ROOT/tests/data/random-${pair%:*}" "${QUICK[@]}"
         dit-text-encode --max-sequence-length 32 --validation-prompt "" "${QUICK[@]}"
@@ -141,22 +175,43 @@ qwen3_model_loads() {
     contains "$stderr" "--model-variant flux2-klein-9b or"
 }
 
-@test "Qwen3-8B is refused for the 4B, and the language model of Krea 2 for any" {
+@test "Qwen3-8B is refused for the 4B, and Qwen3-VL for Z-Image" {
     make_model flux2-klein-9b
     refuses 1 "is 4096 wide, as for flux2-klein-9b" dit-text-encode --model flux2-klein-4b --text-encoder model --plan
     thinned krea2-raw/text_encoder "" vl.safetensors
     refuses 1 "is Qwen3-VL" dit-text-encode --model z-image --text-encoder vl.safetensors --plan
 }
 
-@test "the later families' transformers are refused by name" {
-    while read -r folder title; do
-        thinned "$folder/transformer" "" file.safetensors
-        for model in file.safetensors "$LISTS/$folder"; do
-            refuses 1 "$title" dit-train --model "$model" --plan
+@test "Qwen3-VL-8B is refused for Krea 2, and Qwen3 for Qwen-Image 2.1" {
+    thinned qwen-image-2.1/text_encoder "" vl.safetensors
+    refuses 1 "is 4096 wide, as for qwen-image-2.1, and --model krea2 takes a Qwen3-VL that is 2560 wide" \
+        dit-text-encode --model krea2 --text-encoder vl.safetensors --plan
+    thinned flux2-klein-9b/text_encoder "" qwen3.safetensors
+    refuses 1 "so it is Qwen3" dit-text-encode --model qwen-image-2.1 --text-encoder qwen3.safetensors --plan
+}
+
+@test "single files of Krea 2 and Qwen-Image 2.1 get the published configs" {
+    while read -r variant per_level; do
+        make_model "$variant"
+        for part in transformer vae text_encoder; do
+            mv model/$part/*.safetensors $part.safetensors
         done
+        edited vae.safetensors wan.safetensors "del(.__metadata__) | with_entries(.key |= ($(wan_names "$per_level")))"
+        # The folder has no configs to lend.
+        rm -r model/{vae,text_encoder}
+        files=(--model transformer.safetensors --vae wan.safetensors --text-encoder text_encoder.safetensors --tokenizer model)
+        finds_its_weights dit-vae-encode "${files[@]}"
+        finds_its_weights dit-text-encode "${files[@]}" --plan
+        rm -r model
     done <<'END'
-krea2-raw Krea 2
-flux3-klein FLUX 3
-qwen-image-2.1 Qwen-Image 2.1
+krea2 4
+qwen-image-2.1
 END
+}
+
+@test "the built-in VAEs have the published statistics" {
+    for pair in krea2:krea2-raw qwen-image-2.1:qwen-image-2.1; do
+        jq -e --slurpfile real "$LISTS/${pair#*:}/vae/config.json" '.vae | length > 6 and $real[0] + . == $real[0]' \
+            "$ROOT/configs/models/${pair%:*}.json"
+    done
 }

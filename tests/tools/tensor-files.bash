@@ -72,3 +72,18 @@ zeros() {
         --args "${@:2}" | put_header "$1"
     truncate -s "+$(header "$1" | jq '[.[].data_offsets[1]] | max')" "$1"
 }
+
+# wan_names [PER_LEVEL]: a jq filter from the name of a Qwen-Image VAE's tensor to that in its single file. With the
+# number of blocks and upsamplers in a level of the decoder, they are in one list, as in Wan 2.1's. Without it, each
+# level has its own, as in Wan 2.2's, and there the resampler's number does not matter.
+wan_names() {
+    local place='\(.level).upsamples.\(.block // 9)'
+    [ -z "${1:-}" ] || place="\\((.level | tonumber) * $1 + (.block // $1 - 1 | tonumber))"
+    echo 'sub("norm1"; "residual.0") | sub("[.]conv1"; ".residual.2") | sub("norm2"; "residual.3") |
+        sub("[.]conv2"; ".residual.6") | sub("conv_shortcut"; "shortcut") | sub("norm_out"; "head.0") |
+        sub("conv_out"; "head.2") | sub("conv_in|^quant_conv"; "conv1") | sub("^post_quant_conv"; "conv2") |
+        sub("mid_block.resnets.0"; "middle.0") | sub("mid_block.attentions.0"; "middle.1") |
+        sub("mid_block.resnets.1"; "middle.2") |
+        sub("up_blocks.(?<level>.).(resnets.(?<block>.)|upsampler(s.0)?)"; "upsamples.'"$place"'") |
+        sub("down_blocks"; "downsamples") | sub("resnets"; "downsamples") | sub("downsampler"; "downsamples.9")'
+}

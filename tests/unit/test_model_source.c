@@ -4,6 +4,7 @@
 #include "model_files/source.h"
 #include "models/tokens.h"
 
+#include "models/vae/vae.h"
 #include "tests/unit/support.h"
 
 #include <stdio.h>
@@ -440,7 +441,11 @@ static bool has_target_set(const Family *family, const char *name) {
 static void tokens_take_a_familys_sign_and_channel_order(void **state) {
     (void)state;
     Architecture architecture = {.velocity_is_negated = true, .latents_have_channels_last = true};
-    TransformerConfig c = {.architecture = &architecture, .latent_channels = 2, .token_width = 8};
+    TransformerConfig c = {.architecture = &architecture,
+                           .latent_channels = 2,
+                           .token_width = 8,
+                           .patch = PATCH,
+                           .latent_px = LATENT_PX};
     PassShape shape = {.batch = 1, .width_px = TOKEN_PX, .height_px = TOKEN_PX};
     static const float latent[8] = {1, 2, 3, 4, 5, 6, 7, 8};
     static const float packed[][8] = {[LATENT_TOKENS] = {1, 5, 2, 6, 3, 7, 4, 8},
@@ -468,8 +473,14 @@ static void each_familys_row_agrees_with_its_descriptions(void **state) {
             check_text_recipes(*family, &transformer);
             for (const FamilyEncoder *encoder = (*family)->encoders; encoder->folder; encoder++) {
                 assert_ok(model_source_config(source, encoder->folder, &config, &error));
-                assert_non_null(json_object_get(config->root, "model_type"));
+                const char *type = json_get_string(config->root, "model_type");
+                assert_true(type && encoder->is_vl == !strcmp(type, "qwen3_vl_text"));
             }
+            VaeConfig vae;
+            assert_ok(model_source_config(source, "vae", &config, &error) &&
+                      vae_builders[(*family)->vae].read_config(config, &vae, &error));
+            assert_int_equal(vae.latent_channels, transformer.latent_channels);
+            assert_int_equal(vae_reduction(&vae), transformer.latent_px);
         }
     }
 }

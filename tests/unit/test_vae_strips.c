@@ -7,8 +7,8 @@
 
 #include <math.h>
 
-// Every level has several strips, the last of them shorter, and some begin on odd rows.
-enum { HEIGHT = 8 * 37, WIDTH = 16, PIXELS = HEIGHT * WIDTH, LATENT_PIXELS = PIXELS / 64, CHANNELS = 16 };
+// In latent pixels. Every level has several strips, the last of them shorter, and some begin on odd rows.
+enum { ROWS = 37, COLS = 2 };
 
 typedef struct {
     void (*build)(Graph *g, const VaeConfig *config, int64_t height, int64_t width);
@@ -16,24 +16,34 @@ typedef struct {
     int64_t input_count, output_count;
 } Half;
 
-static void compare_strips_with_whole(Half half) {
+static const char *const models[] = {"tests/data/random-dev", "tests/data/random-krea2",
+                                     "tests/data/random-qwen-image-2.1"};
+
+static void compare_strips_with_whole(const char *model, bool decodes) {
     Error error;
     ModelSource *source;
     const JsonFile *file;
     const TensorFiles *files;
     VaeConfig config;
     Runtime *runtime;
-    assert_true(model_source_open(&(ModelOptions){.model = "tests/data/random-dev"}, &source, &error));
+    assert_true(model_source_open(&(ModelOptions){.model = model}, &source, &error));
+    const VaeBuilder *builder = &vae_builders[model_source_family(source)->vae];
     assert_true(model_source_config(source, "vae", &file, &error));
-    assert_true(vae_config_read(file, &config, &error));
+    assert_true(builder->read_config(file, &config, &error));
+    int64_t height = ROWS * vae_reduction(&config), width = COLS * vae_reduction(&config);
+    int64_t pixel_values = height * width * config.pixel_channels,
+            latent_values = config.latent_channels * ROWS * COLS;
+    Half half = decodes
+                    ? (Half){builder->build_decoder, "latents", "pixels", latent_values, pixel_values}
+                    : (Half){builder->build_encoder, "pixels", "moments", pixel_values, 2 * latent_values};
     assert_true(model_source_tensors(source, "vae", &files, &error));
     assert_true(runtime_open(&(RuntimeOptions){.device = "cpu", .mixed_precision = "no", .threads = 1},
                              &runtime, &error));
     Graph *graphs[2];
     for (int i = 0; i < 2; i++) {
-        config.strip_pixels = i ? 1 : PIXELS;
+        config.strip_pixels = i ? 1 : height * width;
         graphs[i] = runtime_graph(runtime, "vae");
-        half.build(graphs[i], &config, HEIGHT, WIDTH);
+        half.build(graphs[i], &config, height, width);
     }
     assert_true(runtime_bind(runtime, "vae", files, &error));
     assert_true(runtime_plan(runtime, &(RuntimeNeeds){0}, &error));
@@ -61,16 +71,14 @@ static void compare_strips_with_whole(Half half) {
 
 static void the_encoder_is_exact(void **state) {
     (void)state;
-    compare_strips_with_whole((Half){vae_build_encoder, "pixels", "moments",
-                                     (int64_t)PIXELS * VAE_IMAGE_CHANNELS,
-                                     (int64_t)LATENT_PIXELS * 2 * CHANNELS});
+    for (int i = 0; i < COUNT_OF(models); i++)
+        compare_strips_with_whole(models[i], false);
 }
 
 static void the_decoder_is_exact(void **state) {
     (void)state;
-    compare_strips_with_whole((Half){vae_build_decoder, "latents", "pixels",
-                                     (int64_t)LATENT_PIXELS * CHANNELS,
-                                     (int64_t)PIXELS * VAE_IMAGE_CHANNELS});
+    for (int i = 0; i < COUNT_OF(models); i++)
+        compare_strips_with_whole(models[i], true);
 }
 
 int main(void) {
