@@ -113,5 +113,5 @@ for_each_output() {
 
 # The options and commands of --help that name no output. The encoders write only into the cache that they read.
 NO_OUTPUTS='--config --model --vae --t5xxl --clip-l --clip-g --tokenizer --mask-dir --metadata-file --reg-data-dir
-    --text-encoder --assistant-lora --validation-prompts --init-lora --resume-from-checkpoint --cache ls stat verify gc info
+    --reference-dir --text-encoder --assistant-lora --validation-prompts --init-lora --resume-from-checkpoint --cache ls stat verify gc info
     SOURCE OUTPUT-DIR CHECKPOINT LORA-FILE'

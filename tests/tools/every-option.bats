@@ -33,6 +33,7 @@ declare -gA VALUE=(
     [validation-seed]=7 [validation-num-inference-steps]=1
     [validation-guidance]=2 [num-validation-images]=2 [lora-scale]=0.5 [max-validation-images]=1 [dump]=output/dump
     [dump-loss]=output/dump [assistant-lora]=adapter.safetensors [extra-text]=other [validation-guidance-real]=2
+    [reference-dir]=masks [reference-resolution]=32 [validation-pairs]=1
 )
 
 # Prints "NAME CHOICES DEFAULT" for each option, with - for what it lacks. A switch has the choices false|true.

@@ -1,4 +1,4 @@
-// SimpleTuner's multidatabackend.json: a list of entries, for images, their masks, and its own caches.
+// SimpleTuner's multidatabackend.json: a list of entries, for images, their masks and references, and its own caches.
 #include "dataset/sources/description_keys.h"
 
 #include "base/document.h"
@@ -212,24 +212,46 @@ static bool take_captions(Description *description, const json_t *entry, json_t 
            take_shuffle(description, json_object_get(entry, "caption_shuffle"), settings, error);
 }
 
-static bool take_masks(const json_t *root, const json_t *entry, json_t *settings, Error *error) {
+static bool take_conditioning_entry(const json_t *other, json_t *settings, Error *error) {
+    bool is_mask = has_text(other, "conditioning_type", "", "mask|segmentation");
+    if (!is_mask && !has_text(other, "conditioning_type", "", "reference_strict|reference_loose"))
+        return fail_usage(error, "its conditioning is not of conditioning_type mask, reference_strict or "
+                                 "reference_loose, the only ones supported; remove conditioning_data");
+    if (!check_local(other, error))
+        return fail_within(error, is_mask ? "its masks" : "its references");
+    json_t *folder = json_object_get(other, "instance_data_dir");
+    if (is_mask && json_object_get(settings, "mask-dir"))
+        return fail(error, "it has several entries of masks; keep one");
+    if (is_mask)
+        return json_object_set(settings, "mask-dir", folder) == 0;
+    if (!json_object_get(settings, "reference-dir"))
+        json_object_set_new(settings, "reference-dir", json_array());
+    return json_array_append(json_object_get(settings, "reference-dir"), folder) == 0;
+}
+
+static bool take_named_conditioning(const json_t *root, const json_t *id, json_t *settings, Error *error) {
+    for (size_t i = 0; i < json_array_size(root); i++)
+        if (json_equal(json_object_get(json_array_get(root, i), "id"), id))
+            return take_conditioning_entry(json_array_get(root, i), settings, error);
+    return fail(error, "conditioning_data must be the id of one entry of masks, or those of entries of references; correct it");
+}
+
+// Masks and references are entries of their own, which this one names, or which name it.
+static bool take_conditioning(Description *description, const json_t *root, const json_t *entry, json_t *settings, Error *error) {
     const json_t *named = json_object_get(entry, "conditioning_data");
-    if (json_array_size(named) == 1)
-        named = json_array_get(named, 0);
-    bool wanted = description_is_on(entry, "conditioning_data");
-    for (size_t i = 0; i < json_array_size(root); i++) {
+    bool names_any = description_is_on(entry, "conditioning_data");
+    bool ok = !names_any || json_is_array(named) || take_named_conditioning(root, named, settings, error);
+    for (size_t i = 0; ok && i < json_array_size(named); i++)
+        ok = take_named_conditioning(root, json_array_get(named, i), settings, error);
+    for (size_t i = 0; ok && !names_any && i < json_array_size(root); i++) {
         const json_t *other = json_array_get(root, i);
-        if (wanted ? !json_equal(json_object_get(other, "id"), named)
-                   : is_disabled(other) || !json_equal(json_object_get(other, "source_dataset_id"),
-                                                       json_object_get(entry, "id")))
-            continue;
-        if (!has_text(other, "conditioning_type", "", "mask|segmentation"))
-            return fail_usage(error, "its conditioning is not of conditioning_type mask, the only one "
-                                     "supported; remove conditioning_data");
-        return (check_local(other, error) || fail_within(error, "its masks")) &&
-               json_object_set(settings, "mask-dir", json_object_get(other, "instance_data_dir")) == 0;
+        if (!is_disabled(other) && json_equal(json_object_get(other, "source_dataset_id"), json_object_get(entry, "id")))
+            ok = take_conditioning_entry(other, settings, error);
     }
-    return !wanted || fail(error, "conditioning_data must be the id of one entry of masks; correct it");
+    if (json_array_size(json_object_get(settings, "reference-dir")) > 1)
+        description_warn(description, "an image is shown all its references together, as with SimpleTuner's "
+                                      "conditioning_multidataset_sampling set to combined");
+    return ok;
 }
 
 static bool read_entry(Description *description, const json_t *root, json_t *entry, json_t *settings,
@@ -247,7 +269,7 @@ static bool read_entry(Description *description, const json_t *root, json_t *ent
         description_fault(description, error);
     if (!take_captions(description, entry, settings, error))
         description_fault(description, error);
-    if (!take_masks(root, entry, settings, error))
+    if (!take_conditioning(description, root, entry, settings, error))
         description_fault(description, error);
     if (description_is_on(settings, "regularization"))
         description_warn(description,

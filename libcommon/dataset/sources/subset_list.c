@@ -29,15 +29,21 @@ static bool add_subset(SubsetList *list, Subset subset, const Options *options, 
 
 // A relative path starts at the description's folder, as in a config file. If nothing is there, it starts at
 // the current folder, as the other trainers take it.
-static void resolve_path(json_t *settings, const char *option, const char *description_path) {
-    const char *written = json_get_string(settings, option);
-    if (!written)
-        return;
+static json_t *resolved_path(const char *written, const char *description_path) {
     AUTO_FREE char *folder = path_directory(description_path),
                    *name = path_exists(written) ? string_copy(written) : text_replace(written, "\\", "/");
     AUTO_FREE char *beside = path_join(strcmp(folder, ".") == 0 ? "" : folder, name);
-    json_object_set_new(settings, option,
-                        json_string_nocheck(path_exists(beside) || !path_exists(name) ? beside : name));
+    return json_string_nocheck(path_exists(beside) || !path_exists(name) ? beside : name);
+}
+
+// The option holds a path, a list of them, or nothing.
+static void resolve_path(json_t *settings, const char *option, const char *description_path) {
+    json_t *value = json_object_get(settings, option);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (json_is_string(json_array_get(value, i)))
+            json_array_set_new(value, i, resolved_path(json_string_value(json_array_get(value, i)), description_path));
+    if (json_is_string(value))
+        json_object_set_new(settings, option, resolved_path(json_string_value(value), description_path));
 }
 
 // Regularisation images show the class, so they take neither the subject's prompt nor its trigger word.
@@ -112,6 +118,7 @@ static bool add_description_entry(const Builder *builder, const char *path, cons
     SubsetList *list = builder->list;
     resolve_path(described, "sources", path);
     resolve_path(described, "mask-dir", path);
+    resolve_path(described, "reference-dir", path);
     resolve_path(described, "metadata-file", path);
     json_auto_t *settings = merge_settings(builder, description, described, defaulted);
     Subset *subset = pool_keep(&list->pool, NEW(Subset, 1)); // `parsed` points into it
