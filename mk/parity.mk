@@ -24,6 +24,7 @@ fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_qwen3_vl_families
 	$(PEER_PYTHON) -m tests.data.make_qwen3_forms
 	$(PEER_PYTHON) -m tests.data.make_qwen3_vl_forms
+	$(PEER_PYTHON) -m tests.data.make_references
 
 demo-model: venv
 	rm -rf tests/data/tiny-flux

@@ -24,6 +24,7 @@ $(call test_program,bench-ops,tests/bench/bench_ops.c)
 $(call test_program,parity-compare,tests/parity/compare.c)
 $(call test_program,parity-optimizers,tests/parity/optimizers.c)
 $(call test_program,picture-distance,tests/demo/distance.c)
+$(call test_program,draw-pairs,tests/demo/draw_pairs.c)
 $(call test_program,step-error,tests/demo/step_error.c)
 $(call test_program,tensor-difference,tests/ranks/difference.c)
 $(call test_program,test-ops,$(wildcard tests/ops/*.c))
@@ -37,7 +38,7 @@ $(BUILD)/tests/separate-hosts.so: tests/ranks/separate_hosts.c $(MPI_SETTINGS)
 	$(call step,CC) $(CC) $(WARNINGS) $(MPI_INCLUDES) -fPIC -shared $< -o $@ $(mpi_libraries)
 
 # The suites in tests/unit, tests/tools and tests/slow may count on these.
-TEST_HELPERS := $(addprefix $(BUILD)/tests/,fault-shim.so parity-compare tensor-difference \
+TEST_HELPERS := $(addprefix $(BUILD)/tests/,fault-shim.so parity-compare picture-distance tensor-difference \
 	$(basename $(notdir $(wildcard tests/slow/*.c))))
 
 UNIT_SUPPORT := $(BUILD)/tests/libsupport.a
@@ -80,7 +81,7 @@ PLAIN_SUITES += $(addprefix suite/,call-cycles demo faults/kills install manual 
 # A suite and not a part of lint, because it needs the objects.
 suite/call-cycles: $(OBJECTS)
 	$(RUN_SUITE) scripts/check-call-cycles $^
-suite/demo: $(TOOLS) $(addprefix $(BUILD)/tests/,picture-distance add-outliers step-error)
+suite/demo: $(TOOLS) $(addprefix $(BUILD)/tests/,picture-distance add-outliers step-error draw-pairs)
 	$(RUN_SUITE) $(BATS) tests/demo
 suite/faults/kills: all
 	$(RUN_SUITE) tests/faults/kills.sh 2 1 cpu:bf16:lora:adamw cpu:bf16:full:adamw_bf16 cpu:bf16:lora:adamw8bit \

@@ -145,7 +145,8 @@ static bool compare_full(const TensorFiles *expected, const TensorFiles *actual,
         Errors errors;
         if (!measure_group(expected, actual, group, &errors, error))
             return false;
-        double limit = strstr(group, "_ids") ? 0 : name[stem] ? GRADIENT_LIMIT : value_limit;
+        bool is_of_weights = name[stem] && !starts_with(name, "reference");
+        double limit = strstr(group, "_ids") ? 0 : is_of_weights ? GRADIENT_LIMIT : value_limit;
         printf("%.*s %.1e  ", stem, name, errors.worst);
         if (errors.worst > limit)
             ok = fail(error, "%s is off by %.2e; the limit is %g", errors.worst_name, errors.worst, limit);

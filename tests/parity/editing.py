@@ -26,7 +26,9 @@ def stacked_references(family: Family, samples: list[Tensors]) -> Tensors:
 
 def kontext_tokens(family: Family, references: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     (image,) = references
-    _, tokens, _, positions = family.pipeline.prepare_latents(image, *image.shape[:2], 16, 16, image.dtype, "cpu")
+    _, tokens, _, positions = family.pipeline.prepare_latents(
+        image, *image.shape[:2], 16, 16, image.dtype, "cpu"
+    )
     return tokens, positions
 
 
@@ -38,7 +40,9 @@ def klein_tokens(references: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Te
 
 
 @contextlib.contextmanager
-def after_the_image(transformer: torch.nn.Module, tokens: torch.Tensor, positions: torch.Tensor) -> Iterator[None]:
+def after_the_image(
+    transformer: torch.nn.Module, tokens: torch.Tensor, positions: torch.Tensor
+) -> Iterator[None]:
     """As the pipelines of Kontext and klein do in each step."""
 
     def append(_: object, arguments: tuple, given: dict) -> tuple[tuple, dict]:
@@ -58,19 +62,26 @@ def after_the_image(transformer: torch.nn.Module, tokens: torch.Tensor, position
         yield
 
 
-def in_their_own_stream(transformer: torch.nn.Module, references: list[torch.Tensor]) -> contextlib.AbstractContextManager:
+def in_their_own_stream(
+    transformer: torch.nn.Module, references: list[torch.Tensor]
+) -> contextlib.AbstractContextManager:
     """For FLUX 3, which is called for each sample in turn."""
     patches = list(map(Klein.patchify, references))
     samples = iter(torch.cat([each.flatten(2).mT for each in patches], dim=1).to(transformer.dtype))
     positions = [_prepare_image_ids(*each.shape[2:], 0.5, l_coord=-1 - i) for i, each in enumerate(patches)]
 
     def add(_: object, arguments: tuple, given: dict) -> tuple[tuple, dict]:
-        return arguments, given | {"image_cond_hidden_states": next(samples)[None], "image_cond_ids": torch.cat(positions)}
+        return arguments, given | {
+            "image_cond_hidden_states": next(samples)[None],
+            "image_cond_ids": torch.cat(positions),
+        }
 
     return transformer.register_forward_pre_hook(add, with_kwargs=True)
 
 
-def showing(family: Family, transformer: torch.nn.Module, references: list[torch.Tensor]) -> contextlib.AbstractContextManager:
+def showing(
+    family: Family, transformer: torch.nn.Module, references: list[torch.Tensor]
+) -> contextlib.AbstractContextManager:
     """Within it, `family.predict` gives the transformer these normalised latents too."""
     if not references:
         return contextlib.nullcontext()

@@ -125,7 +125,7 @@ static const SampleVariant variants[] = {{1, 2, 300, 200, false, 1}, {0, 0, 300,
 static const char *const captions[] = {"a bear", ""};
 static const Sample bear = {
     "bear-80", "/photos/bear.png", {{7}}, 302, 204, 80,       96,      64, 3, 0.5F, true,
-    true,      "/masks/bear.png",  {{9}}, 2,   2,   variants, captions};
+    true,      "/masks/bear.png",  {{9}}, 2,   2,   variants, captions, 0, NULL};
 
 static void tensors_come_back_in_the_type_asked_for(void **state) {
     (void)state;

@@ -394,7 +394,7 @@ static void what_would_change_the_result_is_refused(void **state) {
         {"python flux_train_network.py --config_file a.toml", "give that file to --config"},
         {TUNER "lora_type='lycoris'", "only LoRA and DoRA"},
         {TUNER "[tread_config]\nroutes=[1]", "tread_config"},
-        {TUNER "model_flavour='kontext'", "use dev, krea or schnell"},
+        {TUNER "model_flavour='libreflux'", "use dev, krea, kontext or schnell"},
         {TUNER "base_model_precision='int2-quanto'", "not 'int2-quanto'"},
         {"model_family='sdxl'", "only flux, "},
         {"dataset_name='someone/dogs'", "hf download"},

@@ -1,4 +1,5 @@
-// SimpleTuner's multidatabackend.json: a list of entries, for images, their masks and references, and its own caches.
+// SimpleTuner's multidatabackend.json: a list of entries, for images, their masks and references, and its own
+// caches.
 #include "dataset/sources/description_keys.h"
 
 #include "base/document.h"
@@ -233,11 +234,13 @@ static bool take_named_conditioning(const json_t *root, const json_t *id, json_t
     for (size_t i = 0; i < json_array_size(root); i++)
         if (json_equal(json_object_get(json_array_get(root, i), "id"), id))
             return take_conditioning_entry(json_array_get(root, i), settings, error);
-    return fail(error, "conditioning_data must be the id of one entry of masks, or those of entries of references; correct it");
+    return fail(error, "conditioning_data must be the id of one entry of masks, or those of entries of "
+                       "references; correct it");
 }
 
 // Masks and references are entries of their own, which this one names, or which name it.
-static bool take_conditioning(Description *description, const json_t *root, const json_t *entry, json_t *settings, Error *error) {
+static bool take_conditioning(Description *description, const json_t *root, const json_t *entry,
+                              json_t *settings, Error *error) {
     const json_t *named = json_object_get(entry, "conditioning_data");
     bool names_any = description_is_on(entry, "conditioning_data");
     bool ok = !names_any || json_is_array(named) || take_named_conditioning(root, named, settings, error);
@@ -245,7 +248,8 @@ static bool take_conditioning(Description *description, const json_t *root, cons
         ok = take_named_conditioning(root, json_array_get(named, i), settings, error);
     for (size_t i = 0; ok && !names_any && i < json_array_size(root); i++) {
         const json_t *other = json_array_get(root, i);
-        if (!is_disabled(other) && json_equal(json_object_get(other, "source_dataset_id"), json_object_get(entry, "id")))
+        if (!is_disabled(other) &&
+            json_equal(json_object_get(other, "source_dataset_id"), json_object_get(entry, "id")))
             ok = take_conditioning_entry(other, settings, error);
     }
     if (json_array_size(json_object_get(settings, "reference-dir")) > 1)

@@ -41,7 +41,8 @@ static void resolve_path(json_t *settings, const char *option, const char *descr
     json_t *value = json_object_get(settings, option);
     for (size_t i = 0; i < json_array_size(value); i++)
         if (json_is_string(json_array_get(value, i)))
-            json_array_set_new(value, i, resolved_path(json_string_value(json_array_get(value, i)), description_path));
+            json_array_set_new(value, i,
+                               resolved_path(json_string_value(json_array_get(value, i)), description_path));
     if (json_is_string(value))
         json_object_set_new(settings, option, resolved_path(json_string_value(value), description_path));
 }
