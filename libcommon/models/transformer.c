@@ -63,8 +63,10 @@ PassShape transformer_pass_shape(const TransformerConfig *c, int64_t text_length
     // Padding is under an eighth of the pictures' tokens. References of the image's own size need none.
     while (16 * step <= own + others)
         step *= 2;
-    if (c->architecture->pads_references && others % own)
+    if (others % own) {
         shape.padded_reference_rows = round_up(others, step);
+        shape.text_tokens = text_length;
+    }
     return shape;
 }
 

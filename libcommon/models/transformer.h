@@ -68,6 +68,7 @@ typedef struct {
     int64_t batch, text_tokens, width_px, height_px;
     ReferenceSizes references; // of every sample
     // If not 0, a sample's rows of the input "references": their tokens, then zeros that the graph masks.
+    // A count of keys masks only one run of padding, so each text then has exactly `text_tokens` rows.
     int64_t padded_reference_rows;
 } PassShape;
 
@@ -105,7 +106,6 @@ struct Architecture {
     // 0 if every text has the same rows, padded by its encoder. Otherwise each has its own, and a pass's
     // `text_tokens` is a multiple of this. The rows past a sample's text are zeros, and the graph masks them.
     int64_t text_multiple;
-    bool pads_references; // its graph and layout follow PassShape.padded_reference_rows
 
     // For training, unless the user chooses. The shift is LAW_SHIFT's, or 0 for the option's own default.
     TimestepLaw timestep_law;

@@ -95,6 +95,10 @@ static int64_t shortest_text(const TrainData *d, int64_t item) {
     return shortest;
 }
 
+bool data_is_uniform(const TrainData *d) {
+    return d->bucket_count == 1 && (d->shape_count == 1 || !d->heaviest.padded_reference_rows);
+}
+
 int64_t data_most_sharing(const TrainData *d, PassShape shape) {
     if (!d->cache)
         return d->order.step_samples;
@@ -213,6 +217,12 @@ Draw data_draw(const TrainData *d, Order *order, int64_t position) {
     draw.text_length =
         is_dropped ? empty_caption_length(d) : d->text_lengths[d->first_lengths[item] + caption];
     return draw;
+}
+
+bool data_draws_share_pass(const TrainData *d, const Draw *a, const Draw *b) {
+    return bucket_equal(a->bucket, b->bucket) &&
+           (a->text_length == b->text_length ||
+            !data_shape(d, a->bucket, 1, a->text_length).padded_reference_rows);
 }
 
 bool data_latent_and_noise(const TrainData *d, const Draw *draw, float *latent, float *noise, Error *error) {

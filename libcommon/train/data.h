@@ -55,6 +55,8 @@ bool bucket_equal(Bucket a, Bucket b);
 PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch, int64_t text_length);
 int64_t data_latent_count(const TrainData *data, Bucket bucket); // the values in one sample's latent
 int64_t data_most_step_tokens(const TrainData *data);            // of the images in a step, on all ranks
+// Whether any two samples can share a pass.
+bool data_is_uniform(const TrainData *data);
 // A bound on the samples of one step that can share a pass with this shape's graph.
 int64_t data_most_sharing(const TrainData *data, PassShape shape);
 
@@ -72,6 +74,9 @@ typedef struct {
 
 // `order` is the calling thread's own.
 Draw data_draw(const TrainData *data, Order *order, int64_t position);
+
+// They need one bucket, and with padded references also captions of one length.
+bool data_draws_share_pass(const TrainData *data, const Draw *a, const Draw *b);
 
 // Both are [C, H/8, W/8]. The latent is a fresh draw from the VAE's distribution, in the transformer's scale.
 bool data_latent_and_noise(const TrainData *data, const Draw *draw, float *latent, float *noise,

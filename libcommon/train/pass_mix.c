@@ -5,10 +5,10 @@
 
 #include <math.h>
 
-// Only a step with samples of several buckets is cut into passes smaller than the micro-batch.
+// Only a step whose samples cannot all share a pass is cut into passes smaller than the micro-batch.
 PassShape *pass_mix_shapes(const TrainData *d, int64_t micro_batch, int *count) {
     PassShape *shapes = NULL;
-    int64_t fewest = d->bucket_count > 1 ? 1 : micro_batch;
+    int64_t fewest = data_is_uniform(d) ? micro_batch : 1;
     *count = 0;
     for (int i = 0; i < d->shape_count; i++) {
         PassShape shape = d->shapes[i];

@@ -16,10 +16,13 @@ int64_t rank_split_samples(const TrainData *d) {
 }
 
 static int64_t count_same_bucket(const TrainData *d, Order *order, int64_t position, int64_t most) {
-    int bucket = d->items[order_at(order, position)].bucket;
+    Draw first = data_draw(d, order, position);
     int64_t count = 1;
-    while (count < most && d->items[order_at(order, position + count)].bucket == bucket)
-        count++;
+    for (; count < most; count++) {
+        Draw next = data_draw(d, order, position + count);
+        if (!data_draws_share_pass(d, &first, &next))
+            break;
+    }
     return count;
 }
 

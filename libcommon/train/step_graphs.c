@@ -69,7 +69,7 @@ int64_t step_pass_count(const StepSpec *spec) {
 }
 
 static bool is_one_pass_a_step(const StepSpec *spec) {
-    return step_pass_count(spec) == 1 && (spec->micro_batch == 1 || spec->data->bucket_count == 1) &&
+    return step_pass_count(spec) == 1 && (spec->micro_batch == 1 || data_is_uniform(spec->data)) &&
            runtime_device(spec->model->runtime)->ranks == 1;
 }
 

@@ -1,5 +1,5 @@
-// Draws pairs for the edit "make the background blue": a shape on a plain background in FOLDER/before, and the
-// same on blue in FOLDER/after. A tiny model needs hundreds, or it learns them by heart.
+// Draws pairs for the edit "make the background blue": a shape on a plain background in FOLDER/before, and
+// the same on blue in FOLDER/after. A tiny model needs hundreds, or it learns them by heart.
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/random.h"
@@ -39,11 +39,13 @@ static bool is_inside(Shape shape, double u, double v) {
     }
 }
 
-static bool draw(const Figure *f, const uint8_t *background, const char *folder, const char *side, int number, Error *error) {
+static bool draw(const Figure *f, const uint8_t *background, const char *folder, const char *side, int number,
+                 Error *error) {
     Image fine = image_new(FINE_PX, FINE_PX);
     for (int64_t y = 0; y < FINE_PX; y++)
         for (int64_t x = 0; x < FINE_PX; x++) {
-            bool inside = is_inside(f->shape, ((double)x / FINE_PX - f->x) / f->radius, ((double)y / FINE_PX - f->y) / f->radius);
+            bool inside = is_inside(f->shape, ((double)x / FINE_PX - f->x) / f->radius,
+                                    ((double)y / FINE_PX - f->y) / f->radius);
             memcpy(fine.pixels + 3 * (y * FINE_PX + x), inside ? f->colour : background, 3);
         }
     Image image = image_resize(&fine, (Rect){0, 0, FINE_PX, FINE_PX}, SIDE_PX, SIDE_PX);
@@ -65,9 +67,11 @@ int main(int argc, char **argv) {
         int64_t background = (colour + 1 + random_below(&random, COUNT_OF(colours) - 1)) % COUNT_OF(colours);
         float place[3];
         random_fill_uniform(&random, place, 3, -1, 1);
-        Figure figure = {(Shape)(number % SHAPES), colours[colour], 0.5 + 0.1 * place[0], 0.5 + 0.1 * place[1], 0.32 + 0.04 * place[2]};
+        Figure figure = {(Shape)(number % SHAPES), colours[colour], 0.5 + 0.1 * place[0],
+                         0.5 + 0.1 * place[1], 0.32 + 0.04 * place[2]};
         Error error;
-        if (!draw(&figure, colours[background], argv[1], "before", number, &error) || !draw(&figure, blue, argv[1], "after", number, &error)) {
+        if (!draw(&figure, colours[background], argv[1], "before", number, &error) ||
+            !draw(&figure, blue, argv[1], "after", number, &error)) {
             fprintf(stderr, "%s\n", error.message);
             return STATUS_FAILED;
         }

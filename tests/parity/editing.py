@@ -24,6 +24,14 @@ def stacked_references(family: Family, samples: list[Tensors]) -> Tensors:
     return {f"reference.{i}": family.normalise(torch.stack(each)) for i, each in enumerate(means)}
 
 
+def pair_drawn(family: Family, samples: list[Tensors], dump: Tensors) -> int:
+    """The sample whose references the dump has."""
+    own = [stacked_references(family, [sample]) for sample in samples]
+    errors = [max((dump[key] - each[key]).norm() / each[key].norm() for key in each) for each in own]
+    assert min(errors) < 1e-4, "the dump's references are no sample's"
+    return errors.index(min(errors))
+
+
 def kontext_tokens(family: Family, references: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     (image,) = references
     _, tokens, _, positions = family.pipeline.prepare_latents(

@@ -429,6 +429,7 @@ class QwenImage21(OneFrameVae):
 
 FAMILIES = {
     "FluxPipeline": Flux,
+    "FluxKontextPipeline": Flux,
     "StableDiffusion3Pipeline": Sd3,
     "Flux2KleinPipeline": Klein,
     "ZImagePipeline": ZImage,

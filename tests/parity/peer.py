@@ -7,7 +7,7 @@ import argparse
 import json
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import diffusers
@@ -17,6 +17,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from tests.parity import editing
 from tests.parity.families import Conditions, Family, Tensors, load_family
 from tests.parity.results import LORA_FILE, using_result
 from tests.parity.rounding import rounded_base
@@ -33,6 +34,7 @@ class Cache:
     text_length: int
     prompt: str
     samples: list[Tensors]
+    reference_files: list[list[Path]] = field(default_factory=list)  # for each sample
 
 
 def fold(tensor: torch.Tensor) -> torch.Tensor:
@@ -97,8 +99,14 @@ class Peer:
             posterior = family.posterior(pixels)
             tensors = {"latent_mean": posterior.mean, "latent_std": posterior.std}
             tensors |= family.encode(caption, int(length))
-            cache.samples.append({key: tensor[0].clone() for key, tensor in tensors.items()})
-            self._save(f"{name}-{image.stem}", cache.samples[-1])
+            cache.reference_files.append(list(map(Path, sample.get("references", []))))
+            means = {
+                f"{editing.MEAN}{i}": family.posterior(read_pixels(path)).mode()
+                for i, path in enumerate(cache.reference_files[-1])
+            }
+            cache.samples.append({key: tensor[0].clone() for key, tensor in (tensors | means).items()})
+            kept = means if means and self.is_for_storage else cache.samples[-1]
+            self._save(f"{name}-{image.stem}", {key: cache.samples[-1][key] for key in kept})
 
     def step(self, name: str, cache_name: str, *arguments: str) -> None:
         cache, flags = self.caches[cache_name], parse_flags(list(arguments))
@@ -118,7 +126,10 @@ class Peer:
         check_uncorrelated(torch.stack([*draws, *dump["noise"]]))
 
         conditions = Conditions.of(dump["sigmas"], samples, flags.guidance_scale)
-        results, metadata = take_step(cache.family, Batch(dump["latents"], dump["noise"], conditions), flags)
+        references = editing.stacked_references(cache.family, samples)
+        batch = Batch(dump["latents"], dump["noise"], conditions, list(references.values()))
+        results, metadata = take_step(cache.family, batch, flags)
+        results |= references
         trained = {key for key in dump if key.startswith("grad.")}
         assert trained == {key for key in results if key.startswith("grad.")}
         results["loss"] = results["loss"].view_as(dump["loss"])
@@ -164,8 +175,12 @@ class Peer:
         base = rounded_base(family.pipeline.transformer, settings.pop("base_model_precision"))
         settings["width"], settings["height"] = map(int, settings.pop("size").split("x"))
         settings |= {"prompt": cache.prompt, "max_sequence_length": cache.text_length}
-        noise = load_file(self._path("actual", name))["noise"]
+        dump = load_file(self._path("actual", name))
+        noise = dump["noise"]
         check_standard_normal(noise, "the noise")
+        if any(cache.reference_files):
+            files = cache.reference_files[editing.pair_drawn(family, cache.samples, dump)]
+            settings |= editing.pipeline_arguments(family, files, settings["width"] * settings["height"])
 
         with base:
             plain = family.denoise(noise, **settings)
@@ -181,7 +196,7 @@ class Peer:
 
     def picture(self, sample_name: str, folder: str) -> None:
         """The one PNG under the folder is the sample's pixels, rounded."""
-        (path,) = Path(folder).rglob("*.png")
+        (path,) = (path for path in Path(folder).rglob("*.png") if path.parent.name != "pairs")
         expected = load_file(self._path("expected", sample_name))["pixels"]
         levels = 127.5 * (read_pixels(path) - expected).abs().max()
         assert levels < 0.6, f"{path} is off by up to {levels:.1f} levels of 255"

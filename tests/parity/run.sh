@@ -152,8 +152,10 @@ results() { # NAME CACHE PRECISION TRAIN_FLAG...
 source tests/parity/cases/flux1-sd3.bash
 source tests/parity/cases/klein-z-image.bash
 source tests/parity/cases/qwen3-vl.bash
-groups="flux overflow sd3 rounded klein z_image krea2 flux3 qwen_image"
+source tests/parity/cases/editing.bash
+groups="flux overflow sd3 rounded klein z_image krea2 flux3 qwen_image editing"
 [[ $mode != live ]] || groups+=" result photo klein_live z_image_live qwen_photo krea2_live flux3_live qwen_image_live qwen_vl_photo"
+[[ $mode != live ]] || groups+=" editing_live"
 for group in ${PARITY_CASES:-$groups}; do
     "${group}_cases"
 done

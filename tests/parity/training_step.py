@@ -3,7 +3,7 @@
 import argparse
 import copy
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ from peft import LoraConfig
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from tests.parity.editing import showing
 from tests.parity.families import Conditions, Family, Tensors
 from tests.parity.rounding import rounded_base
 
@@ -20,6 +21,7 @@ class Batch:
     latents: torch.Tensor
     noise: torch.Tensor
     conditions: Conditions
+    references: list[torch.Tensor] = field(default_factory=list)
 
 
 def parse_flags(flags: list[str]) -> argparse.Namespace:
@@ -92,7 +94,8 @@ def trained_weights(transformer: torch.nn.Module) -> Tensors:
 def forward_and_backward(family: Family, transformer: torch.nn.Module, batch: Batch) -> Tensors:
     sigmas = batch.conditions.sigmas.view(-1, 1, 1, 1)
     noisy = (1 - sigmas) * batch.latents + sigmas * batch.noise
-    prediction = family.predict(transformer, noisy, batch.conditions).float()
+    with showing(family, transformer, batch.references):
+        prediction = family.predict(transformer, noisy, batch.conditions).float()
     loss = torch.nn.functional.mse_loss(prediction, batch.noise - batch.latents)
     loss.backward()
     results = {"prediction": prediction.detach(), "loss": loss.detach()}

@@ -26,7 +26,7 @@ setup() {
 prepare() {
     dit-bucket --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 --quiet "${@:2}" >/dev/null 2>&1
     dit-vae-encode --model "$DATA/random-$1" --device cpu --quiet >/dev/null
-    dit-text-encode --max-sequence-length 16 --device cpu --quiet >/dev/null 2>&1
+    dit-text-encode --max-sequence-length "${LENGTH:-16}" --device cpu --quiet >/dev/null 2>&1
 }
 
 # shown LABEL: the files that the page shows under it.
@@ -63,10 +63,11 @@ distance() {
 
 @test "a mixed set trains alike in passes of any size, and resumes to the same bits" {
     mkdir more
-    cp "$REFERENCES/second/wide-0.png" more
+    cp "$REFERENCES/second/wide-0.png" more/tall-0.png
+    cp "$REFERENCES/second/wide-0.png" more/square-0.png
     for model in klein flux3; do
         rm -rf one four broken
-        prepare $model photos --reference-dir refs --reference-dir more --repeats 2
+        LENGTH=160 prepare $model photos --reference-dir refs --reference-dir more --repeats 2
         flags=(--train-batch-size 4 --mixed-precision no --learning-rate 1e-2)
         train "${flags[@]}" --max-train-steps 7 --micro-batch-size 1 --output-dir one
         train "${flags[@]}" --max-train-steps 7 --micro-batch-size 4 --output-dir four
@@ -115,6 +116,22 @@ distance() {
     [ "$(flops)" != "$(flops "${sizes[@]}")" ]
     refuses 2 "flux1-kontext takes at most 1" dit-train --plan --model flux1-kontext --resolution 64 --reference-resolution 64,64
     refuses 2 "not a multiple of 16" dit-train --plan --resolution 64 --reference-resolution 40
+}
+
+@test "references of hundreds of sizes need only a few graphs" {
+    # One-bit PNGs of 64 + 16 i by 64 + 16 j pixels.
+    mkdir many sizes
+    perl -MCompress::Zlib -e 'sub chunk { pack("N", length($_[0]) - 4) . $_[0] . pack("N", crc32($_[0])) }
+        for $i (4 .. 33) { for $j (4 .. 13) {
+            open F, ">", "sizes/$i-$j.png";
+            print F "\x89PNG\r\n\x1a\n", chunk("IHDR" . pack("NNC5", 16 * $i, 16 * $j, 1, 0, 0, 0, 0)),
+                chunk("IDAT" . compress("\0" x ((2 * $i + 1) * 16 * $j))), chunk("IEND");
+            symlink "../photos/square/square-0.png", "many/$i-$j.png" } }'
+    dit-bucket many --reference-dir sizes --resolution 512 --upscale --instance-prompt a --quiet
+    for model in flux2-klein-4b flux3-klein; do
+        command time -q -f %M -o peak_kib dit-train --plan --model $model --gpu h100 --train-batch-size 2 --quiet
+        is_sanitized || (($(<peak_kib) <= 64 * 1024))
+    done
 }
 
 @test "held-out pairs are drawn at their own size, beside their references and targets" {

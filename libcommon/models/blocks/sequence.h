@@ -1,6 +1,6 @@
 // The joint sequence of a family whose texts keep their own lengths: the image's tokens, the references', and
 // then the text's. Positions come from RoPE, so the order is free, and this one puts the padding that evens
-// out a batch last, where a count of keys masks it.
+// out a batch last, where a count of keys masks it. So padded references come after the text.
 #pragma once
 
 #include "models/layout.h"
@@ -18,11 +18,16 @@ typedef enum { IMAGE_TOKENS, REFERENCE_TOKENS, TEXT_TOKENS, TOKEN_STREAMS } Toke
 typedef struct {
     int64_t batch, tokens[TOKEN_STREAMS], all_tokens;
     Tensor angles;
-    Tensor text_keys, joint_keys; // each sample's count
+    Tensor text_keys, reference_keys,
+        joint_keys; // each sample's count; NO_TENSOR for a stream with no padding
+    bool ends_with_references;
 } Sequence;
 
 Sequence sequence_inputs(Graph *g, const TransformerConfig *config, PassShape shape,
                          const TokenLayout *layout);
+
+// The tokens that come before this stream's.
+int64_t sequence_first_token(const Sequence *sequence, TokenStream stream);
 
 // A new tensor over the whole sequence, and one stream's rows of such a tensor or of the angles.
 Tensor sequence_tensor(Graph *g, const Sequence *sequence, DType type, int64_t cols);

@@ -94,5 +94,5 @@ const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",
                                          .velocity = velocity,
                                          .list_layout = rope_list_layout,
                                          .fill_layout = fill_layout,
-                                         .pads_references = true,
+
                                          .timestep_law = LAW_DYNAMIC_SHIFT};

@@ -134,6 +134,6 @@ const Architecture flux2_architecture = {.class_name = "Flux2Transformer2DModel"
                                          .velocity = velocity,
                                          .list_layout = rope_list_layout,
                                          .fill_layout = fill_layout,
-                                         .pads_references = true,
+
                                          .timestep_law = LAW_DYNAMIC_SHIFT,
                                          .sampling_log_shift = sampling_log_shift};

@@ -51,11 +51,11 @@ static Tensor rows_of(Tensor t, const Span *span) {
     return tensor_rows(t, span->first_row, span->rows);
 }
 
-static void add_span(Stage *s, const ModulationLayers *modulation, const char *layer, int64_t rows) {
-    const Span *last = s->span_count ? &s->spans[s->span_count - 1] : &(Span){0};
-    s->spans[s->span_count++] = (Span){
-        last->first_row + last->rows, rows, modulation_vector(modulation, s->g, layer, SHIFT),
-        modulation_vector(modulation, s->g, layer, SCALE), modulation_vector(modulation, s->g, layer, GATE)};
+static void add_span(Stage *s, const ModulationLayers *modulation, const char *layer, int64_t first_row,
+                     int64_t rows) {
+    s->spans[s->span_count++] = (Span){first_row, rows, modulation_vector(modulation, s->g, layer, SHIFT),
+                                       modulation_vector(modulation, s->g, layer, SCALE),
+                                       modulation_vector(modulation, s->g, layer, GATE)};
 }
 
 static void block(const Stage *s, Tensor x, Tensor into) {
@@ -122,10 +122,14 @@ static void fill_layout(const TransformerConfig *c, PassShape shape, const int64
                         const TokenLayout *layout) {
     float *angles =
         fill_picture(c, shape.width_px, shape.height_px, 0, layout->inputs[SEQUENCE_POSITIONS].data);
+    RopeGrid text = {1, shape.text_tokens, .across = {0, 0, 0, 1}},
+             padding = {.rows = 1, .cols = reference_rows(shape) - reference_tokens(&shape.references)};
+    if (shape.padded_reference_rows)
+        angles = rope_fill(c, text, 1, angles);
     for (int i = 0; i < shape.references.count; i++)
         angles = fill_picture(c, shape.references.sizes[i].width_px, shape.references.sizes[i].height_px,
                               i + 1, angles);
-    rope_fill(c, (RopeGrid){1, shape.text_tokens, .across = {0, 0, 0, 1}}, 1, angles);
+    rope_fill(c, shape.padded_reference_rows ? padding : text, 1, angles);
     sequence_fill_key_counts(shape, text_lengths, layout);
 }
 
@@ -148,9 +152,12 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
         if (!rows)
             continue;
         Stage alone = {g, c, shape.batch, sequence_rows(&sequence, sequence.angles, stream),
-                       .key_counts = stream == TEXT_TOKENS ? sequence.text_keys : NO_TENSOR};
-        add_span(&alone, modulation, names[stream].early_modulation, rows);
-        add_span(&joint, modulation, names[stream].joint_modulation, rows);
+                       .key_counts = stream == TEXT_TOKENS        ? sequence.text_keys
+                                     : stream == REFERENCE_TOKENS ? sequence.reference_keys
+                                                                  : NO_TENSOR};
+        add_span(&alone, modulation, names[stream].early_modulation, 0, rows);
+        add_span(&joint, modulation, names[stream].joint_modulation,
+                 sequence_first_token(&sequence, stream) * shape.batch, rows);
         Tensor h =
             graph_wide_projection(g, stream_input(g, c, stream, rows), names[stream].embedder, c->width);
         run_stage(&alone, names[stream].blocks, c->own[FLUX3_STREAM_BLOCKS], h,

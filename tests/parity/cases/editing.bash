@@ -31,11 +31,16 @@ editing_live_cases() {
     local name pair=("${steady[@]}" --train-batch-size 2)
     encode_edits
     # References of the image's own size, which need no padding.
-    cp -r "$data/images/wide" "$work/swapped"
+    mkdir "$work/swapped"
     cp "$data/images/wide/wide-0.png" "$work/swapped/wide-1.png"
     cp "$data/images/wide/wide-1.png" "$work/swapped/wide-0.png"
     encode_pairs kontext-aligned kontext 16 --reference-dir "$work/swapped"
     edit_cases_of kontext-aligned dev-rank4
+    # In FLUX 3 a pass has either padded references or texts of several lengths.
+    encode_pairs flux3-aligned flux3 160 --reference-dir "$work/swapped"
+    step flux3-aligned-lora flux3-aligned "no bf16" --init-lora "$loras/flux3-rank4.safetensors" "${pair[@]}"
+    encode_pairs flux3-short flux3 80 "${both[@]}"
+    edit_cases_of flux3-short flux3-rank4
     for name in kontext klein-edit flux3-edit; do
         step "$name-full" "$name" "no bf16 fp16" --model-type full "${pair[@]}"
         results "$name-lora-result" "$name" bf16 --lora-rank 4 --lora-alpha 2 --learning-rate 1e-2
