@@ -25,6 +25,18 @@ load training
     same_run 4 "${CPU[@]}"
 }
 
+@test "pairs among plain images, with a LoRA on 2 ranks and sharded on 3" {
+    rm cache
+    dit-bucket "$ROOT/tests/data/images" --reference-dir "$ROOT/tests/data/references/first" --resolution 48 \
+        --bucket-reso-steps 16 --minimum-image-size 16
+    dit-vae-encode --model "$ROOT/tests/data/random-klein" --device cpu --threads 1
+    dit-text-encode --max-sequence-length 16 --device cpu --threads 1
+    same_run 2 "${CPU[@]}"
+    dit-vae-encode --model "$ROOT/tests/data/random-flux3" --device cpu --threads 1
+    dit-text-encode --max-sequence-length 160 --device cpu --threads 1
+    same_run 3 "${CPU[@]}" --model-type full
+}
+
 @test "a quantised base on 2 ranks" {
     same_run 2 "${CPU[@]}" --base-model-precision nf4
 }

@@ -426,6 +426,37 @@ static void a_newer_version_is_refused_by_name(void **state) {
     expect_failure(cache_open(folder, CACHE_CREATE, &error), "format version 4");
 }
 
+static bool read_version(Transaction *transaction, void *version, Error *failure) {
+    Bytes value;
+    bool ok = store_get(transaction, TABLE_META, bytes_of_text("version"), &value, failure);
+    memcpy(version, value.data, sizeof(uint32_t));
+    return ok;
+}
+
+static uint32_t version_after_storing(Sample sample) {
+    assert_true(cache_store_samples(cache, &sample, 1, NULL, &error));
+    close_cache();
+    uint32_t version;
+    Store *store = store_open(folder, CACHE_READ, &error);
+    assert_true(store_view(store, read_version, &version, &error));
+    store_close(store);
+    reopen(CACHE_WRITE);
+    return version;
+}
+
+// An older dit would train on the pairs without their references.
+static void references_raise_the_version_for_good(void **state) {
+    (void)state;
+    Sample plain = bear, pair = bear;
+    plain.mask_content = (Hash){0};
+    pair.reference_count = 1;
+    pair.references = &bear;
+    assert_int_equal(version_after_storing(plain), 1);
+    assert_int_equal(version_after_storing(bear), 2);
+    assert_int_equal(version_after_storing(pair), 3);
+    assert_int_equal(version_after_storing(bear), 3);
+}
+
 #define CACHE_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -442,6 +473,7 @@ int main(void) {
                                        CACHE_TEST(a_map_that_could_not_grow_is_not_used_again),
                                        CACHE_TEST(a_reader_creates_nothing),
                                        CACHE_TEST(a_half_copied_cache_is_refused),
-                                       CACHE_TEST(a_newer_version_is_refused_by_name)};
+                                       CACHE_TEST(a_newer_version_is_refused_by_name),
+                                       CACHE_TEST(references_raise_the_version_for_good)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
