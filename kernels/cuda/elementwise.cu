@@ -75,26 +75,26 @@ bool gpu_spread_bias(Gpu *gpu, Matrix out, Matrix addend, Matrix bias, Error *er
 }
 
 // An activation is tanh, or x times a gate: sigmoid(linear * x + cubic * x^3), or the normal distribution.
-enum Shape { SHAPE_SIGMOID, SHAPE_NORMAL, SHAPE_TANH };
+enum Shape { SHAPE_SIGMOID, SHAPE_BARE_SIGMOID, SHAPE_NORMAL, SHAPE_TANH };
 
 struct Curve {
     Shape shape;
     float linear, cubic;
-    bool is_bare; // the sigmoid itself, and not x times it
 };
 
 static Curve curve_of(Activation activation) {
     const double gelu = 1.5957691216057308; // 2 sqrt(2 / pi)
     switch (activation) {
     case ACTIVATION_GELU_TANH:
-        return {SHAPE_SIGMOID, (float)gelu, (float)(0.044715 * gelu), false};
+        return {SHAPE_SIGMOID, (float)gelu, (float)(0.044715 * gelu)};
     case ACTIVATION_GELU_ERF:
-        return {SHAPE_NORMAL, 0, 0, false};
+        return {SHAPE_NORMAL, 0, 0};
     case ACTIVATION_TANH:
-        return {SHAPE_TANH, 0, 0, false};
+        return {SHAPE_TANH, 0, 0};
+    case ACTIVATION_SIGMOID:
+        return {SHAPE_BARE_SIGMOID, 0, 0};
     default:
-        return {SHAPE_SIGMOID, activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0,
-                activation == ACTIVATION_SIGMOID};
+        return {SHAPE_SIGMOID, activation == ACTIVATION_QUICK_GELU ? 1.702F : 1, 0};
     }
 }
 
@@ -102,17 +102,23 @@ struct Activated {
     Pack value, derivative;
 };
 
-// The fast case has only the sigmoid.
-template <int HELD> DEVICE Activated activate(Curve curve, const Pack &in) {
+// A fast case has only one of the two sigmoids.
+template <int HELD, Shape FAST> DEVICE Activated activate(Curve curve, const Pack &in) {
     Activated f;
-    if (HELD != GENERAL || curve.shape == SHAPE_SIGMOID) {
+    Shape shape = HELD == GENERAL ? curve.shape : FAST;
+    if (shape == SHAPE_SIGMOID) {
         EACH(i) {
             float x = in.v[i], bent = curve.cubic * x, gate = sigmoid((curve.linear + bent * x) * x);
-            f.value.v[i] = curve.is_bare ? gate : x * gate;
+            f.value.v[i] = x * gate;
             float bend = f.value.v[i] * (1 - gate); // zero far out, where x^2 could overflow
-            f.derivative.v[i] = curve.is_bare ? bend : gate + bend * curve.linear + bend * x * (3 * bent);
+            f.derivative.v[i] = gate + bend * curve.linear + bend * x * (3 * bent);
         }
-    } else if (curve.shape == SHAPE_NORMAL) {
+    } else if (shape == SHAPE_BARE_SIGMOID) {
+        EACH(i) {
+            f.value.v[i] = sigmoid(in.v[i]);
+            f.derivative.v[i] = f.value.v[i] * (1 - f.value.v[i]);
+        }
+    } else if (shape == SHAPE_NORMAL) {
         EACH(i) {
             float x = in.v[i], gate = 0.5F * erfcf(-0.70710678F * x);
             f.value.v[i] = x * gate;
@@ -127,13 +133,17 @@ template <int HELD> DEVICE Activated activate(Curve curve, const Pack &in) {
     return f;
 }
 
+static bool has_fast_case(Curve curve, const Matrix &factor) {
+    return curve.shape == SHAPE_SIGMOID || (curve.shape == SHAPE_BARE_SIGMOID && factor.rows);
+}
+
 // Without GATED, the factor is taken to be absent.
-template <int HELD, bool GATED>
+template <int HELD, bool GATED, Shape FAST = SHAPE_SIGMOID>
 static __global__ void activation_kernel(Matrix out, Matrix x, Matrix factor, Curve curve, float scale) {
     Share<HELD> share = find_share<HELD>(out, 1);
     Operand<HELD> in = fetch(x, share), factors = fetch(factor, share, 1), results = {out, share};
     EACH_OF_SHARE(p, share) {
-        Pack value = activate<HELD>(curve, in.get(p)).value;
+        Pack value = activate<HELD, FAST>(curve, in.get(p)).value;
         if (GATED) {
             Pack by = factors.get(p);
             EACH(i) value.v[i] *= by.v[i] * scale;
@@ -146,20 +156,22 @@ bool gpu_activation(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix &out = call->out[0], &x = call->in[0], &factor = call->in[1];
     Curve curve = curve_of(call->params.activation.function);
     float scale = activation_scale(call->params.activation);
-    if (curve.shape != SHAPE_SIGMOID || !takes_fast_case(gpu, {out, x, factor}))
+    if (!has_fast_case(curve, factor) || !takes_fast_case(gpu, {out, x, factor}))
         return launch_packs(gpu, out, error, activation_kernel<GENERAL, true>, out, x, factor, curve, scale);
-    auto kernel = factor.rows ? activation_kernel<HELD_ROWS, true> : activation_kernel<HELD_ROWS, false>;
+    auto kernel = curve.shape == SHAPE_BARE_SIGMOID ? activation_kernel<HELD_ROWS, true, SHAPE_BARE_SIGMOID>
+                  : factor.rows                     ? activation_kernel<HELD_ROWS, true>
+                                                    : activation_kernel<HELD_ROWS, false>;
     return launch_held_rows(gpu, out, 1, error, kernel, out, x, factor, curve, scale);
 }
 
-template <int HELD, bool GATED>
+template <int HELD, bool GATED, Shape FAST = SHAPE_SIGMOID>
 static __global__ void activation_backward_kernel(Matrix dx, Matrix d_factor, Matrix x, Matrix dy,
                                                   Matrix factor, Curve curve, float scale) {
     Share<HELD> share = find_share<HELD>(dx, 1);
     Operand<HELD> in = fetch(x, share), gradients = fetch(dy, share), factors = fetch(factor, share, 1);
     Operand<HELD> d_in = {dx, share}, d_factors = {d_factor, share};
     EACH_OF_SHARE(p, share) {
-        Activated f = activate<HELD>(curve, in.get(p));
+        Activated f = activate<HELD, FAST>(curve, in.get(p));
         Pack gradient = gradients.get(p), by = factors.get(p);
         EACH(i) {
             f.value.v[i] *= gradient.v[i] * scale;
@@ -175,11 +187,13 @@ bool gpu_activation_backward(Gpu *gpu, const OpCall *call, Error *error) {
     const Matrix *in = call->in, *out = call->out;
     Curve curve = curve_of(call->params.activation.function);
     float scale = activation_scale(call->params.activation);
-    if (curve.shape != SHAPE_SIGMOID || !takes_fast_case(gpu, {out[0], out[1], in[0], in[1], in[2]}))
+    if (!has_fast_case(curve, in[2]) || !takes_fast_case(gpu, {out[0], out[1], in[0], in[1], in[2]}))
         return launch_packs(gpu, out[0], error, activation_backward_kernel<GENERAL, true>, out[0], out[1],
                             in[0], in[1], in[2], curve, scale);
-    auto kernel = in[2].rows ? activation_backward_kernel<HELD_ROWS, true>
-                             : activation_backward_kernel<HELD_ROWS, false>;
+    auto kernel = curve.shape == SHAPE_BARE_SIGMOID
+                      ? activation_backward_kernel<HELD_ROWS, true, SHAPE_BARE_SIGMOID>
+                  : in[2].rows ? activation_backward_kernel<HELD_ROWS, true>
+                               : activation_backward_kernel<HELD_ROWS, false>;
     return launch_held_rows(gpu, out[0], 1, error, kernel, out[0], out[1], in[0], in[1], in[2], curve, scale);
 }
 

@@ -88,13 +88,31 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
                          &s->max_tokens, error);
 }
 
+bool sigma_schedule_list(const json_t *sigmas, const char *model, SigmaSchedule *s, Error *error) {
+    if (!sigmas || json_is_null(sigmas))
+        return true;
+    s->listed_steps = (int64_t)json_array_size(sigmas);
+    bool ok = s->listed_steps > 0 && s->listed_steps <= MAX_LISTED_SIGMAS;
+    for (int64_t i = 0; ok && i < s->listed_steps; i++) {
+        s->listed[i] = (float)json_number_value(json_array_get(sigmas, (size_t)i));
+        ok = s->listed[i] > 0 && s->listed[i] <= (i ? s->listed[i - 1] : 1);
+    }
+    return ok || fail(error,
+                      "%s: \"sample_sigmas\" in model_index.json must be at most %d numbers that fall from 1 "
+                      "towards 0; "
+                      "restore the model's own file",
+                      model, MAX_LISTED_SIGMAS);
+}
+
 void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, int64_t steps, float *sigmas) {
     double shift = schedule->dynamic && schedule->log_shift ? exp(schedule->log_shift(image_tokens, steps))
                                                             : schedule_shift(schedule, image_tokens);
     double last = schedule->ends_at_table_minimum ? shifted(1.0 / TABLE_LENGTH, schedule->dynamic ? 1 : shift)
                                                   : 1 / (double)steps;
-    for (int64_t i = 0; i < steps; i++)
-        sigmas[i] = (float)shifted(1 + (last - 1) * (double)i / (double)max_i64(steps - 1, 1), shift);
+    for (int64_t i = 0; i < steps; i++) {
+        double even = 1 + (last - 1) * (double)i / (double)max_i64(steps - 1, 1);
+        sigmas[i] = (float)shifted(steps == schedule->listed_steps ? schedule->listed[i] : even, shift);
+    }
     double span = 1 - (double)sigmas[steps - 1];
     for (int64_t i = 0; schedule->terminal > 0 && span > 0 && i < steps; i++)
         sigmas[i] = (float)(1 - (1 - (double)sigmas[i]) * (1 - schedule->terminal) / span);

@@ -25,6 +25,8 @@ float timestep_draw(const TimestepSampling *sampling, int64_t image_tokens, Rand
 // The factor on the squared velocity error of a sample at this sigma.
 float timestep_loss_weight(const TimestepSampling *sampling, float sigma);
 
+enum { MAX_LISTED_SIGMAS = 100 };
+
 // How a sampler's steps are moved toward the noisy end.
 typedef struct {
     bool dynamic;               // by a shift that grows with the image; otherwise by `shift`
@@ -35,10 +37,16 @@ typedef struct {
     int64_t base_tokens, max_tokens;
     // If not NULL, the logarithm of a dynamic shift, in place of the line through those two points.
     double (*log_shift)(int64_t image_tokens, int64_t steps);
+    // Before the shift, in place of evenly spaced ones, for just this many steps.
+    float listed[MAX_LISTED_SIGMAS];
+    int64_t listed_steps;
 } SigmaSchedule;
 
 // From a scheduler_config.json. Settings that would change the steps in other ways are refused.
 bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *schedule, Error *error);
+
+// From a pipeline's "sample_sigmas", which may be NULL. `model` is its name, for a message.
+bool sigma_schedule_list(const json_t *sigmas, const char *model, SigmaSchedule *schedule, Error *error);
 
 // `steps + 1` sigmas, from 1 down to 0.
 void sigma_schedule_fill(const SigmaSchedule *schedule, int64_t image_tokens, int64_t steps, float *sigmas);

@@ -58,6 +58,9 @@ const char *model_source_variant(const ModelSource *source);
 // Whether its own files say which variant it is, and no flag does.
 bool model_source_states_variant(const ModelSource *source);
 
+// A new reference to a setting of its pipeline's model_index.json, or NULL.
+json_t *model_source_index_value(const ModelSource *source, const char *key);
+
 const Family *model_source_family(const ModelSource *source);
 // The name of the part's component, and for PART_TOKENIZER the first tokenizer's. NULL for an encoder that
 // the model does without; one whose files are merely missing is still named.

@@ -18,6 +18,19 @@ static char *pipeline_folder(const ModelLocation *model) {
 
 typedef enum { FOLDER_IS_SILENT, FOLDER_AGREES, FOLDER_DIFFERS } Answer;
 
+json_t *model_source_index_value(const ModelSource *source, const char *key) {
+    const ModelLocation *model = &source->locations[PART_TRANSFORMER];
+    AUTO_FREE char *folder = model->path && !model->is_file ? pipeline_folder(model) : NULL;
+    AUTO_FREE char *path = folder ? path_join(folder, "model_index.json") : NULL;
+    JsonFile index;
+    Error absent;
+    if (!path || !json_file_load(path, &index, &absent))
+        return NULL;
+    json_t *value = json_incref(json_object_get(index.root, key));
+    json_file_close(&index);
+    return value;
+}
+
 // A damaged file states nothing here, and is reported by whatever reads it for its own sake.
 static Answer ask_folder(const char *folder, const VariantStatement *statement) {
     AUTO_FREE char *path = path_join(folder, statement->file);

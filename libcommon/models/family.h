@@ -65,6 +65,8 @@ struct Family {
 
     const char *classes[MAX_CLASSES + 1]; // diffusers' names for its pipelines, the usual one first
     double guidance_offset;               // the pipelines' guidance_scale, less the guidance as dit counts it
+    const char *guidance_argument;        // where the pipeline does not call it guidance_scale; or NULL
+    bool is_modular;            // its pipeline is made of blocks, with a guider that holds the scale
     const char *index_settings; // JSON: keys of model_index.json, each with the one value that is supported
     bool may_lack_scheduler;    // a folder without one is sampled as the published model is
     const char *markers[MAX_MARKERS + 1]; // tensors that a single file has all of, under diffusers' names

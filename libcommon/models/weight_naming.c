@@ -86,7 +86,7 @@ LayerRole layer_role(const char *module) {
 const char *layer_block_number(const char *module) {
     for (int i = 0; families[i]; i++)
         for (const LayerGroup *group = families[i]->naming->groups; group->rows; group++)
-            if (group->diffusers && after(module, group->diffusers))
+            if (group->diffusers && after_block(module, group->diffusers, &(int){0}))
                 return module + strlen(group->diffusers);
     return NULL;
 }

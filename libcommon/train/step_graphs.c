@@ -16,10 +16,11 @@ static Tensor masked(Graph *g, Tensor prediction) {
 }
 
 // Unless it is built already.
-static void build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
+static const Graph *build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
     shape.batch = batch;
-    if (pass_graphs_find(&s->passes, shape))
-        return;
+    const Graph *known = pass_graphs_find(&s->passes, shape);
+    if (known)
+        return known;
     const TrainData *d = s->spec.data;
     Graph *g = runtime_graph(s->spec.model->runtime, "transformer");
     if (s->adapter || s->assistant_only)
@@ -37,6 +38,18 @@ static void build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
     if (s->spec.fuses_update)
         optimizer_fuse(g, s->spec.recipe);
     APPEND(s->passes.items, s->passes.count, (PassGraph){shape, g});
+    return g;
+}
+
+// Some layers may be only in a pass with references. One goes first, so that the parameters are the same
+// whichever passes are built, and every pass's fused update covers them all.
+static void declare_reference_layers(StepGraphs *s) {
+    const TrainData *d = s->spec.data;
+    if (!d->config->family->naming->reference_layers || d->heaviest.references.count)
+        return;
+    for (const PassShape *shape = d->shapes; shape < d->shapes + d->shape_count && !s->passes.count; shape++)
+        if (shape->references.count)
+            build_pass(s, *shape, 1);
 }
 
 // Finds out by building the modulation graph once, outside the runtime.
@@ -139,8 +152,8 @@ void step_graphs_build(StepGraphs *s, StepSpec spec, PassesWanted wanted) {
     runtime_clear(runtime);
     choose_parameters(s);
     s->trains_modulation = !s->adapter || adapts_modulation(s);
-    build_pass(s, spec.data->heaviest, spec.micro_batch);
-    s->largest = s->passes.items[0].graph;
+    declare_reference_layers(s);
+    s->largest = build_pass(s, spec.data->heaviest, spec.micro_batch);
     if (wanted == EVERY_PASS)
         build_other_passes(s);
     else if (wanted == PASS_OF_EACH_SIZE)

@@ -56,15 +56,23 @@ static ModelSource *source_of_scheduler(Setup *setup) {
     return model_source_open(&cached, &setup->cached_model, &absent) ? setup->cached_model : setup->source;
 }
 
+static bool read_schedule(Setup *setup, SigmaSchedule *schedule, Error *error) {
+    ModelSource *source = source_of_scheduler(setup);
+    json_auto_t *listed = model_source_index_value(source, "sample_sigmas");
+    return model_source_config(source, "scheduler", &setup->scheduler, error) &&
+           sigma_schedule_read(setup->scheduler, schedule, error) &&
+           sigma_schedule_list(listed, model_source_name(source), schedule, error);
+}
+
 static bool choose_sampler(Setup *setup, Error *error) {
     const ValidateOptions *o = setup->options;
     const TransformerConfig *config = &setup->config;
     SamplerSettings *s = &setup->sampler;
-    if (!o->runtime.plan &&
-        !(model_source_config(source_of_scheduler(setup), "scheduler", &setup->scheduler, error) &&
-          sigma_schedule_read(setup->scheduler, &s->schedule, error)))
+    if (!o->runtime.plan && !read_schedule(setup, &s->schedule, error))
         return false;
-    s->steps = o->steps ? o->steps : config->variant->sampling_steps;
+    s->steps = o->steps                   ? o->steps
+               : s->schedule.listed_steps ? s->schedule.listed_steps
+                                          : config->variant->sampling_steps;
     s->guidance =
         options_given(o->parsed, "validation-guidance") ? o->guidance : config->variant->sampling_guidance;
     s->cfg_scale = options_given(o->parsed, "validation-guidance-real") ? o->cfg_scale

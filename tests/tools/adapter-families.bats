@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Adapters for FLUX.2 klein and Z-Image: other trainers' keys, telling the families apart, and previews.
+# Adapters for the families after FLUX.1 and SD3: other trainers' keys, telling the families apart, and previews.
 # shellcheck disable=SC2154 # bats sets the variables
 
 load helpers
@@ -20,13 +20,13 @@ shows() {
     [ "$(dit-lora info "$1" --json "${@:4}" | jq -r ".$2")" = "$3" ]
 }
 
-# The keys are those of musubi-tuner's lora_flux_2.py and lora_zimage.py, of ai-toolkit's flux2 and z_image
+# The keys are those of musubi-tuner's lora_flux_2.py, lora_zimage.py and lora_krea2.py, of ai-toolkit's
 # models, and of diffusers' lora_conversion_utils.py.
 @test "each trainer's keys name the layers that diffusers takes them for" {
     while read -r key outputs inputs family targets; do
         zeros one "$key" "$outputs" "$inputs"
         run -0 dit-lora info one
-        contains "$output" "family             ${family/_/ }"$'\n'
+        contains "$output" "family             ${family//_/ }"$'\n'
         contains "$output" "targets            $targets"$'\n'
     done <<'END'
 lora_unet_single_blocks_19_linear1 27648 3072 FLUX.2_klein attn.to_qkv_mlp_proj
@@ -46,6 +46,18 @@ lora_unet_context_refiner_1_attention_qkv 11520 3840 Z-Image attention.to_q,atte
 diffusion_model.noise_refiner.0.attention.out 3840 3840 Z-Image attention.to_out.0
 lora_transformer_layers_3_feed_forward_w2 3840 10240 Z-Image feed_forward.w2
 diffusion_model.x_embedder 3840 64 Z-Image all_x_embedder.2-1
+lora_unet_blocks_27_attn_wk 1536 6144 Krea_2 attn.to_k
+diffusion_model.blocks.0.attn.gate 6144 6144 Krea_2 attn.to_gate
+transformer.transformer_blocks.27.attn.to_v 1536 6144 Krea_2 attn.to_v
+lora_unet_blocks_0_mlp_down 6144 16384 Krea_2 ff.down
+lora_unet_txtfusion_layerwise_blocks_1_mlp_up 6912 2560 Krea_2 ff.up
+lora_unet_txtfusion_projector 1 12 Krea_2 text_fusion.projector
+lora_unet_tproj_1 36864 6144 Krea_2 time_mod_proj
+diffusion_model.single_blocks.27.mlp_in 18432 3072 FLUX_3_klein ff.linear_in
+diffusion_model.content_mode_blocks.image_cond.4.attn_out 3072 3072 FLUX_3_klein attn.to_out.0
+transformer.txt_mode_blocks.0.ff.linear_out 3072 9216 FLUX_3_klein ff.linear_out
+diffusion_model.transformer_blocks.31.img_mlp.gate_up 24576 4096 Qwen-Image_2.1 img_mlp.gate_layer,img_mlp.proj
+transformer.transformer_blocks.31.attn.to_q 4096 4096 Qwen-Image_2.1 attn.to_q
 END
 }
 
@@ -54,7 +66,7 @@ END
     shows both family null
     refuses 2 "say so with --model" dit-lora convert --to kohya both out
     zeros time lora_unet_time_in_in_layer 3072 256
-    refuses 2 "is for FLUX.1 or FLUX.2 klein; say so with --model" dit-lora info time
+    refuses 2 "is for FLUX.1 or FLUX.2 klein or FLUX 3 klein; say so with --model" dit-lora info time
     shows time targets time_guidance_embed.timestep_embedder.linear_1 --model flux2-klein-4b
     shows time targets time_text_embed.timestep_embedder.linear_1 --model flux1-dev
     # Z-Image has a layer of this name too, which shows no width.
@@ -94,6 +106,15 @@ END
     contains "$output" "ComfyUI does not load an adapter for single_stream_modulation.linear"
     run -0 dit-lora convert --to kohya shared out
     contains "$output" "but diffusers does not"
+}
+
+@test "FLUX 3's adapters have the original names, which ComfyUI needs" {
+    zeros mixed transformer.single_transformer_blocks.1.attn.to_out.0 8 8 transformer.context_embedder 8 16
+    run -0 dit-lora convert --to diffusers mixed native
+    contains "$output" "ComfyUI does not load an adapter for context_embedder"
+    header native | jq -e 'has("diffusion_model.single_blocks.1.attn_out.lora_A.weight") and
+        has("diffusion_model.context_embedder.lora_B.weight")'
+    shows native layout diffusers
 }
 
 @test "a language model is not taken for a transformer that a merge may replace" {

@@ -113,8 +113,8 @@ refiner. sub("^transformer.transformer_blocks"; "transformer.refiner.transformer
 extra_blocks sub("single_transformer_blocks.0.proj_out"; "extra_blocks.0.proj_out")
 .second. if contains("single") then sub(".weight$"; ".first.weight") else sub(".weight$"; ".second.weight") end
 END
-    zeros flattened lora_unet_single_transformer_blocks_0_attn_to_out_0 8 8
-    refuses 1 attn_to_out_0 dit-lora info flattened
+    zeros flattened lora_unet_single_transformer_blocks_0_attn_to_add_out 8 8
+    refuses 1 attn_to_add_out dit-lora info flattened
 }
 
 @test "an adapter of another family is refused, naming the keys, though its layers have FLUX.1's names" {

@@ -78,6 +78,10 @@ static bool read_schedule(const char *text, SigmaSchedule *schedule) {
     return ok;
 }
 
+#define STRETCHED                                                                                            \
+    "{\"use_dynamic_shifting\": true, \"max_shift\": 0.9, \"max_image_seq_len\": 8192, \"shift_terminal\": " \
+    "0.02}"
+
 static void sampler_sigmas_follow_the_scheduler_config(void **state) {
     (void)state;
     static const struct {
@@ -86,6 +90,7 @@ static void sampler_sigmas_follow_the_scheduler_config(void **state) {
     } cases[] = {
         {"{\"use_dynamic_shifting\": true, \"shift\": 3.0}", {1, 0.904531f, 0.759511f, 0.512844f, 0}},
         {"{\"shift\": 1.0}", {1, 0.75f, 0.5f, 0.25f, 0}},
+        {STRETCHED, {1, 0.766709f, 0.455614f, 0.02f, 0}},
     };
     SigmaSchedule schedule;
     for (int c = 0; c < COUNT_OF(cases); c++) {
@@ -100,6 +105,23 @@ static void sampler_sigmas_follow_the_scheduler_config(void **state) {
     assert_refused(
         read_schedule("{\"use_dynamic_shifting\": true, \"time_shift_type\": \"linear\"}", &schedule),
         "time_shift_type");
+}
+
+static void a_pipelines_own_sigmas_are_shifted_and_stretched_too(void **state) {
+    (void)state;
+    // From FlowMatchEulerDiscreteScheduler.set_timesteps.
+    static const float expected[] = {1, 0.904229f, 0.545053f, 0.02f, 0};
+    SigmaSchedule schedule;
+    json_auto_t *listed = json_pack("[i,f,f,f]", 1, 0.9, 0.6, 0.3), *rising = json_pack("[f,f]", 0.5, 0.6);
+    assert_ok(read_schedule(STRETCHED, &schedule) && sigma_schedule_list(listed, "model", &schedule, &error));
+    float sigmas[COUNT_OF(expected)];
+    sigma_schedule_fill(&schedule, 4096, 4, sigmas);
+    for (int i = 0; i < COUNT_OF(expected); i++)
+        assert_float_equal(sigmas[i], expected[i], 1e-6);
+    // One step has nothing to stretch.
+    sigma_schedule_fill(&schedule, 4096, 1, sigmas);
+    assert_true(sigmas[0] == 1 && sigmas[1] == 0);
+    assert_refused(sigma_schedule_list(rising, "model", &schedule, &error), "sample_sigmas");
 }
 
 static void klein_shifts_by_its_fit_on_tokens_and_steps(void **state) {
@@ -157,6 +179,7 @@ int main(void) {
         cmocka_unit_test(timestep_laws_have_their_quantiles),
         cmocka_unit_test(loss_weights_follow_compute_loss_weighting_for_sd3),
         cmocka_unit_test(sampler_sigmas_follow_the_scheduler_config),
+        cmocka_unit_test(a_pipelines_own_sigmas_are_shifted_and_stretched_too),
         cmocka_unit_test(klein_shifts_by_its_fit_on_tokens_and_steps),
         cmocka_unit_test(learning_rates_follow_get_scheduler),
     };

@@ -139,16 +139,18 @@ static char *titles_of(FamilySet set) {
 }
 
 // Only these names are believed: some trainers label every adapter with their default, Stable Diffusion 1. A
-// name stops being refused once it is a family's keyword.
-static bool check_stated_family(const AdapterFile *file, const StoredLayers *layers, Error *error) {
-    static const char *const others[] = {"qwen", "hunyuan", "hidream"};
+// family's keyword is accepted if the keys can be that family's, which is in `set` then.
+static bool check_stated_family(const AdapterFile *file, const StoredLayers *layers, FamilySet set,
+                                Error *error) {
+    static const char *const others[] = {"flux3", "qwen", "krea2", "hunyuan", "hidream"};
     for (int i = 0; i < COUNT_OF(stating_keys); i++) {
         AUTO_FREE char *name = stated_name(file, stating_keys[i]);
         bool is_other = false;
         for (int j = 0; j < COUNT_OF(others); j++)
             is_other = is_other || string_starts_with(name, others[j]);
         for (int j = 0; families[j]; j++)
-            is_other = is_other && !string_starts_with(name, families[j]->naming->architecture_keyword);
+            is_other = is_other && !(family_set_has(set, j) &&
+                                     string_starts_with(name, families[j]->naming->architecture_keyword));
         if (is_other)
             return fail(
                 error, "%s: its layers (%s, ...) are for %.80s, as its %s says; give an adapter for %s",
@@ -222,7 +224,7 @@ static void compare_with_published(AdapterFile *file, StoredLayers *layers, Fami
 
 bool adapter_settle_family(AdapterFile *file, StoredLayers *layers, const Family *model, Error *error) {
     FamilySet set;
-    if (!check_stated_family(file, layers, error) || !find_by_keys(file, layers, &set, error))
+    if (!find_by_keys(file, layers, &set, error) || !check_stated_family(file, layers, set, error))
         return false;
     static const Evidence evidence[] = {has_proportions, has_published_size, is_stated};
     for (int i = 0; i < COUNT_OF(evidence); i++)

@@ -21,6 +21,7 @@ const Family flux3_family = {
     .naming = &flux3_naming,
     .classes = {"Flux3ModularPipeline", "Flux3DistilledModularPipeline"},
     .may_lack_scheduler = true,
+    .is_modular = true,
     .markers = {"x_embedders.image.weight", "early_stream_modulations.image.linear.weight",
                 "norm_out.linear.weight"},
     .infer_config = flux3_infer_config,

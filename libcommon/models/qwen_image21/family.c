@@ -18,6 +18,7 @@ const Family qwen_image21_family = {
     .naming = &qwen_image21_naming,
     .classes = {"QwenImage21Pipeline"},
     .may_lack_scheduler = true,
+    .guidance_argument = "true_cfg_scale",
     .markers = {"txt_in.text_norm.weight", "modulation.1.weight", "norm_out.linear.weight"},
     .infer_config = qwen_image21_infer_config,
     .vae = VAE_QWEN_IMAGE_21,

@@ -85,6 +85,20 @@ static void append_recorded(Card *card, const char *before, const char *key) {
         append_text(card, before, text, "\n");
 }
 
+static void append_pipeline(Card *card, const char *base, bool has_own_transformer) {
+    const TransformerConfig *config = &card->model->config;
+    if (config->family->is_modular) {
+        append_quoted(card, "pipeline = diffusers.ModularPipeline.from_pretrained(", base, ")\n");
+        string_append(&card->text, "%spipeline.load_components(torch_dtype=torch.bfloat16)\n",
+                      has_own_transformer ? "pipeline.update_components(transformer=tuned)\n" : "");
+        return;
+    }
+    const char *stated = config->variant->statement.text;
+    string_append(&card->text, "pipeline = diffusers.%s", stated ? stated : config->family->classes[0]);
+    append_quoted(card, ".from_pretrained(", base, has_own_transformer ? ", transformer=tuned, " : ", ");
+    string_append(&card->text, "torch_dtype=torch.bfloat16)\n");
+}
+
 static void append_diffusers_use(Card *card) {
     const TrainModel *m = card->model;
     const Family *pipeline = model_source_family(m->source);
@@ -103,18 +117,20 @@ static void append_diffusers_use(Card *card) {
                       m->adapter ? card->base : RUN_MODEL_FOLDER, ", torch_dtype=torch.bfloat16)\n");
     }
     const Variant *variant = m->config.variant;
-    string_append(&card->text, "pipeline = diffusers.%s",
-                  variant->statement.text ? variant->statement.text : pipeline->classes[0]);
-    append_quoted(card, ".from_pretrained(", base, m->adapter && !is_file ? ", " : ", transformer=tuned, ");
-    string_append(&card->text, "torch_dtype=torch.bfloat16)\n%s",
-                  m->adapter ? "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n"
-                             : "");
+    append_pipeline(card, base, !m->adapter || is_file);
+    if (m->adapter)
+        string_append(&card->text,
+                      "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n");
     if (card->knows_sampling) {
         append_quoted(card, "image = pipeline(prompt=", recorded(card, METADATA_TRIGGER, "a photo"),
                       m->edits ? ", image=diffusers.utils.load_image(\"reference.png\")" : "");
-        string_append(&card->text, ", num_inference_steps=%lld, guidance_scale=%g).images[0]\n",
-                      (long long)variant->sampling_steps,
-                      variant->sampling_guidance + pipeline->guidance_offset);
+        string_append(&card->text, ", num_inference_steps=%lld, ", (long long)variant->sampling_steps);
+        if (pipeline->is_modular)
+            string_append(&card->text, "output=\"images\")[0]\n");
+        else
+            string_append(&card->text, "%s=%g).images[0]\n",
+                          pipeline->guidance_argument ? pipeline->guidance_argument : "guidance_scale",
+                          variant->sampling_guidance + pipeline->guidance_offset);
     }
     string_append(&card->text, "```\n\n");
 }
