@@ -22,9 +22,15 @@ static Identity identity_of(const struct stat *status) {
     return identity;
 }
 
+static _Thread_local bool is_paused;
+
+void inputs_set_paused(bool paused) {
+    is_paused = paused;
+}
+
 void inputs_add(const char *path) {
     struct stat status;
-    if (!path || stat(path, &status) != 0)
+    if (is_paused || !path || stat(path, &status) != 0)
         return;
     pthread_mutex_lock(&lock);
     if (!added) {

@@ -127,13 +127,16 @@ static bool open_beside(const ModelOptions *options, ModelSource *cached, ModelS
     return true;
 }
 
-// NULL if there is none, or it does not open.
+// NULL if there is none, or it does not open. It is only compared with the model in use, so it is no input.
 static ModelSource *open_remembered(const json_t *remembered) {
     ModelOptions options = {0};
     model_options_recall(&options, remembered);
     ModelSource *source;
     Error absent;
-    return open_beside(&options, NULL, &source, &absent) ? source : NULL;
+    inputs_set_paused(true);
+    bool ok = open_beside(&options, NULL, &source, &absent);
+    inputs_set_paused(false);
+    return ok ? source : NULL;
 }
 
 // Parts are opened as they are needed, but no output may replace one that this tool leaves unread.
