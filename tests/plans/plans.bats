@@ -100,7 +100,8 @@ on_described_card() {
 @test "the least --host-memory is the plan's host figure, with 1 GiB for NVIDIA's libraries" {
     run -1 --separate-stderr plan --gpu h100 --host-memory 1G
     [[ $stderr =~ give\ --host-memory\ ([0-9]+)M ]]
-    keeps "(.host_bytes / pow(2; 20) | ceil) == ${BASH_REMATCH[1]}" "$(plan --gpu h100 --host-memory "${BASH_REMATCH[1]}M")"
+    # The process's own size is rounded to 4 MiB, and the message allows for one such step.
+    keeps "${BASH_REMATCH[1]} - (.host_bytes / pow(2; 20) | ceil) | . >= 0 and . <= 8" "$(plan --gpu h100 --host-memory "${BASH_REMATCH[1]}M")"
 }
 
 @test "the modulation's 6.5 GB are resident where there is room, or else pinned, or else left in the files" {

@@ -62,12 +62,15 @@ static const char *spill_folder(const char *fallback) {
     return fallback ? fallback : "/var/tmp";
 }
 
+// Two runs may still round a step apart, so a size that a message suggests allows for one.
+enum { RSS_STEP_BYTES = 4 * MIB };
+
 // The resident set size (RSS), rounded up coarsely so that two runs of one command make the same plan.
 // File-mapped pages are left out if they are few: they are then code, which LIBRARY_BYTES covers, and their
 // number varies with the page cache.
 static int64_t rounded_rss(int64_t resident) {
     int64_t mapped = system_mapped_bytes();
-    return round_up(mapped <= 12 * MIB ? resident - mapped : resident, 4 * MIB);
+    return round_up(mapped <= 12 * MIB ? resident - mapped : resident, RSS_STEP_BYTES);
 }
 
 static void describe_host(Budget *budget) {
@@ -162,7 +165,7 @@ static bool fail_device(const Budget *budget, int64_t needed, const char *advice
             error,
             "--memory-budget %s is too small: this needs at least %s; give --memory-budget %lldM, or %s",
             format_bytes(budget->requested_bytes).text, format_bytes(needed).text,
-            (long long)divide_up(needed, MIB), advice);
+            (long long)divide_up(needed + (device->kind == DEVICE_CUDA ? 0 : RSS_STEP_BYTES), MIB), advice);
     if (needed <= budget->free_bytes)
         return fail(error, "--reserve %s leaves %s, and this needs at least %s; give --reserve %lldM, or %s",
                     format_bytes(budget->reserved_bytes).text, format_bytes(budget->limit_bytes).text,
@@ -189,7 +192,7 @@ bool budget_check(const Budget *budget, const Plan *plan, const char *remedy, Er
         use.host_bytes * ranks > budget->requested_host_bytes)
         return fail(error, "--host-memory %s is too small; give --host-memory %lldM or more",
                     format_bytes(budget->requested_host_bytes).text,
-                    (long long)divide_up(use.host_bytes * ranks, MIB));
+                    (long long)divide_up((use.host_bytes + RSS_STEP_BYTES) * ranks, MIB));
     if (budget->is_hypothetical)
         return true;
     if (use.host_bytes > budget->host_free_bytes && use.host_bytes <= budget->host_idle_bytes)
