@@ -23,6 +23,7 @@ stages=(
     step-1024-int8:10
     step-klein:10
     step-z-image:10
+    "parity-krea2:15 parity-flux3:15 parity-qwen-image:15 parity-editing:15"
     step-512:10
     step-1024-deterministic:10
     step-1024-streamed:15

@@ -135,11 +135,8 @@ demo)
     show tests/demo/check.sh "$build/demo" "$helpers/picture-distance"
     ;;
 ops-quick) show "$ops" --device cuda --quick --no-far ;;
-parity-flux) parity flux ;;
 parity-sd3) parity "sd3 overflow" ;;
-parity-rounded) parity rounded ;;
-parity-klein) parity klein ;;
-parity-z-image) parity z_image ;;
+parity-*) parity "$(tr - _ <<<"${part#parity-}")" ;;
 step-512 | step-1024) benchmark flux1-dev --resolution "${part#step-}" ;;
 step-1024-int8) benchmark flux1-dev --resolution 1024 --matmul-precision int8 ;;
 step-1024-fp8)

@@ -42,6 +42,7 @@ PROMISES=(
     "rtx-4060|$KREA|$PLAIN_BASE"
     "rtx-4060|--model flux3-klein --resolution 1024|$PLAIN_BASE"
     "rtx-4060|--model qwen-image-2.1 --resolution 1024|$PLAIN_BASE"
+    "rtx-3060|--model flux2-klein-4b --resolution 1024 --reference-resolution 1024|$PLAIN_BASE and .step_flops > 170e12"
 )
 
 # for_each_promise FUNCTION: calls it with the card, the condition and the flags.
