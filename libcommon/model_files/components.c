@@ -53,7 +53,8 @@ static const char *own_folder(const ModelSource *source, const Component *compon
         return component->name;
     const char *other = family_encoder(source->family, component->part)->other_tokenizer_folder;
     AUTO_FREE char *directory = other ? path_join(path, other) : NULL;
-    return other && directory_has(directory, "tokenizer_config.json") ? other : component->name;
+    bool is_there = other && (directory_has(directory, "tokenizer.json") || directory_has(directory, "vocab.json"));
+    return is_there ? other : component->name;
 }
 
 bool component_locate(ModelSource *source, const char *name, Component **located, Error *error) {

@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "model_files/source.h"
 #include "models/transformer.h"
-#include "models/vae/config.h"
+#include "models/vae/vae.h"
 
 #include "tests/fuzz/support.h"
 
@@ -29,7 +29,7 @@ static void read_part(ModelSource *source, const char *name) {
     if (!strcmp(name, "transformer"))
         fuzz_check(transformer_config_read(config, &(TransformerConfig){0}, &error), &error);
     if (!strcmp(name, "vae"))
-        fuzz_check(vae_config_read(config, &(VaeConfig){0}, &error), &error);
+        fuzz_check(vae_builders[model_source_family(source)->vae].read_config(config, &(VaeConfig){0}, &error), &error);
 }
 
 // An input that starts with { is a single file's header.

@@ -132,12 +132,14 @@ seed_model() {
         text_encoders.clip_l.transformer.text_model.embeddings.token_embedding.weight:4,4 >flux
     header model.diffusion_model.{pos_embed:1\,4\,4,x_embedder.proj.weight:4\,1\,2\,2,context_embedder.weight:4\,4} \
         model.diffusion_model.{y_embedder.mlp.0.weight:4\,4,joint_blocks.0.x_block.attn.qkv.weight:12\,4} >sd3
+    header txtfusion.projector.weight:1,12 {first,last.linear}.weight:4,4 blocks.0.mod.lin:24 vae.conv1.weight:2,2,1,1,1 \
+        vae.encoder.middle.0.residual.0.gamma:2,1,1,1 vae.decoder.upsamples.{0.residual.0.gamma:2,0.upsamples.1.resample.1.bias:2} >krea2
     local model fused=double_blocks.0.img_attn.qkv swapped=final_layer.adaLN_modulation.1
     header {img_in,double_stream_modulation_img.lin}.weight:4,4 $fused.weight{:48\,8:U8,_scale:128\,4:U8,_scale_2:1} \
         $swapped.weight{:160\,40:U8,_scale:256\,8:U8,_scale_2:1} |
         jq -c '.__metadata__._quantization_metadata = ({layers: {($a): "nvfp4", ($b): {format: "nvfp4"}}} | tojson)' \
             --arg a $fused --arg b $swapped >nvfp4
-    for model in random-dev random-sd3; do
+    for model in random-dev random-sd3 random-krea2 random-qwen-image-2.1; do
         bundle "$tests/data/$model" model_index.json {transformer,vae}/config.json | sed 's|^@@|@@m/|' >"$model"
     done
     printf '\n@@m/transformer/diffusion_pytorch_model.safetensors.index.json\n{"weight_map":{"a":"b"}}' >>random-dev

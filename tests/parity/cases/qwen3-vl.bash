@@ -103,6 +103,7 @@ flux3_live_cases() {
     loud_text_cases flux3 language_model.layers.0 6
     vl_live_cases_of flux3 8192 random-flux3-distilled \
         image.linear,txt.linear,linear_2,x_embedders.image,context_embedder,proj_out
+    sample flux3-whole-lora-sample flux3-long "$loras/flux3-rank4.safetensors" "${three_steps[@]}"
 }
 
 qwen_image_live_cases() {
