@@ -53,7 +53,8 @@ static const char *own_folder(const ModelSource *source, const Component *compon
         return component->name;
     const char *other = family_encoder(source->family, component->part)->other_tokenizer_folder;
     AUTO_FREE char *directory = other ? path_join(path, other) : NULL;
-    bool is_there = other && (directory_has(directory, "tokenizer.json") || directory_has(directory, "vocab.json"));
+    bool is_there =
+        other && (directory_has(directory, "tokenizer.json") || directory_has(directory, "vocab.json"));
     return is_there ? other : component->name;
 }
 

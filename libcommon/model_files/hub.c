@@ -100,7 +100,8 @@ static char *download_command(const char *id, json_t *hub) {
     // pattern; this one leaves out the single-file copies of the weights at the top of a repository.
     const char *index = json_get_string(hub, "index");
     if (!files)
-        return string_format("hf download %s %s && hf download %s --include '*/*'", id, index ? index : "model_index.json", id);
+        return string_format("hf download %s %s && hf download %s --include '*/*'", id,
+                             index ? index : "model_index.json", id);
     json_array_extend(files, json_object_get(hub, "transformer_weights"));
     char *command = string_format("hf download %s", id);
     for (size_t i = 0; i < json_array_size(files); i++)

@@ -29,7 +29,9 @@ static void read_part(ModelSource *source, const char *name) {
     if (!strcmp(name, "transformer"))
         fuzz_check(transformer_config_read(config, &(TransformerConfig){0}, &error), &error);
     if (!strcmp(name, "vae"))
-        fuzz_check(vae_builders[model_source_family(source)->vae].read_config(config, &(VaeConfig){0}, &error), &error);
+        fuzz_check(
+            vae_builders[model_source_family(source)->vae].read_config(config, &(VaeConfig){0}, &error),
+            &error);
 }
 
 // An input that starts with { is a single file's header.

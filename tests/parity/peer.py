@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.parity import editing
 from tests.parity.families import Conditions, Family, Tensors, load_family
-from tests.parity.results import LORA_FILE, using_result
+from tests.parity.results import LORA_FILE, read_adapter, using_result
 from tests.parity.rounding import rounded_base
 from tests.parity.training_step import Batch, parse_flags, take_step
 
@@ -154,7 +154,7 @@ class Peer:
             wanted = self.caches[cache_name].family.pipeline.transformer.state_dict() | wanted
             found = load_file(self.work / name / "transformer" / "diffusion_pytorch_model.safetensors")
         else:
-            found = load_file(self.work / name / LORA_FILE)
+            found = read_adapter(self.work / name / LORA_FILE)
         for key, tensor in wanted.items():
             if "lora_B" in key and flags.lora_alpha:
                 tensor *= flags.lora_alpha / tensor.shape[1]

@@ -6,12 +6,23 @@ from pathlib import Path
 
 import torch
 from diffusers import DiffusionPipeline
+from diffusers.loaders import Flux3LoraLoaderMixin
 from peft import get_peft_model_state_dict
 from safetensors.torch import load_file
 
 from tests.parity.families import Tensors
 
 LORA_FILE = "pytorch_lora_weights.safetensors"
+
+
+def read_adapter(path: Path) -> Tensors:
+    """Under diffusers' names. FLUX 3's are written under the single file's, which its loader converts."""
+    stored = load_file(path)
+    if not any(key.startswith("diffusion_model.") for key in stored):
+        return stored
+    converted = Flux3LoraLoaderMixin.lora_state_dict(dict(stored))
+    assert len(converted) == len(stored), f"{path}: diffusers drops some keys"
+    return converted
 
 
 def check_loaded(loaded: Tensors, stored: Tensors, path: Path) -> None:
@@ -26,7 +37,7 @@ def using_adapter(pipeline: DiffusionPipeline, path: Path) -> Iterator[None]:
     pipeline.load_lora_weights(path.parent, weight_name=path.name, adapter_name="result")
     try:
         loaded = get_peft_model_state_dict(pipeline.transformer, adapter_name="result")
-        check_loaded({f"transformer.{key}": value for key, value in loaded.items()}, load_file(path), path)
+        check_loaded({f"transformer.{key}": value for key, value in loaded.items()}, read_adapter(path), path)
         yield
     finally:
         pipeline.unload_lora_weights()

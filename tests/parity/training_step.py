@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 from peft import LoraConfig
 from safetensors import safe_open
-from safetensors.torch import load_file
 
 from tests.parity.editing import showing
 from tests.parity.families import Conditions, Family, Tensors
+from tests.parity.results import read_adapter
 from tests.parity.rounding import rounded_base
 
 
@@ -48,7 +48,7 @@ def parse_flags(flags: list[str]) -> argparse.Namespace:
 
 def add_lora(transformer: torch.nn.Module, flags: argparse.Namespace) -> None:
     """Gives the adapter the file's strength, whatever alpha it is trained with."""
-    tensors = load_file(flags.init_lora)
+    tensors = read_adapter(flags.init_lora)
     with safe_open(flags.init_lora, "pt") as file:
         declared = json.loads((file.metadata() or {}).get("lora_adapter_metadata", "{}"))
     downs = {name: tensor for name, tensor in tensors.items() if "lora_A" in name}
