@@ -23,7 +23,7 @@ static bool find_optional(ModelSource *source, const FamilyEncoder *row, Error *
 
 bool text_encoders_read(TextEncoders *all, EncodeJob *job, Error *error) {
     all->job = job;
-    all->has_own_lengths = job->family->architecture->text_multiple > 0;
+    all->has_own_lengths = job->family->architecture->least_text_rows > 0;
     const FamilyEncoder *rows = job->family->encoders;
     for (const FamilyEncoder *row = rows; row->folder; row++)
         if (!find_optional(job->source, row, error))

@@ -11,7 +11,7 @@ TextLengths text_lengths_of(Cache *cache, const TransformerConfig *config, int64
         return (TextLengths){.most = max_sequence_length ? config->fixed_text_tokens + max_sequence_length
                                                          : min_i64(config->text_tokens, LONGEST_LIKELY_TEXT)};
     return (TextLengths){cache_setting_integer(cache, CACHE_TEXT_TOKENS),
-                         config->architecture->text_multiple ? cache : NULL,
+                         config->architecture->least_text_rows ? cache : NULL,
                          transformer_text_sequence(config)->name};
 }
 

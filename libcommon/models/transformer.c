@@ -45,11 +45,11 @@ bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_
 }
 
 int64_t transformer_text_rows(const TransformerConfig *c, int64_t longest) {
-    if (!c->architecture->text_multiple)
+    if (!c->architecture->least_text_rows)
         return longest;
     // Beside a picture's thousands of tokens, a finer choice would save a few percent at most.
     enum { COARSEST_STEP = 256 };
-    int64_t rows = 2 * c->architecture->text_multiple;
+    int64_t rows = c->architecture->least_text_rows;
     while (rows < longest)
         rows += min_i64(rows, COARSEST_STEP);
     return rows;

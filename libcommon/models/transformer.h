@@ -104,8 +104,8 @@ struct Architecture {
     void (*fill_layout)(const TransformerConfig *config, PassShape shape, const int64_t *text_lengths,
                         const TokenLayout *layout);
     // 0 if every text has the same rows, padded by its encoder. Otherwise each has its own, and a pass's
-    // `text_tokens` is a multiple of this. The rows past a sample's text are zeros, and the graph masks them.
-    int64_t text_multiple;
+    // `text_tokens` is at least this. The rows past a sample's text are zeros, and the graph masks them.
+    int64_t least_text_rows;
 
     // For training, unless the user chooses. The shift is LAW_SHIFT's, or 0 for the option's own default.
     TimestepLaw timestep_law;

@@ -106,7 +106,7 @@ static bool write_step(Stepper *t, const StepTensors *s, TensorWriter *writer, E
     for (TextKind kind = 0; kind < TEXT_KINDS; kind++)
         for (int i = 0; i < s->text[kind].count; i++)
             list[count++] = s->text[kind].tensors[i];
-    if (t->data->config->architecture->text_multiple)
+    if (t->data->config->architecture->least_text_rows)
         list[count++] = (CacheTensor){"text_lengths", DTYPE_I32, 0, {0}, s->text_lengths};
     const ReferenceSizes *references = &s->bucket.references;
     for (int i = 0; i < references->count; i++)

@@ -86,7 +86,7 @@ static bool open_random_data(Trainer *t, Error *error) {
     if (!count) {
         buckets[count++] = t->data.largest;
         // Where captions have their own lengths, --max-sequence-length is only a limit.
-        if (!o->text_tokens || config->architecture->text_multiple)
+        if (!o->text_tokens || config->architecture->least_text_rows)
             text_length = t->data.longest_text;
         data_release(&t->data);
     }

@@ -95,8 +95,7 @@ static bool read_vae_config(Renderer *r, const TransformerConfig *config, Error 
             vae_reduction(&r->vae) == config->latent_px) ||
            fail(error,
                 "%s has %lld channels at 1/%lld size, but the transformer takes %lld at 1/%lld; give --vae "
-                "the "
-                "model's own",
+                "the model's own",
                 file->path, (long long)r->vae.latent_channels, (long long)vae_reduction(&r->vae),
                 (long long)config->latent_channels, (long long)config->latent_px);
 }

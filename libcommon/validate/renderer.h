@@ -42,8 +42,7 @@ typedef struct {
     Generator *generators; // one for each shape of picture
     int generator_count;
     const Generator *largest;
-    HashMap
-        is_loaded; // for each file: whether a pair's picture is shown from its file, and not from its latent
+    HashMap is_loaded;  // whether each picture of a pair is shown from its file, and not from its latent
     int64_t load_bytes; // that loading such a file takes
 } Renderer;
 

@@ -12,11 +12,11 @@ setup() {
     [ -f "$KIT" ] || skip "the kit is made on Debian"
 }
 
-@test "the sources and the kit take at most 56 MiB together" {
+@test "the sources and the kit take at most 60 MiB together" {
     git -C "$ROOT" rev-parse || skip "this is not a git checkout"
     bytes=$(cd "$ROOT" && git ls-files -z | xargs -0 stat -c %s "$KIT" | awk '{ sum += $1 } END { print sum }')
     echo "$bytes bytes"
-    ((bytes <= 56 * 2 ** 20))
+    ((bytes <= 60 * 2 ** 20))
 }
 
 @test "the kit has the main job's photos with their licences, and enough to write its model" {

@@ -78,6 +78,29 @@ distance() {
     done
 }
 
+@test "FLUX 3's layers for references train though the largest pass has none, and are not lost without them" {
+    mkdir small
+    cp refs/wide-0.png small
+    prepare flux3 photos/wide/wide-0.png --reference-dir small --resolution 32
+    LENGTH=160 prepare flux3 photos/square/square-0.png --append --resolution 128 --upscale
+    flags=(--max-train-steps 6 --learning-rate 1e-2 --max-grad-norm 0 --optimizer adafactor)
+    train "${flags[@]}"
+    layer=diffusion_model.content_mode_blocks.image_cond.0.q_proj
+    header "output/$RESULT" | jq -e "has(\"$layer.lora_B.weight\")"
+    contains "$(<output/README.md)" "diffusers.ModularPipeline.from_pretrained("
+    least=$({ train "${flags[@]}" --output-dir lean --memory-budget 1M 2>&1 || true; } | grep -oP 'give --memory-budget \K[0-9]+M')
+    is_sanitized || train "${flags[@]}" --output-dir lean --memory-budget "$least"
+    is_sanitized || same_tensors {output,lean}/"$RESULT"
+
+    cp "output/$RESULT" edit.safetensors
+    rm -r cache output
+    prepare flux3 photos/wide
+    refuses 1 "has layers for references" train --init-lora edit.safetensors
+    train --assistant-lora edit.safetensors --max-train-steps 1
+    header "output/$RESULT" | jq -e "has(\"$layer.lora_B.weight\") | not"
+    renders 1 edit.safetensors --validation-prompt red --validation-resolution 32 --output-dir tried
+}
+
 @test "a run does not go on by itself once a reference has changed" {
     prepare klein photos/wide --reference-dir refs
     short_run

@@ -111,6 +111,21 @@ setup() {
     run -1 cmp -s {flux3,3}.picture
 }
 
+@test "Qwen-Image 2.1 is sampled in as many steps as its index lists sigmas, and its card has its pipeline's flag" {
+    cp -rL "$ROOT/tests/data/random-qwen-image-2.1" turbo
+    jq '.sample_sigmas = [1, 0.8, 0.3]' "$ROOT/tests/data/random-qwen-image-2.1/model_index.json" >turbo/model_index.json
+    dit-bucket "$ROOT/tests/data/images/square" --resolution 64 --upscale --minimum-image-size 16 --quiet
+    dit-vae-encode --model turbo --device cpu --quiet
+    dit-text-encode --validation-prompt red --device cpu --quiet
+    dit-train --max-train-steps 1 --device cpu --quiet
+    contains "$(<output/README.md)" "true_cfg_scale=1)"
+    listed=$(dit-validate output/checkpoint-1 --device cpu --quiet | tail -n 1)
+    contains "$(<output/validation/index.html)" "3 steps"
+    even=$(dit-validate output/checkpoint-1 --device cpu --quiet --validation-num-inference-steps 3 \
+        --model "$ROOT/tests/data/random-qwen-image-2.1" | tail -n 1)
+    run -1 cmp "$listed" "$even"
+}
+
 @test "a built-in name stands for its hub id" {
     export HF_HUB_CACHE=$PWD/hub
     mkdir -p elsewhere && cd elsewhere

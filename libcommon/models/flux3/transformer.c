@@ -214,6 +214,6 @@ const Architecture flux3_architecture = {.class_name = "Flux3Transformer2DModel"
                                          .velocity = velocity,
                                          .list_layout = list_layout,
                                          .fill_layout = fill_layout,
-                                         .text_multiple = 40,
+                                         .least_text_rows = 80,
                                          .timestep_law = LAW_SHIFT,
                                          .timestep_shift = 6.93};

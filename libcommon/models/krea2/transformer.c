@@ -144,6 +144,6 @@ const Architecture krea2_architecture = {.class_name = "Krea2Transformer2DModel"
                                          .velocity = velocity,
                                          .list_layout = list_layout,
                                          .fill_layout = fill_layout,
-                                         .text_multiple = 32,
+                                         .least_text_rows = 64,
                                          .timestep_law = LAW_SHIFT,
                                          .timestep_shift = 2.5};

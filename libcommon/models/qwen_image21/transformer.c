@@ -199,6 +199,6 @@ const Architecture qwen_image21_architecture = {.class_name = "QwenImage21Transf
                                                 .side_multiple_px = 32,
                                                 .list_layout = list_layout,
                                                 .fill_layout = fill_layout,
-                                                .text_multiple = 32,
+                                                .least_text_rows = 64,
                                                 .timestep_law = LAW_SHIFT,
                                                 .timestep_shift = 2};

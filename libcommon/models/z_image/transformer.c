@@ -243,6 +243,6 @@ const Architecture z_image_architecture = {.class_name = "ZImageTransformer2DMod
                                            .velocity_has_channels_last = true,
                                            .list_layout = z_image_list_layout,
                                            .fill_layout = z_image_fill_layout,
-                                           .text_multiple = Z_IMAGE_TOKEN_MULTIPLE,
+                                           .least_text_rows = 2 * (int64_t)Z_IMAGE_TOKEN_MULTIPLE,
                                            .timestep_law = LAW_SHIFT,
                                            .timestep_shift = 2};
