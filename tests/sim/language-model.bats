@@ -4,11 +4,12 @@
 load helpers
 load ../tools/encoders
 
-@test "a state past fp16's range is stored on any card" {
+# stores_a_huge_state FAMILY EMBEDDING_TABLE
+stores_a_huge_state() {
     rm -r model photos/{tall,wide} photos/square/square-[12].*
-    cp -rL "$ROOT/tests/data/random-z-image" model
+    cp -rL "$ROOT/tests/data/random-$1" model
     # The first feature of "!" becomes 131,072.
-    overwrite model/text_encoder/model.safetensors embed_tokens.weight '\x00\x48'
+    overwrite model/text_encoder/model.safetensors "$2" '\x00\x48'
     echo 'a red circle!' >photos/square/square-0.txt
     bucket
     for card in a40 rtx-8000; do
@@ -18,4 +19,12 @@ load ../tools/encoders
         dit-cache export $card.export --cache $card
         od -An -v -tx2 $card.export/* | grep -qw 4800
     done
+}
+
+@test "a state past fp16's range is stored on any card" {
+    stores_a_huge_state z-image embed_tokens.weight
+}
+
+@test "so is Qwen3-VL's, after the rows that are dropped" {
+    stores_a_huge_state qwen-image-2.1 model.language_model.embed_tokens.weight
 }

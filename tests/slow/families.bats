@@ -16,9 +16,9 @@ least_budget() {
     { "$@" --memory-budget 1M 2>&1 || true; } | grep -m1 -oP 'give --memory-budget \K[0-9]+'
 }
 
-# In place of the photos' caches: 256 px, where activations take enough memory for a budget to matter.
+# enlarge FAMILY [SIDE]: in place of the photos' cache, one whose activations take enough memory for a budget to matter.
 enlarge() {
-    dit-bucket photos --cache "$1" --resolution 256 --upscale --bucket-reso-steps 32 --minimum-image-size 16 \
+    dit-bucket photos --cache "$1" --resolution "${2:-256}" --upscale --bucket-reso-steps 32 --minimum-image-size 16 \
         --enable-wildcard --quiet >/dev/null
     encode "$1" "$1"
 }
@@ -55,7 +55,9 @@ enlarge() {
 
 @test "every budget holds, and gives the same bits" {
     for family in "${FAMILIES[@]}"; do
-        enlarge "$family"
+        # The later families' small models are narrower.
+        [[ $family =~ klein|z-image ]] && side=256 || side=896
+        enlarge "$family" $side
         for method in lora full; do
             command=(dit-train --device cpu --threads 1 --quiet --cache "$family" --model-type "$method"
                 --train-batch-size 2 --micro-batch-size 2 --max-train-steps 4)
