@@ -57,7 +57,7 @@ enlarge() {
     for family in "${FAMILIES[@]}"; do
         # The later families' small models are narrower.
         [[ $family =~ klein|z-image ]] && side=256 || side=896
-        enlarge "$family" $side
+        enlarge "$family" "$side"
         for method in lora full; do
             command=(dit-train --device cpu --threads 1 --quiet --cache "$family" --model-type "$method"
                 --train-batch-size 2 --micro-batch-size 2 --max-train-steps 4)
