@@ -93,6 +93,7 @@ distance() {
     is_sanitized || same_tensors {output,lean}/"$RESULT"
 
     cp "output/$RESULT" edit.safetensors
+    train --init-lora edit.safetensors --max-train-steps 1 --output-dir further
     rm -r cache output
     prepare flux3 photos/wide
     refuses 1 "has layers for references" train --init-lora edit.safetensors
