@@ -27,7 +27,7 @@ static void take(Pairs *pairs, const Sample *samples, int64_t count, int64_t lim
     for (const Sample *s = samples; s < samples + count; s++)
         if (s->reference_count && (pairs->are_held_out || !s->held_out))
             all[found++] = s;
-    qsort((void *)all, (size_t)found, sizeof *all, by_content);
+    qsort((void *)all, (size_t)found, sizeof(const Sample *), by_content);
     for (int64_t i = 0; i < found && pairs->count < limit; i++)
         if (i == 0 || !is_same_pair(all[i], all[i - 1]))
             APPEND(pairs->samples, pairs->count, all[i]);
