@@ -7,6 +7,8 @@
 # A run is only ever extended. After a change to its photos or settings, dit-train asks for another OUTPUT.
 
 PHOTOS ?= photos
+# For editing: the folder of the photos' references.
+REFERENCES ?=
 MODEL ?= black-forest-labs/FLUX.1-dev
 # One validation prompt a line; the file may be absent.
 PROMPTS ?= prompts.txt
@@ -22,7 +24,7 @@ VALIDATE_FLAGS ?=
 # Such as mpirun -np 4
 LAUNCHER ?=
 
-bucket_command = dit-bucket "$(PHOTOS)" --cache $(CACHE) $(BUCKET_FLAGS)
+bucket_command = dit-bucket "$(PHOTOS)" --cache $(CACHE) $(BUCKET_FLAGS)$(if $(REFERENCES), --reference-dir "$(REFERENCES)")
 vae_command = dit-vae-encode --cache $(CACHE) --model "$(MODEL)" $(VAE_FLAGS)
 text_command = dit-text-encode --cache $(CACHE) --model "$(MODEL)" $(TEXT_FLAGS) \
 	$(shell test -f "$(PROMPTS)" && echo '--validation-prompts "$(PROMPTS)"')
@@ -30,7 +32,7 @@ train_command = $(LAUNCHER) dit-train --cache $(CACHE) --output-dir $(OUTPUT) $(
 validate_command = dit-validate --cache $(CACHE) $(OUTPUT) $(VALIDATE_FLAGS)
 
 # The files are listed by the shell, because their names may be anything and a removed one counts too.
-bucket_files = find -L "$(PHOTOS)" -type f -printf '%p %s %T@\n' | sort
+bucket_files = find -L "$(PHOTOS)" $(if $(REFERENCES),"$(REFERENCES)") -type f -printf '%p %s %T@\n' | sort
 text_files = cat "$(PROMPTS)" 2>/dev/null
 
 .PHONY: validate train encode always

@@ -92,9 +92,11 @@ static bool print_facts(Cache *cache, const SampleList *list, Error *error) {
     coverage_free(&coverage);
     if (!ok)
         return false;
-    json_int_t epoch = 0;
-    for (int64_t i = 0; i < list->count; i++)
+    json_int_t epoch = 0, pairs = 0;
+    for (int64_t i = 0; i < list->count; i++) {
         epoch += sample_times_in_epoch(&list->samples[i]);
+        pairs += list->samples[i].reference_count > 0;
+    }
     Error lack;
     bool complete = cache_check_complete(cache, list, &lack);
     json_t *facts =
@@ -103,6 +105,8 @@ static bool print_facts(Cache *cache, const SampleList *list, Error *error) {
                   "with_text", (json_int_t)coverage.counts[CACHE_TEXTS], "complete", complete, "bytes",
                   (json_int_t)cache_bytes(cache), "sample_list", hash_hex(list->id).text, "buckets",
                   buckets_to_json(list));
+    if (pairs)
+        json_object_set_new(facts, "with_references", json_integer(pairs));
     json_object_update_missing(facts, (json_t *)cache_settings(cache));
     print_fields(facts);
     if (!complete)

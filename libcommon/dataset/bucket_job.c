@@ -75,6 +75,27 @@ static bool check_samples(const Work *work, Error *error) {
                 extension ? extension : ".txt", extension ? " (see --caption-extension)" : "");
 }
 
+// An appended image replaces its sample, and would turn a pair into a plain sample.
+static bool check_pairs_kept(const Work *work, Error *error) {
+    const SampleList *previous = &work->previous;
+    AUTO_FREE_MAP HashMap paired = {0};
+    for (int64_t i = 0; work->job->append && i < previous->count; i++)
+        if (previous->samples[i].reference_count)
+            hash_map_set(&paired, hash_string(previous->samples[i].path), i);
+    for (int64_t i = 0; paired.count && i < work->dataset.count; i++) {
+        const SubsetImage *image = work->dataset.origins[i];
+        if (!image || image->subset->reference_folders.count)
+            continue;
+        int64_t old = hash_map_get(&paired, hash_string(image->found.path));
+        if (old != HASH_MAP_ABSENT)
+            return fail_usage(error,
+                              "%s is listed with the reference %s, which --append would drop; give "
+                              "--reference-dir again, or name only the new images",
+                              image->found.shown, previous->samples[old].references->path);
+    }
+    return true;
+}
+
 static bool store_dataset(const Work *work, Error *error) {
     Cache *cache = cache_open(work->job->common.cache, CACHE_CREATE, error);
     const Hash none = {0}, *extends = work->previous.count > 0 ? &work->previous.id : &none;
@@ -110,7 +131,8 @@ static bool run(Work *work, Options *options, Error *error) {
     work->dataset = dataset_build(&work->images, &work->previous, job->append, work->subsets.balance);
     int64_t left_out = dataset_report_left_out(&work->images);
     if (!check_left_out(work, left_out, error) ||
-        !image_list_check_sources(&work->images, &work->subsets, error) || !check_samples(work, error))
+        !image_list_check_sources(&work->images, &work->subsets, error) || !check_samples(work, error) ||
+        !check_pairs_kept(work, error))
         return false;
     dataset_warn_of_unused_options(&work->dataset, &work->subsets, options);
     dataset_warn(&work->dataset);

@@ -5,12 +5,14 @@
 #include "base/memory.h"
 #include "base/words.h"
 #include "dataset/files/masks.h"
+#include "dataset/image_warnings.h"
+#include "dataset/reference_report.h"
 #include "dataset/sample_report.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum { NAMES_SHOWN = 50, BARS_SHOWN = 16, COPIES_NAMED = 10 };
+enum { BARS_SHOWN = 16, COPIES_NAMED = 10 };
 
 // Several subsets may leave a file out for one reason.
 int64_t dataset_report_left_out(const ImageList *images) {
@@ -36,19 +38,9 @@ static double cropped_share(const Sample *sample) {
 }
 
 // A sample's notes are its caption's, then its image's from bit IMAGE_NOTES on, and these.
-enum {
-    IMAGE_NOTES = 16,
-    SAMPLE_FLIPPED_ALONE = 1 << 26,
-    SAMPLE_UNPAIRED = 1 << 27,
-    SAMPLE_PARTLY_PAIRED = 1 << 28,
-    SAMPLE_CROPPED_HARD = 1 << 29,
-    SAMPLE_UNMASKED = 1 << 30
-};
+enum { IMAGE_NOTES = 16, SAMPLE_CROPPED_HARD = 1 << 29, SAMPLE_UNMASKED = 1 << 30 };
 
-static const struct {
-    unsigned note;
-    const char *what;
-} warnings[] = {
+static const ImageWarning warnings[] = {
     {CAPTION_LACKING,
      "with a missing or empty caption will train on the empty prompt, or the trigger word alone"},
     {CAPTION_FILE_UNREAD,
@@ -65,65 +57,21 @@ static const struct {
     {IMAGE_NOTE_CMYK << IMAGE_NOTES, "in CMYK will be converted to RGB, which shifts colours"},
     {IMAGE_NOTE_BAD_PROFILE << IMAGE_NOTES, "with an unusable colour profile will be taken as sRGB"},
     {SAMPLE_UNMASKED, "without a mask will count whole in the loss"},
-    {SAMPLE_UNPAIRED, "without a reference will train on the caption alone"},
-    {SAMPLE_PARTLY_PAIRED, "without a reference in every --reference-dir will train with fewer"},
-    {SAMPLE_FLIPPED_ALONE, "will be mirrored while a reference of another shape is not (see --random-flip)"},
     {SAMPLE_CROPPED_HARD, "will lose over a quarter to cropping (see --preview)"},
 };
 
-static uint64_t reference_notes(const Sample *sample, const Subset *subset) {
-    uint64_t notes = sample->reference_count == subset->reference_folders.count ? 0
-                     : sample->reference_count                                  ? SAMPLE_PARTLY_PAIRED
-                                                                                : SAMPLE_UNPAIRED;
-    for (int i = 0; i < sample->reference_count; i++)
-        if (subset->crops.flip && sample->references[i].variant_count == 1)
-            notes |= SAMPLE_FLIPPED_ALONE;
-    return notes;
-}
-
-static uint64_t notes_of(const Sample *sample, const SubsetImage *image) {
+static unsigned notes_of(const Sample *sample, const SubsetImage *image) {
     bool lacks_mask = (image->subset->mask_folder || image->subset->alpha_mask) && image->mask == NO_MASK;
     return image->caption.notes | image->facts->notes << IMAGE_NOTES |
-           reference_notes(sample, image->subset) | (cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) |
-           (lacks_mask ? SAMPLE_UNMASKED : 0);
-}
-
-static void warn_of_unpaired_references(const Dataset *dataset) {
-    AUTO_FREE_MAP HashMap used = {0}; // by the samples that --append keeps too
-    for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++)
-        for (int i = 0; i < sample->reference_count; i++)
-            hash_map_set(&used, hash_string(sample->references[i].path), 0);
-    const ReferenceFolders *folders = &dataset->images->references;
-    AUTO_FREE char *names = NULL;
-    int64_t count = 0;
-    for (const ReferenceFolder *folder = folders->items; folder < folders->items + folders->count; folder++)
-        for (const struct ReferenceFile *file = folder->files; file < folder->files + folder->count; file++)
-            if (!file->is_paired && !hash_map_has(&used, hash_string(file->found.path)) &&
-                ++count <= NAMES_SHOWN + 1)
-                string_join(&names, ", ", count > NAMES_SHOWN ? "..." : file->found.shown);
-    if (count > 0)
-        log_warning("%" PRId64 " reference%s without an image will not be used: %s", count, plural(count),
-                    names);
+           (cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) | (lacks_mask ? SAMPLE_UNMASKED : 0);
 }
 
 void dataset_warn(const Dataset *dataset) {
-    for (int warning = 0; warning < COUNT_OF(warnings); warning++) {
-        AUTO_FREE bool *counted = NEW(bool, dataset->images->probe.count);
-        AUTO_FREE char *names = NULL;
-        int64_t count = 0;
-        for (int64_t i = 0; i < dataset->count; i++) {
-            const SubsetImage *image = dataset->origins[i];
-            if (!image || counted[image->file] ||
-                !(notes_of(&dataset->samples[i], image) & warnings[warning].note))
-                continue;
-            counted[image->file] = true;
-            if (++count <= NAMES_SHOWN + 1)
-                string_join(&names, ", ", count > NAMES_SHOWN ? "..." : image->found.shown);
-        }
-        if (count > 0)
-            log_warning("%" PRId64 " image%s %s: %s", count, plural(count), warnings[warning].what, names);
-    }
-    warn_of_unpaired_references(dataset);
+    AUTO_FREE unsigned *notes = NEW(unsigned, dataset->count);
+    for (int64_t i = 0; i < dataset->count; i++)
+        notes[i] = dataset->origins[i] ? notes_of(&dataset->samples[i], dataset->origins[i]) : 0;
+    warn_of_images(dataset, notes, warnings, COUNT_OF(warnings));
+    dataset_warn_of_references(dataset);
 }
 
 static void note_histogram(const BucketCount *buckets, int64_t count) {
@@ -207,22 +155,6 @@ static void note_epoch(const Dataset *dataset) {
                     dataset->surplus);
 }
 
-static void note_references(const Dataset *dataset) {
-    int64_t paired = 0, all = 0, aligned = 0;
-    for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++) {
-        paired += sample->reference_count > 0;
-        all += sample->reference_count;
-        for (const Sample *r = sample->references; r < sample->references + sample->reference_count; r++)
-            aligned += images_have_one_shape(&(FileFacts){.width = sample->width, .height = sample->height},
-                                             &(FileFacts){.width = r->width, .height = r->height});
-    }
-    if (paired > 0)
-        log_note("samples with references: %" PRId64 " of %" PRId64
-                 "; references that take their image's crop: %" PRId64
-                 "; of another shape, kept whole: %" PRId64,
-                 paired, dataset->count, aligned, all - aligned);
-}
-
 static void note_label_files(const ImageList *images) {
     if (images->label_files.count == 0)
         return;
@@ -252,7 +184,7 @@ void dataset_report(const Dataset *dataset, int64_t left_out) {
     note_sizes(dataset);
     int64_t count = note_duplicates_and_captions(dataset);
     note_label_files(dataset->images);
-    note_references(dataset);
+    dataset_note_references(dataset);
     note_epoch(dataset);
     log_note("found %" PRId64 " image%s and left out %" PRId64 ", after reading %" PRId64
              " new or changed; the cache lists %" PRId64 " sample%s in %" PRId64 " bucket%s",

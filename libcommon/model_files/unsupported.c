@@ -30,7 +30,9 @@ static bool fits_class(const json_t *row, const void *name) {
 
 static bool fits_hub_id(const json_t *row, const void *id) {
     size_t i;
-    const json_t *start;
+    const json_t *start = json_object_get(row, "other_hub_id"); // of a supported model that begins alike
+    if (start && !strncasecmp(id, json_string_value(start), json_string_length(start)))
+        return false;
     json_array_foreach(json_object_get(row, "hub_ids"), i, start) {
         if (!strncasecmp(id, json_string_value(start), json_string_length(start)))
             return true;

@@ -1,8 +1,8 @@
 // Names for the models and parts that no family reads, from configs/unsupported_models.json.
 //
-// A row there has a "title", and the starts of diffusers' "classes" and of "hub_ids". Each list in its
-// "tensors" holds pieces of names that are all in such a file, and "lacks" is a piece that is not. The first
-// row that fits is taken.
+// A row there has a "title", and the starts of diffusers' "classes" and of "hub_ids", less an "other_hub_id".
+// Each list in its "tensors" holds pieces of names that are all in such a file, and "lacks" is a piece that
+// is not. The first row that fits is taken.
 #pragma once
 
 #include "safetensors/safetensors.h"

@@ -34,7 +34,7 @@ bool transformer_check_size(const TransformerConfig *c, int64_t width_px, int64_
     if (multiple && (width_px % multiple || height_px % multiple))
         return fail(error,
                     "%s takes sides that are multiples of %lld px, and not %lldx%lld; use such a resolution, "
-                    "and give dit-bucket --bucket-reso-steps %lld",
+                    "and for a dataset also dit-bucket --bucket-reso-steps %lld",
                     c->family->title, (long long)multiple, (long long)width_px, (long long)height_px,
                     (long long)multiple);
     return !c->grid || max_i64(width_px, height_px) <= c->grid * TOKEN_PX ||

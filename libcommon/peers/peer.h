@@ -15,7 +15,8 @@
 //     [families.FAMILY]  what it calls a family, and how it treats it; each table explains its own keys
 //
 // FAMILY is the name of a row in models/family.h. A family needs no entry: without one, a file whose model is
-// of that family gets the trainer's general defaults, and whatever it calls the family is accepted. A refused
+// of that family gets the trainer's general defaults, and whatever it calls the family is accepted,
+// unless common.toml has it among its unread_families. A refused
 // or unused name is accepted if it is off, or has a value that `unless` lists as "a|b". Lists of names are
 // split at white space. common.toml holds for every file, and has the spellings of values. The tables are
 // loaded at first use, by one thread.

@@ -176,6 +176,12 @@ static void interpret(Translation *t) {
     static Interpreter *const interpreters[PEER_COUNT] = {NULL, simpletuner_interpret, kohya_interpret,
                                                           xflux_interpret, diffusers_interpret};
     t->family = find_family(t);
+    const char *unread = json_get_string(peer_section(PEER_NONE, "unread_families"), t->family);
+    if (unread) {
+        translation_fault(t, "a config of %s is not read for %s; give its settings under our names",
+                          peer_title(t->peer), unread);
+        return;
+    }
     interpreters[t->peer](t);
     add_defaults(t, setting_chosen(t, "optimizer"));
     drop_constant_warmup(t);

@@ -10,8 +10,9 @@
 //
 // "subjects" has an entry for each adapter or model that was validated. A basis is a hash of all that decides
 // a loss, apart from those weights: the base model, the images and the guidance. Losses of the latest basis
-// are shown, and "held_out" has its images. A picture of an edit also has "shown": the files of its
-// references, and then of any target, each as {"label": "target", "file": "pairs/..."}.
+// are shown, and "held_out" has its images, a pair as {HASH OF ALL ITS PICTURES: CONTENT}. A picture of an
+// edit also has "shown": the files of its references, and then of any target, each as {"label": "target",
+// "file": "pairs/..."}.
 #pragma once
 
 #include "base/json.h"

@@ -18,7 +18,7 @@ typedef struct {
     const TensorFiles *stored; // the weights, for their types; NULL if a plan or benchmark finds none
     AdapterFile initial;       // --init-lora
     AssistantFile assistant;   // --assistant-lora
-    bool edits;                // it is trained with references
+    int references;            // the most that a sample has
     Runtime *runtime;
     Adapter *adapter; // NULL in a full fine-tune; the step's graphs own it
 } TrainModel;

@@ -150,7 +150,7 @@ bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
     TrainModel *m = &t->model;
     if (!open_model_and_data(t, error))
         return false;
-    m->edits = t->data.most_reference_rows > 0;
+    m->references = most_references_of(t->data.samples.samples, t->data.samples.count);
     for (int i = 0; i < t->data.bucket_count; i++)
         if (!transformer_check_size(&m->config, t->data.buckets[i].width_px, t->data.buckets[i].height_px,
                                     error))

@@ -66,10 +66,19 @@ static bool take_from_current_list(HeldOut *held, Cache *cache, const RunImages 
     return true;
 }
 
+static Hash hash_of_pair(const Sample *sample) {
+    Hasher *hasher = hasher_new();
+    hasher_add(hasher, &sample->content, sizeof(Hash));
+    for (int i = 0; i < sample->reference_count; i++)
+        hasher_add(hasher, &sample->references[i].content, sizeof(Hash));
+    return hasher_finish(hasher);
+}
+
 static json_t *contents_of(const HeldOut *held) {
     json_t *contents = json_object();
-    for (int64_t i = 0; i < held->count; i++)
-        json_object_set_new(contents, hash_hex(held->samples[i].content).text, json_true());
+    for (const Sample *s = held->samples; s < held->samples + held->count; s++)
+        json_object_set_new(contents, hash_hex(s->reference_count ? hash_of_pair(s) : s->content).text,
+                            s->reference_count ? json_string(hash_hex(s->content).text) : json_true());
     return contents;
 }
 
@@ -81,7 +90,8 @@ static bool has_images_of_curve(const HeldOut *held, const ResultsIndex *index, 
     json_t *value;
     json_object_foreach(json_object_get(index->record, IMAGES_KEY), name, value) {
         Hash content;
-        if (!json_object_get(contents, name) && hash_from_hex(name, &content) &&
+        if (!json_object_get(contents, name) &&
+            hash_from_hex(json_is_string(value) ? json_string_value(value) : name, &content) &&
             !run_images_has_trained(run, content))
             return false;
     }
@@ -98,7 +108,8 @@ static bool take_for_run(HeldOut *held, Cache *cache, ResultsIndex *index, Error
         ok = take_from_current_list(held, cache, &run, error);
         if (ok && !has_images_of_curve(held, index, &run)) {
             held->count = 0;
-            held->why_not = "the cache no longer has all the images of its curve; prepare them again";
+            held->why_not =
+                "the cache no longer has all the images and references of its curve; prepare them again";
         }
     }
     if (held->count)

@@ -42,6 +42,8 @@ distance() {
     prepare kontext photos/wide --reference-dir refs --validation-split 1
     short_run
     contains "$(<output/README.md)" "diffusers.FluxKontextPipeline"
+    contains "$(<output/README.md)" "pipeline_tag: image-to-image"
+    contains "$(<output/README.md)" 'image=diffusers.utils.load_image("reference.png")'
     dev=(--model "$DATA/random-dev" --device cpu)
     leaves_alone cache 1 "flux1-dev takes no references" dit-vae-encode "${dev[@]}"
     refuses 1 "--model-variant flux1-kontext" train "${dev[@]}" --output-dir other
@@ -76,6 +78,7 @@ distance() {
         train "${flags[@]}" --max-train-steps 7 --output-dir broken
         same_tensors {four,broken}/"$RESULT"
     done
+    contains "$(<four/README.md)" 'image=[diffusers.utils.load_image(f"reference{i + 1}.png") for i in range(2)]'
 }
 
 @test "FLUX 3's layers for references train though the largest pass has none, and are not lost without them" {
@@ -187,6 +190,24 @@ distance() {
     plain=$(loss) first=$(loss --reference-dir refs)
     cp refs/wide-0.png swap && mv refs/wide-{1,0}.png && mv swap refs/wide-1.png
     [ "$(printf '%s\n' "$plain" "$first" "$(loss --reference-dir refs)" | sort -u | grep -c .)" = 3 ]
+}
+
+@test "a run's curve stays when its held-out images get other references, or none" {
+    prepare klein photos/wide --reference-dir refs --validation-split 1
+    short_run
+    validate output/checkpoint-1 --validation-pairs 0 >/dev/null
+    cp output/validation/loss.jsonl before
+    for flag in --reference-dir="$REFERENCES/second" --repeats=1; do
+        prepare klein photos/wide --validation-split 1 "$flag"
+        dit-cache gc --quiet
+        run -0 --separate-stderr validate --validation-prompt "red ${flag:0:5}" --validation-resolution 32
+        contains "$stderr" "images and references of its curve"
+        cmp before output/validation/loss.jsonl
+    done
+    prepare klein photos/wide --reference-dir refs --validation-split 1
+    validate >/dev/null
+    [ "$(jq .step output/validation/loss.jsonl | xargs)" = "0 1 2" ]
+    grep -qFf before output/validation/loss.jsonl
 }
 
 @test "with nothing held out two trained pairs are drawn, even where only the cache is" {

@@ -42,6 +42,18 @@ stages() {
     [ -z "$(stages OUTPUT=second)" ]
 }
 
+@test "the Makefile sees a changed reference" {
+    ! is_sanitized || skip "it tests make, not the tools"
+    export CUDA_VISIBLE_DEVICES=
+    cp -r "$ROOT/tests/data/images/wide" "my photos"
+    cp -r "$ROOT/tests/data/references/first" "my references"
+    editing=(encode MODEL="$ROOT/tests/data/random-klein" REFERENCES="my references" TEXT_FLAGS="--threads 1 --max-sequence-length 16")
+    [ "$(stages "${editing[@]}")" = "bucket vae text" ]
+    [ -z "$(stages "${editing[@]}")" ]
+    cp "$ROOT/tests/data/references/odd.png" "my references/wide-0.png"
+    [ "$(stages "${editing[@]}")" = "bucket vae text" ]
+}
+
 from_cron() {
     local line
     line=$(grep '^\*' "$ROOT/configs/crontab" | cut -d' ' -f6-)

@@ -16,6 +16,14 @@ put() {
     for path in "${@:2}"; do install -D -m 644 "$1" "$path"; done
 }
 
+# blank_png WIDTH HEIGHT [clear]: a black one, or a transparent one.
+blank_png() {
+    perl -MCompress::Zlib -e 'sub chunk { pack("N", length($_[0]) - 4) . $_[0] . pack("N", crc32($_[0])) }
+        ($w, $h, $clear) = @ARGV;
+        print "\x89PNG\r\n\x1a\n", chunk("IHDR" . pack("NNC5", $w, $h, 8, $clear ? 4 : 0, 0, 0, 0)),
+            chunk("IDAT" . compress("\0" x ((($clear ? 2 : 1) * $w + 1) * $h))), chunk("IEND")' "$@"
+}
+
 pairs() {
     samples '[.path] + (.references // []) | join(" ")'
 }
@@ -42,9 +50,16 @@ list_id() {
     bucket photos --reference-dir two --reference-dir one
     [ "$(pairs)" = "photos/square.jpg two/square.png one/square.png|photos/tall.jpg one/TALL.PNG|photos/wide.png" ]
     contains "$stderr" "1 image without a reference will train on the caption alone: photos/wide.png"
-    contains "$stderr" "in every --reference-dir will train with fewer: photos/tall.jpg"
+    contains "$stderr" "will have a later one in its place: photos/tall.jpg"
     contains "$stderr" "1 reference without an image will not be used: one/spare.png"
     [ "$(dit-cache ls --json | jq -r '.references[0] // empty' | xargs)" = "$(pwd -P)/two/square.png $(pwd -P)/one/TALL.PNG" ]
+}
+
+@test "an image that lacks only its last reference keeps the others in their places" {
+    put photos/wide.png one/{wide,tall,square}.png two/{wide,square}.png
+    bucket photos --reference-dir one --reference-dir two
+    contains "$stderr" "in every --reference-dir will train with fewer: photos/tall.jpg"
+    [[ $stderr != *"in its place"* ]]
 }
 
 @test "subfolders and several sources find their own references, and take no other's" {
@@ -102,6 +117,33 @@ list_id() {
     [ "$(distance q/*-32.reference0.png "$REFERENCES/large-corner-mirrored.png")" != 0 ]
 }
 
+@test "an edit whose sides a model has rounded lines up with its reference, and one further off is named" {
+    put "$REFERENCES/photo.png" before/{rounded,cut}.png
+    mkdir after
+    blank_png 1184 880 >after/rounded.png
+    blank_png 1248 880 >after/cut.png
+    bucket after --reference-dir before --resolution 256 --instance-prompt x --random-flip --preview p
+    for picture in p/rounded*-256{,.1}.png; do
+        [ "$(size_of "${picture%png}reference0.png")" = "$(size_of "$picture")" ]
+    done
+    grep -q "1 image will not line up .*: after/cut.png" <<<"$stderr"
+}
+
+@test "references that are enlarged or transparent, or shared with a held-out pair, are named" {
+    put photos/wide.png set/a.png
+    put photos/square.jpg set/b.jpg
+    mkdir refs
+    blank_png 16 24 >refs/a.png
+    blank_png 64 96 clear >refs/b.png
+    bucket set "${SMALL[@]}" --instance-prompt x --reference-dir refs --validation-split 1
+    contains "$stderr" "enlarged to over twice its size: set/a.png"
+    contains "$stderr" "transparency blended over white: set/b.jpg"
+    [[ $stderr != *"other pairs train on"* ]]
+    cp refs/{a,b}.png
+    bucket set "${SMALL[@]}" --instance-prompt x --reference-dir refs --validation-split 1
+    contains "$stderr" "1 image held out will be tried on references that other pairs train on"
+}
+
 @test "a reference of another shape stays whole and unflipped, at a size that the models take" {
     put photos/wide.png set/a.png
     put "$REFERENCES/first/wide-0.png" exact/a.png
@@ -152,6 +194,12 @@ list_id() {
     bucket photos/wide.png --reference-dir refs --reg-data-dir class --class-prompt x
     bucket more --append --instance-prompt y
     [ "$(samples '.references | length')" = "1|0|0" ]
+    [ "$(dit-cache stat --json --quiet | jq .with_references)" = 1 ]
+    before=$(list_id)
+    refuses 2 "refs/wide.png, which --append would drop" dit-bucket photos --append
+    [ "$(list_id)" = "$before" ]
+    bucket photos --append --reference-dir refs
+    [ "$(dit-cache stat --json --quiet | jq .with_references)" = 1 ]
 }
 
 @test "SimpleTuner's conditioning entries give references" {

@@ -152,6 +152,8 @@ static void hub_ids_are_found_or_get_a_download_line(void **state) {
     assert_refused(open_model("black-forest-labs/FLUX.1-schnell"), "licence (Apache-2.0)");
     assert_refused(open_model("Tongyi-MAI/Z-Image"), "Apache-2.0; if it is gated");
     assert_refused(open_model("black-forest-labs/flux-3-image-klein"), "klein modular_model_index.json && ");
+    assert_refused(open_model("Qwen/Qwen-Image-2.1-Tuned"), "hf download Qwen/Qwen-Image-2.1-Tuned");
+    assert_refused(open_model("Qwen/Qwen-Image-Edit"), "is Qwen-Image, which is not supported");
     assert_refused(open_model("someone/tuned"), "hf download someone/tuned --include '*/*'");
 
     put_text(REPOSITORY "/snapshots/new/vae/config.json", "{\"mark\": 2}");

@@ -159,8 +159,11 @@ void references_assign(const ReferenceFolders *folders, SubsetImage *images, int
                 best[match.last] = match.rank;
         }
         for (int64_t i = 0; i < count; i++)
-            if (matches[i].rank && (!best[matches[i].last] || matches[i].rank <= best[matches[i].last]))
+            if (matches[i].rank && (!best[matches[i].last] || matches[i].rank <= best[matches[i].last])) {
+                int earlier = images[i].reference_count;
                 take_match(folder, matches[i], &paths, &images[i], probe, pool);
+                images[i].has_reference_gap |= earlier < k && images[i].reference_count > earlier;
+            }
     }
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     const FileFacts *facts; // of `file`, once it is probed
     int64_t references[SAMPLE_MAX_REFERENCES]; // indices into the ImageProbe too
     int reference_count;
+    bool has_reference_gap; // a folder has none for it, and a later one has
     int repeats;
     const char *folder_caption; // from the name of a kohya folder; or NULL
     Caption caption;

@@ -59,7 +59,7 @@ static void attach_mask(Sample *sample, const ImageProbe *probe, const SubsetIma
 // One of the image's shape takes its crops, flips and bucket, so that each token lies on its counterpart.
 static Sample make_reference(const Sample *sample, const SubsetImage *image, int index, ImageList *images) {
     const FileFacts *facts = image_probe_facts(&images->probe, image->references[index]);
-    bool is_aligned = images_have_one_shape(image->facts, facts);
+    bool is_aligned = reference_is_aligned(sample, &(Sample){.width = facts->width, .height = facts->height});
     Rect size = is_aligned ? (Rect){.width = sample->bucket_width, .height = sample->bucket_height}
                            : reference_whole_size(facts->width, facts->height);
     int count = is_aligned ? sample->variant_count : 1;

@@ -1,12 +1,24 @@
 #include "dataset/samples/reference_cuts.h"
 
 #include "base/memory.h"
+#include "dataset/files/image_probe.h"
 #include "models/latent_grid.h"
 
 #include <math.h>
 
 // The limits of diffusers' editing pipelines, in tokens.
 enum { SHORTEST_SIDE = 64 / TOKEN_PX, LARGEST_AREA = 1024 / TOKEN_PX * (1024 / TOKEN_PX) };
+
+double reference_skew(const Sample *sample, const Sample *reference) {
+    double a = (double)sample->width * reference->height, b = (double)sample->height * reference->width;
+    return fmax(a, b) / fmin(a, b) - 1;
+}
+
+bool reference_is_aligned(const Sample *sample, const Sample *reference) {
+    return reference_skew(sample, reference) <= 0.02 ||
+           images_have_one_shape(&(FileFacts){.width = sample->width, .height = sample->height},
+                                 &(FileFacts){.width = reference->width, .height = reference->height});
+}
 
 Rect reference_whole_size(int width, int height) {
     double longer = fmax(width, height) / TOKEN_PX, shorter = fmin(width, height) / TOKEN_PX;

@@ -66,12 +66,13 @@ static void append_text(Card *card, const char *before, const char *text, const 
 
 static void append_front_matter(Card *card) {
     const char *trigger = recorded(card, METADATA_TRIGGER, NULL);
-    string_append(&card->text, "---\nlibrary_name: diffusers\npipeline_tag: text-to-image\n");
+    const char *task = card->model->references ? "image-to-image" : "text-to-image";
+    string_append(&card->text, "---\nlibrary_name: diffusers\npipeline_tag: %s\n", task);
     if (card->hub_id)
         append_quoted(card, "base_model: ", card->hub_id, "\n");
     if (trigger)
         append_quoted(card, "instance_prompt: ", trigger, "\n");
-    string_append(&card->text, "tags: [text-to-image%s", card->model->adapter ? ", lora" : "");
+    string_append(&card->text, "tags: [%s%s", task, card->model->adapter ? ", lora" : "");
     AUTO_FREE char *tags = string_copy(recorded(card, METADATA_TAGS, ""));
     for (char *rest = tags, *tag; (tag = strtok_r(rest, ",", &rest));)
         if (tag[strspn(tag, " ")])
@@ -99,6 +100,17 @@ static void append_pipeline(Card *card, const char *base, bool has_own_transform
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n");
 }
 
+// Kontext's pipeline would take a list for a batch, so one reference stands alone.
+static void append_references(Card *card) {
+    int count = card->model->references;
+    if (count == 1)
+        string_append(&card->text, ", image=diffusers.utils.load_image(\"reference.png\")");
+    else if (count > 1)
+        string_append(&card->text,
+                      ", image=[diffusers.utils.load_image(f\"reference{i + 1}.png\") for i in range(%d)]",
+                      count);
+}
+
 static void append_diffusers_use(Card *card) {
     const TrainModel *m = card->model;
     const Family *pipeline = model_source_family(m->source);
@@ -122,8 +134,9 @@ static void append_diffusers_use(Card *card) {
         string_append(&card->text,
                       "pipeline.load_lora_weights(\".\", weight_name=\"" ADAPTER_FILE_NAME "\")\n");
     if (card->knows_sampling) {
-        append_quoted(card, "image = pipeline(prompt=", recorded(card, METADATA_TRIGGER, "a photo"),
-                      m->edits ? ", image=diffusers.utils.load_image(\"reference.png\")" : "");
+        append_quoted(card, "image = pipeline(prompt=",
+                      recorded(card, METADATA_TRIGGER, m->references ? "your instruction" : "a photo"), "");
+        append_references(card);
         string_append(&card->text, ", num_inference_steps=%lld, ", (long long)variant->sampling_steps);
         if (pipeline->is_modular)
             string_append(&card->text, "output=\"images\")[0]\n");
@@ -202,6 +215,10 @@ bool model_card_write(const TrainModel *m, Manifest *manifest, const json_t *met
     append_text(&card, "# ", recorded(&card, METADATA_TITLE, m->options->run_name), "\n\n");
     string_append(&card.text, "A %s", m->adapter ? m->adapter->settings.kind->title : "full fine-tune");
     append_text(&card, m->adapter ? " for " : " of ", card.base, ".\n");
+    if (m->references)
+        string_append(&card.text,
+                      "It edits: give it %s%d reference picture%s, and an instruction as the prompt.\n",
+                      m->references > 1 ? "up to " : "", m->references, m->references > 1 ? "s" : "");
     if (is_identified)
         append_text(&card, "The published model of this kind is under this licence: ",
                     json_get_string(hub, "licence"), ".\n");
