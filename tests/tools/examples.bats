@@ -8,7 +8,7 @@ load validation
 
 # Prints the stages that ran; `printed` has the rest.
 stages() {
-    env -u MAKEFLAGS -u MAKELEVEL make -j2 -f "$ROOT/configs/Makefile" PHOTOS="my photos" MODEL="$MODEL" CACHE=store \
+    env -u MAKEFLAGS -u MAKELEVEL CUDA_VISIBLE_DEVICES= make -j2 -f "$ROOT/configs/Makefile" PHOTOS="my photos" MODEL="$MODEL" CACHE=store \
         BUCKET_FLAGS='--resolution 48 --minimum-image-size 16 --bucket-reso-steps 16 --validation-split 1' \
         VAE_FLAGS='--threads 1' TEXT_FLAGS='--threads 1 --max-sequence-length 8' \
         TRAIN_FLAGS='--threads 1 --max-train-steps 1' VALIDATE_FLAGS='--threads 1 --validation-num-inference-steps 1' \
@@ -18,7 +18,6 @@ stages() {
 
 @test "the Makefile reruns a stage only when its input has changed" {
     ! is_sanitized || skip "it tests make, not the tools"
-    export CUDA_VISIBLE_DEVICES=
     cp -r "$ROOT/tests/data/images/square" "my photos"
     mv "my photos/square-0.png" "my photos/it's #1: \$x.png"
     mv "my photos/square-0.txt" "my photos/it's #1: \$x.txt"
@@ -44,7 +43,6 @@ stages() {
 
 @test "the Makefile sees a changed reference" {
     ! is_sanitized || skip "it tests make, not the tools"
-    export CUDA_VISIBLE_DEVICES=
     cp -r "$ROOT/tests/data/images/wide" "my photos"
     cp -r "$ROOT/tests/data/references/first" "my references"
     editing=(encode MODEL="$ROOT/tests/data/random-klein" REFERENCES="my references" TEXT_FLAGS="--threads 1 --max-sequence-length 16")

@@ -100,7 +100,7 @@ static void append_pipeline(Card *card, const char *base, bool has_own_transform
     string_append(&card->text, "torch_dtype=torch.bfloat16)\n");
 }
 
-// Kontext's pipeline would take a list for a batch, so one reference stands alone.
+// A pipeline that takes only one reference would read a list as a batch.
 static void append_references(Card *card) {
     int count = card->model->references;
     if (count == 1)
