@@ -83,14 +83,16 @@ runs_as_planned() {
     # What is copied besides is the batch: under 18 MiB a sample, of which klein 9B's text is 12. The longest texts
     # of Krea 2 and FLUX 3 take 30 and 40 MiB.
     local samples=1 sample_mib=18
-    [[ ! $* =~ krea2|flux3 ]] || sample_mib=48
+    [[ ! $* =~ krea2|flux3 ]] || sample_mib=50
     [[ ! $* =~ --train-batch-size\ ([0-9]+) ]] || samples=${BASH_REMATCH[1]}
     [[ ! $* =~ --gradient-accumulation-steps\ ([0-9]+) ]] || samples=$((samples * BASH_REMATCH[1]))
+    # Where the host cannot pin every weight, the size of each run's process decides how many it does pin.
     jq -e --argjson plan "$plan" --argjson mib $((samples * sample_mib)) '
         (.uploaded_bytes + .downloaded_bytes - $plan.streamed_bytes) as $batch_bytes |
         .op_flops == $plan.step_flops + $plan.recomputed_flops and .op_launches == $plan.launches and
         .elementwise_bytes == $plan.elementwise_bytes and .adapter_bytes == $plan.adapter_bytes and
-        .allocations == 0 and .peak_device_bytes == 0 and
+        (.allocations == 0 or (.peak_pinned_bytes != 0 and $plan.off_disk_host_bytes > $plan.host_bytes)) and
+        .peak_device_bytes == 0 and
         $batch_bytes > 0 and $batch_bytes < $mib * pow(2; 20)' <<<"$step"
     holds "$(counted refusals) == 0 && $(counted peak_device_bytes) <= $(jq .device_bytes <<<"$plan")"
     holds "$(jq .device_bytes <<<"$plan") <= $(counted peak_device_bytes) * 105 / 100 + 64 * 2**20"

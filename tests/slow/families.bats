@@ -56,7 +56,7 @@ enlarge() {
 @test "every budget holds, and gives the same bits" {
     for family in "${FAMILIES[@]}"; do
         # The later families' small models are narrower.
-        [[ $family =~ klein|z-image ]] && side=256 || side=896
+        [[ $family =~ klein|z-image ]] && side=320 || side=1024
         enlarge "$family" "$side"
         for method in lora full; do
             command=(dit-train --device cpu --threads 1 --quiet --cache "$family" --model-type "$method"

@@ -10,9 +10,13 @@ setup() {
 
 # Without --gpu, --host-memory does not limit the page cache, so weights may stream from this machine's.
 on_simulated_card() {
-    local condition=$2
-    [[ $* != *--host-memory* ]] || condition=${condition/ and resident/}
-    DIT_SIM_GPU=$1 runs_as_planned "$condition" "${@:3}"
+    local condition=$2 host=()
+    if [[ $* == *--host-memory* ]]; then
+        condition=${condition/ and resident/}
+    else # the default follows the free memory, which may change between the runs that are compared
+        host=(--host-memory "$(awk '/^MemAvailable:/ { print int($2 / 2^20) - 4 }' /proc/meminfo)G")
+    fi
+    DIT_SIM_GPU=$1 runs_as_planned "$condition" "${@:3}" "${host[@]}"
 }
 
 @test "each promised plan runs, and the device counts what the plan says" {
