@@ -113,25 +113,24 @@ def to_original(model: ModelMixin) -> Tensors:
     return original
 
 
+def rename(name: str, rules: list[tuple]) -> str:
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
 def vae_to_original(vae: AutoencoderKL) -> Tensors:
-    original = {}
-    for name, tensor in vae.state_dict().items():
-        renamed = name
-        for pattern, replacement in VAE_NAMES:
-            renamed = re.sub(pattern, replacement, renamed)
-        original[renamed] = tensor[:, :, None, None] if tensor.ndim == 2 else tensor
+    original = {
+        rename(name, VAE_NAMES): tensor[:, :, None, None] if tensor.ndim == 2 else tensor
+        for name, tensor in vae.state_dict().items()
+    }
     assert_same(single_file_utils.convert_ldm_vae_checkpoint(dict(original), vae.config), vae.state_dict())
     return original
 
 
 def vae_to_wan(vae: ModelMixin) -> Tensors:
     """Qwen-Image's VAE, with two blocks in a level, under the names of its single file."""
-    original = {}
-    for name, tensor in vae.state_dict().items():
-        renamed = name
-        for pattern, replacement in WAN_NAMES:
-            renamed = re.sub(pattern, replacement, renamed)
-        original[renamed] = tensor
+    original = {rename(name, WAN_NAMES): tensor for name, tensor in vae.state_dict().items()}
     assert_same(single_file_utils.convert_wan_vae_to_diffusers(dict(original)), vae.state_dict())
     return original
 
