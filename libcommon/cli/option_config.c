@@ -50,7 +50,9 @@ static bool read_settings(Options *options, char *text, ConfigFile *file, Error 
                fail(error, "%s, %s", file->path, error->message);
     json_auto_t *root = NULL;
     return document_parse(file->path, format, text, &root, file->repeated, error) &&
-           (take_table(options->foreign, file, root, &(int){0}, error) ||
+           ((options->foreign->is_nested(root)
+                 ? options->foreign->take_nested(file, root, error)
+                 : take_table(options->foreign, file, root, &(int){0}, error)) ||
             fail_within(error, "%s", file->path)) &&
            options->foreign->check_document(file, format, root, error);
 }

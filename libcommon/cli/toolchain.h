@@ -12,6 +12,10 @@ typedef struct {
     bool (*is_ignored)(const char *name);
     // Whether the settings, or the `script` that they are given to, belong to one of them.
     bool (*recognises)(const json_t *settings, const char *script);
+    // Whether a document is one whose sections give its keys their meaning. take_nested then sets the file's
+    // settings from it, by dotted paths.
+    bool (*is_nested)(const json_t *root);
+    bool (*take_nested)(ConfigFile *file, json_t *root, Error *error);
     // Fails for a JSON, TOML or YAML file that is something other than it seems. The file's settings are
     // `root`, flattened.
     bool (*check_document)(const ConfigFile *file, DocumentFormat format, const json_t *root, Error *error);

@@ -1,6 +1,8 @@
 // Which family of models a config file is for, and what the peers' tables say of it.
 #include "peers/translation.h"
 
+#include <fnmatch.h>
+
 // The family that the peer calls `value` under `key`, or NULL.
 static const char *family_called(Peer peer, const char *key, const char *value) {
     const char *family;
@@ -59,8 +61,62 @@ static const char *family_by_marker(Translation *t) {
     return hyphen ? translation_format(t, "%.*s", (int)(hyphen - t->script_kind), t->script_kind) : NULL;
 }
 
+static const char *variant_of_model(Translation *t) {
+    const char *chosen = setting_chosen(t, "model_variant");
+    ModelSource *source = chosen[0] ? NULL : open_named_model(t);
+    TransformerConfig config;
+    const char *variant = source ? model_source_variant(source) : NULL;
+    if (source && !variant && model_source_transformer(source, &config, &(Error){0}))
+        variant = model_source_family(source)->variant_of_layers(&config);
+    variant = translation_format(t, "%s", variant ? variant : chosen);
+    model_source_close(source);
+    return variant;
+}
+
+static const char *matched_text(Translation *t, const char *key) {
+    if (!strcmp(key, "script"))
+        return t->file->script;
+    return !strcmp(key, "model")           ? named_model(t)
+           : !strcmp(key, "model_variant") ? variant_of_model(t)
+                                           : setting_text(t, key);
+}
+
+static bool when_holds(Translation *t, const json_t *entry) {
+    const char *key;
+    const json_t *patterns;
+    json_object_foreach(json_object_get(entry, "when"), key, patterns) {
+        const char *text = matched_text(t, key);
+        AUTO_FREE char *copy = string_copy(value_text(t, patterns));
+        for (char *rest = copy; text && text[0] && rest;)
+            if (!fnmatch(strsep(&rest, "|"), text, FNM_CASEFOLD))
+                return true;
+    }
+    return false;
+}
+
+static const char *family_by_when(Translation *t) {
+    const char *family;
+    const json_t *facts;
+    json_object_foreach(peer_section(t->peer, "families"), family, facts) {
+        if (when_holds(t, facts))
+            return family;
+    }
+    return NULL;
+}
+
+const char *find_variant(Translation *t) {
+    const char *variant;
+    const json_t *facts;
+    json_object_foreach(peer_section(t->peer, "variants"), variant, facts) {
+        if (name_position(t->family, json_get_string(facts, "family")) >= 0 && when_holds(t, facts))
+            return variant;
+    }
+    return NULL;
+}
+
 const char *find_family(Translation *t) {
-    const char *family = family_called(t->peer, "network_module", setting_text(t, "network_module"));
+    const char *family = family_by_when(t);
+    family = family ? family : family_called(t->peer, "network_module", setting_text(t, "network_module"));
     family = family ? family : family_called(t->peer, "model_family", setting_text(t, "model_family"));
     family = family ? family : family_of_model(t);
     family = family ? family : family_by_marker(t);
@@ -68,7 +124,10 @@ const char *find_family(Translation *t) {
 }
 
 const json_t *family_fact(const Translation *t, const char *key) {
-    return json_object_get(json_object_get(peer_section(t->peer, "families"), t->family), key);
+    const json_t *fact =
+        t->variant ? json_object_get(json_object_get(peer_section(t->peer, "variants"), t->variant), key)
+                   : NULL;
+    return fact ? fact : json_object_get(json_object_get(peer_section(t->peer, "families"), t->family), key);
 }
 
 const char *family_text(const Translation *t, const char *key, const char *absent) {

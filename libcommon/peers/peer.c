@@ -15,13 +15,25 @@ static void index_names(json_t *table, const char *names, PeerRuleKind kind, jso
                                 json_pack("[iO?]", kind, details));
 }
 
-// Adds "rules" and "wildcards", which map each name to [its kind of rule, our name or the rule's group].
+static void index_values(json_t *table, const json_t *owner) {
+    const char *name;
+    const json_t *map;
+    json_object_foreach(json_object_get(owner, "values"), name, map)
+        json_object_set_new(json_object_get(table, "mapped"), name, json_true());
+}
+
+// Adds "rules" and "wildcards", which map each name to [its kind of rule, our name or the rule's group], and
+// the set "mapped".
 static void index_rules(json_t *table) {
     json_object_set_new(table, "rules", json_object());
     json_object_set_new(table, "wildcards", json_object());
+    json_object_set_new(table, "mapped", json_object());
     const char *name;
     json_t *value;
     size_t i;
+    index_values(table, table);
+    json_object_foreach(json_object_get(table, "families"), name, value) index_values(table, value);
+    json_object_foreach(json_object_get(table, "variants"), name, value) index_values(table, value);
     json_object_foreach(json_object_get(table, "renamed"), name, value)
         index_names(table, name, RULE_RENAMED, value);
     json_array_foreach(json_object_get(table, "refused"), i, value)
@@ -32,31 +44,116 @@ static void index_rules(json_t *table) {
     index_names(table, json_get_string(table, "not_needed"), RULE_NOT_NEEDED, NULL);
 }
 
-json_t *peer_section(Peer peer, const char *name) {
-    static const char *const files[PEER_COUNT] = {"common", "simpletuner", "kohya", "x-flux", "diffusers"};
-    static json_t *tables[PEER_COUNT];
-    if (!tables[peer]) {
-        AUTO_FREE char *path = string_format("configs/peers/%s.toml", files[peer]);
-        (void)document_parse(path, DOCUMENT_TOML, embedded_text(path), &tables[peer], NULL, &(Error){0});
-        assert(tables[peer]);
-        index_rules(tables[peer]);
+static json_t *read_table(const char *name) {
+    AUTO_FREE char *path = string_format("configs/peers/%s.toml", name);
+    json_t *table;
+    (void)document_parse(path, DOCUMENT_TOML, embedded_text(path), &table, NULL, &(Error){0});
+    assert(table);
+    json_object_set_new(table, "name", json_string(name));
+    index_rules(table);
+    return table;
+}
+
+static void drop_path(json_t *table, char *path) {
+    char *key = strsep(&path, ".");
+    for (; path; key = strsep(&path, "."))
+        table = json_object_get(table, key);
+    json_object_del(table, key);
+}
+
+// Takes `own`.
+static json_t *inherit(const json_t *base, json_t *own) {
+    json_t *table = json_deep_copy(base), *rule;
+    const char *drops = json_get_string(own, "drops"), *name;
+    AUTO_FREE char *paths = string_format("markers scripts %s", drops ? drops : "");
+    for (char *rest = paths; rest;)
+        drop_path(table, strsep(&rest, " \n"));
+    json_object_foreach(json_object_get(own, "mapped"), name, rule)
+        json_object_del(json_object_get(table, "rules"), name);
+    json_object_update_recursive(table, own);
+    json_decref(own);
+    return table;
+}
+
+// common.toml's table, and then the trainers'. A table follows the one that it is based on.
+static const json_t *all_tables(void) {
+    static json_t *tables;
+    if (tables)
+        return tables;
+    tables = json_pack("[o]", read_table("common"));
+    size_t i, j;
+    const json_t *name, *earlier;
+    json_array_foreach(json_object_get(json_array_get(tables, 0), "trainers"), i, name) {
+        json_t *table = read_table(json_string_value(name));
+        json_array_foreach(tables, j, earlier) {
+            if (json_equal(json_object_get(earlier, "name"), json_object_get(table, "based_on")))
+                table = inherit(earlier, table);
+        }
+        json_array_append_new(tables, table);
     }
-    return json_object_get(tables[peer], name);
+    return tables;
+}
+
+json_t *peer_section(Peer peer, const char *name) {
+    return json_object_get(json_array_get(all_tables(), (size_t)peer), name);
+}
+
+Peer peer_end(void) {
+    return (Peer)json_array_size(all_tables());
+}
+
+Peer peer_named(const char *name) {
+    for (Peer peer = PEER_NONE + 1; name && peer < peer_end(); peer++)
+        if (!strcmp(json_string_value(peer_section(peer, "name")), name))
+            return peer;
+    return PEER_NONE;
+}
+
+bool peer_is(Peer peer, const char *name) {
+    while (peer != PEER_NONE && peer != peer_named(name))
+        peer = peer_named(json_string_value(peer_section(peer, "based_on")));
+    return peer != PEER_NONE;
+}
+
+static bool has_marker(Peer peer, const json_t *settings) {
+    size_t i;
+    const json_t *marker;
+    json_array_foreach(peer_section(peer, "markers"), i, marker) {
+        if (json_object_get(settings, json_string_value(marker)))
+            return true;
+    }
+    return false;
+}
+
+static bool has_flags(Peer peer) {
+    return !peer_section(peer, "becomes") && !peer_section(peer, "nested_under");
 }
 
 Peer peer_recognise(const json_t *settings, const char *script) {
-    for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++) {
-        size_t i;
-        const json_t *marker;
-        json_array_foreach(peer_section(peer, "markers"), i, marker) {
-            if (json_object_get(settings, json_string_value(marker)))
-                return peer;
-        }
-    }
-    for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
+    // These go first, since their files hold other trainers' markers too.
+    for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++)
+        if ((!has_flags(peer) || peer_section(peer, "based_on")) &&
+            (has_marker(peer, settings) || peer_script_kind(peer, script)[0]))
+            return peer;
+    for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++)
+        if (has_marker(peer, settings))
+            return peer;
+    for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++)
         if (peer_script_kind(peer, script)[0])
             return peer;
     return PEER_NONE;
+}
+
+bool peer_maps_values(Peer peer, const char *name) {
+    return json_object_get(peer_section(peer, "mapped"), name);
+}
+
+bool peer_list_has(const char *list, const char *name) {
+    AUTO_FREE char *copy = string_copy(list ? list : "");
+    for (char *rest = copy; rest;)
+        if (!fnmatch(strsep(&rest, " \n"), name, 0))
+            return name[0];
+    return false;
 }
 
 const char *peer_script_kind(Peer peer, const char *script) {
@@ -70,6 +167,8 @@ const char *peer_title(Peer peer) {
 
 PeerRule peer_rule(Peer peer, const char *name, bool is_ours) {
     const json_t *rule = json_object_get(peer_section(peer, "rules"), name), *wildcard_rule;
+    if (!rule && peer_maps_values(peer, name))
+        return (PeerRule){.kind = RULE_MAPPED};
     rule = rule ? rule : json_object_get(peer_section(PEER_NONE, "rules"), name);
     const char *pattern;
     json_t *wildcards = rule || is_ours ? NULL : peer_section(peer, "wildcards");
@@ -90,8 +189,8 @@ PeerRule peer_rule(Peer peer, const char *name, bool is_ours) {
 }
 
 Peer peer_that_knows(const char *name, bool is_ours) {
-    for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
-        if (peer_rule(peer, name, is_ours).kind != RULE_NONE)
+    for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++)
+        if (has_flags(peer) && peer_rule(peer, name, is_ours).kind != RULE_NONE)
             return peer;
     return PEER_NONE;
 }
@@ -102,6 +201,7 @@ char *peer_names(Peer peer) {
     const char *name;
     const json_t *rule;
     json_object_foreach(peer_section(peer, "rules"), name, rule) string_join(&names, "|", name);
+    json_object_foreach(peer_section(peer, "mapped"), name, rule) string_join(&names, "|", name);
     return names;
 }
 

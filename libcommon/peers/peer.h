@@ -1,25 +1,56 @@
-// What other trainers call their options, from the tables in configs/peers/. A table has:
+// What other trainers call their options, from the tables in configs/peers/. To add a trainer, write its
+// table and name it in common.toml's `trainers`. What a table cannot say goes into a hook (hooks.c). A table
+// has:
 //
 //     title          for messages
 //     markers        names that show a file to be this trainer's
 //     [scripts]      its programs = the FAMILY-TYPE that each trains, for what a saved command leaves open
-//     [renamed]      its name = ours, where the meaning is the same
-//     interpreted    names that its C file deals with; one that is left over does nothing in that
-//                    trainer either, and is not needed
+//     based_on       a trainer whose table and hook it shares, but for the three keys above. Its own rules
+//     win,
+//                    its [defaults], [families] and [values] are merged in, and `drops` lists the dotted
+//                    paths of the other table that it does not share, such as "defaults.all.upscale
+//                    families.sd3"
+//     becomes        a trainer for which it is a front end. Its rules and its hook then give that trainer's
+//                    names and not ours, and the result is translated as that trainer's file
+//     nested_under   its file is a tree. Names are dotted paths, such as "train.lr", which start at this path
+//                    where they lie below it. A path that has a rule keeps its whole value
+//     [unset]        a value = the names, or wildcards, for which it means "not given". "" and "None" always
+//     do may_be_blank   names for which "" is a value [if_absent]    its name = the value that it has when
+//     the file gives none [renamed]      its name = ours, where the meaning is the same [values.NAME]  what
+//     each value of its NAME means; see below interpreted    names that its hook deals with; one that is left
+//     over does nothing in that trainer
+//                    either, and is not needed
 //     [[refused]]    names that would change the trained weights, and the remedy
 //     [[unused]]     names that would change some other output, `why` they do not, and the `tool` that
 //                    warns of it, if that is not dit-train
 //     not_needed     names that change nothing but speed, memory and rounding; or wildcards, which never
 //                    match a name of ours
-//     [defaults.X]   by our names, where X is all, lora, full, FAMILY, FAMILY-TYPE or an optimizer
-//     [families.FAMILY]  what it calls a family, and how it treats it; each table explains its own keys
+//     [defaults.X]   by our names. Later ones win: X is all, lora or full, FAMILY, FAMILY-TYPE, VARIANT,
+//                    VARIANT-TYPE, or an optimizer
+//     [families.FAMILY]  facts about a family, for the hook; `when`; and `values` that go before the general
+//     ones [variants.VARIANT] the same for some of a `family`'s models; its facts and values go before the
+//     family's
 //
-// FAMILY is the name of a row in models/family.h. A family needs no entry: without one, a file whose model is
-// of that family gets the trainer's general defaults, and whatever it calls the family is accepted,
-// unless common.toml has it among its unread_families. A refused
-// or unused name is accepted if it is off, or has a value that `unless` lists as "a|b". Lists of names are
-// split at white space. common.toml holds for every file, and has the spellings of values. The tables are
-// loaded at first use, by one thread.
+// FAMILY is the name of a row in models/family.h, and VARIANT is the table's own. `when` is a table of name =
+// "pattern|pattern", in any case, of which one must match: { arch = "flux|flux_kontext", model = "*schnell*"
+// }. Besides the file's names it knows `script`, `model` as it is written, and `model_variant`, which is the
+// model's own. The first entry that matches counts. A family needs no entry: without one, a file whose model
+// is of that family gets the trainer's general defaults, and whatever it calls the family is accepted.
+//
+//     [values.timestep_type]
+//     decides = "timestep-sampling"  # a value is refused only in a tool that has this, and only if not typed
+//     if_absent = "sigmoid"          # what this value sets is then a default of the trainer
+//     "sigmoid|logit" = { timestep_sampling = "sigmoid" }  # settings: ours, or names that the hook reads
+//     shift = { discrete_flow_shift = "{}", warning = "..." }  # {} is the value; dit-train gives the warning
+//     false = {}                     # any word for off, as true is any word or number for on
+//     weighted = "set it to sigmoid" # refused, with this remedy
+//     otherwise = true               # any other value: settings, a remedy, or true to leave it as it is, for
+//     the
+//                                    # name's other rule if it has one. Without this, it is refused
+//
+// A refused or unused name is accepted if it is off, or has a value that `unless` lists as "a|b". Lists of
+// names are split at white space. common.toml holds for every file, and has the spellings of values. The
+// tables are loaded at first use, by one thread.
 #pragma once
 
 #include "cli/toolchain.h"
@@ -31,8 +62,15 @@ extern const ForeignOptions peer_options;
 #define DOWNSAMPLE_REMEDY \
     "each image is shrunk until it just covers its bucket; remove it and maximum_image_size"
 
-// In the order in which their markers are tried.
-typedef enum { PEER_NONE, PEER_SIMPLETUNER, PEER_KOHYA, PEER_XFLUX, PEER_DIFFUSERS, PEER_COUNT } Peer;
+// From 1, a position in common.toml's `trainers`.
+typedef int Peer;
+enum { PEER_NONE };
+
+Peer peer_end(void); // follows the last
+// By its table's name, such as "kohya"; PEER_NONE for any other text, and NULL.
+Peer peer_named(const char *name);
+// Whether it has that table, or one that is based on it.
+bool peer_is(Peer peer, const char *name);
 
 // By the settings, or failing that by `script`, which may be NULL.
 Peer peer_recognise(const json_t *settings, const char *script);
@@ -46,7 +84,8 @@ typedef enum {
     RULE_INTERPRETED,
     RULE_REFUSED,
     RULE_UNUSED,
-    RULE_NOT_NEEDED
+    RULE_NOT_NEEDED,
+    RULE_MAPPED // it has [values], and no other rule
 } PeerRuleKind;
 
 typedef struct {
@@ -59,10 +98,16 @@ typedef struct {
 // Names have underscores. `is_ours` says that one of our tools has an option of this name, which no
 // wildcard matches.
 PeerRule peer_rule(Peer peer, const char *name, bool is_ours);
-// The first that has a rule for the name, or PEER_NONE.
+// The first that has a rule for the name, or PEER_NONE. Front ends and nested files have no flags, and are
+// passed over.
 Peer peer_that_knows(const char *name, bool is_ours);
 // A new string "a|b|c" of the names that have rules.
 char *peer_names(Peer peer);
+
+// Whether any of its [values] tables is for this name.
+bool peer_maps_values(Peer peer, const char *name);
+// Whether a list of names and wildcards, which may be NULL, has this one.
+bool peer_list_has(const char *list, const char *name);
 
 // These are borrowed, or NULL.
 json_t *peer_section(Peer peer, const char *name);

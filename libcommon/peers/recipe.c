@@ -15,6 +15,11 @@ void take_defaults(Translation *t, bool seems_full) {
     add_defaults(t, type);
     add_defaults(t, t->family);
     add_defaults(t, translation_format(t, "%s-%s", t->family, type));
+    if (t->variant) {
+        add_defaults(t, t->variant);
+        add_defaults(t, translation_format(t, "%s-%s", t->variant, type));
+    }
+    json_object_update(t->defaults, t->implied);
     setting_imply(t, true, "model_type", type);
 }
 

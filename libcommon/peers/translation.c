@@ -20,14 +20,26 @@ static PeerRule rule_for(const Translation *t, const char *key) {
     return peer_rule(t->peer, key, options_use_of(t->options, key) != USE_UNKNOWN);
 }
 
+static void clear_if_unset(Translation *t, const char *key) {
+    const char *value;
+    const json_t *names;
+    json_object_foreach(peer_section(t->peer, "unset"), value, names) {
+        const char *text = peer_list_has(json_string_value(names), key) ? setting_text(t, key) : NULL;
+        if (text && same_value_text(text, value))
+            json_object_set_new(t->settings, key, json_null());
+    }
+}
+
 static void normalize(Translation *t, const char *key) {
+    clear_if_unset(t, key);
     const char *text = json_get_string(t->settings, key);
     if (!text)
         return;
     // The trainers' GUIs write "" or "None" for a field that was left blank. diffusers has no GUI, and
     // requires an instance_prompt, which may be empty.
     bool may_be_blank = t->peer == PEER_NONE || strstr(key, "negative_prompt") ||
-                        (t->peer == PEER_DIFFUSERS && !strcmp(key, "instance_prompt"));
+                        (peer_is(t->peer, "diffusers") && !strcmp(key, "instance_prompt")) ||
+                        peer_list_has(json_string_value(peer_section(t->peer, "may_be_blank")), key);
     if (!may_be_blank && (!text[0] || !strcmp(text, "None"))) {
         json_object_set_new(t->settings, key, json_null());
     } else if (name_position(key, KEYWORD_SETTINGS) >= 0) {
@@ -65,9 +77,10 @@ static void take_alias(Translation *t, const char *key, const Option *option) {
         setting_move(t, key, ours);
 }
 
-static void apply_rule(Translation *t, const char *key) {
+void setting_apply_rule(Translation *t, const char *key) {
     PeerRule rule = rule_for(t, key);
-    const Binding *binding = options_find(t->options, key);
+    // A front end's names are not ours.
+    const Binding *binding = peer_section(t->peer, "becomes") ? NULL : options_find(t->options, key);
     if (rule.kind == RULE_RENAMED)
         setting_move(t, key, rule.text);
     else if (rule.kind == RULE_NOT_NEEDED)
@@ -76,6 +89,12 @@ static void apply_rule(Translation *t, const char *key) {
         refuse_or_warn(t, key, rule);
     else if (binding && name_position(key, binding->option->aliases) >= 0)
         take_alias(t, key, binding->option);
+}
+
+// The meaning of a value may depend on the family, which the other settings tell.
+static void apply_rule_unless_mapped(Translation *t, const char *key) {
+    if (!peer_maps_values(t->peer, key))
+        setting_apply_rule(t, key);
 }
 
 static void ignore_if_interpreted(Translation *t, const char *key) {
@@ -136,7 +155,7 @@ static void take_launcher(Translation *t) {
     json_object_foreach(t->file->launcher, name, value) {
         const char *text = json_string_value(value);
         // kohya's own default overrides the launcher's.
-        if (!strcmp(name, "mixed_precision") && t->peer != PEER_KOHYA && !setting_text(t, name))
+        if (!strcmp(name, "mixed_precision") && !peer_is(t->peer, "kohya") && !setting_text(t, name))
             setting_put_text(t, name, text);
         else if (name_position(name, "multi_gpu|num_processes|num_machines|nproc_per_node|nnodes|num_gpus") >=
                      0 &&
@@ -160,7 +179,7 @@ static void take_launcher(Translation *t) {
 // diffusers' constant schedule, which most peers use, does not warm up.
 static void drop_constant_warmup(Translation *t) {
     const char *schedule = setting_chosen(t, "lr_scheduler");
-    if (t->peer == PEER_SIMPLETUNER || (schedule[0] && strcasecmp(schedule, "constant") != 0))
+    if (peer_is(t->peer, "simpletuner") || (schedule[0] && strcasecmp(schedule, "constant") != 0))
         return;
     json_object_del(t->defaults, "lr_warmup_steps");
     if (setting_take_flag(t, "lr_warmup_steps") + setting_take_flag(t, "lr_warmup_ratio"))
@@ -170,19 +189,44 @@ static void drop_constant_warmup(Translation *t) {
                          peer_title(t->peer));
 }
 
-static void interpret(Translation *t) {
-    typedef void Interpreter(Translation *);
-    // In the order of Peer.
-    static Interpreter *const interpreters[PEER_COUNT] = {NULL, simpletuner_interpret, kohya_interpret,
-                                                          xflux_interpret, diffusers_interpret};
+static void apply_table(Translation *t) {
+    for_each_setting(t, normalize);
+    const char *key;
+    json_t *value;
+    json_object_foreach(peer_section(t->peer, "if_absent"), key, value) {
+        if (!setting_text(t, key))
+            json_object_set(t->settings, key, value);
+    }
+    for_each_setting(t, apply_rule_unless_mapped);
+    if (t->peer == PEER_NONE)
+        return;
     t->family = find_family(t);
+    t->variant = find_variant(t);
+    apply_value_maps(t);
+}
+
+// Leaves the settings as those of the trainer that it starts.
+static void take_front_end(Translation *t) {
+    apply_table(t);
+    Hook *hook = peer_hook(t->peer);
+    if (hook)
+        hook(t);
+    for_each_setting(t, ignore_if_interpreted);
+    t->peer = peer_named(json_string_value(peer_section(t->peer, "becomes")));
+}
+
+static void interpret(Translation *t) {
     const char *unread = json_get_string(peer_section(PEER_NONE, "unread_families"), t->family);
-    if (unread) {
+    if (unread && !json_object_get(peer_section(t->peer, "families"), t->family)) {
         translation_fault(t, "a config of %s is not read for %s; give its settings under our names",
                           peer_title(t->peer), unread);
         return;
     }
-    interpreters[t->peer](t);
+    Hook *hook = peer_hook(t->peer);
+    if (hook)
+        hook(t);
+    else
+        take_defaults(t, false);
     add_defaults(t, setting_chosen(t, "optimizer"));
     drop_constant_warmup(t);
     drop_overruled_defaults(t);
@@ -219,11 +263,13 @@ bool translate_config(Options *options, ConfigFile *file, Error *error) {
                                     .script_kind = peer_script_kind(peer, file->script),
                                     .settings = file->settings,
                                     .typed = typed_settings(options),
-                                    .defaults = file->defaults};
+                                    .defaults = file->defaults,
+                                    .implied = json_object()};
     options->is_foreign = peer != PEER_NONE;
     options->foreign_names = options_keep(options, peer_names(peer));
-    for_each_setting(t, normalize);
-    for_each_setting(t, apply_rule);
+    if (peer_section(peer, "becomes"))
+        take_front_end(t);
+    apply_table(t);
     take_launcher(t);
     if (peer != PEER_NONE)
         interpret(t);
@@ -235,6 +281,7 @@ bool translate_config(Options *options, ConfigFile *file, Error *error) {
         options_remark(options, REMARK_NOTE,
                        string_format("%s: not needed here: %s", file->path, t->unneeded));
     json_decref(t->typed);
+    json_decref(t->implied);
     free(t->unneeded);
     return true;
 }

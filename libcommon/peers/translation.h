@@ -1,5 +1,5 @@
 // Translates the config file of another trainer (a "peer") into our options. translation.c applies the tables
-// of peers/peer.h, and each trainer's own file does what a table cannot say. All edit one table of settings
+// of peers/peer.h, and each trainer's hook does what a table cannot say. All edit one table of settings
 // in place.
 #pragma once
 
@@ -18,22 +18,32 @@ typedef struct {
     json_t *settings;        // the file's
     json_t *typed;           // the command line's
     json_t *defaults;        // the peer's, by our names
+    json_t *implied;         // those of its defaults that come from [values]
     char *unneeded;          // "a, b", or NULL
     const char *family;      // its row's name, such as "flux1"
+    const char *variant;     // its name in the peer's table, or NULL
     bool is_full;            // a full fine-tune, not an adapter
 } Translation;
 
 // For ForeignOptions. Afterwards every name in the file's settings is ours or unknown, and its defaults are
 // only those that apply.
 bool translate_config(Options *options, ConfigFile *file, Error *error);
+// Applies what the table says of this name, but for its [values].
+void setting_apply_rule(Translation *t, const char *key);
+
+// value_maps.c
+
+// Replaces each setting that has a [values] table with what its value means.
+void apply_value_maps(Translation *t);
 
 // families.c: what the peer's table says of the model's family (see peers/peer.h).
 
 // By what the file says, else by the model, else by an option or a script that only one family has.
 const char *find_family(Translation *t);
+const char *find_variant(Translation *t); // of t->family
 // The model that the command line or the file names, which the caller closes; NULL if it cannot be opened.
 ModelSource *open_named_model(Translation *t);
-// An entry of the family's table, which is borrowed; or NULL.
+// An entry of the variant's table or else the family's, which is borrowed; or NULL.
 const json_t *family_fact(const Translation *t, const char *key);
 const char *family_text(const Translation *t, const char *key, const char *absent);
 // Whether `value` is what the peer calls one of its listed families under `key`; or the model itself is of a
@@ -96,13 +106,20 @@ void translation_refuse(Translation *t, const char *what, const char *remedy);
 // The same, of "key = value".
 void translation_refuse_value(Translation *t, const char *key, const char *value, const char *remedy);
 
-// Each trainer's file.
+// hooks.c
+
+// It runs after the table's rules and [values]. Unless it is a front end's, it starts with take_defaults.
+typedef void Hook(Translation *t);
+Hook *peer_hook(Peer peer); // or NULL
+
+// Each trainer's hook.
 
 void kohya_interpret(Translation *t);
 void simpletuner_interpret(Translation *t);
 void simpletuner_take_assistant(Translation *t, const char *flavour); // in simpletuner_assistant.c
 void diffusers_interpret(Translation *t);
 void xflux_interpret(Translation *t);
+void ai_toolkit_interpret(Translation *t);
 
 // recipe.c: what several peers share.
 

@@ -102,7 +102,7 @@ bool setting_move(Translation *t, const char *from, const char *to) {
     bool is_there = value && !json_is_null(value);
     if (is_there) {
         replace(t, to, json_incref(value), from);
-        json_object_set_new(t->file->original_names, to, json_string(from));
+        json_object_set_new(t->file->original_names, to, json_string(original_name(t, from)));
     }
     json_object_del(t->settings, from);
     return is_there;

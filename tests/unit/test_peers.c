@@ -429,7 +429,7 @@ static void the_tables_name_real_options(void **state) {
                                            "sd3",      "flux1-lora", "flux1-full", "guidance-real",
                                            "sd3-lora", "prodigy",    "adafactor"};
     assert_ok(parse(""));
-    for (Peer peer = PEER_NONE + 1; peer < PEER_COUNT; peer++)
+    for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++)
         for (int i = 0; i < COUNT_OF(sections); i++) {
             const char *name;
             const json_t *value;
@@ -445,17 +445,17 @@ static void a_family_needs_no_entry(void **state) {
     (void)state;
     const char *model = "pretrained_model_name_or_path='stabilityai/stable-diffusion-3.5-large'\n";
     static const struct {
-        Peer peer;
+        const char *peer;
         const char *config, *expected;
-    } cases[] = {{PEER_KOHYA,
+    } cases[] = {{"kohya",
                   "network_module='networks.lora_new'\nmodel_type='new'\ntimestep_sampling='sigmoid'",
                   "lora_rank=4 timestep_sampling=sigmoid"},
-                 {PEER_SIMPLETUNER, "model_family='new'\nmodel_flavour='v1'\ntokenizer_max_length=300",
+                 {"simpletuner", "model_family='new'\nmodel_flavour='v1'\ntokenizer_max_length=300",
                   "train_batch_size=4 max_sequence_length=300"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         char *config = string_format("%s%s", model, cases[i].config);
         assert_false(parse(config));
-        json_t *listed = peer_section(cases[i].peer, "families"),
+        json_t *listed = peer_section(peer_named(cases[i].peer), "families"),
                *entry = json_incref(json_object_get(listed, "sd3"));
         json_object_del(listed, "sd3");
         assert_becomes(config, cases[i].expected);

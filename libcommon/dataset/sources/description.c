@@ -4,11 +4,17 @@
 #include "base/memory.h"
 #include "dataset/sources/description_keys.h"
 
-static bool is_description(const json_t *root) {
+typedef bool Reader(const json_t *root, Description *description, Error *error);
+
+// By the document's structure; NULL if it is no description.
+static Reader *reader_for(const json_t *root) {
     const json_t *first = json_array_get(root, 0);
-    return json_object_get(root, "datasets") || json_object_get(root, "general") ||
-           (json_object_get(first, "id") && json_object_get(first, "type")) ||
-           json_object_get(first, "instance_data_dir") || json_object_get(first, "dataset_type");
+    if ((json_object_get(first, "id") && json_object_get(first, "type")) ||
+        json_object_get(first, "instance_data_dir") || json_object_get(first, "dataset_type"))
+        return description_read_simpletuner;
+    if (json_object_get(root, "datasets") || json_object_get(root, "general"))
+        return description_read_kohya;
+    return NULL;
 }
 
 static bool read_document(const json_t *root, Description *description, Error *error) {
@@ -17,8 +23,7 @@ static bool read_document(const json_t *root, Description *description, Error *e
                                  .unneeded = json_object(),
                                  .warnings = json_object(),
                                  .faults = json_object()};
-    bool ok = (json_is_array(root) ? description_read_simpletuner : description_read_kohya)(root, description,
-                                                                                            error);
+    bool ok = reader_for(root)(root, description, error);
     description->entry = NULL;
     if (!ok)
         description_fault(description, error);
@@ -43,8 +48,7 @@ bool description_load(const char *path, Description *description, Error *error) 
     *description = (Description){0};
     json_auto_t *root = NULL;
     return document_load(path, &root, error) &&
-           (!is_description(root) || read_document(root, description, error) ||
-            fail_within(error, "%s", path));
+           (!reader_for(root) || read_document(root, description, error) || fail_within(error, "%s", path));
 }
 
 void description_free(Description *description) {

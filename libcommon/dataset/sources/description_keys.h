@@ -41,6 +41,6 @@ bool description_set(json_t *settings, const char *key, const char *option, json
 bool description_number(const json_t *entry, const char *key, double *number, Error *error);
 bool description_is_on(const json_t *entry, const char *key);
 
-// The two readers.
+// The readers, among which description.c chooses.
 bool description_read_kohya(const json_t *root, Description *description, Error *error);
 bool description_read_simpletuner(const json_t *root, Description *description, Error *error);
