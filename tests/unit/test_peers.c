@@ -383,7 +383,7 @@ static void what_would_change_the_result_is_refused(void **state) {
         {KOHYA "network_args=['train_double_block_indices=9-2']", "takes block numbers"},
         {KOHYA "model_prediction_type='additive'", "set it to raw"},
         {KOHYA "optimizer_type='Adafactor'", "add relative_step=False"},
-        {KOHYA "optimizer_args=['d_coef=2']", "optimizer_args: d_coef=2 is not supported"},
+        {KOHYA "optimizer_args=['d0=2']", "optimizer_args: d0=2 is not supported"},
         {KOHYA "optimizer_type='Lion'", "c: optimizer_type: --optimizer takes adamw|"},
         {KOHYA "loss_type='huber'", "set it to l2"},
         {KOHYA "resolution='1,2,3'", "\"width,height\""},
