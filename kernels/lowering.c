@@ -43,10 +43,11 @@ static void lower_term(Lowered *lowered, const OpCall *call) {
     lowered->base = term_first ? p->count : 0;
     if (!term_first)
         add_step(lowered, base);
-    GemmParams params = {false, product_is_forward(call), accumulates || !term_first, p->scale};
     for (int i = 0; i < p->count; i++)
-        add_gemm(lowered, segment_ranks(call->in[IN_TERM_LEFT], p->segments[i]), call->in[IN_TERM_RIGHT + i],
-                 params, segment_columns(call->out[0], p->segments[i]));
+        add_gemm(
+            lowered, segment_ranks(call->in[IN_TERM_LEFT], p->segments[i]), call->in[IN_TERM_RIGHT + i],
+            (GemmParams){false, product_is_forward(call), accumulates || !term_first, p->segments[i].scale},
+            segment_columns(call->out[0], p->segments[i]));
     if (term_first)
         add_step(lowered, base);
 }
@@ -71,10 +72,11 @@ static void lower_up_backward(Lowered *lowered, const OpCall *call) {
     const LoraParams *p = &call->params.lora;
     for (int i = 0; i < p->count; i++) {
         Matrix dy = segment_columns(call->in[0], p->segments[i]);
-        add_gemm(lowered, dy, call->in[2 + i], (GemmParams){.alpha = p->scale},
+        add_gemm(lowered, dy, call->in[2 + i], (GemmParams){.alpha = p->segments[i].scale},
                  segment_ranks(call->out[0], p->segments[i]));
         add_gemm(lowered, dy, segment_ranks(call->in[1], p->segments[i]),
-                 (GemmParams){.transpose_a = true, .accumulate = true, .alpha = p->scale}, call->out[1 + i]);
+                 (GemmParams){.transpose_a = true, .accumulate = true, .alpha = p->segments[i].scale},
+                 call->out[1 + i]);
     }
 }
 

@@ -16,7 +16,7 @@
 //   and the outputs held before, unless the op adds to its output.
 //
 // The low-rank term. A base product (OP_GEMM without transpose_a and with an alpha of 1, OP_QUANTIZED_GEMM or
-// OP_INT8_GEMM) whose params.lora has segments adds scale * left_i right_i to each segment's columns.
+// OP_INT8_GEMM) whose params.lora has segments adds scale_i * left_i right_i to each segment's columns.
 // - in[IN_TERM_LEFT] is [m, R], and left_i is the segment's ranks of it.
 // - in[IN_TERM_RIGHT + i] lies as the weight does. Forward it is B_i [cols, rank], and is transposed.
 //   Backward there is one segment, of every column and rank, and it is A [R, cols].
@@ -72,7 +72,7 @@ typedef enum {
     // for the segment's layer, and its input and result may be rounded; without them it changes nothing.
     // down_i = drop_i(x) A_i^T. in: x [m, k], A, keys?. out: down [m, R].
     OP_LORA_DOWN,
-    // d_down_i = scale * dy_i B_i, and dB_i += scale * dy_i^T down_i.
+    // d_down_i = scale_i * dy_i B_i, and dB_i += scale_i * dy_i^T down_i.
     // in: dy [m, n], down, each B_i [cols, rank]. out: d_down [m, R], each dB_i.
     OP_LORA_UP_BACKWARD,
     // dA_i += d_down_i^T drop_i(x), and dx (+)= the sum of drop_i(d_down_i A_i), which may be rounded after
@@ -308,6 +308,7 @@ typedef struct {
 typedef struct {
     bool corrects_bias;
     bool safeguard; // leaves the learning rate out of s, so that a warm-up does not inflate d
+    float d_coef;   // multiplies the estimate of d
 } ProdigyParams;
 
 enum { LORA_MAX_SEGMENTS = 4 };
@@ -317,12 +318,12 @@ typedef struct {
     int32_t first_col, cols;  // of y and dy. Segments are in order, and may leave columns out
     int32_t first_rank, rank; // rows of A and columns of down. Segments follow each other from 0
     uint32_t layer;           // for dropout
+    float scale;
 } LoraSegment;
 
 typedef struct {
     LoraSegment segments[LORA_MAX_SEGMENTS];
     int count;
-    float scale;
     float dropout;   // the probability, where there are keys
     bool accumulate; // OP_LORA_DOWN_BACKWARD adds to dx
     int margin;      // of a product with a low-rank term: 0, or at least R

@@ -15,7 +15,7 @@ int64_t quantized_panel_cols(const OpCall *call, int64_t most_bytes) {
 static void add_term(OpCall *gemm, const OpCall *call, int64_t first_col) {
     const LoraParams *whole = &call->params.lora;
     LoraParams *p = &gemm->params.lora;
-    *p = (LoraParams){.scale = whole->scale, .margin = whole->margin};
+    *p = (LoraParams){.margin = whole->margin};
     for (int i = 0; i < whole->count; i++) {
         LoraSegment s = whole->segments[i];
         int64_t from = max_i64(s.first_col, first_col), skipped = from - s.first_col;

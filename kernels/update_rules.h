@@ -108,7 +108,7 @@ HOST_DEVICE void prodigy_update_scalars(const OpCall *call, double progress, dou
         return;
     double numerator = scalars[PRODIGY_NUMERATOR] * (1.0 - update_settings(call)[UPDATE_ONE_MINUS_BETA3]) +
                        progress * r.step * r.distance / PRODIGY_FIRST_DISTANCE;
-    scalars[PRODIGY_DISTANCE] = fmaxf(r.distance, (float)(numerator / total));
+    scalars[PRODIGY_DISTANCE] = fmaxf(r.distance, (float)(call->params.prodigy.d_coef * numerator / total));
     scalars[PRODIGY_NUMERATOR] = (float)numerator;
     scalars[PRODIGY_UPDATES] += 1;
     scalars[PRODIGY_STEP] = r.step;

@@ -69,7 +69,7 @@ void term_add(const Term *term, float *scratch, const Matrix *sums, int64_t row,
             multiplier_stage(m, scratch + term->left, term->left_stride, &left);
             m->multiply(&(Product){rows, piece.cols, multiplier_words(m, left.cols), scratch + term->left,
                                    term->left_stride, 1, right, product.data, product.stride, false, NULL});
-            term->cpu->kernels->finish(&to, &product, p->scale, &(Matrix){0}, true);
+            term->cpu->kernels->finish(&to, &product, p->segments[i].scale, &(Matrix){0}, true);
         }
         right += piece.packed_floats;
     }

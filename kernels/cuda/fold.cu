@@ -5,7 +5,7 @@
 struct Fold {
     Matrix x_margin, weight_margin, left, rights[LORA_MAX_SEGMENTS];
     LoraSegment segments[LORA_MAX_SEGMENTS];
-    float left_scale, right_scale;
+    float left_scale; // the right sides take the rest of their segments' scales
 };
 
 // Zero outside the matrix.
@@ -25,7 +25,7 @@ DEVICE Pack right_side(const Fold &f, int64_t row, int64_t col) {
     for (int i = 1; i < LORA_MAX_SEGMENTS; i++)
         if (f.rights[i].rows && row >= f.segments[i].first_col)
             right = f.rights[i], s = f.segments[i];
-    return load_scaled(right, row - s.first_col, col - s.first_rank, f.right_scale);
+    return load_scaled(right, row - s.first_col, col - s.first_rank, s.scale);
 }
 
 static __global__ void fold_kernel(Fold f) {
@@ -50,11 +50,15 @@ bool gpu_fill_margins(Gpu *gpu, const OpCall *gemm, Error *error) {
     f.weight_margin = product_is_forward(gemm) ? matrix_part(w, 0, w.rows, w.cols, p->margin)
                                                : matrix_part(w, w.rows, p->margin, 0, w.cols);
     f.left = gemm->in[IN_TERM_LEFT];
+    float least = 1;
     for (int i = 0; i < p->count; i++)
-        f.rights[i] = gemm->in[IN_TERM_RIGHT + i], f.segments[i] = p->segments[i];
+        least = fminf(least, fabsf(p->segments[i].scale));
     // For fp16's range: the activations never grow, and the far smaller B never shrinks.
-    f.left_scale = fabsf(p->scale) < 1 ? p->scale : 1;
-    f.right_scale = fabsf(p->scale) < 1 ? 1 : p->scale;
+    f.left_scale = least > 0 ? least : 1;
+    for (int i = 0; i < p->count; i++) {
+        f.rights[i] = gemm->in[IN_TERM_RIGHT + i], f.segments[i] = p->segments[i];
+        f.segments[i].scale /= f.left_scale;
+    }
     return launch_threads(gpu, max_i64(packs_of(f.x_margin), packs_of(f.weight_margin)), error, fold_kernel,
                           f);
 }

@@ -86,7 +86,7 @@ DEVICE void add_ranks(Span (&spans)[2], const Int8Product &p, Tile strip, int se
         }
         UNROLLED(half, 2) EACH(i) {
             float &value = spans[half].packs[pack].v[i];
-            value = fmaf(p.lora.scale, sums[i % 4][2 * half + i / 4], value);
+            value = fmaf(s.scale, sums[i % 4][2 * half + i / 4], value);
         }
     }
 }

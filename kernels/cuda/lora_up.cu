@@ -107,16 +107,17 @@ static UpBackward up_backward_of(Gpu *gpu, const OpCall *call, LoraLayout layout
     const LoraParams *params = &call->params.lora;
     UpBackward u = {gpu->join_counters, params->count, (int)layout.tile_rows, (int)layout.tiles_across, {}};
     float *parts = (float *)call->workspace;
-    auto reserve = [&](Matrix out, int64_t count, bool accumulate) {
-        PartialSums sums = {out, parts, (int)count, params->scale, accumulate};
+    auto reserve = [&](Matrix out, int64_t count, float scale, bool accumulate) {
+        PartialSums sums = {out, parts, (int)count, scale, accumulate};
         parts += count * out.rows * out.cols;
         return sums;
     };
     for (int i = 0; i < params->count; i++) {
         LoraSegment s = params->segments[i];
-        u.segments[i] = {segment_columns(call->in[0], s), segment_ranks(call->in[1], s), call->in[2 + i],
-                         reserve(segment_ranks(call->out[0], s), divide_up(s.cols, UP_TILE_COLS), false),
-                         reserve(call->out[1 + i], layout.tiles_down, true)};
+        u.segments[i] = {
+            segment_columns(call->in[0], s), segment_ranks(call->in[1], s), call->in[2 + i],
+            reserve(segment_ranks(call->out[0], s), divide_up(s.cols, UP_TILE_COLS), s.scale, false),
+            reserve(call->out[1 + i], layout.tiles_down, s.scale, true)};
     }
     return u;
 }

@@ -123,7 +123,7 @@ static OpCall activation_case(Arenas *a, bool backward) {
 // Wide enough for several blocks. Only with dropout, in 16 bits, do down and dA have kernels of their own.
 static OpCall lora_case(Arenas *a, OpKind kind) {
     enum { COLS = 136, RANK = 8, HIGHER = 24, RANKS = RANK + HIGHER, WIDTH = 2 * COLS };
-    LoraParams p = {{{0, COLS, 0, RANK, 1}, {COLS, COLS, RANK, HIGHER, 4}}, 2, 0.5F, .dropout = 0.25F};
+    LoraParams p = {{{0, COLS, 0, RANK, 1, 0.5F}, {COLS, COLS, RANK, HIGHER, 4, 2}}, 2, .dropout = 0.25F};
     Matrix none = {0}, x = strided(a, ROWS, WIDTH), down = dense(a, ROWS, RANKS);
     Matrix sample_keys = a->variant.type != DTYPE_F32 ? keys(a) : none;
     if (kind == OP_LORA_DOWN)
@@ -148,8 +148,10 @@ static OpCall folded_case(Arenas *a) {
                           dense(a, 1, OUTPUTS), [IN_TERM_LEFT] = dense(a, ROWS, RANKS), dense(a, COLS, RANK),
                           dense(a, COLS, RANK)},
                    .out = {strided(a, ROWS, OUTPUTS)}};
-    call.params.lora = (LoraParams){
-        {{.cols = COLS, .rank = RANK}, {2 * COLS, COLS, RANK, .rank = RANK}}, 2, 3, .margin = MARGIN};
+    call.params.lora =
+        (LoraParams){{{.cols = COLS, .rank = RANK, .scale = 3}, {2 * COLS, COLS, RANK, RANK, .scale = 0.5F}},
+                     2,
+                     .margin = MARGIN};
     return call;
 }
 
@@ -205,7 +207,7 @@ static OpCall optimizer_case(Arenas *a, OpKind kind) {
         return (OpCall){.in = {settings, norm, key, wide(a)},
                         .out = {wide(a), positive(a, 1, ROWS), positive(a, 1, width)}};
     case OP_PRODIGY_ESTIMATE:
-        return (OpCall){.params.prodigy = {true, true},
+        return (OpCall){.params.prodigy = {true, true, 1},
                         .in = {settings, norm, positive(a, 1, width), fp32(a, 1, width)},
                         .out = {positive(a, 1, width), fp32(a, 1, width), positive(a, 1, width),
                                 fp32(a, 1, width), positive(a, 1, PRODIGY_SCALAR_COUNT)}};
@@ -246,7 +248,7 @@ static OpCall quantized_case(Arenas *a, OpKind kind) {
                    .out = {strided(a, ROWS, p.backward ? k : n)}};
     if (kind == OP_INT8_GEMM && !is_fp32) { // a low-rank term, about as large as the product
         const int rank = 16, cols = (int)call.out[0].cols;
-        call.params.lora = (LoraParams){{{.cols = cols, .rank = rank}}, 1, .scale = 16};
+        call.params.lora = (LoraParams){{{.cols = cols, .rank = rank, .scale = 16}}, .count = 1};
         call.in[IN_TERM_LEFT] = dense(a, ROWS, rank);
         call.in[IN_TERM_RIGHT] = p.backward ? dense(a, rank, cols) : dense(a, cols, rank);
     }

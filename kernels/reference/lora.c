@@ -25,8 +25,8 @@ double reference_term(const OpCall *call, int64_t row, int64_t col) {
         LoraSegment s = p->segments[i];
         Matrix left = segment_ranks(call->in[IN_TERM_LEFT], s);
         if (col >= s.first_col && col < s.first_col + s.cols)
-            return p->scale * product_at(&left, &call->in[IN_TERM_RIGHT + i], product_is_forward(call), row,
-                                         col - s.first_col);
+            return s.scale * product_at(&left, &call->in[IN_TERM_RIGHT + i], product_is_forward(call), row,
+                                        col - s.first_col);
     }
     return 0;
 }
@@ -59,12 +59,12 @@ void reference_lora_up_backward(const OpCall *call) {
         const Matrix *b = &call->in[2 + i], *db = &call->out[1 + i];
         for (int64_t j = 0; j < s.rank; j++) {
             for (int64_t r = 0; r < dy.rows; r++)
-                matrix_set(&call->out[0], r, s.first_rank + j, p->scale * product_at(&dy, b, false, r, j));
+                matrix_set(&call->out[0], r, s.first_rank + j, s.scale * product_at(&dy, b, false, r, j));
             for (int64_t c = 0; c < db->rows; c++) {
                 double sum = 0;
                 for (int64_t r = 0; r < dy.rows; r++)
                     sum += matrix_get(&dy, r, c) * matrix_get(down, r, s.first_rank + j);
-                matrix_set(db, c, j, matrix_get(db, c, j) + p->scale * sum);
+                matrix_set(db, c, j, matrix_get(db, c, j) + s.scale * sum);
             }
         }
     }

@@ -37,7 +37,7 @@ Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
     int64_t total_rank = 0, first_rank = 0;
     for (int i = 0; i < linear->count; i++)
         total_rank += adapter_padded_rank(layers[i].rank);
-    Lora lora = {{.scale = settings->scale, .dropout = settings->dropout},
+    Lora lora = {{.dropout = settings->dropout},
                  adapter_declare_part(g, &layers[0], &lora_a, total_rank),
                  .keys = adapter->dropout_keys};
     for (AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
@@ -47,9 +47,9 @@ Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
         layer->parts[LORA_A] = tensor_rows(lora.a, first_rank, rank);
         adapter_declare_layer(adapter, g, layer);
         lora.b[lora.params.count] = layer->parts[LORA_B];
-        lora.params.segments[lora.params.count++] =
-            (LoraSegment){(int32_t)layer->weight.row, (int32_t)layer->outputs, (int32_t)first_rank,
-                          (int32_t)rank, (uint32_t)layer->trained[LORA_A]};
+        lora.params.segments[lora.params.count++] = (LoraSegment){
+            (int32_t)layer->weight.row,       (int32_t)layer->outputs, (int32_t)first_rank, (int32_t)rank,
+            (uint32_t)layer->trained[LORA_A], settings->scale};
         first_rank += rank;
     }
     return lora;

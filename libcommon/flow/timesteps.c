@@ -30,7 +30,7 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
-float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *random) {
+static float draw_by_law(const TimestepSampling *s, int64_t image_tokens, Random *random) {
     double normal = random_normal(random), uniform = random_uniform(random);
     double logistic = sigmoid(s->sigmoid_scale * normal),
            dynamic_shift = schedule_shift(&default_schedule, image_tokens);
@@ -51,6 +51,18 @@ float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *ran
     default:
         return (float)shifted(uniform, s->training_shift);
     }
+}
+
+float timestep_draw(const TimestepSampling *s, int64_t image_tokens, Random *random) {
+    // A range that the law all but never reaches gets the linear map in the end.
+    enum { MOST_DRAWS = 100000 };
+    float sigma = draw_by_law(s, image_tokens, random);
+    for (int i = 0; s->redraws && i < MOST_DRAWS; i++) {
+        if (sigma >= s->min_sigma && sigma <= s->max_sigma)
+            return sigma;
+        sigma = draw_by_law(s, image_tokens, random);
+    }
+    return (float)(s->min_sigma + (s->max_sigma - s->min_sigma) * sigma);
 }
 
 float timestep_loss_weight(const TimestepSampling *s, float sigma) {

@@ -17,9 +17,11 @@ typedef struct {
     double training_shift;        // of uniform, logit_normal and mode
     LossWeighting weighting;
     bool weighs_as_latent; // the predicted latent's error is taken: the velocity's, times sigma
+    double min_sigma, max_sigma;
+    bool redraws; // outside that range; otherwise the law's draws are mapped linearly onto it
 } TimestepSampling;
 
-// A training sigma, from 0 to 1.
+// A training sigma, within the range.
 float timestep_draw(const TimestepSampling *sampling, int64_t image_tokens, Random *random);
 
 // The factor on the squared velocity error of a sample at this sigma.

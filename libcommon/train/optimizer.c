@@ -96,7 +96,8 @@ static void add_adamw(const UpdateBuilder *b, DType moments) {
 
 static void add_prodigy(const UpdateBuilder *b) {
     Graph *g = b->g;
-    ProdigyParams params = {b->recipe->prodigy_corrects_bias, b->recipe->prodigy_safeguard};
+    ProdigyParams params = {b->recipe->prodigy_corrects_bias, b->recipe->prodigy_safeguard,
+                            (float)b->recipe->prodigy_d_coef};
     Tensor weights = state(b, b->p->master);
     Tensor first = new_state(b, STATE_MOMENT1, DTYPE_F32), second = new_state(b, STATE_MOMENT2, DTYPE_F32);
     Tensor scalars = graph_aux_state(g, "prodigy_scalars", DTYPE_F32, 1, PRODIGY_SCALAR_COUNT);

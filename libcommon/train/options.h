@@ -27,6 +27,8 @@ typedef enum { CLIP_BY_NORM, CLIP_BY_VALUE } ClipMethod;
 
 typedef enum { MODEL_LORA, MODEL_FULL } ModelType;
 
+typedef enum { REG_TARGET_IMAGE, REG_TARGET_BASE } RegTarget;
+
 typedef enum {
     OPTIMIZER_ADAMW,
     OPTIMIZER_ADAMW_BF16,
@@ -38,14 +40,17 @@ typedef enum {
 // The hyperparameters. A run resumes by itself only while these are unchanged.
 typedef struct {
     ModelType model_type;
-    bool use_dora;
+    bool use_dora, use_lokr, lokr_full_matrix;
+    int64_t lokr_factor;
+    const char *rank_pattern, *lokr_factor_pattern, *lr_pattern; // see adapters/patterns.h; or NULL
     double lora_dropout;
     const char *lora_target;
     int64_t rank;
     AdapterInit lora_init;
-    double alpha; // 0 until resolved, for the rank
+    double alpha; // 0 for each layer's rank; resolve_options fills it in where they are all the same
     OptimizerKind optimizer;
-    double learning_rate;
+    double learning_rate, loraplus_ratio;
+    double unscaled_learning_rate; // which the rates of lr_pattern are beside; resolve_options sets it
     LrSchedule schedule;
     int64_t warmup_steps, half_period_steps;
     double warmup_ratio, schedule_cycles, schedule_power, final_learning_rate;
@@ -53,6 +58,7 @@ typedef struct {
     double beta1, beta2, epsilon, weight_decay, max_grad_norm;
     ClipMethod clip_method;
     double prodigy_beta3; // 0 for the root of beta2
+    double prodigy_d_coef;
     bool prodigy_decouple, prodigy_corrects_bias, prodigy_safeguard;
     bool use_ema;
     double ema_decay;
@@ -61,6 +67,7 @@ typedef struct {
     TimestepSampling timesteps;
     int64_t seed;
     double guidance, caption_dropout, prior_loss_weight;
+    RegTarget reg_target;
     BasePrecision base_precision;
 } Recipe;
 

@@ -47,7 +47,7 @@ static Entry quantized(const char *name, QuantFormat format, bool backward, int6
     return (Entry){name, call, op_flops(&call)};
 }
 
-static const LoraParams one_lora = {{{.cols = WIDTH, .rank = RANK}}, 1, .scale = 2};
+static const LoraParams one_lora = {{{.cols = WIDTH, .rank = RANK, .scale = 2}}, .count = 1};
 
 // Gives a square base product the low-rank term.
 static Entry adapted(Entry entry) {

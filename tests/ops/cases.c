@@ -211,10 +211,12 @@ typedef struct {
 } LoraShape;
 
 static LoraParams lora_params(LoraShape s) {
-    LoraParams p = {.scale = s.m % 2 ? 0.7f : 1, .dropout = 0.3f, .accumulate = s.flags & ACCUMULATE};
+    LoraParams p = {.dropout = 0.3f, .accumulate = s.flags & ACCUMULATE};
     for (int i = 0, first_rank = 0, cols = s.n / s.segments; i < s.segments; first_rank += s.ranks[i++])
         if (s.ranks[i])
-            p.segments[p.count++] = (LoraSegment){i * cols, cols, first_rank, s.ranks[i], (uint32_t)(7 * i)};
+            p.segments[p.count++] = (LoraSegment){i * cols,          cols,
+                                                  first_rank,        s.ranks[i],
+                                                  (uint32_t)(7 * i), s.m % 2 ? 0.7f + 0.2f * (float)i : 1};
     return p;
 }
 
@@ -294,7 +296,8 @@ static void add_lora_ops(CaseList *list) {
 static void add_term(CaseList *list, Case c, LoraShape s, const char *base) {
     bool backward = s.flags & TRANSPOSE_B;
     int ranks = total_rank(s);
-    LoraParams p = backward ? (LoraParams){{{.cols = s.k, .rank = ranks}}, 1, .scale = 1} : lora_params(s);
+    LoraParams p =
+        backward ? (LoraParams){{{.cols = s.k, .rank = ranks, .scale = 1}}, .count = 1} : lora_params(s);
     p.margin = s.flags & MARGIN ? (int)round_up(ranks, 16) : 0;
     c.params.lora = p;
     c.roundings = 2;
@@ -844,7 +847,7 @@ static void add_flat_updates(CaseList *list, UpdateCase u) {
     c.out[2] = positive;
     c.out[4] = scalars;
     for (int both = 0; both < 2; both++) {
-        c.params.prodigy = (ProdigyParams){both, both};
+        c.params.prodigy = (ProdigyParams){both, both, both ? 1 : 2};
         add_update(list, c, u, both ? ",corrected,safeguard" : "");
     }
 

@@ -58,7 +58,7 @@ static void a_folded_term_takes_the_time_of_its_whole_margin(void **state) {
            thin = {NULL, DTYPE_BF16, SIDE, RANK, RANK};
     OpCall call = {OP_GEMM, .in = {square, square, [IN_TERM_LEFT] = thin, thin}, .out = {square}};
     call.params.gemm = (GemmParams){.transpose_b = true, .alpha = 1};
-    call.params.lora = (LoraParams){{{.cols = SIDE, .rank = RANK}}, 1, .scale = 1, .margin = MARGIN};
+    call.params.lora = (LoraParams){{{.cols = SIDE, .rank = RANK, .scale = 1}}, 1, .margin = MARGIN};
     OpWork work = cuda_work(&(DeviceInfo){DEVICE_CUDA, .compute_capability = 90, .has_bf16 = true}, &call);
     Cost cost = {0};
     cost_add_op(&cost, DIRECTION_FORWARD, &work, 2, false);

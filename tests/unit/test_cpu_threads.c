@@ -104,7 +104,8 @@ static void takes_groups_in_waves(void **state) {
 static void adds_the_term_across_strips_and_tiles(void **state) {
     (void)state;
     enum { ROWS = 401, COLS = 300, DEPTH = 1030 };
-    LoraParams lora = {{{0, 150, 0, .rank = 16}, {170, 130, 16, .rank = 5}}, 2, .scale = 0.7f};
+    LoraParams lora = {{{0, 150, 0, .rank = 16, .scale = 0.7f}, {170, 130, 16, .rank = 5, .scale = 2}},
+                       .count = 2};
     OpCall call = {
         OP_GEMM,
         {.gemm = {.transpose_b = true, .alpha = 1}, .lora = lora},

@@ -68,7 +68,7 @@ static Tensor lora_linear(Model *m, Tensor x) {
     linear.weight =
         graph_joined_weight(m->g, segments, linear.count, ".weight", LAYOUT_MATRIX, DTYPE_F32, WIDTH);
     linear.y = graph_tensor(m->g, DTYPE_F32, ROWS, WIDTH);
-    linear.lora.params = (LoraParams){{{0, 3, 0, 2, 1}, {4, 4, 2, 3, 2}}, 2, 0.7f, .dropout = 0.3f};
+    linear.lora.params = (LoraParams){{{0, 3, 0, 2, 1, 0.7f}, {4, 4, 2, 3, 2, 1.5f}}, 2, .dropout = 0.3f};
     linear.lora.a = new_parameter(m, 5, WIDTH);
     linear.lora.b[0] = new_parameter(m, 3, 2);
     linear.lora.b[1] = new_parameter(m, 4, 3);

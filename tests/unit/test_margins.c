@@ -25,7 +25,7 @@ static void add_layer(Graph *g, Tensor x, int rank) {
     Segment segments[] = {{"q", OUTPUTS / 2}, {"k", OUTPUTS / 2}};
     Linear linear = {segments, 2, .x = x, .y = graph_tensor(g, DTYPE_F32, TOKENS, OUTPUTS)};
     linear.weight = graph_joined_weight(g, segments, 2, "", LAYOUT_MATRIX, DTYPE_F32, INPUTS);
-    linear.lora = (Lora){{{{.cols = OUTPUTS, .rank = rank}}, 1, .scale = 1},
+    linear.lora = (Lora){{{{.cols = OUTPUTS, .rank = rank, .scale = 1}}, .count = 1},
                          graph_parameter(g, "a", rank, INPUTS),
                          .b = {graph_parameter(g, "b", OUTPUTS, rank)}};
     graph_base_linear(g, &linear);

@@ -35,14 +35,21 @@ static void timestep_laws_have_their_quantiles(void **state) {
          1,
          {0.211, 0.647, 0.926}},
         {{LAW_MODE, .mode_scale = 1.29, .training_shift = 3}, 1, {0.427, 0.751, 0.924}},
+        // 0.2 + 0.4 * torch.randn(n).sigmoid(), and the draws of the latter that lie from 0.2 to 0.6.
+        {{LAW_SIGMOID, .sigmoid_scale = 1, .min_sigma = 0.2, .max_sigma = 0.6}, 1, {0.2869, 0.4, 0.5131}},
+        {{LAW_SIGMOID, .sigmoid_scale = 1, .min_sigma = 0.2, .max_sigma = 0.6, .redraws = true},
+         1,
+         {0.2538, 0.4179, 0.5629}},
     };
     enum { DRAWS = 40000 };
     for (int law = 0; law < COUNT_OF(laws); law++) {
         int below[3] = {0};
+        TimestepSampling sampling = laws[law].sampling;
+        sampling.max_sigma = sampling.min_sigma > 0 ? sampling.max_sigma : 1;
         for (uint64_t i = 0; i < DRAWS; i++) {
             Random random = random_stream(1, RANDOM_TIMESTEP, i);
-            float sigma = timestep_draw(&laws[law].sampling, laws[law].tokens, &random);
-            assert_true(sigma >= 0 && sigma <= 1);
+            float sigma = timestep_draw(&sampling, laws[law].tokens, &random);
+            assert_true(sigma >= (float)sampling.min_sigma && sigma <= (float)sampling.max_sigma);
             for (int q = 0; q < 3; q++)
                 below[q] += sigma < laws[law].quantiles[q];
         }

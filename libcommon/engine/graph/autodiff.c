@@ -85,7 +85,7 @@ static Op lora_backward(Backward *b, const Op *op, Tensor dy, Op product) {
                   .out = {gradient_target(b->map, a, &always)}};
     if (!keys.buffer) {
         product.params.lora =
-            (LoraParams){{{.cols = (int32_t)x.cols, .rank = (int32_t)a.rows}}, 1, .scale = 1};
+            (LoraParams){{{.cols = (int32_t)x.cols, .rank = (int32_t)a.rows, .scale = 1}}, .count = 1};
         product.in[IN_TERM_LEFT] = d_down;
         product.in[IN_TERM_RIGHT] = a;
     } else if (requires_grad(b, x)) {
