@@ -23,7 +23,7 @@ enum {
     REFERENCE_PATHS,
     COLUMN_COUNT
 };
-enum { FLAG_HELD_OUT = 1, FLAG_REGULARIZATION = 2 };
+enum { FLAG_HELD_OUT = 1, FLAG_REGULARIZATION = 2, FLAG_CLASS_COPY = 4 };
 
 typedef struct {
     int32_t width, height, resolution, bucket_width, bucket_height, repeats, flags, variant_count,
@@ -100,7 +100,8 @@ static void add_reference(CacheTensor *columns, const Sample *reference) {
 
 static void add_sample(CacheTensor *columns, const Sample *sample) {
     assert(sample->variant_count > 0 && sample->caption_count > 0 && sample->repeats > 0);
-    int flags = (sample->held_out ? FLAG_HELD_OUT : 0) | (sample->regularization ? FLAG_REGULARIZATION : 0);
+    int flags = (sample->held_out ? FLAG_HELD_OUT : 0) | (sample->regularization ? FLAG_REGULARIZATION : 0) |
+                (sample->class_copy ? FLAG_CLASS_COPY : 0);
     SampleRow row = {
         sample->width,   sample->height, sample->resolution,    sample->bucket_width, sample->bucket_height,
         sample->repeats, flags,          sample->variant_count, sample->caption_count};
@@ -196,10 +197,10 @@ bool cache_store_samples(Cache *cache, const Sample *samples, int64_t count, con
     json_auto_t *settings = json_pack("{s:o}", CACHE_RESOLUTIONS, resolutions_of(samples, count));
     NewList list = {cache, extends, list_id(columns), .settings = settings, .version = CACHE_FIRST_VERSION};
     for (int64_t i = 0; i < count; i++)
-        if (sample_has_mask(&samples[i]))
+        if (samples[i].reference_count || samples[i].class_copy)
+            list.version = CACHE_REFERENCES_VERSION;
+        else if (sample_has_mask(&samples[i]) && list.version < CACHE_MASKS_VERSION)
             list.version = CACHE_MASKS_VERSION;
-    if (columns[REFERENCES].shape[0])
-        list.version = CACHE_REFERENCES_VERSION;
     list.record = record_encode(list.id, columns, stored_columns(columns));
     free_columns(columns);
     bool ok = store_change(cache->store, store_action, &list, error);
@@ -278,6 +279,7 @@ static void unpack_samples(SampleList *list) {
                            .loss_weight = ((const float *)columns[WEIGHTS].data)[i],
                            .held_out = row->flags & FLAG_HELD_OUT,
                            .regularization = row->flags & FLAG_REGULARIZATION,
+                           .class_copy = row->flags & FLAG_CLASS_COPY,
                            .mask_content = contents->mask,
                            .variant_count = row->variant_count,
                            .caption_count = row->caption_count,

@@ -28,6 +28,9 @@ struct Sample {
     float loss_weight;
     bool held_out;
     bool regularization;
+    // A regularisation sample that shows the subject under its class's name. Its target must be the base
+    // model's prediction: trained on its own pixels, it would teach the class the subject.
+    bool class_copy;
     const char *mask_path; // "" for no mask
     Hash mask_content;
     int variant_count, caption_count; // each at least 1

@@ -59,6 +59,10 @@ static bool check_samples(const Work *work, Error *error) {
     bool captioned = prompt && prompt[0] == '\0', trained = false;
     for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++) {
         captioned |= sample->captions[0][0] != '\0' && !sample->regularization;
+        const SubsetImage *image = dataset->origins[sample - dataset->samples];
+        // Tag dropout may have emptied the first variant.
+        captioned |= image && image->subset->captions.tag_dropout > 0 && !sample->regularization &&
+                     !(image->caption.notes & CAPTION_LACKING);
         trained |= !sample->held_out && !sample->regularization;
     }
     if (!trained)

@@ -38,7 +38,12 @@ static double cropped_share(const Sample *sample) {
 }
 
 // A sample's notes are its caption's, then its image's from bit IMAGE_NOTES on, and these.
-enum { IMAGE_NOTES = 16, SAMPLE_CROPPED_HARD = 1 << 29, SAMPLE_UNMASKED = 1 << 30 };
+enum {
+    IMAGE_NOTES = 16,
+    SAMPLE_UNPRESERVED = 1 << 28,
+    SAMPLE_CROPPED_HARD = 1 << 29,
+    SAMPLE_UNMASKED = 1 << 30
+};
 
 static const ImageWarning warnings[] = {
     {CAPTION_LACKING,
@@ -56,20 +61,32 @@ static const ImageWarning warnings[] = {
     {IMAGE_NOTE_TRANSPARENT << IMAGE_NOTES, "with transparency will be blended over white"},
     {IMAGE_NOTE_CMYK << IMAGE_NOTES, "in CMYK will be converted to RGB, which shifts colours"},
     {IMAGE_NOTE_BAD_PROFILE << IMAGE_NOTES, "with an unusable colour profile will be taken as sRGB"},
+    {SAMPLE_UNPRESERVED, "will have no class copy, while others in the list do (see --preserve-class)"},
     {SAMPLE_UNMASKED, "without a mask will count whole in the loss"},
     {SAMPLE_CROPPED_HARD, "will lose over a quarter to cropping (see --preview)"},
 };
 
-static unsigned notes_of(const Sample *sample, const SubsetImage *image) {
+static unsigned notes_of(const Sample *sample, const SubsetImage *image, bool has_copies) {
+    bool lacks_copy =
+        has_copies && !sample->held_out && !sample->regularization && !image->caption.class_texts;
     bool lacks_mask = (image->subset->mask_folder || image->subset->alpha_mask) && image->mask == NO_MASK;
     return image->caption.notes | image->facts->notes << IMAGE_NOTES |
-           (cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) | (lacks_mask ? SAMPLE_UNMASKED : 0);
+           (cropped_share(sample) > 0.25 ? SAMPLE_CROPPED_HARD : 0) | (lacks_mask ? SAMPLE_UNMASKED : 0) |
+           (lacks_copy ? SAMPLE_UNPRESERVED : 0);
+}
+
+static int64_t count_class_copies(const Dataset *dataset) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < dataset->count; i++)
+        count += dataset->samples[i].class_copy;
+    return count;
 }
 
 void dataset_warn(const Dataset *dataset) {
+    bool has_copies = count_class_copies(dataset) > 0;
     AUTO_FREE unsigned *notes = NEW(unsigned, dataset->count);
     for (int64_t i = 0; i < dataset->count; i++)
-        notes[i] = dataset->origins[i] ? notes_of(&dataset->samples[i], dataset->origins[i]) : 0;
+        notes[i] = dataset->origins[i] ? notes_of(&dataset->samples[i], dataset->origins[i], has_copies) : 0;
     warn_of_images(dataset, notes, warnings, COUNT_OF(warnings));
     dataset_warn_of_references(dataset);
 }
@@ -155,6 +172,14 @@ static void note_epoch(const Dataset *dataset) {
                     dataset->surplus);
 }
 
+static void note_class_copies(const Dataset *dataset) {
+    int64_t count = count_class_copies(dataset);
+    if (count > 0)
+        log_note("class copies, which share their pictures' latents: %" PRId64
+                 ", with captions such as \"%.200s\"",
+                 count, dataset->samples[dataset->count - count].captions[0]);
+}
+
 static void note_label_files(const ImageList *images) {
     if (images->label_files.count == 0)
         return;
@@ -185,6 +210,7 @@ void dataset_report(const Dataset *dataset, int64_t left_out) {
     int64_t count = note_duplicates_and_captions(dataset);
     note_label_files(dataset->images);
     dataset_note_references(dataset);
+    note_class_copies(dataset);
     note_epoch(dataset);
     log_note("found %" PRId64 " image%s and left out %" PRId64 ", after reading %" PRId64
              " new or changed; the cache lists %" PRId64 " sample%s in %" PRId64 " bucket%s",

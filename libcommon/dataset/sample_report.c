@@ -27,6 +27,8 @@ json_t *sample_to_json(const Sample *sample, const char *path) {
         json_object_set_new(record, "held_out", json_true());
     if (sample->regularization)
         json_object_set_new(record, "regularization", json_true());
+    if (sample->class_copy)
+        json_object_set_new(record, "class_copy", json_true());
     if (sample_has_mask(sample))
         json_object_set_new(record, "mask", json_text(sample->mask_path));
     json_auto_t *references = json_array();

@@ -4,7 +4,7 @@
 #include "cache-format/samples.h"
 
 // A new object: id, path, width, height, crop, bucket, caption and repeats; and where they apply,
-// captions, variants, held_out, regularization, mask and references.
+// captions, variants, held_out, regularization, class_copy, mask and references.
 json_t *sample_to_json(const Sample *sample, const char *path);
 
 typedef struct {

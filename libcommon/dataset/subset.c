@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "cache-format/samples.h"
+#include "dataset/captions/trigger.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -35,6 +36,8 @@ const Option subset_caption_options[] = {
      .help = "the caption of images that have none", .needs = "!caption-strategy=filename"},
     {"trigger-word", OPTION_STRING, FIELD(captions.trigger_word), .value_name = "WORD",
      .help = "put before each caption that lacks it, or in place of [trigger]"},
+    {"preserve-class", OPTION_STRING, FIELD(captions.preserved_class), .value_name = "WORDS",
+     .help = "add each picture again as a regularisation sample, with these words for the trigger word"},
     {"caption-strategy", OPTION_ENUM, FIELD(captions.strategy), "textfile",
      "captions come from files and tables, from the images' names, or from --instance-prompt alone",
      .choices = "textfile|filename|instanceprompt"},
@@ -55,15 +58,23 @@ const Option subset_caption_options[] = {
      .help = "put after every caption"},
     {"shuffle-caption", OPTION_FLAG, FIELD(captions.shuffle),
      .help = "cache several orders of a caption's tags"},
-    {"keep-tokens", OPTION_INT, FIELD(captions.keep_tokens), "0", "leading tags that are not shuffled",
-     .max = 1000000, .needs = "shuffle-caption"},
-    {"caption-separator", OPTION_STRING, FIELD(captions.separator), ",", "what lies between tags",
-     .value_name = "TEXT", .needs = "shuffle-caption"},
+    {"caption-tag-dropout", OPTION_DOUBLE, FIELD(captions.tag_dropout), "0",
+     "each cached variant drops each tag after the kept ones with this probability", .value_name = "P",
+     .max = 1},
+    {"keep-tokens", OPTION_INT, FIELD(captions.keep_tokens), "0",
+     "leading tags that are neither shuffled nor dropped", .max = 1000000,
+     .needs = "shuffle-caption/caption-tag-dropout"},
+    {"keep-tokens-separator", OPTION_STRING, FIELD(captions.keep_separator), .value_name = "TEXT",
+     .help = "in a caption that has this, such as |||, the tags before it are kept, and those after a second "
+             "one"},
+    {"caption-separator", OPTION_STRING, FIELD(captions.separator),
+     .help = "what lies between tags; if absent, a comma", .value_name = "TEXT",
+     .needs = "shuffle-caption/caption-tag-dropout/keep-tokens-separator/trigger-word"},
     {"enable-wildcard", OPTION_FLAG, FIELD(captions.wildcards),
      .help = "each line is an alternative, and {a|b} stands for a or b"},
     {"caption-variants", OPTION_INT, FIELD(captions.variants), "4",
-     "shuffles or wildcard draws to cache for each caption", .min = 1, .max = MAX_VARIANTS,
-     .needs = "shuffle-caption/enable-wildcard"},
+     "shuffles, tag dropouts or wildcard draws to cache for each caption", .min = 1, .max = MAX_VARIANTS,
+     .needs = "shuffle-caption/caption-tag-dropout/enable-wildcard"},
     {0}};
 
 const Option subset_bucket_options[] = {
@@ -207,6 +218,28 @@ static bool clean_text(const char *flag, const char **text, Pool *pool, Error *e
     return true;
 }
 
+// Its spaces count, so it is not trimmed.
+static bool check_separator(const char *flag, const char *separator, Pool *pool, Error *error) {
+    return clean_text(flag, &separator, pool, error);
+}
+
+static bool check_preserved_class(Subset *subset, Error *error) {
+    CaptionRule *captions = &subset->captions;
+    if (subset->regularization || subset->held_out)
+        captions->preserved_class = NULL;
+    if (!captions->preserved_class)
+        return true;
+    if (!caption_rule_has_trigger(captions))
+        return fail_usage(error,
+                          "--preserve-class takes the place of the trigger word, and there is none; give "
+                          "--trigger-word too, with the words that name your subject in the captions");
+    AUTO_FREE char *marked = trigger_marked(captions->preserved_class, captions->trigger_word);
+    return !strstr(marked, TRIGGER_MARK) ||
+           fail_usage(
+               error,
+               "--preserve-class has the trigger word in it; give only the subject's class, such as bear");
+}
+
 bool subset_normalize(Subset *subset, Pool *pool, Error *error) {
     CaptionRule *captions = &subset->captions;
     if (subset->validation_split > 1 && subset->validation_split != floor(subset->validation_split))
@@ -226,6 +259,10 @@ bool subset_normalize(Subset *subset, Pool *pool, Error *error) {
            (!subset->base_size || take_base_size(subset, error)) &&
            clean_text("--instance-prompt", &captions->instance_prompt, pool, error) &&
            clean_text("--trigger-word", &captions->trigger_word, pool, error) &&
+           clean_text("--preserve-class", &captions->preserved_class, pool, error) &&
+           check_preserved_class(subset, error) &&
+           check_separator("--caption-separator", captions->separator, pool, error) &&
+           check_separator("--keep-tokens-separator", captions->keep_separator, pool, error) &&
            clean_text("--caption-prefix", &captions->prefix, pool, error) &&
            clean_text("--caption-suffix", &captions->suffix, pool, error);
 }

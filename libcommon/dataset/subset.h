@@ -16,13 +16,18 @@ typedef enum { CROP_CENTRE, CROP_RANDOM, CROP_CORNER } CropStyle;
 // Strings may be NULL.
 typedef struct {
     CaptionStrategy strategy;
-    const char *instance_prompt, *trigger_word, *prefix, *suffix;
+    const char *instance_prompt, *trigger_word, *preserved_class, *prefix, *suffix;
     const char *extension, *column, *table;
     CaptionLines lines;
     bool shuffle, wildcards;
-    const char *separator;
+    const char *separator, *keep_separator;
+    double tag_dropout;
     int64_t keep_tokens, variants;
 } CaptionRule;
+
+static inline bool caption_rule_has_trigger(const CaptionRule *rule) {
+    return rule->trigger_word && rule->trigger_word[0];
+}
 
 typedef struct {
     CropStyle style;

@@ -32,7 +32,7 @@ void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *su
     options_name_unused_in(options, subsets->options, subsets->count);
     warn_of_side_limits(subsets, options);
     bool any[2] = {0}, prompted[2] = {0}; // for the subject's images, and for regularisation images
-    bool has_column = false, has_opacity = false, has_stepped_bucket = false;
+    bool has_column = false, has_opacity = false, has_stepped_bucket = false, has_keep_separator = false;
     for (int64_t i = 0; i < dataset->count; i++) {
         const SubsetImage *image = dataset->origins[i];
         if (!image)
@@ -40,6 +40,7 @@ void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *su
         any[image->subset->regularization] = true;
         prompted[image->subset->regularization] |= !(image->caption.notes & CAPTION_OWN);
         has_column |= image->caption.notes & CAPTION_FROM_COLUMN;
+        has_keep_separator |= image->caption.notes & CAPTION_KEEP_SEPARATOR;
         has_opacity |= image->mask == image->file;
         const Sample *sample = &dataset->samples[i];
         Rect base = bucket_base(&image->subset->buckets, sample->resolution);
@@ -49,8 +50,8 @@ void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *su
     if (!any[false])
         warn_of_each(options,
                      (const char *[]){"repeats", "validation-split", "mask-dir", "alpha-mask",
-                                      "reference-dir", "instance-prompt", "trigger-word", "metadata-file",
-                                      NULL},
+                                      "reference-dir", "instance-prompt", "trigger-word", "preserve-class",
+                                      "metadata-file", NULL},
                      "on regularisation images");
     if (!any[true])
         warn_of_each(options, (const char *[]){"class-prompt", "num-class-images", "reg-balance", NULL},
@@ -61,6 +62,8 @@ void dataset_warn_of_unused_options(const Dataset *dataset, const SubsetList *su
         options_unused(options, "class-prompt", "where every regularisation image has a caption of its own");
     if (!has_column)
         options_unused(options, "caption-column", "where no caption comes from a table or a .json file");
+    if (!has_keep_separator)
+        options_unused(options, "keep-tokens-separator", "where no caption has it");
     if (!has_stepped_bucket)
         options_unused(options, "bucket-reso-steps", "without --enable-bucket, where no image is too small");
     if (!has_opacity)

@@ -20,6 +20,7 @@ static void read_caption(const json_t *row, const CaptionRule *rule) {
         for (int i = 0; i < caption.count; i++) {
             char *variant = caption_variant(caption.texts[i], rule, i + 1, &(int64_t){0});
             require_utf8(variant);
+            require_utf8(caption.class_texts ? caption.class_texts[i] : "");
             free(variant);
         }
     }
@@ -37,6 +38,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                         .shuffle = data[1] & 4,
                         .wildcards = data[1] & 8,
                         .trigger_word = data[1] & 16 ? "sks" : NULL,
+                        .tag_dropout = data[1] & 32 ? 0.5 : 0,
+                        .keep_separator = data[1] & 64 ? "|||" : NULL,
+                        .preserved_class = data[1] & 1 ? "bear" : "",
                         .column = data[1] & 128 ? "tags" : NULL,
                         .separator = ",",
                         .keep_tokens = 1,

@@ -6,11 +6,10 @@
 #include "base/memory.h"
 #include "base/words.h"
 #include "dataset/captions/table.h"
-#include "dataset/prompts.h"
+#include "dataset/captions/trigger.h"
 
 #include <string.h>
 #include <sys/stat.h>
-#include <utf8proc.h>
 
 typedef struct {
     char *path;        // NULL if there is none
@@ -106,32 +105,6 @@ static bool read_name(const char *image_path, json_t *texts, unsigned *notes, Er
     return true;
 }
 
-// Scripts without letter case, such as Chinese, put no spaces between words.
-static bool is_word_character(const char *character) {
-    int32_t code;
-    utf8proc_iterate((const uint8_t *)character, -1, &code);
-    utf8proc_category_t category = utf8proc_category(code);
-    return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
-           category == UTF8PROC_CATEGORY_ND;
-}
-
-// Whether the characters before and at `at` belong to one word.
-static bool is_inside_word(const char *text, const char *at) {
-    const char *before = at;
-    while (before > text && (*--before & 0xc0) == 0x80)
-        continue;
-    return at > text && is_word_character(before) && is_word_character(at);
-}
-
-// As a whole word: "tasks" lacks "sks".
-static bool has_word(const char *text, const char *word) {
-    size_t length = strlen(word);
-    for (const char *at = strstr(text, word); at; at = strstr(at + 1, word))
-        if (!is_inside_word(text, at) && !is_inside_word(text, at + length))
-            return true;
-    return false;
-}
-
 // With a space between, if both have text. Either may be NULL.
 static char *join_words(const char *first, const char *second) {
     first = first ? first : "";
@@ -139,32 +112,40 @@ static char *join_words(const char *first, const char *second) {
     return string_format("%s%s%s", first, first[0] && second[0] ? " " : "", second);
 }
 
-static char *with_trigger(const char *text, const char *trigger) {
-    if (!trigger || !trigger[0])
-        return string_copy(text);
-    AUTO_FREE char *marked = text_replace(text, TRIGGER_MARK, trigger);
-    return join_words(has_word(marked, trigger) ? NULL : trigger, marked);
+static bool is_listed(const Caption *caption, const char *text) {
+    for (int i = 0; i < caption->count; i++)
+        if (strcmp(caption->texts[i], text) == 0)
+            return true;
+    return false;
 }
 
-// Takes `text`.
-static void add_distinct(Caption *caption, char *text) {
+static void add_variant(Caption *caption, const char *marked, const CaptionRule *rule) {
+    bool has_trigger = caption_rule_has_trigger(rule);
+    AUTO_FREE char *text =
+        has_trigger ? text_replace(marked, TRIGGER_MARK, rule->trigger_word) : string_copy(marked);
     caption->notes |= strstr(text, TRIGGER_MARK) ? CAPTION_BARE_MARK : 0;
     caption->notes |= strchr(text, '\033') || strstr(text, "\ufffd") ? CAPTION_GARBLED : 0;
-    for (int i = 0; i < caption->count; i++)
-        if (strcmp(caption->texts[i], text) == 0) {
-            free(text);
-            return;
-        }
-    APPEND(caption->texts, caption->count, text);
+    // Training draws evenly among the texts. If equal ones were merged, tags would be dropped too often.
+    if (rule->tag_dropout == 0 && is_listed(caption, text))
+        return;
+    if (has_trigger && rule->preserved_class) {
+        AUTO_FREE char *joiner = caption_tag_joiner(rule);
+        int count = caption->count;
+        APPEND(caption->class_texts, count,
+               trigger_replaced(marked, rule->trigger_word, rule->preserved_class, joiner));
+    }
+    APPEND(caption->texts, caption->count, string_copy(text));
 }
 
 static void add_variants(Caption *caption, const char *text, const CaptionRule *rule) {
     AUTO_FREE char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
     int64_t most_choices = 0;
-    for (int64_t i = 0; i < (rule->shuffle || rule->wildcards ? rule->variants : 1); i++) {
-        AUTO_FREE char *variant = caption_variant(whole, rule, i, &most_choices);
-        add_distinct(caption, with_trigger(variant, rule->trigger_word));
+    for (int64_t i = 0; i < (rule->shuffle || rule->wildcards || rule->tag_dropout > 0 ? rule->variants : 1);
+         i++) {
+        AUTO_FREE char *marked = caption_variant(whole, rule, i, &most_choices);
+        add_variant(caption, marked, rule);
     }
+    caption->notes |= caption_has_keep_separator(whole, rule) ? CAPTION_KEEP_SEPARATOR : 0;
     caption->notes |= most_choices > rule->variants ? CAPTION_CHOICES_DROPPED : 0;
 }
 
@@ -205,8 +186,11 @@ bool caption_read(const char *image_path, const Neighbours *neighbours, const js
 }
 
 void caption_free(Caption *caption) {
-    for (int i = 0; i < caption->count; i++)
+    for (int i = 0; i < caption->count; i++) {
         free(caption->texts[i]);
+        free(caption->class_texts ? caption->class_texts[i] : NULL);
+    }
     free((void *)caption->texts);
+    free((void *)caption->class_texts);
     *caption = (Caption){0};
 }

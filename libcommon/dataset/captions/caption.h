@@ -19,10 +19,12 @@ enum {
     CAPTION_BARE_MARK = 128,       // it holds [trigger], and there is no trigger word
     CAPTION_GARBLED = 256,         // it holds a terminal's escape codes, or Unicode's replacement character
     CAPTION_CHOICES_DROPPED = 512, // a wildcard has more choices than there are variants
+    CAPTION_KEEP_SEPARATOR = 1024, // it holds the --keep-tokens-separator
 };
 
 typedef struct {
-    char **texts; // UTF-8; at least one, all different
+    char **texts;       // UTF-8; at least one, all different unless tags are dropped
+    char **class_texts; // for --preserve-class, each of those with the class for the trigger word; or NULL
     int count;
     unsigned notes;
 } Caption;
@@ -33,7 +35,11 @@ bool caption_read(const char *image_path, const Neighbours *neighbours, const js
                   const CaptionRule *rule, Caption *caption, Error *error);
 void caption_free(Caption *caption);
 
-// variants.c: variant `number` of a caption, with wildcards drawn and tags shuffled as the rule says.
-// It depends on nothing but its arguments, and variant 0 keeps the tags' order. The caller frees it.
+// variants.c: variant `number` of a caption, with wildcards drawn, tags shuffled and dropped as the rule
+// says, and TRIGGER_MARK where the trigger word goes. It depends on nothing but its arguments, and variant 0
+// keeps the tags' order. The caller frees it.
 // `*most_choices` is raised to the number of choices in its largest wildcard.
 char *caption_variant(const char *text, const CaptionRule *rule, int64_t number, int64_t *most_choices);
+// What is written between two tags, such as ", ". The caller frees it.
+char *caption_tag_joiner(const CaptionRule *rule);
+bool caption_has_keep_separator(const char *text, const CaptionRule *rule);

@@ -1,6 +1,7 @@
 #include "dataset/samples/dataset.h"
 
 #include "base/random.h"
+#include "dataset/samples/class_copies.h"
 #include "dataset/samples/hold_out.h"
 #include "dataset/samples/ids.h"
 #include "dataset/samples/reference_cuts.h"
@@ -177,15 +178,18 @@ static void split_and_balance(Dataset *dataset, const SampleList *previous, Bala
 }
 
 Dataset dataset_build(ImageList *images, const SampleList *previous, bool append, Balance balance) {
-    int64_t kept = append ? previous->count : 0, capacity = kept;
+    int64_t capacity = append ? previous->count : 0;
     for (int64_t i = 0; i < images->count; i++)
         capacity += images->items[i].subset->resolutions.count;
+    capacity *= 2; // for class copies
     Dataset dataset = {
         pool_keep(&images->pool, NEW(Sample, capacity)),
-        (const SubsetImage **)pool_keep(&images->pool, (void *)NEW(const SubsetImage *, capacity)), kept,
+        (const SubsetImage **)pool_keep(&images->pool, (void *)NEW(const SubsetImage *, capacity)),
         .images = images};
-    for (int64_t i = 0; i < kept; i++)
-        dataset.samples[i] = previous->samples[i];
+    for (int64_t i = 0; append && i < previous->count; i++)
+        if (!previous->samples[i].class_copy)
+            dataset.samples[dataset.count++] = previous->samples[i];
+    int64_t kept = dataset.count;
     int64_t taken = 0; // from this subset
     for (SubsetImage *image = images->items; image < images->items + images->count; image++) {
         if (image > images->items && image->subset != image[-1].subset)
@@ -198,5 +202,6 @@ Dataset dataset_build(ImageList *images, const SampleList *previous, bool append
     replace_kept(&dataset, kept);
     drop_unrepeated(&dataset);
     split_and_balance(&dataset, previous, balance);
+    class_copies_add(&dataset, previous);
     return dataset;
 }

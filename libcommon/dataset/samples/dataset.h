@@ -9,7 +9,7 @@ typedef struct {
     Sample *samples;             // the whole list
     const SubsetImage **origins; // for each sample; NULL for one that --append keeps
     int64_t count;
-    int64_t added_count; // of samples with an origin
+    int64_t added_count; // of samples with an origin, but for class copies
     int64_t surplus;     // regularisation samples that the balance dropped
     ImageList *images;
 } Dataset;

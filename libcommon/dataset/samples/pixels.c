@@ -85,7 +85,7 @@ static Batch list_tasks(const Dataset *dataset, bool masked_only) {
     Batch batch = {.probe = &dataset->images->probe};
     for (int64_t i = 0; i < dataset->count; i++)
         for (int variant = 0; dataset->origins[i] && variant < dataset->samples[i].variant_count; variant++)
-            if (!masked_only || sample_has_mask(&dataset->samples[i]))
+            if (masked_only ? sample_has_mask(&dataset->samples[i]) : !dataset->samples[i].class_copy)
                 APPEND(batch.tasks, batch.count, (Task){&dataset->samples[i], dataset->origins[i], variant});
     return batch;
 }
