@@ -4,6 +4,8 @@
 
 #include <fnmatch.h>
 
+enum { MAX_WARNINGS = 100 };
+
 static const char *without_folder(const char *path) {
     const char *name = path_name(path), *backslash = strrchr(name, '\\');
     return backslash ? backslash + 1 : name;
@@ -52,9 +54,11 @@ static int64_t script_position(const ArgumentList *command) {
     return -1;
 }
 
-// The first that is recognised, or else the first with a script.
+// The first that is recognised, or else the first with a script. Those with "train" in their script's name go
+// first, since one that fills a cache has many of the same flags.
 static const ArgumentList *training_command(const Options *options, const CommandList *commands) {
-    const ArgumentList *first = NULL;
+    const ArgumentList *best = NULL;
+    int best_score = -1;
     for (int64_t i = 0; i < commands->count; i++) {
         const ArgumentList *command = &commands->items[i];
         int64_t script = script_position(command);
@@ -67,14 +71,17 @@ static const ArgumentList *training_command(const Options *options, const Comman
             if (is_flag(flag))
                 json_object_set_nocheck(flags, flag + 2, json_true());
         }
-        if (options->foreign->recognises(flags, without_folder(command->items[script].text)))
-            return command;
-        first = first ? first : command;
+        const char *name = without_folder(command->items[script].text);
+        int score = 2 * options->foreign->recognises(flags, name) + (strstr(name, "train") != NULL);
+        if (score > best_score) {
+            best = command;
+            best_score = score;
+        }
     }
-    return first;
+    return best;
 }
 
-static void read_launcher(const Argument *words, int64_t count, ConfigFile *file) {
+static void read_flags(const Argument *words, int64_t count, json_t *flags) {
     for (int64_t i = 0; i < count; i++) {
         const char *word = words[i].text;
         if (!is_flag(word) && !is_assignment(word))
@@ -85,12 +92,11 @@ static void read_launcher(const Argument *words, int64_t count, ConfigFile *file
                             : i + 1 < count && words[i + 1].text[0] != '-' ? words[i + 1].text
                                                                            : "true";
         key[strcspn(key, "=")] = '\0';
-        json_object_set_new_nocheck(file->launcher, key, json_string_nocheck(value));
+        json_object_set_new_nocheck(flags, key, json_string_nocheck(value));
     }
 }
 
 static void warn(Options *options, const ConfigFile *file, int line, const char *text) {
-    enum { MAX_WARNINGS = 100 };
     if (options->remark_count < MAX_WARNINGS)
         options_warn(options, "%s: line %d%s", file->path, line, text);
 }
@@ -104,8 +110,14 @@ static bool check_other_command(Options *options, const ArgumentList *command, c
             "line %d: the command ends here, and more flags follow on line %d; end this line with \\, and "
             "keep comments out of the command",
             training->items[training->count - 1].line, first->line);
-    if (script_position(command) >= 0)
-        warn(options, file, first->line, " runs another script, which is neither run nor read");
+    int64_t script = script_position(command);
+    if (script >= 0 && json_object_size(file->other_commands) < MAX_WARNINGS) {
+        const char *name = without_folder(command->items[script].text);
+        json_t *flags = json_object();
+        read_flags(command->items + script + 1, command->count - script - 1, flags);
+        json_object_set_new_nocheck(file->other_commands, name, flags);
+        json_object_set_new_nocheck(file->lines, name, json_integer(first->line));
+    }
     if (command < training && !strcasecmp(first->text, "cd") && !last->unknown &&
         strcmp(last->text, "./") != 0)
         warn(options, file, first->line,
@@ -127,7 +139,7 @@ bool saved_command_read(Options *options, const char *text, Pool *pool, ConfigFi
             return false;
     int64_t script = script_position(training);
     file->script = options_keep(options, string_copy(without_folder(training->items[script].text)));
-    read_launcher(training->items, script, file);
+    read_flags(training->items, script, file->launcher);
     *arguments = (ArgumentList){training->items + script + 1, training->count - script - 1};
     return true;
 }

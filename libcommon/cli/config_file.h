@@ -13,12 +13,13 @@ enum { MAX_CONFIG_NAMES = 2000, MAX_CONFIG_VALUES = 1000000 };
 
 typedef struct {
     const char *path;
-    json_t *settings;   // in the file's order; names have underscores, and no leading hyphens
-    json_t *spellings;  // each name as it is written
-    json_t *lines;      // each name's line number, where the syntax gives one
-    json_t *launcher;   // the flags and variables before `script`, as strings
-    json_t *repeated;   // the set of names that lost a value to a later one
-    const char *script; // the Python script that a saved command runs, without its folder; or NULL
+    json_t *settings;       // in the file's order; names have underscores, and no leading hyphens
+    json_t *spellings;      // each name as it is written
+    json_t *lines;          // each name's line number, where the syntax gives one
+    json_t *launcher;       // the flags and variables before `script`, as strings
+    json_t *other_commands; // for each other script that a saved command runs, its flags as strings
+    json_t *repeated;       // the set of names that lost a value to a later one
+    const char *script;     // the Python script that a saved command runs, without its folder; or NULL
 
     // While it is translated (cli/toolchain.h), and otherwise NULL:
     json_t *defaults;       // those of the program that it was written for, by our names

@@ -192,8 +192,8 @@ bool options_read_config(Options *options, const char *path, Error *error) {
     free(bytes); // before parsing takes its memory
     bytes = NULL;
     json_auto_t *settings = json_object(), *spellings = json_object(), *lines = json_object(),
-                *launcher = json_object(), *repeated = json_object();
-    ConfigFile file = {path, settings, spellings, lines, launcher, .repeated = repeated};
+                *launcher = json_object(), *other_commands = json_object(), *repeated = json_object();
+    ConfigFile file = {path, settings, spellings, lines, launcher, other_commands, .repeated = repeated};
     if (read_settings(options, text, &file, error))
         take_and_check(options, &file);
     else

@@ -120,6 +120,7 @@ const char *find_family(Translation *t) {
     family = family ? family : family_called(t->peer, "model_family", setting_text(t, "model_family"));
     family = family ? family : family_of_model(t);
     family = family ? family : family_by_marker(t);
+    t->is_family_known = family;
     return family ? family : json_string_value(peer_section(PEER_NONE, "default_family"));
 }
 

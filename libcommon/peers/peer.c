@@ -119,7 +119,10 @@ static bool has_marker(Peer peer, const json_t *settings) {
     size_t i;
     const json_t *marker;
     json_array_foreach(peer_section(peer, "markers"), i, marker) {
-        if (json_object_get(settings, json_string_value(marker)))
+        AUTO_FREE char *name = string_copy(json_string_value(marker));
+        char *wanted = name;
+        const json_t *value = json_object_get(settings, strsep(&wanted, "="));
+        if (wanted ? json_is_string(value) && !strcmp(json_string_value(value), wanted) : value != NULL)
             return true;
     }
     return false;

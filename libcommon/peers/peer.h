@@ -1,24 +1,23 @@
 // What other trainers call their options, from the tables in configs/peers/. To add a trainer, write its
-// table and name it in common.toml's `trainers`. What a table cannot say goes into a hook (hooks.c). A table
-// has:
+// table and name it in common.toml's `trainers`. What a table cannot say goes into a hook (hooks.c).
 //
 //     title          for messages
-//     markers        names that show a file to be this trainer's
+//     markers        names, or "name=value", that show a file to be this trainer's
 //     [scripts]      its programs = the FAMILY-TYPE that each trains, for what a saved command leaves open
-//     based_on       a trainer whose table and hook it shares, but for the three keys above. Its own rules
-//     win,
-//                    its [defaults], [families] and [values] are merged in, and `drops` lists the dotted
-//                    paths of the other table that it does not share, such as "defaults.all.upscale
-//                    families.sd3"
+//     cache_scripts  those that a saved script may run first; its hook reads ConfigFile.other_commands
+//     based_on       a trainer whose table and hook it shares, but for markers and scripts. Its own
+//                    rules win, and its [defaults], [families] and [values] are merged in
+//     drops          dotted paths of that table that it does not share: "defaults.all.upscale families.sd3"
 //     becomes        a trainer for which it is a front end. Its rules and its hook then give that trainer's
 //                    names and not ours, and the result is translated as that trainer's file
-//     nested_under   its file is a tree. Names are dotted paths, such as "train.lr", which start at this path
-//                    where they lie below it. A path that has a rule keeps its whole value
-//     [unset]        a value = the names, or wildcards, for which it means "not given". "" and "None" always
-//     do may_be_blank   names for which "" is a value [if_absent]    its name = the value that it has when
-//     the file gives none [renamed]      its name = ours, where the meaning is the same [values.NAME]  what
-//     each value of its NAME means; see below interpreted    names that its hook deals with; one that is left
-//     over does nothing in that trainer
+//     nested_under   its file is a tree. Names are dotted paths, such as "train.lr", which start at this
+//                    path where they lie below it. A path that has a rule keeps its whole value
+//     [unset]        a value = the names, or wildcards, for which it means "not given", as "" and "None" do
+//     may_be_blank   names for which "" is a value
+//     [if_absent]    its name = the value that it has when the file gives none
+//     [renamed]      its name = ours, where the meaning is the same
+//     [values.NAME]  what each value of its NAME means; see below
+//     interpreted    names that its hook deals with; one that is left over does nothing in that trainer
 //                    either, and is not needed
 //     [[refused]]    names that would change the trained weights, and the remedy
 //     [[unused]]     names that would change some other output, `why` they do not, and the `tool` that
@@ -27,26 +26,27 @@
 //                    match a name of ours
 //     [defaults.X]   by our names. Later ones win: X is all, lora or full, FAMILY, FAMILY-TYPE, VARIANT,
 //                    VARIANT-TYPE, or an optimizer
-//     [families.FAMILY]  facts about a family, for the hook; `when`; and `values` that go before the general
-//     ones [variants.VARIANT] the same for some of a `family`'s models; its facts and values go before the
-//     family's
+//     [families.FAMILY]   facts for the hook; `when`; `values` that go before the general ones; and the
+//                         `builtin` model that --plan takes for an absent one, if not the family's first
+//     [variants.VARIANT]  the same for some of a `family`'s models; these go before the family's
 //
-// FAMILY is the name of a row in models/family.h, and VARIANT is the table's own. `when` is a table of name =
-// "pattern|pattern", in any case, of which one must match: { arch = "flux|flux_kontext", model = "*schnell*"
-// }. Besides the file's names it knows `script`, `model` as it is written, and `model_variant`, which is the
-// model's own. The first entry that matches counts. A family needs no entry: without one, a file whose model
-// is of that family gets the trainer's general defaults, and whatever it calls the family is accepted.
+// FAMILY is the name of a row in models/family.h, and VARIANT is the table's own. A family needs no entry:
+// without one, a file whose model is of that family gets the trainer's general defaults, and whatever it
+// calls the family is accepted. The first entry whose `when` holds counts. One of its patterns must match, in
+// any case. Besides the file's names it knows `script`, `model` as it is written, and the model's own
+// `model_variant`.
+//
+//     when = { arch = "flux|flux_kontext", model = "*schnell*" }
 //
 //     [values.timestep_type]
-//     decides = "timestep-sampling"  # a value is refused only in a tool that has this, and only if not typed
+//     decides = "timestep-sampling"  # refused only in a tool that has this, and only if it is not typed
 //     if_absent = "sigmoid"          # what this value sets is then a default of the trainer
-//     "sigmoid|logit" = { timestep_sampling = "sigmoid" }  # settings: ours, or names that the hook reads
-//     shift = { discrete_flow_shift = "{}", warning = "..." }  # {} is the value; dit-train gives the warning
+//     "sigmoid|logit" = { timestep_sampling = "sigmoid" }      # ours, or names that the hook reads
+//     shift = { discrete_flow_shift = "{}", warning = "..." }  # {} is the value; dit-train warns
 //     false = {}                     # any word for off, as true is any word or number for on
 //     weighted = "set it to sigmoid" # refused, with this remedy
-//     otherwise = true               # any other value: settings, a remedy, or true to leave it as it is, for
-//     the
-//                                    # name's other rule if it has one. Without this, it is refused
+//     otherwise = true               # any other value: settings, a remedy, or true to leave it as it is,
+//                                    # for the name's other rule if it has one. If absent, it is refused
 //
 // A refused or unused name is accepted if it is off, or has a value that `unless` lists as "a|b". Lists of
 // names are split at white space. common.toml holds for every file, and has the spellings of values. The

@@ -176,6 +176,16 @@ static void take_launcher(Translation *t) {
     }
 }
 
+static void warn_of_other_scripts(Translation *t) {
+    const char *script;
+    const json_t *flags;
+    json_object_foreach(t->file->other_commands, script, flags) {
+        if (!peer_list_has(json_string_value(peer_section(t->peer, "cache_scripts")), script))
+            options_warn(t->options, "%s: line %d runs another script, which is neither run nor read",
+                         t->file->path, (int)json_get_int(t->file->lines, script));
+    }
+}
+
 // diffusers' constant schedule, which most peers use, does not warm up.
 static void drop_constant_warmup(Translation *t) {
     const char *schedule = setting_chosen(t, "lr_scheduler");
@@ -271,9 +281,11 @@ bool translate_config(Options *options, ConfigFile *file, Error *error) {
         take_front_end(t);
     apply_table(t);
     take_launcher(t);
+    warn_of_other_scripts(t);
     if (peer != PEER_NONE)
         interpret(t);
     describe_services(t);
+    stand_in_for_plan(t);
     for_each_setting(t, ignore_if_interpreted);
     for_each_setting(t, check_path);
     remark_on_defaults(t);

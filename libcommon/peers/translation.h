@@ -22,6 +22,7 @@ typedef struct {
     char *unneeded;          // "a, b", or NULL
     const char *family;      // its row's name, such as "flux1"
     const char *variant;     // its name in the peer's table, or NULL
+    bool is_family_known;    // it is more than the default
     bool is_full;            // a full fine-tune, not an adapter
 } Translation;
 
@@ -138,6 +139,11 @@ void take_weighting_scheme(Translation *t, const char *absent);
 const char *block_pattern(Translation *t, const char *key, const char *list);
 // The resolutions are then a description's, and no other tool can check the cache against the file's.
 void leave_resolution_to_dit_bucket(Translation *t);
+
+// plan_stand_in.c
+
+// With --plan, puts a built-in model in the place of one that is absent, and drops other absent files.
+void stand_in_for_plan(Translation *t);
 
 // services.c: says how to upload the result and the metrics.
 

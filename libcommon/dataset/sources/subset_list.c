@@ -114,6 +114,18 @@ static json_t *merge_settings(const Builder *builder, const Description *descrip
     return settings;
 }
 
+// A table alone stands for the images that it lists, below its folder.
+static void take_table_as_source(Subset *subset, const Options *options, Pool *pool) {
+    const char *source = subset->sources.items[0];
+    if (subset->sources.count > 1 || !path_is_file(source) || !caption_table_has_extension(source))
+        return;
+    if (subset->captions.table && !path_is_same(subset->captions.table, source))
+        options_unused(options, "metadata-file", "where the source is a table");
+    subset->captions.table = source;
+    subset->listed_only = true;
+    subset->sources.items[0] = pool_keep(pool, path_directory(source));
+}
+
 static bool add_description_entry(const Builder *builder, const char *path, const Description *description,
                                   json_t *described, json_t *defaulted, Error *error) {
     SubsetList *list = builder->list;
@@ -126,6 +138,8 @@ static bool add_description_entry(const Builder *builder, const char *path, cons
     Options *parsed;
     bool ok = subset_parse(settings, subset, &parsed, error);
     APPEND(list->parsed, list->parsed_count, parsed);
+    if (ok)
+        take_table_as_source(subset, parsed, &list->pool);
     if (ok && !path_is_directory(subset->sources.items[0]))
         return fail(error, "%s is not a folder; correct the path", subset->sources.items[0]);
     return ok && add_subset(list, *subset, parsed, error);
@@ -180,18 +194,6 @@ static bool add_description(const Builder *builder, const char *path, Error *err
     }
     description_free(&description);
     return ok;
-}
-
-// A table alone stands for the images that it lists, below its folder.
-static void take_table_as_source(Subset *subset, const Options *options, Pool *pool) {
-    const char *source = subset->sources.items[0];
-    if (subset->sources.count > 1 || !path_is_file(source) || !caption_table_has_extension(source))
-        return;
-    if (subset->captions.table && !path_is_same(subset->captions.table, source))
-        options_unused(options, "metadata-file", "where the source is a table");
-    subset->captions.table = source;
-    subset->listed_only = true;
-    subset->sources.items[0] = pool_keep(pool, path_directory(source));
 }
 
 static void warn_of_overruled(const Builder *builder) {
