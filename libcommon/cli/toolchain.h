@@ -37,4 +37,7 @@ struct Toolchain {
     const char *shared_names;
     const char *stray_path_advice; // for a path that a tool without positional arguments was given
     const ForeignOptions *foreign;
+    // A new object with the list "resolution" of a dataset description, and its options for dit-train; or
+    // NULL.
+    json_t *(*described_sizes)(const char *path);
 };

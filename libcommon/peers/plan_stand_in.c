@@ -1,5 +1,4 @@
 // Lets --plan work on a config whose files are not on this machine yet.
-#include "dataset/sources/description.h"
 #include "model_files/hub.h"
 #include "model_files/unsupported.h"
 #include "models/builtin.h"
@@ -54,30 +53,16 @@ static void drop_absent_files(Translation *t) {
     }
 }
 
-static void put_if_unset(Translation *t, const char *key, const char *value) {
-    if (value && !setting_text(t, key))
-        setting_put_text(t, key, value);
-}
-
 // Without a cache, nothing else passes on the sizes and the batch that a dataset description has.
 static void take_sizes(Translation *t) {
     const char *path = options_config_path(t->options, setting_chosen(t, "sources"), PATH_TO_READ);
-    Description description = {0};
-    json_auto_t *sizes = json_array();
-    if (path_is_file(path) && description_load(path, &description, &(Error){0})) {
-        size_t i;
-        json_t *entry;
-        json_array_foreach(description.subsets, i, entry) {
-            json_t *size = json_object_get(json_object_get(entry, "settings"), "resolution");
-            for (size_t j = 0; j < (json_is_array(size) ? json_array_size(size) : size != NULL); j++)
-                json_append_once(sizes, json_is_array(size) ? json_array_get(size, j) : size);
-        }
-        put_if_unset(t, "train_batch_size",
-                     value_text(t, json_object_get(description.training, "train-batch-size")));
-    }
-    description_free(&description);
-    if (json_array_size(sizes)) {
-        json_object_set(t->settings, "resolution", sizes);
+    const Toolchain *toolchain = t->options->tool->toolchain;
+    json_auto_t *sizes =
+        toolchain->described_sizes && path_is_file(path) ? toolchain->described_sizes(path) : NULL;
+    if (!setting_text(t, "train_batch_size"))
+        json_object_set(t->settings, "train_batch_size", json_object_get(sizes, "train-batch-size"));
+    if (json_array_size(json_object_get(sizes, "resolution"))) {
+        json_object_set(t->settings, "resolution", json_object_get(sizes, "resolution"));
     } else if (!setting_chosen(t, "resolution")[0]) {
         translation_warn(t, "resolution",
                          "it gives no resolution that can be read here, so the plan is for 1024");

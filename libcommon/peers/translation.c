@@ -77,7 +77,7 @@ static void take_alias(Translation *t, const char *key, const Option *option) {
         setting_move(t, key, ours);
 }
 
-void setting_apply_rule(Translation *t, const char *key) {
+static void apply_rule(Translation *t, const char *key) {
     PeerRule rule = rule_for(t, key);
     // A front end's names are not ours.
     const Binding *binding = peer_section(t->peer, "becomes") ? NULL : options_find(t->options, key);
@@ -94,7 +94,7 @@ void setting_apply_rule(Translation *t, const char *key) {
 // The meaning of a value may depend on the family, which the other settings tell.
 static void apply_rule_unless_mapped(Translation *t, const char *key) {
     if (!peer_maps_values(t->peer, key))
-        setting_apply_rule(t, key);
+        apply_rule(t, key);
 }
 
 static void ignore_if_interpreted(Translation *t, const char *key) {
@@ -212,7 +212,7 @@ static void apply_table(Translation *t) {
         return;
     t->family = find_family(t);
     t->variant = find_variant(t);
-    apply_value_maps(t);
+    apply_value_maps(t, apply_rule);
 }
 
 // Leaves the settings as those of the trainer that it starts.

@@ -29,13 +29,11 @@ typedef struct {
 // For ForeignOptions. Afterwards every name in the file's settings is ours or unknown, and its defaults are
 // only those that apply.
 bool translate_config(Options *options, ConfigFile *file, Error *error);
-// Applies what the table says of this name, but for its [values].
-void setting_apply_rule(Translation *t, const char *key);
-
 // value_maps.c
 
-// Replaces each setting that has a [values] table with what its value means.
-void apply_value_maps(Translation *t);
+// Replaces each setting that has a [values] table with what its value means, and gives `apply_rule` those
+// that the tables leave as they are.
+void apply_value_maps(Translation *t, void (*apply_rule)(Translation *t, const char *key));
 
 // families.c: what the peer's table says of the model's family (see peers/peer.h).
 

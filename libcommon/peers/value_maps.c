@@ -97,7 +97,7 @@ static bool apply_map(Translation *t, const char *name, const json_t *given) {
     return true;
 }
 
-void apply_value_maps(Translation *t) {
+void apply_value_maps(Translation *t, void (*apply_rule)(Translation *t, const char *key)) {
     // All are taken out first, so that what one table sets is not read as a value for another.
     json_auto_t *given = json_object();
     const char *name;
@@ -114,6 +114,6 @@ void apply_value_maps(Translation *t) {
             translation_warn_in_train(t, "%s has no effect beside the file's other keys", name);
         else
             json_object_set(t->settings, name, value);
-        setting_apply_rule(t, name);
+        apply_rule(t, name);
     }
 }

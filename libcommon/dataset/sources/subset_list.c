@@ -275,6 +275,24 @@ void subset_list_find_faults(void *job, Options *options) {
     }
 }
 
+json_t *subset_list_described_sizes(const char *path) {
+    Description description;
+    json_t *sizes = NULL, *entry;
+    if (description_load(path, &description, &(Error){0}) && description.peer) {
+        json_t *all = json_array();
+        size_t i;
+        json_array_foreach(description.subsets, i, entry) {
+            json_t *own = json_object_get(json_object_get(entry, "settings"), "resolution");
+            for (size_t j = 0; j < (json_is_array(own) ? json_array_size(own) : own != NULL); j++)
+                json_append_once(all, json_is_array(own) ? json_array_get(own, j) : own);
+        }
+        sizes = json_copy(description.training);
+        json_object_set_new(sizes, "resolution", all);
+    }
+    description_free(&description);
+    return sizes;
+}
+
 void subset_list_free(SubsetList *list) {
     for (int64_t i = 0; i < list->parsed_count; i++)
         options_free(list->parsed[i]);
