@@ -8,6 +8,8 @@ const char *op_name(OpKind kind) {
         [OP_LORA_DOWN] = "lora_down",
         [OP_LORA_UP_BACKWARD] = "lora_up_backward",
         [OP_LORA_DOWN_BACKWARD] = "lora_down_backward",
+        [OP_KRONECKER] = "kronecker",
+        [OP_KRONECKER_GRADIENT] = "kronecker_gradient",
         [OP_ZERO] = "zero",
         [OP_GATED_ADD] = "gated_add",
         [OP_ACTIVATION] = "activation",
@@ -65,7 +67,7 @@ int op_unfused(const OpCall *call, OpCall parts[2]) {
 
 bool op_multiplies(OpKind kind) {
     return kind == OP_GEMM || is_quantized(kind) || kind == OP_ATTENTION || kind == OP_ATTENTION_BACKWARD ||
-           kind == OP_CONV || op_is_lora(kind);
+           kind == OP_CONV || op_is_lora(kind) || op_is_kronecker(kind);
 }
 
 // Of one product of each segment's columns and ranks.
@@ -93,6 +95,10 @@ double op_flops(const OpCall *call) {
         return 2 * segment_flops(call);
     case OP_LORA_DOWN_BACKWARD:
         return (call->out[1].rows ? 4 : 2) * outputs * (double)in[0].rows;
+    case OP_KRONECKER:
+    case OP_KRONECKER_GRADIENT:
+        return 2 * (double)(in[0].rows * kronecker_identity_size(call)) *
+               (double)(kronecker_factor(call).rows * kronecker_factor(call).cols);
     case OP_CONV:
         return 2 * outputs * (double)in[1].cols;
     case OP_ATTENTION:
@@ -109,6 +115,8 @@ bool op_updates_output(const OpCall *call, int output) {
         return output > 0;
     if (call->kind == OP_LORA_DOWN_BACKWARD)
         return output == 0 || call->params.lora.accumulate;
+    if (op_is_kronecker(call->kind))
+        return call->kind == OP_KRONECKER_GRADIENT || call->params.kronecker.accumulate;
     if (call->kind == OP_ADAMW)
         return output < 4; // not the working copy
     return call->kind >= OP_ADAMW || (call->kind == OP_GEMM && call->params.gemm.accumulate) ||

@@ -5,7 +5,7 @@
 //
 // Rules for all ops:
 // - Arithmetic is fp32 or better, and an output is rounded once, to nearest even. Past fp16's range it is
-//   infinite. On a GPU, OP_GEMM, OP_QUANTIZED_GEMM, OP_CONV and a LoRA's products may also round the sum
+//   infinite. On a GPU, OP_GEMM, OP_QUANTIZED_GEMM, OP_CONV and an adapter's products may also round the sum
 //   before they add the bias, and before they add to the output, as NVIDIA's kernels do on an H100.
 // - Operands marked "fp32" are fp32. Each of the others is fp32, bf16 or fp16, independently, unless the op
 //   says otherwise. An operand marked "?" may be absent: its `rows` is 0.
@@ -78,6 +78,13 @@ typedef enum {
     // dA_i += d_down_i^T drop_i(x), and dx (+)= the sum of drop_i(d_down_i A_i), which may be rounded after
     // each segment. in: x, d_down, A? (with dx), keys?. out: dA, dx? (only with keys).
     OP_LORA_DOWN_BACKWARD,
+    // A LoKr's products. K is the Kronecker product I (x) W, or with `is_left` W (x) I, for the identity that
+    // fits x. It is never formed.
+    // out (+)= alpha * x K^T, or with `backward` alpha * x K.
+    // in: x and W, of one type. out has that type or fp32.
+    OP_KRONECKER,
+    // dW += the forward op's gradient for W. in: x and dy, of one type. out: dW (fp32, dense).
+    OP_KRONECKER_GRADIENT,
     // out = 0.
     OP_ZERO,
     // out = x + gate * y + shift. With y alone, a converting copy.
@@ -253,6 +260,11 @@ typedef struct {
     float alpha;
 } GemmParams;
 
+typedef struct {
+    bool is_left, backward, accumulate;
+    float alpha;
+} KroneckerParams;
+
 typedef enum { QUANT_E4M3, QUANT_E5M2, QUANT_INT8, QUANT_NF4, QUANT_ROTATED } QuantFormat;
 
 typedef struct {
@@ -334,6 +346,7 @@ typedef struct {
     union {
         GemmParams gemm;
         QuantizedParams quantized;
+        KroneckerParams kronecker;
         ActivationParams activation;
         NormParams norm;
         RopeParams rope;
@@ -367,6 +380,20 @@ static inline int64_t attention_group_size(const OpCall *call) {
 
 static inline bool op_is_lora(OpKind kind) {
     return kind == OP_LORA_DOWN || kind == OP_LORA_UP_BACKWARD || kind == OP_LORA_DOWN_BACKWARD;
+}
+
+static inline bool op_is_kronecker(OpKind kind) {
+    return kind == OP_KRONECKER || kind == OP_KRONECKER_GRADIENT;
+}
+
+// W, or dW.
+static inline Matrix kronecker_factor(const OpCall *call) {
+    return call->kind == OP_KRONECKER ? call->in[1] : call->out[0];
+}
+
+static inline int64_t kronecker_identity_size(const OpCall *call) {
+    Matrix w = kronecker_factor(call);
+    return call->in[0].cols / (call->params.kronecker.backward ? w.rows : w.cols);
 }
 
 static inline bool op_has_term(const OpCall *call) {

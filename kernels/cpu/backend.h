@@ -28,6 +28,9 @@ typedef void CpuOp(const Cpu *cpu, const OpCall *call);
 CpuWorkspaceBytes product_workspace_bytes, quantized_product_workspace_bytes, int8_product_workspace_bytes;
 CpuOp product_run, quantized_product_run, int8_product_run;
 
+CpuWorkspaceBytes kronecker_workspace_bytes;
+CpuOp kronecker_run;
+
 CpuWorkspaceBytes attention_workspace_bytes, attention_backward_workspace_bytes;
 CpuOp attention_run, attention_backward_run;
 

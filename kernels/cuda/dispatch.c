@@ -7,6 +7,7 @@
 #include "kernels/cuda/inspect.h"
 #include "kernels/cuda/int8.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/kronecker.h"
 #include "kernels/cuda/lora.h"
 #include "kernels/cuda/quantized.h"
 #include "kernels/cuda/totals.h"
@@ -36,6 +37,8 @@ static GpuLibraryOp *const library_ops[OP_COUNT] = {
     [OP_ATTENTION] = gpu_attention,
     [OP_ATTENTION_BACKWARD] = gpu_attention,
     [OP_CONV] = gpu_conv,
+    [OP_KRONECKER] = gpu_kronecker,
+    [OP_KRONECKER_GRADIENT] = gpu_kronecker,
     [OP_LORA_DOWN] = gpu_lora_or_lowered,
     [OP_LORA_UP_BACKWARD] = gpu_lora_or_lowered,
     [OP_LORA_DOWN_BACKWARD] = gpu_lora_or_lowered,

@@ -69,6 +69,7 @@ static bool fill(Gpu *gpu, Matrix m, int64_t count, int64_t step, uint64_t seed,
                  float largest = 1) {
     if (m.type == DTYPE_U8)
         return launch_packs(gpu, m, error, byte_noise_kernel, m, seed, false);
+    count = step ? count : 1; // the products may share one matrix
     return launch_threads(gpu, count * m.rows * divide_up(m.cols, PACK), error, noise_kernel, m, count, step,
                           seed, largest);
 }

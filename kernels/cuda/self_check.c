@@ -477,8 +477,9 @@ static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
         a->variant = variants[v];
         if (multiplying && a->variant.type == DTYPE_BF16 && !gpu->device.info.has_bf16)
             continue;
+        // A LoKr's ops are cuBLAS's batches, which get their trials only in a run that has them.
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if (op_multiplies(kind) == multiplying && !check_or_avoid(gpu, a, kind, error))
+            if (op_multiplies(kind) == multiplying && !op_is_kronecker(kind) && !check_or_avoid(gpu, a, kind, error))
                 return false;
     }
     return true;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/fp8_layout.h"
+#include "kernels/cuda/kronecker_layout.h"
 #include "kernels/cuda/lora_layout.h"
 #include "kernels/cuda/workspace.h"
 #include "kernels/lowering.h"
@@ -58,6 +59,8 @@ static int64_t exact_bytes(const DeviceInfo *info, const OpCall *call) {
     case OP_LORA_UP_BACKWARD:
     case OP_LORA_DOWN_BACKWARD:
         return max_i64(lora_layout(call).workspace_bytes, lowered_workspace_bytes(info, call));
+    case OP_KRONECKER_GRADIENT:
+        return kronecker_layout(call).bytes;
     case OP_QK_WEIGHT_BACKWARD:
         return qk_weight_strips(call) * 2 * call->out[0].cols * 4;
     case OP_COLUMN_SUM:
@@ -145,6 +148,9 @@ int64_t cuda_launches(const DeviceInfo *info, const OpCall *call) {
     case OP_LORA_UP_BACKWARD:
     case OP_LORA_DOWN_BACKWARD:
         return lora_layout(call).launches;
+    case OP_KRONECKER:
+    case OP_KRONECKER_GRADIENT:
+        return kronecker_layout(call).launches;
     case OP_CONV:
         return conv_suits_cudnn(call) ? 2 : 2 * divide_up(call->out[0].rows, conv_chunk_pixels(call));
     case OP_COLUMN_SUM:

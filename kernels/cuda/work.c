@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "kernels/cuda/fp8_layout.h"
+#include "kernels/cuda/kronecker_layout.h"
 #include "kernels/cuda/lora_layout.h"
 #include "kernels/cuda/totals.h"
 #include "kernels/cuda/workspace.h"
@@ -76,6 +77,14 @@ static OpWork lora_work(const OpCall *call) {
     return work;
 }
 
+// Each product's partial sums go out and back.
+static OpWork kronecker_gradient_work(const OpCall *call) {
+    OpWork work = op_plain_work(call);
+    KroneckerLayout layout = kronecker_layout(call);
+    work.adapter_bytes += 2 * layout.bytes * (layout.launches - 1);
+    return work;
+}
+
 OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
     if (cuda_lowers(call))
         return lowered_work(info, call);
@@ -90,6 +99,8 @@ OpWork cuda_work(const DeviceInfo *info, const OpCall *call) {
     case OP_LORA_UP_BACKWARD:
     case OP_LORA_DOWN_BACKWARD:
         return lora_work(call);
+    case OP_KRONECKER_GRADIENT:
+        return kronecker_gradient_work(call);
     case OP_ATTENTION:
     case OP_ATTENTION_BACKWARD:
         return attention_work(info, call);

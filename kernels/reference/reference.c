@@ -1,6 +1,7 @@
 #include "kernels/reference/reference.h"
 
 #include "base/memory.h"
+#include "kernels/reference/kronecker.h"
 #include "kernels/reference/lora.h"
 #include "kernels/reference/optimizers.h"
 #include "kernels/reference/quantized.h"
@@ -478,6 +479,8 @@ static void (*const definitions[OP_COUNT])(const OpCall *) = {
     [OP_GEMM] = gemm,
     [OP_QUANTIZED_GEMM] = reference_quantized_gemm,
     [OP_INT8_GEMM] = reference_int8_gemm,
+    [OP_KRONECKER] = reference_kronecker,
+    [OP_KRONECKER_GRADIENT] = reference_kronecker_gradient,
     [OP_LORA_DOWN] = reference_lora_down,
     [OP_LORA_UP_BACKWARD] = reference_lora_up_backward,
     [OP_LORA_DOWN_BACKWARD] = reference_lora_down_backward,

@@ -5,21 +5,21 @@
 #include <math.h>
 
 // Writes the row norms of W + scale * B A, or their reciprocals, from A W^T and A A^T.
-static void row_norms(const Adapter *adapter, Graph *g, Tensor w, const Tensor *parts, Tensor norms,
+static void row_norms(Graph *g, float scale, Tensor w, const Tensor *parts, Tensor norms,
                       Tensor reciprocals) {
     Tensor a = parts[LORA_A];
     Tensor aw = graph_times_weight(g, a, w, NO_TENSOR, graph_tensor(g, DTYPE_F32, a.rows, w.rows));
     Tensor gram = graph_gemm(g, a, a, NO_TENSOR, (GemmParams){.transpose_b = true, .alpha = 1},
                              graph_tensor(g, DTYPE_F32, a.rows, a.rows));
     graph_add_op(g, &(Op){OP_DORA_NORM,
-                          {.scale = adapter->settings.scale},
+                          {.scale = scale},
                           .in = {graph_same_row_norms(g, w), parts[LORA_B], aw, gram},
                           .out = {norms, reciprocals}});
 }
 
 // The magnitudes start at the present norms, so that the layer changes nothing.
-static void start_magnitudes(const Adapter *adapter, Graph *g, Tensor weight, const Tensor *parts) {
-    row_norms(adapter, g, weight, parts, parts[DORA_MAGNITUDE], NO_TENSOR);
+static void start_magnitudes(const AdapterLayer *layer, Graph *g, Tensor weight, const Tensor *parts) {
+    row_norms(g, layer->scale, weight, parts, parts[DORA_MAGNITUDE], NO_TENSOR);
 }
 
 static const PartSpec magnitude = {".lora_magnitude_vector",
@@ -29,9 +29,9 @@ static const PartSpec magnitude = {".lora_magnitude_vector",
                                    .compute = start_magnitudes};
 
 // magnitude / norm, for each output. As in PEFT, the norms count as constants in the backward pass.
-static Tensor output_scales(const Adapter *adapter, Graph *g, const AdapterLayer *layer) {
+static Tensor output_scales(Graph *g, const AdapterLayer *layer) {
     Tensor reciprocals = graph_tensor(g, DTYPE_F32, 1, layer->outputs);
-    row_norms(adapter, g, layer->weight, layer->parts, NO_TENSOR, reciprocals);
+    row_norms(g, layer->scale, layer->weight, layer->parts, NO_TENSOR, reciprocals);
     return graph_gated_add(g, NO_TENSOR, layer->parts[DORA_MAGNITUDE], reciprocals,
                            graph_tensor(g, DTYPE_F32, 1, layer->outputs));
 }
@@ -50,7 +50,7 @@ static void build(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
     for (const AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
         int64_t first = layer->weight.row, count = layer->outputs;
         graph_scale_and_shift(
-            g, tensor_cols(z, first, count), layer->rank ? output_scales(adapter, g, layer) : NO_TENSOR,
+            g, tensor_cols(z, first, count), layer->rank ? output_scales(g, layer) : NO_TENSOR,
             bias.buffer ? tensor_cols(bias, first, count) : NO_TENSOR, tensor_cols(linear->y, first, count));
     }
 }

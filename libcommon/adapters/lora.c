@@ -1,17 +1,11 @@
 #include "adapters/lora.h"
 
-#include "base/hash.h"
-#include "base/random.h"
-
 #include <math.h>
 
 _Static_assert((int)WEIGHT_MAX_PARTS <= LORA_MAX_SEGMENTS, "every segment of a layer can be adapted");
 
 static void draw_a(const AdapterLayer *layer, uint64_t seed, AdapterInit init, float *values) {
-    uint64_t position;
-    Hash name = hash_string(layer->module);
-    memcpy(&position, name.bytes, sizeof position);
-    Random random = random_stream(seed, RANDOM_ADAPTER_INIT, position);
+    Random random = adapter_layer_random(layer, seed, "");
     int64_t count = layer->rank * layer->inputs;
     if (init == ADAPTER_INIT_GAUSSIAN) {
         random_fill_normal(&random, values, count);
@@ -38,7 +32,7 @@ Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
     for (int i = 0; i < linear->count; i++)
         total_rank += adapter_padded_rank(layers[i].rank);
     Lora lora = {{.dropout = settings->dropout},
-                 adapter_declare_part(g, &layers[0], &lora_a, total_rank),
+                 adapter_declare_part(adapter, g, &layers[0], &lora_a, total_rank),
                  .keys = adapter->dropout_keys};
     for (AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
         if (!layer->rank)
@@ -49,7 +43,7 @@ Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
         lora.b[lora.params.count] = layer->parts[LORA_B];
         lora.params.segments[lora.params.count++] = (LoraSegment){
             (int32_t)layer->weight.row,       (int32_t)layer->outputs, (int32_t)first_rank, (int32_t)rank,
-            (uint32_t)layer->trained[LORA_A], settings->scale};
+            (uint32_t)layer->trained[LORA_A], layer->scale};
         first_rank += rank;
     }
     return lora;

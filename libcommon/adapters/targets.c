@@ -5,12 +5,12 @@
 #define SEPARATORS ", "
 #define ANY_START "?(*.)" // nothing, or anything up to a dot
 
-AdapterTargets adapter_targets(const Family *family, const char *text, int64_t rank) {
-    AdapterTargets targets = {text, false, rank};
+AdapterTargets adapter_targets(const Family *family, const char *text) {
+    AdapterTargets targets = {text, false};
     for (int i = 0; families[i]; i++)
         for (const TargetSet *set = families[i]->naming->target_sets; set->name; set++)
             if (!strcmp(text, set->name) && (families[i] == family || !targets.is_named_set))
-                targets = (AdapterTargets){families[i] == family ? set->layers : "", true, rank};
+                targets = (AdapterTargets){families[i] == family ? set->layers : "", true};
     return targets;
 }
 
@@ -33,17 +33,11 @@ static size_t next_name(const char **names) {
     return strcspn(*names, SEPARATORS);
 }
 
-int64_t adapter_targets_rank(const void *context, const char *module) {
-    const AdapterTargets *targets = context;
-    const char *name = targets->names;
-    for (size_t length; (length = next_name(&name)); name += length)
-        if (target_matches(module, name, length))
-            return targets->rank;
-    return 0;
-}
-
 bool adapter_targets_list_has(const char *list, const char *module) {
-    return list && adapter_targets_rank(&(AdapterTargets){list, true, 1}, module);
+    for (size_t length; list && (length = next_name(&list)); list += length)
+        if (target_matches(module, list, length))
+            return true;
+    return false;
 }
 
 bool adapter_targets_check(const AdapterTargets *targets, const char *const *modules, int count,
@@ -66,7 +60,7 @@ bool adapter_targets_check(const AdapterTargets *targets, const char *const *mod
 bool adapter_targets_check_any_model(const char *text, Error *error) {
     enum { LISTED_BLOCKS = 100 };
     Pool modules = layer_list_modules(LISTED_BLOCKS);
-    AdapterTargets targets = adapter_targets(NULL, text, 1);
+    AdapterTargets targets = adapter_targets(NULL, text);
     bool ok = adapter_targets_check(&targets, (const char *const *)modules.items, (int)modules.count, error);
     pool_free(&modules);
     return ok;

@@ -8,16 +8,13 @@ typedef struct {
     // @(7|20). After a ^, it matches a whole module only.
     const char *names;
     bool is_named_set;
-    int64_t rank;
 } AdapterTargets;
 
 // `text` is the value of --lora-target, and outlives the result. A set that only other families have is
 // empty.
-AdapterTargets adapter_targets(const Family *family, const char *text, int64_t rank);
+AdapterTargets adapter_targets(const Family *family, const char *text);
 
-// An AdapterRankRule, whose context is an AdapterTargets.
-int64_t adapter_targets_rank(const void *targets, const char *module);
-// Whether a family's list of names, which may be NULL, covers the module.
+// Whether such a list of names, which may be NULL, covers the module.
 bool adapter_targets_list_has(const char *list, const char *module);
 
 // Fails if a name of the user's list matches none of the modules, or a named set matches none at all.

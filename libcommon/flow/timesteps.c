@@ -7,23 +7,20 @@
 
 enum { TABLE_LENGTH = 1000 };
 
-// The defaults of diffusers' FlowMatchEulerDiscreteScheduler, with its dynamic shift turned on.
-static const SigmaSchedule default_schedule = {.dynamic = true,
-                                               .shift = 1,
-                                               .base_log_shift = 0.5,
-                                               .max_log_shift = 1.15,
-                                               .base_tokens = 256,
-                                               .max_tokens = 4096};
+// The defaults of diffusers' FlowMatchEulerDiscreteScheduler.
+static const SigmaSchedule default_schedule = {.shift = 1, .line = {0.5, 1.15, 256, 4096}};
 
 static double shifted(double sigma, double shift) {
     return shift * sigma / (1 + (shift - 1) * sigma);
 }
 
-static double schedule_shift(const SigmaSchedule *s, int64_t image_tokens) {
-    if (!s->dynamic)
-        return s->shift;
+static double shift_on_line(const ShiftLine *s, int64_t image_tokens) {
     double along = (double)(image_tokens - s->base_tokens) / (double)(s->max_tokens - s->base_tokens);
     return exp(s->base_log_shift + along * (s->max_log_shift - s->base_log_shift));
+}
+
+static double schedule_shift(const SigmaSchedule *s, int64_t image_tokens) {
+    return s->dynamic ? shift_on_line(&s->line, image_tokens) : s->shift;
 }
 
 static double sigmoid(double x) {
@@ -32,8 +29,7 @@ static double sigmoid(double x) {
 
 static float draw_by_law(const TimestepSampling *s, int64_t image_tokens, Random *random) {
     double normal = random_normal(random), uniform = random_uniform(random);
-    double logistic = sigmoid(s->sigmoid_scale * normal),
-           dynamic_shift = schedule_shift(&default_schedule, image_tokens);
+    double logistic = sigmoid(s->sigmoid_scale * normal), dynamic_shift = shift_on_line(&s->line, image_tokens);
     switch (s->law) {
     case LAW_DYNAMIC_SHIFT:
         return (float)shifted(logistic, dynamic_shift);
@@ -85,7 +81,6 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
                         config->path, unsupported[i]);
     }
     *s = default_schedule;
-    s->dynamic = false;
     return json_file_bool(config, "use_dynamic_shifting", JSON_OPTIONAL, &s->dynamic, error) &&
            config_supports(config, JSON_OPTIONAL, json_pack("{s:i}", "num_train_timesteps", TABLE_LENGTH),
                            error) &&
@@ -93,11 +88,11 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
                                            json_pack("{s:s}", "time_shift_type", "exponential"), error)) &&
            json_file_double(config, "shift", JSON_OPTIONAL, 0.01, 100, &s->shift, error) &&
            json_file_double(config, "shift_terminal", JSON_OPTIONAL, 0, 0.99, &s->terminal, error) &&
-           json_file_double(config, "base_shift", JSON_OPTIONAL, -10, 10, &s->base_log_shift, error) &&
-           json_file_double(config, "max_shift", JSON_OPTIONAL, -10, 10, &s->max_log_shift, error) &&
-           json_file_int(config, "base_image_seq_len", JSON_OPTIONAL, 0, 1 << 20, &s->base_tokens, error) &&
-           json_file_int(config, "max_image_seq_len", JSON_OPTIONAL, s->base_tokens + 1, 1 << 24,
-                         &s->max_tokens, error);
+           json_file_double(config, "base_shift", JSON_OPTIONAL, -10, 10, &s->line.base_log_shift, error) &&
+           json_file_double(config, "max_shift", JSON_OPTIONAL, -10, 10, &s->line.max_log_shift, error) &&
+           json_file_int(config, "base_image_seq_len", JSON_OPTIONAL, 0, 1 << 20, &s->line.base_tokens, error) &&
+           json_file_int(config, "max_image_seq_len", JSON_OPTIONAL, s->line.base_tokens + 1, 1 << 24,
+                         &s->line.max_tokens, error);
 }
 
 bool sigma_schedule_list(const json_t *sigmas, const char *model, SigmaSchedule *s, Error *error) {

@@ -8,10 +8,17 @@
 
 typedef enum { WEIGHTING_NONE, WEIGHTING_SIGMA_SQRT, WEIGHTING_COSMAP } LossWeighting;
 
+// The logarithm of a dynamic shift is a line through these two points.
+typedef struct {
+    double base_log_shift, max_log_shift;
+    int64_t base_tokens, max_tokens;
+} ShiftLine;
+
 typedef struct {
     TimestepLaw law;
     double sigmoid_scale;         // of the dynamic shift, shift and sigmoid
     double shift;                 // of shift
+    ShiftLine line; // of the dynamic shifts
     double logit_mean, logit_std; // of logit_normal; as in diffusers, a higher mean is less noise
     double mode_scale;            // of mode
     double training_shift;        // of uniform, logit_normal and mode
@@ -35,9 +42,8 @@ typedef struct {
     bool ends_at_table_minimum; // the last sigma before 0 is the least of 1000 training levels, not 1 / steps
     double shift;
     double terminal; // if not 0, the shifted sigmas are stretched away from 1 until the last is this
-    double base_log_shift, max_log_shift;
-    int64_t base_tokens, max_tokens;
-    // If not NULL, the logarithm of a dynamic shift, in place of the line through those two points.
+    ShiftLine line;
+    // If not NULL, the logarithm of a dynamic shift, in place of that line.
     double (*log_shift)(int64_t image_tokens, int64_t steps);
     // Before the shift, in place of evenly spaced ones, for just this many steps.
     float listed[MAX_LISTED_SIGMAS];

@@ -33,6 +33,8 @@ RuntimeNeeds batch_plan_needs(const BatchRequest *r, const BatchPlan *plan, cons
     int64_t floats = plan->micro_batch * graphs->window.width +
                      (graphs->adapter ? 4 * adapter_largest_part(graphs->adapter) : 0) +
                      data_most_step_tokens(&r->data);
+    if (graphs->base_passes.count)
+        floats += plan->micro_batch * r->data.most_image_tokens * r->data.config->token_width;
     int64_t loader_bytes = loader_host_bytes(&r->data, plan->micro_batch, step_graphs_text_type(graphs));
     return (RuntimeNeeds){
         .host_bytes = r->job.host_bytes + STATE_FILE_HOST_BYTES + floats * (int64_t)sizeof(float) +

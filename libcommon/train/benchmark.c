@@ -29,7 +29,7 @@ bool train_benchmark(Trainer *t, Error *error) {
     log_result(json_pack("{s:f, s:f, s:I, s:o, s:s, s:o, s:o}", "seconds_per_step", seconds, "tflops",
                          result.flops / seconds / 1e12, "peak_bytes", (json_int_t)peak_bytes, "device",
                          json_text(device), "precision", dtype_name(runtime_precision(s->runtime)), "loss",
-                         json_finite(result.loss), "grad_norm", json_finite(result.gradient_norm)),
+                         json_finite(result.loss), "grad_norm", json_finite(result.update.gradient_norm)),
                "seconds_per_step %.4g  tflops %.4g  peak_bytes %lld (%s)  on %s", seconds,
                result.flops / seconds / 1e12, (long long)peak_bytes, format_bytes(peak_bytes).text, device);
     return true;

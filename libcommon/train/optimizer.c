@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "engine/graph/layers.h"
 #include "train/loss_scale.h"
+#include "train/rate_groups.h"
 
 #include <math.h>
 
@@ -16,7 +17,9 @@ typedef struct {
     Graph *g;
     const Parameters *p;
     const Recipe *recipe;
-    Tensor settings, key;
+    RateGroups groups;
+    Tensor group_settings; // a row for each of them
+    Tensor settings, key;  // the first row, for what all groups share
     Tensor norms;    // of the gradient, one for each span
     Tensor norm;     // what the update clips by, and tests for being finite
     int span_number; // of the one that is being built
@@ -84,7 +87,16 @@ static void copy_master(const UpdateBuilder *b, StateKind to) {
     graph_add_op(b->g, &(Op){OP_GATED_ADD, .in = {NO_TENSOR, state(b, b->p->master)}, .out = {state(b, to)}});
 }
 
-static void add_adamw(const UpdateBuilder *b, DType moments) {
+static bool is_plain_adamw(const Recipe *recipe) {
+    return recipe->optimizer == OPTIMIZER_ADAMW || recipe->optimizer == OPTIMIZER_ADAMW_BF16;
+}
+
+static DType moment_type(const Recipe *recipe) {
+    return recipe->optimizer == OPTIMIZER_ADAMW ? DTYPE_F32 : DTYPE_BF16;
+}
+
+static void add_adamw(const UpdateBuilder *b) {
+    DType moments = moment_type(b->recipe);
     graph_add_op(b->g,
                  &(Op){OP_ADAMW,
                        {.stream = (uint32_t)b->first_tensor},
@@ -106,13 +118,21 @@ static void add_prodigy(const UpdateBuilder *b) {
                           .out = {state(b, STATE_GRADIENT), first, second,
                                   new_state(b, STATE_PRODIGY_SUM, DTYPE_F32), scalars}});
     graph_add_op(g, &(Op){OP_PRODIGY_STEP, .in = {b->settings, scalars, first, second}, .out = {weights}});
+    graph_output(g, "prodigy", graph_copy(g, scalars, graph_tensor(g, DTYPE_F32, 1, PRODIGY_SCALAR_COUNT)));
 }
 
 static Op tensor_update(const UpdateBuilder *b, const TrainedTensor *t) {
     Tensor gradient = tensor_state(b, STATE_GRADIENT, t);
-    Op op = {.in = {b->settings, b->norm, b->key, gradient}, .out = {tensor_state(b, b->p->master, t)}};
+    Tensor settings = tensor_rows(b->group_settings, rate_group_of(&b->groups, t), 1);
+    Op op = {.in = {settings, b->norm, b->key, gradient}, .out = {tensor_state(b, b->p->master, t)}};
     int64_t count = t->rows * t->cols;
-    if (b->recipe->optimizer == OPTIMIZER_ADAFACTOR) {
+    if (is_plain_adamw(b->recipe)) {
+        op.kind = OP_ADAMW;
+        op.in[3] = NO_TENSOR;
+        op.out[1] = gradient;
+        op.out[2] = graph_state_of(b->g, STATE_MOMENT1, moment_type(b->recipe), t);
+        op.out[3] = graph_state_of(b->g, STATE_MOMENT2, moment_type(b->recipe), t);
+    } else if (b->recipe->optimizer == OPTIMIZER_ADAFACTOR) {
         // For a vector, which is one row, the factored average is the full one.
         op.kind = OP_ADAFACTOR;
         op.out[1] = aux_state(b, "exp_avg_sq_row", t, DTYPE_F32, 1, t->rows);
@@ -147,11 +167,10 @@ static void add_update(const UpdateBuilder *b) {
     if (b->recipe->clip_method == CLIP_BY_VALUE && b->recipe->max_grad_norm > 0)
         graph_add_op(b->g,
                      &(Op){OP_CLIP_VALUES, .in = {b->settings, b->norm}, .out = {state(b, STATE_GRADIENT)}});
-    OptimizerKind kind = b->recipe->optimizer;
-    if (kind == OPTIMIZER_ADAMW || kind == OPTIMIZER_ADAMW_BF16) {
-        add_adamw(b, kind == OPTIMIZER_ADAMW ? DTYPE_F32 : DTYPE_BF16);
+    if (is_plain_adamw(b->recipe) && b->groups.count == 1) {
+        add_adamw(b);
     } else {
-        (kind == OPTIMIZER_PRODIGY ? add_prodigy : add_tensor_updates)(b);
+        (b->recipe->optimizer == OPTIMIZER_PRODIGY ? add_prodigy : add_tensor_updates)(b);
         if (b->p->master != STATE_WORKING)
             copy_master(b, STATE_WORKING);
     }
@@ -175,8 +194,9 @@ static Tensor add_whole_norm(const UpdateBuilder *b) {
 }
 
 static UpdateBuilder start_update(Graph *g, const Recipe *recipe) {
-    UpdateBuilder b = {g, graph_parameters(g), recipe,
-                       .settings = graph_input(g, "settings", DTYPE_F32, 1, UPDATE_SETTING_COUNT)};
+    UpdateBuilder b = {g, graph_parameters(g), recipe, .groups = rate_groups_create(recipe)};
+    b.group_settings = graph_input(g, "settings", DTYPE_F32, b.groups.count, UPDATE_SETTING_COUNT);
+    b.settings = tensor_rows(b.group_settings, 0, 1);
     if (recipe->optimizer != OPTIMIZER_PRODIGY)
         b.key = graph_input(g, "key", DTYPE_I32, 1, 2);
     b.norms = graph_tensor(g, DTYPE_F32, 1, span_count(&b));
@@ -191,6 +211,7 @@ static Graph *build_update(Runtime *runtime, const Recipe *recipe) {
     for_each_span(&b, ranks, add_span_norm);
     b.norm = add_whole_norm(&b);
     for_each_span(&b, ranks, add_update);
+    rate_groups_release(&b.groups);
     return b.g;
 }
 
@@ -208,6 +229,7 @@ void optimizer_fuse(Graph *pass, const Recipe *recipe) {
     UpdateBuilder b = start_update(pass, recipe);
     graph_insert_updates(pass, update_parameter, &b);
     add_whole_norm(&b);
+    rate_groups_release(&b.groups);
 }
 
 bool optimizer_can_fuse(const Recipe *recipe) {
@@ -240,8 +262,20 @@ bool optimizer_start(const Optimizer *o, Error *error) {
     return !o->start || runtime_run(o->runtime, o->start, error);
 }
 
+static bool write_settings(const Optimizer *o, const Graph *g, const float *shared, double learning_rate, Error *error) {
+    RateGroups groups = rate_groups_create(o->recipe);
+    AUTO_FREE float *rows = NEW(float, ((int64_t)groups.count * UPDATE_SETTING_COUNT));
+    for (int group = 0; group < groups.count; group++) {
+        float *row = rows + (int64_t)group * UPDATE_SETTING_COUNT;
+        memcpy(row, shared, UPDATE_SETTING_COUNT * sizeof *row);
+        row[UPDATE_LEARNING_RATE] = (float)(learning_rate * rate_group_factor(&groups, group));
+    }
+    rate_groups_release(&groups);
+    return runtime_write(o->runtime, g, "settings", rows, DTYPE_F32, error);
+}
+
 bool optimizer_queue(const Optimizer *o, const Graph *g, int64_t update, double learning_rate,
-                     float *gradient_norm, Error *error) {
+                     UpdateResult *result, Error *error) {
     const Recipe *recipe = o->recipe;
     bool factored = recipe->optimizer == OPTIMIZER_ADAFACTOR;
     bool coupled = recipe->optimizer == OPTIMIZER_PRODIGY && !recipe->prodigy_decouple;
@@ -249,7 +283,6 @@ bool optimizer_queue(const Optimizer *o, const Graph *g, int64_t update, double 
     // As in diffusers' EMAModel, the decay rises from 0, so that a short run's average forgets its start.
     double average_decay = update == 1 ? 0 : fmin(recipe->ema_decay, (double)update / (double)(update + 9));
     float settings[UPDATE_SETTING_COUNT] = {
-        [UPDATE_LEARNING_RATE] = (float)learning_rate,
         [UPDATE_ONE_MINUS_BETA1] = (float)(1 - recipe->beta1),
         [UPDATE_ONE_MINUS_BETA2] = (float)(factored ? pow((double)update, -0.8) : 1 - recipe->beta2),
         [UPDATE_EPSILON] = factored ? 1e-30F : (float)recipe->epsilon,
@@ -265,9 +298,10 @@ bool optimizer_queue(const Optimizer *o, const Graph *g, int64_t update, double 
     Random random = random_stream((uint64_t)recipe->seed, RANDOM_ROUNDING, (uint64_t)update);
     uint64_t key = random_bits(&random);
     uint32_t halves[] = {(uint32_t)key, (uint32_t)(key >> 32)};
-    return runtime_write(o->runtime, g, "settings", settings, DTYPE_F32, error) &&
-           (recipe->optimizer == OPTIMIZER_PRODIGY ||
-            runtime_write(o->runtime, g, "key", halves, DTYPE_I32, error)) &&
+    bool is_prodigy = recipe->optimizer == OPTIMIZER_PRODIGY;
+    return write_settings(o, g, settings, learning_rate, error) &&
+           (is_prodigy || runtime_write(o->runtime, g, "key", halves, DTYPE_I32, error)) &&
            runtime_run(o->runtime, g, error) &&
-           runtime_queue_read(o->runtime, g, "norm", gradient_norm, DTYPE_F32, error);
+           runtime_queue_read(o->runtime, g, "norm", &result->gradient_norm, DTYPE_F32, error) &&
+           (!is_prodigy || runtime_queue_read(o->runtime, g, "prodigy", result->prodigy, DTYPE_F32, error));
 }

@@ -26,8 +26,13 @@ Optimizer optimizer_build(Runtime *runtime, const Recipe *recipe);
 // For a new run, once the weights have their starting values. A checkpoint brings its own state instead.
 bool optimizer_start(const Optimizer *optimizer, Error *error);
 
+typedef struct {
+    // Before clipping. If it is not finite the update was skipped; a fused pass skips only the parameters at fault.
+    float gradient_norm;
+    float prodigy[PRODIGY_SCALAR_COUNT]; // after the update, if that is the optimizer
+} UpdateResult;
+
 // Queues update number `update`, counted from 1, which also clears the gradient. `g` is the update graph, or
-// a fused pass whose own inputs are written. After runtime_finish_reads, `gradient_norm` is the norm before
-// clipping. If it is not finite the update was skipped; a fused pass skips only the parameters at fault.
+// a fused pass whose own inputs are written. The result is there after runtime_finish_reads.
 bool optimizer_queue(const Optimizer *optimizer, const Graph *g, int64_t update, double learning_rate,
-                     float *gradient_norm, Error *error);
+                     UpdateResult *result, Error *error);

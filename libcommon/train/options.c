@@ -2,18 +2,12 @@
 
 #include "adapters/files/read.h"
 #include "adapters/targets.h"
-#include "base/files.h"
-#include "base/log.h"
-#include "base/memory.h"
-#include "kernels/device.h"
-
-#include <math.h>
-#include <string.h>
 
 #define RUN(field) offsetof(TrainOptions, field)
 #define RECIPE(field) offsetof(Recipe, field)
 #define METADATA(field) offsetof(MetadataOptions, field)
 #define MAX_STEPS 1e9
+#define DYNAMIC_LAWS "timestep-sampling=flux_shift|uniform_flux_shift"
 #define SAVES "!benchmark !dump-step"
 
 const Option run_options[] = {
@@ -167,6 +161,14 @@ const Option recipe_options[] = {
     {"discrete-flow-shift", OPTION_DOUBLE, RECIPE(timesteps.shift), "3",
      "the factor of shift; unless given, the model's own if it has one", .above_min = true, .max = 100,
      .needs = "timestep-sampling=shift"},
+    {"base-shift", OPTION_DOUBLE, RECIPE(timesteps.line.base_log_shift), "0.5",
+     "the logarithm of the dynamic shift at --base-image-seq-len", .min = -10, .max = 10, .needs = DYNAMIC_LAWS},
+    {"max-shift", OPTION_DOUBLE, RECIPE(timesteps.line.max_log_shift), "1.15", "the same at --max-image-seq-len",
+     .min = -10, .max = 10, .needs = DYNAMIC_LAWS},
+    {"base-image-seq-len", OPTION_INT, RECIPE(timesteps.line.base_tokens), "256", "in tokens of 16 x 16 px",
+     .max = 1 << 24, .needs = DYNAMIC_LAWS},
+    {"max-image-seq-len", OPTION_INT, RECIPE(timesteps.line.max_tokens), "4096", "likewise", .max = 1 << 24,
+     .needs = DYNAMIC_LAWS},
     {"logit-mean", OPTION_DOUBLE, RECIPE(timesteps.logit_mean), "0", "of logit_normal; higher is less noise",
      .min = -100, .max = 100, .needs = "timestep-sampling=logit_normal"},
     {"logit-std", OPTION_DOUBLE, RECIPE(timesteps.logit_std), "1", "of logit_normal", .max = 100,
@@ -235,110 +237,3 @@ const Option engine_options[] = {
     {"dump-step", OPTION_PATH, RUN(dump_step), .is_output = true,
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE", .needs = "!plan"},
     {0}};
-
-void recipe_default_learning_rate(Recipe *recipe, const Options *parsed) {
-    if (!options_given(parsed, "learning-rate"))
-        recipe->learning_rate = recipe->optimizer == OPTIMIZER_PRODIGY ? 1
-                                : recipe->model_type == MODEL_FULL     ? 1e-5
-                                                                       : 1e-4;
-}
-
-double recipe_scaled_learning_rate(const Recipe *recipe) {
-    double samples = (double)recipe_step_samples(recipe);
-    double factor = recipe->scaling == LR_SCALING_SQRT ? sqrt(samples) : samples;
-    return recipe->learning_rate * (recipe->scaling == LR_SCALING_NONE ? 1 : factor);
-}
-
-static bool check_learning_rate(const TrainOptions *o, Error *error) {
-    if (o->force)
-        return true;
-    const Recipe *recipe = &o->recipe;
-    double rate = recipe_scaled_learning_rate(recipe);
-    bool reaches_end = recipe->schedule >= SCHEDULE_COSINE_WITH_MIN_LR;
-    AUTO_FREE char *named = NULL;
-    if (reaches_end && recipe->final_learning_rate > rate) {
-        rate = recipe->final_learning_rate;
-        named = string_format("--lr-end %g", rate);
-    } else if (rate != recipe->learning_rate) {
-        named =
-            string_format("--learning-rate %g, which --lr-scaling makes %g,", recipe->learning_rate, rate);
-    } else {
-        named = string_format("--learning-rate %g", rate);
-    }
-    if (recipe->optimizer == OPTIMIZER_PRODIGY)
-        return rate >= 0.1 ||
-               fail_usage(error,
-                          "%s would stall Prodigy, which finds its own step size and multiplies "
-                          "it by this; use 1, or add --force",
-                          named);
-    return rate <= 0.01 || fail_usage(error, "%s would wreck an %s run; use about %s, or add --force", named,
-                                      recipe->optimizer == OPTIMIZER_ADAFACTOR ? "Adafactor" : "AdamW",
-                                      recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
-}
-
-bool train_options_check_format(const TrainOptions *o, Error *error) {
-    bool saves = !o->runtime.plan && !o->benchmark && !o->dump_step;
-    if (saves && o->recipe.model_type != MODEL_FULL && o->recipe.use_dora && !strcmp(o->save_format, "kohya"))
-        return fail_usage(error, "--save-format kohya cannot hold a DoRA that loads as it was trained; use "
-                                 "diffusers, or single-file for ComfyUI");
-    return true;
-}
-
-enum { MAX_FAULTS = 16 }; // more than there are checks below
-
-// Returns how many it has put into `faults`.
-static int list_faults(const TrainOptions *o, Error *faults) {
-    int count = 0;
-    bool is_full = o->recipe.model_type == MODEL_FULL;
-    const char *name = o->output_name;
-    if (o->micro_batch_size && recipe_rank_samples(&o->recipe) % o->micro_batch_size)
-        error_set(&faults[count++], STATUS_USAGE,
-                  "--micro-batch-size %lld does not divide %lld, which is --train-batch-size times "
-                  "--gradient-accumulation-steps; give one that does, or leave it out",
-                  (long long)o->micro_batch_size, (long long)recipe_rank_samples(&o->recipe));
-    count += !check_learning_rate(o, &faults[count]);
-    if (name && (!name[0] || name[0] == '.' || strpbrk(name, "/\n") || strlen(name) > MAX_OUTPUT_NAME_BYTES))
-        error_set(&faults[count++], STATUS_USAGE,
-                  "--output-name must be a file name of at most %d bytes, with no slash or leading "
-                  "dot; give the folder with --output-dir",
-                  MAX_OUTPUT_NAME_BYTES);
-    if (is_full && (o->recipe.use_dora || o->init_lora))
-        error_set(&faults[count++], STATUS_USAGE,
-                  "%s is for an adapter, and --model-type is full; leave one of them out",
-                  o->init_lora ? "--init-lora" : "--use-dora");
-    count += !base_precision_check(o->recipe.base_precision, is_full, &faults[count]);
-    if (o->dump_step && o->benchmark)
-        error_set(&faults[count++], STATUS_USAGE,
-                  "--dump-step and --benchmark are different jobs; give one of them");
-    return count + !train_options_check_format(o, &faults[count]);
-}
-
-bool train_options_check(const TrainOptions *o, Error *error) {
-    Error faults[MAX_FAULTS];
-    int count = list_faults(o, faults);
-    for (int i = 0; i < count - 1 && !log_is_muted(); i++)
-        log_error(faults[i].message);
-    if (count)
-        *error = faults[count - 1];
-    return !count;
-}
-
-static bool check_exists(const char *flag, const char *path, Error *error) {
-    return !path || path_exists(path) ||
-           fail_usage(error, "%s %s does not exist; check the path", flag, path);
-}
-
-void train_options_find_faults(void *settings, Options *options) {
-    TrainOptions o = *(const TrainOptions *)settings;
-    o.recipe.ranks = max_i64(o.runtime.gpus, 1);
-    recipe_default_learning_rate(&o.recipe, options);
-    Error faults[MAX_FAULTS];
-    int count = list_faults(&o, faults);
-    if (o.recipe.model_type != MODEL_FULL)
-        count += !adapter_targets_check_any_model(o.recipe.lora_target, &faults[count]);
-    count += !device_check_name(o.runtime.device, &faults[count]);
-    count += !check_exists("--init-lora", o.init_lora, &faults[count]);
-    count += !check_exists("--assistant-lora", o.assistant_lora, &faults[count]);
-    for (int i = 0; i < count; i++)
-        options_fault(options, &faults[i]);
-}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapters/files/load.h"
+#include "adapters/patterns.h"
 #include "engine/runtime.h"
 #include "flow/timesteps.h"
 #include "model_files/source.h"
@@ -114,6 +115,10 @@ extern const Option run_options[];      // in TrainOptions
 extern const Option recipe_options[];   // in Recipe
 extern const Option metadata_options[]; // in MetadataOptions
 extern const Option engine_options[];   // in TrainOptions
+
+extern const PatternSyntax rank_pattern_syntax, factor_pattern_syntax, rate_pattern_syntax;
+// One of a checked recipe's patterns, which the caller releases.
+LayerPattern recipe_pattern(const PatternSyntax *syntax, const char *text);
 
 // Sets the default, unless --learning-rate is given.
 void recipe_default_learning_rate(Recipe *recipe, const Options *parsed);

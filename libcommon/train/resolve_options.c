@@ -1,5 +1,6 @@
 #include "train/resolve_options.h"
 
+#include "adapters/lokr.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -36,8 +37,39 @@ bool resolve_options_from_dataset(TrainOptions *o, const Cache *cache, Error *er
     return train_options_check(o, error);
 }
 
+// The file's layers keep their shapes. Unless flags say otherwise, any others get shapes like its first.
+static bool take_lokr_shapes(TrainOptions *o, const AdapterFile *initial, Error *error) {
+    Recipe *recipe = &o->recipe;
+    if (recipe->use_dora || (options_typed(o->parsed, "use-lokr") && !recipe->use_lokr))
+        return fail_usage(error, "--init-lora %s is a LoKr; leave %s out", o->init_lora,
+                          recipe->use_dora ? "--use-dora" : "--use-lokr");
+    if (!recipe->use_lokr)
+        log_note("training a LoKr, because --init-lora %s is one", o->init_lora);
+    recipe->use_lokr = true;
+    const AdapterFileLayer *first = initial->layers;
+    AdapterLayer stored = adapter_file_layer_shape(first), asked = stored;
+    lokr_choose_shape(&asked, recipe->lokr_factor, recipe->rank, false);
+    if (!options_given(o->parsed, "lokr-factor"))
+        recipe->lokr_factor = asked.kronecker.w1_cols == stored.kronecker.w1_cols ? -1 : stored.kronecker.w1_cols;
+    else if (asked.kronecker.w1_cols != stored.kronecker.w1_cols && !recipe->lokr_factor_pattern)
+        return fail_usage(error, "--lokr-factor is %lld, but --init-lora %s has factor %lld; leave --lokr-factor out",
+                          (long long)recipe->lokr_factor, o->init_lora, (long long)stored.kronecker.w1_cols);
+    bool is_whole = !adapter_file_largest_rank(initial);
+    if (recipe->lokr_full_matrix && !is_whole)
+        return fail_usage(error, "--init-lora %s has a w2 of low rank; leave --lokr-full-matrix out", o->init_lora);
+    recipe->lokr_full_matrix = is_whole;
+    return train_options_check(o, error);
+}
+
 bool resolve_options_from_adapter(TrainOptions *o, AdapterFile *initial, Error *error) {
+    if (o->recipe.use_lokr && !initial->kind->is_kronecker)
+        return fail_usage(error, "--init-lora %s is a %s, which cannot become a LoKr; leave --use-lokr out",
+                          o->init_lora, initial->kind->title);
+    if (initial->kind->is_kronecker && !take_lokr_shapes(o, initial, error))
+        return false;
     int64_t rank = adapter_file_largest_rank(initial);
+    if (!rank || (o->recipe.rank_pattern && options_given(o->parsed, "lora-rank")))
+        rank = o->recipe.rank;
     bool is_dora = initial->kind == &dora_kind;
     if (options_given(o->parsed, "lora-rank") && rank != o->recipe.rank)
         return fail_usage(error,
@@ -69,6 +101,12 @@ static void name_unused_options(const TrainOptions *o, const TrainData *data) {
         options_unused(o->parsed, "guidance-scale", "on a model without a guidance input");
     if (data->cache && !data->has_regularization)
         options_unused(o->parsed, "prior-loss-weight", "without regularisation images");
+    if (data->cache && !data->has_regularization && options_typed(o->parsed, "reg-target"))
+        options_unused(o->parsed, "reg-target", "without regularisation images");
+    if (o->recipe.use_lokr && o->recipe.lokr_full_matrix) {
+        options_unused(o->parsed, "lora-rank", "on a LoKr's full matrix");
+        options_unused(o->parsed, "lora-alpha", "on a LoKr's full matrix");
+    }
     if (!data->cache && !o->benchmark && !o->steps)
         options_unused(o->parsed, "num-train-epochs",
                        "without a cache whose images can be counted; give --max-train-steps");
@@ -91,7 +129,7 @@ static void name_run(TrainOptions *o) {
 }
 
 void resolve_options(TrainOptions *o, const TrainData *data) {
-    if (o->recipe.alpha == 0)
+    if (o->recipe.alpha == 0 && !o->recipe.rank_pattern)
         o->recipe.alpha = (double)o->recipe.rank;
     if (!options_given(o->parsed, "timestep-sampling"))
         o->recipe.timesteps.law = data->config->architecture->timestep_law;
@@ -104,6 +142,7 @@ void resolve_options(TrainOptions *o, const TrainData *data) {
         o->checkpointing_steps = steps_in_epochs(data, o->checkpointing_epochs);
     if (!o->validation_steps)
         o->validation_steps = steps_in_epochs(data, o->validation_epochs);
+    o->recipe.unscaled_learning_rate = o->recipe.learning_rate;
     o->recipe.learning_rate = recipe_scaled_learning_rate(&o->recipe);
     o->recipe.scaling = LR_SCALING_NONE;
     o->total_steps = o->steps                   ? o->steps

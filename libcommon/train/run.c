@@ -78,7 +78,7 @@ static const char *fp16_advice(const Run *run) {
 }
 
 static bool check_finite(Run *run, const StepResult *result, const json_t *ids, Error *error) {
-    if (isfinite(result->gradient_norm)) {
+    if (isfinite(result->update.gradient_norm)) {
         run->at->skipped_in_a_row = 0;
         return true;
     }

@@ -16,6 +16,13 @@ static void add_runs(RunMix *mix, const Graph *graph, double runs) {
         APPEND(mix->parts, mix->count, (MixPart){graph, runs});
 }
 
+static bool has_regularization(const TrainData *data, Order *order, PassSamples pass) {
+    for (int64_t i = 0; i < pass.count; i++)
+        if (data->samples.samples[order_at(order, pass.position + i)].regularization)
+            return true;
+    return false;
+}
+
 RunMix run_mix(const StepGraphs *graphs, bool in_lockstep, int64_t steps) {
     const TrainData *data = graphs->spec.data;
     RunMix mix = {.steps = steps};
@@ -25,7 +32,10 @@ RunMix run_mix(const StepGraphs *graphs, bool in_lockstep, int64_t steps) {
     int64_t dealt = 0, step_samples = in_lockstep ? data->order.step_samples : rank_split_samples(data);
     while (cursor.step < steps && dealt < MOST_SAMPLES) {
         PassSamples pass = rank_split_next_pass(&split, &order, &cursor);
-        add_runs(&mix, pass_graphs_find(&graphs->passes, rank_split_pass_shape(data, &order, pass)), 1);
+        PassShape shape = rank_split_pass_shape(data, &order, pass);
+        add_runs(&mix, pass_graphs_find(&graphs->passes, shape), 1);
+        if (graphs->base_passes.count && has_regularization(data, &order, pass))
+            add_runs(&mix, pass_graphs_find(&graphs->base_passes, shape), 1);
         dealt += pass.shared_count;
     }
     order_release(&order);

@@ -141,6 +141,32 @@ static const Graph *pass_of(const Stepper *s, const MicroBatch *batch) {
     return pass_graphs_find(&s->graphs->passes, batch->shape);
 }
 
+static bool has_regularization(const MicroBatch *batch) {
+    for (int64_t i = 0; i < batch->shape.batch; i++)
+        if (batch->draws[i].sample && batch->draws[i].sample->regularization)
+            return true;
+    return false;
+}
+
+// The batch's targets, with the base model's prediction for each regularisation sample. This uses the scratch
+// region, so it comes before any input of the pass is written.
+static bool predict_targets(Stepper *s, const Graph *base, const MicroBatch *batch, float *target, Error *error) {
+    if (!write_model_inputs(s, base, batch, error) || !runtime_run(s->runtime, base, error) ||
+        !runtime_read(s->runtime, base, "prediction", target, DTYPE_F32, error))
+        return false;
+    int64_t width = s->data->config->token_width, rows = bucket_tokens(batch->draws[0].bucket) * batch->shape.batch;
+    for (int64_t row = 0; row < rows; row++) {
+        bool is_predicted = batch->draws[row % batch->shape.batch].sample->regularization;
+        for (int64_t i = row * width; i < (row + 1) * width; i++)
+            target[i] = is_predicted ? target[i] * (batch->mask_roots ? batch->mask_roots[i] : 1) : batch->target[i];
+    }
+    return true;
+}
+
+static const Graph *base_pass_of(const Stepper *s, const MicroBatch *batch) {
+    return has_regularization(batch) ? pass_graphs_find(&s->graphs->base_passes, batch->shape) : NULL;
+}
+
 // Queues the inputs of the next micro-batch, unless they are queued already.
 static bool stage(Stepper *s, StepResult *result, Error *error) {
     if (s->cache_read_failed) {
@@ -154,9 +180,10 @@ static bool stage(Stepper *s, StepResult *result, Error *error) {
         return false;
     result->data_seconds += clock_seconds() - began;
     const MicroBatch *batch = s->staged;
-    const Graph *g = pass_of(s, batch);
-    return write_model_inputs(s, g, batch, error) && write_dropout_keys(s, g, batch, error) &&
-           runtime_write(s->runtime, g, "target", batch->target, DTYPE_F32, error) &&
+    const Graph *g = pass_of(s, batch), *base = base_pass_of(s, batch);
+    AUTO_FREE float *target = base ? NEW(float, batch->shape.batch * data_latent_count(s->data, batch->draws[0].bucket)) : NULL;
+    return (!base || predict_targets(s, base, batch, target, error)) && write_model_inputs(s, g, batch, error) && write_dropout_keys(s, g, batch, error) &&
+           runtime_write(s->runtime, g, "target", base ? target : batch->target, DTYPE_F32, error) &&
            (!batch->mask_roots ||
             runtime_write(s->runtime, g, "mask_roots", batch->mask_roots, DTYPE_F32, error)) &&
            runtime_write(s->runtime, g, "loss_weights", batch->loss_weights, DTYPE_F32, error);
@@ -166,7 +193,7 @@ static bool queue_update(Stepper *s, const Graph *g, StepResult *result, Error *
     result->learning_rate =
         scheduled_learning_rate(&s->options->recipe, s->at.step + 1, s->options->total_steps);
     return optimizer_queue(&s->graphs->optimizer, g, s->at.updates + 1, result->learning_rate,
-                           &result->gradient_norm, error);
+                           &result->update, error);
 }
 
 static bool queue_passes(Stepper *s, StepResult *result, float *predictions, Error *error) {
@@ -185,7 +212,8 @@ static bool queue_passes(Stepper *s, StepResult *result, float *predictions, Err
             (predictions && !read_predictions(s, g, batch, predictions, error)))
             return false;
         s->loss_count += bucket_tokens(batch->draws[0].bucket) * batch->shape.batch;
-        result->flops += runtime_flops(s->runtime, g);
+        const Graph *base = base_pass_of(s, batch);
+        result->flops += runtime_flops(s->runtime, g) + (base ? runtime_flops(s->runtime, base) : 0);
     }
     return agree_on_reads(s, error);
 }
@@ -202,7 +230,7 @@ static bool finish_losses(Stepper *s, bool queued, StepResult *result, Error *er
 
 // An overflow that the loss scale caused wastes no sample: the step is tried again, at the halved scale.
 static bool finish_step(Stepper *s, StepResult *result, Error *error) {
-    bool updated = isfinite(result->gradient_norm);
+    bool updated = isfinite(result->update.gradient_norm);
     if (!updated && !loss_scale_after_overflow(s->runtime, ++s->overflows, isfinite(result->loss),
                                                &result->try_again, error))
         return false;

@@ -41,7 +41,7 @@ bool stepper_start_loader(Stepper *stepper, Error *error);
 typedef struct {
     double loss; // the mean of the samples' mean losses
     double learning_rate;
-    float gradient_norm; // before clipping; if it is not finite, the update was skipped
+    UpdateResult update;
     double flops;        // that this rank's passes need, without what is recomputed
     double data_seconds; // spent waiting for the loader
     bool try_again;      // after step_update: the loss scale was too high, and both halves are to be repeated

@@ -4,6 +4,7 @@
 #include "engine/graph/layers.h"
 #include "train/loss_scale.h"
 #include "train/pass_mix.h"
+#include "train/rate_groups.h"
 
 // Samples in a modulation window. In a 12B model, each window reads 6 GB of weights, and holds 4 MB a sample
 // on the host. A GPU gets through its samples far sooner, so it needs more of them to hide the read.
@@ -13,6 +14,18 @@ static Tensor masked(Graph *g, Tensor prediction) {
     Tensor roots = graph_input(g, "mask_roots", DTYPE_F32, prediction.rows, prediction.cols);
     return graph_scale_and_shift(g, prediction, roots, NO_TENSOR,
                                  graph_tensor(g, DTYPE_F32, prediction.rows, prediction.cols));
+}
+
+static ModulationSource modulation_source(const StepGraphs *s) {
+    return s->trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT;
+}
+
+static void build_base_pass(StepGraphs *s, PassShape shape) {
+    Graph *g = runtime_graph(s->spec.model->runtime, "transformer");
+    if (s->assistant_only)
+        adapter_attach(s->assistant_only, g, shape.batch);
+    graph_output(g, "prediction", transformer_velocity(g, s->spec.data->config, shape, modulation_source(s)));
+    APPEND(s->base_passes.items, s->base_passes.count, (PassGraph){shape, g});
 }
 
 // Unless it is built already.
@@ -27,8 +40,7 @@ static const Graph *build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
         adapter_attach(s->adapter ? s->adapter : s->assistant_only, g, batch);
     if (!s->adapter)
         graph_train_weights(g);
-    Tensor prediction = transformer_velocity(g, d->config, shape,
-                                             s->trains_modulation ? MODULATION_IN_PASS : MODULATION_IS_INPUT);
+    Tensor prediction = transformer_velocity(g, d->config, shape, modulation_source(s));
     Tensor target = graph_input(g, "target", DTYPE_F32, prediction.rows, prediction.cols);
     Tensor loss = graph_squared_error(g, d->has_masks ? masked(g, prediction) : prediction, target,
                                       graph_input(g, "loss_weights", DTYPE_F32, batch, 1));
@@ -38,6 +50,8 @@ static const Graph *build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
     if (s->spec.fuses_update)
         optimizer_fuse(g, s->spec.recipe);
     APPEND(s->passes.items, s->passes.count, (PassGraph){shape, g});
+    if (d->has_regularization && s->spec.recipe->reg_target == REG_TARGET_BASE)
+        build_base_pass(s, shape);
     return g;
 }
 
@@ -67,10 +81,8 @@ static bool adapts_modulation(const StepGraphs *s) {
 }
 
 bool step_graphs_check_targets(const StepGraphs *s, Error *error) {
-    AUTO_FREE const char **modules = NEW(const char *, s->adapter->layer_count);
-    for (int i = 0; i < s->adapter->layer_count; i++)
-        modules[i] = s->adapter->layers[i].module;
-    return adapter_targets_check(&s->targets, modules, s->adapter->layer_count, error);
+    return (!s->adapter || adapter_recipe_check(&s->adapter_recipe, s->adapter, error)) &&
+           rate_groups_check(s->spec.recipe, runtime_parameters(s->spec.model->runtime), error);
 }
 
 DType step_graphs_text_type(const StepGraphs *s) {
@@ -112,10 +124,8 @@ static void choose_parameters(StepGraphs *s) {
         return;
     }
     runtime_set_quantization(runtime, "transformer", recipe->base_precision, s->spec.model->stored);
-    s->targets = adapter_targets(s->spec.model->config.family, recipe->lora_target, recipe->rank);
-    s->adapter = adapter_create((AdapterSettings){
-        (float)(recipe->alpha / (double)recipe->rank), (float)recipe->lora_dropout,
-        recipe->use_dora ? &dora_kind : &lora_kind, adapter_targets_rank, &s->targets, assistant});
+    s->adapter_recipe = adapter_recipe_create(recipe, s->spec.model->config.family, &s->spec.model->initial);
+    s->adapter = adapter_create(adapter_recipe_settings(&s->adapter_recipe, assistant));
 }
 
 // Each costs planning, host memory and on a GPU a warm-up, so none is built that the data cannot fill.
@@ -172,6 +182,8 @@ void step_graphs_release(StepGraphs *s) {
     modulation_window_release(&s->window);
     adapter_destroy(s->adapter);
     adapter_destroy(s->assistant_only);
+    adapter_recipe_release(&s->adapter_recipe);
     free(s->passes.items);
+    free(s->base_passes.items);
     *s = (StepGraphs){0};
 }

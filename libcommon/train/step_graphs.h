@@ -2,8 +2,8 @@
 // window, and the optimizer's update.
 #pragma once
 
-#include "adapters/targets.h"
 #include "flow/modulation.h"
+#include "train/adapter_recipe.h"
 #include "train/data.h"
 #include "train/model.h"
 #include "train/optimizer.h"
@@ -22,10 +22,11 @@ bool step_can_fuse_update(const StepSpec *spec);
 
 typedef struct {
     StepSpec spec;
-    AdapterTargets targets;
+    AdapterRecipe adapter_recipe;
     Adapter *adapter;        // NULL in a full fine-tune
     Adapter *assistant_only; // for the graphs that have no trained adapter; NULL without an assistant
     PassGraphs passes;
+    PassGraphs base_passes; // forward, without the trained adapter, for each pass; none unless targets need them
     const Graph *largest;   // the pass for a whole micro-batch of the heaviest shape
     bool trains_modulation; // it is then a part of each pass, and the window has no graph
     ModulationWindow window;
@@ -45,5 +46,5 @@ StepProfile step_graphs_profile(const StepGraphs *graphs);
 // The type in which the passes take texts. In fp16 it is fp32 for a model whose texts pass that range.
 DType step_graphs_text_type(const StepGraphs *graphs);
 
-// Fails if --lora-target does not suit the model.
+// Fails if --lora-target or a pattern of layers does not suit the model.
 bool step_graphs_check_targets(const StepGraphs *graphs, Error *error);

@@ -171,7 +171,7 @@ bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
     build_graphs(t, options->recipe.batch_size, false, LARGEST_PASS);
     if (m->adapter && m->initial.layer_count == m->adapter->layer_count)
         options_unused(options->parsed, "lora-init", "when --init-lora gives every layer");
-    return (!m->adapter || step_graphs_check_targets(&t->graphs, error)) && train_model_bind(m, error) &&
+    return step_graphs_check_targets(&t->graphs, error) && train_model_bind(m, error) &&
            (!options->init_lora ||
             (adapter_file_check(&m->initial, m->adapter,
                                 "give an adapter for this model, and a --lora-target that covers it",

@@ -1,6 +1,5 @@
 #include "validate/renderer.h"
 
-#include "adapters/files/load.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -11,13 +10,8 @@
 // A larger photo is shown from its latent, so that it does not take the models' memory.
 #define MOST_LOAD_BYTES (256 * MIB)
 
-static int64_t rank_of(const void *ranks, const char *module) {
-    return json_get_int(ranks, module);
-}
-
-// An adapter that does not open fails when it is chosen.
 Renderer renderer_create(const Setup *setup, PassHook hook, void *context) {
-    return (Renderer){setup, .meter = {setup, hook, context}, .kind = &lora_kind, .ranks = json_object()};
+    return (Renderer){setup, .meter = {setup, hook, context}};
 }
 
 void renderer_add_target(Renderer *r, const Target *target) {
@@ -26,11 +20,8 @@ void renderer_add_target(Renderer *r, const Target *target) {
         return;
     AdapterFile file;
     Error reported_when_chosen;
-    bool ok = adapter_file_open(target->adapter, r->setup->config.family, &file, &reported_when_chosen);
-    r->kind = adapter_kind_covering(r->kind, file.kind);
-    for (int i = 0; ok && i < file.layer_count; i++)
-        if (file.layers[i].rank > rank_of(r->ranks, file.layers[i].module))
-            json_object_set_new(r->ranks, file.layers[i].module, json_integer(file.layers[i].rank));
+    if (adapter_file_open(target->adapter, r->setup->config.family, &file, &reported_when_chosen))
+        adapter_slots_add(&r->slots, &file);
     adapter_file_close(&file);
 }
 
@@ -152,9 +143,7 @@ bool renderer_plan(Renderer *r, Error *error) {
     runtime_set_quantization(r->runtime, "transformer", o->base_precision,
                              r->loads_tuned_models ? NULL
                                                    : model_source_tensors_if_any(source, "transformer"));
-    // The scale is 1, because each file's own scale is multiplied into its B as it loads.
-    r->adapter = adapter_create(
-        (AdapterSettings){.scale = 1, .kind = r->kind, .rank_of = rank_of, .context = r->ranks});
+    r->adapter = adapter_slots_create(&r->slots);
     r->predictor = predictor_create(r->runtime, config, r->adapter, r->setup->cache);
     for (int i = 0; i < r->generator_count; i++) {
         Generator *g = &r->generators[i];
@@ -185,8 +174,7 @@ void renderer_close(Renderer *r) {
     runtime_close(r->runtime);
     model_source_close(r->tuned);
     adapter_file_close(&r->file);
-    adapter_destroy(r->adapter);
-    json_decref(r->ranks);
+    adapter_slots_release(&r->slots);
     free(r->held_out);
 }
 
@@ -209,7 +197,7 @@ bool renderer_choose(Renderer *r, const Target *target, Error *error) {
     adapter_file_close(&r->file);
     return (!target->adapter ||
             (adapter_file_open(target->adapter, r->setup->config.family, &r->file, error) &&
-             adapter_file_check(&r->file, r->adapter, REMEDY_OWN_MODEL, error))) &&
+             adapter_slots_check(&r->slots, &r->file, REMEDY_OWN_MODEL, error))) &&
            use_weights(r, target->model, error);
 }
 
@@ -222,7 +210,7 @@ bool renderer_start(Renderer *r, Error *error) {
 }
 
 bool renderer_load_adapter(Renderer *r, double scale, Error *error) {
-    return adapter_load(r->adapter, r->runtime, &(AdapterSource){&r->file, .strength = scale}, error);
+    return adapter_slots_load(&r->slots, r->runtime, &r->file, scale, error);
 }
 
 bool renderer_draw(Renderer *r, const Picture *picture, const References *references,

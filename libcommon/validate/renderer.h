@@ -9,7 +9,7 @@
 //     renderer_draw(...), or loss_measure(&renderer.meter, ...)
 #pragma once
 
-#include "adapters/files/read.h"
+#include "adapters/files/slots.h"
 #include "base/hash_map.h"
 #include "generate/generator.h"
 #include "validate/loss.h"
@@ -24,10 +24,8 @@ typedef struct {
     const HeldOut **held_out;
     int held_out_count;
 
-    // One adapter on the device, large enough to take any of the files.
-    Adapter *adapter;
-    const AdapterKind *kind;
-    json_t *ranks; // for each module: the highest rank that any file gives it
+    AdapterSlots slots;
+    Adapter *adapter; // theirs
 
     // The chosen target's files stay open, so that the trainer may prune them meanwhile.
     AdapterFile file;

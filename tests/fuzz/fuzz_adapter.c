@@ -7,10 +7,14 @@
 
 #include "tests/fuzz/support.h"
 
-static void read_part(const AdapterFileLayer *layer, AdapterPart part, int64_t rows, int64_t cols) {
+static void read_part(const AdapterFileLayer *layer, AdapterPart part) {
     Error error = {0};
-    float *values = NEW(float, rows *cols);
-    fuzz_check(adapter_file_read(layer, part, 1, values, cols, &error), &error);
+    PartSize size = adapter_file_part_size(layer, part);
+    fuzz_require(size.rows > 0 && size.cols > 0, "a part has a shape");
+    if (size.rows * size.cols > MIB) // two thin factors may stand for a large w1
+        return;
+    float *values = NEW(float, (size.rows * size.cols));
+    fuzz_check(adapter_file_read(layer, part, 1, values, 0, &error), &error);
     free(values);
 }
 
@@ -20,12 +24,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_write_tensors("lora.safetensors", data, size);
     if (fuzz_check(adapter_file_open_transformer("lora.safetensors", NULL, &file, &error), &error)) {
         for (const AdapterFileLayer *layer = file.layers; layer < file.layers + file.layer_count; layer++) {
-            fuzz_require(layer->rank > 0 && layer->inputs > 0 && layer->outputs > 0, "a layer has a shape");
+            fuzz_require(layer->inputs > 0 && layer->outputs > 0, "a layer has a shape");
             fuzz_require(adapter_file_find(&file, layer->module) == layer, "a layer comes once");
-            read_part(layer, LORA_A, layer->rank, layer->inputs);
-            read_part(layer, LORA_B, layer->outputs, layer->rank);
-            if (layer->kind == &dora_kind)
-                read_part(layer, DORA_MAGNITUDE, 1, layer->parts[DORA_MAGNITUDE].count);
+            for (int part = 0; part < layer->kind->part_count; part++)
+                read_part(layer, part);
         }
         fuzz_check(adapter_check_published(&file, &error), &error);
         if (file.family) // as it is for a trainer, which has a model

@@ -267,6 +267,35 @@ static void add_lora_up_backward(CaseList *list, LoraShape s, TypeRule gradient_
     add(list, c, s.flags, "rank%d", total_rank(s));
 }
 
+static void add_kroneckers(CaseList *list) {
+    static const struct {
+        int tokens, rows, cols, identity, flags;
+    } table[] = {{1, 1, 1, 1, 0},       {7, 3, 5, 6, ACCUMULATE},   {8, 8, 16, 8, FAR},
+                 {37, 16, 16, 24, 0},   {70, 20, 70, 4, ACCUMULATE}, {3, 8, 8, 200, LARGE},
+                 {70, 256, 256, 1, LARGE}}; // the last one's gradient takes a GPU two batches
+    for (int i = 0; i < 2 * COUNT_OF(table); i++) {
+        __typeof__(table[0]) s = table[i / 2];
+        KroneckerParams p = {.is_left = i % 2, .accumulate = s.flags & ACCUMULATE, .alpha = 0.75F};
+        const char *side = p.is_left ? "left" : "right";
+        Case gradient = {.kind = OP_KRONECKER_GRADIENT, .params.kronecker = p};
+        gradient.in[0] = normal(s.tokens, (int64_t)s.cols * s.identity, TYPE_A, 1);
+        gradient.in[1] = normal(s.tokens, (int64_t)s.rows * s.identity, TYPE_A, 1 / sqrt(s.tokens * s.identity));
+        gradient.out[0] = normal(s.rows, s.cols, TYPE_F32, 1);
+        gradient.out[0].dense = true;
+        add(list, gradient, s.flags, "%s,%dx%d", side, s.rows, s.cols);
+        for (int backward = 0; backward < 2; backward++) {
+            int64_t inputs = backward ? s.rows : s.cols, outputs = backward ? s.cols : s.rows;
+            p.backward = backward;
+            Case c = {.kind = OP_KRONECKER, .params.kronecker = p, .roundings = p.accumulate};
+            c.in[0] = normal(s.tokens, inputs * s.identity, TYPE_A, 1);
+            c.in[1] = normal(s.rows, s.cols, TYPE_A, 1 / sqrt((double)inputs));
+            c.out[0] = filled(s.tokens, outputs * s.identity, s.tokens == 7 && !backward ? TYPE_F32 : TYPE_A,
+                              p.accumulate ? FILL_NORMAL : FILL_NONE);
+            add(list, c, s.flags, "%s,%dx%d%s", side, s.rows, s.cols, backward ? ",backward" : "");
+        }
+    }
+}
+
 static void add_lora_ops(CaseList *list) {
     static const LoraShape table[] = {
         {1, 5, 3, 1, {2}, 0},
@@ -898,6 +927,7 @@ CaseList cases_list(void) {
     add_int8_gemms(&list);
     add_lora_ops(&list);
     add_terms(&list);
+    add_kroneckers(&list);
     add_row_ops(&list);
     add_ropes(&list);
     add_dora_norms(&list);

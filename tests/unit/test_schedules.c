@@ -23,6 +23,7 @@ static void timestep_laws_have_their_quantiles(void **state) {
         {{LAW_SHIFT, .sigmoid_scale = 1, .shift = 3}, 1, {0.4544, 0.75, 0.9153}},
         {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1}, 4096, {0.4672, 0.7595, 0.9192}},
         {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1}, 1024, {0.3426, 0.6525, 0.8712}},
+        {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1, .line = {0.5, 1.15, 256, 6400}}, 6400, {0.4672, 0.7595, 0.9192}},
         {{LAW_UNIFORM, .training_shift = 1}, 1, {0.1, 0.5, 0.9}},
         // compute_density_for_timestep_sampling, through the scheduler's table.
         {{LAW_LOGIT_NORMAL, .logit_mean = 0.5, .logit_std = 1.5, .training_shift = 1},
@@ -45,6 +46,7 @@ static void timestep_laws_have_their_quantiles(void **state) {
     for (int law = 0; law < COUNT_OF(laws); law++) {
         int below[3] = {0};
         TimestepSampling sampling = laws[law].sampling;
+        sampling.line = sampling.line.max_tokens ? sampling.line : (ShiftLine){0.5, 1.15, 256, 4096};
         sampling.max_sigma = sampling.min_sigma > 0 ? sampling.max_sigma : 1;
         for (uint64_t i = 0; i < DRAWS; i++) {
             Random random = random_stream(1, RANDOM_TIMESTEP, i);

@@ -43,14 +43,9 @@ bool adapter_write_diffusers(const AdapterOutput *output, Error *error) {
             adapter_output_declare(output, key, module, part, adapter_output_size(output, i, part));
         }
     }
-    for (int i = 0; i < output->count; i++) {
-        for (int part = 0; part < output->kind->part_count; part++) {
-            PartSize size = adapter_output_size(output, i, part);
-            AUTO_FREE float *values = NEW(float, (size.rows * size.cols));
-            if (!adapter_output_read(output, i, part, values, error) ||
-                !tensor_writer_append(output->writer, values, DTYPE_F32, size.rows * size.cols, error))
+    for (int i = 0; i < output->count; i++)
+        for (int part = 0; part < output->kind->part_count; part++)
+            if (!adapter_output_append(output, i, part, error))
                 return false;
-        }
-    }
     return true;
 }

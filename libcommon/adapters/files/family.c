@@ -11,15 +11,6 @@ enum { WIDEST_SMALL_MODEL = 1024 };
 
 static const char *const stating_keys[] = {METADATA_ARCHITECTURE, "ss_base_model_version"};
 
-typedef struct {
-    int64_t inputs, outputs;
-} Sides;
-
-static Sides sides_of(const StoredLayer *layer) {
-    const TensorInfo *a = layer->tensors[LORA_A], *b = layer->tensors[LORA_B];
-    return (Sides){a->rank && a->count ? a->count / a->shape[0] : 0, b->rank ? b->shape[0] : 0};
-}
-
 static void read_as(const Family *family, StoredLayers *layers) {
     for (int i = 0; i < layers->count; i++)
         stored_layer_read_as(family, &layers->items[i]);
@@ -28,7 +19,7 @@ static void read_as(const Family *family, StoredLayers *layers) {
 // The model's width, as one layer shows it: its input, unless that is a branch's inner width or comes
 // from outside the model.
 static int64_t model_width(const StoredLayer *layer) {
-    Sides sides = sides_of(layer);
+    LayerSides sides = stored_layer_sides(layer);
     LayerRole role = layer->names.role;
     return role == LAYER_OTHER_WIDTH  ? 0
            : layer->names.is_in_block ? (layer->names.sizes[0].inputs == 1 ? sides.inputs : sides.outputs)
@@ -47,7 +38,7 @@ static bool has_width(const StoredLayer *layer, int64_t width) {
     const LayerNames *names = &layer->names;
     if (!names->is_in_block || names->role != LAYER_PLAIN)
         return names->role == LAYER_OTHER_WIDTH || model_width(layer) == width;
-    Sides sides = sides_of(layer);
+    LayerSides sides = stored_layer_sides(layer);
     return sides.outputs == fused_first_row(names, names->part_count, width) &&
            sides.inputs == llround(names->sizes[0].inputs * (double)width);
 }
@@ -58,8 +49,8 @@ static NameList misfits_in(const PublishedSize *size, const StoredLayers *layers
         const LayerNames *names = &layer->names;
         if (!has_width(layer, size->width) ||
             (names->is_in_block && names->block >= size->blocks[names->group]) ||
-            (names->role == LAYER_TEXT_INPUT && sides_of(layer).inputs != size->text_inputs) ||
-            (names->role == LAYER_OUTPUT && sides_of(layer).outputs != size->outputs))
+            (names->role == LAYER_TEXT_INPUT && stored_layer_sides(layer).inputs != size->text_inputs) ||
+            (names->role == LAYER_OUTPUT && stored_layer_sides(layer).outputs != size->outputs))
             name_list_add(&misfits, layer->tensors[LORA_A]->name);
     }
     return misfits;
@@ -240,7 +231,9 @@ bool adapter_settle_family(AdapterFile *file, StoredLayers *layers, const Family
     for (StoredLayer *layer = layers->items; layer < layers->items + layers->count; layer++) {
         const char *key = layer->tensors[LORA_A]->name;
         // PEFT's config has diffusers' names whatever the keys have.
-        if (any->naming->adapters_have_original_names && string_starts_with(key, ORIGINAL_KEY_PREFIX))
+        if (layer->kind->is_kronecker)
+            file->layout = strstr(key, ".lokr_") == strchr(key, '.') ? LAYOUT_LYCORIS : LAYOUT_DIFFUSERS;
+        else if (any->naming->adapters_have_original_names && string_starts_with(key, ORIGINAL_KEY_PREFIX))
             memcpy(layer->peft_name, layer->names.parts[0], LAYER_NAME_BYTES);
         else if (layer->has_original_name || string_starts_with(key, "lora_"))
             file->layout = strstr(key, ".processor.") ? LAYOUT_XLABS : LAYOUT_KOHYA;

@@ -1,5 +1,6 @@
 #include "adapters/files/file.h"
 
+#include "adapters/lokr.h"
 #include "adapters/targets.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -31,6 +32,17 @@ const AdapterFileLayer *adapter_file_find(const AdapterFile *file, const char *m
         if (strcmp(file->layers[i].module, module) == 0)
             return &file->layers[i];
     return NULL;
+}
+
+AdapterLayer adapter_file_layer_shape(const AdapterFileLayer *layer) {
+    return (AdapterLayer){layer->module, layer->inputs, layer->outputs, layer->rank, layer->kind,
+                          .kronecker = layer->kronecker};
+}
+
+PartSize adapter_file_part_size(const AdapterFileLayer *layer, AdapterPart part) {
+    const PartSpec *spec = layer->kind->parts[part];
+    AdapterLayer shape = adapter_file_layer_shape(layer);
+    return part_is_vector(spec) ? (PartSize){1, layer->parts[part].count} : part_size(spec, &shape, layer->rank);
 }
 
 int64_t adapter_file_largest_rank(const AdapterFile *file) {
@@ -84,17 +96,31 @@ const char *adapter_file_covering_target(AdapterFile *file) {
     return file->targets;
 }
 
+// `values` starts zeroed.
+static bool read_product(const TensorInfo *left, const TensorInfo *right, float *values, Error *error) {
+    AUTO_FREE float *a = NEW(float, left->count), *b = NEW(float, right->count);
+    bool ok = tensor_read(left, 0, left->count, a, DTYPE_F32, error) &&
+              tensor_read(right, 0, right->count, b, DTYPE_F32, error);
+    for (int64_t row = 0, rank = right->shape[0], cols = right->shape[1]; ok && row < left->shape[0]; row++)
+        for (int64_t k = 0; k < rank; k++)
+            for (int64_t col = 0; col < cols; col++)
+                values[row * cols + col] += a[row * rank + k] * b[k * cols + col];
+    return ok;
+}
+
 bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double strength, float *values,
                        int64_t stride, Error *error) {
     const TensorInfo *stored = &layer->parts[part];
-    int64_t rows = part_is_vector(layer->kind->parts[part]) ? 1 : stored->shape[0],
-            stored_cols = stored->count / rows;
-    int64_t cols = part == LORA_B ? layer->rank : stored_cols,
-            first = part == LORA_B ? layer->first_column : 0;
+    PartSize size = adapter_file_part_size(layer, part);
+    bool is_product = part == LOKR_W1 && layer->w1_b.count;
+    int64_t rows = size.rows, cols = size.cols, stored_cols = is_product ? cols : stored->count / rows;
+    int64_t first = part == LORA_B ? layer->first_column : 0;
     stride = stride ? stride : cols;
-    float factor = part == LORA_B ? (float)(layer->scale * strength) : 1;
-    AUTO_FREE float *read = NEW(float, stored->count);
-    bool ok = tensor_read(stored, 0, stored->count, read, DTYPE_F32, error), finite = true;
+    float factor = part == SCALED_PART ? (float)(layer->scale * strength) : 1;
+    AUTO_FREE float *read = NEW(float, (rows * stored_cols));
+    bool ok = is_product ? read_product(stored, &layer->w1_b, read, error)
+                         : tensor_read(stored, 0, stored->count, read, DTYPE_F32, error);
+    bool finite = true;
     for (int64_t row = 0; ok && row < rows; row++) {
         for (int64_t col = 0; col < cols; col++) {
             values[row * stride + col] = read[row * stored_cols + first + col] * factor;
@@ -127,13 +153,19 @@ bool adapter_file_check_kept(const AdapterFile *file, const Adapter *adapter, Er
     return true;
 }
 
+static bool fits(const AdapterFileLayer *stored, const AdapterLayer *layer) {
+    AdapterLayer shape = adapter_file_layer_shape(stored);
+    return stored->inputs == layer->inputs && stored->outputs == layer->outputs &&
+           (stored->kind->is_kronecker || layer->kind->is_kronecker ? lokr_same_shape(&shape, layer)
+                                                                    : stored->rank <= layer->rank);
+}
+
 bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const char *remedy, Error *error) {
     NameList misfits = {0};
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *stored = &file->layers[i];
         const AdapterLayer *layer = adapter_find(adapter, stored->module);
-        if (layer ? stored->rank > layer->rank || stored->inputs != layer->inputs ||
-                        stored->outputs != layer->outputs
+        if (layer ? !fits(stored, layer)
                   : !adapter_file_layer_needs_references(file, stored))
             name_list_add(&misfits, stored->parts[LORA_A].name);
     }

@@ -11,8 +11,8 @@
 #define PEFT_FILE_NAME "adapter_model.safetensors"
 #define REMEDY_OWN_MODEL "give --model the model that this adapter was trained on"
 
-// ComfyUI uses kohya's.
-typedef enum { LAYOUT_DIFFUSERS, LAYOUT_KOHYA, LAYOUT_XLABS } AdapterLayout;
+// ComfyUI uses kohya's. A LoKr has LyCORIS's if its keys have underscores, and else counts as diffusers'.
+typedef enum { LAYOUT_DIFFUSERS, LAYOUT_KOHYA, LAYOUT_XLABS, LAYOUT_LYCORIS } AdapterLayout;
 
 typedef struct {
     char *module;
@@ -24,6 +24,8 @@ typedef struct {
     bool scales_inputs;
     TensorInfo parts[ADAPTER_PARTS]; // this layer's rows of the file's tensors
     int64_t first_column;            // of B
+    KroneckerShape kronecker;
+    TensorInfo w1_b; // of a LoKr whose w1 is a product too; otherwise zeroed
 } AdapterFileLayer;
 
 typedef struct {
@@ -47,12 +49,14 @@ char *adapter_file_in(const char *folder);
 void adapter_file_close(AdapterFile *file); // accepts a zeroed one
 
 const AdapterFileLayer *adapter_file_find(const AdapterFile *file, const char *module); // NULL if absent
+AdapterLayer adapter_file_layer_shape(const AdapterFileLayer *layer); // it borrows the module's name
+PartSize adapter_file_part_size(const AdapterFileLayer *layer, AdapterPart part);
 int64_t adapter_file_largest_rank(const AdapterFile *file);
 // A --lora-target for the file: the first default set that covers its layers, or else exactly those layers.
 // Its family is known. It lasts as long as the file.
 const char *adapter_file_covering_target(AdapterFile *file);
 
-// Reads a part, with its rows `stride` apart in `values`, or packed if that is 0. B is multiplied by the
+// Reads a part, with its rows `stride` apart in `values`, or packed if that is 0. SCALED_PART is multiplied by the
 // layer's scale and by `strength`. Fails if a value is not finite.
 bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double strength, float *values,
                        int64_t stride, Error *error);

@@ -13,23 +13,33 @@ static json_t *number(double value) {
                                                             : json_finite(value);
 }
 
-// One number, or the lowest and highest if they differ.
+// One number, or the lowest and highest if they differ; null if there were none.
 static json_t *range(double lowest, double highest) {
+    if (lowest > highest)
+        return json_null();
     return lowest == highest ? number(lowest) : json_pack("[o, o]", number(lowest), number(highest));
 }
 
 static void add_sizes(const AdapterFile *file, json_t *info) {
     double lowest_rank = INFINITY, lowest_alpha = INFINITY, highest_alpha = -INFINITY;
+    double lowest_factor = INFINITY, highest_factor = 0;
     json_int_t weights = 0;
     for (const AdapterFileLayer *layer = file->layers; layer < file->layers + file->layer_count; layer++) {
         double alpha = (float)(layer->scale * (double)layer->rank);
+        for (int part = 0; part < layer->kind->part_count && !layer->kronecker.first_row; part++)
+            weights += adapter_file_part_size(layer, part).rows * adapter_file_part_size(layer, part).cols;
+        lowest_factor = fmin(lowest_factor, (double)layer->kronecker.w1_cols);
+        highest_factor = fmax(highest_factor, (double)layer->kronecker.w1_cols);
+        if (!layer->rank)
+            continue;
         lowest_rank = fmin(lowest_rank, (double)layer->rank);
         lowest_alpha = fmin(lowest_alpha, alpha);
         highest_alpha = fmax(highest_alpha, alpha);
-        weights += layer->rank * (layer->inputs + layer->outputs) + layer->parts[DORA_MAGNITUDE].count;
     }
     json_object_set_new(info, "rank", range(lowest_rank, (double)adapter_file_largest_rank(file)));
     json_object_set_new(info, "alpha", range(lowest_alpha, highest_alpha));
+    if (file->kind->is_kronecker)
+        json_object_set_new(info, "factor", range(lowest_factor, highest_factor));
     json_object_set_new(info, "layers", json_integer(file->layer_count));
     json_object_set_new(info, "parameters", json_integer(weights));
 }
@@ -76,7 +86,7 @@ static void print_field(const char *name, const json_t *value) {
 }
 
 void adapter_print_info(const AdapterFile *file) {
-    static const char *const layouts[] = {"diffusers", "kohya", "xlabs"};
+    static const char *const layouts[] = {"diffusers", "kohya", "xlabs", "lycoris"};
     const TensorInfo *first = &file->layers[0].parts[LORA_A];
     json_t *info = json_pack("{s:o, s:s, s:s, s:o, s:s}", "path", json_text(first->path), "layout",
                              layouts[file->layout], "kind", file->kind->name, "family",

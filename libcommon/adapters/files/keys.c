@@ -71,6 +71,10 @@ static int cut_ending(ParsedKey *key) {
     cut_suffix(key->name, ".weight");
     if (cut_suffix(key->name, ".alpha") || cut_suffix(key->name, ".lora_alpha"))
         return ROLE_ALPHA;
+    if (cut_suffix(key->name, ".lokr_w1_b")) {
+        key->kind = &whole_lokr_kind;
+        return ROLE_W1_B;
+    }
     int part = cut_part_ending(key, MAX_KEY_ENDINGS);
     char *dot = strrchr(key->name, '.');
     if (part >= 0 || !dot || !strcmp(dot, ".bias"))
@@ -78,6 +82,22 @@ static int cut_ending(ParsedKey *key) {
     *dot = '\0';
     key->adapter_name = dot + 1;
     return cut_part_ending(key, 1);
+}
+
+// A side is capped, so that a product of two cannot overflow.
+static PartSize matrix_size(const TensorInfo *t) {
+    bool has_size = t->rank && t->count;
+    return (PartSize){has_size ? min_i64(t->shape[0], INT32_MAX) : 0,
+                      has_size ? min_i64(t->count / t->shape[0], INT32_MAX) : 0};
+}
+
+LayerSides stored_layer_sides(const StoredLayer *layer) {
+    const TensorInfo *const *t = layer->tensors;
+    if (!layer->kind->is_kronecker)
+        return (LayerSides){matrix_size(t[LORA_A]).cols, matrix_size(t[LORA_B]).rows};
+    return (LayerSides){matrix_size(t[t[ROLE_W1_B] ? ROLE_W1_B : LOKR_W1]).cols *
+                            matrix_size(t[t[LOKR_W2_B] ? LOKR_W2_B : LOKR_W2]).cols,
+                        matrix_size(t[LOKR_W1]).rows * matrix_size(t[LOKR_W2]).rows};
 }
 
 bool stored_layer_read_as(const Family *family, StoredLayer *layer) {
@@ -174,11 +194,12 @@ static bool add_tensor(Grouper *grouper, AdapterFile *file, const TensorInfo *te
     ParsedKey key = parse_key(tensor->name);
     StoredLayer *layer = layer_of(grouper, &key);
     free(key.name);
-    if (!layer || layer->tensors[key.role])
+    if (!layer || layer->tensors[key.role] ||
+        (file->kind && key.kind && file->kind->is_kronecker != key.kind->is_kronecker))
         return false;
     layer->tensors[key.role] = tensor;
     layer->kind = adapter_kind_covering(layer->kind, key.kind);
-    file->kind = adapter_kind_covering(file->kind, key.kind);
+    file->kind = key.kind == &whole_lokr_kind ? &lokr_kind : adapter_kind_covering(file->kind, key.kind);
     return true;
 }
 
@@ -186,6 +207,11 @@ static void list_if_incomplete(const StoredLayer *layer, NameList *unknown) {
     bool is_complete = layer->kind;
     for (int part = 0; is_complete && part < layer->kind->part_count; part++)
         is_complete = layer->tensors[part];
+    // A LoKr's factor is either whole, or an a with a b.
+    const TensorInfo *const *t = layer->tensors;
+    if (is_complete && layer->kind->is_kronecker)
+        is_complete = !strstr(t[LOKR_W1]->name, ".lokr_w1_a") == !t[ROLE_W1_B] &&
+                      !strstr(t[LOKR_W2]->name, ".lokr_w2_a") == !t[LOKR_W2_B];
     for (int role = 0; !is_complete && role < ROLE_COUNT; role++)
         if (layer->tensors[role])
             name_list_add(unknown, layer->tensors[role]->name);
@@ -196,8 +222,8 @@ static bool refuse(const TensorFiles *files, const NameList *unknown, bool is_mi
     const char
         *remedy = "give an adapter in diffusers', kohya's or XLabs' layout, with an A and a B for each layer",
         *titles = "";
-    if (tensor_files_mention(files, ".lokr_w") || tensor_files_mention(files, ".hada_w")) {
-        remedy = "LyCORIS's LoKr and LoHa are not read, so give a LoRA or DoRA";
+    if (tensor_files_mention(files, ".hada_w")) {
+        remedy = "LyCORIS's LoHa is not read, so give a LoRA, DoRA or LoKr";
     } else if (tensor_files_mention(files, "input_blocks") || tensor_files_mention(files, "down_blocks")) {
         remedy = "they are a UNet's, as in SD 1.5 and SDXL, so give an adapter for ";
         titles = family_titles();
@@ -205,6 +231,8 @@ static bool refuse(const TensorFiles *files, const NameList *unknown, bool is_mi
         remedy = "they are a ControlNet's, so give an adapter for the transformer itself";
     } else if (is_mixed) {
         remedy = "the other keys have another prefix or adapter name, so give one adapter for one model";
+    } else if (tensor_files_mention(files, ".lokr_w")) {
+        remedy = "give a LoKr with a w1 and a w2 for each layer, and no magnitudes, Tucker cores or LoRA layers";
     } else if (!tensor_files_mention(files, "lora") && !tensor_files_mention(files, "lycoris") &&
                tensor_files_mention(files, ".bias")) {
         remedy = "it is a whole model, so give it to --model";

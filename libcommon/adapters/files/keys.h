@@ -5,8 +5,8 @@
 
 #define PEFT_KEY_PREFIX "base_model.model."
 
-// What a tensor is to its layer: an AdapterPart, or its alpha.
-enum { ROLE_ALPHA = ADAPTER_PARTS, ROLE_COUNT };
+// What a tensor is to its layer: an AdapterPart, the second factor of a LoKr's w1, or its alpha.
+enum { ROLE_W1_B = ADAPTER_PARTS, ROLE_ALPHA, ROLE_COUNT };
 
 // A bit for each of families[].
 typedef unsigned FamilySet;
@@ -36,6 +36,13 @@ typedef struct {
 // Groups the file's tensors, and sets its kind and count of encoder keys. `layers` starts zeroed.
 // Fails, naming them, if there are keys that are not a known layer's part or alpha.
 bool adapter_keys_group(AdapterFile *file, StoredLayers *layers, Error *error);
+
+typedef struct {
+    int64_t inputs, outputs;
+} LayerSides;
+
+// As its tensors' shapes give them, which need not have been checked.
+LayerSides stored_layer_sides(const StoredLayer *layer);
 
 // Sets the layer's names to what its keys mean in this family. False if it has no such layer.
 bool stored_layer_read_as(const Family *family, StoredLayer *layer);

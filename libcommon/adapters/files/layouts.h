@@ -8,7 +8,7 @@
 typedef bool (*AdapterReader)(const void *context, int layer, AdapterPart part, float *values, Error *error);
 
 typedef struct {
-    AdapterLayout layout; // not XLabs'; kohya's holds only a LoRA
+    AdapterLayout layout; // not XLabs'; kohya's holds no DoRA
     const Family *family; // whose names the keys take; only diffusers' layout may do without
     DType type;           // vectors stay fp32
     json_t *metadata;     // strings, to which those of the layout are added; or NULL
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const AdapterFormat *format;
     const AdapterKind *kind;
-    const AdapterLayer *layers; // only their modules and sizes are read
+    const AdapterLayer *layers; // only their modules, kinds and shapes are read
     int count;
     AdapterReader read;
     const void *context;
@@ -29,6 +29,7 @@ typedef struct {
 PartSize adapter_output_size(const AdapterOutput *output, int layer, AdapterPart part);
 bool adapter_output_read(const AdapterOutput *output, int layer, AdapterPart part, float *values,
                          Error *error);
+bool adapter_output_append(const AdapterOutput *output, int layer, AdapterPart part, Error *error);
 // Declares a part of this size in the shape that other programs expect, which is a convolution's for some
 // layers.
 void adapter_output_declare(const AdapterOutput *output, const char *key, const char *module,
@@ -37,3 +38,4 @@ void adapter_output_declare(const AdapterOutput *output, const char *key, const 
 // Each adds its metadata, and declares and appends every tensor.
 bool adapter_write_diffusers(const AdapterOutput *output, Error *error);
 bool adapter_write_kohya(const AdapterOutput *output, Error *error);
+bool adapter_write_lokr(const AdapterOutput *output, Error *error);

@@ -2,9 +2,11 @@
 
 #include "base/memory.h"
 
-static bool load_part(const Adapter *adapter, Runtime *runtime, const AdapterSource *source,
+static bool load_part(Runtime *runtime, const AdapterSource *source,
                       const AdapterLayer *layer, int part, Error *error) {
-    const PartSpec *spec = adapter->settings.kind->parts[part];
+    if (part >= layer->kind->part_count)
+        return true;
+    const PartSpec *spec = layer->kind->parts[part];
     const AdapterFileLayer *stored = adapter_file_find(source->file, layer->module);
     bool is_stored = stored && part < stored->kind->part_count;
     if (spec->compute && !is_stored)
@@ -14,17 +16,17 @@ static bool load_part(const Adapter *adapter, Runtime *runtime, const AdapterSou
     // The ranks that the file lacks are drawn too: with A and B both zero they would never train.
     if (spec->draw && (!is_stored || stored->rank < layer->rank))
         spec->draw(layer, source->seed, source->init, values);
-    return (!is_stored || adapter_file_read(stored, part, source->strength / adapter->settings.scale, values,
+    return (!is_stored || adapter_file_read(stored, part, source->strength / layer->scale, values,
                                             tensor->cols, error)) &&
            runtime_write_state(runtime, runtime_parameters(runtime)->master, tensor, values, error);
 }
 
 bool adapter_load(const Adapter *adapter, Runtime *runtime, const AdapterSource *source, Error *error) {
     bool ok = true;
-    for (int part = 0; ok && part < adapter->settings.kind->part_count; part++) {
+    for (int part = 0; ok && part < ADAPTER_PARTS; part++) {
         ok = !adapter->start_graphs[part] || runtime_run(runtime, adapter->start_graphs[part], error);
         for (int i = 0; ok && i < adapter->layer_count; i++)
-            ok = load_part(adapter, runtime, source, &adapter->layers[i], part, error);
+            ok = load_part(runtime, source, &adapter->layers[i], part, error);
     }
     return ok;
 }

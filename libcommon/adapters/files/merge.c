@@ -8,11 +8,12 @@
 enum { PIECE_ROWS = 64 };
 
 static bool read_parts(AdapterMerge *merge, const AdapterFileLayer *layer, double strength, Error *error) {
-    *merge = (AdapterMerge){layer, strength, {layer->inputs, .rank = layer->rank}};
+    *merge = (AdapterMerge){layer, strength, {layer->inputs, layer->rank, .kronecker = layer->kronecker}};
     bool ok = true;
     for (int part = 0; ok && part < layer->kind->part_count; part++) {
         // A convolution's magnitudes are later spread over its inputs.
-        merge->values.parts[part] = NEW(float, max_i64(layer->parts[part].count, layer->inputs));
+        PartSize size = adapter_file_part_size(layer, part);
+        merge->values.parts[part] = NEW(float, max_i64(size.rows * size.cols, layer->inputs));
         ok = adapter_file_read(layer, part, layer->scales_inputs ? 1 : strength, merge->values.parts[part], 0,
                                error);
     }

@@ -1,9 +1,12 @@
 #include "adapters/files/layouts.h"
 
+#include "base/memory.h"
+
 #include <math.h>
 
 PartSize adapter_output_size(const AdapterOutput *output, int layer, AdapterPart part) {
-    return part_size(output->kind->parts[part], &output->layers[layer], output->layers[layer].rank);
+    const AdapterLayer *shape = &output->layers[layer];
+    return part_size(shape->kind->parts[part], shape, shape->rank);
 }
 
 bool adapter_output_read(const AdapterOutput *output, int layer, AdapterPart part, float *values,
@@ -14,6 +17,13 @@ bool adapter_output_read(const AdapterOutput *output, int layer, AdapterPart par
     for (int64_t i = 0; exponent && i < size.rows * size.cols; i++)
         values[i] = ldexpf(values[i], exponent);
     return ok;
+}
+
+bool adapter_output_append(const AdapterOutput *output, int layer, AdapterPart part, Error *error) {
+    PartSize size = adapter_output_size(output, layer, part);
+    AUTO_FREE float *values = NEW(float, (size.rows * size.cols));
+    return adapter_output_read(output, layer, part, values, error) &&
+           tensor_writer_append(output->writer, values, DTYPE_F32, size.rows * size.cols, error);
 }
 
 // For a convolution, A has the 2 x 2 kernel, and the other parts are 1 x 1.

@@ -12,14 +12,15 @@ enum { PEFT_DEFAULT_ALPHA = 8, MAX_OVERRIDES = 4096 };
 
 #define PEFT_CONFIG_FILE "adapter_config.json"
 
-#define READ_KEYS "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha_pattern|use_rslora|use_dora"
+#define READ_KEYS "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha|alpha_pattern|use_rslora|use_dora"
 // These matter only in training, or only decide which tensors are saved, and every tensor is checked anyway.
 #define IGNORED_KEYS                                                                                      \
     "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|" \
     "target_modules|exclude_modules|layers_to_transform|layers_pattern|modules_to_save|bias|lora_bias|"   \
     "trainable_token_indices|ensure_weight_tying|lora_dropout|fan_in_fan_out|megatron_config|"            \
     "megatron_core|loftq_config|eva_config|corda_config|astra_config|lora_ga_config|velora_config|"       \
-    "monteclora_config|qalora_group_size"
+    "monteclora_config|qalora_group_size|rank_dropout|module_dropout|rank_dropout_scale|init_weights|"  \
+    "decompose_both|decompose_factor|use_effective_conv2d"
 // With one of these, a layer does not compute W + scale * B A.
 #define VARIANT_KEYS                                                                            \
     "alora_invocation_tokens|use_qalora|use_bdlora|arrow_config|kasa_config|layer_replication|" \
@@ -92,13 +93,13 @@ static bool is_first_warning(const char *path) {
     return !json_object_get(paths, path) && !json_object_set_new_nocheck(paths, path, json_true());
 }
 
-static bool check_keys(const JsonFile *file, Error *error) {
-    const char *type = "LORA", *key;
+static bool check_keys(const JsonFile *file, bool is_lokr, Error *error) {
+    const char *own = is_lokr ? "LOKR" : "LORA", *type = own, *key;
     if (!json_file_string(file, "peft_type", JSON_OPTIONAL, &type, error))
         return false;
-    if (strcmp(type, "LORA") != 0)
-        return fail(error, "%s has peft_type %.40s, which is not read; give a LoRA or DoRA", file->path,
-                    type);
+    if (strcmp(type, own) != 0)
+        return fail(error, "%s has peft_type %.40s, but the tensors are %s's; give a LoRA, DoRA or LoKr with its own config",
+                    file->path, type, own);
     const char *init = json_get_string(file->root, "init_lora_weights");
     if (init && name_position(init, PLAIN_INITS) < 0 && strcasecmp(init, "gaussian") != 0)
         return fail(error,
@@ -152,7 +153,10 @@ char *peft_config_find(const TensorFiles *files) {
     return config;
 }
 
-static bool read_config(const TensorFiles *files, const char *path, PeftConfig *config, Error *error) {
+static bool read_config(const AdapterFile *adapter, PeftConfig *config, Error *error) {
+    const TensorFiles *files = adapter->tensors;
+    const char *path = adapter->config_path;
+    bool is_lokr = adapter->kind->is_kronecker;
     const char *text = tensor_files_metadata(files, LORA_CONFIG_METADATA), *label = tensor_files_label(files);
     if (!text && !path) {
         if (tensor_files_mention(files, PEFT_KEY_PREFIX) && !tensor_files_mention(files, "alpha") &&
@@ -167,14 +171,25 @@ static bool read_config(const TensorFiles *files, const char *path, PeftConfig *
                : json_file_load(path, file, error)))
         return false;
     keep_transformer_settings(file);
-    return check_keys(file, error) && read_number(file, "r", "rank_pattern", &config->rank, error) &&
-           read_number(file, "lora_alpha", "alpha_pattern", &config->alpha, error);
+    return check_keys(file, is_lokr, error) && read_number(file, "r", "rank_pattern", &config->rank, error) &&
+           read_number(file, is_lokr ? "alpha" : "lora_alpha", "alpha_pattern", &config->alpha, error);
+}
+
+// PEFT's config gives every layer a rank. Elsewhere a LoKr has one only if a factor is a product, and without
+// one its alpha means nothing.
+static double rank_of(const PeftConfig *config, const StoredLayer *layer) {
+    const TensorInfo *const *t = layer->tensors;
+    const TensorInfo *down = !layer->kind->is_kronecker ? t[LORA_A] : t[LOKR_W2_B] ? t[LOKR_W2_B] : t[ROLE_W1_B];
+    return down ? (double)down->shape[0] : number_for(&config->rank, layer);
 }
 
 static bool set_scale(const PeftConfig *config, const char *path, StoredLayer *layer, Error *error) {
     bool has_config = json_object_size(config->file.root) > 0;
     const TensorInfo *a = layer->tensors[LORA_A];
-    double rank = (double)a->shape[0], alpha = rank;
+    double rank = rank_of(config, layer), alpha = rank;
+    layer->scale = 1;
+    if (rank == 0)
+        return true;
     if (layer->tensors[ROLE_ALPHA]) {
         if (!tensor_read_number(layer->tensors[ROLE_ALPHA], &alpha, error))
             return false;
@@ -198,7 +213,7 @@ static bool set_scale(const PeftConfig *config, const char *path, StoredLayer *l
 
 bool peft_set_scales(const AdapterFile *file, StoredLayers *layers, Error *error) {
     PeftConfig config = {.alpha.usual = PEFT_DEFAULT_ALPHA};
-    bool ok = read_config(file->tensors, file->config_path, &config, error);
+    bool ok = read_config(file, &config, error);
     for (int i = 0; ok && i < layers->count; i++)
         ok = set_scale(&config, file->config_path, &layers->items[i], error);
     if (ok && is_set(json_object_get(config.file.root, "use_dora")) && file->kind != &dora_kind)

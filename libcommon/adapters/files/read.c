@@ -2,6 +2,7 @@
 
 #include "adapters/files/family.h"
 #include "adapters/files/peft_config.h"
+#include "adapters/files/read_lokr.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -15,7 +16,7 @@ static bool scales_inputs(const StoredLayer *stored) {
            !strstr(magnitude->name, "lora_magnitude_vector");
 }
 
-static bool check_shapes(const StoredLayer *layer, Error *error) {
+static bool check_lora_shapes(const StoredLayer *layer, Error *error) {
     const TensorInfo *a = layer->tensors[LORA_A], *b = layer->tensors[LORA_B];
     const char *module = layer->names.parts[0];
     int64_t most = (int64_t)ADAPTER_MAX_RANK * layer->names.part_count;
@@ -24,9 +25,6 @@ static bool check_shapes(const StoredLayer *layer, Error *error) {
         return fail(error, "%s: %s is %s and its B is %s; they must share a rank of 1 to %d", a->path,
                     a->name, format_shape(a->rank, a->shape).text, format_shape(b->rank, b->shape).text,
                     ADAPTER_MAX_RANK);
-    if (inputs > MAX_LAYER_SIDE || b->shape[0] > MAX_LAYER_SIDE)
-        return fail(error, "%s: %s is for a layer wider than %d; give an adapter for %s", a->path, a->name,
-                    MAX_LAYER_SIDE, family_titles());
     const TensorInfo *magnitude = layer->tensors[DORA_MAGNITUDE];
     if (magnitude && !scales_inputs(layer) &&
         (!magnitude->rank || magnitude->count != b->shape[0] ||
@@ -34,8 +32,19 @@ static bool check_shapes(const StoredLayer *layer, Error *error) {
         return fail(error,
                     "%s: %s is %s, but must have one value for each output or input; save the DoRA again",
                     a->path, magnitude->name, format_shape(magnitude->rank, magnitude->shape).text);
-    for (int part = 0; part < ADAPTER_PARTS; part++) {
-        const TensorInfo *tensor = layer->tensors[part];
+    return true;
+}
+
+static bool check_shapes(const StoredLayer *layer, Error *error) {
+    if (!(layer->kind->is_kronecker ? stored_lokr_check_shapes : check_lora_shapes)(layer, error))
+        return false;
+    const TensorInfo *a = layer->tensors[0];
+    LayerSides sides = stored_layer_sides(layer);
+    if (sides.inputs > MAX_LAYER_SIDE || sides.outputs > MAX_LAYER_SIDE)
+        return fail(error, "%s: %s is for a layer wider than %d; give an adapter for %s", a->path, a->name,
+                    MAX_LAYER_SIDE, family_titles());
+    for (int role = 0; role < ROLE_ALPHA; role++) {
+        const TensorInfo *tensor = layer->tensors[role];
         if (tensor && !(tensor->has_type && dtype_is_floating(tensor->type)))
             return fail(error, "%s: %s is stored as %.40s, which is not read; save it in bf16, fp16 or fp32",
                         a->path, tensor->name, tensor->stored_type);
@@ -81,11 +90,7 @@ static AdapterFileLayer part_of(const StoredLayer *stored, int part, int64_t inp
 static bool split(const StoredLayer *stored, AdapterFile *file, Error *error) {
     const TensorInfo *a = stored->tensors[LORA_A], *b = stored->tensors[LORA_B];
     int count = stored->names.part_count;
-    int64_t rank = a->shape[0], inputs = a->count / rank,
-            outputs = fused_first_row(&stored->names, count, inputs);
-    if (count > 1 && b->shape[0] != outputs)
-        return fail(error, "%s: %s is %s, but this layer has %lld outputs; give an adapter for %s", b->path,
-                    b->name, format_shape(b->rank, b->shape).text, (long long)outputs, family_titles());
+    int64_t rank = a->shape[0], inputs = a->count / rank;
     unsigned in_b[MAX_FUSED_PARTS] = {0}, anywhere = 0, off_diagonal = 0;
     for (int i = 0; count > 1 && i < count; i++) {
         TensorInfo rows = layer_part_view(&stored->names, i, inputs, b);
@@ -112,7 +117,13 @@ static bool split(const StoredLayer *stored, AdapterFile *file, Error *error) {
 
 static bool add_layers(AdapterFile *file, const StoredLayer *stored, Error *error) {
     int known = file->layer_count;
-    if (!split(stored, file, error))
+    LayerSides sides = stored_layer_sides(stored);
+    int64_t outputs = fused_first_row(&stored->names, stored->names.part_count, sides.inputs);
+    const TensorInfo *b = stored->tensors[LORA_B];
+    if (stored->names.part_count > 1 && sides.outputs != outputs)
+        return fail(error, "%s: %s is %s, but this layer has %lld outputs; give an adapter for %s", b->path,
+                    b->name, format_shape(b->rank, b->shape).text, (long long)outputs, family_titles());
+    if (!(stored->kind->is_kronecker ? stored_lokr_split : split)(stored, file, error))
         return false;
     const char *repeated = NULL;
     for (const AdapterFileLayer *layer = file->layers + known; layer < file->layers + file->layer_count;

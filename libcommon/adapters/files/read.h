@@ -1,4 +1,4 @@
-// Opens adapter files in diffusers', PEFT's, kohya's and XLabs' layouts.
+// Opens adapter files in diffusers', PEFT's, kohya's, XLabs' and LyCORIS's layouts.
 #pragma once
 
 #include "adapters/files/file.h"

@@ -31,7 +31,24 @@ static bool balance_for_fp16(AdapterOutput *output, Error *error) {
     return true;
 }
 
-static bool write_output(const char *path, AdapterOutput *output, Error *error) {
+// Only the dotted form of a fused layer loads in diffusers.
+AdapterLayout adapter_written_layout(const AdapterLayer *layers, int count, const Family *family, AdapterLayout asked) {
+    if (!count || !layers->kind->is_kronecker)
+        return asked;
+    bool needs_dots = (family && family->naming->lokr_keys_have_dots) || adapter_has_fused_layer(layers, count);
+    return asked == LAYOUT_DIFFUSERS && needs_dots ? LAYOUT_DIFFUSERS : LAYOUT_LYCORIS;
+}
+
+static bool write_layout(const AdapterOutput *output, Error *error) {
+    AdapterFormat format = *output->format;
+    format.layout = adapter_written_layout(output->layers, output->count, format.family, format.layout);
+    AdapterOutput settled = *output;
+    settled.format = &format;
+    return (output->kind->is_kronecker ? adapter_write_lokr
+            : format.layout == LAYOUT_KOHYA ? adapter_write_kohya : adapter_write_diffusers)(&settled, error);
+}
+
+bool adapter_write_output(const char *path, AdapterOutput *output, Error *error) {
     const AdapterFormat *format = output->format;
     if (format->type == DTYPE_F16 && !balance_for_fp16(output, error))
         return false;
@@ -39,7 +56,7 @@ static bool write_output(const char *path, AdapterOutput *output, Error *error) 
     tensor_writer_metadata(output->writer, "format", "pt");
     tensor_writer_add_metadata(output->writer, format->metadata);
     bool ok =
-        (format->layout == LAYOUT_KOHYA ? adapter_write_kohya : adapter_write_diffusers)(output, error) &&
+        write_layout(output, error) &&
         tensor_writer_commit(output->writer, error);
     tensor_writer_close(output->writer);
     return ok;
@@ -49,7 +66,7 @@ bool adapter_write_values(const char *path, const Adapter *adapter, AdapterReade
                           const AdapterFormat *format, Error *error) {
     AdapterOutput output = {format, adapter->settings.kind, adapter->layers, adapter->layer_count,
                             read,   .context = context};
-    return write_output(path, &output, error);
+    return adapter_write_output(path, &output, error);
 }
 
 typedef struct {
@@ -62,8 +79,8 @@ static bool read_trained(const void *context, int layer, AdapterPart part, float
     const Trained *t = context;
     const TrainedTensor *tensor = adapter_tensor(t->runtime, &t->adapter->layers[layer], part);
     bool ok = runtime_read_state(t->runtime, t->state, tensor, values, error);
-    for (int64_t i = 0; part == LORA_B && i < tensor->rows * tensor->cols; i++)
-        values[i] *= t->adapter->settings.scale;
+    for (int64_t i = 0; part == SCALED_PART && i < tensor->rows * tensor->cols; i++)
+        values[i] *= t->adapter->layers[layer].scale;
     return ok;
 }
 
@@ -83,7 +100,7 @@ static bool read_stored(const void *context, int number, AdapterPart part, float
     return adapter_file_read(&scaled->file->layers[number], part, scaled->strength, values, 0, error);
 }
 
-bool adapter_warn_of_layer(const Family *family, AdapterLayout layout, const char *module) {
+static bool warn_of_layer(const Family *family, AdapterLayout layout, const char *module) {
     const WeightNaming *naming = family->naming;
     if (layout != LAYOUT_KOHYA) {
         bool is_skipped = adapter_targets_list_has(naming->comfy_skips, module);
@@ -103,10 +120,40 @@ bool adapter_warn_of_layer(const Family *family, AdapterLayout layout, const cha
     return true;
 }
 
+bool diffusers_loads_lokr(const AdapterLayer *layers, int count, const Family *family, AdapterLayout layout) {
+    const WeightNaming *naming = family->naming;
+    bool is_lycoris = layout == LAYOUT_LYCORIS;
+    bool loads = naming->diffusers_loads_lokr && !(is_lycoris && naming->lokr_keys_have_dots);
+    for (int i = 0; i < count; i++)
+        loads = loads && !(is_lycoris && (!layer_block_number(layers[i].module) || layers[i].kronecker.fused[0]));
+    return loads;
+}
+
+static void warn_of_lokr(const AdapterLayer *layers, int count, const Family *family, AdapterLayout layout) {
+    const WeightNaming *naming = family->naming;
+    if (!diffusers_loads_lokr(layers, count, family, layout))
+        log_note("diffusers does not load this LoKr for %s; for diffusers, merge it into the model with `dit-lora merge`",
+                 family->title);
+    for (int i = 0; !naming->adapters_have_original_names && i < count; i++)
+        if (adapter_targets_list_has(naming->comfy_skips, layers[i].module) && layout == LAYOUT_LYCORIS) {
+            log_warning("ComfyUI does not load a LoKr for %s; for ComfyUI, merge it into the model", layers[i].module);
+            return;
+        }
+}
+
+void adapter_warn_of_layers(const AdapterLayer *layers, int count, const Family *family, AdapterLayout asked) {
+    if (count && layers->kind->is_kronecker) {
+        warn_of_lokr(layers, count, family, adapter_written_layout(layers, count, family, asked));
+        return;
+    }
+    for (int i = 0; i < count && !warn_of_layer(family, asked, layers[i].module);)
+        i++;
+}
+
 static bool check_layout(const AdapterFile *file, const AdapterFormat *format, Error *error) {
     const char *source = tensor_files_label(file->tensors);
     for (int i = 0; i < file->layer_count; i++)
-        if (file->layers[i].kind != file->kind)
+        if (file->layers[i].kind != file->kind && !file->kind->is_kronecker)
             return fail(error,
                         "%s is a %s in some layers only, and diffusers would take %s for one too; make a "
                         "whole model of it with `dit-lora merge`",
@@ -126,22 +173,22 @@ bool adapter_convert(const AdapterFile *file, AdapterFormat format, double stren
                      Error *error) {
     if (!adapter_file_check_scales_outputs(file, error) || !check_layout(file, &format, error))
         return false;
-    json_auto_t *metadata = adapter_portable_metadata(file);
+    json_auto_t *metadata = format.metadata ? json_incref(format.metadata) : adapter_portable_metadata(file);
     format.metadata = metadata;
     AUTO_FREE AdapterLayer *shapes = NEW(AdapterLayer, file->layer_count);
     AUTO_FREE Hash *a_hashes = NEW(Hash, file->layer_count);
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *layer = &file->layers[i];
-        int64_t count = layer->rank * layer->inputs;
+        PartSize size = adapter_file_part_size(layer, LORA_A);
+        int64_t count = size.rows * size.cols;
         AUTO_FREE float *a = NEW(float, count);
         if (!adapter_file_read(layer, LORA_A, 1, a, 0, error))
             return false;
-        shapes[i] = (AdapterLayer){layer->module, layer->inputs, layer->outputs, .rank = layer->rank};
+        shapes[i] = adapter_file_layer_shape(layer);
         a_hashes[i] = hash_bytes(a, count * (int64_t)sizeof *a);
     }
-    for (int i = 0; format.family && i < file->layer_count; i++)
-        if (adapter_warn_of_layer(format.family, format.layout, shapes[i].module))
-            break;
+    if (format.family)
+        adapter_warn_of_layers(shapes, file->layer_count, format.family, format.layout);
     AdapterOutput output = {&format,
                             file->kind,
                             shapes,
@@ -149,5 +196,5 @@ bool adapter_convert(const AdapterFile *file, AdapterFormat format, double stren
                             read_stored,
                             &(Scaled){file, strength},
                             .a_hashes = a_hashes};
-    return write_output(path, &output, error);
+    return adapter_write_output(path, &output, error);
 }

@@ -131,6 +131,21 @@ static void quantized_rule(Backward *b, const Op *op, Tensor dy) {
     contribute_base_product(b, op, product);
 }
 
+// W is a parameter, whose gradient is always added to.
+static void kronecker_rule(Backward *b, const Op *op, Tensor dy) {
+    Tensor x = op->in[0], w = op->in[1];
+    KroneckerParams p = op->params.kronecker;
+    dy = cast_to_input_type(b->g, op, dy);
+    Tensor dw = gradient_target(b->map, w, &p.accumulate);
+    assert(p.accumulate && !p.backward);
+    graph_add_op(b->g, &(Op){OP_KRONECKER_GRADIENT, op->params, .in = {x, dy}, .out = {dw}});
+    if (!requires_grad(b, x))
+        return;
+    p.backward = true;
+    Tensor dx = gradient_target(b->map, x, &p.accumulate);
+    graph_kronecker(b->g, dy, w, p, dx);
+}
+
 // out = in[0] + in[1] * in[2] + in[3], of which only in[1] is required.
 static void gated_add_rule(Backward *b, const Op *op, Tensor dy) {
     contribute_sum(b, op->in[2], dy, op->in[1]);
@@ -196,6 +211,7 @@ static const struct {
     [OP_INT8_GEMM] = {quantized_rule, OP_MAX_INPUTS},
     [OP_GEMM] = {gemm_rule, OP_MAX_INPUTS},
     [OP_LORA_DOWN] = {NULL, 2}, // see lora_backward
+    [OP_KRONECKER] = {kronecker_rule, 2},
     [OP_GATED_ADD] = {gated_add_rule, 4},
     [OP_ACTIVATION] = {activation_rule, 2},
     [OP_NORM] = {norm_rule, 3},

@@ -29,6 +29,14 @@ Tensor graph_gemm(Graph *g, Tensor a, Tensor b, Tensor bias, GemmParams params, 
                 params.transpose_a ? a.cols : a.rows, params.transpose_b ? b.rows : b.cols);
 }
 
+Tensor graph_kronecker(Graph *g, Tensor x, Tensor w, KroneckerParams params, Tensor into) {
+    int64_t inputs = params.backward ? w.rows : w.cols, outputs = params.backward ? w.cols : w.rows;
+    assert(x.cols % inputs == 0 && tensor_type(g, x) == tensor_type(g, w));
+    assert(into.buffer || !params.accumulate);
+    return emit(g, (Op){OP_KRONECKER, {.kronecker = params}, .in = {x, w}}, into, g->type, x.rows,
+                x.cols / inputs * outputs);
+}
+
 static bool is_quantized(const Graph *g, Tensor weight) {
     return tensor_type(g, weight) == DTYPE_U8;
 }

@@ -8,6 +8,9 @@
 
 Tensor graph_gemm(Graph *g, Tensor a, Tensor b, Tensor bias, GemmParams params, Tensor into);
 
+// OP_KRONECKER, for a LoKr.
+Tensor graph_kronecker(Graph *g, Tensor x, Tensor w, KroneckerParams params, Tensor into);
+
 // A layer's vector, NAME + suffix, as one row.
 Tensor graph_layer_vector(Graph *g, const char *name, const char *suffix, DType type, int64_t length);
 

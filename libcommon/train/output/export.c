@@ -49,9 +49,7 @@ bool export_check(const Export *e, bool has_steps_left, Error *error) {
             "ComfyUI needs a %s as a merged model: add --save-format single-file, or run `dit-lora merge` "
             "on the result",
             m->adapter->settings.kind->title);
-    for (int i = 0; i < m->adapter->layer_count; i++)
-        if (adapter_warn_of_layer(m->config.family, result_layout(m), m->adapter->layers[i].module))
-            break;
+    adapter_warn_of_layers(m->adapter->layers, m->adapter->layer_count, m->config.family, result_layout(m));
     return true;
 }
 

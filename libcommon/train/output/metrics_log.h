@@ -14,6 +14,7 @@ typedef struct {
     int64_t metrics_bytes;
     Progress progress;
     Throughput throughput;
+    bool is_prodigy;
     double smooth_loss; // over about the last twenty steps
     double status_written;
 } MetricsLog;

@@ -1,6 +1,7 @@
 #include "train/output/model_card.h"
 
 #include "adapters/files/metadata.h"
+#include "adapters/files/write.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -117,6 +118,11 @@ static void append_diffusers_use(Card *card) {
     if (!pipeline->naming->diffusers_loads_kohya && result_layout(m) == LAYOUT_KOHYA) {
         string_append(&card->text,
                       "For diffusers, run `dit-lora convert --to diffusers` on the adapter.\n\n");
+        return;
+    }
+    if (m->adapter && m->adapter->settings.kind->is_kronecker &&
+        !diffusers_loads_lokr(m->adapter->layers, m->adapter->layer_count, pipeline, result_layout(m))) {
+        string_append(&card->text, "diffusers needs this LoKr merged into the model: run `dit-lora merge`.\n\n");
         return;
     }
     // A single file is no pipeline, so the other parts are the published model's.

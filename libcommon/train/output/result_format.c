@@ -2,6 +2,7 @@
 
 #include "adapters/files/metadata.h"
 #include "base/memory.h"
+#include "train/adapter_recipe.h"
 #include "train/output/result_metadata.h"
 
 static bool read_model_format(const TrainModel *m, const char *path, ResultFormat *format, Error *error) {
@@ -62,16 +63,15 @@ static bool read_part(const void *context, int number, AdapterPart part, float *
     const TensorInfo *exact = exact_tensor(s, trained->name);
     if (!exact || exact->count != trained->rows * trained->cols) {
         const AdapterFileLayer *stored = adapter_file_find(&s->file, layer->module);
-        return stored && stored->rank == layer->rank && stored->kind == s->model->adapter->settings.kind
+        return stored && stored->rank == layer->rank && stored->kind == layer->kind
                    ? adapter_file_read(stored, part, 1, values, 0, error)
                    : fail(error, "%s is not of this run's rank and layers; give the run's own options",
                           tensor_files_label(s->file.tensors));
     }
     const json_t *settings = s->checkpoint->settings;
-    float scale =
-        (float)(json_get_number(settings, "--lora-alpha") / json_get_number(settings, "--lora-rank"));
+    float scale = adapter_scale(json_get_number(settings, "--lora-alpha"), layer->rank);
     bool ok = tensor_read(exact, 0, exact->count, values, DTYPE_F32, error);
-    for (int64_t i = 0; part == LORA_B && i < exact->count; i++)
+    for (int64_t i = 0; part == SCALED_PART && i < exact->count; i++)
         values[i] *= scale;
     return ok;
 }

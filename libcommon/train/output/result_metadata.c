@@ -19,6 +19,28 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
         AUTO_FREE char *key = option_key(flags[i]);
         json_object_set(chosen, key, settings_flag(settings, flags[i]));
     }
+    const Recipe *recipe = &m->options->recipe;
+    bool has_plus = m->adapter && recipe->loraplus_ratio != 1;
+    const struct {
+        const char *flag;
+        bool matters;
+    } others[] = {{"use-lokr", recipe->use_lokr},
+                  {"lokr-factor", recipe->use_lokr},
+                  {"lokr-full-matrix", recipe->use_lokr},
+                  {"lokr-factor-pattern", recipe->use_lokr && recipe->lokr_factor_pattern},
+                  {"rank-pattern", m->adapter && recipe->rank_pattern},
+                  {"lr-pattern", recipe->lr_pattern},
+                  {"loraplus-ratio", has_plus},
+                  {"reg-target", data->has_regularization},
+                  {"min-sigma", recipe->timesteps.min_sigma > 0},
+                  {"max-sigma", recipe->timesteps.max_sigma < 1}};
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        AUTO_FREE char *key = option_key(others[i].flag);
+        if (others[i].matters)
+            json_object_set(chosen, key, settings_flag(settings, others[i].flag));
+    }
+    if (recipe->alpha == 0) // it is each layer's rank
+        json_object_del(chosen, "lora_alpha");
     if (m->options->assistant_lora) {
         // Only its name, since the path may be private.
         AUTO_FREE char *path = path_absolute(m->options->assistant_lora);

@@ -116,7 +116,7 @@ char *settings_describe_changes(const json_t *before, json_t *now) {
 }
 
 const char *settings_changed_fixed_flag(const json_t *before, const json_t *now) {
-    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target",  "--use-dora",
+    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target",  "--use-dora", "--rank-pattern", "--use-lokr", "--lokr-factor", "--lokr-factor-pattern", "--lokr-full-matrix",
                                         "--optimizer",  "--use-ema",   SETTING_ASSISTANT};
     for (int i = 0; i < COUNT_OF(fixed); i++)
         if (json_object_get(before, fixed[i]) &&
