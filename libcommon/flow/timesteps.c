@@ -29,7 +29,8 @@ static double sigmoid(double x) {
 
 static float draw_by_law(const TimestepSampling *s, int64_t image_tokens, Random *random) {
     double normal = random_normal(random), uniform = random_uniform(random);
-    double logistic = sigmoid(s->sigmoid_scale * normal), dynamic_shift = shift_on_line(&s->line, image_tokens);
+    double logistic = sigmoid(s->sigmoid_scale * normal),
+           dynamic_shift = shift_on_line(&s->line, image_tokens);
     switch (s->law) {
     case LAW_DYNAMIC_SHIFT:
         return (float)shifted(logistic, dynamic_shift);
@@ -68,6 +69,13 @@ float timestep_loss_weight(const TimestepSampling *s, float sigma) {
         weight /= level * level;
     else if (s->weighting == WEIGHTING_COSMAP)
         weight *= 2 / (M_PI * (1 - 2 * level + 2 * level * level));
+    const DoubleList *curve = &s->weight_curve;
+    if (curve->count > 1) {
+        double along = sigma * (double)(curve->count - 1);
+        int64_t below = min_i64((int64_t)along, curve->count - 2);
+        weight *=
+            curve->items[below] + (along - (double)below) * (curve->items[below + 1] - curve->items[below]);
+    }
     return (float)weight;
 }
 
@@ -90,7 +98,8 @@ bool sigma_schedule_read(const JsonFile *config, SigmaSchedule *s, Error *error)
            json_file_double(config, "shift_terminal", JSON_OPTIONAL, 0, 0.99, &s->terminal, error) &&
            json_file_double(config, "base_shift", JSON_OPTIONAL, -10, 10, &s->line.base_log_shift, error) &&
            json_file_double(config, "max_shift", JSON_OPTIONAL, -10, 10, &s->line.max_log_shift, error) &&
-           json_file_int(config, "base_image_seq_len", JSON_OPTIONAL, 0, 1 << 20, &s->line.base_tokens, error) &&
+           json_file_int(config, "base_image_seq_len", JSON_OPTIONAL, 0, 1 << 20, &s->line.base_tokens,
+                         error) &&
            json_file_int(config, "max_image_seq_len", JSON_OPTIONAL, s->line.base_tokens + 1, 1 << 24,
                          &s->line.max_tokens, error);
 }

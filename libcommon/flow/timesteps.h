@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/random.h"
+#include "cli/options.h"
 #include "models/timestep_law.h"
 
 typedef enum { WEIGHTING_NONE, WEIGHTING_SIGMA_SQRT, WEIGHTING_COSMAP } LossWeighting;
@@ -18,12 +19,13 @@ typedef struct {
     TimestepLaw law;
     double sigmoid_scale;         // of the dynamic shift, shift and sigmoid
     double shift;                 // of shift
-    ShiftLine line; // of the dynamic shifts
+    ShiftLine line;               // of the dynamic shifts
     double logit_mean, logit_std; // of logit_normal; as in diffusers, a higher mean is less noise
     double mode_scale;            // of mode
     double training_shift;        // of uniform, logit_normal and mode
     LossWeighting weighting;
-    bool weighs_as_latent; // the predicted latent's error is taken: the velocity's, times sigma
+    bool weighs_as_latent;   // the predicted latent's error is taken: the velocity's, times sigma
+    DoubleList weight_curve; // a further weight, at evenly spaced sigmas from 0 to 1; or empty
     double min_sigma, max_sigma;
     bool redraws; // outside that range; otherwise the law's draws are mapped linearly onto it
 } TimestepSampling;

@@ -95,6 +95,11 @@ static int64_t shortest_text(const TrainData *d, int64_t item) {
     return shortest;
 }
 
+bool data_targets_base(const TrainData *d) {
+    return (d->has_regularization && d->recipe->reg_target == REG_TARGET_BASE) ||
+           (d->has_class_copies && d->recipe->class_copy_target == REG_TARGET_BASE);
+}
+
 bool data_is_uniform(const TrainData *d) {
     return d->bucket_count == 1 && (d->shape_count == 1 || !d->heaviest.padded_reference_rows);
 }
@@ -149,6 +154,7 @@ bool data_open(TrainData *d, Cache *cache, const TransformerConfig *config, cons
             continue;
         d->has_masks |= sample_has_mask(sample);
         d->has_regularization |= sample->regularization;
+        d->has_class_copies |= sample->class_copy;
 
         Bucket bucket = {sample->bucket_width, sample->bucket_height, reference_sizes_of(sample)};
         d->items[i] = (OrderItem){find_or_add_bucket(d, bucket), sample->repeats};
@@ -207,6 +213,9 @@ Draw data_draw(const TrainData *d, Order *order, int64_t position) {
     draw.loss_weight = timestep_loss_weight(&d->recipe->timesteps, draw.sigma) * draw.sample->loss_weight;
     if (draw.sample->regularization)
         draw.loss_weight *= (float)d->recipe->prior_loss_weight;
+    draw.targets_base =
+        draw.sample->regularization &&
+        (draw.sample->class_copy ? d->recipe->class_copy_target : d->recipe->reg_target) == REG_TARGET_BASE;
     Random variant = stream(d, RANDOM_LATENT_CHOICE, position);
     draw.variant = (int)random_below(&variant, draw.sample->variant_count);
     Random dropout = stream(d, RANDOM_CAPTION_DROPOUT, position),

@@ -33,8 +33,8 @@ typedef struct {
     PassShape *shapes, heaviest;
     int shape_count;
 
-    bool has_masks, has_regularization; // among the samples that are trained on
-    OrderItem *items;                   // for each sample
+    bool has_masks, has_regularization, has_class_copies; // among the samples that are trained on
+    OrderItem *items;                                     // for each sample
     OrderSpec order;
 } TrainData;
 
@@ -55,6 +55,7 @@ bool bucket_equal(Bucket a, Bucket b);
 PassShape data_shape(const TrainData *data, Bucket bucket, int64_t batch, int64_t text_length);
 int64_t data_latent_count(const TrainData *data, Bucket bucket); // the values in one sample's latent
 int64_t data_most_step_tokens(const TrainData *data);            // of the images in a step, on all ranks
+bool data_targets_base(const TrainData *data);                   // whether some draws do
 // Whether any two samples can share a pass.
 bool data_is_uniform(const TrainData *data);
 // A bound on the samples of one step that can share a pass with this shape's graph.
@@ -69,6 +70,7 @@ typedef struct {
     const char *caption;
     int64_t text_length;
     float sigma, loss_weight;
+    bool targets_base;    // it is to give the prediction that the model has without the trained adapter
     uint64_t dropout_key; // of the adapter
 } Draw;
 

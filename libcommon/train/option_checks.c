@@ -11,7 +11,8 @@
 
 static const double MOST_LEARNING_RATE = 0.01; // without --force
 
-const PatternSyntax rank_pattern_syntax = {"--rank-pattern", "to_q,to_k=8,ff.*=32", 0, ADAPTER_MAX_RANK, true};
+const PatternSyntax rank_pattern_syntax = {"--rank-pattern", "to_q,to_k=8,ff.*=32", 0, ADAPTER_MAX_RANK,
+                                           true};
 const PatternSyntax factor_pattern_syntax = {"--lokr-factor-pattern", "attn.*=16,ff.*=8", -1, 65536, true};
 const PatternSyntax rate_pattern_syntax = {"--lr-pattern", "to_q,to_k=2e-4,ff.*=5e-5", 0, 1, false};
 
@@ -56,9 +57,10 @@ static bool check_learning_rate(const TrainOptions *o, Error *error) {
                           "%s would stall Prodigy, which finds its own step size and multiplies "
                           "it by this; use 1, or add --force",
                           named);
-    return rate <= MOST_LEARNING_RATE || fail_usage(error, "%s would wreck an %s run; use about %s, or add --force", named,
-                                      recipe->optimizer == OPTIMIZER_ADAFACTOR ? "Adafactor" : "AdamW",
-                                      recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
+    return rate <= MOST_LEARNING_RATE ||
+           fail_usage(error, "%s would wreck an %s run; use about %s, or add --force", named,
+                      recipe->optimizer == OPTIMIZER_ADAFACTOR ? "Adafactor" : "AdamW",
+                      recipe->model_type == MODEL_FULL ? "1e-5" : "1e-4");
 }
 
 bool train_options_check_format(const TrainOptions *o, Error *error) {
@@ -80,32 +82,44 @@ static bool check_rate_groups(const TrainOptions *o, Error *error) {
     const Recipe *r = &o->recipe;
     PatternSyntax syntax = rate_pattern_syntax;
     syntax.max = o->force ? syntax.max : MOST_LEARNING_RATE;
-    bool has_plus = r->loraplus_ratio != 1 && r->model_type != MODEL_FULL, has_pattern = r->lr_pattern && *r->lr_pattern;
+    bool has_plus = r->loraplus_ratio != 1 && r->model_type != MODEL_FULL,
+         has_pattern = r->lr_pattern && *r->lr_pattern;
     if (r->optimizer == OPTIMIZER_PRODIGY && (has_plus || has_pattern))
-        return fail_usage(error, "%s needs several learning rates, and Prodigy finds one for all weights; use another --optimizer",
-                          has_plus ? "--loraplus-ratio" : "--lr-pattern");
+        return fail_usage(
+            error,
+            "%s needs several learning rates, and Prodigy finds one for all weights; use another --optimizer",
+            has_plus ? "--loraplus-ratio" : "--lr-pattern");
     if (has_plus && r->use_lokr)
         return fail_usage(error, "--loraplus-ratio is for a LoRA's B, which a LoKr lacks; leave it out");
     if (has_pattern && r->learning_rate == 0)
-        return fail_usage(error, "--lr-pattern follows the schedule of --learning-rate, which is 0; give a rate, and "
-                                 "end the pattern with *=0");
+        return fail_usage(
+            error, "--lr-pattern follows the schedule of --learning-rate, which is 0; give a rate, and "
+                   "end the pattern with *=0");
     return check_pattern(&syntax, r->lr_pattern, error);
 }
 
 static bool check_kind(const TrainOptions *o, Error *error) {
     const Recipe *r = &o->recipe;
-    const char *flag = o->init_lora ? "--init-lora" : r->use_dora ? "--use-dora" : r->use_lokr ? "--use-lokr"
-                       : r->reg_target == REG_TARGET_BASE ? "--reg-target base" : NULL;
+    const char *flag = o->init_lora                       ? "--init-lora"
+                       : r->use_dora                      ? "--use-dora"
+                       : r->use_lokr                      ? "--use-lokr"
+                       : r->reg_target == REG_TARGET_BASE ? "--reg-target base"
+                                                          : NULL;
     if (r->model_type == MODEL_FULL && flag)
-        return fail_usage(error, "%s is for an adapter, and --model-type is full; leave one of them out", flag);
+        return fail_usage(error, "%s is for an adapter, and --model-type is full; leave one of them out",
+                          flag);
     if (r->use_lokr && r->use_dora)
         return fail_usage(error, "--use-lokr and --use-dora are different adapters; give one of them");
-    return !r->use_lokr || r->lokr_factor || fail_usage(error, "--lokr-factor is 0; give one such as 16, or -1");
+    return !r->use_lokr || r->lokr_factor ||
+           fail_usage(error, "--lokr-factor is 0; give one such as 16, or -1");
 }
 
 static bool check_noise_levels(const TimestepSampling *s, Error *error) {
     if (s->min_sigma > s->max_sigma)
-        return fail_usage(error, "--min-sigma %g is above --max-sigma %g; swap them", s->min_sigma, s->max_sigma);
+        return fail_usage(error, "--min-sigma %g is above --max-sigma %g; swap them", s->min_sigma,
+                          s->max_sigma);
+    if (s->weight_curve.count == 1)
+        return fail_usage(error, "--loss-weight-curve needs two values or more, such as 0.5,1.5,1");
     return s->line.base_tokens < s->line.max_tokens ||
            fail_usage(error, "--max-image-seq-len must be above --base-image-seq-len; raise it");
 }

@@ -68,7 +68,7 @@ typedef struct {
     TimestepSampling timesteps;
     int64_t seed;
     double guidance, caption_dropout, prior_loss_weight;
-    RegTarget reg_target;
+    RegTarget reg_target, class_copy_target; // resolve_options sets the second
     BasePrecision base_precision;
 } Recipe;
 

@@ -50,13 +50,16 @@ static bool take_lokr_shapes(TrainOptions *o, const AdapterFile *initial, Error 
     AdapterLayer stored = adapter_file_layer_shape(first), asked = stored;
     lokr_choose_shape(&asked, recipe->lokr_factor, recipe->rank, false);
     if (!options_given(o->parsed, "lokr-factor"))
-        recipe->lokr_factor = asked.kronecker.w1_cols == stored.kronecker.w1_cols ? -1 : stored.kronecker.w1_cols;
+        recipe->lokr_factor =
+            asked.kronecker.w1_cols == stored.kronecker.w1_cols ? -1 : stored.kronecker.w1_cols;
     else if (asked.kronecker.w1_cols != stored.kronecker.w1_cols && !recipe->lokr_factor_pattern)
-        return fail_usage(error, "--lokr-factor is %lld, but --init-lora %s has factor %lld; leave --lokr-factor out",
-                          (long long)recipe->lokr_factor, o->init_lora, (long long)stored.kronecker.w1_cols);
+        return fail_usage(
+            error, "--lokr-factor is %lld, but --init-lora %s has factor %lld; leave --lokr-factor out",
+            (long long)recipe->lokr_factor, o->init_lora, (long long)stored.kronecker.w1_cols);
     bool is_whole = !adapter_file_largest_rank(initial);
     if (recipe->lokr_full_matrix && !is_whole)
-        return fail_usage(error, "--init-lora %s has a w2 of low rank; leave --lokr-full-matrix out", o->init_lora);
+        return fail_usage(error, "--init-lora %s has a w2 of low rank; leave --lokr-full-matrix out",
+                          o->init_lora);
     recipe->lokr_full_matrix = is_whole;
     return train_options_check(o, error);
 }
@@ -128,7 +131,23 @@ static void name_run(TrainOptions *o) {
     o->run_name = length ? string_format("%.*s", (int)length, name) : string_copy("lora");
 }
 
-void resolve_options(TrainOptions *o, const TrainData *data) {
+// Against its own picture, a copy with the class's words would teach the class to be the subject.
+static bool choose_class_copy_target(TrainOptions *o, const TrainData *data, Error *error) {
+    bool is_image = options_given(o->parsed, "reg-target") && o->recipe.reg_target == REG_TARGET_IMAGE;
+    o->recipe.class_copy_target = is_image ? REG_TARGET_IMAGE : REG_TARGET_BASE;
+    if (data->has_class_copies && is_image)
+        log_warning(
+            "with --reg-target image, the copies of --preserve-class teach the class to look like your "
+            "pictures; leave the flag out to preserve it");
+    return !data->has_class_copies || is_image || o->recipe.model_type != MODEL_FULL ||
+           fail_usage(
+               error,
+               "cache %s was made with --preserve-class, which needs the base model's predictions, and a "
+               "full fine-tune changes that model; train an adapter, or run dit-bucket without it",
+               o->common.cache);
+}
+
+bool resolve_options(TrainOptions *o, const TrainData *data, Error *error) {
     if (o->recipe.alpha == 0 && !o->recipe.rank_pattern)
         o->recipe.alpha = (double)o->recipe.rank;
     if (!options_given(o->parsed, "timestep-sampling"))
@@ -150,4 +169,5 @@ void resolve_options(TrainOptions *o, const TrainData *data) {
                      : o->epochs && data->cache ? steps_in_epochs(data, o->epochs)
                                                 : DEFAULT_STEPS;
     name_run(o);
+    return choose_class_copy_target(o, data, error);
 }

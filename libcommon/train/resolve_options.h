@@ -13,4 +13,4 @@ bool resolve_options_from_dataset(TrainOptions *options, const Cache *cache, Err
 bool resolve_options_from_adapter(TrainOptions *options, AdapterFile *initial, Error *error);
 
 // Fills in the defaults, turns epochs into steps, and names the options that have no effect.
-void resolve_options(TrainOptions *options, const TrainData *data);
+bool resolve_options(TrainOptions *options, const TrainData *data, Error *error);

@@ -141,30 +141,33 @@ static const Graph *pass_of(const Stepper *s, const MicroBatch *batch) {
     return pass_graphs_find(&s->graphs->passes, batch->shape);
 }
 
-static bool has_regularization(const MicroBatch *batch) {
+static bool targets_base(const MicroBatch *batch) {
     for (int64_t i = 0; i < batch->shape.batch; i++)
-        if (batch->draws[i].sample && batch->draws[i].sample->regularization)
+        if (batch->draws[i].targets_base)
             return true;
     return false;
 }
 
-// The batch's targets, with the base model's prediction for each regularisation sample. This uses the scratch
+// The batch's targets, with the base model's prediction where a draw asks for it. This uses the scratch
 // region, so it comes before any input of the pass is written.
-static bool predict_targets(Stepper *s, const Graph *base, const MicroBatch *batch, float *target, Error *error) {
+static bool predict_targets(Stepper *s, const Graph *base, const MicroBatch *batch, float *target,
+                            Error *error) {
     if (!write_model_inputs(s, base, batch, error) || !runtime_run(s->runtime, base, error) ||
         !runtime_read(s->runtime, base, "prediction", target, DTYPE_F32, error))
         return false;
-    int64_t width = s->data->config->token_width, rows = bucket_tokens(batch->draws[0].bucket) * batch->shape.batch;
+    int64_t width = s->data->config->token_width,
+            rows = bucket_tokens(batch->draws[0].bucket) * batch->shape.batch;
     for (int64_t row = 0; row < rows; row++) {
-        bool is_predicted = batch->draws[row % batch->shape.batch].sample->regularization;
+        bool is_predicted = batch->draws[row % batch->shape.batch].targets_base;
         for (int64_t i = row * width; i < (row + 1) * width; i++)
-            target[i] = is_predicted ? target[i] * (batch->mask_roots ? batch->mask_roots[i] : 1) : batch->target[i];
+            target[i] =
+                is_predicted ? target[i] * (batch->mask_roots ? batch->mask_roots[i] : 1) : batch->target[i];
     }
     return true;
 }
 
 static const Graph *base_pass_of(const Stepper *s, const MicroBatch *batch) {
-    return has_regularization(batch) ? pass_graphs_find(&s->graphs->base_passes, batch->shape) : NULL;
+    return targets_base(batch) ? pass_graphs_find(&s->graphs->base_passes, batch->shape) : NULL;
 }
 
 // Queues the inputs of the next micro-batch, unless they are queued already.
@@ -181,8 +184,10 @@ static bool stage(Stepper *s, StepResult *result, Error *error) {
     result->data_seconds += clock_seconds() - began;
     const MicroBatch *batch = s->staged;
     const Graph *g = pass_of(s, batch), *base = base_pass_of(s, batch);
-    AUTO_FREE float *target = base ? NEW(float, batch->shape.batch * data_latent_count(s->data, batch->draws[0].bucket)) : NULL;
-    return (!base || predict_targets(s, base, batch, target, error)) && write_model_inputs(s, g, batch, error) && write_dropout_keys(s, g, batch, error) &&
+    AUTO_FREE float *target =
+        base ? NEW(float, batch->shape.batch *data_latent_count(s->data, batch->draws[0].bucket)) : NULL;
+    return (!base || predict_targets(s, base, batch, target, error)) &&
+           write_model_inputs(s, g, batch, error) && write_dropout_keys(s, g, batch, error) &&
            runtime_write(s->runtime, g, "target", base ? target : batch->target, DTYPE_F32, error) &&
            (!batch->mask_roots ||
             runtime_write(s->runtime, g, "mask_roots", batch->mask_roots, DTYPE_F32, error)) &&

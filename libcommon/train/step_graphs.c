@@ -50,7 +50,7 @@ static const Graph *build_pass(StepGraphs *s, PassShape shape, int64_t batch) {
     if (s->spec.fuses_update)
         optimizer_fuse(g, s->spec.recipe);
     APPEND(s->passes.items, s->passes.count, (PassGraph){shape, g});
-    if (d->has_regularization && s->spec.recipe->reg_target == REG_TARGET_BASE)
+    if (data_targets_base(d))
         build_base_pass(s, shape);
     return g;
 }

@@ -166,7 +166,8 @@ bool trainer_open(Trainer *t, TrainOptions *options, Error *error) {
         return false;
     m->stored = model_source_tensors_if_any(m->source, "transformer");
     t->inheritable = inheritable_options(options->parsed);
-    resolve_options(options, &t->data);
+    if (!resolve_options(options, &t->data, error))
+        return false;
     t->stepper = stepper_create(m, &t->data, &t->graphs);
     build_graphs(t, options->recipe.batch_size, false, LARGEST_PASS);
     if (m->adapter && m->initial.layer_count == m->adapter->layer_count)

@@ -58,6 +58,7 @@ KREA2 = {
 }
 BOTH_PEERS = {"diffusers": [], "diffusers with checkpointing": ["--gradient-checkpointing"]}
 LORA = ["--lora-rank", "16"]
+LOKR = "--use-lokr --lokr-factor 16"
 MOST_PLAN_ERROR = 0.3  # of the seconds a step that --plan predicts, as a share of those measured
 
 
@@ -88,7 +89,7 @@ CASES = {
             "dit with int8 products": ["--matmul-precision", "int8"],
         },
         peers=BOTH_PEERS,
-        most_cost={"--use-dora": 1.1},
+        most_cost={"--use-dora": 1.1, LOKR: 1.25, f"{LOKR} --lokr-full-matrix": 1.25},
         least_speedup={
             ("dit", "diffusers"): 1.15,
             ("dit", "diffusers with checkpointing"): 1.5,

@@ -97,7 +97,7 @@ def cost_of_flag(command: list[str], flag: str) -> float:
     environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
     processes = [
         subprocess.Popen(command + extra, stdout=subprocess.DEVNULL, env=environment)
-        for extra in ([], [flag])
+        for extra in ([], flag.split())
     ]
     plain, flagged = (usage.ru_utime + usage.ru_stime for usage in map(wait_for, processes))
     return flagged / plain

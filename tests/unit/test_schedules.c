@@ -23,7 +23,9 @@ static void timestep_laws_have_their_quantiles(void **state) {
         {{LAW_SHIFT, .sigmoid_scale = 1, .shift = 3}, 1, {0.4544, 0.75, 0.9153}},
         {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1}, 4096, {0.4672, 0.7595, 0.9192}},
         {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1}, 1024, {0.3426, 0.6525, 0.8712}},
-        {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1, .line = {0.5, 1.15, 256, 6400}}, 6400, {0.4672, 0.7595, 0.9192}},
+        {{LAW_DYNAMIC_SHIFT, .sigmoid_scale = 1, .line = {0.5, 1.15, 256, 6400}},
+         6400,
+         {0.4672, 0.7595, 0.9192}},
         {{LAW_UNIFORM, .training_shift = 1}, 1, {0.1, 0.5, 0.9}},
         // compute_density_for_timestep_sampling, through the scheduler's table.
         {{LAW_LOGIT_NORMAL, .logit_mean = 0.5, .logit_std = 1.5, .training_shift = 1},
@@ -75,6 +77,11 @@ static void loss_weights_follow_compute_loss_weighting_for_sd3(void **state) {
                                    sigmas[i],
                                1, 1e-5);
         }
+    // numpy.interp(sigma, [0, 0.5, 1], [1, 3, 2])
+    TimestepSampling curved = {.weight_curve = {(double[]){1, 3, 2}, 3}};
+    assert_float_equal(timestep_loss_weight(&curved, 0.125f), 1.5, 1e-6);
+    assert_float_equal(timestep_loss_weight(&curved, 0.9f), 2.2, 1e-6);
+    assert_float_equal(timestep_loss_weight(&curved, 1), 2, 1e-6);
     assert_float_equal(timestep_loss_weight(&(TimestepSampling){.weighting = WEIGHTING_SIGMA_SQRT}, 0), 1e6,
                        1);
 }

@@ -31,7 +31,7 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
                   {"rank-pattern", m->adapter && recipe->rank_pattern},
                   {"lr-pattern", recipe->lr_pattern},
                   {"loraplus-ratio", has_plus},
-                  {"reg-target", data->has_regularization},
+                  {"reg-target", data->has_regularization && recipe->reg_target == REG_TARGET_BASE},
                   {"min-sigma", recipe->timesteps.min_sigma > 0},
                   {"max-sigma", recipe->timesteps.max_sigma < 1}};
     for (int i = 0; i < COUNT_OF(others); i++) {
