@@ -91,6 +91,9 @@ bool settings_apply(Cache *cache, Transaction *transaction, const json_t *change
     if (!settings)
         return false;
     merge(settings, changes);
+    if (json_is_true(json_object_get(changes, CACHE_TEXT_MASKED)) &&
+        !store_raise_version(transaction, CACHE_REFERENCES_VERSION, error))
+        return false;
     AUTO_FREE char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
     if (!store_put(transaction, TABLE_META, bytes_of_text(SETTINGS_KEY), bytes_of_text(text), &cache->changed,
                    error))

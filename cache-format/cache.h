@@ -51,6 +51,7 @@ bool cache_spare_bytes(Cache *cache, int64_t *bytes, Error *error);
 #define CACHE_VAE_ID "vae_id"
 #define CACHE_TEXT_ID "text_id"
 #define CACHE_TEXT_FAMILY "text_family" // string: the family of models that the texts are for
+#define CACHE_TEXT_MASKED "text_masked" // true, if they were encoded with --apply-t5-attn-mask
 // Strings: the dtype_name of each encoder's stored output.
 #define CACHE_VAE_PRECISION "vae_precision"
 #define CACHE_TEXT_PRECISION "text_precision"

@@ -8,7 +8,7 @@
 enum {
     CACHE_FIRST_VERSION = 1,
     CACHE_MASKS_VERSION = 2,
-    CACHE_REFERENCES_VERSION = 3, // and class copies
+    CACHE_REFERENCES_VERSION = 3, // and class copies, and masked texts
     CACHE_FORMAT_VERSION = CACHE_REFERENCES_VERSION
 };
 

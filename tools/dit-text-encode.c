@@ -2,7 +2,8 @@
 #include "ranks/ranks.h"
 
 static bool run(void *settings, Options *options, Error *error) {
-    const TextEncodeSettings *own = settings;
+    TextEncodeSettings *own = settings;
+    own->text.masks_t5_given = options_given(options, "apply-t5-attn-mask");
     // In a shared config, these keys are dit-bucket's too.
     if (options_typed(options, "append") && !own->text.prompts.count && !own->text.prompts_file)
         options_unused(options, "append", "without --validation-prompt or --validation-prompts");

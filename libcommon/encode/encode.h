@@ -22,13 +22,14 @@ extern const Option encode_options[];
 bool encode_latents(const EncodeOptions *options, Error *error);
 
 typedef struct {
-    StringList prompts;          // --validation-prompt
-    const char *prompts_file;    // --validation-prompts, or NULL
-    const char *negative_prompt; // --validation-negative-prompt, or NULL
-    StringList texts;            // --extra-text
-    bool append;                 // --append
-    bool keeps_model;            // --keep-model
-    int64_t max_sequence_length; // --max-sequence-length, or 0
+    StringList prompts;            // --validation-prompt
+    const char *prompts_file;      // --validation-prompts, or NULL
+    const char *negative_prompt;   // --validation-negative-prompt, or NULL
+    StringList texts;              // --extra-text
+    bool append;                   // --append
+    bool keeps_model;              // --keep-model
+    int64_t max_sequence_length;   // --max-sequence-length, or 0
+    bool masks_t5, masks_t5_given; // --apply-t5-attn-mask, and whether it was given, as true or as false
 } TextOptions;
 
 extern const Option text_encode_options[];

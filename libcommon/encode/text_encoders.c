@@ -49,6 +49,14 @@ bool text_encoders_read(TextEncoders *all, EncodeJob *job, Error *error) {
     return true;
 }
 
+bool text_encoders_mask_t5(TextEncoders *all) {
+    if (!all->any_length || all->any_length->row->part != PART_T5)
+        return false;
+    all->any_length->config.masks_padding = true;
+    all->has_own_lengths = all->job->family->architecture->for_masked_texts != NULL;
+    return true;
+}
+
 void text_encoders_close(TextEncoders *all) {
     for (int i = 0; i < all->count; i++)
         tokenizer_close(all->items[i].tokenizer);
@@ -161,6 +169,8 @@ bool text_encoders_hash(const TextEncoders *all, int64_t width, Hash *recipe, Er
     for (int i = 0; i < all->count; i++)
         if (all->items[i].builder->language_model)
             hash_language_model(all, &all->items[i], hasher);
+    if (all->any_length && all->any_length->config.masks_padding)
+        hasher_add_string(hasher, "masked padding");
     bool ok = true;
     for (int i = 0; ok && i < all->count; i++)
         ok = provenance_record(all->job->source, all->items[i].row->tokenizer_folder, all->job->settings,

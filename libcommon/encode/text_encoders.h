@@ -33,6 +33,8 @@ typedef struct {
 // Reads the configs, and lists the job's components. `all` starts zeroed, and is to be closed even after a
 // failure.
 bool text_encoders_read(TextEncoders *all, EncodeJob *job, Error *error);
+// Makes T5 mask its padding, and returns whether there is a T5. Call it before opening.
+bool text_encoders_mask_t5(TextEncoders *all);
 // Opens the tokenizers and the embedding tables, if the job has files. `tokens` is the length for
 // `any_length`.
 bool text_encoders_open(TextEncoders *all, int64_t tokens, Error *error);

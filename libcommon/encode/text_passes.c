@@ -126,13 +126,17 @@ void text_passes_release(TextPasses *passes) {
     free(passes->lane_angles);
 }
 
-static bool run_one(const TextPasses *passes, const TextEncoder *encoder, const Graph *g, const char *text,
-                    Error *error) {
+static bool run_one(const TextPasses *passes, const TextEncoder *encoder, const Graph *g, int64_t tokens,
+                    const char *text, Error *error) {
     Runtime *runtime = passes->layout->encoders->job->runtime;
-    if (!text_encoder_tokenize(encoder, text, passes->ids, NULL, error))
+    int64_t needed;
+    if (!text_encoder_tokenize(encoder, text, passes->ids, &needed, error))
         return false;
-    encoder->builder->fill_indices(&encoder->config, passes->ids, encoder->tokens, passes->indices);
-    return runtime_write(runtime, g, "ids", passes->ids, DTYPE_I32, error) &&
+    encoder->builder->fill_indices(&encoder->config, passes->ids, tokens, passes->indices);
+    int32_t length = (int32_t)min_i64(needed, tokens);
+    return (!encoder->config.masks_padding ||
+            runtime_write(runtime, g, "length", &length, DTYPE_I32, error)) &&
+           runtime_write(runtime, g, "ids", passes->ids, DTYPE_I32, error) &&
            runtime_write(runtime, g, "indices", passes->indices, DTYPE_I32, error) &&
            runtime_run(runtime, g, error);
 }
@@ -191,7 +195,7 @@ static bool start_text(void *state, const EncodeItem *item, Error *error) {
     if (item->lane > 0)
         return true;
     return last->builder->language_model ? run_lanes(passes, last, item, error)
-                                         : run_one(passes, last, item->graph, item->text, error);
+                                         : run_one(passes, last, item->graph, item->shape, item->text, error);
 }
 
 static bool finish_text(void *state, const EncodeItem *item, CacheRecord *record, Error *error) {
@@ -200,7 +204,7 @@ static bool finish_text(void *state, const EncodeItem *item, CacheRecord *record
     const TextEncoders *all = layout->encoders;
     bool ok = text_record_read(layout, last_encoder(all), item->graph, item->lane, error);
     for (int i = 0; ok && i < all->count - 1; i++)
-        ok = run_one(passes, &all->items[i], passes->graphs[i], item->text, error) &&
+        ok = run_one(passes, &all->items[i], passes->graphs[i], all->items[i].tokens, item->text, error) &&
              text_record_read(layout, &all->items[i], passes->graphs[i], 0, error);
     int64_t needed = 0;
     for (int i = 0; ok && i < all->count; i++) {

@@ -96,11 +96,13 @@ void text_record_release(RecordLayout *layout) {
     free(layout->staging);
 }
 
-// A family whose texts have their own lengths has one encoder, so each tensor has a row for each token.
+// Where texts have their own lengths, the sequences are the last encoder's alone.
 CacheRecord text_record_of_rows(const RecordLayout *layout, int64_t rows) {
     CacheRecord record = layout->record;
     for (int i = 0; layout->encoders->has_own_lengths && i < record.count; i++)
-        record.tensors[i].shape[0] = rows;
+        if (record.tensors[i].rank > 1 ||
+            &layout->record.tensors[i] == layout->ids[layout->encoders->count - 1])
+            record.tensors[i].shape[0] = rows;
     return record;
 }
 

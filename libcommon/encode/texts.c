@@ -71,6 +71,28 @@ static void note_left_out(const TextJob *texts, const Part *part) {
              texts->options->max_sequence_length ? ", whatever --max-sequence-length is" : "");
 }
 
+// Like a length, the mask stays with the cache for as long as the family does.
+static bool choose_mask(TextJob *texts, Error *error) {
+    EncodeJob *job = &texts->job;
+    const TextOptions *o = texts->options;
+    bool is_given = o->masks_t5_given && !o->keeps_model;
+    bool was_masked = json_is_true(json_object_get(job->remembered, CACHE_TEXT_MASKED));
+    bool is_own = job->cache && cache_has_texts_for(job->cache, job->family);
+    bool is_wanted = is_given ? o->masks_t5 : was_masked && is_own;
+    if (is_wanted && !family_encoder(job->family, PART_T5)) {
+        AUTO_FREE char *titles = family_titles_with(PART_T5, false);
+        return fail_usage(error, "--apply-t5-attn-mask is for %s, and %s has no T5; leave it out", titles,
+                          job->family->title);
+    }
+    bool is_masked = is_wanted && text_encoders_mask_t5(&texts->encoders);
+    if (is_wanted && !is_masked)
+        log_warning("--apply-t5-attn-mask has no effect without T5");
+    else if (was_masked && !is_own && !is_given)
+        log_note("the cache's --apply-t5-attn-mask was for another family, and is dropped");
+    json_object_set_new(job->settings, CACHE_TEXT_MASKED, is_masked ? json_true() : json_null());
+    return true;
+}
+
 static bool identify(TextJob *texts, Error *error) {
     int64_t tokens = choose_length(texts);
     if (tokens <= 0)
@@ -83,7 +105,7 @@ static bool identify(TextJob *texts, Error *error) {
                           most, tokens);
     json_object_set_new(texts->job.settings, CACHE_TEXT_FAMILY, json_string(texts->job.family->name));
     Hash recipe = {0};
-    if (!text_encoders_open(&texts->encoders, tokens, error) ||
+    if (!choose_mask(texts, error) || !text_encoders_open(&texts->encoders, tokens, error) ||
         !text_record_lay_out(&texts->layout, &texts->encoders, error) ||
         (texts->job.has_files &&
          !text_encoders_hash(&texts->encoders, texts->layout.record.tensors->shape[1], &recipe, error)))

@@ -5,8 +5,8 @@
 #include "model_files/source.h"
 #include "models/transformer.h"
 
-// Opens --model, or else the model that the cache remembers, and reads its transformer's config. `cache` may
-// be NULL. Close the source even after a failure.
+// Opens --model, or else the model that the cache remembers, and reads its transformer's config, which masks
+// the texts' padding if the cache says so. `cache` may be NULL. Close the source even after a failure.
 bool open_transformer(const ModelOptions *options, const Cache *cache, ModelSource **source,
                       TransformerConfig *config, Error *error);
 

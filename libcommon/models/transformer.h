@@ -106,6 +106,9 @@ struct Architecture {
     // 0 if every text has the same rows, padded by its encoder. Otherwise each has its own, and a pass's
     // `text_tokens` is at least this. The rows past a sample's text are zeros, and the graph masks them.
     int64_t least_text_rows;
+    // What stands in for it where the cache's texts were encoded with their padding masked, if the
+    // transformer then masks it too; otherwise NULL.
+    const Architecture *for_masked_texts;
 
     // For training, unless the user chooses. The shift is LAW_SHIFT's, or 0 for the option's own default.
     TimestepLaw timestep_law;
@@ -140,6 +143,15 @@ static inline bool reference_sizes_equal(const ReferenceSizes *a, const Referenc
 // A sample's rows of the input "references".
 static inline int64_t reference_rows(PassShape shape) {
     return shape.padded_reference_rows ? shape.padded_reference_rows : reference_tokens(&shape.references);
+}
+
+// Whether the text's rows may hold padding to mask. They then come last, where a count of keys does that.
+static inline bool pass_ends_with_text(const TransformerConfig *config, PassShape shape) {
+    return config->architecture->least_text_rows && !shape.padded_reference_rows;
+}
+
+static inline bool pass_has_padding(const TransformerConfig *config, PassShape shape) {
+    return config->architecture->least_text_rows || shape.padded_reference_rows;
 }
 
 // The first of the text's sequences; all have the same rows and type.

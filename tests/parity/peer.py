@@ -21,6 +21,7 @@ from tests.parity import editing
 from tests.parity.families import Conditions, Family, Tensors, load_family
 from tests.parity.results import LORA_FILE, read_adapter, using_result
 from tests.parity.rounding import rounded_base
+from tests.parity.t5_mask import load_masked_family
 from tests.parity.training_step import Batch, parse_flags, take_step
 
 FOLDED_LENGTH = 64
@@ -82,8 +83,8 @@ class Peer:
         save_file(packed, self._path("expected", name), metadata)
 
     @torch.no_grad()
-    def encode(self, name: str, model: str, length: str, prompt: str, images: str) -> None:
-        family = load_family(model)
+    def encode(self, name: str, model: str, length: str, prompt: str, images: str, *flags: str) -> None:
+        family = (load_masked_family if "--apply-t5-attn-mask" in flags else load_family)(model)
         cache = self.caches[name] = Cache(family, int(length), prompt, [])
         lines = (self.work / name / "samples.jsonl").read_text(encoding="utf-8").splitlines()
         samples = [sample for sample in map(json.loads, lines) if "id" in sample]

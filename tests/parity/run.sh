@@ -61,16 +61,18 @@ ask_peer() { # one line of tab-separated arguments for peer.py
     (IFS=$'\t' && echo "$*") >>"$work/jobs"
 }
 
-# Fills the cache NAME, and gives each sample's export and preview the name of its image.
+# Fills the cache NAME, and gives each sample's export and preview the name of its image. $text_flag, if set, is
+# for dit-text-encode.
 encode() { # NAME MODEL IMAGES TEXT_LENGTH PROMPT BUCKET_FLAG...
     local name=$1 model=$2 images=$3 length=$4 prompt=$5 folder=$work/$1 line id stem
     mkdir "$folder"
     tool "$name" dit-bucket "$images" --cache "$folder/cache" --preview "$folder/previews" --json "${@:6}" \
         >"$folder/samples.jsonl"
     compute "$name" dit-vae-encode "$name" no --model "$model"
-    compute "$name" dit-text-encode "$name" no --max-sequence-length "$length" --validation-prompt "$prompt"
+    compute "$name" dit-text-encode "$name" no --max-sequence-length "$length" --validation-prompt "$prompt" \
+        ${text_flag:+"$text_flag"}
     tool "$name" dit-cache export "$folder/export" --cache "$folder/cache" >/dev/null
-    ask_peer encode "$name" "$model" "$length" "$prompt" "$images"
+    ask_peer encode "$name" "$model" "$length" "$prompt" "$images" ${text_flag:+"$text_flag"}
     grep -q '"id"' "$folder/samples.jsonl" || checks+=("$name full $name $name")
     while read -r line; do
         [[ $line =~ \"id\":\ ?\"([^\"]+)\" ]] || continue
@@ -153,7 +155,7 @@ source tests/parity/cases/flux1-sd3.bash
 source tests/parity/cases/klein-z-image.bash
 source tests/parity/cases/qwen3-vl.bash
 source tests/parity/cases/editing.bash
-groups="flux overflow sd3 rounded klein z_image krea2 flux3 qwen_image editing"
+groups="flux overflow sd3 t5_mask rounded klein z_image krea2 flux3 qwen_image editing"
 [[ $mode != live ]] || groups+=" result photo klein_live z_image_live qwen_photo krea2_live flux3_live qwen_image_live qwen_vl_photo"
 [[ $mode != live ]] || groups+=" editing_live"
 for group in ${PARITY_CASES:-$groups}; do

@@ -28,6 +28,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tests.parity.families import Conditions, load_family
 from tests.parity.peer import check_standard_normal, check_uncorrelated, read_pixels
 from tests.parity.results import using_result
+from tests.parity.t5_mask import load_masked_family
 
 DATA = Path("tests/data").absolute()
 STORED = Path("tests/parity/validation")
@@ -192,6 +193,13 @@ def check_run(tools: Path, work: Path) -> None:
     check_events(shop)
 
 
+def check_t5_mask(tools: Path, work: Path) -> None:
+    shop = Workshop(tools, work / "t5-mask", "random-dev", "--resolution", "48,64")
+    shop.family, shop.text_length = load_masked_family(str(DATA / "random-dev")), 100
+    shop.run("dit-text-encode", "--apply-t5-attn-mask", "--max-sequence-length", shop.text_length, *EXACT)
+    shop.check_loss(DATA / "loras" / MODELS["random-dev"]["lora"])
+
+
 def record_events(path: Path) -> None:
     """Of the figures in tests/unit/test_events.c."""
     start = 1e9 - 1e-3
@@ -231,6 +239,7 @@ def main() -> None:
         for model, case in MODELS.items():
             shop = Workshop(tools, Path(work, model), model, "--resolution", case.get("sizes", "48,64"))
             losses[model] = case | shop.check_loss(DATA / "loras" / case["lora"])
+        check_t5_mask(tools, Path(work))
         check_run(tools, Path(work))
     if options.record:
         STORED.mkdir(exist_ok=True)

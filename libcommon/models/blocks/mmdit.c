@@ -84,10 +84,18 @@ Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
                   const ModulationLayers *modulation) {
     int64_t img_tokens = image_tokens(shape.width_px, shape.height_px) + reference_rows(shape);
     Tensor key_counts =
-        shape.padded_reference_rows ? graph_input(g, "key_counts", DTYPE_I32, shape.batch, 1) : NO_TENSOR;
-    return (Mmdit){
-        g,          config,    config->width, shape.batch,           {shape.text_tokens, img_tokens},
-        modulation, NO_TENSOR, &gelu_mlp,     reference_rows(shape), key_counts};
+        pass_has_padding(config, shape) ? graph_input(g, "key_counts", DTYPE_I32, shape.batch, 1) : NO_TENSOR;
+    return (Mmdit){g,
+                   config,
+                   config->width,
+                   shape.batch,
+                   {shape.text_tokens, img_tokens},
+                   modulation,
+                   NO_TENSOR,
+                   &gelu_mlp,
+                   reference_rows(shape),
+                   key_counts,
+                   pass_ends_with_text(config, shape) ? IMG : TXT};
 }
 
 Tensor mmdit_linear(const Mmdit *m, Tensor x, const char *name, int64_t outputs, Tensor into) {
@@ -104,7 +112,7 @@ static Tensor new_residual(const Mmdit *m) {
 
 Tensor mmdit_stream(const Mmdit *m, Tensor joint, int stream) {
     int64_t rows_per_token = joint.rows / (m->tokens[TXT] + m->tokens[IMG]);
-    return tensor_rows(joint, stream == TXT ? 0 : m->tokens[TXT] * rows_per_token,
+    return tensor_rows(joint, stream == m->first_stream ? 0 : m->tokens[m->first_stream] * rows_per_token,
                        m->tokens[stream] * rows_per_token);
 }
 

@@ -38,7 +38,8 @@ typedef struct {
     Tensor angles;        // of the rotary positions, if the family has them
     const MlpDesign *mlp; // at first, GELU
     int64_t reference_rows;
-    Tensor key_counts; // if the references are padded
+    Tensor key_counts; // if the references or the texts are padded
+    int first_stream;  // TXT, unless the texts are
 } Mmdit;
 
 Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
@@ -47,7 +48,7 @@ Mmdit mmdit_start(Graph *g, const TransformerConfig *config, PassShape shape,
 // With a bias if the family has them.
 Tensor mmdit_linear(const Mmdit *m, Tensor x, const char *name, int64_t outputs, Tensor into);
 
-// A new tensor over the joint sequence, which is the text's tokens and then the image's.
+// A new tensor over the joint sequence, which is one stream's tokens and then the other's.
 Tensor mmdit_joint(const Mmdit *m, DType type, int64_t cols);
 // One stream's rows of such a tensor.
 Tensor mmdit_stream(const Mmdit *m, Tensor joint, int stream);

@@ -56,13 +56,16 @@ TokenLayout rope_list_layout(const TransformerConfig *c, PassShape shape) {
         shape.text_tokens + image_tokens(shape.width_px, shape.height_px) + reference_rows(shape);
     return (TokenLayout){
         {{"positions", DTYPE_F32, .count = tokens * c->head_size},
-         {shape.padded_reference_rows ? "key_counts" : NULL, DTYPE_I32, .count = shape.batch}}};
+         {pass_has_padding(c, shape) ? "key_counts" : NULL, DTYPE_I32, .count = shape.batch}}};
 }
 
-void rope_fill_layout(const TransformerConfig *c, PassShape shape, double reference_spacing,
-                      const TokenLayout *layout) {
+void rope_fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
+                      double reference_spacing, const TokenLayout *layout) {
+    RopeGrid text = {1, shape.text_tokens, .across = {0, 0, 0, 1}};
+    bool ends_with_text = pass_ends_with_text(c, shape);
     float *angles = layout->inputs[0].data;
-    angles = rope_fill(c, (RopeGrid){1, shape.text_tokens, .across = {0, 0, 0, 1}}, 1, angles);
+    if (!ends_with_text)
+        angles = rope_fill(c, text, 1, angles);
     angles = rope_fill(c, rope_picture(shape.width_px, shape.height_px), 1, angles);
     const ReferenceSizes *references = &shape.references;
     for (int i = 0; i < references->count; i++) {
@@ -70,12 +73,13 @@ void rope_fill_layout(const TransformerConfig *c, PassShape shape, double refere
         grid.origin[0] = reference_spacing * (i + 1);
         angles = rope_fill(c, grid, 1, angles);
     }
-    if (!shape.padded_reference_rows)
+    if (!pass_has_padding(c, shape))
         return;
-    rope_fill(c, (RopeGrid){.rows = 1, .cols = shape.padded_reference_rows - reference_tokens(references)}, 1,
-              angles);
+    RopeGrid padding = {.rows = 1, .cols = reference_rows(shape) - reference_tokens(references)};
+    rope_fill(c, ends_with_text ? text : padding, 1, angles);
     int32_t *key_counts = layout->inputs[1].data;
     for (int64_t i = 0; i < shape.batch; i++)
-        key_counts[i] = (int32_t)(shape.text_tokens + image_tokens(shape.width_px, shape.height_px) +
-                                  reference_tokens(references));
+        key_counts[i] =
+            (int32_t)((ends_with_text ? text_lengths[i] : shape.text_tokens) +
+                      image_tokens(shape.width_px, shape.height_px) + reference_tokens(references));
 }

@@ -24,7 +24,7 @@ float *rope_fill(const TransformerConfig *config, RopeGrid grid, int64_t batch, 
 // For an Architecture whose input "positions" is the angles of the text, the image and its references, for
 // all samples alike. A patch is at (0, row, column, 0), and one of reference k at (k + 1) *
 // `reference_spacing` on the first axis. Text token i is at (0, 0, 0, i), so with three axes all of the text
-// is at the origin. With padded references there is also "key_counts", [batch, 1].
+// is at the origin. With padding there is also "key_counts", [batch, 1].
 TokenLayout rope_list_layout(const TransformerConfig *config, PassShape shape);
-void rope_fill_layout(const TransformerConfig *config, PassShape shape, double reference_spacing,
-                      const TokenLayout *layout);
+void rope_fill_layout(const TransformerConfig *config, PassShape shape, const int64_t *text_lengths,
+                      double reference_spacing, const TokenLayout *layout);

@@ -20,6 +20,7 @@ typedef struct {
 
     // T5
     int64_t buckets, max_distance; // of the relative position bias
+    bool masks_padding;            // as keys; the graph then has the input "length", int32 [1, 1]
 
     // A language model
     int64_t key_heads;

@@ -1,4 +1,4 @@
-// The encoder of T5 v1.1, which gives OUTPUT_STATES. No mask is applied: padding takes part.
+// The encoder of T5 v1.1, which gives OUTPUT_STATES. Padding takes part, unless the config masks it.
 #include "base/memory.h"
 #include "engine/graph/layers.h"
 #include "models/encoders/encoder.h"
@@ -31,14 +31,14 @@ static bool read_config(const JsonFile *file, EncoderConfig *c, Error *error) {
            json_file_double(file, "layer_norm_epsilon", JSON_OPTIONAL, 0, 1, &c->epsilon, error);
 }
 
-static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x, Tensor bias) {
+static Tensor self_attention(Graph *g, const EncoderConfig *config, Tensor x, AttentionMask mask) {
     int64_t d = config->heads * config->head_size;
     Segment segments[] = {{"SelfAttention.q", d}, {"SelfAttention.k", d}, {"SelfAttention.v", d}};
     AttentionParams unscaled = {.batch = 1, .heads = config->heads, .scale = 1};
     Tensor h = graph_rms_norm(g, x, "layer_norm", (float)config->epsilon);
     Tensor qkv = graph_joined_linear(g, h, segments, COUNT_OF(segments), false, NO_TENSOR);
-    h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d),
-                        (AttentionMask){.bias = bias}, unscaled, NO_TENSOR);
+    h = graph_attention(g, tensor_cols(qkv, 0, d), tensor_cols(qkv, d, d), tensor_cols(qkv, 2 * d, d), mask,
+                        unscaled, NO_TENSOR);
     return encoder_add_projection(g, x, h, "SelfAttention.o", false);
 }
 
@@ -64,13 +64,16 @@ static void build(Graph *g, const EncoderConfig *config, int64_t tokens, unsigne
 
     // The first layer's bias serves them all.
     graph_scope(g, "encoder.block.0.layer.0.SelfAttention.relative_attention_bias.");
-    Tensor bias =
-        graph_gather(g, graph_weight(g, "weight", DTYPE_F32, config->buckets, config->heads), buckets);
+    AttentionMask mask = {
+        .bias =
+            graph_gather(g, graph_weight(g, "weight", DTYPE_F32, config->buckets, config->heads), buckets)};
+    if (config->masks_padding)
+        mask.key_counts = graph_input(g, "length", DTYPE_I32, 1, 1);
 
     for (int layer = 0; layer < config->layers; layer++) {
         graph_begin_block(g);
         graph_scope(g, "encoder.block.%d.layer.0.", layer);
-        x = self_attention(g, config, x, bias);
+        x = self_attention(g, config, x, mask);
         graph_scope(g, "encoder.block.%d.layer.1.", layer);
         x = feed_forward(g, config, x);
         graph_end_block(g);

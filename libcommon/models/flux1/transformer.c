@@ -47,7 +47,7 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
     Tensor img = mmdit_image_input(&m);
 
     Tensor x = mmdit_embed_text(&m);                                   // [n, d]: the text's rows,
-    graph_linear(g, img, "x_embedder", m.d, mmdit_stream(&m, x, IMG)); // then the image's
+    graph_linear(g, img, "x_embedder", m.d, mmdit_stream(&m, x, IMG)); // and the image's
     for (int i = 0; i < c->double_blocks; i++) {
         graph_scope(g, "transformer_blocks.%d.", i);
         graph_begin_block(g);
@@ -66,8 +66,7 @@ static Tensor velocity(Graph *g, const TransformerConfig *c, PassShape shape,
 // The reference is at (1, row, column).
 static void fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
                         const TokenLayout *layout) {
-    (void)text_lengths;
-    rope_fill_layout(c, shape, 1, layout);
+    rope_fill_layout(c, shape, text_lengths, 1, layout);
 }
 
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {
@@ -86,13 +85,12 @@ static bool read_config(const JsonFile *file, TransformerConfig *c, Error *error
            json_file_bool(file, "guidance_embeds", JSON_OPTIONAL, &c->has_guidance, error);
 }
 
-const Architecture flux1_architecture = {.class_name = "FluxTransformer2DModel",
-                                         .read_config = read_config,
-                                         .conditioning = mmdit_conditioning,
-                                         .embed_scalar = fill_sinusoid,
-                                         .list_modulation = list_modulation,
-                                         .velocity = velocity,
-                                         .list_layout = rope_list_layout,
-                                         .fill_layout = fill_layout,
+#define FLUX1_GRAPHS                                                                                        \
+    .class_name = "FluxTransformer2DModel", .read_config = read_config, .conditioning = mmdit_conditioning, \
+    .embed_scalar = fill_sinusoid, .list_modulation = list_modulation, .velocity = velocity,                \
+    .list_layout = rope_list_layout, .fill_layout = fill_layout, .timestep_law = LAW_DYNAMIC_SHIFT
 
-                                         .timestep_law = LAW_DYNAMIC_SHIFT};
+// Padding that no token attends to changes no prediction, so each text keeps only its own rows.
+static const Architecture masked_architecture = {FLUX1_GRAPHS, .least_text_rows = 64};
+
+const Architecture flux1_architecture = {FLUX1_GRAPHS, .for_masked_texts = &masked_architecture};

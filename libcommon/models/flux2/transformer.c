@@ -83,8 +83,7 @@ static Tensor conditioning(Graph *g, const TransformerConfig *c, int64_t samples
 // Reference k is at (10 (k + 1), row, column, 0).
 static void fill_layout(const TransformerConfig *c, PassShape shape, const int64_t *text_lengths,
                         const TokenLayout *layout) {
-    (void)text_lengths;
-    rope_fill_layout(c, shape, 10, layout);
+    rope_fill_layout(c, shape, text_lengths, 10, layout);
 }
 
 static void list_modulation(const TransformerConfig *c, ModulationLayers *layers) {

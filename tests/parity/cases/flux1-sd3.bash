@@ -76,6 +76,31 @@ sd3_cases() {
         --validation-resolution 192x16 --validation-negative-prompt "black" --validation-guidance 2
 }
 
+t5_mask_cases() {
+    local text_flag=--apply-t5-attn-mask lora=$data/loras/dev-rank4.safetensors
+    local sampler=(--validation-resolution 48x32 --validation-num-inference-steps 3)
+    encode dev-masked "$data"/random-dev "$data"/images/square 100 "a blue ring" "${small[@]}"
+    step dev-masked-lora dev-masked "no bf16 fp16" --init-lora "$lora" "${steady[@]}" --train-batch-size 3
+    sample dev-masked-sample dev-masked "$lora" "${sampler[@]}"
+
+    # With padded references, the text comes first again.
+    encode kontext-masked "$data"/random-kontext "$data"/images/wide 40 "make it blue" "${small[@]}" \
+        --reference-dir "$data/references/first"
+    step kontext-masked-lora kontext-masked no --init-lora "$lora" "${steady[@]}" --train-batch-size 2
+    sample kontext-masked-sample kontext-masked "$lora" "${sampler[@]}"
+
+    # References of the image's own size come before the texts' padding.
+    mkdir "$work/crossed"
+    cp "$data/images/wide/wide-0.png" "$work/crossed/wide-1.png"
+    cp "$data/images/wide/wide-1.png" "$work/crossed/wide-0.png"
+    encode kontext-masked-aligned "$data"/random-kontext "$data"/images/wide 40 "make it blue" "${small[@]}" \
+        --reference-dir "$work/crossed"
+    step kontext-masked-aligned-lora kontext-masked-aligned no --init-lora "$lora" "${steady[@]}" --train-batch-size 2
+
+    encode sd35-masked "$data"/random-sd35-medium "$data"/images/wide 19 "a photo of sks" "${small[@]}"
+    sample sd35-masked-sample sd35-masked "$data"/loras/sd35-medium-rank4.safetensors "${sampler[@]}"
+}
+
 # The peer rounds its own weights. The 16-bit steps widen them to 16 bits on both sides.
 rounded_cases() {
     local base
