@@ -88,7 +88,7 @@ static bool check_pairs_kept(const Work *work, Error *error) {
             hash_map_set(&paired, hash_string(previous->samples[i].path), i);
     for (int64_t i = 0; paired.count && i < work->dataset.count; i++) {
         const SubsetImage *image = work->dataset.origins[i];
-        if (!image || image->subset->reference_folders.count)
+        if (!image || image->subset->reference_folders.count || image->reference_count)
             continue;
         int64_t old = hash_map_get(&paired, hash_string(image->found.path));
         if (old != HASH_MAP_ABSENT)

@@ -36,7 +36,7 @@ static const ImageWarning warnings[] = {
 static unsigned notes_of(const Sample *sample, const SubsetImage *image, const ImageProbe *probe,
                          const HashMap *trained) {
     unsigned notes = image->has_reference_gap                                            ? MOVED_UP
-                     : sample->reference_count == image->subset->reference_folders.count ? 0
+                     : sample->reference_count >= image->subset->reference_folders.count ? 0
                      : sample->reference_count                                           ? PARTLY_PAIRED
                                                                                          : UNPAIRED;
     int seen = 0;

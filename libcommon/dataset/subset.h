@@ -39,6 +39,8 @@ typedef struct {
     StringList sources;
     bool recursive;
     bool listed_only;    // images that the table of captions lacks are not used
+    bool table_is_list;  // the table of captions names the images and their references, wherever they lie
+    bool captioned_only; // images without a caption of their own are left out
     bool tables_above;   // a table of captions may lie above a source
     bool keeps_held_out; // no split was given, so --append leaves a held-out image held out
     KohyaFolders kohya_folders;
@@ -48,6 +50,7 @@ typedef struct {
     const char *mask_folder; // or NULL
     bool alpha_mask;
     StringList reference_folders;
+    bool numbered_references; // an image also takes STEM_0, STEM_1, ... from those folders
     CaptionRule captions;
     IntList resolutions;
     const char *base_size; // "WxH", or NULL

@@ -188,6 +188,9 @@ static void read_caption(const Tables *tables, SubsetImage *image, const json_t 
 #pragma omp critical(caption_problem)
         image->found.problem = pool_copy(tables->pool, error.message);
     }
+    if (image->subset->captioned_only && subset_image_is_used(image) && !rule->instance_prompt &&
+        !(image->caption.notes & CAPTION_OWN))
+        image->found.problem = "it has no caption, and its trainer passes over such images; write one";
 }
 
 // One wrong encoding spoils many captions, so their images are not merely left out. A table that cannot be

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "dataset/files/masks.h"
+#include "dataset/files/musubi_files.h"
 #include "image/image.h"
 
 // One for each subset, zeroed if it has none. Subsets that name the same folder share its scan.
@@ -59,6 +60,8 @@ static bool add_subset(ImageList *list, const Subset *subset, const FoundFiles *
         return true;
     kohya_folders_apply(list->items + first, count, &list->pool);
     references_assign(&list->references, list->items + first, count, &list->probe, &list->pool);
+    if (subset->numbered_references)
+        references_assign_numbered(&list->references, list->items + first, count, &list->probe, &list->pool);
     return !subset->mask_folder || masks_assign(masks, list->items + first, count, &list->probe, error);
 }
 
@@ -69,10 +72,16 @@ bool image_list_find(ImageList *list, const SubsetList *subsets, Error *error) {
     bool ok = reference_folders_scan(&list->references, subsets, &list->pool, error);
     for (int64_t i = 0; ok && i < subsets->count; i++) {
         const Subset *subset = &subsets->items[i];
-        FoundFiles found;
-        ok = scan_sources(subset->sources, excluded, subset->recursive, &list->pool, &found, error) &&
-             add_subset(list, subset, &found, &masks[i], error);
-        list->sources[i] = found.sources;
+        ListedFiles listed = {0};
+        FoundFiles *found = &listed.images;
+        int64_t first = list->count;
+        ok = subset->table_is_list
+                 ? listed_files_load(subset->captions.table, &list->pool, &listed, error)
+                 : scan_sources(subset->sources, excluded, subset->recursive, &list->pool, found, error);
+        ok = ok && add_subset(list, subset, found, &masks[i], error);
+        if (ok && subset->table_is_list && list->count > first)
+            listed_files_assign(&listed, list->items + first, list->count - first, &list->probe);
+        list->sources[i] = found->sources;
     }
     free((void *)excluded.items);
     return ok && reference_folders_check_used(&list->references, error);
