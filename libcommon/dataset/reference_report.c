@@ -88,8 +88,11 @@ void dataset_warn_of_references(const Dataset *dataset) {
 }
 
 void dataset_note_references(const Dataset *dataset) {
-    int64_t paired = 0, all = 0, aligned = 0;
+    int64_t count = 0, paired = 0, all = 0, aligned = 0;
     for (const Sample *sample = dataset->samples; sample < dataset->samples + dataset->count; sample++) {
+        if (sample->class_copy)
+            continue;
+        count++;
         paired += sample->reference_count > 0;
         all += sample->reference_count;
         for (int i = 0; i < sample->reference_count; i++)
@@ -99,5 +102,5 @@ void dataset_note_references(const Dataset *dataset) {
         log_note("samples with references: %" PRId64 " of %" PRId64
                  "; references that take their image's crop: %" PRId64
                  "; of another shape, kept whole: %" PRId64,
-                 paired, dataset->count, aligned, all - aligned);
+                 paired, count, aligned, all - aligned);
 }

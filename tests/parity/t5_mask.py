@@ -1,4 +1,4 @@
-"""kohya's apply_t5_attn_mask: T5 masks its padding as keys, and so does FLUX.1's transformer, but not SD3's."""
+"""kohya's apply_t5_attn_mask: T5 masks its padding, and so does FLUX.1's transformer, but not SD3's."""
 
 from pathlib import Path
 

@@ -124,8 +124,8 @@ static void finish_writer(pid_t child, int gate) {
 static const SampleVariant variants[] = {{1, 2, 300, 200, false, 1}, {0, 0, 300, 200, true, 1}};
 static const char *const captions[] = {"a bear", ""};
 static const Sample bear = {
-    "bear-80", "/photos/bear.png", {{7}}, 302, 204, 80,       96,       64, 3,   0.5F, true,
-    true,      "/masks/bear.png",  {{9}}, 2,   2,   variants, captions, 0,  NULL};
+    "bear-80", "/photos/bear.png", {{7}}, 302, 204, 80,       96,       64, 3,   0.5F, true, true,
+    false,     "/masks/bear.png",  {{9}}, 2,   2,   variants, captions, 0,  NULL};
 
 static void tensors_come_back_in_the_type_asked_for(void **state) {
     (void)state;

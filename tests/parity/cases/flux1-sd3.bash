@@ -77,6 +77,7 @@ sd3_cases() {
 }
 
 t5_mask_cases() {
+    # shellcheck disable=SC2034 # run.sh reads it
     local text_flag=--apply-t5-attn-mask lora=$data/loras/dev-rank4.safetensors
     local sampler=(--validation-resolution 48x32 --validation-num-inference-steps 3)
     encode dev-masked "$data"/random-dev "$data"/images/square 100 "a blue ring" "${small[@]}"
