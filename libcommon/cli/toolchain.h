@@ -37,7 +37,6 @@ struct Toolchain {
     const char *shared_names;
     const char *stray_path_advice; // for a path that a tool without positional arguments was given
     const ForeignOptions *foreign;
-    // A new object with the list "resolution" of a dataset description, and its options for dit-train; or
-    // NULL.
-    json_t *(*described_sizes)(const char *path);
+    // A dataset description's sizes, as a new object of dit-train's options for a plan. NULL after a failure.
+    json_t *(*described_sizes)(const char *path, Error *error);
 };

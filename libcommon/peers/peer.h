@@ -5,6 +5,7 @@
 //     markers        names, or "name=value", that show a file to be this trainer's
 //     [scripts]      its programs = the FAMILY-TYPE that each trains, for what a saved command leaves open
 //     cache_scripts  those that a saved script may run first; its hook reads ConfigFile.other_commands
+//     ignores_launcher_precision  its own default for mixed_precision overrides accelerate's
 //     based_on       a trainer whose table and hook it shares, but for markers and scripts. Its own
 //                    rules win, and its [defaults], [families] and [values] are merged in
 //     drops          dotted paths of that table that it does not share: "defaults.all.upscale families.sd3"

@@ -34,6 +34,7 @@ static void replace_model(Translation *t, bool has_cache) {
         return;
     translation_warn(t, "model", "the model%s%.200s is not on this machine, so the plan is for %s",
                      model[0] ? " " : "", model, builtin);
+    json_object_del(t->defaults, "model");
     setting_rewrite(t, "model", "%s", builtin);
 }
 
@@ -56,9 +57,15 @@ static void drop_absent_files(Translation *t) {
 // Without a cache, nothing else passes on the sizes and the batch that a dataset description has.
 static void take_sizes(Translation *t) {
     const char *path = options_config_path(t->options, setting_chosen(t, "sources"), PATH_TO_READ);
-    const Toolchain *toolchain = t->options->tool->toolchain;
-    json_auto_t *sizes =
-        toolchain->described_sizes && path_is_file(path) ? toolchain->described_sizes(path) : NULL;
+    Error error = {0};
+    json_auto_t *sizes = t->options->tool->toolchain->described_sizes &&
+                                 document_format(path) != DOCUMENT_NONE && path_is_file(path)
+                             ? t->options->tool->toolchain->described_sizes(path, &error)
+                             : json_object();
+    if (!sizes)
+        options_fault(t->options, &error);
+    if (!setting_text(t, "reference_resolution") && options_find(t->options, "reference-resolution"))
+        json_object_set(t->settings, "reference_resolution", json_object_get(sizes, "reference-resolution"));
     if (!setting_text(t, "train_batch_size"))
         json_object_set(t->settings, "train_batch_size", json_object_get(sizes, "train-batch-size"));
     if (json_array_size(json_object_get(sizes, "resolution"))) {

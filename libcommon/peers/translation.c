@@ -154,8 +154,9 @@ static void take_launcher(Translation *t) {
     const json_t *value;
     json_object_foreach(t->file->launcher, name, value) {
         const char *text = json_string_value(value);
-        // kohya's own default overrides the launcher's.
-        if (!strcmp(name, "mixed_precision") && !peer_is(t->peer, "kohya") && !setting_text(t, name))
+        // The trainer's own default may override the launcher's.
+        if (!strcmp(name, "mixed_precision") && !peer_section(t->peer, "ignores_launcher_precision") &&
+            !setting_text(t, name))
             setting_put_text(t, name, text);
         else if (name_position(name, "multi_gpu|num_processes|num_machines|nproc_per_node|nnodes|num_gpus") >=
                      0 &&

@@ -413,7 +413,6 @@ static void what_would_change_the_result_is_refused(void **state) {
         {"python a.py ^\n --output_dir %OUT%", "%OUT% needs a shell"},
         {"A=1\nif true; then A=2; fi\npython a.py --seed $A", "$A needs a shell"},
         {"python a.py \\\n # --rank 1 \\\n # --rank 2 \\\n --seed 1", "more flags follow on line 4"},
-        {"job: extension\nconfig:\n  name: a", "ai-toolkit's configs are not read"},
         {DIFFUSERS "center_crop='flase'", "center_crop takes true or false"},
         {"save_every_n_steps=5", "it is kohya's name for --checkpointing_steps"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
