@@ -16,12 +16,12 @@ static bool seems_full(Translation *t) {
 }
 
 static void take_dataset(Translation *t) {
-    if (setting_take_flag(t, "center_crop"))
-        setting_put(t, "crop_style", "center");
     const char *name = setting_text(t, "dataset_name");
     if (!setting_move(t, "dataset_name", "sources"))
         return;
-    if (setting_text(t, "caption_column"))
+    if (family_fact(t, "caption_column"))
+        setting_imply(t, true, "caption_column", family_text(t, "caption_column", ""));
+    if (setting_chosen(t, "caption_column")[0])
         json_object_del(t->defaults, "caption_strategy");
     if (translation_decides(t, "sources") &&
         !path_exists(options_config_path(t->options, name, PATH_TO_READ)))
@@ -30,6 +30,20 @@ static void take_dataset(Translation *t) {
             "dataset_name %.200s is no folder here, and nothing is downloaded; fetch its images with `hf "
             "download --repo-type dataset --local-dir DIR NAME`, and give that folder",
             name);
+}
+
+// Here the references are a folder, and not a column.
+static void take_references(Translation *t) {
+    const char *column = setting_take(t, "cond_image_column"), *side = setting_chosen(t, "resolution");
+    if (!column)
+        return;
+    if (translation_decides(t, "reference-dir") && !setting_text(t, "reference_dir"))
+        translation_refuse_value(t, "cond_image_column", column,
+                                 "put those images in a folder, named as the others, and give it as "
+                                 "--reference-dir");
+    if (json_object_get(t->typed, "plan"))
+        setting_imply(t, true, "reference_resolution",
+                      translation_format(t, "%.*s", (int)strcspn(side, ","), side));
 }
 
 // There, each instance image brings a class image into its batch.
@@ -52,7 +66,7 @@ static void take_prior(Translation *t) {
     setting_rewrite(t, "train_batch_size", "%.15g", 2 * batch);
     translation_warn(t, "train-batch-size", "with its class images, a batch of %g is --train-batch-size %g",
                      batch, 2 * batch);
-    if (!setting_is_on(t, "scale_lr"))
+    if (strcmp(setting_chosen(t, "lr_scaling"), "linear") != 0 || options_typed(t->options, "lr-scaling"))
         return;
     setting_take_number(t, "learning_rate", &rate);
     setting_put(t, "learning_rate", "%.15g", rate / 2);
@@ -86,7 +100,7 @@ static void take_buckets(Translation *t) {
         return;
     }
     setting_put(t, "enable_bucket", "true");
-    setting_imply(t, true, "bucket_reso_steps", "16");
+    setting_imply(t, true, "bucket_reso_steps", family_text(t, "bucket_step", "16"));
     const char *list = setting_take(t, "aspect_ratio_buckets");
     if (!list) {
         setting_imply(t, true, "upscale", "false");
@@ -115,13 +129,14 @@ static void take_encoder_states(Translation *t) {
         return;
     const char *given = setting_take(t, key);
     AUTO_FREE char *list = given ? text_replace(given, " ", ",") : NULL;
-    if (!list)
+    const char *trained = family_text(t, "trained_states", sampled);
+    if (!list && strcmp(trained, sampled) != 0)
         translation_warn_in_train(
             t,
             "diffusers' script would take the text encoder's states %s; this run takes %s, "
             "which the model is sampled with",
-            family_text(t, "trained_states", ""), sampled);
-    else if (strcmp(list, sampled) != 0)
+            trained, sampled);
+    else if (list && strcmp(list, sampled) != 0)
         translation_refuse_value(t, key, given,
                                  translation_format(t, "the model takes %s; set it to those", sampled));
 }
@@ -141,13 +156,28 @@ static void take_scheduler_shift(Translation *t) {
     model_source_close(source);
 }
 
+// Krea 2's script may sample with another model than it trains, and counts its guidance from 0.
+static void take_validation_model(Translation *t) {
+    const char *model = setting_take(t, "validation_model_path");
+    if (!model) {
+        setting_drop(t, "validation_guidance_scale", "validation-guidance", "without validation_model_path");
+        return;
+    }
+    add_defaults(t, "validation-model");
+    double scale = -1;
+    setting_take_number(t, "validation_guidance_scale", &scale);
+    if (scale >= 0)
+        setting_put(t, "validation_guidance", "%.15g", scale + 1);
+    if (options_find(t->options, "validation-pairs")) // dit-validate
+        setting_rewrite(t, "model", "%s", model);
+}
+
 void diffusers_interpret(Translation *t) {
     take_defaults(t, seems_full(t));
     take_8bit_adam(t);
     take_prodigy_switches(t);
-    if (setting_take_flag(t, "upcast_before_saving"))
-        setting_put(t, "save_precision", "fp32");
     take_dataset(t);
+    take_references(t);
     take_buckets(t);
     take_prior(t);
     take_encoder_states(t);
@@ -155,7 +185,6 @@ void diffusers_interpret(Translation *t) {
     if (!setting_text(t, "validation_prompt"))
         setting_move(t, "final_validation_prompt", "validation_prompt");
     take_blocks(t);
-    if (setting_take_flag(t, "scale_lr"))
-        setting_put(t, "lr_scaling", "linear");
+    take_validation_model(t);
     take_weighting_scheme(t, family_text(t, "weighting_scheme", "none"));
 }

@@ -1,10 +1,6 @@
 // SimpleTuner: what configs/peers/simpletuner.toml lists as interpreted.
+#include "peers/simpletuner.h"
 #include "peers/prompt_file.h"
-#include "peers/translation.h"
-
-#include <math.h>
-
-enum { SIDE_STEP_PX = 64 };
 
 static void take_model(Translation *t) {
     const char *family = setting_take(t, "model_family"), *given = setting_take(t, "model_flavour");
@@ -19,17 +15,23 @@ static void take_model(Translation *t) {
     setting_move(t, vae_key, "vae");
     if (family_fact(t, "text_encoder_key"))
         setting_move(t, family_text(t, "text_encoder_key", ""), "text_encoder");
-    const char *flavour = given ? given : family_text(t, "default_flavour", "");
+    if (family_fact(t, "usual_vae") && !setting_chosen(t, "vae")[0])
+        translation_warn_in_train(t, "SimpleTuner would take the VAE %s; this run takes the model's own",
+                                  family_text(t, "usual_vae", ""));
+    bool names_model = setting_text(t, "model") != NULL;
+    const char *flavour = given ? given : names_model ? "" : family_text(t, "default_flavour", "");
     simpletuner_take_assistant(t, flavour);
-    if (!family_fact(t, "flavours")) // the file names the model itself
-        return;
-    const char *model = json_get_string(family_fact(t, "flavours"), flavour);
-    if (!model)
-        translation_refuse_value(
-            t, "model_flavour", flavour,
-            translation_format(t, "use %s", list_family_names(t, "flavour_advice", ", and ")));
-    else if (family)
+    json_t *flavours = (json_t *)family_fact(t, "flavours");
+    const char *model = json_get_string(flavours, flavour);
+    if (model && family)
         setting_imply(t, true, "model", model);
+    if (model || !flavours || !flavour[0])
+        return;
+    AUTO_FREE char *names = NULL;
+    const char *name;
+    const json_t *id;
+    json_object_foreach(flavours, name, id) string_join(&names, "|", name);
+    translation_refuse_value(t, "model_flavour", flavour, translation_format(t, "set it to %s", names));
 }
 
 static void take_text_length(Translation *t) {
@@ -54,49 +56,11 @@ static void take_megapixels(Translation *t, const char *key, int step_px) {
     double area = -1;
     setting_take_number(t, key, &area);
     if (area >= 0)
-        setting_put(t, key, "%ld", lround(sqrt(area * 1e6) / step_px) * step_px);
-}
-
-// The entry's own number, or else the config file's.
-static double backend_number(Translation *t, const json_t *entry, const char *key, double absent) {
-    const char *text = value_text(t, json_object_get(entry, key));
-    double number;
-    return text_to_real(text ? text : setting_chosen(t, key), &number) ? number : absent;
-}
-
-// The file's sizes hold for each backend that has none, and only the backends say whether they crop.
-static void check_downsampling(Translation *t) {
-    const char *name = setting_text(t, "data_backend_config");
-    if (!name || !translation_decides(t, "sources"))
-        return;
-    const char *path = options_config_path(t->options, name, PATH_TO_READ);
-    Error named_by_dit_bucket;
-    AUTO_FREE char *text = NULL;
-    json_auto_t *backends = NULL;
-    // A pipe can be read only once, by dit-bucket.
-    if (path_is_file(path) && document_read_text(path, &text, &named_by_dit_bucket))
-        document_parse(path, document_format(path), text, &backends, NULL, &named_by_dit_bucket);
-    size_t i;
-    const json_t *entry;
-    bool any_crops = false;
-    json_array_foreach(backends, i, entry) {
-        if (!value_is_on(json_object_get(entry, "crop")) || value_is_on(json_object_get(entry, "disabled")) ||
-            value_is_on(json_object_get(entry, "disable")))
-            continue;
-        any_crops = true;
-        // An entry that has both sizes is checked as part of the description.
-        if (!(json_object_get(entry, "target_downsample_size") && json_object_get(entry, "resolution")) &&
-            backend_number(t, entry, "target_downsample_size", 0) >
-                backend_number(t, entry, "resolution", 1024))
-            translation_refuse(t, "target_downsample_size above the resolution, with crop,",
-                               DOWNSAMPLE_REMEDY);
-    }
-    if (any_crops && setting_take(t, "target_downsample_size"))
-        setting_take(t, "maximum_image_size");
+        setting_put(t, key, "%.0f", simpletuner_side_px(area, step_px));
 }
 
 static void take_dataset(Translation *t) {
-    check_downsampling(t);
+    simpletuner_take_backends(t);
     if (!strcmp(setting_chosen(t, "resolution_type"), "area")) {
         setting_rewrite(t, "resolution_type", "pixel_area");
         take_megapixels(t, "resolution", SIDE_STEP_PX);
@@ -107,8 +71,6 @@ static void take_dataset(Translation *t) {
                      "outside a backend in SimpleTuner, nor here; move it into data_backend_config's file");
         leave_resolution_to_dit_bucket(t);
     }
-    if (setting_take_flag(t, "disable_multiline_split"))
-        setting_put(t, "caption_lines", "all");
     if (setting_take_flag(t, "only_instance_prompt"))
         setting_put(t, "caption_strategy", "instanceprompt");
     else if (setting_is_on(t, "prepend_instance_prompt") &&
@@ -118,10 +80,6 @@ static void take_dataset(Translation *t) {
         setting_drop(t, "prepend_instance_prompt", "caption-prefix",
                      "without an instance_prompt beside it; give both in the backend");
     }
-    double probability = 1;
-    setting_take_number(t, "masked_loss_probability", &probability);
-    if (probability != 1)
-        translation_refuse(t, "masked_loss_probability", "a mask applies at every step; remove it");
 }
 
 static void take_targets(Translation *t) {
@@ -149,15 +107,14 @@ static void take_timesteps(Translation *t) {
         if (setting_is_on(t, "flow_schedule_shift"))
             setting_drop(t, "flow_schedule_shift", "timestep-sampling",
                          "beside flow_schedule_auto_shift, which decides the same");
-        if (family_fact(t, "auto_shift_warning"))
-            translation_warn_text(t, "timestep-sampling", family_text(t, "auto_shift_warning", ""));
+        add_defaults(t, translation_format(t, "%s-auto-shift", t->family));
         setting_put(t, "timestep_sampling", uniform ? "uniform_flux_shift" : "flux_shift");
         return;
     }
-    double shift = 3;
+    double usual = json_number_value(json_object_get(t->defaults, "discrete_flow_shift")), shift = usual;
     setting_take_number(t, "flow_schedule_shift", &shift);
     setting_imply(t, !uniform, "timestep_sampling", uniform ? "uniform" : "shift");
-    if (uniform || shift != 3)
+    if (uniform || shift != usual)
         setting_put(t, uniform ? "training_shift" : "discrete_flow_shift", "%.15g", shift > 0 ? shift : 1);
 }
 
@@ -310,6 +267,7 @@ void simpletuner_interpret(Translation *t) {
     if (setting_is_on(t, "push_to_hub") && !setting_text(t, "model_card_private"))
         setting_put(t, "model_card_private", "true");
     take_text_length(t);
+    simpletuner_take_lycoris(t);
     take_targets(t);
     take_model(t);
     take_dataset(t);

@@ -1,6 +1,6 @@
 // SimpleTuner's assistant adapter, which it downloads, as a file for --assistant-lora.
 #include "model_files/hub.h"
-#include "peers/translation.h"
+#include "peers/simpletuner.h"
 
 // A file, or the file `name` in a folder or in a repository of the Hugging Face cache. NULL if that
 // repository's file has not been downloaded.
@@ -47,7 +47,7 @@ void simpletuner_take_assistant(Translation *t, const char *flavour) {
         return;
     const char *remedy = translation_format(t, "get it with: hf download %s %s", place,
                                             options_keep(t->options, shell_word(name)));
-    if (given)
+    if (given && !json_object_get(t->typed, "plan"))
         translation_fault(t, "%s %s is neither a file nor in the Hugging Face cache; %s", key, place, remedy);
     else
         translation_warn_in_train(

@@ -1,18 +1,6 @@
 // XLabs' x-flux: what configs/peers/x-flux.toml lists as interpreted.
 #include "peers/translation.h"
 
-// A name that is none of its own is a path.
-static void take_model(Translation *t) {
-    const char *name = setting_text(t, "model_name");
-    const json_t *known = name ? json_object_get(peer_section(t->peer, "models"), name) : NULL;
-    if (known)
-        json_object_set(t->settings, "model_name", json_object_get(known, "model"));
-    setting_move(t, "model_name", "model");
-    const char *precision = json_get_string(known, "precision");
-    if (precision)
-        setting_put_text(t, "base_model_precision", precision);
-}
-
 // img_size is an image's longer side.
 static void take_images(Translation *t) {
     bool is_default = !setting_move(t, "img_size", "resolution");
@@ -24,9 +12,6 @@ static void take_images(Translation *t) {
         translation_warn(t, "sources",
                          "random_ratio: x-flux crops each image to a random shape at each step; here each "
                          "goes to the aspect bucket nearest its own shape");
-    const char *type = setting_take(t, "caption_type");
-    if (type)
-        setting_put(t, "caption_extension", ".%s", type);
 }
 
 // A list that is null means every block, unlike one that is absent.
@@ -55,7 +40,6 @@ static void take_samples(Translation *t) {
 
 void xflux_interpret(Translation *t) {
     take_defaults(t, !setting_is_on(t, "rank") && !setting_is_on(t, "lora_rank"));
-    take_model(t);
     take_images(t);
     take_samples(t);
     if (t->is_full)

@@ -128,7 +128,7 @@ static void simpletuners_newer_families_are_understood(void **state) {
     AUTO_FREE char *path = path_absolute(ASSISTANT_V1), *found = string_format("assistant_lora=%s", path);
     assert_becomes(TUNER_Z "model_flavour='turbo'", found);
     static const char *const refused[][2] = {
-        {TUNER_KLEIN "model_flavour='dev'", "klein-4b or klein-9b"},
+        {TUNER_KLEIN "model_flavour='dev'", "klein-4b|klein-9b"},
         {TUNER_Z "model_flavour='ostris-de-turbo'", "turbo-ostris-v2"},
         {TUNER_Z "assistant_lora_path='a/b'\nassistant_lora_weight_name='c'", "hf download a/b c"},
         {TUNER_Z "assistant_lora_strength=0.5", "assistant_lora_strength"},
@@ -392,9 +392,9 @@ static void what_would_change_the_result_is_refused(void **state) {
         {KOHYA "sample_prompts='absent.txt'", "sample_prompts: cannot read absent.txt"},
         {"network_module='lycoris.kohya'", "set it to networks.lora_flux"},
         {"python flux_train_network.py --config_file a.toml", "give that file to --config"},
-        {TUNER "lora_type='lycoris'", "only LoRA and DoRA"},
+        {TUNER "lora_type='loha'", "standard or lycoris"},
         {TUNER "[tread_config]\nroutes=[1]", "tread_config"},
-        {TUNER "model_flavour='libreflux'", "use dev, krea, kontext or schnell"},
+        {TUNER "model_flavour='libreflux'", "set it to dev|krea|schnell|kontext"},
         {TUNER "base_model_precision='int2-quanto'", "not 'int2-quanto'"},
         {"model_family='sdxl'", "only flux, "},
         {"dataset_name='someone/dogs'", "hf download"},
@@ -413,7 +413,7 @@ static void what_would_change_the_result_is_refused(void **state) {
         {"python a.py ^\n --output_dir %OUT%", "%OUT% needs a shell"},
         {"A=1\nif true; then A=2; fi\npython a.py --seed $A", "$A needs a shell"},
         {"python a.py \\\n # --rank 1 \\\n # --rank 2 \\\n --seed 1", "more flags follow on line 4"},
-        {DIFFUSERS "center_crop='flase'", "center_crop takes true or false"},
+        {DIFFUSERS "center_crop='flase'", "center_crop = flase"},
         {"save_every_n_steps=5", "it is kohya's name for --checkpointing_steps"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_refused(parse(cases[i][0]), cases[i][1]);

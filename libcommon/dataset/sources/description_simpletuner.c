@@ -3,6 +3,7 @@
 #include "dataset/sources/description_keys.h"
 
 #include "base/document.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/names.h"
 #include "base/words.h"
@@ -18,7 +19,7 @@ static const DescriptionKey keys[] = {
     {"max_num_samples|minimum_aspect_ratio|maximum_aspect_ratio", KEY_SAME, NULL},
     {"id|type|dataset_type|resolution|resolution_type|minimum_image_size|repeats|crop_style|crop_aspect|"
      "crop_aspect_buckets|caption_strategy|caption_shuffle|conditioning_data|probability|maximum_image_size|"
-     "target_downsample_size",
+     "target_downsample_size|train_batch_size",
      KEY_CUSTOM, NULL},
     {"disabled|disable|crop|prepend_instance_prompt|only_instance_prompt|disable_multiline_split", KEY_SWITCH,
      NULL},
@@ -29,7 +30,6 @@ static const DescriptionKey keys[] = {
      KEY_UNNEEDED, NULL},
     {"delete_unwanted_images|delete_problematic_images", KEY_UNUSED,
      "such images are left out and listed, and none is deleted"},
-    {"train_batch_size", KEY_REFUSED, "a run has one batch size, so give dit-train --train-batch-size"},
     {"start_epoch|start_step|end_epoch|end_step", KEY_REFUSED,
      "train in stages, each from the last with --init-lora"},
     {"caption_filter_list", KEY_REFUSED, "edit the captions beforehand"},
@@ -154,6 +154,21 @@ static bool take_weight(Description *description, const json_t *entry, json_t *s
            description_set(settings, "repeats", "repeats", json_real(extra_passes + 1), error);
 }
 
+// It wins over the config file's, and a run has only one.
+static bool take_batch_size(Description *description, const json_t *entry, Error *error) {
+    double batch = 0, earlier = json_get_number(description->training, "train-batch-size");
+    if (!description_number(entry, "train_batch_size", &batch, error))
+        return false;
+    if (batch > 1024 || batch != floor(batch))
+        return fail(error, "train_batch_size must be a whole number up to 1024; correct it");
+    if (json_array_size(description->subsets) > 0 && batch != earlier)
+        description_warn(description, "a run has one train_batch_size, so all entries take the smallest "
+                                      "that any of them gives");
+    if (batch >= 1 && (earlier == 0 || batch < earlier))
+        json_object_set_new(description->training, "train-batch-size", json_integer((json_int_t)batch));
+    return true;
+}
+
 static bool take_shuffle(Description *description, json_t *shuffle, json_t *settings, Error *error) {
     static const DescriptionKey shuffle_keys[] = {
         {"count|position_start|split_on", KEY_CUSTOM, NULL},
@@ -275,10 +290,12 @@ static bool read_entry(Description *description, const json_t *root, json_t *ent
         description_fault(description, error);
     if (!take_conditioning(description, root, entry, settings, error))
         description_fault(description, error);
+    if (!description_is_on(settings, "held-out") && !take_batch_size(description, entry, error))
+        description_fault(description, error);
     if (description_is_on(settings, "regularization"))
         description_warn(description,
-                         "regularisation images train on their own pixels, weighted by --prior-loss-weight, "
-                         "and not towards the base model's output as in SimpleTuner");
+                         "regularisation images keep the base model's output, as in SimpleTuner, "
+                         "if dit-train gets SimpleTuner's config or --reg-target base");
     return take_weight(description, entry, settings, error);
 }
 
