@@ -19,7 +19,7 @@ static void take_dataset(Translation *t) {
     const char *name = setting_text(t, "dataset_name");
     if (!setting_move(t, "dataset_name", "sources"))
         return;
-    if (family_fact(t, "caption_column"))
+    if (family_text(t, "caption_column", "")[0])
         setting_imply(t, true, "caption_column", family_text(t, "caption_column", ""));
     if (setting_chosen(t, "caption_column")[0])
         json_object_del(t->defaults, "caption_strategy");

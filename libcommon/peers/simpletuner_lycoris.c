@@ -178,6 +178,8 @@ static void take_config(Translation *t, json_t *config) {
 }
 
 void simpletuner_take_lycoris(Translation *t) {
+    if (value_is_on(json_object_get(t->typed, "use_lokr")) || setting_is_on(t, "use_lokr"))
+        json_object_del(t->defaults, "lora_dropout"); // a LoKr has none
     if (t->is_full || !setting_take(t, "lora_type"))
         return;
     AUTO_FREE char *replaced = string_copy(json_string_value(lycoris_fact(t, "replaces")));

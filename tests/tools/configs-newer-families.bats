@@ -258,4 +258,7 @@ time_embed.linear_1 time_embed.linear_2 time_mod_proj txt_in.linear_1 txt_in.lin
     script flux2_klein_img2img klein --dataset_name photos --cond_image_column before
     run -0 plan c.sh
     [[ $output != *10,20,30* ]]
+    script flux3_klein_img2img flux3 --dataset_name photos --cond_image_column before
+    run -0 dit-bucket --config c.sh --cache other --reference-dir before
+    contains "$output" --caption-strategy=instanceprompt
 }
