@@ -25,6 +25,8 @@ ALL_CXXFLAGS = $(CXX_DIALECT) -fPIC $(filter-out %-prototypes,$(WARNINGS)) $(SAN
 LDLIBS = -Wl,--as-needed -ldnnl -llmdb -lzstd -lxxhash -lpng -ljpeg -lexif \
 	-lwebpdemux -lwebp -llcms2 -lcsv -ljansson -lutf8proc \
 	-lpcre2-8 -lyaml $(TOML_LIBRARY) -lstdc++ -ldl -lm
+# Only dit-lora links LAPACK, and the test of its linear algebra.
+$(BUILD)/bin/dit-lora $(BUILD)/tests/test_low_rank: private LDLIBS += -llapacke
 
 # The GPU back end is a module. Its loader and its workspace sizes are plain C, and always in the library.
 CUDA_LIBRARY_SOURCES := $(addprefix kernels/cuda/,loader.c totals.c work.c workspace.c) $(wildcard kernels/cuda/*_layout.c)

@@ -140,7 +140,8 @@ gpu-check:
 	@tests/gpu/check.sh $(if $(filter 1,$(SIM)),simulated,real) $(BUILD)/gpu-check $(GPU_KIT) '$(GPU_REPORT)' \
 		$(GPU_SECONDS) '$(PARTS)'
 
-gpu-check-programs: cuda $(TOOLS) \
+# The check does not run dit-lora, so the kit does without LAPACK.
+gpu-check-programs: cuda $(filter-out %/dit-lora,$(TOOLS)) \
 	$(addprefix $(BUILD)/tests/,test-ops parity-compare picture-distance make-random-model make-stand-ins)
 	@$(SHOW_CUDA_LIBRARIES)
 

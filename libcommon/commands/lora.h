@@ -2,15 +2,22 @@
 #pragma once
 
 #include "cli/options.h"
+#include "train/options.h"
 
-#define LORA_COMMANDS "info FILE | convert --to diffusers|kohya IN OUT | merge --model M LORA OUT"
+#define LORA_COMMANDS                                                               \
+    "info FILE | convert --to diffusers|kohya IN OUT | merge --model M LORA OUT | " \
+    "mix FILE[:SCALE]... OUT | resize --rank N IN OUT | extract --model M --rank N TUNED OUT"
+
+enum { LORA_LARGEST_SCALE = 100 };
 
 typedef struct {
     CommonOptions common;
-    StringList words;   // the command; the adapter, as a file or a folder; and what to write
+    MetadataOptions metadata;
+    StringList words;   // the command; what it reads, as files or folders; and what to write
     const char *format; // --to, or NULL
     const char *precision;
     const char *model; // or NULL
+    int64_t rank;      // or 0
     double strength;
     bool transformer_only;
 } LoraSettings;

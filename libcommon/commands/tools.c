@@ -1,6 +1,8 @@
 #include "commands/tools.h"
 
+#include "adapters/files/read.h"
 #include "dataset/bucket_job.h"
+#include "dataset/sources/subset_list.h"
 #include "engine/runtime_options.h"
 #include "peers/peer.h"
 #include "ranks/ranks.h"
@@ -141,39 +143,62 @@ const Tool cache_tool = {
     .settings_bytes = sizeof(CacheSettings),
     .groups = {{"Command", cache_options, 0}, {"Common", common_options, offsetof(CacheSettings, common)}}};
 
-#define WRITES "command=convert|merge"
+#define WRITES "command=convert|merge|mix|resize|extract"
 #define LORA(field) offsetof(LoraSettings, field)
 
 static const Option lora_options[] = {
     {"command", OPTION_STRINGS, LORA(words), .positional = true},
     {"to", OPTION_CHOICE, LORA(format), .aliases = "save-format", .choices = "diffusers|kohya|single-file",
      .needs = WRITES,
-     .help = "the layout to write; merge writes a single file if OUT ends in .safetensors, else a folder"},
-    {"save-precision", OPTION_CHOICE, LORA(precision), "auto", "the number type; auto keeps the input's",
+     .help = "the layout to write; mix and resize keep kohya's; merge writes a single file if OUT ends in "
+             ".safetensors, else a folder"},
+    {"rank", OPTION_INT, LORA(rank), .help = "the result's rank; without it, mix is exact",
+     .aliases = "lora-rank", .min = 1, .max = ADAPTER_MAX_RANK, .needs = "command=mix|resize|extract"},
+    {"save-precision", OPTION_CHOICE, LORA(precision), "auto",
+     "the number type; auto keeps the input's, unless that would blur a computed result",
      .choices = "auto|bf16|fp16|fp32|float", .needs = WRITES},
     {"model", OPTION_MODEL, LORA(model), .value_name = "M", .aliases = "pretrained-model-name-or-path",
-     .help = "the model to merge into; info and convert check the adapter against it, and take the family "
-             "from it"},
-    {"lora-scale", OPTION_DOUBLE, LORA(strength), "1", "multiplies the adapter's strength", .min = -100,
-     .max = 100, .needs = WRITES},
+     .help = "the model to merge into, or to extract against; the other commands check the adapter against "
+             "it, and take the family from it"},
+    {"lora-scale", OPTION_DOUBLE, LORA(strength), "1", "multiplies the adapter's strength",
+     .min = -LORA_LARGEST_SCALE, .max = LORA_LARGEST_SCALE, .needs = WRITES},
     {"transformer-only", OPTION_FLAG, LORA(transformer_only),
-     .help = "leave out what the adapter has for text encoders", .needs = WRITES},
+     .help = "leave out what the adapter has for text encoders", .needs = "command=convert|merge|mix|resize"},
+    {0}};
+
+static const Option lora_metadata_options[] = {
+    {"metadata-title", OPTION_STRING, LORA(metadata.title),
+     .help = "the result's title; an empty text removes it, as for the others", .needs = WRITES},
+    {"metadata-author", OPTION_STRING, LORA(metadata.author), .help = "its author", .needs = WRITES},
+    {"metadata-description", OPTION_STRING, LORA(metadata.description), .help = "its description",
+     .needs = WRITES},
+    {"metadata-license", OPTION_STRING, LORA(metadata.license), .help = "its licence", .needs = WRITES},
+    {"metadata-tags", OPTION_STRING, LORA(metadata.tags), .help = "its tags, with commas between them",
+     .needs = WRITES},
+    {"training-comment", OPTION_STRING, LORA(metadata.comment), .help = "a comment to record",
+     .needs = WRITES " !no-metadata"},
+    {"no-metadata", OPTION_FLAG, LORA(metadata.hides_training),
+     .help = "keep only the architecture, title, author, description, licence and tags", .needs = WRITES},
     {0}};
 
 const Tool lora_tool = {
     .name = "dit-lora",
-    .summary = "Describes, converts and merges LoRA and DoRA files in diffusers', PEFT's, kohya's and XLabs' "
-               "layouts.",
+    .summary = "Describes, converts, merges, mixes, resizes and extracts adapters.",
     .example = "dit-lora convert --to kohya output/pytorch_lora_weights.safetensors bear.safetensors",
     .usage = LORA_COMMANDS " [OPTION]...",
     .notes = "Commands:\n"
-             "  info FILE       layout, rank, alpha, base model, trigger word and settings\n"
-             "  convert IN OUT  the same adapter in another layout, number type or strength\n"
-             "  merge LORA OUT  the model's transformer with the adapter in its weights",
-    .everyday = "to|model|lora-scale",
+             "  info     layout, rank, alpha, base model, trigger word and settings\n"
+             "  convert  the same adapter in another layout, number type or strength\n"
+             "  merge    the model's transformer with the adapter in its weights\n"
+             "  mix      one LoRA with the sum of the adapters' changes, each times its scale\n"
+             "  resize   the nearest LoRA of that rank\n"
+             "  extract  the nearest LoRA to the difference between TUNED and the model",
+    .everyday = "to|model|rank|lora-scale",
     .toolchain = &toolchain,
     .settings_bytes = sizeof(LoraSettings),
-    .groups = {{"Command", lora_options, 0}, {"Common", common_options, LORA(common)}}};
+    .groups = {{"Command", lora_options, 0},
+               {"Metadata", lora_metadata_options, 0},
+               {"Common", common_options, LORA(common)}}};
 
 static const Tool *const tools[] = {&bucket_tool,   &vae_encode_tool, &text_encode_tool, &train_tool,
                                     &validate_tool, &cache_tool,      &lora_tool,        NULL};
@@ -185,4 +210,5 @@ const Toolchain toolchain = {
     .shared_names = "device|mixed-precision|memory-budget|host-memory",
     .stray_path_advice =
         "put its flag before it, such as --cache, --model or --config. Pictures go to dit-bucket",
+    .described_sizes = subset_list_described_sizes,
     .foreign = &peer_options};

@@ -14,7 +14,7 @@ CPU="--device cpu --threads 1"
 SAVES="--checkpointing-steps 1 --checkpoints-total-limit 1"
 
 # Each scenario is the state that it starts from, and its command. A state is what a scenario leaves.
-SCENARIOS=(bucket vae text rebucket gc export lora full-start full validate kohya single-file convert merge)
+SCENARIOS=(bucket vae text rebucket gc export lora full-start full validate kohya single-file convert merge mix)
 declare -A COMMANDS=(
     [bucket]="empty dit-bucket ../data/images/wide $SIZES --preview crops"
     [vae]="bucket dit-vae-encode $CPU --model ../data/random-sd35-large"
@@ -29,6 +29,7 @@ declare -A COMMANDS=(
     [single-file]="text dit-train $CPU --rank 2 --lora-target to_v --max-train-steps 1 --save-format single-file"
     [convert]="lora dit-lora convert --to kohya --model sd35-large output converted/kohya.safetensors"
     [merge]="lora dit-lora merge --threads 1 --model ../data/random-sd35-large output merged"
+    [mix]="lora dit-lora mix --threads 1 --rank 1 output output:0.5 mixed/both.safetensors"
     [validate]="lora dit-validate $CPU --validation-num-inference-steps 1"
 )
 

@@ -91,7 +91,10 @@ is_validated() {
     mkdir output
     cp "$DATA/loras/schnell-rank8.safetensors" "output/$RESULT"
     cp "$DATA/forms/flux1-schnell.safetensors" flux1-dev.safetensors
+    cp "$DATA/forms/schnell-kohya.safetensors" watercolour.safetensors
+    "$DIT_BIN/dit-lora" merge --model flux1-dev.safetensors watercolour.safetensors flux1-tuned.safetensors
     follow docs/adapters.md
+    for name in both small extracted; do [ -s $name.safetensors ]; done
     [ -s bear.safetensors ]
     [ -s flux1-bear.safetensors ]
 }

@@ -109,9 +109,16 @@ for_each_output() {
         "peft/adapter_config.json peft/adapter_model.safetensors flux.safetensors: dit-lora merge --model flux.safetensors peft")
     $output "dit-lora merge" file "$TRANSFORMERS" "${mergers[@]/%/ @ --to single-file}"
     $output "dit-lora merge" folder "$TRANSFORMERS" "${mergers[@]/%/ @ --to diffusers}"
+    $output "dit-lora mix" file "$ADAPTERS" \
+        "lora.safetensors peft/adapter_config.json peft/adapter_model.safetensors: dit-lora mix lora.safetensors:0.5 peft @"
+    $output "dit-lora resize" file "$ADAPTERS" \
+        "lora.safetensors model: dit-lora resize --rank 1 --model model lora.safetensors @"
+    $output "dit-lora extract" file "$ADAPTERS" \
+        "flux.safetensors tuned/transformer: dit-lora extract --rank 1 --model flux.safetensors tuned/transformer @"
 }
 
 # The options and commands of --help that name no output. The encoders write only into the cache that they read.
 NO_OUTPUTS='--config --model --vae --t5xxl --clip-l --clip-g --tokenizer --mask-dir --metadata-file --reg-data-dir
     --reference-dir --text-encoder --assistant-lora --validation-prompts --init-lora --resume-from-checkpoint --cache ls stat verify gc info
+    --preserve-class --caption-tag-dropout --lr-pattern --rank-pattern --lokr-factor-pattern
     SOURCE OUTPUT-DIR CHECKPOINT LORA-FILE'
