@@ -1,10 +1,11 @@
 // kohya's sd-scripts: what configs/peers/kohya.toml lists as interpreted.
+#include "peers/kohya.h"
+
 #include "peers/prompt_file.h"
-#include "peers/translation.h"
 
 #include <math.h>
 
-enum { SMALLEST_BUCKET_PX = 256, LARGEST_BUCKET_PX = 1024, SIDE_STEP_PX = 16 };
+enum { SMALLEST_BUCKET_PX = 256, LARGEST_BUCKET_PX = 1024, SIDE_STEP_PX = 16, TIMESTEPS = 1000 };
 
 // Its model_type names an architecture. People add ours too, which is lora or full.
 static void take_architecture(Translation *t) {
@@ -80,68 +81,6 @@ static void take_dataset(Translation *t) {
     setting_drop(t, "conditioning_data_dir", "mask-dir", "without masked_loss");
 }
 
-static void take_block_choice(Translation *t, json_t *arguments) {
-    const char *part = value_text(t, json_object_get(arguments, "train_blocks")), *patterns[2];
-    const char *keys[] = {family_text(t, "block_indices", "train_block_indices"),
-                          "train_single_block_indices"};
-    if (part && name_position(part, "all|double|single") < 0)
-        translation_fault(t, "train_blocks takes all|double|single, not '%.80s'; correct it", part);
-    for (int i = 0; i < 2; i++) {
-        const char *list = value_text(t, json_object_get(arguments, keys[i]));
-        bool left_out = part && !strcmp(part, i ? "double" : "single");
-        if (left_out && list)
-            translation_warn(t, "lora-target", "%s has no effect with train_blocks=%s", keys[i], part);
-        patterns[i] = block_pattern(t, keys[i], left_out ? "none" : list);
-        json_object_del(arguments, keys[i]);
-    }
-    json_object_del(arguments, "train_blocks");
-    if (strcmp(patterns[0], "*") != 0 || strcmp(patterns[1], "*") != 0)
-        setting_put(t, "lora_target", "@(transformer_blocks.%s|single_transformer_blocks.%s).*", patterns[0],
-                    patterns[1]);
-}
-
-static void take_network_arguments(Translation *t) {
-    json_t *arguments = take_keyword_arguments(t, "network_args"), *values;
-    take_block_choice(t, arguments);
-    const char *name;
-    json_object_foreach(arguments, name, values) {
-        // A rank of 0 for some layers leaves them out, so it is not "off".
-        bool is_off = !strstr(name, "_dim") && !value_is_on(json_array_get(values, 0));
-        if (!is_off && name_position(name, "split_qkv|verbose|conv_dim|conv_alpha") < 0)
-            translation_refuse(t, translation_format(t, "network_args: %.80s", name),
-                               "remove it; lora_target chooses layers, and all have one rank and rate");
-    }
-    json_decref(arguments);
-}
-
-static void take_network(Translation *t) {
-    const char *module = setting_take(t, "network_module");
-    if (module &&
-        (!string_starts_with(module, "networks.lora") || !is_family_name(t, "network_module", module)))
-        translation_refuse_value(
-            t, "network_module", module,
-            translation_format(t, "set it to %s", list_family_names(t, "network_module", " or ")));
-    if (setting_is_on(t, "init_lora") && setting_take_flag(t, "dim_from_weights")) {
-        setting_drop(t, "lora_rank", "lora-rank", "with dim_from_weights");
-        setting_drop(t, "network_alpha", "lora-alpha", "with dim_from_weights");
-    }
-    setting_move(t, "network_alpha", "lora_alpha");
-    bool is_stated = setting_text(t, "network_train_unet_only");
-    const char *rate = setting_take(t, "text_encoder_lr");
-    bool has_rate = rate && rate[strspn(rate, "0., ")];
-    bool is_zero = rate && rate[0] && !has_rate; // an empty list means the transformer's rate
-    bool trains_encoders = !setting_take_flag(t, "network_train_unet_only") && !t->is_full && !is_zero;
-    if (trains_encoders && (is_stated || has_rate))
-        translation_refuse(t, "training the text encoders (text_encoder_lr, network_train_unet_only)",
-                           "set network_train_unet_only = true, and use a trigger word");
-    else if (trains_encoders)
-        translation_warn_in_train(t, "kohya would train CLIP too, and this run trains only the transformer; "
-                                     "network_train_unet_only = true says so");
-    else if (has_rate)
-        translation_warn_in_train(t, "text_encoder_lr has no effect, since only the transformer is trained");
-    take_network_arguments(t);
-}
-
 static void take_optimizer(Translation *t) {
     setting_move(t, "optimizer_type", "optimizer");
     take_8bit_adam(t);
@@ -192,17 +131,26 @@ static void take_schedule(Translation *t) {
         setting_put(t, "lr_end", "%.15g", rate * floor_ratio);
 }
 
-// These scripts take the drawn number as sigma itself, where diffusers counts from the noisy end.
-static void take_timesteps_by_scheme(Translation *t) {
-    double mean, least = 0, most = 1000;
-    setting_ignore(t, "timestep_sampling");
-    setting_ignore(t, "discrete_flow_shift");
+void kohya_take_noise_range(Translation *t, bool from_noise) {
+    double least = 0, most = 0;
     setting_take_number(t, "min_timestep", &least);
     setting_take_number(t, "max_timestep", &most);
-    if (least != 0 || (most != 1000 && most != 0))
-        translation_refuse(
-            t, "a range of min_timestep and max_timestep",
-            "every noise level is trained; remove both, and lean on some with weighting_scheme");
+    most = most > 0 ? most : TIMESTEPS;
+    if (least >= most || most > TIMESTEPS) {
+        translation_fault(t, "min_timestep must be below max_timestep, which is at most %d; correct them",
+                          TIMESTEPS);
+    } else if (least > 0 || most < TIMESTEPS) {
+        setting_put(t, "min_sigma", "%.15g", (from_noise ? TIMESTEPS - most : least) / TIMESTEPS);
+        setting_put(t, "max_sigma", "%.15g", (from_noise ? TIMESTEPS - least : most) / TIMESTEPS);
+    }
+}
+
+// These scripts take the drawn number as sigma itself, where diffusers counts from the noisy end.
+static void take_timesteps_by_scheme(Translation *t) {
+    double mean;
+    setting_ignore(t, "timestep_sampling");
+    setting_ignore(t, "discrete_flow_shift");
+    kohya_take_noise_range(t, false);
     if (text_to_real(setting_chosen(t, "logit_mean"), &mean) && mean != 0)
         setting_rewrite(t, "logit_mean", "%.15g", -mean);
     take_weighting_scheme(t, "uniform");
@@ -262,24 +210,54 @@ static void take_services(Translation *t) {
     setting_put(t, "model_card_private", visibility && !strcmp(visibility, "public") ? "false" : "true");
 }
 
-void kohya_interpret(Translation *t) {
-    take_architecture(t);
+// Its sections only group settings, and the command's own flags win.
+void kohya_read_config_file(Translation *t) {
+    const char *name = t->file->script ? setting_take(t, "config_file") : NULL;
+    if (!name)
+        return;
+    name = translation_format(t, "%s%s", name, path_has_suffix(name, ".toml") ? "" : ".toml");
+    json_auto_t *root = NULL, *flat = json_object();
+    Error error;
+    if (!document_load(options_config_path(t->options, name, PATH_TO_READ), &root, &error))
+        translation_fault(t, "config_file: %s", error.message);
+    const char *key;
+    json_t *value;
+    json_object_foreach(root, key, value) {
+        if (json_is_object(value))
+            json_object_update(flat, value);
+        else
+            json_object_set(flat, key, value);
+    }
+    if (json_object_size(flat) > MAX_CONFIG_NAMES)
+        translation_fault(t,
+                          "config_file names over the limit of %d options; check that it is the right file",
+                          MAX_CONFIG_NAMES);
+    else
+        json_object_update_missing(t->settings, flat);
+    json_object_del(t->settings, "config_file");
+}
+
+void kohya_take_recipe(Translation *t) {
     take_defaults(t, !setting_is_on(t, "network_module") && !setting_is_on(t, "lora_rank") &&
                          !setting_is_on(t, "network_alpha") && !setting_is_on(t, "init_lora") &&
                          !strstr(t->script_kind, "lora"));
-    if (t->file->script && setting_take(t, "config_file"))
-        translation_refuse(t, "config_file in a saved command", "give that file to --config");
-    if (setting_take_flag(t, "fp8_base") + setting_take_flag(t, "fp8_base_unet"))
+    // The scripts that train every weight accept these, and do nothing with them.
+    if (!t->is_full && setting_take_flag(t, "fp8_base") + setting_take_flag(t, "fp8_base_unet"))
         setting_put(t, "base_model_precision", "fp8");
     take_services(t);
     take_dataset(t);
-    take_network(t);
+    kohya_take_network(t);
     take_optimizer(t);
     take_counts(t);
     take_schedule(t);
+    take_prompts(t);
+}
+
+void kohya_interpret(Translation *t) {
+    take_architecture(t);
+    kohya_take_recipe(t);
     if (family_fact(t, "draws_by_weighting_scheme"))
         take_timesteps_by_scheme(t);
     else
         take_timesteps_by_sampling(t);
-    take_prompts(t);
 }

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/names.h"
 #include "base/words.h"
+#include "peers/ai_toolkit_prompts.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -27,8 +28,8 @@ static const Field fields[] = {{"w", PROMPT_WIDTH, FIELD_INTEGER, 16, MAX_PICTUR
                                {"g", PROMPT_GUIDANCE, FIELD_REAL, 0, MAX_GUIDANCE},
                                {"n", PROMPT_NEGATIVE, .kind = FIELD_TEXT}};
 
-// kohya reads these flags for other models, or for a ControlNet.
-#define UNUSED_FLAGS "ss|cn|ctr|rcfg|fs"
+// kohya and musubi-tuner read these flags for other models, for videos, or for control images.
+#define UNUSED_FLAGS "ss|cn|ctr|rcfg|fs|f|i|ei|ci|of"
 
 typedef struct {
     const char *path;
@@ -37,6 +38,8 @@ typedef struct {
 } Reader;
 
 static const Field *find_field(const char *name, bool is_flag) {
+    if (!is_flag && !strcmp(name, "cfg_scale")) // musubi-tuner's key
+        name = PROMPT_CFG_SCALE;
     for (const Field *field = fields; field < fields + COUNT_OF(fields); field++)
         if (!strcasecmp(name, is_flag ? field->flag : field->key))
             return field;
@@ -150,12 +153,10 @@ static bool add_entry(const Reader *r, json_t *item, json_t *common, Error *erro
     return ok || fail_within(error, "%s, %s", r->path, r->where);
 }
 
-static bool read_lines(Reader *r, Error *error) {
-    AUTO_FREE char *bytes = NULL, *text = NULL;
-    int64_t size;
-    bool ok = file_read(r->path, MIB, &bytes, &size, error) &&
-              (text_decode(bytes, size, &text, error) || fail_within(error, "%s", r->path));
-    char *rest = text;
+static bool read_lines(Reader *r, const char *text, Error *error) {
+    AUTO_FREE char *copy = string_copy(text);
+    char *rest = copy;
+    bool ok = true;
     for (int number = 1; ok && rest; number++) {
         char *line = strsep(&rest, "\n");
         text_trim(line);
@@ -166,12 +167,24 @@ static bool read_lines(Reader *r, Error *error) {
     return ok;
 }
 
+static bool read_text(Reader *r, Error *error) {
+    AUTO_FREE char *bytes = NULL, *text = NULL;
+    int64_t size;
+    return file_read(r->path, MIB, &bytes, &size, error) &&
+           (text_decode(bytes, size, &text, error) || fail_within(error, "%s", r->path)) &&
+           read_lines(r, text, error);
+}
+
 static bool read_document(Reader *r, Error *error) {
     json_auto_t *root = NULL;
     if (!document_load(r->path, &root, error))
         return false;
-    json_t *common = json_object_get(root, "prompt"),
-           *items = common ? json_object_get(common, "subset") : root;
+    if (json_get_string(root, "sample_prompts"))
+        return read_lines(r, json_get_string(root, "sample_prompts"), error);
+    json_auto_t *samples = json_object_get(root, "job") ? ai_toolkit_prompts(root, r->warnings) : NULL;
+    json_t *common = json_object_get(root, "prompt"), *items = samples  ? samples
+                                                               : common ? json_object_get(common, "subset")
+                                                                        : root;
     bool ok = json_is_array(items) || fail(error, "%s holds no list of prompts; write one a line", r->path);
     for (size_t i = 0; ok && i < json_array_size(items); i++) {
         snprintf(r->where, sizeof r->where, "entry %zu", i + 1);
@@ -184,7 +197,7 @@ bool prompt_file_read(const char *path, json_t *entries, json_t *warnings, Error
     Reader reader = {path, entries, .warnings = warnings};
     size_t before = json_array_size(entries);
     bool ok =
-        document_format(path) == DOCUMENT_NONE ? read_lines(&reader, error) : read_document(&reader, error);
+        document_format(path) == DOCUMENT_NONE ? read_text(&reader, error) : read_document(&reader, error);
     if (ok && json_array_size(entries) == before) {
         AUTO_FREE char *text = string_format("%s holds no prompts", path);
         json_array_append_new(warnings, json_text(text));

@@ -3,6 +3,7 @@
 //     a bear on a beach --w 768 --h 512 --d 7       a line of text; one that starts with # is a comment
 //     [{"prompt": "a bear", "seed": 7}, "a cat"]    JSON: objects, or such lines
 //     [[prompt.subset]]                             TOML: such tables, with the rest of [prompt] in common
+//     {"sample_prompts": "a bear\na cat"}           the JSON of kohya's GUI: such lines
 #pragma once
 
 #include "base/error.h"

@@ -2,7 +2,8 @@
 
 #include "base/document.h"
 #include "base/memory.h"
-#include "dataset/sources/description_keys.h"
+#include "dataset/sources/description_ai_toolkit.h"
+#include "dataset/sources/description_kohya.h"
 
 typedef bool Reader(const json_t *root, Description *description, Error *error);
 
@@ -12,6 +13,10 @@ static Reader *reader_for(const json_t *root) {
     if ((json_object_get(first, "id") && json_object_get(first, "type")) ||
         json_object_get(first, "instance_data_dir") || json_object_get(first, "dataset_type"))
         return description_read_simpletuner;
+    if (json_object_get(root, "job"))
+        return description_read_ai_toolkit;
+    if (description_is_musubi(root))
+        return description_read_musubi;
     if (json_object_get(root, "datasets") || json_object_get(root, "general"))
         return description_read_kohya;
     return NULL;

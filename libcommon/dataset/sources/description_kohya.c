@@ -1,5 +1,5 @@
 // kohya's [general], [[datasets]] and [[datasets.subsets]], in which the innermost value wins.
-#include "dataset/sources/description_keys.h"
+#include "dataset/sources/description_kohya.h"
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -14,8 +14,9 @@ static const DescriptionKey keys[] = {
     {"is_reg", KEY_RENAMED, "regularization"},
     {"conditioning_data_dir", KEY_RENAMED, "mask-dir"},
     {"alpha_mask|metadata_file|caption_extension|caption_prefix|caption_suffix|caption_separator|"
-     "shuffle_caption|keep_tokens|enable_wildcard",
+     "shuffle_caption|keep_tokens|keep_tokens_separator|enable_wildcard",
      KEY_SAME, NULL},
+    {"caption_tag_dropout_rate", KEY_RENAMED, "caption-tag-dropout"},
     {"flip_aug", KEY_RENAMED, "random-flip"},
     {"enable_bucket|bucket_reso_steps|min_bucket_reso|max_bucket_reso", KEY_SAME, NULL},
     {"resolution|num_repeats|validation_split|batch_size|caption_dropout_rate|"
@@ -26,7 +27,7 @@ static const DescriptionKey keys[] = {
     {"validation_seed", KEY_UNUSED, "the held-out images take no seed"},
     {"color_aug|face_crop_aug_range", KEY_REFUSED,
      "latents are cached, so remove it, or augment the files beforehand"},
-    {"caption_tag_dropout_rate|token_warmup_step|keep_tokens_separator|secondary_separator", KEY_REFUSED,
+    {"token_warmup_step|secondary_separator", KEY_REFUSED,
      "captions are encoded ahead, so remove it, or list alternatives a line each, with enable_wildcard"},
     {"caption_dropout_every_n_epochs", KEY_REFUSED, "use caption_dropout_rate"},
     {0}};
@@ -37,8 +38,7 @@ static double side_of(const json_t *value) {
     return !json_is_string(value) || text_to_real(json_string_value(value), &side) ? side : 0;
 }
 
-// N, [W, H] or "W,H".
-static bool take_resolution(const json_t *entry, json_t *settings, Error *error) {
+bool description_take_resolution(const json_t *entry, json_t *settings, Error *error) {
     json_t *value = json_object_get(entry, "resolution");
     if (!value)
         return true;
@@ -87,12 +87,11 @@ static bool take_custom_keys(Description *description, const json_t *entry, json
     json_object_set_new(settings, "listed-only", json_boolean(has_table));
     json_object_set_new(settings, "recursive", json_boolean(has_table));
     json_t *repeats = json_object_get(entry, "num_repeats");
-    return take_resolution(entry, settings, error) &&
+    return description_take_resolution(entry, settings, error) &&
            (!repeats || description_set(settings, "num_repeats", "repeats", json_incref(repeats), error));
 }
 
-// A run has one batch size and one rate of caption dropout.
-static bool take_training(Description *description, const json_t *entry, Error *error) {
+bool description_take_training(Description *description, const json_t *entry, Error *error) {
     double batch = 0, dropout = -1;
     if (!description_number(entry, "batch_size", &batch, error) ||
         !description_number(entry, "caption_dropout_rate", &dropout, error))
@@ -130,7 +129,7 @@ static void read_subset(Description *description, json_t *entry, Error *error) {
     }
     if (!take_custom_keys(description, entry, settings, error))
         description_fault(description, error);
-    if (!take_training(description, entry, error))
+    if (!description_take_training(description, entry, error))
         description_fault(description, error);
     json_array_append_new(description->subsets,
                           json_pack("{s:s, s:o}", "name", description->entry, "settings", settings));
@@ -138,12 +137,7 @@ static void read_subset(Description *description, json_t *entry, Error *error) {
 
 enum { MAX_SUBSETS = 10000 };
 
-typedef struct {
-    int64_t subsets, bytes;
-} Totals;
-
-// Each subset gets its own copy of what it inherits, so a small file can stand for a great deal.
-static bool check_totals(const json_t *entry, Totals *totals, Error *error) {
+bool description_check_totals(const json_t *entry, Totals *totals, Error *error) {
     totals->bytes += (int64_t)json_dumpb(entry, NULL, 0, JSON_COMPACT);
     if (++totals->subsets > MAX_SUBSETS)
         return fail(error, "it has over the limit of %d subsets; join some folders", MAX_SUBSETS);
@@ -164,7 +158,7 @@ static bool read_dataset(Description *description, json_t *general, json_t *data
         json_object_update(entry, json_array_get(subsets, i));
         AUTO_FREE char *name = string_format("dataset %zu, subset %zu", number, i + 1);
         description->entry = name;
-        ok = check_totals(entry, totals, error);
+        ok = description_check_totals(entry, totals, error);
         if (ok)
             read_subset(description, entry, error);
         description->entry = NULL;
@@ -172,8 +166,15 @@ static bool read_dataset(Description *description, json_t *general, json_t *data
     return ok;
 }
 
-bool description_read_kohya(const json_t *root, Description *description, Error *error) {
+bool description_check_outline(Description *description, const json_t *root, Error *error) {
     static const DescriptionKey outline[] = {{"general|datasets", KEY_CUSTOM, NULL}, {0}};
+    const json_t *general = json_object_get(root, "general");
+    description_take_keys(description, outline, (json_t *)root, NULL);
+    return (json_is_array(json_object_get(root, "datasets")) && (!general || json_is_object(general))) ||
+           fail(error, "its outline is wrong; write [general] with one bracket, and [[datasets]] with two");
+}
+
+bool description_read_kohya(const json_t *root, Description *description, Error *error) {
     description->peer = "kohya";
     description->balance = "trim";
     description->defaults = json_pack("{s:b, s:b, s:i, s:i, s:s, s:s}", "enable-bucket", false, "upscale",
@@ -181,10 +182,8 @@ bool description_read_kohya(const json_t *root, Description *description, Error 
                                       "caption-extension", ".caption", "caption-lines", "first");
     const json_t *datasets = json_object_get(root, "datasets");
     json_t *general = json_object_get(root, "general");
-    description_take_keys(description, outline, (json_t *)root, NULL);
-    if (!json_is_array(datasets) || (general && !json_is_object(general)))
-        return fail(error,
-                    "its outline is wrong; write [general] with one bracket, and [[datasets]] with two");
+    if (!description_check_outline(description, root, error))
+        return false;
     Totals totals = {0};
     for (size_t i = 0; i < json_array_size(datasets); i++)
         if (!read_dataset(description, general, json_array_get(datasets, i), i + 1, &totals, error))
