@@ -20,6 +20,7 @@ $(PEER_VENV)/installed: tests/parity/requirements.txt
 fixtures: venv
 	$(PEER_PYTHON) -m tests.data.make_fixtures
 	$(PEER_PYTHON) -m tests.data.make_adapters
+	$(PEER_PYTHON) -m tests.data.make_lokrs
 	$(PEER_PYTHON) -m tests.data.make_qwen3_families
 	$(PEER_PYTHON) -m tests.data.make_qwen3_vl_families
 	$(PEER_PYTHON) -m tests.data.make_qwen3_forms

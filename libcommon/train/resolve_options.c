@@ -106,6 +106,8 @@ static void name_unused_options(const TrainOptions *o, const TrainData *data) {
         options_unused(o->parsed, "prior-loss-weight", "without regularisation images");
     if (data->cache && !data->has_regularization && options_typed(o->parsed, "reg-target"))
         options_unused(o->parsed, "reg-target", "without regularisation images");
+    if (o->recipe.timesteps.min_sigma == 0 && o->recipe.timesteps.max_sigma == 1)
+        options_unused(o->parsed, "preserve-distribution-shape", "without --min-sigma or --max-sigma");
     if (o->recipe.use_lokr && o->recipe.lokr_full_matrix) {
         options_unused(o->parsed, "lora-rank", "on a LoKr's full matrix");
         options_unused(o->parsed, "lora-alpha", "on a LoKr's full matrix");

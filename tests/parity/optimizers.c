@@ -82,8 +82,11 @@ static bool start(Run *run, Formula weights, Error *error) {
 }
 
 static bool update(const Run *run, int64_t step, double learning_rate, float *norm, Error *error) {
-    return optimizer_queue(&run->optimizer, run->optimizer.update, step, learning_rate, norm, error) &&
+    UpdateResult result = {0};
+    bool ok = optimizer_queue(&run->optimizer, run->optimizer.update, step, learning_rate, &result, error) &&
            runtime_finish_reads(run->runtime, error);
+    *norm = result.gradient_norm;
+    return ok;
 }
 
 // A step that the peer never sees. Its NaN reaches the padding too, as that of a real pass would.
@@ -181,7 +184,7 @@ static Recipe recipe_for(OptimizerKind kind, double rate, bool clips_and_warms_u
                     .weight_decay = 0.5,
                     .max_grad_norm = clips_and_warms_up,
                     .warmup_steps = clips_and_warms_up ? 5 : 0,
-                    .prodigy_decouple = true,
+                    .loraplus_ratio = 1, .prodigy_d_coef = 1, .prodigy_decouple = true,
                     .prodigy_corrects_bias = true,
                     .prodigy_safeguard = true};
 }
@@ -256,6 +259,7 @@ int main(int argc, char **argv) {
     follows_peer(device, file, "prodigy", recipe_for(OPTIMIZER_PRODIGY, 1, true));
     plain.prodigy_decouple = plain.prodigy_corrects_bias = plain.prodigy_safeguard = false;
     plain.prodigy_beta3 = 0.9;
+    plain.prodigy_d_coef = 1.5;
     follows_peer(device, file, "prodigy-plain", plain);
     tensor_files_close(file);
 

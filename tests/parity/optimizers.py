@@ -44,7 +44,7 @@ def prodigy(weights: Weights) -> torch.optim.Optimizer:
 
 
 def plain_prodigy(weights: Weights) -> torch.optim.Optimizer:
-    return Prodigy(weights, weight_decay=DECAY, decouple=False, beta3=0.9)
+    return Prodigy(weights, weight_decay=DECAY, decouple=False, beta3=0.9, d_coef=1.5)
 
 
 CASES = {

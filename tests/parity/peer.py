@@ -17,7 +17,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from tests.parity import editing
+from tests.parity import editing, lokr
 from tests.parity.families import Conditions, Family, Tensors, load_family
 from tests.parity.results import LORA_FILE, read_adapter, using_result
 from tests.parity.rounding import rounded_base
@@ -36,6 +36,7 @@ class Cache:
     prompt: str
     samples: list[Tensors]
     reference_files: list[list[Path]] = field(default_factory=list)  # for each sample
+    regularization: list[Tensors] = field(default_factory=list)  # those of the samples
 
 
 def fold(tensor: torch.Tensor) -> torch.Tensor:
@@ -89,6 +90,7 @@ class Peer:
         lines = (self.work / name / "samples.jsonl").read_text(encoding="utf-8").splitlines()
         samples = [sample for sample in map(json.loads, lines) if "id" in sample]
         files = {path.name: path for path in Path(images).iterdir() if path.suffix != ".txt"}
+        files |= {Path(s["path"]).name: Path(s["path"]) for s in samples if s.get("regularization")}
         assert sorted(Path(sample["path"]).name for sample in samples) == sorted(files)
         for sample in samples:
             image, caption = files[Path(sample["path"]).name], sample["caption"]
@@ -106,6 +108,8 @@ class Peer:
                 for i, path in enumerate(cache.reference_files[-1])
             }
             cache.samples.append({key: tensor[0].clone() for key, tensor in (tensors | means).items()})
+            if sample.get("regularization"):
+                cache.regularization.append(cache.samples[-1])
             kept = means if means and self.is_for_storage else cache.samples[-1]
             self._save(f"{name}-{image.stem}", {key: cache.samples[-1][key] for key in kept})
 
@@ -129,6 +133,9 @@ class Peer:
         conditions = Conditions.of(dump["sigmas"], samples, flags.guidance_scale)
         references = editing.stacked_references(cache.family, samples)
         batch = Batch(dump["latents"], dump["noise"], conditions, list(references.values()))
+        batch.is_regularization = [any(s is other for other in cache.regularization) for s in samples]
+        assert any(batch.is_regularization) == bool(cache.regularization)
+        batch.start = {key.removeprefix("param."): dump[key] for key in dump}
         results, metadata = take_step(cache.family, batch, flags)
         results |= references
         trained = {key for key in dump if key.startswith("grad.")}
@@ -154,10 +161,13 @@ class Peer:
         if flags.model_type == "full":
             wanted = self.caches[cache_name].family.pipeline.transformer.state_dict() | wanted
             found = load_file(self.work / name / "transformer" / "diffusion_pytorch_model.safetensors")
+        elif lokr.is_lokr(flags.init_lora):
+            layers = lokr.read_layers(self.caches[cache_name].family.pipeline.transformer, self.work / name / LORA_FILE)
+            found = {f"transformer.{n}.{k}": t for n, parts in layers.items() for k, t in parts.items() if k != "alpha"}
         else:
             found = read_adapter(self.work / name / LORA_FILE)
         for key, tensor in wanted.items():
-            if "lora_B" in key and flags.lora_alpha:
+            if ("lora_B" in key or "lokr_w2_a" in key) and flags.lora_alpha:
                 tensor *= flags.lora_alpha / tensor.shape[1]
         torch.testing.assert_close(found, dict(wanted), rtol=1e-6, atol=0, check_dtype=False)
 

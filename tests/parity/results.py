@@ -6,10 +6,11 @@ from pathlib import Path
 
 import torch
 from diffusers import DiffusionPipeline
-from diffusers.loaders import Flux3LoraLoaderMixin
+from diffusers.loaders import Flux2LoraLoaderMixin, Flux3LoraLoaderMixin, ZImageLoraLoaderMixin
 from peft import get_peft_model_state_dict
 from safetensors.torch import load_file
 
+from tests.parity import lokr
 from tests.parity.families import Tensors
 
 LORA_FILE = "pytorch_lora_weights.safetensors"
@@ -37,7 +38,8 @@ def using_adapter(pipeline: DiffusionPipeline, path: Path) -> Iterator[None]:
     pipeline.load_lora_weights(path.parent, weight_name=path.name, adapter_name="result")
     try:
         loaded = get_peft_model_state_dict(pipeline.transformer, adapter_name="result")
-        check_loaded({f"transformer.{key}": value for key, value in loaded.items()}, read_adapter(path), path)
+        stored = pipeline.lora_state_dict(load_file(path)) if lokr.is_lokr(path) else read_adapter(path)
+        check_loaded({f"transformer.{key}": value for key, value in loaded.items()}, stored, path)
         yield
     finally:
         pipeline.unload_lora_weights()
@@ -60,4 +62,7 @@ def using_result(pipeline: DiffusionPipeline, target: Path) -> contextlib.Abstra
     """`target` is dit-validate's: an adapter's file, or a folder that holds a result."""
     if (target / "transformer").is_dir():
         return using_transformer(pipeline, target / "transformer")
-    return using_adapter(pipeline, target if target.is_file() else target / LORA_FILE)
+    path = target if target.is_file() else target / LORA_FILE
+    if lokr.is_lokr(path) and not isinstance(pipeline, Flux2LoraLoaderMixin | ZImageLoraLoaderMixin):
+        return lokr.using_lokr(pipeline, path)  # diffusers loads none for this family
+    return using_adapter(pipeline, path)

@@ -34,6 +34,9 @@ declare -gA VALUE=(
     [validation-guidance]=2 [num-validation-images]=2 [lora-scale]=0.5 [max-validation-images]=1 [dump]=output/dump
     [dump-loss]=output/dump [assistant-lora]=adapter.safetensors [extra-text]=other [validation-guidance-real]=2
     [reference-dir]=masks [reference-resolution]=32 [validation-pairs]=1
+    [caption-tag-dropout]=0.5 [keep-tokens-separator]=' b' [preserve-class]=thing [lokr-factor]=2 [rank-pattern]=to_v=3
+    [lokr-factor-pattern]=to_v=2 [lr-pattern]=to_v=1e-2 [loraplus-ratio]=4 [prodigy-d-coef]=2 [min-sigma]=0.5
+    [max-sigma]=0.5 [base-shift]=1 [max-shift]=2 [base-image-seq-len]=4 [max-image-seq-len]=300 [loss-weight-curve]=0,9
 )
 
 # Prints "NAME CHOICES DEFAULT" for each option, with - for what it lacks. A switch has the choices false|true.
@@ -137,6 +140,7 @@ BUCKET=(dit-bucket photos --resolution=48 --bucket-reso-steps=16 --minimum-image
     messy_photos
     # These two act on a list that is there, and on files that are left out.
     EXCEPT='append strict'
+    walk preserve-class the_list "${BUCKET[@]}" --trigger-word=sks
     walk '.*' the_list "${BUCKET[@]}"
     walk 'caption-.*|keep-tokens|trigger-word' the_list "${BUCKET[@]}" --shuffle-caption
     walk 'caption-(ext|col).*|metadata-file' the_list "${BUCKET[@]}" --caption-strategy=filename
@@ -200,6 +204,8 @@ with_an_adapter() {
     done
     walk 'lora-.*|use-dora|init-lora|save-.*' written "${TRAIN[@]}" --model-type=full
     walk 'lora-.*|use-dora' written "${TRAIN[@]}" --init-lora=adapter.safetensors
+    walk 'lora-(rank|alpha|init|dropout)|lokr-.*|rank-pattern' written "${TRAIN[@]}" "${ADAPTER[@]}" --use-lokr
+    walk 'preserve-distribution-shape' written "${TRAIN[@]}" "${ADAPTER[@]}" --max-sigma=0.5
     walk 'ema-decay' written "${TRAIN[@]}" "${ADAPTER[@]}" --use-ema
     walk 'guidance-scale' written "${TRAIN[@]}" "${ADAPTER[@]}" --model "$ROOT/tests/data/random-schnell"
 }
