@@ -361,6 +361,8 @@ static OpCall case_of(Arenas *a, OpKind kind) {
         return optimizer_case(a, kind);
     case OP_LOSS_SCALE:
         return (OpCall){.out = {positive(a, 1, 2), positive(a, 1, LOSS_SCALE_STATE_COUNT)}};
+    case OP_KRONECKER:
+    case OP_KRONECKER_GRADIENT:
     case OP_COUNT:
         break;
     }
@@ -479,7 +481,8 @@ static bool check_ops(Gpu *gpu, Arenas *a, bool multiplying, Error *error) {
             continue;
         // A LoKr's ops are cuBLAS's batches, which get their trials only in a run that has them.
         for (OpKind kind = 0; kind < OP_COUNT; kind++)
-            if (op_multiplies(kind) == multiplying && !op_is_kronecker(kind) && !check_or_avoid(gpu, a, kind, error))
+            if (op_multiplies(kind) == multiplying && !op_is_kronecker(kind) &&
+                !check_or_avoid(gpu, a, kind, error))
                 return false;
     }
     return true;
