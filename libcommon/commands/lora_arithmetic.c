@@ -201,7 +201,7 @@ static bool format_of_mix(const LoraSettings *settings, const MixInputs *inputs,
     for (int i = 0; i < inputs->count; i++) {
         const AdapterFile *file = &inputs->terms[i].file;
         are_kohya = are_kohya && file->layout == LAYOUT_KOHYA;
-        format->type = adapter_stored_type(file) == format->type ? format->type : DTYPE_F32;
+        format->type = adapter_stored_type(file) == format->type ? format->type : DTYPE_BF16;
     }
     format->layout = choose_layout(settings, are_kohya);
     format->family = inputs->family;

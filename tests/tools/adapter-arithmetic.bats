@@ -113,12 +113,13 @@ spoiled() {
     (($(wc -c <out.safetensors) < $(wc -c <"$KOHYA") * 6 / 10))
 }
 
-@test "extract gives back an adapter that was merged, in every family" {
+@test "extract gives back an adapter that was merged into a single file, in every family" {
     for name in dev sd35-medium klein z-image krea2 flux3 qwen-image-2.1; do
         local model=$DATA/random-$name adapter=$LORAS/$name-rank4.safetensors
         merged tuned "$model" "$adapter" 1
-        run -0 --separate-stderr lora extract --model "$model" --rank 4 tuned out.safetensors --json
-        [[ $stderr != *"cannot hold"* ]]
+        lora merge --model "$model" --save-precision fp32 "$adapter" tuned.safetensors
+        run -0 --separate-stderr lora extract --model "$model" --rank 4 tuned.safetensors out.safetensors --json
+        [ -z "$stderr" ]
         jq -e ".kept > 0.9999 and .layers == $(dit-lora info "$adapter" --json | jq .layers)" <<<"$output"
         gives "$model" out.safetensors tuned
     done

@@ -94,7 +94,7 @@ static bool subtract(const Extraction *extraction, const TensorInfo *base, float
     // Summed afterwards, in a fixed order.
     AUTO_FREE double *squares = NEW(double, pieces);
     bool ok = true;
-#pragma omp parallel if (pieces > 1)
+#pragma omp parallel if (pieces > 1) num_threads(extraction->cpu->info.threads)
     {
         AUTO_FREE float *before = NEW(float, PIECE_ELEMENTS), *unkept = NEW(float, PIECE_ELEMENTS);
         Error own;
