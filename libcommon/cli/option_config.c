@@ -125,14 +125,9 @@ static void take_file(Options *options, ConfigFile file) {
     file.settings = json_copy(file.settings);
     file.defaults = json_object();
     file.original_names = json_object();
-    Error error;
-    if (options->foreign->translate(options, &file, &error)) {
-        take_settings(options, &file, file.settings);
-        take_settings(options, &file, file.defaults);
-    } else {
-        error_prefix(&error, "%s", path);
-        options_fault(options, &error);
-    }
+    options->foreign->translate(options, &file);
+    take_settings(options, &file, file.settings);
+    take_settings(options, &file, file.defaults);
     json_decref(file.settings);
     json_decref(file.defaults);
     json_decref(file.original_names);

@@ -20,8 +20,8 @@ typedef struct {
     // `root`, flattened.
     bool (*check_document)(const ConfigFile *file, DocumentFormat format, const json_t *root, Error *error);
     // Rewrites the file's settings under our names, and fills in its `defaults` and `original_names`. Faults
-    // go to options_fault; it fails only for a file that it cannot translate at all.
-    bool (*translate)(Options *options, ConfigFile *file, Error *error);
+    // go to options_fault.
+    void (*translate)(Options *options, ConfigFile *file);
     // What to tell a user who gave this unknown option, as a new string; or NULL.
     char *(*explain)(const Options *options, const char *name);
     // Our spelling of a value, in lower case, of our `option`; or NULL.

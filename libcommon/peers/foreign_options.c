@@ -50,9 +50,7 @@ static bool take_nested(ConfigFile *file, json_t *root, Error *error) {
 }
 
 static bool check_document(const ConfigFile *file, DocumentFormat format, const json_t *root, Error *error) {
-    if (is_nested(root))
-        return true;
-    if (!json_is_object(root) || json_object_get(root, "datasets"))
+    if (!json_is_object(root) || (json_object_get(root, "datasets") && !is_nested(root)))
         return fail(error,
                     "%s holds a list of datasets or values, not options; give a dataset description to "
                     "dit-bucket without --config",

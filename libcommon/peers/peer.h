@@ -13,6 +13,7 @@
 //                    names and not ours, and the result is translated as that trainer's file
 //     nested_under   its file is a tree. Names are dotted paths, such as "train.lr", which start at this
 //                    path where they lie below it. A path that has a rule keeps its whole value
+//     is_answered    its file is refused, with the nearest [commands]; see onetrainer.toml
 //     [unset]        a value = the names, or wildcards, for which it means "not given", as "" and "None" do
 //     may_be_blank   names for which "" is a value
 //     [if_absent]    its name = the value that it has when the file gives none

@@ -260,13 +260,29 @@ static void remark_on_defaults(Translation *t) {
             string_format("%s: taking %s's defaults:%s", t->file->path, peer_title(t->peer), list));
 }
 
-bool translate_config(Options *options, ConfigFile *file, Error *error) {
-    const char *key;
-    const json_t *message;
-    json_object_foreach(peer_section(PEER_NONE, "unread"), key, message) {
-        if (json_object_get(file->settings, key))
-            return fail_usage(error, "%s", json_string_value(message));
+static void translate(Translation *t) {
+    if (peer_section(t->peer, "becomes"))
+        take_front_end(t);
+    apply_table(t);
+    if (peer_section(t->peer, "is_answered")) {
+        onetrainer_answer(t);
+        return;
     }
+    take_launcher(t);
+    warn_of_other_scripts(t);
+    if (t->peer != PEER_NONE)
+        interpret(t);
+    describe_services(t);
+    stand_in_for_plan(t);
+    for_each_setting(t, ignore_if_interpreted);
+    for_each_setting(t, check_path);
+    remark_on_defaults(t);
+    if (t->unneeded)
+        options_remark(t->options, REMARK_NOTE,
+                       string_format("%s: not needed here: %s", t->file->path, t->unneeded));
+}
+
+void translate_config(Options *options, ConfigFile *file) {
     Peer peer = peer_recognise(file->settings, file->script);
     Translation *t = &(Translation){.options = options,
                                     .peer = peer,
@@ -278,23 +294,8 @@ bool translate_config(Options *options, ConfigFile *file, Error *error) {
                                     .implied = json_object()};
     options->is_foreign = peer != PEER_NONE;
     options->foreign_names = options_keep(options, peer_names(peer));
-    if (peer_section(peer, "becomes"))
-        take_front_end(t);
-    apply_table(t);
-    take_launcher(t);
-    warn_of_other_scripts(t);
-    if (peer != PEER_NONE)
-        interpret(t);
-    describe_services(t);
-    stand_in_for_plan(t);
-    for_each_setting(t, ignore_if_interpreted);
-    for_each_setting(t, check_path);
-    remark_on_defaults(t);
-    if (t->unneeded)
-        options_remark(options, REMARK_NOTE,
-                       string_format("%s: not needed here: %s", file->path, t->unneeded));
+    translate(t);
     json_decref(t->typed);
     json_decref(t->implied);
     free(t->unneeded);
-    return true;
 }

@@ -28,7 +28,7 @@ typedef struct {
 
 // For ForeignOptions. Afterwards every name in the file's settings is ours or unknown, and its defaults are
 // only those that apply.
-bool translate_config(Options *options, ConfigFile *file, Error *error);
+void translate_config(Options *options, ConfigFile *file);
 // value_maps.c
 
 // Replaces each setting that has a [values] table with what its value means, and gives `apply_rule` those
@@ -119,6 +119,11 @@ void simpletuner_take_assistant(Translation *t, const char *flavour); // in simp
 void diffusers_interpret(Translation *t);
 void xflux_interpret(Translation *t);
 void ai_toolkit_interpret(Translation *t);
+
+// onetrainer.c
+
+// Refuses the file, with the commands that come nearest to it.
+void onetrainer_answer(Translation *t);
 
 // recipe.c: what several peers share.
 

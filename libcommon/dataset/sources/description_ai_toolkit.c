@@ -106,6 +106,10 @@ static bool take_captions(Description *description, const json_t *process, const
     bool is_reg = description_is_on(entry, "is_reg");
     if (is_reg)
         json_object_del(settings, "trigger-word");
+    else if (!json_object_get(settings, "trigger-word") && description_is_on(process, "trigger_word") &&
+             !description_set(settings, "trigger_word", "trigger-word",
+                              json_incref(json_object_get(process, "trigger_word")), error))
+        return false;
     bool is_cached = description_is_on(train, "cache_text_embeddings") ||
                      description_is_on(entry, "cache_text_embeddings");
     if (description_is_on(train, "unload_text_encoder") && !is_cached) {
@@ -192,13 +196,13 @@ bool description_read_ai_toolkit(const json_t *root, Description *description, E
     description->peer = "ai-toolkit";
     description->balance = "both"; // every other step is one of regularisation
     description->defaults = json_pack("{s:s, s:s}", "caption-extension", ".txt", "instance-prompt", "");
-    const json_t *process = ai_toolkit_process(root), *datasets = json_object_get(process, "datasets");
+    json_auto_t *process = ai_toolkit_named(ai_toolkit_process(root), ai_toolkit_name(root));
+    const json_t *datasets = json_object_get(process, "datasets");
     if (!json_array_size(datasets) || json_array_size(datasets) > MAX_DATASETS)
         return fail(error, "its process needs a list of 1 to %d datasets, each with a folder_path",
                     MAX_DATASETS);
     for (size_t i = 0; i < json_array_size(datasets); i++) {
-        json_auto_t *named = ai_toolkit_named(json_array_get(datasets, i), ai_toolkit_name(root)),
-                    *entry = json_copy(named);
+        json_auto_t *entry = json_copy(json_array_get(datasets, i));
         AUTO_FREE char *name = string_format("dataset %zu", i + 1);
         description->entry = name;
         read_dataset(description, process, entry, error);
