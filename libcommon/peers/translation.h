@@ -115,7 +115,6 @@ Hook *peer_hook(Peer peer); // or NULL
 
 void kohya_interpret(Translation *t);
 void simpletuner_interpret(Translation *t);
-void simpletuner_take_assistant(Translation *t, const char *flavour); // in simpletuner_assistant.c
 void diffusers_interpret(Translation *t);
 void xflux_interpret(Translation *t);
 void ai_toolkit_interpret(Translation *t);

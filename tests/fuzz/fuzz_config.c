@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "commands/tools.h"
+#include "peers/prompt_file.h"
 #include "train/options.h"
 
 #include "tests/fuzz/support.h"
@@ -48,6 +49,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int i = 0; i < CONFIGS; i++)
         for (int j = 0; j < COUNT_OF(tools) && path_exists(names[i]); j++)
             parse(tools[j], names[i], typed ? typed : "");
+    // A config may hold its own prompts.
+    json_auto_t *prompts = json_array(), *warnings = json_array();
+    for (int i = 0; i < CONFIGS; i++) {
+        Error error = {0};
+        if (path_exists(names[i]))
+            fuzz_check(prompt_file_read(names[i], prompts, warnings, &error), &error);
+    }
     free(typed);
     return 0;
 }

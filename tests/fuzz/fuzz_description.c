@@ -1,5 +1,5 @@
-// kohya's dataset TOML and SimpleTuner's list of backends, down to each entry's checked settings; and the
-// names of kohya's folders.
+// Other trainers' dataset descriptions, down to each entry's checked settings; and the names of kohya's
+// folders.
 
 #include "base/files.h"
 #include "base/memory.h"
@@ -33,7 +33,7 @@ static void check_path(const uint8_t *data, size_t size, KohyaFolders mode) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const char *const names[] = {"d.toml", "d.json", NULL};
+    static const char *const names[] = {"d.toml", "d.json", "d.yaml", NULL};
     check_path(data, size, KOHYA_FOLDERS_AUTO);
     check_path(data, size, KOHYA_FOLDERS_ALWAYS);
     fuzz_unpack(data, size, names);

@@ -47,7 +47,7 @@ words() {
 
 seed_config() {
     local file
-    for file in "$tests"/data/configs/{kohya.toml,simpletuner.json,x-flux.yaml,diffusers.sh}; do
+    for file in "$tests"/data/configs/{kohya.toml,simpletuner.json,x-flux.yaml,diffusers.sh,ai-toolkit.yaml,onetrainer.json}; do
         {
             printf '@@c.%s\n' "${file##*.}" && cat "$file"
             printf '\n@@typed\n--seed 3 --resolution=64,32 --optimizer prodigy'
@@ -60,6 +60,12 @@ seed_config() {
     printf '@@c.json\n{"lora_type":"standard","user_prompt_library":"prompts.json","lr_scheduler":"sine",
 "resolution_type":"area","resolution":0.5}\n@@prompts.json\n{"a":"b","c":{"prompt":"d"}}' >library
     printf '@@c.sh\n--instance_data_dir=a\n--lora_blocks=1,2\n--with_prior_preservation\n--class_data_dir=b' >prior
+    printf '@@c.json\n{"model_family":"flux2","model_type":"lora","lora_type":"lycoris","lycoris_config":"prompts.json"}
+@@prompts.json\n{"algo":"lokr","factor":8,"apply_preset":{"target_module":["Linear"],
+"module_algo_map":{"Flux2Attention":{"factor":2,"dim":3}}}}' >lycoris
+    printf '@@c.json\n{"data_backend_config":"prompts.json"}\n@@typed\n--plan\n@@prompts.json
+[{"id":"a","crop":true,"conditioning_data":["b"]},{"id":"b","conditioning_type":"reference_strict"}]' >backends
+    { echo @@c.yaml && cat "$tests/data/configs/ai-toolkit.yaml" && printf '@@typed\n--plan'; } >plan
     words "$tests"/../configs/peers/*.toml "$tests"/../libcommon/peers/*.c
 }
 
@@ -93,6 +99,7 @@ image_dir = "a"
 num_repeats = 3
 class_tokens = "dog"
 is_reg = true' >kohya
+    { echo @@d.yaml && cat "$tests/data/configs/ai-toolkit.yaml"; } >ai-toolkit
     printf 'photos/10_sks dog/100_FUJI' >folders
     words "$tests"/../libcommon/dataset/sources/description_*.c
 }
