@@ -144,6 +144,7 @@ void ai_toolkit_interpret(Translation *t) {
         take_network(t);
     take_samples(t);
     ai_toolkit_take_recipe(t);
+    setting_take_flag(t, "train.unload_text_encoder"); // the datasets' reader deals with it
     if (setting_take(t, "datasets"))
         refer_to_file(t, "sources", "datasets");
 }

@@ -90,7 +90,7 @@ json_t *ai_toolkit_prompts(const json_t *root, json_t *warnings) {
             break;
         reader.number = i + 1;
         json_t *entry = json_object();
-        if (walks)
+        if (walks && i > 0)
             json_object_set_new(entry, PROMPT_SEED, json_integer((json_int_t)first + (json_int_t)i));
         const char *key;
         json_object_foreach(item, key, value) {

@@ -1,7 +1,7 @@
 // Answers OneTrainer's config with the nearest commands. They are kept as the file's faults, a line each.
 #include "peers/translation.h"
 
-#include <math.h>
+#include <ctype.h>
 
 // So that no line is cut inside its quotes.
 enum { MAX_VALUE_BYTES = 200, MAX_CONCEPTS = 20 };
@@ -77,13 +77,14 @@ static const char *concept_arguments(Translation *t, const json_t *concept, bool
         (void)text_to_real(balancing, &repeats);
     bool flips = value_is_on(json_object_get(image, "enable_random_flip")),
          shuffles = value_is_on(json_object_get(text, "enable_tag_shuffling"));
-    return translation_format(t, "%s%s%s%s%s",
-                              is_regularization        ? "--reg-data-dir="
-                              : path && path[0] == '-' ? "./"
-                                                       : "",
-                              word(t, path, "FOLDER"),
-                              repeats >= 1.5 ? translation_format(t, " --repeats=%.0f", repeats) : "",
-                              flips ? " --random-flip" : "", shuffles ? " --shuffle-caption" : "");
+    return translation_format(
+        t, "%s%s%s%s%s%s",
+        is_regularization        ? "--reg-data-dir="
+        : path && path[0] == '-' ? "./"
+                                 : "",
+        word(t, path, "FOLDER"), repeats >= 1.5 ? translation_format(t, " --repeats=%.0f", repeats) : "",
+        flips ? " --random-flip" : "", shuffles ? " --shuffle-caption" : "",
+        path && isdigit((unsigned char)path_name(path)[0]) ? " --kohya-folders=never" : "");
 }
 
 // Returns how many it gave, with those `earlier`.

@@ -4,7 +4,8 @@
 enum { MAX_BLOCK_NUMBER = 255, MAX_KEYWORD_WORDS = 1000 };
 
 void add_defaults(Translation *t, const char *section) {
-    json_object_update(t->defaults, peer_defaults(t->peer, section));
+    AUTO_FREE char *lower = as_keyword(section);
+    json_object_update(t->defaults, peer_defaults(t->peer, lower));
 }
 
 void take_defaults(Translation *t, bool seems_full) {

@@ -1,5 +1,7 @@
 #include "peers/translation.h"
 
+#include "peers/kohya.h"
+
 // Their values are put in lower case, so that the trainers' files can compare them with strcmp.
 #define KEYWORD_SETTINGS                                                                                   \
     "model_family|model_flavour|model_type|model_prediction_type|network_module|optimizer|optimizer_type|" \
@@ -227,12 +229,6 @@ static void take_front_end(Translation *t) {
 }
 
 static void interpret(Translation *t) {
-    const char *unread = json_get_string(peer_section(PEER_NONE, "unread_families"), t->family);
-    if (unread && !json_object_get(peer_section(t->peer, "families"), t->family)) {
-        translation_fault(t, "a config of %s is not read for %s; give its settings under our names",
-                          peer_title(t->peer), unread);
-        return;
-    }
     Hook *hook = peer_hook(t->peer);
     if (hook)
         hook(t);
@@ -261,6 +257,9 @@ static void remark_on_defaults(Translation *t) {
 }
 
 static void translate(Translation *t) {
+    Hook *prepare = peer_preparation(t->peer);
+    if (prepare)
+        prepare(t);
     if (peer_section(t->peer, "becomes"))
         take_front_end(t);
     apply_table(t);

@@ -22,16 +22,6 @@ names_all() {
     [ ! -e new ]
 }
 
-@test "another trainer's config is refused for a family whose defaults there are not known" {
-    for model in "$ROOT"/tests/data/random-{krea2,flux3,qwen-image-2.1} krea/Krea-2-Raw Qwen/Qwen-Image-2.1 \
-        black-forest-labs/flux-3-image-klein-base; do
-        for marker in 'instance_data_dir = "photos"' 'model_family = "any"' 'network_dim = 4'; do
-            printf '%s\n' "pretrained_model_name_or_path = \"$model\"" "$marker" >run.toml
-            refuses 2 "is not read for" dit-bucket --config run.toml
-        done
-    done
-}
-
 @test "a fault that several tools find is named once" {
     echo 'cache = [1, 2]' >run.toml
     run -2 --separate-stderr dit-bucket --config run.toml

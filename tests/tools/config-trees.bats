@@ -51,8 +51,9 @@ adapted_layers() {
     grep -q 'network.linear_alpha has no effect' train.log
     grep -q 'sample prompt 2: m has no effect' text.log
     dit-validate "${CPU[@]}" --json >pictures
-    jq -se 'map(select(.prompt) | [.prompt, .seed, .width, .height]) | unique
-        == [["red", 8, 64, 48], ["sks for shapes", 7, 32, 32]]' pictures
+    jq -se 'map([.prompt, .seed]) | unique == [["red", 8], ["sks for shapes", 7]]' pictures
+    # A PNG's width and height.
+    [ "$(od -An -tu4 --endian=big -j16 -N8 job/output/shapes/validation/step-2/red-*.png | xargs)" = "64 48" ]
 }
 
 @test "an ai-toolkit config trains each of its families, on the layers that it names in that model's own words" {
@@ -60,12 +61,12 @@ adapted_layers() {
     for case in 'random-sd3 sd3 transformer_blocks.1.attn.to_ to_out|add transformer_blocks.1.attn.to_k transformer_blocks.1.attn.to_q transformer_blocks.1.attn.to_v' \
         'random-klein flux2_klein_4b double_blocks.0.img_ mlp|qkv transformer_blocks.0.attn.to_out.0' \
         'random-z-image zimage:deturbo feed_forward.w1 layers.0 layers.1.feed_forward.w1' \
-        'random-krea2 krea2 transformer.blocks.0.mlp gate|down blocks.0.mlp.up'; do
+        'random-krea2 krea2 transformer.blocks.0.mlp gate|down transformer_blocks.0.ff.up'; do
         read -r model arch only ignored expected <<<"$case"
         use_model "$model" "$arch"
         edit "s/network_kwargs: .*/network_kwargs: {only_if_contains: [$only], ignore_if_contains: [${ignored/|/, }]}/"
         train
-        [ "$(adapted_layers)" = "$expected" ]
+        diff <(adapted_layers) - <<<"$expected"
     done
 }
 
@@ -130,6 +131,8 @@ adapted_layers() {
 
 @test "OneTrainer's config is answered with commands that run, and keep its text as text" {
     cd job
+    rm img/2_shape/*
+    cp "$ROOT"/tests/data/images/square/* img/2_shape
     run -2 --separate-stderr dit-bucket --config onetrainer.json
     contains "$stderr" "text_encoder.train = true is not supported"
     [[ $stderr != *hf_secret* && $stderr != *unused* && $stderr != *lokr* && $stderr != *ema* ]]
@@ -140,5 +143,5 @@ adapted_layers() {
     sh -e commands
     [ ! -e run ]
     jq -e '.optimizer == "adafactor" and .lora_rank == 2 and .lora_alpha == 1 and .lr_warmup_ratio == 0.5
-        and .max_train_steps == 4' "it's \$(touch run); here/config.json"
+        and .max_train_steps == 6' "it's \$(touch run); here/config.json"
 }

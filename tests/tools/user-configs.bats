@@ -11,7 +11,7 @@ setup() {
     cd "$BATS_TEST_TMPDIR" || return
     mkdir -p theirs/img
     cp "$SHARED"/data/user-configs/* theirs
-    cp -r "$ROOT/tests/data/images/wide" theirs/img/2_shape
+    cp -r "$ROOT/tests/data/images/square" theirs/img/2_shape
     ln -s img/2_shape theirs/photos
     ln -s "$ROOT/tests/data/random-dev" theirs/model
     run_folder=theirs/output

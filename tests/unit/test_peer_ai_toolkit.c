@@ -109,9 +109,13 @@ static void no_key_passes_in_silence(void **state) {
     const char *name;
     const json_t *rule;
     json_object_foreach(peer_section(peer_named("ai-toolkit"), "rules"), name, rule) {
-        if (string_starts_with(name, "config."))
+        // These are named by other words, or ask for what happens anyway.
+        if (string_starts_with(name, "config.") ||
+            name_position(name, "save.push_to_hub|logging.use_wandb|train.unload_text_encoder|train.lr_"
+                                "scheduler_params.num_warmup_"
+                                "steps|save.save_format|train.disable_sampling") >= 0)
             continue;
-        AUTO_FREE char *path = text_replace(name, ".", "\": {\""), *keys = string_format("\"%s\": 7", path);
+        AUTO_FREE char *path = text_replace(name, ".", "\": {\""), *keys = string_format("\"%s\": 9", path);
         for (const char *dot = name; (dot = strchr(dot, '.')); dot++)
             string_append(&keys, "}");
         assert_ok(parse_process(""));
@@ -119,13 +123,12 @@ static void no_key_passes_in_silence(void **state) {
                     *after = parse_process(keys) ? options_to_json(options) : NULL;
         if (json_equal(plain, after) && !remarks_hold(REMARK_NOTE, name) &&
             !remarks_hold(REMARK_WARNING, name))
-            print_error("%s passes in silence\n", name);
+            fail_msg("%s passes in silence", name);
     }
 }
 
-// A setting for an option that no tool has would be dropped in silence, or refused under a name that the user
-// never wrote.
-static void the_value_maps_name_real_options(void **state) {
+// A default for an option that no tool has would be dropped in silence.
+static void defaults_name_real_options(void **state) {
     (void)state;
     assert_ok(parse(""));
     for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++) {
@@ -143,7 +146,7 @@ static void the_value_maps_name_real_options(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(settings_keep_their_meanings), scratch_test(what_would_change_the_result_is_refused),
-        scratch_test(no_key_passes_in_silence), scratch_test(the_value_maps_name_real_options)};
+        scratch_test(no_key_passes_in_silence), scratch_test(defaults_name_real_options)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     options_free(options);
     return failures;

@@ -421,24 +421,6 @@ static void what_would_change_the_result_is_refused(void **state) {
     }
 }
 
-// A default for an option that no tool has would be dropped in silence.
-static void the_tables_name_real_options(void **state) {
-    (void)state;
-    static const char *const sections[] = {"all",      "lora",       "full",       "flux1",
-                                           "sd3",      "flux1-lora", "flux1-full", "guidance-real",
-                                           "sd3-lora", "prodigy",    "adafactor"};
-    assert_ok(parse(""));
-    for (Peer peer = PEER_NONE + 1; peer < peer_end(); peer++)
-        for (int i = 0; i < COUNT_OF(sections); i++) {
-            const char *name;
-            const json_t *value;
-            json_object_foreach(peer_defaults(peer, sections[i]), name, value) {
-                if (options_use_of(options, name) == USE_UNKNOWN)
-                    fail_msg("%s: %s", peer_title(peer), name);
-            }
-        }
-}
-
 // As for a family that was added after the tables were written.
 static void a_family_needs_no_entry(void **state) {
     (void)state;
@@ -473,25 +455,26 @@ static void a_section_may_be_named_like_a_wildcard(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {scratch_test(kohya_is_understood),
-                                       scratch_test(simpletuner_is_understood),
-                                       scratch_test(simpletuners_newer_families_are_understood),
-                                       scratch_test(diffusers_newer_scripts_are_understood),
-                                       scratch_test(diffusers_is_understood),
-                                       scratch_test(xflux_is_understood),
-                                       scratch_test(the_model_and_the_flags_decide_and_not_a_scripts_name),
-                                       scratch_test(a_key_means_what_its_trainer_does_with_it),
-                                       scratch_test(text_stays_as_typed),
-                                       scratch_test(the_loser_of_two_keys_is_named),
-                                       scratch_test(windows_shells_are_read_by_their_own_rules),
-                                       scratch_test(every_fault_is_named_at_once),
-                                       scratch_test(no_message_shows_a_token),
-                                       scratch_test(our_own_files_take_no_peer_default),
-                                       scratch_test(a_family_needs_no_entry),
-                                       scratch_test(a_section_may_be_named_like_a_wildcard),
-                                       scratch_test(files_of_prompts_are_read),
-                                       scratch_test(what_would_change_the_result_is_refused),
-                                       scratch_test(the_tables_name_real_options)};
+    const struct CMUnitTest tests[] = {
+        scratch_test(kohya_is_understood),
+        scratch_test(simpletuner_is_understood),
+        scratch_test(simpletuners_newer_families_are_understood),
+        scratch_test(diffusers_newer_scripts_are_understood),
+        scratch_test(diffusers_is_understood),
+        scratch_test(xflux_is_understood),
+        scratch_test(the_model_and_the_flags_decide_and_not_a_scripts_name),
+        scratch_test(a_key_means_what_its_trainer_does_with_it),
+        scratch_test(text_stays_as_typed),
+        scratch_test(the_loser_of_two_keys_is_named),
+        scratch_test(windows_shells_are_read_by_their_own_rules),
+        scratch_test(every_fault_is_named_at_once),
+        scratch_test(no_message_shows_a_token),
+        scratch_test(our_own_files_take_no_peer_default),
+        scratch_test(a_family_needs_no_entry),
+        scratch_test(a_section_may_be_named_like_a_wildcard),
+        scratch_test(files_of_prompts_are_read),
+        scratch_test(what_would_change_the_result_is_refused),
+    };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     options_free(options);
     return failures;

@@ -195,7 +195,8 @@ static void read_dataset(Description *description, const json_t *process, json_t
 bool description_read_ai_toolkit(const json_t *root, Description *description, Error *error) {
     description->peer = "ai-toolkit";
     description->balance = "both"; // every other step is one of regularisation
-    description->defaults = json_pack("{s:s, s:s}", "caption-extension", ".txt", "instance-prompt", "");
+    description->defaults = json_pack("{s:s, s:s, s:i}", "caption-extension", ".txt", "instance-prompt", "",
+                                      "minimum-image-size", 0);
     json_auto_t *process = ai_toolkit_named(ai_toolkit_process(root), ai_toolkit_name(root));
     const json_t *datasets = json_object_get(process, "datasets");
     if (!json_array_size(datasets) || json_array_size(datasets) > MAX_DATASETS)
