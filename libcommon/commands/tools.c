@@ -2,7 +2,7 @@
 
 #include "adapters/files/read.h"
 #include "dataset/bucket_job.h"
-#include "dataset/sources/subset_list.h"
+#include "dataset/sources/described_sizes.h"
 #include "engine/runtime_options.h"
 #include "peers/peer.h"
 #include "ranks/ranks.h"
@@ -210,5 +210,5 @@ const Toolchain toolchain = {
     .shared_names = "device|mixed-precision|memory-budget|host-memory",
     .stray_path_advice =
         "put its flag before it, such as --cache, --model or --config. Pictures go to dit-bucket",
-    .described_sizes = subset_list_described_sizes,
+    .described_sizes = described_sizes,
     .foreign = &peer_options};

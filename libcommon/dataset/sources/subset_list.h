@@ -21,6 +21,4 @@ typedef struct {
 bool subset_list_make(SubsetList *list, const BucketJob *job, const Options *options, Error *error);
 // Gives options_fault the faults of the descriptions among a BucketJob's sources.
 void subset_list_find_faults(void *job, Options *options);
-// For Toolchain.described_sizes.
-json_t *subset_list_described_sizes(const char *path, Error *error);
 void subset_list_free(SubsetList *list);
