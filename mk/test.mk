@@ -108,7 +108,7 @@ FUZZ_CFLAGS := $(filter-out -fopenmp,$(C_DIALECT)) -O1 -gline-tables-only -fsani
 FUZZED := cache-format/record.c cache-format/samples.c $(addprefix libcommon/, \
 	$(addsuffix /*.c,adapters adapters/files checkpoint cli dataset/captions dataset/sources image model_files models peers \
 		report safetensors text) \
-	base/document*.c base/encoding.c base/json*.c base/words.c dataset/files/kohya*.c dataset/subset*.c \
+	base/document*.c base/encoding.c base/json*.c base/words.c dataset/files/kohya*.c dataset/files/musubi*.c dataset/subset*.c \
 	models/*/family.c models/*/names.c models/vae/*config.c train/output/metrics_log.c)
 FUZZED_SOURCES := $(filter-out %_help.c %/resize.c %/write.c %/writer.c,$(wildcard $(FUZZED)))
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/obj/fuzz/%.o,$(FUZZED_SOURCES) tests/fuzz/support.c)

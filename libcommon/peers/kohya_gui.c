@@ -1,10 +1,17 @@
 // kohya's GUI: turns the fields that it saves into the options that it would give to sd-scripts.
 #include "peers/kohya.h"
 
+// The first tab that has one of the file's fields to itself.
 static const char *tab_of(const Translation *t) {
-    return json_object_get(t->file->spellings, "LoRA_type") ? "lora"
-           : json_object_get(t->settings, "image_folder")   ? "finetune"
-                                                            : "dreambooth";
+    const char *tab, *field;
+    const json_t *facts, *value;
+    json_object_foreach(peer_section(t->peer, "tabs"), tab, facts) {
+        json_object_foreach(t->file->spellings, field, value) {
+            if (peer_list_has(json_get_string(facts, "own_fields"), field))
+                return tab;
+        }
+    }
+    return "dreambooth";
 }
 
 static const json_t *tab_fact(const Translation *t, const char *tab, const char *key) {

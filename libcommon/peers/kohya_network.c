@@ -1,4 +1,5 @@
 // The adapter that kohya's programs train: network_module, network_args and their like.
+#include "adapters/files/read.h"
 #include "base/names.h"
 #include "peers/kohya.h"
 
@@ -139,6 +140,14 @@ static void take_rank(Translation *t) {
         setting_drop(t, "lora_rank", "lora-rank", "with dim_from_weights");
         setting_drop(t, "network_alpha", "lora-alpha", "with dim_from_weights");
     }
+    double rank;
+    if (setting_is_on(t, "use_lokr") && text_to_real(setting_chosen(t, "lora_rank"), &rank) &&
+        rank > ADAPTER_MAX_RANK) {
+        // The usual way to ask for a LoKr whose larger matrix is whole, which then has no rank or alpha.
+        setting_take(t, "lora_rank");
+        setting_take(t, "network_alpha");
+        setting_put_text(t, "lokr_full_matrix", "true");
+    }
     const char *alpha = setting_text(t, "network_alpha");
     if (alpha && same_value_text(alpha, "0")) { // which stands for each layer's rank
         setting_take(t, "network_alpha");
@@ -149,11 +158,11 @@ static void take_rank(Translation *t) {
 
 // They are merged into the model for the run, and are no part of its result.
 static void take_base_weights(Translation *t) {
+    if (!setting_is_on(t, "base_weights"))
+        return;
     const char *multiplier = setting_take(t, "base_weights_multiplier");
-    if (!setting_is_on(t, "base_weights")) {
-        setting_take(t, "base_weights");
-    } else if (json_array_size(json_object_get(t->settings, "base_weights")) > 1 ||
-               (multiplier && multiplier[0] && !same_value_text(multiplier, "1"))) {
+    if (json_array_size(json_object_get(t->settings, "base_weights")) > 1 ||
+        (multiplier && multiplier[0] && !same_value_text(multiplier, "1"))) {
         setting_take(t, "base_weights");
         translation_refuse(t, "base_weights with several files or a multiplier",
                            "make one file of them with dit-lora mix");

@@ -79,6 +79,8 @@ fields() {
     fields "$tab" 'create_caption: true'
     dit-bucket --config c.json --json | jq -se --rawfile own img/2_shape/square-0.txt \
         'all(.repeats == 3) and .[0].caption == ($own | rtrimstr("\n"))'
+    run -0 dit-train --config c.json --plan --device cpu
+    contains "$output" "text encoders are not trained by this option"
     mkdir meta
     echo '{"square-0": {"caption": "listed"}, "square-1": {"caption": "listed"}}' >meta/cap.json
     fields "$tab" 'create_caption: false'
@@ -101,6 +103,8 @@ text_encoder_lr: 0.0001|set it to 0, and use a trigger word
 LoRA_type: "LyCORIS/LoHa"|LoRA_type = LyCORIS/LoHa is not supported
 LoRA_type: "LyCORIS/LoKr", use_scalar: true|use_scalar is not supported
 LoRA_type: "Standard", flux1_checkbox: false|neither FLUX.1 nor SD3
+LoRA_type: "Standard", sd3_checkbox: true, flux1_checkbox: false, train_text_encoder: true|train_text_encoder = true is not
+token_string: "sks"|textual inversions are not trained
 sdxl: true|sdxl = true is not supported
 model_type: "chroma"|model_type = chroma
 train_lora_ggpo: true, ggpo_beta: 0.01|ggpo_beta is not supported

@@ -58,10 +58,10 @@ config() {
     train c.toml
     resolved '.use_lokr and .lokr_factor == 4 and .lokr_full_matrix and .lora_target == "ai-toolkit" and .loraplus_ratio == 1'
     grep -q 'loraplus_lr_ratio has no effect on a LoKr' train.log
-    config networks.lokr 'network_args = "factor=8"' 'optimizer_type = "prodigyopt.Prodigy"' 'learning_rate = 1' \
+    config networks.lokr 'network_args = "factor=8"' 'network_dim = 100000' 'optimizer_type = "prodigyopt.Prodigy"' 'learning_rate = 1' \
         'optimizer_args = ["d_coef=2"]'
     train c.toml
-    resolved '.use_lokr and .lokr_factor == 8 and .optimizer == "prodigy" and .prodigy_d_coef == 2'
+    resolved '.use_lokr and .lokr_factor == 8 and .lokr_full_matrix and .optimizer == "prodigy" and .prodigy_d_coef == 2'
     config lycoris.kohya 'network_args = ["dora_wd=True", "factor=4"]'
     train c.toml
     resolved '.use_dora and (.use_lokr | not)'
