@@ -52,7 +52,7 @@ parity: deps venv $(PARITY_PARTS)
 # Model and adapter files in diffusers' loaders. COMFYUI=DIR, a checkout that has Z-Image, adds ComfyUI's.
 parity-forms: deps ready venv
 	$(call run_shown,parity/forms) $(PEER_PYTHON) -m unittest --verbose tests.parity.test_forms \
-		tests.parity.test_adapter_layouts
+		tests.parity.test_adapter_layouts tests.parity.test_arithmetic
 
 parity-language-model: deps ready venv
 	$(call run_shown,parity/language-model) $(PEER_PYTHON) -m tests.parity.language_model $(BUILD)/bin

@@ -239,6 +239,8 @@ const Option engine_options[] = {
      .max = 16384},
     {"max-sequence-length", OPTION_INT, RUN(text_tokens),
      .help = "the text length, in tokens, that goes with --resolution", .min = 2, .max = 8192},
+    {"apply-t5-attn-mask", OPTION_FLAG, RUN(masks_t5),
+     .help = NULL}, // dit-text-encode's, from a shared config
     {"dump-step", OPTION_PATH, RUN(dump_step), .is_output = true,
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE", .needs = "!plan"},
     {0}};

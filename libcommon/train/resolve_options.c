@@ -159,9 +159,10 @@ bool resolve_options(TrainOptions *o, const TrainData *data, Error *error) {
     name_unused_options(o, data);
     if (o->recipe.model_type == MODEL_FULL && !options_given(o->parsed, "checkpoints-total-limit"))
         o->checkpoint_limit = FULL_CHECKPOINTS_KEPT;
-    if (o->checkpointing_epochs && !options_given(o->parsed, "checkpointing-steps"))
+    // Without a cache, an epoch has no known length.
+    if (o->checkpointing_epochs && data->cache && !options_given(o->parsed, "checkpointing-steps"))
         o->checkpointing_steps = steps_in_epochs(data, o->checkpointing_epochs);
-    if (!o->validation_steps)
+    if (!o->validation_steps && data->cache)
         o->validation_steps = steps_in_epochs(data, o->validation_epochs);
     o->recipe.unscaled_learning_rate = o->recipe.learning_rate;
     o->recipe.learning_rate = recipe_scaled_learning_rate(&o->recipe);

@@ -1,6 +1,7 @@
 #include "train/trainer.h"
 
 #include "adapters/files/load.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "flow/encoded.h"
 #include "flow/text_lengths.h"
@@ -20,7 +21,7 @@ static bool has_resolution(const json_t *cached, int64_t resolution) {
     return false;
 }
 
-// These two flags belong to the preparing tools, and reach the trainer through a shared config file.
+// These flags belong to the preparing tools, and reach the trainer through a shared config file.
 static bool check_prepared_as_asked(const Trainer *t, Error *error) {
     const TrainOptions *o = t->options;
     for (int64_t i = 0; i < o->resolutions.count; i++)
@@ -31,6 +32,11 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
                 "--resolution %lld is not what cache %s was prepared at; run dit-bucket with it, "
                 "then dit-vae-encode",
                 (long long)o->resolutions.items[i], o->common.cache);
+    if (options_given(o->parsed, "apply-t5-attn-mask") &&
+        o->masks_t5 != json_is_true(json_object_get(cache_settings(t->cache), CACHE_TEXT_MASKED)))
+        log_warning("--apply-t5-attn-mask has no effect until dit-text-encode is run with it: the texts in "
+                    "cache %s are %smasked",
+                    o->common.cache, o->masks_t5 ? "not " : "");
     int64_t cached_tokens =
         cache_setting_integer(t->cache, CACHE_TEXT_TOKENS) - t->model.config.fixed_text_tokens;
     // With an encoder left out, the length that the cache was given has no effect on its texts.

@@ -120,13 +120,15 @@ header() {
 seed_adapter() {
     local layer=transformer.transformer_blocks.0.attn.to_q
     header "$layer.lora_A.weight:2,4" "$layer.lora_B.weight:4,2" "$layer.lora_magnitude_vector:4" >diffusers
+    header "$layer.lokr_w1_a:2,1" "$layer.lokr_w1_b:1,2" "$layer.lokr_w2:2,2" >whole-lokr
     layer=lora_unet_single_blocks_0_linear1
+    header "$layer.lokr_w1:2,2" "$layer.lokr_w2_a:14,1" "$layer.lokr_w2_b:1,2" "$layer.alpha:1" >lokr
     header "$layer.lora_down.weight:4,4" "$layer.lora_up.weight:28,4" "$layer.alpha:1" lora_te1_a.alpha:1 >kohya
     layer=lora_unet_joint_blocks_1_context_block_adaLN_modulation_1
     header "$layer.lora_down.weight:2,4" "$layer.lora_up.weight:8,2" "$layer.dora_scale:8,1" >sd3
     layer=double_blocks.0.processor.qkv_lora1
     header "$layer.down.weight:2,4" "$layer.up.weight:12,2" >xlabs
-    words "$tests"/../libcommon/{models/*/names,adapters/{lora,dora,files/{keys,peft_config}}}.c
+    words "$tests"/../libcommon/{models/*/names,adapters/{lora,dora,lokr,files/{keys,peft_config}}}.c
 }
 
 seed_model() {

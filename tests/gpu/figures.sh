@@ -74,7 +74,7 @@ speed() {
                 "$(measured "$1/step-$pixels.log" | field seconds_per_step)" "dit is %.2f times as fast"
         done
     done
-    for kind in 1024-{int8,fp8,deterministic,streamed} klein z-image krea2; do
+    for kind in 1024-{int8,fp8,deterministic,streamed} klein z-image krea2 lokr; do
         own_row 1024 "dit, ${kind#1024-}" "$1/step-$kind.log"
     done
     grep -as '^bucket ' "$1/job.log" | sort | sed 's/^/the job, /'

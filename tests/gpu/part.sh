@@ -143,6 +143,7 @@ step-1024-fp8)
     [[ $mode == simulated ]] || grep -q ', 9\.0,' "$logs/machine.log" || skip "fp8 products need a Hopper card"
     benchmark flux1-dev --resolution 1024 --matmul-precision fp8
     ;;
+step-lokr) benchmark flux1-dev --resolution 1024 --use-lokr --lokr-factor 16 ;;
 step-klein) benchmark flux2-klein-4b --resolution 1024 ;;
 # The rows of a usual caption, which leave the attention with a part of a tile.
 step-z-image) benchmark z-image --resolution 1024 --max-sequence-length 64 ;;

@@ -71,6 +71,20 @@ setup_file() {
     contains "$output" "the rest stream from the model's files"
 }
 
+@test "the base's predictions reach their targets in every order of the streams" {
+    cd "$BATS_TEST_TMPDIR"
+    cp -r "$BATS_FILE_TMPDIR/cache" .
+    "$DIT_BIN/dit-bucket" "$ROOT/tests/data/images/tall" --resolution 64 --bucket-reso-steps 16 --minimum-image-size 16 \
+        --trigger-word sks --preserve-class ring
+    "$DIT_BIN/dit-text-encode" --device cpu
+    flags=(--cache cache --max-train-steps 3 --output-name a)
+    train "${flags[@]}" --output-dir resident
+    for order in "${STREAM_ORDERS[@]}"; do
+        DIT_SIM_STREAMS=$order train "${flags[@]}" --output-dir "$order" --stream-weights all
+        cmp {resident,"$order"}/pytorch_lora_weights.safetensors
+    done
+}
+
 @test "states that are offloaded to pinned memory start at zero, as resident ones do" {
     cd "$BATS_TEST_TMPDIR"
     full=("$SIM_BIN/dit-train" --cache "$BATS_FILE_TMPDIR/cache" --model-type full --max-train-steps 1 --deterministic)

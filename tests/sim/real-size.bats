@@ -28,6 +28,10 @@ load ../plans/promises
     holds "$(counted op_launches) <= 2 * 2500 + 200"
 }
 
+@test "so does a LoKr, with every product on cuBLASLt" {
+    real_size_steps 1 --use-lokr --lokr-factor 16 --lokr-full-matrix
+}
+
 # tests/slow/plans.bats does the same at full size.
 @test "the device counts the launches and bytes that the plan says" {
     local model=$BATS_TEST_TMPDIR/narrow flags
@@ -35,7 +39,7 @@ load ../plans/promises
     jq '.num_attention_heads = 4 | .attention_head_dim = 128 | .axes_dims_rope = [16, 56, 56]' \
         "$TINY_MODEL/transformer/config.json" >"$model/transformer/config.json"
     for flags in --lora-dropout=0 --lora-dropout=0.1 --matmul-precision=int8 --matmul-precision=fp8 \
-        --base-model-precision=nf4 --gradient-accumulation-steps=4; do
+        --base-model-precision=nf4 --gradient-accumulation-steps=4 --use-lokr; do
         runs_as_planned '.adapter_bytes > 0' --model "$model" --resolution 256 $flags
     done
 }

@@ -6,7 +6,7 @@ load ../sim/helpers
 load ../tools/families
 load ../ranks/helpers
 
-METHODS=(--model-type=lora "--lora-dropout=0.1 --use-ema" --use-dora --base-model-precision={fp8,int8,nf4}
+METHODS=(--model-type=lora "--lora-dropout=0.1 --use-ema" --use-dora "--use-lokr --rank=2" --base-model-precision={fp8,int8,nf4}
     "--matmul-precision=int8 --use-dora" --mixed-precision=fp16 "--mixed-precision=fp16 --model-type=full"
     "--model-type=full --optimizer="{adamw,adamw8bit} "--model-type=full --optimizer=prodigy --learning-rate=1"
     "--model-type=full --optimizer=adamw_bf16 --max-grad-norm=0")

@@ -228,7 +228,10 @@ the_pictures_and_losses() {
     with_an_adapter
     start_with adapter.safetensors
     VALUE[to]=kohya
-    EXCEPT=transformer-only # it permits something
+    # The first permits something, and adapter-arithmetic.bats has the metadata's.
+    EXCEPT="transformer-only $(options_of dit-lora | cut -d' ' -f1 | grep -xE "$METADATA")"
+    VALUE[rank]=2
+    walk '.*' written dit-lora mix adapter.safetensors:0.7 adapter.safetensors output/a.safetensors
     walk '.*' printed dit-lora info adapter.safetensors
     walk '.*' written dit-lora convert --to=kohya adapter.safetensors output/a.safetensors
     walk '.*' written dit-lora merge --model "$MODEL" adapter.safetensors output/a.safetensors

@@ -64,6 +64,7 @@ load tensor-files
     losses true image | jq -e 'min > 0.1'
     diff <(losses false base) <(losses false image)
     refuses 2 --preserve-class train --model-type full
+    refuses 2 --reg-target train "${still[@]}" --output-dir image --max-train-steps 20
 
     plan() { dit-train --plan --json --gpu h100 --model-variant flux1-dev "$@" 2>/dev/null | jq .seconds_per_step; }
     jq -en "$(plan) > 1.1 * $(plan --reg-target image)"
@@ -73,4 +74,9 @@ load tensor-files
     train --optimizer prodigy --prodigy-use-bias-correction=false --learning-rate 0.5 --max-train-steps 30 --rank 2
     jq -se '.[-1].d > 2 * .[0].d and ([.[:-1], .[1:]] | transpose | all(.[1].step_size / .[0].d - 0.5 | fabs < 1e-6))' \
         output/metrics.jsonl
+}
+
+@test "a plan without a cache does not take an epoch for one step" {
+    plan() { dit-train --plan --json --cache none --gpu h100 --model flux1-dev --resolution 512 "$@" 2>/dev/null | jq .disk_bytes; }
+    [ "$(plan --checkpointing-epochs 1 --validation-epochs 1)" = "$(plan)" ]
 }

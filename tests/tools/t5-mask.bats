@@ -77,3 +77,15 @@ held_out_loss() {
     run -0 --separate-stderr "${train[@]}" --max-train-steps 4 --resume-from-checkpoint latest
     contains "$stderr" 'the text encoders changed'
 }
+
+@test "the trainer says when a shared config's mask is not the cache's" {
+    "$DIT_BIN/dit-vae-encode" "${EXACT[@]}" --model "$DATA/random-dev" --quiet
+    encode --max-sequence-length 48
+    echo 'apply_t5_attn_mask = true' >run.toml
+    train=("$DIT_BIN/dit-train" "${EXACT[@]}" --config run.toml --dump-step dump)
+    run -0 --separate-stderr "${train[@]}"
+    contains "$stderr" "are not masked"
+    encode --config run.toml
+    run -0 --separate-stderr "${train[@]}"
+    [[ $stderr != *masked* ]]
+}

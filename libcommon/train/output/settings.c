@@ -28,6 +28,10 @@ bool settings_create(const TrainModel *m, const TrainData *data, json_t **settin
                   dtype_name(DTYPE_F16), RANKS_KEY, ranks_place()->count);
     json_object_set_new(*settings, SETTING_ASSISTANT,
                         json_string(assistant_lora ? hash_hex(assistant).text : "none"));
+    if (data->has_class_copies)
+        json_object_set_new(
+            *settings, "--reg-target of --preserve-class",
+            json_string(m->options->recipe.class_copy_target == REG_TARGET_BASE ? "base" : "image"));
     json_auto_t *all = options_to_json(m->options->parsed);
     for (const Option *option = recipe_options; option->name; option++) {
         AUTO_FREE char *flag = string_format("--%s", option->name), *key = option_key(option->name);
@@ -116,8 +120,10 @@ char *settings_describe_changes(const json_t *before, json_t *now) {
 }
 
 const char *settings_changed_fixed_flag(const json_t *before, const json_t *now) {
-    static const char *const fixed[] = {"--model-type", "--lora-rank", "--lora-target",  "--use-dora", "--rank-pattern", "--use-lokr", "--lokr-factor", "--lokr-factor-pattern", "--lokr-full-matrix",
-                                        "--optimizer",  "--use-ema",   SETTING_ASSISTANT};
+    static const char *const fixed[] = {
+        "--model-type",       "--lora-rank", "--lora-target", "--use-dora",
+        "--rank-pattern",     "--use-lokr",  "--lokr-factor", "--lokr-factor-pattern",
+        "--lokr-full-matrix", "--optimizer", "--use-ema",     SETTING_ASSISTANT};
     for (int i = 0; i < COUNT_OF(fixed); i++)
         if (json_object_get(before, fixed[i]) &&
             !same_value(json_object_get(before, fixed[i]), json_object_get(now, fixed[i])))
