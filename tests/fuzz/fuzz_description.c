@@ -3,7 +3,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "dataset/files/subset_image.h"
+#include "dataset/files/musubi_files.h"
 #include "dataset/sources/description.h"
 #include "dataset/subset.h"
 
@@ -32,11 +32,22 @@ static void check_path(const uint8_t *data, size_t size, KohyaFolders mode) {
     pool_free(&pool);
 }
 
+static void check_listing(const char *path) {
+    Pool pool = {0};
+    Error error = {0};
+    ListedFiles listed;
+    bool ok = path_exists(path) && fuzz_check(listed_files_load(path, &pool, &listed, &error), &error);
+    for (int64_t i = 0; ok && i < listed.images.count; i++)
+        fuzz_require(listed.references[i].count <= SAMPLE_MAX_REFERENCES, "an image's references fit");
+    pool_free(&pool);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const char *const names[] = {"d.toml", "d.json", "d.yaml", NULL};
+    static const char *const names[] = {"d.toml", "d.json", "d.yaml", "list.jsonl", NULL};
     check_path(data, size, KOHYA_FOLDERS_AUTO);
     check_path(data, size, KOHYA_FOLDERS_ALWAYS);
     fuzz_unpack(data, size, names);
+    check_listing("list.jsonl");
     for (const char *const *name = names; *name; name++) {
         Error error = {0};
         Description description = {0};

@@ -66,6 +66,10 @@ seed_config() {
     printf '@@c.json\n{"data_backend_config":"prompts.json"}\n@@typed\n--plan\n@@prompts.json
 [{"id":"a","crop":true,"conditioning_data":["b"]},{"id":"b","conditioning_type":"reference_strict"}]' >backends
     { echo @@c.yaml && cat "$tests/data/configs/ai-toolkit.yaml" && printf '@@typed\n--plan'; } >plan
+    printf '@@c.json\n{"LoRA_type":"Flux1","flux1_checkbox":true,"epoch":2,"lr_warmup":10,"in_dims":"[1,0,0,0,2]",
+"sample_prompts":"a --w 64","additional_parameters":"--network_args network_reg_dims=mlp_[02]=2,attn=0 img_mod_dim=1"}' >gui
+    printf '%s\n' @@c.sh 'python zimage_cache_latents.py --vae a' 'python zimage_train_network.py --config_file c' @@c.toml \
+        'dit = "a"' 'timestep_sampling = "logsnr"' "network_args = [\"exclude_patterns=[r'.*w1', 'a']\"]" >musubi
     words "$tests"/../configs/peers/*.toml "$tests"/../libcommon/peers/*.c
 }
 
@@ -100,6 +104,8 @@ num_repeats = 3
 class_tokens = "dog"
 is_reg = true' >kohya
     { echo @@d.yaml && cat "$tests/data/configs/ai-toolkit.yaml"; } >ai-toolkit
+    printf '%s\n' @@d.toml '[[datasets]]' 'image_directory = "a"' 'control_directory = "b"' '[[datasets]]' \
+        'image_jsonl_file = "list.jsonl"' @@list.jsonl '{"image_path":"a.png","control_path":"b","control_path_01":"c"}' >musubi
     printf 'photos/10_sks dog/100_FUJI' >folders
     words "$tests"/../libcommon/dataset/sources/description_*.c
 }

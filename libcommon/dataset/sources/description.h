@@ -1,5 +1,5 @@
-// Other trainers' dataset descriptions, translated to the options of subset.h: kohya's dataset TOML, and
-// SimpleTuner's multidatabackend.json.
+// Other trainers' dataset descriptions, translated to the options of subset.h: kohya's and musubi-tuner's
+// dataset TOML, SimpleTuner's multidatabackend.json, and the datasets of an ai-toolkit config.
 #pragma once
 
 #include "base/error.h"
@@ -20,7 +20,7 @@ typedef struct {
     ExitStatus status;   // of the first fault
 } Description;
 
-// A document that has the structure of neither is no failure, and leaves `peer` NULL. A failure's message
+// A document that has the structure of none is no failure, and leaves `peer` NULL. A failure's message
 // names every fault, with its entry and key. Free the description after a failure too.
 bool description_load(const char *path, Description *description, Error *error);
 void description_free(Description *description);
