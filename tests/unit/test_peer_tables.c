@@ -8,7 +8,7 @@
 
 static const struct {
     const char *table, *base;
-} peers[] = {{"common", KOHYA},
+} peers[] = {{"common", XFLUX},
              {"kohya", KOHYA},
              {"kohya", KOHYA_SD3},
              {"simpletuner", TUNER},
@@ -95,9 +95,7 @@ static void check_is_warned_of(const char *base, const char *name) {
 }
 
 static void check_is_noted(const char *base, const char *name) {
-    // kohya has a rule of its own for this.
-    if (strcmp(name, "text_encoder_lr") != 0)
-        check_is_inert(base, name, REMARK_NOTE);
+    check_is_inert(base, name, REMARK_NOTE);
 }
 
 // `name` moves `option` from `before` to `after`. With the option itself set to `before` too, one must be
