@@ -129,9 +129,9 @@ static void take_warmup(Translation *t) {
 // fields.
 static void remove_fields_that_are_off(Translation *t, const char *tab) {
     const char *field, *lost = json_string_value(tab_fact(t, tab, "loses_zero"));
-    json_t *value;
-    void *next;
-    json_object_foreach_safe(t->settings, next, field, value) {
+    json_auto_t *fields = json_copy(t->settings); // whose names outlast their removal
+    const json_t *value;
+    json_object_foreach(fields, field, value) {
         if (value_is_on(value))
             continue;
         if (peer_list_has(lost, field))

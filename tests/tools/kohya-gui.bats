@@ -26,6 +26,7 @@ fields() {
     jq -se 'map(.lr * 6000 | round) == [0, 3, 6, 5, 4, 3, 2, 1]' output/metrics.jsonl
     resolved '.optimizer == "adamw8bit" and .adam_beta1 == 0.8 and .adam_weight_decay == 0.1 and .seed == 42
         and .timestep_sampling == "uniform" and .save_precision == "fp16"'
+    dit-cache stat --json | grep -q '"text_masked": true'
     [ "$(wc -l <pictures)" = 4 ]
     [ "$(od -An -j16 -N8 -tu1 "$(head -n 1 pictures)" | tr -s ' ')" = " 0 0 0 32 0 0 0 16" ]
     grep "taking the GUI's defaults" train.log | grep -q save_precision=fp16
