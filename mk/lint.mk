@@ -6,7 +6,7 @@ FILES ?= $(sort $(patsubst ./%,%,$(shell find . \( -path ./build -o -path ./$(BU
 	-o -type f -print)))
 C_FILES = $(filter %.c %.h %.cu %.cuh %.cpp,$(FILES))
 PYTHON_FILES = $(filter %.py,$(FILES))
-SHELL_FILES = $(filter %.sh %.bash %.bats scripts/% .ci/run,$(FILES))
+SHELL_FILES = $(filter %.sh %.bash %.bats scripts/% .ci/run tests/plan-examples,$(FILES))
 
 # These include the CUDA toolkit's headers.
 TOOLKIT_FILES = $(filter-out $(CUDA_LIBRARY_SOURCES),$(filter %.cu kernels/cuda/%.c tests/sim/%.c,$(FILES)))
