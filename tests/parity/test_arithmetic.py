@@ -135,7 +135,7 @@ class Arithmetic(unittest.TestCase):
                 exact, _ = compute("mix", *terms)
                 check_nearest(f"exact mix, {name}", changes_in_diffusers(name, exact), summed, 9)
                 for command in (("mix", *terms), ("resize", exact)):
-                    path, record = compute(*command, "--rank", 4)
+                    path, record = compute(*command, "--rank", 4, "--save-precision", "fp32")
                     lost = check_nearest(f"{command[0]}, {name}", changes_in_diffusers(name, path), summed, 4)
                     self.assertAlmostEqual(record["kept"], 1 - lost / total(summed), 4)
 
