@@ -16,13 +16,22 @@ static GemmBatch by_rows(const OpCall *call, Matrix w, Matrix y) {
     KroneckerParams p = call->params.kronecker;
     Matrix x = call->in[0];
     if (call->kind == OP_KRONECKER_GRADIENT)
-        return (GemmBatch){first_row_as(y, w.rows), first_row_as(x, w.cols), w, {false, true, true, p.alpha},
-                           x.rows, y.stride, x.stride, 0};
+        return (GemmBatch){first_row_as(y, w.rows),
+                           first_row_as(x, w.cols),
+                           w,
+                           {false, true, true, p.alpha},
+                           x.rows,
+                           y.stride,
+                           x.stride,
+                           0};
     return (GemmBatch){w,
                        first_row_as(x, p.backward ? w.rows : w.cols),
                        first_row_as(y, p.backward ? w.cols : w.rows),
                        {p.backward, false, p.accumulate, p.alpha},
-                       x.rows, 0, x.stride, y.stride};
+                       x.rows,
+                       0,
+                       x.stride,
+                       y.stride};
 }
 
 static GemmBatch by_groups(const OpCall *call, Matrix w, Matrix y) {

@@ -5,7 +5,8 @@ enum { WIDEST_THIN_SIDE = 128 };
 static bool is_thin(const OpCall *call) {
     const Matrix *a = &call->in[0], *out = &call->out[0];
     if (op_is_kronecker(call->kind))
-        return kronecker_factor(call).rows <= WIDEST_THIN_SIDE || kronecker_factor(call).cols <= WIDEST_THIN_SIDE;
+        return kronecker_factor(call).rows <= WIDEST_THIN_SIDE ||
+               kronecker_factor(call).cols <= WIDEST_THIN_SIDE;
     return a->rows <= WIDEST_THIN_SIDE || a->cols <= WIDEST_THIN_SIDE || out->cols <= WIDEST_THIN_SIDE;
 }
 
@@ -27,7 +28,8 @@ static RateClass rate_of(const OpCall *call) {
 OpWork op_plain_work(const OpCall *call) {
     if (!op_multiplies(call->kind))
         return (OpWork){.elementwise_bytes = op_bytes(call)};
-    int64_t bytes = op_bytes(call), adapter_bytes = op_is_lora(call->kind) || op_is_kronecker(call->kind) ? bytes : 0;
+    int64_t bytes = op_bytes(call),
+            adapter_bytes = op_is_lora(call->kind) || op_is_kronecker(call->kind) ? bytes : 0;
     for (int i = IN_TERM_LEFT; op_has_term(call) && i < OP_MAX_INPUTS; i++)
         adapter_bytes += operand_bytes(call->in[i]);
     return (OpWork){rate_of(call), op_flops(call), bytes - adapter_bytes, .adapter_bytes = adapter_bytes};

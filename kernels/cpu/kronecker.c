@@ -1,5 +1,5 @@
-// A LoKr's ops. With I (x) W they are ordinary products. With W (x) I each row is a product too small to share
-// among threads, so a task takes a run of rows.
+// A LoKr's ops. With I (x) W they are ordinary products. With W (x) I each row is a product too small to
+// share among threads, so a task takes a run of rows.
 #include "kernels/kronecker.h"
 
 #include "kernels/cpu/backend.h"
@@ -18,7 +18,8 @@ typedef struct {
 } RowJob;
 
 static RowJob row_job(const Cpu *cpu, const OpCall *call) {
-    RowJob job = {cpu, kronecker_batch(call), call->kind == OP_KRONECKER_GRADIENT, .workspace = call->workspace};
+    RowJob job = {cpu, kronecker_batch(call), call->kind == OP_KRONECKER_GRADIENT,
+                  .workspace = call->workspace};
     const GemmBatch *batch = &job.batch;
     job.tasks = min_i64(MOST_TASKS, divide_up(batch->count, LEAST_TASK_ROWS));
     job.depth = batch->params.transpose_a ? batch->a.rows : batch->a.cols;

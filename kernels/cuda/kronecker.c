@@ -26,5 +26,6 @@ bool gpu_kronecker(Gpu *gpu, const OpCall *call, bool warming, Error *error) {
     }
     return warming || !layout.bytes ||
            gpu_join_strips(gpu, (Matrix){batch.out.data, DTYPE_F32, 1, elements, elements},
-                           (Matrix){call->workspace, DTYPE_F32, layout.at_once, elements, elements}, true, error);
+                           (Matrix){call->workspace, DTYPE_F32, layout.at_once, elements, elements}, true,
+                           error);
 }

@@ -48,7 +48,8 @@ static char *trained_name(const Adapter *adapter, const AdapterLayer *layer, con
     return name;
 }
 
-Tensor adapter_declare_part(const Adapter *adapter, Graph *g, const AdapterLayer *layer, const PartSpec *part, int64_t rank) {
+Tensor adapter_declare_part(const Adapter *adapter, Graph *g, const AdapterLayer *layer, const PartSpec *part,
+                            int64_t rank) {
     AUTO_FREE char *key = trained_name(adapter, layer, part);
     PartSize size = part_size(part, layer, rank);
     return part_is_vector(part) ? graph_master_vector(g, key, size.cols)
@@ -134,7 +135,8 @@ const TrainedTensor *adapter_tensor(const Runtime *runtime, const AdapterLayer *
 int64_t adapter_largest_part(const Adapter *adapter) {
     int64_t count = 0;
     for (; adapter; adapter = adapter->next) {
-        for (const AdapterLayer *layer = adapter->layers; layer < adapter->layers + adapter->layer_count; layer++) {
+        for (const AdapterLayer *layer = adapter->layers; layer < adapter->layers + adapter->layer_count;
+             layer++) {
             for (int part = 0; part < layer->kind->part_count; part++) {
                 PartSize size = part_size(layer->kind->parts[part], layer, layer->rank);
                 count = max_i64(count, size.rows * size.cols);

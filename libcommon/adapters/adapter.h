@@ -32,9 +32,14 @@ typedef struct {
 
 static inline PartSize part_size(const PartSpec *part, const AdapterLayer *layer, int64_t rank) {
     const KroneckerShape *k = &layer->kronecker;
-    int64_t sides[] = {[SIDE_ONE] = 1, [SIDE_RANK] = rank, [SIDE_INPUTS] = layer->inputs,
-                       [SIDE_OUTPUTS] = layer->outputs, [SIDE_W1_ROWS] = k->w1_rows, [SIDE_W1_COLS] = k->w1_cols,
-                       [SIDE_W2_ROWS] = k->w2_rows, [SIDE_W2_COLS] = k->w1_cols ? layer->inputs / k->w1_cols : 0};
+    int64_t sides[] = {[SIDE_ONE] = 1,
+                       [SIDE_RANK] = rank,
+                       [SIDE_INPUTS] = layer->inputs,
+                       [SIDE_OUTPUTS] = layer->outputs,
+                       [SIDE_W1_ROWS] = k->w1_rows,
+                       [SIDE_W1_COLS] = k->w1_cols,
+                       [SIDE_W2_ROWS] = k->w2_rows,
+                       [SIDE_W2_COLS] = k->w1_cols ? layer->inputs / k->w1_cols : 0};
     return (PartSize){sides[part->rows], sides[part->cols]};
 }
 
@@ -84,6 +89,7 @@ int64_t adapter_padded_rank(int64_t rank);
 // For a part's starting values. It follows from the seed, the layer's name and `suffix`.
 Random adapter_layer_random(const AdapterLayer *layer, uint64_t seed, const char *suffix);
 // Declares a parameter under the name of this layer's part, with this rank.
-Tensor adapter_declare_part(const Adapter *adapter, Graph *g, const AdapterLayer *layer, const PartSpec *part, int64_t rank);
+Tensor adapter_declare_part(const Adapter *adapter, Graph *g, const AdapterLayer *layer, const PartSpec *part,
+                            int64_t rank);
 // Declares the parts that the layer does not have yet, and adds it to the adapter if it is new.
 void adapter_declare_layer(Adapter *adapter, Graph *g, AdapterLayer *layer);

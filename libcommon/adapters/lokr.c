@@ -26,6 +26,13 @@ void lokr_choose_shape(AdapterLayer *layer, int64_t factor, int64_t rank, bool f
     layer->rank = is_whole ? 0 : rank;
 }
 
+bool lokr_has_factor(const AdapterLayer *layer, int64_t factor) {
+    const KroneckerShape *k = &layer->kronecker;
+    AdapterLayer whole = {layer->module, layer->inputs, .outputs = k->w1_rows * k->w2_rows};
+    lokr_choose_shape(&whole, factor, 1, true);
+    return whole.kronecker.w1_rows == k->w1_rows && whole.kronecker.w1_cols == k->w1_cols;
+}
+
 bool lokr_same_shape(const AdapterLayer *a, const AdapterLayer *b) {
     const KroneckerShape *k = &a->kronecker, *other = &b->kronecker;
     return a->kind == b->kind && a->rank == b->rank && k->w1_rows == other->w1_rows &&
@@ -51,7 +58,8 @@ static void draw_w2_a(const AdapterLayer *layer, uint64_t seed, AdapterInit init
 }
 
 // A file's w1_a takes w1's place, and is multiplied by its w1_b as it is read.
-static const PartSpec w1 = {".lokr_w1", {".lokr_w1", ".lokr_w1_a"}, SIDE_W1_ROWS, SIDE_W1_COLS, .draw = draw_w1};
+static const PartSpec w1 = {
+    ".lokr_w1", {".lokr_w1", ".lokr_w1_a"}, SIDE_W1_ROWS, SIDE_W1_COLS, .draw = draw_w1};
 static const PartSpec w2 = {".lokr_w2", {".lokr_w2"}, SIDE_W2_ROWS, .cols = SIDE_W2_COLS};
 static const PartSpec w2_a = {".lokr_w2_a", {".lokr_w2_a"}, SIDE_W2_ROWS, SIDE_RANK, .draw = draw_w2_a};
 static const PartSpec w2_b = {".lokr_w2_b", {".lokr_w2_b"}, SIDE_RANK, .cols = SIDE_W2_COLS};
@@ -70,13 +78,16 @@ static void add_term(Graph *g, const AdapterLayer *layer, Tensor x, Tensor y, bo
         int64_t copy = (skipped + done) / k->w2_rows, row = (skipped + done) % k->w2_rows;
         int64_t count = min_i64(k->w2_rows - row, y.cols - done);
         int64_t copies = count == k->w2_rows ? (y.cols - done) / count : 1, width = mixed.cols / rows.rows;
-        graph_kronecker(g, tensor_cols(mixed, copy * width, copies * width), tensor_rows(layer->parts[LOKR_W2], row, count),
-                        (KroneckerParams){.accumulate = accumulate, .alpha = layer->scale}, tensor_cols(y, done, copies * count));
+        graph_kronecker(g, tensor_cols(mixed, copy * width, copies * width),
+                        tensor_rows(layer->parts[LOKR_W2], row, count),
+                        (KroneckerParams){.accumulate = accumulate, .alpha = layer->scale},
+                        tensor_cols(y, done, copies * count));
         done += copies * count;
     }
 }
 
-static void write_terms(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers, bool accumulate) {
+static void write_terms(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer *layers,
+                        bool accumulate) {
     for (AdapterLayer *layer = layers; layer < layers + linear->count; layer++) {
         if (!layer->kind)
             continue;
@@ -113,7 +124,8 @@ static void merge_row(const AdapterValues *values, int64_t row, float *weight) {
     AUTO_FREE float *product = rank ? NEW(float, cols) : NULL;
     for (int64_t r = 0; r < rank; r++)
         for (int64_t col = 0; col < cols; col++)
-            product[col] += values->parts[LOKR_W2][w2_row * rank + r] * values->parts[LOKR_W2_B][r * cols + col];
+            product[col] +=
+                values->parts[LOKR_W2][w2_row * rank + r] * values->parts[LOKR_W2_B][r * cols + col];
     const float *right = rank ? product : values->parts[LOKR_W2] + w2_row * cols;
     for (int64_t group = 0; group < k->w1_cols; group++)
         for (int64_t col = 0; col < cols; col++)

@@ -8,5 +8,8 @@
 // too little.
 void lokr_choose_shape(AdapterLayer *layer, int64_t factor, int64_t rank, bool full_matrix);
 
+// Whether that factor gives the layer its w1, as it would on the whole of a fused layer.
+bool lokr_has_factor(const AdapterLayer *layer, int64_t factor);
+
 // Whether the two have the same parts in the same shapes.
 bool lokr_same_shape(const AdapterLayer *a, const AdapterLayer *b);

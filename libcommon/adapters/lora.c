@@ -41,9 +41,12 @@ Lora lora_declare(Adapter *adapter, Graph *g, const Linear *linear, AdapterLayer
         layer->parts[LORA_A] = tensor_rows(lora.a, first_rank, rank);
         adapter_declare_layer(adapter, g, layer);
         lora.b[lora.params.count] = layer->parts[LORA_B];
-        lora.params.segments[lora.params.count++] = (LoraSegment){
-            (int32_t)layer->weight.row,       (int32_t)layer->outputs, (int32_t)first_rank, (int32_t)rank,
-            (uint32_t)layer->trained[LORA_A], layer->scale};
+        lora.params.segments[lora.params.count++] = (LoraSegment){(int32_t)layer->weight.row,
+                                                                  (int32_t)layer->outputs,
+                                                                  (int32_t)first_rank,
+                                                                  (int32_t)rank,
+                                                                  (uint32_t)layer->trained[LORA_A],
+                                                                  layer->scale};
         first_rank += rank;
     }
     return lora;

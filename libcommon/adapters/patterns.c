@@ -8,7 +8,8 @@
 #define SEPARATORS ",; \t\r\n"
 
 static bool refuse(const PatternSyntax *syntax, const char *entry, Error *error) {
-    return fail_usage(error, "%s: '%.100s' does not start with layers, = and a %s from %g to %g; write it as '%s'",
+    return fail_usage(error,
+                      "%s: '%.100s' does not start with layers, = and a %s from %g to %g; write it as '%s'",
                       syntax->flag, entry, syntax->is_integer ? "whole number" : "number", syntax->min,
                       syntax->max, syntax->example);
 }
@@ -22,8 +23,10 @@ bool layer_pattern_parse(const PatternSyntax *syntax, const char *text, LayerPat
         char *end;
         double value = strtod(equals + 1, &end);
         // A digit after the comma is a decimal comma, since no layer's name starts with one.
-        bool ends = end > equals + 1 && strchr(SEPARATORS, *end) && !(*end == ',' && strspn(end + 1, "0123456789"));
-        if (!ends || !(value >= syntax->min && value <= syntax->max) || (syntax->is_integer && value != trunc(value)))
+        bool ends =
+            end > equals + 1 && strchr(SEPARATORS, *end) && !(*end == ',' && strspn(end + 1, "0123456789"));
+        if (!ends || !(value >= syntax->min && value <= syntax->max) ||
+            (syntax->is_integer && value != trunc(value)))
             return refuse(syntax, at, error);
         APPEND(pattern->entries, pattern->count,
                (PatternEntry){string_format("%.*s", (int)(equals - at), at), .value = value});
@@ -58,9 +61,10 @@ double layer_pattern_value(const LayerPattern *pattern, const char *module, doub
 bool layer_pattern_check_used(const PatternSyntax *syntax, const LayerPattern *pattern, Error *error) {
     for (int i = 0; i < pattern->count; i++)
         if (!pattern->entries[i].is_used)
-            return fail_usage(error,
-                              "%s: %.200s is none of the layers that are trained; name them as in --lora-target, "
-                              "as '%s' does",
-                              syntax->flag, pattern->entries[i].layers, syntax->example);
+            return fail_usage(
+                error,
+                "%s: %.200s is none of the layers that are trained; name them as in --lora-target, "
+                "as '%s' does",
+                syntax->flag, pattern->entries[i].layers, syntax->example);
     return true;
 }

@@ -1,5 +1,5 @@
-// A number for some layers, as --rank-pattern and its like give it: "to_q,to_k=8,ff.*=4". The layers are named
-// as in --lora-target, and the first entry that has a layer counts.
+// A number for some layers, as --rank-pattern and its like give it: "to_q,to_k=8,ff.*=4". The layers are
+// named as in --lora-target, and the first entry that has a layer counts.
 #pragma once
 
 #include "base/error.h"

@@ -177,7 +177,7 @@ static bool find_weights(const MixInputs *inputs, const TensorFiles **weights, E
 
 // If OUT is forgotten, the last adapter stands in its place. So unlike the other commands, a mix does not
 // replace just any adapter.
-static bool check_mix_output(const char *path, Error *error) {
+static bool check_mix_output(const MixInputs *inputs, const char *path, Error *error) {
     AUTO_FREE char *file = NULL;
     double scale;
     if (parse_term(path, &file, &scale, &(Error){0}) && strcmp(file, path) != 0 && path_exists(file))
@@ -185,13 +185,14 @@ static bool check_mix_output(const char *path, Error *error) {
     TensorFiles *existing = NULL;
     bool is_other = !tool_may_overwrite() && file_kind(path) == FILE_ADAPTER &&
                     tensor_files_open(path, &existing, &(Error){0}) &&
-                    !tensor_files_metadata(existing, METADATA_MIXED);
+                    !lora_metadata_is_mix_of(existing, inputs->terms, inputs->count);
     tensor_files_close(existing);
     return !is_other ||
-           fail_usage(error,
-                      "%s is an adapter, and no earlier mix; name the file to write after it, or add "
-                      "--overwrite to replace it",
-                      path);
+           fail_usage(
+               error,
+               "%s is an adapter, and no earlier mix of these; name the file to write after it, or add "
+               "--overwrite to replace it",
+               path);
 }
 
 static bool format_of_mix(const LoraSettings *settings, const MixInputs *inputs, AdapterFormat *format,
@@ -224,7 +225,7 @@ static bool run_mix(const LoraSettings *settings, bool is_resize, Error *error) 
     mix.fusing_family = format.layout == LAYOUT_KOHYA ? format.family : NULL;
     ok =
         ok && lora_mix_check(&mix, error) && lora_prepare_output(output, FILE_ADAPTER, error) &&
-        (is_resize || check_mix_output(output, error)) &&
+        (is_resize || check_mix_output(&inputs, output, error)) &&
         dense_open_cpu((int)settings->common.threads, &mix.cpu, error) &&
         lora_result_open(&result, output, error) && lora_mix(&mix, &result, error) &&
         (result.count || fail(error, "the change is zero in every layer, so nothing is written; check the %s",

@@ -100,6 +100,17 @@ static json_t *describe_term(const MixTerm *term) {
                      term->scale);
 }
 
+bool lora_metadata_is_mix_of(const TensorFiles *file, const MixTerm *terms, int count) {
+    json_auto_t *recipe = tensor_files_parse_metadata(file, METADATA_MIXED);
+    bool is_same = json_array_size(recipe) == (size_t)count;
+    for (int i = 0; is_same && i < count; i++) {
+        json_auto_t *term = describe_term(&terms[i]);
+        is_same = json_equal(json_object_get(term, "name"),
+                             json_object_get(json_array_get(recipe, (size_t)i), "name"));
+    }
+    return is_same;
+}
+
 json_t *lora_metadata_of_mix(const MixTerm *terms, int count, const MetadataOptions *given) {
     json_auto_t *all = json_array(), *added = json_array(), *recipe = json_array();
     for (const MixTerm *term = terms; term < terms + count; term++) {

@@ -15,6 +15,8 @@ void lora_metadata_apply(const MetadataOptions *given, json_t *metadata);
 json_t *lora_metadata_of_resized(const AdapterFile *file);
 // What the terms agree on, and their trigger words. Warns if that loses a licence, and none is given.
 json_t *lora_metadata_of_mix(const MixTerm *terms, int count, const MetadataOptions *given);
+// Whether the file is a mix of adapters with just these names, at any scales.
+bool lora_metadata_is_mix_of(const TensorFiles *file, const MixTerm *terms, int count);
 // The base model's name and architecture, and what the tuned model says of itself and the base does not.
 json_t *lora_metadata_of_extract(ModelSource *base, const TensorFiles *base_weights,
                                  const TensorFiles *tuned);

@@ -82,7 +82,7 @@ typedef struct {
     // have their original names, which both programs take.
     bool adapters_have_original_names;
     bool diffusers_loads_lokr;
-    bool lokr_keys_have_dots; // diffusers or ComfyUI takes no LoKr for it under LyCORIS's keys
+    bool lokr_keys_have_dots;     // diffusers or ComfyUI takes no LoKr for it under LyCORIS's keys
     const char *reference_layers; // a list, of those that only a pass with references has; or NULL
 } WeightNaming;
 

@@ -4,9 +4,10 @@
 #include "base/memory.h"
 
 AdapterRecipe adapter_recipe_create(const Recipe *recipe, const Family *family, const AdapterFile *initial) {
-    AdapterRecipe a = {recipe, initial, adapter_targets(family, recipe->lora_target),
-                       recipe_pattern(&rank_pattern_syntax, recipe->rank_pattern),
-                       recipe_pattern(&factor_pattern_syntax, recipe->use_lokr ? recipe->lokr_factor_pattern : NULL)};
+    AdapterRecipe a = {
+        recipe, initial, adapter_targets(family, recipe->lora_target),
+        recipe_pattern(&rank_pattern_syntax, recipe->rank_pattern),
+        recipe_pattern(&factor_pattern_syntax, recipe->use_lokr ? recipe->lokr_factor_pattern : NULL)};
     return a;
 }
 
@@ -48,11 +49,26 @@ AdapterSettings adapter_recipe_settings(const AdapterRecipe *a, const Assistant 
                              a->recipe->use_lokr ? 0 : (float)a->recipe->lora_dropout};
 }
 
+// The layers of an initial LoKr cannot take other shapes. A whole w2 has no rank to contradict.
+static bool check_patterns_fit(const AdapterRecipe *a, const AdapterLayer *layer, Error *error) {
+    int64_t factor = (int64_t)layer_pattern_value(&a->factors, layer->module, 0),
+            rank = (int64_t)layer_pattern_value(&a->ranks, layer->module, 0);
+    const char *flag = factor && !lokr_has_factor(layer, factor)    ? factor_pattern_syntax.flag
+                       : rank && layer->rank && rank != layer->rank ? rank_pattern_syntax.flag
+                                                                    : NULL;
+    return !flag || fail_usage(error, "%s asks for another shape of %s than --init-lora has; leave it out",
+                               flag, layer->module);
+}
+
 bool adapter_recipe_check(const AdapterRecipe *a, const Adapter *adapter, Error *error) {
     AUTO_FREE const char **modules = NEW(const char *, adapter->layer_count);
-    for (int i = 0; i < adapter->layer_count; i++)
+    for (int i = 0; i < adapter->layer_count; i++) {
         modules[i] = adapter->layers[i].module;
-    if (!adapter->layer_count && a->ranks.count && layer_pattern_check_used(&rank_pattern_syntax, &a->ranks, error))
+        if (a->recipe->use_lokr && !check_patterns_fit(a, &adapter->layers[i], error))
+            return false;
+    }
+    if (!adapter->layer_count && a->ranks.count &&
+        layer_pattern_check_used(&rank_pattern_syntax, &a->ranks, error))
         return fail_usage(error, "--rank-pattern leaves out every layer; give some a rank above 0");
     return adapter_targets_check(&a->targets, modules, adapter->layer_count, error) &&
            layer_pattern_check_used(&rank_pattern_syntax, &a->ranks, error) &&

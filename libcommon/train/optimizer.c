@@ -20,9 +20,9 @@ typedef struct {
     RateGroups groups;
     Tensor group_settings; // a row for each of them
     Tensor settings, key;  // the first row, for what all groups share
-    Tensor norms;    // of the gradient, one for each span
-    Tensor norm;     // what the update clips by, and tests for being finite
-    int span_number; // of the one that is being built
+    Tensor norms;          // of the gradient, one for each span
+    Tensor norm;           // what the update clips by, and tests for being finite
+    int span_number;       // of the one that is being built
     ParameterSpan span;
     int first_tensor, end_tensor; // those in the span
 } UpdateBuilder;
@@ -262,7 +262,8 @@ bool optimizer_start(const Optimizer *o, Error *error) {
     return !o->start || runtime_run(o->runtime, o->start, error);
 }
 
-static bool write_settings(const Optimizer *o, const Graph *g, const float *shared, double learning_rate, Error *error) {
+static bool write_settings(const Optimizer *o, const Graph *g, const float *shared, double learning_rate,
+                           Error *error) {
     RateGroups groups = rate_groups_create(o->recipe);
     AUTO_FREE float *rows = NEW(float, ((int64_t)groups.count * UPDATE_SETTING_COUNT));
     for (int group = 0; group < groups.count; group++) {

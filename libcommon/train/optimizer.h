@@ -27,7 +27,8 @@ Optimizer optimizer_build(Runtime *runtime, const Recipe *recipe);
 bool optimizer_start(const Optimizer *optimizer, Error *error);
 
 typedef struct {
-    // Before clipping. If it is not finite the update was skipped; a fused pass skips only the parameters at fault.
+    // Before clipping. If it is not finite the update was skipped; a fused pass skips only the parameters at
+    // fault.
     float gradient_norm;
     float prodigy[PRODIGY_SCALAR_COUNT]; // after the update, if that is the optimizer
 } UpdateResult;

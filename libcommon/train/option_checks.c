@@ -74,6 +74,9 @@ bool train_options_check_format(const TrainOptions *o, Error *error) {
 static bool check_pattern(const PatternSyntax *syntax, const char *text, Error *error) {
     LayerPattern pattern;
     bool ok = layer_pattern_parse(syntax, text, &pattern, error);
+    for (int i = 0; ok && syntax == &factor_pattern_syntax && i < pattern.count; i++)
+        ok = pattern.entries[i].value != 0 ||
+             fail_usage(error, "%s has a factor of 0; give one such as 16, or -1", syntax->flag);
     layer_pattern_release(&pattern);
     return ok;
 }

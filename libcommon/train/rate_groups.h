@@ -1,5 +1,5 @@
-// The groups of trained tensors that have learning rates of their own, from --lr-pattern and --loraplus-ratio.
-// Without those there is one group.
+// The groups of trained tensors that have learning rates of their own, from --lr-pattern and
+// --loraplus-ratio. Without those there is one group.
 #pragma once
 
 #include "train/options.h"

@@ -47,12 +47,11 @@ static bool take_lokr_shapes(TrainOptions *o, const AdapterFile *initial, Error 
         log_note("training a LoKr, because --init-lora %s is one", o->init_lora);
     recipe->use_lokr = true;
     const AdapterFileLayer *first = initial->layers;
-    AdapterLayer stored = adapter_file_layer_shape(first), asked = stored;
-    lokr_choose_shape(&asked, recipe->lokr_factor, recipe->rank, false);
+    AdapterLayer stored = adapter_file_layer_shape(first);
+    bool has_factor = lokr_has_factor(&stored, recipe->lokr_factor);
     if (!options_given(o->parsed, "lokr-factor"))
-        recipe->lokr_factor =
-            asked.kronecker.w1_cols == stored.kronecker.w1_cols ? -1 : stored.kronecker.w1_cols;
-    else if (asked.kronecker.w1_cols != stored.kronecker.w1_cols && !recipe->lokr_factor_pattern)
+        recipe->lokr_factor = has_factor ? -1 : stored.kronecker.w1_cols;
+    else if (!has_factor && !recipe->lokr_factor_pattern)
         return fail_usage(
             error, "--lokr-factor is %lld, but --init-lora %s has factor %lld; leave --lokr-factor out",
             (long long)recipe->lokr_factor, o->init_lora, (long long)stored.kronecker.w1_cols);

@@ -26,7 +26,8 @@ typedef struct {
     Adapter *adapter;        // NULL in a full fine-tune
     Adapter *assistant_only; // for the graphs that have no trained adapter; NULL without an assistant
     PassGraphs passes;
-    PassGraphs base_passes; // forward, without the trained adapter, for each pass; none unless targets need them
+    PassGraphs
+        base_passes; // forward, without the trained adapter, for each pass; none unless targets need them
     const Graph *largest;   // the pass for a whole micro-batch of the heaviest shape
     bool trains_modulation; // it is then a part of each pass, and the window has no graph
     ModulationWindow window;

@@ -81,7 +81,8 @@ static bool choose_sampler(Setup *setup, Error *error) {
     s->schedule.ends_at_table_minimum = config->architecture->sampling_ends_at_table_minimum;
     s->schedule.log_shift = config->architecture->sampling_log_shift;
     if (s->schedule.dynamic && config->variant->sampling_log_shift != 0)
-        s->schedule.line.base_log_shift = s->schedule.line.max_log_shift = config->variant->sampling_log_shift;
+        s->schedule.line.base_log_shift = s->schedule.line.max_log_shift =
+            config->variant->sampling_log_shift;
     for (int64_t i = 0; i < max_i64(setup->prompt_count, 1); i++) {
         SamplerSettings own = setup_sampler(setup, i);
         if (!transformer_check_size(config, own.width_px, own.height_px, error))

@@ -24,7 +24,9 @@ def flux() -> FluxTransformer2DModel:
 
 def save_merged(name: str, weights: dict[str, torch.Tensor]) -> None:
     shapes = {key: json.dumps(weight.shape) for key, weight in weights.items()}
-    save_file({key: fold(weight) for key, weight in weights.items()}, OUT / f"{name}-merged.safetensors", shapes)
+    save_file(
+        {key: fold(weight) for key, weight in weights.items()}, OUT / f"{name}-merged.safetensors", shapes
+    )
 
 
 @torch.no_grad()

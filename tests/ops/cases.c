@@ -270,8 +270,8 @@ static void add_lora_up_backward(CaseList *list, LoraShape s, TypeRule gradient_
 static void add_kroneckers(CaseList *list) {
     static const struct {
         int tokens, rows, cols, identity, flags;
-    } table[] = {{1, 1, 1, 1, 0},       {7, 3, 5, 6, ACCUMULATE},   {8, 8, 16, 8, FAR},
-                 {37, 16, 16, 24, 0},   {70, 20, 70, 4, ACCUMULATE}, {3, 8, 8, 200, LARGE},
+    } table[] = {{1, 1, 1, 1, 0},         {7, 3, 5, 6, ACCUMULATE},    {8, 8, 16, 8, FAR},
+                 {37, 16, 16, 24, 0},     {70, 20, 70, 4, ACCUMULATE}, {3, 8, 8, 200, LARGE},
                  {70, 256, 256, 1, LARGE}}; // the last one's gradient takes a GPU two batches
     for (int i = 0; i < 2 * COUNT_OF(table); i++) {
         __typeof__(table[0]) s = table[i / 2];
@@ -279,7 +279,8 @@ static void add_kroneckers(CaseList *list) {
         const char *side = p.is_left ? "left" : "right";
         Case gradient = {.kind = OP_KRONECKER_GRADIENT, .params.kronecker = p};
         gradient.in[0] = normal(s.tokens, (int64_t)s.cols * s.identity, TYPE_A, 1);
-        gradient.in[1] = normal(s.tokens, (int64_t)s.rows * s.identity, TYPE_A, 1 / sqrt(s.tokens * s.identity));
+        gradient.in[1] =
+            normal(s.tokens, (int64_t)s.rows * s.identity, TYPE_A, 1 / sqrt(s.tokens * s.identity));
         gradient.out[0] = normal(s.rows, s.cols, TYPE_F32, 1);
         gradient.out[0].dense = true;
         add(list, gradient, s.flags, "%s,%dx%d", side, s.rows, s.cols);

@@ -84,7 +84,7 @@ static bool start(Run *run, Formula weights, Error *error) {
 static bool update(const Run *run, int64_t step, double learning_rate, float *norm, Error *error) {
     UpdateResult result = {0};
     bool ok = optimizer_queue(&run->optimizer, run->optimizer.update, step, learning_rate, &result, error) &&
-           runtime_finish_reads(run->runtime, error);
+              runtime_finish_reads(run->runtime, error);
     *norm = result.gradient_norm;
     return ok;
 }
@@ -184,7 +184,9 @@ static Recipe recipe_for(OptimizerKind kind, double rate, bool clips_and_warms_u
                     .weight_decay = 0.5,
                     .max_grad_norm = clips_and_warms_up,
                     .warmup_steps = clips_and_warms_up ? 5 : 0,
-                    .loraplus_ratio = 1, .prodigy_d_coef = 1, .prodigy_decouple = true,
+                    .loraplus_ratio = 1,
+                    .prodigy_d_coef = 1,
+                    .prodigy_decouple = true,
                     .prodigy_corrects_bias = true,
                     .prodigy_safeguard = true};
 }

@@ -162,8 +162,15 @@ class Peer:
             wanted = self.caches[cache_name].family.pipeline.transformer.state_dict() | wanted
             found = load_file(self.work / name / "transformer" / "diffusion_pytorch_model.safetensors")
         elif lokr.is_lokr(flags.init_lora):
-            layers = lokr.read_layers(self.caches[cache_name].family.pipeline.transformer, self.work / name / LORA_FILE)
-            found = {f"transformer.{n}.{k}": t for n, parts in layers.items() for k, t in parts.items() if k != "alpha"}
+            layers = lokr.read_layers(
+                self.caches[cache_name].family.pipeline.transformer, self.work / name / LORA_FILE
+            )
+            found = {
+                f"transformer.{n}.{k}": t
+                for n, parts in layers.items()
+                for k, t in parts.items()
+                if k != "alpha"
+            }
         else:
             found = read_adapter(self.work / name / LORA_FILE)
         for key, tensor in wanted.items():

@@ -35,7 +35,9 @@ def parse_pattern(text: str) -> dict[str, float]:
 
 
 def value_for(layer: str, pattern: dict[str, float], otherwise: float) -> float:
-    matching = (v for k, v in pattern.items() if fnmatch.fnmatch(layer, k) or fnmatch.fnmatch(layer, f"*.{k}"))
+    matching = (
+        v for k, v in pattern.items() if fnmatch.fnmatch(layer, k) or fnmatch.fnmatch(layer, f"*.{k}")
+    )
     return next(matching, otherwise)
 
 
@@ -78,7 +80,9 @@ def add_lora(transformer: torch.nn.Module, flags: argparse.Namespace, start: Ten
     layers = [name.removeprefix("transformer.").removesuffix(".lora_A.weight") for name in downs]
     ranks = {f"^{layer}": int(value_for(layer, flags.rank_pattern, rank)) for layer in layers}
     transformer.add_adapter(
-        LoraConfig(r=rank, lora_alpha=alpha, target_modules=layers, use_dora=flags.use_dora, rank_pattern=ranks)
+        LoraConfig(
+            r=rank, lora_alpha=alpha, target_modules=layers, use_dora=flags.use_dora, rank_pattern=ranks
+        )
     )
     up_scale = declared.get("transformer.lora_alpha", rank) / alpha
     weights = trained_weights(transformer)
@@ -134,7 +138,9 @@ def forward_and_backward(family: Family, transformer: torch.nn.Module, batch: Ba
     is_regularization = torch.tensor(batch.is_regularization).view(-1, 1, 1, 1)
     if batch.base_prediction is not None:
         target = torch.where(is_regularization, batch.base_prediction, target)
-    loss = ((prediction - target).square() * torch.where(is_regularization, batch.prior_loss_weight, 1)).mean()
+    loss = (
+        (prediction - target).square() * torch.where(is_regularization, batch.prior_loss_weight, 1)
+    ).mean()
     loss.backward()
     results = {"prediction": prediction.detach(), "loss": loss.detach()}
     for name, weight in trained_weights(transformer).items():
@@ -154,7 +160,9 @@ def joined_error(found: Tensors, expected: Tensors, prefix: str) -> float:
 
 def learning_rate(name: str, flags: argparse.Namespace) -> float:
     layer = name.removeprefix("transformer.").partition(".lora_")[0]
-    return value_for(layer, flags.lr_pattern, flags.learning_rate) * (flags.loraplus_ratio if "lora_B" in name else 1)
+    return value_for(layer, flags.lr_pattern, flags.learning_rate) * (
+        flags.loraplus_ratio if "lora_B" in name else 1
+    )
 
 
 def take_step(family: Family, batch: Batch, flags: argparse.Namespace) -> tuple[Tensors, dict[str, str]]:

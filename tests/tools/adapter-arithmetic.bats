@@ -254,6 +254,7 @@ spoiled() {
     cmp "$B" b.safetensors
     lora mix "$A" b.safetensors --overwrite
     lora mix "$A:2" b.safetensors
+    refuses 2 "no earlier mix of these" lora mix "$B" b.safetensors
 }
 
 @test "a training run's config does not truncate a mix" {

@@ -82,8 +82,8 @@ names() {
         train --init-lora "$LOKRS/$name.safetensors" --learning-rate 0 --max-train-steps 1 --mixed-precision no --output-dir $name
         merges_as $name $name
     done
-    for flag in --use-dora --use-lokr=false --lokr-factor=16 --lokr-full-matrix; do
-        refuses 2 "${flag%=*}" train --init-lora "$LOKRS/fused.safetensors" $flag
+    for flag in --use-dora --use-lokr=false --lokr-factor=16 --lokr-full-matrix --lokr-factor-pattern=to_q=2 --rank-pattern=to_q=1; do
+        refuses 2 "${flag%%=*}" train --init-lora "$LOKRS/fused.safetensors" $flag
     done
     refuses 2 "cannot become a LoKr" train --init-lora "$LORAS/dev-rank4.safetensors" --use-lokr
     refuses 1 "must be a LoRA" train --assistant-lora "$LOKRS/dev.safetensors"
@@ -100,6 +100,23 @@ names() {
     sums() { (cd "$1" && find . -name '*.png' -exec cksum {} + | cut -d' ' -f1 | sort -u); }
     diff <(sums all) <(sums alone)
     (($(sums all | wc -l) >= ${#adapters[@]}))
+}
+
+@test "a note says when diffusers would not load the result" {
+    # noted WORDS FLAG...
+    noted() {
+        rm -rf output
+        run -0 --separate-stderr dit-train --device cpu --threads 1 --max-train-steps 1 "${LOKR[@]}" "${@:2}"
+        [ "$(grep -o 'for diffusers, [a-z]*' <<<"$stderr" | cut -d' ' -f3)" = "$1" ]
+    }
+    noted merge
+    for family in klein z-image; do
+        dit-vae-encode --model "$ROOT/tests/data/random-$family" --device cpu --quiet >/dev/null
+        dit-text-encode --max-sequence-length 16 --device cpu --quiet &>/dev/null
+        noted ""
+        noted merge --lokr-factor-pattern to_q=2
+    done
+    noted use --save-format kohya
 }
 
 @test "a LoKr trains beside an assistant, in int8 and with each optimizer" {

@@ -29,7 +29,8 @@ static const PatternSyntax syntax = {"--flag", "a=1", 0, 100, false};
 
 static void a_pattern_reads_alike_however_it_is_spaced(void **state) {
     (void)state;
-    static const char *const texts[] = {"to_q,to_k=8,attn.*=0.5", " to_q, to_k = 8 ; attn.* =5e-1,", "to_q to_k=8\nattn.*=.5"};
+    static const char *const texts[] = {"to_q,to_k=8,attn.*=0.5", " to_q, to_k = 8 ; attn.* =5e-1,",
+                                        "to_q to_k=8\nattn.*=.5"};
     for (int i = 0; i < COUNT_OF(texts); i++) {
         LayerPattern pattern;
         assert_true(layer_pattern_parse(&syntax, texts[i], &pattern, &(Error){0}));
@@ -44,7 +45,8 @@ static void a_pattern_reads_alike_however_it_is_spaced(void **state) {
 
 static void a_pattern_without_a_plain_number_is_refused(void **state) {
     (void)state;
-    static const char *const texts[] = {"to_q", "to_q=", "=1", "to_q=1x", "to_q=0,5,to_k=1", "to_q=nan", "to_q=-1", "to_q=1,to_k", "to_q=101"};
+    static const char *const texts[] = {"to_q",     "to_q=",   "=1",          "to_q=1x", "to_q=0,5,to_k=1",
+                                        "to_q=nan", "to_q=-1", "to_q=1,to_k", "to_q=101"};
     for (int i = 0; i < COUNT_OF(texts); i++) {
         LayerPattern pattern;
         assert_false(layer_pattern_parse(&syntax, texts[i], &pattern, &(Error){0}));

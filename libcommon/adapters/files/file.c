@@ -35,14 +35,15 @@ const AdapterFileLayer *adapter_file_find(const AdapterFile *file, const char *m
 }
 
 AdapterLayer adapter_file_layer_shape(const AdapterFileLayer *layer) {
-    return (AdapterLayer){layer->module, layer->inputs, layer->outputs, layer->rank, layer->kind,
-                          .kronecker = layer->kronecker};
+    return (AdapterLayer){layer->module, layer->inputs, layer->outputs,
+                          layer->rank,   layer->kind,   .kronecker = layer->kronecker};
 }
 
 PartSize adapter_file_part_size(const AdapterFileLayer *layer, AdapterPart part) {
     const PartSpec *spec = layer->kind->parts[part];
     AdapterLayer shape = adapter_file_layer_shape(layer);
-    return part_is_vector(spec) ? (PartSize){1, layer->parts[part].count} : part_size(spec, &shape, layer->rank);
+    return part_is_vector(spec) ? (PartSize){1, layer->parts[part].count}
+                                : part_size(spec, &shape, layer->rank);
 }
 
 int64_t adapter_file_largest_rank(const AdapterFile *file) {
@@ -165,8 +166,7 @@ bool adapter_file_check(const AdapterFile *file, const Adapter *adapter, const c
     for (int i = 0; i < file->layer_count; i++) {
         const AdapterFileLayer *stored = &file->layers[i];
         const AdapterLayer *layer = adapter_find(adapter, stored->module);
-        if (layer ? !fits(stored, layer)
-                  : !adapter_file_layer_needs_references(file, stored))
+        if (layer ? !fits(stored, layer) : !adapter_file_layer_needs_references(file, stored))
             name_list_add(&misfits, stored->parts[LORA_A].name);
     }
     return adapter_file_refuse_misfits(file, &misfits, remedy, error);

@@ -56,8 +56,8 @@ int64_t adapter_file_largest_rank(const AdapterFile *file);
 // Its family is known. It lasts as long as the file.
 const char *adapter_file_covering_target(AdapterFile *file);
 
-// Reads a part, with its rows `stride` apart in `values`, or packed if that is 0. SCALED_PART is multiplied by the
-// layer's scale and by `strength`. Fails if a value is not finite.
+// Reads a part, with its rows `stride` apart in `values`, or packed if that is 0. SCALED_PART is multiplied
+// by the layer's scale and by `strength`. Fails if a value is not finite.
 bool adapter_file_read(const AdapterFileLayer *layer, AdapterPart part, double strength, float *values,
                        int64_t stride, Error *error);
 

@@ -199,7 +199,7 @@ static bool add_tensor(Grouper *grouper, AdapterFile *file, const TensorInfo *te
         return false;
     layer->tensors[key.role] = tensor;
     layer->kind = adapter_kind_covering(layer->kind, key.kind);
-    file->kind = key.kind == &whole_lokr_kind ? &lokr_kind : adapter_kind_covering(file->kind, key.kind);
+    file->kind = adapter_kind_covering(file->kind, key.kind);
     return true;
 }
 
@@ -232,7 +232,8 @@ static bool refuse(const TensorFiles *files, const NameList *unknown, bool is_mi
     } else if (is_mixed) {
         remedy = "the other keys have another prefix or adapter name, so give one adapter for one model";
     } else if (tensor_files_mention(files, ".lokr_w")) {
-        remedy = "give a LoKr with a w1 and a w2 for each layer, and no magnitudes, Tucker cores or LoRA layers";
+        remedy =
+            "give a LoKr with a w1 and a w2 for each layer, and no magnitudes, Tucker cores or LoRA layers";
     } else if (!tensor_files_mention(files, "lora") && !tensor_files_mention(files, "lycoris") &&
                tensor_files_mention(files, ".bias")) {
         remedy = "it is a whole model, so give it to --model";
@@ -253,6 +254,12 @@ bool adapter_keys_group(AdapterFile *file, StoredLayers *layers, Error *error) {
             grouper.prefix = string_copy("");
         free(key.name);
     }
+    bool has_lokr_key = false;
+    for (int64_t i = 0; !has_lokr_key && i < tensor_files_count(files); i++)
+        has_lokr_key = strstr(tensor_files_at(files, i)->name, ".lokr_w") &&
+                       !is_for_encoder(tensor_files_at(files, i)->name);
+    // Likewise, beside a LoKr's factors it is any other parts.
+    file->kind = has_lokr_key ? &lokr_kind : NULL;
     NameList unknown = {0};
     for (int64_t i = 0; i < tensor_files_count(files); i++) {
         const TensorInfo *tensor = tensor_files_at(files, i);

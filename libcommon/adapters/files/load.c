@@ -2,8 +2,8 @@
 
 #include "base/memory.h"
 
-static bool load_part(Runtime *runtime, const AdapterSource *source,
-                      const AdapterLayer *layer, int part, Error *error) {
+static bool load_part(Runtime *runtime, const AdapterSource *source, const AdapterLayer *layer, int part,
+                      Error *error) {
     if (part >= layer->kind->part_count)
         return true;
     const PartSpec *spec = layer->kind->parts[part];
@@ -16,8 +16,8 @@ static bool load_part(Runtime *runtime, const AdapterSource *source,
     // The ranks that the file lacks are drawn too: with A and B both zero they would never train.
     if (spec->draw && (!is_stored || stored->rank < layer->rank))
         spec->draw(layer, source->seed, source->init, values);
-    return (!is_stored || adapter_file_read(stored, part, source->strength / layer->scale, values,
-                                            tensor->cols, error)) &&
+    return (!is_stored ||
+            adapter_file_read(stored, part, source->strength / layer->scale, values, tensor->cols, error)) &&
            runtime_write_state(runtime, runtime_parameters(runtime)->master, tensor, values, error);
 }
 

@@ -1,6 +1,7 @@
 // A LoKr's layouts. LyCORIS's own has diffusers' names, with underscores, and an alpha. ai-toolkit's has dots
 // and no alpha. A Kronecker product cannot be split or joined, so each layer keeps the form that it has.
-#include "adapters/files/layouts.h"
+#include "adapters/files/write.h"
+#include "adapters/lokr.h"
 #include "base/memory.h"
 #include "base/words.h"
 
@@ -28,10 +29,38 @@ static char *name_of(const AdapterOutput *output, const AdapterLayer *layer, boo
     LayerNames names = prefers_original ? original_of(family, layer) : (LayerNames){0};
     const char *name = names.original[0] ? names.original : layer->module;
     if (output->format->layout == LAYOUT_DIFFUSERS)
-        return string_format("%s%s", names.original[0] || !has_fused ? ORIGINAL_KEY_PREFIX : ADAPTER_KEY_PREFIX,
-                             name);
+        return string_format(
+            "%s%s", names.original[0] || !has_fused ? ORIGINAL_KEY_PREFIX : ADAPTER_KEY_PREFIX, name);
     AUTO_FREE char *joined = text_replace(name, ".", "_");
     return string_format("%s%s", names.original[0] ? "lora_unet_" : "lycoris_", joined);
+}
+
+static bool all_have_factor(const AdapterLayer *layers, int count, int64_t factor) {
+    for (int i = 0; i < count; i++)
+        if (!lokr_has_factor(&layers[i], factor))
+            return false;
+    return true;
+}
+
+// diffusers makes PEFT's config from the shapes, and that has one factor. It tries -1, and each w1's rows.
+static bool share_a_factor(const AdapterLayer *layers, int count) {
+    for (int i = 0; i < count; i++)
+        if (all_have_factor(layers, count, layers[i].kronecker.w1_rows))
+            return true;
+    return all_have_factor(layers, count, -1);
+}
+
+// It renames LyCORIS's keys only in the blocks, and the single file's only if the family's own have no dots.
+bool diffusers_loads_lokr(const AdapterLayer *layers, int count, const Family *family, AdapterLayout layout) {
+    const WeightNaming *naming = family->naming;
+    bool has_fused = adapter_has_fused_layer(layers, count), is_lycoris = layout == LAYOUT_LYCORIS;
+    if (!naming->diffusers_loads_lokr || (is_lycoris + has_fused + naming->lokr_keys_have_dots > 1))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (is_lycoris ? !layer_block_number(layers[i].module)
+                       : has_fused && !original_of(family, &layers[i]).original[0])
+            return false;
+    return share_a_factor(layers, count);
 }
 
 static void declare(const AdapterOutput *output, int number, bool has_fused) {
@@ -45,7 +74,8 @@ static void declare(const AdapterOutput *output, int number, bool has_fused) {
             tensor_writer_declare(output->writer, key, output->format->type, 4,
                                   (int64_t[]){size.rows, size.cols / 4, 2, 2});
         else
-            tensor_writer_declare(output->writer, key, output->format->type, 2, (int64_t[]){size.rows, size.cols});
+            tensor_writer_declare(output->writer, key, output->format->type, 2,
+                                  (int64_t[]){size.rows, size.cols});
     }
     if (output->format->layout == LAYOUT_LYCORIS)
         tensor_writer_declare(output->writer, alpha, DTYPE_F32, 0, NULL);

@@ -12,14 +12,15 @@ enum { PEFT_DEFAULT_ALPHA = 8, MAX_OVERRIDES = 4096 };
 
 #define PEFT_CONFIG_FILE "adapter_config.json"
 
-#define READ_KEYS "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha|alpha_pattern|use_rslora|use_dora"
+#define READ_KEYS \
+    "peft_type|init_lora_weights|r|rank_pattern|lora_alpha|alpha|alpha_pattern|use_rslora|use_dora"
 // These matter only in training, or only decide which tensors are saved, and every tensor is checked anyway.
 #define IGNORED_KEYS                                                                                      \
     "auto_mapping|base_model_name_or_path|revision|task_type|inference_mode|peft_version|runtime_config|" \
     "target_modules|exclude_modules|layers_to_transform|layers_pattern|modules_to_save|bias|lora_bias|"   \
     "trainable_token_indices|ensure_weight_tying|lora_dropout|fan_in_fan_out|megatron_config|"            \
     "megatron_core|loftq_config|eva_config|corda_config|astra_config|lora_ga_config|velora_config|"       \
-    "monteclora_config|qalora_group_size|rank_dropout|module_dropout|rank_dropout_scale|init_weights|"  \
+    "monteclora_config|qalora_group_size|rank_dropout|module_dropout|rank_dropout_scale|init_weights|"    \
     "decompose_both|decompose_factor|use_effective_conv2d"
 // With one of these, a layer does not compute W + scale * B A.
 #define VARIANT_KEYS                                                                            \
@@ -98,8 +99,10 @@ static bool check_keys(const JsonFile *file, bool is_lokr, Error *error) {
     if (!json_file_string(file, "peft_type", JSON_OPTIONAL, &type, error))
         return false;
     if (strcmp(type, own) != 0)
-        return fail(error, "%s has peft_type %.40s, but the tensors are %s's; give a LoRA, DoRA or LoKr with its own config",
-                    file->path, type, own);
+        return fail(
+            error,
+            "%s has peft_type %.40s, but the tensors are %s's; give a LoRA, DoRA or LoKr with its own config",
+            file->path, type, own);
     const char *init = json_get_string(file->root, "init_lora_weights");
     if (init && name_position(init, PLAIN_INITS) < 0 && strcasecmp(init, "gaussian") != 0)
         return fail(error,
@@ -179,7 +182,9 @@ static bool read_config(const AdapterFile *adapter, PeftConfig *config, Error *e
 // one its alpha means nothing.
 static double rank_of(const PeftConfig *config, const StoredLayer *layer) {
     const TensorInfo *const *t = layer->tensors;
-    const TensorInfo *down = !layer->kind->is_kronecker ? t[LORA_A] : t[LOKR_W2_B] ? t[LOKR_W2_B] : t[ROLE_W1_B];
+    const TensorInfo *down = !layer->kind->is_kronecker ? t[LORA_A]
+                             : t[LOKR_W2_B]             ? t[LOKR_W2_B]
+                                                        : t[ROLE_W1_B];
     return down ? (double)down->shape[0] : number_for(&config->rank, layer);
 }
 

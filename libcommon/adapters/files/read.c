@@ -47,7 +47,7 @@ static bool check_shapes(const StoredLayer *layer, Error *error) {
         const TensorInfo *tensor = layer->tensors[role];
         if (tensor && !(tensor->has_type && dtype_is_floating(tensor->type)))
             return fail(error, "%s: %s is stored as %.40s, which is not read; save it in bf16, fp16 or fp32",
-                        a->path, tensor->name, tensor->stored_type);
+                        tensor->path, tensor->name, tensor->stored_type);
     }
     return true;
 }

@@ -26,24 +26,25 @@ bool stored_lokr_split(const StoredLayer *stored, AdapterFile *file, Error *erro
     const TensorInfo *const *t = stored->tensors, *w1 = t[LOKR_W1];
     const LayerNames *names = &stored->names;
     LayerSides sides = stored_layer_sides(stored);
-    AdapterFileLayer layer = {
-        .kind = stored->kind,
-        .inputs = sides.inputs,
-        .outputs = sides.outputs,
-        .rank = t[LOKR_W2_B] ? t[LOKR_W2_B]->shape[0] : 0,
-        .scale = stored->scale,
-        .kronecker = {w1->shape[0], (t[ROLE_W1_B] ? t[ROLE_W1_B] : w1)->shape[1], .w2_rows = t[LOKR_W2]->shape[0]},
-        .w1_b = t[ROLE_W1_B] ? *t[ROLE_W1_B] : (TensorInfo){0}};
-    for (int part = 0; part < stored->kind->part_count; part++)
-        layer.parts[part] = *t[part];
+    AdapterFileLayer layer = {.kind = stored->kind,
+                              .inputs = sides.inputs,
+                              .outputs = sides.outputs,
+                              .rank = t[LOKR_W2_B] ? t[LOKR_W2_B]->shape[0] : 0,
+                              .scale = stored->scale,
+                              .kronecker = {w1->shape[0], (t[ROLE_W1_B] ? t[ROLE_W1_B] : w1)->shape[1],
+                                            .w2_rows = t[LOKR_W2]->shape[0]},
+                              .w1_b = t[ROLE_W1_B] ? *t[ROLE_W1_B] : (TensorInfo){0}};
+    for (int part = 0; part < ADAPTER_PARTS; part++)
+        layer.parts[part] = t[part] ? *t[part] : (TensorInfo){0};
     // Swapping w1's halves swaps the product's.
     bool swaps = stored->has_original_name && layer_swaps_halves(names, sides.outputs, sides.inputs);
     layer.parts[LOKR_W1].has_swapped_halves = swaps;
     if (swaps && w1->shape[0] % 2)
-        return fail(error,
-                    "%s: %s has an odd number of rows, so this layer's shift and scale cannot be told apart; train "
-                    "it with an even factor",
-                    w1->path, w1->name);
+        return fail(
+            error,
+            "%s: %s has an odd number of rows, so this layer's shift and scale cannot be told apart; train "
+            "it with an even factor",
+            w1->path, w1->name);
     if (names->part_count > 1)
         memcpy(layer.kronecker.fused, names->original, LAYER_NAME_BYTES);
     for (int i = 0; i < names->part_count; i++) {

@@ -42,7 +42,8 @@ void adapter_slots_add(AdapterSlots *slots, const AdapterFile *file) {
     AdapterSlot *slot = &slots->items[number];
     slot->kind = adapter_kind_covering(slot->kind, file->kind);
     for (int i = 0; i < file->layer_count; i++) {
-        AdapterLayer shape = adapter_file_layer_shape(&file->layers[i]), *known = find_layer(slot, shape.module);
+        AdapterLayer shape = adapter_file_layer_shape(&file->layers[i]),
+                     *known = find_layer(slot, shape.module);
         if (known) {
             known->rank = max_i64(known->rank, shape.rank);
         } else {
@@ -91,7 +92,8 @@ static int chosen_slot(const AdapterSlots *slots, const AdapterFile *file) {
     return slot_of(slots, file) % slots->count;
 }
 
-bool adapter_slots_check(const AdapterSlots *slots, const AdapterFile *file, const char *remedy, Error *error) {
+bool adapter_slots_check(const AdapterSlots *slots, const AdapterFile *file, const char *remedy,
+                         Error *error) {
     return adapter_file_check(file, slots->items[chosen_slot(slots, file)].adapter, remedy, error);
 }
 
@@ -99,7 +101,8 @@ bool adapter_slots_load(const AdapterSlots *slots, Runtime *runtime, const Adapt
                         Error *error) {
     for (int i = 0, chosen = chosen_slot(slots, file); i < slots->count; i++)
         if (!adapter_load(slots->items[i].adapter, runtime,
-                          &(AdapterSource){i == chosen ? file : &(AdapterFile){0}, .strength = strength}, error))
+                          &(AdapterSource){i == chosen ? file : &(AdapterFile){0}, .strength = strength},
+                          error))
             return false;
     return true;
 }

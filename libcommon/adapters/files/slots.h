@@ -25,6 +25,7 @@ Adapter *adapter_slots_create(AdapterSlots *slots);
 void adapter_slots_release(AdapterSlots *slots);
 
 // As adapter_file_check and adapter_load. A zeroed file leaves the model as it is.
-bool adapter_slots_check(const AdapterSlots *slots, const AdapterFile *file, const char *remedy, Error *error);
+bool adapter_slots_check(const AdapterSlots *slots, const AdapterFile *file, const char *remedy,
+                         Error *error);
 bool adapter_slots_load(const AdapterSlots *slots, Runtime *runtime, const AdapterFile *file, double strength,
                         Error *error);

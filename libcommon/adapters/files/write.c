@@ -32,10 +32,12 @@ static bool balance_for_fp16(AdapterOutput *output, Error *error) {
 }
 
 // Only the dotted form of a fused layer loads in diffusers.
-AdapterLayout adapter_written_layout(const AdapterLayer *layers, int count, const Family *family, AdapterLayout asked) {
+AdapterLayout adapter_written_layout(const AdapterLayer *layers, int count, const Family *family,
+                                     AdapterLayout asked) {
     if (!count || !layers->kind->is_kronecker)
         return asked;
-    bool needs_dots = (family && family->naming->lokr_keys_have_dots) || adapter_has_fused_layer(layers, count);
+    bool needs_dots =
+        (family && family->naming->lokr_keys_have_dots) || adapter_has_fused_layer(layers, count);
     return asked == LAYOUT_DIFFUSERS && needs_dots ? LAYOUT_DIFFUSERS : LAYOUT_LYCORIS;
 }
 
@@ -44,8 +46,9 @@ static bool write_layout(const AdapterOutput *output, Error *error) {
     format.layout = adapter_written_layout(output->layers, output->count, format.family, format.layout);
     AdapterOutput settled = *output;
     settled.format = &format;
-    return (output->kind->is_kronecker ? adapter_write_lokr
-            : format.layout == LAYOUT_KOHYA ? adapter_write_kohya : adapter_write_diffusers)(&settled, error);
+    return (output->kind->is_kronecker      ? adapter_write_lokr
+            : format.layout == LAYOUT_KOHYA ? adapter_write_kohya
+                                            : adapter_write_diffusers)(&settled, error);
 }
 
 bool adapter_write_output(const char *path, AdapterOutput *output, Error *error) {
@@ -55,9 +58,7 @@ bool adapter_write_output(const char *path, AdapterOutput *output, Error *error)
     output->writer = tensor_writer_new(path);
     tensor_writer_metadata(output->writer, "format", "pt");
     tensor_writer_add_metadata(output->writer, format->metadata);
-    bool ok =
-        write_layout(output, error) &&
-        tensor_writer_commit(output->writer, error);
+    bool ok = write_layout(output, error) && tensor_writer_commit(output->writer, error);
     tensor_writer_close(output->writer);
     return ok;
 }
@@ -120,28 +121,24 @@ static bool warn_of_layer(const Family *family, AdapterLayout layout, const char
     return true;
 }
 
-bool diffusers_loads_lokr(const AdapterLayer *layers, int count, const Family *family, AdapterLayout layout) {
-    const WeightNaming *naming = family->naming;
-    bool is_lycoris = layout == LAYOUT_LYCORIS;
-    bool loads = naming->diffusers_loads_lokr && !(is_lycoris && naming->lokr_keys_have_dots);
-    for (int i = 0; i < count; i++)
-        loads = loads && !(is_lycoris && (!layer_block_number(layers[i].module) || layers[i].kronecker.fused[0]));
-    return loads;
-}
-
 static void warn_of_lokr(const AdapterLayer *layers, int count, const Family *family, AdapterLayout layout) {
     const WeightNaming *naming = family->naming;
+    AdapterLayout usual = adapter_written_layout(layers, count, family, LAYOUT_DIFFUSERS);
     if (!diffusers_loads_lokr(layers, count, family, layout))
-        log_note("diffusers does not load this LoKr for %s; for diffusers, merge it into the model with `dit-lora merge`",
-                 family->title);
+        log_note("diffusers does not load this LoKr for %s; for diffusers, %s", family->title,
+                 diffusers_loads_lokr(layers, count, family, usual)
+                     ? "use its own layout, and not kohya's"
+                     : "merge it into the model with `dit-lora merge`");
     for (int i = 0; !naming->adapters_have_original_names && i < count; i++)
         if (adapter_targets_list_has(naming->comfy_skips, layers[i].module) && layout == LAYOUT_LYCORIS) {
-            log_warning("ComfyUI does not load a LoKr for %s; for ComfyUI, merge it into the model", layers[i].module);
+            log_warning("ComfyUI does not load a LoKr for %s; for ComfyUI, merge it into the model",
+                        layers[i].module);
             return;
         }
 }
 
-void adapter_warn_of_layers(const AdapterLayer *layers, int count, const Family *family, AdapterLayout asked) {
+void adapter_warn_of_layers(const AdapterLayer *layers, int count, const Family *family,
+                            AdapterLayout asked) {
     if (count && layers->kind->is_kronecker) {
         warn_of_lokr(layers, count, family, adapter_written_layout(layers, count, family, asked));
         return;

@@ -75,4 +75,5 @@ const WeightNaming flux2_naming = {.groups = {{"double_blocks.", "transformer_bl
                                    .diffusers_loads_kohya = true,
                                    .diffusers_loads_outer =
                                        "x_embedder,context_embedder,time_guidance_embed.*,proj_out",
-                                   .diffusers_loads_lokr = true, .comfy_skips = "time_guidance_embed.*,*_stream_modulation*"};
+                                   .diffusers_loads_lokr = true,
+                                   .comfy_skips = "time_guidance_embed.*,*_stream_modulation*"};

@@ -66,5 +66,6 @@ const WeightNaming flux3_naming = {
     .kohya_network_module = "networks.lora",
     .comfy_skips =
         "x_embedders.*,context_embedder,*timestep_embedder.*,*_stream_modulations.*,norm_out.linear,proj_out",
-    .adapters_have_original_names = true, .lokr_keys_have_dots = true,
+    .adapters_have_original_names = true,
+    .lokr_keys_have_dots = true,
     .reference_layers = "mode_blocks.image_cond.*,x_embedders.image_cond"};

@@ -58,6 +58,8 @@ const WeightNaming z_image_naming = {.groups = {{"noise_refiner.", "noise_refine
                                      .single_file_prefix = "",
                                      .single_file_keys = {"axes_dims"},
                                      .architecture_keyword = "zimage",
-                                     .diffusers_loads_lokr = true, .lokr_keys_have_dots = true, .kohya_network_module = "networks.lora_zimage",
+                                     .diffusers_loads_lokr = true,
+                                     .lokr_keys_have_dots = true,
+                                     .kohya_network_module = "networks.lora_zimage",
                                      .diffusers_loads_kohya = true,
                                      .diffusers_loads_outer = "cap_embedder.1,t_embedder.*"};

@@ -31,7 +31,8 @@ bool metrics_log_open(MetricsLog *log, const TrainOptions *o, const Runtime *run
                         .folder = o->output_dir,
                         .progress = progress_start("training", "images", step, max_i64(o->total_steps, step)),
                         .throughput = {runtime, o},
-                        .is_prodigy = o->recipe.optimizer == OPTIMIZER_PRODIGY, .smooth_loss = NAN};
+                        .is_prodigy = o->recipe.optimizer == OPTIMIZER_PRODIGY,
+                        .smooth_loss = NAN};
     log->progress.items_per_unit = (double)recipe_step_samples(&o->recipe);
     // The file is written in place, which must not reach a copy of the run that `cp -al` made.
     struct stat status;
@@ -59,10 +60,12 @@ bool metrics_log_step(MetricsLog *log, const StepResult *result, int64_t step, d
                       json_t *samples, Error *error) {
     json_auto_t *record = json_pack("{s:I, s:o, s:f, s:o, s:f, s:O}", "step", (json_int_t)step, "loss",
                                     json_finite(result->loss), "lr", result->learning_rate, "grad_norm",
-                                    json_finite(result->update.gradient_norm), "seconds", round(seconds * 1e6) / 1e6,
-                                    "samples", samples);
+                                    json_finite(result->update.gradient_norm), "seconds",
+                                    round(seconds * 1e6) / 1e6, "samples", samples);
     if (log->is_prodigy) {
-        json_object_set_new(record, "d", json_finite(fmaxf(result->update.prodigy[PRODIGY_DISTANCE], PRODIGY_FIRST_DISTANCE)));
+        json_object_set_new(
+            record, "d",
+            json_finite(fmaxf(result->update.prodigy[PRODIGY_DISTANCE], PRODIGY_FIRST_DISTANCE)));
         json_object_set_new(record, "step_size", json_finite(result->update.prodigy[PRODIGY_STEP]));
     }
     AUTO_FREE char *line = json_to_text(record, false);

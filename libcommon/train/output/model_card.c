@@ -122,7 +122,8 @@ static void append_diffusers_use(Card *card) {
     }
     if (m->adapter && m->adapter->settings.kind->is_kronecker &&
         !diffusers_loads_lokr(m->adapter->layers, m->adapter->layer_count, pipeline, result_layout(m))) {
-        string_append(&card->text, "diffusers needs this LoKr merged into the model: run `dit-lora merge`.\n\n");
+        string_append(&card->text,
+                      "diffusers needs this LoKr merged into the model: run `dit-lora merge`.\n\n");
         return;
     }
     // A single file is no pipeline, so the other parts are the published model's.

@@ -55,7 +55,8 @@ void result_files_release(ResultFiles *f) {
 AdapterLayout result_layout(const TrainModel *m) {
     const Adapter *adapter = m->adapter;
     AdapterLayout asked = !strcmp(m->options->save_format, "kohya") ? LAYOUT_KOHYA : LAYOUT_DIFFUSERS;
-    return adapter ? adapter_written_layout(adapter->layers, adapter->layer_count, m->config.family, asked) : LAYOUT_DIFFUSERS;
+    return adapter ? adapter_written_layout(adapter->layers, adapter->layer_count, m->config.family, asked)
+                   : LAYOUT_DIFFUSERS;
 }
 
 // kohya's layout pads fused layers with zeros, which at most doubles a usual adapter.

@@ -32,6 +32,7 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
                   {"lr-pattern", recipe->lr_pattern},
                   {"loraplus-ratio", has_plus},
                   {"reg-target", data->has_regularization && recipe->reg_target == REG_TARGET_BASE},
+                  {"prodigy-d-coef", recipe->optimizer == OPTIMIZER_PRODIGY && recipe->prodigy_d_coef != 1},
                   {"min-sigma", recipe->timesteps.min_sigma > 0},
                   {"max-sigma", recipe->timesteps.max_sigma < 1}};
     for (int i = 0; i < COUNT_OF(others); i++) {
@@ -39,6 +40,10 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
         if (others[i].matters)
             json_object_set(chosen, key, settings_flag(settings, others[i].flag));
     }
+    if (data->has_class_copies)
+        json_object_set_new(chosen, "preserve_class", json_true());
+    if (json_is_true(json_object_get(cache_settings(data->cache), CACHE_TEXT_MASKED)))
+        json_object_set_new(chosen, "apply_t5_attn_mask", json_true());
     if (recipe->alpha == 0) // it is each layer's rank
         json_object_del(chosen, "lora_alpha");
     if (m->options->assistant_lora) {
