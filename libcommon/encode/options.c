@@ -1,5 +1,6 @@
 // The encoders' flags. They are apart from their code, since every tool links every option table.
 #include "encode/encode.h"
+#include "flow/text.h"
 
 enum { MAX_PLANNED_RESOLUTION = 16384 };
 
@@ -31,7 +32,7 @@ const Option text_encode_options[] = {
     {"max-sequence-length", OPTION_INT, offsetof(TextOptions, max_sequence_length), .min = 2, .max = 8192,
      .needs = "!keep-model",
      .help = "tokens that each text is cut at; if absent, the model's own, such as 512 for FLUX.1-dev"},
-    {"apply-t5-attn-mask", OPTION_FLAG, offsetof(TextOptions, masks_t5), .needs = "!keep-model",
+    {TEXT_MASK_FLAG, OPTION_FLAG, offsetof(TextOptions, masks_t5), .needs = "!keep-model",
      .help = "mask the padding in T5, and in FLUX.1's transformer too, as kohya does; the cache remembers it "
              "until =false"},
     {0}};

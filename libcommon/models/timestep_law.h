@@ -13,6 +13,9 @@ typedef enum {
     LAW_UNIFORM_DYNAMIC_SHIFT
 } TimestepLaw;
 
+// For an option's `needs`.
+#define DYNAMIC_LAWS "timestep-sampling=flux_shift|uniform_flux_shift"
+
 // The two rows of an option table that name the laws, given the offsets of their fields.
 // clang-format off
 #define TIMESTEP_LAW_OPTIONS(law, sigmoid_scale)                                                     \

@@ -2,12 +2,12 @@
 
 #include "adapters/files/read.h"
 #include "adapters/targets.h"
+#include "flow/text.h"
 
 #define RUN(field) offsetof(TrainOptions, field)
 #define RECIPE(field) offsetof(Recipe, field)
 #define METADATA(field) offsetof(MetadataOptions, field)
 #define MAX_STEPS 1e9
-#define DYNAMIC_LAWS "timestep-sampling=flux_shift|uniform_flux_shift"
 #define SAVES "!benchmark !dump-step"
 
 const Option run_options[] = {
@@ -239,8 +239,7 @@ const Option engine_options[] = {
      .max = 16384},
     {"max-sequence-length", OPTION_INT, RUN(text_tokens),
      .help = "the text length, in tokens, that goes with --resolution", .min = 2, .max = 8192},
-    {"apply-t5-attn-mask", OPTION_FLAG, RUN(masks_t5),
-     .help = NULL}, // dit-text-encode's, from a shared config
+    {TEXT_MASK_FLAG, OPTION_FLAG, RUN(masks_texts), .help = NULL}, // dit-text-encode's, from a shared config
     {"dump-step", OPTION_PATH, RUN(dump_step), .is_output = true,
      .help = "take one step and write its tensors, and nothing else", .value_name = "FILE", .needs = "!plan"},
     {0}};

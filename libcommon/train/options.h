@@ -109,7 +109,7 @@ typedef struct {
     const char *dump_step;
     IntList resolutions, reference_resolutions;
     int64_t text_tokens;
-    bool masks_t5;
+    bool masks_texts;
 } TrainOptions;
 
 extern const Option run_options[];      // in TrainOptions

@@ -32,11 +32,11 @@ static bool check_prepared_as_asked(const Trainer *t, Error *error) {
                 "--resolution %lld is not what cache %s was prepared at; run dit-bucket with it, "
                 "then dit-vae-encode",
                 (long long)o->resolutions.items[i], o->common.cache);
-    if (options_given(o->parsed, "apply-t5-attn-mask") &&
-        o->masks_t5 != json_is_true(json_object_get(cache_settings(t->cache), CACHE_TEXT_MASKED)))
-        log_warning("--apply-t5-attn-mask has no effect until dit-text-encode is run with it: the texts in "
+    if (options_given(o->parsed, TEXT_MASK_FLAG) &&
+        o->masks_texts != json_is_true(json_object_get(cache_settings(t->cache), CACHE_TEXT_MASKED)))
+        log_warning("--" TEXT_MASK_FLAG " has no effect until dit-text-encode is run with it: the texts in "
                     "cache %s are %smasked",
-                    o->common.cache, o->masks_t5 ? "not " : "");
+                    o->common.cache, o->masks_texts ? "not " : "");
     int64_t cached_tokens =
         cache_setting_integer(t->cache, CACHE_TEXT_TOKENS) - t->model.config.fixed_text_tokens;
     // With an encoder left out, the length that the cache was given has no effect on its texts.

@@ -65,7 +65,7 @@ spoiled() {
 
     merged wanted "$SCHNELL" "$KOHYA" 0.3 "$FORMS/schnell-xlabs.safetensors" -2 "$LORAS/schnell-rank8.safetensors" 1
     for layout in diffusers kohya; do
-        lora mix --to $layout "$KOHYA:0.15" "$FORMS/schnell-xlabs.safetensors:-1" "$LORAS/schnell-rank8.safetensors:.5" \
+        lora mix --overwrite --to $layout "$KOHYA:0.15" "$FORMS/schnell-xlabs.safetensors:-1" "$LORAS/schnell-rank8.safetensors:.5" \
             --lora-scale 2 mix.safetensors
         describes mix.safetensors ".layout == \"$layout\""
         gives "$SCHNELL" mix.safetensors wanted
@@ -75,7 +75,7 @@ spoiled() {
 @test "16 bits are kept only where they lose nothing that matters" {
     lora convert --to diffusers --save-precision bf16 "$A" a.safetensors
     lora mix a.safetensors:0.5 a.safetensors:-2 out.safetensors --json | jq -e '.dtype == "bf16"'
-    run -0 dit-lora mix a.safetensors:0.7 out.safetensors
+    run -0 dit-lora mix --overwrite a.safetensors:0.7 out.safetensors
     contains "$output" "the result is in fp32"
     run -0 dit-lora mix a.safetensors:0.7 out.safetensors --save-precision bf16
     contains "$output" "the result is rounded to bf16"
@@ -197,7 +197,7 @@ spoiled() {
     describes out.safetensors '.kind == "lora" and .rank == [8, 4 * 2 + 8]'
     gives "$SCHNELL" out.safetensors wanted
     merged wanted "$SCHNELL" whole 0.6 factored 1
-    lora mix whole:0.6 factored out.safetensors
+    lora mix --overwrite whole:0.6 factored out.safetensors
     gives "$SCHNELL" out.safetensors wanted
     lora resize --rank 3 whole small.safetensors --json | jq -e '.rank == 3 and .kept > 0.1 and .kept < 1'
 
@@ -207,7 +207,7 @@ spoiled() {
         .value |= {dtype: "BF16", shape: .[:2], data_offsets: [.[2], .[2] + 2 * .[0] * .[1]]})' | put_header fused.safetensors
     tail -c 544 "$FORMS/flux1-schnell.safetensors" >>fused.safetensors
     merged wanted "$SCHNELL" fused.safetensors 9
-    lora mix --model "$SCHNELL" fused.safetensors:9 out.safetensors
+    lora mix --overwrite --model "$SCHNELL" fused.safetensors:9 out.safetensors
     gives "$SCHNELL" out.safetensors wanted
 
     local layer=transformer.transformer_blocks.0.attn.to_q

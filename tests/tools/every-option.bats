@@ -36,7 +36,7 @@ declare -gA VALUE=(
     [reference-dir]=masks [reference-resolution]=32 [validation-pairs]=1
     [caption-tag-dropout]=0.5 [keep-tokens-separator]=' b' [preserve-class]=thing [lokr-factor]=2 [rank-pattern]=to_v=3
     [lokr-factor-pattern]=to_v=2 [lr-pattern]=to_v=1e-2 [loraplus-ratio]=4 [prodigy-d-coef]=2 [min-sigma]=0.5
-    [max-sigma]=0.5 [base-shift]=1 [max-shift]=2 [base-image-seq-len]=4 [max-image-seq-len]=300 [loss-weight-curve]=0,9
+    [max-sigma]=0.5 [base-shift]=1 [max-shift]=2 [base-image-seq-len]=4 [max-image-seq-len]=300 [loss-weight-curve]='0,9'
 )
 
 # Prints "NAME CHOICES DEFAULT" for each option, with - for what it lacks. A switch has the choices false|true.

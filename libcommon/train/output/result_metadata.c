@@ -42,8 +42,9 @@ static json_t *main_settings(const TrainModel *m, const TrainData *data, const j
     }
     if (data->has_class_copies)
         json_object_set_new(chosen, "preserve_class", json_true());
+    AUTO_FREE char *mask_key = option_key(TEXT_MASK_FLAG);
     if (json_is_true(json_object_get(cache_settings(data->cache), CACHE_TEXT_MASKED)))
-        json_object_set_new(chosen, "apply_t5_attn_mask", json_true());
+        json_object_set_new(chosen, mask_key, json_true());
     if (recipe->alpha == 0) // it is each layer's rank
         json_object_del(chosen, "lora_alpha");
     if (m->options->assistant_lora) {
