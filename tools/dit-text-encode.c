@@ -1,4 +1,5 @@
 #include "commands/tools.h"
+#include "dataset/sources/config_record.h"
 #include "ranks/ranks.h"
 
 static bool run(void *settings, Options *options, Error *error) {
@@ -9,7 +10,8 @@ static bool run(void *settings, Options *options, Error *error) {
         options_unused(options, "append", "without --validation-prompt or --validation-prompts");
     if (options_typed(options, "resolution"))
         options_unused(options, "resolution", "on texts");
-    return encode_texts(&own->encode, &own->text, error);
+    return config_record_check(own->encode.common.cache, options, own->encode.runtime.plan, error) &&
+           encode_texts(&own->encode, &own->text, error);
 }
 
 int main(int argc, char **argv) {

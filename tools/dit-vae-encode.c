@@ -1,4 +1,5 @@
 #include "commands/tools.h"
+#include "dataset/sources/config_record.h"
 #include "ranks/ranks.h"
 
 static bool run(void *settings, Options *options, Error *error) {
@@ -6,7 +7,8 @@ static bool run(void *settings, Options *options, Error *error) {
     // In a config file it is dit-bucket's.
     if (!own->runtime.plan && options_typed(options, "resolution"))
         options_unused(options, "resolution", "without --plan; dit-bucket chooses the sizes");
-    return encode_latents(own, error);
+    return config_record_check(own->common.cache, options, own->runtime.plan, error) &&
+           encode_latents(own, error);
 }
 
 int main(int argc, char **argv) {

@@ -162,6 +162,17 @@ static void check_stage(Options *options, const Tool *stage, const ConfigFile *f
     options_free(later);
 }
 
+Options *options_of_config_alone(const Options *options, const Tool *tool) {
+    char *settings = NEW(char, (int64_t)tool->settings_bytes);
+    Options *alone;
+    bool ok = options_new(tool, settings, &alone, &(Error){0});
+    options_keep(alone, settings);
+    alone->ignores_unknown = alone->is_config_alone = true;
+    if (ok)
+        take_file(alone, options->config_file);
+    return alone;
+}
+
 static void take_and_check(Options *options, const ConfigFile *file) {
     const Tool *tool = options->tool;
     take_file(options, *file);
@@ -186,11 +197,16 @@ bool options_read_config(Options *options, const char *path, Error *error) {
         return fail_within(error, "--config: %s", path);
     free(bytes); // before parsing takes its memory
     bytes = NULL;
-    json_auto_t *settings = json_object(), *spellings = json_object(), *lines = json_object(),
-                *launcher = json_object(), *other_commands = json_object(), *repeated = json_object();
-    ConfigFile file = {path, settings, spellings, lines, launcher, other_commands, .repeated = repeated};
-    if (read_settings(options, text, &file, error))
-        take_and_check(options, &file);
+    ConfigFile *file = &options->config_file;
+    *file = (ConfigFile){path,
+                         json_object(),
+                         json_object(),
+                         json_object(),
+                         json_object(),
+                         json_object(),
+                         .repeated = json_object()};
+    if (read_settings(options, text, file, error))
+        take_and_check(options, file);
     else
         options_fault(options, error);
     return !options->fault_count || fail_usage(error, "%s", options->faults[options->fault_count - 1]);

@@ -27,8 +27,8 @@ const char *options_config_path(Options *options, const char *text, PathUse use)
 
 bool options_resolve_path(Options *options, const Option *option, const char *text, Origin origin,
                           const char **path, Error *error) {
-    if (origin != ORIGIN_CONFIG || !strcmp(text, "-")) {
-        char *expanded = from_home(text);
+    if (origin != ORIGIN_CONFIG || options->is_config_alone || !strcmp(text, "-")) {
+        char *expanded = options->is_config_alone ? NULL : from_home(text);
         *path = options_keep(options, expanded ? expanded : string_copy(text));
         return true;
     }

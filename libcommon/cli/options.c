@@ -53,6 +53,11 @@ void options_free(Options *options) {
     for (int64_t i = 0; i < options->count; i++)
         free(options->bindings[i].items);
     free(options->bindings);
+    ConfigFile *file = &options->config_file;
+    json_t *tables[] = {file->settings, file->spellings,      file->lines,
+                        file->launcher, file->other_commands, file->repeated};
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        json_decref(tables[i]);
     pool_free(&options->strings);
     free(options->remarks);
     free((void *)options->faults);

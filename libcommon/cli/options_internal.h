@@ -31,7 +31,9 @@ struct Options {
     int64_t count;
     Pool strings;                  // all that the settings and the fields here point to
     const ForeignOptions *foreign; // the toolchain's, or NULL
+    ConfigFile config_file;        // as it was read, before translation; zeroed without one
     const char *config_directory;
+    bool is_config_alone;      // see options_of_config_alone
     bool is_foreign;           // the config file is another program's
     const char *foreign_names; // "a|b|c": the names that it may hold besides ours; or NULL
     Remark *remarks;
@@ -96,6 +98,9 @@ bool options_check_other(const Options *options, const char *name, Origin origin
 // option_config.c
 
 bool options_read_config(Options *options, const char *path, Error *error);
+// What the config file of `options` gives to `tool`, with no command line, and with paths as they are
+// written. Values that it refuses stay at their defaults. The result owns its settings.
+Options *options_of_config_alone(const Options *options, const Tool *tool);
 
 // option_help.c
 

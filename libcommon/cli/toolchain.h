@@ -31,6 +31,7 @@ typedef struct {
 struct Toolchain {
     // Each list ends with NULL. A config file may hold the options of any of `tools`.
     const Tool *const *tools;
+    const Tool *first_stage;         // the one that lists the samples
     const Tool *const *later_stages; // see Tool.checks_later_stages
     // The options that a tool without them accepts and ignores on its command line too: a table, and "a|b|c".
     const Option *shared_options;

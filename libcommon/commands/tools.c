@@ -205,6 +205,7 @@ static const Tool *const tools[] = {&bucket_tool,   &vae_encode_tool, &text_enco
 
 const Toolchain toolchain = {
     .tools = tools,
+    .first_stage = &bucket_tool,
     .later_stages = (const Tool *const[]){&train_tool, &validate_tool, NULL},
     .shared_options = model_options,
     .shared_names = "device|mixed-precision|memory-budget|host-memory",

@@ -6,6 +6,7 @@
 #include "dataset/report.h"
 #include "dataset/sample_report.h"
 #include "dataset/samples/pixels.h"
+#include "dataset/sources/config_record.h"
 #include "dataset/sources/stored_options.h"
 
 #include <inttypes.h>
@@ -100,16 +101,18 @@ static bool check_pairs_kept(const Work *work, Error *error) {
     return true;
 }
 
-static bool store_dataset(const Work *work, Error *error) {
+static bool store_dataset(const Work *work, const Options *options, Error *error) {
     Cache *cache = cache_open(work->job->common.cache, CACHE_CREATE, error);
     const Hash none = {0}, *extends = work->previous.count > 0 ? &work->previous.id : &none;
     const ImageProbe *probe = &work->images.probe;
-    bool ok = cache && cache_remember_files(cache, probe->records, probe->count, error) &&
-              dataset_store_masks(&work->dataset, cache, work->threads.decoding, error) &&
-              cache_store_samples(cache, work->dataset.samples, work->dataset.count,
-                                  work->job->append ? extends : NULL, error) &&
-              stored_options_save(cache, &work->subsets, work->job->append, error) &&
-              cache_finish(cache, CACHE_STAGE_BUCKET, error);
+    bool ok =
+        cache && cache_remember_files(cache, probe->records, probe->count, error) &&
+        dataset_store_masks(&work->dataset, cache, work->threads.decoding, error) &&
+        cache_store_samples(cache, work->dataset.samples, work->dataset.count,
+                            work->job->append ? extends : NULL, error) &&
+        stored_options_save(cache, &work->subsets, work->job->append, error) &&
+        config_record_save(cache, options, work->job->append && extends != &none ? extends : NULL, error) &&
+        cache_finish(cache, CACHE_STAGE_BUCKET, error);
     cache_close(cache);
     return ok;
 }
@@ -142,7 +145,7 @@ static bool run(Work *work, Options *options, Error *error) {
     dataset_warn(&work->dataset);
     if ((job->preview &&
          !dataset_write_previews(&work->dataset, job->preview, work->threads.decoding, error)) ||
-        !store_dataset(work, error))
+        !store_dataset(work, options, error))
         return false;
     dataset_report(&work->dataset, left_out);
     return true;

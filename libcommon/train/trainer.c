@@ -3,6 +3,7 @@
 #include "adapters/files/load.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "dataset/sources/config_record.h"
 #include "flow/encoded.h"
 #include "flow/text_lengths.h"
 #include "model_files/provenance.h"
@@ -122,6 +123,8 @@ static bool open_model_and_data(Trainer *t, Error *error) {
         return fail_usage(
             error, "there is no cache at %s to take the sizes from; give --cache, or --resolution 1024",
             o->common.cache);
+    if (!config_record_check(o->common.cache, o->parsed, shapes_only, error))
+        return false;
     if (!shapes_only || has_cache) {
         t->cache = cache_open(o->common.cache, CACHE_READ, error);
         if (!t->cache || !resolve_options_from_dataset(o, t->cache, error))
