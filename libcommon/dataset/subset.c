@@ -117,6 +117,11 @@ static const Option subset_described_options[] = {
     {"numbered-references", OPTION_FLAG, .offset = FIELD(numbered_references)},
     {"regularization", OPTION_FLAG, .offset = FIELD(regularization)},
     {"held-out", OPTION_FLAG, .offset = FIELD(held_out)},
+    {"placeholder", OPTION_STRING, .offset = FIELD(captions.placeholder)},
+    {"prompt-fills-empty", OPTION_FLAG, .offset = FIELD(captions.prompt_fills_empty)},
+    {"caption-dropout", OPTION_DOUBLE, .offset = FIELD(captions.dropout), .max = 1},
+    {"mask-min-value", OPTION_DOUBLE, .offset = FIELD(mask_floor), .max = 1},
+    {"loss-weight", OPTION_DOUBLE, FIELD(loss_weight), .initial = "1", .max = 1e6},
     {"max-num-samples", OPTION_INT, .offset = FIELD(max_images)},
     {"minimum-area", OPTION_INT, .offset = FIELD(buckets.minimum_area)},
     {"minimum-aspect-ratio", OPTION_DOUBLE, .offset = FIELD(buckets.minimum_aspect)},
@@ -162,6 +167,13 @@ json_t *subset_settings(const Options *options) {
                 json_object_set(settings, option->name, json_object_get(all, key));
         }
     return settings;
+}
+
+int caption_dropout_denominator(double rate) {
+    for (int count = 1; rate < 1 && count <= 100; count++)
+        if (fabs(rate * count - round(rate * count)) < 1e-9)
+            return count;
+    return 0;
 }
 
 static bool check_unit(const char *flag, int64_t value, Error *error) {
@@ -263,6 +275,7 @@ bool subset_normalize(Subset *subset, Pool *pool, Error *error) {
            clean_text("--instance-prompt", &captions->instance_prompt, pool, error) &&
            clean_text("--trigger-word", &captions->trigger_word, pool, error) &&
            clean_text("--preserve-class", &captions->preserved_class, pool, error) &&
+           clean_text("--trigger-word", &captions->placeholder, pool, error) &&
            check_preserved_class(subset, error) &&
            check_separator("--caption-separator", captions->separator, pool, error) &&
            check_separator("--keep-tokens-separator", captions->keep_separator, pool, error) &&

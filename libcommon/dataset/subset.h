@@ -17,6 +17,10 @@ typedef enum { CROP_CENTRE, CROP_RANDOM, CROP_CORNER } CropStyle;
 typedef struct {
     CaptionStrategy strategy;
     const char *instance_prompt, *trigger_word, *preserved_class, *prefix, *suffix;
+    const char
+        *placeholder; // as in ai-toolkit, [name] is [trigger], and without a trigger word both become this
+    bool prompt_fills_empty; // an empty caption file counts as none
+    double dropout;          // this share of an image's texts is empty; see caption_dropout_denominator
     const char *extension, *column, *table;
     CaptionLines lines;
     bool shuffle, wildcards;
@@ -28,6 +32,9 @@ typedef struct {
 static inline bool caption_rule_has_trigger(const CaptionRule *rule) {
     return rule->trigger_word && rule->trigger_word[0];
 }
+
+// The least number of texts, up to 100, of which `rate` is a whole number but not all; or 0.
+int caption_dropout_denominator(double rate);
 
 typedef struct {
     CropStyle style;
@@ -49,6 +56,8 @@ typedef struct {
     bool regularization, held_out;
     const char *mask_folder; // or NULL
     bool alpha_mask;
+    double mask_floor; // the weight of a mask's black
+    double loss_weight;
     StringList reference_folders;
     bool numbered_references; // an image also takes STEM_0, STEM_1, ... from those folders
     CaptionRule captions;

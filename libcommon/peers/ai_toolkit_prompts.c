@@ -11,6 +11,11 @@
 
 #include <string.h>
 
+// Those that ai-toolkit reads after a prompt.
+#define FLAGS                                                                                               \
+    "p2|n|n2|w|h|d|seed|l|cfg|s|steps|m|network_multiplier|gr|a|ref|ev|extra_values|frames|num_frames|fps|" \
+    "ctrl_img|ctrl_idx"
+
 typedef struct {
     const char *guidance_key; // ai-toolkit has one setting for both kinds of guidance
     json_t *warnings;
@@ -47,6 +52,16 @@ static void set_setting(const Reader *r, json_t *entry, const char *name, json_t
     json_array_append_new(r->warnings, json_text(warning));
 }
 
+static void warn_of_cut(const Reader *r, const char *start, const char *end) {
+    enum { MAX_SHOWN_BYTES = 60 };
+    AUTO_FREE char *warning =
+        string_format("sample prompt %zu: '--%.*s' is left out, as in ai-toolkit, where two hyphens end a "
+                      "prompt; write one",
+                      r->number, (int)min_i64(end ? end - start : MAX_SHOWN_BYTES, MAX_SHOWN_BYTES), start);
+    if (json_array_size(r->warnings) < MAX_PROMPTS)
+        json_array_append_new(r->warnings, json_text(warning));
+}
+
 // Any two hyphens start a flag, and flags win over keys.
 static void read_line(const Reader *r, json_t *entry, const char *line) {
     for (bool is_prompt = true; line; is_prompt = false) {
@@ -59,8 +74,10 @@ static void read_line(const Reader *r, json_t *entry, const char *line) {
         json_auto_t *value = json_text(text ? text : "");
         if (is_prompt)
             json_object_set(entry, PROMPT_TEXT, value);
-        else
+        else if (name_position(flag, FLAGS) >= 0)
             set_setting(r, entry, flag, value);
+        else
+            warn_of_cut(r, line, end);
         line = end ? end + 2 : NULL;
     }
 }

@@ -9,6 +9,18 @@ static bool chosen_is(Translation *t, const char *key, const char *value) {
     return !strcasecmp(setting_chosen(t, key), value);
 }
 
+// A rate that was typed keeps our meaning.
+static void take_prodigy_rate(Translation *t) {
+    double rate;
+    if (options_typed(t->options, "learning-rate") ||
+        !text_to_real(setting_chosen(t, "learning_rate"), &rate) || rate >= 0.1)
+        return;
+    if (setting_take(t, "learning_rate"))
+        translation_warn_in_train(
+            t, "train.lr is %g; with Prodigy, a rate under 0.1 is taken as 1, as in ai-toolkit", rate);
+    setting_imply(t, true, "learning_rate", "1");
+}
+
 static void take_optimizer(Translation *t) {
     const char *key = "train.optimizer_params", *name;
     json_t *given = json_object_get(t->settings, key), *value;
@@ -29,6 +41,8 @@ static void take_optimizer(Translation *t) {
                            "the decay is decoupled here; set train.optimizer to adamw");
     else if (theirs && !setting_text(t, "adam_weight_decay"))
         setting_put_text(t, "adam_weight_decay", "0");
+    if (chosen_is(t, "optimizer", "prodigy"))
+        take_prodigy_rate(t);
     if (chosen_is(t, "optimizer", "adafactor")) {
         setting_drop(t, "max_grad_norm", "max-grad-norm", "with Adafactor, in ai-toolkit or here");
         setting_imply(t, true, "max_grad_norm", "0");

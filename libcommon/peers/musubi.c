@@ -24,6 +24,10 @@ static void take_cache_commands(Translation *t) {
 void musubi_prepare(Translation *t) {
     kohya_read_config_file(t);
     take_cache_commands(t);
+    // Its modules can be imported with or without their package's name.
+    const char *package = "musubi_tuner.", *module = setting_text(t, "network_module");
+    if (module && string_starts_with(module, package))
+        setting_rewrite(t, "network_module", "%s", module + strlen(package));
 }
 
 // sigmoid(-x / 2) of a normal x is our logit_normal, at half the mean and the deviation.

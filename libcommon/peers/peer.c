@@ -122,7 +122,7 @@ static bool has_marker(Peer peer, const json_t *settings) {
         AUTO_FREE char *name = string_copy(json_string_value(marker));
         char *wanted = name;
         const json_t *value = json_object_get(settings, strsep(&wanted, "="));
-        if (wanted ? json_is_string(value) && !strcmp(json_string_value(value), wanted) : value != NULL)
+        if (wanted ? json_is_string(value) && !fnmatch(wanted, json_string_value(value), 0) : value != NULL)
             return true;
     }
     return false;

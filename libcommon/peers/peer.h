@@ -2,7 +2,7 @@
 // table and name it in common.toml's `trainers`. What a table cannot say goes into a hook (hooks.c).
 //
 //     title          for messages
-//     markers        names, or "name=value", that show a file to be this trainer's
+//     markers        names, or "name=pattern", that show a file to be this trainer's
 //     [scripts]      its programs = the FAMILY-TYPE that each trains, for what a saved command leaves open
 //     cache_scripts  those that a saved script may run first; its hook reads ConfigFile.other_commands
 //     ignores_launcher_precision  its own default for mixed_precision overrides accelerate's
@@ -13,10 +13,10 @@
 //                    names and not ours, and the result is translated as that trainer's file
 //     nested_under   its file is a tree. Names are dotted paths, such as "train.lr", which start at this
 //                    path where they lie below it. A path that has a rule keeps its whole value
-//     is_answered    its file is refused, with the nearest [commands]; see onetrainer.toml
-//     [unset]        a value = the names, or wildcards, for which it means "not given", as "" and "None" do
-//     may_be_blank   names for which "" is a value
-//     [if_absent]    its name = the value that it has when the file gives none
+//     kind_keys      names whose [values] say what kind of file it is. If one is refused, nothing else is
+//     read is_answered    its file is refused, with the nearest [commands]; see onetrainer.toml [unset] a
+//     value = the names, or wildcards, for which it means "not given", as "" and "None" do may_be_blank names
+//     for which "" is a value [if_absent]    its name = the value that it has when the file gives none
 //     [renamed]      its name = ours, where the meaning is the same
 //     [values.NAME]  what each value of its NAME means; see below
 //     interpreted    names that its hook deals with; one that is left over does nothing in that trainer

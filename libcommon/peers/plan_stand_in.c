@@ -77,6 +77,20 @@ static void take_sizes(Translation *t) {
     }
 }
 
+// The file's GPU may be on the machine that is to train.
+static void replace_device(Translation *t) {
+    const char *device = setting_text(t, "device");
+    if (!device || !string_starts_with(device, "cuda") || !translation_decides(t, "device") ||
+        setting_chosen(t, "gpu")[0])
+        return;
+    options_remark(
+        t->options, REMARK_NOTE,
+        string_format("%s: in place of device %.40s, the plan is for the first GPU here, or else the CPU; "
+                      "--gpu NAME plans for any card",
+                      t->file->path, device));
+    setting_take(t, "device");
+}
+
 void stand_in_for_plan(Translation *t) {
     if (!value_is_on(json_object_get(t->typed, "plan")))
         return;
@@ -86,6 +100,7 @@ void stand_in_for_plan(Translation *t) {
                                      ? cache
                                      : options_config_path(t->options, cache, PATH_TO_WRITE));
     replace_model(t, has_cache);
+    replace_device(t);
     if (t->peer == PEER_NONE)
         return;
     drop_absent_files(t);

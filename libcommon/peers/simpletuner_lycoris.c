@@ -191,8 +191,10 @@ void simpletuner_take_lycoris(Translation *t) {
     json_object_del(t->defaults, "lora_dropout");
     json_object_del(t->defaults, "lora_target");
     const char *name = setting_take(t, "lycoris_config");
-    if (!options_find(t->options, "use-lokr"))
+    if (!options_find(t->options, "use-lokr")) {
+        setting_take(t, "init_lokr_norm"); // whether it is needed is for dit-train to say
         return;
+    }
     name = name ? name : json_string_value(lycoris_fact(t, "default_file"));
     const char *path = options_config_path(t->options, name, PATH_TO_READ);
     json_auto_t *config = NULL;

@@ -257,6 +257,8 @@ static void remark_on_defaults(Translation *t) {
 }
 
 static void translate(Translation *t) {
+    if (refuse_other_kind(t))
+        return;
     Hook *prepare = peer_preparation(t->peer);
     if (prepare)
         prepare(t);

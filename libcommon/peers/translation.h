@@ -34,6 +34,8 @@ void translate_config(Options *options, ConfigFile *file);
 // Replaces each setting that has a [values] table with what its value means, and gives `apply_rule` those
 // that the tables leave as they are.
 void apply_value_maps(Translation *t, void (*apply_rule)(Translation *t, const char *key));
+// If one of the table's kind_keys has a value that is refused, makes that the file's only fault.
+bool refuse_other_kind(Translation *t);
 
 // families.c: what the peer's table says of the model's family (see peers/peer.h).
 
@@ -144,7 +146,8 @@ void leave_resolution_to_dit_bucket(Translation *t);
 
 // plan_stand_in.c
 
-// With --plan, puts a built-in model in the place of one that is absent, and drops other absent files.
+// With --plan, puts a built-in model in the place of one that is absent, drops other absent files, and does
+// without a GPU that the file names.
 void stand_in_for_plan(Translation *t);
 
 // services.c: says how to upload the result and the metrics.

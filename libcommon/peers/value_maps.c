@@ -97,6 +97,22 @@ static bool apply_map(Translation *t, const char *name, const json_t *given) {
     return true;
 }
 
+bool refuse_other_kind(Translation *t) {
+    size_t i;
+    const json_t *key;
+    json_array_foreach(peer_section(t->peer, "kind_keys"), i, key) {
+        const char *name = json_string_value(key), *text = setting_text(t, name);
+        ValueMap map = {{json_object_get(peer_section(t->peer, "values"), name)}};
+        const json_t *entry = text ? find_entry(&map, json_object_get(t->settings, name), text) : NULL;
+        if (!json_is_string(entry))
+            continue;
+        translation_fault(t, "%s is %.80s: %s", name, text, json_string_value(entry));
+        json_object_clear(t->settings);
+        return true;
+    }
+    return false;
+}
+
 void apply_value_maps(Translation *t, void (*apply_rule)(Translation *t, const char *key)) {
     // All are taken out first, so that what one table sets is not read as a value for another.
     json_auto_t *given = json_object();

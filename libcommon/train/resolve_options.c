@@ -73,7 +73,13 @@ bool resolve_options_from_adapter(TrainOptions *o, AdapterFile *initial, Error *
     if (!rank || (o->recipe.rank_pattern && options_given(o->parsed, "lora-rank")))
         rank = o->recipe.rank;
     bool is_dora = initial->kind == &dora_kind;
-    if (options_given(o->parsed, "lora-rank") && rank != o->recipe.rank)
+    bool differs = options_given(o->parsed, "lora-rank") && rank != o->recipe.rank;
+    if (differs && !options_typed(o->parsed, "lora-rank") && !options_inherited(o->parsed, "lora-rank"))
+        return fail_usage(error,
+                          "%s gives rank %lld, but the adapter to start from, %s, has rank %lld; set the "
+                          "file's rank to that, or remove it",
+                          o->common.config, (long long)o->recipe.rank, o->init_lora, (long long)rank);
+    if (differs)
         return fail_usage(error,
                           "--lora-rank is %lld, but --init-lora %s has rank %lld; leave --lora-rank out",
                           (long long)o->recipe.rank, o->init_lora, (long long)rank);

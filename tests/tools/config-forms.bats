@@ -90,11 +90,18 @@ backend() {
 }
 
 @test "a description's keys that have no effect are named in warnings" {
-    backend '"probability": 0.5, "delete_unwanted_images": true, "repeats": 1, "repeats": 2'
+    backend '"delete_unwanted_images": true, "repeats": 1, "repeats": 2'
     run -0 dit-bucket b.json --minimum-image-size 16 --quiet
-    contains "$output" "probability has no effect"
     contains "$output" "delete_unwanted_images has no effect"
     contains "$output" "repeats is given twice"
+}
+
+@test "backends may share a probability, and are refused where theirs differ" {
+    backend '"probability": 0.5'
+    run -0 dit-bucket b.json --minimum-image-size 16
+    contains "$output" "not needed here: probability"
+    jq '. + [.[0] | .id = "b" | del(.probability)]' b.json >two.json
+    refuses 2 "raise the repeats" dit-bucket two.json --minimum-image-size 16
 }
 
 @test "one run names all of a description's faults" {

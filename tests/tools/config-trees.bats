@@ -91,9 +91,73 @@ adapted_layers() {
     jq -se 'map(select(.regularization)) | length == 2 and all(.caption == "") and (map(.repeats) | add) == 12' samples
 }
 
+@test "ai-toolkit's captions take its default and its placeholders, and _controls holds no samples" {
+    cp -r "$ROOT/tests/data/images/tall" job/class
+    cp -r job/class job/img/2_shape/_controls
+    printf ' \n' >job/img/2_shape/wide-0.txt
+    echo 'a [name] here' >job/img/2_shape/wide-1.txt
+    echo '[trigger] is not this' >job/class/tall-0.txt
+    echo 'a dog' >job/class/tall-1.txt
+    edit 's/\[32, 64\]/64/; s/default_caption: ""/default_caption: plain/
+        s/^      train:/        - {folder_path: class, is_reg: true, resolution: 64, caption_dropout_rate: 0.05}\n&/'
+    run -0 --separate-stderr dit-bucket "${CPU[@]}" --json
+    jq -se 'map(.caption) == ["sks plain", "a sks here", "sks is not this", "a dog"]' <<<"$output"
+    [[ $stderr == *"passed over"*_controls* && $stderr != *--trigger-word* ]]
+    dit-bucket "${CPU[@]}" --json --trigger-word ohwx | jq -se '.[2].caption == "ohwx is not this"'
+    edit '/trigger_word/d'
+    dit-bucket "${CPU[@]}" --json | jq -se 'map(.caption) == ["plain", "a  here", "is not this", "a dog"]'
+    dit-bucket job/img/2_shape/_controls --minimum-image-size 16 --json | jq -se 'length == 2'
+}
+
+@test "each of ai-toolkit's datasets may have its own caption dropout" {
+    cp -r "$ROOT/tests/data/images/tall" job/class
+    edit 's/rate: 0.05/rate: 0.15/; s/^      train:/        - {folder_path: class, is_reg: true, resolution: 64}\n&/'
+    train
+    jq -se 'map(select(.regularization | not).captions) | length == 4
+        and all(length == 20 and map(select(. == "")) == ["", "", ""] and (unique | length) == 2)' samples
+    jq -se 'map(select(.regularization)) | length == 2 and all((.captions // [.caption]) | all(. != ""))' samples
+    resolved '.caption_dropout_probability == 0'
+    edit 's/rate: 0.15/rate: 0.123/'
+    refuses 2 "multiple of 0.01" dit-bucket "${CPU[@]}"
+}
+
+@test "ai-toolkit's mask_min_value and loss_multiplier weight the loss" {
+    first_loss() {
+        train >/dev/null
+        jq -s 'map(.loss // empty)[0]' job/output/shapes/metrics.jsonl
+    }
+    cp -r job/img/2_shape job/masks
+    edit 's/\[32, 64\]/32/; s/mask_path: null/mask_path: masks/; s/min_value: 0.1/min_value: 1/'
+    local whole masked raised
+    whole=$(first_loss)
+    edit 's/min_value: 1/min_value: 0/'
+    masked=$(first_loss)
+    edit 's/min_value: 0/min_value: 0.25/; s/network_weight: 1/loss_multiplier: 3/'
+    raised=$(first_loss)
+    jq -ne "$masked < 0.95 * $whole and ($raised / (3 * (0.25 * $whole + 0.75 * $masked)) - 1 | fabs) < 1e-3"
+}
+
+@test "what is no training job gets one line, and smaller slips get their own words" {
+    printf '%s\n' 'job: extract' 'config: {name: a, base_model: b, process: [{type: locon, mode: fixed}]}' >extract.yml
+    run -2 dit-bucket --config extract.yml
+    [[ ${#lines[@]} = 1 && $output == *"job is extract"*dit-lora* ]]
+
+    edit 's/prompt: red --w.*/prompt: a - b -- c/'
+    train
+    grep -q "sample prompt 2: '-- c' is left out" text.log
+
+    CUDA_VISIBLE_DEVICES='' run -0 --separate-stderr dit-train --config job/ai-toolkit.yaml --plan
+    contains "$stderr" "--gpu NAME"
+
+    mv job/output/shapes/adapters/shapes-2.safetensors job/start.safetensors
+    rm -r job/output
+    edit 's/linear: 2/linear: 4\n        pretrained_lora_path: start.safetensors/'
+    refuses 2 "ai-toolkit.yaml gives rank 4" dit-train "${CPU[@]}" --max-sequence-length 32
+}
+
 @test "every fault of ai-toolkit's datasets is named" {
     edit 's/flip_y: false/flip_y: true/; s/network_weight: 1/network_weight: 0.5/; s/mask_path: null/mask_path: img/
-        s/num_repeats/num_repaets/'
+        s/min_value: 0.1/min_value: 2/; s/num_repeats/num_repaets/'
     run -2 --separate-stderr dit-bucket "${CPU[@]}"
     for part in "dataset 1: flip_y" network_weight mask_min_value "did you mean num_repeats"; do
         contains "$stderr" "$part"

@@ -188,6 +188,8 @@ END
     tuner flux 'lora_type: "lycoris", lycoris_config: "lycoris.json", init_lokr_norm: 1e-3'
     run -2 plan c.json
     contains "$output" "init_lokr_norm = 0.001 is not supported"
+    run dit-bucket --config c.json
+    [ "$(grep -c init_lokr_norm <<<"$output")" = 1 ]
 }
 
 @test "SimpleTuner's regularisation images keep the base model's output, but not in a full fine-tune" {

@@ -23,7 +23,7 @@ python zimage_cache_latents.py --dataset_config d.toml --vae model/vae --skip_ex
 python zimage_cache_text_encoder_outputs.py --dataset_config d.toml --batch_size 16 --fp8_llm
 accelerate launch --mixed_precision no zimage_train_network.py --dit model --config_file run --max_train_epochs 1
 END
-    printf '%s\n' 'network_module = "networks.lora_zimage"' 'max_train_epochs = 9' 'sample_prompts = "prompts.txt"' \
+    printf '%s\n' 'network_module = "musubi_tuner.networks.lora_zimage"' 'max_train_epochs = 9' 'sample_prompts = "prompts.txt"' \
         '[more]' 'optimizer_type = "adamw"' 'fp8_base = true' 'fp8_scaled = true' 'sdpa = true' >run.toml
     drive c.sh
     jq -se 'all(.bucket == [64, 64] and .repeats == 3)' samples

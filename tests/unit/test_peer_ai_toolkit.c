@@ -70,6 +70,11 @@ static void settings_keep_their_meanings(void **state) {
         {FLUX LORA "train: {optimizer: Prodigy, lr: 1, optimizer_params: {d_coef: 2, betas: [0.8, 0.9]}}",
          "prodigy_d_coef=2 adam_beta1=0.8 adam_beta2=0.9 prodigy_use_bias_correction=false "
          "adam_weight_decay=0"},
+        {FLUX LORA "train: {optimizer: prodigyopt, lr: 1e-4}", "optimizer=prodigy learning_rate=1"},
+        {FLUX LORA "train: {optimizer: prodigy8bit}", "optimizer=prodigy learning_rate=1"},
+        {FLUX LORA "train: {optimizer: prodigy, lr: 0.1}", "learning_rate=0.1"},
+        {FLUX LORA "save: {save_every: 0}", "checkpointing_steps=1e9"},
+        {FLUX LORA "save: {save_every: 1}", "checkpointing_steps=1"},
         {FLUX LORA "train: {lr_scheduler: constant_with_warmup}", "lr_warmup_steps=1000"},
         {FLUX LORA "train: {lr_scheduler: cosine, lr_scheduler_params: {eta_min: 1e-7}}",
          "lr_scheduler=cosine_with_min_lr lr_num_cycles=0.5 lr_end=1e-7"},

@@ -8,6 +8,7 @@
 #include "dataset/captions/table.h"
 #include "dataset/captions/trigger.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -137,8 +138,19 @@ static void add_variant(Caption *caption, const char *marked, const CaptionRule 
     APPEND(caption->texts, caption->count, string_copy(text));
 }
 
+static char *fill_placeholders(const char *text, const CaptionRule *rule) {
+    if (!rule->placeholder)
+        return string_copy(text);
+    AUTO_FREE char *marked = text_replace(text, "[name]", TRIGGER_MARK);
+    char *filled =
+        text_replace(marked, TRIGGER_MARK, caption_rule_has_trigger(rule) ? TRIGGER_MARK : rule->placeholder);
+    text_trim(filled);
+    return filled;
+}
+
 static void add_variants(Caption *caption, const char *text, const CaptionRule *rule) {
-    AUTO_FREE char *prefixed = join_words(rule->prefix, text), *whole = join_words(prefixed, rule->suffix);
+    AUTO_FREE char *filled = fill_placeholders(text, rule);
+    AUTO_FREE char *prefixed = join_words(rule->prefix, filled), *whole = join_words(prefixed, rule->suffix);
     int64_t most_choices = 0;
     for (int64_t i = 0; i < (rule->shuffle || rule->wildcards || rule->tag_dropout > 0 ? rule->variants : 1);
          i++) {
@@ -165,6 +177,18 @@ static void add_lines(Caption *caption, const char *text, const CaptionRule *rul
     }
 }
 
+// Training draws evenly among an image's texts, so copies and empty ones give it a dropout rate of its own.
+static void add_dropout(Caption *caption, double rate) {
+    int texts = caption->count, rounds = caption_dropout_denominator(rate),
+        kept = (rounds - (int)lround(rate * rounds)) * texts;
+    for (int i = texts; i < rounds * texts; i++) {
+        int count = caption->count;
+        if (caption->class_texts)
+            APPEND(caption->class_texts, count, string_copy(i < kept ? caption->class_texts[i % texts] : ""));
+        APPEND(caption->texts, caption->count, string_copy(i < kept ? caption->texts[i % texts] : ""));
+    }
+}
+
 bool caption_read(const char *image_path, const Neighbours *neighbours, const json_t *row, const char *prompt,
                   const CaptionRule *rule, Caption *caption, Error *error) {
     *caption = (Caption){0};
@@ -175,14 +199,16 @@ bool caption_read(const char *image_path, const Neighbours *neighbours, const js
         ok = read_name(image_path, texts, &caption->notes, error);
     for (size_t i = 0; i < json_array_size(texts); i++)
         add_lines(caption, json_string_value(json_array_get(texts, i)), rule);
-    bool own = json_array_size(texts) > 0, prompted = prompt && !own;
+    bool own = json_array_size(texts) > 0, prompted = prompt && (!own || rule->prompt_fills_empty);
     caption->notes |= own ? CAPTION_OWN : 0;
     if (caption->count == 0) {
         add_variants(caption, prompted ? prompt : "", rule);
         caption->notes |= prompted ? 0 : CAPTION_LACKING;
     }
-    return ok && (caption->count <= CAPTION_MAX_ALTERNATIVES ||
-                  fail(error, "it has over the limit of %d captions; keep fewer", CAPTION_MAX_ALTERNATIVES));
+    if (ok && caption->count > CAPTION_MAX_ALTERNATIVES)
+        return fail(error, "it has over the limit of %d captions; keep fewer", CAPTION_MAX_ALTERNATIVES);
+    add_dropout(caption, rule->dropout);
+    return ok;
 }
 
 void caption_free(Caption *caption) {

@@ -23,7 +23,7 @@ enum {
 };
 
 typedef struct {
-    char **texts;       // UTF-8; at least one, all different unless tags are dropped
+    char **texts;       // UTF-8; at least one, all different unless tags or captions are dropped
     char **class_texts; // for --preserve-class, each of those with the class for the trigger word; or NULL
     int count;
     unsigned notes;

@@ -125,11 +125,17 @@ static int compare_entries(const struct dirent **a, const struct dirent **b) {
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
+// ai-toolkit writes depth maps, poses and masks of a dataset's images into this subfolder.
+static const char *passed_over_kind(const char *folder) {
+    return strcmp(path_name(folder), "_controls") == 0 ? "ai-toolkit's folder of control images"
+                                                       : folder_output_kind(folder);
+}
+
 static void read_folder(Scan *scan, FoundFile folder) {
     scan->depth = folder.depth;
     // One of dit's own folders is read only if the user named it, and a shell pattern did not.
     bool is_chosen = folder.depth == 0 && !scan->found->sources[scan->source].is_beside_image;
-    const char *output = is_chosen ? NULL : folder_output_kind(folder.path);
+    const char *output = is_chosen ? NULL : passed_over_kind(folder.path);
     bool has_previews = !output && !is_chosen && folder_holds_previews(folder.path);
     if (output || has_previews)
         log_note("passed over %s: it is %s", folder.shown, output ? output : "a folder of previews");
@@ -169,7 +175,7 @@ static void scan_folder(Scan *scan, const char *source) {
         facts->may_be_empty = true;
         return;
     }
-    facts->may_be_empty |= cache_exists(source) || folder_output_kind(source);
+    facts->may_be_empty |= cache_exists(source) || passed_over_kind(source);
     mark_folder(scan, source, HASH_MAP_ABSENT); // a source is never excluded
     scan->source_bytes = (int)strlen(source) + !path_has_suffix(source, "/");
     queue_folder(scan, source, 0);

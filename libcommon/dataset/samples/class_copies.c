@@ -10,6 +10,7 @@ static Sample copy_of(Sample sample, const char *id, const char *const *captions
     sample.id = id;
     sample.captions = captions;
     sample.regularization = sample.class_copy = true;
+    sample.loss_weight = 1;
     sample.mask_path = "";
     sample.mask_content = (Hash){0};
     return sample;

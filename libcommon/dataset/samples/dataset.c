@@ -55,6 +55,10 @@ static void attach_mask(Sample *sample, const ImageProbe *probe, const SubsetIma
         image->mask == image->file ? hash_with_word(facts->content, "opacity") : facts->content;
     if (facts->notes & IMAGE_NOTE_TURNED_BY_TEXT) // a mask's key has no pipeline
         sample->mask_content = hash_with_word(sample->mask_content, "turned");
+    if (image->subset->mask_floor > 0) {
+        AUTO_FREE char *word = string_format("floor %.9g", image->subset->mask_floor);
+        sample->mask_content = hash_with_word(sample->mask_content, word);
+    }
 }
 
 // One of the image's shape takes its crops, flips and bucket, so that each token lies on its counterpart.
@@ -115,7 +119,7 @@ static bool add_image(Dataset *dataset, SubsetImage *image) {
                            .bucket_width = placement.width,
                            .bucket_height = placement.height,
                            .repeats = image->repeats,
-                           .loss_weight = 1,
+                           .loss_weight = (float)subset->loss_weight,
                            .held_out = subset->held_out,
                            .regularization = subset->regularization,
                            .mask_path = "",

@@ -174,6 +174,7 @@ static bool store_mask(const Batch *batch, Task task, Error *error) {
     bool blank = true;
     for (int64_t i = 0; i < count; i++) {
         weights[i] /= 255 * LATENT_PX * LATENT_PX;
+        weights[i] += (float)task.image->subset->mask_floor * (1 - weights[i]);
         blank &= weights[i] == 0;
     }
     if (blank)

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "dataset/sources/description_keys.h"
+#include "dataset/subset.h"
 #include "peers/ai_toolkit_document.h"
 
 #include <math.h>
@@ -15,14 +16,14 @@ static const DescriptionKey keys[] = {
     {"folder_path|dataset_path", KEY_RENAMED, "sources"},
     {"default_caption", KEY_RENAMED, "instance-prompt"},
     {"is_reg", KEY_RENAMED, "regularization"},
+    {"loss_multiplier", KEY_RENAMED, "loss-weight"},
     {"mask_path", KEY_RENAMED, "mask-dir"},
     {"shuffle_tokens", KEY_RENAMED, "shuffle-caption"},
     {"flip_x", KEY_RENAMED, "random-flip"},
     {"resolution|trigger_word|alpha_mask", KEY_SAME, NULL},
     {"caption_ext|caption_type|caption_dropout_rate|token_dropout_rate|keep_tokens|num_repeats|batch_size|"
-     "control_path|control_path_1|control_path_2|control_path_3|mask_min_value|network_weight|loss_"
-     "multiplier|scale|"
-     "num_frames",
+     "control_path|control_path_1|control_path_2|control_path_3|mask_min_value|network_weight|scale|num_"
+     "frames",
      KEY_CUSTOM, NULL},
     {"buckets|square_crop|random_crop|prior_reg|cache_text_embeddings", KEY_SWITCH, NULL},
     // From bucket_tolerance on, ai-toolkit overrides them, or they serve a feature that is refused.
@@ -73,16 +74,15 @@ static bool take_images(const json_t *entry, json_t *settings, Error *error) {
                            error);
 }
 
-static bool take_masks(Description *description, const json_t *entry, Error *error) {
+static bool take_masks(Description *description, const json_t *entry, json_t *settings, Error *error) {
     if (!description_is_on(entry, "mask_path") && !description_is_on(entry, "alpha_mask")) {
         description_mark_unneeded(description, entry, "mask_min_value");
         return true;
     }
     description_warn(description,
                      "ai-toolkit scales a mask to a mean of 1; here a small mask gives a small loss");
-    return !description_is_on(entry, "mask_min_value") ||
-           fail_refused(error, "mask_min_value",
-                        "set it to 0, and paint the masks' black parts dark grey instead");
+    json_t *least = json_object_get(entry, "mask_min_value");
+    return !least || description_set(settings, "mask_min_value", "mask-min-value", json_incref(least), error);
 }
 
 // The numbered keys are the web UI's, and replace the other.
@@ -103,13 +103,20 @@ static bool take_captions(Description *description, const json_t *process, const
     if (extension)
         json_object_set_new(settings, "caption-extension",
                             json_sprintf("%s%s", extension[0] == '.' ? "" : ".", extension));
-    bool is_reg = description_is_on(entry, "is_reg");
-    if (is_reg)
-        json_object_del(settings, "trigger-word");
-    else if (!json_object_get(settings, "trigger-word") && description_is_on(process, "trigger_word") &&
-             !description_set(settings, "trigger_word", "trigger-word",
-                              json_incref(json_object_get(process, "trigger_word")), error))
+    if (description_is_on(entry, "default_caption"))
+        json_object_set_new(settings, "prompt-fills-empty", json_true());
+    if (!json_object_get(settings, "trigger-word") && description_is_on(process, "trigger_word") &&
+        !description_set(settings, "trigger_word", "trigger-word",
+                         json_incref(json_object_get(process, "trigger_word")), error))
         return false;
+    // A regularisation caption gets the trigger word only where it asks for it.
+    json_t *trigger = json_object_get(settings, "trigger-word");
+    if (description_is_on(entry, "is_reg") && trigger) {
+        json_object_set(settings, "placeholder", trigger);
+        json_object_del(settings, "trigger-word");
+    } else {
+        json_object_set_new(settings, "placeholder", json_string(""));
+    }
     bool is_cached = description_is_on(train, "cache_text_embeddings") ||
                      description_is_on(entry, "cache_text_embeddings");
     if (description_is_on(train, "unload_text_encoder") && !is_cached) {
@@ -130,31 +137,49 @@ static bool take_captions(Description *description, const json_t *process, const
            (!kept || description_set(settings, "keep_tokens", "keep-tokens", json_incref(kept), error));
 }
 
-// A run has one batch size and one rate of caption dropout.
-static bool take_training(Description *description, const json_t *process, const json_t *entry,
-                          Error *error) {
-    double usual = 1, dropout = 0;
+static bool check_batch_size(const json_t *process, const json_t *entry, Error *error) {
+    double usual = 1;
     (void)description_number(json_object_get(process, "train"), "batch_size", &usual, error);
     double batch = usual;
-    if (!description_number(entry, "batch_size", &batch, error) ||
-        !description_number(entry, "caption_dropout_rate", &dropout, error))
+    return description_number(entry, "batch_size", &batch, error) &&
+           (batch == usual || fail_refused(error, "a dataset's own batch_size",
+                                           "a run has one, so give it as train.batch_size"));
+}
+
+static bool take_dropout(Description *description, const json_t *process, const json_t *entry,
+                         json_t *settings, Error *error) {
+    double rate = 0;
+    if (!description_number(entry, "caption_dropout_rate", &rate, error))
         return false;
-    if (batch != usual)
-        return fail_refused(error, "a dataset's own batch_size",
-                            "a run has one, so give it as train.batch_size");
-    if (dropout > 1)
-        return fail(error, "caption_dropout_rate must be at most 1; correct it");
-    if (json_array_size(description->subsets) &&
-        dropout != json_get_number(description->training, "caption-dropout-probability"))
-        return fail_usage(
-            error,
-            "caption_dropout_rate differs between datasets, and a run has one rate; give all the same");
-    if (dropout == 0)
+    if (rate == 0)
         return true;
     if (description_is_on(process, "trigger_word") || description_is_on(entry, "trigger_word"))
         description_warn(description,
                          "a dropped caption is empty here, where ai-toolkit leaves the trigger word");
-    json_object_set_new(description->training, "caption-dropout-probability", json_real(dropout));
+    return description_set(settings, "caption_dropout_rate", "caption-dropout", json_real(rate), error);
+}
+
+static json_t *settings_at(const Description *description, size_t index) {
+    return json_object_get(json_array_get(description->subsets, index), "settings");
+}
+
+// A rate that every dataset has becomes the run's. Rates that differ go into the samples' captions.
+static bool share_dropout(Description *description, Error *error) {
+    size_t count = json_array_size(description->subsets);
+    double first = json_get_number(settings_at(description, 0), "caption-dropout");
+    bool is_shared = true, fits = true;
+    for (size_t i = 0; i < count; i++) {
+        double rate = json_get_number(settings_at(description, i), "caption-dropout");
+        is_shared &= rate == first;
+        fits &= caption_dropout_denominator(rate) > 0;
+    }
+    if (!is_shared)
+        return fits || fail_usage(error, "caption_dropout_rate differs between datasets, so each must be a "
+                                         "multiple of 0.01 below 1; round them, or give all the same");
+    for (size_t i = 0; i < count; i++)
+        json_object_del(settings_at(description, i), "caption-dropout");
+    if (first > 0)
+        json_object_set_new(description->training, "caption-dropout-probability", json_real(first));
     return true;
 }
 
@@ -176,13 +201,16 @@ static void read_dataset(Description *description, const json_t *process, json_t
         json_object_del(entry, "folder_path");
     description_take_keys(description, keys, entry, settings);
     check(description, take_images(entry, settings, error), error);
-    check(description, take_masks(description, entry, error), error);
+    check(description, take_masks(description, entry, settings, error), error);
     check(description, take_references(entry, settings, error), error);
     check(description, take_captions(description, process, entry, settings, error), error);
-    check(description, take_training(description, process, entry, error), error);
-    check(description, require_one(entry, "network_weight", "train the datasets as separate adapters", error),
-          error);
-    check(description, require_one(entry, "loss_multiplier", "weight a dataset with num_repeats", error),
+    check(description, check_batch_size(process, entry, error), error);
+    check(description, take_dropout(description, process, entry, settings, error), error);
+    check(description,
+          require_one(
+              entry, "network_weight",
+              "an adapter trains at one strength, so set it to 1; loss_multiplier weights a dataset's loss",
+              error),
           error);
     check(description, require_one(entry, "scale", "resize the files", error), error);
     check(description, require_one(entry, "num_frames", "only still images are trained on", error), error);
@@ -209,5 +237,5 @@ bool description_read_ai_toolkit(const json_t *root, Description *description, E
         read_dataset(description, process, entry, error);
         description->entry = NULL;
     }
-    return true;
+    return share_dropout(description, error);
 }

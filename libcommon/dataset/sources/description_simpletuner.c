@@ -140,18 +140,27 @@ static bool check_downsampling(Description *description, const json_t *entry, Er
     return true;
 }
 
-static bool take_weight(Description *description, const json_t *entry, json_t *settings, Error *error) {
-    double extra_passes = -1, probability = 1;
-    if (!description_number(entry, "repeats", &extra_passes, error) ||
-        !description_number(entry, "probability", &probability, error))
+static bool take_repeats(const json_t *entry, json_t *settings, Error *error) {
+    double extra_passes = -1;
+    return description_number(entry, "repeats", &extra_passes, error) &&
+           (extra_passes < 0 ||
+            description_set(settings, "repeats", "repeats", json_real(extra_passes + 1), error));
+}
+
+// SimpleTuner draws the entries by these weights until each is used up. That puts some early in an epoch and
+// others late, which no number of repeats does. `*first` is the first entry's, or 0.
+static bool check_probability(Description *description, const json_t *entry, double *first, Error *error) {
+    double probability = 1;
+    if (!description_number(entry, "probability", &probability, error))
         return false;
     if (probability == 0)
         return fail_refused(error, "probability 0", "disable the entry");
-    if (probability != 1)
-        description_warn(description, "probability has no effect: an epoch shuffles all the entries "
-                                      "together; weigh one with its repeats");
-    return extra_passes < 0 ||
-           description_set(settings, "repeats", "repeats", json_real(extra_passes + 1), error);
+    description_mark_unneeded(description, entry, "probability");
+    *first = *first == 0 ? probability : *first;
+    return probability == *first ||
+           fail_refused(error, "a probability that differs between entries",
+                        "an epoch shuffles them all together, so remove it, and raise the repeats of those "
+                        "that are to come more often");
 }
 
 // It wins over the config file's, and a run has only one.
@@ -296,7 +305,7 @@ static bool read_entry(Description *description, const json_t *root, json_t *ent
         description_warn(description,
                          "regularisation images keep the base model's output, as in SimpleTuner, "
                          "if dit-train gets SimpleTuner's config or --reg-target base");
-    return take_weight(description, entry, settings, error);
+    return take_repeats(entry, settings, error);
 }
 
 bool description_read_simpletuner(const json_t *root, Description *description, Error *error) {
@@ -307,6 +316,7 @@ bool description_read_simpletuner(const json_t *root, Description *description, 
                                       "each", "upscale", true);
     if (json_array_size(root) > MAX_ENTRIES)
         return fail(error, "it has over the limit of %d entries; join some folders", MAX_ENTRIES);
+    double probability = 0;
     for (size_t i = 0; i < json_array_size(root); i++) {
         json_t *entry = json_array_get(root, i);
         if (is_disabled(entry) || has_text(entry, "dataset_type", "",
@@ -317,6 +327,9 @@ bool description_read_simpletuner(const json_t *root, Description *description, 
                *settings = json_object();
         description->entry = json_string_value(name);
         if (!read_entry(description, root, entry, settings, error))
+            description_fault(description, error);
+        if (!description_is_on(settings, "held-out") &&
+            !check_probability(description, entry, &probability, error))
             description_fault(description, error);
         json_array_append_new(description->subsets,
                               json_pack("{s:o, s:o}", "name", name, "settings", settings));

@@ -102,6 +102,8 @@ static json_t *merge_settings(const Builder *builder, const Description *descrip
         if (!is_given || !is_typed(builder->options, name, regularization))
             json_object_set(settings, name, value);
     }
+    if (json_object_get(described, "placeholder") && options_typed(builder->options, "trigger-word"))
+        json_object_set_new(settings, "placeholder", json_text(builder->job->subset.captions.trigger_word));
     json_object_foreach(description->defaults, name, value) {
         if (!json_object_get(settings, name)) {
             json_object_set(settings, name, value);
@@ -210,6 +212,7 @@ static bool add_sources(const Builder *builder, Error *error) {
     Subset plain = builder->job->subset;
     StringList all = plain.sources;
     plain.recursive = plain.tables_above = true;
+    plain.loss_weight = 1;
     plain.sources =
         (StringList){(const char **)pool_keep(&list->pool, (void *)NEW(const char *, all.count)), 0};
     bool may_describe = !sources_name_images(all);
@@ -238,6 +241,7 @@ static bool add_regularization(const Builder *builder, Error *error) {
                      .recursive = true,
                      .kohya_folders = job->subset.kohya_folders,
                      .repeats = 1,
+                     .loss_weight = 1,
                      .max_images = job->class_images,
                      .regularization = true,
                      .captions = job->subset.captions,
