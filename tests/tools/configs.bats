@@ -125,6 +125,7 @@ upload --private -- someone/shapes README.md README.md" ]
 
 @test "after a change in the config, the trainer refuses until the rerun has redone what changed" {
     prepare job/diffusers.sh
+    refuses 2 "run dit-bucket with it" dit-train --config job/diffusers.sh --device cpu --resolution 128
     sed -i s/resolution=64/resolution=128/ job/diffusers.sh
     refuses 2 "run dit-bucket --config" dit-train --config job/diffusers.sh --device cpu
     dit-bucket --config job/diffusers.sh --quiet >/dev/null
