@@ -1,6 +1,6 @@
 // The encoders' flags. They are apart from their code, since every tool links every option table.
 #include "encode/encode.h"
-#include "flow/text.h"
+#include "models/parts.h"
 
 enum { MAX_PLANNED_RESOLUTION = 16384 };
 

@@ -6,9 +6,6 @@
 #include "engine/runtime.h"
 #include "models/transformer.h"
 
-// dit-text-encode's flag for CACHE_TEXT_MASKED.
-#define TEXT_MASK_FLAG "apply-t5-attn-mask"
-
 // The tensors of one kind, for up to the number of samples that it was created with. A batch of n samples is
 // laid out as [token, n, width], and a TEXT_VECTOR has one token.
 typedef struct {

@@ -6,6 +6,9 @@
 #include "base/json.h"
 #include "safetensors/safetensors.h"
 
+// The flag with which texts are encoded with their padding masked.
+#define TEXT_MASK_FLAG "apply-t5-attn-mask"
+
 // The transformer's flag is --model, which also holds every part whose own flag is not given. The text
 // encoders run from PART_FIRST_TEXT up to PART_TOKENIZER, which stands for all of a model's tokenizers.
 typedef enum {

@@ -2,7 +2,7 @@
 
 #include "adapters/files/read.h"
 #include "adapters/targets.h"
-#include "flow/text.h"
+#include "models/parts.h"
 
 #define RUN(field) offsetof(TrainOptions, field)
 #define RECIPE(field) offsetof(Recipe, field)

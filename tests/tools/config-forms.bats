@@ -96,12 +96,13 @@ backend() {
     contains "$output" "repeats is given twice"
 }
 
-@test "backends may share a probability, and are refused where theirs differ" {
+@test "backends may share a probability, and get a warning where theirs differ" {
     backend '"probability": 0.5'
     run -0 dit-bucket b.json --minimum-image-size 16
     contains "$output" "not needed here: probability"
     jq '. + [.[0] | .id = "b" | del(.probability)]' b.json >two.json
-    refuses 2 "raise the repeats" dit-bucket two.json --minimum-image-size 16
+    run -0 dit-bucket two.json --minimum-image-size 16 --quiet
+    contains "$output" "probability has no effect"
 }
 
 @test "one run names all of a description's faults" {

@@ -157,10 +157,12 @@ static bool check_probability(Description *description, const json_t *entry, dou
         return fail_refused(error, "probability 0", "disable the entry");
     description_mark_unneeded(description, entry, "probability");
     *first = *first == 0 ? probability : *first;
-    return probability == *first ||
-           fail_refused(error, "a probability that differs between entries",
-                        "an epoch shuffles them all together, so remove it, and raise the repeats of those "
-                        "that are to come more often");
+    if (probability != *first)
+        description_warn(
+            description,
+            "probability has no effect: as in SimpleTuner, each entry comes whole in every epoch, "
+            "but here they are shuffled evenly; weigh one with its repeats");
+    return true;
 }
 
 // It wins over the config file's, and a run has only one.
