@@ -48,7 +48,7 @@ check() { # STATUS MODE SECONDS PART...
     done
     contains "$report" "a hazard"
     contains "$output" "cuDNN 9.10.2: somewhere"
-    contains "${lines[-1]}" "22 passed, 12 failed, 1 skipped"
+    contains "${lines[-1]}" "23 passed, 14 failed, 1 skipped"
     contains "$output" "PARTS='demo parity-flux parity-sd3 parity-rounded parity-klein parity-z-image job parity-krea2 parity-flux3 parity-qwen-image parity-editing racecheck'"
     contains "$report" "step-512 planned 3.00 GiB peak 2.00 GiB within the plan"
     contains "$report" "512 px PyTorch eager, checkpointing 2.000 s a step peak - dit is 4.00 times as fast"

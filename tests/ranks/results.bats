@@ -37,11 +37,13 @@ load training
     same_run 3 "${CPU[@]}" --model-type full
 }
 
-@test "a LoKr with preservation and rates by layer on 2 ranks" {
+@test "a LoKr, and preservation with rates by layer, on 2 ranks" {
+    rm cache
     dit-bucket "$ROOT/tests/data/images" --resolution 48 --bucket-reso-steps 16 --minimum-image-size 16 \
         --trigger-word sks --preserve-class ring
     encode cache
-    same_run 2 "${CPU[@]}" --use-lokr --lr-pattern to_q=1e-3
+    same_run 2 "${CPU[@]}" --lr-pattern to_q=1e-3
+    same_step 2 "${CPU[@]}" --use-lokr
 }
 
 @test "a quantised base on 2 ranks" {
