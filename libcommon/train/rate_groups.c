@@ -20,7 +20,7 @@ void rate_groups_release(RateGroups *groups) {
 
 int rate_group_of(const RateGroups *groups, const TrainedTensor *tensor) {
     const char *name = tensor->name, *end = strrchr(name, '.');
-    if (groups->recipe->model_type != MODEL_FULL) {
+    if (string_starts_with(name, ADAPTER_KEY_PREFIX)) {
         name += strlen(ADAPTER_KEY_PREFIX);
         end = strstr(name, groups->recipe->use_lokr ? ".lokr_" : ".lora_");
     }
