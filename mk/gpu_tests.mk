@@ -133,7 +133,7 @@ GPU_KIT := $(BUILD)/gpu-kit/$(shell uname -m).tar.gz
 GPU_REPORT ?= $(BUILD)/gpu-check/report.txt
 GPU_SECONDS ?= $(if $(filter 1,$(SIM)),3000,580)
 
-.PHONY: gpu-check gpu-check-programs gpu-kit
+.PHONY: gpu-check gpu-check-programs gpu-check-sim gpu-kit
 
 # It builds in a folder of its own, and installs nothing.
 gpu-check:
@@ -144,6 +144,8 @@ gpu-check:
 gpu-check-programs: cuda $(filter-out %/dit-lora,$(TOOLS)) \
 	$(addprefix $(BUILD)/tests/,test-ops parity-compare picture-distance make-random-model make-stand-ins)
 	@$(SHOW_CUDA_LIBRARIES)
+
+gpu-check-sim: $(SIM_MODULE) $(filter-out %/dit-lora,$(SIM_TOOLS)) $(SIM_BIN)/test-ops
 
 gpu-kit: build-deps
 	@mkdir -p $(BUILD)

@@ -62,7 +62,7 @@ build_all() {
         mkdir "$build/kit"
         tar -C "$build/kit" --no-same-owner -xzf "$kit"
     fi
-    if [[ $mode == simulated ]]; then make_here gpu-check-programs sim; else make_here gpu-check-programs; fi
+    if [[ $mode == simulated ]]; then make_here gpu-check-programs gpu-check-sim; else make_here gpu-check-programs; fi
 }
 
 # Sets $data to a folder with images/photos/ and models/.
