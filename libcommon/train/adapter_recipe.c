@@ -4,11 +4,10 @@
 #include "base/memory.h"
 
 AdapterRecipe adapter_recipe_create(const Recipe *recipe, const Family *family, const AdapterFile *initial) {
-    AdapterRecipe a = {
+    return (AdapterRecipe){
         recipe, initial, adapter_targets(family, recipe->lora_target),
         recipe_pattern(&rank_pattern_syntax, recipe->rank_pattern),
         recipe_pattern(&factor_pattern_syntax, recipe->use_lokr ? recipe->lokr_factor_pattern : NULL)};
-    return a;
 }
 
 void adapter_recipe_release(AdapterRecipe *a) {

@@ -254,11 +254,12 @@ bool adapter_keys_group(AdapterFile *file, StoredLayers *layers, Error *error) {
             grouper.prefix = string_copy("");
         free(key.name);
     }
+    // In a file with a LoKr's factors, the parts of other kinds are the ones to refuse, even if they come
+    // first.
     bool has_lokr_key = false;
     for (int64_t i = 0; !has_lokr_key && i < tensor_files_count(files); i++)
         has_lokr_key = strstr(tensor_files_at(files, i)->name, ".lokr_w") &&
                        !is_for_encoder(tensor_files_at(files, i)->name);
-    // Likewise, beside a LoKr's factors it is any other parts.
     file->kind = has_lokr_key ? &lokr_kind : NULL;
     NameList unknown = {0};
     for (int64_t i = 0; i < tensor_files_count(files); i++) {

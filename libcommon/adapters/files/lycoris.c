@@ -44,9 +44,14 @@ static bool all_have_factor(const AdapterLayer *layers, int count, int64_t facto
 
 // diffusers makes PEFT's config from the shapes, and that has one factor. It tries -1, and each w1's rows.
 static bool share_a_factor(const AdapterLayer *layers, int count) {
-    for (int i = 0; i < count; i++)
-        if (all_have_factor(layers, count, layers[i].kronecker.w1_rows))
+    for (int i = 0; i < count; i++) {
+        int64_t factor = layers[i].kronecker.w1_rows;
+        int first = 0;
+        while (layers[first].kronecker.w1_rows != factor)
+            first++;
+        if (first == i && all_have_factor(layers, count, factor))
             return true;
+    }
     return all_have_factor(layers, count, -1);
 }
 
@@ -54,7 +59,8 @@ static bool share_a_factor(const AdapterLayer *layers, int count) {
 bool diffusers_loads_lokr(const AdapterLayer *layers, int count, const Family *family, AdapterLayout layout) {
     const WeightNaming *naming = family->naming;
     bool has_fused = adapter_has_fused_layer(layers, count), is_lycoris = layout == LAYOUT_LYCORIS;
-    if (!naming->diffusers_loads_lokr || (is_lycoris + has_fused + naming->lokr_keys_have_dots > 1))
+    bool knows_keys = naming->lokr_keys_have_dots ? !is_lycoris && !has_fused : !(is_lycoris && has_fused);
+    if (!naming->diffusers_loads_lokr || !knows_keys)
         return false;
     for (int i = 0; i < count; i++)
         if (is_lycoris ? !layer_block_number(layers[i].module)

@@ -129,8 +129,10 @@ static void warn_of_lokr(const AdapterLayer *layers, int count, const Family *fa
                  diffusers_loads_lokr(layers, count, family, usual)
                      ? "use its own layout, and not kohya's"
                      : "merge it into the model with `dit-lora merge`");
-    for (int i = 0; !naming->adapters_have_original_names && i < count; i++)
-        if (adapter_targets_list_has(naming->comfy_skips, layers[i].module) && layout == LAYOUT_LYCORIS) {
+    if (layout != LAYOUT_LYCORIS || naming->adapters_have_original_names)
+        return;
+    for (int i = 0; i < count; i++)
+        if (adapter_targets_list_has(naming->comfy_skips, layers[i].module)) {
             log_warning("ComfyUI does not load a LoKr for %s; for ComfyUI, merge it into the model",
                         layers[i].module);
             return;
@@ -143,8 +145,9 @@ void adapter_warn_of_layers(const AdapterLayer *layers, int count, const Family 
         warn_of_lokr(layers, count, family, adapter_written_layout(layers, count, family, asked));
         return;
     }
-    for (int i = 0; i < count && !warn_of_layer(family, asked, layers[i].module);)
-        i++;
+    for (int i = 0; i < count; i++)
+        if (warn_of_layer(family, asked, layers[i].module))
+            return;
 }
 
 static bool check_layout(const AdapterFile *file, const AdapterFormat *format, Error *error) {
